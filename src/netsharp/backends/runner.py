@@ -1,0 +1,30 @@
+"""What every back end offers."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Protocol
+
+from netsharp.graph import Array
+
+
+class Runner(Protocol):
+    """A program that is ready to run, together with its state. State that was not given starts at zero."""
+
+    def read(self, names: Iterable[str] | None = None) -> dict[str, Array]:
+        """Copies of the named state, or of all of it."""
+
+    def write(self, values: Mapping[str, Array | float]) -> None:
+        """Set state. Names that the program doesn't use are ignored."""
+
+    def run(
+        self,
+        inputs: Mapping[str, Array],
+        order: Array | None = None,
+        progress: Callable[[int], None] | None = None,
+    ) -> dict[str, Array]:
+        """Run the program on successive batches, of which the last may be short.
+
+        `inputs` holds whole data sets, and `order` lists the rows to take from them (by default, all).
+        An output with a batch axis has a row for each row taken; any other is that of the last batch.
+        `progress` hears the number of rows done, about ten times a second and at the end.
+        A program without updates may run on several threads at once.
+        """

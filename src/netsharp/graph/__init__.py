@@ -1,0 +1,86 @@
+"""The graph: a few primitives with static shapes, and everything that is composed from them."""
+
+from netsharp.graph.activations import ACTIVATIONS, relu, sigmoid, softmax, softplus
+from netsharp.graph.autodiff import gradients
+from netsharp.graph.elementwise import (
+    cast,
+    equal,
+    exp,
+    log,
+    maximum,
+    minimum,
+    select,
+    sqrt,
+    stop_gradient,
+    tanh,
+)
+from netsharp.graph.indexing import gather, one_hot
+from netsharp.graph.layout import broadcast, concat, pad, reshape, slice_axis, transpose
+from netsharp.graph.leaves import batch_input, constant, iota, name_of, parameter, parameters, state
+from netsharp.graph.losses import sigmoid_cross_entropy, softmax_cross_entropy, squared_error
+from netsharp.graph.node import BATCH, Array, DType, Node, Shape, substitute, walk
+from netsharp.graph.normalisation import batch_moments, normalise
+from netsharp.graph.optimisers import SGD, AdamW, Optimiser
+from netsharp.graph.products import matrix_transpose
+from netsharp.graph.program import Program
+from netsharp.graph.reductions import argmax, reduce_max, reduce_mean, reduce_min, reduce_sum, row_count
+from netsharp.graph.serialise import graph_from_json, graph_to_json
+
+__all__ = [
+    "ACTIVATIONS",
+    "BATCH",
+    "SGD",
+    "AdamW",
+    "Array",
+    "DType",
+    "Node",
+    "Optimiser",
+    "Program",
+    "Shape",
+    "argmax",
+    "batch_input",
+    "batch_moments",
+    "broadcast",
+    "cast",
+    "concat",
+    "constant",
+    "equal",
+    "exp",
+    "gather",
+    "gradients",
+    "graph_from_json",
+    "graph_to_json",
+    "iota",
+    "log",
+    "matrix_transpose",
+    "maximum",
+    "minimum",
+    "name_of",
+    "normalise",
+    "one_hot",
+    "pad",
+    "parameter",
+    "parameters",
+    "reduce_max",
+    "reduce_mean",
+    "reduce_min",
+    "reduce_sum",
+    "relu",
+    "reshape",
+    "row_count",
+    "select",
+    "sigmoid",
+    "sigmoid_cross_entropy",
+    "slice_axis",
+    "softmax",
+    "softmax_cross_entropy",
+    "softplus",
+    "sqrt",
+    "squared_error",
+    "state",
+    "stop_gradient",
+    "substitute",
+    "tanh",
+    "transpose",
+    "walk",
+]

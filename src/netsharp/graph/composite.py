@@ -1,0 +1,60 @@
+"""Named compositions of primitives, such as activations and losses.
+
+A composite stays one node until a back end expands it, so model files and exports see `softmax`
+and not its parts, and it can declare a gradient that is cheaper or more stable than the derived one.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from netsharp.graph.node import DType, Gradients, Node, Op, Shape, require, rewrite
+
+
+@dataclass(frozen=True)
+class Definition:
+    body: Callable[..., Node]
+    gradient: Callable[..., Gradients]
+
+
+DEFINITIONS: dict[str, Definition] = {}
+
+
+@dataclass(frozen=True)
+class Composite(Op):
+    name: str
+    arity = None
+
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+        require(self.name in DEFINITIONS, f"there is no function {self.name!r}")
+        body = DEFINITIONS[self.name].body
+        require(len(operands) == body.__code__.co_argcount, f"{self.name} has the wrong number of operands")
+        result = body(*operands)
+        return result.shape, result.dtype
+
+    def gradient(self, node: Node, dy: Node) -> Gradients:
+        return DEFINITIONS[self.name].gradient(dy, node, *node.operands)
+
+
+def composite(gradient: Callable[..., Gradients]) -> Callable[[Callable[..., Node]], Composite]:
+    """Make a function of nodes a composite. `gradient` takes dy, the result and the operands."""
+
+    def define(body: Callable[..., Node]) -> Composite:
+        DEFINITIONS[body.__name__] = Definition(body, gradient)
+        return Composite(body.__name__)
+
+    return define
+
+
+def expand_composites(roots: Sequence[Node]) -> list[Node]:
+    """The same graph in primitives only."""
+
+    def expand(node: Node) -> Node:
+        if not isinstance(node.op, Composite):
+            return node
+        body = DEFINITIONS[node.op.name].body
+        # Expanding on stand-ins keeps nested composites from walking the whole graph above them.
+        stand_ins = [Node(Op(), (), x.shape, x.dtype) for x in node.operands]
+        real = dict(zip(stand_ins, node.operands, strict=True))
+        return rewrite([body(*stand_ins)], lambda inner: real[inner] if inner in real else expand(inner))[0]
+
+    return rewrite(roots, expand)

@@ -1,0 +1,43 @@
+"""Losses. Each takes two [batch, outputs] values and gives one loss for each row."""
+
+from netsharp.graph.activations import sigmoid, softmax, softplus
+from netsharp.graph.composite import composite
+from netsharp.graph.elementwise import exp, log
+from netsharp.graph.layout import reshape
+from netsharp.graph.node import Gradients, Node
+from netsharp.graph.reductions import reduce_max, reduce_sum
+
+
+def _column(per_row: Node) -> Node:
+    return reshape(per_row, (*per_row.shape, 1))
+
+
+def _log_softmax(logits: Node) -> Node:
+    shifted = logits - reduce_max(logits, -1, keepdims=True)
+    return shifted - log(reduce_sum(exp(shifted), -1, keepdims=True))
+
+
+def _softmax_gradient(dy: Node, loss: Node, logits: Node, targets: Node) -> Gradients:
+    mass = reduce_sum(targets, -1, keepdims=True)
+    return [(softmax(logits) * mass - targets) * _column(dy), -_log_softmax(logits) * _column(dy)]
+
+
+@composite(_softmax_gradient)
+def softmax_cross_entropy(logits: Node, targets: Node) -> Node:
+    return -reduce_sum(targets * _log_softmax(logits), -1)
+
+
+def _sigmoid_gradient(dy: Node, loss: Node, logits: Node, targets: Node) -> Gradients:
+    return [(sigmoid(logits) - targets) * _column(dy), -logits * _column(dy)]
+
+
+@composite(_sigmoid_gradient)
+def sigmoid_cross_entropy(logits: Node, targets: Node) -> Node:
+    """Summed over the outputs, each of which is its own yes or no."""
+    return reduce_sum(softplus(logits) - logits * targets, -1)
+
+
+def squared_error(predictions: Node, targets: Node) -> Node:
+    """Summed over the outputs, and not halved."""
+    difference = predictions - targets
+    return reduce_sum(difference * difference, -1)

@@ -1,0 +1,178 @@
+"""Nodes, the protocol that every operation follows, and walks over a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, TypeAlias
+
+from numpy.typing import NDArray
+
+from netsharp.errors import ShapeError
+
+Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[int, ...]
+DType: TypeAlias = Literal["float32", "int32", "uint8", "bool"]
+Operand: TypeAlias = "Node | float"
+Gradients: TypeAlias = "Sequence[Node | None]"
+
+BATCH = -1
+"""In a shape, the number of rows in the batch: the only size that is not known in advance."""
+
+OPERATIONS: dict[str, type[Op]] = {}
+"""Every operation by its class name, which is also its name in model files."""
+
+
+@dataclass(frozen=True)
+class Op:
+    """An operation. Its fields are its static attributes; calling it on operands makes a node."""
+
+    arity: ClassVar[int | None] = 1
+
+    def __init_subclass__(cls) -> None:
+        if not cls.__name__.startswith("_"):
+            OPERATIONS[cls.__name__] = cls
+
+    def __call__(self, *operands: Node) -> Node:
+        require(self.arity in (None, len(operands)), f"{self} cannot take {len(operands)} operands")
+        shape, dtype = self.infer(operands)
+        require(all(size > 0 or size == BATCH for size in shape), f"{self} gives an empty shape")
+        return Node(self, operands, shape, dtype)
+
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+        """Check the operands and give the result's shape and type."""
+        raise NotImplementedError
+
+    def value(self, operands: Sequence[Array], shape: Shape) -> Array:
+        """Compute the result with NumPy. `shape` is its shape for the batch at hand."""
+        raise NotImplementedError
+
+    def gradient(self, node: Node, dy: Node) -> Gradients:
+        """Build the gradient of each operand from `dy`, that of `node`. None stands for zero."""
+        return [None] * len(node.operands)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """The value of an operation. Nodes are immutable and compare by identity."""
+
+    op: Op
+    operands: tuple[Node, ...]
+    shape: Shape
+    dtype: DType
+    label: str | None = None
+    """The user's name for this value, such as a layer's."""
+
+    __array_ufunc__ = None  # so that `np.float32(2) * node` comes to __rmul__
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.dtype}{show_shape(self.shape)}>"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a node has no truth value until it is run; use select()")
+
+    def labelled(self, label: str | None) -> Node:
+        return replace(self, label=label)
+
+    def __add__(self, other: Operand) -> Node:
+        return _apply("add", self, other)
+
+    def __radd__(self, other: float) -> Node:
+        return _apply("add", other, self)
+
+    def __sub__(self, other: Operand) -> Node:
+        return _apply("subtract", self, other)
+
+    def __rsub__(self, other: float) -> Node:
+        return _apply("subtract", other, self)
+
+    def __mul__(self, other: Operand) -> Node:
+        return _apply("multiply", self, other)
+
+    def __rmul__(self, other: float) -> Node:
+        return _apply("multiply", other, self)
+
+    def __truediv__(self, other: Operand) -> Node:
+        return _apply("divide", self, other)
+
+    def __rtruediv__(self, other: float) -> Node:
+        return _apply("divide", other, self)
+
+    def __neg__(self) -> Node:
+        return _apply("negate", self)
+
+    def __abs__(self) -> Node:
+        return _apply("abs", self)
+
+    def __lt__(self, other: Operand) -> Node:
+        return _apply("less", self, other)
+
+    def __le__(self, other: Operand) -> Node:
+        return _apply("less_equal", self, other)
+
+    def __gt__(self, other: Operand) -> Node:
+        return _apply("less", other, self)
+
+    def __ge__(self, other: Operand) -> Node:
+        return _apply("less_equal", other, self)
+
+    def __and__(self, other: Node) -> Node:
+        return _apply("and", self, other)
+
+    def __or__(self, other: Node) -> Node:
+        return _apply("or", self, other)
+
+    def __invert__(self) -> Node:
+        return _apply("not", self)
+
+    def __matmul__(self, other: Node) -> Node:
+        return OPERATIONS["MatMul"]()(self, other)
+
+
+def _apply(function: str, *operands: Operand) -> Node:
+    from netsharp.graph.elementwise import apply  # that module is built on this one
+
+    return apply(function, *operands)
+
+
+def require(condition: bool, message: str) -> None:
+    if not condition:
+        raise ShapeError(message)
+
+
+def show_shape(shape: Shape) -> str:
+    return "[" + ", ".join("batch" if size == BATCH else str(size) for size in shape) + "]"
+
+
+def with_rows(shape: Shape, rows: int) -> Shape:
+    return tuple(rows if size == BATCH else size for size in shape)
+
+
+def walk(roots: Iterable[Node]) -> list[Node]:
+    """Every node that the roots depend on, operands before their users."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, finished = stack.pop()
+        if finished:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((operand, False) for operand in reversed(node.operands))
+    return order
+
+
+def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node]) -> list[Node]:
+    """Rebuild a graph from its leaves up, passing each node, with its new operands, through `rule`."""
+    new: dict[Node, Node] = {}
+    for node in walk(roots):
+        operands = tuple(new[operand] for operand in node.operands)
+        new[node] = rule(node if operands == node.operands else node.op(*operands).labelled(node.label))
+    return [new[root] for root in roots]
+
+
+def substitute(roots: Sequence[Node], leaves: dict[Node, Node]) -> list[Node]:
+    """The same graph with some of its leaves replaced."""
+    return rewrite(roots, lambda node: leaves.get(node, node))

@@ -1,0 +1,1 @@
+"""Training: from a network and arrays to a model."""
