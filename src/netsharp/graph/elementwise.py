@@ -26,6 +26,14 @@ class ScalarFunction:
     kind: Literal["arithmetic", "comparison", "choice"] = "arithmetic"
 
 
+def _larger(a: Array, b: Array) -> Array:
+    return np.where(a > b, a, b)
+
+
+def _smaller(a: Array, b: Array) -> Array:
+    return np.where(a < b, a, b)
+
+
 def _routed(first: Node, dy: Node) -> Gradients:
     return [select(first, dy, 0), select(first, 0, dy)]
 
@@ -37,12 +45,8 @@ FUNCTIONS = {
     "divide": ScalarFunction(2, REAL, np.divide, lambda dy, y, a, b: [dy / b, -(dy / b) * y]),
     "negate": ScalarFunction(1, NUMBER, np.negative, lambda dy, y, x: [-dy]),
     # A tie or a NaN gives the second operand, as the processors' own instructions do.
-    "maximum": ScalarFunction(
-        2, NUMBER, lambda a, b: np.where(a > b, a, b), lambda dy, y, a, b: _routed(a > b, dy)
-    ),
-    "minimum": ScalarFunction(
-        2, NUMBER, lambda a, b: np.where(a < b, a, b), lambda dy, y, a, b: _routed(a < b, dy)
-    ),
+    "maximum": ScalarFunction(2, NUMBER, _larger, lambda dy, y, a, b: _routed(a > b, dy)),
+    "minimum": ScalarFunction(2, NUMBER, _smaller, lambda dy, y, a, b: _routed(a < b, dy)),
     "abs": ScalarFunction(1, REAL, np.abs, lambda dy, y, x: [select(x > 0, dy, select(x < 0, -dy, 0))]),
     "exp": ScalarFunction(1, REAL, np.exp, lambda dy, y, x: [dy * y]),
     "log": ScalarFunction(1, REAL, np.log, lambda dy, y, x: [dy / x]),

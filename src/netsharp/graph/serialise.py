@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from netsharp.errors import ShapeError
-from netsharp.graph.node import OPERATIONS, Node, Op, require, walk
+from netsharp.graph.node import OPERATIONS, Node, require, walk
 
 
 def graph_to_json(roots: Sequence[Node]) -> dict[str, Any]:
@@ -27,8 +27,7 @@ def graph_from_json(graph: Any) -> list[Node]:
     nodes: dict[int, Node] = {}
     try:
         for index, entry in enumerate(graph["nodes"]):
-            op_class = OPERATIONS[entry["op"]]
-            kinds = _attribute_types(op_class)
+            op_class, kinds = OPERATIONS[entry["op"]], _attribute_types(entry["op"])
             op = op_class(**{key: _checked(value, kinds[key]) for key, value in entry["attributes"].items()})
             node = op(*(nodes[operand] for operand in entry["operands"]))
             nodes[index] = node.labelled(_checked(entry["label"], str)) if "label" in entry else node
@@ -38,8 +37,8 @@ def graph_from_json(graph: Any) -> list[Node]:
 
 
 @cache
-def _attribute_types(op_class: type[Op]) -> dict[str, Any]:
-    return get_type_hints(op_class)
+def _attribute_types(op_name: str) -> dict[str, Any]:
+    return get_type_hints(OPERATIONS[op_name])
 
 
 def _checked(value: Any, kind: Any) -> Any:
