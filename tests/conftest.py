@@ -1,0 +1,36 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "netsharp", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("netsharp")
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_compile_cache(tmp_path_factory):
+    """Tests neither read nor fill the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NETSHARP_CACHE_DIR", str(tmp_path_factory.mktemp("compile-cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def mnist_dir():
+    folder = Path(os.environ.get("NETSHARP_DATA", REPOSITORY.parent / "shared" / "data")) / "mnist"
+    if not folder.is_dir():
+        pytest.skip("needs MNIST: set NETSHARP_DATA to a folder with the four IDX files in mnist/")
+    return folder
+
+
+def pytest_sessionfinish(session):
+    """CI has all that the tests need, so a skip there is a test that silently stopped running."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") == "true" and reporter.stats.get("skipped") and not session.exitstatus:
+        reporter.write_line("\nSkipped tests fail the run when CI=true.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
