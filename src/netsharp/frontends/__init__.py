@@ -1,0 +1,1 @@
+"""Front ends: each turns a description of a network into a graph."""

@@ -1,0 +1,172 @@
+"""Errors and warnings about a script, kept as data and shown with a caret under the text."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal, NamedTuple, NoReturn
+
+from netsharp.errors import NetsharpError
+
+MAX_ERRORS = 20
+_SHOWN_BEFORE, _SHOWN_IN_ALL = 60, 100  # characters of a long line
+
+
+class Span(NamedTuple):
+    """The characters `text[start:end]` of a source."""
+
+    start: int
+    end: int
+
+    def through(self, last: "Span") -> "Span":
+        return Span(self.start, last.end)
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """A span in its line, ready to print. It keeps a diagnostic small when the script is huge."""
+
+    filename: str
+    line: int
+    column: int
+    before: str
+    marked: str
+    after: str
+
+    def __str__(self) -> str:
+        place = f"  {_printable(self.filename)}:{self.line}:{self.column}"
+        carets = " " * _width(self.before) + "^" * max(1, _width(self.marked))
+        text = f"{place} | {self.before}{self.marked}{self.after}".rstrip()
+        return f"{text}\n{' ' * _width(place)} | {carets}"
+
+
+class Source:
+    """A script's text, with every line end as a line feed."""
+
+    def __init__(self, text: str, filename: str) -> None:
+        self.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        self.filename = filename
+
+    def line_of(self, span: Span) -> int:
+        return self.text.count("\n", 0, span.start) + 1
+
+    def excerpt(self, span: Span) -> Excerpt:
+        text = self.text
+        line_start = text.rfind("\n", 0, span.start) + 1
+        line_end = found if (found := text.find("\n", span.start)) >= 0 else len(text)
+        first = line_start
+        if line_end - line_start > _SHOWN_IN_ALL:
+            first = max(line_start, span.start - _SHOWN_BEFORE)
+        last = min(line_end, first + _SHOWN_IN_ALL)
+        end = min(span.end, last)
+        return Excerpt(
+            self.filename,
+            self.line_of(span),
+            span.start - line_start + 1,
+            before="..." * (first > line_start) + _printable(text[first : span.start]),
+            marked=_printable(text[span.start : end]),
+            after=_printable(text[end:last]) + "..." * (last < line_end),
+        )
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    severity: Literal["error", "warning"]
+    code: str
+    message: str
+    span: Span
+    excerpt: Excerpt
+    notes: tuple[str, ...] = ()
+    help: str | None = None
+
+    def __str__(self) -> str:
+        lines = [f"{self.severity}[{self.code}]: {_printable(self.message)}", str(self.excerpt)]
+        lines += [f"note: {_printable(note)}" for note in self.notes]
+        if self.help:
+            lines.append(f"help: {_printable(self.help)}")
+        return "\n".join(lines)
+
+
+class ScriptError(NetsharpError):
+    """Everything that was found wrong with a script."""
+
+    def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
+        self.diagnostics = tuple(diagnostics)
+        super().__init__(self.diagnostics)  # pickle rebuilds an exception from these arguments
+
+    def __str__(self) -> str:
+        parts = [str(diagnostic) for diagnostic in self.diagnostics]
+        if len(parts) >= MAX_ERRORS:
+            parts.append(f"stopped after {MAX_ERRORS} errors")
+        return "\n\n".join(parts)
+
+
+class Report:
+    """Collects diagnostics, so that one run shows every independent mistake."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.errors: list[Diagnostic] = []
+        self.warnings: list[Diagnostic] = []
+
+    def error(
+        self, code: str, message: str, span: Span, help: str | None = None, notes: Sequence[str] = ()
+    ) -> None:
+        excerpt = self.source.excerpt(span)
+        self.errors.append(Diagnostic("error", code, message, span, excerpt, tuple(notes), help))
+        if len(self.errors) >= MAX_ERRORS:
+            raise self._failure()
+
+    def fatal(self, code: str, message: str, span: Span, help: str | None = None) -> NoReturn:
+        """Report an error after which no other could be trusted."""
+        self.error(code, message, span, help)
+        raise self._failure()
+
+    def warn(self, code: str, message: str, span: Span, help: str | None = None) -> None:
+        if len(self.warnings) < MAX_ERRORS:
+            excerpt = self.source.excerpt(span)
+            self.warnings.append(Diagnostic("warning", code, message, span, excerpt, help=help))
+
+    def raise_errors(self) -> None:
+        if self.errors:
+            raise self._failure()
+
+    def _failure(self) -> ScriptError:
+        return ScriptError(sorted(self.errors, key=lambda diagnostic: diagnostic.span.start))
+
+
+def close_spelling(word: str, candidates: Iterable[str]) -> str | None:
+    """The candidate that `word` is a slip for, if there is one. Letter case counts for nothing."""
+    # The bounds keep a generated script with thousands of long names from taking seconds.
+    by_folded = {name.casefold(): name for name in islice(candidates, 1000) if len(name) <= 40}
+    matches = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.75)
+    return by_folded[matches[0]] if matches else None
+
+
+def did_you_mean(word: str, candidates: Iterable[str]) -> str | None:
+    spelling = close_spelling(word, candidates)
+    return f"did you mean `{spelling}`?" if spelling else None
+
+
+def listed(words: Iterable[str], conjunction: str = "and") -> str:
+    """As in "`a`, `b` and `c`"."""
+    *others, last = (f"`{word}`" for word in words)
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 node" and "1,000 nodes"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}{'es' if noun.endswith('s') else 's'}"
+
+
+def _printable(text: str) -> str:
+    """Text that a terminal shows as it is: a script must not be able to send it control sequences."""
+    spaced = (" " if unicodedata.category(c) == "Zs" else c for c in text.replace("\t", "    "))
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in spaced)
+
+
+def _width(text: str) -> int:
+    """Terminal columns."""
+    spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me"))
+    return sum(2 if unicodedata.east_asian_width(c) in ("W", "F") else 1 for c in spacing)

@@ -1,0 +1,6 @@
+"""Net#: text -> tokens -> syntax tree -> checked layers -> (with the data's sizes) a network."""
+
+from netsharp.frontends.diagnostics import Diagnostic, ScriptError
+from netsharp.frontends.netsharp.script import Script, parse_script, read_script
+
+__all__ = ["Diagnostic", "Script", "ScriptError", "parse_script", "read_script"]

@@ -1,0 +1,25 @@
+"""The codes of Net#'s diagnostics. Each is explained in docs/netsharp.md."""
+
+from enum import StrEnum
+
+
+class Code(StrEnum):
+    BAD_TEXT = "N001"
+    SYNTAX = "N002"
+    LIMIT = "N003"
+    UNSUPPORTED = "N004"
+    DUPLICATE = "N010"
+    UNKNOWN_CONSTANT = "N011"
+    UNKNOWN_LAYER = "N012"
+    UNKNOWN_FUNCTION = "N013"
+    ATTRIBUTE = "N014"
+    CYCLE = "N015"
+    TYPE = "N020"
+    ARITHMETIC = "N021"
+    SIZE = "N030"
+    STRUCTURE = "N031"
+    VALUE_COUNT = "N032"
+    SHARING = "N033"
+    DATA_MISMATCH = "N040"
+    NEEDS_DATA = "N041"
+    UNUSED_LAYER = "N050"

@@ -1,0 +1,157 @@
+"""Evaluating constants and the expressions that use them."""
+
+from collections.abc import Callable
+from typing import NoReturn, TypeVar
+
+import numpy as np
+
+from netsharp.frontends.diagnostics import Report, Span, counted, did_you_mean, listed
+from netsharp.frontends.netsharp import syntax, values
+from netsharp.frontends.netsharp.codes import Code
+from netsharp.frontends.netsharp.names import MissingNames, by_name
+from netsharp.frontends.netsharp.ordering import dependency_order
+from netsharp.frontends.netsharp.syntax import Expression
+from netsharp.frontends.netsharp.values import BadValue, Value
+from netsharp.graph import ACTIVATIONS
+
+Result = TypeVar("Result")
+
+_CAPITALISED_BOOLEANS = {"True": True, "False": False}
+_ARGUMENT_COUNTS = {"abs": 1, "bittest": 2, "floats_from_bytes": 1}
+_HELP_FOR_NAME = {
+    "T": "`T` is not built in; declare it with `const T = true;`",
+    "F": "`F` is not built in; declare it with `const F = false;`",
+    "Auto": "did you mean `auto`?",
+} | dict.fromkeys(ACTIVATIONS, "a layer's size comes before its function, as in `[100] sigmoid`")
+
+
+class _NoValue(Exception):
+    """The expression, or a constant that it uses, has an error that has been reported."""
+
+
+class Constants:
+    """Evaluates every constant once, after those that it uses."""
+
+    def __init__(self, bindings: list[syntax.Binding], report: Report, missing: MissingNames) -> None:
+        self._report = report
+        self._missing = missing
+        self._bindings = by_name(bindings, "constant", report)
+        self._values: dict[str, Value] = {
+            name: value for name, value in _CAPITALISED_BOOLEANS.items() if name not in self._bindings
+        }
+        uses = {name: list(syntax.names_in(binding.value)) for name, binding in self._bindings.items()}
+        for name in dependency_order(uses, report, "depends on"):
+            value = self.evaluate(self._bindings[name].value, _as_it_is)
+            if value is not None:
+                self._values[name] = value
+
+    def evaluate(self, expression: Expression, convert: Callable[[Value], Result]) -> Result | None:
+        """The value as `convert` gives it, or None once an error has been reported."""
+        for name in syntax.names_in(expression):  # even in a branch that is not taken
+            if name.text not in self._bindings and name.text not in self._values:
+                self._report_unknown(name)
+        try:
+            return self._value_as(expression, convert)
+        except _NoValue:
+            return None
+
+    def _report_unknown(self, name: syntax.Name) -> None:
+        if name.text == "param":
+            message = "`param`, a value supplied by the host program, is not supported"
+            self._report.error(Code.UNSUPPORTED, message, name.span, "give the value with `const`")
+        else:
+            self._missing.constant(name, self._bindings, _HELP_FOR_NAME.get(name.text))
+
+    def _fail(self, code: Code, message: str, span: Span, help: str | None = None) -> NoReturn:
+        self._report.error(code, message, span, help)
+        raise _NoValue
+
+    def _value_as(self, expression: Expression, convert: Callable[[Value], Result]) -> Result:
+        try:
+            return convert(self._value(expression))
+        except BadValue as problem:
+            code, message, help = problem.code, problem.message, problem.help
+        self._fail(code, message, expression.span, help)
+
+    def _value(self, expression: Expression) -> Value:
+        match expression:
+            case syntax.Scalar(value=value):
+                return value
+            case syntax.Name(text=name):
+                if name not in self._values:
+                    raise _NoValue
+                return self._values[name]
+            case syntax.Tuple(operands=items):
+                return values.joined([self._tuple_piece(item) for item in items])
+            case syntax.Index(operands=(items, index)):
+                tuple_ = self._value_as(items, values.as_tuple)
+                return values.item_at(tuple_, self._value_as(index, values.as_integer))
+            case syntax.Conditional(operands=(condition, if_true, if_false)):
+                chosen = if_true if self._value_as(condition, values.as_boolean) else if_false
+                return self._value_as(chosen, _as_it_is)
+            case syntax.Prefix(operator="!", operands=(operand,)):
+                return not self._value_as(operand, values.as_boolean)
+            case syntax.Prefix(operands=(operand,)):
+                return values.in_range(-self._value_as(operand, values.as_number))
+            case syntax.Chain():
+                return self._chain(expression)
+            case syntax.Call():
+                return self._call(expression)
+        raise BadValue(Code.TYPE, "a string can only be the argument of `floats_from_bytes`")
+
+    def _tuple_piece(self, item: Expression) -> Value:
+        return item.numbers if isinstance(item, syntax.NumberRun) else self._value_as(item, _as_item)
+
+    def _chain(self, chain: syntax.Chain) -> Value:
+        kind, (first, *others) = chain.operators[0], chain.operands
+        if kind in ("&&", "||"):  # these stop at the first operand that decides them
+            truths = (self._value_as(operand, values.as_boolean) for operand in chain.operands)
+            return all(truths) if kind == "&&" else any(truths)
+        if kind in ("==", "!="):
+            left = self._value_as(first, _as_comparable)
+            convert = values.as_boolean if isinstance(left, bool) else values.as_number
+            distinct = {left, *(self._value_as(operand, convert) for operand in others)}
+            return len(distinct) == (1 if kind == "==" else len(chain.operands))
+        result = self._value_as(first, values.as_number)
+        for symbol, operand in zip(chain.operators, others, strict=True):
+            right = self._value_as(operand, values.as_number)
+            if kind not in values.ORDERINGS:
+                result = values.arithmetic(symbol, result, right)
+            elif values.ORDERINGS[symbol](result, right):
+                result = right
+            else:
+                return False
+        return True if kind in values.ORDERINGS else result
+
+    def _call(self, call: syntax.Call) -> Value:
+        function, arguments = call.function, call.operands
+        if function.text == "param":
+            self._report_unknown(function)
+            raise _NoValue
+        if function.text not in _ARGUMENT_COUNTS:
+            help = did_you_mean(function.text, _ARGUMENT_COUNTS) or f"there are {listed(_ARGUMENT_COUNTS)}"
+            self._fail(Code.UNKNOWN_FUNCTION, f"no function is named `{function.text}`", function.span, help)
+        if len(arguments) != (wanted := _ARGUMENT_COUNTS[function.text]):
+            message = f"`{function.text}` takes {counted(wanted, 'argument')}, but has {len(arguments)}"
+            raise BadValue(Code.TYPE, message)
+        if function.text == "abs":
+            return values.in_range(abs(self._value_as(arguments[0], values.as_number)))
+        if function.text == "bittest":
+            return values.bit_test(*(self._value_as(argument, values.as_integer) for argument in arguments))
+        if not isinstance(arguments[0], syntax.String):
+            self._fail(Code.TYPE, "`floats_from_bytes` takes a string in quotes", arguments[0].span)
+        return values.floats_from_bytes(arguments[0].text)
+
+
+def _as_it_is(value: Value) -> Value:
+    return value
+
+
+def _as_comparable(value: Value, help: str = "compare tuples item by item") -> bool | values.Number:
+    if isinstance(value, np.ndarray):
+        raise values.wrong_type("a number or a Boolean", value, help)
+    return value
+
+
+def _as_item(value: Value) -> Value:
+    return _as_comparable(value, "a tuple cannot hold another; a tuple's name needs no brackets round it")

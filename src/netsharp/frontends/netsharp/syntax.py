@@ -1,0 +1,159 @@
+"""The syntax tree. Every node knows the text that it came from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from netsharp.frontends.diagnostics import Span
+from netsharp.graph import Array
+
+Role: TypeAlias = Literal["input", "hidden", "output"]
+
+
+@dataclass(frozen=True)
+class Expression:
+    span: Span
+
+    @property
+    def parts(self) -> tuple["Expression", ...]:
+        return ()
+
+
+@dataclass(frozen=True)
+class Scalar(Expression):
+    value: bool | int | float
+
+
+@dataclass(frozen=True)
+class String(Expression):
+    text: str
+
+
+@dataclass(frozen=True)
+class NumberRun(Expression):
+    """Many items of a tuple at once."""
+
+    numbers: Array
+
+
+@dataclass(frozen=True)
+class Name(Expression):
+    text: str
+
+
+@dataclass(frozen=True)
+class Compound(Expression):
+    operands: tuple[Expression, ...]
+
+    @property
+    def parts(self) -> tuple[Expression, ...]:
+        return self.operands
+
+
+class Tuple(Compound):
+    """`[a, b, c]`"""
+
+
+class Index(Compound):
+    """`a[b]`"""
+
+
+class Conditional(Compound):
+    """`a ? b : c`"""
+
+
+@dataclass(frozen=True)
+class Call(Compound):
+    function: Name
+
+
+@dataclass(frozen=True)
+class Prefix(Compound):
+    operator: str
+
+
+@dataclass(frozen=True)
+class Chain(Compound):
+    """Operands joined by operators of one precedence. Being flat, a long sum needs no deep recursion."""
+
+    operators: tuple[str, ...]
+
+
+def names_in(expression: Expression) -> Iterator[Name]:
+    if isinstance(expression, Name):
+        yield expression
+    for part in expression.parts:
+        yield from names_in(part)
+
+
+@dataclass(frozen=True)
+class Binding:
+    """`name = value;`, as a constant or an attribute."""
+
+    name: Name
+    value: Expression
+
+
+@dataclass(frozen=True)
+class Predicate:
+    """`(source, destination) => condition`"""
+
+    source: Name
+    destination: Name
+    condition: Expression
+
+
+@dataclass(frozen=True)
+class BundleDeclaration:
+    source: Name
+    kind: str
+    """One of the keys of BUNDLE_ATTRIBUTES."""
+    kind_span: Span
+    predicate: Predicate | None
+    attributes: tuple[Binding, ...]
+
+
+_WINDOW = ("InputShape", "KernelShape", "Stride", "Padding", "LowerPad", "UpperPad")
+BUNDLE_ATTRIBUTES = {
+    "all": ("Weights",),
+    "where": ("Weights",),
+    "convolve": (*_WINDOW, "Sharing", "MapCount", "Weights"),
+    "max pool": _WINDOW,
+    "mean pool": _WINDOW,
+    "response norm": (*_WINDOW, "Alpha", "Beta", "Offset", "AvgOverFullKernel"),
+}
+"""The kinds of bundle, and the attributes that each takes."""
+
+
+@dataclass(frozen=True)
+class LayerDeclaration:
+    role: Role
+    name: Name
+    size: Expression | None
+    """None for `auto`."""
+    size_span: Span
+    function: Name | None = None
+    bundles: tuple[BundleDeclaration, ...] = ()
+    attributes: tuple[Binding, ...] = ()
+
+
+@dataclass(frozen=True)
+class ShareItem:
+    form: Literal["layer", "bundle", "biases"]
+    """`A`, `Source => A` or `1 => A`."""
+    layer: Name
+    source: Name | None
+    span: Span
+
+
+@dataclass
+class Declarations:
+    """A whole script, with groups flattened."""
+
+    comments: list[Span]
+    """The `//` ones."""
+    constants: list[Binding] = field(default_factory=list)
+    layers: list[LayerDeclaration] = field(default_factory=list)
+    shares: list[tuple[ShareItem, ...]] = field(default_factory=list)
+    unread_words: set[str] = field(default_factory=set)
+    """The words in text that a syntax error spoiled. Any of them may have been declared there."""
