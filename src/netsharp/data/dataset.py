@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from netsharp.graph.node import Array
 
 
@@ -16,7 +18,18 @@ class Dataset:
     label_name: str | None = None
     origin: str = "X"
     """What messages call the source: a file's name, or "X" for an array."""
+    notes: tuple[str, ...] = ()
+    """What the reader decided or noticed that the user should hear of."""
 
     @property
     def rows(self) -> int:
         return len(self.features)
+
+
+def narrowed(values: Array) -> Array:
+    """Finite float32 values as uint8, where that loses nothing."""
+    if values.size and values.min() >= 0 and values.max() <= 255:
+        narrow = values.astype(np.uint8)
+        if np.array_equal(narrow, values):
+            return narrow
+    return values

@@ -1,0 +1,75 @@
+"""Reading a CSV file of numbers, a block at a time, so that its text is never in memory whole."""
+
+import io
+from typing import BinaryIO
+
+import numpy as np
+import polars as pl
+
+from netsharp.data.columns import Columns, select
+from netsharp.data.csv_blocks import Block, BlockParser
+from netsharp.data.csv_layout import find_layout
+from netsharp.data.csv_numbers import in_plain_notation, tidied
+from netsharp.data.csv_text import BLOCK_CHARACTERS, read_block
+from netsharp.data.dataset import Dataset
+from netsharp.data.labels import lookalike_note
+from netsharp.errors import NetsharpError
+from netsharp.graph.node import Array
+
+# Small, because the block that shows the decimal mark is parsed cell by cell.
+TOP_CHARACTERS = 200_000
+
+
+def read_csv(file: BinaryIO, origin: str, wanted: Columns, decimal_mark: str | None) -> Dataset:
+    with io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape") as text:
+        top = read_block(text, TOP_CHARACTERS, origin)
+        top += read_block(text, 0, origin)  # a row of data, even below a very long header
+        layout = find_layout(top, wanted.expected_names(), origin)
+        selection = select(layout.header, wanted)
+        parser = BlockParser(layout, selection, decimal_mark)
+        below_header = top.split("\n", layout.lines_before_data)[layout.lines_before_data :]
+        blocks = [parser.parse("".join(below_header))]
+        while block := read_block(text, BLOCK_CHARACTERS, origin):
+            blocks.append(parser.parse(block))
+
+    features = np.concatenate([block.features for block in blocks])
+    if not len(features):
+        raise NetsharpError(f"{origin} has a header but no rows")
+    notes = [*layout.notes, *selection.notes]
+    labels = label_name = None
+    if selection.label is not None:
+        if _ends_in_totals(features):
+            raise NetsharpError(
+                f"{origin}: the last row is the sum of those above it; delete that row of totals, "
+                "or move it up if it is an example"
+            )
+        labels = _labels(blocks, parser, notes)
+        label_name = (layout.header.in_file and layout.header.names[selection.label]) or None
+    if parser.decimal_mark == "," and not decimal_mark:
+        notes.append("numbers have decimal commas")
+    return Dataset(features, labels, selection.feature_names, label_name, origin, tuple(notes))
+
+
+def _labels(blocks: list[Block], parser: BlockParser, notes: list[str]) -> Array:
+    labels = pl.concat([block.labels for block in blocks if block.labels is not None])
+    spellings = labels.unique(maintain_order=True)
+    cells = tidied(spellings)
+    if (in_plain_notation(cells, ".").is_not_null() | in_plain_notation(cells, ",").is_not_null()).all():
+        # These may be targets, and only the reader knows what 12,5 means in this file.
+        parser.settle_mark(cells)
+        plain = in_plain_notation(cells, parser.decimal_mark or ".")
+        if not plain.null_count():
+            labels = labels.replace_strict(spellings, plain)
+    elif note := lookalike_note(spellings):
+        notes.append(note)
+    return labels.to_numpy().astype(str)
+
+
+def _ends_in_totals(features: Array) -> bool:
+    body, last = features[:-1], features[-1]
+    largest = np.abs(last).argmax()
+    # A few small rows can add up by chance. One column is tried first, which spares most files a full pass.
+    if len(body) < 3 or not last[largest] or not np.isclose(body[:, largest].sum(), last[largest], rtol=1e-3):
+        return False
+    is_telling = np.count_nonzero(body[:, largest]) >= 3 and np.count_nonzero(body) >= 6
+    return bool(is_telling and np.allclose(body.sum(axis=0, dtype=np.float64), last, rtol=1e-3, atol=0.01))

@@ -1,0 +1,63 @@
+"""IDX, the format of MNIST: an images file with its labels file beside it, each plain or gzipped."""
+
+import gzip
+import re
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from netsharp.data.binary import from_arrays, read_array, refuse_column_options
+from netsharp.data.columns import Columns
+from netsharp.data.dataset import Dataset
+from netsharp.errors import NetsharpError
+from netsharp.graph.node import Array
+
+GZIP_MAGIC = b"\x1f\x8b"
+IDX_MAGIC = b"\0\0"
+_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_MOST_AXES = 8
+
+
+def read_idx(path: Path, wanted: Columns) -> Dataset:
+    images = _read(path)
+    if images.ndim == 1:
+        raise NetsharpError(f"{path.name} holds only labels; name the images file, and this one is found too")
+    refuse_column_options(wanted, path.name)
+    if not wanted.labelled:
+        return from_arrays(images, None, path.name, "")
+    labels_path = _find_labels(path)
+    return from_arrays(images, _read(labels_path), path.name, labels_path.name)
+
+
+def _read(path: Path) -> Array:
+    with path.open("rb") as file:
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_MAGIC) else file
+        try:
+            zeros, code, axes = struct.unpack(">2sBB", stream.read(4))
+            if zeros != IDX_MAGIC or code not in _TYPES or not 1 <= axes <= _MOST_AXES:
+                advice = "netsharp reads CSV, IDX and NPZ" if stream is file else "unpack it first"
+                raise NetsharpError(f"{path.name} is not an IDX file; {advice}")
+            shape = struct.unpack(f">{axes}I", stream.read(4 * axes))
+            values = read_array(stream, shape, np.dtype(_TYPES[code]), path.stat().st_size, path.name)
+        except (struct.error, EOFError, gzip.BadGzipFile, zlib.error):
+            raise NetsharpError(f"{path.name} is cut short or damaged; copy or download it again") from None
+    return values.reshape(shape)
+
+
+def _find_labels(images: Path) -> Path:
+    # The last "images" in the name, and the number of axes after it: train-images-idx3-ubyte.gz
+    parts = re.fullmatch(r"(.*)images(.*?)(?:[-.]idx\d(.*?))?(?:\.gz)?", images.name, re.IGNORECASE)
+    if not parts:
+        raise NetsharpError(
+            f"can't tell which file holds the labels of {images.name}; name the two files like "
+            "train-images-idx3-ubyte and train-labels-idx1-ubyte"
+        )
+    stem, ending = f"{parts[1]}labels{parts[2]}", parts[3]
+    names = [stem] if ending is None else [f"{stem}{mark}idx1{ending}" for mark in "-."]
+    beside = {path.name.lower(): path for path in images.parent.iterdir() if path.is_file()}
+    for name in (*names, *(f"{name}.gz" for name in names)):
+        if name.lower() in beside:
+            return beside[name.lower()]
+    raise NetsharpError(f"the labels of {images.name} are missing; put {names[0]} or {names[0]}.gz beside it")

@@ -1,0 +1,26 @@
+"""A user's own text inside a message: short, and on one line."""
+
+from collections.abc import Sequence
+
+LONGEST_QUOTE = 40
+LONGEST_LIST = 12
+
+
+def printable(text: str) -> str:
+    """Line breaks, terminal escapes and invisible characters, spelled out."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def quoted(text: str) -> str:
+    return f'"{printable(text[:LONGEST_QUOTE])}{"..." if len(text) > LONGEST_QUOTE else ""}"'
+
+
+def listed(names: Sequence[str]) -> str:
+    """A long list keeps both its ends, where a label usually is."""
+    if len(names) <= LONGEST_LIST:
+        return ", ".join(map(quoted, names))
+    return f"{listed(names[:4])}, ... {listed(names[-4:])} ({len(names):,} in all)"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
