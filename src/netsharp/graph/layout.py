@@ -171,7 +171,8 @@ def broadcast(x: Node, shape: Sequence[int]) -> Node:
 
 
 def slice_axis(x: Node, axis: int, start: int, stop: int) -> Node:
-    return x if (start, stop) == (0, x.shape[axis]) else Slice(positive_axis(x, axis), start, stop)(x)
+    axis = positive_axis(x, axis)
+    return x if (start, stop) == (0, x.shape[axis]) else Slice(axis, start, stop)(x)
 
 
 def pad(x: Node, axis: int, before: int, after: int) -> Node:
@@ -179,4 +180,5 @@ def pad(x: Node, axis: int, before: int, after: int) -> Node:
 
 
 def concat(parts: Sequence[Node], axis: int) -> Node:
+    require(bool(parts), "there is nothing to join")
     return parts[0] if len(parts) == 1 else Concat(positive_axis(parts[0], axis))(*parts)

@@ -4,8 +4,14 @@ from netsharp.graph.activations import sigmoid, softmax, softplus
 from netsharp.graph.composite import composite
 from netsharp.graph.elementwise import exp, log
 from netsharp.graph.layout import reshape
-from netsharp.graph.node import Gradients, Node
+from netsharp.graph.node import Gradients, Node, require, show_shape
 from netsharp.graph.reductions import reduce_max, reduce_sum
+
+
+def _require_one_shape(outputs: Node, targets: Node) -> None:
+    """Broadcasting would pair every output of a column with every target of a flat list."""
+    given = f"{show_shape(outputs.shape)} and {show_shape(targets.shape)}"
+    require(outputs.shape == targets.shape, f"a loss takes operands of one shape, not {given}")
 
 
 def _column(per_row: Node) -> Node:
@@ -24,6 +30,7 @@ def _softmax_gradient(dy: Node, loss: Node, logits: Node, targets: Node) -> Grad
 
 @composite(_softmax_gradient)
 def softmax_cross_entropy(logits: Node, targets: Node) -> Node:
+    _require_one_shape(logits, targets)
     return -reduce_sum(targets * _log_softmax(logits), -1)
 
 
@@ -34,10 +41,12 @@ def _sigmoid_gradient(dy: Node, loss: Node, logits: Node, targets: Node) -> Grad
 @composite(_sigmoid_gradient)
 def sigmoid_cross_entropy(logits: Node, targets: Node) -> Node:
     """Summed over the outputs, each of which is its own yes or no."""
+    _require_one_shape(logits, targets)
     return reduce_sum(softplus(logits) - logits * targets, -1)
 
 
 def squared_error(predictions: Node, targets: Node) -> Node:
     """Summed over the outputs, and not halved."""
+    _require_one_shape(predictions, targets)
     difference = predictions - targets
     return reduce_sum(difference * difference, -1)

@@ -22,6 +22,7 @@ class Program:
         for old, new in self.updates.items():
             if not (isinstance(old.op, State) and (old.shape, old.dtype) == (new.shape, new.dtype)):
                 require(False, f"{old} cannot be updated to {new}")
+        require(len({old.op for old in self.updates}) == len(self.updates), "some state is updated twice")
 
     @property
     def roots(self) -> list[Node]:

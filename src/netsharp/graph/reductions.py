@@ -76,6 +76,6 @@ def reduce_mean(x: Node, axes: Axes = None, keepdims: bool = False) -> Node:
 
 def argmax(x: Node) -> Node:
     """The position of the first largest value along the last axis."""
-    size = x.shape[-1]
+    size = x.shape[positive_axis(x, -1)]
     require(size != BATCH, "argmax cannot run over the batch axis")
     return reduce_min(select(x < reduce_max(x, -1, keepdims=True), size - 1, iota(size)), -1)
