@@ -1,3 +1,46 @@
-"""netsharp compiles neural networks to machine code."""
+"""netsharp compiles neural networks to machine code.
+
+Each public name is imported on first use, so that `import netsharp` itself costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from netsharp.errors import NetsharpError
+
+if TYPE_CHECKING:
+    from netsharp.estimators import NeuralNetClassifier, NeuralNetRegressor
+    from netsharp.model import Model, load
+    from netsharp.parsing import parse
+    from netsharp.training import DivergenceError
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "DivergenceError",
+    "Model",
+    "NetsharpError",
+    "NeuralNetClassifier",
+    "NeuralNetRegressor",
+    "load",
+    "parse",
+]
+
+_HOMES = {
+    "DivergenceError": "training",
+    "Model": "model",
+    "NeuralNetClassifier": "estimators",
+    "NeuralNetRegressor": "estimators",
+    "load": "model",
+    "parse": "parsing",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'netsharp' has no attribute {name!r}")
+    return getattr(import_module(f"netsharp.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

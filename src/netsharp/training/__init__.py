@@ -1,1 +1,17 @@
 """Training: from a network and arrays to a model."""
+
+from netsharp.training.loop import DivergenceError
+from netsharp.training.reports import Epoch, Observer, Plan, TrainingResult
+from netsharp.training.settings import OPTIMIZERS, Settings
+from netsharp.training.trainer import train
+
+__all__ = [
+    "OPTIMIZERS",
+    "DivergenceError",
+    "Epoch",
+    "Observer",
+    "Plan",
+    "Settings",
+    "TrainingResult",
+    "train",
+]

@@ -1,0 +1,16 @@
+"""A trained model: what it takes, what it computes, how well it does, and its file."""
+
+from netsharp.model.evaluation import ClassificationEvaluation, Evaluation, RegressionEvaluation
+from netsharp.model.model import Model, load
+from netsharp.model.schema import Label, Schema, Task
+
+__all__ = [
+    "ClassificationEvaluation",
+    "Evaluation",
+    "Label",
+    "Model",
+    "RegressionEvaluation",
+    "Schema",
+    "Task",
+    "load",
+]

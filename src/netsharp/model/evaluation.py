@@ -1,0 +1,135 @@
+"""How good predictions are."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from netsharp.graph import Array
+from netsharp.model.labels import UNKNOWN
+from netsharp.model.schema import Label, show_some
+
+_SMALLEST_PROBABILITY = 1e-15
+
+
+@dataclass(frozen=True, eq=False)
+class ClassificationEvaluation:
+    rows: int
+    accuracy: float
+    log_loss: float
+    auc: float | None
+    """For two classes, when both occur."""
+    baseline: float
+    """The accuracy of always answering the commonest label of these rows."""
+    classes: tuple[Label, ...]
+    confusion: Array = field(repr=False)
+    """[true class, predicted class]: counts of rows."""
+    unknown_labels: Mapping[Label, int]
+    """Labels that the model has no class for, with their rows. They count as mistakes in `accuracy`,
+    and are left out of the other measures."""
+
+    @property
+    def score(self) -> float:
+        return self.accuracy
+
+    @property
+    def recall(self) -> tuple[float | None, ...]:
+        """For each class, the share of its rows that were recognised; None if it has no rows."""
+        counts = zip(self.confusion.diagonal().tolist(), self.confusion.sum(1).tolist(), strict=True)
+        return tuple(right / rows if rows else None for right, rows in counts)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What whoever reads the scores must be told."""
+        if not self.unknown_labels:
+            return ()
+        return (
+            f"{sum(self.unknown_labels.values()):,} of {self.rows:,} rows have a label that the model never "
+            f"saw ({show_some(list(self.unknown_labels))}); they count as mistakes",
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "rows": self.rows,
+            "accuracy": self.accuracy,
+            "log_loss": self.log_loss,
+            **({"auc": self.auc} if len(self.classes) == 2 else {}),
+            "baseline": self.baseline,
+            "classes": list(self.classes),
+            "recall": list(self.recall),
+            "confusion": self.confusion.tolist(),
+            "unknown_labels": {str(label): rows for label, rows in self.unknown_labels.items()},
+        }
+
+
+@dataclass(frozen=True)
+class RegressionEvaluation:
+    rows: int
+    rmse: float
+    mae: float
+    r2: float
+    """When all labels are equal: 1 for perfect predictions and else 0, as in scikit-learn."""
+    baseline: float
+    """The RMSE of always answering the mean of these rows."""
+
+    @property
+    def score(self) -> float:
+        return self.rmse
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+Evaluation: TypeAlias = ClassificationEvaluation | RegressionEvaluation
+
+
+def evaluate_classes(
+    predicted: Array,
+    probabilities: Array,
+    truth: Array,
+    classes: tuple[Label, ...],
+    unknown_labels: Mapping[Label, int],
+) -> ClassificationEvaluation:
+    """`predicted` and `truth` are class numbers, and at least one of the latter is not UNKNOWN."""
+    known = np.flatnonzero(truth != UNKNOWN)
+    rows, count, truth = len(truth), len(classes), truth[known].astype(np.int64)
+    confusion = np.bincount(truth * count + predicted[known], minlength=count**2).reshape(count, count)
+    given_to_truth = np.maximum(probabilities[known, truth].astype(np.float64), _SMALLEST_PROBABILITY)
+    return ClassificationEvaluation(
+        rows=rows,
+        accuracy=int(confusion.trace()) / rows,
+        log_loss=abs(float(np.log(given_to_truth).mean())),
+        auc=_area_under_curve(probabilities[known], truth == 1) if count == 2 else None,
+        baseline=max([int(confusion.sum(1).max()), *unknown_labels.values()]) / rows,
+        classes=classes,
+        confusion=confusion,
+        unknown_labels=unknown_labels,
+    )
+
+
+def _area_under_curve(probabilities: Array, positive: Array) -> float | None:
+    """The chance that a positive row outranks a negative one, with ties counting half."""
+    if positive.all() or not positive.any():
+        return None
+    negatives, positives = np.sort(probabilities[~positive, 1]), probabilities[positive, 1]
+    outranked = negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")
+    return float(outranked.mean()) / (2 * len(negatives))
+
+
+def evaluate_numbers(predicted: Array, truth: Array) -> RegressionEvaluation:
+    errors = predicted.astype(np.float64) - truth
+    mean_square = float(np.square(errors).mean())
+    variance = float((truth - truth[0]).var())  # shifted, so that equal labels give exactly 0
+    return RegressionEvaluation(
+        rows=len(truth),
+        rmse=math.sqrt(mean_square),
+        mae=float(np.abs(errors).mean()),
+        r2=1 - mean_square / variance if variance else float(mean_square == 0),
+        baseline=math.sqrt(variance),
+    )

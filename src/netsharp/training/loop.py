@@ -1,0 +1,104 @@
+"""Running the epochs: shuffle, train, watch for divergence, validate, and keep the best weights."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from netsharp.backends.runner import Runner
+from netsharp.errors import NetsharpError
+from netsharp.graph import Array
+from netsharp.training.recipe import Recipe
+from netsharp.training.reports import Epoch, Observer
+from netsharp.training.step import DIVERGED_AT, LOSS_SUM, PEAK_RATE, STEP, WEIGHT_SUM
+
+_RUNAWAY_LOSS = 1e6
+"""Inputs and targets are scaled, so a loss starts near 1. One that grows to this never comes back."""
+_PROBE_ROWS = 256
+
+
+class DivergenceError(NetsharpError):
+    """The loss or the weights ran away."""
+
+    def __init__(self, message: str, step: int | None = None) -> None:
+        super().__init__(message)
+        self.step = step
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    runner: Runner
+    inputs: Mapping[str, Array]
+    rows: Array
+    """Those to train on."""
+    weight_names: list[str]
+    recipe: Recipe
+    validate: Callable[[Mapping[str, Array]], tuple[float, float]] | None
+    """From weights to their validation loss and score."""
+    early_stopping: bool
+    observer: Observer | None
+
+    def run(self, rng: np.random.Generator) -> tuple[dict[str, Array], int, tuple[Epoch, ...]]:
+        """The best weights, their epoch, and the history. Without validation, the last are the best."""
+        history: list[Epoch] = []
+        best_weights: dict[str, Array] = {}
+        best_epoch, best_loss = 0, math.inf
+        for number in range(1, self.recipe.epochs + 1):
+            progress = partial(self.observer.progressed, number) if self.observer else None
+            epoch = Epoch(number, self._train(self.rows[rng.permutation(len(self.rows))], progress))
+            if self.validate:
+                weights = self.runner.read(self.weight_names)
+                loss, score = self.validate(weights)
+                if not math.isfinite(loss):
+                    self._blame_for_overflow(rng)
+                epoch = Epoch(number, epoch.loss, loss, score)
+                if loss <= best_loss:
+                    best_weights, best_epoch, best_loss = weights, number, loss
+            history.append(epoch)
+            if self.observer:
+                self.observer.epoch_finished(epoch)
+            if self.early_stopping and self.validate and number - best_epoch >= self.recipe.patience:
+                break
+        last_weights = self._checked_weights(rng)
+        return best_weights or last_weights, best_epoch or len(history), tuple(history)
+
+    def _train(self, order: Array, progress: Callable[[int], None] | None, last_step: int = 0) -> float:
+        """The mean loss of these rows. Divergence is never dated later than a `last_step` that is given."""
+        self.runner.write({LOSS_SUM: 0, WEIGHT_SUM: 0})
+        self.runner.run(self.inputs, order, progress)
+        books = self.runner.read([LOSS_SUM, WEIGHT_SUM, DIVERGED_AT, STEP])
+        loss = float(books[LOSS_SUM]) / float(books[WEIGHT_SUM])
+        if books[DIVERGED_AT]:
+            raise self._diverged(
+                last_step or int(books[DIVERGED_AT]), "the loss is no longer a finite number"
+            )
+        if not loss < _RUNAWAY_LOSS:
+            raise self._diverged(last_step or int(books[STEP]), f"the loss has grown to {loss:.2g}")
+        return loss
+
+    def _checked_weights(self, rng: np.random.Generator) -> dict[str, Array]:
+        """No loss has seen the last update yet, so try it on some rows with the rate at zero."""
+        weights = self.runner.read(self.weight_names)
+        step = int(self.runner.read([STEP])[STEP])
+        if not all(np.isfinite(array).all() for array in weights.values()):
+            raise self._diverged(step, "the weights are no longer finite numbers")
+        self.runner.write({PEAK_RATE: 0})
+        self._train(rng.choice(self.rows, min(_PROBE_ROWS, len(self.rows)), replace=False), None, step)
+        return weights
+
+    def _blame_for_overflow(self, rng: np.random.Generator) -> None:
+        self._checked_weights(rng)
+        raise NetsharpError(
+            "the network's answer overflows on a validation row, though not on the training rows; "
+            "look for a value far outside the range of the others"
+        )
+
+    def _diverged(self, step: int, symptom: str) -> DivergenceError:
+        epoch, rate = math.ceil(step * self.recipe.epochs / self.recipe.steps), self.recipe.learning_rate
+        return DivergenceError(
+            f"training diverged at step {step:,} (epoch {epoch:,} of {self.recipe.epochs:,}): {symptom}. "
+            f"Lower the learning rate from {rate:g}, to {min(rate / 10, 0.01):g} or less",
+            step,
+        )

@@ -1,0 +1,92 @@
+"""What a network's output layer means for a task: the loss to train by, and the answers to give."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.errors import NetsharpError
+from netsharp.graph import BATCH, Array, Node
+from netsharp.graph.network import Network
+from netsharp.model.predictor import PREDICTION, PROBABILITIES
+from netsharp.training.targets import Targets
+
+TARGETS = "training/targets"
+_OFFSET, _SPREAD = "scaling/target offset", "scaling/target spread"
+
+_RANGES = {
+    "linear": (-math.inf, math.inf),
+    "tanh": (-1.0, 1.0),
+    "sigmoid": (0.0, 1.0),
+    "brlinear": (0.0, 1.0),
+}
+_NOT_NEGATIVE = (0.0, math.inf)
+"""The range of every other output function."""
+_LEAST_SCORE = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    row_losses: Node
+    targets: Array
+    """The data of the input TARGETS."""
+    outputs: Mapping[str, Node]
+    """Those of the model."""
+    arrays: Mapping[str, Array] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+def objective_for(network: Network, targets: Targets, training_rows: Array) -> Objective:
+    if targets.classes:
+        return _classification(network, targets)
+    return _regression(network, targets.values, training_rows)
+
+
+def _classification(network: Network, targets: Targets) -> Objective:
+    layer, logits, output = network.layers[-1], network.logits, network.output
+    truth = g.batch_input(TARGETS, (), "int32")
+    single = layer.nodes == 1  # then the node stands for the second of two classes
+    wanted = g.reshape(g.cast(truth, "float32"), (BATCH, 1)) if single else g.one_hot(truth, layer.nodes)
+    notes: tuple[str, ...] = ()
+    if layer.activation == "softmax":
+        losses, scores, probabilities = g.softmax_cross_entropy(logits, wanted), output, output
+    elif layer.activation == "sigmoid":
+        losses = g.sigmoid_cross_entropy(logits, wanted)
+        # Each sigmoid over the sum of all, through logarithms, since that sum can underflow.
+        shares = g.concat([g.sigmoid(-logits), output], 1) if single else g.softmax(-g.softplus(-logits))
+        scores, probabilities = shares if single else logits, shares
+    else:
+        losses, scores = (
+            g.squared_error(output, wanted),
+            g.concat([1 - output, output], 1) if single else output,
+        )
+        positive = g.maximum(_LEAST_SCORE, scores)
+        probabilities = positive / g.reduce_sum(positive, 1, keepdims=True)
+        notes = (
+            f"`{layer.name}` is `{layer.activation}`, so it is trained by squared error and its "
+            "probabilities are rough; `softmax` usually does better",
+        )
+    outputs = {PREDICTION: g.argmax(scores), PROBABILITIES: probabilities}
+    return Objective(losses, targets.values, outputs, notes=notes)
+
+
+def _regression(network: Network, values: Array, training_rows: Array) -> Objective:
+    """Targets are brought to size 1 as far as that leaves the output function's range meaning the same."""
+    layer, seen = network.layers[-1], values[training_rows]
+    low, high = _RANGES.get(layer.activation or "linear", _NOT_NEGATIVE)
+    if seen.min() < low or seen.max() > high:
+        raise NetsharpError(
+            f"`{layer.name}` is `{layer.activation}`, which gives values from {low:g} to {high:g}, but the "
+            f"labels go from {seen.min():g} to {seen.max():g}; make it `linear`"
+        )
+    offset = float(np.float32(seen.mean())) if low == -math.inf else 0.0
+    spread = math.sqrt(np.square(seen - offset).mean()) if high == math.inf else 1.0
+    arrays = {_OFFSET: np.array(offset, np.float32), _SPREAD: np.array(spread, np.float32)}
+    with np.errstate(over="ignore"):  # only a validation row can overflow, and it never reaches the loss
+        scaled = ((values - offset) / (spread or 1)).astype(np.float32).reshape(-1, 1)
+
+    losses = g.squared_error(network.output, g.batch_input(TARGETS, (1,)))
+    prediction = g.reshape(network.output, (BATCH,)) * g.state(_SPREAD) + g.state(_OFFSET)
+    return Objective(losses, scaled, {PREDICTION: prediction}, arrays)

@@ -1,0 +1,50 @@
+"""Finding the script that a user means by `net`."""
+
+import os
+from functools import lru_cache
+from pathlib import Path
+from typing import TypeAlias
+
+from netsharp.errors import NetsharpError
+from netsharp.frontends.netsharp import Script, parse_script, read_script
+
+Net: TypeAlias = str | os.PathLike[str] | Script | None
+
+DEFAULT_SCRIPT = """\
+input Features auto;
+hidden First [128] rlinear from Features all;
+hidden Second [128] rlinear from First all;
+output Result auto from Second all;
+"""
+
+
+def script_for(net: Net) -> Script:
+    if isinstance(net, Script):
+        return net
+    if net is None:
+        return _parsed(DEFAULT_SCRIPT)
+    if isinstance(net, str) and _is_text(net):
+        return _parsed(net)
+    if isinstance(net, str | os.PathLike):
+        return read_script(Path(net))
+    raise NetsharpError(f"net must be a path, Net# text or None, not {net!r:.60}")
+
+
+def _is_text(net: str) -> bool:
+    # Path.is_file would raise for a name as long as most scripts.
+    looks_like_script = any(mark in net for mark in ";{\n") or net.startswith(("input ", "const "))
+    return looks_like_script and not os.path.isfile(net)  # noqa: PTH113
+
+
+@lru_cache(maxsize=8)
+def _parsed(text: str) -> Script:
+    """Cached, because a search over settings fits one script many times."""
+    return parse_script(text, filename="net")
+
+
+def declared_outputs(script: Script, features: int) -> int | None:
+    """The size of the output layer, unless that depends on the task."""
+    try:
+        return script.lower(features=features).layers[-1].nodes
+    except NetsharpError:
+        return None  # any other fault is reported when the script is lowered for its task

@@ -1,0 +1,127 @@
+"""From labels to the task, each row's right answer, and each row's weight."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from netsharp.data import Dataset
+from netsharp.errors import NetsharpError
+from netsharp.graph import Array
+from netsharp.model import Label, Task
+from netsharp.model.labels import (
+    UNKNOWN,
+    as_number,
+    class_numbers,
+    describe_labels,
+    distinct_labels,
+    find_classes,
+    labels_of,
+    regression_targets,
+)
+from netsharp.model.schema import show_some
+from netsharp.training.settings import Settings
+
+_FEW_VALUES = 20
+"""Whole-number labels with no more values than this are taken for classes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    values: Array
+    """int32 class numbers, or float64 numbers."""
+    classes: tuple[Label, ...] = ()
+    """Empty for regression."""
+
+
+def guess_task(dataset: Dataset, output_nodes: int | None) -> tuple[Task, str]:
+    """The task and the reason for it. `output_nodes` is the script's, if it gives a number."""
+    if output_nodes is not None and output_nodes > 1:
+        return "classify", f"the network has {output_nodes:,} output nodes"
+    spellings = distinct_labels(labels_of(dataset))[0]
+    numbers = {label: as_number(label) for label in spellings}
+    words = [label for label, number in numbers.items() if number is None]
+    values = {number for number in numbers.values() if number is not None}
+    if words and len(values) > max(_FEW_VALUES, 10 * len(words)):
+        raise NetsharpError(
+            f"{describe_labels(dataset)}: the labels are numbers except for {show_some(words)}; correct "
+            'those to predict a number, or set the task to "classify" if they all name classes'
+        )
+    if words:
+        return "classify", "the labels are text"
+    if any(value != value.to_integral_value() for value in values):
+        return "regress", "the labels are numbers with fractions"
+    if len(values) <= 2:
+        return "classify", "the labels have two values"
+    if output_nodes == 1:
+        return "regress", "the labels are numbers and the network has one output node"
+    if len(values) <= min(_FEW_VALUES, dataset.rows // 2):
+        return "classify", f"the labels are whole numbers with only {len(values)} values"
+    return "regress", f"the labels are numbers with {len(values):,} different values"
+
+
+def encode_targets(dataset: Dataset, task: Task, classes: Sequence[Label] | None = None) -> Targets:
+    if task == "regress":
+        return Targets(regression_targets(dataset))
+    spellings, positions = distinct_labels(labels_of(dataset))
+    classes = find_classes(spellings) if classes is None else tuple(classes)
+    if len(classes) < 2:
+        raise NetsharpError(
+            f"{describe_labels(dataset)}: there is only one class, {show_some(classes)}; "
+            "a classifier needs examples of at least two"
+        )
+    if len(classes) > max(5 * _FEW_VALUES, dataset.rows // 2):
+        raise NetsharpError(
+            f"{describe_labels(dataset)}: {dataset.rows:,} rows have {len(classes):,} different labels, too "
+            "many to learn as classes; check that this is the label, or use regression to predict a number"
+        )
+    numbers = class_numbers(spellings, classes)
+    assert UNKNOWN not in numbers, "the classes must cover the labels"
+    return Targets(numbers[positions], classes)
+
+
+def row_weights(targets: Targets, settings: Settings, sample_weight: Any) -> Array | None:
+    """Each row's float32 weight, averaging 1 so that rates keep their meaning; None when all count alike."""
+    if sample_weight is None and settings.class_weight is None:
+        return None
+    rows = len(targets.values)
+    weights = np.ones(rows) if sample_weight is None else _checked_sample_weight(sample_weight, rows)
+    if settings.class_weight is not None:
+        weights = weights * _class_weights(targets, settings.class_weight, weights)[targets.values]
+    if not weights.any():
+        raise NetsharpError("every row's weight is zero, which leaves nothing to learn from")
+    weights = weights / weights.max()
+    return np.asarray(weights / weights[weights > 0].mean(), np.float32)
+
+
+def _checked_sample_weight(sample_weight: Any, rows: int) -> Array:
+    try:
+        weights = np.asarray(sample_weight, np.float64)
+    except (ValueError, TypeError) as error:
+        raise NetsharpError(f"sample_weight must hold numbers ({error})") from error
+    if weights.shape != (rows,):
+        raise NetsharpError(
+            f"sample_weight has shape {list(weights.shape)}; give one for each of {rows:,} rows"
+        )
+    bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
+    if len(bad):
+        raise NetsharpError(f"sample_weight[{bad[0]}] is {weights[bad[0]]}; weights are finite and 0 or more")
+    return weights
+
+
+def _class_weights(targets: Targets, chosen: str | Mapping[Label, float], weights: Array) -> Array:
+    if not targets.classes:
+        raise NetsharpError("class_weight applies to classification, but the task is regression")
+    if isinstance(chosen, str):
+        totals = np.bincount(targets.values, weights, len(targets.classes))
+        return np.asarray(1 / np.where(totals > 0, totals, 1))
+    numbers = class_numbers(list(chosen), targets.classes)
+    strangers = [label for label, number in zip(chosen, numbers, strict=True) if number == UNKNOWN]
+    if strangers:
+        raise NetsharpError(
+            f"class_weight names {show_some(strangers)}, but the classes are {show_some(targets.classes)}"
+        )
+    by_class = np.ones(len(targets.classes))
+    by_class[numbers] = list(chosen.values())
+    return by_class
