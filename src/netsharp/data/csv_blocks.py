@@ -4,6 +4,8 @@ Polars parses a clean block straight into numbers. Any other block is split into
 but knows the line of each: it mends what has one meaning and points at what doesn't.
 """
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +14,7 @@ import polars as pl
 from netsharp.data.columns import Selection
 from netsharp.data.csv_layout import Layout
 from netsharp.data.csv_numbers import decimal_marks, in_plain_notation, tidied
-from netsharp.data.csv_text import Record, as_utf8, records
+from netsharp.data.csv_text import Record, decoded, records
 from netsharp.data.dataset import narrowed
 from netsharp.data.labels import LONGEST_LABEL, tidied_labels
 from netsharp.data.wording import counted, quoted
@@ -20,6 +22,8 @@ from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
 
 MARK_NAMES = {".": "point", ",": "comma"}
+# As Python strings, cells take 30 times the room of their text.
+CELLS_AT_ONCE = 500_000
 
 
 class Block(NamedTuple):
@@ -38,14 +42,12 @@ class BlockParser:
         self._only_bytes = True
         self._keys = [str(position) for position in range(len(layout.header.names))]
 
-    def parse(self, text: str) -> Block:
-        encoded = as_utf8(text, self._line, self._header.origin)
-        block = self._parse_clean(encoded)
-        if block is None:
-            block = self._parse_cells(text)
-        self._only_bytes &= block.features.dtype == np.uint8
+    def parse(self, encoded: bytes) -> list[Block]:
+        clean = self._parse_clean(encoded)
+        blocks = [clean] if clean else list(self._parse_cells(encoded))
+        self._only_bytes &= all(block.features.dtype == np.uint8 for block in blocks)
         self._line += int(np.count_nonzero(np.frombuffer(encoded, np.uint8) == ord("\n")))
-        return block
+        return blocks
 
     def settle_mark(self, cells: pl.Series, lines: list[int] | None = None) -> None:
         """Learn the decimal mark from tidied cells, unless it is known."""
@@ -91,27 +93,27 @@ class BlockParser:
             return None
         if frame[features[0]].null_count():
             frame = frame.filter(~pl.all_horizontal(pl.all().is_null()))  # blank rows
-        columns = frame.get_columns()
-        if any(columns[position].null_count() for position in self._selection.features):
+        blanks = frame.null_count().row(0)
+        if any(blanks[position] for position in self._selection.features):
             return None
-        if any(columns[position].count() for position in self._selection.must_be_blank):
+        if any(blanks[position] < frame.height for position in self._selection.must_be_blank):
             return None
         # Polars fills a short row with nulls, which would hide a lost cell.
-        separators = frame.height * (frame.width - 1)
-        if columns[-1].null_count() and encoded.count(self._separator.encode()) != separators:
+        if blanks[-1] and encoded.count(self._separator.encode()) != frame.height * (frame.width - 1):
             return None
         labels = None
         if self._selection.label is not None:
-            labels = tidied_labels(columns[self._selection.label])
+            labels = tidied_labels(frame.to_series(self._selection.label))
             if _unusable(labels).any() or labels.str.contains('"', literal=True).any():
                 return None
-        chosen = pl.DataFrame([columns[position] for position in self._selection.features])
-        return Block(chosen.to_numpy(order="c", writable=True), labels)
+        return Block(frame[features].to_numpy(order="c", writable=True), labels)
 
-    def _parse_cells(self, text: str) -> Block:
-        rows = list(records(text, self._separator, self._line, self._header.origin))
-        self._check_widths(rows)
-        return Block(self._features(rows), self._labels(rows))
+    def _parse_cells(self, encoded: bytes) -> Iterator[Block]:
+        origin = self._header.origin
+        remaining = records(decoded(encoded, self._line, origin), self._separator, self._line, origin)
+        while rows := list(islice(remaining, 1 + CELLS_AT_ONCE // len(self._keys))):
+            self._check_widths(rows)
+            yield Block(self._features(rows), self._labels(rows))
 
     def _check_widths(self, rows: list[Record]) -> None:
         names, selection = self._header.names, self._selection

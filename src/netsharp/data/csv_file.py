@@ -1,7 +1,6 @@
 """Reading a CSV file of numbers, a block at a time, so that its text is never in memory whole."""
 
 import io
-from typing import BinaryIO
 
 import numpy as np
 import polars as pl
@@ -10,31 +9,33 @@ from netsharp.data.columns import Columns, select
 from netsharp.data.csv_blocks import Block, BlockParser
 from netsharp.data.csv_layout import find_layout
 from netsharp.data.csv_numbers import in_plain_notation, tidied
-from netsharp.data.csv_text import BLOCK_CHARACTERS, read_block
+from netsharp.data.csv_text import decoded, read_block
 from netsharp.data.dataset import Dataset
 from netsharp.data.labels import lookalike_note
 from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
 
 # Small, because the block that shows the decimal mark is parsed cell by cell.
-TOP_CHARACTERS = 200_000
+TOP_BYTES = 200_000
+# Polars shares a block among its threads in pieces of 2 MB. Larger blocks measured no faster.
+BLOCK_BYTES = 16_000_000
 
 
-def read_csv(file: BinaryIO, origin: str, wanted: Columns, decimal_mark: str | None) -> Dataset:
-    with io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape") as text:
-        top = read_block(text, TOP_CHARACTERS, origin)
-        top += read_block(text, 0, origin)  # a row of data, even below a very long header
-        layout = find_layout(top, wanted.expected_names(), origin)
-        selection = select(layout.header, wanted)
-        parser = BlockParser(layout, selection, decimal_mark)
-        below_header = top.split("\n", layout.lines_before_data)[layout.lines_before_data :]
-        blocks = [parser.parse("".join(below_header))]
-        while block := read_block(text, BLOCK_CHARACTERS, origin):
-            blocks.append(parser.parse(block))
+def read_csv(file: io.BufferedReader, origin: str, wanted: Columns, decimal_mark: str | None) -> Dataset:
+    # The second part makes sure of a row of data, even below a very long header.
+    top = read_block(file, TOP_BYTES, origin) + read_block(file, 0, origin)
+    top_text = decoded(top, 1, origin)
+    layout = find_layout(top_text, wanted.expected_names(), origin)
+    selection = select(layout.header, wanted)
+    parser = BlockParser(layout, selection, decimal_mark)
+    below_header = top_text.split("\n", layout.lines_before_data)[layout.lines_before_data :]
+    blocks = parser.parse("".join(below_header).encode())
+    while block := read_block(file, BLOCK_BYTES, origin):
+        blocks += parser.parse(block)
+    if not any(len(block.features) for block in blocks):
+        raise NetsharpError(f"{origin} has a header but no rows")
 
     features = np.concatenate([block.features for block in blocks])
-    if not len(features):
-        raise NetsharpError(f"{origin} has a header but no rows")
     notes = [*layout.notes, *selection.notes]
     labels = label_name = None
     if selection.label is not None:

@@ -7,7 +7,7 @@ from statistics import median_high
 
 from netsharp.data.columns import Header, folded
 from netsharp.data.csv_numbers import looks_numeric
-from netsharp.data.csv_text import Record, as_utf8, records
+from netsharp.data.csv_text import Record, records
 from netsharp.data.wording import counted
 from netsharp.errors import NetsharpError
 
@@ -37,7 +37,6 @@ def find_layout(top: str, expected_names: set[str], origin: str) -> Layout:
     header_at = _find_header(sample[: data_start + 1], expected_names)
     first = sample[data_start if header_at is None else header_at]
     rows = sample[data_start if header_at is None else header_at + 1 :]
-    as_utf8("".join(first.cells), first.line, origin)
 
     if header_at is None:
         names = [str(position + 1) for position in range(median_high(map(_filled_width, rows)))]

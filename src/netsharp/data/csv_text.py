@@ -3,12 +3,10 @@
 import csv
 import io
 from collections.abc import Iterator
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
 from netsharp.errors import NetsharpError
 
-# Polars spends a few milliseconds on each call for a wide table, and larger blocks only cost memory.
-BLOCK_CHARACTERS = 8_000_000
 LONGEST_LINE = 16_000_000
 
 
@@ -18,34 +16,37 @@ class Record(NamedTuple):
     cells: list[str]
 
 
-def read_block(file: TextIO, characters: int, origin: str) -> str:
-    """About that much text, up to the end of a record. Empty at the end of the file."""
-    parts = [file.read(characters), _rest_of_line(file, origin)]
-    quotes = sum(part.count('"') for part in parts if '"' in part)
+def read_block(file: io.BufferedReader, size: int, origin: str) -> bytes:
+    """About that many bytes, up to the end of a record, with each line end as a line feed."""
+    parts = [file.read(size), _rest_of_line(file, origin)]
+    quotes = sum(part.count(b'"') for part in parts if b'"' in part)
     # A quoted cell may hold line breaks. A stray quote, as in 5", never closes: hence the limit.
     allowance = csv.field_size_limit()
     while quotes % 2 and allowance > 0 and (line := _rest_of_line(file, origin)):
         parts.append(line)
-        quotes += line.count('"')
+        quotes += line.count(b'"')
         allowance -= len(line)
-    return "".join(parts)
+    block = b"".join(parts)
+    return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
 
 
-def _rest_of_line(file: TextIO, origin: str) -> str:
-    line = file.readline(LONGEST_LINE)
-    if len(line) == LONGEST_LINE:
-        raise NetsharpError(
-            f"{origin} has a line of more than {LONGEST_LINE:,} characters; is it a CSV file?"
-        )
-    return line
+def _rest_of_line(file: io.BufferedReader, origin: str) -> bytes:
+    """Unlike `readline`, this also stops at the lone carriage return of Excel's "CSV (Macintosh)"."""
+    line = bytearray()
+    while not line.endswith((b"\r", b"\n")) and (ahead := file.peek()):
+        line += file.read(len(ahead.splitlines(keepends=True)[0]))
+        if len(line) > LONGEST_LINE:
+            raise NetsharpError(f"{origin} has a line of more than {LONGEST_LINE:,} bytes; is it a CSV file?")
+    if line.endswith(b"\r") and file.peek().startswith(b"\n"):
+        line += file.read(1)
+    return bytes(line)
 
 
-def as_utf8(text: str, first_line: int, origin: str) -> bytes:
-    """The file is decoded with `surrogateescape`, so a bad byte surfaces here, where its line is known."""
+def decoded(block: bytes, first_line: int, origin: str) -> str:
     try:
-        return text.encode()
-    except UnicodeEncodeError as error:
-        line = first_line + text.count("\n", 0, error.start)
+        return block.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = first_line + error.object.count(b"\n", 0, error.start)
         raise NetsharpError(
             f"{origin} line {line}: this is not UTF-8 text; save the table as CSV UTF-8 "
             "(IDX and NPZ files can be read too)"
