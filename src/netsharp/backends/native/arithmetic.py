@@ -1,0 +1,124 @@
+"""The graph's scalar functions as instructions. None calls a library, so any target can run them."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from netsharp.backends.native.builder import BIT, BYTE, INT, REAL, Function, Value, constant, type_name
+from netsharp.graph import DType
+
+ELEMENTS: dict[DType, str] = {"float32": REAL, "int32": INT, "uint8": BYTE, "bool": BIT}
+
+_LN2_HIGH = 0.693359375  # so few bits that its product with an exponent is exact
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER = 1.5 * 2**23 + 127  # adding it leaves the nearest integer, as a biased exponent, in the low bits
+_SQRT_HALF_BITS = 0x3F3504F3
+
+
+def _polynomial(f: Function, x: Value, coefficients: Sequence[float]) -> Value:
+    total = constant(coefficients[-1], REAL)
+    for coefficient in reversed(coefficients[:-1]):
+        total = f.add(f.multiply(x, total), coefficient)
+    return total
+
+
+def _exp(f: Function, x: Value) -> Value:
+    # At these ends the power of two below is 0 and infinity. NaN passes both.
+    x = f.minimum(constant(89, REAL), f.maximum(constant(-88, REAL), x))
+    rounded = f.add(f.multiply(x, 1 / math.log(2)), _ROUNDER)
+    exponent = f.subtract(rounded, _ROUNDER)
+    rest = f.add(f.multiply(exponent, -_LN2_LOW), f.add(f.multiply(exponent, -_LN2_HIGH), x))
+    power = f.convert("bitcast", f.binary("shl", f.convert("bitcast", rounded, INT), 23), REAL)
+    return f.binary("fmul", _polynomial(f, rest, [1 / math.factorial(n) for n in range(7)]), power)
+
+
+def _log(f: Function, x: Value) -> Value:
+    bits = f.convert("bitcast", x, INT)
+    exponent = f.binary("ashr", f.subtract(bits, _SQRT_HALF_BITS), 23)
+    mantissa = f.convert("bitcast", f.subtract(bits, f.binary("shl", exponent, 23)), REAL)
+    ratio = f.binary("fdiv", f.subtract(mantissa, 1), f.add(mantissa, 1))
+    series = f.multiply(ratio, _polynomial(f, f.multiply(ratio, ratio), [2 / n for n in (1, 3, 5, 7, 9)]))
+    result = f.add(f.multiply(f.convert("sitofp", exponent, REAL), math.log(2)), series)
+    result = f.select(f.compare("lt", x, math.inf), result, x)
+    result = f.select(f.compare("eq", x, 0), constant(-math.inf, REAL), result)
+    return f.select(f.compare("lt", x, 0), constant(math.nan, REAL), result)
+
+
+def _tanh(f: Function, x: Value) -> Value:
+    far = f.subtract(constant(1, REAL), f.binary("fdiv", constant(2, REAL), f.add(_exp(f, f.add(x, x)), 1)))
+    square = f.multiply(x, x)
+    # Near zero that difference loses its relative precision.
+    near = f.multiply(x, _polynomial(f, square, [1, -1 / 3, 2 / 15, -17 / 315]))
+    return f.select(f.compare("lt", square, 1 / 16), near, far)
+
+
+def _negate(f: Function, x: Value) -> Value:
+    return f.pure(f"fneg {x}", REAL, x.lanes) if x.element == REAL else f.subtract(constant(0, INT), x)
+
+
+FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "add": Function.add,
+    "subtract": Function.subtract,
+    "multiply": Function.multiply,
+    "divide": lambda f, a, b: f.binary("fdiv", a, b),
+    "negate": _negate,
+    "maximum": Function.maximum,
+    "minimum": Function.minimum,
+    "abs": lambda f, x: f.intrinsic("fabs", x),
+    "exp": _exp,
+    "log": _log,
+    "sqrt": lambda f, x: f.intrinsic("sqrt", x),
+    "tanh": _tanh,
+    "less": lambda f, a, b: f.compare("lt", a, b),
+    "less_equal": lambda f, a, b: f.compare("le", a, b),
+    "equal": lambda f, a, b: f.compare("eq", a, b),
+    "and": lambda f, a, b: f.binary("and", a, b),
+    "or": lambda f, a, b: f.binary("or", a, b),
+    "not": lambda f, x: f.binary("xor", x, 1),
+    "select": Function.select,
+}
+
+
+def cast(f: Function, x: Value, element: str) -> Value:
+    if x.element == element:
+        return x
+    if element == BIT:
+        return f.binary("fcmp une" if x.element == REAL else "icmp ne", x, 0)
+    if x.element == REAL:
+        result = Value("", element, x.lanes)
+        name = f"llvm.fpto{'s' if element == INT else 'u'}i.sat.{result.suffix}.{x.suffix}"
+        return f.pure(f.call(name, type_name(element, x.lanes), x), element, x.lanes)
+    if element == REAL:
+        if x.element == BIT:
+            return f.select(x, constant(1, REAL), 0)
+        return f.convert("sitofp", cast(f, x, INT), REAL)
+    return f.convert("trunc" if x.element == INT else "zext", x, element)
+
+
+def identity(reducer: str, element: str, lanes: int) -> Value:
+    lowest, highest = (-math.inf, math.inf) if element == REAL else (-(2**31), 2**31 - 1)
+    return constant({"add": 0, "maximum": lowest, "minimum": highest}[reducer], element, lanes)
+
+
+def _exchange(f: Function, a: Value, b: Value, block: int) -> tuple[Value, Value]:
+    """Swap the odd blocks of `a` with the even blocks of `b`."""
+    lanes = range(a.lanes)
+    low = [a.lanes + lane - block if lane & block else lane for lane in lanes]
+    high = [a.lanes + lane if lane & block else lane + block for lane in lanes]
+    return f.shuffle(a, b, low), f.shuffle(a, b, high)
+
+
+def transposed(f: Function, square: Sequence[Value]) -> list[Value]:
+    rows = list(square)
+    for block in (1 << level for level in range(len(rows).bit_length() - 1)):
+        for row in range(len(rows)):
+            if not row & block:
+                rows[row], rows[row + block] = _exchange(f, rows[row], rows[row + block], block)
+    return rows
+
+
+def fold_lanes(f: Function, reducer: str, square: Sequence[Value]) -> Value:
+    """A vector whose lane i is the fold of all the lanes of `square[i]`."""
+    while block := len(square) // 2:
+        pairs = (_exchange(f, square[row], square[row + block], block) for row in range(block))
+        square = [FUNCTIONS[reducer](f, *pair) for pair in pairs]
+    return square[0]

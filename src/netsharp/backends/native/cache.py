@@ -1,0 +1,84 @@
+"""Compiled programs, kept in this process and on disk. Any fault of the disk costs only time."""
+
+import hashlib
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+import platformdirs
+
+from netsharp.backends.native.calls import Manifest
+from netsharp.backends.native.jit import LoadedCode
+from netsharp.backends.native.request import Request
+from netsharp.files import replacing
+
+MAX_DISK_BYTES = 64 * 2**20
+MAX_LOADED = 64
+_SUFFIX = ".netsharp-code"
+_DIGEST_BYTES = 32
+
+
+@dataclass(frozen=True)
+class _Keyed:
+    key: str
+    request: Request = field(compare=False)
+
+
+def load(request: Request) -> tuple[Manifest, LoadedCode]:
+    return _loaded(_Keyed(request.key(), request))
+
+
+@lru_cache(MAX_LOADED)
+def _loaded(keyed: _Keyed) -> tuple[Manifest, LoadedCode]:
+    manifest, code = compiled(keyed.request, keyed.key)
+    return manifest, LoadedCode(code, keyed.request.target)
+
+
+def compiled(request: Request, key: str) -> tuple[Manifest, bytes]:
+    with suppress(OSError):
+        return _read(key)
+    from netsharp.backends.native.compiler import compile_program  # a cached program needs none of it
+
+    manifest, code = compile_program(request)
+    with suppress(OSError):
+        _write(key, manifest.to_json().encode() + b"\n" + code)
+    return manifest, code
+
+
+def _folder() -> Path:
+    folder = Path(os.environ.get("NETSHARP_CACHE_DIR") or platformdirs.user_cache_dir("netsharp")) / "code"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    status = folder.stat()
+    if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
+        raise PermissionError(f"others could put code in {folder}")
+    return folder
+
+
+def _digest(key: str, content: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + content).digest()
+
+
+def _read(key: str) -> tuple[Manifest, bytes]:
+    path = _folder() / (key + _SUFFIX)
+    entry = path.read_bytes()
+    digest, content = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
+    if digest != _digest(key, content):  # LLVM crashes on a damaged object
+        raise OSError(f"{path} is damaged")
+    with suppress(OSError):
+        path.touch()
+    manifest, _, code = content.partition(b"\n")
+    return Manifest.from_json(manifest), code
+
+
+def _write(key: str, content: bytes) -> None:
+    folder = _folder()
+    with replacing(folder / (key + _SUFFIX)) as file:
+        file.write(_digest(key, content) + content)
+    entries = [(path.stat(), path) for path in folder.glob("*" + _SUFFIX)]
+    total = 0
+    for status, path in sorted(entries, key=lambda entry: entry[0].st_mtime, reverse=True):
+        total += status.st_size
+        if total > MAX_DISK_BYTES:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,175 @@
+"""The module round the stages: the loop over batches, the barriers and the floating-point mode."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from math import prod
+
+import numpy as np
+
+from netsharp.backends.native.builder import BYTE, INT, POINTER, WORD, Function, Value, Variable, constant
+from netsharp.backends.native.calls import ENTRY, FLAG_SPACING, Call
+from netsharp.backends.native.evaluation import Argument
+from netsharp.backends.native.kernels import emit_stage
+from netsharp.backends.native.memory import MemoryPlan
+from netsharp.backends.native.nests import Buffer
+from netsharp.backends.native.scheduling import Schedule
+from netsharp.backends.native.stages import Stage
+from netsharp.backends.native.target import Target
+
+SPINS_BEFORE_YIELDING = 2000
+SPINS_BEFORE_SLEEPING = 6000
+_ATTRIBUTES = 'noinline nounwind "no-builtins" "min-legal-vector-width"="512" "probe-stack"="inline-asm"'
+
+
+def emit_module(
+    schedule: Schedule, plan: MemoryPlan, target: Target, capacity: int, arrays: Sequence[tuple[str, str]]
+) -> str:
+    """LLVM IR. `arrays` lists the space and name of the caller's arrays, in the order of a call."""
+    module = _Module()
+    batches = _Batches(module, schedule, plan, target, arrays).emit(capacity)
+    return module.text(_entry(module.add(batches), target))
+
+
+class _Module:
+    def __init__(self) -> None:
+        self._names: dict[str, str] = {}
+        self._declarations: dict[str, None] = {}
+
+    def add(self, function: Function) -> str:
+        """Its name. Stages with equal code, such as two layers of one shape, share a function."""
+        self._declarations |= function.declarations
+        return self._names.setdefault(function.text(), f"@f{len(self._names)}")
+
+    def text(self, entry: Function) -> str:
+        definitions = [f"define internal fastcc void {name}{text}" for text, name in self._names.items()]
+        definitions.append(f"define void @{ENTRY}{entry.text()}")
+        declarations = self._declarations | entry.declarations
+        return "\n".join([*definitions, *declarations, f"attributes #0 = {{ {_ATTRIBUTES} }}"])
+
+
+def _call(f: Function, name: str, arguments: Sequence[Value]) -> None:
+    f.effect(f"call fastcc void {name}({', '.join(map(str, arguments))})")
+
+
+def _word(f: Function, call: Value, position: int, element: str = WORD) -> Value:
+    return f.load(f.element_at(call, WORD, position), element, unchanging=True)
+
+
+def _entry(body: str, target: Target) -> Function:
+    """Flush denormals, which are slow, for just this call and just this thread."""
+    f = Function()
+    arguments = [f.parameter(POINTER), f.parameter(WORD)]
+    if target.is_x86:
+        place = f.stack(INT, 1)
+        f.effect(f.call("llvm.x86.sse.stmxcsr", "void", place))
+        mode, flush_bits = f.load(place, INT), 0x8040
+    else:
+        mode, flush_bits = f.fresh(f.call("llvm.aarch64.get.fpcr", WORD), WORD), 1 << 24
+
+    def set_mode(bits: Value) -> None:
+        if target.is_x86:
+            f.store(place, bits)
+            f.effect(f.call("llvm.x86.sse.ldmxcsr", "void", place))
+        else:
+            f.effect(f.call("llvm.aarch64.set.fpcr", "void", bits))
+
+    set_mode(f.binary("or", mode, flush_bits))
+    _call(f, body, arguments)
+    set_mode(mode)
+    return f
+
+
+def _barrier(target: Target) -> Function:
+    """Each worker counts its arrivals in its own flag, and waits until every flag has caught up."""
+    f = Function()
+    call, worker = f.parameter(POINTER), f.parameter(WORD)
+
+    def flag(number: Value) -> Value:
+        return f.element_at(_word(f, call, Call.FLAGS, POINTER), WORD, f.multiply(number, FLAG_SPACING))
+
+    arrivals = f.add(f.load(flag(worker), WORD), 1)
+    f.effect(f"store atomic {arrivals}, {flag(worker)} release, align 8")
+    with f.loop(_word(f, call, Call.WORKERS)) as other:
+        spins = Variable(constant(0))
+
+        def behind() -> Value:
+            return f.compare(
+                "lt", f.fresh(f"load atomic i64, {flag(other)} acquire, align 8", WORD), arrivals
+            )
+
+        with f.while_(behind, [spins]):
+            if target.is_x86:
+                f.effect(f.call("llvm.x86.sse2.pause", "void"))
+            else:
+                f.effect(f.call("llvm.aarch64.isb", "void", constant(15, INT)))
+            spins.value = f.add(spins.value, 1)
+            with f.when(f.compare("gt", spins.value, SPINS_BEFORE_YIELDING)):
+                waited_long = f.compare("gt", spins.value, SPINS_BEFORE_SLEEPING)
+                functions = (_word(f, call, position, POINTER) for position in (Call.SLEEP, Call.YIELD))
+                f.effect(f"call void {f.select(waited_long, *functions).name}(i32 1)")
+    return f
+
+
+class _Batches:
+    def __init__(
+        self,
+        module: _Module,
+        schedule: Schedule,
+        plan: MemoryPlan,
+        target: Target,
+        arrays: Sequence[tuple[str, str]],
+    ) -> None:
+        self._module, self._schedule, self._plan, self._target = module, schedule, plan, target
+        self._arrays = {array: position for position, array in enumerate(arrays, len(Call))}
+        self.f = Function()
+        self._call, self._worker = self.f.parameter(POINTER), self.f.parameter(WORD)
+
+    def _word(self, position: int, element: str = WORD) -> Value:
+        return _word(self.f, self._call, position, element)
+
+    def emit(self, capacity: int) -> Function:
+        f, parts = self.f, self._schedule.parts
+        with f.loop(self._word(Call.STOP), start=self._word(Call.FIRST), step=capacity) as start:
+            left = f.subtract(self._word(Call.STOP), start)
+            given: dict[Argument, Value] = {
+                "part": constant(0),
+                "rows": f.minimum(left, capacity),
+                "rows left": left,
+                "order": f.element_at(self._word(Call.ORDER, POINTER), INT, start),
+            }
+            for phase in self._schedule.phases:
+                with ExitStack() as loops:
+                    if parts > 1:
+                        own_parts = f.loop(parts, start=self._worker, step=self._word(Call.WORKERS))
+                        given["part"] = loops.enter_context(own_parts)
+                    for stage in phase:
+                        self._run(stage, given, start)
+                if parts > 1:
+                    _call(f, self._module.add(_barrier(self._target)), [self._call, self._worker])
+        return f
+
+    def _run(self, stage: Stage, given: dict[Argument, Value], start: Value) -> None:
+        kernel, part = emit_stage(stage, self._plan, self._target), given["part"]
+        busy = self._schedule.parts if stage.replicated else stage.split.parts if stage.split else 1
+        with ExitStack() as guards:
+            if busy < self._schedule.parts:
+                guards.enter_context(self.f.when(self.f.compare("lt", part, busy)))
+            arguments = [
+                self._address(wanted, part, start) if isinstance(wanted, Buffer) else given[wanted]
+                for wanted in kernel.arguments
+            ]
+            _call(self.f, self._module.add(kernel.f), arguments)
+
+    def _address(self, buffer: Buffer, part: Value, start: Value) -> Value:
+        f = self.f
+        if buffer not in self._plan.slots:
+            array = self._word(self._arrays[buffer.space, buffer.name], POINTER)
+            if buffer.space == "output" and buffer.has_rows:
+                row_bytes = prod(buffer.shape[1:]) * np.dtype(buffer.dtype).itemsize
+                return f.element_at(array, BYTE, f.multiply(start, row_bytes))
+            return array
+        slot, sizes = self._plan.slots[buffer], self._plan.sizes
+        arena = self._word(Call.STATE if slot.arena == "state" else Call.SCRATCH, POINTER)
+        if slot.arena == "private":
+            arena = f.element_at(arena, BYTE, f.add(f.multiply(part, sizes["private"]), sizes["shared"]))
+        return f.element_at(arena, BYTE, slot.offset)

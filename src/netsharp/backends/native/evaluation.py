@@ -1,0 +1,236 @@
+"""Instructions for a nest's expressions, loads and stores at one point, or one vector of points."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from netsharp.backends.native import arithmetic
+from netsharp.backends.native.arithmetic import ELEMENTS
+from netsharp.backends.native.builder import (
+    BIT,
+    BYTE,
+    INT,
+    POINTER,
+    WORD,
+    Function,
+    Value,
+    constant,
+    vector,
+)
+from netsharp.backends.native.index import Atom, Axis, Division, Index
+from netsharp.backends.native.layout import Layout
+from netsharp.backends.native.memory import MemoryPlan
+from netsharp.backends.native.nests import Apply, Buffer, Expr, Indices, Load, Lookup, Number, Position
+
+Point: TypeAlias = Mapping[Axis, Index]
+"""Where each axis stands. At most one index has the lane axis in it."""
+Argument: TypeAlias = Buffer | Literal["part", "rows", "rows left", "order"]
+"""What the driver can pass to a stage. `order` starts at this batch and has `rows left` entries."""
+
+
+@dataclass(frozen=True, eq=False)
+class Register(Atom):
+    """An index that the code has computed."""
+
+    value: Value
+    extent: int
+
+
+class Evaluator:
+    def __init__(self, plan: MemoryPlan, lanes: int) -> None:
+        self.f = Function()
+        self.arguments: dict[Argument, Value] = {}
+        self.lane = Axis("lane", lanes)
+        self._plan = plan
+
+    def argument(self, wanted: Argument) -> Value:
+        if wanted not in self.arguments:
+            is_pointer = isinstance(wanted, Buffer) or wanted == "order"
+            self.arguments[wanted] = self.f.parameter(POINTER if is_pointer else WORD)
+        return self.arguments[wanted]
+
+    def layout(self, buffer: Buffer) -> Layout:
+        return self._plan.slots[buffer].layout if buffer in self._plan.slots else Layout(buffer.shape)
+
+    def value(self, expr: Expr, point: Point, known: dict[Expr, Value]) -> Value:
+        """A vector if it differs between lanes, else a scalar. `known` remembers values at this point."""
+        if expr not in known:
+            known[expr] = self._computed(expr, point, known)
+        return known[expr]
+
+    def _computed(self, expr: Expr, point: Point, known: dict[Expr, Value]) -> Value:
+        match expr:
+            case Number(dtype, number):
+                return constant(number, ELEMENTS[dtype])
+            case Position(_, indices):
+                return self.f.convert("trunc", self.integer(self._bound(indices, point, known)[0]), INT)
+            case Load(dtype, indices, buffer):
+                stored = self._load(buffer, self._bound(indices, point, known))
+                return arithmetic.cast(self.f, stored, ELEMENTS[dtype])
+            case Apply(dtype, "cast", [x]):
+                return arithmetic.cast(self.f, self.value(x, point, known), ELEMENTS[dtype])
+            case Apply(_, function, operands):
+                return arithmetic.FUNCTIONS[function](
+                    self.f, *[self.value(x, point, known) for x in operands]
+                )
+        raise AssertionError(f"{expr} has no value here")
+
+    # Indices
+
+    def _bound(self, indices: Indices, point: Point, known: dict[Expr, Value]) -> list[Index]:
+        def bind(atom: Atom) -> Index:
+            if isinstance(atom, Lookup):
+                position = self.f.convert("sext", self.value(atom.position, point, known), WORD)
+                return Index.of(
+                    Register(self.f.minimum(self.f.maximum(position, 0), atom.extent - 1), atom.extent)
+                )
+            assert isinstance(atom, Axis)
+            return point[atom]
+
+        return [index.substituted(bind) for index in indices]
+
+    def integer(self, index: Index) -> Value:
+        total = None
+        for atom, factor in index.terms.items():
+            term = self._atom(atom) if factor == 1 else self.f.binary("mul nsw", self._atom(atom), factor)
+            total = term if total is None else self.f.binary("add nsw", total, term)
+        if total is None:
+            return constant(index.offset)
+        return self.f.binary("add nsw", total, index.offset) if index.offset else total
+
+    def _atom(self, atom: Atom) -> Value:
+        if isinstance(atom, Division):
+            return self.f.binary(
+                "urem" if atom.is_remainder else "udiv", self.integer(atom.dividend), atom.divisor
+            )
+        return atom.value if isinstance(atom, Register) else vector(range(self.lane.extent), WORD)
+
+    def _varies(self, index: Index) -> bool:
+        """Between lanes."""
+        return any(
+            self._varies(atom.dividend) if isinstance(atom, Division) else self._atom(atom).lanes > 1
+            for atom in index.terms
+        )
+
+    def _is_run(self, index: Index) -> bool:
+        return index.terms.get(self.lane) == 1 and not self._varies(index.without(self.lane))
+
+    def inside(self, index: Index, limit: Value | int) -> Value | None:
+        """Whether 0 <= index < limit, or None if that is certain."""
+        if isinstance(limit, int):
+            if index.within(limit):
+                return None
+            if index.terms == {self.lane: 1}:
+                return vector([0 <= index.offset + lane < limit for lane in range(self.lane.extent)], BIT)
+        if self._is_run(index):  # 32-bit lanes, so that the mask comes from one comparison
+            lanes = vector(range(self.lane.extent), INT)
+            position = self.f.add(self.f.convert("trunc", self.integer(index.without(self.lane)), INT), lanes)
+            limit = limit if isinstance(limit, int) else self.f.convert("trunc", limit, INT)
+            return self.f.binary("icmp ult", position, limit)
+        return self.f.binary("icmp ult", self.integer(index), limit)
+
+    def _clamped(self, index: Index, limit: Value | int) -> Value:
+        if isinstance(limit, int) and index.within(limit):
+            return self.integer(index)
+        last = limit - 1 if isinstance(limit, int) else self.f.subtract(limit, 1)
+        value = self.f.minimum(self.integer(index), last)
+        return value if index.lowest >= 0 else self.f.maximum(value, 0)
+
+    # Memory
+
+    def pointer(self, buffer: Buffer, address: Index) -> Value:
+        """The constant is added last, so that a tile's accesses share one register."""
+        element = _stored_element(buffer)
+        base = self.argument(buffer)
+        if address.terms:
+            base = self.f.element_at(base, element, self.integer(Index(0, address.terms)))
+        return self.f.element_at(base, element, address.offset)
+
+    def first_lane(self, access: Load, point: Point) -> Value:
+        address = self.layout(access.buffer).address(self._bound(access.indices, point, {}))
+        return self.pointer(access.buffer, address.without(self.lane))
+
+    def prefetch(self, pointer: Value, *, writing: bool = False, level: int = 1) -> None:
+        hints = (constant(number, INT) for number in (writing, 4 - level, 1))
+        self.f.effect(self.f.call("llvm.prefetch.p0", "void", pointer, *hints))
+
+    def _load(self, buffer: Buffer, at: list[Index]) -> Value:
+        if buffer.space == "input":
+            return self._load_input(buffer, at)
+        return self._read(buffer, self.layout(buffer).address(at))
+
+    def _read(self, buffer: Buffer, address: Index, mask: Value | None = None) -> Value:
+        """A nest overwrites an element only after its last use, so equal loads give equal values."""
+        element, lanes = _stored_element(buffer), self.lane.extent
+        if not self._varies(address):
+            return self.f.load(self.pointer(buffer, address), element, unchanging=True)
+        if not self._is_run(address):
+            return self._masked("gather", self.pointer(buffer, address), element)
+        pointer = self.pointer(buffer, address.without(self.lane))
+        if mask is None:
+            return self.f.load(pointer, element, lanes, unchanging=True)
+        return self._masked("load", pointer, element, mask)
+
+    def _masked(self, kind: str, pointer: Value, element: str, mask: Value | None = None) -> Value:
+        zeros = constant(0, element, self.lane.extent)
+        name = f"llvm.masked.{kind}.{zeros.suffix}.{pointer.suffix}"
+        call = self.f.call(name, zeros.type, pointer, mask or constant(1, BIT, zeros.lanes), zeros)
+        return self.f.pure(call, element, zeros.lanes)
+
+    def _load_input(self, buffer: Buffer, at: list[Index]) -> Value:
+        """The caller's arrays have no padding, so every index is clamped or masked."""
+        row, *columns = at
+        mask = None
+        masked = bool(columns) and self._is_run(columns[-1]) and not any(map(self._varies, at[:-1]))
+        if masked:
+            mask = self.inside(columns[-1], buffer.shape[-1])
+        for d in range(len(columns) - masked):
+            size = buffer.shape[d + 1]
+            if not columns[d].within(size):
+                columns[d] = Index.of(Register(self._clamped(columns[d], size), size))
+        layout = self.layout(buffer)
+        if masked:
+            # Shuffled rows come from main memory: ask now for the same place in the next batch.
+            ahead = layout.address([self._data_row(row + buffer.shape[0]), *columns])
+            self.prefetch(self.pointer(buffer, ahead.without(self.lane)), level=2)
+        return self._read(buffer, layout.address([self._data_row(row), *columns]), mask)
+
+    def _data_row(self, row: Index) -> Index:
+        place = self.f.element_at(self.argument("order"), INT, self._clamped(row, self.argument("rows left")))
+        if place.lanes == 1:
+            number = self.f.load(place, INT, unchanging=True)
+        else:
+            number = self._masked("gather", place, INT)
+        return Index.of(Register(self.f.convert("zext", number, WORD), 2**31))
+
+    def store(self, place: Load, point: Point, value: Value, *, adding: bool = False) -> None:
+        buffer, at = place.buffer, self._bound(place.indices, point, {})
+        address = self.layout(buffer).address(at)
+        lanes = self.lane.extent if self._varies(address) else 1
+        assert lanes == 1 or self._is_run(address)
+        pointer = self.pointer(buffer, address.without(self.lane))
+        value = self.f.splat(arithmetic.cast(self.f, value, _stored_element(buffer)), lanes)
+        if adding:
+            value = self.f.add(self.f.load(pointer, value.element, lanes), value)
+        mask = self._live(buffer, at) if buffer.space == "output" else None
+        if mask is None:
+            self.f.store(pointer, value)
+        elif mask.lanes == 1:
+            with self.f.when(mask):
+                self.f.store(pointer, value)
+        else:
+            self.f.effect(self.f.call(f"llvm.masked.store.{value.suffix}.p0", "void", value, pointer, mask))
+
+    def _live(self, buffer: Buffer, at: list[Index]) -> Value | None:
+        limits: list[Value | int] = list(buffer.shape)
+        if buffer.has_rows:
+            limits[0] = self.argument("rows")
+        mask = None
+        for index, limit in zip(at, limits, strict=True):
+            if inside := self.inside(index, limit):
+                mask = self.f.binary("and", mask, inside) if mask else inside
+        return mask
+
+
+def _stored_element(buffer: Buffer) -> str:
+    return BYTE if buffer.dtype == "bool" else ELEMENTS[buffer.dtype]

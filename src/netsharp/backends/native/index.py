@@ -1,0 +1,137 @@
+"""Integer index expressions: sums of multiples of atoms, with divisions removed wherever ranges allow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from math import gcd
+
+
+class Atom:
+    """An integer from 0 to `extent` - 1."""
+
+    extent: int
+
+    def axes(self) -> Iterator[Axis]:
+        """The loop axes that it depends on."""
+        yield from ()
+
+    def substituted(self, rule: Callable[[Atom], Index]) -> Index:
+        return rule(self)
+
+
+@dataclass(frozen=True)
+class Axis(Atom):
+    """A loop's variable. A batch axis has the batch's capacity as its extent, and stops at the live rows."""
+
+    name: str
+    extent: int
+    is_batch: bool = False
+
+    def axes(self) -> Iterator[Axis]:
+        yield self
+
+
+@dataclass(frozen=True)
+class Division(Atom):
+    """The quotient or the remainder of an index that is never negative."""
+
+    dividend: Index
+    divisor: int
+    is_remainder: bool
+    extent: int
+
+    def axes(self) -> Iterator[Axis]:
+        return self.dividend.axes()
+
+    def substituted(self, rule: Callable[[Atom], Index]) -> Index:
+        return divmod(self.dividend.substituted(rule), self.divisor)[self.is_remainder]
+
+
+class Index:
+    __slots__ = ("offset", "terms")
+
+    def __init__(self, offset: int = 0, terms: Mapping[Atom, int] | None = None) -> None:
+        self.offset = offset
+        self.terms = terms or {}
+
+    @staticmethod
+    def of(atom: Atom) -> Index:
+        return Index(0, {atom: 1} if atom.extent > 1 else {})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Index) and self.offset == other.offset and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        return hash((self.offset, frozenset(self.terms.items())))
+
+    def __repr__(self) -> str:
+        return " + ".join([*(f"{factor}*{atom}" for atom, factor in self.terms.items()), str(self.offset)])
+
+    def __add__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return Index(self.offset + other, self.terms)
+        terms = dict(self.terms)
+        for atom, factor in other.terms.items():
+            terms[atom] = terms.get(atom, 0) + factor
+        return Index(self.offset + other.offset, terms)
+
+    def __mul__(self, scale: int) -> Index:
+        assert scale > 0
+        return Index(self.offset * scale, {atom: factor * scale for atom, factor in self.terms.items()})
+
+    def __divmod__(self, divisor: int) -> tuple[Index, Index]:
+        """Rounds down, as Python does."""
+        whole, rest = self._split(divisor)
+        if rest.highest < divisor:
+            return whole, rest
+        # Dividing 16 * a + lane by 64 is dividing a by 4, which keeps the lanes side by side.
+        for unit in sorted({gcd(factor, divisor) for factor in rest.terms.values()} - {1}, reverse=True):
+            coarse, fine = rest._split(unit)
+            if fine.highest < unit:
+                quotient, remainder = divmod(coarse, divisor // unit)
+                return whole + quotient, remainder * unit + fine
+        quotient = Index.of(Division(rest, divisor, False, rest.highest // divisor + 1))
+        return whole + quotient, Index.of(Division(rest, divisor, True, divisor))
+
+    def _split(self, unit: int) -> tuple[Index, Index]:
+        """`whole` and `rest`, which is never negative, such that this is `whole * unit + rest`."""
+        whole = {atom: factor // unit for atom, factor in self.terms.items() if factor % unit == 0}
+        rest = {atom: factor for atom, factor in self.terms.items() if factor % unit}
+        return Index(self.offset // unit, whole), Index(self.offset % unit, rest)
+
+    @property
+    def lowest(self) -> int:
+        return self.offset
+
+    @property
+    def highest(self) -> int:
+        return self.offset + sum(factor * (atom.extent - 1) for atom, factor in self.terms.items())
+
+    def within(self, extent: int) -> bool:
+        return self.lowest >= 0 and self.highest < extent
+
+    def axes(self) -> Iterator[Axis]:
+        for atom in self.terms:
+            yield from atom.axes()
+
+    def without(self, dropped: Atom) -> Index:
+        return Index(self.offset, {atom: factor for atom, factor in self.terms.items() if atom != dropped})
+
+    def steps_by_one(self, axis: Axis) -> bool:
+        return self.terms.get(axis) == 1 and axis not in self.without(axis).axes()
+
+    def substituted(self, rule: Callable[[Atom], Index]) -> Index:
+        """With `rule` applied to each atom that is not a division."""
+        result = Index(self.offset)
+        for atom, factor in self.terms.items():
+            result += atom.substituted(rule) * factor
+        return result
+
+
+def ceil_div(size: int, unit: int) -> int:
+    return -(-size // unit)
+
+
+def round_up(size: int, unit: int) -> int:
+    return ceil_div(size, unit) * unit

@@ -1,0 +1,59 @@
+"""All use of LLVM: IR to an object file, and an object file to a function in this process."""
+
+import ctypes
+import os
+import threading
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from netsharp.backends.native.calls import ENTRY
+from netsharp.backends.native.target import Target
+
+# A child that was forked while another thread was inside llvmlite would wait for its lock for ever.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+
+
+@cache
+def _initialise() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+def _machine(target: Target) -> llvm.TargetMachine:
+    _initialise()
+    return llvm.Target.from_triple(target.triple).create_target_machine(target.cpu, target.features, opt=2)
+
+
+def object_code(module_text: str, target: Target) -> bytes:
+    # In a context of its own, so that LLVM forgets the module's constants afterwards.
+    with (
+        _lock,
+        llvm.create_context() as context,
+        _machine(target) as machine,
+        llvm.parse_assembly(module_text, context) as module,
+    ):
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        return bytes(machine.emit_object(module))
+
+
+class LoadedCode:
+    """Machine code that stays mapped for as long as this object lives. Calls release the GIL."""
+
+    def __init__(self, code: bytes, target: Target) -> None:
+        with _lock:
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
+            self._code = code  # LLVM reads the object in place
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+            address = self._engine.get_function_address(ENTRY)
+        assert address, "the object has no entry point"
+        self._entry = _Entry(address)
+
+    def __call__(self, call_address: int, worker: int) -> None:
+        self._entry(call_address, worker)

@@ -1,0 +1,77 @@
+"""Where each element of a buffer lies. Graphs and files know nothing of this."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from netsharp.backends.native.index import Index, ceil_div, round_up
+from netsharp.graph import Array
+
+
+@dataclass(frozen=True)
+class Panels:
+    """The last axis is cut into threads' shares, and each share into panels that are stored one by one.
+
+    A tile then streams its weights from consecutive addresses, and a thread touches only its own.
+    """
+
+    share: int
+    width: int
+
+    @property
+    def per_share(self) -> int:
+        return ceil_div(self.share, self.width)
+
+
+@dataclass(frozen=True)
+class Layout:
+    padded: tuple[int, ...]
+    """The shape, with room for what loops write past the ends."""
+    panels: Panels | None = None
+
+    @property
+    def size(self) -> int:
+        if self.panels is None:
+            return prod(self.padded)
+        shares = ceil_div(self.padded[-1], self.panels.share)
+        return shares * self.panels.per_share * self.panels.width * prod(self.padded[:-1])
+
+    def address(self, at: Sequence[Index]) -> Index:
+        """In elements."""
+        sizes = self.padded
+        if self.panels:
+            share, rest = divmod(at[-1], self.panels.share)
+            panel, column = divmod(rest, self.panels.width)
+            at = [share * self.panels.per_share + panel, *at[:-1], column]
+            sizes = (1, *sizes[:-1], self.panels.width)
+        flat = Index()
+        for index, size in zip(at, sizes, strict=True):
+            flat = flat * size + index
+        return flat
+
+    def pack(self, array: Array, memory: Array) -> None:
+        for columns, block in self._blocks(array.shape, memory):
+            block[...] = array[columns]
+
+    def unpack(self, shape: tuple[int, ...], memory: Array) -> Array:
+        array = np.empty(shape, memory.dtype)
+        for columns, block in self._blocks(shape, memory):
+            array[columns] = block
+        return array
+
+    def _blocks(self, shape: tuple[int, ...], memory: Array) -> Iterator[tuple[tuple[slice, ...], Array]]:
+        """Pieces of the logical array, each with a view of where it is stored."""
+        live = tuple(slice(size) for size in shape)
+        if self.panels is None:
+            whole = memory[: self.size].reshape(self.padded)
+            yield live, whole[live] if live else whole
+            return
+        share, width = self.panels.share, self.panels.width
+        blocks = memory[: self.size].reshape(-1, *self.padded[:-1], width)
+        starts = [s + p for s in range(0, round_up(shape[-1], share), share) for p in range(0, share, width)]
+        for start, block in zip(starts, blocks, strict=False):
+            stop = min(start + width, round_up(start + 1, share), shape[-1])
+            if start < stop:
+                yield (*live[:-1], slice(start, stop)), block[(*live[:-1], slice(stop - start))]

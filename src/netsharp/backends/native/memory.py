@@ -1,0 +1,114 @@
+"""The memory plan: each buffer's layout, and its place in one of three arenas.
+
+Loops run on past the ends of axes, to whole vectors and whole shares, and compute values that nothing
+uses. That is safe because every buffer is given room for all that any loop can reach.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from netsharp.backends.native.index import Atom, Axis, Index, round_up
+from netsharp.backends.native.layout import Layout
+from netsharp.backends.native.nests import Buffer, Indices, Load
+from netsharp.backends.native.scheduling import Schedule
+from netsharp.backends.native.stages import Stage
+from netsharp.backends.native.target import CACHE_LINE
+
+Arena: TypeAlias = Literal["state", "shared", "private"]
+"""State lasts; shared scratch belongs to a call; private scratch belongs to one part of a call."""
+
+
+@dataclass(frozen=True)
+class Slot:
+    arena: Arena
+    offset: int
+    """Of element 0, in bytes."""
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    slots: dict[Buffer, Slot]
+    sizes: dict[Arena, int]
+
+
+@dataclass(frozen=True)
+class _Use:
+    stage: Stage
+    access: Load
+    is_write: bool
+    phase: int
+    turn: int
+
+    def reached(self) -> Indices:
+        def widened(atom: Atom) -> Index:
+            return Index.of(replace(atom, extent=self.stage.reach(atom)) if isinstance(atom, Axis) else atom)
+
+        return tuple(index.substituted(widened) for index in self.access.indices)
+
+
+def plan_memory(schedule: Schedule, lanes: int) -> MemoryPlan:
+    slots: dict[Buffer, Slot] = {}
+    arenas: dict[Arena, _Allocator] = {"state": _Allocator(), "shared": _Allocator(), "private": _Allocator()}
+    for buffer, uses in _uses(schedule).items():
+        layout = Layout(_padded_shape(buffer, uses, lanes), schedule.panels.get(buffer))
+        addresses = [layout.address(use.reached()) for use in uses]
+        item = np.dtype(buffer.dtype).itemsize
+        before = round_up(max(0, *(-address.lowest for address in addresses)) * item, CACHE_LINE)
+        after = round_up(max(layout.size, *(address.highest + 1 for address in addresses)) * item, CACHE_LINE)
+        arena: Arena
+        if buffer.space == "state":
+            arena, first, last = "state", 0, 0
+        elif uses[0].stage.replicated or schedule.parts == 1:
+            arena, first, last = "private", uses[0].turn, uses[-1].turn
+        else:  # Only a barrier shows that every part has finished with a buffer.
+            arena, first, last = "shared", uses[0].phase, uses[-1].phase
+        slots[buffer] = Slot(arena, arenas[arena].take(before + after, first, last) + before, layout)
+    return MemoryPlan(slots, {name: arena.size for name, arena in arenas.items()})
+
+
+def _uses(schedule: Schedule) -> dict[Buffer, list[_Use]]:
+    """In the order of first use."""
+    uses: dict[Buffer, list[_Use]] = defaultdict(list)
+    stages = [(number, stage) for number, phase in enumerate(schedule.phases) for stage in phase]
+    for turn, (phase, stage) in enumerate(stages):
+        for is_write, accesses in ((False, stage.nest.reads()), (True, stage.nest.writes())):
+            for access in accesses:
+                if access.buffer.space in ("state", "scratch"):
+                    uses[access.buffer].append(_Use(stage, access, is_write, phase, turn))
+    return uses
+
+
+def _padded_shape(buffer: Buffer, uses: list[_Use], lanes: int) -> tuple[int, ...]:
+    shape = list(buffer.shape)
+    for use in uses:
+        if use.is_write:
+            shape = [max(size, index.highest + 1) for size, index in zip(shape, use.reached(), strict=True)]
+    if len(shape) > 1:
+        shape[-1] = round_up(shape[-1], lanes)
+        # Rows a multiple of 512 bytes apart would crowd into a few sets of the cache.
+        if shape[-1] % 128 == 0:
+            shape[-1] += CACHE_LINE // 4
+    return tuple(shape)
+
+
+class _Allocator:
+    """First fit, for requests that come in the order of their first use."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._taken: list[tuple[int, int, int]] = []
+
+    def take(self, size: int, first: int, last: int) -> int:
+        self._taken = sorted(block for block in self._taken if block[2] >= first)
+        offset = 0
+        for start, stop, _ in self._taken:
+            if start - offset >= size:
+                break
+            offset = stop
+        self._taken.append((offset, offset + size, last))
+        self.size = max(self.size, offset + size)
+        return offset

@@ -1,0 +1,176 @@
+"""Loop nests: the one form that every operation is lowered to.
+
+A nest runs over its axes. At each point it may fold a scalar expression over further axes,
+and it then stores any number of scalar expressions, which can use the folded value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+from netsharp.backends.native.index import Atom, Axis, Index
+from netsharp.graph import DType
+
+Indices: TypeAlias = tuple[Index, ...]
+Pattern: TypeAlias = Literal["invariant", "contiguous", "scattered"]
+
+
+@dataclass(eq=False)
+class Buffer:
+    """An array. Axes of size 1 are left out, except for the rows of inputs and outputs."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    space: Literal["input", "output", "state", "scratch"] = "scratch"
+    name: str = ""
+    has_rows: bool = False
+    """Whether it is the caller's array and its first axis is the batch."""
+    mostly_zeros: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Expr:
+    dtype: DType
+
+    def parts(self) -> Iterable[Expr]:
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class Number(Expr):
+    value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Folded(Expr):
+    """The result of the nest's reduction."""
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Expr):
+    """One of the graph's scalar functions, or `cast`."""
+
+    function: str
+    operands: tuple[Expr, ...]
+
+    def parts(self) -> Iterable[Expr]:
+        return self.operands
+
+
+@dataclass(frozen=True, eq=False)
+class Indexed(Expr):
+    indices: Indices
+
+    def parts(self) -> Iterable[Expr]:
+        return [lookup.position for index in self.indices for lookup in _lookups(index)]
+
+    @cached_property
+    def axes(self) -> tuple[Axis, ...]:
+        return tuple(dict.fromkeys(axis for index in self.indices for axis in index.axes()))
+
+
+@dataclass(frozen=True, eq=False)
+class Position(Indexed):
+    """Its one index, as a value."""
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Indexed):
+    buffer: Buffer
+
+    def pattern(self, axis: Axis) -> Pattern:
+        """How the address moves as `axis` does."""
+        if axis not in self.axes:
+            return "invariant"
+        *leading, last = self.indices
+        shuffled = self.buffer.space == "input" and not leading
+        if shuffled or any(axis in index.axes() for index in leading) or not last.steps_by_one(axis):
+            return "scattered"
+        return "contiguous"
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Atom):
+    """An index that comes from data, clamped to its range."""
+
+    position: Expr
+    extent: int
+
+    def axes(self) -> Iterator[Axis]:
+        for expr in subexpressions([self.position]):
+            if isinstance(expr, Indexed):
+                yield from expr.axes
+
+
+def _lookups(index: Index) -> list[Lookup]:
+    found: list[Lookup] = []
+
+    def note(atom: Atom) -> Index:
+        if isinstance(atom, Lookup):
+            found.append(atom)
+        return Index.of(atom)
+
+    if not all(isinstance(atom, Axis) for atom in index.terms):
+        index.substituted(note)
+    return found
+
+
+@dataclass(frozen=True)
+class Reduction:
+    reducer: str
+    axes: tuple[Axis, ...]
+    term: Expr
+
+
+@dataclass(frozen=True)
+class Store:
+    place: Load
+    value: Expr
+
+
+@dataclass(eq=False)
+class Nest:
+    axes: tuple[Axis, ...]
+    stores: list[Store]
+    reduction: Reduction | None = None
+    scatters: bool = False
+    """Whether it clears its buffer and then adds to places that may repeat. Other nests store at `point`."""
+    after: set[Nest] = field(default_factory=set)
+    """The nests that must finish first."""
+
+    @property
+    def point(self) -> Indices:
+        return tuple(Index.of(axis) for axis in self.axes)
+
+    def term(self) -> list[Expr]:
+        """The subexpressions inside the reduction."""
+        return subexpressions([self.reduction.term] if self.reduction else [])
+
+    def epilogue(self) -> list[Expr]:
+        """The subexpressions outside the reduction."""
+        roots = [expr for store in self.stores for expr in (store.value, *store.place.parts())]
+        return subexpressions(roots)
+
+    def reads(self) -> list[Load]:
+        return loads(self.term() + self.epilogue())
+
+    def writes(self) -> list[Load]:
+        return [store.place for store in self.stores]
+
+
+def subexpressions(roots: Iterable[Expr]) -> list[Expr]:
+    found = dict.fromkeys(roots)
+    pending = list(found)
+    while pending:
+        for part in pending.pop().parts():
+            if part not in found:
+                found[part] = None
+                pending.append(part)
+    return list(found)
+
+
+def loads(exprs: Iterable[Expr]) -> list[Load]:
+    return [expr for expr in exprs if isinstance(expr, Load)]

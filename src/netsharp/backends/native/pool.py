@@ -1,0 +1,93 @@
+"""The process's one pool of threads, which run native code without the GIL."""
+
+import ctypes
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache
+
+import joblib
+
+MAX_THREADS = 64
+JUDGED_SECONDS = 0.05
+LEAST_CPU_SHARE = 0.6
+RETREAT_SECONDS = 0.5
+
+
+def thread_limit(wanted: int | None) -> int:
+    """Bounded by the affinity and the container's quota."""
+    return max(1, min(wanted or MAX_THREADS, MAX_THREADS, joblib.cpu_count()))
+
+
+@cache
+def waiting_functions() -> tuple[int, int]:
+    """The addresses of the system's yield and of its sleep, whose unit makes sleeping for 1 brief."""
+    if sys.platform == "win32":
+        functions = ctypes.windll.kernel32.SwitchToThread, ctypes.windll.kernel32.Sleep
+    else:
+        library = ctypes.CDLL(None)
+        functions = library.sched_yield, library.usleep
+    yielding, sleeping = (ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions)
+    return yielding, sleeping
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        """Threads don't survive a fork."""
+        self._executor = ThreadPoolExecutor(MAX_THREADS, "netsharp")
+        self._in_use = threading.Lock()
+        self._alone_until = 0.0
+        self._wall = self._cpu = 0.0
+
+    @contextmanager
+    def team(self, wanted: int) -> Iterator[int]:
+        """How many threads the caller may use just now.
+
+        Threads that share cores with other work wait for each other at every barrier, and one thread
+        alone is then faster. The results are the same either way.
+        """
+        lock = self._in_use
+        if wanted > 1 and time.monotonic() >= self._alone_until and lock.acquire(blocking=False):
+            try:
+                yield wanted
+            finally:
+                lock.release()
+        else:
+            yield 1
+
+    def run(self, work: Callable[[int], None], workers: int, release: Callable[[], None]) -> None:
+        """Call `work(worker)` on each of a team's threads. `release` frees them from waiting for this one."""
+        if workers == 1:
+            work(0)
+            return
+        started, cpu, futures = time.monotonic(), time.thread_time(), []
+        try:
+            for worker in range(1, workers):
+                futures.append(self._executor.submit(work, worker))
+            work(0)
+        except BaseException:
+            release()
+            raise
+        else:
+            self._judge(time.monotonic() - started, time.thread_time() - cpu)
+        finally:
+            wait(futures)
+
+    def _judge(self, wall: float, cpu: float) -> None:
+        self._wall, self._cpu = self._wall + wall, self._cpu + cpu
+        if self._wall >= JUDGED_SECONDS:
+            if self._cpu < LEAST_CPU_SHARE * self._wall:
+                self._alone_until = time.monotonic() + RETREAT_SECONDS
+            self._wall = self._cpu = 0.0
+
+
+POOL = _Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=POOL.reset)

@@ -1,0 +1,42 @@
+"""Everything that decides a program's machine code."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+
+import llvmlite
+
+from netsharp import __version__, graph
+from netsharp.backends.native.target import Target
+from netsharp.graph import Program, graph_to_json
+
+
+@dataclass(frozen=True)
+class Request:
+    program: Program
+    capacity: int
+    """The most rows in a batch."""
+    most_parts: int
+    sparse_inputs: tuple[str, ...]
+    target: Target
+
+    def key(self) -> str:
+        facts = [
+            graph_to_json(self.program.roots),
+            list(self.program.outputs),
+            [self.capacity, self.most_parts, self.sparse_inputs, asdict(self.target)],
+            [__version__, llvmlite.__version__, _compiler_digest()],
+        ]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+
+@cache
+def _compiler_digest() -> str:
+    """A checkout changes without its version changing."""
+    digest = hashlib.sha256()
+    for package in (graph.__file__, __file__):
+        for source in sorted(Path(package).parent.glob("*.py")):
+            digest.update(source.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,68 @@
+"""Exact rewrites from graph to graph, which clear up after differentiation."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from netsharp.graph import Node, broadcast, constant, reshape
+from netsharp.graph.elementwise import Cast, Elementwise
+from netsharp.graph.layout import Broadcast, Reshape, Transpose
+from netsharp.graph.leaves import Constant
+from netsharp.graph.node import rewrite
+
+
+def simplify(roots: Sequence[Node]) -> list[Node]:
+    return _share_equal_nodes(rewrite(roots, _simplified))
+
+
+def _share_equal_nodes(roots: Sequence[Node]) -> list[Node]:
+    # By repr, because 0.0 equals -0.0.
+    seen: dict[tuple[str, tuple[Node, ...]], Node] = {}
+    return rewrite(roots, lambda node: seen.setdefault((repr(node.op), node.operands), node))
+
+
+def _simplified(node: Node) -> Node:
+    match node.op, node.operands:
+        case Elementwise("stop_gradient"), [x]:
+            return x
+        case Elementwise("multiply"), [a, b] if 1 in (_number(a), _number(b)):
+            return b if _number(a) == 1 else a
+        case Elementwise() | Cast(), operands:
+            return _folded(node) if None not in map(_number, operands) else _before_broadcasting(node)
+        case Reshape(shape), [x] if isinstance(x.op, Reshape):
+            return reshape(x.operands[0], shape)
+        case Reshape() | Broadcast() | Transpose(), [x] if x.shape and (single := _single(x)) is not None:
+            return broadcast(single, node.shape)
+    return node
+
+
+def _single(node: Node) -> Node | None:
+    """The scalar that fills the node, if one does."""
+    while node.shape and isinstance(node.op, Broadcast | Reshape):
+        (node,) = node.operands
+    return None if node.shape else node
+
+
+def _number(node: Node) -> float | None:
+    single = _single(node)
+    return single.op.number if single is not None and isinstance(single.op, Constant) else None
+
+
+def _folded(node: Node) -> Node:
+    with np.errstate(all="ignore"):
+        operands = [np.asarray(_number(x)).astype(x.dtype) for x in node.operands]
+        value = np.asarray(node.op.value(operands, ())).astype(node.dtype)
+    return broadcast(constant(value.item(), node.dtype), node.shape)
+
+
+def _before_broadcasting(node: Node) -> Node:
+    """Compute a function of broadcast values once, and broadcast the result."""
+    if not all(isinstance(x.op, Broadcast) for x in node.operands):
+        return node
+    sources = [x.operands[0] for x in node.operands]
+    shape = tuple(
+        size if any(x.shape[axis] != 1 for x in sources) else 1 for axis, size in enumerate(node.shape)
+    )
+    if shape == node.shape:
+        return node
+    return broadcast(node.op(*(broadcast(x, shape) for x in sources)), node.shape)

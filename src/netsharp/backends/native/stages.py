@@ -1,0 +1,146 @@
+"""A stage is a nest with a schedule: how it uses vectors and registers, and how threads share it."""
+
+from dataclasses import dataclass, replace
+
+from netsharp.backends.native.index import Axis, Index, ceil_div, round_up
+from netsharp.backends.native.nests import Apply, Expr, Load, Nest, Store, loads
+
+SCAN_WIDTH = 64
+"""Values that are tested for zero at once: one bit each of an integer register."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """Part p takes `share` positions of the axis from `p * share`. The last may run on into padding."""
+
+    axis: Axis
+    share: int
+
+    @property
+    def parts(self) -> int:
+        return ceil_div(self.axis.extent, self.share)
+
+
+@dataclass(frozen=True)
+class Skip:
+    """The loop over `axis` visits only the places where `load` is not zero."""
+
+    axis: Axis
+    load: Load
+
+    @property
+    def width(self) -> int:
+        return min(SCAN_WIDTH, max(8, 1 << (self.axis.extent - 1).bit_length()))
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    nest: Nest
+    lanes: int
+    vector_axis: Axis | None = None
+    """Results are stored a vector at a time along this axis."""
+    row_axis: Axis | None = None
+    """A register tile is some rows along this axis, by `vectors` vectors."""
+    vectors: int = 1
+    folded_axis: Axis | None = None
+    """If set, the reduction itself runs in vectors along this axis, whose lanes are then folded."""
+    transposes: bool = False
+    """Whether a tile is a square that is read along its rows and turned in registers."""
+    skip: Skip | None = None
+    split: Split | None = None
+    replicated: bool = False
+    """Whether every part computes its own copy. With neither this nor a split, part 0 does all."""
+
+    def unit(self, axis: Axis) -> int:
+        """Loops over the axis cover whole multiples of this."""
+        if self.skip and axis == self.skip.axis:
+            return self.skip.width
+        in_vectors = axis in (self.vector_axis, self.folded_axis) or (
+            self.transposes and axis == self.row_axis
+        )
+        return self.lanes if in_vectors else 1
+
+    def span(self, axis: Axis) -> int:
+        """How much of the axis one part covers."""
+        if self.split and axis == self.split.axis:
+            return self.split.share
+        return round_up(axis.extent, self.unit(axis))
+
+    def reach(self, axis: Axis) -> int:
+        """How much of the axis all parts cover, padding included."""
+        return round_up(axis.extent, self.span(axis))
+
+    def divided(self, axis: Axis, parts: int) -> "Stage":
+        return replace(self, split=Split(axis, round_up(ceil_div(axis.extent, parts), self.unit(axis))))
+
+    def owned(self, access: Load) -> tuple[int, int] | None:
+        """Which elements each part touches: a dimension and its share, or None if parts overlap."""
+        if self.split is None:
+            return None if self.replicated else (-1, 0)
+        own = Index.of(self.split.axis)
+        return (access.indices.index(own), self.split.share) if own in access.indices else None
+
+
+def vectorise(nest: Nest, lanes: int) -> Stage:
+    """Choose the axes that vectors and tiles run along, so that loads are contiguous."""
+    vector_axis = nest.axes[-1] if nest.axes else None
+    if nest.scatters:
+        distinct = vector_axis and nest.writes()[0].pattern(vector_axis) == "contiguous"
+        return Stage(nest, lanes, vector_axis if distinct else None)
+    row_axis = nest.axes[-2] if len(nest.axes) > 1 else None
+    if nest.reduction:
+        term = loads(nest.term())
+        best = min(reversed(nest.reduction.axes), key=lambda axis: _scattered(term, axis))
+        if vector_axis is None or _scattered(term, best) < _scattered(term, vector_axis):
+            return Stage(nest, lanes, vector_axis, folded_axis=best)
+        return Stage(nest, lanes, vector_axis, row_axis, skip=_skipped_terms(nest, vector_axis))
+    if vector_axis and row_axis:
+        for load in nest.reads():
+            for axis in nest.axes[:-1]:
+                if (load.pattern(vector_axis), load.pattern(axis)) == ("scattered", "contiguous"):
+                    return Stage(nest, lanes, vector_axis, axis, transposes=True)
+        return Stage(nest, lanes, vector_axis, row_axis, skip=_skipped_rows(nest, row_axis, vector_axis))
+    return Stage(nest, lanes, vector_axis)
+
+
+def _scattered(accesses: list[Load], axis: Axis) -> int:
+    return sum(load.pattern(axis) == "scattered" for load in accesses)
+
+
+def _skips(accesses: list[Load], axis: Axis, vector_axis: Axis) -> list[Skip]:
+    return [
+        Skip(axis, load)
+        for load in accesses
+        if load.buffer.mostly_zeros
+        and load.indices[-1:] == (Index.of(axis),)
+        and vector_axis not in load.axes
+        if load.pattern(axis) == "contiguous"
+    ]
+
+
+def _skipped_terms(nest: Nest, vector_axis: Axis) -> Skip | None:
+    """A sum needs no term that is zero."""
+    assert nest.reduction
+    if nest.reduction.reducer != "add":
+        return None
+    candidates = _skips(loads(nest.term()), nest.reduction.axes[-1], vector_axis)
+    return next((skip for skip in candidates if _vanishes(nest.reduction.term, skip.load)), None)
+
+
+def _skipped_rows(nest: Nest, row_axis: Axis, vector_axis: Axis) -> Skip | None:
+    """An update in place needs no row to which it adds zero."""
+    candidates = _skips(nest.reads(), row_axis, vector_axis)
+    return next((skip for skip in candidates if all(_keeps(s, skip.load) for s in nest.stores)), None)
+
+
+def _vanishes(expr: Expr, zero: Load) -> bool:
+    if isinstance(expr, Apply) and expr.function in ("multiply", "negate"):
+        return any(_vanishes(operand, zero) for operand in dict.fromkeys(expr.operands))
+    return expr is zero
+
+
+def _keeps(store: Store, zero: Load) -> bool:
+    match store.value:
+        case Apply(_, "add" | "subtract", [Load(_, indices, buffer), change]):
+            return (buffer, indices) == (store.place.buffer, store.place.indices) and _vanishes(change, zero)
+    return False

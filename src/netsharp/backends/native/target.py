@@ -1,0 +1,39 @@
+"""The processor that code is made for."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite.binding as llvm
+
+CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+    """As LLVM spells them: `+avx2,+fma`. The vector width is read from here, not from `cpu`."""
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def lanes(self) -> int:
+        """Reals in a vector."""
+        features = self.features.split(",")
+        return 16 if "+avx512f" in features else 8 if "+avx" in features else 4
+
+    @property
+    def registers(self) -> int:
+        return 16 if self.is_x86 and self.lanes < 16 else 32
+
+
+@cache
+def host() -> Target:
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot ask on some Arm systems, all of which have NEON
+        features = ""
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
