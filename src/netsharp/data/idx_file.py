@@ -18,6 +18,7 @@ GZIP_MAGIC = b"\x1f\x8b"
 IDX_MAGIC = b"\0\0"
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _MOST_AXES = 8
+_HOW_TO_NAME = "name the two files like train-images-idx3-ubyte and train-labels-idx1-ubyte"
 
 
 def read_idx(path: Path, wanted: Columns) -> Dataset:
@@ -27,7 +28,11 @@ def read_idx(path: Path, wanted: Columns) -> Dataset:
     refuse_column_options(wanted, path.name)
     if not wanted.labelled:
         return from_arrays(images, None, path.name, "")
-    labels_path = _find_labels(path)
+    labels_path = labels_beside(path)
+    if not labels_path:
+        names = _labels_names(path)
+        advice = f"put {names[0]} beside it, plain or gzipped" if names else _HOW_TO_NAME
+        raise NetsharpError(f"cannot find the labels of {path.name}; {advice}")
     return from_arrays(images, _read(labels_path), path.name, labels_path.name)
 
 
@@ -46,18 +51,17 @@ def _read(path: Path) -> Array:
     return values.reshape(shape)
 
 
-def _find_labels(images: Path) -> Path:
+def labels_beside(images: Path) -> Path | None:
+    names = _labels_names(images)
+    beside = {path.name.lower(): path for path in images.parent.iterdir() if path.is_file()} if names else {}
+    return next((beside[name.lower()] for name in names if name.lower() in beside), None)
+
+
+def _labels_names(images: Path) -> list[str]:
     # The last "images" in the name, and the number of axes after it: train-images-idx3-ubyte.gz
     parts = re.fullmatch(r"(.*)images(.*?)(?:[-.]idx\d(.*?))?(?:\.gz)?", images.name, re.IGNORECASE)
     if not parts:
-        raise NetsharpError(
-            f"can't tell which file holds the labels of {images.name}; name the two files like "
-            "train-images-idx3-ubyte and train-labels-idx1-ubyte"
-        )
+        return []
     stem, ending = f"{parts[1]}labels{parts[2]}", parts[3]
     names = [stem] if ending is None else [f"{stem}{mark}idx1{ending}" for mark in "-."]
-    beside = {path.name.lower(): path for path in images.parent.iterdir() if path.is_file()}
-    for name in (*names, *(f"{name}.gz" for name in names)):
-        if name.lower() in beside:
-            return beside[name.lower()]
-    raise NetsharpError(f"the labels of {images.name} are missing; put {names[0]} or {names[0]}.gz beside it")
+    return [*names, *(f"{name}.gz" for name in names)]

@@ -20,7 +20,7 @@ def read_dataset(path: Path, wanted: Columns | None = None, decimal_mark: str | 
 
                 return read_csv(file, path.name, wanted, decimal_mark)
         if not path.is_file():
-            raise NetsharpError(f"can't read {path}: only plain CSV can come through a pipe")
+            raise NetsharpError(f"cannot read {path}: only plain CSV can come through a pipe")
         return read_npz(path, wanted) if start.startswith(ZIP_MAGICS) else read_idx(path, wanted)
     except OSError as error:
-        raise NetsharpError(f"can't read {error.filename or path}: {error.strerror or error}") from None
+        raise NetsharpError(f"cannot read {error.filename or path}: {error.strerror or error}") from None

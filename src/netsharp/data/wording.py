@@ -11,8 +11,12 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def shortened(text: str) -> str:
+    return f"{text[:LONGEST_QUOTE]}..." if len(text) > LONGEST_QUOTE else text
+
+
 def quoted(text: str) -> str:
-    return f'"{printable(text[:LONGEST_QUOTE])}{"..." if len(text) > LONGEST_QUOTE else ""}"'
+    return f'"{printable(shortened(text))}"'
 
 
 def listed(names: Sequence[str]) -> str:

@@ -1,0 +1,44 @@
+"""netsharp check"""
+
+from pathlib import Path
+
+from rich.table import Table
+
+from netsharp.cli.terminal import new_table, plain, results, show, show_diagnostic, show_json
+from netsharp.frontends.netsharp import ScriptError, read_script
+from netsharp.frontends.netsharp.codes import Code
+from netsharp.graph.network import Network
+
+
+def run_check(path: Path, features: int | None, classes: int | None, targets: int | None, json: bool) -> None:
+    script = read_script(path)
+    for warning in script.warnings:
+        show_diagnostic(f"{warning}\n")
+    try:
+        network = script.lower(features=features, classes=classes, targets=targets)
+    except ScriptError as error:
+        if any(diagnostic.code == Code.NEEDS_DATA for diagnostic in error.diagnostics):
+            error.add_note("give the data's sizes with --features, and --classes or --targets")
+        raise
+    if json:
+        layers = [vars(layer) | {"nodes": layer.nodes} for layer in network.layers]
+        show_json({"parameters": network.parameter_count, "layers": layers})
+    else:
+        show(results(), _layer_table(network))
+
+
+def _layer_table(network: Network) -> Table:
+    table = new_table("Layer", "Shape", "Nodes", "Parameters")
+    table.add_column("Function")
+    table.add_column("From", overflow="fold")
+    for layer in network.layers:
+        table.add_row(
+            plain(layer.name),
+            str(list(layer.shape)),
+            f"{layer.nodes:,}",
+            f"{layer.parameters:,}" if layer.activation else "",
+            layer.activation or "input",
+            plain(", ".join(layer.sources)),
+        )
+    table.add_row("Total", "", "", f"{network.parameter_count:,}", style="bold")
+    return table

@@ -1,0 +1,54 @@
+"""The files that a command reads and writes."""
+
+import os
+import tempfile
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from netsharp.cli.terminal import messages, plain, show_notes
+from netsharp.data import Columns, Dataset, read_dataset
+from netsharp.data.idx_file import labels_beside
+from netsharp.errors import NetsharpError
+from netsharp.model import Schema
+
+
+def read_and_report(path: Path, wanted: Columns, decimal_mark: str | None) -> Dataset:
+    with messages().status(plain(f"Reading {path.name}"), spinner="line"):
+        dataset = read_dataset(path, wanted, decimal_mark)
+    show_notes(dataset.notes, dataset.origin)
+    return dataset
+
+
+def for_model(wanted: Columns, schema: Schema) -> Columns:
+    return replace(
+        wanted,
+        model_label=schema.label_name,
+        model_features=schema.feature_names,
+        model_width=schema.feature_count,
+    )
+
+
+def checked_output(path: Path, inputs: Iterable[Path | None]) -> Path:
+    """Refuse now what would fail, or destroy an input, after the work. Returns the file behind any link."""
+    try:
+        if path.exists():
+            _check_existing(path, [source for source in inputs if source and os.path.exists(source)])  # noqa: PTH110
+        target = Path(os.path.realpath(path)) if path.is_symlink() else path
+        if not target.parent.is_dir():
+            raise NetsharpError(f"cannot write {path}: there is no folder {target.parent}; create it first")
+        tempfile.TemporaryFile(dir=target.parent).close()
+    except OSError as error:
+        raise NetsharpError(f"cannot write {path}: {error.strerror}; give -o another place") from None
+    return target
+
+
+def _check_existing(path: Path, inputs: list[Path]) -> None:
+    if not path.is_file():
+        kind = "a folder" if path.is_dir() else "a device or a pipe"
+        raise NetsharpError(f"cannot write {path}: it is {kind}; give -o the name of a file")
+    for source in (*inputs, *filter(None, map(labels_beside, inputs))):
+        if path.samefile(source):
+            raise NetsharpError(f"the output {path} would overwrite the input {source}; give -o another name")
+    if not os.access(path, os.W_OK):
+        raise NetsharpError(f"cannot write {path}: it is read-only; give -o another name")

@@ -1,0 +1,108 @@
+"""What the user sees during training: what was understood, then how far it has come."""
+
+import math
+import time
+from collections.abc import Callable
+from itertools import islice
+
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+from netsharp.cli.scores import number, percent
+from netsharp.cli.terminal import messages, show_diagnostic, show_facts, show_notes
+from netsharp.data import Dataset
+from netsharp.data.wording import counted, quoted
+from netsharp.training import Epoch, Plan, Settings, TrainingResult, train
+from netsharp.training.scripts import Net
+
+MOST_CLASSES_LISTED = 12
+# Without a terminal, quick epochs are thinned out to this many lines, and slow ones never are.
+MOST_LINES = 20
+SECONDS_BETWEEN_LINES = 5
+
+
+def train_in_view(
+    dataset: Dataset, net: Net, settings: Settings, check_plan: Callable[[Plan], None] | None = None
+) -> TrainingResult:
+    display = _Display(dataset, check_plan)
+    try:
+        return train(dataset, net, settings, display)
+    finally:
+        display.close()
+
+
+class _Display:
+    _plan: Plan
+
+    def __init__(self, dataset: Dataset, check_plan: Callable[[Plan], None] | None) -> None:
+        self._dataset, self._check_plan = dataset, check_plan
+        self._console = messages()
+        self._bar = Progress(
+            TextColumn("{task.description}"),
+            BarColumn(bar_width=20),
+            TimeRemainingColumn(compact=True, elapsed_when_finished=True),
+            TextColumn("{task.fields[scores]}"),
+            console=self._console,
+            redirect_stdout=False,
+        )
+        self._task = self._bar.add_task("Compiling", total=None, scores="")
+        self._last_line_at = time.monotonic()
+
+    def planned(self, plan: Plan) -> None:
+        self._plan = plan
+        for warning in plan.warnings:
+            show_diagnostic(f"{warning}\n")
+        show_facts(self._console, _summary(self._dataset, plan))
+        show_notes(plan.notes)
+        if self._check_plan:
+            self._check_plan(plan)
+        self._console.line()
+        if self._console.is_interactive:
+            self._bar.start()
+
+    def progressed(self, epoch: int, rows_done: int) -> None:
+        rows = self._plan.training_rows
+        done, total = (epoch - 1) * rows + rows_done, self._plan.epochs * rows
+        self._bar.update(self._task, description=self._heading(epoch), completed=done, total=total)
+
+    def epoch_finished(self, epoch: Epoch) -> None:
+        scores = f"loss {epoch.loss:.4f}"
+        if (score := epoch.validation_score) is not None:
+            measure = f"accuracy {percent(score)}" if self._plan.class_counts else f"RMSE {number(score)}"
+            scores += f"  validation {measure}"
+        self._bar.update(self._task, scores=scores)
+
+        epochs, now = self._plan.epochs, time.monotonic()
+        is_due = epoch.epoch == epochs or epoch.epoch % math.ceil(epochs / MOST_LINES) == 0
+        if not self._console.is_interactive and (is_due or now - self._last_line_at > SECONDS_BETWEEN_LINES):
+            self._console.print(f"{self._heading(epoch.epoch)}  {scores}")
+            self._last_line_at = now
+
+    def close(self) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+    def _heading(self, epoch: int) -> str:
+        return f"Epoch {epoch:>{len(str(self._plan.epochs))}}/{self._plan.epochs}"
+
+
+def _summary(dataset: Dataset, plan: Plan) -> dict[str, str]:
+    label = f", label {quoted(dataset.label_name)}" if dataset.label_name else ""
+    reason = f", because {plan.task_reason} (--task overrides this)" if plan.task_reason else ""
+    sizes = "-".join(str(layer.nodes) for layer in plan.network.layers)
+    features = counted(dataset.features.shape[1], "feature")
+    return {
+        "Data": f"{dataset.origin}: {counted(dataset.rows, 'row')}, {features}{label}",
+        "Task": f"{plan.task}{reason}",
+        **({"Classes": _classes(plan)} if plan.class_counts else {}),
+        "Network": f"{sizes}, {counted(plan.network.parameter_count, 'parameter')}",
+        "Split": f"{counted(plan.training_rows, 'row')} to train on, {plan.validation_rows:,} to validate",
+        "Training": f"{counted(plan.epochs, 'epoch')} of {plan.optimizer}, batch size {plan.batch_size:,}, "
+        f"learning rate {plan.learning_rate:g}",
+    }
+
+
+def _classes(plan: Plan) -> str:
+    listed = islice(plan.class_counts.items(), MOST_CLASSES_LISTED)
+    text = ", ".join(f"{quoted(str(label))}: {rows:,}" for label, rows in listed)
+    others = len(plan.class_counts) - MOST_CLASSES_LISTED
+    return f"{text}, and {others:,} more" if others > 0 else text

@@ -1,0 +1,91 @@
+"""Results go to standard output, and all else to standard error. No text is ever taken for markup."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from netsharp.data.wording import printable
+
+# A file or a pipe has no width, and tables must not be cut to fit a guess.
+_UNBOUNDED_WIDTH = 10_000
+_LINE_STYLES = {r"(?m)^error(\[\w+\])?:": "bold red", r"(?m)^warning(\[\w+\])?:": "bold yellow"}
+_LINE_STYLES |= {r"(?m)^(help|note):": "bold cyan", r"(?m)(?<= )\^+$": "bold red"}
+
+
+def results() -> Console:
+    return _console(stderr=False)
+
+
+def messages() -> Console:
+    return _console(stderr=True)
+
+
+def _console(stderr: bool) -> Console:
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _UNBOUNDED_WIDTH
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def plain(value: object, style: str = "") -> Text:
+    """One line that shows a user's text as it is."""
+    return Text(printable(str(value)), style)
+
+
+def new_table(first: str, *numeric: str) -> Table:
+    """A column of names, then columns of numbers."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table.add_column(plain(first), overflow="fold")
+    for heading in numeric:
+        table.add_column(plain(heading), justify="right", overflow="fold")
+    return table
+
+
+def show(console: Console, block: RenderableType) -> None:
+    """Print a table or the like, without the spaces that pad its lines."""
+    for segments in console.render_lines(block, pad=False):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()
+        console.print(line)
+
+
+def show_facts(console: Console, facts: Mapping[str, str]) -> None:
+    """Names down the left, and beside each its text."""
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold")
+    grid.add_column(overflow="fold")
+    for name, text in facts.items():
+        grid.add_row(name, plain(text))
+    show(console, grid)
+
+
+def show_json(content: Mapping[str, Any]) -> None:
+    print(json.dumps(content), flush=True)
+
+
+def show_diagnostic(message: str) -> None:
+    text = Text("\n".join(map(printable, message.split("\n"))))
+    for pattern, style in _LINE_STYLES.items():
+        text.highlight_regex(pattern, style)
+    # Wrapping an excerpt at its spaces would move the text away from its caret.
+    messages().print(text, soft_wrap="\n" in message)
+
+
+def show_notes(notes: Iterable[str], origin: str | None = None) -> None:
+    for note in notes:
+        show_diagnostic(printable(f"note: {origin}: {note}" if origin else f"note: {note}"))
+
+
+def show_error(error: Exception) -> None:
+    if isinstance(error, MemoryError):
+        message = "out of memory; use fewer rows, a smaller batch or a smaller network"
+    elif isinstance(error, OSError):
+        message = f"{error.filename or 'cannot write the output'}: {error.strerror or error}"
+    else:
+        message = str(error)
+    show_diagnostic(message if message.startswith("error[") else f"error: {printable(message)}")
+    show_notes(getattr(error, "__notes__", ()))
