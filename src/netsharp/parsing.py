@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from netsharp import graph as g
+from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import Script, parse_script
 from netsharp.graph import Array
 from netsharp.model.inputs import as_dataset
@@ -51,4 +52,6 @@ class ParsedNetwork:
 
 def parse(text: str) -> ParsedNetwork:
     """Read Net# text. A mistake raises NetsharpError, whose message shows the line."""
+    if not isinstance(text, str):
+        raise NetsharpError(f"parse takes a script's text as a string, not {text!r:.60}")
     return ParsedNetwork(parse_script(text, filename="net"))

@@ -34,11 +34,12 @@ def as_dataset(X: Any, y: Any = None, schema: Schema | None = None) -> Dataset:
         if names is not None and wanted is not None:
             names = tuple(names[position] for position in wanted)
             X = X[list(names)]
+        _refuse_polars_dates(X)
         dataset = Dataset(_features(X, names), feature_names=names)
     if schema is not None and dataset.features.shape[1] != schema.feature_count:
         raise NetsharpError(
-            f"{dataset.origin} has {dataset.features.shape[1]:,} features, but the model is expecting "
-            f"{schema.feature_count:,} features as input; give it the columns that it was trained on"
+            f"{dataset.origin} has {dataset.features.shape[1]:,} features, but netsharp is expecting "
+            f"{schema.feature_count:,} features as input to this model; give the columns it was trained on"
         )
     if y is None:
         return dataset
@@ -71,6 +72,15 @@ def _wanted_columns(names: Sequence[str] | None, schema: Schema | None, origin: 
             "matched by name, so add or rename them" + (f"; it has {show_some(others)}" if others else "")
         )
     return [positions[name] for name in needed]
+
+
+def _refuse_polars_dates(X: Any) -> None:
+    """NumPy would silently get counts of days or microseconds, whichever the column happens to store."""
+    polars = sys.modules.get("polars")
+    if polars is not None and isinstance(X, polars.DataFrame):
+        for name, dtype in X.schema.items():
+            if dtype.is_temporal():
+                raise NetsharpError(f'X\'s column "{name}" is of type {dtype}; convert it to plain numbers')
 
 
 def _features(X: Any, names: Sequence[str] | None) -> Array:

@@ -1,0 +1,115 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn import datasets
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import netsharp as ns
+
+NET = "input X auto; hidden H [16] tanh from X all; output Y auto from H all;"
+X, Y = datasets.load_iris(return_X_y=True)
+
+EXPECTED_FAILURES = {
+    "check_sample_weight_equivalence_on_dense_data": "repeating a row changes the batches; weighting doesn't",
+    "check_dtype_object": "a cell that isn't a number raises NetsharpError, a ValueError, and not TypeError",
+}
+
+
+def classifier(**options):
+    return ns.NeuralNetClassifier(**{"net": NET, "epochs": 40, "random_state": 0, **options})
+
+
+@parametrize_with_checks([classifier(), ns.NeuralNetRegressor(NET, epochs=40)])
+def test_scikit_learn_checks(estimator, check, request, monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # without which one check skips
+    if check.func.__name__ in EXPECTED_FAILURES:
+        request.applymarker(pytest.mark.xfail(reason=EXPECTED_FAILURES[check.func.__name__], strict=True))
+    assert check(estimator) is None
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["b", "c", "a"],
+        ["10", "2", "1"],
+        [-5, 0, 7],
+        [1.0, 2.0, 4.0],
+        np.uint8([3, 2, 1]),
+        [True, False, False],
+    ],
+)
+def test_labels_come_back_as_given_and_classes_are_in_numpy_order(names):
+    y = np.array(names)[Y]
+    fitted = classifier(early_stopping=True).fit(X, y)
+    np.testing.assert_array_equal(fitted.classes_, np.unique(y), strict=True)
+    np.testing.assert_array_equal(
+        fitted.predict(X), fitted.classes_[fitted.predict_proba(X).argmax(1)], strict=True
+    )
+    assert fitted.score(X, y) > 0.85
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_frames_are_matched_by_name_even_after_saving(library, tmp_path):
+    frame = library.DataFrame(dict(zip("abcd", X.T, strict=True)))
+    fitted = classifier().fit(
+        frame, library.Series(name="species", **{"data" if library is pd else "values": Y})
+    )
+    fitted.save(tmp_path / "iris")
+    loaded = ns.load(tmp_path / "iris")
+    assert (list(fitted.feature_names_in_), loaded.schema.label_name, loaded.source) == (
+        list("abcd"),
+        "species",
+        NET,
+    )
+    np.testing.assert_array_equal(loaded.predict_proba(frame[list("dcba")]), fitted.predict_proba(X))
+    assert not hasattr(fitted.fit(X, Y), "feature_names_in_")
+
+
+def test_net_may_be_text_a_path_or_parsed(tmp_path):
+    path = tmp_path / "odd;name.nn"
+    path.write_text(NET)
+    first, *others = (
+        pickle.loads(pickle.dumps(clone(classifier(net=net)).fit(X, Y))).predict_proba(X)
+        for net in (NET, path, str(path), ns.parse(NET))
+    )
+    np.testing.assert_array_equal(others, [first] * 3)
+
+
+def test_a_search_over_a_pipeline_in_two_processes():
+    pipeline = make_pipeline(StandardScaler(), classifier())
+    search = GridSearchCV(pipeline, {"neuralnetclassifier__learning_rate": [1e-7, 0.01]}, cv=2, n_jobs=2)
+    assert search.fit(X, Y).best_params_ == {"neuralnetclassifier__learning_rate": 0.01}
+
+
+def test_history_has_a_row_for_each_epoch():
+    history = pd.DataFrame(classifier(epochs=5).fit(X, Y).history_)
+    assert list(history) == ["epoch", "loss", "validation_loss", "validation_score"]
+    assert history["epoch"].tolist() == [1, 2, 3, 4, 5]
+    assert history["loss"].iloc[-1] < history["loss"].iloc[0]
+
+
+def test_without_a_seed_numpys_global_one_decides():
+    def fit():
+        return classifier(epochs=1, random_state=None).fit(X, Y).history_
+
+    np.random.seed(0)
+    first, second = fit(), fit()
+    np.random.seed(0)
+    assert fit() == first != second
+
+
+@pytest.mark.parametrize("bad", [{"n_jobs": 0}, {"random_state": "x"}, {"random_state": -1}, {"epochs": 0}])
+def test_parameters_are_checked_by_fit(bad, tmp_path):
+    estimator = classifier(**bad)
+    with pytest.raises(ns.NetsharpError, match=next(iter(bad))):
+        estimator.fit(X, Y)
+    with pytest.raises(NotFittedError):
+        estimator.save(tmp_path / "model")

@@ -1,0 +1,161 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import netsharp as ns
+
+SAVED = Path(__file__).parent / "saved"
+"""Files that earlier releases wrote, with their answers. Add to them, and never write them again."""
+CLASSIFIER = SAVED / "format-1-softmax.netsharp"
+EXPECTED = json.loads((SAVED / "expected.json").read_text())
+
+
+def parts():
+    with safetensors.safe_open(CLASSIFIER, "numpy") as file:
+        return json.loads(file.metadata()["netsharp"]), safetensors.numpy.load_file(CLASSIFIER)
+
+
+def rewritten(path, description, arrays):
+    safetensors.numpy.save_file(arrays, path, {"netsharp": json.dumps(description)})
+    return path
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_files_of_every_format_still_open(name):
+    model, expected = ns.load(SAVED / name), EXPECTED[name]
+    assert model.predict(expected["rows"]).tolist() == pytest.approx(expected["predictions"], abs=1e-5)
+    if "probabilities" in expected:
+        np.testing.assert_allclose(
+            model.predict_proba(expected["rows"]), expected["probabilities"], atol=1e-5
+        )
+
+
+def test_a_saved_model_is_the_same_model_and_the_same_bytes(largest, tmp_path):
+    model = largest(("naïve", 'a "b"', "日本"), names=("x", "y\n", "é"))
+    model.save(tmp_path / "first")
+    loaded = ns.load(str(tmp_path / "first"))
+    loaded.save(tmp_path / "second")
+    assert loaded.schema == model.schema
+    np.testing.assert_array_equal(loaded.predict_proba(np.eye(3)), model.predict_proba(np.eye(3)))
+    assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
+
+
+def test_an_interrupted_save_leaves_the_old_file(largest, tmp_path, monkeypatch):
+    def interrupt(descriptor):
+        raise KeyboardInterrupt
+
+    path = tmp_path / "model"
+    path.write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        largest().save(path)
+    assert (path.read_bytes(), list(tmp_path.iterdir())) == (b"old", [path])
+
+
+@pytest.mark.parametrize("name", ["missing/model", ""])
+def test_unusable_paths_are_named(largest, tmp_path, name):
+    with pytest.raises(ns.NetsharpError, match="cannot write"):
+        largest().save(tmp_path / name)
+    with pytest.raises(ns.NetsharpError, match="cannot read"):
+        ns.load(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "not a netsharp model"),
+        (b"label,a,b\n1,2,3\n", "not a netsharp model"),
+        (CLASSIFIER.read_bytes()[:-5], "cut short"),
+        (CLASSIFIER.read_bytes()[:-4] + b"\0\0\0\1", "checksum"),
+        (safetensors.numpy.save({"w": np.zeros(2)}), "another program"),
+        (safetensors.numpy.save({}, {"netsharp": "[" * 100_000}), "not JSON"),
+    ],
+    ids=["empty", "csv", "short", "altered", "foreign", "deep"],
+)
+def test_other_files_are_refused(tmp_path, content, message):
+    (tmp_path / "file").write_bytes(content)
+    with pytest.raises(ns.NetsharpError, match=message):
+        ns.load(tmp_path / "file")
+
+
+def add_huge_node(description, arrays):
+    nodes, roots = description["graph"]["nodes"], description["graph"]["roots"]
+    at = len(nodes)
+    nodes += [
+        {"op": "Iota", "attributes": {"size": 10**12}, "operands": []},
+        {"op": "Reduce", "attributes": {"reducer": "minimum", "axes": [0]}, "operands": [at]},
+        {"op": "Broadcast", "attributes": {"shape": [-1]}, "operands": [at + 1]},
+    ]
+    roots[0] = at + 2
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda d, a: d.update(format=2), "needs a newer netsharp: it has format 2"),
+        (lambda d, a: d["graph"]["nodes"][-1].update(op="Wavelet"), 'newer netsharp.*"Wavelet"'),
+        (lambda d, a: d["schema"]["label"]["classes"].pop(), "outputs don't suit"),
+        (lambda d, a: d["schema"]["features"].update(count=5, names=None), "doesn't take 5 features"),
+        (lambda d, a: a.pop("H.biases"), 'disagree about "H.biases"'),
+        (lambda d, a: a.update({"H.biases": np.zeros(9, np.float32)}), r'"H.biases" is F32 \[9\]'),
+        (lambda d, a: a.update({"H.biases": a["H.biases"].astype(np.float64)}), '"H.biases" is F64'),
+        (lambda d, a: a["H.biases"].fill(np.nan), '"H.biases" holds NaN'),
+        (add_huge_node, "too large"),
+    ],
+)
+def test_damage_is_named(tmp_path, damage, message):
+    description, arrays = parts()
+    damage(description, arrays)
+    with pytest.raises(ns.NetsharpError, match=message):
+        ns.load(rewritten(tmp_path / "model", description, arrays))
+
+
+def test_unknown_keys_are_ignored(tmp_path):
+    description, arrays = parts()
+    description["comment"] = description["schema"]["comment"] = "from a later release"
+    assert ns.load(rewritten(tmp_path / "model", description, arrays)).schema == ns.load(CLASSIFIER).schema
+
+
+def places(value):
+    keys = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
+    for key in keys:
+        yield value, key
+        yield from places(value[key])
+
+
+@settings(max_examples=300)
+@given(st.data(), st.sampled_from([None, True, -1, 0, 2, 10**30, 1.5, "", "add", "bool", [], [[]], [-1], {}]))
+def test_any_altered_description_opens_or_is_refused(tmp_path_factory, data, junk):
+    description, arrays = parts()
+    candidates = list(places(description))
+    parent, key = candidates[data.draw(st.integers(0, len(candidates) - 1))]
+    parent[key] = junk
+    path = rewritten(tmp_path_factory.getbasetemp() / "altered", description, arrays)
+    try:
+        assert ns.load(path).schema.feature_count == 4
+    except ns.NetsharpError as error:
+        assert str(path) in str(error)
+
+
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [
+        ("", {"numpy", "llvmlite", "sklearn", "polars"}),
+        (f"ns.load({str(CLASSIFIER)!r}).predict([[1, 2, 3, 4]])", {"sklearn", "scipy", "polars"}),
+    ],
+    ids=["import", "load"],
+)
+def test_heavy_libraries_stay_unimported(code, unwanted):
+    program = f"import sys, netsharp as ns\n{code}\nprint(*sys.modules)"
+    modules = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    ).stdout
+    assert not unwanted & set(modules.split())

@@ -1,0 +1,132 @@
+"""What is decided before the first step: settings, task, split and scaling."""
+
+import numpy as np
+import pytest
+
+from netsharp import NetsharpError
+from netsharp.data import Dataset
+from netsharp.training import Settings
+from netsharp.training.scaling import learn_scaling
+from netsharp.training.split import split_rows
+from netsharp.training.targets import guess_task
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"task": "cluster"},
+        {"epochs": 0},
+        {"epochs": 2.5},
+        {"epochs": True},
+        {"batch_size": -1},
+        {"optimizer": "adam"},
+        {"learning_rate": 0},
+        {"learning_rate": float("nan")},
+        {"learning_rate": "0.1"},
+        {"momentum": 1.0, "optimizer": "sgd"},
+        {"momentum": 0.9},
+        {"validation_fraction": 1},
+        {"validation_fraction": 0, "early_stopping": True},
+        {"class_weight": "even"},
+        {"class_weight": {"a": -1}},
+        {"seed": -1},
+        {"threads": 0},
+    ],
+    ids=str,
+)
+def test_a_bad_setting_is_named(bad):
+    with pytest.raises(NetsharpError, match=next(iter(bad)).replace("_", ".")):
+        Settings(**bad)
+
+
+def labelled(labels):
+    return Dataset(np.zeros((len(labels), 1), np.uint8), np.array(labels))
+
+
+@pytest.mark.parametrize(
+    ("labels", "output_nodes", "task"),
+    [
+        (["cat", "dog", "3"], None, "classify"),
+        ([True, False], None, "classify"),
+        (["0", "1", "2.0"] * 5, None, "classify"),
+        (["0", "1", "2"] * 5, 1, "regress"),
+        ([0, 1] * 5, 1, "classify"),
+        (["0.5", "1"] * 5, None, "regress"),
+        ([10, 20, 35, 70], None, "regress"),
+        (list(range(26)) * 5, None, "regress"),
+        (list(range(26)) * 5, 26, "classify"),
+    ],
+)
+def test_the_task_is_guessed(labels, output_nodes, task):
+    assert guess_task(labelled(labels), output_nodes)[0] == task
+
+
+def test_one_word_does_not_turn_prices_into_classes():
+    with pytest.raises(NetsharpError, match='numbers except for "N/A"'):
+        guess_task(labelled([*map(str, range(50)), "N/A"]), None)
+
+
+def test_the_split_is_stratified_and_shuffled_and_keeps_singletons(rng):
+    classes = np.repeat(np.arange(23), [500, 300, 180, *[1] * 20])
+    training, validation = split_rows(np.arange(1000), classes, 0.1, rng)
+    assert sorted([*training, *validation]) == list(range(1000))
+    assert np.bincount(classes[validation]).tolist() == [50, 30, 18]
+    assert 150 < validation[:50].mean() < 350
+
+
+def test_a_large_fraction_leaves_every_class_a_row(rng):
+    classes = np.repeat(np.arange(10), 3)
+    assert set(classes[split_rows(np.arange(30), classes, 0.99, rng)[0]]) == set(range(10))
+
+
+@pytest.mark.parametrize(("rows", "fraction", "held_out"), [(200, 0.25, 50), (200, 0, 0), (20, 0.1, 0)])
+def test_the_size_of_the_split(rng, rows, fraction, held_out):
+    assert len(split_rows(np.arange(rows), None, fraction, rng)[1]) == held_out
+
+
+def scaled(features, rng):
+    features = np.ascontiguousarray(features, np.float32)
+    scaling = learn_scaling(features, np.arange(len(features)), rng)
+    return (features - scaling.offset) * scaling.factor, scaling
+
+
+def test_dense_columns_are_standardised_at_any_size(rng):
+    values, _ = scaled(rng.normal(size=(5000, 4)) * [1, 1e-20, 1e25, 10] + [0, 0, 0, 1e7], rng)
+    np.testing.assert_allclose(values.mean(0), 0, atol=0.1)
+    np.testing.assert_allclose(values.std(0), 1, atol=0.05)
+
+
+def test_constant_columns_vanish_and_rare_ones_stay_bounded(rng):
+    features = rng.normal(size=(20_000, 200))  # more than the sample
+    features[:, 0], features[:, 1] = 1e9, 0
+    features[-1, 1] = 1e6
+    values, scaling = scaled(features, rng)
+    assert scaling.factor[0] == 0
+    assert values[-1, 1] == pytest.approx(10, rel=0.01)
+
+
+def test_pixels_keep_their_zeros_and_share_a_unit(rng):
+    pixels = (rng.random((500, 20)) < 0.2) * np.uint8(255)
+    pixels[:, :2] = 0
+    pixels[0, 1] = 3
+    scaling = learn_scaling(pixels, np.arange(500), rng)
+    assert scaling.keeps_zeros
+    np.testing.assert_allclose(scaling.factor, [0, *[1 / 255] * 19])
+
+
+def test_a_year_among_one_hot_columns_is_centred(rng):
+    one_hot = np.eye(30)[rng.integers(0, 30, 1000)]
+    values, _ = scaled(np.column_stack([one_hot, rng.integers(2000, 2020, 1000)]), rng)
+    np.testing.assert_array_equal(values[:, :30], one_hot)
+    assert (values[:, 30].mean(), values[:, 30].std()) == pytest.approx((0, 1), abs=0.01)
+
+
+def test_scaling_sees_only_the_listed_rows(rng):
+    features = rng.normal(size=(3000, 100)).astype(np.float32)
+    features[1::2] = 1e9
+    np.testing.assert_allclose(learn_scaling(features, np.arange(0, 3000, 2), rng).factor, 1, atol=0.1)
