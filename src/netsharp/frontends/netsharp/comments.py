@@ -12,20 +12,20 @@ LOST_LINE_BREAK = (
 _SEARCHED_CHARACTERS = 100_000  # bounds the search in a script of millions of numbers on one line
 
 _NAME = r"@?\w{1,255}+"
-_SIZE = r"(?:\s*+\[|\s++(?:auto|[0-9]++)\b)"
-CODE = (
-    rf"\bfrom\s++{_NAME}\s++(?:all|where|convolve|max|mean|response)\b|\b{_NAME}\s*+=[^;=]{{1,200}};|[{{}}]"
-)
+_KIND = r"(?:all|where|convolve|max|mean|response)\b"
+_SIZE = rf"(?:\s*+\[[^;]{{1,200}}?\]|\s++{_NAME})"
+_AFTER_LAYER_NAME = rf"{_SIZE}(?:\s*+;|(?:\s*+{_NAME})?\s*+(?:\{{|from\s++{_NAME}\s++{_KIND}))"
+CODE = rf"\bfrom\s++{_NAME}\s++{_KIND}|\b{_NAME}\s*+=[^;=]{{1,200}};|[{{}}]"
 """What prose is unlikely to hold."""
 
 
 def role_pattern(role: str) -> str:
     # No \b in front: where line breaks were dropped, the keyword is glued to the comment's last word.
-    return rf"{role}(?:\s++{_NAME}(?={_SIZE}|\s++{_NAME}[^;]{{0,200}};)|(?=\s*+\{{))"
+    return rf"{role}(?:\s++{_NAME}(?={_AFTER_LAYER_NAME})|(?=\s*+\{{))"
 
 
 def layer_pattern(name: str) -> str:
-    return rf"\b{re.escape(name)}(?={_SIZE})"
+    return rf"\b{re.escape(name)}(?={_AFTER_LAYER_NAME})"
 
 
 def constant_pattern(name: str) -> str:

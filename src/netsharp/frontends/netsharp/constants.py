@@ -70,8 +70,7 @@ class Constants:
         try:
             return convert(self._value(expression))
         except BadValue as problem:
-            code, message, help = problem.code, problem.message, problem.help
-        self._fail(code, message, expression.span, help)
+            self._fail(problem.code, problem.message, expression.span, problem.help)
 
     def _value(self, expression: Expression) -> Value:
         match expression:

@@ -57,11 +57,11 @@ class Cursor:
 
     def name(self, what: str) -> Name:
         token = self.token
-        if token.kind == "name":
-            return Name(self.advance().span, token.value)
         if token.kind == "keyword" and not self._starts_line():
             self.expected(what, f"`{token.text}` is a keyword; as a name it is written `@{token.text}`")
-        self.expected(what)
+        if token.kind != "name":
+            self.expected(what)
+        return Name(self.advance().span, token.value)
 
     def semicolon(self) -> None:
         """Expect `;`. Where it was plainly forgotten, report that and read on."""

@@ -96,7 +96,10 @@ def _check_bundle(declaration: syntax.BundleDeclaration, constants: Constants, r
 def _as_shape(value: values.Value) -> Shape:
     sizes = np.atleast_1d(value)
     if sizes.dtype.kind != "i":
-        raise values.wrong_type("integers as a layer's size", value)
+        help = (
+            "one real operand, such as `2.0`, makes a whole result real" if sizes.dtype.kind == "f" else None
+        )
+        raise values.wrong_type("integers as a layer's size", value, help)
     if len(sizes) > MAX_DIMENSIONS:
         message = f"this size has {len(sizes):,} dimensions, over the limit of {MAX_DIMENSIONS}"
         raise values.BadValue(Code.LIMIT, message)

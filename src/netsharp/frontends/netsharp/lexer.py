@@ -19,25 +19,26 @@ _REST_OF_LINE = r"[^\n\x85\u2028\u2029]*"
 _TOKEN = re.compile(
     rf"""
       (?P<name> @?[^\W\d] )
-    | (?P<number> \.?[0-9] [\w.]*+ (?:(?<=[0-9][eE]) [+-][0-9] [\w.]*+)? )
+    | (?P<number> 0[xX]\w*+ | \.?[0-9] [\w.]*+ (?:(?<=[0-9][eE]) [+-][0-9] [\w.]*+)? )
     | (?P<line_comment> //{_REST_OF_LINE} )
     | (?P<block_comment> /\* )
+    | (?P<html_escape> =?&(?:lt|gt|amp|quot|nbsp); )
     | (?P<symbol> => | == | != | <= | >= | <> | && | \|\| | [-+*/%^!?:<>=;,(){{}}\[\]] )
     | (?P<string> @?" )
     | (?P<hash_comment> \#{_REST_OF_LINE} )
-    | (?P<stray> &[a-z]{{2,6}}; | . )
+    | (?P<stray> . )
     """,
     re.VERBOSE | re.DOTALL,
 )
 # Takes everything beyond ASCII, because \w leaves out the combining marks that many alphabets need.
-_NAME = re.compile(rf"[0-9A-Z_a-z\x80-\U0010ffff]{{1,{MAX_NAME_LENGTH + 1}}}")
+_NAME = re.compile(rf"(?:\w|[^\x00-\x7f]){{1,{MAX_NAME_LENGTH + 1}}}")
 _STRING_PART = re.compile(r'[^"\\\n]*+(?:(?P<close>")|\\.)')
 _VERBATIM_PART = re.compile(r'[^"]*+(?:""|(?P<close>"))')
 
 
 class Token(NamedTuple):
     kind: str
-    """"name", "keyword", "symbol", "number", "numbers" (a run in a tuple), "string", "invalid" or "end"."""
+    """name, keyword, symbol, number, numbers (a run of them in a tuple), string, invalid or end."""
     text: str
     """As written, so `@all` never passes for the keyword `all`."""
     span: Span
@@ -143,13 +144,13 @@ class _Lexer:
     def _string_end(self, opening: Span) -> int:
         pattern = _VERBATIM_PART if self._text[opening.start] == "@" else _STRING_PART
         position = opening.end
-        while part := pattern.match(self._text, position):
-            position = part.end()
-            if part["close"]:
-                return position
+        while (part := pattern.match(self._text, position)) and not part["close"]:
             self._count_step(position)
-        help = 'end it with a straight `"`; only a string that starts with `@"` may span lines'
-        self._report.fatal(Code.BAD_TEXT, "this string is never closed", opening, help)
+            position = part.end()
+        if not part:
+            help = 'end it with a straight `"`; only a string that starts with `@"` may span lines'
+            self._report.fatal(Code.BAD_TEXT, "this string is never closed", opening, help)
+        return part.end()
 
     def _block_comment_end(self, opening: Span) -> int:
         close = self._text.find("*/", opening.end)
@@ -173,7 +174,7 @@ class _Lexer:
 
 def _explain_stray(text: str) -> tuple[str, str | None]:
     if len(text) > 1:
-        return f"`{text}` is an HTML escape", "copy the script as the page shows it, with `<`, `>` and `&`"
+        return f"`{text}` holds an HTML escape", "copy the script as the page shows it, with `<`, `>` and `&`"
     shown = f"`{text}`"
     if not (text.isascii() and text.isprintable()):
         shown += f" (U+{ord(text):04X} {unicodedata.name(text, '').lower()}".rstrip() + ")"

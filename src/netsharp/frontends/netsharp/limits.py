@@ -1,11 +1,12 @@
 """How large a script may be. Beyond these it is refused before it can exhaust time, memory or the stack."""
 
 MAX_CHARACTERS = 256_000_000
-MAX_TOKENS = 250_000  # a run of plain numbers in a tuple is one token for every few thousand
+MAX_TOKENS = 100_000  # a run of plain numbers in a tuple is one token for every few thousand
 MAX_NAME_LENGTH = 255
-MAX_NESTING = 32
+MAX_NESTING = 20  # evaluating one level can take 30 of the 1,000 stack frames that Python allows
 MAX_LAYERS = 1_000
 MAX_BUNDLES = 5_000
+MAX_SHARED_ITEMS = 5_000
 MAX_DIMENSIONS = 16
 MAX_NODES = 50_000_000  # in one layer
 MAX_WEIGHTS = 250_000_000  # with biases; a shared weight counts at each use

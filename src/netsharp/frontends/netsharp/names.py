@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Protocol, TypeVar
 
-from netsharp.frontends.diagnostics import Report, Span, close_spelling
+from netsharp.frontends.diagnostics import MAX_ERRORS, Report, Span, close_spelling, listed
 from netsharp.frontends.netsharp import comments
 from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.syntax import Declarations, Name, Role
@@ -41,7 +41,8 @@ class MissingNames:
         self._blamed_comments: set[Span] = set()
 
     def layer(self, name: Name, declared: Mapping[str, Named]) -> None:
-        self._name(Code.UNKNOWN_LAYER, "layer", name, declared, comments.layer_pattern(name.text))
+        help = f"choose from {listed(declared)}" if 0 < len(declared) <= 8 else None
+        self._name(Code.UNKNOWN_LAYER, "layer", name, declared, comments.layer_pattern(name.text), help)
 
     def constant(self, name: Name, declared: Mapping[str, Named], help: str | None = None) -> None:
         pattern = comments.constant_pattern(name.text)
@@ -65,6 +66,8 @@ class MissingNames:
     ) -> None:
         if name.text in self._tree.unread_words or (what, name.text) in self._reported:
             return
+        if len(self._reported) > 2 * MAX_ERRORS:
+            return  # one comment can explain thousands of names, and each costs a search
         self._reported.add((what, name.text))
         message = f"no {what} is named `{name.text}`"
         if self._blame_comment(code, message, pattern):

@@ -77,8 +77,8 @@ class _Parser:
             cursor.semicolon()
             return syntax.LayerDeclaration(role, name, size, size_span)
         # Any name is taken for a function where one fits, so that the error can say what functions there are.
-        has_function = cursor.token.kind == "name" and cursor.following.text in ("from", "{")
-        function = cursor.name("a function") if has_function or cursor.at(*ACTIVATIONS) else None
+        fits = cursor.token.kind == "name" and cursor.following.text in ("from", "{")
+        function = cursor.name("a function") if fits or cursor.token.text.lower() in ACTIVATIONS else None
         if not cursor.at("from", "{"):
             help = f"a layer says what feeds it, as in `{role} {name.text} [10] sigmoid from Source all;`"
             cursor.expected("`from` or `{`", help, ["from"])

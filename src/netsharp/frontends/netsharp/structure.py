@@ -6,7 +6,7 @@ from netsharp.frontends.diagnostics import Report, Span
 from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.constants import Constants
 from netsharp.frontends.netsharp.layers import CheckedLayer, check_layer
-from netsharp.frontends.netsharp.limits import MAX_BUNDLES, MAX_LAYERS
+from netsharp.frontends.netsharp.limits import MAX_BUNDLES, MAX_LAYERS, MAX_SHARED_ITEMS
 from netsharp.frontends.netsharp.names import MissingNames, by_name
 from netsharp.frontends.netsharp.ordering import dependency_order
 from netsharp.frontends.netsharp.syntax import Declarations, Role
@@ -62,7 +62,12 @@ def _is_output(layers: Layers, name: str) -> bool:
 def _check_counts(tree: Declarations, report: Report) -> None:
     layers = [layer.name.span for layer in tree.layers]
     bundles = [bundle.source.span for layer in tree.layers for bundle in layer.bundles]
-    for what, spans, limit in [("layers", layers, MAX_LAYERS), ("bundles", bundles, MAX_BUNDLES)]:
+    shared = [item.span for share in tree.shares for item in share]
+    for what, spans, limit in [
+        ("layers", layers, MAX_LAYERS),
+        ("bundles", bundles, MAX_BUNDLES),
+        ("shared items", shared, MAX_SHARED_ITEMS),
+    ]:
         if len(spans) > limit:
             message = f"the script has {len(spans):,} {what}, over the limit of {limit:,}"
             report.fatal(Code.LIMIT, message, spans[limit])
@@ -70,11 +75,12 @@ def _check_counts(tree: Declarations, report: Report) -> None:
 
 def _check_sources(layers: Layers, report: Report, missing: MissingNames) -> None:
     has_one_output = len(with_role(layers, "output")) == 1  # otherwise that is the mistake
-    for name, layer in layers.items():
+    possible_sources = {name: layer for name, layer in layers.items() if layer.role != "output"}
+    for layer in layers.values():
         for bundle in layer.bundles:
             source = bundle.declaration.source
             if source.text not in layers:
-                missing.layer(source, {other: layers[other] for other in layers if other != name})
+                missing.layer(source, possible_sources)
             elif has_one_output and _is_output(layers, source.text):
                 report.error(Code.STRUCTURE, f"the output `{source.text}` cannot feed a layer", source.span)
 

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from netsharp.backends.reference import evaluate
+from netsharp.frontends.netsharp import ScriptError, parse_script
+from netsharp.graph import name_of, parameters
+
+
+@pytest.fixture
+def errors_of():
+    """The diagnostics of a script that must be refused."""
+
+    def errors(text, **sizes):
+        with pytest.raises(ScriptError) as caught:
+            parse_script(text, "net.nn").lower(**sizes)
+        return caught.value.diagnostics
+
+    return errors
+
+
+@pytest.fixture
+def forward():
+    """A network's output for some rows. Parameters without given values are zero."""
+
+    def run(network, rows):
+        arrays = {name_of(leaf): np.zeros(leaf.shape) for leaf in parameters([network.output])}
+        arrays |= {name: start for name, start in network.starts.items() if isinstance(start, np.ndarray)}
+        arrays[name_of(network.features)] = np.asarray(rows)
+        return evaluate([network.output], arrays)[0]
+
+    return run
+
+
+@pytest.fixture
+def value_of():
+    """An expression's value, read back as a bias: a Boolean comes out as 1 or 0."""
+
+    def value(expression, declarations="", boolean=False):
+        item = "Value ? 1 : 0" if boolean else "Value"
+        layers = f"input X 1; output Y 1 {{ Biases = [{item}]; from X all; }}"
+        script = parse_script(f"const Value = {expression}; {layers} {declarations}")
+        return script.lower().starts["Y.biases"].item()
+
+    return value

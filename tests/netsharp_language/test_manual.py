@@ -1,0 +1,54 @@
+"""docs/netsharp.md and the example scripts say what the code does."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from netsharp.frontends.netsharp import limits, parse_script, read_script
+from netsharp.frontends.netsharp.codes import Code
+
+ROOT = Path(__file__).parents[2]
+MANUAL = (ROOT / "docs" / "netsharp.md").read_text(encoding="utf-8")
+
+
+def table(first_heading):
+    return MANUAL.split(f"| {first_heading} |")[1].split("\n\n")[0]
+
+
+@pytest.mark.parametrize("text", re.findall(r"```netsharp\n(.*?)```", MANUAL, re.DOTALL))
+def test_script_does_what_its_first_line_says(forward, text):
+    script = parse_script(text)
+    assert len(script.warnings) == text.count("a warning")
+    if claim := re.match(r"// ([\d,]+) parameters", text):
+        assert f"{script.lower().parameter_count:,}" == claim[1]
+    elif claim := re.match(r"// (.+) gives (.+)", text):
+        assert forward(script.lower(), [json.loads(claim[1])])[0].tolist() == json.loads(claim[2])
+    else:
+        assert script.lower(features=4, classes=3).output.shape[1] == 3
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"), re.findall(r"\| `(.+?)` \| `(.+?)` \|", table("Expression"))
+)
+def test_expression(value_of, expression, value):
+    assert value_of(expression, boolean=value in ("true", "false")) == json.loads(value)
+
+
+def test_every_code_is_listed():
+    assert re.findall(r"^\| (N\d+) \|", MANUAL, re.MULTILINE) == list(Code)
+
+
+def test_every_limit_is_listed():
+    stated = re.findall(r"\| ([\d,]+) \|", table("What"))
+    assert stated == [f"{value:,}" for name, value in vars(limits).items() if name.startswith("MAX_")]
+
+
+@pytest.mark.parametrize(
+    ("name", "nodes"), [("digits", [784, 100, 10]), ("digits-deep", [784, 200, 200, 10])]
+)
+def test_example(name, nodes):
+    network = read_script(ROOT / "examples" / f"{name}.nn").lower(features=784, classes=10)
+    assert [layer.nodes for layer in network.layers] == nodes
+    assert [layer.activation for layer in network.layers[-2:]] == ["sigmoid", "softmax"]
