@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from netsharp.cli.scores import number, percent
 from netsharp.cli.terminal import messages, show_diagnostic, show_facts, show_notes
 from netsharp.data import Dataset
-from netsharp.data.wording import counted, quoted
+from netsharp.data.wording import counted, quoted, shortened
 from netsharp.training import Epoch, Plan, Settings, TrainingResult, train
 from netsharp.training.scripts import Net
 
@@ -72,7 +72,7 @@ class _Display:
         self._bar.update(self._task, scores=scores)
 
         epochs, now = self._plan.epochs, time.monotonic()
-        is_due = epoch.epoch == epochs or epoch.epoch % math.ceil(epochs / MOST_LINES) == 0
+        is_due = epoch.epoch in (1, epochs) or epoch.epoch % math.ceil(epochs / MOST_LINES) == 0
         if not self._console.is_interactive and (is_due or now - self._last_line_at > SECONDS_BETWEEN_LINES):
             self._console.print(f"{self._heading(epoch.epoch)}  {scores}")
             self._last_line_at = now
@@ -85,9 +85,9 @@ class _Display:
         return f"Epoch {epoch:>{len(str(self._plan.epochs))}}/{self._plan.epochs}"
 
 
-def _summary(dataset: Dataset, plan: Plan) -> dict[str, str]:
+def _summary(dataset: Dataset, plan: Plan) -> dict[str, str | list[str]]:
     label = f", label {quoted(dataset.label_name)}" if dataset.label_name else ""
-    reason = f", because {plan.task_reason} (--task overrides this)" if plan.task_reason else ""
+    reason = f", because {plan.task_reason} (see --task)" if plan.task_reason else ""
     sizes = "-".join(str(layer.nodes) for layer in plan.network.layers)
     features = counted(dataset.features.shape[1], "feature")
     return {
@@ -101,8 +101,8 @@ def _summary(dataset: Dataset, plan: Plan) -> dict[str, str]:
     }
 
 
-def _classes(plan: Plan) -> str:
+def _classes(plan: Plan) -> list[str]:
     listed = islice(plan.class_counts.items(), MOST_CLASSES_LISTED)
-    text = ", ".join(f"{quoted(str(label))}: {rows:,}" for label, rows in listed)
+    items = [f"{shortened(str(label))} ({counted(rows, 'row')})" for label, rows in listed]
     others = len(plan.class_counts) - MOST_CLASSES_LISTED
-    return f"{text}, and {others:,} more" if others > 0 else text
+    return [*items, f"and {others:,} more"] if others > 0 else items

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rich import box
+from rich.columns import Columns
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -53,13 +54,13 @@ def show(console: Console, block: RenderableType) -> None:
         console.print(line)
 
 
-def show_facts(console: Console, facts: Mapping[str, str]) -> None:
-    """Names down the left, and beside each its text."""
+def show_facts(console: Console, facts: Mapping[str, str | list[str]]) -> None:
+    """Names down the left, and beside each its text, or items that are never broken across lines."""
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="bold")
     grid.add_column(overflow="fold")
     for name, text in facts.items():
-        grid.add_row(name, plain(text))
+        grid.add_row(name, plain(text) if isinstance(text, str) else Columns(map(plain, text), (0, 2)))
     show(console, grid)
 
 

@@ -27,11 +27,6 @@ class Columns:
     model_width: int | None = None
     """How many features the model takes."""
 
-    def expected_names(self) -> set[str]:
-        """Folded names that give the header away."""
-        names = (DEFAULT_LABEL, self.label, self.model_label, *self.ignore, *(self.model_features or ()))
-        return {folded(name) for name in names if name}
-
 
 @dataclass(frozen=True)
 class Selection:
@@ -108,6 +103,10 @@ def select(header: Header, wanted: Columns) -> Selection:
     if header.in_file and wanted.model_features:
         names = wanted.model_features
         features = _match_by_name(header, names, ignored)
+        if label is not None and label in features:
+            raise NetsharpError(
+                f"{header.origin}: {header.describe(label)} is one of the model's features, not its label"
+            )
     else:
         if header.in_file:
             names = tuple(header.names[position] for position in features)

@@ -25,7 +25,7 @@ def read_csv(file: io.BufferedReader, origin: str, wanted: Columns, decimal_mark
     # The second part makes sure of a row of data, even below a very long header.
     top = read_block(file, TOP_BYTES, origin) + read_block(file, 0, origin)
     top_text = decoded(top, 1, origin)
-    layout = find_layout(top_text, wanted.expected_names(), origin)
+    layout = find_layout(top_text, wanted, origin)
     selection = select(layout.header, wanted)
     parser = BlockParser(layout, selection, decimal_mark)
     below_header = top_text.split("\n", layout.lines_before_data)[layout.lines_before_data :]
@@ -70,7 +70,10 @@ def _ends_in_totals(features: Array) -> bool:
     body, last = features[:-1], features[-1]
     largest = np.abs(last).argmax()
     # A few small rows can add up by chance. One column is tried first, which spares most files a full pass.
-    if len(body) < 3 or not last[largest] or not np.isclose(body[:, largest].sum(), last[largest], rtol=1e-3):
-        return False
-    is_telling = np.count_nonzero(body[:, largest]) >= 3 and np.count_nonzero(body) >= 6
-    return bool(is_telling and np.allclose(body.sum(axis=0, dtype=np.float64), last, rtol=1e-3, atol=0.01))
+    return bool(
+        np.count_nonzero(body[:, largest]) >= 3
+        and last[largest]
+        and np.isclose(body[:, largest].sum(dtype=np.float64), last[largest], rtol=1e-4, atol=0)
+        and np.count_nonzero(body) >= 6
+        and np.allclose(body.sum(axis=0, dtype=np.float64), last, rtol=1e-3, atol=1e-6 * abs(last[largest]))
+    )

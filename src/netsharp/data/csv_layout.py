@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from statistics import median_high
 
-from netsharp.data.columns import Header, folded
+from netsharp.data.columns import DEFAULT_LABEL, Columns, Header, folded
 from netsharp.data.csv_numbers import looks_numeric
 from netsharp.data.csv_text import Record, records
 from netsharp.data.wording import counted
@@ -25,7 +25,7 @@ class Layout:
     notes: tuple[str, ...]
 
 
-def find_layout(top: str, expected_names: set[str], origin: str) -> Layout:
+def find_layout(top: str, wanted: Columns, origin: str) -> Layout:
     samples = {separator: _sample(top, separator, origin) for separator in SEPARATORS}
     separator = max(samples, key=lambda separator: _fit(samples[separator]))
     sample = samples[separator]
@@ -34,7 +34,7 @@ def find_layout(top: str, expected_names: set[str], origin: str) -> Layout:
         raise NetsharpError(f"{origin} is empty")
 
     data_start = _first_data_row(sample)
-    header_at = _find_header(sample[: data_start + 1], expected_names)
+    header_at = _find_header(sample[: data_start + 1], wanted)
     first = sample[data_start if header_at is None else header_at]
     rows = sample[data_start if header_at is None else header_at + 1 :]
 
@@ -88,12 +88,17 @@ def _first_data_row(sample: list[Record]) -> int:
     return next((at for at, record in enumerate(sample) if _numbers(record) >= enough), len(sample) - 1)
 
 
-def _find_header(top: list[Record], expected_names: set[str]) -> int | None:
+def _find_header(top: list[Record], wanted: Columns) -> int | None:
     """The header among the records down to the first that looks like data, which may be it too."""
+    features = {folded(name) for name in wanted.model_features or ()}
+    options = (DEFAULT_LABEL, wanted.label, wanted.model_label, *wanted.ignore)
+    expected = features | {folded(name) for name in options if name}
 
     def merit(at: int) -> tuple[int, bool, int]:
         names = {folded(cell) for cell in top[at].cells} - {""}
-        known = sum(not looks_numeric(name) for name in names & expected_names)
+        has_all = features <= names
+        # A number counts as a known name only where it can't be chance: beside all the model's others.
+        known = sum(not looks_numeric(name) or (name in features and has_all) for name in names & expected)
         is_wide = 2 * len(names) >= _filled_width(top[-1]) and len(top[at].cells) >= min(
             2, len(top[-1].cells)
         )

@@ -5,6 +5,7 @@ import zlib
 from pathlib import Path
 from tokenize import TokenError
 
+import numpy as np
 from numpy.lib import format as npy
 
 from netsharp.data.binary import from_arrays, read_array, refuse_column_options
@@ -49,7 +50,7 @@ def _read_member(archive: zipfile.ZipFile, name: str, kinds: str, path: Path) ->
             raise NetsharpError(f"{origin} holds {found}; convert it with {fix} and save it again")
         values = read_array(stream, shape, dtype, path.stat().st_size, origin)
     values = values.reshape(shape, order="F" if by_columns else "C")
-    return values.astype(str) if dtype.kind == "S" else values
+    return np.strings.decode(values) if dtype.kind == "S" else values
 
 
 def _find(archive: zipfile.ZipFile, name: str, path: Path) -> zipfile.ZipInfo:
