@@ -1,0 +1,60 @@
+"""From CSV files to a tested model: `netsharp train` with a cold cache, beside the peers' scripts."""
+
+import json
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks.datasets import write_mnist_csv
+from benchmarks.machine import CORES
+from benchmarks.peers import setups
+from benchmarks.processes import NETSHARP, REPEATS, Finished, call_afresh, run_command
+from benchmarks.report import print_header, print_row, verdict
+
+ACCURACY = 0.977
+LEAST_RATIO = 2
+MOST_BYTES = 10**9
+
+
+def measure_whole_command(peers: Sequence[str]) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        train, test = folder / "mnist_train.csv", folder / "mnist_test.csv"
+        for part, path in (("train", train), ("t10k", test)):
+            call_afresh(write_mnist_csv, part, path)  # a child's peak memory starts from its parent's
+
+        print_header("From CSV to a tested model", "Program", "Wall time", "Peak memory", "Test accuracy")
+        script = [sys.executable, "-m", "benchmarks.peers.script"]
+        jobs = {
+            str(setup): ([*script, peer, train, test, *["--eigen"] * setup.eigen], setup.environment)
+            for peer in peers
+            if peer != "torch.compile"  # it compiles for longer than the others train
+            for setup in setups(peer, CORES)
+        }
+        theirs = {label: run_command(*job) for label, job in jobs.items()}
+        leader = min(theirs, key=lambda label: theirs[label].seconds, default=None)
+
+        command = [NETSHARP, "train", train, "--net", "examples/digits.nn", "--test", test, "--json"]
+        runs = []
+        for repeat in range(REPEATS):
+            cold = {"NETSHARP_CACHE_DIR": str(folder / f"cache-{repeat}")}
+            runs.append(run_command([*command, "-o", folder / "digits.netsharp"], cold))
+            if leader and repeat:
+                theirs[leader] = min(theirs[leader], run_command(*jobs[leader]))
+
+    ours = min(runs)._replace(peak_bytes=max(run.peak_bytes for run in runs))
+    for label, run in (theirs | {"netsharp train": ours}).items():
+        print_row(label, f"{run.seconds:.2f} s", f"{run.peak_bytes / 1e6:,.0f} MB", f"{_accuracy(run):.2%}")
+    print()
+    if leader:
+        ratio = theirs[leader].seconds / ours.seconds
+        print(
+            f"- {ratio:.2f}x the speed of {leader}; target {LEAST_RATIO}x: {verdict(ratio >= LEAST_RATIO)}."
+        )
+    print(f"- Memory of at most {MOST_BYTES / 1e9:g} GB: {verdict(ours.peak_bytes <= MOST_BYTES)}.")
+    print(f"- Accuracy of at least {ACCURACY:.1%}, on this one seed: {verdict(_accuracy(ours) >= ACCURACY)}.")
+
+
+def _accuracy(run: Finished) -> float:
+    return float(json.loads(run.output)["test"]["accuracy"])
