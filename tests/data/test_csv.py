@@ -175,3 +175,15 @@ def test_a_models_numeric_names_are_not_taken_for_a_row(read_text):
 
 def test_tiny_numbers_do_not_pass_for_totals(read_text):
     assert read_text("a,b,label\n" + "1e-12,2e-12,x\n" * 5).rows == 5
+
+
+def test_the_labels_can_show_the_decimal_mark(read_text):
+    assert read_text("a;label\n1.200;2,5\n").features.tolist() == [[1200]]
+
+
+@pytest.mark.parametrize(
+    ("labels", "note"),
+    [([*"0120120120", "NaN"], 'numbers except for "NaN"'), (["$5.50", "$7"], '"$5.50" are read as text')],
+)
+def test_labels_that_are_nearly_numbers_get_a_note(read_text, labels, note):
+    assert note in read_text("a,label\n" + "".join(f"1,{label}\n" for label in labels)).notes[0]

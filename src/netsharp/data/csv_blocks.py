@@ -49,11 +49,15 @@ class BlockParser:
         self._line += int(np.count_nonzero(np.frombuffer(encoded, np.uint8) == ord("\n")))
         return blocks
 
-    def settle_mark(self, cells: pl.Series, lines: list[int] | None = None) -> None:
-        """Learn the decimal mark from tidied cells, unless it is known."""
+    def settle_mark(
+        self, cells: pl.Series, lines: list[int] | None = None, hints: pl.Series | None = None
+    ) -> None:
+        """Learn the decimal mark from tidied cells, unless it is known. `hints` may break a tie."""
         if self.decimal_mark:
             return
         marks = decimal_marks(cells, self._separator)
+        if len(marks) > 1 and hints is not None:
+            marks = decimal_marks(pl.concat([cells, tidied(hints)]), self._separator)
         if len(marks) > 1:
             at = int(cells.str.contains(r"\d[.,]\d").arg_true()[0])
             line = f" line {lines[at * len(lines) // len(cells)]}" if lines else ""
@@ -113,7 +117,8 @@ class BlockParser:
         remaining = records(decoded(encoded, self._line, origin), self._separator, self._line, origin)
         while rows := list(islice(remaining, 1 + CELLS_AT_ONCE // len(self._keys))):
             self._check_widths(rows)
-            yield Block(self._features(rows), self._labels(rows))
+            labels = self._labels(rows)
+            yield Block(self._features(rows, labels), labels)
 
     def _check_widths(self, rows: list[Record]) -> None:
         names, selection = self._header.names, self._selection
@@ -138,10 +143,10 @@ class BlockParser:
                     f"found {len(cells):,}; {advice}"
                 )
 
-    def _features(self, rows: list[Record]) -> Array:
+    def _features(self, rows: list[Record], labels: pl.Series | None) -> Array:
         positions = self._selection.features
         cells = tidied(pl.Series([cells[p] for _, cells in rows for p in positions], dtype=pl.String))
-        self.settle_mark(cells, [row.line for row in rows])
+        self.settle_mark(cells, [row.line for row in rows], labels)
         numbers = in_plain_notation(cells, self.decimal_mark or ".").cast(pl.Float32)
         values = numbers.to_numpy(writable=True).reshape(len(rows), len(positions))
         finite = np.isfinite(values)

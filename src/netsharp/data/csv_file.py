@@ -8,10 +8,10 @@ import polars as pl
 from netsharp.data.columns import Columns, select
 from netsharp.data.csv_blocks import Block, BlockParser
 from netsharp.data.csv_layout import find_layout
-from netsharp.data.csv_numbers import in_plain_notation, tidied
+from netsharp.data.csv_numbers import are_numbers, in_plain_notation, tidied
 from netsharp.data.csv_text import decoded, read_block
 from netsharp.data.dataset import Dataset
-from netsharp.data.labels import lookalike_note
+from netsharp.data.labels import warnings_about
 from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
 
@@ -55,14 +55,14 @@ def _labels(blocks: list[Block], parser: BlockParser, notes: list[str]) -> Array
     labels = pl.concat([block.labels for block in blocks if block.labels is not None])
     spellings = labels.unique(maintain_order=True)
     cells = tidied(spellings)
-    if (in_plain_notation(cells, ".").is_not_null() | in_plain_notation(cells, ",").is_not_null()).all():
+    if are_numbers(cells).all():
         # These may be targets, and only the reader knows what 12,5 means in this file.
         parser.settle_mark(cells)
         plain = in_plain_notation(cells, parser.decimal_mark or ".")
         if not plain.null_count():
             labels = labels.replace_strict(spellings, plain)
-    elif note := lookalike_note(spellings):
-        notes.append(note)
+    else:
+        notes += warnings_about(labels)
     return labels.to_numpy().astype(str)
 
 

@@ -34,6 +34,12 @@ def in_plain_notation(cells: pl.Series, mark: str) -> pl.Series:
     return cells.set(cells.cast(pl.Float64, strict=False).is_null(), None)
 
 
+def are_numbers(cells: pl.Series) -> pl.Series:
+    """Which tidied cells are finite numbers with one mark or the other."""
+    by_point, by_comma = (in_plain_notation(cells, mark).cast(pl.Float64).is_finite() for mark in ".,")
+    return (by_point | by_comma).fill_null(False)
+
+
 def decimal_marks(cells: pl.Series, separator: str) -> tuple[str, ...]:
     """The marks that tidied cells may be using: none for whole numbers, both when they are like 1,234."""
     marked = cells.filter(cells.str.contains("[.,]"))
