@@ -54,6 +54,17 @@ def test_a_closed_pipe_is_quiet(folder, command):
 
 
 @posix_only
+@pytest.mark.parametrize(
+    ("redirection", "code", "lines"), [(">&-", 0, 0), ("2>&-", 0, 0), ("1<more.csv", 1, 1)]
+)
+def test_unusable_streams_give_no_traceback(folder, monkeypatch, redirection, code, lines):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    command = ["sh", "-c", f'"$@" {redirection}', "sh", *NETSHARP, "check", "pets.nn"]
+    ending = subprocess.run(command, capture_output=True, text=True)
+    assert (ending.returncode, ending.stderr.count("\n")) == (code, lines)
+
+
+@posix_only
 def test_csv_comes_through_a_pipe(folder):
     command = [*NETSHARP, "predict", "pets.netsharp", "/dev/stdin"]
     out = subprocess.run(command, input=b"width,height\n9,0\n", capture_output=True, check=True).stdout

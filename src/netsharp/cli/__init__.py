@@ -1,8 +1,13 @@
 """The `netsharp` command. A subcommand's module is imported only when it runs, to keep --help quick."""
 
+import atexit
+import gc
 import io
+import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from netsharp.errors import NetsharpError
 
@@ -11,8 +16,9 @@ INTERRUPTED = 130
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command and exit. Typer itself ends quietly on a closed pipe, and on Ctrl-C in a command."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a label may be outside the locale's alphabet
+    atexit.register(gc.freeze)  # spares a last collection of every imported object: over 0.1 s
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # no command uses BLAS, and its idle threads spin
+    _prepare_streams()
     try:
         from netsharp.cli.commands import app
 
@@ -23,4 +29,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
         from netsharp.cli.terminal import show_error
 
         show_error(error)
+        _drop_unwritable_output()
         sys.exit(1)
+
+
+def _prepare_streams() -> None:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed by the caller, or a Windows program without a console
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label may be outside the locale's alphabet
+
+
+def _drop_unwritable_output() -> None:
+    """Otherwise Python would try a full disk again as it exits, and report it a second time."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        with suppress(OSError):
+            sys.stdout.close()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 LONGEST_QUOTE = 40
-LONGEST_LIST = 12
+LONGEST_LIST = 30
 
 
 def printable(text: str) -> str:
