@@ -6,7 +6,8 @@
     python -m benchmarks --parts command compile help
 
 It needs the `benchmark` extra, a C++ compiler for torch.compile, and MNIST's four gzipped IDX files in
-the folder `mnist` under NETSHARP_DATA (by default ../shared/data).
+the folder `mnist` under NETSHARP_DATA (by default ../shared/data). The first run takes a few minutes
+more, while torch.compile fills its cache.
 
 steady: rows a second on the same net, float32 data in memory, batch size and optimiser, with shuffling.
   - netsharp is timed over a whole public `fit` with a warm compile cache, so it pays for checking and
@@ -28,8 +29,8 @@ command: wall time and peak memory of `netsharp train` on MNIST as CSV, from a c
   - Each peer's script reads the same files with Polars, told the column types, while its library is
     being imported. It trains the same 784-100-10 on a recipe tuned to reach 97.7% soonest, and neither
     validates nor saves a model.
-  - netsharp and the fastest script get the best of three runs. That script is the one to beat even if
-    its seed leaves it just short of 97.7%.
+  - netsharp and the three fastest scripts get the best of three runs. The fastest is the one to beat,
+    even if its seed leaves it just short of 97.7%.
 
 compile: making the native runner for a training step in a new process, after imports; best of three.
 

@@ -19,7 +19,7 @@ def mnist(part: str) -> tuple[Array, Array]:
     return digits.features, np.asarray(digits.labels, np.int32)
 
 
-def write_mnist_csv(part: str, path: Path) -> None:
+def write_mnist_csv(part: str, path: str) -> None:
     """In Kaggle's layout: `label`, then 784 pixels of 0..255."""
     import polars as pl
 
@@ -33,7 +33,7 @@ def training_data(name: str) -> tuple[Array, Array]:
     """float32 features, with int32 classes or float32 targets."""
     if name == "regression":
         rng = np.random.default_rng(0)
-        features = rng.standard_normal((65_536, 20), np.float32)
+        features: Array = rng.standard_normal((65_536, 20), np.float32)
         targets = np.tanh(features @ rng.normal(0, 0.3, (20, 8))) @ rng.normal(size=8)
         return features, (targets / targets.std()).astype(np.float32)
     pixels, labels = mnist("train")

@@ -15,7 +15,7 @@ from benchmarks.datasets import REPOSITORY
 
 Result = TypeVar("Result")
 
-NETSHARP = Path(sys.executable).with_name("netsharp")
+NETSHARP = str(Path(sys.executable).with_name("netsharp"))
 REPEATS = 3
 
 
@@ -43,7 +43,7 @@ class Finished(NamedTuple):
     output: str
 
 
-def run_command(command: Sequence[str | Path], environment: Mapping[str, str]) -> Finished:
+def run_command(command: Sequence[str], environment: Mapping[str, str]) -> Finished:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
         process = subprocess.Popen(
@@ -55,5 +55,5 @@ def run_command(command: Sequence[str | Path], environment: Mapping[str, str]) -
         output.seek(0)
         errors.seek(0)
         if process.returncode:
-            raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{errors.read()}")
+            raise RuntimeError(f"{' '.join(command)} failed:\n{errors.read()}")
         return Finished(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), output.read())

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal
 
 BETAS = (0.9, 0.95)
 EPSILON = 1e-8
@@ -15,8 +14,10 @@ class Task:
 
     widths: tuple[int, ...]
     batch_size: int
-    data: Literal["mnist", "dense", "regression"]
-    optimiser: Literal["sgd", "adamw"]
+    data: str
+    """One of "mnist", "dense" and "regression"."""
+    optimiser: str
+    """Either "sgd" or "adamw"."""
 
     @property
     def net(self) -> str:

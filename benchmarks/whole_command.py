@@ -4,7 +4,6 @@ import json
 import sys
 import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 from benchmarks.datasets import write_mnist_csv
 from benchmarks.machine import CORES
@@ -12,15 +11,15 @@ from benchmarks.peers import setups
 from benchmarks.processes import NETSHARP, REPEATS, Finished, call_afresh, run_command
 from benchmarks.report import print_header, print_row, verdict
 
+FINALISTS = 3
 ACCURACY = 0.977
 LEAST_RATIO = 2
 MOST_BYTES = 10**9
 
 
 def measure_whole_command(peers: Sequence[str]) -> None:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        train, test = folder / "mnist_train.csv", folder / "mnist_test.csv"
+    with tempfile.TemporaryDirectory() as folder:
+        train, test = f"{folder}/mnist_train.csv", f"{folder}/mnist_test.csv"
         for part, path in (("train", train), ("t10k", test)):
             call_afresh(write_mnist_csv, part, path)  # a child's peak memory starts from its parent's
 
@@ -33,21 +32,22 @@ def measure_whole_command(peers: Sequence[str]) -> None:
             for setup in setups(peer, CORES)
         }
         theirs = {label: run_command(*job) for label, job in jobs.items()}
-        leader = min(theirs, key=lambda label: theirs[label].seconds, default=None)
+        finalists = sorted(theirs, key=theirs.__getitem__)[:FINALISTS]
 
         command = [NETSHARP, "train", train, "--net", "examples/digits.nn", "--test", test, "--json"]
         runs = []
         for repeat in range(REPEATS):
-            cold = {"NETSHARP_CACHE_DIR": str(folder / f"cache-{repeat}")}
-            runs.append(run_command([*command, "-o", folder / "digits.netsharp"], cold))
-            if leader and repeat:
-                theirs[leader] = min(theirs[leader], run_command(*jobs[leader]))
+            cold = {"NETSHARP_CACHE_DIR": f"{folder}/cache-{repeat}"}
+            runs.append(run_command([*command, "-o", f"{folder}/digits.netsharp"], cold))
+            if repeat:
+                theirs |= {label: min(theirs[label], run_command(*jobs[label])) for label in finalists}
 
     ours = min(runs)._replace(peak_bytes=max(run.peak_bytes for run in runs))
     for label, run in (theirs | {"netsharp train": ours}).items():
         print_row(label, f"{run.seconds:.2f} s", f"{run.peak_bytes / 1e6:,.0f} MB", f"{_accuracy(run):.2%}")
     print()
-    if leader:
+    if theirs:
+        leader = min(theirs, key=theirs.__getitem__)
         ratio = theirs[leader].seconds / ours.seconds
         print(
             f"- {ratio:.2f}x the speed of {leader}; target {LEAST_RATIO}x: {verdict(ratio >= LEAST_RATIO)}."

@@ -26,9 +26,8 @@ PEERS = {
 class Peer(Protocol):
     """A network in training. uint8 features stand for values of 0..1."""
 
-    @property
-    def stride(self) -> int:
-        """The number of steps must be a multiple of this."""
+    stride: int
+    """The number of steps must be a multiple of this."""
 
     def train(self, batches: Array, rates: Array) -> None:
         """Take one step for each row of `batches`, which holds row numbers, and wait for the result."""

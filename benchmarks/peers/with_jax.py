@@ -1,5 +1,6 @@
 """JAX: many steps as one `scan`, or a compiled step called from Python."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -57,7 +58,7 @@ def scan(
 
 
 class Stepped:
-    traced = staticmethod(step)
+    traced: Callable[..., State] = staticmethod(step)
     stride = 1
 
     def __init__(self, task: Task, features: Array, labels: Array, eigen: bool = False) -> None:
@@ -76,7 +77,7 @@ class Stepped:
     def train(self, batches: Array, rates: Array) -> None:
         for rows, rate in zip(batches, rates, strict=True):
             self.state = self.advance(self.state, self.data, rows, rate)
-        jax.block_until_ready(self.state)
+        self.state[0][0].block_until_ready()
 
     def predict(self, features: Array) -> Array:
         forward = jax.jit(partial(outputs, self.task))
@@ -86,10 +87,10 @@ class Stepped:
 class Scanned(Stepped):
     traced = staticmethod(scan)
 
-    @property
-    def stride(self) -> int:
-        """One length of scan, compiled once, and long enough to hide the call."""
-        return max(32, 2048 // self.task.batch_size) if self.task.classifies else 512
+    def __init__(self, task: Task, features: Array, labels: Array, eigen: bool = False) -> None:
+        super().__init__(task, features, labels, eigen)
+        # One length of scan, compiled once, and long enough to hide the call.
+        self.stride = max(32, 2048 // task.batch_size) if task.classifies else 512
 
     def train(self, batches: Array, rates: Array) -> None:
         super().train(batches.reshape(-1, self.stride, batches.shape[1]), rates.reshape(-1, self.stride))

@@ -48,4 +48,4 @@ class Perceptron:
             self.model.partial_fit(_real(self.features[rows]), self.labels[rows], **self.fit_options)
 
     def predict(self, features: Array) -> Array:
-        return self.model.predict(_real(features))
+        return np.asarray(self.model.predict(_real(features)))
