@@ -3,44 +3,17 @@
 import numpy as np
 import pytest
 from random_graphs import (
-    LOSSES,
-    SIZES,
     Case,
     assert_native_matches_reference,
     assert_same_arrays,
-    pick,
     well_conditioned,
 )
+from random_networks import OPTIMISERS, dense, labelled_rows, random_perceptron, row_losses, shuffled_epochs
 
 from netsharp import graph as g
 from netsharp.backends.native import NativeRunner
 from netsharp.backends.reference import ReferenceRunner
 from netsharp.training import step
-
-# With the usual tiny epsilon, AdamW turns a gradient that is only rounding error into a full step.
-OPTIMISERS = (g.SGD(), g.SGD(momentum=0.9), g.AdamW(epsilon=0.01, weight_decay=0.1))
-
-
-def dense(x, name, width, state, rng):
-    """A layer whose weights are added to `state` on first use."""
-    shape = (x.shape[1], width)
-    state.setdefault(f"{name}/weight", rng.normal(0, shape[0] ** -0.5, shape).astype(np.float32))
-    state.setdefault(f"{name}/bias", rng.normal(0, 0.2, width).astype(np.float32))
-    return x @ g.parameter(f"{name}/weight", shape) + g.parameter(f"{name}/bias", (width,))
-
-
-def labelled_rows(rng, rows, features, classes, density=1.0):
-    x = rng.uniform(-1, 1, (rows, features)) * (rng.random((rows, features)) < density)
-    labels = (x @ rng.normal(size=(features, classes))).argmax(1)
-    return {"x": x.astype(np.float32), "label": labels.astype(np.int32)}
-
-
-def row_losses(loss, logits):
-    return loss(logits, g.one_hot(g.batch_input("label", (), "int32"), logits.shape[1]))
-
-
-def shuffled_epochs(rng, rows, epochs):
-    return np.concatenate([rng.permutation(rows) for _ in range(epochs)])
 
 
 def residual_case(rng, optimiser, rate):
@@ -78,36 +51,10 @@ def test_batch_norm_shared_weight_skip_connection_and_short_last_batch(optimiser
     assert right[-55:].mean() > max(0.8, right[:55].mean())
 
 
-def perceptron_case(rng, number, density):
-    """Successive numbers step through the activations, losses, optimisers and batch sizes together."""
-    activations = list(g.ACTIVATIONS)
-    features = pick(rng, [33, 100, 257, 784] if density < 1 else SIZES)
-    classes, batch_size = pick(rng, [2, 3, 10, 17]), (1, 2, 7, 16, 17, 32, 100)[number % 7]
-    state = {step.PEAK_RATE: 0.05, step.WARMUP_STEPS: 2.0, step.TOTAL_STEPS: 8.0}
-
-    values = g.batch_input("x", (features,))
-    for layer in range(pick(rng, [1, 1, 2, 3])):
-        name = pick(rng, ["sigmoid", "rlinear", "tanh"]) if layer else activations[number % len(activations)]
-        net = dense(values, f"hidden {layer}", pick(rng, SIZES), state, rng)
-        # The root's slope has no bound near zero.
-        values = g.ACTIVATIONS[name](g.select(net > 0, net + 0.25, net) if name == "sqrt" else net)
-    losses = row_losses(LOSSES[number // 3 % 3], dense(values, "last", classes, state, rng))
-
-    rows = 2 * batch_size + 3
-    inputs = labelled_rows(rng, rows, features, classes, density)
-    if density < 1:
-        inputs["x"][0], inputs["x"][1] = 0, rng.uniform(-1, 1, features)  # the emptiest row and the fullest
-    row_weights = None
-    if number % 4 == 3:
-        row_weights, inputs["weight"] = g.batch_input("weight", ()), rng.random(rows, np.float32)
-    program = step.training_step(losses, OPTIMISERS[number % 3], step.warmup_then_decay(), row_weights)
-    return Case(program, state, inputs, batch_size, shuffled_epochs(rng, rows, 2))
-
-
 @pytest.mark.parametrize("number", range(21))
 @pytest.mark.parametrize("density", [1.0, 0.1], ids=["dense", "mostly-zeros"])
 def test_random_perceptron_trains_like_the_reference(density, number):
-    case = well_conditioned(lambda rng: perceptron_case(rng, number, density), [number, density < 1])
+    case = random_perceptron(number, density)
     trained = assert_native_matches_reference(*case, sample=case.inputs)
     assert not np.allclose(trained["last/bias"], case.state["last/bias"])
 

@@ -62,8 +62,8 @@ class _Pool:
         else:
             yield 1
 
-    def run(self, work: Callable[[int], None], workers: int, release: Callable[[], None]) -> None:
-        """Call `work(worker)` on each of a team's threads. `release` frees them from waiting for this one."""
+    def run(self, work: Callable[[int], None], workers: int, excuse: Callable[[int], None]) -> None:
+        """Call `work(worker)` on each of a team's threads. `excuse(worker)` says not to wait for that one."""
         if workers == 1:
             work(0)
             return
@@ -73,7 +73,8 @@ class _Pool:
                 futures.append(self._executor.submit(work, worker))
             work(0)
         except BaseException:
-            release()
+            for absent in (0, *range(len(futures) + 1, workers)):
+                excuse(absent)
             raise
         else:
             self._judge(time.monotonic() - started, time.thread_time() - cpu)

@@ -131,7 +131,7 @@ class NativeRunner:
             count, team = (workers, 1) if self._independent else (1, workers)
             share = round_up(ceil_div(stop - first, count), self._batch_size)
             scratches = [self._take_scratch() for _ in range(count)]
-            flags = np.zeros(team * FLAG_SPACING, np.int64)
+            flags = np.zeros((team, FLAG_SPACING), np.int64)
             calls = np.empty((count, len(Call) + len(arrays)), np.uint64)
             calls[:, Call.FIRST] = [first + share * call for call in range(count)]
             calls[:, Call.STOP] = np.minimum(calls[:, Call.FIRST] + share, stop)
@@ -145,7 +145,7 @@ class NativeRunner:
             def work(worker: int, alive: object = (scratches, flags, order, arrays)) -> None:
                 self._code(calls[worker // team].ctypes.data, worker % team)
 
-            POOL.run(work, workers, release=lambda: flags.fill(2**62))
+            POOL.run(work, workers, excuse=lambda worker: flags[worker % team].fill(2**62))
             self._spare_scratch += scratches
 
     def _take_scratch(self) -> Array:

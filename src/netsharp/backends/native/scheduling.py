@@ -95,12 +95,9 @@ class _Scheduler:
         assert stage.vector_axis
         for access in stage.nest.reads() + stage.nest.writes():
             streamed = stage.nest.reduction or access.buffer.space == "state"
-            if (
-                streamed
-                and access.buffer in self._panels
-                and access.pattern(stage.vector_axis) == "contiguous"
-            ):
-                return self._panels[access.buffer]
+            panels = self._panels.get(access.buffer)
+            if panels and streamed and access.pattern(stage.vector_axis) == "contiguous":
+                return panels
         return None
 
     def _shared_accesses(self, stage: Stage) -> dict[Buffer, Load]:

@@ -1,0 +1,103 @@
+"""Costs only choose between schedules: every choice is right, and stays inside its memory."""
+
+import ctypes
+import mmap
+import platform
+import random
+import sys
+
+import numpy as np
+import pytest
+from random_graphs import KINDS, assert_native_matches_reference, random_case, results
+from random_networks import random_perceptron
+
+from netsharp.backends.native import NativeRunner, cache, compiler, costs, jit, runner, scheduling
+from netsharp.backends.native.pool import POOL
+from netsharp.backends.native.target import Target, host
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="guard pages are made with mprotect")
+
+
+def runnable_targets():
+    narrower = [Target(host().triple, "x86-64", ""), Target(host().triple, "haswell", "+avx,+avx2,+fma")]
+    return [host(), *(t for t in narrower if platform.machine() == "x86_64" and t.lanes < host().lanes)]
+
+
+def fenced(size, at_end):
+    """Bytes with an unreadable page right after them, or right before."""
+    page = mmap.PAGESIZE
+    inner = -(-size // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
+    for fence in (0, page + inner):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + fence), page, 0) == 0
+    return memory[page + (inner - size) * at_end :][:size]
+
+
+def fenced_copy(array, at_end):
+    copy = fenced(array.nbytes, at_end).view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def arbitrary_schedule(patch, seed):
+    """Make the scheduler choose at random, and return the runner's options."""
+    choices = random.Random(seed)
+
+    def load_afresh(request):
+        manifest, code = compiler.compile_program(request)
+        return manifest, jit.LoadedCode(code, request.target)
+
+    def schedule(nests, target, parts):
+        return scheduling._Scheduler(nests, target, parts).run()
+
+    def poisoned(size):
+        memory = fenced(size, seed % 2)
+        memory[:] = 0xFF  # NaN, so that any use of padding shows
+        return memory
+
+    def take_scratch(self):
+        return poisoned(self._manifest.scratch_bytes)
+
+    patch.setattr(cache, "load", load_afresh)
+    patch.setattr(compiler, "schedule", schedule)
+    patch.setattr(scheduling._Scheduler, "_preference", lambda self, stage: choices.random())
+    patch.setattr(costs, "best_vectors", lambda rows, width, *_: choices.randint(1, min(width, 5)))
+    patch.setattr(runner, "thread_limit", lambda wanted: wanted)
+    patch.setattr(runner, "CYCLES_WORTH_WAKING_A_THREAD", 1e-3)
+    patch.setattr(runner, "allocate", lambda size: fenced(size, seed % 2))
+    patch.setattr(NativeRunner, "_take_scratch", take_scratch)
+    POOL.reset()
+    return {"threads": choices.choice([1, 2, 2, 3, 5]), "target": choices.choice(runnable_targets())}
+
+
+def check(case, seed, patch):
+    inputs = {name: fenced_copy(array, seed % 2) for name, array in case.inputs.items()}
+    options = arbitrary_schedule(patch, seed)
+    assert_native_matches_reference(*case._replace(inputs=inputs), sample=inputs, **options)
+
+
+@pytest.mark.parametrize("seed", range(100, 118))
+@pytest.mark.parametrize("kind", KINDS)
+def test_random_graph(kind, seed, monkeypatch):
+    check(random_case(seed, kind), seed, monkeypatch)
+
+
+@pytest.mark.parametrize("seed", range(100, 114))
+@pytest.mark.parametrize("density", [1.0, 0.1])
+def test_random_perceptron(density, seed, monkeypatch):
+    check(random_perceptron(seed, density), seed, monkeypatch)
+
+
+def test_one_worker_gives_the_same_bits_as_a_team(monkeypatch):
+    case = random_perceptron(5, 1.0)
+
+    def trained():
+        options = arbitrary_schedule(monkeypatch, 0) | {"threads": 3}
+        return NativeRunner(case.program, case.state, case.batch_size, **options)
+
+    together = results(trained(), case.inputs, case.order)
+    busy = trained()
+    with POOL.team(2):
+        alone = results(busy, case.inputs, case.order)
+    assert busy._manifest.parts == 3
+    assert all(np.array_equal(together[name], alone[name]) for name in together)

@@ -1,0 +1,156 @@
+"""The native runner among threads, processes, interrupts and a faulty cache."""
+
+import multiprocessing
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from random_networks import dense, labelled_rows, row_losses
+
+from netsharp import graph as g
+from netsharp.backends.native import NativeRunner, cache, compiler, pool, runner
+from netsharp.backends.native.request import Request
+from netsharp.backends.native.target import host
+from netsharp.errors import ShapeError
+from netsharp.training.step import STEP, training_step
+
+DATA = labelled_rows(np.random.default_rng(0), 3000, 200, 5)
+START = {}
+HIDDEN = g.relu(dense(g.batch_input("x", (200,)), "hidden", 96, START, np.random.default_rng(1)))
+LOGITS = dense(HIDDEN, "last", 5, START, np.random.default_rng(2))
+TRAINING = training_step(row_losses(g.softmax_cross_entropy, LOGITS), g.AdamW(), g.constant(0.01))
+DOUBLING = g.Program({"y": g.batch_input("x", (3,)) * 2})
+
+
+def trained_weights(_=None):
+    trainer = NativeRunner(TRAINING, START, 32)
+    trainer.run(DATA)
+    return trainer.read(["hidden/weight"])["hidden/weight"]
+
+
+def test_training_repeats_to_the_bit_even_from_several_threads_at_once():
+    first = trained_weights()
+    with ThreadPoolExecutor(4) as threads:
+        assert all(np.array_equal(first, again) for again in threads.map(trained_weights, range(8)))
+
+
+def test_one_runner_predicts_from_eight_threads():
+    predictor = NativeRunner(g.Program({"logits": LOGITS}), START, 64)
+    expected = predictor.run(DATA)["logits"]
+    with ThreadPoolExecutor(8) as threads:
+        answers = threads.map(lambda step: predictor.run(DATA, np.arange(0, 3000, step)), range(1, 33))
+        assert all(np.array_equal(a["logits"], expected[::step]) for step, a in enumerate(answers, 1))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*")
+def test_a_forked_child_trains_after_its_parent_has():
+    expected = trained_weights()
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: sys.exit(not np.array_equal(trained_weights(), expected)), daemon=True
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def test_an_interrupt_before_the_caller_joins_its_team_frees_the_others(monkeypatch):
+    monkeypatch.setattr(runner, "thread_limit", lambda wanted: 2)
+    pool.POOL.reset()
+    trainer = NativeRunner(TRAINING, START, 32)
+    code = trainer._code
+
+    def interrupted(call, worker):
+        if worker == 0:
+            raise KeyboardInterrupt
+        code(call, worker)
+
+    trainer._code = interrupted
+    with pytest.raises(KeyboardInterrupt):
+        trainer.run(DATA)
+    assert np.isfinite(trained_weights()).all()
+
+
+def test_a_long_run_returns_to_python_between_whole_batches(monkeypatch):
+    monkeypatch.setattr(runner, "SECONDS_PER_CALL", 1e-9)
+    trainer, heard = NativeRunner(TRAINING, START, 32), []
+    trainer.run(DATA, progress=heard.append)
+    assert len(heard) > 1
+    assert heard[-1] == 3000
+    assert all(rows % 32 == 0 for rows in heard[:-1])
+    assert trainer.read([STEP])[STEP] == 94
+    assert np.array_equal(trainer.read(["hidden/weight"])["hidden/weight"], trained_weights())
+
+
+def test_denormals_are_flushed_inside_and_only_inside():
+    tiny = np.full((1, 3), 1e-40, np.float32)
+    assert not NativeRunner(DOUBLING, {}, 4).run({"x": tiny})["y"].any()
+    assert (tiny * 2).all()
+
+
+def test_inputs_of_any_layout_and_no_rows_work():
+    doubler, x = NativeRunner(DOUBLING, {}, 4), np.arange(60.0).reshape(10, 6)
+    for array in (x[::2, ::2], np.asfortranarray(x[:, :3]), x[:, :3].astype(np.int64), x[:0, :3]):
+        assert np.array_equal(doubler.run({"x": array})["y"], array * 2)
+
+
+@pytest.mark.parametrize(("columns", "order"), [(4, None), (3, [5]), (3, [-1]), (3, [[0]])])
+def test_what_would_read_outside_the_data_is_refused(columns, order):
+    with pytest.raises(ShapeError):
+        NativeRunner(DOUBLING, {}, 4).run({"x": np.zeros((5, columns))}, order and np.array(order))
+
+
+class TestCache:
+    request = Request(DOUBLING, 4, 1, (), host())
+
+    @pytest.fixture(autouse=True)
+    def count_compiles(self, monkeypatch, tmp_path):
+        self.compiles, self.folder, real = [], tmp_path / "code", compiler.compile_program
+        monkeypatch.setenv("NETSHARP_CACHE_DIR", str(tmp_path))
+        monkeypatch.setattr(compiler, "compile_program", lambda r: self.compiles.append(r) or real(r))
+
+    def fetch(self, key="key"):
+        return cache.compiled(self.request, key)
+
+    def test_a_second_request_is_read_from_disk(self):
+        assert self.fetch() == self.fetch()
+        assert len(self.compiles) == 1
+
+    @pytest.mark.parametrize("damage", [lambda b: b[:-9], lambda b: b"", lambda b: b[:-1] + b"\x55"])
+    def test_a_damaged_entry_is_rebuilt(self, damage):
+        expected = self.fetch()
+        (entry,) = self.folder.iterdir()
+        entry.write_bytes(damage(entry.read_bytes()))
+        assert self.fetch() == self.fetch() == expected
+        assert len(self.compiles) == 2
+
+    def test_a_folder_that_cannot_be_made_costs_only_time(self):
+        self.folder.write_text("a file is in the way")
+        assert self.fetch() == self.fetch()
+        assert len(self.compiles) == 2
+
+    @pytest.mark.skipif(not hasattr(os, "getuid"), reason="needs POSIX permissions")
+    def test_a_folder_that_others_can_write_to_is_not_trusted(self):
+        self.fetch()
+        assert self.folder.stat().st_mode & 0o777 == 0o700
+        self.folder.chmod(0o777)
+        self.fetch()
+        assert len(self.compiles) == 2
+
+    def test_the_least_recently_used_entries_go_first(self, monkeypatch):
+        for age, key in enumerate(["kept", "dropped"]):
+            self.fetch(key)
+            (entry,) = self.folder.glob(f"{key}.*")
+            os.utime(entry, (age, age))
+        monkeypatch.setattr(cache, "MAX_DISK_BYTES", 2 * entry.stat().st_size)
+        self.fetch("kept")
+        self.fetch("new")
+        assert {path.stem for path in self.folder.iterdir()} == {"kept", "new"}
+
+    def test_all_that_changes_the_code_changes_the_key(self):
+        other = g.Program({"y": g.batch_input("x", (3,)) * 3})
+        requests = [(DOUBLING, 4, 1, ()), (other, 4, 1, ()), (DOUBLING, 5, 1, ()), (DOUBLING, 4, 2, ())]
+        requests.append((DOUBLING, 4, 1, ("x",)))
+        assert len({Request(*request, host()).key() for request in requests}) == len(requests)

@@ -1,0 +1,61 @@
+"""The passes give a training step the structure that its speed depends on."""
+
+import numpy as np
+import pytest
+from random_graphs import assert_native_matches_reference
+from random_networks import dense, row_losses
+
+from netsharp import graph as g
+from netsharp.backends.native.compiler import plan_stages
+from netsharp.backends.native.request import Request
+from netsharp.backends.native.target import host
+from netsharp.training.step import training_step
+
+
+def planned(optimiser, batch_size, sparse=(), shift=0, widths=(784, 100, 10)):
+    values = g.batch_input("x", widths[:1]) * g.state("scale", widths[:1])
+    values = values - shift if shift else values
+    for number, width in enumerate(widths[1:]):
+        values = dense(
+            g.sigmoid(values) if number else values, str(number), width, {}, np.random.default_rng(0)
+        )
+    program = training_step(row_losses(g.softmax_cross_entropy, values), optimiser, g.state("rate"))
+    return plan_stages(Request(program, batch_size, 2, sparse, host()))
+
+
+def stages(schedule):
+    return [stage for phase in schedule.phases for stage in phase]
+
+
+def first_layer_update(schedule):
+    (stage,) = [s for s in stages(schedule) if "0/weight" in [p.buffer.name for p in s.nest.writes()]]
+    return stage
+
+
+def test_the_optimiser_runs_in_place_inside_the_product_that_gives_the_gradient():
+    update = first_layer_update(planned(g.AdamW(), 32))
+    assert update.nest.reduction
+    assert {p.buffer.name for p in update.nest.writes()} == {"0/weight", "0/weight/mean", "0/weight/square"}
+
+
+@pytest.mark.parametrize("batch_size", [1, 32])
+def test_zeros_are_skipped_forwards_and_in_the_update(batch_size):
+    schedule = planned(g.SGD(), batch_size, sparse=("x",))
+    assert first_layer_update(schedule).skip
+    assert sum(bool(stage.skip) for stage in stages(schedule)) == 2
+
+
+def test_nothing_is_skipped_once_scaling_has_moved_the_zeros():
+    assert not any(stage.skip for stage in stages(planned(g.SGD(), 32, sparse=("x",), shift=1)))
+
+
+def test_threads_follow_the_size_of_the_work():
+    assert planned(g.SGD(), 32).parts == 2
+    assert planned(g.SGD(), 4, widths=(4, 8, 3)).parts == 1
+
+
+def test_a_very_long_chain_compiles():
+    values = g.batch_input("x", (5,))
+    for _ in range(1500):
+        values = 1 - values
+    assert_native_matches_reference(g.Program({"y": values}), {}, {"x": np.ones((3, 5), np.float32)}, 2)
