@@ -113,3 +113,12 @@ def test_parameters_are_checked_by_fit(bad, tmp_path):
         estimator.fit(X, Y)
     with pytest.raises(NotFittedError):
         estimator.save(tmp_path / "model")
+
+
+def test_what_would_silently_spoil_a_model_is_warned_of():
+    with pytest.warns(UserWarning, match="columns 2 vary too little"):
+        classifier(epochs=1).fit(np.add(X, [0, 1e4, 1e9, 0]), Y)
+    with pytest.warns(UserWarning, match="labels vary too little"):
+        ns.NeuralNetRegressor(NET, epochs=1).fit(X, Y + 1e9)
+    with pytest.warns(UserWarning, match="Spare"):
+        classifier(net=NET + "hidden Spare [2] from X all;", epochs=1).fit(X, Y)

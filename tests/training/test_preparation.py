@@ -52,6 +52,7 @@ def labelled(labels):
     ("labels", "output_nodes", "task"),
     [
         (["cat", "dog", "3"], None, "classify"),
+        ([f"{row}_{seat}" for row in range(9) for seat in range(9)], None, "classify"),
         ([True, False], None, "classify"),
         (["0", "1", "2.0"] * 5, None, "classify"),
         (["0", "1", "2"] * 5, 1, "regress"),

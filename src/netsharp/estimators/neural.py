@@ -1,6 +1,7 @@
 """Neural networks as scikit-learn estimators: a thin layer over the trainer."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from numbers import Integral
@@ -21,6 +22,7 @@ from netsharp.model.labels import distinct_labels, find_classes, labels_of
 from netsharp.parsing import ParsedNetwork
 from netsharp.training import Settings, train
 from netsharp.training.scripts import Net
+from netsharp.training.split import TOO_FEW_ROWS
 
 
 class _NeuralNet(BaseEstimator):  # type: ignore[misc]
@@ -77,6 +79,9 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         settings = Settings(task=task, seed=_seed(seed), threads=_threads(threads), **options)
         script = net.script if isinstance(net, ParsedNetwork) else net
         result = train(dataset, script, settings, sample_weight=sample_weight, classes=classes)
+        for note in (*dataset.notes, *result.plan.warnings, *result.plan.notes):
+            if note != TOO_FEW_ROWS:  # every toy example would warn, and there is nothing to put right
+                warnings.warn(note, stacklevel=3)
 
         self.model_: Model = result.model
         self.history_ = [asdict(epoch) for epoch in result.history]

@@ -15,6 +15,8 @@ from netsharp.model.schema import Schema, show_some
 
 _CACHED_VALUES = 1 << 18
 """Checks take this many values at a time, so that their temporaries stay in the processor's cache."""
+_SAMPLED_ROWS = 256
+BLURRED = "vary too little for their size to keep their detail in float32; subtract a round offset first"
 
 
 def as_dataset(X: Any, y: Any = None, schema: Schema | None = None) -> Dataset:
@@ -35,7 +37,10 @@ def as_dataset(X: Any, y: Any = None, schema: Schema | None = None) -> Dataset:
             names = tuple(names[position] for position in wanted)
             X = X[list(names)]
         _refuse_polars_dates(X)
-        dataset = Dataset(_features(X, names), feature_names=names)
+        table = _table(X)
+        features = _features(table, names)
+        notes = _rounding_notes(table, names) if schema is None else ()
+        dataset = Dataset(features, feature_names=names, notes=notes)
     if schema is not None and dataset.features.shape[1] != schema.feature_count:
         raise NetsharpError(
             f"{dataset.origin} has {dataset.features.shape[1]:,} features, but netsharp is expecting "
@@ -46,6 +51,20 @@ def as_dataset(X: Any, y: Any = None, schema: Schema | None = None) -> Dataset:
     name = getattr(y, "name", None)
     label_name = name if isinstance(name, str) and name else None
     return replace(dataset, labels=_labels(y, dataset.rows), label_name=label_name)
+
+
+def _rounding_notes(table: Array, names: Sequence[str] | None) -> tuple[str, ...]:
+    if table.dtype in (np.uint8, np.float32) or not len(table):
+        return ()
+    sample = table[:: max(1, len(table) // _SAMPLED_ROWS)].astype(np.float64)
+    columns = [names[i] if names else i for i in np.flatnonzero(blurred_in_float32(sample)).tolist()]
+    return (f"X's columns {show_some(columns)} {BLURRED}",) if columns else ()
+
+
+def blurred_in_float32(values: Array) -> Array:
+    """For each column, whether rounding moves a value by more than a hundredth of the column's range."""
+    extent = np.ptp(values, axis=0)
+    return np.asarray((extent > 0) & (np.abs(values - values.astype(np.float32)).max(0) > extent / 100))
 
 
 def _column_names(X: Any) -> tuple[str, ...] | None:
@@ -83,8 +102,7 @@ def _refuse_polars_dates(X: Any) -> None:
                 raise NetsharpError(f'X\'s column "{name}" is of type {dtype}; convert it to plain numbers')
 
 
-def _features(X: Any, names: Sequence[str] | None) -> Array:
-    table = _table(X)
+def _features(table: Array, names: Sequence[str] | None) -> Array:
     if table.dtype.kind in "iub" and table.dtype != np.uint8:
         is_bytes = table.size and table.min() >= 0 and table.max() <= 255
         return np.ascontiguousarray(table, np.uint8 if is_bytes else np.float32)

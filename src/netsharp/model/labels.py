@@ -85,13 +85,19 @@ def _readings(label: Label) -> list[object]:
     return [*([] if number is None else [number]), *([word] if word in ("true", "false") else [])]
 
 
+def as_numbers(labels: Array) -> Array:
+    """As float64, with NaN for a word."""
+    if labels.dtype.kind != "U":
+        return labels.astype(np.float64)
+    # NumPy's own conversion would read the class "1_2" as twelve.
+    spellings, positions = distinct_labels(labels)
+    numbers = [float(text) if _NUMBER.fullmatch(str(text).strip()) else math.nan for text in spellings]
+    return np.asarray(np.array(numbers, np.float64)[positions])
+
+
 def regression_targets(dataset: Dataset) -> Array:
-    """The labels as float64."""
     labels = labels_of(dataset)
-    try:
-        targets = labels.astype(np.float64)
-    except ValueError:
-        targets = np.array([math.nan if as_number(label) is None else float(label) for label in labels])
+    targets = as_numbers(labels)
     unusable = np.flatnonzero(~(np.abs(targets) <= _LARGEST_TARGET))
     if len(unusable):
         found = show_some([labels[unusable[0]].item()])

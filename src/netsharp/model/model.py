@@ -105,6 +105,8 @@ def load(path: str | os.PathLike[str], threads: int | None = None) -> Model:
 
     `threads` is the most that predictions may use; by default, all that the process has.
     """
+    if threads is not None and not (isinstance(threads, int) and threads >= 1):
+        raise NetsharpError(f"threads must be a whole number, 1 or more, not {threads!r}")
     schema, predictor, source = read_model_file(Path(path))
     predictor.threads = threads
     return Model(schema, predictor, source)

@@ -10,6 +10,7 @@ from netsharp import graph as g
 from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.network import Network
+from netsharp.model.inputs import BLURRED, blurred_in_float32
 from netsharp.model.predictor import PREDICTION, PROBABILITIES
 from netsharp.training.targets import Targets
 
@@ -89,4 +90,5 @@ def _regression(network: Network, values: Array, training_rows: Array) -> Object
 
     losses = g.squared_error(network.output, g.batch_input(TARGETS, (1,)))
     prediction = g.reshape(network.output, (BATCH,)) * g.state(_SPREAD) + g.state(_OFFSET)
-    return Objective(losses, scaled, {PREDICTION: prediction}, arrays)
+    notes = (f"the labels {BLURRED}",) if blurred_in_float32(seen) else ()
+    return Objective(losses, scaled, {PREDICTION: prediction}, arrays, notes)

@@ -4,8 +4,9 @@ import numpy as np
 
 from netsharp.graph import Array
 
-FEWEST_VALIDATION_ROWS = 10
+_FEWEST_VALIDATION_ROWS = 10
 """A score on fewer says too little to be worth the rows."""
+TOO_FEW_ROWS = "there are too few rows to hold some out for validation, so all are used for training"
 
 
 def split_rows(
@@ -17,7 +18,7 @@ def split_rows(
     always keeps a row for training. Regression is one such class.
     """
     wanted = round(len(rows) * fraction)
-    if wanted < FEWEST_VALIDATION_ROWS:
+    if wanted < _FEWEST_VALIDATION_ROWS:
         return rows, rows[:0]
     groups = np.zeros(len(rows), np.int32) if classes is None else classes[rows]
     sizes = np.bincount(groups)

@@ -12,7 +12,7 @@ from netsharp.graph import Array
 from netsharp.model import Label, Task
 from netsharp.model.labels import (
     UNKNOWN,
-    as_number,
+    as_numbers,
     class_numbers,
     describe_labels,
     distinct_labels,
@@ -39,18 +39,11 @@ def guess_task(dataset: Dataset, output_nodes: int | None) -> tuple[Task, str]:
     """The task and the reason for it. `output_nodes` is the script's, if it gives a number."""
     if output_nodes is not None and output_nodes > 1:
         return "classify", f"the network has {output_nodes:,} output nodes"
-    spellings = distinct_labels(labels_of(dataset))[0]
-    numbers = {label: as_number(label) for label in spellings}
-    words = [label for label, number in numbers.items() if number is None]
-    values = {number for number in numbers.values() if number is not None}
-    if words and len(values) > max(_FEW_VALUES, 10 * len(words)):
-        raise NetsharpError(
-            f"{describe_labels(dataset)}: the labels are numbers except for {show_some(words)}; correct "
-            'those to predict a number, or set the task to "classify" if they all name classes'
-        )
-    if words:
+    values = np.unique(as_numbers(labels_of(dataset)))
+    if not np.isfinite(values).all():
+        _refuse_stray_words(dataset)
         return "classify", "the labels are text"
-    if any(value != value.to_integral_value() for value in values):
+    if (values != values.round()).any():
         return "regress", "the labels are numbers with fractions"
     if len(values) <= 2:
         return "classify", "the labels have two values"
@@ -59,6 +52,17 @@ def guess_task(dataset: Dataset, output_nodes: int | None) -> tuple[Task, str]:
     if len(values) <= min(_FEW_VALUES, dataset.rows // 2):
         return "classify", f"the labels are whole numbers with only {len(values)} values"
     return "regress", f"the labels are numbers with {len(values):,} different values"
+
+
+def _refuse_stray_words(dataset: Dataset) -> None:
+    """One "N/A" must not turn a column of prices into thousands of classes."""
+    spellings = np.unique(labels_of(dataset))
+    words = spellings[~np.isfinite(as_numbers(spellings))].tolist()
+    if len(spellings) - len(words) > max(_FEW_VALUES, 10 * len(words)):
+        raise NetsharpError(
+            f"{describe_labels(dataset)}: the labels are numbers except for {show_some(words)}; correct "
+            'those to predict a number, or set the task to "classify" if they all name classes'
+        )
 
 
 def encode_targets(dataset: Dataset, task: Task, classes: Sequence[Label] | None = None) -> Targets:

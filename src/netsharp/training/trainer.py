@@ -24,7 +24,7 @@ from netsharp.training.reports import Observer, Plan, TrainingResult
 from netsharp.training.scaling import Scaling, learn_scaling
 from netsharp.training.scripts import Net, declared_outputs, script_for
 from netsharp.training.settings import Settings
-from netsharp.training.split import split_rows
+from netsharp.training.split import TOO_FEW_ROWS, split_rows
 from netsharp.training.targets import Targets, encode_targets, guess_task, row_weights
 from netsharp.training.validation import Scorer
 
@@ -141,7 +141,7 @@ def _class_counts(targets: Targets) -> dict[Label, int]:
 def _notes(plan: Plan, settings: Settings, scaling: Scaling) -> list[str]:
     notes = []
     if settings.validation_fraction and not plan.validation_rows:
-        notes.append("there are too few rows to hold some out for validation, so all are used for training")
+        notes.append(TOO_FEW_ROWS)
     lonely = [label for label, count in plan.class_counts.items() if count == 1]
     if lonely:
         notes.append(f"classes with a single row can hardly be learned: {show_some(lonely)}")
