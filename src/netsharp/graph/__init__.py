@@ -2,6 +2,7 @@
 
 from netsharp.graph.activations import ACTIVATIONS, relu, sigmoid, softmax, softplus
 from netsharp.graph.autodiff import gradients
+from netsharp.graph.convolution import convolve, convolve_groups
 from netsharp.graph.elementwise import (
     cast,
     equal,
@@ -21,10 +22,12 @@ from netsharp.graph.losses import sigmoid_cross_entropy, softmax_cross_entropy, 
 from netsharp.graph.node import BATCH, Array, DType, Node, Shape, substitute, walk
 from netsharp.graph.normalisation import batch_moments, normalise
 from netsharp.graph.optimisers import SGD, AdamW, Optimiser
+from netsharp.graph.pooling import max_pool, mean_pool, response_norm, sum_pool
 from netsharp.graph.products import matrix_transpose
 from netsharp.graph.program import Program
 from netsharp.graph.reductions import argmax, reduce_max, reduce_mean, reduce_min, reduce_sum, row_count
 from netsharp.graph.serialise import graph_from_json, graph_to_json
+from netsharp.graph.windows import Slide, unfold
 
 __all__ = [
     "ACTIVATIONS",
@@ -37,6 +40,7 @@ __all__ = [
     "Optimiser",
     "Program",
     "Shape",
+    "Slide",
     "argmax",
     "batch_input",
     "batch_moments",
@@ -44,6 +48,8 @@ __all__ = [
     "cast",
     "concat",
     "constant",
+    "convolve",
+    "convolve_groups",
     "equal",
     "exp",
     "gather",
@@ -53,7 +59,9 @@ __all__ = [
     "iota",
     "log",
     "matrix_transpose",
+    "max_pool",
     "maximum",
+    "mean_pool",
     "minimum",
     "name_of",
     "normalise",
@@ -67,6 +75,7 @@ __all__ = [
     "reduce_sum",
     "relu",
     "reshape",
+    "response_norm",
     "row_count",
     "select",
     "sigmoid",
@@ -80,7 +89,9 @@ __all__ = [
     "state",
     "stop_gradient",
     "substitute",
+    "sum_pool",
     "tanh",
     "transpose",
+    "unfold",
     "walk",
 ]

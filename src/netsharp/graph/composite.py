@@ -20,16 +20,29 @@ DEFINITIONS: dict[str, Definition] = {}
 
 
 @dataclass(frozen=True)
-class Composite(Op):
+class Composed(Op, abstract=True):
+    """An operation that is defined by a graph. Subclass it for a composite that has attributes."""
+
+    def body(self, *operands: Node) -> Node:
+        raise NotImplementedError
+
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+        result = self.body(*operands)
+        return result.shape, result.dtype
+
+
+@dataclass(frozen=True)
+class Composite(Composed):
+    """A function from `DEFINITIONS`."""
+
     name: str
     arity = None
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def body(self, *operands: Node) -> Node:
         require(self.name in DEFINITIONS, f"there is no function {self.name!r}")
         body = DEFINITIONS[self.name].body
         require(len(operands) == body.__code__.co_argcount, f"{self.name} has the wrong number of operands")
-        result = body(*operands)
-        return result.shape, result.dtype
+        return body(*operands)
 
     def gradient(self, node: Node, dy: Node) -> Gradients:
         return DEFINITIONS[self.name].gradient(dy, node, *node.operands)
@@ -49,12 +62,12 @@ def expand_composites(roots: Sequence[Node]) -> list[Node]:
     """The same graph in primitives only."""
 
     def expand(node: Node) -> Node:
-        if not isinstance(node.op, Composite):
+        if not isinstance(node.op, Composed):
             return node
-        body = DEFINITIONS[node.op.name].body
         # Expanding on stand-ins keeps nested composites from walking the whole graph above them.
         stand_ins = [Node(Op(), (), x.shape, x.dtype) for x in node.operands]
         real = dict(zip(stand_ins, node.operands, strict=True))
-        return rewrite([body(*stand_ins)], lambda inner: real[inner] if inner in real else expand(inner))[0]
+        body = node.op.body(*stand_ins)
+        return rewrite([body], lambda inner: real[inner] if inner in real else expand(inner))[0]
 
     return rewrite(roots, expand)

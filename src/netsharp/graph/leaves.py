@@ -9,7 +9,7 @@ from netsharp.graph.node import BATCH, Array, DType, Node, Op, Shape, require, w
 
 
 @dataclass(frozen=True)
-class _Named(Op):
+class _Named(Op, abstract=True):
     name: str
     shape: Shape
     dtype: DType = "float32"

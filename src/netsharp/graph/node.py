@@ -29,8 +29,8 @@ class Op:
 
     arity: ClassVar[int | None] = 1
 
-    def __init_subclass__(cls) -> None:
-        if not cls.__name__.startswith("_"):
+    def __init_subclass__(cls, abstract: bool = False) -> None:
+        if not abstract:
             OPERATIONS[cls.__name__] = cls
 
     def __call__(self, *operands: Node) -> Node:

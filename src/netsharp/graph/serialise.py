@@ -1,6 +1,7 @@
 """Graphs as JSON values. Reading one runs every shape rule again, so a damaged graph is refused."""
 
 from collections.abc import Sequence
+from dataclasses import is_dataclass
 from functools import cache
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
@@ -13,7 +14,7 @@ def graph_to_json(roots: Sequence[Node]) -> dict[str, Any]:
     nodes = [
         {
             "op": type(node.op).__name__,
-            "attributes": vars(node.op),
+            "attributes": _attributes(node.op),
             "operands": [position[operand] for operand in node.operands],
             **({} if node.label is None else {"label": node.label}),
         }
@@ -27,8 +28,7 @@ def graph_from_json(graph: Any) -> list[Node]:
     nodes: dict[int, Node] = {}
     try:
         for index, entry in enumerate(graph["nodes"]):
-            op_class, kinds = OPERATIONS[entry["op"]], _attribute_types(entry["op"])
-            op = op_class(**{key: _checked(value, kinds[key]) for key, value in entry["attributes"].items()})
+            op = _checked(entry["attributes"], OPERATIONS[entry["op"]])
             node = op(*(nodes[operand] for operand in entry["operands"]))
             nodes[index] = node.labelled(_checked(entry["label"], str)) if "label" in entry else node
         return [nodes[root] for root in graph["roots"]]
@@ -36,12 +36,18 @@ def graph_from_json(graph: Any) -> list[Node]:
         raise ShapeError(f"node {len(nodes)} of the graph is malformed ({error!r})") from error
 
 
-@cache
-def _attribute_types(op_name: str) -> dict[str, Any]:
-    return get_type_hints(OPERATIONS[op_name])
+def _attributes(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_attributes(item) for item in value]
+    return {key: _attributes(item) for key, item in vars(value).items()} if is_dataclass(value) else value
+
+
+_field_types = cache(get_type_hints)
 
 
 def _checked(value: Any, kind: Any) -> Any:
+    if isinstance(kind, type) and is_dataclass(kind):
+        return kind(**{key: _checked(item, _field_types(kind)[key]) for key, item in value.items()})
     if get_origin(kind) is tuple:
         return tuple(_checked(item, get_args(kind)[0]) for item in value)
     valid = value in get_args(kind) if get_origin(kind) is Literal else type(value) is kind
