@@ -190,6 +190,23 @@ def test_divergence_is_reported_with_its_step(options, validation_fraction):
     assert 1 <= caught.value.step <= (1 if "epochs" in options else 200)
 
 
+def test_a_saturated_classifier_has_diverged_though_its_loss_is_finite():
+    data = noise()
+    with pytest.raises(DivergenceError, match="the loss has grown"):
+        train(
+            as_dataset(data, data.labels > 0), SMALL, Settings(optimizer="sgd", learning_rate=1e4, epochs=2)
+        )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_five_points_teach_a_straight_line(seed):
+    x = np.arange(5.0)
+    result = train(
+        as_dataset(x[:, None], 2 * x + 1), "input X [1]; output Y [1] linear from X all;", Settings(seed=seed)
+    )
+    assert result.model.predict([[0], [10]]) == pytest.approx([1, 21], abs=0.05)
+
+
 def test_weights_shift_the_answer_and_zero_removes_a_row():
     data = as_dataset(np.ones((400, 1)), np.repeat(["common", "rare"], [360, 40]))
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from netsharp.data import Dataset
+from netsharp.data.wording import quoted
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model.schema import Schema, show_some
@@ -161,12 +162,12 @@ def _is_number(cell: Any) -> bool:
 def _bad_cell(table: Array, position: int, names: Sequence[str] | None) -> NetsharpError:
     row, column = divmod(position, table.shape[1])
     cell = table[row, column]
-    where = f"X[{row}, {column}]" + (f' (column "{names[column]}")' if names else "")
+    where = f"X[{row}, {column}]" + (f" (column {quoted(names[column])})" if names else "")
     if _is_missing(cell):
         return NetsharpError(f"{where} is missing (NaN); fill it in or leave that row out")
     if _is_number(cell):
         return NetsharpError(f"{where} is {cell}, which is infinite as a float32; correct or rescale it")
-    return NetsharpError(f'{where} is "{cell!s:.60}", not a number; encode that column or leave it out')
+    return NetsharpError(f"{where} is {quoted(str(cell))}, not a number; encode that column or leave it out")
 
 
 def _is_missing(value: Any) -> bool:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from netsharp.data.wording import quoted
+
 Task: TypeAlias = Literal["classify", "regress"]
 Label: TypeAlias = str | int | float | bool
 
@@ -20,5 +22,5 @@ class Schema:
 
 def show_some(values: Sequence[object], limit: int = 5) -> str:
     """The first few names or labels, for a message."""
-    shown = ", ".join(f'"{value}"' if isinstance(value, str) else str(value) for value in values[:limit])
+    shown = ", ".join(quoted(value) if isinstance(value, str) else str(value) for value in values[:limit])
     return shown if len(values) <= limit else f"{shown} and {len(values) - limit:,} more"

@@ -16,6 +16,8 @@ from netsharp.training.step import DIVERGED_AT, LOSS_SUM, PEAK_RATE, STEP, WEIGH
 
 _RUNAWAY_LOSS = 1e6
 """Inputs and targets are scaled, so a loss starts near 1. One that grows to this never comes back."""
+_HOPELESS = 100
+"""A run that ends with this many times the loss of guessing has diverged too, only more slowly."""
 _PROBE_ROWS = 256
 
 
@@ -35,6 +37,7 @@ class Loop:
     """Those to train on."""
     weight_names: list[str]
     recipe: Recipe
+    guessing_loss: float
     validate: Callable[[Mapping[str, Array]], tuple[float, float]] | None
     """From weights to their validation loss and score."""
     early_stopping: bool
@@ -52,7 +55,7 @@ class Loop:
                 weights = self.runner.read(self.weight_names)
                 loss, score = self.validate(weights)
                 if not math.isfinite(loss):
-                    self._blame_for_overflow(rng)
+                    self._blame_for_overflow(epoch, rng)
                 epoch = Epoch(number, epoch.loss, loss, score)
                 if loss <= best_loss:
                     best_weights, best_epoch, best_loss = weights, number, loss
@@ -61,7 +64,7 @@ class Loop:
                 self.observer.epoch_finished(epoch)
             if self.early_stopping and self.validate and number - best_epoch >= self.recipe.patience:
                 break
-        last_weights = self._checked_weights(rng)
+        last_weights = self._checked_weights(history[-1], rng)
         return best_weights or last_weights, best_epoch or len(history), tuple(history)
 
     def _train(self, order: Array, progress: Callable[[int], None] | None, last_step: int = 0) -> float:
@@ -78,18 +81,21 @@ class Loop:
             raise self._diverged(last_step or int(books[STEP]), f"the loss has grown to {loss:.2g}")
         return loss
 
-    def _checked_weights(self, rng: np.random.Generator) -> dict[str, Array]:
+    def _checked_weights(self, last: Epoch, rng: np.random.Generator) -> dict[str, Array]:
         """No loss has seen the last update yet, so try it on some rows with the rate at zero."""
         weights = self.runner.read(self.weight_names)
         step = int(self.runner.read([STEP])[STEP])
         if not all(np.isfinite(array).all() for array in weights.values()):
             raise self._diverged(step, "the weights are no longer finite numbers")
         self.runner.write({PEAK_RATE: 0})
-        self._train(rng.choice(self.rows, min(_PROBE_ROWS, len(self.rows)), replace=False), None, step)
+        probe = rng.choice(self.rows, min(_PROBE_ROWS, len(self.rows)), replace=False)
+        # Both must be high: the epoch's loss may come from its first steps, and the probe's from one outlier.
+        if min(self._train(probe, None, step), last.loss) > _HOPELESS * self.guessing_loss:
+            raise self._diverged(step, f"the loss has grown to {last.loss:.2g}")
         return weights
 
-    def _blame_for_overflow(self, rng: np.random.Generator) -> None:
-        self._checked_weights(rng)
+    def _blame_for_overflow(self, last: Epoch, rng: np.random.Generator) -> None:
+        self._checked_weights(last, rng)
         raise NetsharpError(
             "the network's answer overflows on a validation row, though not on the training rows; "
             "look for a value far outside the range of the others"

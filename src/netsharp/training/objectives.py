@@ -35,6 +35,8 @@ class Objective:
     """The data of the input TARGETS."""
     outputs: Mapping[str, Node]
     """Those of the model."""
+    guessing_loss: float
+    """About the loss of a network that knows nothing."""
     arrays: Mapping[str, Array] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
@@ -70,7 +72,8 @@ def _classification(network: Network, targets: Targets) -> Objective:
             "probabilities are rough; `softmax` usually does better",
         )
     outputs = {PREDICTION: g.argmax(scores), PROBABILITIES: probabilities}
-    return Objective(losses, targets.values, outputs, notes=notes)
+    guessing_loss = math.log(layer.nodes) if layer.activation == "softmax" else layer.nodes
+    return Objective(losses, targets.values, outputs, guessing_loss, notes=notes)
 
 
 def _regression(network: Network, values: Array, training_rows: Array) -> Objective:
@@ -91,4 +94,4 @@ def _regression(network: Network, values: Array, training_rows: Array) -> Object
     losses = g.squared_error(network.output, g.batch_input(TARGETS, (1,)))
     prediction = g.reshape(network.output, (BATCH,)) * g.state(_SPREAD) + g.state(_OFFSET)
     notes = (f"the labels {BLURRED}",) if blurred_in_float32(seen) else ()
-    return Objective(losses, scaled, {PREDICTION: prediction}, arrays, notes)
+    return Objective(losses, scaled, {PREDICTION: prediction}, 1.0, arrays, notes)

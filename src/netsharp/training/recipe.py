@@ -55,7 +55,10 @@ def choose_recipe(settings: Settings, network: Network, rows: int, regression: b
         # Few rows are soon fitted. A long memory of early gradients then shortens the steps, where a short
         # one would go on to make the model overconfident.
         beta2, decay = (0.999, 0.2) if few_rows else (0.95, 0.06)
-        optimiser, rate = AdamW(beta2=beta2, weight_decay=decay * calm), 0.008 * boost
+        if regression:  # decay pulls predictions towards the mean, which shows when the labels are exact
+            decay = 0.02
+        stride = _narrowness(network)
+        optimiser, rate = AdamW(beta2=beta2, weight_decay=decay * calm / stride), 0.008 * boost * stride
     rate = float(settings.learning_rate or f"{rate * calm:.2g}")  # two digits read better in the plan
     return Recipe(epochs, batch_size, optimiser, rate, steps)
 
@@ -64,6 +67,12 @@ def _epochs(rows: int, steps_per_epoch: int) -> int:
     """More rows need fewer passes: 250 for 100 rows, 30 for 10,000, and 4 for a million."""
     by_size = max(4, min(250, round(3000 / math.sqrt(rows))))
     return max(by_size, math.ceil(_FEWEST_STEPS / steps_per_epoch))
+
+
+def _narrowness(network: Network) -> float:
+    """A narrow network has larger weights, and AdamW moves each by about the rate at most in a step."""
+    widest = max(layer.nodes for layer in network.layers[:-1])
+    return min(4.0, math.sqrt(max(1, 128 / widest)))
 
 
 def _stable_regression_rate(network: Network) -> float:

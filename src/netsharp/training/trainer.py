@@ -98,9 +98,16 @@ def train(
     if weights is not None:
         inputs[_ROW_WEIGHTS] = weights
     runner = _training_runner(row_losses, inputs, arrays, recipe, settings.threads)
-    validator = validate if len(validation_rows) else None
     loop = Loop(
-        runner, inputs, training_rows, list(start), recipe, validator, settings.early_stopping, observer
+        runner,
+        inputs,
+        training_rows,
+        weight_names=list(start),
+        recipe=recipe,
+        guessing_loss=objective.guessing_loss,
+        validate=validate if len(validation_rows) else None,
+        early_stopping=settings.early_stopping,
+        observer=observer,
     )
     best_weights, best_epoch, history = loop.run(shuffle_rng)
 
