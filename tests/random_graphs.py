@@ -16,12 +16,14 @@ from netsharp import graph as g
 from netsharp.backends.native import NativeRunner
 from netsharp.backends.reference import ReferenceRunner, evaluate
 from netsharp.graph.composite import expand_composites
+from netsharp.graph.convolution import Convolving
 from netsharp.graph.elementwise import Elementwise, apply
 from netsharp.graph.indexing import ScatterAdd
 from netsharp.graph.layout import runs_between_batch_axes
 from netsharp.graph.node import Op, rewrite, with_rows
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
+from netsharp.graph.windows import Fold
 
 SIZES = (1, 2, 3, 7, 8, 15, 16, 17, 33, 64, 100, 257)
 DTYPES = ("float32", "int32", "uint8", "bool")
@@ -113,7 +115,9 @@ def _jittered(program, size):
 
     def add_error(node):
         op = node.op
-        is_sum = isinstance(op, MatMul | ScatterAdd) or (isinstance(op, Reduce) and op.reducer == "add")
+        is_sum = isinstance(op, MatMul | ScatterAdd | Convolving | Fold) or (
+            isinstance(op, Reduce) and op.reducer == "add"
+        )
         rounds = node.dtype == "float32" and (is_sum or op in rounding)
         return _Jitter(rng, size, is_sum)(node) if rounds else node
 
@@ -286,6 +290,7 @@ class _RandomGraph:
     def real_moves(self):
         own = [self.function, self.activation, self.product] * 3
         own += [self.cast, self.divide, self.gather, self.scatter, self.row_loss, self.batch_norm]
+        own += [self.pool, self.pool, self.windows, self.convolve, self.convolve]
         return own + self.number_moves() + self.shared_moves()
 
     def discrete_moves(self, x):
@@ -425,6 +430,47 @@ class _RandomGraph:
     def row_loss(self, x):
         x, _ = self.with_fixed_axis(x)
         return self.pick(LOSSES)(x, g.sigmoid(self.like(x.shape)))
+
+    def slides(self, sizes):
+        slides = []
+        for size in sizes:
+            kernel, dilation = self.pick([1, 2, 3, 5]), self.pick([1, 1, 1, 2])
+            overhang, stride = (kernel - 1) * dilation, self.pick([1, 1, 2, 3])
+            first = int(self.rng.integers(-overhang, 1 + (size > 2)))
+            most = (size - 1 - first) // stride + 1
+            count = self.pick([most, max(1, most - overhang // stride)])
+            slides.append(g.Slide(kernel, count, stride, first, dilation))
+        return slides
+
+    def windowed(self, x):
+        """A value with some fixed last axes, and undilated windows on them that each hold a real cell."""
+        x = x if x.shape[-1:] not in ((), (g.BATCH,)) else self.lifted(x, len(x.shape))
+        rank = 2 if g.BATCH not in x.shape[-2:] and len(x.shape) > 1 and self.rng.random() < 0.5 else 1
+        sizes = x.shape[-rank:]
+        kernels = [min(size, self.pick([2, 3])) for size in sizes]
+        paddings = [self.pick([0, (kernel - 1) // 2]) for kernel in kernels]
+        return x, list(map(g.Slide.over, sizes, kernels, [self.pick([1, 2]) for _ in sizes], paddings))
+
+    def pool(self, x):
+        x, slides = self.windowed(x)
+        normalise = partial(g.response_norm, alpha=0.5, beta=0.75, offset=1, over_full_kernel=False)
+        return self.pick([g.max_pool, g.max_pool, g.mean_pool, normalise])(x, slides)
+
+    def windows(self, x):
+        x, _ = self.windowed(x)
+        slides = self.slides(x.shape[-1:])
+        cells = g.unfold(x, slides)
+        return Fold(tuple(slides), x.shape[-1:])(cells * cells) if self.fits(cells.shape) else x
+
+    def convolve(self, x):
+        rows, groups = self.pick([g.BATCH, g.BATCH, 2]), self.pick([1, 1, 2, 17])
+        channels, maps = (self.pick([1, 1, 3] if groups > 2 else [1, 3, 16, 20]) for _ in range(2))
+        sizes = self.pick([(9,), (20,), (1, 6), (5, 7), (3, 2, 4)])
+        slides = self.slides(sizes)
+        images = self.like((rows, groups, channels, *sizes))
+        filters = self.like((groups, maps, channels, *(slide.kernel for slide in slides)))
+        result = g.convolve_groups(images, filters, slides)
+        return self.pick([result, result, *result.op.gradient(result, g.tanh(result))])
 
     def batch_norm(self, x):
         mean, variance = g.batch_moments(x, _batch_axes(x) or self.some_axes(x))

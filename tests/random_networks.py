@@ -32,6 +32,32 @@ def shuffled_epochs(rng, rows, epochs):
     return np.concatenate([rng.permutation(rows) for _ in range(epochs)])
 
 
+def random_convolutional(number):
+    return well_conditioned(lambda rng: _convolutional_case(rng, number), number)
+
+
+def _convolutional_case(rng, number):
+    """Two convolutions, each perhaps pooled, in one or two dimensions."""
+    shape = (pick(rng, [1, 3]), *pick(rng, [(40,), (12, 12), (11, 14)]))
+    rank, features, state = len(shape) - 1, int(np.prod(shape)), {}
+    values = g.reshape(g.batch_input("x", (features,)), (g.BATCH, *shape))
+    for layer in range(2):
+        maps, kernel = pick(rng, [5, 16, 20, 32]), pick(rng, [2, 3])
+        filters = (maps, values.shape[1], *[kernel] * rank)
+        state[f"{layer}/filters"] = rng.normal(0, np.prod(filters[1:]) ** -0.5, filters).astype(np.float32)
+        slides = [g.Slide.over(size, kernel, 1, pick(rng, [0, 1, 1])) for size in values.shape[2:]]
+        values = g.convolve(values, g.parameter(f"{layer}/filters", filters), slides)
+        values = g.tanh(values + g.reshape(g.parameter(f"{layer}/bias", (maps,)), (maps, *[1] * rank)))
+        if window := pick(rng, [(2, 2), (2, 2), (3, 2), (3, 3), None]):
+            slides = [g.Slide.over(size, min(size, window[0]), window[1]) for size in values.shape[2:]]
+            values = g.max_pool(values, slides)
+    values = g.reshape(values, (g.BATCH, int(np.prod(values.shape[1:]))))
+    losses = row_losses(g.softmax_cross_entropy, dense(values, "last", 3, state, rng))
+    program = step.training_step(losses, OPTIMISERS[number % 3], g.constant(0.05))
+    batch_size = (1, 3, 4, 5)[number % 4]
+    return Case(program, state, labelled_rows(rng, batch_size + 1, features, 3), batch_size)
+
+
 def random_perceptron(number, density):
     return well_conditioned(lambda rng: _perceptron_case(rng, number, density), [number, density < 1])
 

@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 from random_graphs import KINDS, assert_native_matches_reference, random_case, results
-from random_networks import random_perceptron
+from random_networks import random_convolutional, random_perceptron
 
 from netsharp.backends.native import NativeRunner, cache, compiler, costs, jit, runner, scheduling
 from netsharp.backends.native.pool import POOL
@@ -47,8 +47,8 @@ def arbitrary_schedule(patch, seed):
         manifest, code = compiler.compile_program(request)
         return manifest, jit.LoadedCode(code, request.target)
 
-    def schedule(nests, target, parts):
-        return scheduling._Scheduler(nests, target, parts).run()
+    def schedule(nests_for, target, parts):
+        return scheduling._Scheduler(nests_for(parts), target, parts).run()
 
     def poisoned(size):
         memory = fenced(size, seed % 2)
@@ -86,6 +86,11 @@ def test_random_graph(kind, seed, monkeypatch):
 @pytest.mark.parametrize("density", [1.0, 0.1])
 def test_random_perceptron(density, seed, monkeypatch):
     check(random_perceptron(seed, density), seed, monkeypatch)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_convolutional_network(seed, monkeypatch):
+    check(random_convolutional(seed), seed, monkeypatch)
 
 
 def test_one_worker_gives_the_same_bits_as_a_team(monkeypatch):

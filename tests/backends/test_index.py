@@ -10,7 +10,7 @@ factors = st.sampled_from([1, 2, 3, 16, 20, 48, 64])
 points = st.tuples(*(st.integers(0, axis.extent - 1) for axis in AXES))
 
 
-@given(st.tuples(factors, factors, factors), st.integers(-70, 70), factors, factors, points)
+@given(st.tuples(*[factors | factors.map(int.__neg__)] * 3), st.integers(-70, 70), factors, factors, points)
 def test_division_twice_over_agrees_with_python(scales, offset, first, second, point):
     index = Index(offset, dict(zip(AXES, scales, strict=True)))
     number = offset + sum(scale * position for scale, position in zip(scales, point, strict=True))
@@ -24,4 +24,5 @@ def test_lanes_stay_side_by_side_through_a_division():
     a, _, lane = AXES
     panel, column = divmod(Index.of(a) * 16 + Index.of(lane), 64)
     assert lane not in panel.axes()
-    assert column.steps_by_one(lane)
+    assert column.terms[lane] == 1
+    assert lane not in column.without(lane).axes()

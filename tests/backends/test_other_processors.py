@@ -7,7 +7,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from random_graphs import KINDS, assert_same_arrays, random_case, results
-from random_networks import dense, random_perceptron, row_losses
+from random_networks import dense, random_convolutional, random_perceptron, row_losses
 
 from netsharp import graph as g
 from netsharp.backends.native import NativeRunner, cache, compiler, jit, runner
@@ -115,3 +115,8 @@ def test_neon_matches_the_reference_on_random_graphs(run_on_neon, kind, seed):
 @pytest.mark.parametrize("density", [1.0, 0.1])
 def test_neon_trains_like_the_reference(run_on_neon, density, number):
     run_on_neon(random_perceptron(number, density))
+
+
+@pytest.mark.parametrize("number", [1, 2, 3])
+def test_neon_trains_convolutions_like_the_reference(run_on_neon, number):
+    run_on_neon(random_convolutional(number))

@@ -11,11 +11,16 @@ from netsharp.graph.leaves import Input, State
 from netsharp.graph.node import with_rows
 
 
-def evaluate(roots: Sequence[Node], arrays: Mapping[str, Array], real: DTypeLike = np.float32) -> list[Array]:
-    """The roots' values for one batch. `arrays` holds inputs and state, and `real` stands for float32."""
+def evaluate(
+    roots: Sequence[Node], arrays: Mapping[str, Array], real: DTypeLike = np.float32, rows: int = 1
+) -> list[Array]:
+    """The roots' values for one batch. `arrays` holds inputs and state, and `real` stands for float32.
+
+    `rows` is the size of the batch when there is no input to tell it.
+    """
     roots = expand_composites(roots)
     order = walk(roots)
-    rows = next((len(arrays[node.op.name]) for node in order if isinstance(node.op, Input)), 1)
+    rows = next((len(arrays[node.op.name]) for node in order if isinstance(node.op, Input)), rows)
     values: dict[Node, Array] = {}
     with np.errstate(all="ignore"):
         for node in order:
@@ -58,7 +63,9 @@ class ReferenceRunner:
         for start in range(0, len(order), self._batch_size):
             rows = slice(start, start + self._batch_size)
             batch = {name: data[order[rows]] for name, data in inputs.items()}
-            values = iter(evaluate([*outputs.values(), *updates.values()], self._state | batch))
+            values = iter(
+                evaluate([*outputs.values(), *updates.values()], self._state | batch, rows=len(order[rows]))
+            )
             for name, output in outputs.items():
                 results[name][rows if BATCH in output.shape else ...] = next(values)
             self._state.update({name_of(old): next(values) for old in updates})

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
@@ -60,31 +61,30 @@ def check_slides(slides: Slides, sizes: Shape) -> None:
         require(inside, f"{slide} has a window that is all padding, on an axis of {size}")
 
 
-def _cells(slides: Slides, sizes: Shape) -> Iterator[tuple[tuple[int, ...], Array, Array]]:
-    """For each cell of the kernel: it, the flat numbers of the windows where it is real, and its places."""
+def _cells(slides: Slides, sizes: Shape) -> Iterator[tuple[int, Array, Array]]:
+    """Each cell of the kernel, the windows in which it is not padding, and its places there: all flat."""
     windows = np.indices(counts(slides)).reshape(len(slides), -1)
-    for cell in np.ndindex(kernels(slides)):
-        at = np.array(
-            [s.first + n * s.stride + k * s.dilation for s, n, k in zip(slides, windows, cell, strict=True)]
-        )
+    for number, cell in enumerate(np.ndindex(kernels(slides))):
+        steps = zip(slides, windows, cell, strict=True)
+        at = np.array([slide.first + n * slide.stride + k * slide.dilation for slide, n, k in steps])
         real = ((at >= 0) & (at < np.array(sizes)[:, None])).all(axis=0)
-        yield cell, np.flatnonzero(real), np.ravel_multi_index(tuple(at[:, real]), sizes)
+        yield number, np.flatnonzero(real), np.ravel_multi_index(tuple(at[:, real]), sizes)
 
 
 def unfolded(x: Array, slides: Slides, padding: float = 0.0) -> Array:
     leading, sizes = x.shape[: -len(slides)], x.shape[-len(slides) :]
-    flat = x.reshape(-1, int(np.prod(sizes)))
-    result = np.full((len(flat), int(np.prod(counts(slides))), *kernels(slides)), padding, x.dtype)
+    flat = x.reshape(-1, prod(sizes))
+    result = np.full((len(flat), prod(counts(slides)), prod(kernels(slides))), padding, x.dtype)
     for cell, windows, places in _cells(slides, sizes):
-        result[:, windows, *cell] = flat[:, places]
+        result[:, windows, cell] = flat[:, places]
     return result.reshape(*leading, *counts(slides), *kernels(slides))
 
 
 def folded(cells: Array, slides: Slides, sizes: Shape) -> Array:
-    flat = cells.reshape(-1, int(np.prod(counts(slides))), *kernels(slides))
-    result = np.zeros((len(flat), int(np.prod(sizes))), cells.dtype)
+    flat = cells.reshape(-1, prod(counts(slides)), prod(kernels(slides)))
+    result = np.zeros((len(flat), prod(sizes)), cells.dtype)
     for cell, windows, places in _cells(slides, sizes):
-        result[:, places] += flat[:, windows, *cell]
+        result[:, places] += flat[:, windows, cell]
     return result.reshape(*cells.shape[: -2 * len(slides)], *sizes)
 
 

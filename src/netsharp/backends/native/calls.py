@@ -45,8 +45,9 @@ class Manifest:
     @staticmethod
     def from_json(text: bytes) -> "Manifest":
         fields = json.loads(text)
-        slots = {
-            name: (offset, Layout(tuple(layout["padded"]), layout["panels"] and Panels(**layout["panels"])))
-            for name, (offset, layout) in fields.pop("slots").items()
-        }
+        slots = {name: (offset, _layout(**layout)) for name, (offset, layout) in fields.pop("slots").items()}
         return Manifest(**fields, slots=slots)
+
+
+def _layout(padded: list[int], panels: dict[str, int] | None, order: list[int]) -> Layout:
+    return Layout(tuple(padded), Panels(**panels) if panels else None, tuple(order))

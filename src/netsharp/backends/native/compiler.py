@@ -6,6 +6,7 @@ from netsharp.backends.native.fusion import fuse
 from netsharp.backends.native.jit import object_code
 from netsharp.backends.native.lowering import lower
 from netsharp.backends.native.memory import plan_memory
+from netsharp.backends.native.nests import Nest
 from netsharp.backends.native.request import Request
 from netsharp.backends.native.scheduling import Schedule, schedule
 from netsharp.backends.native.simplify import simplify
@@ -14,8 +15,11 @@ from netsharp.graph.composite import expand_composites
 
 def plan_stages(request: Request) -> Schedule:
     program = request.program.transformed(expand_composites).transformed(simplify)
-    nests = fuse(lower(program, request.capacity, request.sparse_inputs))
-    return schedule(nests, request.target, request.most_parts)
+
+    def nests_for(parts: int) -> list[Nest]:
+        return fuse(lower(program, request.capacity, request.sparse_inputs, parts, request.target.lanes))
+
+    return schedule(nests_for, request.target, request.most_parts)
 
 
 def generate(request: Request) -> tuple[Manifest, str]:

@@ -28,7 +28,7 @@ def expression_cycles(exprs: Iterable[Expr], stage: Stage, along: Axis | None) -
         if isinstance(expr, Apply):
             total += _SLOW_FUNCTIONS.get(expr.function, INSTRUCTION)
         elif isinstance(expr, Load):
-            scattered = along is not None and expr.pattern(along) == "scattered"
+            scattered = along is not None and expr.pattern(along, stage.lanes) == "scattered"
             total += (3 if stage.transposes else 2 * stage.lanes) if scattered else INSTRUCTION
     return total
 

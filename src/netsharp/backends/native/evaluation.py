@@ -63,7 +63,7 @@ class Evaluator:
             case Number(dtype, number):
                 return constant(number, ELEMENTS[dtype])
             case Position(_, indices):
-                return self.f.convert("trunc", self.integer(self._bound(indices, point, known)[0]), INT)
+                return self.integer(self._bound(indices, point, known)[0], INT)
             case Load(dtype, indices, buffer):
                 stored = self._load(buffer, self._bound(indices, point, known))
                 return arithmetic.cast(self.f, stored, ELEMENTS[dtype])
@@ -80,7 +80,7 @@ class Evaluator:
     def _bound(self, indices: Indices, point: Point, known: dict[Expr, Value]) -> list[Index]:
         def bind(atom: Atom) -> Index:
             if isinstance(atom, Lookup):
-                position = self.f.convert("sext", self.value(atom.position, point, known), WORD)
+                position = self.value(atom.position, point, known)
                 return Index.of(
                     Register(self.f.minimum(self.f.maximum(position, 0), atom.extent - 1), atom.extent)
                 )
@@ -89,28 +89,37 @@ class Evaluator:
 
         return [index.substituted(bind) for index in indices]
 
-    def integer(self, index: Index) -> Value:
+    def integer(self, index: Index, element: str = WORD) -> Value:
+        """Indices that differ between lanes are twice as fast in 32 bits."""
         total = None
         for atom, factor in index.terms.items():
-            term = self._atom(atom) if factor == 1 else self.f.binary("mul nsw", self._atom(atom), factor)
+            term = self._atom(atom, element)
+            term = term if factor == 1 else self.f.binary("mul nsw", term, factor)
             total = term if total is None else self.f.binary("add nsw", total, term)
         if total is None:
-            return constant(index.offset)
+            return constant(index.offset, element)
         return self.f.binary("add nsw", total, index.offset) if index.offset else total
 
-    def _atom(self, atom: Atom) -> Value:
+    def _atom(self, atom: Atom, element: str) -> Value:
         if isinstance(atom, Division):
-            return self.f.binary(
-                "urem" if atom.is_remainder else "udiv", self.integer(atom.dividend), atom.divisor
-            )
-        return atom.value if isinstance(atom, Register) else vector(range(self.lane.extent), WORD)
+            dividend = self.integer(atom.dividend, INT if atom.dividend.highest < 2**31 else WORD)
+            value = self.f.binary("urem" if atom.is_remainder else "udiv", dividend, atom.divisor)
+        elif isinstance(atom, Register):
+            value = atom.value
+        else:
+            return vector(range(self.lane.extent), element)
+        if value.element == element:
+            return value
+        return self.f.convert("zext" if element == WORD else "trunc", value, element)
 
     def _varies(self, index: Index) -> bool:
         """Between lanes."""
-        return any(
-            self._varies(atom.dividend) if isinstance(atom, Division) else self._atom(atom).lanes > 1
-            for atom in index.terms
-        )
+        return any(map(self._atom_varies, index.terms))
+
+    def _atom_varies(self, atom: Atom) -> bool:
+        if isinstance(atom, Division):
+            return self._varies(atom.dividend)
+        return atom.value.lanes > 1 if isinstance(atom, Register) else True
 
     def _is_run(self, index: Index) -> bool:
         return index.terms.get(self.lane) == 1 and not self._varies(index.without(self.lane))
@@ -122,12 +131,8 @@ class Evaluator:
                 return None
             if index.terms == {self.lane: 1}:
                 return vector([0 <= index.offset + lane < limit for lane in range(self.lane.extent)], BIT)
-        if self._is_run(index):  # 32-bit lanes, so that the mask comes from one comparison
-            lanes = vector(range(self.lane.extent), INT)
-            position = self.f.add(self.f.convert("trunc", self.integer(index.without(self.lane)), INT), lanes)
-            limit = limit if isinstance(limit, int) else self.f.convert("trunc", limit, INT)
-            return self.f.binary("icmp ult", position, limit)
-        return self.f.binary("icmp ult", self.integer(index), limit)
+        limit = limit if isinstance(limit, int) else self.f.convert("trunc", limit, INT)
+        return self.f.binary("icmp ult", self.integer(index, INT), limit)
 
     def _clamped(self, index: Index, limit: Value | int) -> Value:
         if isinstance(limit, int) and index.within(limit):
@@ -142,9 +147,15 @@ class Evaluator:
         """The constant is added last, so that a tile's accesses share one register."""
         element = _stored_element(buffer)
         base = self.argument(buffer)
-        if address.terms:
-            base = self.f.element_at(base, element, self.integer(Index(0, address.terms)))
-        return self.f.element_at(base, element, address.offset)
+        varying = Index(0, {a: factor for a, factor in address.terms.items() if self._atom_varies(a)})
+        common = Index(0, {a: factor for a, factor in address.terms.items() if a not in varying.terms})
+        if common.terms:
+            base = self.f.element_at(base, element, self.integer(common))
+        base = self.f.element_at(base, element, address.offset)
+        if varying.terms:
+            narrow = max(-varying.lowest, varying.highest) < 2**31
+            base = self.f.element_at(base, element, self.integer(varying, INT if narrow else WORD))
+        return base
 
     def first_lane(self, access: Load, point: Point) -> Value:
         address = self.layout(access.buffer).address(self._bound(access.indices, point, {}))

@@ -18,7 +18,7 @@ def fuse(nests: Sequence[Nest]) -> list[Nest]:
     kept: dict[Nest, int] = {}
     writer: dict[Buffer, Nest] = {}
     readers: dict[Buffer, set[Nest]] = defaultdict(set)
-    for nest in nests:
+    for nest in _needed(nests):
         (place,) = nest.writes()
         sources = [load.buffer for load in nest.reads()]
         producers = {writer[buffer] for buffer in sources if buffer.space == "scratch"}
@@ -32,6 +32,21 @@ def fuse(nests: Sequence[Nest]) -> list[Nest]:
     _drop_unread_stores(kept)
     graph = {nest: sorted(nest.after, key=kept.__getitem__) for nest in kept}
     return list(TopologicalSorter(graph).static_order())
+
+
+def _needed(nests: Sequence[Nest]) -> list[Nest]:
+    """Simplifying an index can leave a value unread."""
+    needed: list[Nest] = []
+    read: set[Buffer] = set()
+    for nest in reversed(nests):
+        if any(_is_wanted(store, read) for store in nest.stores):
+            needed.append(nest)
+            read.update(load.buffer for load in nest.reads())
+    return needed[::-1]
+
+
+def _is_wanted(store: Store, read: set[Buffer]) -> bool:
+    return store.place.buffer.space != "scratch" or store.place.buffer in read
 
 
 def _absorbed(producer: Nest, consumer: Nest) -> bool:
@@ -84,5 +99,4 @@ def _depends_on(nests: set[Nest], earlier: Nest) -> bool:
 def _drop_unread_stores(nests: Iterable[Nest]) -> None:
     read = {load.buffer for nest in nests for load in nest.reads()}
     for nest in nests:
-        needed = [s for s in nest.stores if s.place.buffer.space != "scratch" or s.place.buffer in read]
-        nest.stores = needed
+        nest.stores = [store for store in nest.stores if _is_wanted(store, read)]

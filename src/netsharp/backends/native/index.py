@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import gcd
 
@@ -74,10 +74,9 @@ class Index:
         terms = dict(self.terms)
         for atom, factor in other.terms.items():
             terms[atom] = terms.get(atom, 0) + factor
-        return Index(self.offset + other.offset, terms)
+        return Index(self.offset + other.offset, {atom: factor for atom, factor in terms.items() if factor})
 
     def __mul__(self, scale: int) -> Index:
-        assert scale > 0
         return Index(self.offset * scale, {atom: factor * scale for atom, factor in self.terms.items()})
 
     def __divmod__(self, divisor: int) -> tuple[Index, Index]:
@@ -98,15 +97,16 @@ class Index:
         """`whole` and `rest`, which is never negative, such that this is `whole * unit + rest`."""
         whole = {atom: factor // unit for atom, factor in self.terms.items() if factor % unit == 0}
         rest = {atom: factor for atom, factor in self.terms.items() if factor % unit}
-        return Index(self.offset // unit, whole), Index(self.offset % unit, rest)
+        carried = Index(self.offset, rest).lowest // unit
+        return Index(carried, whole), Index(self.offset - carried * unit, rest)
 
     @property
     def lowest(self) -> int:
-        return self.offset
+        return self.offset + sum(min(factor, 0) * (atom.extent - 1) for atom, factor in self.terms.items())
 
     @property
     def highest(self) -> int:
-        return self.offset + sum(factor * (atom.extent - 1) for atom, factor in self.terms.items())
+        return self.offset + sum(max(factor, 0) * (atom.extent - 1) for atom, factor in self.terms.items())
 
     def within(self, extent: int) -> bool:
         return self.lowest >= 0 and self.highest < extent
@@ -117,9 +117,6 @@ class Index:
 
     def without(self, dropped: Atom) -> Index:
         return Index(self.offset, {atom: factor for atom, factor in self.terms.items() if atom != dropped})
-
-    def steps_by_one(self, axis: Axis) -> bool:
-        return self.terms.get(axis) == 1 and axis not in self.without(axis).axes()
 
     def substituted(self, rule: Callable[[Atom], Index]) -> Index:
         """With `rule` applied to each atom that is not a division."""
@@ -135,3 +132,19 @@ def ceil_div(size: int, unit: int) -> int:
 
 def round_up(size: int, unit: int) -> int:
     return ceil_div(size, unit) * unit
+
+
+def flattened(at: Sequence[Index], sizes: Sequence[int]) -> Index:
+    """Row-major."""
+    flat = Index()
+    for index, size in zip(at, sizes, strict=True):
+        flat = flat * size + index
+    return flat
+
+
+def unflattened(flat: Index, sizes: Sequence[int]) -> tuple[Index, ...]:
+    digits: list[Index] = []
+    for size in reversed(sizes[1:]):
+        flat, digit = divmod(flat, size)
+        digits.insert(0, digit)
+    return (flat, *digits) if sizes else ()

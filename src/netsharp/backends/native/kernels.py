@@ -8,15 +8,18 @@ from netsharp.backends.native import arithmetic, costs
 from netsharp.backends.native.arithmetic import ELEMENTS
 from netsharp.backends.native.builder import REAL, WORD, Value, Variable, constant
 from netsharp.backends.native.evaluation import Evaluator, Point, Register
-from netsharp.backends.native.index import Axis, Index, ceil_div
+from netsharp.backends.native.index import Axis, Index
 from netsharp.backends.native.memory import MemoryPlan
-from netsharp.backends.native.nests import Expr, Folded
-from netsharp.backends.native.stages import Skip, Stage
+from netsharp.backends.native.nests import Expr, Folded, Load, Nest, Number, Store
+from netsharp.backends.native.stages import Skip, Split, Stage, is_turned, vector_operands
 from netsharp.backends.native.target import Target
 
 UNROLLED_EPILOGUE_CYCLES = 110
 """A tile whose epilogue costs more is finished row by row, in a loop, to keep the code small."""
-ROWS_FOLDED_TOGETHER = 4
+SUMS_SIDE_BY_SIDE = 4
+"""A long sum waits on its own additions, so several run together."""
+UNROLLED_TERMS = 9
+UNROLLED_STEPS = 128
 
 
 def emit_stage(stage: Stage, plan: MemoryPlan, target: Target) -> Evaluator:
@@ -30,48 +33,63 @@ class _Kernel:
     def __init__(self, stage: Stage, evaluator: Evaluator, target: Target) -> None:
         self.stage, self.nest, self.lanes = stage, stage.nest, target.lanes
         self.e, self.f = evaluator, evaluator.f
-        self._registers = target.registers
+        self._target = target
         self._lane = Index.of(evaluator.lane)
         self._folded = [expr for expr in self.nest.epilogue() if isinstance(expr, Folded)]
 
     def emit(self) -> None:
-        stage = self.stage
-        if self.nest.scatters:
-            self._clear()
-        # Panels are the outer loop, so that one stays in cache while all the rows pass by.
-        in_panels = any(self.e.layout(access.buffer).panels for access in self.nest.writes())
-        rows_inside = bool(self.nest.reduction or stage.transposes or stage.skip or in_panels)
-        row_axis = stage.row_axis if rows_inside else None
+        stage, nest = self.stage, self.nest
+        if nest.scatters:
+            _Kernel(_clearing(stage), self.e, self._target).emit()
+        inside = self._axes_inside_panels()
         with ExitStack() as loops:
-            outer = [axis for axis in self.nest.axes if axis not in (row_axis, stage.vector_axis)]
-            point = {axis: loops.enter_context(self._each(axis)) for axis in outer}
+            point = self._enter(loops, [a for a in nest.axes if a != stage.vector_axis and a not in inside])
+            if nest.part:
+                point[nest.part] = Index.of(Register(self.e.argument("part"), nest.part.extent))
             for columns in self._vector_tiles(point):
-                if row_axis is None:
-                    self._tile([columns])
-                elif stage.skip and stage.skip.axis == row_axis:
-                    with self._each_nonzero(stage.skip, columns[0]) as row:
-                        self._tile([_moved(columns, row_axis, row)])
-                else:
-                    for start, height in self._tiles(row_axis, self._height(len(columns))):
-                        self._tile([_moved(columns, row_axis, start + row) for row in range(height)])
+                with ExitStack() as panel_loops:
+                    fixed = self._enter(panel_loops, inside[:-1])
+                    self._rows([{**column, **fixed} for column in columns], inside[-1] if inside else None)
 
-    def _clear(self) -> None:
-        (place,) = self.nest.writes()
-        with self._count(ceil_div(self.e.layout(place.buffer).size, self.lanes)) as i:
-            self.f.store(self.e.pointer(place.buffer, i * self.lanes), constant(0, REAL, self.lanes))
+    def _axes_inside_panels(self) -> list[Axis]:
+        """A panel of vectors stays in cache while the loops that reuse it pass by. The tile's rows are last."""
+        stage, nest = self.stage, self.nest
+        in_panels = any(self.e.layout(access.buffer).panels for access in nest.writes())
+        if stage.row_axis is None or not (nest.reduction or stage.transposes or stage.skip or in_panels):
+            return []
+        others = [axis for axis in nest.axes[:-1] if axis != stage.row_axis and not axis.is_batch]
+        reusing = [axis for axis in others if all(axis not in load.axes for load in vector_operands(nest))]
+        return [*(reusing if costs.is_product(stage) else []), stage.row_axis]
 
-    def _height(self, vectors: int) -> int:
+    def _rows(self, columns: list[Point], axis: Axis | None) -> None:
+        skip = self.stage.skip
+        if axis is None:
+            self._tile([columns])
+        elif skip and skip.axis == axis:
+            with self._each_nonzero(skip, columns[0]) as row:
+                self._tile([_moved(columns, axis, row)])
+        else:
+            for start, height in self._tiles(axis, self._height(axis, len(columns))):
+                self._tile([_moved(columns, axis, start + row) for row in range(height)])
+
+    def _height(self, axis: Axis, vectors: int) -> int:
         stage = self.stage
         if stage.transposes:
             return self.lanes
-        if not (self.nest.reduction and stage.row_axis) or stage.skip:
-            return 1
-        if not costs.is_product(stage):
+        if not self.nest.reduction or stage.skip:
             return 1
         terms = prod(axis.extent for axis in self.nest.reduction.axes)
-        return costs.best_rows(stage.span(stage.row_axis), vectors, terms, self._registers)
+        if costs.is_product(stage):
+            return costs.best_rows(stage.span(axis), vectors, terms, self._target.registers)
+        wanted = SUMS_SIDE_BY_SIDE // vectors if terms > UNROLLED_TERMS else 1
+        return max(height for height in range(1, max(wanted, 1) + 1) if stage.span(axis) % height == 0)
 
     # Loops
+
+    def _enter(
+        self, loops: ExitStack, axes: Sequence[Axis], carrying: Sequence[Variable] = ()
+    ) -> dict[Axis, Index]:
+        return {axis: loops.enter_context(self._each(axis, 1, carrying)) for axis in axes}
 
     @contextmanager
     def _count(
@@ -157,6 +175,10 @@ class _Kernel:
         # Every value comes before any store, which may be over something that the values read.
         values = [self.e.value(store.value, point, known) for store in self.nest.stores]
         for store, value in zip(self.nest.stores, values, strict=True):
+            axis = self.stage.vector_axis
+            # A scatter's spare lanes lie on places that count.
+            if self.nest.scatters and axis and (live := self.e.inside(point[axis], axis.extent)):
+                value = self.f.select(live, value, 0)
             self.e.store(store.place, point, value, adding=self.nest.scatters)
 
     def _transposing_tile(self, rows: list[Point]) -> None:
@@ -170,9 +192,9 @@ class _Kernel:
         squares = {
             load: arithmetic.transposed(self.f, [self.e.value(load, point, {}) for point in turned])
             for load in self.nest.reads()
-            if (load.pattern(across), load.pattern(down)) == ("scattered", "contiguous")
+            if is_turned(load, across, down, self.lanes)
         }
-        for row, point in enumerate(rows):
+        for row, point in enumerate(rows[: down.extent]):
             self._finish(point, {load: square[row] for load, square in squares.items()})
 
     def _totals(self, count: int) -> list[Variable]:
@@ -195,16 +217,23 @@ class _Kernel:
         """The register tile: a vector of totals for each point."""
         assert self.nest.reduction
         totals, skip = self._totals(len(points)), self.stage.skip
+        looped = list(self.nest.reduction.axes)
+        # A kernel's few cells are not worth a loop.
+        unrolled: list[dict[Axis, Index]] = [{}]
+        while looped and not skip and not looped[-1].is_batch:
+            terms = len(unrolled) * looped[-1].extent
+            if terms > UNROLLED_TERMS or terms * len(points) > UNROLLED_STEPS:
+                break
+            axis = looped.pop()
+            unrolled = [{axis: Index(k), **rest} for k in range(axis.extent) for rest in unrolled]
         with ExitStack() as loops:
-            inner: dict[Axis, Index] = {}
-            for axis in self.nest.reduction.axes:
-                if skip and axis == skip.axis:
-                    inner[axis] = loops.enter_context(
-                        self._each_nonzero(skip, {**points[0], **inner}, totals)
-                    )
-                else:
-                    inner[axis] = loops.enter_context(self._each(axis, 1, totals))
-            self._add_terms(totals, points, inner, None)
+            inner = self._enter(loops, looped[:-1] if skip else looped, totals)
+            if skip:
+                inner[skip.axis] = loops.enter_context(
+                    self._each_nonzero(skip, {**points[0], **inner}, totals)
+                )
+            for cell in unrolled:
+                self._add_terms(totals, points, inner | cell, None)
         return [total.value for total in totals]
 
     def _finish_tile(self, tile: list[list[Point]], totals: list[Value]) -> None:
@@ -228,8 +257,7 @@ class _Kernel:
         if axis is None:
             folded = arithmetic.fold_lanes(self.f, reducer, self._lane_totals([point]) * self.lanes)
             return self.f.pure(f"extractelement {folded}, i32 0", folded.element)
-        # A long sum waits on its own additions, so several run side by side.
-        together = ROWS_FOLDED_TOGETHER if self.stage.folded_axis.extent > 2 * self.lanes else 1
+        together = SUMS_SIDE_BY_SIDE if self.stage.folded_axis.extent > 2 * self.lanes else 1
         spill = _Spill(self.e, ELEMENTS[self.nest.reduction.term.dtype], self.lanes)
         with self._count(self.lanes // together) as group:
             rows = [group * together + row for row in range(together)]
@@ -249,7 +277,7 @@ class _Kernel:
 
         with ExitStack() as loops:
             others = [axis for axis in self.nest.reduction.axes if axis != along]
-            inner = {axis: loops.enter_context(self._each(axis, 1, totals)) for axis in others}
+            inner = self._enter(loops, others, totals)
             whole, rest = divmod(along.extent, self.lanes)
             if along.is_batch or not rest:
                 with self._each(along, self.lanes, totals) as start:
@@ -277,6 +305,18 @@ class _Spill:
 
     def get(self, number: Index) -> Value:
         return self._e.f.load(self._at(number), self._element, self._lanes)
+
+
+def _clearing(scatter: Stage) -> Stage:
+    """Zeros for the places that a part of the scatter is about to add to."""
+    (place,) = scatter.nest.writes()
+    axes = tuple(Axis(f"c{d}", size) for d, size in enumerate(place.buffer.shape))
+    whole = Load(place.dtype, tuple(map(Index.of, axes)), place.buffer)
+    nest = Nest(axes, [Store(whole, Number(place.dtype, 0))])
+    owned = scatter.owned(place) if scatter.split else None
+    split = Split(axes[owned[0]], owned[1]) if owned else None
+    in_vectors = axes and not (split and split.axis == axes[-1] and split.share % scatter.lanes)
+    return Stage(nest, scatter.lanes, axes[-1] if in_vectors else None, vectors=4, split=split)
 
 
 def _moved(points: list[Point], axis: Axis, to: Index) -> list[Point]:

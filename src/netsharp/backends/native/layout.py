@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from netsharp.backends.native.index import Index, ceil_div, round_up
+from netsharp.backends.native.index import Index, ceil_div, flattened, round_up
 from netsharp.graph import Array
 
 
@@ -30,6 +30,8 @@ class Layout:
     padded: tuple[int, ...]
     """The shape, with room for what loops write past the ends."""
     panels: Panels | None = None
+    order: tuple[int, ...] = ()
+    """Which axis of the logical array, without those of size 1, each stored axis is."""
 
     @property
     def size(self) -> int:
@@ -46,19 +48,18 @@ class Layout:
             panel, column = divmod(rest, self.panels.width)
             at = [share * self.panels.per_share + panel, *at[:-1], column]
             sizes = (1, *sizes[:-1], self.panels.width)
-        flat = Index()
-        for index, size in zip(at, sizes, strict=True):
-            flat = flat * size + index
-        return flat
+        return flattened(at, sizes)
 
     def pack(self, array: Array, memory: Array) -> None:
-        for columns, block in self._blocks(array.shape, memory):
-            block[...] = array[columns]
+        turned = array.squeeze().transpose(self.order)
+        for columns, block in self._blocks(turned.shape, memory):
+            block[...] = turned[columns]
 
     def unpack(self, shape: tuple[int, ...], memory: Array) -> Array:
         array = np.empty(shape, memory.dtype)
-        for columns, block in self._blocks(shape, memory):
-            array[columns] = block
+        turned = array.squeeze().transpose(self.order)
+        for columns, block in self._blocks(turned.shape, memory):
+            turned[columns] = block
         return array
 
     def _blocks(self, shape: tuple[int, ...], memory: Array) -> Iterator[tuple[tuple[slice, ...], Array]]:

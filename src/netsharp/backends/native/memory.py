@@ -45,7 +45,11 @@ class _Use:
 
     def reached(self) -> Indices:
         def widened(atom: Atom) -> Index:
-            return Index.of(replace(atom, extent=self.stage.reach(atom)) if isinstance(atom, Axis) else atom)
+            return Index.of(
+                replace(atom, extent=self.stage.reach(atom, self.is_write))
+                if isinstance(atom, Axis)
+                else atom
+            )
 
         return tuple(index.substituted(widened) for index in self.access.indices)
 
@@ -54,7 +58,7 @@ def plan_memory(schedule: Schedule, lanes: int) -> MemoryPlan:
     slots: dict[Buffer, Slot] = {}
     arenas: dict[Arena, _Allocator] = {"state": _Allocator(), "shared": _Allocator(), "private": _Allocator()}
     for buffer, uses in _uses(schedule).items():
-        layout = Layout(_padded_shape(buffer, uses, lanes), schedule.panels.get(buffer))
+        layout = Layout(_padded_shape(buffer, uses, lanes), schedule.panels.get(buffer), buffer.order)
         addresses = [layout.address(use.reached()) for use in uses]
         item = np.dtype(buffer.dtype).itemsize
         before = round_up(max(0, *(-address.lowest for address in addresses)) * item, CACHE_LINE)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeAlias
 
-from netsharp.backends.native.index import Atom, Axis, Index
+from netsharp.backends.native.index import Atom, Axis, Index, ceil_div
 from netsharp.graph import DType
 
 Indices: TypeAlias = tuple[Index, ...]
@@ -22,13 +22,16 @@ Pattern: TypeAlias = Literal["invariant", "contiguous", "scattered"]
 class Buffer:
     """An array. Axes of size 1 are left out, except for the rows of inputs and outputs."""
 
-    shape: tuple[int, ...]
     dtype: DType
     space: Literal["input", "output", "state", "scratch"] = "scratch"
     name: str = ""
     has_rows: bool = False
     """Whether it is the caller's array and its first axis is the batch."""
     mostly_zeros: bool = False
+    shape: tuple[int, ...] = ()
+    """As stored, outermost first."""
+    order: tuple[int, ...] = ()
+    """Which of the logical axes each of those is."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,13 +84,18 @@ class Position(Indexed):
 class Load(Indexed):
     buffer: Buffer
 
-    def pattern(self, axis: Axis) -> Pattern:
-        """How the address moves as `axis` does."""
+    def pattern(self, axis: Axis, lanes: int) -> Pattern:
+        """How the address moves from lane to lane of a vector along `axis`."""
         if axis not in self.axes:
             return "invariant"
-        *leading, last = self.indices
+        lane = Axis("lane", lanes)
+        vectors = Index.of(Axis("vector", ceil_div(axis.extent, lanes))) * lanes + Index.of(lane)
+        *leading, last = (
+            i.substituted(lambda a: vectors if a == axis else Index.of(a)) for i in self.indices
+        )
+        others = {other for index in (*leading, last.without(lane)) for other in index.axes()}
         shuffled = self.buffer.space == "input" and not leading
-        if shuffled or any(axis in index.axes() for index in leading) or not last.steps_by_one(axis):
+        if shuffled or others & {axis, lane} or last.terms.get(lane) != 1:
             return "scattered"
         return "contiguous"
 
@@ -138,6 +146,8 @@ class Nest:
     reduction: Reduction | None = None
     scatters: bool = False
     """Whether it clears its buffer and then adds to places that may repeat. Other nests store at `point`."""
+    part: Axis | None = None
+    """If set, the rows are shared among this many parts, and it indexes the place of each part's own sum."""
     after: set[Nest] = field(default_factory=set)
     """The nests that must finish first."""
 

@@ -1,9 +1,12 @@
 """Which values of a graph get a buffer. All others are recomputed inside the nests that use them."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator, Set
+from math import prod
 
+from netsharp.backends.native.simplify import number_in
 from netsharp.graph import Node, Program, walk
+from netsharp.graph.convolution import Convolving
 from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.indexing import Gather, ScatterAdd
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
@@ -11,9 +14,11 @@ from netsharp.graph.leaves import Input, State
 from netsharp.graph.node import with_rows
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
+from netsharp.graph.windows import Fold, Unfold
 
 MAX_INLINED_DEPTH = 24
 ROWS_WORTH_PACKING_FOR = 4
+LEAST_POOLING_FOR_SKIPPING = 3
 _MANY = 2
 
 
@@ -26,6 +31,13 @@ def mostly_zero_nodes(program: Program, sparse_inputs: Collection[str]) -> set[N
                 sparse = name in sparse_inputs
             case Elementwise("multiply"):
                 sparse = not found.isdisjoint(node.operands)
+            case Elementwise("select"):
+                sparse = node.operands[1] in found and _is_zero(node.operands[2])
+            case Fold(slides):  # the gradient of max pooling, which has one winner to a window
+                routed = node.operands[0].op == Elementwise("select") and _is_zero(
+                    node.operands[0].operands[2]
+                )
+                sparse = routed and prod(slide.stride for slide in slides) >= LEAST_POOLING_FOR_SKIPPING
             case Elementwise("divide") | Cast() | Reshape() | Transpose() | Slice() | Pad():
                 sparse = node.operands[0] in found
             case _:
@@ -35,25 +47,46 @@ def mostly_zero_nodes(program: Program, sparse_inputs: Collection[str]) -> set[N
     return found
 
 
-def stored_nodes(program: Program, capacity: int, mostly_zeros: set[Node]) -> set[Node]:
+def _is_zero(node: Node) -> bool:
+    return number_in(node) == 0
+
+
+def stored_nodes(program: Program, capacity: int, mostly_zeros: set[Node], reordered: Set[Node]) -> set[Node]:
     stored = set(program.updates.values())
     evaluations = Counter(program.outputs.values())
     depth: Counter[Node] = Counter()
     for node in reversed(walk(program.roots)):
-        computes = isinstance(node.op, Elementwise | Cast | Input | Gather | Pad | Concat)
-        if isinstance(node.op, Reduce | MatMul | ScatterAdd):
-            stored.add(node)
-        elif node.operands and depth[node] > MAX_INLINED_DEPTH:
-            stored.add(node)  # bounds the recursion of everything that walks expressions
-        elif computes and evaluations[node] > 1:
+        computes = isinstance(node.op, Elementwise | Cast | Input | Pad | Concat)
+        turns = isinstance(node.op, Reshape) and node in reordered and node.operands[0] not in reordered
+        # A bound on depth bounds the recursion of everything that walks expressions.
+        too_deep = node.operands and depth[node] > MAX_INLINED_DEPTH
+        always = isinstance(node.op, Reduce | MatMul | ScatterAdd | Fold | Convolving)
+        if always or too_deep or ((computes or turns) and evaluations[node] > 1):
             stored.add(node)
         if isinstance(node.op, MatMul):
-            stored.update(_product_operands(node, capacity, mostly_zeros))
-        repeats = isinstance(node.op, Broadcast | Gather | ScatterAdd) and _grows(node, capacity)
+            stored.update(_in_memory(_product_operands(node, capacity, mostly_zeros)))
+        elif isinstance(node.op, Convolving):
+            stored.update(_in_memory(node.operands))
+        repeats = isinstance(node.op, Broadcast | Gather | Unfold) and _grows(node, capacity)
         for operand in dict.fromkeys(node.operands):
-            evaluations[operand] += _MANY if repeats else 1 if node in stored else evaluations[node]
+            is_positions = isinstance(node.op, ScatterAdd) and operand is node.operands[1]
+            once = 1 if node in stored else evaluations[node]
+            evaluations[operand] += _MANY if repeats or is_positions else once
             depth[operand] = max(depth[operand], 1 if node in stored else depth[node] + 1)
     return stored
+
+
+def _in_memory(operands: Iterable[Node]) -> Iterator[Node]:
+    """What must be stored for a product to read these, many times over, with plain loads."""
+    for x in operands:
+        while isinstance(x.op, Reshape) and _squeezed(x) == _squeezed(x.operands[0]):
+            (x,) = x.operands
+        if not isinstance(x.op, State):
+            yield x
+
+
+def _squeezed(x: Node) -> list[int]:
+    return [size for size in x.shape if size != 1]
 
 
 def _grows(node: Node, capacity: int) -> bool:
@@ -61,10 +94,7 @@ def _grows(node: Node, capacity: int) -> bool:
 
 
 def _product_operands(product: Node, capacity: int, mostly_zeros: set[Node]) -> list[Node]:
-    """A product reads its operands many times, so each is in memory, at most transposed.
-
-    The transposition itself is stored when the product wants to read along its last axis.
-    """
+    """A transposition is a view, unless the product wants to read along its last axis."""
     a, b = product.operands
     rows = with_rows(a.shape, capacity)[-2]
     operands = []
@@ -72,8 +102,7 @@ def _product_operands(product: Node, capacity: int, mostly_zeros: set[Node]) -> 
         if not (wants_last_axis and _strides_last_axis(x, capacity)):
             while isinstance(x.op, Transpose):
                 (x,) = x.operands
-        if not isinstance(x.op, State):
-            operands.append(x)
+        operands.append(x)
     return operands
 
 

@@ -67,7 +67,7 @@ class NativeRunner:
             else:
                 offset, layout = self._manifest.slots[name]
                 memory = self._memory[offset:].view(leaf.dtype)
-                values[name] = layout.unpack(_squeezed(leaf.shape), memory).reshape(leaf.shape)
+                values[name] = layout.unpack(leaf.shape, memory)
         return values
 
     def write(self, values: Mapping[str, Array | float]) -> None:
@@ -78,7 +78,7 @@ class NativeRunner:
                 self._unused[name][...] = array
             else:
                 offset, layout = self._manifest.slots[name]
-                layout.pack(array.reshape(_squeezed(leaf.shape)), self._memory[offset:].view(leaf.dtype))
+                layout.pack(array, self._memory[offset:].view(leaf.dtype))
 
     def run(
         self,
@@ -160,10 +160,6 @@ def allocate(size: int) -> Array:
     memory = np.zeros(size + CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % CACHE_LINE
     return memory[start : start + size]
-
-
-def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(size for size in shape if size > 1)
 
 
 def _is_sparse(data: Array | None) -> bool:

@@ -1,7 +1,7 @@
 """Scheduling: each nest's tile, how threads share it, and where they must wait for each other."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -13,7 +13,7 @@ from netsharp.backends.native.stages import Stage, vectorise
 from netsharp.backends.native.target import CACHE_LINE, Target
 
 CYCLES_WORTH_A_THREAD = 6000
-WIDEST_SINGLE_ROW = 8
+WIDEST_SINGLE_ROW = 12
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,13 @@ class Schedule:
     """An estimate of one batch's time."""
 
 
-def schedule(nests: Sequence[Nest], target: Target, most_parts: int) -> Schedule:
-    serial = _Scheduler(nests, target, 1).run()
+def schedule(nests_for: Callable[[int], Sequence[Nest]], target: Target, most_parts: int) -> Schedule:
+    """The faster of one part and as many as the work can use. `nests_for` takes that number."""
+    serial = _Scheduler(nests_for(1), target, 1).run()
     parts = min(most_parts, int(serial.cycles // CYCLES_WORTH_A_THREAD))
     if parts < 2:
         return serial
-    return min(serial, _Scheduler(nests, target, parts).run(), key=lambda option: option.cycles)
+    return min(serial, _Scheduler(nests_for(parts), target, parts).run(), key=lambda option: option.cycles)
 
 
 class _Scheduler:
@@ -67,14 +68,18 @@ class _Scheduler:
         return Schedule([phases[number] for number in sorted(phases)], self._parts, self._panels, cycles)
 
     def _sharings(self, stage: Stage) -> list[Stage]:
+        nest = stage.nest
+        if nest.part:
+            return [stage.divided(nest.axes[0], self._parts)]
+        if self._parts == 1:
+            return [stage]
         options = [stage]
-        if self._parts > 1 and not stage.nest.scatters:
-            if all(place.buffer.space == "scratch" for place in stage.nest.writes()):
-                options.insert(0, replace(stage, replicated=True))
-            for axis in stage.nest.axes:
-                if axis.extent > stage.unit(axis) and not (stage.skip and axis == stage.skip.axis):
-                    options.append(stage.divided(axis, self._parts))
-        return options
+        if all(place.buffer.space == "scratch" for place in nest.writes()):
+            options.insert(0, replace(stage, replicated=True))
+        for axis in nest.axes:
+            if axis.extent > stage.unit(axis) and not (stage.skip and axis == stage.skip.axis):
+                options.append(stage.divided(axis, self._parts))
+        return [option for option in options if not (nest.scatters and option.split) or _own_sums(option)]
 
     def _tiled(self, stage: Stage) -> Stage:
         if stage.vector_axis is None or stage.folded_axis or stage.transposes:
@@ -86,7 +91,7 @@ class _Scheduler:
             terms = prod(axis.extent for axis in nest.reduction.axes)
             vectors = costs.best_vectors(stage.span(stage.row_axis), width, terms, self._target.registers)
         elif nest.reduction:
-            vectors = costs.even_width(width, WIDEST_SINGLE_ROW)
+            vectors = costs.even_width(width, WIDEST_SINGLE_ROW if costs.is_product(stage) else 4)
         else:
             vectors = costs.even_width(width, 4) if costs.epilogue_cycles(stage) < 6 else 1
         return replace(stage, vectors=vectors)
@@ -96,7 +101,7 @@ class _Scheduler:
         for access in stage.nest.reads() + stage.nest.writes():
             streamed = stage.nest.reduction or access.buffer.space == "state"
             panels = self._panels.get(access.buffer)
-            if panels and streamed and access.pattern(stage.vector_axis) == "contiguous":
+            if panels and streamed and access.pattern(stage.vector_axis, stage.lanes) == "contiguous":
                 return panels
         return None
 
@@ -176,3 +181,11 @@ class _Scheduler:
             for load in reader.nest.reads()
             for place in writer.nest.writes()
         )
+
+
+def _own_sums(stage: Stage) -> bool:
+    """Whether the parts of a scatter add to different places."""
+    (place,) = stage.nest.writes()
+    owned = stage.owned(place)
+    assert stage.split
+    return owned is not None and place.buffer.shape[owned[0]] == stage.split.axis.extent

@@ -1,14 +1,17 @@
 """Exact rewrites from graph to graph, which clear up after differentiation."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from netsharp.graph import Node, broadcast, constant, reshape
+from netsharp.graph import Node, broadcast, constant, pad, reshape
+from netsharp.graph.convolution import Convolve, Convolving, FilterGradient
 from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.layout import Broadcast, Reshape, Transpose
 from netsharp.graph.leaves import Constant
 from netsharp.graph.node import rewrite
+from netsharp.graph.windows import Slides
 
 
 def simplify(roots: Sequence[Node]) -> list[Node]:
@@ -25,15 +28,25 @@ def _simplified(node: Node) -> Node:
     match node.op, node.operands:
         case Elementwise("stop_gradient"), [x]:
             return x
-        case Elementwise("multiply"), [a, b] if 1 in (_number(a), _number(b)):
-            return b if _number(a) == 1 else a
+        case Elementwise("multiply"), [a, b] if 1 in (number_in(a), number_in(b)):
+            return b if number_in(a) == 1 else a
         case Elementwise() | Cast(), operands:
-            return _folded(node) if None not in map(_number, operands) else _before_broadcasting(node)
+            return _folded(node) if None not in map(number_in, operands) else _before_broadcasting(node)
+        case Convolve(slides) | FilterGradient(slides), [images, other]:
+            return _padded_first(node, slides, images, other)
         case Reshape(shape), [x] if isinstance(x.op, Reshape):
             return reshape(x.operands[0], shape)
         case Reshape() | Broadcast() | Transpose(), [x] if x.shape and (single := _single(x)) is not None:
             return broadcast(single, node.shape)
     return node
+
+
+def _padded_first(node: Node, slides: Slides, images: Node, other: Node) -> Node:
+    """Pad the images once, so that the products need test no bounds."""
+    for axis, slide in enumerate(slides, 3):
+        images = pad(images, axis, max(-slide.first, 0), max(slide.stop - images.shape[axis], 0))
+    assert isinstance(node.op, Convolving)
+    return type(node.op)(tuple(replace(slide, first=max(slide.first, 0)) for slide in slides))(images, other)
 
 
 def _single(node: Node) -> Node | None:
@@ -43,14 +56,15 @@ def _single(node: Node) -> Node | None:
     return None if node.shape else node
 
 
-def _number(node: Node) -> float | None:
+def number_in(node: Node) -> float | None:
+    """The constant that fills the node, if one does."""
     single = _single(node)
     return single.op.number if single is not None and isinstance(single.op, Constant) else None
 
 
 def _folded(node: Node) -> Node:
     with np.errstate(all="ignore"):
-        operands = [np.asarray(_number(x)).astype(x.dtype) for x in node.operands]
+        operands = [np.asarray(number_in(x)).astype(x.dtype) for x in node.operands]
         value = np.asarray(node.op.value(operands, ())).astype(node.dtype)
     return broadcast(constant(value.item(), node.dtype), node.shape)
 

@@ -66,8 +66,10 @@ class Stage:
             return self.split.share
         return round_up(axis.extent, self.unit(axis))
 
-    def reach(self, axis: Axis) -> int:
+    def reach(self, axis: Axis, writing: bool) -> int:
         """How much of the axis all parts cover, padding included."""
+        if writing and self.transposes and axis == self.row_axis and axis.extent < self.lanes:
+            return axis.extent
         return round_up(axis.extent, self.span(axis))
 
     def divided(self, axis: Axis, parts: int) -> "Stage":
@@ -77,6 +79,8 @@ class Stage:
         """Which elements each part touches: a dimension and its share, or None if parts overlap."""
         if self.split is None:
             return None if self.replicated else (-1, 0)
+        if self.nest.part and self.nest.part in access.axes:
+            return 0, 1
         own = Index.of(self.split.axis)
         return (access.indices.index(own), self.split.share) if own in access.indices else None
 
@@ -84,37 +88,50 @@ class Stage:
 def vectorise(nest: Nest, lanes: int) -> Stage:
     """Choose the axes that vectors and tiles run along, so that loads are contiguous."""
     vector_axis = nest.axes[-1] if nest.axes else None
-    if nest.scatters:
-        distinct = vector_axis and nest.writes()[0].pattern(vector_axis) == "contiguous"
-        return Stage(nest, lanes, vector_axis if distinct else None)
-    row_axis = nest.axes[-2] if len(nest.axes) > 1 else None
+    if vector_axis and nest.writes()[0].pattern(vector_axis, lanes) != "contiguous":
+        vector_axis = None  # lanes of a scatter that could collide
     if nest.reduction:
         term = loads(nest.term())
-        best = min(reversed(nest.reduction.axes), key=lambda axis: _scattered(term, axis))
-        if vector_axis is None or _scattered(term, best) < _scattered(term, vector_axis):
+
+        def scattered(axis: Axis) -> int:
+            return sum(load.pattern(axis, lanes) == "scattered" for load in term)
+
+        best = min(reversed(nest.reduction.axes), key=scattered)
+        if vector_axis is None or scattered(best) < scattered(vector_axis):
             return Stage(nest, lanes, vector_axis, folded_axis=best)
-        return Stage(nest, lanes, vector_axis, row_axis, skip=_skipped_terms(nest, vector_axis))
-    if vector_axis and row_axis:
+        return Stage(nest, lanes, vector_axis, _row_axis(nest), skip=_skipped_terms(nest, vector_axis))
+    if vector_axis and len(nest.axes) > 1 and not nest.scatters:
         for load in nest.reads():
             for axis in nest.axes[:-1]:
-                if (load.pattern(vector_axis), load.pattern(axis)) == ("scattered", "contiguous"):
+                if is_turned(load, vector_axis, axis, lanes):
                     return Stage(nest, lanes, vector_axis, axis, transposes=True)
+        row_axis = nest.axes[-2]
         return Stage(nest, lanes, vector_axis, row_axis, skip=_skipped_rows(nest, row_axis, vector_axis))
     return Stage(nest, lanes, vector_axis)
 
 
-def _scattered(accesses: list[Load], axis: Axis) -> int:
-    return sum(load.pattern(axis) == "scattered" for load in accesses)
+def is_turned(load: Load, across: Axis, down: Axis, lanes: int) -> bool:
+    return load.pattern(across, lanes) == "scattered" and load.pattern(down, lanes) == "contiguous"
+
+
+def vector_operands(nest: Nest) -> list[Load]:
+    return [load for load in loads(nest.term()) if nest.axes[-1] in load.axes]
+
+
+def _row_axis(nest: Nest) -> Axis | None:
+    """Best is an axis whose rows all use the same vectors."""
+    # A tile may hold rows past the batch's end, which must not be added to a sum that counts.
+    axes = [axis for axis in nest.axes[:-1] if not nest.scatters or axis in nest.writes()[0].axes]
+    sharing = [axis for axis in axes if all(axis not in load.axes for load in vector_operands(nest))]
+    return (sharing or axes)[-1] if axes else None
 
 
 def _skips(accesses: list[Load], axis: Axis, vector_axis: Axis) -> list[Skip]:
     return [
         Skip(axis, load)
         for load in accesses
-        if load.buffer.mostly_zeros
-        and load.indices[-1:] == (Index.of(axis),)
-        and vector_axis not in load.axes
-        if load.pattern(axis) == "contiguous"
+        if load.buffer.mostly_zeros and load.indices[-1:] == (Index.of(axis),)
+        if vector_axis not in load.axes and not any(axis in index.axes() for index in load.indices[:-1])
     ]
 
 

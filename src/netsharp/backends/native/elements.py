@@ -1,0 +1,165 @@
+"""The expression for one element of a node: a load if the node is stored, or else its formula."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+
+from netsharp.backends.native import views
+from netsharp.backends.native.index import Axis, Index, ceil_div
+from netsharp.backends.native.nests import (
+    Apply,
+    Buffer,
+    Expr,
+    Folded,
+    Indices,
+    Load,
+    Lookup,
+    Nest,
+    Number,
+    Position,
+    Reduction,
+    Store,
+)
+from netsharp.graph import BATCH, DType, Node, Shape, name_of
+from netsharp.graph.elementwise import Cast, Elementwise
+from netsharp.graph.indexing import Gather
+from netsharp.graph.layout import Concat, Pad
+from netsharp.graph.leaves import Constant, Input, Iota, State
+from netsharp.graph.node import with_rows
+from netsharp.graph.windows import Unfold
+
+Reader = Callable[[Indices], Expr]
+
+
+class Stored:
+    """A buffer as the graph sees it: with all its axes, in their logical order."""
+
+    def __init__(self, sizes: Shape, order: Sequence[int], buffer: Buffer) -> None:
+        self._kept = [axis for axis in order if sizes[axis] > 1 or (axis == 0 and buffer.has_rows)]
+        self.buffer = buffer
+        buffer.shape = tuple(sizes[axis] for axis in self._kept)
+        buffer.order = tuple(sorted(self._kept).index(axis) for axis in self._kept)
+
+    def __call__(self, at: Indices) -> Load:
+        return Load(self.buffer.dtype, tuple(at[axis] for axis in self._kept), self.buffer)
+
+
+class Elements:
+    """The state of lowering: the nests so far, and how to read the nodes that they store."""
+
+    def __init__(self, capacity: int, parts: int, lanes: int, orders: dict[Node, tuple[int, ...]]) -> None:
+        self.capacity, self.parts, self.lanes = capacity, parts, lanes
+        self.nests: list[Nest] = []
+        self.stored: dict[Node, Reader] = {}
+        self._leaves: dict[Node, Stored] = {}
+        self._orders = orders
+
+    def order(self, node: Node) -> Sequence[int]:
+        return self._orders.get(node, range(len(node.shape)))
+
+    def array(self, node: Node, buffer: Buffer) -> Stored:
+        order = range(len(node.shape)) if buffer.space in ("input", "output") else self.order(node)
+        return Stored(with_rows(node.shape, self.capacity), order, buffer)
+
+    def scratch(self, shape: Shape, dtype: DType = "float32", mostly_zeros: bool = False) -> Stored:
+        return Stored(
+            with_rows(shape, self.capacity), range(len(shape)), Buffer(dtype, mostly_zeros=mostly_zeros)
+        )
+
+    def leaf(self, node: Node) -> Stored:
+        if node not in self._leaves:
+            is_input = isinstance(node.op, Input)
+            buffer = Buffer(node.dtype, "input" if is_input else "state", name_of(node), has_rows=is_input)
+            self._leaves[node] = self.array(node, buffer)
+        return self._leaves[node]
+
+    def loops(
+        self, shape: Shape, prefix: str = "i", order: Sequence[int] | None = None
+    ) -> tuple[tuple[Axis, ...], Indices]:
+        """Axes, outermost first, and an index for each of the shape's dimensions.
+
+        Axes are named by position, so that nests over equal shapes have equal axes.
+        """
+        number, sizes = count(), with_rows(shape, self.capacity)
+        axes = {
+            d: Axis(f"{prefix}{next(number)}", sizes[d], shape[d] == BATCH)
+            for d in (range(len(shape)) if order is None else order)
+            if sizes[d] > 1
+        }
+        return tuple(axes.values()), tuple(
+            Index.of(axes[d]) if d in axes else Index() for d in range(len(shape))
+        )
+
+    def add_nest(
+        self,
+        axes: tuple[Axis, ...],
+        place: Load,
+        term: Expr,
+        over: tuple[Axis, ...] = (),
+        reducer: str = "add",
+        scatters: bool = False,
+    ) -> None:
+        """Store the term, folded over the axes `over`."""
+        reduction = Reduction(reducer, over, term) if over else None
+        store = Store(place, Folded(place.dtype) if over else term)
+        self.nests.append(Nest(axes, [store], reduction, scatters))
+
+    def sum_by_rows(
+        self, shape: Shape, inner: Shape, term: Callable[[Index, Indices, Indices], Expr]
+    ) -> Stored:
+        """For each element of `shape`, the sum of `term(row, element, inner point)`.
+
+        Each thread adds its own rows, one at a time, into a sum of its own, so the rows stay in its cache.
+        """
+        axes, (row, *at) = self.loops((BATCH, *shape))
+        over, along = self.loops(inner, "k")
+        parts = ceil_div(self.capacity, ceil_div(self.capacity, self.parts))
+        sums, part = self.scratch((parts, *shape)), Axis("part", parts)
+        place = sums((Index.of(part), *at))
+        self.add_nest(axes, place, term(row, tuple(at), along), over, scatters=self.capacity > 1)
+        self.nests[-1].part = part if parts > 1 else None
+
+        total, (axes, element) = self.scratch(shape), self.loops(shape)
+        over, (each,) = self.loops((parts,), "k")
+        self.add_nest(axes, total(element), sums((each, *element)), over)
+        return total
+
+    def value(self, node: Node, at: Indices) -> Expr:
+        """The node's element at these indices, one for each of its axes."""
+        if node in self.stored:
+            return self.stored[node](at)
+        match node.op:
+            case State() | Input():
+                return self.leaf(node)(at)
+            case Constant(number):
+                return Number(node.dtype, number)
+            case Iota():
+                return Position("int32", at)
+            case Elementwise() | Cast():
+                values = {x: self.value(x, at) for x in dict.fromkeys(node.operands)}
+                function = node.op.function if isinstance(node.op, Elementwise) else "cast"
+                return Apply(node.dtype, function, tuple(values[x] for x in node.operands))
+            case Gather():
+                table, positions = node.operands
+                return self.value(table, self.looked_up(positions, table.shape[0], at))
+            case Pad(axis, before):
+                (x,), at = node.operands, views.shifted(at, axis, -before)
+                return views.padded(self.value(x, at), [at[axis]], [x.shape[axis]])
+            case Unfold(slides, padding):
+                (x,), rank = node.operands, len(slides)
+                places = views.places(slides, at[-2 * rank : -rank], at[-rank:])
+                return views.padded(
+                    self.value(x, (*at[: -2 * rank], *places)), places, x.shape[-rank:], padding
+                )
+            case Concat(axis):
+                spans = zip(node.operands, node.op.spans(node), strict=True)
+                parts = [(start, self.value(x, views.shifted(at, axis, -start))) for x, (start, _) in spans]
+                return views.joined(at[axis], parts)
+        return self.value(node.operands[0], views.viewed(node, at))
+
+    def looked_up(self, positions: Node, table_rows: int, at: Indices) -> Indices:
+        rank = len(positions.shape)
+        return (Index.of(Lookup(self.value(positions, at[:rank]), table_rows)), *at[rank:])
+
+
+def product(a: Expr, b: Expr) -> Expr:
+    return Apply(a.dtype, "multiply", (a, b))

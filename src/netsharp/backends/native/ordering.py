@@ -1,0 +1,101 @@
+"""The order in which each value's axes lie in memory: channels last, round convolutions.
+
+Convolutions say how they want their operands, and the wish spreads to whatever is computed from
+or into those, so that no transposition is needed between two layers.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from math import prod
+from typing import TypeAlias
+
+from netsharp.graph import BATCH, Node, Program, Shape, walk
+from netsharp.graph.convolution import Convolve, FilterGradient, ImageGradient
+from netsharp.graph.elementwise import Cast, Elementwise
+from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
+from netsharp.graph.reductions import Reduce
+from netsharp.graph.windows import Fold, Unfold
+
+Depths: TypeAlias = tuple[int | None, ...]
+"""For each axis, how far in it lies. An axis of size 1 may have no opinion."""
+ROWS, PLACES, CHANNELS, MAPS = range(4)
+
+
+def axis_orders(program: Program) -> dict[Node, tuple[int, ...]]:
+    """Outermost axis first, for each value that is not stored row-major."""
+    neighbours: dict[Node, list[tuple[Node, Node]]] = defaultdict(list)
+    depths: dict[Node, Depths] = {}
+    for node in walk(program.roots):
+        depths |= dict(_wishes(node))
+        for operand in node.operands:
+            neighbours[node].append((operand, node))
+            neighbours[operand].append((node, node))
+    for old, new in program.updates.items():
+        neighbours[old].append((new, old))
+        neighbours[new].append((old, old))
+
+    pending = deque(depths)
+    while pending:
+        known = pending.popleft()
+        for other, link in neighbours[known]:
+            if other not in depths and (carried := _carried(depths[known], known, other, link)):
+                depths[other] = carried
+                pending.append(other)
+    orders = {node: sorted(range(len(d)), key=lambda axis: d[axis] or 0) for node, d in depths.items()}
+    return {node: tuple(order) for node, order in orders.items() if _reorders(node.shape, order)}
+
+
+def _reorders(shape: Shape, order: list[int]) -> bool:
+    real = [axis for axis in order if shape[axis] != 1]
+    return real != sorted(real)
+
+
+def _wishes(node: Node) -> Iterator[tuple[Node, Depths]]:
+    """Images that are only read have no wish: they are read one number at a time."""
+    match node.op, node.operands:
+        case Convolve(slides), [_, filters]:
+            channels_last = [node]
+        case ImageGradient(slides), [maps, filters]:
+            channels_last = [node, maps]
+        case FilterGradient(slides), [_, maps]:
+            channels_last, filters = [maps], node
+        case _:
+            return
+    places = (PLACES,) * len(slides)
+    yield filters, (MAPS, MAPS, CHANNELS, *places)
+    for value in channels_last:
+        yield value, (ROWS, CHANNELS, CHANNELS, *places)
+
+
+def _carried(depths: Depths, known: Node, other: Node, link: Node) -> Depths | None:
+    """`other`'s depths from those of `known`. `link` is whichever of the two is computed from the other."""
+    depths = tuple(None if size == 1 else depth for depth, size in zip(depths, known.shape, strict=True))
+    match link.op:
+        case Reshape():
+            depths = _reshaped(depths, known.shape, other.shape)
+        case Transpose(axes):
+            moved = axes if link is other else [axes.index(axis) for axis in range(len(axes))]
+            depths = tuple(depths[axis] for axis in moved)
+        case Unfold(slides) | Fold(slides):
+            depths = (*depths, *[PLACES] * len(slides))[: len(other.shape)]
+        case Elementwise() | Cast() | Broadcast() | Reduce() | Pad() | Slice() | Concat():
+            pass
+        case _ if link.operands:
+            return None
+    complete = all(size == 1 or depth is not None for depth, size in zip(depths, other.shape, strict=True))
+    return depths if complete else None
+
+
+def _reshaped(depths: Depths, shape: Shape, new_shape: Shape) -> Depths:
+    """A new axis keeps the depth of the old axes that it is made from, if they agree."""
+    old = list(zip(_stride_ranges(shape), depths, strict=True))
+    result = []
+    for low, high in _stride_ranges(new_shape):
+        found = {depth for (start, stop), depth in old if max(low, start) < min(high, stop)}
+        result.append(found.pop() if len(found) == 1 else None)
+    return tuple(result)
+
+
+def _stride_ranges(shape: Shape) -> list[tuple[int, int]]:
+    sizes = [2 if size == BATCH else size for size in shape]
+    return [(prod(sizes[axis + 1 :]), prod(sizes[axis:])) for axis in range(len(sizes))]

@@ -1,0 +1,77 @@
+"""Index maps: where the element of a view, or of a window, lies in the value that it is taken from."""
+
+from collections.abc import Sequence
+
+from netsharp.backends.native.index import Axis, Index, ceil_div, flattened, unflattened
+from netsharp.backends.native.nests import Apply, Expr, Indices, Number, Position
+from netsharp.graph import Node, Shape, Slide
+from netsharp.graph.layout import Broadcast, Reshape, Slice, Transpose, runs_between_batch_axes
+
+
+def viewed(node: Node, at: Indices) -> Indices:
+    (x,) = node.operands
+    match node.op:
+        case Transpose(axes):
+            return tuple(at[axes.index(axis)] for axis in range(len(axes)))
+        case Broadcast():
+            return tuple(Index() if size == 1 else index for size, index in zip(x.shape, at, strict=True))
+        case Slice(axis, start):
+            return shifted(at, axis, start)
+        case Reshape():
+            return _reshaped(at, node.shape, x.shape)
+    raise AssertionError(f"the native back end has no rule for {node}")
+
+
+def _reshaped(at: Indices, shape: Shape, source: Shape) -> Indices:
+    result: list[Index] = []
+    for run, source_run in zip(runs_between_batch_axes(shape), runs_between_batch_axes(source), strict=True):
+        flat = flattened([at[axis] for axis in run], [shape[axis] for axis in run])
+        result += unflattened(flat, [source[axis] for axis in source_run])
+        result += at[run.stop : run.stop + 1]  # the batch axis that ends the run
+    return tuple(result)
+
+
+def shifted(at: Indices, axis: int, distance: int) -> Indices:
+    return (*at[:axis], at[axis] + distance, *at[axis + 1 :])
+
+
+def places(slides: Sequence[Slide], windows: Sequence[Index], cells: Sequence[Index]) -> Indices:
+    return tuple(
+        window * slide.stride + cell * slide.dilation + slide.first
+        for slide, window, cell in zip(slides, windows, cells, strict=True)
+    )
+
+
+def covering(slide: Slide, place: Index, name: str) -> tuple[Axis, Index, Index, Index]:
+    """The windows that may lie on a place: an axis to try them, the window, its cell, and what must be 0."""
+    if slide.dilation == 1:
+        tries = Axis(name, ceil_div(slide.kernel, slide.stride))
+        last, cell = divmod(place + -slide.first, slide.stride)
+        return tries, last + Index.of(tries) * -1, cell + Index.of(tries) * slide.stride, Index()
+    tries = Axis(name, slide.kernel)
+    window, misfit = divmod(place + -slide.first + Index.of(tries) * -slide.dilation, slide.stride)
+    return tries, window, Index.of(tries), misfit
+
+
+def below(index: Index, limit: int, if_below: Expr, otherwise: Expr) -> Expr:
+    """Both sides are computed: reading past a buffer's end is made safe by the memory plan."""
+    if index.highest < limit or index.lowest >= limit:
+        return if_below if index.highest < limit else otherwise
+    condition = Apply("bool", "less", (Position("int32", (index,)), Number("int32", limit)))
+    return Apply(if_below.dtype, "select", (condition, if_below, otherwise))
+
+
+def padded(value: Expr, at: Sequence[Index], sizes: Sequence[int], padding: float = 0) -> Expr:
+    """The value where every index is within its size, and the padding elsewhere."""
+    outside = Number(value.dtype, padding)
+    for index, size in zip(at, sizes, strict=True):
+        value = below(index, 0, outside, below(index, size, value, outside))
+    return value
+
+
+def joined(index: Index, parts: Sequence[tuple[int, Expr]]) -> Expr:
+    """The part that the index falls in, given where each starts."""
+    if len(parts) == 1:
+        return parts[0][1]
+    half = len(parts) // 2
+    return below(index, parts[half][0], joined(index, parts[:half]), joined(index, parts[half:]))
