@@ -87,7 +87,10 @@ def test_independent_errors_come_together_in_order(errors_of):
         (INPUT + "output Y [1] { from X all; Biases = [1]; Biases = [1]; }", "declared twice"),
         (INPUT + "output Y [1] { from X all; Weights = [1, 2, 3]; }", "goes in the braces of"),
         (INPUT + "output Y [1] from X all { weights = [1, 2, 3]; }", "did you mean `Weights`?"),
-        (INPUT + "output Y [3] { Biases = [1, 2, 3]; from X max pool {} }", "`Y` has no biases"),
+        (
+            INPUT + "output Y [2] { Biases = [1, 2]; from X max pool { KernelShape = [2]; } }",
+            "`Y` has no biases",
+        ),
         (NET + "input Z [2] from X all;", "only a name and a size"),
         (NET + "input { A auto; B auto; }", "only one input"),
         (NET + "input X [3];", "the first is on line 1"),
@@ -113,9 +116,12 @@ def test_independent_errors_come_together_in_order(errors_of):
         (PAIR + "share { X => A, A => Y }", "`A => Y` joins 2 nodes to 2"),
         (PAIR + "hidden C 5 from X all; share { A, C }", "the same sizes"),
         (PAIR + "hidden C 2 { from X all; from X all; } share { X => A, X => C }", "2 bundles from `X`"),
-        (PAIR + "hidden C 2 from X max pool {} share { A, C }", "no weights to share"),
-        (PAIR + "hidden C 2 from X convolve {} share { A, C }", "different kinds"),
-        (PAIR + "hidden C 2 from X convolve {} share { 1 => A, 1 => C }", "no biases to share"),
+        (PAIR + "hidden C 2 from X max pool { KernelShape = [2]; } share { A, C }", "no weights to share"),
+        (PAIR + "hidden C 2 from X convolve { KernelShape = [2]; } share { A, C }", "different kinds"),
+        (
+            PAIR + "hidden C 2 from X convolve { KernelShape = [2]; } share { 1 => A, 1 => C }",
+            "no biases to share",
+        ),
         (
             NET
             + "hidden { A 1 { Biases = [1]; from X all; } B 1 { Biases = [2]; from X all; } } share { A, B }",

@@ -69,8 +69,8 @@ def test_inputs_bundles_and_skip_connections_against_numpy(forward):
     assert network.layers == (
         Layer("B", (5,), 0),
         Layer("A", (2, 2), 0),
-        Layer("H", (3,), 15, "tanh", ("A",)),
-        Layer("Y", (2,), 28, "linear", ("H", "B", "B")),
+        Layer("H", (3,), 15, "tanh", ("A",), 12),
+        Layer("Y", (2,), 28, "linear", ("H", "B", "B"), 26),
     )
     assert network.starts["Y.biases"] == RandomStart(13, 2, "linear", is_bias=True)
     assert network.features in walk([network.output])
@@ -175,23 +175,3 @@ def test_unused_layers_are_warned_of_and_left_out():
         "warning[N050]: `Spare` does not reach the output, so it is left out",
     ]
     assert [layer.name for layer in script.lower(features=5).layers] == ["X", "Z", "Y"]
-
-
-@pytest.mark.parametrize(
-    ("kind", "rest"),
-    [
-        ("where", "(s, d) => abs(s - d) <= 1;"),
-        ("where", "(s, d) => s[0] == d[0] { Weights = [1, 2]; }"),
-        (
-            "convolve",
-            "{ InputShape = [8]; KernelShape = [3]; Padding = true; Sharing = [false]; MapCount = 1; }",
-        ),
-        ("max pool", "{ InputShape = [8]; KernelShape = [1]; }"),
-        ("mean pool", "{ InputShape = [8]; KernelShape = [2]; UpperPad = [1]; };"),
-        ("response norm", "{ InputShape = [8]; KernelShape = [1]; Alpha = 1e-4; Beta = .75; Offset = 1; }"),
-    ],
-)
-def test_other_bundles_parse_but_are_refused(errors_of, kind, rest):
-    text = f"input X [8]; hidden H [8] from X {kind}{rest} output Y [8] {{ from H {kind} {rest} }}"
-    assert parse_script(text).warnings == ()
-    assert [error.message for error in errors_of(text)] == [f"`{kind}` bundles are not supported yet"]

@@ -1,10 +1,9 @@
 """What a front end hands over: a graph from features to outputs, and how its weights start."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 
-from netsharp.graph.leaves import parameters
 from netsharp.graph.node import Array, Node, Shape
 
 
@@ -19,6 +18,8 @@ class Layer:
     activation: str | None = None
     """None for an input."""
     sources: tuple[str, ...] = ()
+    multiply_adds: int = 0
+    """For one row: one for each edge that has a weight, and for each cell of a convolution's windows."""
 
     @property
     def nodes(self) -> int:
@@ -32,8 +33,22 @@ class RandomStart:
     fan_in: int
     """Edges into one node of the layer, over all its bundles."""
     fan_out: int
+    """Edges out of one node of the source. Both are means where nodes differ."""
     activation: str
     is_bias: bool = False
+    mask: str | None = None
+    """The state to multiply the random values by. It is 0 where the array has a place but no edge."""
+
+
+@dataclass(frozen=True)
+class ParameterRole:
+    """What a trainable array does, whether or not its values were given."""
+
+    incoming_axes: tuple[int, ...]
+    """Those along which the weights of one node, or of one kernel, lie. Biases have none."""
+    is_bias: bool
+    feeds_hidden_layer: bool
+    """In any of its uses, if it is shared."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +65,15 @@ class Network:
     """For all state, by name."""
     source: str | None = None
     """The Net# script, if there was one."""
+    roles: Mapping[str, ParameterRole] = field(default_factory=dict)
+    """For all trainable state, by name."""
 
     @property
     def parameter_count(self) -> int:
-        return sum(prod(weight.shape) for weight in parameters([self.output]))
+        """Places in an array that stand for no edge don't count."""
+        return sum(layer.parameters for layer in self.layers)
+
+    @property
+    def missing_weights(self) -> list[str]:
+        """The parameters that have no values yet. A network with none can predict as it is."""
+        return [name for name, start in self.starts.items() if isinstance(start, RandomStart)]

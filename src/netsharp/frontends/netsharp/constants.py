@@ -1,6 +1,7 @@
 """Evaluating constants and the expressions that use them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
+from dataclasses import replace
 from typing import NoReturn, TypeVar
 
 import numpy as np
@@ -54,6 +55,28 @@ class Constants:
             return self._value_as(expression, convert)
         except _NoValue:
             return None
+
+    def fold(self, expression: Expression, variables: Container[str]) -> Expression | None:
+        """Evaluate each part that uses no variable. None once an error has been reported."""
+        if isinstance(expression, syntax.NumberRun):
+            return expression
+        if not any(name.text in variables for name in syntax.names_in(expression)):
+            value = self.evaluate(expression, _as_it_is)
+            return None if value is None else syntax.Folded(expression.span, value)
+        if not isinstance(expression, syntax.Compound):
+            return expression
+        try:
+            if isinstance(expression, syntax.Call):
+                self._check_call(expression)
+        except _NoValue:
+            return None
+        folded = [self.fold(operand, variables) for operand in expression.operands]
+        operands = tuple(operand for operand in folded if operand is not None)
+        return replace(expression, operands=operands) if len(operands) == len(folded) else None
+
+    def values_of(self, names: Iterable[str]) -> dict[str, Value]:
+        """Leaves out those that have an error."""
+        return {name: self._values[name] for name in names if name in self._values}
 
     def _report_unknown(self, name: syntax.Name) -> None:
         if name.text == "param":
@@ -122,7 +145,7 @@ class Constants:
                 return False
         return True if kind in values.ORDERINGS else result
 
-    def _call(self, call: syntax.Call) -> Value:
+    def _check_call(self, call: syntax.Call) -> None:
         function, arguments = call.function, call.operands
         if function.text == "param":
             self._report_unknown(function)
@@ -132,14 +155,18 @@ class Constants:
             self._fail(Code.UNKNOWN_FUNCTION, f"no function is named `{function.text}`", function.span, help)
         if len(arguments) != (wanted := _ARGUMENT_COUNTS[function.text]):
             message = f"`{function.text}` takes {counted(wanted, 'argument')}, but has {len(arguments)}"
-            raise BadValue(Code.TYPE, message)
-        if function.text == "abs":
-            return values.in_range(abs(self._value_as(arguments[0], values.as_number)))
-        if function.text == "bittest":
-            return values.bit_test(*(self._value_as(argument, values.as_integer) for argument in arguments))
-        if not isinstance(arguments[0], syntax.String):
+            self._fail(Code.TYPE, message, call.span)
+        if function.text == "floats_from_bytes" and not isinstance(arguments[0], syntax.String):
             self._fail(Code.TYPE, "`floats_from_bytes` takes a string in quotes", arguments[0].span)
-        return values.floats_from_bytes(arguments[0].text)
+
+    def _call(self, call: syntax.Call) -> Value:
+        self._check_call(call)
+        match call.function.text, call.operands:
+            case "abs", (number,):
+                return values.in_range(abs(self._value_as(number, values.as_number)))
+            case "floats_from_bytes", (syntax.String(text=text),):
+                return values.floats_from_bytes(text)
+        return values.bit_test(*(self._value_as(argument, values.as_integer) for argument in call.operands))
 
 
 def _as_it_is(value: Value) -> Value:

@@ -1,7 +1,10 @@
-"""Fitting a script to data: `auto` sizes, the output's default function, and sizes that disagree."""
+"""Fitting a script to data: `auto` sizes, and sizes that disagree."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from math import prod
 
+from netsharp.errors import NetsharpError
 from netsharp.frontends.diagnostics import Report, counted
 from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.layers import CheckedLayer
@@ -9,29 +12,23 @@ from netsharp.frontends.netsharp.structure import Layers, with_role
 from netsharp.graph import Shape
 
 
-def written_shapes(layers: Layers) -> dict[str, Shape]:
-    """The shapes that don't depend on the data."""
-    return {name: layer.shape for name, layer in layers.items() if layer.shape}
+@dataclass(frozen=True)
+class DataSizes:
+    """Where a count is None, the script's own size stands."""
+
+    features: int | None
+    classes: int | None
+    targets: int | None
+
+    def __post_init__(self) -> None:
+        if self.classes is not None and self.targets is not None:
+            raise NetsharpError("give `classes` for classification or `targets` for regression, not both")
+        for what, count in vars(self).items():
+            if count is not None and count < 1:
+                raise NetsharpError(f"the number of {what} must be at least 1, but is {count}")
 
 
-def fitted_shapes(
-    layers: Layers, features: int | None, classes: int | None, targets: int | None, report: Report
-) -> dict[str, Shape]:
-    """Every layer's shape, unless an error is reported."""
-    (output,) = with_role(layers, "output")
-    inputs = _fit_inputs(with_role(layers, "input"), features, report)
-    return written_shapes(layers) | inputs | _fit_output(output, classes, targets, report)
-
-
-def function_of(layer: CheckedLayer, shape: Shape, is_regression: bool) -> str:
-    if layer.function or layer.role != "output":
-        return layer.function or "sigmoid"
-    if is_regression:
-        return "linear"
-    return "softmax" if prod(shape) > 1 else "sigmoid"
-
-
-def check_softmax_output(layers: Layers, shapes: dict[str, Shape], report: Report) -> None:
+def check_softmax_output(layers: Layers, shapes: Mapping[str, Shape], report: Report) -> None:
     for layer in with_role(layers, "output"):
         name, function = layer.name.text, layer.declaration.function
         if function and layer.function == "softmax" and name in shapes and prod(shapes[name]) == 1:
@@ -39,7 +36,9 @@ def check_softmax_output(layers: Layers, shapes: dict[str, Shape], report: Repor
             report.error(Code.SIZE, "`softmax` over one node always gives 1", function.span, help)
 
 
-def _fit_inputs(inputs: list[CheckedLayer], features: int | None, report: Report) -> dict[str, Shape]:
+def fit_inputs(layers: Layers, sizes: DataSizes, report: Report) -> dict[str, Shape]:
+    """The shape of an `auto` input."""
+    inputs, features = with_role(layers, "input"), sizes.features
     automatic = next((layer for layer in inputs if layer.shape is None), None)
     if features is None:
         if automatic:
@@ -66,9 +65,14 @@ def _fit_inputs(inputs: list[CheckedLayer], features: int | None, report: Report
     return {}
 
 
-def _fit_output(
-    output: CheckedLayer, classes: int | None, targets: int | None, report: Report
+def fit_output(
+    layers: Layers, shapes: Mapping[str, Shape], sizes: DataSizes, report: Report
 ) -> dict[str, Shape]:
+    """The shape of an `auto` output."""
+    (output,), classes, targets = with_role(layers, "output"), sizes.classes, sizes.targets
+    shape = shapes.get(output.name.text)
+    if shape is None and output.declaration.has_windows:
+        return {}  # an error has been reported
     if classes is not None:
         fitting, data = [classes], counted(classes, "class")
         if classes == 2 and output.function != "softmax":
@@ -76,15 +80,17 @@ def _fit_output(
     elif targets is not None:
         fitting, data = [targets], f"{counted(targets, 'target')} to predict"
     else:
-        if output.shape is None:
+        if shape is None:
             _report_needs_data(output, "classes or targets", report)
         return {}
-    if output.shape is None:
+    if shape is None:
         return {output.name.text: (fitting[0],)}
-    if prod(output.shape) not in fitting:
-        nodes = counted(prod(output.shape), "node")
+    if prod(shape) not in fitting:
+        nodes = counted(prod(shape), "node")
         message = f"the output `{output.name.text}` has {nodes}, but the data has {data}"
         help = f"write `[{fitting[0]}]`, or `auto` to take the size from the data"
+        if output.declaration.has_windows:
+            help = f"change its windows to give {counted(fitting[0], 'node')}, or end with an `all` layer"
         report.error(Code.DATA_MISMATCH, message, output.declaration.size_span, help)
     return {}
 

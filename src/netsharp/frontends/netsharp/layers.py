@@ -2,18 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import prod
 from typing import NamedTuple
-
-import numpy as np
 
 from netsharp.frontends.diagnostics import Report, Span, did_you_mean, listed
 from netsharp.frontends.netsharp import syntax, values
 from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.constants import Constants
-from netsharp.frontends.netsharp.limits import MAX_DIMENSIONS, MAX_NODES
+from netsharp.frontends.netsharp.filters import Filter, check_filter
 from netsharp.frontends.netsharp.names import by_name
 from netsharp.frontends.netsharp.syntax import BUNDLE_ATTRIBUTES, Binding, Name
+from netsharp.frontends.netsharp.window_attributes import Attributes, evaluate_attributes
 from netsharp.graph import ACTIVATIONS, Array, Shape
 
 _AUTO_HIDDEN_NODES = 100
@@ -35,6 +33,10 @@ class GivenValues(NamedTuple):
 class Bundle:
     declaration: syntax.BundleDeclaration
     weights: GivenValues | None
+    filter: Filter | None
+    """That of a `where` bundle, unless it has an error."""
+    attributes: Attributes | None
+    """Those of a window bundle, unless they have an error."""
 
     @property
     def source(self) -> str:
@@ -44,12 +46,16 @@ class Bundle:
     def kind(self) -> str:
         return self.declaration.kind
 
+    @property
+    def has_weights(self) -> bool:
+        return "Weights" in BUNDLE_ATTRIBUTES[self.kind]
+
 
 @dataclass(frozen=True)
 class CheckedLayer:
     declaration: syntax.LayerDeclaration
     shape: Shape | None
-    """None if it waits for the data, or has an error."""
+    """None if it waits for the data or its windows, or has an error."""
     function: str | None
     """As written."""
     bundles: tuple[Bundle, ...]
@@ -65,15 +71,21 @@ class CheckedLayer:
 
     @property
     def has_biases(self) -> bool:
-        return any(bundle.kind in ("all", "where") for bundle in self.bundles)
+        return not all(bundle.declaration.has_windows for bundle in self.bundles)
+
+    @property
+    def takes_shape_from_windows(self) -> bool:
+        return self.declaration.size is None and self.declaration.has_windows
 
 
 def check_layer(declaration: syntax.LayerDeclaration, constants: Constants, report: Report) -> CheckedLayer:
     name = declaration.name
     if declaration.size is not None:
-        shape = constants.evaluate(declaration.size, _as_shape)
+        shape = constants.evaluate(declaration.size, values.as_shape)
     else:
-        shape = (_AUTO_HIDDEN_NODES,) if declaration.role == "hidden" else None
+        shape = (
+            (_AUTO_HIDDEN_NODES,) if declaration.role == "hidden" and not declaration.has_windows else None
+        )
     attributes = _attributes(declaration.attributes, ["Biases"], "a layer", report)
     biases = _given_values(attributes.get("Biases"), constants)
     bundles = tuple(_check_bundle(bundle, constants, report) for bundle in declaration.bundles)
@@ -90,26 +102,12 @@ def check_layer(declaration: syntax.LayerDeclaration, constants: Constants, repo
 def _check_bundle(declaration: syntax.BundleDeclaration, constants: Constants, report: Report) -> Bundle:
     kind = declaration.kind
     attributes = _attributes(declaration.attributes, BUNDLE_ATTRIBUTES[kind], f"`{kind}`", report)
-    return Bundle(declaration, _given_values(attributes.get("Weights"), constants))
-
-
-def _as_shape(value: values.Value) -> Shape:
-    sizes = np.atleast_1d(value)
-    if sizes.dtype.kind != "i":
-        help = (
-            "one real operand, such as `2.0`, makes a whole result real" if sizes.dtype.kind == "f" else None
-        )
-        raise values.wrong_type("integers as a layer's size", value, help)
-    if len(sizes) > MAX_DIMENSIONS:
-        message = f"this size has {len(sizes):,} dimensions, over the limit of {MAX_DIMENSIONS}"
-        raise values.BadValue(Code.LIMIT, message)
-    shape = tuple(int(size) for size in sizes)
-    if min(shape) < 1:
-        raise values.BadValue(Code.SIZE, f"a layer's size must be positive, but this is {list(shape)}")
-    if prod(shape) > MAX_NODES:
-        message = f"this layer has {prod(shape):,} nodes, over the limit of {MAX_NODES:,}"
-        raise values.BadValue(Code.LIMIT, message)
-    return shape
+    return Bundle(
+        declaration,
+        _given_values(attributes.get("Weights"), constants),
+        check_filter(declaration.predicate, constants, report) if declaration.predicate else None,
+        evaluate_attributes(declaration, attributes, constants, report) if declaration.has_windows else None,
+    )
 
 
 def _function(name: Name | None, report: Report) -> str | None:

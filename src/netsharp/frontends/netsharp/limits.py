@@ -10,4 +10,7 @@ MAX_SHARED_ITEMS = 5_000
 MAX_DIMENSIONS = 16
 MAX_NODES = 50_000_000  # in one layer
 MAX_WEIGHTS = 250_000_000  # with biases; a shared weight counts at each use
+MAX_EDGES = 100_000_000_000  # the cells of all windows; the largest image networks have a fifth of this
+MAX_PAIRS = 500_000_000  # that all filters test
+MAX_FILTER_STEPS = 10_000_000_000  # pairs times the terms of their conditions
 INTEGERS = range(-(2**63), 2**63)

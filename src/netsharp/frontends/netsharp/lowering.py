@@ -1,101 +1,115 @@
-"""Checked layers to a graph."""
+"""A plan to a graph."""
 
 import operator
-from collections.abc import Mapping
+from dataclasses import replace
 from functools import reduce
 from math import prod
 
 import numpy as np
 
-from netsharp.frontends.diagnostics import Report
-from netsharp.frontends.netsharp.codes import Code
-from netsharp.frontends.netsharp.fitting import function_of
+from netsharp import graph as g
 from netsharp.frontends.netsharp.layers import CheckedLayer
-from netsharp.frontends.netsharp.parameters import Parameter
+from netsharp.frontends.netsharp.planning import Plan
 from netsharp.frontends.netsharp.sharing import Slot
-from netsharp.frontends.netsharp.structure import Layers, reaching_output, with_role
-from netsharp.graph import ACTIVATIONS, Array, Node, Shape, batch_input, parameter, slice_axis
-from netsharp.graph.network import Layer, Network, RandomStart
+from netsharp.frontends.netsharp.structure import with_role
+from netsharp.frontends.netsharp.wiring import BIASES, MASK
+from netsharp.frontends.netsharp.wiring.dense import flattened
+from netsharp.graph import ACTIVATIONS, Array, Node
+from netsharp.graph.network import Layer, Network, ParameterRole, RandomStart
 
 
-def refuse_unsupported_bundles(layers: Layers, report: Report) -> None:
-    """One error for each kind."""
-    kinds = {"all"}
-    for layer in layers.values():
-        for bundle in layer.bundles:
-            if bundle.kind not in kinds:
-                kinds.add(bundle.kind)
-                message = f"`{bundle.kind}` bundles are not supported yet"
-                help = "this version runs networks whose bundles are `all`"
-                report.error(Code.UNSUPPORTED, message, bundle.declaration.kind_span, help)
-
-
-def build_network(
-    layers: Layers,
-    shapes: Mapping[str, Shape],
-    parameters: Mapping[Slot, Parameter],
-    is_regression: bool,
-    text: str,
-) -> Network:
-    builder = _Builder(shapes, parameters)
-    features = builder.add_inputs([layer.name.text for layer in with_role(layers, "input")])
-    reaching = reaching_output(layers)
-    hidden = [layer for layer in with_role(layers, "hidden") if layer.name.text in reaching]
-    for layer in hidden + with_role(layers, "output"):
-        logits, output = builder.add_layer(layer, function_of(layer, shapes[layer.name.text], is_regression))
-    return Network(features, output, logits, tuple(builder.layers), builder.starts, text)
+def build_network(plan: Plan, text: str) -> Network:
+    builder = _Builder(plan)
+    features = builder.add_inputs([layer.name.text for layer in with_role(plan.layers, "input")])
+    for layer in plan.computed_layers:
+        logits, output = builder.add_layer(layer)
+    return Network(features, output, logits, tuple(builder.layers), builder.starts, text, builder.roles)
 
 
 class _Builder:
-    """Every layer's value is [batch, nodes], in row-major order of its declared shape."""
+    """A layer's value is in node order, and keeps the shape it was computed in for as long as it can."""
 
-    def __init__(self, shapes: Mapping[str, Shape], parameters: Mapping[Slot, Parameter]) -> None:
+    def __init__(self, plan: Plan) -> None:
         self.layers: list[Layer] = []
         self.starts: dict[str, Array | RandomStart] = {}
-        self._shapes = shapes
-        self._parameters = parameters
+        self.roles: dict[str, ParameterRole] = {}
+        self._plan = plan
         self._values: dict[str, Node] = {}
-        self._leaves: dict[str, Node] = {}
+        self._leaves: dict[Slot, dict[str, Node]] = {}
         self._parameter_count = 0
 
     def add_inputs(self, names: list[str]) -> Node:
         """The features, of which each input takes the next run."""
-        features = batch_input("features", (sum(self._nodes(name) for name in names),))
+        features = g.batch_input("features", (sum(self._nodes(name) for name in names),))
         start = 0
         for name in names:
             stop = start + self._nodes(name)
-            self._values[name] = slice_axis(features, 1, start, stop).labelled(name)
-            self.layers.append(Layer(name, self._shapes[name], parameters=0))
+            self._values[name] = g.slice_axis(features, 1, start, stop).labelled(name)
+            self.layers.append(Layer(name, self._plan.shapes[name], parameters=0))
             start = stop
         return features if len(names) > 1 else self._values[names[0]]  # a lone input is the leaf itself
 
-    def add_layer(self, layer: CheckedLayer, function: str) -> tuple[Node, Node]:
+    def add_layer(self, layer: CheckedLayer) -> tuple[Node, Node]:
         """The layer's value before and after its function."""
         name, counted_before = layer.name.text, self._parameter_count
+        function, nodes = self._plan.function_of(layer), self._nodes(name)
         sources = tuple(bundle.source for bundle in layer.bundles)
-        fan_in, fan_out = sum(self._nodes(source) for source in sources), self._nodes(name)
-        terms = [
-            self._values[source] @ self._leaf(Slot(name, position), RandomStart(fan_in, fan_out, function))
-            for position, source in enumerate(sources)
-        ]
-        terms.append(self._leaf(Slot(name), RandomStart(fan_in, fan_out, function, is_bias=True)))
+        wirings = [self._plan.wirings[Slot(name, position)] for position in range(len(sources))]
+        multiply_adds = sum(wiring.multiply_adds for wiring in wirings)
+        start = RandomStart(_per_node(multiply_adds, nodes), nodes, function)
+        terms = []
+        for position, (source, wiring) in enumerate(zip(sources, wirings, strict=True)):
+            fan_out = _per_node(wiring.multiply_adds, self._nodes(source))
+            parts = self._parts(Slot(name, position), replace(start, fan_out=fan_out)) if wiring.parts else {}
+            terms.append(wiring.apply(self._values[source], parts))
+
+        needs_rows = layer.has_biases or layer.role == "output" or function == "softmax"
+        reorders_last = len(terms) == 1 and not needs_rows  # so that the function can fuse with the bundle
+        if not reorders_last:
+            terms = [wiring.in_node_order(term) for wiring, term in zip(wirings, terms, strict=True)]
+            terms = [flattened(term) if needs_rows else g.reshape(term, terms[0].shape) for term in terms]
+        if layer.has_biases:
+            terms.append(self._parts(Slot(name), start)[BIASES])
         total = reduce(operator.add, terms)
-        value = self._values[name] = ACTIVATIONS[function](total).labelled(name)
+        value = ACTIVATIONS[function](total).labelled(name)
+        self._values[name] = wirings[0].in_node_order(value) if reorders_last else value
         count = self._parameter_count - counted_before
-        self.layers.append(Layer(name, self._shapes[name], count, function, sources))
+        self.layers.append(Layer(name, self._plan.shapes[name], count, function, sources, multiply_adds))
         return value if function == "linear" else total, value
 
     def _nodes(self, name: str) -> int:
-        return prod(self._shapes[name])
+        return prod(self._plan.shapes[name])
 
-    def _leaf(self, slot: Slot, random_start: RandomStart) -> Node:
-        planned = self._parameters[slot]
-        if planned.name not in self._leaves:
-            self._leaves[planned.name] = parameter(planned.name, planned.shape)
-            self._parameter_count += prod(planned.shape)
-            self.starts[planned.name] = random_start
-            if planned.given:
-                # A script lists weights by destination and then by source, which is the transpose of ours.
-                by_destination = planned.given.numbers.reshape(planned.shape[::-1])
-                self.starts[planned.name] = np.ascontiguousarray(by_destination.T, dtype=np.float32)
-        return self._leaves[planned.name]
+    def _parts(self, slot: Slot, random_start: RandomStart) -> dict[str, Node]:
+        planned = self._plan.parameters[slot]
+        if planned.slot not in self._leaves:
+            self._declare(slot, random_start)
+        if self._plan.layers[slot.layer].role == "hidden":
+            for name in map(planned.name_of, planned.store.parts):
+                self.roles[name] = replace(self.roles[name], feeds_hidden_layer=True)
+        return self._leaves[planned.slot]
+
+    def _declare(self, slot: Slot, random_start: RandomStart) -> None:
+        planned = self._plan.parameters[slot]
+        store, leaves = planned.store, self._leaves.setdefault(planned.slot, {})
+        self._parameter_count += store.count
+        for part, array in store.fixed_parts().items():
+            name = planned.name_of(part)
+            leaves[part] = g.state(name, array.shape, "int32" if array.dtype == np.int32 else "float32")
+            self.starts[name] = array
+        mask = planned.name_of(MASK) if MASK in leaves else None
+        given = {}
+        if planned.given or not store.count:  # a filter that keeps nothing has no weights to wait for
+            given = store.unpack(planned.given.numbers.astype(np.float32) if planned.given else np.zeros(0))
+        for part, (shape, incoming_axes, is_bias) in store.parts.items():
+            name = planned.name_of(part)
+            leaves[part] = g.parameter(name, shape)
+            self.roles[name] = ParameterRole(incoming_axes, is_bias, feeds_hidden_layer=False)
+            if given:
+                self.starts[name] = np.ascontiguousarray(given[part], np.float32)
+            else:
+                self.starts[name] = replace(random_start, is_bias=is_bias, mask=mask)
+
+
+def _per_node(edges: int, nodes: int) -> int:
+    return -(-edges // nodes)

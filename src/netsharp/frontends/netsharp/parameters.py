@@ -12,20 +12,29 @@ from netsharp.frontends.netsharp.layers import GivenValues
 from netsharp.frontends.netsharp.limits import MAX_WEIGHTS
 from netsharp.frontends.netsharp.sharing import Slot, Tie
 from netsharp.frontends.netsharp.structure import Layers
+from netsharp.frontends.netsharp.wiring import Biases, Convolution, Full, Store, Wiring
 from netsharp.graph import Shape
 
 
 @dataclass(frozen=True)
 class Parameter:
-    name: str
-    shape: Shape
-    """[source nodes, destination nodes] for weights, [nodes] for biases."""
+    slot: Slot
+    """Of those that share it, the one that it is named after."""
+    suffix: str
+    store: Store
     given: GivenValues | None
     description: str
 
+    def name_of(self, part: str) -> str:
+        return f"{self.slot.layer}.{part}{self.suffix}"
+
 
 def plan_parameters(
-    layers: Layers, ties: Sequence[Tie], shapes: Mapping[str, Shape], report: Report
+    layers: Layers,
+    ties: Sequence[Tie],
+    shapes: Mapping[str, Shape],
+    wirings: Mapping[Slot, Wiring],
+    report: Report,
 ) -> dict[Slot, Parameter]:
     """The parameter in each slot; tied slots get the same one.
 
@@ -34,8 +43,9 @@ def plan_parameters(
     """
     parameters: dict[Slot, Parameter] = {}
     total = 0
-    for slot, parameter in _unshared(layers, shapes):
-        total += prod(parameter.shape)
+    for parameter in _unshared(layers, shapes, wirings):
+        slot = parameter.slot
+        total += sum(prod(part.shape) for part in parameter.store.parts.values())
         if total > MAX_WEIGHTS:
             message = (
                 f"`{slot.layer}` brings the network to {total:,} weights, over the limit of {MAX_WEIGHTS:,}"
@@ -47,30 +57,40 @@ def plan_parameters(
     return _merge_tied(parameters, ties, report)
 
 
-def _unshared(layers: Layers, shapes: Mapping[str, Shape]) -> Iterator[tuple[Slot, Parameter]]:
+def _unshared(
+    layers: Layers, shapes: Mapping[str, Shape], wirings: Mapping[Slot, Wiring]
+) -> Iterator[Parameter]:
     for name, layer in layers.items():
-        if name not in shapes:
-            continue
-        nodes = prod(shapes[name])
         for position, bundle in enumerate(layer.bundles):
-            if bundle.kind == "all" and bundle.source in shapes:
+            slot = Slot(name, position)
+            if bundle.has_weights and slot in wirings:
                 suffix = f".{position}" if len(layer.bundles) > 1 else ""
-                shape = (prod(shapes[bundle.source]), nodes)
-                description = f"`{bundle.source} => {name}` joins {counted(shape[0], 'node')} to {nodes:,}"
-                yield (
-                    Slot(name, position),
-                    Parameter(f"{name}.weights{suffix}", shape, bundle.weights, description),
-                )
-        if layer.has_biases:
-            description = f"`{name}` has {counted(nodes, 'node')}"
-            yield Slot(name), Parameter(f"{name}.biases", (nodes,), layer.biases, description)
+                description = f"`{bundle.source} => {name}` {_described(wirings[slot])}"
+                yield Parameter(slot, suffix, wirings[slot], bundle.weights, description)
+        if layer.has_biases and name in shapes:
+            nodes = prod(shapes[name])
+            yield Parameter(
+                Slot(name), "", Biases(nodes), layer.biases, f"`{name}` has {counted(nodes, 'node')}"
+            )
+
+
+def _described(wiring: Wiring) -> str:
+    if isinstance(wiring, Full):
+        return f"joins {counted(wiring.sources, 'node')} to {wiring.destinations:,}"
+    if isinstance(wiring, Convolution):
+        windows = wiring.windows
+        return (
+            f"has {counted(wiring.kernels, 'kernel')} of {windows.cells:,} + 1 (the bias) "
+            f"from {list(windows.input_shape)} to {list(windows.shape)}"
+        )
+    return f"keeps {counted(wiring.edges, 'edge')}"
 
 
 def _has_right_count(parameter: Parameter, report: Report) -> bool:
-    given, needed = parameter.given, prod(parameter.shape)
+    given, needed = parameter.given, parameter.store.count
     if given is None or len(given.numbers) == needed:
         return True
-    wanted = counted(needed, "bias" if len(parameter.shape) == 1 else "weight")
+    wanted = counted(needed, "bias" if parameter.slot.bundle is None else "weight")
     message = f"{parameter.description} and needs {wanted}, but this tuple has {len(given.numbers):,}"
     report.error(Code.VALUE_COUNT, message, given.span)
     return False
@@ -94,10 +114,11 @@ def _merge_tied(
             if first not in leaders or other not in leaders or leader(first) == leader(other):
                 continue
             kept, joining = merged[leader(first)], merged[leader(other)]
-            if kept.shape != joining.shape:
+            if kept.store != joining.store:
                 notes = [parameters[first].description, parameters[other].description]
+                same = "sizes" if isinstance(kept.store, Full | Biases) else "sizes and the same edges"
                 report.error(
-                    Code.SHARING, "shared parameters must have the same sizes", tie.span, notes=notes
+                    Code.SHARING, f"shared parameters must have the same {same}", tie.span, notes=notes
                 )
                 break
             if kept.given and joining.given and not np.array_equal(kept.given.numbers, joining.given.numbers):

@@ -130,13 +130,14 @@ class _Parser:
 
     def _predicate(self) -> syntax.Predicate:
         cursor, help = self._cursor, "a filter is written `where (s, d) => condition`"
-        cursor.expect("(", help)
+        opening = cursor.expect("(", help)
         source = cursor.name("a name for the source's index")
         cursor.expect(",", help)
         destination = cursor.name("a name for the destination's index")
         cursor.expect(")", help)
         cursor.expect("=>", help)
-        return syntax.Predicate(source, destination, parse_expression(cursor))
+        condition = parse_expression(cursor)
+        return syntax.Predicate(source, destination, condition, cursor.span_from(opening.span))
 
     def _share(self) -> None:
         cursor = self._cursor

@@ -7,12 +7,12 @@ from pathlib import Path
 from netsharp.errors import NetsharpError
 from netsharp.frontends.diagnostics import Diagnostic, Report, Source, Span
 from netsharp.frontends.netsharp.codes import Code
-from netsharp.frontends.netsharp.fitting import check_softmax_output, fitted_shapes, written_shapes
+from netsharp.frontends.netsharp.fitting import DataSizes
 from netsharp.frontends.netsharp.limits import MAX_CHARACTERS
-from netsharp.frontends.netsharp.lowering import build_network, refuse_unsupported_bundles
+from netsharp.frontends.netsharp.lowering import build_network
 from netsharp.frontends.netsharp.names import MissingNames
-from netsharp.frontends.netsharp.parameters import plan_parameters
 from netsharp.frontends.netsharp.parser import parse_declarations
+from netsharp.frontends.netsharp.planning import Plan, make_plan
 from netsharp.frontends.netsharp.sharing import Tie, resolve_shares
 from netsharp.frontends.netsharp.structure import Layers, check_layers, warn_of_unused_layers
 from netsharp.graph.network import Network
@@ -35,18 +35,10 @@ class Script:
 
         Where a count is not given, the script's own size stands.
         """
-        if classes is not None and targets is not None:
-            raise NetsharpError("give `classes` for classification or `targets` for regression, not both")
-        for what, count in {"features": features, "classes": classes, "targets": targets}.items():
-            if count is not None and count < 1:
-                raise NetsharpError(f"the number of {what} must be at least 1, but is {count}")
-        report = Report(self._source)
-        refuse_unsupported_bundles(self._layers, report)
-        shapes = fitted_shapes(self._layers, features, classes, targets, report)
-        check_softmax_output(self._layers, shapes, report)
-        parameters = plan_parameters(self._layers, self._ties, shapes, report)
-        report.raise_errors()
-        return build_network(self._layers, shapes, parameters, targets is not None, self.text)
+        return build_network(self.plan(DataSizes(features, classes, targets)), self.text)
+
+    def plan(self, data: DataSizes) -> Plan:
+        return make_plan(self._layers, self._ties, data, Report(self._source))
 
 
 def parse_script(text: str, filename: str = "<script>") -> Script:
@@ -58,10 +50,7 @@ def parse_script(text: str, filename: str = "<script>") -> Script:
     missing = MissingNames(tree, report)
     layers = check_layers(tree, report, missing)
     ties = resolve_shares(tree.shares, layers, report, missing)
-    shapes = written_shapes(layers)
-    check_softmax_output(layers, shapes, report)
-    plan_parameters(layers, ties, shapes, report)
-    report.raise_errors()
+    make_plan(layers, ties, None, report)
     warn_of_unused_layers(layers, report)
     return Script(text, tuple(report.warnings), report.source, layers, ties)
 

@@ -8,7 +8,7 @@ from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.layers import CheckedLayer
 from netsharp.frontends.netsharp.names import MissingNames
 from netsharp.frontends.netsharp.structure import Layers
-from netsharp.frontends.netsharp.syntax import BUNDLE_ATTRIBUTES, ShareItem
+from netsharp.frontends.netsharp.syntax import ShareItem
 
 _FORMS = {"layer": "whole layers", "bundle": "the weights of bundles", "biases": "biases"}
 
@@ -70,9 +70,9 @@ def _slots(item: ShareItem, layer: CheckedLayer) -> tuple[Slot, ...]:
             raise _CannotShare(f"`{name}` has no biases to share")
         return (Slot(name),)
     position = _bundle_position(item, layer)
-    kind = layer.bundles[position].kind
-    if "Weights" not in BUNDLE_ATTRIBUTES[kind]:
-        raise _CannotShare(f"a `{kind}` bundle has no weights to share")
+    bundle = layer.bundles[position]
+    if not bundle.has_weights:
+        raise _CannotShare(f"a `{bundle.kind}` bundle has no weights to share")
     weights = Slot(name, position)
     return (weights, Slot(name)) if item.form == "layer" and layer.has_biases else (weights,)
 

@@ -37,6 +37,13 @@ class NumberRun(Expression):
 
 
 @dataclass(frozen=True)
+class Folded(Expression):
+    """A part of a filter's condition that is the same for every pair of nodes."""
+
+    value: bool | int | float | Array
+
+
+@dataclass(frozen=True)
 class Name(Expression):
     text: str
 
@@ -101,6 +108,7 @@ class Predicate:
     source: Name
     destination: Name
     condition: Expression
+    span: Span
 
 
 @dataclass(frozen=True)
@@ -111,6 +119,10 @@ class BundleDeclaration:
     kind_span: Span
     predicate: Predicate | None
     attributes: tuple[Binding, ...]
+
+    @property
+    def has_windows(self) -> bool:
+        return "KernelShape" in BUNDLE_ATTRIBUTES[self.kind]
 
 
 _WINDOW = ("InputShape", "KernelShape", "Stride", "Padding", "LowerPad", "UpperPad")
@@ -135,6 +147,10 @@ class LayerDeclaration:
     function: Name | None = None
     bundles: tuple[BundleDeclaration, ...] = ()
     attributes: tuple[Binding, ...] = ()
+
+    @property
+    def has_windows(self) -> bool:
+        return any(bundle.has_windows for bundle in self.bundles)
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import numpy as np
 
 from netsharp.frontends.diagnostics import counted
 from netsharp.frontends.netsharp.codes import Code
-from netsharp.frontends.netsharp.limits import INTEGERS
-from netsharp.graph import Array
+from netsharp.frontends.netsharp.limits import INTEGERS, MAX_DIMENSIONS, MAX_NODES
+from netsharp.graph import Array, Shape
 
 Number: TypeAlias = int | float
 Value: TypeAlias = bool | int | float | Array
@@ -23,6 +23,7 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Number]] = {
     "-": operator.sub,
     "*": operator.mul,
 }
+MIXED_TUPLE = "a tuple cannot hold both Booleans and numbers"
 _TYPE_NAMES = {"b": "Boolean", "i": "integer", "f": "real"}
 
 
@@ -75,6 +76,25 @@ def as_numbers(value: Value) -> Array:
     return value
 
 
+def as_shape(value: Value) -> Shape:
+    sizes = np.atleast_1d(value)
+    if sizes.dtype.kind != "i":
+        help = (
+            "one real operand, such as `2.0`, makes a whole result real" if sizes.dtype.kind == "f" else None
+        )
+        raise wrong_type("integers as a layer's size", value, help)
+    if len(sizes) > MAX_DIMENSIONS:
+        message = f"this size has {len(sizes):,} dimensions, over the limit of {MAX_DIMENSIONS}"
+        raise BadValue(Code.LIMIT, message)
+    shape = tuple(int(size) for size in sizes)
+    if min(shape) < 1:
+        raise BadValue(Code.SIZE, f"a layer's size must be positive, but this is {list(shape)}")
+    if math.prod(shape) > MAX_NODES:
+        message = f"this layer has {math.prod(shape):,} nodes, over the limit of {MAX_NODES:,}"
+        raise BadValue(Code.LIMIT, message)
+    return shape
+
+
 def in_range(number: Number) -> Number:
     if isinstance(number, int) and number not in INTEGERS:
         raise _integer_overflow()
@@ -124,7 +144,7 @@ def joined(pieces: Sequence[Value]) -> Array:
     """A tuple from its items, some of which come as runs. Integers among reals become reals."""
     arrays = [np.atleast_1d(piece) for piece in pieces]
     if len({array.dtype == bool for array in arrays}) > 1:
-        raise BadValue(Code.TYPE, "a tuple cannot hold both Booleans and numbers")
+        raise BadValue(Code.TYPE, MIXED_TUPLE)
     return _fitting_float32(np.concatenate(arrays))
 
 
