@@ -11,11 +11,11 @@ import polars as pl
 from netsharp.cli.paths import checked_output, for_model, read_and_report
 from netsharp.cli.terminal import messages, plain
 from netsharp.data import Columns, Dataset
-from netsharp.data.wording import counted, printable
 from netsharp.errors import NetsharpError
 from netsharp.files import replacing
 from netsharp.model import Label, Model, load
 from netsharp.model.labels import as_number
+from netsharp.wording import counted, printable
 
 ROWS_AT_ONCE = 50_000
 # Some spreadsheets start a new cell after a semicolon, a tab or a line break, whatever the quotes say.

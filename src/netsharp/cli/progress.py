@@ -10,9 +10,9 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from netsharp.cli.scores import number, percent
 from netsharp.cli.terminal import messages, show_diagnostic, show_facts, show_notes
 from netsharp.data import Dataset
-from netsharp.data.wording import counted, quoted, shortened
 from netsharp.training import Epoch, Plan, Settings, TrainingResult, train
 from netsharp.training.scripts import Net
+from netsharp.wording import counted, quoted, shortened
 
 MOST_CLASSES_LISTED = 12
 # Without a terminal, quick epochs are thinned out to this many lines, and slow ones never are.

@@ -8,9 +8,9 @@ from rich.table import Table
 from rich.text import Text
 
 from netsharp.cli.terminal import new_table, plain, results, show
-from netsharp.data.wording import shortened
 from netsharp.model import ClassificationEvaluation, Evaluation
 from netsharp.training import TrainingResult
+from netsharp.wording import shortened
 
 MOST_CLASSES_SHOWN = 26
 

@@ -11,7 +11,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from netsharp.data.wording import printable
+from netsharp.wording import printable
 
 # A file or a pipe has no width, and tables must not be cut to fit a guess.
 _UNBOUNDED_WIDTH = 10_000

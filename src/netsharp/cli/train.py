@@ -10,18 +10,9 @@ from netsharp.cli.progress import train_in_view
 from netsharp.cli.scores import show_outcome
 from netsharp.cli.terminal import messages, plain, show_json, show_notes
 from netsharp.data import Columns, Dataset
-from netsharp.data.wording import listed
-from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import read_script
 from netsharp.model import Evaluation
-from netsharp.model.labels import (
-    UNKNOWN,
-    class_numbers,
-    describe_labels,
-    distinct_labels,
-    labels_of,
-    regression_targets,
-)
+from netsharp.model.labels import known_class_numbers, regression_targets
 from netsharp.training import Plan, Settings, TrainingResult
 
 
@@ -73,13 +64,8 @@ def _check_labels(test_set: Dataset, plan: Plan) -> None:
     """Refuse before training what scoring would refuse after it."""
     if plan.task == "regress":
         regression_targets(test_set)
-        return
-    spellings, classes = distinct_labels(labels_of(test_set))[0], list(plan.class_counts)
-    if (class_numbers(spellings, classes) == UNKNOWN).all():
-        raise NetsharpError(
-            f"{describe_labels(test_set)}: none of the labels ({listed([*map(str, spellings)])}) is a class "
-            f"of the training data ({listed([*map(str, classes)])}); spell them alike"
-        )
+    else:
+        known_class_numbers(test_set, list(plan.class_counts))
 
 
 def _as_json(result: TrainingResult, test: Evaluation | None, output: Path) -> dict[str, Any]:

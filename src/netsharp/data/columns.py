@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from netsharp.data.wording import listed, quoted
 from netsharp.errors import NetsharpError
+from netsharp.wording import listed, quoted
 
 DEFAULT_LABEL = "label"
 

@@ -17,9 +17,9 @@ from netsharp.data.csv_numbers import decimal_marks, in_plain_notation, tidied
 from netsharp.data.csv_text import Record, decoded, records
 from netsharp.data.dataset import narrowed
 from netsharp.data.labels import LONGEST_LABEL, tidied_labels
-from netsharp.data.wording import counted, quoted
 from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
+from netsharp.wording import counted, quoted
 
 MARK_NAMES = {".": "point", ",": "comma"}
 # As Python strings, cells take 30 times the room of their text.

@@ -8,8 +8,8 @@ from statistics import median_high
 from netsharp.data.columns import DEFAULT_LABEL, Columns, Header, folded
 from netsharp.data.csv_numbers import looks_numeric
 from netsharp.data.csv_text import Record, records
-from netsharp.data.wording import counted
 from netsharp.errors import NetsharpError
+from netsharp.wording import counted
 
 # In the order that settles a tie: decimal commas stand between semicolons, never the reverse.
 SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas"}

@@ -6,7 +6,7 @@ import polars as pl
 
 from netsharp.data.columns import folded
 from netsharp.data.csv_numbers import are_numbers, tidied
-from netsharp.data.wording import listed, quoted
+from netsharp.wording import listed, quoted
 
 # An array of strings gives every row the room of the longest.
 LONGEST_LABEL = 256

@@ -11,9 +11,9 @@ from numpy.lib import format as npy
 from netsharp.data.binary import from_arrays, read_array, refuse_column_options
 from netsharp.data.columns import Columns
 from netsharp.data.dataset import Dataset
-from netsharp.data.wording import listed
 from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
+from netsharp.wording import listed
 
 ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 _HOW_TO_SAVE = "save it with numpy.savez(file, X=examples, y=labels)"

@@ -9,7 +9,8 @@ import numpy as np
 
 from netsharp.graph import Array
 from netsharp.model.labels import UNKNOWN
-from netsharp.model.schema import Label, show_some
+from netsharp.model.schema import Label
+from netsharp.wording import show_some
 
 _SMALLEST_PROBABILITY = 1e-15
 

@@ -17,7 +17,8 @@ from netsharp.files import replacing
 from netsharp.graph import BATCH, Array, Program
 from netsharp.graph.node import OPERATIONS, require, show_shape
 from netsharp.model.predictor import FEATURES, PREDICTION, PROBABILITIES, Predictor
-from netsharp.model.schema import Schema, show_some
+from netsharp.model.schema import Schema
+from netsharp.wording import show_some
 
 FORMAT_VERSION = 1
 

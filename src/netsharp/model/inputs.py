@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from netsharp.data import Dataset
-from netsharp.data.wording import quoted
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
-from netsharp.model.schema import Schema, show_some
+from netsharp.model.schema import Schema
+from netsharp.wording import quoted, show_some
 
 _CACHED_VALUES = 1 << 18
 """Checks take this many values at a time, so that their temporaries stay in the processor's cache."""

@@ -10,7 +10,8 @@ import numpy as np
 from netsharp.data import Dataset
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
-from netsharp.model.schema import Label, show_some
+from netsharp.model.schema import Label
+from netsharp.wording import show_some
 
 UNKNOWN = -1
 """The class number of a label that is none of the classes."""
@@ -70,6 +71,19 @@ def class_numbers(spellings: Sequence[Label], classes: Sequence[Label]) -> Array
         return next((loose[key] for key in _readings(label) if key in loose), UNKNOWN)
 
     return np.array([find(label) for label in spellings], np.int32)
+
+
+def known_class_numbers(dataset: Dataset, classes: Sequence[Label]) -> tuple[Array, dict[Label, int]]:
+    """Each row's class number, and the rows of each label that is UNKNOWN. Not all of them may be."""
+    spellings, positions = distinct_labels(labels_of(dataset))
+    numbers, counts = class_numbers(spellings, classes), np.bincount(positions)
+    unknown = {spellings[i]: int(counts[i]) for i in np.flatnonzero(numbers == UNKNOWN)}
+    if len(unknown) == len(spellings):
+        raise NetsharpError(
+            f"{describe_labels(dataset)}: none of the labels ({show_some(spellings)}) is a class of the "
+            f"model ({show_some(classes)}); spell them as in the training data"
+        )
+    return numbers[positions], unknown
 
 
 def _identity(label: Label) -> object:

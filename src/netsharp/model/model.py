@@ -14,16 +14,9 @@ from netsharp.graph.node import with_rows
 from netsharp.model.evaluation import Evaluation, evaluate_classes, evaluate_numbers
 from netsharp.model.file import read_model_file, write_model_file
 from netsharp.model.inputs import as_dataset
-from netsharp.model.labels import (
-    UNKNOWN,
-    class_numbers,
-    describe_labels,
-    distinct_labels,
-    labels_of,
-    regression_targets,
-)
+from netsharp.model.labels import known_class_numbers, labels_of, regression_targets
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor
-from netsharp.model.schema import Schema, show_some
+from netsharp.model.schema import Schema
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,19 +58,10 @@ class Model:
         if self.schema.task == "regress":
             return evaluate_numbers(self._run(dataset)[PREDICTION], regression_targets(dataset))
 
-        spellings, positions = distinct_labels(labels)
-        numbers = class_numbers(spellings, self.schema.classes)
-        counts = np.bincount(positions)
-        unknown = {spellings[i]: int(counts[i]) for i in np.flatnonzero(numbers == UNKNOWN)}
-        if len(unknown) == len(spellings):
-            raise NetsharpError(
-                f"{describe_labels(dataset)}: none of the labels ({show_some(spellings)}) is a class of the "
-                f"model ({show_some(self.schema.classes)}); spell them as in the training data"
-            )
+        classes = self.schema.classes
+        truth, unknown = known_class_numbers(dataset, classes)
         outputs = self._run(dataset)
-        return evaluate_classes(
-            outputs[PREDICTION], outputs[PROBABILITIES], numbers[positions], self.schema.classes, unknown
-        )
+        return evaluate_classes(outputs[PREDICTION], outputs[PROBABILITIES], truth, classes, unknown)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file. If that fails or is interrupted, a file already there stays whole."""

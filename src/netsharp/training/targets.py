@@ -20,8 +20,8 @@ from netsharp.model.labels import (
     labels_of,
     regression_targets,
 )
-from netsharp.model.schema import show_some
 from netsharp.training.settings import Settings
+from netsharp.wording import show_some
 
 _FEW_VALUES = 20
 """Whole-number labels with no more values than this are taken for classes."""

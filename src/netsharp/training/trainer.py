@@ -14,7 +14,6 @@ from netsharp.graph import Array, Node
 from netsharp.graph.network import Network
 from netsharp.model import Label, Model, Schema, Task
 from netsharp.model.predictor import FEATURES, Predictor, features_input
-from netsharp.model.schema import show_some
 from netsharp.training import step
 from netsharp.training.initialisation import initial_state
 from netsharp.training.loop import Loop
@@ -27,6 +26,7 @@ from netsharp.training.settings import Settings
 from netsharp.training.split import TOO_FEW_ROWS, split_rows
 from netsharp.training.targets import Targets, encode_targets, guess_task, row_weights
 from netsharp.training.validation import Scorer
+from netsharp.wording import show_some
 
 _ROW_WEIGHTS = "training/row weights"
 

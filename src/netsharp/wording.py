@@ -26,5 +26,13 @@ def listed(names: Sequence[str]) -> str:
     return f"{listed(names[:4])}, ... {listed(names[-4:])} ({len(names):,} in all)"
 
 
+def show_some(values: Sequence[object], limit: int = 5) -> str:
+    """The first few names or labels, for a message."""
+    shown = ", ".join(quoted(value) if isinstance(value, str) else str(value) for value in values[:limit])
+    return shown if len(values) <= limit else f"{shown} and {len(values) - limit:,} more"
+
+
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    """As in "1 node", "1,000 nodes" and "2 classes"."""
+    ending = "" if count == 1 else "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}{ending}"
