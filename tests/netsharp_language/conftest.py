@@ -32,6 +32,18 @@ def forward():
 
 
 @pytest.fixture
+def random_state():
+    """A network's state with random values for all that has none: biases and masked places too."""
+
+    def state(network):
+        rng, missing = np.random.default_rng(0), network.missing_weights
+        leaves = [leaf for leaf in parameters([network.output]) if name_of(leaf) in missing]
+        return network.starts | {name_of(x): rng.normal(0, 0.3, x.shape).astype(np.float32) for x in leaves}
+
+    return state
+
+
+@pytest.fixture
 def value_of():
     """An expression's value, read back as a bias: a Boolean comes out as 1 or 0."""
 

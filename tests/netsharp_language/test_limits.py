@@ -1,7 +1,7 @@
 import random
-import re
 
 import pytest
+from netsharp_language.fuzzing import SEEDS, check, mutated
 
 from netsharp.frontends.netsharp import ScriptError, limits, parse_script, script
 
@@ -71,43 +71,7 @@ def test_the_longest_chain_of_layers():
     assert parse_script(layer_chain(limits.MAX_LAYERS)).lower().parameter_count == 2 * (limits.MAX_LAYERS - 1)
 
 
-SEED_SCRIPT = """
-const { N = 2 * 3 - 0x0 ^ 1; W = [1, -2.5, 3e0, 4f, 5, 6]; Z = floats_from_bytes("AACAPw=="); }
-input { L [N]; R auto; } // two runs of features
-hidden { A [2, 2] tanh from L all; B [W[0] < 2 && !bittest(N, 0) ? 4 : abs(-N % 4)] { from R all; } }
-hidden C 1 rlinear { Biases = Z; from L all { Weights = W; } } /* a skip connection */
-output Y auto { from A all; from B all; from C all; }
-share { A, B } share { L => A, R => B } share { 1 => C, 1 => Y }
-"""
-OTHER_WORDS = [
-    "where (s, d) =>",
-    "max pool",
-    "convolve",
-    "@",
-    "#",
-    "\\",
-    "\0",
-    "\u0301",
-    "\ud800",
-    "²",
-    "9" * 19,
-]
-
-
 def test_mutated_scripts_lower_or_give_a_script_error():
     rng = random.Random(0)
-    words = re.findall(r"\s+|[\w.]+|=>|&&|//|.", SEED_SCRIPT)
-    lowered = 0
-    for _ in range(1500):
-        mutant = list(words)
-        for _ in range(rng.randint(1, 3)):
-            start = rng.randrange(len(mutant))
-            mutant[start : start + rng.randint(0, 2)] = rng.choices(words + OTHER_WORDS, k=rng.randint(0, 2))
-        try:
-            network = parse_script("".join(mutant)).lower(features=12, classes=2)
-        except ScriptError as error:
-            assert all(line.isprintable() for line in str(error).split("\n"))
-        else:
-            assert network.parameter_count == sum(layer.parameters for layer in network.layers)
-            lowered += 1
-    assert lowered > 20
+    assert all(check(seed) for seed in SEEDS)
+    assert sum(check(mutated(rng.choice(SEEDS), rng)) for _ in range(1000)) > 20

@@ -62,6 +62,13 @@ class Dimension:
 class Windows:
     dimensions: tuple[Dimension, ...]
 
+    @staticmethod
+    def one_to_one(nodes: int) -> "Windows":
+        """Each node has a kernel of its own, with one cell."""
+        return Windows(
+            (Dimension(nodes, 1, 1, padding=False, lower_pad=0, upper_pad=0, sharing=False, maps=1),)
+        )
+
     @property
     def input_shape(self) -> Shape:
         return tuple(dimension.size for dimension in self.dimensions)

@@ -24,7 +24,7 @@ class Script:
 
     text: str
     warnings: tuple[Diagnostic, ...]
-    _source: Source
+    source: Source
     _layers: Layers
     _ties: Sequence[Tie]
 
@@ -38,7 +38,7 @@ class Script:
         return build_network(self.plan(DataSizes(features, classes, targets)), self.text)
 
     def plan(self, data: DataSizes) -> Plan:
-        return make_plan(self._layers, self._ties, data, Report(self._source))
+        return make_plan(self._layers, self._ties, data, Report(self.source))
 
 
 def parse_script(text: str, filename: str = "<script>") -> Script:
