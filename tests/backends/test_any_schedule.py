@@ -11,7 +11,7 @@ import pytest
 from random_graphs import KINDS, assert_native_matches_reference, random_case, results
 from random_networks import random_convolutional, random_perceptron
 
-from netsharp.backends.native import NativeRunner, cache, compiler, costs, jit, runner, scheduling
+from netsharp.backends.native import NativeRunner, cache, compiler, costs, jit, runner, scheduling, sharing
 from netsharp.backends.native.pool import POOL
 from netsharp.backends.native.target import Target, host
 
@@ -48,7 +48,7 @@ def arbitrary_schedule(patch, seed):
         return manifest, jit.LoadedCode(code, request.target)
 
     def schedule(nests_for, target, parts):
-        return scheduling._Scheduler(nests_for(parts), target, parts).run()
+        return scheduling.schedule_parts(nests_for(parts), target, parts)
 
     def poisoned(size):
         memory = fenced(size, seed % 2)
@@ -60,7 +60,8 @@ def arbitrary_schedule(patch, seed):
 
     patch.setattr(cache, "load", load_afresh)
     patch.setattr(compiler, "schedule", schedule)
-    patch.setattr(scheduling._Scheduler, "_preference", lambda self, stage: choices.random())
+    patch.setattr(sharing, "cheapest", lambda sizes, costs: [choices.randrange(size) for size in sizes])
+    patch.setattr(sharing, "CYCLES_WORTH_PARTIAL_SUMS", 0)
     patch.setattr(costs, "best_vectors", lambda rows, width, *_: choices.randint(1, min(width, 5)))
     patch.setattr(runner, "thread_limit", lambda wanted: wanted)
     patch.setattr(runner, "CYCLES_WORTH_WAKING_A_THREAD", 1e-3)

@@ -102,7 +102,7 @@ def filter_gradient(e: Elements, node: Node, slides: Slides, maps_mostly_zeros: 
 
 
 def _over_nonzero_maps(e: Elements, node: Node, slides: Slides) -> Reader:
-    """After max pooling, most of the maps' gradient is zero. Each other element adds one patch to a filter."""
+    """After max pooling, most of the maps' gradient is zero. Each non-zero adds a patch to a filter."""
     images, maps = node.operands
     _, map_count, channels, *leading_kernel, last_kernel = node.shape
     windows, whole_vectors = prod(counts(slides)), round_up(channels, e.lanes)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cache
 from math import prod
 
-from netsharp.backends.native.index import Axis, ceil_div
+from netsharp.backends.native.index import Axis
 from netsharp.backends.native.nests import Apply, Expr, Load
 from netsharp.backends.native.stages import Stage
 
@@ -13,10 +13,17 @@ FMA_LATENCY = 4
 VECTOR_FROM_L2 = 2.2
 """What streaming one operand of a tile costs, when the tile has too few rows to hide it."""
 TILE_START = 24
-NONZERO_TERM = 0.6
-"""A visited term costs about three dense ones, and about a fifth of them are visited."""
-BARRIER = 400
-LINE_BETWEEN_CORES = 6
+DENSITY = 0.2
+"""Of what is mostly zeros."""
+SCAN = 25
+"""Finding some non-zeros, and mispredicting the end of the loop over them."""
+LINE_FROM_MEMORY = 6
+BARRIER = 1000
+LINE_BETWEEN_CORES = 25
+"""Measured on one processor: 13 between cores that share a cache, and 44 between those that don't."""
+SUMS_SIDE_BY_SIDE = 4
+"""A long sum waits on its own additions, so several run together."""
+SHORT_SUM = 9
 
 _SLOW_FUNCTIONS = {"divide": 3, "sqrt": 5, "exp": 7, "log": 12, "tanh": 14}
 
@@ -30,6 +37,7 @@ def expression_cycles(exprs: Iterable[Expr], stage: Stage, along: Axis | None) -
         elif isinstance(expr, Load):
             scattered = along is not None and expr.pattern(along, stage.lanes) == "scattered"
             total += (3 if stage.transposes else 2 * stage.lanes) if scattered else INSTRUCTION
+            total += LINE_FROM_MEMORY * stage.lanes / 16 * (expr.buffer.space == "input")
     return total
 
 
@@ -54,10 +62,12 @@ def stage_cycles(stage: Stage, registers: int) -> float:
     results = prod(stage.span(axis) for axis in nest.axes) / (stage.lanes if stage.vector_axis else 1)
     total = results * epilogue_cycles(stage)
     if not nest.reduction:
-        return total
+        return total * (DENSITY if stage.skip else 1)
     terms = prod(stage.span(axis) for axis in nest.reduction.axes)
     if stage.skip:
-        return total + results * terms * INSTRUCTION * NONZERO_TERM
+        per_vector = INSTRUCTION * 1.3 if stage.row_axis else VECTOR_FROM_L2
+        per_term = DENSITY * max(FMA_LATENCY, stage.vectors * per_vector) + SCAN / stage.skip.width
+        return total + results / stage.vectors * terms * per_term
     if stage.vector_axis and is_product(stage):
         rows, width = stage.span(stage.row_axis) if stage.row_axis else 1, stage.span(stage.vector_axis)
         planes = results * stage.lanes / (rows * width)
@@ -72,16 +82,29 @@ def best_vectors(rows: int, width: int, terms: int, registers: int) -> int:
     return min(choices, key=lambda vectors: _panels_cycles(rows, width, vectors, terms, registers))
 
 
+def tile_rows(stage: Stage, vectors: int, registers: int) -> int:
+    """The height of a stage's tile of this width."""
+    if stage.transposes:
+        return stage.lanes
+    if not (stage.nest.reduction and stage.row_axis) or stage.skip:
+        return 1
+    rows, terms = stage.span(stage.row_axis), prod(map(stage.span, stage.nest.reduction.axes))
+    if is_product(stage):
+        return _best_rows(rows, vectors, terms, registers)
+    wanted = max(1, SUMS_SIDE_BY_SIDE // vectors) if terms > SHORT_SUM else 1
+    return max(height for height in range(1, wanted + 1) if rows % height == 0)
+
+
 @cache
-def best_rows(rows: int, vectors: int, terms: int, registers: int) -> int:
-    """Its height. Besides the sums, registers hold a row of one operand and an element of the other."""
+def _best_rows(rows: int, vectors: int, terms: int, registers: int) -> int:
+    """Besides the sums, registers hold a row of one operand and an element of the other."""
     most = max(1, min(rows, 16, (registers - vectors - 1) // vectors))
     return min(range(most, 0, -1), key=lambda height: _panel_cycles(rows, height, vectors, terms))
 
 
 def _panels_cycles(rows: int, width: int, vectors: int, terms: int, registers: int) -> float:
     def panel(vectors: int) -> float:
-        return _panel_cycles(rows, best_rows(rows, vectors, terms, registers), vectors, terms)
+        return _panel_cycles(rows, _best_rows(rows, vectors, terms, registers), vectors, terms)
 
     full, rest = divmod(width, vectors)
     return full * panel(vectors) + (1.02 * panel(rest) if rest else 0)
@@ -96,8 +119,3 @@ def _panel_cycles(rows: int, height: int, vectors: int, terms: int) -> float:
     full, rest = divmod(rows, height)
     # A second shape of tile is more code to compile, so it has to gain something.
     return (full * tile(height) + tile(rest)) * 1.01 if rest else full * tile(height)
-
-
-def even_width(width: int, most: int) -> int:
-    """The size of the fewest nearly equal pieces of at most `most`."""
-    return ceil_div(width, ceil_div(width, most))

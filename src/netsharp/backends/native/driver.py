@@ -144,7 +144,7 @@ class _Batches:
                         given["part"] = loops.enter_context(own_parts)
                     for stage in phase:
                         self._run(stage, given, start)
-                if parts > 1:
+                if phase is not self._schedule.phases[-1] or self._schedule.waits_at_end:
                     _call(f, self._module.add(_barrier(self._target)), [self._call, self._worker])
         return f
 
@@ -171,5 +171,7 @@ class _Batches:
         slot, sizes = self._plan.slots[buffer], self._plan.sizes
         arena = self._word(Call.STATE if slot.arena == "state" else Call.SCRATCH, POINTER)
         if slot.arena == "private":
-            arena = f.element_at(arena, BYTE, f.add(f.multiply(part, sizes["private"]), sizes["shared"]))
+            arena = f.element_at(
+                arena, BYTE, f.add(f.multiply(part, sizes["private"] - slot.stride), sizes["shared"])
+            )
         return f.element_at(arena, BYTE, slot.offset)

@@ -37,7 +37,8 @@ class Register(Atom):
 
 
 class Evaluator:
-    def __init__(self, plan: MemoryPlan, lanes: int) -> None:
+    def __init__(self, plan: MemoryPlan, lanes: int, prefetches: bool) -> None:
+        self._prefetches = prefetches
         self.f = Function()
         self.arguments: dict[Argument, Value] = {}
         self.lane = Axis("lane", lanes)
@@ -161,8 +162,8 @@ class Evaluator:
         address = self.layout(access.buffer).address(self._bound(access.indices, point, {}))
         return self.pointer(access.buffer, address.without(self.lane))
 
-    def prefetch(self, pointer: Value, *, writing: bool = False, level: int = 1) -> None:
-        hints = (constant(number, INT) for number in (writing, 4 - level, 1))
+    def prefetch(self, pointer: Value, level: int = 2) -> None:
+        hints = (constant(number, INT) for number in (0, 4 - level, 1))
         self.f.effect(self.f.call("llvm.prefetch.p0", "void", pointer, *hints))
 
     def _load(self, buffer: Buffer, at: list[Index]) -> Value:
@@ -199,12 +200,14 @@ class Evaluator:
             size = buffer.shape[d + 1]
             if not columns[d].within(size):
                 columns[d] = Index.of(Register(self._clamped(columns[d], size), size))
-        layout = self.layout(buffer)
-        if masked:
-            # Shuffled rows come from main memory: ask now for the same place in the next batch.
-            ahead = layout.address([self._data_row(row + buffer.shape[0]), *columns])
-            self.prefetch(self.pointer(buffer, ahead.without(self.lane)), level=2)
-        return self._read(buffer, layout.address([self._data_row(row), *columns]), mask)
+        # Shuffled rows come from main memory, so ask now for the same place in the next batch.
+        if masked and self._prefetches:
+            self.prefetch(self.in_next_batch(buffer, row, columns))
+        return self._read(buffer, self.layout(buffer).address([self._data_row(row), *columns]), mask)
+
+    def in_next_batch(self, buffer: Buffer, row: Index, columns: list[Index]) -> Value:
+        address = self.layout(buffer).address([self._data_row(row + buffer.shape[0]), *columns])
+        return self.pointer(buffer, address.without(self.lane))
 
     def _data_row(self, row: Index) -> Index:
         place = self.f.element_at(self.argument("order"), INT, self._clamped(row, self.argument("rows left")))
@@ -214,7 +217,7 @@ class Evaluator:
             number = self._masked("gather", place, INT)
         return Index.of(Register(self.f.convert("zext", number, WORD), 2**31))
 
-    def store(self, place: Load, point: Point, value: Value, *, adding: bool = False) -> None:
+    def store(self, place: Load, point: Point, value: Value, mask: Value | None, *, adding: bool) -> None:
         buffer, at = place.buffer, self._bound(place.indices, point, {})
         address = self.layout(buffer).address(at)
         lanes = self.lane.extent if self._varies(address) else 1
@@ -223,7 +226,7 @@ class Evaluator:
         value = self.f.splat(arithmetic.cast(self.f, value, _stored_element(buffer)), lanes)
         if adding:
             value = self.f.add(self.f.load(pointer, value.element, lanes), value)
-        mask = self._live(buffer, at) if buffer.space == "output" else None
+        mask = self._live(buffer, at, mask) if buffer.space == "output" else mask
         if mask is None:
             self.f.store(pointer, value)
         elif mask.lanes == 1:
@@ -232,11 +235,10 @@ class Evaluator:
         else:
             self.f.effect(self.f.call(f"llvm.masked.store.{value.suffix}.p0", "void", value, pointer, mask))
 
-    def _live(self, buffer: Buffer, at: list[Index]) -> Value | None:
+    def _live(self, buffer: Buffer, at: list[Index], mask: Value | None) -> Value | None:
         limits: list[Value | int] = list(buffer.shape)
         if buffer.has_rows:
             limits[0] = self.argument("rows")
-        mask = None
         for index, limit in zip(at, limits, strict=True):
             if inside := self.inside(index, limit):
                 mask = self.f.binary("and", mask, inside) if mask else inside

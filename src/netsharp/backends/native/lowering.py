@@ -90,7 +90,7 @@ def _sum_by_rows(e: Elements, node: Node, reduced: Sequence[int]) -> Reader:
         at = dict(zip((0, *kept, *summed), (row, *element, *inner), strict=True))
         return e.value(x, tuple(at[d] for d in sorted(at)))
 
-    total = e.sum_by_rows(*(tuple(x.shape[d] for d in axes) for axes in (kept, summed)), term=term)
+    total = e.sum_by_rows(tuple(x.shape[d] for d in kept), tuple(x.shape[d] for d in summed), term)
     return lambda at: total(tuple(at[d] for d in kept))
 
 

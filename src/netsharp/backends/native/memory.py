@@ -6,6 +6,7 @@ uses. That is safe because every buffer is given room for all that any loop can 
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -27,6 +28,8 @@ class Slot:
     offset: int
     """Of element 0, in bytes."""
     layout: Layout
+    stride: int
+    """If a part has room only for its own rows: the bytes that each part before it has."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,6 @@ class _Use:
     stage: Stage
     access: Load
     is_write: bool
-    phase: int
     turn: int
 
     def reached(self) -> Indices:
@@ -62,27 +64,29 @@ def plan_memory(schedule: Schedule, lanes: int) -> MemoryPlan:
         addresses = [layout.address(use.reached()) for use in uses]
         item = np.dtype(buffer.dtype).itemsize
         before = round_up(max(0, *(-address.lowest for address in addresses)) * item, CACHE_LINE)
-        after = round_up(max(layout.size, *(address.highest + 1 for address in addresses)) * item, CACHE_LINE)
-        arena: Arena
-        if buffer.space == "state":
-            arena, first, last = "state", 0, 0
-        elif uses[0].stage.replicated or schedule.parts == 1:
-            arena, first, last = "private", uses[0].turn, uses[-1].turn
-        else:  # Only a barrier shows that every part has finished with a buffer.
-            arena, first, last = "shared", uses[0].phase, uses[-1].phase
-        slots[buffer] = Slot(arena, arenas[arena].take(before + after, first, last) + before, layout)
+        after = max(layout.size, *(address.highest + 1 for address in addresses)) * item
+        owners, stride = {use.stage.owned(use.access) for use in uses}, 0
+        arena: Arena = "state" if buffer.space == "state" else "shared"
+        if arena == "shared" and (uses[0].stage.replicated or (len(owners) == 1 and None not in owners)):
+            arena, owner, split = "private", owners.pop(), uses[0].stage.split
+            if split and owner and owner.dimension == 0 and not layout.panels:
+                stride = owner.share * prod(layout.padded[1:]) * item
+                after -= stride * (split.parts - 1)
+        # Shared memory is not reused: its lines would have to come from whichever core had them last.
+        first, last = (uses[0].turn, uses[-1].turn) if arena == "private" else (0, 0)
+        offset = arenas[arena].take(before + round_up(after, CACHE_LINE), first, last) + before
+        slots[buffer] = Slot(arena, offset, layout, stride)
     return MemoryPlan(slots, {name: arena.size for name, arena in arenas.items()})
 
 
 def _uses(schedule: Schedule) -> dict[Buffer, list[_Use]]:
     """In the order of first use."""
     uses: dict[Buffer, list[_Use]] = defaultdict(list)
-    stages = [(number, stage) for number, phase in enumerate(schedule.phases) for stage in phase]
-    for turn, (phase, stage) in enumerate(stages):
+    for turn, stage in enumerate(stage for phase in schedule.phases for stage in phase):
         for is_write, accesses in ((False, stage.nest.reads()), (True, stage.nest.writes())):
             for access in accesses:
                 if access.buffer.space in ("state", "scratch"):
-                    uses[access.buffer].append(_Use(stage, access, is_write, phase, turn))
+                    uses[access.buffer].append(_Use(stage, access, is_write, turn))
     return uses
 
 

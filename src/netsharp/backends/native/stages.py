@@ -1,6 +1,9 @@
 """A stage is a nest with a schedule: how it uses vectors and registers, and how threads share it."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from netsharp.backends.native.index import Axis, Index, ceil_div, round_up
 from netsharp.backends.native.nests import Apply, Expr, Load, Nest, Store, loads
@@ -19,6 +22,26 @@ class Split:
     @property
     def parts(self) -> int:
         return ceil_div(self.axis.extent, self.share)
+
+
+class Ownership(NamedTuple):
+    """Part p touches only the elements from `p * share` to `(p + 1) * share` of a dimension."""
+
+    dimension: int
+    share: int
+
+
+FIRST_PART = Ownership(-1, 0)
+
+
+@dataclass(frozen=True)
+class Lookahead:
+    """Each tile asks for one of the `pieces` of a row that `reader` will load for the next batch."""
+
+    reader: Stage
+    load: Load
+    lines: int
+    pieces: int
 
 
 @dataclass(frozen=True)
@@ -51,38 +74,58 @@ class Stage:
     replicated: bool = False
     """Whether every part computes its own copy. With neither this nor a split, part 0 does all."""
 
+    lookahead: Lookahead | None = None
+    prefetches: bool = True
+    """Whether it asks for the next batch's inputs itself, as it reads this one's."""
+
     def unit(self, axis: Axis) -> int:
         """Loops over the axis cover whole multiples of this."""
         if self.skip and axis == self.skip.axis:
             return self.skip.width
-        in_vectors = axis in (self.vector_axis, self.folded_axis) or (
-            self.transposes and axis == self.row_axis
-        )
+        in_vectors = axis in (self.vector_axis, self.folded_axis) or self._is_turned(axis)
         return self.lanes if in_vectors else 1
 
+    def _is_turned(self, axis: Axis) -> bool:
+        return self.transposes and axis == self.row_axis
+
+    def is_split(self, axis: Axis) -> bool:
+        return self.split is not None and axis == self.split.axis
+
     def span(self, axis: Axis) -> int:
-        """How much of the axis one part covers."""
-        if self.split and axis == self.split.axis:
-            return self.split.share
-        return round_up(axis.extent, self.unit(axis))
+        """How much of the axis one part's loops cover."""
+        return round_up(
+            self.split.share if self.split and self.is_split(axis) else axis.extent, self.unit(axis)
+        )
 
     def reach(self, axis: Axis, writing: bool) -> int:
         """How much of the axis all parts cover, padding included."""
-        if writing and self.transposes and axis == self.row_axis and axis.extent < self.lanes:
+        if writing and self._is_turned(axis) and axis.extent < self.lanes:
             return axis.extent
-        return round_up(axis.extent, self.span(axis))
+        before_last = (self.split.parts - 1) * self.split.share if self.split and self.is_split(axis) else 0
+        return before_last + self.span(axis)
 
-    def divided(self, axis: Axis, parts: int) -> "Stage":
-        return replace(self, split=Split(axis, round_up(ceil_div(axis.extent, parts), self.unit(axis))))
+    def divided(self, axis: Axis, parts: int) -> Stage:
+        """Shares depend as little as they can on the stage, so that the next one can have the same."""
+        in_vectors = axis.extent > self.lanes or self.unit(axis) > 1
+        unit = self.lanes if self._is_turned(axis) or (in_vectors and not axis.is_batch) else 1
+        return replace(self, split=Split(axis, round_up(ceil_div(axis.extent, parts), unit)))
 
-    def owned(self, access: Load) -> tuple[int, int] | None:
-        """Which elements each part touches: a dimension and its share, or None if parts overlap."""
+    def owned(self, access: Load) -> Ownership | None:
+        """None if parts overlap."""
         if self.split is None:
-            return None if self.replicated else (-1, 0)
+            return None if self.replicated else FIRST_PART
         if self.nest.part and self.nest.part in access.axes:
-            return 0, 1
+            return Ownership(0, 1)
         own = Index.of(self.split.axis)
-        return (access.indices.index(own), self.split.share) if own in access.indices else None
+        return Ownership(access.indices.index(own), self.split.share) if own in access.indices else None
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether many rows take a scan's worth of terms before any goes on, so as to share them in cache."""
+        if not (self.skip and self.row_axis and self.nest.reduction and len(self.nest.reduction.axes) == 1):
+            return False
+        streams = any(Index.of(self.skip.axis) in load.indices for load in vector_operands(self.nest))
+        return streams and self.span(self.skip.axis) > SCAN_WIDTH and self.span(self.row_axis) >= 16
 
 
 def vectorise(nest: Nest, lanes: int) -> Stage:

@@ -1,0 +1,49 @@
+"""Fetching the next batch's rows from main memory while a product keeps the arithmetic units busy."""
+
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from netsharp.backends.native import costs
+from netsharp.backends.native.index import ceil_div
+from netsharp.backends.native.stages import Lookahead, Stage
+from netsharp.backends.native.target import CACHE_LINE, Target
+
+MOST_LINES_AT_ONCE = 16
+MOST_BYTES = 256 * 1024
+"""More would push the product's own operands out of the second cache."""
+
+
+def with_lookahead(stages: list[Stage], target: Target) -> list[Stage]:
+    """The same stages. The last product with enough tiles asks for a few lines of the input in each."""
+    readers = [
+        (stage, load)
+        for stage in stages
+        for load in stage.nest.reads()
+        if load.buffer.space == "input" and len(load.indices) == 2 and load.indices == stage.nest.point
+    ]
+    if not readers:
+        return stages
+    reader, load = max(readers, key=lambda found: found[1].buffer.shape[1])
+    rows, columns = map(reader.span, reader.nest.axes)
+    row_lines = ceil_div(columns * np.dtype(load.dtype).itemsize, CACHE_LINE) + 1
+    for stage in reversed(stages):
+        if costs.is_product(stage) and (stage.split or not reader.split):
+            lines = ceil_div(row_lines, max(1, _tiles(stage, target) // rows))
+            fits = row_lines * rows * CACHE_LINE <= MOST_BYTES
+            if fits and lines <= MOST_LINES_AT_ONCE and _tiles(stage, target) >= rows:
+                ahead = Lookahead(reader, load, lines, ceil_div(row_lines, lines))
+                changed = {stage: replace(stage, lookahead=ahead), reader: replace(reader, prefetches=False)}
+                return [changed.get(each, each) for each in stages]
+    return stages
+
+
+def _tiles(product: Stage, target: Target) -> int:
+    *others, vector_axis = product.nest.axes
+    panels = ceil_div(product.span(vector_axis), product.vectors * product.lanes)
+    return (
+        panels
+        * prod(map(product.span, others))
+        // costs.tile_rows(product, product.vectors, target.registers)
+    )

@@ -1,0 +1,106 @@
+"""Loops over one part's share of a stage's axes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+
+from netsharp.backends.native.builder import BIT, REAL, WORD, Value, Variable, constant
+from netsharp.backends.native.evaluation import Evaluator, Point, Register
+from netsharp.backends.native.index import Axis, Index
+from netsharp.backends.native.stages import Skip, Stage
+
+
+class Loops:
+    def __init__(self, stage: Stage, evaluator: Evaluator) -> None:
+        self._stage, self._e, self._f = stage, evaluator, evaluator.f
+
+    @cached_property
+    def part(self) -> Index:
+        split = self._stage.split
+        return Index.of(Register(self._e.argument("part"), split.parts)) if split else Index()
+
+    def first(self, axis: Axis) -> Index:
+        split = self._stage.split
+        return self.part * split.share if split and axis == split.axis else Index()
+
+    def stop(self, axis: Axis) -> Value | int:
+        """Where this part's real positions on the axis end."""
+        stop = self._e.argument("rows") if axis.is_batch else axis.extent
+        split = self._stage.split
+        if split and axis == split.axis:
+            return self._f.minimum(self._e.integer(self.first(axis) + split.share), stop)
+        return stop
+
+    def own_lanes(self, axis: Axis, at: Index) -> Value | None:
+        """Which lanes are in this part's share, if some may be in the next part's."""
+        split = self._stage.split
+        return (
+            self._e.inside(at + self.first(axis) * -1, split.share) if split and axis == split.axis else None
+        )
+
+    @contextmanager
+    def count(
+        self, most: int, carrying: Sequence[Variable] = (), live: Value | None = None
+    ) -> Iterator[Index]:
+        """`most` rounds, or `live` if that is given, which is then no more."""
+        if most == 1 and live is None:
+            yield Index()
+        else:
+            with self._f.loop(live or most, carrying) as counter:
+                yield Index.of(Register(counter, most))
+
+    @contextmanager
+    def steps(
+        self, axis: Axis, first: Index, most: int, step: int = 1, carrying: Sequence[Variable] = ()
+    ) -> Iterator[Index]:
+        """Up to `most` steps from `first`, while they start at real positions."""
+        f, stop, live = self._f, self.stop(axis), None
+        even = not axis.is_batch and first.highest + (most - 1) * step < axis.extent
+        if not (even or (most == 1 and first == Index())):
+            left = f.subtract(stop if isinstance(stop, Value) else constant(stop), self._e.integer(first))
+            live = f.minimum(f.binary("sdiv", f.add(left, step - 1), step), most)
+        with self.count(most, carrying, live) as i:
+            yield first + i * step
+
+    @contextmanager
+    def each(self, axis: Axis, step: int = 1, carrying: Sequence[Variable] = ()) -> Iterator[Index]:
+        with self.steps(axis, self.first(axis), self._stage.span(axis) // step, step, carrying) as at:
+            yield at
+
+    def enter(
+        self, stack: ExitStack, axes: Sequence[Axis], carrying: Sequence[Variable] = ()
+    ) -> dict[Axis, Index]:
+        return {axis: stack.enter_context(self.each(axis, 1, carrying)) for axis in axes}
+
+    def tiles(self, axis: Axis, size: int) -> Iterator[tuple[Index, int]]:
+        """The start and size of the tiles in a loop, and then of the smaller one that is left, if any."""
+        span = self._stage.span(axis)
+        if span >= size:
+            with self.each(axis, size) as start:
+                yield start, size
+        if rest := span % size:
+            with self.steps(axis, self.first(axis) + (span - rest), 1, rest) as start:
+                yield start, rest
+
+    def nonzero_bits(self, skip: Skip, point: Point) -> Value:
+        """A bit for each position of one scan, from where `point` stands."""
+        f = self._f
+        values = f.load(self._e.first_lane(skip.load, point), REAL, skip.width)
+        found = f.convert("bitcast", f.binary("fcmp une", values, 0), f"i{skip.width}", 1)
+        found = found if found.element == WORD else f.convert("zext", found, WORD)
+        surplus = f.maximum(f.subtract(self._e.integer(point[skip.axis] + 64), self.stop(skip.axis)), 0)
+        return f.binary("and", found, f.binary("lshr", constant(-1), surplus))
+
+    @contextmanager
+    def each_bit(self, found: Value, width: int, carrying: Sequence[Variable] = ()) -> Iterator[Index]:
+        f, bits = self._f, Variable(found)
+        with f.while_(lambda: f.binary("icmp ne", bits.value, 0), [bits, *carrying]):
+            yield Index.of(Register(f.intrinsic("cttz", bits.value, constant(1, BIT)), width))
+            bits.value = f.binary("and", bits.value, f.subtract(bits.value, 1))
+
+    @contextmanager
+    def each_nonzero(self, skip: Skip, point: Point, carrying: Sequence[Variable] = ()) -> Iterator[Index]:
+        with self.each(skip.axis, skip.width, carrying) as start:
+            found = self.nonzero_bits(skip, {**point, skip.axis: start})
+            with self.each_bit(found, skip.width, carrying) as bit:
+                yield start + bit

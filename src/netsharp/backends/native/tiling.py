@@ -1,0 +1,84 @@
+"""The width of each stage's register tile, and the panels that suit it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+
+from netsharp.backends.native import costs
+from netsharp.backends.native.index import Index, ceil_div
+from netsharp.backends.native.layout import Panels
+from netsharp.backends.native.nests import Buffer, Load
+from netsharp.backends.native.stages import Stage, vector_operands
+from netsharp.backends.native.target import Target
+
+WIDEST_SINGLE_ROW = 12
+WIDEST_BLOCKED_BYTES = 448
+"""Sixty-four rows of such a panel, and the sums beside them, fit in the first cache."""
+
+
+def tiled(stage: Stage, target: Target) -> Stage:
+    """With the width that is best for it alone."""
+    if stage.vector_axis is None or stage.folded_axis or stage.transposes:
+        return stage
+    reduction, width = stage.nest.reduction, stage.span(stage.vector_axis) // stage.lanes
+    if not reduction:
+        most = WIDEST_SINGLE_ROW if stage.skip else 4 if costs.epilogue_cycles(stage) < 6 else 1
+    elif not costs.is_product(stage):
+        most = 4
+    elif stage.is_blocked:
+        most = min(WIDEST_SINGLE_ROW, WIDEST_BLOCKED_BYTES // (4 * stage.lanes))
+    elif stage.skip or not stage.row_axis:
+        most = WIDEST_SINGLE_ROW
+    else:
+        rows, terms = stage.span(stage.row_axis), prod(map(stage.span, reduction.axes))
+        return replace(stage, vectors=costs.best_vectors(rows, width, terms, target.registers))
+    return replace(stage, vectors=ceil_div(width, ceil_div(width, most)))
+
+
+class Tiler:
+    """Tiles stages in order. The first product to stream a matrix sets its panels, and later ones follow."""
+
+    def __init__(self, stages: Sequence[Stage], target: Target) -> None:
+        self.panels: dict[Buffer, Panels] = {}
+        self._stages, self._target = stages, target
+        self._accesses: dict[Buffer, list[Load]] = defaultdict(list)
+        for stage in stages:
+            for access in stage.nest.reads() + stage.nest.writes():
+                self._accesses[access.buffer].append(access)
+
+    def tile(self, stage: Stage) -> Stage:
+        stage = tiled(stage, self._target)
+        if stage.vector_axis is None or stage.folded_axis or stage.transposes:
+            return stage
+        if panels := self._panels_along(stage):
+            stage = replace(stage, vectors=min(stage.span(stage.nest.axes[-1]), panels.width) // stage.lanes)
+        if costs.is_product(stage):
+            for load in filter(self._suits_panels, vector_operands(stage.nest)):
+                self._keep_in_panels(load.buffer, stage)
+        return stage
+
+    def _panels_along(self, stage: Stage) -> Panels | None:
+        for access in stage.nest.reads() + stage.nest.writes():
+            panels = self.panels.get(access.buffer)
+            if panels and access.indices[-1] == stage.nest.point[-1]:
+                return panels
+        return None
+
+    def _suits_panels(self, load: Load) -> bool:
+        """Weights do, and copies that are made for one product."""
+        accesses = self._accesses[load.buffer]
+        aligned = all(
+            any(access.indices[-1] == Index.of(axis) and not axis.is_batch for axis in access.axes)
+            for access in accesses
+        )
+        return len(load.indices) > 1 and aligned and (load.buffer.space == "state" or len(accesses) == 2)
+
+    def _keep_in_panels(self, buffer: Buffer, stage: Stage) -> None:
+        panels = Panels(stage.span(stage.nest.axes[-1]), stage.vectors * stage.lanes)
+        panels = self.panels.setdefault(buffer, panels)
+        # A weight's moments are updated with it, point for point, so they are laid out like it.
+        for other in self._stages:
+            places = [place.buffer for place in other.nest.writes() if place.buffer.space == "state"]
+            if buffer in places:
+                self.panels.update({moment: panels for moment in places if moment not in self.panels})
