@@ -1,27 +1,46 @@
 """Timed training, for us and for the peers alike. This runs in the worker processes."""
 
 import time
-from typing import Protocol
+from functools import lru_cache
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 import netsharp as ns
 from benchmarks.datasets import training_data
-from benchmarks.peers import Array, Setup, peer_factory, shuffled_batches
+from benchmarks.layers import Array
+from benchmarks.peers import Peer, peer_factory, shuffled_batches, whole_steps
+from benchmarks.peers.setups import Setup
 from benchmarks.tasks import Task
+from netsharp.frontends.netsharp import parse_script
 
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
+SCORED_ROWS = 1000
 LEAST_SCORE = 0.7
-"""Accuracy or R squared on training rows. Guessing gives 0.1 or 0."""
+"""Accuracy or R squared on training rows. Guessing gives at most 0.17."""
+LEAST_PHOTO_SCORE = 0.56
+"""Cats and dogs take minutes to learn well. This is nearly four deviations above guessing."""
+SECONDS_TO_LEARN = 6
+FEWEST_ROWS_TO_FIT = 1024
 
 
-def net_sharp(task: Task) -> str:
-    hidden, last = ("sigmoid", "softmax") if task.classifies else ("rlinear", "linear")
-    kinds = [("hidden", hidden)] * (len(task.widths) - 2) + [("output", last)]
-    layers = [
-        f"{kind} L{index + 1} [{width}] {activation} from L{index} all;"
-        for index, (width, (kind, activation)) in enumerate(zip(task.widths[1:], kinds, strict=True))
-    ]
-    return "\n".join([f"input L0 [{task.widths[0]}];", *layers])
+def estimator_for(task: Task, script: str, rate: float, seed: int = 0) -> "BaseEstimator":
+    return (ns.NeuralNetClassifier if task.classifies else ns.NeuralNetRegressor)(
+        net=script,
+        batch_size=task.batch_size,
+        optimizer=task.optimiser,
+        learning_rate=rate,
+        validation_fraction=0,
+        random_state=seed,
+    )
+
+
+def check_same_size(peer: Peer, script: str) -> None:
+    ours, theirs = parse_script(script, filename="net").lower().parameter_count, peer.parameter_count()
+    if ours != theirs:
+        raise AssertionError(f"netsharp trains {ours:,} parameters, but the peer trains {theirs:,}")
 
 
 class Contender(Protocol):
@@ -36,22 +55,16 @@ class Ours:
 
     def __init__(self, task: Task) -> None:
         self.features, self.labels = training_data(task.data)
-        self.estimator = (ns.NeuralNetClassifier if task.classifies else ns.NeuralNetRegressor)(
-            net=net_sharp(task),
-            batch_size=task.batch_size,
-            optimizer=task.optimiser,
-            learning_rate=task.rate,
-            validation_fraction=0,
-            random_state=0,
-        )
+        self.estimator = estimator_for(task, task.net.net_sharp(), task.rate)
+        self.predict = self.estimator.predict
+        self.train(1)  # compiles
 
     def train(self, rows: float) -> int:
         epochs = max(1, round(rows / len(self.features)))
-        self.estimator.set_params(epochs=epochs).fit(self.features, self.labels)
-        return epochs * len(self.features)
-
-    def predict(self, features: Array) -> Array:
-        return self.estimator.predict(features)
+        # A whole epoch of a large net would take many seconds.
+        size = min(len(self.features), max(FEWEST_ROWS_TO_FIT, round(rows)))
+        self.estimator.set_params(epochs=epochs).fit(self.features[:size], self.labels[:size])
+        return epochs * size
 
 
 class Theirs:
@@ -60,11 +73,13 @@ class Theirs:
     def __init__(self, task: Task, setup: Setup) -> None:
         features, labels = training_data(task.data)
         self.task, self.size, self.rng = task, len(features), np.random.default_rng(0)
-        self.peer = peer_factory(setup.peer, setup.eigen)(task, features, labels)
+        self.peer = peer_factory(setup.peer)(task, features, labels, setup.switches)
         self.predict = self.peer.predict
+        self.train(1)  # compiles
+        check_same_size(self.peer, task.net.net_sharp())
 
     def train(self, rows: float) -> int:
-        steps = max(1, round(rows / self.task.batch_size / self.peer.stride)) * self.peer.stride
+        steps = whole_steps(self.peer, rows, self.task.batch_size)
         batches = shuffled_batches(self.rng, self.size, self.task.batch_size, steps)
         self.peer.train(batches, np.full(steps, self.task.rate, np.float32))
         return batches.size
@@ -74,47 +89,58 @@ class Stopwatch:
     def __init__(self, task: Task, setup: Setup | None) -> None:
         self.task = task
         self.contender: Contender = Theirs(task, setup) if setup else Ours(task)
-        self.contender.train(1)  # compiles
         self.speed = 0.0
-
-    def _timed(self, rows: float) -> float:
-        start = time.perf_counter()
-        return self.contender.train(rows) / (time.perf_counter() - start)
 
     def run(self, seconds: float) -> float:
         """Train for about this long, and give the best speed so far in rows a second."""
-        expected = self.speed or self._timed(20 * self.task.batch_size)
-        self.speed = max(self.speed, self._timed(expected * seconds))
+        taken = 0.0
+        while taken < seconds / 2:  # the shorter runs only find out how many rows that takes
+            start = time.perf_counter()
+            rows = self.contender.train(self.speed * seconds)
+            taken = time.perf_counter() - start
+            self.speed = max(self.speed, rows / taken)
         return self.speed
 
     def learned(self) -> bool:
-        """A slow peer may need some more training, off the clock, to show it."""
-        features, labels = (array[:2000] for array in training_data(self.task.data))
-        for _ in range(10):
-            found = self.contender.predict(features)
-            errors = (
-                np.mean(found != labels)
-                if self.task.classifies
-                else np.mean((found - labels) ** 2) / labels.var()
-            )
-            if 1 - errors >= LEAST_SCORE:
-                return True
-            self.contender.train(100 * max(self.task.batch_size, 10))
-        return False
+        """It may need some more training, off the clock, to show it."""
+        features, labels = (array[:SCORED_ROWS] for array in training_data(self.task.data))
+        least = LEAST_PHOTO_SCORE if self.task.data == "photos" else LEAST_SCORE
+        seconds = 0.75
+        while self._score(features, labels) < least:
+            if seconds > SECONDS_TO_LEARN:
+                return False
+            self.contender.train(self.speed * seconds)
+            seconds *= 2
+        return True
+
+    def _score(self, features: Array, labels: Array) -> float:
+        found = self.contender.predict(features)
+        if self.task.classifies:
+            return float(np.mean(found == labels))
+        return float(1 - np.mean((found - labels) ** 2) / labels.var())
 
 
-_stopwatches: dict[tuple[Task, Setup | None], Stopwatch] = {}
+@lru_cache(maxsize=1)
+def _stopwatches(task: Task) -> dict[Setup | None, Stopwatch]:
+    """Those of the last task are let go, with their copies of the data."""
+    return {}
+
+
+def _stopwatch(task: Task, setup: Setup | None) -> Stopwatch:
+    known = _stopwatches(task)
+    if setup not in known:
+        known[setup] = Stopwatch(task, setup)
+    return known[setup]
 
 
 def prepare(task: Task, setup: Setup | None) -> None:
     """Load and compile for a peer, or for netsharp when `setup` is None."""
-    _stopwatches[task, setup] = Stopwatch(task, setup)
+    _stopwatch(task, setup)
 
 
 def best_speed(task: Task, setup: Setup | None, seconds: float) -> float:
-    return _stopwatches[task, setup].run(seconds)
+    return _stopwatch(task, setup).run(seconds)
 
 
-def finish(task: Task, setup: Setup | None) -> None:
-    if not _stopwatches.pop((task, setup)).learned():
-        raise RuntimeError(f"{setup or 'netsharp'} did not learn {task.name}, so its speed means nothing")
+def learned(task: Task, setup: Setup | None) -> bool:
+    return _stopwatch(task, setup).learned()

@@ -1,90 +1,62 @@
-"""The table of training speeds."""
+"""The tables of training speeds."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from collections.abc import Sequence
 from functools import cache
 
-from benchmarks import contenders
-from benchmarks.datasets import density
-from benchmarks.machine import CORES
+from benchmarks.datasets import TITLES, density
 from benchmarks.peak import peak_flops
-from benchmarks.peers import PEERS, Setup, setups
-from benchmarks.processes import REPEATS, call_afresh, start_worker
-from benchmarks.report import print_header, print_row, verdict
-from benchmarks.targets import TARGETS
+from benchmarks.processes import call_afresh
+from benchmarks.racing import Outcome, Track, leaders
+from benchmarks.report import Report, verdict
+from benchmarks.targets import TARGETS, YARDSTICKS
 from benchmarks.tasks import Task
 
-TRIAL_SECONDS = 0.1
-FINAL_SECONDS = 1.0
-FINALISTS = 2
-NEARLY_FASTEST = 0.75
-DATA_TITLES = {"mnist": "MNIST", "dense": "dense MNIST", "regression": "regression"}
 
-
-def measure_steady_state(tasks: Sequence[Task], peers: Sequence[str]) -> None:
-    peak = peak_flops()
-    print_header(
-        f"Training, in rows a second (the FMA peak is {peak / 1e9:.0f} GFLOP/s)",
-        *(
-            "Data",
-            "Net",
-            "Batch",
-            "Optimiser",
-            *peers,
-            "netsharp",
-            "Ratio",
-            "Share of peak",
-            "Target",
-            "Result",
-        ),
+def measure_steady_state(
+    report: Report, title: str, tasks: Sequence[Task], peers: Sequence[str], with_peak: bool
+) -> None:
+    peak = peak_flops() if with_peak else None
+    report.table(
+        f"{title}, in rows a second" + (f" (the FMA peak is {peak / 1e9:.0f} GFLOP/s)" if peak else ""),
+        *("Data", "Net", "Batch", "Optimiser", *peers, "Fastest peer", "netsharp", "Ratio"),
+        *(["Share of peak"] if peak else []),
+        *("Target", "Result"),
     )
-    entrants = [setup for peer in peers for setup in setups(peer, CORES)]
-    with ExitStack() as stack:
-
-        @cache
-        def worker(library: str, *environment: tuple[str, str]) -> ProcessPoolExecutor:
-            return stack.enter_context(start_worker(dict(environment)))
-
-        def worker_for(setup: Setup | None) -> ProcessPoolExecutor:
-            return worker(PEERS[setup.peer][0], *setup.environment.items()) if setup else worker("netsharp")
-
-        # One data set after another, so that each worker holds only one.
-        for data, title in DATA_TITLES.items():
-            chosen = [task for task in tasks if task.data == data]
-            filled = call_afresh(density, data) if chosen else 0
-            for task in chosen:
-                ours, theirs = _race(task, entrants, worker_for)
-                best = [max(theirs[setup] for setup in entrants if setup.peer == peer) for peer in peers]
-                ratio = ours / max(best) if best else None
-                share = ours * task.useful_flops_per_row(filled) / peak
-                print_row(
-                    *(title, task.net, task.batch_size, {"sgd": "SGD", "adamw": "AdamW"}[task.optimiser]),
-                    *(f"{speed:,.0f}" for speed in [*best, ours]),
-                    *(f"{ratio:.2f}x" if ratio else "", f"{share:.1%}"),
-                    *(TARGETS[task], verdict(TARGETS[task].is_met(ratio, share))),
-                )
+    with Track() as track:
+        # One data set after another, so that each worker loads it once.
+        for task in sorted(tasks, key=lambda task: list(TITLES).index(task.data)):
+            with report.surviving(task.name):
+                outcome = track.race(task, peers)
+                report.row(*_cells(task, peers, outcome, peak))
+                for doubt in outcome.doubts:
+                    report.note(f"{task.name}: {doubt}.")
+                if task in YARDSTICKS:
+                    other = track.race(YARDSTICKS[task], []).ours
+                    report.note(
+                        f"netsharp trains the unmasked {YARDSTICKS[task].net.name} at {other:,.0f} rows a "
+                        f"second, so its `{task.net.name}` net has {outcome.ours / other:.2f}x that speed."
+                    )
 
 
-def _race(
-    task: Task, entrants: Sequence[Setup], worker_for: Callable[[Setup | None], ProcessPoolExecutor]
-) -> tuple[float, dict[Setup, float]]:
-    """Our speed and each entrant's. While one is timed, the others are idle."""
+def _cells(task: Task, peers: Sequence[str], outcome: Outcome, peak: float | None) -> list[object]:
+    ours, theirs, doubts = outcome
+    best = [max(speed for setup, speed in theirs.items() if setup.peer == peer) for peer in peers]
+    ratio = ours / max(best) if any(best) else None
+    share = ours * task.useful_flops_per_row(_density(task.data)) / peak if peak else None
+    return [
+        *(
+            TITLES[task.data],
+            task.net.name,
+            task.batch_size,
+            {"sgd": "SGD", "adamw": "AdamW"}[task.optimiser],
+        ),
+        *(f"{speed:,.0f}" for speed in best),
+        *(leaders(theirs)[0] if ratio else "", f"{ours:,.0f}", f"{ratio:.2f}x" if ratio else ""),
+        *([f"{share:.1%}"] if share else []),
+        *(TARGETS[task], verdict(TARGETS[task].is_met(ratio, share)) + ", **in doubt**" * bool(doubts)),
+    ]
 
-    def run(setup: Setup | None, seconds: float) -> float:
-        return worker_for(setup).submit(contenders.best_speed, task, setup, seconds).result()
 
-    def everyone(job: Callable[[Task, Setup | None], None]) -> None:
-        for future in [worker_for(setup).submit(job, task, setup) for setup in [None, *entrants]]:
-            future.result()
-
-    everyone(contenders.prepare)
-    theirs = {setup: run(setup, TRIAL_SECONDS) for _ in range(2) for setup in entrants}
-    ranked = sorted(entrants, key=theirs.__getitem__, reverse=True)
-    finalists = [setup for setup in ranked[:FINALISTS] if theirs[setup] > NEARLY_FASTEST * theirs[ranked[0]]]
-    # Taking turns spreads a noisy minute over both sides.
-    for _ in range(REPEATS):
-        ours = run(None, FINAL_SECONDS)
-        theirs |= {setup: run(setup, FINAL_SECONDS) for setup in finalists}
-    everyone(contenders.finish)
-    return ours, theirs
+@cache
+def _density(data: str) -> float:
+    return call_afresh(density, data)

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from math import prod
+
+from benchmarks.networks import Net
 
 BETAS = (0.9, 0.95)
 EPSILON = 1e-8
@@ -10,22 +13,16 @@ WEIGHT_DECAY = 0.01
 
 @dataclass(frozen=True)
 class Task:
-    """A classifier has sigmoid layers and a softmax; a regressor has ReLU layers and a linear output."""
-
-    widths: tuple[int, ...]
+    net: Net
     batch_size: int
     data: str
-    """One of "mnist", "dense" and "regression"."""
-    optimiser: str
-    """Either "sgd" or "adamw"."""
-
-    @property
-    def net(self) -> str:
-        return "-".join(map(str, self.widths))
+    """A key of `datasets.TITLES`."""
+    optimiser: str = "sgd"
+    """Or "adamw"."""
 
     @property
     def name(self) -> str:
-        return f"{self.net}/{self.batch_size}/{self.data}/{self.optimiser}"
+        return f"{self.net.name}/{self.batch_size}/{self.data}/{self.optimiser}"
 
     @property
     def classifies(self) -> bool:
@@ -35,9 +32,11 @@ class Task:
     def rate(self) -> float:
         if self.optimiser == "adamw":
             return 0.002
+        if self.net.convolves:
+            return 0.1 if self.data == "mnist" else 0.02
         return 0.3 if self.classifies and self.batch_size > 1 else 0.02
 
     def useful_flops_per_row(self, density: float) -> float:
-        """The products that training needs. The input has no gradient, and its zeros need no work."""
-        first, *others = (inputs * outputs for inputs, outputs in pairwise(self.widths))
+        """The products that a dense net needs. The input has no gradient, and its zeros need no work."""
+        first, *others = (prod(source) * prod(shape) for source, shape in pairwise(self.net.shapes))
         return 2 * (2 * first * density + 3 * sum(others))

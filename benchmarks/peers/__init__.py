@@ -1,26 +1,24 @@
 """The other libraries, each behind one small interface. A library is imported only when it is asked for."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
 from importlib import import_module
-from itertools import pairwise
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
+from benchmarks.layers import Array
 from benchmarks.tasks import Task
 
-Array: TypeAlias = NDArray[Any]
-
 PEERS = {
-    "torch": ("with_torch", "Eager"),
-    "torch.compile": ("with_torch", "Compiled"),
-    "jax.scan": ("with_jax", "Scanned"),
-    "jax.jit": ("with_jax", "Stepped"),
-    "sklearn": ("with_sklearn", "Perceptron"),
+    "jax.scan": ("jax", "Scanned"),
+    "jax.jit": ("jax", "Stepped"),
+    "torch": ("torch", "Eager"),
+    "torch.compile": ("torch", "Compiled"),
+    "sklearn": ("sklearn", "Perceptron"),
 }
-"""The module and the class of each."""
+"""The library and the class of each."""
+
+WARMUP_SHARE = 0.1
 
 
 class Peer(Protocol):
@@ -35,36 +33,17 @@ class Peer(Protocol):
     def predict(self, features: Array) -> Array:
         """Classes, or values."""
 
-
-class Setup(NamedTuple):
-    """One way to run a peer."""
-
-    peer: str
-    threads: int
-    eigen: bool = False
-    """For JAX only: which of its two libraries multiplies matrices."""
-
-    def __str__(self) -> str:
-        return f"{self.peer} ({self.threads} thread{'s' * (self.threads > 1)}{', Eigen' * self.eigen})"
-
-    @property
-    def environment(self) -> dict[str, str]:
-        """Thread pools take their size when the process starts."""
-        pools = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC")
-        return dict.fromkeys(pools, str(self.threads))
+    def parameter_count(self) -> int: ...
 
 
-def setups(peer: str, cores: int) -> list[Setup]:
-    """No one setting is best: small nets often run faster on one thread."""
-    kernels = (False, True) if peer.startswith("jax") else (False,)
-    return [Setup(peer, threads, eigen) for threads in sorted({1, cores}) for eigen in kernels]
+def peer_factory(peer: str) -> Callable[[Task, Array, Array, frozenset[str]], Peer]:
+    """It takes the task, the features, the labels and a setup's switches."""
+    library, name = PEERS[peer]
+    return getattr(import_module(f"{__name__}.with_{library}"), name)
 
 
-def peer_factory(peer: str, eigen: bool) -> Callable[[Task, Array, Array], Peer]:
-    """It takes the task, the features and the labels."""
-    module, name = PEERS[peer]
-    factory = getattr(import_module(f"{__name__}.{module}"), name)
-    return partial(factory, eigen=True) if eigen else factory
+def whole_steps(peer: Peer, rows: float, batch_size: int) -> int:
+    return max(1, round(rows / batch_size / peer.stride)) * peer.stride
 
 
 def shuffled_batches(rng: np.random.Generator, rows: int, batch_size: int, steps: int) -> Array:
@@ -73,13 +52,8 @@ def shuffled_batches(rng: np.random.Generator, rows: int, batch_size: int, steps
     return np.concatenate(epochs)[: steps * batch_size].reshape(steps, batch_size)
 
 
-def starting_weights(task: Task) -> Iterator[Array]:
-    """Each layer's [inputs, outputs] weight and then its bias, after Glorot."""
-    rng = np.random.default_rng(0)
-    for inputs, outputs in pairwise(task.widths):
-        yield rng.normal(0, (2 / (inputs + outputs)) ** 0.5, (inputs, outputs)).astype(np.float32)
-        yield np.zeros(outputs, np.float32)
-
-
-def as_predictions(task: Task, outputs: Array) -> Array:
-    return outputs.argmax(1) if task.classifies else outputs[:, 0]
+def train_on_schedule(peer: Peer, rows: int, batch_size: int, epochs: int, peak_rate: float) -> None:
+    """With netsharp's schedule: a straight rise to the peak rate, and a straight fall to zero."""
+    steps = whole_steps(peer, epochs * rows, batch_size)
+    rates = np.interp(np.arange(steps), [-1, WARMUP_SHARE * steps, steps], [0, peak_rate, 0])
+    peer.train(shuffled_batches(np.random.default_rng(0), rows, batch_size, steps), rates.astype(np.float32))

@@ -1,39 +1,89 @@
 """JAX: many steps as one `scan`, or a compiled step called from Python."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.peers import Array, as_predictions, starting_weights
+from benchmarks.layers import Array, Convolution, MaxPool, ResponseNorm
+from benchmarks.peers.plan import Plan
+from benchmarks.peers.setups import EIGEN, PATCHES, REDUCE_WINDOW
 from benchmarks.tasks import BETAS, EPSILON, WEIGHT_DECAY, Task
 
 Weights: TypeAlias = list[jax.Array]
 State: TypeAlias = tuple[Any, ...]
 """The weights, and for AdamW their two moments and the number of steps taken."""
 
+ACTIVATIONS = {"sigmoid": jax.nn.sigmoid, "rlinear": jax.nn.relu, "tanh": jnp.tanh}
 
-def outputs(task: Task, weights: Weights, x: jax.Array) -> jax.Array:
+
+def strided_slices(x: jax.Array, axis: int, kernel: int, stride: int) -> list[jax.Array]:
+    """For each place in a window, that place of every window."""
+    span = (x.shape[axis] - kernel) // stride * stride + 1
+    return [jax.lax.slice_in_dim(x, start, start + span, stride, axis) for start in range(kernel)]
+
+
+def convolve(plan: Plan, layer: Convolution, x: jax.Array, weight: jax.Array) -> jax.Array:
+    strides, pads = plan.planar(layer.stride, 1), plan.planar(layer.pads, (0, 0))
+    groups = x.shape[3] // weight.shape[2]
+    if PATCHES not in plan.switches or groups > 1:
+        order = ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(
+            x, weight, strides, pads, dimension_numbers=order, feature_group_count=groups
+        )
+    x = jnp.pad(x, [(0, 0), *pads, (0, 0)])
+    for axis in (2, 1):
+        x = jnp.concatenate(strided_slices(x, axis, weight.shape[axis - 1], strides[axis - 1]), 3)
+    return (x.reshape(-1, x.shape[3]) @ weight.reshape(x.shape[3], -1)).reshape(*x.shape[:3], -1)
+
+
+def max_pool(plan: Plan, layer: MaxPool, x: jax.Array) -> jax.Array:
+    kernel, strides = plan.planar(layer.kernel, 1), plan.planar(layer.stride, 1)
+    if REDUCE_WINDOW in plan.switches:
+        return jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, *kernel, 1), (1, *strides, 1), "VALID")
+    if kernel != strides:
+        for axis in (1, 2):
+            x = reduce(jnp.maximum, strided_slices(x, axis, kernel[axis - 1], strides[axis - 1]))
+        return x
+    height, width = x.shape[1] // kernel[0], x.shape[2] // kernel[1]
+    x = x[:, : height * kernel[0], : width * kernel[1]]
+    return x.reshape(len(x), height, kernel[0], width, kernel[1], -1).max((2, 4))
+
+
+def outputs(plan: Plan, weights: Weights, x: jax.Array) -> jax.Array:
     x = x * np.float32(1 / 255) if x.dtype == np.uint8 else x
-    for weight, bias in zip(weights[:-2:2], weights[1:-2:2], strict=True):
-        x = (jax.nn.sigmoid if task.classifies else jax.nn.relu)(x @ weight + bias)
-    return x @ weights[-2] + weights[-1]
+    remaining = iter(weights)
+    for layer, activation in plan.steps:
+        if isinstance(layer, MaxPool):
+            x = max_pool(plan, layer, x)
+        elif isinstance(layer, ResponseNorm):
+            root = jax.lax.rsqrt(1 + (x * x) @ layer.band(x.shape[3]))
+            x = x * root * jnp.sqrt(root)
+        else:
+            weight, bias = next(remaining), next(remaining)
+            convolves = isinstance(layer, Convolution)
+            x = convolve(plan, layer, x, weight) if convolves else x.reshape(len(x), -1) @ weight
+        if activation:  # the bias waits for a pool too
+            x = ACTIVATIONS[activation](x + bias)
+    return x + bias
 
 
-def loss(task: Task, weights: Weights, x: jax.Array, labels: jax.Array) -> jax.Array:
-    y = outputs(task, weights, x)
-    if task.classifies:
+def loss(plan: Plan, weights: Weights, x: jax.Array, labels: jax.Array) -> jax.Array:
+    y = outputs(plan, weights, x)
+    if plan.task.classifies:
         return -(jax.nn.log_softmax(y) * jax.nn.one_hot(labels, y.shape[1])).sum(1).mean()
     return jnp.square(y[:, 0] - labels).mean()
 
 
-def step(task: Task, state: State, data: tuple[jax.Array, ...], rows: jax.Array, rate: jax.Array) -> State:
+def step(plan: Plan, state: State, data: tuple[jax.Array, ...], rows: jax.Array, rate: jax.Array) -> State:
     batch = (array.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False) for array in data)
-    slopes = jax.grad(partial(loss, task))(state[0], *batch)
-    if task.optimiser == "sgd":
+    slopes = jax.grad(partial(loss, plan))(state[0], *batch)
+    for index, mask in plan.masks.items():
+        slopes[index] *= mask
+    if plan.task.optimiser == "sgd":
         return (jax.tree.map(lambda weight, slope: weight - rate * slope, state[0], slopes),)
 
     weights, means, squares, taken = state
@@ -50,10 +100,10 @@ def step(task: Task, state: State, data: tuple[jax.Array, ...], rows: jax.Array,
 
 
 def scan(
-    task: Task, state: State, data: tuple[jax.Array, ...], batches: jax.Array, rates: jax.Array
+    plan: Plan, state: State, data: tuple[jax.Array, ...], batches: jax.Array, rates: jax.Array
 ) -> State:
     return jax.lax.scan(
-        lambda state, batch: (step(task, state, data, *batch), None), state, (batches, rates)
+        lambda state, batch: (step(plan, state, data, *batch), None), state, (batches, rates)
     )[0]
 
 
@@ -61,18 +111,20 @@ class Stepped:
     traced: Callable[..., State] = staticmethod(step)
     stride = 1
 
-    def __init__(self, task: Task, features: Array, labels: Array, eigen: bool = False) -> None:
-        self.task = task
-        self.data = jax.device_put((features, labels))
-        weights = list(starting_weights(task))
+    def __init__(self, task: Task, features: Array, labels: Array, switches: frozenset[str]) -> None:
+        self.plan = Plan(task, switches)
+        self.parameter_count = self.plan.parameter_count
+        self.data = jax.device_put((self.plan.arranged(features), labels))
+        weights = self.plan.weights
         moments = [[np.zeros_like(weight) for weight in weights] for _ in range(2)]
         self.state = jax.device_put(
             (weights,) if task.optimiser == "sgd" else (weights, *moments, np.float32(0))
         )
         options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-        if eigen:  # XLA's older matrix products, which are up to 40% faster on some small nets
+        if EIGEN in switches:  # XLA's older matrix products, which are up to 40% faster on some small nets
             options["xla_cpu_experimental_ynn_fusion_type"] = ""
-        self.advance = jax.jit(partial(self.traced, task), donate_argnums=0, compiler_options=options)
+        self.advance = jax.jit(partial(self.traced, self.plan), donate_argnums=0, compiler_options=options)
+        self.forward = jax.jit(partial(outputs, self.plan))
 
     def train(self, batches: Array, rates: Array) -> None:
         for rows, rate in zip(batches, rates, strict=True):
@@ -80,17 +132,19 @@ class Stepped:
         self.state[0][0].block_until_ready()
 
     def predict(self, features: Array) -> Array:
-        forward = jax.jit(partial(outputs, self.task))
-        return as_predictions(self.task, np.asarray(forward(self.state[0], features)))
+        return self.plan.predictions(np.asarray(self.forward(self.state[0], self.plan.arranged(features))))
 
 
 class Scanned(Stepped):
     traced = staticmethod(scan)
 
-    def __init__(self, task: Task, features: Array, labels: Array, eigen: bool = False) -> None:
-        super().__init__(task, features, labels, eigen)
+    def __init__(self, task: Task, features: Array, labels: Array, switches: frozenset[str]) -> None:
+        super().__init__(task, features, labels, switches)
         # One length of scan, compiled once, and long enough to hide the call.
-        self.stride = max(32, 2048 // task.batch_size) if task.classifies else 512
+        if task.net.convolves:
+            self.stride = max(2, 256 // task.batch_size)
+        else:
+            self.stride = max(32, 2048 // task.batch_size) if task.classifies else 512
 
     def train(self, batches: Array, rates: Array) -> None:
         super().train(batches.reshape(-1, self.stride, batches.shape[1]), rates.reshape(-1, self.stride))

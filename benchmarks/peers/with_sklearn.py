@@ -4,7 +4,7 @@ import numpy as np
 import sklearn
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-from benchmarks.peers import Array
+from benchmarks.layers import Array
 from benchmarks.tasks import BETAS, EPSILON, Task
 
 ROWS_PER_CALL = 16_384
@@ -18,12 +18,13 @@ def _real(features: Array) -> Array:
 class Perceptron:
     stride = 1
 
-    def __init__(self, task: Task, features: Array, labels: Array) -> None:
+    def __init__(self, task: Task, features: Array, labels: Array, switches: frozenset[str]) -> None:
         sklearn.set_config(assume_finite=True, skip_parameter_validation=True)
         self.features, self.labels = features, labels
-        self.fit_options = {"classes": np.arange(task.widths[-1])} if task.classifies else {}
+        widths = [width for (width,) in task.net.shapes]
+        self.fit_options = {"classes": np.arange(widths[-1])} if task.classifies else {}
         self.model = (MLPClassifier if task.classifies else MLPRegressor)(
-            hidden_layer_sizes=task.widths[1:-1],
+            hidden_layer_sizes=widths[1:-1],
             activation="logistic" if task.classifies else "relu",
             solver="sgd" if task.optimiser == "sgd" else "adam",
             batch_size=task.batch_size,
@@ -46,6 +47,9 @@ class Perceptron:
             getattr(self.model, "_optimizer", self.model).learning_rate_init = float(some_rates.mean())
             rows = rows.ravel()
             self.model.partial_fit(_real(self.features[rows]), self.labels[rows], **self.fit_options)
+
+    def parameter_count(self) -> int:
+        return sum(array.size for array in (*self.model.coefs_, *self.model.intercepts_))
 
     def predict(self, features: Array) -> Array:
         return np.asarray(self.model.predict(_real(features)))

@@ -1,0 +1,120 @@
+"""Finding each library's fastest setup with few compilations, and racing the leaders against netsharp."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple, Self
+
+from benchmarks import contenders
+from benchmarks.peers.setups import KEEP_MEMORY, Setup, switches_for
+from benchmarks.processes import CLEARLY_SLOWER, Result, Worker, repeats_within
+from benchmarks.tasks import Task
+
+PROBE_SECONDS = 0.1
+SEARCH_SECONDS = 12
+"""After this long, a library only tries the switches and the peers that it hasn't tried at all."""
+FINALISTS = 2
+THEIR_SECONDS = 0.4
+OUR_SECONDS = 1.0
+"""Longer than theirs, because it includes setting up."""
+FINAL_SECONDS = 8
+
+
+class Outcome(NamedTuple):
+    ours: float
+    theirs: dict[Setup, float]
+    doubts: list[str]
+    """Reasons not to trust the ratio."""
+
+
+class Track:
+    """The workers: one for each library and number of threads. While one is timed, the others are idle."""
+
+    def __init__(self) -> None:
+        self._workers: dict[tuple[object, ...], Worker] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for worker in self._workers.values():
+            worker.stop()
+
+    def race(self, task: Task, peers: Sequence[str]) -> Outcome:
+        self._call(contenders.prepare, task, None)
+        theirs = self.search(task, peers)
+        doubts = [f"{setup} ran out of time" for setup, speed in theirs.items() if not speed]
+        finalists = leaders(theirs)[:FINALISTS]
+        # Taking turns spreads a noisy minute over both sides.
+        for _ in repeats_within(FINAL_SECONDS):
+            ours = self._call(contenders.best_speed, task, None, OUR_SECONDS)
+            for setup in finalists:
+                theirs[setup] = self._call(contenders.best_speed, task, setup, THEIR_SECONDS)
+        for setup in [None, *leaders(theirs)[:1]]:
+            if not self._call(contenders.learned, task, setup):
+                doubts.append(f"{setup or 'netsharp'} did not learn")
+        return Outcome(ours, theirs, doubts)
+
+    def search(self, task: Task, peers: Sequence[str]) -> dict[Setup, float]:
+        """The speed of each setup that was probed; 0 if it overran."""
+        # XLA's convolutions are slow inside a scan, so that is a bad place to start from.
+        order = sorted(peers, key=lambda peer: task.net.convolves and peer == "jax.scan")
+        libraries: dict[str, list[str]] = {}
+        for peer in order:
+            libraries.setdefault(Setup(peer).library, []).append(peer)
+
+        speeds: dict[Setup, float] = {}
+        deadline = time.monotonic() + SEARCH_SECONDS
+        while True:
+            in_time = time.monotonic() < deadline
+            wanted = [_next_setup(task, siblings, speeds, in_time) for siblings in libraries.values()]
+            if not any(wanted):
+                return speeds
+            speeds |= self._probe(task, [setup for setup in wanted if setup])
+
+    def _probe(self, task: Task, setups: Sequence[Setup]) -> dict[Setup, float]:
+        """They compile side by side, and are then timed one by one."""
+        jobs = {setup: self._worker(setup).start(contenders.prepare, task, setup) for setup in setups}
+        ready = []
+        for setup, job in jobs.items():
+            with suppress(TimeoutError):
+                self._worker(setup).finish(job)
+                ready.append(setup)
+        speeds = dict.fromkeys(setups, 0.0)
+        for setup in ready:
+            speeds[setup] = self._call(contenders.best_speed, task, setup, PROBE_SECONDS)
+        return speeds
+
+    def _call(self, job: Callable[..., Result], task: Task, setup: Setup | None, *more: object) -> Result:
+        worker = self._worker(setup)
+        return worker.finish(worker.start(job, task, setup, *more))
+
+    def _worker(self, setup: Setup | None) -> Worker:
+        environment = setup.environment | KEEP_MEMORY if setup else {}
+        key = (setup and setup.library, *environment.values())
+        if key not in self._workers or not self._workers[key].alive:
+            self._workers[key] = Worker(environment)
+        return self._workers[key]
+
+
+def leaders(speeds: dict[Setup, float]) -> list[Setup]:
+    """The fastest first, without those that are clearly slower."""
+    ranked = sorted(speeds, key=speeds.__getitem__, reverse=True)
+    return [setup for setup in ranked if speeds[setup] * CLEARLY_SLOWER > speeds[ranked[0]]]
+
+
+def _next_setup(task: Task, siblings: list[str], speeds: dict[Setup, float], in_time: bool) -> Setup | None:
+    """One change to a library's best setup. Only a library among the leaders tries a change twice."""
+    tried = [setup for setup in speeds if setup.peer in siblings]
+    if not tried:
+        return Setup(siblings[0])
+    best = max(tried, key=speeds.__getitem__)
+    changes = {
+        switch: Setup(best.peer, best.switches ^ {switch}) for switch in switches_for(best.peer, task.net)
+    }
+    changes |= {peer: Setup(peer, best.switches) for peer in siblings}
+    seen = {choice for setup in tried for choice in (setup.peer, *setup.switches)}
+    candidates = [setup for choice, setup in changes.items() if choice not in seen]
+    if in_time and best in leaders(speeds):
+        candidates += [setup for setup in changes.values() if setup not in speeds]
+    return candidates[0] if candidates else None
