@@ -2,10 +2,12 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from netsharp.errors import NetsharpError
 
 
 @contextmanager
@@ -20,3 +22,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
+    """Write a file for the user, who is told in plain words if that fails."""
+    if path.is_dir():
+        raise NetsharpError(f"cannot write {path}: it is a folder; name a file in it")
+    try:
+        with replacing(path) as file:
+            file.writelines(pieces)
+    except OSError as error:
+        raise NetsharpError(f"cannot write {path}: {error.strerror or error}") from error

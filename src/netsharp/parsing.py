@@ -34,7 +34,7 @@ class ParsedNetwork:
     def summary(self, *, features: int | None = None, classes: int | None = None) -> str:
         """A table of the layers. `features` and `classes` size an `auto` input and output."""
         network = self.script.lower(features=features, classes=classes)
-        table = [("layer", "shape", "function", "from", "parameters")]
+        table = [("layer", "shape", "function", "from", "parameters", "multiply-adds")]
         for layer in network.layers:
             facts = (
                 layer.name,
@@ -42,11 +42,12 @@ class ParsedNetwork:
                 layer.activation or "input",
                 ", ".join(layer.sources),
             )
-            table.append((*facts, f"{layer.parameters:,}"))
-        table.append(("total", "", "", "", f"{network.parameter_count:,}"))
+            table.append((*facts, f"{layer.parameters:,}", f"{layer.multiply_adds:,}"))
+        table.append(("total", "", "", "", f"{network.parameter_count:,}", f"{network.multiply_adds:,}"))
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         return "\n".join(
-            "  ".join([*map(str.ljust, row[:-1], widths), row[-1].rjust(widths[-1])]) for row in table
+            "  ".join([*map(str.ljust, row[:-2], widths), *map(str.rjust, row[-2:], widths[-2:])])
+            for row in table
         )
 
 

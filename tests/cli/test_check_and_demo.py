@@ -5,7 +5,7 @@ import netsharp
 
 
 def test_check_lists_the_layers(run):
-    assert re.search(r"H +\[8\] +8 +24 +sigmoid +In\n", run("check pets.nn").out)
+    assert re.search(r"H +\[8\] +8 +24 +16 +sigmoid +In\n", run("check pets.nn").out)
     checked = json.loads(run("check pets.nn --json").out)
     assert checked["parameters"] == 51
     assert (

@@ -28,7 +28,7 @@ def run_check(path: Path, features: int | None, classes: int | None, targets: in
 
 
 def _layer_table(network: Network) -> Table:
-    table = new_table("Layer", "Shape", "Nodes", "Parameters")
+    table = new_table("Layer", "Shape", "Nodes", "Parameters", "Multiply-adds")
     table.add_column("Function")
     table.add_column("From", overflow="fold")
     for layer in network.layers:
@@ -37,8 +37,9 @@ def _layer_table(network: Network) -> Table:
             str(list(layer.shape)),
             f"{layer.nodes:,}",
             f"{layer.parameters:,}" if layer.activation else "",
+            f"{layer.multiply_adds:,}" if layer.activation else "",
             layer.activation or "input",
             plain(", ".join(layer.sources)),
         )
-    table.add_row("Total", "", "", f"{network.parameter_count:,}", style="bold")
+    table.add_row("Total", "", "", f"{network.parameter_count:,}", f"{network.multiply_adds:,}", style="bold")
     return table

@@ -28,6 +28,21 @@ class Task(StrEnum):
 class Optimizer(StrEnum):
     adamw = "adamw"
     sgd = "sgd"
+    adadelta = "adadelta"
+
+
+class Preset(StrEnum):
+    azureml = "azureml"
+    microsoftml = "microsoftml"
+
+
+class Normalizer(StrEnum):
+    auto = "auto"
+    min_max = "min-max"
+    max_min = "max-min"
+    gaussian = "gaussian"
+    binning = "binning"
+    none = "none"
 
 
 class Decimal(StrEnum):
@@ -52,7 +67,9 @@ def _mark(decimal: Decimal | None) -> str | None:
 
 
 DataFile = Annotated[Path, Argument(metavar="DATA", help="A CSV, IDX or NPZ file.")]
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `netsharp train` wrote.")]
+ModelFile = Annotated[
+    Path, Argument(metavar="MODEL", help="A file that `netsharp train` wrote, or a script with its weights.")
+]
 Label = Annotated[
     str | None,
     Option(metavar="COLUMN", help="The column with the answers, by name or position.", show_default=False),
@@ -116,6 +133,7 @@ def check(
 
 @app.command()
 def train(
+    context: typer.Context,
     data: DataFile,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="Where to save the model.")],
     net: Annotated[
@@ -127,14 +145,44 @@ def train(
     test: Annotated[
         Path | None, Option(metavar="DATA", help="Score the finished model on this file too.")
     ] = None,
+    preset: Annotated[Preset | None, Option(help="Train as this product did; other options win.")] = None,
     validation_fraction: Annotated[
         float | None, Option(metavar="X", help="The share of rows held out to pick the best epoch, or 0.")
     ] = None,
     epochs: Annotated[int | None, Option(min=1, metavar="N", help="Passes over the rows.")] = None,
     batch_size: Annotated[int | None, Option(min=1, metavar="N", help="Rows in each step.")] = None,
     optimizer: Annotated[Optimizer | None, Option(help="How the weights are updated.")] = None,
-    learning_rate: Annotated[float | None, Option(metavar="X", help="The peak of the schedule.")] = None,
+    learning_rate: Annotated[
+        float | None, Option(metavar="X", help="The peak of the schedule, or a preset's constant rate.")
+    ] = None,
     momentum: Annotated[float | None, Option(metavar="X", help="For sgd: from 0 to below 1.")] = None,
+    nesterov: Annotated[bool, Option("--nesterov", help="Use Nesterov's form of momentum.")] = False,
+    weight_decay: Annotated[
+        float | None, Option(metavar="X", help="Each step shrinks weights, not biases, by rate times X.")
+    ] = None,
+    rate_reduction_ratio: Annotated[
+        float | None, Option(metavar="X", help="Hold the rate steady, and multiply it by X at times.")
+    ] = None,
+    rate_reduction_epochs: Annotated[
+        int | None, Option(min=1, metavar="N", help="Reduce it every N epochs (100),")
+    ] = None,
+    rate_reduction_error_ratio: Annotated[
+        float | None, Option(metavar="X", help="and when the loss falls by less than this share (0).")
+    ] = None,
+    adadelta_decay: Annotated[
+        float | None, Option(metavar="X", help="The memory of Adadelta's averages (0.95).")
+    ] = None,
+    adadelta_conditioning: Annotated[
+        float | None, Option(metavar="X", help="What Adadelta adds to its averages (1e-6).")
+    ] = None,
+    max_norm: Annotated[
+        float | None, Option(metavar="X", help="Limit the length of each hidden node's weights.")
+    ] = None,
+    init_diameter: Annotated[
+        float | None, Option(metavar="X", help="Draw the first weights from -X/2 to X/2.")
+    ] = None,
+    normalizer: Annotated[Normalizer | None, Option(help="How the features are scaled.")] = None,
+    shuffle: Annotated[bool, Option(help="Take the rows in a new order in each epoch.")] = True,
     seed: Annotated[
         int | None, Option(min=0, metavar="N", help="Decides the split, first weights and shuffling.")
     ] = None,
@@ -150,17 +198,7 @@ def train(
     from netsharp.cli.train import run_train, settings_from
     from netsharp.data import Columns
 
-    settings = settings_from(
-        task=task and task.value,
-        validation_fraction=validation_fraction,
-        epochs=epochs,
-        batch_size=batch_size,
-        optimizer=optimizer and optimizer.value,
-        learning_rate=learning_rate,
-        momentum=momentum,
-        seed=seed,
-        threads=threads,
-    )
+    settings = settings_from(context.params)
     run_train(data, output, net, test, Columns(label, tuple(ignore or ())), _mark(decimal), settings, json)
 
 
@@ -202,3 +240,17 @@ def predict(
 
     wanted = Columns(ignore=tuple(ignore or ()), labelled=False)
     run_predict(model, data, output, wanted, _mark(decimal), threads, json)
+
+
+@app.command()
+def export(
+    model: ModelFile,
+    output: Annotated[Path, Option("--output", "-o", metavar="OUT.nn", help="Its suffix chooses the form.")],
+) -> None:
+    """Write a model as a Net# script with its weights.
+
+    The script takes raw features and predicts the same. It serves wherever a model does.
+    """
+    from netsharp.cli.export import run_export
+
+    run_export(model, output)

@@ -13,6 +13,7 @@ def run_evaluate(
     model_path: Path, data: Path, wanted: Columns, decimal_mark: str | None, threads: int | None, json: bool
 ) -> None:
     model = load(model_path, threads)
+    show_notes(model.notes, model_path.name)
     dataset = read_and_report(data, for_model(wanted, model.schema), decimal_mark)
     scores = model.evaluate(dataset)
     show_notes(scores.notes, dataset.origin)

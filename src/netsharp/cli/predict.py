@@ -2,17 +2,16 @@
 
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from json import dumps
 from pathlib import Path
 
 import polars as pl
 
 from netsharp.cli.paths import checked_output, for_model, read_and_report
-from netsharp.cli.terminal import messages, plain
+from netsharp.cli.terminal import messages, plain, show_notes
 from netsharp.data import Columns, Dataset
-from netsharp.errors import NetsharpError
-from netsharp.files import replacing
+from netsharp.files import write_whole
 from netsharp.model import Label, Model, load
 from netsharp.model.labels import as_number
 from netsharp.wording import counted, printable
@@ -33,23 +32,16 @@ def run_predict(
 ) -> None:
     target = checked_output(output, [model_path, data]) if output else None
     model = load(model_path, threads)
+    show_notes(model.notes, model_path.name)
     dataset = read_and_report(data, for_model(wanted, model.schema), decimal_mark)
     to_terminal = target is None and sys.stdout.isatty()
     pieces = [_as_json(model, dataset)] if json else _as_csv(model, dataset, to_terminal)
     if target:
-        _save(pieces, target)
+        write_whole(target, map(str.encode, pieces))
         messages().print(plain(f"Wrote {counted(dataset.rows, 'prediction')} to {output}"))
     else:
         sys.stdout.buffer.writelines(piece.encode() for piece in pieces)
         sys.stdout.buffer.flush()
-
-
-def _save(pieces: Iterable[str], target: Path) -> None:
-    try:
-        with replacing(target) as file:
-            file.writelines(piece.encode() for piece in pieces)
-    except OSError as error:
-        raise NetsharpError(f"cannot write {target}: {error.strerror}") from None
 
 
 def _as_json(model: Model, dataset: Dataset) -> str:

@@ -90,14 +90,16 @@ def _summary(dataset: Dataset, plan: Plan) -> dict[str, str | list[str]]:
     reason = f", because {plan.task_reason} (see --task)" if plan.task_reason else ""
     sizes = "-".join(str(layer.nodes) for layer in plan.network.layers)
     features = counted(dataset.features.shape[1], "feature")
+    rate = f", learning rate {plan.learning_rate:g}" if plan.learning_rate else ""
     return {
         "Data": f"{dataset.origin}: {counted(dataset.rows, 'row')}, {features}{label}",
         "Task": f"{plan.task}{reason}",
         **({"Classes": _classes(plan)} if plan.class_counts else {}),
         "Network": f"{sizes}, {counted(plan.network.parameter_count, 'parameter')}",
         "Split": f"{counted(plan.training_rows, 'row')} to train on, {plan.validation_rows:,} to validate",
-        "Training": f"{counted(plan.epochs, 'epoch')} of {plan.optimizer}, batch size {plan.batch_size:,}, "
-        f"learning rate {plan.learning_rate:g}",
+        "Scaling": plan.normalizer,
+        "Training": f"{counted(plan.epochs, 'epoch')} of {plan.optimizer}, "
+        f"batch size {plan.batch_size:,}{rate}",
     }
 
 

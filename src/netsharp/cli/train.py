@@ -1,6 +1,7 @@
 """netsharp train"""
 
-from dataclasses import asdict, replace
+from collections.abc import Mapping
+from dataclasses import asdict, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,15 +11,17 @@ from netsharp.cli.progress import train_in_view
 from netsharp.cli.scores import show_outcome
 from netsharp.cli.terminal import messages, plain, show_json, show_notes
 from netsharp.data import Columns, Dataset
+from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import read_script
 from netsharp.model import Evaluation
 from netsharp.model.labels import known_class_numbers, regression_targets
 from netsharp.training import Plan, Settings, TrainingResult
 
 
-def settings_from(**options: Any) -> Settings:
-    """Options that the user left out keep the defaults of Settings."""
-    return Settings(**{name: value for name, value in options.items() if value is not None})
+def settings_from(options: Mapping[str, Any]) -> Settings:
+    """Options have the names of their settings. Those that the user left out keep the defaults."""
+    given = {field.name: options.get(field.name) for field in fields(Settings)}
+    return Settings(**{name: value for name, value in given.items() if value is not None})
 
 
 def run_train(
@@ -32,6 +35,10 @@ def run_train(
     json: bool,
 ) -> None:
     target = checked_output(output, [data, net, test])
+    if output.suffix.lower() == ".nn":
+        raise NetsharpError(
+            f"{output} would be taken for a script; save a model file, then `netsharp export` it"
+        )
     script = read_script(net) if net else None
     dataset = read_and_report(data, wanted, decimal_mark)
     test_set = read_and_report(test, _test_columns(wanted, dataset), decimal_mark) if test else None

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import KW_ONLY, asdict, dataclass
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -25,31 +25,32 @@ from netsharp.training.scripts import Net
 from netsharp.training.split import TOO_FEW_ROWS
 
 
+# A dataclass's constructor only stores its parameters, which is what scikit-learn asks for.
+@dataclass(eq=False, repr=False)
 class _NeuralNet(BaseEstimator):  # type: ignore[misc]
-    def __init__(
-        self,
-        net: Net | ParsedNetwork = None,
-        *,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        optimizer: str = "adamw",
-        learning_rate: float | None = None,
-        momentum: float = 0.0,
-        validation_fraction: float = 0.1,
-        early_stopping: bool = False,
-        random_state: int | np.random.RandomState | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.net = net
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.optimizer = optimizer
-        self.learning_rate = learning_rate
-        self.momentum = momentum
-        self.validation_fraction = validation_fraction
-        self.early_stopping = early_stopping
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+    net: Net | ParsedNetwork = None
+    _: KW_ONLY
+    preset: str | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    optimizer: str | None = None
+    learning_rate: float | None = None
+    momentum: float = 0.0
+    nesterov: bool = False
+    weight_decay: float | None = None
+    rate_reduction_ratio: float | None = None
+    rate_reduction_epochs: int | None = None
+    rate_reduction_error_ratio: float | None = None
+    adadelta_decay: float | None = None
+    adadelta_conditioning: float | None = None
+    max_norm: float | None = None
+    init_diameter: float | None = None
+    normalizer: str | None = None
+    shuffle: bool = True
+    validation_fraction: float | None = None
+    early_stopping: bool = False
+    random_state: int | np.random.RandomState | None = None
+    n_jobs: int | None = None
 
     def evaluate(self, X: Any, y: Any) -> Evaluation:
         """Every measure at once, where `score` gives one."""
@@ -59,9 +60,14 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         """Write a model file, for `netsharp.load` and the command line."""
         self._fitted().save(path)
 
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the model in the form that the suffix stands for: `.nn` is Net# with its weights."""
+        self._fitted().export(path)
+
     def _fitted(self) -> Model:
         if not hasattr(self, "model_"):  # scikit-learn's check alone would cost more than predicting a row
             check_is_fitted(self, "model_")
+        self.model_.predictor.threads = _threads(self.n_jobs)
         return self.model_
 
     def _dataset(self, X: Any, y: Any) -> Dataset:
@@ -69,7 +75,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
             raise NetsharpError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
-        return as_dataset(X, y)
+        return as_dataset(X, y, for_training=True)
 
     def _train(
         self, dataset: Dataset, task: Task, sample_weight: Any, classes: Sequence[Label] | None = None
@@ -88,8 +94,8 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         self.best_epoch_ = result.best_epoch
         self.n_iter_ = len(result.history)
         self.n_features_in_ = result.model.schema.feature_count
-        if dataset.feature_names is not None:
-            self.feature_names_in_ = np.array(dataset.feature_names, object)
+        if (names := result.model.schema.feature_names) is not None:
+            self.feature_names_in_ = np.array(names, object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
 
@@ -104,13 +110,14 @@ def _seed(random_state: Any) -> int:
 
 
 def _threads(n_jobs: Any) -> int | None:
-    if n_jobs is None:
+    if n_jobs is None or (isinstance(n_jobs, int) and n_jobs == -1):
         return None
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
         raise NetsharpError(f"n_jobs must be a number of threads, or -1 or None for all, not {n_jobs!r}")
     return int(n_jobs) if int(n_jobs) > 0 else max(1, int(cpu_count()) + 1 + int(n_jobs))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class NeuralNetClassifier(ClassifierMixin, _NeuralNet):  # type: ignore[misc]
     """A neural network that predicts classes. Features are scaled inside the model.
 
@@ -118,34 +125,7 @@ class NeuralNetClassifier(ClassifierMixin, _NeuralNet):  # type: ignore[misc]
     Settings left at None are chosen from the data, and `n_jobs=None` uses every core. See docs/python.md.
     """
 
-    def __init__(
-        self,
-        net: Net | ParsedNetwork = None,
-        *,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        optimizer: str = "adamw",
-        learning_rate: float | None = None,
-        momentum: float = 0.0,
-        validation_fraction: float = 0.1,
-        early_stopping: bool = False,
-        class_weight: Literal["balanced"] | Mapping[Label, float] | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        super().__init__(
-            net,
-            epochs=epochs,
-            batch_size=batch_size,
-            optimizer=optimizer,
-            learning_rate=learning_rate,
-            momentum=momentum,
-            validation_fraction=validation_fraction,
-            early_stopping=early_stopping,
-            random_state=random_state,
-            n_jobs=n_jobs,
-        )
-        self.class_weight = class_weight
+    class_weight: Literal["balanced"] | Mapping[Label, float] | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         dataset = self._dataset(X, y)

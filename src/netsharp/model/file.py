@@ -13,11 +13,11 @@ from safetensors import SafetensorError, safe_open
 
 from netsharp import graph as g
 from netsharp.errors import NetsharpError, ShapeError
-from netsharp.files import replacing
+from netsharp.files import write_whole
 from netsharp.graph import BATCH, Array, Program
 from netsharp.graph.node import OPERATIONS, require, show_shape
 from netsharp.model.predictor import FEATURES, PREDICTION, PROBABILITIES, Predictor
-from netsharp.model.schema import Schema
+from netsharp.model.schema import Schema, json_field, schema_from_json, schema_to_json
 from netsharp.wording import show_some
 
 FORMAT_VERSION = 1
@@ -36,25 +36,14 @@ def write_model_file(path: Path, schema: Schema, predictor: Predictor, source: s
     arrays = {name: np.require(array, requirements="C") for name, array in predictor.arrays.items()}
     description = {
         "format": FORMAT_VERSION,
-        "schema": {
-            "task": schema.task,
-            "features": {"count": schema.feature_count, "names": schema.feature_names},
-            "label": {"name": schema.label_name, "classes": schema.classes},
-        },
+        "schema": schema_to_json(schema),
         "graph": g.graph_to_json(list(outputs.values())),
         "outputs": list(outputs),
         "source": source,
         "checksum": _checksum(arrays),
     }
     text = json.dumps(description, sort_keys=True, separators=(",", ":"))
-    content = safetensors.numpy.save(arrays, {_METADATA_KEY: text})
-    if path.is_dir():
-        raise NetsharpError(f"cannot write {path}: it is a folder; name a file in it")
-    try:
-        with replacing(path) as file:
-            file.write(content)
-    except OSError as error:
-        raise NetsharpError(f"cannot write {path}: {error.strerror or error}") from error
+    write_whole(path, [safetensors.numpy.save(arrays, {_METADATA_KEY: text})])
 
 
 def read_model_file(path: Path) -> tuple[Schema, Predictor, str | None]:
@@ -62,12 +51,15 @@ def read_model_file(path: Path) -> tuple[Schema, Predictor, str | None]:
         path.open("rb").close()  # safetensors words the system's errors poorly
         with safe_open(path, framework="numpy") as file:
             description = _description(path, file.metadata() or {})
-            schema, source = _schema(description), _field(description, "source", str, type(None))
+            schema = schema_from_json(json_field(description, "schema", dict))
+            source = json_field(description, "source", str, type(None))
             program = _program(path, description)
             _check_interface(program, schema)
             arrays = _arrays(file, program)
         _check_sizes(program, arrays)
-        require(_field(description, "checksum", int) == _checksum(arrays), "its weights fail their checksum")
+        require(
+            json_field(description, "checksum", int) == _checksum(arrays), "its weights fail their checksum"
+        )
     except OSError as error:
         raise NetsharpError(f"cannot read {path}: {error.strerror or error}") from error
     except SafetensorError as error:
@@ -87,13 +79,6 @@ def _checksum(arrays: Mapping[str, Array]) -> int:
     return total
 
 
-def _field(parent: Any, key: str, *kinds: type) -> Any:
-    require(
-        type(parent) is dict and type(parent.get(key)) in kinds, f'"{key}" is missing or of the wrong type'
-    )
-    return parent.get(key)
-
-
 def _description(path: Path, metadata: Mapping[str, str]) -> Any:
     if _METADATA_KEY not in metadata:
         raise NetsharpError(f"{path} holds tensors from another program, not a netsharp model")
@@ -101,7 +86,7 @@ def _description(path: Path, metadata: Mapping[str, str]) -> Any:
         description = json.loads(metadata[_METADATA_KEY])
     except (ValueError, RecursionError) as error:
         raise ShapeError("its description is not JSON") from error
-    version = _field(description, "format", int)
+    version = json_field(description, "format", int)
     if version > FORMAT_VERSION:
         raise _too_new(path, f"has format {version}, and this release reads up to {FORMAT_VERSION}")
     require(version >= 1, f"there is no format {version}")
@@ -112,28 +97,11 @@ def _too_new(path: Path, reason: str) -> NetsharpError:
     return NetsharpError(f"{path} needs a newer netsharp: it {reason}; upgrade netsharp")
 
 
-def _schema(description: Any) -> Schema:
-    stored = _field(description, "schema", dict)
-    task, features, label = _field(stored, "task", str), stored.get("features"), stored.get("label")
-    count, names = _field(features, "count", int), _field(features, "names", list, type(None))
-    classes = _field(label, "classes", list)
-    require(task in ("classify", "regress"), f"there is no task {task!r}")
-    require(len(classes) >= 2 if task == "classify" else not classes, "its classes don't suit its task")
-    kinds = {type(name) for name in classes}
-    require(len(kinds) <= 1 and kinds <= {str, int, float, bool}, "its classes are not of one plain type")
-    require(len(set(classes)) == len(classes), "it lists a class twice")
-    if names is not None:
-        named = all(type(name) is str for name in names) and len(names) == len(set(names)) == count
-        require(named, "it doesn't have one name for each feature")
-        names = tuple(names)
-    return Schema(task, count, tuple(classes), names, _field(label, "name", str, type(None)))
-
-
 def _program(path: Path, description: Any) -> Program:
-    graph, names = _field(description, "graph", dict), _field(description, "outputs", list)
-    nodes = _field(graph, "nodes", list)
+    graph, names = json_field(description, "graph", dict), json_field(description, "outputs", list)
+    nodes = json_field(graph, "nodes", list)
     require(len(nodes) <= _MOST_NODES, f"its graph has more than {_MOST_NODES:,} nodes")
-    unknown = sorted({_field(node, "op", str) for node in nodes} - OPERATIONS.keys())
+    unknown = sorted({json_field(node, "op", str) for node in nodes} - OPERATIONS.keys())
     if unknown:
         raise _too_new(path, f"uses the operation {show_some(unknown)}")
     roots = g.graph_from_json(graph)

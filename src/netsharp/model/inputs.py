@@ -20,10 +20,11 @@ _SAMPLED_ROWS = 256
 BLURRED = "vary too little for their size to keep their detail in float32; subtract a round offset first"
 
 
-def as_dataset(X: Any, y: Any = None, schema: Schema | None = None) -> Dataset:
+def as_dataset(X: Any, y: Any = None, schema: Schema | None = None, *, for_training: bool = False) -> Dataset:
     """X is a Dataset, an array, a list of rows, or a pandas or Polars frame.
 
     With a schema, the features come out as its columns. Contiguous uint8 and float32 are not copied.
+    `for_training` leaves float32 unread: the trainer finds NaN and infinity as it takes the columns' ranges.
     """
     if isinstance(X, Dataset):
         dataset = X
@@ -40,6 +41,8 @@ def as_dataset(X: Any, y: Any = None, schema: Schema | None = None) -> Dataset:
         _refuse_polars_dates(X)
         table = _table(X)
         features = _features(table, names)
+        if not (for_training and table.dtype == np.float32):
+            require_finite(features, names, table)
         notes = _rounding_notes(table, names) if schema is None else ()
         dataset = Dataset(features, feature_names=names, notes=notes)
     if schema is not None and dataset.features.shape[1] != schema.feature_count:
@@ -111,16 +114,21 @@ def _features(table: Array, names: Sequence[str] | None) -> Array:
         return np.ascontiguousarray(table)
     try:
         with np.errstate(over="ignore"):
-            features = np.ascontiguousarray(table, np.float32)
+            return np.ascontiguousarray(table, np.float32)
     except (ValueError, TypeError, OverflowError):
         position = next(position for position, cell in enumerate(table.flat) if not _is_number(cell))
         raise _bad_cell(table, position, names) from None
+
+
+def require_finite(features: Array, names: Sequence[str] | None, original: Array) -> None:
+    """The message shows the cell as it is in `original`."""
+    if features.dtype == np.uint8:
+        return
     flat = features.reshape(-1)
     for start in range(0, len(flat), _CACHED_VALUES):
         finite = np.isfinite(flat[start : start + _CACHED_VALUES])
         if not finite.all():
-            raise _bad_cell(table, start + int(finite.argmin()), names)
-    return features
+            raise _bad_cell(original, start + int(finite.argmin()), names)
 
 
 def _table(X: Any) -> Array:

@@ -1,6 +1,7 @@
 """The trained model that every interface hands back."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,16 @@ from netsharp.graph.node import with_rows
 from netsharp.model.evaluation import Evaluation, evaluate_classes, evaluate_numbers
 from netsharp.model.file import read_model_file, write_model_file
 from netsharp.model.inputs import as_dataset
-from netsharp.model.labels import known_class_numbers, labels_of, regression_targets
+from netsharp.model.labels import describe_labels, known_class_numbers, regression_targets
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor
 from netsharp.model.schema import Schema
+from netsharp.model.script_file import NAMING_CLASSES, read_script_file, write_script_file
+from netsharp.model.source import without_weights
+from netsharp.wording import show_some
+
+_SCRIPT_SUFFIX = ".nn"
+_SCRIPT_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?://|/\*|(?:[cC]onst|input|hidden|output)[\s{])")
+_SNIFFED_BYTES = 256
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +44,13 @@ class Model:
         answer = f"{len(self.schema.classes):,} classes" if self.schema.classes else "a number"
         return f"<netsharp model: {self.schema.feature_count:,} features to {answer}>"
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What whoever reads its answers must be told."""
+        if not self.schema.classes_assumed:
+            return ()
+        return (f"the script names no classes, so they are numbered from 0; to name them, {NAMING_CLASSES}",)
+
     def predict(self, X: Any) -> Array:
         """For each row, its class as the training data spelled it, or its number."""
         predictions = self._run(as_dataset(X, schema=self.schema))[PREDICTION]
@@ -52,7 +67,6 @@ class Model:
     def evaluate(self, X: Any, y: Any = None) -> Evaluation:
         """Score the predictions for X against y, or against a Dataset's own labels."""
         dataset = as_dataset(X, y, self.schema)
-        labels = labels_of(dataset)
         if not dataset.rows:
             raise NetsharpError(f"{dataset.origin} has no rows to evaluate")
         if self.schema.task == "regress":
@@ -60,12 +74,27 @@ class Model:
 
         classes = self.schema.classes
         truth, unknown = known_class_numbers(dataset, classes)
+        if unknown and self.schema.classes_assumed:  # labels from 1 would otherwise all be scored one off
+            raise NetsharpError(
+                f"{describe_labels(dataset)}: the script names no classes, so the labels must be 0 to "
+                f"{len(classes) - 1}, but they include {show_some(list(unknown))}; {NAMING_CLASSES}"
+            )
         outputs = self._run(dataset)
         return evaluate_classes(outputs[PREDICTION], outputs[PROBABILITIES], truth, classes, unknown)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file. If that fails or is interrupted, a file already there stays whole."""
-        write_model_file(Path(path), self.schema, self.predictor, self.source)
+        write_model_file(
+            Path(path), self.schema, self.predictor, self.source and without_weights(self.source)
+        )
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the model in the form that the name's suffix stands for, as safely as `save` does.
+
+        `.nn` is a Net# script with all its weights, which takes raw features and predicts the same.
+        """
+        check_export_name(Path(path))
+        write_script_file(Path(path), self.schema, self.predictor, self.source)
 
     def _run(self, dataset: Dataset) -> dict[str, Array]:
         if not dataset.rows:
@@ -84,13 +113,34 @@ class Model:
         return results
 
 
+def check_export_name(path: Path) -> None:
+    if path.suffix.lower() != _SCRIPT_SUFFIX:
+        raise NetsharpError(
+            f"cannot export to {path}: the suffix chooses the form, and the one supported is "
+            f"{_SCRIPT_SUFFIX}, a Net# script with its weights"
+        )
+
+
+def _is_script(path: Path) -> bool:
+    """A model file starts with its header's length in 8 bytes, of which the last is zero. Text has none."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(_SNIFFED_BYTES)
+    except OSError:
+        return False
+    if b"\0" in start[:8]:
+        return False
+    return path.suffix.lower() == _SCRIPT_SUFFIX or bool(_SCRIPT_START.match(start))
+
+
 def load(path: str | os.PathLike[str], threads: int | None = None) -> Model:
-    """Open a model file. It holds only data, and all of it is checked before anything runs.
+    """Open a model file, or a Net# script with all its weights. Neither can run code of its own.
 
     `threads` is the most that predictions may use; by default, all that the process has.
     """
     if threads is not None and not (isinstance(threads, int) and threads >= 1):
         raise NetsharpError(f"threads must be a whole number, 1 or more, not {threads!r}")
-    schema, predictor, source = read_model_file(Path(path))
+    read = read_script_file if _is_script(Path(path)) else read_model_file
+    schema, predictor, source = read(Path(path))
     predictor.threads = threads
     return Model(schema, predictor, source)

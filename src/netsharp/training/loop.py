@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 
 import numpy as np
 
@@ -12,10 +13,11 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.training.recipe import Recipe
 from netsharp.training.reports import Epoch, Observer
+from netsharp.training.shuffling import shuffled_epochs
 from netsharp.training.step import DIVERGED_AT, LOSS_SUM, PEAK_RATE, STEP, WEIGHT_SUM
 
 _RUNAWAY_LOSS = 1e6
-"""Inputs and targets are scaled, so a loss starts near 1. One that grows to this never comes back."""
+"""A loss that grows to this many times that of guessing never comes back."""
 _HOPELESS = 100
 """A run that ends with this many times the loss of guessing has diverged too, only more slowly."""
 _PROBE_ROWS = 256
@@ -40,6 +42,7 @@ class Loop:
     guessing_loss: float
     validate: Callable[[Mapping[str, Array]], tuple[float, float]] | None
     """From weights to their validation loss and score."""
+    shuffle: bool
     early_stopping: bool
     observer: Observer | None
 
@@ -48,9 +51,15 @@ class Loop:
         history: list[Epoch] = []
         best_weights: dict[str, Array] = {}
         best_epoch, best_loss = 0, math.inf
+        orders = shuffled_epochs(self.rows, rng) if self.shuffle else repeat(self.rows)
+        rate, losses = self.recipe.learning_rate or 1.0, []
         for number in range(1, self.recipe.epochs + 1):
             progress = partial(self.observer.progressed, number) if self.observer else None
-            epoch = Epoch(number, self._train(self.rows[rng.permutation(len(self.rows))], progress))
+            self.runner.write({PEAK_RATE: rate})
+            losses.append(self._train(next(orders), progress))
+            if self.recipe.reduction:
+                rate *= self.recipe.reduction.factor_after(losses)
+            epoch = Epoch(number, losses[-1])
             if self.validate:
                 weights = self.runner.read(self.weight_names)
                 loss, score = self.validate(weights)
@@ -77,7 +86,7 @@ class Loop:
             raise self._diverged(
                 last_step or int(books[DIVERGED_AT]), "the loss is no longer a finite number"
             )
-        if not loss < _RUNAWAY_LOSS:
+        if not loss < _RUNAWAY_LOSS * self.guessing_loss:
             raise self._diverged(last_step or int(books[STEP]), f"the loss has grown to {loss:.2g}")
         return loss
 
@@ -103,8 +112,10 @@ class Loop:
 
     def _diverged(self, step: int, symptom: str) -> DivergenceError:
         epoch, rate = math.ceil(step * self.recipe.epochs / self.recipe.steps), self.recipe.learning_rate
-        return DivergenceError(
-            f"training diverged at step {step:,} (epoch {epoch:,} of {self.recipe.epochs:,}): {symptom}. "
-            f"Lower the learning rate from {rate:g}, to {min(rate / 10, 0.01):g} or less",
-            step,
+        advice = (
+            f"Lower the learning rate from {rate:g}, to {min(rate / 10, 0.01):g} or less"
+            if rate
+            else "Lower Adadelta's conditioning, or let a normalizer scale the features"
         )
+        when = f"step {step:,} (epoch {epoch:,} of {self.recipe.epochs:,})"
+        return DivergenceError(f"training diverged at {when}: {symptom}. {advice}", step)

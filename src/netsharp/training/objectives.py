@@ -1,4 +1,4 @@
-"""What a network's output layer means for a task: the loss to train by, and the answers to give."""
+"""The loss to train by, which follows from the task and the network's output layer."""
 
 import math
 from collections.abc import Mapping
@@ -10,12 +10,13 @@ from netsharp import graph as g
 from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.network import Network
+from netsharp.model.answers import class_answers, number_answer
 from netsharp.model.inputs import BLURRED, blurred_in_float32
-from netsharp.model.predictor import PREDICTION, PROBABILITIES
+from netsharp.model.predictor import PREDICTION
+from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD
 from netsharp.training.targets import Targets
 
 TARGETS = "training/targets"
-_OFFSET, _SPREAD = "scaling/target offset", "scaling/target spread"
 
 _RANGES = {
     "linear": (-math.inf, math.inf),
@@ -25,7 +26,6 @@ _RANGES = {
 }
 _NOT_NEGATIVE = (0.0, math.inf)
 """The range of every other output function."""
-_LEAST_SCORE = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +39,14 @@ class Objective:
     """About the loss of a network that knows nothing."""
     arrays: Mapping[str, Array] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    target_size: float = 1.0
+    """The root mean square of regression targets that are left unscaled, if that is above 1."""
 
 
-def objective_for(network: Network, targets: Targets, training_rows: Array) -> Objective:
+def objective_for(network: Network, targets: Targets, training_rows: Array, scale_targets: bool) -> Objective:
     if targets.classes:
         return _classification(network, targets)
-    return _regression(network, targets.values, training_rows)
+    return _regression(network, targets.values, training_rows, scale_targets)
 
 
 def _classification(network: Network, targets: Targets) -> Objective:
@@ -54,30 +56,21 @@ def _classification(network: Network, targets: Targets) -> Objective:
     wanted = g.reshape(g.cast(truth, "float32"), (BATCH, 1)) if single else g.one_hot(truth, layer.nodes)
     notes: tuple[str, ...] = ()
     if layer.activation == "softmax":
-        losses, scores, probabilities = g.softmax_cross_entropy(logits, wanted), output, output
+        losses = g.softmax_cross_entropy(logits, wanted)
     elif layer.activation == "sigmoid":
         losses = g.sigmoid_cross_entropy(logits, wanted)
-        # Each sigmoid over the sum of all, through logarithms, since that sum can underflow.
-        shares = g.concat([g.sigmoid(-logits), output], 1) if single else g.softmax(-g.softplus(-logits))
-        scores, probabilities = shares if single else logits, shares
     else:
-        losses, scores = (
-            g.squared_error(output, wanted),
-            g.concat([1 - output, output], 1) if single else output,
-        )
-        positive = g.maximum(_LEAST_SCORE, scores)
-        probabilities = positive / g.reduce_sum(positive, 1, keepdims=True)
+        losses = g.squared_error(output, wanted)
         notes = (
             f"`{layer.name}` is `{layer.activation}`, so it is trained by squared error and its "
             "probabilities are rough; `softmax` usually does better",
         )
-    outputs = {PREDICTION: g.argmax(scores), PROBABILITIES: probabilities}
     guessing_loss = math.log(layer.nodes) if layer.activation == "softmax" else layer.nodes
-    return Objective(losses, targets.values, outputs, guessing_loss, notes=notes)
+    return Objective(losses, targets.values, class_answers(network), guessing_loss, notes=notes)
 
 
-def _regression(network: Network, values: Array, training_rows: Array) -> Objective:
-    """Targets are brought to size 1 as far as that leaves the output function's range meaning the same."""
+def _regression(network: Network, values: Array, training_rows: Array, scale: bool) -> Objective:
+    """`scale` brings targets to size 1, as far as that keeps the meaning of the output function's range."""
     layer, seen = network.layers[-1], values[training_rows]
     low, high = _RANGES.get(layer.activation or "linear", _NOT_NEGATIVE)
     if seen.min() < low or seen.max() > high:
@@ -85,13 +78,16 @@ def _regression(network: Network, values: Array, training_rows: Array) -> Object
             f"`{layer.name}` is `{layer.activation}`, which gives values from {low:g} to {high:g}, but the "
             f"labels go from {seen.min():g} to {seen.max():g}; make it `linear`"
         )
+    losses = g.squared_error(network.output, g.batch_input(TARGETS, (1,)))
+    notes = (f"the labels {BLURRED}",) if blurred_in_float32(seen) else ()
+    if not scale:
+        raw, size = values.astype(np.float32).reshape(-1, 1), max(1.0, math.sqrt(np.square(seen).mean()))
+        return Objective(losses, raw, {PREDICTION: number_answer(network)}, size**2, {}, notes, size)
+
     offset = float(np.float32(seen.mean())) if low == -math.inf else 0.0
     spread = math.sqrt(np.square(seen - offset).mean()) if high == math.inf else 1.0
-    arrays = {_OFFSET: np.array(offset, np.float32), _SPREAD: np.array(spread, np.float32)}
+    arrays = {TARGET_OFFSET: np.array(offset, np.float32), TARGET_SPREAD: np.array(spread, np.float32)}
     with np.errstate(over="ignore"):  # only a validation row can overflow, and it never reaches the loss
         scaled = ((values - offset) / (spread or 1)).astype(np.float32).reshape(-1, 1)
-
-    losses = g.squared_error(network.output, g.batch_input(TARGETS, (1,)))
-    prediction = g.reshape(network.output, (BATCH,)) * g.state(_SPREAD) + g.state(_OFFSET)
-    notes = (f"the labels {BLURRED}",) if blurred_in_float32(seen) else ()
+    prediction = number_answer(network) * g.state(TARGET_SPREAD) + g.state(TARGET_OFFSET)
     return Objective(losses, scaled, {PREDICTION: prediction}, 1.0, arrays, notes)

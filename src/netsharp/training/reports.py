@@ -24,7 +24,9 @@ class Plan:
     epochs: int
     batch_size: int
     optimizer: str
-    learning_rate: float
+    learning_rate: float | None
+    """None for Adadelta."""
+    normalizer: str
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     """The script's, ready to print."""

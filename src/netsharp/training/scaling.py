@@ -1,52 +1,67 @@
-"""Bringing features to a common size. What is learned here becomes part of the model's graph."""
+"""The normalizers, which learn how to bring features to a common size."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
-from netsharp import graph as g
-from netsharp.graph import Array, Node
-
-_OFFSET, _FACTOR = "scaling/offset", "scaling/factor"
+from netsharp.graph import Array
+from netsharp.model.scaling import Scaling
+from netsharp.training.statistics import column_moments
 
 _SAMPLE_VALUES = 1 << 19
 _FEWEST_SAMPLE_ROWS = 1000
 """Means and deviations come from a sample: they needn't be exact, and all rows would cost several epochs."""
-_BLOCK_VALUES = 1 << 16
 _FURTHEST = 10
 """No scaled training value is further from 0. A column that is rarely lit has a tiny deviation."""
 _RARELY = 0.02
 _SMALLEST_SPREAD = 1e-37
 """The reciprocal of less overflows float32."""
+_MOST_BINS = 1024
+_COLUMNS_AT_ONCE = 16
 
 
-@dataclass(frozen=True, eq=False)
-class Scaling:
-    """`(x - offset) * factor`, for each column. A column that was constant has the factor 0."""
-
-    offset: Array
-    factor: Array
-
-    @property
-    def keeps_zeros(self) -> bool:
-        return not self.offset.any()
-
-    @property
-    def arrays(self) -> dict[str, Array]:
-        return {_OFFSET: self.offset, _FACTOR: self.factor}
-
-    def apply(self, features: Node) -> Node:
-        # A graph with no subtraction lets the back end skip the zeros.
-        centred = features if self.keeps_zeros else features - g.state(_OFFSET, self.offset.shape)
-        return centred * g.state(_FACTOR, self.factor.shape)
-
-
-def learn_scaling(features: Array, rows: Array, rng: np.random.Generator) -> Scaling:
-    """Standardise each column by the listed rows; but where the data is mostly zeros, only divide."""
-    low, high = _column_ranges(features, rows)
+def learn_scaling(
+    features: Array,
+    rows: Array,
+    ranges: tuple[Array, Array],
+    rng: np.random.Generator,
+    normalizer: str = "auto",
+    images: Sequence[slice] = (),
+) -> Scaling:
+    """Learn from the listed rows, whose ranges are given. Kernels slide over the columns in `images`."""
+    low, high = ranges
+    zeros = np.zeros_like(low)
+    match normalizer:
+        case "none":
+            return _dividing(zeros, zeros + 1)
+        case "min-max":
+            return _dividing(low, high - low)
+        case "max-min":
+            return _dividing(zeros, np.maximum(high, 0) - np.minimum(low, 0))
+        case "gaussian":
+            mean, deviation = column_moments(features, rows)
+            return _dividing(mean, deviation * (high > low))
+        case "binning":
+            return _binning(features, rows)
     size = max(_FEWEST_SAMPLE_ROWS, _SAMPLE_VALUES // features.shape[1])
     sample = features[rows if len(rows) <= size else np.sort(rng.choice(rows, size, replace=False))]
-    lit = (sample != 0).mean(0)
+    offset, spread = _automatic(sample, low, high)
+    for image in images:
+        # A kernel meets every pixel with the same weights, so the pixels must keep one meaning.
+        extremes = low[image].min(keepdims=True), high[image].max(keepdims=True)
+        offset[image], spread[image] = _automatic(sample[:, image].reshape(-1, 1), *extremes)
+    return _dividing(offset, spread)
+
+
+def _dividing(offset: Array, spread: Array) -> Scaling:
+    used = spread >= _SMALLEST_SPREAD
+    factor = np.divide(1, spread, out=np.zeros_like(spread), where=used)
+    return Scaling((offset * used).astype(np.float32), factor.astype(np.float32))
+
+
+def _automatic(sample: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """The offset and spread that standardise each column; but where the data is mostly zeros, only divide."""
+    lit = np.add.reduce(sample != 0, 0, np.int32) / len(sample)
     varies = high - low >= _SMALLEST_SPREAD * _FURTHEST
 
     offset, spread = np.zeros_like(low), np.maximum(high, -low)
@@ -60,23 +75,32 @@ def learn_scaling(features: Array, rows: Array, rng: np.random.Generator) -> Sca
         else:
             standardised |= varies & (lit >= 0.5)
     if standardised.any():
-        columns = sample.compress(standardised, axis=1).astype(np.float64)
-        offset[standardised] = columns.mean(0)
+        mean, deviation = column_moments(sample, np.arange(len(sample)))
+        offset = np.where(standardised, mean, 0)
         reach = np.maximum(high - offset, offset - low)
-        spread[standardised] = np.maximum(columns.std(0), reach[standardised] / _FURTHEST)
-    factor = np.divide(1, spread, out=np.zeros_like(spread), where=varies)
-    return Scaling(offset.astype(np.float32), factor.astype(np.float32))
+        spread = np.where(standardised, np.maximum(deviation, reach / _FURTHEST), spread)
+    return offset, spread * varies
 
 
-def _column_ranges(features: Array, rows: Array) -> tuple[Array, Array]:
-    """Each column's least and greatest value, as float64, in one pass over the memory."""
-    step = max(1, _BLOCK_VALUES * 4 // features.itemsize // features.shape[1])
-    every_row = len(rows) == len(features)
-    # Whole blocks are compared with each other, which NumPy vectorises however narrow the rows are.
-    low = features[rows[:step]]
-    high = low.copy()
-    for start in range(step, len(rows), step):
-        block = features[start : start + step] if every_row else features.take(rows[start : start + step], 0)
-        np.minimum(low[: len(block)], block, out=low[: len(block)])
-        np.maximum(high[: len(block)], block, out=high[: len(block)])
-    return low.min(0).astype(np.float64), high.max(0).astype(np.float64)
+def _binning(features: Array, rows: Array) -> Scaling:
+    """Each value becomes the number of its bin, from 0, over the number of its column's bins."""
+    edges = []
+    for start in range(0, features.shape[1], _COLUMNS_AT_ONCE):
+        columns = np.ascontiguousarray(features[rows, start : start + _COLUMNS_AT_ONCE].T, np.float32)
+        edges += [_edges(np.sort(column)) for column in columns]
+    bins = np.array([len(column) + 1 for column in edges])
+    places = max(2, 1 << int(bins.max() - 1).bit_length())
+    table = np.full((len(edges), places), np.finfo(np.float32).max, np.float32)
+    for row, column in zip(table, edges, strict=True):
+        row[1 : 1 + len(column)] = column
+    return Scaling(np.zeros(len(bins), np.float32), np.where(bins > 1, 1 / bins, 0).astype(np.float32), table)
+
+
+def _edges(ordered: Array) -> Array:
+    """Bins hold equal numbers of rows, as far as that keeps equal values together."""
+    ends = -(-np.arange(1, _MOST_BINS) * len(ordered) // _MOST_BINS)
+    below = np.unique(ordered[ends - 1])
+    below = below[below < ordered[-1]]
+    above = ordered[ordered.searchsorted(below, "right")]
+    halfway = below / 2 + above / 2
+    return np.asarray(np.where((below < halfway) & (halfway < above), halfway, below))

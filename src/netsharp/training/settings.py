@@ -1,32 +1,46 @@
 """What the user may choose about training. Everything has a default."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from netsharp.errors import NetsharpError
 from netsharp.model import Label, Task
 
-OPTIMIZERS = ("adamw", "sgd")
+OPTIMIZERS = ("adamw", "sgd", "adadelta")
+PRESETS = ("azureml", "microsoftml")
+NORMALIZERS = ("auto", "min-max", "max-min", "gaussian", "binning", "none")
+VALIDATION_FRACTION = 0.1
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Where a setting is None, it is chosen from the data and the network."""
+    """Where a setting is None, it comes from the preset, or is chosen from the data and the network."""
 
     task: Task | None = None
+    preset: str | None = None
     epochs: int | None = None
     batch_size: int | None = None
-    optimizer: str = "adamw"
+    optimizer: str | None = None
     learning_rate: float | None = None
-    """The peak of the schedule."""
+    """The peak of the schedule. With a preset or with rate reduction, the rate that training starts at."""
     momentum: float = 0.0
-    """For "sgd"."""
-    validation_fraction: float = 0.1
+    nesterov: bool = False
+    weight_decay: float | None = None
+    rate_reduction_ratio: float | None = None
+    rate_reduction_epochs: int | None = None
+    rate_reduction_error_ratio: float | None = None
+    adadelta_decay: float | None = None
+    adadelta_conditioning: float | None = None
+    max_norm: float | None = None
+    init_diameter: float | None = None
+    normalizer: str | None = None
+    shuffle: bool = True
+    validation_fraction: float | None = None
     early_stopping: bool = False
     """End the run when validation stops improving. The best epoch's weights are kept either way."""
     class_weight: Literal["balanced"] | Mapping[Label, float] | None = None
@@ -35,38 +49,104 @@ class Settings:
     """An upper bound; None for all that the process has."""
 
     def __post_init__(self) -> None:
-        self._expect("task", self.task in (None, "classify", "regress"), '"classify" or "regress"')
-        self._expect("optimizer", self.optimizer in OPTIMIZERS, " or ".join(f'"{o}"' for o in OPTIMIZERS))
-        for name in ("epochs", "batch_size", "threads"):
-            count = getattr(self, name)
-            self._expect(name, count is None or _is_whole(count, 1), "a whole number, 1 or more")
-        self._expect("seed", _is_whole(self.seed, 0), "a whole number, 0 or more")
-        rate = self.learning_rate
-        self._expect(
-            "learning_rate", rate is None or (_is_real(rate, 1e38) and rate > 0), "a positive number"
-        )
-        for name in ("momentum", "validation_fraction"):
-            self._expect(name, _is_real(getattr(self, name), 1), "at least 0 and less than 1")
-        self._expect("early_stopping", isinstance(self.early_stopping, bool | np.bool_), "True or False")
-        if isinstance(self.class_weight, Mapping):
-            valid = all(_is_real(weight, math.inf) for weight in self.class_weight.values())
-        else:
-            valid = self.class_weight is None or str(self.class_weight) == "balanced"
-        self._expect("class_weight", valid, '"balanced" or a dict from classes to weights of 0 or more')
+        for name, (is_valid, expected) in _RULES.items():
+            value = getattr(self, name)
+            if not ((value is None and getattr(Settings, name) is None) or is_valid(value)):
+                raise NetsharpError(f"{name} must be {expected}, not {value!r:.60}")
+        self._check_together()
 
-        if self.momentum and self.optimizer != "sgd":
-            raise NetsharpError(f'momentum is a setting of the optimizer "sgd", not of "{self.optimizer}"')
-        if self.early_stopping and not self.validation_fraction:
+    @property
+    def chosen_optimizer(self) -> str:
+        return self.optimizer or ("sgd" if self.preset else "adamw")
+
+    @property
+    def held_out(self) -> float:
+        """The share of rows for validation."""
+        if self.validation_fraction is None:
+            return 0 if self.preset else VALIDATION_FRACTION
+        return self.validation_fraction
+
+    def _check_together(self) -> None:
+        optimizer = self.chosen_optimizer
+        for name, owners in _OWNERS.items():
+            if getattr(self, name) != getattr(Settings, name) and optimizer not in owners:
+                raise NetsharpError(
+                    f'{name} is a setting of the optimizer {_alternatives(owners)}, not of "{optimizer}"'
+                )
+        for name, needed in _NEEDS.items():
+            if getattr(self, name) != getattr(Settings, name) and not getattr(self, needed):
+                raise NetsharpError(f"{name} has no effect without {needed}; set that too")
+        if self.early_stopping and not self.held_out:
             raise NetsharpError("early stopping watches validation rows; set a validation fraction above 0")
 
-    def _expect(self, name: str, valid: bool, expected: str) -> None:
-        if not valid:
-            raise NetsharpError(f"{name} must be {expected}, not {getattr(self, name)!r}")
+
+def _alternatives(names: tuple[str, ...]) -> str:
+    return " or ".join(f'"{name}"' for name in names)
 
 
 def _is_whole(value: Any, least: int) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
 
 
-def _is_real(value: Any, below: float) -> bool:
+def _is_real(value: Any, below: float = 1e38) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < below
+
+
+def _is_class_weight(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return all(_is_real(weight, math.inf) for weight in value.values())
+    return str(value) == "balanced"
+
+
+_Rule: TypeAlias = tuple[Callable[[Any], bool], str]
+
+
+def _one_of(names: tuple[str, ...]) -> _Rule:
+    return lambda value: isinstance(value, str) and value in names, _alternatives(names)
+
+
+_COUNT: _Rule = (lambda value: _is_whole(value, 1), "a whole number, 1 or more")
+_POSITIVE: _Rule = (lambda value: _is_real(value) and value > 1e-37, "a positive number")
+_FRACTION: _Rule = (lambda value: _is_real(value, 1), "at least 0 and less than 1")
+_PROPER_FRACTION: _Rule = (lambda value: _is_real(value, 1) and value > 1e-37, "between 0 and 1")
+_SWITCH: _Rule = (lambda value: isinstance(value, bool | np.bool_), "True or False")
+
+_RULES: dict[str, _Rule] = {
+    "task": _one_of(("classify", "regress")),
+    "preset": _one_of(PRESETS),
+    "epochs": _COUNT,
+    "batch_size": _COUNT,
+    "optimizer": _one_of(OPTIMIZERS),
+    "learning_rate": _POSITIVE,
+    "momentum": _FRACTION,
+    "nesterov": _SWITCH,
+    "weight_decay": _FRACTION,
+    "rate_reduction_ratio": (lambda value: _is_real(value) and 0 < value <= 1, "above 0 and at most 1"),
+    "rate_reduction_epochs": _COUNT,
+    "rate_reduction_error_ratio": _FRACTION,
+    "adadelta_decay": _PROPER_FRACTION,
+    "adadelta_conditioning": _PROPER_FRACTION,
+    "max_norm": (_is_real, "a positive number, or 0 for no limit"),
+    "init_diameter": _POSITIVE,
+    "normalizer": _one_of(NORMALIZERS),
+    "shuffle": _SWITCH,
+    "validation_fraction": _FRACTION,
+    "early_stopping": _SWITCH,
+    "class_weight": (_is_class_weight, '"balanced" or a dict from classes to weights of 0 or more'),
+    "seed": (lambda value: _is_whole(value, 0), "a whole number, 0 or more"),
+    "threads": _COUNT,
+}
+_OWNERS = {
+    "learning_rate": ("adamw", "sgd"),
+    "weight_decay": ("adamw", "sgd"),
+    "rate_reduction_ratio": ("adamw", "sgd"),
+    "momentum": ("sgd",),
+    "nesterov": ("sgd",),
+    "adadelta_decay": ("adadelta",),
+    "adadelta_conditioning": ("adadelta",),
+}
+_NEEDS = {
+    "nesterov": "momentum",
+    "rate_reduction_epochs": "rate_reduction_ratio",
+    "rate_reduction_error_ratio": "rate_reduction_ratio",
+}

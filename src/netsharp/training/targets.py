@@ -8,8 +8,9 @@ import numpy as np
 
 from netsharp.data import Dataset
 from netsharp.errors import NetsharpError
+from netsharp.frontends.netsharp import Script
 from netsharp.graph import Array
-from netsharp.model import Label, Task
+from netsharp.model import Label, Schema, Task
 from netsharp.model.labels import (
     UNKNOWN,
     as_numbers,
@@ -20,11 +21,13 @@ from netsharp.model.labels import (
     labels_of,
     regression_targets,
 )
+from netsharp.training.scripts import declared_outputs
 from netsharp.training.settings import Settings
 from netsharp.wording import show_some
 
 _FEW_VALUES = 20
 """Whole-number labels with no more values than this are taken for classes."""
+_START_ANEW = "to train it for something else, delete its `// netsharp` comments"
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +66,33 @@ def _refuse_stray_words(dataset: Dataset) -> None:
             f"{describe_labels(dataset)}: the labels are numbers except for {show_some(words)}; correct "
             'those to predict a number, or set the task to "classify" if they all name classes'
         )
+
+
+def choose_task(
+    dataset: Dataset, chosen: Task | None, script: Script, stated: Schema | None
+) -> tuple[Task, str | None]:
+    """The task, and the reason for it unless the user chose it. `stated` is from the script's comments."""
+    if stated and chosen not in (None, stated.task):
+        raise NetsharpError(
+            f'the script was trained to {stated.task}, but the task is "{chosen}"; {_START_ANEW}'
+        )
+    if chosen:
+        return chosen, None
+    if stated:
+        return stated.task, "the script was trained for it"
+    return guess_task(dataset, declared_outputs(script, dataset.features.shape[1]))
+
+
+def in_order_of(stated: Schema, dataset: Dataset) -> list[Label]:
+    """The data's classes, each in the place of the output node that a trained script has for it."""
+    classes = find_classes(distinct_labels(labels_of(dataset))[0])
+    nodes = class_numbers(classes, stated.classes)
+    if sorted(nodes.tolist()) != list(range(len(stated.classes))):
+        raise NetsharpError(
+            f"{describe_labels(dataset)}: the classes are {show_some(classes)}, but the script was trained "
+            f"on {show_some(stated.classes)}; {_START_ANEW}"
+        )
+    return [classes[position] for position in nodes.argsort()]
 
 
 def encode_targets(dataset: Dataset, task: Task, classes: Sequence[Label] | None = None) -> Targets:

@@ -1,0 +1,51 @@
+"""What stands between the user's units and a network's, as graph. Training learns the numbers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.graph import Array, Node
+
+OFFSET, FACTOR, BIN_EDGES = "scaling/offset", "scaling/factor", "scaling/bin edges"
+TARGET_OFFSET, TARGET_SPREAD = "scaling/target offset", "scaling/target spread"
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """`(x - offset) * factor`, for each column. A column that was constant has the factor 0."""
+
+    offset: Array
+    factor: Array
+    edges: Array | None = None
+    """For binning, where x first becomes the number of its column's edges that lie below it.
+
+    [columns, a power of two]. Each row has a place that is not read, then its edges in order, and then the
+    largest float32 as padding.
+    """
+
+    @property
+    def keeps_zeros(self) -> bool:
+        return not self.offset.any()
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        bins = {} if self.edges is None else {BIN_EDGES: self.edges.reshape(-1)}
+        return {OFFSET: self.offset, FACTOR: self.factor, **bins}
+
+    def apply(self, features: Node) -> Node:
+        if self.edges is not None:
+            features = _bin_numbers(features, *self.edges.shape)
+        # A graph with no subtraction lets the back end skip the zeros.
+        centred = features if self.keeps_zeros else features - g.state(OFFSET, self.offset.shape)
+        return centred if np.all(self.factor == 1) else centred * g.state(FACTOR, self.factor.shape)
+
+
+def _bin_numbers(features: Node, columns: int, places: int) -> Node:
+    """A binary search in each column's row of the table."""
+    edges, first = g.state(BIN_EDGES, (columns * places,)), g.iota(columns) * places
+    found = g.broadcast(first, features.shape)
+    for level in reversed(range(places.bit_length() - 1)):
+        further = found + (1 << level)
+        found = g.select(g.gather(edges, further) < features, further, found)
+    return g.cast(found - first, "float32")

@@ -1,0 +1,110 @@
+"""A model as a Net# script with all its weights, and such a script as a model.
+
+Net# has no names for classes or columns, so the schema travels in comments above the first declaration.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from netsharp.errors import NetsharpError, ShapeError
+from netsharp.files import write_whole
+from netsharp.frontends.netsharp import Script, read_script, write_script
+from netsharp.graph.network import Network, RandomStart
+from netsharp.model.answers import class_answers, fed, number_answer
+from netsharp.model.predictor import PREDICTION, Predictor, features_input
+from netsharp.model.scaling import BIN_EDGES, FACTOR, OFFSET, TARGET_OFFSET, TARGET_SPREAD
+from netsharp.model.schema import Schema, json_field, schema_from_json, schema_to_json
+from netsharp.wording import show_some
+
+_HEADING = """\
+// A trained network, which takes raw features: any scaling is part of it.
+// netsharp reads the next lines. Classes are in the order of the output nodes; a lone node means the second.
+"""
+_OPENING_COMMENTS = re.compile(r"(?:\s*+//[^\n]*+)*+")
+_SCHEMA_LINE = re.compile(r"^[ \t]*// netsharp (task|label|features):(.*)$", re.MULTILINE)
+NAMING_CLASSES = """begin the script with a line like // netsharp label: {"classes": ["first", "second"]}"""
+
+
+def write_script_file(path: Path, schema: Schema, predictor: Predictor, source: str | None) -> None:
+    arrays = predictor.arrays
+    if BIN_EDGES in arrays:
+        raise NetsharpError(
+            'Net# cannot express the normalizer "binning"; keep the model file, or train with another'
+        )
+    if source is None:
+        raise NetsharpError("this model was not made from a Net# script, so it cannot be written as one")
+    text = write_script(
+        source,
+        arrays,
+        input_offset=arrays.get(OFFSET, 0),
+        input_factor=arrays.get(FACTOR, 1),
+        output_factor=arrays.get(TARGET_SPREAD, 1),
+        output_offset=arrays.get(TARGET_OFFSET, 0),
+        **schema.sizes,
+    )
+    write_whole(path, map(str.encode, [_HEADING, *_schema_lines(schema), "\n", text]))
+
+
+def _schema_lines(schema: Schema) -> Iterator[str]:
+    # JSON in ASCII holds no line break of any kind, so a user's text cannot end the comment.
+    return (f"// netsharp {key}: {json.dumps(value)}\n" for key, value in schema_to_json(schema).items())
+
+
+def read_script_file(path: Path) -> tuple[Schema, Predictor, str]:
+    script = read_script(path)
+    schema = stated_schema(script)
+    network = script.lower(**schema.sizes) if schema else script.lower()
+    if network.missing_weights:
+        raise NetsharpError(
+            f"{path} is a script that gives no values for {show_some(network.missing_weights)}, so it "
+            "cannot predict yet; train it first"
+        )
+    schema = schema or _assumed_schema(script, network)
+    outputs = class_answers(network) if schema.classes else {PREDICTION: number_answer(network)}
+    roots = fed(list(outputs.values()), network, features_input(schema.feature_count))
+    arrays = {name: start for name, start in network.starts.items() if not isinstance(start, RandomStart)}
+    return schema, Predictor(dict(zip(outputs, roots, strict=True)), arrays), script.text
+
+
+def stated_schema(script: Script) -> Schema | None:
+    """What the script's opening comments say. Whoever writes them by hand need only give the label's line."""
+    opening = _OPENING_COMMENTS.match(script.source.text)
+    lines = dict(_SCHEMA_LINE.findall(opening[0] if opening else ""))
+    if not lines:
+        return None
+    try:
+        stored = {key: _from_json(key, text) for key, text in lines.items()}
+        classes = json_field(stored.setdefault("label", {"classes": []}), "classes", list)
+        stored.setdefault("task", "classify" if classes else "regress")
+        if "features" not in stored:
+            network = script.lower(classes=len(classes)) if classes else script.lower(targets=1)
+            stored["features"] = {"count": network.features.shape[1]}
+        return schema_from_json(stored)
+    except ShapeError as error:
+        raise NetsharpError(
+            f"{script.source.filename}: in its `// netsharp` comments, {error}; correct or delete them"
+        ) from error
+
+
+def _from_json(key: str, text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ShapeError(f'"{key}" is not followed by JSON') from error
+
+
+def _assumed_schema(script: Script, network: Network) -> Schema:
+    output, regression = network.layers[-1], Schema("regress", network.features.shape[1])
+    if output.nodes == 1 and output.activation != "sigmoid":
+        return regression
+    if output.nodes == 1 and script.lower(targets=1).layers[-1].activation != "sigmoid":
+        raise NetsharpError(
+            f"{script.source.filename}: `{output.name}` has one node and no function, so the task is "
+            "unknown; write `sigmoid` after its size for two classes, or `linear` to predict a number"
+        )
+    return replace(
+        regression, task="classify", classes=tuple(range(max(2, output.nodes))), classes_assumed=True
+    )
