@@ -1,9 +1,12 @@
+import json
+import re
+
 import numpy as np
 import pytest
 
 from netsharp.backends.reference import evaluate
-from netsharp.frontends.netsharp import ScriptError, parse_script
-from netsharp.graph import name_of, parameters
+from netsharp.frontends.netsharp import ScriptError, parse_script, write_script
+from netsharp.graph import batch_input, gradients, name_of, parameters, reduce_sum
 
 
 @pytest.fixture
@@ -41,6 +44,26 @@ def random_state():
         return network.starts | {name_of(x): rng.normal(0, 0.3, x.shape).astype(np.float32) for x in leaves}
 
     return state
+
+
+@pytest.fixture
+def weight_gradients():
+    """A script's output, and the gradients of sum(output * slopes) as the tuples of a written script."""
+
+    def differentiate(text, rows, slopes):
+        network = parse_script(text).lower()
+        leaves = parameters([network.output])
+        total = reduce_sum(network.output * batch_input("slopes", slopes.shape[1:]))
+        arrays = network.starts | {"features": rows, "slopes": slopes}
+        output, *found = evaluate([network.output, *gradients(total, leaves)], arrays)
+        written = write_script(text, dict(zip(map(name_of, leaves), found, strict=True)))
+        tuples = re.findall(r"const (\w+_\w+) = (.*?);", written, re.DOTALL)
+        tuples = {name: json.loads(numbers) for name, numbers in tuples}
+        # A place in an array that stands for no edge must get no gradient.
+        assert sum(map(np.count_nonzero, found)) == sum(map(np.count_nonzero, tuples.values()))
+        return output, tuples
+
+    return differentiate
 
 
 @pytest.fixture

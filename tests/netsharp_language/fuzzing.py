@@ -8,9 +8,7 @@ Other options are libFuzzer's. An input that breaks something is saved, and is t
 import random
 import re
 import sys
-import tempfile
 from math import prod
-from pathlib import Path
 
 import numpy as np
 
@@ -138,17 +136,14 @@ def main():
 
     def mutate(data, most_bytes, seed):
         rng = random.Random(seed)
+        if len(data) < 20 or rng.random() < 0.02:
+            data = rng.choice(SEEDS).encode()
         if rng.random() < 0.2:
             return atheris.Mutate(data, most_bytes)
         return mutated(data.decode(errors="replace"), rng).encode(errors="replace")[:most_bytes]
 
-    with tempfile.TemporaryDirectory() as folder:
-        for number, seed in enumerate(SEEDS):
-            Path(folder, str(number)).write_text(seed)
-        atheris.Setup(
-            [*sys.argv, folder], lambda data: check(data.decode(errors="replace")), custom_mutator=mutate
-        )
-        atheris.Fuzz()
+    atheris.Setup(sys.argv, lambda data: check(data.decode(errors="replace")), custom_mutator=mutate)
+    atheris.Fuzz()
 
 
 if __name__ == "__main__":

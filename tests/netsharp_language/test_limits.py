@@ -29,6 +29,12 @@ OVER_A_LIMIT = {
     "dimensions": NET + "input Z [" + "9, " * 5000 + "];",
     "nodes": NET + "input Z [2^62, 2^62];",
     "weights": "input X [10^6]; output Y [10^6] from X all;",
+    "kernels": "input X [10^7]; output Y auto from X convolve { KernelShape = 99; Sharing = false; }",
+    "cells": "input X [10^7]; output Y auto from X max pool { KernelShape = 10^6; }",
+    "pairs": "input X [10^5]; output Y [10^5] from X where (s, d) => s == d;",
+    "pairs in all": "input X 20000; output Y 20000 {" + "from X where (s, d) => s == d;" * 9 + "}",
+    "steps": "input X 10000; output Y 10000 from X where (s, d) => " + "s + " * 500 + "1 == d;",
+    "comparisons": "input X 1; output Y 1 from X where (s, d) => " + "s != " * 9000 + "d;",
 }
 
 
@@ -52,6 +58,14 @@ def test_the_deepest_expression_fits_the_stack(value_of):
     for _ in range(limits.MAX_NESTING - 1):
         expression = f"false || true && 1 == 0 + 1 * [{expression}][0] ^ 1 ? 1 : 0"
     assert value_of(expression) == 1
+
+
+def test_the_deepest_condition_fits_the_stack():
+    condition = "s"
+    for _ in range(limits.MAX_NESTING - 2):
+        condition = f"false || true && 1 == 0 + 1 * [{condition}][0] ^ 1 ? 1 : 0"
+    network = parse_script(f"input X 3; output Y 1 from X where (s, d) => ({condition}) == 1;").lower()
+    assert network.layers[-1].multiply_adds == 1
 
 
 def test_long_sums_and_chains_of_constants(value_of):

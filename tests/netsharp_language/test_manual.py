@@ -45,10 +45,34 @@ def test_every_limit_is_listed():
     assert stated == [f"{value:,}" for name, value in vars(limits).items() if name.startswith("MAX_")]
 
 
+EXAMPLES = {
+    "digits": [784, 100, 10],
+    "digits-deep": [784, 200, 200, 10],
+    "digits-conv": [784, 9216, 2304, 3200, 800, 128, 10],
+    "guide": [784, 845, 1250, 100, 10],
+    "guide-depthwise": [784, 845, 1250, 100, 10],
+    "lenet": [784, 25_088, 6272, 12_544, 3136, 128, 10],
+}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_example(name):
+    script = read_script(ROOT / "examples" / f"{name}.nn")
+    assert not script.warnings
+    assert [layer.nodes for layer in script.lower(features=784, classes=10).layers] == EXAMPLES[name]
+    assert f"examples/{name}.nn" in MANUAL
+
+
 @pytest.mark.parametrize(
-    ("name", "nodes"), [("digits", [784, 100, 10]), ("digits-deep", [784, 200, 200, 10])]
+    ("attributes", "windows"), re.findall(r"\| `(.+?)` \| (.+?) \|", table("On 7 cells"))
 )
-def test_example(name, nodes):
-    network = read_script(ROOT / "examples" / f"{name}.nn").lower(features=784, classes=10)
-    assert [layer.nodes for layer in network.layers] == nodes
-    assert [layer.activation for layer in network.layers[-2:]] == ["sigmoid", "softmax"]
+def test_window_placement(forward, attributes, windows):
+    text = f"input X [7]; output Y auto linear from X convolve {{ KernelShape = [3]; {attributes} Weights = "
+    cells = forward(parse_script(text + "[100, 10, 1, 0]; }").lower(), [range(1, 8)])[0]
+    assert " ".join(f"{int(window):03}".replace("0", "_") for window in cells) == windows.strip("`")
+
+
+def test_the_writer_example():
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1], names)
+    assert f"```netsharp\n// [1, 10] gives [5.5]\n{names['text']}```" in MANUAL

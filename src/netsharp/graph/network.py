@@ -74,6 +74,10 @@ class Network:
         return sum(layer.parameters for layer in self.layers)
 
     @property
+    def multiply_adds(self) -> int:
+        return sum(layer.multiply_adds for layer in self.layers)
+
+    @property
     def missing_weights(self) -> list[str]:
         """The parameters that have no values yet. A network with none can predict as it is."""
         return [name for name, start in self.starts.items() if isinstance(start, RandomStart)]

@@ -56,8 +56,10 @@ def wire(
         elif bundle.filter and (edges := bundle.filter.edges(source, destination, report)):
             wirings[slot] = filtered(edges)
         elif bundle.attributes and slot in windows:
-            pooling = Pooling(bundle.kind, windows[slot], bundle.attributes)
-            wirings[slot] = Convolution(windows[slot]) if bundle.kind == "convolve" else pooling
+            if bundle.kind == "convolve":
+                wirings[slot] = Convolution(windows[slot])
+            else:
+                wirings[slot] = Pooling(bundle.kind, windows[slot], bundle.attributes)
             window_edges += wirings[slot].edges
             if window_edges > MAX_EDGES:
                 message = f"the windows so far have {window_edges:,} cells, over the limit of {MAX_EDGES:,}"

@@ -5,6 +5,7 @@ from math import prod
 import numpy as np
 
 from netsharp.frontends.netsharp.trained import TrainedLayer, scaling_layer, unused_name
+from netsharp.frontends.netsharp.wiring import Weighted
 from netsharp.graph import Array
 
 _LARGEST_FOLDED_SHIFT = 100
@@ -57,7 +58,7 @@ def _fold_into_readers(layers: list[TrainedLayer], source: TrainedLayer, factor:
         for bundle in layer.bundles:
             if bundle.source != source.name:
                 continue
-            if bundle.weights is None or bundle.weights.is_shared:
+            if not isinstance(bundle.wiring, Weighted) or not bundle.weights or bundle.weights.is_shared:
                 return False
             scaled = bundle.wiring.scaled(bundle.weights.values, factor, shift)
             if scaled is None or (layer.biases and layer.biases.is_shared and shift.any()):

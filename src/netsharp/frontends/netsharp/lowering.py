@@ -12,8 +12,7 @@ from netsharp.frontends.netsharp.layers import CheckedLayer
 from netsharp.frontends.netsharp.planning import Plan
 from netsharp.frontends.netsharp.sharing import Slot
 from netsharp.frontends.netsharp.structure import with_role
-from netsharp.frontends.netsharp.wiring import BIASES, MASK
-from netsharp.frontends.netsharp.wiring.dense import flattened
+from netsharp.frontends.netsharp.wiring import BIASES, MASK, flattened
 from netsharp.graph import ACTIVATIONS, Array, Node
 from netsharp.graph.network import Layer, Network, ParameterRole, RandomStart
 
@@ -59,8 +58,10 @@ class _Builder:
         start = RandomStart(_per_node(multiply_adds, nodes), nodes, function)
         terms = []
         for position, (source, wiring) in enumerate(zip(sources, wirings, strict=True)):
-            fan_out = _per_node(wiring.multiply_adds, self._nodes(source))
-            parts = self._parts(Slot(name, position), replace(start, fan_out=fan_out)) if wiring.parts else {}
+            slot, fan_out = Slot(name, position), _per_node(wiring.multiply_adds, self._nodes(source))
+            parts = (
+                self._parts(slot, replace(start, fan_out=fan_out)) if slot in self._plan.parameters else {}
+            )
             terms.append(wiring.apply(self._values[source], parts))
 
         needs_rows = layer.has_biases or layer.role == "output" or function == "softmax"

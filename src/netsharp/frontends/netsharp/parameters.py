@@ -12,7 +12,7 @@ from netsharp.frontends.netsharp.layers import GivenValues
 from netsharp.frontends.netsharp.limits import MAX_WEIGHTS
 from netsharp.frontends.netsharp.sharing import Slot, Tie
 from netsharp.frontends.netsharp.structure import Layers
-from netsharp.frontends.netsharp.wiring import Biases, Convolution, Full, Store, Wiring
+from netsharp.frontends.netsharp.wiring import Biases, Convolution, Full, Store, Weighted, Wiring
 from netsharp.graph import Shape
 
 
@@ -63,10 +63,10 @@ def _unshared(
     for name, layer in layers.items():
         for position, bundle in enumerate(layer.bundles):
             slot = Slot(name, position)
-            if bundle.has_weights and slot in wirings:
+            if isinstance(wiring := wirings.get(slot), Weighted):
                 suffix = f".{position}" if len(layer.bundles) > 1 else ""
-                description = f"`{bundle.source} => {name}` {_described(wirings[slot])}"
-                yield Parameter(slot, suffix, wirings[slot], bundle.weights, description)
+                description = f"`{bundle.source} => {name}` {_described(wiring)}"
+                yield Parameter(slot, suffix, wiring, bundle.weights, description)
         if layer.has_biases and name in shapes:
             nodes = prod(shapes[name])
             yield Parameter(

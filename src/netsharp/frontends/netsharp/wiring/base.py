@@ -62,7 +62,7 @@ class Biases(Store):
         return parts[BIASES]
 
 
-class Wiring(Store):
+class Wiring(ABC):
     @property
     @abstractmethod
     def edges(self) -> int:
@@ -70,7 +70,7 @@ class Wiring(Store):
 
     @property
     def multiply_adds(self) -> int:
-        return self.edges if self.parts else 0
+        return 0
 
     @abstractmethod
     def apply(self, source: Node, parts: Mapping[str, Node]) -> Node:
@@ -83,9 +83,15 @@ class Wiring(Store):
         """Rearrange something that is laid out like the result of `apply`."""
         return value
 
+
+class Weighted(Wiring, Store):
+    @property
+    def multiply_adds(self) -> int:
+        return self.edges
+
+    @abstractmethod
     def scaled(self, numbers: Array, factor: Array, shift: Array) -> tuple[Array, Array | None] | None:
         """The weights that give for x what `numbers` give for `x * factor + shift`, if there are any.
 
         With them comes what to add to the layer's biases, unless the bundle has its own.
         """
-        return None

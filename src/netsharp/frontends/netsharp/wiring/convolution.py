@@ -15,7 +15,7 @@ import numpy as np
 
 from netsharp import graph as g
 from netsharp.frontends.netsharp.geometry import Dimension, Windows
-from netsharp.frontends.netsharp.wiring.base import WEIGHTS, Trainable, Wiring
+from netsharp.frontends.netsharp.wiring.base import WEIGHTS, Trainable, Weighted
 from netsharp.graph import BATCH, Array, Node, Shape
 
 _KERNEL_BIASES = "kernel_biases"
@@ -62,7 +62,7 @@ def _role(dimension: Dimension) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Convolution(Wiring):
+class Convolution(Weighted):
     windows: Windows
 
     def __eq__(self, other: object) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from netsharp import graph as g
 from netsharp.frontends.netsharp.filters import Edges
-from netsharp.frontends.netsharp.wiring.base import MASK, WEIGHTS, Trainable, Wiring
+from netsharp.frontends.netsharp.wiring.base import MASK, WEIGHTS, Trainable, Weighted
 from netsharp.graph import BATCH, Array, Node
 
 MOST_LISTED_FRACTION = 0.15
@@ -21,7 +21,7 @@ def flattened(value: Node) -> Node:
 
 
 @dataclass(frozen=True)
-class Full(Wiring):
+class Full(Weighted):
     sources: int
     destinations: int
 
@@ -52,7 +52,7 @@ class Full(Wiring):
 
 
 @dataclass(frozen=True)
-class _Filtered(Wiring):
+class _Filtered(Weighted):
     kept: Edges
 
     @property
@@ -119,7 +119,7 @@ class EdgeList(_Filtered):
         return g.matrix_transpose(g.reduce_sum(read * g.reshape(weights, (*weights.shape, 1)), 1))
 
 
-def filtered(kept: Edges) -> Wiring:
+def filtered(kept: Edges) -> Weighted:
     listed = EdgeList(kept)
     return listed if listed.width <= MOST_LISTED_FRACTION * kept.sources else MaskedProduct(kept)
 

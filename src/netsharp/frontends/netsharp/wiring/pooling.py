@@ -4,13 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import dropwhile
 
-import numpy as np
-
 from netsharp import graph as g
 from netsharp.frontends.netsharp.geometry import Windows
 from netsharp.frontends.netsharp.window_attributes import DEFAULTS, Attributes
-from netsharp.frontends.netsharp.wiring.base import Trainable, Wiring
-from netsharp.graph import BATCH, Array, Node
+from netsharp.frontends.netsharp.wiring.base import Wiring
+from netsharp.graph import BATCH, Node
 
 
 @dataclass(frozen=True)
@@ -20,22 +18,8 @@ class Pooling(Wiring):
     attributes: Attributes
 
     @property
-    def count(self) -> int:
-        return 0
-
-    @property
     def edges(self) -> int:
         return self.windows.nodes * self.windows.cells
-
-    @property
-    def parts(self) -> Mapping[str, Trainable]:
-        return {}
-
-    def unpack(self, numbers: Array) -> dict[str, Array]:
-        return {}
-
-    def pack(self, parts: Mapping[str, Array]) -> Array:
-        return np.zeros(0)
 
     def apply(self, source: Node, parts: Mapping[str, Node]) -> Node:
         images = g.reshape(source, (BATCH, *self.windows.input_shape))
