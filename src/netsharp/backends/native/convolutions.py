@@ -52,10 +52,13 @@ def image_gradient(e: Elements, node: Node, slides: Slides) -> Reader:
     packed, (axes, at) = e.scratch(packed_shape), e.loops(packed_shape)
     e.add_nest(axes, packed(at), e.value(filters, filter_element(at[0], at[1:-2], *at[-2:])[1]))
 
-    axes, (row, group, *at_rest, run) = e.loops(
-        (rows, outer, *leading_kernel, apart, *counts(slides), together * inner)
+    # Windows along a line overlap by part of a vector, and a processor stalls when it reads such a vector
+    # right after writing its neighbour. So they are visited column by column.
+    turn = 1 if inner % e.lanes == 0 else -1
+    axes, (row, group, *rest, run) = e.loops(
+        (rows, outer, *leading_kernel, apart, *counts(slides)[::turn], together * inner)
     )
-    lines, window = tuple(at_rest[: len(slides)]), at_rest[len(slides) :]
+    lines, window = tuple(rest[: len(slides)]), rest[len(slides) :][::turn]
     over, (map_,) = e.loops(maps.shape[2:3], "k")
     slope = e.value(maps, (row, filter_element(group, lines, map_, run)[0], map_, *window))
 

@@ -5,7 +5,7 @@ from functools import cache
 from math import prod
 
 from netsharp.backends.native.index import Axis
-from netsharp.backends.native.nests import Apply, Expr, Load
+from netsharp.backends.native.nests import Apply, Expr, Load, loads
 from netsharp.backends.native.stages import Stage
 
 INSTRUCTION = 0.5
@@ -17,7 +17,7 @@ DENSITY = 0.2
 """Of what is mostly zeros."""
 SCAN = 25
 """Finding some non-zeros, and mispredicting the end of the loop over them."""
-LINE_FROM_MEMORY = 6
+LINE_FROM_MEMORY = 3
 BARRIER = 1000
 LINE_BETWEEN_CORES = 25
 """Measured on one processor: 13 between cores that share a cache, and 44 between those that don't."""
@@ -37,7 +37,6 @@ def expression_cycles(exprs: Iterable[Expr], stage: Stage, along: Axis | None) -
         elif isinstance(expr, Load):
             scattered = along is not None and expr.pattern(along, stage.lanes) == "scattered"
             total += (3 if stage.transposes else 2 * stage.lanes) if scattered else INSTRUCTION
-            total += LINE_FROM_MEMORY * stage.lanes / 16 * (expr.buffer.space == "input")
     return total
 
 
@@ -60,7 +59,8 @@ def stage_cycles(stage: Stage, registers: int) -> float:
     """For one part."""
     nest = stage.nest
     results = prod(stage.span(axis) for axis in nest.axes) / (stage.lanes if stage.vector_axis else 1)
-    total = results * epilogue_cycles(stage)
+    inputs = sum(load.buffer.space == "input" for load in loads(nest.epilogue()))
+    total = results * (epilogue_cycles(stage) + inputs * LINE_FROM_MEMORY * stage.lanes / 16)
     if not nest.reduction:
         return total * (DENSITY if stage.skip else 1)
     terms = prod(stage.span(axis) for axis in nest.reduction.axes)

@@ -53,6 +53,9 @@ class Elements:
         self._leaves: dict[Node, Stored] = {}
         self._orders = orders
 
+    def is_reordered(self, node: Node) -> bool:
+        return node in self._orders
+
     def order(self, node: Node) -> Sequence[int]:
         return self._orders.get(node, range(len(node.shape)))
 

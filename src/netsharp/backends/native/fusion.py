@@ -58,12 +58,12 @@ def _absorbed(producer: Nest, consumer: Nest) -> bool:
     (store,) = consumer.stores
     if store.place.buffer.space == "state" and not _may_overwrite(producer, store.place.buffer):
         return False
-    produced = {own.place.buffer: own.value for own in producer.stores}
+    produced = {own.place.buffer: own for own in producer.stores}
     inlined: dict[Expr, Expr] = {}
 
     def inline(expr: Expr) -> Expr:
-        if isinstance(expr, Load) and expr.indices == consumer.point:
-            return produced.get(expr.buffer, expr)
+        if isinstance(expr, Load) and (own := produced.get(expr.buffer)):
+            return own.value if expr.indices == own.place.indices else expr
         if isinstance(expr, Apply) and expr not in inlined:
             inlined[expr] = Apply(expr.dtype, expr.function, tuple(map(inline, expr.operands)))
         return inlined.get(expr, expr)

@@ -10,7 +10,7 @@ from netsharp.backends.native.evaluation import Evaluator, Point, Register
 from netsharp.backends.native.index import Axis, Index
 from netsharp.backends.native.loops import Loops
 from netsharp.backends.native.memory import MemoryPlan
-from netsharp.backends.native.nests import Expr, Folded, Load, Nest, Number, Store
+from netsharp.backends.native.nests import Expr, Folded, Load, Nest, Number, Store, loads
 from netsharp.backends.native.stages import Skip, Split, Stage, is_turned, vector_operands
 from netsharp.backends.native.target import CACHE_LINE, Target
 
@@ -122,11 +122,16 @@ class _Kernel:
         # Every value comes before any store, which may be over something that the values read.
         values = [self.e.value(store.value, point, known) for store in self.nest.stores]
         axis = self.stage.vector_axis
-        mask = self.loops.own_lanes(axis, point[axis]) if axis else None
+        own = self.loops.own_lanes(axis, point[axis]) if axis else None
         for store, value in zip(self.nest.stores, values, strict=True):
-            # A scatter's spare lanes lie on places that count.
-            if self.nest.scatters and axis and (live := self.e.inside(point[axis], axis.extent)):
-                value = self.f.select(live, value, 0)
+            mask = own
+            # Where the axis shares a dimension with others, its spare lanes lie on places that count.
+            if axis and store.place.indices[-1] != Index.of(axis):
+                live = self.e.inside(point[axis], axis.extent)
+                if live and self.nest.scatters:
+                    value = self.f.select(live, value, 0)
+                elif live:
+                    mask = self.f.binary("and", own, live) if own else live
             self.e.store(store.place, point, value, mask, adding=self.nest.scatters)
 
     def _transposing_tile(self, rows: list[Point]) -> None:
@@ -151,6 +156,14 @@ class _Kernel:
         start = arithmetic.identity(reduction.reducer, ELEMENTS[reduction.term.dtype], self.lanes)
         return [Variable(start) for _ in range(count)]
 
+    def _hoist(self, points: list[Point]) -> None:
+        """Load what the reduction doesn't vary before its loops, where the builder will find it again."""
+        assert self.nest.reduction
+        for load in loads(self.nest.term()):
+            if set(load.axes).isdisjoint(self.nest.reduction.axes):
+                for point in points:
+                    self.e.value(load, point, {})
+
     def _add_terms(
         self, totals: list[Variable], points: list[Point], inner: Point, mask: Value | None
     ) -> None:
@@ -165,6 +178,7 @@ class _Kernel:
         """The register tile: a vector of totals for each point."""
         assert self.nest.reduction
         totals, skip = self._totals(len(points)), self.stage.skip
+        self._hoist(points)
         looped = list(self.nest.reduction.axes)
         # A kernel's few cells are not worth a loop.
         unrolled: list[dict[Axis, Index]] = [{}]
@@ -233,7 +247,7 @@ class _Kernel:
         if axis is None:
             folded = arithmetic.fold_lanes(self.f, reducer, self._lane_totals([point]) * self.lanes)
             return self.f.pure(f"extractelement {folded}, i32 0", folded.element)
-        together = costs.SUMS_SIDE_BY_SIDE if self.stage.folded_axis.extent > 2 * self.lanes else 1
+        together = costs.SUMS_SIDE_BY_SIDE if self.stage.folded_axis.extent > self.lanes else 1
         spill = _Spill(self.e, ELEMENTS[self.nest.reduction.term.dtype], self.lanes)
         with self.loops.count(self.lanes // together) as group:
             rows = [group * together + row for row in range(together)]
@@ -247,22 +261,13 @@ class _Kernel:
         assert self.nest.reduction and along
         totals = self._totals(len(points))
 
-        def add(start: Index) -> None:
-            at = start + self._lane
-            self._add_terms(totals, points, {**inner, along: at}, self.e.inside(at, self.loops.stop(along)))
-
-        with ExitStack() as loops:
-            others = [axis for axis in self.nest.reduction.axes if axis != along]
-            inner = self.loops.enter(loops, others, totals)
-            whole, rest = divmod(along.extent, self.lanes)
-            if along.is_batch or self.stage.is_split(along) or not rest:
-                with self.loops.each(along, self.lanes, totals) as start:
-                    add(start)
-            else:
-                if whole:
-                    with self.loops.count(whole, totals) as i:
-                        add(i * self.lanes)
-                add(Index(whole * self.lanes))
+        self._hoist(points)
+        with ExitStack() as stack:
+            inner = self.loops.enter(
+                stack, [axis for axis in self.nest.reduction.axes if axis != along], totals
+            )
+            for at, mask in self.loops.vectors(along, totals):
+                self._add_terms(totals, points, {**inner, along: at}, mask)
         return [total.value for total in totals]
 
 

@@ -82,6 +82,25 @@ class Loops:
             with self.steps(axis, self.first(axis) + (span - rest), 1, rest) as start:
                 yield start, rest
 
+    def vectors(self, axis: Axis, carrying: Sequence[Variable]) -> Iterator[tuple[Index, Value | None]]:
+        """The whole vectors of real positions in a loop, and then the last few positions with their mask."""
+        f, lanes, lane = self._f, self._stage.lanes, Index.of(self._e.lane)
+        first, stop, most = self.first(axis), self.stop(axis), self._stage.span(axis) // lanes
+        if isinstance(stop, int):
+            if whole := stop // lanes:
+                with self.count(whole, carrying) as i:
+                    yield i * lanes + lane, None
+            if stop % lanes:
+                yield lane + whole * lanes, self._e.inside(lane + whole * lanes, stop)
+            return
+        length = f.maximum(f.subtract(stop, self._e.integer(first)), 0)
+        done = f.binary("udiv", length, lanes)
+        with self.count(most, carrying, done) as i:
+            yield first + i * lanes + lane, None
+        with f.when(f.binary("icmp ne", f.binary("urem", length, lanes), 0), carrying):
+            last = first + Index.of(Register(done, most)) * lanes + lane
+            yield last, self._e.inside(last, stop)
+
     def nonzero_bits(self, skip: Skip, point: Point) -> Value:
         """A bit for each position of one scan, from where `point` stands."""
         f = self._f

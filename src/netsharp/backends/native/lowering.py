@@ -1,6 +1,7 @@
 """From a graph of primitives to loop nests, for each stored value, output and update."""
 
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 from math import prod
 
 from netsharp.backends.native import convolutions, views
@@ -12,6 +13,7 @@ from netsharp.backends.native.placement import mostly_zero_nodes, stored_nodes
 from netsharp.graph import BATCH, Node, Program, walk
 from netsharp.graph.convolution import Convolve, FilterGradient, ImageGradient
 from netsharp.graph.indexing import ScatterAdd
+from netsharp.graph.layout import Reshape
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
 from netsharp.graph.windows import Fold, Slides, counts, kernels
@@ -60,9 +62,27 @@ def _compute(e: Elements, node: Node, mostly_zeros: set[Node]) -> Reader:
             _fold(e, node, slides, result)
         case ScatterAdd():
             _scatter(e, node, result)
+        case Reshape() if e.is_reordered(node.operands[0]) and not e.is_reordered(node):
+            _flatten(e, node, result)
         case _:
             _copy(e, node, result, e.order(node))
     return result
+
+
+def _flatten(e: Elements, node: Node, result: Stored) -> None:
+    """Loops over the source's axes, and not over the merged ones, let tiles be turned in registers."""
+    (x,) = node.operands
+    order = [d for d in e.order(x) if x.shape[d] != 1]
+    sizes: list[int] = []
+    for before, d in pairwise([None, *sorted(order)]):
+        side_by_side = before is not None and order.index(d) == order.index(before) + 1 < len(order) - 1
+        if side_by_side and BATCH not in (sizes[-1], x.shape[d]):
+            sizes[-1] *= x.shape[d]
+        else:
+            sizes.append(x.shape[d])
+    axes, at = e.loops(tuple(sizes))
+    place, source = (views.reshaped(at, tuple(sizes), shape) for shape in (node.shape, x.shape))
+    e.add_nest(axes, result(place), e.value(x, source))
 
 
 def _reduce(e: Elements, node: Node, reducer: str, reduced: Sequence[int], result: Stored) -> None:

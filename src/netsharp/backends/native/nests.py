@@ -145,7 +145,7 @@ class Nest:
     stores: list[Store]
     reduction: Reduction | None = None
     scatters: bool = False
-    """Whether it clears its buffer and then adds to places that may repeat. Other nests store at `point`."""
+    """Whether it clears its buffer and then adds to places that may repeat."""
     part: Axis | None = None
     """If set, the rows are shared among this many parts, and it indexes the place of each part's own sum."""
     after: set[Nest] = field(default_factory=set)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Set
 from math import prod
 
+from netsharp.backends.native.request import MOST_DENSITY_FOR_SKIPPING
 from netsharp.backends.native.simplify import number_in
 from netsharp.graph import Node, Program, walk
 from netsharp.graph.convolution import Convolving
@@ -18,37 +19,32 @@ from netsharp.graph.windows import Fold, Unfold
 
 MAX_INLINED_DEPTH = 24
 ROWS_WORTH_PACKING_FOR = 4
-LEAST_POOLING_FOR_SKIPPING = 3
 _MANY = 2
 
 
 def mostly_zero_nodes(program: Program, sparse_inputs: Collection[str]) -> set[Node]:
-    """The values that keep the zeros of the sparse inputs."""
-    found: set[Node] = set()
+    """The values that keep the zeros of the sparse inputs, or those of max pooling's gradient."""
+    density: dict[Node, float] = {}
     for node in walk(program.roots):
-        match node.op:
-            case Input(name):
-                sparse = name in sparse_inputs
-            case Elementwise("multiply"):
-                sparse = not found.isdisjoint(node.operands)
-            case Elementwise("select"):
-                sparse = node.operands[1] in found and _is_zero(node.operands[2])
-            case Fold(slides):  # the gradient of max pooling, which has one winner to a window
-                routed = node.operands[0].op == Elementwise("select") and _is_zero(
-                    node.operands[0].operands[2]
-                )
-                sparse = routed and prod(slide.stride for slide in slides) >= LEAST_POOLING_FOR_SKIPPING
-            case Elementwise("divide") | Cast() | Reshape() | Transpose() | Slice() | Pad():
-                sparse = node.operands[0] in found
-            case _:
-                sparse = False
-        if sparse:
-            found.add(node)
-    return found
+        known = [density[x] for x in node.operands if x in density]
+        match node.op, node.operands:
+            case Input(name), _ if name in sparse_inputs:
+                density[node] = MOST_DENSITY_FOR_SKIPPING
+            case Fold(slides), [cells] if _is_gate(cells):  # one winner to a window
+                density[node] = 1 / prod(slide.stride for slide in slides)
+            case Elementwise("multiply"), _ if known:
+                density[node] = min(known)
+            case Elementwise("select"), [_, x, _] if x in density and _is_gate(node):
+                density[node] = density[x] / 2
+            case Elementwise("divide") | Cast() | Reshape() | Transpose() | Slice() | Pad(), [x, *_] if (
+                x in density
+            ):
+                density[node] = density[x]
+    return {node for node, share in density.items() if share <= MOST_DENSITY_FOR_SKIPPING}
 
 
-def _is_zero(node: Node) -> bool:
-    return number_in(node) == 0
+def _is_gate(node: Node) -> bool:
+    return node.op == Elementwise("select") and number_in(node.operands[2]) == 0
 
 
 def stored_nodes(program: Program, capacity: int, mostly_zeros: set[Node], reordered: Set[Node]) -> set[Node]:
@@ -57,7 +53,7 @@ def stored_nodes(program: Program, capacity: int, mostly_zeros: set[Node], reord
     depth: Counter[Node] = Counter()
     for node in reversed(walk(program.roots)):
         computes = isinstance(node.op, Elementwise | Cast | Input | Pad | Concat)
-        turns = isinstance(node.op, Reshape) and node in reordered and node.operands[0] not in reordered
+        turns = _turns(node, capacity, reordered)
         # A bound on depth bounds the recursion of everything that walks expressions.
         too_deep = node.operands and depth[node] > MAX_INLINED_DEPTH
         always = isinstance(node.op, Reduce | MatMul | ScatterAdd | Fold | Convolving)
@@ -74,6 +70,13 @@ def stored_nodes(program: Program, capacity: int, mostly_zeros: set[Node], reord
             evaluations[operand] += _MANY if repeats or is_positions else once
             depth[operand] = max(depth[operand], 1 if node in stored else depth[node] + 1)
     return stored
+
+
+def _turns(view: Node, capacity: int, reordered: Set[Node]) -> bool:
+    """Whether reading through it would gather where a copy of it could be read in vectors."""
+    if view in reordered:
+        return isinstance(view.op, Reshape) and view.operands[0] not in reordered
+    return _strides_last_axis(view, capacity)
 
 
 def _in_memory(operands: Iterable[Node]) -> Iterator[Node]:
@@ -107,7 +110,7 @@ def _product_operands(product: Node, capacity: int, mostly_zeros: set[Node]) -> 
 
 
 def _strides_last_axis(x: Node, capacity: int) -> bool:
-    if not isinstance(x.op, Transpose):
+    if not (isinstance(x.op, Transpose) and x.shape):
         return False
     source = with_rows(x.operands[0].shape, capacity)
     last = x.op.axes[-1]

@@ -12,6 +12,9 @@ from netsharp import __version__, graph
 from netsharp.backends.native.target import Target
 from netsharp.graph import Program, graph_to_json
 
+MOST_DENSITY_FOR_SKIPPING = 0.3
+"""The share of non-zeros up to which visiting only those is faster than a dense product."""
+
 
 @dataclass(frozen=True)
 class Request:

@@ -9,13 +9,12 @@ from netsharp.backends.native import cache
 from netsharp.backends.native.calls import FLAG_SPACING, Call
 from netsharp.backends.native.index import ceil_div, round_up
 from netsharp.backends.native.pool import POOL, thread_limit, waiting_functions
-from netsharp.backends.native.request import Request
+from netsharp.backends.native.request import MOST_DENSITY_FOR_SKIPPING, Request
 from netsharp.backends.native.target import CACHE_LINE, Target, host
 from netsharp.errors import ShapeError
 from netsharp.graph import BATCH, Array, Program
 from netsharp.graph.node import show_shape, with_rows
 
-MOST_DENSITY_FOR_SKIPPING = 0.3
 LEAST_WIDTH_FOR_SKIPPING = 64
 SAMPLED_ROWS = 256
 SECONDS_PER_CALL = 0.1

@@ -23,7 +23,7 @@ def tiled(stage: Stage, target: Target) -> Stage:
         return stage
     reduction, width = stage.nest.reduction, stage.span(stage.vector_axis) // stage.lanes
     if not reduction:
-        most = WIDEST_SINGLE_ROW if stage.skip else 4 if costs.epilogue_cycles(stage) < 6 else 1
+        most = WIDEST_SINGLE_ROW if stage.skip else 5 if costs.epilogue_cycles(stage) < 8 else 1
     elif not costs.is_product(stage):
         most = 4
     elif stage.is_blocked:

@@ -1,11 +1,12 @@
 """Index maps: where the element of a view, or of a window, lies in the value that it is taken from."""
 
 from collections.abc import Sequence
+from math import prod
 
 from netsharp.backends.native.index import Axis, Index, ceil_div, flattened, unflattened
 from netsharp.backends.native.nests import Apply, Expr, Indices, Number, Position
 from netsharp.graph import Node, Shape, Slide
-from netsharp.graph.layout import Broadcast, Reshape, Slice, Transpose, runs_between_batch_axes
+from netsharp.graph.layout import Broadcast, Reshape, Slice, Transpose
 
 
 def viewed(node: Node, at: Indices) -> Indices:
@@ -18,17 +19,24 @@ def viewed(node: Node, at: Indices) -> Indices:
         case Slice(axis, start):
             return shifted(at, axis, start)
         case Reshape():
-            return _reshaped(at, node.shape, x.shape)
+            return reshaped(at, node.shape, x.shape)
     raise AssertionError(f"the native back end has no rule for {node}")
 
 
-def _reshaped(at: Indices, shape: Shape, source: Shape) -> Indices:
-    result: list[Index] = []
-    for run, source_run in zip(runs_between_batch_axes(shape), runs_between_batch_axes(source), strict=True):
-        flat = flattened([at[axis] for axis in run], [shape[axis] for axis in run])
-        result += unflattened(flat, [source[axis] for axis in source_run])
-        result += at[run.stop : run.stop + 1]  # the batch axis that ends the run
-    return tuple(result)
+def reshaped(at: Indices, shape: Shape, source: Shape) -> Indices:
+    """Only axes that really merge or split go through a flat index, so the others keep plain indices."""
+    pending = [(index, size) for index, size in zip(at, shape, strict=True) if size != 1]
+    sizes = [size for size in source if size != 1]
+    found: list[Index] = []
+    while pending:
+        own, theirs = [pending.pop(0)], [sizes.pop(0)]
+        while difference := prod(size for _, size in own) - prod(theirs):
+            if difference < 0:
+                own.append(pending.pop(0))
+            else:
+                theirs.append(sizes.pop(0))
+        found += unflattened(flattened([index for index, _ in own], [size for _, size in own]), theirs)
+    return tuple(Index() if size == 1 else found.pop(0) for size in source)
 
 
 def shifted(at: Indices, axis: int, distance: int) -> Indices:
