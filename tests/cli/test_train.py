@@ -82,6 +82,8 @@ def test_files_without_headers(run, folder):
         ("--test dotted.csv", '"cat."'),
         ("--label kind", 'no column "kind"'),
         ("--momentum 0.9", "sgd"),
+        ("--optimizer adadelta --learning-rate 1", "not of"),
+        ("-o new.nn", "netsharp export"),
         ("--learning-rate nan", "positive"),
         ("--validation-fraction 1", "less than 1"),
         ("--epochs 0", "--epochs"),
@@ -110,3 +112,32 @@ def test_divergence_leaves_the_old_model(run, folder):
     ending = run("train pets.csv --optimizer sgd --learning-rate 1e30 -o pets.netsharp")
     assert ending.code == 1 and "diverged at step" in ending.err
     assert (folder / "pets.netsharp").read_bytes() == before
+
+
+def test_a_preset_sets_what_options_leave_open(run):
+    ending = run("train pets.csv --preset azureml --epochs 2 -o new.netsharp")
+    for words in ("2-100-3", "0 to validate", "min-max", "2 epochs of sgd, batch size 1, learning rate 0.1"):
+        assert words in ending.err
+
+
+def test_each_option_changes_the_model(run, folder):
+    options = [
+        "",
+        "--momentum 0.5",
+        "--momentum 0.5 --nesterov",
+        "--weight-decay 0.1",
+        "--rate-reduction-ratio 0.5 --rate-reduction-epochs 1",
+        "--rate-reduction-ratio 0.5 --rate-reduction-error-ratio 0.9",
+        "--optimizer adadelta",
+        "--optimizer adadelta --adadelta-decay 0.5",
+        "--optimizer adadelta --adadelta-conditioning 0.01",
+        "--max-norm 0.01",
+        "--init-diameter 1",
+        "--normalizer binning",
+        "--no-shuffle",
+    ]
+    models = set()
+    for more in options:
+        assert run(f"{TRAIN} --preset microsoftml --epochs 3 {more}").code == 0
+        models.add((folder / "new.netsharp").read_bytes())
+    assert len(models) == len(options)

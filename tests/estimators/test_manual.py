@@ -28,3 +28,12 @@ def test_the_snippets_of_a_page_run_in_order(page):
 def test_an_example_runs_and_scores_well(name, expected, capsys):
     runpy.run_path(str(REPOSITORY / "examples" / name))
     assert re.search(expected, capsys.readouterr().out)
+
+
+def test_the_sweep_prints_a_row_for_each_setting(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["sweep.py", "--rows", "200"])
+    runpy.run_path(str(REPOSITORY / "examples" / "sweep.py"), run_name="__main__")
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()[1:]]
+    assert {row[0] for row in rows} == {"100", "200", "1,000"}
+    assert all(len({row[column] for row in rows}) == 3 for column in range(4))
+    assert max(float(row[4].rstrip("%")) for row in rows) > 85

@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import fields
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import netsharp as ns
+from netsharp.training import Settings
 
 NET = "input X auto; hidden H [16] tanh from X all; output Y auto from H all;"
 X, Y = datasets.load_iris(return_X_y=True)
@@ -122,3 +124,25 @@ def test_what_would_silently_spoil_a_model_is_warned_of():
         ns.NeuralNetRegressor(NET, epochs=1).fit(X, Y + 1e9)
     with pytest.warns(UserWarning, match="Spare"):
         classifier(net=NET + "hidden Spare [2] from X all;", epochs=1).fit(X, Y)
+
+
+def test_n_jobs_changed_after_fit_governs_predict():
+    fitted = classifier(epochs=1, n_jobs=1).fit(X, Y)
+    before = fitted.predict(X)
+    np.testing.assert_array_equal(fitted.set_params(n_jobs=2).predict(X), before)
+    assert fitted.model_.predictor.threads == 2
+
+
+def test_every_setting_is_a_parameter():
+    renamed = {"task", "seed", "threads"}
+    assert {field.name for field in fields(Settings)} - renamed <= classifier().get_params().keys()
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("weight", [0, 1])
+def test_a_bad_float32_is_found_in_any_row(value, weight):
+    for row in range(0, 150, 7):
+        spoiled, weights = X.astype(np.float32), np.ones(150)
+        spoiled[row, 2], weights[row] = value, weight
+        with pytest.raises(ns.NetsharpError, match=rf"X\[{row}, 2\] is"):
+            classifier(validation_fraction=0.4).fit(spoiled, Y, weights)

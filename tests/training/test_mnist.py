@@ -7,10 +7,28 @@ from netsharp.data import read_dataset
 from netsharp.training import Settings, train
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+PUBLISHED = [("digits.nn", 0.977), ("digits-deep.nn", 0.981)]
 
 
-@pytest.mark.parametrize(("script", "published"), [("digits.nn", 0.977), ("digits-deep.nn", 0.981)])
-def test_defaults_reach_the_accuracy_that_azure_published(mnist_dir, script, published):
+@pytest.fixture(scope="module")
+def accuracy(mnist_dir):
     training, test = (read_dataset(next(mnist_dir.glob(f"{part}-images*"))) for part in ("train", "t10k"))
-    models = [train(training, EXAMPLES / script, Settings(seed=seed)).model for seed in range(3)]
-    assert mean(model.evaluate(test).accuracy for model in models) >= published
+
+    def accuracy(script, **options):
+        return train(training, EXAMPLES / script, Settings(**options)).model.evaluate(test).accuracy
+
+    return accuracy
+
+
+@pytest.mark.parametrize(("script", "published"), PUBLISHED)
+def test_defaults_reach_the_accuracy_that_azure_published(accuracy, script, published):
+    assert mean(accuracy(script, seed=seed) for seed in range(3)) >= published
+
+
+@pytest.mark.parametrize(("script", "published"), PUBLISHED)
+def test_azures_own_settings_come_close_to_it(accuracy, script, published):
+    assert accuracy(script, preset="azureml", epochs=30) >= published - 0.003
+
+
+def test_defaults_suit_convolutions(accuracy):
+    assert accuracy("digits-conv.nn") >= 0.99

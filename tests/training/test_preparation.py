@@ -1,13 +1,17 @@
 """What is decided before the first step: settings, task, split and scaling."""
 
+from itertools import islice, pairwise
+
 import numpy as np
 import pytest
 
 from netsharp import NetsharpError
 from netsharp.data import Dataset
 from netsharp.training import Settings
-from netsharp.training.scaling import learn_scaling
+from netsharp.training.scaling import learn_scaling as learn_from_ranges
+from netsharp.training.shuffling import shuffled_epochs
 from netsharp.training.split import split_rows
+from netsharp.training.statistics import column_ranges
 from netsharp.training.targets import guess_task
 
 
@@ -36,6 +40,22 @@ def rng():
         {"class_weight": {"a": -1}},
         {"seed": -1},
         {"threads": 0},
+        {"preset": "azure"},
+        {"normalizer": "minmax"},
+        {"shuffle": None},
+        {"init_diameter": 0},
+        {"max_norm": -1},
+        {"weight_decay": 1},
+        {"rate_reduction_ratio": 1.5},
+        {"rate_reduction_epochs": 5},
+        {"rate_reduction_error_ratio": 0.1},
+        {"nesterov": True, "optimizer": "sgd"},
+        {"adadelta_decay": 0.9},
+        {"adadelta_conditioning": 0, "optimizer": "adadelta"},
+        {"learning_rate": 0.1, "optimizer": "adadelta"},
+        {"weight_decay": 0.1, "optimizer": "adadelta"},
+        {"rate_reduction_ratio": 0.5, "optimizer": "adadelta"},
+        {"early_stopping": True, "preset": "azureml"},
     ],
     ids=str,
 )
@@ -90,6 +110,10 @@ def test_the_size_of_the_split(rng, rows, fraction, held_out):
     assert len(split_rows(np.arange(rows), None, fraction, rng)[1]) == held_out
 
 
+def learn_scaling(features, rows, rng, *options):
+    return learn_from_ranges(features, rows, column_ranges(features, rows), rng, *options)
+
+
 def scaled(features, rng):
     features = np.ascontiguousarray(features, np.float32)
     scaling = learn_scaling(features, np.arange(len(features)), rng)
@@ -131,3 +155,20 @@ def test_scaling_sees_only_the_listed_rows(rng):
     features = rng.normal(size=(3000, 100)).astype(np.float32)
     features[1::2] = 1e9
     np.testing.assert_allclose(learn_scaling(features, np.arange(0, 3000, 2), rng).factor, 1, atol=0.1)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ranges_are_exact_whether_rows_are_runs_or_scattered(rng, threads):
+    features = rng.random((50_000, 100), np.float32)
+    for rows in (np.arange(50_000), np.flatnonzero(rng.random(50_000) < 0.9), np.array([7])):
+        low, high = column_ranges(features, rows, threads)
+        np.testing.assert_array_equal([low, high], [features[rows].min(0), features[rows].max(0)])
+
+
+@pytest.mark.parametrize("count", [50, 5000])
+def test_each_epoch_has_every_row_once_among_new_neighbours(rng, count):
+    rows = np.arange(count) * 2
+    orders = list(islice(shuffled_epochs(rows, rng), 20))
+    np.testing.assert_array_equal(np.sort(orders), [rows] * 20)
+    neighbours = {pair for order in [rows, *orders] for pair in pairwise(order.tolist())}
+    assert len(neighbours) > 0.75 * 21 * count
