@@ -73,9 +73,9 @@ def _flatten(e: Elements, node: Node, result: Stored) -> None:
     """Loops over the source's axes, and not over the merged ones, let tiles be turned in registers."""
     (x,) = node.operands
     order = [d for d in e.order(x) if x.shape[d] != 1]
-    sizes: list[int] = []
-    for before, d in pairwise([None, *sorted(order)]):
-        side_by_side = before is not None and order.index(d) == order.index(before) + 1 < len(order) - 1
+    sizes = [x.shape[min(order)]]
+    for before, d in pairwise(sorted(order)):
+        side_by_side = order.index(d) == order.index(before) + 1 < len(order) - 1
         if side_by_side and BATCH not in (sizes[-1], x.shape[d]):
             sizes[-1] *= x.shape[d]
         else:
