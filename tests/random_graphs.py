@@ -93,7 +93,7 @@ def _survives_jitter(case):
 
 
 @dataclass(frozen=True)
-class _Jitter(Op):
+class _Jitter(Op, abstract=True):
     rng: np.random.Generator
     size: float
     is_sum: bool
