@@ -21,11 +21,11 @@ steady: rows a second on the same net, float32 data in memory, batch size and op
     are channels-last already, they pool before the activation, they mask only the gradient of a filtered
     layer, and response norm is a product with a banded matrix. scikit-learn has no AdamW, so its Adam
     stands in. Every peer must have as many parameters as netsharp.
-  - Each library's setup is searched for, one change at a time, with a probe of a tenth of a second: eager
+  - Each library's setup is searched for, one change at a time, with one or two short probes: eager
     or compiled, `scan` or `jit`, one thread or all, and the other switches of peers/setups.py. Every
-    change is tried once, and again from a better setup unless the library is 1.5 times slower than the
+    change is tried once, and up to three more setups unless the library is 1.5 times slower than the
     leader. So only the leaders' figures are tuned fully.
-  - The best one or two setups then take turns with netsharp for three runs, and the best run counts.
+  - The best one or two setups then take turns with netsharp for up to three runs, and the best run counts.
   - Each library has its own processes, and the others idle while one is timed. A row is marked as in
     doubt if a setup overran 90 seconds, or if netsharp or the fastest peer did not learn (accuracy or
     R squared of 0.7; accuracy of 0.56 on the photos).

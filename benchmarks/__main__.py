@@ -74,7 +74,7 @@ def main() -> None:
 def _jobs(tasks: Sequence[Task], peers: Sequence[str]) -> list[tuple[str, Callable[[Report], None]]]:
     """The parts of each suite that has one of these tasks."""
     jobs: dict[str, Callable[[Report], None]]
-    found = []
+    found: list[tuple[str, Callable[[Report], None]]] = []
     if dense := [task for task in tasks if task in DENSE_TARGETS]:
         nets = [Task(perceptron(784, *hidden, 10), 128, "mnist") for hidden in ((100,), (200, 200))]
         jobs = {

@@ -1,6 +1,5 @@
 """Finding each library's fastest setup with few compilations, and racing the leaders against netsharp."""
 
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple, Self
@@ -10,14 +9,16 @@ from benchmarks.peers.setups import KEEP_MEMORY, Setup, switches_for
 from benchmarks.processes import CLEARLY_SLOWER, Result, Worker, repeats_within
 from benchmarks.tasks import Task
 
-PROBE_SECONDS = 0.1
-SEARCH_SECONDS = 12
-"""After this long, a library only tries the switches and the peers that it hasn't tried at all."""
+PROBE_SECONDS = 0.08
+HOPELESS = 3
+"""A setup that is this many times slower than the best gets no second probe."""
+EXTRA_SETUPS = 3
+"""For a leading library, after it has tried each change once."""
 FINALISTS = 2
-THEIR_SECONDS = 0.4
+THEIR_SECONDS = 0.3
 OUR_SECONDS = 1.0
 """Longer than theirs, because it includes setting up."""
-FINAL_SECONDS = 8
+FINAL_SECONDS = 6
 
 
 class Outcome(NamedTuple):
@@ -50,29 +51,27 @@ class Track:
             ours = self._call(contenders.best_speed, task, None, OUR_SECONDS)
             for setup in finalists:
                 theirs[setup] = self._call(contenders.best_speed, task, setup, THEIR_SECONDS)
-        for setup in [None, *leaders(theirs)[:1]]:
-            if not self._call(contenders.learned, task, setup):
-                doubts.append(f"{setup or 'netsharp'} did not learn")
+        for entrant in [None, *leaders(theirs)[:1]]:
+            if not self._call(contenders.learned, task, entrant):
+                doubts.append(f"{entrant or 'netsharp'} did not learn")
         return Outcome(ours, theirs, doubts)
 
     def search(self, task: Task, peers: Sequence[str]) -> dict[Setup, float]:
         """The speed of each setup that was probed; 0 if it overran."""
-        # XLA's convolutions are slow inside a scan, so that is a bad place to start from.
+        # A scan has only one way to convolve, so it is a bad place to start from.
         order = sorted(peers, key=lambda peer: task.net.convolves and peer == "jax.scan")
         libraries: dict[str, list[str]] = {}
         for peer in order:
             libraries.setdefault(Setup(peer).library, []).append(peer)
 
         speeds: dict[Setup, float] = {}
-        deadline = time.monotonic() + SEARCH_SECONDS
         while True:
-            in_time = time.monotonic() < deadline
-            wanted = [_next_setup(task, siblings, speeds, in_time) for siblings in libraries.values()]
+            wanted = [_next_setup(task, siblings, speeds) for siblings in libraries.values()]
             if not any(wanted):
                 return speeds
-            speeds |= self._probe(task, [setup for setup in wanted if setup])
+            speeds |= self._probe(task, [setup for setup in wanted if setup], max(speeds.values(), default=0))
 
-    def _probe(self, task: Task, setups: Sequence[Setup]) -> dict[Setup, float]:
+    def _probe(self, task: Task, setups: Sequence[Setup], best: float) -> dict[Setup, float]:
         """They compile side by side, and are then timed one by one."""
         jobs = {setup: self._worker(setup).start(contenders.prepare, task, setup) for setup in setups}
         ready = []
@@ -81,8 +80,10 @@ class Track:
                 self._worker(setup).finish(job)
                 ready.append(setup)
         speeds = dict.fromkeys(setups, 0.0)
-        for setup in ready:
-            speeds[setup] = self._call(contenders.best_speed, task, setup, PROBE_SECONDS)
+        for _ in range(2):  # or one hiccup could lose a library its best setup
+            for setup in ready:
+                speeds[setup] = self._call(contenders.best_speed, task, setup, PROBE_SECONDS)
+            ready = [setup for setup in ready if speeds[setup] * HOPELESS > best]
         return speeds
 
     def _call(self, job: Callable[..., Result], task: Task, setup: Setup | None, *more: object) -> Result:
@@ -103,7 +104,7 @@ def leaders(speeds: dict[Setup, float]) -> list[Setup]:
     return [setup for setup in ranked if speeds[setup] * CLEARLY_SLOWER > speeds[ranked[0]]]
 
 
-def _next_setup(task: Task, siblings: list[str], speeds: dict[Setup, float], in_time: bool) -> Setup | None:
+def _next_setup(task: Task, siblings: list[str], speeds: dict[Setup, float]) -> Setup | None:
     """One change to a library's best setup. Only a library among the leaders tries a change twice."""
     tried = [setup for setup in speeds if setup.peer in siblings]
     if not tried:
@@ -115,6 +116,6 @@ def _next_setup(task: Task, siblings: list[str], speeds: dict[Setup, float], in_
     changes |= {peer: Setup(peer, best.switches) for peer in siblings}
     seen = {choice for setup in tried for choice in (setup.peer, *setup.switches)}
     candidates = [setup for choice, setup in changes.items() if choice not in seen]
-    if in_time and best in leaders(speeds):
+    if best in leaders(speeds) and len(tried) < len(changes) + EXTRA_SETUPS:
         candidates += [setup for setup in changes.values() if setup not in speeds]
     return candidates[0] if candidates else None

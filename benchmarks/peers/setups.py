@@ -11,7 +11,7 @@ ONE_THREAD = "one thread"
 EIGEN = "Eigen"
 """The other of JAX's two matrix libraries."""
 PATCHES = "patches"
-"""JAX convolves by copying the windows into a matrix."""
+"""JAX convolves by copying the windows into a matrix, as it always does in a scan."""
 REDUCE_WINDOW = "reduce_window"
 """JAX pools with it, in place of the maximum of a reshaped array or of slices."""
 CHANNELS_FIRST = "channels first"
@@ -50,7 +50,7 @@ def switches_for(peer: str, net: Net) -> list[str]:
     applies = {
         GROUPED: any(isinstance(layer, Convolution) and layer.depthwise for layer in net.layers),
         CHANNELS_FIRST: library == "torch" and net.convolves,
-        PATCHES: library == "jax" and net.convolves,
+        PATCHES: peer == "jax.jit" and net.convolves,
         REDUCE_WINDOW: library == "jax" and any(isinstance(layer, MaxPool) for layer in net.layers),
         EIGEN: library == "jax",
         ONE_THREAD: True,

@@ -64,8 +64,10 @@ def outputs(plan: Plan, weights: Weights, x: jax.Array) -> jax.Array:
             x = x * root * jnp.sqrt(root)
         else:
             weight, bias = next(remaining), next(remaining)
-            convolves = isinstance(layer, Convolution)
-            x = convolve(plan, layer, x, weight) if convolves else x.reshape(len(x), -1) @ weight
+            if isinstance(layer, Convolution):
+                x = convolve(plan, layer, x, weight)
+            else:
+                x = x.reshape(len(x), -1) @ weight
         if activation:  # the bias waits for a pool too
             x = ACTIVATIONS[activation](x + bias)
     return x + bias
@@ -139,7 +141,8 @@ class Scanned(Stepped):
     traced = staticmethod(scan)
 
     def __init__(self, task: Task, features: Array, labels: Array, switches: frozenset[str]) -> None:
-        super().__init__(task, features, labels, switches)
+        # XLA's own convolutions are many times slower inside a loop.
+        super().__init__(task, features, labels, switches | {PATCHES})
         # One length of scan, compiled once, and long enough to hide the call.
         if task.net.convolves:
             self.stride = max(2, 256 // task.batch_size)
