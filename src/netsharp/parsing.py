@@ -1,14 +1,15 @@
 """`netsharp.parse`: a Net# script to look at and to run, untrained."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from netsharp import graph as g
 from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import Script, parse_script
 from netsharp.graph import Array
+from netsharp.model.answers import fed
 from netsharp.model.inputs import as_dataset
 from netsharp.model.predictor import Predictor, features_input
 from netsharp.training.initialisation import initial_state
@@ -27,28 +28,29 @@ class ParsedNetwork:
         """
         features = as_dataset(rows).features
         network = self.script.lower(features=features.shape[1], classes=classes)
-        (output,) = g.substitute([network.output], {network.features: features_input(features.shape[1])})
+        (output,) = fed([network.output], network, features_input(features.shape[1]))
         state = initial_state(network, np.random.default_rng(seed))
         return Predictor({"output": output}, state).run(features)["output"]
 
     def summary(self, *, features: int | None = None, classes: int | None = None) -> str:
         """A table of the layers. `features` and `classes` size an `auto` input and output."""
         network = self.script.lower(features=features, classes=classes)
-        table = [("layer", "shape", "function", "from", "parameters", "multiply-adds")]
+        words = [("layer", "shape", "function", "from")]
+        numbers = [("nodes", "parameters", "multiply-adds")]
         for layer in network.layers:
-            facts = (
-                layer.name,
-                str(list(layer.shape)),
-                layer.activation or "input",
-                ", ".join(layer.sources),
-            )
-            table.append((*facts, f"{layer.parameters:,}", f"{layer.multiply_adds:,}"))
-        table.append(("total", "", "", "", f"{network.parameter_count:,}", f"{network.multiply_adds:,}"))
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        return "\n".join(
-            "  ".join([*map(str.ljust, row[:-2], widths), *map(str.rjust, row[-2:], widths[-2:])])
-            for row in table
-        )
+            sources = ", ".join(layer.sources)
+            words.append((layer.name, str(list(layer.shape)), layer.activation or "input", sources))
+            numbers.append((f"{layer.nodes:,}", f"{layer.parameters:,}", f"{layer.multiply_adds:,}"))
+        words.append(("total", "", "", ""))
+        numbers.append(("", f"{network.parameter_count:,}", f"{network.multiply_adds:,}"))
+        columns = [*_padded(words, str.ljust), *_padded(numbers, str.rjust)]
+        return "\n".join("  ".join(row) for row in zip(*columns, strict=True))
+
+
+def _padded(rows: Sequence[Sequence[str]], pad: Callable[[str, int], str]) -> Iterator[list[str]]:
+    for column in zip(*rows, strict=True):
+        width = max(map(len, column))
+        yield [pad(cell, width) for cell in column]
 
 
 def parse(text: str) -> ParsedNetwork:

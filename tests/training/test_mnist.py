@@ -32,3 +32,8 @@ def test_azures_own_settings_come_close_to_it(accuracy, script, published):
 
 def test_defaults_suit_convolutions(accuracy):
     assert accuracy("digits-conv.nn") >= 0.99
+
+
+def test_one_epoch_of_convolutions_reaches_99_percent(accuracy):
+    quick = {"epochs": 1, "batch_size": 64, "learning_rate": 0.01, "validation_fraction": 0}
+    assert mean(accuracy("digits-conv.nn", seed=seed, **quick) for seed in range(5)) >= 0.99

@@ -176,7 +176,7 @@ def test_max_norm_holds_for_each_kernel_and_each_filtered_node():
     np.testing.assert_allclose(
         np.linalg.norm(arrays["F.weights"] * arrays["F.mask"], axis=0), 0.05, rtol=1e-5
     )
-    assert abs(arrays["Y.weights"]).max() > 1 and abs(arrays["C.biases"]).max() > 1
+    assert abs(arrays["Y.weights"]).max() > 1 and abs(arrays["C.kernel_biases"]).max() > 1
 
 
 @pytest.mark.parametrize(
