@@ -19,6 +19,6 @@ NET = Net(
     ),
 )
 """The script's net, for the peers. The benchmark checks that the two agree."""
-TASK = Task(NET, 128, "mnist", "adamw")
-EPOCHS = 2
-PEAK_RATE = 0.005
+TASK = Task(NET, 64, "mnist", "adamw", weight_decay=0.0424)
+EPOCHS = 1
+PEAK_RATE = 0.01

@@ -8,7 +8,6 @@ from benchmarks.networks import Net
 
 BETAS = (0.9, 0.95)
 EPSILON = 1e-8
-WEIGHT_DECAY = 0.01
 
 
 @dataclass(frozen=True)
@@ -19,6 +18,8 @@ class Task:
     """A key of `datasets.TITLES`."""
     optimiser: str = "sgd"
     """Or "adamw"."""
+    weight_decay: float = 0.01
+    """The peers' AdamW's. netsharp chooses its own, which costs the same time."""
 
     @property
     def name(self) -> str:

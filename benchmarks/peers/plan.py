@@ -25,7 +25,7 @@ class Plan:
         rng = np.random.default_rng(0)
         for layer, source in task.net.connections():
             if isinstance(layer, Dense | Nearby | Convolution):
-                self._add_weights(self._edges(layer, source), rng)
+                self._add_weights(self._edges(layer, source), layer.activation, rng)
 
     def planar(self, value: Value, neutral: Value) -> tuple[Value, Value]:
         """For height and width. A signal is an image one pixel high, as PyTorch's channels-last needs."""
@@ -56,13 +56,13 @@ class Plan:
             maps = maps[:1] if GROUPED in self.switches else blocks
         return np.tile(maps, (*self.planar(layer.kernel, 1), 1, 1))
 
-    def _add_weights(self, edges: Array, rng: np.random.Generator) -> None:
-        """After Glorot."""
+    def _add_weights(self, edges: Array, activation: str, rng: np.random.Generator) -> None:
+        """After Glorot, with twice the variance for a ReLU, as in netsharp."""
         inputs, outputs = edges.shape[-2:]
         fans = edges.sum() / inputs + edges.sum() / outputs
         if not edges.all():
             self.masks[len(self.weights)] = edges.astype(np.float32)
-        weight = rng.normal(0, (2 / fans) ** 0.5, edges.shape) * edges
+        weight = rng.normal(0, ((4 if activation == "rlinear" else 2) / fans) ** 0.5, edges.shape) * edges
         self.weights += [weight.astype(np.float32), np.zeros(outputs, np.float32)]
 
 

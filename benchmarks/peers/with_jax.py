@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.layers import Array, Convolution, MaxPool, ResponseNorm
 from benchmarks.peers.plan import Plan
 from benchmarks.peers.setups import EIGEN, PATCHES, REDUCE_WINDOW
-from benchmarks.tasks import BETAS, EPSILON, WEIGHT_DECAY, Task
+from benchmarks.tasks import BETAS, EPSILON, Task
 
 Weights: TypeAlias = list[jax.Array]
 State: TypeAlias = tuple[Any, ...]
@@ -93,7 +93,7 @@ def step(plan: Plan, state: State, data: tuple[jax.Array, ...], rows: jax.Array,
     means = jax.tree.map(lambda mean, slope: beta1 * mean + (1 - beta1) * slope, means, slopes)
     squares = jax.tree.map(lambda square, slope: beta2 * square + (1 - beta2) * slope**2, squares, slopes)
     root = jnp.sqrt(1 - beta2**taken)
-    size, keep = rate * root / (1 - beta1**taken), 1 - rate * WEIGHT_DECAY
+    size, keep = rate * root / (1 - beta1**taken), 1 - rate * plan.task.weight_decay
     weights = [
         keep * weight - size * mean / (jnp.sqrt(square) + EPSILON * root)
         for weight, mean, square in zip(weights, means, squares, strict=True)

@@ -11,7 +11,7 @@ from torch.nn import functional
 from benchmarks.layers import Array, Convolution, MaxPool, ResponseNorm
 from benchmarks.peers.plan import Plan
 from benchmarks.peers.setups import CHANNELS_FIRST
-from benchmarks.tasks import BETAS, EPSILON, WEIGHT_DECAY, Task
+from benchmarks.tasks import BETAS, EPSILON, Task
 
 ACTIVATIONS = {"sigmoid": torch.sigmoid_, "rlinear": torch.relu_, "tanh": torch.tanh_}
 
@@ -106,7 +106,7 @@ class Eager:
             lr=rate,
             beta1=BETAS[0],
             beta2=BETAS[1],
-            weight_decay=WEIGHT_DECAY,
+            weight_decay=self.task.weight_decay,
             eps=EPSILON,
             amsgrad=False,
             maximize=False,
@@ -139,7 +139,7 @@ class Compiled(Eager):
             return
         self.taken.add_(1)
         root = (1 - BETAS[1] ** self.taken).sqrt()
-        size, keep = rate * root / (1 - BETAS[0] ** self.taken), 1 - rate * WEIGHT_DECAY
+        size, keep = rate * root / (1 - BETAS[0] ** self.taken), 1 - rate * self.task.weight_decay
         for weight, slope, mean, square in zip(self.weights, slopes, self.means, self.squares, strict=True):
             mean.lerp_(slope, 1 - BETAS[0])
             square.lerp_(slope * slope, 1 - BETAS[1])
