@@ -43,7 +43,7 @@ command (dense): wall time and peak memory of `netsharp train` on MNIST as CSV, 
 accuracy (bundles): the time to train the script and settings of recipe.py on MNIST, in a new process.
   - The clock runs from imported libraries and uint8 pixels in memory to trained weights, so it includes
     all compiling. That rules out torch.compile.
-  - netsharp gets the mean of five seeds. The leading libraries get their fastest setup's best run.
+  - netsharp gets the mean of five seeds. The peers' leading setups get their best run.
 
 compile: making the native runner for an AdamW step in a new process, after imports; best of up to three.
 

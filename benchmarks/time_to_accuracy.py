@@ -15,7 +15,7 @@ from benchmarks.layers import Array
 from benchmarks.peers import peer_factory, train_on_schedule
 from benchmarks.peers.setups import KEEP_MEMORY, SLOW_TO_START, Setup
 from benchmarks.processes import call_afresh, repeats_within
-from benchmarks.racing import Track, leaders
+from benchmarks.racing import FINALISTS, Track, leaders
 from benchmarks.recipe import EPOCHS, NET, PEAK_RATE, SCRIPT, TASK
 from benchmarks.report import Report, verdict
 from netsharp.frontends.netsharp import parse_script, read_script
@@ -23,7 +23,7 @@ from netsharp.frontends.netsharp import parse_script, read_script
 SEEDS = range(5)
 ACCURACY = 0.99
 LEAST_RATIO = 2.5
-SECONDS_FOR_PEER_REPEATS = 25
+SECONDS_FOR_PEER_REPEATS = 15
 LONGEST_PEER_RUN = 180
 
 
@@ -62,7 +62,7 @@ def _fastest_peers(peers: Sequence[str]) -> dict[Setup, Trained]:
     best_of_library = {setup.library: setup for setup in reversed(ranked)}
     runs: dict[Setup, Trained] = {}
     for _ in repeats_within(SECONDS_FOR_PEER_REPEATS):
-        for setup in best_of_library.values():
+        for setup in dict.fromkeys([*ranked[:FINALISTS], *best_of_library.values()]):
             run = call_afresh(_theirs, setup, limit=LONGEST_PEER_RUN, **setup.environment, **KEEP_MEMORY)
             runs[setup] = min(run, runs.get(setup, run))
     return runs
