@@ -11,7 +11,7 @@ from netsharp.backends.native.index import Axis, Index
 from netsharp.backends.native.loops import Loops
 from netsharp.backends.native.memory import MemoryPlan
 from netsharp.backends.native.nests import Expr, Folded, Load, Nest, Number, Store, loads
-from netsharp.backends.native.stages import Skip, Split, Stage, is_turned, vector_operands
+from netsharp.backends.native.stages import Skip, Split, Stage, ignores_zero_sums, is_turned, vector_operands
 from netsharp.backends.native.target import CACHE_LINE, Target
 
 UNROLLED_EPILOGUE_CYCLES = 110
@@ -200,31 +200,60 @@ class _Kernel:
 
     def _block(self, columns: list[Point], axis: Axis, skip: Skip, first: Index, height: int) -> None:
         """Rows that skip different terms share no registers, but they can share the first cache."""
-        width = len(columns)
+        width, block = len(columns), (columns, axis, skip, first, height)
+        if self.stage.span(skip.axis) == skip.width:
+            start = self.loops.first(skip.axis)
+            with self._scanned_rows(*block, start, every=not ignores_zero_sums(self.nest)) as (row, found):
+                points, totals = _moved(columns, axis, first + row), self._totals(width)
+                self._add_found(totals, points, skip, start, found)
+                self._finish_tile([points], [total.value for total in totals])
+            return
         spill = _Spill(self.e, REAL, height * width)
-
-        @contextmanager
-        def rows() -> Iterator[tuple[list[Point], list[Index]]]:
-            with self.loops.steps(axis, first, height) as row:
-                yield (
-                    _moved(columns, axis, row),
-                    [(row + first * -1) * width + column for column in range(width)],
-                )
-
         with self.loops.count(height * width) as slot:
             spill.put(slot, constant(0, REAL, self.lanes))
-        with self.loops.each(skip.axis, skip.width) as start, rows() as (points, slots):
-            found = self.loops.nonzero_bits(skip, {**points[0], skip.axis: start})
-            with self.f.when(self.f.binary("icmp ne", found, 0)):
-                totals = [Variable(spill.get(slot)) for slot in slots]
-                with self.loops.each_bit(found, skip.width, totals) as bit:
-                    self._add_terms(totals, points, {skip.axis: start + bit}, None)
-                for slot, total in zip(slots, totals, strict=True):
-                    spill.put(slot, total.value)
-        with rows() as (points, slots):
+        with (
+            self.loops.each(skip.axis, skip.width) as start,
+            self._scanned_rows(*block, start) as (row, found),
+        ):
+            totals = [Variable(spill.get(row * width + column)) for column in range(width)]
+            self._add_found(totals, _moved(columns, axis, first + row), skip, start, found)
+            for column, total in enumerate(totals):
+                spill.put(row * width + column, total.value)
+        with self.loops.steps(axis, first, height) as at:
+            sums = [spill.get((at + first * -1) * width + column) for column in range(width)]
+            self._finish_tile([_moved(columns, axis, at)], sums)
+
+    @contextmanager
+    def _scanned_rows(
+        self,
+        columns: list[Point],
+        axis: Axis,
+        skip: Skip,
+        first: Index,
+        height: int,
+        start: Index,
+        every: bool = False,
+    ) -> Iterator[tuple[Index, Value]]:
+        """The block's rows that have a non-zero in this scan, or every row, each with its bits.
+
+        All are scanned first, so that the processor has the next bits at hand after it has mispredicted.
+        """
+        f, scans, chosen = self.f, self.f.stack(WORD, height), Variable(constant(0))
+        with self.loops.steps(axis, first, height, 1, [chosen]) as at:
+            row = self.e.integer(at + first * -1)
+            found = self.loops.nonzero_bits(skip, {**columns[0], axis: at, skip.axis: start})
+            f.store(f.element_at(scans, WORD, row), found)
+            wanted = constant(1) if every else f.convert("zext", f.binary("icmp ne", found, 0), WORD)
+            chosen.value = f.binary("or", chosen.value, f.binary("shl", wanted, row))
+        with self.loops.each_bit(chosen.value, height) as number:
             self._look_ahead()
-            for point, slot in zip(points, slots, strict=True):
-                self._finish(point, dict.fromkeys(self._folded, spill.get(slot)))
+            yield number, f.load(f.element_at(scans, WORD, self.e.integer(number)), WORD)
+
+    def _add_found(
+        self, totals: list[Variable], points: list[Point], skip: Skip, start: Index, found: Value
+    ) -> None:
+        with self.loops.each_bit(found, skip.width, totals) as bit:
+            self._add_terms(totals, points, {skip.axis: start + bit}, None)
 
     def _finish_tile(self, tile: list[list[Point]], totals: list[Value]) -> None:
         row_axis, width = self.stage.row_axis, len(tile[0])

@@ -42,8 +42,6 @@ def with_lookahead(stages: list[Stage], target: Target) -> list[Stage]:
 def _tiles(product: Stage, target: Target) -> int:
     *others, vector_axis = product.nest.axes
     panels = ceil_div(product.span(vector_axis), product.vectors * product.lanes)
-    return (
-        panels
-        * prod(map(product.span, others))
-        // costs.tile_rows(product, product.vectors, target.registers)
-    )
+    # About half the rows of a product that skips zeros are passed over.
+    height = 2 if product.skip else costs.tile_rows(product, product.vectors, target.registers)
+    return panels * prod(map(product.span, others)) // height

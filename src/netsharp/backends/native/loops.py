@@ -108,7 +108,8 @@ class Loops:
         found = f.convert("bitcast", f.binary("fcmp une", values, 0), f"i{skip.width}", 1)
         found = found if found.element == WORD else f.convert("zext", found, WORD)
         surplus = f.maximum(f.subtract(self._e.integer(point[skip.axis] + 64), self.stop(skip.axis)), 0)
-        return f.binary("and", found, f.binary("lshr", constant(-1), surplus))
+        real = f.select(f.compare("lt", surplus, 64), f.binary("lshr", constant(-1), surplus), 0)
+        return f.binary("and", found, real)
 
     @contextmanager
     def each_bit(self, found: Value, width: int, carrying: Sequence[Variable] = ()) -> Iterator[Index]:

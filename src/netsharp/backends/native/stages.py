@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from netsharp.backends.native.index import Axis, Index, ceil_div, round_up
-from netsharp.backends.native.nests import Apply, Expr, Load, Nest, Store, loads
+from netsharp.backends.native.nests import Apply, Expr, Folded, Load, Nest, Store, loads
 
 SCAN_WIDTH = 64
 """Values that are tested for zero at once: one bit each of an integer register."""
@@ -122,10 +122,9 @@ class Stage:
     @property
     def is_blocked(self) -> bool:
         """Whether many rows take a scan's worth of terms before any goes on, so as to share them in cache."""
-        if not (self.skip and self.row_axis and self.nest.reduction and len(self.nest.reduction.axes) == 1):
-            return False
-        streams = any(Index.of(self.skip.axis) in load.indices for load in vector_operands(self.nest))
-        return streams and self.span(self.skip.axis) > SCAN_WIDTH and self.span(self.row_axis) >= 16
+        return bool(
+            self.skip and self.row_axis and self.nest.reduction and len(self.nest.reduction.axes) == 1
+        )
 
 
 def vectorise(nest: Nest, lanes: int) -> Stage:
@@ -193,13 +192,19 @@ def _skipped_rows(nest: Nest, row_axis: Axis, vector_axis: Axis) -> Skip | None:
     return next((skip for skip in candidates if all(_keeps(s, skip.load) for s in nest.stores)), None)
 
 
-def _vanishes(expr: Expr, zero: Load) -> bool:
+def ignores_zero_sums(nest: Nest) -> bool:
+    """Whether the nest changes nothing where its reduction gives zero."""
+    (total,) = (expr for expr in nest.epilogue() if isinstance(expr, Folded))
+    return all(_vanishes(s.value, total) if nest.scatters else _keeps(s, total) for s in nest.stores)
+
+
+def _vanishes(expr: Expr, zero: Expr) -> bool:
     if isinstance(expr, Apply) and expr.function in ("multiply", "negate"):
         return any(_vanishes(operand, zero) for operand in dict.fromkeys(expr.operands))
     return expr is zero
 
 
-def _keeps(store: Store, zero: Load) -> bool:
+def _keeps(store: Store, zero: Expr) -> bool:
     match store.value:
         case Apply(_, "add" | "subtract", [Load(_, indices, buffer), change]):
             return (buffer, indices) == (store.place.buffer, store.place.indices) and _vanishes(change, zero)

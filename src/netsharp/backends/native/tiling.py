@@ -26,7 +26,7 @@ def tiled(stage: Stage, target: Target) -> Stage:
         most = WIDEST_SINGLE_ROW if stage.skip else 5 if costs.epilogue_cycles(stage) < 8 else 1
     elif not costs.is_product(stage):
         most = 4
-    elif stage.is_blocked:
+    elif stage.is_blocked and not stage.nest.scatters:  # a scatter's windows overlap, and so take less cache
         most = min(WIDEST_SINGLE_ROW, WIDEST_BLOCKED_BYTES // (4 * stage.lanes))
     elif stage.skip or not stage.row_axis:
         most = WIDEST_SINGLE_ROW
