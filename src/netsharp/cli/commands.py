@@ -164,10 +164,11 @@ def train(
         float | None, Option(metavar="X", help="Hold the rate steady, and multiply it by X at times.")
     ] = None,
     rate_reduction_epochs: Annotated[
-        int | None, Option(min=1, metavar="N", help="Reduce it every N epochs (100),")
+        int | None, Option(min=1, metavar="N", help="Reduce the rate every N epochs (100).")
     ] = None,
     rate_reduction_error_ratio: Annotated[
-        float | None, Option(metavar="X", help="and when the loss falls by less than this share (0).")
+        float | None,
+        Option(metavar="X", help="Reduce it too when the loss falls by less than this share (0)."),
     ] = None,
     adadelta_decay: Annotated[
         float | None, Option(metavar="X", help="The memory of Adadelta's averages (0.95).")
