@@ -10,7 +10,7 @@ import pytest
 from random_networks import dense, labelled_rows, row_losses
 
 from netsharp import graph as g
-from netsharp.backends.native import NativeRunner, cache, compiler, pool, runner
+from netsharp.backends.native import NativeRunner, cache, compiler, pacing, pool, runner
 from netsharp.backends.native.request import Request
 from netsharp.backends.native.target import host
 from netsharp.errors import ShapeError
@@ -74,7 +74,7 @@ def test_an_interrupt_before_the_caller_joins_its_team_frees_the_others(monkeypa
 
 
 def test_a_long_run_returns_to_python_between_whole_batches(monkeypatch):
-    monkeypatch.setattr(runner, "SECONDS_PER_CALL", 1e-9)
+    monkeypatch.setattr(pacing, "SECONDS_PER_CALL", 1e-9)
     trainer, heard = NativeRunner(TRAINING, START, 32), []
     trainer.run(DATA, progress=heard.append)
     assert len(heard) > 1
@@ -82,6 +82,19 @@ def test_a_long_run_returns_to_python_between_whole_batches(monkeypatch):
     assert all(rows % 32 == 0 for rows in heard[:-1])
     assert trainer.read([STEP])[STEP] == 94
     assert np.array_equal(trainer.read(["hidden/weight"])["hidden/weight"], trained_weights())
+
+
+@pytest.mark.parametrize("step", [4e-6, 0.02])
+def test_the_faster_of_a_team_and_one_thread_does_nearly_all_the_work(step):
+    pace = pacing.Pace(step, has_team=True)
+    for team_slowdown in (0.5, 3, 0.5):
+        seconds = {True: 0.0, False: 0.0}
+        while sum(seconds.values()) < 60:
+            batches = pace.batches()
+            took = batches * step * (team_slowdown if pace.together else 1)
+            seconds[pace.together] += took
+            pace.record(batches, took)
+        assert seconds[team_slowdown < 1] > 50
 
 
 def test_denormals_are_flushed_inside_and_only_inside():

@@ -107,17 +107,16 @@ def filter_gradient(e: Elements, node: Node, slides: Slides, maps_mostly_zeros: 
 def _over_nonzero_maps(e: Elements, node: Node, slides: Slides) -> Reader:
     """After max pooling, most of the maps' gradient is zero. Each non-zero adds a patch to a filter."""
     images, maps = node.operands
-    _, map_count, channels, *leading_kernel, last_kernel = node.shape
-    windows, whole_vectors = prod(counts(slides)), round_up(channels, e.lanes)
+    _, map_count, channels, *kernel = node.shape
+    windows, patch = prod(counts(slides)), (*kernel, round_up(channels, e.lanes))
     by_map = e.scratch((BATCH, map_count, windows), mostly_zeros=True)
     axes, at = e.loops((BATCH, map_count, windows))
     e.add_nest(axes, by_map(at), e.value(maps, (at[0], Index(), at[1], *unflattened(at[2], counts(slides)))))
 
     def term(row: Index, element: Indices, inner: Indices) -> Expr:
-        *line, map_, run = element
-        cell, channel = unflattened(run, (last_kernel, whole_vectors))
-        place = places(slides, unflattened(inner[0], counts(slides)), (*line, cell))
+        map_, (*cell, channel) = element[0], unflattened(element[1], patch)
+        place = places(slides, unflattened(inner[0], counts(slides)), cell)
         return product(by_map((row, map_, inner[0])), e.value(images, (row, Index(), channel, *place)))
 
-    total = e.sum_by_rows((*leading_kernel, map_count, last_kernel * whole_vectors), (windows,), term)
-    return lambda at: total((*at[3:-1], at[1], at[-1] * whole_vectors + at[2]))
+    total = e.sum_by_rows((map_count, prod(patch)), (windows,), term)
+    return lambda at: total((at[1], flattened((*at[3:], at[2]), patch)))

@@ -114,7 +114,8 @@ def _panel_cycles(rows: int, height: int, vectors: int, terms: int) -> float:
     def tile(height: int) -> float:
         loading = (height + vectors) * INSTRUCTION * 1.2
         step = max(height * vectors * INSTRUCTION, loading, vectors * VECTOR_FROM_L2, FMA_LATENCY)
-        return terms * (step + 0.05 * loading) + TILE_START
+        # Rows that aren't evenly spaced each need an address register.
+        return terms * (step + 0.05 * loading) * (1.03 if height > 10 else 1) + TILE_START
 
     full, rest = divmod(rows, height)
     # A second shape of tile is more code to compile, so it has to gain something.

@@ -115,6 +115,9 @@ class Index:
         for atom in self.terms:
             yield from atom.axes()
 
+    def divides(self, axis: Axis) -> bool:
+        return any(isinstance(atom, Division) and axis in atom.axes() for atom in self.terms)
+
     def without(self, dropped: Atom) -> Index:
         return Index(self.offset, {atom: factor for atom, factor in self.terms.items() if atom != dropped})
 

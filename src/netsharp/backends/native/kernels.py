@@ -238,14 +238,12 @@ class _Kernel:
 
         All are scanned first, so that the processor has the next bits at hand after it has mispredicted.
         """
-        f, scans, chosen = self.f, self.f.stack(WORD, height), Variable(constant(0))
-        with self.loops.steps(axis, first, height, 1, [chosen]) as at:
-            row = self.e.integer(at + first * -1)
-            found = self.loops.nonzero_bits(skip, {**columns[0], axis: at, skip.axis: start})
-            f.store(f.element_at(scans, WORD, row), found)
-            wanted = constant(1) if every else f.convert("zext", f.binary("icmp ne", found, 0), WORD)
-            chosen.value = f.binary("or", chosen.value, f.binary("shl", wanted, row))
-        with self.loops.each_bit(chosen.value, height) as number:
+        f, scans = self.f, self.f.stack(WORD, height)
+        corner = {**columns[0], axis: first, skip.axis: start}
+        scan = self.loops.scan_across if skip.across else self.loops.scan_along
+        chosen = self.loops.real_bits(axis, first, height)
+        occupied = scan(skip, corner, axis, height, scans)
+        with self.loops.each_bit(chosen if every else f.binary("and", chosen, occupied), height) as number:
             self._look_ahead()
             yield number, f.load(f.element_at(scans, WORD, self.e.integer(number)), WORD)
 

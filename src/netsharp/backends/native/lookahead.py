@@ -11,8 +11,8 @@ from netsharp.backends.native.stages import Lookahead, Stage
 from netsharp.backends.native.target import CACHE_LINE, Target
 
 MOST_LINES_AT_ONCE = 16
-MOST_BYTES = 256 * 1024
-"""More would push the product's own operands out of the second cache."""
+MOST_BYTES = 1 << 20
+"""More would only push the product's own operands out of the cache."""
 
 
 def with_lookahead(stages: list[Stage], target: Target) -> list[Stage]:
@@ -44,4 +44,5 @@ def _tiles(product: Stage, target: Target) -> int:
     panels = ceil_div(product.span(vector_axis), product.vectors * product.lanes)
     # About half the rows of a product that skips zeros are passed over.
     height = 2 if product.skip else costs.tile_rows(product, product.vectors, target.registers)
-    return panels * prod(map(product.span, others)) // height
+    scans = product.span(product.skip.axis) // product.skip.width if product.skip else 1
+    return panels * scans * prod(map(product.span, others)) // height

@@ -25,7 +25,7 @@ def lower(
     """Nests with one store each, in an order that is right: the last ones copy new state over the old."""
     orders = axis_orders(program)
     mostly_zeros = mostly_zero_nodes(program, sparse_inputs)
-    stored = stored_nodes(program, capacity, mostly_zeros, orders.keys())
+    stored = stored_nodes(program, capacity, orders.keys())
     e = Elements(capacity, parts, lanes, orders)
     for node in walk(program.roots):
         if node in stored:

@@ -47,7 +47,7 @@ def _is_gate(node: Node) -> bool:
     return node.op == Elementwise("select") and number_in(node.operands[2]) == 0
 
 
-def stored_nodes(program: Program, capacity: int, mostly_zeros: set[Node], reordered: Set[Node]) -> set[Node]:
+def stored_nodes(program: Program, capacity: int, reordered: Set[Node]) -> set[Node]:
     stored = set(program.updates.values())
     evaluations = Counter(program.outputs.values())
     depth: Counter[Node] = Counter()
@@ -60,7 +60,7 @@ def stored_nodes(program: Program, capacity: int, mostly_zeros: set[Node], reord
         if always or too_deep or ((computes or turns) and evaluations[node] > 1):
             stored.add(node)
         if isinstance(node.op, MatMul):
-            stored.update(_in_memory(_product_operands(node, capacity, mostly_zeros)))
+            stored.update(_in_memory(_product_operands(node, capacity)))
         elif isinstance(node.op, Convolving):
             stored.update(_in_memory(node.operands))
         repeats = isinstance(node.op, Broadcast | Gather | Unfold) and _grows(node, capacity)
@@ -96,13 +96,13 @@ def _grows(node: Node, capacity: int) -> bool:
     return with_rows(node.shape, capacity) != with_rows(node.operands[0].shape, capacity)
 
 
-def _product_operands(product: Node, capacity: int, mostly_zeros: set[Node]) -> list[Node]:
+def _product_operands(product: Node, capacity: int) -> list[Node]:
     """A transposition is a view, unless the product wants to read along its last axis."""
     a, b = product.operands
     rows = with_rows(a.shape, capacity)[-2]
     operands = []
-    for x, wants_last_axis in ((a, a in mostly_zeros), (b, rows >= ROWS_WORTH_PACKING_FOR)):
-        if not (wants_last_axis and _strides_last_axis(x, capacity)):
+    for x in (a, b):
+        if not (x is b and rows >= ROWS_WORTH_PACKING_FOR and _strides_last_axis(x, capacity)):
             while isinstance(x.op, Transpose):
                 (x,) = x.operands
         operands.append(x)

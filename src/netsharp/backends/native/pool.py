@@ -4,7 +4,6 @@ import ctypes
 import os
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -13,9 +12,6 @@ from functools import cache
 import joblib
 
 MAX_THREADS = 64
-JUDGED_SECONDS = 0.05
-LEAST_CPU_SHARE = 0.6
-RETREAT_SECONDS = 0.5
 
 
 def thread_limit(wanted: int | None) -> int:
@@ -43,18 +39,12 @@ class _Pool:
         """Threads don't survive a fork."""
         self._executor = ThreadPoolExecutor(MAX_THREADS, "netsharp")
         self._in_use = threading.Lock()
-        self._alone_until = 0.0
-        self._wall = self._cpu = 0.0
 
     @contextmanager
     def team(self, wanted: int) -> Iterator[int]:
-        """How many threads the caller may use just now.
-
-        Threads that share cores with other work wait for each other at every barrier, and one thread
-        alone is then faster. The results are the same either way.
-        """
+        """How many threads the caller may use: just itself, while another caller has the pool."""
         lock = self._in_use
-        if wanted > 1 and time.monotonic() >= self._alone_until and lock.acquire(blocking=False):
+        if wanted > 1 and lock.acquire(blocking=False):
             try:
                 yield wanted
             finally:
@@ -67,7 +57,7 @@ class _Pool:
         if workers == 1:
             work(0)
             return
-        started, cpu, futures = time.monotonic(), time.thread_time(), []
+        futures = []
         try:
             for worker in range(1, workers):
                 futures.append(self._executor.submit(work, worker))
@@ -76,17 +66,8 @@ class _Pool:
             for absent in (0, *range(len(futures) + 1, workers)):
                 excuse(absent)
             raise
-        else:
-            self._judge(time.monotonic() - started, time.thread_time() - cpu)
         finally:
             wait(futures)
-
-    def _judge(self, wall: float, cpu: float) -> None:
-        self._wall, self._cpu = self._wall + wall, self._cpu + cpu
-        if self._wall >= JUDGED_SECONDS:
-            if self._cpu < LEAST_CPU_SHARE * self._wall:
-                self._alone_until = time.monotonic() + RETREAT_SECONDS
-            self._wall = self._cpu = 0.0
 
 
 POOL = _Pool()

@@ -8,6 +8,7 @@ import numpy as np
 from netsharp.backends.native import cache
 from netsharp.backends.native.calls import FLAG_SPACING, Call
 from netsharp.backends.native.index import ceil_div, round_up
+from netsharp.backends.native.pacing import Pace
 from netsharp.backends.native.pool import POOL, thread_limit, waiting_functions
 from netsharp.backends.native.request import MOST_DENSITY_FOR_SKIPPING, Request
 from netsharp.backends.native.target import CACHE_LINE, Target, host
@@ -17,7 +18,6 @@ from netsharp.graph.node import show_shape, with_rows
 
 LEAST_WIDTH_FOR_SKIPPING = 64
 SAMPLED_ROWS = 256
-SECONDS_PER_CALL = 0.1
 CYCLES_PER_SECOND = 2e9
 CYCLES_WORTH_WAKING_A_THREAD = 500_000
 
@@ -54,7 +54,7 @@ class NativeRunner:
             if name not in self._manifest.slots
         }
         self._spare_scratch: list[Array] = []
-        self._seconds_per_batch = (self._manifest.cycles + 100) / CYCLES_PER_SECOND
+        self._pace = Pace((self._manifest.cycles + 100) / CYCLES_PER_SECOND, self._manifest.parts > 1)
         self.write(state)
 
     def read(self, names: Iterable[str] | None = None) -> dict[str, Array]:
@@ -92,13 +92,11 @@ class NativeRunner:
         }
         done = 0
         while done < len(order):
-            batches = max(self._threads, int(SECONDS_PER_CALL / self._seconds_per_batch))
+            batches = round_up(self._pace.batches(), self._threads if self._independent else 1)
             stop = min(len(order), done + batches * self._batch_size)
             started = time.perf_counter()
             self._run_rows(done, stop, order, [*data, *results.values()])
-            self._seconds_per_batch = (time.perf_counter() - started) / ceil_div(
-                stop - done, self._batch_size
-            )
+            self._pace.record(ceil_div(stop - done, self._batch_size), time.perf_counter() - started)
             done = stop
             if progress:
                 progress(done)
@@ -125,7 +123,7 @@ class NativeRunner:
         batches = ceil_div(stop - first, self._batch_size)
         worthwhile = 1 + int(batches * self._manifest.cycles / CYCLES_WORTH_WAKING_A_THREAD)
         wanted = min(self._threads, batches) if self._independent else self._manifest.parts
-        with POOL.team(min(wanted, worthwhile)) as workers:
+        with POOL.team(min(wanted, worthwhile) if self._pace.together else 1) as workers:
             # A team shares one call. Independent workers each have their own, as its only worker.
             count, team = (workers, 1) if self._independent else (1, workers)
             share = round_up(ceil_div(stop - first, count), self._batch_size)

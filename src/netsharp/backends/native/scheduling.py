@@ -15,7 +15,7 @@ from netsharp.backends.native.target import Target
 from netsharp.backends.native.tiling import Tiler
 
 CYCLES_WORTH_A_THREAD = 8000
-LEAST_GAIN_FROM_THREADS = 1.15
+LEAST_GAIN_FROM_THREADS = 1.1
 
 
 @dataclass(frozen=True)

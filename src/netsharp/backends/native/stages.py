@@ -50,6 +50,8 @@ class Skip:
 
     axis: Axis
     load: Load
+    across: Axis | None = None
+    """The rows' axis, if that and not `axis` is the one that runs along memory."""
 
     @property
     def width(self) -> int:
@@ -82,7 +84,11 @@ class Stage:
         """Loops over the axis cover whole multiples of this."""
         if self.skip and axis == self.skip.axis:
             return self.skip.width
-        in_vectors = axis in (self.vector_axis, self.folded_axis) or self._is_turned(axis)
+        in_vectors = axis in (
+            self.vector_axis,
+            self.folded_axis,
+            self.skip and self.skip.across,
+        ) or self._is_turned(axis)
         return self.lanes if in_vectors else 1
 
     def _is_turned(self, axis: Axis) -> bool:
@@ -107,7 +113,8 @@ class Stage:
     def divided(self, axis: Axis, parts: int) -> Stage:
         """Shares depend as little as they can on the stage, so that the next one can have the same."""
         in_vectors = axis.extent > self.lanes or self.unit(axis) > 1
-        unit = self.lanes if self._is_turned(axis) or (in_vectors and not axis.is_batch) else 1
+        whole_vectors = self._is_turned(axis) or (self.skip and axis == self.skip.across)
+        unit = self.lanes if whole_vectors or (in_vectors and not axis.is_batch) else 1
         return replace(self, split=Split(axis, round_up(ceil_div(axis.extent, parts), unit)))
 
     def owned(self, access: Load) -> Ownership | None:
@@ -122,8 +129,11 @@ class Stage:
     @property
     def is_blocked(self) -> bool:
         """Whether many rows take a scan's worth of terms before any goes on, so as to share them in cache."""
-        return bool(
-            self.skip and self.row_axis and self.nest.reduction and len(self.nest.reduction.axes) == 1
+        if not (self.skip and self.row_axis and self.nest.reduction and len(self.nest.reduction.axes) == 1):
+            return False
+        # Between scans the sums wait in memory, which costs a very wide tile more than it gains.
+        return (
+            self.skip.across is not None or self.vectors <= 12 or self.span(self.skip.axis) == self.skip.width
         )
 
 
@@ -182,7 +192,11 @@ def _skipped_terms(nest: Nest, vector_axis: Axis) -> Skip | None:
     assert nest.reduction
     if nest.reduction.reducer != "add":
         return None
-    candidates = _skips(loads(nest.term()), nest.reduction.axes[-1], vector_axis)
+    term, (*outer, axis), row_axis = loads(nest.term()), nest.reduction.axes, _row_axis(nest)
+    candidates = _skips(term, axis, vector_axis)
+    if row_axis and not outer:
+        columns = [skip.load for skip in _skips(term, row_axis, vector_axis) if axis in skip.load.axes]
+        candidates += [Skip(axis, load, across=row_axis) for load in columns]
     return next((skip for skip in candidates if _vanishes(nest.reduction.term, skip.load)), None)
 
 

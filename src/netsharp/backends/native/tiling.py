@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import prod
 
 from netsharp.backends.native import costs
-from netsharp.backends.native.index import Index, ceil_div
+from netsharp.backends.native.index import Axis, Index, ceil_div
 from netsharp.backends.native.layout import Panels
 from netsharp.backends.native.nests import Buffer, Load
 from netsharp.backends.native.stages import Stage, vector_operands
@@ -26,6 +26,10 @@ def tiled(stage: Stage, target: Target) -> Stage:
         most = WIDEST_SINGLE_ROW if stage.skip else 5 if costs.epilogue_cycles(stage) < 8 else 1
     elif not costs.is_product(stage):
         most = 4
+    elif stage.skip and any(index.divides(stage.vector_axis) for index in _vector_indices(stage)):
+        # Starting a scan costs as much as several terms, so take all the registers that there are.
+        widths = range(min(width, target.registers - 3), 0, -1)
+        return replace(stage, vectors=next((w for w in widths if _has_fixed_offsets(stage, w)), widths[0]))
     elif stage.is_blocked and not stage.nest.scatters:  # a scatter's windows overlap, and so take less cache
         most = min(WIDEST_SINGLE_ROW, WIDEST_BLOCKED_BYTES // (4 * stage.lanes))
     elif stage.skip or not stage.row_axis:
@@ -34,6 +38,22 @@ def tiled(stage: Stage, target: Target) -> Stage:
         rows, terms = stage.span(stage.row_axis), prod(map(stage.span, reduction.axes))
         return replace(stage, vectors=costs.best_vectors(rows, width, terms, target.registers))
     return replace(stage, vectors=ceil_div(width, ceil_div(width, most)))
+
+
+def _vector_indices(stage: Stage) -> list[Index]:
+    return [index for load in vector_operands(stage.nest) for index in load.indices]
+
+
+def _has_fixed_offsets(stage: Stage, vectors: int) -> bool:
+    """Whether the vectors of every tile of this width are the same distances apart."""
+    axis, size = stage.nest.axes[-1], vectors * stage.lanes
+    tile, column = Axis("tile", ceil_div(axis.extent, size)), Axis("column", size)
+    tiled_axis = Index.of(tile) * size + Index.of(column)
+    indices = _vector_indices(stage)
+    moved = [
+        index.substituted(lambda atom: tiled_axis if atom == axis else Index.of(atom)) for index in indices
+    ]
+    return not any({tile, column} <= set(atom.axes()) for index in moved for atom in index.terms)
 
 
 class Tiler:
