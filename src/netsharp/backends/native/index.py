@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from math import gcd
+from math import gcd, prod
 
 
 class Atom:
@@ -27,6 +27,9 @@ class Axis(Atom):
     name: str
     extent: int
     is_batch: bool = False
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     def axes(self) -> Iterator[Axis]:
         yield self
@@ -71,10 +74,7 @@ class Index:
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):
             return Index(self.offset + other, self.terms)
-        terms = dict(self.terms)
-        for atom, factor in other.terms.items():
-            terms[atom] = terms.get(atom, 0) + factor
-        return Index(self.offset + other.offset, {atom: factor for atom, factor in terms.items() if factor})
+        return _sum(0, [(self, 1), (other, 1)])
 
     def __mul__(self, scale: int) -> Index:
         return Index(self.offset * scale, {atom: factor * scale for atom, factor in self.terms.items()})
@@ -115,6 +115,11 @@ class Index:
         for atom in self.terms:
             yield from atom.axes()
 
+    def leaves(self) -> Iterator[Atom]:
+        """Its atoms and those of its divisions."""
+        for atom in self.terms:
+            yield from atom.dividend.leaves() if isinstance(atom, Division) else [atom]
+
     def divides(self, axis: Axis) -> bool:
         return any(isinstance(atom, Division) and axis in atom.axes() for atom in self.terms)
 
@@ -123,10 +128,19 @@ class Index:
 
     def substituted(self, rule: Callable[[Atom], Index]) -> Index:
         """With `rule` applied to each atom that is not a division."""
-        result = Index(self.offset)
-        for atom, factor in self.terms.items():
-            result += atom.substituted(rule) * factor
-        return result
+        return _sum(self.offset, [(atom.substituted(rule), factor) for atom, factor in self.terms.items()])
+
+
+def _sum(offset: int, multiples: Iterable[tuple[Index, int]]) -> Index:
+    terms: dict[Atom, int] = {}
+    for index, scale in multiples:
+        offset += index.offset * scale
+        for atom, factor in index.terms.items():
+            if total := terms.get(atom, 0) + factor * scale:
+                terms[atom] = total
+            else:
+                del terms[atom]
+    return Index(offset, terms)
 
 
 def ceil_div(size: int, unit: int) -> int:
@@ -139,10 +153,7 @@ def round_up(size: int, unit: int) -> int:
 
 def flattened(at: Sequence[Index], sizes: Sequence[int]) -> Index:
     """Row-major."""
-    flat = Index()
-    for index, size in zip(at, sizes, strict=True):
-        flat = flat * size + index
-    return flat
+    return _sum(0, [(index, prod(sizes[axis + 1 :])) for axis, index in enumerate(at)])
 
 
 def unflattened(flat: Index, sizes: Sequence[int]) -> tuple[Index, ...]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 
-from netsharp.backends.native.builder import BIT, INT, REAL, WORD, Value, Variable, constant
-from netsharp.backends.native.evaluation import Evaluator, Point, Register
+from netsharp.backends.native.builder import Value, Variable, constant
+from netsharp.backends.native.evaluation import Evaluator, Register
 from netsharp.backends.native.index import Axis, Index
-from netsharp.backends.native.stages import Skip, Stage
+from netsharp.backends.native.stages import Stage
 
 
 class Loops:
@@ -100,63 +100,3 @@ class Loops:
         with f.when(f.binary("icmp ne", f.binary("urem", length, lanes), 0), carrying):
             last = first + Index.of(Register(done, most)) * lanes + lane
             yield last, self._e.inside(last, stop)
-
-    def nonzero_bits(self, skip: Skip, point: Point) -> Value:
-        """A bit for each position of one scan, from where `point` stands."""
-        f = self._f
-        values = f.load(self._e.first_lane(skip.load, point), REAL, skip.width)
-        real = self.real_bits(skip.axis, point[skip.axis], skip.width)
-        return f.binary("and", self._bits(f.binary("fcmp une", values, 0)), real)
-
-    def _bits(self, flags: Value) -> Value:
-        bits = self._f.convert("bitcast", flags, f"i{flags.lanes}", 1)
-        return bits if bits.element == WORD else self._f.convert("zext", bits, WORD)
-
-    def real_bits(self, axis: Axis, start: Index, size: int) -> Value:
-        """Which of `size` positions from `start` are this part's, and not padding."""
-        f = self._f
-        surplus = f.maximum(f.subtract(self._e.integer(start + 64), self.stop(axis)), 64 - size)
-        return f.select(f.compare("lt", surplus, 64), f.binary("lshr", constant(-1), surplus), 0)
-
-    def scan_along(self, skip: Skip, corner: Point, axis: Axis, height: int, scans: Value) -> Value:
-        """Store the bits of `height` rows in `scans`, and give a bit for each row that has any."""
-        f, occupied = self._f, Variable(constant(0))
-        with self.steps(axis, corner[axis], height, 1, [occupied]) as at:
-            row, found = (
-                self._e.integer(at + corner[axis] * -1),
-                self.nonzero_bits(skip, {**corner, axis: at}),
-            )
-            f.store(f.element_at(scans, WORD, row), found)
-            any_found = f.convert("zext", f.binary("icmp ne", found, 0), WORD)
-            occupied.value = f.binary("or", occupied.value, f.binary("shl", any_found, row))
-        return occupied.value
-
-    def scan_across(self, skip: Skip, corner: Point, axis: Axis, height: int, scans: Value) -> Value:
-        """The same, where it is the rows that lie side by side. Each has a lane, which gathers its bits."""
-        f, element = self._f, WORD if skip.width > 32 else INT
-        found, bit = Variable(constant(0, element, height)), Variable(constant(1, element, self._stage.lanes))
-        with self.steps(skip.axis, corner[skip.axis], skip.width, 1, [found, bit]) as at:
-            values = f.load(self._e.first_lane(skip.load, {**corner, skip.axis: at}), REAL, height)
-            marked = f.binary(
-                "or",
-                found.value,
-                f.shuffle(bit.value, bit.value, [lane % bit.value.lanes for lane in range(height)]),
-            )
-            found.value = f.select(f.binary("fcmp une", values, 0), marked, found.value)
-            bit.value = f.add(bit.value, bit.value)
-        f.store(scans, found.value if element == WORD else f.convert("zext", found.value, WORD))
-        return self._bits(f.binary("icmp ne", found.value, 0))
-
-    @contextmanager
-    def each_bit(self, found: Value, width: int, carrying: Sequence[Variable] = ()) -> Iterator[Index]:
-        f, bits = self._f, Variable(found)
-        with f.while_(lambda: f.binary("icmp ne", bits.value, 0), [bits, *carrying]):
-            yield Index.of(Register(f.intrinsic("cttz", bits.value, constant(1, BIT)), width))
-            bits.value = f.binary("and", bits.value, f.subtract(bits.value, 1))
-
-    @contextmanager
-    def each_nonzero(self, skip: Skip, point: Point, carrying: Sequence[Variable] = ()) -> Iterator[Index]:
-        with self.each(skip.axis, skip.width, carrying) as start:
-            found = self.nonzero_bits(skip, {**point, skip.axis: start})
-            with self.each_bit(found, skip.width, carrying) as bit:
-                yield start + bit

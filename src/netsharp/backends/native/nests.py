@@ -68,7 +68,13 @@ class Indexed(Expr):
     indices: Indices
 
     def parts(self) -> Iterable[Expr]:
-        return [lookup.position for index in self.indices for lookup in _lookups(index)]
+        return self._positions
+
+    @cached_property
+    def _positions(self) -> list[Expr]:
+        return [
+            atom.position for index in self.indices for atom in index.leaves() if isinstance(atom, Lookup)
+        ]
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
@@ -88,6 +94,8 @@ class Load(Indexed):
         """How the address moves from lane to lane of a vector along `axis`."""
         if axis not in self.axes:
             return "invariant"
+        if all(axis not in index.axes() for index in self.indices[-1:]):
+            return "scattered"
         lane = Axis("lane", lanes)
         vectors = Index.of(Axis("vector", ceil_div(axis.extent, lanes))) * lanes + Index.of(lane)
         *leading, last = (
@@ -113,30 +121,25 @@ class Lookup(Atom):
                 yield from expr.axes
 
 
-def _lookups(index: Index) -> list[Lookup]:
-    found: list[Lookup] = []
-
-    def note(atom: Atom) -> Index:
-        if isinstance(atom, Lookup):
-            found.append(atom)
-        return Index.of(atom)
-
-    if not all(isinstance(atom, Axis) for atom in index.terms):
-        index.substituted(note)
-    return found
-
-
 @dataclass(frozen=True)
 class Reduction:
     reducer: str
     axes: tuple[Axis, ...]
     term: Expr
 
+    @cached_property
+    def subexpressions(self) -> list[Expr]:
+        return subexpressions([self.term])
+
 
 @dataclass(frozen=True)
 class Store:
     place: Load
     value: Expr
+
+    @cached_property
+    def subexpressions(self) -> list[Expr]:
+        return subexpressions([self.value, *self.place.parts()])
 
 
 @dataclass(eq=False)
@@ -157,12 +160,11 @@ class Nest:
 
     def term(self) -> list[Expr]:
         """The subexpressions inside the reduction."""
-        return subexpressions([self.reduction.term] if self.reduction else [])
+        return self.reduction.subexpressions if self.reduction else []
 
     def epilogue(self) -> list[Expr]:
         """The subexpressions outside the reduction."""
-        roots = [expr for store in self.stores for expr in (store.value, *store.place.parts())]
-        return subexpressions(roots)
+        return list(dict.fromkeys(expr for store in self.stores for expr in store.subexpressions))
 
     def reads(self) -> list[Load]:
         return loads(self.term() + self.epilogue())

@@ -77,6 +77,13 @@ def _handover(buffer: Buffer, writer: _Way, reader: _Way, parts: int) -> float:
 
 def _options(nest: Nest, target: Target, parts: int) -> list[list[Stage]]:
     stage = vectorise(nest, target.lanes)
+    # Finding the non-zeros doesn't pay when each serves only a vector or two.
+    stages = [stage, replace(stage, skip=None)] if stage.skip else [stage]
+    return [option for each in stages for option in _shared(each, target, parts)]
+
+
+def _shared(stage: Stage, target: Target, parts: int) -> list[list[Stage]]:
+    nest = stage.nest
     if nest.part:
         return [[stage.divided(nest.axes[0], parts)]]
     if parts == 1:
