@@ -44,3 +44,17 @@ def test_the_demo_saves_its_model_when_asked(run):
 
 def test_version(run):
     assert run("--version").out == f"netsharp {netsharp.__version__}\n"
+
+
+def test_warnings_that_depend_on_the_data_are_shown_once(run, folder):
+    (folder / "late.nn").write_text(
+        """
+        input I auto;
+        hidden Lonely [3] from I where (s, d) => s == d;
+        hidden Loose auto from I max pool { KernelShape = [2]; Stride = [2]; UpperPad = [1]; }
+        hidden Unused [1] from I all;
+        output O auto { from Lonely all; from Loose all; }
+        """
+    )
+    for command in ["check late.nn --features 2 --classes 3", "train pets.csv --net late.nn --epochs 1 -o m"]:
+        assert sorted(re.findall(r"warning\[(\w+)\]", run(command).err)) == ["N050", "N051", "N052"]

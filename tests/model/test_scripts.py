@@ -6,7 +6,7 @@ import pytest
 from sklearn import datasets
 
 import netsharp as ns
-from netsharp.model.source import without_weights
+from netsharp.frontends.netsharp import without_weights
 
 X, Y = datasets.load_digits(return_X_y=True)
 DENSE = "input X auto; hidden H [16] tanh from X all; output Y auto from H all;"

@@ -1,30 +1,36 @@
 """netsharp check"""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from rich.table import Table
 
 from netsharp.cli.terminal import new_table, plain, results, show, show_diagnostic, show_json
-from netsharp.frontends.netsharp import ScriptError, read_script
-from netsharp.frontends.netsharp.codes import Code
+from netsharp.frontends.netsharp import Code, Diagnostic, ScriptError, read_script
 from netsharp.graph.network import Network
 
 
 def run_check(path: Path, features: int | None, classes: int | None, targets: int | None, json: bool) -> None:
     script = read_script(path)
-    for warning in script.warnings:
-        show_diagnostic(f"{warning}\n")
     try:
-        network = script.lower(features=features, classes=classes, targets=targets)
+        fitted = script.fit(features=features, classes=classes, targets=targets)
     except ScriptError as error:
+        _show_warnings(script.warnings)
         if any(diagnostic.code == Code.NEEDS_DATA for diagnostic in error.diagnostics):
             error.add_note("give the data's sizes with --features, and --classes or --targets")
         raise
+    _show_warnings(fitted.warnings)
+    network = fitted.network
     if json:
         layers = [vars(layer) | {"nodes": layer.nodes} for layer in network.layers]
         show_json({"parameters": network.parameter_count, "layers": layers})
     else:
         show(results(), _layer_table(network))
+
+
+def _show_warnings(warnings: Iterable[Diagnostic]) -> None:
+    for warning in warnings:
+        show_diagnostic(f"{warning}\n")
 
 
 def _layer_table(network: Network) -> Table:

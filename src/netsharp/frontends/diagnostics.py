@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Literal, NamedTuple, NoReturn
 
 from netsharp.errors import NetsharpError
+from netsharp.wording import printable
 
 MAX_ERRORS = 20
 _SHOWN_BEFORE, _SHOWN_IN_ALL = 60, 100  # characters of a long line
@@ -35,7 +36,7 @@ class Excerpt:
     after: str
 
     def __str__(self) -> str:
-        place = f"  {_printable(self.filename)}:{self.line}:{self.column}"
+        place = f"  {printable(self.filename)}:{self.line}:{self.column}"
         carets = " " * _width(self.before) + "^" * max(1, _width(self.marked))
         text = f"{place} | {self.before}{self.marked}{self.after}".rstrip()
         return f"{text}\n{' ' * _width(place)} | {carets}"
@@ -64,9 +65,9 @@ class Source:
             self.filename,
             self.line_of(span),
             span.start - line_start + 1,
-            before="..." * (first > line_start) + _printable(text[first : span.start]),
-            marked=_printable(text[span.start : end]),
-            after=_printable(text[end:last]) + "..." * (last < line_end),
+            before="..." * (first > line_start) + _shown(text[first : span.start]),
+            marked=_shown(text[span.start : end]),
+            after=_shown(text[end:last]) + "..." * (last < line_end),
         )
 
 
@@ -81,10 +82,10 @@ class Diagnostic:
     help: str | None = None
 
     def __str__(self) -> str:
-        lines = [f"{self.severity}[{self.code}]: {_printable(self.message)}", str(self.excerpt)]
-        lines += [f"note: {_printable(note)}" for note in self.notes]
+        lines = [f"{self.severity}[{self.code}]: {printable(self.message)}", str(self.excerpt)]
+        lines += [f"note: {printable(note)}" for note in self.notes]
         if self.help:
-            lines.append(f"help: {_printable(self.help)}")
+            lines.append(f"help: {printable(self.help)}")
         return "\n".join(lines)
 
 
@@ -155,15 +156,11 @@ def listed(words: Iterable[str], conjunction: str = "and") -> str:
     return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
-def counted(count: int, noun: str) -> str:
-    """As in "1 node" and "1,000 nodes"."""
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}{'es' if noun.endswith('s') else 's'}"
-
-
-def _printable(text: str) -> str:
-    """Text that a terminal shows as it is: a script must not be able to send it control sequences."""
-    spaced = (" " if unicodedata.category(c) == "Zs" else c for c in text.replace("\t", "    "))
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in spaced)
+def _shown(code: str) -> str:
+    """Tabs and odd spaces are layout in a script, so they stay blank instead of being spelled out."""
+    return printable(
+        "".join(" " if unicodedata.category(c) == "Zs" else c for c in code.replace("\t", "    "))
+    )
 
 
 def _width(text: str) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 
 from netsharp.data import Dataset
 from netsharp.errors import NetsharpError
+from netsharp.frontends.netsharp import without_weights
 from netsharp.graph import Array
 from netsharp.graph.node import with_rows
 from netsharp.model.evaluation import Evaluation, evaluate_classes, evaluate_numbers
@@ -19,7 +20,6 @@ from netsharp.model.labels import describe_labels, known_class_numbers, regressi
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor
 from netsharp.model.schema import Schema
 from netsharp.model.script_file import NAMING_CLASSES, read_script_file, write_script_file
-from netsharp.model.source import without_weights
 from netsharp.wording import show_some
 
 _SCRIPT_SUFFIX = ".nn"

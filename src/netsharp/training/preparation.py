@@ -18,7 +18,7 @@ from netsharp.training.presets import PRESET_SCRIPT, with_preset
 from netsharp.training.recipe import Recipe, choose_recipe
 from netsharp.training.reports import Plan
 from netsharp.training.scaling import learn_scaling
-from netsharp.training.scripts import DEFAULT_SCRIPT, Net, fit_script, script_for
+from netsharp.training.scripts import DEFAULT_SCRIPT, Net, script_for
 from netsharp.training.settings import Settings
 from netsharp.training.split import TOO_FEW_ROWS, split_rows
 from netsharp.training.statistics import column_ranges
@@ -63,7 +63,8 @@ def prepare(
         classes = in_order_of(stated, dataset) if stated.classes and not stated.classes_assumed else classes
     targets = encode_targets(dataset, task, classes)
     features, width = dataset.features, dataset.features.shape[1]
-    fitted = fit_script(script, width, len(targets.classes))
+    schema = Schema(task, width, targets.classes, dataset.feature_names, dataset.label_name)
+    fitted = script.fit(**schema.sizes)
     network, is_trained = fitted.network, not fitted.network.missing_weights
     if is_trained and settings.init_diameter:
         raise NetsharpError("init_diameter has no effect, since the script gives all its weights")
@@ -95,12 +96,12 @@ def prepare(
         learning_rate=recipe.learning_rate,
         normalizer=normalizer,
         notes=objective.notes,
-        warnings=tuple(map(str, script.warnings)),
+        warnings=tuple(map(str, fitted.warnings)),
     )
     return Preparation(
         plan=replace(plan, notes=(*plan.notes, *_notes(plan, settings, scaling))),
         settings=settings,
-        schema=Schema(task, width, targets.classes, dataset.feature_names, dataset.label_name),
+        schema=schema,
         features=features,
         targets=targets,
         row_weights=weights,

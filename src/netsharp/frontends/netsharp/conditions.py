@@ -11,12 +11,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netsharp.frontends.diagnostics import Span, counted
+from netsharp.frontends.diagnostics import Span
 from netsharp.frontends.netsharp import syntax, values
 from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.syntax import Expression
 from netsharp.frontends.netsharp.values import BadValue
 from netsharp.graph import Array
+from netsharp.wording import counted
 
 Guards: TypeAlias = tuple[Array, ...]
 """The conditions under which an expression is reached."""

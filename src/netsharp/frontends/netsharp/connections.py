@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from math import prod
 
-from netsharp.frontends.diagnostics import Report, counted
+from netsharp.frontends.diagnostics import Report
 from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.filters import check_filter_limits
 from netsharp.frontends.netsharp.geometry import Windows
@@ -14,6 +14,7 @@ from netsharp.frontends.netsharp.structure import Layers
 from netsharp.frontends.netsharp.window_attributes import place_windows
 from netsharp.frontends.netsharp.wiring import Convolution, Full, Pooling, Wiring, filtered
 from netsharp.graph import Shape
+from netsharp.wording import counted
 
 
 def follow_windows(

@@ -6,7 +6,7 @@ from typing import NoReturn, TypeVar
 
 import numpy as np
 
-from netsharp.frontends.diagnostics import Report, Span, counted, did_you_mean, listed
+from netsharp.frontends.diagnostics import Report, Span, did_you_mean, listed
 from netsharp.frontends.netsharp import syntax, values
 from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.names import MissingNames, by_name
@@ -14,6 +14,7 @@ from netsharp.frontends.netsharp.ordering import dependency_order
 from netsharp.frontends.netsharp.syntax import Expression
 from netsharp.frontends.netsharp.values import BadValue, Value
 from netsharp.graph import ACTIVATIONS
+from netsharp.wording import counted
 
 Result = TypeVar("Result")
 

@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from netsharp.frontends.diagnostics import Report, counted
+from netsharp.frontends.diagnostics import Report
 from netsharp.frontends.netsharp import syntax
 from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.conditions import BadCondition, holds, steps_in
@@ -15,6 +15,7 @@ from netsharp.frontends.netsharp.constants import Constants
 from netsharp.frontends.netsharp.limits import MAX_FILTER_STEPS, MAX_PAIRS
 from netsharp.frontends.netsharp.values import Value
 from netsharp.graph import Array, Shape
+from netsharp.wording import counted
 
 _BLOCK_PAIRS = 1 << 16  # a block's intermediate values stay in the processor's cache
 _LEAST_PAIRS = 2_000  # a step costs as much as this many pairs, however few there are

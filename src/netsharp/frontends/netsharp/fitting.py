@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from math import prod
 
 from netsharp.errors import NetsharpError
-from netsharp.frontends.diagnostics import Report, counted
+from netsharp.frontends.diagnostics import Report
 from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.layers import CheckedLayer
 from netsharp.frontends.netsharp.structure import Layers, with_role
 from netsharp.graph import Shape
+from netsharp.wording import counted
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from math import prod
 
-from netsharp.frontends.diagnostics import counted
 from netsharp.frontends.netsharp.limits import MAX_DIMENSIONS
 from netsharp.graph import Shape, Slide
+from netsharp.wording import counted
 
 
 @dataclass(frozen=True)

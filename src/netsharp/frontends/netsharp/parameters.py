@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from netsharp.frontends.diagnostics import Report, counted
+from netsharp.frontends.diagnostics import Report
 from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.layers import GivenValues
 from netsharp.frontends.netsharp.limits import MAX_WEIGHTS
@@ -14,6 +14,7 @@ from netsharp.frontends.netsharp.sharing import Slot, Tie
 from netsharp.frontends.netsharp.structure import Layers
 from netsharp.frontends.netsharp.wiring import Biases, Convolution, Full, Store, Weighted, Wiring
 from netsharp.graph import Shape
+from netsharp.wording import counted
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 
-from netsharp.frontends.diagnostics import Report
+from netsharp.frontends.diagnostics import Diagnostic, Report
 from netsharp.frontends.netsharp.connections import follow_windows, wire
 from netsharp.frontends.netsharp.fitting import DataSizes, check_softmax_output, fit_inputs, fit_output
 from netsharp.frontends.netsharp.geometry import Windows
 from netsharp.frontends.netsharp.layers import CheckedLayer
 from netsharp.frontends.netsharp.parameters import Parameter, plan_parameters
 from netsharp.frontends.netsharp.sharing import Slot, Tie
-from netsharp.frontends.netsharp.structure import Layers, reaching_output, with_role
+from netsharp.frontends.netsharp.structure import Layers, reaching_output, warn_of_unused_layers, with_role
 from netsharp.frontends.netsharp.wiring import Wiring
 from netsharp.graph import Shape
 
@@ -24,6 +24,7 @@ class Plan:
     wirings: Mapping[Slot, Wiring]
     parameters: Mapping[Slot, Parameter]
     is_regression: bool
+    warnings: tuple[Diagnostic, ...]
 
     @property
     def computed_layers(self) -> list[CheckedLayer]:
@@ -54,4 +55,7 @@ def make_plan(layers: Layers, ties: Sequence[Tie], data: DataSizes | None, repor
     wirings = wire(layers, shapes, windows, report)
     parameters = plan_parameters(layers, ties, shapes, wirings, report)
     report.raise_errors()
-    return Plan(layers, shapes, windows, wirings, parameters, bool(data and data.targets))
+    warn_of_unused_layers(layers, report)
+    return Plan(
+        layers, shapes, windows, wirings, parameters, bool(data and data.targets), tuple(report.warnings)
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
 from netsharp.errors import NetsharpError
@@ -14,8 +15,21 @@ from netsharp.frontends.netsharp.names import MissingNames
 from netsharp.frontends.netsharp.parser import parse_declarations
 from netsharp.frontends.netsharp.planning import Plan, make_plan
 from netsharp.frontends.netsharp.sharing import Tie, resolve_shares
-from netsharp.frontends.netsharp.structure import Layers, check_layers, warn_of_unused_layers
+from netsharp.frontends.netsharp.structure import Layers, check_layers
 from netsharp.graph.network import Network
+
+
+@dataclass(frozen=True, eq=False)
+class FittedScript:
+    """A script's network for data of known sizes, and what a trainer must know besides."""
+
+    network: Network
+    warnings: tuple[Diagnostic, ...]
+    """The script's own, and those that show only once `auto` sizes are known."""
+    images: list[slice]
+    """The features of each input that feeds a window bundle."""
+    fixes_features: bool
+    """The script gives weights that read the features, which scaling would change the meaning of."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,7 +49,21 @@ class Script:
 
         Where a count is not given, the script's own size stands.
         """
-        return build_network(self.plan(DataSizes(features, classes, targets)), self.text)
+        return self.fit(features, classes, targets).network
+
+    def fit(
+        self, features: int | None = None, classes: int | None = None, targets: int | None = None
+    ) -> FittedScript:
+        """Takes the same counts as `lower`."""
+        plan = self.plan(DataSizes(features, classes, targets))
+        network = build_network(plan, self.text)
+        bundles = [bundle for layer in plan.computed_layers for bundle in layer.bundles]
+        inputs = {layer.name: layer.nodes for layer in network.layers if layer.activation is None}
+        windowed = {bundle.source for bundle in bundles if bundle.declaration.has_windows}
+        stops = zip(inputs.items(), accumulate(inputs.values()), strict=True)
+        images = [slice(stop - nodes, stop) for (name, nodes), stop in stops if name in windowed]
+        reads_by_given = any(bundle.weights and bundle.source in inputs for bundle in bundles)
+        return FittedScript(network, plan.warnings, images, reads_by_given or not network.missing_weights)
 
     def plan(self, data: DataSizes) -> Plan:
         return make_plan(self._layers, self._ties, data, Report(self.source))
@@ -50,9 +78,8 @@ def parse_script(text: str, filename: str = "<script>") -> Script:
     missing = MissingNames(tree, report)
     layers = check_layers(tree, report, missing)
     ties = resolve_shares(tree.shares, layers, report, missing)
-    make_plan(layers, ties, None, report)
-    warn_of_unused_layers(layers, report)
-    return Script(text, tuple(report.warnings), report.source, layers, ties)
+    plan = make_plan(layers, ties, None, report)
+    return Script(text, plan.warnings, report.source, layers, ties)
 
 
 def read_script(path: Path) -> Script:

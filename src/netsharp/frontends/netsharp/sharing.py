@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from netsharp.frontends.diagnostics import Report, Span, counted
+from netsharp.frontends.diagnostics import Report, Span
 from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.layers import CheckedLayer
 from netsharp.frontends.netsharp.names import MissingNames
 from netsharp.frontends.netsharp.structure import Layers
 from netsharp.frontends.netsharp.syntax import ShareItem
+from netsharp.wording import counted
 
 _FORMS = {"layer": "whole layers", "bundle": "the weights of bundles", "biases": "biases"}
 

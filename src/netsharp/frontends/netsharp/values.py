@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netsharp.frontends.diagnostics import counted
 from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.limits import INTEGERS, MAX_DIMENSIONS, MAX_NODES
 from netsharp.graph import Array, Shape
+from netsharp.wording import counted
 
 Number: TypeAlias = int | float
 Value: TypeAlias = bool | int | float | Array

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netsharp.frontends.diagnostics import Report, Span, counted
+from netsharp.frontends.diagnostics import Report, Span
 from netsharp.frontends.netsharp import values
 from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.constants import Constants
@@ -15,6 +15,7 @@ from netsharp.frontends.netsharp.limits import MAX_DIMENSIONS, MAX_NODES
 from netsharp.frontends.netsharp.syntax import BUNDLE_ATTRIBUTES, Binding, BundleDeclaration
 from netsharp.frontends.netsharp.values import BadValue, Value
 from netsharp.graph import Shape
+from netsharp.wording import counted
 
 
 class Attribute(NamedTuple):

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from netsharp.errors import NetsharpError
 from netsharp.frontends.diagnostics import Report, Source, Span
-from netsharp.frontends.netsharp import parse_script
 from netsharp.frontends.netsharp.parser import parse_declarations
+from netsharp.frontends.netsharp.script import parse_script
 from netsharp.frontends.netsharp.syntax import Binding, names_in
 
 _LONGEST_KEPT_WHOLE = 20_000
