@@ -8,6 +8,7 @@ from netsharp.errors import ShapeError
 from netsharp.graph import BATCH
 from netsharp.graph.indexing import ScatterAdd
 from netsharp.graph.leaves import Input
+from netsharp.graph.windows import window_views
 
 ROWS = g.batch_input("rows", (6,))
 IMAGES = g.batch_input("images", (2, 3))
@@ -118,3 +119,11 @@ def test_a_deep_graph_needs_no_recursion():
         y = -y
     (slope,) = g.gradients(y, [SCALAR])
     assert len(g.walk([slope])) == 3001
+
+
+def test_windows_are_views_only_while_nothing_needs_them_whole():
+    cells = g.unfold(g.batch_input("x", (8,)), [g.Slide.over(8, 3)])
+    squares = cells * cells
+    assert window_views([g.reduce_sum(squares, [2])]) == {cells, squares}
+    assert window_views([squares]) == {cells}
+    assert not window_views([cells @ g.transpose(cells, [0, 2, 1])])

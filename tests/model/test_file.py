@@ -48,6 +48,24 @@ def test_a_saved_model_is_the_same_model_and_the_same_bytes(largest, tmp_path):
     assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
 
 
+@pytest.mark.filterwarnings("ignore:classes with a single row")
+@pytest.mark.parametrize(
+    ("shape", "bundle"),
+    [
+        ([24_000], "mean pool { KernelShape = [12000]; }"),
+        ([300, 300], "convolve { KernelShape = [50, 50]; Sharing = [true, false]; }"),
+        ([2] * 16, f"mean pool {{ KernelShape = {[2] * 16}; }}"),
+    ],
+    ids=["many cells", "unshared kernels", "many axes"],
+)
+def test_windows_may_be_larger_than_any_array(tmp_path, shape, bundle):
+    net = f"input X {shape}; hidden H auto from X {bundle} output Y [2] from H all;"
+    rows = np.random.default_rng(0).normal(size=(2, np.prod(shape)))
+    trained = ns.NeuralNetClassifier(net, epochs=1, random_state=0).fit(rows, [0, 1])
+    trained.save(tmp_path / "model")
+    np.testing.assert_allclose(ns.load(tmp_path / "model").predict_proba(rows), trained.predict_proba(rows))
+
+
 def test_an_interrupted_save_leaves_the_old_file(largest, tmp_path, monkeypatch):
     def interrupt(descriptor):
         raise KeyboardInterrupt

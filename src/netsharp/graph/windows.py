@@ -6,7 +6,10 @@ from math import prod
 
 import numpy as np
 
-from netsharp.graph.node import BATCH, Array, DType, Gradients, Node, Op, Shape, require, show_shape
+from netsharp.graph.elementwise import Elementwise
+from netsharp.graph.layout import Broadcast, Reshape, Transpose
+from netsharp.graph.node import BATCH, Array, DType, Gradients, Node, Op, Shape, require, show_shape, walk
+from netsharp.graph.reductions import Reduce
 
 MAX_REACH = 2**30
 
@@ -128,6 +131,18 @@ class Fold(Op):
 
     def gradient(self, node: Node, dy: Node) -> Gradients:
         return [unfold(dy, self.slides)]
+
+
+def window_views(roots: Sequence[Node]) -> set[Node]:
+    """The values that list windows' cells on their way to a reduction, and so need no memory."""
+    nodes = list(walk(roots))
+    views: set[Node] = set()
+    for node in nodes:
+        passes_on = isinstance(node.op, Reshape | Transpose | Elementwise)
+        if isinstance(node.op, Unfold) or (passes_on and not views.isdisjoint(node.operands)):
+            views.update([node], (x for x in node.operands if isinstance(x.op, Broadcast)))
+    read_elsewhere = {x for y in nodes if not (y in views or isinstance(y.op, Reduce)) for x in y.operands}
+    return views - read_elsewhere - set(roots)
 
 
 def unfold(x: Node, slides: Sequence[Slide], padding: float = 0.0) -> Node:

@@ -16,6 +16,7 @@ from netsharp.errors import NetsharpError, ShapeError
 from netsharp.files import write_whole
 from netsharp.graph import BATCH, Array, Program
 from netsharp.graph.node import OPERATIONS, require, show_shape
+from netsharp.graph.windows import window_views
 from netsharp.model.predictor import FEATURES, PREDICTION, PROBABILITIES, Predictor
 from netsharp.model.schema import Schema, json_field, schema_from_json, schema_to_json
 from netsharp.wording import show_some
@@ -26,9 +27,12 @@ _METADATA_KEY = "netsharp"
 """The only key, because safetensors writes several in a random order."""
 _TENSOR_TYPES = {"float32": "F32", "int32": "I32", "uint8": "U8", "bool": "BOOL"}
 _MOST_NODES = 100_000
-_MOST_AXES = 32
+_MOST_AXES = 64
+"""NumPy's limit. Windows have two axes for each of their dimensions."""
 _MOST_VALUES = 1 << 27
 """In one node, for one row, unless the file stores a larger array. A few bytes must not claim terabytes."""
+_MOST_WINDOW_CELLS = 1 << 37
+"""These cost time and no memory. A script's own limit is just below."""
 
 
 def write_model_file(path: Path, schema: Schema, predictor: Predictor, source: str | None) -> None:
@@ -138,8 +142,10 @@ def _arrays(file: Any, program: Program) -> dict[str, Array]:
 
 def _check_sizes(program: Program, arrays: Mapping[str, Array]) -> None:
     limit = max([_MOST_VALUES, *(array.size for array in arrays.values())])
+    views = window_views(program.roots)
     for node in g.walk(program.roots):
-        small = len(node.shape) <= _MOST_AXES and abs(prod(node.shape)) <= limit
+        most = _MOST_WINDOW_CELLS if node in views else limit
+        small = len(node.shape) <= _MOST_AXES and abs(prod(node.shape)) <= most
         if not small or node.shape.count(BATCH) > 1:
             raise ShapeError(
                 f"its graph has a value of shape {show_shape(node.shape):.80}, which is too large"

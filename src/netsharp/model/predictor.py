@@ -9,6 +9,7 @@ from netsharp.backends.runner import Runner
 from netsharp.graph import BATCH, Array, DType, Node, Program
 from netsharp.graph.leaves import Input
 from netsharp.graph.node import rewrite
+from netsharp.graph.windows import window_views
 
 FEATURES = "features"
 """The graph's only input: float32 [batch, features], unscaled."""
@@ -61,7 +62,8 @@ class Predictor:
         def read_from_source(roots: Sequence[Node]) -> list[Node]:
             return rewrite(roots, lambda node: source if isinstance(node.op, Input) else node)
 
-        widest = max(-prod(node.shape) for node in g.walk(self.program.roots) if BATCH in node.shape)
+        held = set(g.walk(self.program.roots)) - window_views(self.program.roots)
+        widest = max(-prod(node.shape) for node in held if BATCH in node.shape)
         batch_size = max(1, min(_LARGEST_BATCH, _VALUES_PER_BATCH // max(widest, 1)))
         program = self.program.transformed(read_from_source)
         return NativeRunner(program, self.arrays, batch_size, self.threads, sample={FEATURES: features})
