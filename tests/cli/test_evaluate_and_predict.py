@@ -80,3 +80,9 @@ def test_mistakes_leave_files_as_they_were(run, folder, command, message):
     ending = run(command)
     assert ending.code == 1 and message in ending.err and not ending.out
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_predictions_do_not_replace_a_script(run, folder):
+    before = (folder / "pets.nn").read_text()
+    assert "taken for a model" in run("predict pets.netsharp more.csv -o pets.nn").err
+    assert (folder / "pets.nn").read_text() == before

@@ -84,6 +84,7 @@ def test_files_without_headers(run, folder):
         ("--momentum 0.9", "sgd"),
         ("--optimizer adadelta --learning-rate 1", "not of"),
         ("-o new.nn", "netsharp export"),
+        ("-o more.csv", "would be taken for data"),
         ("--learning-rate nan", "positive"),
         ("--validation-fraction 1", "less than 1"),
         ("--epochs 0", "--epochs"),

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from netsharp.cli.paths import checked_output
+from netsharp.cli.paths import checked_model_output
 from netsharp.cli.progress import train_in_view
 from netsharp.cli.scores import show_outcome
 from netsharp.cli.terminal import messages, plain, results, show
@@ -27,7 +27,7 @@ TEST_EVERY = 5
 
 
 def run_demo(output: Path | None) -> None:
-    target = checked_output(output, []) if output else None
+    target = checked_model_output(output, []) if output else None
     notes = messages()
     notes.print("This Net# script is about to learn to read handwritten digits:")
     show(notes, Padding(Text(SCRIPT, "cyan"), (1, 0, 1, 4), expand=False))

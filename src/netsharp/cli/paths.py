@@ -12,6 +12,8 @@ from netsharp.data.idx_file import labels_beside
 from netsharp.errors import NetsharpError
 from netsharp.model import Schema
 
+_DATA_SUFFIXES = (".csv", ".tsv", ".npz", ".gz")
+
 
 def read_and_report(path: Path, wanted: Columns, decimal_mark: str | None) -> Dataset:
     with messages().status(plain(f"Reading {path.name}"), spinner="line"):
@@ -40,6 +42,26 @@ def checked_output(path: Path, inputs: Iterable[Path | None]) -> Path:
         tempfile.TemporaryFile(dir=target.parent).close()
     except OSError as error:
         raise NetsharpError(f"cannot write {path}: {error.strerror}; give -o another place") from None
+    return target
+
+
+def checked_model_output(path: Path, inputs: Iterable[Path | None]) -> Path:
+    """A slip after -o must not put a model in the place of a script or of data."""
+    target, suffix = checked_output(path, inputs), path.suffix.lower()
+    if suffix == ".nn":
+        raise NetsharpError(
+            f"{path} would be taken for a script; save a model file, then `netsharp export` it"
+        )
+    if suffix in _DATA_SUFFIXES:
+        raise NetsharpError(f"{path} would be taken for data; give -o a name such as {path.stem}.netsharp")
+    return target
+
+
+def checked_table_output(path: Path, inputs: Iterable[Path | None]) -> Path:
+    """A slip after -o must not put a table in the place of a model or of a script."""
+    target = checked_output(path, inputs)
+    if path.suffix.lower() in (".netsharp", ".nn"):
+        raise NetsharpError(f"{path} would be taken for a model; give -o a name such as predictions.csv")
     return target
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from netsharp.cli.paths import checked_output, for_model, read_and_report
+from netsharp.cli.paths import checked_table_output, for_model, read_and_report
 from netsharp.cli.terminal import messages, plain, show_notes
 from netsharp.data import Columns, Dataset
 from netsharp.files import write_whole
@@ -30,7 +30,7 @@ def run_predict(
     threads: int | None,
     json: bool,
 ) -> None:
-    target = checked_output(output, [model_path, data]) if output else None
+    target = checked_table_output(output, [model_path, data]) if output else None
     model = load(model_path, threads)
     show_notes(model.notes, model_path.name)
     dataset = read_and_report(data, for_model(wanted, model.schema), decimal_mark)

@@ -65,7 +65,7 @@ class _Display:
         self._bar.update(self._task, description=self._heading(epoch), completed=done, total=total)
 
     def epoch_finished(self, epoch: Epoch) -> None:
-        scores = f"loss {epoch.loss:.4f}"
+        scores = f"loss {epoch.loss:#.4g}"
         if (score := epoch.validation_score) is not None:
             measure = f"accuracy {percent(score)}" if self._plan.class_counts else f"RMSE {number(score)}"
             scores += f"  validation {measure}"
