@@ -1,4 +1,4 @@
-"""Fuzzes the parser, the lowering and the writer. It needs `pip install atheris`:
+"""Fuzzes the parser, the lowering and the writer. It needs the `fuzz` extra:
 
     PYTHONPATH=tests python -m netsharp_language.fuzzing -max_total_time=600 [CORPUS_FOLDER]
 
