@@ -75,6 +75,8 @@ def test_files_without_headers(run, folder):
         ("-o pets.nn", "would overwrite the input pets.nn"),
         ("-o more.csv --test more.csv", "would overwrite the input more.csv"),
         ("--net broken.nn", "broken.nn:1:"),
+        ("--net pets.netsharp", "a model, not a script"),
+        ("--ignore width --ignore height", "ignore fewer"),
         ("--net absent.nn", "absent.nn"),
         ("--ignore width", "has 2 nodes, but the data has 1 feature"),
         ("--test absent.csv", "cannot read absent.csv"),

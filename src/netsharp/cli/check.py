@@ -5,13 +5,14 @@ from pathlib import Path
 
 from rich.table import Table
 
+from netsharp.cli.paths import read_net
 from netsharp.cli.terminal import new_table, plain, results, show, show_diagnostic, show_json
-from netsharp.frontends.netsharp import Code, Diagnostic, ScriptError, read_script
+from netsharp.frontends.netsharp import Code, Diagnostic, ScriptError
 from netsharp.graph.network import Network
 
 
 def run_check(path: Path, features: int | None, classes: int | None, targets: int | None, json: bool) -> None:
-    script = read_script(path)
+    script = read_net(path)
     try:
         fitted = script.fit(features=features, classes=classes, targets=targets)
     except ScriptError as error:

@@ -10,8 +10,10 @@ from netsharp.cli.terminal import messages, plain, show_notes
 from netsharp.data import Columns, Dataset, read_dataset
 from netsharp.data.idx_file import labels_beside
 from netsharp.errors import NetsharpError
+from netsharp.frontends.netsharp import Script, read_script
 from netsharp.model import Schema
 
+_MODEL_SUFFIX = ".netsharp"
 _DATA_SUFFIXES = (".csv", ".tsv", ".npz", ".gz")
 
 
@@ -20,6 +22,12 @@ def read_and_report(path: Path, wanted: Columns, decimal_mark: str | None) -> Da
         dataset = read_dataset(path, wanted, decimal_mark)
     show_notes(dataset.notes, dataset.origin)
     return dataset
+
+
+def read_net(path: Path) -> Script:
+    if path.suffix.lower() == _MODEL_SUFFIX:
+        raise NetsharpError(f"{path} names a model, not a script; `netsharp export` writes it as one")
+    return read_script(path)
 
 
 def for_model(wanted: Columns, schema: Schema) -> Columns:
@@ -60,7 +68,7 @@ def checked_model_output(path: Path, inputs: Iterable[Path | None]) -> Path:
 def checked_table_output(path: Path, inputs: Iterable[Path | None]) -> Path:
     """A slip after -o must not put a table in the place of a model or of a script."""
     target = checked_output(path, inputs)
-    if path.suffix.lower() in (".netsharp", ".nn"):
+    if path.suffix.lower() in (_MODEL_SUFFIX, ".nn"):
         raise NetsharpError(f"{path} would be taken for a model; give -o a name such as predictions.csv")
     return target
 

@@ -6,12 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from netsharp.cli.paths import checked_model_output, read_and_report
+from netsharp.cli.paths import checked_model_output, read_and_report, read_net
 from netsharp.cli.progress import train_in_view
 from netsharp.cli.scores import show_outcome
 from netsharp.cli.terminal import messages, plain, show_json, show_notes
 from netsharp.data import Columns, Dataset
-from netsharp.frontends.netsharp import read_script
 from netsharp.model import Evaluation
 from netsharp.model.labels import known_class_numbers, regression_targets
 from netsharp.training import Plan, Settings, TrainingResult
@@ -34,7 +33,7 @@ def run_train(
     json: bool,
 ) -> None:
     target = checked_model_output(output, [data, net, test])
-    script = read_script(net) if net else None
+    script = read_net(net) if net else None
     dataset = read_and_report(data, wanted, decimal_mark)
     test_set = read_and_report(test, _test_columns(wanted, dataset), decimal_mark) if test else None
 

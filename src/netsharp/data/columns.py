@@ -158,9 +158,8 @@ def _match_by_name(header: Header, names: Sequence[str], ignored: set[int]) -> l
 
 def _check_count(header: Header, wanted: Columns, count: int) -> None:
     if not count:
-        raise NetsharpError(
-            f"{header.origin} has no feature columns; columns are separated by commas, semicolons or tabs"
-        )
+        advice = "ignore fewer" if wanted.ignore else "columns are separated by commas, semicolons or tabs"
+        raise NetsharpError(f"{header.origin} has no feature columns; {advice}")
     if wanted.model_width not in (None, count):
         advice = "; leave the others out with --ignore" if count > wanted.model_width else ""
         raise NetsharpError(
