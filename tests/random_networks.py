@@ -4,6 +4,7 @@ import numpy as np
 from random_graphs import LOSSES, SIZES, Case, pick, well_conditioned
 
 from netsharp import graph as g
+from netsharp.graph.windows import kernels
 from netsharp.training import step
 
 # With the usual tiny epsilon, AdamW turns a gradient that is only rounding error into a full step.
@@ -51,10 +52,36 @@ def _convolutional_case(rng, number):
         if window := pick(rng, [(2, 2), (2, 2), (3, 2), (3, 3), None]):
             slides = [g.Slide.over(size, min(size, window[0]), window[1]) for size in values.shape[2:]]
             values = g.max_pool(values, slides)
-    values = g.reshape(values, (g.BATCH, int(np.prod(values.shape[1:]))))
+    return _classifying(values, features, state, OPTIMISERS[number % 3], (1, 3, 4, 5)[number % 4], rng)
+
+
+def random_grouped(number):
+    return well_conditioned(_grouped_case, number)
+
+
+def _grouped_case(rng):
+    """A convolution with groups, strides and dilation, whose images have a gradient too."""
+    groups, channels, maps = pick(rng, [1, 2, 2, 9]), pick(rng, [1, 3, 10]), pick(rng, [1, 4, 10, 17])
+    sizes = [pick(rng, [1, 3, 4, 7, 10]) for _ in range(pick(rng, [1, 2]))]
+    slides = []
+    for size in sizes:
+        kernel, dilation = pick(rng, [(k, d) for k in (1, 2, 3) for d in (1, 1, 2) if (k - 1) * d < size])
+        padding = pick(rng, [0, 0, min(1, kernel - 1)])
+        slides.append(g.Slide.over(size, kernel, pick(rng, [1, 2, 3]), padding, dilation))
+    features, filters = groups * channels * int(np.prod(sizes)), (groups, maps, channels, *kernels(slides))
+    state = {"gain": np.ones(features, np.float32), "filters": rng.normal(0, 0.3, filters).astype(np.float32)}
+    images = g.batch_input("x", (features,)) * g.parameter("gain", (features,))
+    images = g.reshape(images, (g.BATCH, groups, channels, *sizes))
+    values = g.tanh(g.convolve_groups(images, g.parameter("filters", filters), slides))
+    if pick(rng, [False, True]):
+        values = g.max_pool(values, [g.Slide.over(size, min(size, 2), 2) for size in values.shape[3:]])
+    return _classifying(values, features, state, g.SGD(), pick(rng, [1, 2, 5, 19]), rng)
+
+
+def _classifying(maps, features, state, optimiser, batch_size, rng):
+    values = g.reshape(maps, (g.BATCH, int(np.prod(maps.shape[1:]))))
     losses = row_losses(g.softmax_cross_entropy, dense(values, "last", 3, state, rng))
-    program = step.training_step(losses, OPTIMISERS[number % 3], g.constant(0.05))
-    batch_size = (1, 3, 4, 5)[number % 4]
+    program = step.training_step(losses, optimiser, g.constant(0.05))
     return Case(program, state, labelled_rows(rng, batch_size + 1, features, 3), batch_size)
 
 

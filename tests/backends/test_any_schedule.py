@@ -8,9 +8,10 @@ import sys
 
 import numpy as np
 import pytest
-from random_graphs import KINDS, assert_native_matches_reference, random_case, results
-from random_networks import random_convolutional, random_perceptron
+from random_graphs import KINDS, Case, assert_native_matches_reference, random_case, results
+from random_networks import random_convolutional, random_grouped, random_perceptron
 
+from netsharp import graph as g
 from netsharp.backends.native import NativeRunner, cache, compiler, costs, jit, runner, scheduling, sharing
 from netsharp.backends.native.pool import POOL
 from netsharp.backends.native.target import Target, host
@@ -68,7 +69,7 @@ def arbitrary_schedule(patch, seed):
     patch.setattr(runner, "allocate", lambda size: fenced(size, seed % 2))
     patch.setattr(NativeRunner, "_take_scratch", take_scratch)
     POOL.reset()
-    return {"threads": choices.choice([1, 2, 2, 3, 5]), "target": choices.choice(runnable_targets())}
+    return {"threads": choices.choice([1, 2, 2, 3, 5, 16]), "target": choices.choice(runnable_targets())}
 
 
 def check(case, seed, patch):
@@ -92,6 +93,22 @@ def test_random_perceptron(density, seed, monkeypatch):
 @pytest.mark.parametrize("seed", range(16))
 def test_random_convolutional_network(seed, monkeypatch):
     check(random_convolutional(seed), seed, monkeypatch)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_grouped_convolution(seed, monkeypatch):
+    check(random_grouped(seed), seed, monkeypatch)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_flattening_groups_leaves_the_next_group_alone(seed, monkeypatch):
+    rng, filters = np.random.default_rng(0), (2, 20, 2, 3, 3)
+    maps = g.convolve_groups(
+        g.batch_input("x", (2, 2, 5, 5)), g.state("filters", filters), [g.Slide.over(5, 3)] * 2
+    )
+    y = g.reduce_sum(g.reshape(g.relu(maps), (g.BATCH, 360)) @ g.state("weights", (360, 3)), 0)
+    state = {"filters": rng.normal(size=filters), "weights": rng.normal(size=(360, 3))}
+    check(Case(g.Program({"y": y}), state, {"x": rng.normal(size=(4, 2, 2, 5, 5))}, 4), seed, monkeypatch)
 
 
 def test_one_worker_gives_the_same_bits_as_a_team(monkeypatch):

@@ -65,3 +65,21 @@ def test_activations_match_at_extreme_values():
     # Squashed, so that the huge results don't set the tolerance for the small ones.
     squashed = {name: y / (1 + abs(y)) for name, y in outputs.items()}
     assert_native_matches_reference(g.Program(squashed), {}, {"x": values}, 1)
+
+
+def test_cells_that_no_window_reaches_get_no_gradient():
+    x, rng = g.batch_input("x", (3, 4, 4)), np.random.default_rng(0)
+    maps = g.convolve(x, g.state("filters", (5, 3, 3, 3)), [g.Slide.over(4, 3, 2)] * 2)
+    program = g.Program({"slope": g.gradients(maps * maps, [x])[0]})
+    state, inputs = {"filters": rng.normal(size=(5, 3, 3, 3))}, {"x": rng.normal(size=(3, 3, 4, 4))}
+    assert not assert_native_matches_reference(program, state, inputs, 2)["slope"][..., -1].any()
+
+
+def test_integers_stay_exact_in_long_sums_and_among_zeros():
+    x, rng = g.batch_input("x", (64,), "int32"), np.random.default_rng(0)
+    products = g.reshape(x * x, (g.BATCH, 64, 1)) * g.state("table", (64, 48), "int32")
+    program = g.Program({"total": g.reduce_sum(x + 2**20 + 1), "products": g.reduce_sum(products, 1)})
+    inputs = {"x": (rng.integers(1, 9, (8, 64)) * (rng.random((8, 64)) < 0.1)).astype(np.int32)}
+    assert_native_matches_reference(
+        program, {"table": rng.integers(9, size=(64, 48))}, inputs, 8, sample=inputs
+    )

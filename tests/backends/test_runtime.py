@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -71,6 +72,16 @@ def test_an_interrupt_before_the_caller_joins_its_team_frees_the_others(monkeypa
     with pytest.raises(KeyboardInterrupt):
         trainer.run(DATA)
     assert np.isfinite(trained_weights()).all()
+
+
+def test_training_goes_on_alone_when_no_thread_can_start(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    expected = trained_weights()
+    pool.POOL.reset()
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert np.array_equal(trained_weights(), expected)
 
 
 def test_a_long_run_returns_to_python_between_whole_batches(monkeypatch):

@@ -26,6 +26,8 @@ class Call(IntEnum):
     YIELD = 7
     SLEEP = 8
     """Two of the system's functions, for a worker that has waited long."""
+    ABANDONED = 9
+    """Set when a worker will never arrive, after Ctrl-C say. The others then pass every barrier."""
 
 
 @dataclass(frozen=True)

@@ -93,9 +93,11 @@ def _barrier(target: Target) -> Function:
         spins = Variable(constant(0))
 
         def behind() -> Value:
-            return f.compare(
-                "lt", f.fresh(f"load atomic i64, {flag(other)} acquire, align 8", WORD), arrivals
+            arrived, abandoned = (
+                f.fresh(f"load atomic i64, {place} acquire, align 8", WORD)
+                for place in (flag(other), f.element_at(call, WORD, Call.ABANDONED))
             )
+            return f.binary("and", f.compare("lt", arrived, arrivals), f.compare("eq", abandoned, 0))
 
         with f.while_(behind, [spins]):
             if target.is_x86:

@@ -19,7 +19,7 @@ from netsharp.backends.native.nests import (
     Reduction,
     Store,
 )
-from netsharp.graph import BATCH, DType, Node, Shape, name_of
+from netsharp.graph import BATCH, Node, Shape, name_of
 from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.indexing import Gather
 from netsharp.graph.layout import Concat, Pad
@@ -63,9 +63,9 @@ class Elements:
         order = range(len(node.shape)) if buffer.space in ("input", "output") else self.order(node)
         return Stored(with_rows(node.shape, self.capacity), order, buffer)
 
-    def scratch(self, shape: Shape, dtype: DType = "float32", mostly_zeros: bool = False) -> Stored:
+    def scratch(self, shape: Shape, mostly_zeros: bool = False) -> Stored:
         return Stored(
-            with_rows(shape, self.capacity), range(len(shape)), Buffer(dtype, mostly_zeros=mostly_zeros)
+            with_rows(shape, self.capacity), range(len(shape)), Buffer("float32", mostly_zeros=mostly_zeros)
         )
 
     def leaf(self, node: Node) -> Stored:

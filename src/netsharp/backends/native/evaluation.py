@@ -1,7 +1,8 @@
 """Instructions for a nest's expressions, loads and stores at one point, or one vector of points."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Literal, TypeAlias
 
 from netsharp.backends.native import arithmetic
@@ -217,7 +218,9 @@ class Evaluator:
             number = self._masked("gather", place, INT)
         return Index.of(Register(self.f.convert("zext", number, WORD), 2**31))
 
-    def store(self, place: Load, point: Point, value: Value, mask: Value | None, *, adding: bool) -> None:
+    def store(
+        self, place: Load, point: Point, value: Value, masks: Sequence[Value | None], *, adding: bool
+    ) -> None:
         buffer, at = place.buffer, self._bound(place.indices, point, {})
         address = self.layout(buffer).address(at)
         lanes = self.lane.extent if self._varies(address) else 1
@@ -226,7 +229,13 @@ class Evaluator:
         value = self.f.splat(arithmetic.cast(self.f, value, _stored_element(buffer)), lanes)
         if adding:
             value = self.f.add(self.f.load(pointer, value.element, lanes), value)
-        mask = self._live(buffer, at, mask) if buffer.space == "output" else mask
+        if buffer.space == "output":
+            limits: Sequence[Value | int] = (
+                [self.argument("rows"), *buffer.shape[1:]] if buffer.has_rows else buffer.shape
+            )
+            masks = [*masks, *map(self.inside, at, limits)]
+        needed = [mask for mask in masks if mask]
+        mask = reduce(partial(self.f.binary, "and"), needed) if needed else None
         if mask is None:
             self.f.store(pointer, value)
         elif mask.lanes == 1:
@@ -234,15 +243,6 @@ class Evaluator:
                 self.f.store(pointer, value)
         else:
             self.f.effect(self.f.call(f"llvm.masked.store.{value.suffix}.p0", "void", value, pointer, mask))
-
-    def _live(self, buffer: Buffer, at: list[Index], mask: Value | None) -> Value | None:
-        limits: list[Value | int] = list(buffer.shape)
-        if buffer.has_rows:
-            limits[0] = self.argument("rows")
-        for index, limit in zip(at, limits, strict=True):
-            if inside := self.inside(index, limit):
-                mask = self.f.binary("and", mask, inside) if mask else inside
-        return mask
 
 
 def _stored_element(buffer: Buffer) -> str:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import threading
+from contextlib import AbstractContextManager
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -54,6 +55,10 @@ class LoadedCode:
             address = self._engine.get_function_address(ENTRY)
         assert address, "the object has no entry point"
         self._entry = _Entry(address)
+
+    def __del__(self, lock: AbstractContextManager[bool] = _lock) -> None:
+        with lock:
+            vars(self).pop("_engine", None)
 
     def __call__(self, call_address: int, worker: int) -> None:
         self._entry(call_address, worker)

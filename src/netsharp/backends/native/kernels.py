@@ -125,18 +125,15 @@ class _Kernel:
     def _finish(self, point: Point, known: dict[Expr, Value]) -> None:
         # Every value comes before any store, which may be over something that the values read.
         values = [self.e.value(store.value, point, known) for store in self.nest.stores]
-        axis = self.stage.vector_axis
-        own = self.loops.own_lanes(axis, point[axis]) if axis else None
         for store, value in zip(self.nest.stores, values, strict=True):
-            mask = own
-            # Where the axis shares a dimension with others, its spare lanes lie on places that count.
-            if axis and store.place.indices[-1] != Index.of(axis):
-                live = self.e.inside(point[axis], axis.extent)
-                if live and self.nest.scatters:
-                    value = self.f.select(live, value, 0)
-                elif live:
-                    mask = self.f.binary("and", own, live) if own else live
-            self.e.store(store.place, point, value, mask, adding=self.nest.scatters)
+            masks = [self.loops.own_lanes(axis, point[axis]) for axis in [self.stage.vector_axis] if axis]
+            for axis in store.place.unpadded_axes:
+                real = self.e.inside(point[axis], axis.extent)
+                if real and self.nest.scatters:  # adding zeros is quicker than a masked store
+                    value = self.f.select(real, value, 0)
+                else:
+                    masks.append(real)
+            self.e.store(store.place, point, value, masks, adding=self.nest.scatters)
 
     def _transposing_tile(self, rows: list[Point]) -> None:
         across, down = self.stage.vector_axis, self.stage.row_axis

@@ -44,7 +44,6 @@ def _copy(e: Elements, node: Node, result: Stored, order: Sequence[int]) -> None
 
 
 def _compute(e: Elements, node: Node, mostly_zeros: set[Node]) -> Reader:
-    result = e.array(node, Buffer(node.dtype, mostly_zeros=node in mostly_zeros))
     match node.op:
         case ImageGradient(slides):
             return convolutions.image_gradient(e, node, slides)
@@ -52,6 +51,8 @@ def _compute(e: Elements, node: Node, mostly_zeros: set[Node]) -> Reader:
             return convolutions.filter_gradient(e, node, slides, node.operands[1] in mostly_zeros)
         case Reduce("add", axes) if _sums_images(node.operands[0], axes):
             return _sum_by_rows(e, node, axes)
+    result = e.array(node, Buffer(node.dtype, mostly_zeros=node in mostly_zeros))
+    match node.op:
         case Convolve(slides):
             convolutions.convolve(e, node, slides, result)
         case Reduce(reducer, axes):
@@ -97,7 +98,7 @@ def _reduce(e: Elements, node: Node, reducer: str, reduced: Sequence[int], resul
 
 def _sums_images(x: Node, reduced: Sequence[int]) -> bool:
     """Whether the sum is over the batch and over much of each row, as for a convolution's biases."""
-    over_rows = 0 in reduced and x.shape[0] == BATCH and BATCH not in x.shape[1:]
+    over_rows = x.dtype == "float32" and 0 in reduced and x.shape[0] == BATCH and BATCH not in x.shape[1:]
     return over_rows and prod(x.shape[d] for d in reduced[1:]) >= convolutions.LEAST_TERMS_BY_ROWS
 
 

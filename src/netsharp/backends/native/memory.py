@@ -21,6 +21,9 @@ from netsharp.backends.native.target import CACHE_LINE
 Arena: TypeAlias = Literal["state", "shared", "private"]
 """State lasts; shared scratch belongs to a call; private scratch belongs to one part of a call."""
 
+MOST_SPARE_BYTES = 4 << 20
+"""Up to this, parts that split a buffer by columns each get a whole copy, so that they share no line."""
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -67,11 +70,15 @@ def plan_memory(schedule: Schedule, lanes: int) -> MemoryPlan:
         after = max(layout.size, *(address.highest + 1 for address in addresses)) * item
         owners, stride = {use.stage.owned(use.access) for use in uses}, 0
         arena: Arena = "state" if buffer.space == "state" else "shared"
-        if arena == "shared" and (uses[0].stage.replicated or (len(owners) == 1 and None not in owners)):
-            arena, owner, split = "private", owners.pop(), uses[0].stage.split
-            if split and owner and owner.dimension == 0 and not layout.panels:
+        if arena == "shared" and uses[0].stage.replicated:
+            arena = "private"
+        elif arena == "shared" and len(owners) == 1 and (owner := owners.pop()):
+            split = uses[0].stage.split
+            if split and owner.dimension == 0 and not layout.panels:
                 stride = owner.share * prod(layout.padded[1:]) * item
                 after -= stride * (split.parts - 1)
+            if stride or after * (schedule.parts - 1) <= MOST_SPARE_BYTES:
+                arena = "private"
         # Shared memory is not reused: its lines would have to come from whichever core had them last.
         first, last = (uses[0].turn, uses[-1].turn) if arena == "private" else (0, 0)
         offset = arenas[arena].take(before + round_up(after, CACHE_LINE), first, last) + before

@@ -90,6 +90,12 @@ class Position(Indexed):
 class Load(Indexed):
     buffer: Buffer
 
+    @cached_property
+    def unpadded_axes(self) -> list[Axis]:
+        """Those that are not a whole dimension, so that what lies past their ends is not padding."""
+        dimensions = list(zip(self.indices, self.buffer.shape, strict=True))
+        return [axis for axis in self.axes if (Index.of(axis), axis.extent) not in dimensions]
+
     def pattern(self, axis: Axis, lanes: int) -> Pattern:
         """How the address moves from lane to lane of a vector along `axis`."""
         if axis not in self.axes:

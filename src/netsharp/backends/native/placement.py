@@ -66,8 +66,9 @@ def stored_nodes(program: Program, capacity: int, reordered: Set[Node]) -> set[N
         repeats = isinstance(node.op, Broadcast | Gather | Unfold) and _grows(node, capacity)
         for operand in dict.fromkeys(node.operands):
             is_positions = isinstance(node.op, ScatterAdd) and operand is node.operands[1]
+            twice = not isinstance(node.op, Elementwise) and node.operands.count(operand) > 1
             once = 1 if node in stored else evaluations[node]
-            evaluations[operand] += _MANY if repeats or is_positions else once
+            evaluations[operand] += _MANY if repeats or is_positions or twice else once
             depth[operand] = max(depth[operand], 1 if node in stored else depth[node] + 1)
     return stored
 

@@ -5,9 +5,9 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from queue import SimpleQueue
 
 import joblib
 
@@ -31,43 +31,61 @@ def waiting_functions() -> tuple[int, int]:
     return yielding, sleeping
 
 
+def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
+    while True:
+        inbox.get()()
+
+
 class _Pool:
+    """Its own threads: a team needs all of them at once, which an executor doesn't promise."""
+
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
         """Threads don't survive a fork."""
-        self._executor = ThreadPoolExecutor(MAX_THREADS, "netsharp")
+        self._inboxes: list[SimpleQueue[Callable[[], None]]] = []
         self._in_use = threading.Lock()
 
     @contextmanager
     def team(self, wanted: int) -> Iterator[int]:
         """How many threads the caller may use: just itself, while another caller has the pool."""
         lock = self._in_use
-        if wanted > 1 and lock.acquire(blocking=False):
-            try:
-                yield wanted
-            finally:
-                lock.release()
-        else:
+        if wanted == 1 or not lock.acquire(blocking=False):
             yield 1
-
-    def run(self, work: Callable[[int], None], workers: int, excuse: Callable[[int], None]) -> None:
-        """Call `work(worker)` on each of a team's threads. `excuse(worker)` says not to wait for that one."""
-        if workers == 1:
-            work(0)
             return
-        futures = []
+        try:
+            with suppress(RuntimeError):  # the system has no more threads to give
+                while len(self._inboxes) < wanted - 1:
+                    inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
+                    threading.Thread(target=_serve, args=[inbox], name="netsharp", daemon=True).start()
+                    self._inboxes.append(inbox)
+            yield min(wanted, len(self._inboxes) + 1)
+        finally:
+            lock.release()
+
+    def run(self, work: Callable[[int], None], workers: int, abandon: Callable[[], None]) -> None:
+        """Call `work(worker)` on each of a team's threads. After `abandon`, none waits for another."""
+        finished: SimpleQueue[BaseException | None] = SimpleQueue()
+
+        def attempt(worker: int) -> None:
+            try:
+                work(worker)
+                finished.put(None)
+            except BaseException as error:
+                abandon()
+                finished.put(error)
+
         try:
             for worker in range(1, workers):
-                futures.append(self._executor.submit(work, worker))
+                self._inboxes[worker - 1].put(partial(attempt, worker))
             work(0)
+            for _ in range(1, workers):
+                if error := finished.get():
+                    raise error
         except BaseException:
-            for absent in (0, *range(len(futures) + 1, workers)):
-                excuse(absent)
+            abandon()
             raise
-        finally:
-            wait(futures)
 
 
 POOL = _Pool()

@@ -129,7 +129,7 @@ class NativeRunner:
             share = round_up(ceil_div(stop - first, count), self._batch_size)
             scratches = [self._take_scratch() for _ in range(count)]
             flags = np.zeros((team, FLAG_SPACING), np.int64)
-            calls = np.empty((count, len(Call) + len(arrays)), np.uint64)
+            calls = np.zeros((count, len(Call) + len(arrays)), np.uint64)
             calls[:, Call.FIRST] = [first + share * call for call in range(count)]
             calls[:, Call.STOP] = np.minimum(calls[:, Call.FIRST] + share, stop)
             calls[:, Call.SCRATCH] = [scratch.ctypes.data for scratch in scratches]
@@ -142,7 +142,7 @@ class NativeRunner:
             def work(worker: int, alive: object = (scratches, flags, order, arrays)) -> None:
                 self._code(calls[worker // team].ctypes.data, worker % team)
 
-            POOL.run(work, workers, excuse=lambda worker: flags[worker % team].fill(2**62))
+            POOL.run(work, workers, abandon=lambda: calls[:, Call.ABANDONED].fill(1))
             self._spare_scratch += scratches
 
     def _take_scratch(self) -> Array:

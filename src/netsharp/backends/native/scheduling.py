@@ -1,16 +1,15 @@
 """Scheduling: from nests to stages, in phases with a barrier between each and the next."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import product
 
 from netsharp.backends.native.costs import BARRIER
 from netsharp.backends.native.layout import Panels
 from netsharp.backends.native.lookahead import with_lookahead
 from netsharp.backends.native.nests import Buffer, Nest
 from netsharp.backends.native.sharing import share
-from netsharp.backends.native.stages import Stage
+from netsharp.backends.native.stages import Ownership, Stage
 from netsharp.backends.native.target import Target
 from netsharp.backends.native.tiling import Tiler
 
@@ -49,29 +48,39 @@ def schedule_parts(nests: Sequence[Nest], target: Target, parts: int) -> Schedul
     shared, cycles = share(nests, target, parts)
     tiler = Tiler([stage for stages in shared.values() for stage in stages], target)
     phase_of: dict[Stage, int] = {}
-    done: dict[Nest, list[Stage]] = defaultdict(list)
+    done: dict[Nest, list[tuple[int, _Footprint]]] = defaultdict(list)
     for nest in nests:
         for stage in map(tiler.tile, shared[nest]):
+            footprint = _Footprint([stage])
             earlier = [other for before in (*nest.after, nest) for other in done[before]]
-            phase_of[stage] = max(
-                (phase_of[e] + (parts > 1 and _conflict(e, stage)) for e in earlier), default=0
-            )
-            done[nest].append(stage)
+            starts = [phase + (parts > 1 and footprint.conflicts(other)) for phase, other in earlier]
+            phase_of[stage] = max(starts, default=0)
+            done[nest].append((phase_of[stage], footprint))
     phases: list[list[Stage]] = [[] for _ in range(max(phase_of.values(), default=0) + 1)]
     for stage, phase in zip(with_lookahead(list(phase_of), target), phase_of.values(), strict=True):
         phases[phase].append(stage)
-    waits_at_end = parts > 1 and any(_conflict(a, b) for a, b in product(phases[-1], phases[0]))
+    waits_at_end = parts > 1 and _Footprint(phases[-1]).conflicts(_Footprint(phases[0]))
     cycles += BARRIER * (len(phases) - 1 + waits_at_end)
     return Schedule(phases, waits_at_end, parts, tiler.panels, cycles)
 
 
-def _conflict(a: Stage, b: Stage) -> bool:
-    """Whether one part writes what another part reads."""
-    return any(
-        place.buffer is load.buffer
-        and (writer.owned(place) is None or writer.owned(place) != reader.owned(load))
-        for writer, reader in ((a, b), (b, a))
-        if not writer.replicated
-        for place in writer.nest.writes()
-        for load in reader.nest.reads()
-    )
+class _Footprint:
+    """What some stages read and write, and which part touches what."""
+
+    def __init__(self, stages: Iterable[Stage]) -> None:
+        self._reads: dict[Buffer, set[Ownership | None]] = defaultdict(set)
+        self._writes: dict[Buffer, Ownership | None] = {}
+        for stage in stages:
+            for load in stage.nest.reads():
+                self._reads[load.buffer].add(stage.owned(load))
+            if not stage.replicated:
+                self._writes |= {place.buffer: stage.owned(place) for place in stage.nest.writes()}
+
+    def conflicts(self, other: "_Footprint") -> bool:
+        """Whether one part writes what another part reads."""
+        return any(
+            owned is None or reader._reads[buffer] != {owned}
+            for writer, reader in ((self, other), (other, self))
+            for buffer, owned in writer._writes.items()
+            if buffer in reader._reads
+        )

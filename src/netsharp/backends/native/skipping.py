@@ -7,7 +7,7 @@ from netsharp.backends.native.builder import BIT, INT, REAL, WORD, Value, Variab
 from netsharp.backends.native.evaluation import Evaluator, Point, Register
 from netsharp.backends.native.index import Axis, Index
 from netsharp.backends.native.loops import Loops
-from netsharp.backends.native.stages import Skip, Stage
+from netsharp.backends.native.stages import SCAN_WIDTH, Skip, Stage
 
 
 class Scans:
@@ -42,8 +42,10 @@ class Scans:
     def _real_bits(self, axis: Axis, start: Index, size: int) -> Value:
         """Which of `size` positions from `start` are this part's, and not padding."""
         f = self._f
-        surplus = f.maximum(f.subtract(self._e.integer(start + 64), self._loops.stop(axis)), 64 - size)
-        return f.select(f.compare("lt", surplus, 64), f.binary("lshr", constant(-1), surplus), 0)
+        surplus = f.maximum(
+            f.subtract(self._e.integer(start + SCAN_WIDTH), self._loops.stop(axis)), SCAN_WIDTH - size
+        )
+        return f.select(f.compare("lt", surplus, SCAN_WIDTH), f.binary("lshr", constant(-1), surplus), 0)
 
     def _scan_along(self, skip: Skip, corner: Point, axis: Axis, height: int, scans: Value) -> Value:
         """Store the bits of `height` rows in `scans`, and give a bit for each row that has any."""

@@ -127,6 +127,11 @@ class Stage:
         return Ownership(access.indices.index(own), self.split.share) if own in access.indices else None
 
     @property
+    def has_tile(self) -> bool:
+        """Whether its width in vectors is free to choose."""
+        return bool(self.vector_axis) and not (self.folded_axis or self.transposes)
+
+    @property
     def is_blocked(self) -> bool:
         """Whether many rows take a scan's worth of terms before any goes on, so as to share them in cache."""
         if not (self.skip and self.row_axis and self.nest.reduction and len(self.nest.reduction.axes) == 1):
@@ -182,7 +187,7 @@ def _skips(accesses: list[Load], axis: Axis, vector_axis: Axis) -> list[Skip]:
     return [
         Skip(axis, load)
         for load in accesses
-        if load.buffer.mostly_zeros and load.indices[-1:] == (Index.of(axis),)
+        if load.buffer.mostly_zeros and load.dtype == "float32" and load.indices[-1:] == (Index.of(axis),)
         if vector_axis not in load.axes and not any(axis in index.axes() for index in load.indices[:-1])
     ]
 

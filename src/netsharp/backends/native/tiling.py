@@ -19,8 +19,9 @@ WIDEST_BLOCKED_BYTES = 448
 
 def tiled(stage: Stage, target: Target) -> Stage:
     """With the width that is best for it alone."""
-    if stage.vector_axis is None or stage.folded_axis or stage.transposes:
+    if not stage.has_tile:
         return stage
+    assert stage.vector_axis
     reduction, width = stage.nest.reduction, stage.span(stage.vector_axis) // stage.lanes
     if not reduction:
         most = WIDEST_SINGLE_ROW if stage.skip else 5 if costs.epilogue_cycles(stage) < 8 else 1
@@ -69,7 +70,7 @@ class Tiler:
 
     def tile(self, stage: Stage) -> Stage:
         stage = tiled(stage, self._target)
-        if stage.vector_axis is None or stage.folded_axis or stage.transposes:
+        if not stage.has_tile:
             return stage
         if panels := self._panels_along(stage):
             stage = replace(stage, vectors=min(stage.span(stage.nest.axes[-1]), panels.width) // stage.lanes)
