@@ -3,12 +3,14 @@
 Images arrive padded already (see `simplify`), so no window leaves them.
 """
 
+from collections.abc import Sequence
 from math import prod
 
 from netsharp.backends.native.elements import Elements, Reader, Stored, product
 from netsharp.backends.native.index import Index, flattened, round_up, unflattened
-from netsharp.backends.native.nests import Expr, Indices
-from netsharp.backends.native.views import places
+from netsharp.backends.native.nests import Expr, Indices, Load
+from netsharp.backends.native.tiling import WIDEST_SINGLE_ROW
+from netsharp.backends.native.views import places, shifted
 from netsharp.graph import BATCH, Node
 from netsharp.graph.windows import Slides, counts, kernels
 
@@ -32,45 +34,56 @@ def image_gradient(e: Elements, node: Node, slides: Slides) -> Reader:
     """
     maps, filters = node.operands
     rows, groups, channels, *sizes = node.shape
-    *leading_kernel, last_kernel = kernels(slides)
-    starts = [min(slide.first, 0) for slide in slides]
-    *leading_sizes, last_size = (
-        max(s.stop, size) - min(s.first, 0) for s, size in zip(slides, sizes, strict=True)
-    )
-    # Vectors run over all that is side by side in a line of the image: the last cells and their channels.
+    map_count, rank = maps.shape[2], len(slides)
     # One-to-one groups have neither maps nor channels, and there the groups take the channels' place.
-    outer, inner = (1, groups) if channels == maps.shape[2] == 1 else (groups, channels)
-    apart, together = (1, last_kernel) if slides[-1].dilation == 1 and inner == channels else (last_kernel, 1)
-    sums = e.scratch((rows, outer, *leading_sizes, last_size * inner))
+    swapped = channels == map_count == 1 < groups
+    outer, inner = (1, groups) if swapped else (groups, channels)
+    *lines, line_cells = together = _cells_in_a_run(slides, channels, e.lanes, swapped)
+    apart = [kernel // cells for kernel, cells in zip(kernels(slides), together, strict=True)]
+    run_length = prod(together) * inner
 
-    def filter_element(group: Index, lines: Indices, map_: Index, run: Index) -> tuple[Index, Indices]:
-        cell, channel = unflattened(run, (together, inner))
-        group, channel = (group, channel) if inner == channels else (channel, Index())
-        return group, (group, map_, channel, *lines[:-1], lines[-1] + cell)
+    def parted(group: Index, cell: Sequence[Index], run: Index) -> tuple[Index, Indices, Index]:
+        """The real group, the cell that a line starts at, and the distance along that line."""
+        *further, along = unflattened(run, (*lines, line_cells * inner))
+        start = tuple(a + b for a, b in zip(cell, (*further, Index()), strict=True))
+        return along if swapped else group, start, along
 
-    packed_shape = (outer, *leading_kernel, apart, maps.shape[2], together * inner)
+    packed_shape = (outer, *apart, map_count, run_length)
     packed, (axes, at) = e.scratch(packed_shape), e.loops(packed_shape)
-    e.add_nest(axes, packed(at), e.value(filters, filter_element(at[0], at[1:-2], *at[-2:])[1]))
-
-    # Windows along a line overlap by part of a vector, and a processor stalls when it reads such a vector
-    # right after writing its neighbour. So they are visited column by column.
-    turn = 1 if inner % e.lanes == 0 else -1
-    axes, (row, group, *rest, run) = e.loops(
-        (rows, outer, *leading_kernel, apart, *counts(slides)[::turn], together * inner)
+    group, start, along = parted(at[0], at[1:-2], at[-1])
+    last, channel = divmod(along, inner)
+    weight = e.value(
+        filters, (group, at[-2], Index() if swapped else channel, *shifted(start, rank - 1, last))
     )
-    lines, window = tuple(rest[: len(slides)]), rest[len(slides) :][::turn]
-    over, (map_,) = e.loops(maps.shape[2:3], "k")
-    slope = e.value(maps, (row, filter_element(group, lines, map_, run)[0], map_, *window))
+    e.add_nest(axes, packed(at), weight)
 
-    def sum_at(row: Index, group: Index, place: Indices, offset: Index) -> Indices:
-        *leading, last = (index + -start for index, start in zip(place, starts, strict=True))
-        return (row, group, *leading, last * inner + offset)
+    margins = [max(-slide.first, 0) for slide in slides]
+    *leading, width = (m + max(s.stop, size) for m, s, size in zip(margins, slides, sizes, strict=True))
+    sums = e.scratch((rows, outer, *leading, width * inner))
 
-    place = sums(sum_at(row, group, places(slides, window, lines), run))
-    e.add_nest(axes, place, product(slope, packed((group, *lines, map_, run))), over, scatters=True)
-    if inner == channels:
-        return lambda at: sums(sum_at(at[0], at[1], at[3:], at[2]))
-    return lambda at: sums(sum_at(at[0], Index(), at[3:], at[1]))
+    def sum_at(row: Index, group: Index, place: Indices, along: Index) -> Load:
+        *line, column = (index + margin for index, margin in zip(place, margins, strict=True))
+        return sums((row, Index() if swapped else group, *line, column * inner + along))
+
+    # Windows along a line may overlap by part of a vector, and a processor stalls when it reads such a
+    # vector right after writing its neighbour. So those are visited column by column.
+    turn = 1 if inner % e.lanes == 0 else -1
+    axes, (row, *rest, run) = e.loops((rows, outer, *apart, *counts(slides)[::turn], run_length))
+    (own_group, *cell), window = rest[:-rank], rest[-rank:][::turn]
+    over, (map_,) = e.loops((map_count,), "k")
+    group, start, along = parted(own_group, cell, run)
+    term = product(e.value(maps, (row, group, map_, *window)), packed((own_group, *cell, map_, run)))
+    e.add_nest(axes, sum_at(row, group, places(slides, window, start), along), term, over, scatters=True)
+    return lambda at: sum_at(at[0], at[1], at[3:], at[1] if swapped else at[2])
+
+
+def _cells_in_a_run(slides: Slides, channels: int, lanes: int, groups_inside: bool) -> tuple[int, ...]:
+    """How much of each axis of the kernel a tile's vectors cover: a line that is side by side, or all."""
+    *leading, last = kernels(slides)
+    if groups_inside or slides[-1].dilation > 1:
+        return (1,) * len(slides)
+    fits_a_tile = channels % lanes == 0 and prod(leading) * last * channels <= WIDEST_SINGLE_ROW * lanes
+    return (*(leading if fits_a_tile else [1] * len(leading)), last)
 
 
 def filter_gradient(e: Elements, node: Node, slides: Slides, maps_mostly_zeros: bool) -> Reader:

@@ -1,6 +1,6 @@
 """The width of each stage's register tile, and the panels that suit it."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
@@ -62,11 +62,17 @@ class Tiler:
 
     def __init__(self, stages: Sequence[Stage], target: Target) -> None:
         self.panels: dict[Buffer, Panels] = {}
-        self._stages, self._target = stages, target
-        self._accesses: dict[Buffer, list[Load]] = defaultdict(list)
+        self._target = target
+        self._accesses: Counter[Buffer] = Counter()
+        self._unaligned: set[Buffer] = set()
+        self._updated_with: dict[Buffer, list[Buffer]] = {}
         for stage in stages:
             for access in stage.nest.reads() + stage.nest.writes():
-                self._accesses[access.buffer].append(access)
+                self._accesses[access.buffer] += 1
+                if not any(access.indices[-1] == Index.of(a) and not a.is_batch for a in access.axes):
+                    self._unaligned.add(access.buffer)
+            state = [place.buffer for place in stage.nest.writes() if place.buffer.space == "state"]
+            self._updated_with |= dict.fromkeys(state, state)
 
     def tile(self, stage: Stage) -> Stage:
         stage = tiled(stage, self._target)
@@ -88,18 +94,13 @@ class Tiler:
 
     def _suits_panels(self, load: Load) -> bool:
         """Weights do, and copies that are made for one product."""
-        accesses = self._accesses[load.buffer]
-        aligned = all(
-            any(access.indices[-1] == Index.of(axis) and not axis.is_batch for axis in access.axes)
-            for access in accesses
-        )
-        return len(load.indices) > 1 and aligned and (load.buffer.space == "state" or len(accesses) == 2)
+        buffer = load.buffer
+        aligned = len(load.indices) > 1 and buffer not in self._unaligned
+        return aligned and (buffer.space == "state" or self._accesses[buffer] == 2)
 
     def _keep_in_panels(self, buffer: Buffer, stage: Stage) -> None:
         panels = Panels(stage.span(stage.nest.axes[-1]), stage.vectors * stage.lanes)
         panels = self.panels.setdefault(buffer, panels)
         # A weight's moments are updated with it, point for point, so they are laid out like it.
-        for other in self._stages:
-            places = [place.buffer for place in other.nest.writes() if place.buffer.space == "state"]
-            if buffer in places:
-                self.panels.update({moment: panels for moment in places if moment not in self.panels})
+        for moment in self._updated_with.get(buffer, []):
+            self.panels.setdefault(moment, panels)

@@ -39,7 +39,7 @@ def reshaped(at: Indices, shape: Shape, source: Shape) -> Indices:
     return tuple(Index() if size == 1 else found.pop(0) for size in source)
 
 
-def shifted(at: Indices, axis: int, distance: int) -> Indices:
+def shifted(at: Indices, axis: int, distance: Index | int) -> Indices:
     return (*at[:axis], at[axis] + distance, *at[axis + 1 :])
 
 
