@@ -7,8 +7,8 @@
     python -m benchmarks --rows '*/dense' --peers jax.scan
     python -m benchmarks bundles --parts accuracy compile parse
 
-It needs the `benchmark` extra, a C++ compiler for torch.compile, and a folder NETSHARP_DATA (by default
-../shared/data) with MNIST's four gzipped IDX files in mnist/, and cats-dogs.zip, which has JPEG files in
+It needs the `benchmark` extra, a C++ compiler for torch.compile, and a folder named by NETSHARP_DATA
+with MNIST's four gzipped IDX files in mnist/, and cats-dogs.zip, which has JPEG files in
 train/cat and train/dog. The first run takes a few minutes more, while torch.compile fills its cache.
 A measurement that fails is noted under its table, and makes the exit status 1.
 
