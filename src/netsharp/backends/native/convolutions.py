@@ -9,7 +9,7 @@ from math import prod
 from netsharp.backends.native.elements import Elements, Reader, Stored, product
 from netsharp.backends.native.index import Index, flattened, round_up, unflattened
 from netsharp.backends.native.nests import Expr, Indices, Load
-from netsharp.backends.native.tiling import WIDEST_SINGLE_ROW
+from netsharp.backends.native.stages import WIDEST_SINGLE_ROW
 from netsharp.backends.native.views import places, shifted
 from netsharp.graph import BATCH, Node
 from netsharp.graph.windows import Slides, counts, kernels

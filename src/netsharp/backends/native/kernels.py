@@ -12,9 +12,10 @@ from netsharp.backends.native.loops import Loops
 from netsharp.backends.native.memory import MemoryPlan
 from netsharp.backends.native.nests import Expr, Folded, Load, Nest, Number, Store
 from netsharp.backends.native.skipping import Scans
-from netsharp.backends.native.stages import Skip, Split, Stage, ignores_zero_sums, is_turned, vector_operands
+from netsharp.backends.native.stages import Skip, Split, Stage, vector_operands
 from netsharp.backends.native.sums import Spill, Sums
 from netsharp.backends.native.target import CACHE_LINE, Target
+from netsharp.backends.native.vectorising import ignores_zero_sums, is_turned
 
 UNROLLED_EPILOGUE_CYCLES = 110
 """A tile whose epilogue costs more is finished row by row, in a loop, to keep the code small."""

@@ -20,6 +20,7 @@ from netsharp.graph.windows import Fold, Unfold
 MAX_INLINED_DEPTH = 24
 ROWS_WORTH_PACKING_FOR = 4
 _MANY = 2
+_KEEP_ZEROS = (Cast, Reshape, Transpose, Slice, Pad)
 
 
 def mostly_zero_nodes(program: Program, sparse_inputs: Collection[str]) -> set[Node]:
@@ -36,9 +37,7 @@ def mostly_zero_nodes(program: Program, sparse_inputs: Collection[str]) -> set[N
                 density[node] = min(known)
             case Elementwise("select"), [_, x, _] if x in density and _is_gate(node):
                 density[node] = density[x] / 2
-            case Elementwise("divide") | Cast() | Reshape() | Transpose() | Slice() | Pad(), [x, *_] if (
-                x in density
-            ):
+            case op, [x, *_] if x in density and (isinstance(op, _KEEP_ZEROS) or op == Elementwise("divide")):
                 density[node] = density[x]
     return {node for node, share in density.items() if share <= MOST_DENSITY_FOR_SKIPPING}
 

@@ -17,9 +17,10 @@ from netsharp.backends.native import costs
 from netsharp.backends.native.choosing import Cost, cheapest
 from netsharp.backends.native.index import Axis, Index, ceil_div
 from netsharp.backends.native.nests import Buffer, Folded, Load, Nest, Reduction, Store
-from netsharp.backends.native.stages import FIRST_PART, Ownership, Stage, vectorise
+from netsharp.backends.native.stages import FIRST_PART, Ownership, Stage
 from netsharp.backends.native.target import CACHE_LINE, Target
 from netsharp.backends.native.tiling import tiled
+from netsharp.backends.native.vectorising import vectorise
 
 CYCLES_WORTH_PARTIAL_SUMS = 1000
 

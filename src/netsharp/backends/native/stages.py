@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from netsharp.backends.native.index import Axis, Index, ceil_div, round_up
-from netsharp.backends.native.nests import Apply, Expr, Folded, Load, Nest, Store, loads
+from netsharp.backends.native.nests import Load, Nest, loads
 
 SCAN_WIDTH = 64
 """Values that are tested for zero at once: one bit each of an integer register."""
+WIDEST_SINGLE_ROW = 12
+"""Vectors in an ordinary tile of one row: every target has the registers for them."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,6 @@ class Stage:
     split: Split | None = None
     replicated: bool = False
     """Whether every part computes its own copy. With neither this nor a split, part 0 does all."""
-
     lookahead: Lookahead | None = None
     prefetches: bool = True
     """Whether it asks for the next batch's inputs itself, as it reads this one's."""
@@ -84,15 +85,14 @@ class Stage:
         """Loops over the axis cover whole multiples of this."""
         if self.skip and axis == self.skip.axis:
             return self.skip.width
-        in_vectors = axis in (
-            self.vector_axis,
-            self.folded_axis,
-            self.skip and self.skip.across,
-        ) or self._is_turned(axis)
-        return self.lanes if in_vectors else 1
+        in_vectors = axis in (self.vector_axis, self.folded_axis) or self._is_turned(axis)
+        return self.lanes if in_vectors or self._is_scanned_across(axis) else 1
 
     def _is_turned(self, axis: Axis) -> bool:
         return self.transposes and axis == self.row_axis
+
+    def _is_scanned_across(self, axis: Axis) -> bool:
+        return self.skip is not None and axis == self.skip.across
 
     def is_split(self, axis: Axis) -> bool:
         return self.split is not None and axis == self.split.axis
@@ -113,7 +113,7 @@ class Stage:
     def divided(self, axis: Axis, parts: int) -> Stage:
         """Shares depend as little as they can on the stage, so that the next one can have the same."""
         in_vectors = axis.extent > self.lanes or self.unit(axis) > 1
-        whole_vectors = self._is_turned(axis) or (self.skip and axis == self.skip.across)
+        whole_vectors = self._is_turned(axis) or self._is_scanned_across(axis)
         unit = self.lanes if whole_vectors or (in_vectors and not axis.is_batch) else 1
         return replace(self, split=Split(axis, round_up(ceil_div(axis.extent, parts), unit)))
 
@@ -137,94 +137,10 @@ class Stage:
         if not (self.skip and self.row_axis and self.nest.reduction and len(self.nest.reduction.axes) == 1):
             return False
         # Between scans the sums wait in memory, which costs a very wide tile more than it gains.
-        return (
-            self.skip.across is not None or self.vectors <= 12 or self.span(self.skip.axis) == self.skip.width
-        )
-
-
-def vectorise(nest: Nest, lanes: int) -> Stage:
-    """Choose the axes that vectors and tiles run along, so that loads are contiguous."""
-    vector_axis = nest.axes[-1] if nest.axes else None
-    if vector_axis and nest.writes()[0].pattern(vector_axis, lanes) != "contiguous":
-        vector_axis = None  # lanes of a scatter that could collide
-    if nest.reduction:
-        term = loads(nest.term())
-
-        def scattered(axis: Axis) -> int:
-            return sum(load.pattern(axis, lanes) == "scattered" for load in term)
-
-        best = min(reversed(nest.reduction.axes), key=scattered)
-        if vector_axis is None or scattered(best) < scattered(vector_axis):
-            return Stage(nest, lanes, vector_axis, folded_axis=best)
-        return Stage(nest, lanes, vector_axis, _row_axis(nest), skip=_skipped_terms(nest, vector_axis))
-    if vector_axis and len(nest.axes) > 1 and not nest.scatters:
-        for load in nest.reads():
-            for axis in nest.axes[:-1]:
-                if is_turned(load, vector_axis, axis, lanes):
-                    return Stage(nest, lanes, vector_axis, axis, transposes=True)
-        row_axis = nest.axes[-2]
-        return Stage(nest, lanes, vector_axis, row_axis, skip=_skipped_rows(nest, row_axis, vector_axis))
-    return Stage(nest, lanes, vector_axis)
-
-
-def is_turned(load: Load, across: Axis, down: Axis, lanes: int) -> bool:
-    return load.pattern(across, lanes) == "scattered" and load.pattern(down, lanes) == "contiguous"
+        one_scan = self.span(self.skip.axis) == self.skip.width
+        return one_scan or self.skip.across is not None or self.vectors <= WIDEST_SINGLE_ROW
 
 
 def vector_operands(nest: Nest) -> list[Load]:
+    """The loads of its reduction that differ along its last axis."""
     return [load for load in loads(nest.term()) if nest.axes[-1] in load.axes]
-
-
-def _row_axis(nest: Nest) -> Axis | None:
-    """Best is an axis whose rows all use the same vectors."""
-    # A tile may hold rows past the batch's end, which must not be added to a sum that counts.
-    axes = [axis for axis in nest.axes[:-1] if not nest.scatters or axis in nest.writes()[0].axes]
-    sharing = [axis for axis in axes if all(axis not in load.axes for load in vector_operands(nest))]
-    return (sharing or axes)[-1] if axes else None
-
-
-def _skips(accesses: list[Load], axis: Axis, vector_axis: Axis) -> list[Skip]:
-    return [
-        Skip(axis, load)
-        for load in accesses
-        if load.buffer.mostly_zeros and load.dtype == "float32" and load.indices[-1:] == (Index.of(axis),)
-        if vector_axis not in load.axes and not any(axis in index.axes() for index in load.indices[:-1])
-    ]
-
-
-def _skipped_terms(nest: Nest, vector_axis: Axis) -> Skip | None:
-    """A sum needs no term that is zero."""
-    assert nest.reduction
-    if nest.reduction.reducer != "add":
-        return None
-    term, (*outer, axis), row_axis = loads(nest.term()), nest.reduction.axes, _row_axis(nest)
-    candidates = _skips(term, axis, vector_axis)
-    if row_axis and not outer:
-        columns = [skip.load for skip in _skips(term, row_axis, vector_axis) if axis in skip.load.axes]
-        candidates += [Skip(axis, load, across=row_axis) for load in columns]
-    return next((skip for skip in candidates if _vanishes(nest.reduction.term, skip.load)), None)
-
-
-def _skipped_rows(nest: Nest, row_axis: Axis, vector_axis: Axis) -> Skip | None:
-    """An update in place needs no row to which it adds zero."""
-    candidates = _skips(nest.reads(), row_axis, vector_axis)
-    return next((skip for skip in candidates if all(_keeps(s, skip.load) for s in nest.stores)), None)
-
-
-def ignores_zero_sums(nest: Nest) -> bool:
-    """Whether the nest changes nothing where its reduction gives zero."""
-    (total,) = (expr for expr in nest.epilogue() if isinstance(expr, Folded))
-    return all(_vanishes(s.value, total) if nest.scatters else _keeps(s, total) for s in nest.stores)
-
-
-def _vanishes(expr: Expr, zero: Expr) -> bool:
-    if isinstance(expr, Apply) and expr.function in ("multiply", "negate"):
-        return any(_vanishes(operand, zero) for operand in dict.fromkeys(expr.operands))
-    return expr is zero
-
-
-def _keeps(store: Store, zero: Expr) -> bool:
-    match store.value:
-        case Apply(_, "add" | "subtract", [Load(_, indices, buffer), change]):
-            return (buffer, indices) == (store.place.buffer, store.place.indices) and _vanishes(change, zero)
-    return False
