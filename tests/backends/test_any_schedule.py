@@ -8,13 +8,27 @@ import sys
 
 import numpy as np
 import pytest
-from random_graphs import KINDS, Case, assert_native_matches_reference, random_case, results
+from random_graphs import KINDS, Case, assert_native_matches_reference, pick, random_case, results
 from random_networks import random_convolutional, random_grouped, random_perceptron
 
 from netsharp import graph as g
-from netsharp.backends.native import NativeRunner, cache, compiler, costs, jit, runner, scheduling, sharing
+from netsharp.backends.native import (
+    NativeRunner,
+    cache,
+    compiler,
+    costs,
+    jit,
+    runner,
+    scheduling,
+    sharing,
+    winograd,
+)
 from netsharp.backends.native.pool import POOL
 from netsharp.backends.native.target import Target, host
+from netsharp.graph.windows import kernels
+
+STEP = g.state("step")
+"""Only a program that changes some state is split among threads."""
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="guard pages are made with mprotect")
 
@@ -109,6 +123,32 @@ def test_flattening_groups_leaves_the_next_group_alone(seed, monkeypatch):
     y = g.reduce_sum(g.reshape(g.relu(maps), (g.BATCH, 360)) @ g.state("weights", (360, 3)), 0)
     state = {"filters": rng.normal(size=filters), "weights": rng.normal(size=(360, 3))}
     check(Case(g.Program({"y": y}), state, {"x": rng.normal(size=(4, 2, 2, 5, 5))}, 4), seed, monkeypatch)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_winograd_matches_the_plain_convolution(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    sizes, channels, maps = (
+        pick(rng, [(13,), (16,), (5, 8), (1, 9), (7, 11)]),
+        pick(rng, [2, 17]),
+        pick(rng, [1, 20]),
+    )
+    slides = [g.Slide(min(size, 2), max(1, size - 2), first=int(size > 2)) for size in sizes[:-1]]
+    slides.append(g.Slide.over(sizes[-1], pick(rng, [2, 3, 4, 5]), 1, pick(rng, [0, 1])))
+    shapes = {"first": (channels, 1, *[1] * len(sizes)), "second": (maps, channels, *kernels(slides))}
+    x = g.convolve(
+        g.batch_input("x", (1, *sizes)), g.state("first", shapes["first"]), [g.Slide(1, n) for n in sizes]
+    )
+    program = g.Program(
+        {"y": g.convolve(g.tanh(x), g.state("second", shapes["second"]), slides)}, {STEP: STEP + 1}
+    )
+    used, real = [], winograd.convolve
+    for limit in ("LEAST_SAVING", "LEAST_CHANNELS", "LEAST_WINDOWS"):
+        monkeypatch.setattr(winograd, limit, 0)
+    monkeypatch.setattr(winograd, "convolve", lambda *arguments: used.append(real(*arguments)))
+    state = {name: rng.normal(size=shape) for name, shape in shapes.items()}
+    check(Case(program, state, {"x": rng.normal(size=(4, 1, *sizes))}, pick(rng, [1, 3])), seed, monkeypatch)
+    assert used
 
 
 def test_one_worker_gives_the_same_bits_as_a_team(monkeypatch):

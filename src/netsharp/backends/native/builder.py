@@ -4,6 +4,7 @@ It writes phi nodes and reuses equal values itself, so LLVM's optimiser need not
 straight to the code generator. That, and not building llvmlite's objects, keeps compiling short.
 """
 
+import hashlib
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -162,6 +163,13 @@ class Function:
         value = Value(f"%v{next(self._numbers)}", POINTER)
         self._entry.append(f"{value.name} = alloca [{size} x {element}], align 64")
         return value
+
+    def table(self, numbers: Sequence[float]) -> Value:
+        """The address of these reals, which the module holds once."""
+        items = ", ".join(str(constant(number, REAL)) for number in numbers)
+        name = "@t" + hashlib.sha256(items.encode()).hexdigest()[:16]
+        self.declarations[f"{name} = private constant [{len(numbers)} x float] [{items}]"] = None
+        return Value(name, POINTER)
 
     def element_at(self, base: Value, element: str, position: Value | int) -> Value:
         if position == 0:

@@ -148,7 +148,7 @@ class Evaluator:
     def pointer(self, buffer: Buffer, address: Index) -> Value:
         """The constant is added last, so that a tile's accesses share one register."""
         element = _stored_element(buffer)
-        base = self.argument(buffer)
+        base = self.f.table(buffer.values) if buffer.values else self.argument(buffer)
         varying = Index(0, {a: factor for a, factor in address.terms.items() if self._atom_varies(a)})
         common = Index(0, {a: factor for a, factor in address.terms.items() if a not in varying.terms})
         if common.terms:

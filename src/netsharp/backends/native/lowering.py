@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 from math import prod
 
-from netsharp.backends.native import convolutions, views
+from netsharp.backends.native import convolutions, views, winograd
 from netsharp.backends.native.elements import Elements, Reader, Stored, product
 from netsharp.backends.native.index import Index
 from netsharp.backends.native.nests import Buffer, Expr, Indices, Nest
@@ -53,6 +53,8 @@ def _compute(e: Elements, node: Node, mostly_zeros: set[Node]) -> Reader:
             return _sum_by_rows(e, node, axes)
     result = e.array(node, Buffer(node.dtype, mostly_zeros=node in mostly_zeros))
     match node.op:
+        case Convolve(slides) if winograd.pays(e, node, slides):
+            winograd.convolve(e, node, slides, result)
         case Convolve(slides):
             convolutions.convolve(e, node, slides, result)
         case Reduce(reducer, axes):

@@ -23,7 +23,7 @@ class Buffer:
     """An array. Axes of size 1 are left out, except for the rows of inputs and outputs."""
 
     dtype: DType
-    space: Literal["input", "output", "state", "scratch"] = "scratch"
+    space: Literal["input", "output", "state", "scratch", "constant"] = "scratch"
     name: str = ""
     has_rows: bool = False
     """Whether it is the caller's array and its first axis is the batch."""
@@ -32,6 +32,8 @@ class Buffer:
     """As stored, outermost first."""
     order: tuple[int, ...] = ()
     """Which of the logical axes each of those is."""
+    values: tuple[float, ...] = ()
+    """Of a constant, which is part of the code."""
 
 
 @dataclass(frozen=True, eq=False)
