@@ -15,6 +15,7 @@ from netsharp import graph as g
 from netsharp.backends.native import (
     NativeRunner,
     cache,
+    chunking,
     compiler,
     costs,
     jit,
@@ -76,6 +77,7 @@ def arbitrary_schedule(patch, seed):
     patch.setattr(cache, "load", load_afresh)
     patch.setattr(compiler, "schedule", schedule)
     patch.setattr(sharing, "cheapest", lambda sizes, costs: [choices.randrange(size) for size in sizes])
+    patch.setattr(chunking, "CHUNK_BYTES", choices.choice([1, 1, 20_000, 2**30]))
     patch.setattr(sharing, "CYCLES_WORTH_PARTIAL_SUMS", 0)
     patch.setattr(costs, "best_vectors", lambda rows, width, *_: choices.randint(1, min(width, 5)))
     patch.setattr(runner, "thread_limit", lambda wanted: wanted)

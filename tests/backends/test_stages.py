@@ -6,7 +6,7 @@ from random_graphs import assert_native_matches_reference
 from random_networks import dense, row_losses
 
 from netsharp import graph as g
-from netsharp.backends.native.compiler import plan_stages
+from netsharp.backends.native.compiler import generate, plan_stages
 from netsharp.backends.native.request import Request
 from netsharp.backends.native.target import host
 from netsharp.training.step import training_step
@@ -59,3 +59,12 @@ def test_a_very_long_chain_compiles():
     for _ in range(1500):
         values = 1 - values
     assert_native_matches_reference(g.Program({"y": values}), {}, {"x": np.ones((3, 5), np.float32)}, 2)
+
+
+def test_large_rows_pass_through_convolutions_a_few_at_a_time():
+    maps = g.convolve(
+        g.batch_input("x", (1, 40, 40)), g.state("filters", (32, 1, 3, 3)), [g.Slide(3, 38)] * 2
+    )
+    program = g.Program({"y": g.max_pool(maps, [g.Slide(2, 19, 2)] * 2)})
+    few, many = (generate(Request(program, rows, 1, (), host()))[0].scratch_bytes for rows in (16, 256))
+    assert many < 16 * few / 2

@@ -1,13 +1,14 @@
 """The module round the stages: the loop over batches, the barriers and the floating-point mode."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from math import prod
 
 import numpy as np
 
 from netsharp.backends.native.builder import BYTE, INT, POINTER, WORD, Function, Value, Variable, constant
 from netsharp.backends.native.calls import ENTRY, FLAG_SPACING, Call
+from netsharp.backends.native.chunking import runs
 from netsharp.backends.native.evaluation import Argument
 from netsharp.backends.native.kernels import emit_stage
 from netsharp.backends.native.memory import MemoryPlan
@@ -144,11 +145,17 @@ class _Batches:
                     if parts > 1:
                         own_parts = f.loop(parts, start=self._worker, step=self._word(Call.WORKERS))
                         given["part"] = loops.enter_context(own_parts)
-                    for stage in phase:
-                        self._run(stage, given, start)
+                    for run in runs(phase):
+                        self._run_chunks(run, given, start)
                 if phase is not self._schedule.phases[-1] or self._schedule.waits_at_end:
                     _call(f, self._module.add(_barrier(self._target)), [self._call, self._worker])
         return f
+
+    def _run_chunks(self, run: list[Stage], given: dict[Argument, Value], start: Value) -> None:
+        chunks = run[0].chunks
+        with self.f.loop(chunks.count) if chunks else nullcontext(constant(0)) as chunk:
+            for stage in run:
+                self._run(stage, {**given, "chunk": chunk}, start)
 
     def _run(self, stage: Stage, given: dict[Argument, Value], start: Value) -> None:
         kernel, part = emit_stage(stage, self._plan, self._target), given["part"]
@@ -157,12 +164,12 @@ class _Batches:
             if busy < self._schedule.parts:
                 guards.enter_context(self.f.when(self.f.compare("lt", part, busy)))
             arguments = [
-                self._address(wanted, part, start) if isinstance(wanted, Buffer) else given[wanted]
+                self._address(wanted, given, start) if isinstance(wanted, Buffer) else given[wanted]
                 for wanted in kernel.arguments
             ]
             _call(self.f, self._module.add(kernel.f), arguments)
 
-    def _address(self, buffer: Buffer, part: Value, start: Value) -> Value:
+    def _address(self, buffer: Buffer, given: dict[Argument, Value], start: Value) -> Value:
         f = self.f
         if buffer not in self._plan.slots:
             array = self._word(self._arrays[buffer.space, buffer.name], POINTER)
@@ -174,6 +181,8 @@ class _Batches:
         arena = self._word(Call.STATE if slot.arena == "state" else Call.SCRATCH, POINTER)
         if slot.arena == "private":
             arena = f.element_at(
-                arena, BYTE, f.add(f.multiply(part, sizes["private"] - slot.stride), sizes["shared"])
+                arena, BYTE, f.add(f.multiply(given["part"], sizes["private"] - slot.stride), sizes["shared"])
             )
+        if slot.chunk_stride:
+            arena = f.element_at(arena, BYTE, f.multiply(given["chunk"], -slot.chunk_stride))
         return f.element_at(arena, BYTE, slot.offset)

@@ -25,7 +25,7 @@ from netsharp.backends.native.nests import Apply, Buffer, Expr, Indices, Load, L
 
 Point: TypeAlias = Mapping[Axis, Index]
 """Where each axis stands. At most one index has the lane axis in it."""
-Argument: TypeAlias = Buffer | Literal["part", "rows", "rows left", "order"]
+Argument: TypeAlias = Buffer | Literal["part", "chunk", "rows", "rows left", "order"]
 """What the driver can pass to a stage. `order` starts at this batch and has `rows left` entries."""
 
 

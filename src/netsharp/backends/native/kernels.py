@@ -49,7 +49,11 @@ class _Kernel:
     def emit(self) -> None:
         stage, nest = self.stage, self.nest
         if nest.scatters:
-            _Kernel(_clearing(stage), self.e, self._target).emit()
+            clearing = _clearing(stage)
+            with ExitStack() as guards:
+                if stage.chunks and not clearing.chunks:  # a sum over all the chunks
+                    guards.enter_context(self.f.when(self.f.compare("eq", self.e.argument("chunk"), 0)))
+                _Kernel(clearing, self.e, self._target).emit()
         inside = self._axes_inside_panels()
         with ExitStack() as loops:
             point = self.loops.enter(
@@ -203,11 +207,13 @@ def _clearing(scatter: Stage) -> Stage:
     """Zeros for the places that a part of the scatter is about to add to."""
     (place,) = scatter.nest.writes()
     axes = tuple(Axis(f"c{d}", size) for d, size in enumerate(place.buffer.shape))
+    chunks = scatter.chunks if scatter.chunks and scatter.nest.axes[0] in place.axes else None
+    axes = (scatter.nest.axes[0], *axes[1:]) if chunks else axes
     whole = Load(place.dtype, tuple(map(Index.of, axes)), place.buffer)
     nest = Nest(axes, [Store(whole, Number(place.dtype, 0))])
     owned = scatter.owned(place) if scatter.split else None
     split = Split(axes[owned[0]], owned[1]) if owned else None
-    return Stage(nest, scatter.lanes, axes[-1] if axes else None, vectors=4, split=split)
+    return Stage(nest, scatter.lanes, axes[-1] if axes else None, vectors=4, split=split, chunks=chunks)
 
 
 def _moved(points: list[Point], axis: Axis, to: Index) -> list[Point]:

@@ -15,8 +15,9 @@ MOST_BYTES = 1 << 20
 """More would only push the product's own operands out of the cache."""
 
 
-def with_lookahead(stages: list[Stage], target: Target) -> list[Stage]:
+def with_lookahead(phases: list[list[Stage]], target: Target) -> list[list[Stage]]:
     """The same stages. The last product with enough tiles asks for a few lines of the input in each."""
+    stages = [stage for phase in phases for stage in phase]
     readers = [
         (stage, load)
         for stage in stages
@@ -24,19 +25,23 @@ def with_lookahead(stages: list[Stage], target: Target) -> list[Stage]:
         if load.buffer.space == "input" and len(load.indices) == 2 and load.indices == stage.nest.point
     ]
     if not readers:
-        return stages
+        return phases
     reader, load = max(readers, key=lambda found: found[1].buffer.shape[1])
     rows, columns = map(reader.span, reader.nest.axes)
     row_lines = ceil_div(columns * np.dtype(load.dtype).itemsize, CACHE_LINE) + 1
     for stage in reversed(stages):
-        if costs.is_product(stage) and (stage.split or not reader.split):
+        if (
+            costs.is_product(stage)
+            and not (stage.chunks or reader.chunks)
+            and (stage.split or not reader.split)
+        ):
             lines = ceil_div(row_lines, max(1, _tiles(stage, target) // rows))
             fits = row_lines * rows * CACHE_LINE <= MOST_BYTES
             if fits and lines <= MOST_LINES_AT_ONCE and _tiles(stage, target) >= rows:
                 ahead = Lookahead(reader, load, lines, ceil_div(row_lines, lines))
                 changed = {stage: replace(stage, lookahead=ahead), reader: replace(reader, prefetches=False)}
-                return [changed.get(each, each) for each in stages]
-    return stages
+                return [[changed.get(each, each) for each in phase] for phase in phases]
+    return phases
 
 
 def _tiles(product: Stage, target: Target) -> int:

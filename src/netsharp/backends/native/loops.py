@@ -19,9 +19,15 @@ class Loops:
         split = self._stage.split
         return Index.of(Register(self._e.argument("part"), split.parts)) if split else Index()
 
+    @cached_property
+    def _chunk(self) -> Index:
+        assert self._stage.chunks
+        return Index.of(Register(self._e.argument("chunk"), self._stage.chunks.count))
+
     def first(self, axis: Axis) -> Index:
-        split = self._stage.split
-        return self.part * split.share if split and axis == split.axis else Index()
+        split, chunks = self._stage.split, self._stage.chunks
+        first = self.part * split.share if split and axis == split.axis else Index()
+        return first + self._chunk * chunks.rows if chunks and axis.is_batch else first
 
     def stop(self, axis: Axis) -> Value | int:
         """Where this part's real positions on the axis end."""

@@ -11,6 +11,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from netsharp.backends.native.chunking import runs
 from netsharp.backends.native.index import Atom, Axis, Index, round_up
 from netsharp.backends.native.layout import Layout
 from netsharp.backends.native.nests import Buffer, Indices, Load
@@ -33,6 +34,8 @@ class Slot:
     layout: Layout
     stride: int
     """If a part has room only for its own rows: the bytes that each part before it has."""
+    chunk_stride: int
+    """The same for chunks, which all use the room of the first if no other stage needs their rows."""
 
 
 @dataclass(frozen=True)
@@ -79,17 +82,23 @@ def plan_memory(schedule: Schedule, lanes: int) -> MemoryPlan:
                 after -= stride * (split.parts - 1)
             if stride or after * (schedule.parts - 1) <= MOST_SPARE_BYTES:
                 arena = "private"
+        chunks, chunk_stride = uses[0].stage.chunks, 0
+        by_rows = chunks and uses[0].stage.nest.axes[0] in uses[0].access.axes and not layout.panels
+        if chunks and by_rows and arena == "private" and uses[0].turn == uses[-1].turn:
+            chunk_stride = chunks.rows * prod(layout.padded[1:]) * item
+            after -= chunk_stride * (chunks.count - 1)
         # Shared memory is not reused: its lines would have to come from whichever core had them last.
         first, last = (uses[0].turn, uses[-1].turn) if arena == "private" else (0, 0)
         offset = arenas[arena].take(before + round_up(after, CACHE_LINE), first, last) + before
-        slots[buffer] = Slot(arena, offset, layout, stride)
+        slots[buffer] = Slot(arena, offset, layout, stride, chunk_stride)
     return MemoryPlan(slots, {name: arena.size for name, arena in arenas.items()})
 
 
 def _uses(schedule: Schedule) -> dict[Buffer, list[_Use]]:
     """In the order of first use."""
     uses: dict[Buffer, list[_Use]] = defaultdict(list)
-    for turn, stage in enumerate(stage for phase in schedule.phases for stage in phase):
+    turns = enumerate(run for phase in schedule.phases for run in runs(phase))
+    for turn, stage in ((turn, stage) for turn, run in turns for stage in run):
         for is_write, accesses in ((False, stage.nest.reads()), (True, stage.nest.writes())):
             for access in accesses:
                 if access.buffer.space in ("state", "scratch"):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from netsharp.backends.native.chunking import in_chunks
 from netsharp.backends.native.costs import BARRIER
 from netsharp.backends.native.layout import Panels
 from netsharp.backends.native.lookahead import with_lookahead
@@ -48,17 +49,21 @@ def schedule_parts(nests: Sequence[Nest], target: Target, parts: int) -> Schedul
     shared, cycles = share(nests, target, parts)
     tiler = Tiler([stage for stages in shared.values() for stage in stages], target)
     phase_of: dict[Stage, int] = {}
-    done: dict[Nest, list[tuple[int, _Footprint]]] = defaultdict(list)
+    footprints: dict[Stage, _Footprint] = {}
+    earlier: dict[Stage, list[Stage]] = {}
+    done: dict[Nest, list[Stage]] = defaultdict(list)
+    grouped: dict[int, list[Stage]] = defaultdict(list, {0: []})
     for nest in nests:
         for stage in map(tiler.tile, shared[nest]):
-            footprint = _Footprint([stage])
-            earlier = [other for before in (*nest.after, nest) for other in done[before]]
-            starts = [phase + (parts > 1 and footprint.conflicts(other)) for phase, other in earlier]
+            footprints[stage] = footprint = _Footprint([stage])
+            earlier[stage] = [other for before in (*nest.after, nest) for other in done[before]]
+            starts = [
+                phase_of[e] + (parts > 1 and footprint.conflicts(footprints[e])) for e in earlier[stage]
+            ]
             phase_of[stage] = max(starts, default=0)
-            done[nest].append((phase_of[stage], footprint))
-    phases: list[list[Stage]] = [[] for _ in range(max(phase_of.values(), default=0) + 1)]
-    for stage, phase in zip(with_lookahead(list(phase_of), target), phase_of.values(), strict=True):
-        phases[phase].append(stage)
+            grouped[phase_of[stage]].append(stage)
+            done[nest].append(stage)
+    phases = with_lookahead([in_chunks(grouped[number], earlier) for number in sorted(grouped)], target)
     waits_at_end = parts > 1 and _Footprint(phases[-1]).conflicts(_Footprint(phases[0]))
     cycles += BARRIER * (len(phases) - 1 + waits_at_end)
     return Schedule(phases, waits_at_end, parts, tiler.panels, cycles)

@@ -26,6 +26,14 @@ class Split:
         return ceil_div(self.axis.extent, self.share)
 
 
+@dataclass(frozen=True, eq=False)
+class Chunks:
+    """Some stages that follow each other take a part's rows in `count` turns of `rows`."""
+
+    rows: int
+    count: int
+
+
 class Ownership(NamedTuple):
     """Part p touches only the elements from `p * share` to `(p + 1) * share` of a dimension."""
 
@@ -77,6 +85,7 @@ class Stage:
     split: Split | None = None
     replicated: bool = False
     """Whether every part computes its own copy. With neither this nor a split, part 0 does all."""
+    chunks: Chunks | None = None
     lookahead: Lookahead | None = None
     prefetches: bool = True
     """Whether it asks for the next batch's inputs itself, as it reads this one's."""
@@ -98,7 +107,9 @@ class Stage:
         return self.split is not None and axis == self.split.axis
 
     def span(self, axis: Axis) -> int:
-        """How much of the axis one part's loops cover."""
+        """How much of the axis one part's loops cover in a call."""
+        if self.chunks and axis.is_batch:
+            return self.chunks.rows
         return round_up(
             self.split.share if self.split and self.is_split(axis) else axis.extent, self.unit(axis)
         )
@@ -108,7 +119,7 @@ class Stage:
         if writing and self._is_turned(axis) and axis.extent < self.lanes:
             return axis.extent
         before_last = (self.split.parts - 1) * self.split.share if self.split and self.is_split(axis) else 0
-        return before_last + self.span(axis)
+        return before_last + self.span(axis) * (self.chunks.count if self.chunks and axis.is_batch else 1)
 
     def divided(self, axis: Axis, parts: int) -> Stage:
         """Shares depend as little as they can on the stage, so that the next one can have the same."""

@@ -1,0 +1,66 @@
+"""Taking a few rows at a time through a run of stages, so that large rows stay in the second cache."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+from math import prod
+
+from netsharp.backends.native.index import Index
+from netsharp.backends.native.stages import Chunks, Stage
+
+CHUNK_BYTES = 512 * 1024
+
+
+def in_chunks(phase: Sequence[Stage], earlier: Mapping[Stage, Iterable[Stage]]) -> list[Stage]:
+    """The stages in an order that brings those that work row by row together, with their chunks set."""
+    level: dict[Stage, int] = {}
+    for stage in phase:
+        lowest = max((level[other] for other in earlier[stage] if other in level), default=0)
+        level[stage] = lowest + (lowest % 2 != _is_row_by_row(stage))  # those stages get the odd levels
+    ordered: list[Stage] = []
+    for number, group in groupby(sorted(phase, key=level.__getitem__), level.__getitem__):
+        stages = list(group)
+        chunks = _chunks(stages) if number % 2 else None
+        ordered += [replace(stage, chunks=chunks) for stage in stages]
+    return ordered
+
+
+def runs(phase: Sequence[Stage]) -> Iterator[list[Stage]]:
+    """The stages that take turns at each chunk. Every other stage is a run by itself."""
+    return (list(group) for _, group in groupby(phase, lambda stage: stage.chunks or stage))
+
+
+def _is_row_by_row(stage: Stage) -> bool:
+    nest = stage.nest
+    batch_axes = [
+        axis for axis in (*nest.axes, *(nest.reduction.axes if nest.reduction else ())) if axis.is_batch
+    ]
+    if not nest.axes or batch_axes != [nest.axes[0]] or nest.axes[0] in (stage.vector_axis, stage.row_axis):
+        return False
+    rows = nest.axes[0]
+    if stage.replicated or (stage.split and not stage.is_split(rows)):
+        return False
+    return all(
+        access.indices[0] == Index.of(rows) and not any(rows in index.axes() for index in access.indices[1:])
+        for access in nest.reads() + nest.writes()
+        if rows in access.axes
+    )
+
+
+def _chunks(stages: list[Stage]) -> Chunks | None:
+    shares = {stage.span(stage.nest.axes[0]) for stage in stages}
+    if len(stages) < 2 or len(shares) > 1:
+        return None
+    buffers = {
+        access.buffer
+        for stage in stages
+        for access in stage.nest.reads() + stage.nest.writes()
+        if stage.nest.axes[0] in access.axes
+    }
+    share, row_bytes = shares.pop(), sum(4 * prod(buffer.shape[1:]) for buffer in buffers)
+    rows = max(
+        size
+        for size in range(1, max(1, min(share, CHUNK_BYTES // max(row_bytes, 1))) + 1)
+        if share % size == 0
+    )
+    return Chunks(rows, share // rows) if rows < share else None
