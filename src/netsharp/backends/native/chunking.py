@@ -38,7 +38,7 @@ def _is_row_by_row(stage: Stage) -> bool:
     if not nest.axes or batch_axes != [nest.axes[0]] or nest.axes[0] in (stage.vector_axis, stage.row_axis):
         return False
     rows = nest.axes[0]
-    if stage.replicated or (stage.split and not stage.is_split(rows)):
+    if stage.replicated or (stage.split and not stage.share(rows)):
         return False
     return all(
         access.indices[0] == Index.of(rows) and not any(rows in index.axes() for index in access.indices[1:])

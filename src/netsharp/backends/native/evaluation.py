@@ -163,8 +163,8 @@ class Evaluator:
         address = self.layout(access.buffer).address(self._bound(access.indices, point, {}))
         return self.pointer(access.buffer, address.without(self.lane))
 
-    def prefetch(self, pointer: Value, level: int = 2) -> None:
-        hints = (constant(number, INT) for number in (0, 4 - level, 1))
+    def prefetch(self, pointer: Value) -> None:
+        hints = (constant(number, INT) for number in (0, 2, 1))  # to read; into the second cache; data
         self.f.effect(self.f.call("llvm.prefetch.p0", "void", pointer, *hints))
 
     def _load(self, buffer: Buffer, at: list[Index]) -> Value:

@@ -76,6 +76,9 @@ class Index:
             return Index(self.offset + other, self.terms)
         return _sum(0, [(self, 1), (other, 1)])
 
+    def __sub__(self, other: Index | int) -> Index:
+        return self + other * -1
+
     def __mul__(self, scale: int) -> Index:
         return Index(self.offset * scale, {atom: factor * scale for atom, factor in self.terms.items()})
 

@@ -185,7 +185,7 @@ class _Kernel:
             for column, total in enumerate(added(totals, row, start, found)):
                 spill.put(row * width + column, total)
         with self.loops.steps(axis, first, height) as at:
-            sums = [spill.get((at + first * -1) * width + column) for column in range(width)]
+            sums = [spill.get((at - first) * width + column) for column in range(width)]
             self._finish_tile([_moved(columns, axis, at)], sums)
 
     def _finish_tile(self, tile: list[list[Point]], totals: list[Value]) -> None:

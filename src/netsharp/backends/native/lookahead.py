@@ -29,15 +29,12 @@ def with_lookahead(phases: list[list[Stage]], target: Target) -> list[list[Stage
     reader, load = max(readers, key=lambda found: found[1].buffer.shape[1])
     rows, columns = map(reader.span, reader.nest.axes)
     row_lines = ceil_div(columns * np.dtype(load.dtype).itemsize, CACHE_LINE) + 1
+    if reader.chunks or row_lines * rows * CACHE_LINE > MOST_BYTES:
+        return phases
     for stage in reversed(stages):
-        if (
-            costs.is_product(stage)
-            and not (stage.chunks or reader.chunks)
-            and (stage.split or not reader.split)
-        ):
-            lines = ceil_div(row_lines, max(1, _tiles(stage, target) // rows))
-            fits = row_lines * rows * CACHE_LINE <= MOST_BYTES
-            if fits and lines <= MOST_LINES_AT_ONCE and _tiles(stage, target) >= rows:
+        if costs.is_product(stage) and not stage.chunks and (stage.split or not reader.split):
+            tiles_per_row = _tiles(stage, target) // rows
+            if tiles_per_row and (lines := ceil_div(row_lines, tiles_per_row)) <= MOST_LINES_AT_ONCE:
                 ahead = Lookahead(reader, load, lines, ceil_div(row_lines, lines))
                 changed = {stage: replace(stage, lookahead=ahead), reader: replace(reader, prefetches=False)}
                 return [[changed.get(each, each) for each in phase] for phase in phases]

@@ -25,24 +25,21 @@ class Loops:
         return Index.of(Register(self._e.argument("chunk"), self._stage.chunks.count))
 
     def first(self, axis: Axis) -> Index:
-        split, chunks = self._stage.split, self._stage.chunks
-        first = self.part * split.share if split and axis == split.axis else Index()
+        share, chunks = self._stage.share(axis), self._stage.chunks
+        first = self.part * share if share else Index()
         return first + self._chunk * chunks.rows if chunks and axis.is_batch else first
 
     def stop(self, axis: Axis) -> Value | int:
         """Where this part's real positions on the axis end."""
         stop = self._e.argument("rows") if axis.is_batch else axis.extent
-        split = self._stage.split
-        if split and axis == split.axis:
-            return self._f.minimum(self._e.integer(self.first(axis) + split.share), stop)
+        if share := self._stage.share(axis):
+            return self._f.minimum(self._e.integer(self.first(axis) + share), stop)
         return stop
 
     def own_lanes(self, axis: Axis, at: Index) -> Value | None:
         """Which lanes are in this part's share, if some may be in the next part's."""
-        split = self._stage.split
-        return (
-            self._e.inside(at + self.first(axis) * -1, split.share) if split and axis == split.axis else None
-        )
+        share = self._stage.share(axis)
+        return self._e.inside(at - self.first(axis), share) if share else None
 
     @contextmanager
     def count(

@@ -52,7 +52,7 @@ class Scans:
         f, occupied = self._f, Variable(constant(0))
         with self._loops.steps(axis, corner[axis], height, 1, [occupied]) as at:
             row, found = (
-                self._e.integer(at + corner[axis] * -1),
+                self._e.integer(at - corner[axis]),
                 self._nonzero_bits(skip, {**corner, axis: at}),
             )
             f.store(f.element_at(scans, WORD, row), found)

@@ -103,22 +103,21 @@ class Stage:
     def _is_scanned_across(self, axis: Axis) -> bool:
         return self.skip is not None and axis == self.skip.across
 
-    def is_split(self, axis: Axis) -> bool:
-        return self.split is not None and axis == self.split.axis
+    def share(self, axis: Axis) -> int | None:
+        """How much of the axis each part has, if it is the one that is split."""
+        return self.split.share if self.split and axis == self.split.axis else None
 
     def span(self, axis: Axis) -> int:
         """How much of the axis one part's loops cover in a call."""
         if self.chunks and axis.is_batch:
             return self.chunks.rows
-        return round_up(
-            self.split.share if self.split and self.is_split(axis) else axis.extent, self.unit(axis)
-        )
+        return round_up(self.share(axis) or axis.extent, self.unit(axis))
 
     def reach(self, axis: Axis, writing: bool) -> int:
         """How much of the axis all parts cover, padding included."""
         if writing and self._is_turned(axis) and axis.extent < self.lanes:
             return axis.extent
-        before_last = (self.split.parts - 1) * self.split.share if self.split and self.is_split(axis) else 0
+        before_last = (self.split.parts - 1) * (self.share(axis) or 0) if self.split else 0
         return before_last + self.span(axis) * (self.chunks.count if self.chunks and axis.is_batch else 1)
 
     def divided(self, axis: Axis, parts: int) -> Stage:

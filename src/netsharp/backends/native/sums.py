@@ -49,7 +49,7 @@ class Sums:
         looped = list(self._reduction.axes)
         # A kernel's few cells are not worth a loop.
         unrolled: list[dict[Axis, Index]] = [{}]
-        while looped and not skip and not looped[-1].is_batch and not self._stage.is_split(looped[-1]):
+        while looped and not skip and not looped[-1].is_batch and not self._stage.share(looped[-1]):
             terms = len(unrolled) * looped[-1].extent
             if terms > costs.SHORT_SUM or terms * len(points) > UNROLLED_STEPS:
                 break

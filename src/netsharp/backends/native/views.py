@@ -54,10 +54,10 @@ def covering(slide: Slide, place: Index, name: str) -> tuple[Axis, Index, Index,
     """The windows that may lie on a place: an axis to try them, the window, its cell, and what must be 0."""
     if slide.dilation == 1:
         tries = Axis(name, ceil_div(slide.kernel, slide.stride))
-        last, cell = divmod(place + -slide.first, slide.stride)
-        return tries, last + Index.of(tries) * -1, cell + Index.of(tries) * slide.stride, Index()
+        last, cell = divmod(place - slide.first, slide.stride)
+        return tries, last - Index.of(tries), cell + Index.of(tries) * slide.stride, Index()
     tries = Axis(name, slide.kernel)
-    window, misfit = divmod(place + -slide.first + Index.of(tries) * -slide.dilation, slide.stride)
+    window, misfit = divmod(place - slide.first + Index.of(tries) * -slide.dilation, slide.stride)
     return tries, window, Index.of(tries), misfit
 
 
