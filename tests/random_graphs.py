@@ -111,7 +111,7 @@ class _Jitter(Op, abstract=True):
 def _jittered(program, size):
     rng = np.random.default_rng(0)
     rounding = {Elementwise(name) for name in ("add", "subtract", "multiply", "divide")}
-    rounding |= {Elementwise(name) for name in ("exp", "log", "sqrt", "tanh")}
+    rounding |= {Elementwise(name) for name in ("exp", "log", "sqrt", "tanh", "sin", "cos")}
 
     def add_error(node):
         op = node.op
@@ -295,17 +295,22 @@ class _RandomGraph:
 
     def discrete_moves(self, x):
         own = {
-            "int32": [self.look_up, self.look_up, self.one_hot, *self.number_moves()],
+            "int32": [self.look_up, self.look_up, self.one_hot, self.bits, *self.number_moves()],
             "uint8": [self.real],
             "bool": [self.logic, self.logic, self.logic, self.choose, self.choose],
         }
         return [self.real, self.real, self.cast, self.gather, *own[x.dtype], self.pick(self.shared_moves())]
 
     def function(self, x):
-        name = self.pick(["negate", "abs", "exp", "log", "sqrt", "tanh", "stop_gradient"])
+        name = self.pick(
+            ["negate", "abs", "exp", "log", "sqrt", "tanh", "sin", "cos", "floor", "stop_gradient"]
+        )
         if name == "stop_gradient":
             return x * g.stop_gradient(x)
         return apply(name, x * x + 0.25 if name in ("log", "sqrt") else x)
+
+    def bits(self, x):
+        return apply("shift_right", apply("xor", *self.either_way(x)), self.pick([29, 30]))
 
     def activation(self, x):
         name = self.pick([name for name in g.ACTIVATIONS if x.shape or name != "softmax"])

@@ -11,7 +11,7 @@ from netsharp.cli.scores import number, percent
 from netsharp.cli.terminal import messages, show_diagnostic, show_facts, show_notes
 from netsharp.data import Dataset
 from netsharp.training import Epoch, Plan, Settings, TrainingResult, train
-from netsharp.training.scripts import Net
+from netsharp.training.designers import Net
 from netsharp.wording import counted, quoted, shortened
 
 MOST_CLASSES_LISTED = 12
@@ -88,15 +88,17 @@ class _Display:
 def _summary(dataset: Dataset, plan: Plan) -> dict[str, str | list[str]]:
     label = f", label {quoted(dataset.label_name)}" if dataset.label_name else ""
     reason = f", because {plan.task_reason} (see --task)" if plan.task_reason else ""
-    sizes = "-".join(str(layer.nodes) for layer in plan.network.layers)
+    split = f": {plan.split}" if plan.split else ""
     features = counted(dataset.features.shape[1], "feature")
     rate = f", learning rate {plan.learning_rate:g}" if plan.learning_rate else ""
     return {
         "Data": f"{dataset.origin}: {counted(dataset.rows, 'row')}, {features}{label}",
         "Task": f"{plan.task}{reason}",
         **({"Classes": _classes(plan)} if plan.class_counts else {}),
-        "Network": f"{sizes}, {counted(plan.network.parameter_count, 'parameter')}",
-        "Split": f"{counted(plan.training_rows, 'row')} to train on, {plan.validation_rows:,} to validate",
+        "Network": f"{plan.description}, {counted(plan.network.parameter_count, 'parameter')}",
+        **plan.facts,
+        "Split": f"{counted(plan.training_rows, 'row')} to train on, "
+        f"{plan.validation_rows:,} to validate{split}",
         "Scaling": plan.normalizer,
         "Training": f"{counted(plan.epochs, 'epoch')} of {plan.optimizer}, "
         f"batch size {plan.batch_size:,}{rate}",

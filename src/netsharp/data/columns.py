@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
+from netsharp.data.kinds import Column
 from netsharp.errors import NetsharpError
 from netsharp.wording import listed, quoted
 
@@ -26,6 +27,10 @@ class Columns:
     """The names that a model was trained on, to be delivered in this order."""
     model_width: int | None = None
     """How many features the model takes."""
+    model_columns: tuple[Column, ...] | None = None
+    """The kinds that a model expects, and the categories to number by."""
+    keep: tuple[str, ...] = ()
+    split_by: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,37 @@
 """Examples in memory, as every reader delivers them and every learner takes them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from netsharp.data.kinds import Column, ImageFormat
 from netsharp.graph.node import Array
+
+Features: TypeAlias = Any
+"""An array, or a float32 `scipy.sparse.csr_array` without duplicate entries."""
+
+
+@dataclass(frozen=True, eq=False)
+class SplitKey:
+    """A column that decides which rows may be held out for validation."""
+
+    name: str
+    values: Array
+    """For each row, the number of its group, or its date in days as float64."""
+    is_date: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    features: Array
-    """[rows, n], finite and C-contiguous: uint8 when every value is an integer in 0..255, else float32."""
+    features: Features
+    """[rows, n] and C-contiguous: uint8 when every value is an integer in 0..255, else float32.
+
+    NaN is a gap. No value is infinite.
+    """
     labels: Array | None = None
-    """One for each row: strings as a text file spelled them, or the numbers of a binary one."""
+    """One for each row: strings as a text file spelled them, or numbers. Several targets are [rows, n]."""
     feature_names: tuple[str, ...] | None = None
     """None when the source doesn't name its columns."""
     label_name: str | None = None
@@ -20,10 +39,24 @@ class Dataset:
     """What messages call the source: a file's name, or "X" for an array."""
     notes: tuple[str, ...] = ()
     """What the reader decided or noticed that the user should hear of."""
+    columns: tuple[Column, ...] | None = None
+    """One for each feature, or None if all are plain numbers."""
+    image: ImageFormat | None = None
+    split_key: SplitKey | None = None
+    kept: Mapping[str, Array] = field(default_factory=dict)
+    """Text to pass on beside the predictions, such as an ID or a photo's name."""
 
     @property
     def rows(self) -> int:
-        return len(self.features)
+        return int(self.features.shape[0])
+
+
+def is_sparse(features: Features) -> bool:
+    return not isinstance(features, np.ndarray)
+
+
+def dense_rows(features: Features, rows: Array) -> Array:
+    return np.asarray(features[rows].toarray() if is_sparse(features) else features.take(rows, 0))
 
 
 def narrowed(values: Array) -> Array:

@@ -21,7 +21,7 @@ from netsharp.model.inputs import as_dataset
 from netsharp.model.labels import distinct_labels, find_classes, labels_of
 from netsharp.parsing import ParsedNetwork
 from netsharp.training import Settings, train
-from netsharp.training.scripts import Net
+from netsharp.training.designers import Net
 from netsharp.training.split import TOO_FEW_ROWS
 
 

@@ -5,12 +5,16 @@ from netsharp.graph.autodiff import gradients
 from netsharp.graph.convolution import convolve, convolve_groups
 from netsharp.graph.elementwise import (
     cast,
+    cos,
     equal,
     exp,
+    fill_gaps,
+    floor,
     log,
     maximum,
     minimum,
     select,
+    sin,
     sqrt,
     stop_gradient,
     tanh,
@@ -19,12 +23,14 @@ from netsharp.graph.indexing import gather, one_hot
 from netsharp.graph.layout import broadcast, concat, pad, reshape, slice_axis, transpose
 from netsharp.graph.leaves import batch_input, constant, iota, name_of, parameter, parameters, state
 from netsharp.graph.losses import sigmoid_cross_entropy, softmax_cross_entropy, squared_error
+from netsharp.graph.modes import for_prediction, for_training, when_training
 from netsharp.graph.node import BATCH, Array, DType, Node, Shape, substitute, walk
-from netsharp.graph.normalisation import batch_moments, normalise
+from netsharp.graph.normalisation import batch_moments, batch_norm, normalise
 from netsharp.graph.optimisers import SGD, AdamW, Optimiser
 from netsharp.graph.pooling import max_pool, mean_pool, response_norm, sum_pool
 from netsharp.graph.products import matrix_transpose
 from netsharp.graph.program import Program
+from netsharp.graph.random import dropout, uniform
 from netsharp.graph.reductions import argmax, reduce_max, reduce_mean, reduce_min, reduce_sum, row_count
 from netsharp.graph.serialise import graph_from_json, graph_to_json
 from netsharp.graph.windows import Slide, unfold
@@ -44,14 +50,21 @@ __all__ = [
     "argmax",
     "batch_input",
     "batch_moments",
+    "batch_norm",
     "broadcast",
     "cast",
     "concat",
     "constant",
     "convolve",
     "convolve_groups",
+    "cos",
+    "dropout",
     "equal",
     "exp",
+    "fill_gaps",
+    "floor",
+    "for_prediction",
+    "for_training",
     "gather",
     "gradients",
     "graph_from_json",
@@ -80,6 +93,7 @@ __all__ = [
     "select",
     "sigmoid",
     "sigmoid_cross_entropy",
+    "sin",
     "slice_axis",
     "softmax",
     "softmax_cross_entropy",
@@ -93,5 +107,7 @@ __all__ = [
     "tanh",
     "transpose",
     "unfold",
+    "uniform",
     "walk",
+    "when_training",
 ]

@@ -12,6 +12,7 @@ from netsharp.graph.node import Array, DType, Gradients, Node, Op, Operand, Shap
 
 REAL: tuple[DType, ...] = ("float32",)
 NUMBER: tuple[DType, ...] = ("float32", "int32")
+INTEGER: tuple[DType, ...] = ("int32",)
 BOOLEAN: tuple[DType, ...] = ("bool",)
 ANY: tuple[DType, ...] = ("float32", "int32", "uint8", "bool")
 
@@ -34,6 +35,10 @@ def _smaller(a: Array, b: Array) -> Array:
     return np.where(a < b, a, b)
 
 
+def _shifted_right(x: Array, places: Array) -> Array:
+    return np.asarray(x.astype(np.uint32) >> (places & 31).astype(np.uint32)).astype(np.int32)
+
+
 def _routed(first: Node, dy: Node) -> Gradients:
     return [select(first, dy, 0), select(first, 0, dy)]
 
@@ -52,6 +57,12 @@ FUNCTIONS = {
     "log": ScalarFunction(1, REAL, np.log, lambda dy, y, x: [dy / x]),
     "sqrt": ScalarFunction(1, REAL, np.sqrt, lambda dy, y, x: [dy / (2 * y)]),
     "tanh": ScalarFunction(1, REAL, np.tanh, lambda dy, y, x: [dy * (1 - y * y)]),
+    "sin": ScalarFunction(1, REAL, np.sin, lambda dy, y, x: [dy * cos(x)]),
+    "cos": ScalarFunction(1, REAL, np.cos, lambda dy, y, x: [-dy * sin(x)]),
+    "floor": ScalarFunction(1, REAL, np.floor),
+    "xor": ScalarFunction(2, INTEGER, np.bitwise_xor),
+    # Zeros come in from the left, and only the low five bits of the count matter.
+    "shift_right": ScalarFunction(2, INTEGER, _shifted_right),
     "stop_gradient": ScalarFunction(1, ANY, np.asarray),
     "less": ScalarFunction(2, NUMBER, np.less, kind="comparison"),
     "less_equal": ScalarFunction(2, NUMBER, np.less_equal, kind="comparison"),
@@ -153,6 +164,23 @@ def sqrt(x: Node) -> Node:
 
 def tanh(x: Node) -> Node:
     return apply("tanh", x)
+
+
+def sin(x: Node) -> Node:
+    return apply("sin", x)
+
+
+def cos(x: Node) -> Node:
+    return apply("cos", x)
+
+
+def floor(x: Node) -> Node:
+    return apply("floor", x)
+
+
+def fill_gaps(x: Node, fill: Operand) -> Node:
+    """`fill` wherever x is NaN."""
+    return select(equal(x, x), x, fill)
 
 
 def stop_gradient(x: Node) -> Node:

@@ -1,10 +1,10 @@
 """What a front end hands over: a graph from features to outputs, and how its weights start."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 
-from netsharp.graph.node import Array, Node, Shape
+from netsharp.graph.node import Array, Node, Shape, substitute
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,8 @@ class ParameterRole:
     is_bias: bool
     feeds_hidden_layer: bool
     """In any of its uses, if it is shared."""
+    rate_factor: float = 1.0
+    """Its learning rate, as a multiple of the network's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,3 +83,9 @@ class Network:
     def missing_weights(self) -> list[str]:
         """The parameters that have no values yet. A network with none can predict as it is."""
         return [name for name, start in self.starts.items() if isinstance(start, RandomStart)]
+
+    def behind(self, raw: Node, encoded: Node, arrays: Mapping[str, Array]) -> "Network":
+        """This network fed with `encoded`, which is made from the new input `raw` and these arrays."""
+        source = {self.features: encoded.labelled(self.features.label)}
+        output, logits = substitute([self.output, self.logits], source)
+        return replace(self, features=raw, output=output, logits=logits, starts={**self.starts, **arrays})

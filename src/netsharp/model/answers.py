@@ -27,7 +27,7 @@ def class_answers(network: Network) -> dict[str, Node]:
 
 
 def number_answer(network: Network) -> Node:
-    return g.reshape(network.output, (BATCH,))
+    return g.reshape(network.output, (BATCH,)) if network.output.shape[1] == 1 else network.output
 
 
 def fed(roots: Sequence[Node], network: Network, source: Node) -> list[Node]:

@@ -124,13 +124,15 @@ def _area_under_curve(probabilities: Array, positive: Array) -> float | None:
 
 
 def evaluate_numbers(predicted: Array, truth: Array) -> RegressionEvaluation:
+    """Of several targets, errors are pooled and R squared is averaged, as in scikit-learn."""
     errors = predicted.astype(np.float64) - truth
-    mean_square = float(np.square(errors).mean())
-    variance = float((truth - truth[0]).var())  # shifted, so that equal labels give exactly 0
+    mean_square = np.square(errors).mean(0)
+    variance = (truth - truth[0]).var(0)  # shifted, so that equal labels give exactly 0
+    r2 = np.where(variance > 0, 1 - mean_square / np.where(variance > 0, variance, 1), mean_square == 0)
     return RegressionEvaluation(
         rows=len(truth),
-        rmse=math.sqrt(mean_square),
+        rmse=math.sqrt(mean_square.mean()),
         mae=float(np.abs(errors).mean()),
-        r2=1 - mean_square / variance if variance else float(mean_square == 0),
-        baseline=math.sqrt(variance),
+        r2=float(r2.mean()),
+        baseline=math.sqrt(variance.mean()),
     )

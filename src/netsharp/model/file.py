@@ -121,7 +121,8 @@ def _check_interface(program: Program, schema: Schema) -> None:
     outputs = {name: (y.shape, y.dtype) for name, y in program.outputs.items()}
     expected = {PREDICTION: ((BATCH,), "int32"), PROBABILITIES: ((BATCH, len(schema.classes)), "float32")}
     if schema.task == "regress":
-        expected = {PREDICTION: ((BATCH,), "float32")}
+        several = [schema.target_count] if schema.target_count > 1 else []
+        expected = {PREDICTION: ((BATCH, *several), "float32")}
     require(outputs == expected, "its graph's outputs don't suit its task and classes")
 
 

@@ -11,7 +11,7 @@ from netsharp.data import Dataset
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model.schema import Label
-from netsharp.wording import show_some
+from netsharp.wording import counted, show_some
 
 UNKNOWN = -1
 """The class number of a label that is none of the classes."""
@@ -109,14 +109,21 @@ def as_numbers(labels: Array) -> Array:
     return np.asarray(np.array(numbers, np.float64)[positions])
 
 
-def regression_targets(dataset: Dataset) -> Array:
+def regression_targets(dataset: Dataset, count: int | None = None) -> Array:
+    """`count` is how many a model predicts for each row."""
     labels = labels_of(dataset)
+    given = labels.shape[1] if labels.ndim > 1 else 1
+    if count not in (None, given):
+        raise NetsharpError(
+            f"{describe_labels(dataset)}: the model predicts {counted(count or 1, 'number')} for each row, "
+            f"but each has {counted(given, 'label')}"
+        )
     targets = as_numbers(labels)
     unusable = np.flatnonzero(~(np.abs(targets) <= _LARGEST_TARGET))
     if len(unusable):
-        found = show_some([labels[unusable[0]].item()])
+        found = show_some([labels.flat[unusable[0]].item()])
         raise NetsharpError(
             f"{describe_labels(dataset)}: regression needs a number within float32's range on every row, but "
-            f"row {unusable[0] + 1:,} has {found}; correct it, or classify if these are names of classes"
+            f"row {unusable[0] // given + 1:,} has {found}; correct it, or classify if these name classes"
         )
     return targets

@@ -70,7 +70,8 @@ class Model:
         if not dataset.rows:
             raise NetsharpError(f"{dataset.origin} has no rows to evaluate")
         if self.schema.task == "regress":
-            return evaluate_numbers(self._run(dataset)[PREDICTION], regression_targets(dataset))
+            truth = regression_targets(dataset, self.schema.target_count)
+            return evaluate_numbers(self._run(dataset)[PREDICTION], truth)
 
         classes = self.schema.classes
         truth, unknown = known_class_numbers(dataset, classes)

@@ -8,6 +8,7 @@ from netsharp import graph as g
 from netsharp.graph import Array, Node
 
 OFFSET, FACTOR, BIN_EDGES = "scaling/offset", "scaling/factor", "scaling/bin edges"
+FILLS = "scaling/fills"
 TARGET_OFFSET, TARGET_SPREAD = "scaling/target offset", "scaling/target spread"
 
 
@@ -39,6 +40,26 @@ class Scaling:
         # A graph with no subtraction lets the back end skip the zeros.
         centred = features if self.keeps_zeros else features - g.state(OFFSET, self.offset.shape)
         return centred if np.all(self.factor == 1) else centred * g.state(FACTOR, self.factor.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Fills:
+    """For each column, what stands in for a gap."""
+
+    values: Array
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        return {FILLS: self.values}
+
+    def apply(self, features: Node, in_training: bool) -> Node:
+        filled = g.fill_gaps(features, g.state(FILLS, self.values.shape))
+        return filled if in_training else g.when_training(features, filled)
+
+
+def take_columns(features: Node, positions: Node) -> Node:
+    """`features[:, positions]`, for a list of positions."""
+    return g.transpose(g.gather(g.transpose(features, (1, 0)), positions), (1, 0))
 
 
 def _bin_numbers(features: Node, columns: int, places: int) -> Node:

@@ -1,12 +1,15 @@
 """What a model takes and gives, in the user's terms."""
 
-from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, TypeAlias, get_args
 
+from netsharp.data.kinds import NUMBER, Column, ImageFormat, Kind
 from netsharp.graph.node import require
 
 Task: TypeAlias = Literal["classify", "regress"]
 Label: TypeAlias = str | int | float | bool
+
+_MOST_FEATURES = 1 << 27
 
 
 @dataclass(frozen=True)
@@ -19,20 +22,32 @@ class Schema:
     label_name: str | None = None
     classes_assumed: bool = False
     """A script named no classes, so the numbers of its output nodes stand in for them."""
+    columns: tuple[Column, ...] | None = None
+    """One for each feature. A model without them takes plain numbers, and has no fills for gaps."""
+    image: ImageFormat | None = None
+    target_count: int = 1
+    """The numbers that regression predicts for a row."""
 
     @property
     def sizes(self) -> dict[str, int]:
         """What a script is lowered for."""
-        answers = {"classes": len(self.classes)} if self.classes else {"targets": 1}
+        answers = {"classes": len(self.classes)} if self.classes else {"targets": self.target_count}
         return {"features": self.feature_count, **answers}
 
 
 def schema_to_json(schema: Schema) -> dict[str, Any]:
     assumed = {"assumed": True} if schema.classes_assumed else {}
+    several = {"count": schema.target_count} if schema.target_count > 1 else {}
+    features: dict[str, Any] = {"count": schema.feature_count, "names": schema.feature_names}
+    if schema.columns is not None:
+        special = ((position, column) for position, column in enumerate(schema.columns) if column != NUMBER)
+        features["columns"] = [{"position": position, **asdict(column)} for position, column in special]
+    if schema.image:
+        features["image"] = asdict(schema.image)
     return {
         "task": schema.task,
-        "label": {"name": schema.label_name, "classes": schema.classes, **assumed},
-        "features": {"count": schema.feature_count, "names": schema.feature_names},
+        "label": {"name": schema.label_name, "classes": schema.classes, **assumed, **several},
+        "features": features,
     }
 
 
@@ -51,7 +66,30 @@ def schema_from_json(stored: Any) -> Schema:
         require(named, "it doesn't have one name for each feature")
         names = tuple(names)
     label_name = json_field(label, "name", str, type(None))
-    return Schema(task, count, tuple(classes), names, label_name, label.get("assumed") is True)
+    columns = _columns(json_field(features, "columns", list), count) if "columns" in features else None
+    image = _image(json_field(features, "image", dict), count) if "image" in features else None
+    targets = json_field(label, "count", int, type(None)) or 1
+    assumed = label.get("assumed") is True
+    return Schema(task, count, tuple(classes), names, label_name, assumed, columns, image, targets)
+
+
+def _columns(stored: list[Any], count: int) -> tuple[Column, ...]:
+    require(0 < count <= _MOST_FEATURES, "its number of features is out of range")
+    columns = [NUMBER] * count
+    for entry in stored:
+        position, categories = json_field(entry, "position", int), json_field(entry, "categories", list)
+        kind, origin = json_field(entry, "kind", str), json_field(entry, "origin", float, int)
+        require(0 <= position < count and kind in get_args(Kind), "it describes a column wrongly")
+        require(all(type(name) is str for name in categories), "its categories are not text")
+        columns[position] = Column(kind, tuple(categories), origin)
+    return tuple(columns)
+
+
+def _image(stored: Any, count: int) -> ImageFormat:
+    channels, height, width = (json_field(stored, key, int) for key in ("channels", "height", "width"))
+    fits = channels in (1, 3) and height > 0 and channels * height * width == count
+    require(fits, "its image doesn't suit its features")
+    return ImageFormat(channels, height, width, json_field(stored, "channels_last", bool))
 
 
 def json_field(parent: Any, key: str, *kinds: type) -> Any:

@@ -36,6 +36,8 @@ def write_script_file(path: Path, schema: Schema, predictor: Predictor, source: 
         )
     if source is None:
         raise NetsharpError("this model was not made from a Net# script, so it cannot be written as one")
+    if any(column.kind in ("category", "date") or column.origin for column in schema.columns or ()):
+        raise NetsharpError("a Net# script takes plain numbers, and this model's columns are not all such")
     text = write_script(
         source,
         arrays,
@@ -45,7 +47,7 @@ def write_script_file(path: Path, schema: Schema, predictor: Predictor, source: 
         output_offset=arrays.get(TARGET_OFFSET, 0),
         **schema.sizes,
     )
-    write_whole(path, map(str.encode, [_HEADING, *_schema_lines(schema), "\n", text]))
+    write_whole(path, map(str.encode, [_HEADING, *_schema_lines(replace(schema, columns=None)), "\n", text]))
 
 
 def _schema_lines(schema: Schema) -> Iterator[str]:

@@ -78,16 +78,25 @@ def _regression(network: Network, values: Array, training_rows: Array, scale: bo
             f"`{layer.name}` is `{layer.activation}`, which gives values from {low:g} to {high:g}, but the "
             f"labels go from {seen.min():g} to {seen.max():g}; make it `linear`"
         )
-    losses = g.squared_error(network.output, g.batch_input(TARGETS, (1,)))
-    notes = (f"the labels {BLURRED}",) if blurred_in_float32(seen) else ()
+    shape = values.shape[1:]
+    losses = g.squared_error(network.output, g.batch_input(TARGETS, shape or (1,)))
+    notes = (f"the labels {BLURRED}",) if blurred_in_float32(seen).any() else ()
     if not scale:
-        raw, size = values.astype(np.float32).reshape(-1, 1), max(1.0, math.sqrt(np.square(seen).mean()))
-        return Objective(losses, raw, {PREDICTION: number_answer(network)}, size**2, {}, notes, size)
+        size = max(1.0, math.sqrt(np.square(seen).mean()))
+        outputs = {PREDICTION: number_answer(network)}
+        return Objective(losses, scaled_targets(values, {}), outputs, size**2 * layer.nodes, {}, notes, size)
 
-    offset = float(np.float32(seen.mean())) if low == -math.inf else 0.0
-    spread = math.sqrt(np.square(seen - offset).mean()) if high == math.inf else 1.0
+    offset = seen.mean(0).astype(np.float32) if low == -math.inf else np.zeros(shape, np.float32)
+    spread = np.sqrt(np.square(seen - offset).mean(0)) if high == math.inf else np.ones(shape)
     arrays = {TARGET_OFFSET: np.array(offset, np.float32), TARGET_SPREAD: np.array(spread, np.float32)}
+    prediction = number_answer(network) * g.state(TARGET_SPREAD, shape) + g.state(TARGET_OFFSET, shape)
+    targets = scaled_targets(values, arrays)
+    return Objective(losses, targets, {PREDICTION: prediction}, layer.nodes, arrays, notes)
+
+
+def scaled_targets(values: Array, arrays: Mapping[str, Array]) -> Array:
+    """Regression targets as [rows, targets], in the units of the network that has these arrays."""
+    offset, spread = arrays.get(TARGET_OFFSET, 0), arrays.get(TARGET_SPREAD, 1)
     with np.errstate(over="ignore"):  # only a validation row can overflow, and it never reaches the loss
-        scaled = ((values - offset) / (spread or 1)).astype(np.float32).reshape(-1, 1)
-    prediction = number_answer(network) * g.state(TARGET_SPREAD) + g.state(TARGET_OFFSET)
-    return Objective(losses, scaled, {PREDICTION: prediction}, 1.0, arrays, notes)
+        scaled = ((values - offset) / np.where(spread == 0, 1, spread)).astype(np.float32)
+    return np.asarray(scaled.reshape(len(values), -1))

@@ -20,13 +20,18 @@ class Plan:
     """Over all rows. Empty for regression."""
     training_rows: int
     validation_rows: int
+    split: str | None
+    """How the validation rows were chosen, unless at random."""
     network: Network
+    description: str
     epochs: int
     batch_size: int
     optimizer: str
     learning_rate: float | None
     """None for Adadelta."""
     normalizer: str
+    facts: Mapping[str, str | list[str]]
+    """More about the network, by heading."""
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     """The script's, ready to print."""

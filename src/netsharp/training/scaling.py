@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from netsharp.data.dataset import Features, dense_rows, is_sparse
 from netsharp.graph import Array
-from netsharp.model.scaling import Scaling
-from netsharp.training.statistics import column_moments
+from netsharp.model.scaling import Fills, Scaling
+from netsharp.training.statistics import Ranges, column_means, column_moments
 
 _SAMPLE_VALUES = 1 << 19
 _FEWEST_SAMPLE_ROWS = 1000
@@ -21,15 +22,15 @@ _COLUMNS_AT_ONCE = 16
 
 
 def learn_scaling(
-    features: Array,
+    features: Features,
     rows: Array,
-    ranges: tuple[Array, Array],
+    ranges: Ranges,
     rng: np.random.Generator,
     normalizer: str = "auto",
     images: Sequence[slice] = (),
 ) -> Scaling:
     """Learn from the listed rows, whose ranges are given. Kernels slide over the columns in `images`."""
-    low, high = ranges
+    low, high = ranges.low, ranges.high
     zeros = np.zeros_like(low)
     match normalizer:
         case "none":
@@ -43,6 +44,8 @@ def learn_scaling(
             return _dividing(mean, deviation * (high > low))
         case "binning":
             return _binning(features, rows)
+    if is_sparse(features):
+        return _dividing(zeros, _sparse_spread(low, high))
     size = max(_FEWEST_SAMPLE_ROWS, _SAMPLE_VALUES // features.shape[1])
     sample = features[rows if len(rows) <= size else np.sort(rng.choice(rows, size, replace=False))]
     offset, spread = _automatic(sample, low, high)
@@ -51,6 +54,21 @@ def learn_scaling(
         extremes = low[image].min(keepdims=True), high[image].max(keepdims=True)
         offset[image], spread[image] = _automatic(sample[:, image].reshape(-1, 1), *extremes)
     return _dividing(offset, spread)
+
+
+def learn_fills(features: Features, rows: Array) -> Fills:
+    """Each column's mean, from evenly spaced rows. In a sparse matrix, what is missing is 0."""
+    if is_sparse(features):
+        return Fills(np.zeros(features.shape[1], np.float32))
+    size = max(_FEWEST_SAMPLE_ROWS, _SAMPLE_VALUES // features.shape[1])
+    return Fills(column_means(features, rows[:: 1 + len(rows) // size]).astype(np.float32))
+
+
+def _sparse_spread(low: Array, high: Array) -> Array:
+    """Columns of about the usual size share one unit, so that a rare word doesn't count for more."""
+    reach = np.maximum(high, -low) * (high > low)
+    usual = np.quantile(reach[reach > 0], 0.9) if reach.any() else 0
+    return np.where((usual / _FURTHEST < reach) & (reach < usual * _FURTHEST), usual, reach)
 
 
 def _dividing(offset: Array, spread: Array) -> Scaling:
@@ -82,12 +100,12 @@ def _automatic(sample: Array, low: Array, high: Array) -> tuple[Array, Array]:
     return offset, spread * varies
 
 
-def _binning(features: Array, rows: Array) -> Scaling:
+def _binning(features: Features, rows: Array) -> Scaling:
     """Each value becomes the number of its bin, from 0, over the number of its column's bins."""
     edges = []
     for start in range(0, features.shape[1], _COLUMNS_AT_ONCE):
-        columns = np.ascontiguousarray(features[rows, start : start + _COLUMNS_AT_ONCE].T, np.float32)
-        edges += [_edges(np.sort(column)) for column in columns]
+        some = dense_rows(features[:, start : start + _COLUMNS_AT_ONCE], rows)
+        edges += [_edges(np.sort(column[~np.isnan(column)])) for column in some.T.astype(np.float32)]
     bins = np.array([len(column) + 1 for column in edges])
     places = max(2, 1 << int(bins.max() - 1).bit_length())
     table = np.full((len(edges), places), np.finfo(np.float32).max, np.float32)
@@ -98,6 +116,8 @@ def _binning(features: Array, rows: Array) -> Scaling:
 
 def _edges(ordered: Array) -> Array:
     """Bins hold equal numbers of rows, as far as that keeps equal values together."""
+    if not len(ordered):
+        return ordered
     ends = -(-np.arange(1, _MOST_BINS) * len(ordered) // _MOST_BINS)
     below = np.unique(ordered[ends - 1])
     below = below[below < ordered[-1]]

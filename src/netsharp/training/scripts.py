@@ -8,7 +8,7 @@ from typing import TypeAlias
 from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import Script, parse_script, read_script
 
-Net: TypeAlias = str | os.PathLike[str] | Script | None
+ScriptSource: TypeAlias = str | os.PathLike[str] | Script
 
 DEFAULT_SCRIPT = """\
 input Features auto;
@@ -19,16 +19,14 @@ output Result auto from Second all;
 _LONGEST_CACHED = 100_000
 
 
-def script_for(net: Net, default: str = DEFAULT_SCRIPT) -> Script:
+def script_for(net: ScriptSource) -> Script:
     if isinstance(net, Script):
         return net
-    if net is None:
-        return _parsed(default)
     if isinstance(net, str) and _is_text(net):
         return _parsed(net) if len(net) <= _LONGEST_CACHED else _parsed.__wrapped__(net)
     if isinstance(net, str | os.PathLike):
         return read_script(Path(net))
-    raise NetsharpError(f"net must be a path, Net# text or None, not {net!r:.60}")
+    raise NetsharpError(f"net must be a path, Net# text, a built-in name, layers or None, not {net!r:.60}")
 
 
 def _is_text(net: str) -> bool:

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 
 from netsharp import graph as g
 from netsharp.graph import Node, Optimiser, Program
+from netsharp.graph.random import STEP as STEP
 
-STEP = "training/step"
-"""The number of steps taken."""
 LOSS_SUM = "training/loss sum"
 WEIGHT_SUM = "training/weight sum"
 """These two grow until the caller sets them to zero; their quotient is the mean loss since then."""
@@ -32,7 +31,8 @@ def warmup_then_decay() -> Node:
 
 
 def gradient_program(row_losses: Node, row_weights: Node | None = None) -> tuple[dict[Node, Node], Program]:
-    """Each parameter's gradient of the batch's mean loss, and the program that keeps the loss's books."""
+    """Each parameter's gradient of the mean loss, and the program that keeps the books and statistics."""
+    (row_losses,), tracked = g.for_training([row_losses])
     weighted = row_losses if row_weights is None else row_losses * row_weights
     total = g.reduce_sum(weighted)
     weights = g.parameters([total])
@@ -48,7 +48,7 @@ def gradient_program(row_losses: Node, row_weights: Node | None = None) -> tuple
         weight_sum: weight_sum + (g.row_count() if row_weights is None else g.reduce_sum(row_weights)),
         diverged_at: g.select(first_failure, step + 1, diverged_at),
     }
-    return dict(zip(weights, slopes, strict=True)), Program(updates=books)
+    return dict(zip(weights, slopes, strict=True)), Program(updates=books | tracked)
 
 
 def weight_updates(slopes: Mapping[Node, Node], optimiser: Optimiser, rate: Node) -> dict[Node, Node]:

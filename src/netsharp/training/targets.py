@@ -21,6 +21,7 @@ from netsharp.model.labels import (
     labels_of,
     regression_targets,
 )
+from netsharp.training.expansion import Expansion
 from netsharp.training.scripts import declared_outputs
 from netsharp.training.settings import Settings
 from netsharp.wording import show_some
@@ -33,9 +34,13 @@ _START_ANEW = "to train it for something else, delete its `// netsharp` comments
 @dataclass(frozen=True, eq=False)
 class Targets:
     values: Array
-    """int32 class numbers, or float64 numbers."""
+    """int32 class numbers, or float64 numbers: [rows], or [rows, n] for several."""
     classes: tuple[Label, ...] = ()
     """Empty for regression."""
+
+    @property
+    def count(self) -> int:
+        return 1 if self.values.ndim == 1 else int(self.values.shape[1])
 
 
 def guess_task(dataset: Dataset, output_nodes: int | None) -> tuple[Task, str]:
@@ -69,7 +74,7 @@ def _refuse_stray_words(dataset: Dataset) -> None:
 
 
 def choose_task(
-    dataset: Dataset, chosen: Task | None, script: Script, stated: Schema | None
+    dataset: Dataset, chosen: Task | None, script: Script | None, stated: Schema | None
 ) -> tuple[Task, str | None]:
     """The task, and the reason for it unless the user chose it. `stated` is from the script's comments."""
     if stated and chosen not in (None, stated.task):
@@ -80,7 +85,8 @@ def choose_task(
         return chosen, None
     if stated:
         return stated.task, "the script was trained for it"
-    return guess_task(dataset, declared_outputs(script, dataset.features.shape[1]))
+    width = Expansion(dataset.columns, dataset.features.shape[1]).width
+    return guess_task(dataset, declared_outputs(script, width) if script else None)
 
 
 def in_order_of(stated: Schema, dataset: Dataset) -> list[Label]:
@@ -122,7 +128,7 @@ def row_weights(targets: Targets, settings: Settings, sample_weight: Any) -> Arr
     rows = len(targets.values)
     weights = np.ones(rows) if sample_weight is None else _checked_sample_weight(sample_weight, rows)
     if settings.class_weight is not None:
-        weights = weights * _class_weights(targets, settings.class_weight, weights)[targets.values]
+        weights = weights * class_weights(targets, settings.class_weight, weights)[targets.values]
     if not weights.any():
         raise NetsharpError("every row's weight is zero, which leaves nothing to learn from")
     weights = weights / weights.max()
@@ -144,7 +150,7 @@ def _checked_sample_weight(sample_weight: Any, rows: int) -> Array:
     return weights
 
 
-def _class_weights(targets: Targets, chosen: str | Mapping[Label, float], weights: Array) -> Array:
+def class_weights(targets: Targets, chosen: str | Mapping[Label, float], weights: Array) -> Array:
     if not targets.classes:
         raise NetsharpError("class_weight applies to classification, but the task is regression")
     if isinstance(chosen, str):

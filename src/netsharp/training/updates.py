@@ -1,7 +1,7 @@
 """How each parameter is updated: the optimiser, weight decay and max norm."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from netsharp import graph as g
 from netsharp.errors import NetsharpError
@@ -21,9 +21,12 @@ class Updates:
     optimisers: Mapping[str, Optimiser]
     settings: Mapping[str, float]
     """Their numbers, as state, so that a search over them compiles once."""
+    rate_factors: Mapping[str, float] = field(default_factory=dict)
 
     def update(self, weight: Node, gradient: Node, rate: Node, step: Node) -> dict[Node, Node]:
-        return self.optimisers[g.name_of(weight)].update(weight, gradient, rate, step)
+        name = g.name_of(weight)
+        factor = self.rate_factors.get(name, 1)
+        return self.optimisers[name].update(weight, gradient, rate if factor == 1 else rate * factor, step)
 
 
 def choose_updates(settings: Settings, recipe: Recipe, roles: Mapping[str, ParameterRole]) -> Updates:
@@ -56,4 +59,4 @@ def choose_updates(settings: Settings, recipe: Recipe, roles: Mapping[str, Param
         limit = as_state("max norm", settings.max_norm)
         for name, role in limited.items():
             optimisers[name] = MaxNorm(optimisers[name], limit, role.incoming_axes)
-    return Updates(optimisers, numbers)
+    return Updates(optimisers, numbers, {name: role.rate_factor for name, role in roles.items()})

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from netsharp.data.dataset import Features
 from netsharp.graph import Array
 from netsharp.model import Evaluation
 from netsharp.model.evaluation import evaluate_classes, evaluate_numbers
@@ -14,7 +15,7 @@ from netsharp.training.targets import Targets
 @dataclass(frozen=True, eq=False)
 class Scorer:
     predictor: Predictor
-    features: Array
+    features: Features
     targets: Targets
     weights: Array | None
 
@@ -27,7 +28,7 @@ class Scorer:
             misses[np.arange(len(rows)), truth] -= 1
             errors, score = np.einsum("ij,ij->i", misses, misses), (outputs[PREDICTION] == truth).mean()
         else:
-            errors = np.square(outputs[PREDICTION] - truth)
+            errors = np.square(outputs[PREDICTION] - truth).reshape(len(rows), -1).mean(1)
             score = np.sqrt(errors.mean())
         return float(np.average(errors, weights=None if self.weights is None else self.weights[rows])), float(
             score

@@ -11,6 +11,7 @@ ELEMENTS: dict[DType, str] = {"float32": REAL, "int32": INT, "uint8": BYTE, "boo
 _LN2_HIGH = 0.693359375  # so few bits that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23 + 127  # adding it leaves the nearest integer, as a biased exponent, in the low bits
+_PI_HIGH = 3.140625
 _SQRT_HALF_BITS = 0x3F3504F3
 
 
@@ -51,6 +52,27 @@ def _tanh(f: Function, x: Value) -> Value:
     return f.select(f.compare("lt", square, 1 / 16), near, far)
 
 
+def _floor(f: Function, x: Value) -> Value:
+    whole = f.convert("sitofp", f.pure(f"freeze {f.convert('fptosi', x, INT)}", INT, x.lanes), REAL)
+    below = f.select(f.compare("gt", whole, x), f.subtract(whole, 1), whole)
+    return f.select(f.compare("lt", f.intrinsic("fabs", x), 2**23), below, x)
+
+
+def _wave(f: Function, x: Value, is_cosine: bool) -> Value:
+    """From the sine of the distance to the nearest zero. Good to 1e-6 while x is below 1e4."""
+    half_turns = f.multiply(x, 1 / math.pi)
+    rounded = f.binary("fadd", f.add(half_turns, 0.5) if is_cosine else half_turns, 1.5 * 2**23)
+    zero = f.binary("fsub", rounded, 1.5 * 2**23)
+    zero = f.subtract(zero, 0.5) if is_cosine else zero
+    rest = f.add(f.multiply(zero, _PI_HIGH - math.pi), f.add(f.multiply(zero, -_PI_HIGH), x))
+    rest = f.minimum(constant(1.6, REAL), f.maximum(constant(-1.6, REAL), rest))
+    series = _polynomial(f, f.multiply(rest, rest), [(-1) ** n / math.factorial(2 * n + 1) for n in range(6)])
+    sign = f.binary("shl", f.convert("bitcast", rounded, INT), 31)
+    return f.convert(
+        "bitcast", f.binary("xor", f.convert("bitcast", f.multiply(rest, series), INT), sign), REAL
+    )
+
+
 def _negate(f: Function, x: Value) -> Value:
     return f.pure(f"fneg {x}", REAL, x.lanes) if x.element == REAL else f.subtract(constant(0, INT), x)
 
@@ -68,6 +90,11 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "log": _log,
     "sqrt": lambda f, x: f.intrinsic("sqrt", x),
     "tanh": _tanh,
+    "sin": lambda f, x: _wave(f, x, is_cosine=False),
+    "cos": lambda f, x: _wave(f, x, is_cosine=True),
+    "floor": _floor,
+    "xor": lambda f, a, b: f.binary("xor", a, b),
+    "shift_right": lambda f, a, b: f.binary("lshr", a, f.binary("and", b, 31)),
     "less": lambda f, a, b: f.compare("lt", a, b),
     "less_equal": lambda f, a, b: f.compare("le", a, b),
     "equal": lambda f, a, b: f.compare("eq", a, b),

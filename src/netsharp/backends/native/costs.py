@@ -25,7 +25,7 @@ SUMS_SIDE_BY_SIDE = 4
 """A long sum waits on its own additions, so several run together."""
 SHORT_SUM = 9
 
-_SLOW_FUNCTIONS = {"divide": 3, "sqrt": 5, "exp": 7, "log": 12, "tanh": 14}
+_SLOW_FUNCTIONS = {"divide": 3, "sqrt": 5, "exp": 7, "log": 12, "tanh": 14, "sin": 8, "cos": 8, "floor": 3}
 
 
 def expression_cycles(exprs: Iterable[Expr], stage: Stage, along: Axis | None) -> float:

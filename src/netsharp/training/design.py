@@ -1,0 +1,64 @@
+"""What a designer is asked, and what it answers. There is one for scripts, for tables and for photos."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from netsharp.data import Dataset
+from netsharp.graph import Array, Node
+from netsharp.graph.network import Network
+from netsharp.model import Schema
+from netsharp.model.predictor import Predictor
+from netsharp.training.objectives import Objective
+from netsharp.training.recipe import Recipe
+from netsharp.training.settings import Settings
+from netsharp.training.statistics import Ranges
+from netsharp.training.targets import Targets
+from netsharp.training.updates import Updates
+
+Facts: TypeAlias = Mapping[str, str | list[str]]
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Whatever a model learns must come from `training_rows`."""
+
+    dataset: Dataset
+    """Its columns are the schema's: the categories of the training rows, the commonest first."""
+    schema: Schema
+    targets: Targets
+    row_weights: Array | None
+    training_rows: Array
+    validation_rows: Array
+    ranges: Ranges
+    """On the training rows."""
+    settings: Settings
+    """With the task."""
+    rng: np.random.Generator
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    network: Network
+    """From the data set's features as they are: fills, scaling and augmentation are part of it."""
+    objective: Objective
+    recipe: Recipe
+    updates: Updates
+    description: str
+    """Of the network, in a few words."""
+    optimizer: str
+    normalizer: str
+    init_diameter: float | None = None
+    rate: Node | None = None
+    """A schedule of its own, made from the state that `step` names."""
+    finish: Callable[[Predictor], None] | None = None
+    """Called with the best weights in place, to calibrate or otherwise change the model's arrays."""
+    facts: Facts = field(default_factory=dict)
+    """More to tell the user before training, by heading."""
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+Designer: TypeAlias = Callable[[Problem], Design]

@@ -1,0 +1,57 @@
+"""Feeding a table to the user's own network: columns in file order, with categories one-hot in place."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.data.kinds import Column
+from netsharp.graph import Array, Node
+from netsharp.model.scaling import take_columns
+from netsharp.wording import shortened
+
+SOURCES, CODES = "inputs/columns", "inputs/codes"
+MOST_CATEGORIES = 1000
+"""Rarer ones get no input, like those that training never saw."""
+_NOT_A_CATEGORY = -2
+
+
+class Expansion:
+    def __init__(self, columns: Sequence[Column] | None, count: int) -> None:
+        self._categories = {
+            position: min(len(column.categories), MOST_CATEGORIES)
+            for position, column in enumerate(columns or ())
+            if column.kind == "category"
+        }
+        self._widths = np.ones(count, np.int32)
+        self._widths[list(self._categories)] = [max(1, size) for size in self._categories.values()]
+        self._firsts = self._widths.cumsum() - self._widths
+        self.width = int(self._widths.sum())
+        self.has_categories = bool(self._categories)
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        if not self.has_categories:
+            return {}
+        sources = np.arange(len(self._widths), dtype=np.int32).repeat(self._widths)
+        is_category = np.isin(sources, list(self._categories))
+        codes = np.where(is_category, np.arange(self.width) - self._firsts[sources], _NOT_A_CATEGORY)
+        return {SOURCES: sources, CODES: codes.astype(np.float32)}
+
+    def apply(self, raw: Node, scaled: Node) -> Node:
+        """Categories come from `raw`, where a gap or an unseen one equals no code; the rest from `scaled`."""
+        if not self.has_categories:
+            return scaled
+        sources, codes = g.state(SOURCES, (self.width,), "int32"), g.state(CODES, (self.width,))
+        lit = g.cast(g.equal(take_columns(raw, sources), codes), "float32")
+        return g.select(g.equal(codes, _NOT_A_CATEGORY), take_columns(scaled, sources), lit)
+
+    def mapping(self, names: Sequence[str] | None) -> list[str]:
+        """Which input nodes, counted from 0, each column feeds."""
+        lines = []
+        for position, (first, width) in enumerate(zip(self._firsts, self._widths, strict=True)):
+            name = shortened(names[position]) if names else f"column {position + 1}"
+            nodes = f"{first}" if width == 1 else f"{first}-{first + width - 1}"
+            kind = " (one-hot)" if position in self._categories else ""
+            lines.append(f"{nodes}: {name}{kind}")
+        return lines

@@ -1,0 +1,93 @@
+"""The design for a network that the user wrote: its inputs, their scaling, and a recipe to suit it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from netsharp.errors import NetsharpError
+from netsharp.frontends.netsharp import Script
+from netsharp.graph import Shape
+from netsharp.graph.network import Network
+from netsharp.model.predictor import features_input
+from netsharp.training.design import Design, Problem
+from netsharp.training.expansion import Expansion
+from netsharp.training.objectives import objective_for
+from netsharp.training.presets import with_preset
+from netsharp.training.recipe import choose_recipe
+from netsharp.training.scaling import learn_fills, learn_scaling
+from netsharp.training.updates import choose_updates
+
+
+@runtime_checkable
+class NetworkMaker(Protocol):
+    """What a front end other than Net# gives as `net`."""
+
+    def make_network(self, row_shape: Shape, classes: int, targets: int, seed: int) -> Network:
+        """`row_shape` is [features], or [channels, height, width] for photos. One of the two counts is 0."""
+
+
+def design_from_script(script: Script, problem: Problem) -> Design:
+    expansion = Expansion(problem.schema.columns, problem.schema.feature_count)
+    try:
+        fitted = script.fit(**{**problem.schema.sizes, "features": expansion.width})
+    except NetsharpError as error:
+        if expansion.has_categories:
+            mapping = "; ".join(expansion.mapping(problem.schema.feature_names))
+            error.add_note(f"each category is an input of its own: {mapping}")
+        raise
+    if not fitted.network.missing_weights and problem.settings.init_diameter:
+        raise NetsharpError("init_diameter has no effect, since the script gives all its weights")
+    is_trained = not fitted.network.missing_weights
+    design = _design(fitted.network, problem, expansion, fitted.images, fitted.fixes_features, is_trained)
+    return replace(design, warnings=tuple(map(str, fitted.warnings)))
+
+
+def design_from_maker(maker: NetworkMaker, problem: Problem) -> Design:
+    schema, expansion = problem.schema, Expansion(problem.schema.columns, problem.schema.feature_count)
+    row_shape = schema.image.shape if schema.image else (expansion.width,)
+    targets = 0 if schema.classes else schema.target_count
+    network = maker.make_network(row_shape, len(schema.classes), targets, int(problem.rng.integers(2**31)))
+    images = [slice(0, expansion.width)] if len(network.layers[0].shape) > 1 else []
+    return _design(network, problem, expansion, images, fixes_features=False, is_trained=False)
+
+
+def _design(
+    bare: Network,
+    problem: Problem,
+    expansion: Expansion,
+    images: Sequence[slice],
+    fixes_features: bool,
+    is_trained: bool,
+) -> Design:
+    settings, rows, ranges = problem.settings, problem.training_rows, problem.ranges
+    if fixes_features:
+        settings = replace(settings, normalizer=settings.normalizer or "none")
+    settings = with_preset(settings)
+    normalizer, features = settings.normalizer or "auto", problem.dataset.features
+
+    images = () if expansion.has_categories else images
+    scaling = learn_scaling(features, rows, ranges, problem.rng, normalizer, images)
+    fills = None if problem.schema.image else learn_fills(features, rows)
+    raw = features_input(problem.schema.feature_count)
+    scaled = scaling.apply(raw if fills is None else fills.apply(raw, in_training=bool(ranges.gaps.any())))
+    arrays = {**scaling.arrays, **(fills.arrays if fills else {}), **expansion.arrays}
+    network = bare.behind(raw, expansion.apply(raw, scaled), arrays)
+
+    objective = objective_for(network, problem.targets, rows, not (is_trained or settings.preset))
+    # Weights that were made for raw values are as small as those are large, and so must their steps be.
+    largest = float(np.abs([ranges.low, ranges.high]).max())
+    feature_size = max(1.0, largest) if fixes_features and normalizer == "none" else 1.0
+    recipe = choose_recipe(settings, network, len(rows), feature_size, objective.target_size)
+    return Design(
+        network,
+        objective,
+        recipe,
+        choose_updates(settings, recipe, network.roles),
+        description="-".join(str(layer.nodes) for layer in network.layers),
+        optimizer=settings.chosen_optimizer,
+        normalizer=normalizer,
+        init_diameter=settings.init_diameter,
+        facts={"Inputs": expansion.mapping(problem.schema.feature_names)} if expansion.has_categories else {},
+    )

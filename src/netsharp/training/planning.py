@@ -1,0 +1,52 @@
+"""What the user is told before the first step."""
+
+import numpy as np
+
+from netsharp.model import Label
+from netsharp.training.design import Design, Problem
+from netsharp.training.leaks import leak_notes
+from netsharp.training.reports import Plan
+from netsharp.training.split import TOO_FEW_ROWS, describe_split
+from netsharp.training.targets import Targets
+from netsharp.wording import show_some
+
+
+def plan_for(problem: Problem, design: Design, task_reason: str | None) -> Plan:
+    class_counts = _class_counts(problem.targets)
+    return Plan(
+        task=problem.schema.task,
+        task_reason=task_reason,
+        class_counts=class_counts,
+        training_rows=len(problem.training_rows),
+        validation_rows=len(problem.validation_rows),
+        split=describe_split(problem.dataset.split_key, problem.validation_rows),
+        network=design.network,
+        description=design.description,
+        epochs=design.recipe.epochs,
+        batch_size=design.recipe.batch_size,
+        optimizer=design.optimizer,
+        learning_rate=design.recipe.learning_rate,
+        normalizer=design.normalizer,
+        facts=design.facts,
+        notes=(*design.notes, *design.objective.notes, *_notes(problem, class_counts), *leak_notes(problem)),
+        warnings=design.warnings,
+    )
+
+
+def _class_counts(targets: Targets) -> dict[Label, int]:
+    if not targets.classes:
+        return {}
+    counts = np.bincount(targets.values, minlength=len(targets.classes))
+    return dict(zip(targets.classes, counts.tolist(), strict=True))
+
+
+def _notes(problem: Problem, class_counts: dict[Label, int]) -> list[str]:
+    notes = []
+    if problem.settings.held_out and not len(problem.validation_rows):
+        notes.append(TOO_FEW_ROWS)
+    lonely = [label for label, count in class_counts.items() if count == 1]
+    if lonely:
+        notes.append(f"classes with a single row can hardly be learned: {show_some(lonely)}")
+    if (problem.ranges.low == problem.ranges.high).all() and not problem.ranges.gaps.any():
+        notes.append("every feature is the same on all training rows, so there is nothing to learn from")
+    return notes
