@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -53,20 +54,24 @@ class Model:
 
     def predict(self, X: Any) -> Array:
         """For each row, its class as the training data spelled it, or its number."""
-        predictions = self._run(as_dataset(X, schema=self.schema))[PREDICTION]
-        if self.schema.task == "regress":
-            return predictions
-        return np.asarray(np.array(self.schema.classes)[predictions])
+        return self.answers(X)[0]
 
     def predict_proba(self, X: Any) -> Array:
         """[rows, classes], in the order of `schema.classes`."""
         if self.schema.task == "regress":
             raise NetsharpError("this model predicts a number, so it has no probabilities; use predict")
-        return self._run(as_dataset(X, schema=self.schema))[PROBABILITIES]
+        return self._run(self._dataset(X))[PROBABILITIES]
+
+    def answers(self, X: Any) -> tuple[Array, Array | None]:
+        """The predictions and, of a classifier, the probabilities, for the work of one."""
+        outputs = self._run(self._dataset(X))
+        if self.schema.task == "regress":
+            return outputs[PREDICTION], None
+        return self._classes[outputs[PREDICTION]], outputs[PROBABILITIES]
 
     def evaluate(self, X: Any, y: Any = None) -> Evaluation:
         """Score the predictions for X against y, or against a Dataset's own labels."""
-        dataset = as_dataset(X, y, self.schema)
+        dataset = self._dataset(X, y)
         if not dataset.rows:
             raise NetsharpError(f"{dataset.origin} has no rows to evaluate")
         if self.schema.task == "regress":
@@ -96,6 +101,13 @@ class Model:
         """
         check_export_name(Path(path))
         write_script_file(Path(path), self.schema, self.predictor, self.source)
+
+    @cached_property
+    def _classes(self) -> Array:
+        return np.array(self.schema.classes)
+
+    def _dataset(self, X: Any, y: Any = None) -> Dataset:
+        return as_dataset(X, y, self.schema)
 
     def _run(self, dataset: Dataset) -> dict[str, Array]:
         if not dataset.rows:

@@ -1,6 +1,7 @@
 """What the user may choose about training. Everything has a default."""
 
 import math
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -39,6 +40,10 @@ class Settings:
     max_norm: float | None = None
     init_diameter: float | None = None
     normalizer: str | None = None
+    image_size: int | None = None
+    """For photos: the longer side that they are resized to."""
+    weights: str | os.PathLike[str] | None = None
+    """A folder with the pretrained network's weights."""
     shuffle: bool = True
     validation_fraction: float | None = None
     early_stopping: bool = False
@@ -129,6 +134,8 @@ _RULES: dict[str, _Rule] = {
     "max_norm": (_is_real, "a positive number, or 0 for no limit"),
     "init_diameter": _POSITIVE,
     "normalizer": _one_of(NORMALIZERS),
+    "image_size": (lambda value: _is_whole(value, 1) and value <= 2048, "a number of pixels from 1 to 2,048"),
+    "weights": (lambda value: isinstance(value, str | os.PathLike), "the path of a folder"),
     "shuffle": _SWITCH,
     "validation_fraction": _FRACTION,
     "early_stopping": _SWITCH,

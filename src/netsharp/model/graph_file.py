@@ -1,0 +1,153 @@
+"""A graph and its arrays as safetensors, with a JSON description as metadata. See docs/model-file.md."""
+
+import json
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from netsharp import graph as g
+from netsharp.errors import NetsharpError, ShapeError
+from netsharp.files import write_whole
+from netsharp.graph import BATCH, Array, Node
+from netsharp.graph.leaves import State, named_leaves
+from netsharp.graph.node import OPERATIONS, require, show_shape
+from netsharp.graph.windows import window_views
+from netsharp.model.schema import json_field
+from netsharp.wording import show_some
+
+FORMAT_VERSION = 1
+
+_METADATA_KEY = "netsharp"
+"""The only key, because safetensors writes several in a random order."""
+_TENSOR_TYPES = {"float32": "F32", "int32": "I32", "uint8": "U8", "bool": "BOOL"}
+_MOST_NODES = 100_000
+_MOST_AXES = 64
+"""NumPy's limit. Windows have two axes for each of their dimensions."""
+_MOST_VALUES = 1 << 27
+"""In one node, for one row, unless the file stores a larger array. A few bytes must not claim terabytes."""
+_MOST_WINDOW_CELLS = 1 << 37
+"""These cost time and no memory. A script's own limit is just below."""
+
+
+def write_graph_file(
+    path: Path, roots: Mapping[str, Node], arrays: Mapping[str, Array], description: Mapping[str, Any]
+) -> None:
+    """Stores the arrays of the graph's state. What could not be read back is refused."""
+    state = named_leaves(roots.values(), State)
+    arrays = {name: np.require(arrays[name], leaf.dtype, "C") for name, leaf in state.items()}
+    graph = g.graph_to_json(list(roots.values()))
+    try:
+        _check_count(graph["nodes"])
+        _check_values(list(roots.values()), arrays)
+    except ShapeError as error:
+        raise NetsharpError(f"cannot write {path}: {error}") from error
+    own = {"format": FORMAT_VERSION, "graph": graph, "outputs": list(roots), "checksum": _checksum(arrays)}
+    text = json.dumps({**description, **own}, sort_keys=True, separators=(",", ":"))
+    write_whole(path, [safetensors.numpy.save(arrays, {_METADATA_KEY: text})])
+
+
+def read_graph_file(path: Path) -> tuple[dict[str, Any], dict[str, Node], dict[str, Array]]:
+    """The description, the named roots and the arrays. Check the description inside `checking`."""
+    with checking(path):
+        path.open("rb").close()  # safetensors words the system's errors poorly
+        with safe_open(path, framework="numpy") as file:
+            description = _description(path, file.metadata() or {})
+            roots = _roots(path, description)
+            arrays = _arrays(file, named_leaves(roots.values(), State))
+        _check_values(list(roots.values()), arrays)
+        checksum = json_field(description, "checksum", int)
+        require(checksum == _checksum(arrays), "its weights fail their checksum")
+    return description, roots, arrays
+
+
+@contextmanager
+def checking(path: Path) -> Iterator[None]:
+    """Words what goes wrong in reading this file. A failed `require` means that it is damaged."""
+    try:
+        yield
+    except OSError as error:
+        raise NetsharpError(f"cannot read {path}: {error.strerror or error}") from error
+    except SafetensorError as error:
+        raise NetsharpError(
+            f"{path} is not a netsharp model, or was cut short ({error}); "
+            "name a file that `netsharp train` or `save` wrote"
+        ) from error
+    except ShapeError as error:
+        raise NetsharpError(f"{path} is damaged: {error}; copy it or train it again") from error
+
+
+def _checksum(arrays: Mapping[str, Array]) -> int:
+    total = 0
+    for name in sorted(arrays):
+        total = zlib.crc32(arrays[name].data, total)
+    return total
+
+
+def _description(path: Path, metadata: Mapping[str, str]) -> Any:
+    if _METADATA_KEY not in metadata:
+        raise NetsharpError(f"{path} holds tensors from another program, not a netsharp model")
+    try:
+        description = json.loads(metadata[_METADATA_KEY])
+    except (ValueError, RecursionError) as error:
+        raise ShapeError("its description is not JSON") from error
+    version = json_field(description, "format", int)
+    if version > FORMAT_VERSION:
+        raise _too_new(path, f"has format {version}, and this release reads up to {FORMAT_VERSION}")
+    require(version >= 1, f"there is no format {version}")
+    return description
+
+
+def _too_new(path: Path, reason: str) -> NetsharpError:
+    return NetsharpError(f"{path} needs a newer netsharp: it {reason}; upgrade netsharp")
+
+
+def _check_count(nodes: list[Any]) -> None:
+    require(len(nodes) <= _MOST_NODES, f"its graph has more than {_MOST_NODES:,} nodes")
+
+
+def _roots(path: Path, description: Any) -> dict[str, Node]:
+    graph, names = json_field(description, "graph", dict), json_field(description, "outputs", list)
+    nodes = json_field(graph, "nodes", list)
+    _check_count(nodes)
+    unknown = sorted({json_field(node, "op", str) for node in nodes} - OPERATIONS.keys())
+    if unknown:
+        raise _too_new(path, f"uses the operation {show_some(unknown)}")
+    roots = g.graph_from_json(graph)
+    named = all(type(name) is str for name in names) and len(names) == len(set(names)) == len(roots)
+    require(named, "it doesn't have one name for each output")
+    return dict(zip(names, roots, strict=True))
+
+
+def _arrays(file: Any, state: Mapping[str, Node]) -> dict[str, Array]:
+    unmatched = sorted(set(file.keys()) ^ state.keys())
+    require(not unmatched, f"its graph and its arrays disagree about {show_some(unmatched)}")
+    arrays = {}
+    for name, leaf in state.items():
+        stored = file.get_slice(name)
+        found = f"{stored.get_dtype()} {list(stored.get_shape())}"
+        needed = f"{_TENSOR_TYPES[leaf.dtype]} {show_shape(leaf.shape)}"
+        require(found == needed, f'the array "{name}" is {found}, but the graph needs {needed}')
+        require(len(leaf.shape) <= _MOST_AXES, f'the array "{name}" has too many axes')
+        arrays[name] = file.get_tensor(name)
+    return arrays
+
+
+def _check_values(roots: Sequence[Node], arrays: Mapping[str, Array]) -> None:
+    for name, array in arrays.items():
+        require(bool(np.isfinite(array).all()), f'the array "{name}" holds NaN or infinity')
+    limit = max([_MOST_VALUES, *(array.size for array in arrays.values())])
+    views = window_views(roots)
+    for node in g.walk(roots):
+        most = _MOST_WINDOW_CELLS if node in views else limit
+        small = len(node.shape) <= _MOST_AXES and abs(prod(node.shape)) <= most
+        if not small or node.shape.count(BATCH) > 1:
+            raise ShapeError(
+                f"its graph has a value of shape {show_shape(node.shape):.80}, which is too large"
+            )
