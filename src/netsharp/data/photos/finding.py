@@ -1,0 +1,196 @@
+"""From paths, or from whatever a Python user passes as X, to `Photos`."""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+from zipfile import ZipFile
+
+import numpy as np
+
+from netsharp.data.photos.classes import TRAINING, Split, sort_into_classes
+from netsharp.data.photos.formats import FORMAT_NAMES, START_BYTES, format_of, is_photo_name
+from netsharp.data.photos.listing import (
+    ZIP_ERRORS,
+    Listing,
+    as_text,
+    check_unpackable,
+    list_folder,
+    list_zip,
+)
+from netsharp.data.photos.photos import Photos
+from netsharp.errors import NetsharpError
+from netsharp.wording import counted, show_some
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+
+_ZIP_START = b"PK"
+_TABLE_SUFFIXES = (".csv", ".tsv", ".npy", ".xlsx", ".parquet")
+_WORKBOOK_MEMBERS = frozenset({"[Content_Types].xml", "mimetype"})
+
+
+def holds_photos(path: AnyPath) -> bool:
+    """A folder, an image file, or a zip of more images than tables."""
+    path = Path(path)
+    try:
+        if path.is_dir() or is_photo_name(path.name):
+            return True
+        start = _start_of(path)
+        if not start.startswith(_ZIP_START):
+            return format_of(start) is not None
+        with ZipFile(path) as archive:
+            names = archive.namelist()
+    except (OSError, ValueError, *ZIP_ERRORS):  # the reader of tables says what is wrong
+        return False
+    tables = sum(name.lower().endswith(_TABLE_SUFFIXES) for name in names)
+    return _WORKBOOK_MEMBERS.isdisjoint(names) and sum(map(is_photo_name, names)) > tables
+
+
+def find_photos(paths: AnyPath | Iterable[AnyPath], labelled: bool) -> Photos:
+    """With labels, from one folder or zip of class folders. Without, all photos, in the paths' order."""
+    given = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
+    if labelled and len(given) == 1 and (listing := _listing(given[0])):
+        return _in_classes(given[0], listing)
+    if labelled:
+        raise NetsharpError(
+            "single photos have no labels; give one folder or zip, with a subfolder for each class"
+        )
+    names: list[str] = []
+    sources: list[Any] = []
+    skipped: list[str] = []
+    for path in given:
+        if listing := _listing(path):
+            prefix = _prefix(path)
+            names += (prefix + "/".join(parts) for parts, _ in listing.photos)
+            sources += (source for _, source in listing.photos)
+            skipped += _skipped(listing)
+        else:
+            names.append(as_text(str(path)))
+            sources.append(str(path.absolute()))
+    origin = _origin(given[0]) if len(given) == 1 else "the photos"
+    return Photos(sources, names, origin=origin, notes=_skipping_notes(skipped))
+
+
+def as_photos(X: Any, y: Any = None, *, labelled: bool = True) -> Photos | None:
+    """None if X isn't photos. A folder's or a zip's labels are its class folders, if `labelled` and no y."""
+    photos = _unlabelled(X, labelled and y is None)
+    if photos is None or y is None:
+        return photos
+    labels = np.asarray(y)
+    if labels.shape[:1] != (photos.rows,):
+        raise NetsharpError(
+            f"y should have a label for each of the {counted(photos.rows, 'photo')}, "
+            f"but its shape is {list(labels.shape)}"
+        )
+    return replace(photos, labels=labels, from_class_folders=False)
+
+
+def _unlabelled(X: Any, in_classes: bool) -> Photos | None:
+    axes = getattr(X, "ndim", None)
+    if axes == 2:
+        return None
+    if isinstance(X, Photos):
+        return X
+    if isinstance(X, str | os.PathLike):
+        return find_photos(X, in_classes) if holds_photos(X) else None
+    # No grey photo is 3 or 4 pixels wide, so such an array is one photo in colour.
+    if _is_in_memory(X) and (axes is None or X.shape[2] > 1):
+        return _in_memory([X])
+    if isinstance(X, np.ndarray) and X.ndim > 2:
+        return _in_memory(X) if len(X) and _is_in_memory(X[0]) else None
+    if not (isinstance(X, list | tuple) or axes == 1) or not len(X):
+        return None
+    first = next(iter(X))
+    if isinstance(first, str | os.PathLike) and all(isinstance(item, str | os.PathLike) for item in X):
+        return find_photos(X, labelled=False) if holds_photos(first) else None
+    return _in_memory(list(X)) if _is_in_memory(first) else None
+
+
+def _is_in_memory(item: Any) -> bool:
+    """Pixels, a Pillow image, or the content of an image file."""
+    if isinstance(item, np.ndarray):
+        has_channels = item.ndim == 2 or (item.ndim == 3 and item.shape[2] in (1, 3, 4))
+        return item.dtype == np.uint8 and has_channels and item.size > 0
+    pillow = sys.modules.get("PIL.Image")
+    return isinstance(item, bytes) or (pillow is not None and isinstance(item, pillow.Image))
+
+
+def _in_memory(items: Any) -> Photos:
+    if isinstance(items, list):
+        for row, item in enumerate(items):
+            if not _is_in_memory(item):
+                raise NetsharpError(
+                    f"X[{row}] is not a photo, as X[0] is; give Pillow images, or uint8 arrays of "
+                    "[height, width] or [height, width, 3]"
+                )
+    return Photos(items, [f"X[{row}]" for row in range(len(items))])
+
+
+def _start_of(path: Path) -> bytes:
+    """Nothing for a pipe, whose bytes would be used up."""
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(START_BYTES)
+
+
+def _listing(path: Path) -> Listing | None:
+    """None for a single file."""
+    try:
+        path.stat()
+        if path.is_dir():
+            listing = list_folder(path)
+        elif not is_photo_name(path.name) and _start_of(path).startswith(_ZIP_START):
+            listing = list_zip(path)
+            check_unpackable(path, listing)
+        else:
+            return None
+    except OSError as error:
+        raise NetsharpError(f"cannot read {error.filename or path}: {error.strerror or error}") from None
+    except ZIP_ERRORS as error:
+        raise NetsharpError(f"{path} is a damaged zip ({error}); copy or download it again") from None
+    if not listing.photos:
+        others = f", only {show_some(_skipped(listing), 3)}" if listing.skipped else ""
+        raise NetsharpError(f"{path} holds no photos ({FORMAT_NAMES}){others}; for a table, name its file")
+    return listing
+
+
+def _in_classes(path: Path, listing: Listing) -> Photos:
+    splits, notes = sort_into_classes(listing, as_text(str(path)))
+    training = _labelled(path, splits.pop(TRAINING, Split()))
+    return replace(
+        training,
+        origin=_origin(path),
+        notes=(*_skipping_notes(_skipped(listing)), *notes),
+        splits={role: _labelled(path, split) for role, split in splits.items()},
+    )
+
+
+def _labelled(path: Path, split: Split) -> Photos:
+    prefix, entries = _prefix(path), [entry for photos in split.classes.values() for entry in photos]
+    return Photos(
+        [source for _, source in entries],
+        [prefix + "/".join(parts) for parts, _ in entries],
+        np.array(list(split.classes), str).repeat([len(photos) for photos in split.classes.values()]),
+        "/".join((_origin(path), *split.folder)),
+        from_class_folders=True,
+    )
+
+
+def _origin(path: Path) -> str:
+    return as_text(path.name or str(path))
+
+
+def _prefix(path: Path) -> str:
+    return as_text(str(path / "_"))[:-1]
+
+
+def _skipped(listing: Listing) -> list[str]:
+    """Those that the user can see come first."""
+    return ["/".join(parts) for parts in sorted(listing.skipped, key=lambda p: (p[-1].startswith("."), p))]
+
+
+def _skipping_notes(names: Sequence[str]) -> tuple[str, ...]:
+    return (f"skipped {counted(len(names), 'stray file')}: {show_some(names, 3)}",) if names else ()

@@ -1,0 +1,42 @@
+"""The image formats that are read. No other decoder ever sees a user's file."""
+
+import re
+from typing import NamedTuple
+
+
+class Format(NamedTuple):
+    start: bytes
+    """A pattern for a file's first bytes."""
+    suffixes: str
+    reader: str
+    """The module and the class that Pillow reads it with."""
+
+
+FORMATS = {
+    "JPEG": Format(rb"\xff\xd8\xff", "jpg jpeg jpe jfif", "PIL.JpegImagePlugin:JpegImageFile"),
+    "PNG": Format(rb"\x89PNG", "png", "PIL.PngImagePlugin:PngImageFile"),
+    "WebP": Format(rb"RIFF....WEBP", "webp", "PIL.WebPImagePlugin:WebPImageFile"),
+    "HEIC": Format(rb"....ftyp(?:hei|hev|mif1|msf1)", "heic heif hif", "pi_heif:HeifImageFile"),
+    "AVIF": Format(rb"....ftypavi[fs]", "avif", "PIL.AvifImagePlugin:AvifImageFile"),
+    # The header's size is part of the pattern, or a table that starts with "BMI" would match.
+    "BMP": Format(rb"BM.{13}\0\0\0", "bmp", "PIL.BmpImagePlugin:BmpImageFile"),
+    "GIF": Format(rb"GIF8[79]a", "gif", "PIL.GifImagePlugin:GifImageFile"),
+    "TIFF": Format(rb"II\*\0|MM\0\*", "tif tiff", "PIL.TiffImagePlugin:TiffImageFile"),
+}
+START_BYTES = 18
+FORMAT_NAMES = ", ".join(FORMATS)
+
+_SUFFIXES = tuple(f".{suffix}" for form in FORMATS.values() for suffix in form.suffixes.split())
+_START = re.compile(
+    b"|".join(b"(?P<%b>%b)" % (name.encode(), form.start) for name, form in FORMATS.items()), re.DOTALL
+)
+
+
+def is_photo_name(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def format_of(start: bytes) -> str | None:
+    """By a file's first bytes, since downloads often have the wrong suffix."""
+    match = _START.match(start)
+    return match and match.lastgroup

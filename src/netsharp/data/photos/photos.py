@@ -1,0 +1,133 @@
+"""Photos that have been found, and are decoded once the network's input is known."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from statistics import median_low
+from typing import Any
+
+import numpy as np
+
+from netsharp.data.dataset import Dataset
+from netsharp.data.kinds import ImageFormat
+from netsharp.errors import NetsharpError
+from netsharp.graph.node import Array
+from netsharp.wording import counted, printable
+
+_SAMPLED_HEADERS = 64
+_MOST_BROKEN_SHARE = 0.1
+_MOST_BROKEN_NAMED = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Photos:
+    sources: Sequence[Any]
+    """Paths, members of a zip, files' contents, Pillow images or uint8 arrays."""
+    names: Sequence[str]
+    labels: Array | None = None
+    origin: str = "X"
+    notes: tuple[str, ...] = ()
+    splits: Mapping[str, "Photos"] = field(default_factory=dict)
+    """The "validation" and "test" photos, which are not among `rows`."""
+    from_class_folders: bool = False
+    """Then the labels are classes even if they look like numbers, and no caller counts on the rows' order."""
+
+    def __repr__(self) -> str:
+        return f"<{counted(self.rows, 'photo')} of {self.origin}>"
+
+    def __getitem__(self, rows: slice) -> "Photos":
+        labels = None if self.labels is None else self.labels[rows]
+        return replace(self, sources=self.sources[rows], names=self.names[rows], labels=labels, splits={})
+
+    @property
+    def rows(self) -> int:
+        return len(self.names)
+
+    @property
+    def typical_size(self) -> tuple[int, int]:
+        """The median height and width of a sample, upright."""
+        heights, widths, _ = zip(*self._headers, strict=True)
+        return median_low(heights), median_low(widths)
+
+    @property
+    def is_grey(self) -> bool:
+        """Whether all of a sample are stored without colour."""
+        return all(is_grey for _, _, is_grey in self._headers)
+
+    def for_scoring(self) -> "Photos":
+        """The test photos, or else the validation photos, or else these."""
+        role = next((role for role in ("test", "validation") if role in self.splits), None)
+        if role is None:
+            return self
+        split = self.splits[role]
+        return replace(split, notes=(*self.notes, f"scored the {counted(split.rows, f'{role} photo')} only"))
+
+    def decoded(
+        self,
+        image: ImageFormat,
+        threads: int | None = None,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> Dataset:
+        """`progress(done, total)` is called on the caller's thread.
+
+        A few broken photos in class folders are left out, with a note. Any other broken photo is an error.
+        """
+        dataset, faults = self.decoded_with_faults(image, threads, progress)
+        if not faults:
+            return dataset
+        broken = self.describe_faults(faults)
+        allowed = min(max(1, self.rows * _MOST_BROKEN_SHARE), self.rows - 1) if self.from_class_folders else 0
+        if len(faults) > allowed:
+            raise NetsharpError(
+                f"cannot read {broken}; replace or remove {'them' if len(faults) > 1 else 'it'}"
+            )
+        assert self.labels is not None
+        sound = np.delete(np.arange(self.rows), list(faults))
+        return replace(
+            dataset,
+            features=dataset.features[sound],
+            labels=self.labels[sound],
+            notes=(*self.notes, f"left out {broken}"),
+            kept={"file": dataset.kept["file"][sound]},
+        )
+
+    def decoded_with_faults(
+        self,
+        image: ImageFormat,
+        threads: int | None = None,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> tuple[Dataset, dict[int, str]]:
+        """Every photo has its row. A broken one's is black, and what is wrong is given under its number."""
+        from netsharp.data.photos.decoding import decode_all
+
+        pixels, faults = decode_all(self.sources, image, threads, progress)
+        features = pixels.reshape(self.rows, image.channels * image.height * image.width)
+        kept = {"file": np.array(self.names, object)}
+        return Dataset(
+            features, self.labels, origin=self.origin, notes=self.notes, image=image, kept=kept
+        ), faults
+
+    def describe_faults(self, faults: Mapping[int, str]) -> str:
+        named = [
+            f"{printable(self.names[row])} ({faults[row]})" for row in sorted(faults)[:_MOST_BROKEN_NAMED]
+        ]
+        if len(faults) == 1:
+            return named[0]
+        more = f" and {len(faults) - len(named):,} more" if len(faults) > len(named) else ""
+        return f"{len(faults):,} of {counted(self.rows, 'photo')}: {', '.join(named)}{more}"
+
+    @cached_property
+    def _headers(self) -> list[tuple[int, int, bool]]:
+        from netsharp.data.photos.pixels import BrokenPhoto, read_header
+
+        if not self.rows:
+            raise NetsharpError(f"{self.origin} has no training photos; put them in a folder named train")
+        headers, faults = [], {}
+        for row in np.linspace(0, self.rows - 1, min(self.rows, _SAMPLED_HEADERS), dtype=int).tolist():
+            try:
+                headers.append(read_header(self.sources[row]))
+            except BrokenPhoto as fault:
+                faults[row] = str(fault)
+        if not headers:
+            raise NetsharpError(f"cannot read {self.describe_faults(faults)}")
+        return headers

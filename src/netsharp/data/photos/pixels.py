@@ -1,0 +1,151 @@
+"""One photo becomes pixels: upright, opaque, 8 bits deep, and stretched to the network's size."""
+
+import pkgutil
+import stat
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from io import BytesIO
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from netsharp.data.kinds import ImageFormat
+from netsharp.data.photos.formats import FORMAT_NAMES, FORMATS, START_BYTES, format_of
+from netsharp.data.photos.listing import Member
+from netsharp.graph.node import Array
+
+MOST_FILE_BYTES = 500_000_000
+MOST_PIXELS = 80_000_000
+MOST_JPEG_PIXELS = 210_000_000
+"""Phones take 200 megapixels, and a JPEG is decoded at a fraction of its size."""
+_DRAFT_MARGIN = 3
+"""JPEG's own shrinking leaves this many times the wanted size, so that the filter decides the result."""
+_GREY_MODES = ("1", "L", "LA", "I;16", "I;16L", "I;16B")
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS = (5, 6, 7, 8)
+_loading = threading.Lock()
+
+
+class BrokenPhoto(Exception):
+    """Says what is wrong, without the photo's name."""
+
+
+def read_header(source: Any) -> tuple[int, int, bool]:
+    """The upright height and width, and whether it is stored as grey."""
+    with _opened(source) as photo:
+        # Pillow reports a TIFF's size upright already.
+        is_sideways = photo.format != "TIFF" and _orientation(photo) in _SIDEWAYS
+        height, width = photo.size if is_sideways else photo.size[::-1]
+        return height, width, photo.mode in _GREY_MODES
+
+
+def read_pixels(source: Any, image: ImageFormat) -> Array:
+    """[height, width, 1 or 3]. A grey photo has one channel even where `image` has three."""
+    size = image.width, image.height
+    with _opened(source) as photo:
+        if photo.format == "JPEG" and photo is not source:
+            width, height = size[::-1] if _orientation(photo) in _SIDEWAYS else size
+            photo.draft(None, (_DRAFT_MARGIN * width, _DRAFT_MARGIN * height))
+        photo.load()
+        turn = _TURNS.get(_orientation(photo))
+        plain = _as_grey_or_rgb(photo)
+        if image.channels == 1 and plain.mode != "L":
+            plain = plain.convert("L")
+        if turn is not None:
+            plain = plain.transpose(turn)
+        if plain.size != size:
+            plain = plain.resize(size, Image.Resampling.BILINEAR)
+        return np.frombuffer(plain.tobytes(), np.uint8).reshape(image.height, image.width, -1)
+
+
+@contextmanager
+def _opened(source: Any) -> Iterator[Image.Image]:
+    try:
+        if isinstance(source, np.ndarray):
+            yield Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source)
+        elif isinstance(source, Image.Image):
+            with _loading:  # a list may hold the same image twice
+                source.load()
+            yield source
+        else:
+            with _file_of(source) as file:
+                yield _identified(file)
+    except (BrokenPhoto, MemoryError):
+        raise
+    except Exception as error:  # decoders raise all kinds for a damaged file
+        reason = getattr(error, "strerror", None) or f"damaged: {' '.join(str(error).split())}"
+        raise BrokenPhoto(reason) from error
+
+
+def _file_of(source: str | bytes | Member) -> IO[bytes]:
+    if isinstance(source, bytes):
+        return BytesIO(source)
+    if isinstance(source, Member):
+        _check_file_size(source.info.file_size)
+        with source.archive.open(source.info) as file:
+            return BytesIO(file.read(source.info.file_size))
+    path = Path(source)
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
+        raise BrokenPhoto("not a regular file")
+    _check_file_size(status.st_size)
+    return path.open("rb")
+
+
+def _check_file_size(size: int) -> None:
+    if size > MOST_FILE_BYTES:
+        raise BrokenPhoto(f"{size:,} bytes, where the limit is {MOST_FILE_BYTES // 1_000_000} MB")
+
+
+def _identified(file: IO[bytes]) -> Image.Image:
+    """Not `Image.open`, whose formats and limit of size are settings of the whole process."""
+    start = file.read(START_BYTES)
+    name = format_of(start)
+    if name is None:
+        raise BrokenPhoto(f"not one of {FORMAT_NAMES}" if start else "an empty file")
+    file.seek(0)
+    photo: Image.Image = _reader(name)(file)
+    limit = MOST_JPEG_PIXELS if name == "JPEG" else MOST_PIXELS
+    if photo.width * photo.height > limit:
+        raise BrokenPhoto(
+            f"{photo.width:,} x {photo.height:,} pixels, where the limit is {limit // 1_000_000} million"
+        )
+    return photo
+
+
+@cache
+def _reader(name: str) -> Any:
+    return pkgutil.resolve_name(FORMATS[name].reader)
+
+
+def _orientation(photo: Image.Image) -> Any:
+    try:
+        return photo.getexif().get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, OSError):  # viewers show a photo whose notes are damaged as it is stored
+        return None
+
+
+def _as_grey_or_rgb(photo: Image.Image) -> Image.Image:
+    if photo.mode in ("I", "F"):
+        raise BrokenPhoto(
+            "its pixels are signed or 32-bit numbers, with no set range; save it with 8 or 16 bits"
+        )
+    if photo.mode.startswith("I;16"):  # `convert` would clip at 255
+        return Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))
+    if photo.has_transparency_data:
+        layer, white = photo.convert("RGBA"), Image.new("RGB", photo.size, "white")
+        white.paste(layer, mask=layer)
+        return white
+    return photo if photo.mode in ("L", "RGB") else photo.convert("L" if photo.mode == "1" else "RGB")
