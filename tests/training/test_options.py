@@ -5,6 +5,7 @@ import pytest
 
 from netsharp import NetsharpError
 from netsharp.model.inputs import as_dataset
+from netsharp.model.scaling import FILLS
 from netsharp.training import Settings, train
 
 RNG = np.random.default_rng(0)
@@ -76,7 +77,7 @@ def by_the_formulas(
 
 
 def assert_same_weights(found, expected):
-    assert found.keys() == expected.keys()  # so nothing was scaled
+    assert found.keys() - {FILLS} == expected.keys()  # so nothing was scaled
     for name, array in expected.items():
         np.testing.assert_allclose(found[name], array, atol=2e-4, err_msg=name)
 

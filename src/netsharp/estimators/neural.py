@@ -2,33 +2,32 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass
-from numbers import Integral
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
-from joblib import cpu_count
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import column_or_1d
 
 from netsharp.data import Dataset
 from netsharp.errors import NetsharpError
+from netsharp.estimators.base import Classifier, Estimator, Regressor, seed_for, threads_for
 from netsharp.graph import Array
-from netsharp.model import Evaluation, Label, Model, Task
+from netsharp.model import Label, Task
 from netsharp.model.inputs import as_dataset
-from netsharp.model.labels import distinct_labels, find_classes, labels_of
+from netsharp.model.labels import labels_of
 from netsharp.parsing import ParsedNetwork
-from netsharp.training import Settings, train
+from netsharp.training import Epoch, Plan, Settings, train
 from netsharp.training.designers import Net
+from netsharp.training.preparation import schema_for
 from netsharp.training.split import TOO_FEW_ROWS
+from netsharp.training.trainer import begin
 
 
 # A dataclass's constructor only stores its parameters, which is what scikit-learn asks for.
 @dataclass(eq=False, repr=False)
-class _NeuralNet(BaseEstimator):  # type: ignore[misc]
-    net: Net | ParsedNetwork = None
+class _NeuralNet(Estimator):
+    net: Any = None
     _: KW_ONLY
     preset: str | None = None
     epochs: int | None = None
@@ -46,119 +45,123 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
     max_norm: float | None = None
     init_diameter: float | None = None
     normalizer: str | None = None
+    image_size: int | None = None
+    weights: str | os.PathLike[str] | None = None
     shuffle: bool = True
     validation_fraction: float | None = None
     early_stopping: bool = False
     random_state: int | np.random.RandomState | None = None
     n_jobs: int | None = None
 
-    def evaluate(self, X: Any, y: Any) -> Evaluation:
-        """Every measure at once, where `score` gives one."""
-        return self._fitted().evaluate(X, y)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a model file, for `netsharp.load` and the command line."""
-        self._fitted().save(path)
-
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Write the model in the form that the suffix stands for: `.nn` is Net# with its weights."""
-        self._fitted().export(path)
-
-    def _fitted(self) -> Model:
-        if not hasattr(self, "model_"):  # scikit-learn's check alone would cost more than predicting a row
-            check_is_fitted(self, "model_")
-        self.model_.predictor.threads = _threads(self.n_jobs)
-        return self.model_
-
     def _dataset(self, X: Any, y: Any) -> Dataset:
         if y is None:
             raise NetsharpError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
+        if isinstance(self, Classifier) and isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
         return as_dataset(X, y, for_training=True)
 
-    def _train(
-        self, dataset: Dataset, task: Task, sample_weight: Any, classes: Sequence[Label] | None = None
-    ) -> None:
+    def _settings(self, task: Task, seed: int) -> Settings:
         options = self.get_params(deep=False)
-        net, seed, threads = options.pop("net"), options.pop("random_state"), options.pop("n_jobs")
-        settings = Settings(task=task, seed=_seed(seed), threads=_threads(threads), **options)
-        script = net.script if isinstance(net, ParsedNetwork) else net
-        result = train(dataset, script, settings, sample_weight=sample_weight, classes=classes)
-        for note in (*dataset.notes, *result.plan.warnings, *result.plan.notes):
-            if note != TOO_FEW_ROWS:  # every toy example would warn, and there is nothing to put right
-                warnings.warn(note, stacklevel=3)
+        del options["net"], options["random_state"], options["n_jobs"]
+        return Settings(task=task, seed=seed, threads=threads_for(self.n_jobs), **options)
 
-        self.model_: Model = result.model
+    def _net(self) -> Net:
+        return self.net.script if isinstance(self.net, ParsedNetwork) else self.net
+
+    def _train(
+        self,
+        X: Any,
+        dataset: Dataset,
+        classes: Sequence[Label] | None,
+        sample_weight: Any,
+        validation: tuple[Any, Any],
+    ) -> None:
+        settings = self._settings("classify" if classes else "regress", seed_for(self.random_state))
+        held_out = _validation_set(*validation, dataset)
+        result = train(dataset, self._net(), settings, None, sample_weight, classes, held_out)
+        _warn(dataset.notes, result.plan)
+        self._keep(result.model, X)
+        self._continuation = result.continuation
         self.history_ = [asdict(epoch) for epoch in result.history]
-        self.best_epoch_ = result.best_epoch
-        self.n_iter_ = len(result.history)
-        self.n_features_in_ = result.model.schema.feature_count
-        if (names := result.model.schema.feature_names) is not None:
-            self.feature_names_in_ = np.array(names, object)
-        elif hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
+        self.best_epoch_, self.n_iter_ = result.best_epoch, len(result.history)
+
+    def _begin(self, X: Any, y: Any, classes: Sequence[Label] | None) -> None:
+        dataset = self._dataset(X, y)
+        settings = self._settings("classify" if classes else "regress", seed_for(self.random_state))
+        model, plan, self._continuation = begin(dataset, self._net(), settings, classes)
+        _warn(dataset.notes, plan)
+        self._keep(model, X)
+        self.history_ = []
+
+    def _continue(self, X: Any, y: Any, sample_weight: Any) -> None:
+        model = self._fitted()
+        settings = self._settings(model.schema.task, 0)
+        loss = self._continuation.learn(model.dataset(X, y), settings, sample_weight)
+        self.best_epoch_ = self.n_iter_ = len(self.history_) + 1
+        self.history_.append(asdict(Epoch(self.n_iter_, loss)))
 
 
-def _seed(random_state: Any) -> int:
-    """A number is the same seed as on the command line. Otherwise one is drawn, as scikit-learn does."""
-    if isinstance(random_state, Integral) and int(random_state) >= 0:
-        return int(random_state)
-    if random_state is None or isinstance(random_state, np.random.RandomState):
-        return int(check_random_state(random_state).randint(2**31 - 1))
-    raise NetsharpError(f"random_state must be a whole number from 0 or a RandomState, not {random_state!r}")
-
-
-def _threads(n_jobs: Any) -> int | None:
-    if n_jobs is None or (isinstance(n_jobs, int) and n_jobs == -1):
+def _validation_set(X: Any, y: Any, training: Dataset) -> Dataset | None:
+    if X is None and y is None:
         return None
-    if not isinstance(n_jobs, Integral) or n_jobs == 0:
-        raise NetsharpError(f"n_jobs must be a number of threads, or -1 or None for all, not {n_jobs!r}")
-    return int(n_jobs) if int(n_jobs) > 0 else max(1, int(cpu_count()) + 1 + int(n_jobs))
+    if X is None or y is None:
+        raise NetsharpError("X_val and y_val go together; give both")
+    return replace(as_dataset(X, y, schema_for(training)), origin="X_val")
+
+
+def _warn(notes: Iterable[str], plan: Plan) -> None:
+    for note in (*notes, *plan.warnings, *plan.notes):
+        if note != TOO_FEW_ROWS:  # every toy example would warn, and there is nothing to put right
+            warnings.warn(note, stacklevel=4)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class NeuralNetClassifier(ClassifierMixin, _NeuralNet):  # type: ignore[misc]
-    """A neural network that predicts classes. Features are scaled inside the model.
+class NeuralNetClassifier(Classifier, _NeuralNet):
+    """A neural network that predicts classes. Gaps, categories and scaling are handled inside the model.
 
-    `net` is the path of a Net# script, Net# text, the result of `parse`, or None for a default network.
-    Settings left at None are chosen from the data, and `n_jobs=None` uses every core. See docs/python.md.
+    `net` is the path of a Net# script, Net# text, the result of `parse`, a built-in name, layers or a
+    function of `netsharp.cntk`, or None for a network chosen from the data. Settings left at None are
+    chosen too, and `n_jobs=None` uses every core. See docs/python.md.
     """
 
     class_weight: Literal["balanced"] | Mapping[Label, float] | None = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+    ) -> Self:
         dataset = self._dataset(X, y)
         labels = labels_of(dataset)
-        if labels.dtype.kind == "f" and (labels != labels.round()).any():
-            raise NetsharpError(
-                "Unknown label type: y is continuous. Use NeuralNetRegressor to predict a number, "
-                "or pass the labels as strings if they name classes"
-            )
-        # scikit-learn's metrics expect probabilities in the order of np.unique, where "10" comes before "2".
-        is_text = labels.dtype.kind == "U"
-        classes = sorted(find_classes(distinct_labels(labels)[0]), key=str) if is_text else None
-        self._train(dataset, "classify", sample_weight, classes)
-        self.classes_ = np.array(self.model_.schema.classes, labels.dtype)
+        self._train(X, dataset, self._ordered_classes(labels), sample_weight, (X_val, y_val))
+        self._keep_classes(labels)
         return self
 
-    def predict(self, X: Any) -> Array:
-        return self._fitted().predict(X).astype(self.classes_.dtype, copy=False)
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """One pass over these rows. The first call must list all the `classes` that will ever come."""
+        listed: Array | None = None if classes is None else np.unique(np.array(np.asarray(classes).tolist()))
+        if not hasattr(self, "model_"):
+            if listed is None:
+                raise NetsharpError("classes must be passed on the first call to partial_fit")
+            self._begin(X, y, self._ordered_classes(listed))
+            self._keep_classes(listed)
+        elif listed is not None and not np.array_equal(listed, self.classes_):
+            raise NetsharpError(f"classes is {listed}, which is not the same as before: {self.classes_}")
+        self._continue(X, y, sample_weight)
+        return self
 
-    def predict_proba(self, X: Any) -> Array:
-        """[rows, classes], in the order of `classes_`."""
-        return self._fitted().predict_proba(X)
 
-
-class NeuralNetRegressor(RegressorMixin, _NeuralNet):  # type: ignore[misc]
-    """A neural network that predicts a number. Features and targets are scaled inside the model.
+class NeuralNetRegressor(Regressor, _NeuralNet):
+    """A neural network that predicts one or several numbers. Targets are scaled inside the model.
 
     It takes the parameters of NeuralNetClassifier, except `class_weight`.
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        self._train(self._dataset(X, y), "regress", sample_weight)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None) -> Self:
+        self._train(X, self._dataset(X, y), None, sample_weight, (X_val, y_val))
         return self
 
-    def predict(self, X: Any) -> Array:
-        return self._fitted().predict(X)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """One pass over these rows."""
+        if not hasattr(self, "model_"):
+            self._begin(X, y, None)
+        self._continue(X, y, sample_weight)
+        return self

@@ -60,18 +60,18 @@ class Model:
         """[rows, classes], in the order of `schema.classes`."""
         if self.schema.task == "regress":
             raise NetsharpError("this model predicts a number, so it has no probabilities; use predict")
-        return self._run(self._dataset(X))[PROBABILITIES]
+        return self._run(self.dataset(X))[PROBABILITIES]
 
     def answers(self, X: Any) -> tuple[Array, Array | None]:
         """The predictions and, of a classifier, the probabilities, for the work of one."""
-        outputs = self._run(self._dataset(X))
+        outputs = self._run(self.dataset(X))
         if self.schema.task == "regress":
             return outputs[PREDICTION], None
         return self._classes[outputs[PREDICTION]], outputs[PROBABILITIES]
 
     def evaluate(self, X: Any, y: Any = None) -> Evaluation:
         """Score the predictions for X against y, or against a Dataset's own labels."""
-        dataset = self._dataset(X, y)
+        dataset = self.dataset(X, y)
         if not dataset.rows:
             raise NetsharpError(f"{dataset.origin} has no rows to evaluate")
         if self.schema.task == "regress":
@@ -106,7 +106,8 @@ class Model:
     def _classes(self) -> Array:
         return np.array(self.schema.classes)
 
-    def _dataset(self, X: Any, y: Any = None) -> Dataset:
+    def dataset(self, X: Any, y: Any = None) -> Dataset:
+        """X as the model's own features."""
         return as_dataset(X, y, self.schema)
 
     def _run(self, dataset: Dataset) -> dict[str, Array]:

@@ -37,6 +37,8 @@ class Problem:
     settings: Settings
     """With the task."""
     rng: np.random.Generator
+    is_partial: bool = False
+    """More rows are to come, so a column that is constant so far may yet matter."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from netsharp.training.expansion import Expansion
 from netsharp.training.objectives import objective_for
 from netsharp.training.presets import with_preset
 from netsharp.training.recipe import choose_recipe
-from netsharp.training.scaling import learn_fills, learn_scaling
+from netsharp.training.scaling import keeping_constants, learn_fills, learn_scaling
 from netsharp.training.updates import choose_updates
 
 
@@ -69,6 +69,7 @@ def _design(
 
     images = () if expansion.has_categories else images
     scaling = learn_scaling(features, rows, ranges, problem.rng, normalizer, images)
+    scaling = keeping_constants(scaling, ranges) if problem.is_partial else scaling
     fills = None if problem.schema.image else learn_fills(features, rows)
     raw = features_input(problem.schema.feature_count)
     scaled = scaling.apply(raw if fills is None else fills.apply(raw, in_training=bool(ranges.gaps.any())))

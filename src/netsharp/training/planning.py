@@ -45,8 +45,9 @@ def _notes(problem: Problem, class_counts: dict[Label, int]) -> list[str]:
     if problem.settings.held_out and not len(problem.validation_rows):
         notes.append(TOO_FEW_ROWS)
     lonely = [label for label, count in class_counts.items() if count == 1]
-    if lonely:
+    if lonely and not problem.is_partial:
         notes.append(f"classes with a single row can hardly be learned: {show_some(lonely)}")
-    if (problem.ranges.low == problem.ranges.high).all() and not problem.ranges.gaps.any():
+    ranges = problem.ranges
+    if (ranges.low == ranges.high).all() and not (ranges.gaps.any() or problem.is_partial):
         notes.append("every feature is the same on all training rows, so there is nothing to learn from")
     return notes

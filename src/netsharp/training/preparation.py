@@ -31,15 +31,8 @@ def pose_problem(
 ) -> Problem:
     assert settings.task
     targets = encode_targets(dataset, settings.task, classes)
-    schema = Schema(
-        settings.task,
-        dataset.features.shape[1],
-        targets.classes,
-        dataset.feature_names,
-        dataset.label_name,
-        columns=dataset.columns or (NUMBER,) * dataset.features.shape[1],
-        image=dataset.image,
-        target_count=targets.count,
+    schema = replace(
+        schema_for(dataset), task=settings.task, classes=targets.classes, target_count=targets.count
     )
     weights = row_weights(targets, settings, sample_weight)
     usable = (np.arange(dataset.rows) if weights is None else np.flatnonzero(weights)).astype(np.int32)
@@ -52,12 +45,18 @@ def pose_problem(
     if dataset.columns:
         columns = _seen_columns(dataset, training_rows)
         dataset, schema = recoded(dataset, columns), replace(schema, columns=columns)
-    if dataset.image:
-        schema = replace(schema, columns=None)
     ranges = _checked_ranges(dataset, training_rows, settings.threads)
     return Problem(
         dataset, schema, targets, weights, training_rows, validation_rows, ranges, settings, design_rng
     )
+
+
+def schema_for(dataset: Dataset) -> Schema:
+    """Of its features, by which more rows can be read alike. The task is yet to be filled in."""
+    width = dataset.features.shape[1]
+    columns = None if dataset.image else dataset.columns or (NUMBER,) * width
+    names = dataset.feature_names, dataset.label_name
+    return Schema("regress", width, (), *names, columns=columns, image=dataset.image)
 
 
 def _seen_columns(dataset: Dataset, rows: Array) -> tuple[Column, ...]:

@@ -1,14 +1,11 @@
-"""What training tells its caller: before, during and after."""
+"""What training tells its caller: before and during the run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol
 
-from netsharp.graph import Array
 from netsharp.graph.network import Network
-from netsharp.model import Evaluation, Label, Model, Task
-from netsharp.training.verdict import Verdict, judge
+from netsharp.model import Label, Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,29 +55,3 @@ class Observer(Protocol):
 
     def epoch_finished(self, epoch: Epoch) -> None:
         """Called after the epoch's validation."""
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingResult:
-    """The scores are computed on first use, since they cost a pass over the data."""
-
-    model: Model
-    plan: Plan
-    history: tuple[Epoch, ...]
-    best_epoch: int
-    """The epoch whose weights the model has, counted from 1."""
-    training_rows: Array
-    validation_rows: Array
-    _evaluate: Callable[[Array], Evaluation]
-
-    @cached_property
-    def training(self) -> Evaluation:
-        return self._evaluate(self.training_rows)
-
-    @cached_property
-    def validation(self) -> Evaluation | None:
-        return self._evaluate(self.validation_rows) if len(self.validation_rows) else None
-
-    @property
-    def verdict(self) -> Verdict:
-        return judge(self.training, self.validation)

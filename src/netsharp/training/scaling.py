@@ -1,6 +1,7 @@
 """The normalizers, which learn how to bring features to a common size."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -54,6 +55,14 @@ def learn_scaling(
         extremes = low[image].min(keepdims=True), high[image].max(keepdims=True)
         offset[image], spread[image] = _automatic(sample[:, image].reshape(-1, 1), *extremes)
     return _dividing(offset, spread)
+
+
+def keeping_constants(scaling: Scaling, ranges: Ranges) -> Scaling:
+    """Columns that have not varied get the usual factor, or one for their own size, instead of 0."""
+    used = scaling.factor != 0
+    usual = np.median(scaling.factor[used]) if used.any() else 1.0
+    factor = np.where(used, scaling.factor, 1 / np.maximum(np.abs(ranges.high), 1 / usual))
+    return replace(scaling, factor=factor.astype(np.float32))
 
 
 def learn_fills(features: Features, rows: Array) -> Fills:

@@ -10,10 +10,9 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model import Schema
 from netsharp.model.inputs import as_dataset
-from netsharp.model.labels import describe_labels, known_class_numbers, regression_targets
 from netsharp.training.settings import Settings
-from netsharp.training.targets import Targets, class_weights
-from netsharp.wording import counted, quoted, show_some
+from netsharp.training.targets import Targets, class_weights, targets_for
+from netsharp.wording import counted, quoted
 
 _FEWEST_VALIDATION_ROWS = 10
 """A score on fewer says too little to be worth the rows."""
@@ -65,7 +64,7 @@ def with_validation(
     validation = as_dataset(validation, schema=schema)
     if not validation.rows:
         raise NetsharpError(f"{validation.origin} has no rows to validate on")
-    values = _targets_of(validation, targets)
+    values = targets_for(validation, schema)
     if weights is not None:
         more = np.ones(validation.rows, np.float32)
         if settings.class_weight is not None:
@@ -80,18 +79,6 @@ def with_validation(
         features = np.concatenate(parts)
     joined = replace(dataset, features=features, labels=None, split_key=None, kept={})
     return joined, replace(targets, values=np.concatenate([targets.values, values])), weights
-
-
-def _targets_of(validation: Dataset, targets: Targets) -> Array:
-    if not targets.classes:
-        return regression_targets(validation, targets.count)
-    values, unknown = known_class_numbers(validation, targets.classes)
-    if unknown:
-        raise NetsharpError(
-            f"{describe_labels(validation)}: the validation rows have labels that no training row has: "
-            f"{show_some(list(unknown))}; correct them or leave those rows out"
-        )
-    return values
 
 
 def split_rows(

@@ -18,6 +18,7 @@ from netsharp.model.labels import (
     describe_labels,
     distinct_labels,
     find_classes,
+    known_class_numbers,
     labels_of,
     regression_targets,
 )
@@ -111,18 +112,44 @@ def encode_targets(dataset: Dataset, task: Task, classes: Sequence[Label] | None
             f"{describe_labels(dataset)}: there is only one class, {show_some(classes)}; "
             "a classifier needs examples of at least two"
         )
-    if len(classes) > max(5 * _FEW_VALUES, dataset.rows // 2):
+    if min(len(classes), len(spellings)) > max(5 * _FEW_VALUES, dataset.rows // 2):
         raise NetsharpError(
             f"{describe_labels(dataset)}: {dataset.rows:,} rows have {len(classes):,} different labels, too "
             "many to learn as classes; check that this is the label, or use regression to predict a number"
         )
     numbers = class_numbers(spellings, classes)
-    assert UNKNOWN not in numbers, "the classes must cover the labels"
+    if UNKNOWN in numbers:
+        raise _not_classes(dataset, [spellings[i] for i in np.flatnonzero(numbers == UNKNOWN)], classes)
     return Targets(numbers[positions], classes)
+
+
+def targets_for(dataset: Dataset, schema: Schema) -> Array:
+    """The `values` of more rows, for a model whose classes are settled."""
+    if not schema.classes:
+        return regression_targets(dataset, schema.target_count)
+    values, unknown = known_class_numbers(dataset, schema.classes)
+    if unknown:
+        raise _not_classes(dataset, list(unknown), schema.classes)
+    return values
+
+
+def _not_classes(dataset: Dataset, labels: Sequence[Label], classes: Sequence[Label]) -> NetsharpError:
+    return NetsharpError(
+        f"{describe_labels(dataset)}: there are labels ({show_some(labels)}) that are not among the "
+        f"classes in training ({show_some(classes)}); correct them or leave those rows out"
+    )
 
 
 def row_weights(targets: Targets, settings: Settings, sample_weight: Any) -> Array | None:
     """Each row's float32 weight, averaging 1 so that rates keep their meaning; None when all count alike."""
+    weights = given_weights(targets, settings, sample_weight)
+    if weights is None:
+        return None
+    weights = weights / weights.max()
+    return np.asarray(weights / weights[weights > 0].mean(), np.float32)
+
+
+def given_weights(targets: Targets, settings: Settings, sample_weight: Any) -> Array | None:
     if sample_weight is None and settings.class_weight is None:
         return None
     rows = len(targets.values)
@@ -131,8 +158,7 @@ def row_weights(targets: Targets, settings: Settings, sample_weight: Any) -> Arr
         weights = weights * class_weights(targets, settings.class_weight, weights)[targets.values]
     if not weights.any():
         raise NetsharpError("every row's weight is zero, which leaves nothing to learn from")
-    weights = weights / weights.max()
-    return np.asarray(weights / weights[weights > 0].mean(), np.float32)
+    return weights
 
 
 def _checked_sample_weight(sample_weight: Any, rows: int) -> Array:

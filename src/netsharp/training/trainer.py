@@ -14,13 +14,15 @@ from netsharp.model import Label, Model
 from netsharp.model.inputs import as_dataset
 from netsharp.model.predictor import Predictor
 from netsharp.model.script_file import stated_schema
+from netsharp.training.continuing import Continuation
 from netsharp.training.design import Design, Problem
 from netsharp.training.designers import Net, designer_for, script_of
 from netsharp.training.initialisation import initial_state
 from netsharp.training.loop import Loop
 from netsharp.training.planning import plan_for
 from netsharp.training.preparation import pose_problem
-from netsharp.training.reports import Observer, TrainingResult
+from netsharp.training.reports import Observer, Plan
+from netsharp.training.result import TrainingResult
 from netsharp.training.settings import Settings
 from netsharp.training.stepping import Stepping
 from netsharp.training.targets import choose_task, in_order_of
@@ -38,6 +40,58 @@ def train(
 ) -> TrainingResult:
     """`classes` orders the classes, and must list them all. With `validation`, no rows are held out."""
     settings = settings or Settings()
+    split_rng, design_rng, start_rng, shuffle_rng = _streams(settings)
+    problem, net, reason = _posed(
+        dataset, net, settings, sample_weight, classes, validation, split_rng, design_rng
+    )
+    design = designer_for(net, problem)(problem)
+    plan = plan_for(problem, design, reason)
+    if observer:
+        observer.planned(plan)
+
+    model, stepping, arrays = _untrained(problem, design, start_rng)
+    scorer = Scorer(model.predictor, problem.dataset.features, problem.targets, problem.row_weights)
+    loop = _loop(problem, design, stepping, arrays, scorer, observer)
+    best_weights, best_epoch, history = loop.run(shuffle_rng)
+
+    model.predictor.write(best_weights)
+    if design.finish:
+        design.finish(model.predictor)
+    continuation = Continuation(model, stepping, arrays, plan.learning_rate, is_trained=True)
+    rows = problem.training_rows, problem.validation_rows
+    return TrainingResult(model, plan, history, best_epoch, *rows, continuation, scorer.evaluate)
+
+
+def begin(
+    dataset: Dataset, net: Net, settings: Settings, classes: Sequence[Label] | None
+) -> tuple[Model, Plan, Continuation]:
+    """An untrained model, with the scaling and the categories of these first rows."""
+    settings = replace(settings, validation_fraction=0, early_stopping=False, class_weight=None)
+    split_rng, design_rng, start_rng, _ = _streams(settings)
+    problem, net, reason = _posed(dataset, net, settings, None, classes, None, split_rng, design_rng)
+    problem = replace(problem, is_partial=True)
+    design = designer_for(net, problem)(problem)
+    plan = plan_for(problem, design, reason)
+    model, stepping, arrays = _untrained(problem, design, start_rng)
+    return model, plan, Continuation(model, stepping, arrays, plan.learning_rate, is_trained=False)
+
+
+def _streams(settings: Settings) -> list[np.random.Generator]:
+    # New uses go at the end, so that the earlier streams stay as they are.
+    return np.random.default_rng(settings.seed).spawn(4)
+
+
+def _posed(
+    dataset: Dataset,
+    net: Net,
+    settings: Settings,
+    sample_weight: Any,
+    classes: Sequence[Label] | None,
+    validation: Dataset | None,
+    split_rng: np.random.Generator,
+    design_rng: np.random.Generator,
+) -> tuple[Problem, Net, str | None]:
+    """The problem, the net with any script read, and the reason for the task."""
     script = script_of(net, settings)
     if not dataset.rows:
         raise NetsharpError(f"{dataset.origin} has no rows to train on")
@@ -46,32 +100,20 @@ def train(
     if stated:
         dataset = as_dataset(dataset, schema=stated)
         classes = in_order_of(stated, dataset) if stated.classes and not stated.classes_assumed else classes
-
-    # New uses go at the end, so that the earlier streams stay as they are.
-    split_rng, design_rng, start_rng, shuffle_rng = np.random.default_rng(settings.seed).spawn(4)
     settings = replace(settings, task=task)
     problem = pose_problem(dataset, settings, sample_weight, classes, validation, split_rng, design_rng)
-    design = designer_for(script or net, problem)(problem)
-    plan = plan_for(problem, design, reason)
-    if observer:
-        observer.planned(plan)
+    return problem, script or net, reason
 
-    start = initial_state(design.network, start_rng, design.init_diameter)
-    arrays = {**start, **design.objective.arrays}
+
+def _untrained(
+    problem: Problem, design: Design, rng: np.random.Generator
+) -> tuple[Model, Stepping, dict[str, Array]]:
+    arrays = {**initial_state(design.network, rng, design.init_diameter), **design.objective.arrays}
     outputs = design.objective.outputs
     roots = g.for_prediction(list(outputs.values()))
-    predictor = Predictor(dict(zip(outputs, roots, strict=True)), arrays, settings.threads)
-    scorer = Scorer(predictor, problem.dataset.features, problem.targets, problem.row_weights)
-    stepping = Stepping.of(design, problem.row_weights is not None, settings.seed)
-    loop = _loop(problem, design, stepping, arrays, scorer, observer)
-    best_weights, best_epoch, history = loop.run(shuffle_rng)
-
-    predictor.write(best_weights)
-    if design.finish:
-        design.finish(predictor)
-    model = Model(problem.schema, predictor, design.network.source)
-    rows = problem.training_rows, problem.validation_rows
-    return TrainingResult(model, plan, history, best_epoch, *rows, scorer.evaluate)
+    predictor = Predictor(dict(zip(outputs, roots, strict=True)), arrays, problem.settings.threads)
+    stepping = Stepping.of(design, problem.row_weights is not None, problem.settings.seed)
+    return Model(problem.schema, predictor, design.network.source), stepping, arrays
 
 
 def _loop(

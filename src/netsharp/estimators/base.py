@@ -1,0 +1,107 @@
+"""What all estimators share: a fitted `Model`, and scikit-learn's conventions round it."""
+
+import os
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from joblib import cpu_count
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from netsharp.errors import NetsharpError
+from netsharp.graph import Array
+from netsharp.model import Evaluation, Label, Model
+from netsharp.model.labels import distinct_labels, find_classes
+
+
+class Estimator(BaseEstimator):  # type: ignore[misc]
+    n_jobs: int | None
+
+    def evaluate(self, X: Any, y: Any = None) -> Evaluation:
+        """Every measure at once, where `score` gives one."""
+        return self._fitted().evaluate(X, y)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a model file, for `netsharp.load` and the command line."""
+        self._fitted().save(path)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the model in the form that the suffix stands for, as `Model.export` does."""
+        self._fitted().export(path)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags
+
+    def _fitted(self) -> Model:
+        if not hasattr(self, "model_"):  # scikit-learn's check alone would cost more than predicting a row
+            check_is_fitted(self, "model_")
+        self.model_.predictor.threads = threads_for(self.n_jobs)
+        return self.model_
+
+    def _keep(self, model: Model, X: Any) -> None:
+        """The attributes describe X as it was given, with any columns that were set aside."""
+        self.model_: Model = model
+        names = model.schema.feature_names and tuple(getattr(X, "columns", model.schema.feature_names))
+        self.n_features_in_ = len(names) if names else model.schema.feature_count
+        if names:
+            self.feature_names_in_ = np.array(names, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+
+
+class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+    classes_: Array
+
+    def predict(self, X: Any) -> Array:
+        return self._fitted().predict(X).astype(self.classes_.dtype, copy=False)
+
+    def predict_proba(self, X: Any) -> Array:
+        """[rows, classes], in the order of `classes_`."""
+        return self._fitted().predict_proba(X)
+
+    def _ordered_classes(self, labels: Array) -> list[Label]:
+        """scikit-learn's metrics expect probabilities in the order of np.unique, with "10" before "2"."""
+        if labels.ndim > 1:
+            raise NetsharpError(f"y should be a 1d array of classes, but its shape is {list(labels.shape)}")
+        if labels.dtype.kind == "f" and (labels != labels.round()).any():
+            raise NetsharpError(
+                "Unknown label type: y is continuous. Use a regressor to predict a number, "
+                "or pass the labels as strings if they name classes"
+            )
+        classes = find_classes(distinct_labels(labels)[0])
+        return list(classes) if labels.dtype.kind in "biuf" else sorted(classes, key=str)
+
+    def _keep_classes(self, labels: Array) -> None:
+        dtype = labels.dtype if labels.dtype.kind in "biufU" else None
+        self.classes_ = np.array(self.model_.schema.classes, dtype)
+
+
+class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
+    def predict(self, X: Any) -> Array:
+        return self._fitted().predict(X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def seed_for(random_state: Any) -> int:
+    """A number is the same seed as on the command line. Otherwise one is drawn, as scikit-learn does."""
+    if isinstance(random_state, Integral) and int(random_state) >= 0:
+        return int(random_state)
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        return int(check_random_state(random_state).randint(2**31 - 1))
+    raise NetsharpError(f"random_state must be a whole number from 0 or a RandomState, not {random_state!r}")
+
+
+def threads_for(n_jobs: Any) -> int | None:
+    if n_jobs is None or (isinstance(n_jobs, int) and n_jobs == -1):
+        return None
+    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise NetsharpError(f"n_jobs must be a number of threads, or -1 or None for all, not {n_jobs!r}")
+    return int(n_jobs) if int(n_jobs) > 0 else max(1, int(cpu_count()) + 1 + int(n_jobs))

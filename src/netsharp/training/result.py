@@ -1,0 +1,38 @@
+"""What training hands back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from netsharp.graph import Array
+from netsharp.model import Evaluation, Model
+from netsharp.training.continuing import Continuation
+from netsharp.training.reports import Epoch, Plan
+from netsharp.training.verdict import Verdict, judge
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingResult:
+    """The scores are computed on first use, since they cost a pass over the data."""
+
+    model: Model
+    plan: Plan
+    history: tuple[Epoch, ...]
+    best_epoch: int
+    """The epoch whose weights the model has, counted from 1."""
+    training_rows: Array
+    validation_rows: Array
+    continuation: Continuation
+    _evaluate: Callable[[Array], Evaluation]
+
+    @cached_property
+    def training(self) -> Evaluation:
+        return self._evaluate(self.training_rows)
+
+    @cached_property
+    def validation(self) -> Evaluation | None:
+        return self._evaluate(self.validation_rows) if len(self.validation_rows) else None
+
+    @property
+    def verdict(self) -> Verdict:
+        return judge(self.training, self.validation)
