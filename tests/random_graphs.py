@@ -289,7 +289,15 @@ class _RandomGraph:
 
     def real_moves(self):
         own = [self.function, self.activation, self.product] * 3
-        own += [self.cast, self.divide, self.gather, self.scatter, self.row_loss, self.batch_norm]
+        own += [
+            self.cast,
+            self.divide,
+            self.gather,
+            self.gather_in_rows,
+            self.scatter,
+            self.row_loss,
+            self.batch_norm,
+        ]
         own += [self.pool, self.pool, self.windows, self.convolve, self.convolve]
         return own + self.number_moves() + self.shared_moves()
 
@@ -307,6 +315,8 @@ class _RandomGraph:
         )
         if name == "stop_gradient":
             return x * g.stop_gradient(x)
+        if name == "floor":  # whole numbers are common, and have no slope
+            return g.floor(x + 0.3)
         return apply(name, x * x + 0.25 if name in ("log", "sqrt") else x)
 
     def bits(self, x):
@@ -420,6 +430,14 @@ class _RandomGraph:
         shapes = [(), (self.size_beside(table.shape[1:]),), (g.BATCH,), (g.BATCH, 3)]
         shape = self.pick([shape for shape in shapes if not shape or self.fits(shape + table.shape[1:])])
         return g.gather(table, self.like(shape, "int32"))
+
+    def gather_in_rows(self, x):
+        x, axis = self.with_fixed_axis(x)
+        if axis == 0:
+            return self.gather(x)
+        tables = g.transpose(x, [0, axis, *(other for other in range(1, len(x.shape)) if other != axis)])
+        each = self.pick([(), (self.size_beside(_resized(tables.shape, 1, 1)),)])
+        return g.gather_in_rows(tables, self.like((x.shape[0], *each), "int32"))
 
     def look_up(self, positions):
         row = self.pick([(), (self.size_beside(positions.shape),)])

@@ -49,6 +49,15 @@ def test_nothing_is_skipped_once_scaling_has_moved_the_zeros():
     assert not any(stage.skip for stage in stages(planned(g.SGD(), 32, sparse=("x",), shift=1)))
 
 
+def test_filling_gaps_keeps_zeros_skipped_and_vanishes_for_bytes():
+    def predicting(dtype):
+        x = g.fill_gaps(g.cast(g.batch_input("x", (784,), dtype), "float32"), g.state("fills", (784,)))
+        return Request(g.Program({"y": x @ g.state("weights", (784, 100))}), 32, 1, ("x",), host())
+
+    assert any(stage.skip for stage in stages(plan_stages(predicting("float32"))))
+    assert "fills" not in generate(predicting("uint8"))[0].slots
+
+
 def test_threads_follow_the_size_of_the_work():
     assert planned(g.SGD(), 32).parts == 2
     assert planned(g.SGD(), 4, widths=(4, 8, 3)).parts == 1

@@ -19,7 +19,7 @@ from netsharp.graph.elementwise import (
     stop_gradient,
     tanh,
 )
-from netsharp.graph.indexing import gather, one_hot
+from netsharp.graph.indexing import gather, gather_in_rows, one_hot
 from netsharp.graph.layout import broadcast, concat, pad, reshape, slice_axis, transpose
 from netsharp.graph.leaves import batch_input, constant, iota, name_of, parameter, parameters, state
 from netsharp.graph.losses import sigmoid_cross_entropy, softmax_cross_entropy, squared_error
@@ -66,6 +66,7 @@ __all__ = [
     "for_prediction",
     "for_training",
     "gather",
+    "gather_in_rows",
     "gradients",
     "graph_from_json",
     "graph_to_json",

@@ -8,56 +8,71 @@ import numpy as np
 from netsharp.graph.elementwise import cast, equal
 from netsharp.graph.layout import reshape
 from netsharp.graph.leaves import iota
-from netsharp.graph.node import BATCH, Array, DType, Gradients, Node, Op, Shape, require
+from netsharp.graph.node import BATCH, Array, DType, Gradients, Node, Op, Shape, require, show_shape
 
 
 @dataclass(frozen=True)
 class Gather(Op):
-    """`table[positions]`."""
+    """`table[positions]`, for each place on the first `stacked` axes, which the two operands share."""
 
+    stacked: int = 0
     arity = 2
 
     def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
         table, positions = operands
-        require(bool(table.shape) and table.shape[0] != BATCH, "a table needs a fixed number of rows")
+        stack = positions.shape[: self.stacked]
+        shared = 0 <= self.stacked == len(stack) < len(table.shape) and table.shape[: self.stacked] == stack
+        require(shared, f"cannot look {show_shape(positions.shape)} up in {show_shape(table.shape)}")
+        require(table.shape[self.stacked] != BATCH, "a table needs a fixed number of rows")
         require(positions.dtype == "int32", "positions must be int32")
-        return positions.shape + table.shape[1:], table.dtype
+        return positions.shape + table.shape[self.stacked + 1 :], table.dtype
 
     def value(self, operands: Sequence[Array], shape: Shape) -> Array:
         table, positions = operands
-        return table.take(positions, axis=0, mode="clip")
+        return np.asarray(table[_places(positions, self.stacked, table.shape[self.stacked])])
 
     def gradient(self, node: Node, dy: Node) -> Gradients:
         table, positions = node.operands
-        return [ScatterAdd(table.shape[0])(dy, positions), None]
+        return [ScatterAdd(table.shape[self.stacked], self.stacked)(dy, positions), None]
 
 
 @dataclass(frozen=True)
 class ScatterAdd(Op):
-    """A table of `size` rows of zeros, after `table[positions] += rows`."""
+    """A table of `size` rows of zeros, after `table[positions] += rows`. Tables stack as in `Gather`."""
 
     size: int
+    stacked: int = 0
     arity = 2
 
     def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
         rows, positions = operands
         rank = len(positions.shape)
-        require(self.size > 0 and rows.shape[:rank] == positions.shape, "each row needs one position")
+        fits = self.size > 0 and rows.shape[:rank] == positions.shape and 0 <= self.stacked <= rank
+        require(fits, "each row needs one position")
         require((rows.dtype, positions.dtype) == ("float32", "int32"), "needs real rows, int32 positions")
-        return (self.size, *rows.shape[rank:]), rows.dtype
+        return (*rows.shape[: self.stacked], self.size, *rows.shape[rank:]), rows.dtype
 
     def value(self, operands: Sequence[Array], shape: Shape) -> Array:
         rows, positions = operands
         table = np.zeros(shape, rows.dtype)
-        np.add.at(table, positions.clip(0, self.size - 1), rows)
+        np.add.at(table, _places(positions, self.stacked, self.size), rows)
         return table
 
     def gradient(self, node: Node, dy: Node) -> Gradients:
-        return [gather(dy, node.operands[1]), None]
+        return [Gather(self.stacked)(dy, node.operands[1]), None]
+
+
+def _places(positions: Array, stacked: int, size: int) -> tuple[Array, ...]:
+    return (*np.indices(positions.shape, sparse=True)[:stacked], positions.clip(0, size - 1))
 
 
 def gather(table: Node, positions: Node) -> Node:
     return Gather()(table, positions)
+
+
+def gather_in_rows(tables: Node, positions: Node) -> Node:
+    """Row r of the result is `tables[r][positions[r]]`."""
+    return Gather(stacked=1)(tables, positions)
 
 
 def one_hot(positions: Node, size: int) -> Node:

@@ -41,9 +41,7 @@ def _is_row_by_row(stage: Stage) -> bool:
     if stage.replicated or (stage.split and not stage.share(rows)):
         return False
     return all(
-        access.indices[0] == Index.of(rows) and not any(rows in index.axes() for index in access.indices[1:])
-        for access in nest.reads() + nest.writes()
-        if rows in access.axes
+        access.indices[0] == Index.of(rows) for access in nest.reads() + nest.writes() if rows in access.axes
     )
 
 

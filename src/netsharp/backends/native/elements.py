@@ -141,9 +141,9 @@ class Elements:
                 values = {x: self.value(x, at) for x in dict.fromkeys(node.operands)}
                 function = node.op.function if isinstance(node.op, Elementwise) else "cast"
                 return Apply(node.dtype, function, tuple(values[x] for x in node.operands))
-            case Gather():
+            case Gather(stacked):
                 table, positions = node.operands
-                return self.value(table, self.looked_up(positions, table.shape[0], at))
+                return self.value(table, self.looked_up(positions, table.shape, stacked, at))
             case Pad(axis, before):
                 (x,), at = node.operands, views.shifted(at, axis, -before)
                 return views.padded(self.value(x, at), [at[axis]], [x.shape[axis]])
@@ -159,9 +159,10 @@ class Elements:
                 return views.joined(at[axis], parts)
         return self.value(node.operands[0], views.viewed(node, at))
 
-    def looked_up(self, positions: Node, table_rows: int, at: Indices) -> Indices:
+    def looked_up(self, positions: Node, table: Shape, stacked: int, at: Indices) -> Indices:
         rank = len(positions.shape)
-        return (Index.of(Lookup(self.value(positions, at[:rank]), table_rows)), *at[rank:])
+        row = Index.of(Lookup(self.value(positions, at[:rank]), table[stacked]))
+        return (*at[:stacked], row, *at[rank:])
 
 
 def product(a: Expr, b: Expr) -> Expr:

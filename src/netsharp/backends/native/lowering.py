@@ -63,8 +63,8 @@ def _compute(e: Elements, node: Node, mostly_zeros: set[Node]) -> Reader:
             _multiply(e, node, result)
         case Fold(slides):
             _fold(e, node, slides, result)
-        case ScatterAdd():
-            _scatter(e, node, result)
+        case ScatterAdd(_, stacked):
+            _scatter(e, node, stacked, result)
         case Reshape() if e.is_reordered(node.operands[0]) and not e.is_reordered(node):
             _flatten(e, node, result)
         case _:
@@ -138,7 +138,8 @@ def _fold(e: Elements, node: Node, slides: Slides, result: Stored) -> None:
     e.add_nest(axes, result(at), term, tuple(axis for axis in tries if axis.extent > 1))
 
 
-def _scatter(e: Elements, node: Node, result: Stored) -> None:
+def _scatter(e: Elements, node: Node, stacked: int, result: Stored) -> None:
     rows, positions = node.operands
     axes, at = e.loops(rows.shape)
-    e.add_nest(axes, result(e.looked_up(positions, node.shape[0], at)), e.value(rows, at), scatters=True)
+    place = result(e.looked_up(positions, node.shape, stacked, at))
+    e.add_nest(axes, place, e.value(rows, at), scatters=True)

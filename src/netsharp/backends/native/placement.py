@@ -37,6 +37,8 @@ def mostly_zero_nodes(program: Program, sparse_inputs: Collection[str]) -> set[N
                 density[node] = min(known)
             case Elementwise("select"), [_, x, _] if x in density and _is_gate(node):
                 density[node] = density[x] / 2
+            case Elementwise("select"), [test, x, _] if x in density and _is_not_nan(test, x):
+                density[node] = density[x]
             case op, [x, *_] if x in density and (isinstance(op, _KEEP_ZEROS) or op == Elementwise("divide")):
                 density[node] = density[x]
     return {node for node, share in density.items() if share <= MOST_DENSITY_FOR_SKIPPING}
@@ -44,6 +46,10 @@ def mostly_zero_nodes(program: Program, sparse_inputs: Collection[str]) -> set[N
 
 def _is_gate(node: Node) -> bool:
     return node.op == Elementwise("select") and number_in(node.operands[2]) == 0
+
+
+def _is_not_nan(test: Node, x: Node) -> bool:
+    return test.op == Elementwise("equal") and test.operands == (x, x)
 
 
 def stored_nodes(program: Program, capacity: int, reordered: Set[Node]) -> set[Node]:

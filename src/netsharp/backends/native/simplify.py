@@ -8,7 +8,7 @@ import numpy as np
 from netsharp.graph import Node, broadcast, constant, pad, reshape
 from netsharp.graph.convolution import Convolve, Convolving, FilterGradient
 from netsharp.graph.elementwise import Cast, Elementwise
-from netsharp.graph.layout import Broadcast, Reshape, Transpose
+from netsharp.graph.layout import Broadcast, Reshape, Slice, Transpose
 from netsharp.graph.leaves import Constant
 from netsharp.graph.node import rewrite
 from netsharp.graph.windows import Slides
@@ -30,6 +30,10 @@ def _simplified(node: Node) -> Node:
             return x
         case Elementwise("multiply"), [a, b] if 1 in (number_in(a), number_in(b)):
             return b if number_in(a) == 1 else a
+        case Elementwise("equal"), [a, b] if a is b and _is_whole(a):
+            return broadcast(constant(True, "bool"), node.shape)
+        case Elementwise("select"), [condition, a, b] if number_in(condition) is not None:
+            return a if number_in(condition) else b
         case Elementwise() | Cast(), operands:
             return _folded(node) if None not in map(number_in, operands) else _before_broadcasting(node)
         case Convolve(slides) | FilterGradient(slides), [images, other]:
@@ -39,6 +43,13 @@ def _simplified(node: Node) -> Node:
         case Reshape() | Broadcast() | Transpose(), [x] if x.shape and (single := _single(x)) is not None:
             return broadcast(single, node.shape)
     return node
+
+
+def _is_whole(node: Node) -> bool:
+    """Whether it only holds integers, and so no NaN."""
+    while node.dtype == "float32" and isinstance(node.op, Cast | Reshape | Transpose | Slice):
+        (node,) = node.operands
+    return node.dtype != "float32"
 
 
 def _padded_first(node: Node, slides: Slides, images: Node, other: Node) -> Node:
