@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netsharp.data.kinds import Column, ImageFormat
+from netsharp.data.kinds import Column, ImageFormat, Source
 from netsharp.graph.node import Array
 
 Features: TypeAlias = Any
@@ -31,7 +31,10 @@ class Dataset:
     NaN is a gap. No value is infinite.
     """
     labels: Array | None = None
-    """One for each row: strings as a text file spelled them, or numbers. Several targets are [rows, n]."""
+    """One for each row: numbers, or strings. Several targets are [rows, n].
+
+    A file's strings are objects that the rows share, so use `distinct_labels`, which doesn't sort them all.
+    """
     feature_names: tuple[str, ...] | None = None
     """None when the source doesn't name its columns."""
     label_name: str | None = None
@@ -45,6 +48,8 @@ class Dataset:
     split_key: SplitKey | None = None
     kept: Mapping[str, Array] = field(default_factory=dict)
     """Text to pass on beside the predictions, such as an ID or a photo's name."""
+    source: Source | None = None
+    """None if the features were the source's only columns."""
 
     @property
     def rows(self) -> int:
@@ -60,7 +65,7 @@ def dense_rows(features: Features, rows: Array) -> Array:
 
 
 def narrowed(values: Array) -> Array:
-    """Finite float32 values as uint8, where that loses nothing."""
+    """Float32 values as uint8, where that loses nothing."""
     if values.size and values.min() >= 0 and values.max() <= 255:
         narrow = values.astype(np.uint8)
         if np.array_equal(narrow, values):

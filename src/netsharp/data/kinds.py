@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 Kind: TypeAlias = Literal["number", "category", "boolean", "date"]
+DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 
 UNSEEN = -1
 """The code of a category that is not among a column's."""
@@ -20,9 +21,40 @@ class Column:
 
     A date's is a whole number of weeks.
     """
+    date_order: DateOrder | None = None
+    """How the training data wrote dates such as 01/02/2024, if it had any."""
+    words_are_gaps: bool = False
+    """Whether text that isn't a number or a date counts as missing. Otherwise it is refused."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a number in the user's data is the feature as it stands."""
+        return self.kind in ("number", "boolean") and not self.origin
 
 
 NUMBER = Column()
+
+
+@dataclass(frozen=True)
+class Source:
+    """The table that features were taken from, for matching a later one by position."""
+
+    width: int
+    label: int | None = None
+    unused: tuple[int, ...] = ()
+
+    @property
+    def features(self) -> list[int]:
+        others = {self.label, *self.unused}
+        return [position for position in range(self.width) if position not in others]
+
+    def features_among(self, width: int) -> list[int] | None:
+        """Their positions in a table of this width, which is the same one with or without its label."""
+        if width == self.width:
+            return self.features
+        if self.label is not None and width == self.width - 1:
+            return [position - (position > self.label) for position in self.features]
+        return None
 
 
 @dataclass(frozen=True)

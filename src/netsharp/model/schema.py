@@ -1,9 +1,10 @@
 """What a model takes and gives, in the user's terms."""
 
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, Literal, TypeAlias, get_args
 
-from netsharp.data.kinds import NUMBER, Column, ImageFormat, Kind
+from netsharp.data.kinds import NUMBER, Column, DateOrder, ImageFormat, Kind, Source
 from netsharp.graph.node import require
 
 Task: TypeAlias = Literal["classify", "regress"]
@@ -27,6 +28,13 @@ class Schema:
     image: ImageFormat | None = None
     target_count: int = 1
     """The numbers that regression predicts for a row."""
+    source: Source | None = None
+    """The training table's layout, if it had other columns than the features."""
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether an array of numbers can be the features as it stands."""
+        return all(column.is_plain for column in self.columns or ())
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -44,6 +52,8 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
         features["columns"] = [{"position": position, **asdict(column)} for position, column in special]
     if schema.image:
         features["image"] = asdict(schema.image)
+    if schema.source:
+        features["source"] = asdict(schema.source)
     return {
         "task": schema.task,
         "label": {"name": schema.label_name, "classes": schema.classes, **assumed, **several},
@@ -70,7 +80,8 @@ def schema_from_json(stored: Any) -> Schema:
     image = _image(json_field(features, "image", dict), count) if "image" in features else None
     targets = json_field(label, "count", int, type(None)) or 1
     assumed = label.get("assumed") is True
-    return Schema(task, count, tuple(classes), names, label_name, assumed, columns, image, targets)
+    source = _source(json_field(features, "source", dict), count) if "source" in features else None
+    return Schema(task, count, tuple(classes), names, label_name, assumed, columns, image, targets, source)
 
 
 def _columns(stored: list[Any], count: int) -> tuple[Column, ...]:
@@ -81,8 +92,19 @@ def _columns(stored: list[Any], count: int) -> tuple[Column, ...]:
         kind, origin = json_field(entry, "kind", str), json_field(entry, "origin", float, int)
         require(0 <= position < count and kind in get_args(Kind), "it describes a column wrongly")
         require(all(type(name) is str for name in categories), "its categories are not text")
-        columns[position] = Column(kind, tuple(categories), origin)
+        order = json_field(entry, "date_order", str, type(None))
+        require(order in (None, *get_args(DateOrder)) and abs(origin) < 1e39, "it describes a column wrongly")
+        columns[position] = Column(kind, tuple(categories), origin, order, entry.get("words_are_gaps") is True)
     return tuple(columns)
+
+
+def _source(stored: Any, count: int) -> Source:
+    width, label = json_field(stored, "width", int), json_field(stored, "label", int, type(None))
+    unused = json_field(stored, "unused", list)
+    others = unused if label is None else [label, *unused]
+    are_inside = all(type(position) is int and 0 <= position < width for position in others)
+    require(are_inside and len(set(others)) == width - count, "its source doesn't suit its features")
+    return Source(width, label, tuple(unused))
 
 
 def _image(stored: Any, count: int) -> ImageFormat:
