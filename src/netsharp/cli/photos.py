@@ -1,0 +1,118 @@
+"""What `train`, `evaluate` and `predict` do when their data is photos."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from netsharp.cli.terminal import messages, show_notes
+from netsharp.data import Columns, Dataset
+from netsharp.data.kinds import ImageFormat
+from netsharp.data.photos import Photos, find_photos, holds_photos
+from netsharp.data.photos.formats import FORMAT_NAMES, is_photo_name
+from netsharp.errors import NetsharpError
+from netsharp.model import Model
+from netsharp.wording import counted
+
+# Pillow warns of damaged camera notes in photos that it decodes well.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+class DecodingBar:
+    """Call it with the photos done and their total. It shows on a terminal, until they are all done."""
+
+    def __init__(self) -> None:
+        columns = TextColumn("Reading photos"), BarColumn(bar_width=20), MofNCompleteColumn()
+        self._bar = Progress(
+            *columns,
+            TimeRemainingColumn(compact=True),
+            console=messages(),
+            transient=True,
+            redirect_stdout=False,
+        )
+        self._task = self._bar.add_task("")
+
+    def __call__(self, done: int, total: int) -> None:
+        self._bar.update(self._task, completed=done, total=total)
+        if done == total:
+            self.close()
+        elif self._bar.console.is_interactive:
+            self._bar.start()
+
+    def close(self) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+
+def photos_to_train(
+    data: Path, test: Path | None, wanted: Columns, output: Path
+) -> tuple[Photos, Photos | None]:
+    """The training photos, and those to score afterwards: of --test, or else of the data's test folder."""
+    check_photo_options(wanted, output)
+    photos = find_photos(data, labelled=True)
+    if test is None:
+        return photos, photos.splits.get("test")
+    if not holds_photos(test):
+        raise NetsharpError(f"--test {test} is no folder or zip of photos, as {data} is")
+    return photos, find_photos(test, labelled=True).for_scoring()
+
+
+def describe_photos(photos: Photos) -> str:
+    height, width = photos.typical_size
+    splits = "".join(
+        f"; {split.rows:,} in its {role} folder" for role, split in sorted(photos.splits.items())[::-1]
+    )
+    return f"{photos.origin}: {counted(photos.rows, 'photo')}, typically {width} x {height}{splits}"
+
+
+def refuse_photos(path: Path) -> None:
+    """For where a table is needed."""
+    if path.exists() and holds_photos(path):
+        kind = "is a folder" if path.is_dir() else "holds photos"
+        raise NetsharpError(
+            f"{path} {kind}, but this model takes the rows of a table; give it a table's file, "
+            "or use a model that was trained on photos"
+        )
+
+
+def takes_photos(model: Model, paths: Sequence[Path]) -> bool:
+    """Refuses photos for a model of tables, and the reverse."""
+    if model.schema.image is None:
+        for path in paths:
+            refuse_photos(path)
+        if len(paths) > 1:
+            raise NetsharpError(f"this model takes one table at a time, not {counted(len(paths), 'file')}")
+        return False
+    if len(paths) == 1 and paths[0].exists() and not holds_photos(paths[0]):
+        raise NetsharpError(
+            f"this model takes photos, but {paths[0]} is neither an image ({FORMAT_NAMES}) "
+            "nor a folder or a sound zip of them"
+        )
+    return True
+
+
+def decoded_in_view(photos: Photos, model: Model) -> Dataset:
+    with closing(DecodingBar()) as bar:
+        dataset = photos.decoded(image_of(model), model.predictor.threads, bar)
+    show_notes(dataset.notes, dataset.origin)
+    return dataset
+
+
+def photos_to_evaluate(model: Model, data: Path, wanted: Columns) -> Dataset:
+    check_photo_options(wanted, None)
+    return decoded_in_view(find_photos(data, labelled=True).for_scoring(), model)
+
+
+def image_of(model: Model) -> ImageFormat:
+    assert model.schema.image is not None
+    return model.schema.image
+
+
+def check_photo_options(wanted: Columns, output: Path | None) -> None:
+    if wanted.label is not None or wanted.ignore:
+        option = "--ignore" if wanted.ignore else "--label"
+        raise NetsharpError(f"photos have no columns, so {option} doesn't apply; leave it out")
+    if output is not None and is_photo_name(output.name):
+        raise NetsharpError(f"{output} would be taken for a photo; give -o another name")
