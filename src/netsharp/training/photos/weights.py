@@ -1,0 +1,79 @@
+"""Getting ResNet-18's weights and ImageNet's class names, from the model hub or from the user's folder."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from netsharp.errors import NetsharpError
+from netsharp.frontends.vision import RESNET18_SHAPES
+from netsharp.graph import Array
+
+WEIGHTS_MODEL, WEIGHTS_FILE = "timm/resnet18.a1_in1k", "model.safetensors"
+_SECONDS_TO_ANSWER = 5
+
+
+class UnavailableError(NetsharpError):
+    """A file can't be had from the hub. `cause` says why in a few words."""
+
+    def __init__(self, model: str, name: str, cause: str) -> None:
+        super().__init__(
+            f"resnet18 needs {name} of {model}, but {cause}; or put that file in a folder, and name the "
+            "folder as the weights"
+        )
+        self.cause = cause
+
+
+def from_hub(model: str, name: str) -> Path:
+    """Once it is in the hub's cache, the network isn't used."""
+    if not find_spec("huggingface_hub"):
+        raise UnavailableError(model, name, 'downloading takes `pip install "netsharp[pretrained]"`')
+    import huggingface_hub as hub
+
+    if isinstance(cached := hub.try_to_load_from_cache(model, name), str):
+        return Path(cached)
+    try:
+        # Asked once, since a download goes on trying for minutes where there is no network.
+        hub.get_hf_file_metadata(hub.hf_hub_url(model, name), timeout=_SECONDS_TO_ANSWER)
+        return Path(hub.hf_hub_download(model, name))
+    except Exception as error:  # its errors come from whichever HTTP library its release uses
+        cause = f"the download from Hugging Face failed ({type(error).__name__})"
+        raise UnavailableError(model, name, cause) from error
+
+
+def weights_file(folder: str | Path | None) -> Path:
+    if folder is None:
+        return from_hub(WEIGHTS_MODEL, WEIGHTS_FILE)
+    path = Path(folder) / WEIGHTS_FILE
+    if not path.is_file():
+        raise NetsharpError(
+            f"there is no file {path}; the weights are a folder with the {WEIGHTS_FILE} of {WEIGHTS_MODEL}. "
+            "Other formats are not read, since they can run code"
+        )
+    return path
+
+
+def read_weights(folder: str | Path | None) -> dict[str, Array]:
+    path, weights = weights_file(folder), {}
+    try:
+        with safe_open(path, "numpy") as file:
+            names = set(file.keys())
+            for name, shape in RESNET18_SHAPES.items():
+                if name not in names or tuple(file.get_slice(name).get_shape()) != shape:
+                    raise _unfit(path, f"it has no array {name} of shape {list(shape)}")
+                if (dtype := file.get_slice(name).get_dtype()) not in ("F16", "F32"):
+                    raise _unfit(path, f"{name} holds {dtype}, not F32 or F16")
+                weights[name] = array = file.get_tensor(name).astype(np.float32, copy=False)
+                if not np.isfinite(array).all() or (name.endswith("running_var") and array.min() < 0):
+                    raise _unfit(path, f"{name} holds impossible values")
+    except (SafetensorError, OSError) as error:
+        raise _unfit(path, f"it can't be read ({error})") from error
+    # A deeper ResNet has all the arrays of this one.
+    if strangers := [name for name in names - weights.keys() if not name.endswith("num_batches_tracked")]:
+        raise _unfit(path, f"it has {len(strangers):,} arrays too many")
+    return weights
+
+
+def _unfit(path: Path, fault: str) -> NetsharpError:
+    return NetsharpError(f"{path} is not the weights of a ResNet-18: {fault}; use those of {WEIGHTS_MODEL}")
