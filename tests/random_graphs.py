@@ -271,12 +271,12 @@ class _RandomGraph:
         return self.pick([(x, self.partner(x)), (self.partner(x), x)])
 
     def tamed(self, x):
-        """Keep numbers small enough that no later move overflows or saturates."""
+        """Keep numbers small enough that no later move overflows or saturates, and the largest off any kink."""
         batch = {name: rows[: self.batch_size] for name, rows in self.inputs.items()}
         largest = np.abs(evaluate([x], self.state | batch)[0].astype(float)).max()
         if x.dtype == "int32" and largest > 1000:
             return g.maximum(-1000, g.minimum(x, 1000))
-        return x * float(2 / largest) if x.dtype == "float32" and largest > 5 else x
+        return x * float(1.913 / largest) if x.dtype == "float32" and largest > 5 else x
 
     def real(self, x):
         return x if x.dtype == "float32" else self.tamed(g.cast(x, "float32"))

@@ -18,13 +18,14 @@ from netsharp.backends.native import (
     chunking,
     compiler,
     costs,
+    executable,
     jit,
     runner,
     scheduling,
     sharing,
     winograd,
 )
-from netsharp.backends.native.pool import POOL
+from netsharp.backends.native.pool import Pool
 from netsharp.backends.native.target import Target, host
 from netsharp.graph.windows import kernels
 
@@ -66,13 +67,11 @@ def arbitrary_schedule(patch, seed):
     def schedule(nests_for, target, parts):
         return scheduling.schedule_parts(nests_for(parts), target, parts)
 
-    def poisoned(size):
-        memory = fenced(size, seed % 2)
+    def poisoned_scratch(self, workers):
+        each = self._scratch_bytes if self.manifest.rows_apart else 0
+        memory = fenced(each * (workers - 1) + self.manifest.scratch_bytes, seed % 2)
         memory[:] = 0xFF  # NaN, so that any use of padding shows
-        return memory
-
-    def take_scratch(self):
-        return poisoned(self._manifest.scratch_bytes)
+        return 0, memory.ctypes.data, memory
 
     patch.setattr(cache, "load", load_afresh)
     patch.setattr(compiler, "schedule", schedule)
@@ -81,10 +80,10 @@ def arbitrary_schedule(patch, seed):
     patch.setattr(sharing, "CYCLES_WORTH_PARTIAL_SUMS", 0)
     patch.setattr(costs, "best_vectors", lambda rows, width, *_: choices.randint(1, min(width, 5)))
     patch.setattr(runner, "thread_limit", lambda wanted: wanted)
-    patch.setattr(runner, "CYCLES_WORTH_WAKING_A_THREAD", 1e-3)
-    patch.setattr(runner, "allocate", lambda size: fenced(size, seed % 2))
-    patch.setattr(NativeRunner, "_take_scratch", take_scratch)
-    POOL.reset()
+    patch.setattr(executable, "CYCLES_WORTH_WAKING_A_THREAD", 1e-3)
+    patch.setattr(executable, "CYCLES_WORTH_A_HAND_OVER", 1e-3)
+    patch.setattr(executable, "allocate", lambda size: fenced(size, seed % 2))
+    patch.setattr(executable.Executable, "_new_scratch", poisoned_scratch)
     return {"threads": choices.choice([1, 2, 2, 3, 5, 16]), "target": choices.choice(runnable_targets())}
 
 
@@ -161,8 +160,8 @@ def test_one_worker_gives_the_same_bits_as_a_team(monkeypatch):
         return NativeRunner(case.program, case.state, case.batch_size, **options)
 
     together = results(trained(), case.inputs, case.order)
-    busy = trained()
-    with POOL.team(2):
-        alone = results(busy, case.inputs, case.order)
-    assert busy._manifest.parts == 3
+    monkeypatch.setattr(Pool, "team", lambda self, wanted: 1)
+    single = trained()
+    alone = results(single, case.inputs, case.order)
+    assert single._executables[case.batch_size].manifest.parts == 3
     assert all(np.array_equal(together[name], alone[name]) for name in together)

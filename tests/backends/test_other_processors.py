@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from pathlib import PosixPath
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -10,8 +11,8 @@ from random_graphs import KINDS, assert_same_arrays, random_case, results
 from random_networks import dense, random_convolutional, random_perceptron, row_losses
 
 from netsharp import graph as g
-from netsharp.backends.native import NativeRunner, cache, compiler, jit, runner
-from netsharp.backends.native.calls import FLAG_SPACING, Call
+from netsharp.backends.native import NativeRunner, cache, compiler, executable, jit, runner
+from netsharp.backends.native.calls import Call
 from netsharp.backends.native.request import Request
 from netsharp.backends.native.target import Target
 from netsharp.backends.reference import ReferenceRunner
@@ -26,10 +27,12 @@ IMAGE_ADDRESS, IMAGE_BYTES = 0x2000_0000, 1 << 24
 # Maps the file on standard input at a known address, and runs the call that it starts with.
 MAIN = f"""
 declare ptr @mmap(ptr, i64, i32, i32, i32, i64)
+declare void @prepare(ptr, i64)
 declare void @run(ptr, i64)
 define i32 @main() {{
   %address = inttoptr i64 {IMAGE_ADDRESS} to ptr
   %call = call ptr @mmap(ptr %address, i64 {IMAGE_BYTES}, i32 3, i32 17, i32 0, i64 0)
+  call void @prepare(ptr %call, i64 0)
   call void @run(ptr %call, i64 0)
   ret i32 0
 }}
@@ -58,13 +61,20 @@ def test_products_are_full_width_multiply_adds(target, instruction, register, sp
     assert not [line for line in lines if any(name in line for name in ("memcpy", "memset", "expf"))]
 
 
-class EmulatedRunner(NativeRunner):
+class Program(PosixPath):
+    def address(self, name):
+        return 0
+
+
+class Emulated(executable.Executable):
     """Lays each call's memory out in a file, which the emulated program maps and changes."""
 
-    def _run_rows(self, first, stop, order, arrays):
+    def _prepare(self):
+        """The emulated program does this before each call."""
+
+    def _launch(self, workers, first, stop, arrays):
         image = np.memmap(self._code.with_name("image"), np.uint8, "w+", shape=IMAGE_BYTES)
-        scratch, flags = np.zeros(self._manifest.scratch_bytes, np.uint8), np.zeros(FLAG_SPACING, np.int64)
-        blocks = [order, self._memory, scratch, flags, *arrays]
+        blocks = [self._memory, np.zeros(self.manifest.scratch_bytes, np.uint8), *arrays]
         offsets = np.cumsum([4096, *(-(-block.nbytes // 64) * 64 for block in blocks)])[:-1]
         views = [
             image[offset:][: block.nbytes].view(block.dtype).reshape(block.shape)
@@ -74,8 +84,8 @@ class EmulatedRunner(NativeRunner):
             view[...] = block
         call, addresses = image[:4096].view(np.int64), IMAGE_ADDRESS + offsets
         call[[Call.FIRST, Call.STOP, Call.WORKERS]] = first, stop, 1
-        call[[Call.ORDER, Call.STATE, Call.SCRATCH, Call.FLAGS]] = addresses[:4]
-        call[len(Call) :][: len(arrays)] = addresses[4:]
+        call[[Call.STATE, Call.SCRATCH]] = addresses[:2]
+        call[Call.ORDER :][: len(arrays)] = addresses[2:]
         with self._code.with_name("image").open("r+b") as file:
             subprocess.run([EMULATOR, self._code], stdin=file, check=True, timeout=120)
         for view, block in zip(views, blocks, strict=True):
@@ -92,15 +102,16 @@ def run_on_neon(monkeypatch, tmp_path):
         (tmp_path / "model.o").write_bytes(code)
         (tmp_path / "main.o").write_bytes(jit.object_code(MAIN, NEON))
         subprocess.run([LINKER, "-static", "main.o", "model.o", "-o", "program"], cwd=tmp_path, check=True)
-        return manifest, tmp_path / "program"
+        return manifest, Program(tmp_path / "program")
 
     def check(case):
         arguments = case.program, case.state, case.batch_size
-        emulated = EmulatedRunner(*arguments, threads=2, sample=case.inputs, target=NEON)
+        emulated = NativeRunner(*arguments, threads=2, sample=case.inputs, target=NEON)
         expected = results(ReferenceRunner(*arguments), case.inputs, case.order)
         assert_same_arrays(results(emulated, case.inputs, case.order), expected)
 
     monkeypatch.setattr(cache, "load", link)
+    monkeypatch.setattr(runner, "Executable", Emulated)
     monkeypatch.setattr(runner, "thread_limit", lambda wanted: wanted)
     return check
 

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 from random_networks import dense, labelled_rows, row_losses
 
 from netsharp import graph as g
-from netsharp.backends.native import NativeRunner, cache, compiler, pacing, pool, runner
+from netsharp.backends.native import NativeRunner, cache, compiler, executable, pacing, pool
 from netsharp.backends.native.request import Request
 from netsharp.backends.native.target import host
 from netsharp.errors import ShapeError
@@ -57,21 +58,28 @@ def test_a_forked_child_trains_after_its_parent_has():
     assert child.exitcode == 0
 
 
-def test_an_interrupt_before_the_caller_joins_its_team_frees_the_others(monkeypatch):
-    monkeypatch.setattr(runner, "thread_limit", lambda wanted: 2)
-    pool.POOL.reset()
+def test_threads_that_fell_asleep_wake_up_and_use_no_time_meanwhile():
+    expected, started = trained_weights(), time.process_time()
+    time.sleep(0.2)
+    assert time.process_time() - started < 0.1
+    assert np.array_equal(trained_weights(), expected)
+
+
+def test_a_loop_over_batches_in_python_gives_the_same_bits_as_one_call():
     trainer = NativeRunner(TRAINING, START, 32)
-    code = trainer._code
+    for start in range(0, 3000, 32):
+        trainer.run({name: rows[start : start + 32] for name, rows in DATA.items()})
+    assert np.array_equal(trainer.read(["hidden/weight"])["hidden/weight"], trained_weights())
 
-    def interrupted(call, worker):
-        if worker == 0:
-            raise KeyboardInterrupt
-        code(call, worker)
 
-    trainer._code = interrupted
-    with pytest.raises(KeyboardInterrupt):
-        trainer.run(DATA)
-    assert np.isfinite(trained_weights()).all()
+def test_new_weights_reach_what_was_prepared_from_them_for_one_row_and_for_many():
+    program = g.Program({"y": g.batch_input("x", (3,)) * g.exp(g.state("w", (3,)))})
+    assert compiler.generate(Request(program, 4, 1, (), host(), prepares=True))[0].prepared_from == ["w"]
+    scaler = NativeRunner(program, {}, 4)
+    for w in (0, 1, 2):
+        for rows in (1, 5):
+            np.testing.assert_allclose(scaler.run({"x": np.ones((rows, 3))})["y"], np.exp(w), 1e-6)
+        scaler.write({"w": w + 1})
 
 
 def test_training_goes_on_alone_when_no_thread_can_start(monkeypatch):
@@ -79,7 +87,7 @@ def test_training_goes_on_alone_when_no_thread_can_start(monkeypatch):
         raise RuntimeError("can't start new thread")
 
     expected = trained_weights()
-    pool.POOL.reset()
+    monkeypatch.setattr(executable, "shared_pool", pool.Pool)
     monkeypatch.setattr(threading.Thread, "start", refuse)
     assert np.array_equal(trained_weights(), expected)
 

@@ -185,7 +185,21 @@ class Function:
     def store(self, pointer: Value, value: Value) -> None:
         self.effect(f"store {value}, {pointer}, align {_SIZES[value.element]}")
 
+    def word(self, record: Value, position: Value | int, element: str = WORD) -> Value:
+        """One of an array of 64-bit words, which doesn't change."""
+        return self.load(self.element_at(record, WORD, position), element, unchanging=True)
+
+    def acquire(self, pointer: Value) -> Value:
+        return self.fresh(f"load atomic i64, {pointer} acquire, align 8", WORD)
+
+    def release(self, pointer: Value, value: Value) -> None:
+        self.effect(f"store atomic {value}, {pointer} release, align 8")
+
     # Control
+
+    def invoke(self, name: str, *arguments: Value) -> None:
+        """Call a function that was added to the module."""
+        self.effect(f"call fastcc void {name}({', '.join(map(str, arguments))})")
 
     def _start(self, block: str) -> None:
         self._lines.append(f"{block}:")

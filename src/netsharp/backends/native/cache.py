@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -10,8 +11,9 @@ from pathlib import Path
 import platformdirs
 
 from netsharp.backends.native.calls import Manifest
-from netsharp.backends.native.jit import LoadedCode
-from netsharp.backends.native.request import Request
+from netsharp.backends.native.jit import LoadedCode, object_code
+from netsharp.backends.native.request import Request, cache_key
+from netsharp.backends.native.target import host
 from netsharp.files import replacing
 
 MAX_DISK_BYTES = 64 * 2**20
@@ -37,14 +39,32 @@ def _loaded(keyed: _Keyed) -> tuple[Manifest, LoadedCode]:
 
 
 def compiled(request: Request, key: str) -> tuple[Manifest, bytes]:
+    def make() -> bytes:
+        from netsharp.backends.native.compiler import compile_program  # a cached program needs none of it
+
+        manifest, code = compile_program(request)
+        return manifest.to_json().encode() + b"\n" + code
+
+    manifest, _, code = _kept(key, make).partition(b"\n")
+    return Manifest.from_json(manifest), code
+
+
+def launcher() -> LoadedCode:
+    def make() -> bytes:
+        from netsharp.backends.native.launching import launcher_module
+
+        return object_code(launcher_module(host()), host())
+
+    return LoadedCode(_kept(cache_key(["launcher", object.__basicsize__], host()), make), host())
+
+
+def _kept(key: str, make: Callable[[], bytes]) -> bytes:
     with suppress(OSError):
         return _read(key)
-    from netsharp.backends.native.compiler import compile_program  # a cached program needs none of it
-
-    manifest, code = compile_program(request)
+    content = make()
     with suppress(OSError):
-        _write(key, manifest.to_json().encode() + b"\n" + code)
-    return manifest, code
+        _write(key, content)
+    return content
 
 
 def _folder() -> Path:
@@ -60,7 +80,7 @@ def _digest(key: str, content: bytes) -> bytes:
     return hashlib.sha256(key.encode() + content).digest()
 
 
-def _read(key: str) -> tuple[Manifest, bytes]:
+def _read(key: str) -> bytes:
     path = _folder() / (key + _SUFFIX)
     entry = path.read_bytes()
     digest, content = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
@@ -68,8 +88,7 @@ def _read(key: str) -> tuple[Manifest, bytes]:
         raise OSError(f"{path} is damaged")
     with suppress(OSError):
         path.touch()
-    manifest, _, code = content.partition(b"\n")
-    return Manifest.from_json(manifest), code
+    return content
 
 
 def _write(key: str, content: bytes) -> None:

@@ -32,9 +32,7 @@ def runs(phase: Sequence[Stage]) -> Iterator[list[Stage]]:
 
 def _is_row_by_row(stage: Stage) -> bool:
     nest = stage.nest
-    batch_axes = [
-        axis for axis in (*nest.axes, *(nest.reduction.axes if nest.reduction else ())) if axis.is_batch
-    ]
+    batch_axes = [axis for axis in nest.all_axes if axis.is_batch]
     if not nest.axes or batch_axes != [nest.axes[0]] or nest.axes[0] in (stage.vector_axis, stage.row_axis):
         return False
     rows = nest.axes[0]

@@ -7,9 +7,11 @@ from netsharp.backends.native.jit import object_code
 from netsharp.backends.native.lowering import lower
 from netsharp.backends.native.memory import plan_memory
 from netsharp.backends.native.nests import Nest
+from netsharp.backends.native.preparing import mark_prepared
 from netsharp.backends.native.request import Request
 from netsharp.backends.native.scheduling import Schedule, schedule
 from netsharp.backends.native.simplify import simplify
+from netsharp.graph import BATCH, walk
 from netsharp.graph.composite import expand_composites
 
 
@@ -17,21 +19,42 @@ def plan_stages(request: Request) -> Schedule:
     program = request.program.transformed(expand_composites).transformed(simplify)
 
     def nests_for(parts: int) -> list[Nest]:
-        return fuse(lower(program, request.capacity, request.sparse_inputs, parts, request.target.lanes))
+        nests = fuse(lower(program, request.capacity, request.sparse_inputs, parts, request.target.lanes))
+        if request.prepares:
+            mark_prepared(nests)
+        return nests
 
-    return schedule(nests_for, request.target, request.most_parts)
+    return schedule(nests_for, request.target, 1 if _rows_apart(request) else request.most_parts)
+
+
+def _rows_apart(request: Request) -> bool:
+    """Not for a capacity of one row, which threads had better share."""
+    program = request.program
+    if (
+        request.capacity == 1
+        or program.updates
+        or any(BATCH not in y.shape for y in program.outputs.values())
+    ):
+        return False
+    return all(
+        max((x.shape.count(BATCH) for x in node.operands), default=0) <= node.shape.count(BATCH) <= 1
+        for node in walk(expand_composites(program.roots))
+    )
 
 
 def generate(request: Request) -> tuple[Manifest, str]:
     """The program as LLVM IR."""
     stages = plan_stages(request)
     memory = plan_memory(stages, request.target.lanes)
+    sources = {load.buffer for stage in stages.preparation for load in stage.nest.reads()}
     manifest = Manifest(
         parts=stages.parts,
+        rows_apart=_rows_apart(request),
         state_bytes=memory.sizes["state"],
         scratch_bytes=memory.sizes["shared"] + stages.parts * memory.sizes["private"],
         cycles=stages.cycles,
         slots={b.name: (slot.offset, slot.layout) for b, slot in memory.slots.items() if b.space == "state"},
+        prepared_from=sorted(buffer.name for buffer in sources if buffer.space == "state"),
     )
     arrays = [("input", name) for name in request.program.inputs]
     arrays += [("output", name) for name in request.program.outputs]

@@ -6,54 +6,30 @@ from math import prod
 
 import numpy as np
 
-from netsharp.backends.native.builder import BYTE, INT, POINTER, WORD, Function, Value, Variable, constant
-from netsharp.backends.native.calls import ENTRY, FLAG_SPACING, Call
+from netsharp.backends.native.builder import BYTE, INT, POINTER, WORD, Function, Value, constant
+from netsharp.backends.native.calls import ENTRY, FLAG_SPACING, PREPARE, Call
 from netsharp.backends.native.chunking import runs
 from netsharp.backends.native.evaluation import Argument
 from netsharp.backends.native.kernels import emit_stage
 from netsharp.backends.native.memory import MemoryPlan
+from netsharp.backends.native.module import Module
 from netsharp.backends.native.nests import Buffer
 from netsharp.backends.native.scheduling import Schedule
 from netsharp.backends.native.stages import Stage
 from netsharp.backends.native.target import Target
-
-SPINS_BEFORE_YIELDING = 2000
-SPINS_BEFORE_SLEEPING = 6000
-_ATTRIBUTES = 'noinline nounwind "no-builtins" "min-legal-vector-width"="512" "probe-stack"="inline-asm"'
+from netsharp.backends.native.waiting import wait_while
 
 
 def emit_module(
     schedule: Schedule, plan: MemoryPlan, target: Target, capacity: int, arrays: Sequence[tuple[str, str]]
 ) -> str:
     """LLVM IR. `arrays` lists the space and name of the caller's arrays, in the order of a call."""
-    module = _Module()
-    batches = _Batches(module, schedule, plan, target, arrays).emit(capacity)
-    return module.text(_entry(module.add(batches), target))
-
-
-class _Module:
-    def __init__(self) -> None:
-        self._names: dict[str, str] = {}
-        self._declarations: dict[str, None] = {}
-
-    def add(self, function: Function) -> str:
-        """Its name. Stages with equal code, such as two layers of one shape, share a function."""
-        self._declarations |= function.declarations
-        return self._names.setdefault(function.text(), f"@f{len(self._names)}")
-
-    def text(self, entry: Function) -> str:
-        definitions = [f"define internal fastcc void {name}{text}" for text, name in self._names.items()]
-        definitions.append(f"define void @{ENTRY}{entry.text()}")
-        declarations = self._declarations | entry.declarations
-        return "\n".join([*definitions, *declarations, f"attributes #0 = {{ {_ATTRIBUTES} }}"])
-
-
-def _call(f: Function, name: str, arguments: Sequence[Value]) -> None:
-    f.effect(f"call fastcc void {name}({', '.join(map(str, arguments))})")
-
-
-def _word(f: Function, call: Value, position: int, element: str = WORD) -> Value:
-    return f.load(f.element_at(call, WORD, position), element, unchanging=True)
+    module = Module()
+    bodies = {
+        ENTRY: _Batches(module, schedule, plan, target, arrays).emit(capacity),
+        PREPARE: _Batches(module, schedule, plan, target, arrays).emit_preparation(),
+    }
+    return module.text({name: _entry(module.add(body), target) for name, body in bodies.items()})
 
 
 def _entry(body: str, target: Target) -> Function:
@@ -75,7 +51,7 @@ def _entry(body: str, target: Target) -> Function:
             f.effect(f.call("llvm.aarch64.set.fpcr", "void", bits))
 
     set_mode(f.binary("or", mode, flush_bits))
-    _call(f, body, arguments)
+    f.invoke(body, *arguments)
     set_mode(mode)
     return f
 
@@ -86,37 +62,22 @@ def _barrier(target: Target) -> Function:
     call, worker = f.parameter(POINTER), f.parameter(WORD)
 
     def flag(number: Value) -> Value:
-        return f.element_at(_word(f, call, Call.FLAGS, POINTER), WORD, f.multiply(number, FLAG_SPACING))
+        return f.element_at(f.word(call, Call.FLAGS, POINTER), WORD, f.multiply(number, FLAG_SPACING))
 
-    arrivals = f.add(f.load(flag(worker), WORD), 1)
-    f.effect(f"store atomic {arrivals}, {flag(worker)} release, align 8")
-    with f.loop(_word(f, call, Call.WORKERS)) as other:
-        spins = Variable(constant(0))
-
-        def behind() -> Value:
-            arrived, abandoned = (
-                f.fresh(f"load atomic i64, {place} acquire, align 8", WORD)
-                for place in (flag(other), f.element_at(call, WORD, Call.ABANDONED))
-            )
-            return f.binary("and", f.compare("lt", arrived, arrivals), f.compare("eq", abandoned, 0))
-
-        with f.while_(behind, [spins]):
-            if target.is_x86:
-                f.effect(f.call("llvm.x86.sse2.pause", "void"))
-            else:
-                f.effect(f.call("llvm.aarch64.isb", "void", constant(15, INT)))
-            spins.value = f.add(spins.value, 1)
-            with f.when(f.compare("gt", spins.value, SPINS_BEFORE_YIELDING)):
-                waited_long = f.compare("gt", spins.value, SPINS_BEFORE_SLEEPING)
-                functions = (_word(f, call, position, POINTER) for position in (Call.SLEEP, Call.YIELD))
-                f.effect(f"call void {f.select(waited_long, *functions).name}(i32 1)")
+    workers = f.word(call, Call.WORKERS)
+    with f.when(f.compare("gt", workers, 1)):
+        arrivals = f.add(f.load(flag(worker), WORD), 1)
+        f.release(flag(worker), arrivals)
+        functions = [f.word(call, position, POINTER) for position in (Call.YIELD, Call.SLEEP)]
+        with f.loop(workers) as other:
+            wait_while(f, target, lambda: f.compare("lt", f.acquire(flag(other)), arrivals), *functions)
     return f
 
 
 class _Batches:
     def __init__(
         self,
-        module: _Module,
+        module: Module,
         schedule: Schedule,
         plan: MemoryPlan,
         target: Target,
@@ -128,7 +89,7 @@ class _Batches:
         self._call, self._worker = self.f.parameter(POINTER), self.f.parameter(WORD)
 
     def _word(self, position: int, element: str = WORD) -> Value:
-        return _word(self.f, self._call, position, element)
+        return self.f.word(self._call, position, element)
 
     def emit(self, capacity: int) -> Function:
         f, parts = self.f, self._schedule.parts
@@ -148,8 +109,13 @@ class _Batches:
                     for run in runs(phase):
                         self._run_chunks(run, given, start)
                 if phase is not self._schedule.phases[-1] or self._schedule.waits_at_end:
-                    _call(f, self._module.add(_barrier(self._target)), [self._call, self._worker])
+                    f.invoke(self._module.add(_barrier(self._target)), self._call, self._worker)
         return f
+
+    def emit_preparation(self) -> Function:
+        for stage in self._schedule.preparation:
+            self._run(stage, {"part": constant(0)}, constant(0))
+        return self.f
 
     def _run_chunks(self, run: list[Stage], given: dict[Argument, Value], start: Value) -> None:
         chunks = run[0].chunks
@@ -167,7 +133,7 @@ class _Batches:
                 self._address(wanted, given, start) if isinstance(wanted, Buffer) else given[wanted]
                 for wanted in kernel.arguments
             ]
-            _call(self.f, self._module.add(kernel.f), arguments)
+            self.f.invoke(self._module.add(kernel.f), *arguments)
 
     def _address(self, buffer: Buffer, given: dict[Argument, Value], start: Value) -> Value:
         f = self.f

@@ -1,6 +1,5 @@
 """All use of LLVM: IR to an object file, and an object file to a function in this process."""
 
-import ctypes
 import os
 import threading
 from contextlib import AbstractContextManager
@@ -8,15 +7,12 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from netsharp.backends.native.calls import ENTRY
 from netsharp.backends.native.target import Target
 
 # A child that was forked while another thread was inside llvmlite would wait for its lock for ever.
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-
-_Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 
 @cache
@@ -44,7 +40,7 @@ def object_code(module_text: str, target: Target) -> bytes:
 
 
 class LoadedCode:
-    """Machine code that stays mapped for as long as this object lives. Calls release the GIL."""
+    """Machine code that stays mapped for as long as this object lives."""
 
     def __init__(self, code: bytes, target: Target) -> None:
         with _lock:
@@ -52,13 +48,13 @@ class LoadedCode:
             self._code = code  # LLVM reads the object in place
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
-            address = self._engine.get_function_address(ENTRY)
-        assert address, "the object has no entry point"
-        self._entry = _Entry(address)
 
     def __del__(self, lock: AbstractContextManager[bool] = _lock) -> None:
         with lock:
             vars(self).pop("_engine", None)
 
-    def __call__(self, call_address: int, worker: int) -> None:
-        self._entry(call_address, worker)
+    def address(self, name: str) -> int:
+        with _lock:
+            address: int = self._engine.get_function_address(name)
+        assert address, f"the object has no function {name}"
+        return address

@@ -50,6 +50,14 @@ class Layout:
             sizes = (1, *sizes[:-1], self.panels.width)
         return flattened(at, sizes)
 
+    def view(self, shape: tuple[int, ...], memory: Array) -> Array:
+        """The logical array, in place. One that is in panels has no such view."""
+        kept = [size for size in shape if size != 1]
+        ((_, block),) = self._blocks(tuple(kept[axis] for axis in self.order), memory)
+        return np.expand_dims(
+            block.transpose(np.argsort(self.order)), np.flatnonzero(np.equal(shape, 1)).tolist()
+        )
+
     def pack(self, array: Array, memory: Array) -> None:
         turned = array.squeeze().transpose(self.order)
         for columns, block in self._blocks(turned.shape, memory):

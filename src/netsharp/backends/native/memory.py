@@ -16,7 +16,7 @@ from netsharp.backends.native.index import Atom, Axis, Index, round_up
 from netsharp.backends.native.layout import Layout
 from netsharp.backends.native.nests import Buffer, Indices, Load
 from netsharp.backends.native.scheduling import Schedule
-from netsharp.backends.native.stages import Stage
+from netsharp.backends.native.stages import Ownership, Stage
 from netsharp.backends.native.target import CACHE_LINE
 
 Arena: TypeAlias = Literal["state", "shared", "private"]
@@ -67,26 +67,16 @@ def plan_memory(schedule: Schedule, lanes: int) -> MemoryPlan:
     arenas: dict[Arena, _Allocator] = {"state": _Allocator(), "shared": _Allocator(), "private": _Allocator()}
     for buffer, uses in _uses(schedule).items():
         layout = Layout(_padded_shape(buffer, uses, lanes), schedule.panels.get(buffer), buffer.order)
-        addresses = [layout.address(use.reached()) for use in uses]
         item = np.dtype(buffer.dtype).itemsize
-        before = round_up(max(0, *(-address.lowest for address in addresses)) * item, CACHE_LINE)
-        after = max(layout.size, *(address.highest + 1 for address in addresses)) * item
-        owners, stride = {use.stage.owned(use.access) for use in uses}, 0
-        arena: Arena = "state" if buffer.space == "state" else "shared"
-        if arena == "shared" and uses[0].stage.replicated:
-            arena = "private"
-        elif arena == "shared" and len(owners) == 1 and (owner := owners.pop()):
-            split = uses[0].stage.split
-            if split and owner.dimension == 0 and not layout.panels:
-                stride = owner.share * prod(layout.padded[1:]) * item
-                after -= stride * (split.parts - 1)
-            if stride or after * (schedule.parts - 1) <= MOST_SPARE_BYTES:
-                arena = "private"
-        chunks, chunk_stride = uses[0].stage.chunks, 0
-        by_rows = chunks and uses[0].stage.nest.axes[0] in uses[0].access.axes and not layout.panels
-        if chunks and by_rows and arena == "private" and uses[0].turn == uses[-1].turn:
-            chunk_stride = chunks.rows * prod(layout.padded[1:]) * item
-            after -= chunk_stride * (chunks.count - 1)
+        before, after = (elements * item for elements in _reach(layout, uses))
+        before = round_up(before, CACHE_LINE)
+        arena = _arena(buffer, uses, layout, after * (schedule.parts - 1))
+        stride = chunk_stride = 0
+        if arena == "private" and not layout.panels:
+            row_bytes = prod(layout.padded[1:]) * item
+            (rows, parts), (chunk_rows, chunks) = _rows_of_a_part(uses), _rows_of_a_chunk(uses)
+            stride, chunk_stride = rows * row_bytes, chunk_rows * row_bytes
+            after -= stride * (parts - 1) + chunk_stride * (chunks - 1)
         # Shared memory is not reused: its lines would have to come from whichever core had them last.
         first, last = (uses[0].turn, uses[-1].turn) if arena == "private" else (0, 0)
         offset = arenas[arena].take(before + round_up(after, CACHE_LINE), first, last) + before
@@ -94,14 +84,51 @@ def plan_memory(schedule: Schedule, lanes: int) -> MemoryPlan:
     return MemoryPlan(slots, {name: arena.size for name, arena in arenas.items()})
 
 
+def _reach(layout: Layout, uses: list[_Use]) -> tuple[int, int]:
+    """How many elements loops can touch before element 0, and from it on."""
+    addresses = [layout.address(use.reached()) for use in uses]
+    return max(0, *(-at.lowest for at in addresses)), max(layout.size, *(at.highest + 1 for at in addresses))
+
+
+def _arena(buffer: Buffer, uses: list[_Use], layout: Layout, bytes_for_copies: int) -> Arena:
+    if buffer.space != "scratch":
+        return "state"
+    if uses[0].stage.replicated:
+        return "private"
+    if _owner(uses) is None:
+        return "shared"
+    needs_no_copies = _rows_of_a_part(uses)[0] and not layout.panels
+    return "private" if needs_no_copies or bytes_for_copies <= MOST_SPARE_BYTES else "shared"
+
+
+def _owner(uses: list[_Use]) -> Ownership | None:
+    """None unless every use gives each part the same elements."""
+    owners = {use.stage.owned(use.access) for use in uses}
+    return owners.pop() if len(owners) == 1 else None
+
+
+def _rows_of_a_part(uses: list[_Use]) -> tuple[int, int]:
+    """If parts keep to their own stretch of the first dimension: its length, and their number."""
+    owner, split = _owner(uses), uses[0].stage.split
+    return (owner.share, split.parts) if split and owner and owner.dimension == 0 else (0, 1)
+
+
+def _rows_of_a_chunk(uses: list[_Use]) -> tuple[int, int]:
+    """The same for chunks, if no stage outside their run needs the rows."""
+    first, chunks = uses[0], uses[0].stage.chunks
+    if chunks and first.stage.nest.axes[0] in first.access.axes and first.turn == uses[-1].turn:
+        return chunks.rows, chunks.count
+    return 0, 1
+
+
 def _uses(schedule: Schedule) -> dict[Buffer, list[_Use]]:
     """In the order of first use."""
     uses: dict[Buffer, list[_Use]] = defaultdict(list)
-    turns = enumerate(run for phase in schedule.phases for run in runs(phase))
+    turns = enumerate(run for phase in (schedule.preparation, *schedule.phases) for run in runs(phase))
     for turn, stage in ((turn, stage) for turn, run in turns for stage in run):
         for is_write, accesses in ((False, stage.nest.reads()), (True, stage.nest.writes())):
             for access in accesses:
-                if access.buffer.space in ("state", "scratch"):
+                if access.buffer.space in ("state", "prepared", "scratch"):
                     uses[access.buffer].append(_Use(stage, access, is_write, turn))
     return uses
 

@@ -23,7 +23,7 @@ class Buffer:
     """An array. Axes of size 1 are left out, except for the rows of inputs and outputs."""
 
     dtype: DType
-    space: Literal["input", "output", "state", "scratch", "constant"] = "scratch"
+    space: Literal["input", "output", "state", "scratch", "prepared", "constant"] = "scratch"
     name: str = ""
     has_rows: bool = False
     """Whether it is the caller's array and its first axis is the batch."""
@@ -165,6 +165,10 @@ class Nest:
     @property
     def point(self) -> Indices:
         return tuple(Index.of(axis) for axis in self.axes)
+
+    @property
+    def all_axes(self) -> tuple[Axis, ...]:
+        return (*self.axes, *(self.reduction.axes if self.reduction else ()))
 
     def term(self) -> list[Expr]:
         """The subexpressions inside the reduction."""

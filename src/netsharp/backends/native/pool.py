@@ -1,15 +1,20 @@
-"""The process's one pool of threads, which run native code without the GIL."""
+"""The process's one pool of threads, which live in native code (see `launching`)."""
 
 import ctypes
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cache, partial
-from queue import SimpleQueue
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 
 import joblib
+import numpy as np
+
+from netsharp.backends.native.cache import launcher
+from netsharp.backends.native.calls import FLAG_SPACING, Seat
+from netsharp.backends.native.target import CACHE_LINE
+from netsharp.graph import Array
 
 MAX_THREADS = 64
 
@@ -19,75 +24,68 @@ def thread_limit(wanted: int | None) -> int:
     return max(1, min(wanted or MAX_THREADS, MAX_THREADS, joblib.cpu_count()))
 
 
-@cache
-def waiting_functions() -> tuple[int, int]:
-    """The addresses of the system's yield and of its sleep, whose unit makes sleeping for 1 brief."""
-    if sys.platform == "win32":
-        functions = ctypes.windll.kernel32.SwitchToThread, ctypes.windll.kernel32.Sleep
-    else:
-        library = ctypes.CDLL(None)
-        functions = library.sched_yield, library.usleep
-    yielding, sleeping = (ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions)
-    return yielding, sleeping
+def allocate(size: int) -> Array:
+    """Zeroed bytes that start on a pair of cache lines."""
+    memory = np.zeros(size + 2 * CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % (2 * CACHE_LINE)
+    return memory[start : start + size]
 
 
-def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
-    while True:
-        inbox.get()()
-
-
-class _Pool:
-    """Its own threads: a team needs all of them at once, which an executor doesn't promise."""
-
+class Pool:
     def __init__(self) -> None:
-        self.reset()
+        code, words = launcher(), allocate(2 * MAX_THREADS * FLAG_SPACING * 8).view(np.uint64)
+        self._seats, flags = words.reshape(2, MAX_THREADS, FLAG_SPACING)
+        self.address: int = self._seats.ctypes.data
+        self.call_words = (flags.ctypes.data, *_waiting_functions())
+        """FLAGS, YIELD and SLEEP."""
+        self.launch: Callable[[bytes], None] = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(code.address("launch"))
+        """Runs a job, without the GIL."""
+        self._serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(code.address("serve"))
+        self._forget_threads()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_threads)
+        # The threads may still be waiting while the interpreter clears up.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((code, words)))
 
-    def reset(self) -> None:
-        """Threads don't survive a fork."""
-        self._inboxes: list[SimpleQueue[Callable[[], None]]] = []
-        self._in_use = threading.Lock()
+    def _forget_threads(self) -> None:
+        self._seats[:] = 0
+        self._threads, self._growing = 1, threading.Lock()
 
-    @contextmanager
-    def team(self, wanted: int) -> Iterator[int]:
-        """How many threads the caller may use: just itself, while another caller has the pool."""
-        lock = self._in_use
-        if wanted == 1 or not lock.acquire(blocking=False):
-            yield 1
-            return
-        try:
-            with suppress(RuntimeError):  # the system has no more threads to give
-                while len(self._inboxes) < wanted - 1:
-                    inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
-                    threading.Thread(target=_serve, args=[inbox], name="netsharp", daemon=True).start()
-                    self._inboxes.append(inbox)
-            yield min(wanted, len(self._inboxes) + 1)
-        finally:
-            lock.release()
+    def team(self, wanted: int) -> int:
+        """How many workers a job may ask for, the caller among them."""
+        if self._threads >= wanted:
+            return wanted
+        with self._growing, suppress(RuntimeError):  # the system has no more threads to give
+            while self._threads < wanted:
+                self._start_thread()
+        return min(wanted, self._threads)
 
-    def run(self, work: Callable[[int], None], workers: int, abandon: Callable[[], None]) -> None:
-        """Call `work(worker)` on each of a team's threads. After `abandon`, none waits for another."""
-        finished: SimpleQueue[BaseException | None] = SimpleQueue()
-
-        def attempt(worker: int) -> None:
-            try:
-                work(worker)
-                finished.put(None)
-            except BaseException as error:
-                abandon()
-                finished.put(error)
-
-        try:
-            for worker in range(1, workers):
-                self._inboxes[worker - 1].put(partial(attempt, worker))
-            work(0)
-            for _ in range(1, workers):
-                if error := finished.get():
-                    raise error
-        except BaseException:
-            abandon()
-            raise
+    def _start_thread(self) -> None:
+        # Python's own locks work without the GIL, and on every system.
+        python = ctypes.pythonapi
+        lock = ctypes.CFUNCTYPE(ctypes.c_void_p)(_address(python.PyThread_allocate_lock))()
+        python.PyThread_acquire_lock(ctypes.c_void_p(lock), 0)
+        worker, seat = self._threads, self._seats[self._threads]
+        seat[Seat.LOCK], seat[Seat.YIELD] = lock, _waiting_functions()[0]
+        seat[Seat.ACQUIRE] = _address(python.PyThread_acquire_lock)
+        seat[Seat.RELEASE] = _address(python.PyThread_release_lock)
+        arguments = (seat.ctypes.data, worker)
+        threading.Thread(target=self._serve, args=arguments, name="netsharp", daemon=True).start()
+        self._threads += 1
 
 
-POOL = _Pool()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=POOL.reset)
+@cache
+def shared_pool() -> Pool:
+    return Pool()
+
+
+def _address(function: "ctypes._FuncPointer") -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def _waiting_functions() -> tuple[int, int]:
+    """The system's yield and its sleep, whose unit makes sleeping for 1 brief."""
+    if sys.platform == "win32":
+        return _address(ctypes.windll.kernel32.SwitchToThread), _address(ctypes.windll.kernel32.Sleep)
+    library = ctypes.CDLL(None)
+    return _address(library.sched_yield), _address(library.usleep)

@@ -24,15 +24,21 @@ class Request:
     most_parts: int
     sparse_inputs: tuple[str, ...]
     target: Target
+    prepares: bool = False
+    """Whether the caller will run PREPARE, which writes to the state's memory."""
 
     def key(self) -> str:
         facts = [
             graph_to_json(self.program.roots),
             list(self.program.outputs),
-            [self.capacity, self.most_parts, self.sparse_inputs, asdict(self.target)],
-            [__version__, llvmlite.__version__, _compiler_digest()],
+            [self.capacity, self.most_parts, self.sparse_inputs, self.prepares],
         ]
-        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+        return cache_key(facts, self.target)
+
+
+def cache_key(facts: object, target: Target) -> str:
+    everything = [facts, asdict(target), __version__, llvmlite.__version__, _compiler_digest()]
+    return hashlib.sha256(json.dumps(everything).encode()).hexdigest()
 
 
 @cache

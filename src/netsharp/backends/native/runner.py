@@ -1,25 +1,23 @@
 """Running compiled programs on NumPy arrays."""
 
-import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from netsharp.backends.native import cache
-from netsharp.backends.native.calls import FLAG_SPACING, Call
-from netsharp.backends.native.index import ceil_div, round_up
-from netsharp.backends.native.pacing import Pace
-from netsharp.backends.native.pool import POOL, thread_limit, waiting_functions
+from netsharp.backends.native.executable import Executable
+from netsharp.backends.native.index import ceil_div
+from netsharp.backends.native.pool import thread_limit
 from netsharp.backends.native.request import MOST_DENSITY_FOR_SKIPPING, Request
-from netsharp.backends.native.target import CACHE_LINE, Target, host
+from netsharp.backends.native.target import Target, host
 from netsharp.errors import ShapeError
-from netsharp.graph import BATCH, Array, Program
-from netsharp.graph.node import show_shape, with_rows
+from netsharp.graph import BATCH, Array, Program, name_of
+from netsharp.graph.node import show_shape
 
 LEAST_WIDTH_FOR_SKIPPING = 64
 SAMPLED_ROWS = 256
-CYCLES_PER_SECOND = 2e9
-CYCLES_WORTH_WAKING_A_THREAD = 500_000
+MOST_ROWS = 2**31 - 1
+_FIRST_ROWS = np.arange(4096, dtype=np.int32)
 
 
 class NativeRunner:
@@ -27,6 +25,8 @@ class NativeRunner:
 
     `threads` is an upper bound. `sample` holds some or all rows of the inputs, and the zeros of those that
     are mostly zeros are then skipped. Results depend on both only through rounding.
+
+    A program without updates is compiled when it first runs, and a single row gets code of its own.
     """
 
     def __init__(
@@ -38,46 +38,36 @@ class NativeRunner:
         sample: Mapping[str, Array] | None = None,
         target: Target | None = None,
     ) -> None:
-        self._program, self._batch_size = program, batch_size
-        self._threads = thread_limit(threads)
-        # Batches that change nothing don't depend on each other, so each thread can take whole ones.
-        self._independent = not program.updates and all(BATCH in y.shape for y in program.outputs.values())
         sparse = tuple(name for name in program.inputs if sample and _is_sparse(sample.get(name)))
-        request = Request(
-            program, batch_size, 1 if self._independent else self._threads, sparse, target or host()
-        )
-        self._manifest, self._code = cache.load(request)
-        self._memory = allocate(self._manifest.state_bytes)
-        self._unused = {
+        self._request = Request(program, batch_size, thread_limit(threads), sparse, target or host(), True)
+        self._inputs = [(name, np.dtype(x.dtype), x.shape[1:]) for name, x in program.inputs.items()]
+        self._outputs = [
+            (name, np.dtype(y.dtype), BATCH in y.shape, y.shape[BATCH in y.shape :])
+            for name, y in program.outputs.items()
+        ]
+        updated = set(map(name_of, program.updates))
+        self._fixed = {
             name: np.zeros(leaf.shape, leaf.dtype)
             for name, leaf in program.state.items()
-            if name not in self._manifest.slots
+            if name not in updated
         }
-        self._spare_scratch: list[Array] = []
-        self._pace = Pace((self._manifest.cycles + 100) / CYCLES_PER_SECOND, self._manifest.parts > 1)
+        self._batch_size, self._capacity_for_one_row = batch_size, batch_size if updated else 1
+        self._executables: dict[int, Executable] = {batch_size: Executable(self._request)} if updated else {}
         self.write(state)
 
     def read(self, names: Iterable[str] | None = None) -> dict[str, Array]:
         values = {}
-        for name in self._program.state if names is None else names:
-            leaf = self._program.state[name]
-            if name in self._unused:
-                values[name] = self._unused[name].copy()
-            else:
-                offset, layout = self._manifest.slots[name]
-                memory = self._memory[offset:].view(leaf.dtype)
-                values[name] = layout.unpack(leaf.shape, memory)
+        for name in self._request.program.state if names is None else names:
+            fixed = self._fixed.get(name)
+            values[name] = self._executables[self._batch_size].read(name) if fixed is None else fixed.copy()
         return values
 
     def write(self, values: Mapping[str, Array | float]) -> None:
-        for name in values.keys() & self._program.state.keys():
-            leaf = self._program.state[name]
-            array = np.broadcast_to(values[name], leaf.shape)
-            if name in self._unused:
-                self._unused[name][...] = array
-            else:
-                offset, layout = self._manifest.slots[name]
-                layout.pack(array, self._memory[offset:].view(leaf.dtype))
+        for name, value in values.items():
+            if name in self._fixed:
+                self._fixed[name][...] = value
+        for executable in self._executables.values():
+            executable.write(values)
 
     def run(
         self,
@@ -85,78 +75,51 @@ class NativeRunner:
         order: Array | None = None,
         progress: Callable[[int], None] | None = None,
     ) -> dict[str, Array]:
-        data, order = self._checked(inputs, order)
-        results = {
-            name: np.zeros(with_rows(output.shape, len(order)), output.dtype)
-            for name, output in self._program.outputs.items()
-        }
-        done = 0
-        while done < len(order):
-            batches = round_up(self._pace.batches(), self._threads if self._independent else 1)
-            stop = min(len(order), done + batches * self._batch_size)
-            started = time.perf_counter()
-            self._run_rows(done, stop, order, [*data, *results.values()])
-            self._pace.record(ceil_div(stop - done, self._batch_size), time.perf_counter() - started)
-            done = stop
-            if progress:
-                progress(done)
+        # A one-row call spends most of its time here, so this makes few calls and objects.
+        arrays, rows = [_FIRST_ROWS], MOST_ROWS + 1
+        for name, dtype, row_shape in self._inputs:
+            array = inputs[name]
+            if not (type(array) is np.ndarray and array.dtype is dtype and array.flags.carray):
+                array = _plain(array, dtype)
+            if array.shape[1:] != row_shape or not array.ndim:
+                wanted = show_shape((BATCH, *row_shape))
+                raise ShapeError(f"the input {name!r} is {wanted}, not {list(array.shape)}")
+            arrays.append(array)
+        for array in inputs.values():
+            if len(array) < rows:
+                rows = len(array)
+        if order is not None or rows > len(_FIRST_ROWS):
+            arrays[0] = order = _checked_order(order, rows)
+            rows = len(order)
+        results = {}
+        for name, dtype, has_rows, shape in self._outputs:
+            results[name] = array = np.zeros((rows, *shape) if has_rows else shape, dtype)
+            arrays.append(array)
+        if rows:
+            capacity = self._capacity_for_one_row if rows == 1 else self._batch_size
+            (self._executables.get(capacity) or self._compile(capacity)).run(rows, arrays, progress)
         return results
 
-    def _checked(self, inputs: Mapping[str, Array], order: Array | None) -> tuple[list[Array], Array]:
-        """Native code trusts these."""
-        data = []
-        for name, leaf in self._program.inputs.items():
-            array = np.require(inputs[name], leaf.dtype, ["C_CONTIGUOUS", "ALIGNED"])
-            if array.ndim == 0 or array.shape[1:] != leaf.shape[1:]:
-                raise ShapeError(f"the input {name!r} is {show_shape(leaf.shape)}, not {list(array.shape)}")
-            data.append(array)
-        rows = min(len(array) for array in inputs.values())
-        if rows >= 2**31:
-            raise ShapeError(f"{rows:,} rows are more than the limit of {2**31 - 1:,}")
-        if order is None:
-            return data, np.arange(rows, dtype=np.int32)
-        if order.ndim != 1 or (len(order) and not 0 <= order.min() <= order.max() < rows):
-            raise ShapeError(f"the order must be a list of row numbers below {rows}")
-        return data, np.require(order, np.int32, ["C_CONTIGUOUS", "ALIGNED"])
-
-    def _run_rows(self, first: int, stop: int, order: Array, arrays: Sequence[Array]) -> None:
-        batches = ceil_div(stop - first, self._batch_size)
-        worthwhile = 1 + int(batches * self._manifest.cycles / CYCLES_WORTH_WAKING_A_THREAD)
-        wanted = min(self._threads, batches) if self._independent else self._manifest.parts
-        with POOL.team(min(wanted, worthwhile) if self._pace.together else 1) as workers:
-            # A team shares one call. Independent workers each have their own, as its only worker.
-            count, team = (workers, 1) if self._independent else (1, workers)
-            share = round_up(ceil_div(stop - first, count), self._batch_size)
-            scratches = [self._take_scratch() for _ in range(count)]
-            flags = np.zeros((team, FLAG_SPACING), np.int64)
-            calls = np.zeros((count, len(Call) + len(arrays)), np.uint64)
-            calls[:, Call.FIRST] = [first + share * call for call in range(count)]
-            calls[:, Call.STOP] = np.minimum(calls[:, Call.FIRST] + share, stop)
-            calls[:, Call.SCRATCH] = [scratch.ctypes.data for scratch in scratches]
-            calls[:, Call.ORDER], calls[:, Call.STATE] = order.ctypes.data, self._memory.ctypes.data
-            calls[:, Call.WORKERS], calls[:, Call.FLAGS] = team, flags.ctypes.data
-            calls[:, [Call.YIELD, Call.SLEEP]] = waiting_functions()
-            calls[:, len(Call) :] = [array.ctypes.data for array in arrays]
-
-            # The default keeps the memory alive for a worker that outlasts an interrupted caller.
-            def work(worker: int, alive: object = (scratches, flags, order, arrays)) -> None:
-                self._code(calls[worker // team].ctypes.data, worker % team)
-
-            POOL.run(work, workers, abandon=lambda: calls[:, Call.ABANDONED].fill(1))
-            self._spare_scratch += scratches
-
-    def _take_scratch(self) -> Array:
-        try:
-            return self._spare_scratch.pop()
-        except IndexError:
-            return allocate(self._manifest.scratch_bytes)
+    def _compile(self, capacity: int) -> Executable:
+        """No lock, which a fork could inherit closed: threads that race here each compile."""
+        executable = Executable(replace(self._request, capacity=capacity))
+        executable.write(self._fixed)
+        self._executables = {**self._executables, capacity: executable}
+        return executable
 
 
-def allocate(size: int) -> Array:
-    """Zeroed bytes that start on a cache line."""
-    memory = np.zeros(size + CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % CACHE_LINE
-    return memory[start : start + size]
+def _plain(array: Array, dtype: np.dtype) -> Array:
+    return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
+
+
+def _checked_order(order: Array | None, rows: int) -> Array:
+    if rows > MOST_ROWS:
+        raise ShapeError(f"{rows:,} rows are more than the limit of {MOST_ROWS:,}")
+    if order is None:
+        return np.arange(rows, dtype=np.int32)
+    if order.ndim != 1 or (len(order) and not 0 <= order.min() <= order.max() < rows):
+        raise ShapeError(f"the order must be a list of row numbers below {rows}")
+    return _plain(order, _FIRST_ROWS.dtype)
 
 
 def _is_sparse(data: Array | None) -> bool:

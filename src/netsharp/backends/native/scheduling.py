@@ -9,10 +9,12 @@ from netsharp.backends.native.costs import BARRIER
 from netsharp.backends.native.layout import Panels
 from netsharp.backends.native.lookahead import with_lookahead
 from netsharp.backends.native.nests import Buffer, Nest
+from netsharp.backends.native.preparing import is_preparation
 from netsharp.backends.native.sharing import share
 from netsharp.backends.native.stages import Ownership, Stage
 from netsharp.backends.native.target import Target
 from netsharp.backends.native.tiling import Tiler
+from netsharp.backends.native.vectorising import vectorise
 
 CYCLES_WORTH_A_THREAD = 8000
 LEAST_GAIN_FROM_THREADS = 1.1
@@ -20,6 +22,8 @@ LEAST_GAIN_FROM_THREADS = 1.1
 
 @dataclass(frozen=True)
 class Schedule:
+    preparation: list[Stage]
+    """What runs when the state is set, on one thread."""
     phases: list[list[Stage]]
     """All parts finish a phase before any starts the next."""
     waits_at_end: bool
@@ -46,8 +50,11 @@ def schedule(nests_for: Callable[[int], Sequence[Nest]], target: Target, most_pa
 
 
 def schedule_parts(nests: Sequence[Nest], target: Target, parts: int) -> Schedule:
+    preparation = [vectorise(nest, target.lanes) for nest in nests if is_preparation(nest)]
+    nests = [nest for nest in nests if not is_preparation(nest)]
     shared, cycles = share(nests, target, parts)
-    tiler = Tiler([stage for stages in shared.values() for stage in stages], target)
+    tiler = Tiler([*preparation, *(stage for stages in shared.values() for stage in stages)], target)
+    preparation = list(map(tiler.tile, preparation))
     phase_of: dict[Stage, int] = {}
     footprints: dict[Stage, _Footprint] = {}
     earlier: dict[Stage, list[Stage]] = {}
@@ -66,7 +73,7 @@ def schedule_parts(nests: Sequence[Nest], target: Target, parts: int) -> Schedul
     phases = with_lookahead([in_chunks(grouped[number], earlier) for number in sorted(grouped)], target)
     waits_at_end = parts > 1 and _Footprint(phases[-1]).conflicts(_Footprint(phases[0]))
     cycles += BARRIER * (len(phases) - 1 + waits_at_end)
-    return Schedule(phases, waits_at_end, parts, tiler.panels, cycles)
+    return Schedule(preparation, phases, waits_at_end, parts, tiler.panels, cycles)
 
 
 class _Footprint:

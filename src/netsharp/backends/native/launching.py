@@ -1,0 +1,125 @@
+"""The code that hands a call to the pool's threads, and the loop in which they wait for one.
+
+Neither touches the interpreter, so a hand-over takes well under a microsecond, and Ctrl-C cannot come
+between a team's start and its end.
+"""
+
+from enum import IntEnum
+
+from netsharp.backends.native.builder import BIT, BYTE, POINTER, WORD, Function, Value, Variable, constant
+from netsharp.backends.native.calls import FLAG_SPACING, Call, Job, Seat
+from netsharp.backends.native.module import Module
+from netsharp.backends.native.target import Target
+from netsharp.backends.native.waiting import SPINS_BEFORE_YIELDING, pause, wait_while
+
+SPINS_WHILE_IDLE = SPINS_BEFORE_YIELDING + 1000
+"""About a third of a millisecond, most of it offered to other threads."""
+_DATA_POINTER = object.__basicsize__
+"""Its offset in an array object, which NumPy's C interface fixes: right after the header."""
+
+
+class _Status(IntEnum):
+    IDLE = 0
+    ASLEEP = 1
+    INVITED = 2
+    WORKING = 3
+
+
+def launcher_module(target: Target) -> str:
+    module = Module()
+    work = module.add(_work())
+    return module.text({"launch": _launch(work, target), "serve": _serve(work, target)})
+
+
+def _call_word(f: Function, job: Value, position: Call, element: str = WORD) -> Value:
+    return f.word(job, len(Job) + position, element)
+
+
+def _changed(f: Function, status: Value, old: _Status, new: _Status) -> Value:
+    pair = f.fresh(f"cmpxchg {status}, i64 {old}, i64 {new} acq_rel acquire", "{i64, i1}")
+    return f.fresh(f"extractvalue {pair}, 1", BIT)
+
+
+def _work() -> Function:
+    """Make one worker's call from the job, and run it."""
+    f = Function()
+    job, worker, workers = f.parameter(POINTER), f.parameter(WORD), f.parameter(WORD)
+    words, given = f.word(job, Job.CALL_WORDS), f.element_at(job, WORD, len(Job))
+    call = f.fresh(f"alloca i64, {words}", POINTER)
+    for position in range(Call.ORDER):
+        f.store(f.element_at(call, WORD, position), f.word(given, position))
+    with f.loop(words, start=constant(Call.ORDER)) as array:
+        data = f.load(f.element_at(f.word(given, array, POINTER), BYTE, _DATA_POINTER), POINTER)
+        f.store(f.element_at(call, WORD, array), data)
+
+    scratch_each = f.word(job, Job.SCRATCH_EACH)
+    together = f.compare("eq", scratch_each, 0)
+    callers, caller = f.select(together, constant(1), workers), f.select(together, constant(0), worker)
+    first = f.word(given, Call.FIRST)
+    rows = f.subtract(f.word(given, Call.STOP), first)
+    own = {
+        Call.FIRST: f.add(first, f.binary("udiv", f.multiply(rows, caller), callers)),
+        Call.STOP: f.add(first, f.binary("udiv", f.multiply(rows, f.add(caller, 1)), callers)),
+        Call.SCRATCH: f.add(f.word(given, Call.SCRATCH), f.multiply(caller, scratch_each)),
+        Call.WORKERS: f.select(together, workers, 1),
+    }
+    for position, value in own.items():
+        f.store(f.element_at(call, WORD, position), value)
+    f.effect(f"call void {f.word(job, Job.ENTRY, POINTER).name}({call}, {f.subtract(worker, caller)})")
+    return f
+
+
+def _launch(work: str, target: Target) -> Function:
+    """While another caller has the pool, this one works alone."""
+    f = Function()
+    job = f.parameter(POINTER)
+    pool, wanted = f.word(job, Job.POOL, POINTER), _call_word(f, job, Call.WORKERS)
+    team = Variable(constant(1))
+    with f.when(f.compare("gt", wanted, 1), [team]):
+        team.value = f.select(_changed(f, pool, _Status.IDLE, _Status.WORKING), wanted, 1)
+    workers = team.value
+    with f.when(f.compare("eq", workers, 1)):
+        f.invoke(work, job, constant(0), workers)
+    with f.when(f.compare("gt", workers, 1)):
+        flags = _call_word(f, job, Call.FLAGS, POINTER)
+        with f.loop(workers) as worker:
+            f.store(f.element_at(flags, WORD, f.multiply(worker, FLAG_SPACING)), constant(0))
+        with f.loop(workers, start=constant(1)) as worker:
+            seat = f.element_at(pool, WORD, f.multiply(worker, FLAG_SPACING))
+            f.store(f.element_at(seat, WORD, Seat.JOB), job)
+            was = f.fresh(f"atomicrmw xchg {seat}, i64 {_Status.INVITED} acq_rel", WORD)
+            with f.when(f.compare("eq", was, _Status.ASLEEP)):
+                f.effect(f"call void {f.word(seat, Seat.RELEASE, POINTER).name}({f.word(seat, Seat.LOCK)})")
+        f.invoke(work, job, constant(0), workers)
+        with f.loop(workers, start=constant(1)) as worker:
+            seat = f.element_at(pool, WORD, f.multiply(worker, FLAG_SPACING))
+            # If a worker hasn't started by now, no barrier needed it, and its share needn't wait for it.
+            with f.when(_changed(f, seat, _Status.INVITED, _Status.IDLE)):
+                f.invoke(work, job, worker, workers)
+            functions = [_call_word(f, job, position, POINTER) for position in (Call.YIELD, Call.SLEEP)]
+            wait_while(f, target, lambda: f.compare("eq", f.acquire(seat), _Status.WORKING), *functions)
+        f.release(pool, constant(_Status.IDLE))
+    return f
+
+
+def _serve(work: str, target: Target) -> Function:
+    """Never returns."""
+    f = Function()
+    seat, worker = f.parameter(POINTER), f.parameter(WORD)
+    with f.do_while(lambda: constant(1, BIT)):
+        spins = Variable(constant(0))
+
+        def idle() -> Value:
+            patient = f.compare("lt", spins.value, SPINS_WHILE_IDLE)
+            return f.binary("and", patient, f.compare("eq", f.acquire(seat), _Status.IDLE))
+
+        with f.while_(idle, [spins]):
+            pause(f, target, spins, f.word(seat, Seat.YIELD, POINTER))
+        tired = f.compare("ge", spins.value, SPINS_WHILE_IDLE)
+        with f.when(tired), f.when(_changed(f, seat, _Status.IDLE, _Status.ASLEEP)):
+            f.effect(f"call i32 {f.word(seat, Seat.ACQUIRE, POINTER).name}({f.word(seat, Seat.LOCK)}, i32 1)")
+        with f.when(_changed(f, seat, _Status.INVITED, _Status.WORKING)):
+            job = f.word(seat, Seat.JOB, POINTER)
+            f.invoke(work, job, worker, _call_word(f, job, Call.WORKERS))
+            f.release(seat, constant(_Status.IDLE))
+    return f
