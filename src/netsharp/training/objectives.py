@@ -78,20 +78,34 @@ def _regression(network: Network, values: Array, training_rows: Array, scale: bo
             f"`{layer.name}` is `{layer.activation}`, which gives values from {low:g} to {high:g}, but the "
             f"labels go from {seen.min():g} to {seen.max():g}; make it `linear`"
         )
-    shape = values.shape[1:]
-    losses = g.squared_error(network.output, g.batch_input(TARGETS, shape or (1,)))
-    notes = (f"the labels {BLURRED}",) if blurred_in_float32(seen).any() else ()
-    if not scale:
-        size = max(1.0, math.sqrt(np.square(seen).mean()))
-        outputs = {PREDICTION: number_answer(network)}
-        return Objective(losses, scaled_targets(values, {}), outputs, size**2 * layer.nodes, {}, notes, size)
+    losses = g.squared_error(network.output, g.batch_input(TARGETS, values.shape[1:] or (1,)))
+    if scale:
+        return standardised_regression(number_answer(network), losses, values, training_rows, (low, high))
+    size = max(1.0, math.sqrt(np.square(seen).mean()))
+    outputs, guessing_loss = {PREDICTION: number_answer(network)}, size**2 * layer.nodes
+    return Objective(losses, scaled_targets(values, {}), outputs, guessing_loss, {}, _notes(seen), size)
 
+
+def standardised_regression(
+    answer: Node,
+    row_losses: Node,
+    values: Array,
+    training_rows: Array,
+    answer_range: tuple[float, float] = _RANGES["linear"],
+) -> Objective:
+    """`answer` and the losses are in scaled units. The scaling keeps a finite end of the range in place."""
+    seen, shape, (low, high) = values[training_rows], values.shape[1:], answer_range
     offset = seen.mean(0).astype(np.float32) if low == -math.inf else np.zeros(shape, np.float32)
     spread = np.sqrt(np.square(seen - offset).mean(0)) if high == math.inf else np.ones(shape)
     arrays = {TARGET_OFFSET: np.array(offset, np.float32), TARGET_SPREAD: np.array(spread, np.float32)}
-    prediction = number_answer(network) * g.state(TARGET_SPREAD, shape) + g.state(TARGET_OFFSET, shape)
-    targets = scaled_targets(values, arrays)
-    return Objective(losses, targets, {PREDICTION: prediction}, layer.nodes, arrays, notes)
+    outputs = {PREDICTION: answer * g.state(TARGET_SPREAD, shape) + g.state(TARGET_OFFSET, shape)}
+    return Objective(
+        row_losses, scaled_targets(values, arrays), outputs, math.prod(shape), arrays, _notes(seen)
+    )
+
+
+def _notes(labels: Array) -> tuple[str, ...]:
+    return (f"the labels {BLURRED}",) if blurred_in_float32(labels).any() else ()
 
 
 def scaled_targets(values: Array, arrays: Mapping[str, Array]) -> Array:

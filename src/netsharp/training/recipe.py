@@ -62,9 +62,7 @@ def choose_recipe(
     default_batch = _FULL_BATCH // 4 if few_rows else _FULL_BATCH
     batch_size = int(min(settings.batch_size, rows) if settings.batch_size else default_batch)
     epochs = int(settings.epochs or _epochs(rows, math.ceil(rows / default_batch), network))
-    steps = epochs * math.ceil(rows / batch_size)
-    if steps > _MOST_STEPS:
-        raise NetsharpError(f"{epochs:,} epochs make more than {_MOST_STEPS:,} steps; use fewer epochs")
+    steps = count_steps(epochs, rows, batch_size)
 
     optimizer, regression = settings.chosen_optimizer, settings.task == "regress"
     # A smaller batch's gradient is noisier by this root, so rates and decay shrink with it.
@@ -85,10 +83,17 @@ def choose_recipe(
     rate = float(settings.learning_rate or f"{rate * calm:.2g}")  # two digits read better in the plan
     decay = float(decay if settings.weight_decay is None else settings.weight_decay)
     learning_rate = None if optimizer == "adadelta" else rate
-    return Recipe(epochs, batch_size, steps, learning_rate, _reduction(settings), decay, beta2)
+    return Recipe(epochs, batch_size, steps, learning_rate, rate_reduction(settings), decay, beta2)
 
 
-def _reduction(settings: Settings) -> RateReduction | None:
+def count_steps(epochs: int, rows: int, batch_size: int) -> int:
+    steps = epochs * math.ceil(rows / batch_size)
+    if steps > _MOST_STEPS:
+        raise NetsharpError(f"{epochs:,} epochs make more than {_MOST_STEPS:,} steps; use fewer epochs")
+    return steps
+
+
+def rate_reduction(settings: Settings) -> RateReduction | None:
     if not (settings.rate_reduction_ratio or settings.preset or settings.chosen_optimizer == "adadelta"):
         return None
     return RateReduction(

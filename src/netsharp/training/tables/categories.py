@@ -1,0 +1,85 @@
+"""The inputs that stand for categories and gaps."""
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.graph import BATCH, Array
+from netsharp.graph.random import ROW_NUMBERS
+from netsharp.training.tables.inputs import Inputs, Table
+
+_GAP = float(np.finfo(np.float32).min)
+"""A code for NaN, which itself equals nothing."""
+_FEWEST_ROWS = 2
+_FEW_CATEGORIES = 16
+_FOLDS = 5
+_MOST_EFFECTS = 8
+
+
+def flags(table: Table, most: int) -> Inputs | None:
+    """An input for each of a column's `most` commonest categories, and one for its gaps if it has any."""
+    pairs = [(column, _GAP) for column in np.flatnonzero(table.problem.ranges.gaps).tolist()]
+    for column in table.positions("category"):
+        counts = np.bincount(table.codes(column))[: min(most, len(table.columns[column].categories))]
+        pairs += [(column, code) for code in range(max(1, np.count_nonzero(counts >= _FEWEST_ROWS)))]
+    if not pairs:
+        return None
+    columns, codes = zip(*sorted(pairs), strict=True)
+    inputs = Inputs("flags", columns)
+    is_lit = g.equal(g.fill_gaps(inputs.read(table.raw), _GAP), inputs.state("codes", codes))
+    return inputs.giving(g.cast(is_lit, "float32"))
+
+
+def effects(table: Table, column: int) -> Inputs | None:
+    """For a column of many categories: how the label differs in each, and how common each is.
+
+    A training row is shown what the rows of the other folds say, and so never its own label.
+    """
+    size = len(table.columns[column].categories)
+    if size <= _FEW_CATEGORIES:
+        return None
+    folds = table.problem.training_rows % _FOLDS
+    cells = folds * (size + 2) + table.codes(column) + 1  # an unseen category comes first
+
+    def totals(values: Array | None) -> Array:
+        """[folds + 1, categories + 2]: without each fold in turn, and then with all."""
+        by_fold = np.bincount(cells, values, _FOLDS * (size + 2)).reshape(_FOLDS, -1)
+        return np.vstack([by_fold.sum(0) - by_fold, by_fold.sum(0)])
+
+    weights = table.problem.row_weights
+    weights = np.ones(len(cells), np.float32) if weights is None else weights[table.problem.training_rows]
+    counts = totals(weights)
+    means = [_shrunk_means(totals(signal * weights), counts) for signal in _signals(table, weights)]
+    rarity = (1 + np.vstack([counts[:-1], counts[-1] * (1 - 1 / _FOLDS)])) ** -0.5
+    found = np.stack([*means, rarity], -1)
+
+    inputs = Inputs(f"effects {column}", [column] * found.shape[-1])
+    code = g.reshape(g.slice_axis(table.raw, 1, column, column + 1), (BATCH,))
+    place = g.cast(g.fill_gaps(code, size) + 1, "int32")
+    row = g.cast(g.batch_input(ROW_NUMBERS, (), "int32"), "float32")
+    fold = g.cast(row - g.floor(row / _FOLDS) * _FOLDS, "int32")
+    by_fold = inputs.state("by fold", found[:-1].reshape(-1, found.shape[-1]))
+    training = g.gather(by_fold, fold * (size + 2) + place)
+    return inputs.giving(g.when_training(training, g.gather(inputs.state("table", found[-1]), place)))
+
+
+def _signals(table: Table, weights: Array) -> list[Array]:
+    """The targets, or whether a row has each of the commonest classes, with mean 0 and variance 1."""
+    targets = table.problem.targets
+    values = targets.values[table.problem.training_rows]
+    if targets.classes:
+        commonest = np.argsort(-np.bincount(values), kind="stable")
+        signals = [values == number for number in commonest[: 1 if len(commonest) == 2 else _MOST_EFFECTS]]
+    else:
+        signals = list(values.reshape(len(values), -1).T[:_MOST_EFFECTS])
+    centred = (signal - np.average(signal, weights=weights) for signal in signals)
+    return [(x / (np.sqrt(np.average(x * x, weights=weights)) or 1)).astype(np.float32) for x in centred]
+
+
+def _shrunk_means(sums: Array, counts: Array) -> Array:
+    """Each mean is drawn towards 0 as far as chance explains the differences between categories."""
+    seen = counts[-1] > 0
+    rows, groups = counts[-1].sum(), seen.sum()
+    explained = (sums[-1, seen] ** 2 / counts[-1, seen]).sum()
+    within = np.clip((rows - explained) / max(rows - groups, 1), 0.01, 1)
+    between = max((explained - groups * within) / rows, 0.01)
+    return np.asarray(sums / (counts + within / between))

@@ -1,0 +1,78 @@
+"""Putting the encoding, the ensemble and the recipe together."""
+
+from functools import partial
+
+import numpy as np
+
+from netsharp.data.dataset import is_sparse
+from netsharp.data.kinds import NUMBER
+from netsharp.training.design import Design, Problem
+from netsharp.training.recipe import Recipe, count_steps, rate_reduction
+from netsharp.training.settings import Settings
+from netsharp.training.tables.calibration import calibrate
+from netsharp.training.tables.encoding import learn_encoding
+from netsharp.training.tables.ensemble import build_ensemble
+from netsharp.training.tables.pooling import pooled_objective, prior_of
+from netsharp.training.tables.sizing import DEPTH, Size, choose_size
+from netsharp.training.updates import choose_updates
+
+_RATE, _DECAY = 0.012, 3.0
+_MOST_COLUMNS = 2000
+_FEWEST_PIXELS = 256
+
+
+def suits_table(problem: Problem) -> bool:
+    """Whether this recipe is the one for the data and the settings. If not, a plain network is."""
+    settings, dataset = problem.settings, problem.dataset
+    describes_plain_network = (
+        settings.preset
+        or settings.init_diameter
+        or settings.chosen_optimizer != "adamw"
+        or settings.normalizer not in (None, "auto")
+    )
+    # The encodings are learned once, so they need to see all the rows.
+    if describes_plain_network or problem.is_partial or dataset.image or is_sparse(dataset.features):
+        return False
+    if any(column != NUMBER for column in problem.schema.columns or ()):
+        return True
+    return problem.schema.feature_count <= _MOST_COLUMNS and not _is_like_pixels(problem)
+
+
+def _is_like_pixels(problem: Problem) -> bool:
+    """Many columns on one scale that starts at 0."""
+    low, high = problem.ranges.low, problem.ranges.high
+    return bool(len(low) >= _FEWEST_PIXELS and low.min() == 0 and np.median(high) >= 0.9 * high.max())
+
+
+def design_for_table(problem: Problem) -> Design:
+    settings, rows = problem.settings, len(problem.training_rows)
+    encoding, prior = learn_encoding(problem), prior_of(problem)
+    size = choose_size(rows, len(encoding.columns), len(prior))
+    network = build_ensemble(encoding, size, prior, problem.rng)
+    recipe = _recipe(settings, size, rows)
+    shape = "-".join(map(str, [len(encoding.columns), *[size.width] * DEPTH, len(prior)]))
+    can_calibrate = problem.targets.classes and len(problem.validation_rows)
+    return Design(
+        network,
+        pooled_objective(network.output, problem),
+        recipe,
+        choose_updates(settings, recipe, network.roles),
+        description=f"an ensemble of {size.members}, each {shape}",
+        optimizer=settings.chosen_optimizer,
+        normalizer="robust",
+        finish=partial(calibrate, problem) if can_calibrate else None,
+    )
+
+
+def _recipe(settings: Settings, size: Size, rows: int) -> Recipe:
+    epochs = int(settings.epochs or size.epochs)
+    batch_size = int(min(settings.batch_size, rows) if settings.batch_size else size.batch_size)
+    return Recipe(
+        epochs,
+        batch_size,
+        count_steps(epochs, rows, batch_size),
+        float(settings.learning_rate or _RATE),
+        rate_reduction(settings),
+        float(_DECAY if settings.weight_decay is None else settings.weight_decay),
+        beta2=0.95,
+    )

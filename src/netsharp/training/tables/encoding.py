@@ -1,0 +1,42 @@
+"""From a table's columns to the inputs of its network."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.graph import Array, Node
+from netsharp.training.design import Problem
+from netsharp.training.tables.categories import effects, flags
+from netsharp.training.tables.inputs import Table
+from netsharp.training.tables.numbers import cycles, ramps, scaled_numbers
+
+_MOST_BINS, _MOST_RAMPS = 16, 512
+_MOST_FLAGS_A_COLUMN = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    raw: Node
+    values: Node
+    """[batch, inputs]."""
+    columns: Array
+    """For each input, the column that it is made from."""
+    is_detail: Array
+    """Whether each input only refines what another says. Its weights then start at zero."""
+    arrays: dict[str, Array]
+
+
+def learn_encoding(problem: Problem) -> Encoding:
+    table = Table(problem)
+    bins = min(_MOST_BINS, _MOST_RAMPS // max(1, len(table.positions("number", "date"))))
+    details = ramps(table, bins)
+    found = [scaled_numbers(table), details, cycles(table), flags(table, _MOST_FLAGS_A_COLUMN)]
+    parts = [part for part in found + [effects(table, at) for at in table.positions("category")] if part]
+    return Encoding(
+        table.raw,
+        g.concat([part.values for part in parts], 1),
+        np.concatenate([part.columns for part in parts]),
+        np.concatenate([np.full(len(part.columns), part is details) for part in parts]),
+        {name: array for part in parts for name, array in part.arrays.items()},
+    )
