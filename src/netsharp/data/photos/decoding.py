@@ -1,7 +1,9 @@
 """Many photos become one array, on several threads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from time import perf_counter
 from typing import Any
 
 import joblib
@@ -12,7 +14,9 @@ from netsharp.data.photos.pixels import BrokenPhoto, read_pixels
 from netsharp.graph.node import Array
 
 _MOST_THREADS = 16
-_ROWS_PER_TASK = 8
+_SECONDS_WORTH_THREADS = 200e-6
+"""A quicker photo is mostly Python's work, and threads would only fight over its lock."""
+_SECONDS_PER_TASK = 0.005
 
 
 def decode_all(
@@ -26,6 +30,10 @@ def decode_all(
     pixels = np.zeros((total, *image.shape), np.uint8)
     channels_last = pixels if image.channels_last else pixels.transpose(0, 2, 3, 1)
     faults: dict[int, str] = {}
+    whole: Any = sources
+    if isinstance(whole, np.ndarray) and _is_ready(whole.shape[1:], image):
+        channels_last[:] = whole if whole.ndim == 4 else whole[..., None]
+        return pixels, faults
 
     def decode(rows: range) -> int:
         for row in rows:
@@ -35,9 +43,27 @@ def decode_all(
                 faults[row] = str(fault)
         return rows.stop
 
-    tasks = [range(total)[start : start + _ROWS_PER_TASK] for start in range(0, total, _ROWS_PER_TASK)]
-    with ThreadPoolExecutor(min(threads or _MOST_THREADS, _MOST_THREADS, joblib.cpu_count())) as pool:
-        for done in pool.map(decode, tasks):
+    with closing(_in_tasks(decode, range(total), threads)) as tasks:  # Ctrl-C drops those that wait
+        for done in tasks:
             if progress:
                 progress(done, total)
     return pixels, faults
+
+
+def _is_ready(shape: tuple[int, ...], image: ImageFormat) -> bool:
+    return shape[:2] == (image.height, image.width) and shape[2:] in ((), (1,), (image.channels,))
+
+
+def _in_tasks(decode: Callable[[range], int], rows: range, threads: int | None) -> Generator[int, None, None]:
+    """Yields the rows done so far. It works alone until the photos prove slow enough to share."""
+    step, slow_tasks = 1, 0
+    while rows and slow_tasks < 2:  # one slow task may have been an import
+        task, rows, started = rows[:step], rows[step:], perf_counter()
+        decode(task)
+        each = (perf_counter() - started) / len(task)
+        slow_tasks = slow_tasks + 1 if each > _SECONDS_WORTH_THREADS else 0
+        step = min(2 * step, int(_SECONDS_PER_TASK / max(each, 1e-6)) + 1)
+        yield task.stop
+    if rows:
+        with ThreadPoolExecutor(min(threads or _MOST_THREADS, _MOST_THREADS, joblib.cpu_count())) as pool:
+            yield from pool.map(decode, (rows[start : start + step] for start in range(0, len(rows), step)))

@@ -75,7 +75,7 @@ def find_photos(paths: AnyPath | Iterable[AnyPath], labelled: bool) -> Photos:
 
 def as_photos(X: Any, y: Any = None, *, labelled: bool = True) -> Photos | None:
     """None if X isn't photos. A folder's or a zip's labels are its class folders, if `labelled` and no y."""
-    photos = _unlabelled(X, labelled and y is None)
+    photos = _photos_of(X, labelled and y is None)
     if photos is None or y is None:
         return photos
     labels = np.asarray(y)
@@ -87,12 +87,12 @@ def as_photos(X: Any, y: Any = None, *, labelled: bool = True) -> Photos | None:
     return replace(photos, labels=labels, from_class_folders=False)
 
 
-def _unlabelled(X: Any, in_classes: bool) -> Photos | None:
+def _photos_of(X: Any, in_classes: bool) -> Photos | None:
     axes = getattr(X, "ndim", None)
     if axes == 2:
         return None
     if isinstance(X, Photos):
-        return X
+        return X if in_classes else replace(X, from_class_folders=False)
     if isinstance(X, str | os.PathLike):
         return find_photos(X, in_classes) if holds_photos(X) else None
     # No grey photo is 3 or 4 pixels wide, so such an array is one photo in colour.
@@ -100,7 +100,8 @@ def _unlabelled(X: Any, in_classes: bool) -> Photos | None:
         return _in_memory([X])
     if isinstance(X, np.ndarray) and X.ndim > 2:
         return _in_memory(X) if len(X) and _is_in_memory(X[0]) else None
-    if not (isinstance(X, list | tuple) or axes == 1) or not len(X):
+    is_sequence = isinstance(X, list | tuple) or type(X).__name__ == "Series"
+    if not (is_sequence or (isinstance(X, np.ndarray) and axes == 1)) or not len(X):
         return None
     first = next(iter(X))
     if isinstance(first, str | os.PathLike) and all(isinstance(item, str | os.PathLike) for item in X):

@@ -11,11 +11,13 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 from netsharp.data.binary import FREE_BYTES, LARGEST_EXPANSION
 from netsharp.data.photos.formats import is_photo_name
 from netsharp.errors import NetsharpError
+from netsharp.wording import quoted
 
 Parts: TypeAlias = tuple[str, ...]
 """A path below the folder or the zip, name by name."""
 
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
+_LONGEST_MEMBER_NAME = 1024
 _ENCRYPTED_FLAG, _UTF8_FLAG = 0x1, 0x800
 ZIP_ERRORS = (BadZipFile, UnicodeDecodeError, NotImplementedError)
 
@@ -78,6 +80,11 @@ def list_zip(path: Path) -> Listing:
     archive, listing = ZipFile(path), Listing()
     for info in archive.infolist():
         name = _member_name(info)
+        if len(name) > _LONGEST_MEMBER_NAME:
+            raise NetsharpError(
+                f"{path} holds a path of {len(name):,} characters, {quoted(name)}, "
+                f"where the limit is {_LONGEST_MEMBER_NAME:,}"
+            )
         parts = tuple(part for part in name.split("/") if part not in ("", ".", ".."))
         hidden = next((depth for depth, part in enumerate(parts, 1) if _is_hidden(part)), 0)
         if hidden:

@@ -19,6 +19,7 @@ from netsharp.data.photos.listing import Member
 from netsharp.graph.node import Array
 
 MOST_FILE_BYTES = 500_000_000
+LONGEST_SIDE = 65_535
 MOST_PIXELS = 80_000_000
 MOST_JPEG_PIXELS = 210_000_000
 """Phones take 200 megapixels, and a JPEG is decoded at a fraction of its size."""
@@ -55,7 +56,7 @@ def read_pixels(source: Any, image: ImageFormat) -> Array:
     """[height, width, 1 or 3]. A grey photo has one channel even where `image` has three."""
     size = image.width, image.height
     with _opened(source) as photo:
-        if photo.format == "JPEG" and photo is not source:
+        if photo.format == "JPEG" and photo is not source and min(photo.size) > _DRAFT_MARGIN * min(size):
             width, height = size[::-1] if _orientation(photo) in _SIDEWAYS else size
             photo.draft(None, (_DRAFT_MARGIN * width, _DRAFT_MARGIN * height))
         photo.load()
@@ -118,9 +119,11 @@ def _identified(file: IO[bytes]) -> Image.Image:
     file.seek(0)
     photo: Image.Image = _reader(name)(file)
     limit = MOST_JPEG_PIXELS if name == "JPEG" else MOST_PIXELS
-    if photo.width * photo.height > limit:
+    width, height = photo.size
+    if width * height > limit or max(width, height) > LONGEST_SIDE:
         raise BrokenPhoto(
-            f"{photo.width:,} x {photo.height:,} pixels, where the limit is {limit // 1_000_000} million"
+            f"{width:,} x {height:,} pixels, where the limit is {limit // 1_000_000} million in all "
+            f"and {LONGEST_SIDE:,} a side"
         )
     return photo
 
@@ -132,8 +135,9 @@ def _reader(name: str) -> Any:
 
 def _orientation(photo: Image.Image) -> Any:
     try:
-        return photo.getexif().get(ExifTags.Base.Orientation)
-    except (SyntaxError, ValueError, OSError):  # viewers show a photo whose notes are damaged as it is stored
+        # Not PNG's own `getexif`, which decodes all the pixels to look behind them.
+        return Image.Image.getexif(photo).get(ExifTags.Base.Orientation)
+    except Exception:  # viewers show a photo whose EXIF is damaged as it is stored
         return None
 
 

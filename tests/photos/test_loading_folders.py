@@ -1,0 +1,215 @@
+"""Folders and zips as people really make them."""
+
+import io
+import os
+import shutil
+import zipfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from netsharp.data.kinds import ImageFormat
+from netsharp.data.photos import as_photos, find_photos, holds_photos
+from netsharp.errors import NetsharpError
+from netsharp.model.photos import photo_dataset
+
+DOT = ImageFormat(1, 1, 1)
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def png(shade=0):
+    file = io.BytesIO()
+    Image.new("L", (6, 4), shade).save(file, "PNG")
+    return file.getvalue()
+
+
+def folder_of(names):
+    """Each file is a photo whose shade is its place in `names`. A final slash makes an empty folder."""
+    for shade, name in enumerate(names.split()):
+        path = Path("set", name)
+        (path if name.endswith("/") else path.parent).mkdir(parents=True, exist_ok=True)
+        if not name.endswith("/"):
+            path.write_bytes(png(shade))
+    return Path("set")
+
+
+@pytest.fixture(params=["folder", "zip"])
+def make(request):
+    if request.param == "folder":
+        return folder_of
+    return lambda names: Path(shutil.make_archive("set", "zip", folder_of(names)))
+
+
+def layout(photos):
+    return {role: dict(Counter(part.labels.tolist())) for role, part in {"": photos, **photos.splits}.items()}
+
+
+AB = {"a": 1, "b": 1}
+
+
+@pytest.mark.parametrize(
+    ("names", "expected", "note"),
+    [
+        ("a/1.png b/1.JPG", {"": AB}, None),
+        ("one/two/a/1.png one/two/b/1.png", {"": AB}, None),
+        ("a/x/1.png a/y/z/1.png b/1.png", {"": {"a": 2, "b": 1}}, None),
+        ("train/a/1.png train/b/1.png", {"": AB}, None),
+        (
+            "w/Train/a/1.png w/Train/b/1.png w/VAL/A/1.png w/test/b/1.png",
+            {"": AB, "validation": {"a": 1}, "test": {"b": 1}},
+            None,
+        ),
+        (
+            "training_set/x/a/1.png training_set/x/b/1.png test_set/x/a/1.png",
+            {"": AB, "test": {"a": 1}},
+            None,
+        ),
+        ("bus/1.png train/1.png", {"": {"bus": 1, "train": 1}}, None),
+        ("valid/1.png invalid/1.png", {"": {"valid": 1, "invalid": 1}}, None),
+        ("test/a/1.png test/b/1.png val/a/1.png", {"": {}, "test": AB, "validation": {"a": 1}}, None),
+        ("a/1.png b/1.png cover.png", {"": AB}, 'left out 1 photo of no known class: "cover.png"'),
+        ("w/a/1.png w/b/1.png cover.png", {"": AB}, "cover.png"),
+        ("a/1.png b/1.png c/", {"": AB}, 'no photos are in "c"'),
+        ("train/a/1.png train/b/1.png test/1.png", {"": AB}, "test/1.png"),
+        ("train/a/1.png train/b/1.png test/unknown/1.png", {"": AB}, '"unknown"'),
+        ("train/a/1.png train/b/1.png test/a/1.png more/1.png", {"": AB, "test": {"a": 1}}, "more/1.png"),
+        (
+            "train/a/1.png train/b/1.png val/a/1.png val/c/1.png",
+            {"": AB, "validation": {"a": 1}},
+            'lack: "c"',
+        ),
+        ("train/a/1.png test/a/1.png test/b/1.png", {"": {"a": 1}, "test": AB}, 'lack: "b"'),
+        ("a/1.png A/1.png", {"": {"A": 1, "a": 1}}, "differ only in letter case"),
+        ("train/e\u0301/1.png test/\xe9/1.png", {"": {"\xe9": 1}, "test": {"\xe9": 1}}, None),
+        (
+            "a/1.png a/._1.png a/Thumbs.db b/1.png .DS_Store notes.txt __MACOSX/1.png .git/1.png .git/2.png",
+            {"": AB},
+            "skipped 6 stray files",
+        ),
+    ],
+)
+def test_layouts(make, names, expected, note):
+    photos = find_photos(make(names), labelled=True)
+    assert layout(photos) == expected
+    assert note in " ".join(photos.notes) if note else not photos.notes
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ("1.png 2.png", "2 photos outside any class's folder"),
+        ("train/cat.1.png test/1.png", "train has 1 photo outside"),
+        ("train/steam/1.png bus/1.png", "could be a class or the training photos"),
+        ("a/notes.txt", 'holds no photos .*only "a/notes.txt"'),
+    ],
+)
+def test_layouts_that_are_refused(make, names, message):
+    with pytest.raises(NetsharpError, match=message):
+        find_photos(make(names), labelled=True)
+
+
+def test_the_order_is_by_name_and_labels_stay_with_their_photos(make):
+    path = make("b/2.png a-b/1.png b/1/9.png a/1.png b/10.png")
+    dataset = find_photos(path, labelled=True).decoded(DOT)
+    assert dataset.features[:, 0].tolist() == [3, 1, 2, 4, 0]
+    assert dataset.labels.tolist() == ["a", "a-b", "b", "b", "b"]
+    assert dataset.kept["file"][0] == f"{path}/a/1.png"
+    assert find_photos(path, labelled=False)[1:3].decoded(DOT).features[:, 0].tolist() == [1, 2]
+
+
+def test_files_keep_the_order_they_were_given_in():
+    folder_of("z.png a/1.png a/2.png no-suffix")
+    photos = as_photos(["set/z.png", Path("set/a"), "set/no-suffix"], [5, 6, 7, 8])
+    assert photos.decoded(DOT).features[:, 0].tolist() == [0, 1, 2, 3]
+    with pytest.raises(NetsharpError, match="each of the 2 photos"):
+        as_photos("set/a", [1])
+    with pytest.raises(NetsharpError, match=r"cannot read gone\.png: No such file"):
+        as_photos(["set/z.png", "gone.png"])
+
+
+def test_links_are_followed_but_never_in_circles():
+    root = folder_of("a/1.png b/1.png ../elsewhere/1.png")
+    for link, target in {"a/up": "../..", "a/self": "self", "b/back": "..", "c": "../elsewhere"}.items():
+        (root / link).symlink_to(target)
+    photos = find_photos(root, labelled=True)
+    assert layout(photos) == {"": {"a": 1, "b": 1, "c": 1}}
+    assert "skipped 3" in photos.notes[0]
+
+
+def test_a_few_broken_photos_are_left_out_of_training_but_never_out_of_prediction():
+    root = folder_of(" ".join(f"{label}/{number}.png" for label in "ab" for number in range(10)))
+    (root / "a/3.png").write_bytes(png()[:45])
+    os.mkfifo(root / "b/pipe.png")
+    dataset = find_photos(root, labelled=True).decoded(DOT)
+    assert dataset.features[:, 0].tolist() == [0, 1, 2, *range(4, 20)]
+    assert dataset.labels.tolist() == ["a"] * 9 + ["b"] * 10
+    assert "left out 2 of 21 photos: set/a/3.png (damaged" in dataset.notes[0]
+    for X in (root, find_photos(root, labelled=True)):
+        with pytest.raises(NetsharpError, match=r"set/a/3\.png"):
+            photo_dataset(X, None, DOT, 1)
+    (root / "a/4.png").write_bytes(b"")
+    with pytest.raises(NetsharpError, match="cannot read 3 of 21 photos"):
+        find_photos(root, labelled=True).decoded(DOT)
+
+
+def test_scoring_takes_the_test_split_and_says_so(make):
+    path = make("train/a/1.png val/a/1.png test/a/1.png")
+    dataset = photo_dataset(path, None, DOT, 1, labelled=True)
+    assert (dataset.features.tolist(), dataset.notes) == ([[2]], ("scored the 1 test photo only",))
+    assert photo_dataset(path, None, DOT, 1).rows == 3
+
+
+def zip_of(members, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile("set.zip", "w", method) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return Path("set.zip")
+
+
+def test_names_in_other_encodings():
+    path = zip_of({"XX/1.png": png(), "caf#Y/1.png": png(), "w\\1.png": png()}, zipfile.ZIP_STORED)
+    path.write_bytes(path.read_bytes().replace(b"XX/", "ü/".encode()).replace(b"#Y/", b"\x82s/"))
+    photos = find_photos(path, labelled=True)
+    assert photos.decoded(DOT).labels.tolist() == ["cafés", "w", "ü"]
+    folder = folder_of(os.fsdecode(b"caf\xe9/1.png b/1.png"))
+    assert find_photos(folder, labelled=True).decoded(DOT).labels.tolist() == ["b", "caf\\xe9"]
+
+
+@pytest.mark.parametrize(
+    ("offset", "value", "message"),
+    [
+        (8, b"\1", "protected by a password"),
+        (10, b"\x09", "unusual method"),
+        (27, b"\x7f", "would unpack to"),
+    ],
+)
+def test_zips_that_are_refused_before_unpacking(offset, value, message):
+    path = zip_of({"a/1.png": png()})
+    content = bytearray(path.read_bytes())
+    content[content.index(b"PK\1\2") + offset] = value[0]
+    path.write_bytes(content)
+    with pytest.raises(NetsharpError, match=message):
+        find_photos(path, labelled=True)
+
+
+def test_a_zip_nested_without_end_is_refused():
+    with pytest.raises(NetsharpError, match="limit is 1,024"):
+        find_photos(zip_of({"a/" * 30_000 + "1.png": png()}), labelled=True)
+
+
+def test_what_holds_photos():
+    assert holds_photos(folder_of("no-suffix")) and holds_photos("set/no-suffix")
+    assert holds_photos(zip_of({"a/1.png": png(), "a/2.png": png(), "list.csv": ""}))
+    assert not holds_photos(zip_of({"logo.png": png(), "table.csv": "a,b"}))
+    assert not holds_photos(zip_of({"[Content_Types].xml": "", "xl/media/1.png": png()}))
+    np.savez("arrays.npz", x=np.zeros(3))
+    Path("table").write_text("BMI,age,label\n21,30,a\n")
+    os.mkfifo("pipe")
+    assert not any(map(holds_photos, ["arrays.npz", "table", "pipe", "missing"]))
