@@ -99,7 +99,8 @@ def predict_photos(
 def _answer_in_pieces(model: Model, photos: Photos) -> tuple[Array, Array | None, dict[int, str]]:
     image = image_of(model)
     step = max(1, _BYTES_AT_ONCE // prod(image.shape))
-    pieces, faults = [], {}
+    pieces = []
+    faults: dict[int, str] = {}
     with closing(DecodingBar()) as bar:
         for start in range(0, photos.rows, step):
 
