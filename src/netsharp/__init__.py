@@ -10,7 +10,8 @@ from netsharp.errors import NetsharpError
 
 if TYPE_CHECKING:
     from netsharp.estimators import NeuralNetClassifier, NeuralNetRegressor
-    from netsharp.model import Model, load
+    from netsharp.loading import load
+    from netsharp.model import Model
     from netsharp.parsing import parse
     from netsharp.training import DivergenceError
 
@@ -31,7 +32,7 @@ _HOMES = {
     "Model": "model",
     "NeuralNetClassifier": "estimators",
     "NeuralNetRegressor": "estimators",
-    "load": "model",
+    "load": "loading",
     "parse": "parsing",
 }
 

@@ -1,5 +1,7 @@
 """Models written as Net#, and scripts used as models."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from sklearn import datasets
 
 import netsharp as ns
 from netsharp.frontends.netsharp import without_weights
+from netsharp.model.scaling import FILLS
 
 X, Y = datasets.load_digits(return_X_y=True)
 DENSE = "input X auto; hidden H [16] tanh from X all; output Y auto from H all;"
@@ -57,7 +60,7 @@ def classifier(net=DENSE, **options):
 def test_an_exported_classifier_predicts_the_same(exported, net, labels, normalizer):
     fitted = classifier(net, normalizer=normalizer).fit(X - 2, labels)
     model = ns.load(exported(fitted))
-    assert model.schema == fitted.model_.schema and not model.notes
+    assert model.schema == replace(fitted.model_.schema, columns=None) and not model.notes
     np.testing.assert_allclose(model.predict_proba(X - 2), fitted.predict_proba(X - 2), atol=1e-4)
 
 
@@ -73,7 +76,7 @@ def test_no_name_can_leave_its_comment(exported):
     frame = pd.DataFrame(X[:, 18:24], columns=names)
     fitted = classifier().fit(frame, pd.Series(np.array(names)[Y % 6], name="\n// netsharp task: 1"))
     model = ns.load(exported(fitted))
-    assert model.schema == fitted.model_.schema
+    assert model.schema == replace(fitted.model_.schema, columns=None)
     assert (model.predict(frame[names[::-1]]) == fitted.predict(frame)).all()
 
 
@@ -142,7 +145,7 @@ def test_training_further_keeps_what_was_learned_from_raw_values(exported, optio
     raw = X * 100
     first = classifier(epochs=20).fit(raw, Y)
     further = classifier(exported(first), epochs=1, **options).fit(raw, Y)
-    assert not any(name.startswith("scaling") for name in further.model_.predictor.arrays)
+    assert [name for name in further.model_.predictor.arrays if name.startswith("scaling")] == [FILLS]
     assert further.evaluate(raw, Y).log_loss < 1.05 * first.evaluate(raw, Y).log_loss
 
     first = ns.NeuralNetRegressor(DENSE, epochs=20, random_state=0).fit(raw, Y * 1e4)

@@ -1,5 +1,7 @@
 """Gaps, categories and sparse matrices on their way into the user's own network."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -29,7 +31,8 @@ def test_categories_are_one_hot_in_place():
     script = (
         "input X [5]; output Y [1] linear { Biases = [0]; from X all { Weights = [1, 10, 20, 30, 100]; } }"
     )
-    result = train(TABLE, script, Settings(epochs=1, learning_rate=1e-30, validation_fraction=0))
+    exact = replace(TABLE, labels=TABLE.features @ [1, 10, 100] + 10)
+    result = train(exact, script, Settings(epochs=1, learning_rate=1e-30, validation_fraction=0))
     assert result.plan.facts["Inputs"] == ["0: size", "1-3: colour (one-hot)", "4: age"]
     rows = table([[1, 0, 0], [0, 2, 1], [2, UNSEEN, 0], [2, np.nan, 0]])
     np.testing.assert_allclose(result.model.predict(rows), [11, 130, 2, 2], atol=1e-5)

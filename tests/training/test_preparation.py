@@ -161,8 +161,8 @@ def test_scaling_sees_only_the_listed_rows(rng):
 def test_ranges_are_exact_whether_rows_are_runs_or_scattered(rng, threads):
     features = rng.random((50_000, 100), np.float32)
     for rows in (np.arange(50_000), np.flatnonzero(rng.random(50_000) < 0.9), np.array([7])):
-        low, high = column_ranges(features, rows, threads)
-        np.testing.assert_array_equal([low, high], [features[rows].min(0), features[rows].max(0)])
+        found = column_ranges(features, rows, threads)
+        np.testing.assert_array_equal([found.low, found.high], [features[rows].min(0), features[rows].max(0)])
 
 
 @pytest.mark.parametrize("count", [50, 5000])

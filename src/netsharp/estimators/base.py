@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model import Evaluation, Label, Model
+from netsharp.model.inputs import column_names
 from netsharp.model.labels import distinct_labels, find_classes
 
 
@@ -33,7 +34,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     def _fitted(self) -> Model:
@@ -45,8 +46,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _keep(self, model: Model, X: Any) -> None:
         """The attributes describe X as it was given, with any columns that were set aside."""
         self.model_: Model = model
-        names = model.schema.feature_names and tuple(getattr(X, "columns", model.schema.feature_names))
-        self.n_features_in_ = len(names) if names else model.schema.feature_count
+        source, names = model.schema.source, column_names(X)
+        self.n_features_in_ = source.width if source else model.schema.feature_count
         if names:
             self.feature_names_in_ = np.array(names, object)
         elif hasattr(self, "feature_names_in_"):

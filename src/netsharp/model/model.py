@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +19,7 @@ from netsharp.model.evaluation import Evaluation, evaluate_classes, evaluate_num
 from netsharp.model.file import read_model_file, write_model_file
 from netsharp.model.inputs import as_dataset
 from netsharp.model.labels import describe_labels, known_class_numbers, regression_targets
+from netsharp.model.photos import photo_dataset
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor
 from netsharp.model.schema import Schema
 from netsharp.model.script_file import NAMING_CLASSES, read_script_file, write_script_file
@@ -71,7 +73,7 @@ class Model:
 
     def evaluate(self, X: Any, y: Any = None) -> Evaluation:
         """Score the predictions for X against y, or against a Dataset's own labels."""
-        dataset = self.dataset(X, y)
+        dataset = self.dataset(X, y, labelled=True)
         if not dataset.rows:
             raise NetsharpError(f"{dataset.origin} has no rows to evaluate")
         if self.schema.task == "regress":
@@ -106,9 +108,16 @@ class Model:
     def _classes(self) -> Array:
         return np.array(self.schema.classes)
 
-    def dataset(self, X: Any, y: Any = None) -> Dataset:
-        """X as the model's own features."""
-        return as_dataset(X, y, self.schema)
+    def dataset(self, X: Any, y: Any = None, *, labelled: bool = False) -> Dataset:
+        """X as the model's own features. With `labelled`, a folder's labels are its class folders."""
+        if self.schema.image:
+            dataset = photo_dataset(X, y, self.schema.image, self.predictor.threads, labelled=labelled)
+        else:
+            dataset = as_dataset(X, y, self.schema)
+        if dataset.notes and not isinstance(X, Dataset):
+            for note in dataset.notes:
+                warnings.warn(note, stacklevel=3)
+        return dataset
 
     def _run(self, dataset: Dataset) -> dict[str, Array]:
         if not dataset.rows:
@@ -147,14 +156,9 @@ def _is_script(path: Path) -> bool:
     return path.suffix.lower() == _SCRIPT_SUFFIX or bool(_SCRIPT_START.match(start))
 
 
-def load(path: str | os.PathLike[str], threads: int | None = None) -> Model:
-    """Open a model file, or a Net# script with all its weights. Neither can run code of its own.
-
-    `threads` is the most that predictions may use; by default, all that the process has.
-    """
-    if threads is not None and not (isinstance(threads, int) and threads >= 1):
-        raise NetsharpError(f"threads must be a whole number, 1 or more, not {threads!r}")
-    read = read_script_file if _is_script(Path(path)) else read_model_file
-    schema, predictor, source = read(Path(path))
+def load(path: Path, threads: int | None = None) -> Model:
+    """Open a model file, or a Net# script with all its weights."""
+    read = read_script_file if _is_script(path) else read_model_file
+    schema, predictor, source = read(path)
     predictor.threads = threads
     return Model(schema, predictor, source)

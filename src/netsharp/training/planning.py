@@ -13,6 +13,7 @@ from netsharp.wording import show_some
 
 def plan_for(problem: Problem, design: Design, task_reason: str | None) -> Plan:
     class_counts = _class_counts(problem.targets)
+    photo_notes = problem.dataset.notes if problem.dataset.image else ()  # they arise in decoding
     return Plan(
         task=problem.schema.task,
         task_reason=task_reason,
@@ -28,7 +29,13 @@ def plan_for(problem: Problem, design: Design, task_reason: str | None) -> Plan:
         learning_rate=design.recipe.learning_rate,
         normalizer=design.normalizer,
         facts=design.facts,
-        notes=(*design.notes, *design.objective.notes, *_notes(problem, class_counts), *leak_notes(problem)),
+        notes=(
+            *photo_notes,
+            *design.notes,
+            *design.objective.notes,
+            *_notes(problem, class_counts),
+            *leak_notes(problem),
+        ),
         warnings=design.warnings,
     )
 

@@ -56,7 +56,7 @@ def schema_for(dataset: Dataset) -> Schema:
     width = dataset.features.shape[1]
     columns = None if dataset.image else dataset.columns or (NUMBER,) * width
     names = dataset.feature_names, dataset.label_name
-    return Schema("regress", width, (), *names, columns=columns, image=dataset.image)
+    return Schema("regress", width, (), *names, columns=columns, image=dataset.image, source=dataset.source)
 
 
 def _seen_columns(dataset: Dataset, rows: Array) -> tuple[Column, ...]:

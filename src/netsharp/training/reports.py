@@ -47,6 +47,9 @@ class Epoch:
 
 
 class Observer(Protocol):
+    def decoded(self, done: int, total: int) -> None:
+        """Called now and then while photos are decoded, for the training and then the validation ones."""
+
     def planned(self, plan: Plan) -> None:
         """Called once, before anything is compiled."""
 

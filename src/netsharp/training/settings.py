@@ -125,7 +125,7 @@ _RULES: dict[str, _Rule] = {
     "learning_rate": _POSITIVE,
     "momentum": _FRACTION,
     "nesterov": _SWITCH,
-    "weight_decay": _FRACTION,
+    "weight_decay": (_is_real, "a number, 0 or more"),
     "rate_reduction_ratio": (lambda value: _is_real(value) and 0 < value <= 1, "above 0 and at most 1"),
     "rate_reduction_epochs": _COUNT,
     "rate_reduction_error_ratio": _FRACTION,

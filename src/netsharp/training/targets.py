@@ -48,7 +48,10 @@ def guess_task(dataset: Dataset, output_nodes: int | None) -> tuple[Task, str]:
     """The task and the reason for it. `output_nodes` is the script's, if it gives a number."""
     if output_nodes is not None and output_nodes > 1:
         return "classify", f"the network has {output_nodes:,} output nodes"
-    values = np.unique(as_numbers(labels_of(dataset)))
+    labels = labels_of(dataset)
+    if labels.ndim > 1:
+        return "regress", "each row has several labels"
+    values = np.unique(as_numbers(labels))
     if not np.isfinite(values).all():
         _refuse_stray_words(dataset)
         return "classify", "the labels are text"
@@ -65,7 +68,7 @@ def guess_task(dataset: Dataset, output_nodes: int | None) -> tuple[Task, str]:
 
 def _refuse_stray_words(dataset: Dataset) -> None:
     """One "N/A" must not turn a column of prices into thousands of classes."""
-    spellings = np.unique(labels_of(dataset))
+    spellings = np.array(distinct_labels(labels_of(dataset))[0])
     words = spellings[~np.isfinite(as_numbers(spellings))].tolist()
     if len(spellings) - len(words) > max(_FEW_VALUES, 10 * len(words)):
         raise NetsharpError(

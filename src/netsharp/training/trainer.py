@@ -8,17 +8,20 @@ import numpy as np
 
 from netsharp import graph as g
 from netsharp.data import Dataset
+from netsharp.data.photos import Photos
 from netsharp.errors import NetsharpError
+from netsharp.frontends.netsharp import Script
 from netsharp.graph import Array
 from netsharp.model import Label, Model
 from netsharp.model.inputs import as_dataset
 from netsharp.model.predictor import Predictor
 from netsharp.model.script_file import stated_schema
 from netsharp.training.continuing import Continuation
-from netsharp.training.design import Design, Problem
-from netsharp.training.designers import Net, designer_for, script_of
+from netsharp.training.design import Design, Facts, Problem
+from netsharp.training.designers import Net, designer_for, with_script_read
 from netsharp.training.initialisation import initial_state
 from netsharp.training.loop import Loop
+from netsharp.training.photo_data import decode_photos
 from netsharp.training.planning import plan_for
 from netsharp.training.preparation import pose_problem
 from netsharp.training.reports import Observer, Plan
@@ -30,22 +33,31 @@ from netsharp.training.validation import Scorer
 
 
 def train(
-    dataset: Dataset,
+    dataset: Dataset | Photos,
     net: Net = None,
     settings: Settings | None = None,
     observer: Observer | None = None,
     sample_weight: Any = None,
     classes: Sequence[Label] | None = None,
-    validation: Dataset | None = None,
+    validation: Dataset | Photos | None = None,
 ) -> TrainingResult:
     """`classes` orders the classes, and must list them all. With `validation`, no rows are held out."""
     settings = settings or Settings()
     split_rng, design_rng, start_rng, shuffle_rng = _streams(settings)
-    problem, net, reason = _posed(
+    net = with_script_read(net, settings)
+    facts: Facts = {}
+    if isinstance(dataset, Photos):
+        photos = decode_photos(dataset, validation, net, settings, observer)
+        if dataset.from_class_folders and not settings.task:
+            settings = replace(settings, task="classify")
+        dataset, validation, net, facts = photos.dataset, photos.validation, photos.net, photos.facts
+    if isinstance(validation, Photos):
+        raise NetsharpError(f"{validation.origin} holds photos, but {dataset.origin} does not")
+    problem, reason = _posed(
         dataset, net, settings, sample_weight, classes, validation, split_rng, design_rng
     )
     design = designer_for(net, problem)(problem)
-    plan = plan_for(problem, design, reason)
+    plan = plan_for(problem, replace(design, facts={**facts, **design.facts}), reason)
     if observer:
         observer.planned(plan)
 
@@ -63,12 +75,16 @@ def train(
 
 
 def begin(
-    dataset: Dataset, net: Net, settings: Settings, classes: Sequence[Label] | None
+    dataset: Dataset | Photos, net: Net, settings: Settings, classes: Sequence[Label] | None
 ) -> tuple[Model, Plan, Continuation]:
     """An untrained model, with the scaling and the categories of these first rows."""
     settings = replace(settings, validation_fraction=0, early_stopping=False, class_weight=None)
     split_rng, design_rng, start_rng, _ = _streams(settings)
-    problem, net, reason = _posed(dataset, net, settings, None, classes, None, split_rng, design_rng)
+    net = with_script_read(net, settings)
+    if isinstance(dataset, Photos):
+        photos = decode_photos(dataset, None, net, settings, None)
+        dataset, net = photos.dataset, photos.net
+    problem, reason = _posed(dataset, net, settings, None, classes, None, split_rng, design_rng)
     problem = replace(problem, is_partial=True)
     design = designer_for(net, problem)(problem)
     plan = plan_for(problem, design, reason)
@@ -90,9 +106,9 @@ def _posed(
     validation: Dataset | None,
     split_rng: np.random.Generator,
     design_rng: np.random.Generator,
-) -> tuple[Problem, Net, str | None]:
-    """The problem, the net with any script read, and the reason for the task."""
-    script = script_of(net, settings)
+) -> tuple[Problem, str | None]:
+    """The problem, and the reason for its task."""
+    script = net if isinstance(net, Script) else None
     if not dataset.rows:
         raise NetsharpError(f"{dataset.origin} has no rows to train on")
     stated = stated_schema(script) if script else None
@@ -102,7 +118,7 @@ def _posed(
         classes = in_order_of(stated, dataset) if stated.classes and not stated.classes_assumed else classes
     settings = replace(settings, task=task)
     problem = pose_problem(dataset, settings, sample_weight, classes, validation, split_rng, design_rng)
-    return problem, script or net, reason
+    return problem, reason
 
 
 def _untrained(

@@ -16,6 +16,7 @@ from netsharp.frontends.netsharp.parser import parse_declarations
 from netsharp.frontends.netsharp.planning import Plan, make_plan
 from netsharp.frontends.netsharp.sharing import Tie, resolve_shares
 from netsharp.frontends.netsharp.structure import Layers, check_layers
+from netsharp.graph import Shape
 from netsharp.graph.network import Network
 
 
@@ -41,6 +42,11 @@ class Script:
     source: Source
     _layers: Layers
     _ties: Sequence[Tie]
+
+    @property
+    def input_shapes(self) -> list[Shape | None]:
+        """As declared, with None for `auto`."""
+        return [layer.shape for layer in self._layers.values() if layer.role == "input"]
 
     def lower(
         self, features: int | None = None, classes: int | None = None, targets: int | None = None

@@ -1,0 +1,95 @@
+"""Decoding photos for training, once the network that decides their size is known."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from netsharp.data import Dataset
+from netsharp.data.kinds import ImageFormat
+from netsharp.data.photos import Photos
+from netsharp.errors import NetsharpError
+from netsharp.frontends.netsharp import Script
+from netsharp.graph import Shape
+from netsharp.model.script_file import stated_schema
+from netsharp.training.design import Facts
+from netsharp.training.designers import Net, is_built_in
+from netsharp.training.layered import NetworkMaker
+from netsharp.training.photos import choose_for_photos
+from netsharp.training.reports import Observer
+from netsharp.training.settings import Settings
+
+_USUAL_SIDE = 32
+"""For a network of the user's that doesn't give its input's size."""
+
+
+@dataclass(frozen=True, eq=False)
+class DecodedPhotos:
+    dataset: Dataset
+    validation: Dataset | None
+    net: Net
+    facts: Facts
+
+
+def decode_photos(
+    photos: Photos,
+    validation: Dataset | Photos | None,
+    net: Net,
+    settings: Settings,
+    observer: Observer | None,
+) -> DecodedPhotos:
+    """`net` is None, a built-in name, a Script or a NetworkMaker."""
+    reason = None
+    if net is None or is_built_in(net):
+        choice = choose_for_photos(photos, None if net is None else str(net), settings)
+        net, image, reason = choice.name, choice.image, choice.reason
+    else:
+        assert isinstance(net, Script | NetworkMaker)
+        image = _own_format(photos, net, settings.image_size)
+
+    progress = observer.decoded if observer else None
+    dataset = photos.decoded(image, settings.threads, progress)
+    if validation is None and settings.validation_fraction is None:
+        validation = photos.splits.get("validation")
+    if isinstance(validation, Photos):
+        validation = validation.decoded(image, settings.threads, progress)
+        dataset = replace(dataset, notes=(*dataset.notes, *validation.notes))
+    facts = {
+        "Photos": f"resized to {image.width} by {image.height}, {'grey' if image.channels == 1 else 'colour'}"
+    }
+    return DecodedPhotos(dataset, validation, net, facts | ({"Choice": f"{net}: {reason}"} if reason else {}))
+
+
+def _own_format(photos: Photos, net: Script | NetworkMaker, size: int | None) -> ImageFormat:
+    stated = stated_schema(net) if isinstance(net, Script) else None
+    shapes = net.input_shapes if isinstance(net, Script) else [getattr(net, "input_shape", None)]
+    if shapes == [None] and not (stated and stated.image):
+        height, width = photos.typical_size
+        zoom = (size or min(_USUAL_SIDE, max(height, width))) / max(height, width)
+        return ImageFormat(1 if photos.is_grey else 3, *(max(1, round(zoom * n)) for n in (height, width)))
+    image = stated.image if stated and stated.image else _format_of(shapes)
+    if size not in (None, max(image.height, image.width)):
+        raise NetsharpError(
+            f"the image size is {size}, but the network's input takes photos of {image.width} by "
+            f"{image.height} pixels; leave the size out, or change the input"
+        )
+    return image
+
+
+def _format_of(shapes: Sequence[Shape | None]) -> ImageFormat:
+    match shapes:
+        case [(1 | 3 as channels, height, width)]:
+            return ImageFormat(channels, height, width)
+        case [(height, width, 1 | 3 as channels)]:
+            return ImageFormat(channels, height, width, channels_last=True)
+        case [(height, width)]:
+            return ImageFormat(1, height, width)
+        case [(height, width), green, blue] if green == blue == (height, width):
+            return ImageFormat(3, height, width)
+        case [(nodes,)]:
+            for channels in (1, 3):
+                if (side := math.isqrt(nodes // channels)) ** 2 * channels == nodes:
+                    return ImageFormat(channels, side, side)
+    raise NetsharpError(
+        f"photos cannot feed an input of shape {' and '.join(str(list(shape)) if shape else 'auto' for shape in shapes)}; make it "
+        "[3, height, width] for colour or [height, width] for grey"
+    )
