@@ -53,10 +53,11 @@ def decode_photos(
     if isinstance(validation, Photos):
         validation = validation.decoded(image, settings.threads, progress)
         dataset = replace(dataset, notes=(*dataset.notes, *validation.notes))
-    facts = {
-        "Photos": f"resized to {image.width} by {image.height}, {'grey' if image.channels == 1 else 'colour'}"
-    }
-    return DecodedPhotos(dataset, validation, net, facts | ({"Choice": f"{net}: {reason}"} if reason else {}))
+    colours = "grey" if image.channels == 1 else "colour"
+    facts = {"Photos": f"resized to {image.width} by {image.height}, {colours}"}
+    if reason:
+        facts["Choice"] = f"{net}: {reason}"
+    return DecodedPhotos(dataset, validation, net, facts)
 
 
 def _own_format(photos: Photos, net: Script | NetworkMaker, size: int | None) -> ImageFormat:
@@ -65,7 +66,8 @@ def _own_format(photos: Photos, net: Script | NetworkMaker, size: int | None) ->
     if shapes == [None] and not (stated and stated.image):
         height, width = photos.typical_size
         zoom = (size or min(_USUAL_SIDE, max(height, width))) / max(height, width)
-        return ImageFormat(1 if photos.is_grey else 3, *(max(1, round(zoom * n)) for n in (height, width)))
+        height, width = (max(1, round(zoom * side)) for side in (height, width))
+        return ImageFormat(1 if photos.is_grey else 3, height, width)
     image = stated.image if stated and stated.image else _format_of(shapes)
     if size not in (None, max(image.height, image.width)):
         raise NetsharpError(
@@ -89,7 +91,8 @@ def _format_of(shapes: Sequence[Shape | None]) -> ImageFormat:
             for channels in (1, 3):
                 if (side := math.isqrt(nodes // channels)) ** 2 * channels == nodes:
                     return ImageFormat(channels, side, side)
+    shown = " and ".join(str(list(shape)) if shape else "auto" for shape in shapes)
     raise NetsharpError(
-        f"photos cannot feed an input of shape {' and '.join(str(list(shape)) if shape else 'auto' for shape in shapes)}; make it "
-        "[3, height, width] for colour or [height, width] for grey"
+        f"photos cannot feed an input of shape {shown}; make it [3, height, width] for colour or "
+        "[height, width] for grey"
     )

@@ -14,7 +14,7 @@ from netsharp.graph import Array
 from netsharp.model import Label, Schema
 from netsharp.model.inputs import require_finite
 from netsharp.training.design import Problem
-from netsharp.training.settings import Settings
+from netsharp.training.settings import Settings, stream
 from netsharp.training.split import choose_rows, with_validation
 from netsharp.training.statistics import Ranges, column_ranges
 from netsharp.training.targets import encode_targets, row_weights
@@ -26,8 +26,6 @@ def pose_problem(
     sample_weight: Any,
     classes: Sequence[Label] | None,
     validation: Dataset | None,
-    split_rng: np.random.Generator,
-    design_rng: np.random.Generator,
 ) -> Problem:
     assert settings.task
     targets = encode_targets(dataset, settings.task, classes)
@@ -37,7 +35,8 @@ def pose_problem(
     weights = row_weights(targets, settings, sample_weight)
     usable = (np.arange(dataset.rows) if weights is None else np.flatnonzero(weights)).astype(np.int32)
     if validation is None:
-        training_rows, validation_rows = choose_rows(dataset, usable, targets, settings.held_out, split_rng)
+        rng = stream(settings, "split")
+        training_rows, validation_rows = choose_rows(dataset, usable, targets, settings.held_out, rng)
     else:
         training_rows = usable
         validation_rows = np.arange(dataset.rows, dataset.rows + validation.rows, dtype=np.int32)
@@ -46,9 +45,8 @@ def pose_problem(
         columns = _seen_columns(dataset, training_rows)
         dataset, schema = recoded(dataset, columns), replace(schema, columns=columns)
     ranges = _checked_ranges(dataset, training_rows, settings.threads)
-    return Problem(
-        dataset, schema, targets, weights, training_rows, validation_rows, ranges, settings, design_rng
-    )
+    rng = stream(settings, "design")
+    return Problem(dataset, schema, targets, weights, training_rows, validation_rows, ranges, settings, rng)
 
 
 def schema_for(dataset: Dataset) -> Schema:

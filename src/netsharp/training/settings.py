@@ -16,6 +16,8 @@ OPTIMIZERS = ("adamw", "sgd", "adadelta")
 PRESETS = ("azureml", "microsoftml")
 NORMALIZERS = ("auto", "min-max", "max-min", "gaussian", "binning", "none")
 VALIDATION_FRACTION = 0.1
+_STREAMS = ("split", "design", "start", "shuffle")
+"""New ones go at the end."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,11 @@ class Settings:
                 raise NetsharpError(f"{name} has no effect without {needed}; set that too")
         if self.early_stopping and not self.held_out:
             raise NetsharpError("early stopping watches validation rows; set a validation fraction above 0")
+
+
+def stream(settings: Settings, use: str) -> np.random.Generator:
+    """Each use of randomness has its own, so that a change in one leaves the others as they were."""
+    return np.random.default_rng(np.random.SeedSequence(settings.seed, spawn_key=[_STREAMS.index(use)]))
 
 
 def _alternatives(names: tuple[str, ...]) -> str:
