@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from netsharp import __version__
+from netsharp.cli import table_options as table
 
 # Rich's help screens would double the time of --help, and would read a user's brackets as markup.
 app = typer.Typer(
@@ -45,9 +46,8 @@ class Normalizer(StrEnum):
     none = "none"
 
 
-class Decimal(StrEnum):
-    point = "point"
-    comma = "comma"
+class ClassWeight(StrEnum):
+    balanced = "balanced"
 
 
 def _limit_reading_threads(threads: int | None) -> int | None:
@@ -62,25 +62,17 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-def _mark(decimal: Decimal | None) -> str | None:
-    return {Decimal.point: ".", Decimal.comma: ",", None: None}[decimal]
-
-
-DataFile = Annotated[Path, Argument(metavar="DATA", help="A CSV, IDX or NPZ file.")]
+_DATA_HELP = "A CSV, Parquet, xlsx, IDX or NPZ file, or a folder or zip of photos."
+DataFile = Annotated[Path, Argument(metavar="DATA", help=_DATA_HELP)]
 ModelFile = Annotated[
     Path, Argument(metavar="MODEL", help="A file that `netsharp train` wrote, or a script with its weights.")
-]
-Label = Annotated[
-    str | None,
-    Option(metavar="COLUMN", help="The column with the answers, by name or position.", show_default=False),
-]
-Ignore = Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave a column out; may be repeated.")]
-DecimalMark = Annotated[
-    Decimal | None, Option(help="The decimal mark of a CSV file, where its numbers don't show it.")
 ]
 Threads = Annotated[
     int | None,
     Option(min=1, metavar="N", callback=_limit_reading_threads, help="Use at most this many threads."),
+]
+Weights = Annotated[
+    Path | None, Option(metavar="FOLDER", help="Pretrained weights for resnet18, instead of a download.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of tables.")]
 
@@ -137,14 +129,32 @@ def train(
     data: DataFile,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="Where to save the model.")],
     net: Annotated[
-        Path | None, Option(metavar="NET.nn", help="A Net# script; without one, a general-purpose network.")
+        Path | None,
+        Option(
+            metavar="NET.nn",
+            help="A Net# script, mlp, or for photos cnn or resnet18; without one, a suitable network.",
+        ),
     ] = None,
-    label: Label = None,
-    ignore: Ignore = None,
+    label: table.Label = None,
+    ignore: table.Ignore = None,
+    number: table.Number = None,
+    category: table.Category = None,
+    date: table.Date = None,
     task: Annotated[Task | None, Option(help="Predict a class or a number.")] = None,
     test: Annotated[
         Path | None, Option(metavar="DATA", help="Score the finished model on this file too.")
     ] = None,
+    validation: Annotated[
+        Path | None, Option(metavar="DATA", help="Pick the best epoch on this file, and train on all rows.")
+    ] = None,
+    split_by: table.SplitBy = None,
+    class_weight: Annotated[
+        ClassWeight | None, Option(help="Make rare classes count as much as common ones.")
+    ] = None,
+    image_size: Annotated[
+        int | None, Option(min=1, metavar="N", help="The longer side, in pixels, that photos are brought to.")
+    ] = None,
+    weights: Weights = None,
     preset: Annotated[Preset | None, Option(help="Train as this product did; other options win.")] = None,
     validation_fraction: Annotated[
         float | None, Option(metavar="X", help="The share of rows held out to pick the best epoch, or 0.")
@@ -188,7 +198,11 @@ def train(
         int | None, Option(min=0, metavar="N", help="Decides the split, first weights and shuffling.")
     ] = None,
     threads: Threads = None,
-    decimal: DecimalMark = None,
+    separator: table.Separator = None,
+    header: table.Header = None,
+    decimal: table.DecimalMark = None,
+    date_order: table.Order = None,
+    sheet: table.Sheet = None,
     json: Json = False,
 ) -> None:
     """Train a network on a file and save the model.
@@ -197,50 +211,62 @@ def train(
     chosen for you, and printed before training starts.
     """
     from netsharp.cli.train import run_train, settings_from
-    from netsharp.data import Columns
 
-    settings = settings_from(context.params)
-    run_train(data, output, net, test, Columns(label, tuple(ignore or ())), _mark(decimal), settings, json)
+    settings, wanted = settings_from(context.params), table.columns_from(context.params)
+    run_train(data, output, net, validation, test, wanted, settings, json)
 
 
 @app.command()
 def evaluate(
+    context: typer.Context,
     model: ModelFile,
     data: DataFile,
-    label: Label = None,
-    ignore: Ignore = None,
-    decimal: DecimalMark = None,
+    label: table.Label = None,
+    ignore: table.Ignore = None,
+    separator: table.Separator = None,
+    header: table.Header = None,
+    decimal: table.DecimalMark = None,
+    date_order: table.Order = None,
+    sheet: table.Sheet = None,
     threads: Threads = None,
     json: Json = False,
 ) -> None:
     """Score a model on a file with known answers."""
     from netsharp.cli.evaluate import run_evaluate
-    from netsharp.data import Columns
 
-    run_evaluate(model, data, Columns(label, tuple(ignore or ())), _mark(decimal), threads, json)
+    run_evaluate(model, data, table.columns_from(context.params), threads, json)
 
 
 @app.command()
 def predict(
+    context: typer.Context,
     model: ModelFile,
-    data: DataFile,
+    data: Annotated[list[Path], Argument(metavar="DATA...", help=_DATA_HELP)],
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="OUT.csv", help="Write here, not to standard output.")
     ] = None,
-    ignore: Ignore = None,
-    decimal: DecimalMark = None,
+    keep: table.Keep = None,
+    top: Annotated[
+        int | None, Option(min=1, metavar="N", help="For photos: only the N likeliest classes.")
+    ] = None,
+    weights: Weights = None,
+    ignore: table.Ignore = None,
+    separator: table.Separator = None,
+    header: table.Header = None,
+    decimal: table.DecimalMark = None,
+    date_order: table.Order = None,
+    sheet: table.Sheet = None,
     threads: Threads = None,
     json: Annotated[bool, Option("--json", help="Write one JSON object instead of CSV.")] = False,
 ) -> None:
     """Write a model's prediction for each row of a file.
 
-    The columns are `prediction`, then `probability_CLASS` for each class.
+    The columns are those of --keep, then `prediction`, then `probability_CLASS` for each class.
     """
     from netsharp.cli.predict import run_predict
-    from netsharp.data import Columns
 
-    wanted = Columns(ignore=tuple(ignore or ()), labelled=False)
-    run_predict(model, data, output, wanted, _mark(decimal), threads, json)
+    wanted = table.columns_from(context.params, labelled=False)
+    run_predict(model, data, output, wanted, top, weights, threads, json)
 
 
 @app.command()

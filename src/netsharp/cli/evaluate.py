@@ -3,18 +3,21 @@
 from pathlib import Path
 
 from netsharp.cli.paths import for_model, read_and_report
+from netsharp.cli.photos import photos_to_evaluate, takes_photos
 from netsharp.cli.scores import score_table, show_classes
 from netsharp.cli.terminal import results, show_json, show_notes
 from netsharp.data import Columns
-from netsharp.model import ClassificationEvaluation, load
+from netsharp.loading import load
+from netsharp.model import ClassificationEvaluation
 
 
-def run_evaluate(
-    model_path: Path, data: Path, wanted: Columns, decimal_mark: str | None, threads: int | None, json: bool
-) -> None:
+def run_evaluate(model_path: Path, data: Path, wanted: Columns, threads: int | None, json: bool) -> None:
     model = load(model_path, threads)
     show_notes(model.notes, model_path.name)
-    dataset = read_and_report(data, for_model(wanted, model.schema), decimal_mark)
+    if takes_photos(model, [data]):
+        dataset = photos_to_evaluate(model, data, wanted)
+    else:
+        dataset = read_and_report(data, for_model(wanted, model.schema))
     scores = model.evaluate(dataset)
     show_notes(scores.notes, dataset.origin)
     if json:

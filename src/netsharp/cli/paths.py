@@ -6,22 +6,27 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from netsharp.cli.photos import refuse_photos
 from netsharp.cli.terminal import messages, plain, show_notes
 from netsharp.data import Columns, Dataset, read_dataset
 from netsharp.data.idx_file import labels_beside
 from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import Script, read_script
 from netsharp.model import Schema
+from netsharp.model.labels import as_number
 
 _MODEL_SUFFIX = ".netsharp"
-_DATA_SUFFIXES = (".csv", ".tsv", ".npz", ".gz")
+_PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
+_BINARY_SUFFIXES = (".parquet", ".pq", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".npz", *_PACKED_SUFFIXES)
+_DATA_SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".txt", *_BINARY_SUFFIXES)
 
 
-def read_and_report(path: Path, wanted: Columns, decimal_mark: str | None) -> Dataset:
+def read_and_report(path: Path, wanted: Columns) -> Dataset:
+    refuse_photos(path)
     with messages().status(plain(f"Reading {path.name}"), spinner="line"):
-        dataset = read_dataset(path, wanted, decimal_mark)
+        dataset = read_dataset(path, wanted)
     show_notes(dataset.notes, dataset.origin)
-    return dataset
+    return replace(dataset, notes=())
 
 
 def read_net(path: Path) -> Script:
@@ -31,11 +36,16 @@ def read_net(path: Path) -> Script:
 
 
 def for_model(wanted: Columns, schema: Schema) -> Columns:
+    has_words = any(as_number(label) is None for label in schema.classes)
     return replace(
         wanted,
-        model_label=schema.label_name,
-        model_features=schema.feature_names,
+        label_names_classes=has_words,
         model_width=schema.feature_count,
+        model_features=schema.feature_names,
+        model_columns=schema.columns,
+        model_source=schema.source,
+        model_label=schema.label_name,
+        model_classes=tuple(map(str, schema.classes)) or None,
     )
 
 
@@ -70,6 +80,8 @@ def checked_table_output(path: Path, inputs: Iterable[Path | None]) -> Path:
     target = checked_output(path, inputs)
     if path.suffix.lower() in (_MODEL_SUFFIX, ".nn"):
         raise NetsharpError(f"{path} would be taken for a model; give -o a name such as predictions.csv")
+    if path.suffix.lower() in _BINARY_SUFFIXES:
+        raise NetsharpError(f"predictions are plain text, which {path} would not be; name it predictions.csv")
     return target
 
 

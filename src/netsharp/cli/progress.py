@@ -7,9 +7,12 @@ from itertools import islice
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
+from netsharp.cli.columns import column_table
+from netsharp.cli.photos import DecodingBar, describe_photos
 from netsharp.cli.scores import number, percent
-from netsharp.cli.terminal import messages, show_diagnostic, show_facts, show_notes
+from netsharp.cli.terminal import messages, show, show_diagnostic, show_facts, show_notes
 from netsharp.data import Dataset
+from netsharp.data.photos import Photos
 from netsharp.training import Epoch, Plan, Settings, TrainingResult, train
 from netsharp.training.designers import Net
 from netsharp.wording import counted, quoted, shortened
@@ -21,11 +24,18 @@ SECONDS_BETWEEN_LINES = 5
 
 
 def train_in_view(
-    dataset: Dataset, net: Net, settings: Settings, check_plan: Callable[[Plan], None] | None = None
+    dataset: Dataset | Photos,
+    net: Net,
+    settings: Settings,
+    validation: Dataset | Photos | None = None,
+    check_plan: Callable[[Plan], None] | None = None,
 ) -> TrainingResult:
+    if isinstance(dataset, Dataset) and (table := column_table(dataset)):
+        show(messages(), table)
+        messages().line()
     display = _Display(dataset, check_plan)
     try:
-        return train(dataset, net, settings, display)
+        return train(dataset, net, settings, display, validation=validation)
     finally:
         display.close()
 
@@ -33,9 +43,9 @@ def train_in_view(
 class _Display:
     _plan: Plan
 
-    def __init__(self, dataset: Dataset, check_plan: Callable[[Plan], None] | None) -> None:
+    def __init__(self, dataset: Dataset | Photos, check_plan: Callable[[Plan], None] | None) -> None:
         self._dataset, self._check_plan = dataset, check_plan
-        self._console = messages()
+        self._console, self._decoding = messages(), DecodingBar()
         self._bar = Progress(
             TextColumn("{task.description}"),
             BarColumn(bar_width=20),
@@ -46,6 +56,9 @@ class _Display:
         )
         self._task = self._bar.add_task("Compiling", total=None, scores="")
         self._last_line_at = time.monotonic()
+
+    def decoded(self, done: int, total: int) -> None:
+        self._decoding(done, total)
 
     def planned(self, plan: Plan) -> None:
         self._plan = plan
@@ -78,6 +91,7 @@ class _Display:
             self._last_line_at = now
 
     def close(self) -> None:
+        self._decoding.close()
         if self._bar.live.is_started:
             self._bar.stop()
 
@@ -85,14 +99,18 @@ class _Display:
         return f"Epoch {epoch:>{len(str(self._plan.epochs))}}/{self._plan.epochs}"
 
 
-def _summary(dataset: Dataset, plan: Plan) -> dict[str, str | list[str]]:
+def _describe(dataset: Dataset) -> str:
     label = f", label {quoted(dataset.label_name)}" if dataset.label_name else ""
+    features = counted(dataset.features.shape[1], "feature")
+    return f"{dataset.origin}: {counted(dataset.rows, 'row')}, {features}{label}"
+
+
+def _summary(dataset: Dataset | Photos, plan: Plan) -> dict[str, str | list[str]]:
     reason = f", because {plan.task_reason} (see --task)" if plan.task_reason else ""
     split = f": {plan.split}" if plan.split else ""
-    features = counted(dataset.features.shape[1], "feature")
     rate = f", learning rate {plan.learning_rate:g}" if plan.learning_rate else ""
     return {
-        "Data": f"{dataset.origin}: {counted(dataset.rows, 'row')}, {features}{label}",
+        "Data": describe_photos(dataset) if isinstance(dataset, Photos) else _describe(dataset),
         "Task": f"{plan.task}{reason}",
         **({"Classes": _classes(plan)} if plan.class_counts else {}),
         "Network": f"{plan.description}, {counted(plan.network.parameter_count, 'parameter')}",

@@ -6,14 +6,25 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from netsharp.cli.paths import checked_model_output, read_and_report, read_net
+from netsharp.cli.paths import checked_model_output, for_model, read_and_report, read_net
+from netsharp.cli.photos import decoded_in_view, photos_to_train
 from netsharp.cli.progress import train_in_view
 from netsharp.cli.scores import show_outcome
 from netsharp.cli.terminal import messages, plain, show_json, show_notes
 from netsharp.data import Columns, Dataset
-from netsharp.model import Evaluation
-from netsharp.model.labels import known_class_numbers, regression_targets
+from netsharp.data.kinds import NUMBER
+from netsharp.data.photos import find_photos, holds_photos
+from netsharp.errors import NetsharpError
+from netsharp.model import Evaluation, Schema
+from netsharp.model.labels import (
+    as_number,
+    distinct_labels,
+    known_class_numbers,
+    labels_of,
+    regression_targets,
+)
 from netsharp.training import Plan, Settings, TrainingResult
+from netsharp.training.designers import PLAIN, is_built_in
 
 
 def settings_from(options: Mapping[str, Any]) -> Settings:
@@ -26,21 +37,35 @@ def run_train(
     data: Path,
     output: Path,
     net: Path | None,
+    validation: Path | None,
     test: Path | None,
     wanted: Columns,
-    decimal_mark: str | None,
     settings: Settings,
     json: bool,
 ) -> None:
-    target = checked_model_output(output, [data, net, test])
-    script = read_net(net) if net else None
-    dataset = read_and_report(data, wanted, decimal_mark)
-    test_set = read_and_report(test, _test_columns(wanted, dataset), decimal_mark) if test else None
-
-    result = train_in_view(dataset, script, settings, partial(_check_labels, test_set) if test_set else None)
+    target = checked_model_output(output, [data, net, validation, test])
+    if validation and (wanted.split_by or settings.validation_fraction is not None):
+        option = "--split-by" if wanted.split_by else "--validation-fraction"
+        raise NetsharpError(f"--validation gives the rows to validate on, so {option} doesn't apply")
+    if wanted.split_by and not settings.held_out:
+        raise NetsharpError("--split-by chooses validation rows; set --validation-fraction above 0")
+    design = net and (str(net) if str(net) == PLAIN or is_built_in(str(net)) else read_net(net))
+    test_set = test_photos = None
+    if holds_photos(data):
+        photos, test_photos = photos_to_train(data, test, wanted, output)
+        held_out = find_photos(validation, labelled=True).for_scoring() if validation else None
+        result = train_in_view(photos, design, settings, held_out)
+    else:
+        dataset = read_and_report(data, replace(wanted, label_names_classes=settings.task == "classify"))
+        validation_set, test_set = (
+            path and read_and_report(path, _like(dataset, wanted, settings)) for path in (validation, test)
+        )
+        check = partial(_check_labels, test_set) if test_set else None
+        result = train_in_view(dataset, design, settings, validation_set, check)
     result.model.save(target)
     messages().print(plain(f"Saved {output}, with the weights of epoch {result.best_epoch}"))
 
+    test_set = decoded_in_view(test_photos, result.model) if test_photos else test_set
     scores = result.model.evaluate(test_set) if test_set else None
     if scores and test_set:
         show_notes(scores.notes, test_set.origin)
@@ -50,15 +75,21 @@ def run_train(
         show_outcome(result, scores)
 
 
-def _test_columns(wanted: Columns, dataset: Dataset) -> Columns:
-    # Columns that are matched by name need no options, and the test file may lack the ignored ones.
-    by_position = dataset.feature_names is None or dataset.label_name is None
-    return replace(
-        wanted if by_position else Columns(),
-        model_label=dataset.label_name,
-        model_features=dataset.feature_names,
-        model_width=dataset.features.shape[1],
+def _like(dataset: Dataset, wanted: Columns, settings: Settings) -> Columns:
+    """For a second file, which is read as the model will read it."""
+    labels, width = labels_of(dataset), dataset.features.shape[1]
+    spellings = distinct_labels(labels)[0] if labels.dtype.kind in "OU" and settings.task != "regress" else []
+    schema = Schema(
+        "classify" if spellings else "regress",
+        width,
+        tuple(spellings) if any(as_number(label) is None for label in spellings) else (),
+        dataset.feature_names,
+        dataset.label_name,
+        columns=dataset.columns or (NUMBER,) * width,
+        source=dataset.source,
     )
+    # The second file may lack the columns that options name; the first one's layout stands in for them.
+    return for_model(replace(wanted, label=None, ignore=(), kinds=(), split_by=None), schema)
 
 
 def _check_labels(test_set: Dataset, plan: Plan) -> None:

@@ -15,6 +15,7 @@ from netsharp.graph.node import Array
 FREE_BYTES = 256_000_000
 LARGEST_EXPANSION = 100
 CHUNK_BYTES = 1_000_000
+FORMATS = "CSV, Parquet, xlsx, IDX and NPZ"
 
 
 def read_array(
@@ -50,8 +51,9 @@ def read_array(
 
 
 def refuse_column_options(wanted: Columns, origin: str) -> None:
-    if wanted.label is not None or wanted.ignore:
-        option = "--ignore" if wanted.ignore else "--label"
+    given = {"--ignore": wanted.ignore, "--label": wanted.label, "--keep": wanted.keep}
+    given |= {"--split-by": wanted.split_by, **{f"--{kind}": name for name, kind in wanted.kinds}}
+    for option in filter(given.get, given):
         raise NetsharpError(f"{origin} has no named columns, so {option} doesn't apply; leave it out")
 
 
@@ -61,7 +63,7 @@ def from_arrays(examples: Array, labels: Array | None, origin: str, labels_origi
     if features.dtype != np.uint8:
         with np.errstate(over="ignore"):
             values = features.astype(np.float32, order="C", copy=False)
-        _refuse_non_finite(values, features, origin)
+        _refuse(np.isinf(values), features, origin)
         features = narrowed(values)
     if labels is not None:
         if labels.size != len(labels):
@@ -75,14 +77,13 @@ def from_arrays(examples: Array, labels: Array | None, origin: str, labels_origi
             )
         labels = labels.reshape(-1).astype(labels.dtype.newbyteorder("="))
         if labels.dtype.kind == "f":
-            _refuse_non_finite(labels[:, None], labels[:, None], labels_origin)
+            _refuse(~np.isfinite(labels[:, None]), labels[:, None], labels_origin)
     return Dataset(np.ascontiguousarray(features), labels, origin=origin)
 
 
-def _refuse_non_finite(values: Array, originals: Array, origin: str) -> None:
-    finite = np.isfinite(values)
-    if not finite.all():
-        row, column = divmod(int(finite.argmin()), values.shape[1])
+def _refuse(unusable: Array, originals: Array, origin: str) -> None:
+    if unusable.any():
+        row, column = divmod(int(unusable.argmax()), unusable.shape[1])
         raise NetsharpError(
             f"{origin} row {row + 1}, column {column + 1}: expected a finite number between -3.4e38 and "
             f"3.4e38, found {originals[row, column]}; replace it, or delete the row"

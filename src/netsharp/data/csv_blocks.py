@@ -1,137 +1,198 @@
-"""A block of CSV text becomes features and labels.
+"""A block of CSV text becomes columns of cells.
 
-Polars parses a clean block straight into numbers. Any other block is split into cells first, which is slower
-but knows the line of each: it mends what has one meaning and points at what doesn't.
+Polars parses a clean block, and its plain numbers on the way. Any other block is split by the csv module,
+which is slower but knows the line of each cell: it mends what has one meaning and points at what doesn't.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from netsharp.data.columns import Selection
-from netsharp.data.csv_layout import Layout
-from netsharp.data.csv_numbers import decimal_marks, in_plain_notation, tidied
-from netsharp.data.csv_text import Record, decoded, records
-from netsharp.data.dataset import narrowed
-from netsharp.data.labels import LONGEST_LABEL, tidied_labels
+from netsharp.data.csv_text import decoded, records
+from netsharp.data.layout import Layout, Record
+from netsharp.data.numbers import DecimalMark, tidied
+from netsharp.data.table import Block, Needs
 from netsharp.errors import NetsharpError
-from netsharp.graph.node import Array
 from netsharp.wording import counted, quoted
 
-MARK_NAMES = {".": "point", ",": "comma"}
 # As Python strings, cells take 30 times the room of their text.
 CELLS_AT_ONCE = 500_000
-
-
-class Block(NamedTuple):
-    features: Array
-    labels: pl.Series | None
+_PLAIN = {mark: re.compile(rf" *(-?\d+[{mark}]?\d*([eE][-+]?\d+)?)?") for mark in ".,"}
+_SAMPLE_ROWS = 20
 
 
 class BlockParser:
-    """Parses the blocks of one file, in order."""
+    """Parses the blocks of one file, in order. A column that has come as text once always does."""
 
-    def __init__(self, layout: Layout, selection: Selection, decimal_mark: str | None) -> None:
-        self.decimal_mark = decimal_mark
-        """None until a number shows it."""
-        self._separator, self._header, self._selection = layout.separator, layout.header, selection
+    def __init__(self, layout: Layout, separator: str, mark: DecimalMark, needs: Needs) -> None:
+        self._separator, self._header, self._mark, self._needs = separator, layout.header, mark, needs
         self._line = layout.lines_before_data + 1
-        self._only_bytes = True
         self._keys = [str(position) for position in range(len(layout.header.names))]
+        self.skipped_rows, self._blank_run = 0, 0
+        """Rows of bare separators that had a row of data below them."""
+        sample = {
+            at: {row.cells[at] for row in layout.rows[:_SAMPLE_ROWS] if at < len(row.cells)}
+            for at in needs.used
+        }
+        marked = [cell for cells in sample.values() for cell in cells if "," in cell or "." in cell]
+        if "," in "".join(marked) or (marked and not mark.trusts_points):
+            mark.learn(tidied(pl.Series(marked)))
+        is_plain = _PLAIN[mark.known or "."].fullmatch
+        self._numeric = [
+            at for at in needs.used if at not in needs.as_text and all(map(is_plain, sample[at]))
+        ]
+        self._only_bytes = not any(set(cell) & set("-.,") for at in self._numeric for cell in sample[at])
 
-    def parse(self, encoded: bytes) -> list[Block]:
-        clean = self._parse_clean(encoded)
-        blocks = [clean] if clean else list(self._parse_cells(encoded))
-        self._only_bytes &= all(block.features.dtype == np.uint8 for block in blocks)
-        self._line += int(np.count_nonzero(np.frombuffer(encoded, np.uint8) == ord("\n")))
-        return blocks
+    def parse(self, encoded: bytes) -> Iterator[Block]:
+        first_line, lines = self._line, _count(encoded, "\n")
+        self._line += lines
+        frame = self._parse_clean(encoded, lines + (not encoded.endswith(b"\n")))
+        if frame is None:
+            yield from self._parse_cells(encoded, first_line)
+        elif frame.height:
+            yield self._block(frame, partial(self._place_in_text, encoded, first_line))
 
-    def settle_mark(
-        self, cells: pl.Series, lines: list[int] | None = None, hints: pl.Series | None = None
-    ) -> None:
-        """Learn the decimal mark from tidied cells, unless it is known. `hints` may break a tie."""
-        if self.decimal_mark:
-            return
-        marks = decimal_marks(cells, self._separator)
-        if len(marks) > 1 and hints is not None:
-            marks = decimal_marks(pl.concat([cells, tidied(hints)]), self._separator)
-        if len(marks) > 1:
-            at = int(cells.str.contains(r"\d[.,]\d").arg_true()[0])
-            line = f" line {lines[at * len(lines) // len(cells)]}" if lines else ""
-            raise NetsharpError(
-                f"{self._header.origin}{line}: the decimal mark could be a point or a comma, which changes "
-                f"the meaning of {quoted(cells[at])}; pass --decimal point or --decimal comma"
-            )
-        self.decimal_mark = marks[0] if marks else None
+    def _block(self, frame: pl.DataFrame, place: "partial[str]") -> Block:
+        columns = frame.get_columns()
+        return Block({position: columns[position] for position in self._needs.used}, place)
 
-    def _parse_clean(self, encoded: bytes) -> Block | None:
+    def _records(self, encoded: bytes, first_line: int) -> Iterator[Record]:
+        origin = self._header.origin
+        return records(decoded(encoded, first_line, origin), self._separator, first_line, origin)
+
+    def _place_in_text(self, encoded: bytes, first_line: int, row: int, position: int) -> str:
+        return self._header.cell(next(islice(self._records(encoded, first_line), row, None)).line, position)
+
+    def _place_in_rows(self, lines: Sequence[int], row: int, position: int) -> str:
+        return self._header.cell(lines[row], position)
+
+    def _parse_clean(self, encoded: bytes, lines: int) -> pl.DataFrame | None:
         # Bytes parse twice as fast as floats and take a quarter of the memory.
-        if self._only_bytes and (block := self._parse_as(pl.UInt8, encoded)):
-            return block
+        frame = self._read(encoded, pl.UInt8) if self._only_bytes else None
+        self._only_bytes = frame is not None
         # Polars takes every point for a decimal point, though 1.200 may be a thousand and more.
-        doubts_points = self.decimal_mark == "," or (not self.decimal_mark and self._separator == ";")
-        if doubts_points and b"." in encoded:
+        if frame is None and (self._mark.trusts_points or b"." not in encoded):
+            frame = self._read(encoded, pl.Float64)
+        is_typed = frame is not None
+        if frame is None:
+            frame = self._read(encoded, pl.String)
+        if frame is None or not self._is_whole(frame, encoded, lines):
             return None
-        block = self._parse_as(pl.Float32, encoded)
-        if block is None or not np.isfinite(block.features).all():
-            return None
-        if not self.decimal_mark and (block.features != np.trunc(block.features)).any():
-            self.decimal_mark = "."
-        return Block(narrowed(block.features), block.labels)
+        frame = self._without_blank_rows(frame)
+        if not is_typed:
+            frame = self._with_numbers(frame)
+        self._note_fractions(frame)
+        return frame
 
-    def _parse_as(self, dtype: type[pl.DataType], encoded: bytes) -> Block | None:
-        features = [self._keys[position] for position in self._selection.features]
+    def _read(self, encoded: bytes, dtype: type[pl.DataType]) -> pl.DataFrame | None:
+        numeric = {self._keys[position]: dtype for position in self._numeric}
         try:
-            frame = pl.read_csv(
+            return pl.read_csv(
                 encoded,
                 has_header=False,
-                schema=dict.fromkeys(self._keys, pl.String) | dict.fromkeys(features, dtype),
+                schema=dict.fromkeys(self._keys, pl.String) | numeric,
                 separator=self._separator,
                 quote_char='"' if b'"' in encoded else None,
-                decimal_comma=self.decimal_mark == ",",
+                decimal_comma=self._mark.known == ",",
             )
         except (pl.exceptions.PolarsError, OSError):  # OSError: text that starts like a zlib stream, x^2
             return None
-        if frame[features[0]].null_count():
-            frame = frame.filter(~pl.all_horizontal(pl.all().is_null()))  # blank rows
-        blanks = frame.null_count().row(0)
-        if any(blanks[position] for position in self._selection.features):
-            return None
-        if any(blanks[position] < frame.height for position in self._selection.must_be_blank):
-            return None
-        # Polars fills a short row with nulls, which would hide a lost cell.
-        if blanks[-1] and encoded.count(self._separator.encode()) != frame.height * (frame.width - 1):
-            return None
-        labels = None
-        if self._selection.label is not None:
-            labels = tidied_labels(frame.to_series(self._selection.label))
-            if _unusable(labels).any() or labels.str.contains('"', literal=True).any():
-                return None
-        return Block(frame[features].to_numpy(order="c", writable=True), labels)
 
-    def _parse_cells(self, encoded: bytes) -> Iterator[Block]:
-        origin = self._header.origin
-        remaining = records(decoded(encoded, self._line, origin), self._separator, self._line, origin)
-        while rows := list(islice(remaining, 1 + CELLS_AT_ONCE // len(self._keys))):
+    def _is_whole(self, frame: pl.DataFrame, encoded: bytes, lines: int) -> bool:
+        """Whether Polars saw the cells that the csv module would."""
+        blanks, text = frame.null_count().row(0), pl.col(pl.String)
+        if any(blanks[position] < frame.height for position in self._needs.blank):
+            return False
+
+        def inside_cells(mark: str) -> int:
+            if b'"' not in encoded or pl.String not in frame.dtypes:
+                return 0
+            return int(sum(frame.select(text.str.count_matches(mark, literal=True).sum()).row(0)))
+
+        if b'"' in encoded:
+            if pl.String in frame.dtypes and any(frame.select(text.str.contains('^ +"').any()).row(0)):
+                return False
+            if frame.height != lines and frame.height + inside_cells("\n") != lines:
+                return False
+        if not blanks[-1]:
+            return True
+        # Polars fills a short row with nulls, which would hide a lost cell.
+        is_line_end = np.frombuffer(encoded, np.uint8) == ord("\n")
+        rows = frame.height - np.count_nonzero(is_line_end[1:] & is_line_end[:-1]) - is_line_end[0]
+        missing = _count(encoded, self._separator) - rows * (frame.width - 1)
+        return bool(not missing or missing == inside_cells(self._separator))
+
+    def _without_blank_rows(self, frame: pl.DataFrame) -> pl.DataFrame:
+        columns = frame.get_columns()
+        is_blank = pl.repeat(True, frame.height, eager=True)
+        for cells in sorted(columns, key=pl.Series.null_count):
+            is_blank &= (
+                ~cells.str.contains(r"\S").fill_null(False) if cells.dtype == pl.String else cells.is_null()
+            )
+            if not is_blank.any():
+                self._count_blanks(0, 0)
+                return frame
+        filled = (~is_blank).arg_true()
+        after = frame.height - (filled[-1] + 1 if len(filled) else 0)
+        self._count_blanks(frame.height - len(filled) - after if len(filled) else None, after)
+        return frame[filled]
+
+    def _count_blanks(self, before_last_row: int | None, after: int) -> None:
+        """`before_last_row` is None for a block without a row of data."""
+        if before_last_row is not None:
+            self.skipped_rows += self._blank_run + before_last_row
+            self._blank_run = 0
+        self._blank_run += after
+
+    def _with_numbers(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Casts the columns of text that hold only plain numbers and empty cells."""
+        if not self._numeric:
+            return frame
+        cells = frame.select(pl.nth(*self._numeric).str.strip_chars())
+        plain = pl.all()
+        if not self._mark.trusts_points:
+            plain = plain.str.replace(".", "?", literal=True)
+        if self._mark.known == ",":
+            plain = plain.str.replace(",", ".", literal=True)
+        numbers = cells.select(plain.cast(pl.Float64, strict=False))
+        filled = cells.select((pl.all() != "").sum()).row(0)
+        clean = [column for column, count in zip(numbers, filled, strict=True) if column.count() == count]
+        self._numeric = [int(column.name) for column in clean]
+        return frame.with_columns(clean)
+
+    def _note_fractions(self, frame: pl.DataFrame) -> None:
+        if self._mark.known or self._only_bytes or not self._mark.trusts_points:
+            return
+        if any((frame.to_series(position).to_numpy() % 1 > 0).any() for position in self._numeric):
+            self._mark.saw_fractions()
+
+    def _parse_cells(self, encoded: bytes, first_line: int) -> Iterator[Block]:
+        remaining, width, line = self._records(encoded, first_line), len(self._keys), first_line
+        while rows := list(islice(remaining, 1 + CELLS_AT_ONCE // width)):
             self._check_widths(rows)
-            labels = self._labels(rows)
-            yield Block(self._features(rows, labels), labels)
+            columns = zip(*((*cells, *[""] * (width - len(cells)))[:width] for _, cells in rows), strict=True)
+            frame = pl.DataFrame(
+                dict(zip(self._keys, columns, strict=True)), dict.fromkeys(self._keys, pl.String)
+            )
+            frame = self._with_numbers(frame)
+            self._note_fractions(frame)
+            taken = sum(1 + "".join(cells).count("\n") for _, cells in rows)
+            line, start = rows[-1].line + 1 + "".join(rows[-1].cells).count("\n"), line
+            self._count_blanks(line - start - taken, 0)
+            yield self._block(frame, partial(self._place_in_rows, [row.line for row in rows]))
 
     def _check_widths(self, rows: list[Record]) -> None:
-        names, selection = self._header.names, self._selection
-        needed = 1 + max(p for p, name in enumerate(names) if name or p == selection.label)
+        names, needed = self._header.names, max(self._header.width, 1 + max(self._needs.used))
         for line, cells in rows:
-            unnamed = (*selection.must_be_blank, *range(len(names), len(cells)))
+            unnamed = (*self._needs.blank, *range(len(names), len(cells)))
             stray = next((p for p in unnamed if p < len(cells) and cells[p].strip()), None)
             if stray is not None and stray < needed:
-                raise self._error(
-                    line,
-                    stray,
-                    f"found {quoted(cells[stray])}, but the column has no name; name or ignore it",
-                )
+                found = f"found {quoted(cells[stray])}, but the column has no name; name or ignore it"
+                raise NetsharpError(f"{self._header.cell(line, stray)}: {found}")
             if stray is not None or len(cells) < needed:
                 advice = (
                     f"the row starts with {quoted(self._separator.join(cells))}; complete or delete it"
@@ -143,50 +204,6 @@ class BlockParser:
                     f"found {len(cells):,}; {advice}"
                 )
 
-    def _features(self, rows: list[Record], labels: pl.Series | None) -> Array:
-        positions = self._selection.features
-        cells = tidied(pl.Series([cells[p] for _, cells in rows for p in positions], dtype=pl.String))
-        self.settle_mark(cells, [row.line for row in rows], labels)
-        numbers = in_plain_notation(cells, self.decimal_mark or ".").cast(pl.Float32)
-        values = numbers.to_numpy(writable=True).reshape(len(rows), len(positions))
-        finite = np.isfinite(values)
-        if not finite.all():
-            row, column = divmod(int(finite.argmin()), len(positions))
-            cell = cells[row * len(positions) + column]
-            problem = self._not_a_number(cell, whole_column=not finite[:, column].any())
-            raise self._error(rows[row].line, positions[column], problem)
-        return narrowed(values)
 
-    def _not_a_number(self, cell: str, whole_column: bool) -> str:
-        found = f"expected a number, found {quoted(cell) if cell else 'an empty cell'}"
-        mark = self.decimal_mark or "."
-        other = "," if mark == "." else "."
-        if in_plain_notation(pl.Series([cell]), mark).count():
-            return f"{found}; numbers must be finite and between -3.4e38 and 3.4e38"
-        if in_plain_notation(pl.Series([cell]), other).count():
-            return (
-                f"{found}; the file is read with a decimal {MARK_NAMES[mark]}, so correct the cell, "
-                f"or pass --decimal {MARK_NAMES[other]}"
-            )
-        if whole_column:
-            return f"{found}; features must be numbers, so convert the column, or leave it out with --ignore"
-        return f"{found}; write a plain number there, such as -12{mark}5, or delete the row"
-
-    def _labels(self, rows: list[Record]) -> pl.Series | None:
-        position = self._selection.label
-        if position is None:
-            return None
-        labels = tidied_labels(pl.Series([cells[position] for _, cells in rows], dtype=pl.String))
-        for at in _unusable(labels).arg_true():
-            problem = f"has more than {LONGEST_LABEL} characters" if labels[at] else "is empty"
-            raise self._error(rows[at].line, position, f"the label {problem}; correct it, or delete the row")
-        return labels
-
-    def _error(self, line: int, position: int, problem: str) -> NetsharpError:
-        return NetsharpError(
-            f"{self._header.origin} line {line}, {self._header.describe(position)}: {problem}"
-        )
-
-
-def _unusable(labels: pl.Series) -> pl.Series:
-    return ~labels.str.len_chars().is_between(1, LONGEST_LABEL)
+def _count(encoded: bytes, character: str) -> int:
+    return int(np.count_nonzero(np.frombuffer(encoded, np.uint8) == ord(character)))

@@ -1,79 +1,80 @@
-"""Reading a CSV file of numbers, a block at a time, so that its text is never in memory whole."""
+"""A CSV file as a table, read a block at a time, so that its text is never in memory whole."""
 
 import io
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from itertools import islice
+from typing import TypeAlias
 
-import numpy as np
-import polars as pl
-
-from netsharp.data.columns import Columns, select
-from netsharp.data.csv_blocks import Block, BlockParser
-from netsharp.data.csv_layout import find_layout
-from netsharp.data.csv_numbers import are_numbers, in_plain_notation, tidied
-from netsharp.data.csv_text import decoded, read_block
-from netsharp.data.dataset import Dataset
-from netsharp.data.labels import warnings_about
+from netsharp.data.columns import Columns, folded
+from netsharp.data.csv_blocks import BlockParser
+from netsharp.data.csv_text import decoded, read_block, records
+from netsharp.data.layout import SAMPLE_RECORDS, Record, expected_names, find_layout, is_value
+from netsharp.data.numbers import DecimalMark
+from netsharp.data.table import Block, Needs, Table
 from netsharp.errors import NetsharpError
-from netsharp.graph.node import Array
 
-# Small, because the block that shows the decimal mark is parsed cell by cell.
+Opener: TypeAlias = Callable[[], AbstractContextManager[io.BufferedReader]]
+
+# In the order that settles a tie: decimal commas stand between semicolons, never the reverse.
+SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas"}
 TOP_BYTES = 200_000
 # Polars shares a block among its threads in pieces of 2 MB. Larger blocks measured no faster.
 BLOCK_BYTES = 16_000_000
+_SAMPLE_CELLS = 2_000
+_TOP_RECORDS = 3
 
 
-def read_csv(file: io.BufferedReader, origin: str, wanted: Columns, decimal_mark: str | None) -> Dataset:
-    # The second part makes sure of a row of data, even below a very long header.
-    top = read_block(file, TOP_BYTES, origin) + read_block(file, 0, origin)
-    top_text = decoded(top, 1, origin)
-    layout = find_layout(top_text, wanted, origin)
-    selection = select(layout.header, wanted)
-    parser = BlockParser(layout, selection, decimal_mark)
-    below_header = top_text.split("\n", layout.lines_before_data)[layout.lines_before_data :]
-    blocks = parser.parse("".join(below_header).encode())
-    while block := read_block(file, BLOCK_BYTES, origin):
-        blocks += parser.parse(block)
-    if not any(len(block.features) for block in blocks):
-        raise NetsharpError(f"{origin} has a header but no rows")
+def csv_table(opened: Opener, origin: str, wanted: Columns) -> Table:
+    with opened() as file:
+        # The later parts make sure of rows of data, even below a very long header.
+        top = b"".join(read_block(file, size, origin) for size in (TOP_BYTES, *[0] * _TOP_RECORDS))
+    text = decoded(top, 1, origin)
+    samples = {separator: _sample(text, separator, origin) for separator in wanted.separator or SEPARATORS}
+    separator = max(samples, key=lambda separator: _fit(samples[separator], expected_names(wanted)))
+    if not samples[separator]:
+        next(records(text, separator, 1, origin), None)  # says so, if the text is malformed
+        raise NetsharpError(f"{origin} is empty")
+    layout = find_layout(samples[separator], wanted, origin)
+    mark = DecimalMark(wanted.decimal_mark, doubts_points=separator == ";")
+    parsers: list[BlockParser] = []
 
-    features = np.concatenate([block.features for block in blocks])
-    notes = [*layout.notes, *selection.notes]
-    labels = label_name = None
-    if selection.label is not None:
-        if _ends_in_totals(features):
-            raise NetsharpError(
-                f"{origin}: the last row is the sum of those above it; delete that row of totals, "
-                "or move it up if it is an example"
-            )
-        labels = _labels(blocks, parser, notes)
-        label_name = (layout.header.in_file and layout.header.names[selection.label]) or None
-    if parser.decimal_mark == "," and not decimal_mark:
-        notes.append("numbers have decimal commas")
-    return Dataset(features, labels, selection.feature_names, label_name, origin, tuple(notes))
+    def blocks(needs: Needs) -> Iterator[Block]:
+        parsers[:] = [BlockParser(layout, separator, mark, needs)]
+        with opened() as file:
+            start = read_block(file, max(BLOCK_BYTES, 2 * len(top)), origin).removeprefix(b"\xef\xbb\xbf")
+            block = b"".join(start.split(b"\n", layout.lines_before_data)[layout.lines_before_data :])
+            while block:
+                yield from parsers[0].parse(block)
+                block = read_block(file, BLOCK_BYTES, origin)
 
-
-def _labels(blocks: list[Block], parser: BlockParser, notes: list[str]) -> Array:
-    labels = pl.concat([block.labels for block in blocks if block.labels is not None])
-    spellings = labels.unique(maintain_order=True)
-    cells = tidied(spellings)
-    if are_numbers(cells).all():
-        # These may be targets, and only the reader knows what 12,5 means in this file.
-        parser.settle_mark(cells)
-        plain = in_plain_notation(cells, parser.decimal_mark or ".")
-        if not plain.null_count():
-            labels = labels.replace_strict(spellings, plain)
-    else:
-        notes += warnings_about(labels)
-    return labels.to_numpy().astype(str)
+    notes = list(layout.notes)
+    if separator != "," and len(layout.header.names) > 1 and not wanted.separator:
+        notes.insert(0, f"columns are separated by {SEPARATORS[separator]}")
+    return Table(layout.header, blocks, mark, notes, lambda: parsers[0].skipped_rows)
 
 
-def _ends_in_totals(features: Array) -> bool:
-    body, last = features[:-1], features[-1]
-    largest = np.abs(last).argmax()
-    # A few small rows can add up by chance. One column is tried first, which spares most files a full pass.
-    return bool(
-        np.count_nonzero(body[:, largest]) >= 3
-        and last[largest]
-        and np.isclose(body[:, largest].sum(dtype=np.float64), last[largest], rtol=1e-4, atol=0)
-        and np.count_nonzero(body) >= 6
-        and np.allclose(body.sum(axis=0, dtype=np.float64), last, rtol=1e-3, atol=1e-6 * abs(last[largest]))
-    )
+def _sample(top: str, separator: str, origin: str) -> list[Record]:
+    sample: list[Record] = []
+    for record in islice(records(top, separator, 1, origin, strict=False), SAMPLE_RECORDS):
+        sample.append(record)
+        if len(sample) >= 8 and sum(len(cells) for _, cells in sample[-8:]) > _SAMPLE_CELLS:
+            break
+    return sample
+
+
+def _fit(sample: list[Record], expected: set[str]) -> tuple[int, ...]:
+    """The right separator uncovers the names that we look for, rows of one width, and values in them."""
+    widths = Counter(len(record.cells) for record in sample[len(sample) // 2 :])
+    if not widths:
+        return (-1,)
+    ((width, _),) = widths.most_common(1)
+    # A header may lack the separator that ends each row.
+    alike = [
+        record.cells for record in sample if len(record.cells) > 1 and abs(len(record.cells) - width) <= 1
+    ]
+    names = {folded(cell) for record in sample[:30] for cell in record.cells if not cell[:1].isdigit()}
+    exact = sum(len(cells) == width for cells in alike)
+    values = sum(map(is_value, alike[-1][:100])) if alike else 0
+    return len(names & expected) * (width > 1 or len(expected) <= 3), len(alike) * (width > 1), exact, values

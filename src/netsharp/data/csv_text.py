@@ -3,17 +3,12 @@
 import csv
 import io
 from collections.abc import Iterator
-from typing import NamedTuple
 
+from netsharp.data.binary import FORMATS
+from netsharp.data.layout import Record
 from netsharp.errors import NetsharpError
 
 LONGEST_LINE = 16_000_000
-
-
-class Record(NamedTuple):
-    line: int
-    """Where it starts, counted from 1."""
-    cells: list[str]
 
 
 def read_block(file: io.BufferedReader, size: int, origin: str) -> bytes:
@@ -49,7 +44,7 @@ def decoded(block: bytes, first_line: int, origin: str) -> str:
         line = first_line + error.object.count(b"\n", 0, error.start)
         raise NetsharpError(
             f"{origin} line {line}: this is not UTF-8 text; save the table as CSV UTF-8 "
-            "(IDX and NPZ files can be read too)"
+            f"(netsharp reads {FORMATS})"
         ) from None
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from netsharp.data.binary import from_arrays, read_array, refuse_column_options
+from netsharp.data.binary import FORMATS, from_arrays, read_array, refuse_column_options
 from netsharp.data.columns import Columns
 from netsharp.data.dataset import Dataset
 from netsharp.errors import NetsharpError
@@ -42,8 +42,7 @@ def _read(path: Path) -> Array:
         try:
             zeros, code, axes = struct.unpack(">2sBB", stream.read(4))
             if zeros != IDX_MAGIC or code not in _TYPES or not 1 <= axes <= _MOST_AXES:
-                advice = "netsharp reads CSV, IDX and NPZ" if stream is file else "unpack it first"
-                raise NetsharpError(f"{path.name} is not an IDX file; {advice}")
+                raise NetsharpError(f"{path.name} is not an IDX file; netsharp reads {FORMATS}")
             shape = struct.unpack(f">{axes}I", stream.read(4 * axes))
             values = read_array(stream, shape, np.dtype(_TYPES[code]), path.stat().st_size, path.name)
         except (struct.error, EOFError, gzip.BadGzipFile, zlib.error):

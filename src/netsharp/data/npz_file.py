@@ -58,9 +58,4 @@ def _find(archive: zipfile.ZipFile, name: str, path: Path) -> zipfile.ZipInfo:
     for spelling in (name, name.swapcase()):
         if spelling in members:
             return members[spelling]
-    if not members:
-        raise NetsharpError(
-            f"{path.name} is a zip archive or a workbook with no NumPy arrays in it; unpack it, or save the "
-            "table as CSV"
-        )
     raise NetsharpError(f"{path.name} has no array named {name}, only {listed([*members])}; {_HOW_TO_SAVE}")

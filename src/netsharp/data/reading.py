@@ -1,26 +1,95 @@
 """The one way in for data files. Their first bytes tell the format, whatever they are called."""
 
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from netsharp.data.columns import Columns
+from netsharp.data.columns import Columns, select
 from netsharp.data.dataset import Dataset
-from netsharp.data.idx_file import GZIP_MAGIC, IDX_MAGIC, read_idx
+from netsharp.data.idx_file import IDX_MAGIC, read_idx
 from netsharp.data.npz_file import ZIP_MAGICS, read_npz
+from netsharp.data.packing import ZSTD_MAGIC, check_expansion, damaged, only_table, unpack_zstd, unpacked
 from netsharp.errors import NetsharpError
 
+if TYPE_CHECKING:  # the tables' modules import Polars, which arrays can do without
+    from netsharp.data.table import Table
 
-def read_dataset(path: Path, wanted: Columns | None = None, decimal_mark: str | None = None) -> Dataset:
-    """Read a CSV, IDX or NPZ file. `decimal_mark` is "." or ",", or None to learn it from the numbers."""
+_PARQUET_MAGIC = b"PAR1"
+_XLS_MAGIC = b"\xd0\xcf\x11\xe0"
+_WORKBOOK_MEMBERS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+
+
+def read_dataset(path: Path, wanted: Columns | None = None) -> Dataset:
+    """Read a CSV, Parquet, xlsx, IDX or NPZ file."""
     wanted = wanted or Columns()
-    try:
-        with path.open("rb") as file:
-            start = file.peek(4)
-            if not start.startswith((GZIP_MAGIC, IDX_MAGIC, *ZIP_MAGICS)):
-                from netsharp.data.csv_file import read_csv  # imports Polars
+    with _opened(path, wanted, is_whole=True) as content:
+        if isinstance(content, Dataset):
+            return content
+        from netsharp.data.gathering import gather
 
-                return read_csv(file, path.name, wanted, decimal_mark)
-        if not path.is_file():
-            raise NetsharpError(f"cannot read {path}: only plain CSV can come through a pipe")
-        return read_npz(path, wanted) if start.startswith(ZIP_MAGICS) else read_idx(path, wanted)
+        return gather(content, select(content.header, wanted), wanted)
+
+
+def read_blocks(path: Path, wanted: Columns) -> Iterator[Dataset]:
+    """A file's rows for a model to answer, in bounded memory if it is CSV or Parquet. Some may be empty."""
+    with _opened(path, wanted, is_whole=False) as content:
+        if isinstance(content, Dataset):
+            yield content
+        else:
+            from netsharp.data.gathering import stream
+
+            yield from stream(content, select(content.header, wanted), wanted)
+
+
+@contextmanager
+def _opened(path: Path, wanted: Columns, is_whole: bool) -> Iterator["Table | Dataset"]:
+    try:
+        with ExitStack() as stack:
+            yield _content(path, wanted, is_whole, stack)
+    except zipfile.BadZipFile:
+        raise damaged(path.name) from None
     except OSError as error:
         raise NetsharpError(f"cannot read {error.filename or path}: {error.strerror or error}") from None
+
+
+def _content(path: Path, wanted: Columns, is_whole: bool, stack: ExitStack) -> "Table | Dataset":
+    origin, member = path.name, None
+
+    def scratch() -> Path:
+        return Path(stack.enter_context(tempfile.TemporaryDirectory())) / origin
+
+    if not path.is_file():  # a pipe, which can't be read a second time
+        with path.open("rb") as pipe, (path := scratch()).open("wb") as copy:
+            shutil.copyfileobj(pipe, copy)
+    with unpacked(path, origin, None, is_whole) as file:
+        start = file.read(4)
+    is_workbook = start == _XLS_MAGIC
+    if start in ZIP_MAGICS:
+        with zipfile.ZipFile(path) as archive:
+            names, size = archive.namelist(), sum(entry.file_size for entry in archive.infolist())
+        if any(name.endswith(".npy") for name in names):
+            return read_npz(path, wanted)
+        if is_workbook := bool(_WORKBOOK_MEMBERS.intersection(names)):
+            check_expansion(size, path, origin)
+        else:
+            member = only_table(names, origin)
+    if is_workbook:
+        from netsharp.data.workbook import workbook_table
+
+        return workbook_table(path, origin, wanted)
+    if start.startswith(IDX_MAGIC):
+        return read_idx(path, wanted)
+    if start == _PARQUET_MAGIC:
+        from netsharp.data.parquet_file import parquet_table
+
+        return parquet_table(path, origin, wanted)
+    if start == ZSTD_MAGIC:
+        unpack_zstd(path, origin, path := scratch())
+    from netsharp.data.csv_file import csv_table
+
+    return csv_table(partial(unpacked, path, origin, member, is_whole), origin, wanted)

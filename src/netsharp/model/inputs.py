@@ -1,68 +1,31 @@
 """Whatever Python users pass as X and y, checked and turned into a Dataset."""
 
+import math
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from netsharp.data import Dataset
+from netsharp.data import Columns, Dataset
+from netsharp.data.columns import Header, Selection
+from netsharp.data.dataset import Features, is_sparse
+from netsharp.data.kinds import NUMBER
+from netsharp.data.recoding import NO_FILLS, TOO_LARGE, recoded
+from netsharp.data.screening import is_id_name, with_origins
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
+from netsharp.model.labels import checked_labels
 from netsharp.model.schema import Schema
 from netsharp.wording import quoted, show_some
 
 _CACHED_VALUES = 1 << 18
 """Checks take this many values at a time, so that their temporaries stay in the processor's cache."""
-_SAMPLED_ROWS = 256
+_FEW_VALUES = 4096
+_BYTES, _FLOATS = np.dtype(np.uint8), np.dtype(np.float32)
 BLURRED = "vary too little for their size to keep their detail in float32; subtract a round offset first"
-
-
-def as_dataset(X: Any, y: Any = None, schema: Schema | None = None, *, for_training: bool = False) -> Dataset:
-    """X is a Dataset, an array, a list of rows, or a pandas or Polars frame.
-
-    With a schema, the features come out as its columns. Contiguous uint8 and float32 are not copied.
-    `for_training` leaves float32 unread: the trainer finds NaN and infinity as it takes the columns' ranges.
-    """
-    if isinstance(X, Dataset):
-        dataset = X
-        wanted = _wanted_columns(X.feature_names, schema, X.origin)
-        if schema is not None and wanted is not None:
-            features = np.ascontiguousarray(X.features.take(wanted, axis=1))
-            dataset = replace(X, features=features, feature_names=schema.feature_names)
-    else:
-        names = _column_names(X)
-        wanted = _wanted_columns(names, schema, "X")
-        if names is not None and wanted is not None:
-            names = tuple(names[position] for position in wanted)
-            X = X[list(names)]
-        _refuse_polars_dates(X)
-        table = _table(X)
-        features = _features(table, names)
-        if not (for_training and table.dtype == np.float32):
-            require_finite(features, names, table)
-        notes = _rounding_notes(table, names) if schema is None else ()
-        dataset = Dataset(features, feature_names=names, notes=notes)
-    if schema is not None and dataset.features.shape[1] != schema.feature_count:
-        raise NetsharpError(
-            f"{dataset.origin} has {dataset.features.shape[1]:,} features, but netsharp is expecting "
-            f"{schema.feature_count:,} features as input to this model; give the columns it was trained on"
-        )
-    if y is None:
-        return dataset
-    name = getattr(y, "name", None)
-    label_name = name if isinstance(name, str) and name else None
-    return replace(dataset, labels=_labels(y, dataset.rows), label_name=label_name)
-
-
-def _rounding_notes(table: Array, names: Sequence[str] | None) -> tuple[str, ...]:
-    if table.dtype in (np.uint8, np.float32) or not len(table):
-        return ()
-    sample = table[:: max(1, len(table) // _SAMPLED_ROWS)].astype(np.float64)
-    columns = [names[i] if names else i for i in np.flatnonzero(blurred_in_float32(sample)).tolist()]
-    return (f"X's columns {show_some(columns)} {BLURRED}",) if columns else ()
 
 
 def blurred_in_float32(values: Array) -> Array:
@@ -71,142 +34,205 @@ def blurred_in_float32(values: Array) -> Array:
     return np.asarray((extent > 0) & (np.abs(values - values.astype(np.float32)).max(0) > extent / 100))
 
 
-def _column_names(X: Any) -> tuple[str, ...] | None:
-    names = tuple(getattr(X, "columns", ()))
+def as_dataset(X: Any, y: Any = None, schema: Schema | None = None, *, for_training: bool = False) -> Dataset:
+    """X is a Dataset, an array, a sparse matrix, a pandas or Polars frame, or a list of rows or of dicts.
+
+    With a schema, the features come out as its columns. Contiguous uint8 and float32 are not copied.
+    `for_training` leaves float32 unread: the trainer finds infinity as it takes the columns' ranges.
+    """
+    if _is_ready(X, schema):
+        if not for_training:
+            require_finite(X, None, X, _allows_gaps(schema))
+        dataset = Dataset(X, columns=schema.columns if schema else None)
+    elif isinstance(X, Dataset):
+        dataset = _for_schema(X, schema) if schema else X
+    elif (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(X):
+        dataset = _from_sparse(X, schema)
+    else:
+        dataset = _from_table(X, schema)
+    if y is None:
+        return dataset
+    name = getattr(y, "name", None)
+    label_name = name if isinstance(name, str) and name else None
+    return replace(dataset, labels=checked_labels(y, dataset.rows), label_name=label_name)
+
+
+def column_names(X: Any) -> tuple[str, ...] | None:
+    """A frame's names if all are strings, or the keys of a list of dicts."""
+    if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
+        names = tuple({name: None for row in X for name in row})
+        if not names or not all(isinstance(name, str) for name in names):
+            raise NetsharpError("X is a list of dicts, whose keys must be the names of columns, as strings")
+        return names
+    names = tuple(X.columns) if hasattr(X, "columns") and hasattr(X, "shape") else ()
     if not names or not all(isinstance(name, str) for name in names):
         return None
-    repeated = [name for name, count in Counter(names).items() if count > 1]
-    if repeated:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise NetsharpError(f"X has several columns named {show_some(repeated)}; give each its own name")
     return tuple(map(str, names))
 
 
-def _wanted_columns(names: Sequence[str] | None, schema: Schema | None, origin: str) -> list[int] | None:
-    """Where the schema's columns are among `names`, or None if they are to be taken as they come."""
-    if names is None or schema is None or schema.feature_names in (None, names):
+def require_finite(
+    features: Features, names: Sequence[str] | None, original: Features, allows_gaps: bool = True
+) -> None:
+    """NaN is a gap. The message shows the cell as it is in `original`."""
+    if features.dtype == _BYTES:
+        return
+    flat = features.data if is_sparse(features) else features.ravel()
+    if len(flat) <= _FEW_VALUES and math.isfinite(np.vdot(flat, flat)):
+        return
+    for start in range(0, len(flat), _CACHED_VALUES):
+        part = flat[start : start + _CACHED_VALUES]
+        unusable = np.isinf(part) if allows_gaps else ~np.isfinite(part)
+        if unusable.any():
+            at = start + int(unusable.argmax())
+            row, column = divmod(at, features.shape[1])
+            if is_sparse(features):
+                row, column = int(features.indptr.searchsorted(at, "right")) - 1, int(features.indices[at])
+            where = f"X[{row}, {column}]" + (f" (column {quoted(names[column])})" if names else "")
+            problem = NO_FILLS if np.isnan(flat[at]) else f"is {original[row, column]}, {TOO_LARGE}"
+            raise NetsharpError(f"{where} {problem}")
+
+
+def _is_ready(X: Any, schema: Schema | None) -> bool:
+    return (
+        type(X) is np.ndarray
+        and X.ndim == 2
+        and (X.dtype is _FLOATS or X.dtype is _BYTES)
+        and X.flags.c_contiguous
+        and (X.shape[1] == schema.feature_count and schema.is_plain if schema else X.shape[1] > 0)
+    )
+
+
+def _allows_gaps(schema: Schema | None) -> bool:
+    return schema is None or schema.columns is not None
+
+
+def _for_schema(dataset: Dataset, schema: Schema) -> Dataset:
+    width = dataset.features.shape[1]
+    wanted = _positions(dataset.feature_names, width, schema, dataset.origin)
+    if wanted is not None:
+        features = dataset.features[:, wanted]
+        dataset = replace(
+            dataset,
+            features=features if is_sparse(features) else np.ascontiguousarray(features),
+            feature_names=schema.feature_names,
+            columns=dataset.columns and tuple(dataset.columns[position] for position in wanted),
+        )
+    if schema.columns is not None:
+        return recoded(dataset, schema.columns)
+    if dataset.columns:
+        dataset = replace(recoded(dataset, [NUMBER] * schema.feature_count), columns=None)
+    require_finite(dataset.features, dataset.feature_names, dataset.features, allows_gaps=False)
+    return dataset
+
+
+def _positions(names: Sequence[str] | None, width: int, schema: Schema, origin: str) -> list[int] | None:
+    """Where the schema's columns are, or None if they are to be taken as they come."""
+    if names is None or schema.feature_names is None:
+        if width == schema.feature_count:
+            return None
+        if alike := schema.source and schema.source.features_among(width):
+            return alike
+        expected = (
+            schema.source.width - (schema.source.label is not None) if schema.source else schema.feature_count
+        )
+        raise NetsharpError(
+            f"{origin} has {width:,} features, but netsharp is expecting {expected:,} "
+            "features as input to this model; give the columns it was trained on"
+        )
+    if names == schema.feature_names:
         return None
-    positions = {name: position for position, name in enumerate(names)}
-    needed = schema.feature_names or ()
-    missing = [name for name in needed if name not in positions]
-    if missing:
-        others = sorted(positions.keys() - set(needed), key=positions.__getitem__)
+    found: dict[str, int | None] = {name: position for position, name in enumerate(names)}
+    if lacking := [name for name in schema.feature_names if name not in found]:
+        needed = set(schema.feature_names)
+        others = Header(["" if name in needed else name for name in names], True, origin)
+        found |= {name: others.find(name) for name in lacking}
+    if missing := [name for name in lacking if found[name] is None]:
+        extra = [name for name in others.names if name]
         raise NetsharpError(
             f"{origin} lacks columns that the model was trained on: {show_some(missing)}. Columns are "
-            "matched by name, so add or rename them" + (f"; it has {show_some(others)}" if others else "")
+            "matched by name, so add or rename them" + (f"; it has {show_some(extra)}" if extra else "")
         )
-    return [positions[name] for name in needed]
+    return [found[name] or 0 for name in schema.feature_names]
 
 
-def _refuse_polars_dates(X: Any) -> None:
-    """NumPy would silently get counts of days or microseconds, whichever the column happens to store."""
-    polars = sys.modules.get("polars")
-    if polars is not None and isinstance(X, polars.DataFrame):
-        for name, dtype in X.schema.items():
-            if dtype.is_temporal():
-                raise NetsharpError(f'X\'s column "{name}" is of type {dtype}; convert it to plain numbers')
+def _from_sparse(X: Any, schema: Schema | None) -> Dataset:
+    from scipy import sparse
+
+    _check_shape(X)
+    given = sparse.csr_array(X)
+    with np.errstate(over="ignore"):
+        features = given.astype(np.float32, copy=not given.has_canonical_format)
+    features.sum_duplicates()
+    require_finite(features, None, given, _allows_gaps(schema))
+    if schema and not schema.is_plain:
+        raise NetsharpError("X is sparse, but the model was trained on a table with other than plain numbers")
+    return _for_schema(Dataset(features), schema) if schema else Dataset(features)
 
 
-def _features(table: Array, names: Sequence[str] | None) -> Array:
-    if table.dtype.kind in "iub" and table.dtype != np.uint8:
-        is_bytes = table.size and table.min() >= 0 and table.max() <= 255
-        return np.ascontiguousarray(table, np.uint8 if is_bytes else np.float32)
-    if table.dtype == np.uint8:
-        return np.ascontiguousarray(table)
-    try:
-        with np.errstate(over="ignore"):
-            return np.ascontiguousarray(table, np.float32)
-    except (ValueError, TypeError, OverflowError):
-        position = next(position for position, cell in enumerate(table.flat) if not _is_number(cell))
-        raise _bad_cell(table, position, names) from None
+def _from_table(X: Any, schema: Schema | None) -> Dataset:
+    names = column_names(X)
+    is_frame = hasattr(X, "iloc") or hasattr(X, "to_series")
+    if names is None and not (is_frame and len(X.shape) == 2):
+        X, is_frame = _as_array(X), False
+    if hasattr(X, "shape"):
+        _check_shape(X)
+    width = len(names) if names else X.shape[1]
+    wanted = _positions(names, width, schema, "X") if schema else None
+    used = schema.feature_names if schema and names and schema.feature_names else names
+
+    is_plain = schema.is_plain if schema else not any(map(is_id_name, names or ()))
+    if is_plain and hasattr(X, "shape"):
+        part = X if wanted is None else getattr(X, "iloc", X)[:, wanted]
+        if all(map(_is_real, part.dtypes if is_frame else [part.dtype])):
+            return _from_numbers(np.asarray(part), used, schema)
+
+    from netsharp.data.frames import frame_table  # imports Polars
+    from netsharp.data.gathering import gather
+
+    header = Header(names or [str(position) for position in range(width)], names is not None, "X")
+    chosen = Selection(tuple(wanted or range(width)), None, (), used)
+    asked = Columns(model_width=schema.feature_count, model_columns=schema.columns) if schema else Columns()
+    return gather(frame_table(X, header), chosen, asked)
 
 
-def require_finite(features: Array, names: Sequence[str] | None, original: Array) -> None:
-    """The message shows the cell as it is in `original`."""
-    if features.dtype == np.uint8:
-        return
-    flat = features.reshape(-1)
-    for start in range(0, len(flat), _CACHED_VALUES):
-        finite = np.isfinite(flat[start : start + _CACHED_VALUES])
-        if not finite.all():
-            raise _bad_cell(original, start + int(finite.argmin()), names)
+def _is_real(dtype: Any) -> bool:
+    """Of NumPy's types or Polars'. pandas' nullable ones don't turn into arrays of numbers."""
+    if isinstance(dtype, np.dtype):
+        return dtype.kind in "iuf"
+    return hasattr(dtype, "is_float") and (dtype.is_float() or dtype.is_integer()) and "128" not in str(dtype)
 
 
-def _table(X: Any) -> Array:
-    """X as an array of two axes, of any type."""
-    sparse = sys.modules.get("scipy.sparse")
-    if sparse is not None and sparse.issparse(X):
-        raise NetsharpError("X is a sparse matrix, which is not supported; pass X.toarray()")
+def _from_numbers(table: Array, names: tuple[str, ...] | None, schema: Schema | None) -> Dataset:
+    is_bytes = table.dtype.kind != "f" and table.size and table.min() >= 0 and table.max() <= 255
+    with np.errstate(over="ignore"):
+        features = np.ascontiguousarray(table, np.uint8 if is_bytes else np.float32)
+    require_finite(features, names, table, _allows_gaps(schema))
+    features, columns = (features, schema.columns) if schema else with_origins(features, table)
+    return Dataset(features, feature_names=names, columns=columns)
+
+
+def _as_array(X: Any) -> Array:
     if np.ma.is_masked(X):
-        raise NetsharpError("X has masked values; fill them in or leave those rows out")
+        return np.asarray(X.astype(np.float64 if X.dtype.kind in "iufb" else object).filled(np.nan))
     try:
         table = np.asarray(X)
     except ValueError as error:
         raise NetsharpError("X has rows of different lengths; give each the same features") from error
     if table.ndim == 0:
         raise NetsharpError(f"X must be an array or a frame with a row for each example, not {X!r:.60}")
-    if table.ndim != 2:
+    if table.dtype.kind == "V":
+        raise NetsharpError(f"X holds values of type {table.dtype}; convert it to a frame or a plain array")
+    return table.view(np.uint8) if table.dtype.kind == "b" else table
+
+
+def _check_shape(X: Any) -> None:
+    if len(X.shape) != 2:
         flatten = "X.reshape(len(X), -1)"
-        advice = flatten if table.ndim > 2 else "X.reshape(1, -1) for one row, or (-1, 1) for one feature"
-        raise NetsharpError(
-            f"X must be [rows, features], not {list(table.shape)}. Reshape your data: {advice}"
-        )
-    if table.shape[1] == 0:
-        raise NetsharpError(f"X has 0 feature(s) (shape={table.shape}) while a minimum of 1 is required.")
-    if table.dtype.kind == "c":
+        advice = flatten if len(X.shape) > 2 else "X.reshape(1, -1) for one row, or (-1, 1) for one feature"
+        raise NetsharpError(f"X must be [rows, features], not {list(X.shape)}. Reshape your data: {advice}")
+    if X.shape[1] == 0:
+        raise NetsharpError(f"X has 0 feature(s) (shape={X.shape}) while a minimum of 1 is required.")
+    if getattr(getattr(X, "dtype", None), "kind", None) == "c":
         raise NetsharpError("Complex data not supported in X; pass real and imaginary parts as two columns")
-    if table.dtype.kind in "mMV":
-        raise NetsharpError(f"X holds values of type {table.dtype}; convert them to plain numbers")
-    return table
-
-
-def _is_number(cell: Any) -> bool:
-    try:
-        float(cell)
-    except (ValueError, TypeError, OverflowError):
-        return False
-    return True
-
-
-def _bad_cell(table: Array, position: int, names: Sequence[str] | None) -> NetsharpError:
-    row, column = divmod(position, table.shape[1])
-    cell = table[row, column]
-    where = f"X[{row}, {column}]" + (f" (column {quoted(names[column])})" if names else "")
-    if _is_missing(cell):
-        return NetsharpError(f"{where} is missing (NaN); fill it in or leave that row out")
-    if _is_number(cell):
-        return NetsharpError(f"{where} is {cell}, which is infinite as a float32; correct or rescale it")
-    return NetsharpError(f"{where} is {quoted(str(cell))}, not a number; encode that column or leave it out")
-
-
-def _is_missing(value: Any) -> bool:
-    return value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "NaT"))
-
-
-def _labels(y: Any, rows: int) -> Array:
-    # NumPy would spell a NaN in a list of strings as the text "nan".
-    labels = np.asarray(y, object if isinstance(y, list | tuple) else None)
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    if labels.shape != (rows,):
-        raise NetsharpError(
-            f"y should be a 1d array with a label for each of X's {rows:,} rows, "
-            f"but its shape is {list(labels.shape)}"
-        )
-    gaps = np.ma.getmaskarray(y).reshape(-1) if np.ma.is_masked(y) else np.zeros(rows, bool)
-    if labels.dtype.kind in "OT":
-        cells = labels.tolist()
-        gaps |= np.array([_is_missing(cell) for cell in cells], bool)
-        labels = np.array(
-            cells
-            if all(isinstance(cell, int | float | np.generic) for cell in cells)
-            else [str(cell) for cell in cells]
-        )
-    if labels.dtype.kind == "f":
-        gaps |= ~np.isfinite(labels)
-    if gaps.any():
-        raise NetsharpError(
-            f"y[{gaps.argmax()}] is missing (NaN) or infinite; correct it or leave that row out"
-        )
-    if labels.dtype.kind in "cmMV":
-        raise NetsharpError(f"y holds values of type {labels.dtype}; labels are real numbers or strings")
-    return labels.astype(str) if labels.dtype.kind in "SO" else labels

@@ -1,13 +1,17 @@
 """Labels as users spell them, turned into class numbers or regression targets."""
 
+import itertools
 import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 
 from netsharp.data import Dataset
+from netsharp.data.categories import caseless, tidy
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model.schema import Label
@@ -18,6 +22,7 @@ UNKNOWN = -1
 
 _NUMBER = re.compile(r"[+-]?([0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})([eE][+-]?[0-9]{1,3})?")
 _PLAIN_INTEGER = re.compile(r"-?(0|[1-9][0-9]*)(\.0+)?")
+_ROWS_AT_ONCE = 100_000
 _LARGEST_TARGET = float(np.finfo(np.float32).max)
 
 
@@ -25,6 +30,41 @@ def labels_of(dataset: Dataset) -> Array:
     if dataset.labels is None:
         raise NetsharpError(f"{dataset.origin} has no labels; give the right answer for each row")
     return dataset.labels
+
+
+def checked_labels(y: Any, rows: int) -> Array:
+    """What a Python user passed, as [rows], or [rows, n] for several targets."""
+    # NumPy would spell a NaN in a list of strings as the text "nan".
+    labels = np.asarray(y, object if isinstance(y, list | tuple) else None)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.shape[:1] != (rows,) or labels.ndim > 2 or 0 in labels.shape[1:]:
+        raise NetsharpError(
+            f"y should be a 1d array with a label for each of X's {rows:,} rows, "
+            f"but its shape is {list(labels.shape)}"
+        )
+    gaps = np.ma.getmaskarray(y).reshape(labels.shape) if np.ma.is_masked(y) else np.zeros(labels.shape, bool)
+    if labels.dtype.kind in "OT":
+        try:
+            cells, positions = _distinct_objects(labels)
+        except TypeError:
+            raise NetsharpError("y holds lists or the like; labels are real numbers or strings") from None
+        gaps |= np.array([_is_missing(cell) for cell in cells], bool)[positions]
+        are_numbers = all(isinstance(cell, int | float | np.generic) for cell in cells)
+        labels = np.array(cells if are_numbers else [str(cell) for cell in cells])[positions]
+    if labels.dtype.kind == "f":
+        gaps |= ~np.isfinite(labels)
+    if gaps.any():
+        raise NetsharpError(
+            f"y[{np.argwhere(gaps)[0, 0]}] is missing (NaN) or infinite; correct it or leave that row out"
+        )
+    if labels.dtype.kind in "cmMV":
+        raise NetsharpError(f"y holds values of type {labels.dtype}; labels are real numbers or strings")
+    return labels.astype(str) if labels.dtype.kind in "SO" else labels
+
+
+def _is_missing(value: Any) -> bool:
+    return value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "NaT"))
 
 
 def describe_labels(dataset: Dataset) -> str:
@@ -42,6 +82,8 @@ def as_number(label: Label) -> Decimal | None:
 
 def distinct_labels(labels: Array) -> tuple[list[Label], Array]:
     """Each spelling once, and each row's position among them."""
+    if labels.dtype.kind in "OU":
+        return _distinct_objects(labels)
     values, positions = np.unique(labels, return_inverse=True)
     if values.dtype.kind == "f":
         # Through text, so that a float32 0.1 stays 0.1.
@@ -49,9 +91,23 @@ def distinct_labels(labels: Array) -> tuple[list[Label], Array]:
     return values.tolist(), positions
 
 
+def _distinct_objects(labels: Array) -> tuple[list[Any], Array]:
+    """In the order of their first rows. Hashing takes a fraction of the time and the memory of sorting."""
+    numbers: defaultdict[Any, int] = defaultdict(itertools.count().__next__)
+    flat, positions = labels.reshape(-1), np.empty(labels.size, np.int32)
+    for start in range(0, labels.size, _ROWS_AT_ONCE):
+        part = flat[start : start + _ROWS_AT_ONCE].tolist()
+        positions[start : start + len(part)] = np.fromiter(
+            map(numbers.__getitem__, part), np.int32, len(part)
+        )
+    return list(numbers), positions.reshape(labels.shape)
+
+
 def find_classes(spellings: Sequence[Label]) -> tuple[Label, ...]:
     """One spelling for each class: in order of value if all are numbers, and else of text."""
-    classes = sorted({_identity(label): label for label in reversed(spellings)}.values(), key=str)
+    classes = sorted(
+        {_identity(label): label for label in sorted(spellings, key=str)[::-1]}.values(), key=str
+    )
     if all(as_number(label) is not None for label in classes):
         classes.sort(key=lambda label: as_number(label) or 0)
     return tuple(classes)
@@ -79,9 +135,13 @@ def known_class_numbers(dataset: Dataset, classes: Sequence[Label]) -> tuple[Arr
     numbers, counts = class_numbers(spellings, classes), np.bincount(positions)
     unknown = {spellings[i]: int(counts[i]) for i in np.flatnonzero(numbers == UNKNOWN)}
     if len(unknown) == len(spellings):
+        is_dotted = UNKNOWN not in class_numbers(
+            [str(label).removesuffix(".") for label in spellings], classes
+        )
+        advice = "they end in a dot, so remove that" if is_dotted else "spell them as in the training data"
         raise NetsharpError(
             f"{describe_labels(dataset)}: none of the labels ({show_some(spellings)}) is a class of the "
-            f"model ({show_some(classes)}); spell them as in the training data"
+            f"model ({show_some(classes)}); {advice}"
         )
     return numbers[positions], unknown
 
@@ -94,14 +154,14 @@ def _identity(label: Label) -> object:
 
 
 def _readings(label: Label) -> list[object]:
-    """What another reader may have made of a label: "0.50" as 0.5, or "TRUE" as a Boolean."""
-    number, word = as_number(label), str(label).lower()
-    return [*([] if number is None else [number]), *([word] if word in ("true", "false") else [])]
+    """What another reader or typist may have made of a label: 0.5 of "0.50", or " Cat" of "cat"."""
+    number, word = as_number(label), caseless(tidy(str(label)))
+    return [word] if number is None else [number, word]
 
 
 def as_numbers(labels: Array) -> Array:
     """As float64, with NaN for a word."""
-    if labels.dtype.kind != "U":
+    if labels.dtype.kind not in "OU":
         return labels.astype(np.float64)
     # NumPy's own conversion would read the class "1_2" as twelve.
     spellings, positions = distinct_labels(labels)
@@ -121,7 +181,7 @@ def regression_targets(dataset: Dataset, count: int | None = None) -> Array:
     targets = as_numbers(labels)
     unusable = np.flatnonzero(~(np.abs(targets) <= _LARGEST_TARGET))
     if len(unusable):
-        found = show_some([labels.flat[unusable[0]].item()])
+        found = show_some(labels.reshape(-1)[unusable[:1]].tolist())
         raise NetsharpError(
             f"{describe_labels(dataset)}: regression needs a number within float32's range on every row, but "
             f"row {unusable[0] // given + 1:,} has {found}; correct it, or classify if these name classes"

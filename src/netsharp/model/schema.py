@@ -94,7 +94,9 @@ def _columns(stored: list[Any], count: int) -> tuple[Column, ...]:
         require(all(type(name) is str for name in categories), "its categories are not text")
         order = json_field(entry, "date_order", str, type(None))
         require(order in (None, *get_args(DateOrder)) and abs(origin) < 1e39, "it describes a column wrongly")
-        columns[position] = Column(kind, tuple(categories), origin, order, entry.get("words_are_gaps") is True)
+        columns[position] = Column(
+            kind, tuple(categories), origin, order, entry.get("words_are_gaps") is True
+        )
     return tuple(columns)
 
 

@@ -1,0 +1,76 @@
+"""The options that say how a table is to be read."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+if TYPE_CHECKING:
+    from netsharp.data import Columns
+
+
+class Decimal(StrEnum):
+    point = "point"
+    comma = "comma"
+
+
+class DateOrder(StrEnum):
+    dmy = "dmy"
+    mdy = "mdy"
+    ymd = "ymd"
+
+
+class Between(StrEnum):
+    comma = "comma"
+    semicolon = "semicolon"
+    tab = "tab"
+    pipe = "pipe"
+    space = "space"
+
+
+_CHARACTERS = {"point": ".", "comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
+
+
+def _repeated(meaning: str) -> Any:
+    return Option(metavar="COLUMN", help=f"{meaning}; may be repeated.")
+
+
+Label = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="The column with the answers, by name or position.", show_default=False),
+]
+Ignore = Annotated[list[str] | None, _repeated("Leave a column out")]
+Keep = Annotated[list[str] | None, _repeated("Copy a column, such as an ID, to the output")]
+Number = Annotated[list[str] | None, _repeated("Read a column as numbers, and any words as missing")]
+Category = Annotated[list[str] | None, _repeated("Read a column as categories")]
+Date = Annotated[list[str] | None, _repeated("Read a column as dates, and any words as missing")]
+SplitBy = Annotated[
+    str | None, Option(metavar="COLUMN", help="Validate on whole groups of this column, or its latest dates.")
+]
+Separator = Annotated[Between | None, Option(help="What stands between a text file's columns.")]
+Header = Annotated[bool | None, Option(help="Whether the table's first row names its columns.")]
+DecimalMark = Annotated[Decimal | None, Option(help="The decimal mark, where the numbers don't show it.")]
+Order = Annotated[DateOrder | None, Option(help="The order of day, month and year, as in 01/02/2024.")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet, by name or position.")]
+
+
+def columns_from(options: Mapping[str, Any], labelled: bool = True) -> "Columns":
+    """From whichever of these options a command has."""
+    from netsharp.data import Columns
+    from netsharp.data.kinds import Kind
+
+    kinds: tuple[Kind, ...] = ("number", "category", "date")
+    return Columns(
+        options.get("label"),
+        tuple(options.get("ignore") or ()),
+        labelled,
+        keep=tuple(options.get("keep") or ()),
+        split_by=options.get("split_by"),
+        kinds=tuple((name, kind) for kind in kinds for name in options.get(kind) or ()),
+        decimal_mark=_CHARACTERS.get(options["decimal"]),
+        date_order=options["date_order"],
+        separator=_CHARACTERS.get(options["separator"]),
+        header=options["header"],
+        sheet=options["sheet"],
+    )

@@ -1,0 +1,128 @@
+"""Which text means a gap, a Boolean or a category. Exports must follow the same rules."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from math import nan
+
+from netsharp.data.kinds import UNSEEN, Column
+
+GAPS = frozenset(
+    {
+        "",
+        "?",
+        "na",
+        "n/a",
+        "nan",
+        "nat",
+        "null",
+        "<na>",
+        "\\n",
+        "#n/a",
+        "#div/0!",
+        "#value!",
+        "#ref!",
+        "#num!",
+    }
+)
+"""In lower case, as are the next two."""
+GAPS_AMONG_VALUES = GAPS | {
+    "none",
+    "nil",
+    "missing",
+    "unknown",
+    "n.a.",
+    ".",
+    "..",
+    "-",
+    "--",
+    "\u2013",
+    "\u2014",
+}
+"""Among numbers and dates these can't be an answer. Among words they can."""
+TRUTHS = dict.fromkeys(("true", "yes", "t", "y", "1"), 1.0) | dict.fromkeys(
+    ("false", "no", "f", "n", "0"), 0.0
+)
+
+_CLEAR_TRUTHS = {"true", "false", "yes", "no"}
+_LONGEST_CODE = 2
+"""In text this short, letter case may be all that tells two values apart, as in `Aa` and `aa`."""
+_WHOLE_WITH_ZEROS = re.compile(r"(-?[0-9]+)\.0+")
+
+
+def tidy(text: str) -> str:
+    """Without differences that nobody can see: padding, repeated spaces, and how accents are stored."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def spelling(text: str) -> str:
+    """How a category is stored. 3.0 is 3, since one gap makes pandas write a whole column so."""
+    text = tidy(text)
+    whole = _WHOLE_WITH_ZEROS.fullmatch(text)
+    return whole[1] if whole else text
+
+
+def matcher(column: Column) -> Callable[[str], float]:
+    """The one rule from a cell's text to a category's code or a Boolean, NaN or UNSEEN.
+
+    The text's `spelling` is looked up as it is; then, in lower case, among the gaps; then among the
+    categories in lower case, where it must fit only one.
+    """
+    exact = {name: code for code, name in enumerate(column.categories)}
+    loose: dict[str, float] = {}
+    for name, code in exact.items():
+        loose[name.lower()] = UNSEEN if name.lower() in loose else code
+    if column.kind == "boolean":
+        loose = TRUTHS | dict.fromkeys(GAPS_AMONG_VALUES, nan)
+    loose |= dict.fromkeys(GAPS, nan)
+
+    def match(text: str) -> float:
+        name = spelling(text)
+        return exact[name] if name in exact else loose.get(name.lower(), UNSEEN)
+
+    return match
+
+
+def are_truths(names: Sequence[str]) -> bool:
+    words = {name.lower() for name in names}
+    return words in ({"y", "n"}, {"t", "f"}) or (words <= TRUTHS.keys() and bool(words & _CLEAR_TRUTHS))
+
+
+def merged(names: Sequence[str], counts: Sequence[int]) -> dict[str, str | None]:
+    """For each tidy name, the commonest of its variants in letter case, or None if it marks a gap."""
+    totals: dict[str, int] = defaultdict(int)
+    for name, count in zip(names, counts, strict=True):
+        totals[name] += count
+    result: dict[str, str | None] = dict.fromkeys(_gap_markers(list(totals)))
+    variants: dict[str, list[str]] = defaultdict(list)
+    for name in totals:
+        if name not in result:
+            variants[caseless(name)].append(name)
+    for alike in variants.values():
+        if len(alike) > 1 and _are_one(alike):
+            result |= dict.fromkeys(alike, max(alike, key=totals.__getitem__))
+        else:
+            result |= {name: name for name in alike}
+    return result
+
+
+def _gap_markers(names: list[str]) -> set[str]:
+    markers = {name for name in names if name.lower() in GAPS}
+    others = [name for name in names if name not in markers] if markers else []
+    if len(others) > 2 and all(len(name) == 2 and name.isalpha() for name in others):
+        markers -= {"NA"} if all(map(str.isupper, others)) else {"Na"}  # Namibia, or sodium
+    if len(others) > 2 and all(len(name) == 1 for name in others) and not "".join(others).isalnum():
+        markers -= {"?"}  # one punctuation mark among others
+    return markers
+
+
+def caseless(name: str) -> str:
+    """In lower case, unless that may be another name."""
+    return name.lower() if len(name) > _LONGEST_CODE or name.lower() in _CLEAR_TRUTHS else name
+
+
+def _are_one(alike: list[str]) -> bool:
+    lower = alike[0].lower()
+    # People write iPhone, IPHONE and Iphone. Two odd mixtures, such as aBx3 and AbX3, are keys.
+    return len(set(alike) - {lower, lower.upper(), lower.title(), lower.capitalize()}) <= 1

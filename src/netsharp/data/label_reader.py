@@ -1,0 +1,177 @@
+"""The label column of a table, which keeps its spelling unless it holds a great many numbers."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from netsharp.data.categories import caseless, merged, tidy
+from netsharp.data.columns import Columns
+from netsharp.data.kinds import NUMBER
+from netsharp.data.numbers import are_numbers, in_plain_notation
+from netsharp.data.table import Block, Table, as_text
+from netsharp.data.text_readers import Spellings
+from netsharp.data.value_readers import FEW_VALUES, NumberReader, filled
+from netsharp.errors import NetsharpError
+from netsharp.graph.node import Array
+from netsharp.wording import counted, listed, quoted
+
+LONGEST_LABEL = 256
+MOST_SPELLED_NUMBERS = 20_000
+
+
+class LabelReader:
+    def __init__(self, table: Table, position: int, wanted: Columns) -> None:
+        self._table, self._position, self._wanted = table, position, wanted
+        self._spellings = Spellings()
+        self._numbers: NumberReader | None = None
+        self._parts: list[Array] = []
+        self._unlabelled = 0
+        self._stray: NetsharpError | None = None
+        self.notes: list[str] = []
+
+    def read(self, block: Block) -> Block | None:
+        """Returns the block without its rows whose label is empty, or None if that leaves none."""
+        cells = block.cells[self._position]
+        is_numeric = cells.dtype.is_numeric()
+        present = cells.fill_nan(None).is_not_null() if is_numeric else as_text(cells).str.contains(r"\S")
+        if not present.fill_null(False).all():
+            rows = present.arg_true()
+            self._unlabelled += len(cells) - len(rows)
+            if not len(rows):
+                return None
+            block = block.only(rows)
+        cells, where = block.cells[self._position], block.where(self._position)
+        if is_numeric and not self._parts:
+            self._numbers = self._number_reader()
+        if self._numbers:
+            self._parts.append(self._numbers.read(cells, where))
+            if self._numbers.stray:
+                word = quoted(next(iter(self._numbers.words)))
+                raise NetsharpError(f"{str(self._numbers.stray).partition(': expected')[0]}: {_stray(word)}")
+        else:
+            self._read_text(as_text(cells), block)
+        return block
+
+    def finish(self) -> tuple[Array, Array | None]:
+        """The labels, and which of the rows that were read have one, unless all do."""
+        values = np.concatenate(self._parts)
+        if self._numbers:
+            has_label = ~np.isnan(values)
+            labels = values[has_label]
+            if (np.abs(labels) < 2**53).all() and (labels % 1 == 0).all():
+                labels = labels.astype(np.int64)
+        else:
+            names = self._names()
+            has_label = np.array([name is not None for name in names])[values]
+            labels = np.array(names, object)[values[has_label]]
+        if dropped := self._unlabelled + len(values) - len(labels):
+            self.notes.append(f"left out {counted(dropped, 'row')} with no label")
+        return labels, None if has_label.all() else has_label
+
+    def _number_reader(self) -> NumberReader:
+        return NumberReader(NUMBER, self._table.header, self._position, self._table.mark)
+
+    def _read_text(self, cells: pl.Series, block: Block) -> None:
+        known, where = len(self._spellings.texts), block.where(self._position)
+        numbers = self._spellings.number(cells)
+        self._parts.append(numbers.to_numpy())
+        texts = self._spellings.texts
+        if len(texts) == known:
+            return
+
+        def first_place(at: int) -> str:
+            return where((numbers == known + at).arg_true()[0])
+
+        for at in (texts[known:].str.len_chars() > LONGEST_LABEL).arg_true()[:1]:
+            problem = f"the label has more than {LONGEST_LABEL} characters; correct it, or delete the row"
+            raise NetsharpError(f"{first_place(at)}: {problem}")
+        new = filled(texts[known:])
+        is_word = new.is_not_null() & ~are_numbers(new)
+        if not self._stray and not is_word.any():
+            self._table.mark.learn(new, first_place)
+        elif not self._stray:
+            at = is_word.arg_true()[0]
+            self._stray = NetsharpError(f"{first_place(at)}: {_stray(quoted(new[at]))}")
+        if len(texts) > MOST_SPELLED_NUMBERS and not self._stray and not self._wanted.label_names_classes:
+            self._numbers = self._number_reader()
+            values = self._numbers.read(texts, lambda _: where(0))
+            self._parts = [values[part] for part in self._parts]
+        elif self._spellings.is_full:
+            self._refuse_stray_words()
+            raise NetsharpError(
+                f"{self._table.header.origin}: {self._table.header.describe(self._position)} has too many "
+                "different labels to learn as classes; check that this is the label"
+            )
+
+    def _refuse_stray_words(self) -> None:
+        """One slip must not turn a column of prices into thousands of classes."""
+        cells = filled(self._spellings.texts).drop_nulls()
+        numbers = int(are_numbers(cells).sum())
+        is_free = not self._wanted.label_names_classes and self._wanted.model_classes is None
+        if self._stray and is_free and numbers > max(FEW_VALUES, 10 * (len(cells) - numbers)):
+            raise self._stray
+
+    def _names(self) -> list[str | None]:
+        """What each spelling stands for, or None for a gap."""
+        texts, counts = self._spellings.texts, self._spellings.counts
+        cells = filled(texts)
+        if not self._stray and cells.count():
+            # These may be targets, and only the reader knows what 12,5 means in this file.
+            plain = in_plain_notation(cells, self._table.mark.known or ".")
+            has_units = cells.str.contains(r"[\p{Sc}%\p{L}&&[^eE]]").any()
+            if plain.count() == cells.count() and not (has_units and self._wanted.label_names_classes):
+                return plain.to_list()
+        self._refuse_stray_words()
+        names = [tidy(text) if "\n" not in text else text.strip() for text in texts]
+        classes = self._wanted.model_classes or ()
+        chosen = _as_classes(merged(names, counts.tolist()), classes)
+        self.notes += _remarks(chosen, classes)
+        is_word = (cells.is_not_null() & ~are_numbers(cells)).to_numpy()
+        if not classes and is_word.any() and counts[is_word].sum() <= counts[~is_word].sum() / 10:
+            words = listed(cells.filter(is_word).to_list())
+            self.notes.append(f"the labels are numbers except for {words}; correct any that is a slip")
+        return [chosen[name] for name in names]
+
+
+def _stray(word: str) -> str:
+    return (
+        f"the labels are numbers except for {word}; correct it, or pass --task classify if they name classes"
+    )
+
+
+def _as_classes(chosen: dict[str, str | None], classes: Sequence[str]) -> dict[str, str | None]:
+    """A model's own spelling wins, and "yes." is "yes" where that is a label too."""
+    known = set(classes)
+    targets = known or set(chosen.values())
+    by_case: dict[str, str | None] = {}
+    for name in classes:
+        by_case[caseless(name)] = None if caseless(name) in by_case else name
+
+    def respelled(name: str, merged_name: str | None) -> str | None:
+        if name in known or merged_name is None:
+            return name if name in known else None
+        undotted = merged_name.removesuffix(".")
+        if undotted in targets and undotted.strip("."):
+            return undotted
+        return by_case.get(caseless(name)) or by_case.get(caseless(undotted)) or merged_name
+
+    return {name: respelled(name, merged_name) for name, merged_name in chosen.items()}
+
+
+def _remarks(chosen: dict[str, str | None], classes: Sequence[str]) -> Iterator[str]:
+    changed = [(name, new) for name, new in chosen.items() if new and new != name]
+    for has_dot, cause in ((True, "end in an extra dot"), (False, "differ in letter case")):
+        pairs = [(name, new) for name, new in changed if (len(name) > len(new)) == has_dot]
+        if pairs:
+            yield f"some labels {cause}, so {quoted(pairs[0][0])} is read as {quoted(pairs[0][1])}" + (
+                f", and likewise {listed([name for name, _ in pairs[1:]])}" if pairs[1:] else ""
+            )
+    seen: dict[str, str] = {}
+    for name in () if classes else dict.fromkeys(filter(None, chosen.values())):
+        if (first := seen.setdefault(name.lower(), name)) != name:
+            yield (
+                f"the labels {quoted(first)} and {quoted(name)} differ only in letter case, and count as "
+                "different classes; if they are one, spell them alike"
+            )
+            return

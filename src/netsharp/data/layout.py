@@ -1,0 +1,162 @@
+"""Finding the header among the first rows of a text file or a sheet."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median_high
+from typing import NamedTuple
+
+from netsharp.data.categories import GAPS_AMONG_VALUES
+from netsharp.data.columns import DEFAULT_LABEL, Columns, Header, folded
+from netsharp.data.dates import looks_like_a_date
+from netsharp.data.numbers import looks_numeric
+from netsharp.wording import counted
+
+SAMPLE_RECORDS = 100
+_MOST_ROWS_ABOVE = 30
+
+
+class Record(NamedTuple):
+    line: int
+    """Where it starts, counted from 1."""
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: Header
+    lines_before_data: int
+    rows: Sequence[Record]
+    """The first few of the data."""
+    notes: tuple[str, ...]
+
+
+def find_layout(sample: list[Record], wanted: Columns, origin: str, unit: str = "line") -> Layout:
+    """`sample` is the first records that aren't blank, and `unit` what the user calls one."""
+    top = _Top(sample, wanted)
+    header_at = None if wanted.header is False else top.header()
+    if header_at is None and wanted.header:
+        header_at = top.start
+    first = sample[top.start if header_at is None else header_at]
+    rows = sample[top.start if header_at is None else header_at + 1 :]
+    if header_at is None:
+        width = max(_filled_width(row) for row in rows if len(row.cells) <= top.width)
+        names = [str(position + 1) for position in range(width)]
+        lines_before_data = first.line - 1
+    else:
+        names = [cell.strip() for cell in first.cells]
+        lines_before_data = first.line + ("".join(first.cells).count("\n") if unit == "line" else 0)
+    if rows:
+        names += [""] * (median_high(len(row.cells) for row in rows) - len(names))
+
+    notes = []
+    if first is not sample[0]:
+        notes.append(f"skipped {counted(first.line - 1, unit)} above the table")
+    if header_at is None and wanted.header is None:
+        notes.append(f"{unit} {first.line} looks like data, so it is not read as a header (see --header)")
+    return Layout(Header(names, header_at is not None, origin, unit), lines_before_data, rows, tuple(notes))
+
+
+def expected_names(wanted: Columns) -> set[str]:
+    options = (DEFAULT_LABEL, wanted.label, wanted.model_label, wanted.split_by, *wanted.ignore, *wanted.keep)
+    return {folded(name) for name in (*options, *(wanted.model_features or ())) if name}
+
+
+def is_value(cell: str) -> bool:
+    return looks_numeric(cell) or looks_like_a_date(cell)
+
+
+class _Top:
+    """The later half of the sample shows what rows of data look like."""
+
+    def __init__(self, sample: list[Record], wanted: Columns) -> None:
+        self._sample, self._wanted = sample, wanted
+        body = sample[len(sample) // 2 :]
+        self.width = median_high(len(record.cells) for record in body)
+        self._filled = median_high(map(_filled, body))
+        self._valued = [
+            position
+            for position in range(self.width)
+            if _are_values([record.cells[position] for record in body if position < len(record.cells)])
+        ]
+        wide = [at for at, record in enumerate(sample[:_MOST_ROWS_ABOVE]) if self._is_wide(record)]
+        self._wide = wide or [0]
+        fitting = (at for at in wide if len(sample[at].cells) == self.width)
+        self.start = next(fitting, len(sample) // 2)
+        """The first row of data, if there is no header."""
+
+    def header(self) -> int | None:
+        named = max(self._wide, key=self._known_names)
+        if self._known_names(named):
+            return named
+        if not self._valued:
+            return self._header_over_text()
+        headings = []
+        for at in self._wide:
+            record = self._sample[at]
+            cells = [record.cells[position] for position in self._valued if position < len(record.cells)]
+            words = sum(not is_value(cell) and not _is_gap(cell) for cell in cells)
+            if (
+                2 * words > len(self._valued)
+                or (words and self._names_all(record))
+                or _counts_from_zero(record)
+            ):
+                headings.append(at)
+            elif _filled(record) >= self._filled and len(record.cells) >= self.width:
+                break
+        return max(headings, key=self._different_cells, default=None)
+
+    def _is_wide(self, record: Record) -> bool:
+        return 2 * _filled(record) > self._filled and len(record.cells) >= min(2, self.width)
+
+    def _different_cells(self, at: int) -> int:
+        return min(len({cell.strip() for cell in self._sample[at].cells} - {""}), self.width)
+
+    def _names_all(self, record: Record) -> bool:
+        """As in `id,2019,2020`, where some names are numbers."""
+        cells = [cell.strip() for cell in record.cells]
+        return record is self._sample[self._wide[0]] and len(set(cells)) == len(cells) and all(cells[1:])
+
+    def _known_names(self, at: int) -> int:
+        names = {folded(cell) for cell in self._sample[at].cells}
+        features = {folded(name) for name in self._wanted.model_features or ()}
+        has_all = features <= names
+        # A number counts as a known name only where it can't be chance: beside all the model's others.
+        known = names & expected_names(self._wanted)
+        return sum(not looks_numeric(name) or (name in features and has_all) for name in known)
+
+    def _header_over_text(self) -> int | None:
+        """Names differ from each other and from the cells below them; categories come again."""
+        at = max(self._wide[:5], key=lambda at: _filled(self._sample[at]))
+        cells = [cell.strip() for cell in self._sample[at].cells]
+        below = {
+            pair for record in self._sample[at + 1 :] for pair in enumerate(map(str.strip, record.cells))
+        }
+        known = {name for column in self._wanted.model_columns or () for name in column.categories}
+        again = sum(
+            bool(cell) and (pair in below or cell in known) for pair in enumerate(cells) for cell in pair[1:]
+        )
+        return None if again and 3 * again >= len(cells) else at
+
+
+def _is_gap(cell: str) -> bool:
+    return cell.strip().lower() in GAPS_AMONG_VALUES
+
+
+def _are_values(cells: list[str]) -> bool:
+    cells = [cell for cell in cells[:12] if not _is_gap(cell)]
+    return bool(cells) and 4 * sum(map(is_value, cells)) > 3 * len(cells)
+
+
+def _filled(record: Record) -> int:
+    return sum(bool(cell.strip()) for cell in record.cells)
+
+
+def _filled_width(record: Record) -> int:
+    return max(position + 1 for position, cell in enumerate(record.cells) if cell.strip())
+
+
+def _counts_from_zero(record: Record) -> bool:
+    """How pandas heads the columns of an array: 0, 1, 2 and so on, perhaps beside a named one."""
+    numbers = [cell for cell in record.cells if re.fullmatch(r"\d+", cell)]
+    return len(numbers) >= max(3, len(record.cells) - 2) and numbers == [*map(str, range(len(numbers)))]

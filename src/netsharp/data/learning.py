@@ -1,0 +1,100 @@
+"""Deciding what a table's columns are, once all their cells have been seen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from netsharp.data.columns import Header
+from netsharp.data.conversion import Converter
+from netsharp.data.kinds import NUMBER, Column
+from netsharp.data.recoding import apply_codes
+from netsharp.data.screening import numeric_ids, origins_for
+from netsharp.data.text_readers import TextReader
+from netsharp.data.value_readers import ValueReader
+from netsharp.errors import NetsharpError
+from netsharp.graph.node import Array
+from netsharp.wording import counted, listed
+
+
+@dataclass
+class Learned:
+    columns: dict[int, Column] = field(default_factory=dict)
+    """By position in the table, without those that are set aside."""
+    notes: list[str] = field(default_factory=list)
+
+
+def misjudged_columns(converter: Converter) -> set[int]:
+    """Those that began like numbers or dates, but are text. A mere slip in one is refused."""
+    guessed = {
+        position: reader
+        for position, reader in converter.readers.items()
+        if isinstance(reader, ValueReader) and position not in converter.columns
+    }
+    for reader in guessed.values():
+        if reader.stray and not reader.is_text:
+            raise reader.stray
+    return {position for position, reader in guessed.items() if reader.stray}
+
+
+def blurred_columns(converter: Converter, positions: Sequence[int], features: Array) -> dict[int, Column]:
+    """Those that must be read again, less an origin."""
+    blurred = {}
+    for index, origin in origins_for(features).items():
+        reader = converter.readers.get(positions[index])
+        if not isinstance(reader, TextReader):
+            column = reader.column if reader else NUMBER
+            if not column.origin:
+                blurred[positions[index]] = replace(column, origin=origin)
+    return blurred
+
+
+def learn_columns(converter: Converter, header: Header, positions: Sequence[int], features: Array) -> Learned:
+    """Also gives the features their final codes, in place."""
+    learned, tables, empty = Learned(), {}, []
+    ids = set(numeric_ids(features, [header.names[at] for at in positions])) if len(positions) > 1 else set()
+    for index, position in enumerate(positions):
+        reader = converter.readers.get(position)
+        if isinstance(reader, TextReader):
+            outcome = reader.finish()
+            if outcome.column:
+                learned.columns[position] = outcome.column
+                tables |= {} if outcome.codes is None else {index: outcome.codes}
+            elif reader.declared:
+                name = header.describe(position)
+                raise NetsharpError(f"{header.origin}: {name} can't be a category: {outcome.remark}")
+            else:
+                advice = f"pass --category {header.option_value(position)}", "make it a categorical"
+                learned.notes.append(header.aside(position, outcome.remark or "", *advice))
+            continue
+        column = reader.column if reader else NUMBER
+        if index in ids and column.kind == "number" and not column.words_are_gaps:
+            learned.notes.append(header.aside_as_id(position))
+        elif not converter.has_values(index):
+            learned.columns[position] = replace(column, words_are_gaps=True)
+            empty.append(header.names[position])
+        else:
+            learned.columns[position] = column
+        if isinstance(reader, ValueReader) and reader.words:
+            words = listed([word for word in reader.words if word])
+            cells = counted(reader.words.total(), "cell")
+            learned.notes.append(f"{header.describe(position)}: read {cells} as missing, such as {words}")
+    if not learned.columns:
+        raise NetsharpError(f"{header.origin} has no column to learn from: {'; '.join(learned.notes[:3])}")
+    if empty:
+        learned.notes.append(f"these columns are empty, so nothing is learned from them: {listed(empty)}")
+    apply_codes(features, tables)
+    return learned
+
+
+def compacted(features: Array, rows: Array | None, columns: Sequence[int]) -> Array:
+    """Only these rows and columns, moved up in place so that no second copy is needed."""
+    if rows is None and len(columns) == features.shape[1]:
+        return features
+    flat, end, step = features.reshape(-1), 0, 1 + (1 << 18) // features.shape[1]
+    for start in range(0, len(features), step):
+        part = features[start : start + step]
+        part = np.take(part if rows is None else part[rows[start : start + step]], columns, axis=1)
+        flat[end : end + part.size] = part.reshape(-1)
+        end += part.size
+    return flat[:end].reshape(-1, len(columns))

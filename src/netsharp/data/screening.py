@@ -1,0 +1,86 @@
+"""What only whole columns of numbers show: that float32 blurs one, that one is an ID, or a row of totals."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from netsharp.data.kinds import Column
+from netsharp.graph.node import Array
+
+_SAMPLED_ROWS = 256
+_LEAST_STEPS = 1000
+"""A column gets an origin if float32 has fewer values than this within its range."""
+_EXACT_INTEGERS = 2**24
+_DAYS_A_WEEK = 7
+_ID_NAME = re.compile(
+    r"(?i:(.*[\W_])?(id|uid|uuid)|id[\W_].*|row[\W_]?(id|no|num|number)|index|unnamed: 0)|.*[a-z](Id|ID)"
+)
+_FEWEST_IDS = 20
+_ID_ROWS = 100_000
+
+
+def origins_for(features: Array) -> dict[int, float]:
+    """For each column that lies too far from zero for its range, a whole number of weeks near its middle."""
+    if features.dtype == np.uint8 or not len(features):
+        return {}
+    sample = features[:: 1 + len(features) // _SAMPLED_ROWS]
+    origins = {}
+    for position in np.flatnonzero(_are_blurred(sample)).tolist():
+        values = features[:, position]
+        if _are_blurred(values[:, None])[0]:
+            origins[position] = float(np.nanmedian(sample[:, position]).item() // _DAYS_A_WEEK * _DAYS_A_WEEK)
+    return {position: origin for position, origin in origins.items() if origin}
+
+
+def with_origins(features: Array, originals: Array) -> tuple[Array, tuple[Column, ...] | None]:
+    """Features that were rounded from an array, redone where an origin helps, and their columns."""
+    origins = {} if originals.dtype == np.float32 else origins_for(features)
+    for position, origin in origins.items():
+        features[:, position] = originals[:, position].astype(np.float64) - origin
+    columns = (Column(origin=origins.get(position, 0.0)) for position in range(features.shape[1]))
+    return features, tuple(columns) if origins else None
+
+
+def _are_blurred(values: Array) -> Array:
+    low, high = np.fmin.reduce(values).astype(np.float64), np.fmax.reduce(values).astype(np.float64)
+    size = np.maximum(np.abs(low), np.abs(high))
+    is_narrow = high - low < size * (_LEAST_STEPS / _EXACT_INTEGERS)
+    is_exact = (size < _EXACT_INTEGERS) & ((low == high) | ((low % 1 == 0) & (high % 1 == 0)))
+    return np.asarray(is_narrow & ~is_exact)
+
+
+def is_id_name(name: str) -> bool:
+    return _ID_NAME.fullmatch(name) is not None
+
+
+def numeric_ids(features: Array, names: Sequence[str]) -> list[int]:
+    """Columns that are named like an ID and give nearly every row a whole number of its own.
+
+    The values alone never decide: years, prices and positions can look just the same.
+    """
+    found = []
+    for position, name in enumerate(names):
+        if is_id_name(name):
+            values = features[:_ID_ROWS, position]
+            if (values % 1 == 0).all() and len(np.unique(values)) >= max(_FEWEST_IDS, 0.9 * len(values)):
+                found.append(position)
+    return found
+
+
+def ends_in_totals(features: Array, positions: Sequence[int]) -> bool:
+    """Whether the last row has the sums of these columns, wherever it has a value."""
+    positions = [at for at in positions if not np.isnan(features[-1, at])]
+    if not positions:
+        return False
+    last = features[-1, positions].astype(np.float64)
+    largest = np.abs(last).argmax()
+    column = np.nan_to_num(features[:-1, positions[largest]])
+    # A few small rows can add up by chance. One column is tried first, which spares most files a full pass.
+    if np.count_nonzero(column) < 3 or not last[largest]:
+        return False
+    if not np.isclose(column.sum(dtype=np.float64), last[largest], rtol=1e-4, atol=0):
+        return False
+    body = np.nan_to_num(features[:-1, positions])
+    sums = body.sum(axis=0, dtype=np.float64)
+    return np.count_nonzero(body) >= 6 and np.allclose(sums, last, rtol=1e-3, atol=1e-6 * abs(last[largest]))

@@ -1,0 +1,127 @@
+"""Columns of categories and Booleans. Each spelling is looked at once, however many rows have it."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import polars as pl
+
+from netsharp.data.categories import are_truths, matcher, merged, spelling
+from netsharp.data.kinds import UNSEEN, Column
+from netsharp.data.table import Where, as_text
+from netsharp.graph.node import Array
+
+MOST_CATEGORIES = 250_000
+_MOST_BYTES = 32_000_000
+_FEWEST_IDS = 20
+_FEW_ROWS = 100
+_MOST_UNSEEN_NAMES = 1000
+
+
+class Spellings:
+    """Numbers each different text in the order of its first appearance."""
+
+    def __init__(self) -> None:
+        self.texts = pl.Series(dtype=pl.String)
+        self.counts = np.zeros(0, np.int64)
+        self._lookup = pl.Enum([])
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.texts) > MOST_CATEGORIES or self.texts.str.len_bytes().sum() > _MOST_BYTES
+
+    def number(self, cells: pl.Series) -> pl.Series:
+        """Null stays null."""
+        numbers = cells.cast(self._lookup, strict=False)
+        if numbers.null_count() > cells.null_count():
+            new = cells.filter(numbers.is_null()).drop_nulls().unique(maintain_order=True)
+            self.texts = pl.concat([self.texts, new.rename("")], rechunk=True)
+            self.counts = np.concatenate([self.counts, np.zeros(len(new), np.int64)])
+            self._lookup = pl.Enum(self.texts)
+            numbers = cells.cast(self._lookup)
+        numbers = numbers.to_physical()
+        self.counts += np.bincount(numbers.drop_nulls().to_numpy(), minlength=len(self.counts))
+        return numbers
+
+
+@dataclass(frozen=True)
+class Outcome:
+    column: Column | None
+    """None if the column is of no use."""
+    codes: Array | None = None
+    """What each number that the reader gave becomes, unless it stays."""
+    remark: str | None = None
+
+
+class TextReader:
+    """Learns a column's categories. `declared` ones are never taken for Booleans or IDs."""
+
+    def __init__(self, declared: bool) -> None:
+        self.declared = declared
+        self._spellings: Spellings | None = Spellings()
+
+    def read(self, cells: pl.Series, where: Where) -> Array:
+        if self._spellings is None:
+            return np.zeros(len(cells), np.float32)
+        numbers = self._spellings.number(as_text(cells)).cast(pl.Float32).to_numpy()
+        if self._spellings.is_full:
+            self._spellings = None
+        return numbers
+
+    def finish(self) -> Outcome:
+        if self._spellings is None:
+            return Outcome(None, remark=f"it has over {MOST_CATEGORIES:,} different values or 32 MB of them")
+        texts, counts = self._spellings.texts.to_list(), self._spellings.counts
+        names = list(map(spelling, texts))
+        chosen = merged(names, counts.tolist())
+        categories = tuple(dict.fromkeys(filter(None, map(chosen.get, names))))
+        if not self.declared and are_truths(categories):
+            column = Column("boolean")
+            return Outcome(column, np.array(list(map(matcher(column), texts)), np.float32))
+        positions = {name: code for code, name in enumerate(categories)}
+        codes = np.array([positions.get(chosen[name] or "", np.nan) for name in names], np.float32)
+        is_known = ~np.isnan(codes)
+        totals = np.bincount(codes[is_known].astype(np.int64), counts[is_known])
+        # The share of rows whose value is their own is the chance that a new row's will be unknown.
+        if not self.declared and np.count_nonzero(totals == 1) >= max(_FEWEST_IDS, totals.sum() / 2 + 1):
+            return Outcome(None, remark="most rows have a value of their own, as in an ID or free text")
+        return Outcome(Column("category", categories), None if len(categories) == len(texts) else codes)
+
+
+# Setting up takes a moment for each category, which a server must not spend on every row.
+_matcher = lru_cache(maxsize=1024)(matcher)
+
+
+class CodeReader:
+    """Reads categories or Booleans as a model knows them."""
+
+    def __init__(self, column: Column) -> None:
+        self.column, self._match = column, _matcher(column)
+        self.unseen: Counter[str] = Counter()
+        """Rows by text. Beyond a limit they are counted under the empty one."""
+        self._spellings: Spellings | None = None
+        self._codes = np.zeros(0, np.float32)
+
+    def read(self, cells: pl.Series, where: Where) -> Array:
+        if self.column.kind == "boolean" and (cells.dtype.is_numeric() or cells.dtype == pl.Boolean):
+            return cells.cast(pl.Float32).to_numpy()
+        cells = as_text(cells)
+        codes = self._codes_of(cells) if len(cells) <= _FEW_ROWS else self._looked_up(cells)
+        if (is_unseen := codes == UNSEEN).any():
+            for text, count in cells.filter(is_unseen).rename("text").value_counts(sort=True).iter_rows():
+                has_room = len(self.unseen) < _MOST_UNSEEN_NAMES
+                self.unseen[spelling(text) if has_room else ""] += count
+            if self.column.kind == "boolean":
+                codes[is_unseen] = np.nan
+        return codes
+
+    def _codes_of(self, texts: pl.Series) -> Array:
+        return np.array([self._match(text or "") for text in texts.to_list()], np.float32)
+
+    def _looked_up(self, cells: pl.Series) -> Array:
+        if self._spellings is None or self._spellings.is_full:
+            self._spellings, self._codes = Spellings(), self._codes[:0]
+        numbers = self._spellings.number(cells.fill_null("")).to_numpy()
+        self._codes = np.concatenate([self._codes, self._codes_of(self._spellings.texts[len(self._codes) :])])
+        return np.asarray(self._codes[numbers])
