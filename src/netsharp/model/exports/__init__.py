@@ -1,0 +1,47 @@
+"""A model in a form that other programs run. The file name's suffix chooses the form."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from netsharp.errors import NetsharpError
+from netsharp.model.predictor import Predictor
+from netsharp.model.schema import Schema
+
+_SCRIPT, _ONNX = ".nn", ".onnx"
+_NATIVE = (".o", ".so", ".dll", ".dylib", ".wasm")
+
+
+def check_export_name(path: Path, target: str | None = None) -> None:
+    """Refuse what can be refused before any model is loaded or trained."""
+    suffix = path.suffix.lower()
+    if suffix not in (_SCRIPT, _ONNX, *_NATIVE):
+        raise NetsharpError(
+            f"cannot export to {path}: the suffix chooses the form, so use {_ONNX} for ONNX, "
+            f"{_SCRIPT} for a Net# script with its weights, or one of {' '.join(_NATIVE)} for machine code"
+        )
+    if target is not None and suffix not in _NATIVE:
+        raise NetsharpError(
+            f"a {suffix} file runs on any processor, so it takes no target; that is for {' '.join(_NATIVE)}"
+        )
+    if suffix == _ONNX and not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise NetsharpError('exporting to ONNX needs the onnx extra: pip install "netsharp[onnx]"')
+
+
+def export_model(
+    path: Path, schema: Schema, predictor: Predictor, source: str | None, target: str | None = None
+) -> tuple[str, ...]:
+    """Write the files, each whole or not at all. Gives the lines to tell the user."""
+    check_export_name(path, target)
+    suffix = path.suffix.lower()
+    if suffix == _SCRIPT:
+        from netsharp.model.script_file import write_script_file
+
+        write_script_file(path, schema, predictor, source)
+        return (f"Wrote {path}",)
+    if suffix == _ONNX:
+        from netsharp.model.exports.onnx_file import export_onnx
+
+        return export_onnx(path, schema, predictor)
+    from netsharp.model.exports.native import export_native
+
+    return export_native(path, schema, predictor, target)
