@@ -21,6 +21,7 @@ from netsharp.graph.elementwise import Elementwise, apply
 from netsharp.graph.indexing import ScatterAdd
 from netsharp.graph.layout import runs_between_batch_axes
 from netsharp.graph.node import Op, rewrite, with_rows
+from netsharp.graph.normalisation import NormaliseByBatch
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
 from netsharp.graph.windows import Fold
@@ -271,7 +272,7 @@ class _RandomGraph:
         return self.pick([(x, self.partner(x)), (self.partner(x), x)])
 
     def tamed(self, x):
-        """Keep numbers small enough that no later move overflows or saturates, and the largest off any kink."""
+        """Keep numbers so small that no later move overflows or saturates, and the largest off any kink."""
         batch = {name: rows[: self.batch_size] for name, rows in self.inputs.items()}
         largest = np.abs(evaluate([x], self.state | batch)[0].astype(float)).max()
         if x.dtype == "int32" and largest > 1000:
@@ -496,5 +497,6 @@ class _RandomGraph:
         return self.pick([result, result, *result.op.gradient(result, g.tanh(result))])
 
     def batch_norm(self, x):
-        mean, variance = g.batch_moments(x, _batch_axes(x) or self.some_axes(x))
-        return g.normalise(x, mean, variance, self.like(mean.shape), self.like(mean.shape), epsilon=0.1)
+        axes = tuple(_batch_axes(x) or self.some_axes(x))
+        shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+        return NormaliseByBatch(axes, 0.1)(x, self.like(shape), self.like(shape))

@@ -18,16 +18,20 @@ from netsharp.backends.native import (
     chunking,
     compiler,
     costs,
+    elements,
     executable,
+    fusion,
     jit,
+    memory,
     runner,
     scheduling,
     sharing,
+    stages,
+    transforms,
     winograd,
 )
 from netsharp.backends.native.pool import Pool
 from netsharp.backends.native.target import Target, host
-from netsharp.graph.windows import kernels
 
 STEP = g.state("step")
 """Only a program that changes some state is split among threads."""
@@ -69,14 +73,20 @@ def arbitrary_schedule(patch, seed):
 
     def poisoned_scratch(self, workers):
         each = self._scratch_bytes if self.manifest.rows_apart else 0
-        memory = fenced(each * (workers - 1) + self.manifest.scratch_bytes, seed % 2)
-        memory[:] = 0xFF  # NaN, so that any use of padding shows
-        return 0, memory.ctypes.data, memory
+        scratch = fenced(each * (workers - 1) + self.manifest.scratch_bytes, seed % 2)
+        scratch[:] = 0xFF  # NaN, so that any use of padding shows
+        return 0, scratch.ctypes.data, scratch
 
     patch.setattr(cache, "load", load_afresh)
     patch.setattr(compiler, "schedule", schedule)
     patch.setattr(sharing, "cheapest", lambda sizes, costs: [choices.randrange(size) for size in sizes])
     patch.setattr(chunking, "CHUNK_BYTES", choices.choice([1, 1, 20_000, 2**30]))
+    if choices.random() < 0.5:  # treat every buffer as too large for the cache
+        patch.setattr(costs, "CACHED_LINES", 0)
+        patch.setattr(stages, "CACHED_WEIGHTS", 0)
+        patch.setattr(stages, "WEIGHTS_TO_A_ROW", choices.choice([0, 1]))
+        patch.setattr(memory, "LEAST_REUSED_BYTES", 0)
+        patch.setattr(fusion, "LARGE_BUFFER", 0)
     patch.setattr(sharing, "CYCLES_WORTH_PARTIAL_SUMS", 0)
     patch.setattr(costs, "best_vectors", lambda rows, width, *_: choices.randint(1, min(width, 5)))
     patch.setattr(runner, "thread_limit", lambda wanted: wanted)
@@ -126,30 +136,32 @@ def test_flattening_groups_leaves_the_next_group_alone(seed, monkeypatch):
     check(Case(g.Program({"y": y}), state, {"x": rng.normal(size=(4, 2, 2, 5, 5))}, 4), seed, monkeypatch)
 
 
-@pytest.mark.parametrize("seed", range(16))
-def test_winograd_matches_the_plain_convolution(seed, monkeypatch):
+@pytest.mark.parametrize("seed", range(14))
+def test_winograd_matches_the_plain_convolution_and_its_gradients(seed, monkeypatch):
     rng = np.random.default_rng(seed)
-    sizes, channels, maps = (
-        pick(rng, [(13,), (16,), (5, 8), (1, 9), (7, 11)]),
-        pick(rng, [2, 17]),
-        pick(rng, [1, 20]),
-    )
-    slides = [g.Slide(min(size, 2), max(1, size - 2), first=int(size > 2)) for size in sizes[:-1]]
-    slides.append(g.Slide.over(sizes[-1], pick(rng, [2, 3, 4, 5]), 1, pick(rng, [0, 1])))
-    shapes = {"first": (channels, 1, *[1] * len(sizes)), "second": (maps, channels, *kernels(slides))}
-    x = g.convolve(
-        g.batch_input("x", (1, *sizes)), g.state("first", shapes["first"]), [g.Slide(1, n) for n in sizes]
-    )
-    program = g.Program(
-        {"y": g.convolve(g.tanh(x), g.state("second", shapes["second"]), slides)}, {STEP: STEP + 1}
-    )
-    used, real = [], winograd.convolve
-    for limit in ("LEAST_SAVING", "LEAST_CHANNELS", "LEAST_WINDOWS"):
-        monkeypatch.setattr(winograd, limit, 0)
-    monkeypatch.setattr(winograd, "convolve", lambda *arguments: used.append(real(*arguments)))
-    state = {name: rng.normal(size=shape) for name, shape in shapes.items()}
-    check(Case(program, state, {"x": rng.normal(size=(4, 1, *sizes))}, pick(rng, [1, 3])), seed, monkeypatch)
-    assert used
+    sizes = pick(rng, [(13,), (16,), (5, 8), (1, 9), (7, 11), (4, 4)])
+    channels, maps, rows = pick(rng, [2, 17]), pick(rng, [1, 20]), pick(rng, [g.BATCH, g.BATCH, 2])
+    cells = [min(size, pick(rng, [1, 2, 3, 3, 5])) for size in sizes]
+    slides = [g.Slide.over(n, k, 1, int(rng.integers(k))) for n, k in zip(sizes, cells, strict=True)]
+    state = {
+        "filters": rng.normal(size=(maps, channels, *cells)),
+        "pair": rng.normal(size=(2, channels, *sizes)),
+    }
+    x = g.batch_input("x", (channels, *sizes)) if rows == g.BATCH else g.state("pair", state["pair"].shape)
+    filters = g.state("filters", state["filters"].shape)
+    y = g.convolve(x, filters, slides)
+    outputs = dict(zip(["y", "dx", "d filters"], [y, *g.gradients(y * y, [x, filters])], strict=True))
+
+    used, real = [], winograd.lower
+    for limit in ("LEAST_SAVING", "LEAST_CHANNELS"):
+        monkeypatch.setattr(transforms, limit, 0)
+    monkeypatch.setattr(transforms, "_TRANSFORM", 0)
+    monkeypatch.setattr(transforms, "_WEIGHT_FROM_CACHE", 0)
+    monkeypatch.setattr(elements, "LEAST_TERMS_BY_ROWS", pick(rng, [2, 99]))
+    monkeypatch.setattr(winograd, "lower", lambda *arguments: used.append(real(*arguments)))
+    inputs = {"x": rng.normal(size=(8, channels, *sizes))}
+    check(Case(g.Program(outputs, {STEP: STEP + 1}), state, inputs, pick(rng, [1, 3, 7])), seed, monkeypatch)
+    assert len(used) == 3
 
 
 def test_one_worker_gives_the_same_bits_as_a_team(monkeypatch):

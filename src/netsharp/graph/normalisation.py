@@ -1,11 +1,13 @@
 """Batch normalisation."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+from netsharp.graph.composite import Composed
 from netsharp.graph.elementwise import sqrt
 from netsharp.graph.modes import tracking, when_training
-from netsharp.graph.node import Node
-from netsharp.graph.reductions import reduce_mean
+from netsharp.graph.node import Gradients, Node, require
+from netsharp.graph.reductions import cell_count, reduce_mean, reduce_sum
 
 
 def batch_moments(x: Node, axes: Sequence[int] = (0,)) -> tuple[Node, Node]:
@@ -20,6 +22,32 @@ def normalise(x: Node, mean: Node, variance: Node, scale: Node, shift: Node, eps
     return (x - mean) * (scale / sqrt(variance + epsilon)) + shift
 
 
+@dataclass(frozen=True)
+class NormaliseByBatch(Composed):
+    """`normalise(x, *batch_moments(x, axes), scale, shift)`, with a gradient that needs only two sums."""
+
+    axes: tuple[int, ...]
+    epsilon: float
+    arity = 3
+
+    def body(self, *operands: Node) -> Node:
+        x, scale, shift = operands
+        mean, variance = batch_moments(x, self.axes)
+        require(
+            scale.shape == shift.shape == mean.shape, "batch norm needs a scale and a shift for each mean"
+        )
+        return normalise(x, mean, variance, scale, shift, self.epsilon)
+
+    def gradient(self, node: Node, dy: Node) -> Gradients:
+        x, scale, _ = node.operands
+        mean, variance = batch_moments(x, self.axes)
+        spread, share = sqrt(variance + self.epsilon), 1 / cell_count(x, self.axes)
+        d_shift = reduce_sum(dy, self.axes, keepdims=True)
+        d_scale = reduce_sum(dy * (x - mean), self.axes, keepdims=True) / spread
+        explained = d_shift * share + (x - mean) * (d_scale * share / spread)
+        return [(dy - explained) * (scale / spread), d_scale, d_shift]
+
+
 def batch_norm(
     x: Node,
     scale: Node,
@@ -32,7 +60,7 @@ def batch_norm(
 
     Each training step moves the running moments by the share `blend` towards the batch's.
     """
-    moments = batch_moments(x, [axis for axis, size in enumerate(scale.shape) if size == 1])
-    moved = {old: old + blend * (new - old) for old, new in zip(running, moments, strict=True)}
-    training = tracking(normalise(x, *moments, scale, shift, epsilon), moved)
+    axes = tuple(axis for axis, size in enumerate(scale.shape) if size == 1)
+    moved = {old: old + blend * (new - old) for old, new in zip(running, batch_moments(x, axes), strict=True)}
+    training = tracking(NormaliseByBatch(axes, float(epsilon))(x, scale, shift), moved)
     return when_training(training, normalise(x, *running, scale, shift, epsilon))

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from math import prod
+from operator import mul
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -68,10 +70,15 @@ def row_count() -> Node:
     return reduce_sum(broadcast(constant(1), (BATCH,)))
 
 
-def reduce_mean(x: Node, axes: Axes = None, keepdims: bool = False) -> Node:
+def cell_count(x: Node, axes: Axes) -> Node:
+    """How many values a reduction over these axes folds into one."""
     sizes = [x.shape[axis] for axis in _axes(x, axes)]
-    count = prod((row_count() if size == BATCH else size for size in sizes), start=constant(1))
-    return reduce_sum(x, axes, keepdims) * (1 / count)
+    fixed = constant(prod(size for size in sizes if size != BATCH))
+    return reduce(mul, [row_count()] * sizes.count(BATCH), fixed)
+
+
+def reduce_mean(x: Node, axes: Axes = None, keepdims: bool = False) -> Node:
+    return reduce_sum(x, axes, keepdims) * (1 / cell_count(x, axes))
 
 
 def argmax(x: Node) -> Node:

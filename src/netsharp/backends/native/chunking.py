@@ -6,21 +6,18 @@ from itertools import groupby
 from math import prod
 
 from netsharp.backends.native.index import Index
-from netsharp.backends.native.stages import Chunks, Stage
+from netsharp.backends.native.levels import in_levels
+from netsharp.backends.native.stages import Chunks, Stage, is_weight_bound
 
 CHUNK_BYTES = 512 * 1024
 
 
 def in_chunks(phase: Sequence[Stage], earlier: Mapping[Stage, Iterable[Stage]]) -> list[Stage]:
     """The stages in an order that brings those that work row by row together, with their chunks set."""
-    level: dict[Stage, int] = {}
-    for stage in phase:
-        lowest = max((level[other] for other in earlier[stage] if other in level), default=0)
-        level[stage] = lowest + (lowest % 2 != _is_row_by_row(stage))  # those stages get the odd levels
+    by_rows = {stage: _is_row_by_row(stage) for stage in phase}  # those stages get the odd levels
     ordered: list[Stage] = []
-    for number, group in groupby(sorted(phase, key=level.__getitem__), level.__getitem__):
-        stages = list(group)
-        chunks = _chunks(stages) if number % 2 else None
+    for stages in in_levels(phase, earlier, lambda a, b: by_rows[a] != by_rows[b], by_rows.__getitem__):
+        chunks = _chunks(stages) if by_rows[stages[0]] else None
         ordered += [replace(stage, chunks=chunks) for stage in stages]
     return ordered
 
@@ -36,7 +33,7 @@ def _is_row_by_row(stage: Stage) -> bool:
     if not nest.axes or batch_axes != [nest.axes[0]] or nest.axes[0] in (stage.vector_axis, stage.row_axis):
         return False
     rows = nest.axes[0]
-    if stage.replicated or (stage.split and not stage.share(rows)):
+    if stage.replicated or is_weight_bound(nest) or (stage.split and not stage.share(rows)):
         return False
     return all(
         access.indices[0] == Index.of(rows) for access in nest.reads() + nest.writes() if rows in access.axes

@@ -1,6 +1,7 @@
 """The pipeline from a program to an object file."""
 
 from netsharp.backends.native.calls import Manifest
+from netsharp.backends.native.convolutions import with_padded_images
 from netsharp.backends.native.driver import emit_module
 from netsharp.backends.native.fusion import fuse
 from netsharp.backends.native.jit import object_code
@@ -17,6 +18,9 @@ from netsharp.graph.composite import expand_composites
 
 def plan_stages(request: Request) -> Schedule:
     program = request.program.transformed(expand_composites).transformed(simplify)
+    program = program.transformed(
+        lambda roots: with_padded_images(roots, request.capacity, request.sparse_inputs)
+    )
 
     def nests_for(parts: int) -> list[Nest]:
         nests = fuse(lower(program, request.capacity, request.sparse_inputs, parts, request.target.lanes))

@@ -1,21 +1,46 @@
 """Convolutions as products with index maps, which the ordinary register tile then runs.
 
-Images arrive padded already (see `simplify`), so no window leaves them.
+Images arrive padded already (see `with_padded_images`), so no window leaves them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from math import prod
 
-from netsharp.backends.native.elements import Elements, Reader, Stored, product
+from netsharp.backends.native.elements import LEAST_TERMS_BY_ROWS, Elements, Reader, Stored, product
 from netsharp.backends.native.index import Index, flattened, round_up, unflattened
 from netsharp.backends.native.nests import Expr, Indices, Load
+from netsharp.backends.native.placement import mostly_zero_nodes
+from netsharp.backends.native.simplify import share_equal_nodes
 from netsharp.backends.native.stages import WIDEST_SINGLE_ROW
+from netsharp.backends.native.transforms import cuts_for
 from netsharp.backends.native.views import places, shifted
-from netsharp.graph import BATCH, Node
+from netsharp.graph import BATCH, Node, pad
+from netsharp.graph.convolution import Convolve, Convolving, FilterGradient
+from netsharp.graph.node import rewrite
 from netsharp.graph.windows import Slides, counts, kernels
 
-LEAST_TERMS_BY_ROWS = 16
-"""With fewer terms to a row, adding each row's sum to memory costs more than it saves."""
+
+def with_padded_images(roots: Sequence[Node], capacity: int, sparse_inputs: Collection[str]) -> list[Node]:
+    """Pad the images once, so that the products need test no bounds. Winograd's transforms pad for themselves."""
+
+    def rule(node: Node) -> Node:
+        if not isinstance(node.op, Convolve | FilterGradient):
+            return node
+        zeros = (
+            mostly_zero_nodes(node.operands, sparse_inputs) if isinstance(node.op, FilterGradient) else set()
+        )
+        return node if cuts_for(node, capacity, zeros) else _padded_first(node)
+
+    return share_equal_nodes(rewrite(roots, rule))
+
+
+def _padded_first(node: Node) -> Node:
+    assert isinstance(node.op, Convolving)
+    (images, other), slides = node.operands, node.op.slides
+    for axis, slide in enumerate(slides, 3):
+        images = pad(images, axis, max(-slide.first, 0), max(slide.stop - images.shape[axis], 0))
+    return type(node.op)(tuple(replace(slide, first=max(slide.first, 0)) for slide in slides))(images, other)
 
 
 def convolve(e: Elements, node: Node, slides: Slides, result: Stored) -> None:
@@ -102,12 +127,7 @@ def filter_gradient(e: Elements, node: Node, slides: Slides, maps_mostly_zeros: 
         pixel = e.value(images, (row, group, channel, *places(slides, window, cell)))
         return product(pixel, e.value(maps, (row, group, map_, *window)))
 
-    if by_rows:
-        total = e.sum_by_rows(shape, counts(slides), term)
-    else:
-        total, (axes, at) = e.scratch(shape), e.loops(shape)
-        over, (row, *window) = e.loops((images.shape[0], *counts(slides)), "k")
-        e.add_nest(axes, total(at), term(row, at, tuple(window)), over)
+    total = e.sum_over_rows(images.shape[0], shape, counts(slides), term)
 
     def read(at: Indices) -> Expr:
         group, map_, channel, *cell = at

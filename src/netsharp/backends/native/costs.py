@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from functools import cache
 from math import prod
 
-from netsharp.backends.native.index import Axis
-from netsharp.backends.native.nests import Apply, Expr, Load, loads
+from netsharp.backends.native.index import Axis, ceil_div
+from netsharp.backends.native.nests import Apply, Buffer, Expr, Load, loads
 from netsharp.backends.native.stages import Stage
+from netsharp.backends.native.target import CACHE_LINE
 
 INSTRUCTION = 0.5
 FMA_LATENCY = 4
@@ -21,6 +22,9 @@ LINE_FROM_MEMORY = 3
 BARRIER = 1000
 LINE_BETWEEN_CORES = 25
 """Measured on one processor: 13 between cores that share a cache, and 44 between those that don't."""
+CACHED_LINES = 8192
+"""About what a core's second cache keeps of one buffer. The rest is as far from it as from any other core."""
+LINE_FROM_FAR = 6
 SUMS_SIDE_BY_SIDE = 4
 """A long sum waits on its own additions, so several run together."""
 SHORT_SUM = 9
@@ -74,6 +78,18 @@ def stage_cycles(stage: Stage, registers: int) -> float:
         return total + planes * _panels_cycles(rows, width // stage.lanes, stage.vectors, terms, registers)
     term = expression_cycles(nest.term(), stage, stage.folded_axis or stage.vector_axis) + INSTRUCTION
     return total + results * (terms * term + (2 * stage.lanes if stage.folded_axis else 0))
+
+
+def lines_in(buffer: Buffer) -> int:
+    return prod(buffer.shape[:-1]) * ceil_div(prod(buffer.shape[-1:]) * 4, CACHE_LINE)
+
+
+def uncached_cycles(stage: Stage) -> float:
+    """For one part to move what is too large for its cache."""
+    parts = stage.split.parts if stage.split else 1
+    accesses = stage.nest.reads() + stage.nest.writes()
+    lines = {a.buffer: lines_in(a.buffer) / (parts if stage.owned(a) else 1) for a in accesses}
+    return sum(max(0, count - CACHED_LINES) for count in lines.values()) * LINE_FROM_FAR
 
 
 def best_vectors(rows: int, width: int, terms: int, registers: int) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import count
+from math import prod
 
 from netsharp.backends.native import views
 from netsharp.backends.native.index import Axis, Index, ceil_div
@@ -28,6 +29,12 @@ from netsharp.graph.node import with_rows
 from netsharp.graph.windows import Unfold
 
 Reader = Callable[[Indices], Expr]
+Term = Callable[[Index, Indices, Indices], Expr]
+
+LEAST_TERMS_BY_ROWS = 16
+"""With fewer terms to a row, adding each row's sum to memory costs more than it saves."""
+CACHED_SUMS = 150_000
+LEAST_TERMS_FOR_UNCACHED_SUMS = 128
 
 
 class Stored:
@@ -50,6 +57,7 @@ class Elements:
         self.capacity, self.parts, self.lanes = capacity, parts, lanes
         self.nests: list[Nest] = []
         self.stored: dict[Node, Reader] = {}
+        self.transformed: dict[object, Reader] = {}
         self._leaves: dict[Node, Stored] = {}
         self._orders = orders
 
@@ -106,9 +114,16 @@ class Elements:
         store = Store(place, Folded(place.dtype) if over else term)
         self.nests.append(Nest(axes, [store], reduction, scatters))
 
-    def sum_by_rows(
-        self, shape: Shape, inner: Shape, term: Callable[[Index, Indices, Indices], Expr]
-    ) -> Stored:
+    def sum_over_rows(self, rows: int, shape: Shape, inner: Shape, term: Term) -> Stored:
+        """As `sum_by_rows`, if that is the faster way, or else with each sum finished at once."""
+        if goes_by_rows(rows, prod(shape), prod(inner)):
+            return self.sum_by_rows(shape, inner, term)
+        total, (axes, at) = self.scratch(shape), self.loops(shape)
+        over, (row, *along) = self.loops((rows, *inner), "k")
+        self.add_nest(axes, total(at), term(row, at, tuple(along)), over)
+        return total
+
+    def sum_by_rows(self, shape: Shape, inner: Shape, term: Term) -> Stored:
         """For each element of `shape`, the sum of `term(row, element, inner point)`.
 
         Each thread adds its own rows, one at a time, into a sum of its own, so the rows stay in its cache.
@@ -163,6 +178,12 @@ class Elements:
         rank = len(positions.shape)
         row = Index.of(Lookup(self.value(positions, at[:rank]), table[stacked]))
         return (*at[:stacked], row, *at[rank:])
+
+
+def goes_by_rows(rows: int, sums: int, terms: int) -> bool:
+    return rows == BATCH and terms >= (
+        LEAST_TERMS_BY_ROWS if sums <= CACHED_SUMS else LEAST_TERMS_FOR_UNCACHED_SUMS
+    )
 
 
 def product(a: Expr, b: Expr) -> Expr:

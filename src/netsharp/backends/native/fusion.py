@@ -7,10 +7,12 @@ gradient, and the copy of new state over old into the optimiser, which makes the
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from graphlib import TopologicalSorter
+from math import prod
 
 from netsharp.backends.native.nests import Apply, Buffer, Expr, Load, Nest, Store, loads
 
 MAX_FUSED_EXPRESSIONS = 120
+LARGE_BUFFER = 100_000
 
 
 def fuse(nests: Sequence[Nest]) -> list[Nest]:
@@ -19,12 +21,20 @@ def fuse(nests: Sequence[Nest]) -> list[Nest]:
     writer: dict[Buffer, Nest] = {}
     readers: dict[Buffer, set[Nest]] = defaultdict(set)
     for nest in _needed(nests):
-        (place,) = nest.writes()
-        sources = [load.buffer for load in nest.reads()]
+        place = nest.writes()[0]
+        sources = {load.buffer for load in nest.reads()}
         producers = {writer[buffer] for buffer in sources if buffer.space == "scratch"}
         nest.after = producers | readers[place.buffer]
         latest_first = sorted(producers, key=kept.__getitem__, reverse=True)
-        home = next((producer for producer in latest_first if _absorbed(producer, nest)), nest)
+        # Two nests that go through the same large buffer had better fetch it once.
+        large = [
+            buffer for buffer in sources if buffer.space == "scratch" and prod(buffer.shape) >= LARGE_BUFFER
+        ]
+        siblings = sorted(
+            {other for buffer in large for other in readers[buffer] if not other.reduction},
+            key=kept.__getitem__,
+        )
+        home = next((producer for producer in latest_first + siblings if _absorbed(producer, nest)), nest)
         kept.setdefault(home, len(kept))
         writer[place.buffer] = home
         for buffer in sources:
@@ -53,6 +63,8 @@ def _absorbed(producer: Nest, consumer: Nest) -> bool:
     """Move the consumer's store into the producer, if that is right and worthwhile."""
     if consumer.reduction or consumer.scatters or producer.scatters or consumer.axes != producer.axes:
         return False
+    if producer.is_block or consumer.is_block:
+        return False
     if len(producer.epilogue()) + len(consumer.epilogue()) > MAX_FUSED_EXPRESSIONS:
         return False
     (store,) = consumer.stores
@@ -75,7 +87,7 @@ def _absorbed(producer: Nest, consumer: Nest) -> bool:
         return False
     if _depends_on(others, producer):
         return False
-    producer.stores.append(moved)
+    producer.set_stores([*producer.stores, moved])
     producer.after |= others
     return True
 
@@ -99,4 +111,6 @@ def _depends_on(nests: set[Nest], earlier: Nest) -> bool:
 def _drop_unread_stores(nests: Iterable[Nest]) -> None:
     read = {load.buffer for nest in nests for load in nest.reads()}
     for nest in nests:
-        nest.stores = [store for store in nest.stores if _is_wanted(store, read)]
+        wanted = [store for store in nest.stores if _is_wanted(store, read)]
+        if len(wanted) < len(nest.stores):
+            nest.set_stores(wanted)

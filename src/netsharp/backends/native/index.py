@@ -131,6 +131,8 @@ class Index:
 
     def substituted(self, rule: Callable[[Atom], Index]) -> Index:
         """With `rule` applied to each atom that is not a division."""
+        if not self.terms:
+            return self
         return _sum(self.offset, [(atom.substituted(rule), factor) for atom, factor in self.terms.items()])
 
 

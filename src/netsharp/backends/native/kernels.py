@@ -12,7 +12,7 @@ from netsharp.backends.native.loops import Loops
 from netsharp.backends.native.memory import MemoryPlan
 from netsharp.backends.native.nests import Expr, Folded, Load, Nest, Number, Store
 from netsharp.backends.native.skipping import Scans
-from netsharp.backends.native.stages import Skip, Split, Stage, vector_operands
+from netsharp.backends.native.stages import Skip, Split, Stage, is_weight_bound, vector_operands
 from netsharp.backends.native.sums import Spill, Sums
 from netsharp.backends.native.target import CACHE_LINE, Target
 from netsharp.backends.native.vectorising import ignores_zero_sums, is_turned
@@ -69,10 +69,13 @@ class _Kernel:
     def _axes_inside_panels(self) -> list[Axis]:
         """A panel stays in cache while the loops that reuse it pass by. The tile's rows are last."""
         stage, nest = self.stage, self.nest
-        in_panels = any(self.e.layout(access.buffer).panels for access in nest.writes())
+        in_panels = not nest.is_block and any(self.e.layout(access.buffer).panels for access in nest.writes())
         if stage.row_axis is None or not (nest.reduction or stage.transposes or stage.skip or in_panels):
             return []
-        others = [axis for axis in nest.axes[:-1] if axis != stage.row_axis and not axis.is_batch]
+        rows_inside = is_weight_bound(nest)
+        others = [
+            axis for axis in nest.axes[:-1] if axis != stage.row_axis and (rows_inside or not axis.is_batch)
+        ]
         reusing = [axis for axis in others if all(axis not in load.axes for load in vector_operands(nest))]
         return [*(reusing if costs.is_product(stage) else []), stage.row_axis]
 
@@ -114,9 +117,17 @@ class _Kernel:
             for line in range(ahead.lines):
                 self.e.prefetch(f.element_at(start, BYTE, line * CACHE_LINE))
 
+    def _fetch_next_block(self, point: Point) -> None:
+        """A block's stores are too scattered for the processor to foresee."""
+        axis = self.nest.axes[-2]
+        for place in self.nest.writes():
+            self.e.prefetch(self.e.first_lane(place, {**point, axis: point[axis] + 1}))
+
     def _tile(self, tile: list[list[Point]]) -> None:
         points = [point for row in tile for point in row]
         self._look_ahead()
+        if self.nest.is_block and len(self.nest.axes) > 1:
+            self._fetch_next_block(points[0])
         if self.stage.transposes:
             self._transposing_tile(points)
         elif self.stage.folded_axis:
@@ -128,9 +139,11 @@ class _Kernel:
                 self._finish(point, {})
 
     def _finish(self, point: Point, known: dict[Expr, Value]) -> None:
-        # Every value comes before any store, which may be over something that the values read.
-        values = [self.e.value(store.value, point, known) for store in self.nest.stores]
-        for store, value in zip(self.nest.stores, values, strict=True):
+        # Values come before any store that may be over something that they read. A block's never is.
+        values = (self.e.value(store.value, point, known) for store in self.nest.stores)
+        for store, value in zip(
+            self.nest.stores, values if self.nest.is_block else list(values), strict=True
+        ):
             masks = [self.loops.own_lanes(axis, point[axis]) for axis in [self.stage.vector_axis] if axis]
             for axis in store.place.unpadded_axes:
                 real = self.e.inside(point[axis], axis.extent)

@@ -5,11 +5,12 @@ from itertools import pairwise
 from math import prod
 
 from netsharp.backends.native import convolutions, views, winograd
-from netsharp.backends.native.elements import Elements, Reader, Stored, product
+from netsharp.backends.native.elements import LEAST_TERMS_BY_ROWS, Elements, Reader, Stored, product
 from netsharp.backends.native.index import Index
 from netsharp.backends.native.nests import Buffer, Expr, Indices, Nest
 from netsharp.backends.native.ordering import axis_orders
 from netsharp.backends.native.placement import mostly_zero_nodes, stored_nodes
+from netsharp.backends.native.transforms import cuts_for
 from netsharp.graph import BATCH, Node, Program, walk
 from netsharp.graph.convolution import Convolve, FilterGradient, ImageGradient
 from netsharp.graph.indexing import ScatterAdd
@@ -22,9 +23,9 @@ from netsharp.graph.windows import Fold, Slides, counts, kernels
 def lower(
     program: Program, capacity: int, sparse_inputs: Collection[str], parts: int, lanes: int
 ) -> list[Nest]:
-    """Nests with one store each, in an order that is right: the last ones copy new state over the old."""
+    """Nests that write one buffer each, in an order that is right: the last ones copy new state over the old."""
     orders = axis_orders(program)
-    mostly_zeros = mostly_zero_nodes(program, sparse_inputs)
+    mostly_zeros = mostly_zero_nodes(program.roots, sparse_inputs)
     stored = stored_nodes(program, capacity, orders.keys())
     e = Elements(capacity, parts, lanes, orders)
     for node in walk(program.roots):
@@ -44,6 +45,10 @@ def _copy(e: Elements, node: Node, result: Stored, order: Sequence[int]) -> None
 
 
 def _compute(e: Elements, node: Node, mostly_zeros: set[Node]) -> Reader:
+    if cuts := cuts_for(node, e.capacity, mostly_zeros):
+        result = e.array(node, Buffer(node.dtype))
+        winograd.lower(e, node, cuts, result)
+        return result
     match node.op:
         case ImageGradient(slides):
             return convolutions.image_gradient(e, node, slides)
@@ -53,8 +58,6 @@ def _compute(e: Elements, node: Node, mostly_zeros: set[Node]) -> Reader:
             return _sum_by_rows(e, node, axes)
     result = e.array(node, Buffer(node.dtype, mostly_zeros=node in mostly_zeros))
     match node.op:
-        case Convolve(slides) if winograd.pays(e, node, slides):
-            winograd.convolve(e, node, slides, result)
         case Convolve(slides):
             convolutions.convolve(e, node, slides, result)
         case Reduce(reducer, axes):
@@ -101,7 +104,7 @@ def _reduce(e: Elements, node: Node, reducer: str, reduced: Sequence[int], resul
 def _sums_images(x: Node, reduced: Sequence[int]) -> bool:
     """Whether the sum is over the batch and over much of each row, as for a convolution's biases."""
     over_rows = x.dtype == "float32" and 0 in reduced and x.shape[0] == BATCH and BATCH not in x.shape[1:]
-    return over_rows and prod(x.shape[d] for d in reduced[1:]) >= convolutions.LEAST_TERMS_BY_ROWS
+    return over_rows and prod(x.shape[d] for d in reduced[1:]) >= LEAST_TERMS_BY_ROWS
 
 
 def _sum_by_rows(e: Elements, node: Node, reduced: Sequence[int]) -> Reader:

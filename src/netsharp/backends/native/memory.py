@@ -6,7 +6,7 @@ uses. That is safe because every buffer is given room for all that any loop can 
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from math import prod
+from math import inf, prod
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -24,6 +24,7 @@ Arena: TypeAlias = Literal["state", "shared", "private"]
 
 MOST_SPARE_BYTES = 4 << 20
 """Up to this, parts that split a buffer by columns each get a whole copy, so that they share no line."""
+LEAST_REUSED_BYTES = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class _Use:
     stage: Stage
     access: Load
     is_write: bool
+    phase: int
     turn: int
 
     def reached(self) -> Indices:
@@ -77,11 +79,18 @@ def plan_memory(schedule: Schedule, lanes: int) -> MemoryPlan:
             (rows, parts), (chunk_rows, chunks) = _rows_of_a_part(uses), _rows_of_a_chunk(uses)
             stride, chunk_stride = rows * row_bytes, chunk_rows * row_bytes
             after -= stride * (parts - 1) + chunk_stride * (chunks - 1)
-        # Shared memory is not reused: its lines would have to come from whichever core had them last.
-        first, last = (uses[0].turn, uses[-1].turn) if arena == "private" else (0, 0)
-        offset = arenas[arena].take(before + round_up(after, CACHE_LINE), first, last) + before
+        size = before + round_up(after, CACHE_LINE)
+        offset = arenas[arena].take(size, *_lifetime(arena, size, uses, schedule)) + before
         slots[buffer] = Slot(arena, offset, layout, stride, chunk_stride)
     return MemoryPlan(slots, {name: arena.size for name, arena in arenas.items()})
+
+
+def _lifetime(arena: Arena, size: int, uses: list[_Use], schedule: Schedule) -> tuple[int, float]:
+    if arena == "private":
+        return uses[0].turn, uses[-1].turn
+    # A small shared buffer keeps its place, or its lines would come from whichever core had them last.
+    is_reused = arena == "shared" and schedule.waits_at_end and size >= LEAST_REUSED_BYTES
+    return uses[0].phase, uses[-1].phase if is_reused else inf
 
 
 def _reach(layout: Layout, uses: list[_Use]) -> tuple[int, int]:
@@ -124,12 +133,13 @@ def _rows_of_a_chunk(uses: list[_Use]) -> tuple[int, int]:
 def _uses(schedule: Schedule) -> dict[Buffer, list[_Use]]:
     """In the order of first use."""
     uses: dict[Buffer, list[_Use]] = defaultdict(list)
-    turns = enumerate(run for phase in (schedule.preparation, *schedule.phases) for run in runs(phase))
-    for turn, stage in ((turn, stage) for turn, run in turns for stage in run):
+    phases = enumerate((schedule.preparation, *schedule.phases))
+    turns = enumerate((number, run) for number, phase in phases for run in runs(phase))
+    for phase, turn, stage in ((phase, turn, stage) for turn, (phase, run) in turns for stage in run):
         for is_write, accesses in ((False, stage.nest.reads()), (True, stage.nest.writes())):
             for access in accesses:
                 if access.buffer.space in ("state", "prepared", "scratch"):
-                    uses[access.buffer].append(_Use(stage, access, is_write, turn))
+                    uses[access.buffer].append(_Use(stage, access, is_write, phase, turn))
     return uses
 
 
@@ -151,9 +161,9 @@ class _Allocator:
 
     def __init__(self) -> None:
         self.size = 0
-        self._taken: list[tuple[int, int, int]] = []
+        self._taken: list[tuple[int, int, float]] = []
 
-    def take(self, size: int, first: int, last: int) -> int:
+    def take(self, size: int, first: int, last: float) -> int:
         self._taken = sorted(block for block in self._taken if block[2] >= first)
         offset = 0
         for start, stop, _ in self._taken:

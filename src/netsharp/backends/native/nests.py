@@ -100,6 +100,15 @@ class Load(Indexed):
 
     def pattern(self, axis: Axis, lanes: int) -> Pattern:
         """How the address moves from lane to lane of a vector along `axis`."""
+        if (axis, lanes) not in self._patterns:
+            self._patterns[axis, lanes] = self._pattern(axis, lanes)
+        return self._patterns[axis, lanes]
+
+    @cached_property
+    def _patterns(self) -> dict[tuple[Axis, int], Pattern]:
+        return {}
+
+    def _pattern(self, axis: Axis, lanes: int) -> Pattern:
         if axis not in self.axes:
             return "invariant"
         if all(axis not in index.axes() for index in self.indices[-1:]):
@@ -145,15 +154,12 @@ class Store:
     place: Load
     value: Expr
 
-    @cached_property
-    def subexpressions(self) -> list[Expr]:
-        return subexpressions([self.value, *self.place.parts()])
-
 
 @dataclass(eq=False)
 class Nest:
     axes: tuple[Axis, ...]
     stores: list[Store]
+    """Changed only through `set_stores`."""
     reduction: Reduction | None = None
     scatters: bool = False
     """Whether it clears its buffer and then adds to places that may repeat."""
@@ -170,16 +176,32 @@ class Nest:
     def all_axes(self) -> tuple[Axis, ...]:
         return (*self.axes, *(self.reduction.axes if self.reduction else ()))
 
+    @property
+    def is_block(self) -> bool:
+        """Whether each point stores several elements of one buffer, which is work enough for a round."""
+        return len(self.stores) > 1 and self.stores[0].place.buffer is self.stores[1].place.buffer
+
     def term(self) -> list[Expr]:
         """The subexpressions inside the reduction."""
         return self.reduction.subexpressions if self.reduction else []
 
     def epilogue(self) -> list[Expr]:
         """The subexpressions outside the reduction."""
-        return list(dict.fromkeys(expr for store in self.stores for expr in store.subexpressions))
+        return self._epilogue_and_reads[0]
 
     def reads(self) -> list[Load]:
-        return loads(self.term() + self.epilogue())
+        return self._epilogue_and_reads[1]
+
+    @cached_property
+    def _epilogue_and_reads(self) -> tuple[list[Expr], list[Load]]:
+        epilogue = subexpressions(
+            root for store in self.stores for root in (store.value, *store.place.parts())
+        )
+        return epilogue, loads(self.term() + epilogue)
+
+    def set_stores(self, stores: list[Store]) -> None:
+        self.stores = stores
+        vars(self).pop("_epilogue_and_reads", None)
 
     def writes(self) -> list[Load]:
         return [store.place for store in self.stores]

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from math import prod
 from typing import TypeAlias
 
+from netsharp.backends.native.transforms import LEAST_CHANNELS
 from netsharp.graph import BATCH, Node, Program, Shape, walk
 from netsharp.graph.convolution import Convolve, FilterGradient, ImageGradient
 from netsharp.graph.elementwise import Cast, Elementwise
@@ -51,16 +52,18 @@ def _reorders(shape: Shape, order: list[int]) -> bool:
 
 
 def _wishes(node: Node) -> Iterator[tuple[Node, Depths]]:
-    """Images that are only read have no wish: they are read one number at a time."""
+    """Images of few channels that are only read have no wish: they are read one number at a time."""
     match node.op, node.operands:
-        case Convolve(slides), [_, filters]:
+        case Convolve(slides), [images, filters]:
             channels_last = [node]
         case ImageGradient(slides), [maps, filters]:
-            channels_last = [node, maps]
-        case FilterGradient(slides), [_, maps]:
+            channels_last, images = [maps], node
+        case FilterGradient(slides), [images, maps]:
             channels_last, filters = [maps], node
         case _:
             return
+    if images is node or images.shape[2] >= LEAST_CHANNELS:
+        channels_last.append(images)
     places = (PLACES,) * len(slides)
     yield filters, (MAPS, MAPS, CHANNELS, *places)
     for value in channels_last:

@@ -23,10 +23,10 @@ _MANY = 2
 _KEEP_ZEROS = (Cast, Reshape, Transpose, Slice, Pad)
 
 
-def mostly_zero_nodes(program: Program, sparse_inputs: Collection[str]) -> set[Node]:
+def mostly_zero_nodes(roots: Iterable[Node], sparse_inputs: Collection[str]) -> set[Node]:
     """The values that keep the zeros of the sparse inputs, or those of max pooling's gradient."""
     density: dict[Node, float] = {}
-    for node in walk(program.roots):
+    for node in walk(roots):
         known = [density[x] for x in node.operands if x in density]
         match node.op, node.operands:
             case Input(name), _ if name in sparse_inputs:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from netsharp.backends.native.chunking import in_chunks
 from netsharp.backends.native.costs import BARRIER
 from netsharp.backends.native.layout import Panels
+from netsharp.backends.native.levels import in_levels
 from netsharp.backends.native.lookahead import with_lookahead
 from netsharp.backends.native.nests import Buffer, Nest
 from netsharp.backends.native.preparing import is_preparation
@@ -55,22 +56,19 @@ def schedule_parts(nests: Sequence[Nest], target: Target, parts: int) -> Schedul
     shared, cycles = share(nests, target, parts)
     tiler = Tiler([*preparation, *(stage for stages in shared.values() for stage in stages)], target)
     preparation = list(map(tiler.tile, preparation))
-    phase_of: dict[Stage, int] = {}
-    footprints: dict[Stage, _Footprint] = {}
     earlier: dict[Stage, list[Stage]] = {}
     done: dict[Nest, list[Stage]] = defaultdict(list)
-    grouped: dict[int, list[Stage]] = defaultdict(list, {0: []})
     for nest in nests:
         for stage in map(tiler.tile, shared[nest]):
-            footprints[stage] = footprint = _Footprint([stage])
             earlier[stage] = [other for before in (*nest.after, nest) for other in done[before]]
-            starts = [
-                phase_of[e] + (parts > 1 and footprint.conflicts(footprints[e])) for e in earlier[stage]
-            ]
-            phase_of[stage] = max(starts, default=0)
-            grouped[phase_of[stage]].append(stage)
             done[nest].append(stage)
-    phases = with_lookahead([in_chunks(grouped[number], earlier) for number in sorted(grouped)], target)
+    footprints = {stage: _Footprint([stage]) for stage in earlier}
+
+    def barriers(first: Stage, second: Stage) -> int:
+        return parts > 1 and footprints[first].conflicts(footprints[second])
+
+    grouped = in_levels(list(earlier), earlier, barriers)
+    phases = with_lookahead([in_chunks(phase, earlier) for phase in grouped] or [[]], target)
     waits_at_end = parts > 1 and _Footprint(phases[-1]).conflicts(_Footprint(phases[0]))
     cycles += BARRIER * (len(phases) - 1 + waits_at_end)
     return Schedule(preparation, phases, waits_at_end, parts, tiler.panels, cycles)

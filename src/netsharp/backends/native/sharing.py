@@ -8,17 +8,16 @@ the choices are made together, to minimise computing plus moving.
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from netsharp.backends.native import costs
 from netsharp.backends.native.choosing import Cost, cheapest
-from netsharp.backends.native.index import Axis, Index, ceil_div
+from netsharp.backends.native.index import Axis, Index
 from netsharp.backends.native.nests import Buffer, Folded, Load, Nest, Reduction, Store
 from netsharp.backends.native.stages import FIRST_PART, Ownership, Stage
-from netsharp.backends.native.target import CACHE_LINE, Target
+from netsharp.backends.native.target import Target
 from netsharp.backends.native.tiling import tiled
 from netsharp.backends.native.vectorising import vectorise
 
@@ -43,7 +42,9 @@ class _Way:
                 self.reads[load.buffer].add(_Access(stage.owned(load), stage.replicated))
             for place in stage.nest.writes():
                 self.writes[place.buffer] = _Access(stage.owned(place), stage.replicated)
-            self.cycles += costs.stage_cycles(tiled(stage, target), target.registers)
+            self.cycles += costs.stage_cycles(tiled(stage, target), target.registers) + costs.uncached_cycles(
+                stage
+            )
         self.cycles += sum(_handover(buffer, self, self, parts) for buffer in self.writes)
 
 
@@ -69,10 +70,10 @@ def _handover(buffer: Buffer, writer: _Way, reader: _Way, parts: int) -> float:
         if not written.replicated and (read.owned != written.owned or read.owned is None):
             wanted = 1 if read.owned in (None, FIRST_PART) else 1 / parts
             foreign = 1 if written.owned == FIRST_PART else 1 - 1 / parts
-            lines = prod(buffer.shape[:-1]) * ceil_div(prod(buffer.shape[-1:]) * 4, CACHE_LINE)
+            lines = min(costs.lines_in(buffer) * wanted, 2 * costs.CACHED_LINES)
             # State is usually read a whole step after it was written, with barriers between anyway.
             waiting = costs.BARRIER * (0.1 if buffer.space == "state" or not buffer.shape else 1)
-            cycles = max(cycles, waiting + lines * wanted * foreign * costs.LINE_BETWEEN_CORES)
+            cycles = max(cycles, waiting + lines * foreign * costs.LINE_BETWEEN_CORES)
     return cycles
 
 

@@ -1,24 +1,21 @@
 """Exact rewrites from graph to graph, which clear up after differentiation."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from netsharp.graph import Node, broadcast, constant, pad, reshape
-from netsharp.graph.convolution import Convolve, Convolving, FilterGradient
+from netsharp.graph import Node, broadcast, constant, reshape
 from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.layout import Broadcast, Reshape, Slice, Transpose
 from netsharp.graph.leaves import Constant
 from netsharp.graph.node import rewrite
-from netsharp.graph.windows import Slides
 
 
 def simplify(roots: Sequence[Node]) -> list[Node]:
-    return _share_equal_nodes(rewrite(roots, _simplified))
+    return share_equal_nodes(rewrite(roots, _simplified))
 
 
-def _share_equal_nodes(roots: Sequence[Node]) -> list[Node]:
+def share_equal_nodes(roots: Sequence[Node]) -> list[Node]:
     # By repr, because 0.0 equals -0.0.
     seen: dict[tuple[str, tuple[Node, ...]], Node] = {}
     return rewrite(roots, lambda node: seen.setdefault((repr(node.op), node.operands), node))
@@ -36,8 +33,6 @@ def _simplified(node: Node) -> Node:
             return a if number_in(condition) else b
         case Elementwise() | Cast(), operands:
             return _folded(node) if None not in map(number_in, operands) else _before_broadcasting(node)
-        case Convolve(slides) | FilterGradient(slides), [images, other]:
-            return _padded_first(node, slides, images, other)
         case Reshape(shape), [x] if isinstance(x.op, Reshape):
             return reshape(x.operands[0], shape)
         case Reshape() | Broadcast() | Transpose(), [x] if x.shape and (single := _single(x)) is not None:
@@ -50,14 +45,6 @@ def _is_whole(node: Node) -> bool:
     while node.dtype == "float32" and isinstance(node.op, Cast | Reshape | Transpose | Slice):
         (node,) = node.operands
     return node.dtype != "float32"
-
-
-def _padded_first(node: Node, slides: Slides, images: Node, other: Node) -> Node:
-    """Pad the images once, so that the products need test no bounds."""
-    for axis, slide in enumerate(slides, 3):
-        images = pad(images, axis, max(-slide.first, 0), max(slide.stop - images.shape[axis], 0))
-    assert isinstance(node.op, Convolving)
-    return type(node.op)(tuple(replace(slide, first=max(slide.first, 0)) for slide in slides))(images, other)
 
 
 def _single(node: Node) -> Node | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from math import prod
 from typing import NamedTuple
 
 from netsharp.backends.native.index import Axis, Index, ceil_div, round_up
@@ -12,6 +13,8 @@ SCAN_WIDTH = 64
 """Values that are tested for zero at once: one bit each of an integer register."""
 WIDEST_SINGLE_ROW = 12
 """Vectors in an ordinary tile of one row: every target has the registers for them."""
+CACHED_WEIGHTS = 100_000
+WEIGHTS_TO_A_ROW = 3
 
 
 @dataclass(frozen=True)
@@ -154,3 +157,13 @@ class Stage:
 def vector_operands(nest: Nest) -> list[Load]:
     """The loads of its reduction that differ along its last axis."""
     return [load for load in loads(nest.term()) if nest.axes[-1] in load.axes]
+
+
+def is_weight_bound(nest: Nest) -> bool:
+    """Whether what every row of a sum reads is so large that rows should share it, piece by piece."""
+    if not (nest.reduction and nest.axes and nest.axes[0].is_batch):
+        return False
+    buffers = {access.buffer: nest.axes[0] in access.axes for access in loads(nest.term()) + nest.writes()}
+    shared = sum(prod(buffer.shape) for buffer, has_rows in buffers.items() if not has_rows)
+    own = sum(prod(buffer.shape[1:]) for buffer, has_rows in buffers.items() if has_rows)
+    return not nest.part and shared > max(CACHED_WEIGHTS, WEIGHTS_TO_A_ROW * own)

@@ -66,8 +66,9 @@ class Tiler:
         self._unaligned: set[Buffer] = set()
         self._updated_with: dict[Buffer, list[Buffer]] = {}
         for stage in stages:
-            for access in stage.nest.reads() + stage.nest.writes():
-                self._accesses[access.buffer] += 1
+            accesses = stage.nest.reads() + stage.nest.writes()
+            self._accesses.update({access.buffer for access in accesses})
+            for access in accesses:
                 if not any(access.indices[-1] == Index.of(a) and not a.is_batch for a in access.axes):
                     self._unaligned.add(access.buffer)
             state = [place.buffer for place in stage.nest.writes() if place.buffer.space == "state"]
@@ -77,7 +78,7 @@ class Tiler:
         stage = tiled(stage, self._target)
         if not stage.has_tile:
             return stage
-        if panels := self._panels_along(stage):
+        if not stage.nest.is_block and (panels := self._panels_along(stage)):
             stage = replace(stage, vectors=min(stage.span(stage.nest.axes[-1]), panels.width) // stage.lanes)
         if costs.is_product(stage):
             for load in filter(self._suits_panels, vector_operands(stage.nest)):

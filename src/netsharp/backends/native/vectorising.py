@@ -2,7 +2,9 @@
 
 from netsharp.backends.native.index import Axis, Index
 from netsharp.backends.native.nests import Apply, Expr, Folded, Load, Nest, Store, loads
-from netsharp.backends.native.stages import Skip, Stage, vector_operands
+from netsharp.backends.native.stages import Skip, Stage, is_weight_bound, vector_operands
+
+FEWEST_TILE_ROWS = 6
 
 
 def vectorise(nest: Nest, lanes: int) -> Stage:
@@ -21,7 +23,7 @@ def vectorise(nest: Nest, lanes: int) -> Stage:
             return Stage(nest, lanes, vector_axis, folded_axis=best)
         return Stage(nest, lanes, vector_axis, _row_axis(nest), skip=_skipped_terms(nest, vector_axis))
     if vector_axis and len(nest.axes) > 1 and not nest.scatters:
-        for load in nest.reads():
+        for load in [] if nest.is_block else nest.reads():
             for axis in nest.axes[:-1]:
                 if is_turned(load, vector_axis, axis, lanes):
                     return Stage(nest, lanes, vector_axis, axis, transposes=True)
@@ -39,6 +41,8 @@ def _row_axis(nest: Nest) -> Axis | None:
     # A tile may hold rows past the batch's end, which must not be added to a sum that counts.
     axes = [axis for axis in nest.axes[:-1] if not nest.scatters or axis in nest.writes()[0].axes]
     sharing = [axis for axis in axes if all(axis not in load.axes for load in vector_operands(nest))]
+    if len(sharing) > 1 and sharing[-1].extent < FEWEST_TILE_ROWS and is_weight_bound(nest):
+        return max(reversed(sharing), key=lambda axis: axis.extent)
     return (sharing or axes)[-1] if axes else None
 
 
