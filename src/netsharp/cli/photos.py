@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -54,9 +55,23 @@ def photos_to_train(
     photos = find_photos(data, labelled=True)
     if test is None:
         return photos, photos.splits.get("test")
-    if not holds_photos(test):
-        raise NetsharpError(f"--test {test} is no folder or zip of photos, as {data} is")
-    return photos, find_photos(test, labelled=True).for_scoring()
+    return photos, _held_out("--test", test).for_scoring()
+
+
+def photos_to_validate(path: Path) -> Photos:
+    """Never those of a test folder inside it, whose score would then be flattered."""
+    photos = _held_out("--validation", path)
+    if photos.splits and "validation" not in photos.splits:
+        raise NetsharpError(
+            f"--validation {path} has no validation folder among its splits; name the one to use"
+        )
+    return replace(photos.splits.get("validation", photos), notes=photos.notes)
+
+
+def _held_out(option: str, path: Path) -> Photos:
+    if path.exists() and not holds_photos(path):
+        raise NetsharpError(f"{option} {path} is no folder or zip of photos, as the training data is")
+    return find_photos(path, labelled=True)
 
 
 def describe_photos(photos: Photos) -> str:
@@ -111,8 +126,14 @@ def image_of(model: Model) -> ImageFormat:
 
 
 def check_photo_options(wanted: Columns, output: Path | None) -> None:
-    if wanted.label is not None or wanted.ignore:
-        option = "--ignore" if wanted.ignore else "--label"
+    options = {
+        "--label": wanted.label,
+        "--ignore": wanted.ignore,
+        "--keep": wanted.keep,
+        "--split-by": wanted.split_by,
+        **{f"--{kind}": name for name, kind in wanted.kinds},
+    }
+    if option := next((option for option, value in options.items() if value), None):
         raise NetsharpError(f"photos have no columns, so {option} doesn't apply; leave it out")
     if output is not None and is_photo_name(output.name):
         raise NetsharpError(f"{output} would be taken for a photo; give -o another name")
