@@ -1,0 +1,37 @@
+"""Axes. A number counts the axes of one sample, so the batch needs a name."""
+
+from dataclasses import dataclass
+
+from netsharp.cntk.mistakes import recurrent
+
+
+@dataclass(frozen=True)
+class Axis:
+    key: int | str
+
+    @staticmethod
+    def default_batch_axis() -> "Axis":
+        return Axis("defaultBatchAxis")
+
+    @staticmethod
+    def default_dynamic_axis() -> "Axis":
+        """That of sequences."""
+        return Axis("defaultDynamicAxis")
+
+    @staticmethod
+    def all_static_axes() -> "Axis":
+        return Axis("allStaticAxes")
+
+    @staticmethod
+    def all_axes() -> "Axis":
+        return Axis("allAxes")
+
+    @staticmethod
+    def new_leading_axis() -> "Axis":
+        return Axis("newLeadingAxis")
+
+    new_unique_dynamic_axis = staticmethod(recurrent("Axis.new_unique_dynamic_axis"))
+    default_input_variable_dynamic_axes = staticmethod(recurrent("Axis.default_input_variable_dynamic_axes"))
+
+    def __repr__(self) -> str:
+        return f"Axis({self.key!r})"

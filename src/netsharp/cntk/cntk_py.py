@@ -1,0 +1,33 @@
+"""Settings of the whole process, under the name of CNTK's own low-level module."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class _Settings:
+    seed: int = 0
+    seeds_taken: int = 0
+    threads: int | None = None
+
+
+SETTINGS = _Settings()
+
+
+def set_fixed_random_seed(value: int) -> None:
+    """Decides the starting weights and the dropout of all that is made from now on."""
+    SETTINGS.seed, SETTINGS.seeds_taken = int(value), 0
+
+
+def next_seed() -> int:
+    """A program draws the same numbers each time that it runs."""
+    SETTINGS.seeds_taken += 1
+    return (SETTINGS.seed * 1_000_003 + SETTINGS.seeds_taken) % 2**31
+
+
+def force_deterministic_algorithms() -> None:
+    """They always are, for one machine and number of threads."""
+
+
+def set_max_num_cpu_threads(count: int) -> None:
+    """For code that is compiled from now on."""
+    SETTINGS.threads = int(count)

@@ -1,0 +1,50 @@
+"""Defaults for the layers that are made inside a `with` block."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from netsharp.cntk.variables import check_dtype
+
+
+class _Default:
+    def __repr__(self) -> str:
+        return "DEFAULT"
+
+
+DEFAULT: Any = _Default()
+"""An argument that was left out."""
+
+_scopes: ContextVar[tuple[tuple[tuple[Any, ...] | None, Mapping[str, Any]], ...]] = ContextVar(
+    "scopes", default=()
+)
+
+
+@contextmanager
+def default_options_for(functions: Any, **options: Any) -> Iterator[None]:
+    """Only for these kinds of layer, or with None for all."""
+    check_dtype(options.get("dtype"))
+    kinds = (
+        None
+        if functions is None
+        else tuple(functions)
+        if isinstance(functions, list | tuple)
+        else (functions,)
+    )
+    token = _scopes.set((*_scopes.get(), (kinds, options)))
+    try:
+        yield
+    finally:
+        _scopes.reset(token)
+
+
+def default_options(**options: Any) -> Any:
+    return default_options_for(None, **options)
+
+
+def option(layer: Callable[..., Any], name: str, given: Any, otherwise: Any) -> Any:
+    if given is not DEFAULT:
+        return given
+    scopes = (options for kinds, options in reversed(_scopes.get()) if kinds is None or layer in kinds)
+    return next((options[name] for options in scopes if name in options), otherwise)

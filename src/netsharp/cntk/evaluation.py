@@ -1,0 +1,150 @@
+"""A function's values and gradients. These are the methods of `Function` that run it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from netsharp import graph as g
+from netsharp.cntk.cntk_py import next_seed
+from netsharp.cntk.execution import Executable
+from netsharp.cntk.lowering import Lowering, as_result, leaf
+from netsharp.cntk.mistakes import refuse, users_line
+from netsharp.cntk.operations import as_variable
+from netsharp.cntk.variables import Input, Variable
+from netsharp.errors import NetsharpError
+from netsharp.graph import Array, Program
+from netsharp.graph.random import SEED
+
+if TYPE_CHECKING:
+    from netsharp.cntk.function import Function
+
+Variables = tuple[Variable, ...]
+
+
+def evaluate(
+    function: Function, arguments: Any = None, outputs: Any = None, device: Any = None, as_numpy: bool = True
+) -> Any:
+    """An array, or for several outputs a dictionary of them."""
+    _check_as_numpy(as_numpy)
+    wanted = function.outputs if outputs is None else as_variables(outputs)
+    return _alone(_values(function, wanted, arguments))
+
+
+def gradients(
+    function: Function,
+    at: Any,
+    wrt: Any = None,
+    outputs: Any = None,
+    device: Any = None,
+    as_numpy: bool = True,
+    grad_root: Variable | None = None,
+) -> Any:
+    """Of the sum of all the output's values. With `outputs`, a pair: the gradients, and those values."""
+    _check_as_numpy(as_numpy)
+    sources = tuple(x for x in function.arguments if x.needs_gradient) if wrt is None else as_variables(wrt)
+    if not sources:
+        raise NetsharpError(f"{users_line()}: no input has needs_gradient=True; name the variables in `wrt`")
+    root, seed = as_variable(function if grad_root is None else grad_root), next_seed()
+    slopes = _alone(_slopes(function, (root,), sources, at, seed))
+    return (slopes, _alone(_values(function, as_variables(outputs), at, seed))) if outputs else slopes
+
+
+@dataclass(frozen=True)
+class Kept:
+    """What `backward` needs to repeat a forward pass."""
+
+    arguments: Any
+    seed: int
+
+
+def forward(
+    function: Function,
+    arguments: Any,
+    outputs: Any = None,
+    keep_for_backward: Any = None,
+    device: Any = None,
+    as_numpy: bool = True,
+) -> tuple[Kept | None, dict[Variable, Array]]:
+    _check_as_numpy(as_numpy)
+    wanted = function.outputs if outputs is None else as_variables(outputs)
+    kept = Kept(arguments, next_seed()) if keep_for_backward else None
+    return kept, _values(function, wanted, arguments, kept.seed if kept else None)
+
+
+def backward(
+    function: Function,
+    state: Kept,
+    root_gradients: Mapping[Variable, Any],
+    variables: Iterable[Variable],
+    as_numpy: bool = True,
+) -> dict[Variable, Array]:
+    _check_as_numpy(as_numpy)
+    given = state.arguments
+    at = dict(given) if isinstance(given, Mapping) else dict.fromkeys(function.arguments[:1], given)
+    roots = as_variables(root_gradients)
+    at |= {_weight_name(index): data for index, data in enumerate(root_gradients.values())}
+    return _slopes(function, roots, as_variables(variables), at, state.seed, is_weighted=True)
+
+
+def as_variables(given: Any) -> Variables:
+    return tuple(y for x in ([given] if isinstance(given, Variable) else given) for y in x.outputs)
+
+
+def _check_as_numpy(as_numpy: bool) -> None:
+    if not as_numpy:
+        refuse("as_numpy=False", "results are always NumPy arrays")
+
+
+def _alone(values: dict[Variable, Array]) -> Any:
+    return next(iter(values.values())) if len(values) == 1 else values
+
+
+def _values(
+    function: Function, wanted: Variables, arguments: Any, seed: int | None = None
+) -> dict[Variable, Array]:
+    """With a seed, the values are those of training."""
+    key = (wanted, seed is None)
+    if key not in function.executables:
+        lowered = Lowering(wanted)
+        nodes = [as_result(lowered[x]) for x in wanted]
+        nodes = g.for_prediction(nodes) if seed is None else g.for_training(nodes)[0]
+        function.executables[key] = Executable(_giving(nodes), lowered.stored, lowered.arguments)
+    return _run(function.executables[key], wanted, arguments, seed)
+
+
+def _slopes(
+    function: Function, roots: Variables, sources: Variables, at: Any, seed: int, is_weighted: bool = False
+) -> dict[Variable, Array]:
+    key = (roots, sources, is_weighted)
+    if key not in function.executables:
+        lowered, total = Lowering(roots), g.constant(0)
+        for x in sources:
+            if x.is_output or x not in lowered.nodes:
+                raise NetsharpError(f"{users_line()}: {x} is not an input or a parameter of the function")
+        for index, root in enumerate(roots):
+            value = as_result(lowered[root])
+            if is_weighted:
+                name = _weight_name(index)
+                lowered.arguments[name] = Input(root.shape, root.has_batch_axis, name)
+                value = value * leaf(lowered.arguments[name], name)
+            total = total + g.reduce_sum(value)
+        nodes = g.gradients(g.for_training([total])[0][0], [lowered.nodes[x] for x in sources])
+        function.executables[key] = Executable(_giving(nodes), lowered.stored, lowered.arguments)
+    return _run(function.executables[key], sources, at, seed)
+
+
+def _weight_name(index: int) -> str:
+    return f"root gradient {index}"
+
+
+def _giving(nodes: list[g.Node]) -> Program:
+    return Program({str(index): node for index, node in enumerate(nodes)})
+
+
+def _run(executable: Executable, keys: Variables, arguments: Any, seed: int | None) -> dict[Variable, Array]:
+    if seed is not None:
+        executable.write({SEED: seed})
+    results = executable.run(*executable.feed(arguments))
+    return dict(zip(keys, results.values(), strict=True))

@@ -1,0 +1,100 @@
+"""A program with the variables that it reads and changes, compiled when it first runs."""
+
+from collections.abc import Mapping
+from math import prod
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.backends.runner import Runner
+from netsharp.cntk.cntk_py import SETTINGS
+from netsharp.cntk.feeding import Feeder
+from netsharp.cntk.stored import Stored
+from netsharp.cntk.variables import Variable
+from netsharp.graph import BATCH, Array, Program
+from netsharp.graph.random import ROW_NUMBERS
+from netsharp.graph.windows import window_views
+
+_ROWS_AT_A_TIME = 256
+_VALUES_AT_A_TIME = 1 << 22
+_LEAST_GROWN_CAPACITY = 64
+
+
+class Executable:
+    """Values are copied in only after something else changed them, and out only when they are asked for."""
+
+    def __init__(
+        self, program: Program, stored: Mapping[str, Stored], arguments: Mapping[str, Variable]
+    ) -> None:
+        self._program = program
+        self.feed = Feeder(arguments)
+        self._unbatched = [name for name, x in arguments.items() if not x.has_batch_axis]
+        self._needs_row_numbers = ROW_NUMBERS in program.inputs or len(self._unbatched) == len(arguments)
+        self._names = {x: name for name, x in stored.items() if name in program.state}
+        self._updated = [stored[g.name_of(old)] for old in program.updates]
+        self._has_released = bool(self._updated)
+        self.stale: set[Stored] = set()
+        for x in self._names:
+            x.users.add(self)
+        self._runner: Runner
+        self._most_rows = 0
+        self._settings: dict[str, Array | float] = {}
+
+    def write(self, settings: Mapping[str, Array | float]) -> None:
+        """State that belongs to no variable, such as a rate."""
+        self._settings.update(settings)
+        if self._most_rows:
+            self._runner.write(settings)
+
+    def run(self, arrays: dict[str, Array], rows: int, position: int = 0) -> dict[str, Array]:
+        """Random numbers depend on the position of the first row among all rows seen."""
+        if self._needs_row_numbers:
+            arrays[ROW_NUMBERS] = np.arange(position, position + rows).astype(np.int32)
+        if self._unbatched:
+            self.write({name: arrays.pop(name) for name in self._unbatched})
+        if rows > self._most_rows:
+            self._compile(arrays, rows)
+        if self.stale:
+            stale = list(self.stale)
+            self._runner.write({self._names[x]: x.current() for x in stale})
+            self.stale.difference_update(stale)
+        if self._has_released:
+            for x in self._updated:
+                x.changed(holder=self)
+            self._has_released = False
+        return self._runner.run(arrays)
+
+    def release(self, x: Stored) -> Array:
+        """Its newest value, which it then keeps itself until the next run."""
+        name = self._names[x]
+        value = self._runner.read([name])[name]
+        x.holder, self._has_released = None, True
+        return value
+
+    def _compile(self, sample: Mapping[str, Array], rows: int) -> None:
+        from netsharp.backends.native import NativeRunner
+
+        if _takes_rows_apart(self._program):
+            capacity, most_rows = _comfortable_rows(self._program), 2**63
+        else:
+            # Most programs keep to their first size. For the others, doubling bounds the compilations.
+            grown = max(_LEAST_GROWN_CAPACITY, 1 << (rows - 1).bit_length())
+            capacity = most_rows = grown if self._most_rows else rows
+        state = self._settings | {name: x.current() for x, name in self._names.items()}
+        self._runner = NativeRunner(self._program, state, capacity, SETTINGS.threads, sample)
+        self._most_rows = most_rows
+        self.stale.clear()
+
+
+def _takes_rows_apart(program: Program) -> bool:
+    """Whether no result depends on which rows share a batch."""
+    return not program.updates and all(
+        BATCH in node.shape or not any(BATCH in x.shape for x in node.operands)
+        for node in g.walk(program.roots)
+    )
+
+
+def _comfortable_rows(program: Program) -> int:
+    held = set(g.walk(program.roots)) - window_views(program.roots)
+    widest = max((-prod(node.shape) for node in held if BATCH in node.shape), default=1)
+    return max(1, min(_ROWS_AT_A_TIME, _VALUES_AT_A_TIME // widest))

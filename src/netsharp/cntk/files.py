@@ -1,0 +1,182 @@
+"""Functions in netsharp's model file. See docs/cntk.md.
+
+The file's graph is the whole network, for training and evaluation alike. Each variable is one of its roots,
+and the description lists their kinds, names and operands, so loading gives the same variables again.
+"""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.cntk.function import Function
+from netsharp.cntk.lowering import Lowering
+from netsharp.cntk.operations import operation, reshaped
+from netsharp.cntk.stored import Constant, Parameter, Stored
+from netsharp.cntk.variables import Input, Placeholder, Variable, walk
+from netsharp.errors import NetsharpError
+from netsharp.graph import BATCH, Array, Node
+from netsharp.graph.node import Op, require
+from netsharp.graph.random import SEED, STEP
+from netsharp.model.graph_file import checking, read_graph_file, write_graph_file
+from netsharp.model.schema import json_field
+
+Filename = str | PathLike[str]
+
+_KEY = "cntk"
+_RANDOM_LEAVES = {
+    node.op for node in g.walk([g.uniform((), 0)]) if isinstance(node.op, g.leaves.Input | g.leaves.State)
+}
+
+
+def save(
+    function: Function,
+    filename: Filename,
+    extra: Sequence[Stored] = (),
+    facts: Mapping[str, Any] | None = None,
+) -> None:
+    """A checkpoint has `extra` values and `facts` as well."""
+    lowered = Lowering([function, *extra], apart=True)
+    place = {x: index for index, x in enumerate(lowered.nodes)}
+    variables = [
+        {"kind": type(x).__name__, "name": x.name}
+        | ({"op": x.op_name, "operands": [place[y] for y in x.inputs]} if isinstance(x, Function) else {})
+        for x in place
+    ]
+    description = {
+        "variables": variables,
+        "outputs": [place[x] for x in function.outputs],
+        "signature": [place[x] for x in function.declared or () if x in place],
+        "name": function.name,
+        "extra": [place[x] for x in extra],
+        "checkpoint": facts,
+    }
+    arrays = {name: x.current() for name, x in lowered.stored.items()}
+    roots = {str(place[x]): node for x, node in lowered.nodes.items()}
+    zero = np.zeros((), np.int32)
+    write_graph_file(Path(filename), roots, arrays | {SEED: zero, STEP: zero}, {_KEY: description})
+
+
+def load_model(model: Filename, device: Any = None) -> Function:
+    """Read what `save` or `save_checkpoint` wrote."""
+    return read(model)[0]
+
+
+def read(filename: Filename) -> tuple[Function, list[Stored], dict[str, Any] | None]:
+    """What `save` was given."""
+    path = Path(filename)
+    whole, roots, arrays = read_graph_file(path)
+    if _KEY not in whole:
+        raise NetsharpError(f"{path} is a model with its own columns and labels; open it with netsharp.load")
+    with checking(path):
+        description = json_field(whole, _KEY, dict)
+        variables = _variables(json_field(description, "variables", list), list(roots.values()), arrays)
+        outputs, signature, extra = (
+            _chosen(description, key, variables) for key in ("outputs", "signature", "extra")
+        )
+        require(bool(outputs), "it has no output")
+        function = outputs[0] if len(outputs) == 1 else None
+        if not isinstance(function, Function):
+            function = Function.combining(outputs, json_field(description, "name", str))
+        require(all(x.is_input or x.is_placeholder for x in signature), "its signature is not made of inputs")
+        function.declared = tuple(signature) or None
+        facts = json_field(description, "checkpoint", dict, type(None))
+    return function, [x for x in extra if isinstance(x, Stored)], facts
+
+
+def restore(function: Function, filename: Filename) -> None:
+    """A checkpoint will do, since its first outputs are the model's."""
+    saved = read(filename)[0].outputs[: len(function.outputs)]
+    copy_values(stored_in(saved), stored_in(function.outputs), filename)
+
+
+def stored_in(roots: Sequence[Variable]) -> list[Stored]:
+    return [x for x in walk(roots) if isinstance(x, Stored)]
+
+
+def copy_values(saved: Sequence[Stored], own: Sequence[Stored], filename: Filename) -> None:
+    """All of them or none."""
+    if [(x.name, x.shape) for x in saved] != [(x.name, x.shape) for x in own]:
+        pairs = zip(saved, own, strict=False)
+        odd = next(
+            (f"{a} where this has {b}" for a, b in pairs if (a.name, a.shape) != (b.name, b.shape)), None
+        )
+        reason = odd or f"{len(saved)} arrays where this has {len(own)}"
+        raise NetsharpError(f"{filename} is from another network or learner: it has {reason}")
+    for source, target in zip(saved, own, strict=True):
+        target.value = source.current()
+
+
+def _chosen(entry: Any, key: str, variables: Sequence[Variable]) -> list[Variable]:
+    places = json_field(entry, key, list)
+    require(all(type(i) is int and 0 <= i < len(variables) for i in places), f"its {key} are not variables")
+    return [variables[place] for place in places]
+
+
+def _variables(entries: list[Any], roots: list[Node], arrays: Mapping[str, Array]) -> list[Variable]:
+    require(len(entries) == len(roots) == len(set(roots)), "its graph and its variables disagree")
+    bodies, stand_ins = _cut(roots)
+    variables: list[Variable] = []
+    for entry, root in zip(entries, roots, strict=True):
+        kind, name = json_field(entry, "kind", str), json_field(entry, "name", str)
+        require(root.dtype == "float32" and BATCH not in root.shape[1:], "a variable is not of real samples")
+        if kind == "Function":
+            operands = _chosen(entry, "operands", variables)
+            takes = tuple(stand_ins[roots[place]] for place in entry["operands"])
+            require(root in bodies and root.shape[:1] in ((1,), (BATCH,)), "a function has no result")
+            leaves = [x for x in g.walk([bodies[root]]) if _is_variable(x)]
+            require(set(leaves) <= set(takes), "a function uses more than its operands")
+            op_name = json_field(entry, "op", str)
+            require(op_name != "Combine", "a function has several outputs")
+            variables.append(
+                Function.of(_replay, operands, {"body": bodies[root], "takes": takes}, name, op_name)
+            )
+        elif kind in ("Parameter", "Constant"):
+            require(isinstance(root.op, g.leaves.State), "a parameter has no array")
+            array = arrays[g.name_of(root)]
+            variables.append(
+                Parameter(init=array, name=name) if kind == "Parameter" else Constant(array, name=name)
+            )
+        else:
+            is_named = isinstance(root.op, g.leaves.Input | g.leaves.State)
+            require(kind in ("Input", "Placeholder") and is_named, "a variable is of no known kind")
+            is_batched = BATCH in root.shape
+            variables.append(
+                (Input if kind == "Input" else Placeholder)(root.shape[is_batched:], is_batched, name)
+            )
+    return variables
+
+
+def _is_variable(node: Node) -> bool:
+    is_named = isinstance(node.op, g.leaves.Input | g.leaves.State)
+    return type(node.op) is Op or (is_named and node.op not in _RANDOM_LEAVES)
+
+
+def _cut(roots: list[Node]) -> tuple[dict[Node, Node], dict[Node, Node]]:
+    """Each root's own part of the graph, and what stands for each root in the parts of the others."""
+    ends, bodies = set(roots), {}
+    local: dict[Node, Node] = {}
+    owners: dict[Node, Node] = {}
+    nodes = g.walk(roots)
+    for node in reversed(nodes):
+        for operand in node.operands:
+            owner = node if node in ends else owners[node]
+            require(operand in ends or owners.setdefault(operand, owner) is owner, "two functions overlap")
+    for node in nodes:
+        local[node] = node.op(*(local[x] for x in node.operands)) if node.operands else node
+        if node in ends and node.operands:
+            bodies[node], local[node] = local[node], Node(Op(), (), node.shape, node.dtype)
+    return bodies, local
+
+
+@operation("Loaded")
+def _replay(*operands: Node, body: Node, takes: tuple[Node, ...]) -> Node:
+    given = {}
+    for old, new in zip(takes, operands, strict=True):
+        fits = new.shape == old.shape or (isinstance(old.op, g.leaves.State) and new.shape == (1, *old.shape))
+        require(fits, "a loaded function keeps the shapes that it was saved with")
+        given[old] = reshaped(new, old.shape)
+    return g.substitute([body], given)[0]

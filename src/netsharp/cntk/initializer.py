@@ -1,0 +1,95 @@
+"""Distributions for starting weights."""
+
+from dataclasses import dataclass, replace
+from math import prod, sqrt
+from typing import Literal
+
+import numpy as np
+
+from netsharp.graph import Array, Shape
+
+__all__ = [
+    "glorot_normal",
+    "glorot_uniform",
+    "he_normal",
+    "he_uniform",
+    "initializer_with_rank",
+    "normal",
+    "truncated_normal",
+    "uniform",
+    "xavier",
+]
+
+
+@dataclass(frozen=True)
+class Initializer:
+    distribution: Literal["uniform", "normal", "truncated"]
+    scale: float
+    fans: Literal["none", "in", "both"] = "none"
+    """The scale is divided by the root of their sum."""
+    output_rank: int | None = None
+    """How many of the last axes before the kernel's are outputs; if negative, how many of the first."""
+    filter_rank: int | None = None
+    """How many of the last axes are a kernel's."""
+    seed: int | None = None
+
+    def draw(self, shape: Shape, seed: int) -> Array:
+        """A seed of its own beats the one given."""
+        rng = np.random.default_rng(seed if self.seed is None else self.seed)
+        if self.distribution == "uniform":
+            values = np.asarray(2 * rng.random(shape, np.float32) - 1)
+        else:
+            values = rng.standard_normal(shape, np.float32)
+        while self.distribution == "truncated" and (far := np.abs(values) > 2).any():
+            values[far] = rng.standard_normal(np.count_nonzero(far), np.float32)
+        return np.asarray(values * (self.scale / sqrt(self._fan(shape))), np.float32)
+
+    def _fan(self, shape: Shape) -> int:
+        rest = shape[: len(shape) - (self.filter_rank or 0)]
+        output_rank = 1 if self.output_rank is None else self.output_rank
+        outputs = prod(rest[:-output_rank] if output_rank <= 0 else rest[-output_rank:])
+        fan_in, fan_out = prod(shape) // outputs, prod(shape) // prod(rest) * outputs
+        return {"none": 1, "in": fan_in, "both": fan_in + fan_out}[self.fans]
+
+
+def uniform(scale: float, seed: int | None = None) -> Initializer:
+    return Initializer("uniform", scale, seed=seed)
+
+
+def truncated_normal(stdev: float, seed: int | None = None) -> Initializer:
+    """Values beyond two deviations are drawn again."""
+    return Initializer("truncated", stdev, seed=seed)
+
+
+@dataclass(frozen=True)
+class _Family:
+    unit: Initializer
+
+    def __call__(
+        self,
+        scale: float = 1,
+        output_rank: int | None = None,
+        filter_rank: int | None = None,
+        seed: int | None = None,
+    ) -> Initializer:
+        scale *= self.unit.scale
+        return replace(self.unit, scale=scale, output_rank=output_rank, filter_rank=filter_rank, seed=seed)
+
+
+normal = _Family(Initializer("normal", 1))
+xavier = _Family(Initializer("uniform", sqrt(3), "in"))
+glorot_uniform = _Family(Initializer("uniform", sqrt(6), "both"))
+glorot_normal = _Family(Initializer("normal", sqrt(2), "both"))
+he_uniform = _Family(Initializer("uniform", sqrt(6), "in"))
+he_normal = _Family(Initializer("normal", sqrt(2), "in"))
+
+
+def initializer_with_rank(
+    initializer: Initializer, output_rank: int | None = None, filter_rank: int | None = None
+) -> Initializer:
+    """Ranks that it already has stay."""
+    return replace(
+        initializer,
+        output_rank=output_rank if initializer.output_rank is None else initializer.output_rank,
+        filter_rank=filter_rank if initializer.filter_rank is None else initializer.filter_rank,
+    )

@@ -1,0 +1,132 @@
+"""CNTK's learners. After its own arguments, each takes those of `Options`."""
+
+# ruff: noqa: F403
+# Each module lists its own public names.
+
+from collections.abc import Iterable
+from typing import Any
+
+from netsharp.cntk.learners import schedules
+from netsharp.cntk.learners.learner import IGNORE, Learner, Numbers, Options
+from netsharp.cntk.learners.optimisers import Adagrad, Adam, FSAdagrad, RMSProp
+from netsharp.cntk.learners.schedules import *
+from netsharp.cntk.stored import Parameter
+from netsharp.graph.optimisers import SGD, Adadelta
+
+__all__ = [
+    "IGNORE",
+    "Learner",
+    "adadelta",
+    "adagrad",
+    "adam",
+    "fsadagrad",
+    "momentum_sgd",
+    "nesterov",
+    "rmsprop",
+    "sgd",
+]
+__all__ += schedules.__all__
+
+_VARIANCE_MOMENTUM = schedules.momentum_as_time_constant_schedule(720_000)
+_ONE_PER_SAMPLE = schedules.learning_parameter_schedule_per_sample(1)
+
+
+def sgd(parameters: Iterable[Parameter], lr: Any, *more: Any, **options: Any) -> Learner:
+    return Learner(parameters, lr, lambda _: SGD(), Options(*more, **options))
+
+
+def momentum_sgd(
+    parameters: Iterable[Parameter],
+    lr: Any,
+    momentum: Any,
+    unit_gain: bool = True,
+    *more: Any,
+    **options: Any,
+) -> Learner:
+    """With unit gain, a new gradient counts 1 - momentum, so steps are that much smaller than PyTorch's."""
+    common = Options(*more, **options)
+    return Learner(parameters, lr, lambda n: SGD(n["momentum"]), common, {"momentum": momentum}, unit_gain)
+
+
+def nesterov(
+    parameters: Iterable[Parameter],
+    lr: Any,
+    momentum: Any,
+    unit_gain: bool = True,
+    *more: Any,
+    **options: Any,
+) -> Learner:
+    common = Options(*more, **options)
+    return Learner(
+        parameters, lr, lambda n: SGD(n["momentum"], True), common, {"momentum": momentum}, unit_gain
+    )
+
+
+def adagrad(
+    parameters: Iterable[Parameter], lr: Any, need_ave_multiplier: bool = True, *more: Any, **options: Any
+) -> Learner:
+    return Learner(parameters, lr, lambda _: Adagrad(need_ave_multiplier), Options(*more, **options))
+
+
+def adadelta(
+    parameters: Iterable[Parameter],
+    lr: Any = _ONE_PER_SAMPLE,
+    rho: float = 0.95,
+    epsilon: float = 1e-8,
+    *more: Any,
+    **options: Any,
+) -> Learner:
+    return Learner(parameters, lr, lambda _: Adadelta(rho, epsilon), Options(*more, **options))
+
+
+def adam(
+    parameters: Iterable[Parameter],
+    lr: Any,
+    momentum: Any,
+    unit_gain: bool = True,
+    variance_momentum: Any = _VARIANCE_MOMENTUM,
+    *more: Any,
+    epsilon: float = 1e-8,
+    adamax: bool = False,
+    **options: Any,
+) -> Learner:
+    """A plain `lr` is divided by the minibatch's size, though the steps don't grow with it."""
+
+    def optimiser(numbers: Numbers) -> Adam:
+        return Adam(numbers.decay("momentum"), numbers.decay("variance"), epsilon, adamax)
+
+    momenta = {"momentum": momentum, "variance": variance_momentum}
+    return Learner(parameters, lr, optimiser, Options(*more, **options), momenta, unit_gain)
+
+
+def fsadagrad(
+    parameters: Iterable[Parameter],
+    lr: Any,
+    momentum: Any,
+    unit_gain: bool = True,
+    variance_momentum: Any = _VARIANCE_MOMENTUM,
+    *more: Any,
+    **options: Any,
+) -> Learner:
+    def optimiser(numbers: Numbers) -> FSAdagrad:
+        decays = numbers.decay("momentum"), numbers.decay("variance")
+        return FSAdagrad(*decays, numbers["recent rows"])
+
+    momenta = {"momentum": momentum, "variance": variance_momentum}
+    return Learner(parameters, lr, optimiser, Options(*more, **options), momenta, unit_gain)
+
+
+def rmsprop(
+    parameters: Iterable[Parameter],
+    lr: Any,
+    gamma: float,
+    inc: float,
+    dec: float,
+    max: float,
+    min: float,
+    need_ave_multiplier: bool = True,
+    *more: Any,
+    **options: Any,
+) -> Learner:
+    optimiser = RMSProp(gamma, inc, dec, max, min, need_ave_multiplier)
+    return Learner(parameters, lr, lambda _: optimiser, Options(*more, **options))

@@ -1,0 +1,117 @@
+"""Operations that work differently in training and in evaluation."""
+
+import math
+from typing import Any
+
+from netsharp import graph as g
+from netsharp.cntk.function import Function
+from netsharp.cntk.mistakes import refuse, users_line
+from netsharp.cntk.operations import operation, reshaped
+from netsharp.cntk.stored import Constant, Stored
+from netsharp.cntk.variables import Variable
+from netsharp.errors import NetsharpError
+from netsharp.graph import BATCH, Node
+from netsharp.graph.leaves import State
+from netsharp.graph.modes import tracking
+from netsharp.graph.node import require
+
+__all__ = ["batch_normalization", "dropout"]
+
+
+def dropout(x: Any, dropout_rate: float = 0.0, seed: int | None = None, name: str = "") -> Function:
+    if not 0 <= dropout_rate < 1:
+        raise NetsharpError(f"{users_line()}: a dropout rate must be from 0 to below 1, not {dropout_rate}")
+    return _dropout(x, float(dropout_rate), seed or 0, name=name)
+
+
+@operation("Dropout")
+def _dropout(x: Node, rate: float, seed: int, stream: int = 0) -> Node:
+    require(x.shape[0] == BATCH, "it needs an operand that depends on an input")
+    return g.dropout(x, rate, stream + seed * 7919) if rate else x
+
+
+def batch_normalization(
+    operand: Any,
+    scale: Any,
+    bias: Any,
+    running_mean: Any,
+    running_inv_std: Any,
+    spatial: bool,
+    normalization_time_constant: float = 5000,
+    blend_time_constant: float = 0,
+    epsilon: float = 1e-5,
+    use_cudnn_engine: bool = False,
+    disable_regularization: bool = False,
+    name: str = "",
+    running_count: Any = None,
+) -> Function:
+    """`running_inv_std` holds the variance, whatever its name. `spatial` means one mean for each channel."""
+    if blend_time_constant not in (0, math.inf):
+        refuse("a blend_time_constant other than 0 or infinity")
+    if disable_regularization:
+        refuse("disable_regularization", "give the scale and the bias a learner of their own")
+    arrays = (
+        scale,
+        bias,
+        running_mean,
+        running_inv_std,
+        Constant(0) if running_count is None else running_count,
+    )
+    settings = bool(spatial), normalization_time_constant, bool(blend_time_constant), epsilon
+    return _batch_normalization(*arrays, operand, *settings, name=name)
+
+
+@operation("BatchNormalization")
+def _batch_normalization(
+    scale: Node,
+    bias: Node,
+    mean: Node,
+    variance: Node,
+    count: Node,
+    x: Node,
+    spatial: bool,
+    time_constant: float,
+    is_fixed: bool,
+    epsilon: float,
+) -> Node:
+    shape = (1, *x.shape[1:2], *[1] * (len(x.shape) - 2)) if spatial else (1, *x.shape[1:])
+    sizes = {math.prod(array.shape) for array in (scale, bias, mean, variance)}
+    require(
+        sizes == {math.prod(shape)}, f"the scale, the bias and the statistics need {math.prod(shape)} values"
+    )
+    running = [reshaped(array, array.shape[1:]) for array in (mean, variance, count)]
+    require(all(isinstance(array.op, State) for array in running), "the statistics must be constants")
+    scale, bias, mean, variance = (reshaped(array, shape) for array in (scale, bias, mean, variance))
+    evaluated = g.normalise(x, mean, variance, scale, bias, epsilon)
+    if is_fixed or x.shape[0] != BATCH:
+        return evaluated
+
+    moments = g.batch_moments(x, [0, *range(2, len(x.shape))] if spatial else [0])
+    rows, seen = g.row_count(), g.reshape(running[2], ())
+    values = rows * (math.prod(x.shape[1:]) // math.prod(shape))
+    unbiased = moments[1] * (values / g.maximum(values - 1, 1))
+    share = _share(rows, seen, time_constant)
+    moved = [mean + share * (moments[0] - mean), variance + share * (unbiased - variance), seen + rows]
+    updates = {old: g.reshape(new, old.shape) for old, new in zip(running, moved, strict=True)}
+    return g.when_training(tracking(g.normalise(x, *moments, scale, bias, epsilon), updates), evaluated)
+
+
+def _share(rows: Node, seen: Node, time_constant: float) -> Node:
+    """How far the running statistics move towards a minibatch's."""
+    if time_constant <= 0:
+        return rows / (seen + rows) if time_constant else g.constant(1)
+    return g.select(g.equal(seen, 0), 1, one_minus_exp(rows * (-1 / time_constant)))
+
+
+def one_minus_exp(x: Node) -> Node:
+    """Through tanh, because the plain difference loses its digits near 0."""
+    half = g.tanh(x * -0.5)
+    return 2 * half / (1 + half)
+
+
+@_batch_normalization.inferring
+def _infer_sizes(*operands: Variable, spatial: bool, **others: Any) -> None:
+    *arrays, _, x = operands
+    for array in arrays:
+        if isinstance(array, Stored) and x.has_shape:
+            array.infer_shape((math.prod(x.shape[:1] if spatial else x.shape),))

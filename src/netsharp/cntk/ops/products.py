@@ -1,0 +1,67 @@
+"""Matrix products."""
+
+from math import prod
+
+from netsharp import graph as g
+from netsharp.cntk.operations import operation, reshaped, with_sample_shape
+from netsharp.cntk.ops.arithmetic import plus
+from netsharp.cntk.stored import Stored
+from netsharp.cntk.variables import Variable
+from netsharp.graph import BATCH, Node
+from netsharp.graph.node import require
+
+__all__ = ["times", "times_transpose"]
+
+
+@operation("Times")
+def times(left: Node, right: Node, output_rank: int = 1, infer_input_rank_to_map: int = -1) -> Node:
+    """All but the last `output_rank` axes of `right` are summed against the last axes of `left`."""
+    summed = len(right.shape) - 1 - output_rank
+    require(output_rank >= 0 and summed >= 0, f"the right operand has no {output_rank} output axes")
+    inner, outputs = right.shape[1 : 1 + summed], right.shape[1 + summed :]
+    kept = left.shape[1 : max(1, len(left.shape) - summed)]
+    require(left.shape[1:] == kept + inner, f"the left operand's shape must end in {inner}")
+    m, k, n = prod(kept), prod(inner), prod(outputs)
+    if right.shape[0] == BATCH:
+        y = g.broadcast(with_sample_shape(left, (m, k)), (BATCH, m, k)) @ with_sample_shape(right, (k, n))
+    elif left.shape[0] != BATCH or m == 1:
+        y = reshaped(left, (left.shape[0] * m, k)) @ reshaped(right, (k, n))
+    else:  # the batch axis merges with no other, so the same weights slide along the sample's rows
+        filters = g.reshape(g.matrix_transpose(reshaped(right, (k, n))), (n, k, 1))
+        images = g.matrix_transpose(with_sample_shape(left, (m, k)))
+        y = g.matrix_transpose(g.convolve(images, filters, [g.Slide(1, m)]))
+    return g.reshape(y, (min(left.shape[0], right.shape[0]), *kept, *outputs))
+
+
+@times.inferring
+def _infer_weights(left: Variable, right: Variable, output_rank: int, infer_input_rank_to_map: int) -> None:
+    if isinstance(right, Stored) and not right.has_shape and left.has_shape:
+        cut = len(right.shape) - output_rank
+        kept = infer_input_rank_to_map if infer_input_rank_to_map >= 0 else len(left.shape) - cut
+        require(kept >= 0 and (kept < len(left.shape) or not kept), "the input has too few axes")
+        right.infer_shape(left.shape[kept:] + right.shape[cut:])
+
+
+@operation("TransposeTimes")
+def times_transpose(left: Node, right: Node) -> Node:
+    """`right` is a matrix, or a vector that counts as a matrix of one row."""
+    require(len(right.shape) in (2, 3), "the right operand must be a vector or a matrix")
+    matrix = with_sample_shape(right, (prod(right.shape[1:-1]), right.shape[-1]))
+    return times.rule(left, g.matrix_transpose(matrix))
+
+
+@times_transpose.inferring
+def _infer_transposed_weights(left: Variable, right: Variable) -> None:
+    if isinstance(right, Stored) and left.has_shape and all(size > 0 for size in right.shape[:-1]):
+        right.infer_shape(right.shape[:-1] + left.shape[-1:])
+
+
+@operation("Linear")
+def linear(weights: Node, bias: Node, x: Node, output_rank: int, infer_input_rank_to_map: int) -> Node:
+    """One operation, so that a layer's weights and bias are neighbours in `parameters`."""
+    return plus.rule(times.rule(x, weights, output_rank), bias)
+
+
+@linear.inferring
+def _infer_linear_weights(weights: Variable, bias: Variable, x: Variable, **ranks: int) -> None:
+    times.infer(x, weights, **ranks)

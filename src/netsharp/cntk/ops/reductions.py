@@ -1,0 +1,159 @@
+"""Operations along axes. Without `axis` a reduction gives one number for each sample."""
+
+from collections.abc import Callable
+from functools import reduce
+from math import prod
+from typing import Any
+
+from netsharp import graph as g
+from netsharp.cntk.axis import Axis
+from netsharp.cntk.operations import operation, position, with_sample_shape
+from netsharp.cntk.ops.arithmetic import as_number
+from netsharp.graph import BATCH, Node
+from netsharp.graph.activations import rectified_sqrt
+from netsharp.graph.node import require
+
+__all__ = [
+    "argmax",
+    "argmin",
+    "hardmax",
+    "log_softmax",
+    "reduce_l1",
+    "reduce_l2",
+    "reduce_log_sum_exp",
+    "reduce_max",
+    "reduce_mean",
+    "reduce_min",
+    "reduce_prod",
+    "reduce_sum",
+    "reduce_sum_square",
+    "softmax",
+]
+
+_WHOLE = (None, Axis.all_static_axes(), Axis.all_axes())
+
+
+def _reduced(reducer: Callable[[Node, list[int], bool], Node], x: Node, axis: Any, keepdims: bool) -> Node:
+    rank = len(x.shape) - 1
+    if axis in _WHOLE:
+        axes, keepdims = list(range(0 if axis == Axis.all_axes() else 1, rank + 1)), False
+    else:
+        listed = axis if isinstance(axis, list | tuple) else [axis]
+        axes = sorted({0 if one == Axis.default_batch_axis() else position(one, rank) for one in listed})
+    y = reducer(x, axes, True)
+    return y if keepdims else with_sample_shape(y, [y.shape[i] for i in range(1, rank + 1) if i not in axes])
+
+
+def log_sum_exp(x: Node, axes: list[int], keepdims: bool = True) -> Node:
+    largest = g.stop_gradient(g.reduce_max(x, axes, True))
+    return largest + g.log(g.reduce_sum(g.exp(x - largest), axes, True))
+
+
+def _product(x: Node, axes: list[int], keepdims: bool) -> Node:
+    """By halves, so that the graph stays small."""
+    for axis in axes:
+        require(x.shape[axis] != BATCH, "it cannot work along the batch axis")
+        odd_ones = []
+        while (size := x.shape[axis]) > 1:
+            odd_ones += [g.slice_axis(x, axis, size - 1, size)] if size % 2 else []
+            x = g.slice_axis(x, axis, 0, size // 2) * g.slice_axis(x, axis, size // 2, size // 2 * 2)
+        x = reduce(Node.__mul__, odd_ones, x)
+    return x
+
+
+def first_largest(x: Node, axes: list[int], keepdims: bool = True) -> Node:
+    """Its position, counted through the axes as if they were one."""
+    sizes = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
+    require(BATCH not in sizes, "it cannot work along the batch axis")
+    places = g.reshape(g.iota(prod(sizes)), sizes)
+    return g.reduce_min(g.select(x < g.reduce_max(x, axes, True), prod(sizes) - 1, places), axes, True)
+
+
+@operation("ReduceSum")
+def reduce_sum(x: Node, axis: Any = None, keepdims: bool = True) -> Node:
+    return _reduced(g.reduce_sum, x, axis, keepdims)
+
+
+@operation("ReduceMean")
+def reduce_mean(x: Node, axis: Any = None, keepdims: bool = True) -> Node:
+    return _reduced(g.reduce_mean, x, axis, keepdims)
+
+
+@operation("ReduceMax")
+def reduce_max(x: Node, axis: Any = None, keepdims: bool = True) -> Node:
+    return _reduced(g.reduce_max, x, axis, keepdims)
+
+
+@operation("ReduceMin")
+def reduce_min(x: Node, axis: Any = None, keepdims: bool = True) -> Node:
+    return _reduced(g.reduce_min, x, axis, keepdims)
+
+
+@operation("ReduceProd")
+def reduce_prod(x: Node, axis: Any = None, keepdims: bool = True) -> Node:
+    return _reduced(_product, x, axis, keepdims)
+
+
+@operation("ReduceLogSumExp")
+def reduce_log_sum_exp(x: Node, axis: Any = None, keepdims: bool = True) -> Node:
+    return _reduced(log_sum_exp, x, axis, keepdims)
+
+
+@operation("ReduceL1")
+def reduce_l1(x: Node, axis: Any = None, keepdims: bool = True) -> Node:
+    return _reduced(g.reduce_sum, abs(x), axis, keepdims)
+
+
+@operation("ReduceSumSquare")
+def reduce_sum_square(x: Node, axis: Any = None, keepdims: bool = True) -> Node:
+    return _reduced(g.reduce_sum, x * x, axis, keepdims)
+
+
+@operation("ReduceL2")
+def reduce_l2(x: Node, axis: Any = None, keepdims: bool = True) -> Node:
+    return rectified_sqrt(reduce_sum_square.rule(x, axis, keepdims))
+
+
+@operation("Argmax")
+def argmax(x: Node, axis: Any = None) -> Node:
+    return as_number(_reduced(first_largest, x, axis, True))
+
+
+@operation("Argmin")
+def argmin(x: Node, axis: Any = None) -> Node:
+    return argmax.rule(-x, axis)
+
+
+def _along(function: Callable[[Node], Node], x: Node, axis: Any) -> Node:
+    """Apply a function of the last axis. With no axis CNTK takes a whole sample, but a constant's rows."""
+    rank = len(x.shape) - 1
+    if rank == 0 or axis == Axis.all_static_axes() or (axis is None and x.shape[0] == BATCH):
+        return g.reshape(function(with_sample_shape(x, [prod(x.shape[1:])])), x.shape)
+    at = position(-1 if axis is None else axis, rank)
+    if at == rank:
+        return function(x)
+    swap = [{at: rank, rank: at}.get(index, index) for index in range(rank + 1)]
+    return g.transpose(function(g.transpose(x, swap)), swap)
+
+
+@operation("Softmax")
+def softmax(x: Node, axis: Any = None) -> Node:
+    """Without `axis`, over the whole sample."""
+    return _along(g.softmax, x, axis)
+
+
+@operation("LogSoftmax")
+def log_softmax(x: Node, axis: Any = None) -> Node:
+    """Without `axis`, over the last one."""
+
+    def of_last_axis(z: Node) -> Node:
+        shifted = z - g.stop_gradient(g.reduce_max(z, -1, True))
+        return shifted - g.log(g.reduce_sum(g.exp(shifted), -1, True))
+
+    return _along(of_last_axis, x, -1 if axis is None else axis)
+
+
+@operation("Hardmax")
+def hardmax(x: Node) -> Node:
+    """1 at the first largest value of the sample, and 0 elsewhere."""
+    return _along(lambda z: g.one_hot(g.argmax(z), z.shape[-1]), x, None)

@@ -1,0 +1,11 @@
+"""CNTK's operations on sequences, each of which says that it is not supported."""
+
+from typing import Any
+
+from netsharp.cntk.mistakes import recurrent
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return recurrent(f"sequence.{name}")

@@ -1,0 +1,184 @@
+"""Convolution and pooling, with CNTK's placing of windows."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+from netsharp import graph as g
+from netsharp.cntk.mistakes import refuse
+from netsharp.cntk.operations import operation, reshaped, with_sample_shape
+from netsharp.cntk.stored import Stored
+from netsharp.cntk.variables import Variable, as_integers
+from netsharp.graph import BATCH, Node, Shape, Slide
+from netsharp.graph.convolution import ImageGradient
+from netsharp.graph.node import require
+from netsharp.graph.windows import counts
+
+__all__ = [
+    "AVG_POOLING",
+    "MAX_POOLING",
+    "convolution",
+    "convolution_transpose",
+    "local_response_normalization",
+    "pooling",
+]
+
+MAX_POOLING, AVG_POOLING = range(2)
+
+
+def slide(
+    size: int, kernel: int, stride: int, padded: bool, dilation: int = 1, round_up: bool = False
+) -> Slide:
+    """Padded windows are centred on the axis as a group. That is not TensorFlow's or ONNX's SAME rule."""
+    require(min(kernel, stride, dilation) > 0, "windows, strides and dilations must be at least 1")
+    span = (kernel - 1) * dilation + 1
+    if padded:
+        count = (size - 1) // stride + 1
+        return Slide(
+            kernel, count, stride, (size - 1 - (count - 1) * stride) // 2 - (span - 1) // 2, dilation
+        )
+    require(span <= size, f"a window of {span} does not fit an axis of {size} without padding")
+    return Slide(kernel, (size - span + (stride - 1) * round_up) // stride + 1, stride, 0, dilation)
+
+
+def _per_axis(values: Any, rank: int) -> tuple[int, ...]:
+    """For the last `rank` axes. A short list's first entry also serves the axes before it."""
+    given = as_integers(values)
+    require(bool(given), "a list of strides, paddings or dilations is empty")
+    return (given[:1] * rank + given)[-rank:]
+
+
+def _slides(
+    sizes: Shape, kernel: Shape, strides: Any, padding: Any, dilation: Any = 1, round_up: bool = False
+) -> list[Slide]:
+    settings = (_per_axis(values, len(kernel)) for values in (strides, padding, dilation))
+    return [
+        slide(size, cells, stride, bool(padded), spacing, round_up)
+        for size, cells, stride, padded, spacing in zip(sizes, kernel, *settings, strict=True)
+    ]
+
+
+def _images(weights: Node, x: Node, reduction_rank: int, sharing: Any) -> Node:
+    """With a channel axis, after checking what both kinds of convolution need."""
+    if not all(as_integers(sharing)):
+        refuse("sharing=False", "Net# scripts can have kernels that are not shared")
+    require(weights.shape[0] != BATCH, "the kernel cannot depend on an input")
+    return x if reduction_rank else with_sample_shape(x, (1, *x.shape[1:]))
+
+
+@operation("Convolution")
+def convolution(
+    convolution_map: Node,
+    operand: Node,
+    strides: Any = (1,),
+    sharing: Any = (True,),
+    auto_padding: Any = (True,),
+    sequential: bool = False,
+    dilation: Any = (1,),
+    reduction_rank: int = 1,
+    groups: int = 1,
+    max_temp_mem_size_in_samples: int = 0,
+) -> Node:
+    """The kernel is (filters, channels / groups, *window)."""
+    if sequential:
+        refuse("sequential=True", "netsharp has no sequences")
+    images = _images(convolution_map, operand, reduction_rank, sharing)
+    (rows, channels, *sizes), (_, filters, depth, *kernel) = images.shape, convolution_map.shape
+    require(depth * groups == channels, f"the kernel is for {depth * groups} channels, not {channels}")
+    require(filters % groups == 0, f"{filters} filters do not make {groups} equal groups")
+    if channels > 1 and _per_axis(auto_padding, len(sizes) + 1)[0]:
+        slides_along = _per_axis(strides, len(sizes) + 1)[0] < channels
+        require(not slides_along, "this would pad the channel axis; start auto_padding with False")
+    slides = _slides(tuple(sizes), tuple(kernel), strides, auto_padding, dilation)
+    weights = reshaped(convolution_map, (groups, filters // groups, depth, *kernel))
+    maps = g.convolve_groups(g.reshape(images, (rows, groups, depth, *sizes)), weights, slides)
+    return g.reshape(maps, (rows, filters, *counts(slides)))
+
+
+@convolution.inferring
+def _infer_depth(kernel: Variable, x: Variable, reduction_rank: int, groups: int, **others: Any) -> None:
+    channels = _channels(kernel, x, reduction_rank)
+    if isinstance(kernel, Stored) and channels:
+        kernel.infer_shape((kernel.shape[0], max(1, channels // groups), *kernel.shape[2:]))
+
+
+def _channels(kernel: Variable, x: Variable, reduction_rank: int) -> int | None:
+    rank = len(kernel.shape) - 2
+    require(reduction_rank in (0, 1), "reduction_rank must be 0 or 1")
+    require(rank > 0, "the kernel needs an axis for filters, one for channels, and the window's")
+    hint = ", channels first; without channels, pass reduction_rank=0" if reduction_rank else ""
+    needed = rank + reduction_rank
+    require(len(x.shape) == needed, f"a window of {rank} axes needs an input of {needed}{hint}")
+    return (x.shape[0] if reduction_rank else 1) if x.has_shape else None
+
+
+@operation("ConvolutionTranspose")
+def convolution_transpose(
+    convolution_map: Node,
+    operand: Node,
+    strides: Any = (1,),
+    sharing: Any = (True,),
+    auto_padding: Any = (True,),
+    output_shape: Any = None,
+    dilation: Any = (1,),
+    reduction_rank: int = 1,
+    max_temp_mem_size_in_samples: int = 0,
+) -> Node:
+    """The kernel is (channels, filters, *window). A convolution of the result has the operand's shape."""
+    maps = _images(convolution_map, operand, reduction_rank, sharing)
+    (rows, channels, *places), (_, depth, filters, *kernel) = maps.shape, convolution_map.shape
+    require(depth == channels, f"the kernel is for {depth} channels, not {channels}")
+    settings = zip(
+        places, kernel, *(_per_axis(v, len(kernel)) for v in (strides, auto_padding, dilation)), strict=True
+    )
+    sizes = tuple(
+        (n - 1) * stride + 1 + (0 if padded else (k - 1) * d) for n, k, stride, padded, d in settings
+    )
+    sizes = sizes if output_shape is None else _per_axis(output_shape, len(kernel))
+    slides = _slides(sizes, tuple(kernel), strides, auto_padding, dilation)
+    require(
+        counts(slides) == tuple(places), f"convolving an output of {sizes} would not give {tuple(places)}"
+    )
+    grouped = g.reshape(maps, (rows, 1, channels, *places))
+    images = ImageGradient(tuple(slides), sizes)(grouped, convolution_map)
+    return g.reshape(images, (rows, filters, *sizes))
+
+
+@convolution_transpose.inferring
+def _infer_channels(kernel: Variable, x: Variable, reduction_rank: int, **others: Any) -> None:
+    channels = _channels(kernel, x, reduction_rank)
+    if isinstance(kernel, Stored) and channels:
+        kernel.infer_shape((channels, *kernel.shape[1:]))
+
+
+@operation("Pooling")
+def pooling(
+    operand: Node,
+    pooling_type: int,
+    pooling_window_shape: Sequence[int] | None,
+    strides: Any = (1,),
+    auto_padding: Any = (False,),
+    ceil_out_dim: bool = False,
+    include_pad: bool = False,
+) -> Node:
+    """Over the last axes. A window of None covers all axes but the first."""
+    require(pooling_type in (MAX_POOLING, AVG_POOLING), f"there is no pooling type {pooling_type}")
+    kernel = operand.shape[2:] if pooling_window_shape is None else as_integers(pooling_window_shape)
+    require(0 < len(kernel) < len(operand.shape), f"the input has too few axes for a window of {kernel}")
+    slides = _slides(operand.shape[-len(kernel) :], kernel, strides, auto_padding, round_up=ceil_out_dim)
+    if pooling_type == MAX_POOLING:
+        return g.max_pool(operand, slides)
+    return g.sum_pool(operand, slides) * (1 / prod(kernel)) if include_pad else g.mean_pool(operand, slides)
+
+
+@operation("LocalResponseNormalization")
+def local_response_normalization(
+    operand: Node, depth_radius: int, bias: float, alpha: float, beta: float
+) -> Node:
+    """Across neighbouring channels."""
+    require(len(operand.shape) > 1, "the input needs a channel axis")
+    slides = [
+        slide(operand.shape[1], 2 * depth_radius + 1, 1, True),
+        *(Slide(1, n) for n in operand.shape[2:]),
+    ]
+    return g.response_norm(operand, slides, alpha, beta, bias)

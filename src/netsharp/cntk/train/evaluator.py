@@ -1,0 +1,58 @@
+"""The mean of a metric over minibatches."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from netsharp.cntk.composing import combine
+from netsharp.cntk.feeding import Feeder
+from netsharp.cntk.function import Function
+from netsharp.cntk.logging import ProgressWriter
+from netsharp.cntk.mistakes import users_line
+from netsharp.cntk.operations import as_variable
+from netsharp.cntk.variables import Variable
+from netsharp.errors import NetsharpError
+
+
+def listed(items: Any, kind: type, what: str) -> list[Any]:
+    """One alone will do."""
+    found = [] if items is None else list(items) if isinstance(items, list | tuple) else [items]
+    if not all(isinstance(item, kind) for item in found):
+        raise NetsharpError(f"{users_line()}: expected a list of {what}, not {items!r:.80}")
+    return found
+
+
+def as_function(variable: Variable) -> Function:
+    output = as_variable(variable)
+    return output if isinstance(output, Function) else combine(output)
+
+
+class Evaluator:
+    def __init__(
+        self, eval_function: Variable | None, progress_writers: Iterable[ProgressWriter] | None = None
+    ) -> None:
+        self.evaluation_function = None if eval_function is None else as_function(eval_function)
+        self._writers: list[ProgressWriter] = listed(progress_writers, ProgressWriter, "progress writers")
+
+    def _metric(self) -> Function:
+        if self.evaluation_function is None:
+            raise NetsharpError(f"{users_line()}: there is no metric; give the trainer (loss, metric)")
+        return self.evaluation_function
+
+    def test_minibatch(self, arguments: Any, device: Any = None) -> float:
+        """The mean over the samples, each of whose values are summed."""
+        metric = self._metric()
+        values = metric.eval(arguments)
+        if metric.output.has_batch_axis:
+            samples = len(values)
+        else:
+            _, samples = Feeder({x.uid: x for x in metric.arguments})(arguments)
+        total = float(np.sum(values, dtype=np.float64))
+        for writer in self._writers:
+            writer.update_test(samples, total)
+        return total / samples
+
+    def summarize_test_progress(self) -> None:
+        for writer in self._writers:
+            writer.write_test_summary()

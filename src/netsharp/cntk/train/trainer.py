@@ -1,0 +1,184 @@
+"""Training, one minibatch for each call."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from netsharp.cntk import files
+from netsharp.cntk.cntk_py import next_seed
+from netsharp.cntk.composing import combine
+from netsharp.cntk.evaluation import as_variables
+from netsharp.cntk.function import Function
+from netsharp.cntk.learners import Learner
+from netsharp.cntk.learners.schedules import Schedule
+from netsharp.cntk.mistakes import users_line
+from netsharp.cntk.stored import Stored
+from netsharp.cntk.train.evaluator import Evaluator, as_function, listed
+from netsharp.cntk.train.step import TOTALS, Step
+from netsharp.cntk.variables import Variable
+from netsharp.errors import NetsharpError
+from netsharp.graph import Array
+from netsharp.graph.node import require
+from netsharp.graph.random import SEED
+from netsharp.model.graph_file import checking
+from netsharp.model.schema import json_field
+
+
+class Trainer(Evaluator):
+    """`criterion` is a loss, a pair of loss and metric, or a function with those two outputs.
+
+    Parameters that no learner has stay as they are.
+    """
+
+    def __init__(
+        self, model: Function | None, criterion: Any, parameter_learners: Any, progress_writers: Any = None
+    ) -> None:
+        parts = [x for x in criterion if x is not None] if isinstance(criterion, list | tuple) else criterion
+        loss, *metrics = combine(parts).outputs
+        if len(metrics) > 1:
+            raise NetsharpError(f"{users_line()}: the criterion must be a loss, or a loss and one metric")
+        super().__init__(metrics[0] if metrics else None, progress_writers)
+        self.model, self.loss_function = model, as_function(loss)
+        self.parameter_learners: tuple[Learner, ...] = tuple(listed(parameter_learners, Learner, "learners"))
+        self._criteria = loss, metrics[0] if metrics else None
+        self._whole = combine([x for x in (model, loss, *metrics) if x is not None])
+        self._check_learners()
+        self.total_number_of_samples_seen = self.previous_minibatch_sample_count = 0
+        self._totals: Array | tuple[float, float] = (0.0, 0.0)
+        self._seed = next_seed()
+        self._announced: dict[tuple[int, str], float] = {}
+        self._steps: dict[tuple[Variable, ...], Step] = {}
+        self._plain_step = self._step_for(())
+
+    def _check_learners(self) -> None:
+        taught = [x for learner in self.parameter_learners for x in learner.parameters]
+        known = set(self._whole.parameters)
+        if not taught:
+            raise NetsharpError(f"{users_line()}: a trainer needs a learner")
+        if len(set(taught)) < len(taught):
+            raise NetsharpError(f"{users_line()}: two learners have the same parameter")
+        if stranger := next((x for x in taught if x not in known), None):
+            raise NetsharpError(
+                f"{users_line()}: a learner has {stranger}, which is not part of this network"
+            )
+
+    def _step_for(self, outputs: tuple[Variable, ...]) -> Step:
+        if outputs not in self._steps:
+            self._steps[outputs] = Step(*self._criteria, outputs, self.parameter_learners)
+            self._steps[outputs].executable.write({SEED: self._seed})
+        return self._steps[outputs]
+
+    def train_minibatch(
+        self, arguments: Any, outputs: Any = None, device: Any = None, is_sweep_end: bool | None = None
+    ) -> Any:
+        """Take one step. Gives True, or with `outputs` also their values from before the step."""
+        step = self._plain_step if outputs is None else self._step_for(as_variables(outputs))
+        arrays, rows = step.executable.feed(arguments)
+        for index, learner in enumerate(self.parameter_learners):
+            if (settings := learner.settings(rows)) is not step.settings[index]:
+                step.write_settings(index, settings)
+                self._announce(index, learner)
+        results = step.executable.run(arrays, rows, self.total_number_of_samples_seen)
+        self._totals, self.previous_minibatch_sample_count = results[TOTALS], rows
+        self.total_number_of_samples_seen += rows
+        for learner in self.parameter_learners:
+            learner.samples += rows
+            if is_sweep_end:
+                learner.move_to(learner.samples, learner.sweeps + 1, learner.rate_start)
+        for writer in self._writers:
+            writer.update_training(rows, *results[TOTALS].tolist())
+        if outputs is None:
+            return True
+        return True, {x: results[str(index)] for index, x in enumerate(as_variables(outputs))}
+
+    def _announce(self, index: int, learner: Learner) -> None:
+        if not self._writers:
+            return
+        changing = [("Learning rate", learner.rate, learner.learning_rate())]
+        if list(learner.momenta) == ["momentum"]:
+            changing.append(("Momentum", learner.momenta["momentum"], learner.momentum()))
+        for title, schedule, value in changing:
+            if self._announced.get((index, title)) != value:
+                self._announced[index, title] = value
+                unit = f"{schedule.minibatch_size} samples" if schedule.minibatch_size else "minibatch"
+                for writer in self._writers:
+                    writer.write(f"{title} per {unit}", value)
+
+    @property
+    def previous_minibatch_loss_average(self) -> float:
+        """From before that minibatch's step."""
+        return float(self._totals[0]) / max(1, self.previous_minibatch_sample_count)
+
+    @property
+    def previous_minibatch_evaluation_average(self) -> float:
+        self._metric()
+        return float(self._totals[1]) / max(1, self.previous_minibatch_sample_count)
+
+    def summarize_training_progress(self) -> None:
+        for writer in self._writers:
+            writer.write_training_summary()
+
+    def _moments(self) -> list[Stored]:
+        return [moment for learner in self.parameter_learners for moment in learner.moments.values()]
+
+    def save_checkpoint(
+        self, filename: files.Filename, external_state: Mapping[str, Any] | None = None
+    ) -> None:
+        """One file, with the model, the criteria and the learners' state. `load_model` reads it too."""
+        try:
+            external = json.loads(
+                json.dumps(dict(external_state or {}), default=lambda value: value.tolist())
+            )
+        except (AttributeError, TypeError, ValueError):
+            raise NetsharpError(
+                f"{users_line()}: external_state can hold numbers, text, lists and dictionaries"
+            ) from None
+        learners = [
+            {"samples": x.samples, "sweeps": x.sweeps, "rate_start": x.rate_start, "rate": asdict(x.rate)}
+            for x in self.parameter_learners
+        ]
+        facts = {"samples": self.total_number_of_samples_seen, "seed": self._seed, "learners": learners}
+        files.save(self._whole, filename, self._moments(), facts | {"external": external})
+
+    def restore_from_checkpoint(self, filename: files.Filename) -> dict[str, Any]:
+        """Gives the `external_state` that was saved. The learning rates are the checkpoint's."""
+        function, moments, facts = files.read(filename)
+        if facts is None:
+            raise NetsharpError(f"{filename} is a model and not a checkpoint; use the model's restore")
+        with checking(Path(filename)):
+            external: dict[str, Any] = json_field(facts, "external", dict)
+            samples, seed = _count(facts, "samples"), _count(facts, "seed") % 2**31
+            learners = [
+                (
+                    _schedule(json_field(x, "rate", dict)),
+                    [_count(x, key) for key in ("samples", "sweeps", "rate_start")],
+                )
+                for x in json_field(facts, "learners", list)
+            ]
+        if len(learners) != len(self.parameter_learners):
+            raise NetsharpError(f"{filename} is from a trainer with {len(learners)} learners")
+        own = [*files.stored_in([self._whole]), *self._moments()]
+        files.copy_values([*files.stored_in([function]), *moments], own, filename)
+        for learner, (rate, counts) in zip(self.parameter_learners, learners, strict=True):
+            learner.rate = rate
+            learner.move_to(*counts)
+        self.total_number_of_samples_seen, self._seed = samples, seed
+        for step in self._steps.values():
+            step.executable.write({SEED: seed})
+        return external
+
+
+def _count(facts: Any, key: str) -> int:
+    count: int = json_field(facts, key, int)
+    require(0 <= count < 2**62, f'"{key}" is not a count')
+    return count
+
+
+def _schedule(facts: Any) -> Schedule:
+    values, ends = json_field(facts, "values", list), json_field(facts, "ends", list)
+    size = None if facts.get("minibatch_size") is None else _count(facts, "minibatch_size")
+    typed = all(type(value) is float for value in values) and all(type(end) is int for end in ends)
+    require(typed and len(values) == len(ends) + 1, "a learning rate's schedule is malformed")
+    return Schedule(tuple(values), tuple(ends), json_field(facts, "counts_sweeps", bool), size)
