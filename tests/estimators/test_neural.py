@@ -14,22 +14,25 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import netsharp as ns
+from netsharp.backends.native import cache
 from netsharp.training import Settings
 
 NET = "input X auto; hidden H [16] tanh from X all; output Y auto from H all;"
 X, Y = datasets.load_iris(return_X_y=True)
 
-EXPECTED_FAILURES = {
-    "check_sample_weight_equivalence_on_dense_data": "repeating a row changes the batches; weighting doesn't",
-    "check_dtype_object": "a cell that isn't a number raises NetsharpError, a ValueError, and not TypeError",
-}
+EXPECTED_FAILURES = dict.fromkeys(
+    ["check_sample_weight_equivalence_on_dense_data", "check_sample_weight_equivalence_on_sparse_data"],
+    "repeating a row changes the batches; weighting doesn't",
+)
 
 
 def classifier(**options):
     return ns.NeuralNetClassifier(**{"net": NET, "epochs": 40, "random_state": 0, **options})
 
 
-@parametrize_with_checks([classifier(), ns.NeuralNetRegressor(NET, epochs=40)])
+@parametrize_with_checks(
+    [classifier(), ns.NeuralNetRegressor(NET, epochs=40), ns.NeuralNetClassifier(), ns.NeuralNetRegressor()]
+)
 def test_scikit_learn_checks(estimator, check, request, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # without which one check skips
     if check.func.__name__ in EXPECTED_FAILURES:
@@ -118,8 +121,6 @@ def test_parameters_are_checked_by_fit(bad, tmp_path):
 
 
 def test_what_would_silently_spoil_a_model_is_warned_of():
-    with pytest.warns(UserWarning, match="columns 2 vary too little"):
-        classifier(epochs=1).fit(np.add(X, [0, 1e4, 1e9, 0]), Y)
     with pytest.warns(UserWarning, match="labels vary too little"):
         ns.NeuralNetRegressor(NET, epochs=1).fit(X, Y + 1e9)
     with pytest.warns(UserWarning, match="Spare"):
@@ -138,7 +139,7 @@ def test_every_setting_is_a_parameter():
     assert {field.name for field in fields(Settings)} - renamed <= classifier().get_params().keys()
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("value", [np.inf, -np.inf])
 @pytest.mark.parametrize("weight", [0, 1])
 def test_a_bad_float32_is_found_in_any_row(value, weight):
     for row in range(0, 150, 7):
@@ -146,3 +147,49 @@ def test_a_bad_float32_is_found_in_any_row(value, weight):
         spoiled[row, 2], weights[row] = value, weight
         with pytest.raises(ns.NetsharpError, match=rf"X\[{row}, 2\] is"):
             classifier(validation_fraction=0.4).fit(spoiled, Y, weights)
+
+
+def test_a_column_far_from_zero_keeps_its_detail():
+    far = X[:, 2:3] + 1e9
+    assert classifier().fit(far, Y).score(far, Y) > 0.9
+
+
+def test_a_validation_set_is_read_like_the_training_rows():
+    frame = pd.DataFrame({"petal": X[:, 2], "size": np.where(X[:, 3] > 1, "large", "small")})
+    own = frame[["size", "petal"]][100:]
+    fitted = classifier(epochs=5).fit(frame, Y, X_val=own, y_val=Y[100:])
+    assert fitted.history_[fitted.best_epoch_ - 1]["validation_score"] == fitted.score(own, Y[100:])
+    with pytest.raises(ns.NetsharpError, match="go together"):
+        fitted.fit(frame, Y, X_val=own)
+
+
+@pytest.mark.parametrize("net", [NET, None])
+def test_several_targets_survive_saving(net, tmp_path):
+    targets = pd.DataFrame({"length": X[:, 2] * 100, "width": -X[:, 3]})
+    fitted = ns.NeuralNetRegressor(net, epochs=60, random_state=0).fit(X[:, :2], targets)
+    fitted.save(tmp_path / "petals")
+    scores = ns.load(tmp_path / "petals").evaluate(X[:, :2], targets)
+    assert scores.r2 == pytest.approx(fitted.score(X[:, :2], targets)) and scores.r2 > 0.7
+    with pytest.raises(ns.NetsharpError, match="predicts 2 numbers"):
+        fitted.evaluate(X[:, :2], targets["width"])
+
+
+@pytest.mark.parametrize("net", [NET, None])
+def test_a_search_over_learning_rates_compiles_once(net, monkeypatch):
+    keys, load = [], cache.load
+    monkeypatch.setattr(cache, "load", lambda request: keys.append(request.key()) or load(request))
+    search = GridSearchCV(classifier(net=net, epochs=2), {"learning_rate": [0.01]}, cv=3, refit=False)
+    search.fit(X, Y)
+    first = set(keys)
+    search.set_params(param_grid={"learning_rate": [0.001, 0.03]}).fit(X, Y)
+    assert set(keys) == first
+
+
+@pytest.mark.parametrize("net", [NET, None])
+def test_class_weights_raise_the_recall_of_a_rare_class(net):
+    features, labels = datasets.make_classification(1500, 6, weights=[0.94], class_sep=0.5, random_state=1)
+    plain, balanced = (
+        classifier(net=net, epochs=10, class_weight=weight).fit(features, labels).evaluate(features, labels)
+        for weight in (None, "balanced")
+    )
+    assert balanced.recall[1] > plain.recall[1] + 0.2

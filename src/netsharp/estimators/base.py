@@ -28,9 +28,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """Write a model file, for `netsharp.load` and the command line."""
         self._fitted().save(path)
 
-    def export(self, path: str | os.PathLike[str]) -> None:
+    def export(self, path: str | os.PathLike[str], target: str | None = None) -> tuple[str, ...]:
         """Write the model in the form that the suffix stands for, as `Model.export` does."""
-        self._fitted().export(path)
+        return self._fitted().export(path, target)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -83,7 +83,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
-        return self._fitted().predict(X)
+        return self._fitted().predict(X).astype(np.float64)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -16,13 +16,15 @@ from netsharp.frontends.netsharp import without_weights
 from netsharp.graph import Array
 from netsharp.graph.node import with_rows
 from netsharp.model.evaluation import Evaluation, evaluate_classes, evaluate_numbers
+from netsharp.model.exports import check_export_name as check_export_name
+from netsharp.model.exports import export_model
 from netsharp.model.file import read_model_file, write_model_file
 from netsharp.model.inputs import as_dataset
 from netsharp.model.labels import describe_labels, known_class_numbers, regression_targets
 from netsharp.model.photos import photo_dataset
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor
 from netsharp.model.schema import Schema
-from netsharp.model.script_file import NAMING_CLASSES, read_script_file, write_script_file
+from netsharp.model.script_file import NAMING_CLASSES, read_script_file
 from netsharp.wording import show_some
 
 _SCRIPT_SUFFIX = ".nn"
@@ -96,13 +98,13 @@ class Model:
             Path(path), self.schema, self.predictor, self.source and without_weights(self.source)
         )
 
-    def export(self, path: str | os.PathLike[str]) -> None:
+    def export(self, path: str | os.PathLike[str], target: str | None = None) -> tuple[str, ...]:
         """Write the model in the form that the name's suffix stands for, as safely as `save` does.
 
-        `.nn` is a Net# script with all its weights, which takes raw features and predicts the same.
+        `.onnx`, `.nn` (Net# with its weights), or machine code for `target`: `.o`, `.so`, `.dll`, `.dylib`
+        or `.wasm`. Each takes raw inputs and predicts the same. Gives lines that say what was written.
         """
-        check_export_name(Path(path))
-        write_script_file(Path(path), self.schema, self.predictor, self.source)
+        return export_model(Path(path), self.schema, self.predictor, self.source, target)
 
     @cached_property
     def _classes(self) -> Array:
@@ -134,14 +136,6 @@ class Model:
         if classes and numbers.view(np.uint32).max() >= len(classes):
             raise NetsharpError("the model's graph names a class that it doesn't have; train it again")
         return results
-
-
-def check_export_name(path: Path) -> None:
-    if path.suffix.lower() != _SCRIPT_SUFFIX:
-        raise NetsharpError(
-            f"cannot export to {path}: the suffix chooses the form, and the one supported is "
-            f"{_SCRIPT_SUFFIX}, a Net# script with its weights"
-        )
 
 
 def _is_script(path: Path) -> bool:
