@@ -68,7 +68,13 @@ class _NeuralNet(Estimator):
         return Settings(task=task, seed=seed, threads=threads_for(self.n_jobs), **options)
 
     def _net(self) -> Net:
-        return self.net.script if isinstance(self.net, ParsedNetwork) else self.net
+        if callable(self.net) or isinstance(self.net, list):
+            from netsharp.cntk.networks import maker_for
+
+            if maker := maker_for(self.net):
+                return maker
+        net: Net = self.net.script if isinstance(self.net, ParsedNetwork) else self.net
+        return net
 
     def _train(
         self,

@@ -24,6 +24,10 @@ from netsharp.training.updates import choose_updates
 class NetworkMaker(Protocol):
     """What a front end other than Net# gives as `net`."""
 
+    @property
+    def input_shape(self) -> Shape | None:
+        """Of one row, if the network fixes it."""
+
     def make_network(self, row_shape: Shape, classes: int, targets: int, seed: int) -> Network:
         """`row_shape` is [features], or [channels, height, width] for photos. One of the two counts is 0."""
 
@@ -46,6 +50,8 @@ def design_from_script(script: Script, problem: Problem) -> Design:
 
 def design_from_maker(maker: NetworkMaker, problem: Problem) -> Design:
     schema, expansion = problem.schema, Expansion(problem.schema.columns, problem.schema.feature_count)
+    if problem.settings.init_diameter:
+        raise NetsharpError("init_diameter is for Net# scripts; give the layers an `init` instead")
     row_shape = schema.image.shape if schema.image else (expansion.width,)
     targets = 0 if schema.classes else schema.target_count
     network = maker.make_network(row_shape, len(schema.classes), targets, int(problem.rng.integers(2**31)))

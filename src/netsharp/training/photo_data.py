@@ -62,7 +62,7 @@ def decode_photos(
 
 def _own_format(photos: Photos, net: Script | NetworkMaker, size: int | None) -> ImageFormat:
     stated = stated_schema(net) if isinstance(net, Script) else None
-    shapes = net.input_shapes if isinstance(net, Script) else [getattr(net, "input_shape", None)]
+    shapes = net.input_shapes if isinstance(net, Script) else [net.input_shape]
     if shapes == [None] and not (stated and stated.image):
         height, width = photos.typical_size
         zoom = (size or min(_USUAL_SIDE, max(height, width))) / max(height, width)
