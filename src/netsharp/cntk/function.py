@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from os import PathLike
 from typing import Any
 
@@ -78,7 +79,7 @@ class Function(Variable):
             raise ShapeError(f"{here}: {self.op_name}{made} cannot take {given}: {reason}") from None
 
     def _become(self, other: Function) -> None:
-        vars(self).update(vars(other), executables={})
+        self.__dict__ = vars(other) | {"executables": {}}
 
     @property
     def outputs(self) -> tuple[Variable, ...]:
@@ -94,7 +95,7 @@ class Function(Variable):
 
     root_function = owner
 
-    @property
+    @cached_property
     def arguments(self) -> tuple[Variable, ...]:
         return tuple(x for x in walk([self]) if x.is_input or x.is_placeholder)
 
@@ -105,7 +106,7 @@ class Function(Variable):
 
     @property
     def placeholders(self) -> tuple[Variable, ...]:
-        return tuple(x for x in walk([self]) if x.is_placeholder)
+        return tuple(x for x in self.arguments if x.is_placeholder)
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:

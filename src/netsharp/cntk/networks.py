@@ -45,6 +45,16 @@ def maker_for(net: Any) -> NetworkMaker | None:
 class _Maker:
     net: Callable[[Variable], Any]
 
+    @property
+    def input_shape(self) -> Shape | None:
+        """Of a function that declares it."""
+        if not isinstance(self.net, Function):
+            return None
+        if len(self.net.signature) != 1:
+            raise NetsharpError(f"net must have one input, but {self.net} has {len(self.net.signature)}")
+        (own,) = self.net.signature
+        return own.shape if own.has_shape else None
+
     def make_network(self, row_shape: Shape, classes: int, targets: int, seed: int) -> Network:
         """Weights that were set, loaded or trained start from their values, and the others from the seed."""
         x = input_variable(prod(row_shape), name="features")
@@ -66,17 +76,11 @@ class _Maker:
         )
 
     def _sample_shape(self, row_shape: Shape) -> Shape:
-        if not isinstance(self.net, Function):
-            return row_shape
-        if len(self.net.signature) != 1:
-            raise NetsharpError(f"net must have one input, but {self.net} has {len(self.net.signature)}")
-        (own,) = self.net.signature
-        if not own.has_shape:
-            return row_shape
-        keeps_order = 1 in (len(own.shape), len(row_shape)) or row_shape in (own.shape, (1, *own.shape))
-        if prod(own.shape) != prod(row_shape) or not keeps_order:
-            raise NetsharpError(f"net takes samples of shape {own.shape}, but the data's are {row_shape}")
-        return own.shape
+        own = row_shape if self.input_shape is None else self.input_shape
+        keeps_order = min(len(own), len(row_shape)) <= 1 or row_shape in (own, (1, *own))
+        if prod(own) != prod(row_shape) or not keeps_order:
+            raise NetsharpError(f"net takes samples of shape {own}, but the data's are {row_shape}")
+        return own
 
 
 def _check(result: Any, x: Variable, classes: int, targets: int) -> None:
