@@ -81,7 +81,7 @@ def test_files_without_headers(run, folder):
         ("--ignore width", "has 2 nodes, but the data has 1 feature"),
         ("--test absent.csv", "cannot read absent.csv"),
         ("--test narrow.csv", 'columns that the model needs: "height"'),
-        ("--test dotted.csv", '"cat."'),
+        ("--test foxes.csv", '"fox"'),
         ("--label kind", 'no column "kind"'),
         ("--momentum 0.9", "sgd"),
         ("--optimizer adadelta --learning-rate 1", "not of"),
@@ -96,7 +96,7 @@ def test_files_without_headers(run, folder):
 def test_mistakes_are_found_before_training(run, folder, relabel, options, message):
     (folder / "broken.nn").write_text("input In [2")
     (folder / "narrow.csv").write_text("label,width\ncat,1\n")
-    relabel("dotted.csv", cat="cat.", dog="dog.", eel="eel.")
+    relabel("foxes.csv", cat="fox", dog="owl", eel="bee")
     before = {path: path.read_bytes() for path in folder.iterdir()}
     ending = run(f"{TRAIN} {options}")
     assert ending.code in (1, 2) and message in ending.err

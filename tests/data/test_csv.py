@@ -74,18 +74,12 @@ def test_features_are_bytes_when_they_can_be(read_text, cell, dtype):
 
 
 def test_labels_keep_their_spelling(read_text):
-    text = 'a,label\n1,007\n2,"x, ""y""\nz"\n3,NA\n4, é \n5,e\u0301\n'
-    assert read_text(text).labels.tolist() == ["007", 'x, "y"\nz', "NA", "é", "é"]
+    text = 'a,label\n1,007\n2,"x, ""y""\nz"\n3,None\n4, é \n5,e\u0301\n'
+    assert read_text(text).labels.tolist() == ["007", 'x, "y"\nz', "None", "é", "é"]
 
 
 def test_numeric_labels_get_a_decimal_point(read_text):
     assert read_text("a;label\n1;12,5\n2;1.200,25\n3;7\n").labels.tolist() == ["12.5", "1200.25", "7"]
-
-
-def test_lookalike_labels_stay_apart_with_a_note(read_text):
-    dataset = read_text("a,label\n1,cat\n2,Cat.\n")
-    assert dataset.labels.tolist() == ["cat", "Cat."]
-    assert '"cat" and "Cat."' in dataset.notes[0]
 
 
 def test_decisions_are_noted(read_text):
@@ -182,8 +176,33 @@ def test_the_labels_can_show_the_decimal_mark(read_text):
 
 
 @pytest.mark.parametrize(
-    ("labels", "note"),
-    [([*"0120120120", "NaN"], 'numbers except for "NaN"'), (["$5.50", "$7"], '"$5.50" are read as text')],
+    ("text", "wanted", "rows", "names"),
+    [
+        ("colour,size,kind\nred,big,x\nblue,big,y\nred,small,x\n", {"label": "3"}, 3, ("colour", "size")),
+        ("red,big,x\nblue,big,y\nred,small,x\n", {"label": "3"}, 3, None),
+        ("Report\n\ncolour,size,kind\nred,big,x\nblue,big,y\n", {"label": "3"}, 2, ("colour", "size")),
+        ("red,,x\nblue,2,y\nred,3,x\nred,4,x\n", {"label": "3"}, 4, None),
+        ("a,b,c\nred,,x\nblue,2,y\nred,3,x\n", {"label": "3"}, 3, ("a", "b")),
+        ("By,2024,\na,b,c\nred,1,x\nblue,2,y\nred,3,x\n", {"label": "3"}, 3, ("a", "b")),
+        ("2019,2020,total\n1,2,9\n3,4,8\n", {"label": "3"}, 2, ("2019", "2020")),
+        ("400,410,420\n1,2,9\n3,4,8\n", {"label": "3", "header": True}, 2, ("400", "410")),
+        ("a,b,c\nd,e,f\n", {"label": "3", "header": False}, 2, None),
+        ("a|b|label\n1,5|2|x\n", {"separator": "|"}, 1, ("a", "b")),
+        ("tags,b,label\nu;v,1,x\nu;w,2,y\n", {}, 2, ("tags", "b")),
+    ],
 )
-def test_labels_that_are_nearly_numbers_get_a_note(read_text, labels, note):
-    assert note in read_text("a,label\n" + "".join(f"1,{label}\n" for label in labels)).notes[0]
+def test_the_header_and_the_separator_are_found_among_words(read_text, text, wanted, rows, names):
+    dataset = read_text(text, **wanted)
+    assert (dataset.rows, dataset.feature_names) == (rows, names)
+
+
+def test_a_quoted_comma_before_the_label_invents_no_class(read_text):
+    text = 'remark,n,label\n"good, very",1,yes\n"bad,\nvery ""bad""",2,no\nso so many spaces,3,yes\n'
+    dataset = read_text(text)
+    assert dataset.labels.tolist() == ["yes", "no", "yes"]
+    assert dataset.columns[0].categories == ("good, very", 'bad, very "bad"', "so so many spaces")
+
+
+def test_the_decimal_mark_may_show_late(read_text, small_blocks):
+    dataset = read_text("label;a\n" + "x;1.200\n" * 30 + "y;2,5\n")
+    assert dataset.features[[0, -1], 0].tolist() == [1200, 2.5]

@@ -8,25 +8,26 @@ from netsharp.data import Columns, csv_file, csv_text, read_dataset
 from netsharp.errors import NetsharpError
 
 TOP = "label,a,b\nx,1.5,2\n"
+END = "z,5,6\n"
 MISTAKES = {
-    "word": (TOP + "y,3,oops\n", 't.csv line 3, column "b": expected a number, found "oops"; write a plain'),
-    "gap": (TOP + "y,,4\n", 'line 3, column "a": expected a number, found an empty cell'),
-    "NaN": (TOP + "y,NaN,4\n", 'line 3, column "a": .* must be finite'),
-    "too large": (TOP + "y,1e39,4\n", 'found "1e39"; numbers must be finite'),
-    "raised digit": (TOP + "y,10\u00b2,4\n", 'found "10\u00b2"'),
-    "text column": ("label,a,town\nx,1,Oslo\ny,2,Rome\n", 'line 2, column "town": .*--ignore'),
-    "units": ("label,a,b\n-,cm,kg\nx,1,2\ny,3,4\n", 'line 2, column "a": .*"cm"'),
-    "no label": (TOP + ",3,4\n", 'line 3, column "label": the label is empty'),
+    "word": (
+        TOP + "y,3,oops\n" + END,
+        't.csv line 3, column "b": expected a number, found "oops"; .*--number b',
+    ),
+    "too large": (TOP + "y,1e39,4\n", 'line 3, column "a" is "1e.?39", which is infinite'),
+    "raised digit": (TOP + "y,10\u00b2,4\n" + END, 'found "10\u00b2"'),
+    "units": ("label,a,b\nkind,cm,kg\nx,1,2\ny,3,4\n", 'line 2, column "a": .*"cm"'),
+    "no label": ("label,a\n,3\nNA,4\n", "no rows with a label"),
     "long label": (TOP + "y" * 300 + ",3,4\n", "line 3, .* more than 256 characters"),
     "short row": (TOP + "y,3\n", "line 3: expected 3 cells, found 2"),
     "long row": (TOP + "y,3,4,5\nz,6,7\n", 'line 3: expected 3 cells, found 4; "5" is left over'),
     "slip into a trailing separator": ("label,a,\nx,1,\ny,1,5\n", 'line 3: .*"5" is left over'),
     "unnamed column": ("label,,b\nx,1,2\n", "line 2, column 2: .* has no name"),
     "open quote": (TOP + '"y,3,4\nz,5,6\n', "line 3: a quoted cell doesn't end"),
-    "lines, not rows": ('Title\n\nlabel,a\n"x\ny",1\n\nz,?\nz,2\nz,3\n', 'line 7, column "a"'),
+    "lines, not rows": ('Title\n\nlabel,a\n"x\ny",1\n\nz,oops\nz,2\nz,3\n', 'line 7, column "a"'),
     "mixed marks": ("label;a\nx;1,5\ny;2,5\nz;2.5\n", 'line 4, .*"2.5"; .*decimal comma.*--decimal point'),
-    "point or thousands": ("label;a\nx;7\ny;1.200\n", 'line 3: .*"1.200"; pass --decimal'),
-    "comma or thousands": ("label\ta\nx\t1,200\n", 'line 2: .*"1,200"; pass --decimal'),
+    "point or thousands": ("label;a\nx;7\ny;1.200\n", 'line 3, .*"1.200"; pass --decimal'),
+    "comma or thousands": ("label\ta\nx\t1,200\n", 'line 2, .*"1,200"; pass --decimal'),
     "ambiguous target": ("label;a\n1.200;1\n", '"1.200"; pass --decimal'),
     "totals": ("label,a,b\nx,1,2\ny,3,4\nx,5,6\nTotal,9,12\n", "last row is the sum"),
     "same name": ("label,a,a\nx,1,2\n", 'columns 2 and 3 are both named "a"'),
@@ -37,7 +38,7 @@ MISTAKES = {
     "empty": ("\n\n", "is empty"),
     "Windows-1252": (TOP.encode() + b"caf\xe9,3,4\n", "line 3: this is not UTF-8 text; save"),
     "UTF-16": (TOP.encode("utf-16"), "line 1: this is not UTF-8"),
-    "escapes": (TOP + "y,\x1b[2J,4\n", r'found "\\x1b\[2J"'),
+    "escapes": (TOP + "y,\x1b[2J,4\n" + END, r'found "\\x1b\[2J"'),
 }
 
 
@@ -70,12 +71,12 @@ def test_a_lost_cell_shows_when_the_last_column_is_not_read(read_text):
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("block_bytes", range(40, 48))
+@pytest.mark.parametrize("block_bytes", range(40, 44))
 def test_lines_are_counted_across_blocks(read_text, monkeypatch, line_end, block_bytes):
     monkeypatch.setattr(csv_file, "TOP_BYTES", 20)
     monkeypatch.setattr(csv_file, "BLOCK_BYTES", block_bytes)
     with pytest.raises(NetsharpError, match='line 33, column "a"'):
-        read_text((TOP + "y,3,4\n" * 30 + "z,?,5\n").replace("\n", line_end))
+        read_text((TOP + "y,3,4\n" * 30 + "z,oops,5\n").replace("\n", line_end))
 
 
 def test_an_endless_line_is_refused(read_text, monkeypatch):

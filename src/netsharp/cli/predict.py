@@ -138,7 +138,7 @@ class _Predictions:
 def _json_items(values: Any) -> bytes:
     """A list without its brackets. Polars writes numbers ten times as fast as the json module."""
     if values.dtype != np.float32:
-        return dumps(values.tolist())[1:-1].encode()
+        return dumps(values.tolist(), separators=(",", ":"))[1:-1].encode()
     rows = pl.from_numpy(values.reshape(len(values), -1), orient="row")
     if values.ndim == 1:
         return rows.write_csv(include_header=False, line_terminator=",")[:-1].encode()

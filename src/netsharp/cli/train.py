@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from netsharp.cli.paths import checked_model_output, for_model, read_and_report, read_net
-from netsharp.cli.photos import decoded_in_view, photos_to_train
+from netsharp.cli.photos import decoded_in_view, photos_to_train, photos_to_validate
 from netsharp.cli.progress import train_in_view
 from netsharp.cli.scores import show_outcome
 from netsharp.cli.terminal import messages, plain, show_json, show_notes
 from netsharp.data import Columns, Dataset
 from netsharp.data.kinds import NUMBER
-from netsharp.data.photos import find_photos, holds_photos
+from netsharp.data.photos import holds_photos
 from netsharp.errors import NetsharpError
 from netsharp.model import Evaluation, Schema
 from netsharp.model.labels import (
@@ -53,7 +53,7 @@ def run_train(
     test_set = test_photos = None
     if holds_photos(data):
         photos, test_photos = photos_to_train(data, test, wanted, output)
-        held_out = find_photos(validation, labelled=True).for_scoring() if validation else None
+        held_out = photos_to_validate(validation) if validation else None
         result = train_in_view(photos, design, settings, held_out)
     else:
         dataset = read_and_report(data, replace(wanted, label_names_classes=settings.task == "classify"))

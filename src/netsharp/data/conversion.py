@@ -52,25 +52,24 @@ class Converter:
 
     def convert(self, block: Block) -> Array:
         """[rows, features], as bytes if all are plain numbers that fit."""
-        plain, others = [], {}
+        columns = {}
         for index, position in enumerate(self._positions):
             cells = block.cells[position]
             if position not in self.readers and cells.dtype.is_numeric():
-                plain.append(index)
                 self._numbers_seen[index] += cells.count()
             elif reader := self.readers.get(position) or self._new_reader(index, cells):
-                others[index] = reader.read(cells, block.where(position))
+                cells = pl.Series(reader.read(cells, block.where(position)))
                 self._check(position, reader)
             else:
-                others[index] = np.full(len(cells), np.nan)
-        frame = pl.DataFrame({str(index): block.cells[self._positions[index]] for index in plain})
-        if not others and set(frame.dtypes) == {pl.UInt8} and not any(frame.null_count().row(0)):
+                cells = pl.Series(np.full(len(cells), np.nan))
+            columns[str(index)] = cells
+        frame = pl.DataFrame(columns)
+        if set(frame.dtypes) == {pl.UInt8} and not any(frame.null_count().row(0)):
             return frame.to_numpy(order="c", writable=True)
-        frame = frame.with_columns(pl.Series(str(index), values) for index, values in others.items())
-        in_order = frame[list(map(str, range(len(self._positions))))] if others else frame
-        features = in_order.cast(pl.Float32).to_numpy(order="c", writable=True)
+        features = frame.cast(pl.Float32).to_numpy(order="c", writable=True)
         self._refuse_unusable(features, block)
-        return features if self.readers else narrowed(features)
+        is_plain = all(isinstance(reader, NumberReader) for reader in self.readers.values())
+        return narrowed(features) if is_plain else features
 
     def settle_dates(self) -> dict[int, Column]:
         """Columns whose dates were read in doubt, with the order that showed later. Raises if none did."""

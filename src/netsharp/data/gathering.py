@@ -20,7 +20,7 @@ from netsharp.data.table import Block, Needs, Table, as_text
 from netsharp.data.text_readers import TextReader
 from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
-from netsharp.wording import counted
+from netsharp.wording import counted, quoted
 
 
 class _Rows:
@@ -72,21 +72,21 @@ def gather(table: Table, chosen: Selection, wanted: Columns) -> Dataset:
     columns = _settled_columns(chosen, wanted)
     if chosen.split is not None:
         chosen = _with_split(table, chosen, columns)
-    text: set[int] = set()
+    text: dict[int, str] = {}
     while True:
-        reading = _Pass(table, chosen, wanted, columns, text)
+        reading = _Pass(table, chosen, wanted, columns, set(text))
         features = reading.read()
         if not len(features) and header.is_file:
             lack = "no rows" if chosen.label is None else "no rows with a label"
             raise NetsharpError(f"{header.origin} has {'a header but ' * header.in_file}{lack}")
         if table.mark.must_reread():
             continue
-        misjudged = misjudged_columns(reading.converter) if learns else set()
+        misjudged = misjudged_columns(reading.converter) if learns else {}
         revised = reading.converter.settle_dates()
         if learns and not revised:
             revised = blurred_columns(reading.converter, chosen.features, features)
         if not misjudged and not revised:
-            return _dataset(reading, features, wanted)
+            return _with_remarks(_dataset(reading, features, wanted), table, text)
         text |= misjudged
         columns |= {position: column for position, column in revised.items() if position not in misjudged}
         del features
@@ -118,6 +118,16 @@ def stream(table: Table, chosen: Selection, wanted: Columns) -> Iterator[Dataset
     yield replace(
         empty, notes=(*reading.converter.unseen_notes, *[warning] * bool(skipped and not chosen.kept))
     )
+
+
+def _with_remarks(dataset: Dataset, table: Table, words: Mapping[int, str]) -> Dataset:
+    unused = dataset.source.unused if dataset.source else ()
+    notes = (
+        f"{table.header.describe(position)} is read as categories, since it has words such as {quoted(word)}"
+        for position, word in words.items()
+        if position not in unused
+    )
+    return replace(dataset, notes=(*dataset.notes, *notes))
 
 
 def _kept(block: Block, chosen: Selection) -> dict[str, Array]:

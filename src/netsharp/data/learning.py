@@ -24,8 +24,8 @@ class Learned:
     notes: list[str] = field(default_factory=list)
 
 
-def misjudged_columns(converter: Converter) -> set[int]:
-    """Those that began like numbers or dates, but are text. A mere slip in one is refused."""
+def misjudged_columns(converter: Converter) -> dict[int, str]:
+    """Those that began like numbers or dates but are text, each with a word of it. A slip is refused."""
     guessed = {
         position: reader
         for position, reader in converter.readers.items()
@@ -34,7 +34,7 @@ def misjudged_columns(converter: Converter) -> set[int]:
     for reader in guessed.values():
         if reader.stray and not reader.is_text:
             raise reader.stray
-    return {position for position, reader in guessed.items() if reader.stray}
+    return {position: next(iter(reader.words)) for position, reader in guessed.items() if reader.stray}
 
 
 def blurred_columns(converter: Converter, positions: Sequence[int], features: Array) -> dict[int, Column]:

@@ -62,12 +62,23 @@ def unpacked(path: Path, origin: str, member: str | None, is_bounded: bool) -> I
         if member is not None:
             try:
                 stream = stack.enter_context(zipfile.ZipFile(file).open(member))
+            except zipfile.BadZipFile:
+                raise damaged(origin) from None
             except RuntimeError:  # and its subclass for an unknown method
                 raise NetsharpError(f"{origin} needs a password or another unzipper; unpack it") from None
         for magic, opener in _OPENERS.items():
             if start.startswith(magic):
                 stream = stack.enter_context(opener(file))
         yield file if stream is None else io.BufferedReader(_Unpacking(stream, path, origin, is_bounded))
+
+
+def zip_contents(path: Path, origin: str) -> tuple[list[str], int]:
+    """The members' names, and the bytes that they unpack to."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.namelist(), sum(entry.file_size for entry in archive.infolist())
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        raise damaged(origin) from None
 
 
 def only_table(names: list[str], origin: str) -> str:

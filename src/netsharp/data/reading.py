@@ -2,7 +2,6 @@
 
 import shutil
 import tempfile
-import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -13,7 +12,7 @@ from netsharp.data.columns import Columns, select
 from netsharp.data.dataset import Dataset
 from netsharp.data.idx_file import IDX_MAGIC, read_idx
 from netsharp.data.npz_file import ZIP_MAGICS, read_npz
-from netsharp.data.packing import ZSTD_MAGIC, check_expansion, damaged, only_table, unpack_zstd, unpacked
+from netsharp.data.packing import ZSTD_MAGIC, check_expansion, only_table, unpack_zstd, unpacked, zip_contents
 from netsharp.errors import NetsharpError
 
 if TYPE_CHECKING:  # the tables' modules import Polars, which arrays can do without
@@ -51,8 +50,6 @@ def _opened(path: Path, wanted: Columns, is_whole: bool) -> Iterator["Table | Da
     try:
         with ExitStack() as stack:
             yield _content(path, wanted, is_whole, stack)
-    except zipfile.BadZipFile:
-        raise damaged(path.name) from None
     except OSError as error:
         raise NetsharpError(f"cannot read {error.filename or path}: {error.strerror or error}") from None
 
@@ -70,8 +67,7 @@ def _content(path: Path, wanted: Columns, is_whole: bool, stack: ExitStack) -> "
         start = file.read(4)
     is_workbook = start == _XLS_MAGIC
     if start in ZIP_MAGICS:
-        with zipfile.ZipFile(path) as archive:
-            names, size = archive.namelist(), sum(entry.file_size for entry in archive.infolist())
+        names, size = zip_contents(path, origin)
         if any(name.endswith(".npy") for name in names):
             return read_npz(path, wanted)
         if is_workbook := bool(_WORKBOOK_MEMBERS.intersection(names)):

@@ -33,13 +33,10 @@ def origins_for(features: Array) -> dict[int, float]:
     return {position: origin for position, origin in origins.items() if origin}
 
 
-def with_origins(features: Array, originals: Array) -> tuple[Array, tuple[Column, ...] | None]:
-    """Features that were rounded from an array, redone where an origin helps, and their columns."""
+def columns_for(features: Array, originals: Array) -> tuple[Column, ...] | None:
+    """For features that were rounded from an array; None if no column needs an origin."""
     origins = {} if originals.dtype == np.float32 else origins_for(features)
-    for position, origin in origins.items():
-        features[:, position] = originals[:, position].astype(np.float64) - origin
-    columns = (Column(origin=origins.get(position, 0.0)) for position in range(features.shape[1]))
-    return features, tuple(columns) if origins else None
+    return tuple(Column(origin=origins.get(at, 0.0)) for at in range(features.shape[1])) if origins else None
 
 
 def _are_blurred(values: Array) -> Array:

@@ -37,6 +37,7 @@ class ValueReader:
         self.words: Counter[str] = Counter()
         self.stray: NetsharpError | None = None
         self._is_varied = False
+        self._has_other_notation = False
 
     def read(self, cells: pl.Series, where: Where) -> Array:
         """As float64, less the column's origin."""
@@ -55,13 +56,15 @@ class ValueReader:
     def is_text(self) -> bool:
         """Whether the words are too many to be slips."""
         words = self.words.total()
+        if self._has_other_notation:
+            return False
         if words <= 2:
             return words >= max(1, self.values)
         return not (self._is_varied and (words <= self.values / 10 or len(self.words) <= 3))
 
     def _count(self, words: pl.Series, values: Array) -> None:
         self._is_varied = self._is_varied or len(np.unique(values)) > FEW_VALUES + 1
-        for word, count in words.head(1000).rename("word").value_counts().iter_rows():
+        for word, count in words.head(1000).rename("word").value_counts(sort=True).iter_rows():
             self.words[word if len(self.words) < FEW_VALUES else ""] += count
         self.words[words[0] if words[0] in self.words else ""] += max(0, len(words) - 1000)
 
@@ -87,11 +90,6 @@ class NumberReader(ValueReader):
     def __init__(self, column: Column, header: Header, position: int, mark: DecimalMark) -> None:
         super().__init__(column, header, position)
         self._mark = mark
-        self.has_other_mark = False
-
-    @property
-    def is_text(self) -> bool:
-        return super().is_text and not self.has_other_mark
 
     def _typed(self, cells: pl.Series) -> Array | None:
         is_typed = cells.dtype.is_numeric() or cells.dtype == pl.Boolean
@@ -111,7 +109,7 @@ class NumberReader(ValueReader):
             rest = rest.set(plain.is_not_null(), None)
             if self._mark.known == "," and quick.count() and (quick % 1 > 0).any():
                 return self._parsed(cells, where)  # the points were trusted too soon
-            self.has_other_mark |= bool(rest.count()) and are_numbers(rest.drop_nulls()).all()
+            self._has_other_notation |= bool(rest.count()) and are_numbers(rest.drop_nulls()).all()
         if not self._mark.known and self._mark.trusts_points and (quick.fill_nan(0) % 1 > 0).any():
             self._mark.saw_fractions()
         return values, rows[rest.is_not_null().to_numpy()], rest.drop_nulls()
@@ -150,6 +148,7 @@ class DateReader(ValueReader):
             if not self.doubt and differs.any():
                 self.doubt = self._question(where(int(rows[differs.argmax()])), cells[int(differs.argmax())])
         is_word = np.isnan(chosen)
+        self._has_other_notation |= any(not np.isnan(other[is_word]).all() for other in days.values())
         return values, rows[is_word], cells.filter(is_word)
 
     def _question(self, place: str, cell: str) -> NetsharpError:

@@ -14,7 +14,7 @@ from netsharp.data.columns import Header, Selection
 from netsharp.data.dataset import Features, is_sparse
 from netsharp.data.kinds import NUMBER
 from netsharp.data.recoding import NO_FILLS, TOO_LARGE, recoded
-from netsharp.data.screening import is_id_name, with_origins
+from netsharp.data.screening import columns_for, is_id_name
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model.labels import checked_labels
@@ -182,7 +182,7 @@ def _from_table(X: Any, schema: Schema | None) -> Dataset:
     wanted = _positions(names, width, schema, "X") if schema else None
     used = schema.feature_names if schema and names and schema.feature_names else names
 
-    is_plain = schema.is_plain if schema else not any(map(is_id_name, names or ()))
+    is_plain = schema.takes_numbers if schema else not any(map(is_id_name, names or ()))
     if is_plain and hasattr(X, "shape"):
         part = X if wanted is None else getattr(X, "iloc", X)[:, wanted]
         if all(map(_is_real, part.dtypes if is_frame else [part.dtype])):
@@ -209,7 +209,12 @@ def _from_numbers(table: Array, names: tuple[str, ...] | None, schema: Schema | 
     with np.errstate(over="ignore"):
         features = np.ascontiguousarray(table, np.uint8 if is_bytes else np.float32)
     require_finite(features, names, table, _allows_gaps(schema))
-    features, columns = (features, schema.columns) if schema else with_origins(features, table)
+    columns = schema.columns if schema else columns_for(features, table)
+    if columns and not (schema and schema.is_plain):
+        features = features.astype(np.float32)  # a copy, since this may be the user's own array
+        for position, column in enumerate(columns):
+            if column.origin:
+                features[:, position] = table[:, position].astype(np.float64) - column.origin
     return Dataset(features, feature_names=names, columns=columns)
 
 

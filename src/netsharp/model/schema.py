@@ -32,6 +32,11 @@ class Schema:
     """The training table's layout, if it had other columns than the features."""
 
     @cached_property
+    def takes_numbers(self) -> bool:
+        """Whether it has neither categories nor dates."""
+        return all(column.kind in ("number", "boolean") for column in self.columns or ())
+
+    @cached_property
     def is_plain(self) -> bool:
         """Whether an array of numbers can be the features as it stands."""
         return all(column.is_plain for column in self.columns or ())

@@ -1,0 +1,126 @@
+"""One table reads alike in every format."""
+
+import bz2
+import datetime
+import gzip
+import io
+import lzma
+import os
+import threading
+import zipfile
+
+import numpy as np
+import polars as pl
+import pytest
+import xlsxwriter
+
+from netsharp.data import Columns, packing, read_blocks, read_dataset, table
+from netsharp.errors import NetsharpError
+
+FRAME = pl.DataFrame(
+    {
+        "size": [1.5, None, 2.5e-12],
+        "town": ["Oslo", "Rome", None],
+        "member": [True, False, True],
+        "since": [datetime.date(1970, 1, 3), None, datetime.date(2024, 1, 1)],
+        "label": ["x", "y", "x"],
+    }
+)
+FEATURES = np.array([[1.5, 0, 1, 2], [np.nan, 1, 0, np.nan], [2.5e-12, np.nan, 1, 19723]], np.float32)
+TEXT = FRAME.write_csv().encode()
+
+
+def written(write):
+    file = io.BytesIO()
+    write(file)
+    return file.getvalue()
+
+
+def zipped(**members):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name.replace("_", "."), content)
+    return file.getvalue()
+
+
+def workbook(**sheets):
+    file = io.BytesIO()
+    with xlsxwriter.Workbook(file, {"default_date_format": "d/m/yy"}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for at, row in enumerate(rows):
+                sheet.write_row(at, 1, row)
+    return file.getvalue()
+
+
+HEADER, FIRST, SECOND, THIRD = FRAME.columns, *FRAME.rows()
+FILES = {
+    "csv": TEXT,
+    "gzip": gzip.compress(TEXT),
+    "bzip2": bz2.compress(TEXT),
+    "xz": lzma.compress(TEXT),
+    "zstd": written(lambda file: FRAME.write_csv(file, compression="zstd", check_extension=False)),
+    "zip": zipped(t_csv=TEXT, readme_txt="hello", __t_csv="litter"),
+    "parquet": written(FRAME.write_parquet),
+    "xlsx": workbook(Data=[HEADER, FIRST, SECOND, THIRD]),
+    "untidy xlsx": workbook(
+        Cover=[["Hello"]], Data=[[], ["Title"], [], HEADER, FIRST, [], ("-", *SECOND[1:]), THIRD]
+    ),
+}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content):
+        (tmp_path / "t[1]").write_bytes(content)
+        return tmp_path / "t[1]"
+
+    return save
+
+
+@pytest.mark.parametrize("content", FILES.values(), ids=FILES)
+def test_formats_read_alike(saved, content, monkeypatch):
+    monkeypatch.setattr(table, "CELLS_IN_A_BLOCK", 1)
+    dataset = read_dataset(saved(content))
+    np.testing.assert_array_equal(dataset.features, FEATURES)
+    assert [column.kind for column in dataset.columns] == ["number", "category", "boolean", "date"]
+    assert dataset.labels.tolist() == ["x", "y", "x"]
+
+    model = {"model_width": 4, "model_features": dataset.feature_names, "model_columns": dataset.columns}
+    blocks = list(read_blocks(saved(content), Columns(labelled=False, keep=("town",), **model)))
+    np.testing.assert_array_equal(np.concatenate([block.features for block in blocks]), FEATURES)
+    assert [town for block in blocks for town in block.kept.get("town", ())] == ["Oslo", "Rome", ""]
+
+
+@pytest.mark.parametrize("name", ["gzip", "bzip2", "xz", "zstd", "zip", "parquet", "xlsx"])
+def test_a_file_that_is_cut_short_is_refused(saved, name):
+    with pytest.raises(NetsharpError, match="damaged"):
+        read_dataset(saved(FILES[name][:-12]))
+
+
+def test_a_sheet_can_be_chosen(saved):
+    path = saved(workbook(A=[["label", "a"], ["x", 1]], B=[["label", "b"], [7, 2], [8, 3], [7, "oops"]]))
+    assert 'the sheet "A"' in read_dataset(path).notes[0]
+    with pytest.raises(NetsharpError, match=r'row 4, column "b": .*"oops"'):
+        read_dataset(path, Columns(sheet="b"))
+    assert read_dataset(path, Columns(sheet="2", kinds=(("b", "number"),))).labels.tolist() == [7, 8, 7]
+    with pytest.raises(NetsharpError, match='no sheet "C", only "A", "B"'):
+        read_dataset(path, Columns(sheet="C"))
+
+
+def test_a_zip_must_hold_one_table(saved):
+    with pytest.raises(NetsharpError, match=r'several tables, "a.csv", "b.csv"'):
+        read_dataset(saved(zipped(a_csv=TEXT, b_csv=TEXT)))
+
+
+def test_unpacking_is_bounded(saved, monkeypatch):
+    monkeypatch.setattr(packing, "FREE_BYTES", 1000)
+    with pytest.raises(NetsharpError, match="unpacks to more than"):
+        read_dataset(saved(gzip.compress(b"label,a\n" + b"x,1\n" * 100_000)))
+
+
+def test_a_pipe_is_read_like_a_file(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    threading.Thread(target=(tmp_path / "pipe").write_bytes, args=[FILES["gzip"]], daemon=True).start()
+    np.testing.assert_array_equal(read_dataset(tmp_path / "pipe").features, FEATURES)
