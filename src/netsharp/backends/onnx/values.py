@@ -1,0 +1,80 @@
+"""ONNX operators as a graph of values. They get their names, and their order, only when they are written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from netsharp.graph import Array
+from netsharp.graph.node import walk as walk_nodes
+
+Sizes: TypeAlias = tuple[Any, ...]
+"""Each is a number, BATCH, or the name of another size that is not known in advance."""
+
+
+@dataclass(eq=False, repr=False)
+class Value:
+    operator: str
+    """ONNX's name for it, or "Input" or "Constant"."""
+    operands: tuple[Value, ...]
+    shape: Sizes
+    dtype: np.dtype[Any]
+    """Text is `object`."""
+    attributes: dict[str, Any] = field(default_factory=dict)
+    name: str | None = None
+
+    @property
+    def array(self) -> Array:
+        return np.asarray(self.attributes["value"])
+
+    @property
+    def is_constant(self) -> bool:
+        return self.operator == "Constant"
+
+    def named(self, name: str | None) -> Value:
+        """The first name that a value is given stays."""
+        self.name = self.name or name
+        return self
+
+
+ROWS = Value("Rows", (), (1,), np.dtype(np.int64))
+"""The size of the batch. Writing replaces it with the length of the first input."""
+
+
+def input_value(name: str, shape: Sizes, dtype: DTypeLike) -> Value:
+    return Value("Input", (), shape, np.dtype(dtype), name=name)
+
+
+def constant(values: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Value:
+    array = np.asarray(values, dtype)
+    return Value("Constant", (), array.shape, array.dtype, {"value": array}, name)
+
+
+def integers(values: Any) -> Value:
+    return constant(values, np.int64)
+
+
+def apply(
+    operator: str,
+    *operands: Value,
+    shape: Sizes | None = None,
+    dtype: DTypeLike | None = None,
+    **attributes: Any,
+) -> Value:
+    """The shape and the type are the first operand's, unless they are given."""
+    first = operands[0]
+    shape = first.shape if shape is None else tuple(shape)
+    return Value(operator, operands, shape, np.dtype(dtype or first.dtype), attributes)
+
+
+def walk(roots: Iterable[Value]) -> list[Value]:
+    """Every value that the roots depend on, operands first. The branches of an If are not entered."""
+    return walk_nodes(roots)  # type: ignore[arg-type, return-value]
+
+
+def with_size(shape: Sizes, axis: int, size: int | str) -> Sizes:
+    return (*shape[:axis], size, *shape[axis + 1 :])

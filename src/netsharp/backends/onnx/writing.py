@@ -1,0 +1,122 @@
+"""Values as an ONNX model, with a name and a shape on every edge."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+import onnx
+from onnx import helper, numpy_helper
+
+from netsharp import __version__
+from netsharp.backends.onnx.fusion import fuse
+from netsharp.backends.onnx.layout import size_of
+from netsharp.backends.onnx.values import ROWS, Value, apply, walk
+from netsharp.errors import NetsharpError
+from netsharp.graph import BATCH
+
+IR_VERSION = 7
+OPSETS = {"": 13, "ai.onnx.ml": 2}
+"""Low, because a runtime refuses any that is newer than itself."""
+_DOMAINS = {"LabelEncoder": "ai.onnx.ml"}
+_MOST_BYTES = 2_000_000_000
+"""A little under what Protocol Buffers can hold."""
+
+
+def model_proto(
+    inputs: Sequence[Value], outputs: Mapping[str, Value], metadata: Mapping[str, str] | None = None
+) -> onnx.ModelProto:
+    """Inputs and outputs keep their names, which must all differ. Every input's first axis is the batch."""
+    writer = _Writer(inputs, outputs)
+    graph = writer.graph("netsharp", dict(zip(outputs, fuse(list(outputs.values())), strict=True)))
+    graph.input.extend(_described(writer.names[value], value) for value in inputs)
+    graph.initializer.extend(writer.tensors.values())
+    opsets = [helper.make_opsetid(domain, OPSETS[domain]) for domain in sorted(writer.domains)]
+    model = helper.make_model(graph, ir_version=IR_VERSION, opset_imports=opsets)
+    model.producer_name, model.producer_version = "netsharp", __version__
+    helper.set_model_props(model, dict(metadata or {}))
+    return model
+
+
+class Names:
+    """Hands out names that all differ."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self._taken, self._uses = set(taken), Counter[str]()
+
+    def new(self, wish: str) -> str:
+        name = wish
+        while name in self._taken:
+            self._uses[wish] += 1
+            name = f"{wish}_{self._uses[wish] + 1}"
+        self._taken.add(name)
+        return name
+
+
+class _Writer:
+    def __init__(self, inputs: Sequence[Value], outputs: Iterable[str]) -> None:
+        self.names = {value: str(value.name) for value in inputs}
+        self.tensors: dict[object, onnx.TensorProto] = {}
+        self.domains = {""}
+        self._free = Names([*self.names.values(), *outputs])
+        self._rows = size_of(inputs[0], [0]).named("rows")
+        self._bytes = 0
+
+    def graph(self, title: str, outputs: Mapping[str, Value]) -> onnx.GraphProto:
+        graph = helper.make_graph([], title, [], [_described(*output) for output in outputs.items()])
+        ends: dict[Value, str] = {}
+        for name, value in outputs.items():
+            needs_copy = value.is_constant or value in ends or value in self.names
+            ends[apply("Identity", value) if needs_copy else value] = name
+        for value in walk(ends):
+            self._add(graph, value, ends.get(value))
+        return graph
+
+    def _add(self, graph: onnx.GraphProto, value: Value, output: str | None = None) -> None:
+        if value in self.names:
+            return
+        if value is ROWS:
+            for part in walk([self._rows]):
+                self._add(graph, part)
+            self.names[value] = self.names[self._rows]
+        elif value.is_constant:
+            self.names[value] = self._tensor(value).name
+        else:
+            title = self._free.new(value.name or _title(value))
+            attributes = {
+                key: self.graph(key, {self._free.new(key): x}) if isinstance(x, Value) else x
+                for key, x in value.attributes.items()
+            }
+            operands, domain = [self.names[x] for x in value.operands], _DOMAINS.get(value.operator, "")
+            self.names[value] = edge = output or title
+            graph.node.append(
+                helper.make_node(value.operator, operands, [edge], title, None, domain, **attributes)
+            )
+            self.domains.add(domain)
+            if output is None:
+                graph.value_info.append(_described(edge, value))
+
+    def _tensor(self, value: Value) -> onnx.TensorProto:
+        """Equal arrays are stored once, as are the weights that several views of a photo share."""
+        array = value.array
+        key = (
+            value
+            if array.dtype == object
+            else (array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest())
+        )
+        if key not in self.tensors:
+            self._bytes += array.nbytes
+            if self._bytes > _MOST_BYTES:
+                raise NetsharpError("the weights take over 2 GB, which is more than an ONNX file can hold")
+            self.tensors[key] = numpy_helper.from_array(array, self._free.new(value.name or "constant"))
+        return self.tensors[key]
+
+
+def _title(value: Value) -> str:
+    """Weights are named like `layer/weights`, which tells whose operator this is."""
+    layers = [x.name.rpartition("/")[0] for x in value.operands if x.is_constant and x.name and "/" in x.name]
+    return "/".join([*layers[:1], value.operator])
+
+
+def _described(name: str, value: Value) -> onnx.ValueInfoProto:
+    shape = ["N" if size == BATCH else size for size in value.shape]
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), shape)
