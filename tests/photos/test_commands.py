@@ -74,6 +74,13 @@ def test_a_given_test_set_wins_over_the_test_folder(run):
     assert report["test"]["rows"] == 9
 
 
+def test_validation_never_takes_a_test_folder(run):
+    command = "train set/train --net net.nn --validation set -o new.netsharp --json"
+    assert json.loads(run(command).out)["validation"]["rows"] == 9
+    shutil.rmtree("set/val")
+    assert "no validation folder" in run(command).err
+
+
 def test_evaluate_scores_the_test_folder(run):
     result = run("evaluate colours.netsharp set --json")
     assert json.loads(result.out)["rows"] == 6
@@ -131,6 +138,7 @@ def test_a_file_name_stays_text_in_a_spreadsheet(run):
         ("predict colours.netsharp net.nn table.csv", "cannot read 2 of 2 photos"),
         ("predict colours.netsharp -o set/test/1/0.jpg set/test/1/1.jpg", "would be taken for a photo"),
         ("train set --test table.csv -o new.netsharp", "no folder or zip of photos"),
+        ("train set --split-by day -o new.netsharp", "--split-by doesn't apply"),
         ("train set --label kind -o new.netsharp", "--label doesn't apply"),
         ("train set/test/1 -o new.netsharp", "outside any class's folder"),
     ],

@@ -97,10 +97,11 @@ def test_transparency_lies_on_white():
     assert (pixels(saved(Image.new("P", (5, 5)), transparency=0)) == 255).all()
 
 
-@pytest.mark.parametrize("size", [(1, 1), (16, 24), (7, 201), (130, 9)])
+@pytest.mark.parametrize("size", [(1, 1), (16, 24), (7, 201), (130, 9), (60, 25)])
 def test_the_whole_photo_is_stretched_by_the_triangle_filter(size):
     picture = noise(*size, 3)
-    expected = np.asarray(Image.fromarray(picture).resize((24, 16), Image.Resampling.BILINEAR))
+    narrowed = Image.fromarray(picture).resize((24, size[0]), Image.Resampling.BILINEAR)
+    expected = np.asarray(narrowed.resize((24, 16), Image.Resampling.BILINEAR))
     for photo in (picture, saved(picture), saved(STORED[6](picture), orientation=6)):
         assert (pixels(photo) == expected).all()
     assert (pixels(picture, ImageFormat(3, 16, 24)) == expected.transpose(2, 0, 1)).all()

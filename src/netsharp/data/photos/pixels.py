@@ -66,8 +66,10 @@ def read_pixels(source: Any, image: ImageFormat) -> Array:
             plain = plain.convert("L")
         if turn is not None:
             plain = plain.transpose(turn)
-        if plain.size != size:
-            plain = plain.resize(size, Image.Resampling.BILINEAR)
+        # The width first. Pillow rounds between its two passes, and its own order varies by version.
+        for step in ((image.width, plain.height), size):
+            if plain.size != step:
+                plain = plain.resize(step, Image.Resampling.BILINEAR)
         return np.frombuffer(plain.tobytes(), np.uint8).reshape(image.height, image.width, -1)
 
 
