@@ -69,6 +69,17 @@ def matcher(column: Column) -> Callable[[str], float]:
     The text's `spelling` is looked up as it is; then, in lower case, among the gaps; then among the
     categories in lower case, where it must fit only one.
     """
+    exact, loose = lookups(column)
+
+    def match(text: str) -> float:
+        name = spelling(text)
+        return exact[name] if name in exact else loose.get(name.lower(), UNSEEN)
+
+    return match
+
+
+def lookups(column: Column) -> tuple[dict[str, int], dict[str, float]]:
+    """What `matcher` looks a spelling up in: first as it is, and then in lower case."""
     exact = {name: code for code, name in enumerate(column.categories)}
     loose: dict[str, float] = {}
     for name, code in exact.items():
@@ -76,12 +87,7 @@ def matcher(column: Column) -> Callable[[str], float]:
     if column.kind == "boolean":
         loose = TRUTHS | dict.fromkeys(GAPS_AMONG_VALUES, nan)
     loose |= dict.fromkeys(GAPS, nan)
-
-    def match(text: str) -> float:
-        name = spelling(text)
-        return exact[name] if name in exact else loose.get(name.lower(), UNSEEN)
-
-    return match
+    return exact, loose
 
 
 def are_truths(names: Sequence[str]) -> bool:

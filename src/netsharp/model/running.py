@@ -32,11 +32,11 @@ def runner_for(
         runner = NativeRunner(program, state, batch_size, threads, {FEATURES: dense_rows(features, some)})
         return _SparseRunner(runner, batch_size)
     if features.dtype == np.uint8:
-        program = program.transformed(_reading_bytes)
+        program = program.transformed(reading_bytes)
     return NativeRunner(program, state, batch_size, threads, sample)
 
 
-def _reading_bytes(roots: Sequence[Node]) -> list[Node]:
+def reading_bytes(roots: Sequence[Node]) -> list[Node]:
     def is_features(node: Node) -> bool:
         return isinstance(node.op, g.leaves.Input) and node.op.name == FEATURES
 
