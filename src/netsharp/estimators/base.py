@@ -64,6 +64,10 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         """[rows, classes], in the order of `classes_`."""
         return self._fitted().predict_proba(X)
 
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The accuracy. Photos in class folders need no y."""
+        return self.evaluate(X).score if y is None else float(super().score(X, y, sample_weight))
+
     def _ordered_classes(self, labels: Array) -> list[Label]:
         """scikit-learn's metrics expect probabilities in the order of np.unique, with "10" before "2"."""
         if labels.ndim > 1:
