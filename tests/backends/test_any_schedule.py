@@ -28,6 +28,7 @@ from netsharp.backends.native import (
     sharing,
     stages,
     transforms,
+    views,
     winograd,
 )
 from netsharp.backends.native.pool import Pool
@@ -87,6 +88,7 @@ def arbitrary_schedule(patch, seed):
         patch.setattr(stages, "WEIGHTS_TO_A_ROW", choices.choice([0, 1]))
         patch.setattr(memory, "LEAST_REUSED_BYTES", 0)
         patch.setattr(fusion, "LARGE_BUFFER", 0)
+    patch.setattr(views, "EXPRESSIONS_WORTH_A_BRANCH", choices.choice([0, 12]))
     patch.setattr(sharing, "CYCLES_WORTH_PARTIAL_SUMS", 0)
     patch.setattr(costs, "best_vectors", lambda rows, width, *_: choices.randint(1, min(width, 5)))
     patch.setattr(runner, "thread_limit", lambda wanted: wanted)

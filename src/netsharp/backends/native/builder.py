@@ -219,6 +219,16 @@ class Function:
             sources = f"[{old.name}, %{skipped}], [{variable.value.name}, %{taken}]"
             variable.value = self.fresh(f"phi {old.type} {sources}", old.element, old.lanes)
 
+    def if_any(self, lanes: Value, compute: Callable[[], Value]) -> Value:
+        """What `compute` gives if some lane is set, and otherwise zero."""
+        flags = lanes if lanes.lanes == 1 else self.convert("bitcast", lanes, f"i{lanes.lanes}", 1)
+        skipped = self._block
+        with self.when(self.binary("icmp ne", flags, 0)):
+            value, taken = compute(), self._block
+        zero = constant(0, value.element, value.lanes)
+        sources = f"[{zero.name}, %{skipped}], [{value.name}, %{taken}]"
+        return self.fresh(f"phi {value.type} {sources}", value.element, value.lanes)
+
     @contextmanager
     def do_while(self, condition: Callable[[], Value], carrying: Sequence[Variable] = ()) -> Iterator[None]:
         top, end = f"b{next(self._numbers)}", f"b{next(self._numbers)}"

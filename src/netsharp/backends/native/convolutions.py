@@ -22,7 +22,7 @@ from netsharp.graph.windows import Slides, counts, kernels
 
 
 def with_padded_images(roots: Sequence[Node], capacity: int, sparse_inputs: Collection[str]) -> list[Node]:
-    """Pad the images once, so that the products need test no bounds. Winograd's transforms pad for themselves."""
+    """Pad the images once, so that the products need test no bounds. Winograd's method pads for itself."""
 
     def rule(node: Node) -> Node:
         if not isinstance(node.op, Convolve | FilterGradient):

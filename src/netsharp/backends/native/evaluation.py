@@ -54,6 +54,9 @@ class Evaluator:
     def layout(self, buffer: Buffer) -> Layout:
         return self._plan.slots[buffer].layout if buffer in self._plan.slots else Layout(buffer.shape)
 
+    def is_far(self, buffer: Buffer) -> bool:
+        return buffer in self._plan.far
+
     def value(self, expr: Expr, point: Point, known: dict[Expr, Value]) -> Value:
         """A vector if it differs between lanes, else a scalar. `known` remembers values at this point."""
         if expr not in known:
@@ -71,6 +74,13 @@ class Evaluator:
                 return arithmetic.cast(self.f, stored, ELEMENTS[dtype])
             case Apply(dtype, "cast", [x]):
                 return arithmetic.cast(self.f, self.value(x, point, known), ELEMENTS[dtype])
+            case Apply(_, "branch", [test, first, second]):
+                chosen = self.value(test, point, known)
+                sides = (
+                    self.f.if_any(lanes, partial(self.value, side, point, dict(known)))
+                    for lanes, side in ((chosen, first), (self.f.binary("xor", chosen, 1), second))
+                )
+                return self.f.select(chosen, *sides)
             case Apply(_, function, operands):
                 return arithmetic.FUNCTIONS[function](
                     self.f, *[self.value(x, point, known) for x in operands]

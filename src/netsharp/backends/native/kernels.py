@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 
 from netsharp.backends.native import arithmetic, costs
-from netsharp.backends.native.builder import BYTE, REAL, WORD, Value, Variable, constant
-from netsharp.backends.native.evaluation import Evaluator, Point, Register
+from netsharp.backends.native.builder import REAL, Value, Variable, constant
+from netsharp.backends.native.evaluation import Evaluator, Point
 from netsharp.backends.native.index import Axis, Index
 from netsharp.backends.native.loops import Loops
 from netsharp.backends.native.memory import MemoryPlan
 from netsharp.backends.native.nests import Expr, Folded, Load, Nest, Number, Store
+from netsharp.backends.native.prefetching import Prefetches
 from netsharp.backends.native.skipping import Scans
 from netsharp.backends.native.stages import Skip, Split, Stage, is_weight_bound, vector_operands
 from netsharp.backends.native.sums import Spill, Sums
-from netsharp.backends.native.target import CACHE_LINE, Target
+from netsharp.backends.native.target import Target
 from netsharp.backends.native.vectorising import ignores_zero_sums, is_turned
 
 UNROLLED_EPILOGUE_CYCLES = 110
@@ -36,9 +37,7 @@ class _Kernel:
         self._target = target
         self.loops = Loops(stage, evaluator)
         self.scans = Scans(stage, evaluator, self.loops)
-        if stage.lookahead:
-            self._tiles_done = self.f.stack(WORD, 1)
-            self.f.store(self._tiles_done, constant(0))
+        self._prefetches = Prefetches(stage, evaluator)
         self._lane = Index.of(evaluator.lane)
         self._folded = [expr for expr in self.nest.epilogue() if isinstance(expr, Folded)]
 
@@ -102,38 +101,18 @@ class _Kernel:
         for start, size in self.loops.tiles(axis, self.stage.vectors * self.lanes):
             yield [{**point, axis: start + column + self._lane} for column in range(0, size, self.lanes)]
 
-    def _look_ahead(self) -> None:
-        ahead, f = self.stage.lookahead, self.f
-        if ahead is None:
-            return
-        number = f.load(self._tiles_done, WORD)
-        f.store(self._tiles_done, f.add(number, 1))
-        reader, (rows, columns) = Loops(ahead.reader, self.e), ahead.reader.nest.axes
-        pieces = ahead.reader.span(rows) * ahead.pieces
-        with f.when(f.compare("lt", number, pieces)):
-            row, piece = divmod(Index.of(Register(number, pieces)), ahead.pieces)
-            start = self.e.in_next_batch(ahead.load.buffer, reader.first(rows) + row, [reader.first(columns)])
-            start = f.element_at(start, BYTE, self.e.integer(piece * (ahead.lines * CACHE_LINE)))
-            for line in range(ahead.lines):
-                self.e.prefetch(f.element_at(start, BYTE, line * CACHE_LINE))
-
-    def _fetch_next_block(self, point: Point) -> None:
-        """A block's stores are too scattered for the processor to foresee."""
-        axis = self.nest.axes[-2]
-        for place in self.nest.writes():
-            self.e.prefetch(self.e.first_lane(place, {**point, axis: point[axis] + 1}))
-
     def _tile(self, tile: list[list[Point]]) -> None:
         points = [point for row in tile for point in row]
-        self._look_ahead()
+        number = self._prefetches.start_tile()
         if self.nest.is_block and len(self.nest.axes) > 1:
-            self._fetch_next_block(points[0])
+            self._prefetches.next_block(points[0])
         if self.stage.transposes:
             self._transposing_tile(points)
         elif self.stage.folded_axis:
             self._finish(points[0], dict.fromkeys(self._folded, self.sums.fold(points[0])))
         elif self.nest.reduction:
-            self._finish_tile(tile, self.sums.tile(points))
+            each_step = partial(self._prefetches.request, tile, number)
+            self._finish_tile(tile, self.sums.tile(points, each_step))
         else:
             for point in points:
                 self._finish(point, {})
@@ -177,7 +156,7 @@ class _Kernel:
             return self.scans.rows(skip, {**columns[0], axis: first, skip.axis: start}, axis, height, every)
 
         def added(totals: list[Variable], row: Index, start: Index, found: Value) -> list[Value]:
-            self._look_ahead()
+            self._prefetches.start_tile()
             with self.scans.each_bit(found, skip.width, totals) as bit:
                 self.sums.add_terms(
                     totals, _moved(columns, axis, first + row), {skip.axis: start + bit}, None

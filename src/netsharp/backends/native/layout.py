@@ -19,6 +19,8 @@ class Panels:
 
     share: int
     width: int
+    stacked: int
+    """Each place on so many first axes has a matrix, with panels, of its own."""
 
     @property
     def per_share(self) -> int:
@@ -35,10 +37,12 @@ class Layout:
 
     @property
     def size(self) -> int:
-        if self.panels is None:
-            return prod(self.padded)
-        shares = ceil_div(self.padded[-1], self.panels.share)
-        return shares * self.panels.per_share * self.panels.width * prod(self.padded[:-1])
+        return prod(self._in_panels() if self.panels else self.padded)
+
+    @property
+    def panel_size(self) -> int:
+        assert self.panels
+        return prod(self.padded[self.panels.stacked : -1]) * self.panels.width
 
     def address(self, at: Sequence[Index]) -> Index:
         """In elements."""
@@ -46,9 +50,20 @@ class Layout:
         if self.panels:
             share, rest = divmod(at[-1], self.panels.share)
             panel, column = divmod(rest, self.panels.width)
-            at = [share * self.panels.per_share + panel, *at[:-1], column]
-            sizes = (1, *sizes[:-1], self.panels.width)
+            stacked = self.panels.stacked
+            at, sizes = [share, *at[:stacked], panel, *at[stacked:-1], column], self._in_panels()
         return flattened(at, sizes)
+
+    def _in_panels(self) -> tuple[int, ...]:
+        assert self.panels
+        shares, stacked = ceil_div(self.padded[-1], self.panels.share), self.panels.stacked
+        return (
+            shares,
+            *self.padded[:stacked],
+            self.panels.per_share,
+            *self.padded[stacked:-1],
+            self.panels.width,
+        )
 
     def view(self, shape: tuple[int, ...], memory: Array) -> Array:
         """The logical array, in place. One that is in panels has no such view."""
@@ -78,7 +93,8 @@ class Layout:
             yield live, whole[live] if live else whole
             return
         share, width = self.panels.share, self.panels.width
-        blocks = memory[: self.size].reshape(-1, *self.padded[:-1], width)
+        shares = np.moveaxis(memory[: self.size].reshape(self._in_panels()), 1 + self.panels.stacked, 1)
+        blocks = (block for panels in shares for block in panels)
         starts = [s + p for s in range(0, round_up(shape[-1], share), share) for p in range(0, share, width)]
         for start, block in zip(starts, blocks, strict=False):
             stop = min(start + width, round_up(start + 1, share), shape[-1])

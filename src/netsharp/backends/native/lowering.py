@@ -23,7 +23,7 @@ from netsharp.graph.windows import Fold, Slides, counts, kernels
 def lower(
     program: Program, capacity: int, sparse_inputs: Collection[str], parts: int, lanes: int
 ) -> list[Nest]:
-    """Nests that write one buffer each, in an order that is right: the last ones copy new state over the old."""
+    """Nests that write one buffer each, in an order that is right: the last copy new state over the old."""
     orders = axis_orders(program)
     mostly_zeros = mostly_zero_nodes(program.roots, sparse_inputs)
     stored = stored_nodes(program, capacity, orders.keys())

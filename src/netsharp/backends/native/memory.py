@@ -11,6 +11,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from netsharp.backends.native import costs
 from netsharp.backends.native.chunking import runs
 from netsharp.backends.native.index import Atom, Axis, Index, round_up
 from netsharp.backends.native.layout import Layout
@@ -43,6 +44,8 @@ class Slot:
 class MemoryPlan:
     slots: dict[Buffer, Slot]
     sizes: dict[Arena, int]
+    far: set[Buffer]
+    """Those that will have left the second cache by the time they are used."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,23 @@ def plan_memory(schedule: Schedule, lanes: int) -> MemoryPlan:
         size = before + round_up(after, CACHE_LINE)
         offset = arenas[arena].take(size, *_lifetime(arena, size, uses, schedule)) + before
         slots[buffer] = Slot(arena, offset, layout, stride, chunk_stride)
-    return MemoryPlan(slots, {name: arena.size for name, arena in arenas.items()})
+    sizes = {name: arena.size for name, arena in arenas.items()}
+    return MemoryPlan(slots, sizes, _far_buffers(slots, schedule.parts))
+
+
+def _far_buffers(slots: dict[Buffer, Slot], parts: int) -> set[Buffer]:
+    def lines(buffer: Buffer) -> float:
+        return costs.lines_in(buffer) / parts
+
+    weights = [buffer for buffer in slots if buffer.space != "scratch"]
+    far = {
+        buffer
+        for buffer, slot in slots.items()
+        if lines(buffer) > costs.CACHED_LINES and not slot.chunk_stride
+    }
+    if sum(map(lines, weights)) > 2 * costs.CACHED_LINES:
+        far.update(buffer for buffer in weights if lines(buffer) > costs.CACHED_LINES / 16)
+    return far
 
 
 def _lifetime(arena: Arena, size: int, uses: list[_Use], schedule: Schedule) -> tuple[int, float]:

@@ -56,7 +56,7 @@ class Folded(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Apply(Expr):
-    """One of the graph's scalar functions, or `cast`."""
+    """One of the graph's scalar functions; `cast`; or `branch`, a select that skips a side no lane wants."""
 
     function: str
     operands: tuple[Expr, ...]

@@ -1,5 +1,6 @@
 """Reductions, with their running totals in registers."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 
 from netsharp.backends.native import arithmetic, costs
@@ -42,7 +43,7 @@ class Sums:
             new = arithmetic.FUNCTIONS[self._reduction.reducer](self._f, term, total.value)
             total.value = self._f.select(mask, new, total.value) if mask else new
 
-    def tile(self, points: list[Point]) -> list[Value]:
+    def tile(self, points: list[Point], each_step: Callable[[Point], None]) -> list[Value]:
         """The register tile: a vector of totals for each point."""
         totals, skip = self.start(len(points)), self._stage.skip
         self._hoist(points)
@@ -61,6 +62,8 @@ class Sums:
                 inner[skip.axis] = loops.enter_context(
                     self._scans.each_nonzero(skip, {**points[0], **inner}, totals)
                 )
+            if looped:
+                each_step(inner | unrolled[0])
             for cell in unrolled:
                 self.add_terms(totals, points, inner | cell, None)
         return [total.value for total in totals]

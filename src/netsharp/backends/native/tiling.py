@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from math import prod
 
 from netsharp.backends.native import costs
@@ -82,7 +83,7 @@ class Tiler:
             stage = replace(stage, vectors=min(stage.span(stage.nest.axes[-1]), panels.width) // stage.lanes)
         if costs.is_product(stage):
             for load in filter(self._suits_panels, vector_operands(stage.nest)):
-                self._keep_in_panels(load.buffer, stage)
+                self._keep_in_panels(load, stage)
         return stage
 
     def _panels_along(self, stage: Stage) -> Panels | None:
@@ -98,8 +99,10 @@ class Tiler:
         aligned = len(load.indices) > 1 and buffer not in self._unaligned
         return aligned and (buffer.space == "state" or self._accesses[buffer] == 2)
 
-    def _keep_in_panels(self, buffer: Buffer, stage: Stage) -> None:
-        panels = Panels(stage.span(stage.nest.axes[-1]), stage.vectors * stage.lanes)
+    def _keep_in_panels(self, load: Load, stage: Stage) -> None:
+        buffer, stacks = load.buffer, [Index.of(axis) for axis in stage.nest.axes]
+        stacked = len(list(takewhile(stacks.__contains__, load.indices[:-1])))
+        panels = Panels(stage.span(stage.nest.axes[-1]), stage.vectors * stage.lanes, stacked)
         panels = self.panels.setdefault(buffer, panels)
         # A weight's moments are updated with it, point for point, so they are laid out like it.
         for moment in self._updated_with.get(buffer, []):

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from math import prod
 
 from netsharp.backends.native.index import Axis, Index, ceil_div, flattened, unflattened
-from netsharp.backends.native.nests import Apply, Expr, Indices, Number, Position
+from netsharp.backends.native.nests import Apply, Expr, Indices, Number, Position, subexpressions
 from netsharp.graph import Node, Shape, Slide
 from netsharp.graph.layout import Broadcast, Reshape, Slice, Transpose
+
+EXPRESSIONS_WORTH_A_BRANCH = 12
 
 
 def viewed(node: Node, at: Indices) -> Indices:
@@ -61,12 +63,12 @@ def covering(slide: Slide, place: Index, name: str) -> tuple[Axis, Index, Index,
     return tries, window, Index.of(tries), misfit
 
 
-def below(index: Index, limit: int, if_below: Expr, otherwise: Expr) -> Expr:
-    """Both sides are computed: reading past a buffer's end is made safe by the memory plan."""
+def below(index: Index, limit: int, if_below: Expr, otherwise: Expr, function: str = "select") -> Expr:
+    """Both sides may be computed: reading past a buffer's end is made safe by the memory plan."""
     if index.highest < limit or index.lowest >= limit:
         return if_below if index.highest < limit else otherwise
     condition = Apply("bool", "less", (Position("int32", (index,)), Number("int32", limit)))
-    return Apply(if_below.dtype, "select", (condition, if_below, otherwise))
+    return Apply(if_below.dtype, function, (condition, if_below, otherwise))
 
 
 def padded(value: Expr, at: Sequence[Index], sizes: Sequence[int], padding: float = 0) -> Expr:
@@ -82,4 +84,6 @@ def joined(index: Index, parts: Sequence[tuple[int, Expr]]) -> Expr:
     if len(parts) == 1:
         return parts[0][1]
     half = len(parts) // 2
-    return below(index, parts[half][0], joined(index, parts[:half]), joined(index, parts[half:]))
+    sides = joined(index, parts[:half]), joined(index, parts[half:])
+    is_costly = len(subexpressions(sides)) >= EXPRESSIONS_WORTH_A_BRANCH
+    return below(index, parts[half][0], *sides, "branch" if is_costly else "select")

@@ -1,0 +1,81 @@
+"""Asking for distant memory before it is needed.
+
+A product asks for a line or two at a time, while its multipliers are busy. Asking for many at once would
+stall it for as long as the misses themselves.
+"""
+
+from collections.abc import Iterator
+from math import prod
+
+from netsharp.backends.native import costs
+from netsharp.backends.native.builder import BYTE, WORD, Value, constant
+from netsharp.backends.native.evaluation import Evaluator, Point, Register
+from netsharp.backends.native.index import Index, ceil_div
+from netsharp.backends.native.loops import Loops
+from netsharp.backends.native.nests import Load
+from netsharp.backends.native.stages import Lookahead, Stage, vector_operands
+from netsharp.backends.native.target import CACHE_LINE
+
+MOST_LINES_IN_A_STEP = 2
+
+
+class Prefetches:
+    def __init__(self, stage: Stage, evaluator: Evaluator) -> None:
+        self._stage, self._e, self._f = stage, evaluator, evaluator.f
+        self._streamed: list[Load] = []
+        if costs.is_product(stage) and stage.row_axis and stage.vector_axis and not stage.skip:
+            self._streamed = [load for load in vector_operands(stage.nest) if evaluator.is_far(load.buffer)]
+        self._tiles_done = self._f.stack(WORD, 1) if stage.lookahead or self._streamed else None
+        if self._tiles_done:
+            self._f.store(self._tiles_done, constant(0))
+
+    def start_tile(self) -> Value:
+        """Its number, if anything is fetched ahead."""
+        if self._tiles_done is None:
+            return constant(0)
+        number = self._f.load(self._tiles_done, WORD)
+        self._f.store(self._tiles_done, self._f.add(number, 1))
+        if self._stage.lookahead:
+            self._look_ahead(self._stage.lookahead, number)
+        return number
+
+    def _look_ahead(self, ahead: Lookahead, number: Value) -> None:
+        f = self._f
+        reader, (rows, columns) = Loops(ahead.reader, self._e), ahead.reader.nest.axes
+        pieces = ahead.reader.span(rows) * ahead.pieces
+        with f.when(f.compare("lt", number, pieces)):
+            row, piece = divmod(Index.of(Register(number, pieces)), ahead.pieces)
+            start = self._e.in_next_batch(
+                ahead.load.buffer, reader.first(rows) + row, [reader.first(columns)]
+            )
+            start = f.element_at(start, BYTE, self._e.integer(piece * (ahead.lines * CACHE_LINE)))
+            for line in range(ahead.lines):
+                self._e.prefetch(f.element_at(start, BYTE, line * CACHE_LINE))
+
+    def next_block(self, point: Point) -> None:
+        """A block's stores are too scattered for the processor to foresee."""
+        axis = self._stage.nest.axes[-2]
+        for place in self._stage.nest.writes():
+            self._e.prefetch(self._e.first_lane(place, {**point, axis: point[axis] + 1}))
+
+    def request(self, tile: list[list[Point]], number: Value, inner: Point) -> None:
+        """In the tile of this number, at the step of its reduction where the axes stand as in `inner`."""
+        for load in self._streamed:
+            for pointer in self._in_next_panel(load, tile, number, inner):
+                self._e.prefetch(pointer)
+
+    def _in_next_panel(
+        self, load: Load, tile: list[list[Point]], number: Value, inner: Point
+    ) -> Iterator[Value]:
+        """The tiles that use one panel take turns at the lines of each row of the next."""
+        stage, layout, f = self._stage, self._e.layout(load.buffer), self._f
+        lines = ceil_div(len(tile[0]) * stage.lanes * 4, CACHE_LINE)
+        tiles = ceil_div(prod(stage.span(a) for a in stage.nest.axes if a not in load.axes), len(tile))
+        each = ceil_div(lines, tiles)
+        distance = 4 * layout.panel_size if layout.panels else lines * CACHE_LINE
+        for request in range(each if each <= MOST_LINES_IN_A_STEP else 0):
+            line = Index.of(
+                Register(f.binary("urem", f.add(f.multiply(number, each), request), lines), lines)
+            )
+            here = self._e.first_lane(load, {**tile[0][0], **inner})
+            yield f.element_at(here, BYTE, self._e.integer(line * CACHE_LINE + distance))
