@@ -1,4 +1,4 @@
-"""ResNet-18 from weights under PyTorch's names, with each batch norm folded into its filters."""
+"""ResNet-18 from weights under PyTorch's names, with the batch norm of frozen layers folded into them."""
 
 from collections.abc import Iterator, Mapping
 
@@ -14,6 +14,7 @@ _MEAN, _SPREAD = 255 * np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
 _EPSILON = 1e-5
 _WIDTHS = (64, 128, 256, 512)
 _CLASSES = 1000
+_NORM_RATE = 0.3
 _NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
 
 
@@ -62,31 +63,46 @@ def resnet18_trunk(shape: Shape, weights: Mapping[str, Array], frozen_stages: in
 
 
 def _trunk(assembly: Assembly, weights: Mapping[str, Array], frozen_stages: int) -> Node:
-    def convolved(name: str, x: Node, stage: int, stride: int = 1) -> tuple[Node, Node]:
-        filters, biases = _folded(weights, name)
-        learns = stage > frozen_stages
-        # Folding leaves the layers' sizes far apart, so each takes steps in proportion to its own.
-        size = float(np.sqrt(np.square(filters).mean()))
-        maps = assembly.convolved(x, assembly.weights(f"{name}/filters", filters, learns * size), stride)
-        return maps, assembly.weights(f"{name}/biases", biases, learns * 0.1, is_bias=True)
-
-    def affine(name: str, x: Node, stage: int, stride: int = 1) -> Node:
-        maps, biases = convolved(name, x, stage, stride)
+    def normalised(name: str, x: Node, stage: int, stride: int = 1) -> Node:
+        if stage > frozen_stages:
+            return _learning(assembly, weights, name, x, stride)
+        maps, biases = _frozen(assembly, weights, name, x, stride)
         return maps + biases
 
-    maps, biases = convolved("conv1", assembly.standardised_pixels(_MEAN, _SPREAD), 0, stride=2)
+    maps, biases = _frozen(assembly, weights, "conv1", assembly.standardised_pixels(_MEAN, _SPREAD), 2)
     # The bias and the rectifier keep the order of values, so they can wait until there are fewer.
     x = assembly.layer("conv1", g.max_pool(maps, [Slide.over(n, 3, 2, 1) for n in maps.shape[2:]]) + biases)
     for stage, block, channels, width in _blocks():
         stride = width // channels
-        inner = assembly.layer(f"{block}.conv1", affine(f"{block}.conv1", x, stage, stride))
-        shortcut = x if stride == 1 else affine(f"{block}.downsample.0", x, stage, stride)
-        x = assembly.layer(block, affine(f"{block}.conv2", inner, stage) + shortcut)
+        inner = assembly.layer(f"{block}.conv1", normalised(f"{block}.conv1", x, stage, stride))
+        shortcut = x if stride == 1 else normalised(f"{block}.downsample.0", x, stage, stride)
+        x = assembly.layer(block, normalised(f"{block}.conv2", inner, stage) + shortcut)
     return g.reduce_mean(x, (2, 3))
 
 
-def _folded(weights: Mapping[str, Array], convolution: str) -> tuple[Array, Array]:
-    scale, shift, mean, variance = (weights[f"{_norm_after(convolution)}.{part}"] for part in _NORM_PARTS)
+def _frozen(
+    assembly: Assembly, weights: Mapping[str, Array], name: str, x: Node, stride: int
+) -> tuple[Node, Node]:
+    """The maps and their biases, with the batch norm folded in."""
+    scale, shift, mean, variance = _norm(weights, name)
     factor = scale / np.sqrt(variance + _EPSILON)
-    filters = weights[f"{convolution}.weight"] * factor.reshape(-1, 1, 1, 1)
-    return filters, (shift - mean * factor).reshape(-1, 1, 1)
+    filters = weights[f"{name}.weight"] * factor.reshape(-1, 1, 1, 1)
+    maps = assembly.convolved(x, assembly.weights(f"{name}/filters", filters, rate_factor=0), stride)
+    return maps, assembly.weights(f"{name}/biases", shift - mean * factor, rate_factor=0)
+
+
+def _learning(assembly: Assembly, weights: Mapping[str, Array], name: str, x: Node, stride: int) -> Node:
+    filters, (scale, shift, mean, variance) = weights[f"{name}.weight"], _norm(weights, name)
+    # Steps in proportion to each layer's filters make the rate independent of how they were trained.
+    size = float(np.sqrt(np.square(filters).mean()))
+    return g.batch_norm(
+        assembly.convolved(x, assembly.weights(f"{name}/filters", filters, size), stride),
+        assembly.weights(f"{name}/scale", scale, _NORM_RATE, is_bias=True),
+        assembly.weights(f"{name}/shift", shift, _NORM_RATE, is_bias=True),
+        (assembly.fixed(f"{name}/mean", mean), assembly.fixed(f"{name}/variance", variance)),
+        epsilon=_EPSILON,
+    )
+
+
+def _norm(weights: Mapping[str, Array], convolution: str) -> list[Array]:
+    return [weights[f"{_norm_after(convolution)}.{part}"].reshape(1, -1, 1, 1) for part in _NORM_PARTS]

@@ -7,7 +7,7 @@ from netsharp import graph as g
 from netsharp.graph import BATCH, Node, Shape
 
 _STREAM = 0x70686F
-H = dict(shift=0.08, zoom=0.1, light=0.2, views=2, tint=0.0)
+H = dict(shift=0.08, zoom=0.1, light=0.2, views=4, near=0, tint=0.0)
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,11 @@ class Change:
     """-1 to swap left and right, else 1."""
     angle: Node
     slight: tuple[Node, ...]
-    """From -1 to 1: the shifts down and to the right, the zoom, the brightness and the contrast."""
+    """From -1 to 1: the shifts down and to the right, the zoom, brightness, contrast and two tints."""
 
 
 def random_change(symmetry: Symmetry) -> Change:
-    draws = g.uniform((7,), _STREAM) * 2 - 1
+    draws = g.uniform((9,), _STREAM) * 2 - 1
     side, angle, *slight = (g.slice_axis(draws, 1, n, n + 1) for n in range(draws.shape[1]))
     return Change(
         g.select(side < 0, -1, 1) if symmetry.mirrors else _for_all(1),
@@ -41,19 +41,18 @@ def random_change(symmetry: Symmetry) -> Change:
 
 def views(image: Node, symmetry: Symmetry) -> list[tuple[Node, Change]]:
     """The forms of the image whose answers prediction averages."""
-    forms = [(image, Change(_for_all(1), _for_all(0), ()))]
-    if symmetry.mirrors:
-        forms.append((_reversed(image, 3), Change(_for_all(-1), _for_all(0), ())))
+    forms = [(image, 1, 0.0)]
     if symmetry.turns and H["views"] > 2:
-        forms.append((_reversed(image, 2), Change(_for_all(-1), _for_all(math.pi), ())))
-        forms.append((_reversed(_reversed(image, 3), 2), Change(_for_all(1), _for_all(math.pi), ())))
-    return forms
+        forms.append((_reversed(_reversed(image, 3), 2), 1, math.pi))
+    if symmetry.mirrors:
+        forms += [(_reversed(form, 3), -1, angle) for form, _, angle in forms]
+    return [(form, Change(_for_all(mirror), _for_all(angle), ())) for form, mirror, angle in forms]
 
 
 def changed(image: Node, change: Change) -> Node:
     """`image` is [batch, channels, height, width]. Its edges stretch to fill what comes into view."""
     height, width = image.shape[2:]
-    mirror, angle, down, right, zoom, brightness, contrast = (
+    mirror, angle, down, right, zoom, brightness, contrast, warmth, greenness = (
         g.reshape(part, (BATCH, 1, 1)) for part in (change.mirror, change.angle, *change.slight)
     )
     scale = g.exp(zoom * H["zoom"])
@@ -63,7 +62,11 @@ def changed(image: Node, change: Change) -> Node:
     columns = (cos * mirror) * x - sin * y + (right * (H["shift"] * width) + (width - 1) / 2)
     gain = g.exp(contrast * H["light"])
     lift = (brightness * H["light"] + 1 - gain) * 128
-    return _sampled(image, rows, columns) * _spread(gain) + _spread(lift)
+    lit = _sampled(image, rows, columns) * _spread(gain) + _spread(lift)
+    if image.shape[1] == 1:
+        return lit
+    channel = g.reshape(_from_centre(3), (3, 1, 1))
+    return lit * g.exp((_spread(warmth) * channel + _spread(greenness) * (2 / 3 - abs(channel))) * H["tint"])
 
 
 def _sampled(image: Node, rows: Node, columns: Node) -> Node:
@@ -77,6 +80,8 @@ def _sampled(image: Node, rows: Node, columns: Node) -> Node:
         first, second = (g.gather_in_rows(flat, corner + (planes + (start + n))) for n in (0, 1))
         return first + (second - first) * right
 
+    if H["near"]:
+        return g.gather_in_rows(flat, corner + planes + g.cast(down + 0.5, "int32") * width + g.cast(right + 0.5, "int32"))
     upper = along_row(0)
     return upper + (along_row(width) - upper) * down
 

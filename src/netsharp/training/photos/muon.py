@@ -12,7 +12,7 @@ _QUINTIC = (3.4445, -4.7750, 2.0315)
 
 @dataclass(frozen=True)
 class Muon:
-    momentum: float
+    momentum: float = 0.8
     rounds: int = 3
 
     def update(self, weight: Node, gradient: Node, rate: Node, step: Node) -> dict[Node, Node]:

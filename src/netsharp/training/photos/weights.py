@@ -1,6 +1,7 @@
 """Getting ResNet-18's weights and ImageNet's class names, from the model hub or from the user's folder."""
 
 from importlib.util import find_spec
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from safetensors import SafetensorError, safe_open
 from netsharp.errors import NetsharpError
 from netsharp.frontends.vision import RESNET18_SHAPES
 from netsharp.graph import Array
+from netsharp.wording import show_some
 
 WEIGHTS_MODEL, WEIGHTS_FILE = "timm/resnet18.a1_in1k", "model.safetensors"
 _SECONDS_TO_ANSWER = 5
@@ -42,7 +44,7 @@ def from_hub(model: str, name: str) -> Path:
         raise UnavailableError(model, name, cause) from error
 
 
-def weights_file(folder: str | Path | None) -> Path:
+def weights_file(folder: str | PathLike[str] | None) -> Path:
     if folder is None:
         return from_hub(WEIGHTS_MODEL, WEIGHTS_FILE)
     path = Path(folder) / WEIGHTS_FILE
@@ -54,7 +56,7 @@ def weights_file(folder: str | Path | None) -> Path:
     return path
 
 
-def read_weights(folder: str | Path | None) -> dict[str, Array]:
+def read_weights(folder: str | PathLike[str] | None) -> dict[str, Array]:
     path, weights = weights_file(folder), {}
     try:
         with safe_open(path, "numpy") as file:
@@ -71,7 +73,7 @@ def read_weights(folder: str | Path | None) -> dict[str, Array]:
         raise _unfit(path, f"it can't be read ({error})") from error
     # A deeper ResNet has all the arrays of this one.
     if strangers := [name for name in names - weights.keys() if not name.endswith("num_batches_tracked")]:
-        raise _unfit(path, f"it has {len(strangers):,} arrays too many")
+        raise _unfit(path, f"it also has {show_some(sorted(strangers), 2)}")
     return weights
 
 
