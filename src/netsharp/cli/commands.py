@@ -272,12 +272,38 @@ def predict(
 @app.command()
 def export(
     model: ModelFile,
-    output: Annotated[Path, Option("--output", "-o", metavar="OUT.nn", help="Its suffix chooses the form.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Its suffix chooses the form.")],
+    target: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="For machine code: host, win-x64, linux-x64, mac-arm64, pi64, pi32, cortex-m4, wasm, "
+            "or an LLVM triple.",
+        ),
+    ] = None,
+    weights: Weights = None,
 ) -> None:
-    """Write a model as a Net# script with its weights.
+    """Write a model for use without netsharp.
 
-    The script takes raw features and predicts the same. It serves wherever a model does.
+    The forms are ONNX (.onnx), a Net# script with its weights (.nn), and machine code (.o, .so, .dll, .dylib
+    or .wasm). Each takes raw inputs and predicts the same.
     """
     from netsharp.cli.export import run_export
 
-    run_export(model, output)
+    run_export(model, output, target, weights)
+
+
+@app.command()
+def serve(
+    model: ModelFile,
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="The port to listen on.")] = 8000,
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="The address to listen on; by default, this computer only.")
+    ] = "127.0.0.1",
+    max_body: Annotated[int, Option(min=1, metavar="MB", help="Refuse larger requests.")] = 32,
+    threads: Threads = None,
+) -> None:
+    """Answer prediction requests over HTTP."""
+    from netsharp.cli.serve import run_serve
+
+    run_serve(model, host, port, max_body, threads)

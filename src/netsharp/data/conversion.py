@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from netsharp.data.dataset import narrowed
-from netsharp.data.dates import readings
+from netsharp.data.dates import are_mostly_dates
 from netsharp.data.kinds import NUMBER, Column, DateOrder
 from netsharp.data.numbers import are_numbers
 from netsharp.data.recoding import NO_FILLS, TOO_LARGE, unseen_note
@@ -158,6 +158,6 @@ def guess_kind(cells: pl.Series) -> Column | None:
         for some in (sample, sample.unique()):
             if 2 * are_numbers(some).sum() >= len(some):
                 return NUMBER
-            if any(2 * np.isnan(days).sum() <= len(some) for days in readings(some).values()):
+            if are_mostly_dates(some):
                 return Column("date")
     return Column("category")

@@ -42,6 +42,12 @@ def looks_like_a_date(cell: str) -> bool:
     return len(cell) < 50 and _DATE_LIKE.fullmatch(cell.strip()) is not None
 
 
+def are_mostly_dates(cells: pl.Series) -> bool:
+    if 2 * cells.str.contains(rf"(?i)\d[-/.] ?\d|{'|'.join(_MONTHS)}").sum() < len(cells):
+        return False  # spares most text the full patterns, which take 10 ms to compile
+    return any(2 * np.isnan(days).sum() <= len(cells) for days in readings(cells).values())
+
+
 def days_of(dates: pl.Series) -> Array:
     """Of a Date or Datetime series. One with a time zone is taken in UTC."""
     if dates.dtype == pl.Date:

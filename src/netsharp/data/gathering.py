@@ -32,7 +32,7 @@ class _Rows:
 
     def append(self, rows: Array) -> None:
         if rows.dtype == np.float32 and self._dtype == np.uint8:
-            self._buffer, self._dtype = bytearray(self.array.astype(np.float32).tobytes()), np.float32
+            self._buffer, self._dtype = bytearray(self.array.astype(np.float32).reshape(-1).data), np.float32
         self._buffer += rows.astype(self._dtype, copy=False).data
 
     @property
