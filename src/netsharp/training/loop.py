@@ -1,7 +1,7 @@
 """Running the epochs: shuffle, train, watch for divergence, validate, and keep the best weights."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
@@ -11,6 +11,7 @@ import numpy as np
 from netsharp.backends.runner import Runner
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
+from netsharp.model import Model
 from netsharp.training.recipe import Recipe
 from netsharp.training.reports import Epoch, Observer
 from netsharp.training.shuffling import shuffled_epochs
@@ -29,6 +30,10 @@ class DivergenceError(NetsharpError):
     def __init__(self, message: str, step: int | None = None) -> None:
         super().__init__(message)
         self.step = step
+        self.weights: Mapping[str, Array] = {}
+        """The best before that, or without validation the last that were sound. Empty if there were none."""
+        self.model: Model | None = None
+        """One with those weights."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +55,32 @@ class Loop:
         """The best weights, their epoch, and the history. Without validation, the last are the best."""
         history: list[Epoch] = []
         best_weights: dict[str, Array] = {}
-        best_epoch, best_loss = 0, math.inf
+        best_epoch, least_loss, least_epoch = 0, math.inf, 0
+        try:
+            for epoch, weights in self._epochs(rng):
+                history.append(epoch)
+                if self.observer:
+                    self.observer.epoch_finished(epoch)
+                if epoch.validation_loss is None:
+                    if epoch.loss < _HOPELESS * self.guessing_loss and _are_finite(weights):
+                        best_weights, best_epoch = weights, epoch.epoch
+                    continue
+                if epoch.validation_loss <= least_loss:
+                    least_loss, least_epoch = epoch.validation_loss, epoch.epoch
+                if epoch.validation_loss <= least_loss * (1 + self.recipe.tolerance):
+                    best_weights, best_epoch = weights, epoch.epoch
+                if self.early_stopping and epoch.epoch - least_epoch >= self.recipe.patience:
+                    break
+            self._check(weights, epoch.loss, rng)
+        except DivergenceError as error:
+            error.weights = best_weights
+            raise
+        if not self.validate:
+            best_weights, best_epoch = weights, len(history)
+        return best_weights, best_epoch, tuple(history)
+
+    def _epochs(self, rng: np.random.Generator) -> Iterator[tuple[Epoch, dict[str, Array]]]:
+        """Trains each epoch, and gives its scores and the weights after it."""
         orders = shuffled_epochs(self.rows, rng) if self.shuffle else repeat(self.rows)
         rate, losses = self.recipe.learning_rate or 1.0, []
         for number in range(1, self.recipe.epochs + 1):
@@ -59,22 +89,15 @@ class Loop:
             losses.append(self._train(next(orders), progress))
             if self.recipe.reduction:
                 rate *= self.recipe.reduction.factor_after(losses)
-            epoch = Epoch(number, losses[-1])
-            if self.validate:
-                weights = self.runner.read(self.weight_names)
-                loss, score = self.validate(weights)
-                if not math.isfinite(loss):
-                    self._blame_for_overflow(epoch, rng)
-                epoch = Epoch(number, epoch.loss, loss, score)
-                if loss <= best_loss:
-                    best_weights, best_epoch, best_loss = weights, number, loss
-            history.append(epoch)
-            if self.observer:
-                self.observer.epoch_finished(epoch)
-            if self.early_stopping and self.validate and number - best_epoch >= self.recipe.patience:
-                break
-        last_weights = self._checked_weights(history[-1], rng)
-        return best_weights or last_weights, best_epoch or len(history), tuple(history)
+            weights = self.runner.read(self.weight_names)
+            scores = self.validate(weights) if self.validate else ()
+            if scores and not math.isfinite(scores[0]):
+                self._check(weights, losses[-1], rng)
+                raise NetsharpError(
+                    "the network's answer overflows on a validation row, though not on the training rows; "
+                    "look for a value far outside the range of the others"
+                )
+            yield Epoch(number, losses[-1], *scores), weights
 
     def _train(self, order: Array, progress: Callable[[int], None] | None, last_step: int = 0) -> float:
         """The mean loss of these rows. Divergence is never dated later than a `last_step` that is given."""
@@ -90,25 +113,16 @@ class Loop:
             raise self._diverged(last_step or int(books[STEP]), f"the loss has grown to {loss:.2g}")
         return loss
 
-    def _checked_weights(self, last: Epoch, rng: np.random.Generator) -> dict[str, Array]:
+    def _check(self, weights: Mapping[str, Array], last_loss: float, rng: np.random.Generator) -> None:
         """No loss has seen the last update yet, so try it on some rows with the rate at zero."""
-        weights = self.runner.read(self.weight_names)
         step = int(self.runner.read([STEP])[STEP])
-        if not all(np.isfinite(array).all() for array in weights.values()):
+        if not _are_finite(weights):
             raise self._diverged(step, "the weights are no longer finite numbers")
         self.runner.write({PEAK_RATE: 0})
         probe = rng.choice(self.rows, min(_PROBE_ROWS, len(self.rows)), replace=False)
         # Both must be high: the epoch's loss may come from its first steps, and the probe's from one outlier.
-        if min(self._train(probe, None, step), last.loss) > _HOPELESS * self.guessing_loss:
-            raise self._diverged(step, f"the loss has grown to {last.loss:.2g}")
-        return weights
-
-    def _blame_for_overflow(self, last: Epoch, rng: np.random.Generator) -> None:
-        self._checked_weights(last, rng)
-        raise NetsharpError(
-            "the network's answer overflows on a validation row, though not on the training rows; "
-            "look for a value far outside the range of the others"
-        )
+        if min(self._train(probe, None, step), last_loss) > _HOPELESS * self.guessing_loss:
+            raise self._diverged(step, f"the loss has grown to {last_loss:.2g}")
 
     def _diverged(self, step: int, symptom: str) -> DivergenceError:
         epoch, rate = math.ceil(step * self.recipe.epochs / self.recipe.steps), self.recipe.learning_rate
@@ -119,3 +133,7 @@ class Loop:
         )
         when = f"step {step:,} (epoch {epoch:,} of {self.recipe.epochs:,})"
         return DivergenceError(f"training diverged at {when}: {symptom}. {advice}", step)
+
+
+def _are_finite(weights: Mapping[str, Array]) -> bool:
+    return all(np.isfinite(array).all() for array in weights.values())

@@ -42,6 +42,8 @@ class Recipe:
     weight_decay: float
     beta2: float
     """AdamW's."""
+    tolerance: float = 0.0
+    """A later epoch is preferred while its validation loss is within this share of the least."""
 
     @property
     def warmup_steps(self) -> int:
