@@ -75,5 +75,5 @@ def test_large_rows_pass_through_convolutions_a_few_at_a_time():
         g.batch_input("x", (1, 40, 40)), g.state("filters", (32, 1, 3, 3)), [g.Slide(3, 38)] * 2
     )
     program = g.Program({"y": g.max_pool(maps, [g.Slide(2, 19, 2)] * 2)})
-    few, many = (generate(Request(program, rows, 1, (), host()))[0].scratch_bytes for rows in (16, 256))
+    few, many = (generate(Request(program, rows, 1, (), host()))[0].scratch_bytes for rows in (3, 48))
     assert many < 16 * few / 2

@@ -35,6 +35,7 @@ class Manifest:
     """What running compiled code needs to know about it."""
 
     parts: int
+    capacity: int
     rows_apart: bool
     """Whether rows affect neither each other nor the state, so that threads can take some rows each."""
     state_bytes: int

@@ -1,5 +1,7 @@
 """The pipeline from a program to an object file."""
 
+from dataclasses import replace
+
 from netsharp.backends.native.calls import Manifest
 from netsharp.backends.native.convolutions import with_padded_images
 from netsharp.backends.native.driver import emit_module
@@ -15,11 +17,14 @@ from netsharp.backends.native.simplify import simplify
 from netsharp.graph import BATCH, walk
 from netsharp.graph.composite import expand_composites
 
+MOST_ROWS_APART = 48
+"""Where batches mean nothing, more rows at a time would only crowd the cache."""
+
 
 def plan_stages(request: Request) -> Schedule:
     program = request.program.transformed(expand_composites).transformed(simplify)
     program = program.transformed(
-        lambda roots: with_padded_images(roots, request.capacity, request.sparse_inputs)
+        lambda roots: with_padded_images(roots, request.capacity, request.sparse_inputs, request.target.lanes)
     )
 
     def nests_for(parts: int) -> list[Nest]:
@@ -28,7 +33,7 @@ def plan_stages(request: Request) -> Schedule:
             mark_prepared(nests)
         return nests
 
-    return schedule(nests_for, request.target, 1 if _rows_apart(request) else request.most_parts)
+    return schedule(nests_for, request.target, request.most_parts)
 
 
 def _rows_apart(request: Request) -> bool:
@@ -48,12 +53,15 @@ def _rows_apart(request: Request) -> bool:
 
 def generate(request: Request) -> tuple[Manifest, str]:
     """The program as LLVM IR."""
+    if rows_apart := _rows_apart(request):
+        request = replace(request, capacity=min(request.capacity, MOST_ROWS_APART), most_parts=1)
     stages = plan_stages(request)
     memory = plan_memory(stages, request.target.lanes)
     sources = {load.buffer for stage in stages.preparation for load in stage.nest.reads()}
     manifest = Manifest(
         parts=stages.parts,
-        rows_apart=_rows_apart(request),
+        capacity=request.capacity,
+        rows_apart=rows_apart,
         state_bytes=memory.sizes["state"],
         scratch_bytes=memory.sizes["shared"] + stages.parts * memory.sizes["private"],
         cycles=stages.cycles,

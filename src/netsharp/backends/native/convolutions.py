@@ -21,7 +21,9 @@ from netsharp.graph.node import rewrite
 from netsharp.graph.windows import Slides, counts, kernels
 
 
-def with_padded_images(roots: Sequence[Node], capacity: int, sparse_inputs: Collection[str]) -> list[Node]:
+def with_padded_images(
+    roots: Sequence[Node], capacity: int, sparse_inputs: Collection[str], lanes: int
+) -> list[Node]:
     """Pad the images once, so that the products need test no bounds. Winograd's method pads for itself."""
 
     def rule(node: Node) -> Node:
@@ -30,7 +32,7 @@ def with_padded_images(roots: Sequence[Node], capacity: int, sparse_inputs: Coll
         zeros = (
             mostly_zero_nodes(node.operands, sparse_inputs) if isinstance(node.op, FilterGradient) else set()
         )
-        return node if cuts_for(node, capacity, zeros) else _padded_first(node)
+        return node if lanes > 1 and cuts_for(node, capacity, zeros) else _padded_first(node)
 
     return share_equal_nodes(rewrite(roots, rule))
 

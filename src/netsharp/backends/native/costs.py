@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from functools import cache
-from math import prod
+from math import lcm, prod
 
-from netsharp.backends.native.index import Axis, ceil_div
+from netsharp.backends.native.index import Axis, Division, ceil_div
 from netsharp.backends.native.nests import Apply, Buffer, Expr, Load, loads
 from netsharp.backends.native.stages import Stage
 from netsharp.backends.native.target import CACHE_LINE
@@ -28,6 +28,7 @@ LINE_FROM_FAR = 6
 SUMS_SIDE_BY_SIDE = 4
 """A long sum waits on its own additions, so several run together."""
 SHORT_SUM = 9
+LONGEST_PERIOD = 3
 
 _SLOW_FUNCTIONS = {"divide": 3, "sqrt": 5, "exp": 7, "log": 12, "tanh": 14, "sin": 8, "cos": 8, "floor": 3}
 
@@ -102,13 +103,23 @@ def tile_rows(stage: Stage, vectors: int, registers: int) -> int:
     """The height of a stage's tile of this width."""
     if stage.transposes:
         return stage.lanes
-    if not (stage.nest.reduction and stage.row_axis) or stage.skip:
+    if not stage.row_axis or stage.skip or stage.nest.is_block:
+        return 1
+    if not is_product(stage) and 1 < (period := _period(stage, stage.row_axis)) <= LONGEST_PERIOD:
+        return period
+    if not stage.nest.reduction:
         return 1
     rows, terms = stage.span(stage.row_axis), prod(map(stage.span, stage.nest.reduction.axes))
     if is_product(stage):
         return _best_rows(rows, vectors, terms, registers)
     wanted = max(1, SUMS_SIDE_BY_SIDE // vectors) if terms > SHORT_SUM else 1
     return max(height for height in range(1, wanted + 1) if rows % height == 0)
+
+
+def _period(stage: Stage, axis: Axis) -> int:
+    """In a tile of so many rows, each row knows the remainders of its divisions, as by a pool's stride."""
+    atoms = (atom for load in stage.nest.reads() for index in load.indices for atom in index.terms)
+    return lcm(*(atom.divisor for atom in atoms if isinstance(atom, Division) and axis in atom.axes()))
 
 
 @cache

@@ -21,7 +21,17 @@ from netsharp.backends.native.builder import (
 from netsharp.backends.native.index import Atom, Axis, Division, Index
 from netsharp.backends.native.layout import Layout
 from netsharp.backends.native.memory import MemoryPlan
-from netsharp.backends.native.nests import Apply, Buffer, Expr, Indices, Load, Lookup, Number, Position
+from netsharp.backends.native.nests import (
+    Apply,
+    Buffer,
+    Expr,
+    Indices,
+    Inside,
+    Load,
+    Lookup,
+    Number,
+    Position,
+)
 
 Point: TypeAlias = Mapping[Axis, Index]
 """Where each axis stands. At most one index has the lane axis in it."""
@@ -69,6 +79,9 @@ class Evaluator:
                 return constant(number, ELEMENTS[dtype])
             case Position(_, indices):
                 return self.integer(self._bound(indices, point, known)[0], INT)
+            case Inside(_, indices, sizes):
+                tests = [test for test in map(self.inside, self._bound(indices, point, known), sizes) if test]
+                return reduce(partial(self.f.binary, "and"), tests) if tests else constant(1, BIT)
             case Load(dtype, indices, buffer):
                 stored = self._load(buffer, self._bound(indices, point, known))
                 return arithmetic.cast(self.f, stored, ELEMENTS[dtype])

@@ -29,7 +29,7 @@ class Executable:
         self.manifest, self._code = manifest, code = cache.load(request)
         self._leaves, self._capacity, self._threads = (
             request.program.state,
-            request.capacity,
+            manifest.capacity,
             request.most_parts,
         )
         self._memory, self._pool = allocate(manifest.state_bytes), shared_pool()

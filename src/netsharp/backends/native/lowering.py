@@ -45,7 +45,7 @@ def _copy(e: Elements, node: Node, result: Stored, order: Sequence[int]) -> None
 
 
 def _compute(e: Elements, node: Node, mostly_zeros: set[Node]) -> Reader:
-    if cuts := cuts_for(node, e.capacity, mostly_zeros):
+    if e.lanes > 1 and (cuts := cuts_for(node, e.capacity, mostly_zeros)):
         result = e.array(node, Buffer(node.dtype))
         winograd.lower(e, node, cuts, result)
         return result

@@ -70,11 +70,12 @@ class _Use:
 def plan_memory(schedule: Schedule, lanes: int) -> MemoryPlan:
     slots: dict[Buffer, Slot] = {}
     arenas: dict[Arena, _Allocator] = {"state": _Allocator(), "shared": _Allocator(), "private": _Allocator()}
+    alignment = alignment_for(lanes)
     for buffer, uses in _uses(schedule).items():
         layout = Layout(_padded_shape(buffer, uses, lanes), schedule.panels.get(buffer), buffer.order)
         item = np.dtype(buffer.dtype).itemsize
         before, after = (elements * item for elements in _reach(layout, uses))
-        before = round_up(before, CACHE_LINE)
+        before = round_up(before, alignment)
         arena = _arena(buffer, uses, layout, after * (schedule.parts - 1))
         stride = chunk_stride = 0
         if arena == "private" and not layout.panels:
@@ -82,7 +83,7 @@ def plan_memory(schedule: Schedule, lanes: int) -> MemoryPlan:
             (rows, parts), (chunk_rows, chunks) = _rows_of_a_part(uses), _rows_of_a_chunk(uses)
             stride, chunk_stride = rows * row_bytes, chunk_rows * row_bytes
             after -= stride * (parts - 1) + chunk_stride * (chunks - 1)
-        size = before + round_up(after, CACHE_LINE)
+        size = before + round_up(after, alignment)
         offset = arenas[arena].take(size, *_lifetime(arena, size, uses, schedule)) + before
         slots[buffer] = Slot(arena, offset, layout, stride, chunk_stride)
     sizes = {name: arena.size for name, arena in arenas.items()}
@@ -102,6 +103,11 @@ def _far_buffers(slots: dict[Buffer, Slot], parts: int) -> set[Buffer]:
     if sum(map(lines, weights)) > 2 * costs.CACHED_LINES:
         far.update(buffer for buffer in weights if lines(buffer) > costs.CACHED_LINES / 16)
     return far
+
+
+def alignment_for(lanes: int) -> int:
+    """Of every buffer. A processor without vectors has little memory to spare."""
+    return CACHE_LINE if lanes > 1 else 4
 
 
 def _lifetime(arena: Arena, size: int, uses: list[_Use], schedule: Schedule) -> tuple[int, float]:
@@ -167,7 +173,7 @@ def _padded_shape(buffer: Buffer, uses: list[_Use], lanes: int) -> tuple[int, ..
     for use in uses:
         if use.is_write:
             shape = [max(size, index.highest + 1) for size, index in zip(shape, use.reached(), strict=True)]
-    if len(shape) > 1:
+    if len(shape) > 1 and lanes > 1:
         shape[-1] = round_up(shape[-1], lanes)
         # Rows a multiple of 512 bytes apart would crowd into a few sets of the cache.
         if shape[-1] % 128 == 0:

@@ -89,6 +89,13 @@ class Position(Indexed):
 
 
 @dataclass(frozen=True, eq=False)
+class Inside(Indexed):
+    """Whether each index is at least 0 and below its size."""
+
+    sizes: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Load(Indexed):
     buffer: Buffer
 

@@ -74,7 +74,9 @@ class Sums:
         reducer, axis = self._reduction.reducer, self._stage.vector_axis
         if axis is None:
             folded = arithmetic.fold_lanes(self._f, reducer, self._lane_totals([point]) * self._lanes)
-            return self._f.pure(f"extractelement {folded}, i32 0", folded.element)
+            return (
+                self._f.pure(f"extractelement {folded}, i32 0", folded.element) if self._lanes > 1 else folded
+            )
         together = costs.SUMS_SIDE_BY_SIDE if self._stage.folded_axis.extent > self._lanes else 1
         spill = Spill(self._e, ELEMENTS[self._reduction.term.dtype], self._lanes)
         with self._loops.count(self._lanes // together) as group:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import prod
 
 from netsharp.backends.native.index import Axis, Index, ceil_div, flattened, unflattened
-from netsharp.backends.native.nests import Apply, Expr, Indices, Number, Position, subexpressions
+from netsharp.backends.native.nests import Apply, Expr, Indices, Inside, Number, subexpressions
 from netsharp.graph import Node, Shape, Slide
 from netsharp.graph.layout import Broadcast, Reshape, Slice, Transpose
 
@@ -63,20 +63,19 @@ def covering(slide: Slide, place: Index, name: str) -> tuple[Axis, Index, Index,
     return tries, window, Index.of(tries), misfit
 
 
-def below(index: Index, limit: int, if_below: Expr, otherwise: Expr, function: str = "select") -> Expr:
-    """Both sides may be computed: reading past a buffer's end is made safe by the memory plan."""
-    if index.highest < limit or index.lowest >= limit:
-        return if_below if index.highest < limit else otherwise
-    condition = Apply("bool", "less", (Position("int32", (index,)), Number("int32", limit)))
-    return Apply(if_below.dtype, function, (condition, if_below, otherwise))
-
-
 def padded(value: Expr, at: Sequence[Index], sizes: Sequence[int], padding: float = 0) -> Expr:
-    """The value where every index is within its size, and the padding elsewhere."""
+    """The value where every index is within its size, and the padding elsewhere.
+
+    The value is computed anyway: reading past a buffer's end is made safe by the memory plan.
+    """
+    doubtful = [(index, size) for index, size in zip(at, sizes, strict=True) if not index.within(size)]
     outside = Number(value.dtype, padding)
-    for index, size in zip(at, sizes, strict=True):
-        value = below(index, 0, outside, below(index, size, value, outside))
-    return value
+    if any(index.highest < 0 or index.lowest >= size for index, size in doubtful):
+        return outside
+    if not doubtful:
+        return value
+    inside = Inside("bool", tuple(index for index, _ in doubtful), tuple(size for _, size in doubtful))
+    return Apply(value.dtype, "select", (inside, value, outside))
 
 
 def joined(index: Index, parts: Sequence[tuple[int, Expr]]) -> Expr:
@@ -84,6 +83,9 @@ def joined(index: Index, parts: Sequence[tuple[int, Expr]]) -> Expr:
     if len(parts) == 1:
         return parts[0][1]
     half = len(parts) // 2
+    middle = parts[half][0]
+    if index.highest < middle or index.lowest >= middle:
+        return joined(index, parts[:half] if index.highest < middle else parts[half:])
     sides = joined(index, parts[:half]), joined(index, parts[half:])
-    is_costly = len(subexpressions(sides)) >= EXPRESSIONS_WORTH_A_BRANCH
-    return below(index, parts[half][0], *sides, "branch" if is_costly else "select")
+    function = "branch" if len(subexpressions(sides)) >= EXPRESSIONS_WORTH_A_BRANCH else "select"
+    return Apply(sides[0].dtype, function, (Inside("bool", (index,), (middle,)), *sides))
