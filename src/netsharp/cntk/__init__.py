@@ -4,6 +4,7 @@
 # Each module lists its own public names.
 
 from netsharp.cntk import cntk_py as cntk_py
+from netsharp.cntk import debugging as debugging
 from netsharp.cntk import device as device
 from netsharp.cntk import initializer as initializer
 from netsharp.cntk import layers as layers
@@ -22,6 +23,7 @@ from netsharp.cntk.device import cpu as cpu
 from netsharp.cntk.device import gpu as gpu
 from netsharp.cntk.device import try_set_default_device as try_set_default_device
 from netsharp.cntk.device import use_default_device as use_default_device
+from netsharp.cntk.feeding import Value as Value
 from netsharp.cntk.initializer import *
 from netsharp.cntk.learners import *
 from netsharp.cntk.losses import *

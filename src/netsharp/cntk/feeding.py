@@ -7,11 +7,23 @@ import numpy as np
 
 from netsharp.cntk.mistakes import refuse_sequences, users_line
 from netsharp.cntk.stored import as_array
-from netsharp.cntk.variables import Variable
+from netsharp.cntk.variables import Variable, check_dtype
 from netsharp.errors import NetsharpError, ShapeError
 from netsharp.graph import Array
 
 _FLOAT32 = np.dtype(np.float32)
+
+
+class Value:
+    """Data is plain arrays here, so only this way to make one remains of CNTK's class."""
+
+    @staticmethod
+    def one_hot(batch: Any, num_classes: int, dtype: Any = None, device: Any = None) -> Array:
+        check_dtype(dtype)
+        classes = as_array(batch, "the classes")
+        if not np.isin(classes, np.arange(num_classes)).all():
+            raise NetsharpError(f"{users_line()}: classes must be whole numbers from 0 to {num_classes - 1}")
+        return np.equal.outer(classes, np.arange(num_classes)).astype(np.float32)
 
 
 class Feeder:

@@ -19,6 +19,7 @@ from netsharp.cntk.stored import Constant, Parameter, Stored
 from netsharp.cntk.variables import Input, Placeholder, Variable, walk
 from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH, Array, Node
+from netsharp.graph.modes import Tracking
 from netsharp.graph.node import Op, require
 from netsharp.graph.random import SEED, STEP
 from netsharp.model.graph_file import checking, read_graph_file, write_graph_file
@@ -127,8 +128,10 @@ def _variables(entries: list[Any], roots: list[Node], arrays: Mapping[str, Array
             operands = _chosen(entry, "operands", variables)
             takes = tuple(stand_ins[roots[place]] for place in entry["operands"])
             require(root in bodies and root.shape[:1] in ((1,), (BATCH,)), "a function has no result")
-            leaves = [x for x in g.walk([bodies[root]]) if _is_variable(x)]
-            require(set(leaves) <= set(takes), "a function uses more than its operands")
+            nodes = g.walk([bodies[root]])
+            require(set(filter(_is_variable, nodes)) <= set(takes), "a function uses more than its operands")
+            tracked = [x.operands[1] for x in nodes if isinstance(x.op, Tracking)]
+            require(all(map(_is_variable, tracked)), "a function changes the random numbers")
             op_name = json_field(entry, "op", str)
             require(op_name != "Combine", "a function has several outputs")
             variables.append(

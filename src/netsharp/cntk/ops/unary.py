@@ -1,5 +1,7 @@
 """Functions of each element alone, activations among them."""
 
+import math
+
 from netsharp import graph as g
 from netsharp.cntk.operations import broadcast_together, operation
 from netsharp.cntk.ops.arithmetic import quotient
@@ -8,7 +10,10 @@ from netsharp.graph.activations import rectified_sqrt
 
 __all__ = [
     "abs",
+    "acos",
+    "asin",
     "asinh",
+    "atan",
     "atanh",
     "ceil",
     "cos",
@@ -109,6 +114,26 @@ def cos(x: Node) -> Node:
 @operation("Tan")
 def tan(x: Node) -> Node:
     return g.sin(x) / g.cos(x)
+
+
+@operation("Atan")
+def atan(x: Node) -> Node:
+    """Three halvings of the angle leave a tangent below 0.2, where five terms of the series are exact."""
+    x = g.minimum(1e18, g.maximum(-1e18, x))
+    for _ in range(3):
+        x = x / (1 + g.sqrt(1 + x * x))
+    s = x * x
+    return 8 * x * (1 - s * (1 / 3 - s * (1 / 5 - s * (1 / 7 - s * (1 / 9)))))
+
+
+@operation("Asin")
+def asin(x: Node) -> Node:
+    return 2 * atan.rule(x / (1 + g.sqrt((1 - x) * (1 + x))))
+
+
+@operation("Acos")
+def acos(x: Node) -> Node:
+    return math.pi / 2 - asin.rule(x)
 
 
 @operation("Sinh")
