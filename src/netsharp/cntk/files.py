@@ -5,6 +5,7 @@ and the description lists their kinds, names and operands, so loading gives the 
 """
 
 from collections.abc import Mapping, Sequence
+from enum import Enum
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.cntk.function import Function
 from netsharp.cntk.lowering import Lowering
+from netsharp.cntk.mistakes import refuse
 from netsharp.cntk.operations import operation, reshaped
 from netsharp.cntk.stored import Constant, Parameter, Stored
 from netsharp.cntk.variables import Input, Placeholder, Variable, walk
@@ -61,8 +63,20 @@ def save(
     write_graph_file(Path(filename), roots, arrays | {SEED: zero, STEP: zero}, {_KEY: description})
 
 
-def load_model(model: Filename, device: Any = None) -> Function:
+class ModelFormat(Enum):
+    CNTKv2 = 0
+    """The usual one, which here is netsharp's."""
+    ONNX = 1
+
+
+def check_format(format: ModelFormat | None) -> None:
+    if format not in (None, ModelFormat.CNTKv2):
+        refuse(f"the format {format}")
+
+
+def load_model(model: Filename, device: Any = None, format: ModelFormat | None = None) -> Function:
     """Read what `save` or `save_checkpoint` wrote."""
+    check_format(format)
     return read(model)[0]
 
 

@@ -204,9 +204,10 @@ class Function(Variable):
 
         return test(self, minibatch_source, *arguments, **options)
 
-    def save(self, filename: str | PathLike[str]) -> None:
-        from netsharp.cntk.files import save
+    def save(self, filename: str | PathLike[str], format: Any = None) -> None:
+        from netsharp.cntk.files import check_format, save
 
+        check_format(format)
         save(self, filename)
 
     def restore(self, filename: str | PathLike[str]) -> None:

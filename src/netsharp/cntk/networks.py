@@ -134,7 +134,7 @@ def _described(
         for x in user.inputs:
             if isinstance(x, Parameter) and (name := g.name_of(lowered.nodes[x])) not in roles:
                 is_bias = x.name == "b" or (sum(length > 1 for length in x.shape) <= 1 and len(x.shape) != 2)
-                is_kernel = user.op_name in ("Filters", "Convolution")
+                is_kernel = user.op_name == "Convolution"
                 incoming = () if is_bias else range(1, len(x.shape)) if is_kernel else range(len(x.shape) - 1)
                 roles[name] = ParameterRole(tuple(incoming), is_bias, user not in weighted[-1:])
                 size += prod(x.shape)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from netsharp import graph as g
 from netsharp.cntk.axis import Axis
 from netsharp.cntk.mistakes import users_line
-from netsharp.cntk.stored import Constant, Stored
+from netsharp.cntk.stored import Constant, Stored, as_array
 from netsharp.cntk.variables import Variable, as_integers
 from netsharp.errors import ShapeError
 from netsharp.graph import Node
@@ -94,7 +94,9 @@ def alias(x: Node) -> Node:
 
 def as_variable(value: Any) -> Variable:
     if not isinstance(value, Variable):
-        return number(float(value)) if isinstance(value, Real) else Constant(value)
+        if isinstance(value, Real):
+            return number(float(value))
+        return Constant(as_array(value, "an operand that is not a variable"))
     if len(value.outputs) != 1:
         raise ShapeError(
             f"{users_line()}: an operand has {len(value.outputs)} outputs; choose one of .outputs"

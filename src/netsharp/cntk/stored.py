@@ -27,6 +27,8 @@ _inferred: ContextVar[list[tuple[Stored, Shape]] | None] = ContextVar("inferred"
 class Stored(Variable):
     def __init__(self, shape: Any, start: Any, name: str = "") -> None:
         """`start` is an initializer, a number or an array."""
+        if callable(start):
+            raise NetsharpError(f"{users_line()}: an initializer must be called, as in C.glorot_uniform()")
         self.initializer = start if isinstance(start, Initializer) else None
         """None once the value has been set or trained."""
         self._seed = next_seed() if self.initializer else 0

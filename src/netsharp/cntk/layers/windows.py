@@ -29,7 +29,7 @@ def _geometry(window: Shape, strides: Any, pad: Any) -> dict[str, Any]:
     return {"strides": _for_each(strides, len(window), "strides"), "auto_padding": padding}
 
 
-@operation("Filters")
+@operation("Convolution")
 def _with_bias(weights: Node, bias: Node, x: Node, kind: Any, settings: dict[str, Any]) -> Node:
     """One operation, so that a layer's weights and bias are neighbours in `parameters`."""
     return ops.plus.rule(kind.rule(weights, x, **settings), bias)
@@ -129,8 +129,8 @@ def _count(value: Any) -> int:
     return sizes[0]
 
 
-def _of_rank(general: Callable[..., Function], rank: int) -> Callable[..., Function]:
-    """The same layer, for which one number stands for a window of this rank."""
+def _of_rank(general: Callable[..., Function], rank: int, *later: str) -> Callable[..., Function]:
+    """The same layer, for which one number stands for a window of this rank. `later` names `more`."""
 
     def layer(
         filter_shape: Any,
@@ -141,10 +141,12 @@ def _of_rank(general: Callable[..., Function], rank: int) -> Callable[..., Funct
         strides: Any = 1,
         bias: bool = DEFAULT,
         init_bias: Any = DEFAULT,
+        *more: Any,
         **others: Any,
     ) -> Function:
         given = {"activation": activation, "init": init, "pad": pad, "bias": bias, "init_bias": init_bias}
         options = {key: option(layer, key, value, DEFAULT) for key, value in given.items()}
+        others |= zip(later[: len(more)], more, strict=True)
         return general(
             _for_each(filter_shape, rank, "filter_shape"), num_filters, strides=strides, **options, **others
         )
@@ -152,9 +154,13 @@ def _of_rank(general: Callable[..., Function], rank: int) -> Callable[..., Funct
     return layer
 
 
-Convolution1D, Convolution2D, Convolution3D = (_of_rank(Convolution, rank) for rank in (1, 2, 3))
+Convolution1D, Convolution2D, Convolution3D = (
+    _of_rank(Convolution, rank, "reduction_rank", "dilation", *["groups"] * (rank > 1), "name")
+    for rank in (1, 2, 3)
+)
 ConvolutionTranspose1D, ConvolutionTranspose2D, ConvolutionTranspose3D = (
-    _of_rank(ConvolutionTranspose, rank) for rank in (1, 2, 3)
+    _of_rank(ConvolutionTranspose, rank, "output_shape", "reduction_rank", "dilation", "name")
+    for rank in (1, 2, 3)
 )
 
 

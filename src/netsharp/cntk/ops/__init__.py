@@ -8,6 +8,7 @@ from netsharp.cntk.composing import BlockFunction as BlockFunction
 from netsharp.cntk.composing import as_block as as_block
 from netsharp.cntk.composing import as_composite as as_composite
 from netsharp.cntk.composing import combine as combine
+from netsharp.cntk.files import ModelFormat as ModelFormat
 from netsharp.cntk.files import load_model as load_model
 from netsharp.cntk.function import Function as Function
 from netsharp.cntk.mistakes import recurrent as _recurrent

@@ -56,7 +56,7 @@ def _infer_transposed_weights(left: Variable, right: Variable) -> None:
         right.infer_shape(right.shape[:-1] + left.shape[-1:])
 
 
-@operation("Linear")
+@operation("Dense")
 def linear(weights: Node, bias: Node, x: Node, output_rank: int, infer_input_rank_to_map: int) -> Node:
     """One operation, so that a layer's weights and bias are neighbours in `parameters`."""
     return plus.rule(times.rule(x, weights, output_rank), bias)

@@ -182,7 +182,7 @@ def pad(x: Node, pattern: Any, mode: int = CONSTANT_PAD, constant_value: float =
 @operation("OneHotOp")
 def one_hot(x: Node, num_classes: int, sparse_output: bool = False, axis: Any = -1) -> Node:
     rank = len(x.shape)
-    at, hot = position(axis, rank), g.one_hot(g.cast(x, "int32"), num_classes)
+    at, hot = position(axis, rank), g.one_hot(g.cast(x, "int32"), *as_integers(num_classes))
     return hot if at == rank else g.transpose(hot, [*range(at), rank, *range(at, rank)])
 
 
