@@ -4,26 +4,32 @@ import numpy as np
 
 from netsharp import graph as g
 from netsharp.graph import BATCH, Array
+from netsharp.graph.elementwise import apply
 from netsharp.graph.random import ROW_NUMBERS
-from netsharp.training.tables.inputs import Inputs, Table
+from netsharp.training.tables.inputs import Inputs, Table, padded
 
 _GAP = float(np.finfo(np.float32).min)
 """A code for NaN, which itself equals nothing."""
 _FEWEST_ROWS = 2
 _FEW_CATEGORIES = 16
-_FOLDS = 5
+_MOST_FLAGS_A_COLUMN, _MOST_FLAGS = 128, 1024
+_FOLDS, _FOLD_SHIFT = 8, 29
+_SCRAMBLER = 0x61C88647
+"""A row's fold is the top bits of its number times this, which no order of the file lines up with."""
 _MOST_EFFECTS = 8
 
 
-def flags(table: Table, most: int) -> Inputs | None:
-    """An input for each of a column's `most` commonest categories, and one for its gaps if it has any."""
+def flags(table: Table) -> Inputs | None:
+    """An input for each of a column's commonest categories, and one for its gaps if it has any."""
     pairs = [(column, _GAP) for column in np.flatnonzero(table.problem.ranges.gaps).tolist()]
-    for column in table.positions("category"):
+    categorical = table.positions("category")
+    most = max(_FEW_CATEGORIES, min(_MOST_FLAGS_A_COLUMN, _MOST_FLAGS // max(1, len(categorical))))
+    for column in categorical:
         counts = np.bincount(table.codes(column))[: min(most, len(table.columns[column].categories))]
         pairs += [(column, code) for code in range(max(1, np.count_nonzero(counts >= _FEWEST_ROWS)))]
     if not pairs:
         return None
-    columns, codes = zip(*sorted(pairs), strict=True)
+    columns, codes = zip(*padded(sorted(pairs), (pairs[0][0], -_GAP), 16), strict=True)
     inputs = Inputs("flags", columns)
     is_lit = g.equal(g.fill_gaps(inputs.read(table.raw), _GAP), inputs.state("codes", codes))
     return inputs.giving(g.cast(is_lit, "float32"))
@@ -37,7 +43,7 @@ def effects(table: Table, column: int) -> Inputs | None:
     size = len(table.columns[column].categories)
     if size <= _FEW_CATEGORIES:
         return None
-    folds = table.problem.training_rows % _FOLDS
+    folds = (table.problem.training_rows.astype(np.uint32) * _SCRAMBLER >> _FOLD_SHIFT).astype(np.int32)
     cells = folds * (size + 2) + table.codes(column) + 1  # an unseen category comes first
 
     def totals(values: Array | None) -> Array:
@@ -55,8 +61,7 @@ def effects(table: Table, column: int) -> Inputs | None:
     inputs = Inputs(f"effects {column}", [column] * found.shape[-1])
     code = g.reshape(g.slice_axis(table.raw, 1, column, column + 1), (BATCH,))
     place = g.cast(g.fill_gaps(code, size) + 1, "int32")
-    row = g.cast(g.batch_input(ROW_NUMBERS, (), "int32"), "float32")
-    fold = g.cast(row - g.floor(row / _FOLDS) * _FOLDS, "int32")
+    fold = apply("shift_right", g.batch_input(ROW_NUMBERS, (), "int32") * _SCRAMBLER, _FOLD_SHIFT)
     by_fold = inputs.state("by fold", found[:-1].reshape(-1, found.shape[-1]))
     training = g.gather(by_fold, fold * (size + 2) + place)
     return inputs.giving(g.when_training(training, g.gather(inputs.state("table", found[-1]), place)))

@@ -10,13 +10,17 @@ from netsharp.training.design import Design, Problem
 from netsharp.training.recipe import Recipe, count_steps, rate_reduction
 from netsharp.training.settings import Settings
 from netsharp.training.tables.calibration import calibrate
+from netsharp.training.tables.decay import following_noise, watching_noise
 from netsharp.training.tables.encoding import learn_encoding
-from netsharp.training.tables.ensemble import build_ensemble
+from netsharp.training.tables.ensemble import FIRST_WEIGHTS, build_ensemble
 from netsharp.training.tables.pooling import pooled_objective, prior_of
 from netsharp.training.tables.sizing import DEPTH, Size, choose_size
 from netsharp.training.updates import choose_updates
 
-_RATE, _DECAY = 0.012, 3.0
+_RATE = 0.016
+_ROWS_FOR_FULL_DECAY = 1000
+_LUCK = 3
+"""Between two epochs, the validation loss differs by chance by up to this over the root of its rows."""
 _MOST_COLUMNS = 2000
 _FEWEST_PIXELS = 256
 
@@ -30,8 +34,7 @@ def suits_table(problem: Problem) -> bool:
         or settings.chosen_optimizer != "adamw"
         or settings.normalizer not in (None, "auto")
     )
-    # The encodings are learned once, so they need to see all the rows.
-    if describes_plain_network or problem.is_partial or dataset.image or is_sparse(dataset.features):
+    if describes_plain_network or dataset.image or is_sparse(dataset.features):
         return False
     if any(column != NUMBER for column in problem.schema.columns or ()):
         return True
@@ -49,14 +52,15 @@ def design_for_table(problem: Problem) -> Design:
     encoding, prior = learn_encoding(problem), prior_of(problem)
     size = choose_size(rows, len(encoding.columns), len(prior))
     network = build_ensemble(encoding, size, prior, problem.rng)
-    recipe = _recipe(settings, size, rows)
+    recipe = _recipe(settings, size, rows, len(problem.validation_rows))
+    updates = choose_updates(settings, recipe, network.roles)
     shape = "-".join(map(str, [len(encoding.columns), *[size.width] * DEPTH, len(prior)]))
     can_calibrate = problem.targets.classes and len(problem.validation_rows)
     return Design(
         network,
-        pooled_objective(network.output, problem),
+        watching_noise(pooled_objective(network.output, prior, problem), recipe.steps // recipe.epochs),
         recipe,
-        choose_updates(settings, recipe, network.roles),
+        following_noise(updates, FIRST_WEIGHTS, recipe.weight_decay),
         description=f"an ensemble of {size.members}, each {shape}",
         optimizer=settings.chosen_optimizer,
         normalizer="robust",
@@ -64,15 +68,17 @@ def design_for_table(problem: Problem) -> Design:
     )
 
 
-def _recipe(settings: Settings, size: Size, rows: int) -> Recipe:
+def _recipe(settings: Settings, size: Size, rows: int, validation_rows: int) -> Recipe:
     epochs = int(settings.epochs or size.epochs)
     batch_size = int(min(settings.batch_size, rows) if settings.batch_size else size.batch_size)
+    decay = round(min(1, _ROWS_FOR_FULL_DECAY / rows) ** 0.5, 3)
     return Recipe(
         epochs,
         batch_size,
         count_steps(epochs, rows, batch_size),
         float(settings.learning_rate or _RATE),
         rate_reduction(settings),
-        float(_DECAY if settings.weight_decay is None else settings.weight_decay),
+        float(decay if settings.weight_decay is None else settings.weight_decay),
         beta2=0.95,
+        tolerance=_LUCK / max(1, validation_rows) ** 0.5,
     )

@@ -11,9 +11,6 @@ from netsharp.training.tables.categories import effects, flags
 from netsharp.training.tables.inputs import Table
 from netsharp.training.tables.numbers import cycles, ramps, scaled_numbers
 
-_MOST_BINS, _MOST_RAMPS = 16, 512
-_MOST_FLAGS_A_COLUMN = 64
-
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
@@ -29,9 +26,8 @@ class Encoding:
 
 def learn_encoding(problem: Problem) -> Encoding:
     table = Table(problem)
-    bins = min(_MOST_BINS, _MOST_RAMPS // max(1, len(table.positions("number", "date"))))
-    details = ramps(table, bins)
-    found = [scaled_numbers(table), details, cycles(table), flags(table, _MOST_FLAGS_A_COLUMN)]
+    details = ramps(table)
+    found = [scaled_numbers(table), details, cycles(table), flags(table)]
     parts = [part for part in found + [effects(table, at) for at in table.positions("category")] if part]
     return Encoding(
         table.raw,

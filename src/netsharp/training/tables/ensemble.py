@@ -9,7 +9,7 @@ from netsharp.training.tables.encoding import Encoding
 from netsharp.training.tables.sizing import DEPTH, Size
 
 FIRST_WEIGHTS = "hidden 1/weights"
-_DROPOUT = 0.3
+_DROPOUT = 0.2
 _SOURCES = "importance/columns"
 
 
@@ -43,7 +43,7 @@ def build_ensemble(encoding: Encoding, size: Size, prior: Array, rng: np.random.
         active = g.relu(sums)
         return g.when_training(active * kept, active)
 
-    importance = parameter("importance", np.ones((columns, members)), ParameterRole((), True, True, 6))
+    importance = parameter("importance", np.ones((columns, members)), ParameterRole((), True, True, 3))
     by_input = g.gather(importance, g.state(_SOURCES, (inputs,), "int32"))
     gain = g.reshape(g.transpose(by_input, (1, 0)), (members, inputs, 1))
     start = rng.standard_normal((members, inputs, width), np.float32) * columns**-0.5

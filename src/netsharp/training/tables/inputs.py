@@ -1,7 +1,8 @@
 """What the encodings learn from, and what each of them makes."""
 
+import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from netsharp.graph import Array, Node
 from netsharp.model.predictor import features_input
 from netsharp.model.scaling import take_columns
 from netsharp.training.design import Problem
+
+T = TypeVar("T")
 
 _SAMPLE_VALUES = 1 << 21
 _FEWEST_SAMPLE_ROWS = 2000
@@ -69,3 +72,8 @@ class Inputs:
     def giving(self, values: Node) -> Self:
         self.values = values
         return self
+
+
+def padded(inputs: list[T], idle: T, step: int, most: float = math.inf) -> list[T]:
+    """With idle inputs up to a round number, so that the folds of a search share their compiled code."""
+    return inputs + [idle] * int(min(-len(inputs) % step, most - len(inputs)))

@@ -1,18 +1,23 @@
 """The inputs that stand for numbers and dates."""
 
 import math
+from bisect import bisect
 
 import numpy as np
 
 from netsharp import graph as g
 from netsharp.graph import Array
-from netsharp.training.tables.inputs import Inputs, Table
+from netsharp.training.tables.inputs import Inputs, Table, padded
 
 _CLIP = 3
 _FAR = 1e4
 """Scaled values stop here, long before their squares overflow."""
 _SMALLEST_SPREAD = 1e-37
 """The reciprocal of less overflows float32."""
+_BINS, _BIN_THRESHOLDS = (0, 8, 32, 48, 64), (100, 400, 2000, 8000)
+"""For each column, by the number of rows."""
+_MOST_RAMPS = 512
+_RAMPS_SIZE = 2
 _YEAR = 365.2425
 _CYCLES = {1: 3, 7: 3, _YEAR / 12: 1, _YEAR: 3}
 """Periods in days, each with its number of harmonics. Three tell all the days of a week apart."""
@@ -43,24 +48,31 @@ def _middle_and_spread(values: Array) -> tuple[float, float]:
     return middle, high - low if 2 * len(others) > len(values) and high > low else np.median(others)
 
 
-def ramps(table: Table, most: int) -> Inputs | None:
+def ramps(table: Table) -> Inputs | None:
     """Inputs that each rise across one bin of a column, so that its effect can take any shape."""
-    edges = {column: _bin_edges(table.known(column), most) for column in table.positions("number", "date")}
-    edges = {column: some for column, some in edges.items() if len(some) > 2}
-    if not edges:
+    columns = table.positions("number", "date")
+    by_rows = _BINS[bisect(_BIN_THRESHOLDS, len(table.problem.training_rows))]
+    bins = min(by_rows, _MOST_RAMPS // max(1, len(columns)))
+    found = [ramp for column in columns for ramp in _ramps_of(column, table, bins)] if bins > 2 else []
+    if not found:
         return None
-    inputs = Inputs("ramps", [column for column, some in edges.items() for _ in some[1:]])
-    starts = np.concatenate([some[:-1] for some in edges.values()])
-    widths = np.concatenate([np.diff(some) for some in edges.values()])
-    means = np.concatenate([_mean_heights(table.known(column), some) for column, some in edges.items()])
-    sizes = np.concatenate([np.full(len(some) - 1, (len(some) - 1) ** -0.5) for some in edges.values()])
-    along = (inputs.read(table.raw) - inputs.state("starts", starts)) * inputs.state(
-        "slopes", _reciprocals(widths)
-    )
-    heights = g.minimum(1, g.maximum(0, along))
-    return inputs.giving(
-        g.fill_gaps(heights - inputs.state("means", means), 0) * inputs.state("sizes", sizes)
-    )
+    found = padded(found, (0, 0.0, 0.0, 0.0, 0.0), 64, most=bins * len(columns))
+    sources, starts, slopes, means, sizes = zip(*found, strict=True)
+    inputs = Inputs("ramps", sources)
+    along = (inputs.read(table.raw) - inputs.state("starts", starts)) * inputs.state("slopes", slopes)
+    centred = g.minimum(1, g.maximum(0, along)) - inputs.state("means", means)
+    return inputs.giving(g.fill_gaps(centred, 0) * inputs.state("sizes", sizes))
+
+
+def _ramps_of(column: int, table: Table, bins: int) -> list[tuple[int, float, float, float, float]]:
+    """The column, start, slope, mean and size of each. Two values need none."""
+    values = table.known(column)
+    edges = _bin_edges(values, bins)
+    if len(edges) <= 2:
+        return []
+    size = _RAMPS_SIZE / math.sqrt(len(edges) - 1)
+    facts = zip(edges[:-1], _reciprocals(np.diff(edges)), _mean_heights(values, edges), strict=True)
+    return [(column, start, slope, mean, size) for start, slope, mean in facts]
 
 
 def _bin_edges(values: Array, bins: int) -> Array:

@@ -1,7 +1,5 @@
 """Each member is trained by its own loss, and the model answers with their average."""
 
-import math
-
 import numpy as np
 
 from netsharp import graph as g
@@ -24,7 +22,7 @@ def prior_of(problem: Problem) -> Array:
     return np.asarray(np.diff(logits) if classes == 2 else logits - logits.mean())
 
 
-def pooled_objective(outputs: Node, problem: Problem) -> Objective:
+def pooled_objective(outputs: Node, prior: Array, problem: Problem) -> Objective:
     """`outputs` is [batch, members, outputs]."""
     count = outputs.shape[2]
 
@@ -51,6 +49,12 @@ def pooled_objective(outputs: Node, problem: Problem) -> Objective:
         g.reduce_mean(losses, 1),
         problem.targets.values,
         {PREDICTION: g.argmax(probabilities), PROBABILITIES: probabilities},
-        math.log(len(problem.targets.classes)),
+        _guessing_loss(prior, problem),
         {SHARPNESS: np.ones((), np.float32)},
     )
+
+
+def _guessing_loss(prior: Array, problem: Problem) -> float:
+    logits = np.append(0, prior) if len(prior) == 1 else prior
+    surprises = np.logaddexp.reduce(logits) - logits
+    return float(surprises[problem.targets.values[problem.training_rows]].mean())

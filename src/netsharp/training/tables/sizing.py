@@ -1,12 +1,16 @@
 """Sharing a fit's arithmetic among width, members and epochs."""
 
-import math
+from bisect import bisect
 from dataclasses import dataclass
 
-DEPTH = 3
+DEPTH = 2
 _BUDGET = 2e12
-"""Floating-point operations for a fit, unless the table is small or very large."""
-_BUDGET_A_ROW = 1.5e8
+"""Floating-point operations for a fit. Only a very large table takes more."""
+_BUDGET_A_ROW = 2e8
+_FEW_ROWS = 400
+_FEWEST_EPOCHS, _ENOUGH_EPOCHS, _MOST_EPOCHS = 2, 32, 96
+_MEMBERS = (8, 4, 2)
+_BATCH_SIZES, _BATCH_THRESHOLDS = (32, 64, 128, 256, 512), (_FEW_ROWS, 2000, 8000, 100_000)
 
 
 @dataclass(frozen=True)
@@ -18,9 +22,16 @@ class Size:
 
 
 def choose_size(rows: int, inputs: int, outputs: int) -> Size:
-    width = 64 if rows < 400 else 128
-    batch_size = 32 if rows < 400 else 64 if rows < 2000 else 128 if rows < 8000 else 256
-    a_pass = rows * width * (4 * inputs + 6 * (DEPTH - 1) * width + 6 * outputs)
-    passes = min(_BUDGET, _BUDGET_A_ROW * rows) / a_pass
-    members = 8 if passes >= 256 else 4 if passes >= 32 else 2
-    return Size(members, width, max(4, min(64, math.floor(passes / members))), batch_size)
+    """Shapes come in few steps, so that tables of about one size share their compiled code."""
+    batch_size = _BATCH_SIZES[bisect(_BATCH_THRESHOLDS, rows)]
+    if rows < _FEW_ROWS:
+        return Size(4, 64, _MOST_EPOCHS // 2, batch_size)
+
+    def passes(width: int) -> int:
+        """Over the rows, by one member. The inputs need no gradient, which saves a third of their layer."""
+        a_row = width * (4 * inputs + 6 * (DEPTH - 1) * width + 6 * outputs)
+        return int(min(_BUDGET / rows, _BUDGET_A_ROW) / a_row)
+
+    width = 256 if rows >= 8000 and passes(256) >= 4 * _ENOUGH_EPOCHS else 128
+    members = next((count for count in _MEMBERS if passes(width) >= count * _ENOUGH_EPOCHS), _MEMBERS[-1])
+    return Size(members, width, max(_FEWEST_EPOCHS, min(_MOST_EPOCHS, passes(width) // members)), batch_size)
