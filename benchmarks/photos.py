@@ -155,7 +155,9 @@ def best_seconds(action: Callable[[], object], repeats: int) -> float:
 
 def inference_rates(predictors: list[Callable[[Any], Callable[[], object]]]) -> list[float]:
     """For each size of batch, the photos a second of the best predictor."""
-    photos = np.random.default_rng(0).integers(256, size=(max(INFERENCE_BATCHES), 3, 224, 224), dtype=np.uint8)
+    photos = np.random.default_rng(0).integers(
+        256, size=(max(INFERENCE_BATCHES), 3, 224, 224), dtype=np.uint8
+    )
     return [
         rows / min(best_seconds(ready(photos[:rows]), 3 + 20 // rows) for ready in predictors)
         for rows in INFERENCE_BATCHES
@@ -175,7 +177,9 @@ def torch_inference() -> list[float]:
     def ready(layout: torch.memory_format, is_frozen: bool, photos: Any) -> Callable[[], object]:
         net = FoldedResNet(weights).to(memory_format=layout).eval()
         images = (torch.from_numpy(photos) / 64 - 2).contiguous(memory_format=layout)
-        return partial(torch.jit.optimize_for_inference(torch.jit.trace(net, images)) if is_frozen else net, images)
+        return partial(
+            torch.jit.optimize_for_inference(torch.jit.trace(net, images)) if is_frozen else net, images
+        )
 
     torch.set_grad_enabled(False)
     weights, layouts = read_weights(None), (torch.channels_last, torch.contiguous_format)
@@ -194,7 +198,9 @@ PARTS = {"accuracy": accuracy, "training": training, "inference": inference}
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS), help="of the accuracy part")
     parser.add_argument("--seed", type=int, default=0)

@@ -12,17 +12,17 @@ from netsharp.graph.network import Network
 _WIDEST_FIRST_MAPS = 48
 """The first convolution takes strides until the side of its maps is no more than this."""
 _SMALLEST_POOLED = 6
-H = dict(blocks=[(32, 1), (64, 1), (64, 0), (128, 1), (128, 0)], first=48)
+_MAPS = (32, 64, 64, 128, 128)
+"""A layer that has more maps than the one before also pools."""
 
 
 def cnn_trunk(shape: Shape, mean: Array, spread: Array, rng: np.random.Generator) -> Network:
     """From pixels to the means of the last maps."""
     assembly = Assembly(shape)
     x = assembly.standardised_pixels(mean, spread)
-    stride = math.ceil(math.sqrt(shape[1] * shape[2]) / H["first"])
-    for number, (maps, pools) in enumerate(H["blocks"], 1):
-        name = f"conv{number}"
-        kernel = 2 * stride + 1
+    stride = math.ceil(math.sqrt(shape[1] * shape[2]) / _WIDEST_FIRST_MAPS)
+    for number, maps in enumerate(_MAPS, 1):
+        name, kernel, pools = f"conv{number}", 2 * stride + 1, maps > x.shape[1]
         filters = _first_filters((maps, x.shape[1], kernel, kernel), number > 1, rng)
         x = assembly.convolved(x, assembly.weights(f"{name}/filters", filters), stride)
         # Pooling comes first, so that the convolution's gradients can skip the cells that lost.
@@ -32,7 +32,7 @@ def cnn_trunk(shape: Shape, mean: Array, spread: Array, rng: np.random.Generator
 
 
 def _first_filters(shape: Shape, passes_on: bool, rng: np.random.Generator) -> Array:
-    """Of length 1. Some start by copying their channel, which makes a deep network learn like a shallow one."""
+    """Of length 1. Some start by copying their channel, so that the network learns like a shallow one."""
     filters = rng.standard_normal(shape)
     if passes_on:
         copied = np.arange(min(shape[:2]))

@@ -4,10 +4,14 @@ import math
 from dataclasses import dataclass
 
 from netsharp import graph as g
-from netsharp.graph import BATCH, Node, Shape
+from netsharp.graph import BATCH, Node
 
 _STREAM = 0x70686F
-H = dict(shift=0.08, zoom=0.1, light=0.2, views=4, near=0, tint=0.0)
+_MIDDLE_GREY = 128
+_SHIFT = 0.08
+"""The most, as a share of the side."""
+_ZOOM, _LIGHT, _TINT = 0.1, 0.3, 0.06
+"""Logarithms of the largest factors."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ def random_change(symmetry: Symmetry) -> Change:
 def views(image: Node, symmetry: Symmetry) -> list[tuple[Node, Change]]:
     """The forms of the image whose answers prediction averages."""
     forms = [(image, 1, 0.0)]
-    if symmetry.turns and H["views"] > 2:
+    if symmetry.turns:
         forms.append((_reversed(_reversed(image, 3), 2), 1, math.pi))
     if symmetry.mirrors:
         forms += [(_reversed(form, 3), -1, angle) for form, _, angle in forms]
@@ -51,26 +55,29 @@ def views(image: Node, symmetry: Symmetry) -> list[tuple[Node, Change]]:
 
 def changed(image: Node, change: Change) -> Node:
     """`image` is [batch, channels, height, width]. Its edges stretch to fill what comes into view."""
-    height, width = image.shape[2:]
-    mirror, angle, down, right, zoom, brightness, contrast, warmth, greenness = (
-        g.reshape(part, (BATCH, 1, 1)) for part in (change.mirror, change.angle, *change.slight)
+    mirror, angle, down, right, zoom, *light = (
+        g.reshape(part, (BATCH, 1, 1, 1)) for part in (change.mirror, change.angle, *change.slight)
     )
-    scale = g.exp(zoom * H["zoom"])
+    height, width = image.shape[2:]
+    scale = g.exp(zoom * _ZOOM)
     cos, sin = g.cos(angle) * scale, g.sin(angle) * scale
     y, x = g.reshape(_from_centre(height), (height, 1)), _from_centre(width)
-    rows = (sin * mirror) * x + cos * y + (down * (H["shift"] * height) + (height - 1) / 2)
-    columns = (cos * mirror) * x - sin * y + (right * (H["shift"] * width) + (width - 1) / 2)
-    gain = g.exp(contrast * H["light"])
-    lift = (brightness * H["light"] + 1 - gain) * 128
-    lit = _sampled(image, rows, columns) * _spread(gain) + _spread(lift)
+    rows = (sin * mirror) * x + cos * y + (down * (_SHIFT * height) + (height - 1) / 2)
+    columns = (cos * mirror) * x - sin * y + (right * (_SHIFT * width) + (width - 1) / 2)
+    return _relit(_sampled(image, rows, columns), *light)
+
+
+def _relit(image: Node, brightness: Node, contrast: Node, blueness: Node, greenness: Node) -> Node:
+    gain = g.exp(contrast * _LIGHT)
+    lit = image * gain + (brightness * _LIGHT + 1 - gain) * _MIDDLE_GREY
     if image.shape[1] == 1:
         return lit
     channel = g.reshape(_from_centre(3), (3, 1, 1))
-    return lit * g.exp((_spread(warmth) * channel + _spread(greenness) * (2 / 3 - abs(channel))) * H["tint"])
+    return lit * g.exp((blueness * channel + greenness * (2 / 3 - abs(channel))) * _TINT)
 
 
 def _sampled(image: Node, rows: Node, columns: Node) -> Node:
-    """The image at these places, [batch, height, width], mixed from the four nearest pixels."""
+    """The image at these places, [batch, 1, height, width], mixed from the four nearest pixels."""
     _, channels, height, width = image.shape
     (top, down), (left, right) = _cell_and_share(rows, height), _cell_and_share(columns, width)
     planes = g.reshape(g.iota(channels) * (height * width), (channels, 1, 1))
@@ -80,22 +87,14 @@ def _sampled(image: Node, rows: Node, columns: Node) -> Node:
         first, second = (g.gather_in_rows(flat, corner + (planes + (start + n))) for n in (0, 1))
         return first + (second - first) * right
 
-    if H["near"]:
-        return g.gather_in_rows(flat, corner + planes + g.cast(down + 0.5, "int32") * width + g.cast(right + 0.5, "int32"))
     upper = along_row(0)
     return upper + (along_row(width) - upper) * down
 
 
 def _cell_and_share(places: Node, size: int) -> tuple[Node, Node]:
-    inside = g.minimum(g.maximum(_spread(places), 0), size - 1)
+    inside = g.minimum(g.maximum(places, 0), size - 1)
     cell = g.floor(inside)
     return g.cast(cell, "int32"), inside - cell
-
-
-def _spread(x: Node) -> Node:
-    """Over the channels."""
-    shape: Shape = (BATCH, 1, *x.shape[1:])
-    return g.reshape(x, shape)
 
 
 def _from_centre(size: int) -> Node:

@@ -14,7 +14,7 @@ NAMES = ("cnn", "resnet18")
 _MOST_ROWS_FOR_PRETRAINED = 5000
 """Beyond this, fine-tuning takes many minutes, and there are photos enough to learn from."""
 _LEAST_SIDE_FOR_PRETRAINED = 64
-_SIDES = {"cnn": 96, "resnet18": 128}
+_SIDES = {"cnn": 96, "resnet18": 192}
 """Of a square with the area that the photos are brought to."""
 _MOST_BYTES = 1.25e9
 
@@ -32,7 +32,9 @@ def choose_for_photos(photos: Photos, name: str | None, settings: Settings) -> P
     if name is None:
         name, reason = _suitable_network(photos, settings)
     elif name not in NAMES:
-        raise NetsharpError(f'there is no built-in network "{name}"; those for photos are {" and ".join(NAMES)}')
+        raise NetsharpError(
+            f'there is no built-in network "{name}"; those for photos are {" and ".join(NAMES)}'
+        )
     elif name == "resnet18":
         weights_file(settings.weights)
     return PhotoChoice(name, _image_format(photos, name, settings), reason)

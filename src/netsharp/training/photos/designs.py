@@ -9,7 +9,7 @@ from netsharp.frontends.vision import cnn_trunk, resnet18_trunk
 from netsharp.graph import Array
 from netsharp.graph.network import Network
 from netsharp.training.design import Design, Problem
-from netsharp.training.objectives import TARGETS, objective_for
+from netsharp.training.objectives import TARGETS, Objective, objective_for
 from netsharp.training.photos.augmentation import Symmetry
 from netsharp.training.photos.head import with_head
 from netsharp.training.photos.recipes import REGIMENS, check_settings, optimizer_for, recipe_for, updates_for
@@ -18,7 +18,9 @@ from netsharp.training.photos.weights import read_weights
 
 _SAMPLED_ROWS = 1000
 _SAMPLED_BYTES = 1 << 26
-H = dict(smooth=0.1, frozen=1)
+_SMOOTHING = 0.1
+"""The share of each label that is spread over all the classes."""
+_FROZEN_STAGES = 1
 _DESCRIPTIONS = {"cnn": "cnn, from scratch", "resnet18": "resnet18, fine-tuned from ImageNet"}
 
 
@@ -28,14 +30,11 @@ def design_for_photos(name: str, problem: Problem) -> Design:
     images, targets = _sample(problem)
     symmetry = find_symmetry(images, targets)
     network = with_head(_trunk(name, problem, images), problem.schema, symmetry, regimen.head_rate_factor)
-    recipe, optimizer = recipe_for(regimen, settings, len(problem.training_rows)), optimizer_for(name, settings)
-    objective = objective_for(network, problem.targets, problem.training_rows, scale_targets=True)
-    if classes := len(problem.schema.classes):
-        wanted = g.one_hot(g.batch_input(TARGETS, (), "int32"), classes) * (1 - H["smooth"]) + H["smooth"] / classes
-        objective = replace(objective, row_losses=g.softmax_cross_entropy(network.logits, wanted))
+    recipe = recipe_for(regimen, settings, len(problem.training_rows))
+    optimizer = optimizer_for(name, settings)
     return Design(
         network,
-        objective,
+        _objective(network, problem),
         recipe,
         updates_for(optimizer, settings, recipe, network),
         description=_DESCRIPTIONS[name],
@@ -58,9 +57,17 @@ def _sample(problem: Problem) -> tuple[Array, Array]:
 def _trunk(name: str, problem: Problem, images: Array) -> Network:
     shape = images.shape[1:]
     if name == "resnet18":
-        return resnet18_trunk(shape, read_weights(problem.settings.weights), H["frozen"])
+        return resnet18_trunk(shape, read_weights(problem.settings.weights), _FROZEN_STAGES)
     mean, spread = images.mean((0, 2, 3)), images.std((0, 2, 3), dtype=np.float32)
     return cnn_trunk(shape, mean, np.maximum(1, spread), problem.rng)
+
+
+def _objective(network: Network, problem: Problem) -> Objective:
+    objective = objective_for(network, problem.targets, problem.training_rows, scale_targets=True)
+    if not (classes := len(problem.schema.classes)):
+        return objective
+    wanted = g.one_hot(g.batch_input(TARGETS, (), "int32"), classes) * (1 - _SMOOTHING) + _SMOOTHING / classes
+    return replace(objective, row_losses=g.softmax_cross_entropy(network.logits, wanted))
 
 
 def _described(symmetry: Symmetry) -> str:

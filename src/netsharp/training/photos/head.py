@@ -1,6 +1,6 @@
 """A trunk between augmentation and a last layer that is told how each photo was changed.
 
-The layer's weights are a sum of terms that vary with the mirroring and the angle, and its biases vary with the
+The layer's weights are a sum of terms that vary with the mirroring and the angle. Its biases vary with the
 slight changes. Where a change does alter the answer, as for arrows or for an object's place, those terms
 learn how. So no augmentation contradicts the labels.
 """

@@ -35,7 +35,9 @@ def _class_names(folder: Path | None, count: int) -> tuple[str, ...]:
     if not labels:
         path = from_hub(_NAMES_MODEL, _NAMES_FILE)
         if not (labels := _labels_in(path, count)):
-            raise NetsharpError(f"{path} doesn't name {count:,} classes; delete it, and it is downloaded again")
+            raise NetsharpError(
+                f"{path} doesn't name {count:,} classes; delete it, and it is downloaded again"
+            )
     names = [label.partition(",")[0] for label in labels]
     uses = Counter(names)
     return tuple(name if uses[name] == 1 else f"{name} ({number})" for number, name in enumerate(names))

@@ -21,7 +21,7 @@ class Muon:
         ahead = g.transpose(gradient + self.momentum * new_velocity, (1, 2, 3, 0))
         maps = weight.shape[0]
         direction = self._orthogonal(g.reshape(ahead, (math.prod(ahead.shape) // maps, maps)))
-        # Batch norm hides the filters' size. Holding it still makes the rate an angle, with no need of decay.
+        # Batch norm hides the filters' size. Holding it still makes the rate an angle, and needs no decay.
         held = weight * (math.sqrt(maps) / _norm(weight))
         move = g.transpose(g.reshape(direction, ahead.shape), (3, 0, 1, 2))
         return {velocity: new_velocity, weight: held - rate * move}

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import count
 
 from netsharp.errors import NetsharpError
 from netsharp.graph.network import Network
@@ -82,8 +83,6 @@ def updates_for(optimizer: str, settings: Settings, recipe: Recipe, network: Net
     )
 
 
-def _even_batch(rows: int, wanted: int) -> int:
-    """The even size nearest below that nearly fills the last batch. Batch norm makes noise of a few rows."""
-    if rows <= wanted:
-        return rows
-    return min(range(wanted, wanted // 2, -2), key=lambda size: max(0.3, -rows % size / size))
+def _even_batch(rows: int, least: int) -> int:
+    """The first even size that half fills the last batch: batch norm would make noise of a few rows."""
+    return next(size for size in count(least, 2) if size >= rows or -rows % size <= size // 2)

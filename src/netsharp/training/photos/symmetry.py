@@ -56,7 +56,9 @@ class _Probe:
     def _scores(self, grey: Array) -> Array:
         likeness, coefficients = self._likeness(grey), self._inverse @ self._wanted
         own_part = (likeness * self._inverse).sum(1) / self._inverse.diagonal()
-        return np.asarray(((likeness @ coefficients - own_part[:, None] * coefficients) * self._wanted).sum(1))
+        return np.asarray(
+            ((likeness @ coefficients - own_part[:, None] * coefficients) * self._wanted).sum(1)
+        )
 
 
 def _is_clearly_positive(values: Array) -> bool:
