@@ -38,7 +38,7 @@ def random_convolutional(number):
 
 
 def _convolutional_case(rng, number):
-    """Two convolutions, each perhaps pooled, in one or two dimensions."""
+    """Two convolutions, each perhaps normalised and pooled, in one or two dimensions."""
     shape = (pick(rng, [1, 3]), *pick(rng, [(40,), (12, 12), (11, 14)]))
     rank, features, state = len(shape) - 1, int(np.prod(shape)), {}
     values = g.reshape(g.batch_input("x", (features,)), (g.BATCH, *shape))
@@ -48,7 +48,13 @@ def _convolutional_case(rng, number):
         state[f"{layer}/filters"] = rng.normal(0, np.prod(filters[1:]) ** -0.5, filters).astype(np.float32)
         slides = [g.Slide.over(size, kernel, 1, pick(rng, [0, 1, 1])) for size in values.shape[2:]]
         values = g.convolve(values, g.parameter(f"{layer}/filters", filters), slides)
-        values = g.tanh(values + g.reshape(g.parameter(f"{layer}/bias", (maps,)), (maps, *[1] * rank)))
+        each_map = (1, maps, *[1] * rank)
+        bias = g.parameter(f"{layer}/bias", each_map)
+        if pick(rng, [False, False, True]):
+            state[f"{layer}/scale"] = np.ones(each_map, np.float32)
+            running = g.state(f"{layer}/mean", each_map), g.state(f"{layer}/variance", each_map)
+            values = g.batch_norm(values, g.parameter(f"{layer}/scale", each_map), bias, running)
+        values = g.tanh(values + bias)
         if window := pick(rng, [(2, 2), (2, 2), (3, 2), (3, 3), None]):
             slides = [g.Slide.over(size, min(size, window[0]), window[1]) for size in values.shape[2:]]
             values = g.max_pool(values, slides)

@@ -36,6 +36,7 @@ from netsharp.backends.native.target import Target, host
 
 STEP = g.state("step")
 """Only a program that changes some state is split among threads."""
+NEW_LAUNCHER = executable.Executable._new_launcher
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="guard pages are made with mprotect")
 
@@ -61,6 +62,11 @@ def fenced_copy(array, at_end):
     return copy
 
 
+def always_winograd(patch):
+    for limit in ("LEAST_SAVING", "LEAST_CHANNELS", "_TRANSFORM", "_WEIGHT_FROM_CACHE"):
+        patch.setattr(transforms, limit, 0)
+
+
 def arbitrary_schedule(patch, seed):
     """Make the scheduler choose at random, and return the runner's options."""
     choices = random.Random(seed)
@@ -72,11 +78,10 @@ def arbitrary_schedule(patch, seed):
     def schedule(nests_for, target, parts):
         return scheduling.schedule_parts(nests_for(parts), target, parts)
 
-    def poisoned_scratch(self, workers):
-        each = self._scratch_bytes if self.manifest.rows_apart else 0
-        scratch = fenced(each * (workers - 1) + self.manifest.scratch_bytes, seed % 2)
-        scratch[:] = 0xFF  # NaN, so that any use of padding shows
-        return 0, scratch.ctypes.data, scratch
+    def poisoned_launcher(self, workers):
+        launcher = NEW_LAUNCHER(self, workers)[1]
+        launcher.memory[1][:] = 0xFF  # NaN, so that any use of padding in the scratch shows
+        return 0, launcher
 
     patch.setattr(cache, "load", load_afresh)
     patch.setattr(compiler, "schedule", schedule)
@@ -88,6 +93,9 @@ def arbitrary_schedule(patch, seed):
         patch.setattr(stages, "WEIGHTS_TO_A_ROW", choices.choice([0, 1]))
         patch.setattr(memory, "LEAST_REUSED_BYTES", 0)
         patch.setattr(fusion, "LARGE_BUFFER", 0)
+    if choices.random() < 0.3:
+        always_winograd(patch)
+    patch.setattr(elements, "LEAST_TERMS_BY_ROWS", choices.choice([2, 16]))
     patch.setattr(views, "EXPRESSIONS_WORTH_A_BRANCH", choices.choice([0, 12]))
     patch.setattr(sharing, "CYCLES_WORTH_PARTIAL_SUMS", 0)
     patch.setattr(costs, "best_vectors", lambda rows, width, *_: choices.randint(1, min(width, 5)))
@@ -95,7 +103,7 @@ def arbitrary_schedule(patch, seed):
     patch.setattr(executable, "CYCLES_WORTH_WAKING_A_THREAD", 1e-3)
     patch.setattr(executable, "CYCLES_WORTH_A_HAND_OVER", 1e-3)
     patch.setattr(executable, "allocate", lambda size: fenced(size, seed % 2))
-    patch.setattr(executable.Executable, "_new_scratch", poisoned_scratch)
+    patch.setattr(executable.Executable, "_new_launcher", poisoned_launcher)
     return {"threads": choices.choice([1, 2, 2, 3, 5, 16]), "target": choices.choice(runnable_targets())}
 
 
@@ -155,11 +163,7 @@ def test_winograd_matches_the_plain_convolution_and_its_gradients(seed, monkeypa
     outputs = dict(zip(["y", "dx", "d filters"], [y, *g.gradients(y * y, [x, filters])], strict=True))
 
     used, real = [], winograd.lower
-    for limit in ("LEAST_SAVING", "LEAST_CHANNELS"):
-        monkeypatch.setattr(transforms, limit, 0)
-    monkeypatch.setattr(transforms, "_TRANSFORM", 0)
-    monkeypatch.setattr(transforms, "_WEIGHT_FROM_CACHE", 0)
-    monkeypatch.setattr(elements, "LEAST_TERMS_BY_ROWS", pick(rng, [2, 99]))
+    always_winograd(monkeypatch)
     monkeypatch.setattr(winograd, "lower", lambda *arguments: used.append(real(*arguments)))
     inputs = {"x": rng.normal(size=(8, channels, *sizes))}
     check(Case(g.Program(outputs, {STEP: STEP + 1}), state, inputs, pick(rng, [1, 3, 7])), seed, monkeypatch)

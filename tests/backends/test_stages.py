@@ -77,3 +77,32 @@ def test_large_rows_pass_through_convolutions_a_few_at_a_time():
     program = g.Program({"y": g.max_pool(maps, [g.Slide(2, 19, 2)] * 2)})
     few, many = (generate(Request(program, rows, 1, (), host()))[0].scratch_bytes for rows in (3, 48))
     assert many < 16 * few / 2
+
+
+def wide_convolutions(rng):
+    """Wide enough for Winograd's method, and for weights that rows share piece by piece."""
+    x, state = g.batch_input("x", (64, 9, 9)), {}
+    values = x
+    for name in "ab":
+        state[name] = rng.normal(0, 1 / 24, (64, 64, 3, 3))
+        values = g.tanh(
+            g.convolve(values, g.parameter(name, state[name].shape), [g.Slide.over(9, 3, 1, 1)] * 2)
+        )
+    return values + x, state, {"x": rng.normal(size=(11, 64, 9, 9))}
+
+
+def test_wide_convolutions_train_by_winograds_method():
+    y, state, inputs = wide_convolutions(np.random.default_rng(0))
+    program = training_step(g.reduce_mean(y * y, (1, 2, 3)), g.SGD(momentum=0.9), g.constant(1))
+    sums = [stage.nest.reduction for stage in stages(plan_stages(Request(program, 8, 2, (), host())))]
+    assert not any(len(each.axes) > 2 and each.axes[0].extent == 3 for each in sums if each)
+    assert_native_matches_reference(program, state, inputs, 8)
+
+
+@pytest.mark.parametrize("rows", [1, 11])
+def test_fixed_filters_are_transformed_ahead_and_one_row_is_shared_between_threads(rows):
+    y, state, inputs = wide_convolutions(np.random.default_rng(0))
+    manifest, _ = generate(Request(g.Program({"y": y}), rows, 2, (), host(), prepares=True))
+    assert manifest.prepared_from == ["a", "b"]
+    assert (manifest.parts, manifest.rows_apart) == ((2, False) if rows == 1 else (1, True))
+    assert_native_matches_reference(g.Program({"y": y}), state, {"x": inputs["x"][:rows]}, 16)

@@ -62,10 +62,11 @@ def vector(integers: Sequence[int], element: str) -> Value:
 
 
 class Function:
-    """The body of one function that returns nothing. Operands are splatted to match, as NumPy would."""
+    """The body of one function. Operands are splatted to match, as NumPy would."""
 
     def __init__(self) -> None:
         self.declarations: dict[str, None] = {}
+        self.result: Value | None = None
         self._parameters: list[str] = []
         self._entry: list[str] = []
         self._lines: list[str] = []
@@ -81,7 +82,7 @@ class Function:
     def text(self) -> str:
         """All of the definition that follows its name."""
         lines = [f"({', '.join(self._parameters)}) #0 {{", "entry:", *self._entry, *self._lines]
-        return "\n".join([*lines, "ret void", "}"])
+        return "\n".join([*lines, f"ret {self.result or 'void'}", "}"])
 
     # Instructions
 

@@ -61,16 +61,19 @@ def _layout(padded: list[int], panels: dict[str, int] | None, order: list[int]) 
 
 
 class Job(IntEnum):
-    """The words that `launch` takes before those of a call.
-
-    From ORDER on, that call holds NumPy's array objects, whose addresses Python has at hand.
-    """
+    """The words that `launch` takes before those of a call, which end before ORDER."""
 
     ENTRY = 0
-    CALL_WORDS = 1
-    SCRATCH_EACH = 2
+    SCRATCH_EACH = 1
     """If not 0, each worker takes some of the rows, with this many bytes of scratch to itself."""
-    POOL = 3
+    POOL = 2
+    LEAVE_PYTHON = 3
+    ENTER_PYTHON = 4
+    MAKE_RESULT = 5
+    """Three of the interpreter's functions."""
+    ARRAYS = 6
+    ARRAY_COUNT = 7
+    """Set by `launch` from its arguments: NumPy's objects for the order, the inputs and the outputs."""
 
 
 class Seat(IntEnum):

@@ -1,7 +1,7 @@
 """The code that hands a call to the pool's threads, and the loop in which they wait for one.
 
-Neither touches the interpreter, so a hand-over takes well under a microsecond, and Ctrl-C cannot come
-between a team's start and its end.
+Python is not involved between a team's start and its end, so a hand-over takes well under a microsecond, and
+Ctrl-C cannot leave a team short of a worker.
 """
 
 from enum import IntEnum
@@ -28,11 +28,28 @@ class _Status(IntEnum):
 def launcher_module(target: Target) -> str:
     module = Module()
     work = module.add(_work())
-    return module.text({"launch": _launch(work, target), "serve": _serve(work, target)})
+    return module.text({"launch": _builtin(module.add(_launch(work, target))), "serve": _serve(work, target)})
 
 
 def _call_word(f: Function, job: Value, position: Call, element: str = WORD) -> Value:
     return f.word(job, len(Job) + position, element)
+
+
+def _data(f: Function, array: Value) -> Value:
+    return f.load(f.element_at(array, BYTE, _DATA_POINTER), POINTER)
+
+
+def _builtin(launch: str) -> Function:
+    """A method of a job's array, in Python's METH_FASTCALL convention. It releases the GIL."""
+    f = Function()
+    job = _data(f, f.parameter(POINTER))
+    f.store(f.element_at(job, WORD, Job.ARRAYS), f.parameter(POINTER))
+    f.store(f.element_at(job, WORD, Job.ARRAY_COUNT), f.parameter(WORD))
+    thread = f.fresh(f"call ptr {f.word(job, Job.LEAVE_PYTHON, POINTER).name}()", POINTER)
+    f.invoke(launch, job)
+    f.effect(f"call void {f.word(job, Job.ENTER_PYTHON, POINTER).name}({thread})")
+    f.result = f.fresh(f"call ptr {f.word(job, Job.MAKE_RESULT, POINTER).name}(i64 1)", POINTER)
+    return f
 
 
 def _changed(f: Function, status: Value, old: _Status, new: _Status) -> Value:
@@ -44,13 +61,13 @@ def _work() -> Function:
     """Make one worker's call from the job, and run it."""
     f = Function()
     job, worker, workers = f.parameter(POINTER), f.parameter(WORD), f.parameter(WORD)
-    words, given = f.word(job, Job.CALL_WORDS), f.element_at(job, WORD, len(Job))
-    call = f.fresh(f"alloca i64, {words}", POINTER)
+    arrays, given = f.word(job, Job.ARRAY_COUNT), f.element_at(job, WORD, len(Job))
+    call = f.fresh(f"alloca i64, {f.add(arrays, Call.ORDER)}", POINTER)
     for position in range(Call.ORDER):
         f.store(f.element_at(call, WORD, position), f.word(given, position))
-    with f.loop(words, start=constant(Call.ORDER)) as array:
-        data = f.load(f.element_at(f.word(given, array, POINTER), BYTE, _DATA_POINTER), POINTER)
-        f.store(f.element_at(call, WORD, array), data)
+    with f.loop(arrays) as number:
+        array = f.word(f.word(job, Job.ARRAYS, POINTER), number, POINTER)
+        f.store(f.element_at(call, WORD, f.add(number, Call.ORDER)), _data(f, array))
 
     scratch_each = f.word(job, Job.SCRATCH_EACH)
     together = f.compare("eq", scratch_each, 0)

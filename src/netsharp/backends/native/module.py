@@ -22,6 +22,7 @@ class Module:
         definitions = [f"define internal fastcc void {name}{text}" for text, name in self._names.items()]
         declarations = dict(self._declarations)
         for name, entry in entries.items():
-            definitions.append(f"define void @{name}{entry.text()}")
+            kind = entry.result.type if entry.result else "void"
+            definitions.append(f"define {kind} @{name}{entry.text()}")
             declarations |= entry.declarations
         return "\n".join([*definitions, *declarations, f"attributes #0 = {{ {_ATTRIBUTES} }}"])

@@ -18,7 +18,7 @@ class Pace:
         self._to_beat: float | None = None
         """During a trial, the time for a batch the other way."""
         self._until_trial = 10 * SECONDS_PER_TRIAL
-        self._batches, self._seconds = 0, 0.0
+        self._batches, self._seconds = 0.0, 0.0
 
     def batches(self) -> int:
         seconds = SECONDS_PER_CALL
@@ -26,7 +26,7 @@ class Pace:
             seconds = min(seconds, max(SECONDS_PER_TRIAL, self._until_trial))
         return 1 + int(seconds / self._seconds_per_batch)
 
-    def record(self, batches: int, seconds: float) -> None:
+    def record(self, batches: float, seconds: float) -> None:
         self._batches, self._seconds = batches, seconds = self._batches + batches, self._seconds + seconds
         if seconds < SECONDS_PER_TRIAL / 2:
             return

@@ -7,16 +7,18 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from typing import NamedTuple
 
 import joblib
 import numpy as np
 
 from netsharp.backends.native.cache import launcher
-from netsharp.backends.native.calls import FLAG_SPACING, Seat
+from netsharp.backends.native.calls import FLAG_SPACING, Call, Job, Seat
 from netsharp.backends.native.target import CACHE_LINE
 from netsharp.graph import Array
 
 MAX_THREADS = 64
+_METH_FASTCALL = 0x80
 
 
 def thread_limit(wanted: int | None) -> int:
@@ -31,25 +33,56 @@ def allocate(size: int) -> Array:
     return memory[start : start + size]
 
 
+class _Method(ctypes.Structure):
+    """Python's PyMethodDef."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+class Launcher(NamedTuple):
+    """A job, for one caller at a time."""
+
+    launch: Callable[..., object]
+    """Takes the order, the inputs and the outputs. As a built-in function, it is far quicker than ctypes."""
+    call: memoryview
+    """The words of `Call`, of which WORKERS, FIRST and STOP are left to set."""
+    memory: tuple[Array, Array]
+
+
 class Pool:
     def __init__(self) -> None:
         code, words = launcher(), allocate(2 * MAX_THREADS * FLAG_SPACING * 8).view(np.uint64)
         self._seats, flags = words.reshape(2, MAX_THREADS, FLAG_SPACING)
-        self.address: int = self._seats.ctypes.data
-        self.call_words = (flags.ctypes.data, *_waiting_functions())
-        """FLAGS, YIELD and SLEEP."""
-        self.launch: Callable[[bytes], None] = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(code.address("launch"))
-        """Runs a job, without the GIL."""
+        self._flags, self._method = flags, _Method(b"launch", code.address("launch"), _METH_FASTCALL)
         self._serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(code.address("serve"))
         self._forget_threads()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_threads)
         # The threads may still be waiting while the interpreter clears up.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object((code, words)))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((code, words, self._method)))
 
     def _forget_threads(self) -> None:
         self._seats[:] = 0
         self._threads, self._growing = 1, threading.Lock()
+
+    def launcher(self, entry: int, state: Array, scratch: Array, scratch_each: int) -> Launcher:
+        python, words = ctypes.pythonapi, np.zeros(len(Job) + Call.ORDER, np.uint64)
+        job, call = words[: len(Job)], words[len(Job) :]
+        job[Job.ENTRY], job[Job.SCRATCH_EACH], job[Job.POOL] = entry, scratch_each, self._seats.ctypes.data
+        job[Job.LEAVE_PYTHON] = _address(python.PyEval_SaveThread)
+        job[Job.ENTER_PYTHON] = _address(python.PyEval_RestoreThread)
+        job[Job.MAKE_RESULT] = _address(python.PyLong_FromLongLong)
+        call[Call.STATE], call[Call.SCRATCH] = state.ctypes.data, scratch.ctypes.data
+        call[Call.FLAGS] = self._flags.ctypes.data
+        call[Call.YIELD], call[Call.SLEEP] = _waiting_functions()
+        signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+        launch = signature(_address(python.PyCFunction_NewEx))(ctypes.addressof(self._method), words, None)
+        return Launcher(launch, call.data, (state, scratch))
 
     def team(self, wanted: int) -> int:
         """How many workers a job may ask for, the caller among them."""
@@ -83,6 +116,7 @@ def _address(function: "ctypes._FuncPointer") -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
+@cache
 def _waiting_functions() -> tuple[int, int]:
     """The system's yield and its sleep, whose unit makes sleeping for 1 brief."""
     if sys.platform == "win32":

@@ -79,7 +79,12 @@ class NativeRunner:
         arrays, rows = [_FIRST_ROWS], MOST_ROWS + 1
         for name, dtype, row_shape in self._inputs:
             array = inputs[name]
-            if not (type(array) is np.ndarray and array.dtype is dtype and array.flags.carray):
+            if not (
+                type(array) is np.ndarray
+                and array.dtype == dtype
+                and array.flags.c_contiguous
+                and array.flags.aligned
+            ):
                 array = _plain(array, dtype)
             if array.shape[1:] != row_shape or not array.ndim:
                 wanted = show_shape((BATCH, *row_shape))
