@@ -4,6 +4,8 @@ import re
 import numpy as np
 import pytest
 
+from netsharp import DivergenceError, load
+
 TRAIN = "train pets.csv --net pets.nn -o new.netsharp"
 
 
@@ -115,6 +117,20 @@ def test_divergence_leaves_the_old_model(run, folder):
     ending = run("train pets.csv --optimizer sgd --learning-rate 1e30 -o pets.netsharp")
     assert ending.code == 1 and "diverged at step" in ending.err
     assert (folder / "pets.netsharp").read_bytes() == before
+
+
+def test_a_diverged_model_is_saved_under_a_new_name(run, folder, monkeypatch):
+    def diverge(*_):
+        error = DivergenceError("training diverged")
+        error.model = load("pets.netsharp")
+        raise error
+
+    monkeypatch.setattr("netsharp.cli.train.train_in_view", diverge)
+    (folder / "new.diverged.netsharp").write_text("mine")
+    ending = run(TRAIN)
+    assert ending.code == 1 and "saved new.diverged-2.netsharp" in ending.err
+    assert load("new.diverged-2.netsharp").schema.classes and not (folder / "new.netsharp").exists()
+    assert (folder / "new.diverged.netsharp").read_text() == "mine"
 
 
 def test_a_preset_sets_what_options_leave_open(run):

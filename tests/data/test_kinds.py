@@ -206,6 +206,7 @@ def test_a_great_many_numeric_labels_are_held_as_numbers(read_cells, small_block
 
 def test_labels_that_name_classes_keep_their_units(read_cells):
     assert read_cells(["10%", "20%"], "label", label_names_classes=True).labels.tolist() == ["10%", "20%"]
+    assert read_cells(["1", "none", "NA"], "label", label_names_classes=True).labels.tolist() == ["1", "none"]
 
 
 def test_groups_to_split_by_are_no_feature(read_cells):

@@ -243,6 +243,11 @@ def test_only_a_name_makes_numbers_an_id_and_the_callers_width_still_fits():
     assert as_dataset(table, schema=schema).features.tolist() == table[:, 1:].tolist()
 
 
+def test_bins_and_periods_of_pandas():
+    frame = pd.DataFrame({"a": pd.cut([1, 5], [0, 3, 6]), "b": pd.period_range("1970", periods=2, freq="M")})
+    assert as_dataset(frame).features.tolist() == [[0, 0], [1, 31]]
+
+
 def test_several_targets_keep_their_axis():
     assert as_dataset(X, np.ones((4, 2))).labels.shape == (4, 2)
     assert as_dataset(X, [[1]] * 4).labels.shape == (4,)

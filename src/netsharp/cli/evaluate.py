@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from netsharp.cli.paths import for_model, read_and_report
+from netsharp.cli.paths import read_and_report
 from netsharp.cli.photos import photos_to_evaluate, takes_photos
 from netsharp.cli.scores import score_table, show_classes
 from netsharp.cli.terminal import results, show_json, show_notes
 from netsharp.data import Columns
 from netsharp.loading import load
 from netsharp.model import ClassificationEvaluation
+from netsharp.model.inputs import for_model
 
 
 def run_evaluate(model_path: Path, data: Path, wanted: Columns, threads: int | None, json: bool) -> None:

@@ -12,8 +12,6 @@ from netsharp.data import Columns, Dataset, read_dataset
 from netsharp.data.idx_file import labels_beside
 from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import Script, read_script
-from netsharp.model import Schema
-from netsharp.model.labels import as_number
 
 _MODEL_SUFFIX = ".netsharp"
 _PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
@@ -33,20 +31,6 @@ def read_net(path: Path) -> Script:
     if path.suffix.lower() == _MODEL_SUFFIX:
         raise NetsharpError(f"{path} names a model, not a script; `netsharp export` writes it as one")
     return read_script(path)
-
-
-def for_model(wanted: Columns, schema: Schema) -> Columns:
-    has_words = any(as_number(label) is None for label in schema.classes)
-    return replace(
-        wanted,
-        label_names_classes=has_words,
-        model_width=schema.feature_count,
-        model_features=schema.feature_names,
-        model_columns=schema.columns,
-        model_source=schema.source,
-        model_label=schema.label_name,
-        model_classes=tuple(map(str, schema.classes)) or None,
-    )
 
 
 def checked_output(path: Path, inputs: Iterable[Path | None]) -> Path:

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from netsharp.cli.cells import as_cell, as_cells
-from netsharp.cli.paths import checked_table_output, for_model
+from netsharp.cli.paths import checked_table_output
 from netsharp.cli.photo_predictions import predict_photos
 from netsharp.cli.photos import check_photo_options, takes_photos
 from netsharp.cli.terminal import messages, plain, show_notes
@@ -22,6 +22,7 @@ from netsharp.errors import NetsharpError
 from netsharp.files import write_whole
 from netsharp.loading import load
 from netsharp.model import Model
+from netsharp.model.inputs import for_model
 from netsharp.wording import counted, quoted
 
 _ANSWERS_AT_ONCE = 500_000

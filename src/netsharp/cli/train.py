@@ -1,12 +1,14 @@
 """netsharp train"""
 
+import os
 from collections.abc import Mapping
 from dataclasses import asdict, fields, replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-from netsharp.cli.paths import checked_model_output, for_model, read_and_report, read_net
+from netsharp.cli.paths import checked_model_output, read_and_report, read_net
 from netsharp.cli.photos import decoded_in_view, photos_to_train, photos_to_validate
 from netsharp.cli.progress import train_in_view
 from netsharp.cli.scores import show_outcome
@@ -16,6 +18,7 @@ from netsharp.data.kinds import NUMBER
 from netsharp.data.photos import holds_photos
 from netsharp.errors import NetsharpError
 from netsharp.model import Evaluation, Schema
+from netsharp.model.inputs import for_model
 from netsharp.model.labels import (
     as_number,
     distinct_labels,
@@ -23,7 +26,7 @@ from netsharp.model.labels import (
     labels_of,
     regression_targets,
 )
-from netsharp.training import Plan, Settings, TrainingResult
+from netsharp.training import DivergenceError, Plan, Settings, TrainingResult
 from netsharp.training.designers import PLAIN, is_built_in
 
 
@@ -54,14 +57,20 @@ def run_train(
     if holds_photos(data):
         photos, test_photos = photos_to_train(data, test, wanted, output)
         held_out = photos_to_validate(validation) if validation else None
-        result = train_in_view(photos, design, settings, held_out)
+        train = partial(train_in_view, photos, design, settings, held_out)
     else:
         dataset = read_and_report(data, replace(wanted, label_names_classes=settings.task == "classify"))
         validation_set, test_set = (
-            path and read_and_report(path, _like(dataset, wanted, settings)) for path in (validation, test)
+            read_and_report(path, _like(dataset, wanted, settings)) if path else None
+            for path in (validation, test)
         )
         check = partial(_check_labels, test_set) if test_set else None
-        result = train_in_view(dataset, design, settings, validation_set, check)
+        train = partial(train_in_view, dataset, design, settings, validation_set, check)
+    try:
+        result = train()
+    except DivergenceError as error:
+        _rescue(error, output)
+        raise
     result.model.save(target)
     messages().print(plain(f"Saved {output}, with the weights of epoch {result.best_epoch}"))
 
@@ -73,6 +82,15 @@ def run_train(
         show_json(_as_json(result, scores, output))
     else:
         show_outcome(result, scores)
+
+
+def _rescue(error: DivergenceError, output: Path) -> None:
+    """Under a name of its own, since whatever is at -o may be the better model."""
+    if error.model:
+        names = (f"{output.stem}.diverged{f'-{n}' if n > 1 else ''}.netsharp" for n in count(1))
+        path = next(path for path in map(output.with_name, names) if not os.path.lexists(path))
+        error.model.save(path)
+        error.add_note(f"saved {path}, with the weights from before that")
 
 
 def _like(dataset: Dataset, wanted: Columns, settings: Settings) -> Columns:

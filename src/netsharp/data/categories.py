@@ -33,6 +33,7 @@ GAPS_AMONG_VALUES = GAPS | {
     "missing",
     "unknown",
     "n.a.",
+    "0000-00-00",
     ".",
     "..",
     "-",

@@ -14,6 +14,7 @@ from netsharp.wording import listed, printable, quoted, shortened
 DEFAULT_LABEL = "label"
 # pandas and R write their row numbers first, with no name. These are pandas' names for such a column.
 _INDEX_NAMES = ("Unnamed: 0", "__index_level_0__")
+_SEPARATOR_ADVICE = "unless commas, semicolons or tabs stand between its columns, pass --separator"
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,9 @@ class Header:
         if name.isdecimal() and len(name) < 10 and 1 <= int(name) <= len(self.names):
             return int(name) - 1
         names = [name for name in self.names if name]
-        if not self.in_file:
+        if self.width == 1:
+            advice = f"it has only one: {_SEPARATOR_ADVICE}"
+        elif not self.in_file:
             advice = f"the file has no header, so give a position from 1 to {len(names)}"
         elif close := get_close_matches(name, names, n=1):
             advice = f"did you mean {quoted(close[0])}?"
@@ -169,8 +172,7 @@ def select(header: Header, wanted: Columns) -> Selection:
             header.find(header.names[position])  # refuses a name that stands twice
         notes = [f"left out column {position + 1}, an unnamed row index" for position in index]
     if not features:
-        advice = "ignore fewer" if wanted.ignore else "columns are separated by commas, semicolons or tabs"
-        raise NetsharpError(f"{header.origin} has no feature columns; {advice}")
+        raise _no_features(header, "ignore fewer" if wanted.ignore else _SEPARATOR_ADVICE)
     if label in features:
         raise NetsharpError(
             f"{header.origin}: {header.describe(label or 0)} is one of the model's features, not its label"
@@ -178,6 +180,10 @@ def select(header: Header, wanted: Columns) -> Selection:
     declared = _declared(header, wanted, {*features, split})
     label = label if wanted.labelled else None
     return Selection(tuple(features), label, tuple(unnamed), names, tuple(notes), declared, kept, split)
+
+
+def _no_features(header: Header, advice: str) -> NetsharpError:
+    return NetsharpError(f"{header.origin} has no feature columns; {advice}")
 
 
 def _declared(header: Header, wanted: Columns, features: set[int | None]) -> dict[int, Column]:
@@ -218,6 +224,8 @@ def _find_label(header: Header, wanted: Columns) -> int | None:
     if not wanted.labelled:
         return None
     names = [name for name in header.names if name]
+    if header.width == 1:
+        raise _no_features(header, _SEPARATOR_ADVICE)
     if not header.in_file:
         raise NetsharpError(
             f"{header.origin} starts with data, not with a header, so the column to predict is unknown; "

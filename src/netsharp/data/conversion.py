@@ -44,7 +44,7 @@ class Converter:
         self._date_order, self._allows_gaps = date_order, allows_gaps
         self.columns = dict(columns)
         self.readers = {at: self._reader(at, column) for at, column in columns.items() if column != NUMBER}
-        self._numbers_seen = np.zeros(len(positions), np.int64)
+        self._numbers_seen = [0] * len(positions)
 
     @property
     def as_text(self) -> set[int]:
@@ -52,17 +52,17 @@ class Converter:
 
     def convert(self, block: Block) -> Array:
         """[rows, features], as bytes if all are plain numbers that fit."""
-        columns = {}
+        columns = []
         for index, position in enumerate(self._positions):
             cells = block.cells[position]
             if position not in self.readers and cells.dtype.is_numeric():
                 self._numbers_seen[index] += cells.count()
             elif reader := self.readers.get(position) or self._new_reader(index, cells):
-                cells = pl.Series(reader.read(cells, block.where(position)))
+                cells = pl.Series(cells.name, reader.read(cells, block.where(position)))
                 self._check(position, reader)
             else:
-                cells = pl.Series(np.full(len(cells), np.nan))
-            columns[str(index)] = cells
+                cells = pl.Series(cells.name, np.full(len(cells), np.nan))
+            columns.append(cells)
         frame = pl.DataFrame(columns)
         if set(frame.dtypes) == {pl.UInt8} and not any(frame.null_count().row(0)):
             return frame.to_numpy(order="c", writable=True)
@@ -111,7 +111,7 @@ class Converter:
         if not self._learns or position in self.columns or self._numbers_seen[index]:
             reader = self._reader(position, NUMBER)
             assert isinstance(reader, NumberReader)
-            reader.values = int(self._numbers_seen[index])
+            reader.values = self._numbers_seen[index]
         elif cells.dtype in (pl.Categorical, pl.Enum):
             reader = TextReader(declared=True)
         elif column := guess_kind(cells):

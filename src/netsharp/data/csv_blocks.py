@@ -15,6 +15,7 @@ import polars as pl
 from netsharp.data.csv_text import decoded, records
 from netsharp.data.layout import Layout, Record
 from netsharp.data.numbers import DecimalMark, tidied
+from netsharp.data.packing import GZIP_MAGIC, ZSTD_MAGIC
 from netsharp.data.table import Block, Needs
 from netsharp.errors import NetsharpError
 from netsharp.wording import counted, quoted
@@ -22,7 +23,9 @@ from netsharp.wording import counted, quoted
 # As Python strings, cells take 30 times the room of their text.
 CELLS_AT_ONCE = 500_000
 _PLAIN = {mark: re.compile(rf" *(-?\d+[{mark}]?\d*([eE][-+]?\d+)?)?") for mark in ".,"}
+_PACKED_STARTS = (b"x\x01", b"x^", b"x\x9c", b"x\xda", GZIP_MAGIC, ZSTD_MAGIC)
 _SAMPLE_ROWS = 20
+_CACHED_BYTES = 1 << 18
 
 
 class BlockParser:
@@ -71,6 +74,9 @@ class BlockParser:
         return self._header.cell(lines[row], position)
 
     def _parse_clean(self, encoded: bytes, lines: int) -> pl.DataFrame | None:
+        # Polars would unpack what starts like compressed data, and give each blank line a row of nulls.
+        if encoded.startswith(_PACKED_STARTS) or lines * (len(self._keys) - 1) > 2 * len(encoded):
+            return None
         # Bytes parse twice as fast as floats and take a quarter of the memory.
         frame = self._read(encoded, pl.UInt8) if self._only_bytes else None
         self._only_bytes = frame is not None
@@ -99,7 +105,7 @@ class BlockParser:
                 quote_char='"' if b'"' in encoded else None,
                 decimal_comma=self._mark.known == ",",
             )
-        except (pl.exceptions.PolarsError, OSError):  # OSError: text that starts like a zlib stream, x^2
+        except pl.exceptions.PolarsError:
             return None
 
     def _is_whole(self, frame: pl.DataFrame, encoded: bytes, lines: int) -> bool:
@@ -121,10 +127,12 @@ class BlockParser:
         if not blanks[-1]:
             return True
         # Polars fills a short row with nulls, which would hide a lost cell.
+        between_cells = _count(encoded, self._separator) - inside_cells(self._separator)
+        if between_cells == frame.height * (frame.width - 1):
+            return True
         is_line_end = np.frombuffer(encoded, np.uint8) == ord("\n")
-        rows = frame.height - np.count_nonzero(is_line_end[1:] & is_line_end[:-1]) - is_line_end[0]
-        missing = _count(encoded, self._separator) - rows * (frame.width - 1)
-        return bool(not missing or missing == inside_cells(self._separator))
+        empty_lines = np.count_nonzero(is_line_end[1:] & is_line_end[:-1]) + is_line_end[0]
+        return bool(between_cells == (frame.height - empty_lines) * (frame.width - 1))
 
     def _without_blank_rows(self, frame: pl.DataFrame) -> pl.DataFrame:
         columns = frame.get_columns()
@@ -206,4 +214,6 @@ class BlockParser:
 
 
 def _count(encoded: bytes, character: str) -> int:
-    return int(np.count_nonzero(np.frombuffer(encoded, np.uint8) == ord(character)))
+    """In pieces that stay in the cache, this takes a fraction of the time of `bytes.count`."""
+    pieces = np.array_split(np.frombuffer(encoded, np.uint8), 1 + len(encoded) // _CACHED_BYTES)
+    return sum(int(np.count_nonzero(piece == ord(character))) for piece in pieces)

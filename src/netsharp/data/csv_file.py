@@ -1,5 +1,6 @@
 """A CSV file as a table, read a block at a time, so that its text is never in memory whole."""
 
+import codecs
 import io
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -9,7 +10,7 @@ from typing import TypeAlias
 
 from netsharp.data.columns import Columns, folded
 from netsharp.data.csv_blocks import BlockParser
-from netsharp.data.csv_text import decoded, read_block, records
+from netsharp.data.csv_text import decoded, read_block, records, rest_of_line
 from netsharp.data.layout import SAMPLE_RECORDS, Record, expected_names, find_layout, is_value
 from netsharp.data.numbers import DecimalMark
 from netsharp.data.table import Block, Needs, Table
@@ -43,8 +44,9 @@ def csv_table(opened: Opener, origin: str, wanted: Columns) -> Table:
     def blocks(needs: Needs) -> Iterator[Block]:
         parsers[:] = [BlockParser(layout, separator, mark, needs)]
         with opened() as file:
-            start = read_block(file, max(BLOCK_BYTES, 2 * len(top)), origin).removeprefix(b"\xef\xbb\xbf")
-            block = b"".join(start.split(b"\n", layout.lines_before_data)[layout.lines_before_data :])
+            for _ in range(layout.lines_before_data):
+                rest_of_line(file, origin)
+            block = read_block(file, BLOCK_BYTES, origin).removeprefix(codecs.BOM_UTF8)
             while block:
                 yield from parsers[0].parse(block)
                 block = read_block(file, BLOCK_BYTES, origin)

@@ -13,11 +13,18 @@ LONGEST_LINE = 16_000_000
 
 def read_block(file: io.BufferedReader, size: int, origin: str) -> bytes:
     """About that many bytes, up to the end of a record, with each line end as a line feed."""
-    parts = [file.read(size), _rest_of_line(file, origin)]
+    if file.seekable():  # looking ahead for the line's end spares a copy of the block
+        start = file.tell()
+        file.seek(start + size)
+        size += len(rest_of_line(file, origin))
+        file.seek(start)
+        parts = [file.read(size)]
+    else:
+        parts = [file.read(size), rest_of_line(file, origin)]
     quotes = sum(part.count(b'"') for part in parts if b'"' in part)
     # A quoted cell may hold line breaks. A stray quote, as in 5", never closes: hence the limit.
     allowance = csv.field_size_limit()
-    while quotes % 2 and allowance > 0 and (line := _rest_of_line(file, origin)):
+    while quotes % 2 and allowance > 0 and (line := rest_of_line(file, origin)):
         parts.append(line)
         quotes += line.count(b'"')
         allowance -= len(line)
@@ -25,7 +32,7 @@ def read_block(file: io.BufferedReader, size: int, origin: str) -> bytes:
     return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
 
 
-def _rest_of_line(file: io.BufferedReader, origin: str) -> bytes:
+def rest_of_line(file: io.BufferedReader, origin: str) -> bytes:
     """Unlike `readline`, this also stops at the lone carriage return of Excel's "CSV (Macintosh)"."""
     line = bytearray()
     while not line.endswith((b"\r", b"\n")) and (ahead := file.peek()):

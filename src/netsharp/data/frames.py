@@ -33,7 +33,7 @@ def frame_table(X: Any, header: Header) -> Table:
             for position in needs.used:
                 try:
                     cells[position] = column(position)
-                except TypeError as error:
+                except (TypeError, UnicodeError) as error:
                     raise CellTypeError(f"X's {header.describe(position)}: {error}") from None
             yield typed_block(cells, header, start)
 
@@ -91,8 +91,9 @@ def _from_objects(cells: list[Any]) -> pl.Series:
         return pl.Series(
             [None if isinstance(c, gaps) else c.total_seconds() for c in cells], dtype=pl.Float64
         )
+    spans = (pandas.Interval, pandas.Period) if pandas else ()
     for kind in types:
-        if not issubclass(kind, (*_SPELLED, *gaps)):
+        if not issubclass(kind, (*_SPELLED, *spans, *gaps)):
             raise TypeError(
                 f"each cell of the argument must be a string, a number or a date, not {kind.__name__}"
             )

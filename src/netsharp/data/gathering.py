@@ -123,7 +123,7 @@ def stream(table: Table, chosen: Selection, wanted: Columns) -> Iterator[Dataset
 def _with_remarks(dataset: Dataset, table: Table, words: Mapping[int, str]) -> Dataset:
     unused = dataset.source.unused if dataset.source else ()
     notes = (
-        f"{table.header.describe(position)} is read as categories, since it has words such as {quoted(word)}"
+        f"{table.header.describe(position)} is not read as numbers or dates, since it has {quoted(word)}"
         for position, word in words.items()
         if position not in unused
     )

@@ -11,10 +11,10 @@ import numpy as np
 from netsharp.data.binary import FORMATS, from_arrays, read_array, refuse_column_options
 from netsharp.data.columns import Columns
 from netsharp.data.dataset import Dataset
+from netsharp.data.packing import GZIP_MAGIC
 from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
 
-GZIP_MAGIC = b"\x1f\x8b"
 IDX_MAGIC = b"\0\0"
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _MOST_AXES = 8

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from netsharp.data.categories import caseless, merged, tidy
+from netsharp.data.categories import GAPS, caseless, merged, tidy
 from netsharp.data.columns import Columns
 from netsharp.data.kinds import NUMBER
 from netsharp.data.numbers import are_numbers, in_plain_notation
@@ -119,8 +119,11 @@ class LabelReader:
         if not self._stray and cells.count():
             # These may be targets, and only the reader knows what 12,5 means in this file.
             plain = in_plain_notation(cells, self._table.mark.known or ".")
-            has_units = cells.str.contains(r"[\p{Sc}%\p{L}&&[^eE]]").any()
-            if plain.count() == cells.count() and not (has_units and self._wanted.label_names_classes):
+            has_units = cells.str.contains(r"[\p{Sc}%(\p{L}&&[^eE]]|-$").any()
+            has_words = any(tidy(text).lower() not in GAPS for text in texts.filter(cells.is_null()))
+            if plain.count() == cells.count() and not (
+                (has_units or has_words) and self._wanted.label_names_classes
+            ):
                 return plain.to_list()
         self._refuse_stray_words()
         names = [tidy(text) if "\n" not in text else text.strip() for text in texts]
@@ -143,7 +146,7 @@ def _stray(word: str) -> str:
 def _as_classes(chosen: dict[str, str | None], classes: Sequence[str]) -> dict[str, str | None]:
     """A model's own spelling wins, and "yes." is "yes" where that is a label too."""
     known = set(classes)
-    targets = known or set(chosen.values())
+    targets = known or set(filter(None, chosen.values()))
     by_case: dict[str, str | None] = {}
     for name in classes:
         by_case[caseless(name)] = None if caseless(name) in by_case else name

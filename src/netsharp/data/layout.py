@@ -71,14 +71,10 @@ class _Top:
 
     def __init__(self, sample: list[Record], wanted: Columns) -> None:
         self._sample, self._wanted = sample, wanted
-        body = sample[len(sample) // 2 :]
+        self._expected, self._features = expected_names(wanted), set(map(folded, wanted.model_features or ()))
+        self._body = body = sample[len(sample) // 2 :]
         self.width = median_high(len(record.cells) for record in body)
         self._filled = median_high(map(_filled, body))
-        self._valued = [
-            position
-            for position in range(self.width)
-            if _are_values([record.cells[position] for record in body if position < len(record.cells)])
-        ]
         wide = [at for at, record in enumerate(sample[:_MOST_ROWS_ABOVE]) if self._is_wide(record)]
         self._wide = wide or [0]
         fitting = (at for at in wide if len(sample[at].cells) == self.width)
@@ -89,18 +85,19 @@ class _Top:
         named = max(self._wide, key=self._known_names)
         if self._known_names(named):
             return named
-        if not self._valued:
+        valued = [
+            position
+            for position in range(self.width)
+            if _are_values([record.cells[position] for record in self._body if position < len(record.cells)])
+        ]
+        if not valued:
             return self._header_over_text()
         headings = []
         for at in self._wide:
             record = self._sample[at]
-            cells = [record.cells[position] for position in self._valued if position < len(record.cells)]
+            cells = [record.cells[position] for position in valued if position < len(record.cells)]
             words = sum(not is_value(cell) and not _is_gap(cell) for cell in cells)
-            if (
-                2 * words > len(self._valued)
-                or (words and self._names_all(record))
-                or _counts_from_zero(record)
-            ):
+            if 2 * words > len(valued) or (words and self._names_all(record)) or _counts_from_zero(record):
                 headings.append(at)
             elif _filled(record) >= self._filled and len(record.cells) >= self.width:
                 break
@@ -118,12 +115,11 @@ class _Top:
         return record is self._sample[self._wide[0]] and len(set(cells)) == len(cells) and all(cells[1:])
 
     def _known_names(self, at: int) -> int:
-        names = {folded(cell) for cell in self._sample[at].cells}
-        features = {folded(name) for name in self._wanted.model_features or ()}
-        has_all = features <= names
+        names = set(map(folded, set(self._sample[at].cells)))
+        has_all = self._features <= names
         # A number counts as a known name only where it can't be chance: beside all the model's others.
-        known = names & expected_names(self._wanted)
-        return sum(not looks_numeric(name) or (name in features and has_all) for name in known)
+        known = names & self._expected
+        return sum(not looks_numeric(name) or (name in self._features and has_all) for name in known)
 
     def _header_over_text(self) -> int | None:
         """Names differ from each other and from the cells below them; categories come again."""
@@ -133,9 +129,7 @@ class _Top:
             pair for record in self._sample[at + 1 :] for pair in enumerate(map(str.strip, record.cells))
         }
         known = {name for column in self._wanted.model_columns or () for name in column.categories}
-        again = sum(
-            bool(cell) and (pair in below or cell in known) for pair in enumerate(cells) for cell in pair[1:]
-        )
+        again = sum((position, cell) in below or cell in known for position, cell in enumerate(cells) if cell)
         return None if again and 3 * again >= len(cells) else at
 
 

@@ -51,7 +51,8 @@ def blurred_columns(converter: Converter, positions: Sequence[int], features: Ar
 
 def learn_columns(converter: Converter, header: Header, positions: Sequence[int], features: Array) -> Learned:
     """Also gives the features their final codes, in place."""
-    learned, tables, empty = Learned(), {}, []
+    learned, empty = Learned(), []
+    tables: dict[int, Array] = {}
     ids = set(numeric_ids(features, [header.names[at] for at in positions])) if len(positions) > 1 else set()
     for index, position in enumerate(positions):
         reader = converter.readers.get(position)

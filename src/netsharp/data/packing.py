@@ -15,8 +15,9 @@ from netsharp.data.binary import FORMATS, FREE_BYTES, LARGEST_EXPANSION
 from netsharp.errors import NetsharpError
 from netsharp.wording import listed
 
+GZIP_MAGIC = b"\x1f\x8b"
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ\0": lzma.open}
+_OPENERS: dict[bytes, Any] = {GZIP_MAGIC: gzip.open, b"\xfd7zXZ\0": lzma.open}
 _OPENERS |= {b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)}
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".data")
 DAMAGE = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile)

@@ -80,4 +80,6 @@ def ends_in_totals(features: Array, positions: Sequence[int]) -> bool:
         return False
     body = np.nan_to_num(features[:-1, positions])
     sums = body.sum(axis=0, dtype=np.float64)
-    return np.count_nonzero(body) >= 6 and np.allclose(sums, last, rtol=1e-3, atol=1e-6 * abs(last[largest]))
+    return int(np.count_nonzero(body)) >= 6 and np.allclose(
+        sums, last, rtol=1e-3, atol=1e-6 * abs(last[largest])
+    )

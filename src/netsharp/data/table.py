@@ -20,7 +20,7 @@ Where: TypeAlias = Callable[[int], str]
 @dataclass(frozen=True)
 class Block:
     cells: dict[int, pl.Series]
-    """By position: text, numbers, Booleans, dates or categoricals. Numbers may come as text too."""
+    """By position, each with a name of its own: text, numbers, Booleans, dates or categoricals."""
     place: Callable[[int, int], str]
     """How a message names the cell at a row and a position."""
 
@@ -63,7 +63,7 @@ def rows_in_a_block(needs: Needs) -> int:
 def typed_block(cells: dict[int, pl.Series], header: Header, first_row: int) -> Block:
     """Of columns that come with their types. `first_row` is what messages call the first."""
     place = partial(_place, header, first_row)
-    return Block({at: _simplified(series, header, at) for at, series in cells.items()}, place)
+    return Block({at: _simplified(series, header, at).alias(str(at)) for at, series in cells.items()}, place)
 
 
 def _place(header: Header, first_row: int, row: int, position: int) -> str:

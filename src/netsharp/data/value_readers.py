@@ -119,7 +119,8 @@ class NumberReader(ValueReader):
         if not are_numbers(pl.Series([word])).all():
             return f"{found}; {self._ways_out('--number')}"
         other = _MARK_NAMES["," if mark == "." else "."]
-        option = self._header.advice(f", or pass --decimal {other}", "")
+        name = self._header.option_value(self._position)
+        option = self._header.advice(f", or pass --decimal {other} or --category {name}", "")
         return f"{found}; the table is read with a decimal {_MARK_NAMES[mark]}, so correct the cell{option}"
 
 

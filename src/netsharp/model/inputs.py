@@ -17,7 +17,7 @@ from netsharp.data.recoding import NO_FILLS, TOO_LARGE, recoded
 from netsharp.data.screening import columns_for, is_id_name
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
-from netsharp.model.labels import checked_labels
+from netsharp.model.labels import as_number, checked_labels
 from netsharp.model.schema import Schema
 from netsharp.wording import quoted, show_some
 
@@ -49,12 +49,27 @@ def as_dataset(X: Any, y: Any = None, schema: Schema | None = None, *, for_train
     elif (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(X):
         dataset = _from_sparse(X, schema)
     else:
-        dataset = _from_table(X, schema)
+        dataset = _from_plain_rows(X, schema) or _from_table(X, schema)
     if y is None:
         return dataset
     name = getattr(y, "name", None)
     label_name = name if isinstance(name, str) and name else None
     return replace(dataset, labels=checked_labels(y, dataset.rows), label_name=label_name)
+
+
+def for_model(wanted: Columns, schema: Schema) -> Columns:
+    """How to read a file for a model."""
+    has_words = any(as_number(label) is None for label in schema.classes)
+    return replace(
+        wanted,
+        label_names_classes=has_words,
+        model_width=schema.feature_count,
+        model_features=schema.feature_names,
+        model_columns=schema.columns,
+        model_source=schema.source,
+        model_label=schema.label_name,
+        model_classes=tuple(map(str, schema.classes)) or None,
+    )
 
 
 def column_names(X: Any) -> tuple[str, ...] | None:
@@ -64,7 +79,7 @@ def column_names(X: Any) -> tuple[str, ...] | None:
         if not names or not all(isinstance(name, str) for name in names):
             raise NetsharpError("X is a list of dicts, whose keys must be the names of columns, as strings")
         return names
-    names = tuple(X.columns) if hasattr(X, "columns") and hasattr(X, "shape") else ()
+    names = tuple(X.columns) if hasattr(X, "shape") and hasattr(X, "columns") else ()
     if not names or not all(isinstance(name, str) for name in names):
         return None
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
@@ -169,6 +184,17 @@ def _from_sparse(X: Any, schema: Schema | None) -> Dataset:
     if schema and not schema.is_plain:
         raise NetsharpError("X is sparse, but the model was trained on a table with other than plain numbers")
     return _for_schema(Dataset(features), schema) if schema else Dataset(features)
+
+
+def _from_plain_rows(X: Any, schema: Schema | None) -> Dataset | None:
+    if (
+        type(X) is list
+        and schema
+        and schema.plain_rows
+        and (rows := schema.plain_rows.features(X)) is not None
+    ):
+        return Dataset(rows, feature_names=schema.feature_names, columns=schema.columns)
+    return None
 
 
 def _from_table(X: Any, schema: Schema | None) -> Dataset:

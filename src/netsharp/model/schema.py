@@ -1,10 +1,11 @@
 """What a model takes and gives, in the user's terms."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from typing import Any, Literal, TypeAlias, get_args
 
 from netsharp.data.kinds import NUMBER, Column, DateOrder, ImageFormat, Kind, Source
+from netsharp.data.plain_rows import PlainRows
 from netsharp.graph.node import require
 
 Task: TypeAlias = Literal["classify", "regress"]
@@ -40,6 +41,14 @@ class Schema:
     def is_plain(self) -> bool:
         """Whether an array of numbers can be the features as it stands."""
         return all(column.is_plain for column in self.columns or ())
+
+    @cached_property
+    def plain_rows(self) -> PlainRows | None:
+        return PlainRows(self.feature_names, self.columns) if self.feature_names else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is cached, which holds closures."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
     def sizes(self) -> dict[str, int]:
