@@ -5,11 +5,13 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.network import Layer, Network, ParameterRole
+from netsharp.training.tables.decay import UNEXPLAINED
 from netsharp.training.tables.encoding import Encoding
 from netsharp.training.tables.sizing import DEPTH, Size
 
 FIRST_WEIGHTS = "hidden 1/weights"
-_DROPOUT = 0.2
+_DROPOUT, _DROPOUT_FOR_NOISE = 0.05, 0.3
+_IMPORTANCE_RATE = 3
 _SOURCES = "importance/columns"
 
 
@@ -20,6 +22,8 @@ def build_ensemble(encoding: Encoding, size: Size, prior: Array, rng: np.random.
     starts = {**encoding.arrays, _SOURCES: encoding.columns}
     roles: dict[str, ParameterRole] = {}
     layers = [Layer("inputs", (inputs,), members * columns)]
+
+    dropout = _DROPOUT + _DROPOUT_FOR_NOISE * g.state(UNEXPLAINED)
 
     def parameter(name: str, start: Array, role: ParameterRole) -> Node:
         starts[name], roles[name] = start.astype(np.float32), role
@@ -39,11 +43,13 @@ def build_ensemble(encoding: Encoding, size: Size, prior: Array, rng: np.random.
 
     def hidden(sums: Node, stream: int) -> Node:
         # One mask serves all members, whose nodes have nothing to do with each other.
-        kept = g.select(g.uniform((width,), stream) < _DROPOUT, 0, 1 / (1 - _DROPOUT))
+        kept = g.select(g.uniform((width,), stream) < dropout, 0, 1 / (1 - dropout))
         active = g.relu(sums)
         return g.when_training(active * kept, active)
 
-    importance = parameter("importance", np.ones((columns, members)), ParameterRole((), True, True, 3))
+    importance = parameter(
+        "importance", np.ones((columns, members)), ParameterRole((), True, True, _IMPORTANCE_RATE)
+    )
     by_input = g.gather(importance, g.state(_SOURCES, (inputs,), "int32"))
     gain = g.reshape(g.transpose(by_input, (1, 0)), (members, inputs, 1))
     start = rng.standard_normal((members, inputs, width), np.float32) * columns**-0.5

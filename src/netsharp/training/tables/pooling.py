@@ -10,6 +10,9 @@ from netsharp.training.objectives import TARGETS, Objective, standardised_regres
 from netsharp.training.tables.calibration import SHARPNESS
 
 _LEAST_PROBABILITY = 1e-30
+_DOUBT = "training/label smoothing"
+_DOUBTFUL_ROWS = 2
+"""As in Laplace's rule: rows that all agree still leave room for this many more that might be anything."""
 
 
 def prior_of(problem: Problem) -> Array:
@@ -37,20 +40,23 @@ def pooled_objective(outputs: Node, prior: Array, problem: Problem) -> Objective
         )
 
     truth = g.batch_input(TARGETS, (), "int32")
+    certain = g.cast(truth, "float32") if count == 1 else g.one_hot(truth, count)
+    wanted = for_each_member(certain + (1 / max(2, count) - certain) * g.state(_DOUBT))
     if count == 1:
-        losses = g.sigmoid_cross_entropy(outputs, for_each_member(g.cast(truth, "float32")))
+        losses = g.sigmoid_cross_entropy(outputs, wanted)
         each = g.sigmoid(g.concat([-outputs, outputs], 2))
     else:
-        losses = g.softmax_cross_entropy(outputs, for_each_member(g.one_hot(truth, count)))
+        losses = g.softmax_cross_entropy(outputs, wanted)
         each = g.softmax(outputs)
     pooled = g.maximum(_LEAST_PROBABILITY, g.reduce_mean(each, 1))
     probabilities = g.softmax(g.log(pooled) * g.state(SHARPNESS))
+    doubt = _DOUBTFUL_ROWS / (len(problem.training_rows) + _DOUBTFUL_ROWS)
     return Objective(
         g.reduce_mean(losses, 1),
         problem.targets.values,
         {PREDICTION: g.argmax(probabilities), PROBABILITIES: probabilities},
         _guessing_loss(prior, problem),
-        {SHARPNESS: np.ones((), np.float32)},
+        {SHARPNESS: np.ones((), np.float32), _DOUBT: np.array(doubt, np.float32)},
     )
 
 
