@@ -26,7 +26,8 @@ def test_predict_says_when_classes_are_only_numbered(run, folder):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("export pets.netsharp -o pets.onnx", "supported is .nn"),
+        ("export pets.netsharp -o pets.pdf", "the suffix chooses the form"),
+        ("export pets.netsharp -o new.nn --target pi64", "takes no target"),
         ("export pets.netsharp -o nowhere/pets.nn", "there is no folder"),
         ("export pets.nn -o pets.nn", "would overwrite the input"),
         ("export pets.nn -o new.nn", "train it first"),

@@ -102,6 +102,8 @@ def merged(names: Sequence[str], counts: Sequence[int]) -> dict[str, str | None]
     for name, count in zip(names, counts, strict=True):
         totals[name] += count
     result: dict[str, str | None] = dict.fromkeys(_gap_markers(list(totals)))
+    if len(set(map(str.lower, totals))) == len(totals):
+        return dict(zip(totals, totals, strict=True)) | result
     variants: dict[str, list[str]] = defaultdict(list)
     for name in totals:
         if name not in result:

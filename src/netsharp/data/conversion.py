@@ -156,7 +156,8 @@ def guess_kind(cells: pl.Series) -> Column | None:
     if sample.str.contains(r"\d").any():
         # Counted by different values too, since one word such as "never" may fill most of a column.
         for some in (sample, sample.unique()):
-            if 2 * are_numbers(some).sum() >= len(some):
+            is_wordy = 2 * some.str.contains("[A-Za-z]{4}").sum() > len(some)  # quick to rule out
+            if not is_wordy and 2 * are_numbers(some).sum() >= len(some):
                 return NUMBER
             if are_mostly_dates(some):
                 return Column("date")

@@ -135,9 +135,8 @@ class BlockParser:
         return bool(between_cells == (frame.height - empty_lines) * (frame.width - 1))
 
     def _without_blank_rows(self, frame: pl.DataFrame) -> pl.DataFrame:
-        columns = frame.get_columns()
         is_blank = pl.repeat(True, frame.height, eager=True)
-        for cells in sorted(columns, key=pl.Series.null_count):
+        for cells in map(frame.to_series, range(frame.width)):
             is_blank &= (
                 ~cells.str.contains(r"\S").fill_null(False) if cells.dtype == pl.String else cells.is_null()
             )

@@ -92,7 +92,10 @@ class LabelReader:
             self._table.mark.learn(new, first_place)
         elif not self._stray:
             at = is_word.arg_true()[0]
-            self._stray = NetsharpError(f"{first_place(at)}: {_stray(quoted(new[at]))}")
+            header, is_all_text = self._table.header, not known and is_word.sum() == new.count()
+            # Finding the line takes a moment, which labels that are plainly words can do without.
+            place = f"{header.origin}, {header.describe(self._position)}" if is_all_text else first_place(at)
+            self._stray = NetsharpError(f"{place}: {_stray(quoted(new[at]))}")
         if len(texts) > MOST_SPELLED_NUMBERS and not self._stray and not self._wanted.label_names_classes:
             self._numbers = self._number_reader()
             values = self._numbers.read(texts, lambda _: where(0))
