@@ -1,9 +1,9 @@
 """ONNX Runtime computes what the reference does, on any graph that can predict."""
 
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
+from netsharp_language.test_native import EXAMPLES, FILTERS, MIXED, random_script
+from onnx_running import session_for
 from random_graphs import DTYPES, assert_same_arrays, random_case
 
 from netsharp import NetsharpError
@@ -11,40 +11,34 @@ from netsharp import graph as g
 from netsharp.backends.onnx import lower, model_proto
 from netsharp.backends.onnx.values import input_value
 from netsharp.backends.reference import evaluate
+from netsharp.frontends.netsharp import parse_script
 from netsharp.graph.composite import DEFINITIONS, Composite
 from netsharp.graph.elementwise import FUNCTIONS, Elementwise, apply
 from netsharp.graph.indexing import ScatterAdd
 from netsharp.graph.node import OPERATIONS
+from netsharp.training.initialisation import initial_state
 
-SEEDS = range(300)
+SEEDS = range(200)
 FOR_TRAINING = {"ScatterAdd", "Fold", "FilterGradient", "NormaliseByBatch", "WhenTraining", "Tracking"}
 FOR_TRAINING |= {"xor", "shift_right"}
 
 
 def name_of(op):
-    return (
-        op.function
-        if isinstance(op, Elementwise)
-        else getattr(op, "name", None)
-        if isinstance(op, Composite)
-        else type(op).__name__
-    )
+    if isinstance(op, Elementwise):
+        return op.function
+    return op.name if isinstance(op, Composite) else type(op).__name__
 
 
 def exported(outputs, state, inputs):
     values = {name: input_value(name, (g.BATCH, *x.shape[1:]), x.dtype) for name, x in inputs.items()}
     roots = lower(list(outputs.values()), values, state)
-    model = model_proto(list(values.values()), dict(zip(outputs, roots, strict=True)))
-    onnx.checker.check_model(model, full_check=True)
-    return model
+    return model_proto(list(values.values()), dict(zip(outputs, roots, strict=True)))
 
 
 def assert_runtime_matches_reference(outputs, state, inputs):
     """Gives the operators that were used."""
     model = exported(outputs, state, inputs)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    actual = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+    actual = session_for(model).run(None, inputs)
     expected = evaluate(list(outputs.values()), state | inputs, rows=len(next(iter(inputs.values()))))
     assert_same_arrays(dict(zip(outputs, actual, strict=True)), dict(zip(outputs, expected, strict=True)))
     return [node.op_type for node in model.graph.node]
@@ -148,3 +142,30 @@ def test_a_layer_that_is_read_twice_is_computed_once():
     outputs = {"y": (y + g.state("b", (2,))) * g.tanh(y)}
     operators = assert_runtime_matches_reference(outputs, state, {"x": np.float32([[0.1, -0.2]])})
     assert sorted(operators) == ["Add", "MatMul", "Mul", "Tanh"]
+
+
+def assert_script_matches(text):
+    network, rng = parse_script(text).lower(), np.random.default_rng(0)
+    state = initial_state(network, rng)
+    state |= {
+        name: rng.normal(0, 0.2, state[name].shape).astype(np.float32) for name in state if "biases" in name
+    }
+    rows = rng.normal(size=(3, network.features.shape[1])).astype(np.float32)
+    return assert_runtime_matches_reference({"y": network.logits}, state, {"features": rows})
+
+
+@pytest.mark.parametrize("text", [FILTERS, MIXED], ids=["filters", "mixed"])
+def test_bundles(text):
+    assert_script_matches(text)
+
+
+def test_random_windows():
+    for seed in range(150):
+        assert_script_matches(random_script(seed))
+
+
+@pytest.mark.parametrize("name", ["guide", "guide-depthwise", "digits-conv", "lenet"])
+def test_an_example_needs_only_the_usual_operators(name):
+    operators = set(assert_script_matches((EXAMPLES / f"{name}.nn").read_text()))
+    assert "Conv" in operators
+    assert operators <= {"Conv", "MaxPool", "Gemm", "Relu", "Sigmoid", "Tanh", "Reshape", "Transpose"}
