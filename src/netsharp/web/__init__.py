@@ -1,0 +1,6 @@
+"""A model as a web service. It needs the `web` extra."""
+
+from netsharp.web.app import create_app
+from netsharp.web.listening import Listener
+
+__all__ = ["Listener", "create_app"]

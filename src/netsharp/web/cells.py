@@ -1,0 +1,109 @@
+"""What JSON may hold for each kind of column: the check, and beside it the same as JSON Schema."""
+
+from typing import Any, NamedTuple
+
+from pydantic_core import core_schema as core
+
+from netsharp.data.kinds import NUMBER, Column, Kind
+from netsharp.model import Schema
+
+_LARGEST = 3.4e38
+_MOST_EXAMPLES = 20
+_DAY = "[1-9][0-9]{3}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
+_MINUTE = "([01][0-9]|2[0-3]):[0-5][0-9]"
+_DATE = rf"^{_DAY}([T ]{_MINUTE}(:[0-5][0-9](\.[0-9]{{1,9}})?)?(Z|[-+]{_MINUTE})?)?$"
+
+
+class Cell(NamedTuple):
+    expected: str
+    check: core.CoreSchema
+    types: list[str]
+    limits: dict[str, Any]
+
+
+_TEXT, _TRUTH = core.str_schema(strict=True), core.bool_schema(strict=True)
+_CELLS: dict[Kind, Cell] = {
+    "number": Cell(
+        "a number within float32's range",
+        core.float_schema(strict=True, ge=-_LARGEST, le=_LARGEST),
+        ["number"],
+        {"minimum": -_LARGEST, "maximum": _LARGEST},
+    ),
+    "category": Cell(
+        "a category, as text or a number",
+        core.union_schema([_TEXT, _TRUTH, core.int_schema(strict=True), core.float_schema(strict=True)]),
+        ["string", "number", "boolean"],
+        {},
+    ),
+    "boolean": Cell(
+        'true or false, 1 or 0, or text such as "yes"',
+        core.union_schema(
+            [_TRUTH, _TEXT, core.int_schema(strict=True, ge=0, le=1), core.literal_schema([0.0, 1.0])]
+        ),
+        ["boolean", "string", "integer"],
+        {"minimum": 0, "maximum": 1},
+    ),
+    "date": Cell(
+        'a date such as "2024-12-31" or "2024-12-31T23:59:00Z"',
+        core.str_schema(strict=True, pattern=_DATE),
+        ["string"],
+        {"pattern": _DATE},
+    ),
+}
+
+
+class RowFormat:
+    """An object if the model's columns have names, and else a list."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.names, self.columns = schema.feature_names, schema.columns or (NUMBER,) * schema.feature_count
+        self.is_matrix = not self.names and all(column.kind == "number" for column in self.columns)
+        self._allows_gaps = schema.columns is not None
+
+    def expected(self, position: int) -> str:
+        gaps = ", or null for a gap" if self._allows_gaps else " (this model has no value to put in a gap)"
+        return _CELLS[self.columns[position].kind].expected + gaps
+
+    def check(self) -> core.CoreSchema:
+        checks = {
+            kind: core.nullable_schema(cell.check) if self._allows_gaps else cell.check
+            for kind, cell in _CELLS.items()
+        }
+        width = len(self.columns)
+        if self.is_matrix:
+            return core.list_schema(checks["number"], min_length=width, max_length=width, fail_fast=True)
+        cells = [checks[column.kind] for column in self.columns]
+        if not self.names:
+            return core.tuple_schema(cells)
+        return core.typed_dict_schema(dict(zip(self.names, map(core.typed_dict_field, cells), strict=True)))
+
+    def json_schema(self) -> dict[str, Any]:
+        width = len(self.columns)
+        listed = {"type": "array", "minItems": width, "maxItems": width}
+        if self.is_matrix:
+            return {**listed, "items": self._described(0)}
+        cells = list(map(self._described, range(width)))
+        if not self.names:
+            return {**listed, "prefixItems": cells}
+        return {
+            "type": "object",
+            "properties": dict(zip(self.names, cells, strict=True)),
+            "required": self.names,
+        }
+
+    def example(self) -> Any:
+        cells = list(map(_example, self.columns))
+        return dict(zip(self.names, cells, strict=True)) if self.names else cells
+
+    def _described(self, position: int) -> dict[str, Any]:
+        column = self.columns[position]
+        cell = _CELLS[column.kind]
+        known = {"examples": column.categories[:_MOST_EXAMPLES]} if column.categories else {}
+        types = [*cell.types, "null"] if self._allows_gaps else cell.types
+        return {"type": types, "description": self.expected(position), **cell.limits, **known}
+
+
+def _example(column: Column) -> Any:
+    if column.kind == "category":
+        return column.categories[0] if column.categories else None
+    return {"number": column.origin, "boolean": True, "date": "2024-12-31"}[column.kind]

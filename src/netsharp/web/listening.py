@@ -1,0 +1,97 @@
+"""A socket, and the HTTP server that runs an app on it."""
+
+import asyncio
+import errno
+import logging
+import socket
+from ipaddress import ip_address
+
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from netsharp.errors import NetsharpError
+from netsharp.web.guard import LocalOnly
+from netsharp.wording import quoted
+
+MOST_CONNECTIONS = 1000
+LONGEST_HEAD = 65_536
+_SECONDS_TO_FINISH = 3
+_IDLE_SECONDS = 75
+"""Longer than clients and proxies keep a connection, so that it doesn't close under their next request."""
+
+
+class Listener:
+    """Takes the port at once, so that a mistake shows before any slow preparation."""
+
+    def __init__(self, host: str, port: int) -> None:
+        try:
+            found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+            family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+            self._socket = socket.create_server(address, family=family)
+        except (OSError, UnicodeError) as error:
+            raise NetsharpError(f"cannot listen on {quoted(host)}, port {port}: {_advice(error)}") from None
+        # A reply's head and body are two writes, and the second must not wait for an acknowledgement.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        name, port = self._socket.getsockname()[:2]
+        self.is_local = ip_address(name).is_loopback
+        self.url = f"http://[{name}]:{port}" if ":" in name else f"http://{name}:{port}"
+
+    def server(self, app: ASGIApp) -> uvicorn.Server:
+        config = uvicorn.Config(
+            LocalOnly(app) if self.is_local else app,
+            http=_BoundedHead,
+            ws="none",
+            lifespan="off",
+            workers=1,
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            limit_concurrency=MOST_CONNECTIONS,
+            timeout_keep_alive=_IDLE_SECONDS,
+            timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+        )
+        logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
+        return uvicorn.Server(config)
+
+    def run(self, server: uvicorn.Server) -> None:
+        """Until Ctrl-C or SIGTERM, which are raised again once the requests under way are done."""
+        server.run([self._socket])
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+def _advice(error: OSError | UnicodeError) -> str:
+    number = getattr(error, "errno", None)
+    if number == errno.EADDRINUSE:
+        return "another program has that port; stop it, or choose another with --port"
+    if number == errno.EACCES:
+        return "that port is reserved; choose one above 1023 with --port"
+    return "that is not an address of this computer; give --host one such as 127.0.0.1, or 0.0.0.0 for all"
+
+
+def _is_no_cancellation(record: logging.LogRecord) -> bool:
+    """A request that is cut off by Ctrl-C deserves no traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+
+
+class _BoundedHead(HttpToolsProtocol):
+    """httptools would gather a request's address and headers without end."""
+
+    _head_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        super().data_received(data)
+        if self._head_bytes > LONGEST_HEAD and not self.transport.is_closing():
+            self.send_400_response(f"The headers are longer than {LONGEST_HEAD:,} bytes.")
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_message_complete()

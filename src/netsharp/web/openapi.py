@@ -1,0 +1,94 @@
+"""The OpenAPI document of a model's service."""
+
+from typing import Any
+
+import netsharp
+from netsharp.data.photos.formats import FORMAT_NAMES
+from netsharp.model import Schema
+from netsharp.web.cells import RowFormat
+from netsharp.web.predicting import FORM, PHOTO_TYPES, TABLE_TYPES
+from netsharp.web.refusals import JSON
+from netsharp.web.uploads import FIELD, MOST_PHOTOS
+
+_LABEL_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
+_NUMBER, _TEXT = {"type": "number"}, {"type": "string"}
+_REFUSALS = {
+    "400": "The JSON or the form is malformed.",
+    "403": "The request names another site as its Host or Origin.",
+    "408": "The body came too slowly.",
+    "413": "The body is too large.",
+    "415": "The body is compressed, or of a type that this model doesn't take.",
+    "422": "A row or a file doesn't suit the model, or there are too many.",
+}
+
+
+def openapi_document(schema: Schema, most_rows: int) -> dict[str, Any]:
+    refusals = {status: _response(text, _named("Refusal")) for status, text in _REFUSALS.items()}
+    predict = {
+        "operationId": "predict",
+        "summary": f"Predict for {'photos' if schema.image else 'rows'}",
+        "requestBody": {"required": True, "content": _bodies(schema, most_rows)},
+        "responses": {"200": _response("An answer for each, in order.", _named("Answers")), **refusals},
+    }
+    is_ready = _response("The model is loaded.", _object(status={"type": "string", "enum": ["ok"]}))
+    health = {"operationId": "health", "responses": {"200": is_ready, "403": refusals["403"]}}
+    schemas = {"Answers": _answers(schema), "Refusal": _object(detail=_TEXT, field=_TEXT)}
+    if not schema.image:
+        schemas["Row"] = RowFormat(schema).json_schema()
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "netsharp model", "version": netsharp.__version__},
+        "paths": {"/predict": {"post": predict}, "/health": {"get": health}},
+        "components": {"schemas": schemas},
+    }
+
+
+def _bodies(schema: Schema, most_rows: int) -> dict[str, Any]:
+    description = f"A photo: {FORMAT_NAMES}." if schema.image else "A CSV file in UTF-8."
+    file = {"type": "string", "format": "binary", "description": description}
+    bodies: dict[str, Any] = {
+        kind: {"schema": file} for kind in (PHOTO_TYPES if schema.image else TABLE_TYPES)
+    }
+    files = _list(file, minItems=1, maxItems=min(MOST_PHOTOS, most_rows)) if schema.image else file
+    bodies[FORM] = {"schema": {**_object(**{FIELD: files}), "additionalProperties": False}}
+    if not schema.image:
+        rows = _object(rows=_list(_named("Row"), maxItems=most_rows))
+        bodies[JSON] = {"schema": rows, "example": {"rows": [RowFormat(schema).example()]}}
+    return bodies
+
+
+def _answers(schema: Schema) -> dict[str, Any]:
+    if schema.classes:
+        label = {"type": _LABEL_TYPES[type(schema.classes[0])], "enum": schema.classes}
+        fields = {
+            "predictions": _list(label),
+            "probabilities": _list(_exactly(len(schema.classes), _NUMBER)),
+            "classes": {**_exactly(len(schema.classes), label), "description": "The probabilities' order."},
+        }
+    else:
+        count = schema.target_count
+        fields = {"predictions": _list(_NUMBER if count == 1 else _exactly(count, _NUMBER))}
+    answers = _object(**fields, notes=_list(_TEXT))
+    if schema.image:
+        answers["properties"]["files"] = _list(_TEXT, description="The names of a form's files.")
+    return answers
+
+
+def _object(**properties: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def _list(items: Any, **more: Any) -> dict[str, Any]:
+    return {"type": "array", "items": items, **more}
+
+
+def _exactly(count: int, items: Any) -> dict[str, Any]:
+    return _list(items, minItems=count, maxItems=count)
+
+
+def _named(name: str) -> dict[str, str]:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def _response(description: str, schema: Any) -> dict[str, Any]:
+    return {"description": description, "content": {JSON: {"schema": schema}}}
