@@ -121,6 +121,11 @@ def test_an_exact_name_beats_another_letter_case(read_text):
     assert read_text("a,A,label\n1,2,x\n", model_features=("A", "a")).features.tolist() == [[2, 1]]
 
 
+def test_names_match_with_or_without_spaces_between_their_words(read_text):
+    dataset = read_text("Sib Sp,x_11,x_1_1,label\n1,2,3,x\n", model_features=("x_1_1", "sib_sp", "X11"))
+    assert dataset.features.tolist() == [[3, 1, 2]]
+
+
 def test_a_truth_table_does_not_end_in_totals(read_text):
     assert read_text("a,b,label\n0,0,0\n0,1,1\n1,0,1\n1,1,0\n").rows == 4
 

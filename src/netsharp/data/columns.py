@@ -1,5 +1,6 @@
 """Which of a table's columns are features, and which is the label."""
 
+import re
 import shlex
 import unicodedata
 from collections import defaultdict
@@ -74,6 +75,11 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
+def _squeezed(name: str) -> str:
+    """One spelling for SibSp, Sib Sp and sib_sp, but not for x_1_1 and x_11."""
+    return re.sub(r"(?<![0-9])[ _]+|[ _]+(?![0-9])", "", folded(name))
+
+
 class Header:
     """A table's column names. Without a header line they are the positions, counted from 1."""
 
@@ -85,11 +91,14 @@ class Header:
         self._positions: dict[str, list[int]] = defaultdict(list)
         for position, name in enumerate(names):
             if name:
-                self._positions[folded(name)].append(position)
+                self._positions[_squeezed(name)].append(position)
 
     def find(self, name: str) -> int | None:
-        alike = self._positions.get(folded(name), [])
-        found = [position for position in alike if self.names[position] == name] or alike
+        found = self._positions.get(_squeezed(name), [])
+        for spelled in (folded, str) if len(found) > 1 else ():  # the closest spelling wins
+            found = [
+                position for position in found if spelled(self.names[position]) == spelled(name)
+            ] or found
         if len(found) > 1:
             raise NetsharpError(
                 f"{self.origin}: columns {found[0] + 1} and {found[1] + 1} are both named {quoted(name)}; "
