@@ -1,7 +1,7 @@
 """The module round the stages: the loop over batches, the barriers and the floating-point mode."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from math import prod
 
 import numpy as np
@@ -33,9 +33,16 @@ def emit_module(
 
 
 def _entry(body: str, target: Target) -> Function:
-    """Flush denormals, which are slow, for just this call and just this thread."""
     f = Function()
     arguments = [f.parameter(POINTER), f.parameter(WORD)]
+    with flushing_denormals(f, target):
+        f.invoke(body, *arguments)
+    return f
+
+
+@contextmanager
+def flushing_denormals(f: Function, target: Target) -> Iterator[None]:
+    """They are slow. LLVM may move arithmetic across the change of mode, so put only calls in the block."""
     if target.is_x86:
         place = f.stack(INT, 1)
         f.effect(f.call("llvm.x86.sse.stmxcsr", "void", place))
@@ -51,9 +58,8 @@ def _entry(body: str, target: Target) -> Function:
             f.effect(f.call("llvm.aarch64.set.fpcr", "void", bits))
 
     set_mode(f.binary("or", mode, flush_bits))
-    f.invoke(body, *arguments)
+    yield
     set_mode(mode)
-    return f
 
 
 def _barrier(target: Target) -> Function:

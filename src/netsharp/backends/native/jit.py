@@ -1,13 +1,18 @@
 """All use of LLVM: IR to an object file, and an object file to a function in this process."""
 
 import os
+import re
 import threading
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 
 import llvmlite.binding as llvm
 
 from netsharp.backends.native.target import Target
+
+_LOADED = re.compile(rb"\.(text|ro?data|[px]data|eh_frame|ARM\.exidx)|__(text|const|literal)|CODE|DATA")
+"""The names of sections in ELF, COFF, Mach-O and WebAssembly."""
 
 # A child that was forked while another thread was inside llvmlite would wait for its lock for ever.
 _lock = threading.RLock()
@@ -21,22 +26,48 @@ def _initialise() -> None:
     llvm.initialize_all_asmprinters()
 
 
-def _machine(target: Target) -> llvm.TargetMachine:
+def _machine(target: Target, **options: str) -> llvm.TargetMachine:
     _initialise()
-    return llvm.Target.from_triple(target.triple).create_target_machine(target.cpu, target.features, opt=2)
+    kind = llvm.Target.from_triple(target.triple)
+    return kind.create_target_machine(target.cpu, target.features, opt=2, **options)
 
 
-def object_code(module_text: str, target: Target) -> bytes:
+@contextmanager
+def _parsed(
+    text: str, target: Target, for_linker: bool
+) -> Iterator[tuple[llvm.TargetMachine, llvm.ModuleRef]]:
+    options = (
+        {"codemodel": "default", "reloc": "pic" if target.has_system else "static"} if for_linker else {}
+    )
     # In a context of its own, so that LLVM forgets the module's constants afterwards.
     with (
         _lock,
         llvm.create_context() as context,
-        _machine(target) as machine,
-        llvm.parse_assembly(module_text, context) as module,
+        _machine(target, **options) as machine,
+        llvm.parse_assembly(text, context) as module,
     ):
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
+        yield machine, module
+
+
+def object_code(module_text: str, target: Target, *, for_linker: bool = False) -> bytes:
+    """For `LoadedCode`, or else in the format and the code model that the target's own linker expects."""
+    with _parsed(module_text, target, for_linker) as (machine, module):
         return bytes(machine.emit_object(module))
+
+
+def assembly(module_text: str, target: Target) -> str:
+    """The text of what `object_code` makes for a linker."""
+    with _parsed(module_text, target, for_linker=True) as (machine, module):
+        return str(machine.emit_assembly(module))
+
+
+def loaded_bytes(code: bytes) -> int:
+    """The size of an object's code and constants."""
+    with _lock:
+        sections = llvm.ObjectFileRef.from_data(code).sections()
+        return sum(section.size() for section in sections if _LOADED.match(section.name() or b""))
 
 
 class LoadedCode:

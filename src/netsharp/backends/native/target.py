@@ -20,14 +20,29 @@ class Target:
         return self.triple.startswith("x86_64")
 
     @property
+    def is_arm64(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def has_system(self) -> bool:
+        """Whether programs are loaded by an operating system, at an address of its choice."""
+        return self.triple.split("-")[2] not in ("none", "unknown")
+
+    @property
+    def pointer_bytes(self) -> int:
+        return 8 if self.is_x86 or self.is_arm64 else 4
+
+    @property
     def lanes(self) -> int:
         """Reals in a vector."""
-        features = self.features.split(",")
+        features = set(self.features.split(","))
+        if self.pointer_bytes == 4 and not features & {"+neon", "+simd128"}:
+            return 1
         return 16 if "+avx512f" in features else 8 if "+avx" in features else 4
 
     @property
     def registers(self) -> int:
-        return 16 if self.is_x86 and self.lanes < 16 else 32
+        return 32 if self.is_arm64 or self.lanes == 16 else 16
 
 
 @cache

@@ -1,0 +1,109 @@
+"""A program as one function of one row, with its weights as constants: no threads, and no set-up."""
+
+import ctypes
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from netsharp.backends.native.builder import BYTE, INT, POINTER, WORD, Function, Value, constant
+from netsharp.backends.native.compiler import plan_stages
+from netsharp.backends.native.driver import flushing_denormals
+from netsharp.backends.native.jit import LoadedCode, object_code
+from netsharp.backends.native.kernels import emit_stage
+from netsharp.backends.native.memory import MemoryPlan, alignment_for, plan_memory
+from netsharp.backends.native.module import Module
+from netsharp.backends.native.nests import Buffer
+from netsharp.backends.native.pool import allocate
+from netsharp.backends.native.request import Request
+from netsharp.backends.native.stages import Stage
+from netsharp.backends.native.standalone_library import Library
+from netsharp.backends.native.target import Target, host
+from netsharp.graph import Array, Program
+
+
+@dataclass(frozen=True)
+class Standalone:
+    function: str
+    """It takes pointers to the scratch memory, to each input and to each output."""
+    scratch_bytes: int
+    alignment: int
+    """Of the scratch memory, which may hold anything at the start."""
+
+
+def add_program(library: Library, program: Program, state: Mapping[str, Array]) -> Standalone:
+    target = library.scheduled_for
+    schedule = plan_stages(Request(program, 1, 1, (), target, prepares=True))
+    # There is no next batch to fetch, and a scan for zeros needs registers of 64 bits.
+    stages = [
+        replace(
+            stage, lookahead=None, prefetches=False, skip=stage.skip if target.pointer_bytes == 8 else None
+        )
+        for phase in schedule.phases
+        for stage in phase
+    ]
+    plan = plan_memory(replace(schedule, phases=[stages]), target.lanes)
+    alignment = alignment_for(target.lanes)
+    data, offsets = _kept(_prepared(schedule.preparation, plan, target, state), plan, stages, alignment)
+    weights, first_row = library.constant(data, alignment), library.constant(bytes(4))
+
+    f = Function()
+    scratch = f.parameter(POINTER)
+    arrays = {("input", name): f.parameter(POINTER) for name in program.inputs}
+    arrays |= {("output", name): f.parameter(POINTER) for name in program.outputs}
+    one = constant(1, WORD if target.pointer_bytes == 8 else INT)
+    given = {"part": constant(0, one.element), "rows": one, "rows left": one, "order": first_row}
+
+    def address(buffer: Buffer) -> Value:
+        if buffer in offsets:
+            return f.element_at(weights, BYTE, offsets[buffer])
+        if slot := plan.slots.get(buffer):
+            return f.element_at(scratch, BYTE, slot.offset + (slot.arena == "private") * plan.sizes["shared"])
+        return arrays[buffer.space, buffer.name]
+
+    # The 32-bit processors have no penalty for denormals, or no mode for them.
+    with flushing_denormals(f, target) if target.pointer_bytes == 8 else nullcontext():
+        for stage in stages:
+            kernel = emit_stage(stage, plan, target)
+            arguments = [address(x) if isinstance(x, Buffer) else given[x] for x in kernel.arguments]
+            f.invoke(library.add_stage(kernel.f), *arguments)
+    return Standalone(library.add(f), plan.sizes["shared"] + plan.sizes["private"], alignment)
+
+
+def _prepared(stages: Sequence[Stage], plan: MemoryPlan, target: Target, state: Mapping[str, Array]) -> Array:
+    """The state's arena. This processor fills in what is derived, by loops of the target's shape."""
+    memory = allocate(plan.sizes["state"])
+    for buffer, slot in plan.slots.items():
+        if buffer.space == "state":
+            slot.layout.pack(np.asarray(state[buffer.name]), memory[slot.offset :].view(buffer.dtype))
+    if stages:
+        module, f = Module(), Function()
+        arena = f.parameter(POINTER)
+        for stage in stages:
+            kernel = emit_stage(stage, plan, target)
+            arguments = [
+                f.element_at(arena, BYTE, plan.slots[x].offset) if isinstance(x, Buffer) else constant(0)
+                for x in kernel.arguments
+            ]
+            f.invoke(module.add(kernel.f), *arguments)
+        code = LoadedCode(object_code(module.text({"prepare": f}), host()), host())
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address("prepare"))(memory.ctypes.data)
+    return memory
+
+
+def _kept(
+    memory: Array, plan: MemoryPlan, stages: Iterable[Stage], alignment: int
+) -> tuple[bytes, dict[Buffer, int]]:
+    """The arena without what only the preparation read, and where the rest now starts."""
+    needed = {load.buffer for stage in stages for load in stage.nest.reads()}
+    slots = [(buffer, slot) for buffer, slot in plan.slots.items() if slot.arena == "state"]
+    keeps, offsets, dropped = np.ones(len(memory), bool), {}, 0
+    for buffer, slot in sorted(slots, key=lambda pair: pair[1].offset):
+        if buffer in needed:
+            offsets[buffer] = slot.offset - dropped
+        else:
+            size = slot.layout.size * np.dtype(buffer.dtype).itemsize // alignment * alignment
+            keeps[slot.offset : slot.offset + size] = False
+            dropped += size
+    return memory[keeps].tobytes(), offsets

@@ -1,0 +1,73 @@
+"""A model as machine code for any target, with a C header and a C# class."""
+
+import os
+from pathlib import Path
+
+from netsharp.backends.native.jit import assembly, loaded_bytes, object_code
+from netsharp.backends.native.standalone_library import Library
+from netsharp.errors import NetsharpError
+from netsharp.files import write_whole
+from netsharp.model.exports.native.csharp import class_name, csharp_text
+from netsharp.model.exports.native.entries import add_entries
+from netsharp.model.exports.native.header import header_text
+from netsharp.model.exports.native.interface import MARK, Interface
+from netsharp.model.exports.native.linking import check_linker, linked
+from netsharp.model.exports.native.names import symbol_prefix
+from netsharp.model.exports.native.platforms import platform_for
+from netsharp.model.exports.native.stack import stack_bytes
+from netsharp.model.predictor import Predictor
+from netsharp.model.schema import Schema
+
+
+def export_native(path: Path, schema: Schema, predictor: Predictor, target: str | None) -> tuple[str, ...]:
+    """Gives the lines to tell the user. Nothing is written until all of it has been made."""
+    platform, suffix = platform_for(path, target), path.suffix.lower()
+    header, source = path.with_suffix(".h"), path.with_suffix(".cs") if platform.target.has_system else None
+    for side_file in filter(None, (header, source)):
+        _check_replaceable(side_file, path)
+    if suffix != ".o":
+        check_linker(path)
+
+    interface = Interface(symbol_prefix(path), schema)
+    library = Library(platform.target, platform.faster, is_dll=suffix == ".dll")
+    limits = add_entries(library, interface, predictor, platform.is_microcontroller)
+    module = library.text()
+    code = object_code(module, platform.target, for_linker=True)
+    files = {
+        path: code if suffix == ".o" else linked(code, platform, path.name, library.symbols),
+        header: header_text(interface, limits, platform, path.name).encode(),
+    }
+    if source:
+        files[source] = csharp_text(interface, _library_name(path)).encode()
+    for name, data in files.items():
+        write_whole(name, [data])
+
+    memory = f"{limits.scratch_bytes:,} bytes of scratch"
+    if platform.is_microcontroller:
+        memory += f" and {stack_bytes(assembly(module, platform.target)):,} of stack"
+    return (
+        f"Wrote {path} for {platform.name}: it runs on {platform.runs_on}",
+        f"Wrote {header}: call {interface.prefix}_predict from C or C++",
+        *([f"Wrote {source}: call {class_name(interface)}.Predict from C#"] if source else []),
+        f"Flash: {loaded_bytes(code):,} bytes of code and weights. RAM: {memory} for each thread",
+    )
+
+
+def _library_name(path: Path) -> str:
+    """.NET adds each system's own suffix, but on Windows not to a name with a dot."""
+    return path.name if "." in path.stem and path.suffix.lower() != ".o" else path.stem
+
+
+def _check_replaceable(side_file: Path, path: Path) -> None:
+    if not os.path.lexists(side_file):
+        return
+    try:
+        with side_file.open("rb") as file:
+            is_ours = MARK.encode() in file.readline(2 * len(MARK))
+    except OSError:
+        is_ours = False
+    if not is_ours:
+        raise NetsharpError(
+            f"cannot export to {path}: that would replace {side_file}, which netsharp didn't write; "
+            "move that file, or export under another name"
+        )

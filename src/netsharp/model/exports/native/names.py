@@ -1,0 +1,109 @@
+"""A user's text in C and C#: as a name, as a literal and in a comment."""
+
+import re
+import unicodedata
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+
+from netsharp.wording import printable
+
+_KEYWORDS = """
+alignas alignof and and_eq asm auto bitand bitor bool break case catch char char16_t char32_t char8_t class
+co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue
+contract_assert decltype default delete do double dynamic_cast else enum explicit export extern false float
+for friend goto if inline int long mutable namespace new noexcept not not_eq nullptr operator or or_eq private
+protected public register reinterpret_cast requires restrict return short signed sizeof static static_assert
+static_cast struct switch template this thread_local throw true try typedef typeid typename typeof
+typeof_unqual union unsigned using virtual void volatile wchar_t while xor xor_eq
+"""
+_MACROS = """
+cdecl complex errno far hyper i386 imaginary interface linux math_errhandling near noreturn pascal small
+stderr stdin stdout sun unix
+"""
+"""Those in lower case that compilers and their usual headers define."""
+_OBJECT_MEMBERS = "Equals Finalize GetHashCode GetType MemberwiseClone ReferenceEquals ToString"
+_LONGEST_NAME = 60
+
+
+def symbol_prefix(path: Path) -> str:
+    """As linkers do, this reads libchurn.so as the library churn."""
+    is_library = path.suffix.lower() in (".so", ".dylib")
+    stem = path.stem.removeprefix("lib") if is_library and path.stem[3:4].isalpha() else path.stem
+    name = _snake_case(stem)
+    if not _without_accents(stem).isascii():  # what was dropped may be all that tells two models apart
+        name = f"{name or 'model'}_{zlib.crc32(stem.encode(errors='surrogatepass')):08x}"
+    return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
+
+
+def c_names(texts: Iterable[str]) -> list[str]:
+    names = [_snake_case(text) or str(number) for number, text in enumerate(texts, 1)]
+    names = [name if name[0].isalpha() else f"column_{name}" for name in names]
+    reserved = {*_KEYWORDS.split(), *_MACROS.split()}
+    return _distinct([f"{name}_" if name in reserved else name for name in names], set())
+
+
+def csharp_names(texts: Iterable[str], taken: Iterable[str]) -> list[str]:
+    """Keywords are all in lower case, and these start with a capital or a letter that has none."""
+    names = [pascal_case(text) or str(number) for number, text in enumerate(texts, 1)]
+    names = [name if name[0].isalpha() else f"Column{name}" for name in names]
+    return _distinct(names, {*taken, *_OBJECT_MEMBERS.split()})
+
+
+def pascal_case(text: str) -> str:
+    def is_kept(char: str) -> bool:
+        return char <= "\uffff" and (char.isalpha() or unicodedata.category(char) in ("Nd", "Mn", "Mc"))
+
+    words = "".join(char if is_kept(char) else " " for char in unicodedata.normalize("NFC", text)).split()
+    return "".join(word[0].upper() + word[1:] for word in words)[:_LONGEST_NAME]
+
+
+def _without_accents(text: str) -> str:
+    return "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
+
+
+def _snake_case(text: str) -> str:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _without_accents(text))
+    return "_".join(re.findall(r"[a-z0-9]+", spaced.casefold()))[:_LONGEST_NAME].rstrip("_")
+
+
+def _distinct(names: list[str], taken: set[str]) -> list[str]:
+    """The first of a name keeps it."""
+    result, wanted, counts = [], set(names), dict.fromkeys(names, 1)
+    for name in names:
+        new = name
+        while new in taken or (new != name and new in wanted):
+            counts[name] += 1
+            new = f"{name.rstrip('_')}_{counts[name]}"
+        taken.add(new)
+        result.append(new)
+    return result
+
+
+def c_string(text: str) -> str:
+    """UTF-8 whatever the compiler takes its sources to be. Two question marks could start a trigraph."""
+    data = text.encode(errors="surrogatepass")
+    plain = "".join(
+        chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03o}" for byte in data
+    )
+    return '"' + plain.replace("\\042", '\\"').replace("??", "?\\?").replace("??", "?\\?") + '"'
+
+
+def c_remark(text: str) -> str:
+    """For the inside of a comment."""
+    return '"' + re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", r"\\", printable(text)) + '"'
+
+
+def csharp_string(text: str) -> str:
+    def escaped(char: str) -> str:
+        if char in '"\\':
+            return f"\\{char}"
+        return (
+            char
+            if char.isprintable()
+            else f"\\U{ord(char):08x}"
+            if char > "\uffff"
+            else f"\\u{ord(char):04x}"
+        )
+
+    return '"' + "".join(map(escaped, text)) + '"'

@@ -1,0 +1,182 @@
+"""Models to export, each with raw inputs for it, as Python takes them and as other languages do."""
+
+import datetime as dt
+import warnings
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import polars as pl
+from netsharp_language.test_native import FILTERS, MIXED, random_script
+from random_networks import dense
+
+import netsharp as ns
+from netsharp import graph as g
+from netsharp.data.kinds import NUMBER, Column, ImageFormat
+from netsharp.frontends.netsharp import parse_script
+from netsharp.model.answers import class_answers, fed
+from netsharp.model.model import Model
+from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor, features_input
+from netsharp.model.schema import Schema
+from netsharp.training.initialisation import initial_state
+
+ODD_NAMES = (
+    'say "hi" */ #error /*',
+    "int",
+    "class",
+    "??/",
+    "two\nlines\\",
+    "a b",
+    "a_b",
+    "A B",
+    "a_b_2",
+    "2nd",
+    "Größe",
+    "年齢",
+    "",
+    "Row",
+    "linux",
+    "ToString",
+    "</summary> & \u2028 \u202e \U0001f600",
+)
+
+
+@dataclass
+class Case:
+    name: str
+    model: Model
+    rows: list[Any]
+    """Lists of cells, or arrays of [height, width, 3]."""
+
+    def expected(self):
+        """The status of each row, and its outputs."""
+        names = self.model.schema.feature_names
+        X = self.rows
+        if names:
+            X = pl.DataFrame(dict(zip(names, map(list, zip(*self.rows, strict=True)), strict=True)))
+        with warnings.catch_warnings(action="ignore"):  # of categories that training never saw
+            predictions, probabilities = self.model.answers(X)
+        if probabilities is None:
+            return np.zeros(len(self.rows)), predictions.reshape(len(self.rows), -1)
+        return np.array([self.model.schema.classes.index(label) for label in predictions]), probabilities
+
+    def assert_answers(self, statuses, outputs):
+        wanted, values = self.expected()
+        np.testing.assert_allclose(np.reshape(outputs, values.shape), values, rtol=1e-4, atol=1e-5)
+        np.testing.assert_array_equal(statuses, wanted)
+
+
+def days(date):
+    return (date - dt.datetime(1970, 1, 1)) / dt.timedelta(1)
+
+
+def perceptron(widths, classes=(), **schema):
+    state, rng, x = {}, np.random.default_rng(0), features_input(widths[0])
+    x = g.fill_gaps(x, 0.5) if "columns" in schema else x
+    for layer, width in enumerate(widths[1:]):
+        x = dense(g.tanh(x) if layer else x, str(layer), width, state, rng)
+    if classes:
+        outputs = {PREDICTION: g.argmax(x), PROBABILITIES: g.softmax(x)}
+        return Model(Schema("classify", widths[0], classes, **schema), Predictor(outputs, state))
+    outputs = {PREDICTION: x if widths[-1] > 1 else g.reshape(x, (g.BATCH,))}
+    return Model(Schema("regress", widths[0], target_count=widths[-1], **schema), Predictor(outputs, state))
+
+
+def echo(count, **schema):
+    """Its answer is its features, with 0.5 for a gap."""
+    outputs = {PREDICTION: g.fill_gaps(features_input(count), 0.5)}
+    return Model(Schema("regress", count, target_count=count, **schema), Predictor(outputs, {}))
+
+
+def photos(*sizes):
+    rng = np.random.default_rng(0)
+    return [rng.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
+
+
+def _numbers(count):
+    return np.random.default_rng(0).normal(size=(4, count)).astype(np.float32).tolist()
+
+
+@cache
+def table():
+    """The default ensemble, on every kind of column."""
+    rng, rows = np.random.default_rng(0), 300
+    frame = pl.DataFrame(
+        {
+            "age": rng.normal(40, 10, rows),
+            "Home Town": rng.choice(
+                ["Zürich", "New York", "Москва", *(f"town {n}" for n in range(20))], rows
+            ),
+            "member": rng.random(rows) < 0.5,
+            "joined": [
+                dt.datetime(2020, 1, 1) + dt.timedelta(hours=int(n)) for n in rng.integers(0, 20_000, rows)
+            ],
+            "size": rng.choice(["S", "M", "L"], rows),
+        }
+    )
+    labels = np.array(["stays", "goes", "über"])[
+        (frame["age"] > 40).to_numpy() * 1 + frame["member"].to_numpy()
+    ]
+    model = ns.NeuralNetClassifier(epochs=3, random_state=0).fit(frame, labels).model_
+    odd = [
+        [None] * 5,
+        [31.5, "  new   YORK ", True, dt.datetime(2021, 5, 6, 7, 8, 9), "n/a"],
+        [None, "ZU\u0308RICH", False, dt.datetime(1969, 12, 31), "XXL"],
+        [1e6, "москва", None, None, "m"],
+    ]
+    return Case("table", model, [*map(list, frame.head(4).rows()), *odd])
+
+
+@cache
+def odd_names():
+    columns = [NUMBER] * len(ODD_NAMES)
+    columns[0], columns[1] = Column("category", ODD_NAMES[:4]), Column(origin=1.7e15)
+    model = perceptron(
+        (len(columns), 9, len(columns)), ODD_NAMES, feature_names=ODD_NAMES, columns=tuple(columns)
+    )
+    rows = [
+        [name, 1.7e15 + n, *row[2:]]
+        for n, (name, row) in enumerate(zip(ODD_NAMES, _numbers(len(columns)), strict=False))
+    ]
+    return Case("odd", replace(model, schema=replace(model.schema, label_name="*/ ??/")), rows)
+
+
+@cache
+def cnn():
+    images = np.stack(photos(*[(16, 16)] * 24))
+    classifier = ns.NeuralNetClassifier(net="cnn", epochs=1, batch_size=8, random_state=0)
+    return Case("cnn", classifier.fit(images, np.arange(24) % 3).model_, photos((16, 16), (45, 31), (7, 70)))
+
+
+@cache
+def script(name):
+    network = parse_script({"filters": FILTERS, "mixed": MIXED}.get(name) or random_script(name)).lower()
+    count, answers = network.features.shape[1], class_answers(network)
+    outputs = dict(zip(answers, fed(list(answers.values()), network, features_input(count)), strict=True))
+    predictor = Predictor(outputs, initial_state(network, np.random.default_rng(0)))
+    return Case(f"script_{name}", Model(Schema("classify", count, (3, 1, 2)), predictor), _numbers(count))
+
+
+@cache
+def regression(targets):
+    return Case(f"values{targets}", perceptron((21, 128, 37, targets)), _numbers(21))
+
+
+@cache
+def grey_echo():
+    image = ImageFormat(1, 5, 7)
+    return Case("grey", echo(35, image=image), photos((5, 7), (1, 1), (33, 20), (3, 90)))
+
+
+def all_cases():
+    return [
+        table(),
+        odd_names(),
+        cnn(),
+        script("filters"),
+        script("mixed"),
+        regression(1),
+        regression(3),
+        grey_echo(),
+    ]

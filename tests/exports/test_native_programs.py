@@ -1,0 +1,274 @@
+"""Exports linked into real programs, on each processor that can be run or emulated here."""
+
+import datetime as dt
+import json
+import re
+import shutil
+import struct
+import subprocess
+
+import numpy as np
+import pytest
+from exports import native_cases
+from exports.native_cases import days
+
+from netsharp.model.exports.native.interface import Interface
+from netsharp.model.exports.native.names import c_string
+
+WARNINGS = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
+HOSTED = """
+#include <stdio.h>
+static void emit(const void *data, size_t size) { fwrite(data, 1, size, stdout); }
+static void run(void);
+int main(void) { run(); return 0; }
+"""
+# With no library at all, not even the compiler's, any symbol that the object lacks fails the link.
+BARE = """
+#include <stddef.h>
+static void ask(long number, long a, long b, long c) {
+    register long r0 __asm__("r0") = a, r1 __asm__("r1") = b, r2 __asm__("r2") = c, r7 __asm__("r7") = number;
+    __asm__ volatile("svc 0" : "+r"(r0) : "r"(r1), "r"(r2), "r"(r7) : "memory");
+}
+static void emit(const void *data, size_t size) { ask(4, 1, (long)data, (long)size); }
+static void run(void);
+void _start(void) { run(); ask(1, 0, 0, 0); }
+"""
+# A whole firmware, which talks through semihosting. Last it reports how deep the stack went below `run`.
+FIRMWARE = """
+#include <stddef.h>
+static long output;
+static inline __attribute__((always_inline)) long ask(long number, const void *arguments) {
+    register long r0 __asm__("r0") = number, r1 __asm__("r1") = (long)arguments;
+    __asm__ volatile("bkpt 0xab" : "+r"(r0) : "r"(r1) : "memory");
+    return r0;
+}
+static char *run_stack;
+static inline __attribute__((always_inline)) void emit(const void *data, size_t size) {
+    ask(5, (long[]){output, (long)data, (long)size});
+    if (!run_stack) __asm__ volatile("mov %0, sp" : "=r"(run_stack));
+}
+static __attribute__((noinline)) void run(void);
+void _start(void) {
+    volatile long *lowest = (long *)0x20300000, *word;
+    *(volatile long *)0xE000ED88 |= 15 << 20; /* the FPU */
+    output = ask(1, (long[]){(long)":tt", 4, 3});
+    for (word = lowest; word < (long *)0x2030FF00; word++) *word = 0x5AFE5AFE;
+    run();
+    for (word = lowest; *word == 0x5AFE5AFE;) word++;
+    emit((long[]){run_stack - (char *)word}, 4);
+    ask(0x18, (void *)0x20026);
+}
+__attribute__((section(".vectors"), used)) static const void *const vectors[] = {(void *)0x20310000, _start};
+"""
+FLASH_AND_RAM = "SECTIONS { .text 0 : { *(.vectors) *(.text* .rodata*) } .bss 0x20000000 : { *(.bss*) } }"
+NO_LIBRARY = [
+    "-O1",
+    "-ffreestanding",
+    "-nostdlib",
+    "-static",
+    "-fno-pie",
+    "-Wl,-z,noexecstack,--build-id=none",
+]
+# The scratch starts at an odd address, is full of NaN, and has bytes on both sides that must stay.
+CHECK = """
+#define CHECK(NAME, name, OUTPUTS, ...) { \\
+    static volatile unsigned char room[NAME##_SCRATCH_BYTES + 65]; static float outputs[OUTPUTS]; \\
+    for (size_t i = 0; i < sizeof room; i++) room[i] = 255; \\
+    int32_t status = name##_predict(__VA_ARGS__, outputs, (void *)(room + 1), NAME##_SCRATCH_BYTES); \\
+    for (size_t i = 0; i < 65; i++) if (room[i ? NAME##_SCRATCH_BYTES + i : 0] != 255) status = -99; \\
+    emit(&status, 4); emit(outputs, sizeof outputs); }
+"""
+
+
+def need(*programs):
+    if missing := [program for program in programs if not shutil.which(program)]:
+        pytest.skip(f"needs {' and '.join(missing)}")
+
+
+def run(folder, *command):
+    done = subprocess.run(command, cwd=folder, capture_output=True, timeout=120)
+    assert done.returncode == 0, done.stderr.decode()
+    return done.stdout
+
+
+def padded_bytes(photo):
+    """With five spare bytes after each row."""
+    return np.pad(photo.reshape(len(photo), -1), ((0, 0), (0, 5))).ravel().tolist()
+
+
+def plain_cell(cell):
+    return days(cell) if isinstance(cell, dt.datetime) else float(cell) if isinstance(cell, bool) else cell
+
+
+def c_call(case, row):
+    name, interface = case.name, Interface(case.name, case.model.schema)
+    check = f"CHECK({name.upper()}, {name}, {interface.outputs}"
+    if case.model.schema.image:
+        height, width, _ = row.shape
+        data = ",".join(map(str, padded_bytes(row)))
+        return f"{{ static const uint8_t x[] = {{{data}}}; {check}, x, {width}, {height}, {3 * width + 5}) }}"
+    holds = [field.holds for field in interface.fields] or ["float"] * len(row)
+    cells = [
+        {"text": "NULL"}.get(kind, '__builtin_nanf("")')
+        if cell is None
+        else c_string(cell)
+        if kind == "text"
+        else repr(cell)
+        for kind, cell in zip(holds, map(plain_cell, row), strict=True)
+    ]
+    declared, passed = (f"{name}_row x", "&x") if interface.fields else ("float x[]", "x")
+    return f"{{ static const {declared} = {{{', '.join(cells)}}}; {check}, {passed}) }}"
+
+
+def export_with_main(folder, cases, suffix, target, start=HOSTED):
+    """All the cases link into one program."""
+    for case in cases:
+        case.model.export(folder / f"{case.name}{suffix}", target)
+    includes = "".join(f'#include "{case.name}.h"\n' for case in cases)
+    calls = "\n".join(c_call(case, row) for case in cases for row in case.rows)
+    (folder / "main.c").write_text(f"{start}{includes}{CHECK}static void run(void) {{\n{calls}\n}}\n")
+    return ["main.c", *(f"{case.name}{suffix}" for case in cases), "-o", "main"]
+
+
+def assert_output(cases, output):
+    for case in cases:
+        outputs = Interface(case.name, case.model.schema).outputs
+        answers = np.frombuffer(output, [("status", "<i4"), ("outputs", "<f4", outputs)], len(case.rows))
+        case.assert_answers(answers["status"], answers["outputs"])
+        output = output[answers.nbytes :]
+    assert not output
+
+
+def test_x86_with_and_without_avx2_in_c_and_cpp(tmp_path):
+    need("gcc", "g++", "qemu-x86_64")
+    cases = native_cases.all_cases()
+    files = export_with_main(tmp_path, cases, ".o", "linux-x64")
+    run(tmp_path, "gcc", "-std=c99", *WARNINGS, *files)
+    assert_output(cases, run(tmp_path, "./main"))
+    assert_output(cases, run(tmp_path, "qemu-x86_64", "-cpu", "core2duo", "./main"))
+    run(tmp_path, "g++", "-std=gnu++20", "-Wno-narrowing", *WARNINGS, *files)
+    assert_output(cases, run(tmp_path, "./main"))
+
+
+def test_libraries_for_this_processor(tmp_path):
+    need("gcc")
+    cases = [native_cases.table(), native_cases.cnn(), *map(native_cases.script, range(4))]
+    run(tmp_path, "gcc", *export_with_main(tmp_path, cases, ".so", "host"), "-Wl,-rpath,$ORIGIN")
+    assert_output(cases, run(tmp_path.parent, tmp_path / "main"))
+
+
+@pytest.mark.parametrize(
+    ("target", "system", "emulator"),
+    [
+        ("pi64", "aarch64-linux-gnu", "qemu-aarch64 -cpu cortex-a53"),
+        ("pi32-neon", "arm-linux-gnueabihf", "qemu-arm -cpu cortex-a7"),
+    ],
+)
+def test_raspberry_pi(tmp_path, target, system, emulator):
+    need(f"{system}-gcc", emulator.split()[0])
+    cases = native_cases.all_cases()
+    run(tmp_path, f"{system}-gcc", *export_with_main(tmp_path, cases, ".so", target), "-Wl,-rpath,$ORIGIN")
+    assert_output(cases, run(tmp_path, *emulator.split(), "-L", f"/usr/{system}", "./main"))
+
+
+def test_the_first_raspberry_pi_with_no_library(tmp_path):
+    need("arm-linux-gnueabihf-gcc", "qemu-arm")
+    cases = native_cases.all_cases()
+    files = export_with_main(tmp_path, cases, ".o", "pi32", BARE)
+    run(tmp_path, "arm-linux-gnueabihf-gcc", "-mcpu=arm1176jzf-s", "-marm", "-mfpu=vfp", *NO_LIBRARY, *files)
+    assert_output(cases, run(tmp_path, "qemu-arm", "-cpu", "arm1176", "./main"))
+
+
+def test_a_cortex_m4_board_needs_no_more_than_it_was_told(tmp_path):
+    need("arm-linux-gnueabihf-gcc", "arm-linux-gnueabihf-size", "qemu-system-arm")
+    cases, stacks = native_cases.all_cases(), []
+    for case in cases:
+        report = case.model.export(tmp_path / "alone.o", "cortex-m4")[-1].replace(",", "")
+        flash, _, stack = map(int, re.findall(r"\d+", report))
+        sizes = run(tmp_path, "arm-linux-gnueabihf-size", "alone.o").split()[6:9]
+        assert list(map(int, sizes)) == [flash, 0, 0]  # no data that changes
+        assert flash < 1.1 * sum(array.nbytes for array in case.model.predictor.arrays.values()) + 8000
+        stacks.append(stack)
+    (tmp_path / "board.ld").write_text(FLASH_AND_RAM)
+    files = export_with_main(tmp_path, cases, ".o", "cortex-m4", FIRMWARE)
+    processor = ["-mcpu=cortex-m4", "-mthumb", "-mfpu=fpv4-sp-d16", "-Tboard.ld"]
+    run(tmp_path, "arm-linux-gnueabihf-gcc", *processor, *NO_LIBRARY, *files)
+    board = ["-M", "mps2-an386", "-nodefaults", "-display", "none", "-semihosting", "-kernel", "main"]
+    output = run(tmp_path, "qemu-system-arm", *board)
+    assert_output(cases, output[:-4])
+    assert max(stacks) - 128 <= int.from_bytes(output[-4:], "little") <= max(stacks) < 1024
+
+
+NODE = """
+const fs = require("fs");
+for (const { name, outputs, holds, rows } of JSON.parse(fs.readFileSync("cases.json"))) {
+  const model = new WebAssembly.Instance(new WebAssembly.Module(fs.readFileSync(name + ".wasm"))).exports;
+  let end = model.memory.grow(64) * 65536;
+  const put = (array, alignment = array.BYTES_PER_ELEMENT) => {
+    const at = Math.ceil(end / alignment) * alignment;
+    new Uint8Array(model.memory.buffer).set(new Uint8Array(array.buffer), at);
+    end = at + array.byteLength;
+    return at;
+  };
+  const text = (cell) => (cell === null ? 0 : put(new TextEncoder().encode(cell + "\\0")));
+  const size = model[name + "_scratch_bytes"](), scratch = put(new Uint8Array(size).fill(255));
+  for (const row of rows) {
+    let inputs = row.bytes && [put(Uint8Array.from(row.bytes)), ...row.sizes];
+    if (!inputs) {
+      const cells = row.map((cell, n) => holds[n] == "text" ? Uint32Array.of(text(cell))
+        : (holds[n] == "float" ? Float32Array : Float64Array).of(cell ?? NaN));
+      inputs = cells.map((cell, n) => put(cell, n ? undefined : 8)).slice(0, 1);
+    }
+    const answer = put(new Float32Array(outputs));
+    const status = model[name + "_predict"](...inputs, answer, scratch, size);
+    fs.writeSync(1, Int32Array.of(status));
+    fs.writeSync(1, new Float32Array(model.memory.buffer, answer, outputs));
+  }
+}
+"""
+
+
+def test_webassembly_in_node(tmp_path):
+    need("node")
+    cases, described = native_cases.all_cases(), []
+    for case in cases:
+        case.model.export(tmp_path / f"{case.name}.wasm")
+        interface = Interface(case.name, case.model.schema)
+        holds = [field.holds for field in interface.fields] or ["float"] * case.model.schema.feature_count
+        rows = [
+            {"bytes": padded_bytes(row), "sizes": [row.shape[1], len(row), 3 * row.shape[1] + 5]}
+            if case.model.schema.image
+            else list(map(plain_cell, row))
+            for row in case.rows
+        ]
+        described.append({"name": case.name, "outputs": interface.outputs, "holds": holds, "rows": rows})
+    (tmp_path / "cases.json").write_text(json.dumps(described))
+    assert_output(cases, run(tmp_path, "node", "-e", NODE))
+
+
+def test_a_dll_exports_its_functions_and_imports_nothing(tmp_path):
+    need("objdump")
+    native_cases.table().model.export(tmp_path / "churn.dll")
+    described = run(tmp_path, "objdump", "-p", "churn.dll").decode()
+    assert re.search(r"Name\s+\w+ churn\.dll", described)
+    assert "pei-x86-64" in described and "DLL Name" not in described
+    for name in ("predict", "predict_avx2", "predict_features", "code", "scratch_bytes"):
+        assert f" churn_{name}\n" in described
+
+
+@pytest.mark.parametrize(("target", "processor"), [(None, 0x0100000C), ("mac-x64", 0x01000007)])
+def test_a_dylib_is_named_for_its_file_and_exports_its_functions(tmp_path, target, processor):
+    native_cases.table().model.export(tmp_path / "libchurn.dylib", target)
+    data = (tmp_path / "libchurn.dylib").read_bytes()
+    magic, cpu, _, kind, count, _, flags = struct.unpack_from("<7I", data)
+    assert (magic, cpu, kind) == (
+        0xFEEDFACF,
+        processor,
+        6,
+    ) and flags & 1  # a library with no undefined symbol
+    commands, at = set(), 32
+    for _ in range(count):
+        command, size = struct.unpack_from("<2I", data, at)
+        commands, at = commands | {command}, at + size
+    assert target or 0x1D in commands  # Apple's own processors load only what is signed
+    assert b"@rpath/libchurn.dylib\0" in data[:at] and b"_churn_predict\0" in data
