@@ -171,13 +171,13 @@ def test_a_models_kinds_rule_a_request():
     assert (dataset.features.tolist(), dataset.notes) == ([[5, 1, 0, 1]], ())
 
 
-@pytest.mark.parametrize("repeats", [1, 200])
+@pytest.mark.parametrize("repeats", [1, 2000])
 def test_unseen_categories_get_one_note_with_counts(repeats):
     frame = pl.DataFrame(CELLS).with_columns(town=pl.Series(["Bern", "Oslo", "Bern"]))
     dataset = as_dataset(pl.concat([frame] * repeats), schema=SCHEMA)
     assert dataset.features[-3:, 1].tolist() == [UNSEEN, 0, UNSEEN]
     (note,) = dataset.notes
-    assert f'column "town" has "Bern" in {2 * repeats} rows' in note
+    assert f'column "town" has "Bern" in {2 * repeats:,} rows' in note
 
 
 def test_numbers_can_name_categories():

@@ -15,7 +15,8 @@ from netsharp.graph.node import Array
 MOST_CATEGORIES = 250_000
 _MOST_BYTES = 32_000_000
 _FEWEST_IDS = 20
-_FEW_ROWS = 100
+_FEW_ROWS = 4000
+"""Up to here a dict is quicker than setting Polars up for a column."""
 _MOST_UNSEEN_NAMES = 1000
 
 
@@ -117,7 +118,9 @@ class CodeReader:
         return codes
 
     def _codes_of(self, texts: pl.Series) -> Array:
-        return np.array([self._match(text or "") for text in texts.to_list()], np.float32)
+        cells = texts.to_list()
+        codes = {text: self._match(text or "") for text in set(cells)}
+        return np.fromiter(map(codes.__getitem__, cells), np.float32, len(cells))
 
     def _looked_up(self, cells: pl.Series) -> Array:
         if self._spellings is None or self._spellings.is_full:
