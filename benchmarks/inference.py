@@ -7,7 +7,8 @@ It needs the `benchmark` extra, and NETSHARP_DATA with mnist/, cats-dogs.zip and
 
 - Each call is `predict_proba` (for a regressor, `predict`) or `session.run` for that one output. Both start
   from the same object: a float32 array, uint8 photos, or for telco a dict or a Polars frame.
-- ONNX Runtime has all its graph optimisations, flushes denormals, and gets the better of one thread and all.
+- ONNX Runtime has all its graph optimisations and flushes denormals. It gets the best of one thread and all,
+  and of the whole batch at once and in pieces, which keep a convolution's maps in the cache.
 - The contenders take turns, and each gets the best of its rounds. The answers must agree to 1e-4.
 - `netsharp predict` is the whole command on 100 rows of a CSV file, with a warm compile cache.
 """
@@ -36,6 +37,7 @@ from netsharp.data.photos import find_photos
 
 BATCH, TRAINING_ROWS, COMMAND_ROWS = 1000, 2000, 100
 ROUNDS, SECONDS_A_ROUND = 3, 0.15
+PIECES = (16, 128)
 COMMAND_TARGET = 1.0
 TELCO = FOLDER / "tables" / "telco-churn.csv"
 TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(string)": object}
@@ -99,7 +101,7 @@ def measure_calls(report: Report, name: str, folder: Path) -> None:
         rounds = []
         for _ in range(ROUNDS):
             # A session lasts for one turn, since its idle threads spin on the cores that the others need.
-            theirs = min(_seconds(_runtime(exported, threads), given) for threads in {1, machine.CORES})
+            theirs = min(_runtime_seconds(exported, threads, given) for threads in {1, machine.CORES})
             rounds.append([*(_seconds(predict, given) for predict in ours), theirs])
         expected = ours[0](given)
         np.testing.assert_allclose(_runtime(exported, 1)(given), expected, atol=1e-4 * np.abs(expected).max())
@@ -123,6 +125,16 @@ def measure_command(report: Report, folder: Path) -> None:
     report.row(
         "`netsharp predict`", f"{best:.2f} s", f"{COMMAND_TARGET:.0f} s", verdict(best < COMMAND_TARGET)
     )
+
+
+def _runtime_seconds(path: Path, threads: int, X: Any) -> float:
+    predict = _runtime(path, threads)
+
+    def in_pieces(size: int, X: Any) -> Any:
+        return np.concatenate([predict(X[start : start + size]) for start in range(0, len(X), size)])
+
+    ways = [predict, *(partial(in_pieces, size) for size in PIECES if size < len(X))]
+    return min(_seconds(way, X) for way in ways)
 
 
 def _runtime(path: Path, threads: int) -> Callable[[Any], Any]:

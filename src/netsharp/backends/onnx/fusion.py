@@ -38,6 +38,8 @@ def _fused(value: Value, shared: set[Value]) -> Value | None:
             return reshape(x, value.shape)
         case "MatMul", [x, weights] if weights.is_constant and len(x.shape) == 2:
             return _with_scaled_rows(value, x, weights)
+        case "Where", [Value("IsNaN", [tested]), fills, x] if tested is x and fills.is_constant:
+            return _imputed(x, fills) if x.shape == value.shape else None
         case "Add" | "Mul", [a, b] if a.is_constant != b.is_constant:
             x, fixed = (b, a) if a.is_constant else (a, b)
         case "Sub", [x, fixed] if fixed.is_constant:
@@ -81,13 +83,20 @@ def _scaled(x: Value, factors: Array, shifts: Array, shared: set[Value]) -> Valu
         return None
     source, weights, *biases = x.operands
     along = factors if is_dense else factors.reshape(-1, *[1] * (len(weights.shape) - 1))
-    total = constant(shifts + (biases[0].array * factors if biases else 0), name=_bias_name(weights))
+    total = constant(
+        shifts + (biases[0].array * factors if biases else 0),
+        name=weights.layer and f"{weights.layer}/biases",
+    )
     operands = source, constant(weights.array * along, name=weights.name), total
     return replace(x, operator="Gemm" if is_dense else "Conv", operands=operands)
 
 
-def _bias_name(weights: Value) -> str | None:
-    return weights.name and f"{weights.name.rpartition('/')[0] or weights.name}/biases"
+def _imputed(x: Value, fills: Value) -> Value | None:
+    """ONNX Runtime's Where takes as long as a dense layer does."""
+    numbers = _by_channel(fills, x) if len(x.shape) == 2 else None
+    if numbers is None:
+        return None
+    return apply("Imputer", x, imputed_value_floats=numbers.tolist(), replaced_value_float=np.nan)
 
 
 def _with_scaled_rows(product: Value, x: Value, weights: Value) -> Value | None:

@@ -59,7 +59,8 @@ def _before_logarithms(nodes: list[Node]) -> set[Node]:
 
 def _computed(node: Node, operands: list[Value]) -> Value | None:
     sources = list(map(layout.unexpanded, operands))
-    is_fixed = all(x.is_constant for x in sources) and all(BATCH not in x.shape for x in (node, *operands))
+    shapes = [x.shape for x in (node, *node.operands)]
+    is_fixed = all(x.is_constant for x in sources) and all(BATCH not in shape for shape in shapes)
     if not is_fixed or isinstance(node.op, Broadcast | Composed):
         return None
     arrays = [np.broadcast_to(x.array, whole.shape) for x, whole in zip(sources, operands, strict=True)]
@@ -159,7 +160,7 @@ def _argmax(x: Value, op: Reduce) -> Value | None:
         case Value("Where", [Value("Less", [scores, Value("ReduceMax", [same]) as top]), last, positions]):
             size, axes = x.shape[-1], (len(x.shape) - 1,)
             is_argmax = (
-                (scores, scores.shape, x.dtype) == (same, x.shape, np.int32)
+                (scores, scores.shape, x.dtype) == (same, x.shape, np.dtype(np.int32))
                 and (op, top.attributes["axes"]) == (Reduce("minimum", axes), axes)
                 and functions.number_in(last) == size - 1
                 and (positions.is_constant and positions.shape[-1:] == (size,))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -34,6 +35,11 @@ class Value:
     @property
     def is_constant(self) -> bool:
         return self.operator == "Constant"
+
+    @property
+    def layer(self) -> str | None:
+        """Of an array that is named like `layer/weights` or `layer.weights`."""
+        return re.sub(r"[./]?[^./]*$", "", self.name or "", count=1) or None
 
     def named(self, name: str | None) -> Value:
         """The first name that a value is given stays."""

@@ -17,7 +17,7 @@ from netsharp.graph import BATCH
 IR_VERSION = 7
 OPSETS = {"": 13, "ai.onnx.ml": 2}
 """Low, because a runtime refuses any that is newer than itself."""
-_DOMAINS = {"LabelEncoder": "ai.onnx.ml"}
+_DOMAINS = dict.fromkeys(["Imputer", "LabelEncoder"], "ai.onnx.ml")
 _MOST_BYTES = 2_000_000_000
 """A little under what Protocol Buffers can hold."""
 
@@ -112,8 +112,7 @@ class _Writer:
 
 
 def _title(value: Value) -> str:
-    """Weights are named like `layer/weights`, which tells whose operator this is."""
-    layers = [x.name.rpartition("/")[0] for x in value.operands if x.is_constant and x.name and "/" in x.name]
+    layers = [x.layer for x in value.operands if x.is_constant and x.layer]
     return "/".join([*layers[:1], value.operator])
 
 
