@@ -71,7 +71,7 @@ BODIES = {
     "few columns": (CSV, "age,plan,member\n1,plus,no", 422, "body", '"joined"'),
     "packed": (CSV, gzip.compress(HEADER.encode()), 422, "body", "uncompressed"),
     "many lines": (CSV, HEADER + "1,,,\n" * 100_001, 422, "body", "limit of 100,000 rows"),
-    "blank lines": (CSV, "x," * 5000 + HEADER + "\n" * 50_000, 413, "body", "cells"),
+    "blank lines": (CSV, "x," * 5000 + HEADER + "\n" * 50_000, 422, "body", "no rows"),
     "long line": (CSV, "," * 200_000, 413, "body", "a line of over"),
     "cut form": (FORM, PART.format("file"), 400, "body", "cut short"),
     "no boundary": ("multipart/form-data", "x", 400, "body", "boundary"),

@@ -14,7 +14,7 @@ from netsharp.data.dataset import narrowed
 from netsharp.data.kinds import NUMBER, UNSEEN, Column
 from netsharp.graph.node import Array
 
-_MOST_ROWS = 64
+_MOST_ROWS = 200
 _LARGEST = float(np.finfo(np.float32).max)
 _ISO_DATE = re.compile(r"[1-9]\d{3}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[-+]\d\d:\d\d)?)?", re.ASCII)
 _SECONDS_A_DAY = 86_400

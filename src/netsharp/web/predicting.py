@@ -87,7 +87,7 @@ class Predict:
             uploads = form_files(body, boundary, MOST_PHOTOS if image else 1)
         field = FIELD if form else "body"
         if image is None:
-            return self._answerer.reply(csv_blocks(uploads[0], field, self._schema, self._most_bytes), field)
+            return self._answerer.reply(csv_blocks(uploads[0], field, self._schema), field)
         names = [upload.name for upload in uploads] if form else ()
         return self._answerer.reply(photo_blocks(uploads, image), field, names)
 

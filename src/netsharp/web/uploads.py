@@ -73,21 +73,18 @@ def photo_blocks(uploads: Sequence[Upload], image: ImageFormat) -> Iterator[Data
         yield photos[start : start + _PHOTOS_AT_ONCE].decoded(image, threads=1)
 
 
-def csv_blocks(upload: Upload, field: str, schema: Schema, most_cells: int) -> Iterator[Dataset]:
+def csv_blocks(upload: Upload, field: str, schema: Schema) -> Iterator[Dataset]:
     """Only plain CSV: the other formats of tables are compressed, so their size is no bound."""
     name, content = printable(upload.name), upload.content
     _require_text(name, content, field)
-    lines = max(content.count(b"\n"), content.count(b"\r"))
     longest = _LONGEST_LINE + _BYTES_A_COLUMN * schema.feature_count
-    if lines > _MOST_LINES:
+    if max(content.count(b"\n"), content.count(b"\r")) > _MOST_LINES:
         raise Refusal(413, field, f"{name} has over {_MOST_LINES:,} lines; send fewer rows at a time")
     if max(map(len, content.splitlines()), default=0) > longest:
         raise Refusal(413, field, f"{name} has a line of over {longest:,} bytes; leave out unused columns")
     wanted = for_model(Columns(labelled=False), schema)
     try:
         table = csv_table(lambda: io.BufferedReader(io.BytesIO(content)), name, wanted)
-        if lines * len(table.header.names) > most_cells:  # a blank line is a whole row of cells
-            raise Refusal(413, field, f"{name} has over {most_cells:,} cells; send fewer rows at a time")
         done = 0
         for block in stream(table, select(table.header, wanted), wanted):
             yield replace(block, origin=f"{name} after its first {counted(done, 'row')}") if done else block
