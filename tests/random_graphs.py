@@ -423,6 +423,8 @@ class _RandomGraph:
         plain = self.rng.random() < 0.6
         other = self.like((*stack, inner, columns) if plain else (*stack, columns, inner))
         other = other if plain else g.matrix_transpose(other)
+        if stack and self.rng.random() < 0.4:  # one matrix for the whole stack
+            other = g.broadcast(self.like((inner, columns)), other.shape)
         return self.pick([x @ other, x @ other, g.matrix_transpose(other) @ g.matrix_transpose(x)])
 
     def gather(self, x):

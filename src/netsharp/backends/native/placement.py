@@ -103,13 +103,15 @@ def _grows(node: Node, capacity: int) -> bool:
 
 
 def _product_operands(product: Node, capacity: int) -> list[Node]:
-    """A transposition is a view, unless the product wants to read along its last axis."""
+    """A transposition or a repeated matrix is a view, unless the product wants to read across its rows."""
     a, b = product.operands
     rows = with_rows(a.shape, capacity)[-2]
     operands = []
     for x in (a, b):
         if not (x is b and rows >= ROWS_WORTH_PACKING_FOR and _strides_last_axis(x, capacity)):
             while isinstance(x.op, Transpose):
+                (x,) = x.operands
+            if isinstance(x.op, Broadcast) and x.shape[-2:] == x.operands[0].shape[-2:]:
                 (x,) = x.operands
         operands.append(x)
     return operands
