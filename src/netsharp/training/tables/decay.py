@@ -19,7 +19,7 @@ UNEXPLAINED = "training/unexplained share"
 _GUESSING_LOSS, _FORGETTING = "training/guessing loss", "training/forgetting"
 _STRENGTH = "training/first decay"
 
-_FOR_PURE_NOISE = 100
+_FOR_PURE_NOISE = 250
 """The last member's, as a multiple of the other layers' decay."""
 _SPREAD = 30
 """The last member's decay over the first's. Some members keep to the trend, and others learn the details."""

@@ -17,7 +17,7 @@ from netsharp.training.tables.pooling import pooled_objective, prior_of
 from netsharp.training.tables.sizing import DEPTH, Size, choose_size
 from netsharp.training.updates import choose_updates
 
-_RATE = 0.016
+_RATE = 0.008
 _ROWS_FOR_FULL_DECAY = 1000
 _LUCK = 3
 """Between two epochs, the validation loss differs by chance by up to this over the root of its rows."""
