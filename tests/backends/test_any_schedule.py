@@ -92,6 +92,7 @@ def arbitrary_schedule(patch, seed):
         patch.setattr(stages, "CACHED_WEIGHTS", 0)
         patch.setattr(stages, "WEIGHTS_TO_A_ROW", choices.choice([0, 1]))
         patch.setattr(memory, "LEAST_REUSED_BYTES", 0)
+        patch.setattr(chunking, "LARGE_ROW", 0)
         patch.setattr(fusion, "LARGE_BUFFER", 0)
     if choices.random() < 0.3:
         always_winograd(patch)

@@ -10,6 +10,8 @@ from netsharp.backends.native.levels import in_levels
 from netsharp.backends.native.stages import Chunks, Stage, is_weight_bound
 
 CHUNK_BYTES = 512 * 1024
+LARGE_ROW = 2048
+"""In elements. Shorter flat rows go to products, whose tiles want many at a time."""
 
 
 def in_chunks(phase: Sequence[Stage], earlier: Mapping[Stage, Iterable[Stage]]) -> list[Stage]:
@@ -30,9 +32,13 @@ def runs(phase: Sequence[Stage]) -> Iterator[list[Stage]]:
 def _is_row_by_row(stage: Stage) -> bool:
     nest = stage.nest
     batch_axes = [axis for axis in nest.all_axes if axis.is_batch]
-    if not nest.axes or batch_axes != [nest.axes[0]] or nest.axes[0] in (stage.vector_axis, stage.row_axis):
+    if not nest.axes or batch_axes != [nest.axes[0]] or nest.axes[0] == stage.vector_axis:
         return False
     rows = nest.axes[0]
+    if rows == stage.row_axis and (
+        nest.reduction or stage.unit(rows) > 1 or nest.axes[-1].extent < LARGE_ROW
+    ):
+        return False
     if stage.replicated or is_weight_bound(nest) or (stage.split and not stage.share(rows)):
         return False
     return all(
