@@ -8,10 +8,12 @@ from netsharp import graph as g
 from netsharp.frontends.vision.assembly import Assembly
 from netsharp.graph import Array, Node, Shape, Slide
 from netsharp.graph.network import Network
+from netsharp.graph.random import STEP
 
 _WIDEST_FIRST_MAPS = 48
 """The first convolution takes strides until the side of its maps is no more than this."""
 _SMALLEST_POOLED = 6
+_BLEND = 0.1
 _MAPS = (32, 64, 64, 128, 128)
 """A layer that has more maps than the one before also pools."""
 
@@ -53,4 +55,6 @@ def _normalised(assembly: Assembly, name: str, x: Node) -> Node:
     zeros = np.zeros((1, x.shape[1], 1, 1))
     running = assembly.fixed(f"{name}/mean", zeros), assembly.fixed(f"{name}/variance", zeros + 1)
     shift = assembly.weights(f"{name}/shift", zeros, is_bias=True)
-    return g.batch_norm(x, g.broadcast(g.constant(1), zeros.shape), shift, running)
+    # Plain means at first, so that a short run doesn't predict with the moments' made-up starts.
+    blend = g.maximum(_BLEND, 1 / g.cast(g.state(STEP, dtype="int32") + 1, "float32"))
+    return g.batch_norm(x, g.broadcast(g.constant(1), zeros.shape), shift, running, blend)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos import Photos
 from netsharp.errors import NetsharpError
+from netsharp.training.photos.recipes import REGIMENS, check_settings
 from netsharp.training.photos.weights import UnavailableError, weights_file
 from netsharp.training.settings import Settings
 
-NAMES = ("cnn", "resnet18")
+NAMES = tuple(REGIMENS)
 
 _MOST_ROWS_FOR_PRETRAINED = 5000
 """Beyond this, fine-tuning takes many minutes, and there are photos enough to learn from."""
@@ -35,7 +36,8 @@ def choose_for_photos(photos: Photos, name: str | None, settings: Settings) -> P
         raise NetsharpError(
             f'there is no built-in network "{name}"; those for photos are {" and ".join(NAMES)}'
         )
-    elif name == "resnet18":
+    check_settings(name, settings)
+    if name == "resnet18":
         weights_file(settings.weights)
     return PhotoChoice(name, _image_format(photos, name, settings), reason)
 

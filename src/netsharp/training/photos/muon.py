@@ -27,7 +27,7 @@ class Muon:
         return {velocity: new_velocity, weight: held - rate * move}
 
     def _orthogonal(self, x: Node) -> Node:
-        """By Newton and Schulz's iteration, run on the small square xᵀx so that x is multiplied only twice."""
+        """By Newton and Schulz's iteration, run on a small square so that x is multiplied only twice."""
         a, b, c = _QUINTIC
         x = x * (1 / _norm(x))
         gram, identity = g.matrix_transpose(x) @ x, g.one_hot(g.iota(x.shape[1]), x.shape[1])

@@ -37,7 +37,10 @@ def find_symmetry(images: Array, targets: Array) -> Symmetry:
 
 class _Probe:
     def __init__(self, grey: Array, targets: Array) -> None:
-        wanted = targets[:, None] == np.unique(targets) if targets.dtype.kind == "i" else targets
+        if targets.dtype.kind == "i":
+            wanted = targets[:, None] == np.unique(targets)
+        else:
+            wanted = targets / np.maximum(targets.std(0), np.finfo(np.float32).tiny)
         self._wanted = (wanted - wanted.mean(0)).reshape(len(grey), -1)
         edges = _edges(grey)
         self._mean, self._spread = edges.mean(0), edges.std(0) + 0.01
@@ -69,7 +72,7 @@ def _edges(grey: Array) -> Array:
     """Their strength in four directions, in each of a few cells."""
     a, b, c, d = grey[:, :-1, :-1], grey[:, :-1, 1:], grey[:, 1:, :-1], grey[:, 1:, 1:]
     cells = [_shrunk(abs(x), _CELLS, _CELLS) for x in (a + b - c - d, a - b + c - d, a - d, b - c)]
-    return np.sqrt(np.stack(cells, 1).reshape(len(grey), -1))
+    return np.asarray(np.sqrt(np.stack(cells, 1).reshape(len(grey), -1)))
 
 
 def _shrunk(maps: Array, height: int, width: int) -> Array:
