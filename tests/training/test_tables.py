@@ -138,6 +138,12 @@ def test_overconfidence_is_calibrated_away(rng):
     assert calibrated < result.model.evaluate(dataset.features[rows], dataset.labels[rows]).log_loss
 
 
+def test_a_late_epoch_beats_one_that_is_barely_better(rng):
+    result = fit(table(*rng.normal(size=(2, 390)), labels=rng.normal(size=390)))
+    least = min(result.history, key=lambda epoch: epoch.validation_loss)
+    assert least.epoch < result.best_epoch == len(result.history)
+
+
 @pytest.mark.parametrize(
     "settings", [{"optimizer": "sgd"}, {"normalizer": "min-max"}, {"init_diameter": 0.1}]
 )

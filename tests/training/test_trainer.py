@@ -7,6 +7,7 @@ from sklearn import datasets
 from netsharp import NetsharpError
 from netsharp.model.inputs import as_dataset
 from netsharp.training import DivergenceError, Settings, train
+from netsharp.training.scripts import DEFAULT_SCRIPT
 
 
 def net(output):
@@ -144,7 +145,7 @@ def test_validation_rows_shape_neither_scaling_nor_weights(tmp_path):
 
 
 def test_the_best_epoch_is_kept():
-    result = train(noise(), settings=Settings(epochs=100))
+    result = train(noise(), DEFAULT_SCRIPT, Settings(epochs=100))
     best = min(result.history, key=lambda epoch: epoch.validation_loss)
     assert result.best_epoch == best.epoch < len(result.history) == 100
     assert result.validation.rmse == pytest.approx(best.validation_score)

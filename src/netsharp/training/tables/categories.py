@@ -26,7 +26,7 @@ def flags(table: Table) -> Inputs | None:
     most = max(_FEW_CATEGORIES, min(_MOST_FLAGS_A_COLUMN, _MOST_FLAGS // max(1, len(categorical))))
     for column in categorical:
         counts = np.bincount(table.codes(column))[: min(most, len(table.columns[column].categories))]
-        pairs += [(column, code) for code in range(max(1, np.count_nonzero(counts >= _FEWEST_ROWS)))]
+        pairs += [(column, code) for code in range(max(1, int((counts >= _FEWEST_ROWS).sum())))]
     if not pairs:
         return None
     columns, codes = zip(*padded(sorted(pairs), (pairs[0][0], -_GAP), 16), strict=True)

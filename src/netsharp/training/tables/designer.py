@@ -80,5 +80,5 @@ def _recipe(settings: Settings, size: Size, rows: int, validation_rows: int) -> 
         rate_reduction(settings),
         float(decay if settings.weight_decay is None else settings.weight_decay),
         beta2=0.95,
-        tolerance=_LUCK / max(1, validation_rows) ** 0.5,
+        tolerance=0 if settings.early_stopping else _LUCK / max(1, validation_rows) ** 0.5,
     )

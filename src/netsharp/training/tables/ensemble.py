@@ -11,7 +11,8 @@ from netsharp.training.tables.sizing import DEPTH, Size
 
 FIRST_WEIGHTS = "hidden 1/weights"
 _DROPOUT, _DROPOUT_FOR_NOISE = 0.05, 0.3
-_IMPORTANCE_RATE = 3
+_IMPORTANCE = ParameterRole((), is_bias=True, feeds_hidden_layer=True, rate_factor=3)
+"""Like a bias, it doesn't decay."""
 _SOURCES = "importance/columns"
 
 
@@ -22,7 +23,6 @@ def build_ensemble(encoding: Encoding, size: Size, prior: Array, rng: np.random.
     starts = {**encoding.arrays, _SOURCES: encoding.columns}
     roles: dict[str, ParameterRole] = {}
     layers = [Layer("inputs", (inputs,), members * columns)]
-
     dropout = _DROPOUT + _DROPOUT_FOR_NOISE * g.state(UNEXPLAINED)
 
     def parameter(name: str, start: Array, role: ParameterRole) -> Node:
@@ -47,13 +47,13 @@ def build_ensemble(encoding: Encoding, size: Size, prior: Array, rng: np.random.
         active = g.relu(sums)
         return g.when_training(active * kept, active)
 
-    importance = parameter(
-        "importance", np.ones((columns, members)), ParameterRole((), True, True, _IMPORTANCE_RATE)
-    )
+    importance = parameter("importance", np.ones((columns, members)), _IMPORTANCE)
+    # Scaling the weights and not the inputs spares the inputs a gradient.
     by_input = g.gather(importance, g.state(_SOURCES, (inputs,), "int32"))
     gain = g.reshape(g.transpose(by_input, (1, 0)), (members, inputs, 1))
     start = rng.standard_normal((members, inputs, width), np.float32) * columns**-0.5
     start[:, encoding.is_detail] = 0
+    # AdamW moves every weight by about the rate, so a node with more sources needs a lower one.
     x, zeros = g.broadcast(encoding.values, (members, BATCH, inputs)), np.zeros(width)
     x = hidden(dense("hidden 1", x, start, zeros, (16 / columns) ** 0.5, gain), 1)
     for depth in range(2, DEPTH + 1):

@@ -1,5 +1,6 @@
 """Sharing a fit's arithmetic among width, members and epochs."""
 
+import math
 from bisect import bisect
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ _BUDGET = 2e12
 _BUDGET_A_ROW = 2e8
 _FEW_ROWS, _SOME_ROWS, _MANY_ROWS = 400, 2000, 8000
 _FEWEST_EPOCHS, _ENOUGH_EPOCHS = 2, 32
+_FEWEST_STEPS = 128
 _MEMBERS = (8, 4, 2)
 _BATCH_SIZES, _BATCH_THRESHOLDS = (32, 64, 128, 256, 512), (_FEW_ROWS, _SOME_ROWS, _MANY_ROWS, 100_000)
 
@@ -26,7 +28,7 @@ def choose_size(rows: int, inputs: int, outputs: int) -> Size:
     batch_size = _BATCH_SIZES[bisect(_BATCH_THRESHOLDS, rows)]
     most_epochs = 48 if rows < _SOME_ROWS else 96
     if rows < _FEW_ROWS:
-        return Size(4, 64, most_epochs, batch_size)
+        return Size(4, 64, max(most_epochs, _FEWEST_STEPS // math.ceil(rows / batch_size)), batch_size)
 
     def passes(width: int) -> int:
         """Over the rows, by one member. The inputs need no gradient, which saves a third of their layer."""
