@@ -1,7 +1,6 @@
 """A program with the variables that it reads and changes, compiled when it first runs."""
 
 from collections.abc import Mapping
-from math import prod
 
 import numpy as np
 
@@ -13,10 +12,8 @@ from netsharp.cntk.stored import Stored
 from netsharp.cntk.variables import Variable
 from netsharp.graph import BATCH, Array, Program
 from netsharp.graph.random import ROW_NUMBERS
-from netsharp.graph.windows import window_views
+from netsharp.model.predictor import rows_at_a_time
 
-_ROWS_AT_A_TIME = 256
-_VALUES_AT_A_TIME = 1 << 22
 _LEAST_GROWN_CAPACITY = 64
 
 
@@ -75,7 +72,7 @@ class Executable:
         from netsharp.backends.native import NativeRunner
 
         if _takes_rows_apart(self._program):
-            capacity, most_rows = _comfortable_rows(self._program), 2**63
+            capacity, most_rows = rows_at_a_time(self._program), 2**63
         else:
             # Most programs keep to their first size. For the others, doubling bounds the compilations.
             grown = max(_LEAST_GROWN_CAPACITY, 1 << (rows - 1).bit_length())
@@ -92,9 +89,3 @@ def _takes_rows_apart(program: Program) -> bool:
         BATCH in node.shape or not any(BATCH in x.shape for x in node.operands)
         for node in g.walk(program.roots)
     )
-
-
-def _comfortable_rows(program: Program) -> int:
-    held = set(g.walk(program.roots)) - window_views(program.roots)
-    widest = max((-prod(node.shape) for node in held if BATCH in node.shape), default=1)
-    return max(1, min(_ROWS_AT_A_TIME, _VALUES_AT_A_TIME // widest))

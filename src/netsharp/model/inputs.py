@@ -40,7 +40,7 @@ def as_dataset(X: Any, y: Any = None, schema: Schema | None = None, *, for_train
     With a schema, the features come out as its columns. Contiguous uint8 and float32 are not copied.
     `for_training` leaves float32 unread: the trainer finds infinity as it takes the columns' ranges.
     """
-    if _is_ready(X, schema):
+    if is_ready(X, schema):
         if not for_training:
             require_finite(X, None, X, _allows_gaps(schema))
         dataset = Dataset(X, columns=schema.columns if schema else None)
@@ -109,7 +109,7 @@ def require_finite(
             raise NetsharpError(f"{where} {problem}")
 
 
-def _is_ready(X: Any, schema: Schema | None) -> bool:
+def is_ready(X: Any, schema: Schema | None) -> bool:
     return (
         type(X) is np.ndarray
         and X.ndim == 2

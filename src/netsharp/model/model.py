@@ -16,13 +16,12 @@ from netsharp.frontends.netsharp import without_weights
 from netsharp.graph import Array
 from netsharp.graph.node import with_rows
 from netsharp.model.evaluation import Evaluation, evaluate_classes, evaluate_numbers
-from netsharp.model.exports import check_export_name as check_export_name
 from netsharp.model.exports import export_model
 from netsharp.model.file import read_model_file, write_model_file
-from netsharp.model.inputs import as_dataset
+from netsharp.model.inputs import as_dataset, is_ready
 from netsharp.model.labels import describe_labels, known_class_numbers, regression_targets
 from netsharp.model.photos import photo_dataset
-from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor
+from netsharp.model.predictor import DOUBTFUL, PREDICTION, PROBABILITIES, Predictor
 from netsharp.model.schema import Schema
 from netsharp.model.script_file import NAMING_CLASSES, read_script_file
 from netsharp.wording import show_some
@@ -30,6 +29,7 @@ from netsharp.wording import show_some
 _SCRIPT_SUFFIX = ".nn"
 _SCRIPT_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?://|/\*|(?:[cC]onst|input|hidden|output)[\s{])")
 _SNIFFED_BYTES = 256
+_NO_SUCH_CLASS = "the model's graph names a class that it doesn't have; train it again"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,14 +64,17 @@ class Model:
         """[rows, classes], in the order of `schema.classes`."""
         if self.schema.task == "regress":
             raise NetsharpError("this model predicts a number, so it has no probabilities; use predict")
-        return self._run(self.dataset(X))[PROBABILITIES]
+        return self._outputs(X)[PROBABILITIES]
 
     def answers(self, X: Any) -> tuple[Array, Array | None]:
         """The predictions and, of a classifier, the probabilities, for the work of one."""
-        outputs = self._run(self.dataset(X))
+        outputs = self._outputs(X)
         if self.schema.task == "regress":
             return outputs[PREDICTION], None
-        return self._classes[outputs[PREDICTION]], outputs[PROBABILITIES]
+        try:
+            return self._classes.take(outputs[PREDICTION]), outputs[PROBABILITIES]
+        except IndexError:
+            raise NetsharpError(_NO_SUCH_CLASS) from None
 
     def evaluate(self, X: Any, y: Any = None) -> Evaluation:
         """Score the predictions for X against y, or against a Dataset's own labels."""
@@ -90,6 +93,8 @@ class Model:
                 f"{len(classes) - 1}, but they include {show_some(list(unknown))}; {NAMING_CLASSES}"
             )
         outputs = self._run(dataset)
+        if outputs[PREDICTION].view(np.uint32).max() >= len(classes):
+            raise NetsharpError(_NO_SUCH_CLASS)
         return evaluate_classes(outputs[PREDICTION], outputs[PROBABILITIES], truth, classes, unknown)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -121,21 +126,31 @@ class Model:
                 warnings.warn(note, stacklevel=3)
         return dataset
 
+    def _outputs(self, X: Any) -> dict[str, Array]:
+        if is_ready(X, self.schema) and len(X):
+            outputs = self.predictor.run(X)
+            if 1 in outputs[DOUBTFUL].tobytes():  # several times quicker than `any` on a few rows
+                _require_finite(outputs, self.dataset(X))
+            return outputs
+        return self._run(self.dataset(X))
+
     def _run(self, dataset: Dataset) -> dict[str, Array]:
         if not dataset.rows:
-            outputs = self.predictor.program.outputs
-            return {name: np.zeros(with_rows(y.shape, 0), y.dtype) for name, y in outputs.items()}
-        results = self.predictor.run(dataset.features)
-        finite = np.isfinite(results.get(PROBABILITIES, results[PREDICTION]))
-        if not finite.all():
-            raise NetsharpError(
-                f"{dataset.origin}, row {np.argwhere(~finite)[0, 0] + 1:,}: the model's answer overflowed; "
-                "look for a value far outside the range of the training data"
-            )
-        numbers, classes = results[PREDICTION], self.schema.classes
-        if classes and numbers.view(np.uint32).max() >= len(classes):
-            raise NetsharpError("the model's graph names a class that it doesn't have; train it again")
-        return results
+            empty = self.predictor.program.outputs
+            return {name: np.zeros(with_rows(y.shape, 0), y.dtype) for name, y in empty.items()}
+        outputs = self.predictor.run(dataset.features)
+        if 1 in outputs[DOUBTFUL].tobytes():
+            _require_finite(outputs, dataset)
+        return outputs
+
+
+def _require_finite(outputs: dict[str, Array], dataset: Dataset) -> None:
+    finite = np.isfinite(outputs.get(PROBABILITIES, outputs[PREDICTION]))
+    if not finite.all():
+        raise NetsharpError(
+            f"{dataset.origin}, row {np.argwhere(~finite)[0, 0] + 1:,}: the model's answer overflowed; "
+            "look for a value far outside the range of the training data"
+        )
 
 
 def _is_script(path: Path) -> bool:

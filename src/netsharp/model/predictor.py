@@ -1,12 +1,12 @@
 """An inference graph with its arrays, compiled when it first runs."""
 
 from collections.abc import Mapping
-from math import prod
+from math import inf, prod
 from typing import Any
 
 from netsharp import graph as g
 from netsharp.backends.runner import Runner
-from netsharp.data.dataset import Features, is_sparse
+from netsharp.data.dataset import Features
 from netsharp.graph import BATCH, Array, Node, Program
 from netsharp.graph.windows import window_views
 from netsharp.model.running import FEATURES as FEATURES
@@ -19,6 +19,8 @@ Several targets are [batch, targets].
 """
 PROBABILITIES = "probabilities"
 """A classifier's other output: float32 [batch, classes]."""
+DOUBTFUL = "doubtful"
+"""An output that running adds to a model's own: whether a row's features or answer may not be finite."""
 
 _LARGEST_BATCH = 256
 _VALUES_PER_BATCH = 1 << 22
@@ -38,15 +40,15 @@ class Predictor:
         self.program = Program(outputs)
         self.arrays = {name: arrays[name] for name in self.program.state}
         self.threads = threads
-        self._runners: dict[tuple[str, bool, int | None], Runner] = {}
+        self._runners: dict[tuple[object, ...], Runner] = {}
 
     def run(self, features: Features, rows: Array | None = None) -> dict[str, Array]:
         """Every output, for the listed rows or for all."""
-        key = (features.dtype.char, is_sparse(features), self.threads)
+        key = (features.dtype, type(features), self.threads)
         # No lock, which a fork could inherit closed: threads that race here each make a runner.
-        if key not in self._runners:
-            self._runners[key] = self._compile(features)
-        return self._runners[key].run({FEATURES: features}, rows)
+        if (runner := self._runners.get(key)) is None:
+            runner = self._runners[key] = self._compile(features)
+        return runner.run({FEATURES: features}, rows)
 
     def write(self, arrays: Mapping[str, Array]) -> None:
         """Change weights and keep the code."""
@@ -55,15 +57,30 @@ class Predictor:
             runner.write(arrays)
 
     def _compile(self, features: Features) -> Runner:
-        held = set(g.walk(self.program.roots)) - window_views(self.program.roots)
-        widest = max(-prod(node.shape) for node in held if BATCH in node.shape)
-        batch_size = max(1, min(_LARGEST_BATCH, _VALUES_PER_BATCH // max(widest, 1)))
-        return runner_for(self.program, self.arrays, batch_size, self.threads, {FEATURES: features})
+        program = self.program
+        if PREDICTION in program.outputs:
+            program = Program({**program.outputs, DOUBTFUL: _doubtful(program, features.dtype.kind == "f")})
+        return runner_for(program, self.arrays, rows_at_a_time(program), self.threads, {FEATURES: features})
 
     def __reduce__(self) -> tuple[Any, ...]:
         # As a flat list, because pickle would recurse once for each node of a deep graph.
         outputs = self.program.outputs
         return _unpickle, (list(outputs), g.graph_to_json(list(outputs.values())), self.arrays, self.threads)
+
+
+def rows_at_a_time(program: Program) -> int:
+    """A batch size for a program whose rows don't depend on each other."""
+    held = set(g.walk(program.roots)) - window_views(program.roots)
+    widest = max((-prod(node.shape) for node in held if BATCH in node.shape), default=1)
+    return max(1, min(_LARGEST_BATCH, _VALUES_PER_BATCH // widest))
+
+
+def _doubtful(program: Program, checks_features: bool) -> Node:
+    """Checked here, while each row is in the cache, it costs a fraction of what NumPy would take."""
+    answer = program.outputs.get(PROBABILITIES, program.outputs[PREDICTION])
+    values = [answer, program.inputs[FEATURES]] if checks_features else [answer]
+    sizes = [g.reduce_sum(abs(x), 1) if len(x.shape) > 1 else abs(x) for x in values]
+    return ~(sum(sizes[1:], sizes[0]) < inf)
 
 
 def _unpickle(names: list[str], graph: Any, arrays: dict[str, Array], threads: int | None) -> Predictor:

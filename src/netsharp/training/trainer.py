@@ -15,7 +15,7 @@ from netsharp.training.design import Design, Problem
 from netsharp.training.designers import Net
 from netsharp.training.initialisation import initial_state
 from netsharp.training.job import Job
-from netsharp.training.loop import Loop
+from netsharp.training.loop import DivergenceError, Loop
 from netsharp.training.reports import Observer, Plan
 from netsharp.training.result import TrainingResult
 from netsharp.training.settings import Settings, stream
@@ -41,7 +41,13 @@ def train(
     model, stepping, arrays = _untrained(problem, design)
     scorer = Scorer(model.predictor, problem.dataset.features, problem.targets, problem.row_weights)
     loop = _loop(problem, design, stepping, arrays, scorer, observer)
-    best_weights, best_epoch, history = loop.run(stream(problem.settings, "shuffle"))
+    try:
+        best_weights, best_epoch, history = loop.run(stream(problem.settings, "shuffle"))
+    except DivergenceError as error:
+        if error.weights:
+            model.predictor.write(error.weights)
+            error.model = model
+        raise
 
     model.predictor.write(best_weights)
     if design.finish:
