@@ -86,8 +86,8 @@ def test_what_cannot_be_exported_is_named_and_leaves_the_old_file(script, tmp_pa
         fitted.export(path)
     with pytest.raises(ns.NetsharpError, match="not made from a Net# script"):
         largest().export(path)
-    with pytest.raises(ns.NetsharpError, match=r"supported is \.nn"):
-        fitted.export(tmp_path / "model.onnx")
+    with pytest.raises(ns.NetsharpError, match="the suffix chooses the form"):
+        fitted.export(tmp_path / "model.pb")
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
 
 

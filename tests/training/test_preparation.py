@@ -45,7 +45,7 @@ def rng():
         {"shuffle": None},
         {"init_diameter": 0},
         {"max_norm": -1},
-        {"weight_decay": 1},
+        {"weight_decay": -1},
         {"rate_reduction_ratio": 1.5},
         {"rate_reduction_epochs": 5},
         {"rate_reduction_error_ratio": 0.1},

@@ -152,7 +152,7 @@ def test_the_best_epoch_is_kept():
 
 
 def test_early_stopping_ends_the_run():
-    result = train(noise(), settings=Settings(epochs=100, early_stopping=True))
+    result = train(noise(), "mlp", Settings(epochs=100, early_stopping=True))
     assert result.best_epoch < len(result.history) < 100
 
 
@@ -189,6 +189,21 @@ def test_divergence_is_reported_with_its_step(options, validation_fraction):
     with pytest.raises(DivergenceError, match=r"diverged at step \d+ .*Lower the learning rate") as caught:
         train(line(), settings=settings)
     assert 1 <= caught.value.step <= (1 if "epochs" in options else 200)
+
+
+@pytest.mark.parametrize("validation_fraction", [0, 0.2])
+def test_the_last_sound_weights_are_kept(validation_fraction):
+    data = line()
+
+    class Spoiler(Mock):
+        def epoch_finished(self, epoch):
+            if epoch.epoch == 20:
+                data.features[:] *= 1e30
+
+    settings = Settings(optimizer="sgd", epochs=30, validation_fraction=validation_fraction)
+    with pytest.raises(DivergenceError, match="epoch 21") as caught:
+        train(data, "input X auto; output Y [1] linear from X all;", settings, Spoiler())
+    assert caught.value.model.evaluate(line()).r2 > 0.9
 
 
 def test_a_saturated_classifier_has_diverged_though_its_loss_is_finite():
