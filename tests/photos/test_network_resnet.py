@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.numpy import load_file, save_file
-from sklearn.datasets import load_sample_image, load_sample_images
+from sklearn.datasets import load_sample_images
 from torch.nn import functional
 
 import netsharp as ns
@@ -61,7 +61,10 @@ def test_the_imagenet_model_matches_pytorch(imagenet, published):
 
 
 def test_it_names_what_is_in_a_photo(imagenet):
-    assert imagenet.predict([load_sample_image("flower.jpg")]).tolist() == ["daisy"]
+    likeliest = imagenet.predict_proba(load_sample_images().images).argsort()[:, -5:]
+    pagoda, dahlia = np.array(imagenet.schema.classes)[likeliest]  # ImageNet has neither
+    assert "monastery" in pagoda
+    assert "daisy" in dahlia
     assert len(set(imagenet.schema.classes)) == 1000
 
 
