@@ -52,16 +52,9 @@ class _Header:
         yield f"#define {macro}_SCRATCH_BYTES {self._limits.scratch_bytes} /* at any address */"
         yield f"#define {macro}_FEATURES {schema.feature_count}"
         yield f"#define {macro}_{'CLASSES' if schema.classes else 'TARGETS'} {self._interface.outputs}"
-        if schema.image and self._limits.largest_photo:
-            sizes = (
-                schema.image.width,
-                schema.image.height,
-                schema.image.channels,
-                *self._limits.largest_photo,
-            )
-            for name, size in zip(
-                ("WIDTH", "HEIGHT", "CHANNELS", "MAX_WIDTH", "MAX_HEIGHT"), sizes, strict=True
-            ):
+        if (image := schema.image) and (largest := self._limits.largest_photo):
+            sizes = {"WIDTH": image.width, "HEIGHT": image.height, "CHANNELS": image.channels}
+            for name, size in (sizes | {"MAX_WIDTH": largest[0], "MAX_HEIGHT": largest[1]}).items():
                 yield f"#define {macro}_{name} {size}"
         yield f"#define {macro}_SIGNATURE {self._interface.signature}\n"
         bad_number = "a number is infinite" + ("" if self._interface.takes_gaps else " or NAN")
@@ -83,15 +76,14 @@ class _Header:
         if self._interface.takes_gaps:
             notes[0] += " A gap is NAN" + ", or NULL for text" * ("category" in kinds) + "; it is not 0."
         if "date" in kinds:
-            notes.append(
-                "A date's fraction is its time of day: Unix time / 86400.0. Times with a zone are in UTC."
-            )
+            notes.append("A date is Unix time / 86400.0, in UTC if the training data had time zones.")
         if "category" in kinds:
             notes.append("Text is UTF-8. Its spacing and letter case are read as `netsharp predict` does.")
         yield "/* " + "\n * ".join(notes) + " */"
         yield f"typedef struct {self._name}_row {{"
         for member, field in zip(self._members, self._interface.fields, strict=True):
-            yield f"    {_TYPES[field.holds]}{member}; /* {c_remark(field.name)}{_MEANINGS[field.column.kind]} */"
+            remark = c_remark(field.name) + _MEANINGS[field.column.kind]
+            yield f"    {_TYPES[field.holds]}{member}; /* {remark} */"
         yield f"}} {self._name}_row;\n"
 
     def _parameters(self) -> dict[str, str]:
@@ -142,7 +134,7 @@ class _Header:
     def _choice_of_code(self) -> Iterator[str]:
         """The object can't remember what the processor has, and asking it is slow in a virtual machine."""
         yield "/* On x86-64, calls go to a faster copy of the code if the processor can run it. */"
-        yield "#if defined(_WIN32) && (defined(__x86_64__) || defined(_M_X64))"
+        yield "#if defined(_MSC_VER) && defined(_M_X64)"
         yield "__declspec(dllimport) int __stdcall IsProcessorFeaturePresent(unsigned long);"
         yield f"#define {self._macro}_HAS_AVX2 IsProcessorFeaturePresent(40)"
         yield "#elif defined(__x86_64__) && defined(__GNUC__)"

@@ -46,9 +46,7 @@ def add_lookup(library: Library, columns: Sequence[Column]) -> str:
         exact, lower = _hashes(f, library, text, _characters(names))
         for is_exact, spelled in ((False, lower), (True, exact)):  # the later find counts
             salt = f.convert("zext", f.add(f.add(position, position), is_exact), WORD)
-            with _found(
-                f, library, codes, f.multiply(f.add(f.multiply(spelled, _MULTIPLIER), salt), _MULTIPLIER)
-            ) as at:
+            with _found(f, library, codes, f.add(f.multiply(spelled, _MULTIPLIER), salt)) as at:
                 f.store(result, f.load(f.element_at(table, REAL, at), REAL))
     return library.add(f)
 
@@ -65,9 +63,9 @@ def _codes(columns: Sequence[Column]) -> tuple[dict[int, float], set[str]]:
         for name, code in exact.items():
             if loose[name.lower()] != code or "\u03c2" in name.lower() or "\u03c3" in name.lower():
                 entries.append((True, _parts(name), code))
-        for is_exact, name, code in entries:
-            key = (_hash(name, 1) * _MULTIPLIER + 2 * position + is_exact) * _MULTIPLIER % _HASHES
-            codes[key] = UNSEEN if key in codes else code
+        for is_exact, name, value in entries:
+            key = (_hash(name, 1) * _MULTIPLIER + 2 * position + is_exact) % _HASHES
+            codes[key] = UNSEEN if key in codes else value
             names.add(name)
     return codes, names
 

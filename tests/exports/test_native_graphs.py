@@ -1,0 +1,45 @@
+"""Random graphs, in the loops and the memory plan of each kind of target, run on this processor."""
+
+import ctypes
+from pathlib import Path
+
+import numpy as np
+import pytest
+from random_graphs import assert_same_arrays, random_case
+
+from netsharp.backends.native.builder import INT, POINTER, Function
+from netsharp.backends.native.jit import LoadedCode, object_code
+from netsharp.backends.native.pool import allocate
+from netsharp.backends.native.standalone import add_program
+from netsharp.backends.native.standalone_library import Library
+from netsharp.backends.native.target import host
+from netsharp.backends.reference import ReferenceRunner
+from netsharp.model.exports.native.platforms import platform_for
+
+GUARD_BYTES = 256
+
+
+def run_standalone(program, state, inputs, outputs, target):
+    library, f = Library(target), Function()
+    standalone = add_program(library, program, state)
+    scratch = allocate(standalone.scratch_bytes + 2 * GUARD_BYTES)
+    scratch[:] = 255
+    arrays = [scratch[GUARD_BYTES:], *(inputs[name] for name in program.inputs), *outputs.values()]
+    f.invoke(standalone.function, *(f.parameter(POINTER) for _ in arrays))
+    f.parameter(POINTER)
+    library.export("run", library.add(f), [POINTER] * len(arrays), INT)
+    code = LoadedCode(object_code(library.text(), host()), host())
+    ctypes.CFUNCTYPE(None)(code.address("run"))(*(ctypes.c_void_p(x.ctypes.data) for x in arrays))
+    assert (scratch[:GUARD_BYTES] == 255).all() and (scratch[-GUARD_BYTES:] == 255).all()
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("kind", ["values", "gradients"])
+def test_one_row_matches_the_reference(kind, seed):
+    case = random_case(seed, kind)
+    inputs = {name: np.ascontiguousarray(rows[:1]) for name, rows in case.inputs.items()}
+    expected = ReferenceRunner(case.program, case.state, 1).run(inputs, np.arange(1))
+    for name in ("cortex-m4", "wasm", "host"):
+        outputs = {name: np.zeros_like(array) for name, array in expected.items()}
+        run_standalone(case.program, case.state, inputs, outputs, platform_for(Path("m.o"), name).target)
+        assert_same_arrays(outputs, expected)
