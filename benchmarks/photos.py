@@ -62,7 +62,8 @@ def fit_and_score(run: str, seed: int) -> tuple[float, float]:
         sources, names = ([listed[row] for row in rows] for listed in (photos.sources, photos.names))
         photos = replace(photos, sources=sources, names=names, labels=photos.labels[rows])
     model = train(photos, net, Settings(seed=seed)).model
-    return time.perf_counter() - started, model.evaluate(FOLDER / archive).accuracy
+    seconds = time.perf_counter() - started
+    return seconds, model.evaluate(photos.splits["test"].decoded(model.schema.image)).accuracy
 
 
 def accuracy(report: Report, options: argparse.Namespace) -> None:
