@@ -10,7 +10,7 @@ from schemathesis.specs.openapi.checks import positive_data_acceptance
 from netsharp.model import Schema
 
 # What JSON Schema can't say: a 30 February, and a number too far out for this model.
-BEYOND_THE_SCHEMA = ("expected a date such as 2024-12-31", "overflowed")
+BEYOND_THE_SCHEMA = ("expected a date", "overflowed")
 
 
 @pytest.fixture(params=["churn", "colours", "matrix", "odd names"])

@@ -30,12 +30,13 @@ def assert_refused(reply, status, field, words):
     ("name", "value", "words"),
     [
         ("age", "41", 'a number within float32\'s range, or null for a gap, found the text "41"'),
+        ("age", "41%", "write 12% as 0.12"),
         ("age", True, "found true"),
         ("age", 1e39, "found 1e+39"),
         ("plan", ["plus"], "found a list of 1 value"),
         ("member", 2, "true or false"),
         ("joined", "01/02/2024", 'a date such as "2024-12-31"'),
-        ("joined", "2023-02-30", 'found "2023-02-30"'),
+        ("joined", "2023-02-30", 'or null for a gap, found the text "2023-02-30"'),
         ("joined", 19_000, "found 19000"),
     ],
 )
@@ -138,6 +139,28 @@ def test_headers_cannot_go_on_for_ever(churn):
     with connect(churn) as connection:
         connection.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\nLong: ".ljust(65_537, b"a"))
         assert connection.recv(100).startswith(b"HTTP/1.1 400")
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_an_offer_of_http_2_is_declined_and_the_body_kept(churn, row, chunked):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}
+    for count in (1, 2000):
+        body = json.dumps({"rows": [row] * count}).encode()
+        reply = churn.post(
+            "/predict", content=iter([body]) if chunked else body, headers=offer | {"Content-Type": JSON}
+        )
+        assert reply.json() == churn.post("/predict", json={"rows": [row] * count}).json()
+
+
+@pytest.mark.parametrize(
+    ("start", "status"), [(b"POST /predict", b"200"), (b"CONNECT /", b"400"), (b"?", b"400")]
+)
+def test_a_request_that_arrives_in_one_piece(churn, start, status):
+    head = b" HTTP/1.1\r\nHost: localhost\r\nConnection: close, upgrade\r\nUpgrade: h2c\r\n"
+    head += b"Content-Type: application/json\r\nContent-Length: 11\r\n\r\n"
+    with connect(churn) as connection:
+        connection.sendall(start + head + b'{"rows":[]}')
+        assert connection.recv(12) == b"HTTP/1.1 " + status
 
 
 def test_stalled_uploads_give_up_their_places(churn, monkeypatch):

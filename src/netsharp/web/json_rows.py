@@ -69,13 +69,10 @@ class JsonRows:
         try:
             return replace(as_dataset(table, schema=self._schema), origin="rows")
         except NetsharpError as error:
-            place = _PYTHON_PLACE.match(str(error))
-            field = self._field(int(place[1]), int(place[2])) if place else "rows"
-            raise Refusal(422, field, _PYTHON_PLACE.sub(r"rows[\1][\2]", str(error))) from None
-
-    def _field(self, row: int, position: int) -> str:
-        names = self._format.names
-        return f"rows[{row}].{names[position]}" if names else f"rows[{row}][{position}]"
+            if not (place := _PYTHON_PLACE.match(str(error))):
+                raise Refusal(422, "rows", str(error)) from None
+            at, position, names = int(place[1]), int(place[2]), self._format.names
+            raise self._explained(rows[at], at, [names[position] if names else position]) from None
 
     def _explained(self, row: Any, at: int, keys: list[Any]) -> Refusal:
         """`keys` starts with the name or the position of the row's first bad cell, if a cell is at fault."""
@@ -93,9 +90,11 @@ class JsonRows:
             detail += "; write a gap as null" if self._schema.columns else ""
             return Refusal(422, f"{field}.{missing[0]}", detail)
         key = keys[0]
-        position = names.index(key) if names else key
-        field, expected = self._field(at, position), self._format.expected(position)
-        return Refusal(422, field, f"{field}: expected {expected}, found {_shown(row[key])}")
+        field += f".{key}" if names else f"[{key}]"
+        expected, value = self._format.expected(names.index(key) if names else key), row[key]
+        # Whoever only dropped the sign would get a wrong answer, and no error.
+        advice = "; write 12% as 0.12" if isinstance(value, str) and value.rstrip().endswith("%") else ""
+        return Refusal(422, field, f"{field}: expected {expected}, found {_shown(value)}{advice}")
 
 
 def _shown(value: Any) -> str:

@@ -8,14 +8,13 @@ from ipaddress import ip_address
 
 import uvicorn
 from starlette.types import ASGIApp
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from netsharp.errors import NetsharpError
+from netsharp.web.connection import Connection
 from netsharp.web.guard import LocalOnly
 from netsharp.wording import quoted
 
 MOST_CONNECTIONS = 1000
-LONGEST_HEAD = 65_536
 _SECONDS_TO_FINISH = 3
 _IDLE_SECONDS = 75
 """Longer than clients and proxies keep a connection, so that it doesn't close under their next request."""
@@ -40,7 +39,7 @@ class Listener:
     def server(self, app: ASGIApp) -> uvicorn.Server:
         config = uvicorn.Config(
             LocalOnly(app) if self.is_local else app,
-            http=_BoundedHead,
+            http=Connection,
             ws="none",
             lifespan="off",
             workers=1,
@@ -75,23 +74,3 @@ def _advice(error: OSError | UnicodeError) -> str:
 def _is_no_cancellation(record: logging.LogRecord) -> bool:
     """A request that is cut off by Ctrl-C deserves no traceback."""
     return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
-
-
-class _BoundedHead(HttpToolsProtocol):
-    """httptools would gather a request's address and headers without end."""
-
-    _head_bytes = 0
-
-    def data_received(self, data: bytes) -> None:
-        self._head_bytes += len(data)
-        super().data_received(data)
-        if self._head_bytes > LONGEST_HEAD and not self.transport.is_closing():
-            self.send_400_response(f"The headers are longer than {LONGEST_HEAD:,} bytes.")
-
-    def on_body(self, body: bytes) -> None:
-        self._head_bytes = 0
-        super().on_body(body)
-
-    def on_message_complete(self) -> None:
-        self._head_bytes = 0
-        super().on_message_complete()
