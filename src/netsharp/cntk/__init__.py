@@ -6,6 +6,7 @@
 from netsharp.cntk import cntk_py as cntk_py
 from netsharp.cntk import debugging as debugging
 from netsharp.cntk import device as device
+from netsharp.cntk import eval as eval
 from netsharp.cntk import initializer as initializer
 from netsharp.cntk import layers as layers
 from netsharp.cntk import learners as learners
@@ -13,6 +14,7 @@ from netsharp.cntk import logging as logging
 from netsharp.cntk import losses as losses
 from netsharp.cntk import metrics as metrics
 from netsharp.cntk import ops as ops
+from netsharp.cntk import random as random
 from netsharp.cntk import train as train
 from netsharp.cntk.axis import Axis as Axis
 from netsharp.cntk.default_options import default_options as default_options

@@ -108,9 +108,9 @@ def _values(
     key = (wanted, seed is None)
     if key not in function.executables:
         lowered = Lowering(wanted)
-        nodes = [as_result(lowered[x]) for x in wanted]
-        nodes = g.for_prediction(nodes) if seed is None else g.for_training(nodes)[0]
-        function.executables[key] = Executable(_giving(nodes), lowered.stored, lowered.arguments)
+        program = _giving([as_result(lowered[x]) for x in wanted], lowered.assigned)
+        program = program.transformed(g.for_prediction if seed is None else lambda x: g.for_training(x)[0])
+        function.executables[key] = Executable(program, lowered.stored, lowered.arguments)
     return _run(function.executables[key], wanted, arguments, seed)
 
 
@@ -131,7 +131,7 @@ def _slopes(
                 value = value * leaf(lowered.arguments[name], name)
             total = total + g.reduce_sum(value)
         nodes = g.gradients(g.for_training([total])[0][0], [lowered.nodes[x] for x in sources])
-        function.executables[key] = Executable(_giving(nodes), lowered.stored, lowered.arguments)
+        function.executables[key] = Executable(_giving(nodes, {}), lowered.stored, lowered.arguments)
     return _run(function.executables[key], sources, at, seed)
 
 
@@ -139,12 +139,12 @@ def _weight_name(index: int) -> str:
     return f"root gradient {index}"
 
 
-def _giving(nodes: list[g.Node]) -> Program:
-    return Program({str(index): node for index, node in enumerate(nodes)})
+def _giving(nodes: list[g.Node], updates: Mapping[g.Node, g.Node]) -> Program:
+    return Program({str(index): node for index, node in enumerate(nodes)}, updates)
 
 
 def _run(executable: Executable, keys: Variables, arguments: Any, seed: int | None) -> dict[Variable, Array]:
-    if seed is not None:
-        executable.write({SEED: seed})
+    if executable.is_random:
+        executable.write({SEED: next_seed() if seed is None else seed})
     results = executable.run(*executable.feed(arguments))
     return dict(zip(keys, results.values(), strict=True))

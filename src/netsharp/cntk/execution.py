@@ -26,7 +26,8 @@ class Executable:
         self._program = program
         self.feed = Feeder(arguments)
         self._unbatched = [name for name, x in arguments.items() if not x.has_batch_axis]
-        self._needs_row_numbers = ROW_NUMBERS in program.inputs or len(self._unbatched) == len(arguments)
+        self.is_random = ROW_NUMBERS in program.inputs
+        self._needs_row_numbers = self.is_random or len(self._unbatched) == len(arguments)
         self._names = {x: name for name, x in stored.items() if name in program.state}
         self._updated = [stored[g.name_of(old)] for old in program.updates]
         self._has_released = bool(self._updated)

@@ -10,12 +10,16 @@ from netsharp.cntk.stored import as_array
 from netsharp.cntk.variables import Variable, check_dtype
 from netsharp.errors import NetsharpError, ShapeError
 from netsharp.graph import Array
+from netsharp.wording import counted
 
 _FLOAT32 = np.dtype(np.float32)
 
 
 class Value:
-    """Data is plain arrays here, so only this way to make one remains of CNTK's class."""
+    """Data is plain arrays here, so each way to make a Value gives an array."""
+
+    def __new__(cls, batch: Any, device: Any = None) -> Any:
+        return as_array(batch, "a Value")
 
     @staticmethod
     def one_hot(batch: Any, num_classes: int, dtype: Any = None, device: Any = None) -> Array:
@@ -44,7 +48,9 @@ class Feeder:
             arrays[name] = data
             if shape is not None:
                 if not len(data) or rows not in (0, len(data)):
-                    counts = f"{len(data)} samples" + (f", but the one before has {rows}" if rows else "")
+                    counts = counted(len(data), "sample") + (
+                        f", but the one before has {rows}" if rows else ""
+                    )
                     raise ShapeError(f"{users_line()}: the data for {x} has {counts}")
                 rows = len(data)
         return arrays, rows or 1

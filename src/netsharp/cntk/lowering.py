@@ -17,6 +17,8 @@ from netsharp.graph.layout import Reshape
 if TYPE_CHECKING:
     from netsharp.cntk.function import Function
 
+ASSIGN = "Assign"
+
 
 def applied(function: Function, operands: Sequence[Node], stream: int) -> Node:
     extra = {"stream": stream} if function.operation.is_random else {}
@@ -48,6 +50,8 @@ class Lowering:
         self.nodes: dict[Variable, Node] = {}
         self.stored: dict[str, Stored] = {}
         self.arguments: dict[str, Variable] = {}
+        self.assigned: dict[Node, Node] = {}
+        """What `assign` stores. In training the graph's own tracking does that."""
         variables = walk(output for root in roots for output in root.outputs)
         for x in sorted(variables, key=lambda x: isinstance(x, Stored)):
             if not (x.has_shape or x.is_output):
@@ -57,7 +61,10 @@ class Lowering:
                 )
         for place, x in enumerate(variables):
             if x.is_output:
-                node = applied(cast("Function", x), [self[operand] for operand in x.inputs], place)
+                function = cast("Function", x)
+                node = applied(function, [self[operand] for operand in x.inputs], place)
+                if function.op_name == ASSIGN and isinstance(x.inputs[0], Stored):
+                    self.assigned[self.nodes[x.inputs[0]]] = as_result(node)
                 self.nodes[x] = Reshape(node.shape)(node) if apart else node
                 continue
             name = f"{place} {type(x).__name__.lower()}"

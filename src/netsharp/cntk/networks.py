@@ -21,6 +21,7 @@ from netsharp.graph import BATCH, Node, Shape
 from netsharp.graph.convolution import Convolve, ImageGradient
 from netsharp.graph.network import Layer, Network, ParameterRole
 from netsharp.graph.products import MatMul
+from netsharp.graph.random import ROW_NUMBERS
 from netsharp.training.layered import NetworkMaker
 
 _ACTIVATIONS = {"Softmax": "softmax", "StableSigmoid": "sigmoid", "ReLU": "rlinear", "Tanh": "tanh"}
@@ -71,6 +72,8 @@ class _Maker:
             }
             layers, roles = _described(logits, lowered, sample.shape, activation)
         scores = g.reshape(lowered[logits], (BATCH, layers[-1].nodes))
+        if ROW_NUMBERS in g.Program({"scores": g.for_prediction([scores])[0]}).inputs:
+            raise NetsharpError("net cannot use C.random, since an estimator's predictions must repeat")
         return Network(
             lowered.nodes[x], g.ACTIVATIONS[activation](scores), scores, layers, starts, roles=roles
         )

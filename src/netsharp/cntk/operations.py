@@ -104,6 +104,11 @@ def as_variable(value: Any) -> Variable:
     return value.outputs[0]
 
 
+def seeded(stream: int, seed: int | None) -> int:
+    """A random operation's stream, under the seed that the user gave it."""
+    return stream + (seed or 0) * 7919
+
+
 def reshaped(x: Node, shape: Sequence[int]) -> Node:
     """A stored value comes back as the state itself, if that has this shape."""
     if isinstance(x.op, g.layout.Reshape) and isinstance(x.operands[0].op, State):

@@ -26,6 +26,7 @@ from netsharp.cntk.layers.windows import (
     GlobalAveragePooling,
     GlobalMaxPooling,
     MaxPooling,
+    MaxUnpooling,
 )
 from netsharp.cntk.mistakes import recurrent
 
@@ -62,6 +63,7 @@ __all__ = [
     "Label",
     "LayerNormalization",
     "MaxPooling",
+    "MaxUnpooling",
     "PastValueWindow",
     "RNNStep",
     "Recurrence",

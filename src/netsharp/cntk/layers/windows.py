@@ -186,6 +186,13 @@ def AveragePooling(filter_shape: Any, strides: Any = 1, pad: Any = DEFAULT, name
     return _pooling(ops.AVG_POOLING, "AveragePooling", filter_shape, strides, pad, name)
 
 
+def MaxUnpooling(filter_shape: Any, strides: Any = 1, pad: Any = False, name: str = "") -> Function:
+    """Takes the pooled values, and then what was pooled."""
+    window, arguments = as_shape(filter_shape), (placeholder(name="x"), placeholder(name="y"))
+    unpooled = ops.unpooling(*arguments, ops.MAX_UNPOOLING, window, **_geometry(window, strides, pad))
+    return block(unpooled, "MaxUnpooling", name)
+
+
 def GlobalMaxPooling(name: str = "") -> Function:
     return block(ops.pooling(placeholder(name="x"), ops.MAX_POOLING, None), "GlobalMaxPooling", name)
 

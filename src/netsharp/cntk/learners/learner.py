@@ -6,16 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from netsharp import graph as g
+from netsharp.cntk.execution import Executable
 from netsharp.cntk.learners.optimisers import Decay, OnSums, Regularised
 from netsharp.cntk.learners.schedules import Schedule, learning_parameter_schedule, momentum_schedule
 from netsharp.cntk.lowering import Lowering
 from netsharp.cntk.mistakes import refuse, users_line
 from netsharp.cntk.stored import Constant, Parameter, Stored
 from netsharp.errors import NetsharpError
-from netsharp.graph import Node, Optimiser
+from netsharp.graph import Node, Optimiser, Program
 
 IGNORE = 0
 """As a learner's `minibatch_size`: it works on the mean gradient, not on the sum."""
+_OWN = "own step"
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class Learner:
         }
         self.samples = self.sweeps = self.rate_start = 0
         self.moments: dict[str, Stored] = {}
+        self._own_step: Executable | None = None
         self._forget()
 
     def _forget(self) -> None:
@@ -96,6 +99,29 @@ class Learner:
     def move_to(self, samples: int, sweeps: int, rate_start: int) -> None:
         self.samples, self.sweeps, self.rate_start = samples, sweeps, rate_start
         self._forget()
+
+    def update(
+        self, gradient_values: Mapping[Parameter, Any], training_sample_count: int, is_sweep_end: bool = False
+    ) -> bool:
+        """One step without a trainer, from each parameter's gradient, summed over so many samples."""
+        if training_sample_count < 1:
+            raise NetsharpError(f"{users_line()}: a step needs at least 1 sample")
+        if self._own_step is None:
+            lowered, numbers = Lowering(self.parameters), Numbers(_OWN)
+            sums = {f"gradient {index}": x for index, x in enumerate(self.parameters)}
+            slopes = {lowered.nodes[x]: g.state(name, x.shape) / numbers["rows"] for name, x in sums.items()}
+            program = Program({}, self.updates(slopes, lowered, numbers))
+            self._own_step = Executable(program, lowered.stored, sums)
+        settings = self.settings(training_sample_count) | {"rows": training_sample_count}
+        self._own_step.write({f"{_OWN}/{name}": value for name, value in settings.items()})
+        self._own_step.run(*self._own_step.feed(gradient_values))
+        self.advance(training_sample_count, is_sweep_end)
+        return True
+
+    def advance(self, rows: int, is_sweep_end: bool | None) -> None:
+        self.samples += rows
+        if is_sweep_end:
+            self.move_to(self.samples, self.sweeps + 1, self.rate_start)
 
     def settings(self, rows: int) -> dict[str, float]:
         """The numbers for the next minibatch. While they stay the same, so does the object."""

@@ -1,12 +1,13 @@
-"""Operations that work differently in training and in evaluation."""
+"""Operations that change stored values, or work differently in training and in evaluation."""
 
 import math
 from typing import Any
 
 from netsharp import graph as g
 from netsharp.cntk.function import Function
+from netsharp.cntk.lowering import ASSIGN
 from netsharp.cntk.mistakes import refuse, users_line
-from netsharp.cntk.operations import operation, reshaped
+from netsharp.cntk.operations import operation, reshaped, seeded
 from netsharp.cntk.stored import Constant, Stored
 from netsharp.cntk.variables import Variable
 from netsharp.errors import NetsharpError
@@ -15,7 +16,18 @@ from netsharp.graph.leaves import State
 from netsharp.graph.modes import tracking
 from netsharp.graph.node import require
 
-__all__ = ["batch_normalization", "dropout"]
+__all__ = ["assign", "batch_normalization", "dropout"]
+
+
+@operation(ASSIGN)
+def assign(ref: Node, input: Node) -> Node:
+    """Gives `input`. `ref` takes that value once the evaluation or the training step is over."""
+    old = reshaped(ref, ref.shape[1:]) if ref.shape[0] != BATCH else ref
+    require(isinstance(old.op, State), "only a parameter or a constant can be assigned to")
+    require(input.shape[0] != BATCH, "the value cannot differ between samples")
+    require(input.shape == ref.shape, "their shapes must be equal")
+    value = g.stop_gradient(input)
+    return tracking(value, {old: g.reshape(value, old.shape)})
 
 
 def dropout(x: Any, dropout_rate: float = 0.0, seed: int | None = None, name: str = "") -> Function:
@@ -27,7 +39,7 @@ def dropout(x: Any, dropout_rate: float = 0.0, seed: int | None = None, name: st
 @operation("Dropout")
 def _dropout(x: Node, rate: float, seed: int, stream: int = 0) -> Node:
     require(x.shape[0] == BATCH, "it needs an operand that depends on an input")
-    return g.dropout(x, rate, stream + seed * 7919) if rate else x
+    return g.dropout(x, rate, seeded(stream, seed)) if rate else x
 
 
 def batch_normalization(

@@ -2,15 +2,20 @@
 
 from collections.abc import Callable
 from functools import reduce
-from math import prod
+from math import inf, prod
 from typing import Any
 
 from netsharp import graph as g
 from netsharp.cntk.axis import Axis
+from netsharp.cntk.composing import combine
+from netsharp.cntk.function import Function
 from netsharp.cntk.operations import operation, position, with_sample_shape
 from netsharp.cntk.ops.arithmetic import as_number
+from netsharp.cntk.ops.shapes import swapaxes
+from netsharp.cntk.variables import as_integers
 from netsharp.graph import BATCH, Node
 from netsharp.graph.activations import rectified_sqrt
+from netsharp.graph.indexing import Gather
 from netsharp.graph.node import require
 
 __all__ = [
@@ -28,6 +33,7 @@ __all__ = [
     "reduce_sum",
     "reduce_sum_square",
     "softmax",
+    "top_k",
 ]
 
 _WHOLE = (None, Axis.all_static_axes(), Axis.all_axes())
@@ -122,6 +128,31 @@ def argmax(x: Node, axis: Any = None) -> Node:
 @operation("Argmin")
 def argmin(x: Node, axis: Any = None) -> Node:
     return argmax.rule(-x, axis)
+
+
+def top_k(x: Any, k: int, axis: Any = -1, name: str = "") -> Function:
+    """Two outputs: the k largest values in falling order, and their positions. Of equals the first wins."""
+    along_last = swapaxes(x, axis, -1)
+    positions = _top_positions(along_last, k)
+    outputs = (swapaxes(y, axis, -1) for y in (_values_at(along_last, positions), positions))
+    return combine(*outputs, name=name)
+
+
+@operation("TopK")
+def _top_positions(x: Node, k: int) -> Node:
+    size, positions = x.shape[-1], []
+    require(1 <= as_integers(k)[0] <= size, f"k must be from 1 to {size}, not {k}")
+    places, left = g.iota(size), g.broadcast(g.iota(size), x.shape)
+    for _ in range(k):  # a place that has been taken is `size` in `left`
+        largest = g.reduce_max(g.select(left < size, x, -inf), -1, True)
+        positions.append(g.reduce_min(g.select(x < largest, size, left), -1, True))
+        left = g.select(g.equal(places, positions[-1]), size, left)
+    return as_number(g.concat(positions, len(x.shape) - 1))
+
+
+@operation("GatherOp")
+def _values_at(x: Node, positions: Node) -> Node:
+    return Gather(stacked=len(x.shape) - 1)(x, g.cast(positions, "int32"))
 
 
 def _along(function: Callable[[Node], Node], x: Node, axis: Any) -> Node:

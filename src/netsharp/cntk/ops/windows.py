@@ -17,13 +17,16 @@ from netsharp.graph.windows import counts
 __all__ = [
     "AVG_POOLING",
     "MAX_POOLING",
+    "MAX_UNPOOLING",
     "convolution",
     "convolution_transpose",
     "local_response_normalization",
     "pooling",
+    "unpooling",
 ]
 
 MAX_POOLING, AVG_POOLING = range(2)
+MAX_UNPOOLING = MAX_POOLING
 
 
 def slide(
@@ -169,6 +172,28 @@ def pooling(
     if pooling_type == MAX_POOLING:
         return g.max_pool(operand, slides)
     return g.sum_pool(operand, slides) * (1 / prod(kernel)) if include_pad else g.mean_pool(operand, slides)
+
+
+@operation("Unpooling")
+def unpooling(
+    operand: Node,
+    pooling_input: Node,
+    unpooling_type: int,
+    unpooling_window_shape: Sequence[int],
+    strides: Any = (1,),
+    auto_padding: Any = (False,),
+) -> Node:
+    """Each value goes to where its window of `pooling_input` is largest. Other places are 0."""
+    require(unpooling_type == MAX_UNPOOLING, f"there is no unpooling type {unpooling_type}")
+    source = g.stop_gradient(pooling_input)
+    pooled = pooling.rule(source, MAX_POOLING, unpooling_window_shape, strides, auto_padding)
+    require(
+        operand.shape == pooled.shape, f"pooling the second gives {pooled.shape[1:]}, not the first's shape"
+    )
+    ones = g.broadcast(g.constant(1), pooled.shape)
+    (sums,), (winners,) = (pooled.op.gradient(pooled, values) for values in (operand, ones))
+    assert sums is not None and winners is not None
+    return sums / g.maximum(winners, 1)  # a place may win several windows that overlap
 
 
 @operation("LocalResponseNormalization")

@@ -1,6 +1,6 @@
 """Training and testing."""
 
-from netsharp.cntk.train.evaluator import Evaluator
+from netsharp.cntk.eval import Evaluator
 from netsharp.cntk.train.trainer import Trainer
 
 __all__ = ["Evaluator", "Trainer"]

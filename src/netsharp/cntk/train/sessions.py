@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from netsharp.cntk.eval import Evaluator, listed
 from netsharp.cntk.function import Function
 from netsharp.cntk.logging.progress_print import ProgressWriter, Span, mean_over
 from netsharp.cntk.mistakes import users_line
-from netsharp.cntk.train.evaluator import Evaluator, listed
 from netsharp.cntk.train.trainer import Trainer
 from netsharp.cntk.variables import Variable
 from netsharp.errors import NetsharpError

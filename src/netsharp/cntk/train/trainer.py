@@ -9,13 +9,13 @@ from typing import Any
 from netsharp.cntk import files
 from netsharp.cntk.cntk_py import next_seed
 from netsharp.cntk.composing import combine
+from netsharp.cntk.eval import Evaluator, as_function, listed
 from netsharp.cntk.evaluation import as_variables
 from netsharp.cntk.function import Function
 from netsharp.cntk.learners import Learner
 from netsharp.cntk.learners.schedules import Schedule
 from netsharp.cntk.mistakes import users_line
 from netsharp.cntk.stored import Stored
-from netsharp.cntk.train.evaluator import Evaluator, as_function, listed
 from netsharp.cntk.train.step import TOTALS, Step
 from netsharp.cntk.variables import Variable
 from netsharp.errors import NetsharpError
@@ -84,9 +84,7 @@ class Trainer(Evaluator):
         self._totals, self.previous_minibatch_sample_count = results[TOTALS], rows
         self.total_number_of_samples_seen += rows
         for learner in self.parameter_learners:
-            learner.samples += rows
-            if is_sweep_end:
-                learner.move_to(learner.samples, learner.sweeps + 1, learner.rate_start)
+            learner.advance(rows, is_sweep_end)
         for writer in self._writers:
             writer.update_training(rows, *results[TOTALS].tolist())
         if outputs is None:
