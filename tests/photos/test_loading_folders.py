@@ -213,3 +213,20 @@ def test_what_holds_photos():
     Path("table").write_text("BMI,age,label\n21,30,a\n")
     os.mkfifo("pipe")
     assert not any(map(holds_photos, ["arrays.npz", "table", "pipe", "missing"]))
+
+
+def test_a_file_without_a_suffix_is_a_photo_if_it_starts_like_one(make):
+    folder_of("a/ b/")
+    Path("set/a/README").write_text("taken in May")
+    path = make("a/0f3c b/download b/download.bak")
+    photos = find_photos(path, labelled=True)
+    assert holds_photos(path) and layout(photos) == {"": AB}
+    assert "skipped 2 stray files" in photos.notes[0]
+
+
+def test_one_photo_in_colour_makes_the_set_coloured():
+    folder = folder_of(" ".join(f"a/{number:03}.png" for number in range(200)))
+    (folder / "a/002.png").write_bytes(b"broken")
+    assert find_photos(folder, labelled=False).is_grey
+    Image.new("RGB", (6, 4), "red").save(folder / "a/001.png")
+    assert not find_photos(folder, labelled=False).is_grey

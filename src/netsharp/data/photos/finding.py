@@ -17,6 +17,7 @@ from netsharp.data.photos.listing import (
     Listing,
     as_text,
     check_unpackable,
+    is_photo_member,
     list_folder,
     list_zip,
 )
@@ -42,10 +43,11 @@ def holds_photos(path: AnyPath) -> bool:
             return format_of(start) is not None
         with ZipFile(path) as archive:
             names = archive.namelist()
+            photos = sum(is_photo_member(archive, info) for info in archive.infolist())
     except (OSError, ValueError, *ZIP_ERRORS):  # the reader of tables says what is wrong
         return False
     tables = sum(name.lower().endswith(_TABLE_SUFFIXES) for name in names)
-    return _WORKBOOK_MEMBERS.isdisjoint(names) and sum(map(is_photo_name, names)) > tables
+    return _WORKBOOK_MEMBERS.isdisjoint(names) and photos > tables
 
 
 def find_photos(paths: AnyPath | Iterable[AnyPath], labelled: bool) -> Photos:

@@ -1,7 +1,8 @@
 """The image formats that are read. No other decoder ever sees a user's file."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import IO, NamedTuple
 
 
 class Format(NamedTuple):
@@ -34,6 +35,17 @@ _START = re.compile(
 
 def is_photo_name(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
+
+
+def is_photo(name: str, open_file: Callable[[], IO[bytes]]) -> bool:
+    """By its suffix, or with none by its first bytes. Backups and raw files start like photos too."""
+    if "." in name:
+        return is_photo_name(name)
+    try:
+        with open_file() as file:
+            return format_of(file.read(START_BYTES)) is not None
+    except Exception:  # a zip's member fails in many ways, and each leaves the file a stray
+        return False
 
 
 def format_of(start: bytes) -> str | None:

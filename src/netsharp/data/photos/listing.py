@@ -4,12 +4,13 @@ import os
 import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from netsharp.data.binary import FREE_BYTES, LARGEST_EXPANSION
-from netsharp.data.photos.formats import is_photo_name
+from netsharp.data.photos.formats import is_photo, is_photo_name
 from netsharp.errors import NetsharpError
 from netsharp.wording import quoted
 
@@ -67,7 +68,7 @@ def list_folder(root: Path) -> Listing:
                     followed.add(real)
                 listing.folders.add(parts)
                 waiting.append((parts, (*real_folders, real)))
-            elif is_photo_name(entry.name):
+            elif is_photo_name(entry.name) or _is_photo_file(Path(entry)):
                 listing.photos.append((parts, entry.path))
             else:
                 listing.skipped.add(parts)
@@ -91,7 +92,7 @@ def list_zip(path: Path) -> Listing:
             listing.skipped.add(parts[:hidden])
         elif name.endswith("/"):
             listing.folders.add(parts)
-        elif is_photo_name(name):
+        elif is_photo_member(archive, info):
             listing.photos.append((parts, Member(archive, info)))
         else:
             listing.skipped.add(parts)
@@ -99,12 +100,26 @@ def list_zip(path: Path) -> Listing:
     return listing
 
 
+def _is_photo_file(path: Path) -> bool:
+    """Opening a pipe would wait for ever."""
+    return os.path.isfile(path) and is_photo(path.name, lambda: path.open("rb"))  # noqa: PTH113
+
+
+def is_photo_member(archive: ZipFile, info: ZipInfo) -> bool:
+    name = _member_name(info).rpartition("/")[2]
+    return is_photo(name, partial(archive.open, info)) if _is_bounded(info) else is_photo_name(name)
+
+
+def _is_bounded(info: ZipInfo) -> bool:
+    """Python lacks some of the other methods of compression, and can't bound the memory of the rest."""
+    return info.compress_type in (ZIP_STORED, ZIP_DEFLATED)
+
+
 def check_unpackable(path: Path, listing: Listing) -> None:
     members = [source.info for _, source in listing.photos if isinstance(source, Member)]
     if any(info.flag_bits & _ENCRYPTED_FLAG for info in members):
         raise NetsharpError(f"{path} is protected by a password; unpack it, and give the folder")
-    # Python lacks some of the other methods, and can't bound the memory of the rest.
-    if any(info.compress_type not in (ZIP_STORED, ZIP_DEFLATED) for info in members):
+    if not all(map(_is_bounded, members)):
         raise NetsharpError(f"{path} is compressed by an unusual method; unpack it, and give the folder")
     size = sum(info.file_size for info in members)
     if size > max(FREE_BYTES, LARGEST_EXPANSION * path.stat().st_size):

@@ -14,7 +14,7 @@ from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
 from netsharp.wording import counted, printable
 
-_SAMPLED_HEADERS = 64
+_SAMPLED_SIZES = 64
 _MOST_BROKEN_SHARE = 0.1
 _MOST_BROKEN_NAMED = 10
 
@@ -46,13 +46,15 @@ class Photos:
     @property
     def typical_size(self) -> tuple[int, int]:
         """The median height and width of a sample, upright."""
-        heights, widths, _ = zip(*self._headers, strict=True)
+        heights, widths = zip(*self._sizes, strict=True)
         return median_low(heights), median_low(widths)
 
-    @property
+    @cached_property
     def is_grey(self) -> bool:
-        """Whether all of a sample are stored without colour."""
-        return all(is_grey for _, _, is_grey in self._headers)
+        """Whether every sound photo is stored without colour."""
+        from netsharp.data.photos.pixels import has_colour
+
+        return not any(map(has_colour, self.sources))
 
     def for_scoring(self) -> "Photos":
         """The test photos, or else the validation photos, or else these."""
@@ -117,17 +119,17 @@ class Photos:
         return f"{len(faults):,} of {counted(self.rows, 'photo')}: {', '.join(named)}{more}"
 
     @cached_property
-    def _headers(self) -> list[tuple[int, int, bool]]:
-        from netsharp.data.photos.pixels import BrokenPhoto, read_header
+    def _sizes(self) -> list[tuple[int, int]]:
+        from netsharp.data.photos.pixels import BrokenPhoto, read_size
 
         if not self.rows:
             raise NetsharpError(f"{self.origin} has no training photos; put them in a folder named train")
-        headers, faults = [], {}
-        for row in np.linspace(0, self.rows - 1, min(self.rows, _SAMPLED_HEADERS), dtype=int).tolist():
+        sizes, faults = [], {}
+        for row in np.linspace(0, self.rows - 1, min(self.rows, _SAMPLED_SIZES), dtype=int).tolist():
             try:
-                headers.append(read_header(self.sources[row]))
+                sizes.append(read_size(self.sources[row]))
             except BrokenPhoto as fault:
                 faults[row] = str(fault)
-        if not headers:
+        if not sizes:
             raise NetsharpError(f"cannot read {self.describe_faults(faults)}")
-        return headers
+        return sizes

@@ -43,13 +43,22 @@ class BrokenPhoto(Exception):
     """Says what is wrong, without the photo's name."""
 
 
-def read_header(source: Any) -> tuple[int, int, bool]:
-    """The upright height and width, and whether it is stored as grey."""
+def read_size(source: Any) -> tuple[int, int]:
+    """The upright height and width."""
     with _opened(source) as photo:
         # Pillow reports a TIFF's size upright already.
         is_sideways = photo.format != "TIFF" and _orientation(photo) in _SIDEWAYS
         height, width = photo.size if is_sideways else photo.size[::-1]
-        return height, width, photo.mode in _GREY_MODES
+        return height, width
+
+
+def has_colour(source: Any) -> bool:
+    """Whether it is stored with colour. A broken photo is named when it is decoded."""
+    try:
+        with _opened(source) as photo:
+            return photo.mode not in _GREY_MODES
+    except BrokenPhoto:
+        return False
 
 
 def read_pixels(source: Any, image: ImageFormat) -> Array:
