@@ -1,5 +1,7 @@
 """One compiled program with its state in memory, and the shortest way from Python into it."""
 
+import os
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
 
@@ -19,16 +21,23 @@ CYCLES_WORTH_WAKING_A_THREAD = 500_000
 CYCLES_WORTH_A_HAND_OVER = 10_000
 SECONDS_THREADS_STAY_AWAKE = 2e-4
 
-
 _WORKERS, _FIRST, _STOP = int(Call.WORKERS), int(Call.FIRST), int(Call.STOP)
+
+# Threads that start together would each compile the program and each make a pool.
+_loading = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
+    )
 
 
 class Executable:
     """It is ready to run after the first `write`."""
 
     def __init__(self, request: Request) -> None:
-        manifest, self._code = cache.load(request)
-        self.manifest, self._leaves, self._pool = manifest, request.program.state, shared_pool()
+        with _loading:
+            (manifest, self._code), self._pool = cache.load(request), shared_pool()
+        self.manifest, self._leaves = manifest, request.program.state
         self._memory = allocate(manifest.state_bytes)
         self._views = {
             name: layout.view(self._leaves[name].shape, self._stored(name))

@@ -106,7 +106,7 @@ class NativeRunner:
         return results
 
     def _compile(self, capacity: int) -> Executable:
-        """No lock, which a fork could inherit closed: threads that race here each compile."""
+        """Threads that race here share the code, and the last one's copy of the weights stays."""
         executable = Executable(replace(self._request, capacity=capacity))
         executable.write(self._fixed)
         self._executables = {**self._executables, capacity: executable}

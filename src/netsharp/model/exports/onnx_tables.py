@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterator, Sequence
 from math import nan
+from typing import Any
 
 import numpy as np
 
@@ -77,7 +78,7 @@ def _codes(x: Value, column: Column) -> Value:
     words = [*TRUTHS, *sorted(GAPS_AMONG_VALUES)] if is_boolean else [*column.categories, *sorted(GAPS)]
     codes = {text: match(text) for word in [*words, *_MIXED_CASE_GAPS] for text in _usual_spellings(word)}
     codes = {text: float(code) for text, code in codes.items() if code != UNSEEN}
-    table = {"keys_strings": list(codes), "values_floats": list(codes.values())}
+    table: dict[str, Any] = {"keys_strings": list(codes), "values_floats": list(codes.values())}
     unknown = nan if is_boolean else float(UNSEEN)
     return apply("LabelEncoder", x, dtype=np.float32, default_float=unknown, **table).named(f"{x.name}/code")
 
