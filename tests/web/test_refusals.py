@@ -8,9 +8,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import numpy as np
 import pytest
 from PIL import Image
 
+from netsharp.data.kinds import Column
 from netsharp.model import Model, Schema
 from netsharp.web import traffic
 
@@ -43,6 +45,17 @@ def assert_refused(reply, status, field, words):
 def test_a_bad_cell_is_named(churn, row, name, value, words):
     reply = churn.post("/predict", json={"rows": [row, {**row, name: value}]})
     assert_refused(reply, 422, f"rows[1].{name}", words)
+
+
+def test_a_row_without_names_is_counted_from_0(serve, linear):
+    columns = (Column(), Column("date"))
+    client = serve(linear(Schema("regress", 2, columns=columns), np.array([[9.0], [0.0]])))
+    for cells, field, words in [
+        ([1, "2023-02-30"], "rows[1][1]", "expected a date"),
+        ([3e38, "2023-02-03"], "rows[1]", "rows[1]: the model's answer overflowed"),
+    ]:
+        reply = client.post("/predict", json={"rows": [[1, "2023-02-03"], cells]})
+        assert_refused(reply, 422, field, words)
 
 
 def test_a_column_that_one_row_lacks_is_no_gap(churn, row):
@@ -92,7 +105,7 @@ def test_a_model_without_fills_refuses_gaps_and_answers_that_overflow(serve, lin
     assert_refused(
         client.post("/predict", json={"rows": [[None] * 300]}), 422, "rows[0][0]", "no value to put"
     )
-    assert_refused(client.post("/predict", json={"rows": [[3e38] * 300]}), 422, "rows", "overflowed")
+    assert_refused(client.post("/predict", json={"rows": [[3e38] * 300]}), 422, "rows[0]", "overflowed")
     assert_refused(
         client.post("/predict", json={"rows": [[[]] * 1_000_000]}), 413, "body", "lists and objects"
     )

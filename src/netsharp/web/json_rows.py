@@ -77,7 +77,7 @@ class JsonRows:
     def _explained(self, row: Any, at: int, keys: list[Any]) -> Refusal:
         """`keys` starts with the name or the position of the row's first bad cell, if a cell is at fault."""
         names, width, field = self._format.names, self._schema.feature_count, f"rows[{at}]"
-        is_of_its_type = isinstance(row, dict if names else list)
+        is_of_its_type = isinstance(row, dict if names else list | tuple)
         if not is_of_its_type or (not names and len(row) != width):
             form = f"an object with {show_some(names)}" if names else f"a list of {counted(width, 'value')}"
             return Refusal(422, field, f"{field}: expected {form}, found {_shown(row)}")
