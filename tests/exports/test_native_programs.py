@@ -150,6 +150,17 @@ def test_x86_with_and_without_avx2_in_c_and_cpp(tmp_path):
     assert_output(cases, run(tmp_path, "./main"))
 
 
+def test_a_header_keeps_odd_classes_and_avoids_qt_s_macros(tmp_path):
+    need("gcc")
+    classes = (*native_cases.ODD_NAMES, "???=", "é1")
+    native_cases.perceptron((1, len(classes)), classes, feature_names=("slots",)).export(tmp_path / "odd.o")
+    body = "for (int n = 0; n < ODD_CLASSES; n++) emit(odd_classes[n], strlen(odd_classes[n]) + 1);"
+    start = '#define slots\n#include <string.h>\n#include "odd.h"\n'
+    (tmp_path / "main.c").write_text(f"{start}{HOSTED}static void run(void) {{ {body} }}\n")
+    run(tmp_path, "gcc", "-std=c99", *WARNINGS, "main.c", "-o", "main")
+    assert run(tmp_path, "./main").decode().split("\0") == [*classes, ""]
+
+
 def test_libraries_for_this_processor(tmp_path):
     need("gcc")
     cases = [native_cases.table(), native_cases.cnn(), *map(native_cases.script, range(4))]

@@ -14,10 +14,9 @@ from netsharp.backends.onnx.values import Value, apply, constant, input_value, i
 from netsharp.data.kinds import ImageFormat
 from netsharp.graph import BATCH
 from netsharp.model.exports.onnx_tables import INPUT
+from netsharp.model.exports.photo_arithmetic import GREY_BITS, GREY_SHARES, WEIGHT_BITS
 
-_GREY_SHARES = np.array([[19595], [38470], [7471]]) / 2**16
-"""Of red, green and blue. With these, float32 makes no rounding error."""
-_WHOLE = 2**22
+_WHOLE = 2**WEIGHT_BITS
 """A weight of 1."""
 _BYTE_PLACES = [[1], [2**8], [2**16]]
 
@@ -42,7 +41,7 @@ def photo_input(image: ImageFormat) -> tuple[Value, Value]:
 def _coloured(photos: Value, image: ImageFormat) -> Value:
     if image.channels == 3:
         return photos
-    shares = constant(_GREY_SHARES, np.float32)
+    shares = constant(np.array(GREY_SHARES)[:, None] / 2**GREY_BITS, np.float32)  # exact in float32
     grey = apply("MatMul", cast(photos, np.float32), shares, shape=(*photos.shape[:3], 1))
     return cast(elementwise("Add", grey, 0.5), np.uint8)
 

@@ -18,10 +18,10 @@ static_cast struct switch template this thread_local throw true try typedef type
 typeof_unqual union unsigned using virtual void volatile wchar_t while xor xor_eq
 """
 _MACROS = """
-cdecl complex errno far hyper i386 imaginary interface linux math_errhandling near noreturn pascal small
-stderr stdin stdout sun unix
+cdecl complex emit errno far foreach forever hyper i386 imaginary interface linux math_errhandling near
+noreturn pascal signals slots small stderr stdin stdout sun unix
 """
-"""Those in lower case that compilers and their usual headers define."""
+"""Those in lower case that compilers, their usual headers and Qt define."""
 _OBJECT_MEMBERS = "Equals Finalize GetHashCode GetType MemberwiseClone ReferenceEquals ToString"
 _LONGEST_NAME = 60
 
@@ -82,11 +82,8 @@ def _distinct(names: list[str], taken: set[str]) -> list[str]:
 
 def c_string(text: str) -> str:
     """UTF-8 whatever the compiler takes its sources to be. Two question marks could start a trigraph."""
-    data = text.encode(errors="surrogatepass")
-    plain = "".join(
-        chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03o}" for byte in data
-    )
-    return '"' + plain.replace("\\042", '\\"').replace("??", "?\\?").replace("??", "?\\?") + '"'
+    data = re.sub(r'["\\]|(?<=\?)\?', r"\\\g<0>", text).encode(errors="surrogatepass")
+    return '"' + "".join(chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}" for byte in data) + '"'
 
 
 def c_remark(text: str) -> str:

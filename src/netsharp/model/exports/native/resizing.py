@@ -23,10 +23,8 @@ from netsharp.backends.native.index import ceil_div
 from netsharp.backends.native.standalone_library import Library
 from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos.pixels import LONGEST_SIDE
+from netsharp.model.exports.photo_arithmetic import GREY_BITS, GREY_SHARES, WEIGHT_BITS
 
-_BITS = 22
-_GREY = (19595, 38470, 7471)
-"""The shares of red, green and blue in ITU-R 601 luma, of 65,536."""
 _MOST_SHRINKING, _MOST_SHRINKING_IN_LITTLE_RAM = 2048, 128
 
 
@@ -79,10 +77,10 @@ def _pixel(f: Function, place: Value, channels: int) -> list[Value]:
     colours = [f.convert("zext", f.load(f.element_at(place, BYTE, n), BYTE), INT) for n in range(3)]
     if channels == 3:
         return colours
-    grey = constant(1 << 15, INT)
-    for colour, share in zip(colours, _GREY, strict=True):
+    grey = constant(1 << (GREY_BITS - 1), INT)
+    for colour, share in zip(colours, GREY_SHARES, strict=True):
         grey = f.add(grey, f.multiply(colour, share))
-    return [f.binary("lshr", grey, 16)]
+    return [f.binary("lshr", grey, GREY_BITS)]
 
 
 class _Window:
@@ -99,7 +97,9 @@ class _Window:
         with f.loop(self.stop, [total], start=self.first) as at:
             total.value = f.add(total.value, self._height(at))
         self._total = total.value
-        self._scale = f.binary("fdiv", constant(1 << _BITS, REAL), f.convert("sitofp", total.value, REAL))
+        self._scale = f.binary(
+            "fdiv", constant(1 << WEIGHT_BITS, REAL), f.convert("sitofp", total.value, REAL)
+        )
 
     def _height(self, at: Value) -> Value:
         f = self._f
@@ -112,7 +112,9 @@ class _Window:
         guess = f.convert(
             "fptosi", f.add(f.multiply(f.convert("sitofp", height, REAL), self._scale), 0.5), INT
         )
-        rest = f.subtract(f.add(f.binary("shl", height, _BITS + 1), self._total), f.multiply(guess, divisor))
+        rest = f.subtract(
+            f.add(f.binary("shl", height, WEIGHT_BITS + 1), self._total), f.multiply(guess, divisor)
+        )
         return f.add(
             f.add(guess, f.convert("zext", f.compare("ge", rest, divisor), INT)), f.binary("ashr", rest, 31)
         )
@@ -120,9 +122,9 @@ class _Window:
     def sums(
         self, channels: int, pixel: Callable[[Value], Sequence[Value]], weight: Callable[[Value], Value]
     ) -> list[Value]:
-        f, totals = self._f, [Variable(constant(1 << (_BITS - 1), INT)) for _ in range(channels)]
+        f, totals = self._f, [Variable(constant(1 << (WEIGHT_BITS - 1), INT)) for _ in range(channels)]
         with f.loop(self.stop, totals, start=self.first) as at:
             values, share = pixel(at), weight(at)
             for total, value in zip(totals, values, strict=True):
                 total.value = f.add(total.value, f.multiply(value, share))
-        return [f.minimum(f.binary("lshr", total.value, _BITS), 255) for total in totals]
+        return [f.minimum(f.binary("lshr", total.value, WEIGHT_BITS), 255) for total in totals]
