@@ -113,3 +113,11 @@ def test_unpooling_puts_values_where_the_largest_were():
 def test_layers_outside_a_list_are_not_taken_for_a_name():
     with pytest.raises(NetsharpError, match="in one list"):
         C.layers.Sequential(C.layers.Dense(2), C.layers.Dense(2))
+
+
+def test_backward_has_the_dropout_of_forward_whatever_else_that_gave(without_compiling):
+    x = C.input_variable(50, needs_gradient=True)
+    other, dropped = C.exp(x), C.dropout(x, 0.5)
+    both = C.combine(other, dropped)
+    state, values = both.forward(np.ones((2, 50)), both.outputs, keep_for_backward=[dropped])
+    assert np.array_equal(both.backward(state, {dropped: np.ones((2, 50))}, [x])[x], values[dropped])

@@ -107,7 +107,7 @@ def _values(
     """With a seed, the values are those of training."""
     key = (wanted, seed is None)
     if key not in function.executables:
-        lowered = Lowering(wanted)
+        lowered = Lowering(wanted, within=function)
         program = _giving([as_result(lowered[x]) for x in wanted], lowered.assigned)
         program = program.transformed(g.for_prediction if seed is None else lambda x: g.for_training(x)[0])
         function.executables[key] = Executable(program, lowered.stored, lowered.arguments)
@@ -119,7 +119,7 @@ def _slopes(
 ) -> dict[Variable, Array]:
     key = (roots, sources, is_weighted)
     if key not in function.executables:
-        lowered, total = Lowering(roots), g.constant(0)
+        lowered, total = Lowering(roots, within=function), g.constant(0)
         for x in sources:
             if x.is_output or x not in lowered.nodes:
                 raise NetsharpError(f"{users_line()}: {x} is not an input or a parameter of the function")

@@ -43,16 +43,20 @@ def stand_in(x: Variable) -> Node:
 class Lowering:
     """Leaves are named by their place, so equal networks share their machine code.
 
-    With `apart`, every function ends in a node that is its alone.
+    With `apart`, every function ends in a node that is its alone. Parts of one function, `within`, draw
+    the same random numbers whichever are the roots.
     """
 
-    def __init__(self, roots: Iterable[Variable], apart: bool = False) -> None:
+    def __init__(
+        self, roots: Iterable[Variable], apart: bool = False, within: Variable | None = None
+    ) -> None:
         self.nodes: dict[Variable, Node] = {}
         self.stored: dict[str, Stored] = {}
         self.arguments: dict[str, Variable] = {}
         self.assigned: dict[Node, Node] = {}
         """What `assign` stores. In training the graph's own tracking does that."""
         variables = walk(output for root in roots for output in root.outputs)
+        streams = {x: place for place, x in enumerate(walk([within, *variables]) if within else variables)}
         for x in sorted(variables, key=lambda x: isinstance(x, Stored)):
             if not (x.has_shape or x.is_output):
                 raise NetsharpError(
@@ -62,7 +66,7 @@ class Lowering:
         for place, x in enumerate(variables):
             if x.is_output:
                 function = cast("Function", x)
-                node = applied(function, [self[operand] for operand in x.inputs], place)
+                node = applied(function, [self[operand] for operand in x.inputs], streams[x])
                 if function.op_name == ASSIGN and isinstance(x.inputs[0], Stored):
                     self.assigned[self.nodes[x.inputs[0]]] = as_result(node)
                 self.nodes[x] = Reshape(node.shape)(node) if apart else node
