@@ -230,3 +230,8 @@ def test_one_photo_in_colour_makes_the_set_coloured():
     assert find_photos(folder, labelled=False).is_grey
     Image.new("RGB", (6, 4), "red").save(folder / "a/001.png")
     assert not find_photos(folder, labelled=False).is_grey
+
+
+def test_a_mistyped_folder_is_named():
+    with pytest.raises(NetsharpError, match="cannot read fotos"):
+        as_photos("fotos")

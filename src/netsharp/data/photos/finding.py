@@ -96,7 +96,8 @@ def _photos_of(X: Any, in_classes: bool) -> Photos | None:
     if isinstance(X, Photos):
         return X if in_classes else replace(X, from_class_folders=False)
     if isinstance(X, str | os.PathLike):
-        return find_photos(X, in_classes) if holds_photos(X) else None
+        is_mistyped = in_classes and not (os.path.exists(X) or os.fspath(X).lower().endswith(_TABLE_SUFFIXES))  # noqa: PTH110
+        return find_photos(X, in_classes) if is_mistyped or holds_photos(X) else None
     # No grey photo is 3 or 4 pixels wide, so such an array is one photo in colour.
     if _is_in_memory(X) and (axes is None or X.shape[2] > 1):
         return _in_memory([X])
