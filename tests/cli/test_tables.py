@@ -93,10 +93,11 @@ def test_blocks_change_no_prediction(run, shop, monkeypatch, option):
     assert run(f"predict shop.netsharp shop.csv --keep customer {option}").out == whole
 
 
-def test_skipped_rows_among_the_others_are_told(run, folder):
-    (folder / "new.csv").write_text("width,height\n1,2\n,\n3,4\n,\n,\n")
+def test_an_empty_row_among_the_others_keeps_the_answers_in_line(run, folder):
+    (folder / "new.csv").write_text("width,height\n9,0\n,\n0,9\n,\n,\n")
     ending = run("predict pets.netsharp new.csv")
-    assert ending.out.count("\n") == 3 and "skipped 1 empty row" in ending.err
+    assert [line[:3] for line in ending.out.splitlines()[1::2]] == ["cat", "dog"]
+    assert ending.out.count("\n") == 4 and "answered 1 row with none" in ending.err
 
 
 def test_several_targets_get_a_column_each(run, folder):

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from netsharp.data import Columns, csv_file, read_dataset
+from netsharp.data.kinds import NUMBER
 
 CLEAN = "label,width,height\ncat,1.5,1200\ndog,-2.25,30\ncat,4,1234.5\n"
 FEATURES = [[1.5, 1200], [-2.25, 30], [4, 1234.5]]
@@ -59,8 +60,9 @@ def test_saved_forms_read_alike(read_text, text):
 
 @pytest.mark.parametrize("text", SAVED_FORMS.values(), ids=SAVED_FORMS)
 def test_saved_forms_read_alike_for_a_model(read_text, text):
-    dataset = read_text(text, labelled=False, model_features=("HEIGHT", "width"))
-    assert dataset.features[:, ::-1].tolist() == FEATURES
+    dataset = read_text(text, labelled=False, model_features=("HEIGHT", "width"), model_columns=(NUMBER,) * 2)
+    is_empty = np.isnan(dataset.features).all(1)
+    assert dataset.features[~is_empty, ::-1].tolist() == FEATURES
     assert (dataset.feature_names, dataset.labels) == (("HEIGHT", "width"), None)
 
 

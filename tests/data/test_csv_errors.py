@@ -102,3 +102,9 @@ def test_any_text_is_read_or_refused(tmp_path_factory, pieces, labelled):
         assert "any.csv" in str(error)
     else:
         assert dataset.features.size and (not labelled or len(dataset.labels) == dataset.rows)
+
+
+@pytest.mark.parametrize("row", ["1,x", "red,x"])
+def test_a_header_that_comes_again_is_named(read_text, row):
+    with pytest.raises(NetsharpError, match="line 4 repeats the header"):
+        read_text(f"\ufeffa,label\n{row}\n{row}\n" * 2)

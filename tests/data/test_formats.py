@@ -14,7 +14,8 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from netsharp.data import Columns, packing, read_blocks, read_dataset, table
+from netsharp.data import Columns, csv_file, packing, read_blocks, read_dataset, table
+from netsharp.data.kinds import NUMBER
 from netsharp.errors import NetsharpError
 
 FRAME = pl.DataFrame(
@@ -65,7 +66,7 @@ FILES = {
     "parquet": written(FRAME.write_parquet),
     "xlsx": workbook(Data=[HEADER, FIRST, SECOND, THIRD]),
     "untidy xlsx": workbook(
-        Cover=[["Hello"]], Data=[[], ["Title"], [], HEADER, FIRST, [], ("-", *SECOND[1:]), THIRD]
+        Cover=[["Hello"]], Data=[[], ["Title"], [], HEADER, FIRST, ("-", *SECOND[1:]), THIRD]
     ),
 }
 
@@ -124,3 +125,77 @@ def test_a_pipe_is_read_like_a_file(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     threading.Thread(target=(tmp_path / "pipe").write_bytes, args=[FILES["gzip"]], daemon=True).start()
     np.testing.assert_array_equal(read_dataset(tmp_path / "pipe").features, FEATURES)
+
+
+def answered(path, *names):
+    wanted = Columns(
+        labelled=False, model_width=len(names), model_features=names, model_columns=(NUMBER,) * len(names)
+    )
+    return np.concatenate([block.features for block in read_blocks(path, wanted)])[:, 0]
+
+
+@pytest.mark.parametrize("block_bytes", [1, 7, 1000])
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (b'a,b\n,\n1,2\n\n , \n"",""\n3,4\n,\n,\n', [np.nan, 1, np.nan, np.nan, 3]),
+        (b"a;b\r\n1;2\r\n\r\n3;4\r\n\r\n", [1, 3]),
+        (b'a\n1\n\n""\n3\n\n', [1, np.nan, np.nan, 3]),
+        (b"a\r\r\n1\r\r\n3\r\r\n", [1, 3]),
+        (workbook(Data=[["a", "b"], [1, 2], [], [3, 4]]), [1, np.nan, 3]),
+    ],
+    ids=["bare separators", "blank lines", "one column", "doubled line ends", "xlsx"],
+)
+def test_empty_rows_above_the_last_are_answered(saved, monkeypatch, block_bytes, content, expected):
+    monkeypatch.setattr(csv_file, "BLOCK_BYTES", block_bytes)
+    np.testing.assert_array_equal(answered(saved(content), "a"), expected)
+
+
+def test_a_sheets_empty_rows_are_not_examples(saved):
+    dataset = read_dataset(saved(workbook(Data=[HEADER, FIRST, [], SECOND])))
+    assert dataset.rows == 2 and not dataset.notes
+
+
+def with_a_cell(write):
+    file = io.BytesIO()
+    with xlsxwriter.Workbook(file) as book:
+        sheet = book.add_worksheet("R&D")
+        for at, row in enumerate([["a", "label"], [1.5, "x"], [2.5, "y"], [3.5, "x"]]):
+            sheet.write_row(at, 0, row)
+        write(sheet, book.add_format({"bold": True}))
+    return file.getvalue()
+
+
+def test_a_far_cell_is_refused_before_it_takes_the_memory(saved):
+    with pytest.raises(NetsharpError, match="9 filled cells, but they reach to column Z and row 1,048,576"):
+        read_dataset(saved(with_a_cell(lambda sheet, _: sheet.write("Z1048576", "oops"))))
+    assert (
+        read_dataset(saved(with_a_cell(lambda sheet, bold: sheet.write_blank("XFD1048576", None, bold)))).rows
+        == 3
+    )
+
+
+def test_a_remark_beside_a_sheets_table_is_left_out(saved):
+    dataset = read_dataset(saved(with_a_cell(lambda sheet, _: sheet.write("E3", "check this"))))
+    assert dataset.feature_names == ("a",) and "to the right" in dataset.notes[0]
+
+
+def test_a_formula_that_failed_is_a_gap(saved):
+    dataset = read_dataset(
+        saved(with_a_cell(lambda sheet, _: sheet.write_formula("A3", "=x", None, "#NAME?")))
+    )
+    np.testing.assert_array_equal(dataset.features[:, 0], [1.5, np.nan, 3.5])
+
+
+def test_a_sheets_own_numbers_keep_their_value_beside_text_with_decimal_commas(saved):
+    rows = [["a", "b", "label"], ["1,5", 1.125, "x"], [2.125, "n/a", "y"], ["1.234,5", 3.125, "x"]]
+    features = read_dataset(saved(workbook(Data=rows))).features
+    np.testing.assert_array_equal(features, [[1.5, 1.125], [2.125, np.nan], [1234.5, 3.125]])
+
+
+def test_the_sheet_with_the_label_wins_over_a_page_about_it(saved):
+    about = [["Column", "Meaning"], ["sold", "The answer"], ["a", "A size"]]
+    dataset = read_dataset(
+        saved(workbook(About=about, Data=[["sold", "a"], ["x", 1], ["y", 2]])), Columns("sold")
+    )
+    assert dataset.labels.tolist() == ["x", "y"]

@@ -219,3 +219,43 @@ def test_dates_to_split_by(read_cells, ignore, names):
     dataset = read_cells(["2024-03-01", "", "2021-01-01"], split_by="c", ignore=ignore)
     assert dataset.split_key.is_date and dataset.feature_names == names
     np.testing.assert_array_equal(dataset.split_key.values, days("2024-03-01", "2021-01-01", "2021-01-01"))
+
+
+@pytest.mark.parametrize("name", ["c", "label"])
+@pytest.mark.parametrize(("form", "odd"), [("${}.50", "7.50 €"), ("{} SEK", "NOK 7"), ("{}%", "12")])
+def test_a_number_in_another_unit_is_refused(read_cells, name, form, odd):
+    with pytest.raises(NetsharpError, match=f'found "{odd}"; convert the column to one unit'):
+        read_cells([odd, *map(form.format, range(30))], name)
+
+
+def test_one_unit_may_have_several_spellings_and_a_few_offers_are_categories(read_cells):
+    assert read_cells(["$5", "USD 6", "7", "8 US$"]).features[:, 0].tolist() == [5, 6, 7, 8]
+    assert read_cells(["50%", "0.25", "1"]).features[:, 0].tolist() == [0.5, 0.25, 1]
+    assert read_cells(["$5", "10%", "$10"] * 5).columns[0].categories == ("$5", "10%", "$10")
+
+
+@pytest.mark.parametrize(
+    "texts", [["1,2", "3", "1,3", "2,4,5"], ["192.168.100.101", "10.0.0.1", "172.116.200.111"]]
+)
+@pytest.mark.parametrize("number", ["1.125", "$1.125"])
+def test_a_column_of_text_has_no_say_in_the_decimal_mark(read_text, texts, number):
+    text = "c,n,label\n" + "".join(f'"{cell}",{number},x\n' for cell in texts * 5)
+    dataset = read_text(text)
+    assert dataset.columns[0].kind == "category" and set(dataset.features[:, 1]) == {1.125}
+    again = read_text(text, model_features=("c", "n"), model_columns=dataset.columns)
+    np.testing.assert_array_equal(again.features, dataset.features)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "1970/02/01 1:00:00 AM GMT+1",
+        "February 1, 1970 at 12:00 AM",
+        "01FEB1970:00:00:00",
+        "1970-02-01 00:00:00,000",
+        "02/1970",
+        "19700201",
+    ],
+)
+def test_dates_as_forms_logs_and_databases_write_them(read_cells, cell):
+    assert read_cells([cell, "1970-01-01"], kinds=(("c", "date"),)).features[:, 0].tolist() == [31, 0]

@@ -73,8 +73,8 @@ def test_unseen_labels_are_reported(largest):
     scores = largest().evaluate(ROWS, ["a", "b", "z"])
     assert (scores.accuracy, scores.unknown_labels) == (2 / 3, {"z": 1})
     assert '1 of 3 rows have a label that the model never saw ("z")' in scores.notes[0]
-    with pytest.raises(NetsharpError, match=r'none of the labels \("a\.", "b\.", "c\."\).*"a", "b", "c"'):
-        largest().evaluate(ROWS, ["a.", "b.", "c."])
+    with pytest.raises(NetsharpError, match=r'none of the labels \("x", "y", "z"\).*"a", "b", "c"'):
+        largest().evaluate(ROWS, ["x", "y", "z"])
 
 
 def test_no_rows_give_no_answers(largest):

@@ -52,21 +52,20 @@ class Converter:
 
     def convert(self, block: Block) -> Array:
         """[rows, features], as bytes if all are plain numbers that fit."""
-        columns = []
+        columns: list[pl.Series | Array] = []
         for index, position in enumerate(self._positions):
             cells = block.cells[position]
             if position not in self.readers and cells.dtype.is_numeric():
                 self._numbers_seen[index] += cells.count()
+                columns.append(cells)
             elif reader := self.readers.get(position) or self._new_reader(index, cells):
-                cells = pl.Series(cells.name, reader.read(cells, block.where(position)))
+                columns.append(reader.read(cells, block.where(position)))
                 self._check(position, reader)
             else:
-                cells = pl.Series(cells.name, np.full(len(cells), np.nan))
-            columns.append(cells)
-        frame = pl.DataFrame(columns)
-        if set(frame.dtypes) == {pl.UInt8} and not any(frame.null_count().row(0)):
-            return frame.to_numpy(order="c", writable=True)
-        features = frame.cast(pl.Float32).to_numpy(order="c", writable=True)
+                columns.append(np.full(len(cells), np.nan))
+        features = _side_by_side(columns)
+        if features.dtype == np.uint8:
+            return features
         self._refuse_unusable(features, block)
         is_plain = all(isinstance(reader, NumberReader) for reader in self.readers.values())
         return narrowed(features) if is_plain else features
@@ -141,6 +140,17 @@ class Converter:
             found = quoted(str(block.cells[position][row]).strip())
             problem = NO_FILLS if np.isnan(features[row, index]) else f"is {found}, {TOO_LARGE}"
             raise NetsharpError(f"{block.place(row, position)} {problem}")
+
+
+def _side_by_side(columns: Sequence[pl.Series | Array]) -> Array:
+    """As float32, unless all are bytes."""
+    if all(isinstance(column, pl.Series) for column in columns):
+        frame = pl.DataFrame(columns)
+        are_bytes = set(frame.dtypes) == {pl.UInt8} and not any(frame.null_count().row(0))
+        return (frame if are_bytes else frame.cast(pl.Float32)).to_numpy(order="c", writable=True)
+    arrays = [each.cast(pl.Float32).to_numpy() if isinstance(each, pl.Series) else each for each in columns]
+    with np.errstate(over="ignore"):
+        return np.array(arrays, np.float32).T.copy()
 
 
 def guess_kind(cells: pl.Series) -> Column | None:

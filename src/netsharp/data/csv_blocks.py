@@ -7,16 +7,16 @@ which is slower but knows the line of each cell: it mends what has one meaning a
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import islice, repeat
 
 import numpy as np
 import polars as pl
 
 from netsharp.data.csv_text import decoded, records
-from netsharp.data.layout import Layout, Record
-from netsharp.data.numbers import DecimalMark, tidied
+from netsharp.data.layout import Layout, Record, is_value
+from netsharp.data.numbers import DecimalMark, are_numbers, tidied
 from netsharp.data.packing import GZIP_MAGIC, ZSTD_MAGIC
-from netsharp.data.table import Block, Needs
+from netsharp.data.table import Block, Needs, is_filled
 from netsharp.errors import NetsharpError
 from netsharp.wording import counted, quoted
 
@@ -35,15 +35,16 @@ class BlockParser:
         self._separator, self._header, self._mark, self._needs = separator, layout.header, mark, needs
         self._line = layout.lines_before_data + 1
         self._keys = [str(position) for position in range(len(layout.header.names))]
-        self.skipped_rows, self._blank_run = 0, 0
-        """Rows of bare separators that had a row of data below them."""
+        self._may_repeat = self._header.width > 1 and not is_value(self._header.names[1])
+        between = re.escape(separator)
+        self._bare_separators = re.compile(rf'(?m)^[ "]*+{between}[ \t"{between}]*+$'.encode())
+        self._empty_rows, self._first_empty = 0, 0
+        """Those that wait for a filled row below them, and the line of the first."""
         sample = {
             at: {row.cells[at] for row in layout.rows[:_SAMPLE_ROWS] if at < len(row.cells)}
             for at in needs.used
         }
-        marked = [cell for cells in sample.values() for cell in cells if "," in cell or "." in cell]
-        if "," in "".join(marked) or (marked and not mark.trusts_points):
-            mark.learn(tidied(pl.Series(marked)))
+        _learn_mark(mark, [sample[at] for at in sample if at not in needs.as_text or at == needs.label])
         is_plain = _PLAIN[mark.known or "."].fullmatch
         self._numeric = [
             at for at in needs.used if at not in needs.as_text and all(map(is_plain, sample[at]))
@@ -63,9 +64,9 @@ class BlockParser:
         columns = frame.get_columns()
         return Block({position: columns[position] for position in self._needs.used}, place)
 
-    def _records(self, encoded: bytes, first_line: int) -> Iterator[Record]:
-        origin = self._header.origin
-        return records(decoded(encoded, first_line, origin), self._separator, first_line, origin)
+    def _records(self, encoded: bytes, first_line: int, blanks: bool = False) -> Iterator[Record]:
+        text = decoded(encoded, first_line, self._header.origin)
+        return records(text, self._separator, first_line, self._header.origin, blanks=blanks)
 
     def _place_in_text(self, encoded: bytes, first_line: int, row: int, position: int) -> str:
         return self._header.cell(next(islice(self._records(encoded, first_line), row, None)).line, position)
@@ -88,7 +89,12 @@ class BlockParser:
             frame = self._read(encoded, pl.String)
         if frame is None or not self._is_whole(frame, encoded, lines):
             return None
-        frame = self._without_blank_rows(frame)
+        if self._empty_rows or self._repeats_header(frame):
+            return None
+        if (is_blank := _blank_rows(frame)) is not None:
+            if self._needs.label is None and self._has_empty_rows(encoded):
+                return None
+            frame = frame.filter(~is_blank)
         if not is_typed:
             frame = self._with_numbers(frame)
         self._note_fractions(frame)
@@ -134,26 +140,31 @@ class BlockParser:
         empty_lines = np.count_nonzero(is_line_end[1:] & is_line_end[:-1]) + is_line_end[0]
         return bool(between_cells == (frame.height - empty_lines) * (frame.width - 1))
 
-    def _without_blank_rows(self, frame: pl.DataFrame) -> pl.DataFrame:
-        is_blank = pl.repeat(True, frame.height, eager=True)
-        for cells in map(frame.to_series, range(frame.width)):
-            is_blank &= (
-                ~cells.str.contains(r"\S").fill_null(False) if cells.dtype == pl.String else cells.is_null()
-            )
-            if not is_blank.any():
-                self._count_blanks(0, 0)
-                return frame
-        filled = (~is_blank).arg_true()
-        after = frame.height - (filled[-1] + 1 if len(filled) else 0)
-        self._count_blanks(frame.height - len(filled) - after if len(filled) else None, after)
-        return frame[filled]
+    def _has_empty_rows(self, encoded: bytes) -> bool:
+        """A blank line is a row only in a table of one column."""
+        return len(self._keys) == 1 or self._bare_separators.search(encoded) is not None
 
-    def _count_blanks(self, before_last_row: int | None, after: int) -> None:
-        """`before_last_row` is None for a block without a row of data."""
-        if before_last_row is not None:
-            self.skipped_rows += self._blank_run + before_last_row
-            self._blank_run = 0
-        self._blank_run += after
+    def _rows(self, encoded: bytes, first_line: int) -> Iterator[Record]:
+        for record in self._records(encoded, first_line, blanks=self._needs.label is None):
+            if not record.is_blank:
+                self._refuse_header(record)
+                yield from repeat(Record(self._first_empty, [""] * len(self._keys)), self._empty_rows)
+                self._empty_rows = 0
+                yield record
+            elif len(record.cells) > 1 or len(self._keys) == 1:
+                self._first_empty = self._first_empty if self._empty_rows else record.line
+                self._empty_rows += 1
+
+    def _refuse_header(self, record: Record) -> None:
+        """Files that were joined end to end have it again."""
+        pairs = zip(record.cells, self._header.names, strict=False)
+        if self._may_repeat and all(cell.strip('\ufeff "') == name for cell, name in pairs):
+            raise NetsharpError(f"{self._header.origin} line {record.line} repeats the header; delete it")
+
+    def _repeats_header(self, frame: pl.DataFrame) -> bool:
+        if not self._may_repeat or set(frame.dtypes) != {pl.String}:
+            return False
+        return bool((frame.to_series(1).str.strip_chars() == self._header.names[1]).any())
 
     def _with_numbers(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Casts the columns of text that hold only plain numbers and empty cells."""
@@ -178,7 +189,7 @@ class BlockParser:
             self._mark.saw_fractions()
 
     def _parse_cells(self, encoded: bytes, first_line: int) -> Iterator[Block]:
-        remaining, width, line = self._records(encoded, first_line), len(self._keys), first_line
+        remaining, width = self._rows(encoded, first_line), len(self._keys)
         while rows := list(islice(remaining, 1 + CELLS_AT_ONCE // width)):
             self._check_widths(rows)
             columns = zip(*((*cells, *[""] * (width - len(cells)))[:width] for _, cells in rows), strict=True)
@@ -187,9 +198,6 @@ class BlockParser:
             )
             frame = self._with_numbers(frame)
             self._note_fractions(frame)
-            taken = sum(1 + "".join(cells).count("\n") for _, cells in rows)
-            line, start = rows[-1].line + 1 + "".join(rows[-1].cells).count("\n"), line
-            self._count_blanks(line - start - taken, 0)
             yield self._block(frame, partial(self._place_in_rows, [row.line for row in rows]))
 
     def _check_widths(self, rows: list[Record]) -> None:
@@ -210,6 +218,26 @@ class BlockParser:
                     f"{self._header.origin} line {line}: expected {counted(needed, 'cell')}, "
                     f"found {len(cells):,}; {advice}"
                 )
+
+
+def _learn_mark(mark: DecimalMark, columns: list[set[str]]) -> None:
+    """From the first cells. A column of lists, such as 1,2 and 2,4,5, has no say."""
+    marked = [(at, cell) for at, cells in enumerate(columns) for cell in cells if "," in cell or "." in cell]
+    if any("," in cell for _, cell in marked) or (marked and not mark.trusts_points):
+        positions, cells = pl.DataFrame(marked, orient="row")
+        cells = tidied(cells)
+        is_text = ~are_numbers(cells) & cells.str.contains(r"\d")
+        mark.learn(cells.filter(~positions.is_in(positions.filter(is_text).implode())))
+
+
+def _blank_rows(frame: pl.DataFrame) -> pl.Series | None:
+    """None if there are none, which the first column or two usually show."""
+    is_blank = pl.repeat(True, frame.height, eager=True)
+    for cells in map(frame.to_series, range(frame.width)):
+        is_blank &= ~is_filled(cells)
+        if not is_blank.any():
+            return None
+    return is_blank
 
 
 def _count(encoded: bytes, character: str) -> int:

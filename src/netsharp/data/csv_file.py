@@ -39,22 +39,21 @@ def csv_table(opened: Opener, origin: str, wanted: Columns) -> Table:
         raise NetsharpError(f"{origin} is empty")
     layout = find_layout(samples[separator], wanted, origin)
     mark = DecimalMark(wanted.decimal_mark, doubts_points=separator == ";")
-    parsers: list[BlockParser] = []
 
     def blocks(needs: Needs) -> Iterator[Block]:
-        parsers[:] = [BlockParser(layout, separator, mark, needs)]
+        parser = BlockParser(layout, separator, mark, needs)
         with opened() as file:
             for _ in range(layout.lines_before_data):
                 rest_of_line(file, origin)
             block = read_block(file, BLOCK_BYTES, origin).removeprefix(codecs.BOM_UTF8)
             while block:
-                yield from parsers[0].parse(block)
+                yield from parser.parse(block)
                 block = read_block(file, BLOCK_BYTES, origin)
 
     notes = list(layout.notes)
     if separator != "," and len(layout.header.names) > 1 and not wanted.separator:
         notes.insert(0, f"columns are separated by {SEPARATORS[separator]}")
-    return Table(layout.header, blocks, mark, notes, lambda: parsers[0].skipped_rows)
+    return Table(layout.header, blocks, mark, notes)
 
 
 def _sample(top: str, separator: str, origin: str) -> list[Record]:

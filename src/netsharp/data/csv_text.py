@@ -29,7 +29,9 @@ def read_block(file: io.BufferedReader, size: int, origin: str) -> bytes:
         quotes += line.count(b'"')
         allowance -= len(line)
     block = b"".join(parts)
-    return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
+    if b"\r" in block:  # Python's csv module ends lines in two of them, given a text file on Windows
+        block = block.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return block
 
 
 def rest_of_line(file: io.BufferedReader, origin: str) -> bytes:
@@ -39,8 +41,8 @@ def rest_of_line(file: io.BufferedReader, origin: str) -> bytes:
         line += file.read(len(ahead.splitlines(keepends=True)[0]))
         if len(line) > LONGEST_LINE:
             raise NetsharpError(f"{origin} has a line of more than {LONGEST_LINE:,} bytes; is it a CSV file?")
-    if line.endswith(b"\r") and file.peek().startswith(b"\n"):
-        line += file.read(1)
+    if line.endswith(b"\r") and (ahead := file.peek()).startswith((b"\n", b"\r\n")):
+        line += file.read(1 + ahead.index(b"\n"))
     return bytes(line)
 
 
@@ -55,14 +57,16 @@ def decoded(block: bytes, first_line: int, origin: str) -> str:
         ) from None
 
 
-def records(text: str, separator: str, first_line: int, origin: str, strict: bool = True) -> Iterator[Record]:
-    """Every record that isn't blank."""
+def records(
+    text: str, separator: str, first_line: int, origin: str, strict: bool = True, blanks: bool = False
+) -> Iterator[Record]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
     line = first_line
     try:
         for cells in reader:
-            if any(cell.strip() for cell in cells):
-                yield Record(line, cells)
+            record = Record(line, cells)
+            if blanks or not record.is_blank:
+                yield record
             line = first_line + reader.line_num
     except csv.Error:
         if strict:

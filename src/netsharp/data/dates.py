@@ -18,8 +18,8 @@ _MONTH = (
 )
 _WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +"
 _TIME = (
-    r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?\s*(?P<half>[ap]m)?"
-    r" ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?"
+    r"(?:(?:[t:]|,? +(?:at )?)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?)(?:,\d+)?)?"
+    r"\s*(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hour>\d\d??):?(?P<zone_minute>\d\d)?)?)?"
 )
 _PARTS = rf"^(?P<first>\d{{4}}|\d\d?)(?P<mark>[-/.]) ?(?P<middle>\d\d?)[-/.] ?(?P<last>\d{{4}}|\d\d?){_TIME}$"
 # Each is rewritten with its year first, or marked by ~ where the year has two digits.
@@ -30,6 +30,11 @@ _NAMED_MONTHS = {
     rf"^(\d\d?)[-/ ]({_MONTH})[-/ ](\d\d)\b": "~$3-$2-$1",
     rf"^({_MONTH})\.? (\d\d?), (\d\d)\b": "~$3-$1-$2",
     rf"^({_MONTH})\.?[-/ ](\d{{4}})$": "$2-$1-1",
+}
+_SHORT_FORMS = {
+    r"^((?:19|20)\d\d)-(\d\d)$": "$1-$2-1",
+    r"^(\d\d?)/((?:19|20)\d\d)$": "$2-$1-1",
+    r"^((?:19|20)\d\d)(\d\d)(\d\d)$": "$1-$2-$3",
 }
 _ISO_BY_LENGTH = {10: "%Y-%m-%d", 19: "%Y-%m-%d %H:%M:%S"}
 _FIRST_SHORT_YEAR = 69
@@ -83,7 +88,8 @@ def readings(cells: pl.Series) -> dict[DateOrder, Array]:
 
 
 def _with_month_numbers(cells: pl.Series) -> pl.Series:
-    cells = cells.str.replace(r"^((?:19|20)\d\d-\d\d)$", "$1-1")
+    for pattern, rewritten in _SHORT_FORMS.items():
+        cells = cells.str.replace(pattern, rewritten)
     if not cells.str.contains(_MONTH).any():
         return cells
     cells = cells.str.replace(_WEEKDAY, "")

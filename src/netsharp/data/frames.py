@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import polars as pl
@@ -15,7 +16,7 @@ from netsharp.data.table import Block, Needs, Table, as_text, rows_in_a_block, t
 from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
 
-_SPELLED = (str, Real, Decimal, np.bool_, datetime.date, datetime.time, np.datetime64)
+_SPELLED = (str, Real, Decimal, np.bool_, datetime.date, datetime.time, np.datetime64, UUID)
 
 
 class CellTypeError(NetsharpError, TypeError):
@@ -72,6 +73,8 @@ def _from_pandas(column: Any) -> pl.Series:
     if dtype.kind in "iuf":
         values = column.fillna(0).to_numpy(getattr(dtype, "numpy_dtype", np.float64))
         return _from_array(values).set(pl.Series(column.isna().to_numpy()), None)
+    if dtype.name in ("str", "string"):
+        return pl.Series(column.to_numpy(object, na_value=None).tolist(), dtype=pl.String)
     codes, distinct = column.factorize()
     cells = _from_objects([*distinct.tolist(), None])
     if dtype.name == "category":

@@ -13,7 +13,8 @@ from netsharp.data.conversion import Converter
 from netsharp.data.dataset import Dataset, SplitKey
 from netsharp.data.kinds import NUMBER, Column, Source
 from netsharp.data.label_reader import LabelReader
-from netsharp.data.learning import blurred_columns, compacted, learn_columns, misjudged_columns
+from netsharp.data.learning import blurred_columns, compacted, learn_columns, misjudged_columns, refuse_slips
+from netsharp.data.numbers import COMMA_NOTE
 from netsharp.data.screening import ends_in_totals
 from netsharp.data.splitting import date_key, group_hashes, group_key, holds_dates
 from netsharp.data.table import Block, Needs, Table, as_text
@@ -55,7 +56,9 @@ class _Pass:
         self.groups: list[Array] = []
         others = {*chosen.kept.values(), *(at for at in (chosen.label, chosen.split) if at is not None)}
         used = sorted({*chosen.features, *others})
-        self.needs = Needs(used, {*self.converter.as_text, *text, *others}, chosen.must_be_blank)
+        self.needs = Needs(
+            used, {*self.converter.as_text, *text, *others}, chosen.must_be_blank, chosen.label
+        )
 
     def read(self) -> Array:
         rows, split = _Rows(len(self.chosen.features)), self.chosen.split
@@ -79,23 +82,27 @@ def gather(table: Table, chosen: Selection, wanted: Columns) -> Dataset:
         if not len(features) and header.is_file:
             lack = "no rows" if chosen.label is None else "no rows with a label"
             raise NetsharpError(f"{header.origin} has {'a header but ' * header.in_file}{lack}")
+        if learns and (misjudged := misjudged_columns(reading.converter)):
+            text |= misjudged
+            table.mark.forget()  # it may have come from one of them
+            del features
+            continue
         if table.mark.must_reread():
             continue
-        misjudged = misjudged_columns(reading.converter) if learns else {}
+        refuse_slips(reading.converter)
         revised = reading.converter.settle_dates()
         if learns and not revised:
             revised = blurred_columns(reading.converter, chosen.features, features)
-        if not misjudged and not revised:
+        if not revised:
             return _with_remarks(_dataset(reading, features, wanted), table, text)
-        text |= misjudged
-        columns |= {position: column for position, column in revised.items() if position not in misjudged}
+        columns |= revised
         del features
 
 
 def stream(table: Table, chosen: Selection, wanted: Columns) -> Iterator[Dataset]:
     """Blocks of rows for a model, and last an empty one with the notes that only the end could tell."""
     header, columns = table.header, _settled_columns(chosen, wanted)
-    reading, done = _Pass(table, chosen, wanted, columns, set()), 0
+    reading, done, unfilled = _Pass(table, chosen, wanted, columns, set()), 0, 0
     empty = Dataset(
         np.zeros((0, len(chosen.features)), np.float32),
         feature_names=chosen.feature_names,
@@ -111,13 +118,11 @@ def stream(table: Table, chosen: Selection, wanted: Columns) -> Iterator[Dataset
         notes = () if done else (*table.notes, *chosen.notes)
         yield replace(empty, features=features, notes=notes, kept=_kept(block, chosen))
         done += block.rows
+        unfilled += int(np.isnan(features[np.isnan(features[:, 0])]).all(1).sum())
     if not done:
         raise NetsharpError(f"{header.origin} has a header but no rows")
-    skipped = table.skipped_rows()
-    warning = f"skipped {counted(skipped, 'empty row')} in the table; --keep COLUMN lines predictions up"
-    yield replace(
-        empty, notes=(*reading.converter.unseen_notes, *[warning] * bool(skipped and not chosen.kept))
-    )
+    warning = f"answered {counted(unfilled, 'row')} with none of the model's columns filled in"
+    yield replace(empty, notes=(*reading.converter.unseen_notes, *[warning] * bool(unfilled)))
 
 
 def _with_remarks(dataset: Dataset, table: Table, words: Mapping[int, str]) -> Dataset:
@@ -161,8 +166,8 @@ def _dataset(reading: _Pass, features: Array, wanted: Columns) -> Dataset:
     if labels is not None and not len(labels):
         raise NetsharpError(f"{header.origin} has no rows with a label")
     notes = [*table.notes, *chosen.notes, *(reading.labels.notes if reading.labels else ())]
-    if table.mark.known == "," and not wanted.decimal_mark:
-        notes.append("numbers have decimal commas")
+    if table.mark.known == "," and not wanted.decimal_mark and COMMA_NOTE not in notes:
+        notes.append(COMMA_NOTE)
     names, columns, source, key = chosen.feature_names, wanted.model_columns, None, None
     indices = list(range(len(chosen.features)))
     if wanted.model_width is None:

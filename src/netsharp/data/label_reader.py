@@ -1,14 +1,13 @@
 """The label column of a table, which keeps its spelling unless it holds a great many numbers."""
 
-from collections.abc import Iterator, Sequence
-
 import numpy as np
 import polars as pl
 
-from netsharp.data.categories import GAPS, caseless, merged, tidy
+from netsharp.data.categories import GAPS, merged, tidy
 from netsharp.data.columns import Columns
 from netsharp.data.kinds import NUMBER
-from netsharp.data.numbers import are_numbers, in_plain_notation
+from netsharp.data.label_variants import as_classes, remarks
+from netsharp.data.numbers import Unit, are_numbers, in_plain_notation
 from netsharp.data.table import Block, Table, as_text
 from netsharp.data.text_readers import Spellings
 from netsharp.data.value_readers import FEW_VALUES, NumberReader, filled
@@ -115,6 +114,11 @@ class LabelReader:
         if self._stray and is_free and numbers > max(FEW_VALUES, 10 * (len(cells) - numbers)):
             raise self._stray
 
+    def _refuse_mixed_units(self, cells: pl.Series) -> None:
+        unit, header = Unit(), self._table.header
+        for cell in cells.filter(unit.misfits(cells))[:1]:
+            raise NetsharpError(f"{header.origin}, {header.describe(self._position)}: {unit.complaint(cell)}")
+
     def _names(self) -> list[str | None]:
         """What each spelling stands for, or None for a gap."""
         texts, counts = self._spellings.texts, self._spellings.counts
@@ -127,12 +131,13 @@ class LabelReader:
             if plain.count() == cells.count() and not (
                 (has_units or has_words) and self._wanted.label_names_classes
             ):
+                self._refuse_mixed_units(cells)
                 return plain.to_list()
         self._refuse_stray_words()
         names = [tidy(text) if "\n" not in text else text.strip() for text in texts]
         classes = self._wanted.model_classes or ()
-        chosen = _as_classes(merged(names, counts.tolist()), classes)
-        self.notes += _remarks(chosen, classes)
+        chosen = as_classes(merged(names, counts.tolist()), classes)
+        self.notes += remarks(chosen, classes)
         is_word = (cells.is_not_null() & ~are_numbers(cells)).to_numpy()
         if not classes and is_word.any() and counts[is_word].sum() <= counts[~is_word].sum() / 10:
             words = listed(cells.filter(is_word).to_list())
@@ -144,40 +149,3 @@ def _stray(word: str) -> str:
     return (
         f"the labels are numbers except for {word}; correct it, or pass --task classify if they name classes"
     )
-
-
-def _as_classes(chosen: dict[str, str | None], classes: Sequence[str]) -> dict[str, str | None]:
-    """A model's own spelling wins, and "yes." is "yes" where that is a label too."""
-    known = set(classes)
-    targets = known or set(filter(None, chosen.values()))
-    by_case: dict[str, str | None] = {}
-    for name in classes:
-        by_case[caseless(name)] = None if caseless(name) in by_case else name
-
-    def respelled(name: str, merged_name: str | None) -> str | None:
-        if name in known or merged_name is None:
-            return name if name in known else None
-        undotted = merged_name.removesuffix(".")
-        if undotted in targets and undotted.strip("."):
-            return undotted
-        return by_case.get(caseless(name)) or by_case.get(caseless(undotted)) or merged_name
-
-    return {name: respelled(name, merged_name) for name, merged_name in chosen.items()}
-
-
-def _remarks(chosen: dict[str, str | None], classes: Sequence[str]) -> Iterator[str]:
-    changed = [(name, new) for name, new in chosen.items() if new and new != name]
-    for has_dot, cause in ((True, "end in an extra dot"), (False, "differ in letter case")):
-        pairs = [(name, new) for name, new in changed if (len(name) > len(new)) == has_dot]
-        if pairs:
-            yield f"some labels {cause}, so {quoted(pairs[0][0])} is read as {quoted(pairs[0][1])}" + (
-                f", and likewise {listed([name for name, _ in pairs[1:]])}" if pairs[1:] else ""
-            )
-    seen: dict[str, str] = {}
-    for name in () if classes else dict.fromkeys(filter(None, chosen.values())):
-        if (first := seen.setdefault(name.lower(), name)) != name:
-            yield (
-                f"the labels {quoted(first)} and {quoted(name)} differ only in letter case, and count as "
-                "different classes; if they are one, spell them alike"
-            )
-            return

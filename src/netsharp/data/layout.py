@@ -21,6 +21,10 @@ class Record(NamedTuple):
     """Where it starts, counted from 1."""
     cells: list[str]
 
+    @property
+    def is_blank(self) -> bool:
+        return not any(map(str.strip, self.cells))
+
 
 @dataclass(frozen=True)
 class Layout:

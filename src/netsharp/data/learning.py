@@ -25,16 +25,23 @@ class Learned:
 
 
 def misjudged_columns(converter: Converter) -> dict[int, str]:
-    """Those that began like numbers or dates but are text, each with a word of it. A slip is refused."""
-    guessed = {
+    """Those that began like numbers or dates but are text, each with a word of it."""
+    return {at: next(iter(reader.words)) for at, reader in _with_words(converter).items() if reader.is_text}
+
+
+def refuse_slips(converter: Converter) -> None:
+    for reader in _with_words(converter).values():
+        if reader.stray:
+            raise reader.stray
+
+
+def _with_words(converter: Converter) -> dict[int, ValueReader]:
+    """The readers of columns whose kind was a guess, and which have met a word."""
+    return {
         position: reader
         for position, reader in converter.readers.items()
-        if isinstance(reader, ValueReader) and position not in converter.columns
+        if isinstance(reader, ValueReader) and reader.stray and position not in converter.columns
     }
-    for reader in guessed.values():
-        if reader.stray and not reader.is_text:
-            raise reader.stray
-    return {position: next(iter(reader.words)) for position, reader in guessed.items() if reader.stray}
 
 
 def blurred_columns(converter: Converter, positions: Sequence[int], features: Array) -> dict[int, Column]:

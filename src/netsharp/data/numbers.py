@@ -8,8 +8,12 @@ import polars as pl
 from netsharp.errors import NetsharpError
 from netsharp.wording import quoted
 
+COMMA_NOTE = "numbers have decimal commas"
+
 _SPACES = "' \u2019"
-_CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|kr\.?|zł)"
+_CODES = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR|SGD|HKD"
+_CURRENCY = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|{_CODES}|kr\.?|zł|Kč|Rs\.?)"
+_SIGNS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "INR": "₹", "Rs": "₹", "Rs.": "₹", "kr.": "kr"}
 _UNUSUAL = r"[^0-9.,+eE-]|-$"
 _NUMBER_LIKE = re.compile(rf"[-+\u2212($€£¥₹\s]*[.,]?\d[\d.,{_SPACES}\xa0\u202f]*([eE][-+]?\d+)?[-)%$€£\s]*")
 
@@ -60,6 +64,33 @@ def _without_units(cells: pl.Series) -> tuple[pl.Series, pl.Series | None]:
     return cells, is_percent if is_percent.any() else None
 
 
+class Unit:
+    """A column has one currency, or is in percent: that of most of its first cells that show any."""
+
+    def __init__(self) -> None:
+        self.sign: str | None = None
+
+    def misfits(self, cells: pl.Series) -> pl.Series:
+        """Which tidied numbers can't be compared with the others: €5 among dollars, or 12 among percents.
+
+        A bare number below 2 among percents is taken for a share, as a spreadsheet stores it.
+        """
+        signs = cells.str.extract(f"{_CURRENCY}|%", 0)
+        if signs.count():
+            signs = signs.replace(_SIGNS)
+            self.sign = self.sign or signs.drop_nulls().mode().sort()[0]
+        is_other = (signs != (self.sign or "")).fill_null(False)
+        if self.sign == "%":
+            is_other |= signs.is_null() & cells.str.contains(r"^[-+]?(?:[2-9]|[1-9]\d+)(?:[.,]\d*)?$")
+        return is_other.fill_null(False)
+
+    def complaint(self, cell: str) -> str:
+        return (
+            f"expected a number in {self.sign}, as the others are, found {quoted(cell)}; convert the column "
+            "to one unit, or give the unit a column of its own"
+        )
+
+
 def are_numbers(cells: pl.Series) -> pl.Series:
     """Which tidied cells are numbers with one mark or the other."""
     return in_plain_notation(cells, ".").is_not_null() | in_plain_notation(cells, ",").is_not_null()
@@ -69,7 +100,7 @@ class DecimalMark:
     """A table has one, which its numbers show sooner or later. Until then they are read with a point."""
 
     def __init__(self, given: str | None = None, doubts_points: bool = False) -> None:
-        self.known = given
+        self.known = self._given = given
         # Only a semicolon suggests a country where 1.234 is a thousand and more.
         self._doubts_points = doubts_points
         self._doubt: NetsharpError | None = None
@@ -95,6 +126,9 @@ class DecimalMark:
                     f"{where(row)}: the decimal mark could be a point or a comma, which changes the meaning "
                     f"of {quoted(cells[row])}; pass --decimal point or --decimal comma, or write it plainly"
                 )
+
+    def forget(self) -> None:
+        self.known, self._doubt = self._given, None
 
     def saw_fractions(self) -> None:
         """Cells such as 1.5 were taken as they are."""

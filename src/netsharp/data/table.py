@@ -43,6 +43,8 @@ class Needs:
     """Columns to leave as the file spells them, even if they look like numbers."""
     blank: Sequence[int] = ()
     """Columns with no name. A value there means that the row's cells have slipped."""
+    label: int | None = None
+    """Without one, empty rows above the last filled one are delivered, so that answers line up."""
 
 
 @dataclass
@@ -52,8 +54,6 @@ class Table:
     """Each call starts again at the first row. No block is empty."""
     mark: DecimalMark = field(default_factory=DecimalMark)
     notes: list[str] = field(default_factory=list)
-    skipped_rows: Callable[[], int] = int
-    """The empty rows that the last reading passed over before its last row."""
 
 
 def rows_in_a_block(needs: Needs) -> int:
@@ -84,8 +84,14 @@ def _simplified(cells: pl.Series, header: Header, position: int) -> pl.Series:
     return cells.cast(pl.Float64) if dtype.is_decimal() or dtype == pl.Null else cells
 
 
+def is_filled(cells: pl.Series) -> pl.Series:
+    return cells.str.contains(r"\S").fill_null(False) if cells.dtype == pl.String else cells.is_not_null()
+
+
 def as_text(cells: pl.Series) -> pl.Series:
     """Cells as a CSV file would spell them, with 3 for 3.0."""
+    if cells.dtype == pl.String:
+        return cells
     if cells.dtype.is_float():
         return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     if cells.dtype == pl.Datetime:

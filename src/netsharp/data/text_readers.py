@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from netsharp.data.categories import are_truths, matcher, merged, spelling
+from netsharp.data.categories import TRUTHS, are_truths, matcher, merged, spelling
 from netsharp.data.kinds import UNSEEN, Column
 from netsharp.data.table import Where, as_text
 from netsharp.graph.node import Array
@@ -17,6 +17,9 @@ _MOST_BYTES = 32_000_000
 _FEWEST_IDS = 20
 _FEW_ROWS = 4000
 """Up to here a dict is quicker than setting Polars up for a column."""
+_FEW_CATEGORIES = 200
+"""Polars goes through all of an enum's categories at each cast."""
+_USUAL_TRUTHS = tuple(spell(word) for word in TRUTHS for spell in (str.lower, str.title, str.upper))
 _MOST_UNSEEN_NAMES = 1000
 
 
@@ -90,15 +93,29 @@ class TextReader:
         return Outcome(Column("category", categories), None if len(categories) == len(texts) else codes)
 
 
-# Setting up takes a moment for each category, which a server must not spend on every row.
-_matcher = lru_cache(maxsize=1024)(matcher)
+class _Lookup:
+    """Setting up takes a moment for each category, which a server must not spend on every call."""
+
+    def __init__(self, column: Column) -> None:
+        self.match = matcher(column)
+        usual = _USUAL_TRUTHS if column.kind == "boolean" else column.categories
+        self._usual = pl.Enum(list(dict.fromkeys(usual)) if len(usual) <= _FEW_CATEGORIES else [])
+        self._codes = np.array(list(map(self.match, self._usual.categories)), np.float32)
+
+    def usual_codes(self, cells: pl.Series) -> Array | None:
+        """None unless every cell is spelled just as a category is."""
+        numbers = cells.cast(self._usual, strict=False)
+        return None if numbers.null_count() else self._codes.take(numbers.to_physical().to_numpy())
+
+
+_lookup = lru_cache(maxsize=1024)(_Lookup)
 
 
 class CodeReader:
     """Reads categories or Booleans as a model knows them."""
 
     def __init__(self, column: Column) -> None:
-        self.column, self._match = column, _matcher(column)
+        self.column, self._lookup = column, _lookup(column)
         self.unseen: Counter[str] = Counter()
         """Rows by text. Beyond a limit they are counted under the empty one."""
         self._spellings: Spellings | None = None
@@ -108,6 +125,8 @@ class CodeReader:
         if self.column.kind == "boolean" and (cells.dtype.is_numeric() or cells.dtype == pl.Boolean):
             return cells.cast(pl.Float32).to_numpy()
         cells = as_text(cells)
+        if (codes := self._lookup.usual_codes(cells)) is not None:
+            return codes
         codes = self._codes_of(cells) if len(cells) <= _FEW_ROWS else self._looked_up(cells)
         if (is_unseen := codes == UNSEEN).any():
             for text, count in cells.filter(is_unseen).rename("text").value_counts(sort=True).iter_rows():
@@ -119,7 +138,7 @@ class CodeReader:
 
     def _codes_of(self, texts: pl.Series) -> Array:
         cells = texts.to_list()
-        codes = {text: self._match(text or "") for text in set(cells)}
+        codes = {text: self._lookup.match(text or "") for text in set(cells)}
         return np.fromiter(map(codes.__getitem__, cells), np.float32, len(cells))
 
     def _looked_up(self, cells: pl.Series) -> Array:

@@ -10,7 +10,7 @@ from netsharp.data.categories import GAPS_AMONG_VALUES
 from netsharp.data.columns import Header
 from netsharp.data.dates import ORDER_NAMES, days_of, readings
 from netsharp.data.kinds import Column, DateOrder
-from netsharp.data.numbers import DecimalMark, are_numbers, in_plain_notation, tidied
+from netsharp.data.numbers import DecimalMark, Unit, are_numbers, in_plain_notation, tidied
 from netsharp.data.table import Where, as_text
 from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
@@ -89,7 +89,7 @@ class ValueReader:
 class NumberReader(ValueReader):
     def __init__(self, column: Column, header: Header, position: int, mark: DecimalMark) -> None:
         super().__init__(column, header, position)
-        self._mark = mark
+        self._mark, self._unit = mark, Unit()
 
     def _typed(self, cells: pl.Series) -> Array | None:
         is_typed = cells.dtype.is_numeric() or cells.dtype == pl.Boolean
@@ -102,7 +102,8 @@ class NumberReader(ValueReader):
         values = quick.to_numpy(writable=True)
         rows = (quick.is_null() & cells.is_not_null()).arg_true().to_numpy()
         rest = filled(cells.gather(rows))
-        if rest.count():
+        has_text = bool(rest.count())
+        if has_text:
             self._mark.learn(rest, lambda at: where(int(rows[at])))
             plain = in_plain_notation(rest, self._mark.known or ".")
             values[rows] = plain.cast(pl.Float64).to_numpy()
@@ -112,12 +113,22 @@ class NumberReader(ValueReader):
             self._has_other_notation |= bool(rest.count()) and are_numbers(rest.drop_nulls()).all()
         if not self._mark.known and self._mark.trusts_points and (quick.fill_nan(0) % 1 > 0).any():
             self._mark.saw_fractions()
-        return values, rows[rest.is_not_null().to_numpy()], rest.drop_nulls()
+        rows, words = rows[rest.is_not_null().to_numpy()], rest.drop_nulls()
+        if has_text or self._unit.sign:
+            misfits = self._unit.misfits(tidied(cells).set(pl.Series(np.isnan(values)), None)).arg_true()
+            if len(misfits):
+                self._has_other_notation |= len(np.unique(values)) > FEW_VALUES + 1
+                values[misfits] = np.nan
+                rows = np.union1d(rows, misfits)
+                words = tidied(cells.gather(rows))
+        return values, rows, words
 
     def _complaint(self, word: str) -> str:
         found, mark = f"expected a number, found {quoted(word)}", self._mark.known or "."
         if not are_numbers(pl.Series([word])).all():
             return f"{found}; {self._ways_out('--number')}"
+        if self._unit.misfits(pl.Series([word])).all():
+            return self._unit.complaint(word)
         other = _MARK_NAMES["," if mark == "." else "."]
         name = self._header.option_value(self._position)
         option = self._header.advice(f", or pass --decimal {other} or --category {name}", "")

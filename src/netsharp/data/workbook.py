@@ -1,85 +1,131 @@
 """One sheet of a spreadsheet. A workbook is read whole, which a sheet's million rows allow."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 import fastexcel
 import polars as pl
 
-from netsharp.data.columns import Columns, folded
-from netsharp.data.layout import SAMPLE_RECORDS, Record, find_layout
-from netsharp.data.numbers import DecimalMark
-from netsharp.data.table import Block, Needs, Table, as_text, typed_block
+from netsharp.data.columns import Columns, Header, folded
+from netsharp.data.layout import SAMPLE_RECORDS, Record, expected_names, find_layout
+from netsharp.data.numbers import COMMA_NOTE, DecimalMark, are_numbers
+from netsharp.data.sheet_extent import check_extent
+from netsharp.data.table import Block, Needs, Table, as_text, is_filled, typed_block
+from netsharp.data.value_readers import filled
 from netsharp.errors import NetsharpError
 from netsharp.wording import listed, quoted
 
 _SMALLEST_SPELLED = 1e-2
 """In a column that has text too, fastexcel spells numbers with nine decimals, too few for smaller ones."""
+_SAMPLE_CELLS = 1000
 
 
 def workbook_table(path: Path, origin: str, wanted: Columns) -> Table:
-    logging.getLogger("fastexcel.types.dtype").setLevel(logging.ERROR)  # it warns of every empty column
+    for name in ("fastexcel.types.dtype", "calamine"):  # they warn of every empty column, and of charts
+        logging.getLogger(name).setLevel(logging.ERROR)
     try:
-        return _table(fastexcel.read_excel(path.read_bytes()), origin, wanted)
+        return _table(fastexcel.read_excel(path.read_bytes()), path, origin, wanted)
     except fastexcel.FastExcelError:
         raise NetsharpError(
             f"{origin} is damaged, locked with a password, or not a workbook; save it again, or as CSV"
         ) from None
 
 
-def _table(book: fastexcel.ExcelReader, origin: str, wanted: Columns) -> Table:
-    name, sample = _choose_sheet(book, origin, wanted.sheet)
+def _table(book: fastexcel.ExcelReader, path: Path, origin: str, wanted: Columns) -> Table:
+    name, sample = _choose_sheet(book, path, origin, wanted)
     layout = find_layout(sample, wanted, origin, "row")
     header, first_row = layout.header, layout.lines_before_data + 1
     load = partial(book.load_sheet, name, header_row=None, skip_rows=first_row - 1, schema_sample_rows=None)
-    frame = load().to_polars() if layout.rows else pl.DataFrame()
-    if pl.String in frame.dtypes:
-        frame = pl.DataFrame(map(_with_small_numbers, frame, load(dtypes="float").to_polars()))
+    mark, notes = DecimalMark(wanted.decimal_mark), list(layout.notes)
+    frame = _cells(load, mark) if layout.rows else pl.DataFrame()
+    if frame.width > header.width + 1 and not is_filled(frame.to_series(header.width)).any():
+        if any(is_filled(cells).any() for cells in frame[:, header.width :]):
+            notes.append("left out the cells to the right of the table")
+        frame = frame[:, : header.width]
+        header = Header(header.names[: header.width], header.in_file, origin, "row")
     rows = pl.Series(dtype=pl.UInt32)
     if frame.height:
-        rows = pl.DataFrame(map(_is_filled, frame)).select(pl.any_horizontal(pl.all())).to_series().arg_true()
+        rows = pl.DataFrame(map(is_filled, frame)).select(pl.any_horizontal(pl.all())).to_series().arg_true()
 
     def blocks(needs: Needs) -> Iterator[Block]:
         if not len(rows):
             return
         for position in needs.blank:
-            for row in _is_filled(frame.to_series(position)).arg_true()[:1]:
+            for row in is_filled(frame.to_series(position)).arg_true()[:1]:
                 found = quoted(as_text(frame.to_series(position))[row])
                 place = header.cell(first_row + row, position)
                 raise NetsharpError(f"{place}: found {found}, but the column has no name; name or ignore it")
-        yield typed_block({at: frame.to_series(at) for at in needs.used}, header, first_row).only(rows)
+        block = typed_block({at: frame.to_series(at)[: rows[-1] + 1] for at in needs.used}, header, first_row)
+        yield block if needs.label is None else block.only(rows)
 
-    notes = list(layout.notes)
     if len(book.sheet_names) > 1 and wanted.sheet is None:
         notes.insert(0, f"read the sheet {quoted(name)}, of {listed(book.sheet_names)} (see --sheet)")
-    skipped = rows[-1] + 1 - len(rows) if len(rows) else 0
-    return Table(header, blocks, DecimalMark(wanted.decimal_mark), notes, lambda: skipped)
+    if mark.known == "," and not wanted.decimal_mark:
+        notes.append(COMMA_NOTE)
+    return Table(header, blocks, DecimalMark(mark.known), notes)
 
 
-def _choose_sheet(book: fastexcel.ExcelReader, origin: str, choice: str | None) -> tuple[str, list[Record]]:
-    """Without a choice, the first visible sheet that holds a table. Also its first rows."""
-    names = book.sheet_names
+def _choose_sheet(
+    book: fastexcel.ExcelReader, path: Path, origin: str, wanted: Columns
+) -> tuple[str, list[Record]]:
+    """Without a choice, the first visible table that has a column we look for. Also its first rows."""
+    names, choice, expected = book.sheet_names, wanted.sheet, expected_names(wanted)
     if choice is not None:
         named = [name for name in names if folded(name) == folded(choice)]
         names = named or [name for at, name in enumerate(names) if str(at + 1) == choice]
         if not names:
             raise NetsharpError(f"{origin} has no sheet {quoted(choice)}, only {listed(book.sheet_names)}")
-    found = []
+    tables, others = [], []
     for name in names:
+        check_extent(path, origin, name)
         sheet = book.load_sheet(name, header_row=None, skip_rows=0, n_rows=SAMPLE_RECORDS, dtypes="string")
         top = (
             Record(1 + at, [cell or "" for cell in row]) for at, row in enumerate(sheet.to_polars().rows())
         )
-        sample = [record for record in top if "".join(record.cells).strip()]
-        if sample and (choice is not None or sheet.visible == "visible"):
-            found.append((name, sample))
-            if sheet.width > 1 and len(sample) > 1:
-                return name, sample
-    if not found:
+        sample = [record for record in top if not record.is_blank]
+        if not sample or (choice is None and sheet.visible != "visible"):
+            continue
+        if sheet.width < 2 or len(sample) < 2:
+            others.append((name, sample))
+            continue
+        names_found = expected & set(map(folded, find_layout(sample, Columns(), origin).header.names))
+        if names_found or (wanted.label or "").isdecimal():
+            return name, sample
+        tables.append((name, sample))
+    if not tables + others:
         raise NetsharpError(f"{origin} is empty" if choice is None else f"{origin}: that sheet is empty")
-    return found[0]
+    return (tables + others)[0]
+
+
+def _cells(load: Callable[..., fastexcel.ExcelSheet], mark: DecimalMark) -> pl.DataFrame:
+    """A column that mixes types is text. Its numbers are then spelled with the text's decimal mark."""
+    try:
+        frame = load().to_polars()
+    except fastexcel.CalamineCellError:  # it finds no type for a column with #NAME?, but reads that as a gap
+        frame = load(dtypes="string").to_polars()
+    if pl.String not in frame.dtypes:
+        return frame
+    frame = pl.DataFrame(map(_with_small_numbers, frame, load(dtypes="float").to_polars()))
+    mixed = [cells for cells in frame if cells.dtype == pl.String and _holds_numbers(cells)]
+    if not any(cells.str.contains(",", literal=True).any() for cells in mixed) and mark.known != ",":
+        return frame
+    truths = load(dtypes="boolean").to_polars()  # which text never has
+    if mixed:
+        texts = pl.concat([cells.filter(truths[cells.name].is_null()).rename("") for cells in mixed])
+        mark.learn(filled(texts))
+    if mark.known != ",":
+        return frame
+    return frame.with_columns(
+        cells.zip_with(truths[cells.name].is_null(), cells.str.replace(".", ",", literal=True))
+        for cells in mixed
+    )
+
+
+def _holds_numbers(cells: pl.Series) -> bool:
+    sample = filled(cells.drop_nulls().head(_SAMPLE_CELLS)).drop_nulls()
+    return 10 * are_numbers(sample).sum() > 9 * len(sample)
 
 
 def _with_small_numbers(cells: pl.Series, numbers: pl.Series) -> pl.Series:
@@ -87,7 +133,3 @@ def _with_small_numbers(cells: pl.Series, numbers: pl.Series) -> pl.Series:
         return cells
     is_small = (numbers.abs() < _SMALLEST_SPELLED) & (numbers != 0)
     return as_text(numbers).zip_with(is_small.fill_null(False), cells).rename(cells.name)
-
-
-def _is_filled(cells: pl.Series) -> pl.Series:
-    return cells.str.contains(r"\S").fill_null(False) if cells.dtype == pl.String else cells.is_not_null()

@@ -1,6 +1,7 @@
 """What all estimators share: a fitted `Model`, and scikit-learn's conventions round it."""
 
 import os
+import warnings
 from numbers import Integral
 from typing import Any
 
@@ -14,7 +15,8 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model import Evaluation, Label, Model
 from netsharp.model.inputs import column_names
-from netsharp.model.labels import distinct_labels, find_classes
+from netsharp.model.labels import UNKNOWN, class_numbers, distinct_labels, find_classes, labels_of
+from netsharp.wording import show_some
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
@@ -66,7 +68,17 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy. Photos in class folders need no y."""
-        return self.evaluate(X).score if y is None else float(super().score(X, y, sample_weight))
+        if y is None:
+            return self.evaluate(X).score
+        dataset = self._fitted().dataset(X, y)
+        spellings, positions = distinct_labels(labels_of(dataset))
+        numbers = class_numbers(spellings, self.model_.schema.classes)
+        if (numbers == UNKNOWN).all():  # not an error, since a small fold may hold only unseen classes
+            warnings.warn(f"the score is 0, since no label ({show_some(spellings)}) is a class", stacklevel=2)
+        is_right = (self.predict(dataset) == self.classes_[numbers][positions]) & (
+            numbers[positions] != UNKNOWN
+        )
+        return float(np.average(is_right, weights=sample_weight))
 
     def _ordered_classes(self, labels: Array) -> list[Label]:
         """scikit-learn's metrics expect probabilities in the order of np.unique, with "10" before "2"."""

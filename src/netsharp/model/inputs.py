@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from netsharp.data.recoding import NO_FILLS, TOO_LARGE, recoded
 from netsharp.data.screening import columns_for, is_id_name
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
-from netsharp.model.labels import as_number, checked_labels
+from netsharp.model.labels import as_number, checked_labels, with_class_spellings
 from netsharp.model.schema import Schema
 from netsharp.wording import quoted, show_some
 
@@ -25,13 +26,6 @@ _CACHED_VALUES = 1 << 18
 """Checks take this many values at a time, so that their temporaries stay in the processor's cache."""
 _FEW_VALUES = 4096
 _BYTES, _FLOATS = np.dtype(np.uint8), np.dtype(np.float32)
-BLURRED = "vary too little for their size to keep their detail in float32; subtract a round offset first"
-
-
-def blurred_in_float32(values: Array) -> Array:
-    """For each column, whether rounding moves a value by more than a hundredth of the column's range."""
-    extent = np.ptp(values, axis=0)
-    return np.asarray((extent > 0) & (np.abs(values - values.astype(np.float32)).max(0) > extent / 100))
 
 
 def as_dataset(X: Any, y: Any = None, schema: Schema | None = None, *, for_training: bool = False) -> Dataset:
@@ -54,7 +48,8 @@ def as_dataset(X: Any, y: Any = None, schema: Schema | None = None, *, for_train
         return dataset
     name = getattr(y, "name", None)
     label_name = name if isinstance(name, str) and name else None
-    return replace(dataset, labels=checked_labels(y, dataset.rows), label_name=label_name)
+    dataset = replace(dataset, labels=checked_labels(y, dataset.rows), label_name=label_name)
+    return with_class_spellings(dataset, schema.classes) if schema else dataset
 
 
 def for_model(wanted: Columns, schema: Schema) -> Columns:
@@ -73,18 +68,24 @@ def for_model(wanted: Columns, schema: Schema) -> Columns:
 
 
 def column_names(X: Any) -> tuple[str, ...] | None:
-    """A frame's names if all are strings, or the keys of a list of dicts."""
+    """A frame's names, unless they are pandas' positions, or the keys of a list of dicts."""
     if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
         names = tuple({name: None for row in X for name in row})
         if not names or not all(isinstance(name, str) for name in names):
             raise NetsharpError("X is a list of dicts, whose keys must be the names of columns, as strings")
         return names
     names = tuple(X.columns) if hasattr(X, "shape") and hasattr(X, "columns") else ()
-    if not names or not all(isinstance(name, str) for name in names):
+    if not any(isinstance(name, str) for name in names) and _are_positions(names):
         return None
+    names = tuple(map(str, names))
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise NetsharpError(f"X has several columns named {show_some(repeated)}; give each its own name")
-    return tuple(map(str, names))
+    return names
+
+
+def _are_positions(names: Sequence[Any]) -> bool:
+    """As pandas numbers the columns of a file with no header, of which the label may have been dropped."""
+    return not names or (all(isinstance(name, Integral) for name in names) and min(names) in (0, 1))
 
 
 def require_finite(

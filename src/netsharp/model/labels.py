@@ -5,6 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from netsharp.data import Dataset
 from netsharp.data.categories import caseless, tidy
+from netsharp.data.label_variants import as_classes, remarks
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model.schema import Label
@@ -129,19 +131,31 @@ def class_numbers(spellings: Sequence[Label], classes: Sequence[Label]) -> Array
     return np.array([find(label) for label in spellings], np.int32)
 
 
+def with_class_spellings(dataset: Dataset, classes: Sequence[Label]) -> Dataset:
+    """Labels from Python, read as those in a file are: "Yes." is the class "yes", and a note says so."""
+    if not classes or dataset.labels is None or dataset.labels.dtype.kind not in "OU":
+        return dataset
+    spellings, positions = distinct_labels(dataset.labels)
+    names = [tidy(str(label)) for label in spellings]
+    tidy_classes = [tidy(str(label)) for label in classes]
+    chosen = as_classes(dict(zip(names, names, strict=True)), tidy_classes)
+    if not (notes := tuple(remarks(chosen, tidy_classes))):
+        return dataset
+    labels = [
+        old if chosen[name] == name else chosen[name] for old, name in zip(spellings, names, strict=True)
+    ]
+    return replace(dataset, labels=np.array(labels)[positions], notes=(*dataset.notes, *notes))
+
+
 def known_class_numbers(dataset: Dataset, classes: Sequence[Label]) -> tuple[Array, dict[Label, int]]:
     """Each row's class number, and the rows of each label that is UNKNOWN. Not all of them may be."""
     spellings, positions = distinct_labels(labels_of(dataset))
     numbers, counts = class_numbers(spellings, classes), np.bincount(positions)
     unknown = {spellings[i]: int(counts[i]) for i in np.flatnonzero(numbers == UNKNOWN)}
     if len(unknown) == len(spellings):
-        is_dotted = UNKNOWN not in class_numbers(
-            [str(label).removesuffix(".") for label in spellings], classes
-        )
-        advice = "they end in a dot, so remove that" if is_dotted else "spell them as in the training data"
         raise NetsharpError(
             f"{describe_labels(dataset)}: none of the labels ({show_some(spellings)}) is a class of the "
-            f"model ({show_some(classes)}); {advice}"
+            f"model ({show_some(classes)}); spell them as in the training data"
         )
     return numbers[positions], unknown
 

@@ -11,7 +11,6 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.network import Network
 from netsharp.model.answers import class_answers, number_answer
-from netsharp.model.inputs import BLURRED, blurred_in_float32
 from netsharp.model.predictor import PREDICTION
 from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD
 from netsharp.training.targets import Targets
@@ -105,7 +104,14 @@ def standardised_regression(
 
 
 def _notes(labels: Array) -> tuple[str, ...]:
-    return (f"the labels {BLURRED}",) if blurred_in_float32(labels).any() else ()
+    """Warns if rounding moves a target by more than a hundredth of its range."""
+    extent, rounding = np.ptp(labels, axis=0), np.abs(labels - labels.astype(np.float32)).max(0)
+    if not ((extent > 0) & (rounding > extent / 100)).any():
+        return ()
+    return (
+        "the labels vary too little for their size to keep their detail in float32; "
+        "subtract a round offset first",
+    )
 
 
 def scaled_targets(values: Array, arrays: Mapping[str, Array]) -> Array:
