@@ -259,3 +259,9 @@ def test_a_column_of_text_has_no_say_in_the_decimal_mark(read_text, texts, numbe
 )
 def test_dates_as_forms_logs_and_databases_write_them(read_cells, cell):
     assert read_cells([cell, "1970-01-01"], kinds=(("c", "date"),)).features[:, 0].tolist() == [31, 0]
+
+
+@pytest.mark.parametrize("name", ["Order No.", "Kunden-Nr", "customerid", "RowKey", "Reynolds number", "#"])
+def test_a_serial_number_is_set_aside_but_a_measure_so_named_is_not(read_cells, name):
+    assert read_cells(range(1000, 1030), name).feature_names == ("n",)
+    assert read_cells(range(1000, 4000, 100), name).feature_names == (name, "n")

@@ -16,6 +16,10 @@ _DAYS_A_WEEK = 7
 _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uid|uuid)|id[\W_].*|row[\W_]?(id|no|num|number)|index|unnamed: 0)|.*[a-z](Id|ID)"
 )
+_SERIAL_NAME = re.compile(
+    r"(?i:.{3,}id|.*#|(.*[\W_])?(nr|no|num|number|key)\.?)|.*[a-z](Nr|No|Num|Number|Key)"
+)
+"""These may be measures too, as `Reynolds number` is, so their values must count the rows off."""
 _FEWEST_IDS = 20
 _ID_ROWS = 100_000
 
@@ -48,7 +52,7 @@ def _are_blurred(values: Array) -> Array:
 
 
 def is_id_name(name: str) -> bool:
-    return _ID_NAME.fullmatch(name) is not None
+    return bool(_ID_NAME.fullmatch(name) or _SERIAL_NAME.fullmatch(name))
 
 
 def numeric_ids(features: Array, names: Sequence[str]) -> list[int]:
@@ -60,7 +64,9 @@ def numeric_ids(features: Array, names: Sequence[str]) -> list[int]:
     for position, name in enumerate(names):
         if is_id_name(name):
             values = features[:_ID_ROWS, position]
-            if (values % 1 == 0).all() and len(np.unique(values)) >= max(_FEWEST_IDS, 0.9 * len(values)):
+            if not (values % 1 == 0).all() or len(np.unique(values)) < max(_FEWEST_IDS, 0.9 * len(values)):
+                continue
+            if _ID_NAME.fullmatch(name) or np.ptp(values) < 2 * len(features):
                 found.append(position)
     return found
 
