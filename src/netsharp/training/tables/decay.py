@@ -19,10 +19,11 @@ UNEXPLAINED = "training/unexplained share"
 _GUESSING_LOSS, _FORGETTING = "training/guessing loss", "training/forgetting"
 _STRENGTH = "training/first decay"
 
-_FOR_PURE_NOISE = 250
-"""The last member's, as a multiple of the other layers' decay."""
-_SPREAD = 30
-"""The last member's decay over the first's. Some members keep to the trend, and others learn the details."""
+_FOR_PURE_NOISE = {2: (8.33, 250), 4: (8.33, 250), 8: (0.18, 1800)}
+"""By the number of members: the first one's and the last one's, as multiples of the other layers' decay.
+
+Some members keep to the trend, and others learn the details. Only among many is there room for extremes.
+"""
 _MOST_A_STEP = 0.3
 _LONGEST_MEMORY = 100
 
@@ -46,7 +47,7 @@ def following_noise(updates: Updates, name: str, weight_decay: float) -> Updates
     return replace(
         updates,
         optimisers={**updates.optimisers, name: _Decaying(updates.optimisers[name])},
-        settings={**updates.settings, _STRENGTH: weight_decay * _FOR_PURE_NOISE / updates.rate_factors[name]},
+        settings={**updates.settings, _STRENGTH: weight_decay / updates.rate_factors[name]},
     )
 
 
@@ -59,7 +60,8 @@ class _Decaying:
     def update(self, weight: Node, gradient: Node, rate: Node, step: Node) -> dict[Node, Node]:
         members = weight.shape[0]
         place = g.reshape(g.cast(g.iota(members), "float32"), (members, 1, 1)) * (1 / (members - 1))
-        strengths = g.state(_STRENGTH) * g.exp((place - 1) * math.log(_SPREAD))
+        first, last = _FOR_PURE_NOISE[members]
+        strengths = g.state(_STRENGTH) * first * g.exp(place * math.log(last / first))
         kept = 1 - g.minimum(_MOST_A_STEP, rate * strengths * g.state(UNEXPLAINED))
         updates = self.optimiser.update(weight, gradient, rate, step)
         return updates | {weight: updates[weight] * kept}
