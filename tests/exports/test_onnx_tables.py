@@ -154,6 +154,15 @@ def test_categories_that_differ_only_in_case_or_look_like_gaps_keep_their_codes(
     assert session.run(None, {"x0": cells})[0].tolist() == [0, 1, -1, 2, 9, 3, -1]
 
 
+def test_every_spelling_in_the_training_data_is_known_after_saving(tmp_path):
+    plans = ["basic     ", "family  pack", "family\u00a0pack", "pLUS", "plus", "  NA  "]
+    frame = pl.DataFrame({"plan": plans * 20, "member": ["yEs   ", "no    "] * 60})
+    ns.NeuralNetRegressor(**QUICK).fit(frame, np.arange(120) % 6).model_.save(tmp_path / "model.netsharp")
+    model = ns.load(tmp_path / "model.netsharp")
+    session, _ = exported(model, tmp_path)
+    assert_answers_alike(session, inputs_from(frame, session), model, frame)
+
+
 def test_the_versions_are_low(tmp_path):
     largest((0, 1)).export(tmp_path / "model.onnx")
     model = onnx.load(tmp_path / "model.onnx")

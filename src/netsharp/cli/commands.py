@@ -301,9 +301,10 @@ def serve(
         str, Option(metavar="ADDRESS", help="The address to listen on; by default, this computer only.")
     ] = "127.0.0.1",
     max_body: Annotated[int, Option(min=1, metavar="MB", help="Refuse larger requests.")] = 32,
+    weights: Weights = None,
     threads: Threads = None,
 ) -> None:
     """Answer prediction requests over HTTP."""
     from netsharp.cli.serve import run_serve
 
-    run_serve(model, host, port, max_body, threads)
+    run_serve(model, host, port, max_body, threads, weights)

@@ -9,14 +9,16 @@ from netsharp.errors import NetsharpError
 from netsharp.loading import load
 
 
-def run_serve(model_path: Path, host: str, port: int, max_body_mb: int, threads: int | None) -> None:
+def run_serve(
+    model_path: Path, host: str, port: int, max_body_mb: int, threads: int | None, weights: Path | None
+) -> None:
     try:
         from netsharp.web import Listener, create_app
     except ModuleNotFoundError as error:
         raise NetsharpError(f'serving needs {error.name}; run: pip install "netsharp[web]"') from None
 
     with closing(Listener(host, port)) as listener:
-        model = load(model_path, threads)
+        model = load(model_path, threads, weights=weights)
         show_notes(model.notes, model_path.name)
         server = listener.server(create_app(model, max_body_mb * 1_000_000))
         if not listener.is_local:

@@ -1,6 +1,6 @@
 """What a feature's number stands for. Every column of a table is one float32, with NaN for a gap."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 Kind: TypeAlias = Literal["number", "category", "boolean", "date"]
@@ -25,6 +25,8 @@ class Column:
     """How the training data wrote dates such as 01/02/2024, if it had any."""
     words_are_gaps: bool = False
     """Whether text that isn't a number or a date counts as missing. Otherwise it is refused."""
+    variants: tuple[str, ...] = field(default=(), compare=False)
+    """The training data's other spellings of its categories or Booleans, for ONNX, which can't tidy text."""
 
     @property
     def is_plain(self) -> bool:

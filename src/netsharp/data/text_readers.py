@@ -81,7 +81,7 @@ class TextReader:
         chosen = merged(names, counts.tolist())
         categories = tuple(dict.fromkeys(filter(None, map(chosen.get, names))))
         if not self.declared and are_truths(categories):
-            column = Column("boolean")
+            column = Column("boolean", variants=tuple(texts))
             return Outcome(column, np.array(list(map(matcher(column), texts)), np.float32))
         positions = {name: code for code, name in enumerate(categories)}
         codes = np.array([positions.get(chosen[name] or "", np.nan) for name in names], np.float32)
@@ -90,7 +90,8 @@ class TextReader:
         # The share of rows whose value is their own is the chance that a new row's will be unknown.
         if not self.declared and np.count_nonzero(totals == 1) >= max(_FEWEST_IDS, totals.sum() / 2 + 1):
             return Outcome(None, remark="most rows have a value of their own, as in an ID or free text")
-        return Outcome(Column("category", categories), None if len(categories) == len(texts) else codes)
+        column = Column("category", categories, variants=tuple(x for x in texts if x not in positions))
+        return Outcome(column, None if len(categories) == len(texts) else codes)
 
 
 class _Lookup:

@@ -105,11 +105,12 @@ def _columns(stored: list[Any], count: int) -> tuple[Column, ...]:
         position, categories = json_field(entry, "position", int), json_field(entry, "categories", list)
         kind, origin = json_field(entry, "kind", str), json_field(entry, "origin", float, int)
         require(0 <= position < count and kind in get_args(Kind), "it describes a column wrongly")
-        require(all(type(name) is str for name in categories), "its categories are not text")
+        variants = json_field(entry, "variants", list, type(None)) or []
+        require(all(type(name) is str for name in categories + variants), "its categories are not text")
         order = json_field(entry, "date_order", str, type(None))
         require(order in (None, *get_args(DateOrder)) and abs(origin) < 1e39, "it describes a column wrongly")
         columns[position] = Column(
-            kind, tuple(categories), origin, order, entry.get("words_are_gaps") is True
+            kind, tuple(categories), origin, order, entry.get("words_are_gaps") is True, tuple(variants)
         )
     return tuple(columns)
 

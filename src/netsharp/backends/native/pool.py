@@ -68,6 +68,7 @@ class Pool:
 
     def _forget_threads(self) -> None:
         self._seats[:] = 0
+        self._seated: dict[int, int] = {}
         self._threads, self._growing = 1, threading.Lock()
 
     def launcher(self, entry: int, state: Array, scratch: Array, scratch_each: int) -> Launcher:
@@ -90,21 +91,23 @@ class Pool:
             return wanted
         with self._growing, suppress(RuntimeError):  # the system has no more threads to give
             while self._threads < wanted:
-                self._start_thread()
+                threading.Thread(target=self._sit, args=[self._threads], name="netsharp", daemon=True).start()
+                self._threads += 1
         return min(wanted, self._threads)
 
-    def _start_thread(self) -> None:
+    def _sit(self, worker: int) -> None:
+        # Ctrl-C during `start` leaves a thread uncounted, and a second one on its seat would spin for ever.
+        if self._seated.setdefault(worker, threading.get_ident()) != threading.get_ident():
+            return
         # Python's own locks work without the GIL, and on every system.
         python = ctypes.pythonapi
         lock = ctypes.CFUNCTYPE(ctypes.c_void_p)(_address(python.PyThread_allocate_lock))()
         python.PyThread_acquire_lock(ctypes.c_void_p(lock), 0)
-        worker, seat = self._threads, self._seats[self._threads]
+        seat = self._seats[worker]
         seat[Seat.LOCK], seat[Seat.YIELD] = lock, _waiting_functions()[0]
         seat[Seat.ACQUIRE] = _address(python.PyThread_acquire_lock)
         seat[Seat.RELEASE] = _address(python.PyThread_release_lock)
-        arguments = (seat.ctypes.data, worker)
-        threading.Thread(target=self._serve, args=arguments, name="netsharp", daemon=True).start()
-        self._threads += 1
+        self._serve(seat.ctypes.data, worker)
 
 
 @cache

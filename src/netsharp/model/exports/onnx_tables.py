@@ -76,7 +76,8 @@ def _from_origins(x: Value, columns: Sequence[Column]) -> Value:
 def _codes(x: Value, column: Column) -> Value:
     is_boolean, match = column.kind == "boolean", matcher(column)
     words = [*TRUTHS, *sorted(GAPS_AMONG_VALUES)] if is_boolean else [*column.categories, *sorted(GAPS)]
-    codes = {text: match(text) for word in [*words, *_MIXED_CASE_GAPS] for text in _usual_spellings(word)}
+    usual = (text for word in [*words, *_MIXED_CASE_GAPS] for text in _usual_spellings(word))
+    codes = {text: match(text) for text in [*usual, *column.variants]}
     codes = {text: float(code) for text, code in codes.items() if code != UNSEEN}
     table: dict[str, Any] = {"keys_strings": list(codes), "values_floats": list(codes.values())}
     unknown = nan if is_boolean else float(UNSEEN)
