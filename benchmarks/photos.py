@@ -59,8 +59,7 @@ def fit_and_score(run: str, seed: int) -> tuple[float, float]:
     photos = find_photos(FOLDER / archive, labelled=True)
     if count:
         rows = np.random.default_rng(seed).choice(photos.rows, count, replace=False)
-        sources, names = ([listed[row] for row in rows] for listed in (photos.sources, photos.names))
-        photos = replace(photos, sources=sources, names=names, labels=photos.labels[rows])
+        photos = replace(photos[rows], splits=photos.splits)
     model = train(photos, net, Settings(seed=seed)).model
     seconds = time.perf_counter() - started
     return seconds, model.evaluate(photos.splits["test"].decoded(model.schema.image)).accuracy

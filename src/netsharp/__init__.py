@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING
 from netsharp.errors import NetsharpError
 
 if TYPE_CHECKING:
-    from netsharp.estimators import NeuralNetClassifier, NeuralNetRegressor
+    from netsharp.estimators import (
+        SVC,
+        KNeighborsClassifier,
+        KNeighborsRegressor,
+        LinearRegression,
+        LinearSVC,
+        LogisticRegression,
+        NeuralNetClassifier,
+        NeuralNetRegressor,
+    )
     from netsharp.loading import load
     from netsharp.model import Model
     from netsharp.parsing import parse
@@ -18,7 +27,13 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "SVC",
     "DivergenceError",
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
+    "LinearRegression",
+    "LinearSVC",
+    "LogisticRegression",
     "Model",
     "NetsharpError",
     "NeuralNetClassifier",
@@ -27,20 +42,14 @@ __all__ = [
     "parse",
 ]
 
-_HOMES = {
-    "DivergenceError": "training",
-    "Model": "model",
-    "NeuralNetClassifier": "estimators",
-    "NeuralNetRegressor": "estimators",
-    "load": "loading",
-    "parse": "parsing",
-}
+_HOMES = {"DivergenceError": "training", "Model": "model", "load": "loading", "parse": "parsing"}
+"""The rest are estimators."""
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'netsharp' has no attribute {name!r}")
-    return getattr(import_module(f"netsharp.{_HOMES[name]}"), name)
+    return getattr(import_module(f"netsharp.{_HOMES.get(name, 'estimators')}"), name)
 
 
 def __dir__() -> list[str]:

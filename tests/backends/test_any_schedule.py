@@ -1,13 +1,12 @@
 """Costs only choose between schedules: every choice is right, and stays inside its memory."""
 
-import ctypes
-import mmap
 import platform
 import random
 import sys
 
 import numpy as np
 import pytest
+from guard_pages import fenced, fenced_copy
 from random_graphs import KINDS, Case, assert_native_matches_reference, pick, random_case, results
 from random_networks import random_convolutional, random_grouped, random_perceptron
 
@@ -44,22 +43,6 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="guard pages are
 def runnable_targets():
     narrower = [Target(host().triple, "x86-64", ""), Target(host().triple, "haswell", "+avx,+avx2,+fma")]
     return [host(), *(t for t in narrower if platform.machine() == "x86_64" and t.lanes < host().lanes)]
-
-
-def fenced(size, at_end):
-    """Bytes with an unreadable page right after them, or right before."""
-    page = mmap.PAGESIZE
-    inner = -(-size // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
-    for fence in (0, page + inner):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + fence), page, 0) == 0
-    return memory[page + (inner - size) * at_end :][:size]
-
-
-def fenced_copy(array, at_end):
-    copy = fenced(array.nbytes, at_end).view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
 
 
 def always_winograd(patch):

@@ -24,7 +24,12 @@ def test_the_graphs_cover_every_operation():
         node for kind in KINDS for seed in SEEDS for node in g.walk(random_case(seed, kind).program.roots)
     ]
     ops = {node.op for node in nodes}
-    assert {type(op).__name__ for op in ops} == OPERATIONS.keys() - {"WhenTraining", "Tracking"}
+    assert {type(op).__name__ for op in ops} == OPERATIONS.keys() - {
+        "WhenTraining",
+        "Tracking",
+        "Nearest",
+        "SquaredDistances",
+    }
     assert {op.function for op in ops if isinstance(op, Elementwise)} == FUNCTIONS.keys()
     assert {op.name for op in ops if isinstance(op, Composite)} == DEFINITIONS.keys()
     assert {node.dtype for node in nodes if node.operands} == set(DTYPES)

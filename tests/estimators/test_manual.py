@@ -14,7 +14,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", ["python.md", "training.md", "model-file.md", "../README.md"])
+@pytest.mark.parametrize("page", ["python.md", "learners.md", "training.md", "model-file.md", "../README.md"])
 def test_the_snippets_of_a_page_run_in_order(page):
     snippets = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs" / page).read_text("utf-8"), re.DOTALL)
     assert snippets
@@ -37,3 +37,10 @@ def test_the_sweep_prints_a_row_for_each_setting(monkeypatch, capsys):
     assert {row[0] for row in rows} == {"100", "200", "1,000"}
     assert all(len({row[column] for row in rows}) == 3 for column in range(4))
     assert max(float(row[4].rstrip("%")) for row in rows) > 85
+
+
+def test_the_ladder_matches_accords_figures(mnist_dir, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["accord_ladder.py", str(mnist_dir)])
+    runpy.run_path(str(REPOSITORY / "examples" / "accord_ladder.py"))
+    rows = re.findall(r"([\d.]+)% +([\d.]+)%", capsys.readouterr().out)
+    assert [float(ours) >= float(published) for ours, published in rows] == [True] * 3

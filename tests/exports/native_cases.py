@@ -169,6 +169,22 @@ def grey_echo():
     return Case("grey", echo(35, image=image), photos((5, 7), (1, 1), (33, 20), (3, 90)))
 
 
+@cache
+def neighbours():
+    """Points on a coarse grid, so that many distances tie."""
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 4, (90, 19)).astype(np.uint8)
+    model = ns.KNeighborsClassifier(4, weights="distance").fit(X, rng.integers(3, size=90)).model_
+    return Case("knn", model, [*X[:2].astype(float).tolist(), *(rng.integers(0, 8, (4, 19)) / 2).tolist()])
+
+
+@cache
+def svm():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(90, 5))
+    return Case("svm", ns.SVC().fit(X, X[:, :3].argmax(1)).model_, _numbers(5))
+
+
 def all_cases():
     return [
         table(),
@@ -179,4 +195,6 @@ def all_cases():
         regression(1),
         regression(3),
         grey_echo(),
+        neighbours(),
+        svm(),
     ]

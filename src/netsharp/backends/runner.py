@@ -1,7 +1,9 @@
 """What every back end offers."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
+
+import numpy as np
 
 from netsharp.graph import Array
 
@@ -28,3 +30,10 @@ class Runner(Protocol):
         `progress` hears the number of rows done, about ten times a second and at the end.
         A program without updates may run on several threads at once.
         """
+
+
+def joined(pieces: Sequence[dict[str, Array]]) -> dict[str, Array]:
+    """The outputs of runs on successive rows, as those of one."""
+    if len(pieces) == 1:
+        return pieces[0]
+    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}

@@ -17,7 +17,7 @@ INTERRUPTED = 130
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command and exit. Typer itself ends quietly on a closed pipe, and on Ctrl-C in a command."""
     atexit.register(gc.freeze)  # spares a last collection of every imported object: over 0.1 s
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # no command uses BLAS, and its idle threads spin
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # commands use BLAS little, and its idle threads spin
     _prepare_streams()
     try:
         from netsharp.cli.commands import app

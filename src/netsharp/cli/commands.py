@@ -46,6 +46,14 @@ class Normalizer(StrEnum):
     none = "none"
 
 
+class Learner(StrEnum):
+    neural = "neural"
+    knn = "knn"
+    rbf_svm = "rbf-svm"
+    linear_svm = "linear-svm"
+    linear = "linear"
+
+
 class ClassWeight(StrEnum):
     balanced = "balanced"
 
@@ -73,6 +81,17 @@ Threads = Annotated[
 ]
 Weights = Annotated[
     Path | None, Option(metavar="FOLDER", help="Pretrained weights for resnet18, instead of a download.")
+]
+TaskOption = Annotated[Task | None, Option(help="Predict a class or a number.")]
+K = Annotated[int | None, Option("--k", min=1, metavar="N", help="For knn: the neighbours that vote (5).")]
+Cost = Annotated[
+    float | None,
+    Option(
+        "--C", metavar="X", help="For SVMs and logistic regression: higher fits the rows more closely (1)."
+    ),
+]
+Seed = Annotated[
+    int | None, Option(min=0, metavar="N", help="Decides the split, first weights and shuffling.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of tables.")]
 
@@ -128,6 +147,9 @@ def train(
     context: typer.Context,
     data: DataFile,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="Where to save the model.")],
+    learner: Annotated[Learner, Option(help="The kind of model.")] = Learner.neural,
+    k: K = None,
+    cost: Cost = None,
     net: Annotated[
         Path | None,
         Option(
@@ -140,7 +162,7 @@ def train(
     number: table.Number = None,
     category: table.Category = None,
     date: table.Date = None,
-    task: Annotated[Task | None, Option(help="Predict a class or a number.")] = None,
+    task: TaskOption = None,
     test: Annotated[
         Path | None, Option(metavar="DATA", help="Score the finished model on this file too.")
     ] = None,
@@ -194,9 +216,7 @@ def train(
     ] = None,
     normalizer: Annotated[Normalizer | None, Option(help="How the features are scaled.")] = None,
     shuffle: Annotated[bool, Option(help="Take the rows in a new order in each epoch.")] = True,
-    seed: Annotated[
-        int | None, Option(min=0, metavar="N", help="Decides the split, first weights and shuffling.")
-    ] = None,
+    seed: Seed = None,
     threads: Threads = None,
     separator: table.Separator = None,
     header: table.Header = None,
@@ -205,15 +225,59 @@ def train(
     sheet: table.Sheet = None,
     json: Json = False,
 ) -> None:
-    """Train a network on a file and save the model.
+    """Train a network, or another learner, on a file and save the model.
 
     Without --label, the answers are in the column named `label`. Any other setting that you leave out is
     chosen for you, and printed before training starts.
     """
+    from netsharp.cli.learners import choose
     from netsharp.cli.train import run_train, settings_from
 
     settings, wanted = settings_from(context.params), table.columns_from(context.params)
-    run_train(data, output, net, validation, test, wanted, settings, json)
+    run_train(data, output, choose(learner, k, cost, net, settings), validation, test, wanted, settings, json)
+
+
+@app.command()
+def compare(
+    context: typer.Context,
+    data: DataFile,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="MODEL", help="Save the best model here.")
+    ] = None,
+    label: table.Label = None,
+    ignore: table.Ignore = None,
+    number: table.Number = None,
+    category: table.Category = None,
+    date: table.Date = None,
+    task: TaskOption = None,
+    test: Annotated[
+        Path | None, Option(metavar="DATA", help="Score on this file, and train on all rows.")
+    ] = None,
+    split_by: table.SplitBy = None,
+    validation_fraction: Annotated[
+        float | None, Option(metavar="X", help="The share of rows held out for the scores (0.2).")
+    ] = None,
+    k: K = None,
+    cost: Cost = None,
+    max_seconds: Annotated[
+        float,
+        Option(min=0, metavar="X", help="Skip a k-NN or kernel SVM that would take longer than about this."),
+    ] = 120,
+    seed: Seed = None,
+    threads: Threads = None,
+    separator: table.Separator = None,
+    header: table.Header = None,
+    decimal: table.DecimalMark = None,
+    date_order: table.Order = None,
+    sheet: table.Sheet = None,
+    json: Json = False,
+) -> None:
+    """Train every learner on the same rows, and score each on the same others."""
+    from netsharp.cli.compare import run_compare
+    from netsharp.cli.train import settings_from
+
+    settings, wanted = settings_from(context.params), table.columns_from(context.params)
+    run_compare(data, output, test, wanted, settings, k, cost, max_seconds, json)
 
 
 @app.command()

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from netsharp.cli.paths import checked_output
-from netsharp.cli.terminal import messages, plain
+from netsharp.cli.terminal import messages, plain, warnings_as_notes
 from netsharp.loading import load
 from netsharp.model.exports import check_export_name
 
@@ -11,5 +11,7 @@ from netsharp.model.exports import check_export_name
 def run_export(model_path: Path, output: Path, target: str | None, weights: Path | None) -> None:
     check_export_name(output, target)
     file = checked_output(output, [model_path])
-    for line in load(model_path, weights=weights).export(file, target):
-        messages().print(plain(line))
+    model = load(model_path, weights=weights)
+    with warnings_as_notes():
+        for line in model.export(file, target):
+            messages().print(plain(line))

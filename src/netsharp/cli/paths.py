@@ -11,7 +11,7 @@ from netsharp.cli.terminal import messages, plain, show_notes
 from netsharp.data import Columns, Dataset, read_dataset
 from netsharp.data.idx_file import labels_beside
 from netsharp.errors import NetsharpError
-from netsharp.frontends.netsharp import Script, read_script
+from netsharp.frontends.netsharp import Script
 
 _MODEL_SUFFIX = ".netsharp"
 _PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
@@ -30,7 +30,9 @@ def read_and_report(path: Path, wanted: Columns) -> Dataset:
 def read_net(path: Path) -> Script:
     if path.suffix.lower() == _MODEL_SUFFIX:
         raise NetsharpError(f"{path} names a model, not a script; `netsharp export` writes it as one")
-    return read_script(path)
+    from netsharp.training.scripts import script_at  # predicting needs none of training
+
+    return script_at(path)
 
 
 def checked_output(path: Path, inputs: Iterable[Path | None]) -> Path:

@@ -16,7 +16,7 @@ from netsharp.cli.terminal import show_diagnostic, show_notes
 from netsharp.data.photos import Photos, find_photos
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
-from netsharp.model import Label, Model
+from netsharp.model import Label, Model, Schema
 
 _BYTES_AT_ONCE = 64_000_000
 _MOST_CLASSES_SHOWN = 20
@@ -28,7 +28,7 @@ class PhotoAnswers:
     files: Sequence[str]
     is_sound: Array
     """A broken photo keeps its row, and its answers are left empty."""
-    classes: tuple[Label, ...]
+    schema: Schema
     predictions: Array
     probabilities: Array | None
     top: int | None
@@ -41,10 +41,13 @@ class PhotoAnswers:
         }
         if self.probabilities is not None and self.top:
             numbers, probabilities = _likeliest(self.probabilities, self.top)
-            content["top_classes"] = self._listed(np.array(self.classes)[numbers])
-            content["top_probabilities"] = self._listed(probabilities)
+            content["top_classes"] = self._listed(np.array(self.schema.classes)[numbers])
+            content[f"top_{self.schema.per_class}"] = self._listed(probabilities)
         elif self.probabilities is not None:
-            content |= {"classes": self.classes, "probabilities": self._listed(self.probabilities)}
+            content |= {
+                "classes": self.schema.classes,
+                self.schema.per_class: self._listed(self.probabilities),
+            }
         return f"{dumps(content)}\n"
 
     def as_csv(self, as_cell: Callable[[Label], str]) -> str:
@@ -59,15 +62,21 @@ class PhotoAnswers:
             for place, column in enumerate(columns, 1):
                 yield ("prediction" if len(columns) == 1 else f"prediction_{place}"), column
             return
-        cells = pl.Series([as_cell(label) for label in self.classes])
+        cells = pl.Series([as_cell(label) for label in self.schema.classes])
         numbers, probabilities = _likeliest(self.probabilities, self.top or 1)
         for place in range(numbers.shape[1]):
             suffix = f"_{place + 1}" if place else ""
-            yield f"prediction{suffix}", cells[numbers[:, place]]
+            # An SVM's vote may differ from its likeliest class.
+            yield (
+                f"prediction{suffix}",
+                cells[numbers[:, place]]
+                if self.top
+                else pl.Series(list(map(as_cell, self.predictions.tolist()))),
+            )
             if self.top:
-                yield f"probability{suffix}", probabilities[:, place]
+                yield f"{self.schema.class_heading}{suffix}", probabilities[:, place]
         if not self.top:
-            headings = (as_cell(f"probability_{label}") for label in self.classes)
+            headings = (as_cell(f"{self.schema.class_heading}_{label}") for label in self.schema.classes)
             yield from zip(headings, self.probabilities.T, strict=True)
 
     def _listed(self, values: Array) -> list[Any]:
@@ -93,7 +102,7 @@ def predict_photos(
     if faults:
         show_diagnostic(f"warning: no prediction for {photos.describe_faults(faults)}")
     is_sound = np.isin(np.arange(photos.rows), list(faults), invert=True)
-    return PhotoAnswers(photos.names, is_sound, classes, predictions, probabilities, top)
+    return PhotoAnswers(photos.names, is_sound, model.schema, predictions, probabilities, top)
 
 
 def _answer_in_pieces(model: Model, photos: Photos) -> tuple[Array, Array | None, dict[int, str]]:

@@ -48,7 +48,7 @@ class DecodingBar:
 
 
 def photos_to_train(
-    data: Path, test: Path | None, wanted: Columns, output: Path
+    data: Path, test: Path | None, wanted: Columns, output: Path | None
 ) -> tuple[Photos, Photos | None]:
     """The training photos, and those to score afterwards: of --test, or else of the data's test folder."""
     check_photo_options(wanted, output)

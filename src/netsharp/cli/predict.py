@@ -78,7 +78,7 @@ class _Predictions:
     def as_csv(self, to_terminal: bool) -> Iterator[bytes]:
         classes = self._model.schema.classes
         cells = {label: as_cell(label, to_terminal) for label in classes}
-        headings = [as_cell(f"probability_{label}", to_terminal) for label in classes]
+        headings = [as_cell(f"{self._model.schema.class_heading}_{label}", to_terminal) for label in classes]
         for block in self._blocks():
             predictions, probabilities = self._model.answers(block)
             if probabilities is not None:
@@ -103,7 +103,10 @@ class _Predictions:
             lists: dict[tuple[bool, str], IO[bytes]] = {}
             for block in self._blocks():
                 predictions, probabilities = self._model.answers(block)
-                parts = {(False, "predictions"): predictions, (False, "probabilities"): probabilities}
+                parts = {
+                    (False, "predictions"): predictions,
+                    (False, self._model.schema.per_class): probabilities,
+                }
                 for key, values in (
                     parts | {(True, name): texts for name, texts in block.kept.items()}
                 ).items():

@@ -13,11 +13,13 @@ from netsharp.cli.scores import number, percent
 from netsharp.cli.terminal import messages, show, show_diagnostic, show_facts, show_notes
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
-from netsharp.training import Epoch, Plan, Settings, TrainingResult, train
+from netsharp.training import Epoch, Outcome, Outline, Plan, Settings, train
+from netsharp.training.classic import Learner, train_classic
 from netsharp.training.designers import Net
 from netsharp.wording import counted, quoted, shortened
 
 MOST_CLASSES_LISTED = 12
+NOT_CONVERGED = "the solver did not converge, so a better model may exist; a lower --C makes that easier"
 # Without a terminal, quick epochs are thinned out to this many lines, and slow ones never are.
 MOST_LINES = 20
 SECONDS_BETWEEN_LINES = 5
@@ -25,25 +27,30 @@ SECONDS_BETWEEN_LINES = 5
 
 def train_in_view(
     dataset: Dataset | Photos,
-    net: Net,
+    learner: Net | tuple[Learner, ...],
     settings: Settings,
     validation: Dataset | Photos | None = None,
-    check_plan: Callable[[Plan], None] | None = None,
-) -> TrainingResult:
+    check_plan: Callable[[Outline], None] | None = None,
+) -> Outcome:
     if isinstance(dataset, Dataset) and (table := column_table(dataset)):
         show(messages(), table)
         messages().line()
     display = _Display(dataset, check_plan)
     try:
-        return train(dataset, net, settings, display, validation=validation)
+        if not isinstance(learner, tuple):
+            return train(dataset, learner, settings, display, validation=validation)
+        result = train_classic(dataset, learner, settings, display, validation=validation)
     finally:
         display.close()
+    if not result.fitted.converged:
+        show_diagnostic(f"warning: {NOT_CONVERGED}")
+    return result
 
 
 class _Display:
     _plan: Plan
 
-    def __init__(self, dataset: Dataset | Photos, check_plan: Callable[[Plan], None] | None) -> None:
+    def __init__(self, dataset: Dataset | Photos, check_plan: Callable[[Outline], None] | None) -> None:
         self._dataset, self._check_plan = dataset, check_plan
         self._console, self._decoding = messages(), DecodingBar()
         self._bar = Progress(
@@ -60,10 +67,14 @@ class _Display:
     def decoded(self, done: int, total: int) -> None:
         self._decoding(done, total)
 
-    def planned(self, plan: Plan) -> None:
-        self._plan = plan
-        for warning in plan.warnings:
-            show_diagnostic(f"{warning}\n")
+    def planned(self, plan: Outline) -> None:
+        if isinstance(plan, Plan):
+            self._plan = plan
+            for warning in plan.warnings:
+                show_diagnostic(f"{warning}\n")
+        else:
+            self._bar.update(self._task, description="Fitting")
+            self._bar.live.transient = True
         show_facts(self._console, _summary(self._dataset, plan))
         show_notes(plan.notes)
         if self._check_plan:
@@ -105,25 +116,45 @@ def _describe(dataset: Dataset) -> str:
     return f"{dataset.origin}: {counted(dataset.rows, 'row')}, {features}{label}"
 
 
-def _summary(dataset: Dataset | Photos, plan: Plan) -> dict[str, str | list[str]]:
-    reason = f", because {plan.task_reason} (see --task)" if plan.task_reason else ""
+def _summary(dataset: Dataset | Photos, plan: Outline) -> dict[str, str | list[str]]:
     split = f": {plan.split}" if plan.split else ""
-    rate = f", learning rate {plan.learning_rate:g}" if plan.learning_rate else ""
+    if isinstance(plan, Plan):
+        rate = f", learning rate {plan.learning_rate:g}" if plan.learning_rate else ""
+        learner = {"Network": f"{plan.description}, {counted(plan.network.parameter_count, 'parameter')}"}
+        method = {
+            "Scaling": plan.normalizer,
+            "Training": f"{counted(plan.epochs, 'epoch')} of {plan.optimizer}, "
+            f"batch size {plan.batch_size:,}{rate}",
+        }
+    else:
+        learner, method = {"Learner": plan.description}, {"Scaling": describe_scaling(plan.normalizer)}
+    return {
+        **data_facts(dataset, plan),
+        **learner,
+        **plan.facts,
+        "Split": f"{counted(plan.training_rows, 'row')} to train on, "
+        f"{plan.validation_rows:,} to validate{split}",
+        **method,
+    }
+
+
+def data_facts(dataset: Dataset | Photos, plan: Outline) -> dict[str, str | list[str]]:
+    reason = f", because {plan.task_reason} (see --task)" if plan.task_reason else ""
     return {
         "Data": describe_photos(dataset) if isinstance(dataset, Photos) else _describe(dataset),
         "Task": f"{plan.task}{reason}",
         **({"Classes": _classes(plan)} if plan.class_counts else {}),
-        "Network": f"{plan.description}, {counted(plan.network.parameter_count, 'parameter')}",
-        **plan.facts,
-        "Split": f"{counted(plan.training_rows, 'row')} to train on, "
-        f"{plan.validation_rows:,} to validate{split}",
-        "Scaling": plan.normalizer,
-        "Training": f"{counted(plan.epochs, 'epoch')} of {plan.optimizer}, "
-        f"batch size {plan.batch_size:,}{rate}",
     }
 
 
-def _classes(plan: Plan) -> list[str]:
+def describe_scaling(normalizer: str) -> str:
+    """For a classic learner, whose estimator in Python would not scale."""
+    if normalizer == "none":
+        return "none"
+    return f"{normalizer}: the numbers are scaled to a common size, inside the model"
+
+
+def _classes(plan: Outline) -> list[str]:
     listed = islice(plan.class_counts.items(), MOST_CLASSES_LISTED)
     items = [f"{shortened(str(label))} ({counted(rows, 'row')})" for label, rows in listed]
     others = len(plan.class_counts) - MOST_CLASSES_LISTED

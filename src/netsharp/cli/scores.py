@@ -9,7 +9,7 @@ from rich.text import Text
 
 from netsharp.cli.terminal import new_table, plain, results, show
 from netsharp.model import ClassificationEvaluation, Evaluation
-from netsharp.training import TrainingResult
+from netsharp.training import Outcome
 from netsharp.wording import shortened
 
 MOST_CLASSES_SHOWN = 26
@@ -27,7 +27,7 @@ def number(value: float) -> str:
 
 def score_table(evaluations: Mapping[str, Evaluation]) -> Table:
     """A column for each set of rows."""
-    columns = [_measures(evaluation) for evaluation in evaluations.values()]
+    columns = [measures(evaluation) for evaluation in evaluations.values()]
     table = new_table("", *evaluations)
     for name in columns[0]:
         style = "bold" if name in ("Accuracy", "RMSE") else None
@@ -35,26 +35,26 @@ def score_table(evaluations: Mapping[str, Evaluation]) -> Table:
     return table
 
 
-def _measures(scores: Evaluation) -> dict[str, str]:
-    measures = {"Rows": f"{scores.rows:,}"}
+def measures(scores: Evaluation) -> dict[str, str]:
+    shown = {"Rows": f"{scores.rows:,}"}
     if not isinstance(scores, ClassificationEvaluation):
-        return measures | {
+        return shown | {
             "RMSE": number(scores.rmse),
             "RMSE of the mean alone": number(scores.baseline),
             "MAE": number(scores.mae),
             "R squared": f"{scores.r2:.4f}",
         }
-    measures |= {
+    shown |= {
         "Accuracy": percent(scores.accuracy),
         "Commonest class alone": percent(scores.baseline),
-        "Log loss": f"{scores.log_loss:.4f}",
+        "Log loss": "-" if scores.log_loss is None else f"{scores.log_loss:.4f}",
     }
     if len(scores.classes) == 2:
-        measures["AUC"] = "-" if scores.auc is None else f"{scores.auc:.4f}"
-    return measures
+        shown["AUC"] = "-" if scores.auc is None else f"{scores.auc:.4f}"
+    return shown
 
 
-def show_outcome(result: TrainingResult, test: Evaluation | None) -> None:
+def show_outcome(result: Outcome, test: Evaluation | None) -> None:
     evaluations = {"Training": result.training, "Validation": result.validation, "Test": test}
     console = results()
     console.line()

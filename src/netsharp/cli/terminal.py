@@ -2,7 +2,9 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from rich import box
@@ -79,6 +81,14 @@ def show_diagnostic(message: str) -> None:
 def show_notes(notes: Iterable[str], origin: str | None = None) -> None:
     for note in notes:
         show_diagnostic(printable(f"note: {origin}: {note}" if origin else f"note: {note}"))
+
+
+@contextmanager
+def warnings_as_notes() -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        yield
+    show_notes(str(warning.message) for warning in caught if warning.category is UserWarning)
 
 
 def show_error(error: Exception) -> None:

@@ -8,11 +8,12 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from netsharp.cli.coefficients import coefficients_as_json, show_coefficients
 from netsharp.cli.paths import checked_model_output, read_and_report, read_net
 from netsharp.cli.photos import decoded_in_view, photos_to_train, photos_to_validate
 from netsharp.cli.progress import train_in_view
 from netsharp.cli.scores import show_outcome
-from netsharp.cli.terminal import messages, plain, show_json, show_notes
+from netsharp.cli.terminal import messages, plain, show_json, show_notes, warnings_as_notes
 from netsharp.data import Columns, Dataset
 from netsharp.data.kinds import NUMBER
 from netsharp.data.photos import holds_photos
@@ -26,8 +27,9 @@ from netsharp.model.labels import (
     labels_of,
     regression_targets,
 )
-from netsharp.training import DivergenceError, Plan, Settings, TrainingResult
-from netsharp.training.designers import PLAIN, is_built_in
+from netsharp.training import DivergenceError, Outcome, Outline, Settings, TrainingResult
+from netsharp.training.classic import ClassicResult, Learner
+from netsharp.training.designers import PLAIN, Net, is_built_in
 
 
 def settings_from(options: Mapping[str, Any]) -> Settings:
@@ -39,20 +41,22 @@ def settings_from(options: Mapping[str, Any]) -> Settings:
 def run_train(
     data: Path,
     output: Path,
-    net: Path | None,
+    learner: Path | tuple[Learner, ...] | None,
     validation: Path | None,
     test: Path | None,
     wanted: Columns,
     settings: Settings,
     json: bool,
 ) -> None:
+    """`learner` is a network's name or script, or the classic learners for the tasks."""
+    net = learner if isinstance(learner, Path) else None
     target = checked_model_output(output, [data, net, validation, test])
     if validation and (wanted.split_by or settings.validation_fraction is not None):
         option = "--split-by" if wanted.split_by else "--validation-fraction"
         raise NetsharpError(f"--validation gives the rows to validate on, so {option} doesn't apply")
     if wanted.split_by and not settings.held_out:
         raise NetsharpError("--split-by chooses validation rows; set --validation-fraction above 0")
-    design = net and (str(net) if str(net) == PLAIN or is_built_in(str(net)) else read_net(net))
+    design: Net | tuple[Learner, ...] = learner if isinstance(learner, tuple) else net and _network(net)
     test_set = test_photos = None
     if holds_photos(data):
         photos, test_photos = photos_to_train(data, test, wanted, output)
@@ -61,7 +65,7 @@ def run_train(
     else:
         dataset = read_and_report(data, replace(wanted, label_names_classes=settings.task == "classify"))
         validation_set, test_set = (
-            read_and_report(path, _like(dataset, wanted, settings)) if path else None
+            read_and_report(path, read_like(dataset, wanted, settings)) if path else None
             for path in (validation, test)
         )
         check = partial(_check_labels, test_set) if test_set else None
@@ -71,8 +75,12 @@ def run_train(
     except DivergenceError as error:
         _rescue(error, output)
         raise
-    result.model.save(target)
-    messages().print(plain(f"Saved {output}, with the weights of epoch {result.best_epoch}"))
+    with warnings_as_notes():
+        result.model.save(target)
+        epoch = (
+            f", with the weights of epoch {result.best_epoch}" if isinstance(result, TrainingResult) else ""
+        )
+        messages().print(plain(f"Saved {output}{epoch}"))
 
     test_set = decoded_in_view(test_photos, result.model) if test_photos else test_set
     scores = result.model.evaluate(test_set) if test_set else None
@@ -81,7 +89,12 @@ def run_train(
     if json:
         show_json(_as_json(result, scores, output))
     else:
+        show_coefficients(result)
         show_outcome(result, scores)
+
+
+def _network(net: Path) -> Net:
+    return str(net) if str(net) == PLAIN or is_built_in(str(net)) else read_net(net)
 
 
 def _rescue(error: DivergenceError, output: Path) -> None:
@@ -93,7 +106,7 @@ def _rescue(error: DivergenceError, output: Path) -> None:
         error.add_note(f"saved {path}, with the weights from before that")
 
 
-def _like(dataset: Dataset, wanted: Columns, settings: Settings) -> Columns:
+def read_like(dataset: Dataset, wanted: Columns, settings: Settings) -> Columns:
     """For a second file, which is read as the model will read it."""
     labels, width = labels_of(dataset), dataset.features.shape[1]
     spellings = distinct_labels(labels)[0] if labels.dtype.kind in "OU" and settings.task != "regress" else []
@@ -110,7 +123,7 @@ def _like(dataset: Dataset, wanted: Columns, settings: Settings) -> Columns:
     return for_model(replace(wanted, label=None, ignore=(), kinds=(), split_by=None), schema)
 
 
-def _check_labels(test_set: Dataset, plan: Plan) -> None:
+def _check_labels(test_set: Dataset, plan: Outline) -> None:
     """Refuse before training what scoring would refuse after it."""
     if plan.task == "regress":
         regression_targets(test_set)
@@ -118,15 +131,21 @@ def _check_labels(test_set: Dataset, plan: Plan) -> None:
         known_class_numbers(test_set, list(plan.class_counts))
 
 
-def _as_json(result: TrainingResult, test: Evaluation | None, output: Path) -> dict[str, Any]:
-    return {
+def _as_json(result: Outcome, test: Evaluation | None, output: Path) -> dict[str, Any]:
+    content = {
         "model": str(output),
         "task": result.plan.task,
-        "parameters": result.plan.network.parameter_count,
-        "best_epoch": result.best_epoch,
         "verdict": result.verdict.kind,
         "training": result.training.to_dict(),
         **({"validation": result.validation.to_dict()} if result.validation else {}),
         **({"test": test.to_dict()} if test else {}),
+    }
+    if not isinstance(result, TrainingResult):
+        assert isinstance(result, ClassicResult)
+        return {**content, "converged": result.fitted.converged, **coefficients_as_json(result)}
+    return {
+        **content,
+        "parameters": result.plan.network.parameter_count,
+        "best_epoch": result.best_epoch,
         "history": [asdict(epoch) for epoch in result.history],
     }

@@ -24,15 +24,15 @@ _FEWEST_IDS = 20
 _ID_ROWS = 100_000
 
 
-def origins_for(features: Array) -> dict[int, float]:
+def origins_for(features: Array, least_steps: int = _LEAST_STEPS) -> dict[int, float]:
     """For each column that lies too far from zero for its range, a whole number of weeks near its middle."""
     if features.dtype == np.uint8 or not len(features):
         return {}
     sample = features[:: 1 + len(features) // _SAMPLED_ROWS]
     origins = {}
-    for position in np.flatnonzero(_are_blurred(sample)).tolist():
+    for position in np.flatnonzero(_are_blurred(sample, least_steps)).tolist():
         values = features[:, position]
-        if _are_blurred(values[:, None])[0]:
+        if _are_blurred(values[:, None], least_steps)[0]:
             origins[position] = float(np.nanmedian(sample[:, position]).item() // _DAYS_A_WEEK * _DAYS_A_WEEK)
     return {position: origin for position, origin in origins.items() if origin}
 
@@ -43,10 +43,10 @@ def columns_for(features: Array, originals: Array) -> tuple[Column, ...] | None:
     return tuple(Column(origin=origins.get(at, 0.0)) for at in range(features.shape[1])) if origins else None
 
 
-def _are_blurred(values: Array) -> Array:
+def _are_blurred(values: Array, least_steps: int) -> Array:
     low, high = np.fmin.reduce(values).astype(np.float64), np.fmax.reduce(values).astype(np.float64)
     size = np.maximum(np.abs(low), np.abs(high))
-    is_narrow = high - low < size * (_LEAST_STEPS / _EXACT_INTEGERS)
+    is_narrow = high - low < size * (least_steps / _EXACT_INTEGERS)
     is_exact = (size < _EXACT_INTEGERS) & ((low == high) | ((low % 1 == 0) & (high % 1 == 0)))
     return np.asarray(is_narrow & ~is_exact)
 

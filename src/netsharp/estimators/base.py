@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -9,13 +10,17 @@ import numpy as np
 from joblib import cpu_count
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from netsharp.data import Dataset
+from netsharp.data.photos import Photos, as_photos
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model import Evaluation, Label, Model
-from netsharp.model.inputs import column_names
+from netsharp.model.inputs import as_dataset, column_names
 from netsharp.model.labels import UNKNOWN, class_numbers, distinct_labels, find_classes, labels_of
+from netsharp.training import Outline, Plan
+from netsharp.training.split import TOO_FEW_ROWS
 from netsharp.wording import show_some
 
 
@@ -38,6 +43,15 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
+
+    def _dataset(self, X: Any, y: Any) -> Dataset | Photos:
+        if (photos := photos_in(X, y)) is not None:
+            return photos
+        if y is None:
+            raise NetsharpError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        if isinstance(self, Classifier) and isinstance(y, np.ndarray) and y.shape[1:] == (1,):
+            y = column_or_1d(y, warn=True)
+        return as_dataset(X, y, for_training=True)
 
     def _fitted(self) -> Model:
         if not hasattr(self, "model_"):  # scikit-learn's check alone would cost more than predicting a row
@@ -80,6 +94,11 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         )
         return float(np.average(is_right, weights=sample_weight))
 
+    def _labels(self, dataset: Dataset | Photos) -> Array:
+        if dataset.labels is None:
+            raise NetsharpError("X has no class folders, so give each photo's label as y")
+        return dataset.labels
+
     def _ordered_classes(self, labels: Array) -> list[Label]:
         """scikit-learn's metrics expect probabilities in the order of np.unique, with "10" before "2"."""
         if labels.ndim > 1:
@@ -105,6 +124,20 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+
+def photos_in(X: Any, y: Any) -> Photos | None:
+    photos = as_photos(X, y)
+    if photos is None or photos.from_class_folders or y is None:
+        return photos
+    return replace(photos, labels=as_dataset(np.zeros((photos.rows, 1), np.uint8), y).labels)
+
+
+def warn_of(dataset: Dataset | Photos, plan: Outline) -> None:
+    notes = dataset.notes if isinstance(dataset, Dataset) else ()
+    for note in (*notes, *(plan.warnings if isinstance(plan, Plan) else ()), *plan.notes):
+        if note != TOO_FEW_ROWS:  # every toy example would warn, and there is nothing to put right
+            warnings.warn(note, stacklevel=4)
 
 
 def seed_for(random_state: Any) -> int:

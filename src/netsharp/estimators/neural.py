@@ -1,26 +1,31 @@
 """Neural networks as scikit-learn estimators: a thin layer over the trainer."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
-from sklearn.utils.validation import column_or_1d
 
 from netsharp.data import Dataset
-from netsharp.data.photos import Photos, as_photos
+from netsharp.data.photos import Photos
 from netsharp.errors import NetsharpError
-from netsharp.estimators.base import Classifier, Estimator, Regressor, seed_for, threads_for
+from netsharp.estimators.base import (
+    Classifier,
+    Estimator,
+    Regressor,
+    photos_in,
+    seed_for,
+    threads_for,
+    warn_of,
+)
 from netsharp.graph import Array
 from netsharp.model import Label, Task
 from netsharp.model.inputs import as_dataset
 from netsharp.parsing import ParsedNetwork
-from netsharp.training import Epoch, Plan, Settings, train
+from netsharp.training import Epoch, Settings, train
 from netsharp.training.designers import Net
 from netsharp.training.preparation import schema_for
-from netsharp.training.split import TOO_FEW_ROWS
 from netsharp.training.trainer import begin
 
 
@@ -53,15 +58,6 @@ class _NeuralNet(Estimator):
     random_state: int | np.random.RandomState | None = None
     n_jobs: int | None = None
 
-    def _dataset(self, X: Any, y: Any) -> Dataset | Photos:
-        if (photos := _as_photos(X, y)) is not None:
-            return photos
-        if y is None:
-            raise NetsharpError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        if isinstance(self, Classifier) and isinstance(y, np.ndarray) and y.shape[1:] == (1,):
-            y = column_or_1d(y, warn=True)
-        return as_dataset(X, y, for_training=True)
-
     def _settings(self, task: Task, seed: int) -> Settings:
         options = self.get_params(deep=False)
         del options["net"], options["random_state"], options["n_jobs"]
@@ -87,7 +83,7 @@ class _NeuralNet(Estimator):
         settings = self._settings("classify" if classes else "regress", seed_for(self.random_state))
         held_out = _validation_set(*validation, dataset)
         result = train(dataset, self._net(), settings, None, sample_weight, classes, held_out)
-        _warn(dataset, result.plan)
+        warn_of(dataset, result.plan)
         self._keep(result.model, X)
         self._continuation = result.continuation
         self.history_ = [asdict(epoch) for epoch in result.history]
@@ -97,7 +93,7 @@ class _NeuralNet(Estimator):
         dataset = self._dataset(X, y)
         settings = self._settings("classify" if classes else "regress", seed_for(self.random_state))
         model, plan, self._continuation = begin(dataset, self._net(), settings, classes)
-        _warn(dataset, plan)
+        warn_of(dataset, plan)
         self._keep(model, X)
         self.history_ = []
 
@@ -109,30 +105,16 @@ class _NeuralNet(Estimator):
         self.history_.append(asdict(Epoch(self.n_iter_, loss)))
 
 
-def _as_photos(X: Any, y: Any) -> Photos | None:
-    photos = as_photos(X, y)
-    if photos is None or photos.from_class_folders or y is None:
-        return photos
-    return replace(photos, labels=as_dataset(np.zeros((photos.rows, 1), np.uint8), y).labels)
-
-
 def _validation_set(X: Any, y: Any, training: Dataset | Photos) -> Dataset | Photos | None:
     if X is None and y is None:
         return None
     if isinstance(training, Photos):
-        if (photos := _as_photos(X, y)) is None:
+        if (photos := photos_in(X, y)) is None:
             raise NetsharpError("X holds photos, so X_val must too")
         return photos
     if X is None or y is None:
         raise NetsharpError("X_val and y_val go together; give both")
     return replace(as_dataset(X, y, schema_for(training)), origin="X_val")
-
-
-def _warn(dataset: Dataset | Photos, plan: Plan) -> None:
-    notes = dataset.notes if isinstance(dataset, Dataset) else ()
-    for note in (*notes, *plan.warnings, *plan.notes):
-        if note != TOO_FEW_ROWS:  # every toy example would warn, and there is nothing to put right
-            warnings.warn(note, stacklevel=4)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -150,8 +132,7 @@ class NeuralNetClassifier(Classifier, _NeuralNet):
         self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
     ) -> Self:
         dataset = self._dataset(X, y)
-        if (labels := dataset.labels) is None:
-            raise NetsharpError("X has no class folders, so give each photo's label as y")
+        labels = self._labels(dataset)
         self._train(X, dataset, self._ordered_classes(labels), sample_weight, (X_val, y_val))
         self._keep_classes(labels)
         return self

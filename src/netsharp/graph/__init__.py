@@ -24,6 +24,7 @@ from netsharp.graph.layout import broadcast, concat, pad, reshape, slice_axis, t
 from netsharp.graph.leaves import batch_input, constant, iota, name_of, parameter, parameters, state
 from netsharp.graph.losses import sigmoid_cross_entropy, softmax_cross_entropy, squared_error
 from netsharp.graph.modes import for_prediction, for_training, when_training
+from netsharp.graph.neighbours import nearest
 from netsharp.graph.node import BATCH, Array, DType, Node, Shape, substitute, walk
 from netsharp.graph.normalisation import batch_moments, batch_norm, normalise
 from netsharp.graph.optimisers import SGD, AdamW, Optimiser
@@ -78,6 +79,7 @@ __all__ = [
     "mean_pool",
     "minimum",
     "name_of",
+    "nearest",
     "normalise",
     "one_hot",
     "pad",

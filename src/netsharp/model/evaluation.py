@@ -9,6 +9,7 @@ import numpy as np
 
 from netsharp.graph import Array
 from netsharp.model.labels import UNKNOWN
+from netsharp.model.predictor import PREDICTION, PROBABILITIES, numbers_among
 from netsharp.model.schema import Label
 from netsharp.wording import show_some
 
@@ -19,7 +20,8 @@ _SMALLEST_PROBABILITY = 1e-15
 class ClassificationEvaluation:
     rows: int
     accuracy: float
-    log_loss: float
+    log_loss: float | None
+    """None for a model without probabilities."""
     auc: float | None
     """For two classes, when both occur."""
     baseline: float
@@ -91,22 +93,22 @@ Evaluation: TypeAlias = ClassificationEvaluation | RegressionEvaluation
 
 
 def evaluate_classes(
-    predicted: Array,
-    probabilities: Array,
+    outputs: Mapping[str, Array],
     truth: Array,
     classes: tuple[Label, ...],
     unknown_labels: Mapping[Label, int],
 ) -> ClassificationEvaluation:
-    """`predicted` and `truth` are class numbers, and at least one of the latter is not UNKNOWN."""
+    """Of a model's outputs. `truth` has class numbers, of which at least one is not UNKNOWN."""
+    predicted, by_class = outputs[PREDICTION], outputs[numbers_among(outputs)]
     known = np.flatnonzero(truth != UNKNOWN)
     rows, count, truth = len(truth), len(classes), truth[known].astype(np.int64)
     confusion = np.bincount(truth * count + predicted[known], minlength=count**2).reshape(count, count)
-    given_to_truth = np.maximum(probabilities[known, truth].astype(np.float64), _SMALLEST_PROBABILITY)
+    given_to_truth = np.maximum(by_class[known, truth].astype(np.float64), _SMALLEST_PROBABILITY)
     return ClassificationEvaluation(
         rows=rows,
         accuracy=int(confusion.trace()) / rows,
-        log_loss=abs(float(np.log(given_to_truth).mean())),
-        auc=_area_under_curve(probabilities[known], truth == 1) if count == 2 else None,
+        log_loss=abs(float(np.log(given_to_truth).mean())) if PROBABILITIES in outputs else None,
+        auc=_area_under_curve(by_class[known], truth == 1) if count == 2 else None,
         baseline=max([int(confusion.sum(1).max()), *unknown_labels.values()]) / rows,
         classes=classes,
         confusion=confusion,

@@ -6,9 +6,10 @@ from netsharp import graph as g
 from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH, Program
 from netsharp.graph.modes import Tracking, WhenTraining
+from netsharp.graph.neighbours import split_at_search
 from netsharp.graph.node import require
 from netsharp.model.graph_file import checking, read_graph_file, write_graph_file
-from netsharp.model.predictor import FEATURES, PREDICTION, PROBABILITIES, Predictor
+from netsharp.model.predictor import FEATURES, PREDICTION, Predictor
 from netsharp.model.schema import Schema, json_field, schema_from_json, schema_to_json
 
 
@@ -35,10 +36,11 @@ def _check_interface(program: Program, schema: Schema) -> None:
     expected_inputs = {FEATURES: ((BATCH, schema.feature_count), "float32")}
     require(inputs == expected_inputs, f"its graph doesn't take {schema.feature_count:,} features")
     outputs = {name: (y.shape, y.dtype) for name, y in program.outputs.items()}
-    expected = {PREDICTION: ((BATCH,), "int32"), PROBABILITIES: ((BATCH, len(schema.classes)), "float32")}
+    expected = {PREDICTION: ((BATCH,), "int32"), schema.per_class: ((BATCH, len(schema.classes)), "float32")}
     if schema.task == "regress":
         several = [schema.target_count] if schema.target_count > 1 else []
         expected = {PREDICTION: ((BATCH, *several), "float32")}
     require(outputs == expected, "its graph's outputs don't suit its task and classes")
+    split_at_search(program)  # refuses what no back end can run
     is_settled = not any(isinstance(node.op, WhenTraining | Tracking) for node in g.walk(program.roots))
     require(is_settled, "its graph has parts that are only for training")

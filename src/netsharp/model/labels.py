@@ -86,6 +86,9 @@ def distinct_labels(labels: Array) -> tuple[list[Label], Array]:
     """Each spelling once, and each row's position among them."""
     if labels.dtype.kind in "OU":
         return _distinct_objects(labels)
+    if labels.dtype.kind == "i" and labels.size and 0 <= labels.min() <= labels.max() < labels.size:
+        is_used = np.bincount(labels.reshape(-1)) > 0  # several times as fast as sorting
+        return [*np.flatnonzero(is_used).tolist()], (is_used.cumsum() - 1)[labels]
     values, positions = np.unique(labels, return_inverse=True)
     if values.dtype.kind == "f":
         # Through text, so that a float32 0.1 stays 0.1.

@@ -21,7 +21,14 @@ from netsharp.model.file import read_model_file, write_model_file
 from netsharp.model.inputs import as_dataset, is_ready
 from netsharp.model.labels import describe_labels, known_class_numbers, regression_targets
 from netsharp.model.photos import photo_dataset
-from netsharp.model.predictor import DOUBTFUL, PREDICTION, PROBABILITIES, Predictor
+from netsharp.model.predictor import (
+    DOUBTFUL,
+    PREDICTION,
+    PROBABILITIES,
+    TRAINING_ROWS,
+    Predictor,
+    numbers_among,
+)
 from netsharp.model.schema import Schema
 from netsharp.model.script_file import NAMING_CLASSES, read_script_file
 from netsharp.wording import show_some
@@ -64,15 +71,19 @@ class Model:
         """[rows, classes], in the order of `schema.classes`."""
         if self.schema.task == "regress":
             raise NetsharpError("this model predicts a number, so it has no probabilities; use predict")
+        if self.schema.has_scores:
+            raise NetsharpError(
+                "this model gives scores, not probabilities; use `answers`, or fit it with probability=True"
+            )
         return self._outputs(X)[PROBABILITIES]
 
     def answers(self, X: Any) -> tuple[Array, Array | None]:
-        """The predictions and, of a classifier, the probabilities, for the work of one."""
+        """The predictions and, of a classifier, the probabilities or scores, for the work of one."""
         outputs = self._outputs(X)
         if self.schema.task == "regress":
             return outputs[PREDICTION], None
         try:
-            return self._classes.take(outputs[PREDICTION]), outputs[PROBABILITIES]
+            return self._classes.take(outputs[PREDICTION]), outputs[self.schema.per_class]
         except IndexError:
             raise NetsharpError(_NO_SUCH_CLASS) from None
 
@@ -95,13 +106,14 @@ class Model:
         outputs = self._run(dataset)
         if outputs[PREDICTION].view(np.uint32).max() >= len(classes):
             raise NetsharpError(_NO_SUCH_CLASS)
-        return evaluate_classes(outputs[PREDICTION], outputs[PROBABILITIES], truth, classes, unknown)
+        return evaluate_classes(outputs, truth, classes, unknown)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file. If that fails or is interrupted, a file already there stays whole."""
         write_model_file(
             Path(path), self.schema, self.predictor, self.source and without_weights(self.source)
         )
+        self._disclose(path)
 
     def export(self, path: str | os.PathLike[str], target: str | None = None) -> tuple[str, ...]:
         """Write the model in the form that the name's suffix stands for, as safely as `save` does.
@@ -109,7 +121,17 @@ class Model:
         `.onnx`, `.nn` (Net# with its weights), or machine code for `target`: `.o`, `.so`, `.dll`, `.dylib`
         or `.wasm`. Each takes raw inputs and predicts the same. Gives lines that say what was written.
         """
-        return export_model(Path(path), self.schema, self.predictor, self.source, target)
+        lines = export_model(Path(path), self.schema, self.predictor, self.source, target)
+        self._disclose(path)
+        return lines
+
+    def _disclose(self, path: str | os.PathLike[str]) -> None:
+        if TRAINING_ROWS in self.predictor.arrays:
+            warnings.warn(
+                f"{os.fspath(path)} contains rows of the training data, which this kind of model predicts "
+                "from; share it only with those who may see them",
+                stacklevel=3,
+            )
 
     @cached_property
     def _classes(self) -> Array:
@@ -145,7 +167,7 @@ class Model:
 
 
 def _require_finite(outputs: dict[str, Array], dataset: Dataset) -> None:
-    finite = np.isfinite(outputs.get(PROBABILITIES, outputs[PREDICTION]))
+    finite = np.isfinite(outputs[numbers_among(outputs)])
     if not finite.all():
         raise NetsharpError(
             f"{dataset.origin}, row {np.argwhere(~finite)[0, 0] + 1:,}: the model's answer overflowed; "

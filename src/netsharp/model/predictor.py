@@ -1,12 +1,12 @@
 """An inference graph with its arrays, compiled when it first runs."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from math import inf, prod
 from typing import Any
 
 from netsharp import graph as g
 from netsharp.backends.runner import Runner
-from netsharp.data.dataset import Features
+from netsharp.data.dataset import Features, is_sparse
 from netsharp.graph import BATCH, Array, Node, Program
 from netsharp.graph.windows import window_views
 from netsharp.model.running import FEATURES as FEATURES
@@ -19,6 +19,10 @@ Several targets are [batch, targets].
 """
 PROBABILITIES = "probabilities"
 """A classifier's other output: float32 [batch, classes]."""
+SCORES = "scores"
+"""Takes its place where a classifier has no probabilities. Higher is likelier, on no fixed scale."""
+TRAINING_ROWS = "training rows"
+"""The name of an array that holds some of them."""
 DOUBTFUL = "doubtful"
 """An output that running adds to a model's own: whether a row's features or answer may not be finite."""
 
@@ -59,13 +63,19 @@ class Predictor:
     def _compile(self, features: Features) -> Runner:
         program = self.program
         if PREDICTION in program.outputs:
-            program = Program({**program.outputs, DOUBTFUL: _doubtful(program, features.dtype.kind == "f")})
+            is_unchecked = features.dtype.kind == "f" and not is_sparse(features)
+            program = Program({**program.outputs, DOUBTFUL: _doubtful(program, is_unchecked)})
         return runner_for(program, self.arrays, rows_at_a_time(program), self.threads, {FEATURES: features})
 
     def __reduce__(self) -> tuple[Any, ...]:
         # As a flat list, because pickle would recurse once for each node of a deep graph.
         outputs = self.program.outputs
         return _unpickle, (list(outputs), g.graph_to_json(list(outputs.values())), self.arrays, self.threads)
+
+
+def numbers_among(outputs: Container[str]) -> str:
+    """The output that has a model's real numbers."""
+    return next(name for name in (PROBABILITIES, SCORES, PREDICTION) if name in outputs)
 
 
 def rows_at_a_time(program: Program) -> int:
@@ -77,7 +87,7 @@ def rows_at_a_time(program: Program) -> int:
 
 def _doubtful(program: Program, checks_features: bool) -> Node:
     """Checked here, while each row is in the cache, it costs a fraction of what NumPy would take."""
-    answer = program.outputs.get(PROBABILITIES, program.outputs[PREDICTION])
+    answer = program.outputs[numbers_among(program.outputs)]
     values = [answer, program.inputs[FEATURES]] if checks_features else [answer]
     sizes = [g.reduce_sum(abs(x), 1) if len(x.shape) > 1 else abs(x) for x in values]
     return ~(sum(sizes[1:], sizes[0]) < inf)

@@ -31,6 +31,18 @@ class Schema:
     """The numbers that regression predicts for a row."""
     source: Source | None = None
     """The training table's layout, if it had other columns than the features."""
+    has_scores: bool = False
+    """Whether a classifier's number for each class is a raw score, and not a probability."""
+
+    @property
+    def per_class(self) -> str:
+        """What those numbers are called, wherever they are given out."""
+        return "scores" if self.has_scores else "probabilities"
+
+    @property
+    def class_heading(self) -> str:
+        """The same for one of them."""
+        return "score" if self.has_scores else "probability"
 
     @cached_property
     def takes_numbers(self) -> bool:
@@ -59,6 +71,7 @@ class Schema:
 
 def schema_to_json(schema: Schema) -> dict[str, Any]:
     assumed = {"assumed": True} if schema.classes_assumed else {}
+    raw = {"scores": True} if schema.has_scores else {}
     several = {"count": schema.target_count} if schema.target_count > 1 else {}
     features: dict[str, Any] = {"count": schema.feature_count, "names": schema.feature_names}
     if schema.columns is not None:
@@ -70,7 +83,7 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
         features["source"] = asdict(schema.source)
     return {
         "task": schema.task,
-        "label": {"name": schema.label_name, "classes": schema.classes, **assumed, **several},
+        "label": {"name": schema.label_name, "classes": schema.classes, **assumed, **several, **raw},
         "features": features,
     }
 
@@ -93,9 +106,11 @@ def schema_from_json(stored: Any) -> Schema:
     columns = _columns(json_field(features, "columns", list), count) if "columns" in features else None
     image = _image(json_field(features, "image", dict), count) if "image" in features else None
     targets = json_field(label, "count", int, type(None)) or 1
-    assumed = label.get("assumed") is True
+    assumed, has_scores = (label.get(key) is True for key in ("assumed", "scores"))
     source = _source(json_field(features, "source", dict), count) if "source" in features else None
-    return Schema(task, count, tuple(classes), names, label_name, assumed, columns, image, targets, source)
+    return Schema(
+        task, count, tuple(classes), names, label_name, assumed, columns, image, targets, source, has_scores
+    )
 
 
 def _columns(stored: list[Any], count: int) -> tuple[Column, ...]:

@@ -1,8 +1,8 @@
 """Training: from a network and arrays to a model."""
 
 from netsharp.training.loop import DivergenceError
-from netsharp.training.reports import Epoch, Observer, Plan
-from netsharp.training.result import TrainingResult
+from netsharp.training.reports import Epoch, Observer, Outline, Plan
+from netsharp.training.result import Outcome, TrainingResult
 from netsharp.training.settings import OPTIMIZERS, Settings
 from netsharp.training.trainer import train
 
@@ -11,6 +11,8 @@ __all__ = [
     "DivergenceError",
     "Epoch",
     "Observer",
+    "Outcome",
+    "Outline",
     "Plan",
     "Settings",
     "TrainingResult",

@@ -17,9 +17,11 @@ _NOT_A_CATEGORY = -2
 
 
 class Expansion:
-    def __init__(self, columns: Sequence[Column] | None, count: int) -> None:
+    def __init__(
+        self, columns: Sequence[Column] | None, count: int, most_categories: int = MOST_CATEGORIES
+    ) -> None:
         self._categories = {
-            position: min(len(column.categories), MOST_CATEGORIES)
+            position: min(len(column.categories), most_categories)
             for position, column in enumerate(columns or ())
             if column.kind == "category"
         }
@@ -28,15 +30,26 @@ class Expansion:
         self._firsts = self._widths.cumsum() - self._widths
         self.width = int(self._widths.sum())
         self.has_categories = bool(self._categories)
+        self.sources = np.arange(count, dtype=np.int32).repeat(self._widths)
+        """The column of each input."""
+        self.is_one_hot = (
+            np.isin(self.sources, list(self._categories)) if self._categories else self.sources < 0
+        )
+        self.codes = np.where(
+            self.is_one_hot, np.arange(self.width) - self._firsts[self.sources], _NOT_A_CATEGORY
+        )
 
     @property
     def arrays(self) -> dict[str, Array]:
-        if not self.has_categories:
-            return {}
-        sources = np.arange(len(self._widths), dtype=np.int32).repeat(self._widths)
-        is_category = np.isin(sources, list(self._categories))
-        codes = np.where(is_category, np.arange(self.width) - self._firsts[sources], _NOT_A_CATEGORY)
-        return {SOURCES: sources, CODES: codes.astype(np.float32)}
+        return {SOURCES: self.sources, CODES: self.codes.astype(np.float32)} if self.has_categories else {}
+
+    def input_names(self, names: Sequence[str], columns: Sequence[Column] | None) -> list[str]:
+        """A category's is `column=category`."""
+        listed = []
+        for source, code in zip(self.sources.tolist(), self.codes.tolist(), strict=True):
+            categories = columns[source].categories if columns else ()
+            listed.append(f"{names[source]}={categories[code]}" if categories else names[source])
+        return listed
 
     def apply(self, raw: Node, scaled: Node) -> Node:
         """Categories come from `raw`, where a gap or an unseen one equals no code; the rest from `scaled`."""

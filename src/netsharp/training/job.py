@@ -32,11 +32,15 @@ class Job:
     is_partial: bool = False
 
     def designed(self, observer: Observer | None) -> tuple[Problem, Design, Plan]:
-        job, facts = replace(self, net=with_script_read(self.net, self.settings))._decoded(observer)
-        problem, task_reason = job._posed()
-        design = designer_for(job.net, problem)(problem)
+        net, problem, task_reason, facts = self.posed(observer)
+        design = designer_for(net, problem)(problem)
         design = replace(design, facts={**facts, **design.facts})
         return problem, design, plan_for(problem, design, task_reason)
+
+    def posed(self, observer: Observer | None) -> tuple[Net, Problem, str | None, Facts]:
+        """With the reason for the task, and what there is to say about any photos."""
+        job, facts = replace(self, net=with_script_read(self.net, self.settings))._decoded(observer)
+        return job.net, *job._posed(), facts
 
     def _decoded(self, observer: Observer | None) -> tuple["Job", Facts]:
         if not isinstance(self.data, Photos):

@@ -3,40 +3,48 @@
 import numpy as np
 
 from netsharp.model import Label
-from netsharp.training.design import Design, Problem
+from netsharp.training.design import Design, Facts, Problem
 from netsharp.training.leaks import leak_notes
-from netsharp.training.reports import Plan
+from netsharp.training.reports import Outline, Plan
 from netsharp.training.split import TOO_FEW_ROWS, describe_split
 from netsharp.training.targets import Targets
 from netsharp.wording import show_some
 
 
 def plan_for(problem: Problem, design: Design, task_reason: str | None) -> Plan:
+    notes = (*design.notes, *design.objective.notes)
+    return Plan(
+        **vars(outline_for(problem, task_reason, design.description, design.normalizer, design.facts, notes)),
+        network=design.network,
+        epochs=design.recipe.epochs,
+        batch_size=design.recipe.batch_size,
+        optimizer=design.optimizer,
+        learning_rate=design.recipe.learning_rate,
+        warnings=design.warnings,
+    )
+
+
+def outline_for(
+    problem: Problem,
+    task_reason: str | None,
+    description: str,
+    normalizer: str,
+    facts: Facts,
+    notes: tuple[str, ...],
+) -> Outline:
     class_counts = _class_counts(problem.targets)
     photo_notes = problem.dataset.notes if problem.dataset.image else ()  # they arise in decoding
-    return Plan(
+    return Outline(
         task=problem.schema.task,
         task_reason=task_reason,
         class_counts=class_counts,
         training_rows=len(problem.training_rows),
         validation_rows=len(problem.validation_rows),
         split=describe_split(problem.dataset.split_key, problem.validation_rows),
-        network=design.network,
-        description=design.description,
-        epochs=design.recipe.epochs,
-        batch_size=design.recipe.batch_size,
-        optimizer=design.optimizer,
-        learning_rate=design.recipe.learning_rate,
-        normalizer=design.normalizer,
-        facts=design.facts,
-        notes=(
-            *photo_notes,
-            *design.notes,
-            *design.objective.notes,
-            *_notes(problem, class_counts),
-            *leak_notes(problem),
-        ),
-        warnings=design.warnings,
+        description=description,
+        normalizer=normalizer,
+        facts=facts,
+        notes=(*photo_notes, *notes, *_notes(problem, class_counts), *leak_notes(problem)),
     )
 
 

@@ -9,7 +9,9 @@ from netsharp.model import Label, Task
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Outline:
+    """What every learner tells before it starts."""
+
     task: Task
     task_reason: str | None
     """Why the task was guessed so, such as "the labels are text"; None if the user chose it."""
@@ -19,17 +21,23 @@ class Plan:
     validation_rows: int
     split: str | None
     """How the validation rows were chosen, unless at random."""
-    network: Network
     description: str
+    normalizer: str
+    facts: Mapping[str, str | list[str]]
+    """More about the learner, by heading."""
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Plan(Outline):
+    """A network's."""
+
+    network: Network
     epochs: int
     batch_size: int
     optimizer: str
     learning_rate: float | None
     """None for Adadelta."""
-    normalizer: str
-    facts: Mapping[str, str | list[str]]
-    """More about the network, by heading."""
-    notes: tuple[str, ...]
     warnings: tuple[str, ...]
     """The script's, ready to print."""
 
@@ -50,8 +58,8 @@ class Observer(Protocol):
     def decoded(self, done: int, total: int) -> None:
         """Called now and then while photos are decoded, for the training and then the validation ones."""
 
-    def planned(self, plan: Plan) -> None:
-        """Called once, before anything is compiled."""
+    def planned(self, plan: Outline) -> None:
+        """Called once, before anything is compiled. It is a Plan if epochs are to follow."""
 
     def progressed(self, epoch: int, rows_done: int) -> None:
         """Called about ten times a second and at the end of each epoch, with the rows done in that epoch."""

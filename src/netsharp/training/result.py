@@ -7,22 +7,18 @@ from functools import cached_property
 from netsharp.graph import Array
 from netsharp.model import Evaluation, Model
 from netsharp.training.continuing import Continuation
-from netsharp.training.reports import Epoch, Plan
+from netsharp.training.reports import Epoch, Outline, Plan
 from netsharp.training.verdict import Verdict, judge
 
 
 @dataclass(frozen=True, eq=False)
-class TrainingResult:
+class Outcome:
     """The scores are computed on first use, since they cost a pass over the data."""
 
     model: Model
-    plan: Plan
-    history: tuple[Epoch, ...]
-    best_epoch: int
-    """The epoch whose weights the model has, counted from 1."""
+    plan: Outline
     training_rows: Array
     validation_rows: Array
-    continuation: Continuation
     _evaluate: Callable[[Array], Evaluation]
 
     @cached_property
@@ -36,3 +32,14 @@ class TrainingResult:
     @property
     def verdict(self) -> Verdict:
         return judge(self.training, self.validation)
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingResult(Outcome):
+    """A network's."""
+
+    plan: Plan
+    history: tuple[Epoch, ...]
+    best_epoch: int
+    """The epoch whose weights the model has, counted from 1."""
+    continuation: Continuation

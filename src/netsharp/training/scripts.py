@@ -25,8 +25,17 @@ def script_for(net: ScriptSource) -> Script:
     if isinstance(net, str) and _is_text(net):
         return _parsed(net) if len(net) <= _LONGEST_CACHED else _parsed.__wrapped__(net)
     if isinstance(net, str | os.PathLike):
-        return read_script(Path(net))
+        return script_at(Path(net))
     raise NetsharpError(f"net must be a path, Net# text, a built-in name, layers or None, not {net!r:.60}")
+
+
+def script_at(path: Path) -> Script:
+    if not path.suffix and not os.path.lexists(path):
+        raise NetsharpError(
+            f"cannot read the script {path}: there is no such file, "
+            "and the built-in networks are mlp, cnn and resnet18"
+        )
+    return read_script(path)
 
 
 def _is_text(net: str) -> bool:

@@ -2,15 +2,25 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
 from netsharp.errors import NetsharpError
 from netsharp.model import Label, Task
+from netsharp.training.rules import (
+    COUNT,
+    POSITIVE,
+    SWITCH,
+    Rule,
+    alternatives,
+    check_rules,
+    is_real,
+    is_whole,
+    one_of,
+)
 
 OPTIMIZERS = ("adamw", "sgd", "adadelta")
 PRESETS = ("azureml", "microsoftml")
@@ -56,10 +66,7 @@ class Settings:
     """An upper bound; None for all that the process has."""
 
     def __post_init__(self) -> None:
-        for name, (is_valid, expected) in _RULES.items():
-            value = getattr(self, name)
-            if not ((value is None and getattr(Settings, name) is None) or is_valid(value)):
-                raise NetsharpError(f"{name} must be {expected}, not {value!r:.60}")
+        check_rules(self, _RULES)
         self._check_together()
 
     @property
@@ -78,7 +85,7 @@ class Settings:
         for name, owners in _OWNERS.items():
             if getattr(self, name) != getattr(Settings, name) and optimizer not in owners:
                 raise NetsharpError(
-                    f'{name} is a setting of the optimizer {_alternatives(owners)}, not of "{optimizer}"'
+                    f'{name} is a setting of the optimizer {alternatives(owners)}, not of "{optimizer}"'
                 )
         for name, needed in _NEEDS.items():
             if getattr(self, name) != getattr(Settings, name) and not getattr(self, needed):
@@ -92,63 +99,41 @@ def stream(settings: Settings, use: str) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(settings.seed, spawn_key=[_STREAMS.index(use)]))
 
 
-def _alternatives(names: tuple[str, ...]) -> str:
-    return " or ".join(f'"{name}"' for name in names)
-
-
-def _is_whole(value: Any, least: int) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
-
-
-def _is_real(value: Any, below: float = 1e38) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < below
-
-
 def _is_class_weight(value: Any) -> bool:
     if isinstance(value, Mapping):
-        return all(_is_real(weight, math.inf) for weight in value.values())
+        return all(is_real(weight, math.inf) for weight in value.values())
     return str(value) == "balanced"
 
 
-_Rule: TypeAlias = tuple[Callable[[Any], bool], str]
+_FRACTION: Rule = (lambda value: is_real(value, 1), "at least 0 and less than 1")
+_PROPER_FRACTION: Rule = (lambda value: is_real(value, 1) and value > 1e-37, "between 0 and 1")
 
-
-def _one_of(names: tuple[str, ...]) -> _Rule:
-    return lambda value: isinstance(value, str) and value in names, _alternatives(names)
-
-
-_COUNT: _Rule = (lambda value: _is_whole(value, 1), "a whole number, 1 or more")
-_POSITIVE: _Rule = (lambda value: _is_real(value) and value > 1e-37, "a positive number")
-_FRACTION: _Rule = (lambda value: _is_real(value, 1), "at least 0 and less than 1")
-_PROPER_FRACTION: _Rule = (lambda value: _is_real(value, 1) and value > 1e-37, "between 0 and 1")
-_SWITCH: _Rule = (lambda value: isinstance(value, bool | np.bool_), "True or False")
-
-_RULES: dict[str, _Rule] = {
-    "task": _one_of(("classify", "regress")),
-    "preset": _one_of(PRESETS),
-    "epochs": _COUNT,
-    "batch_size": _COUNT,
-    "optimizer": _one_of(OPTIMIZERS),
-    "learning_rate": _POSITIVE,
+_RULES: dict[str, Rule] = {
+    "task": one_of(("classify", "regress")),
+    "preset": one_of(PRESETS),
+    "epochs": COUNT,
+    "batch_size": COUNT,
+    "optimizer": one_of(OPTIMIZERS),
+    "learning_rate": POSITIVE,
     "momentum": _FRACTION,
-    "nesterov": _SWITCH,
-    "weight_decay": (_is_real, "a number, 0 or more"),
-    "rate_reduction_ratio": (lambda value: _is_real(value) and 0 < value <= 1, "above 0 and at most 1"),
-    "rate_reduction_epochs": _COUNT,
+    "nesterov": SWITCH,
+    "weight_decay": (is_real, "a number, 0 or more"),
+    "rate_reduction_ratio": (lambda value: is_real(value) and 0 < value <= 1, "above 0 and at most 1"),
+    "rate_reduction_epochs": COUNT,
     "rate_reduction_error_ratio": _FRACTION,
     "adadelta_decay": _PROPER_FRACTION,
     "adadelta_conditioning": _PROPER_FRACTION,
-    "max_norm": (_is_real, "a positive number, or 0 for no limit"),
-    "init_diameter": _POSITIVE,
-    "normalizer": _one_of(NORMALIZERS),
-    "image_size": (lambda value: _is_whole(value, 1) and value <= 2048, "a number of pixels from 1 to 2,048"),
+    "max_norm": (is_real, "a positive number, or 0 for no limit"),
+    "init_diameter": POSITIVE,
+    "normalizer": one_of(NORMALIZERS),
+    "image_size": (lambda value: is_whole(value, 1) and value <= 2048, "a number of pixels from 1 to 2,048"),
     "weights": (lambda value: isinstance(value, str | os.PathLike), "the path of a folder"),
-    "shuffle": _SWITCH,
+    "shuffle": SWITCH,
     "validation_fraction": _FRACTION,
-    "early_stopping": _SWITCH,
+    "early_stopping": SWITCH,
     "class_weight": (_is_class_weight, '"balanced" or a dict from classes to weights of 0 or more'),
-    "seed": (lambda value: _is_whole(value, 0), "a whole number, 0 or more"),
-    "threads": _COUNT,
+    "seed": (lambda value: is_whole(value, 0), "a whole number, 0 or more"),
+    "threads": COUNT,
 }
 _OWNERS = {
     "learning_rate": ("adamw", "sgd"),

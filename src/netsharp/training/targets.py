@@ -156,7 +156,7 @@ def given_weights(targets: Targets, settings: Settings, sample_weight: Any) -> A
     if sample_weight is None and settings.class_weight is None:
         return None
     rows = len(targets.values)
-    weights = np.ones(rows) if sample_weight is None else _checked_sample_weight(sample_weight, rows)
+    weights = np.ones(rows) if sample_weight is None else checked_sample_weight(sample_weight, rows)
     if settings.class_weight is not None:
         weights = weights * class_weights(targets, settings.class_weight, weights)[targets.values]
     if not weights.any():
@@ -164,7 +164,7 @@ def given_weights(targets: Targets, settings: Settings, sample_weight: Any) -> A
     return weights
 
 
-def _checked_sample_weight(sample_weight: Any, rows: int) -> Array:
+def checked_sample_weight(sample_weight: Any, rows: int) -> Array:
     try:
         weights = np.asarray(sample_weight, np.float64)
     except (ValueError, TypeError) as error:
@@ -184,7 +184,7 @@ def class_weights(targets: Targets, chosen: str | Mapping[Label, float], weights
         raise NetsharpError("class_weight applies to classification, but the task is regression")
     if isinstance(chosen, str):
         totals = np.bincount(targets.values, weights, len(targets.classes))
-        return np.asarray(1 / np.where(totals > 0, totals, 1))
+        return np.asarray(totals.mean() / np.where(totals > 0, totals, totals.mean() or 1))
     numbers = class_numbers(list(chosen), targets.classes)
     strangers = [label for label, number in zip(chosen, numbers, strict=True) if number == UNKNOWN]
     if strangers:

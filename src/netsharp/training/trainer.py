@@ -54,7 +54,7 @@ def train(
         design.finish(model.predictor)
     continuation = Continuation(model, stepping, arrays, plan.learning_rate, is_trained=True)
     rows = problem.training_rows, problem.validation_rows
-    return TrainingResult(model, plan, history, best_epoch, *rows, continuation, scorer.evaluate)
+    return TrainingResult(model, plan, *rows, scorer.evaluate, history, best_epoch, continuation)
 
 
 def begin(

@@ -37,7 +37,5 @@ class Scorer:
     def evaluate(self, rows: Array) -> Evaluation:
         outputs, truth = self.predictor.run(self.features, rows), self.targets.values[rows]
         if self.targets.classes:
-            return evaluate_classes(
-                outputs[PREDICTION], outputs[PROBABILITIES], truth, self.targets.classes, {}
-            )
+            return evaluate_classes(outputs, truth, self.targets.classes, {})
         return evaluate_numbers(outputs[PREDICTION], truth)

@@ -27,14 +27,14 @@ def judge(training: Evaluation, validation: Evaluation | None) -> Verdict:
         return Verdict(
             "overfitting",
             "Overfitting: the model does clearly better on its training rows than on new ones. "
-            "Expect the validation score; more rows or a smaller network would narrow the gap.",
+            "Expect the validation score; more rows or a simpler model would narrow the gap.",
         )
     if not _beats_baseline(training):
         answer = "the commonest class" if isinstance(training, ClassificationEvaluation) else "the mean"
         return Verdict(
             "not learning",
             f"The model does hardly better than always answering {answer}, even on its training rows. "
-            "Check the labels, or try another learning rate or more epochs.",
+            "Check the labels, or try other settings, such as the learning rate or the learner.",
         )
     if validation is None:
         return Verdict("not validated", "No rows were held out, so overfitting would not show in this score.")

@@ -59,7 +59,13 @@ class Answerer:
         parts = [b'{"predictions":']
         if probabilities:
             labels = json.dumps(_joined(predictions).tolist()).encode()
-            parts += [labels, b',"probabilities":', _numbers(probabilities), b",", self._classes]
+            parts += [
+                labels,
+                f',"{self._model.schema.per_class}":'.encode(),
+                _numbers(probabilities),
+                b",",
+                self._classes,
+            ]
         else:
             parts += [_numbers(predictions), b","]
         if files:

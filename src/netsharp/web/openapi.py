@@ -62,8 +62,11 @@ def _answers(schema: Schema) -> dict[str, Any]:
         label = {"type": _LABEL_TYPES[type(schema.classes[0])], "enum": schema.classes}
         fields = {
             "predictions": _list(label),
-            "probabilities": _list(_exactly(len(schema.classes), _NUMBER)),
-            "classes": {**_exactly(len(schema.classes), label), "description": "The probabilities' order."},
+            schema.per_class: _list(_exactly(len(schema.classes), _NUMBER)),
+            "classes": {
+                **_exactly(len(schema.classes), label),
+                "description": f"The {schema.per_class}' order.",
+            },
         }
     else:
         count = schema.target_count

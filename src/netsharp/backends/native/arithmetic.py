@@ -2,46 +2,75 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from netsharp.backends.native.builder import BIT, BYTE, INT, REAL, Function, Value, constant, type_name
+from netsharp.backends.native.builder import (
+    BIT,
+    BYTE,
+    DOUBLE,
+    INT,
+    REAL,
+    WORD,
+    Function,
+    Value,
+    constant,
+    type_name,
+)
 from netsharp.graph import DType
 
 ELEMENTS: dict[DType, str] = {"float32": REAL, "int32": INT, "uint8": BYTE, "bool": BIT}
 
 _LN2_HIGH = 0.693359375  # so few bits that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_ROUNDER = 1.5 * 2**23 + 127  # adding it leaves the nearest integer, as a biased exponent, in the low bits
 _PI_HIGH = 3.140625
-_SQRT_HALF_BITS = 0x3F3504F3
+
+
+class _Format(NamedTuple):
+    integer: str
+    """Of the same size."""
+    fraction_bits: int
+    bias: int
+    exp_terms: int
+    log_terms: int
+
+
+_FORMATS = {REAL: _Format(INT, 23, 127, 7, 5), DOUBLE: _Format(WORD, 52, 1023, 13, 10)}
 
 
 def _polynomial(f: Function, x: Value, coefficients: Sequence[float]) -> Value:
-    total = constant(coefficients[-1], REAL)
+    total = constant(coefficients[-1], x.element)
     for coefficient in reversed(coefficients[:-1]):
         total = f.add(f.multiply(x, total), coefficient)
     return total
 
 
 def _exp(f: Function, x: Value) -> Value:
+    real, (integer, fraction_bits, bias, terms, _) = x.element, _FORMATS[x.element]
     # At these ends the power of two below is 0 and infinity. NaN passes both.
-    x = f.minimum(constant(89, REAL), f.maximum(constant(-88, REAL), x))
-    rounded = f.add(f.multiply(x, 1 / math.log(2)), _ROUNDER)
-    exponent = f.subtract(rounded, _ROUNDER)
+    end = round(bias * math.log(2))
+    x = f.minimum(constant(end + 1, real), f.maximum(constant(-end, real), x))
+    # Adding this leaves the nearest integer, as a biased exponent, in the low bits.
+    rounder = 1.5 * 2**fraction_bits + bias
+    rounded = f.add(f.multiply(x, 1 / math.log(2)), rounder)
+    exponent = f.subtract(rounded, rounder)
     rest = f.add(f.multiply(exponent, -_LN2_LOW), f.add(f.multiply(exponent, -_LN2_HIGH), x))
-    power = f.convert("bitcast", f.binary("shl", f.convert("bitcast", rounded, INT), 23), REAL)
-    return f.binary("fmul", _polynomial(f, rest, [1 / math.factorial(n) for n in range(7)]), power)
+    power = f.convert("bitcast", f.binary("shl", f.convert("bitcast", rounded, integer), fraction_bits), real)
+    return f.binary("fmul", _polynomial(f, rest, [1 / math.factorial(n) for n in range(terms)]), power)
 
 
 def _log(f: Function, x: Value) -> Value:
-    bits = f.convert("bitcast", x, INT)
-    exponent = f.binary("ashr", f.subtract(bits, _SQRT_HALF_BITS), 23)
-    mantissa = f.convert("bitcast", f.subtract(bits, f.binary("shl", exponent, 23)), REAL)
+    real, (integer, fraction_bits, bias, _, terms) = x.element, _FORMATS[x.element]
+    bits = f.convert("bitcast", x, integer)
+    sqrt_half = ((bias - 1) << fraction_bits) + int((math.sqrt(2) - 1) * 2**fraction_bits)
+    exponent = f.binary("ashr", f.subtract(bits, sqrt_half), fraction_bits)
+    mantissa = f.convert("bitcast", f.subtract(bits, f.binary("shl", exponent, fraction_bits)), real)
     ratio = f.binary("fdiv", f.subtract(mantissa, 1), f.add(mantissa, 1))
-    series = f.multiply(ratio, _polynomial(f, f.multiply(ratio, ratio), [2 / n for n in (1, 3, 5, 7, 9)]))
-    result = f.add(f.multiply(f.convert("sitofp", exponent, REAL), math.log(2)), series)
+    series = _polynomial(f, f.multiply(ratio, ratio), [2 / (2 * n + 1) for n in range(terms)])
+    exponent = exponent if integer == INT else f.convert("trunc", exponent, INT)
+    result = f.add(f.multiply(f.convert("sitofp", exponent, real), math.log(2)), f.multiply(ratio, series))
     result = f.select(f.compare("lt", x, math.inf), result, x)
-    result = f.select(f.compare("eq", x, 0), constant(-math.inf, REAL), result)
-    return f.select(f.compare("lt", x, 0), constant(math.nan, REAL), result)
+    result = f.select(f.compare("eq", x, 0), constant(-math.inf, real), result)
+    return f.select(f.compare("lt", x, 0), constant(math.nan, real), result)
 
 
 def _tanh(f: Function, x: Value) -> Value:

@@ -15,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 REAL, INT, BYTE, BIT, WORD, POINTER = "float", "i32", "i8", "i1", "i64", "ptr"
-_SIZES = {REAL: 4, INT: 4, BYTE: 1, WORD: 8, POINTER: 8}
+DOUBLE = "double"
+_SIZES = {REAL: 4, DOUBLE: 8, INT: 4, BYTE: 1, WORD: 8, POINTER: 8}
 
 
 class Value(NamedTuple):
@@ -28,9 +29,13 @@ class Value(NamedTuple):
         return type_name(self.element, self.lanes)
 
     @property
+    def is_real(self) -> bool:
+        return self.element in (REAL, DOUBLE)
+
+    @property
     def suffix(self) -> str:
         """How intrinsics' names spell its type."""
-        element = {REAL: "f32", POINTER: "p0"}.get(self.element, self.element)
+        element = {REAL: "f32", DOUBLE: "f64", POINTER: "p0"}.get(self.element, self.element)
         return element if self.lanes == 1 else f"v{self.lanes}{element}"
 
     def __str__(self) -> str:
@@ -49,9 +54,9 @@ def type_name(element: str, lanes: int) -> str:
 
 
 def constant(number: float, element: str = WORD, lanes: int = 1) -> Value:
-    if element == REAL:
+    if element in (REAL, DOUBLE):
         with np.errstate(over="ignore"):
-            name = "0x" + struct.pack(">d", np.float32(number)).hex()
+            name = "0x" + struct.pack(">d", np.float32(number) if element == REAL else number).hex()
     else:
         name = str(int(number))
     return Value(name if lanes == 1 else f"splat ({element} {name})", element, lanes)
@@ -123,17 +128,17 @@ class Function:
         return self.pure(f"{opcode} {a}, {b.name}", BIT if "cmp" in opcode else a.element, a.lanes)
 
     def add(self, a: Value, b: Value | float) -> Value:
-        return self.binary("fadd contract" if a.element == REAL else "add", a, b)
+        return self.binary("fadd contract" if a.is_real else "add", a, b)
 
     def subtract(self, a: Value, b: Value | float) -> Value:
-        return self.binary("fsub contract" if a.element == REAL else "sub", a, b)
+        return self.binary("fsub contract" if a.is_real else "sub", a, b)
 
     def multiply(self, a: Value, b: Value | float) -> Value:
-        return self.binary("fmul contract" if a.element == REAL else "mul", a, b)
+        return self.binary("fmul contract" if a.is_real else "mul", a, b)
 
     def compare(self, relation: str, a: Value, b: Value | float) -> Value:
         """`relation` is lt, le, gt, ge or eq. Integers are signed, and NaN makes all of them false."""
-        kind = "fcmp o" if a.element == REAL else "icmp " if relation == "eq" else "icmp s"
+        kind = "fcmp o" if a.is_real else "icmp " if relation == "eq" else "icmp s"
         return self.binary(kind + relation, a, b)
 
     def select(self, condition: Value, a: Value, b: Value | float) -> Value:
@@ -182,6 +187,13 @@ class Function:
     def load(self, pointer: Value, element: str, lanes: int = 1, *, unchanging: bool = False) -> Value:
         emit = self.pure if unchanging else self.fresh
         return emit(f"load {type_name(element, lanes)}, {pointer}, align {_SIZES[element]}", element, lanes)
+
+    def load_some(self, pointer: Value, element: str, mask: Value, *, unchanging: bool = False) -> Value:
+        """Zeros where the mask is clear, with no access there. A vector of pointers gathers."""
+        zeros = constant(0, element, mask.lanes)
+        name = f"llvm.masked.{'load' if pointer.lanes == 1 else 'gather'}.{zeros.suffix}.{pointer.suffix}"
+        emit = self.pure if unchanging else self.fresh
+        return emit(self.call(name, zeros.type, pointer, mask, zeros), element, mask.lanes)
 
     def store(self, pointer: Value, value: Value) -> None:
         self.effect(f"store {value}, {pointer}, align {_SIZES[value.element]}")

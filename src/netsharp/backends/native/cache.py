@@ -58,6 +58,11 @@ def launcher() -> LoadedCode:
     return LoadedCode(_kept(cache_key(["launcher", object.__basicsize__], host()), make), host())
 
 
+def routine(module_text: str) -> LoadedCode:
+    key = cache_key(["routine", module_text], host())
+    return LoadedCode(_kept(key, lambda: object_code(module_text, host())), host())
+
+
 def _kept(key: str, make: Callable[[], bytes]) -> bytes:
     with suppress(OSError):
         return _read(key)

@@ -29,10 +29,10 @@ def emit_module(
         ENTRY: _Batches(module, schedule, plan, target, arrays).emit(capacity),
         PREPARE: _Batches(module, schedule, plan, target, arrays).emit_preparation(),
     }
-    return module.text({name: _entry(module.add(body), target) for name, body in bodies.items()})
+    return module.text({name: entry_point(module.add(body), target) for name, body in bodies.items()})
 
 
-def _entry(body: str, target: Target) -> Function:
+def entry_point(body: str, target: Target) -> Function:
     f = Function()
     arguments = [f.parameter(POINTER), f.parameter(WORD)]
     with flushing_denormals(f, target):

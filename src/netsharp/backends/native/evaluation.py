@@ -201,17 +201,14 @@ class Evaluator:
         if not self._varies(address):
             return self.f.load(self.pointer(buffer, address), element, unchanging=True)
         if not self._is_run(address):
-            return self._masked("gather", self.pointer(buffer, address), element)
+            return self._masked(self.pointer(buffer, address), element)
         pointer = self.pointer(buffer, address.without(self.lane))
         if mask is None:
             return self.f.load(pointer, element, lanes, unchanging=True)
-        return self._masked("load", pointer, element, mask)
+        return self._masked(pointer, element, mask)
 
-    def _masked(self, kind: str, pointer: Value, element: str, mask: Value | None = None) -> Value:
-        zeros = constant(0, element, self.lane.extent)
-        name = f"llvm.masked.{kind}.{zeros.suffix}.{pointer.suffix}"
-        call = self.f.call(name, zeros.type, pointer, mask or constant(1, BIT, zeros.lanes), zeros)
-        return self.f.pure(call, element, zeros.lanes)
+    def _masked(self, pointer: Value, element: str, mask: Value | None = None) -> Value:
+        return self.f.load_some(pointer, element, mask or constant(1, BIT, self.lane.extent), unchanging=True)
 
     def _load_input(self, buffer: Buffer, at: list[Index]) -> Value:
         """The caller's arrays have no padding, so every index is clamped or masked."""
@@ -235,10 +232,7 @@ class Evaluator:
 
     def _data_row(self, row: Index) -> Index:
         place = self.f.element_at(self.argument("order"), INT, self._clamped(row, self.argument("rows left")))
-        if place.lanes == 1:
-            number = self.f.load(place, INT, unchanging=True)
-        else:
-            number = self._masked("gather", place, INT)
+        number = self.f.load(place, INT, unchanging=True) if place.lanes == 1 else self._masked(place, INT)
         return Index.of(Register(self.f.convert("zext", number, WORD), 2**31))
 
     def store(

@@ -10,17 +10,20 @@ import numpy as np
 from netsharp.backends.native.builder import BYTE, INT, POINTER, WORD, Function, Value, constant
 from netsharp.backends.native.compiler import plan_stages
 from netsharp.backends.native.driver import flushing_denormals
+from netsharp.backends.native.index import round_up
 from netsharp.backends.native.jit import LoadedCode, object_code
 from netsharp.backends.native.kernels import emit_stage
 from netsharp.backends.native.memory import MemoryPlan, alignment_for, plan_memory
 from netsharp.backends.native.module import Module
+from netsharp.backends.native.neighbours.scan import scan
 from netsharp.backends.native.nests import Buffer
 from netsharp.backends.native.pool import allocate
 from netsharp.backends.native.request import Request
 from netsharp.backends.native.stages import Stage
 from netsharp.backends.native.standalone_library import Library
 from netsharp.backends.native.target import Target, host
-from netsharp.graph import Array, Program
+from netsharp.graph import Array, Program, name_of
+from netsharp.graph.neighbours import DISTANCES, POSITIONS, ROWS, Search, split_at_search
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Standalone:
 
 
 def add_program(library: Library, program: Program, state: Mapping[str, Array]) -> Standalone:
+    if search := split_at_search(program):
+        return _add_search(library, program, search, state)
     target = library.scheduled_for
     schedule = plan_stages(Request(program, 1, 1, (), target, prepares=True))
     # There is no next batch to fetch, and a scan for zeros needs registers of 64 bits.
@@ -69,6 +74,28 @@ def add_program(library: Library, program: Program, state: Mapping[str, Array]) 
             arguments = [address(x) if isinstance(x, Buffer) else given[x] for x in kernel.arguments]
             f.invoke(library.add_stage(kernel.f), *arguments)
     return Standalone(library.add(f), plan.sizes["shared"] + plan.sizes["private"], alignment)
+
+
+def _add_search(library: Library, program: Program, search: Search, state: Mapping[str, Array]) -> Standalone:
+    before, after = (add_program(library, part, state) for part in (search.before, search.after))
+    f = Function()
+    scratch = f.parameter(POINTER)
+    arrays, outputs = (
+        {name: f.parameter(POINTER) for name in names} for names in (program.inputs, program.outputs)
+    )
+    size = max(before.scratch_bytes, after.scratch_bytes)
+    for name, count in ((ROWS, search.points.shape[1]), (DISTANCES, search.k), (POSITIONS, search.k)):
+        start = round_up(size, before.alignment)
+        arrays[name], size = f.element_at(scratch, BYTE, start), start + 4 * count
+    points = library.constant(state[name_of(search.points)].tobytes())
+    f.invoke(before.function, scratch, *(arrays[name] for name in (*search.before.inputs, ROWS)))
+    f.invoke(
+        library.add_stage(scan(search, library.scheduled_for)),
+        points,
+        *(arrays[name] for name in (ROWS, DISTANCES, POSITIONS)),
+    )
+    f.invoke(after.function, scratch, *(arrays[name] for name in search.after.inputs), *outputs.values())
+    return Standalone(library.add(f), size, before.alignment)
 
 
 def _prepared(stages: Sequence[Stage], plan: MemoryPlan, target: Target, state: Mapping[str, Array]) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from netsharp.backends.onnx import functions, layout, windows
+from netsharp.backends.onnx import distances, functions, layout, windows
 from netsharp.backends.onnx.functions import elementwise
 from netsharp.backends.onnx.values import Value, apply, constant, integers
 from netsharp.errors import NetsharpError
@@ -15,6 +15,7 @@ from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.indexing import Gather
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from netsharp.graph.leaves import Input, State
+from netsharp.graph.neighbours import Nearest, SquaredDistances
 from netsharp.graph.node import Op
 from netsharp.graph.pooling import MaxPool
 from netsharp.graph.products import MatMul
@@ -37,12 +38,15 @@ def lower(roots: Sequence[Node], inputs: Mapping[str, Value], arrays: Mapping[st
 
 def _lower(roots: Sequence[Node], values: dict[Node, Value]) -> list[Value]:
     nodes = [node for node in walk(roots) if node not in values]
+    searches: distances.Searches = {}
     logged = _before_logarithms(nodes)
     for node in nodes:
         operands = [values[operand] for operand in node.operands]
         # The Sigmoid operator is good to 1e-7 of one, which leaves the logarithm of a small result no digits.
         needs_digits = node in logged and node.op == Composite("sigmoid")
-        value = None if needs_digits else _computed(node, operands) or _operator(node, operands, values)
+        value = (
+            None if needs_digits else _computed(node, operands) or _operator(node, operands, values, searches)
+        )
         values[node] = value = value or _spelled_out(node, operands)
         (value.operands[0] if value.operator == "Reshape" else value).named(node.label)
     return [values[root] for root in roots]
@@ -77,7 +81,9 @@ def _spelled_out(node: Node, operands: list[Value]) -> Value:
     return _lower([node.op.body(*stand_ins)], dict(zip(stand_ins, operands, strict=True)))[0]
 
 
-def _operator(node: Node, operands: list[Value], values: Mapping[Node, Value]) -> Value | None:
+def _operator(
+    node: Node, operands: list[Value], values: Mapping[Node, Value], searches: distances.Searches
+) -> Value | None:
     x = operands[0]
     match node.op:
         case Elementwise(function):
@@ -104,6 +110,12 @@ def _operator(node: Node, operands: list[Value], values: Mapping[Node, Value]) -
             return _gather(x, operands[1], stacked, node)
         case MatMul():
             return _product(x, operands[1], node)
+        case SquaredDistances() if operands[1].is_constant:
+            return distances.squared(x, operands[1])
+        case Nearest(k, metric, gives):
+            if (key := (x, operands[1], k, metric)) not in searches:
+                searches[key] = distances.nearest(*key)
+            return searches[key][gives]
         case Reduce():
             return _pooled(node, values) or _argmax(x, node.op) or _reduce(x, node.op, node)
         case Unfold(slides, padding):

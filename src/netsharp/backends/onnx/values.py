@@ -20,7 +20,7 @@ Sizes: TypeAlias = tuple[Any, ...]
 @dataclass(eq=False, repr=False)
 class Value:
     operator: str
-    """ONNX's name for it, or "Input" or "Constant"."""
+    """ONNX's name for it, or "Input", "Constant", or "Parameter" for the input of a Scan's body."""
     operands: tuple[Value, ...]
     shape: Sizes
     dtype: np.dtype[Any]

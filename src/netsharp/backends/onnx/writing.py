@@ -78,6 +78,9 @@ class _Writer:
             for part in walk([self._rows]):
                 self._add(graph, part)
             self.names[value] = self.names[self._rows]
+        elif value.operator == "Parameter":
+            self.names[value] = self._free.new(str(value.name))
+            graph.input.append(_described(self.names[value], value))
         elif value.is_constant:
             self.names[value] = self._tensor(value).name
         else:
@@ -88,8 +91,14 @@ class _Writer:
             }
             operands, domain = [self.names[x] for x in value.operands], _DOMAINS.get(value.operator, "")
             self.names[value] = edge = output or title
+            edges = [edge]
+            if value.operator == "TopK":  # the value is its second output
+                edges.insert(0, self._free.new(f"{title}/values"))
+                graph.value_info.append(
+                    _described(edges[0], apply("Identity", value.operands[0], shape=value.shape))
+                )
             graph.node.append(
-                helper.make_node(value.operator, operands, [edge], title, None, domain, **attributes)
+                helper.make_node(value.operator, operands, edges, title, None, domain, **attributes)
             )
             self.domains.add(domain)
             if output is None:

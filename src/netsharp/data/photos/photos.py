@@ -35,9 +35,11 @@ class Photos:
     def __repr__(self) -> str:
         return f"<{counted(self.rows, 'photo')} of {self.origin}>"
 
-    def __getitem__(self, rows: slice) -> "Photos":
+    def __getitem__(self, rows: slice | Array) -> "Photos":
+        chosen = range(self.rows)[rows] if isinstance(rows, slice) else rows
+        sources, names = ([listed[row] for row in chosen] for listed in (self.sources, self.names))
         labels = None if self.labels is None else self.labels[rows]
-        return replace(self, sources=self.sources[rows], names=self.names[rows], labels=labels, splits={})
+        return replace(self, sources=sources, names=names, labels=labels, splits={})
 
     @property
     def rows(self) -> int:

@@ -14,7 +14,7 @@ from netsharp.backends.onnx.writing import Names
 from netsharp.data.categories import GAPS, GAPS_AMONG_VALUES, TRUTHS, matcher
 from netsharp.data.kinds import NUMBER, UNSEEN, Column
 from netsharp.graph import BATCH
-from netsharp.model.predictor import PREDICTION, PROBABILITIES
+from netsharp.model.predictor import PREDICTION
 from netsharp.model.schema import Schema
 
 INPUT = "input"
@@ -59,7 +59,7 @@ def _real_type(column: Column) -> type[np.generic]:
 def _input_names(schema: Schema) -> list[str]:
     """Each column's own, unless an output has it, or it is empty, or a runtime would cut it short."""
     names = schema.feature_names or [f"x{position}" for position in range(schema.feature_count)]
-    reserved = (PREDICTION, PROBABILITIES, "")
+    reserved = (PREDICTION, schema.per_class, "")
     free = Names([*names, *reserved])
     return [
         free.new(f"{name.replace(chr(0), '')}_input") if name in reserved or "\0" in name else name

@@ -10,7 +10,7 @@ from netsharp.data.photos import as_photos
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model.exports.onnx_tables import columns_of, is_matrix, is_text
-from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor
+from netsharp.model.predictor import Predictor, numbers_among
 from netsharp.model.schema import Schema
 
 _ROWS, _PHOTOS = 32, 4
@@ -24,7 +24,7 @@ _ONLY_ERRORS = 3
 def check_answers(content: bytes, inputs: list[Value], schema: Schema, predictor: Predictor) -> None:
     rng = np.random.default_rng(0)
     given, features = _photos(schema.image, rng) if schema.image else _rows(inputs, schema, rng)
-    output = PROBABILITIES if schema.classes else PREDICTION
+    output = numbers_among(predictor.program.outputs)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, _ONLY_ERRORS
     try:

@@ -65,7 +65,7 @@ class _Class:
             "".join(f"    {_literal(x)},\n" for x in self._labels),
         )
         return f"""\
-/// <summary>In the order of the probabilities.</summary>
+/// <summary>In the order of the {self._schema.per_class}.</summary>
 public static readonly System.Collections.Generic.IReadOnlyList<{kind}> Classes = new {kind}[]
 {{
 {listed}}};
@@ -73,7 +73,7 @@ public static readonly System.Collections.Generic.IReadOnlyList<{kind}> Classes 
 public sealed class Prediction
 {{
     public {kind} Label {{ get; internal set; }}
-    public float[] Probabilities {{ get; internal set; }}
+    public float[] {self._schema.per_class.title()} {{ get; internal set; }}
 }}"""
 
     def _predict(self) -> Iterator[str]:
@@ -132,7 +132,8 @@ static float Code(int column, string text) => NativeCode(
 
     def _finish(self) -> str:
         answer = {"float": "outputs[0]", "float[]": "outputs"}.get(
-            self._result, "new Prediction { Label = Classes[status], Probabilities = outputs }"
+            self._result,
+            f"new Prediction {{ Label = Classes[status], {self._schema.per_class.title()} = outputs }}",
         )
         bad_number = "A number is infinite" + ("." if self._interface.takes_gaps else " or missing.")
         bad_input = "The photo's size or stride is out of range." if self._schema.image else bad_number

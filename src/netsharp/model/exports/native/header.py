@@ -24,7 +24,7 @@ class _Header:
         self._name, self._macro = interface.prefix, interface.prefix.upper()
         self._members = c_names(field.name for field in interface.fields)
         self._answer = (
-            f"float probabilities[{self._macro}_CLASSES]"
+            f"float {self._schema.per_class}[{self._macro}_CLASSES]"
             if self._schema.classes
             else f"float values[{self._macro}_TARGETS]"
         )
@@ -67,7 +67,7 @@ class _Header:
             yield f"#define {macro}_{fault.name} ({fault.value}) /* {reason} */"
         yield ""
         if schema.classes:
-            yield "/* In UTF-8, in the order of the probabilities. */"
+            yield f"/* In UTF-8, in the order of the {schema.per_class}. */"
             yield from _strings(f"{self._name}_classes[{macro}_CLASSES]", list(map(str, schema.classes)))
 
     def _row(self) -> Iterator[str]:

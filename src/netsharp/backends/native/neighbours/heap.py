@@ -1,0 +1,72 @@
+"""What the indexed search and the plain scan share: the distance of two rows, and the nearest so far."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import inf
+
+from netsharp.backends.native.builder import DOUBLE, REAL
+from netsharp.backends.native.routines import Code, Memory, Term
+from netsharp.backends.native.routines.tiles import TERMS
+from netsharp.graph.neighbours import Metric
+
+_NOBODY = 2**31 - 1
+
+
+def distance(code: Code, a: Memory, b: Memory, width: Term, metric: Metric) -> Term:
+    """In float64, as `Nearest` asks, except on processors without vectors, which seldom have that either."""
+    with code.scope():
+        total = code.variable(0, DOUBLE if code.lanes > 1 else REAL, code.lanes)
+
+        def add(at: Term, read: Callable[[Memory], Term]) -> None:
+            total.add(TERMS[metric](total.like(read(a)), read(b)))
+
+        code.along(width, total.lanes, add)
+    return total.sum().to(REAL)
+
+
+@dataclass(frozen=True)
+class Heap:
+    """The `size` nearest rows so far, with the furthest at the root. Of two as near, the later is further."""
+
+    code: Code
+    distances: Memory
+    positions: Memory
+    size: Term
+
+    def clear(self) -> None:
+        with self.code.loop(self.size) as place:
+            self.distances[place], self.positions[place] = inf, _NOBODY
+
+    def offer(self, distance: Term, position: Term) -> None:
+        with self.code.when(_is_nearer((distance, position), self._at(0))):
+            self._replace_root((distance, position), self.size)
+
+    def sort(self) -> None:
+        """The nearest first. It is then no longer a heap."""
+        with self.code.loop(self.size, start=1) as done:
+            last = self.size - done
+            moved = self._at(last)
+            self.distances[last], self.positions[last] = self._at(0)
+            self._replace_root(moved, last)
+
+    def _at(self, place: Term | int) -> tuple[Term, Term]:
+        return self.distances[place], self.positions[place]
+
+    def _replace_root(self, entry: tuple[Term, Term], size: Term) -> None:
+        code = self.code
+        with code.scope():
+            place, child = code.variable(0), code.variable(1)
+            with code.while_(lambda: child < size):
+                sibling = (child + 1).at_most(size - 1)
+                child.set(_is_nearer(self._at(child), self._at(sibling)).choose(sibling, child))
+                further, next_child = self._at(child), code.variable(size)
+                with code.when(_is_nearer(entry, further)):
+                    self.distances[place], self.positions[place] = further
+                    place.set(child)
+                    next_child.set(2 * child + 1)
+                child.set(next_child)
+            self.distances[place], self.positions[place] = entry
+
+
+def _is_nearer(a: tuple[Term, Term], b: tuple[Term, Term]) -> Term:
+    return (a[0] < b[0]) | (a[0].equals(b[0]) & (a[1] < b[1]))

@@ -1,0 +1,114 @@
+"""An index of rows, for finding the nearest ones exactly. A sample decides how it compares them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from netsharp.backends.native.blas import one_blas_thread
+from netsharp.backends.native.index import ceil_div, round_up
+from netsharp.backends.native.neighbours.projection import DEPTHS, Projection, principal_axes
+from netsharp.backends.native.neighbours.search import MOST_IN_A_GROUP, Originals, Queries, search
+from netsharp.backends.native.neighbours.tree import LEAF_ROWS, build_tree, find_homes
+from netsharp.backends.native.routines.tiles import Form
+from netsharp.graph import Array
+from netsharp.graph.neighbours import Metric
+
+_MOST_DIRECT_COLUMNS = 8
+_SAMPLED_ROWS, _PROBES = 2048, 48
+_CHECKING_COST = 16
+"""Of a column in one exact distance, which waits for memory, over that of a column in a tile."""
+_LARGEST_NORM = 1e30
+_GROUP_SIZES = {True: MOST_IN_A_GROUP, False: 32}
+"""By whether rows are wide. Narrow ones visit few leaves, and share few with other queries."""
+
+
+class _Method(NamedTuple):
+    form: Form
+    centre: Array
+    projection: Projection | None = None
+
+
+class Index:
+    """Safe to search from several threads."""
+
+    def __init__(self, points: Array, metric: Metric, threads: int) -> None:
+        self.points = points
+        with one_blas_thread():
+            self._method = method = _choose_method(points, metric)
+        if method.projection:
+            coordinates = method.projection(points, threads)
+            self._tree = build_tree(coordinates, np.zeros(method.projection.depth, np.float32), threads)
+        else:
+            self._tree = build_tree(points, method.centre, threads)
+
+    def search(self, given: Array, k: int, threads: int) -> tuple[Array, Array]:
+        """The distances and the positions, as `Nearest` defines them."""
+        tree, (form, centre, projection), (count, width) = self._tree, self._method, given.shape
+        found = np.empty((count, k), np.float32), np.empty((count, k), np.int32)
+        if not count:
+            return found
+        coordinates, norms = given, None
+        if form == "product":
+            coordinates = projection(given, threads) if projection else given - centre
+            norms = np.einsum("ij,ij->i", coordinates, coordinates)
+        homes = np.empty(count, np.int32)
+        find_homes(1, 1, tree, coordinates, count, homes)
+        groups = round_up(ceil_div(count, _GROUP_SIZES[tree.depth > _MOST_DIRECT_COLUMNS]), threads)
+        size = ceil_div(count, groups)
+        home_level = min((ceil_div(2 * k, LEAF_ROWS) - 1).bit_length(), tree.levels)
+        margin = _margin(width, bool(projection))
+        queries = Queries(
+            count, size, homes.argsort(), homes, home_level, coordinates, norms, margin, k, *found
+        )
+        search(ceil_div(count, size), threads, tree, queries, form, Originals(self.points, given, width))
+        return found
+
+
+def _margin(width: int, is_projected: bool) -> float:
+    """Each of a few sums of `width` terms may be off by that many roundings. A projection magnifies them."""
+    return (width + 8) * 2.0**-24 * (16 if is_projected else 8)
+
+
+def _choose_method(points: Array, metric: Metric) -> _Method:
+    """Products are quicker than differences, but only bound a distance: rows that pass are then checked."""
+    rows, width = points.shape
+    direct = _Method(metric, np.zeros(width, np.float32))
+    if metric != "euclidean" or width <= _MOST_DIRECT_COLUMNS or rows < _SAMPLED_ROWS // 2:
+        return direct
+    chosen = np.random.default_rng(0).choice(rows, min(rows, _SAMPLED_ROWS), replace=False)
+    sample = points[chosen].astype(np.float32, copy=False)
+    largest = float(np.abs(sample).max())
+    if largest**2 * width > _LARGEST_NORM:
+        return direct
+    centre = sample.mean(0, np.float64).astype(np.float32)
+    sample -= centre
+    norms = np.einsum("ij,ij->i", sample, sample)
+
+    def bounds(coordinates: Array, rest: Array) -> Array:
+        products = coordinates[-_PROBES:] @ coordinates[:-_PROBES].T + np.outer(
+            rest[-_PROBES:], rest[:-_PROBES]
+        )
+        return np.asarray(norms[-_PROBES:, None] + norms[:-_PROBES] - 2 * products)
+
+    distances = bounds(sample, 0 * norms)
+    nearest = distances.min(1, keepdims=True)
+
+    def cost(depth: int, lower: Array) -> float:
+        reach = nearest + _margin(width, depth < width) * (nearest + norms[-_PROBES:, None])
+        needless = (lower <= reach).mean() - 1 / lower.shape[1]
+        return float(depth + needless * (width + 32) * _CHECKING_COST)
+
+    costs = {0: 2.0 * width, width: cost(width, distances)}
+    if depths := [depth for depth in DEPTHS if depth <= width // 2]:
+        axes = principal_axes(sample[:-_PROBES] / np.sqrt(norms.max() or 1), depths[-1])
+        components = sample @ axes
+        for depth in depths:
+            kept = components[:, : depth - 1]
+            rest = np.sqrt(np.maximum(norms - np.einsum("ij,ij->i", kept, kept), 0))
+            costs[depth] = cost(depth, bounds(kept, rest))
+    depth = min(costs, key=costs.__getitem__)
+    return (
+        _Method("product", centre, Projection(centre, axes, depth) if depth < width else None)
+        if depth
+        else direct
+    )

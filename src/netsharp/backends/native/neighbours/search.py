@@ -1,0 +1,183 @@
+"""Walking the tree with a group of queries that are near each other.
+
+Each leaf is compared, a tile at a time, with the queries whose reach touches its box. Where no box rules
+anything out, that is a blocked matrix product.
+"""
+
+from math import inf
+from typing import Any, NamedTuple
+
+from netsharp.backends.native.builder import INT, REAL
+from netsharp.backends.native.neighbours.heap import Heap, distance
+from netsharp.backends.native.neighbours.tree import LEAF_ROWS, MOST_AXES, Tree
+from netsharp.backends.native.routines import Code, Memory, Term, routine
+from netsharp.backends.native.routines.tiles import TERMS, TILE_ROWS, Form, strip_width, tile
+from netsharp.graph.neighbours import Metric
+
+MOST_IN_A_GROUP = 192
+
+
+class Queries(NamedTuple):
+    """Arrays and numbers in Python, and their terms in a routine."""
+
+    count: Any
+    group_size: Any
+    order: Any
+    """By their homes."""
+    homes: Any
+    home_level: Any
+    """Each query first searches the node above its home at this level, which gives it a short reach."""
+    coordinates: Any
+    norms: Any
+    margin: Any
+    """How far rounding can raise a bound, as a share of the query's norm and the distance."""
+    k: Any
+    distances: Any
+    positions: Any
+
+
+class Originals(NamedTuple):
+    """The rows as they were given, on which each row that passes a tile is checked."""
+
+    points: Any
+    queries: Any
+    width: Any
+
+
+@routine
+def search(code: Code, task: Term, tree: Tree, queries: Queries, form: Form, originals: Originals) -> None:
+    group = _Group(code, task, tree, queries, form, originals)
+    with code.loop(2) as round_:
+        group.walk(is_at_home=round_.equals(0))
+    with code.loop(group.size) as member:
+        group.heap(member).sort()
+
+
+class _Group:
+    def __init__(
+        self, code: Code, number: Term, tree: Tree, queries: Queries, form: Form, originals: Originals
+    ) -> None:
+        self._code, self._tree, self._queries, self._form, self._originals = (
+            code,
+            tree,
+            queries,
+            form,
+            originals,
+        )
+        self._is_product = form == "product"
+        self._metric: Metric = "manhattan" if form == "manhattan" else "euclidean"
+        self._members = queries.order + number * queries.group_size
+        self.size: Term = (queries.count - number * queries.group_size).at_most(queries.group_size)
+        self._across = code.local(REAL, MOST_AXES * MOST_IN_A_GROUP)
+        self._reaches, self._bars = code.local(REAL, MOST_IN_A_GROUP), code.local(REAL, MOST_IN_A_GROUP)
+        """How far each query must look, and what that means for a tile's sums."""
+        self._homes, self._active = code.local(INT, MOST_IN_A_GROUP), code.local(INT, MOST_IN_A_GROUP)
+        self._sums = code.local(REAL, TILE_ROWS * strip_width(code.target))
+        with code.loop((self.size + code.lanes - 1) & -code.lanes) as member:
+            query = self._members[member.at_most(self.size - 1)]
+            self._homes[member] = queries.homes[query]
+            with code.loop(tree.axis_count) as axis:
+                coordinate = queries.coordinates[query * tree.depth + tree.axes[axis]]
+                self._across[axis * MOST_IN_A_GROUP + member] = coordinate
+            self._reaches[member], self._bars[member] = inf, -inf if self._is_product else inf
+        with code.loop(self.size) as member:
+            self.heap(member).clear()
+
+    def heap(self, member: Term) -> Heap:
+        queries, first = self._queries, self._members[member] * self._queries.k
+        return Heap(self._code, queries.distances + first, queries.positions + first, queries.k)
+
+    def walk(self, is_at_home: Term) -> None:
+        """Depth first, with no stack: as `step` counts up, `step ^ middle` goes outwards from that leaf."""
+        code, tree = self._code, self._tree
+        middle, leaves = self._homes[self.size >> 1], code.constant(1) << tree.levels
+        step, level = code.variable(0), code.variable(tree.levels)
+        with code.while_(lambda: step < leaves):
+            leaf, count = step ^ middle, code.variable(0)
+            has_rows = (leaf >> level << level) * LEAF_ROWS < tree.rows
+            with code.when(has_rows), code.loop(self.size, step=code.lanes) as first:
+                wanted = self._who_visits(first, leaf, level.now, (leaves + leaf) >> level, is_at_home)
+                count.set(self._listed(wanted, first, count.now, level.now))
+            with code.when(level.equals(0) & (count > 0)):
+                self._scan(leaf, count.now)
+            descends = (level > 0) & (count > 0)
+            step.set(descends.choose(step, step + (code.constant(1) << level)))
+            level.set(descends.choose(level - 1, step.lowest_bit()))
+
+    def _who_visits(self, first: Term, leaf: Term, level: Term, node: Term, is_at_home: Term) -> Term:
+        code, tree, lanes, home_level = self._code, self._tree, self._code.lanes, self._queries.home_level
+        differing = self._homes.vector(first, lanes) ^ leaf.to(INT)
+        has_home = (differing >> level.at_least(home_level).to(INT)).equals(0)
+        visits = code.variable(has_home.bits())
+        with code.unless(is_at_home):
+            low, gap = tree.boxes + node * 2 * tree.axis_count, code.variable(0, REAL, lanes)
+            with code.loop(tree.axis_count) as axis:
+                place = self._across.vector(axis * MOST_IN_A_GROUP + first, lanes)
+                nearest = place.at_least(low[axis]).at_most(low[tree.axis_count + axis])
+                gap.add(TERMS[self._metric](place, nearest))
+            is_ruled_out = (gap > self._reaches.vector(first, lanes)) | (has_home & (level <= home_level))
+            visits.set((~is_ruled_out).bits())
+        return visits & (code.lane_numbers(lanes) < (self.size - first).to(INT)).bits()
+
+    def _listed(self, wanted: Term, first: Term, count: Term, level: Term) -> Term:
+        """The new count. Above the leaves it matters only whether that is zero."""
+        code = self._code
+        total = code.variable(count + ((level > 0) & (wanted > 0)))
+        with code.each_bit((level > 0).choose(code.constant(0), wanted)) as lane:
+            self._active[total] = first + lane
+            total.add(1)
+        return total.now
+
+    def _scan(self, leaf: Term, count: Term) -> None:
+        code, tree, width = self._code, self._tree, strip_width(self._code.target)
+        stop = ((leaf + 1) * LEAF_ROWS).at_most(tree.rows)
+        with (
+            code.loop(stop, start=leaf * LEAF_ROWS, step=width) as place,
+            code.loop(count, step=TILE_ROWS) as first,
+        ):
+            members = [self._active[(first + row).at_most(count - 1)] for row in range(TILE_ROWS)]
+            rows = [self._queries.coordinates + self._members[member] * tree.depth for member in members]
+            start = (
+                -tree.half_norms.vector(place, width) if self._is_product else code.constant(0, REAL, width)
+            )
+            sums = tile(code, rows, tree.strips + place * tree.depth, tree.depth, self._form, start)
+            passing = code.constant(0)
+            for row, (member, total) in enumerate(zip(members, sums, strict=True)):
+                best = _best(total.pieces(code.lanes), self._is_product)
+                passing |= (self._passes(best, member).bits() > 0).to(passing.element) << row
+            with code.when(passing > 0):
+                for row, total in enumerate(sums):
+                    self._sums[row * width] = total
+                live = (code.constant(1) << (count - first).at_most(TILE_ROWS)) - 1
+                with code.each_bit(passing & live) as at:
+                    self._consider(self._active[first + at], self._sums + at * width, place)
+
+    def _passes(self, sums: Term, member: Term) -> Term:
+        """NaN, from norms that overflow, passes."""
+        return ~(sums < self._bars[member] if self._is_product else sums > self._bars[member])
+
+    def _consider(self, member: Term, sums: Memory, place: Term) -> None:
+        code, tree, queries, heap = self._code, self._tree, self._queries, self.heap(member)
+        query = self._members[member]
+        with (
+            code.each_bit(self._passes(sums.vector(0, strip_width(code.target)), member).bits()) as lane,
+            code.when(self._passes(sums[lane], member) & (place + lane < tree.rows)),
+        ):
+            position, (points, given, width) = tree.order[place + lane], self._originals
+            heap.offer(
+                distance(code, given + query * width, points + position * width, width, self._metric),
+                position,
+            )
+            norm = queries.norms[query] if self._is_product else 0
+            reach = heap.distances[0] + queries.margin.to(REAL) * (heap.distances[0] + norm)
+            self._reaches[member], self._bars[member] = (
+                reach,
+                (norm - reach) * 0.5 if self._is_product else reach,
+            )
+
+
+def _best(vectors: list[Term], is_product: bool) -> Term:
+    best = vectors[0]
+    for vector in vectors[1:]:
+        best = best.at_least(vector) if is_product else best.at_most(vector)
+    return best

@@ -1,0 +1,10 @@
+"""Routines: machine code for what a graph cannot say, such as a solver's loops or a search in a tree.
+
+Sizes are arguments, so each is compiled once for a processor and not for each shape.
+"""
+
+from netsharp.backends.native.routines.calling import Fixed, Scratch, aligned, routine
+from netsharp.backends.native.routines.code import Code
+from netsharp.backends.native.routines.terms import Memory, Term
+
+__all__ = ["Code", "Fixed", "Memory", "Scratch", "Term", "aligned", "routine"]

@@ -1,0 +1,90 @@
+"""k nearest neighbours as scikit-learn estimators."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from netsharp.errors import NetsharpError
+from netsharp.estimators.base import Classifier, Regressor
+from netsharp.estimators.classic import Classic
+from netsharp.graph import Array, Node, batch_input
+from netsharp.graph.neighbours import DISTANCES, POSITIONS
+from netsharp.model.predictor import FEATURES, TRAINING_ROWS, Predictor
+from netsharp.training.classic import Neighbours
+
+_OTHER_NAMES: dict[str, Any] = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan"}
+
+
+@dataclass(eq=False, repr=False)
+class _KNeighbors(Classic):
+    n_neighbors: int = 5
+    _: KW_ONLY
+    weights: Literal["uniform", "distance"] = "uniform"
+    metric: str = "minkowski"
+    p: float = 2
+    algorithm: str = "auto"
+    leaf_size: int = 30
+    n_jobs: int | None = None
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        result = self._fit(X, y, None)
+        assert isinstance(result.learner, Neighbours)
+        self._neighbours, self._finders = result.learner, dict[tuple[int, bool], Predictor]()
+        self._encoder = Predictor({FEATURES: result.encoding.node}, result.encoding.arrays)
+        self.effective_metric_ = result.learner.metric
+        return self
+
+    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
+        """The distances and the training rows' numbers, each [rows, neighbours], the nearest first.
+
+        Without X, they are those of the training rows, none of which counts as its own neighbour.
+        """
+        model = self._fitted()
+        k = replace(
+            self._neighbours, n_neighbors=self.n_neighbors if n_neighbors is None else n_neighbors
+        ).n_neighbors
+        if X is None:
+            rows = model.predictor.arrays[TRAINING_ROWS]
+            width = self._encoder.program.outputs[FEATURES].shape[1]
+            found = _without_themselves(
+                *self._find(batch_input(FEATURES, (width,)), rows[:, :width], k + 1, True)
+            )
+        else:
+            found = self._find(self._encoder.program.outputs[FEATURES], model.dataset(X).features, k, False)
+        distances, positions = found[0].astype(np.float64), found[1].astype(np.int64)
+        if not np.isfinite(distances).all():
+            raise NetsharpError("the distances overflow float32; scale the features")
+        return (distances, positions) if return_distance else positions
+
+    def _made_learner(self) -> Neighbours:
+        if self.metric == "minkowski" and self.p not in (1, 2):
+            raise NetsharpError(f"p must be 1 (Manhattan) or 2 (Euclidean) in netsharp, not {self.p!r:.60}")
+        metric: Any = f"l{self.p:.0f}" if self.metric == "minkowski" else self.metric
+        return Neighbours(self.n_neighbors, self.weights, _OTHER_NAMES.get(str(metric), metric))
+
+    def _find(self, encoded: Node, rows: Any, k: int, is_encoded: bool) -> tuple[Array, Array]:
+        predictor = self.model_.predictor
+        if (finder := self._finders.get((k, is_encoded))) is None:
+            found = replace(self._neighbours, n_neighbors=k).search(encoded, predictor.arrays[TRAINING_ROWS])
+            finder = self._finders[k, is_encoded] = Predictor(
+                dict(zip((DISTANCES, POSITIONS), found, strict=True)), predictor.arrays
+            )
+        finder.threads = predictor.threads
+        outputs = finder.run(rows)
+        return outputs[DISTANCES], outputs[POSITIONS]
+
+
+def _without_themselves(distances: Array, positions: Array) -> tuple[Array, Array]:
+    """A row that earlier copies of it crowd out loses its last neighbour instead."""
+    is_other = positions != np.arange(len(positions))[:, None]
+    is_other[is_other.all(1), -1] = False
+    return distances[is_other].reshape(len(positions), -1), positions[is_other].reshape(len(positions), -1)
+
+
+class KNeighborsClassifier(Classifier, _KNeighbors):
+    """The vote of the nearest training rows, found exactly. See docs/learners.md."""
+
+
+class KNeighborsRegressor(Regressor, _KNeighbors):
+    """The mean of the nearest training rows' numbers, found exactly. See docs/learners.md."""

@@ -1,0 +1,121 @@
+"""Running a program on a sparse matrix, which the back ends don't take."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.backends.runner import Runner, joined
+from netsharp.data.dataset import Features
+from netsharp.graph import Array, Node, Program
+from netsharp.graph.elementwise import Elementwise
+from netsharp.graph.leaves import Input, State
+from netsharp.graph.node import rewrite
+from netsharp.graph.products import MatMul
+
+FEATURES = "features"
+"""A model's only input: float32 [batch, features], unscaled."""
+
+DENSE_VALUES = 1 << 21
+"""How much of a sparse matrix is dense at a time, unless one batch is more."""
+_PRODUCT = "sparse/product"
+
+
+class SpreadingRunner:
+    """Spreads a few batches at a time over one block of zeros, which the back end then skips."""
+
+    def __init__(self, runner: Runner, batch_size: int) -> None:
+        self._runner, self._batch_size = runner, batch_size
+
+    def read(self, names: Iterable[str] | None = None) -> dict[str, Array]:
+        return self._runner.read(names)
+
+    def write(self, values: Mapping[str, Array | float]) -> None:
+        self._runner.write(values)
+
+    def run(
+        self,
+        inputs: Mapping[str, Features],
+        order: Array | None = None,
+        progress: Callable[[int], None] | None = None,
+    ) -> dict[str, Array]:
+        matrix = inputs[FEATURES]
+        order = np.arange(matrix.shape[0]) if order is None else order
+        size = self._batch_size * max(1, DENSE_VALUES // (self._batch_size * matrix.shape[1]))
+        block, pieces = np.zeros((min(size, len(order)), matrix.shape[1]), np.float32), []
+        for start in range(0, len(order), size):
+            rows = order[start : start + size]
+            entries = matrix[rows].tocoo()
+            block[entries.coords] = entries.data
+            others = {name: array[rows] for name, array in inputs.items() if name != FEATURES}
+            pieces.append(self._runner.run({**others, FEATURES: block[: len(rows)]}))
+            block[entries.coords] = 0
+            if progress:
+                progress(start + len(rows))
+        return joined(pieces)
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """A program that does nothing with its features but fill their gaps and multiply them by one matrix."""
+
+    weights: str
+    rest: Program
+
+
+def find_product(program: Program) -> Product | None:
+    products = [
+        node
+        for node in g.walk(program.roots)
+        if isinstance(node.op, MatMul)
+        and _is_features(node.operands[0])
+        and isinstance(node.operands[1].op, State)
+    ]
+    if program.updates or len(products) != 1:
+        return None
+    (product,) = products
+    given = g.batch_input(_PRODUCT, product.shape[1:])
+    rest = program.transformed(lambda roots: rewrite(roots, lambda node: given if node is product else node))
+    return Product(g.name_of(product.operands[1]), rest) if list(rest.inputs) == [_PRODUCT] else None
+
+
+def _is_features(node: Node) -> bool:
+    match node:
+        case Node(Elementwise("select"), (Node(Elementwise("equal"), (a, b)), kept, _)):
+            return a is b is kept and _is_features(kept)
+    return isinstance(node.op, Input) and node.op.name == FEATURES
+
+
+class ProductRunner:
+    """Multiplies by the non-zeros alone, so a linear model's time doesn't grow with the empty columns."""
+
+    def __init__(self, product: Product, rest: Runner, whole: Runner) -> None:
+        """`whole` takes any matrix that has gaps."""
+        self._name, self._rest, self._whole = product.weights, rest, whole
+        self._weights = whole.read([self._name])[self._name]
+
+    def read(self, names: Iterable[str] | None = None) -> dict[str, Array]:
+        return self._whole.read(names)
+
+    def write(self, values: Mapping[str, Array | float]) -> None:
+        self._rest.write(values)
+        self._whole.write(values)
+        self._weights[...] = values.get(self._name, self._weights)
+
+    def run(
+        self,
+        inputs: Mapping[str, Features],
+        order: Array | None = None,
+        progress: Callable[[int], None] | None = None,
+    ) -> dict[str, Array]:
+        matrix = inputs[FEATURES] if order is None else inputs[FEATURES][order]
+        if np.isnan(matrix.data).any():
+            return self._whole.run(inputs, order, progress)
+        size, pieces = 1 + DENSE_VALUES // self._weights.shape[1], []
+        for start in range(0, matrix.shape[0], size):
+            some = matrix if size >= matrix.shape[0] else matrix[start : start + size]
+            pieces.append(self._rest.run({_PRODUCT: some @ self._weights}))
+            if progress:
+                progress(start + some.shape[0])
+        return joined(pieces)

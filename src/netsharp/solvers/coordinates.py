@@ -1,0 +1,128 @@
+"""A linear SVM by dual coordinate descent (Hsieh and others, 2008), for wide sparse rows such as text."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from netsharp.backends.native.builder import DOUBLE, INT
+from netsharp.backends.native.routines import Code, Memory, Scratch, Term, routine
+from netsharp.graph import Array
+from netsharp.solvers.kernels import squared_norms
+from netsharp.solvers.linear_loss import Labels
+from netsharp.solvers.matrix import Matrix
+from netsharp.solvers.quasi_newton import Minimum
+
+_SHORT_PASSES = 4
+"""After each pass over all rows, over those near the margin."""
+_NEAR = 0.05
+_GAP_PER_TOLERANCE = 0.1
+_MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407
+"""Knuth's linear congruential generator."""
+
+
+class _State(NamedTuple):
+    """Each has a row for each output."""
+
+    weights: Any
+    multipliers: Any
+    duals: Any
+    gaps: Any
+    """The duality gap, as the last whole pass saw it."""
+
+
+def descend(
+    matrix: Matrix,
+    labels: Labels,
+    is_squared: bool,
+    intercept_penalty: float | None,
+    tolerance: float,
+    most_rounds: int,
+    threads: int,
+) -> Minimum:
+    """The point is as in `solve_linear`."""
+    outputs, norms = labels.outputs, squared_norms(matrix, threads)
+    state = _State(
+        np.zeros((outputs, matrix.width + 1)),
+        np.zeros((outputs, matrix.rows)),
+        np.zeros(outputs),
+        np.zeros(outputs),
+    )
+    unfinished: Array = np.arange(outputs)
+    reach, rounds = 1 / intercept_penalty if intercept_penalty else 0.0, 0
+    while len(unfinished) and rounds < most_rounds:
+        _round(
+            len(unfinished),
+            threads,
+            unfinished,
+            rounds,
+            matrix,
+            norms,
+            labels,
+            is_squared,
+            reach,
+            state,
+            Scratch(matrix.rows, np.int32),
+        )
+        unfinished, rounds = (
+            np.flatnonzero(~(state.gaps <= _GAP_PER_TOLERANCE * tolerance * state.duals)),
+            rounds + 1,
+        )
+    return Minimum(state.weights, rounds, not len(unfinished))
+
+
+@routine
+def _round(
+    code: Code,
+    task: Term,
+    outputs: Memory,
+    number: Term,
+    matrix: Matrix,
+    norms: Memory,
+    labels: Labels,
+    is_squared: bool,
+    reach: Term,
+    state: _State,
+    order: Memory,
+) -> None:
+    """`reach` is the square of the constant feature whose weight is the intercept."""
+    output, one = outputs[task], code.constant(1, DOUBLE)
+    weights, multipliers = (
+        state.weights + output * (matrix.width + 1),
+        state.multipliers + output * matrix.rows,
+    )
+    random, count, dual = (
+        code.variable(number),
+        code.variable(matrix.rows),
+        code.variable(state.duals[output]),
+    )
+    with code.loop(matrix.rows) as row:
+        order[row] = row
+    with code.loop(1 + _SHORT_PASSES) as pass_:
+        with code.loop(count) as place:
+            random.set(random * _MULTIPLIER + _INCREMENT)
+            other = (random >> 32) * (place + 1) >> 32
+            order[place], order[other] = order[other], order[place]
+        kept, gap = code.variable(0), code.variable(0, DOUBLE)
+        with code.loop(count) as place:
+            row = order[place].to(place.element)
+            is_own = labels.classes[row].equals((output + labels.outputs.equals(1)).to(INT))
+            sign, cost = is_own.choose(one, -1), is_own.choose(labels.costs[row], labels.other_costs[row])
+            violation = 1 - sign * (matrix.product(code, row, weights.__getitem__) + weights[matrix.width])
+            old, loss = multipliers[row], violation.at_least(0)
+            softness = 0.5 / cost.at_least(1e-300) if is_squared else one.like(0)
+            gap.add(cost * loss * (loss if is_squared else 1) - old * violation + old * old * softness * 0.5)
+            slope, curvature = violation - softness * old, (norms[row] + reach + softness).at_least(1e-300)
+            new = (old + slope / curvature).at_least(0)
+            new = (cost > 0).choose(new, 0) if is_squared else new.at_most(cost)
+            with code.unless(new.equals(old)):
+                multipliers[row], step = new, new - old
+                dual.add(step * (slope - 0.5 * step * curvature))
+                weights[matrix.width] += step * sign * reach
+                with matrix.each_entry(code, row) as (column, value):
+                    weights[column] += step * sign * value
+            order[kept] = row
+            kept.add(((new > 0) | (violation > -_NEAR)) & ((new < cost) | (violation < _NEAR) | is_squared))
+        count.set(kept)
+        with code.when(pass_.equals(0)):
+            state.gaps[output] = gap
+    state.duals[output] = dual

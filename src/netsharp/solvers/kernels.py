@@ -1,0 +1,192 @@
+"""An SVM's kernel, between a few rows and many."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from netsharp.backends.native.builder import DOUBLE, REAL
+from netsharp.backends.native.index import ceil_div, round_up
+from netsharp.backends.native.routines import Code, Fixed, Memory, Scratch, Term, routine
+from netsharp.backends.native.routines.tiles import TILE_ROWS, pack, strip_width, tile
+from netsharp.backends.native.target import host
+from netsharp.graph import Array, Node
+from netsharp.solvers.matrix import Matrix
+
+KernelName: TypeAlias = Literal["linear", "rbf", "poly"]
+_Real = TypeVar("_Real", Term, Node)
+
+PADDING = 128
+"""Rows of kernel values are a multiple of this long."""
+_SPARSE_VECTORS = 8
+_PACKED_VALUES, _LONGEST_SPAN = 1 << 16, 1024
+_ROWS_A_TASK = 1024
+_MOST_CANCELLATION = 200
+"""Of gamma times a squared norm. Float32 products then give the RBF kernel to about 1e-4."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: KernelName
+    gamma: float
+    degree: int = 3
+    coef0: float = 0.0
+
+
+def power(base: _Real, degree: int) -> _Real:
+    if degree <= 1:
+        return base if degree else base * 0 + 1
+    root = power(base * base, degree // 2)
+    return root * base if degree % 2 else root
+
+
+class _Formula(NamedTuple):
+    name: Any
+    gamma: Any
+    degree: Any
+    coef0: Any
+    norms: Any
+    """None for the RBF kernel from differences."""
+
+
+class _Rows(NamedTuple):
+    numbers: Any
+    size: Any
+
+
+def squared_norms(matrix: Matrix, threads: int) -> Array:
+    norms = np.empty(matrix.rows, np.float32)
+    _squared_norms(ceil_div(matrix.rows, _ROWS_A_TASK), threads, matrix, norms)
+    return norms
+
+
+class KernelMatrix:
+    def __init__(self, matrix: Matrix, kernel: Kernel, norms: Array) -> None:
+        cancellation = kernel.gamma * np.partition(norms, -1 - len(norms) // 100)[-1 - len(norms) // 100]
+        self.from_differences = bool(kernel.name == "rbf" and cancellation > _MOST_CANCELLATION)
+        """Whether distances made from products would lose too many digits."""
+        self.matrix, self.kernel = matrix, kernel
+        used = None if self.from_differences else norms
+        self._formula = _Formula(
+            kernel.name, float(kernel.gamma), Fixed(kernel.degree), float(kernel.coef0), used
+        )
+
+    def fill(self, left: Array, right: Array, out: Array, places: Array, threads: int) -> None:
+        """`out[places[i], j]` becomes the kernel of the rows `left[i]` and `right[j]`."""
+        matrix, target = self.matrix, host()
+        skips_zeros = matrix.is_sparse and not self.from_differences
+        width = _SPARSE_VECTORS * target.lanes if skips_zeros else strip_width(target)
+        fitting = min(_PACKED_VALUES // matrix.width, _LONGEST_SPAN, ceil_div(len(right), 2 * threads))
+        span = round_up(max(1, fitting), width)
+        dense = None if skips_zeros else matrix.dense(left).astype(np.float32, copy=False)
+        sides = _Rows(left, len(left)), _Rows(right, len(right))
+        room = Scratch(span * matrix.width), Scratch(span)
+        _fill(
+            ceil_div(len(right), span),
+            threads,
+            matrix,
+            self._formula,
+            *sides,
+            dense,
+            span,
+            out,
+            out.shape[1],
+            places,
+            *room,
+        )
+
+
+@routine
+def _squared_norms(code: Code, task: Term, matrix: Matrix, norms: Memory) -> None:
+    with code.loop(((task + 1) * _ROWS_A_TASK).at_most(matrix.rows), start=task * _ROWS_A_TASK) as row:
+        first = matrix.starts[row] if matrix.is_sparse else row * matrix.width
+        size = (matrix.starts[row + 1] - first).to(row.element) if matrix.is_sparse else matrix.width
+        total = code.variable(0, DOUBLE, code.lanes)
+
+        def add(at: Term, read: Callable[[Memory], Term]) -> None:
+            values = (
+                read(matrix.values + first).to(REAL) - (0 if matrix.is_sparse else read(matrix.centre))
+            ).to(DOUBLE)
+            total.add(values * values)
+
+        code.along(size, code.lanes, add)
+        norms[row] = total.sum()
+
+
+@routine
+def _fill(
+    code: Code,
+    task: Term,
+    matrix: Matrix,
+    formula: _Formula,
+    left: _Rows,
+    right: _Rows,
+    dense_left: Memory | None,
+    span: Term,
+    out: Memory,
+    stride: Term,
+    places: Memory,
+    strips: Memory,
+    norms: Memory,
+) -> None:
+    """A task packs a span of the right rows into strips, and runs all the left ones past them."""
+    width = strip_width(code.target) if dense_left else _SPARSE_VECTORS * code.lanes
+    count = (right.size - task * span).at_most(span)
+
+    def right_row(at: Term) -> Term:
+        numbers: Memory = right.numbers
+        return numbers[task * span + at.at_most(count - 1)]
+
+    def scatter(value_of: Callable[[Term], Term]) -> None:
+        with code.loop(count) as at, matrix.each_entry(code, right_row(at)) as (column, value):
+            strips[(at & -width) * matrix.width + column * width + (at & (width - 1))] = value_of(value)
+
+    def finish(row: Term, at: Term, sums: Term) -> None:
+        if formula.name == "poly":
+            sums = power(sums * formula.gamma.to(REAL) + formula.coef0.to(REAL), formula.degree)
+        elif formula.name == "rbf":
+            if formula.norms:
+                sums = (formula.norms[left.numbers[row]] + norms.vector(at, width) - 2 * sums).at_least(0)
+            sums = (sums * -formula.gamma.to(REAL)).function("exp")
+        out[places[row] * stride + task * span + at] = sums
+
+    if formula.norms:
+        with code.loop(count) as at:
+            norms[at] = formula.norms[right_row(at)]
+    if matrix.is_sparse:
+        scatter(lambda value: value)
+    else:
+        with code.loop(count, step=width) as first:
+            pack(
+                code,
+                lambda at: matrix.values + right_row(first + at) * matrix.width,
+                matrix.width,
+                strips + first * matrix.width,
+                matrix.centre,
+            )
+
+    with (
+        code.loop(left.size, step=TILE_ROWS if dense_left else 1) as first,
+        code.loop(count, step=width) as at,
+    ):
+        strip = strips + at * matrix.width
+        if dense_left:
+            rows = [
+                dense_left + (first + row).at_most(left.size - 1) * matrix.width for row in range(TILE_ROWS)
+            ]
+            zero, held = code.constant(0, REAL, width), code.local(REAL, TILE_ROWS * width)
+            for number, sums in enumerate(
+                tile(code, rows, strip, matrix.width, "product" if formula.norms else "euclidean", zero)
+            ):
+                held[number * width] = sums
+            with code.loop((left.size - first).at_most(TILE_ROWS)) as row:
+                finish(first + row, at, held.vector(row * width, width))
+        else:
+            finish(
+                first,
+                at,
+                matrix.product(code, left.numbers[first], lambda column: strip.vector(column * width, width)),
+            )
+    if matrix.is_sparse:
+        scatter(lambda value: value.like(0))

@@ -1,0 +1,128 @@
+"""Rows as the solvers' routines read them: dense, or only the non-zeros where those are few."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from netsharp.backends.native.builder import REAL, WORD
+from netsharp.backends.native.index import ceil_div
+from netsharp.backends.native.routines import Code, Memory, Term, routine
+from netsharp.data.dataset import Features, is_sparse
+from netsharp.graph import Array
+
+MOST_DENSITY = 0.3
+_FEWEST_SPARSE_COLUMNS = 32
+_SAMPLED_ROWS = 512
+_ROWS_A_TASK = 1024
+
+
+class Matrix(NamedTuple):
+    """Arrays and numbers in Python, and their terms in a routine. A row is the user's, less `centre`."""
+
+    rows: Any
+    width: Any
+    values: Any
+    """Dense ones are the user's own, from which the centre has yet to be subtracted."""
+    centre: Any
+    columns: Any = None
+    starts: Any = None
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.columns is not None
+
+    def some(self, rows: Array) -> Features:
+        """These rows as an array, or as a SciPy matrix."""
+        return self._scipy()[rows] if self.is_sparse else self.values[rows] - self.centre
+
+    def dense(self, rows: Array) -> Array:
+        return np.asarray(self.some(rows).toarray() if self.is_sparse else self.some(rows))
+
+    def column_means(self) -> Array:
+        if self.is_sparse:
+            return np.asarray(self._scipy().T @ np.ones(self.rows) / self.rows)
+        return np.asarray(np.einsum("ij->j", self.values, dtype=np.float64) / self.rows - self.centre)
+
+    def _scipy(self) -> Any:
+        from scipy import sparse
+
+        return sparse.csr_array((self.values, self.columns, self.starts), (self.rows, self.width))
+
+    @contextmanager
+    def each_entry(self, code: Code, row: Term) -> Iterator[tuple[Term, Term]]:
+        """In a routine: the column and the value of each non-zero."""
+        with code.loop(self.starts[row + 1], start=self.starts[row]) as entry:
+            yield self.columns[entry].to(entry.element), self.values[entry]
+
+    def product(self, code: Code, row: Term, weights: Callable[[Term], Term]) -> Term:
+        """In a routine: the sum of each non-zero times its column's weights."""
+        with code.scope():
+            entry, stop = code.variable(self.starts[row].to(WORD)), self.starts[row + 1]
+            zero = weights(code.constant(0)).like(0)
+            # Several sums, where one is too narrow to keep the multipliers busy.
+            sums = [code.variable(zero) for _ in range(max(1, min(4, 8 * code.lanes // zero.lanes)))]
+            for some in (sums, sums[:1])[: len(sums)]:
+                with code.while_(partial(lambda count: entry + count <= stop, len(some))):
+                    for total in some:
+                        total.add(self.values[entry] * weights(self.columns[entry].to(WORD)))
+                        entry.add(1)
+        return sum(sums[1:], sums[0].now)
+
+
+def centre_for(features: Features) -> Array:
+    """Columns far from zero are centred, or their products would cancel. Mostly zero ones never are."""
+    if is_sparse(features):
+        return np.zeros(features.shape[1], np.float32)
+    sample = _sample(features).astype(np.float64)
+    mean = sample.mean(0)
+    return np.where(np.abs(mean) > 4 * sample.std(0), mean, 0).astype(np.float32)
+
+
+def _sample(features: Array) -> Array:
+    return features[:: ceil_div(len(features), _SAMPLED_ROWS)]
+
+
+def matrix_for(features: Features, threads: int, *, may_centre: bool) -> Matrix:
+    rows, width = features.shape
+    centre = centre_for(features) if may_centre else np.zeros(width, np.float32)
+    if is_sparse(features):
+        values, columns, starts = map(
+            np.ascontiguousarray, (features.data, features.indices, features.indptr)
+        )
+        return Matrix(rows, width, values, centre, columns, starts)
+    dense = Matrix(rows, width, features, centre)
+    if width < _FEWEST_SPARSE_COLUMNS or (_sample(features) != centre).mean() > MOST_DENSITY:
+        return dense
+    tasks, starts = ceil_div(rows, _ROWS_A_TASK), np.zeros(rows + 1, np.int64)
+    _list_entries(tasks, threads, dense, starts, None, None)
+    starts = starts.cumsum()
+    if starts[-1] >= 2**31:
+        return dense
+    values, columns = np.empty(starts[-1], np.float32), np.empty(starts[-1], np.int32)
+    _list_entries(tasks, threads, dense, starts, values, columns)
+    return Matrix(rows, width, values, centre, columns, starts.astype(np.int32))
+
+
+@routine
+def _list_entries(
+    code: Code, task: Term, matrix: Matrix, starts: Memory, values: Memory | None, columns: Memory | None
+) -> None:
+    """Without `values` it only counts each row's non-zeros, into the place after the row's."""
+    with code.loop(((task + 1) * _ROWS_A_TASK).at_most(matrix.rows), start=task * _ROWS_A_TASK) as row:
+        source, entry = matrix.values + row * matrix.width, code.variable(starts[row] if values else 0)
+
+        def visit(at: Term, read: Callable[[Memory], Term]) -> None:
+            lit = (~read(source).to(REAL).equals(read(matrix.centre))).bits()
+            if values and columns:
+                with code.each_bit(lit) as lane:
+                    columns[entry], values[entry] = at + lane, source[at + lane] - matrix.centre[at + lane]
+                    entry.add(1)
+            else:
+                entry.add(lit.bit_count())
+
+        code.along(matrix.width, 4 * code.lanes, visit)
+        if not values:
+            starts[row + 1] = entry

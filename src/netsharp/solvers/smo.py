@@ -1,0 +1,139 @@
+"""Sequential minimal optimisation on a small set of rows, whose whole kernel matrix is at hand.
+
+Pairs are chosen by their second-order gain (Fan, Chen and Lin, 2005).
+"""
+
+from math import inf
+
+import numpy as np
+
+from netsharp.backends.native.builder import DOUBLE, INT, REAL
+from netsharp.backends.native.routines import Code, Memory, Scratch, Term, routine
+from netsharp.backends.native.routines.terms import Variable
+from netsharp.graph import Array
+
+_LEAST_CURVATURE = 1e-12
+
+
+def optimise_pairs(
+    gram: Array, weights: Array, bounds: Array, slopes: Array, tolerance: float, most_steps: int
+) -> int:
+    """Changes the weights, within `bounds` ([low or high, row]), and gives the number of steps."""
+    steps, room = np.zeros(1, np.int64), Scratch(4 * gram.shape[1])
+    _optimise(
+        1,
+        1,
+        gram,
+        gram.shape[1],
+        len(weights),
+        weights,
+        bounds,
+        slopes,
+        float(tolerance),
+        most_steps,
+        steps,
+        room,
+    )
+    return int(steps[0])
+
+
+class _Best:
+    """The largest value in each lane, and where it was first seen."""
+
+    def __init__(self, code: Code, lanes: int) -> None:
+        self._numbers = code.lane_numbers(lanes)
+        self._values, self._places = code.variable(-inf, REAL, lanes), code.variable(0, INT, lanes)
+
+    def see(self, values: Term, at: Term) -> None:
+        self._places.set((values > self._values).choose(at.to(INT), self._places))
+        self._values.set(values.at_least(self._values))
+
+    def found(self) -> tuple[Term, Term]:
+        top = self._values.fold(Term.at_least)
+        return top, self._values.equals(top).choose(self._places + self._numbers, 2**30).fold(Term.at_most)
+
+
+@routine
+def _optimise(
+    code: Code,
+    task: Term,
+    gram: Memory,
+    stride: Term,
+    size: Term,
+    weights: Memory,
+    bounds: Memory,
+    given_slopes: Memory,
+    tolerance: Term,
+    most_steps: Term,
+    steps_taken: Memory,
+    room: Memory,
+) -> None:
+    lanes, lows, highs = 2 * code.lanes, bounds, bounds + size
+    # The last two hold 0 for a weight that may rise, or fall, and otherwise an infinity that rules it out.
+    slopes, diagonal, may_rise, may_fall = (room + stride * number for number in range(4))
+    zero = code.constant(0, REAL)
+
+    def note_limits(row: Term) -> None:
+        may_rise[row] = (weights[row] < highs[row]).choose(zero, -inf)
+        may_fall[row] = (weights[row] > lows[row]).choose(zero, inf)
+
+    def steepest_after(move: Term, up: Term, down: Term) -> tuple[Term, Term]:
+        with code.scope():
+            best = _Best(code, lanes)
+            with code.loop(size, step=lanes) as at:
+                change = gram.vector(up * stride + at, lanes) - gram.vector(down * stride + at, lanes)
+                slopes[at] = slope = slopes.vector(at, lanes) - move * change
+                best.see(slope + may_rise.vector(at, lanes), at)
+        return best.found()
+
+    with code.loop(stride, start=size) as row:
+        may_rise[row], may_fall[row] = -inf, inf
+    with code.loop(size) as row:
+        slopes[row], diagonal[row] = given_slopes[row], gram[row * stride + row]
+        note_limits(row)
+    top, up = map(code.variable, steepest_after(zero, code.constant(0), code.constant(0)))
+    steps, gap = code.variable(0), code.variable(inf, REAL)
+    with code.while_(lambda: (steps < most_steps) & (gap >= tolerance)):
+        down = _partner(
+            code, lanes, size, top.now, gap, gram + up * stride, diagonal[up], diagonal, slopes, may_fall
+        )
+        with code.when(gap >= tolerance):
+            curvature = (diagonal[up].to(DOUBLE) + diagonal[down] - 2 * gram[up * stride + down]).at_least(
+                _LEAST_CURVATURE
+            )
+            headroom, footroom = highs[up] - weights[up], weights[down] - lows[down]
+            move = ((top - slopes[down]) / curvature).at_most(headroom).at_most(footroom)
+            weights[up] = move.equals(headroom).choose(highs[up], weights[up] + move)
+            weights[down] = move.equals(footroom).choose(lows[down], weights[down] - move)
+            note_limits(up.now)
+            note_limits(down)
+            for variable, value in zip((top, up), steepest_after(move.to(REAL), up.now, down), strict=True):
+                variable.set(value)
+            steps.add(1)
+    steps_taken[0] = steps
+
+
+def _partner(
+    code: Code,
+    lanes: int,
+    size: Term,
+    top: Term,
+    gap: Variable,
+    kernel_row: Memory,
+    own: Term,
+    diagonal: Memory,
+    slopes: Memory,
+    may_fall: Memory,
+) -> Term:
+    """The row whose weight gains most by falling. `gap` becomes the largest violation."""
+    with code.scope():
+        best, widest = _Best(code, lanes), code.variable(0, REAL, lanes)
+        with code.loop(size, step=lanes) as at:
+            rise = (top - (slopes.vector(at, lanes) + may_fall.vector(at, lanes))).at_least(0)
+            curvature = (own + diagonal.vector(at, lanes) - 2 * kernel_row.vector(at, lanes)).at_least(
+                _LEAST_CURVATURE
+            )
+            best.see((rise > 0).choose(rise * rise / curvature, -inf), at)
+            widest.set(rise.at_least(widest))
+    gap.set(widest.fold(Term.at_least))
+    return best.found()[1]

@@ -1,0 +1,94 @@
+"""What a classic learner is given, and what it hands back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.data.dataset import Features
+from netsharp.errors import NetsharpError
+from netsharp.graph import Array, Node
+from netsharp.model import Task
+from netsharp.training.rules import Rule, check_rules
+
+MOST_SPREAD_VALUES = 1 << 29
+"""A model holds its training rows dense, so rows that came sparse may fill this many places at most."""
+_CENTRE = "scaling/centre"
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    features: Features
+    """The training rows, as numbers without gaps."""
+    node: Node
+    """The same for the rows to predict."""
+    origins: Array
+    """What has been subtracted from each column, where the learner allows that."""
+    targets: Array
+    class_count: int
+    """0 for regression."""
+    row_weights: Array | None
+    class_weights: Array
+    threads: int
+    rng: np.random.Generator
+    precise: Array | None = None
+    """The features before they were rounded to float32, if the caller has them."""
+
+    @property
+    def weights(self) -> Array:
+        """Of each row, with that of its class."""
+        return np.asarray(
+            self.class_weights[self.targets] * (1 if self.row_weights is None else self.row_weights)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    outputs: Mapping[str, Node]
+    """The model's."""
+    arrays: Mapping[str, Array]
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """What was learned, under the names of scikit-learn's attributes."""
+    scores: Node | None = None
+    """scikit-learn's decision function."""
+    converged: bool = True
+
+
+@dataclass(frozen=True)
+class Learner:
+    """Its fields have the names of scikit-learn's parameters."""
+
+    rules: ClassVar[Mapping[str, Rule]] = {}
+    tasks: ClassVar[tuple[Task, ...]] = ("classify",)
+    most_categories: ClassVar[int] = 1000
+    """Of a column. Rarer ones get no input, like those that training never saw."""
+
+    def __post_init__(self) -> None:
+        check_rules(self, self.rules)
+
+    @property
+    def description(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def ignores_shifts(self) -> bool:
+        """Whether adding a number to a column changes no prediction."""
+        raise NotImplementedError
+
+    def fit(self, examples: Examples) -> Fitted:
+        raise NotImplementedError
+
+
+def centred(x: Node, centre: Array) -> tuple[Node, dict[str, Array]]:
+    """Without a subtraction, the back end can skip zeros."""
+    return (x - g.state(_CENTRE, centre.shape), {_CENTRE: centre}) if centre.any() else (x, {})
+
+
+def require_room(rows: int, width: int) -> None:
+    if rows * width > MOST_SPREAD_VALUES:
+        raise NetsharpError(
+            f"this model stores its rows dense, and {rows:,} rows of {width:,} columns are over the limit of "
+            f"{MOST_SPREAD_VALUES:,} values; use fewer columns or a linear learner"
+        )

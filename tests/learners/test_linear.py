@@ -1,0 +1,192 @@
+import numpy as np
+import pandas as pd
+import pytest
+from guard_pages import guarded
+from scipy import sparse
+from scipy.special import logsumexp
+from sklearn import datasets, linear_model, svm
+
+import netsharp as ns
+from netsharp.solvers import linear
+from netsharp.solvers.linear_loss import Labels, LinearLoss
+from netsharp.solvers.matrix import matrix_for
+from netsharp.solvers.moments import second_moments
+
+pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+
+
+def plain_loss(X, y, costs, weights, loss):
+    scores = X @ weights[:, :-1].T + weights[:, -1]
+    if loss == "logistic":
+        scores = np.hstack([0 * scores, scores]) if len(weights) == 1 else scores
+        return costs @ (logsumexp(scores, 1) - scores[np.arange(len(y)), y])
+    violations = np.maximum(
+        0, 1 - np.where(y[:, None] == np.arange(len(weights)) + (len(weights) == 1), scores, -scores)
+    )
+    return costs @ (violations if loss == "hinge" else violations**2).sum(1)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "squared_hinge"])
+@pytest.mark.parametrize(
+    ("rows", "width", "outputs", "density"), [(1, 1, 1, 1), (2003, 33, 7, 1), (2003, 170, 19, 0.2)]
+)
+def test_a_pass_matches_the_plain_loss_and_its_slope(rows, width, outputs, density, loss, any_processor):
+    rng = np.random.default_rng(0)
+    X = (rng.normal(size=(rows, width)) * (rng.random((rows, width)) < density)).astype(np.float32)
+    y, costs = guarded(rng.integers(max(2, outputs), size=rows, dtype=np.int32)), guarded(rng.random(rows))
+    weights, direction = rng.normal(0, 0.3, (2, outputs, width + 1))
+    passes = LinearLoss(
+        matrix_for(guarded(X), 2, may_centre=False), Labels(y, outputs, costs, costs), loss, 2
+    )
+    below, at, above = (
+        plain_loss(X, y, costs, weights + step * direction, loss) for step in (-1e-6, 0, 1e-6)
+    )
+    for real, tolerance in ((np.float64, 1e-12), (np.float32, 1e-5)):
+        sums = passes.gradient(weights, real)
+        assert sums.loss == pytest.approx(at, rel=tolerance)
+        assert np.vdot(sums.by_weight, direction) == pytest.approx((above - below) / 2e-6, rel=1e-4)
+
+
+@pytest.mark.parametrize(("rows", "width"), [(1, 1), (97, 14), (9001, 35)])
+def test_second_moments_match_a_product(rows, width, any_processor):
+    rng = np.random.default_rng(0)
+    X, others, centre, roots = (
+        rng.random((rows, width), np.float32),
+        rng.random((rows, 2)),
+        rng.random(width + 2),
+        rng.random(rows),
+    )
+    table = (np.hstack([X, others]) - centre) * roots[:, None]
+    np.testing.assert_allclose(
+        second_moments(*map(guarded, (X, others, centre, roots)), 2), table.T @ table, atol=1e-9
+    )
+
+
+@pytest.mark.parametrize("load", [datasets.load_wine, datasets.load_breast_cancer])
+@pytest.mark.parametrize(
+    "options", [{}, {"C": 0.01, "fit_intercept": False}, {"C": 30, "class_weight": "balanced"}]
+)
+def test_coefficients_are_scikit_learns_on_unscaled_columns(load, options):
+    X, y = load(return_X_y=True)
+    weights = np.random.default_rng(0).uniform(0, 2, len(y))
+    pairs = [
+        (
+            ns.LogisticRegression(tol=1e-8, **options),
+            linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-12, **options),
+        ),
+        (
+            ns.LinearSVC(tol=1e-8, intercept_scaling=3, **options),
+            svm.LinearSVC(dual=False, tol=1e-14, max_iter=10**6, intercept_scaling=3, **options),
+        ),
+    ]
+    for ours, theirs in pairs:
+        ours.fit(X, y, weights), theirs.fit(X, y, weights)
+        np.testing.assert_allclose(ours.coef_, theirs.coef_, rtol=0.01, atol=0.01, strict=True)
+        np.testing.assert_allclose(
+            ours.intercept_ + np.zeros(1), theirs.intercept_ + np.zeros(len(ours.coef_)), rtol=0.01, atol=0.03
+        )
+        np.testing.assert_allclose(
+            ours.decision_function(X), theirs.decision_function(X), rtol=0.01, atol=0.05
+        )
+    np.testing.assert_allclose(pairs[0][0].predict_proba(X), pairs[0][1].predict_proba(X), atol=1e-3)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "squared_hinge", "hinge"])
+@pytest.mark.parametrize("form", ["dense", "in float32", "wide and sparse"])
+def test_the_default_tolerance_reaches_the_objective(loss, form, monkeypatch):
+    X, y = datasets.load_digits(return_X_y=True)
+    X, y = X[:600] / 16, y[:600]
+    if form == "in float32":
+        monkeypatch.setattr(linear, "_MANY_VALUES", 0)
+    elif form == "wide and sparse":
+        X = sparse.hstack([X, sparse.random_array((600, 3000), density=0.003, rng=0)], "csr")
+    if loss == "logistic":
+        models = ns.LogisticRegression(), linear_model.LogisticRegression(tol=1e-9, max_iter=9999)
+    else:
+        models = ns.LinearSVC(loss=loss), svm.LinearSVC(loss=loss, tol=1e-7, max_iter=10**6)
+    points = [np.column_stack([model.fit(X, y).coef_, model.intercept_]) for model in models]
+    penalised = slice(-1 if loss == "logistic" else None)
+    ours, best = (
+        plain_loss(X, y, np.ones(600), point, loss) + np.square(point[:, penalised]).sum() / 2
+        for point in points
+    )
+    assert ours == pytest.approx(best, rel=5e-4 if loss == "hinge" else 5e-5)
+    np.testing.assert_array_equal(models[0].predict(X), models[1].predict(X))
+
+
+def test_threads_change_no_bit():
+    X, y = datasets.make_classification(9000, 30, n_informative=9, n_classes=3, random_state=0)
+    for make in (ns.LogisticRegression, ns.LinearSVC, ns.LinearRegression):
+        np.testing.assert_array_equal(make(n_jobs=1).fit(X, y).coef_, make(n_jobs=2).fit(X, y).coef_)
+
+
+def regression(rows, width):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, width))
+    return X, X @ rng.normal(size=(width, 2)) + rng.normal(size=(rows, 2)) + 5, rng.uniform(0.1, 2, rows)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize(
+    "form", ["plain", "collinear", "collinear float32", "wide", "sparse", "wide and sparse"]
+)
+def test_least_squares_is_scikit_learns(form, fit_intercept):
+    X, y, weights = regression(*{"wide": (20, 50), "wide and sparse": (60, 2500)}.get(form, (300, 6)))
+    if "collinear" in form:
+        X = np.column_stack(
+            [X, X[:, 0], 30 * X[:, 1] - X[:, 2], np.full(300, 0.1), X[:, 3] > 0, X[:, 3] <= 0]
+        )
+    X = X * (X > 1) if "sparse" in form else X
+    given = sparse.csr_array(X) if "sparse" in form else X.astype(np.float32) if "float32" in form else X
+    ours = ns.LinearRegression(fit_intercept=fit_intercept).fit(given, y, weights)
+    theirs = linear_model.LinearRegression(fit_intercept=fit_intercept).fit(X, y, weights)
+    tolerance = 1e-9 if given.dtype == float and "sparse" not in form else 1e-5
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=tolerance, strict=True)
+    np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=tolerance)
+    np.testing.assert_allclose(ours.predict(given), theirs.predict(X), atol=1e-4)
+    assert ours.rank_ in (theirs.rank_, None)
+
+
+def test_least_squares_with_columns_of_any_size_and_place():
+    X, _, _ = regression(500, 4)
+    sizes, places = np.array([1e-7, 1, 1e8, 1]), np.array([0, 2e3, 0, 1.7e9])
+    y, given = X @ [1, 2, 3, 4], X * sizes + places
+    model = ns.LinearRegression().fit(given, y)
+    np.testing.assert_allclose(model.coef_ * sizes, [1, 2, 3, 4], rtol=1e-6)
+    np.testing.assert_allclose(model.predict(given), y, atol=1e-4)
+    np.testing.assert_allclose(given @ model.coef_ + model.intercept_, y, atol=1e-4)
+
+
+def test_a_frame_has_a_coefficient_for_each_category_and_gaps_are_filled():
+    frame = pd.DataFrame({"size": [1.0, 2, 3, np.nan, 5, 4] * 5, "town": ["a", "b", "a"] * 10})
+    y = 2 * frame["size"].fillna(3) + 10 * (frame["town"] == "b")
+    model = ns.LinearRegression().fit(frame, y)
+    assert dict(zip(model.input_names_, model.coef_, strict=True)) == pytest.approx(
+        {"size": 2, "town=a": -5, "town=b": 5}
+    )
+    np.testing.assert_allclose(model.predict(frame[["town", "size"]]), y, atol=1e-5)
+
+
+def test_gaps_in_sparse_rows_are_zeros():
+    X, y, _ = regression(50, 3)
+    model, rows = ns.LinearRegression().fit(sparse.csr_array(X), y), X[:4].copy()
+    rows[1, 1] = np.nan
+    np.testing.assert_allclose(
+        model.predict(sparse.csr_array(rows)), model.predict(np.nan_to_num(rows)), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (ns.LogisticRegression(penalty="l1"), "penalty must be"),
+        (ns.LogisticRegression(l1_ratio=0.5), "l1_ratio must be 0"),
+        (ns.LogisticRegression(C=0), "C must be a positive number"),
+        (ns.LinearSVC(multi_class="crammer_singer"), "multi_class must be"),
+        (ns.LinearRegression(positive=True), "positive must be False"),
+        (ns.SVC(kernel="sigmoid"), 'kernel must be "rbf" or'),
+    ],
+)
+def test_an_objective_that_is_not_solved_here_is_refused(model, message):
+    with pytest.raises(ns.NetsharpError, match=message):
+        model.fit([[0], [1]], [0, 1])
