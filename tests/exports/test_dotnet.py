@@ -110,7 +110,8 @@ def test_a_csharp_program_predicts_the_same(tmp_path, dotnet):
             own, classes = [next(answers) for _ in case.rows], case.model.schema.classes
             if classes:
                 case.assert_answers(
-                    [classes.index(x["Label"]) for x in own], [x["Probabilities"] for x in own]
+                    [classes.index(x["Label"]) for x in own],
+                    [x[case.model.schema.per_class.title()] for x in own],
                 )
             else:
                 case.assert_answers([0] * len(own), own)

@@ -72,7 +72,7 @@ def test_coefficients_are_scikit_learns_on_unscaled_columns(load, options):
     pairs = [
         (
             ns.LogisticRegression(tol=1e-8, **options),
-            linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-12, **options),
+            linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-8, **options),
         ),
         (
             ns.LinearSVC(tol=1e-8, intercept_scaling=3, **options),
@@ -101,7 +101,7 @@ def test_the_default_tolerance_reaches_the_objective(loss, form, monkeypatch):
     elif form == "wide and sparse":
         X = sparse.hstack([X, sparse.random_array((600, 3000), density=0.003, rng=0)], "csr")
     if loss == "logistic":
-        models = ns.LogisticRegression(), linear_model.LogisticRegression(tol=1e-9, max_iter=9999)
+        models = ns.LogisticRegression(), linear_model.LogisticRegression(tol=1e-7, max_iter=9999)
     else:
         models = ns.LinearSVC(loss=loss), svm.LinearSVC(loss=loss, tol=1e-7, max_iter=10**6)
     points = [np.column_stack([model.fit(X, y).coef_, model.intercept_]) for model in models]

@@ -33,7 +33,7 @@ def test_answers_are_scikit_learns(options, weights):
         np.testing.assert_array_equal(found[1][:, :6], expected[1][:, :6], strict=True)
 
 
-@pytest.mark.parametrize("offset", [1e3, 1e6, 1e10])
+@pytest.mark.parametrize("offset", [1e3, 1e6, 1e7, 1e10])
 @pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame])
 def test_points_far_from_the_origin_keep_their_neighbours(offset, wrap):
     found = ns.KNeighborsRegressor().fit(wrap(X + offset), Y).kneighbors(wrap(QUERIES + offset))

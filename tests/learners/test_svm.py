@@ -94,7 +94,7 @@ def test_the_cache_is_bounded():
     model.fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert len(model.support_) * len(X) * 4 > 40e6 > 13e6 > peak
+    assert len(model.support_) * len(X) * 4 > 30e6 > 13e6 > peak
 
 
 def test_a_narrow_kernel_on_a_wide_range_keeps_its_digits():

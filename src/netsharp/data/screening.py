@@ -47,7 +47,10 @@ def _are_blurred(values: Array, least_steps: int) -> Array:
     low, high = np.fmin.reduce(values).astype(np.float64), np.fmax.reduce(values).astype(np.float64)
     size = np.maximum(np.abs(low), np.abs(high))
     is_narrow = high - low < size * (least_steps / _EXACT_INTEGERS)
-    is_exact = (size < _EXACT_INTEGERS) & ((low == high) | ((low % 1 == 0) & (high % 1 == 0)))
+    if not is_narrow.any():
+        return np.asarray(is_narrow)
+    # Near its limit, float32 makes every number whole.
+    is_exact = (size < _EXACT_INTEGERS / 4) & ((low == high) | ~(np.floor(values) < values).any(0))
     return np.asarray(is_narrow & ~is_exact)
 
 

@@ -93,7 +93,10 @@ class Separator(Classifier, Classic):
         model = self._fitted()
         assert self._scorer
         self._scorer.threads = model.predictor.threads
-        scores = self._scorer.run(model.dataset(X).features)[SCORES].astype(np.float64)
+        rows = model.dataset(X)
+        # A row alone would get code of its own, whose rounding differs by more than scikit-learn allows.
+        order = np.zeros(2, np.int32) if rows.rows == 1 else None
+        scores = self._scorer.run(rows.features, order)[SCORES][: rows.rows].astype(np.float64)
         if len(self.classes_) == 2:
             return scores[:, -1]
         return scores if scores.ndim == 2 else scores[:, *np.triu_indices(len(self.classes_), 1)]

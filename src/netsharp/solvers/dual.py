@@ -13,7 +13,6 @@ import numpy as np
 
 from netsharp.backends.native.index import round_up
 from netsharp.backends.native.routines import aligned
-from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.solvers.kernel_cache import KernelCache
 from netsharp.solvers.kernels import PADDING, KernelMatrix
@@ -22,6 +21,8 @@ from netsharp.solvers.smo import optimise_pairs
 WORKING_SET = 1024
 _SHARE_LEFT = 0.1
 """Of the violation, by a round. More precision is wasted while the other rows are held still."""
+_FINEST_TOLERANCE = 1e-8
+"""The kernel is in float32, so less would mean nothing."""
 _STEPS_A_ROUND = 200_000
 """About a twentieth of a second, so that Ctrl-C is heard."""
 
@@ -51,7 +52,7 @@ class DualSolver:
     def solve(self, rows: Array, signs: Array, costs: Array, tolerance: float, most_steps: int) -> Separation:
         bounds = np.stack([np.minimum(signs * costs, 0), np.maximum(signs * costs, 0)], dtype=np.float64)
         weights, slopes = np.zeros(len(rows)), signs.astype(np.float64)
-        self._steps_left = most_steps
+        self._steps_left, tolerance = most_steps, max(tolerance, _FINEST_TOLERANCE)
         top, bottom = self._optimise(rows, weights, bounds, slopes, tolerance)
         free = (bounds[0] < weights) & (weights < bounds[1])
         ends = [end for end in (top, bottom) if np.isfinite(end)]
@@ -77,10 +78,6 @@ class DualSolver:
             top, bottom = rising.max().item(), falling.min().item()
             if self._cancelled.is_set():
                 raise CancelledError
-            if not np.isfinite(slopes).all():
-                raise NetsharpError(
-                    "the kernel's values overflow; scale the features, or lower gamma or the degree"
-                )
             if top - bottom < tolerance or self._steps_left <= 0:
                 return top, bottom
             unsettled = (
@@ -109,6 +106,8 @@ class DualSolver:
                 )
                 self._steps_left -= max(1, steps)
             changed = np.flatnonzero(moved != weights[members])
+            if not len(changed):  # rounding hides any further gain
+                return top, bottom
             members, moved = members[changed], moved[changed]
             will_recur = (bounds[0, members] < moved) & (moved < bounds[1, members])
             slopes -= cache.weighted_sum(members, moved - weights[members], will_recur)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import log
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from netsharp.backends.native.index import ceil_div, round_up
 from netsharp.backends.native.routines import Code, Fixed, Memory, Scratch, Term, routine
 from netsharp.backends.native.routines.tiles import TILE_ROWS, pack, strip_width, tile
 from netsharp.backends.native.target import host
+from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node
 from netsharp.solvers.matrix import Matrix
 
@@ -22,6 +24,7 @@ PADDING = 128
 _SPARSE_VECTORS = 8
 _PACKED_VALUES, _LONGEST_SPAN = 1 << 16, 1024
 _ROWS_A_TASK = 1024
+_LARGEST_VALUE = 1e36
 _MOST_CANCELLATION = 200
 """Of gamma times a squared norm. Float32 products then give the RBF kernel to about 1e-4."""
 
@@ -63,6 +66,12 @@ def squared_norms(matrix: Matrix, threads: int) -> Array:
 
 class KernelMatrix:
     def __init__(self, matrix: Matrix, kernel: Kernel, norms: Array) -> None:
+        largest = float(norms.max())
+        base = kernel.gamma * largest + abs(kernel.coef0) if kernel.name == "poly" else 1
+        if not (largest < _LARGEST_VALUE and kernel.degree * log(max(1, base)) < log(_LARGEST_VALUE)):
+            raise NetsharpError(
+                "the kernel's values overflow; scale the features, or lower gamma or the degree"
+            )
         cancellation = kernel.gamma * np.partition(norms, -1 - len(norms) // 100)[-1 - len(norms) // 100]
         self.from_differences = bool(kernel.name == "rbf" and cancellation > _MOST_CANCELLATION)
         """Whether distances made from products would lose too many digits."""

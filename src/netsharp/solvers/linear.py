@@ -98,7 +98,7 @@ def _solve_stage(problem: LinearProblem, found: Minimum, tolerance: float, most_
     if problem.loss == "logistic" or problem.labels.outputs == 1:
         return _continue(problem, found, tolerance, most_steps)
     # All classes share each pass over the rows. But near separation, each needs a preconditioner of its own.
-    if problem.matrix.values.size > _MANY_VALUES:
+    if problem.matrix.values.size > _MANY_VALUES and problem.labels.rounding >= 1:
         found = _continue(problem, found, tolerance, min(most_steps, found.steps + _MOST_SHARED_STEPS))
         if found.converged:
             return found
