@@ -44,6 +44,14 @@ def test_coefficients_are_in_the_users_units(run, houses):
     assert ["area", "1,500"] in [line.split() for line in run(command).out.splitlines()]
 
 
+def test_the_table_explains_dates_and_leaves_rare_categories_out(run, folder):
+    rows = (f"2020-01-{1 + at % 28:02},shop {at % 20},{at * 1.5}" for at in range(200))
+    (folder / "sales.csv").write_text("\n".join(["day,shop,sold", *rows]))
+    printed = run("train sales.csv --label sold --learner linear -o m.netsharp").out
+    assert "days since 1970" in printed
+    assert printed.count("shop=") == 12
+
+
 def test_coefficients_of_classes_give_the_models_probabilities(run):
     found = json.loads(run("train pets.csv --learner linear -o m.netsharp --json").out)
     odds = np.exp(np.array([3.0, 4.0]) @ np.array(list(found["coefficients"].values())) + found["intercept"])
@@ -103,5 +111,6 @@ def test_photos_are_pixels_to_a_classic_learner(run, folder):
             Image.fromarray(rng.integers(shade, shade + 50, (9, 12, 3), np.uint8)).save(
                 folder / "photos" / name / f"{number}.png"
             )
+    assert "(intercept)" not in run("train photos --learner linear -o m.netsharp").out
     assert run("train photos --learner knn --k 3 -o m.netsharp").code == 0
     assert run("predict m.netsharp photos/light/0.png").out.splitlines()[1].endswith("light,0.0,1.0")

@@ -11,7 +11,7 @@ from netsharp.training import Outcome
 from netsharp.training.classic import ClassicResult, LinearSvm
 from netsharp.wording import quoted, shortened
 
-MOST_INPUTS_SHOWN, MOST_CLASSES_SHOWN = 60, 10
+MOST_INPUTS_SHOWN, MOST_CLASSES_SHOWN, MOST_CATEGORIES_SHOWN = 60, 10, 12
 
 
 class _Coefficients(NamedTuple):
@@ -45,13 +45,15 @@ def coefficients_as_json(result: Outcome) -> dict[str, Any]:
 
 
 def show_coefficients(result: Outcome) -> None:
-    if not (found := _coefficients(result)):
+    if result.model.schema.image or not (found := _coefficients(result)):  # a list of pixels says nothing
         return
     result, weights, intercepts = found
     classes, names = result.model.schema.classes, result.encoding.input_names
     strengths = np.abs(np.atleast_2d(result.fitted.details["coef"])).max(0)
     # Numbers come first, and then each column's commonest categories.
-    shown = np.sort(np.lexsort([-strengths, result.encoding.expansion.codes])[:MOST_INPUTS_SHOWN])
+    codes = result.encoding.expansion.codes
+    shown = np.lexsort([-strengths, codes])[:MOST_INPUTS_SHOWN]
+    shown = np.sort(shown[codes[shown] < MOST_CATEGORIES_SHOWN])
     headings = (
         [shortened(str(label)) for label in classes or range(1, len(weights) + 1)]
         if len(weights) > 1
@@ -62,7 +64,9 @@ def show_coefficients(result: Outcome) -> None:
         table.add_row(plain(name), *map(_precisely, values[:MOST_CLASSES_SHOWN]))
     console = results()
     console.line()
-    console.print(plain(f"What one more unit of each input adds to {_meaning(result)}:"))
+    has_dates = any(column.kind == "date" for column in result.model.schema.columns or ())
+    dates = " (a date counts in days since 1970)" * has_dates
+    console.print(plain(f"What one more unit of each input adds to {_meaning(result)}{dates}:"))
     console.line()
     show(console, table)
     if len(shown) < len(names) or len(weights) > MOST_CLASSES_SHOWN:
@@ -76,10 +80,7 @@ def _meaning(result: ClassicResult) -> str:
         return quoted(schema.label_name) if schema.label_name else "the prediction"
     measure = "score" if isinstance(result.learner, LinearSvm) or len(schema.classes) > 2 else "log-odds"
     whose = f"{quoted(str(schema.classes[1]))}" if len(schema.classes) == 2 else "each class"
-    dates = " (a date counts in days since 1970)" * any(
-        column.kind == "date" for column in schema.columns or ()
-    )
-    return f"the {measure} of {whose}{dates}"
+    return f"the {measure} of {whose}"
 
 
 def _precisely(value: float) -> str:

@@ -15,9 +15,10 @@ from netsharp.data.kinds import NUMBER
 from netsharp.data.photos import Photos
 from netsharp.data.screening import origins_for
 from netsharp.errors import NetsharpError
-from netsharp.estimators.base import Classifier, Estimator, seed_for, threads_for, warn_of
+from netsharp.estimators.base import Classifier, Estimator, Regressor, seed_for, threads_for, warn_of
 from netsharp.graph import Array
 from netsharp.model.inputs import as_dataset
+from netsharp.model.model import require_finite_answers
 from netsharp.model.predictor import SCORES, Predictor
 from netsharp.training import Settings
 from netsharp.training.classic import ClassicResult, Learner, train_classic
@@ -70,8 +71,12 @@ class Classic(Estimator):
             self._keep_classes(labels)
         for name, value in result.fitted.details.items():
             setattr(self, f"{name}_", value)
+        source = result.model.schema.source
         if result.encoding.expansion.has_categories:
             self.input_names_ = np.array(result.encoding.input_names, object)
+        elif source and source.unused and (weights := result.fitted.details.get("coef")) is not None:
+            self.coef_ = np.zeros((*weights.shape[:-1], source.width))  # in step with `feature_names_in_`
+            self.coef_[..., source.features] = weights
         scores = result.fitted.scores
         self._scorer = (
             None
@@ -79,6 +84,22 @@ class Classic(Estimator):
             else Predictor({SCORES: scores}, {**result.encoding.arrays, **result.fitted.arrays})
         )
         return result
+
+
+class Quantifier(Regressor, Classic):
+    """A regressor that answers in the shape of its y, or subtracting a column from it would broadcast."""
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> ClassicResult:
+        result = super()._fit(X, y, sample_weight)
+        self._gives_column = np.asarray(y).shape[1:] == (1,)
+        if self._gives_column and hasattr(self, "coef_"):
+            self.coef_ = self.coef_[None]
+            self.intercept_: Array = self.intercept_[None]
+        return result
+
+    def predict(self, X: Any) -> Array:
+        answers = super().predict(X)
+        return answers[:, None] if self._gives_column else answers
 
 
 class Separator(Classifier, Classic):
@@ -96,7 +117,9 @@ class Separator(Classifier, Classic):
         rows = model.dataset(X)
         # A row alone would get code of its own, whose rounding differs by more than scikit-learn allows.
         order = np.zeros(2, np.int32) if rows.rows == 1 else None
-        scores = self._scorer.run(rows.features, order)[SCORES][: rows.rows].astype(np.float64)
+        outputs = self._scorer.run(rows.features, order)
+        require_finite_answers(outputs, rows)
+        scores = outputs[SCORES][: rows.rows].astype(np.float64)
         if len(self.classes_) == 2:
             return scores[:, -1]
         return scores if scores.ndim == 2 else scores[:, *np.triu_indices(len(self.classes_), 1)]

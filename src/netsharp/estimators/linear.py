@@ -1,23 +1,23 @@
 """Linear and logistic regression as scikit-learn estimators."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from netsharp.estimators.base import Regressor
-from netsharp.estimators.classic import Classic, Separator
+from netsharp.estimators.classic import Quantifier, Separator
 from netsharp.model import Label
 from netsharp.training.classic import Learner, LeastSquares, Logistic
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class LinearRegression(Regressor, Classic):
+class LinearRegression(Quantifier):
     """Least squares. For collinear columns, `coef_` is the shortest of the best. See docs/learners.md."""
 
     fit_intercept: bool = True
     copy_X: bool = True
+    tol: float = 1e-6
     positive: bool = False
     n_jobs: int | None = None
 
@@ -37,10 +37,14 @@ class LogisticRegression(Separator):
     C: float = 1.0
     l1_ratio: float | None = 0.0
     fit_intercept: bool = True
+    intercept_scaling: float = 1.0
     class_weight: Literal["balanced"] | Mapping[Label, float] | None = None
     tol: float = 1e-4
     max_iter: int = 300
     solver: str = "lbfgs"
+    dual: bool = False
+    warm_start: bool = False
+    verbose: int = 0
     random_state: int | np.random.RandomState | None = None
     n_jobs: int | None = None
 
@@ -48,9 +52,14 @@ class LogisticRegression(Separator):
     _supported: ClassVar = {
         "penalty": ["l2", None],
         "l1_ratio": [0.0, None],
-        "solver": ["lbfgs", "newton-cg", "newton-cholesky", "sag", "saga"],  # all have the same objective
+        "solver": ["lbfgs", "newton-cg", "newton-cholesky", "sag", "saga", "liblinear"],
     }
 
     def _made_learner(self) -> Learner:
         learner = super()._made_learner()
-        return learner if self.penalty else Logistic(**{**vars(learner), "C": np.inf})
+        assert isinstance(learner, Logistic)
+        return replace(
+            learner,
+            C=self.C if self.penalty else np.inf,
+            intercept_scaling=self.intercept_scaling if self.solver == "liblinear" else None,
+        )

@@ -6,10 +6,11 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from netsharp.errors import NetsharpError
-from netsharp.estimators.base import Classifier, Regressor
-from netsharp.estimators.classic import Classic
+from netsharp.estimators.base import Classifier
+from netsharp.estimators.classic import Classic, Quantifier
 from netsharp.graph import Array, Node, batch_input
 from netsharp.graph.neighbours import DISTANCES, POSITIONS
+from netsharp.model import Model
 from netsharp.model.predictor import FEATURES, TRAINING_ROWS, Predictor
 from netsharp.training.classic import Neighbours
 
@@ -20,11 +21,12 @@ _OTHER_NAMES: dict[str, Any] = {"l2": "euclidean", "l1": "manhattan", "cityblock
 class _KNeighbors(Classic):
     n_neighbors: int = 5
     _: KW_ONLY
-    weights: Literal["uniform", "distance"] = "uniform"
+    weights: Literal["uniform", "distance"] | None = "uniform"
     metric: str = "minkowski"
     p: float = 2
     algorithm: str = "auto"
     leaf_size: int = 30
+    metric_params: None = None
     n_jobs: int | None = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -41,11 +43,14 @@ class _KNeighbors(Classic):
         Without X, they are those of the training rows, none of which counts as its own neighbour.
         """
         model = self._fitted()
-        k = replace(
-            self._neighbours, n_neighbors=self.n_neighbors if n_neighbors is None else n_neighbors
-        ).n_neighbors
+        k = Neighbours(self.n_neighbors if n_neighbors is None else n_neighbors).n_neighbors
         if X is None:
             rows = model.predictor.arrays[TRAINING_ROWS]
+            if k >= len(rows):
+                raise NetsharpError(
+                    f"k is {k:,}, but each training row has only {len(rows) - 1:,} others; "
+                    "ask for fewer neighbours"
+                )
             width = self._encoder.program.outputs[FEATURES].shape[1]
             found = _without_themselves(
                 *self._find(batch_input(FEATURES, (width,)), rows[:, :width], k + 1, True)
@@ -57,11 +62,25 @@ class _KNeighbors(Classic):
             raise NetsharpError("the distances overflow float32; scale the features")
         return (distances, positions) if return_distance else positions
 
+    def _fitted(self) -> Model:
+        """As in scikit-learn, a change of k or of the weights needs no new fit."""
+        model, fitted, weights = super()._fitted(), self._neighbours, self.weights or "uniform"
+        if (self.n_neighbors, weights) != (fitted.n_neighbors, fitted.weights):
+            wanted, old = replace(fitted, n_neighbors=self.n_neighbors, weights=weights), model.predictor
+            outputs = wanted.outputs(
+                self._encoder.program.outputs[FEATURES], old.arrays, len(model.schema.classes or ())
+            )
+            self.model_ = replace(model, predictor=Predictor(outputs, old.arrays, old.threads))
+            self._neighbours = wanted
+        return self.model_
+
     def _made_learner(self) -> Neighbours:
+        if self.metric_params:
+            raise NetsharpError("metric_params must be None in netsharp, whose metrics have none")
         if self.metric == "minkowski" and self.p not in (1, 2):
             raise NetsharpError(f"p must be 1 (Manhattan) or 2 (Euclidean) in netsharp, not {self.p!r:.60}")
         metric: Any = f"l{self.p:.0f}" if self.metric == "minkowski" else self.metric
-        return Neighbours(self.n_neighbors, self.weights, _OTHER_NAMES.get(str(metric), metric))
+        return Neighbours(self.n_neighbors, self.weights or "uniform", _OTHER_NAMES.get(str(metric), metric))
 
     def _find(self, encoded: Node, rows: Any, k: int, is_encoded: bool) -> tuple[Array, Array]:
         predictor = self.model_.predictor
@@ -86,5 +105,5 @@ class KNeighborsClassifier(Classifier, _KNeighbors):
     """The vote of the nearest training rows, found exactly. See docs/learners.md."""
 
 
-class KNeighborsRegressor(Regressor, _KNeighbors):
+class KNeighborsRegressor(Quantifier, _KNeighbors):
     """The mean of the nearest training rows' numbers, found exactly. See docs/learners.md."""

@@ -26,6 +26,7 @@ class LinearSVC(Separator):
     tol: float = 1e-4
     max_iter: int = 1000
     dual: Literal["auto"] | bool = "auto"
+    verbose: int = 0
     random_state: int | np.random.RandomState | None = None
     n_jobs: int | None = None
 
@@ -48,6 +49,7 @@ class SVC(Separator):
     cache_size: float = 200
     max_iter: int = -1
     shrinking: bool = True
+    verbose: bool = False
     decision_function_shape: Literal["ovr", "ovo"] = "ovr"
     break_ties: bool = False
     random_state: int | np.random.RandomState | None = None

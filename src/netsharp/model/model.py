@@ -152,7 +152,7 @@ class Model:
         if is_ready(X, self.schema) and len(X):
             outputs = self.predictor.run(X)
             if 1 in outputs[DOUBTFUL].tobytes():  # several times quicker than `any` on a few rows
-                _require_finite(outputs, self.dataset(X))
+                require_finite_answers(outputs, self.dataset(X))
             return outputs
         return self._run(self.dataset(X))
 
@@ -162,11 +162,11 @@ class Model:
             return {name: np.zeros(with_rows(y.shape, 0), y.dtype) for name, y in empty.items()}
         outputs = self.predictor.run(dataset.features)
         if 1 in outputs[DOUBTFUL].tobytes():
-            _require_finite(outputs, dataset)
+            require_finite_answers(outputs, dataset)
         return outputs
 
 
-def _require_finite(outputs: dict[str, Array], dataset: Dataset) -> None:
+def require_finite_answers(outputs: dict[str, Array], dataset: Dataset) -> None:
     finite = np.isfinite(outputs[numbers_among(outputs)])
     if not finite.all():
         raise NetsharpError(

@@ -13,7 +13,15 @@ from netsharp.solvers.kernels import Kernel, KernelMatrix, KernelName, squared_n
 from netsharp.solvers.matrix import Matrix, matrix_for
 from netsharp.solvers.pairs import Pairs, Stopping
 from netsharp.training.classic.calibration import SHARPNESS, fit_sharpness
-from netsharp.training.classic.learner import Examples, Fitted, Learner, centred, require_room
+from netsharp.training.classic.learner import (
+    COST,
+    MOST_COST,
+    Examples,
+    Fitted,
+    Learner,
+    centred,
+    require_room,
+)
 from netsharp.training.classic.svm_graph import coupled, pair_scores, pair_weights, ranked, votes
 from netsharp.training.rules import POSITIVE, SWITCH, Rule, is_real, is_whole, one_of
 
@@ -32,7 +40,7 @@ class KernelSvm(Learner):
     decision_function_shape: Literal["ovr", "ovo"] = "ovr"
     break_ties: bool = False
     rules: ClassVar[dict[str, Rule]] = {
-        "C": POSITIVE,
+        "C": COST,
         "kernel": one_of(("rbf", "linear", "poly")),
         "degree": (lambda value: is_whole(value, 0), "a whole number, 0 or more"),
         "gamma": (
@@ -60,6 +68,10 @@ class KernelSvm(Learner):
     def ignores_shifts(self) -> bool:
         return self.kernel != "poly"
 
+    @property
+    def squares_features(self) -> bool:
+        return True
+
     def fit(self, examples: Examples) -> Fitted:
         matrix = matrix_for(examples.features, examples.threads, may_centre=self.ignores_shifts)
         if self.kernel != "linear" and is_sparse(examples.features):
@@ -74,7 +86,7 @@ class KernelSvm(Learner):
         )
 
         def solve(left_out: Array) -> Pairs:
-            costs = examples.weights * self.C
+            costs = examples.weights * min(self.C, MOST_COST)
             costs[left_out] = 0
             return Pairs(
                 kernel,

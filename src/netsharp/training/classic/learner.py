@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,10 +12,16 @@ from netsharp.data.dataset import Features
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node
 from netsharp.model import Task
-from netsharp.training.rules import Rule, check_rules
+from netsharp.training.rules import POSITIVE, Rule, check_rules
 
 MOST_SPREAD_VALUES = 1 << 29
 """A model holds its training rows dense, so rows that came sparse may fill this many places at most."""
+MOST_COST = 1e30
+COST: Rule = (
+    lambda value: POSITIVE[0](value) or (isinstance(value, Real) and float(value) > MOST_COST),
+    POSITIVE[1],
+)
+"""A C that may be infinite."""
 _CENTRE = "scaling/centre"
 
 
@@ -76,6 +83,11 @@ class Learner:
     def ignores_shifts(self) -> bool:
         """Whether adding a number to a column changes no prediction."""
         raise NotImplementedError
+
+    @property
+    def squares_features(self) -> bool:
+        """Whether its answers depend on their squares in float32."""
+        return False
 
     def fit(self, examples: Examples) -> Fitted:
         raise NotImplementedError

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from netsharp import graph as g
+from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH, Array, Node
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, SCORES
 from netsharp.solvers.least_squares import solve_least_squares
@@ -14,7 +15,7 @@ from netsharp.solvers.linear_loss import Labels, Loss
 from netsharp.solvers.matrix import centre_for, matrix_for
 from netsharp.solvers.quasi_newton import Minimum
 from netsharp.training.classic.calibration import SHARPNESS, fit_sharpness
-from netsharp.training.classic.learner import Examples, Fitted, Learner, centred
+from netsharp.training.classic.learner import COST, Examples, Fitted, Learner, centred
 from netsharp.training.rules import COUNT, POSITIVE, SWITCH, Rule, one_of
 
 _WEIGHTS, _INTERCEPTS = "linear/weights", "linear/intercepts"
@@ -60,11 +61,11 @@ class Logistic(Learner):
     fit_intercept: bool = True
     tol: float = 1e-4
     max_iter: int = 1000
+    intercept_scaling: float | None = None
+    """With one, the intercept is penalised as in LIBLINEAR."""
     rules: ClassVar[dict[str, Rule]] = {
-        "C": (
-            lambda value: value == np.inf or POSITIVE[0](value),
-            "a positive number, or inf for no penalty",
-        ),
+        "C": COST,
+        "intercept_scaling": POSITIVE,
         "fit_intercept": SWITCH,
         "tol": POSITIVE,
         "max_iter": COUNT,
@@ -76,16 +77,20 @@ class Logistic(Learner):
 
     @property
     def ignores_shifts(self) -> bool:
-        return self.fit_intercept
+        return self.fit_intercept and self.intercept_scaling is None
 
     def fit(self, examples: Examples) -> Fitted:
-        matrix = matrix_for(examples.features, examples.threads, may_centre=self.fit_intercept)
+        if self.intercept_scaling and examples.class_count > 2:
+            raise NetsharpError(
+                'the solver "liblinear" is for two classes; leave it out, or use OneVsRestClassifier'
+            )
+        matrix = matrix_for(examples.features, examples.threads, may_centre=self.ignores_shifts)
         costs = examples.weights * min(self.C, _AS_GOOD_AS_NO_PENALTY)
         problem = LinearProblem(
             matrix,
             _labels(examples, costs, costs),
             "logistic",
-            0 if self.fit_intercept else None,
+            (self.intercept_scaling or np.inf) ** -2 if self.fit_intercept else None,
             examples.threads,
         )
         found = solve_linear(problem, self.tol, self.max_iter)
@@ -113,7 +118,6 @@ class LinearSvm(Learner):
         **Logistic.rules,
         "C": POSITIVE,
         "loss": one_of(("squared_hinge", "hinge")),
-        "intercept_scaling": POSITIVE,
         "probability": SWITCH,
     }
 

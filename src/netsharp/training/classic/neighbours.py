@@ -1,5 +1,6 @@
 """k nearest neighbours. Fitting only stores the rows; the back end indexes them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -40,35 +41,40 @@ class Neighbours(Learner):
     def ignores_shifts(self) -> bool:
         return self.metric != "cosine"
 
+    @property
+    def squares_features(self) -> bool:
+        return self.metric == "euclidean"
+
     def fit(self, examples: Examples) -> Fitted:
         points = self._points(examples)
-        distances, positions = self.search(examples.node, points)
         # Padded to a round size, so that the folds of a search share their compiled code.
         answers = np.zeros(
             (1 << len(points).bit_length(), *examples.targets.shape[1:]),
             np.int32 if examples.class_count else np.float32,
         )
         answers[: len(points)] = examples.targets
-        found = g.gather(
-            g.state(_ANSWERS, answers.shape, "int32" if examples.class_count else "float32"), positions
-        )
+        arrays = {TRAINING_ROWS: points, _ANSWERS: answers}
+        outputs = self.outputs(examples.node, arrays, examples.class_count)
+        return Fitted(outputs, arrays, {"n_samples_fit": len(points)})
+
+    def outputs(self, rows: Node, arrays: Mapping[str, Array], class_count: int) -> dict[str, Node]:
+        (distances, positions), answers = self.search(rows, arrays[TRAINING_ROWS]), arrays[_ANSWERS]
+        found = g.gather(g.state(_ANSWERS, answers.shape, "int32" if class_count else "float32"), positions)
         if self.weights == "distance":  # rows at no distance share all the weight
             nearest = g.slice_axis(distances, 1, 0, 1)
             votes = g.select(g.equal(distances, 0), 1, nearest / distances)
         else:  # a distance that overflows spoils the answer, which is then refused
             votes = 1 + (distances - distances)
         values = (
-            g.one_hot(found, examples.class_count)
-            if examples.class_count
+            g.one_hot(found, class_count)
+            if class_count
             else g.reshape(found, (*positions.shape, answers[0].size))
         )
         totals = g.reduce_sum(values * g.reshape(votes, (*votes.shape, 1)), 1)
         means = totals / g.reduce_sum(votes, 1, keepdims=True)
-        if examples.class_count:
-            outputs = {PREDICTION: g.argmax(totals), PROBABILITIES: means}
-        else:
-            outputs = {PREDICTION: g.reshape(means, (BATCH,)) if means.shape[1] == 1 else means}
-        return Fitted(outputs, {TRAINING_ROWS: points, _ANSWERS: answers}, {"n_samples_fit": len(points)})
+        if class_count:
+            return {PREDICTION: g.argmax(totals), PROBABILITIES: means}
+        return {PREDICTION: g.reshape(means, (BATCH,)) if means.shape[1] == 1 else means}
 
     def search(self, rows: Node, points: Array) -> tuple[Node, Node]:
         """The distances and the positions."""

@@ -25,6 +25,7 @@ from netsharp.training.settings import Settings
 from netsharp.training.targets import checked_sample_weight, class_weights, given_weights
 from netsharp.training.validation import Scorer
 
+_LEAST_SPREAD = 1e-15
 _MOST_SCORED_ROWS = 5000
 """Scoring all of a model's own rows against all would take longer than fitting it."""
 
@@ -59,6 +60,12 @@ def train_classic(
     _, problem, task_reason, facts = job.posed(observer)
     learner = _suitable(learner if isinstance(learner, Sequence) else [learner], problem)
     normalizer = settings.normalizer or "auto"
+    spread = (problem.ranges.high - problem.ranges.low).max()
+    if learner.squares_features and normalizer == "none" and 0 < spread < _LEAST_SPREAD:
+        raise NetsharpError(
+            f"no feature varies by more than {spread:.2g}, and the squares of such differences vanish in "
+            "float32; scale the features"
+        )
     encoding = Encoding(problem, learner, normalizer)
     outline = outline_for(problem, task_reason, learner.description, normalizer, facts, encoding.notes)
     if observer:
@@ -84,8 +91,8 @@ def _suitable(learners: Sequence[Learner], problem: Problem) -> Learner:
         if problem.schema.task in learner.tasks:
             return learner
     raise NetsharpError(
-        f"the task is to predict a number, but {learners[0].description}, predicts classes; choose another "
-        'learner without C, or set the task to "classify" if the labels name classes'
+        "the task is to predict a number, but an SVM, or any learner with --C, predicts classes; "
+        "use --learner linear, knn or neural without --C, or --task classify if the labels name classes"
     )
 
 

@@ -46,8 +46,7 @@ def build_tree(coordinates: Array, centre: Array, threads: int) -> Tree:
         np.ptp(np.sort(coordinates[:: 1 + rows // 64], 0)[2:-2], axis=0) if rows > 4 else np.zeros(depth)
     )
     axes = np.sort(np.argsort(spreads, kind="stable")[-MOST_AXES:]).astype(np.int32)
-    keys = coordinates if len(axes) == depth else coordinates.take(axes, 1)
-    order, splits = _split(keys, levels)
+    order, splits = _split(coordinates if len(axes) == depth else coordinates.take(axes, 1), levels)
     order = np.pad(order, (0, leaves * LEAF_ROWS - rows), "edge")
 
     boxes = np.empty((2 << levels, 2, len(axes)), np.float32)
