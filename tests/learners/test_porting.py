@@ -1,8 +1,11 @@
 """scikit-learn programs, with only the import changed."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn import linear_model, neighbors, svm
 
 import netsharp as ns
@@ -77,3 +80,26 @@ def test_values_whose_squares_vanish_are_refused(model):
 def test_a_decision_that_overflows_is_refused():
     with pytest.raises(ns.NetsharpError, match="row 1: the model's answer overflowed"):
         ns.SVC(kernel="poly").fit(X, Y).decision_function(np.full((1, 3), 1e30))
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, sparse.csr_array])
+def test_more_columns_than_rows_give_the_shortest_fit(wrap):
+    rng = np.random.default_rng(0)
+    table, y = np.float32(rng.normal(size=(30, 900))), rng.normal(size=30)
+    table[:, :3] *= [1e6, 1e3, 1e-4]
+    table[7], weights = table[8], rng.uniform(1, 2, 30)
+    ours = ns.LinearRegression().fit(wrap(table), y, weights)
+    theirs = linear_model.LinearRegression(tol=1e-12).fit(np.float64(table), y, weights)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-7)
+    assert (ours.rank_, ours.intercept_) == (28, pytest.approx(theirs.intercept_, abs=1e-6))
+
+
+def test_a_wide_fit_takes_under_three_times_the_data():
+    table = np.random.default_rng(0).standard_normal((200, 30_000), np.float32)
+    ns.LinearRegression().fit(table[:2], [0, 1])
+    tracemalloc.start()
+    try:
+        ns.LinearRegression().fit(table, table[:, 0])
+        assert tracemalloc.get_traced_memory()[1] < 3 * table.nbytes
+    finally:
+        tracemalloc.stop()

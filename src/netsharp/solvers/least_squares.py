@@ -9,7 +9,7 @@ from netsharp.graph import Array
 from netsharp.solvers.moments import second_moments
 
 _SAMPLED_ROWS = 32
-_DENSE_VALUES = 1 << 22
+_DENSE_VALUES, _BLOCK_VALUES = 1 << 22, 1 << 18
 _MOST_SPARSE_COLUMNS = 2048
 """A wider sparse matrix is solved by iteration."""
 _LEAST_STRENGTH = 4 * np.finfo(np.float32).eps
@@ -38,21 +38,52 @@ def solve_least_squares(
             features, targets, np.ones(rows) if row_weights is None else row_weights, has_intercept
         )
     roots = None if row_weights is None else np.sqrt(row_weights)
-    if rows > width:
-        means, products = _centred_products(features, targets, roots, has_intercept, threads)
-        sizes = _sizes(products.diagonal()[:width], means[:width], features, roots)
-        squares, directions = np.linalg.eigh(products[:width, :width] / np.outer(sizes, sizes))
-        right, pulls = directions.T, directions.T @ (products[:width, width:] / sizes[:, None])
+    if rows <= width:
+        return _by_rows(features, targets, roots, has_intercept)
+    means, products = _centred_products(features, targets, roots, has_intercept, threads)
+    sizes = _sizes(products.diagonal()[:width], means[:width], features, roots)
+    squares, directions = _strong_directions(products[:width, :width] / np.outer(sizes, sizes))
+    wanted = directions.T @ (products[:width, width:] / sizes[:, None]) / squares[:, None]
+    if len(squares) == width:
+        weights = directions @ wanted / sizes[:, None]
     else:
-        table = np.hstack([dense_rows(features, np.arange(rows)), targets])
-        means = (table[0] + np.average(table - table[0], 0, row_weights)) * has_intercept
-        table = (table - means) * (1 if roots is None else roots[:, None])
-        sizes = _sizes(np.square(table[:, :width]).sum(0), means[:width], features, roots)
-        left, strengths, right = np.linalg.svd(table[:, :width] / sizes, full_matrices=False)
-        squares, pulls = strengths**2, strengths[:, None] * (left.T @ table[:, width:])
+        order = np.argsort(-sizes)
+        weights = _shortest((directions * sizes[:, None])[order], order, wanted)
+    return LeastSquares(weights.T, means[width:] - means[:width] @ weights, len(squares))
+
+
+def _by_rows(features: Features, targets: Array, roots: Array | None, has_intercept: bool) -> LeastSquares:
+    """From the rows' products with each other, which are fewer than the columns'."""
+    (rows, width), step = features.shape, 1 + _BLOCK_VALUES // features.shape[0]
+    parts = [slice(start, start + step) for start in range(0, width, step)]
+    table = features.tocsc() if is_sparse(features) else features
+    factors = np.ones(rows) if roots is None else roots
+
+    def centred(block: Features) -> tuple[Array, Array]:
+        block = (block.toarray() if is_sparse(block) else block).astype(np.float64)
+        means = (block[0] + np.average(block - block[0], 0, factors**2)) * has_intercept
+        return (block - means) * factors[:, None], means
+
+    products, means, sizes = np.zeros((rows, rows)), np.empty(width), np.empty(width)
+    for part in parts:
+        block, means[part] = centred(table[:, part])
+        sizes[part] = _sizes(np.square(block).sum(0), means[part], features, roots)
+        block /= sizes[part]
+        products += block @ block.T
+    (squares, mixes), order = _strong_directions(products), np.argsort(-sizes)
+    equations = np.empty((width, len(squares)), order="F")
+    for part in parts:
+        equations[part] = centred(table[:, order[part]])[0].T @ mixes
+    wanted, levels = centred(targets)
+    weights = _shortest(equations, order, mixes.T @ wanted)
+    return LeastSquares(weights.T, levels - means @ weights, len(squares))
+
+
+def _strong_directions(products: Array) -> tuple[Array, Array]:
+    """The eigenvalues that are more than rounding, and their vectors as columns."""
+    squares, directions = np.linalg.eigh(products)
     kept = squares > _LEAST_STRENGTH**2 * max(1, squares.max())
-    weights = _shortest(right[kept], sizes, pulls[kept] / squares[kept, None])
-    return LeastSquares(weights.T, means[width:] - means[:width] @ weights, int(kept.sum()))
+    return squares[kept], directions[:, kept]
 
 
 def _centred_products(
@@ -82,14 +113,17 @@ def _sizes(squares: Array, means: Array, features: Features, roots: Array | None
     return np.where(sizes > 0, sizes, 1)
 
 
-def _shortest(right: Array, sizes: Array, wanted: Array) -> Array:
-    """The weights for which `right @ (sizes * weights)` is as wanted. The rows of `right` are orthonormal."""
-    if len(right) == len(sizes):
-        return np.asarray(right.T @ wanted / sizes[:, None])
-    # They are a mix of the equations' rows. With the largest entries first, those factor accurately.
-    order, weights = np.argsort(-sizes), np.zeros((len(sizes), wanted.shape[1]))
-    basis, mixing = np.linalg.qr((right * sizes).T[order])
-    weights[order] = basis @ np.linalg.solve(mixing.T, wanted)
+def _shortest(equations: Array, order: Array, wanted: Array) -> Array:
+    """The weights for which `equations.T @ weights[order]` is as wanted. It overwrites the equations.
+
+    They are a mix of the equations, which factor accurately if the order has the largest entries first.
+    """
+    from scipy.linalg import qr
+
+    weights = np.zeros((len(order), wanted.shape[1]))
+    if len(wanted):
+        basis, mixing = qr(equations, overwrite_a=True, mode="economic", check_finite=False)
+        weights[order] = basis @ np.linalg.solve(mixing.T, wanted)
     return weights
 
 

@@ -84,9 +84,8 @@ def _stages(problem: LinearProblem, tolerance: float) -> Iterator[tuple[Labels, 
     if problem.loss == "squared_hinge":
         yield labels, tolerance
         return
-    for rounding in _ladder(
-        max(1, 4 * tolerance), 4 * tolerance
-    ):  # the objective is then off by less than that
+    # The objective is off by less than the rounding.
+    for rounding in _ladder(max(1, 4 * tolerance), 4 * tolerance):
         yield scaled(1 / (2 * rounding), rounding), rounding / 4
 
 
@@ -174,9 +173,8 @@ class _Objective:
                 result = np.zeros_like(gradient)
                 result[:, :free] = (gradient[:, :free] * factors) @ inverse * factors
             if problem.loss == "logistic" and len(point) > 1:
-                result -= result.mean(
-                    0
-                )  # softmax ignores what all outputs have in common, so that stays zero
+                # Softmax ignores what all outputs have in common, so that stays zero.
+                result -= result.mean(0)
             return np.asarray(result)
 
         return precondition
@@ -192,11 +190,12 @@ class _Objective:
                 total.searchsorted((np.arange(count) + 0.5) * total[-1] / count), return_counts=True
             )
             shares = repeats * total[-1] / count
-        sample = (
-            np.column_stack([matrix.dense(rows), np.ones(len(rows))])[:, :width]
-            * np.sqrt(shares / outputs)[:, None]
-        )
-        products = sample.T @ sample
+        products, scales = np.zeros((width, width)), np.sqrt(shares / outputs)[:, None]
+        for start in range(0, len(rows), _FEWEST_SAMPLED_ROWS):
+            some = slice(start, start + _FEWEST_SAMPLED_ROWS)
+            sample = np.column_stack([matrix.dense(rows[some]), np.ones(len(rows[some]))])[:, :width]
+            sample *= scales[some]
+            products += sample.T @ sample
         # A column that the sample hardly saw gets its true diagonal, and so counts as uncorrelated.
         seen = products.diagonal() + self._penalties[:width]
         np.fill_diagonal(

@@ -15,7 +15,7 @@ from netsharp.graph import Array
 
 MOST_DENSITY = 0.3
 _FEWEST_SPARSE_COLUMNS = 32
-_SAMPLED_ROWS = 512
+_SAMPLED_ROWS, _FEWEST_SAMPLED_ROWS, _SAMPLED_VALUES = 512, 32, 1 << 19
 _ROWS_A_TASK = 1024
 
 
@@ -82,7 +82,8 @@ def centre_for(features: Features) -> Array:
 
 
 def _sample(features: Array) -> Array:
-    return features[:: ceil_div(len(features), _SAMPLED_ROWS)]
+    count = min(_SAMPLED_ROWS, max(_FEWEST_SAMPLED_ROWS, _SAMPLED_VALUES // features.shape[1]))
+    return features[:: ceil_div(len(features), count)]
 
 
 def matrix_for(features: Features, threads: int, *, may_centre: bool) -> Matrix:
