@@ -94,9 +94,8 @@ def _wave(f: Function, x: Value, is_cosine: bool) -> Value:
     zero = f.binary("fsub", rounded, 1.5 * 2**23)
     zero = f.subtract(zero, 0.5) if is_cosine else zero
     rest = f.add(f.multiply(zero, _PI_HIGH - math.pi), f.add(f.multiply(zero, -_PI_HIGH), x))
-    rest = f.minimum(
-        constant(2, REAL), f.maximum(constant(-2, REAL), rest)
-    )  # keeps a huge x's result bounded
+    # This keeps a huge x's result bounded.
+    rest = f.minimum(constant(2, REAL), f.maximum(constant(-2, REAL), rest))
     series = _polynomial(f, f.multiply(rest, rest), [(-1) ** n / math.factorial(2 * n + 1) for n in range(6)])
     sign = f.binary("shl", f.convert("bitcast", rounded, INT), 31)
     return f.convert(
