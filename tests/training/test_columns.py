@@ -9,7 +9,6 @@ from scipy import sparse
 import netsharp as ns
 from netsharp.data import Dataset
 from netsharp.data.kinds import NUMBER, UNSEEN, Column
-from netsharp.model import running
 from netsharp.training import Settings, train
 from netsharp.training.settings import NORMALIZERS
 
@@ -61,7 +60,7 @@ def test_gaps_are_filled_with_the_mean_of_the_training_rows(normalizer):
 
 @pytest.mark.parametrize("normalizer", ["max-min", "gaussian", "binning"])
 def test_a_sparse_matrix_trains_like_the_same_array(normalizer, monkeypatch):
-    monkeypatch.setattr(running, "_DENSE_VALUES", 7000)
+    monkeypatch.setattr("netsharp.model.sparse.DENSE_VALUES", 7000)
     matrix = sparse.random_array((333, 70), density=0.1, format="csr", dtype=np.float32, rng=0)
     labels, settings = matrix[:, :35].sum(1) > 1.7, Settings(epochs=3, normalizer=normalizer)
     thin, full = (train(Dataset(X, labels), NET, settings).model for X in (matrix, matrix.toarray()))
