@@ -74,6 +74,7 @@ def photos() -> tuple[Any, Any]:
 
 CASES = {
     "784-100-10": Case(digits, perceptron(784, 100, 10).net_sharp(), (2, 1.3)),
+    "784-100-10-dense": Case(partial(training_data, "dense"), perceptron(784, 100, 10).net_sharp(), (2, 1.3)),
     "20-64-64-1": Case(
         partial(training_data, "regression"),
         perceptron(20, 64, 64, 1).net_sharp(),

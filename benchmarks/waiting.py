@@ -57,7 +57,7 @@ def _compile(task: Task) -> float:
     """The seconds that it takes to make a runner for AdamW, zero-skipping included."""
     features, labels = mnist("t10k") if task.data == "mnist" else training_data(task.data)
     network = parse_script(task.net.net_sharp(), filename="net").lower()
-    scaled = features_input(features.shape[1], features) * g.state("factor", features.shape[1:])
+    scaled = features_input(features.shape[1]) * g.state("factor", features.shape[1:])
     (logits,) = g.substitute([network.logits], {network.features: scaled})
     targets = g.one_hot(g.batch_input("labels", (), "int32"), network.layers[-1].nodes)
     program = training_step(g.softmax_cross_entropy(logits, targets), g.AdamW(), warmup_then_decay())

@@ -1,13 +1,21 @@
+import gc
+import re
+import shutil
+import subprocess
+import tempfile
+from functools import partial
+from pathlib import Path
+
 import numpy as np
 import pytest
-from backends.test_other_processors import NEON
-from scipy import sparse
+from backends.test_other_processors import EMULATOR, IMAGE_ADDRESS, IMAGE_BYTES, LINKER, MAIN, NEON
 
 import netsharp as ns
 from netsharp.backends.native import jit
-from netsharp.backends.native.neighbours import projection, search
-from netsharp.backends.native.routines import routine
-from netsharp.solvers import kernels, linear_loss, moments, smo
+from netsharp.backends.native.calls import Call
+from netsharp.backends.native.neighbours import projection
+from netsharp.backends.native.routines import calling, routine
+from netsharp.solvers import kernels, linear_loss
 
 
 @routine
@@ -25,30 +33,53 @@ def test_exp_and_log_in_float64():
         np.testing.assert_allclose(results, np.column_stack([np.exp(values), np.log(values)]), rtol=1e-13)
 
 
+class Emulated:
+    """Lays a call's arrays out in a file, which the emulated program maps and changes."""
+
+    def __init__(self, folder, module_text):
+        self._folder = Path(tempfile.mkdtemp(dir=folder))
+        for name, text in (("routine.o", module_text), ("main.o", re.sub(".*@prepare.*", "", MAIN))):
+            (self._folder / name).write_bytes(jit.object_code(text, NEON))
+        subprocess.run(
+            [LINKER, "-static", "main.o", "routine.o", "-o", "program"], cwd=self._folder, check=True
+        )
+
+    def launch(self, workers, *arrays):
+        image = np.memmap(self._folder / "image", np.uint8, "w+", shape=IMAGE_BYTES)
+        offsets = np.cumsum([4096, *(-(-array.nbytes // 64) * 64 for array in arrays)])[:-1]
+        image[:4096].view(np.int64)[Call.ORDER :][: len(arrays)] = IMAGE_ADDRESS + offsets
+        views = [
+            np.ndarray(x.shape, x.dtype, image, offset) for x, offset in zip(arrays, offsets, strict=True)
+        ]
+        for view, array in zip(views, arrays, strict=True):
+            view[...] = array
+        with (self._folder / "image").open("r+b") as file:
+            subprocess.run([EMULATOR, self._folder / "program"], stdin=file, check=True, timeout=60)
+        for view, array in zip(views, arrays, strict=True):
+            array[...] = view
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
 @pytest.mark.parametrize(
-    "compiled",
-    [
-        search.search,
-        projection._project,
-        kernels._fill,
-        smo._optimise,
-        linear_loss._pass,
-        moments._add_products,
-    ],
+    "make", [ns.KNeighborsRegressor, ns.SVC, ns.LinearSVC, ns.LogisticRegression, ns.LinearRegression]
 )
-def test_routines_are_vector_code_on_arm_too(compiled):
+def test_routines_give_the_same_answers_on_arm(make, is_sparse, monkeypatch, tmp_path):
+    if not (shutil.which(LINKER) and shutil.which(EMULATOR)):
+        pytest.skip(f"needs {LINKER} and {EMULATOR}")
     rng = np.random.default_rng(0)
-    X, y = rng.normal(size=(1100, 3)) @ rng.normal(size=(3, 40)), rng.integers(3, size=1100)
-    for make in (ns.KNeighborsClassifier, ns.SVC, ns.LogisticRegression, ns.LinearRegression):
-        make().fit(X, y).predict(X[:2])
-    ns.SVC().fit(sparse.csr_array(X[:50]), y[:50])
-    texts = [
-        jit.assembly(compiled.module_text(NEON, kinds), NEON) for _, kinds in list(compiled._compiled)[-2:]
-    ]
-    assert any(
-        line.split()[0] in ("fmla", "fmls") and (".4s" in line or ".2d" in line)
-        for text in texts
-        for line in text.splitlines()
-        if line.strip()
-    )
-    assert not any(name in text for text in texts for name in ("memcpy", "memset", "bl\texp"))
+    X = rng.normal(size=(1100 if make is ns.KNeighborsRegressor else 150, 3)) @ rng.normal(size=(3, 41))
+    y, X = X[:, :3].argmax(1), X * (X > 1.5) if is_sparse else X
+
+    def answers():
+        model = make().fit(X, y)
+        return getattr(model, "decision_function", model.predict)(X[:20])
+
+    expected = answers()
+    for module in (calling, projection, kernels, linear_loss):
+        monkeypatch.setattr(module, "host", lambda: NEON)
+    for found in gc.get_objects():
+        if type(found) is routine:
+            monkeypatch.setattr(found, "_compiled", {})
+    monkeypatch.setattr(calling, "_Compiled", partial(Emulated, tmp_path))
+    np.testing.assert_allclose(answers(), expected, atol=0.02)
+    assert list(tmp_path.iterdir())
