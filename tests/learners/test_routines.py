@@ -36,7 +36,8 @@ def test_exp_and_log_in_float64():
 class Emulated:
     """Lays a call's arrays out in a file, which the emulated program maps and changes."""
 
-    def __init__(self, folder, module_text):
+    def __init__(self, folder, compiled, *key):
+        module_text = compiled.module_text(*key)
         self._folder = Path(tempfile.mkdtemp(dir=folder))
         for name, text in (("routine.o", module_text), ("main.o", re.sub(".*@prepare.*", "", MAIN))):
             (self._folder / name).write_bytes(jit.object_code(text, NEON))

@@ -56,7 +56,7 @@ def solve_linear(problem: LinearProblem, tolerance: float, most_steps: int) -> M
         )
         if (quick := descend(matrix, problem.labels, *arguments, problem.threads)).converged:
             return quick
-    with one_blas_thread():
+    with one_blas_thread(matrix.values.size):
         for labels, stage_tolerance in _stages(problem, tolerance):
             found = _solve_stage(replace(problem, labels=labels), found, stage_tolerance, most_steps)
     return found

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+_FEWEST_VALUES = 10_000
+
 _holders: list[Any] = []
 _lock = threading.Lock()
 if hasattr(os, "register_at_fork"):
@@ -21,8 +23,14 @@ def _controller() -> Any:
 
 
 @contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """The limit is the whole process's, so the last thread to leave lifts it."""
+def one_blas_thread(values: int) -> Iterator[None]:
+    """The limit is the whole process's, so the last thread to leave lifts it.
+
+    `values` is the size of the data. Finding the libraries would take longer than a small job.
+    """
+    if values < _FEWEST_VALUES:
+        yield
+        return
     with _lock:
         _holders.append(_holders[0] if _holders else _controller().limit(limits=1))
     try:

@@ -13,7 +13,7 @@ import platformdirs
 from netsharp.backends.native.calls import Manifest
 from netsharp.backends.native.jit import LoadedCode, object_code
 from netsharp.backends.native.request import Request, cache_key
-from netsharp.backends.native.target import host
+from netsharp.backends.native.target import Target, host
 from netsharp.files import replacing
 
 MAX_DISK_BYTES = 64 * 2**20
@@ -58,9 +58,9 @@ def launcher() -> LoadedCode:
     return LoadedCode(_kept(cache_key(["launcher", object.__basicsize__], host()), make), host())
 
 
-def routine(module_text: str) -> LoadedCode:
-    key = cache_key(["routine", module_text], host())
-    return LoadedCode(_kept(key, lambda: object_code(module_text, host())), host())
+def routine(facts: object, target: Target, module_text: Callable[[], str]) -> LoadedCode:
+    """`facts` must cover all that decides the text, beyond this package's own source."""
+    return LoadedCode(_kept(cache_key(facts, target), lambda: object_code(module_text(), target)), target)
 
 
 def _kept(key: str, make: Callable[[], bytes]) -> bytes:

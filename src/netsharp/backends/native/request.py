@@ -37,15 +37,15 @@ class Request:
 
 
 def cache_key(facts: object, target: Target) -> str:
-    everything = [facts, asdict(target), __version__, llvmlite.__version__, _compiler_digest()]
+    sources = [source_digest(Path(file).parent) for file in (graph.__file__, __file__)]
+    everything = [facts, asdict(target), __version__, llvmlite.__version__, sources]
     return hashlib.sha256(json.dumps(everything).encode()).hexdigest()
 
 
 @cache
-def _compiler_digest() -> str:
+def source_digest(package: Path) -> str:
     """A checkout changes without its version changing."""
     digest = hashlib.sha256()
-    for package in (graph.__file__, __file__):
-        for source in sorted(Path(package).parent.glob("*.py")):
-            digest.update(source.read_bytes())
+    for source in sorted(package.glob("*.py")):
+        digest.update(source.read_bytes())
     return digest.hexdigest()

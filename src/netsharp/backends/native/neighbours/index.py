@@ -33,7 +33,7 @@ class Index:
 
     def __init__(self, points: Array, metric: Metric, threads: int) -> None:
         self.points = points
-        with one_blas_thread():
+        with one_blas_thread(points.size):
             self._method = method = _choose_method(points, metric)
         if method.projection:
             coordinates = method.projection(points, threads)

@@ -4,7 +4,9 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 from math import prod
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -19,6 +21,7 @@ from netsharp.backends.native.index import round_up
 from netsharp.backends.native.module import Module
 from netsharp.backends.native.pacing import SECONDS_PER_CALL
 from netsharp.backends.native.pool import Launcher, allocate, shared_pool
+from netsharp.backends.native.request import source_digest
 from netsharp.backends.native.routines.code import Code
 from netsharp.backends.native.routines.terms import Memory, Term
 from netsharp.backends.native.target import CACHE_LINE, Target, host
@@ -76,7 +79,7 @@ class Routine:
         call = _Arguments(workers)
         key = (host(), tuple(map(call.add, arguments)))
         if (compiled := self._compiled.get(key)) is None:
-            compiled = self._compiled[key] = _Compiled(self.module_text(*key))
+            compiled = self._compiled[key] = _Compiled(self, *key)
         words = np.zeros(_Word.NUMBERS + len(call.numbers), np.int64)
         words[_Word.NUMBERS :] = call.numbers
         # Python gets control back now and then, for Ctrl-C.
@@ -87,6 +90,12 @@ class Routine:
             compiled.launch(workers, words, *call.arrays)
             fitting = at_once * SECONDS_PER_CALL / (perf_counter() - started + 1e-6)
             done, at_once = stop, round_up(1 + int(fitting), _FIRST_TASKS_EACH * workers)
+
+    @property
+    def identity(self) -> list[str]:
+        """Its code may come from its own package, this one, and the back end's."""
+        sources = (source_digest(Path(file).parent) for file in (self._write.__code__.co_filename, __file__))
+        return [self._write.__module__, self._write.__qualname__, *sources]
 
     def module_text(self, target: Target, kinds: tuple[Any, ...]) -> str:
         code = Code(target)
@@ -150,8 +159,9 @@ class _Arguments:
 
 
 class _Compiled:
-    def __init__(self, module_text: str) -> None:
-        self._code = cache.routine(module_text)
+    def __init__(self, routine: Routine, target: Target, kinds: tuple[Any, ...]) -> None:
+        facts = [routine.identity, repr(kinds), target.registers]
+        self._code = cache.routine(facts, target, partial(routine.module_text, target, kinds))
         self._spare: list[Launcher] = []
 
     def launch(self, workers: int, *arrays: Array) -> None:
