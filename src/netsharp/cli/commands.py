@@ -225,7 +225,7 @@ def train(
     sheet: table.Sheet = None,
     json: Json = False,
 ) -> None:
-    """Train a network, or another learner, on a file and save the model.
+    """Train a network or another learner, and save the model.
 
     Without --label, the answers are in the column named `label`. Any other setting that you leave out is
     chosen for you, and printed before training starts.
@@ -272,7 +272,7 @@ def compare(
     sheet: table.Sheet = None,
     json: Json = False,
 ) -> None:
-    """Train every learner on the same rows, and score each on the same others."""
+    """Train and score every learner on one split."""
     from netsharp.cli.compare import run_compare
     from netsharp.cli.train import settings_from
 

@@ -71,10 +71,8 @@ class DualSolver:
         """In place. Gives the highest slope where a weight may rise, and the lowest where one may fall."""
         cache, chosen = KernelCache(self._kernel, rows, self._memory, self._threads), np.zeros(0, np.int64)
         while True:
-            rising, falling = (
-                np.where(weights < bounds[1], slopes, -np.inf),
-                np.where(weights > bounds[0], slopes, np.inf),
-            )
+            rising = np.where(weights < bounds[1], slopes, -np.inf)
+            falling = np.where(weights > bounds[0], slopes, np.inf)
             top, bottom = rising.max().item(), falling.min().item()
             if self._cancelled.is_set():
                 raise CancelledError
@@ -90,21 +88,10 @@ class DualSolver:
             else:
                 is_free = np.isfinite(rising) & np.isfinite(falling)
                 members = chosen = _working_set(rising, falling, chosen[is_free[chosen]])
-                moved, target = (
-                    weights[members],
-                    max(0.9 * tolerance, _SHARE_LEFT * (top - bottom) * (len(rows) > len(members))),
-                )
-                # Centred, the slopes keep more digits in float32.
-                centred = slopes[members] - (top + bottom) / 2
-                steps = optimise_pairs(
-                    self._gram_of(rows[members]),
-                    moved,
-                    bounds.take(members, 1),
-                    centred,
-                    target,
-                    min(self._steps_left, _STEPS_A_ROUND),
-                )
-                self._steps_left -= max(1, steps)
+                moved, gap = weights[members], top - bottom
+                target = max(0.9 * tolerance, _SHARE_LEFT * gap if len(members) < len(rows) else 0)
+                centred = slopes[members] - (top + bottom) / 2  # they keep more digits in float32
+                self._run_smo(rows[members], moved, bounds.take(members, 1), centred, target)
             changed = np.flatnonzero(moved != weights[members])
             if not len(changed):  # rounding hides any further gain
                 return top, bottom
@@ -113,10 +100,11 @@ class DualSolver:
             slopes -= cache.weighted_sum(members, moved - weights[members], will_recur)
             weights[members] = moved
 
-    def _gram_of(self, rows: Array) -> Array:
+    def _run_smo(self, rows: Array, weights: Array, bounds: Array, slopes: Array, tolerance: float) -> None:
         gram = self._gram[: len(rows) * round_up(len(rows), PADDING)].reshape(len(rows), -1)
         self._kernel.fill(rows, rows, gram, np.arange(len(rows)), self._threads)
-        return gram
+        most_steps = min(self._steps_left, _STEPS_A_ROUND)
+        self._steps_left -= max(1, optimise_pairs(gram, weights, bounds, slopes, tolerance, most_steps))
 
 
 def _working_set(rising: Array, falling: Array, free: Array) -> Array:

@@ -48,13 +48,11 @@ def solve_linear(problem: LinearProblem, tolerance: float, most_steps: int) -> M
     found = Minimum(np.zeros((problem.labels.outputs, problem.matrix.width + 1)), 0, False)
     matrix = problem.matrix
     if problem.loss != "logistic" and matrix.is_sparse and matrix.width > _MOST_CORRELATED_COLUMNS:
-        arguments = (
-            problem.loss == "squared_hinge",
-            problem.intercept_penalty,
-            tolerance,
-            min(most_steps, _MOST_ROUNDS),
+        is_squared, rounds = problem.loss == "squared_hinge", min(most_steps, _MOST_ROUNDS)
+        quick = descend(
+            matrix, problem.labels, is_squared, problem.intercept_penalty, tolerance, rounds, problem.threads
         )
-        if (quick := descend(matrix, problem.labels, *arguments, problem.threads)).converged:
+        if quick.converged:
             return quick
     with one_blas_thread(matrix.values.size):
         for labels, stage_tolerance in _stages(problem, tolerance):
