@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -90,6 +91,19 @@ def test_training_goes_on_alone_when_no_thread_can_start(monkeypatch):
     monkeypatch.setattr(executable, "shared_pool", pool.Pool)
     monkeypatch.setattr(threading.Thread, "start", refuse)
     assert np.array_equal(trained_weights(), expected)
+
+
+def test_threads_that_start_together_get_one_pool():
+    script = """
+import time
+from concurrent.futures import ThreadPoolExecutor
+from netsharp.backends.native import pool
+
+pool.Pool = lambda: time.sleep(0.1) or object()
+pools = list(ThreadPoolExecutor(4).map(lambda _: pool.shared_pool(), range(4)))
+print(len(set(pools)))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "1"
 
 
 def test_a_long_run_returns_to_python_between_whole_batches(monkeypatch):

@@ -1,18 +1,16 @@
 """Keeping NumPy's threads out of the way. They spin after each product, on cores that routines need."""
 
-import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from netsharp.backends.native.locks import fork_safe_lock
+
 _FEWEST_VALUES = 10_000
 
 _holders: list[Any] = []
-_lock = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_lock = fork_safe_lock()
 
 
 @cache

@@ -1,7 +1,5 @@
 """One compiled program with its state in memory, and the shortest way from Python into it."""
 
-import os
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
 
@@ -10,6 +8,7 @@ import numpy as np
 from netsharp.backends.native import cache
 from netsharp.backends.native.calls import ENTRY, PREPARE, Call
 from netsharp.backends.native.index import round_up
+from netsharp.backends.native.locks import fork_safe_lock
 from netsharp.backends.native.pacing import Pace
 from netsharp.backends.native.pool import Launcher, allocate, shared_pool
 from netsharp.backends.native.request import Request
@@ -23,12 +22,8 @@ SECONDS_THREADS_STAY_AWAKE = 2e-4
 
 _WORKERS, _FIRST, _STOP = int(Call.WORKERS), int(Call.FIRST), int(Call.STOP)
 
-# Threads that start together would each compile the program and each make a pool.
-_loading = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
-    )
+# Threads that start together would each compile the program.
+_loading = fork_safe_lock()
 
 
 class Executable:
@@ -36,7 +31,8 @@ class Executable:
 
     def __init__(self, request: Request) -> None:
         with _loading:
-            (manifest, self._code), self._pool = cache.load(request), shared_pool()
+            manifest, self._code = cache.load(request)
+        self._pool = shared_pool()
         self.manifest, self._leaves = manifest, request.program.state
         self._memory = allocate(manifest.state_bytes)
         self._views = {

@@ -1,23 +1,20 @@
 """All use of LLVM: IR to an object file, and an object file to a function in this process."""
 
-import os
 import re
-import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 
 import llvmlite.binding as llvm
 
+from netsharp.backends.native.locks import fork_safe_lock
 from netsharp.backends.native.target import Target
 
 _LOADED = re.compile(rb"\.(text|ro?data|[px]data|eh_frame|ARM\.exidx)|__(text|const|literal)|CODE|DATA")
 """The names of sections in ELF, COFF, Mach-O and WebAssembly."""
 
 # A child that was forked while another thread was inside llvmlite would wait for its lock for ever.
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_lock = fork_safe_lock()
 
 
 @cache

@@ -14,11 +14,13 @@ import numpy as np
 
 from netsharp.backends.native.cache import launcher
 from netsharp.backends.native.calls import FLAG_SPACING, Call, Job, Seat
+from netsharp.backends.native.locks import fork_safe_lock
 from netsharp.backends.native.target import CACHE_LINE
 from netsharp.graph import Array
 
 MAX_THREADS = 64
 _METH_FASTCALL = 0x80
+_making = fork_safe_lock()
 
 
 def thread_limit(wanted: int | None) -> int:
@@ -112,6 +114,12 @@ class Pool:
 
 @cache
 def shared_pool() -> Pool:
+    with _making:  # `cache` alone lets threads that start together each make one
+        return _only_pool()
+
+
+@cache
+def _only_pool() -> Pool:
     return Pool()
 
 
