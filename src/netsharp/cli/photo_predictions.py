@@ -62,22 +62,18 @@ class PhotoAnswers:
             for place, column in enumerate(columns, 1):
                 yield ("prediction" if len(columns) == 1 else f"prediction_{place}"), column
             return
-        cells = pl.Series([as_cell(label) for label in self.schema.classes])
-        numbers, probabilities = _likeliest(self.probabilities, self.top or 1)
+        classes, heading = self.schema.classes, self.schema.class_heading
+        if not self.top:  # an SVM's vote may differ from its likeliest class
+            yield "prediction", pl.Series(list(map(as_cell, self.predictions.tolist())))
+            headings = (as_cell(f"{heading}_{label}") for label in classes)
+            yield from zip(headings, self.probabilities.T, strict=True)
+            return
+        cells = pl.Series([as_cell(label) for label in classes])
+        numbers, probabilities = _likeliest(self.probabilities, self.top)
         for place in range(numbers.shape[1]):
             suffix = f"_{place + 1}" if place else ""
-            # An SVM's vote may differ from its likeliest class.
-            yield (
-                f"prediction{suffix}",
-                cells[numbers[:, place]]
-                if self.top
-                else pl.Series(list(map(as_cell, self.predictions.tolist()))),
-            )
-            if self.top:
-                yield f"{self.schema.class_heading}{suffix}", probabilities[:, place]
-        if not self.top:
-            headings = (as_cell(f"{self.schema.class_heading}_{label}") for label in self.schema.classes)
-            yield from zip(headings, self.probabilities.T, strict=True)
+            yield f"prediction{suffix}", cells[numbers[:, place]]
+            yield f"{heading}{suffix}", probabilities[:, place]
 
     def _listed(self, values: Array) -> list[Any]:
         return [

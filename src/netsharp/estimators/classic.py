@@ -158,10 +158,12 @@ def _with_origins(X: Any, dataset: Dataset | Photos) -> Dataset | Photos:
     """Read again with an origin for each column that is far from zero."""
     if not isinstance(dataset, Dataset) or is_sparse(dataset.features) or dataset.features is X:
         return dataset
+    if getattr(X, "dtype", None) == np.float32:  # reading it rounded nothing
+        return dataset
     columns = list(dataset.columns or [NUMBER] * dataset.features.shape[1])
     origins = origins_for(dataset.features, _LEAST_STEPS)
     far = [at for at in origins if columns[at].kind == "number" and not columns[at].origin]
-    if not far or getattr(X, "dtype", None) == np.float32:
+    if not far:
         return dataset
     for at in far:
         columns[at] = replace(columns[at], origin=origins[at])

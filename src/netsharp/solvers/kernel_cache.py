@@ -76,8 +76,8 @@ def _add_rows(
     count: Term,
     total: Memory,
 ) -> None:
-    first, lanes = task * _COLUMNS_A_TASK, 2 * code.lanes
+    lanes = 2 * code.lanes
     with code.loop(count) as member:
         row, weight = values + places[member] * stride, weights[member]
-        with code.loop((first + _COLUMNS_A_TASK).at_most(stride), start=first, step=lanes) as at:
+        with code.share(task, _COLUMNS_A_TASK, stride, step=lanes) as at:
             total[at] = total.vector(at, lanes) + row.vector(at, lanes).to(DOUBLE) * weight

@@ -108,7 +108,7 @@ class KernelMatrix:
 
 @routine
 def _squared_norms(code: Code, task: Term, matrix: Matrix, norms: Memory) -> None:
-    with code.loop(((task + 1) * _ROWS_A_TASK).at_most(matrix.rows), start=task * _ROWS_A_TASK) as row:
+    with code.share(task, _ROWS_A_TASK, matrix.rows) as row:
         first = matrix.starts[row] if matrix.is_sparse else row * matrix.width
         size = (matrix.starts[row + 1] - first).to(row.element) if matrix.is_sparse else matrix.width
         total = code.variable(0, DOUBLE, code.lanes)

@@ -112,7 +112,7 @@ def _list_entries(
     code: Code, task: Term, matrix: Matrix, starts: Memory, values: Memory | None, columns: Memory | None
 ) -> None:
     """Without `values` it only counts each row's non-zeros, into the place after the row's."""
-    with code.loop(((task + 1) * _ROWS_A_TASK).at_most(matrix.rows), start=task * _ROWS_A_TASK) as row:
+    with code.share(task, _ROWS_A_TASK, matrix.rows) as row:
         source, entry = matrix.values + row * matrix.width, code.variable(starts[row] if values else 0)
 
         def visit(at: Term, read: Callable[[Memory], Term]) -> None:

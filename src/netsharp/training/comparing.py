@@ -14,9 +14,8 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model import ClassificationEvaluation, Evaluation, Model
 from netsharp.training.classic import ClassicResult, KernelSvm, Learner, Neighbours, train_classic
-from netsharp.training.designers import PLAIN
+from netsharp.training.classic.trainer import classic_job
 from netsharp.training.expansion import Expansion
-from netsharp.training.job import Job
 from netsharp.training.planning import outline_for
 from netsharp.training.result import Outcome
 from netsharp.training.settings import Settings
@@ -70,11 +69,9 @@ class Comparison:
             0 if test else HELD_OUT if settings.validation_fraction is None else settings.validation_fraction
         )
         whole = replace(data, splits={}) if isinstance(data, Photos) else data
-        _, problem, reason, _ = Job(
-            whole,
-            PLAIN if isinstance(data, Photos) else None,
-            replace(settings, validation_fraction=fraction),
-        ).posed(None)
+        _, problem, reason, _ = classic_job(whole, replace(settings, validation_fraction=fraction)).posed(
+            None
+        )
         if not (test or len(problem.validation_rows)):
             raise NetsharpError(
                 f"{data.origin} has too few rows to hold some out for scoring; "

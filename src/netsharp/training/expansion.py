@@ -32,9 +32,7 @@ class Expansion:
         self.has_categories = bool(self._categories)
         self.sources = np.arange(count, dtype=np.int32).repeat(self._widths)
         """The column of each input."""
-        self.is_one_hot = (
-            np.isin(self.sources, list(self._categories)) if self._categories else self.sources < 0
-        )
+        self.is_one_hot = np.isin(self.sources, list(self._categories))
         self.codes = np.where(
             self.is_one_hot, np.arange(self.width) - self._firsts[self.sources], _NOT_A_CATEGORY
         )

@@ -32,6 +32,7 @@ class Answerer:
         self.most_rows = max(1, min(MOST_ROWS, MOST_NUMBERS // numbers))
         self._model, self._dtype = model, np.dtype(np.uint8 if schema.image else np.float32)
         self._classes = f'"classes":{json.dumps(schema.classes)},'.encode() if schema.classes else b""
+        self._per_class = f',"{schema.per_class}":'.encode()
         seconds = min(self._time(rows) for rows in (2, 1, 1, 1))
         self.quick_rows = int(_QUICK_SECONDS / (seconds + numbers * _SECONDS_TO_WRITE_A_NUMBER))
         """So many are answered too soon to be worth another thread."""
@@ -59,13 +60,7 @@ class Answerer:
         parts = [b'{"predictions":']
         if probabilities:
             labels = json.dumps(_joined(predictions).tolist()).encode()
-            parts += [
-                labels,
-                f',"{self._model.schema.per_class}":'.encode(),
-                _numbers(probabilities),
-                b",",
-                self._classes,
-            ]
+            parts += [labels, self._per_class, _numbers(probabilities), b",", self._classes]
         else:
             parts += [_numbers(predictions), b","]
         if files:

@@ -12,6 +12,7 @@ from netsharp.data.dataset import Features
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node
 from netsharp.model import Task
+from netsharp.training.expansion import MOST_CATEGORIES
 from netsharp.training.rules import POSITIVE, Rule, check_rules
 
 MOST_SPREAD_VALUES = 1 << 29
@@ -69,7 +70,7 @@ class Learner:
 
     rules: ClassVar[Mapping[str, Rule]] = {}
     tasks: ClassVar[tuple[Task, ...]] = ("classify",)
-    most_categories: ClassVar[int] = 1000
+    most_categories: ClassVar[int] = MOST_CATEGORIES
     """Of a column. Rarer ones get no input, like those that training never saw."""
 
     def __post_init__(self) -> None:

@@ -48,15 +48,8 @@ def train_classic(
     precise: Array | None = None,
 ) -> ClassicResult:
     """Of several learners, the first that suits the task is used. `precise` is as in `Examples`."""
-    # Photos are brought to the size that the plain network takes. The weights are the learner's business.
-    job = Job(
-        data,
-        PLAIN if isinstance(data, Photos) else None,
-        replace(settings, class_weight=None),
-        None,
-        classes,
-        validation,
-    )
+    # The weights are the learner's business.
+    job = classic_job(data, replace(settings, class_weight=None), classes, validation)
     _, problem, task_reason, facts = job.posed(observer)
     learner = _suitable(learner if isinstance(learner, Sequence) else [learner], problem)
     normalizer = settings.normalizer or "auto"
@@ -84,6 +77,16 @@ def train_classic(
     return ClassicResult(
         model, outline, rows, problem.validation_rows, scorer.evaluate, learner, fitted, encoding
     )
+
+
+def classic_job(
+    data: Dataset | Photos,
+    settings: Settings,
+    classes: Sequence[Label] | None = None,
+    validation: Dataset | Photos | None = None,
+) -> Job:
+    """Photos are brought to the size that the plain network takes."""
+    return Job(data, PLAIN if isinstance(data, Photos) else None, settings, None, classes, validation)
 
 
 def _suitable(learners: Sequence[Learner], problem: Problem) -> Learner:

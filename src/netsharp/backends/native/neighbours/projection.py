@@ -59,9 +59,8 @@ def _project(
     lanes, across = code.lanes, strip_width(code.target)
     stride = (width + lanes - 1) & -lanes
     norms, components = code.local(REAL, TILE_ROWS), code.local(REAL, TILE_ROWS * DEPTHS[-1])
-    stop = ((task + 1) * _ROWS_A_TASK).at_most(count)
-    with code.loop(stop, start=task * _ROWS_A_TASK, step=TILE_ROWS) as first:
-        live = (stop - first).at_most(TILE_ROWS)
+    with code.share(task, _ROWS_A_TASK, count, step=TILE_ROWS) as first:
+        live = (count - first).at_most(TILE_ROWS)
         with code.loop(live) as row:
             norm = code.variable(0, REAL, lanes)
 

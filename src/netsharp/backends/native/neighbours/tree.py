@@ -113,7 +113,7 @@ def _fill_leaves(
     code: Code, task: Term, tree: Tree, leaves: Term, coordinates: Memory, centre: Memory
 ) -> None:
     width = strip_width(code.target)
-    with code.loop(((task + 1) * _LEAVES_A_TASK).at_most(leaves), start=task * _LEAVES_A_TASK) as leaf:
+    with code.share(task, _LEAVES_A_TASK, leaves) as leaf:
         low = tree.boxes + ((code.constant(1) << tree.levels) + leaf) * 2 * tree.axis_count
         high = low + tree.axis_count
         with code.loop((leaf + 1) * LEAF_ROWS, start=leaf * LEAF_ROWS, step=width) as first:

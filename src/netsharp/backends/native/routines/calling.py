@@ -27,8 +27,13 @@ from netsharp.backends.native.routines.terms import Memory, Term
 from netsharp.backends.native.target import CACHE_LINE, Target, host
 from netsharp.graph import Array
 
-ELEMENTS = {"f4": REAL, "f8": DOUBLE, "i4": INT, "i8": WORD, "u1": BYTE}
-_BY_TYPE = {np.dtype(code): element for code, element in ELEMENTS.items()}
+_BY_TYPE: dict[np.dtype[Any], str] = {
+    np.dtype("f4"): REAL,
+    np.dtype("f8"): DOUBLE,
+    np.dtype("i4"): INT,
+    np.dtype("i8"): WORD,
+    np.dtype("u1"): BYTE,
+}
 _FIRST_TASKS_EACH = 8
 _NOTHING = np.zeros(0, np.uint8)
 

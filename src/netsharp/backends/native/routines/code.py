@@ -69,6 +69,10 @@ class Code:
                 yield counter.now
                 counter.add(step)
 
+    def share(self, task: Term, each: int, count: Term, step: int = 1) -> AbstractContextManager[Term]:
+        """Loop over this task's part of `count` things, of which every task has `each`."""
+        return self.loop(((task + 1) * each).at_most(count), start=task * each, step=step)
+
     @contextmanager
     def each_bit(self, bits: Term) -> Iterator[Term]:
         with self.scope():

@@ -92,9 +92,6 @@ class Term:
     def __floordiv__(self, other: Number) -> Term:
         return self._binary("udiv", other)
 
-    def __mod__(self, other: Number) -> Term:
-        return self._binary("urem", other)
-
     def __lshift__(self, other: Number) -> Term:
         return self._binary("shl", other)
 

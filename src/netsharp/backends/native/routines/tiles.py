@@ -39,7 +39,7 @@ def tile(
 
 
 def pack(
-    code: Code, row: Callable[[Term], Memory], depth: Term, strip: Memory, centre: Memory | None = None
+    code: Code, row: Callable[[Term], Memory], depth: Term, strip: Memory, centre: Memory | None
 ) -> None:
     """Fill a strip with `row(0)`, `row(1)` and so on, less the centre."""
     width, lanes = strip_width(code.target), code.lanes
