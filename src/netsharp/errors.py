@@ -7,3 +7,14 @@ class NetsharpError(ValueError):
 
 class ShapeError(NetsharpError):
     """An operation was given operands that don't fit it."""
+
+
+class RowError(NetsharpError):
+    """A fault of one row, counted from 0, for interfaces that have their own way to name a row."""
+
+    def __init__(self, origin: str, row: int, fault: str) -> None:
+        super().__init__(origin, row, fault)  # pickle rebuilds an exception from these arguments
+        self.origin, self.row, self.fault = origin, row, fault
+
+    def __str__(self) -> str:
+        return f"{self.origin}, row {self.row + 1:,}: {self.fault}"

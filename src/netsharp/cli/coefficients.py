@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netsharp.cli.scores import number
 from netsharp.cli.terminal import new_table, plain, results, show
 from netsharp.graph import Array
 from netsharp.training import Outcome
 from netsharp.training.classic import ClassicResult, LinearSvm
+from netsharp.views.measures import number
 from netsharp.wording import quoted, shortened
 
 MOST_INPUTS_SHOWN, MOST_CLASSES_SHOWN, MOST_CATEGORIES_SHOWN = 60, 10, 12

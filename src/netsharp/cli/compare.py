@@ -4,17 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from netsharp.cli.columns import column_table
+from netsharp.cli.columns import show_columns
 from netsharp.cli.paths import checked_model_output, read_and_report
 from netsharp.cli.photos import photos_to_train
-from netsharp.cli.progress import NOT_CONVERGED, data_facts, describe_scaling
-from netsharp.cli.scores import measures
+from netsharp.cli.progress import NOT_CONVERGED, data_facts
 from netsharp.cli.terminal import (
     messages,
     new_table,
     plain,
     results,
-    show,
     show_facts,
     show_json,
     show_notes,
@@ -27,10 +25,11 @@ from netsharp.errors import NetsharpError
 from netsharp.training import Settings
 from netsharp.training.classic.catalogue import catalogue
 from netsharp.training.comparing import Comparison, Entry, Skipped
+from netsharp.views.facts import describe_scaling
+from netsharp.views.measures import BASELINES, measures
 from netsharp.wording import counted
 
 _SHOWN = ("Accuracy", "Log loss", "AUC", "RMSE", "MAE", "R squared")
-_BASELINES = ("Commonest class alone", "RMSE of the mean alone")
 
 
 def run_compare(
@@ -51,9 +50,7 @@ def run_compare(
     data, test = _read(path, test_path, wanted, settings, output)
     comparison, console = Comparison(data, test, settings), messages()
     outline = comparison.outline
-    if isinstance(data, Dataset) and (columns := column_table(data)):
-        show(console, columns)
-        console.line()
+    show_columns(data)
     scored = f"{test.rows:,} of {test.origin}" if test else f"{outline.validation_rows:,}"
     split = f"{counted(outline.training_rows, 'row')} to train on, {scored} to score on" + (
         f": {outline.split}" if outline.split else ""
@@ -138,7 +135,7 @@ def _show(entries: list[Entry]) -> None:
     console.line()
     console.print(table)
     console.line()
-    baseline = next(f"{name}: {known[name]}" for name in _BASELINES if name in known)
+    baseline = next(f"{name}: {known[name]}" for name in BASELINES if name in known)
     console.print(f"{baseline}. Predict times are for all {known['Rows']} rows.")
 
 

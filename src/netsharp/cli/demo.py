@@ -1,5 +1,6 @@
 """netsharp demo"""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from netsharp.cli.progress import train_in_view
 from netsharp.cli.scores import show_outcome
 from netsharp.cli.terminal import messages, plain, results, show
 from netsharp.data import Dataset
+from netsharp.data.digits import BRIGHTEST, SIDE, demo_digits
 from netsharp.graph import Array
 from netsharp.model import Model
 from netsharp.model.labels import labels_of
@@ -22,7 +24,6 @@ SCRIPT = """\
 input Picture [8, 8];
 hidden H [100] rlinear from Picture all;
 output Digit [10] softmax from H all;"""
-SIDE, BRIGHTEST = 8, 16
 TEST_EVERY = 5
 
 
@@ -43,12 +44,10 @@ def run_demo(output: Path | None) -> None:
 
 
 def _digits() -> tuple[Dataset, Dataset]:
-    from sklearn.datasets import load_digits
-
-    pixels, digits = load_digits(return_X_y=True)
-    is_test = np.arange(len(digits)) % TEST_EVERY == 0
+    digits = demo_digits()
+    is_test = np.arange(digits.rows) % TEST_EVERY == 0
     training_set, test_set = (
-        Dataset(pixels[rows].astype(np.uint8), digits[rows], origin="scikit-learn's digits")
+        replace(digits, features=digits.features[rows], labels=labels_of(digits)[rows])
         for rows in (~is_test, is_test)
     )
     return training_set, test_set

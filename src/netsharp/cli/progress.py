@@ -7,15 +7,16 @@ from itertools import islice
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from netsharp.cli.columns import column_table
+from netsharp.cli.columns import show_columns
 from netsharp.cli.photos import DecodingBar, describe_photos
-from netsharp.cli.scores import number, percent
-from netsharp.cli.terminal import messages, show, show_diagnostic, show_facts, show_notes
+from netsharp.cli.terminal import messages, show_diagnostic, show_facts, show_notes
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
 from netsharp.training import Epoch, Outcome, Outline, Plan, Settings, train
 from netsharp.training.classic import Learner, train_classic
 from netsharp.training.designers import Net
+from netsharp.views.facts import method_facts
+from netsharp.views.measures import epoch_scores
 from netsharp.wording import counted, quoted, shortened
 
 MOST_CLASSES_LISTED = 12
@@ -32,9 +33,7 @@ def train_in_view(
     validation: Dataset | Photos | None = None,
     check_plan: Callable[[Outline], None] | None = None,
 ) -> Outcome:
-    if isinstance(dataset, Dataset) and (table := column_table(dataset)):
-        show(messages(), table)
-        messages().line()
+    show_columns(dataset)
     display = _Display(dataset, check_plan)
     try:
         if not isinstance(learner, tuple):
@@ -75,7 +74,7 @@ class _Display:
         else:
             self._bar.update(self._task, description="Fitting")
             self._bar.live.transient = True
-        show_facts(self._console, _summary(self._dataset, plan))
+        show_facts(self._console, {**data_facts(self._dataset, plan), **method_facts(plan)})
         show_notes(plan.notes)
         if self._check_plan:
             self._check_plan(plan)
@@ -89,10 +88,7 @@ class _Display:
         self._bar.update(self._task, description=self._heading(epoch), completed=done, total=total)
 
     def epoch_finished(self, epoch: Epoch) -> None:
-        scores = f"loss {epoch.loss:#.4g}"
-        if (score := epoch.validation_score) is not None:
-            measure = f"accuracy {percent(score)}" if self._plan.class_counts else f"RMSE {number(score)}"
-            scores += f"  validation {measure}"
+        scores = epoch_scores(epoch, self._plan.task)
         self._bar.update(self._task, scores=scores)
 
         epochs, now = self._plan.epochs, time.monotonic()
@@ -116,28 +112,6 @@ def _describe(dataset: Dataset) -> str:
     return f"{dataset.origin}: {counted(dataset.rows, 'row')}, {features}{label}"
 
 
-def _summary(dataset: Dataset | Photos, plan: Outline) -> dict[str, str | list[str]]:
-    split = f": {plan.split}" if plan.split else ""
-    if isinstance(plan, Plan):
-        rate = f", learning rate {plan.learning_rate:g}" if plan.learning_rate else ""
-        learner = {"Network": f"{plan.description}, {counted(plan.network.parameter_count, 'parameter')}"}
-        method = {
-            "Scaling": plan.normalizer,
-            "Training": f"{counted(plan.epochs, 'epoch')} of {plan.optimizer}, "
-            f"batch size {plan.batch_size:,}{rate}",
-        }
-    else:
-        learner, method = {"Learner": plan.description}, {"Scaling": describe_scaling(plan.normalizer)}
-    return {
-        **data_facts(dataset, plan),
-        **learner,
-        **plan.facts,
-        "Split": f"{counted(plan.training_rows, 'row')} to train on, "
-        f"{plan.validation_rows:,} to validate{split}",
-        **method,
-    }
-
-
 def data_facts(dataset: Dataset | Photos, plan: Outline) -> dict[str, str | list[str]]:
     reason = f", because {plan.task_reason} (see --task)" if plan.task_reason else ""
     return {
@@ -145,13 +119,6 @@ def data_facts(dataset: Dataset | Photos, plan: Outline) -> dict[str, str | list
         "Task": f"{plan.task}{reason}",
         **({"Classes": _classes(plan)} if plan.class_counts else {}),
     }
-
-
-def describe_scaling(normalizer: str) -> str:
-    """For a classic learner, whose estimator in Python would not scale."""
-    if normalizer == "none":
-        return "none"
-    return f"{normalizer}: the numbers are scaled to a common size, inside the model"
 
 
 def _classes(plan: Outline) -> list[str]:

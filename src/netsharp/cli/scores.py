@@ -10,19 +10,10 @@ from rich.text import Text
 from netsharp.cli.terminal import new_table, plain, results, show
 from netsharp.model import ClassificationEvaluation, Evaluation
 from netsharp.training import Outcome
+from netsharp.views.measures import HEADLINES, measures, percent
 from netsharp.wording import shortened
 
 MOST_CLASSES_SHOWN = 26
-
-
-def percent(share: float | None) -> str:
-    if share is None:
-        return "-"
-    return f"{min(share, 0.9999) if share < 1 else share:.2%}"  # one mistake must not round to 100%
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:#.4g}"
 
 
 def score_table(evaluations: Mapping[str, Evaluation]) -> Table:
@@ -30,28 +21,9 @@ def score_table(evaluations: Mapping[str, Evaluation]) -> Table:
     columns = [measures(evaluation) for evaluation in evaluations.values()]
     table = new_table("", *evaluations)
     for name in columns[0]:
-        style = "bold" if name in ("Accuracy", "RMSE") else None
+        style = "bold" if name in HEADLINES else None
         table.add_row(name, *(column[name] for column in columns), style=style)
     return table
-
-
-def measures(scores: Evaluation) -> dict[str, str]:
-    shown = {"Rows": f"{scores.rows:,}"}
-    if not isinstance(scores, ClassificationEvaluation):
-        return shown | {
-            "RMSE": number(scores.rmse),
-            "RMSE of the mean alone": number(scores.baseline),
-            "MAE": number(scores.mae),
-            "R squared": f"{scores.r2:.4f}",
-        }
-    shown |= {
-        "Accuracy": percent(scores.accuracy),
-        "Commonest class alone": percent(scores.baseline),
-        "Log loss": "-" if scores.log_loss is None else f"{scores.log_loss:.4f}",
-    }
-    if len(scores.classes) == 2:
-        shown["AUC"] = "-" if scores.auc is None else f"{scores.auc:.4f}"
-    return shown
 
 
 def show_outcome(result: Outcome, test: Evaluation | None) -> None:

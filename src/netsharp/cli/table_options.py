@@ -29,9 +29,6 @@ class Between(StrEnum):
     space = "space"
 
 
-_CHARACTERS = {"point": ".", "comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
-
-
 def _repeated(meaning: str) -> Any:
     return Option(metavar="COLUMN", help=f"{meaning}; may be repeated.")
 
@@ -57,20 +54,6 @@ Sheet = Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet, b
 
 def columns_from(options: Mapping[str, Any], labelled: bool = True) -> "Columns":
     """From whichever of these options a command has."""
-    from netsharp.data import Columns
-    from netsharp.data.kinds import Kind
+    from netsharp.data.options import columns_for
 
-    kinds: tuple[Kind, ...] = ("number", "category", "date")
-    return Columns(
-        options.get("label"),
-        tuple(options.get("ignore") or ()),
-        labelled,
-        keep=tuple(options.get("keep") or ()),
-        split_by=options.get("split_by"),
-        kinds=tuple((name, kind) for kind in kinds for name in options.get(kind) or ()),
-        decimal_mark=_CHARACTERS.get(options["decimal"]),
-        date_order=options["date_order"],
-        separator=_CHARACTERS.get(options["separator"]),
-        header=options["header"],
-        sheet=options["sheet"],
-    )
+    return columns_for(options, labelled)

@@ -26,7 +26,7 @@ _WORKBOOK_MEMBERS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 def read_dataset(path: Path, wanted: Columns | None = None) -> Dataset:
     """Read a CSV, Parquet, xlsx, IDX or NPZ file."""
     wanted = wanted or Columns()
-    with _opened(path, wanted, is_whole=True) as content:
+    with opened(path, wanted, is_whole=True) as content:
         if isinstance(content, Dataset):
             return content
         from netsharp.data.gathering import gather
@@ -36,7 +36,7 @@ def read_dataset(path: Path, wanted: Columns | None = None) -> Dataset:
 
 def read_blocks(path: Path, wanted: Columns) -> Iterator[Dataset]:
     """A file's rows for a model to answer, in bounded memory if it is CSV or Parquet. Some may be empty."""
-    with _opened(path, wanted, is_whole=False) as content:
+    with opened(path, wanted, is_whole=False) as content:
         if isinstance(content, Dataset):
             yield content
         else:
@@ -46,7 +46,8 @@ def read_blocks(path: Path, wanted: Columns) -> Iterator[Dataset]:
 
 
 @contextmanager
-def _opened(path: Path, wanted: Columns, is_whole: bool) -> Iterator["Table | Dataset"]:
+def opened(path: Path, wanted: Columns, is_whole: bool) -> Iterator["Table | Dataset"]:
+    """A table that is yet to be read, or the whole of a file of arrays."""
     try:
         with ExitStack() as stack:
             yield _content(path, wanted, is_whole, stack)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from netsharp.data import Dataset
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, RowError
 from netsharp.frontends.netsharp import without_weights
 from netsharp.graph import Array
 from netsharp.graph.node import with_rows
@@ -169,10 +169,8 @@ class Model:
 def require_finite_answers(outputs: dict[str, Array], dataset: Dataset) -> None:
     finite = np.isfinite(outputs[numbers_among(outputs)])
     if not finite.all():
-        raise NetsharpError(
-            f"{dataset.origin}, row {np.argwhere(~finite)[0, 0] + 1:,}: the model's answer overflowed; "
-            "look for a value far outside the range of the training data"
-        )
+        fault = "the model's answer overflowed; look for a value far outside the range of the training data"
+        raise RowError(dataset.origin, int(np.argwhere(~finite)[0, 0]), fault)
 
 
 def _is_script(path: Path) -> bool:

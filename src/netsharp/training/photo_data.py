@@ -44,7 +44,7 @@ def decode_photos(
         net, image, reason = choice.name, choice.image, choice.reason
     else:
         assert isinstance(net, Script | NetworkMaker)
-        image = _own_format(photos, net, settings.image_size)
+        image = format_for(photos, net, settings.image_size)
 
     progress = observer.decoded if observer else None
     dataset = photos.decoded(image, settings.threads, progress)
@@ -60,7 +60,8 @@ def decode_photos(
     return DecodedPhotos(dataset, validation, net, facts)
 
 
-def _own_format(photos: Photos, net: Script | NetworkMaker, size: int | None) -> ImageFormat:
+def format_for(photos: Photos, net: Script | NetworkMaker, size: int | None) -> ImageFormat:
+    """What photos are brought to for a network of the user's."""
     stated = stated_schema(net) if isinstance(net, Script) else None
     shapes = net.input_shapes if isinstance(net, Script) else [net.input_shape]
     if shapes == [None] and not (stated and stated.image):

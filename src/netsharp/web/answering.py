@@ -1,7 +1,6 @@
 """A model's answers as the JSON of a reply."""
 
 import json
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from time import perf_counter
@@ -10,7 +9,7 @@ import numpy as np
 import orjson
 
 from netsharp.data import Dataset
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, RowError
 from netsharp.graph import Array
 from netsharp.model import Model
 from netsharp.web.refusals import Refusal
@@ -20,7 +19,6 @@ MOST_NUMBERS = 5_000_000
 """In a reply, which a thousand classes make far larger than the request."""
 _QUICK_SECONDS = 0.001
 _SECONDS_TO_WRITE_A_NUMBER = 1e-7
-_ROW_FROM_ONE = re.compile(r"rows, row ([\d,]+)")
 
 
 class Answerer:
@@ -52,11 +50,10 @@ class Answerer:
                 predictions.append(predicted)
                 probabilities += [] if likelihoods is None else [likelihoods]
         except NetsharpError as error:
-            detail = str(error)
-            if field == "rows" and (row := _ROW_FROM_ONE.match(detail)):
-                field = f"rows[{int(row[1].replace(',', '')) - 1}]"
-                detail = field + detail[row.end() :]
-            raise Refusal(422, field, detail) from None
+            if field == "rows" and isinstance(error, RowError):
+                place = f"rows[{error.row}]"
+                raise Refusal(422, place, f"{place}: {error.fault}") from None
+            raise Refusal(422, field, str(error)) from None
         parts = [b'{"predictions":']
         if probabilities:
             labels = json.dumps(_joined(predictions).tolist()).encode()

@@ -71,7 +71,8 @@ class Script:
         reads_by_given = any(bundle.weights and bundle.source in inputs for bundle in bundles)
         return FittedScript(network, plan.warnings, images, reads_by_given or not network.missing_weights)
 
-    def plan(self, data: DataSizes) -> Plan:
+    def plan(self, data: DataSizes | None) -> Plan:
+        """Without the data's sizes, it lacks the shapes and the parameters that depend on them."""
         return make_plan(self._layers, self._ties, data, Report(self.source))
 
 

@@ -1,0 +1,106 @@
+"""A table's columns in the user's terms: their names, a summary of each, and single values."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from netsharp.data import Dataset
+from netsharp.data.kinds import NUMBER, Column, Kind
+from netsharp.graph import Array
+from netsharp.model import Schema
+from netsharp.views.measures import brief
+from netsharp.wording import shortened
+
+MOST_COLUMNS_LISTED = 40
+_FEW_COLUMNS = 8
+_COMMONEST_SHOWN = 3
+_ROWS_AT_ONCE = 8192
+_SECONDS_IN_A_DAY = 86_400
+
+
+class ColumnSummary(NamedTuple):
+    name: str
+    kind: Kind
+    missing: int
+    values: str
+
+
+def feature_names(schema: Schema | Dataset, width: int) -> Sequence[str]:
+    """Where they have none, their positions in the file, counted from 1."""
+    positions = schema.source.features if schema.source else range(width)
+    return schema.feature_names or [str(position + 1) for position in positions]
+
+
+def telling_columns(dataset: Dataset) -> list[int]:
+    """Those worth listing: none where they are a great many numbers, as pixels are."""
+    width = dataset.features.shape[1]
+    if width <= MOST_COLUMNS_LISTED:
+        return list(range(width))
+    special = [position for position, column in enumerate(dataset.columns or ()) if column.kind != "number"]
+    return sorted({*range(_FEW_COLUMNS), *special[: MOST_COLUMNS_LISTED - _FEW_COLUMNS]}) if special else []
+
+
+def summarise(dataset: Dataset, positions: list[int]) -> list[ColumnSummary]:
+    width = dataset.features.shape[1]
+    columns, names = dataset.columns or (NUMBER,) * width, feature_names(dataset, width)
+    summaries = [_Summary(columns[position]) for position in positions]
+    for start in range(0, dataset.rows, _ROWS_AT_ONCE):  # in pieces that stay in the cache
+        piece = dataset.features[start : start + _ROWS_AT_ONCE].T[positions]
+        for summary, values in zip(summaries, piece, strict=True):
+            summary.add(values)
+    return [
+        ColumnSummary(
+            names[position], columns[position].kind, dataset.rows - summary.rows, summary.describe()
+        )
+        for position, summary in zip(positions, summaries, strict=True)
+    ]
+
+
+def cell_value(column: Column, feature: float) -> str | float | bool | None:
+    """What a feature stands for. None is a gap, or a category that training never saw."""
+    if np.isnan(feature):
+        return None
+    if column.kind == "category":
+        return column.categories[int(feature)] if feature >= 0 else None
+    if column.kind == "boolean":
+        return bool(feature)
+    value = column.origin + float(str(feature))  # through text, so that a float32 0.1 stays 0.1
+    if column.kind == "date":
+        return str(np.datetime64(round(value * _SECONDS_IN_A_DAY), "s")).removesuffix("T00:00:00")
+    return value
+
+
+class _Summary:
+    def __init__(self, column: Column) -> None:
+        self._column = column
+        self.rows, self._sum, self._low, self._high = 0, 0.0, np.inf, -np.inf
+        self._counts = np.zeros(len(column.categories), np.int64)
+
+    def add(self, values: Array) -> None:
+        values = values[~np.isnan(values)]
+        self.rows += len(values)
+        if self._column.kind == "category":
+            self._counts += np.bincount(values.astype(np.intp), minlength=len(self._counts))
+        elif len(values):
+            self._sum += float(values.sum(dtype=np.float64))
+            self._low, self._high = min(self._low, float(values.min())), max(self._high, float(values.max()))
+
+    def describe(self) -> str:
+        column = self._column
+        if not self.rows:
+            return "none"
+        if column.kind == "category":
+            commonest = np.argsort(-self._counts, kind="stable")[:_COMMONEST_SHOWN]
+            shares = [
+                f"{shortened(column.categories[at])} {self._counts[at] / self.rows:.0%}" for at in commonest
+            ]
+            others = len(self._counts) - len(shares)
+            return ", ".join(shares) + (f" and {others:,} more" if others else "")
+        if column.kind == "boolean":
+            return f"true {self._sum / self.rows:.0%}"
+        low, high, mean = (column.origin + value for value in (self._low, self._high, self._sum / self.rows))
+        if column.kind == "date":
+            order = f", read as {column.date_order}" if column.date_order else ""
+            return f"{np.datetime64(int(low // 1), 'D')} to {np.datetime64(int(high // 1), 'D')}{order}"
+        return f"{brief(low)} to {brief(high)}, mean {brief(mean)}"
