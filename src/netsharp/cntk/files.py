@@ -24,6 +24,7 @@ from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.modes import Tracking
 from netsharp.graph.node import Op, require
 from netsharp.graph.random import SEED, STEP
+from netsharp.model.file import is_from_cntk
 from netsharp.model.graph_file import checking, read_graph_file, write_graph_file
 from netsharp.model.schema import json_field
 
@@ -74,15 +75,32 @@ def check_format(format: ModelFormat | None) -> None:
         refuse(f"the format {format}")
 
 
-def load_model(model: Filename, device: Any = None, format: ModelFormat | None = None) -> Function:
-    """Read what `save` or `save_checkpoint` wrote."""
+def load_model(
+    model: Filename | bytes,
+    device: Any = None,
+    format: ModelFormat | None = None,
+    *,
+    output: str | Sequence[str] | None = None,
+) -> Function:
+    """Read what `save` or `save_checkpoint` wrote, or a file of CNTK's own, or such a file's bytes.
+
+    CNTK's files lose their losses and labels. `output` names the nodes to have as outputs instead.
+    """
     check_format(format)
+    if isinstance(model, bytes) or is_from_cntk(Path(model)):
+        from netsharp.cntk.model_files import read_function  # it is built on the operations
+
+        return read_function(model if isinstance(model, bytes) else Path(model), output)
+    if output:
+        raise NetsharpError(f"`output` is for CNTK's own files; take a part of {model} with find_by_name")
     return read(model)[0]
 
 
 def read(filename: Filename) -> tuple[Function, list[Stored], dict[str, Any] | None]:
     """What `save` was given."""
     path = Path(filename)
+    if is_from_cntk(path):
+        raise NetsharpError(f"{path} is CNTK's own, so only its network can be read; open it with load_model")
     whole, roots, arrays = read_graph_file(path)
     if _KEY not in whole:
         raise NetsharpError(f"{path} is a model with its own columns and labels; open it with netsharp.load")
@@ -104,7 +122,7 @@ def read(filename: Filename) -> tuple[Function, list[Stored], dict[str, Any] | N
 
 def restore(function: Function, filename: Filename) -> None:
     """A checkpoint will do, since its first outputs are the model's."""
-    saved = read(filename)[0].outputs[: len(function.outputs)]
+    saved = load_model(filename).outputs[: len(function.outputs)]
     copy_values(stored_in(saved), stored_in(function.outputs), filename)
 
 

@@ -69,7 +69,7 @@ class Function(Variable):
         try:
             self.operation.infer(*self.inputs, **self.attributes)
             if all(x.has_shape for x in self.inputs):
-                node = lowering.applied(self, [lowering.stand_in(x) for x in self.inputs], stream=0)
+                node = lowering.on_stand_ins(self)
                 self.shape, self.has_batch_axis = node.shape[1:], node.shape[0] == BATCH
         except ShapeError as error:
             here = users_line()

@@ -40,6 +40,11 @@ def stand_in(x: Variable) -> Node:
     return _lifted(x, leaf(x, x.uid))
 
 
+def on_stand_ins(function: Function) -> Node:
+    """Its own part of the graph."""
+    return applied(function, [stand_in(x) for x in function.inputs], stream=0)
+
+
 class Lowering:
     """Leaves are named by their place, so equal networks share their machine code.
 

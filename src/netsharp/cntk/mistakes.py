@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from netsharp.errors import NetsharpError
 
+NO_SEQUENCES = "netsharp runs feed-forward and convolutional networks, not recurrent ones or sequences"
 _PACKAGE = str(Path(__file__).parent.parent / "_")[:-1]
 
 
@@ -24,7 +25,7 @@ def refuse(what: str, advice: str = "") -> NoReturn:
 
 
 def refuse_sequences(what: str) -> NoReturn:
-    refuse(what, "netsharp runs feed-forward and convolutional networks, not recurrent ones or sequences")
+    refuse(what, NO_SEQUENCES)
 
 
 def recurrent(name: str) -> Callable[..., NoReturn]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from netsharp.graph import Shape
 
 if TYPE_CHECKING:
     from netsharp.cntk.function import Function
+
+Item = TypeVar("Item")
 
 InferredDimension = -1
 UNKNOWN_SHAPE = (-2,)
@@ -141,8 +143,12 @@ def walk(
     roots: Iterable[Variable], inputs_of: Callable[[Variable], Sequence[Variable]] = lambda v: v.inputs
 ) -> list[Variable]:
     """All that the roots depend on, operands before their users."""
-    order: list[Variable] = []
-    seen: set[Variable] = set()
+    return in_order(roots, inputs_of)
+
+
+def in_order(roots: Iterable[Item], inputs_of: Callable[[Item], Sequence[Item]]) -> list[Item]:
+    order: list[Item] = []
+    seen: set[Item] = set()
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
         variable, finished = stack.pop()

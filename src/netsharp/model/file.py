@@ -1,5 +1,6 @@
 """The model file: a graph file that has a schema. See docs/model-file.md."""
 
+import re
 from pathlib import Path
 
 from netsharp import graph as g
@@ -11,6 +12,24 @@ from netsharp.graph.node import require
 from netsharp.model.graph_file import checking, read_graph_file, write_graph_file
 from netsharp.model.predictor import FEATURES, PREDICTION, Predictor
 from netsharp.model.schema import Schema, json_field, schema_from_json, schema_to_json
+
+CNTK_V1_START = "BCN\0".encode("utf-16-le")
+_CNTK_START = re.compile(re.escape(CNTK_V1_START) + rb"|(?:\x08[\x01\x02]\x12.|ktnc)(?!\0{4})", re.DOTALL)
+"""A file of ours starts with its header's length in 8 bytes, of which the last four are zero."""
+
+
+def first_bytes(path: Path, count: int) -> bytes:
+    """None of a file that can't be read, which its reader then reports."""
+    try:
+        with path.open("rb") as file:
+            return file.read(count)
+    except OSError:
+        return b""
+
+
+def is_from_cntk(path: Path) -> bool:
+    """By its first bytes, since CNTK's files have any suffix."""
+    return bool(_CNTK_START.match(first_bytes(path, 8)))
 
 
 def write_model_file(path: Path, schema: Schema, predictor: Predictor, source: str | None) -> None:

@@ -27,10 +27,10 @@ FORMAT_VERSION = 1
 _METADATA_KEY = "netsharp"
 """The only key, because safetensors writes several in a random order."""
 _TENSOR_TYPES = {"float32": "F32", "int32": "I32", "uint8": "U8", "bool": "BOOL"}
-_MOST_NODES = 100_000
+MOST_NODES = 100_000
 _MOST_AXES = 64
 """NumPy's limit. Windows have two axes for each of their dimensions."""
-_MOST_VALUES = 1 << 27
+MOST_VALUES = 1 << 27
 """In one node, for one row, unless the file stores a larger array. A few bytes must not claim terabytes."""
 _MOST_WINDOW_CELLS = 1 << 37
 """These cost time and no memory. A script's own limit is just below."""
@@ -109,7 +109,7 @@ def _too_new(path: Path, reason: str) -> NetsharpError:
 
 
 def _check_count(nodes: list[Any]) -> None:
-    require(len(nodes) <= _MOST_NODES, f"its graph has more than {_MOST_NODES:,} nodes")
+    require(len(nodes) <= MOST_NODES, f"its graph has more than {MOST_NODES:,} nodes")
 
 
 def _roots(path: Path, description: Any) -> dict[str, Node]:
@@ -142,8 +142,11 @@ def _arrays(file: Any, state: Mapping[str, Node]) -> dict[str, Array]:
 def _check_values(roots: Sequence[Node], arrays: Mapping[str, Array]) -> None:
     for name, array in arrays.items():
         require(bool(np.isfinite(array).all()), f'the array "{name}" holds NaN or infinity')
-    limit = max([_MOST_VALUES, *(array.size for array in arrays.values())])
-    views = window_views(roots)
+    check_sizes(roots, max((array.size for array in arrays.values()), default=0))
+
+
+def check_sizes(roots: Sequence[Node], largest_array: int) -> None:
+    limit, views = max(MOST_VALUES, largest_array), window_views(roots)
     for node in g.walk(roots):
         most = _MOST_WINDOW_CELLS if node in views else limit
         small = len(node.shape) <= _MOST_AXES and abs(prod(node.shape)) <= most

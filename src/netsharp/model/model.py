@@ -17,7 +17,7 @@ from netsharp.graph import Array
 from netsharp.graph.node import with_rows
 from netsharp.model.evaluation import Evaluation, evaluate_classes, evaluate_numbers
 from netsharp.model.exports import export_model
-from netsharp.model.file import read_model_file, write_model_file
+from netsharp.model.file import first_bytes, read_model_file, write_model_file
 from netsharp.model.inputs import as_dataset, is_ready
 from netsharp.model.labels import describe_labels, known_class_numbers, regression_targets
 from netsharp.model.photos import photo_dataset
@@ -175,11 +175,7 @@ def require_finite_answers(outputs: dict[str, Array], dataset: Dataset) -> None:
 
 def _is_script(path: Path) -> bool:
     """A model file starts with its header's length in 8 bytes, of which the last is zero. Text has none."""
-    try:
-        with path.open("rb") as file:
-            start = file.read(_SNIFFED_BYTES)
-    except OSError:
-        return False
+    start = first_bytes(path, _SNIFFED_BYTES)
     if b"\0" in start[:8]:
         return False
     return path.suffix.lower() == _SCRIPT_SUFFIX or bool(_SCRIPT_START.match(start))

@@ -19,6 +19,7 @@ from netsharp.cntk.ops.arithmetic import *
 from netsharp.cntk.ops.modal import *
 from netsharp.cntk.ops.products import *
 from netsharp.cntk.ops.reductions import *
+from netsharp.cntk.ops.regions import roipooling as roipooling
 from netsharp.cntk.ops.shapes import *
 from netsharp.cntk.ops.shapes import subscript as subscript
 from netsharp.cntk.ops.unary import *

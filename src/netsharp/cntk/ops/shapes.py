@@ -21,6 +21,7 @@ __all__ = [
     "gather",
     "one_hot",
     "pad",
+    "reconcile_dynamic_axes",
     "reshape",
     "slice",
     "splice",
@@ -52,6 +53,12 @@ def reshape(x: Node, shape: Any, begin_axis: Any = None, end_axis: Any = None) -
     require(fits, f"{total} values do not fill the shape {sizes}")
     new = [total // known if size == InferredDimension else size for size in sizes]
     return with_sample_shape(x, [*old[:begin], *new, *old[end:]])
+
+
+@operation("ReconcileDynamicAxis")
+def reconcile_dynamic_axes(x: Node, dynamic_axes_as: Node) -> Node:
+    """`x` for each sample of the other."""
+    return g.broadcast(x, (min(x.shape[0], dynamic_axes_as.shape[0]), *x.shape[1:]))
 
 
 @operation("Flatten")

@@ -39,6 +39,7 @@ __all__ = [
     "sqrt",
     "square",
     "stop_gradient",
+    "straight_through_impl",
     "tan",
     "tanh",
     "zeros_like",
@@ -211,6 +212,13 @@ def softsign(x: Node) -> Node:
 @operation("StopGradient")
 def stop_gradient(input: Node) -> Node:
     return g.stop_gradient(input)
+
+
+@operation("StraightThrough")
+def straight_through_impl(x: Node) -> Node:
+    """1 above 0 and otherwise -1, with the gradient of x itself from -1 to 1."""
+    slope = g.select(x.__abs__() <= 1, x, 0)
+    return g.select(x > 0, 1, -1) + (slope - g.stop_gradient(slope))
 
 
 @operation("ZerosLike")

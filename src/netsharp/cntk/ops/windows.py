@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from netsharp import graph as g
 from netsharp.cntk.mistakes import refuse
 from netsharp.cntk.operations import operation, reshaped, with_sample_shape
@@ -28,25 +30,38 @@ __all__ = [
 MAX_POOLING, AVG_POOLING = range(2)
 MAX_UNPOOLING = MAX_POOLING
 
+Padding = bool | tuple[int, ...]
+"""Of one axis: whether it is automatic, or the cells that go before and after."""
+
 
 def slide(
-    size: int, kernel: int, stride: int, padded: bool, dilation: int = 1, round_up: bool = False
+    size: int, kernel: int, stride: int, padding: Padding, dilation: int = 1, round_up: bool = False
 ) -> Slide:
     """Padded windows are centred on the axis as a group. That is not TensorFlow's or ONNX's SAME rule."""
     require(min(kernel, stride, dilation) > 0, "windows, strides and dilations must be at least 1")
     span = (kernel - 1) * dilation + 1
-    if padded:
+    if padding is True:
         count = (size - 1) // stride + 1
         return Slide(
             kernel, count, stride, (size - 1 - (count - 1) * stride) // 2 - (span - 1) // 2, dilation
         )
-    require(span <= size, f"a window of {span} does not fit an axis of {size} without padding")
-    return Slide(kernel, (size - span + (stride - 1) * round_up) // stride + 1, stride, 0, dilation)
+    before, after = padding or (0, 0)
+    spare = before + size + after - span
+    require(spare >= 0, f"a window of {span} does not fit an axis of {size} without padding")
+    return Slide(kernel, (spare + (stride - 1) * round_up) // stride + 1, stride, -before, dilation)
 
 
 def _per_axis(values: Any, rank: int) -> tuple[int, ...]:
     """For the last `rank` axes. A short list's first entry also serves the axes before it."""
-    given = as_integers(values)
+    return _stretched(as_integers(values), rank)
+
+
+def _paddings(values: Any, rank: int) -> tuple[Padding, ...]:
+    given = values if np.iterable(values) else [values]
+    return _stretched(tuple(as_integers(x) if np.iterable(x) else bool(x) for x in given), rank)
+
+
+def _stretched(given: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
     require(bool(given), "a list of strides, paddings or dilations is empty")
     return (given[:1] * rank + given)[-rank:]
 
@@ -54,11 +69,14 @@ def _per_axis(values: Any, rank: int) -> tuple[int, ...]:
 def _slides(
     sizes: Shape, kernel: Shape, strides: Any, padding: Any, dilation: Any = 1, round_up: bool = False
 ) -> list[Slide]:
-    settings = (_per_axis(values, len(kernel)) for values in (strides, padding, dilation))
-    return [
-        slide(size, cells, stride, bool(padded), spacing, round_up)
-        for size, cells, stride, padded, spacing in zip(sizes, kernel, *settings, strict=True)
-    ]
+    along = _settings(len(kernel), strides, padding, dilation)
+    return [slide(size, cells, *own, round_up) for size, cells, own in zip(sizes, kernel, along, strict=True)]
+
+
+def _settings(rank: int, strides: Any, padding: Any, dilation: Any) -> list[tuple[int, Padding, int]]:
+    return list(
+        zip(_per_axis(strides, rank), _paddings(padding, rank), _per_axis(dilation, rank), strict=True)
+    )
 
 
 def _images(weights: Node, x: Node, reduction_rank: int, sharing: Any) -> Node:
@@ -89,7 +107,7 @@ def convolution(
     (rows, channels, *sizes), (_, filters, depth, *kernel) = images.shape, convolution_map.shape
     require(depth * groups == channels, f"the kernel is for {depth * groups} channels, not {channels}")
     require(filters % groups == 0, f"{filters} filters do not make {groups} equal groups")
-    if channels > 1 and _per_axis(auto_padding, len(sizes) + 1)[0]:
+    if channels > 1 and _paddings(auto_padding, len(sizes) + 1)[0]:
         slides_along = _per_axis(strides, len(sizes) + 1)[0] < channels
         require(not slides_along, "this would pad the channel axis; start auto_padding with False")
     slides = _slides(tuple(sizes), tuple(kernel), strides, auto_padding, dilation)
@@ -131,11 +149,10 @@ def convolution_transpose(
     maps = _images(convolution_map, operand, reduction_rank, sharing)
     (rows, channels, *places), (_, depth, filters, *kernel) = maps.shape, convolution_map.shape
     require(depth == channels, f"the kernel is for {depth} channels, not {channels}")
-    settings = zip(
-        places, kernel, *(_per_axis(v, len(kernel)) for v in (strides, auto_padding, dilation)), strict=True
-    )
+    settings = zip(places, kernel, _settings(len(kernel), strides, auto_padding, dilation), strict=True)
     sizes = tuple(
-        (n - 1) * stride + 1 + (0 if padded else (k - 1) * d) for n, k, stride, padded, d in settings
+        (n - 1) * stride + 1 + (0 if padding is True else (k - 1) * d - sum(padding or ()))
+        for n, k, (stride, padding, d) in settings
     )
     sizes = sizes if output_shape is None else _per_axis(output_shape, len(kernel))
     slides = _slides(sizes, tuple(kernel), strides, auto_padding, dilation)

@@ -1,0 +1,129 @@
+"""From a file's steps to variables, within limits that a few bytes cannot talk their way past."""
+
+import inspect
+from collections.abc import Sequence
+from functools import cache
+from math import prod
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.cntk.composing import block
+from netsharp.cntk.function import Function
+from netsharp.cntk.lowering import on_stand_ins
+from netsharp.cntk.mistakes import users_line
+from netsharp.cntk.model_files.rules import RULES
+from netsharp.cntk.model_files.steps import (
+    MOST_AXES,
+    SAME,
+    Fields,
+    SavedNetwork,
+    Step,
+    Unsupported,
+    refuse_operations,
+    unsupported,
+)
+from netsharp.cntk.operations import alias, number
+from netsharp.cntk.stored import Constant, Parameter
+from netsharp.cntk.variables import Input, Variable, walk
+from netsharp.errors import NetsharpError, ShapeError
+from netsharp.graph.node import require
+from netsharp.model.graph_file import MOST_NODES, MOST_VALUES, check_sizes
+from netsharp.wording import quoted
+
+_MOST_VALUES_IN_ALL = 1 << 31
+"""In all layers, for one sample. VGG-19 has a fiftieth of that."""
+_LEAVES = ("Input", "Placeholder", "Parameter", "Constant")
+_STATISTICS = slice(3, None)
+"""Among batch normalisation's operands."""
+
+_signature = cache(inspect.signature)
+
+
+def build(saved: SavedNetwork, outputs: Sequence[str]) -> list[Variable]:
+    """Only what these outputs depend on is looked at."""
+    steps = {uid: saved.steps[uid] for uid in saved.needed_for(outputs)}
+    if unknown := {step.op for step in steps.values()} - {*RULES, *_LEAVES, "Block"}:
+        refuse_operations(unknown)
+    norms = (step for step in steps.values() if step.op == "BatchNormalization")
+    statistics = {uid for step in norms for uid in step.operands[_STATISTICS]}
+    made: dict[str, Variable] = {}
+    budget = _Budget()
+    for uid, step in steps.items():
+        try:
+            require(all(operand in made for operand in step.operands), "it depends on itself")
+            if step.op in _LEAVES:
+                x = _leaf(step, is_statistic=uid in statistics)
+            else:
+                x = _applied(step, [made[operand] for operand in step.operands], budget.seen)
+            if x not in budget.seen:
+                x.uid = uid
+                budget.spend(x)
+        except Unsupported:
+            raise
+        except NetsharpError as error:
+            reason = str(error).removeprefix(f"{users_line()}: ")
+            raise ShapeError(f"in its {step.op} {quoted(saved.title(uid))}, {reason:.400}") from None
+        made[uid] = x
+    return [made[uid] for uid in outputs]
+
+
+def _leaf(step: Step, is_statistic: bool) -> Variable:
+    if step.op in ("Input", "Placeholder"):
+        shape = tuple(step.attributes["shape"][::-1])
+        if min(shape, default=1) < 0:
+            unsupported("an input without a fixed shape (FreeDimension)")
+        require(0 < prod(shape) <= MOST_VALUES, f"the shape {shape} is empty or too large")
+        return Input(shape, step.attributes["has_batch_axis"], step.name)
+    value = step.attributes.get("value")
+    if not isinstance(value, np.ndarray):
+        unsupported("a parameter that is sparse, quantised or without values")
+    with np.errstate(over="ignore", invalid="ignore"):
+        value = value.astype(np.float32, copy=False)
+    if (
+        step.op == "Constant" and value.size == 1 and np.isinf(value).all()
+    ):  # a bound, which no array may hold
+        return number(value.item())
+    require(bool(np.isfinite(value).all()), "there is NaN or infinity")
+    is_learned = step.op == "Parameter" and not is_statistic
+    return Parameter(init=value, name=step.name) if is_learned else Constant(value, name=step.name)
+
+
+def _applied(step: Step, operands: list[Variable], older: set[Variable]) -> Variable:
+    if step.op == "Block":
+        (body,) = operands
+        if isinstance(body, Function) and body.name == step.name and body.operation is not alias:
+            body.name = ""  # or `find_by_name` would find two
+        layer = step.attributes["layer"]
+        return block(body, "Block" if layer in (SAME, "Assign") else layer, step.name)
+    rule = RULES[step.op]
+    try:
+        _signature(rule).bind(None, *operands)
+    except TypeError:
+        raise ShapeError(f"there are {len(operands)} operands") from None
+    x = rule(Fields(step.attributes), *operands)
+    if step.name:
+        x = alias(x) if x in older else x
+        x.name = step.name
+    return x
+
+
+class _Budget:
+    def __init__(self) -> None:
+        self.seen: set[Variable] = set()
+        self._nodes = self._values = 0
+        self._largest_array = 0
+
+    def spend(self, result: Variable) -> None:
+        for x in walk([result], lambda x: [y for y in x.inputs if y not in self.seen]):
+            self.seen.add(x)
+            require(len(x.shape) <= MOST_AXES, f"a value has more than {MOST_AXES} axes")
+            if x.is_parameter:
+                self._largest_array = max(self._largest_array, prod(x.shape))
+            elif isinstance(x, Function) and x.operation is not alias:
+                node = on_stand_ins(x)
+                check_sizes([node], self._largest_array)
+                self._nodes += sum(bool(y.operands) for y in g.walk([node]))
+                self._values += prod(x.shape)
+        require(self._nodes <= MOST_NODES, f"the graph grows past {MOST_NODES:,} nodes")
+        require(self._values <= _MOST_VALUES_IN_ALL, f"the layers pass {_MOST_VALUES_IN_ALL:,} values in all")
