@@ -50,8 +50,12 @@ class Executable:
             arrays[ROW_NUMBERS] = np.arange(position, position + rows).astype(np.int32)
         if self._unbatched:
             self.write({name: arrays.pop(name) for name in self._unbatched})
+        return self.runner(arrays, rows).run(arrays)
+
+    def runner(self, sample: Mapping[str, Array], rows: int) -> Runner:
+        """Up to date, and for batches of so many rows. Ask again before each run."""
         if rows > self._most_rows:
-            self._compile(arrays, rows)
+            self._compile(sample, rows)
         if self.stale:
             stale = list(self.stale)
             self._runner.write({self._names[x]: x.current() for x in stale})
@@ -60,7 +64,7 @@ class Executable:
             for x in self._updated:
                 x.changed(holder=self)
             self._has_released = False
-        return self._runner.run(arrays)
+        return self._runner
 
     def release(self, x: Stored) -> Array:
         """Its newest value, which it then keeps itself until the next run."""

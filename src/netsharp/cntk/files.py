@@ -39,7 +39,7 @@ _RANDOM_LEAVES = {
 def save(
     function: Function,
     filename: Filename,
-    extra: Sequence[Stored] = (),
+    extra: Sequence[Variable] = (),
     facts: Mapping[str, Any] | None = None,
 ) -> None:
     """A checkpoint has `extra` values and `facts` as well."""
@@ -96,7 +96,7 @@ def load_model(
     return read(model)[0]
 
 
-def read(filename: Filename) -> tuple[Function, list[Stored], dict[str, Any] | None]:
+def read(filename: Filename) -> tuple[Function, list[Variable], dict[str, Any] | None]:
     """What `save` was given."""
     path = Path(filename)
     if is_from_cntk(path):
@@ -117,7 +117,7 @@ def read(filename: Filename) -> tuple[Function, list[Stored], dict[str, Any] | N
         require(all(x.is_input or x.is_placeholder for x in signature), "its signature is not made of inputs")
         function.declared = tuple(signature) or None
         facts = json_field(description, "checkpoint", dict, type(None))
-    return function, [x for x in extra if isinstance(x, Stored)], facts
+    return function, extra, facts
 
 
 def restore(function: Function, filename: Filename) -> None:

@@ -158,7 +158,7 @@ class Trainer(Evaluator):
         if len(learners) != len(self.parameter_learners):
             raise NetsharpError(f"{filename} is from a trainer with {len(learners)} learners")
         own = [*files.stored_in([self._whole]), *self._moments()]
-        files.copy_values([*files.stored_in([function]), *moments], own, filename)
+        files.copy_values([*files.stored_in([function]), *files.stored_in(moments)], own, filename)
         for learner, (rate, counts) in zip(self.parameter_learners, learners, strict=True):
             learner.rate = rate
             learner.move_to(*counts)
