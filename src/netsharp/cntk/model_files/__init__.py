@@ -3,16 +3,18 @@
 `v1.py` and `v2.py` read a file into steps, and `building.py` makes a function of those with `rules.py`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from netsharp.cntk.composing import combine
 from netsharp.cntk.function import Function
 from netsharp.cntk.model_files.building import build
 from netsharp.cntk.model_files.outputs import named, without_losses, without_own_losses
-from netsharp.cntk.model_files.steps import MOST_OUTPUTS, Unsupported
+from netsharp.cntk.model_files.steps import MOST_OUTPUTS, SavedNetwork, Unsupported
 from netsharp.cntk.model_files.v1 import read_v1
 from netsharp.cntk.model_files.v2 import read_v2
+from netsharp.cntk.variables import Variable
 from netsharp.errors import NetsharpError, ShapeError
 from netsharp.graph.node import require
 from netsharp.model.file import CNTK_V1_START
@@ -23,20 +25,36 @@ _MOST_BYTES = 4 << 30
 
 def read_function(source: Path | bytes, output: str | Sequence[str] | None = None) -> Function:
     """`output` names one node or several. Without it, the file's own outputs less its losses."""
-    content, title = (source, "the model") if isinstance(source, bytes) else (_content(source), source)
-    try:
-        saved = (read_v1 if content.startswith(CNTK_V1_START) else read_v2)(content)
-        require(0 < len(saved.outputs) <= MOST_OUTPUTS, f"it has {len(saved.outputs):,} outputs")
+    with _opened(source) as saved:
         if output:
             names = [output] if isinstance(output, str) else output
             outputs = build(saved, [named(saved, name) for name in names])
         else:
             outputs = without_own_losses(build(saved, without_losses(saved)))
+    return outputs[0] if len(outputs) == 1 and isinstance(outputs[0], Function) else combine(outputs)
+
+
+def read_groups(path: Path) -> dict[str, list[Variable]]:
+    """A v1 file's whole network, under names such as "CriterionNodes". A loss is a sum over the minibatch."""
+    with _opened(path) as saved:
+        groups = {**saved.groups, "OutputNodes": saved.groups.get("OutputNodes") or without_losses(saved)}
+        uids = [uid for group in groups.values() for uid in group]
+        made = dict(zip(uids, build(saved, uids), strict=True))
+    return {name: [made[uid] for uid in group] for name, group in groups.items()}
+
+
+@contextmanager
+def _opened(source: Path | bytes) -> Iterator[SavedNetwork]:
+    """Words what goes wrong, in the block too."""
+    content, title = (source, "the model") if isinstance(source, bytes) else (_content(source), source)
+    try:
+        saved = (read_v1 if content.startswith(CNTK_V1_START) else read_v2)(content)
+        require(0 < len(saved.outputs) <= MOST_OUTPUTS, f"it has {len(saved.outputs):,} outputs")
+        yield saved
     except Unsupported as error:
         raise NetsharpError(f"{title} {error}") from None
     except ShapeError as error:
         raise NetsharpError(f"{title} is not a sound CNTK model: {error}") from None
-    return outputs[0] if len(outputs) == 1 and isinstance(outputs[0], Function) else combine(outputs)
 
 
 def _content(path: Path) -> bytes:

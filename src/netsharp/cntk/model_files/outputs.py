@@ -10,7 +10,8 @@ from netsharp.wording import listed, quoted
 
 def without_losses(saved: SavedNetwork) -> list[str]:
     """Where the file has only losses, the predictions that they judge."""
-    judging, learning = set(saved.criteria), set[str]()
+    judging = {*saved.groups.get("CriterionNodes", ()), *saved.groups.get("EvalNodes", ())}
+    learning: set[str] = set()
     order = saved.needed_for(saved.outputs)
     for uid in order:
         step = saved.steps[uid]

@@ -92,8 +92,8 @@ class Step:
 class SavedNetwork:
     steps: dict[str, Step]
     outputs: list[str]
-    criteria: Sequence[str] = ()
-    """Outputs that the file itself marks as being for training or testing."""
+    groups: Mapping[str, list[str]] = field(default_factory=dict)
+    """A v1 file's FeatureNodes, LabelNodes, CriterionNodes, EvalNodes and OutputNodes."""
 
     def needed_for(self, uids: Iterable[str]) -> list[str]:
         """Operands come before their users, unless there is a loop."""

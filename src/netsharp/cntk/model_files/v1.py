@@ -36,7 +36,6 @@ _NAMES_IN_V2 = {
     "ErrorPrediction": "ClassificationError",
 }
 _SAVED_IN_PART = ("Padding", "OneHot", "TopK", "ConstantOp", "RandomDistribution")
-_CRITERIA = ("CriterionNodes", "CriteriaNodes", "EvalNodes")
 _NAME_FROM_V2 = re.compile(r"__v2libuid__.*?__v2libname__")
 
 
@@ -62,8 +61,7 @@ def read_v1(content: bytes) -> SavedNetwork:
     for step in steps.values():
         _put_in_v2_order(step, steps)
     ends = [uid for uid, step in steps.items() if step.operands and uid not in used]
-    criteria = [uid for group in _CRITERIA for uid in groups.get(group, ())]
-    return SavedNetwork(steps, list(dict.fromkeys([*groups.get("OutputNodes", ()), *ends])), criteria)
+    return SavedNetwork(steps, list(dict.fromkeys([*groups.get("OutputNodes", ()), *ends])), groups)
 
 
 def _version(cursor: Cursor) -> int:
@@ -113,7 +111,7 @@ def _groups(cursor: Cursor, steps: dict[str, Step]) -> dict[str, list[str]]:
     groups = {}
     while (marker := cursor.text()) != "ERootNodes":
         require(marker.startswith("B"), f"{quoted(marker)} starts no group of nodes")
-        groups[marker[1:]] = _names(cursor, steps)
+        groups[marker[1:].replace("Criteria", "Criterion")] = _names(cursor, steps)
         cursor.expect(f"E{marker[1:]}")
     return groups
 
