@@ -42,6 +42,8 @@ def test_ctrl_c_leaves_the_old_model(folder):
         process.send_signal(signal.SIGINT)
         _, errors = process.communicate()
     assert process.returncode == 130 and "Traceback" not in errors
+    assert "saved pets.netsharp.checkpoint; to go on, run the same command with --resume" in errors
+    (folder / "pets.netsharp.checkpoint").unlink()
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 

@@ -5,7 +5,10 @@ from typing import Protocol
 
 import numpy as np
 
+from netsharp.errors import ShapeError
 from netsharp.graph import Array
+
+MOST_ROWS = 2**31 - 1
 
 
 class Runner(Protocol):
@@ -30,6 +33,17 @@ class Runner(Protocol):
         `progress` hears the number of rows done, about ten times a second and at the end.
         A program without updates may run on several threads at once.
         """
+
+
+def checked_order(order: Array | None, rows: int) -> Array:
+    """As contiguous int32."""
+    if rows > MOST_ROWS:
+        raise ShapeError(f"{rows:,} rows are more than the limit of {MOST_ROWS:,}")
+    if order is None:
+        return np.arange(rows, dtype=np.int32)
+    if order.ndim != 1 or (len(order) and not 0 <= order.min() <= order.max() < rows):
+        raise ShapeError(f"the order must be a list of row numbers below {rows}")
+    return np.require(order, np.int32, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
 
 
 def joined(pieces: Sequence[dict[str, Array]]) -> dict[str, Array]:

@@ -93,6 +93,7 @@ Cost = Annotated[
 Seed = Annotated[
     int | None, Option(min=0, metavar="N", help="Decides the split, first weights and shuffling.")
 ]
+Device = Annotated[str, Option(metavar="NAME", help="cpu; or cuda for a GPU, which needs PyTorch.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of tables.")]
 
 
@@ -218,6 +219,11 @@ def train(
     shuffle: Annotated[bool, Option(help="Take the rows in a new order in each epoch.")] = True,
     seed: Seed = None,
     threads: Threads = None,
+    device: Device = "cpu",
+    resume: Annotated[bool, Option("--resume", help="Go on from MODEL.checkpoint, if it is there.")] = False,
+    checkpoint_seconds: Annotated[
+        float | None, Option(metavar="X", help="The time between checkpoints (30).")
+    ] = None,
     separator: table.Separator = None,
     header: table.Header = None,
     decimal: table.DecimalMark = None,
@@ -230,11 +236,14 @@ def train(
     Without --label, the answers are in the column named `label`. Any other setting that you leave out is
     chosen for you, and printed before training starts.
     """
+    from netsharp.cli.launching import checkpoint_beside, launched
     from netsharp.cli.learners import choose
     from netsharp.cli.train import run_train, settings_from
 
-    settings, wanted = settings_from(context.params), table.columns_from(context.params)
-    run_train(data, output, choose(learner, k, cost, net, settings), validation, test, wanted, settings, json)
+    options = {**context.params, "checkpoint": checkpoint_beside(output)}
+    with launched(settings_from(options)) as settings:
+        chosen, wanted = choose(learner, k, cost, net, settings), table.columns_from(context.params)
+        run_train(data, output, chosen, validation, test, wanted, settings, json)
 
 
 @app.command()

@@ -8,7 +8,8 @@ from netsharp.training import Settings
 from netsharp.training.classic import Learner
 from netsharp.training.classic.catalogue import catalogue
 
-_FOR_ALL = ("task", "normalizer", "image_size", "validation_fraction", "class_weight", "seed", "threads")
+_FOR_ALL = {"task", "normalizer", "image_size", "validation_fraction", "class_weight", "seed", "threads"}
+_FOR_ALL |= {"checkpoint"}  # the command names one whatever the learner
 _OWNERS = {"--k": ("knn",), "--C": ("rbf-svm", "linear-svm", "linear")}
 
 
@@ -21,6 +22,8 @@ def choose(
             raise NetsharpError(f"{option} is for --learner {' or '.join(_OWNERS[option])}, not {name}")
     if name == "neural":
         return net
+    if settings.ranks.count > 1:
+        raise NetsharpError(f"only networks train on several ranks; run --learner {name} without torchrun")
     changed = [field.name for field in fields(Settings) if getattr(settings, field.name) != field.default]
     if for_networks := ["net"] * bool(net) + [setting for setting in changed if setting not in _FOR_ALL]:
         raise NetsharpError(

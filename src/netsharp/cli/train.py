@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from netsharp.cli.coefficients import coefficients_as_json, show_coefficients
+from netsharp.cli.launching import checkpoint_beside, stoppable
 from netsharp.cli.paths import checked_model_output, read_and_report, read_net
 from netsharp.cli.photos import decoded_in_view, photos_to_train, photos_to_validate
 from netsharp.cli.progress import train_in_view
@@ -50,7 +51,9 @@ def run_train(
 ) -> None:
     """`learner` is a network's name or script, or the classic learners for the tasks."""
     net = learner if isinstance(learner, Path) else None
-    target = checked_model_output(output, [data, net, validation, test])
+    target = (
+        checked_model_output(output, [data, net, validation, test]) if settings.ranks.is_first else output
+    )
     if validation and (wanted.split_by or settings.validation_fraction is not None):
         option = "--split-by" if wanted.split_by else "--validation-fraction"
         raise NetsharpError(f"--validation gives the rows to validate on, so {option} doesn't apply")
@@ -70,13 +73,20 @@ def run_train(
         )
         check = partial(_check_labels, test_set) if test_set else None
         train = partial(train_in_view, dataset, design, settings, validation_set, check)
+    checkpoint, is_first = checkpoint_beside(output), settings.ranks.is_first
     try:
-        result = train()
+        with stoppable(checkpoint):
+            result = train()
     except DivergenceError as error:
-        _rescue(error, output)
+        if is_first:
+            _rescue(error, output)
         raise
+    if not is_first:
+        return
     with warnings_as_notes():
         result.model.save(target)
+        if isinstance(result, TrainingResult):
+            checkpoint.unlink(missing_ok=True)
         epoch = (
             f", with the weights of epoch {result.best_epoch}" if isinstance(result, TrainingResult) else ""
         )

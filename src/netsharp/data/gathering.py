@@ -17,28 +17,34 @@ from netsharp.data.learning import blurred_columns, compacted, learn_columns, mi
 from netsharp.data.numbers import COMMA_NOTE
 from netsharp.data.screening import ends_in_totals
 from netsharp.data.splitting import date_key, group_hashes, group_key, holds_dates
+from netsharp.data.spooling import Growing
 from netsharp.data.table import Block, Needs, Table, as_text
 from netsharp.data.text_readers import TextReader
 from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
 from netsharp.wording import counted, quoted
 
+_VALUES_AT_ONCE = 1 << 20
+
 
 class _Rows:
-    """Features in one growing buffer, which the allocator extends without a second copy."""
+    """Features in one growing buffer."""
 
     def __init__(self, width: int) -> None:
-        self._width, self._buffer = width, bytearray()
+        self._width, self._buffer = width, Growing()
         self._dtype: type[np.generic] = np.uint8
 
     def append(self, rows: Array) -> None:
         if rows.dtype == np.float32 and self._dtype == np.uint8:
-            self._buffer, self._dtype = bytearray(self.array.astype(np.float32).reshape(-1).data), np.float32
-        self._buffer += rows.astype(self._dtype, copy=False).data
+            narrow, self._buffer, self._dtype = self.array, Growing(), np.float32
+            for some in np.array_split(narrow, 1 + narrow.size // _VALUES_AT_ONCE):
+                self.append(some)
+        if rows.size:
+            self._buffer.extend(rows.astype(self._dtype, copy=False).data)
 
     @property
     def array(self) -> Array:
-        return np.frombuffer(self._buffer, self._dtype).reshape(-1, self._width)
+        return self._buffer.array(self._dtype).reshape(-1, self._width)
 
 
 class _Pass:

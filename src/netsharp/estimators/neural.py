@@ -3,10 +3,12 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, replace
-from typing import Any, Literal, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
+from netsharp.backends.devices import CPU
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
 from netsharp.errors import NetsharpError
@@ -20,13 +22,16 @@ from netsharp.estimators.base import (
     warn_of,
 )
 from netsharp.graph import Array
-from netsharp.model import Label, Task
+from netsharp.model import Label, Model, Task
 from netsharp.model.inputs import as_dataset
 from netsharp.parsing import ParsedNetwork
 from netsharp.training import Epoch, Settings, train
 from netsharp.training.designers import Net
 from netsharp.training.preparation import schema_for
 from netsharp.training.trainer import begin
+
+if TYPE_CHECKING:
+    import torch
 
 
 # A dataclass's constructor only stores its parameters, which is what scikit-learn asks for.
@@ -57,6 +62,19 @@ class _NeuralNet(Estimator):
     early_stopping: bool = False
     random_state: int | np.random.RandomState | None = None
     n_jobs: int | None = None
+    device: str = CPU
+    checkpoint: str | os.PathLike[str] | None = None
+    checkpoint_seconds: float | None = None
+    resume: bool = False
+
+    def to_torch(self) -> "torch.nn.Module":
+        """The trained network as a PyTorch module, as `Model.to_torch` gives it."""
+        return self._fitted().predictor.to_torch()
+
+    def _fitted(self) -> Model:
+        model = super()._fitted()
+        model.predictor.device = self.device
+        return model
 
     def _settings(self, task: Task, seed: int) -> Settings:
         options = self.get_params(deep=False)
@@ -80,9 +98,13 @@ class _NeuralNet(Estimator):
         sample_weight: Any,
         validation: tuple[Any, Any],
     ) -> None:
-        settings = self._settings("classify" if classes else "regress", seed_for(self.random_state))
+        # A seed that was drawn afresh could never resume.
+        seed = seed_for(0 if self.checkpoint and self.random_state is None else self.random_state)
+        settings = self._settings("classify" if classes else "regress", seed)
         held_out = _validation_set(*validation, dataset)
         result = train(dataset, self._net(), settings, None, sample_weight, classes, held_out)
+        if self.checkpoint:
+            Path(self.checkpoint).unlink(missing_ok=True)
         warn_of(dataset, result.plan)
         self._keep(result.model, X)
         self._continuation = result.continuation

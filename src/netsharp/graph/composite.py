@@ -4,7 +4,7 @@ A composite stays one node until a back end expands it, so model files and expor
 and not its parts, and it can declare a gradient that is cheaper or more stable than the derived one.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 from netsharp.graph.node import DType, Gradients, Node, Op, Shape, require, rewrite
@@ -58,11 +58,11 @@ def composite(gradient: Callable[..., Gradients]) -> Callable[[Callable[..., Nod
     return define
 
 
-def expand_composites(roots: Sequence[Node]) -> list[Node]:
-    """The same graph in primitives only."""
+def expand_composites(roots: Sequence[Node], kept: Container[Op] = ()) -> list[Node]:
+    """The same graph in primitives only, but for the composites that a back end has of its own."""
 
     def expand(node: Node) -> Node:
-        if not isinstance(node.op, Composed):
+        if not isinstance(node.op, Composed) or node.op in kept:
             return node
         # Expanding on stand-ins keeps nested composites from walking the whole graph above them.
         stand_ins = [Node(Op(), (), x.shape, x.dtype) for x in node.operands]

@@ -2,15 +2,19 @@
 
 from collections.abc import Container, Mapping
 from math import inf, prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from netsharp import graph as g
+from netsharp.backends.devices import CPU, require_torch
 from netsharp.backends.runner import Runner
 from netsharp.data.dataset import Features, is_sparse
 from netsharp.graph import BATCH, Array, Node, Program
 from netsharp.graph.windows import window_views
 from netsharp.model.running import FEATURES as FEATURES
 from netsharp.model.running import runner_for
+
+if TYPE_CHECKING:
+    import torch
 
 PREDICTION = "prediction"
 """An output, [batch]: the int32 number of a class, or a float32 in the label's own units.
@@ -29,6 +33,7 @@ DOUBTFUL = "doubtful"
 _LARGEST_BATCH = 256
 _VALUES_PER_BATCH = 1 << 22
 """Very wide layers get smaller batches, to bound the scratch memory."""
+_MORE_ON_A_GPU = 8
 
 
 def features_input(count: int) -> Node:
@@ -36,19 +41,23 @@ def features_input(count: int) -> Node:
 
 
 class Predictor:
-    """Safe to run from several threads. Pickles leave the machine code out."""
+    """Safe to run from several threads. Pickles leave the machine code and the device out."""
 
     def __init__(
-        self, outputs: Mapping[str, Node], arrays: Mapping[str, Array], threads: int | None = None
+        self,
+        outputs: Mapping[str, Node],
+        arrays: Mapping[str, Array],
+        threads: int | None = None,
+        device: str = CPU,
     ) -> None:
         self.program = Program(outputs)
         self.arrays = {name: arrays[name] for name in self.program.state}
-        self.threads = threads
+        self.threads, self.device = threads, device
         self._runners: dict[tuple[object, ...], Runner] = {}
 
     def run(self, features: Features, rows: Array | None = None) -> dict[str, Array]:
         """Every output, for the listed rows or for all."""
-        key = (features.dtype, type(features), self.threads)
+        key = (features.dtype, type(features), self.threads, self.device)
         # No lock, which a fork could inherit closed: threads that race here each make a runner.
         if (runner := self._runners.get(key)) is None:
             runner = self._runners[key] = self._compile(features)
@@ -60,12 +69,19 @@ class Predictor:
         for runner in self._runners.values():
             runner.write(arrays)
 
+    def to_torch(self) -> "torch.nn.Module":
+        require_torch("to_torch")
+        from netsharp.backends.pytorch.lowering import as_module
+
+        return as_module(self.program.outputs[numbers_among(self.program.outputs)], self.arrays)
+
     def _compile(self, features: Features) -> Runner:
         program = self.program
         if PREDICTION in program.outputs:
             is_unchecked = features.dtype.kind == "f" and not is_sparse(features)
             program = Program({**program.outputs, DOUBTFUL: _doubtful(program, is_unchecked)})
-        return runner_for(program, self.arrays, rows_at_a_time(program), self.threads, {FEATURES: features})
+        rows = rows_at_a_time(program, self.device)
+        return runner_for(program, self.arrays, rows, self.threads, {FEATURES: features}, self.device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # As a flat list, because pickle would recurse once for each node of a deep graph.
@@ -78,11 +94,12 @@ def numbers_among(outputs: Container[str]) -> str:
     return next(name for name in (PROBABILITIES, SCORES, PREDICTION) if name in outputs)
 
 
-def rows_at_a_time(program: Program) -> int:
+def rows_at_a_time(program: Program, device: str = CPU) -> int:
     """A batch size for a program whose rows don't depend on each other."""
     held = set(g.walk(program.roots)) - window_views(program.roots)
     widest = max((-prod(node.shape) for node in held if BATCH in node.shape), default=1)
-    return max(1, min(_LARGEST_BATCH, _VALUES_PER_BATCH // widest))
+    room = 1 if device == CPU else _MORE_ON_A_GPU
+    return max(1, min(room * _LARGEST_BATCH, room * _VALUES_PER_BATCH // widest))
 
 
 def _doubtful(program: Program, checks_features: bool) -> Node:

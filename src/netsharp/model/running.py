@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from netsharp import graph as g
+from netsharp.backends.devices import CPU, runner_on
 from netsharp.backends.runner import Runner
 from netsharp.data.dataset import Features, dense_rows, is_sparse
 from netsharp.graph import Array, Node, Program
-from netsharp.graph.neighbours import split_at_search
 from netsharp.model.sparse import DENSE_VALUES, ProductRunner, SpreadingRunner, find_product
 from netsharp.model.sparse import FEATURES as FEATURES
 
@@ -19,35 +19,25 @@ def runner_for(
     batch_size: int,
     threads: int | None,
     sample: Mapping[str, Features],
+    device: str = CPU,
+    is_lasting: bool = False,
+    is_ragged: bool = False,
 ) -> Runner:
-    """For features of the sample's type. Bytes are read as bytes, which is a quarter of the traffic."""
+    """For features of the sample's type. Bytes are read as bytes, which is a quarter of the traffic.
+
+    See `runner_on` for the last two.
+    """
     features = sample[FEATURES]
     if is_sparse(features):
-        some = np.arange(min(features.shape[0], 1 + DENSE_VALUES // features.shape[1]))
-        runner = _native(program, state, batch_size, threads, {FEATURES: dense_rows(features, some)})
+        some = dense_rows(features, np.arange(min(features.shape[0], 1 + DENSE_VALUES // features.shape[1])))
+        runner = runner_on(device, program, state, batch_size, threads, {FEATURES: some}, False, is_ragged)
         runner = SpreadingRunner(runner, batch_size)
         if not (product := find_product(program)):
             return runner
-        return ProductRunner(product, _native(product.rest, state, batch_size, threads, {}), runner)
+        return ProductRunner(product, runner_on(device, product.rest, state, batch_size, threads, {}), runner)
     if features.dtype == np.uint8:
         program = program.transformed(reading_bytes)
-    return _native(program, state, batch_size, threads, sample)
-
-
-def _native(
-    program: Program,
-    state: Mapping[str, Array | float],
-    batch_size: int,
-    threads: int | None,
-    sample: Mapping[str, Array],
-) -> Runner:
-    if search := split_at_search(program):
-        from netsharp.backends.native.neighbours.runner import SearchingRunner
-
-        return SearchingRunner(search, state, batch_size, threads)
-    from netsharp.backends.native import NativeRunner
-
-    return NativeRunner(program, state, batch_size, threads, sample)
+    return runner_on(device, program, state, batch_size, threads, sample, is_lasting, is_ragged)
 
 
 def reading_bytes(roots: Sequence[Node]) -> list[Node]:

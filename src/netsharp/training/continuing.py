@@ -14,11 +14,12 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node
 from netsharp.graph.random import SEED
 from netsharp.model import Model
+from netsharp.model.running import runner_for
 from netsharp.training import step
 from netsharp.training.loop import DivergenceError
 from netsharp.training.objectives import scaled_targets
 from netsharp.training.settings import Settings
-from netsharp.training.stepping import Stepping
+from netsharp.training.stepping import Stepping, inputs_for
 from netsharp.training.targets import Targets, given_weights, targets_for
 
 _WARMUP_STEPS = 20
@@ -81,13 +82,29 @@ class Continuation:
     ) -> tuple[Runner, dict[str, Any]]:
         features = dataset.features
         is_steady = settings.learning_rate is not None or self._usual_rate is None
-        needs = (features.dtype, is_sparse(features), weights is None, is_steady, settings.threads)
+        needs = (
+            features.dtype,
+            is_sparse(features),
+            weights is None,
+            is_steady,
+            settings.threads,
+            settings.device,
+        )
         if self._runner is None or needs != self._compiled_for:
             rate = g.state(step.PEAK_RATE) if is_steady else _settling_rate()
             self._stepping = replace(self._stepping, rate=rate, is_weighted=weights is not None)
             self._runner, self._compiled_for = None, needs
-        inputs = self._stepping.inputs(features, targets, weights)
-        return self._runner or self._stepping.runner(inputs, self._state, settings.threads), inputs
+        stepping, program = self._stepping, self._stepping.program
+        inputs = inputs_for(program, features, targets, weights)
+        runner = self._runner or runner_for(
+            program,
+            stepping.state(self._state),
+            stepping.batch_size,
+            settings.threads,
+            inputs,
+            settings.device,
+        )
+        return runner, inputs
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_runner": None}

@@ -1,10 +1,12 @@
 """Running the epochs: shuffle, train, watch for divergence, validate, and keep the best weights."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from itertools import repeat
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from netsharp.backends.runner import Runner
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model import Model
+from netsharp.training.checkpoint_file import Standing
 from netsharp.training.recipe import Recipe
 from netsharp.training.reports import Epoch, Observer
 from netsharp.training.shuffling import shuffled_epochs
@@ -22,6 +25,10 @@ _RUNAWAY_LOSS = 1e6
 _HOPELESS = 100
 """A run that ends with this many times the loss of guessing has diverged too, only more slowly."""
 _PROBE_ROWS = 256
+_FRESH_BOOKS = {LOSS_SUM: 0, WEIGHT_SUM: 0}
+
+Keeping: TypeAlias = AbstractContextManager[Callable[[], None]]
+"""See `Checkpoints.keeping`."""
 
 
 class DivergenceError(NetsharpError):
@@ -51,58 +58,76 @@ class Loop:
     early_stopping: bool
     observer: Observer | None
 
-    def run(self, rng: np.random.Generator) -> tuple[dict[str, Array], int, tuple[Epoch, ...]]:
-        """The best weights, their epoch, and the history. Without validation, the last are the best."""
-        history: list[Epoch] = []
-        best_weights: dict[str, Array] = {}
-        best_epoch, least_loss, least_epoch = 0, math.inf, 0
+    def run(self, rng: np.random.Generator, standing: Standing, keeping: Keeping) -> None:
+        """Goes on from the runner's state, and keeps `standing` up to date.
+
+        Without validation, the last weights are the best.
+        """
+        least = reduce(_lesser, standing.history, Epoch(0, math.inf, math.inf))
         try:
-            for epoch, weights in self._epochs(rng):
-                history.append(epoch)
-                if self.observer:
-                    self.observer.epoch_finished(epoch)
-                if epoch.validation_loss is None:
-                    if epoch.loss < _HOPELESS * self.guessing_loss and _are_finite(weights):
-                        best_weights, best_epoch = weights, epoch.epoch
-                    continue
-                if epoch.validation_loss <= least_loss:
-                    least_loss, least_epoch = epoch.validation_loss, epoch.epoch
-                if epoch.validation_loss <= least_loss * (1 + self.recipe.tolerance):
-                    best_weights, best_epoch = weights, epoch.epoch
-                if self.early_stopping and epoch.epoch - least_epoch >= self.recipe.patience:
-                    break
+            with keeping as between_steps:
+                for epoch, weights in self._epochs(rng, standing.history, between_steps):
+                    standing.history.append(epoch)
+                    least = _lesser(least, epoch)
+                    if self._is_best(epoch, weights, least):
+                        standing.best_weights, standing.best_epoch = weights, epoch.epoch
+                    if self.observer:
+                        self.observer.epoch_finished(epoch)
+                    has_stalled = self.validate and epoch.epoch - least.epoch >= self.recipe.patience
+                    if self.early_stopping and has_stalled:
+                        break
             self._check(weights, epoch.loss, rng)
         except DivergenceError as error:
-            error.weights = best_weights
+            error.weights = standing.best_weights
             raise
         if not self.validate:
-            best_weights, best_epoch = weights, len(history)
-        return best_weights, best_epoch, tuple(history)
+            standing.best_weights, standing.best_epoch = weights, epoch.epoch
 
-    def _epochs(self, rng: np.random.Generator) -> Iterator[tuple[Epoch, dict[str, Array]]]:
-        """Trains each epoch, and gives its scores and the weights after it."""
+    def _is_best(self, epoch: Epoch, weights: Mapping[str, Array], least: Epoch) -> bool:
+        if epoch.validation_loss is None or least.validation_loss is None:
+            return epoch.loss < _HOPELESS * self.guessing_loss and _are_finite(weights)
+        return epoch.validation_loss <= least.validation_loss * (1 + self.recipe.tolerance)
+
+    def _epochs(
+        self, rng: np.random.Generator, history: Sequence[Epoch], between_steps: Callable[[], None]
+    ) -> Iterator[tuple[Epoch, dict[str, Array]]]:
+        """Trains each epoch that the history lacks, and gives its scores and the weights after it."""
         orders = shuffled_epochs(self.rows, rng) if self.shuffle else repeat(self.rows)
-        rate, losses = self.recipe.learning_rate or 1.0, []
-        for number in range(1, self.recipe.epochs + 1):
-            progress = partial(self.observer.progressed, number) if self.observer else None
-            self.runner.write({PEAK_RATE: rate})
-            losses.append(self._train(next(orders), progress))
-            if self.recipe.reduction:
-                rate *= self.recipe.reduction.factor_after(losses)
-            weights = self.runner.read(self.weight_names)
-            scores = self.validate(weights) if self.validate else ()
-            if scores and not math.isfinite(scores[0]):
-                self._check(weights, losses[-1], rng)
-                raise NetsharpError(
-                    "the network's answer overflows on a validation row, though not on the training rows; "
-                    "look for a value far outside the range of the others"
-                )
-            yield Epoch(number, losses[-1], *scores), weights
+        recipe, rate, losses = self.recipe, self.recipe.learning_rate or 1.0, []
+        steps = int(self.runner.read([STEP])[STEP]) - len(history) * (recipe.steps // recipe.epochs)
+        done = min(len(self.rows), steps * recipe.batch_size)
+
+        def progress(number: int, before: int, rows: int) -> None:
+            between_steps()
+            if self.observer:
+                self.observer.progressed(number, before + rows)
+
+        for number, order in zip(range(1, recipe.epochs + 1), orders, strict=False):
+            if number <= len(history):  # its shuffle and its rate are made again, and need no storing
+                losses.append(history[number - 1].loss)
+            else:
+                self.runner.write({PEAK_RATE: rate, **({} if done else _FRESH_BOOKS)})
+                losses.append(self._train(order[done:], partial(progress, number, done)))
+                done = 0
+                yield self._scored(number, losses[-1], rng)
+            if recipe.reduction:
+                rate *= recipe.reduction.factor_after(losses)
+
+    def _scored(self, number: int, loss: float, rng: np.random.Generator) -> tuple[Epoch, dict[str, Array]]:
+        weights = self.runner.read(self.weight_names)
+        scores = self.validate(weights) if self.validate else ()
+        if scores and not math.isfinite(scores[0]):
+            self._check(weights, loss, rng)
+            raise NetsharpError(
+                "the network's answer overflows on a validation row, though not on the training rows; "
+                "look for a value far outside the range of the others"
+            )
+        return Epoch(number, loss, *scores), weights
 
     def _train(self, order: Array, progress: Callable[[int], None] | None, last_step: int = 0) -> float:
-        """The mean loss of these rows. Divergence is never dated later than a `last_step` that is given."""
-        self.runner.write({LOSS_SUM: 0, WEIGHT_SUM: 0})
-        self.runner.run(self.inputs, order, progress)
+        """The mean loss in the books after these rows. Divergence is dated no later than a `last_step`."""
+        if len(order):
+            self.runner.run(self.inputs, order, progress)
         books = self.runner.read([LOSS_SUM, WEIGHT_SUM, DIVERGED_AT, STEP])
         loss = float(books[LOSS_SUM]) / float(books[WEIGHT_SUM])
         if books[DIVERGED_AT]:
@@ -118,7 +143,7 @@ class Loop:
         step = int(self.runner.read([STEP])[STEP])
         if not _are_finite(weights):
             raise self._diverged(step, "the weights are no longer finite numbers")
-        self.runner.write({PEAK_RATE: 0})
+        self.runner.write({PEAK_RATE: 0, **_FRESH_BOOKS})
         probe = rng.choice(self.rows, min(_PROBE_ROWS, len(self.rows)), replace=False)
         # Both must be high: the epoch's loss may come from its first steps, and the probe's from one outlier.
         if min(self._train(probe, None, step), last_loss) > _HOPELESS * self.guessing_loss:
@@ -133,6 +158,13 @@ class Loop:
         )
         when = f"step {step:,} (epoch {epoch:,} of {self.recipe.epochs:,})"
         return DivergenceError(f"training diverged at {when}: {symptom}. {advice}", step)
+
+
+def _lesser(least: Epoch, later: Epoch) -> Epoch:
+    """By validation loss."""
+    if later.validation_loss is None or least.validation_loss is None:
+        return least
+    return later if later.validation_loss <= least.validation_loss else least
 
 
 def _are_finite(weights: Mapping[str, Array]) -> bool:

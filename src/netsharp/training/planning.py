@@ -1,14 +1,19 @@
 """What the user is told before the first step."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from netsharp.backends.devices import CPU
 from netsharp.model import Label
+from netsharp.training.checkpoint_file import Run
 from netsharp.training.design import Design, Facts, Problem
 from netsharp.training.leaks import leak_notes
 from netsharp.training.reports import Outline, Plan
+from netsharp.training.settings import Settings
 from netsharp.training.split import TOO_FEW_ROWS, describe_split
 from netsharp.training.targets import Targets
-from netsharp.wording import show_some
+from netsharp.wording import counted, show_some
 
 
 def plan_for(problem: Problem, design: Design, task_reason: str | None) -> Plan:
@@ -21,6 +26,30 @@ def plan_for(problem: Problem, design: Design, task_reason: str | None) -> Plan:
         optimizer=design.optimizer,
         learning_rate=design.recipe.learning_rate,
         warnings=design.warnings,
+    )
+
+
+def with_circumstances(plan: Plan, settings: Settings, run: Run) -> Plan:
+    """Where it runs, and from which step, if those are not the usual."""
+    facts, notes, recipe = dict(plan.facts), plan.notes, run.recipe
+    if settings.ranks.count > 1:
+        facts["Ranks"] = f"{settings.ranks.count}, which share the rows of each batch"
+    if settings.device != CPU:
+        facts["Device"] = f"{settings.device}, through PyTorch"
+    if run.steps_taken:
+        epoch = len(run.standing.history) + 1
+        facts["Resuming"] = (
+            f"in epoch {epoch:,}, after {run.steps_taken:,} of {counted(recipe.steps, 'step')}"
+        )
+    elif settings.resume:
+        notes += (f"there is no checkpoint {settings.checkpoint}, so training starts from the beginning",)
+    return replace(
+        plan,
+        facts=facts,
+        notes=notes,
+        epochs=recipe.epochs,
+        batch_size=recipe.batch_size,
+        learning_rate=recipe.learning_rate,
     )
 
 

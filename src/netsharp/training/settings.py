@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from netsharp.backends.devices import CPU, NAMES, is_device
+from netsharp.backends.ranks import ALONE, Ranks
 from netsharp.errors import NetsharpError
 from netsharp.model import Label, Task
 from netsharp.training.rules import (
@@ -26,6 +28,8 @@ OPTIMIZERS = ("adamw", "sgd", "adadelta")
 PRESETS = ("azureml", "microsoftml")
 NORMALIZERS = ("auto", "min-max", "max-min", "gaussian", "binning", "none")
 VALIDATION_FRACTION = 0.1
+CIRCUMSTANCES = ("weights", "threads", "device", "ranks", "checkpoint", "checkpoint_seconds", "resume")
+"""The settings that change a model by no more than rounding."""
 _STREAMS = ("split", "design", "start", "shuffle")
 """New ones go at the end."""
 
@@ -64,6 +68,12 @@ class Settings:
     seed: int = 0
     threads: int | None = None
     """An upper bound; None for all that the process has."""
+    device: str = CPU
+    ranks: Ranks = ALONE
+    checkpoint: str | os.PathLike[str] | None = None
+    """The file to keep one in. Whoever has put the finished model somewhere safe deletes it."""
+    checkpoint_seconds: float | None = None
+    resume: bool = False
 
     def __post_init__(self) -> None:
         check_rules(self, _RULES)
@@ -134,6 +144,10 @@ _RULES: dict[str, Rule] = {
     "class_weight": (_is_class_weight, '"balanced" or a dict from classes to weights of 0 or more'),
     "seed": (lambda value: is_whole(value, 0), "a whole number, 0 or more"),
     "threads": COUNT,
+    "device": (is_device, NAMES),
+    "checkpoint": (lambda value: isinstance(value, str | os.PathLike), "the path of a file"),
+    "checkpoint_seconds": POSITIVE,
+    "resume": SWITCH,
 }
 _OWNERS = {
     "learning_rate": ("adamw", "sgd"),
@@ -146,6 +160,8 @@ _OWNERS = {
 }
 _NEEDS = {
     "nesterov": "momentum",
+    "checkpoint_seconds": "checkpoint",
+    "resume": "checkpoint",
     "rate_reduction_epochs": "rate_reduction_ratio",
     "rate_reduction_error_ratio": "rate_reduction_ratio",
 }

@@ -6,6 +6,7 @@ import numpy as np
 
 from netsharp.data import Dataset
 from netsharp.data.dataset import SplitKey, is_sparse
+from netsharp.data.spooling import stacked
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model import Schema
@@ -76,7 +77,7 @@ def with_validation(
 
         features = sparse.vstack(list(map(sparse.csr_array, parts)), "csr", np.float32)
     else:
-        features = np.concatenate(parts)
+        features = stacked(parts)
     joined = replace(dataset, features=features, labels=None, split_key=None, kept={})
     return joined, replace(targets, values=np.concatenate([targets.values, values])), weights
 

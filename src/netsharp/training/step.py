@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from netsharp import graph as g
 from netsharp.graph import Node, Optimiser, Program
+from netsharp.graph.halves import as_mean
 from netsharp.graph.random import STEP as STEP
 
 LOSS_SUM = "training/loss sum"
@@ -62,6 +63,7 @@ def weight_updates(slopes: Mapping[Node, Node], optimiser: Optimiser, rate: Node
 def training_step(
     row_losses: Node, optimiser: Optimiser, rate: Node, row_weights: Node | None = None
 ) -> Program:
-    """The two halves composed. Several machines would sum their gradients in between."""
+    """The two composed. The gradients are marked, so that several ranks can add theirs up in between."""
     slopes, books = gradient_program(row_losses, row_weights)
+    slopes = {weight: as_mean(slope) for weight, slope in slopes.items()}
     return Program(updates={**books.updates, **weight_updates(slopes, optimiser, rate)})

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.backends.runner import Runner
 from netsharp.data.dataset import Features
 from netsharp.graph import Array, Node, Program
 from netsharp.graph.random import ROW_NUMBERS, SEED
 from netsharp.model.predictor import FEATURES
-from netsharp.model.running import runner_for
 from netsharp.training import step
 from netsharp.training.design import Design
 from netsharp.training.objectives import TARGETS
@@ -47,24 +45,24 @@ class Stepping:
         row_weights = g.batch_input(_ROW_WEIGHTS, ()) if self.is_weighted else None
         return step.training_step(self.row_losses, self.updates, self.rate, row_weights)
 
-    def inputs(self, features: Features, targets: Array, row_weights: Array | None) -> dict[str, Features]:
-        inputs = {FEATURES: features, TARGETS: targets}
-        if self.is_weighted:
-            inputs[_ROW_WEIGHTS] = np.ones(len(targets), np.float32) if row_weights is None else row_weights
-        if ROW_NUMBERS in self.program.inputs:
-            inputs[ROW_NUMBERS] = np.arange(len(targets), dtype=np.int32)
-        return inputs
-
-    def runner(
-        self, inputs: Mapping[str, Features], arrays: Mapping[str, Array], threads: int | None
-    ) -> Runner:
-        state: dict[str, Array | float] = {**self.updates.settings, **self.numbers, **arrays}
-        return runner_for(self.program, state, self.batch_size, threads, inputs)
+    def state(self, arrays: Mapping[str, Array]) -> dict[str, Array | float]:
+        return {**self.updates.settings, **self.numbers, **arrays}
 
     def __reduce__(self) -> tuple[Any, ...]:
         # As a flat list, because pickle would recurse once for each node of a deep graph.
         graph = g.graph_to_json([self.row_losses, self.rate])
         return _unpickle, (graph, self.updates, self.numbers, self.batch_size, self.is_weighted)
+
+
+def inputs_for(
+    program: Program, features: Features, targets: Array, row_weights: Array | None
+) -> dict[str, Features]:
+    inputs = {FEATURES: features, TARGETS: targets}
+    if _ROW_WEIGHTS in program.inputs:
+        inputs[_ROW_WEIGHTS] = np.ones(len(targets), np.float32) if row_weights is None else row_weights
+    if ROW_NUMBERS in program.inputs:
+        inputs[ROW_NUMBERS] = np.arange(len(targets), dtype=np.int32)
+    return inputs
 
 
 def _unpickle(graph: Any, *others: Any) -> Stepping:

@@ -5,21 +5,27 @@ from dataclasses import replace
 from typing import Any
 
 from netsharp import graph as g
+from netsharp.backends.devices import check_device
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
-from netsharp.graph import Array
+from netsharp.graph import Array, Node
 from netsharp.model import Label, Model
 from netsharp.model.predictor import Predictor
+from netsharp.model.running import FEATURES, runner_for
+from netsharp.training.checkpoint_file import Run
+from netsharp.training.checkpoints import Checkpoints
 from netsharp.training.continuing import Continuation
 from netsharp.training.design import Design, Problem
 from netsharp.training.designers import Net
 from netsharp.training.initialisation import initial_state
 from netsharp.training.job import Job
 from netsharp.training.loop import DivergenceError, Loop
+from netsharp.training.planning import with_circumstances
 from netsharp.training.reports import Observer, Plan
 from netsharp.training.result import TrainingResult
 from netsharp.training.settings import Settings, stream
-from netsharp.training.stepping import Stepping
+from netsharp.training.sharing import Share, agreed_start, parallel_runner
+from netsharp.training.stepping import Stepping, inputs_for
 from netsharp.training.validation import Scorer
 
 
@@ -33,28 +39,35 @@ def train(
     validation: Dataset | Photos | None = None,
 ) -> TrainingResult:
     """`classes` orders the classes, and must list them all. With `validation`, no rows are held out."""
-    job = Job(dataset, net, settings or Settings(), sample_weight, classes, validation)
-    problem, design, plan = job.designed(observer)
+    settings = settings or Settings()
+    check_device(settings.device)
+    problem, design, plan = Job(dataset, net, settings, sample_weight, classes, validation).designed(observer)
+    checkpoints = Checkpoints(problem, net, design.network)
+    stepping, arrays = _untrained(problem, design)
+    if settings.ranks.count > 1:
+        arrays = agreed_start(settings.ranks, checkpoints.identity, arrays)
+    fresh = Run(_answers(design), stepping.program, stepping.state(arrays), design.recipe)
+    run = checkpoints.resumed(fresh) or fresh
     if observer:
-        observer.planned(plan)
+        observer.planned(with_circumstances(plan, settings, run))
 
-    model, stepping, arrays = _untrained(problem, design)
+    model = _model(problem, design, run.outputs, run.state)
     scorer = Scorer(model.predictor, problem.dataset.features, problem.targets, problem.row_weights)
-    loop = _loop(problem, design, stepping, arrays, scorer, observer)
+    loop, standing = _loop(problem, design, run, scorer, observer), run.standing
     try:
-        best_weights, best_epoch, history = loop.run(stream(problem.settings, "shuffle"))
+        loop.run(stream(settings, "shuffle"), standing, checkpoints.keeping(run, loop.runner.read))
     except DivergenceError as error:
         if error.weights:
             model.predictor.write(error.weights)
             error.model = model
         raise
 
-    model.predictor.write(best_weights)
+    model.predictor.write(standing.best_weights)
     if design.finish:
         design.finish(model.predictor)
     continuation = Continuation(model, stepping, arrays, plan.learning_rate, is_trained=True)
-    rows = problem.training_rows, problem.validation_rows
-    return TrainingResult(model, plan, *rows, scorer.evaluate, history, best_epoch, continuation)
+    rows, history = (problem.training_rows, problem.validation_rows), tuple(standing.history)
+    return TrainingResult(model, plan, *rows, scorer.evaluate, history, standing.best_epoch, continuation)
 
 
 def begin(
@@ -63,43 +76,52 @@ def begin(
     """An untrained model, with the scaling and the categories of these first rows."""
     settings = replace(settings, validation_fraction=0, early_stopping=False, class_weight=None)
     problem, design, plan = Job(dataset, net, settings, classes=classes, is_partial=True).designed(None)
-    model, stepping, arrays = _untrained(problem, design)
+    stepping, arrays = _untrained(problem, design)
+    model = _model(problem, design, _answers(design), arrays)
     return model, plan, Continuation(model, stepping, arrays, plan.learning_rate, is_trained=False)
 
 
-def _untrained(problem: Problem, design: Design) -> tuple[Model, Stepping, dict[str, Array]]:
+def _untrained(problem: Problem, design: Design) -> tuple[Stepping, dict[str, Array]]:
     rng = stream(problem.settings, "start")
     arrays = {**initial_state(design.network, rng, design.init_diameter), **design.objective.arrays}
+    return Stepping.of(design, problem.row_weights is not None, problem.settings.seed), arrays
+
+
+def _answers(design: Design) -> dict[str, Node]:
     outputs = design.objective.outputs
-    roots = g.for_prediction(list(outputs.values()))
-    predictor = Predictor(dict(zip(outputs, roots, strict=True)), arrays, problem.settings.threads)
-    stepping = Stepping.of(design, problem.row_weights is not None, problem.settings.seed)
-    return Model(problem.schema, predictor, design.network.source), stepping, arrays
+    return dict(zip(outputs, g.for_prediction(list(outputs.values())), strict=True))
 
 
-def _loop(
-    problem: Problem,
-    design: Design,
-    stepping: Stepping,
-    arrays: Mapping[str, Array],
-    scorer: Scorer,
-    observer: Observer | None,
-) -> Loop:
+def _model(problem: Problem, design: Design, outputs: Mapping[str, Node], state: Mapping[str, Any]) -> Model:
+    predictor = Predictor(outputs, state, problem.settings.threads, problem.settings.device)
+    return Model(problem.schema, predictor, design.network.source)
+
+
+def _loop(problem: Problem, design: Design, run: Run, scorer: Scorer, observer: Observer | None) -> Loop:
+    settings, held_out, batch_size = problem.settings, problem.validation_rows, run.recipe.batch_size
+    inputs = inputs_for(run.step, problem.dataset.features, design.objective.targets, problem.row_weights)
+    if settings.ranks.count == 1:
+        runner = runner_for(run.step, run.state, batch_size, settings.threads, inputs, settings.device, True)
+    else:
+        share = Share.of(problem.dataset.rows, settings.ranks)
+        inputs, held_out = share.taken_from(inputs), share.own(held_out)
+        scorer = scorer.on(share.rows, inputs[FEATURES])
+        runner = parallel_runner(run.step, run.state, batch_size, inputs, share, settings)
+
     def validate(trained: Mapping[str, Array]) -> tuple[float, float]:
         scorer.predictor.write(trained)
-        return scorer.loss_and_score(problem.validation_rows)
+        return scorer.loss_and_score(held_out, settings.ranks)
 
-    inputs = stepping.inputs(problem.dataset.features, design.objective.targets, problem.row_weights)
-    changing = {g.name_of(leaf) for leaf in stepping.program.updates}
+    changing = {g.name_of(leaf) for leaf in run.step.updates}
     return Loop(
-        stepping.runner(inputs, arrays, problem.settings.threads),
+        runner,
         inputs,
         problem.training_rows,
         weight_names=[name for name in scorer.predictor.arrays if name in changing],
-        recipe=design.recipe,
+        recipe=run.recipe,
         guessing_loss=design.objective.guessing_loss,
         validate=validate if len(problem.validation_rows) else None,
-        shuffle=problem.settings.shuffle,
-        early_stopping=problem.settings.early_stopping,
+        shuffle=settings.shuffle,
+        early_stopping=settings.early_stopping,
         observer=observer,
     )

@@ -13,9 +13,9 @@ from netsharp.backends.native.nests import Nest
 from netsharp.backends.native.preparing import mark_prepared
 from netsharp.backends.native.request import Request
 from netsharp.backends.native.scheduling import Schedule, schedule
-from netsharp.backends.native.simplify import simplify
 from netsharp.graph import BATCH, walk
 from netsharp.graph.composite import expand_composites
+from netsharp.graph.simplify import simplify
 
 MOST_ROWS_APART = 48
 """Where batches mean nothing, more rows at a time would only crowd the cache."""

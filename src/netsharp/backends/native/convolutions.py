@@ -11,13 +11,13 @@ from netsharp.backends.native.elements import LEAST_TERMS_BY_ROWS, Elements, Rea
 from netsharp.backends.native.index import Index, flattened, round_up, unflattened
 from netsharp.backends.native.nests import Expr, Indices, Load
 from netsharp.backends.native.placement import mostly_zero_nodes
-from netsharp.backends.native.simplify import share_equal_nodes
 from netsharp.backends.native.stages import WIDEST_SINGLE_ROW
 from netsharp.backends.native.transforms import cuts_for
 from netsharp.backends.native.views import places, shifted
 from netsharp.graph import BATCH, Node, pad
 from netsharp.graph.convolution import Convolve, Convolving, FilterGradient
 from netsharp.graph.node import rewrite
+from netsharp.graph.simplify import share_equal_nodes
 from netsharp.graph.windows import Slides, counts, kernels
 
 

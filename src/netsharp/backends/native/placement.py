@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Iterator, Set
 from math import prod
 
 from netsharp.backends.native.request import MOST_DENSITY_FOR_SKIPPING
-from netsharp.backends.native.simplify import number_in
 from netsharp.graph import Node, Program, walk
 from netsharp.graph.convolution import Convolving
 from netsharp.graph.elementwise import Cast, Elementwise
@@ -15,6 +14,7 @@ from netsharp.graph.leaves import Input, State
 from netsharp.graph.node import with_rows
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
+from netsharp.graph.simplify import number_in
 from netsharp.graph.windows import Fold, Unfold
 
 MAX_INLINED_DEPTH = 24

@@ -10,13 +10,13 @@ from netsharp.backends.native.index import ceil_div
 from netsharp.backends.native.pool import thread_limit
 from netsharp.backends.native.request import MOST_DENSITY_FOR_SKIPPING, Request
 from netsharp.backends.native.target import Target, host
+from netsharp.backends.runner import MOST_ROWS, checked_order
 from netsharp.errors import ShapeError
 from netsharp.graph import BATCH, Array, Program, name_of
 from netsharp.graph.node import show_shape
 
 LEAST_WIDTH_FOR_SKIPPING = 64
 SAMPLED_ROWS = 256
-MOST_ROWS = 2**31 - 1
 _FIRST_ROWS = np.arange(4096, dtype=np.int32)
 
 
@@ -94,7 +94,7 @@ class NativeRunner:
             if len(array) < rows:
                 rows = len(array)
         if order is not None or rows > len(_FIRST_ROWS):
-            arrays[0] = order = _checked_order(order, rows)
+            arrays[0] = order = checked_order(order, rows)
             rows = len(order)
         results = {}
         for name, dtype, has_rows, shape in self._outputs:
@@ -115,16 +115,6 @@ class NativeRunner:
 
 def _plain(array: Array, dtype: np.dtype) -> Array:
     return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
-
-
-def _checked_order(order: Array | None, rows: int) -> Array:
-    if rows > MOST_ROWS:
-        raise ShapeError(f"{rows:,} rows are more than the limit of {MOST_ROWS:,}")
-    if order is None:
-        return np.arange(rows, dtype=np.int32)
-    if order.ndim != 1 or (len(order) and not 0 <= order.min() <= order.max() < rows):
-        raise ShapeError(f"the order must be a list of row numbers below {rows}")
-    return _plain(order, _FIRST_ROWS.dtype)
 
 
 def _is_sparse(data: Array | None) -> bool:

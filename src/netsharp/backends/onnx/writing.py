@@ -85,7 +85,7 @@ class _Writer:
             self.names[value] = self._tensor(value).name
         else:
             title = self._free.new(value.name or _title(value))
-            attributes = {
+            attributes: dict[str, Any] = {
                 key: self.graph(key, {self._free.new(key): x}) if isinstance(x, Value) else x
                 for key, x in value.attributes.items()
             }

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from netsharp.graph import Node, broadcast, constant, reshape
 from netsharp.graph.elementwise import Cast, Elementwise
-from netsharp.graph.layout import Broadcast, Reshape, Slice, Transpose
-from netsharp.graph.leaves import Constant
-from netsharp.graph.node import rewrite
+from netsharp.graph.layout import Broadcast, Reshape, Slice, Transpose, broadcast, reshape
+from netsharp.graph.leaves import Constant, constant
+from netsharp.graph.node import Node, rewrite
 
 
 def simplify(roots: Sequence[Node]) -> list[Node]:

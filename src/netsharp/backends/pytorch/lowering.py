@@ -1,0 +1,190 @@
+"""A graph as a PyTorch module: one rule for each primitive, in plain PyTorch calls."""
+
+import operator
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+import torch
+from torch import fx
+from torch.nn import functional
+
+from netsharp import graph as g
+from netsharp.backends.pytorch import windows
+from netsharp.backends.pytorch.tracing import DTYPES, Tracing, Value
+from netsharp.graph import Array, Node, Program
+from netsharp.graph.composite import expand_composites
+from netsharp.graph.convolution import Convolving
+from netsharp.graph.elementwise import Cast, Elementwise
+from netsharp.graph.indexing import Gather, ScatterAdd
+from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
+from netsharp.graph.leaves import Constant, Input, Iota, State
+from netsharp.graph.neighbours import Nearest, SquaredDistances
+from netsharp.graph.node import Op
+from netsharp.graph.products import MatMul
+from netsharp.graph.reductions import Reduce
+from netsharp.graph.simplify import simplify
+from netsharp.graph.windows import Fold, Unfold
+
+ROWS = "rows"
+"""The input that tells the batch's size to a program that has no other."""
+
+_FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "negate": operator.neg,
+    # PyTorch's own would treat NaN, and the gradient of a tie, differently.
+    "maximum": lambda a, b: torch.where(a > b, a, b),
+    "minimum": lambda a, b: torch.where(a < b, a, b),
+    **{name: getattr(torch, name) for name in ("abs", "exp", "log", "sqrt", "tanh", "sin", "cos", "floor")},
+    "xor": operator.xor,
+    "shift_right": lambda x, places: ((x.long() & 0xFFFFFFFF) >> (places & 31)).int(),
+    "stop_gradient": lambda x: x.detach(),
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "equal": torch.eq,
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": torch.logical_not,
+    "select": torch.where,
+}
+
+
+def _distances(rows: Value, points: Value, power: int) -> Value:
+    """From differences, as the graph's are. PyTorch's default multiplies matrices, which loses digits."""
+    return torch.cdist(rows, points, float(power), "donot_use_mm_for_euclid_dist") ** power
+
+
+_COMPOSITES: dict[Op, Callable[..., Value]] = {
+    g.sigmoid: torch.sigmoid,
+    g.softmax: lambda x: torch.softmax(x, -1),
+    g.relu: torch.relu,
+    g.softplus: functional.softplus,
+    SquaredDistances(): partial(_distances, power=2),
+}
+"""Autograd would overflow in the expansions of the first ones, and the last would fill the memory."""
+
+
+def lower_program(program: Program, device: torch.device) -> tuple[fx.GraphModule, dict[str, torch.Tensor]]:
+    """A module, and its state, which starts at zero.
+
+    The module takes a batch of each input, updates the state in place, and gives a list of the outputs.
+    They have the same bits from run to run.
+    """
+    leaves, inputs = program.state, list(program.inputs) or [ROWS]
+    state = {name: torch.zeros(x.shape, dtype=DTYPES[x.dtype], device=device) for name, x in leaves.items()}
+    program = program.transformed(lambda roots: simplify(expand_composites(roots, _COMPOSITES)))
+    tracing = Tracing(inputs)
+    values = _lower(tracing, program.roots, state, _sum_in_any_order)
+    # Copies, since a result may be a view of state that is about to change.
+    outputs = [values[y].clone() for y in program.outputs.values()]
+    for old, new in [(values[old], values[new].clone()) for old, new in program.updates.items()]:
+        old.copy_(new)
+    return tracing.module(outputs).to(device), state
+
+
+def as_module(output: Node, arrays: Mapping[str, Array]) -> torch.nn.Module:
+    """One that autograd can train. It has copies of the arrays, and needs nothing of netsharp."""
+    program = Program({"output": output})
+    state = {name: torch.tensor(arrays[name]) for name in program.state}
+    state |= {name: torch.nn.Parameter(state[name]) for name in map(g.name_of, g.parameters([output]))}
+    (output,) = expand_composites([output], _COMPOSITES)
+    tracing = Tracing(list(program.inputs))
+    return tracing.module(_lower(tracing, [output], state, _sum)[output]).eval()
+
+
+_Summing = Callable[[list[Value], tuple[Value, ...], Value], Value]
+"""From the table's shape, the places in it and the rows to add there."""
+
+
+def _lower(
+    tracing: Tracing, roots: list[Node], state: Mapping[str, torch.Tensor], summing: _Summing
+) -> dict[Node, Value]:
+    named = {name: tracing.held(name, tensor) for name, tensor in state.items()} | tracing.inputs
+    values: dict[Node, Value] = {}
+    for node in g.walk(roots):
+        if isinstance(node.op, Input | State):
+            values[node] = named[node.op.name]
+        else:
+            values[node] = _value(tracing, node, [values[x] for x in node.operands], summing)
+    return values
+
+
+def _value(tracing: Tracing, node: Node, operands: list[Value], summing: _Summing) -> Value:
+    if node.op in _COMPOSITES:
+        return _COMPOSITES[node.op](*operands)
+    shape = tracing.shape(node.shape)
+    match node.op, operands:
+        case Constant(number, dtype), []:
+            return tracing.number(number, dtype)
+        case Iota(size), []:  # not `arange`, whose products PyTorch's compiler takes never to wrap round
+            return tracing.table(np.arange(size, dtype=np.int32))
+        case Elementwise(function), _:
+            return _FUNCTIONS[function](*operands)
+        case Cast(dtype), [x]:
+            if node.operands[0].dtype == "float32" and dtype in ("int32", "uint8"):
+                limits = np.iinfo(dtype)
+                x = x.double().nan_to_num().clamp(int(limits.min), int(limits.max))
+            return x.to(DTYPES[dtype])
+        case Reshape(), [x]:
+            return x.reshape(shape)
+        case Transpose(axes), [x]:
+            return x.permute(axes)
+        case Broadcast(), [x]:
+            return x.expand(shape)
+        case Slice(axis, start, stop), [x]:
+            return x.narrow(axis, start, stop - start)
+        case Pad(axis, before, after), [x]:
+            return functional.pad(x, [0, 0] * (len(shape) - 1 - axis) + [before, after])
+        case Concat(axis), _:
+            return torch.cat(operands, axis)
+        case Reduce("add", axes), [x]:
+            return x.sum(axes, keepdim=True, dtype=torch.int32 if node.dtype == "int32" else None)
+        case Reduce(reducer, axes), [x]:
+            return x.amax(axes, keepdim=True) if reducer == "maximum" else x.amin(axes, keepdim=True)
+        case MatMul(), [a, b]:
+            return a @ b
+        case Gather(stacked), [table, positions]:
+            size = node.operands[0].shape[stacked]
+            return table[_places(tracing, node.operands[1], positions, stacked, size)].squeeze(0)
+        case ScatterAdd(size, stacked), [rows, positions]:
+            return summing(
+                shape, _places(tracing, node.operands[1], positions, stacked, size), rows.unsqueeze(0)
+            )
+        case Unfold(slides, padding), [x]:
+            return windows.unfold(x, slides, node.operands[0].shape[-len(slides) :], padding)
+        case Fold(slides, sizes), [cells]:
+            return windows.fold(tracing, cells, slides, sizes)
+        case Convolving(), [a, b]:
+            return windows.convolving(tracing, node, a, b)
+        case Nearest(k, metric, gives), [rows, points]:
+            distances = _distances(rows.double(), points.double(), 2 if metric == "euclidean" else 1)
+            ranked = distances.float().sort(stable=True)
+            return ranked[0][:, :k] if gives == "distances" else ranked[1][:, :k].int()
+    raise NotImplementedError(f"the PyTorch back end has no rule for {node.op}")
+
+
+def _places(tracing: Tracing, node: Node, positions: Value, stacked: int, size: int) -> tuple[Value, ...]:
+    """With one more axis in front, because PyTorch would fetch a lone position from the GPU to use it."""
+    stacks = [
+        tracing.counting(length).reshape([-1] + [1] * (len(node.shape) - 1 - axis))
+        for axis, length in enumerate(node.shape[:stacked])
+    ]
+    return (*stacks, positions.clamp(0, size - 1).long().unsqueeze(0))
+
+
+def _sum(shape: list[Value], places: tuple[Value, ...], rows: Value) -> Value:
+    return rows.new_zeros(shape).index_put(places, rows, accumulate=True)
+
+
+def _sum_in_any_order(shape: list[Value], places: tuple[Value, ...], rows: Value) -> Value:
+    """A GPU adds in whatever order its threads arrive, which only integers don't notice.
+
+    The unit lets all the rows add up to 2**62. If one is not finite, nor is any sum.
+    """
+    rows = rows.double()
+    unit = rows.abs().amax().clamp(min=1e-45) * rows.numel() * 2.0**-62
+    whole = (rows / unit).nan_to_num(0, 0, 0).round().long()
+    return (_sum(shape, places, whole) * unit).float()

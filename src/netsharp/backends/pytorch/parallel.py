@@ -1,0 +1,98 @@
+"""Running a step on several ranks: each sums over its own rows, all add their sums up, and each updates."""
+
+from collections.abc import Callable, Iterable, Mapping
+from math import prod
+from time import monotonic
+
+import torch
+
+from netsharp.backends.pytorch.cluster import Cluster
+from netsharp.backends.pytorch.runner import SECONDS_BETWEEN_REPORTS, TorchRunner
+from netsharp.backends.runner import Runner
+from netsharp.graph import Array, name_of
+from netsharp.graph.halves import Halves
+
+
+class ParallelRunner:
+    """See `Runner`. The inputs are this rank's rows, while an order lists those of all ranks.
+
+    `own` gives the positions in the inputs of the rows that are this rank's. If a rank is lost, the state is
+    that after the last whole step.
+    """
+
+    def __init__(
+        self,
+        halves: Halves,
+        summing: Runner,
+        updating: Runner,
+        batch_size: int,
+        capacity: int,
+        own: Callable[[Array], Array],
+        cluster: Cluster,
+    ) -> None:
+        self._summing, self._updating, self._own, self._cluster = summing, updating, own, cluster
+        self._batch_size, self._capacity = batch_size, capacity
+        shapes = {name_of(total): total.shape for total in halves.summing.updates}
+        self._flat = torch.zeros(sum(map(prod, shapes.values())), device=cluster.memory)
+        parts = torch.split(self._flat, list(map(prod, shapes.values())))
+        self._sums = {
+            name: part.view(shape) for (name, shape), part in zip(shapes.items(), parts, strict=True)
+        }
+        changing = set(map(name_of, halves.updating.updates))
+        self._passed_back = [name for name in halves.summing.state if name in changing]
+        self._homes = dict.fromkeys(halves.summing.state, summing) | dict.fromkeys(
+            halves.updating.state, updating
+        )
+
+    def read(self, names: Iterable[str] | None = None) -> dict[str, Array]:
+        names = [name for name in self._homes if name not in self._sums] if names is None else names
+        return {name: self._homes[name].read([name])[name] for name in names}
+
+    def write(self, values: Mapping[str, Array | float]) -> None:
+        self._summing.write(values)
+        self._updating.write(values)
+
+    def run(
+        self,
+        inputs: Mapping[str, Array],
+        order: Array | None = None,
+        progress: Callable[[int], None] | None = None,
+    ) -> dict[str, Array]:
+        assert order is not None
+        reported = monotonic()
+        for start in range(0, len(order), self._batch_size):
+            stop = min(len(order), start + self._batch_size)
+            self._step(inputs, self._own(order[start:stop]))
+            if progress and (stop == len(order) or monotonic() - reported > SECONDS_BETWEEN_REPORTS):
+                progress(stop)
+                reported = monotonic()
+        return {}
+
+    def _step(self, inputs: Mapping[str, Array], rows: Array) -> None:
+        if not len(rows):
+            self._flat.zero_()
+        for start in range(0, len(rows), self._capacity):
+            self._summing.run(inputs, rows[start : start + self._capacity])
+            for name, part in _tensors(self._summing, self._sums).items():
+                self._sums[name].add_(part.to(self._flat.device)) if start else self._sums[name].copy_(part)
+        self._cluster.add_up(self._flat)
+        _write(self._updating, self._sums)
+        self._updating.run(_ONE_ROW)
+        _write(self._summing, _tensors(self._updating, self._passed_back))
+
+
+_ONE_ROW = {"any": torch.zeros(1).numpy()}
+
+
+def _tensors(runner: Runner, names: Iterable[str]) -> dict[str, torch.Tensor]:
+    if isinstance(runner, TorchRunner):
+        return {name: runner.tensors[name] for name in names}
+    return {name: torch.from_numpy(array) for name, array in runner.read(names).items()}
+
+
+def _write(runner: Runner, tensors: Mapping[str, torch.Tensor]) -> None:
+    if isinstance(runner, TorchRunner):
+        for name, tensor in tensors.items():
+            runner.tensors[name].copy_(tensor)
+    else:
+        runner.write({name: tensor.cpu().numpy() for name, tensor in tensors.items()})

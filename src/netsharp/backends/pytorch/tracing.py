@@ -1,0 +1,63 @@
+"""Writing a PyTorch FX graph. Arithmetic on a `Value` adds to the graph and computes nothing."""
+
+import re
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any, TypeAlias
+
+import torch
+from torch import fx
+
+from netsharp.graph import BATCH, Array
+
+Value: TypeAlias = Any
+"""An `fx.Proxy`, which stands in wherever PyTorch takes a tensor or a size."""
+
+DTYPES = {"float32": torch.float32, "int32": torch.int32, "uint8": torch.uint8, "bool": torch.bool}
+
+
+class Tracing:
+    def __init__(self, inputs: Sequence[str]) -> None:
+        self._root, self._graph = torch.nn.Module(), fx.Graph()
+        self._tracer = fx.proxy.GraphAppendingTracer(self._graph)
+        names = ["x"] if len(inputs) == 1 else [f"x{number}" for number in range(len(inputs))]
+        self.inputs = {
+            name: self._tracer.create_proxy("placeholder", argument, (), {})
+            for name, argument in zip(inputs, names, strict=True)
+        }
+        self._first: Value = self.inputs[inputs[0]]
+        self._rows, self._suffixes = self._first.size(0), count()
+
+    def shape(self, shape: Sequence[int]) -> list[Value]:
+        return [self._rows if size == BATCH else size for size in shape]
+
+    def call(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Value:
+        """For a function that takes no stand-ins itself."""
+        return self._tracer.create_proxy("call_function", function, arguments, options)
+
+    def number(self, number: float, dtype: str) -> Value:
+        exact = number if dtype == "float32" else bool(number) if dtype == "bool" else int(number)
+        return self._first.new_full((), exact, dtype=DTYPES[dtype])
+
+    def table(self, array: Array) -> Value:
+        return self.held("table", torch.tensor(array))
+
+    def counting(self, size: int) -> Value:
+        """The int64 numbers from 0 to below a size, which may be that of the batch."""
+        return self.call(torch.arange, *self.shape([size]), device=self._first.device)
+
+    def held(self, name: str, tensor: torch.Tensor) -> Value:
+        """Keeps it in the module. Attributes become code, so theirs is only as like the name as is safe."""
+        stem = attribute = re.sub(r"^(?![a-zA-Z])", "n", re.sub(r"[^a-zA-Z0-9]+", "_", name))
+        # Keywords have no underscore.
+        while "_" not in attribute or hasattr(self._root, attribute) or hasattr(fx.GraphModule, attribute):
+            attribute = f"{stem}_{next(self._suffixes)}"
+        if isinstance(tensor, torch.nn.Parameter):
+            self._root.register_parameter(attribute, tensor)
+        else:
+            self._root.register_buffer(attribute, tensor)
+        return self._tracer.create_proxy("get_attr", attribute, (), {})
+
+    def module(self, result: Value | Sequence[Value]) -> fx.GraphModule:
+        self._graph.output(self._tracer.create_arg(result))
+        return fx.GraphModule(self._root, self._graph, "Network")

@@ -1,0 +1,89 @@
+"""How the process of `netsharp train` was started, and how it ends if it is stopped."""
+
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from netsharp.backends.devices import check_device, require_torch
+from netsharp.backends.ranks import RankLost
+from netsharp.cli.terminal import show_diagnostic, show_notes
+from netsharp.data.spooling import spooling
+from netsharp.errors import NetsharpError
+from netsharp.training import Settings
+from netsharp.wording import printable
+
+_TERMINATED = 128 + signal.SIGTERM
+
+
+def is_one_of_several() -> bool:
+    """Whether torchrun, or a launcher that sets the same variables, started this among other ranks."""
+    count, rank = os.environ.get("WORLD_SIZE", ""), os.environ.get("RANK", "")
+    return count.isdecimal() and int(count) > 1 and rank.isdecimal() and "MASTER_ADDR" in os.environ
+
+
+@contextmanager
+def launched(settings: Settings) -> Iterator[Settings]:
+    """The settings of this rank. Only the first prints, but for an error that it doesn't have itself."""
+    if not is_one_of_several():
+        check_device(settings.device)
+        yield settings
+        return
+    require_torch("training with several ranks")
+    from netsharp.backends.native.pool import thread_limit
+    from netsharp.backends.pytorch.cluster import Cluster
+
+    cluster = Cluster(settings.device)
+    threads = settings.threads or max(1, thread_limit(None) // cluster.on_this_machine)
+    try:
+        cluster.join()
+        with spooling(), ExitStack() as silence:
+            if not cluster.is_first:
+                nowhere = silence.enter_context(Path(os.devnull).open("w", errors="ignore"))
+                silence.enter_context(redirect_stdout(nowhere))
+                silence.enter_context(redirect_stderr(nowhere))
+            yield replace(settings, device=cluster.device, ranks=cluster, threads=threads)
+    except NetsharpError as error:
+        if not cluster.is_news(error):
+            sys.exit(1)
+        if not cluster.is_first:
+            error.add_note(f"that happened on rank {cluster.rank}")
+        raise
+    cluster.leave()
+
+
+def checkpoint_beside(model: Path) -> Path:
+    return Path(f"{model}.checkpoint")
+
+
+@contextmanager
+def stoppable(checkpoint: Path) -> Iterator[None]:
+    """SIGTERM unwinds as Ctrl-C does, and either says where the work so far is."""
+
+    def written() -> int | None:
+        return checkpoint.stat().st_mtime_ns if checkpoint.is_file() else None
+
+    def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+        show_diagnostic(f"warning: {printable(str(message))}")
+
+    before, usual = written(), signal.getsignal(signal.SIGTERM)
+    takes_over = usual == signal.SIG_DFL and threading.current_thread() is threading.main_thread()
+    if takes_over:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show_warning
+            yield
+    except (KeyboardInterrupt, SystemExit, RankLost):
+        if written() not in (before, None):
+            show_notes([f"saved {checkpoint}; to go on, run the same command with --resume"])
+        raise
+    finally:
+        if takes_over:
+            signal.signal(signal.SIGTERM, usual)

@@ -1,0 +1,61 @@
+"""Cutting a training step where it sums over the batch, so that several ranks can share the batch."""
+
+from dataclasses import dataclass
+
+from netsharp.graph.leaves import state
+from netsharp.graph.node import BATCH, Node, require, walk
+from netsharp.graph.program import Program
+from netsharp.graph.reductions import Reduce, row_count
+
+_MEAN = "mean over the batch"
+
+
+@dataclass(frozen=True, eq=False)
+class Halves:
+    summing: Program
+    """Sets some state of its own to sums over a part of the batch."""
+    updating: Program
+    """Once that state holds the sums over all the parts, makes the step's updates. It has no inputs."""
+
+
+def as_mean(x: Node) -> Node:
+    """Mark a value as a mean over the batch, however it was computed, so that the cut goes there."""
+    return x.labelled(_MEAN)
+
+
+def cut_at_sums(step: Program) -> Halves:
+    """A sum that feeds back into the rows, as batch norm's does, stays one over the part."""
+    sums: dict[Node, Node] = {}
+
+    def total(x: Node) -> Node:
+        sums[leaf := state(f"training/sum {len(sums)}", x.shape)] = x
+        return leaf
+
+    rows = row_count()
+    all_rows = total(rows)
+    above = _above_the_cut(step)
+    new: dict[Node, Node] = {}
+    for node in filter(above.__contains__, walk(step.roots)):
+        if node.label == _MEAN:
+            new[node] = total(node * rows) * (1 / all_rows)
+        elif _folds_rows(node):
+            adds = not isinstance(node.op, Reduce) or node.op.reducer == "add"
+            require(
+                adds and node.dtype == "float32", f"ranks cannot share {node}, which is not a sum of reals"
+            )
+            new[node] = total(node)
+        else:
+            new[node] = node.op(*(new[x] for x in node.operands)) if node.operands else node
+    return Halves(Program(updates=sums), Program(updates={old: new[y] for old, y in step.updates.items()}))
+
+
+def _above_the_cut(step: Program) -> set[Node]:
+    above = set(step.roots)
+    for node in reversed(walk(step.roots)):
+        if node in above and node.label != _MEAN and not _folds_rows(node):
+            above.update(node.operands)
+    return above
+
+
+def _folds_rows(node: Node) -> bool:
+    return any(BATCH in x.shape for x in node.operands)

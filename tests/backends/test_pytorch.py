@@ -1,0 +1,164 @@
+"""The PyTorch back end computes what the reference does. Where there is a GPU, these run on it too."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from random_graphs import KINDS, assert_same_arrays, random_case, results
+from random_networks import random_convolutional, random_grouped, random_perceptron
+
+from netsharp import graph as g
+from netsharp.backends.pytorch.engines import Engine, engine_for
+from netsharp.backends.pytorch.lowering import lower_program
+from netsharp.backends.pytorch.runner import TorchRunner
+from netsharp.backends.pytorch.tracing import DTYPES
+from netsharp.backends.reference import ReferenceRunner
+from netsharp.graph.indexing import ScatterAdd
+from netsharp.graph.neighbours import SquaredDistances
+from netsharp.graph.node import with_rows
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+@pytest.fixture(params=["torch-cpu", *["cuda"] * torch.cuda.is_available()])
+def engine(request):
+    return engine_for(request.param)
+
+
+def assert_matches_reference(engine, program, state, inputs, batch_size, order=None, **options):
+    actual = results(TorchRunner(program, state, batch_size, engine, **options), inputs, order)
+    assert_same_arrays(actual, results(ReferenceRunner(program, state, batch_size), inputs, order))
+    return actual
+
+
+@pytest.mark.parametrize("seed", range(32))
+@pytest.mark.parametrize("kind", KINDS)
+def test_random_graphs(engine, kind, seed):
+    case = random_case(seed, kind)
+    assert_matches_reference(engine, *case, lasting=case.inputs if seed % 2 else None)
+
+
+@pytest.mark.parametrize("number", range(6))
+@pytest.mark.parametrize(
+    "draw", [random_convolutional, random_grouped, lambda n: random_perceptron(n, 1.0)], ids=lambda _: ""
+)
+def test_random_networks_train_alike(engine, draw, number):
+    assert_matches_reference(engine, *draw(number))
+
+
+def test_fused_steps_match_too(engine):
+    engine.fuses = True
+    program, *rest = random_convolutional(0)
+    # Random numbers need integers that wrap round, and an embedding needs sums in any order.
+    noise, table = g.state("noise", (5,)), g.state("table", (3, 5))
+    draws = g.uniform((5,), 1)
+    places = g.cast(g.reduce_sum(draws, 1), "int32")
+    more = {noise: noise + g.reduce_sum(draws, 0), table: table + ScatterAdd(3)(draws, places)}
+    state, inputs, batch_size, order = rest
+    inputs = {**inputs, g.random.ROW_NUMBERS: np.arange(len(inputs["x"]), dtype=np.int32)}
+    whole = g.Program(program.outputs, {**program.updates, **more})
+    assert_matches_reference(engine, whole, state, inputs, batch_size, order)
+
+
+def test_data_that_does_not_fit_gives_the_same_bits(engine, monkeypatch):
+    program, state, inputs, _, order = random_perceptron(1, 1.0)
+    order = np.resize(order, 3 * 32 * 3 + 4)  # three chunks, of which a GPU replays two, and a short one
+
+    def trained():
+        runner = TorchRunner(
+            program, state, 3, engine_for(str(engine.device).replace("cpu", "torch-cpu")), inputs
+        )
+        return runner, results(runner, inputs, order)
+
+    roomy, resident = trained()
+    monkeypatch.setattr(type(engine), "has_room_for", lambda self, size: False)
+    cramped, streamed = trained()
+    assert roomy._resident and not cramped._resident
+    np.testing.assert_equal(streamed, resident)
+
+
+def test_inputs_that_were_not_promised_are_read_afresh(engine):
+    rows = np.ones((4, 2), np.float32)
+    runner = TorchRunner(g.Program({"y": g.batch_input("x", (2,)) * 2}), {}, 4, engine)
+    runner.run({"x": rows})
+    rows[0] = 5
+    rows.flags.writeable = False
+    assert runner.run({"x": rows[:, ::-1]})["y"][:2].tolist() == [[10, 10], [2, 2]]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_step_never_waits_for_the_device(kind):
+    """CUDA graphs forbid that. The meta device has no values, so reading one there is an error."""
+    for seed in range(12):
+        program = random_case(seed, kind).program
+        module, _ = lower_program(program, torch.device("meta"))
+        leaves = list(program.inputs.values()) or [SimpleNamespace(shape=(3,), dtype="uint8")]
+        batch = [torch.empty(with_rows(x.shape, 3), dtype=DTYPES[x.dtype], device="meta") for x in leaves]
+        shapes = [tuple(y.shape) for y in module(*batch)]
+        assert shapes == [with_rows(y.shape, 3) for y in program.outputs.values()]
+
+
+def test_ties_casts_and_extremes(engine):
+    edges = [np.nan, np.inf, -np.inf, 3e9, -3e9, 256, 255.9, 88, -88, -200, 1, 1, 0, -0.9]
+    x, y = g.batch_input("x", (14,)), g.batch_input("y", (14,))
+    outputs = {dtype: g.cast(x, dtype) for dtype in DTYPES}
+    outputs |= {name: g.tanh(f(x)) for name, f in g.ACTIVATIONS.items()}
+    outputs |= {"maximum": g.tanh(g.maximum(x, y)), "minimum": g.tanh(g.minimum(x, y))}
+    inputs = {"x": np.array([edges], np.float32), "y": np.array([edges[::-1]], np.float32)}
+    assert_matches_reference(engine, g.Program(outputs), {}, inputs, 1)
+
+
+def test_state_may_swap(engine):
+    a, b = g.state("a", (2, 2)), g.state("b", (2, 2))
+    program = g.Program({"before": a}, {a: g.transpose(b, (1, 0)), b: a})
+    assert_matches_reference(engine, program, {"a": np.eye(2), "b": [[1, 2], [3, 4]]}, {"x": np.zeros(3)}, 1)
+
+
+def test_convolution_in_four_dimensions(engine):
+    x, filters, rng = (
+        g.batch_input("x", (2, 3, 4, 3, 5)),
+        g.state("w", (3, 2, 2, 3, 1, 2)),
+        np.random.default_rng(0),
+    )
+    slides = [g.Slide.over(3, 2), g.Slide.over(4, 3, 2, 1), g.Slide.over(3, 1), g.Slide.over(5, 2, 1, 0, 2)]
+    maps = g.convolve(x, filters, slides)
+    program = g.Program(dict(zip("yxw", [maps, *g.gradients(maps * maps, [x, filters])], strict=True)))
+    state, inputs = {"w": rng.normal(size=filters.shape)}, {"x": rng.normal(size=with_rows(x.shape, 3))}
+    assert_matches_reference(
+        engine, g.Program({f"d{k}": y for k, y in program.outputs.items()}), state, inputs, 3
+    )
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_neighbours_and_distances(engine, metric):
+    x, points, rng = g.batch_input("x", (3,)), g.state("points", (40, 3)), np.random.default_rng(0)
+    distances, positions = g.nearest(x, points, 5, metric)
+    program = g.Program({"near": distances, "at": positions, "all": SquaredDistances()(x, points)})
+    state, inputs = (
+        {"points": 9000 + rng.integers(3, size=(40, 3))},
+        {"x": 9000 + rng.integers(3, size=(9, 3))},
+    )
+    assert_matches_reference(engine, program, state, {"x": inputs["x"].astype(np.float32)}, 4)
+
+
+def test_sums_by_position_do_not_depend_on_the_order(engine):
+    rng = np.random.default_rng(0)
+    total = ScatterAdd(2)(g.batch_input("x", ()), g.batch_input("at", (), "int32"))
+    inputs = {"x": rng.normal(size=999) * 10.0 ** rng.integers(-5, 5, 999), "at": np.arange(999) % 2}
+    runner = TorchRunner(g.Program({"total": total}), {}, 999, engine)
+    assert len({runner.run(inputs, rng.permutation(999))["total"].tobytes() for _ in range(5)}) == 1
+
+
+def test_a_chunk_can_be_replayed():
+    """A CUDA graph does again what was captured. So each key's first work must serve for all later ones."""
+
+    class Replaying(Engine):
+        def repeat(self, key, work):
+            captured.setdefault(key, work)()
+            keys.append(key)
+
+    captured, keys = {}, []
+    program, state, inputs, _, order = random_perceptron(1, 1.0)
+    assert_matches_reference(Replaying(torch.device("cpu")), program, state, inputs, 2, np.resize(order, 135))
+    assert keys == [64, 64, 7]

@@ -1,0 +1,210 @@
+"""A run that is stopped and resumed ends with the bits of one that never was."""
+
+import json
+import signal
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from unittest.mock import Mock
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+import torch
+from safetensors import safe_open
+from scipy import sparse
+from sklearn.datasets import load_digits
+
+import netsharp as ns
+from netsharp.backends.native import pacing
+from netsharp.backends.pytorch import runner as torch_runner
+from netsharp.data.photos import as_photos
+from netsharp.model.inputs import as_dataset
+from netsharp.training import Settings, checkpoints, train
+from netsharp.training.checkpoint_file import read_checkpoint
+
+X, Y = (part[:300] for part in load_digits(return_X_y=True))
+SMALL = "input X auto; hidden H [16] tanh from X all; output Y auto from H all;"
+TABLE = pd.DataFrame({"ink": X.sum(1), "corner": X[:, 10], "kind": [f"k{int(x)}" for x in X[:, 20]]})
+SAVED = Path(__file__).parent.parent / "model" / "saved" / "format-1.checkpoint"
+RUNS = {
+    "plain": (as_dataset(X, Y), SMALL, {}),
+    "falling rate": (
+        as_dataset(X, Y * 1.5),
+        SMALL,
+        {"optimizer": "sgd", "momentum": 0.5, "rate_reduction_ratio": 0.5, "rate_reduction_epochs": 1},
+    ),
+    "early stopping": (as_dataset(X, Y[::-1]), SMALL, {"early_stopping": True, "epochs": 20}),
+    "weighted, sparse": (
+        as_dataset(sparse.csr_array(X), Y),
+        SMALL,
+        {"class_weight": "balanced", "validation_fraction": 0},
+    ),
+    "table": (as_dataset(TABLE, Y, for_training=True), None, {}),
+    "photos": (as_photos((X * 15).astype(np.uint8).reshape(-1, 8, 8), Y), "cnn", {"batch_size": 32}),
+    **{
+        device: (as_dataset(X, Y), SMALL, {"device": device})
+        for device in ["torch-cpu", *["cuda"] * torch.cuda.is_available()]
+    },
+}
+
+
+@pytest.fixture(autouse=True)
+def short_calls(monkeypatch):
+    """So that these small runs report, and can stop, within an epoch."""
+    monkeypatch.setattr(pacing.Pace, "batches", lambda self: 2)
+    monkeypatch.setattr(torch_runner, "SECONDS_BETWEEN_REPORTS", 0)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    assert signal.signal(signal.SIGINT, usual) is signal.default_int_handler
+
+
+@pytest.fixture
+def settings(tmp_path):
+    return Settings(epochs=4, batch_size=4, checkpoint=tmp_path / "run.checkpoint")
+
+
+def pressing_ctrl_c(after):
+    reports = count(1)
+    return Mock(progressed=lambda *_: next(reports) == after and signal.raise_signal(signal.SIGINT))
+
+
+def interrupted(data, net, settings, after=3):
+    with pytest.raises(KeyboardInterrupt):
+        train(data, net, settings, pressing_ctrl_c(after))
+    return read_checkpoint(settings.checkpoint)[0]
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_resuming_gives_the_same_bits(name, settings, tmp_path):
+    data, net, options = RUNS[name]
+    settings, watcher = replace(settings, **options, resume=True), Mock()
+    whole = train(data, net, replace(settings, checkpoint=None, resume=False), watcher)
+    reports = watcher.progressed.call_count
+    steps = [interrupted(data, net, settings, max(1, reports // 5)).steps_taken for _ in range(2)]
+    assert 0 < steps[0] < steps[1]
+
+    resumed = train(data, net, settings)
+    assert (resumed.history, resumed.best_epoch) == (whole.history, whole.best_epoch)
+    for result, file in ((whole, "whole"), (resumed, "resumed")):
+        result.model.save(tmp_path / file)
+    assert (tmp_path / "whole").read_bytes() == (tmp_path / "resumed").read_bytes()
+
+
+def test_every_stopping_place_resumes_alike(settings):
+    data, settings = as_dataset(X[:120], Y[:120]), replace(settings, epochs=2, batch_size=25)
+    whole = train(data, SMALL, settings)
+    places = set()
+    for after in range(1, 6):
+        places.add(interrupted(data, SMALL, settings, after).steps_taken)
+        resumed = train(data, SMALL, replace(settings, resume=True))
+        np.testing.assert_equal(resumed.model.predictor.arrays, whole.model.predictor.arrays)
+    assert {5, 10} < places  # the ends of both epochs, and places within them
+
+
+def test_a_crash_loses_only_what_followed_the_last_checkpoint(settings):
+    data, crash = RUNS["plain"][0], Mock(epoch_finished=Mock(side_effect=[None, MemoryError]))
+    with pytest.raises(MemoryError):
+        train(data, SMALL, replace(settings, checkpoint_seconds=1e-9, batch_size=64), crash)
+    assert len(read_checkpoint(settings.checkpoint)[0].standing.history) == 1
+
+
+def test_a_short_run_writes_nothing(settings):
+    train(RUNS["plain"][0], SMALL, settings)
+    assert not settings.checkpoint.exists()
+
+
+@pytest.mark.parametrize(
+    ("data", "net", "change", "words"),
+    [
+        (as_dataset(X + np.eye(300, 64), Y), SMALL, {}, "with other data"),
+        (as_dataset(X, Y), SMALL.replace("tanh", "rlinear"), {}, "with another network"),
+        (as_dataset(X, Y), SMALL, {"epochs": 9}, "with epochs 4, where this has 9"),
+        (as_dataset(X, Y), SMALL, {"seed": 1}, "with seed left out, where this has 1"),
+    ],
+)
+def test_another_run_does_not_resume(settings, data, net, change, words):
+    interrupted(as_dataset(X, Y), SMALL, settings)
+    before = settings.checkpoint.read_bytes()
+    with pytest.raises(ns.NetsharpError, match=words):
+        train(data, net, replace(settings, resume=True, **change))
+    assert settings.checkpoint.read_bytes() == before
+
+
+def test_the_device_and_threads_may_change(settings):
+    data = RUNS["plain"][0]
+    whole = train(data, SMALL, settings)
+    interrupted(data, SMALL, settings)
+    resumed = train(data, SMALL, replace(settings, resume=True, device="torch-cpu", threads=1))
+    assert "Resuming" not in whole.plan.facts
+    np.testing.assert_allclose(resumed.model.predict_proba(X), whole.model.predict_proba(X), atol=1e-4)
+
+
+def test_long_work_is_not_replaced_without_asking(settings, monkeypatch):
+    data = RUNS["plain"][0]
+    interrupted(data, SMALL, settings)
+    monkeypatch.setattr(checkpoints, "_SECONDS_WORTH_KEEPING", 0)
+    with pytest.raises(ns.NetsharpError, match="minutes of training; go on with --resume, or delete it"):
+        train(data, SMALL, settings)
+
+
+def test_another_file_in_its_place_is_left_alone(settings):
+    train(RUNS["plain"][0], SMALL, settings).model.save(settings.checkpoint)
+    with pytest.raises(ns.NetsharpError, match="is a model, not a checkpoint"):
+        ns.NeuralNetClassifier(SMALL, checkpoint=settings.checkpoint).fit(X, Y)
+    assert settings.checkpoint.exists()
+
+
+def test_a_full_disk_does_not_end_the_run(settings, monkeypatch):
+    monkeypatch.setattr("os.fsync", Mock(side_effect=OSError(28, "No space left on device")))
+    with pytest.warns(UserWarning, match="no checkpoint was saved this time.*No space"):
+        result = train(RUNS["plain"][0], SMALL, replace(settings, checkpoint_seconds=1e-9, batch_size=150))
+    assert len(result.history) == 4
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda facts: facts.pop("history"),
+        lambda facts: facts.update(history=[{"epoch": 1, "loss": None}]),
+        lambda facts: facts.update(history=[{"epoch": 1, "loss": 1.0}] * 3),
+        lambda facts: facts.update(best_epoch="one"),
+        lambda facts: facts.update(identity=[]),
+        lambda facts: facts["recipe"].update(batch_size=0),
+        lambda facts: facts["recipe"].update(batch_size=7),
+        lambda facts: facts["recipe"].update(tolerance="none"),
+        lambda facts: facts["recipe"].update(reduction=3),
+    ],
+)
+def test_a_damaged_checkpoint_is_refused(settings, damage):
+    data = RUNS["plain"][0]
+    interrupted(data, SMALL, settings)
+    with safe_open(settings.checkpoint, "numpy") as file:
+        description = json.loads(file.metadata()["netsharp"])
+    damage(description["checkpoint"])
+    arrays = safetensors.numpy.load(settings.checkpoint.read_bytes())
+    safetensors.numpy.save_file(arrays, settings.checkpoint, {"netsharp": json.dumps(description)})
+    with pytest.raises(ns.NetsharpError, match="is damaged"):
+        train(data, SMALL, replace(settings, resume=True))
+
+
+def test_an_estimator_resumes_and_clears_up(settings):
+    options = {"epochs": 4, "batch_size": 4, "checkpoint": settings.checkpoint}
+    whole = ns.NeuralNetClassifier(SMALL, **options).fit(X, Y)
+    interrupted(as_dataset(X, Y), SMALL, settings)
+    resumed = ns.NeuralNetClassifier(SMALL, **options, resume=True).fit(X, Y)
+    np.testing.assert_array_equal(resumed.predict_proba(X), whole.predict_proba(X))
+    assert not settings.checkpoint.exists()
+
+
+def test_a_released_checkpoint_still_resumes(settings):
+    """Never write this file again: it stands for those that users have."""
+    rows = np.arange(480, dtype=np.float32).reshape(120, 4) * 37 % 101
+    data = as_dataset(rows, (rows[:, 0] > 50) + (rows[:, 1] > 50) * 1)
+    settings.checkpoint.write_bytes(SAVED.read_bytes())
+    watcher = Mock()
+    result = train(data, SMALL, replace(settings, resume=True), watcher)
+    assert watcher.planned.call_args.args[0].facts["Resuming"] == "in epoch 2, after 35 of 108 steps"
+    losses = [epoch.loss for epoch in result.history]
+    np.testing.assert_allclose(losses, [1.054454, 0.727099, 0.616127, 0.570763], rtol=1e-4)
