@@ -139,7 +139,6 @@ def test_the_wrong_file_is_refused_and_changes_nothing(without_compiling):
         (lambda: trainer.restore_from_checkpoint("other.model"), "not a checkpoint"),
         (lambda: C.load_model("text"), "not a netsharp model"),
         (lambda: C.load_model("absent"), "cannot read"),
-        (lambda: ns.load("other.model"), "load_model"),
         (lambda: trainer.save_checkpoint("other.model", {"a": object()}), "external_state"),
     ]:
         with pytest.raises(ns.NetsharpError, match=message):

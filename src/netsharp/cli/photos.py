@@ -15,6 +15,7 @@ from netsharp.data.photos import Photos, find_photos, holds_photos
 from netsharp.data.photos.formats import FORMAT_NAMES, is_photo_name
 from netsharp.errors import NetsharpError
 from netsharp.model import Model
+from netsharp.model.imported import NO_PHOTOS
 from netsharp.wording import counted
 
 # Pillow warns of damaged camera notes in photos that it decodes well.
@@ -96,6 +97,8 @@ def takes_photos(model: Model, paths: Sequence[Path]) -> bool:
     """Refuses photos for a model of tables, and the reverse."""
     if model.schema.image is None:
         for path in paths:
+            if model.schema.inputs and path.exists() and holds_photos(path):
+                raise NetsharpError(f"cannot use {path}: {NO_PHOTOS}")
             refuse_photos(path)
         if len(paths) > 1:
             raise NetsharpError(f"this model takes one table at a time, not {counted(len(paths), 'file')}")

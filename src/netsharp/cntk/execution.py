@@ -76,7 +76,7 @@ class Executable:
     def _compile(self, sample: Mapping[str, Array], rows: int) -> None:
         from netsharp.backends.native import NativeRunner
 
-        if _takes_rows_apart(self._program):
+        if takes_rows_apart(self._program):
             capacity, most_rows = rows_at_a_time(self._program), 2**63
         else:
             # Most programs keep to their first size. For the others, doubling bounds the compilations.
@@ -88,7 +88,7 @@ class Executable:
         self.stale.clear()
 
 
-def _takes_rows_apart(program: Program) -> bool:
+def takes_rows_apart(program: Program) -> bool:
     """Whether no result depends on which rows share a batch."""
     return not program.updates and all(
         BATCH in node.shape or not any(BATCH in x.shape for x in node.operands)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from netsharp import graph as g
+from netsharp.cntk.composing import combine
 from netsharp.cntk.function import Function
 from netsharp.cntk.lowering import Lowering
 from netsharp.cntk.mistakes import refuse
@@ -27,6 +28,7 @@ from netsharp.graph.random import SEED, STEP
 from netsharp.model.file import is_from_cntk
 from netsharp.model.graph_file import checking, read_graph_file, write_graph_file
 from netsharp.model.schema import json_field
+from netsharp.wording import counted, quoted
 
 Filename = str | PathLike[str]
 
@@ -80,20 +82,33 @@ def load_model(
     device: Any = None,
     format: ModelFormat | None = None,
     *,
-    output: str | Sequence[str] | None = None,
+    output: int | str | Sequence[str] | None = None,
 ) -> Function:
     """Read what `save` or `save_checkpoint` wrote, or a file of CNTK's own, or such a file's bytes.
 
-    CNTK's files lose their losses and labels. `output` names the nodes to have as outputs instead.
+    CNTK's files lose their losses and labels. `output` is the place of one among the outputs that are
+    left, from 0, or names any nodes to have instead.
     """
     check_format(format)
+    if isinstance(output, int):
+        outputs = load_model(model).outputs
+        if not 0 <= output < len(outputs):
+            raise NetsharpError(f"there is no output {output}: the model has {len(outputs)}, numbered from 0")
+        return combine(outputs[output])
     if isinstance(model, bytes) or is_from_cntk(Path(model)):
         from netsharp.cntk.model_files import read_function  # it is built on the operations
 
         return read_function(model if isinstance(model, bytes) else Path(model), output)
-    if output:
-        raise NetsharpError(f"`output` is for CNTK's own files; take a part of {model} with find_by_name")
-    return read(model)[0]
+    function = read(model)[0]
+    names = [output] if isinstance(output, str) else output
+    return combine([_named(function, name, model) for name in names]) if names else function
+
+
+def _named(function: Function, name: str, filename: Filename) -> Variable:
+    found = function.find_all_with_name(name)
+    if len(found) != 1:
+        raise NetsharpError(f"{filename} has {counted(len(found), 'node')} named {quoted(name)}")
+    return found[0]
 
 
 def read(filename: Filename) -> tuple[Function, list[Variable], dict[str, Any] | None]:

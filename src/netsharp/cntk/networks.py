@@ -11,6 +11,7 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.cntk import ops
 from netsharp.cntk.composing import chained
+from netsharp.cntk.endings import ending
 from netsharp.cntk.function import Function
 from netsharp.cntk.lowering import Lowering
 from netsharp.cntk.operations import alias
@@ -101,9 +102,7 @@ def _check(result: Any, x: Variable, classes: int, targets: int) -> None:
 
 def _last_activation(output: Variable, classes: int) -> tuple[Variable, str]:
     """What comes before it, and its name. Without a softmax or a sigmoid, a classifier gives logits."""
-    last = output
-    while isinstance(last, Function) and last.op_name not in _ACTIVATIONS and _only_renames(last):
-        last = last.inputs[0]
+    last = ending(output, _ACTIVATIONS) or output
     name = _ACTIVATIONS.get(last.op_name) if isinstance(last, Function) else None
     if classes and name == "softmax" and prod(last.shape) == 1:
         raise NetsharpError(
@@ -112,17 +111,6 @@ def _last_activation(output: Variable, classes: int) -> tuple[Variable, str]:
     if name in (("softmax", "sigmoid") if classes else ("sigmoid", "rlinear", "tanh")):
         return last.inputs[0], str(name)
     return output, "linear" if not classes else "softmax" if prod(output.shape) > 1 else "sigmoid"
-
-
-def _only_renames(function: Function) -> bool:
-    """Judged by the graph, which works for loaded functions too."""
-    if len(function.inputs) != 1:
-        return False
-    lowered = Lowering([function])
-    node, source = lowered[function], lowered[function.inputs[0]]
-    while node is not source and isinstance(node.op, g.layout.Reshape):
-        node = node.operands[0]
-    return node is source
 
 
 def _described(

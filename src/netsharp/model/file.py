@@ -18,6 +18,10 @@ _CNTK_START = re.compile(re.escape(CNTK_V1_START) + rb"|(?:\x08[\x01\x02]\x12.|k
 """A file of ours starts with its header's length in 8 bytes, of which the last four are zero."""
 
 
+class SavedFunction(NetsharpError):
+    """The file has a function in the place of a schema, which takes a higher layer to read."""
+
+
 def first_bytes(path: Path, count: int) -> bytes:
     """None of a file that can't be read, which its reader then reports."""
     try:
@@ -40,10 +44,7 @@ def write_model_file(path: Path, schema: Schema, predictor: Predictor, source: s
 def read_model_file(path: Path) -> tuple[Schema, Predictor, str | None]:
     description, outputs, arrays = read_graph_file(path)
     if "cntk" in description:
-        raise NetsharpError(
-            f"{path} was saved through netsharp.cntk, so it names no columns or classes; open it with "
-            "that module's `load_model`, or `restore_from_checkpoint` if it is a checkpoint"
-        )
+        raise SavedFunction(f"{path} was saved through netsharp.cntk; open it with netsharp.load")
     with checking(path):
         schema = schema_from_json(json_field(description, "schema", dict))
         _check_interface(Program(outputs), schema)

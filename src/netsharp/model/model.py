@@ -15,6 +15,7 @@ from netsharp.errors import NetsharpError, RowError
 from netsharp.frontends.netsharp import without_weights
 from netsharp.graph import Array
 from netsharp.graph.node import with_rows
+from netsharp.model import imported
 from netsharp.model.evaluation import Evaluation, evaluate_classes, evaluate_numbers
 from netsharp.model.exports import export_model
 from netsharp.model.file import first_bytes, read_model_file, write_model_file
@@ -53,15 +54,22 @@ class Model:
     """The Net# script of its network."""
 
     def __repr__(self) -> str:
-        answer = f"{len(self.schema.classes):,} classes" if self.schema.classes else "a number"
+        numbers = "a number" if self.schema.target_count == 1 else f"{self.schema.target_count:,} numbers"
+        answer = f"{len(self.schema.classes):,} classes" if self.schema.classes else numbers
         return f"<netsharp model: {self.schema.feature_count:,} features to {answer}>"
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What whoever reads its answers must be told."""
-        if not self.schema.classes_assumed:
-            return ()
-        return (f"the script names no classes, so they are numbered from 0; to name them, {NAMING_CLASSES}",)
+        origin, advice = self._naming_classes
+        unnamed = f"{origin} names no classes, so they are numbered from 0; to name them, {advice}"
+        return (*imported.notes_on_inputs(self.schema), *[unnamed] * self.schema.classes_assumed)
+
+    @property
+    def _naming_classes(self) -> tuple[str, str]:
+        return (
+            ("the model", imported.NAMING_CLASSES) if self.schema.inputs else ("the script", NAMING_CLASSES)
+        )
 
     def predict(self, X: Any) -> Array:
         """For each row, its class as the training data spelled it, or its number."""
@@ -72,9 +80,8 @@ class Model:
         if self.schema.task == "regress":
             raise NetsharpError("this model predicts a number, so it has no probabilities; use predict")
         if self.schema.has_scores:
-            raise NetsharpError(
-                "this model gives scores, not probabilities; use `answers`, or fit it with probability=True"
-            )
+            advice = "import it with --softmax" if self.schema.inputs else "fit it with probability=True"
+            raise NetsharpError(f"this model gives scores, not probabilities; use `answers`, or {advice}")
         return self._outputs(X)[PROBABILITIES]
 
     def answers(self, X: Any) -> tuple[Array, Array | None]:
@@ -99,9 +106,10 @@ class Model:
         classes = self.schema.classes
         truth, unknown = known_class_numbers(dataset, classes)
         if unknown and self.schema.classes_assumed:  # labels from 1 would otherwise all be scored one off
+            origin, advice = self._naming_classes
             raise NetsharpError(
-                f"{describe_labels(dataset)}: the script names no classes, so the labels must be 0 to "
-                f"{len(classes) - 1}, but they include {show_some(list(unknown))}; {NAMING_CLASSES}"
+                f"{describe_labels(dataset)}: {origin} names no classes, so the labels must be 0 to "
+                f"{len(classes) - 1}, but they include {show_some(list(unknown))}; {advice}"
             )
         outputs = self._run(dataset)
         if outputs[PREDICTION].view(np.uint32).max() >= len(classes):
@@ -142,7 +150,9 @@ class Model:
         if self.schema.image:
             dataset = photo_dataset(X, y, self.schema.image, self.predictor.threads, labelled=labelled)
         else:
-            dataset = as_dataset(X, y, self.schema)
+            dataset = as_dataset(
+                imported.as_rows(X, self.schema) if self.schema.inputs else X, y, self.schema
+            )
         if dataset.notes and not isinstance(X, Dataset):
             for note in dataset.notes:
                 warnings.warn(note, stacklevel=3)

@@ -2,11 +2,12 @@
 
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
+from math import prod
 from typing import Any, Literal, TypeAlias, get_args
 
 from netsharp.data.kinds import NUMBER, Column, DateOrder, ImageFormat, Kind, Source
 from netsharp.data.plain_rows import PlainRows
-from netsharp.graph.node import require
+from netsharp.graph.node import Shape, require
 
 Task: TypeAlias = Literal["classify", "regress"]
 Label: TypeAlias = str | int | float | bool
@@ -23,7 +24,7 @@ class Schema:
     feature_names: tuple[str, ...] | None = None
     label_name: str | None = None
     classes_assumed: bool = False
-    """A script named no classes, so the numbers of its output nodes stand in for them."""
+    """A script or a CNTK model named no classes, so the numbers of its output nodes stand in for them."""
     columns: tuple[Column, ...] | None = None
     """One for each feature. A model without them takes plain numbers, and has no fills for gaps."""
     image: ImageFormat | None = None
@@ -33,6 +34,8 @@ class Schema:
     """The training table's layout, if it had other columns than the features."""
     has_scores: bool = False
     """Whether a classifier's number for each class is a raw score, and not a probability."""
+    inputs: tuple[tuple[str, Shape], ...] = ()
+    """Of a network from CNTK: the name and the shape of each input. The features are their values in turn."""
 
     @property
     def per_class(self) -> str:
@@ -81,6 +84,8 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
         features["image"] = asdict(schema.image)
     if schema.source:
         features["source"] = asdict(schema.source)
+    if schema.inputs:
+        features["inputs"] = [{"name": name, "shape": shape} for name, shape in schema.inputs]
     return {
         "task": schema.task,
         "label": {"name": schema.label_name, "classes": schema.classes, **assumed, **several, **raw},
@@ -108,9 +113,18 @@ def schema_from_json(stored: Any) -> Schema:
     targets = json_field(label, "count", int, type(None)) or 1
     assumed, has_scores = (label.get(key) is True for key in ("assumed", "scores"))
     source = _source(json_field(features, "source", dict), count) if "source" in features else None
-    return Schema(
-        task, count, tuple(classes), names, label_name, assumed, columns, image, targets, source, has_scores
+    inputs = _inputs(json_field(features, "inputs", list), count) if "inputs" in features else ()
+    described = columns, image, targets, source, has_scores, inputs
+    return Schema(task, count, tuple(classes), names, label_name, assumed, *described)
+
+
+def _inputs(stored: list[Any], count: int) -> tuple[tuple[str, Shape], ...]:
+    inputs = tuple((json_field(x, "name", str), tuple(json_field(x, "shape", list))) for x in stored)
+    are_shapes = all(type(size) is int and size > 0 for _, shape in inputs for size in shape)
+    require(
+        are_shapes and sum(prod(shape) for _, shape in inputs) == count, "its inputs don't suit its features"
     )
+    return inputs
 
 
 def _columns(stored: list[Any], count: int) -> tuple[Column, ...]:

@@ -1,0 +1,189 @@
+"""A function as a `Model`, with what its file leaves out: names for classes, and how photos become inputs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from math import isqrt, prod
+from typing import Any, Literal
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.cntk import ops
+from netsharp.cntk.composing import combine
+from netsharp.cntk.endings import ending
+from netsharp.cntk.execution import takes_rows_apart
+from netsharp.cntk.function import Function
+from netsharp.cntk.lowering import Lowering
+from netsharp.cntk.model_files.outputs import without_own_losses
+from netsharp.cntk.stored import Constant
+from netsharp.cntk.variables import Variable, input_variable
+from netsharp.data.kinds import ImageFormat
+from netsharp.errors import NetsharpError
+from netsharp.graph import BATCH, Node, Program
+from netsharp.graph.random import ROW_NUMBERS
+from netsharp.model import Label, Model, Schema, Task
+from netsharp.model.predictor import PREDICTION, Predictor, features_input
+from netsharp.wording import counted, quoted
+
+Channels = Literal["rgb", "bgr", "grey"]
+
+_MOST_OUTPUT_VALUES = 1 << 24
+_MOST_CLASSES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """The options of `netsharp import`. The network gets (feature - mean) * scale."""
+
+    channels: Channels | None = None
+    scale: float | None = None
+    mean: Any = 0
+    """A number, one for each channel in the network's order, or an array of [height, width, channels]."""
+    labels: Sequence[Label] = ()
+    task: Task | None = None
+    softmax: bool = False
+
+
+def as_model(
+    function: Function, conventions: Conventions | None = None, title: str = "the function"
+) -> Model:
+    """Its features are its inputs' values, side by side."""
+    conventions = conventions or Conventions()
+    function = combine(without_own_losses(function.outputs))
+    _check(function, title)
+    inputs = function.arguments
+    schema = Schema(
+        "regress", sum(prod(x.shape) for x in inputs), inputs=tuple((x.name, x.shape) for x in inputs)
+    )
+    if conventions.channels:
+        schema = replace(schema, image=_image_format(inputs, conventions, title))
+    features = input_variable(schema.feature_count)
+    prepared = _prepared(features, schema.image, conventions)
+    ends = list(accumulate(prod(x.shape) for x in inputs))
+    parts = {
+        x: ops.reshape(prepared[end - prod(x.shape) : end], x.shape)
+        for x, end in zip(inputs, ends, strict=True)
+    }
+    output = function.clone("share", parts).output
+
+    lowered = Lowering([output])
+    (values,) = g.for_prediction([g.reshape(lowered[output], (BATCH, prod(output.shape)))])
+    program = Program({PREDICTION: values})
+    if ROW_NUMBERS in program.inputs or not takes_rows_apart(program):
+        raise NetsharpError(
+            f"{title} draws random numbers or mixes the rows of a batch, so a row has no one answer; "
+            "open it with netsharp.cntk.load_model"
+        )
+    (values,) = g.substitute([values], {lowered.nodes[features]: features_input(schema.feature_count)})
+    schema, answers = _answers(schema, values, output, conventions, title)
+    return Model(schema, Predictor(answers, {name: x.current() for name, x in lowered.stored.items()}))
+
+
+def _check(function: Function, title: str) -> None:
+    if len(function.outputs) > 1:
+        names = [f"{at} {quoted(y.name)}" if y.name else str(at) for at, y in enumerate(function.outputs)]
+        raise NetsharpError(
+            f"{title} has {len(names)} outputs ({', '.join(names)}); choose one by its name or number, with "
+            "`netsharp import --node`, or in Python with output="
+        )
+    inputs = function.arguments
+    if not (inputs and all(x.has_batch_axis and x.has_shape for x in (*inputs, function.output))):
+        raise NetsharpError(
+            f"{title} doesn't give values for each row of its inputs; open it with netsharp.cntk.load_model"
+        )
+    if prod(function.output.shape) > _MOST_OUTPUT_VALUES:
+        raise NetsharpError(f"{title} gives more than {_MOST_OUTPUT_VALUES:,} values for each row")
+
+
+def _image_format(inputs: Sequence[Variable], conventions: Conventions, title: str) -> ImageFormat:
+    """A flat input is taken for a square."""
+    if conventions.scale is None:
+        raise NetsharpError(
+            "--channels needs --scale too: 1 if the network was trained on pixels from 0 to 255, "
+            "or such as 1/255 if they were scaled before it saw them"
+        )
+    if len(inputs) > 1:
+        raise NetsharpError(
+            f"{title} has {len(inputs)} inputs, so it cannot take a photo; leave out --channels"
+        )
+    shape, channels = inputs[0].shape, 1 if conventions.channels == "grey" else 3
+    side = isqrt(prod(shape) // channels)
+    if max(shape, default=1) == prod(shape) == channels * side**2:
+        return ImageFormat(channels, side, side)
+    image = (1, *shape) if len(shape) == 2 else shape
+    if len(image) == 3 and image[0] == channels:
+        return ImageFormat(*image)
+    if len(image) == 3 and image[2] == channels and len(shape) == 3:
+        return ImageFormat(channels, image[0], image[1], channels_last=True)
+    raise NetsharpError(
+        f"{title} takes values of shape {shape}, which is not a photo with {counted(channels, 'channel')}; "
+        "check --channels"
+    )
+
+
+def _prepared(features: Variable, image: ImageFormat | None, conventions: Conventions) -> Variable:
+    x = ops.reshape(features, image.shape) if image else features
+    if image and conventions.channels == "bgr":
+        x = ops.slice(x, 2 if image.channels_last else 0, 0, 0, -1)
+    scale, mean = 1 if conventions.scale is None else conventions.scale, np.asarray(conventions.mean, float)
+    if not (scale and (abs(np.append(mean, scale)) < np.finfo(np.float32).max).all()):
+        raise NetsharpError("--scale and --mean must be finite numbers, and --scale cannot be 0")
+    if mean.any():
+        x = x - Constant(_fitted_mean(mean, image))
+    return ops.reshape(x if scale == 1 else x * scale, features.shape)
+
+
+def _fitted_mean(mean: Any, image: ImageFormat | None) -> Any:
+    if mean.size == 1:
+        return mean.reshape(())
+    if image is None:
+        raise NetsharpError("without --channels, --mean must be one number")
+    if mean.shape not in ((image.channels,), (image.height, image.width, image.channels)):
+        raise NetsharpError(
+            f"--mean has values of shape {mean.shape}, but the network takes {image.height} x {image.width} "
+            f"pixels with {counted(image.channels, 'channel')}"
+        )
+    photo = mean.reshape((1, 1, -1)) if mean.ndim == 1 else mean
+    return photo if image.channels_last else photo.transpose(2, 0, 1)
+
+
+def _answers(
+    schema: Schema, values: Node, output: Variable, conventions: Conventions, title: str
+) -> tuple[Schema, dict[str, Node]]:
+    """Values along one axis stand for classes. Only a softmax or a lone sigmoid makes probabilities."""
+    count, labels = values.shape[1], tuple(conventions.labels)
+    is_list = 1 < count == max(output.shape) <= _MOST_CLASSES
+    for_classes = bool(labels or conventions.softmax)
+    if conventions.task == "regress" and for_classes:
+        raise NetsharpError("--labels and --softmax are for classes, so they don't go with --task regress")
+    if conventions.task == "regress" or not (conventions.task or for_classes or is_list):
+        number = g.reshape(values, (BATCH,)) if count == 1 else values
+        return replace(schema, target_count=count), {PREDICTION: number}
+
+    has_probabilities = bool(ending(output, ("Softmax",) if count > 1 else ("StableSigmoid",)))
+    if count == 1 and not (has_probabilities or conventions.softmax):
+        raise NetsharpError(
+            f"{title} gives one number that is not a probability; if it is the logit of the second class, "
+            "add --softmax"
+        )
+    if count == 1:
+        values = g.concat([1 - values if has_probabilities else 0 * values, values], 1)
+    if conventions.softmax and not has_probabilities:
+        values, has_probabilities = g.softmax(values), True
+    classes = _classes(labels, values.shape[1], title)
+    schema = replace(
+        schema, task="classify", classes=classes, classes_assumed=not labels, has_scores=not has_probabilities
+    )
+    return schema, {PREDICTION: g.argmax(values), schema.per_class: values}
+
+
+def _classes(labels: tuple[Label, ...], count: int, title: str) -> tuple[Label, ...]:
+    if count > _MOST_CLASSES or (labels and len(labels) != count):
+        raise NetsharpError(f"{title} has {count:,} classes, but --labels names {len(labels):,}")
+    if repeated := [label for label, uses in Counter(labels).items() if uses > 1]:
+        raise NetsharpError(
+            f"--labels has {quoted(str(repeated[0]))} twice; give each class a name of its own"
+        )
+    return labels or tuple(range(count))
