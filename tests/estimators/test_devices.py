@@ -16,7 +16,8 @@ import netsharp as ns
 DEVICES = ["torch-cpu", *["cuda"] * torch.cuda.is_available()]
 X, Y = (part[:200] for part in load_digits(return_X_y=True))
 CONVOLVING = """input In [1, 8, 8];
-hidden C [4, 8, 8] tanh from In convolve { KernelShape = [1, 3, 3]; Padding = [false, true, true]; MapCount = 4; }
+hidden C [4, 8, 8] tanh from In
+  convolve { KernelShape = [1, 3, 3]; Padding = [false, true, true]; MapCount = 4; }
 hidden P [4, 4, 4] from C max pool { KernelShape = [1, 2, 2]; Stride = [1, 2, 2]; }
 hidden Near [4, 4, 4] from P where (s, d) => s[1] == d[1] && s[2] == d[2];
 output Out [10] softmax from Near all;"""

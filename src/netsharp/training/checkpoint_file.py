@@ -101,10 +101,10 @@ def _named(roots: Mapping[str, Node], prefix: str) -> dict[str, Node]:
 
 
 def _epoch(**numbers: Any) -> Epoch:
-    require(
-        all(x is None or isinstance(x, int | float) for x in numbers.values()), "its history is not numbers"
-    )
-    return Epoch(**numbers)
+    epoch = Epoch(**numbers)
+    reals = epoch.epoch, epoch.loss, epoch.validation_loss or 0, epoch.validation_score or 0
+    require(all(isinstance(x, int | float) for x in reals), "its history is not numbers")
+    return epoch
 
 
 def _recipe(reduction: Any, **numbers: Any) -> Recipe:
