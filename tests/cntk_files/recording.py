@@ -1,8 +1,9 @@
 """Has CNTK 2.7 save small models in both of its formats, so this file keeps to Python 3.6.
 
-    python tests/cntk_models.py tests/cntk_api/saved_by_cntk.zip
+    PYTHONPATH=tests python -m cntk_files.recording
 
-The archive has one JSON member: for each expression its value, and its files in base 64.
+saved_by_cntk.zip has one JSON member: for each expression its value, and its files in base 64. It also has the
+values that CNTK computes from the files of old_versions.py.
 """
 
 import base64
@@ -14,9 +15,11 @@ from pathlib import Path
 
 import cntk_programs
 import numpy as np
+from cntk_files.old_versions import OLD_FILES
 from cntk_programs import numbers
 from scipy.sparse import csr_matrix
 
+ARCHIVE = Path(__file__).with_name("saved_by_cntk.zip")
 INPUTS = dict(cntk_programs.INPUTS, photo=(3, 6, 7), big=(2, 12, 12), boxes=(2, 4))
 
 MORE = """
@@ -84,6 +87,7 @@ C.cross_entropy_with_softmax(L.Dense(3, name="z")(x), y)
 C.combine(L.Dense(2, name="left")(x), L.Dense(1, C.sigmoid, name="right")(x), C.tanh(x))
 L.Dense(3, C.softmax)(photo)
 L.Dense(3)(photo)
+L.Dense(1, C.sigmoid)(x)
 L.Convolution2D(3, 2, dilation=2)(im)
 C.random.normal_like(x, 5, 2) + C.random.uniform_like(x, -1, 3) + C.random.bernoulli_like(x, 0.25)
 C.random.gumbel((3,), loc=1, scale=2) + x
@@ -98,6 +102,15 @@ C.convolution(P(3, 2, 1, 3, 5), C.reshape(plane[:, :5], (1, 5, 5)), sharing=[Tru
 """For tests of their own."""
 
 EVALUATED = cntk_programs.EXPRESSIONS + cntk_programs.WITHOUT_GRADIENTS + MORE
+
+
+def recorded():
+    """By expression: "value" and "shape" if it was evaluated, and the files "v2" and perhaps "v1"."""
+    with zipfile.ZipFile(str(ARCHIVE)) as archive:
+        results = json.loads(archive.read("models.json"))
+    for result in results.values():
+        result.update({key: base64.b64decode(text) for key, text in result.items() if isinstance(text, str)})
+    return results
 
 
 def data_for(x):
@@ -130,6 +143,18 @@ def as_fed(x, data):
     return list(data[:, None]) if len(x.dynamic_axes) > 1 else data.astype(x.dtype)
 
 
+def evaluated(z):
+    at = {x: as_fed(x, data_for(x)) for x in z.arguments}
+    value = np.asarray(z.eval(at) if at else z.eval(), np.float64)
+    return {"shape": z.shape, "value": [float(format(number, ".7g")) for number in value.flat]}
+
+
+def record_old(C, content, path):
+    Path(path).write_bytes(content)
+    (z,) = (y for y in C.load_model(path).outputs if y.name == "z")
+    return dict(evaluated(C.combine(z)), v1=content)
+
+
 def record(C, source, path):
     inputs = {name: C.input_variable(shape, name=name) for name, shape in INPUTS.items()}
     z, result = eval(source, dict(inputs, **helpers(C))), {}
@@ -148,9 +173,7 @@ def record(C, source, path):
         z = C.load_model(path)
     result["v2"] = Path(path).read_bytes()
     if source in EVALUATED:
-        at = {x: as_fed(x, data_for(x)) for x in z.arguments}
-        value = np.asarray(z.eval(at) if at else z.eval(), np.float64)
-        result.update(shape=z.shape, value=[float(format(number, ".7g")) for number in value.flat])
+        result.update(evaluated(z))
     try:
         C.debugging.save_as_legacy_model(z, path)
         result["v1"] = Path(path).read_bytes()
@@ -164,6 +187,7 @@ if __name__ == "__main__":
 
     with tempfile.TemporaryDirectory() as folder:
         results = {source: record(cntk, source, folder + "/model") for source in EVALUATED + NOT_EVALUATED}
-    with zipfile.ZipFile(sys.argv[1], "w", zipfile.ZIP_LZMA) as archive:
+        results.update({name: record_old(cntk, old, folder + "/model") for name, old in OLD_FILES.items()})
+    with zipfile.ZipFile(str(ARCHIVE), "w", zipfile.ZIP_LZMA) as archive:
         text = json.dumps(results, default=lambda content: base64.b64encode(content).decode())
         archive.writestr("models.json", text)
