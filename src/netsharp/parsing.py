@@ -13,6 +13,8 @@ from netsharp.model.answers import fed
 from netsharp.model.inputs import as_dataset
 from netsharp.model.predictor import Predictor, features_input
 from netsharp.training.initialisation import initial_state
+from netsharp.views.diagram import diagram_file
+from netsharp.views.sketch import sketch_of_script
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +47,10 @@ class ParsedNetwork:
         numbers.append(("", f"{network.parameter_count:,}", f"{network.multiply_adds:,}"))
         columns = [*_padded(words, str.ljust), *_padded(numbers, str.rjust)]
         return "\n".join("  ".join(row) for row in zip(*columns, strict=True))
+
+    def _repr_svg_(self) -> str:
+        """What a notebook shows."""
+        return diagram_file(sketch_of_script(self.script))
 
 
 def _padded(rows: Sequence[Sequence[str]], pad: Callable[[str, int], str]) -> Iterator[list[str]]:

@@ -6,12 +6,24 @@ from pathlib import Path
 from rich.table import Table
 
 from netsharp.cli.paths import read_net
-from netsharp.cli.terminal import new_table, plain, results, show, show_diagnostic, show_json
+from netsharp.cli.reporting import checked_extra
+from netsharp.cli.terminal import messages, new_table, plain, results, show, show_diagnostic, show_json
+from netsharp.files import write_whole
 from netsharp.frontends.netsharp import Code, Diagnostic, ScriptError
 from netsharp.graph.network import Network
+from netsharp.views.diagram import diagram_file
+from netsharp.views.sketch import sketch_of_script
 
 
-def run_check(path: Path, features: int | None, classes: int | None, targets: int | None, json: bool) -> None:
+def run_check(
+    path: Path,
+    features: int | None,
+    classes: int | None,
+    targets: int | None,
+    json: bool,
+    diagram: Path | None = None,
+) -> None:
+    diagram = checked_extra("--diagram", diagram, [path])
     script = read_net(path)
     try:
         fitted = script.fit(features=features, classes=classes, targets=targets)
@@ -21,6 +33,10 @@ def run_check(path: Path, features: int | None, classes: int | None, targets: in
             error.add_note("give the data's sizes with --features, and --classes or --targets")
         raise
     _show_warnings(fitted.warnings)
+    if diagram:
+        boxes = sketch_of_script(script, {"features": features, "classes": classes, "targets": targets})
+        write_whole(diagram, [diagram_file(boxes).encode()])
+        messages().print(plain(f"Wrote {diagram}"))
     network = fitted.network
     if json:
         layers = [vars(layer) | {"nodes": layer.nodes} for layer in network.layers]

@@ -35,17 +35,18 @@ def read_net(path: Path) -> Script:
     return script_at(path)
 
 
-def checked_output(path: Path, inputs: Iterable[Path | None]) -> Path:
+def checked_output(path: Path, inputs: Iterable[Path | None], option: str = "-o") -> Path:
     """Refuse now what would fail, or destroy an input, after the work. Returns the file behind any link."""
     try:
         if path.exists():
-            _check_existing(path, [source for source in inputs if source and os.path.exists(source)])  # noqa: PTH110
+            found = [source for source in inputs if source and os.path.exists(source)]  # noqa: PTH110
+            _check_existing(path, found, option)
         target = Path(os.path.realpath(path)) if path.is_symlink() else path
         if not target.parent.is_dir():
             raise NetsharpError(f"cannot write {path}: there is no folder {target.parent}; create it first")
         tempfile.TemporaryFile(dir=target.parent).close()
     except OSError as error:
-        raise NetsharpError(f"cannot write {path}: {error.strerror}; give -o another place") from None
+        raise NetsharpError(f"cannot write {path}: {error.strerror}; give {option} another place") from None
     return target
 
 
@@ -71,12 +72,14 @@ def checked_table_output(path: Path, inputs: Iterable[Path | None]) -> Path:
     return target
 
 
-def _check_existing(path: Path, inputs: list[Path]) -> None:
+def _check_existing(path: Path, inputs: list[Path], option: str) -> None:
     if not path.is_file():
         kind = "a folder" if path.is_dir() else "a device or a pipe"
-        raise NetsharpError(f"cannot write {path}: it is {kind}; give -o the name of a file")
+        raise NetsharpError(f"cannot write {path}: it is {kind}; give {option} the name of a file")
     for source in (*inputs, *filter(None, map(labels_beside, inputs))):
         if path.samefile(source):
-            raise NetsharpError(f"the output {path} would overwrite the input {source}; give -o another name")
+            raise NetsharpError(
+                f"the output {path} would overwrite the input {source}; give {option} another name"
+            )
     if not os.access(path, os.W_OK):
-        raise NetsharpError(f"cannot write {path}: it is read-only; give -o another name")
+        raise NetsharpError(f"cannot write {path}: it is read-only; give {option} another name")

@@ -3,7 +3,9 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from itertools import islice
+from pathlib import Path
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
@@ -12,9 +14,10 @@ from netsharp.cli.photos import DecodingBar, describe_photos
 from netsharp.cli.terminal import messages, show_diagnostic, show_facts, show_notes
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
-from netsharp.training import Epoch, Outcome, Outline, Plan, Settings, train
+from netsharp.training import Epoch, Observer, Outcome, Outline, Plan, Settings, train
 from netsharp.training.classic import Learner, train_classic
 from netsharp.training.designers import Net
+from netsharp.views.events import EventLog
 from netsharp.views.facts import method_facts
 from netsharp.views.measures import epoch_scores
 from netsharp.wording import counted, quoted, shortened
@@ -32,15 +35,17 @@ def train_in_view(
     settings: Settings,
     validation: Dataset | Photos | None = None,
     check_plan: Callable[[Outline], None] | None = None,
+    log: Path | None = None,
 ) -> Outcome:
     show_columns(dataset)
-    display = _Display(dataset, check_plan)
-    try:
+    with ExitStack() as stack:
+        observer: Observer = stack.enter_context(closing(_Display(dataset, check_plan)))
+        if log:
+            file = stack.enter_context(log.open("a" if settings.resume else "w", encoding="utf-8"))
+            observer = EventLog(file, observer)
         if not isinstance(learner, tuple):
-            return train(dataset, learner, settings, display, validation=validation)
-        result = train_classic(dataset, learner, settings, display, validation=validation)
-    finally:
-        display.close()
+            return train(dataset, learner, settings, observer, validation=validation)
+        result = train_classic(dataset, learner, settings, observer, validation=validation)
     if not result.fitted.converged:
         show_diagnostic(f"warning: {NOT_CONVERGED}")
     return result

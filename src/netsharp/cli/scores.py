@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import numpy as np
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -10,10 +9,16 @@ from rich.text import Text
 from netsharp.cli.terminal import new_table, plain, results, show
 from netsharp.model import ClassificationEvaluation, Evaluation
 from netsharp.training import Outcome
-from netsharp.views.measures import HEADLINES, measures, percent
+from netsharp.views.findings import named_evaluations
+from netsharp.views.measures import (
+    HEADLINES,
+    MOST_CLASSES_SHOWN,
+    WEAKEST_HEADINGS,
+    measures,
+    percent,
+    weakest_classes,
+)
 from netsharp.wording import shortened
-
-MOST_CLASSES_SHOWN = 26
 
 
 def score_table(evaluations: Mapping[str, Evaluation]) -> Table:
@@ -27,10 +32,9 @@ def score_table(evaluations: Mapping[str, Evaluation]) -> Table:
 
 
 def show_outcome(result: Outcome, test: Evaluation | None) -> None:
-    evaluations = {"Training": result.training, "Validation": result.validation, "Test": test}
     console = results()
     console.line()
-    console.print(score_table({name: scores for name, scores in evaluations.items() if scores}))
+    console.print(score_table(named_evaluations(result, test)))
     console.line()
     console.print(plain(result.verdict, "green" if result.verdict.kind == "good" else "yellow"))
 
@@ -63,13 +67,8 @@ def _confusion_matrix(scores: ClassificationEvaluation) -> Table:
 
 
 def _weakest_classes(scores: ClassificationEvaluation) -> Table:
-    table = new_table("Class", "Rows", "Recall")
-    table.add_column("Most often taken for", overflow="fold")
-    ranked = sorted(enumerate(scores.recall), key=lambda pair: np.inf if pair[1] is None else pair[1])
-    for true, recall in ranked[:MOST_CLASSES_SHOWN]:
-        mistakes = scores.confusion[true].copy()
-        rows, mistakes[true] = mistakes.sum(), 0
-        rival = f"{shortened(str(scores.classes[mistakes.argmax()]))} ({mistakes.max():,})"
-        name = shortened(str(scores.classes[true]))
-        table.add_row(plain(name), f"{rows:,}", percent(recall), plain(rival if mistakes.any() else ""))
+    table = new_table(*WEAKEST_HEADINGS[:-1])
+    table.add_column(WEAKEST_HEADINGS[-1], overflow="fold")
+    for line in weakest_classes(scores):
+        table.add_row(*map(plain, line))
     return table

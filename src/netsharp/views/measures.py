@@ -1,8 +1,14 @@
 """Scores and other numbers as text."""
 
+import math
+from collections.abc import Iterator
+
 from netsharp.model import ClassificationEvaluation, Evaluation, Task
 from netsharp.training import Epoch
+from netsharp.wording import shortened
 
+MOST_CLASSES_SHOWN = 26
+WEAKEST_HEADINGS = ("Class", "Rows", "Recall", "Most often taken for")
 HEADLINES = ("Accuracy", "RMSE")
 BASELINES = ("Commonest class alone", "RMSE of the mean alone")
 
@@ -39,6 +45,21 @@ def measures(scores: Evaluation) -> dict[str, str]:
     if len(scores.classes) == 2:
         shown["AUC"] = "-" if scores.auc is None else f"{scores.auc:.4f}"
     return shown
+
+
+def weakest_classes(scores: ClassificationEvaluation) -> Iterator[tuple[str, ...]]:
+    """Lowest recall first."""
+    ranked = sorted(enumerate(scores.recall), key=lambda pair: math.inf if pair[1] is None else pair[1])
+    for true, recall in ranked[:MOST_CLASSES_SHOWN]:
+        mistakes = scores.confusion[true].copy()
+        rows, mistakes[true] = mistakes.sum(), 0
+        rival = f"{shortened(str(scores.classes[mistakes.argmax()]))} ({mistakes.max():,})"
+        yield (
+            shortened(str(scores.classes[true])),
+            f"{rows:,}",
+            percent(recall),
+            rival if mistakes.any() else "",
+        )
 
 
 def epoch_scores(epoch: Epoch, task: Task) -> str:

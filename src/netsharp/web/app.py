@@ -8,28 +8,26 @@ from starlette.routing import Route
 
 from netsharp.model import Model
 from netsharp.web.openapi import openapi_document
+from netsharp.web.pages import fixed, page_routes
+from netsharp.web.panel import describe_model
 from netsharp.web.predicting import Predict
 from netsharp.web.refusals import JSON, Refusal
 
-_ROUTES = "this server has POST /predict, GET /health and GET /openapi.json"
+_ROUTES = "this server has a page at /, POST /predict, GET /health and GET /openapi.json"
 
 
-def create_app(model: Model, most_bytes: int) -> FastAPI:
+def create_app(model: Model, most_bytes: int, name: str = "model") -> FastAPI:
     predict = Predict(model, most_bytes)
     document = json.dumps(openapi_document(model.schema, predict.most_rows)).encode()
-
-    async def health(request: Request) -> Response:
-        return Response(b'{"status":"ok"}', media_type=JSON)
-
-    async def openapi(request: Request) -> Response:
-        return Response(document, media_type=JSON)
-
+    panel = json.dumps(describe_model(model, name)).encode()
     # FastAPI's own pages of docs would load their scripts from the internet.
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.router.routes += [
         Route("/predict", predict, methods=["POST"]),
-        Route("/health", health),
-        Route("/openapi.json", openapi),
+        Route("/health", fixed(b'{"status":"ok"}', JSON)),
+        Route("/openapi.json", fixed(document, JSON)),
+        Route("/panel.json", fixed(panel, JSON)),
+        *page_routes("serve"),
     ]
     app.add_exception_handler(HTTPException, _no_route)
     return app

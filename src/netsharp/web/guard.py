@@ -24,7 +24,7 @@ class LocalOnly:
         field, found = ("Origin", origin or b"") if _is_local(host) else ("Host", host)
         detail = (
             f"{field}: {quoted(found.decode('latin-1'))} is not this server, which answers only to localhost "
-            "and loopback addresses, and to no other site's pages; see --host"
+            "and loopback addresses, and to no other site's pages; `netsharp serve` has --host"
         )
         return await Refusal(403, field, detail).response()(scope, receive, send)
 

@@ -1,0 +1,120 @@
+import { Bars, Card, Fault, Notes, Scrolls, counted, whole } from "../ui.jsx";
+
+const MOST_CLASSES = 10;
+const MOST_ROWS = 100;
+
+const rounded = (value) =>
+  value.toLocaleString("en", { maximumSignificantDigits: Math.abs(value) < 1e5 ? 5 : 7 });
+const percent = (share) => (share > 0.999 && share < 1 ? "> 99.9%" : `${(100 * share).toFixed(1)}%`);
+
+export function Answer({ model, reply, error }) {
+  const Shown = reply?.predictions.length === 1 ? One : Many;
+  return (
+    <Card title="Answer" kind="answer" hint={model.label && `The model's ${model.label}`}>
+      <Fault>{error}</Fault>
+      <div aria-live="polite" class="stack grows">
+        {reply ? (
+          <Shown model={model} reply={reply} />
+        ) : (
+          !error && <p class="waiting">Give the model an input, and its answer shows here.</p>
+        )}
+      </div>
+      <Notes notes={reply?.notes} />
+    </Card>
+  );
+}
+
+/** Only what the server calls probabilities is shown as a percentage. */
+function classAnswer(model, reply, row) {
+  const at = reply.classes.indexOf(reply.predictions[row]);
+  const values = (reply.probabilities ?? reply.scores)[row];
+  return {
+    name: model.classes[at],
+    value: values[at],
+    values,
+    text: reply.probabilities ? percent : rounded,
+  };
+}
+
+function One({ model, reply }) {
+  const [prediction] = reply.predictions;
+  if (Array.isArray(prediction)) {
+    const listed = prediction.slice(0, MOST_ROWS).map((value, at) => [whole(at + 1), rounded(value)]);
+    return (
+      <Listing headings={["Output", "Value"]} lines={listed} total={counted(prediction.length, "output")} />
+    );
+  }
+  if (!reply.classes)
+    return (
+      <p class="verdict">
+        <b>{rounded(prediction)}</b>
+      </p>
+    );
+
+  const { name, value, values, text } = classAnswer(model, reply, 0);
+  const ranked = [...values.keys()].sort((a, b) => values[b] - values[a]).slice(0, MOST_CLASSES);
+  return (
+    <>
+      <p class="verdict">
+        <b>{name}</b>
+        <span class="quiet">
+          {reply.probabilities ? `${text(value)} probability` : `score ${text(value)}`}
+        </span>
+      </p>
+      {reply.probabilities ? (
+        <Bars bars={ranked.map((at) => [model.classes[at], values[at], text(values[at])])} />
+      ) : (
+        <Listing
+          headings={["Class", "Raw score"]}
+          lines={ranked.map((at) => [model.classes[at], text(values[at])])}
+        />
+      )}
+    </>
+  );
+}
+
+function Many({ model, reply }) {
+  const lines = reply.predictions.slice(0, MOST_ROWS).map((prediction, row) => {
+    if (!reply.classes) return [whole(row + 1), [prediction].flat().map(rounded).join("; ")];
+    const { name, value, text } = classAnswer(model, reply, row);
+    return [whole(row + 1), name, text(value)];
+  });
+  const detail = reply.classes ? [reply.probabilities ? "Probability" : "Raw score"] : [];
+  return (
+    <Listing
+      headings={["Row", "Prediction", ...detail]}
+      lines={lines}
+      total={counted(reply.predictions.length, "row")}
+    />
+  );
+}
+
+const Listing = ({ headings, lines, total }) => (
+  <>
+    <Scrolls label="Answers">
+      <table class="grid">
+        <thead>
+          <tr>
+            {headings.map((heading) => (
+              <th scope="col">{heading}</th>
+            ))}
+          </tr>
+        </thead>
+        <tbody>
+          {lines.map((cells) => (
+            <tr>
+              {cells.map((cell) => (
+                <td>{cell}</td>
+              ))}
+            </tr>
+          ))}
+        </tbody>
+      </table>
+    </Scrolls>
+    {lines.length === MOST_ROWS && (
+      <p class="quiet">
+        The first {MOST_ROWS} of {total}. <code>netsharp predict</code> writes them all.
+      </p>
+    )}
+  </>
+);

@@ -1,0 +1,34 @@
+import { render } from "preact";
+import { Panel, useModel } from "./panel/Panel.jsx";
+import "./styles/base.css";
+import "./styles/panel.css";
+import { Brand, Fault, counted, ignoreStrayDrops } from "./ui.jsx";
+
+function Served() {
+  const { value: model, error } = useModel("");
+  const answer = model?.classes.length ? `one of ${counted(model.classes.length, "class")}` : "numbers";
+  return (
+    <div class="served">
+      <Brand />
+      <main class="stack">
+        <Fault>{error}</Fault>
+        {model && (
+          <>
+            <header>
+              <h1>{model.name}</h1>
+              <p class="quiet">
+                From {model.takesPhotos ? "a photo" : counted(model.features, "feature")} to {answer}.
+                Programs can call <code>POST /predict</code>, as <a href="openapi.json">openapi.json</a>{" "}
+                describes.
+              </p>
+            </header>
+            <Panel base="" model={model} />
+          </>
+        )}
+      </main>
+    </div>
+  );
+}
+
+ignoreStrayDrops();
+render(<Served />, document.getElementById("app"));

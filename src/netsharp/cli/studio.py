@@ -1,0 +1,32 @@
+"""netsharp studio"""
+
+import signal
+import sys
+import threading
+import webbrowser
+from contextlib import closing
+from pathlib import Path
+
+from platformdirs import user_data_path
+
+from netsharp.cli.serve import needing_web
+from netsharp.cli.terminal import messages, plain
+
+
+def run_studio(port: int, folder: Path | None, opens_browser: bool) -> None:
+    with needing_web("the studio"):
+        from netsharp.web import Listener
+        from netsharp.web.studio import Runs, Workspace, create_studio
+
+    with closing(Listener("127.0.0.1", port)) as listener:
+        workspace = Workspace(folder or user_data_path("netsharp", appauthor=False) / "studio")
+        with closing(Runs(workspace)) as runs:
+            # As an exception, so that a run under way is stopped too.
+            signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+            server, console = listener.server(create_studio(workspace, runs)), messages()
+            console.print(f"The studio is at {listener.url}")
+            console.print(plain(f"Data and runs are kept in {workspace.folder}"), soft_wrap=True)
+            console.print("Ctrl-C stops it.")
+            if opens_browser and console.is_terminal:
+                threading.Thread(target=webbrowser.open, args=[listener.url], daemon=True).start()
+            listener.run(server)

@@ -1,0 +1,161 @@
+"""Curves and scatter plots that need no script and no style sheet.
+
+Places are percentages, so a chart fills any width while its text keeps its size and the page's colour.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from netsharp.graph import Array
+from netsharp.model import Task
+from netsharp.training import Epoch
+from netsharp.views.markup import Child, tag
+
+COLOURS = ("#6366f1", "#e8833a", "#12a594", "#d6409f", "#8e9a1f", "#3b9ede")
+"""Each stands out on white and on black."""
+SCORE_TITLES = {"classify": "Validation accuracy", "regress": "Validation RMSE"}
+_MOST_POINTS = 400
+_MOST_DOTS = 1500
+_TICKS = 5
+
+
+@dataclass(frozen=True)
+class _Axis:
+    low: float
+    high: float
+    step: float
+    is_share: bool = False
+
+    @staticmethod
+    def around(low: float, high: float, is_share: bool = False, least_step: float = 0) -> "_Axis":
+        """From a round number to a round number."""
+        rough = max((high - low) / _TICKS, least_step, abs(high) * 1e-6) if high > low else abs(high) / 10
+        unit = 10 ** math.floor(math.log10(rough or 1))
+        step = max(next(unit * size for size in (1, 2, 5, 10) if unit * size >= rough), least_step)
+        first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
+        return _Axis(min(first, last - 1) * step, last * step, step, is_share)
+
+    def percent(self, value: float) -> float:
+        return 100 * (value - self.low) / (self.high - self.low)
+
+    def ticks(self) -> Iterable[tuple[float, str]]:
+        """The place and the text of each."""
+        for count in range(
+            math.ceil(self.low / self.step - 1e-9), math.floor(self.high / self.step + 1e-9) + 1
+        ):
+            value = count * self.step
+            yield self.percent(value), f"{100 * value:.6g}%" if self.is_share else self._text(value)
+
+    def _text(self, value: float) -> str:
+        size, suffix = (1e6, "M") if self.step >= 5e5 else (1e3, "k") if self.step >= 1e4 else (1, "")
+        return f"{value / size:,.7g}{suffix}" if value else "0"
+
+
+def curves(histories: Mapping[str, Sequence[Epoch]], task: Task, epochs: int = 0) -> Element:
+    """The loss beside the validation score, with a line for each history. `epochs` are planned."""
+    last = max(2, epochs, *map(len, histories.values()))
+    across = _Axis(1, last, _Axis.around(0, last, least_step=1).step)
+    losses = {name: [epoch.loss for epoch in history] for name, history in histories.items()}
+    scores = {
+        name: [epoch.validation_score for epoch in history if epoch.validation_score is not None]
+        for name, history in histories.items()
+    }
+    charts = [_lines("Training loss", losses, across, from_zero=True)]
+    if any(scores.values()) or not any(losses.values()):
+        charts.append(_lines(SCORE_TITLES[task], scores, across, is_share=task == "classify"))
+    legend = _legend(list(histories)) if len(histories) > 1 else None
+    return tag("div.curves", charts, legend, style="display:flex;flex-wrap:wrap;gap:8px 28px")
+
+
+def scatter(actual: Array, predicted: Array) -> Element:
+    chosen = _evenly(actual.size, _MOST_DOTS)
+    actual, predicted = actual.reshape(-1)[chosen], predicted.reshape(-1)[chosen]
+    axis = _Axis.around(float(min(actual.min(), predicted.min())), float(max(actual.max(), predicted.max())))
+    dots = (
+        tag("circle", cx=f"{axis.percent(x):.2f}%", cy=f"{100 - axis.percent(y):.2f}%", r=2.5)
+        for x, y in zip(actual.tolist(), predicted.tolist(), strict=True)
+    )
+    marks = [
+        tag(
+            "line", x1=0, y1="100%", x2="100%", y2=0, stroke="currentColor", opacity=0.5, stroke_dasharray="4"
+        ),
+        tag("g", dots, fill=COLOURS[0], fill_opacity=0.6 if len(chosen) < _MOST_DOTS / 4 else 0.3),
+    ]
+    return _chart("Predicted", "Actual", axis, axis, marks, 300)
+
+
+def _lines(
+    title: str,
+    series: Mapping[str, Sequence[float]],
+    across: _Axis,
+    from_zero: bool = False,
+    is_share: bool = False,
+) -> Element:
+    values = [value for line in series.values() for value in line] or [0, 1]
+    up = _Axis.around(min(0, *values) if from_zero else min(values), max(values), is_share)
+    paths, ends = [], []
+    for number, (name, line) in enumerate(series.items()):
+        colour = COLOURS[number % len(COLOURS)]
+        places = [(across.percent(at + 1), 100 - up.percent(line[at])) for at in _evenly(len(line)).tolist()]
+        points = " ".join(f"{x:.2f},{y:.2f}" for x, y in places)
+        paths.append(
+            tag(
+                "polyline",
+                tag("title", name),
+                points=points,
+                stroke=colour,
+                vector_effect="non-scaling-stroke",
+            )
+        )
+        ends += [tag("circle", cx=f"{x:.2f}%", cy=f"{y:.2f}%", r=3.5, fill=colour) for x, y in places[-1:]]
+    stretched = tag(
+        "svg",
+        tag("g", paths[::-1], fill="none", stroke_width=2, stroke_linejoin="round"),
+        viewBox="0 0 100 100",
+        preserveAspectRatio="none",
+        overflow="visible",
+    )
+    return _chart(title, "Epoch", across, up, [stretched, *ends[::-1]], 170)
+
+
+def _chart(title: str, below: str, across: _Axis, up: _Axis, marks: Child, height: int) -> Element:
+    rules, texts = [], [tag("text", below, x="50%", y="100%", dy=36, text_anchor="middle")]
+    for place, text in up.ticks():
+        y = f"{100 - place:.2f}%"
+        rules.append(tag("line", x1=0, x2="100%", y1=y, y2=y))
+        texts.append(tag("text", text, x=-8, y=y, dy=4, text_anchor="end"))
+    for place, text in across.ticks():
+        texts.append(tag("text", text, x=f"{place:.2f}%", y="100%", dy=18, text_anchor="middle"))
+    plot = tag(
+        "svg",
+        tag("g", rules, stroke="currentColor", opacity=0.12),
+        tag("g", texts, fill="currentColor", opacity=0.7, font_size=11),
+        marks,
+        width="100%",
+        height=height,
+        role="img",
+        aria_label=f"{title} against {below.lower()}",
+        style="display:block;overflow:visible",
+    )
+    return tag(
+        "figure",
+        tag("figcaption", title, style="font-size:13px;font-weight:600"),
+        tag("div", plot, style="padding:16px 14px 42px 46px"),
+        style="flex:1 1 280px;min-width:0;margin:0",
+    )
+
+
+def _legend(names: Sequence[str]) -> Element:
+    entries = (
+        tag("span", tag("span", "● ", style=f"color:{COLOURS[number % len(COLOURS)]}"), name)
+        for number, name in enumerate(names)
+    )
+    return tag("div", entries, style="flex:100%;display:flex;flex-wrap:wrap;gap:4px 20px;font-size:13px")
+
+
+def _evenly(count: int, most: int = _MOST_POINTS) -> Array:
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)

@@ -1,0 +1,157 @@
+"""A network as SVG, from its inputs at the top to its output."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from math import prod
+from xml.etree.ElementTree import Element
+
+from netsharp.views.charts import COLOURS
+from netsharp.views.markup import as_xml, tag
+from netsharp.views.sketch import Box, times
+from netsharp.wording import counted
+
+_WIDTH, _HEIGHT, _BESIDE, _BELOW, _MARGIN = 300, 54, 20, 36, 16
+_LANE = 22
+"""The room for an edge that passes layers by."""
+_MOST_LANES = 8
+_LABEL_ROOM = 96
+_FOOT = 30
+_NAME_LETTERS, _DETAIL_LETTERS = 18, 27
+_FONTS = "Inter, system-ui, 'Segoe UI', Helvetica, Arial, sans-serif"
+
+
+def diagram_file(boxes: Sequence[Box]) -> str:
+    """On a white ground of its own, since a viewer's may be dark."""
+    svg = diagram(boxes)
+    svg.attrib |= {"xmlns": "http://www.w3.org/2000/svg", "color": "#1b1c22"}
+    svg.insert(0, tag("rect", width="100%", height="100%", rx=12, fill="#fff"))
+    return as_xml(svg)
+
+
+def diagram(boxes: Sequence[Box]) -> Element:
+    """In the colour of the text around it."""
+    depths: dict[str, int] = {}
+    levels: defaultdict[int, list[str]] = defaultdict(list)
+    for box in boxes:
+        depths[box.name] = max((1 + depths[source] for source in box.sources), default=0)
+        levels[depths[box.name]].append(box.name)
+    inner = max(map(len, levels.values())) * (_WIDTH + _BESIDE) - _BESIDE
+    corners = {
+        name: (
+            _MARGIN + (inner + _BESIDE) / 2 + (at - len(names) / 2) * (_WIDTH + _BESIDE),
+            _MARGIN + depth * (_HEIGHT + _BELOW),
+        )
+        for depth, names in levels.items()
+        for at, name in enumerate(names)
+    }
+    edges, skips = [], 0
+    for box in boxes:
+        for source, kind in box.sources.items():
+            if depths[box.name] - depths[source] == 1:
+                edges.append(_step(corners[source], corners[box.name], kind))
+            else:
+                lane = _MARGIN + inner + _LANE * (1 + skips % _MOST_LANES)
+                edges.append(_skip(corners[source], corners[box.name], lane, kind))
+                skips += 1
+
+    width = inner + 2 * _MARGIN + (_LANE * min(skips, _MOST_LANES) + _LABEL_ROOM if skips else 0)
+    height = len(levels) * (_HEIGHT + _BELOW) - _BELOW + 2 * _MARGIN + _FOOT
+    counts = [box.parameters for box in boxes if box.parameters is not None]
+    total = (
+        f"{counted(sum(counts), 'weight')} in all" if len(counts) == len(boxes) else "auto sizes need data"
+    )
+    return tag(
+        "svg.diagram",
+        tag("title", f"{' to '.join(box.name for box in boxes)}; {total}"),
+        edges,
+        (_layer(box, *corners[box.name], box is boxes[-1]) for box in boxes),
+        _text(total, _MARGIN + inner / 2, height - _MARGIN - 2, 12, "middle"),
+        viewBox=f"0 0 {width} {height}",
+        width=str(width),
+        height=str(height),
+        role="img",
+        font_family=_FONTS,
+        fill="currentColor",
+    )
+
+
+def _layer(box: Box, x: float, y: float, is_output: bool) -> Element:
+    colour = COLOURS[2 if not box.sources else 1 if is_output else 0]
+    has_weights = box.parameters != 0
+    function = (
+        "input" if not box.sources else box.function if has_weights or box.function != "linear" else None
+    )
+    detail = " · ".join(filter(None, (times(box.shape) if box.shape else "auto", function)))
+    weights = [
+        tag("text", f"{box.parameters:,}", x=_WIDTH - 14, y=23, font_size=13, text_anchor="end"),
+        _text("weights", _WIDTH - 14, 40, 11, "end"),
+    ] if box.parameters else None  # fmt: skip
+    return tag(
+        "g",
+        tag("title", f"{box.name}: {detail}"),
+        tag(
+            "rect",
+            width=_WIDTH,
+            height=_HEIGHT,
+            rx=10,
+            fill=colour,
+            fill_opacity=0.1 if has_weights or not box.sources else 0.03,
+            stroke=colour,
+            stroke_opacity=0.5,
+        ),
+        tag("g", _glyph(box), fill=colour, stroke=colour, transform="translate(14 13)"),
+        tag("text", _cut(box.name, _NAME_LETTERS), x=56, y=23, font_size=14, font_weight=600),
+        _text(_cut(detail, _DETAIL_LETTERS), 56, 40, 12),
+        weights,
+        transform=f"translate({x:.0f} {y:.0f})",
+    )
+
+
+def _glyph(box: Box) -> Iterator[Element]:
+    """A stack of maps, or a cluster of nodes, in a square of 28."""
+    shape = box.shape or (9,)
+    if len(shape) > 1:
+        maps = min(3, prod(shape[:-2]))
+        for at in range(maps):
+            shift = 4 * at + 2 * (3 - maps)
+            yield tag("rect", x=shift, y=8 - shift, width=20, height=20, rx=3, fill_opacity=0.3)
+    else:
+        side = 1 if shape[0] == 1 else 2 if shape[0] <= 16 else 3
+        for at in range(min(shape[0], side * side)):
+            x, y = (14 + 10 * (place - (side - 1) / 2) for place in divmod(at, side))
+            yield tag("circle", cx=x, cy=y, r=3.5, fill_opacity=0.3)
+
+
+def _step(source: tuple[float, float], target: tuple[float, float], kind: str) -> Element:
+    slant = (target[0] - source[0]) / 4  # so that several edges meet a box at places of their own
+    slant = max(-0.4 * _WIDTH, min(0.4 * _WIDTH, slant * 2))
+    x1, y1 = source[0] + _WIDTH / 2 + slant, source[1] + _HEIGHT
+    x2, y2 = target[0] + _WIDTH / 2 - slant, target[1] - 2
+    middle = (y1 + y2) / 2
+    path = (
+        f"M{x1:.0f} {y1:.0f}C{x1:.0f} {middle:.0f} {x2:.0f} {middle - 6:.0f} {x2:.0f} {y2:.0f}m-4-5l4 5 4-5"
+    )
+    return tag("g", _line(path), _text(_cut(kind, _DETAIL_LETTERS), max(x1, x2) + 10, middle + 4, 11))
+
+
+def _skip(source: tuple[float, float], target: tuple[float, float], lane: float, kind: str) -> Element:
+    """Out through the gap below its source and in through the one above its target, so it crosses no box."""
+    x1, y1 = source[0] + _WIDTH - 16, source[1] + _HEIGHT
+    x2, y2 = target[0] + _WIDTH - 16, target[1] - 2
+    path = (
+        f"M{x1:.0f} {y1:.0f}q0 10 10 10H{lane - 10:.0f}q10 0 10 10V{y2 - 24:.0f}q0 10-10 10"
+        f"H{x2 + 10:.0f}q-10 0-10 10v4m-4-5l4 5 4-5"
+    )
+    return tag("g", _line(path), _text(_cut(kind, _NAME_LETTERS), lane + 8, y1 + _BELOW + 8, 11))
+
+
+def _line(path: str) -> Element:
+    return tag("path", d=path, fill="none", stroke="currentColor", stroke_width=1.3, opacity=0.45)
+
+
+def _text(text: str, x: float, y: float, size: int, anchor: str | None = None) -> Element:
+    return tag("text", text, x=x, y=y, font_size=size, text_anchor=anchor, opacity=0.72)
+
+
+def _cut(text: str, letters: int) -> str:
+    return text if len(text) <= letters else text[: letters - 1] + "…"

@@ -1,0 +1,68 @@
+"""A model beside the rows that it was scored on, from which a report is drawn."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from netsharp.data import Dataset
+from netsharp.data.kinds import ImageFormat
+from netsharp.graph import Array
+from netsharp.model import Evaluation, Model
+from netsharp.model.labels import UNKNOWN, known_class_numbers, regression_targets
+from netsharp.model.predictor import PREDICTION
+from netsharp.training import Outcome
+from netsharp.views.pictures import picture_format
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    model: Model
+    evaluations: Mapping[str, Evaluation]
+    """By the name of their rows. The last is of `rows`."""
+    dataset: Dataset
+    rows: Array
+    truth: Array
+    """For each of `rows`: its class's number, or its targets."""
+    outcome: Outcome | None = None
+
+    @staticmethod
+    def of_scoring(
+        model: Model, dataset: Dataset, evaluations: Mapping[str, Evaluation], outcome: Outcome | None = None
+    ) -> "Findings":
+        dataset, schema = model.dataset(dataset, labelled=True), model.schema
+        if schema.classes:
+            truth = known_class_numbers(dataset, schema.classes)[0]
+        else:
+            truth = regression_targets(dataset, schema.target_count)
+        return Findings(model, evaluations, dataset, np.arange(dataset.rows, dtype=np.int32), truth, outcome)
+
+    @property
+    def scored(self) -> tuple[str, Evaluation]:
+        return list(self.evaluations.items())[-1]
+
+    @cached_property
+    def image(self) -> ImageFormat | None:
+        schema = self.model.schema
+        return picture_format(schema, schema.feature_count, self.model.source)
+
+    @cached_property
+    def outputs(self) -> dict[str, Array]:
+        return self.model.predictor.run(self.dataset.features, self.rows)
+
+    def worst(self, most: int) -> Array:
+        """Positions in `rows`: the mistakes that the model was surest of, or the largest errors."""
+        predicted, schema = self.outputs[PREDICTION], self.model.schema
+        if not schema.classes:
+            errors = np.abs(predicted - self.truth).reshape(len(self.rows), -1).max(1)
+            return np.argsort(-errors, kind="stable")[:most]
+        wrong = np.flatnonzero((predicted != self.truth) & (self.truth != UNKNOWN))
+        by_class = self.outputs[schema.per_class]
+        margins = by_class[wrong, predicted[wrong]] - by_class[wrong, self.truth[wrong]]
+        return wrong[np.argsort(-margins, kind="stable")[:most]]
+
+
+def named_evaluations(outcome: Outcome, test: Evaluation | None) -> dict[str, Evaluation]:
+    evaluations = {"Training": outcome.training, "Validation": outcome.validation, "Test": test}
+    return {name: scores for name, scores in evaluations.items() if scores}

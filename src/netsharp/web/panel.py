@@ -1,0 +1,51 @@
+"""What the try-it panel must know of a model."""
+
+import math
+from typing import Any
+
+from netsharp.data.digits import BRIGHTEST, SIDE
+from netsharp.data.kinds import NUMBER, ImageFormat
+from netsharp.model import Model
+from netsharp.model.scaling import FACTOR, OFFSET
+from netsharp.views.columns import feature_names
+from netsharp.views.pictures import picture_format
+
+MOST_FIELDS = 200
+_MOST_CATEGORIES = 1000
+_LARGEST_DRAWING = 64
+_USUAL_BRIGHTEST = (1, BRIGHTEST, 255)
+
+
+def describe_model(model: Model, name: str) -> dict[str, Any]:
+    schema = model.schema
+    picture = picture_format(schema, schema.feature_count, model.source)
+    drawing = None
+    if picture and picture.channels == 1 and max(picture.height, picture.width) <= _LARGEST_DRAWING:
+        brightest = 255 if schema.image else _brightest(model, picture)
+        drawing = {"height": picture.height, "width": picture.width, "brightest": brightest}
+    has_form = not schema.image and schema.feature_count <= MOST_FIELDS
+    columns = schema.columns or (NUMBER,) * schema.feature_count if has_form else ()
+    fields = [
+        {"name": name, "kind": column.kind, "categories": column.categories[:_MOST_CATEGORIES]}
+        for name, column in zip(feature_names(schema, len(columns)), columns, strict=False)
+    ]
+    return {
+        "name": name,
+        "label": schema.label_name,
+        "classes": list(map(str, schema.classes)),
+        "features": schema.feature_count,
+        "names": schema.feature_names,
+        "takesPhotos": bool(schema.image),
+        "allowsGaps": schema.columns is not None,
+        "drawing": drawing,
+        "fields": fields,
+    }
+
+
+def _brightest(model: Model, picture: ImageFormat) -> int:
+    """A model doesn't keep its pixels' range, but its scaling shows about how far they reached."""
+    arrays = model.predictor.arrays
+    if FACTOR not in arrays or not (used := arrays[FACTOR] > 0).any():
+        return BRIGHTEST if picture.height == SIDE else 255
+    reach = 1 / arrays[FACTOR][used] + (arrays[OFFSET][used] if OFFSET in arrays else 0)
+    return min(_USUAL_BRIGHTEST, key=lambda usual: abs(math.log(max(reach.max(), 1e-9) / usual)))

@@ -1,0 +1,89 @@
+"""The studio's server."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from netsharp.errors import NetsharpError
+from netsharp.frontends.netsharp.lexer import RESERVED
+from netsharp.frontends.netsharp.syntax import BUNDLE_ATTRIBUTES
+from netsharp.graph import ACTIVATIONS
+from netsharp.web.pages import page_routes
+from netsharp.web.refusals import Refusal
+from netsharp.web.studio import uploading
+from netsharp.web.studio.choices import LONGEST_SCRIPT
+from netsharp.web.studio.data_routes import data_routes
+from netsharp.web.studio.run_routes import MOST_BYTES_TO_PREDICT, run_routes
+from netsharp.web.studio.runs import Runs
+from netsharp.web.studio.starters import starters
+from netsharp.web.studio.workspace import Workspace
+
+_MOST_JSON_BYTES = 8 * LONGEST_SCRIPT
+
+
+def create_studio(workspace: Workspace, runs: Runs) -> FastAPI:
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app.router.routes += page_routes("studio")
+    app.include_router(data_routes(workspace, runs), prefix="/api")
+    app.include_router(run_routes(workspace, runs), prefix="/api")
+    for kind in (Refusal, NetsharpError, OSError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, _refuse)
+    app.add_middleware(_Gate)
+
+    @app.get("/api/studio")
+    def constants() -> Any:
+        words = {
+            "keyword": sorted(RESERVED),
+            "bundle": list(BUNDLE_ATTRIBUTES),
+            "function": list(ACTIVATIONS),
+            "attribute": sorted({"Biases"}.union(*BUNDLE_ATTRIBUTES.values())),
+        }
+        folder, most = str(workspace.folder), uploading.MOST_BYTES
+        return {"folder": folder, "mostBytes": most, "words": words, "starters": starters(None)}
+
+    return app
+
+
+class _Gate:
+    """Refuses a large body unread, and a page elsewhere that links or embeds, since that sends no Origin."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = _fault(scope["path"], Headers(scope=scope))
+        await (refusal.response() if refusal else self._app)(scope, receive, send)
+
+
+def _fault(path: str, headers: Headers) -> Refusal | None:
+    if path.startswith("/api/") and headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
+        return Refusal(403, "Sec-Fetch-Site", "the studio answers no other site's pages")
+    if "transfer-encoding" in headers:
+        return Refusal(411, "Content-Length", "Content-Length: the studio must know a body's size beforehand")
+    most = MOST_BYTES_TO_PREDICT if path.endswith("/predict") else _MOST_JSON_BYTES
+    most = uploading.MOST_BYTES if path == "/api/data" else most
+    if int(headers.get("content-length", 0)) > most:
+        detail = (
+            f"this is more than the studio's limit of {most / 1e6:,g} MB; the command line takes larger files"
+        )
+        return Refusal(413, "body", detail)
+    return None
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    match error:
+        case Refusal():
+            return error.response()
+        case RequestValidationError():
+            first = error.errors()[0]
+            field = str(next(part for part in reversed(first["loc"]) if isinstance(part, str)))
+            return Refusal(422, field, f"{field.replace('_', ' ')}: {first['msg'].lower()}").response()
+        case HTTPException():
+            return Refusal(error.status_code, "path", error.detail).response(error.headers)
+        case OSError():
+            return Refusal(507, "path", f"the studio's folder cannot be used: {error.strerror}").response()
+    return Refusal(422, "body", str(error)).response()

@@ -1,0 +1,79 @@
+"""Taking data in. The studio reads no file but those that arrive here."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+from zipfile import is_zipfile
+
+import numpy as np
+
+from netsharp.data.binary import CHUNK_BYTES
+from netsharp.data.digits import demo_digits
+from netsharp.data.idx_file import labels_beside
+from netsharp.data.packing import unpacked, zip_contents
+from netsharp.errors import NetsharpError
+from netsharp.model.labels import labels_of
+from netsharp.web.refusals import Refusal
+from netsharp.web.studio.workspace import Shelf
+
+MOST_BYTES = 1_000_000_000
+MOST_UNPACKED_BYTES = 4_000_000_000
+_DEMO_NAME = "digits.csv"
+_LONGEST_NAME = 50
+"""In characters, which may take four bytes each."""
+_WINDOWS_DEVICE = re.compile(r"(?i)^(?=(con|prn|aux|nul|com\d|lpt\d) *(\.|$))")
+
+
+def add_files(shelf: Shelf, files: Sequence[tuple[str, IO[bytes]]]) -> int:
+    """One file, or IDX images with their labels."""
+    number = shelf.add()
+    try:
+        names = {shelf.path(number) / safe_name(name): name for name, _ in files}
+        for (_, source), path in zip(files, names, strict=False):
+            with path.open("wb") as file:
+                shutil.copyfileobj(source, file)
+            _check_unpacked(path)
+        main = next((path for path in names if len(files) == 1 or labels_beside(path)), None)
+        if main is None:
+            raise NetsharpError("add one file at a time; only IDX images and their labels go together")
+        shelf.write(number, {"name": main.name, "reading": {}})
+    except BaseException:
+        shutil.rmtree(shelf.path(number))
+        raise
+    return number
+
+
+def add_demo(shelf: Shelf) -> int:
+    if known := next((number for number, record in shelf.records() if record.get("demo")), None):
+        return known
+    digits, number = demo_digits(), shelf.add()
+    header = ",".join(["label", *(f"pixel{at}" for at in range(digits.features.shape[1]))])
+    rows = np.column_stack([labels_of(digits), digits.features])
+    np.savetxt(shelf.path(number) / _DEMO_NAME, rows, "%d", ",", header=header, comments="")
+    shelf.write(number, {"name": _DEMO_NAME, "reading": {}, "demo": True})
+    return number
+
+
+def safe_name(name: str) -> str:
+    """One that every system takes for a plain, visible file. The end is kept, for its suffix."""
+    name = re.sub(r"[^\w .,()+-]", "_", re.split(r"[/\\]", name)[-1])[-_LONGEST_NAME:].strip(" .")
+    return _WINDOWS_DEVICE.sub("_", name) or "data"
+
+
+def _check_unpacked(path: Path) -> None:
+    if is_zipfile(path):
+        size = zip_contents(path, path.name)[1]
+    else:
+        size = 0
+        with unpacked(path, path.name, None, is_bounded=True) as file:
+            while size <= MOST_UNPACKED_BYTES and (chunk := file.read(CHUNK_BYTES)):
+                size += len(chunk)
+    if size > MOST_UNPACKED_BYTES:
+        limit = f"{MOST_UNPACKED_BYTES / 1e9:g} GB"
+        raise Refusal(
+            413,
+            "file",
+            f"{path.name} unpacks to more than the studio's limit of {limit}; use `netsharp train`",
+        )

@@ -1,0 +1,104 @@
+"""The folder that holds all that the studio knows: `data/N` for each upload, and `runs/N` for each run."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import IO, Any
+
+from netsharp.errors import NetsharpError
+from netsharp.files import write_whole
+from netsharp.web.refusals import Refusal
+
+_RECORD = ".record.json"
+
+
+class Shelf:
+    """Numbered folders, each with a record. A removed one stays, empty, so that no number is used twice."""
+
+    def __init__(self, folder: Path, noun: str) -> None:
+        self._folder, self._noun = folder, noun
+        folder.mkdir(exist_ok=True)
+
+    def add(self) -> int:
+        for number in count(1 + max(self._numbers(), default=0)):
+            with suppress(FileExistsError):
+                self.path(number).mkdir()
+                break
+        return number
+
+    def path(self, number: int) -> Path:
+        return self._folder / str(number)
+
+    def read(self, number: int) -> dict[str, Any]:
+        try:
+            return dict(json.loads((self.path(number) / _RECORD).read_bytes()))
+        except (OSError, ValueError):
+            raise Refusal(
+                404, "path", f"there is no {self._noun} {number}; it may have been removed"
+            ) from None
+
+    def write(self, number: int, record: dict[str, Any]) -> None:
+        write_whole(self.path(number) / _RECORD, [json.dumps(record).encode()])
+
+    def records(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        """The newest first."""
+        for number in sorted(self._numbers(), reverse=True):
+            with suppress(Refusal):
+                yield number, self.read(number)
+
+    def remove(self, number: int) -> None:
+        shutil.rmtree(self.path(number))
+        self.path(number).mkdir()
+
+    def _numbers(self) -> list[int]:
+        return [int(path.name) for path in self._folder.iterdir() if path.name.isdecimal()]
+
+
+class Workspace:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        try:
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            self.data, self.runs = Shelf(self.folder / "data", "data set"), Shelf(self.folder / "runs", "run")
+        except OSError as error:
+            raise NetsharpError(
+                f"cannot keep runs in {folder}: {error.strerror}; choose another --folder"
+            ) from None
+
+    def relative(self, path: Path) -> str:
+        return str(path.relative_to(self.folder))
+
+    def start(
+        self, arguments: Sequence[str], results: IO[bytes] | int, messages: IO[bytes] | int
+    ) -> "subprocess.Popen[bytes]":
+        """The `netsharp` command, in this folder. -P keeps the folder's files from being imported."""
+        plain = {"PYTHONIOENCODING": "utf-8", "TERM": "dumb", "NO_COLOR": "1"}
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "netsharp", *arguments],
+            cwd=self.folder,
+            env={**os.environ, **plain},
+            stdin=subprocess.DEVNULL,
+            stdout=results,
+            stderr=messages,
+        )
+
+
+def command_line(arguments: Sequence[str]) -> str:
+    """For a POSIX shell, or on Windows for PowerShell, where single quotes keep any text as text."""
+    if sys.platform != "win32":
+        return shlex.join(["netsharp", *arguments])
+    return " ".join(["netsharp", *map(_for_powershell, arguments)])
+
+
+def _for_powershell(word: str) -> str:
+    if re.fullmatch(r"[\w./\\-]+", word):
+        return word
+    return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"  # it takes curly quotes for straight
