@@ -79,6 +79,11 @@ def stacked(parts: list[Array], dtype: DTypeLike | None = None) -> Array:
     return np.concatenate(parts, out=room_for(shape, dtype or np.result_type(*parts)))
 
 
+def spooled(features: Array) -> Array:
+    """For a reader that has had to hold them all in memory."""
+    return stacked([features]) if _is_spooling.get() else features
+
+
 def release() -> None:
     """Give back the memory that reading the files has taken. They are read again when they are next used."""
     if sys.platform != "win32":

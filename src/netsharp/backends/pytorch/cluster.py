@@ -26,7 +26,7 @@ distributed: Any = torch.distributed
 _PATIENCE = "NETSHARP_RANK_TIMEOUT"
 _USUAL_SECONDS = 300
 _SECONDS_BETWEEN_LOOKS = 0.01
-_WAIT_FOR_THE_FIRST = timedelta(seconds=3)
+_SECONDS_FOR_THE_FIRST = 3
 _FIRST_ERROR = "first rank's error"
 
 
@@ -84,19 +84,17 @@ class Cluster(Ranks):
 
     def is_news(self, error: Exception) -> bool:
         """Whether this rank should report the error. Most happen to all, and the first rank reports those."""
-        if self._store is None:
-            return True
+        if isinstance(error, RankLost):  # the store may be out of reach, and it has no time limit then
+            return os.environ.get("LOCAL_RANK", "0") == "0"
         with suppress(RuntimeError):
-            if self.is_first:
+            if self._store and self.is_first:
                 self._store.set(_FIRST_ERROR, str(error))
-                return True
-            deadline = time.monotonic() + _WAIT_FOR_THE_FIRST.total_seconds()
-            while not self._store.check([_FIRST_ERROR]) and time.monotonic() < deadline:
-                time.sleep(_SECONDS_BETWEEN_LOOKS)
-            if self._store.check([_FIRST_ERROR]):
-                return not isinstance(error, RankLost) and self._store.get(_FIRST_ERROR).decode() != str(
-                    error
-                )
+            elif self._store:
+                deadline = time.monotonic() + _SECONDS_FOR_THE_FIRST
+                while time.monotonic() < deadline:
+                    if self._store.check([_FIRST_ERROR]):
+                        return bool(self._store.get(_FIRST_ERROR).decode() != str(error))
+                    time.sleep(_SECONDS_BETWEEN_LOOKS)
         return True
 
     def _name_this_attempt(self, store: Any) -> str:
