@@ -54,6 +54,12 @@ class Learner(StrEnum):
     linear = "linear"
 
 
+class Channels(StrEnum):
+    rgb = "rgb"
+    bgr = "bgr"
+    grey = "grey"
+
+
 class ClassWeight(StrEnum):
     balanced = "balanced"
 
@@ -73,7 +79,8 @@ def _print_version(wanted: bool) -> None:
 _DATA_HELP = "A CSV, Parquet, xlsx, IDX or NPZ file, or a folder or zip of photos."
 DataFile = Annotated[Path, Argument(metavar="DATA", help=_DATA_HELP)]
 ModelFile = Annotated[
-    Path, Argument(metavar="MODEL", help="A file that `netsharp train` wrote, or a script with its weights.")
+    Path,
+    Argument(metavar="MODEL", help="A file that netsharp wrote, a script with its weights, or a CNTK model."),
 ]
 Threads = Annotated[
     int | None,
@@ -364,6 +371,39 @@ def export(
     from netsharp.cli.export import run_export
 
     run_export(model, output, target, weights)
+
+
+@app.command("import")
+def import_(
+    context: typer.Context,
+    old: Annotated[Path, Argument(metavar="OLD", help="A model that CNTK or netsharp.cntk saved.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="Where to save the model.")],
+    channels: Annotated[
+        Channels | None, Option(help="Take photos, in this order of channels. CNTK's image reader gave bgr.")
+    ] = None,
+    scale: Annotated[
+        str | None, Option(metavar="X", help="The network gets (value - mean) * X, such as 1 or 1/255.")
+    ] = None,
+    mean: Annotated[
+        str | None,
+        Option(metavar="X|X,Y,Z|FILE", help="A number, one for each channel, or CNTK's XML mean file (0)."),
+    ] = None,
+    labels: Annotated[
+        str | None,
+        Option(metavar="A,B|FILE", help="The classes' names in order; a file has one on each line."),
+    ] = None,
+    softmax: Annotated[
+        bool, Option("--softmax", help="The outputs are logits: turn them into probabilities.")
+    ] = False,
+    node: Annotated[
+        str | None, Option(metavar="NAME|N", help="The output, by its name or its number from 0.")
+    ] = None,
+    task: TaskOption = None,
+) -> None:
+    """Make a model file of a CNTK model, with names for its classes and the way it takes photos."""
+    from netsharp.cli.importing import run_import
+
+    run_import(old, output, node, context.params)
 
 
 @app.command()
