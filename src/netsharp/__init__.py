@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from netsharp.model import Model
     from netsharp.parsing import parse
     from netsharp.training import DivergenceError
+    from netsharp.views.plots import plot_confusion, plot_history, show_images
 
 __version__ = "0.1.0"
 
@@ -40,9 +41,13 @@ __all__ = [
     "NeuralNetRegressor",
     "load",
     "parse",
+    "plot_confusion",
+    "plot_history",
+    "show_images",
 ]
 
 _HOMES = {"DivergenceError": "training", "Model": "model", "load": "loading", "parse": "parsing"}
+_HOMES |= dict.fromkeys(("plot_confusion", "plot_history", "show_images"), "views.plots")
 """The rest are estimators."""
 
 

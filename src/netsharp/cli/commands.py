@@ -101,6 +101,9 @@ Seed = Annotated[
     int | None, Option(min=0, metavar="N", help="Decides the split, first weights and shuffling.")
 ]
 Device = Annotated[str, Option(metavar="NAME", help="cpu; or cuda for a GPU, which needs PyTorch.")]
+Report = Annotated[
+    Path | None, Option(metavar="FILE.html", help="Write the results as a page too, with the worst rows.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of tables.")]
 
 
@@ -140,6 +143,7 @@ def check(
     targets: Annotated[
         int | None, Option(min=1, metavar="N", help="For regression instead: the numbers to predict.")
     ] = None,
+    diagram: Annotated[Path | None, Option(metavar="FILE.svg", help="Draw the network in this file.")] = None,
     json: Json = False,
 ) -> None:
     """Show a Net# script's errors, or a table of its layers."""
@@ -147,7 +151,7 @@ def check(
         raise typer.BadParameter("give --classes for classification or --targets for regression, not both")
     from netsharp.cli.check import run_check
 
-    run_check(script, features, classes, targets, json)
+    run_check(script, features, classes, targets, json, diagram)
 
 
 @app.command()
@@ -236,6 +240,10 @@ def train(
     decimal: table.DecimalMark = None,
     date_order: table.Order = None,
     sheet: table.Sheet = None,
+    report: Report = None,
+    log: Annotated[
+        Path | None, Option(metavar="FILE.jsonl", help="Write the progress here, as lines of JSON.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Train a network or another learner, and save the model.
@@ -250,7 +258,7 @@ def train(
     options = {**context.params, "checkpoint": checkpoint_beside(output)}
     with launched(settings_from(options)) as settings:
         chosen, wanted = choose(learner, k, cost, net, settings), table.columns_from(context.params)
-        run_train(data, output, chosen, validation, test, wanted, settings, json)
+        run_train(data, output, chosen, validation, test, wanted, settings, json, report, log)
 
 
 @app.command()
@@ -309,12 +317,13 @@ def evaluate(
     date_order: table.Order = None,
     sheet: table.Sheet = None,
     threads: Threads = None,
+    report: Report = None,
     json: Json = False,
 ) -> None:
     """Score a model on a file with known answers."""
     from netsharp.cli.evaluate import run_evaluate
 
-    run_evaluate(model, data, table.columns_from(context.params), threads, json)
+    run_evaluate(model, data, table.columns_from(context.params), threads, json, report)
 
 
 @app.command()
@@ -421,3 +430,17 @@ def serve(
     from netsharp.cli.serve import run_serve
 
     run_serve(model, host, port, max_body, threads, weights)
+
+
+@app.command()
+def studio(
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="The port to listen on.")] = 8100,
+    folder: Annotated[
+        Path | None, Option(metavar="PATH", help="Keep uploads and runs here, not in your user data folder.")
+    ] = None,
+    browser: Annotated[bool, Option(help="Open the page in a browser, if run from a terminal.")] = True,
+) -> None:
+    """Choose data, write a network, train and try it, in the browser."""
+    from netsharp.cli.studio import run_studio
+
+    run_studio(port, folder, browser)

@@ -10,6 +10,7 @@ from netsharp.data import Dataset
 from netsharp.errors import NetsharpError
 from netsharp.files import write_whole
 from netsharp.model import Evaluation, Model
+from netsharp.training import Outcome
 from netsharp.views.findings import Findings
 from netsharp.views.report import report_page
 
@@ -25,6 +26,15 @@ def checked_extra(option: str, path: Path | None, others: Sequence[Path | None])
     if any(other and os.path.realpath(other) == os.path.realpath(path) for other in others):
         raise NetsharpError(f"{path} is another file of this command; give {option} a name of its own")
     return checked_output(path, others, option)
+
+
+def report_training(
+    path: Path, name: str, outcome: Outcome, test_set: Dataset | None, test: Evaluation | None
+) -> None:
+    subtitle = f"Trained on {outcome.problem.dataset.origin}" + (
+        f", tested on {test_set.origin}" if test_set else ""
+    )
+    _write_report(path, Findings.of_training(outcome, test_set, test), name, subtitle)
 
 
 def report_scoring(path: Path, name: str, model: Model, dataset: Dataset, scores: Evaluation) -> None:

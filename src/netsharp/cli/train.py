@@ -13,6 +13,7 @@ from netsharp.cli.launching import checkpoint_beside, stoppable
 from netsharp.cli.paths import checked_model_output, read_and_report, read_net
 from netsharp.cli.photos import decoded_in_view, photos_to_train, photos_to_validate
 from netsharp.cli.progress import train_in_view
+from netsharp.cli.reporting import checked_extra, report_training
 from netsharp.cli.scores import show_outcome
 from netsharp.cli.terminal import messages, plain, show_json, show_notes, warnings_as_notes
 from netsharp.data import Columns, Dataset
@@ -48,11 +49,19 @@ def run_train(
     wanted: Columns,
     settings: Settings,
     json: bool,
+    report: Path | None,
+    log: Path | None,
 ) -> None:
     """`learner` is a network's name or script, or the classic learners for the tasks."""
     net = learner if isinstance(learner, Path) else None
     target = (
         checked_model_output(output, [data, net, validation, test]) if settings.ranks.is_first else output
+    )
+    report, log = (
+        checked_extra(option, path, [data, net, validation, test, output])
+        if settings.ranks.is_first
+        else None
+        for option, path in (("--report", report), ("--log", log))
     )
     if validation and (wanted.split_by or settings.validation_fraction is not None):
         option = "--split-by" if wanted.split_by else "--validation-fraction"
@@ -76,7 +85,7 @@ def run_train(
     checkpoint, is_first = checkpoint_beside(output), settings.ranks.is_first
     try:
         with stoppable(checkpoint):
-            result = train()
+            result = train(log=log)
     except DivergenceError as error:
         if is_first:
             _rescue(error, output)
@@ -96,6 +105,8 @@ def run_train(
     scores = result.model.evaluate(test_set) if test_set else None
     if scores and test_set:
         show_notes(scores.notes, test_set.origin)
+    if report:
+        report_training(report, output.name, result, test_set, scores)
     if json:
         show_json(_as_json(result, scores, output))
     else:

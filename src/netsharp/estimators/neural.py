@@ -29,6 +29,7 @@ from netsharp.training import Epoch, Settings, train
 from netsharp.training.designers import Net
 from netsharp.training.preparation import schema_for
 from netsharp.training.trainer import begin
+from netsharp.views.notebook import live_progress
 
 if TYPE_CHECKING:
     import torch
@@ -102,7 +103,8 @@ class _NeuralNet(Estimator):
         seed = seed_for(0 if self.checkpoint and self.random_state is None else self.random_state)
         settings = self._settings("classify" if classes else "regress", seed)
         held_out = _validation_set(*validation, dataset)
-        result = train(dataset, self._net(), settings, None, sample_weight, classes, held_out)
+        with live_progress() as observer:
+            result = train(dataset, self._net(), settings, observer, sample_weight, classes, held_out)
         if self.checkpoint:
             Path(self.checkpoint).unlink(missing_ok=True)
         warn_of(dataset, result.plan)

@@ -7,6 +7,7 @@ from functools import cached_property
 from netsharp.graph import Array
 from netsharp.model import Evaluation, Model
 from netsharp.training.continuing import Continuation
+from netsharp.training.design import Problem
 from netsharp.training.reports import Epoch, Outline, Plan
 from netsharp.training.verdict import Verdict, judge
 
@@ -20,6 +21,7 @@ class Outcome:
     training_rows: Array
     validation_rows: Array
     _evaluate: Callable[[Array], Evaluation]
+    problem: Problem
 
     @cached_property
     def training(self) -> Evaluation:

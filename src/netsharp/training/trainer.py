@@ -67,7 +67,9 @@ def train(
         design.finish(model.predictor)
     continuation = Continuation(model, stepping, arrays, plan.learning_rate, is_trained=True)
     rows, history = (problem.training_rows, problem.validation_rows), tuple(standing.history)
-    return TrainingResult(model, plan, *rows, scorer.evaluate, history, standing.best_epoch, continuation)
+    return TrainingResult(
+        model, plan, *rows, scorer.evaluate, problem, history, standing.best_epoch, continuation
+    )
 
 
 def begin(

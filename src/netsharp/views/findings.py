@@ -38,6 +38,20 @@ class Findings:
             truth = regression_targets(dataset, schema.target_count)
         return Findings(model, evaluations, dataset, np.arange(dataset.rows, dtype=np.int32), truth, outcome)
 
+    @staticmethod
+    def of_training(outcome: Outcome, test_set: Dataset | None, test: Evaluation | None) -> "Findings":
+        """Of the test rows, or else the validation rows, or else those that it trained on."""
+        evaluations = named_evaluations(outcome, test)
+        if test_set:
+            return Findings.of_scoring(outcome.model, test_set, evaluations, outcome)
+        rows, problem = (
+            outcome.validation_rows if outcome.validation else outcome.training_rows,
+            outcome.problem,
+        )
+        return Findings(
+            outcome.model, evaluations, problem.dataset, rows, problem.targets.values[rows], outcome
+        )
+
     @property
     def scored(self) -> tuple[str, Evaluation]:
         return list(self.evaluations.items())[-1]

@@ -75,7 +75,7 @@ def train_classic(
         rows = rows[np.linspace(0, len(rows) - 1, _MOST_SCORED_ROWS).astype(int)]
     scorer = Scorer(predictor, problem.dataset.features, problem.targets, None)
     return ClassicResult(
-        model, outline, rows, problem.validation_rows, scorer.evaluate, learner, fitted, encoding
+        model, outline, rows, problem.validation_rows, scorer.evaluate, problem, learner, fitted, encoding
     )
 
 
