@@ -24,7 +24,22 @@ from netsharp.cntk.model_files.messages import read_dictionary
 from netsharp.errors import NetsharpError
 
 NUMBERS = [0, 1, 2, 3, 4, 5, 7, 16, 100, -1, -2, -3, 2**16, 2**27, 2**30, *range(2**31 - 5, 2**31), -(2**31)]
-ODD_VALUES = [None, True, False, 0.5, -1.0, float("nan"), float("inf"), "", "batch", "sequence", [], (), {}, 2**62]
+ODD_VALUES = [
+    None,
+    True,
+    False,
+    0.5,
+    -1.0,
+    float("nan"),
+    float("inf"),
+    "",
+    "batch",
+    "sequence",
+    [],
+    (),
+    {},
+    2**62,
+]
 _WORD = re.compile(rb"(?:[!-~]\0){2,}\0\0")
 _MOST_VALUES = 20_000
 

@@ -21,14 +21,20 @@ def shape(*sizes):
 
 
 def matrix(values):
-    header = pack("Q", 4) + text("unnamed") + pack("iQQ", 0, values.shape[-1], values.size // values.shape[-1])
+    header = (
+        pack("Q", 4) + text("unnamed") + pack("iQQ", 0, values.shape[-1], values.size // values.shape[-1])
+    )
     return b"d" + text("BMAT") + header + values.astype("<f4").tobytes() + text("EMAT")
 
 
 def parameter(name, *sizes, rate=1):
     """A node: its operation, name, payload and operands. A constant is positive."""
     values = numbers(sizes[::-1], len(name)) / 2
-    return "LearnableParameter", name, pack("f", rate) + shape(*sizes) + matrix(values if rate else values**2 + 0.5)
+    return (
+        "LearnableParameter",
+        name,
+        pack("f", rate) + shape(*sizes) + matrix(values if rate else values**2 + 0.5),
+    )
 
 
 def data(version, name, *sizes):
@@ -42,7 +48,13 @@ def v1_file(version, *nodes, **groups):
 
     groups = {group: groups.get(group, ()) for group in _GROUPS}
     return b"".join(
-        [text("BCN", "BVersion"), pack("Q", version), text("EVersion"), pack("Q", len(nodes)), text("BNodeList")]
+        [
+            text("BCN", "BVersion"),
+            pack("Q", version),
+            text("EVersion"),
+            pack("Q", len(nodes)),
+            text("BNodeList"),
+        ]
         + [text("float") * (version >= 7) + text(op, name) + payload for op, name, payload, *_ in nodes]
         + [text("ENodeList", "BRelation")]
         + [text(name) + names(operands) for _, name, _, *operands in nodes]
@@ -97,4 +109,6 @@ def v2_file(sizes, *functions):
         for number, (op, operands, attributes) in enumerate(functions)
     ]
     root = listed[-1]["uid"]
-    return dictionary({"type": "CompositeFunction", "root": root, "inputs": [x], "primitive_functions": listed})
+    return dictionary(
+        {"type": "CompositeFunction", "root": root, "inputs": [x], "primitive_functions": listed}
+    )
