@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from netsharp.backends.devices import CPU, check_device
 from netsharp.errors import NetsharpError
 from netsharp.model import Model
 from netsharp.model import load as load_file
@@ -18,6 +19,7 @@ def load(
     *,
     weights: str | os.PathLike[str] | None = None,
     output: int | str | None = None,
+    device: str = CPU,
 ) -> Model:
     """Open a model file, a Net# script with all its weights, or a CNTK model. None can run code of its own.
 
@@ -27,18 +29,24 @@ def load(
     """
     if threads is not None and not (isinstance(threads, int) and threads >= 1):
         raise NetsharpError(f"threads must be a whole number, 1 or more, not {threads!r}")
+    check_device(device)
     if os.fspath(path) == PRETRAINED and not Path(path).is_file():
         from netsharp.training.photos import imagenet_model
 
-        return imagenet_model(Path(weights) if weights else None, threads)
-    if weights:
+        model = imagenet_model(Path(weights) if weights else None, threads)
+    elif weights:
         raise NetsharpError(f"weights are for the model {PRETRAINED}; {os.fspath(path)} has its own")
-    if output is None and not is_from_cntk(Path(path)):
+    else:
+        model = _from_file(Path(path), output)
+    model.predictor.threads, model.predictor.device = threads, device
+    return model
+
+
+def _from_file(path: Path, output: int | str | None) -> Model:
+    if output is None and not is_from_cntk(path):
         with suppress(SavedFunction):
-            return load_file(Path(path), threads)
+            return load_file(path)
     from netsharp.cntk.files import load_model
     from netsharp.cntk.importing import as_model
 
-    model = as_model(load_model(path, output=output), title=os.fspath(path))
-    model.predictor.threads = threads
-    return model
+    return as_model(load_model(path, output=output), title=str(path))

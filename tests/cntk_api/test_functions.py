@@ -176,7 +176,6 @@ def test_a_shape_mistake_names_the_users_lines():
         (lambda x: C.relu(None), "None is not a number"),
         (lambda x: Dense(2, init=C.he_normal), "must be called"),
         (lambda x: C.relu(x).save("a.onnx", format=C.ModelFormat.ONNX), "not supported"),
-        (lambda x: C.gpu(0), "not supported"),
         (lambda x: LSTM(3), "not supported.*recurrent"),
         (lambda x: C.sequence.input_variable(3), "not supported.*recurrent"),
         (lambda x: (x + 1).eval(np.ones((2, 5, 3))), "not supported.*recurrent"),

@@ -109,10 +109,10 @@ def check(content):
         return False
     roots = predictor.program.roots
     if all(abs(prod(node.shape)) <= _MOST_VALUES for node in g.walk(roots)):
-        (features,) = predictor.program.inputs.values() or [g.batch_input("features", (1,))]
+        (features,) = predictor.program.inputs.values()
         with np.errstate(all="ignore"):
             results = evaluate(roots, predictor.arrays | {"features": np.ones((2, features.shape[1]))})
-        assert all(len(result) == 2 for result in results) or not predictor.program.inputs
+        assert all(len(result) == 2 for result in results)
     return True
 
 

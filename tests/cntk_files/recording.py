@@ -2,8 +2,8 @@
 
     PYTHONPATH=tests python -m cntk_files.recording
 
-saved_by_cntk.zip has one JSON member: for each expression its value, and its files in base 64. It also has the
-values that CNTK computes from the files of old_versions.py.
+saved_by_cntk.zip has one JSON member: for each expression its value, and its files in base 64. It also has
+the values that CNTK computes from the files of old_versions.py.
 """
 
 import base64

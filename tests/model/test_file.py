@@ -177,3 +177,23 @@ def test_heavy_libraries_stay_unimported(code, unwanted):
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     ).stdout
     assert not unwanted & set(modules.split())
+
+
+def test_a_checkpoint_opens_as_the_model_so_far(tmp_path):
+    model = ns.load(SAVED / "format-1.checkpoint")
+    assert model.predict_proba([[1, 2, 3, 4]]).shape == (1, 3)
+    model.save(tmp_path / "model")
+    assert (tmp_path / "model").stat().st_size < (SAVED / "format-1.checkpoint").stat().st_size
+
+
+def test_a_model_on_another_device_and_as_a_module():
+    import torch
+
+    rows = np.float32([[1, 2, 3, 4], [0, -1, 2, 0]])
+    model, other = ns.load(CLASSIFIER), ns.load(CLASSIFIER, device="torch-cpu")
+    expected = model.predict_proba(rows)
+    assert other.predictor.device == "torch-cpu"
+    assert other.predict_proba(rows) == pytest.approx(expected, abs=1e-5)
+    assert model.to_torch()(torch.from_numpy(rows)).detach().numpy() == pytest.approx(expected, abs=1e-5)
+    with pytest.raises(ns.NetsharpError, match="device must be"):
+        ns.load(CLASSIFIER, device="gpu")

@@ -12,6 +12,7 @@ from typing import IO, Any
 import numpy as np
 import polars as pl
 
+from netsharp.backends.devices import CPU
 from netsharp.cli.cells import as_cell, as_cells
 from netsharp.cli.paths import checked_table_output
 from netsharp.cli.photo_predictions import predict_photos
@@ -39,9 +40,10 @@ def run_predict(
     weights: Path | None,
     threads: int | None,
     json: bool,
+    device: str = CPU,
 ) -> None:
     target = checked_table_output(output, [model_path, *data]) if output else None
-    model = load(model_path, threads, weights=weights)
+    model = load(model_path, threads, weights=weights, device=device)
     show_notes(model.notes, model_path.name)
     to_terminal = target is None and sys.stdout.isatty()
     if takes_photos(model, data):

@@ -8,6 +8,7 @@ class _Settings:
     seed: int = 0
     seeds_taken: int = 0
     threads: int | None = None
+    device: str = "cpu"
 
 
 SETTINGS = _Settings()

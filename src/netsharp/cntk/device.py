@@ -1,9 +1,11 @@
-"""There is one device, the processor."""
+"""The processor, and any GPUs that PyTorch finds."""
 
 from dataclasses import dataclass
 from enum import IntEnum
+from importlib.util import find_spec
 
-from netsharp.cntk.mistakes import refuse
+from netsharp.backends.devices import CPU, check_device
+from netsharp.cntk.cntk_py import SETTINGS
 
 
 class DeviceKind(IntEnum):
@@ -13,14 +15,16 @@ class DeviceKind(IntEnum):
 
 @dataclass(frozen=True)
 class DeviceDescriptor:
+    name: str = CPU
+
     def id(self) -> int:
-        return 0
+        return int(self.name.partition(":")[2] or 0)
 
     def type(self) -> DeviceKind:
-        return DeviceKind.CPU
+        return DeviceKind.GPU if self.name.startswith("cuda") else DeviceKind.CPU
 
     def __repr__(self) -> str:
-        return "CPU"
+        return f"GPU[{self.id()}]" if self.type() == DeviceKind.GPU else "CPU"
 
 
 def cpu() -> DeviceDescriptor:
@@ -28,16 +32,23 @@ def cpu() -> DeviceDescriptor:
 
 
 def gpu(device_id: int) -> DeviceDescriptor:
-    refuse("a GPU", "use C.cpu()")
+    check_device(name := f"cuda:{device_id}")
+    return DeviceDescriptor(name)
 
 
 def all_devices() -> tuple[DeviceDescriptor, ...]:
-    return (cpu(),)
+    if not find_spec("torch"):
+        return (cpu(),)
+    import torch
+
+    return (*map(gpu, range(torch.cuda.device_count() if torch.cuda.is_available() else 0)), cpu())
 
 
 def use_default_device() -> DeviceDescriptor:
-    return cpu()
+    return DeviceDescriptor(SETTINGS.device)
 
 
 def try_set_default_device(new_default_device: DeviceDescriptor, acquire_device_lock: bool = False) -> bool:
-    return new_default_device == cpu()
+    """For code that is compiled from now on."""
+    SETTINGS.device = new_default_device.name
+    return True

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from netsharp import graph as g
+from netsharp.backends.devices import require_torch
 from netsharp.cntk.cntk_py import next_seed
 from netsharp.cntk.execution import Executable
 from netsharp.cntk.lowering import Lowering, as_result, leaf
@@ -18,6 +19,8 @@ from netsharp.graph import Array, Program
 from netsharp.graph.random import SEED
 
 if TYPE_CHECKING:
+    import torch
+
     from netsharp.cntk.function import Function
 
 Variables = tuple[Variable, ...]
@@ -86,6 +89,18 @@ def backward(
     roots = as_variables(root_gradients)
     at |= {_weight_name(index): data for index, data in enumerate(root_gradients.values())}
     return _slopes(function, roots, as_variables(variables), at, state.seed, is_weighted=True)
+
+
+def to_torch(function: Function) -> torch.nn.Module:
+    """An ordinary module with copies of the weights. It takes a batch for each input, in their order."""
+    require_torch("to_torch")
+    from netsharp.backends.pytorch.lowering import as_module
+
+    lowered = Lowering([function.output])
+    if not all(x.has_batch_axis for x in function.arguments):
+        refuse("to_torch of a function with an input that has no batch axis")
+    (output,) = g.for_prediction([as_result(lowered[function.output])])
+    return as_module(output, {name: x.current() for name, x in lowered.stored.items()})
 
 
 def as_variables(given: Any) -> Variables:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from netsharp import graph as g
+from netsharp.backends.devices import runner_on
 from netsharp.backends.runner import Runner
 from netsharp.cntk.cntk_py import SETTINGS
 from netsharp.cntk.feeding import Feeder
@@ -74,16 +75,14 @@ class Executable:
         return value
 
     def _compile(self, sample: Mapping[str, Array], rows: int) -> None:
-        from netsharp.backends.native import NativeRunner
-
         if takes_rows_apart(self._program):
-            capacity, most_rows = rows_at_a_time(self._program), 2**63
+            capacity, most_rows = rows_at_a_time(self._program, SETTINGS.device), 2**63
         else:
             # Most programs keep to their first size. For the others, doubling bounds the compilations.
             grown = max(_LEAST_GROWN_CAPACITY, 1 << (rows - 1).bit_length())
             capacity = most_rows = grown if self._most_rows else rows
         state = self._settings | {name: x.current() for x, name in self._names.items()}
-        self._runner = NativeRunner(self._program, state, capacity, SETTINGS.threads, sample)
+        self._runner = runner_on(SETTINGS.device, self._program, state, capacity, SETTINGS.threads, sample)
         self._most_rows = most_rows
         self.stale.clear()
 

@@ -118,6 +118,7 @@ class Function(Variable):
 
     eval, grad = evaluation.evaluate, evaluation.gradients
     forward, backward = evaluation.forward, evaluation.backward
+    to_torch = evaluation.to_torch
     find_by_name, find_all_with_name = graph.find_by_name, graph.find_all_with_name
 
     def __getattr__(self, name: str) -> Any:

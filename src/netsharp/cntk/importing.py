@@ -71,6 +71,8 @@ def as_model(
     lowered = Lowering([output])
     (values,) = g.for_prediction([g.reshape(lowered[output], (BATCH, prod(output.shape)))])
     program = Program({PREDICTION: values})
+    if g.name_of(lowered.nodes[features]) not in program.inputs:
+        raise NetsharpError(f"{title} gives the same values whatever its inputs are")
     if ROW_NUMBERS in program.inputs or not takes_rows_apart(program):
         raise NetsharpError(
             f"{title} draws random numbers or mixes the rows of a batch, so a row has no one answer; "

@@ -13,6 +13,8 @@ from netsharp.model.graph_file import checking, read_graph_file, write_graph_fil
 from netsharp.model.predictor import FEATURES, PREDICTION, Predictor
 from netsharp.model.schema import Schema, json_field, schema_from_json, schema_to_json
 
+_ONLY_FOR_TRAINING = "training/"
+"""Starts the names of the further roots that a checkpoint has."""
 CNTK_V1_START = "BCN\0".encode("utf-16-le")
 _CNTK_START = re.compile(re.escape(CNTK_V1_START) + rb"|(?:\x08[\x01\x02]\x12.|ktnc)(?!\0{4})", re.DOTALL)
 """A file of ours starts with its header's length in 8 bytes, of which the last four are zero."""
@@ -45,6 +47,7 @@ def read_model_file(path: Path) -> tuple[Schema, Predictor, str | None]:
     description, outputs, arrays = read_graph_file(path)
     if "cntk" in description:
         raise SavedFunction(f"{path} was saved through netsharp.cntk; open it with netsharp.load")
+    outputs = {name: y for name, y in outputs.items() if not name.startswith(_ONLY_FOR_TRAINING)}
     with checking(path):
         schema = schema_from_json(json_field(description, "schema", dict))
         _check_interface(Program(outputs), schema)

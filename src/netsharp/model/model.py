@@ -6,7 +6,7 @@ import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -33,6 +33,9 @@ from netsharp.model.predictor import (
 from netsharp.model.schema import Schema
 from netsharp.model.script_file import NAMING_CLASSES, read_script_file
 from netsharp.wording import show_some
+
+if TYPE_CHECKING:
+    import torch
 
 _SCRIPT_SUFFIX = ".nn"
 _SCRIPT_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?://|/\*|(?:[cC]onst|input|hidden|output)[\s{])")
@@ -133,6 +136,14 @@ class Model:
         self._disclose(path)
         return lines
 
+    def to_torch(self) -> "torch.nn.Module":
+        """An ordinary module with copies of the weights.
+
+        It takes float32 [rows, features], as `dataset` gives them, and returns the probabilities, scores or
+        numbers.
+        """
+        return self.predictor.to_torch()
+
     def _disclose(self, path: str | os.PathLike[str]) -> None:
         if TRAINING_ROWS in self.predictor.arrays:
             warnings.warn(
@@ -186,14 +197,12 @@ def require_finite_answers(outputs: dict[str, Array], dataset: Dataset) -> None:
 def _is_script(path: Path) -> bool:
     """A model file starts with its header's length in 8 bytes, of which the last is zero. Text has none."""
     start = first_bytes(path, _SNIFFED_BYTES)
-    if b"\0" in start[:8]:
+    if b"\0" in start[:8] or not path.is_file():
         return False
     return path.suffix.lower() == _SCRIPT_SUFFIX or bool(_SCRIPT_START.match(start))
 
 
-def load(path: Path, threads: int | None = None) -> Model:
+def load(path: Path) -> Model:
     """Open a model file, or a Net# script with all its weights."""
     read = read_script_file if _is_script(path) else read_model_file
-    schema, predictor, source = read(path)
-    predictor.threads = threads
-    return Model(schema, predictor, source)
+    return Model(*read(path))

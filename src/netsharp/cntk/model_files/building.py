@@ -12,6 +12,7 @@ from netsharp.cntk.composing import block
 from netsharp.cntk.function import Function
 from netsharp.cntk.lowering import on_stand_ins
 from netsharp.cntk.mistakes import users_line
+from netsharp.cntk.model_files.cropping import MOST_CROPS
 from netsharp.cntk.model_files.rules import RULES
 from netsharp.cntk.model_files.steps import (
     MOST_AXES,
@@ -31,8 +32,8 @@ from netsharp.graph.node import require
 from netsharp.model.graph_file import MOST_NODES, MOST_VALUES, check_sizes
 from netsharp.wording import quoted
 
-_MOST_VALUES_IN_ALL = 1 << 31
-"""In all layers, for one sample. VGG-19 has a fiftieth of that."""
+_MOST_VALUES_IN_ALL = 1 << 30
+"""In all layers, for one sample."""
 _LEAVES = ("Input", "Placeholder", "Parameter", "Constant")
 _STATISTICS = slice(3, None)
 """Among batch normalisation's operands."""
@@ -45,6 +46,8 @@ def build(saved: SavedNetwork, outputs: Sequence[str]) -> list[Variable]:
     steps = {uid: saved.steps[uid] for uid in saved.needed_for(outputs)}
     if unknown := {step.op for step in steps.values()} - {*RULES, *_LEAVES, "Block"}:
         refuse_operations(unknown)
+    crops = sum(step.op == "Crop" and not step.attributes.get("offset") for step in steps.values())
+    require(crops <= MOST_CROPS, f"it has more than {MOST_CROPS} crops without offsets")
     norms = (step for step in steps.values() if step.op == "BatchNormalization")
     statistics = {uid for step in norms for uid in step.operands[_STATISTICS]}
     made: dict[str, Variable] = {}
@@ -111,8 +114,7 @@ def _applied(step: Step, operands: list[Variable], older: set[Variable]) -> Vari
 class _Budget:
     def __init__(self) -> None:
         self.seen: set[Variable] = set()
-        self._nodes = self._values = 0
-        self._largest_array = 0
+        self._nodes = self._values = self._largest_array = 0
 
     def spend(self, result: Variable) -> None:
         for x in walk([result], lambda x: [y for y in x.inputs if y not in self.seen]):

@@ -1,6 +1,6 @@
 """The saved operation Crop. Without offsets, it keeps the part that lies over its second operand."""
 
-from fractions import Fraction
+import numpy as np
 
 from netsharp import graph as g
 from netsharp.cntk import ops
@@ -8,59 +8,62 @@ from netsharp.cntk.function import Function
 from netsharp.cntk.lowering import on_stand_ins
 from netsharp.cntk.model_files.steps import Fields
 from netsharp.cntk.variables import Variable, walk
-from netsharp.graph.convolution import ImageGradient
+from netsharp.graph import Array
 from netsharp.graph.node import require
 
-Placing = tuple[Fraction, Fraction]
-"""Along one axis, cell n of one value lies over cell `scale * n + offset` of another."""
+Placing = tuple[Array, Array]
+"""Across and down, cell n of one value lies over cell `scale * n + offset` of another."""
 
-_UNMOVED = Fraction(1), Fraction(0)
-_AXES = (-1, -2)
+MOST_CROPS = 32
+"""Without offsets, since each looks through all that comes before it."""
+_MOST_ANCESTORS = 3000
+_UNMOVED = np.ones(2), np.zeros(2)
+_AXES = [-1, -2]
 
 
 def crop(attributes: Fields, x: Variable, like: Variable, *equals: Variable) -> Variable:
     """`equals` may be an ancestor of each, which count as lying over each other."""
     require(min(len(x.shape), len(like.shape)) >= 2 and len(equals) in (0, 2), "it needs two images")
-    offsets = attributes.per_axis("offset", int, default=[])
-    offsets = offsets or [_offset(x, like, equals, axis) for axis in _AXES]
+    with np.errstate(all="ignore"):
+        offsets = attributes.per_axis("offset", int, default=[]) or _offsets(x, like, equals)
     require(len(offsets) == 2 and min(offsets) >= 0, f"it cannot start at {offsets}")
     ends = [offset + like.shape[axis] for offset, axis in zip(offsets, _AXES, strict=True)]
-    return ops.slice(x, list(_AXES), offsets, ends)
+    return ops.slice(x, _AXES, offsets, ends)
 
 
-def _offset(x: Variable, like: Variable, equals: tuple[Variable, ...], axis: int) -> int:
-    own, other = _over_ancestors(x, axis), _over_ancestors(like, axis)
-    shared = [(own[y], other[y]) for y in other if y in own]
-    shared += (
-        [(own[equals[0]], other[equals[1]])] if equals and equals[0] in own and equals[1] in other else []
-    )
+def _offsets(x: Variable, like: Variable, equals: tuple[Variable, ...]) -> list[int]:
+    own, other = _over_ancestors(x), _over_ancestors(like)
+    pairs = [*((y, y) for y in other), *([equals] if equals else [])]
+    shared = [(own[a], other[b]) for a, b in pairs if a in own and b in other]
     require(bool(shared), "its operands don't come from one image")
     (scale, offset), (other_scale, other_offset) = shared[0]
-    require(scale == other_scale, "its operands have different resolutions")
-    return int((other_offset - offset) / scale)
+    cells = (other_offset - offset) / scale
+    require(np.allclose(scale / other_scale, 1) and np.isfinite(cells).all(), "its operands differ in scale")
+    return [int(round(count, 6)) for count in cells.tolist()]
 
 
-def _over_ancestors(x: Variable, axis: int) -> dict[Variable, Placing]:
+def _over_ancestors(x: Variable) -> dict[Variable, Placing]:
     """The nearest first."""
-    placings = {x: _UNMOVED}
-    for y in reversed(walk([x])):
+    placings, ancestors = {x: _UNMOVED}, walk([x])
+    require(len(ancestors) <= _MOST_ANCESTORS, f"more than {_MOST_ANCESTORS:,} nodes come before it")
+    for y in reversed(ancestors):
         if isinstance(y, Function) and y in placings:
-            (scale, offset), (step, shift) = placings[y], _over_operand(y, axis)
-            images = y.inputs[:1] if y.op_name == "Unpooling" else y.inputs
-            for image in images:
+            (scale, offset), (step, shift) = placings[y], _over_operand(y)
+            for image in y.inputs[:1] if y.operation is ops.unpooling else y.inputs:
                 if image.has_batch_axis:
                     placings.setdefault(image, (step * scale, step * offset + shift))
     return placings
 
 
-def _over_operand(y: Function, axis: int) -> Placing:
+def _over_operand(y: Function) -> Placing:
     if y.operation is ops.slice:
         starts = dict(zip(y.attributes["axis"], y.attributes["begin_index"], strict=True))
-        return Fraction(1), Fraction(starts.get(axis, 0))
-    for node in g.walk([on_stand_ins(y)]):
-        if len(slides := getattr(node.op, "slides", ())) >= -axis:
-            slide = slides[axis]
-            stride, centre = Fraction(slide.stride), Fraction(slide.first + (slide.kernel - 1) // 2)
-            is_inverse = isinstance(node.op, ImageGradient) or y.op_name == "Unpooling"
-            return (1 / stride, -centre / stride) if is_inverse else (stride, centre)
-    return _UNMOVED
+        return np.ones(2), np.array([starts.get(axis, 0) for axis in _AXES])
+    is_inverse = y.operation in (ops.convolution_transpose, ops.unpooling)
+    if not (is_inverse or y.operation in (ops.convolution, ops.pooling)):
+        return _UNMOVED
+    windows = max((getattr(node.op, "slides", ()) for node in g.walk([on_stand_ins(y)])), key=len)
+    slides = [g.Slide(1, 1), *windows][:-3:-1]
+    strides = np.array([slide.stride for slide in slides], float)
+    centres = np.array([slide.first + (slide.kernel - 1) // 2 for slide in slides])
+    return (1 / strides, -centres / strides) if is_inverse else (strides, centres)

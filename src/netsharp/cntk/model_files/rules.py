@@ -12,7 +12,7 @@ from netsharp.cntk.axis import Axis
 from netsharp.cntk.mistakes import NO_SEQUENCES
 from netsharp.cntk.model_files import shape_rules, window_rules
 from netsharp.cntk.model_files.cropping import crop
-from netsharp.cntk.model_files.shape_rules import fitted
+from netsharp.cntk.model_files.shape_rules import fitted, require_few
 from netsharp.cntk.model_files.steps import SAME, Fields, unsupported
 from netsharp.cntk.stored import Constant, Stored
 from netsharp.cntk.variables import Variable
@@ -125,6 +125,7 @@ def _drawn(attributes: Fields, like: Variable | None = None) -> Variable:
 def _identity_matrix(attributes: Fields, like: Variable) -> Variable:
     if like.has_batch_axis or len(like.shape) != 2:
         unsupported("an identity matrix along the batch axis")
+    require_few(like.shape[0], "an identity matrix")
     return ops.one_hot(Constant(np.arange(like.shape[0])), like.shape[1])
 
 

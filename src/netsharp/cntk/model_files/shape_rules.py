@@ -65,9 +65,9 @@ def _having(x: Variable, axes: Sequence[Any]) -> Variable:
     return fitted(x, (1,) * (rank - len(x.shape)) + x.shape)
 
 
-def _require_few(pieces: int, what: str) -> None:
+def require_few(pieces: int, what: str) -> None:
     if pieces > _MOST_PIECES:
-        unsupported(f"{what} of more than {_MOST_PIECES:,} values")
+        unsupported(f"{what} of more than {_MOST_PIECES:,} places")
 
 
 def _reshape(attributes: Fields, x: Variable) -> Variable:
@@ -93,7 +93,7 @@ def _slice(attributes: Fields, x: Variable) -> Variable:
     x = _having(x, axes)
     for axis, stride in zip(axes, strides, strict=False):
         if stride < 0 and isinstance(axis, int) and axis < len(x.shape):
-            _require_few(x.shape[axis], "a backward slice")
+            require_few(x.shape[axis], "a backward slice")
     return ops.slice(x, axes, begins, ends, strides)
 
 
@@ -115,14 +115,14 @@ def _pad(attributes: Fields, x: Variable) -> Variable:
     heads, feet = (attributes.per_axis(key, int)[::-1] for key in ("paddingHead", "paddingFoot"))
     require(len(heads) == len(feet), "it pads more axes at one end than at the other")
     mode = attributes.one("paddingMode", int)
-    _require_few(0 if mode == ops.CONSTANT_PAD else max([0, *heads, *feet]), "mirrored padding")
+    require_few(0 if mode == ops.CONSTANT_PAD else max([0, *heads, *feet]), "mirrored padding")
     fill = attributes.one("paddingConstantValue", float, default=0.0)
     return ops.pad(x, list(zip(heads, feet, strict=True)), mode, fill)
 
 
 def _top(attributes: Fields, x: Variable) -> Variable:
     count, output = attributes.one("numItems", int), attributes.one("output", int)
-    _require_few(count, "a TopK")
+    require_few(count, "a TopK")
     require(output < 2, f"it has no output {output}")
     outputs = ops.top_k(x, count, _axis(attributes.one("axis", int))).outputs
     return outputs[int(output)]
