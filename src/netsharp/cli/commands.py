@@ -346,6 +346,7 @@ def predict(
     date_order: table.Order = None,
     sheet: table.Sheet = None,
     threads: Threads = None,
+    device: Device = "cpu",
     json: Annotated[bool, Option("--json", help="Write one JSON object instead of CSV.")] = False,
 ) -> None:
     """Write a model's prediction for each row of a file.
@@ -355,7 +356,7 @@ def predict(
     from netsharp.cli.predict import run_predict
 
     wanted = table.columns_from(context.params, labelled=False)
-    run_predict(model, data, output, wanted, top, weights, threads, json)
+    run_predict(model, data, output, wanted, top, weights, threads, json, device)
 
 
 @app.command()
