@@ -16,7 +16,7 @@ from netsharp.frontends.netsharp import Script
 _MODEL_SUFFIX = ".netsharp"
 _PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
 _BINARY_SUFFIXES = (".parquet", ".pq", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".npz", *_PACKED_SUFFIXES)
-_DATA_SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".txt", *_BINARY_SUFFIXES)
+_DATA_SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".txt", ".ctf", *_BINARY_SUFFIXES)
 
 
 def read_and_report(path: Path, wanted: Columns) -> Dataset:

@@ -8,6 +8,7 @@ import numpy as np
 
 from netsharp.data.columns import Columns
 from netsharp.data.dataset import Dataset, narrowed
+from netsharp.data.spooling import spooled
 from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
 
@@ -15,7 +16,7 @@ from netsharp.graph.node import Array
 FREE_BYTES = 256_000_000
 LARGEST_EXPANSION = 100
 CHUNK_BYTES = 1_000_000
-FORMATS = "CSV, Parquet, xlsx, IDX and NPZ"
+FORMATS = "CSV, Parquet, xlsx, IDX, NPZ and CNTK Text Format"
 
 
 def read_array(
@@ -78,7 +79,7 @@ def from_arrays(examples: Array, labels: Array | None, origin: str, labels_origi
         labels = labels.reshape(-1).astype(labels.dtype.newbyteorder("="))
         if labels.dtype.kind == "f":
             _refuse(~np.isfinite(labels[:, None]), labels[:, None], labels_origin)
-    return Dataset(np.ascontiguousarray(features), labels, origin=origin)
+    return Dataset(spooled(np.ascontiguousarray(features)), labels, origin=origin)
 
 
 def _refuse(unusable: Array, originals: Array, origin: str) -> None:

@@ -50,6 +50,8 @@ class Dataset:
     """Text to pass on beside the predictions, such as an ID or a photo's name."""
     source: Source | None = None
     """None if the features were the source's only columns."""
+    labels_are_classes: bool = False
+    """Whether the source says so, as one-hot rows do, however many numbers they are."""
 
     @property
     def rows(self) -> int:

@@ -19,12 +19,21 @@ GZIP_MAGIC = b"\x1f\x8b"
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _OPENERS: dict[bytes, Any] = {GZIP_MAGIC: gzip.open, b"\xfd7zXZ\0": lzma.open}
 _OPENERS |= {b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)}
-_TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".data")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".ctf")
 DAMAGE = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile)
 
 
 def damaged(origin: str) -> NetsharpError:
     return NetsharpError(f"{origin} is cut short or damaged; copy or download it again")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Words the system's complaints about this file, or about another that it leads to."""
+    try:
+        yield
+    except OSError as error:
+        raise NetsharpError(f"cannot read {error.filename or path}: {error.strerror or error}") from None
 
 
 def check_expansion(unpacked: int, path: Path, origin: str) -> None:

@@ -4,27 +4,37 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from netsharp.data.columns import Columns, select
-from netsharp.data.dataset import Dataset
+from netsharp.data.ctf.detection import SNIFFED_BYTES, is_ctf
+from netsharp.data.dataset import Dataset, is_sparse
 from netsharp.data.idx_file import IDX_MAGIC, read_idx
 from netsharp.data.npz_file import ZIP_MAGICS, read_npz
-from netsharp.data.packing import ZSTD_MAGIC, check_expansion, only_table, unpack_zstd, unpacked, zip_contents
-from netsharp.errors import NetsharpError
+from netsharp.data.packing import (
+    ZSTD_MAGIC,
+    check_expansion,
+    only_table,
+    reading,
+    unpack_zstd,
+    unpacked,
+    zip_contents,
+)
 
 if TYPE_CHECKING:  # the tables' modules import Polars, which arrays can do without
     from netsharp.data.table import Table
 
 _PARQUET_MAGIC = b"PAR1"
+_VALUES_AT_ONCE = 1 << 22
 _XLS_MAGIC = b"\xd0\xcf\x11\xe0"
 _WORKBOOK_MEMBERS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
 
 def read_dataset(path: Path, wanted: Columns | None = None) -> Dataset:
-    """Read a CSV, Parquet, xlsx, IDX or NPZ file."""
+    """Read a CSV, Parquet, xlsx, IDX, NPZ or CNTK Text Format file."""
     wanted = wanted or Columns()
     with opened(path, wanted, is_whole=True) as content:
         if isinstance(content, Dataset):
@@ -38,21 +48,29 @@ def read_blocks(path: Path, wanted: Columns) -> Iterator[Dataset]:
     """A file's rows for a model to answer, in bounded memory if it is CSV or Parquet. Some may be empty."""
     with opened(path, wanted, is_whole=False) as content:
         if isinstance(content, Dataset):
-            yield content
+            yield from _dense_parts(content)
         else:
             from netsharp.data.gathering import stream
 
             yield from stream(content, select(content.header, wanted), wanted)
 
 
+def _dense_parts(whole: Dataset) -> Iterator[Dataset]:
+    if not is_sparse(whole.features):
+        yield whole
+        return
+    size = 1 + _VALUES_AT_ONCE // whole.features.shape[1]
+    for start in range(0, whole.rows, size):
+        rows = slice(start, start + size)
+        labels, notes = None if whole.labels is None else whole.labels[rows], () if start else whole.notes
+        yield replace(whole, features=whole.features[rows].toarray(), labels=labels, notes=notes)
+
+
 @contextmanager
 def opened(path: Path, wanted: Columns, is_whole: bool) -> Iterator["Table | Dataset"]:
     """A table that is yet to be read, or the whole of a file of arrays."""
-    try:
-        with ExitStack() as stack:
-            yield _content(path, wanted, is_whole, stack)
-    except OSError as error:
-        raise NetsharpError(f"cannot read {error.filename or path}: {error.strerror or error}") from None
+    with reading(path), ExitStack() as stack:
+        yield _content(path, wanted, is_whole, stack)
 
 
 def _content(path: Path, wanted: Columns, is_whole: bool, stack: ExitStack) -> "Table | Dataset":
@@ -87,6 +105,12 @@ def _content(path: Path, wanted: Columns, is_whole: bool, stack: ExitStack) -> "
         return parquet_table(path, origin, wanted)
     if start == ZSTD_MAGIC:
         unpack_zstd(path, origin, path := scratch())
+    with unpacked(path, origin, member, True) as file:
+        has_streams = wanted.separator is None and is_ctf(file.read(SNIFFED_BYTES))
+    if has_streams:
+        from netsharp.data.ctf.examples import read_ctf
+
+        return read_ctf(stack.enter_context(unpacked(path, origin, member, True)), origin, wanted)
     from netsharp.data.csv_file import csv_table
 
     return csv_table(partial(unpacked, path, origin, member, is_whole), origin, wanted)

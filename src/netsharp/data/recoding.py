@@ -10,6 +10,7 @@ import numpy as np
 from netsharp.data.categories import matcher
 from netsharp.data.dataset import Dataset, is_sparse
 from netsharp.data.kinds import NUMBER, UNSEEN, Column
+from netsharp.data.spooling import stacked
 from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
 from netsharp.wording import counted, quoted
@@ -44,7 +45,7 @@ def recoded(dataset: Dataset, columns: Sequence[Column]) -> Dataset:
             shifts[position] = old.origin - new.origin
     features = dataset.features
     if tables or shifts:
-        features = features.toarray() if is_sparse(features) else features.astype(np.float32)
+        features = features.toarray() if is_sparse(features) else stacked([features], np.float32)
         apply_codes(features, tables)
         for position, shift in shifts.items():
             features[:, position] = features[:, position].astype(np.float64) + shift

@@ -48,6 +48,8 @@ def guess_task(dataset: Dataset, output_nodes: int | None) -> tuple[Task, str]:
     """The task and the reason for it. `output_nodes` is the script's, if it gives a number."""
     if output_nodes is not None and output_nodes > 1:
         return "classify", f"the network has {output_nodes:,} output nodes"
+    if dataset.labels_are_classes:
+        return "classify", "the labels are one-hot"
     labels = labels_of(dataset)
     if labels.ndim > 1:
         return "regress", "each row has several labels"

@@ -11,6 +11,7 @@ import numpy as np
 
 from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos.pixels import BrokenPhoto, read_pixels
+from netsharp.data.spooling import room_for
 from netsharp.graph.node import Array
 
 _MOST_THREADS = 16
@@ -27,7 +28,7 @@ def decode_all(
 ) -> tuple[Array, dict[int, str]]:
     """[rows, *image.shape], and what is wrong with each row that stayed black."""
     total = len(sources)
-    pixels = np.zeros((total, *image.shape), np.uint8)
+    pixels = room_for((total, *image.shape), np.uint8)
     channels_last = pixels if image.channels_last else pixels.transpose(0, 2, 3, 1)
     faults: dict[int, str] = {}
     whole: Any = sources

@@ -21,6 +21,7 @@ from netsharp.data.photos.listing import (
     list_folder,
     list_zip,
 )
+from netsharp.data.photos.map_file import is_map_file, read_map_file
 from netsharp.data.photos.photos import Photos
 from netsharp.errors import NetsharpError
 from netsharp.wording import counted, show_some
@@ -33,14 +34,14 @@ _WORKBOOK_MEMBERS = frozenset({"[Content_Types].xml", "mimetype"})
 
 
 def holds_photos(path: AnyPath) -> bool:
-    """A folder, an image file, or a zip of more images than tables."""
+    """A folder, an image file, a map file, or a zip of more images than tables."""
     path = Path(path)
     try:
         if path.is_dir() or is_photo_name(path.name):
             return True
         start = _start_of(path)
         if not start.startswith(_ZIP_START):
-            return format_of(start) is not None
+            return format_of(start) is not None or is_map_file(path)
         with ZipFile(path) as archive:
             names = archive.namelist()
             photos = sum(is_photo_member(archive, info) for info in archive.infolist())
@@ -51,8 +52,10 @@ def holds_photos(path: AnyPath) -> bool:
 
 
 def find_photos(paths: AnyPath | Iterable[AnyPath], labelled: bool) -> Photos:
-    """With labels, from one folder or zip of class folders. Without, all photos, in the paths' order."""
+    """With labels, from a map file, or a folder or zip of class folders. Without, all photos, in order."""
     given = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
+    if len(given) == 1 and (mapped := _mapped(given[0], labelled)):
+        return mapped
     if labelled and len(given) == 1 and (listing := _listing(given[0])):
         return _in_classes(given[0], listing)
     if labelled:
@@ -138,6 +141,16 @@ def _start_of(path: Path) -> bytes:
         return b""
     with path.open("rb") as file:
         return file.read(START_BYTES)
+
+
+def _mapped(path: Path, labelled: bool) -> Photos | None:
+    try:
+        if is_photo_name(path.name) or not is_map_file(path):
+            return None
+    except OSError:  # listing it says what is wrong
+        return None
+    photos, _ = read_map_file(path)
+    return photos if labelled else replace(photos, labels=None, from_class_folders=False)
 
 
 def _listing(path: Path) -> Listing | None:

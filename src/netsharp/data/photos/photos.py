@@ -10,6 +10,7 @@ import numpy as np
 
 from netsharp.data.dataset import Dataset
 from netsharp.data.kinds import ImageFormat
+from netsharp.data.spooling import room_for
 from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
 from netsharp.wording import counted, printable
@@ -87,9 +88,10 @@ class Photos:
             )
         assert self.labels is not None
         sound = np.delete(np.arange(self.rows), list(faults))
+        shape = len(sound), dataset.features.shape[1]
         return replace(
             dataset,
-            features=dataset.features[sound],
+            features=dataset.features.take(sound, 0, room_for(shape, np.uint8), "clip"),
             labels=self.labels[sound],
             notes=(*self.notes, f"left out {broken}"),
             kept={"file": dataset.kept["file"][sound]},

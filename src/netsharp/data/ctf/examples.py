@@ -1,0 +1,114 @@
+"""A file as a Dataset: one stream is the label, and the others are the features."""
+
+from dataclasses import replace
+from typing import IO
+
+import numpy as np
+
+from netsharp.data.binary import refuse_column_options
+from netsharp.data.columns import Columns
+from netsharp.data.ctf.parsing import parse
+from netsharp.data.dataset import Dataset, Features, is_sparse, narrowed
+from netsharp.errors import NetsharpError
+from netsharp.graph import Array
+from netsharp.wording import counted, listed, quoted
+
+_LABEL_NAMES = ("labels", "label")
+_MOST_VALUES_MADE_DENSE = 1 << 22
+
+
+def read_ctf(file: IO[bytes], origin: str, wanted: Columns) -> Dataset:
+    refuse_column_options(replace(wanted, label=None, ignore=()), origin)
+    content = parse(file, origin)
+    if (line := content.first_long_sequence) is not None:
+        raise NetsharpError(
+            f"{origin} line {line} starts a sequence of several samples, which needs a recurrent network; "
+            "to take each line as a row, remove the numbers before the first |"
+        )
+    # Fields may come in any order, so their names decide that of the features.
+    streams = dict(sorted((stream.field, samples.values) for stream, samples in content.streams.items()))
+    label = _label(list(streams), wanted, origin)
+    others = {label, *(_required(name, list(streams), "--ignore", origin) for name in wanted.ignore)}
+    chosen = {name: values for name, values in streams.items() if name not in others}
+    features, notes = _joined(chosen, wanted.model_width, origin)
+    dataset = Dataset(features, origin=origin, notes=(*content.notes, *notes))
+    if label is None or not wanted.labelled:
+        return dataset
+    labels, are_classes = _labels(streams[label], content.lines, wanted, f"stream {quoted(label)}", origin)
+    return replace(dataset, labels=labels, label_name=label, labels_are_classes=are_classes)
+
+
+def _found(name: str | None, names: list[str]) -> str | None:
+    alike = (other for other in names if name and other.casefold() == name.casefold())
+    return name if name in names else next(alike, None)
+
+
+def _required(name: str, names: list[str], option: str, origin: str) -> str:
+    if (found := _found(name, names)) is None:
+        raise NetsharpError(f"{origin} has no stream {quoted(name)} for {option}, only {listed(names)}")
+    return found
+
+
+def _label(names: list[str], wanted: Columns, origin: str) -> str | None:
+    if wanted.label is not None:
+        return _required(wanted.label, names, "--label", origin)
+    found = next(filter(None, (_found(name, names) for name in (wanted.model_label, *_LABEL_NAMES))), None)
+    if found is None and wanted.labelled:
+        raise NetsharpError(
+            f'{origin} has no stream named "labels"; pass --label with the stream that holds the answers, '
+            f"one of {listed(names)}"
+        )
+    return found
+
+
+def _joined(streams: dict[str, Features], width: int | None, origin: str) -> tuple[Features, list[str]]:
+    if not sum(values.shape[1] for values in streams.values()):
+        raise NetsharpError(f"{origin} has no stream of features beside its labels")
+    sparse = [name for name, values in streams.items() if is_sparse(values)]
+    if len(sparse) > 1:
+        raise NetsharpError(
+            f"{origin} has several sparse streams, {listed(sparse)}, but the file doesn't say where one "
+            "ends and the next begins; leave all but one out with --ignore"
+        )
+    notes = []
+    dense_width = sum(values.shape[1] for name, values in streams.items() if name not in sparse)
+    if width and sparse and width > dense_width:
+        matrix = streams[sparse[0]]
+        if unknown := int((matrix.indices >= width - dense_width).sum()):
+            notes.append(
+                f"left out {counted(unknown, 'value')} of stream {quoted(sparse[0])}, "
+                f"since the model knows only the indices below {width - dense_width:,}"
+            )
+        matrix.resize(matrix.shape[0], width - dense_width)
+    elif width and (sparse or width != dense_width):
+        sizes = ", ".join(f"{quoted(name)} has {values.shape[1]:,}" for name, values in streams.items())
+        advice = "; leave the other streams out with --ignore" if len(streams) > 1 else ""
+        raise NetsharpError(f"the model takes {counted(width, 'value')}, but in {origin} {sizes}{advice}")
+    parts = list(streams.values())
+    if not sparse:
+        return parts[0] if len(parts) == 1 else np.hstack(parts), notes
+    from scipy.sparse import csr_array, hstack
+
+    whole = hstack([csr_array(part) for part in parts], "csr", np.float32)
+    is_small = whole.shape[0] * whole.shape[1] <= _MOST_VALUES_MADE_DENSE
+    return narrowed(whole.toarray()) if is_small else whole, notes
+
+
+def _labels(values: Features, lines: Array, wanted: Columns, stream: str, origin: str) -> tuple[Array, bool]:
+    """With whether they are classes. Several values are one-hot, or else targets."""
+    if not is_sparse(values) and values.shape[1] == 1:
+        numbers = values[:, 0]
+        is_whole = (numbers == numbers.round()).all() and abs(numbers).max() < 2**31
+        return numbers.astype(np.int64) if is_whole else numbers, False
+    is_one_hot = ((values != 0).sum(axis=1) == 1) & (values.sum(axis=1) == 1)
+    if is_one_hot.all() and not (wanted.model_width and not wanted.model_classes and not is_sparse(values)):
+        return np.asarray(values.argmax(axis=1), np.int64).reshape(-1), True
+    # A few odd rows among one-hot ones are mistakes, and must not turn classes into numbers.
+    if not is_one_hot.all() and (is_sparse(values) or wanted.model_classes or is_one_hot.mean() > 0.9):
+        raise NetsharpError(
+            f"{origin} line {lines[is_one_hot.argmin()]}, {stream}: expected one class, as a single 1 "
+            "among zeros; correct it, or delete the line"
+        )
+    if not values.shape[1]:
+        raise NetsharpError(f"{origin}: {stream} has no values")
+    return values.astype(np.float32), False

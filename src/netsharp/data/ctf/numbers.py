@@ -1,0 +1,146 @@
+"""The numbers in many stretches of a text, read by machine code."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from netsharp.backends.native.builder import DOUBLE, WORD
+from netsharp.backends.native.pool import thread_limit
+from netsharp.backends.native.routines import Code, Memory, Term, routine
+from netsharp.backends.native.routines.terms import Variable
+from netsharp.graph import Array
+
+SOUND = -1
+LARGEST_INDEX = 2**31 - 1
+
+_LARGEST_VALUE = float(np.finfo(np.float32).max)
+_LARGEST_EXPONENT = 308
+_POWERS_OF_TEN = np.array([float(f"1e{n}") for n in range(-_LARGEST_EXPONENT, _LARGEST_EXPONENT + 1)])
+_BYTES_PER_TASK = 100_000
+
+
+class Numbers(NamedTuple):
+    values: Array
+    indices: Array | None
+    """Of `index:value` pairs."""
+    counts: Array
+    """For each stretch, also where that is more than it had room for."""
+    faults: Array
+    """For each stretch, where its first malformed word starts, or SOUND."""
+
+
+def read_numbers(
+    text: Array, starts: Array, stops: Array, rooms: Array, are_pairs: bool, dtype: DTypeLike = np.float32
+) -> Numbers:
+    """The values of stretch i go to `rooms[i]:rooms[i + 1]`, and zeros fill the rest.
+
+    Each stop must be at a pipe or a line feed, which is what ends the routine's inner loops.
+    """
+    count, size = len(starts), int(rooms[-1])
+    indices = np.zeros(size, np.int32) if are_pairs else None
+    found = Numbers(np.zeros(size, dtype), indices, np.zeros(count, np.int64), np.zeros(count, np.int64))
+    if count:
+        each = 1 + _BYTES_PER_TASK * count // len(text)
+        places = text, starts, stops, rooms, _POWERS_OF_TEN
+        _read_stretches(-(-count // each), thread_limit(None), each, count, *places, *found)
+    return found
+
+
+class _Cursor:
+    def __init__(self, code: Code, text: Memory, start: Term) -> None:
+        self._code, self._text = code, text
+        self.at = code.variable(start)
+
+    @property
+    def byte(self) -> Term:
+        return self._text[self.at].to(WORD)
+
+    def is_at(self, characters: str) -> Term:
+        first, *others = (self.byte.equals(ord(character)) for character in characters)
+        for other in others:
+            first |= other
+        return first
+
+    def skip_blanks(self) -> None:
+        with self._code.while_(lambda: self.is_at(" \t\r")):
+            self.at.add(1)
+
+    def sign(self) -> Term:
+        """Whether there was a minus."""
+        is_negative = self.is_at("-")
+        with self._code.when(self.is_at("+-")):
+            self.at.add(1)
+        return is_negative
+
+    def digits(self, number: Variable) -> Term:
+        """Appends them to a real, which cannot wrap around, and gives their count."""
+        start = self.at.now
+        with self._code.while_(lambda: (self.byte >= ord("0")) & (self.byte <= ord("9"))):
+            number.set(number * 10 + (self.byte - ord("0")))
+            self.at.add(1)
+        return self.at - start
+
+
+def _number(code: Code, cursor: _Cursor, powers: Memory) -> tuple[Term, Term]:
+    """Its value, and whether it is one that float32 can hold."""
+    is_negative, size = cursor.sign(), code.variable(0, DOUBLE)
+    digits = code.variable(cursor.digits(size))
+    with code.when(cursor.byte > ord(" ")):
+        exponent = code.variable(0, DOUBLE)
+        with code.when(cursor.is_at(".")):
+            cursor.at.add(1)
+            decimals = cursor.digits(size)
+            digits.add(decimals)
+            exponent.set(exponent - decimals)
+        with code.when(cursor.is_at("eE")):
+            cursor.at.add(1)
+            is_small, written = cursor.sign(), code.variable(0, DOUBLE)
+            digits.set((cursor.digits(written) > 0).choose(digits, 0))
+            exponent.add(is_small.choose(-written, written))
+        place = exponent.at_least(-_LARGEST_EXPONENT).at_most(_LARGEST_EXPONENT) + _LARGEST_EXPONENT
+        size.set(size * powers[place.to(WORD)])
+    return is_negative.choose(-size, size), (digits > 0) & (size <= _LARGEST_VALUE)
+
+
+@routine
+def _read_stretches(
+    code: Code,
+    task: Term,
+    each: Term,
+    count: Term,
+    text: Memory,
+    starts: Memory,
+    stops: Memory,
+    rooms: Memory,
+    powers: Memory,
+    values: Memory,
+    indices: Memory | None,
+    counts: Memory,
+    faults: Memory,
+) -> None:
+    with code.loop(((task + 1) * each).at_most(count), start=task * each) as stretch:
+        cursor, stop = _Cursor(code, text, starts[stretch]), stops[stretch]
+        first, full = rooms[stretch], rooms[stretch + 1]
+        place = code.variable(first)
+        faults[stretch] = SOUND
+        cursor.skip_blanks()
+        with code.while_(lambda: cursor.at < stop):
+            word, is_labelled = cursor.at.now, None
+            if indices is not None:
+                index = code.variable(0, DOUBLE)
+                is_labelled = (cursor.digits(index) > 0) & cursor.is_at(":")
+                cursor.at.add(is_labelled)
+            value, is_number = _number(code, cursor, powers)
+            with code.when(place < full):
+                values[place] = value
+                if indices is not None:
+                    indices[place] = index.at_most(LARGEST_INDEX).to(WORD)
+            place.add(1)
+            end = cursor.at.now
+            cursor.skip_blanks()
+            is_sound = is_number & ((cursor.at > end) | end.equals(stop))
+            with code.unless(is_sound if is_labelled is None else is_sound & is_labelled):
+                faults[stretch] = word
+                cursor.at.set(stop)
+        counts[stretch] = place - first
