@@ -8,6 +8,7 @@ from netsharp.cntk import debugging as debugging
 from netsharp.cntk import device as device
 from netsharp.cntk import eval as eval
 from netsharp.cntk import initializer as initializer
+from netsharp.cntk import io as io
 from netsharp.cntk import layers as layers
 from netsharp.cntk import learners as learners
 from netsharp.cntk import logging as logging
@@ -27,6 +28,7 @@ from netsharp.cntk.device import try_set_default_device as try_set_default_devic
 from netsharp.cntk.device import use_default_device as use_default_device
 from netsharp.cntk.feeding import Value as Value
 from netsharp.cntk.initializer import *
+from netsharp.cntk.io import *
 from netsharp.cntk.learners import *
 from netsharp.cntk.losses import *
 from netsharp.cntk.metrics import *

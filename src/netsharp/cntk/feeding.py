@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from netsharp.cntk.io.minibatch import MinibatchData
 from netsharp.cntk.mistakes import refuse_sequences, users_line
 from netsharp.cntk.stored import as_array
 from netsharp.cntk.variables import Variable, check_dtype
@@ -75,6 +76,8 @@ class Feeder:
 
 def _converted(x: Variable, data: Any) -> Array:
     """One sample alone is a batch of one, and axes of size 1 may come and go."""
+    if isinstance(data, MinibatchData):
+        return data.rows_for(x)
     if isinstance(data, list) and data and hasattr(data[0], "toarray"):
         data = [row.toarray() for row in data]
     array = as_array(data, f"the data for {x}")

@@ -1,22 +1,17 @@
-"""`Function.train` and `Function.test`: whole passes over arrays, in their order."""
+"""`Function.train` and `Function.test`: whole passes over a source, or over arrays in their order."""
 
 from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 from netsharp.cntk.eval import Evaluator, listed
 from netsharp.cntk.function import Function
+from netsharp.cntk.io import MinibatchSource, Record
 from netsharp.cntk.logging.progress_print import ProgressWriter, Span, mean_over
-from netsharp.cntk.mistakes import users_line
+from netsharp.cntk.mistakes import refuse, users_line
 from netsharp.cntk.train.trainer import Trainer
 from netsharp.cntk.variables import Variable
 from netsharp.errors import NetsharpError
-
-
-class Record(dict[str, Any]):
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(name)
-        return self[name]
 
 
 class _Collector(ProgressWriter):
@@ -41,48 +36,78 @@ class _Collector(ProgressWriter):
         self.record = Record(metric=metric / samples, samples=samples)
 
 
-def _minibatches(criterion: Function, source: Any, size: int) -> Iterator[tuple[dict[Variable, Any], bool]]:
-    """Each with whether it is the last."""
-    data = criterion.argument_map(*(source if isinstance(source, tuple) else [source]))
-    counts = {array.shape[0] if hasattr(array, "shape") else len(array) for array in data.values()}
+def _minibatches(
+    criterion: Function, source: Any, size: int, streams: Any, input_map: Any, samples: int | None = None
+) -> Iterator[tuple[dict[Variable, Any], bool]]:
+    """Of one epoch, each with whether it ends a sweep."""
+    if isinstance(source, MinibatchSource):
+        if (streams is None) == (input_map is None):
+            raise NetsharpError(f"{users_line()}: a source needs one of streams and model_inputs_to_streams")
+        input_map = input_map or criterion.argument_map(*streams)
+        end = source.position + (samples or source.samples_per_sweep)
+        while source.position < end and (
+            data := source.next_minibatch(min(size, end - source.position), input_map)
+        ):
+            yield data, next(iter(data.values())).end_of_sweep
+        return
+    if samples:
+        refuse("epoch_size with arrays", "pass a MinibatchSourceFromData")
+    arrays = criterion.argument_map(*(source if isinstance(source, tuple) else [source]))
+    counts = {array.shape[0] if hasattr(array, "shape") else len(array) for array in arrays.values()}
     if len(counts) != 1 or min(*counts, size) < 1:
         raise NetsharpError(
             f"{users_line()}: the arrays need one number of samples, and a minibatch at least 1"
         )
     (total,) = counts
     for start in range(0, total, size):
-        yield {x: array[start : start + size] for x, array in data.items()}, start + size >= total
+        yield {x: array[start : start + size] for x, array in arrays.items()}, start + size >= total
 
 
 def train(
     criterion: Function,
     minibatch_source: Any,
     minibatch_size: int = 32,
-    *,
+    streams: Any = None,
+    model_inputs_to_streams: Any = None,
     parameter_learners: Any = (),
     callbacks: Any = (),
-    max_epochs: int = 1,
+    *,
+    max_epochs: int | None = None,
+    epoch_size: int | None = None,
 ) -> Record:
-    """The source is a tuple with an array for each argument. Gives the `updates` and `epoch_summaries`."""
+    """The source may be a tuple with an array for each argument. Gives `updates` and `epoch_summaries`."""
     writers = listed(callbacks, ProgressWriter, "progress writers")
     collector = _Collector(writers)
     trainer = Trainer(None, criterion, parameter_learners, [*writers, collector])
-    for _ in range(max_epochs):
-        for minibatch, is_last in _minibatches(criterion, minibatch_source, minibatch_size):
+    has_end = isinstance(minibatch_source, MinibatchSource) and not minibatch_source.is_infinite()
+    for _ in count() if max_epochs is None and has_end else range(1 if max_epochs is None else max_epochs):
+        seen = trainer.total_number_of_samples_seen
+        for minibatch, is_last in _minibatches(
+            criterion, minibatch_source, minibatch_size, streams, model_inputs_to_streams, epoch_size
+        ):
             trainer.train_minibatch(minibatch, is_sweep_end=is_last)
+        if trainer.total_number_of_samples_seen == seen:
+            break
         trainer.summarize_training_progress()
     return collector.record
 
 
 def test(
-    criterion: Function, minibatch_source: Any, minibatch_size: int = 32, *, callbacks: Any = ()
+    criterion: Function,
+    minibatch_source: Any,
+    minibatch_size: int = 32,
+    streams: Any = None,
+    model_inputs_to_streams: Any = None,
+    callbacks: Any = (),
 ) -> Record:
     """The mean `metric`, which is the criterion's last output, and the number of `samples`."""
     collector = _Collector([])
     evaluator = Evaluator(
         criterion.outputs[-1], [*listed(callbacks, ProgressWriter, "progress writers"), collector]
     )
-    for minibatch, _ in _minibatches(criterion, minibatch_source, minibatch_size):
+    for minibatch, _ in _minibatches(
+        criterion, minibatch_source, minibatch_size, streams, model_inputs_to_streams
+    ):
         evaluator.test_minibatch(minibatch)
     evaluator.summarize_test_progress()
     return collector.record

@@ -26,11 +26,9 @@ class Step:
     ) -> None:
         roots = [loss, loss if metric is None else metric, *outputs]
         lowered = Lowering(roots)
-        (losses, metrics, *values), tracked = g.for_training([as_result(lowered[x]) for x in roots])
-        slopes, _ = gradient_program(losses)
-        updates: dict[Node, Node] = dict(tracked)
-        for index, learner in enumerate(learners):
-            updates |= learner.updates(slopes, lowered, Numbers(f"learner {index}"))
+        (losses, metrics, *values), updates = learning_updates(
+            [as_result(lowered[x]) for x in roots], lowered, learners
+        )
         totals = [g.reduce_sum(losses), g.constant(0) if metric is None else g.reduce_sum(metrics)]
         results = {str(index): value for index, value in enumerate(values)}
         results[TOTALS] = g.concat([g.reshape(total, (1,)) for total in totals], 0)
@@ -40,4 +38,20 @@ class Step:
 
     def write_settings(self, index: int, settings: dict[str, float]) -> None:
         self.settings[index] = settings
-        self.executable.write({f"learner {index}/{name}": value for name, value in settings.items()})
+        write_settings(self.executable, index, settings)
+
+
+def learning_updates(
+    roots: Sequence[Node], lowered: Lowering, learners: Sequence[Learner]
+) -> tuple[list[Node], dict[Node, Node]]:
+    """The roots as they are in training, and the new state after a step on the first of them."""
+    settled, tracked = g.for_training(roots)
+    slopes, _ = gradient_program(settled[0])
+    updates: dict[Node, Node] = dict(tracked)
+    for index, learner in enumerate(learners):
+        updates |= learner.updates(slopes, lowered, Numbers(f"learner {index}"))
+    return settled, updates
+
+
+def write_settings(executable: Executable, index: int, settings: dict[str, float]) -> None:
+    executable.write({f"learner {index}/{name}": value for name, value in settings.items()})

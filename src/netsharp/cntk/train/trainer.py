@@ -83,6 +83,8 @@ class Trainer(Evaluator):
         results = step.executable.run(arrays, rows, self.total_number_of_samples_seen)
         self._totals, self.previous_minibatch_sample_count = results[TOTALS], rows
         self.total_number_of_samples_seen += rows
+        if is_sweep_end is None and type(arguments) is dict:
+            is_sweep_end = getattr(next(iter(arguments.values()), None), "end_of_sweep", None)
         for learner in self.parameter_learners:
             learner.advance(rows, is_sweep_end)
         for writer in self._writers:

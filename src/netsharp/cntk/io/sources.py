@@ -1,0 +1,169 @@
+"""Sweeps over the data, handed out in minibatches."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from netsharp.cntk.io.deserializers import Deserializer
+from netsharp.cntk.io.minibatch import MinibatchData
+from netsharp.cntk.io.streams import Corpus, Record, StreamInformation
+from netsharp.cntk.mistakes import refuse, refuse_sequences, users_line
+from netsharp.cntk.stored import as_array
+from netsharp.errors import NetsharpError
+from netsharp.graph import Array
+
+INFINITELY_REPEAT = 2**64 - 1
+FULL_DATA_SWEEP = INFINITELY_REPEAT - 1
+DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS = 128
+_POSITION = "minibatchSourcePosition"
+
+
+class MinibatchSource:
+    """All the data is in memory and each sweep is shuffled whole, so windows and threads need no setting."""
+
+    def __init__(
+        self,
+        deserializers: Any,
+        max_samples: int = INFINITELY_REPEAT,
+        max_sweeps: int = INFINITELY_REPEAT,
+        randomization_window_in_chunks: int = DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS,
+        randomization_window_in_samples: int = 0,
+        randomization_seed: int = 0,
+        trace_level: Any = None,
+        multithreaded_deserializer: bool | None = None,
+        frame_mode: bool = False,
+        truncation_length: int = 0,
+        randomize: bool = True,
+        max_errors: int = 0,
+    ) -> None:
+        given = list(deserializers) if isinstance(deserializers, list | tuple) else [deserializers]
+        if not given or not all(isinstance(x, Deserializer | Corpus) for x in given):
+            raise NetsharpError(f"{users_line()}: expected a CTFDeserializer or an ImageDeserializer")
+        if truncation_length:
+            refuse_sequences("truncation_length")
+        if INFINITELY_REPEAT not in (max_samples, max_sweeps):
+            raise NetsharpError(f"{users_line()}: a source takes max_samples or max_sweeps, not both")
+        corpora = [x if isinstance(x, Corpus) else x.read(max_errors) for x in given]
+        self.streams = _joined(corpora)
+        self._lengths = np.ones(len(corpora[0].keys), np.int64)
+        for stream in self.streams.values():
+            if stream.starts is not None:
+                self._lengths = np.maximum(self._lengths, np.diff(stream.starts))
+        self.samples_per_sweep = int(self._lengths.sum())
+        if frame_mode and self.samples_per_sweep > len(self._lengths):
+            refuse_sequences("frame_mode for sequences of several samples")
+        if FULL_DATA_SWEEP in (max_samples, max_sweeps):
+            max_samples, max_sweeps = INFINITELY_REPEAT, 1
+        self._end = min(max_samples, max_sweeps * self.samples_per_sweep)
+        self.seed, self._shuffles = int(randomization_seed) % 2**64, randomize
+        self.position = 0
+        """The samples handed out so far."""
+        self._sweep, self._order, self._ends = -1, self._lengths, self._lengths
+        for corpus in corpora:
+            for note in () if corpus in given else corpus.notes:  # whoever read it has those
+                warnings.warn(f"{corpus.origin}: {note}", stacklevel=2)
+
+    def stream_info(self, name: str) -> StreamInformation:
+        if name not in self.streams:
+            raise NetsharpError(
+                f"{users_line()}: there is no stream {name!r}, only {', '.join(self.streams)}"
+            )
+        stream: StreamInformation = self.streams[name]
+        return stream
+
+    __getitem__ = stream_info
+
+    def stream_infos(self) -> list[StreamInformation]:
+        return list(self.streams.values())
+
+    def is_infinite(self) -> bool:
+        return self._end >= INFINITELY_REPEAT
+
+    def next_minibatch(
+        self,
+        minibatch_size_in_samples: int,
+        input_map: Mapping[Any, StreamInformation] | None = None,
+        device: Any = None,
+        num_data_partitions: int | None = None,
+        partition_index: int | None = None,
+    ) -> dict[Any, MinibatchData]:
+        """By `input_map`'s keys, or else by stream. It is empty once the source is used up."""
+        if (num_data_partitions or 1) != 1:
+            refuse("num_data_partitions")
+        if minibatch_size_in_samples < 1:
+            raise NetsharpError(f"{users_line()}: a minibatch needs at least 1 sample")
+        own = self.streams.values()
+        if input_map and not all(stream in own for stream in input_map.values()):
+            raise NetsharpError(f"{users_line()}: input_map's values must be among this source's .streams")
+        start = self.position
+        sequences = self.advance(int(minibatch_size_in_samples))
+        ends_sweep = self.position // self.samples_per_sweep > start // self.samples_per_sweep
+        minibatch = {}
+        for key, stream in (input_map or {x: x for x in own}).items() if len(sequences) else ():
+            samples, lengths = stream.take(sequences, (self.seed, start))
+            minibatch[key] = MinibatchData(stream, samples, lengths, ends_sweep)
+        return minibatch
+
+    def advance(self, samples: int) -> Array:
+        """The positions of the next sequences that fit into so many samples, and of at least one."""
+        stop = min(self.position + samples, self._end)
+        parts: list[Array] = []
+        while self.position < stop:
+            sweep, done = divmod(self.position, self.samples_per_sweep)
+            if sweep != self._sweep:
+                self._start(sweep)
+            reach = min(done + stop - self.position, self.samples_per_sweep)
+            first, last = self._ends.searchsorted((done, reach), "right").tolist()
+            if first == last and parts:
+                break
+            parts.append(self._order[first : max(last, first + 1)])
+            self.position += int(self._ends[max(last - 1, first)]) - done
+        return parts[0] if len(parts) == 1 else np.concatenate([self._order[:0], *parts])
+
+    def _start(self, sweep: int) -> None:
+        self._sweep, self._order = sweep, np.arange(len(self._lengths))
+        if self._shuffles:
+            np.random.default_rng((self.seed, sweep)).shuffle(self._order)
+        self._ends = self._lengths[self._order].cumsum()
+
+    def get_checkpoint_state(self) -> dict[str, int]:
+        return {_POSITION: self.position}
+
+    def restore_from_checkpoint(self, checkpoint: Mapping[str, int]) -> None:
+        if not isinstance(checkpoint, Mapping) or not isinstance(checkpoint.get(_POSITION), int):
+            raise NetsharpError(f"{users_line()}: expected what get_checkpoint_state gave")
+        self.position = max(0, checkpoint[_POSITION])
+
+    current_position = property(get_checkpoint_state, restore_from_checkpoint)
+
+
+def _joined(corpora: Sequence[Corpus]) -> Record:
+    first, *others = corpora
+    for other in others:
+        if not np.array_equal(first.keys.astype(str), other.keys.astype(str)):
+            raise NetsharpError(
+                f"{first.origin} and {other.origin} must list the same sequences in the same order, "
+                f"but their {len(first.keys):,} and {len(other.keys):,} keys differ"
+            )
+    streams = Record({stream.name: stream for corpus in corpora for stream in corpus.streams})
+    if len(streams) < sum(len(corpus.streams) for corpus in corpora):
+        raise NetsharpError(f"{users_line()}: two streams have the same name")
+    return streams
+
+
+def MinibatchSourceFromData(
+    data_streams: Mapping[str, Any], max_samples: int = INFINITELY_REPEAT
+) -> MinibatchSource:
+    """Arrays or sparse matrices with a row for each sample, taken in their order."""
+    given = {name: data[0] if isinstance(data, tuple) else data for name, data in data_streams.items()}
+    arrays = {
+        name: data.tocsr() if hasattr(data, "tocsr") else as_array(data, f"the stream {name!r}")
+        for name, data in given.items()
+    }
+    counts = {array.shape[0] if array.ndim else 0 for array in arrays.values()}
+    if len(counts) != 1 or 0 in counts:
+        raise NetsharpError(f"{users_line()}: the arrays need one number of samples, and at least 1")
+    streams = tuple(StreamInformation(name, array.shape[1:], array) for name, array in arrays.items())
+    return MinibatchSource(Corpus("the arrays", streams, np.arange(*counts)), max_samples, randomize=False)
