@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from netsharp.frontends.codes import Code
 from netsharp.frontends.netsharp import limits, parse_script, read_script
-from netsharp.frontends.netsharp.codes import Code
 
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs" / "netsharp.md").read_text(encoding="utf-8")

@@ -11,6 +11,7 @@ from netsharp.errors import NetsharpError
 from netsharp.wording import printable
 
 MAX_ERRORS = 20
+CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
 _SHOWN_BEFORE, _SHOWN_IN_ALL = 60, 100  # characters of a long line
 
 
@@ -154,6 +155,25 @@ def listed(words: Iterable[str], conjunction: str = "and") -> str:
     """As in "`a`, `b` and `c`"."""
     *others, last = (f"`{word}`" for word in words)
     return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
+def explain_stray(character: str, language: str) -> tuple[str, str | None]:
+    """The message for a character that starts no token, and the help if it is a word processor's."""
+    shown = f"`{character}`"
+    if not (character.isascii() and character.isprintable()):
+        shown += f" (U+{ord(character):04X} {unicodedata.name(character, '').lower()}".rstrip() + ")"
+    plain = unicodedata.normalize("NFKC", character)
+    if character in f"'{CURLY_QUOTES}":
+        plain = '"'
+    elif unicodedata.category(character) == "Pd" or character == "\N{MINUS SIGN}":
+        plain = "-"
+    elif character in "&|":
+        plain = character * 2
+    usable = plain != character and plain.isascii() and not plain.isalnum()
+    return (
+        f"the character {shown} has no meaning in {language}",
+        f"write `{plain}` instead" if usable else None,
+    )
 
 
 def _shown(code: str) -> str:

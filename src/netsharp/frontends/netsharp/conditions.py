@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import Span
 from netsharp.frontends.netsharp import syntax, values
-from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.syntax import Expression
 from netsharp.frontends.netsharp.values import BadValue
 from netsharp.graph import Array

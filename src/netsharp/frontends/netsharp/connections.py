@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from math import prod
 
+from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import Report
-from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.filters import check_filter_limits
 from netsharp.frontends.netsharp.geometry import Windows
 from netsharp.frontends.netsharp.layers import Bundle, CheckedLayer

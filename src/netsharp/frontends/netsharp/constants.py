@@ -6,9 +6,9 @@ from typing import NoReturn, TypeVar
 
 import numpy as np
 
+from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import Report, Span, did_you_mean, listed
 from netsharp.frontends.netsharp import syntax, values
-from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.names import MissingNames, by_name
 from netsharp.frontends.netsharp.ordering import dependency_order
 from netsharp.frontends.netsharp.syntax import Expression

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NoReturn, TypeVar
 
+from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import Report, Span, did_you_mean
-from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.comments import CODE, LOST_LINE_BREAK, find_in_comments
 from netsharp.frontends.netsharp.lexer import DECLARATION_KEYWORDS, Token, tokenise
 from netsharp.frontends.netsharp.syntax import Name

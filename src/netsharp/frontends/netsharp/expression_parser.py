@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from netsharp.frontends.codes import Code
 from netsharp.frontends.netsharp import syntax
-from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.cursor import Cursor
 from netsharp.frontends.netsharp.limits import MAX_NESTING
 from netsharp.frontends.netsharp.syntax import Expression

@@ -7,9 +7,9 @@ from math import prod
 
 import numpy as np
 
+from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import Report
 from netsharp.frontends.netsharp import syntax
-from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.conditions import BadCondition, holds, steps_in
 from netsharp.frontends.netsharp.constants import Constants
 from netsharp.frontends.netsharp.limits import MAX_FILTER_STEPS, MAX_PAIRS

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from math import prod
 
 from netsharp.errors import NetsharpError
+from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import Report
-from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.layers import CheckedLayer
 from netsharp.frontends.netsharp.structure import Layers, with_role
 from netsharp.graph import Shape

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import Report, Span, did_you_mean, listed
 from netsharp.frontends.netsharp import syntax, values
-from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.constants import Constants
 from netsharp.frontends.netsharp.filters import Filter, check_filter
 from netsharp.frontends.netsharp.names import by_name

@@ -4,16 +4,15 @@ import re
 import unicodedata
 from typing import Any, NamedTuple
 
-from netsharp.frontends.diagnostics import Report, Span
+from netsharp.frontends.codes import Code
+from netsharp.frontends.diagnostics import Report, Span, explain_stray
 from netsharp.frontends.netsharp import literals
-from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.limits import MAX_NAME_LENGTH, MAX_TOKENS
 
 DECLARATION_KEYWORDS = ("const", "input", "hidden", "output", "share")
 RESERVED = frozenset([*DECLARATION_KEYWORDS, "from", "auto", "true", "false", "not", "and", "or"])
 """The other keywords are names, except in the places where they mean something."""
 
-_CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
 _SPACE = re.compile(r"[\s\u200b\u2060\ufeff]*")  # web pages leave the zero-width ones in copied text
 _REST_OF_LINE = r"[^\n\x85\u2028\u2029]*"
 _TOKEN = re.compile(
@@ -175,15 +174,4 @@ class _Lexer:
 def _explain_stray(text: str) -> tuple[str, str | None]:
     if len(text) > 1:
         return f"`{text}` holds an HTML escape", "copy the script as the page shows it, with `<`, `>` and `&`"
-    shown = f"`{text}`"
-    if not (text.isascii() and text.isprintable()):
-        shown += f" (U+{ord(text):04X} {unicodedata.name(text, '').lower()}".rstrip() + ")"
-    plain = unicodedata.normalize("NFKC", text)
-    if text in f"'{_CURLY_QUOTES}":
-        plain = '"'
-    elif unicodedata.category(text) == "Pd" or text == "\N{MINUS SIGN}":
-        plain = "-"
-    elif text in "&|":
-        plain = text * 2
-    usable = plain != text and plain.isascii() and not plain.isalnum()
-    return f"the character {shown} has no meaning in Net#", f"write `{plain}` instead" if usable else None
+    return explain_stray(text, "Net#")

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Protocol, TypeVar
 
+from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import MAX_ERRORS, Report, Span, close_spelling, listed
 from netsharp.frontends.netsharp import comments
-from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.syntax import Declarations, Name, Role
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import Report
-from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.syntax import Name
 
 

@@ -6,8 +6,8 @@ from math import prod
 
 import numpy as np
 
+from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import Report
-from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.layers import GivenValues
 from netsharp.frontends.netsharp.limits import MAX_WEIGHTS
 from netsharp.frontends.netsharp.sharing import Slot, Tie

@@ -6,8 +6,8 @@ from itertools import accumulate
 from pathlib import Path
 
 from netsharp.errors import NetsharpError
+from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import Diagnostic, Report, Source, Span
-from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.fitting import DataSizes
 from netsharp.frontends.netsharp.limits import MAX_CHARACTERS
 from netsharp.frontends.netsharp.lowering import build_network

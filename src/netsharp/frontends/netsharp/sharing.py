@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import Report, Span
-from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.layers import CheckedLayer
 from netsharp.frontends.netsharp.names import MissingNames
 from netsharp.frontends.netsharp.structure import Layers

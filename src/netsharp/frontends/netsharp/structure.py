@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import Report, Span
-from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.constants import Constants
 from netsharp.frontends.netsharp.layers import CheckedLayer, check_layer
 from netsharp.frontends.netsharp.limits import MAX_BUNDLES, MAX_LAYERS, MAX_SHARED_ITEMS

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netsharp.frontends.netsharp.codes import Code
+from netsharp.frontends.codes import Code
 from netsharp.frontends.netsharp.limits import INTEGERS, MAX_DIMENSIONS, MAX_NODES
 from netsharp.graph import Array, Shape
 from netsharp.wording import counted

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import Report, Span
 from netsharp.frontends.netsharp import values
-from netsharp.frontends.netsharp.codes import Code
 from netsharp.frontends.netsharp.constants import Constants
 from netsharp.frontends.netsharp.geometry import Dimension, Windows
 from netsharp.frontends.netsharp.limits import MAX_DIMENSIONS, MAX_NODES

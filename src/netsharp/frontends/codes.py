@@ -1,4 +1,4 @@
-"""The codes of Net#'s diagnostics. Each is explained in docs/netsharp.md."""
+"""The codes of diagnostics. docs/netsharp.md and docs/brainscript.md say what each means there."""
 
 from enum import StrEnum
 
