@@ -22,11 +22,11 @@ from netsharp.wording import counted
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
-class DecodingBar:
-    """Call it with the photos done and their total. It shows on a terminal, until they are all done."""
+class CountingBar:
+    """Call it with the things done and their total. It shows on a terminal, until they are all done."""
 
-    def __init__(self) -> None:
-        columns = TextColumn("Reading photos"), BarColumn(bar_width=20), MofNCompleteColumn()
+    def __init__(self, title: str) -> None:
+        columns = TextColumn(title), BarColumn(bar_width=20), MofNCompleteColumn()
         self._bar = Progress(
             *columns,
             TimeRemainingColumn(compact=True),
@@ -46,6 +46,11 @@ class DecodingBar:
     def close(self) -> None:
         if self._bar.live.is_started:
             self._bar.stop()
+
+
+class DecodingBar(CountingBar):
+    def __init__(self) -> None:
+        super().__init__("Reading photos")
 
 
 def photos_to_train(

@@ -1,0 +1,99 @@
+"""What all actions share."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from math import prod
+from pathlib import Path
+
+from netsharp.brainscript.actions.listener import Epoch, Listener
+from netsharp.brainscript.config.blocks import Block, Setting
+from netsharp.brainscript.limits import MAX_MINIBATCH_VALUES
+from netsharp.brainscript.network import Network, load_network
+from netsharp.brainscript.places import Place, fail
+from netsharp.brainscript.readers import Feed, Reader, reader_of
+from netsharp.cntk.train.passes import Passes
+from netsharp.cntk.variables import Variable, walk
+from netsharp.frontends.codes import Code
+
+
+@dataclass
+class Results:
+    test: dict[str, float] | None = None
+    """Each criterion and evaluation node's mean over the last test action."""
+    history: list[Epoch] = field(default_factory=list)
+    """Of the last training."""
+    written: list[Path] = field(default_factory=list)
+
+
+@dataclass
+class Session:
+    listener: Listener
+    results: Results = field(default_factory=Results)
+    planned: dict[Path, Network] = field(default_factory=dict)
+    """The models that earlier commands will save."""
+    inputs: list[Path] = field(default_factory=list)
+    """The files that must not be written."""
+    outputs: list[tuple[Path, Setting]] = field(default_factory=list)
+
+
+class Action:
+    def __init__(self, name: str, block: Block, session: Session) -> None:
+        self.name, self.block, self.session, self.listener = name, block, session, session.listener
+        self.model = block.need("modelPath", '"models/net.model"')
+
+    def run(self) -> None:
+        raise NotImplementedError
+
+    def expected_network(self) -> Network:
+        """One with the names and the shapes of the model that `run` will find."""
+        path = self.model.path()
+        self.session.inputs += [] if path.absolute() in self.session.planned else [path]
+        return self.session.planned.get(path.absolute()) or load_network(self.model.existing_path())
+
+    def reader(self, setting: Setting | None = None) -> Reader:
+        reader = reader_of(setting or self.block.need("reader", "{ ... }"))
+        self.session.inputs += reader.paths
+        return reader
+
+    def opened(self, reader: Reader, in_order: bool = False) -> Feed:
+        feed = reader.open(in_order)
+        for note in feed.notes:
+            self.listener.note(note)
+        return feed
+
+    def passes(self, nodes: Mapping[str, Variable], feed: Feed, size: int, place: Place) -> Passes:
+        check_minibatch(nodes.values(), size, place)
+        return Passes(list(nodes.values()), feed.source, feed.streams_for(nodes.values()), size)
+
+    def means(self, names: Iterable[str], passes: Passes, samples: int) -> dict[str, float]:
+        sums = passes.run(samples, lambda done: self.listener.advanced(done, samples))
+        return {name: float(total.sum()) / samples for name, total in zip(names, sums, strict=True)}
+
+
+def check_minibatch(nodes: Iterable[Variable], size: int, place: Place) -> None:
+    widest = max((prod(x.shape) for x in walk(nodes) if x.has_batch_axis), default=1)
+    if size * widest > MAX_MINIBATCH_VALUES:
+        message = f"{size:,} samples of {widest:,} values are more than the limit of {MAX_MINIBATCH_VALUES:,}"
+        fail(Code.LIMIT, message, place, f"set `minibatchSize` to at most {MAX_MINIBATCH_VALUES // widest:,}")
+
+
+def prepare_output(path: Path, setting: Setting, inputs: Iterable[Path]) -> None:
+    """Refuse now what would fail, or destroy an input, after the work. As in CNTK, folders are made."""
+    try:
+        if path.exists() and not path.is_file():
+            fail(
+                Code.STRUCTURE,
+                f"cannot write {path}: it is a folder or a device",
+                setting.place,
+                "name a file",
+            )
+        if any(os.path.realpath(path) == os.path.realpath(source) for source in inputs):
+            fail(
+                Code.STRUCTURE, f"this would overwrite the input {path}", setting.place, "choose another name"
+            )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        fail(Code.STRUCTURE, f"cannot write {path}: {error.strerror}", setting.place)

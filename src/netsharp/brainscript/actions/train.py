@@ -1,0 +1,165 @@
+"""The `train` action."""
+
+import hashlib
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from time import perf_counter
+
+import numpy as np
+
+import netsharp.cntk as C
+from netsharp.brainscript.actions.action import Action, Session, check_minibatch
+from netsharp.brainscript.actions.checkpoint import Checkpoint
+from netsharp.brainscript.actions.listener import Epoch
+from netsharp.brainscript.building import build, builder_in
+from netsharp.brainscript.config.blocks import Block
+from netsharp.brainscript.network import recipe_of
+from netsharp.brainscript.places import fail, is_file, warning
+from netsharp.brainscript.readers import Feed
+from netsharp.brainscript.sgd import at_epoch, minibatch_place, sgd_of
+from netsharp.cntk.train.passes import Passes
+from netsharp.cntk.variables import walk
+from netsharp.frontends.codes import Code
+from netsharp.wording import counted
+
+_LEAST_VARIANCE = 1e-10
+_VALIDATED_AT_ONCE = 256
+
+
+class Train(Action):
+    def __init__(self, name: str, block: Block, session: Session) -> None:
+        super().__init__(name, block, session)
+        builder = builder_in(block) or block.need("BrainScriptNetworkBuilder", "{ ... }")
+        self._settings = settings = block.need(
+            "SGD", "{ maxEpochs = 10 ; learningRatesPerSample = 0.01 }"
+        ).block
+        self._sgd, self._resumes = sgd_of(settings), block.truth("makeMode", True)
+        seed = block.count("randomSeedOffset", 0)
+        C.cntk_py.set_fixed_random_seed(seed)
+        network, self._draft = build(builder, any(self._sgd.dropout_rates))
+        self._reader = self.reader()
+        self._validation = self.reader(setting) if (setting := block.find("cvReader")) else None
+        if not network.criteria:
+            fail(Code.STRUCTURE, "the network has no criterion", builder.key, "add `criterionNodes = (loss)`")
+        self._watched = network.among([network.criteria[0], *network.evaluations])
+        self._loss = network.nodes[network.criteria[0]]
+        self._parameters = [x for x in walk([self._loss]) if isinstance(x, C.Parameter)]
+        if not self._parameters:
+            place = self._draft.places.get(self._loss, builder.key)
+            fail(Code.STRUCTURE, "the criterion depends on no parameter, so nothing can be learned", place)
+        self._reader.check([x for _, x, _ in self._draft.statistics], self._draft.places)
+        for reader in filter(None, [self._reader, self._validation]):
+            reader.check(self._watched.values(), self._draft.places)
+        self._warn_of_idle_dropout()
+        stamps = [(x.st_size, x.st_mtime_ns) for x in (path.stat() for path in self._reader.paths)]
+        recipe = repr((self._draft.text, self._sgd, self._reader, stamps, seed))
+        self._network = replace(network, recipe=hashlib.sha256(recipe.encode(errors="replace")).hexdigest())
+        self._path = self.model.path()
+        self._is_kept = self._resumes and self._path.absolute() not in session.planned and self._keeps_model()
+        if not self._is_kept:
+            session.planned[self._path.absolute()] = self._network
+            session.outputs.append((self._path, self.model))
+
+    def _warn_of_idle_dropout(self) -> None:
+        draft = self._draft
+        if draft.has_dropout != bool(draft.dropout_rate):
+            rate = self._settings.find("dropoutRate")
+            if draft.has_dropout and not rate:
+                message, help = "`Dropout` does nothing without a rate", "add `dropoutRate = 0.5` here"
+                self.listener.warn(warning(Code.UNUSED_LAYER, message, self._settings.place, help))
+            elif rate and not draft.has_dropout:
+                message = "`dropoutRate` does nothing, since the network has no `Dropout`"
+                self.listener.warn(warning(Code.UNUSED_LAYER, message, rate.key))
+
+    def _keeps_model(self) -> bool:
+        """CNTK keeps any model that it finds. One of ours is replaced if its config or data changed."""
+        return is_file(self._path) and recipe_of(self._path) in (None, self._network.recipe)
+
+    def run(self) -> None:
+        if self._is_kept:
+            self.listener.note(
+                f"{self._path} exists, so {self.name} is skipped; to train again, pass makeMode=false"
+            )
+            return
+        feed = self.opened(self._reader)
+        samples = self._sgd.epoch_size or feed.source.samples_per_sweep
+        sizes = [min(size, samples) for size in self._sgd.minibatch_sizes]
+        check_minibatch(self._watched.values(), max(sizes), minibatch_place(self._settings))
+        weights = counted(sum(math.prod(x.shape) for x in self._parameters), "parameter")
+        self.listener.say(
+            f"{self.name}: training {weights} on {counted(feed.source.samples_per_sweep, 'sample')}"
+        )
+        self._take_statistics(feed, min(sizes))
+        self._train(feed, samples, sizes)
+        self.session.results.written.append(self._path)
+        self.listener.say(f"Saved {self._path}")
+
+    def _take_statistics(self, feed: Feed, size: int) -> None:
+        samples = feed.source.samples_per_sweep
+
+        def mean(x: C.Variable) -> C.Constant:
+            feed.source.position = 0
+            (total,) = self.passes({"": x}, feed, size, self._draft.place).run(samples)
+            return C.Constant(np.reshape(total / samples, x.shape))
+
+        for constant, x, is_spread in self._draft.statistics:
+            found = mean(C.square(x - mean(x))) if is_spread else mean(x)
+            constant.value = np.maximum(found.value, _LEAST_VARIANCE) ** -0.5 if is_spread else found.value
+
+    def _learners(self, epoch_size: int) -> list[C.Learner]:
+        normalising = [
+            x for x in walk([self._loss]) if isinstance(x, C.Function) and x.op_name == "BatchNormalization"
+        ]
+        spared = {y for x in normalising for y in x.inputs[:2]} if self._sgd.spares_batch_norm else set()
+        groups = defaultdict(list)
+        for x in self._parameters:
+            groups[self._draft.multipliers.get(x, 1), x in spared].append(x)
+        return [self._sgd.learner(group, *key, epoch_size) for key, group in groups.items()]
+
+    def _train(self, feed: Feed, samples: int, sizes: list[int]) -> None:
+        learners, nodes = self._learners(samples), list(self._watched.values())
+
+        def passes_for(size: int) -> Passes:
+            return Passes(nodes, feed.source, feed.streams_for(nodes), size, learners)
+
+        size, passes = sizes[0], passes_for(sizes[0])  # which gives the learners their moments
+        checkpoint = Checkpoint(self._path, self._network, learners)
+        first = checkpoint.restore() if self._resumes else 0
+        if first:
+            self.listener.note(f"resuming after epoch {first}; to start afresh, pass makeMode=false")
+        feed.source.position = first * samples
+        for learner in learners:
+            learner.move_to(first * samples, 0, 0)
+        validate, history = self._validator(), self.session.results.history
+        history.clear()
+        for epoch in range(first, self._sgd.epochs):
+            started = perf_counter()
+            if at_epoch(sizes, epoch) != size:
+                passes = passes_for(size := at_epoch(sizes, epoch))
+            if self._draft.dropout_rate:
+                self._draft.dropout_rate.value = at_epoch(self._sgd.dropout_rates, epoch)
+            means = self.means(self._watched, passes, samples)
+            if not math.isfinite(means[self._loss.name]):
+                self._refuse_divergence(epoch)
+            history.append(Epoch(epoch + 1, samples, perf_counter() - started, means, validate()))
+            self.listener.trained(history[-1], self._sgd.epochs)
+            checkpoint.offer(epoch + 1)
+        if not all(np.isfinite(x.current()).all() for x in self._parameters):
+            self._refuse_divergence(self._sgd.epochs - 1)
+        self._network.save(self._path)
+        checkpoint.remove()
+
+    def _validator(self) -> Callable[[], dict[str, float]]:
+        if not self._validation:
+            return dict
+        feed = self.opened(self._validation, in_order=True)
+        samples = feed.source.samples_per_sweep
+        passes = self.passes(self._watched, feed, min(samples, _VALIDATED_AT_ONCE), self._validation.place)
+        return lambda: self.means(self._watched, passes, samples)
+
+    def _refuse_divergence(self, epoch: int) -> None:
+        rate = self._settings.find("learningRatesPerSample") or self._settings.need("learningRatesPerMB")
+        message = f"training diverged in epoch {epoch + 1}, so no model was saved"
+        fail(Code.ARITHMETIC, message, rate.place, "lower the learning rate, or scale the inputs to about 1")

@@ -1,0 +1,134 @@
+"""The `write` action: a text file for each node, with a line for each sample."""
+
+import re
+import sys
+from collections.abc import Iterator
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+import netsharp.cntk as C
+from netsharp.brainscript.actions.action import Session
+from netsharp.brainscript.actions.test import Inference
+from netsharp.brainscript.config.blocks import Block
+from netsharp.brainscript.network import Network, load_network
+from netsharp.brainscript.places import fail
+from netsharp.brainscript.readers import Feed
+from netsharp.cntk.variables import walk
+from netsharp.data.packing import reading
+from netsharp.files import write_whole
+from netsharp.frontends.codes import Code
+from netsharp.graph import Array
+from netsharp.wording import counted
+
+_VALUES_AT_ONCE = 1 << 22
+_FRAGMENTS = {"prologue": "", "epilogue": "", "sequenceSeparator": "", "sequencePrologue": ""}
+_FRAGMENTS |= {"sequenceEpilogue": "\n", "elementSeparator": " "}
+_STANDARD_OUTPUT = Path("-")
+
+
+class Format:
+    def __init__(self, block: Block) -> None:
+        kind, labels = block.own("type"), block.find("labelMappingFile")
+        self.kind = kind.choice(["real", "category", "sparse"]) if kind else "real"
+        self.labels: list[str] = []
+        self.inputs = [labels.existing_path()] if labels and self.kind != "real" else []
+        for path in self.inputs:
+            with reading(path):
+                self.labels = [
+                    line.strip() for line in path.read_text("utf-8-sig", "replace").strip().splitlines()
+                ]
+        self._fragments = {key: block.text(key, default) for key, default in _FRAGMENTS.items()}
+        precision = block.find("precisionFormat")
+        if precision and not re.fullmatch(r"[0-9]{0,2}(\.[0-9]{1,2})?", precision.text):
+            precision.refuse_value('a width and decimals, such as ".4"', precision.text)
+        self._number = f"%{precision.text if precision else ''}f"
+        block.refuse({"transpose": "true"})
+        self.place = block.place
+
+    def fragment(self, key: str, name: str) -> str:
+        text = self._fragments[key].replace("\\n", "\n").replace("\\r", "\r").replace("\\t", "\t")
+        return text.replace("\\s", " ").replace("%s", name)
+
+    def lines(self, name: str, values: Array, first: int) -> str:
+        """Of the samples from number `first` on."""
+        between, before, after, gap = (
+            self.fragment(key, name)
+            for key in ("sequenceSeparator", "sequencePrologue", "sequenceEpilogue", "elementSeparator")
+        )
+        return "".join(
+            between * (at > 0) + before.replace("%d", str(at)) + text + after.replace("%d", str(at))
+            for at, text in enumerate(self._texts(values, gap), first)
+        )
+
+    def _texts(self, values: Array, gap: str) -> list[str]:
+        if self.kind == "real":
+            pattern = gap.replace("%", "%%").join([self._number] * values.shape[1])
+            return [pattern % tuple(row) for row in values.tolist()]
+        names = self.labels or range(values.shape[1])
+        if self.kind == "category":
+            return [str(names[at]) for at in values.argmax(1).tolist()]
+        return [
+            gap.join(f"{names[at]}:{self._number % row[at]}" for at in np.flatnonzero(row)) for row in values
+        ]
+
+
+class Write(Inference):
+    def __init__(self, name: str, block: Block, session: Session) -> None:
+        block.refuse({"writer": None}, "write text with `outputPath`")
+        super().__init__(name, block, session)
+        target, layout = block.need("outputPath", '"out.txt"'), block.find("format")
+        self._base = target.path()
+        self._format = Format(layout.block if layout else Block("", block.place, [], block.files))
+        if layout:
+            layout.block.finish(["sampleSeparator"])  # a sequence has one sample
+        session.inputs += self._format.inputs
+        for key, x in self.expected.items():
+            if (count := len(self._format.labels)) not in (0, prod(x.shape)):
+                message = f"`{key}` has {prod(x.shape):,} values, but the mapping has {count:,} labels"
+                fail(Code.DATA_MISMATCH, message, self._format.place)
+            session.outputs += [(self._path(key), target)] * (self._base != _STANDARD_OUTPUT)
+
+    def _path(self, node: str) -> Path:
+        """A node's name may come from a model file, and must not lead to another folder."""
+        return Path(f"{self._base}." + re.sub(r"[/\\\0]", "_", node))
+
+    def nodes_in(self, network: Network) -> dict[str, C.Variable]:
+        names = self.block.find("outputNodeNames")
+        nodes = network.chosen(names) if names and names.text else network.among(network.outputs)
+        place, help = (names or self.model).place, "name others in `outputNodeNames`"
+        if not nodes:
+            fail(Code.STRUCTURE, "this model has no output node", place, help)
+        if whole := next((name for name, x in nodes.items() if not x.has_batch_axis), None):
+            fail(
+                Code.STRUCTURE,
+                f"`{whole}` has no value for each sample, so it cannot be written",
+                place,
+                help,
+            )
+        return nodes
+
+    def run(self) -> None:
+        nodes, feed = self.nodes_in(load_network(self.model.path())), self.opened(self.data, in_order=True)
+        samples = self.samples or feed.source.samples_per_sweep
+        for name, x in nodes.items():
+            pieces = (text.encode(errors="replace") for text in self._pieces(name, x, feed, samples))
+            if self._base == _STANDARD_OUTPUT:
+                sys.stdout.flush()
+                sys.stdout.buffer.writelines(pieces)
+                sys.stdout.buffer.flush()
+                continue
+            write_whole(self._path(name), pieces)
+            self.session.results.written.append(self._path(name))
+            self.listener.say(f"{self.name}: wrote {counted(samples, 'sample')} to {self._path(name)}")
+
+    def _pieces(self, name: str, x: C.Variable, feed: Feed, samples: int) -> Iterator[str]:
+        function, streams = C.combine([x]), feed.streams_for([x])
+        size = 1 + _VALUES_AT_ONCE // max(prod(y.shape) for y in walk([x]) if y.has_batch_axis)
+        feed.source.position = 0
+        yield self._format.fragment("prologue", name)
+        for first in range(0, samples, size):
+            values = function.eval(feed.source.next_minibatch(min(size, samples - first), streams))
+            yield self._format.lines(name, values.reshape(len(values), -1), first)
+        yield self._format.fragment("epilogue", name)

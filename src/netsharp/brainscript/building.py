@@ -1,0 +1,151 @@
+"""From a `BrainScriptNetworkBuilder` or a `SimpleNetworkBuilder` to a network with new weights."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from math import prod
+
+from netsharp.brainscript import library
+from netsharp.brainscript.config.blocks import Block, Setting
+from netsharp.brainscript.config.scanning import NETWORK_KEYS
+from netsharp.brainscript.language import syntax
+from netsharp.brainscript.language.evaluator import Evaluator
+from netsharp.brainscript.language.lexer import tokenise
+from netsharp.brainscript.language.parser import parse
+from netsharp.brainscript.language.values import Items, Meter, Record, Thunk, describe, items_of
+from netsharp.brainscript.library import Draft
+from netsharp.brainscript.library.entries import TAGS
+from netsharp.brainscript.limits import MAX_DEPTH, MAX_WEIGHTS
+from netsharp.brainscript.network import Network
+from netsharp.brainscript.places import fail
+from netsharp.brainscript.simple_builder import SIMPLE_KEY, simple_network
+from netsharp.cntk import Constant
+from netsharp.cntk.stored import Stored
+from netsharp.cntk.variables import Variable, walk
+from netsharp.frontends.codes import Code
+from netsharp.frontends.diagnostics import MAX_ERRORS, Diagnostic, ScriptError
+
+_FRAMES_PER_LEVEL = 8
+_GROUPS = {f"{tag}Nodes": tag for tag in TAGS} | {"evalNodes": "evaluation"}
+
+
+def builder_in(action: Block) -> Setting | None:
+    """The action's own, or else one of a block around it."""
+    keys = [*NETWORK_KEYS, SIMPLE_KEY, "NDLNetworkBuilder"]
+    found = [x for x in map(action.own, keys) if x] or [x for x in map(action.find, keys) if x]
+    if len(found) > 1:
+        fail(Code.DUPLICATE, f"{action.title} has several network builders", found[1].key, "keep one")
+    if found and found[0].name.lower() == keys[-1].lower():
+        help = "write the network in a `BrainScriptNetworkBuilder`"
+        fail(Code.UNSUPPORTED, "the older language NDL is not supported", found[0].key, help)
+    return found[0] if found else None
+
+
+def build(builder: Setting, drops_out: bool) -> tuple[Network, Draft]:
+    draft = Draft(builder.key, Constant(0, name="dropoutRate") if drops_out else None)
+    if builder.name.lower() == SIMPLE_KEY.lower():
+        network = simple_network(builder.block, draft)
+    else:
+        with _deep_stack():
+            network = _scripted(builder, draft)
+    stored = [x for x in walk(network.nodes.values()) if isinstance(x, Stored)]
+    if (weights := sum(prod(x.shape) for x in stored)) > MAX_WEIGHTS:
+        fail(
+            Code.LIMIT, f"the network has {weights:,} weights, and the limit is {MAX_WEIGHTS:,}", builder.key
+        )
+    return network, draft
+
+
+@contextmanager
+def _deep_stack() -> Iterator[None]:
+    """The evaluator bounds its own depth, but beyond Python's usual limit."""
+    usual = sys.getrecursionlimit()
+    sys.setrecursionlimit(usual + _FRAMES_PER_LEVEL * MAX_DEPTH)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(usual)
+
+
+def _scripted(builder: Setting, draft: Draft) -> Network:
+    texts = [tokenise(body, builder.owner.expand, builder.owner.files) for body in builder.bodies()]
+    draft.text = " ".join(token.text for tokens in texts for token in tokens)
+    whole, *overrides = map(parse, texts)
+    for override in overrides:  # blocks, and so records
+        assert isinstance(whole, syntax.RecordOf) and isinstance(override, syntax.RecordOf)
+        whole.members.update(override.members)
+    meter = Meter()
+    record = Evaluator(meter, partial(library.entry, draft, meter), library.NAMES).value(whole, None)
+    if not isinstance(record, Record):
+        fail(
+            Code.TYPE,
+            f"a network must be a record, not {describe(record)}",
+            whole.place,
+            "enclose it in `{ }`",
+        )
+    _compute_all(record)
+    groups = {tag: list(draft.tagged.get(tag, ())) for tag in TAGS}
+    for key in filter(record.members.__contains__, _GROUPS):
+        member = record.members[key]
+        for node in items_of(member.get()):
+            if not isinstance(node, Variable):
+                fail(Code.TYPE, f"`{key}` must list nodes, not {describe(node)}", member.place)
+            groups[_GROUPS[key]].append(node)
+    nodes = _name_nodes(record, groups, draft)
+    criteria, evaluations, outputs = (list(dict.fromkeys(x.name for x in groups[tag])) for tag in TAGS[2:])
+    return Network(nodes, criteria, evaluations, outputs)
+
+
+def _compute_all(record: Record) -> None:
+    """Each member on its own, so that one run shows every independent mistake."""
+    errors: dict[tuple[object, ...], Diagnostic] = {}
+    for member in record.members.values():
+        try:
+            member.get()
+        except ScriptError as error:
+            (diagnostic,) = error.diagnostics
+            errors.setdefault((diagnostic.excerpt, diagnostic.message), diagnostic)
+            if diagnostic.code == Code.LIMIT or len(errors) == MAX_ERRORS:
+                break
+    if errors:
+        raise ScriptError(errors.values())
+
+
+def _name_nodes(record: Record, groups: dict[str, list[Variable]], draft: Draft) -> dict[str, Variable]:
+    """A node's own name is its shortest path, and of equal ones that of the member which made it."""
+    paths = [(path, thunk) for path, thunk in _paths(record) if thunk.known.has_shape]
+
+    def rank(entry: tuple[str, Thunk]) -> tuple[bool, int, bool]:
+        path, thunk = entry
+        is_reference = thunk.place.text.isidentifier()
+        return path.partition("[")[0] in _GROUPS, path.count(".") + path.count("["), is_reference
+
+    nodes: dict[str, Variable] = {}
+    named: set[Variable] = set()
+    grouped = [(f"{tag}{position}", x) for tag, group in groups.items() for position, x in enumerate(group)]
+    for position, (path, x) in enumerate([*((p, t.known) for p, t in sorted(paths, key=rank)), *grouped]):
+        if not x.has_shape:
+            fail(Code.SIZE, "nothing gives this parameter its size", draft.places.get(x, draft.place))
+        if x not in named:
+            nodes[path], x.name = x, path
+            named.add(x)
+        elif position < len(paths) and path.partition("[")[0] not in _GROUPS:
+            nodes[path] = x
+    return nodes
+
+
+def _paths(record: Record) -> Iterator[tuple[str, Thunk]]:
+    """To the nodes among the values that were needed, nearest first."""
+    waiting = list(record.members.items())
+    seen: set[object] = {record}
+    for path, thunk in waiting:
+        value = thunk.known
+        if isinstance(value, Variable):
+            yield path, thunk
+        elif isinstance(value, Record | Items) and value not in seen and len(path) < 1000:
+            seen.add(value)
+            if isinstance(value, Record):
+                waiting += ((f"{path}.{name}", member) for name, member in value.members.items())
+            else:
+                waiting += ((f"{path}[{at}]", item) for at, item in enumerate(value.thunks, value.first))

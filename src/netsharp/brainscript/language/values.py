@@ -1,0 +1,147 @@
+"""What an expression can be: a number, a truth, a string, a node, or one of the classes here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from netsharp.brainscript.limits import MAX_DEPTH, MAX_STEPS
+from netsharp.brainscript.places import Place, fail
+from netsharp.cntk import Variable
+from netsharp.frontends.codes import Code
+from netsharp.frontends.diagnostics import ScriptError, did_you_mean, listed
+from netsharp.graph import Shape
+from netsharp.wording import counted, shortened
+
+Value = Any
+_SHOWN_CALLS = 2
+
+
+class Meter:
+    """Bounds the work of one network, and knows the calls that led to an error."""
+
+    def __init__(self) -> None:
+        self._steps = self._depth = 0
+        self.calls: list[tuple[str, Place]] = []
+
+    def spend(self, steps: int, place: Place) -> None:
+        self._steps += steps
+        if self._steps > MAX_STEPS:
+            self.fail(
+                Code.LIMIT, f"building the network takes more than the limit of {MAX_STEPS:,} steps", place
+            )
+
+    def enter(self, place: Place) -> None:
+        self.spend(1, place)
+        if self._depth >= MAX_DEPTH:
+            message = f"calls and expressions nest deeper than the limit of {MAX_DEPTH:,}"
+            self.fail(Code.LIMIT, message, place, "a function that calls itself needs an `if` that ends it")
+        self._depth += 1
+
+    def leave(self) -> None:
+        self._depth -= 1
+
+    def fail(self, code: Code, message: str, place: Place, help: str | None = None) -> NoReturn:
+        calls = dict.fromkeys(self.calls[::-1][:_SHOWN_CALLS])
+        fail(code, message, place, help, [f"in `{name}`, which is called at {at}" for name, at in calls])
+
+
+class Thunk:
+    """A value that is computed when it is first needed."""
+
+    def __init__(self, compute: Callable[[], Value] | None, place: Place, value: Value = None) -> None:
+        self._compute, self.place, self.known = compute, place, value
+        self._is_computing = False
+        self._failure: ScriptError | None = None
+
+    def get(self) -> Value:
+        if self._failure:
+            raise self._failure.with_traceback(None)
+        if self._compute:
+            if self._is_computing:
+                help = "a value never changes, so give the new one a name of its own"
+                fail(Code.CYCLE, "this value depends on itself", self.place, help)
+            self._is_computing = True
+            try:
+                self.known, self._compute = self._compute(), None
+            except ScriptError as failure:
+                self._failure = failure
+                raise
+        return self.known
+
+
+@dataclass(eq=False)
+class Record:
+    """Also a scope, in which the names of `outer` are seen too."""
+
+    members: dict[str, Thunk] = field(default_factory=dict)
+    outer: Record | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Items:
+    thunks: Sequence[Thunk]
+    first: int = 0
+    """The index of the first."""
+
+
+def items_of(value: Value) -> list[Value]:
+    """A single value serves as an array of one."""
+    return [thunk.get() for thunk in value.thunks] if isinstance(value, Items) else [value]
+
+
+Named = Mapping[str, tuple[Place, Thunk]]
+
+
+class Callee:
+    """A function: the user's, or the library's."""
+
+    def __init__(
+        self, name: str, positional: Sequence[str], named: Sequence[str], meter: Meter, place: Place
+    ):
+        """`place` is where errors point when the library calls it."""
+        self.name, self.positional, self.named, self.meter, self.place = name, positional, named, meter, place
+
+    def __call__(self, *values: Value) -> Value:
+        return self.call([Thunk(None, self.place, value) for value in values], {}, self.place)
+
+    def call(self, positional: Sequence[Thunk], named: Named, place: Place) -> Value:
+        title = f"`{shortened(self.name)}`" if self.name else "this function"
+        if len(positional) != len(self.positional):
+            wanted = f"{counted(len(self.positional), 'argument')} ({', '.join(self.positional)})"
+            help = None
+            if len(positional) > len(self.positional) and self.named:
+                help = f"pass optional ones by name, as in `{self.named[0]} = ...`"
+            self.meter.fail(Code.ATTRIBUTE, f"{title} takes {wanted}, not {len(positional)}", place, help)
+        for name, (at, _) in named.items():
+            if name not in self.named:
+                others = f"it has {listed(self.named)}" if self.named else "it has none"
+                help = (
+                    "pass it without its name" if name in self.positional else did_you_mean(name, self.named)
+                )
+                message = f"{title} has no optional parameter `{shortened(name)}`"
+                self.meter.fail(Code.ATTRIBUTE, message, at, help or others)
+        self.meter.enter(place)
+        try:
+            return self.run(positional, {name: thunk for name, (_, thunk) in named.items()}, place)
+        finally:
+            self.meter.leave()
+
+    def run(self, positional: Sequence[Thunk], named: Mapping[str, Thunk], place: Place) -> Value:
+        raise NotImplementedError
+
+
+def show_shape(shape: Shape) -> str:
+    """In BrainScript's order, which is the reverse of Python's."""
+    return f"[{' x '.join(str(max(size, 0)) for size in shape[::-1]) or 1}]"
+
+
+def describe(value: Value) -> str:
+    if isinstance(value, bool | float):
+        return f"`{str(value).lower() if isinstance(value, bool) else f'{value:g}'}`"
+    if isinstance(value, Variable):
+        return f"a node of {show_shape(value.shape)}"
+    if isinstance(value, Callee):
+        return f"the function `{shortened(value.name)}`" if value.name else "a function"
+    return {str: "a string", Items: "an array", Record: "a record"}[type(value)]

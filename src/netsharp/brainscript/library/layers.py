@@ -1,0 +1,247 @@
+"""Layers. Each makes its weights once, and gives a function that can be applied many times."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import netsharp.cntk as C
+from netsharp.brainscript.language.values import Callee, Value
+from netsharp.brainscript.library import windows
+from netsharp.brainscript.library.entries import Flags, Mistake, OpenSizes, Sizes, entry, with_options_of
+from netsharp.brainscript.library.leaves import check_layout, initializer
+from netsharp.brainscript.library.operations import times
+from netsharp.brainscript.limits import MAX_DIMENSIONS
+from netsharp.cntk import Variable
+from netsharp.cntk.stored import INFERRED
+from netsharp.frontends.codes import Code
+
+Layer = Callable[..., Value]
+
+
+def _activated(x: Variable, activation: Callee | None) -> Value:
+    return activation(x) if activation else x
+
+
+@entry("LinearLayer")
+def linear_layer(
+    out_dim: Sizes,
+    *,
+    bias: bool = True,
+    init: str = "glorotUniform",
+    init_value_scale: float = 1,
+    input_rank: int | None = None,
+    map_rank: int | None = None,
+    init_bias: float = 0,
+) -> Layer:
+    if not all(0 <= (rank or 0) <= MAX_DIMENSIONS for rank in (input_rank, map_rank)):
+        raise Mistake(Code.SIZE, f"`inputRank` and `mapRank` must be from 0 to {MAX_DIMENSIONS}")
+    layer = C.layers.Dense(
+        out_dim, None, initializer(init, init_value_scale), input_rank, map_rank, bias, init_bias
+    )
+
+    def apply(x: Variable) -> Value:
+        return layer(x)
+
+    return apply
+
+
+@entry("DenseLayer")
+@with_options_of(linear_layer)
+def dense_layer(out_dim: Sizes, *, activation: Callee | None = None, **options: Any) -> Layer:
+    linear = linear_layer(out_dim, **options)
+
+    def apply(x: Variable) -> Value:
+        return _activated(linear(x), activation)
+
+    return apply
+
+
+@entry("EmbeddingLayer")
+def embedding_layer(out_dim: Sizes, *, init: str = "glorotUniform", init_value_scale: float = 1) -> Layer:
+    table = C.Parameter(INFERRED + out_dim, initializer(init, init_value_scale), name="E")
+
+    def apply(x: Variable) -> Value:
+        return times(table, x, output_rank=len(out_dim))
+
+    return apply
+
+
+def _biased(filters: int, window: Sizes, start: float | None) -> Callable[[Variable], Variable]:
+    if start is None:
+        return lambda x: x
+    bias = C.Parameter((filters, *[1] * len(window)), start, name="b")
+    return lambda x: x + bias
+
+
+def _count(filters: Sizes) -> int:
+    if len(filters) > 1:
+        help = "the filters come first, as in `ConvolutionalLayer {16, (5:5)}`"
+        raise Mistake(Code.TYPE, "the number of filters must be one number", help)
+    return filters[0]
+
+
+@entry("ConvolutionalLayer")
+def convolutional_layer(
+    filters: Sizes,
+    window: Sizes,
+    *,
+    stride: Sizes = (1,),
+    pad: Flags = (False,),
+    lower_pad: OpenSizes = (0,),
+    upper_pad: OpenSizes = (0,),
+    dilation: Sizes = (1,),
+    bias: bool = True,
+    activation: Callee | None = None,
+    init: str = "glorotUniform",
+    init_value_scale: float = 1,
+    init_bias: float = 0,
+    max_temp_mem_size_in_samples: int = 0,
+) -> Layer:
+    start = C.initializer_with_rank(initializer(init, init_value_scale), -1, len(window))
+    weights = C.Parameter((_count(filters), *INFERRED, *window), start, name="W")
+    biased = _biased(_count(filters), window, init_bias if bias else None)
+
+    def apply(x: Variable) -> Value:
+        maps = windows.convolved(
+            weights, windows.image(x, window), stride, pad, lower_pad, upper_pad, dilation
+        )
+        return _activated(biased(maps), activation)
+
+    return apply
+
+
+@entry("ConvolutionTransposeLayer")
+def convolution_transpose_layer(
+    filters: Sizes,
+    window: Sizes,
+    input_channels: Sizes,
+    *,
+    stride: Sizes = (1,),
+    pad: Flags = (False,),
+    output_shape: Sizes | None = None,
+    bias: bool = True,
+    activation: Callee | None = None,
+    init: str = "glorotUniform",
+    init_value_scale: float = 0.001,
+    init_bias: float = 0,
+    max_temp_mem_size_in_samples: int = 0,
+) -> Layer:
+    start = replace(initializer(init, init_value_scale), output_rank=-1)
+    weights = C.Parameter((_count(input_channels), _count(filters), *window), start, name="W")
+    biased = _biased(_count(filters), window, init_bias if bias else None)
+
+    def apply(x: Variable) -> Value:
+        maps = C.convolution_transpose(
+            weights, windows.image(x, window), stride, auto_padding=pad, output_shape=output_shape
+        )
+        return _activated(biased(maps), activation)
+
+    return apply
+
+
+def _pooling_layer(kind: str) -> Callable[..., Layer]:
+    def make(
+        window: Sizes,
+        *,
+        stride: Sizes = (1,),
+        pad: Flags = (False,),
+        lower_pad: OpenSizes = (0,),
+        upper_pad: OpenSizes = (0,),
+        ceil_out_dim: bool = False,
+        include_pad: bool = False,
+    ) -> Layer:
+        def apply(x: Variable) -> Value:
+            return windows.pooling(
+                x,
+                kind,
+                window,
+                stride=stride,
+                auto_padding=pad,
+                lower_pad=lower_pad,
+                upper_pad=upper_pad,
+                ceil_out_dim=ceil_out_dim,
+                include_pad=include_pad,
+            )
+
+        return apply
+
+    return make
+
+
+entry("MaxPoolingLayer")(_pooling_layer("max"))
+entry("AveragePoolingLayer")(_pooling_layer("average"))
+
+
+@entry("MaxUnpoolingLayer")
+def max_unpooling_layer(window: Sizes, *, stride: Sizes = (1,), pad: Flags = (False,)) -> Layer:
+    def apply(pooled: Variable, source: Variable) -> Value:
+        return windows.max_unpooling(pooled, source, window, stride=stride, auto_padding=pad)
+
+    return apply
+
+
+@entry("BatchNormalizationLayer")
+def batch_normalization_layer(
+    *,
+    spatial_rank: int = 0,
+    initial_scale: float = 1,
+    normalization_time_constant: float = 5000,
+    blend_time_constant: float = 0,
+    epsilon: float = 1e-5,
+    use_cntk_engine: bool = False,
+) -> Layer:
+    _check_blending(blend_time_constant)
+    map_rank = 1 if spatial_rank > 0 else None
+    layer = C.layers.BatchNormalization(map_rank, initial_scale, normalization_time_constant, 0, epsilon)
+
+    def apply(x: Variable) -> Value:
+        return layer(x)
+
+    return apply
+
+
+@entry("BatchNormalization")
+def batch_normalization(
+    x: Variable,
+    scale: Variable,
+    bias: Variable,
+    run_mean: Variable,
+    run_variance: Variable,
+    *,
+    run_count: Variable | None = None,
+    spatial: bool = False,
+    normalization_time_constant: float = 0,
+    blend_time_constant: float = 0,
+    epsilon: float = 1e-5,
+    use_cntk_engine: bool = True,
+    image_layout: str = "CHW",
+) -> Variable:
+    check_layout(image_layout)
+    _check_blending(blend_time_constant)
+    running = [run_mean, run_variance, *filter(None, [run_count])]
+    if not all(node.is_constant for node in running) or len(set(running)) < len(running):
+        help = "make each with `initValue = 0, learningRateMultiplier = 0`"
+        raise Mistake(
+            Code.TYPE, "the running statistics must be parameters of their own that don't learn", help
+        )
+    arrays = scale, bias, run_mean, run_variance
+    return C.batch_normalization(
+        x, *arrays, spatial, normalization_time_constant, 0, epsilon, running_count=run_count
+    )
+
+
+def _check_blending(time_constant: float) -> None:
+    if time_constant:
+        raise Mistake(Code.UNSUPPORTED, "a `blendTimeConstant` other than 0 is not supported")
+
+
+@entry("LayerNormalizationLayer")
+def layer_normalization_layer(*, init_scale: float = 1, init_bias: float = 0) -> Layer:
+    """Unlike the layers API's, it has one gain and one bias for the whole sample, and no epsilon."""
+    gain, bias = C.Parameter((1,), init_scale, name="gain"), C.Parameter((1,), init_bias, name="bias")
+
+    def apply(x: Variable) -> Value:
+        centred = x - C.reduce_mean(x)
+        return centred / C.sqrt(C.reduce_mean(centred * centred)) * gain + bias
+
+    return apply

@@ -1,0 +1,182 @@
+"""Inputs, parameters and constants."""
+
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+import netsharp.cntk as C
+from netsharp.brainscript.language.values import show_shape
+from netsharp.brainscript.library.entries import (
+    Draft,
+    Mistake,
+    OpenSizes,
+    Sizes,
+    check_size,
+    entry,
+    one_of,
+    with_options_of,
+)
+from netsharp.brainscript.limits import MAX_WEIGHTS
+from netsharp.brainscript.places import as_path, is_file, looked_in
+from netsharp.cntk.initializer import Initializer
+from netsharp.data.packing import reading
+from netsharp.frontends.codes import Code
+from netsharp.graph import Array, Shape
+
+_FAMILIES: dict[str, Any] = {
+    "uniform": lambda scale: C.uniform(0.05 * scale),
+    "gaussian": lambda scale: Initializer("normal", 0.2 * scale, "in"),
+    "xavier": C.xavier,
+    "glorotUniform": C.glorot_uniform,
+    "glorotNormal": C.glorot_normal,
+    "heUniform": C.he_uniform,
+    "heNormal": C.he_normal,
+    "zero": lambda scale: C.uniform(0),
+}
+
+
+def initializer(name: str, scale: float) -> Initializer:
+    made: Initializer = _FAMILIES[one_of(name, list(_FAMILIES), "init")](scale)
+    return made
+
+
+@entry("Input")
+def input_node(shape: Sizes, *, sparse: bool = False, dynamic_axis: str = "") -> C.Variable:
+    if dynamic_axis:
+        raise Mistake(Code.UNSUPPORTED, "`dynamicAxis` is for sequences, which are not supported")
+    return C.input_variable(shape, is_sparse=sparse)
+
+
+@entry("SparseInput")
+def sparse_input(shape: Sizes) -> C.Variable:
+    return input_node(shape, sparse=True)
+
+
+@entry("ImageInput")
+def image_input(width: int, height: int, channels: int, *, image_layout: str = "CHW") -> C.Variable:
+    check_layout(image_layout)
+    return input_node((channels, height, width))
+
+
+def check_layout(image_layout: str) -> None:
+    one_of(image_layout, ["CHW", "cudnn"], "imageLayout")
+
+
+@entry("ParameterTensor")
+def parameter_tensor(
+    shape: OpenSizes,
+    draft: Draft,
+    *,
+    learning_rate_multiplier: float = 1,
+    init: str = "",
+    init_value_scale: float = 1,
+    init_value: float | None = None,
+    value: float | None = None,
+    init_filter_rank: int = 0,
+    init_output_rank: int = 1,
+    init_from_file_path: str = "",
+    init_from_literal: str = "",
+    init_on_cpu_only: bool = True,
+    random_seed: int = -1,
+) -> C.Variable:
+    check_size(tuple(size or 1 for size in shape), MAX_WEIGHTS)
+    if value and init != "fixedValue":
+        raise Mistake(Code.ATTRIBUTE, "`value` counts only with `init = 'fixedValue'`", "write `initValue`")
+    if learning_rate_multiplier < 0:
+        raise Mistake(Code.TYPE, "`learningRateMultiplier` cannot be negative")
+    if not 0 <= init_filter_rank <= len(shape) - abs(init_output_rank):
+        raise Mistake(Code.SIZE, "`initFilterRank` and `initOutputRank` count more axes than there are")
+    sizes = tuple(size or C.InferredDimension for size in shape)
+    start: Any
+    if init_from_file_path or init_from_literal:
+        start = _table(init_from_literal or _text_of(init_from_file_path), shape)
+        sizes = start.shape
+    elif init_value is not None or init == "fixedValue":
+        start = init_value or value or 0.0
+    else:
+        drawn = initializer(init or "uniform", init_value_scale)
+        start = replace(drawn, output_rank=init_output_rank, filter_rank=init_filter_rank)
+        start = replace(start, seed=random_seed) if random_seed >= 0 else start
+    if not learning_rate_multiplier:
+        return C.Constant(start, sizes)
+    draft.multipliers[parameter := C.Parameter(sizes, start)] = learning_rate_multiplier
+    return parameter
+
+
+@entry("Parameter", "LearnableParameter")
+@with_options_of(parameter_tensor)
+def matrix(rows: int, cols: int, draft: Draft, **options: Any) -> C.Variable:
+    if min(rows, cols) < 0:
+        raise Mistake(Code.SIZE, "a parameter's sizes cannot be negative")
+    return parameter_tensor((cols, rows), draft, **options)
+
+
+def _text_of(name: str) -> str:
+    if not is_file(path := as_path(name)):
+        raise Mistake(Code.NEEDS_DATA, f"there is no file {path}", looked_in(path))
+    with reading(path):
+        return path.read_text("utf-8-sig", "replace")
+
+
+def _table(text: str, shape: Shape) -> Array:
+    """It has a line for each position along BrainScript's first axis."""
+    try:
+        table = np.array([line.split() for line in text.splitlines() if line.strip()], np.float32).T
+    except ValueError:
+        table = np.zeros(0, np.float32)
+    if not table.size or not np.isfinite(table).all():
+        raise Mistake(Code.BAD_TEXT, "the starting values must be lines of equally many numbers")
+    if 0 in shape:
+        return table[0] if len(table) == 1 else table
+    if table.size != prod(shape) or table.shape[1] != shape[-1]:
+        message = f"the starting values are {show_shape(table.shape)}, not {show_shape(shape)}"
+        raise Mistake(Code.VALUE_COUNT, message)
+    return table.reshape(shape)
+
+
+@entry("Constant")
+def constant(value: float, *, rows: Sizes = (1,), cols: Sizes = (1,)) -> C.Variable:
+    return constant_tensor(value, () if cols + rows == (1, 1) else cols + rows)
+
+
+@entry("ConstantTensor")
+def constant_tensor(value: float, shape: Sizes) -> C.Variable:
+    return C.Constant(value, shape)
+
+
+@entry("ConstantFromString")
+def constant_from_string(literal: str) -> C.Variable:
+    return C.Constant(_table(literal, (0,)))
+
+
+def _statistic(x: C.Variable, draft: Draft, is_spread: bool) -> C.Variable:
+    if not x.has_batch_axis:
+        raise Mistake(Code.TYPE, "statistics are taken of a node that depends on an input")
+    draft.statistics.append((found := C.Constant(0, x.shape), x, is_spread))
+    return found
+
+
+@entry("Mean")
+def mean(x: C.Variable, draft: Draft) -> C.Variable:
+    return _statistic(x, draft, False)
+
+
+@entry("InvStdDev")
+def inverse_deviation(x: C.Variable, draft: Draft) -> C.Variable:
+    return _statistic(x, draft, True)
+
+
+@entry("MeanVarNorm")
+def standardised(x: C.Variable, draft: Draft) -> C.Variable:
+    return C.per_dim_mean_variance_normalize(x, mean(x, draft), inverse_deviation(x, draft))
+
+
+@entry("LogPrior")
+def log_prior(labels: C.Variable, draft: Draft) -> C.Variable:
+    return C.log(mean(labels, draft))
+
+
+entry("FeatureMVNLayer")(lambda: standardised)
+entry("LogPriorLayer")(lambda: log_prior)

@@ -1,0 +1,223 @@
+"""Arithmetic, products, reductions and changes of shape. Axes count from 1, and 0 means all of them."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import netsharp.cntk as C
+from netsharp import graph as g
+from netsharp.brainscript.language.values import Value, describe, show_shape
+from netsharp.brainscript.library.entries import ENTRIES, Draft, Mistake, Nodes, OpenSizes, entry
+from netsharp.brainscript.limits import MAX_DIMENSIONS, MAX_OPERATIONS
+from netsharp.cntk import Variable
+from netsharp.cntk.operations import operation
+from netsharp.cntk.stored import Stored
+from netsharp.frontends.codes import Code
+from netsharp.graph import Node, Shape
+
+
+def shaped(x: Variable, shape: Shape) -> Variable:
+    return x if x.shape == shape else C.reshape(x, shape)
+
+
+def python_axis(axis: int) -> int:
+    if axis < 0:
+        raise Mistake(Code.UNSUPPORTED, "a negative axis is that of a sequence, which is not supported")
+    if not 1 <= axis <= MAX_DIMENSIONS:
+        raise Mistake(Code.SIZE, f"there is no axis {axis}", "axes count from 1")
+    return -axis
+
+
+def _with_axis(x: Variable, axis: int) -> Variable:
+    """Beyond its last axis, a node has any number of size 1."""
+    return shaped(x, (1,) * (-python_axis(axis) - len(x.shape)) + x.shape)
+
+
+def _broadcasting(op: Any, *nodes: Variable) -> Variable:
+    rank = max(len(x.shape) for x in nodes)
+    known = [(1,) * (rank - len(x.shape)) + x.shape for x in nodes if x.has_shape]
+    sizes = [set(along) - {1} for along in zip(*known, strict=True)]
+    if any(len(along) > 1 for along in sizes):
+        shapes = " and ".join(show_shape(x.shape) for x in nodes)
+        raise Mistake(
+            Code.SIZE, f"the shapes {shapes} do not fit", "along each axis, sizes must be equal or 1"
+        )
+    for x in nodes:
+        if isinstance(x, Stored) and known:
+            others = sizes[rank - len(x.shape) :]
+            x.infer_shape(
+                tuple(max(b, default=1) if a < 0 else a for a, b in zip(x.shape, others, strict=True))
+            )
+    result: Variable = op(*nodes)
+    return result
+
+
+def _unary(op: Any, on_number: Callable[[float], float] | None = None) -> Callable[..., Value]:
+    def on_node(x: Variable) -> Value:
+        return op(x)
+
+    def on_either(x: Value) -> Value:
+        if on_number and isinstance(x, float) and abs(x) < 1e300:
+            return float(on_number(x))
+        if not isinstance(x, Variable):
+            raise Mistake(Code.TYPE, f"expected a node or a finite number, found {describe(x)}")
+        return op(x)
+
+    return on_either if on_number else on_node
+
+
+def _binary(op: Any) -> Callable[..., Variable]:
+    def apply(a: Variable, b: Variable) -> Variable:
+        return _broadcasting(op, a, b)
+
+    return apply
+
+
+def _ternary(op: Any) -> Callable[..., Variable]:
+    def apply(a: Variable, b: Variable, c: Variable) -> Variable:
+        return _broadcasting(op, a, b, c)
+
+    return apply
+
+
+def _along(op: Any) -> Callable[..., Value]:
+    def apply(x: Variable, *, axis: int | None = None) -> Value:
+        return op(_with_axis(x, axis), python_axis(axis)) if axis else op(x)
+
+    return apply
+
+
+_UNARY: dict[str, Any] = {
+    **dict.fromkeys(["ReLU", "RectifiedLinear"], C.relu),
+    **{
+        "Sigmoid": C.sigmoid,
+        "Tanh": C.tanh,
+        "ELU": C.elu,
+        "ExponentialLinearUnit": C.elu,
+        "Hardmax": C.hardmax,
+    },
+    **{"Exp": C.exp, "Log": C.log, "Sqrt": C.sqrt, "Abs": C.abs, "Sin": C.sin, "Cosine": C.cos},
+    **{"Negate": C.negate, "Reciprocal": C.reciprocal, "Pass": C.alias, "StopGradient": C.stop_gradient},
+    "SumColumnElements": C.reduce_sum,
+}
+_BINARY: dict[str, Any] = {
+    **{"Plus": C.plus, "Minus": C.minus, "ElementDivide": C.element_divide, "LogPlus": C.log_add_exp},
+    **dict.fromkeys(["ElementTimes", "Scale", "ColumnElementTimes", "DiagTimes"], C.element_times),
+    **{"Equal": C.equal, "NotEqual": C.not_equal, "Less": C.less, "LessEqual": C.less_equal},
+    **{"Greater": C.greater, "GreaterEqual": C.greater_equal, "CosDistance": C.cosine_distance},
+}
+_ALONG: dict[str, Any] = {
+    **{"ReduceSum": C.reduce_sum, "ReduceMean": C.reduce_mean, "ReduceLogSum": C.reduce_log_sum_exp},
+    **{
+        "ReduceMax": C.reduce_max,
+        "ReduceMin": C.reduce_min,
+        "Softmax": C.softmax,
+        "LogSoftmax": C.log_softmax,
+    },
+}
+ENTRIES.update({name: _unary(op) for name, op in _UNARY.items()})
+ENTRIES.update({name: _binary(op) for name, op in _BINARY.items()})
+ENTRIES.update({name: _along(op) for name, op in _ALONG.items()})
+ENTRIES.update(
+    Floor=_unary(C.floor, lambda x: x // 1),
+    Ceil=_unary(C.ceil, lambda x: -(-x // 1)),
+    Round=_unary(C.round, lambda x: (x + 0.5) // 1),
+    If=_ternary(C.element_select),
+    Clip=_ternary(lambda low, high, x: C.clip(x, low, high)),
+    PerDimMeanVarNormalization=_ternary(C.per_dim_mean_variance_normalize),
+    PerDimMeanVarDeNormalization=_ternary(lambda x, mean, inverse: x / inverse + mean),
+)
+
+
+@entry("Times")
+def times(a: Variable, b: Variable, *, output_rank: int = 1, infer_input_rank_to_map: int = -1) -> Variable:
+    """A number scales. A matrix may also take all of an image's values as one column."""
+    if not (a.shape and b.shape):
+        return _broadcasting(C.element_times, a, b)
+    inner = a.shape[: max(0, len(a.shape) - output_rank)]
+    if a.has_shape and b.has_shape and b.shape[len(b.shape) - len(inner) :] != inner:
+        if prod(inner) != prod(b.shape):
+            message = f"cannot multiply {show_shape(a.shape)} by {show_shape(b.shape)}"
+            help = (
+                "`*` is the matrix product, as in `W * x` with W of [outputs x inputs]; `.*` is element-wise"
+            )
+            raise Mistake(Code.SIZE, message, help)
+        b = shaped(b, inner)
+    return C.times(b, a, output_rank, infer_input_rank_to_map)
+
+
+@entry("TransposeTimes")
+def transpose_times(a: Variable, b: Variable) -> Variable:
+    if isinstance(a, Stored) and b.has_shape and b.shape:
+        a.infer_shape((*a.shape[:-1], b.shape[-1]))
+    return times(transposed(a, 1, 2), b)
+
+
+@entry("TransposeDimensions")
+def transposed(x: Variable, axis1: int, axis2: int) -> Variable:
+    return C.swapaxes(_with_axis(x, max(axis1, axis2)), python_axis(axis1), python_axis(axis2))
+
+
+@entry("Transpose")
+def matrix_transposed(x: Variable) -> Variable:
+    return transposed(x, 1, 2)
+
+
+@operation("Dropout")
+def _dropout_by(x: Node, rate: Node, stream: int = 0) -> Node:
+    """The rate is an operand, so that it can follow a schedule without new code."""
+    return g.dropout(x, g.reshape(rate, ()), stream)
+
+
+@entry("Dropout")
+def dropout(x: Variable, draft: Draft) -> Variable:
+    if not x.has_batch_axis:
+        raise Mistake(Code.UNSUPPORTED, "dropout is supported only for a node that depends on an input")
+    draft.has_dropout = True
+    return C.alias(x) if draft.dropout_rate is None else _dropout_by(x, draft.dropout_rate)
+
+
+@entry("Splice", "RowStack")
+def splice(nodes: Nodes, *, axis: int = 1) -> Variable:
+    if len(nodes) > MAX_OPERATIONS:
+        raise Mistake(Code.LIMIT, f"at most {MAX_OPERATIONS:,} nodes can be joined")
+    return C.splice(*nodes, axis=python_axis(axis))
+
+
+@entry("RowRepeat")
+def row_repeat(x: Variable, count: int) -> Variable:
+    return splice([x] * min(count, MAX_OPERATIONS + 1))
+
+
+@entry("Slice")
+def sliced(begin_index: int, end_index: int, x: Variable, *, axis: int = 1) -> Variable:
+    return C.slice(_with_axis(x, axis), python_axis(axis), begin_index, end_index)
+
+
+@entry("RowSlice")
+def row_slice(begin_index: int, rows: int, x: Variable) -> Variable:
+    return sliced(begin_index, begin_index + rows, x)
+
+
+@entry("NewReshape")
+def reshape(x: Variable, shape: OpenSizes, *, begin_axis: int = 0, end_axis: int = 0) -> Variable:
+    rank = len(x.shape)
+    begin, end = begin_axis or 1, end_axis or rank + 1
+    if not 1 <= begin <= end <= rank + 1:
+        raise Mistake(Code.SIZE, f"{show_shape(x.shape)} has no axes from {begin} to before {end}")
+    return C.reshape(x, [size or C.InferredDimension for size in shape], rank + 1 - end, rank + 1 - begin)
+
+
+@entry("ReshapeDimension")
+def reshape_dimension(x: Variable, axis: int, shape: OpenSizes) -> Variable:
+    return reshape(x, shape, begin_axis=axis, end_axis=axis + 1)
+
+
+@entry("FlattenDimensions")
+def flatten_dimensions(x: Variable, axis: int, count: int) -> Variable:
+    return reshape(x, (0,), begin_axis=axis, end_axis=axis + count)
+
+
+@entry("SplitDimension")
+def split_dimension(x: Variable, axis: int, parts: int) -> Variable:
+    return reshape_dimension(x, axis, (parts, 0))

@@ -1,0 +1,175 @@
+"""Convolution and pooling, with weights and windows given. The layers are made of these."""
+
+from math import prod
+from typing import TypeVar
+
+import netsharp.cntk as C
+from netsharp.brainscript.language.values import show_shape
+from netsharp.brainscript.library.entries import Flags, Mistake, OpenSizes, Sizes, check_size, entry, one_of
+from netsharp.brainscript.library.leaves import check_layout
+from netsharp.brainscript.library.operations import shaped
+from netsharp.brainscript.limits import MAX_NODE_VALUES
+from netsharp.cntk import Variable
+from netsharp.cntk.ops.windows import Padding
+from netsharp.cntk.stored import Stored
+from netsharp.frontends.codes import Code
+from netsharp.graph import Shape
+
+T = TypeVar("T")
+
+
+def per_axis(values: tuple[T, ...], rank: int) -> tuple[T, ...]:
+    """For BrainScript's first `rank` axes. A short array's last item also serves the axes after it."""
+    return (values[:1] * rank + values)[-rank:]
+
+
+def image(x: Variable, window: Shape) -> Variable:
+    """With one axis of channels beside those of the window."""
+    extra = len(x.shape) - len(window) - 1
+    if extra < -1 or prod(x.shape[: max(0, extra)]) != 1:
+        raise _cannot_slide(x, window)
+    return shaped(x, (1, *x.shape)[extra + 1 :])
+
+
+def _cannot_slide(x: Variable, window: Shape) -> Mistake:
+    message = f"a window of {show_shape(window)} cannot slide over {show_shape(x.shape)}"
+    return Mistake(Code.WINDOW, message, "give an image its shape, as in `Input {(28:28:1)}`")
+
+
+def _paddings(x: Variable, window: Shape, automatic: Flags, lower: Shape, upper: Shape) -> list[Padding]:
+    """For each axis of the window, after checking that the window fits."""
+    check_size(window, MAX_NODE_VALUES)
+    rank = len(window)
+    paddings: list[Padding] = []
+    for size, cells, is_on, before, after in zip(
+        x.shape[-rank:],
+        window,
+        per_axis(automatic, rank),
+        per_axis(lower, rank),
+        per_axis(upper, rank),
+        strict=True,
+    ):
+        if is_on and (before or after):
+            message = "`lowerPad` and `upperPad` cannot be combined with automatic padding"
+            raise Mistake(Code.WINDOW, message, "set `pad` or `autoPadding` to `false`")
+        if max(before, after) >= cells:
+            raise Mistake(Code.WINDOW, f"a padding must be smaller than its window of {show_shape(window)}")
+        if cells > before + size + after and not is_on:
+            message = f"a window of {show_shape(window)} does not fit into {show_shape(x.shape)}"
+            raise Mistake(Code.WINDOW, message, "use a smaller window, or `pad = true`")
+        paddings.append(is_on or (before, after))
+    return paddings
+
+
+def convolved(
+    weights: Variable, x: Variable, stride: Shape, pad: Flags, lower: Shape, upper: Shape, dilation: Shape
+) -> Variable:
+    """The weights are (filters, channels, *window), and x has passed through `image`."""
+    window = weights.shape[2:]
+    stride, dilation = per_axis(stride, len(window)), per_axis(dilation, len(window))
+    paddings = _paddings(x, window, pad, lower, upper)
+    return C.convolution(weights, x, stride, auto_padding=(False, *paddings), dilation=dilation)
+
+
+@entry("Convolution")
+def convolution(
+    weights: Variable,
+    x: Variable,
+    kernel_dims: Sizes,
+    *,
+    map_dims: OpenSizes = (0,),
+    stride: Sizes = (1,),
+    sharing: Flags = (True,),
+    auto_padding: Flags = (True,),
+    lower_pad: OpenSizes = (0,),
+    upper_pad: OpenSizes = (0,),
+    dilation: Sizes = (1,),
+    image_layout: str = "CHW",
+    max_temp_mem_size_in_samples: int = 0,
+) -> Variable:
+    """The kernel's sizes may end in the channels. The weights may be a matrix with a row for each filter."""
+    check_layout(image_layout)
+    if not all(sharing):
+        raise Mistake(Code.UNSUPPORTED, "`sharing = false` is not supported", "Net# has unshared kernels")
+    has_depth = len(kernel_dims) == len(x.shape) > 1
+    window = kernel_dims[has_depth:]
+    x = image(x, window)
+    channels, rank = x.shape[0], len(window) + 1
+    slides = per_axis(auto_padding, rank)[0] and per_axis(stride, rank)[0] < channels
+    if has_depth and (kernel_dims[0] != channels or slides):
+        help = f"end the kernel's sizes in {channels}, and `autoPadding` in `false`"
+        raise Mistake(Code.UNSUPPORTED, "a kernel that slides along the channels is not supported", help)
+    filters = prod(map_dims) or (weights.shape[-1 if len(weights.shape) == 2 else 0] if weights.shape else 1)
+    shape = (filters, channels, *window)
+    if isinstance(weights, Stored) and filters > 0:
+        weights.infer_shape((prod(shape[1:]), filters) if len(weights.shape) == 2 else shape)
+    if prod(weights.shape) != prod(shape) or not weights.has_shape:
+        message = f"the weights are {show_shape(weights.shape)}, but the kernels need {show_shape(shape)}"
+        raise Mistake(Code.VALUE_COUNT, message)
+    return convolved(shaped(weights, shape), x, stride, auto_padding, lower_pad, upper_pad, dilation)
+
+
+def _pooling_window(x: Variable, window: Shape, stride: Shape, pad: Flags) -> tuple[Shape, Shape, Flags]:
+    """Without the last axes, where they are left as they are."""
+    if len(window) > len(x.shape):
+        raise _cannot_slide(x, window)
+    stride, pad = per_axis(stride, len(window)), per_axis(pad, len(window))
+    while len(window) > 2 and window[0] == stride[0] == 1:
+        window, stride, pad = window[1:], stride[1:], pad[1:]
+    return window, stride, pad
+
+
+@entry("Pooling")
+def pooling(
+    x: Variable,
+    pool_kind: str,
+    kernel_dims: Sizes,
+    *,
+    stride: Sizes = (1,),
+    auto_padding: Flags = (True,),
+    lower_pad: OpenSizes = (0,),
+    upper_pad: OpenSizes = (0,),
+    ceil_out_dim: bool = False,
+    include_pad: bool = False,
+    image_layout: str = "CHW",
+) -> Variable:
+    check_layout(image_layout)
+    is_max = one_of(pool_kind, ["max", "average"], "poolKind") == "max"
+    window, stride, pad = _pooling_window(x, kernel_dims, stride, auto_padding)
+    kind, paddings = (
+        C.MAX_POOLING if is_max else C.AVG_POOLING,
+        _paddings(x, window, pad, lower_pad, upper_pad),
+    )
+    return C.pooling(x, kind, window, stride, paddings, ceil_out_dim, include_pad)
+
+
+@entry("MaxPooling")
+def max_pooling(
+    x: Variable, width: int, height: int, across: int, down: int, *, image_layout: str = "CHW"
+) -> Variable:
+    return pooling(
+        x, "max", (height, width), stride=(down, across), auto_padding=(False,), image_layout=image_layout
+    )
+
+
+@entry("AveragePooling")
+def average_pooling(
+    x: Variable, width: int, height: int, across: int, down: int, *, image_layout: str = "CHW"
+) -> Variable:
+    return pooling(
+        x, "average", (height, width), stride=(down, across), auto_padding=(False,), image_layout=image_layout
+    )
+
+
+@entry("MaxUnpooling")
+def max_unpooling(
+    pooled: Variable,
+    source: Variable,
+    kernel_dims: Sizes,
+    *,
+    stride: Sizes = (1,),
+    auto_padding: Flags = (True,),
+) -> Variable:
+    return C.unpooling(
+        pooled, source, C.MAX_UNPOOLING, *_pooling_window(source, kernel_dims, stride, auto_padding)
+    )

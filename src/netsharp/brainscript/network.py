@@ -1,0 +1,100 @@
+"""A network with its named nodes, and the model file that keeps them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import netsharp.cntk as C
+from netsharp.brainscript.config.blocks import Setting
+from netsharp.brainscript.places import fail
+from netsharp.cntk import files
+from netsharp.cntk.variables import Variable, walk
+from netsharp.errors import NetsharpError
+from netsharp.frontends.codes import Code
+from netsharp.frontends.diagnostics import did_you_mean
+from netsharp.graph.node import require
+from netsharp.model.file import CNTK_V1_START, first_bytes, is_from_cntk
+from netsharp.model.graph_file import checking
+from netsharp.model.schema import json_field
+from netsharp.wording import shortened, show_some
+
+_KEY = "brainscript"
+
+
+@dataclass(frozen=True)
+class Network:
+    nodes: dict[str, Variable]
+    """A node may have several names."""
+    criteria: list[str]
+    """Training lowers the first."""
+    evaluations: list[str]
+    outputs: list[str]
+    recipe: str = ""
+    """A digest of all that its training depended on."""
+
+    def among(self, names: list[str]) -> dict[str, Variable]:
+        return {name: self.nodes[name] for name in names}
+
+    def chosen(self, setting: Setting) -> dict[str, Variable]:
+        """Those that a setting lists. As in CNTK, letter case doesn't count there."""
+        folded = {name.lower(): x for name, x in self.nodes.items()}
+        for name in setting.items():
+            if name.lower() not in folded:
+                help = did_you_mean(name, self.nodes) or f"it has {show_some(list(self.nodes), 10)}"
+                fail(Code.UNKNOWN_LAYER, f"the network has no node `{shortened(name)}`", setting.place, help)
+        return {name: self.nodes.get(name, folded[name.lower()]) for name in setting.items()}
+
+    def save(self, path: Path) -> None:
+        """To other readers, the file is a function with the output nodes as its outputs."""
+        groups = {"criteria": self.criteria, "evaluations": self.evaluations, "outputs": self.outputs}
+        facts = {_KEY: {"nodes": list(self.nodes), "recipe": self.recipe, **groups}}
+        outputs = C.combine(list(self.among(self.outputs or self.criteria).values()))
+        files.save(outputs, path, list(self.nodes.values()), facts)
+
+
+def load_network(path: Path) -> Network:
+    """What a `train` action saved, here or in CNTK. Any other model has only outputs."""
+    if first_bytes(path, len(CNTK_V1_START)) == CNTK_V1_START:
+        from netsharp.cntk.model_files import read_groups
+
+        groups = read_groups(path)
+        return _named(*(groups.get(key, []) for key in ("CriterionNodes", "EvalNodes", "OutputNodes")))
+    function, nodes, facts = (C.load_model(path), [], None) if is_from_cntk(path) else files.read(path)
+    if _KEY not in (facts or {}):
+        return _named([], [], list(function.outputs))
+    with checking(path):
+        own = json_field(facts, _KEY, dict)
+        names, *listed = (_names(own, key) for key in ("nodes", "criteria", "evaluations", "outputs"))
+        is_sound = len(names) == len(nodes) and all(set(group) <= set(names) for group in listed)
+        require(is_sound, "its nodes and their names disagree")
+        criteria, evaluations, outputs = listed
+        return Network(
+            dict(zip(names, nodes, strict=True)),
+            criteria,
+            evaluations,
+            outputs,
+            json_field(own, "recipe", str),
+        )
+
+
+def recipe_of(path: Path) -> str | None:
+    """None unless a `train` action here wrote the file."""
+    try:
+        return None if is_from_cntk(path) else load_network(path).recipe or None
+    except NetsharpError:
+        return None
+
+
+def _names(facts: Any, key: str) -> list[str]:
+    names: list[str] = json_field(facts, key, list)
+    require(all(isinstance(name, str) for name in names), f"its {key} are not names")
+    return names
+
+
+def _named(criteria: list[Variable], evaluations: list[Variable], outputs: list[Variable]) -> Network:
+    for position, x in enumerate(outputs):
+        x.name = x.name or f"output{position}"
+    nodes = {x.name: x for x in [*walk([*criteria, *evaluations, *outputs]), *outputs] if x.name}
+    return Network(
+        nodes, [x.name for x in criteria], [x.name for x in evaluations], [x.name for x in outputs]
+    )

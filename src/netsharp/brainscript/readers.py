@@ -1,0 +1,146 @@
+"""A `reader` block, as deserializers of `C.io`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from math import prod
+from pathlib import Path
+
+from netsharp.brainscript.config.blocks import Block, Setting
+from netsharp.brainscript.image_reader import image_streams, older_image_streams
+from netsharp.brainscript.language.values import show_shape
+from netsharp.brainscript.limits import MAX_NODE_VALUES
+from netsharp.brainscript.places import Place, fail
+from netsharp.cntk.io import CTFDeserializer, ImageDeserializer, MinibatchSource, StreamDef, StreamInformation
+from netsharp.cntk.io.deserializers import Deserializer
+from netsharp.cntk.variables import Variable, walk
+from netsharp.frontends.codes import Code
+from netsharp.frontends.diagnostics import did_you_mean, listed
+
+_HARMLESS = [
+    *("verbosity", "traceLevel", "precision", "module", "frameMode", "prefetch", "numCPUThreads"),
+    *(
+        "keepDataInMemory",
+        "chunkSizeInBytes",
+        "numChunksToCache",
+        "cacheIndex",
+        "multiThreadedDeserialization",
+    ),
+    *("randomizationWindow", "sampleBasedRandomizationWindow", "useNumericSequenceKeys"),
+]
+"""They are about speed, memory or logging. All the data is in memory here, and is shuffled whole."""
+
+
+@dataclass(frozen=True)
+class Feed:
+    source: MinibatchSource
+    notes: list[str]
+
+    def streams_for(self, nodes: Iterable[Variable]) -> dict[Variable, StreamInformation]:
+        return {x: self.source.streams[x.name] for x in walk(nodes) if x.is_input}
+
+
+@dataclass
+class Reader:
+    place: Place = field(repr=False)
+    shuffles: bool
+    seed: int
+    max_errors: int = 0
+    deserializers: list[Deserializer] = field(default_factory=list)
+    places: dict[str, Place] = field(default_factory=dict, repr=False)
+    """Where each stream is declared."""
+
+    @property
+    def paths(self) -> list[Path]:
+        return [Path(x.filename) for x in self.deserializers]
+
+    def check(self, nodes: Iterable[Variable], made_at: dict[Variable, Place] | None = None) -> None:
+        """That each input which these nodes need has a stream of its name and its size."""
+        streams = {name: x for deserializer in self.deserializers for name, x in deserializer.streams.items()}
+        for x in walk(nodes):
+            if not x.is_input:
+                continue
+            if x.name not in streams:
+                what = f"the input `{x.name}`" if x.name else "an input without a name"
+                help = (
+                    did_you_mean(x.name, streams)
+                    or f"inputs meet streams by name, and it has {listed(streams)}"
+                )
+                place = (made_at or {}).get(x, self.place)
+                notes = [f"the reader is at {self.place}"] * (place != self.place)
+                fail(Code.DATA_MISMATCH, f"the reader has no stream for {what}", place, help, notes)
+            shape = streams[x.name].shape
+            if not StreamInformation(x.name, shape, None).fits(x):
+                message = (
+                    f"this stream is {show_shape(shape)}, but the input `{x.name}` is {show_shape(x.shape)}"
+                )
+                help = f"change one of them; the input takes {prod(x.shape):,} values"
+                fail(Code.DATA_MISMATCH, message, self.places[x.name], help)
+
+    def open(self, in_order: bool = False) -> Feed:
+        corpora = [deserializer.read(self.max_errors) for deserializer in self.deserializers]
+        for corpus in corpora:
+            if (line := corpus.first_long_sequence) is not None:
+                message = f"{corpus.origin} line {line} starts a sequence, and those are not supported"
+                fail(
+                    Code.UNSUPPORTED,
+                    message,
+                    self.place,
+                    "to take each line alone, set `skipSequenceIds = true`",
+                )
+        source = MinibatchSource(
+            corpora, randomization_seed=self.seed, randomize=self.shuffles and not in_order
+        )
+        return Feed(source, [f"{corpus.origin}: {note}" for corpus in corpora for note in corpus.notes])
+
+
+def reader_of(setting: Setting) -> Reader:
+    block = setting.block
+    seed = block.count("randomizationSeed", 0) + block.count("randomSeedOffset", 0) + block.count("seed", 0)
+    reader = Reader(setting.key, _shuffles(block), seed)
+    block.refuse({"truncated": "false", "miniBatchMode": "partial"})
+    if parts := block.own("deserializers"):
+        block.choice("readerType", ["CompositeDataReader", "Cntk.Composite"])
+        for part in parts.blocks() or parts.refuse_value("a list of blocks", ""):
+            kind = part.need("type", "CNTKTextFormatDeserializer")
+            is_text = kind.choice(["CNTKTextFormatDeserializer", "ImageDeserializer"]).startswith("CNTK")
+            _add(reader, part, None if is_text else image_streams(part))
+            part.finish(_HARMLESS)
+    else:
+        kind = block.need("readerType", "CNTKTextFormatReader")
+        is_text = kind.choice(["CNTKTextFormatReader", "ImageReader"]).startswith("CNTK")
+        _add(reader, block, None if is_text else older_image_streams(block))
+    block.finish(_HARMLESS)
+    return reader
+
+
+def _shuffles(block: Block) -> bool:
+    """Older configs give the size of a window."""
+    setting = block.find("randomize")
+    if setting and setting.text.isdecimal():
+        return bool(setting.count())
+    return not setting or setting.choice(["true", "auto", "false", "none"]) in ("true", "auto")
+
+
+def _add(reader: Reader, block: Block, images: dict[Setting, StreamDef] | None) -> None:
+    path, streams = block.need("file", '"train.txt"').existing_path(), images or _text_streams(block)
+    for setting in streams:
+        if setting.name in reader.places:
+            fail(Code.DUPLICATE, f"two streams are named `{setting.name}`", setting.key)
+        reader.places[setting.name] = setting.key
+    by_name = {setting.name: stream for setting, stream in streams.items()}
+    reader.max_errors = max(reader.max_errors, block.count("maxErrors", 0))
+    if images:
+        reader.deserializers.append(ImageDeserializer(path, by_name))
+    else:
+        reader.deserializers.append(CTFDeserializer(path, by_name, block.truth("skipSequenceIds", False)))
+
+
+def _text_streams(block: Block) -> dict[Setting, StreamDef]:
+    inputs, streams = block.need("input", '{ features = { dim = 2 ; format = "dense" } }'), {}
+    for setting in inputs.block.settings.values() or inputs.refuse_value("a block of streams", ""):
+        own, setting.is_read = setting.block, True
+        dim, alias, form = own.need("dim", "2").count(1, MAX_NODE_VALUES), own.own("alias"), own.own("format")
+        is_sparse = bool(form and form.choice(["dense", "sparse"]) == "sparse")
+        streams[setting] = StreamDef(alias.text if alias else setting.name, (dim,), is_sparse)
+        own.finish(["definesMBSize"])
+    return streams

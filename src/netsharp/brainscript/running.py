@@ -1,0 +1,115 @@
+"""A whole run. Every command is checked before the first one starts."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, chdir
+from dataclasses import replace
+from pathlib import Path
+
+from netsharp.brainscript.actions.action import Action, Results, Session, prepare_output
+from netsharp.brainscript.actions.dump import Dump
+from netsharp.brainscript.actions.listener import Listener
+from netsharp.brainscript.actions.test import Test
+from netsharp.brainscript.actions.train import Train
+from netsharp.brainscript.actions.write import Write
+from netsharp.brainscript.config.blocks import Block, Setting
+from netsharp.brainscript.limits import MAX_FILES
+from netsharp.brainscript.places import COMMAND_LINE, Files, Place, fail, is_file, warning
+from netsharp.cntk import cntk_py
+from netsharp.frontends.codes import Code
+from netsharp.frontends.diagnostics import did_you_mean
+from netsharp.wording import shortened
+
+_ACTIONS: dict[str, type[Action]] = {"train": Train, "test": Test, "eval": Test, "write": Write}
+_ACTIONS |= {"dumpNode": Dump, "dumpNodes": Dump}
+_HARMLESS = [
+    *("deviceId", "traceLevel", "stderr", "timestamping", "progressTracing", "numMBsToShowResult"),
+    *("firstMBsToShowResult", "parallelTrain", "distributedMBReading", "forceDeterministicAlgorithms"),
+    *(
+        "shareNodeValueMatrices",
+        "hyperCompressMemory",
+        "traceGPUMemoryAllocations",
+        "enableDistributedMBReading",
+    ),
+]
+"""They choose hardware or logging."""
+
+
+def run(config: str | os.PathLike[str], *settings: str, listener: Listener | None = None) -> Results:
+    """Run a config's commands. Each of the `settings` is `key=value`, as on the command line.
+
+    `currentDirectory` changes the process's working directory until the run ends.
+    """
+    session, top = Session(listener or Listener()), read_config(os.fspath(config), settings)
+    with ExitStack() as stack:
+        stack.callback(vars(cntk_py.SETTINGS).update, vars(replace(cntk_py.SETTINGS)))
+        if folder := top.find("currentDirectory"):
+            if not os.path.isdir(folder.path()):  # noqa: PTH112
+                fail(Code.STRUCTURE, f"there is no folder {folder.path()}", folder.place)
+            stack.enter_context(chdir(folder.path()))
+        if (threads := top.count("numCPUThreads", 0, low=-MAX_FILES)) > 0:
+            cntk_py.set_max_num_cpu_threads(threads)
+        actions = plan(top, session)
+        for path, setting in session.outputs:
+            prepare_output(path, setting, [*session.inputs, *top.files.paths])
+        for action in actions:
+            action.run()
+    return session.results
+
+
+def read_config(config: str, settings: tuple[str, ...]) -> Block:
+    files = Files()
+    names = [config] if is_file(Path(config)) else config.removeprefix("configFile=").split("+")
+    bodies = [files.read(Path(name)) for name in names]
+    bodies += (Place.whole(setting, COMMAND_LINE) for setting in settings)
+    return Block("the config", bodies[0].part(0, 0), bodies, files)
+
+
+def plan(top: Block, session: Session) -> list[Action]:
+    command, actions = top.need("command", "Train:Test"), []
+    if len(names := command.items()) > MAX_FILES:
+        fail(Code.LIMIT, f"there are more than the limit of {MAX_FILES} commands", command.place)
+    for name in names:
+        if not (setting := top.own(name)):
+            help = did_you_mean(name, (x.name for x in top.settings.values() if x.is_block))
+            fail(Code.STRUCTURE, f"no block is named `{shortened(name)}`", command.place, help)
+        block = setting.block
+        block.refuse({"precision": "float"}, "netsharp computes in float32; pass precision=float")
+        kinds = block.find("action")
+        for kind in (
+            [kinds.choice(list(_ACTIONS), item) for item in kinds.items()[:MAX_FILES]] if kinds else ["train"]
+        ):
+            actions.append(_ACTIONS[kind](setting.name, block, session))
+    _warn_of_unread(
+        top, [top.settings[name.lower()].block for name in dict.fromkeys(names)], session.listener
+    )
+    return actions
+
+
+def _warn_of_unread(top: Block, blocks: list[Block], listener: Listener) -> None:
+    """A file may define what only its other commands use, but a typed setting is meant to count."""
+    for block in blocks:
+        for setting in block.unread(_HARMLESS):
+            message = f"nothing uses `{shortened(setting.name)}`"
+            listener.warn(warning(Code.UNUSED_LAYER, message, setting.key, _help(setting, [block])))
+    for setting in top.unread(_HARMLESS):
+        if setting.place.source.filename == COMMAND_LINE:
+            message = f"nothing uses `{shortened(setting.name)}`"
+            listener.warn(warning(Code.UNUSED_LAYER, message, setting.key, _help(setting, [top, *blocks])))
+
+
+def _help(unread: Setting, blocks: list[Block]) -> str | None:
+    for block in blocks:
+        for path in _paths_to(unread, block):
+            nested = "".join(f"{name}=[" for name in path) + f"{unread.name}=..." + "]" * len(path)
+            return f"a block's own setting comes first; to change that one, write `{nested}`"
+    return did_you_mean(unread.name, (key for block in blocks for key in block.asked if key != unread.name))
+
+
+def _paths_to(unread: Setting, block: Block) -> Iterator[list[str]]:
+    """The names of the blocks, among those that were read, that lead to another setting of this name."""
+    for setting in block.settings.values():
+        if setting.is_read and setting.name.lower() == unread.name.lower():
+            yield []
+        elif "block" in vars(setting):
+            yield from ([setting.name, *path] for path in _paths_to(unread, setting.block))

@@ -1,0 +1,179 @@
+"""An `SGD` block, as learners of the layers API."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, TypeVar
+
+import netsharp.cntk as C
+from netsharp.brainscript.config.blocks import Block, Setting
+from netsharp.brainscript.limits import MAX_EPOCHS, MAX_MINIBATCH_VALUES
+from netsharp.brainscript.places import Place, fail
+from netsharp.cntk.learners import schedules
+from netsharp.frontends.codes import Code
+
+T = TypeVar("T")
+
+_NEUTRAL = {
+    **dict.fromkeys(["truncated", "gradientCheck", "saveBestModelPerCriterion"], "false"),
+    **dict.fromkeys(
+        ["gaussianNoiseInjectStd", "adaptationRegWeight", "batchNormalizationBlendTimeConstant"], "0"
+    ),
+    **{"adaptationRegType": "none", "useAllDataForPreComputedNode": "true", "fsAdagradTargetAvDenom": "1"},
+    **{"numSubminibatches": "1", "maxSamplesInRAM": "0"},
+}
+_HARMLESS = [
+    *("numMBsToShowResult", "firstMBsToShowResult", "numMBsToCUDAProfile", "traceLevel", "syncPerfStats"),
+    *("keepCheckPointFiles", "maxTempMemSizeInSamplesForCNN", "perfTraceLevel", "disableWkInBatchNormal"),
+    "parallelTrain",  # CNTK too trains alone when it is one process
+]
+_RMS_PROP = {
+    "rms_gamma": 0.99,
+    "rms_wgt_inc": 1.2,
+    "rms_wgt_dec": 0.75,
+    "rms_wgt_max": 10,
+    "rms_wgt_min": 0.1,
+}
+_LARGEST = 1e30
+
+
+def at_epoch(schedule: Sequence[T], epoch: int) -> T:
+    return schedule[min(epoch, len(schedule) - 1)]
+
+
+@dataclass(frozen=True)
+class Sgd:
+    """Each list is a schedule, with an item for each epoch."""
+
+    epochs: int
+    epoch_size: int
+    """0 for a whole sweep."""
+    minibatch_sizes: list[int]
+    rates: list[float]
+    momenta: list[float]
+    """Both for one sample."""
+    dropout_rates: list[float]
+    method: str
+    arguments: dict[str, Any]
+    """Of that learner, beyond its rate and its momentum."""
+    l1: float
+    l2: float
+    spares_batch_norm: bool
+
+    def learner(
+        self, parameters: list[C.Parameter], multiplier: float, is_spared: bool, epoch_size: int
+    ) -> C.Learner:
+        def schedule(values: Sequence[float]) -> Any:
+            runs = [(len(list(run)), value) for value, run in groupby(values)]
+            return schedules.learning_parameter_schedule_per_sample(runs, epoch_size)
+
+        options = dict(self.arguments)
+        if not is_spared:
+            options |= {"l1_regularization_weight": self.l1, "l2_regularization_weight": self.l2}
+        if self.method not in ("sgd", "adagrad", "rmsprop"):
+            options["momentum"] = schedule(self.momenta)
+        make: Callable[..., C.Learner] = getattr(C, self.method)
+        return make(parameters, schedule([rate * multiplier for rate in self.rates]), **options)
+
+
+def sgd_of(block: Block) -> Sgd:
+    block.refuse(_NEUTRAL)
+    block.refuse({"batchNormalizationTimeConstant": "0"}, "give each layer a `normalizationTimeConstant`")
+    if adjusting := block.find("autoAdjust"):
+        neutral = {"autoAdjustLR": "none", "autoAdjustMinibatch": "false"}
+        adjusting.block.refuse(neutral, "remove it, and write a schedule such as `0.1*5:0.01`")
+    sizes = setting.counts(1, MAX_MINIBATCH_VALUES) if (setting := block.find("minibatchSize")) else [256]
+    rates, momenta = _rates(block, sizes), _momenta(block, sizes)
+    epochs = block.need("maxEpochs", "10").count(1, MAX_EPOCHS)
+    least_rate = block.number("minLearningRatePerSample", 1e-9)
+    method, arguments = _method(block, any(momenta))
+    sgd = Sgd(
+        next((epoch for epoch, rate in enumerate(rates[:epochs]) if rate < least_rate), epochs),
+        block.count("epochSize", 0),
+        sizes,
+        rates,
+        momenta,
+        _below_one(setting) if (setting := block.find("dropoutRate")) else [0],
+        method,
+        arguments,
+        block.number("L1RegWeight", 0, high=_LARGEST),
+        block.number("L2RegWeight", 0, high=_LARGEST),
+        block.truth("disableRegInBatchNormalization", False),
+    )
+    block.finish(_HARMLESS)
+    return sgd
+
+
+def minibatch_place(block: Block) -> Place:
+    return setting.place if (setting := block.find("minibatchSize")) else block.place
+
+
+def _only(block: Block, *keys: str) -> tuple[str, Setting] | None:
+    found = [(key, setting) for key in keys if (setting := block.find(key))]
+    if len(found) > 1:
+        message = f"`{found[0][0]}` and `{found[1][0]}` cannot both be given"
+        fail(Code.DUPLICATE, message, found[1][1].key, "remove one", [f"the other is at {found[0][1].key}"])
+    return found[0] if found else None
+
+
+def _with_sizes(values: list[float], sizes: list[int]) -> list[tuple[float, int]]:
+    return [
+        (at_epoch(values, epoch), at_epoch(sizes, epoch)) for epoch in range(max(len(values), len(sizes)))
+    ]
+
+
+def _rates(block: Block, sizes: list[int]) -> list[float]:
+    key = "learningRatesPerSample"
+    given, setting = _only(block, key, "learningRatesPerMB") or (key, block.need(key, "0.01"))
+    rates = setting.numbers(0, _LARGEST)
+    return rates if given == key else [rate / size for rate, size in _with_sizes(rates, sizes)]
+
+
+def _momenta(block: Block, sizes: list[int]) -> list[float]:
+    given, setting = _only(block, "momentumAsTimeConstant", "momentumPerSample", "momentumPerMB") or (
+        "",
+        None,
+    )
+    if setting and given == "momentumAsTimeConstant":
+        return [math.exp(-1 / samples) if samples else 0.0 for samples in setting.numbers(0, 10**12)]
+    values = _below_one(setting) if setting else [0.9]
+    return (
+        values
+        if given == "momentumPerSample"
+        else [m ** (1 / size) for m, size in _with_sizes(values, sizes)]
+    )
+
+
+def _below_one(setting: Setting) -> list[float]:
+    if max(values := setting.numbers(0, 1)) > 1 - 1e-7:
+        setting.refuse_value("below 1", setting.text)
+    return values
+
+
+def _method(block: Block, has_momentum: bool) -> tuple[str, dict[str, Any]]:
+    """As in CNTK, AdaGrad and RMSProp have no momentum."""
+    kind = block.choice(
+        "gradUpdateType", ["none", "normal", "simple", "adagrad", "rmsProp", "fsAdaGrad"]
+    ).lower()
+    kind = "adagrad" if block.truth("useAdagrad", False) else kind
+    normalises, is_nesterov = block.truth("normWithAveMultiplier", True), block.truth("useNAG", False)
+    rms_prop = [block.number(key, default, high=_LARGEST) for key, default in _RMS_PROP.items()]
+    variance = schedules.momentum_as_time_constant_schedule(
+        block.number("varianceTimeConstant", 720_000, high=10**12)
+    )
+    own: dict[str, dict[str, Any]] = {
+        "adagrad": {"need_ave_multiplier": normalises},
+        "rmsprop": dict(
+            zip(["gamma", "inc", "dec", "max", "min"], rms_prop, strict=True), need_ave_multiplier=normalises
+        ),
+        "fsadagrad": {"variance_momentum": variance},
+    }
+    limit = block.number("clippingThresholdPerSample", math.inf)
+    clipping = {
+        "gradient_clipping_threshold_per_sample": limit if limit < _LARGEST else math.inf,
+        "gradient_clipping_with_truncation": block.truth("gradientClippingWithTruncation", True),
+    }
+    if kind in own:
+        return kind, own[kind] | clipping
+    return "sgd" if not has_momentum else "nesterov" if is_nesterov else "momentum_sgd", clipping
