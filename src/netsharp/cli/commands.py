@@ -76,7 +76,7 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-_DATA_HELP = "A CSV, Parquet, xlsx, IDX or NPZ file, or a folder or zip of photos."
+_DATA_HELP = "A CSV, Parquet, xlsx, IDX, NPZ or CNTK text file, or a folder or zip of photos."
 DataFile = Annotated[Path, Argument(metavar="DATA", help=_DATA_HELP)]
 ModelFile = Annotated[
     Path,
@@ -414,6 +414,21 @@ def import_(
     from netsharp.cli.importing import run_import
 
     run_import(old, output, node, context.params)
+
+
+@app.command()
+def run(
+    config: Annotated[str, Argument(metavar="CONFIG.cntk", help="A BrainScript config, or several with +.")],
+    settings: Annotated[
+        list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings that replace the config's.")
+    ] = None,
+    threads: Threads = None,
+    json: Json = False,
+) -> None:
+    """Run a CNTK config: its train, test and write commands."""
+    from netsharp.cli.run import run_config
+
+    run_config(config, settings or [], threads, json)
 
 
 @app.command()
