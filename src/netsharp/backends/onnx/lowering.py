@@ -20,7 +20,7 @@ from netsharp.graph.node import Op
 from netsharp.graph.pooling import MaxPool
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
-from netsharp.graph.windows import Unfold
+from netsharp.graph.windows import Fold, Unfold
 
 _ACTIVATIONS = {"sigmoid": "Sigmoid", "relu": "Relu", "softplus": "Softplus"}
 
@@ -120,6 +120,8 @@ def _operator(
             return _pooled(node, values) or _argmax(x, node.op) or _reduce(x, node.op, node)
         case Unfold(slides, padding):
             return windows.unfold(x, slides, padding)
+        case Fold(slides, sizes) if BATCH not in x.shape[1:]:
+            return windows.fold(x, slides, sizes)
         case MaxPool(slides) if windows.can_pool(x, slides):
             return windows.max_pool(x, slides)
         case Convolve(slides):

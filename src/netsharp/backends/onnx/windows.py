@@ -7,7 +7,7 @@ import numpy as np
 
 from netsharp.backends.onnx.functions import elementwise
 from netsharp.backends.onnx.layout import pad, reshape, slice_axis, take, transpose
-from netsharp.backends.onnx.values import Sizes, Value, apply, integers
+from netsharp.backends.onnx.values import Sizes, Value, apply, constant, integers
 from netsharp.graph import BATCH
 from netsharp.graph.windows import Slides, counts, kernels
 
@@ -56,6 +56,16 @@ def unfold(x: Value, slides: Slides, padding: float) -> Value:
         x = take(x, integers(places + slide.first + before), axis)
     axes = range(len(x.shape))
     return transpose(x, [*axes[:leading], *axes[leading::2], *axes[leading + 1 :: 2]])
+
+
+def fold(cells: Value, slides: Slides, sizes: Sizes) -> Value:
+    """A transposed convolution, in which each cell of the window is a map with a kernel of a single 1."""
+    leading, count = cells.shape[: -2 * len(slides)], prod(kernels(slides))
+    rows, planes = (leading or (1,))[0], prod(leading[1:])
+    listed = transpose(reshape(cells, (rows, planes, prod(counts(slides)), count)), (0, 1, 3, 2))
+    ones = np.tile(np.eye(count), (planes, 1)).reshape(planes, count, 1, *kernels(slides))
+    maps = reshape(listed, (rows, planes, count, *counts(slides)))
+    return reshape(convolve_transposed(maps, constant(ones, np.float32), slides, sizes), (*leading, *sizes))
 
 
 def _pool(operator: str, x: Value, slides: Slides, **attributes: Any) -> Value:
