@@ -14,7 +14,10 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", ["python.md", "learners.md", "training.md", "model-file.md", "../README.md"])
+@pytest.mark.parametrize(
+    "page",
+    ["python.md", "learners.md", "training.md", "model-file.md", "gpus.md", "checkpoints.md", "../README.md"],
+)
 def test_the_snippets_of_a_page_run_in_order(page):
     snippets = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs" / page).read_text("utf-8"), re.DOTALL)
     assert snippets

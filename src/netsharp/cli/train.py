@@ -89,6 +89,7 @@ def run_train(
     except DivergenceError as error:
         if is_first:
             _rescue(error, output)
+            checkpoint.unlink(missing_ok=True)  # resuming would diverge again
         raise
     if not is_first:
         return

@@ -88,5 +88,7 @@ def parallel_runner(
         is_lasting=True,
         is_ragged=True,
     )
+    if len(share.rows):  # PyTorch's compiler tunes to the first size that it sees, also in a resumed run
+        summing.run(inputs, np.zeros(capacity, np.int32))
     updating = runner_on(settings.device, halves.updating, state, 1, settings.threads, {})
     return ParallelRunner(halves, summing, updating, batch_size, capacity, share.own, cluster)

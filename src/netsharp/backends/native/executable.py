@@ -54,10 +54,11 @@ class Executable:
     def _stored(self, name: str) -> Array:
         return self._memory[self.manifest.slots[name][0] :].view(self._leaves[name].dtype)
 
-    def read(self, name: str) -> Array:
+    def read_into(self, name: str, array: Array) -> None:
         if name in self._views:
-            return self._views[name].copy()
-        return self.manifest.slots[name][1].unpack(self._leaves[name].shape, self._stored(name))
+            array[...] = self._views[name]
+        else:
+            self.manifest.slots[name][1].unpack(self._stored(name), array)
 
     def write(self, values: Mapping[str, Array | float]) -> None:
         for name, value in values.items():

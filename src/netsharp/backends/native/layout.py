@@ -78,12 +78,10 @@ class Layout:
         for columns, block in self._blocks(turned.shape, memory):
             block[...] = turned[columns]
 
-    def unpack(self, shape: tuple[int, ...], memory: Array) -> Array:
-        array = np.empty(shape, memory.dtype)
+    def unpack(self, memory: Array, array: Array) -> None:
         turned = array.squeeze().transpose(self.order)
         for columns, block in self._blocks(turned.shape, memory):
             turned[columns] = block
-        return array
 
     def _blocks(self, shape: tuple[int, ...], memory: Array) -> Iterator[tuple[tuple[slice, ...], Array]]:
         """Pieces of the logical array, each with a view of where it is stored."""

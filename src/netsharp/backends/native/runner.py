@@ -12,7 +12,7 @@ from netsharp.backends.native.request import MOST_DENSITY_FOR_SKIPPING, Request
 from netsharp.backends.native.target import Target, host
 from netsharp.backends.runner import MOST_ROWS, checked_order
 from netsharp.errors import ShapeError
-from netsharp.graph import BATCH, Array, Program, name_of
+from netsharp.graph import BATCH, Array, Program
 from netsharp.graph.node import show_shape
 
 LEAST_WIDTH_FOR_SKIPPING = 64
@@ -45,22 +45,29 @@ class NativeRunner:
             (name, np.dtype(y.dtype), BATCH in y.shape, y.shape[BATCH in y.shape :])
             for name, y in program.outputs.items()
         ]
-        updated = set(map(name_of, program.updates))
+        self._batch_size, self._capacity_for_one_row = batch_size, batch_size if program.updates else 1
+        self._executables = {batch_size: Executable(self._request)} if program.updates else {}
+        in_place = self._executables[batch_size].manifest.slots if program.updates else {}
         self._fixed = {
             name: np.zeros(leaf.shape, leaf.dtype)
             for name, leaf in program.state.items()
-            if name not in updated
+            if name not in in_place
         }
-        self._batch_size, self._capacity_for_one_row = batch_size, batch_size if updated else 1
-        self._executables: dict[int, Executable] = {batch_size: Executable(self._request)} if updated else {}
         self.write(state)
 
     def read(self, names: Iterable[str] | None = None) -> dict[str, Array]:
-        values = {}
-        for name in self._request.program.state if names is None else names:
-            fixed = self._fixed.get(name)
-            values[name] = self._executables[self._batch_size].read(name) if fixed is None else fixed.copy()
+        leaves = self._request.program.state
+        chosen = leaves if names is None else names
+        values = {name: np.empty(leaves[name].shape, leaves[name].dtype) for name in chosen}
+        self.read_into(values)
         return values
+
+    def read_into(self, arrays: Mapping[str, Array]) -> None:
+        for name, array in arrays.items():
+            if name in self._fixed:
+                array[...] = self._fixed[name]
+            else:
+                self._executables[self._batch_size].read_into(name, array)
 
     def write(self, values: Mapping[str, Array | float]) -> None:
         for name, value in values.items():

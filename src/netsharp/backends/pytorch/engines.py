@@ -1,8 +1,10 @@
 """Where PyTorch works. All that only a GPU needs is here: its memory, its queue, and CUDA graphs."""
 
+import os
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from shutil import which
 
 import torch
 
@@ -42,10 +44,13 @@ class Engine:
 
 
 class CudaEngine(Engine):
-    fuses = find_spec("triton") is not None
-
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)
+        # Triton builds its launchers with a C compiler, and serves GPUs from Volta on.
+        has_compiler = any(map(which, [os.environ.get("CC", "gcc"), "clang"]))
+        self.fuses = (
+            bool(find_spec("triton")) and has_compiler and torch.cuda.get_device_capability(device) >= (7, 0)
+        )
         self._graphs: dict[Hashable, torch.cuda.CUDAGraph | None] = {}
         self._side = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
         self._pool = torch.cuda.graph_pool_handle()

@@ -4,13 +4,18 @@ from collections.abc import Callable, Iterable, Mapping
 from math import prod
 from time import monotonic
 
+import numpy as np
 import torch
 
+from netsharp.backends.native import NativeRunner
 from netsharp.backends.pytorch.cluster import Cluster
 from netsharp.backends.pytorch.runner import SECONDS_BETWEEN_REPORTS, TorchRunner
+from netsharp.backends.pytorch.tracing import DTYPES
 from netsharp.backends.runner import Runner
 from netsharp.graph import Array, name_of
 from netsharp.graph.halves import Halves
+
+_ONE_ROW = {"any": np.zeros(1)}
 
 
 class ParallelRunner:
@@ -39,7 +44,11 @@ class ParallelRunner:
             name: part.view(shape) for (name, shape), part in zip(shapes.items(), parts, strict=True)
         }
         changing = set(map(name_of, halves.updating.updates))
-        self._passed_back = [name for name in halves.summing.state if name in changing]
+        self._passed_back = {
+            name: torch.zeros(leaf.shape, dtype=DTYPES[leaf.dtype], device=cluster.memory)
+            for name, leaf in halves.summing.state.items()
+            if name in changing
+        }
         self._homes = dict.fromkeys(halves.summing.state, summing) | dict.fromkeys(
             halves.updating.state, updating
         )
@@ -72,22 +81,25 @@ class ParallelRunner:
         if not len(rows):
             self._flat.zero_()
         for start in range(0, len(rows), self._capacity):
+            earlier = self._flat.clone() if start else None
             self._summing.run(inputs, rows[start : start + self._capacity])
-            for name, part in _tensors(self._summing, self._sums).items():
-                self._sums[name].add_(part.to(self._flat.device)) if start else self._sums[name].copy_(part)
+            _read_into(self._summing, self._sums)
+            if earlier is not None:
+                self._flat += earlier
         self._cluster.add_up(self._flat)
         _write(self._updating, self._sums)
         self._updating.run(_ONE_ROW)
-        _write(self._summing, _tensors(self._updating, self._passed_back))
+        _read_into(self._updating, self._passed_back)
+        _write(self._summing, self._passed_back)
 
 
-_ONE_ROW = {"any": torch.zeros(1).numpy()}
-
-
-def _tensors(runner: Runner, names: Iterable[str]) -> dict[str, torch.Tensor]:
-    if isinstance(runner, TorchRunner):
-        return {name: runner.tensors[name] for name in names}
-    return {name: torch.from_numpy(array) for name, array in runner.read(names).items()}
+def _read_into(runner: Runner, tensors: Mapping[str, torch.Tensor]) -> None:
+    if isinstance(runner, NativeRunner):
+        runner.read_into({name: tensor.numpy() for name, tensor in tensors.items()})
+        return
+    values = runner.tensors if isinstance(runner, TorchRunner) else runner.read(tensors)
+    for name, tensor in tensors.items():
+        tensor.copy_(torch.as_tensor(values[name]))
 
 
 def _write(runner: Runner, tensors: Mapping[str, torch.Tensor]) -> None:

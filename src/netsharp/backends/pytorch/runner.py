@@ -125,6 +125,7 @@ class TorchRunner:
         for start in range(0, rows, self._batch_size):
             batch = slice(start, min(rows, start + self._batch_size))
             step = self._full_step if batch.stop - start == self._batch_size else self._short_step
-            outputs = step(*(staged[batch] for staged in self._staged.values()))
+            # Detached, or the compiler would tie the batch's size to that of the buffer.
+            outputs = step(*(staged[batch].detach() for staged in self._staged.values()))
             for (name, y), output in zip(self._outputs.items(), outputs, strict=True):
                 self._results[name][batch if BATCH in y.shape else ...] = output
