@@ -59,7 +59,14 @@ export const Fault = ({ children: text }) =>
     </p>
   );
 
-export const Notes = ({ notes }) => notes?.map((note) => <p class="notice">{capitalised(note)}</p>);
+export const Notes = ({ notes }) =>
+  notes?.length > 0 && (
+    <ul class="notice notes">
+      {notes.map((note) => (
+        <li>{note}</li>
+      ))}
+    </ul>
+  );
 
 /** Only for what the server has drawn, which writes users' names as text. */
 export const Drawn = ({ markup, ...rest }) => <div dangerouslySetInnerHTML={{ __html: markup }} {...rest} />;

@@ -10,7 +10,7 @@ const percent = (share) => (share > 0.999 && share < 1 ? "> 99.9%" : `${(100 * s
 export function Answer({ model, reply, error }) {
   const Shown = reply?.predictions.length === 1 ? One : Many;
   return (
-    <Card title="Answer" kind="answer" hint={model.label && `The model's ${model.label}`}>
+    <Card title="Answer" kind="answer" hint={model.label && `For the column ${model.label}`}>
       <Fault>{error}</Fault>
       <div aria-live="polite" class="stack grows">
         {reply ? (

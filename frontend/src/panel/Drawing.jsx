@@ -78,9 +78,7 @@ export function Drawing({ model, send, sendRow }) {
       <div class="beside">
         <figure>
           <canvas ref={seen} width={width} height={height} />
-          <figcaption class="quiet small">
-            What the model sees, {width} × {height}
-          </figcaption>
+          <figcaption class="quiet small">What the model sees</figcaption>
         </figure>
         {!model.takesPhotos && !model.brightest && (
           <Field label="White in its data">

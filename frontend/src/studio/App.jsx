@@ -53,8 +53,9 @@ export function App({ studio, datasets }) {
     });
   }
   useEffect(starting.clear, [page]);
-  onkeydown = (event) =>
-    event.key === "Enter" && (event.ctrlKey || event.metaKey) && !event.repeat && train();
+  onkeydown = (event) => {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && !event.repeat) train();
+  };
 
   const running = runs.all.find((run) => run.status === "running");
   const finished = runs.shown?.status === "done" ? runs.shown : runs.all.find((run) => run.status === "done");

@@ -21,7 +21,7 @@ export function DataPage({ studio, data }) {
 
   return (
     <>
-      <Heading title="Data" hint="A table or photos to learn from. Nothing leaves this computer.">
+      <Heading title="Data" hint="A table or photos to learn from. They stay on this computer.">
         {data.isReady && <Onward to="network">Choose a network</Onward>}
       </Heading>
       <div class={data.current ? "sources" : "sources first"}>
@@ -95,6 +95,12 @@ function Chosen({ data, onRemove }) {
         )}
         <Fault>{data.error ?? preview?.problem}</Fault>
         <Notes notes={preview?.notes} />
+        {[preview?.problem, preview?.notes].join().includes(" --") && (
+          <p class="quiet small">
+            Those options are the command line's. Here, set a column's kind below, or say how the file is
+            written.
+          </p>
+        )}
         {preview?.kind === "table" && <ReadingOptions reading={current.reading} change={change} />}
       </Card>
       {preview && <Contents preview={preview} reading={current.reading} change={change} />}

@@ -12,14 +12,14 @@ export function NetworkPage({ studio, data, draft, train }) {
   const options = Object.entries(LEARNERS).map(([key, { name }]) => [key, name]);
   const { about, name } = LEARNERS[draft.learner];
   const hint = data.isReady
-    ? `What is to learn from ${data.current.name}.`
+    ? `The model that will learn from ${data.current.name}.`
     : "Describe a network, or pick another learner.";
   const set = (key, value) => draft.change({ settings: { ...draft.settings, [key]: value } });
   return (
     <>
       <Heading title="Network" hint={hint}>
         {data.preview?.task ? (
-          <button class="primary" onClick={train}>
+          <button class="primary" disabled={!data.isReady} onClick={train}>
             <Icon name="play" /> Train
           </button>
         ) : (
@@ -100,7 +100,7 @@ function Script({ studio, data, draft }) {
       </Card>
       <Card
         title="Diagram"
-        kind="dotted"
+        kind="sketch"
         actions={isStale && diagram.current && <span class="quiet small">Before the error</span>}
       >
         <Scrolls label="Diagram">

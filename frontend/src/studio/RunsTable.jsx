@@ -4,6 +4,7 @@ import { RemoveButton } from "./parts.jsx";
 import { isActive } from "./state.js";
 
 const MOST_BESIDE = 5;
+const MINOR = ["Data", "Weights", "Training", "Test", "Time"]; // the columns that a phone has no room for
 
 export const Status = ({ run }) => <span class={`tag ${run.status}`}>{capitalised(run.status)}</span>;
 
@@ -38,7 +39,9 @@ export function RunsTable({ runs: { all, shown, show, beside, setBeside }, onRem
             <tr>
               {["Run", "Model", "Data", "Weights", ...scored.map(capitalised), "Time", "Status"].map(
                 (heading) => (
-                  <th scope="col">{heading}</th>
+                  <th scope="col" class={MINOR.includes(heading) ? "minor" : ""}>
+                    {heading}
+                  </th>
                 ),
               )}
               <td />
@@ -64,14 +67,14 @@ export function RunsTable({ runs: { all, shown, show, beside, setBeside }, onRem
                 <td>
                   {run.description} <small>{settingsOf(run)}</small>
                 </td>
-                <td>
+                <td class="minor">
                   {run.name} <small>{run.reading.label}</small>
                 </td>
-                <td>{run.parameters ? whole(run.parameters) : ""}</td>
+                <td class="minor">{run.parameters ? whole(run.parameters) : ""}</td>
                 {scored.map((rows) => (
-                  <td class={rows}>{run.scores[rows]}</td>
+                  <td class={rows === "validation" ? rows : "minor"}>{run.scores[rows]}</td>
                 ))}
-                <td>{run.seconds && !isActive(run) ? duration(run.seconds) : ""}</td>
+                <td class="minor">{run.seconds && !isActive(run) ? duration(run.seconds) : ""}</td>
                 <td>
                   <Status run={run} />
                 </td>

@@ -4,13 +4,7 @@ const count = (label, placeholder = "auto") => ({ label, placeholder, min: 1, st
 const choice = (label, ...options) => ({ label, options });
 
 export const SETTINGS = {
-  net: choice(
-    "Network",
-    [undefined, "Chosen for the data"],
-    ["mlp", "Plain (mlp)"],
-    ["cnn", "For photos (cnn)"],
-    ["resnet18", "Pretrained (resnet18)"],
-  ),
+  net: choice("Network", [undefined, "Default"], ["mlp", "mlp"], ["cnn", "cnn"], ["resnet18", "resnet18"]),
   k: count("Neighbours (k)", "5"),
   C: { label: "Cost (C)", placeholder: "1", min: 0, step: "any" },
   epochs: count("Epochs"),
@@ -38,7 +32,8 @@ export const LEARNERS = {
   script: { name: "Net#", settings: [...FOR_NETWORKS, "preset"] },
   neural: {
     name: "Automatic",
-    about: "A network that netsharp designs: an ensemble for a table, and a convolutional one for photos.",
+    about:
+      "A network that netsharp designs: an ensemble for a table, and for photos a small cnn, or resnet18, whose pretrained weights it downloads.",
     settings: ["net", ...FOR_NETWORKS],
   },
   knn: {

@@ -20,7 +20,7 @@ def run_studio(port: int, folder: Path | None, opens_browser: bool) -> None:
 
     with closing(Listener("127.0.0.1", port)) as listener:
         workspace = Workspace(folder or user_data_path("netsharp", appauthor=False) / "studio")
-        with closing(Runs(workspace)) as runs:
+        with workspace.held(), closing(Runs(workspace)) as runs:
             # As an exception, so that a run under way is stopped too.
             signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
             server, console = listener.server(create_studio(workspace, runs)), messages()

@@ -21,6 +21,7 @@ SCORE_TITLES = {"classify": "Validation accuracy", "regress": "Validation RMSE"}
 _MOST_POINTS = 400
 _MOST_DOTS = 1500
 _TICKS = 5
+_SKIPPED_PART = 20
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,8 @@ def _lines(
     from_zero: bool = False,
     is_share: bool = False,
 ) -> Element:
-    values = [value for line in series.values() for value in line] or [0, 1]
+    # The first epochs are left off the scale, or they would flatten the differences between the rest.
+    values = [value for line in series.values() for value in line[len(line) // _SKIPPED_PART :]] or [0, 1]
     up = _Axis.around(min(0, *values) if from_zero else min(values), max(values), is_share)
     paths, ends = [], []
     for number, (name, line) in enumerate(series.items()):
@@ -115,9 +117,10 @@ def _lines(
     stretched = tag(
         "svg",
         tag("g", paths[::-1], fill="none", stroke_width=2, stroke_linejoin="round"),
-        viewBox="0 0 100 100",
+        y="-2%",
+        height="104%",
+        viewBox="0 -2 100 104",
         preserveAspectRatio="none",
-        overflow="visible",
     )
     return _chart(title, "Epoch", across, up, [stretched, *ends[::-1]], 170)
 

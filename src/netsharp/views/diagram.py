@@ -14,7 +14,7 @@ _WIDTH, _HEIGHT, _BESIDE, _BELOW, _MARGIN = 300, 54, 20, 36, 16
 _LANE = 22
 """The room for an edge that passes layers by."""
 _MOST_LANES = 8
-_LABEL_ROOM = 96
+_LETTER_WIDTH = 6
 _FOOT = 30
 _NAME_LETTERS, _DETAIL_LETTERS = 18, 27
 _FONTS = "Inter, system-ui, 'Segoe UI', Helvetica, Arial, sans-serif"
@@ -44,7 +44,7 @@ def diagram(boxes: Sequence[Box]) -> Element:
         for depth, names in levels.items()
         for at, name in enumerate(names)
     }
-    edges, skips = [], 0
+    edges, skips, width = [], 0, inner + 2 * _MARGIN
     for box in boxes:
         for source, kind in box.sources.items():
             if depths[box.name] - depths[source] == 1:
@@ -53,8 +53,8 @@ def diagram(boxes: Sequence[Box]) -> Element:
                 lane = _MARGIN + inner + _LANE * (1 + skips % _MOST_LANES)
                 edges.append(_skip(corners[source], corners[box.name], lane, kind))
                 skips += 1
+                width = max(width, lane + _MARGIN + _LETTER_WIDTH * min(len(kind), _NAME_LETTERS))
 
-    width = inner + 2 * _MARGIN + (_LANE * min(skips, _MOST_LANES) + _LABEL_ROOM if skips else 0)
     height = len(levels) * (_HEIGHT + _BELOW) - _BELOW + 2 * _MARGIN + _FOOT
     counts = [box.parameters for box in boxes if box.parameters is not None]
     total = (
@@ -123,8 +123,8 @@ def _glyph(box: Box) -> Iterator[Element]:
 
 
 def _step(source: tuple[float, float], target: tuple[float, float], kind: str) -> Element:
-    slant = (target[0] - source[0]) / 4  # so that several edges meet a box at places of their own
-    slant = max(-0.4 * _WIDTH, min(0.4 * _WIDTH, slant * 2))
+    # So that several edges meet a box at places of their own.
+    slant = max(-0.4 * _WIDTH, min(0.4 * _WIDTH, (target[0] - source[0]) / 2))
     x1, y1 = source[0] + _WIDTH / 2 + slant, source[1] + _HEIGHT
     x2, y2 = target[0] + _WIDTH / 2 - slant, target[1] - 2
     middle = (y1 + y2) / 2

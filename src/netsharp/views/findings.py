@@ -58,8 +58,7 @@ class Findings:
 
     @cached_property
     def image(self) -> ImageFormat | None:
-        schema = self.model.schema
-        return picture_format(schema, schema.feature_count, self.model.source)
+        return picture_format(self.model.schema, self.model.source, self.dataset.features)
 
     @cached_property
     def outputs(self) -> dict[str, Array]:

@@ -4,6 +4,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from netsharp.data.dataset import dense_rows
 from netsharp.data.kinds import NUMBER, Column
 from netsharp.graph import Array
 from netsharp.model import ClassificationEvaluation
@@ -51,7 +52,7 @@ def confusion(scores: ClassificationEvaluation) -> Element:
 def worst_mistakes(findings: Findings) -> Element:
     worst = findings.worst(_MOST_PICTURES if findings.image else _MOST_ROWS)
     if not len(worst):
-        return tag("p.quiet", "It got every row of a known class right.")
+        return tag("p.quiet", "There are none.")
     return _as_gallery(findings, worst) if findings.image else _as_table(findings, worst)
 
 
@@ -59,7 +60,7 @@ def _as_gallery(findings: Findings, worst: Array) -> Element:
     assert findings.image
     dataset, rows = findings.dataset, findings.rows[worst]
     pictures = as_pictures(
-        dataset.features[rows], findings.image, 255 if findings.model.schema.image else None
+        dense_rows(dataset.features, rows), findings.image, 255 if findings.model.schema.image else None
     )
     files, figures = dataset.kept.get("file"), []
     for at, row, picture in zip(worst.tolist(), rows.tolist(), pictures, strict=True):
@@ -73,12 +74,12 @@ def _as_gallery(findings: Findings, worst: Array) -> Element:
 
 
 def _as_table(findings: Findings, worst: Array) -> Element:
-    schema, features = findings.model.schema, findings.dataset.features
+    schema, features = findings.model.schema, dense_rows(findings.dataset.features, findings.rows[worst])
     names = feature_names(schema, schema.feature_count)[:_MOST_COLUMNS]
     columns = schema.columns or (NUMBER,) * len(names)
     lines: list[list[Child]] = [
-        [*_answer(findings, at), *map(_cell, columns, features[findings.rows[at], :_MOST_COLUMNS])]
-        for at in worst.tolist()
+        [*_answer(findings, at), *map(_cell, columns, row[:_MOST_COLUMNS])]
+        for at, row in zip(worst.tolist(), features, strict=True)
     ]
     detail = schema.class_heading.capitalize() if schema.classes else "Error"
     return table(["Actual", "Predicted", detail, *map(shortened, names)], lines, "The worst rows")

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from importlib import import_module
 from typing import Any
 
 from netsharp.training import Epoch, Observer, Outline, Plan
@@ -34,7 +35,7 @@ def live_progress() -> Iterator[Observer | None]:
 @lru_cache(maxsize=1)
 def _display_for(cell: int) -> Any:
     """One for each run of a cell, so that a search over settings doesn't leave a hundred charts."""
-    return sys.modules["IPython"].display.display({"text/plain": ""}, raw=True, display_id=True)
+    return import_module("IPython.display").display({"text/plain": ""}, raw=True, display_id=True)
 
 
 class _Progress:

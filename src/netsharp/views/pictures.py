@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.data import Dataset
+from netsharp.data.dataset import Features, dense_rows
+from netsharp.data.digits import SIDE as DIGITS_SIDE
 from netsharp.data.kinds import NUMBER, ImageFormat
 from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import parse_script
@@ -28,24 +29,32 @@ _LEAST_SIDE = 8
 _LEAST_UNNAMED_SIDE = 16
 """A hundred columns without names are as likely to be anything else."""
 _LONGEST_SCRIPT_REREAD = 100_000
+_SAMPLED_ROWS = 100
 _THUMBNAIL_SIDE = 128
 _MOST_FILTERS = 64
 _NEGATIVE, _POSITIVE, _NEUTRAL = (37, 84, 199), (214, 84, 22), (244, 243, 240)
 
 
-def picture_format(schema: Schema | Dataset, count: int, source: str | None = None) -> ImageFormat | None:
-    """How rows of `count` features are pictures, if they are. `source` is the Net# script that takes them."""
+def picture_format(
+    schema: Schema, source: str | None = None, features: Features = None
+) -> ImageFormat | None:
+    """How a model's rows are pictures, if they are. Its Net# `source` and its `features` help to tell."""
     if schema.image or any(column != NUMBER for column in schema.columns or ()):
         return schema.image
-    declared = _input_shapes(source) if source else [shape for _, shape in getattr(schema, "inputs", ())]
+    declared = _input_shapes(source) if source else [shape for _, shape in schema.inputs]
     image = format_of_shape(declared[0] or ()) if len(declared) == 1 else None
     if image and min(image.height, image.width) >= _LEAST_SIDE:
         return image
-    side, names = math.isqrt(count), schema.feature_names
-    if side * side != count or side < _LEAST_SIDE:
+    side, names = math.isqrt(schema.feature_count), schema.feature_names
+    if side * side != schema.feature_count or side < _LEAST_SIDE:
         return None
-    are_pixels = all(map(_PIXEL_NAME.fullmatch, names)) if names else side >= _LEAST_UNNAMED_SIDE or side == 8
-    return ImageFormat(1, side, side) if are_pixels else None
+    if names:
+        return ImageFormat(1, side, side) if all(map(_PIXEL_NAME.fullmatch, names)) else None
+    if features is not None and features.dtype != np.uint8:
+        sample = dense_rows(features, np.arange(min(features.shape[0], _SAMPLED_ROWS)))
+        if not 0 <= sample.min() <= sample.max() <= 1:
+            return None
+    return ImageFormat(1, side, side) if side >= _LEAST_UNNAMED_SIDE or side == DIGITS_SIDE else None
 
 
 def format_of_shape(shape: Shape) -> ImageFormat | None:

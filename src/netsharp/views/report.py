@@ -21,7 +21,7 @@ from netsharp.wording import counted
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _MOST_ITEMS = 12
 _MEANINGS = {
-    "Log loss": "Lower is better; sure mistakes cost most",
+    "Log loss": "Lower is better",
     "AUC": "1 ranks perfectly, and 0.5 is chance",
     "MAE": "The mean size of an error",
     "R squared": "1 is perfect, and 0 is the mean alone",

@@ -18,7 +18,7 @@ _USUAL_BRIGHTEST = (1, BRIGHTEST, 255)
 
 def describe_model(model: Model, name: str) -> dict[str, Any]:
     schema = model.schema
-    picture = picture_format(schema, schema.feature_count, model.source)
+    picture = picture_format(schema, model.source)
     drawing = None
     if picture and picture.channels == 1 and max(picture.height, picture.width) <= _LARGEST_DRAWING:
         brightest = 255 if schema.image else _brightest(model, picture)

@@ -14,6 +14,7 @@ import numpy as np
 
 from netsharp.data import Columns, Dataset, read_dataset
 from netsharp.data.columns import DEFAULT_LABEL
+from netsharp.data.dataset import dense_rows
 from netsharp.data.kinds import NUMBER, ImageFormat
 from netsharp.data.photos import Photos, find_photos, holds_photos
 from netsharp.data.reading import opened
@@ -102,7 +103,7 @@ def _look_at_table(found: Preview, path: Path, reading: Reading) -> None:
     dataset = dataset or read_dataset(path, wanted)
     _, problem, reason, _ = Job(dataset, None, Settings(task=reading.task)).posed(None)
     outline, schema = outline_for(problem, reason, "", "", {}, dataset.notes), problem.schema
-    image, source = picture_format(schema, schema.feature_count), schema.source
+    image, source = picture_format(schema, None, dataset.features), schema.source
     found._sizes = {**schema.sizes, "features": Expansion(schema.columns, schema.feature_count).width}
     found.shown |= {
         "task": schema.task,
@@ -124,7 +125,7 @@ def _look_at_table(found: Preview, path: Path, reading: Reading) -> None:
         _look_at_pixels(found, problem, image)
     if schema.feature_count <= MOST_FIELDS:
         columns = dataset.columns or (NUMBER,) * schema.feature_count
-        rows = dataset.features[_evenly(dataset.rows, _EXAMPLES)]
+        rows = dense_rows(dataset.features, _evenly(dataset.rows, _EXAMPLES))
         found.for_panel["examples"] = [list(map(cell_value, columns, row)) for row in rows]
 
 
@@ -152,7 +153,7 @@ def _look_at_pixels(found: Preview, problem: Problem, image: ImageFormat) -> Non
     labels = [classes[value] if classes else value for value in problem.targets.values[rows].tolist()]
     found.for_panel["brightest"] = brightest = float(problem.ranges.high.max())
     found.shown["pictures"] = _captioned(
-        as_pictures(problem.dataset.features[rows], image, brightest), labels
+        as_pictures(dense_rows(problem.dataset.features, rows), image, brightest), labels
     )
     found.shown["size"] = [image.height, image.width]
 

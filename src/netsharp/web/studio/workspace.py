@@ -5,10 +5,11 @@ import os
 import re
 import shlex
 import shutil
+import sqlite3
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import IO, Any
@@ -72,6 +73,20 @@ class Workspace:
             raise NetsharpError(
                 f"cannot keep runs in {folder}: {error.strerror}; choose another --folder"
             ) from None
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Against a second studio. SQLite's lock works on every system, and ends with its process."""
+        with ExitStack() as stack:
+            try:
+                lock = stack.enter_context(closing(sqlite3.connect(self.folder / ".lock", timeout=0)))
+                lock.execute("BEGIN EXCLUSIVE")
+            except sqlite3.OperationalError as error:
+                raise NetsharpError(
+                    f"cannot use {self.folder}: {error}; if a studio is running, use that one, "
+                    "or choose another --folder"
+                ) from None
+            yield
 
     def relative(self, path: Path) -> str:
         return str(path.relative_to(self.folder))
