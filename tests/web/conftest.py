@@ -1,11 +1,15 @@
+import io
+import shutil
 import threading
-from contextlib import ExitStack, contextmanager
+import zipfile
+from contextlib import ExitStack, closing, contextmanager
 from math import prod
 
 import httpx
 import numpy as np
 import pytest
 from PIL import Image
+from playwright.sync_api import expect, sync_playwright
 
 from netsharp import graph as g
 from netsharp.cli import main
@@ -14,20 +18,25 @@ from netsharp.loading import load
 from netsharp.model import Model, Schema
 from netsharp.model.predictor import FEATURES, PREDICTION, PROBABILITIES, Predictor
 from netsharp.web import Listener, create_app
+from netsharp.web.studio import Runs, Workspace, create_studio
 
 COLOURS = {"red": (250, 0, 0), "green": (0, 250, 0), "blue": (0, 0, 250)}
 
 
-@contextmanager
 def served(model, most_bytes=1_000_000):
+    return listening(create_app(model, most_bytes))
+
+
+@contextmanager
+def listening(app):
     """A client of a real server, on a free port of the loopback address."""
     listener = Listener("127.0.0.1", 0)
-    server = listener.server(create_app(model, most_bytes))
+    server = listener.server(app)
     thread = threading.Thread(target=listener.run, args=[server])
     thread.start()
     try:
         with httpx.Client(base_url=listener.url, timeout=60, trust_env=False) as client:
-            client.get("/health").raise_for_status()
+            client.get("/").raise_for_status()
             yield client
     finally:
         server.should_exit = True
@@ -95,3 +104,63 @@ def colours(folder):
 @pytest.fixture
 def row():
     return {"age": 41, "plan": "plus", "member": True, "joined": "2023-05-17"}
+
+
+@pytest.fixture
+def start_studio(tmp_path):
+    """Each studio that it starts has the same folder."""
+
+    @contextmanager
+    def start():
+        workspace = Workspace(tmp_path / "studio")
+        with closing(Runs(workspace)) as runs, listening(create_studio(workspace, runs)) as client:
+            yield client
+
+    return start
+
+
+@pytest.fixture
+def studio(start_studio):
+    with start_studio() as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def photo_zip():
+    """Makes a zip with a folder of noisy photos for each name and colour."""
+
+    def make(colours):
+        content, rng = io.BytesIO(), np.random.default_rng(0)
+        with zipfile.ZipFile(content, "w") as archive:
+            for name, colour in colours.items():
+                for number in range(60):
+                    pixels = rng.normal(colour, 20, (16, 16, 3)).clip(0, 255).astype(np.uint8)
+                    with archive.open(f"{name}/{number}.png", "w") as file:
+                        Image.fromarray(pixels).save(file, "PNG")
+        return content.getvalue()
+
+    return make
+
+
+@pytest.fixture(scope="module")  # while Playwright lives, no other event loop can run on this thread
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs Chromium on the PATH")
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    """Fails its test if a script throws, breaks the page's policy, or asks another computer for anything."""
+    faults = []
+    with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        page.on("dialog", lambda dialog: dialog.accept())
+        is_own = ("http://127.0.0.1:", "blob:", "data:")
+        page.on("request", lambda request: request.url.startswith(is_own) or faults.append(request.url))
+        yield page
+    assert not faults

@@ -21,7 +21,7 @@ def run_check(
     classes: int | None,
     targets: int | None,
     json: bool,
-    diagram: Path | None = None,
+    diagram: Path | None,
 ) -> None:
     diagram = checked_extra("--diagram", diagram, [path])
     script = read_net(path)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from netsharp.backends.devices import CPU
 from netsharp.cli.paths import read_and_report
 from netsharp.cli.photos import photos_to_evaluate, takes_photos
 from netsharp.cli.reporting import checked_extra, report_scoring
@@ -14,10 +15,16 @@ from netsharp.model.inputs import for_model
 
 
 def run_evaluate(
-    model_path: Path, data: Path, wanted: Columns, threads: int | None, json: bool, report: Path | None = None
+    model_path: Path,
+    data: Path,
+    wanted: Columns,
+    threads: int | None,
+    json: bool,
+    report: Path | None,
+    device: str = CPU,
 ) -> None:
     report = checked_extra("--report", report, [model_path, data])
-    model = load(model_path, threads)
+    model = load(model_path, threads, device=device)
     show_notes(model.notes, model_path.name)
     if takes_photos(model, [data]):
         dataset = photos_to_evaluate(model, data, wanted)

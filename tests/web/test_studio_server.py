@@ -1,0 +1,265 @@
+"""The studio's routes: uploads, previews, checks and runs."""
+
+import gzip
+import hashlib
+import io
+import json
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import time
+import zipfile
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pytest
+
+from netsharp.cli import main
+from netsharp.loading import load
+from netsharp.web.pages import STATIC
+from netsharp.web.studio import uploading, workspace
+
+SCRIPT = "input Data auto;\nhidden H [8] from Data all;\noutput Result auto from H all;\n"
+
+
+def upload(studio, content, name="table.csv"):
+    return studio.post("/api/data", files={"file": (name, content)}).raise_for_status().json()["id"]
+
+
+def look(studio, data, **reading):
+    return studio.put(f"/api/data/{data}", json=reading).raise_for_status().json()
+
+
+def submit(studio, data, script=None, reading=None, **method):
+    order = {"data": data, "script": script, "reading": reading or {}, "method": method}
+    return studio.post("/api/runs", json=order).raise_for_status().json()["id"]
+
+
+def wait_for(studio, number, condition=lambda run: run["status"] not in ("waiting", "running")):
+    for _ in range(1200):
+        overview = studio.get("/api/runs", params={"shown": number}).json()
+        run = next(run for run in overview["runs"] if run["id"] == number) | overview["shown"]
+        if condition(run):
+            return run
+        time.sleep(0.05)
+    raise AssertionError(run)
+
+
+@pytest.fixture
+def customers(studio, folder):
+    return upload(studio, (folder / "customers.csv").read_bytes(), "customers.csv")
+
+
+def test_the_preview_is_what_training_would_make_of_the_file(studio, customers):
+    found = look(studio, customers)
+    assert (found["task"], found["rows"], found["labelAt"]) == ("classify", 120, 4)
+    assert [column["kind"] for column in found["columns"].values()] == [
+        "number",
+        "category",
+        "boolean",
+        "date",
+    ]
+    assert found["columns"]["0"]["missing"] == 14
+    assert [name for name, _ in found["bars"]] == ["left", "stayed"]
+
+    found = look(studio, customers, label="age", ignore=["joined"])
+    assert (found["task"], list(found["columns"])) == ("regress", ["1", "2", "4"])
+    assert sum(rows for _, rows in found["bars"]) == found["rows"] == 106
+    assert studio.get("/api/data").json()[0]["reading"] == {"label": "age", "ignore": ["joined"]}
+
+
+def test_a_table_shows_its_rows_before_a_label_is_chosen(studio):
+    found = look(studio, upload(studio, b"size;price\n1,5;10\n2,5;20\n"))
+    assert found["needsLabel"]
+    assert (found["names"], found["sample"]) == (["size", "price"], [["1,5", "10"], ["2,5", "20"]])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"", "is empty"), (b"label,x\na,1\na,2\n", "only one class"), (b"\0\0\1\1", "IDX")],
+)
+def test_a_bad_file_is_explained(studio, content, message):
+    found = look(studio, upload(studio, content))
+    assert message in found["problem"]
+    assert "task" not in found
+
+
+def test_idx_images_come_with_their_labels(studio):
+    images = b"\0\0\x08\3" + np.array([20, 16, 16], ">u4").tobytes() + bytes(range(256)) * 20
+    labels = b"\0\0\x08\1" + np.array([20], ">u4").tobytes() + b"\0\1" * 10
+    files = [("file", ("a-labels-idx1-ubyte", labels)), ("file", ("a-images-idx3-ubyte", images))]
+    found = look(studio, studio.post("/api/data", files=files).json()["id"])
+    assert (found["size"], len(found["pictures"])) == ([16, 16], 20)
+    refused = studio.post("/api/data", files=[("file", ("a.csv", b"1")), ("file", ("b.csv", b"2"))])
+    assert "one file at a time" in refused.json()["detail"]
+
+
+@pytest.mark.parametrize(
+    ("name", "kept"),
+    [
+        ("../../up.csv", "up.csv"),
+        ("C:\\Users\\me\\Kunden Süd.csv", "Kunden Süd.csv"),
+        (".record.json", "record.json"),
+        ("$(x);'.csv", "_(x)__.csv"),
+        ("NUL.csv", "_NUL.csv"),
+        ("..", "data"),
+        ("x" * 400 + ".csv", "x" * 46 + ".csv"),
+    ],
+)
+def test_an_upload_stays_in_its_folder(studio, tmp_path, name, kept):
+    upload(studio, b"label,x\n", name)
+    written = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*") if path.is_file()}
+    assert written == {"studio/data/1/.record.json", f"studio/data/1/{kept}"}
+
+
+def test_uploads_are_limited_packed_and_unpacked(studio, monkeypatch, tmp_path):
+    monkeypatch.setattr(uploading, "MOST_BYTES", 20_000)
+    monkeypatch.setattr(uploading, "MOST_UNPACKED_BYTES", 100_000)
+    text, archive = b"1,2\n" * 30_000, io.BytesIO()
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as file:
+        file.writestr("table.csv", text)
+    for content in (text, gzip.compress(text), archive.getvalue()):
+        reply = studio.post("/api/data", files={"file": ("big", content)})
+        assert (reply.status_code, "limit" in reply.json()["detail"]) == (413, True)
+    assert studio.post("/api/data", content=iter([b"no length"])).status_code == 411
+    assert not list((tmp_path / "studio" / "data").iterdir())
+
+
+@pytest.mark.parametrize(
+    "headers", [{"Host": "example.com"}, {"Origin": "http://example.com"}, {"Sec-Fetch-Site": "cross-site"}]
+)
+def test_other_sites_are_refused(studio, headers):
+    assert studio.post("/api/data/demo", headers=headers).status_code == 403
+    assert studio.get("/api/runs", headers=headers).status_code == 403
+    assert studio.get("/api/data").json() == []
+
+
+@pytest.mark.parametrize("method", [{"net": "other.nn"}, {"test": "other.csv"}, {"epochs": "--test"}])
+def test_a_run_cannot_name_a_file(studio, customers, method):
+    reply = studio.post("/api/runs", json={"data": customers, "method": method})
+    assert (reply.status_code, reply.json()["field"]) == (422, *method)
+
+
+def test_diagnostics_are_placed_as_a_browser_counts(studio):
+    script = "// 😀\ninput Data [4];\noutput Result [2] from Dta all;"
+    check = studio.post("/api/check", json={"script": script}).json()
+    (found,) = check["diagnostics"]
+    assert script.encode("utf-16-le")[2 * found["from"] : 2 * found["to"]].decode("utf-16-le") == "Dta"
+    assert (found["line"], check["diagram"]) == (3, None)
+
+
+def test_a_script_is_fitted_to_the_data(studio, customers):
+    def check(script, data):
+        return studio.post("/api/check", json={"script": script, "data": data}).json()
+
+    assert "auto sizes need data" in check(SCRIPT, None)["diagram"]
+    assert "65 weights in all" in check(SCRIPT, customers)["diagram"]  # the plan's three categories count
+    misfit = check(SCRIPT.replace("Data auto", "Data [9]"), customers)
+    assert "the data has 6 features" in misfit["diagnostics"][0]["message"]
+    assert misfit["diagram"]
+
+
+def test_every_example_fits_its_data(studio, customers, photo_zip):
+    photos = upload(studio, photo_zip({"red": (250, 0, 0), "blue": (0, 0, 250)}), "photos.zip")
+    for data, count in ((customers, 3), (photos, 4), (studio.post("/api/data/demo").json()["id"], 4)):
+        starters = look(studio, data)["starters"]
+        assert len(starters) == count
+        for script in starters.values():
+            assert (
+                studio.post("/api/check", json={"script": script, "data": data}).json()["diagnostics"] == []
+            )
+
+
+def test_the_command_shown_repeats_the_run_after_a_restart(start_studio, folder, tmp_path, monkeypatch):
+    content = (folder / "customers.csv").read_bytes().replace(b"label", b"--it's $HOME")
+    with start_studio() as studio:
+        number = submit(studio, upload(studio, content), SCRIPT, {"label": "--it's $HOME"}, epochs=3, seed=5)
+        before = wait_for(studio, number)
+    with start_studio() as studio:
+        run = wait_for(studio, number)
+        model = studio.get(f"/api/runs/{number}/model").content
+    assert (run, run["status"], run["script"]) == (before, "done", SCRIPT)
+
+    monkeypatch.chdir(tmp_path / "studio")
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(shlex.split(run["command"])[1:])
+    assert Path("run-1.netsharp").read_bytes() == model
+
+
+def test_powershell_gets_text_as_text(monkeypatch):
+    monkeypatch.setattr(workspace.sys, "platform", "win32")
+    line = workspace.command_line(["train", "data\\1\\a.csv", "--label", "it's $x"])
+    assert line == "netsharp train data\\1\\a.csv --label 'it''s $x'"
+
+
+def test_runs_take_turns_stop_and_resume(studio, customers):
+    endless, waiting = (submit(studio, customers, SCRIPT, epochs=10**6) for _ in range(2))
+    wait_for(studio, endless, lambda run: run["hasCurves"])
+    assert studio.delete(f"/api/data/{customers}").status_code == 409
+    assert studio.get(f"/api/runs/{endless}/model").status_code == 409
+    for number in (waiting, endless):
+        studio.post(f"/api/runs/{number}/stop").raise_for_status()
+    assert [wait_for(studio, number)["canResume"] for number in (waiting, endless)] == [False, True]
+
+    studio.post(f"/api/runs/{endless}/resume").raise_for_status()
+    assert wait_for(studio, endless, lambda run: "Resuming" in run["messages"])["status"] == "running"
+
+
+def test_a_failed_run_leaves_the_next_one_alone(studio, customers, tmp_path):
+    failing = submit(studio, customers, learner="knn", epochs=3)
+    sound = submit(studio, customers, learner="knn", k=3)
+    assert wait_for(studio, failing)["error"].startswith("--epochs is for networks")
+    assert wait_for(studio, sound)["status"] == "done"
+
+    panel = studio.get(f"/api/runs/{sound}/panel.json").json()
+    assert panel["holdsRows"]
+    rows = [dict(zip(panel["names"], row, strict=True)) for row in panel["examples"]]
+    answers = studio.post(f"/api/runs/{sound}/predict", json={"rows": rows}).json()
+    assert answers["predictions"] == load(tmp_path / "studio/runs/2/model.netsharp").predict(rows).tolist()
+
+    exports = f"/api/runs/{sound}/exports"
+    assert studio.post(exports, json={"suffix": ".nn"}).status_code == 422
+    name = studio.post(exports, json={"suffix": ".o", "target": "pi64"}).json()["file"]
+    archive = zipfile.ZipFile(io.BytesIO(studio.get(f"{exports}/{name}").content))
+    assert sorted(archive.namelist()) == ["model.cs", "model.h", "model.o"]
+
+    studio.delete(f"/api/runs/{sound}").raise_for_status()
+    assert studio.post(f"/api/runs/{sound}/predict", json={"rows": rows}).status_code == 404
+    assert submit(studio, customers, learner="linear") == sound + 1
+
+
+def test_the_command_holds_its_folder_and_ends_its_run(folder, tmp_path, capsys):
+    arguments = ["studio", "--port", "0", "--folder", str(tmp_path)]
+    with subprocess.Popen(
+        [sys.executable, "-m", "netsharp", *arguments], stderr=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            url = re.search(r"http://127\.0\.0\.1:\d+", process.stderr.readline())[0]
+            with httpx.Client(base_url=url, trust_env=False, timeout=60) as studio:
+                number = submit(
+                    studio, upload(studio, (folder / "customers.csv").read_bytes()), SCRIPT, epochs=10**6
+                )
+                with pytest.raises(SystemExit, match=r"^1$"):
+                    main(arguments)
+                assert "if a studio is running" in capsys.readouterr().err
+                wait_for(studio, number, lambda run: run["hasCurves"])
+        finally:
+            process.send_signal(signal.SIGTERM)
+        assert process.wait(30) == 143
+    assert json.loads((tmp_path / "runs/1/.record.json").read_text())["status"] == "stopped"
+    assert (tmp_path / "runs/1/model.netsharp.checkpoint").exists()
+
+
+def test_the_bundle_was_built_from_these_sources():
+    """If not, run `npm ci && npm run build` in frontend/."""
+    root = Path(__file__).parents[2] / "frontend"
+    own = sorted(path.relative_to(root).as_posix() for path in (root / "src").rglob("*.*"))
+    names = [*own, "build.js", "package.json", "../src/netsharp/views/report.css"]
+    digest = hashlib.sha256("".join((root / name).read_text("utf-8") for name in names).encode()).hexdigest()
+    assert digest in (STATIC / "studio.js").read_text("utf-8")[:200]
+    licences = (STATIC / "licences.txt").read_text("utf-8")
+    for name, version in json.loads((root / "package.json").read_text())["dependencies"].items():
+        assert f"{name} {version} (" in licences
