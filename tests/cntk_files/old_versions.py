@@ -19,9 +19,9 @@ def _convolutional(version):
         convolution = _windows(version, (3, 2, 1), 4, (1, 1, 1), [True]) + pack("?", True)
         convolution += shape(1) * (version >= 18)
     if version < 6:
-        norm = pack("ii??diQd?", 0x10004, 0x10004, True, True, 0, 1, 10, 1e-3, True)
+        norm = pack("ii??diQd?", 0x10004, 0x10004, True, True, 5000, 1, 10, 1e-3, True)
     else:
-        norm = pack("?ddi?d?" if version == 19 else "?ddiQd?", True, 0, 0, 1, 10, 1e-3, True)
+        norm = pack("?ddi?d?" if version == 19 else "?ddiQd?", True, 5000, 0, 1, 10, 1e-3, True)
     statistics = [parameter(name, 4, 1, rate=0) for name in ("mean", "variance")]
     statistics += [parameter("count", 1, rate=0)] * (version >= 19)
     return v1_file(

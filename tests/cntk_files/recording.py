@@ -7,6 +7,7 @@ the values that CNTK computes from the files of old_versions.py.
 """
 
 import base64
+import functools
 import json
 import sys
 import tempfile
@@ -87,7 +88,7 @@ C.cross_entropy_with_softmax(L.Dense(3, name="z")(x), y)
 C.combine(L.Dense(2, name="left")(x), L.Dense(1, C.sigmoid, name="right")(x), C.tanh(x))
 L.Dense(3, C.softmax)(photo)
 L.Dense(3)(photo)
-L.Dense(1, C.sigmoid)(x)
+C.softmax(L.Dense(3)(x), axis=0)
 L.Convolution2D(3, 2, dilation=2)(im)
 C.random.normal_like(x, 5, 2) + C.random.uniform_like(x, -1, 3) + C.random.bernoulli_like(x, 0.25)
 C.random.gumbel((3,), loc=1, scale=2) + x
@@ -104,6 +105,7 @@ C.convolution(P(3, 2, 1, 3, 5), C.reshape(plane[:, :5], (1, 5, 5)), sharing=[Tru
 EVALUATED = cntk_programs.EXPRESSIONS + cntk_programs.WITHOUT_GRADIENTS + MORE
 
 
+@functools.lru_cache(1)
 def recorded():
     """By expression: "value" and "shape" if it was evaluated, and the files "v2" and perhaps "v1"."""
     with zipfile.ZipFile(str(ARCHIVE)) as archive:
@@ -146,7 +148,8 @@ def as_fed(x, data):
 def evaluated(z):
     at = {x: as_fed(x, data_for(x)) for x in z.arguments}
     value = np.asarray(z.eval(at) if at else z.eval(), np.float64)
-    return {"shape": z.shape, "value": [float(format(number, ".7g")) for number in value.flat]}
+    order = {"arguments": [x.name for x in z.arguments], "parameters": [x.shape for x in z.parameters]}
+    return dict(order, shape=z.shape, value=[float(format(number, ".7g")) for number in value.flat])
 
 
 def record_old(C, content, path):

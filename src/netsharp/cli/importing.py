@@ -21,6 +21,8 @@ _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 def run_import(old: Path, output: Path, node: str | None, options: dict[str, Any]) -> None:
     """`options` are those of `Conventions`, as they were typed."""
+    if output.suffix.lower() == ".onnx":
+        raise NetsharpError(f"{output} would not be ONNX; save a model file, then `netsharp export` it")
     scale, mean, labels = (options[key] for key in ("scale", "mean", "labels"))
     target = checked_model_output(output, [old, *(Path(text) for text in (mean, labels) if _is_file(text))])
     conventions = Conventions(

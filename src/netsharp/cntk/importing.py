@@ -71,13 +71,13 @@ def as_model(
     lowered = Lowering([output])
     (values,) = g.for_prediction([g.reshape(lowered[output], (BATCH, prod(output.shape)))])
     program = Program({PREDICTION: values})
-    if g.name_of(lowered.nodes[features]) not in program.inputs:
-        raise NetsharpError(f"{title} gives the same values whatever its inputs are")
     if ROW_NUMBERS in program.inputs or not takes_rows_apart(program):
         raise NetsharpError(
             f"{title} draws random numbers or mixes the rows of a batch, so a row has no one answer; "
             "open it with netsharp.cntk.load_model"
         )
+    if g.name_of(lowered.nodes[features]) not in program.inputs:
+        raise NetsharpError(f"{title} gives the same values whatever its inputs are")
     (values,) = g.substitute([values], {lowered.nodes[features]: features_input(schema.feature_count)})
     schema, answers = _answers(schema, values, output, conventions, title)
     return Model(schema, Predictor(answers, {name: x.current() for name, x in lowered.stored.items()}))

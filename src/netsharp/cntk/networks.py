@@ -11,7 +11,7 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.cntk import ops
 from netsharp.cntk.composing import chained
-from netsharp.cntk.endings import ending
+from netsharp.cntk.endings import ending, only_renames
 from netsharp.cntk.function import Function
 from netsharp.cntk.lowering import Lowering
 from netsharp.cntk.operations import alias
@@ -119,6 +119,7 @@ def _described(
     """Each operation that has a matrix or a kernel counts as a layer."""
     users = [x for x in walk([logits]) if isinstance(x, Function)]
     weighted = [x for x in users if any(y.is_parameter and len(y.shape) > 1 for y in x.inputs)]
+    weighted = [x for x in weighted if not only_renames(x)]
     roles, layers, size = {}, [Layer("features", sample_shape, 0)], 0
     counted: set[Node] = set()
     for user in users:

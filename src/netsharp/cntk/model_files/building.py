@@ -8,15 +8,14 @@ from math import prod
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.cntk.composing import block
 from netsharp.cntk.function import Function
 from netsharp.cntk.lowering import on_stand_ins
 from netsharp.cntk.mistakes import users_line
+from netsharp.cntk.model_files.blocks import built_block, holding
 from netsharp.cntk.model_files.cropping import MOST_CROPS
 from netsharp.cntk.model_files.rules import RULES
 from netsharp.cntk.model_files.steps import (
     MOST_AXES,
-    SAME,
     Fields,
     SavedNetwork,
     Step,
@@ -57,6 +56,8 @@ def build(saved: SavedNetwork, outputs: Sequence[str]) -> list[Variable]:
             require(all(operand in made for operand in step.operands), "it depends on itself")
             if step.op in _LEAVES:
                 x = _leaf(step, is_statistic=uid in statistics)
+            elif step.op == "Block":
+                x = built_block(step, made)
             else:
                 x = _applied(step, [made[operand] for operand in step.operands], budget.seen)
             if x not in budget.seen:
@@ -93,12 +94,6 @@ def _leaf(step: Step, is_statistic: bool) -> Variable:
 
 
 def _applied(step: Step, operands: list[Variable], older: set[Variable]) -> Variable:
-    if step.op == "Block":
-        (body,) = operands
-        if isinstance(body, Function) and body.name == step.name and body.operation is not alias:
-            body.name = ""  # or `find_by_name` would find two
-        layer = step.attributes["layer"]
-        return block(body, "Block" if layer in (SAME, "Assign") else layer, step.name)
     rule = RULES[step.op]
     try:
         _signature(rule).bind(None, *operands)
@@ -122,7 +117,7 @@ class _Budget:
             require(len(x.shape) <= MOST_AXES, f"a value has more than {MOST_AXES} axes")
             if x.is_parameter:
                 self._largest_array = max(self._largest_array, prod(x.shape))
-            elif isinstance(x, Function) and x.operation is not alias:
+            elif isinstance(x, Function) and x.operation not in (alias, holding):
                 node = on_stand_ins(x)
                 check_sizes([node], self._largest_array)
                 self._nodes += sum(bool(y.operands) for y in g.walk([node]))

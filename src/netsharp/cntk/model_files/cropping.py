@@ -6,6 +6,7 @@ from netsharp import graph as g
 from netsharp.cntk import ops
 from netsharp.cntk.function import Function
 from netsharp.cntk.lowering import on_stand_ins
+from netsharp.cntk.model_files.blocks import holding
 from netsharp.cntk.model_files.steps import Fields
 from netsharp.cntk.variables import Variable, walk
 from netsharp.graph import Array
@@ -49,7 +50,8 @@ def _over_ancestors(x: Variable) -> dict[Variable, Placing]:
     for y in reversed(ancestors):
         if isinstance(y, Function) and y in placings:
             (scale, offset), (step, shift) = placings[y], _over_operand(y)
-            for image in y.inputs[:1] if y.operation is ops.unpooling else y.inputs:
+            followed = {ops.unpooling: y.inputs[:1], holding: y.inputs[-1:]}
+            for image in followed.get(y.operation, y.inputs):
                 if image.has_batch_axis:
                     placings.setdefault(image, (step * scale, step * offset + shift))
     return placings

@@ -40,7 +40,7 @@ def without_own_losses(outputs: Sequence[Variable]) -> list[Variable]:
 def named(saved: SavedNetwork, name: str) -> str:
     """Any value of the file, by its name or its uid. Of a layer and its last operation, the layer."""
     found = [uid for uid, step in saved.steps.items() if name in (uid, step.name) and step.op != SAME]
-    inner = {saved.steps[uid].operands[0] for uid in found if saved.steps[uid].op == "Block"}
+    inner = {saved.steps[uid].operands[-1] for uid in found if saved.steps[uid].op == "Block"}
     found = [uid for uid in found if uid not in inner]
     if len(found) > 1:
         raise Unsupported(f"has several nodes named {quoted(name)}; choose among {listed(found)}")

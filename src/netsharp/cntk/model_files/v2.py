@@ -24,6 +24,7 @@ LatticeSequenceWithSoftmax Cast EyeLikeOp CustomProxyOp StraightThrough Tan Atan
 """.split()  # noqa: SIM905
 """In the order of their codes."""
 _LEAVES = {0: "Input", 2: "Parameter", 3: "Constant", 4: "Placeholder"}
+_MOST_NESTING = 64
 _OUTPUT = "_Output_"
 _BODY = "block_function_composite"
 
@@ -92,7 +93,7 @@ def _output_count(root: str, functions: dict[str, Fields]) -> int:
     function, depth = _function(root, functions), 0
     while (op := _operation(function)) == "Block":
         function, depth = _function(_last_of(function), functions), depth + 1
-        require(depth <= len(functions), "a block contains itself")
+        require(depth <= _MOST_NESTING, f"a block contains itself, or more than {_MOST_NESTING} levels")
     return len(function.several("inputs", str)) if op == SAME else 2 if op == "TopK" else 1
 
 
@@ -107,7 +108,9 @@ def _output(uid: str, functions: dict[str, Fields]) -> Step:
         return Step(SAME, [operands[index]])
     if op == "Block":
         layer = function.one("block_function_op_name", str)
-        compared = function.several(f"{_BODY}_arguments_map_values", str) if layer in LOSSES else []
-        return Step(op, [f"{_last_of(function)}{_OUTPUT}{index}"], name, {"layer": layer}, compared)
+        arguments = function.several(f"{_BODY}_arguments_map_values", str)
+        own = operands if _output_count(owner, functions) == 1 else []  # one of several may need fewer
+        body, attributes = f"{_last_of(function)}{_OUTPUT}{index}", {"layer": layer, "arguments": arguments}
+        return Step(op, [*own, body], name, attributes, arguments if layer in LOSSES else ())
     attributes = function.one("attributes", dict, default={}) | {"output": index}
     return Step(op, operands, name, attributes, operands[:2] if op in LOSSES else ())
