@@ -16,7 +16,8 @@ import netsharp.cntk as C
 from netsharp.cntk.model_files.messages import read_dictionary
 
 X = data(14, "x", 3)
-RELU, SLICE, PLUS, REDUCE, SPLICE, COMBINE, BLOCK, ONE_HOT, PAD, TOP = 3, 14, 19, 39, 43, 44, 57, 68, 83, 87
+RELU, SLICE, POOL, PLUS, REDUCE, SPLICE = 3, 14, 17, 19, 39, 43
+COMBINE, BLOCK, ONE_HOT, PAD, TOP = 44, 57, 68, 83, 87
 
 
 def nested(depth):
@@ -42,6 +43,7 @@ def chain(count, op, attributes, operands=1):
 def absurd_files():
     huge_matrix = pack("f", 1) + shape(2**31, 2**31) + b"d" + text("BMAT") + pack("Q", 4) + text("")
     backwards = {"axis": 0, "beginIndex": 0, "endIndex": 0, "sliceStrides": -1}
+    pool = {"poolingType": 0, "autoPadding": [True]}
     pad = {"paddingHead": [2**40], "paddingFoot": [0], "paddingMode": 0}
     return [
         (text("BCN", "BVersion") + pack("Q", 14) + text("EVersion") + pack("Q", 2**60), "claims 1,152,"),
@@ -65,6 +67,8 @@ def absurd_files():
         (v2_file((2**26,), (SLICE, ["x"], backwards)), "backward slice"),
         (v2_file((2**26,), (TOP, ["x"], {"axis": 0, "numItems": 2**25})), "TopK"),
         (v2_file((3,), (ONE_HOT, ["x"], {"numClass": 2**50})), "too large"),
+        (v2_file((4, 4, 1), (POOL, ["x"], pool | {"poolingWindowShape": (2**29, 3)})), "too far"),
+        (v2_file((4000, 4000, 1), (POOL, ["x"], pool | {"poolingWindowShape": (3000, 3000)})), "too large"),
         (v2_file((3,), (PAD, ["x"], pad)), "too large"),
         (v2_file((3,), (COMBINE, ["x"] * 1000, {})), "1,000 outputs"),
     ]

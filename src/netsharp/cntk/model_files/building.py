@@ -27,6 +27,7 @@ from netsharp.cntk.operations import alias, number
 from netsharp.cntk.stored import Constant, Parameter
 from netsharp.cntk.variables import Input, Variable, walk
 from netsharp.errors import NetsharpError, ShapeError
+from netsharp.graph.composite import expand_composites
 from netsharp.graph.node import require
 from netsharp.model.graph_file import MOST_NODES, MOST_VALUES, check_sizes
 from netsharp.wording import quoted
@@ -106,6 +107,13 @@ def _applied(step: Step, operands: list[Variable], older: set[Variable]) -> Vari
     return x
 
 
+def _padded_size(node: g.Node) -> int:
+    """Of the image that a convolution or a pool slides over."""
+    slides: Sequence[g.Slide] = getattr(node.op, "slides", ())
+    image = node.shape if hasattr(node.op, "sizes") or not slides else node.operands[0].shape
+    return abs(prod(image[: -len(slides)])) * prod(slide.stop - slide.first for slide in slides)
+
+
 class _Budget:
     def __init__(self) -> None:
         self.seen: set[Variable] = set()
@@ -119,8 +127,10 @@ class _Budget:
                 self._largest_array = max(self._largest_array, prod(x.shape))
             elif isinstance(x, Function) and x.operation not in (alias, holding):
                 node = on_stand_ins(x)
-                check_sizes([node], self._largest_array)
-                self._nodes += sum(bool(y.operands) for y in g.walk([node]))
+                check_sizes(expand_composites([node]), self._largest_array)
+                for part in g.walk([node]):
+                    self._nodes += bool(part.operands)
+                    require(_padded_size(part) <= 2 * MOST_VALUES, "its windows reach too far past the image")
                 self._values += prod(x.shape)
         require(self._nodes <= MOST_NODES, f"the graph grows past {MOST_NODES:,} nodes")
         require(self._values <= _MOST_VALUES_IN_ALL, f"the layers pass {_MOST_VALUES_IN_ALL:,} values in all")

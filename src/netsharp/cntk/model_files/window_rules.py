@@ -39,9 +39,10 @@ def _convolution(attributes: Fields, kernel: Variable, x: Variable) -> Variable:
         unsupported("a convolution whose kernels are not shared")
     if "mapCount" in attributes:  # v1 keeps the kernel as a matrix
         maps, window = attributes.one("mapCount", int), attributes.per_axis("kernelShape", int)[::-1]
-        window = [*x.shape[: max(0, rank - len(window))], *window]
     else:
         maps, window = prod(kernel.shape[:-rank]), list(kernel.shape[-rank:])
+    states_depth = len(window) == rank  # an axis that the window leaves out is summed over, whole
+    window = [*x.shape[: max(0, rank - len(window))], *window]
     require(len(window) == rank and maps * prod(window) == prod(kernel.shape), "its kernel has another shape")
     kernel = fitted(kernel, [maps, *window])
     if rank == 1:
@@ -57,16 +58,14 @@ def _convolution(attributes: Fields, kernel: Variable, x: Variable) -> Variable:
         return ops.convolution_transpose(kernel, x, output_shape=sizes if any(sizes) else None, **settings)
     groups = attributes.one("groups", int, default=1)
     require(groups > 0, f"it has {groups} groups")
-    if _slides_over_channels(attributes, x, window[0] * groups):
+    if states_depth and _slides_over_channels(attributes, x, window[0] * groups):
         unsupported("a convolution that slides along the channel axis")
     return ops.convolution(kernel, x, groups=groups, **settings)
 
 
 def _slides_over_channels(attributes: Fields, x: Variable, depth: int) -> bool:
-    """CNTK gives an axis that a short list leaves out one window, which covers it."""
     rank, channels = len(x.shape), x.shape[0]
-    is_listed = len(attributes.per_axis("autoPadding", bool, default=[])) >= rank
-    is_padded = is_listed and _paddings(attributes, rank)[0] != (0, 0)
+    is_padded = _paddings(attributes, rank)[0] != (0, 0)
     return depth < channels or (is_padded and _per_axis(attributes, "strides", rank, 1)[0] < channels)
 
 

@@ -41,10 +41,9 @@ def slide(
     require(min(kernel, stride, dilation) > 0, "windows, strides and dilations must be at least 1")
     span = (kernel - 1) * dilation + 1
     if padding is True:
-        count = (size - 1) // stride + 1
-        return Slide(
-            kernel, count, stride, (size - 1 - (count - 1) * stride) // 2 - (span - 1) // 2, dilation
-        )
+        count = (size - 1 + (stride - 1) * round_up) // stride + 1
+        centre = int((size - 1 - (count - 1) * stride) / 2)  # towards 0, where rounding up made it negative
+        return Slide(kernel, count, stride, centre - (span - 1) // 2, dilation)
     before, after = padding or (0, 0)
     spare = before + size + after - span
     require(spare >= 0, f"a window of {span} does not fit an axis of {size} without padding")
