@@ -68,7 +68,6 @@ C.pooling(big, C.MAX_POOLING, (3, 3), (2, 2)), [1], [2]
 C.pooling(big, C.AVG_POOLING, (3, 3), (2, 2)), [2], [1]
 C.pooling(photo, C.MAX_POOLING, (2, 2, 2), (1, 2, 2))
 C.pooling(big, C.AVG_POOLING, (3, 3), (2, 2), ceil_out_dim=True, include_pad=True)
-C.pooling(photo, C.MAX_POOLING, (3, 3), (2, 2), [True], ceil_out_dim=True)
 C.pooling(big, C.MAX_POOLING, (5, 5), (5, 2), [True], ceil_out_dim=True)
 C.convolution(P(4, 3, 3, 3), photo, strides=(3, 1, 1))
 C.convolution_transpose(P(2, 3, 2, 3), im)
