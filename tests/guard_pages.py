@@ -7,14 +7,19 @@ import sys
 import numpy as np
 
 
+def with_fences(size, fences):
+    """Bytes, of which the pages that start at these offsets cannot be touched."""
+    memory = np.frombuffer(mmap.mmap(-1, size or 1), np.uint8)[:size]
+    for fence in fences:
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + fence), mmap.PAGESIZE, 0) == 0
+    return memory
+
+
 def fenced(size, at_end):
     """Bytes with an unreadable page right after them, or right before."""
     page = mmap.PAGESIZE
     inner = -(-size // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
-    for fence in (0, page + inner):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + fence), page, 0) == 0
-    return memory[page + (inner - size) * at_end :][:size]
+    return with_fences(inner + 2 * page, (0, page + inner))[page + (inner - size) * at_end :][:size]
 
 
 def fenced_copy(array, at_end):

@@ -9,11 +9,13 @@ from typing import BinaryIO
 
 from netsharp.errors import NetsharpError
 
+UNFINISHED = ".netsharp-*.tmp"
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Open a temporary file that takes the place of `path` once the block has finished."""
-    temporary = path.with_name(f".netsharp-{secrets.token_hex(8)}.tmp")
+    temporary = path.with_name(UNFINISHED.replace("*", secrets.token_hex(8)))
     try:
         with temporary.open("xb") as file:
             yield file

@@ -3,10 +3,11 @@
 import platform
 import random
 import sys
+from mmap import PAGESIZE
 
 import numpy as np
 import pytest
-from guard_pages import fenced, fenced_copy
+from guard_pages import fenced, fenced_copy, with_fences
 from random_graphs import KINDS, Case, assert_native_matches_reference, pick, random_case, results
 from random_networks import random_convolutional, random_grouped, random_perceptron
 
@@ -30,6 +31,7 @@ from netsharp.backends.native import (
     views,
     winograd,
 )
+from netsharp.backends.native.calls import ENTRY
 from netsharp.backends.native.pool import Pool
 from netsharp.backends.native.target import Target, host
 
@@ -91,9 +93,53 @@ def arbitrary_schedule(patch, seed):
     return {"threads": choices.choice([1, 2, 2, 3, 5, 16]), "target": choices.choice(runnable_targets())}
 
 
+def fence_every_buffer(patch, at_end):
+    """In place of the plan's packing, each buffer gets pages of its own between two that can't be touched."""
+    fences, plan_memory = {}, compiler.plan_memory
+
+    class Fencing:
+        def __init__(self):
+            self.size, self.fences = PAGESIZE, [0]
+            arenas.append(self)
+
+        def take(self, size, first, last):
+            start, room = self.size, -(-size // PAGESIZE) * PAGESIZE
+            self.fences.append(start + room)
+            self.size += room + PAGESIZE
+            return start + (room - size) * at_end
+
+    def planned(schedule, lanes):
+        arenas.clear()
+        plan = plan_memory(schedule, lanes)
+        state, shared, private = arenas
+        copies = [shared.size + part * private.size for part in range(schedule.parts)]
+        fences["state"] = state.fences
+        fences["scratch"] = shared.fences + [start + fence for start in copies for fence in private.fences]
+        return plan
+
+    def allocated(size):
+        return with_fences(size, fences["state"] if size else [])
+
+    def launcher(self, workers):
+        size, copies = self.manifest.scratch_bytes, workers if self.manifest.rows_apart else 1
+        scratch = with_fences(
+            size * copies, [n * size + at for n in range(copies) for at in fences["scratch"]]
+        )
+        each = size * self.manifest.rows_apart
+        return 0, self._pool.launcher(self._code.address(ENTRY), self._memory, scratch, each)
+
+    arenas = []
+    patch.setattr(memory, "_Allocator", Fencing)
+    patch.setattr(compiler, "plan_memory", planned)
+    patch.setattr(executable, "allocate", allocated)
+    patch.setattr(executable.Executable, "_new_launcher", launcher)
+
+
 def check(case, seed, patch):
     inputs = {name: fenced_copy(array, seed % 2) for name, array in case.inputs.items()}
     options = arbitrary_schedule(patch, seed)
+    if seed % 4 < 2:  # the others try the plan's own packing
+        fence_every_buffer(patch, seed % 2)
     assert_native_matches_reference(*case._replace(inputs=inputs), sample=inputs, **options)
 
 

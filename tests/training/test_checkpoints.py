@@ -183,6 +183,7 @@ def test_a_damaged_checkpoint_is_refused(settings, damage):
     with safe_open(settings.checkpoint, "numpy") as file:
         description = json.loads(file.metadata()["netsharp"])
     damage(description["checkpoint"])
+    description.pop("seal")
     arrays = safetensors.numpy.load(settings.checkpoint.read_bytes())
     safetensors.numpy.save_file(arrays, settings.checkpoint, {"netsharp": json.dumps(description)})
     with pytest.raises(ns.NetsharpError, match="is damaged"):

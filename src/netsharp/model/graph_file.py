@@ -26,6 +26,7 @@ FORMAT_VERSION = 1
 
 _METADATA_KEY = "netsharp"
 """The only key, because safetensors writes several in a random order."""
+_SEAL = "seal"
 _TENSOR_TYPES = {"float32": "F32", "int32": "I32", "uint8": "U8", "bool": "BOOL"}
 MOST_NODES = 100_000
 _MOST_AXES = 64
@@ -49,7 +50,9 @@ def write_graph_file(
     except ShapeError as error:
         raise NetsharpError(f"cannot write {path}: {error}") from error
     own = {"format": FORMAT_VERSION, "graph": graph, "outputs": list(roots), "checksum": _checksum(arrays)}
-    text = json.dumps({**description, **own}, sort_keys=True, separators=(",", ":"))
+    # As a reader will see it, with lists for tuples and text for keys.
+    whole = json.loads(json.dumps({**description, **own}))
+    text = _spelled({**whole, _SEAL: _seal(whole)})
     write_whole(path, [safetensors.numpy.save(arrays, {_METADATA_KEY: text})])
 
 
@@ -64,6 +67,8 @@ def read_graph_file(path: Path) -> tuple[dict[str, Any], dict[str, Node], dict[s
         _check_values(list(roots.values()), arrays)
         checksum = json_field(description, "checksum", int)
         require(checksum == _checksum(arrays), "its weights fail their checksum")
+        sealed = description.pop(_SEAL, None)
+        require(sealed is None or sealed == _seal(description), "its description fails its checksum")
     return description, roots, arrays
 
 
@@ -81,6 +86,15 @@ def checking(path: Path) -> Iterator[None]:
         ) from error
     except ShapeError as error:
         raise NetsharpError(f"{path} is damaged: {error}; copy it or train it again") from error
+
+
+def _spelled(description: Mapping[str, Any]) -> str:
+    return json.dumps(description, sort_keys=True, separators=(",", ":"))
+
+
+def _seal(description: Mapping[str, Any]) -> int:
+    """A flipped bit in a class's name or in a constant would otherwise give wrong answers without a word."""
+    return zlib.crc32(_spelled(description).encode())
 
 
 def _checksum(arrays: Mapping[str, Array]) -> int:

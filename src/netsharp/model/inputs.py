@@ -17,6 +17,7 @@ from netsharp.data.kinds import NUMBER
 from netsharp.data.recoding import NO_FILLS, TOO_LARGE, recoded
 from netsharp.data.screening import columns_for, is_id_name
 from netsharp.errors import NetsharpError
+from netsharp.forking import needs_polars
 from netsharp.graph import Array
 from netsharp.model.labels import as_number, checked_labels, with_class_spellings
 from netsharp.model.schema import Schema
@@ -215,12 +216,17 @@ def _from_table(X: Any, schema: Schema | None) -> Dataset:
         if all(map(_is_real, part.dtypes if is_frame else [part.dtype])):
             return _from_numbers(np.asarray(part), used, schema)
 
-    from netsharp.data.frames import frame_table  # imports Polars
-    from netsharp.data.gathering import gather
-
     header = Header(names or [str(position) for position in range(width)], names is not None, "X")
     chosen = Selection(tuple(wanted or range(width)), None, (), used)
     asked = Columns(model_width=schema.feature_count, model_columns=schema.columns) if schema else Columns()
+    return _from_cells(X, header, chosen, asked)
+
+
+@needs_polars
+def _from_cells(X: Any, header: Header, chosen: Selection, asked: Columns) -> Dataset:
+    from netsharp.data.frames import frame_table
+    from netsharp.data.gathering import gather
+
     return gather(frame_table(X, header), chosen, asked)
 
 

@@ -14,7 +14,7 @@ from netsharp.backends.native.calls import Manifest
 from netsharp.backends.native.jit import LoadedCode, object_code
 from netsharp.backends.native.request import Request, cache_key
 from netsharp.backends.native.target import Target, host
-from netsharp.files import replacing
+from netsharp.files import UNFINISHED, replacing
 
 MAX_DISK_BYTES = 64 * 2**20
 MAX_LOADED = 64
@@ -100,7 +100,8 @@ def _write(key: str, content: bytes) -> None:
     folder = _folder()
     with replacing(folder / (key + _SUFFIX)) as file:
         file.write(_digest(key, content) + content)
-    entries = [(path.stat(), path) for path in folder.glob("*" + _SUFFIX)]
+    # With what killed writers left behind.
+    entries = [(path.stat(), path) for path in (*folder.glob("*" + _SUFFIX), *folder.glob(UNFINISHED))]
     total = 0
     for status, path in sorted(entries, key=lambda entry: entry[0].st_mtime, reverse=True):
         total += status.st_size

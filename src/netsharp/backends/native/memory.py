@@ -70,24 +70,28 @@ class _Use:
 def plan_memory(schedule: Schedule, lanes: int) -> MemoryPlan:
     slots: dict[Buffer, Slot] = {}
     arenas: dict[Arena, _Allocator] = {"state": _Allocator(), "shared": _Allocator(), "private": _Allocator()}
-    alignment = alignment_for(lanes)
     for buffer, uses in _uses(schedule).items():
-        layout = Layout(_padded_shape(buffer, uses, lanes), schedule.panels.get(buffer), buffer.order)
-        item = np.dtype(buffer.dtype).itemsize
-        before, after = (elements * item for elements in _reach(layout, uses))
-        before = round_up(before, alignment)
-        arena = _arena(buffer, uses, layout, after * (schedule.parts - 1))
-        stride = chunk_stride = 0
-        if arena == "private" and not layout.panels:
-            row_bytes = prod(layout.padded[1:]) * item
-            (rows, parts), (chunk_rows, chunks) = _rows_of_a_part(uses), _rows_of_a_chunk(uses)
-            stride, chunk_stride = rows * row_bytes, chunk_rows * row_bytes
-            after -= stride * (parts - 1) + chunk_stride * (chunks - 1)
-        size = before + round_up(after, alignment)
-        offset = arenas[arena].take(size, *_lifetime(arena, size, uses, schedule)) + before
-        slots[buffer] = Slot(arena, offset, layout, stride, chunk_stride)
+        slot, size = _room_for(buffer, uses, schedule, lanes)
+        start = arenas[slot.arena].take(size, *_lifetime(slot.arena, size, uses, schedule))
+        slots[buffer] = replace(slot, offset=start + slot.offset)
     sizes = {name: arena.size for name, arena in arenas.items()}
     return MemoryPlan(slots, sizes, _far_buffers(slots, schedule.parts))
+
+
+def _room_for(buffer: Buffer, uses: list[_Use], schedule: Schedule, lanes: int) -> tuple[Slot, int]:
+    """Its slot within room of its own, and that room's size in bytes."""
+    layout = Layout(_padded_shape(buffer, uses, lanes), schedule.panels.get(buffer), buffer.order)
+    item, alignment = np.dtype(buffer.dtype).itemsize, alignment_for(lanes)
+    before, after = (elements * item for elements in _reach(layout, uses))
+    before = round_up(before, alignment)
+    arena = _arena(buffer, uses, layout, after * (schedule.parts - 1))
+    stride = chunk_stride = 0
+    if arena == "private" and not layout.panels:
+        row_bytes = prod(layout.padded[1:]) * item
+        (rows, parts), (chunk_rows, chunks) = _rows_of_a_part(uses), _rows_of_a_chunk(uses)
+        stride, chunk_stride = rows * row_bytes, chunk_rows * row_bytes
+        after -= stride * (parts - 1) + chunk_stride * (chunks - 1)
+    return Slot(arena, before, layout, stride, chunk_stride), before + round_up(after, alignment)
 
 
 def _far_buffers(slots: dict[Buffer, Slot], parts: int) -> set[Buffer]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from netsharp.errors import NetsharpError
+from netsharp.forking import needs_polars
 from netsharp.frontends.netsharp.lexer import RESERVED
 from netsharp.frontends.netsharp.limits import INTEGERS
 from netsharp.frontends.netsharp.values import Value
@@ -25,6 +26,7 @@ def spell_value(value: Value) -> str:
     return str(value).lower()
 
 
+@needs_polars
 def spell_weights(name: str, weights: Array) -> str:
     """A tuple, over as many lines as it needs, with the fewest digits that keep each float32."""
     import polars as pl  # it spells numbers several times faster than Python does
