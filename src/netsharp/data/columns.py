@@ -48,6 +48,8 @@ class Columns:
     model_columns: tuple[Column, ...] | None = None
     """The kinds that it expects, and the categories to number by. Without them, gaps are refused."""
     model_source: Source | None = None
+    model_inputs: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    """The names and shapes of a CNTK network's inputs, whose values make a row in this order."""
     model_label: str | None = None
     model_classes: tuple[str, ...] | None = None
 
