@@ -161,6 +161,11 @@ def test_weights_that_are_not_numbers():
         C.load_model(v1_file(14, X, broken, ("Plus", "z", b"", "x", "b")))
 
 
+def test_a_model_is_not_taken_for_a_script(saved):
+    with pytest.raises(ns.NetsharpError, match=r"is a CNTK model.*load_model"):
+        ns.NeuralNetClassifier(saved("classifier")).fit(np.eye(3), [0, 1, 2])
+
+
 def test_a_deep_network_needs_no_recursion():
     assert ns.load(written(v2_file((3,), *chain(3000, RELU, {})))).schema.feature_count == 3
 

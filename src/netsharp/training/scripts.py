@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import Script, parse_script, read_script
+from netsharp.model.file import is_from_cntk
 
 ScriptSource: TypeAlias = str | os.PathLike[str] | Script
 
@@ -34,6 +35,11 @@ def script_at(path: Path) -> Script:
         raise NetsharpError(
             f"cannot read the script {path}: there is no such file, "
             "and the built-in networks are mlp, cnn and resnet18"
+        )
+    if is_from_cntk(path):
+        raise NetsharpError(
+            f"{path} is a CNTK model, not a script; to train it further, open it in Python with "
+            "netsharp.cntk.load_model, and give that to a Trainer or as an estimator's net"
         )
     return read_script(path)
 
