@@ -14,7 +14,6 @@ from netsharp.graph import Array
 SOUND = -1
 LARGEST_INDEX = 2**31 - 1
 
-_LARGEST_VALUE = float(np.finfo(np.float32).max)
 _LARGEST_EXPONENT = 308
 _POWERS_OF_TEN = np.array([float(f"1e{n}") for n in range(-_LARGEST_EXPONENT, _LARGEST_EXPONENT + 1)])
 _BYTES_PER_TASK = 100_000
@@ -83,7 +82,7 @@ class _Cursor:
 
 
 def _number(code: Code, cursor: _Cursor, powers: Memory) -> tuple[Term, Term]:
-    """Its value, and whether it is one that float32 can hold."""
+    """Its value, and whether it is well formed. One that is too large becomes infinite."""
     is_negative, size = cursor.sign(), code.variable(0, DOUBLE)
     digits = code.variable(cursor.digits(size))
     with code.when(cursor.byte > ord(" ")):
@@ -100,7 +99,7 @@ def _number(code: Code, cursor: _Cursor, powers: Memory) -> tuple[Term, Term]:
             exponent.add(is_small.choose(-written, written))
         place = exponent.at_least(-_LARGEST_EXPONENT).at_most(_LARGEST_EXPONENT) + _LARGEST_EXPONENT
         size.set(size * powers[place.to(WORD)])
-    return is_negative.choose(-size, size), (digits > 0) & (size <= _LARGEST_VALUE)
+    return is_negative.choose(-size, size), digits > 0
 
 
 @routine

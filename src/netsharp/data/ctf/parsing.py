@@ -158,7 +158,8 @@ class _Parser:
         ] = 0
         if not is_kept.any():
             raise NetsharpError(f"{self._origin} {self._faults.first}")
-        streams, notes = {}, []
+        streams = {}
+        notes: list[str] = []
         for stream, collector in self._collectors.items():
             values = collector.values()
             kept = values if is_kept.all() else values[np.flatnonzero(is_kept.repeat(lengths[stream]))]

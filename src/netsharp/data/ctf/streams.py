@@ -1,6 +1,6 @@
 """One stream's samples, collected block by block."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,7 @@ MOST_VALUES = 50_000_000
 """In one sample."""
 _SHORTEST_PAIR = len(" 0:1")
 _SAMPLED_FIELDS = 100
+_TOO_LARGE = "a number is not between -3.4e38 and 3.4e38"
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Collector:
         self._blocks: list[Features] = []
         self._lines: list[Array] = [np.zeros(0, np.int64)]
         self._counts: list[Array] = []
+        self._first_infinite = 0
 
     def read(self, fields: Fields) -> Array:
         """Gives the positions of the fields that were its own."""
@@ -76,12 +78,19 @@ class Collector:
         self._lines.append(lines)
         return own
 
+    def _check_finite(self, lines: Array, is_infinite: Array) -> None:
+        """A declared stream keeps such values, as in CNTK. A Dataset cannot."""
+        if self._stream.dim is None:
+            self._fault(lines, is_infinite, lambda _: f"{_TOO_LARGE}; correct it, or delete the line")
+        elif is_infinite.any() and not self._first_infinite:
+            self._first_infinite = int(lines[is_infinite.argmax()])
+
     def _fault(self, lines: Array, is_faulty: Array, explain: Callable[[int], str]) -> None:
         self._faults.add(lines, is_faulty, lambda at: f", stream {quoted(self._stream.field)}: {explain(at)}")
 
     def _misread(self, fields: Fields, start: int) -> str:
         word = fields.word_at(start).decode(errors="replace")
-        wanted = "index:value, as in 3:0.5" if self._is_sparse else "a number between -3.4e38 and 3.4e38"
+        wanted = "index:value, as in 3:0.5" if self._is_sparse else "a number"
         advice = "correct it, or delete the line"
         if "," in word:
             advice = "put spaces between values, and a point before decimals"
@@ -107,6 +116,8 @@ class Collector:
             lambda at: f"it has {counted(numbers.counts[at], 'value')}, but {self._limit()}",
         )
         self._blocks.append(narrowed(numbers.values).reshape(len(starts), self.width))
+        if self._blocks[-1].dtype != np.uint8:
+            self._check_finite(lines, np.isinf(self._blocks[-1]).any(1))
         self._counts.append(numbers.counts)
         return numbers
 
@@ -125,6 +136,7 @@ class Collector:
             return f"{index} is too large, since indices count from 0 and {self._limit()}"
 
         self._fault(lines[rows], is_beyond, explain)
+        self._check_finite(lines[rows], np.isinf(values))
         indices[is_beyond] = 0
         self.width = max(self.width, int(indices.max(initial=0)) + 1)
         self._blocks.append((values, indices))
@@ -158,12 +170,13 @@ class Collector:
             stop -= len(block)
         return whole
 
-    def notes(self) -> list[str]:
-        counts = np.concatenate(self._counts)
-        if self._is_sparse or not (is_short := counts < self.width).any():
-            return []
-        first = is_short.argmax()
-        return [
-            f"filled up {counted(int(is_short.sum()), 'sample')} of stream {quoted(self._stream.field)} with "
-            f"zeros, as CNTK does; line {self.lines[first]} has {counts[first]:,} of {self.width:,} values"
-        ]
+    def notes(self) -> Iterator[str]:
+        counts, name = np.concatenate(self._counts), quoted(self._stream.field)
+        if self._first_infinite:
+            yield f"line {self._first_infinite}, stream {name}: {_TOO_LARGE}, so it is infinite"
+        if not self._is_sparse and (is_short := counts < self.width).any():
+            first = is_short.argmax()
+            yield (
+                f"filled up {counted(int(is_short.sum()), 'sample')} of stream {name} with zeros, as CNTK "
+                f"does; line {self.lines[first]} has {counts[first]:,} of {self.width:,} values"
+            )
