@@ -15,6 +15,7 @@ import time
 from statistics import median
 
 import httpx
+import psutil
 from playwright.sync_api import sync_playwright
 
 from benchmarks.datasets import MNIST_FOLDER, REPOSITORY
@@ -62,11 +63,16 @@ def measure_diagnostics(report: Report, studio: httpx.Client, data: int) -> None
         report.row(name, *times, verdict(max(seconds) < MOST_SECONDS_TO_CHECK))
 
 
+def watchers_cpu_seconds() -> float:
+    """Of the server and the browser so far. The runs that have ended are not among them."""
+    return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
+
+
 def measure_watching(report: Report, studio: httpx.Client, folder: str, rounds: int, epochs: int) -> None:
     command = [NETSHARP, "train", str(IMAGES), "--net", str(NET), "-o", f"{folder}/alone.netsharp"]
     command += ["--epochs", str(epochs)]
     run_command(command, {})
-    alone, watched = [], []
+    alone, watched, shares = [], [], []
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto(f"{studio.base_url}/#network")
@@ -74,18 +80,22 @@ def measure_watching(report: Report, studio: httpx.Client, folder: str, rounds: 
         page.get_by_label("Epochs").fill(str(epochs))
         for number in range(1, rounds + 1):
             alone.append(run_command(command, {}).seconds)
+            before = watchers_cpu_seconds()
             page.get_by_role("button", name="Train").click()
             page.wait_for_timeout(1000 * alone[-1])  # looking for the end would itself keep the page busy
             page.get_by_role("status").get_by_text("Done").wait_for(timeout=0)
             run = studio.get("/api/runs").json()["runs"][0]
             assert run["id"] == number
             watched.append(run["seconds"])
+            shares.append((watchers_cpu_seconds() - before) / run["seconds"])
             page.get_by_role("button", name="Edit as a new run").click()
     report.table(f"Watching a run of {epochs} epochs", "Time", "Alone", "Watched", "Slower by", "Under 10%")
     for name, summary in {"median": median, "best": min}.items():
         slowing = summary(watched) / summary(alone) - 1
         times = (f"{summary(seconds):.2f} s" for seconds in (alone, watched))
         report.row(f"{name} of {rounds}", *times, f"{slowing:.1%}", verdict(slowing < MOST_SLOWING))
+    report.note(f"The server, the browser and its driver used {median(shares):.1%} of one core meanwhile.")
+    report.print_notes()
 
 
 if __name__ == "__main__":

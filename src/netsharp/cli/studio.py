@@ -1,5 +1,6 @@
 """netsharp studio"""
 
+import gc
 import signal
 import sys
 import threading
@@ -29,4 +30,5 @@ def run_studio(port: int, folder: Path | None, opens_browser: bool) -> None:
             console.print("Ctrl-C stops it.")
             if opens_browser and console.is_terminal:
                 threading.Thread(target=webbrowser.open, args=[listener.url], daemon=True).start()
+            gc.freeze()  # or a full collection would hold the editor's diagnostics up
             listener.run(server)
