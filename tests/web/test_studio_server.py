@@ -143,6 +143,13 @@ def test_a_run_cannot_name_a_file(studio, customers, method):
     assert (reply.status_code, reply.json()["field"]) == (422, *method)
 
 
+def test_a_map_file_cannot_bring_other_files_in(studio, folder):
+    lines = f"{folder / 'red.jpg'}\t0\n{folder / 'green.png'}\t1\n"
+    reply = studio.post("/api/data", files={"file": ("map.txt", lines.encode())})
+    assert "only names photos" in reply.json()["detail"]
+    assert studio.get("/api/data").json() == []
+
+
 def test_diagnostics_are_placed_as_a_browser_counts(studio):
     script = "// 😀\ninput Data [4];\noutput Result [2] from Dta all;"
     check = studio.post("/api/check", json={"script": script}).json()

@@ -1,9 +1,11 @@
 // What the studio's pages share. The server keeps the data and the runs, and the browser the draft.
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 import { ask } from "../api.js";
 import { useLoaded, useStored } from "../hooks.js";
 
-const MILLISECONDS_BETWEEN_LOOKS = 500;
+// Many runs are over in a second or two. A long one needs the cores more than the page does.
+const QUICK_LOOKS = 10;
+const MILLISECONDS = { quick: 300, steady: 1000 };
 
 export const isActive = (run) => run.status === "running" || run.status === "waiting";
 
@@ -56,13 +58,13 @@ export function useRuns(studio) {
   const refresh = () => setLooks((count) => count + 1);
 
   const isWatching = isFresh && (error || value.runs.some(isActive));
+  const watched = useRef(0);
+  useEffect(() => void (watched.current = 0), [wanted]);
   useEffect(() => {
     if (!isWatching) return;
+    const pause = watched.current++ < QUICK_LOOKS ? MILLISECONDS.quick : MILLISECONDS.steady;
     // A hidden page gets no frames, so it leaves the cores to the run.
-    const timer = setTimeout(
-      () => requestAnimationFrame(refresh),
-      MILLISECONDS_BETWEEN_LOOKS * (error ? 4 : 1),
-    );
+    const timer = setTimeout(() => requestAnimationFrame(refresh), pause);
     return () => clearTimeout(timer);
   }, [isWatching, looks]);
 

@@ -13,6 +13,7 @@ from netsharp.data.binary import CHUNK_BYTES
 from netsharp.data.digits import demo_digits
 from netsharp.data.idx_file import labels_beside
 from netsharp.data.packing import unpacked, zip_contents
+from netsharp.data.photos.map_file import is_map_file
 from netsharp.errors import NetsharpError
 from netsharp.model.labels import labels_of
 from netsharp.web.refusals import Refusal
@@ -35,6 +36,8 @@ def add_files(shelf: Shelf, files: Sequence[tuple[str, IO[bytes]]]) -> int:
             with path.open("wb") as file:
                 shutil.copyfileobj(source, file)
             _check_unpacked(path)
+            if is_map_file(path):  # training would follow its paths, to anywhere on the disk
+                raise NetsharpError(f"{path.name} only names photos; add a zip with a folder for each class")
         main = next((path for path in names if len(files) == 1 or labels_beside(path)), None)
         if main is None:
             raise NetsharpError("add one file at a time; only IDX images and their labels go together")
