@@ -63,6 +63,7 @@ def for_model(wanted: Columns, schema: Schema) -> Columns:
         model_features=schema.feature_names,
         model_columns=schema.columns,
         model_source=schema.source,
+        model_inputs=schema.inputs,
         model_label=schema.label_name,
         model_classes=tuple(map(str, schema.classes)) or None,
     )
