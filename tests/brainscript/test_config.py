@@ -61,7 +61,7 @@ def test_an_error_shows_its_place(refusal):
         ('"out/net"', "\u201cout/net\u201d", 1, "curly quotes"),
         ('"out/net"', "$outDir$/net", 11, "pass outDir=..."),
         ('"out/net"', "$a$ ; a = $b$ ; b = $a$", 15, "a -> b -> a"),
-        ('"out/net"', "train.ctf ; makeMode = false", 31, "would overwrite the input"),
+        ('"out/net"', "train.ctf ; makeMode = false", 31, "would overwrite train.ctf"),
         ('"out/net"', ".", 31, "it is a folder"),
         ("command", "// note\ncommand", 1, "only `#` starts a comment"),
         ("command =", "command", 2, "expected `=`"),
@@ -86,6 +86,9 @@ def test_an_error_shows_its_place(refusal):
         ("{ x = {", "{ features = {", 40, "no stream for the input `x`"),
         ('"test.ctf"', '"tset.ctf"', 41, "there is no file tset.ctf"),
         ('"test" ;', '"test" ; evalNodeNames = err ;', 12, "did you mean `errs`?"),
+        ('"test" ;', '"test" ; evalNodeName = ce ;', 14, "did you mean `evalNodeNames`?"),
+        ('"test" ;', '"test" ; BrainScriptNetworkBuilder = {} ;', 4, "comes from `modelPath`"),
+        ("command", "trainCriterionNodeName = errs\ncommand", 4, "would change the result"),
         ("criterionNodes = (ce)", "", 31, "no criterion"),
     ],
 )

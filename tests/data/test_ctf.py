@@ -97,10 +97,11 @@ def test_wide_sparse_features_stay_sparse_and_take_the_models_width(read_text, t
     ("content", "message"),
     [
         ("|x 99999999999999999999:1 |labels 1", "an index is too large"),
+        ("|x 40000000:1 |labels 1", "has the index 40,000,000, and the limit"),
         ("|labels 1 |x " + "1 " * 100_000 + "\n|labels 1 |x 1" * 10_000, "more than 256 MB"),
         ("".join(f"|s{n} 1" for n in range(200)), "limit of 100 streams"),
     ],
-    ids=["index", "filling", "streams"],
+    ids=["index", "width", "filling", "streams"],
 )
 def test_absurd_sizes_are_refused(read_text, content, message):
     with pytest.raises(NetsharpError, match=message):

@@ -26,17 +26,20 @@ from netsharp.cntk.variables import Variable, walk
 from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import MAX_ERRORS, Diagnostic, ScriptError
 
+_NDL_KEY = "NDLNetworkBuilder"
+BUILDER_KEYS = [*NETWORK_KEYS, SIMPLE_KEY, _NDL_KEY]
 _FRAMES_PER_LEVEL = 8
 _GROUPS = {f"{tag}Nodes": tag for tag in TAGS} | {"evalNodes": "evaluation"}
 
 
 def builder_in(action: Block) -> Setting | None:
     """The action's own, or else one of a block around it."""
-    keys = [*NETWORK_KEYS, SIMPLE_KEY, "NDLNetworkBuilder"]
-    found = [x for x in map(action.own, keys) if x] or [x for x in map(action.find, keys) if x]
+    found = [x for x in map(action.own, BUILDER_KEYS) if x] or [
+        x for x in map(action.find, BUILDER_KEYS) if x
+    ]
     if len(found) > 1:
         fail(Code.DUPLICATE, f"{action.title} has several network builders", found[1].key, "keep one")
-    if found and found[0].name.lower() == keys[-1].lower():
+    if found and found[0].name.lower() == _NDL_KEY.lower():
         help = "write the network in a `BrainScriptNetworkBuilder`"
         fail(Code.UNSUPPORTED, "the older language NDL is not supported", found[0].key, help)
     return found[0] if found else None

@@ -4,6 +4,7 @@ from netsharp.frontends.netsharp import limits as _net
 
 MAX_CHARACTERS = 1_000_000  # of all files together, and of what their variables expand to
 MAX_FILES = 100
+MAX_ACTIONS = 100
 MAX_TOKENS = _net.MAX_TOKENS
 MAX_NESTING = 100  # of brackets, and of variables within variables
 MAX_DEPTH = 2_000  # of expressions and calls that wait for each other

@@ -13,11 +13,11 @@ from netsharp.brainscript.actions.test import Test
 from netsharp.brainscript.actions.train import Train
 from netsharp.brainscript.actions.write import Write
 from netsharp.brainscript.config.blocks import Block, Setting
-from netsharp.brainscript.limits import MAX_FILES
+from netsharp.brainscript.limits import MAX_ACTIONS
 from netsharp.brainscript.places import COMMAND_LINE, Files, Place, fail, is_file, warning
 from netsharp.cntk import cntk_py
 from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import did_you_mean
+from netsharp.frontends.diagnostics import MAX_ERRORS, did_you_mean
 from netsharp.wording import shortened
 
 _ACTIONS: dict[str, type[Action]] = {"train": Train, "test": Test, "eval": Test, "write": Write}
@@ -47,11 +47,13 @@ def run(config: str | os.PathLike[str], *settings: str, listener: Listener | Non
             if not os.path.isdir(folder.path()):  # noqa: PTH112
                 fail(Code.STRUCTURE, f"there is no folder {folder.path()}", folder.place)
             stack.enter_context(chdir(folder.path()))
-        if (threads := top.count("numCPUThreads", 0, low=-MAX_FILES)) > 0:
+        if (threads := top.count("numCPUThreads", 0, low=-1024)) > 0:
             cntk_py.set_max_num_cpu_threads(threads)
         actions = plan(top, session)
-        for path, setting in session.outputs:
+        for path, setting in session.saved:
             prepare_output(path, setting, [*session.inputs, *top.files.paths])
+        for path, setting in session.outputs:
+            prepare_output(path, setting, [*session.inputs, *top.files.paths, *session.models])
         for action in actions:
             action.run()
     return session.results
@@ -66,36 +68,34 @@ def read_config(config: str, settings: tuple[str, ...]) -> Block:
 
 
 def plan(top: Block, session: Session) -> list[Action]:
-    command, actions = top.need("command", "Train:Test"), []
-    if len(names := command.items()) > MAX_FILES:
-        fail(Code.LIMIT, f"there are more than the limit of {MAX_FILES} commands", command.place)
-    for name in names:
+    command = top.need("command", "Train:Test")
+    wanted: list[tuple[str, str, Block]] = []
+    for name in command.items():
         if not (setting := top.own(name)):
             help = did_you_mean(name, (x.name for x in top.settings.values() if x.is_block))
             fail(Code.STRUCTURE, f"no block is named `{shortened(name)}`", command.place, help)
         block = setting.block
         block.refuse({"precision": "float"}, "netsharp computes in float32; pass precision=float")
-        kinds = block.find("action")
-        for kind in (
-            [kinds.choice(list(_ACTIONS), item) for item in kinds.items()[:MAX_FILES]] if kinds else ["train"]
-        ):
-            actions.append(_ACTIONS[kind](setting.name, block, session))
-    _warn_of_unread(
-        top, [top.settings[name.lower()].block for name in dict.fromkeys(names)], session.listener
-    )
+        for item in kinds.items() if (kinds := block.find("action")) else ["train"]:
+            wanted.append((kinds.choice(list(_ACTIONS), item) if kinds else item, setting.name, block))
+        if len(wanted) > MAX_ACTIONS:
+            fail(Code.LIMIT, f"there are more than the limit of {MAX_ACTIONS} actions", command.place)
+    actions = [_ACTIONS[kind](name, block, session) for kind, name, block in wanted]
+    _check_unread(top, list(dict.fromkeys(block for _, _, block in wanted)), session.listener)
     return actions
 
 
-def _warn_of_unread(top: Block, blocks: list[Block], listener: Listener) -> None:
+def _check_unread(top: Block, blocks: list[Block], listener: Listener) -> None:
     """A file may define what only its other commands use, but a typed setting is meant to count."""
-    for block in blocks:
-        for setting in block.unread(_HARMLESS):
-            message = f"nothing uses `{shortened(setting.name)}`"
-            listener.warn(warning(Code.UNUSED_LAYER, message, setting.key, _help(setting, [block])))
-    for setting in top.unread(_HARMLESS):
-        if setting.place.source.filename == COMMAND_LINE:
-            message = f"nothing uses `{shortened(setting.name)}`"
-            listener.warn(warning(Code.UNUSED_LAYER, message, setting.key, _help(setting, [top, *blocks])))
+    typed = [x for x in top.unread(_HARMLESS) if x.place.source.filename == COMMAND_LINE]
+    own = [setting for block in blocks for setting in block.unread(_HARMLESS)]
+    for setting in [*own, *typed][:MAX_ERRORS]:
+        if setting.owner is not top and did_you_mean(setting.name, setting.owner.asked):
+            setting.refuse_unknown(setting.owner.asked)
+        help = _help(setting, [top, *blocks] if setting.owner is top else [setting.owner])
+        listener.warn(
+            warning(Code.UNUSED_LAYER, f"nothing uses `{shortened(setting.name)}`", setting.key, help)
+        )
 
 
 def _help(unread: Setting, blocks: list[Block]) -> str | None:

@@ -22,6 +22,7 @@ _NEUTRAL = {
     ),
     **{"adaptationRegType": "none", "useAllDataForPreComputedNode": "true", "fsAdagradTargetAvDenom": "1"},
     **{"numSubminibatches": "1", "maxSamplesInRAM": "0"},
+    **dict.fromkeys(["trainCriterionNodeName", "evalCriterionNodeName"], ""),
 }
 _HARMLESS = [
     *("numMBsToShowResult", "firstMBsToShowResult", "numMBsToCUDAProfile", "traceLevel", "syncPerfStats"),
@@ -47,6 +48,8 @@ class Sgd:
     """Each list is a schedule, with an item for each epoch."""
 
     epochs: int
+    is_cut_short: bool
+    """By a rate that is too low to go on."""
     epoch_size: int
     """0 for a whole sweep."""
     minibatch_sizes: list[int]
@@ -88,8 +91,10 @@ def sgd_of(block: Block) -> Sgd:
     epochs = block.need("maxEpochs", "10").count(1, MAX_EPOCHS)
     least_rate = block.number("minLearningRatePerSample", 1e-9)
     method, arguments = _method(block, any(momenta))
+    last = next((epoch for epoch, rate in enumerate(rates[:epochs]) if rate < least_rate), epochs)
     sgd = Sgd(
-        next((epoch for epoch, rate in enumerate(rates[:epochs]) if rate < least_rate), epochs),
+        last,
+        last < epochs,
         block.count("epochSize", 0),
         sizes,
         rates,

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict
 
 from netsharp.brainscript import Epoch, Listener, run
 from netsharp.cli.photos import CountingBar
@@ -17,9 +16,17 @@ def run_config(config: str, settings: Sequence[str], threads: int | None, json: 
     with closing(CountingBar("Samples")) as bar:
         outcome = run(config, *settings, *limit, listener=_Shown(bar, shows_scores=not json))
     if json:
-        test = {name: mean if math.isfinite(mean) else None for name, mean in (outcome.test or {}).items()}
-        history, written = list(map(asdict, outcome.history)), list(map(str, outcome.written))
-        show_json({**({"test": test} if test else {}), "history": history, "written": written})
+        history = [
+            vars(epoch) | {"means": _finite(epoch.means), "validation": _finite(epoch.validation)}
+            for epoch in outcome.history
+        ]
+        test = {"test": _finite(outcome.test)} if outcome.test else {}
+        show_json({**test, "history": history, "written": list(map(str, outcome.written))})
+
+
+def _finite(means: Mapping[str, float]) -> dict[str, float | None]:
+    """JSON has no other numbers."""
+    return {name: mean if math.isfinite(mean) else None for name, mean in means.items()}
 
 
 class _Shown(Listener):

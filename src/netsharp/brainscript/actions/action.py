@@ -8,6 +8,7 @@ from math import prod
 from pathlib import Path
 
 from netsharp.brainscript.actions.listener import Epoch, Listener
+from netsharp.brainscript.building import BUILDER_KEYS
 from netsharp.brainscript.config.blocks import Block, Setting
 from netsharp.brainscript.limits import MAX_MINIBATCH_VALUES
 from netsharp.brainscript.network import Network, load_network
@@ -35,21 +36,28 @@ class Session:
     """The models that earlier commands will save."""
     inputs: list[Path] = field(default_factory=list)
     """The files that must not be written."""
+    models: list[Path] = field(default_factory=list)
+    """Those that only training may replace."""
+    saved: list[tuple[Path, Setting]] = field(default_factory=list)
     outputs: list[tuple[Path, Setting]] = field(default_factory=list)
+    """The models and the other files that will be written, each with the setting that names it."""
 
 
 class Action:
     def __init__(self, name: str, block: Block, session: Session) -> None:
         self.name, self.block, self.session, self.listener = name, block, session, session.listener
         self.model = block.need("modelPath", '"models/net.model"')
+        session.models.append(self.model.path())
 
     def run(self) -> None:
         raise NotImplementedError
 
     def expected_network(self) -> Network:
         """One with the names and the shapes of the model that `run` will find."""
+        if builder := next(filter(None, map(self.block.own, BUILDER_KEYS)), None):
+            help = "remove it: the network comes from `modelPath`"
+            fail(Code.UNSUPPORTED, "only a `train` action can build a network", builder.key, help)
         path = self.model.path()
-        self.session.inputs += [] if path.absolute() in self.session.planned else [path]
         return self.session.planned.get(path.absolute()) or load_network(self.model.existing_path())
 
     def reader(self, setting: Setting | None = None) -> Reader:
@@ -91,7 +99,10 @@ def prepare_output(path: Path, setting: Setting, inputs: Iterable[Path]) -> None
             )
         if any(os.path.realpath(path) == os.path.realpath(source) for source in inputs):
             fail(
-                Code.STRUCTURE, f"this would overwrite the input {path}", setting.place, "choose another name"
+                Code.STRUCTURE,
+                f"this would overwrite {path}, which the run needs",
+                setting.place,
+                "choose another name",
             )
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()

@@ -60,7 +60,7 @@ class Train(Action):
         self._is_kept = self._resumes and self._path.absolute() not in session.planned and self._keeps_model()
         if not self._is_kept:
             session.planned[self._path.absolute()] = self._network
-            session.outputs.append((self._path, self.model))
+            session.saved.append((self._path, self.model))
 
     def _warn_of_idle_dropout(self) -> None:
         draft = self._draft
@@ -91,6 +91,11 @@ class Train(Action):
         self.listener.say(
             f"{self.name}: training {weights} on {counted(feed.source.samples_per_sweep, 'sample')}"
         )
+        if self._sgd.is_cut_short:
+            self.listener.note(
+                f"training ends after {counted(self._sgd.epochs, 'epoch')}, as in CNTK, because the rate "
+                "then falls below minLearningRatePerSample"
+            )
         self._take_statistics(feed, min(sizes))
         self._train(feed, samples, sizes)
         self.session.results.written.append(self._path)

@@ -1,19 +1,22 @@
 """A file as a Dataset: one stream is the label, and the others are the features."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from typing import IO
 
 import numpy as np
 
-from netsharp.data.binary import refuse_column_options
+from netsharp.data.binary import LARGEST_EXPANSION, refuse_column_options
 from netsharp.data.columns import Columns
 from netsharp.data.ctf.parsing import parse
 from netsharp.data.dataset import Dataset, Features, is_sparse, narrowed
 from netsharp.errors import NetsharpError
-from netsharp.graph import Array
+from netsharp.graph import Array, Shape
 from netsharp.wording import counted, listed, quoted
 
 _LABEL_NAMES = ("labels", "label")
+_FREE_INDICES = 1 << 22
 _MOST_VALUES_MADE_DENSE = 1 << 22
 
 
@@ -30,7 +33,10 @@ def read_ctf(file: IO[bytes], origin: str, wanted: Columns) -> Dataset:
     label = _label(list(streams), wanted, origin)
     others = {label, *(_required(name, list(streams), "--ignore", origin) for name in wanted.ignore)}
     chosen = {name: values for name, values in streams.items() if name not in others}
-    features, notes = _joined(chosen, wanted.model_width, origin)
+    if len(wanted.model_inputs) > 1 or any(name in chosen for name, _ in wanted.model_inputs):
+        features, notes = _for_inputs(chosen, wanted.model_inputs, origin)
+    else:
+        features, notes = _joined(chosen, wanted.model_width, origin)
     dataset = Dataset(features, origin=origin, notes=(*content.notes, *notes))
     if label is None or not wanted.labelled:
         return dataset
@@ -70,6 +76,12 @@ def _joined(streams: dict[str, Features], width: int | None, origin: str) -> tup
             f"{origin} has several sparse streams, {listed(sparse)}, but the file doesn't say where one "
             "ends and the next begins; leave all but one out with --ignore"
         )
+    for name in () if width else sparse:
+        if (matrix := streams[name]).shape[1] > max(_FREE_INDICES, LARGEST_EXPANSION * matrix.nnz):
+            raise NetsharpError(
+                f"{origin}: stream {quoted(name)} has the index {matrix.shape[1] - 1:,}, and the limit is "
+                f"{_FREE_INDICES:,} or {LARGEST_EXPANSION} times its count of values; number them from 0"
+            )
     notes = []
     dense_width = sum(values.shape[1] for name, values in streams.items() if name not in sparse)
     if width and sparse and width > dense_width:
@@ -84,14 +96,30 @@ def _joined(streams: dict[str, Features], width: int | None, origin: str) -> tup
         sizes = ", ".join(f"{quoted(name)} has {values.shape[1]:,}" for name, values in streams.items())
         advice = "; leave the other streams out with --ignore" if len(streams) > 1 else ""
         raise NetsharpError(f"the model takes {counted(width, 'value')}, but in {origin} {sizes}{advice}")
-    parts = list(streams.values())
-    if not sparse:
-        return parts[0] if len(parts) == 1 else np.hstack(parts), notes
+    return _side_by_side(list(streams.values())), notes
+
+
+def _for_inputs(
+    streams: dict[str, Features], inputs: Sequence[tuple[str, Shape]], origin: str
+) -> tuple[Features, list[str]]:
+    """Each input of the model takes the stream of its name."""
+    parts, notes = [], []
+    for name, shape in inputs:
+        found = _required(name, list(streams), "the model's input of that name", origin)
+        part, more = _joined({found: streams[found]}, prod(shape), origin)
+        parts.append(part)
+        notes += more
+    return _side_by_side(parts), notes
+
+
+def _side_by_side(parts: list[Features]) -> Features:
+    if not any(map(is_sparse, parts)):
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
     from scipy.sparse import csr_array, hstack
 
     whole = hstack([csr_array(part) for part in parts], "csr", np.float32)
     is_small = whole.shape[0] * whole.shape[1] <= _MOST_VALUES_MADE_DENSE
-    return narrowed(whole.toarray()) if is_small else whole, notes
+    return narrowed(whole.toarray()) if is_small else whole
 
 
 def _labels(values: Features, lines: Array, wanted: Columns, stream: str, origin: str) -> tuple[Array, bool]:

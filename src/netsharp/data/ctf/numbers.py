@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from netsharp.backends.native.builder import DOUBLE, WORD
-from netsharp.backends.native.pool import thread_limit
 from netsharp.backends.native.routines import Code, Memory, Term, routine
 from netsharp.backends.native.routines.terms import Variable
 from netsharp.graph import Array
@@ -16,7 +15,6 @@ LARGEST_INDEX = 2**31 - 1
 
 _LARGEST_EXPONENT = 308
 _POWERS_OF_TEN = np.array([float(f"1e{n}") for n in range(-_LARGEST_EXPONENT, _LARGEST_EXPONENT + 1)])
-_BYTES_PER_TASK = 100_000
 
 
 class Numbers(NamedTuple):
@@ -39,10 +37,7 @@ def read_numbers(
     count, size = len(starts), int(rooms[-1])
     indices = np.zeros(size, np.int32) if are_pairs else None
     found = Numbers(np.zeros(size, dtype), indices, np.zeros(count, np.int64), np.zeros(count, np.int64))
-    if count:
-        each = 1 + _BYTES_PER_TASK * count // len(text)
-        places = text, starts, stops, rooms, _POWERS_OF_TEN
-        _read_stretches(-(-count // each), thread_limit(None), each, count, *places, *found)
+    _read_stretch(count, 1, text, starts, stops, rooms, _POWERS_OF_TEN, *found)
     return found
 
 
@@ -103,11 +98,9 @@ def _number(code: Code, cursor: _Cursor, powers: Memory) -> tuple[Term, Term]:
 
 
 @routine
-def _read_stretches(
+def _read_stretch(
     code: Code,
-    task: Term,
-    each: Term,
-    count: Term,
+    stretch: Term,
     text: Memory,
     starts: Memory,
     stops: Memory,
@@ -118,28 +111,27 @@ def _read_stretches(
     counts: Memory,
     faults: Memory,
 ) -> None:
-    with code.loop(((task + 1) * each).at_most(count), start=task * each) as stretch:
-        cursor, stop = _Cursor(code, text, starts[stretch]), stops[stretch]
-        first, full = rooms[stretch], rooms[stretch + 1]
-        place = code.variable(first)
-        faults[stretch] = SOUND
-        cursor.skip_blanks()
-        with code.while_(lambda: cursor.at < stop):
-            word, is_labelled = cursor.at.now, None
+    cursor, stop = _Cursor(code, text, starts[stretch]), stops[stretch]
+    first, full = rooms[stretch], rooms[stretch + 1]
+    place = code.variable(first)
+    faults[stretch] = SOUND
+    cursor.skip_blanks()
+    with code.while_(lambda: cursor.at < stop):
+        word, is_labelled = cursor.at.now, None
+        if indices is not None:
+            index = code.variable(0, DOUBLE)
+            is_labelled = (cursor.digits(index) > 0) & cursor.is_at(":")
+            cursor.at.add(is_labelled)
+        value, is_number = _number(code, cursor, powers)
+        with code.when(place < full):
+            values[place] = value
             if indices is not None:
-                index = code.variable(0, DOUBLE)
-                is_labelled = (cursor.digits(index) > 0) & cursor.is_at(":")
-                cursor.at.add(is_labelled)
-            value, is_number = _number(code, cursor, powers)
-            with code.when(place < full):
-                values[place] = value
-                if indices is not None:
-                    indices[place] = index.at_most(LARGEST_INDEX).to(WORD)
-            place.add(1)
-            end = cursor.at.now
-            cursor.skip_blanks()
-            is_sound = is_number & ((cursor.at > end) | end.equals(stop))
-            with code.unless(is_sound if is_labelled is None else is_sound & is_labelled):
-                faults[stretch] = word
-                cursor.at.set(stop)
-        counts[stretch] = place - first
+                indices[place] = index.at_most(LARGEST_INDEX).to(WORD)
+        place.add(1)
+        end = cursor.at.now
+        cursor.skip_blanks()
+        is_sound = is_number & ((cursor.at > end) | end.equals(stop))
+        with code.unless(is_sound if is_labelled is None else is_sound & is_labelled):
+            faults[stretch] = word
+            cursor.at.set(stop)
+    counts[stretch] = place - first
