@@ -159,6 +159,15 @@ def test_several_inputs_lie_side_by_side(saved, without_compiling):
             model.predict(given)
 
 
+def test_streams_go_to_several_inputs_by_name(saved, run, without_compiling):
+    z = C.load_model(saved("C.element_select(C.floor(x), m, y)"))
+    assert [x.name for x in z.arguments] == ["x", "m", "y"]
+    Path("rows.ctf").write_text("|y 1:7 |other 5 |m 1 2 3 4 5 6 |x 0:1 2:1\n")
+    assert table(run("predict old.model rows.ctf")).rows() == [(1, 7, 3, 4, 7, 6)]
+    Path("rows.ctf").write_text("|a 1 2 3 |m 1 2 3 4 5 6 |x 1 2 3\n")
+    assert 'no stream "y"' in run("predict old.model rows.ctf", 1)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
