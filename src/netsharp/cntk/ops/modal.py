@@ -15,6 +15,7 @@ from netsharp.graph import BATCH, Node
 from netsharp.graph.leaves import State
 from netsharp.graph.modes import tracking
 from netsharp.graph.node import require
+from netsharp.graph.normalisation import NormaliseByBatch
 
 __all__ = ["assign", "batch_normalization", "dropout"]
 
@@ -98,14 +99,17 @@ def _batch_normalization(
     if is_fixed or x.shape[0] != BATCH:
         return evaluated
 
-    moments = g.batch_moments(x, [0, *range(2, len(x.shape))] if spatial else [0])
+    axes = (0, *range(2, len(x.shape))) if spatial else (0,)
+    moments = g.batch_moments(x, axes)
     rows, seen = g.row_count(), g.reshape(running[2], ())
     values = rows * (math.prod(x.shape[1:]) // math.prod(shape))
     unbiased = moments[1] * (values / g.maximum(values - 1, 1))
     share = _share(rows, seen, time_constant)
     moved = [mean + share * (moments[0] - mean), variance + share * (unbiased - variance), seen + rows]
     updates = {old: g.reshape(new, old.shape) for old, new in zip(running, moved, strict=True)}
-    return g.when_training(tracking(g.normalise(x, *moments, scale, bias, epsilon), updates), evaluated)
+    return g.when_training(
+        tracking(NormaliseByBatch(axes, float(epsilon))(x, scale, bias), updates), evaluated
+    )
 
 
 def _share(rows: Node, seen: Node, time_constant: float) -> Node:
