@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from math import prod
+from statistics import fmean
+from typing import TypeAlias
 from xml.etree.ElementTree import Element
 
 from netsharp.views.charts import COLOURS
@@ -20,59 +22,71 @@ _NAME_LETTERS, _DETAIL_LETTERS = 18, 27
 _FONTS = "Inter, system-ui, 'Segoe UI', Helvetica, Arial, sans-serif"
 
 
+Corner: TypeAlias = tuple[float, float]
+
+
 def diagram_file(boxes: Sequence[Box]) -> str:
     """On a white ground of its own, since a viewer's may be dark."""
     svg = diagram(boxes)
     svg.attrib |= {"xmlns": "http://www.w3.org/2000/svg", "color": "#1b1c22"}
-    svg.insert(0, tag("rect", width="100%", height="100%", rx=12, fill="#fff"))
+    svg.insert(
+        0, tag("rect", x=svg.attrib["viewBox"].split()[0], width="100%", height="100%", rx=12, fill="#fff")
+    )
     return as_xml(svg)
 
 
 def diagram(boxes: Sequence[Box]) -> Element:
     """In the colour of the text around it."""
-    depths: dict[str, int] = {}
-    levels: defaultdict[int, list[str]] = defaultdict(list)
-    for box in boxes:
-        depths[box.name] = max((1 + depths[source] for source in box.sources), default=0)
-        levels[depths[box.name]].append(box.name)
-    inner = max(map(len, levels.values())) * (_WIDTH + _BESIDE) - _BESIDE
-    corners = {
-        name: (
-            _MARGIN + (inner + _BESIDE) / 2 + (at - len(names) / 2) * (_WIDTH + _BESIDE),
-            _MARGIN + depth * (_HEIGHT + _BELOW),
-        )
-        for depth, names in levels.items()
-        for at, name in enumerate(names)
-    }
-    edges, skips, width = [], 0, inner + 2 * _MARGIN
+    corners = _corners(boxes)
+    half = max(x for x, _ in corners.values()) + _WIDTH
+    edges: list[Element] = []
+    lanes, reach = {-1: 0, 1: 0}, {-1: half, 1: half}
     for box in boxes:
         for source, kind in box.sources.items():
-            if depths[box.name] - depths[source] == 1:
-                edges.append(_step(corners[source], corners[box.name], kind))
-            else:
-                lane = _MARGIN + inner + _LANE * (1 + skips % _MOST_LANES)
-                edges.append(_skip(corners[source], corners[box.name], lane, kind))
-                skips += 1
-                width = max(width, lane + _MARGIN + _LETTER_WIDTH * min(len(kind), _NAME_LETTERS))
+            start, end = corners[source], corners[box.name]
+            if end[1] - start[1] == _HEIGHT + _BELOW:
+                edges.append(_step(start, end, kind))
+                continue
+            side = -1 if start[0] + _WIDTH / 2 < 0 else 1
+            lane = half + _LANE * (1 + lanes[side] % _MOST_LANES)
+            edges.append(_skip(start, end, side, side * lane, kind))
+            lanes[side] += 1
+            reach[side] = max(reach[side], lane + _LETTER_WIDTH * min(len(kind), _NAME_LETTERS))
 
-    height = len(levels) * (_HEIGHT + _BELOW) - _BELOW + 2 * _MARGIN + _FOOT
+    width = round(reach[-1] + reach[1] + 2 * _MARGIN)
+    height = round(corners[boxes[-1].name][1] + _HEIGHT + _FOOT + _MARGIN)
     counts = [box.parameters for box in boxes if box.parameters is not None]
-    total = (
-        f"{counted(sum(counts), 'weight')} in all" if len(counts) == len(boxes) else "auto sizes need data"
-    )
+    is_known = len(counts) == len(boxes)
+    total = f"{counted(sum(counts), 'weight')} in all" if is_known else "auto sizes need data"
     return tag(
         "svg.diagram",
-        tag("title", f"{' to '.join(box.name for box in boxes)}; {total}"),
+        tag("title", f"{', '.join(box.name for box in boxes)}; {total}"),
         edges,
         (_layer(box, *corners[box.name], box is boxes[-1]) for box in boxes),
-        _text(total, _MARGIN + inner / 2, height - _MARGIN - 2, 12, "middle"),
-        viewBox=f"0 0 {width} {height}",
-        width=str(width),
-        height=str(height),
+        _text(total, 0, height - _MARGIN - 2, 12, "middle"),
+        viewBox=f"{-reach[-1] - _MARGIN:.0f} 0 {width} {height}",
+        width=width,
+        height=height,
         role="img",
         font_family=_FONTS,
         fill="currentColor",
     )
+
+
+def _corners(boxes: Sequence[Box]) -> dict[str, Corner]:
+    """Each layer is a level below its lowest source, and near its sources. Levels are centred on x = 0."""
+    depths: dict[str, int] = {}
+    levels: defaultdict[int, list[Box]] = defaultdict(list)
+    for box in boxes:
+        depths[box.name] = max((1 + depths[source] for source in box.sources), default=0)
+        levels[depths[box.name]].append(box)
+    corners: dict[str, Corner] = {}
+    for depth, level in sorted(levels.items()):
+        level.sort(key=lambda box: fmean([corners[source][0] for source in box.sources] or [0]))
+        for at, box in enumerate(level):
+            x = (at - len(level) / 2) * (_WIDTH + _BESIDE) + _BESIDE / 2
+            corners[box.name] = x, _MARGIN + depth * (_HEIGHT + _BELOW)
+    return corners
 
 
 def _layer(box: Box, x: float, y: float, is_output: bool) -> Element:
@@ -122,7 +136,7 @@ def _glyph(box: Box) -> Iterator[Element]:
             yield tag("circle", cx=x, cy=y, r=3.5, fill_opacity=0.3)
 
 
-def _step(source: tuple[float, float], target: tuple[float, float], kind: str) -> Element:
+def _step(source: Corner, target: Corner, kind: str) -> Element:
     # So that several edges meet a box at places of their own.
     slant = max(-0.4 * _WIDTH, min(0.4 * _WIDTH, (target[0] - source[0]) / 2))
     x1, y1 = source[0] + _WIDTH / 2 + slant, source[1] + _HEIGHT
@@ -131,18 +145,34 @@ def _step(source: tuple[float, float], target: tuple[float, float], kind: str) -
     path = (
         f"M{x1:.0f} {y1:.0f}C{x1:.0f} {middle:.0f} {x2:.0f} {middle - 6:.0f} {x2:.0f} {y2:.0f}m-4-5l4 5 4-5"
     )
-    return tag("g", _line(path), _text(_cut(kind, _DETAIL_LETTERS), max(x1, x2) + 10, middle + 4, 11))
-
-
-def _skip(source: tuple[float, float], target: tuple[float, float], lane: float, kind: str) -> Element:
-    """Out through the gap below its source and in through the one above its target, so it crosses no box."""
-    x1, y1 = source[0] + _WIDTH - 16, source[1] + _HEIGHT
-    x2, y2 = target[0] + _WIDTH - 16, target[1] - 2
-    path = (
-        f"M{x1:.0f} {y1:.0f}q0 10 10 10H{lane - 10:.0f}q10 0 10 10V{y2 - 24:.0f}q0 10-10 10"
-        f"H{x2 + 10:.0f}q-10 0-10 10v4m-4-5l4 5 4-5"
+    return tag(
+        "g",
+        _line(path),
+        _text(
+            _cut(kind, _DETAIL_LETTERS),
+            x2 + (-10 if slant < 0 else 10),
+            middle + 4,
+            11,
+            "end" if slant < 0 else None,
+        ),
     )
-    return tag("g", _line(path), _text(_cut(kind, _NAME_LETTERS), lane + 8, y1 + _BELOW + 8, 11))
+
+
+def _skip(source: Corner, target: Corner, side: int, lane: float, kind: str) -> Element:
+    """Out through the gap below its source and in through the one above its target, so it crosses no box.
+
+    `side` is -1 for a lane on the left, and 1 for one on the right.
+    """
+    shift, bend = _WIDTH / 2 + side * (_WIDTH / 2 - 16), 10 * side
+    x1, y1, x2, y2 = source[0] + shift, source[1] + _HEIGHT, target[0] + shift, target[1] - 2
+    path = (
+        f"M{x1:.0f} {y1:.0f} q0 10 {bend} 10 H{lane - bend:.0f} q{bend} 0 {bend} 10 V{y2 - 24:.0f} "
+        f"q0 10 {-bend} 10 H{x2 + bend:.0f} q{-bend} 0 {-bend} 10 v4 m-4 -5 l4 5 4 -5"
+    )
+    label = _text(
+        _cut(kind, _NAME_LETTERS), lane + 8 * side, y1 + _BELOW + 8, 11, "end" if side < 0 else None
+    )
+    return tag("g", _line(path), label)
 
 
 def _line(path: str) -> Element:

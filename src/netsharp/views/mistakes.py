@@ -16,7 +16,7 @@ from netsharp.views.measures import MOST_CLASSES_SHOWN, WEAKEST_HEADINGS, brief,
 from netsharp.views.pictures import as_pictures, data_url
 from netsharp.wording import shortened
 
-_MOST_PICTURES, _MOST_ROWS, _MOST_COLUMNS = 16, 10, 24
+_MOST_PICTURES, _MOST_ROWS, _MOST_COLUMNS = 18, 10, 24
 _LONGEST_LEVEL_NAME = 4
 _FEW_CLASSES = 4
 
