@@ -120,7 +120,7 @@ def test_divergence_leaves_the_old_model(run, folder):
 
 
 def test_a_diverged_model_is_saved_under_a_new_name(run, folder, monkeypatch):
-    def diverge(*_):
+    def diverge(*_, **__):
         error = DivergenceError("training diverged")
         error.model = load("pets.netsharp")
         raise error
