@@ -46,6 +46,8 @@ def write_mnist_csv(part: str, path: str) -> None:
 def training_data(name: str) -> tuple[Array, Array]:
     """Rows of float32 features in no special order, with int32 classes or float32 targets."""
     rng = np.random.default_rng(0)
+    if name.startswith("random"):
+        return _random(rng, *map(int, name.split()[1:]))
     if name not in ("mnist", "dense"):
         return {"regression": _regression, "photos": _photos, "signals": _signals}[name](rng)
     pixels, labels = mnist("train")
@@ -64,6 +66,21 @@ def _regression(rng: np.random.Generator) -> tuple[Array, Array]:
     features: Array = rng.standard_normal((65_536, 20), np.float32)
     targets = np.tanh(features @ rng.normal(0, 0.3, (20, 8))) @ rng.normal(size=8)
     return features, (targets / targets.std()).astype(np.float32)
+
+
+def random_name(features: int, percent: int, outputs: int) -> str:
+    """Of made-up data in which this share of the values is not zero. One output is a regression."""
+    return f"random {features} {percent} {outputs}"
+
+
+def _random(rng: np.random.Generator, width: int, percent: int, outputs: int) -> tuple[Array, Array]:
+    shape = min(65_536, max(4096, (1 << 24) // width)), width
+    features = rng.standard_normal(shape, np.float32)
+    if percent < 100:
+        features = abs(features) * (rng.random(shape, np.float32) * 100 < percent)
+    scores = features @ rng.standard_normal((width, outputs), np.float32)
+    scores = (scores - scores.mean(0)) / scores.std(0)
+    return features, scores[:, 0] if outputs == 1 else scores.argmax(1).astype(np.int32)
 
 
 def _photos(rng: np.random.Generator) -> tuple[Array, Array]:

@@ -5,6 +5,7 @@ from time import perf_counter
 import numpy as np
 
 from benchmarks.datasets import training_data
+from benchmarks.layers import Array
 from benchmarks.tasks import Task
 from netsharp.model.inputs import as_dataset
 from netsharp.training import Epoch, Outline, Settings, train
@@ -27,8 +28,8 @@ class _Clock:
         self.ends.append(perf_counter())
 
 
-def steady_speed(task: Task, rows: int, epochs: int, **where: object) -> float:
-    """Rows a second in the best of so many epochs, on the first `rows`. `where` has more `Settings`."""
+def epoch_seconds(task: Task, rows: int, epochs: int, **more: object) -> Array:
+    """Of so many epochs on the first `rows`, after those that warm up. `more` has further `Settings`."""
     clock, (features, labels) = _Clock(), training_data(task.data)
     settings = Settings(
         epochs=_WARMING_EPOCHS + epochs,
@@ -36,8 +37,14 @@ def steady_speed(task: Task, rows: int, epochs: int, **where: object) -> float:
         optimizer=task.optimiser,
         learning_rate=task.rate,
         validation_fraction=0,
-        **where,
+        **more,
     )
-    dataset = as_dataset(features[:rows], labels[:rows])
-    train(dataset, task.net.net_sharp(), settings, clock)
-    return dataset.rows / float(np.diff(clock.ends[_WARMING_EPOCHS - 1 :]).min())
+    train(as_dataset(features[:rows], labels[:rows]), task.net.net_sharp(), settings, clock)
+    return np.diff(clock.ends[_WARMING_EPOCHS - 1 :])
+
+
+def steady_speed(task: Task, rows: int, epochs: int, **more: object) -> float:
+    """Rows a second in the best epoch."""
+    return min(rows, len(training_data(task.data)[1])) / float(
+        epoch_seconds(task, rows, epochs, **more).min()
+    )

@@ -82,17 +82,26 @@ class Convolution:
 
 
 @dataclass(frozen=True)
-class MaxPool:
+class _Pool:
     kernel: int = 2
     stride: int = 2
     activation: ClassVar[str] = ""
+    kind: ClassVar[str]
 
     def shape(self, source: Shape) -> Shape:
         return (source[0], *((size - self.kernel) // self.stride + 1 for size in source[1:]))
 
     def bundle(self, source: Shape) -> str:
         kernel, stride = _spread(source, 1, self.kernel), _spread(source, 1, self.stride)
-        return _windows("max pool", source, KernelShape=kernel, Stride=stride)
+        return _windows(f"{self.kind} pool", source, KernelShape=kernel, Stride=stride)
+
+
+class MaxPool(_Pool):
+    kind = "max"
+
+
+class MeanPool(_Pool):
+    kind = "mean"
 
 
 @dataclass(frozen=True)
@@ -118,4 +127,4 @@ class ResponseNorm:
         return (distances <= self.kernel // 2) * np.float32(self.alpha / self.kernel)
 
 
-Layer: TypeAlias = Dense | Nearby | Convolution | MaxPool | ResponseNorm
+Layer: TypeAlias = Dense | Nearby | Convolution | MaxPool | MeanPool | ResponseNorm

@@ -41,7 +41,7 @@ class Track:
         for worker in self._workers.values():
             worker.stop()
 
-    def race(self, task: Task, peers: Sequence[str]) -> Outcome:
+    def race(self, task: Task, peers: Sequence[str], must_learn: bool = True) -> Outcome:
         self._call(contenders.prepare, task, None)
         theirs = self.search(task, peers)
         doubts = [f"{setup} ran out of time" for setup, speed in theirs.items() if not speed]
@@ -51,7 +51,7 @@ class Track:
             ours = self._call(contenders.best_speed, task, None, OUR_SECONDS)
             for setup in finalists:
                 theirs[setup] = self._call(contenders.best_speed, task, setup, THEIR_SECONDS)
-        for entrant in [None, *leaders(theirs)[:1]]:
+        for entrant in [None, *leaders(theirs)[:1]] if must_learn else []:
             if not self._call(contenders.learned, task, entrant):
                 doubts.append(f"{entrant or 'netsharp'} did not learn")
         return Outcome(ours, theirs, doubts)

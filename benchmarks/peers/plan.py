@@ -10,6 +10,7 @@ from benchmarks.peers.setups import GROUPED
 from benchmarks.tasks import Task
 
 Value = TypeVar("Value")
+_NOT_RISING = ("square", "abs", "softmax")
 
 
 class Plan:
@@ -69,10 +70,10 @@ class Plan:
 def _steps(layers: tuple[Layer, ...]) -> list[tuple[Layer, str]]:
     """Each layer with the activation to apply after it, if any. The last one is left to the loss.
 
-    A rising function commutes with a max pool, and has far fewer values to see after it.
+    A rising function commutes with a max pool, and has far fewer values to see after it. So does a bias.
     """
     activations = [*(layer.activation for layer in layers[:-1]), ""]
     for index, layer in enumerate(layers):
-        if isinstance(layer, MaxPool):
+        if isinstance(layer, MaxPool) and activations[index - 1] not in _NOT_RISING:
             activations[index - 1 : index + 1] = "", activations[index - 1]
     return list(zip(layers, activations, strict=True))

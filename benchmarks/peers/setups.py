@@ -3,7 +3,7 @@
 from itertools import combinations
 from typing import NamedTuple
 
-from benchmarks.layers import Convolution, MaxPool
+from benchmarks.layers import Convolution, MaxPool, MeanPool
 from benchmarks.networks import Net
 from benchmarks.peers import PEERS
 
@@ -51,7 +51,8 @@ def switches_for(peer: str, net: Net) -> list[str]:
         GROUPED: any(isinstance(layer, Convolution) and layer.depthwise for layer in net.layers),
         CHANNELS_FIRST: library == "torch" and net.convolves,
         PATCHES: peer == "jax.jit" and net.convolves,
-        REDUCE_WINDOW: library == "jax" and any(isinstance(layer, MaxPool) for layer in net.layers),
+        REDUCE_WINDOW: library == "jax"
+        and any(isinstance(layer, MaxPool | MeanPool) for layer in net.layers),
         EIGEN: library == "jax",
         ONE_THREAD: True,
     }

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.layers import Array, Convolution, MaxPool, ResponseNorm
+from benchmarks.layers import Array, Convolution, MaxPool, MeanPool, ResponseNorm
 from benchmarks.peers.plan import Plan
 from benchmarks.peers.setups import EIGEN, PATCHES, REDUCE_WINDOW
 from benchmarks.tasks import BETAS, EPSILON, Task
@@ -17,7 +17,18 @@ Weights: TypeAlias = list[jax.Array]
 State: TypeAlias = tuple[Any, ...]
 """The weights, and for AdamW their two moments and the number of steps taken."""
 
-ACTIVATIONS = {"sigmoid": jax.nn.sigmoid, "rlinear": jax.nn.relu, "tanh": jnp.tanh}
+ACTIVATIONS = {
+    "sigmoid": jax.nn.sigmoid,
+    "rlinear": jax.nn.relu,
+    "tanh": jnp.tanh,
+    "linear": lambda x: x,
+    "softmax": jax.nn.softmax,
+    "square": jnp.square,
+    "sqrt": lambda x: jnp.sqrt(jax.nn.relu(x)),
+    "srlinear": jax.nn.softplus,
+    "abs": jnp.abs,
+    "brlinear": lambda x: jnp.clip(x, 0, 1),
+}
 
 
 def strided_slices(x: jax.Array, axis: int, kernel: int, stride: int) -> list[jax.Array]:
@@ -40,25 +51,31 @@ def convolve(plan: Plan, layer: Convolution, x: jax.Array, weight: jax.Array) ->
     return (x.reshape(-1, x.shape[3]) @ weight.reshape(x.shape[3], -1)).reshape(*x.shape[:3], -1)
 
 
-def max_pool(plan: Plan, layer: MaxPool, x: jax.Array) -> jax.Array:
+def pool(plan: Plan, layer: MaxPool | MeanPool, x: jax.Array) -> jax.Array:
     kernel, strides = plan.planar(layer.kernel, 1), plan.planar(layer.stride, 1)
+    is_max = isinstance(layer, MaxPool)
     if REDUCE_WINDOW in plan.switches:
-        return jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, *kernel, 1), (1, *strides, 1), "VALID")
-    if kernel != strides:
+        folding = (-np.inf, jax.lax.max) if is_max else (0.0, jax.lax.add)
+        x = jax.lax.reduce_window(x, *folding, (1, *kernel, 1), (1, *strides, 1), "VALID")
+    elif kernel != strides:
         for axis in (1, 2):
-            x = reduce(jnp.maximum, strided_slices(x, axis, kernel[axis - 1], strides[axis - 1]))
-        return x
-    height, width = x.shape[1] // kernel[0], x.shape[2] // kernel[1]
-    x = x[:, : height * kernel[0], : width * kernel[1]]
-    return x.reshape(len(x), height, kernel[0], width, kernel[1], -1).max((2, 4))
+            slices = strided_slices(x, axis, kernel[axis - 1], strides[axis - 1])
+            x = reduce(jnp.maximum if is_max else jnp.add, slices)
+    else:
+        height, width = x.shape[1] // kernel[0], x.shape[2] // kernel[1]
+        x = x[:, : height * kernel[0], : width * kernel[1]].reshape(
+            len(x), height, kernel[0], width, kernel[1], -1
+        )
+        x = x.max((2, 4)) if is_max else x.sum((2, 4))
+    return x if is_max else x * np.float32(1 / (kernel[0] * kernel[1]))
 
 
 def outputs(plan: Plan, weights: Weights, x: jax.Array) -> jax.Array:
     x = x * np.float32(1 / 255) if x.dtype == np.uint8 else x
     remaining = iter(weights)
     for layer, activation in plan.steps:
-        if isinstance(layer, MaxPool):
-            x = max_pool(plan, layer, x)
+        if isinstance(layer, MaxPool | MeanPool):
+            x = pool(plan, layer, x)
         elif isinstance(layer, ResponseNorm):
             root = jax.lax.rsqrt(1 + (x * x) @ layer.band(x.shape[3]))
             x = x * root * jnp.sqrt(root)

@@ -8,12 +8,23 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from benchmarks.layers import Array, Convolution, MaxPool, ResponseNorm
+from benchmarks.layers import Array, Convolution, MaxPool, MeanPool, ResponseNorm
 from benchmarks.peers.plan import Plan
 from benchmarks.peers.setups import CHANNELS_FIRST
 from benchmarks.tasks import BETAS, EPSILON, Task
 
-ACTIVATIONS = {"sigmoid": torch.sigmoid_, "rlinear": torch.relu_, "tanh": torch.tanh_}
+ACTIVATIONS = {
+    "sigmoid": torch.sigmoid_,
+    "rlinear": torch.relu_,
+    "tanh": torch.tanh_,
+    "linear": lambda x: x,
+    "softmax": lambda x: x.softmax(1),
+    "square": torch.square,
+    "sqrt": lambda x: x.relu().sqrt(),
+    "srlinear": functional.softplus,
+    "abs": torch.abs,
+    "brlinear": lambda x: functional.hardtanh(x, 0, 1),
+}
 
 
 class Eager:
@@ -55,8 +66,9 @@ class Eager:
                 # Uneven pads would cost a copy. Even ones give as many windows, moved by a pixel.
                 strides, pads = planar(layer.stride, 1), planar(max(layer.pads), 0)
                 x = functional.conv2d(x, weight, bias, strides, pads, groups=x.shape[1] // weight.shape[1])
-            elif isinstance(layer, MaxPool):
-                x = functional.max_pool2d(x, planar(layer.kernel, 1), planar(layer.stride, 1))
+            elif isinstance(layer, MaxPool | MeanPool):
+                pool = functional.max_pool2d if isinstance(layer, MaxPool) else functional.avg_pool2d
+                x = pool(x, planar(layer.kernel, 1), planar(layer.stride, 1))
             elif isinstance(layer, ResponseNorm):  # `local_response_norm` is far slower
                 x = x.permute(0, 2, 3, 1)
                 root = ((x * x) @ self.bands[x.shape[3]] + 1).rsqrt()
