@@ -317,13 +317,14 @@ def evaluate(
     date_order: table.Order = None,
     sheet: table.Sheet = None,
     threads: Threads = None,
+    device: Device = "cpu",
     report: Report = None,
     json: Json = False,
 ) -> None:
     """Score a model on a file with known answers."""
     from netsharp.cli.evaluate import run_evaluate
 
-    run_evaluate(model, data, table.columns_from(context.params), threads, json, report)
+    run_evaluate(model, data, table.columns_from(context.params), threads, json, report, device)
 
 
 @app.command()
