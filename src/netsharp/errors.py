@@ -1,6 +1,11 @@
 """The errors that a user can cause. Interfaces show their message without a traceback."""
 
 
+def needs_extra(purpose: str, extra: str) -> str:
+    """netsharp is installed from its source, so pip can't find it by name."""
+    return f'{purpose} needs the `{extra}` extra: in a clone of netsharp, run pip install ".[{extra}]"'
+
+
 class NetsharpError(ValueError):
     """A mistake in what the user supplied. The message says where it is and what to do."""
 

@@ -225,7 +225,7 @@ def test_mistakes_are_named(tmp_path, name, target, complaint):
 
 def test_only_a_library_needs_the_link_extra(tmp_path, monkeypatch):
     monkeypatch.setattr(linking, "find_spec", lambda name: None)
-    with pytest.raises(NetsharpError, match=r"netsharp\[link\]"):
+    with pytest.raises(NetsharpError, match="`link` extra"):
         echo(2).export(tmp_path / "m.so")
     assert echo(2).export(tmp_path / "m.o")
 

@@ -183,7 +183,7 @@ def test_what_cannot_be_exported_is_explained(tmp_path, monkeypatch):
     with pytest.raises(ns.NetsharpError, match="takes no target"):
         largest((0, 1)).export(tmp_path / "model.onnx", "pi64")
     monkeypatch.setattr("netsharp.model.exports.find_spec", lambda name: None)
-    with pytest.raises(ns.NetsharpError, match=r"netsharp\[onnx\]"):
+    with pytest.raises(ns.NetsharpError, match="`onnx` extra"):
         largest((0, 1)).export(tmp_path / "model.onnx")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from types import ModuleType
 
 from netsharp.backends.runner import Runner
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, needs_extra
 from netsharp.graph import Array, Program
 from netsharp.graph.neighbours import split_at_search
 
@@ -23,9 +23,7 @@ def require_torch(purpose: str) -> ModuleType:
     try:
         import torch
     except ImportError as error:
-        raise NetsharpError(
-            f'{purpose} needs PyTorch; install netsharp with its `torch` extra, as in pip install ".[torch]"'
-        ) from error
+        raise NetsharpError(needs_extra(purpose, "torch")) from error
     return torch
 
 

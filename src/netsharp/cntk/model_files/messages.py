@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from netsharp.cntk.model_files.steps import MOST_AXES
-from netsharp.errors import NetsharpError, ShapeError
+from netsharp.errors import NetsharpError, ShapeError, needs_extra
 from netsharp.graph import Array
 from netsharp.graph.node import require
 
@@ -48,7 +48,7 @@ def _dictionary_class() -> Any:
     try:
         from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
     except ModuleNotFoundError:
-        raise NetsharpError('reading CNTK\'s v2 files needs protobuf: pip install "netsharp[cntk]"') from None
+        raise NetsharpError(needs_extra("reading CNTK's v2 files", "cntk")) from None
 
     file = descriptor_pb2.FileDescriptorProto(name="cntk.proto", syntax="proto3")
     for title, fields in _MESSAGES.items():

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, needs_extra
 from netsharp.model.predictor import Predictor
 from netsharp.model.schema import Schema
 
@@ -24,7 +24,7 @@ def check_export_name(path: Path, target: str | None = None) -> None:
             f"a {suffix} file runs on any processor, so it takes no target; that is for {' '.join(_NATIVE)}"
         )
     if suffix == _ONNX and not (find_spec("onnx") and find_spec("onnxruntime")):
-        raise NetsharpError('exporting to ONNX needs the onnx extra: pip install "netsharp[onnx]"')
+        raise NetsharpError(needs_extra("exporting to ONNX", "onnx"))
 
 
 def export_model(

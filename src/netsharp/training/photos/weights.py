@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, needs_extra
 from netsharp.frontends.vision import RESNET18_SHAPES
 from netsharp.graph import Array
 from netsharp.wording import show_some
@@ -30,7 +30,7 @@ class UnavailableError(NetsharpError):
 def from_hub(model: str, name: str) -> Path:
     """Once it is in the hub's cache, the network isn't used."""
     if not find_spec("huggingface_hub"):
-        raise UnavailableError(model, name, 'downloading takes `pip install "netsharp[pretrained]"`')
+        raise UnavailableError(model, name, needs_extra("downloading", "pretrained"))
     import huggingface_hub as hub
 
     if isinstance(cached := hub.try_to_load_from_cache(model, name), str):

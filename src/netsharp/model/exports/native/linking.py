@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, needs_extra
 from netsharp.model.exports.native.platforms import Platform
 
 _WASM_STACK_BYTES = 1 << 16
@@ -17,8 +17,7 @@ _WASM_STACK_BYTES = 1 << 16
 def check_linker(path: Path) -> None:
     if not find_spec("ziglang"):
         raise NetsharpError(
-            f'a {path.suffix} file needs the link extra: pip install "netsharp[link]"; '
-            "or export a .o file, and link that yourself"
+            needs_extra(f"a {path.suffix} file", "link") + "; or export a .o file, and link that yourself"
         )
 
 
