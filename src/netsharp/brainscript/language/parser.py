@@ -151,7 +151,7 @@ class _Parser:
         named: dict[str, tuple[Place, s.Expression]] = {}
         while not self._accept(closer):
             if positional or named:
-                self.expect(",", f"`,` or `{closer}`")
+                self.expect(",", f"`,` or `{closer}`", "put `,` between arguments, and `:` between layers")
             if self._next.kind == "name" and self._tokens[self._position + 1].kind == "=":
                 name, _ = self._take(), self._take()
                 if name.text in named:

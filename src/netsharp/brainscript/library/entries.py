@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 import netsharp.cntk as C
 from netsharp.brainscript import limits
@@ -20,26 +20,20 @@ from netsharp.brainscript.language.values import (
     Thunk,
     Value,
     describe,
-    items_of,
     show_shape,
 )
+from netsharp.brainscript.library.arguments import CONVERSIONS, Flags, Nodes, OpenSizes, Sizes
 from netsharp.brainscript.places import Place
 from netsharp.cntk.mistakes import users_line
-from netsharp.cntk.operations import as_variable
 from netsharp.errors import NetsharpError
 from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import ScriptError, did_you_mean, listed
 from netsharp.graph import Shape
 
 Implementation = TypeVar("Implementation", bound=Callable[..., Value])
-Sizes = Annotated[Shape, "sizes of at least 1"]
-OpenSizes = Annotated[Shape, "sizes, of which any may be 0"]
-Flags = tuple[bool, ...]
-Nodes = list[C.Variable]
 
 ENTRIES: dict[str, Callable[..., Value]] = {}
 TAGS = ("feature", "label", "criterion", "evaluation", "output")
-_LARGEST = 2**31 - 1
 _COST = 5
 """A call of the library takes about as long as this many steps of the evaluator."""
 
@@ -175,7 +169,7 @@ class Builtin(Callee):
         return f"`{self.name}` cannot take {shapes}: {reason}" if shapes else reason
 
     def _converted(self, key: str, kind: Any, thunk: Thunk) -> Any:
-        wanted, convert = _CONVERSIONS[kind]
+        wanted, convert = CONVERSIONS[kind]
         value = thunk.get()
         if kind in (Sizes, OpenSizes, Flags, Nodes) and isinstance(value, Items):
             self.meter.spend(len(value.thunks), thunk.place)
@@ -197,52 +191,3 @@ def check_size(shape: Shape, most: int) -> None:
         raise Mistake(Code.LIMIT, f"this has {len(shape)} axes, and the limit is {limits.MAX_DIMENSIONS}")
     if abs(math.prod(shape)) > most:
         raise Mistake(Code.LIMIT, f"{show_shape(shape)} is more than the limit of {most:,} values")
-
-
-def _whole(value: Value, low: int = -_LARGEST) -> int | None:
-    return (
-        int(value) if isinstance(value, float) and value.is_integer() and low <= value <= _LARGEST else None
-    )
-
-
-def _node(value: Value) -> C.Variable | None:
-    if isinstance(value, float | bool) and abs(value) < 3.4e38:
-        return as_variable(float(value))
-    return value if isinstance(value, C.Variable) else None
-
-
-def _only(kind: type) -> Callable[[Value], Any]:
-    return lambda value: value if isinstance(value, kind) else None
-
-
-def _reversed(convert: Callable[[Value], Any]) -> Callable[[Value], tuple[Any, ...] | None]:
-    def convert_all(value: Value) -> tuple[Any, ...] | None:
-        items = [convert(item) for item in items_of(value)]
-        return None if None in items or not 0 < len(items) <= limits.MAX_DIMENSIONS else tuple(items[::-1])
-
-    return convert_all
-
-
-def _nodes(value: Value) -> list[Any] | None:
-    nodes = [_node(item) for item in items_of(value)]
-    return None if None in nodes or not nodes else nodes
-
-
-_SUCH_AS = f"up to {limits.MAX_DIMENSIONS} whole numbers from {{}} to {_LARGEST:,}, such as `3` or `(3:3)`"
-_CONVERSIONS: dict[Any, tuple[str, Callable[[Value], Any]]] = {
-    Value: ("", lambda value: value),
-    float: (
-        "a finite number",
-        lambda value: value if isinstance(value, float) and abs(value) < 3.4e38 else None,
-    ),
-    int: (f"a whole number up to {_LARGEST:,}", _whole),
-    bool: ("`true` or `false`", _only(bool)),
-    str: ("a string", _only(str)),
-    Callee: ("a function", _only(Callee)),
-    C.Variable: ("a node", _node),
-    Nodes: ("an array of nodes", _nodes),
-    Flags: ("`true`, `false` or an array of them", _reversed(_only(bool))),
-    Sizes: (_SUCH_AS.format(1), _reversed(lambda value: _whole(value, 1))),
-    OpenSizes: (_SUCH_AS.format(0), _reversed(lambda value: _whole(value, 0))),
-}
-_CONVERSIONS |= {kind | None: _CONVERSIONS[kind] for kind in (int, float, Callee, C.Variable, Sizes)}

@@ -7,7 +7,8 @@ from typing import Any
 import netsharp.cntk as C
 from netsharp.brainscript.language.values import Callee, Value
 from netsharp.brainscript.library import windows
-from netsharp.brainscript.library.entries import Flags, Mistake, OpenSizes, Sizes, entry, with_options_of
+from netsharp.brainscript.library.arguments import Flags, OpenSizes, Sizes
+from netsharp.brainscript.library.entries import Mistake, entry, with_options_of
 from netsharp.brainscript.library.leaves import check_layout, initializer
 from netsharp.brainscript.library.operations import times
 from netsharp.brainscript.limits import MAX_DIMENSIONS

@@ -8,16 +8,8 @@ import numpy as np
 
 import netsharp.cntk as C
 from netsharp.brainscript.language.values import show_shape
-from netsharp.brainscript.library.entries import (
-    Draft,
-    Mistake,
-    OpenSizes,
-    Sizes,
-    check_size,
-    entry,
-    one_of,
-    with_options_of,
-)
+from netsharp.brainscript.library.arguments import OpenSizes, Sizes
+from netsharp.brainscript.library.entries import Draft, Mistake, check_size, entry, one_of, with_options_of
 from netsharp.brainscript.limits import MAX_WEIGHTS
 from netsharp.brainscript.places import as_path, is_file, looked_in
 from netsharp.cntk.initializer import Initializer
@@ -107,10 +99,8 @@ def parameter_tensor(
 
 @entry("Parameter", "LearnableParameter")
 @with_options_of(parameter_tensor)
-def matrix(rows: int, cols: int, draft: Draft, **options: Any) -> C.Variable:
-    if min(rows, cols) < 0:
-        raise Mistake(Code.SIZE, "a parameter's sizes cannot be negative")
-    return parameter_tensor((cols, rows), draft, **options)
+def matrix(rows: OpenSizes, cols: OpenSizes, draft: Draft, **options: Any) -> C.Variable:
+    return parameter_tensor(cols + rows, draft, **options)
 
 
 def _text_of(name: str) -> str:

@@ -7,7 +7,8 @@ from typing import Any
 import netsharp.cntk as C
 from netsharp import graph as g
 from netsharp.brainscript.language.values import Value, describe, show_shape
-from netsharp.brainscript.library.entries import ENTRIES, Draft, Mistake, Nodes, OpenSizes, entry
+from netsharp.brainscript.library.arguments import Nodes, OpenSizes
+from netsharp.brainscript.library.entries import ENTRIES, Draft, Mistake, entry
 from netsharp.brainscript.limits import MAX_DIMENSIONS, MAX_OPERATIONS
 from netsharp.cntk import Variable
 from netsharp.cntk.operations import operation

@@ -5,7 +5,8 @@ from typing import TypeVar
 
 import netsharp.cntk as C
 from netsharp.brainscript.language.values import show_shape
-from netsharp.brainscript.library.entries import Flags, Mistake, OpenSizes, Sizes, check_size, entry, one_of
+from netsharp.brainscript.library.arguments import Flags, OpenSizes, Sizes
+from netsharp.brainscript.library.entries import Mistake, check_size, entry, one_of
 from netsharp.brainscript.library.leaves import check_layout
 from netsharp.brainscript.library.operations import shaped
 from netsharp.brainscript.limits import MAX_NODE_VALUES
