@@ -9,7 +9,8 @@ from random_graphs import KINDS, assert_same_arrays, random_case, results
 from random_networks import random_convolutional, random_grouped, random_perceptron
 
 from netsharp import graph as g
-from netsharp.backends.pytorch.engines import Engine, engine_for
+from netsharp.backends import devices
+from netsharp.backends.pytorch.engines import Engine, engine_for, faithful_convolutions
 from netsharp.backends.pytorch.lowering import lower_program
 from netsharp.backends.pytorch.runner import TorchRunner
 from netsharp.backends.pytorch.tracing import DTYPES
@@ -59,6 +60,49 @@ def test_fused_steps_match_too(engine):
     inputs = {**inputs, g.random.ROW_NUMBERS: np.arange(len(inputs["x"]), dtype=np.int32)}
     whole = g.Program(program.outputs, {**program.updates, **more})
     assert_matches_reference(engine, whole, state, inputs, batch_size, order)
+
+
+def test_fused_steps_take_batches_of_any_size(engine):
+    engine.fuses = True
+    program, state, inputs, _, _ = random_perceptron(1, 1.0)
+    fused, plain = TorchRunner(program, state, 9, engine, is_ragged=True), ReferenceRunner(program, state, 9)
+    for rows in (9, 4, 7):
+        order = np.arange(rows) % len(inputs["x"])
+        assert_same_arrays(results(fused, inputs, order), results(plain, inputs, order))
+
+
+def test_training_goes_on_where_the_compiler_fails(engine, monkeypatch):
+    def lacking(*_, **__):
+        raise OSError("Python.h: No such file or directory")
+
+    engine.fuses = True
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", lacking)
+    with pytest.warns(UserWarning, match="torch.compile failed, so training is slower: Python.h"):
+        assert_matches_reference(engine, *random_perceptron(2, 1.0))
+
+
+@pytest.mark.parametrize("precision", ["ieee", "tf32"])
+def test_convolutions_follow_the_precision_of_products(precision):
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    usual, matmul.fp32_precision = matmul.fp32_precision, precision
+    try:
+        with faithful_convolutions():
+            assert cudnn.deterministic and not cudnn.benchmark
+            assert cudnn.allow_tf32 == (cudnn.conv.fp32_precision == "tf32") == (precision == "tf32")
+    finally:
+        matmul.fp32_precision = usual
+    assert cudnn.allow_tf32 and not cudnn.deterministic
+
+
+def test_a_search_among_many_points_takes_few_rows_at_a_time(monkeypatch):
+    monkeypatch.setattr(devices, "_MOST_DISTANCES", 100)
+    program = g.Program(
+        {"at": g.nearest(g.batch_input("x", (1,)), g.state("points", (40, 1)), 1, "euclidean")[1]}
+    )
+    points = np.arange(40, dtype=np.float32)[:, None]
+    runner = devices.runner_on("torch-cpu", program, {"points": points}, 2048, None, {})
+    assert runner.run({"x": points[:5]})["at"].ravel().tolist() == [0, 1, 2, 3, 4]
+    assert runner._batch_size == 2
 
 
 def test_data_that_does_not_fit_gives_the_same_bits(engine, monkeypatch):

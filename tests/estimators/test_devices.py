@@ -72,6 +72,22 @@ def test_to_torch_predicts_the_same_and_trains(name):
     np.testing.assert_array_equal(net.predict_proba(rows), before)
 
 
+@pytest.mark.parametrize("name", ["script", "table", "photos"])
+def test_the_module_changes_type_exports_and_refuses_other_shapes(name):
+    net, rows = fitted(name)
+    module, expected = net.to_torch(), net.predict_proba(rows)
+    features = torch.tensor(net.model_.dataset(rows).features)  # of photos, bytes
+    exported = torch.export.export(module, (features[:5],), dynamic_shapes=({0: torch.export.Dim("rows")},))
+    np.testing.assert_allclose(exported.module()(features).detach(), expected, atol=1e-5)
+    for wrong in (features[0], features[:, :1]):
+        with pytest.raises(AssertionError, match=rf"shape \[rows, {features.shape[1]}\]"):
+            module(wrong)
+    for dtype, tolerance in ((torch.float64, 1e-5), (torch.bfloat16, 0.1)):
+        answers = module.to(dtype)(features).detach()
+        assert answers.dtype == dtype
+        np.testing.assert_allclose(answers.double(), expected, atol=tolerance)
+
+
 def test_the_module_needs_nothing_of_netsharp(tmp_path):
     net, _ = fitted("script")
     module = net.to_torch()

@@ -13,6 +13,8 @@ CPU = "cpu"
 """The native back end. PyTorch runs all the others."""
 NAMES = '"cpu", "cuda", or a GPU\'s number as in "cuda:1"'
 _NAME = re.compile(r"cpu|torch-cpu|cuda(:(0|[1-9][0-9]?))?")
+_MOST_DISTANCES = 1 << 25
+"""PyTorch holds and sorts those from every row of a batch to every point, at about 40 bytes each."""
 
 
 def is_device(name: object) -> bool:
@@ -65,14 +67,17 @@ def runner_on(
 
     `is_ragged` tells that batches will seldom be full.
     """
+    search = split_at_search(program)
     if device != CPU:
         check_device(device)
         from netsharp.backends.pytorch.engines import engine_for
         from netsharp.backends.pytorch.runner import TorchRunner
 
+        if search:
+            batch_size = max(1, min(batch_size, _MOST_DISTANCES // search.points.shape[0]))
         lasting = sample if is_lasting else None
         return TorchRunner(program, state, batch_size, engine_for(device), lasting, is_ragged)
-    if search := split_at_search(program):
+    if search:
         from netsharp.backends.native.neighbours.runner import SearchingRunner
 
         return SearchingRunner(search, state, batch_size, threads)

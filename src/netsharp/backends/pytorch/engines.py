@@ -1,10 +1,10 @@
 """Where PyTorch works. All that only a GPU needs is here: its memory, its queue, and CUDA graphs."""
 
-import os
+import gc
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
-from shutil import which
+from typing import Any
 
 import torch
 
@@ -46,11 +46,7 @@ class Engine:
 class CudaEngine(Engine):
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)
-        # Triton builds its launchers with a C compiler, and serves GPUs from Volta on.
-        has_compiler = any(map(which, [os.environ.get("CC", "gcc"), "clang"]))
-        self.fuses = (
-            bool(find_spec("triton")) and has_compiler and torch.cuda.get_device_capability(device) >= (7, 0)
-        )
+        self.fuses = bool(find_spec("triton"))
         self._graphs: dict[Hashable, torch.cuda.CUDAGraph | None] = {}
         self._side = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
         self._pool = torch.cuda.graph_pool_handle()
@@ -75,6 +71,7 @@ class CudaEngine(Engine):
             main.wait_stream(self._side)
             return
         if (graph := self._graphs[key]) is None:
+            gc.collect()  # an old runner's graphs would spoil the capture if they were freed during it
             graph = torch.cuda.CUDAGraph()
             # Graphs can share memory because none leaves a result in it. Other threads may use the GPU.
             with torch.cuda.graph(graph, self._pool, self._side, "thread_local"):
@@ -89,16 +86,30 @@ class CudaEngine(Engine):
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """Convolutions keep to repeatable methods, and to the precision chosen for matrix products."""
-        is_rough = torch.get_float32_matmul_precision() != "highest"
-        flags = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=is_rough)
         try:
-            with super().working(), torch.cuda.device(self.device), flags:
+            with super().working(), torch.cuda.device(self.device), faithful_convolutions():
                 yield
         except torch.OutOfMemoryError as error:
             raise NetsharpError(
                 "the GPU is out of memory; use a smaller batch or a smaller network"
             ) from error
+
+
+@contextmanager
+def faithful_convolutions() -> Iterator[None]:
+    """cuDNN keeps to repeatable methods, and to the precision chosen for matrix products.
+
+    `cudnn.flags` won't do: it reads the older switches, which raise once a program has used the newer ones.
+    """
+    cudnn: Any = torch.backends.cudnn
+    usual = cudnn.deterministic, cudnn.benchmark, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    cudnn.deterministic, cudnn.benchmark = True, False
+    cudnn.allow_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32 = usual[2] == "tf32"
+        cudnn.deterministic, cudnn.benchmark, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = usual
 
 
 def engine_for(device: str) -> Engine:

@@ -77,7 +77,7 @@ def lower_program(program: Program, device: torch.device) -> tuple[fx.GraphModul
     state = {name: torch.zeros(x.shape, dtype=DTYPES[x.dtype], device=device) for name, x in leaves.items()}
     program = program.transformed(lambda roots: simplify(expand_composites(roots, _COMPOSITES)))
     tracing = Tracing(inputs)
-    values = _lower(tracing, program.roots, state, _sum_in_any_order)
+    values = _lower(tracing, program.roots, _held(tracing, state) | tracing.inputs, _sum_in_any_order)
     # Copies, since a result may be a view of state that is about to change.
     outputs = [values[y].clone() for y in program.outputs.values()]
     for old, new in [(values[old], values[new].clone()) for old, new in program.updates.items()]:
@@ -92,7 +92,15 @@ def as_module(output: Node, arrays: Mapping[str, Array]) -> torch.nn.Module:
     state |= {name: torch.nn.Parameter(state[name]) for name in map(g.name_of, g.parameters([output]))}
     (output,) = expand_composites([output], _COMPOSITES)
     tracing = Tracing(list(program.inputs))
-    return tracing.module(_lower(tracing, [output], state, _sum)[output]).eval()
+    named = _held(tracing, state)
+    if reals := [named[name] for name, tensor in state.items() if tensor.is_floating_point()]:
+        tracing.follow_precision_of(reals[0])
+    named |= {name: tracing.checked(name, leaf) for name, leaf in program.inputs.items()}
+    return tracing.module(_lower(tracing, [output], named, _sum)[output]).eval()
+
+
+def _held(tracing: Tracing, state: Mapping[str, torch.Tensor]) -> dict[str, Value]:
+    return {name: tracing.held(name, tensor) for name, tensor in state.items()}
 
 
 _Summing = Callable[[list[Value], tuple[Value, ...], Value], Value]
@@ -100,9 +108,8 @@ _Summing = Callable[[list[Value], tuple[Value, ...], Value], Value]
 
 
 def _lower(
-    tracing: Tracing, roots: list[Node], state: Mapping[str, torch.Tensor], summing: _Summing
+    tracing: Tracing, roots: list[Node], named: Mapping[str, Value], summing: _Summing
 ) -> dict[Node, Value]:
-    named = {name: tracing.held(name, tensor) for name, tensor in state.items()} | tracing.inputs
     values: dict[Node, Value] = {}
     for node in g.walk(roots):
         if isinstance(node.op, Input | State):
@@ -127,7 +134,7 @@ def _value(tracing: Tracing, node: Node, operands: list[Value], summing: _Summin
             if node.operands[0].dtype == "float32" and dtype in ("int32", "uint8"):
                 limits = np.iinfo(dtype)
                 x = x.double().nan_to_num().clamp(int(limits.min), int(limits.max))
-            return x.to(DTYPES[dtype])
+            return x.to(tracing.dtype(dtype))
         case Reshape(), [x]:
             return x.reshape(shape)
         case Transpose(axes), [x]:
@@ -161,7 +168,7 @@ def _value(tracing: Tracing, node: Node, operands: list[Value], summing: _Summin
             return windows.convolving(tracing, node, a, b)
         case Nearest(k, metric, gives), [rows, points]:
             distances = _distances(rows.double(), points.double(), 2 if metric == "euclidean" else 1)
-            ranked = distances.float().sort(stable=True)
+            ranked = distances.to(tracing.dtype("float32")).sort(stable=True)
             return ranked[0][:, :k] if gives == "distances" else ranked[1][:, :k].int()
     raise NotImplementedError(f"the PyTorch back end has no rule for {node.op}")
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from math import prod
 from time import monotonic
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,8 +19,6 @@ from netsharp.graph.node import with_rows
 _STEPS_IN_A_CHUNK = 32
 _VALUES_IN_A_CHUNK = 1 << 24
 SECONDS_BETWEEN_REPORTS = 0.1
-_SAME_BITS: dict[str, Any] = {"deterministic": True}
-"""Otherwise the compiler times several orders for each sum, and keeps the one that happened to win."""
 
 
 class TorchRunner:
@@ -57,7 +54,9 @@ class TorchRunner:
             self._resident = self._kept_on_device(lasting or {})
         self._full_step: Callable[..., list[torch.Tensor]] = module
         if engine.fuses and program.updates:
-            self._full_step = torch.compile(module, fullgraph=True, dynamic=is_ragged, options=_SAME_BITS)
+            from netsharp.backends.pytorch.fusing import FusedStep
+
+            self._full_step = FusedStep(module, is_ragged)
         self._short_step = self._full_step if is_ragged else module
         self.write(state)
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import fx
 
-from netsharp.graph import BATCH, Array
+from netsharp.graph import BATCH, Array, Node
 
 Value: TypeAlias = Any
 """An `fx.Proxy`, which stands in wherever PyTorch takes a tensor or a size."""
@@ -27,6 +27,24 @@ class Tracing:
         }
         self._first: Value = self.inputs[inputs[0]]
         self._rows, self._suffixes = self._first.size(0), count()
+        self._dtypes: dict[str, Any] = dict(DTYPES)
+
+    def dtype(self, name: str) -> Any:
+        return self._dtypes[name]
+
+    def follow_precision_of(self, tensor: Value) -> None:
+        """Real numbers take its type from here on, which `double()` and the like may have changed."""
+        self._dtypes["float32"] = tensor.dtype
+
+    def checked(self, name: str, leaf: Node) -> Value:
+        """An input in the module's own type. One of another shape is refused, since it might broadcast."""
+        x: Value = self.inputs[name]
+        sizes = leaf.shape[1:]
+        wanted = f"the input must have the shape [{', '.join(['rows', *map(str, sizes)])}]"
+        self.call(torch._assert, x.dim() == len(leaf.shape), wanted)
+        for axis, size in enumerate(sizes, 1):
+            self.call(torch._assert, x.size(axis) == size, wanted)
+        return x.to(self.dtype(leaf.dtype))
 
     def shape(self, shape: Sequence[int]) -> list[Value]:
         return [self._rows if size == BATCH else size for size in shape]
@@ -37,7 +55,7 @@ class Tracing:
 
     def number(self, number: float, dtype: str) -> Value:
         exact = number if dtype == "float32" else bool(number) if dtype == "bool" else int(number)
-        return self._first.new_full((), exact, dtype=DTYPES[dtype])
+        return self._first.new_full((), exact, dtype=self.dtype(dtype))
 
     def table(self, array: Array) -> Value:
         return self.held("table", torch.tensor(array))
