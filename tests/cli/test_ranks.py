@@ -1,5 +1,6 @@
 """Real processes under torchrun. Its store listens on every interface, so they get a network of their own."""
 
+import json
 import os
 import signal
 import socket
@@ -17,8 +18,29 @@ import netsharp as ns
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals and namespaces")
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
-LONG = "train pets.csv --net pets.nn --epochs 250 --batch-size 16 --checkpoint-seconds 0.05"
+LONG = "train pets.csv --net pets.nn --epochs 60 --batch-size 16 --checkpoint-seconds 0.05"
 LIMIT = 90
+PACED = """
+import os, time
+from netsharp.cli import main, progress
+
+def epoch_finished(*arguments, usual=progress._Display.epoch_finished):
+    time.sleep(0.3 * os.path.exists("slow"))
+    usual(*arguments)
+
+progress._Display.epoch_finished = epoch_finished
+main()
+"""
+
+
+@contextmanager
+def slowly(*folders):
+    """For a job of the module `paced`, which then cannot finish before a test has disturbed it."""
+    for folder in folders:
+        (folder / "paced.py").write_text(PACED)
+    (folders[0] / "slow").touch()
+    yield
+    (folders[0] / "slow").unlink()
 
 
 def can_unshare():
@@ -52,11 +74,11 @@ def torchrun(folder):
     with ExitStack() as stack:
         inside = stack.enter_context(host())[0] if can_unshare() else []
 
-        def start(command, *options, ranks=2):
+        def start(command, *options, ranks=2, module="netsharp"):
             with socket.create_server(("127.0.0.1", 0)) as free:
                 place = ["--master-addr", "127.0.0.1", "--master-port", str(free.getsockname()[1])]
             launcher = [*inside, *TORCHRUN, "--nproc-per-node", str(ranks), *place, *options]
-            return stack.enter_context(process([*launcher, "-m", "netsharp", *command.split()]))
+            return stack.enter_context(process([*launcher, "-m", "--", module, *command.split()]))
 
         yield start
 
@@ -79,12 +101,12 @@ def two_machines(folder):
         for name in ("pets.csv", "pets.nn"):
             (folder / "second" / name).write_bytes((folder / name).read_bytes())
 
-        def start(command, **variables):
+        def start(command, module="netsharp", **variables):
             place = "--nnodes 2 --nproc-per-node 1 --master-addr 10.9.0.1 --master-port 29500 --node-rank"
             return [
                 stack.enter_context(
                     process(
-                        [*inside, *TORCHRUN, *place.split(), str(node), "-m", "netsharp", *command.split()],
+                        [*inside, *TORCHRUN, *place.split(), str(node), "-m", module, *command.split()],
                         cwd=where,
                         env=os.environ | variables,
                     )
@@ -144,23 +166,28 @@ def test_a_job_that_loses_ranks_or_is_stopped_ends_with_the_same_bits(folder, to
     assert finished(torchrun(f"{LONG} -o whole.netsharp"))[0] == 0
     checkpoint = folder / "cut.netsharp.checkpoint"
 
-    job = torchrun(f"{LONG} -o cut.netsharp")
-    wait_for(checkpoint, job)
-    job.send_signal(signal.SIGTERM)
-    code, _, err = finished(job)
-    assert code and "to go on, run the same command" in err and "error: " not in err
+    with slowly(folder):
+        job = torchrun(f"{LONG} -o cut.netsharp --log log.jsonl", module="paced")
+        wait_for(checkpoint, job)
+        job.send_signal(signal.SIGTERM)
+        code, _, err = finished(job)
+        assert code and "to go on, run the same command" in err and "error: " not in err
 
-    job = torchrun(f"{LONG} -o cut.netsharp", "--max-restarts", "2")
-    for victim in (1, 0):
-        next(line for line in job.stderr if line.startswith("Resuming"))
-        written = checkpoint.stat().st_mtime_ns
-        while checkpoint.stat().st_mtime_ns == written and job.poll() is None:
-            time.sleep(0.005)
-        rank_of(job, victim).kill()
+        job = torchrun(f"{LONG} -o cut.netsharp --log log.jsonl", "--max-restarts", "3", module="paced")
+        for victim, number in ((1, signal.SIGTERM), (1, signal.SIGKILL), (0, signal.SIGKILL)):
+            next(line for line in job.stderr if line.startswith("Resuming"))
+            written = checkpoint.stat().st_mtime_ns
+            while checkpoint.stat().st_mtime_ns == written and job.poll() is None:
+                time.sleep(0.005)
+            rank_of(job, victim).send_signal(number)
+            if number == signal.SIGTERM:  # they agree to stop, and nobody is left waiting in a sum
+                assert "was told to stop" in next(line for line in job.stderr if line.startswith("error: "))
     code, _, err = finished(job)
     assert code == 0, err
     assert (folder / "cut.netsharp").read_bytes() == (folder / "whole.netsharp").read_bytes()
     assert not checkpoint.exists()
+    events = map(json.loads, (folder / "log.jsonl").read_text().splitlines())
+    assert {event["epoch"] for event in events if event["event"] == "epoch"} == set(range(1, 61))
 
 
 def test_a_mistake_is_reported_once(torchrun):
@@ -169,26 +196,27 @@ def test_a_mistake_is_reported_once(torchrun):
 
 
 def test_two_machines_share_a_run_and_notice_a_cut_cable(folder, run, two_machines):
-    jobs = two_machines(f"{LONG} -o both.netsharp", NETSHARP_RANK_TIMEOUT="10")
-    wait_for("both.netsharp.checkpoint", jobs[0])
-    two_machines.cut()
+    with slowly(folder, folder / "second"):
+        jobs = two_machines(f"{LONG} -o both.netsharp", "paced", NETSHARP_RANK_TIMEOUT="10")
+        wait_for("both.netsharp.checkpoint", jobs[0])
+        two_machines.cut()
     for code, _, err in map(finished, jobs):
         assert code and "error: another rank has ended, or was silent for 10 seconds" in err
 
 
 def test_two_machines_need_no_shared_folder(folder, run, two_machines):
-    command = LONG.replace("250", "60")
-    run(f"{command} -o one.netsharp")
-    jobs = two_machines(f"{command} -o both.netsharp")
-    wait_for("both.netsharp.checkpoint", jobs[0])
-    rank_of(jobs[1], 1).kill()
+    run(f"{LONG} -o one.netsharp")
+    with slowly(folder, folder / "second"):
+        jobs = two_machines(f"{LONG} -o both.netsharp", "paced")
+        wait_for("both.netsharp.checkpoint", jobs[0])
+        rank_of(jobs[1], 1).kill()
     assert all(code for code, _, _ in map(finished, jobs))
 
     (code, _, err), (other_code, other_out, other_err) = map(
-        finished, two_machines(f"{command} -o both.netsharp")
+        finished, two_machines(f"{LONG} -o both.netsharp")
     )
     assert (code, other_code, other_out) == (0, 0, "") and "Resuming" in err and "Epoch" not in other_err
-    assert sorted(path.name for path in (folder / "second").iterdir()) == ["pets.csv", "pets.nn"]
+    assert not list((folder / "second").glob("*netsharp*"))
     assert_alike("one.netsharp", "both.netsharp", 1e-3)
 
 

@@ -17,17 +17,26 @@ from scipy import sparse
 from sklearn.datasets import load_digits
 
 import netsharp as ns
+import netsharp.cntk as C
 from netsharp.backends.native import pacing
 from netsharp.backends.pytorch import runner as torch_runner
+from netsharp.cntk.networks import maker_for
 from netsharp.data.photos import as_photos
 from netsharp.model.inputs import as_dataset
-from netsharp.training import Settings, checkpoints, train
+from netsharp.training import Settings, checkpoints, signals, train
 from netsharp.training.checkpoint_file import read_checkpoint
 
 X, Y = (part[:300] for part in load_digits(return_X_y=True))
 SMALL = "input X auto; hidden H [16] tanh from X all; output Y auto from H all;"
 TABLE = pd.DataFrame({"ink": X.sum(1), "corner": X[:, 10], "kind": [f"k{int(x)}" for x in X[:, 20]]})
 SAVED = Path(__file__).parent.parent / "model" / "saved" / "format-1.checkpoint"
+
+
+def layers(dropout=0.3, **options):
+    parts = C.layers
+    return [parts.Dense(16, **options), parts.BatchNormalization(), parts.Dropout(dropout), parts.Dense(10)]
+
+
 RUNS = {
     "plain": (as_dataset(X, Y), SMALL, {}),
     "falling rate": (
@@ -43,6 +52,7 @@ RUNS = {
     ),
     "table": (as_dataset(TABLE, Y, for_training=True), None, {}),
     "photos": (as_photos((X * 15).astype(np.uint8).reshape(-1, 8, 8), Y), "cnn", {"batch_size": 32}),
+    "layers": (as_dataset(X, Y), maker_for(layers()), {}),
     **{
         device: (as_dataset(X, Y), SMALL, {"device": device})
         for device in ["torch-cpu", *["cuda"] * torch.cuda.is_available()]
@@ -103,6 +113,44 @@ def test_every_stopping_place_resumes_alike(settings):
     assert {5, 10} < places  # the ends of both epochs, and places within them
 
 
+@pytest.mark.parametrize("name", ["plain", "early stopping", "weighted, sparse", "table"])
+def test_ctrl_c_after_the_last_step_loses_nothing(name, settings):
+    data, net, options = RUNS[name]
+    settings = replace(settings, **options)
+    whole = train(data, net, settings)
+    late = Mock(
+        epoch_finished=lambda epoch: epoch == whole.history[-1] and signal.raise_signal(signal.SIGINT)
+    )
+    with pytest.raises(KeyboardInterrupt):
+        train(data, net, settings, late)
+    watcher = Mock()
+    resumed = train(data, net, replace(settings, resume=True), watcher)
+    assert not watcher.progressed.called
+    assert (resumed.history, resumed.best_epoch) == (whole.history, whole.best_epoch)
+    np.testing.assert_equal(resumed.model.predictor.arrays, whole.model.predictor.arrays)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "seconds", "is_saved"),
+    [
+        (signal.SIGTERM, signal.SIGTERM, 9, True),
+        (signal.SIGINT, signal.SIGTERM, 9, True),
+        (signal.SIGINT, signal.SIGINT, 0.01, True),
+        (signal.SIGINT, signal.SIGINT, 1, False),
+    ],
+)
+def test_only_a_second_ctrl_c_forgoes_the_checkpoint(settings, monkeypatch, first, second, seconds, is_saved):
+    monkeypatch.setattr(signals, "monotonic", Mock(side_effect=[0, seconds]))
+    twice = Mock(progressed=lambda *_: [signal.raise_signal(number) for number in (first, second)])
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            train(RUNS["plain"][0], SMALL, settings, twice)
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+    assert settings.checkpoint.exists() == is_saved
+
+
 def test_a_crash_loses_only_what_followed_the_last_checkpoint(settings):
     data, crash = RUNS["plain"][0], Mock(epoch_finished=Mock(side_effect=[None, MemoryError]))
     with pytest.raises(MemoryError):
@@ -130,6 +178,28 @@ def test_another_run_does_not_resume(settings, data, net, change, words):
     with pytest.raises(ns.NetsharpError, match=words):
         train(data, net, replace(settings, resume=True, **change))
     assert settings.checkpoint.read_bytes() == before
+
+
+def with_weights(first):
+    weights = ", ".join([str(first), *["0.00123456789"] * (64 * 200 - 1)])
+    return SMALL.replace("[16] tanh from X all;", f"[200] tanh from X all {{ Weights = [{weights}]; }}")
+
+
+@pytest.mark.parametrize(
+    ("net", "other"),
+    [
+        (lambda: maker_for(layers()), lambda: maker_for(layers(dropout=0.5))),
+        (lambda: maker_for(layers()), lambda: maker_for(layers(activation=C.tanh))),
+        (lambda: maker_for(layers()), lambda: maker_for(layers(init=C.he_normal()))),
+        (lambda: with_weights(0.1), lambda: with_weights(0.2)),
+    ],
+)
+def test_a_network_of_the_same_sizes_is_still_another(settings, net, other):
+    data = RUNS["plain"][0]
+    interrupted(data, net(), settings)
+    with pytest.raises(ns.NetsharpError, match="with another network"):
+        train(data, other(), replace(settings, resume=True))
+    assert interrupted(data, net(), replace(settings, resume=True)).steps_taken == 16
 
 
 def test_the_device_and_threads_may_change(settings):

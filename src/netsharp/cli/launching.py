@@ -50,6 +50,8 @@ def launched(settings: Settings) -> Iterator[Settings]:
                 silence.enter_context(redirect_stderr(nowhere))
             yield replace(settings, device=cluster.device, ranks=cluster, threads=threads)
     except NetsharpError as error:
+        # torchrun stops all ranks once one has ended, which may be before this one has said why.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         if not cluster.is_news(error):
             sys.exit(1)
         if not cluster.is_first:

@@ -41,7 +41,9 @@ def train_in_view(
     with ExitStack() as stack:
         observer: Observer = stack.enter_context(closing(_Display(dataset, check_plan)))
         if log:
-            file = stack.enter_context(log.open("a" if settings.resume else "w", encoding="utf-8"))
+            # Ranks resume unasked, and a run that should have been asked to is about to be refused.
+            goes_on = settings.resume or (settings.checkpoint and Path(settings.checkpoint).exists())
+            file = stack.enter_context(log.open("a" if goes_on else "w", encoding="utf-8"))
             observer = EventLog(file, observer)
         if not isinstance(learner, tuple):
             return train(dataset, learner, settings, observer, validation=validation)

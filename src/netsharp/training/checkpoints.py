@@ -1,9 +1,7 @@
 """When checkpoints are written, and when one is taken up again."""
 
 import math
-import signal
 import tempfile
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,7 +9,8 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from time import monotonic
-from typing import Any
+
+import numpy as np
 
 from netsharp.backends.ranks import RankLost
 from netsharp.errors import NetsharpError
@@ -23,6 +22,8 @@ from netsharp.training.checkpoint_file import Run, read_checkpoint, write_checkp
 from netsharp.training.design import Problem
 from netsharp.training.designers import Net
 from netsharp.training.identity import difference, identity_of
+from netsharp.training.loop import Keeping
+from netsharp.training.signals import HeldSignals
 
 _SECONDS_APART = 30
 _WORK_FOR_EACH_WRITE = 20
@@ -80,35 +81,55 @@ class Checkpoints:
         return None
 
     @contextmanager
-    def keeping(self, run: Run, read: Callable[[], Mapping[str, Array]]) -> Iterator[Callable[[], None]]:
-        """Gives a function to call between steps. Ctrl-C and SIGTERM wait for it, to write one."""
-        started, apart = monotonic(), self._settings.checkpoint_seconds
+    def guarding(self, run: Run, read: Callable[[], Mapping[str, Array]]) -> Iterator[Keeping]:
+        """Within it, Ctrl-C and SIGTERM wait until a checkpoint is written. `Loop.run` takes its value."""
+        started, apart, ranks = monotonic(), self._settings.checkpoint_seconds, self._settings.ranks
         due = started + (apart or _SECONDS_APART)
+        last: Run | None = None
+
+        def now() -> Run:
+            return replace(run, state={**run.state, **read()}, seconds=run.seconds + monotonic() - started)
 
         def write() -> None:
             nonlocal due
             before = monotonic()
             if self.path:
-                self._write(self.path, run, read(), run.seconds + before - started)
+                self._write(self.path, last or now())
             due = monotonic() + (apart or max(_SECONDS_APART, _WORK_FOR_EACH_WRITE * (monotonic() - before)))
 
         def between_steps() -> None:
-            if signals.held or monotonic() > due:
+            # All stop at the same step. Under NCCL, a rank that went on would wait in vain, and save nothing.
+            if ranks.added_up(np.array([signals.held or 0]))[0]:
+                if not signals.held:
+                    raise RankLost("another rank was told to stop")
                 write()
                 signals.deliver()
+            elif monotonic() > due:
+                write()
 
-        with _HeldSignals(is_wanted=bool(self._settings.checkpoint)) as signals:
+        @contextmanager
+        def keeping() -> Iterator[Callable[[], None]]:
+            """Gives a function to call between steps."""
+            nonlocal last
+            yield between_steps
+            # The checks that follow spoil the state. A run resumed from here scores its last epoch again.
+            if self.path:
+                last = replace(now(), standing=replace(run.standing, history=run.standing.history[:-1]))
+
+        with HeldSignals(is_wanted=bool(self._settings.checkpoint)) as signals:
             try:
-                yield between_steps
+                yield keeping()
             except RankLost:
                 write()
                 raise
+            if signals.held:
+                write()
 
-    def _write(self, path: Path, run: Run, state: Mapping[str, Array], seconds: float) -> None:
-        now, source = replace(run, state={**run.state, **state}, seconds=seconds), self._network.source
+    def _write(self, path: Path, run: Run) -> None:
+        source = self._network.source
         try:
             write_checkpoint(
-                path, now, self.identity, self._problem.schema, source and without_weights(source)
+                path, run, self.identity, self._problem.schema, source and without_weights(source)
             )
         except NetsharpError as error:  # the run may yet finish, and the last checkpoint is still whole
             warnings.warn(f"no checkpoint was saved this time: {error}", stacklevel=1)
@@ -127,35 +148,3 @@ def _fits(run: Run, fresh: Run, rows: int) -> bool:
 
 def _kinds(run: Run) -> dict[str, object]:
     return {name: (y.shape, y.dtype) for name, y in run.outputs.items()}
-
-
-class _HeldSignals:
-    """Holds back the first Ctrl-C or SIGTERM. A second one acts at once."""
-
-    def __init__(self, is_wanted: bool) -> None:
-        self.held: int | None = None
-        is_able = is_wanted and threading.current_thread() is threading.main_thread()
-        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if is_able}
-        self._usual = {number: way for number, way in handlers.items() if way not in (signal.SIG_IGN, None)}
-
-    def __enter__(self) -> "_HeldSignals":
-        for number in self._usual:
-            signal.signal(number, self._hold)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._restore()
-        self.deliver()
-
-    def deliver(self) -> None:
-        number, self.held = self.held, None
-        if number:
-            signal.raise_signal(number)
-
-    def _hold(self, number: int, frame: Any) -> None:
-        self.held = number
-        self._restore()
-
-    def _restore(self) -> None:
-        for number, way in self._usual.items():
-            signal.signal(number, way)

@@ -1,13 +1,15 @@
 """What tells one training run from another: its data, its network and the user's settings."""
 
 import hashlib
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
+from typing import Any
 
 import numpy as np
 
 from netsharp.data.dataset import is_sparse
-from netsharp.frontends.netsharp import without_weights
+from netsharp.graph import graph_to_json
 from netsharp.graph.network import Network
 from netsharp.training.design import Problem
 from netsharp.training.designers import PLAIN, Net, is_built_in
@@ -29,7 +31,7 @@ def identity_of(problem: Problem, net: Net, network: Network) -> dict[str, str]:
 
 def difference(mine: Mapping[str, str], other: Mapping[str, str]) -> str | None:
     """The first thing that the other run has and this one doesn't, in words."""
-    for name in sorted(mine.keys() | other.keys(), key=lambda name: (name == _DATA, name)):
+    for name in sorted(mine.keys() | other.keys(), key=lambda name: (name == _DATA, name == _NETWORK, name)):
         if mine.get(name) == other.get(name):
             continue
         if name in (_DATA, _NETWORK):
@@ -41,15 +43,22 @@ def difference(mine: Mapping[str, str], other: Mapping[str, str]) -> str | None:
 def _network_digest(net: Net, network: Network) -> str:
     if net is None or is_built_in(net) or (isinstance(net, str) and net == PLAIN):
         return str(net)
-    layers = [(layer.shape, layer.parameters, layer.activation) for layer in network.layers]
-    text = without_weights(network.source) if network.source else repr(layers)
-    return hashlib.sha256("".join(text.split()).encode()).hexdigest()
+    if network.source:
+        return hashlib.sha256("".join(network.source.split()).encode()).hexdigest()
+    # Layers of `netsharp.cntk` have no text, and come with the weights that they start from.
+    graph = json.dumps(graph_to_json([network.output])).encode()
+    return _digest([np.frombuffer(graph, np.uint8), *(network.starts[name] for name in network.roles)])
 
 
 def _data_digest(problem: Problem) -> str:
-    features, digest = problem.dataset.features, hashlib.sha256()
+    features = problem.dataset.features
     parts = [features.data, features.indices, features.indptr] if is_sparse(features) else [features]
     parts += [problem.targets.values, problem.training_rows, problem.validation_rows]
-    for part in parts if problem.row_weights is None else [*parts, problem.row_weights]:
+    return _digest(parts if problem.row_weights is None else [*parts, problem.row_weights])
+
+
+def _digest(arrays: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for part in arrays:
         digest.update(np.ascontiguousarray(part).data)
     return digest.hexdigest()

@@ -54,17 +54,18 @@ def train(
     model = _model(problem, design, run.outputs, run.state)
     scorer = Scorer(model.predictor, problem.dataset.features, problem.targets, problem.row_weights)
     loop, standing = _loop(problem, design, run, scorer, observer), run.standing
-    try:
-        loop.run(stream(settings, "shuffle"), standing, checkpoints.keeping(run, loop.runner.read))
-    except DivergenceError as error:
-        if error.weights:
-            model.predictor.write(error.weights)
-            error.model = model
-        raise
+    with checkpoints.guarding(run, loop.runner.read) as keeping:
+        try:
+            loop.run(stream(settings, "shuffle"), standing, keeping)
+        except DivergenceError as error:
+            if error.weights:
+                model.predictor.write(error.weights)
+                error.model = model
+            raise
+        model.predictor.write(standing.best_weights)
+        if design.finish:
+            design.finish(model.predictor)
 
-    model.predictor.write(standing.best_weights)
-    if design.finish:
-        design.finish(model.predictor)
     continuation = Continuation(model, stepping, arrays, plan.learning_rate, is_trained=True)
     rows, history = (problem.training_rows, problem.validation_rows), tuple(standing.history)
     return TrainingResult(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from math import prod
-from time import monotonic
+from time import perf_counter
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ class ParallelRunner:
     """See `Runner`. The inputs are this rank's rows, while an order lists those of all ranks.
 
     `own` gives the positions in the inputs of the rows that are this rank's. If a rank is lost, the state is
-    that after the last whole step.
+    that after the last whole step. All ranks report progress after the same steps, so they can confer then.
     """
 
     def __init__(
@@ -37,6 +37,7 @@ class ParallelRunner:
     ) -> None:
         self._summing, self._updating, self._own, self._cluster = summing, updating, own, cluster
         self._batch_size, self._capacity = batch_size, capacity
+        self._steps_between_reports = 1.0
         shapes = {name_of(total): total.shape for total in halves.summing.updates}
         self._flat = torch.zeros(sum(map(prod, shapes.values())), device=cluster.memory)
         parts = torch.split(self._flat, list(map(prod, shapes.values())))
@@ -68,13 +69,17 @@ class ParallelRunner:
         progress: Callable[[int], None] | None = None,
     ) -> dict[str, Array]:
         assert order is not None
-        reported = monotonic()
+        since, steps = perf_counter(), 0
         for start in range(0, len(order), self._batch_size):
-            stop = min(len(order), start + self._batch_size)
+            stop, steps = min(len(order), start + self._batch_size), steps + 1
             self._step(inputs, self._own(order[start:stop]))
-            if progress and (stop == len(order) or monotonic() - reported > SECONDS_BETWEEN_REPORTS):
+            if progress and (stop == len(order) or steps >= self._steps_between_reports):
+                pace = steps * SECONDS_BETWEEN_REPORTS / (perf_counter() - since)
+                self._steps_between_reports = (
+                    self._cluster.added_up(np.array([pace]))[0] / self._cluster.count
+                )
                 progress(stop)
-                reported = monotonic()
+                since, steps = perf_counter(), 0
         return {}
 
     def _step(self, inputs: Mapping[str, Array], rows: Array) -> None:
