@@ -1,16 +1,17 @@
 """Gaps, categories and sparse matrices on their way into the user's own network."""
 
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pytest
 from scipy import sparse
 
 import netsharp as ns
+from netsharp.choices import Normalizer
 from netsharp.data import Dataset
 from netsharp.data.kinds import NUMBER, UNSEEN, Column
 from netsharp.training import Settings, train
-from netsharp.training.settings import NORMALIZERS
 
 NET = "input X auto; hidden H [16] tanh from X all; output Y auto from H all;"
 RNG = np.random.default_rng(0)
@@ -48,7 +49,7 @@ def test_a_script_cannot_hold_categories(tmp_path):
         train(TABLE, NET, Settings(epochs=1)).model.export(tmp_path / "model.nn")
 
 
-@pytest.mark.parametrize("normalizer", NORMALIZERS)
+@pytest.mark.parametrize("normalizer", get_args(Normalizer))
 def test_gaps_are_filled_with_the_mean_of_the_training_rows(normalizer):
     features = RNG.normal(5, 1, (200, 3)).astype(np.float32)
     features[::7, 0], features[:, 2] = np.nan, np.nan

@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
-from netsharp.data.kinds import Column, DateOrder, Kind, Source
+from netsharp.choices import DateOrder
+from netsharp.data.kinds import Column, Kind, Source
 from netsharp.errors import NetsharpError
 from netsharp.wording import listed, printable, quoted, shortened
 

@@ -8,9 +8,10 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
+from netsharp.choices import DateOrder
 from netsharp.data.dataset import narrowed
 from netsharp.data.dates import are_mostly_dates
-from netsharp.data.kinds import NUMBER, Column, DateOrder
+from netsharp.data.kinds import NUMBER, Column
 from netsharp.data.numbers import are_numbers
 from netsharp.data.recoding import NO_FILLS, TOO_LARGE, unseen_note
 from netsharp.data.table import Block, Table, as_text

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import polars as pl
 
-from netsharp.data.kinds import DateOrder
+from netsharp.choices import DateOrder
 from netsharp.graph.node import Array
 
 ORDER_NAMES: dict[DateOrder, str] = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}

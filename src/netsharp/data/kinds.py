@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from netsharp.choices import DateOrder
+
 Kind: TypeAlias = Literal["number", "category", "boolean", "date"]
-DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 
 UNSEEN = -1
 """The code of a category that is not among a column's."""

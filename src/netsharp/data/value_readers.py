@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from netsharp.choices import DateOrder
 from netsharp.data.categories import GAPS_AMONG_VALUES
 from netsharp.data.columns import Header
 from netsharp.data.dates import ORDER_NAMES, days_of, readings
-from netsharp.data.kinds import Column, DateOrder
+from netsharp.data.kinds import Column
 from netsharp.data.numbers import DecimalMark, Unit, are_numbers, in_plain_notation, tidied
 from netsharp.data.table import Where, as_text
 from netsharp.errors import NetsharpError

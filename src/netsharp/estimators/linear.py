@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
+from netsharp.choices import Balanced
 from netsharp.estimators.classic import Quantifier, Separator
 from netsharp.model import Label
 from netsharp.training.classic import Learner, LeastSquares, Logistic
@@ -38,7 +39,7 @@ class LogisticRegression(Separator):
     l1_ratio: float | None = 0.0
     fit_intercept: bool = True
     intercept_scaling: float = 1.0
-    class_weight: Literal["balanced"] | Mapping[Label, float] | None = None
+    class_weight: Balanced | Mapping[Label, float] | None = None
     tol: float = 1e-4
     max_iter: int = 300
     solver: str = "lbfgs"

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from netsharp.choices import Balanced
 from netsharp.estimators.classic import Separator
 from netsharp.model import Label
 from netsharp.training.classic import KernelSvm, LinearSvm
@@ -21,7 +22,7 @@ class LinearSVC(Separator):
     multi_class: Literal["ovr"] = "ovr"
     fit_intercept: bool = True
     intercept_scaling: float = 1.0
-    class_weight: Literal["balanced"] | Mapping[Label, float] | None = None
+    class_weight: Balanced | Mapping[Label, float] | None = None
     probability: bool = False
     tol: float = 1e-4
     max_iter: int = 1000
@@ -43,7 +44,7 @@ class SVC(Separator):
     degree: int = 3
     gamma: float | Literal["scale", "auto"] = "scale"
     coef0: float = 0.0
-    class_weight: Literal["balanced"] | Mapping[Label, float] | None = None
+    class_weight: Balanced | Mapping[Label, float] | None = None
     probability: bool = False
     tol: float = 1e-3
     cache_size: float = 200

@@ -1,8 +1,9 @@
 """A trained model: what it takes, what it computes, how well it does, and its file."""
 
+from netsharp.choices import Task
 from netsharp.model.evaluation import ClassificationEvaluation, Evaluation, RegressionEvaluation
 from netsharp.model.model import Model, load
-from netsharp.model.schema import Label, Schema, Task
+from netsharp.model.schema import Label, Schema
 
 __all__ = [
     "ClassificationEvaluation",

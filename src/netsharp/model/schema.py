@@ -3,13 +3,13 @@
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from math import prod
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, TypeAlias, get_args
 
-from netsharp.data.kinds import NUMBER, Column, DateOrder, ImageFormat, Kind, Source
+from netsharp.choices import DateOrder, Task
+from netsharp.data.kinds import NUMBER, Column, ImageFormat, Kind, Source
 from netsharp.data.plain_rows import PlainRows
 from netsharp.graph.node import Shape, require
 
-Task: TypeAlias = Literal["classify", "regress"]
 Label: TypeAlias = str | int | float | bool
 
 _MOST_FEATURES = 1 << 27
@@ -98,7 +98,7 @@ def schema_from_json(stored: Any) -> Schema:
     task, features, label = json_field(stored, "task", str), stored.get("features"), stored.get("label")
     count, names = json_field(features, "count", int), json_field(features, "names", list, type(None))
     classes = json_field(label, "classes", list)
-    require(task in ("classify", "regress"), f"there is no task {task!r}")
+    require(task in get_args(Task), f"there is no task {task!r}")
     require(len(classes) >= 2 if task == "classify" else not classes, "its classes don't suit its task")
     kinds = {type(name) for name in classes}
     require(len(kinds) <= 1 and kinds <= {str, int, float, bool}, "its classes are not of one plain type")

@@ -3,11 +3,10 @@
 from netsharp.training.loop import DivergenceError
 from netsharp.training.reports import Epoch, Observer, Outline, Plan
 from netsharp.training.result import Outcome, TrainingResult
-from netsharp.training.settings import OPTIMIZERS, Settings
+from netsharp.training.settings import Settings
 from netsharp.training.trainer import train
 
 __all__ = [
-    "OPTIMIZERS",
     "DivergenceError",
     "Epoch",
     "Observer",

@@ -6,6 +6,7 @@ targets unscaled.
 
 from dataclasses import replace
 
+from netsharp.choices import Normalizer, Preset
 from netsharp.training.settings import Settings
 
 PRESET_SCRIPT = """\
@@ -16,7 +17,7 @@ output Result auto from H all;
 
 _EPOCHS = 100
 _DIAMETER = 0.1
-_NORMALIZERS = {"azureml": "min-max", "microsoftml": "max-min"}
+_NORMALIZERS: dict[Preset, Normalizer] = {"azureml": "min-max", "microsoftml": "max-min"}
 _RATES = {
     "azureml": {"classify": 0.1, "regress": 0.005},
     "microsoftml": {"classify": 0.001, "regress": 0.001},

@@ -84,7 +84,7 @@ def choose_recipe(
         decay, rate = 0, rate * (1 - settings.momentum) / (feature_size * target_size) ** 2
     rate = float(settings.learning_rate or f"{rate * calm:.2g}")  # two digits read better in the plan
     decay = float(decay if settings.weight_decay is None else settings.weight_decay)
-    learning_rate = None if optimizer == "adadelta" else rate
+    learning_rate = rate if settings.has_rate else None
     return Recipe(epochs, batch_size, steps, learning_rate, rate_reduction(settings), decay, beta2)
 
 
@@ -96,7 +96,7 @@ def count_steps(epochs: int, rows: int, batch_size: int) -> int:
 
 
 def rate_reduction(settings: Settings) -> RateReduction | None:
-    if not (settings.rate_reduction_ratio or settings.preset or settings.chosen_optimizer == "adadelta"):
+    if settings.has_rate and not (settings.rate_reduction_ratio or settings.preset):
         return None
     return RateReduction(
         settings.rate_reduction_ratio or 1.0,

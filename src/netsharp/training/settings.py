@@ -4,12 +4,13 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, get_args
 
 import numpy as np
 
 from netsharp.backends.devices import CPU, NAMES, is_device
 from netsharp.backends.ranks import ALONE, Ranks
+from netsharp.choices import Balanced, Normalizer, OptimizerName, Preset
 from netsharp.errors import NetsharpError
 from netsharp.model import Label, Task
 from netsharp.training.rules import (
@@ -24,9 +25,6 @@ from netsharp.training.rules import (
     one_of,
 )
 
-OPTIMIZERS = ("adamw", "sgd", "adadelta")
-PRESETS = ("azureml", "microsoftml")
-NORMALIZERS = ("auto", "min-max", "max-min", "gaussian", "binning", "none")
 VALIDATION_FRACTION = 0.1
 CIRCUMSTANCES = ("weights", "threads", "device", "ranks", "checkpoint", "checkpoint_seconds", "resume")
 """The settings that change a model by no more than rounding."""
@@ -39,10 +37,10 @@ class Settings:
     """Where a setting is None, it comes from the preset, or is chosen from the data and the network."""
 
     task: Task | None = None
-    preset: str | None = None
+    preset: Preset | None = None
     epochs: int | None = None
     batch_size: int | None = None
-    optimizer: str | None = None
+    optimizer: OptimizerName | None = None
     learning_rate: float | None = None
     """The peak of the schedule. With a preset or with rate reduction, the rate that training starts at."""
     momentum: float = 0.0
@@ -55,7 +53,7 @@ class Settings:
     adadelta_conditioning: float | None = None
     max_norm: float | None = None
     init_diameter: float | None = None
-    normalizer: str | None = None
+    normalizer: Normalizer | None = None
     image_size: int | None = None
     """For photos: the longer side that they are resized to."""
     weights: str | os.PathLike[str] | None = None
@@ -64,7 +62,7 @@ class Settings:
     validation_fraction: float | None = None
     early_stopping: bool = False
     """End the run when validation stops improving. The best epoch's weights are kept either way."""
-    class_weight: Literal["balanced"] | Mapping[Label, float] | None = None
+    class_weight: Balanced | Mapping[Label, float] | None = None
     seed: int = 0
     threads: int | None = None
     """An upper bound; None for all that the process has."""
@@ -80,8 +78,13 @@ class Settings:
         self._check_together()
 
     @property
-    def chosen_optimizer(self) -> str:
+    def chosen_optimizer(self) -> OptimizerName:
         return self.optimizer or ("sgd" if self.preset else "adamw")
+
+    @property
+    def has_rate(self) -> bool:
+        """Whether the optimiser takes a learning rate. One that doesn't sizes its own steps."""
+        return self.chosen_optimizer in _WITH_A_RATE
 
     @property
     def held_out(self) -> float:
@@ -119,11 +122,11 @@ _FRACTION: Rule = (lambda value: is_real(value, 1), "at least 0 and less than 1"
 _PROPER_FRACTION: Rule = (lambda value: is_real(value, 1) and value > 1e-37, "between 0 and 1")
 
 _RULES: dict[str, Rule] = {
-    "task": one_of(("classify", "regress")),
-    "preset": one_of(PRESETS),
+    "task": one_of(get_args(Task)),
+    "preset": one_of(get_args(Preset)),
     "epochs": COUNT,
     "batch_size": COUNT,
-    "optimizer": one_of(OPTIMIZERS),
+    "optimizer": one_of(get_args(OptimizerName)),
     "learning_rate": POSITIVE,
     "momentum": _FRACTION,
     "nesterov": SWITCH,
@@ -135,7 +138,7 @@ _RULES: dict[str, Rule] = {
     "adadelta_conditioning": _PROPER_FRACTION,
     "max_norm": (is_real, "a positive number, or 0 for no limit"),
     "init_diameter": POSITIVE,
-    "normalizer": one_of(NORMALIZERS),
+    "normalizer": one_of(get_args(Normalizer)),
     "image_size": (lambda value: is_whole(value, 1) and value <= 2048, "a number of pixels from 1 to 2,048"),
     "weights": (lambda value: isinstance(value, str | os.PathLike), "the path of a folder"),
     "shuffle": SWITCH,
@@ -149,10 +152,11 @@ _RULES: dict[str, Rule] = {
     "checkpoint_seconds": POSITIVE,
     "resume": SWITCH,
 }
+_WITH_A_RATE = tuple(name for name in get_args(OptimizerName) if name != "adadelta")
 _OWNERS = {
-    "learning_rate": ("adamw", "sgd"),
-    "weight_decay": ("adamw", "sgd"),
-    "rate_reduction_ratio": ("adamw", "sgd"),
+    "learning_rate": _WITH_A_RATE,
+    "weight_decay": _WITH_A_RATE,
+    "rate_reduction_ratio": _WITH_A_RATE,
     "momentum": ("sgd",),
     "nesterov": ("sgd",),
     "adadelta_decay": ("adadelta",),

@@ -41,15 +41,19 @@ def choose_updates(settings: Settings, recipe: Recipe, roles: Mapping[str, Param
         return as_state(name, value) if value else None
 
     def optimiser(role: ParameterRole) -> Optimiser:
-        if settings.chosen_optimizer == "adadelta":
-            return Adadelta(
-                as_state("decay", settings.adadelta_decay or _ADADELTA_DECAY),
-                as_state("conditioning", settings.adadelta_conditioning or _ADADELTA_CONDITIONING),
-            )
-        decay = None if role.is_bias else unless_zero("weight decay", recipe.weight_decay)
-        if settings.chosen_optimizer == "sgd":
-            return SGD(unless_zero("momentum", settings.momentum), bool(settings.nesterov), decay)
-        return AdamW(beta2=recipe.beta2, weight_decay=decay)
+        decay = 0 if role.is_bias else recipe.weight_decay
+        # Without a last case for the rest, the type checker finds a name that has none.
+        match settings.chosen_optimizer:
+            case "adamw":
+                return AdamW(beta2=recipe.beta2, weight_decay=unless_zero("weight decay", decay))
+            case "sgd":
+                shrinking = unless_zero("weight decay", decay)
+                return SGD(unless_zero("momentum", settings.momentum), bool(settings.nesterov), shrinking)
+            case "adadelta":
+                return Adadelta(
+                    as_state("decay", settings.adadelta_decay or _ADADELTA_DECAY),
+                    as_state("conditioning", settings.adadelta_conditioning or _ADADELTA_CONDITIONING),
+                )
 
     optimisers = {name: optimiser(role) for name, role in roles.items()}
     if settings.max_norm:

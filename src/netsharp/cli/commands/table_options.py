@@ -1,32 +1,14 @@
 """The options that say how a table is to be read."""
 
 from collections.abc import Mapping
-from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from netsharp.choices import DateOrder, DecimalName, SeparatorName
+
 if TYPE_CHECKING:
     from netsharp.data import Columns
-
-
-class Decimal(StrEnum):
-    point = "point"
-    comma = "comma"
-
-
-class DateOrder(StrEnum):
-    dmy = "dmy"
-    mdy = "mdy"
-    ymd = "ymd"
-
-
-class Between(StrEnum):
-    comma = "comma"
-    semicolon = "semicolon"
-    tab = "tab"
-    pipe = "pipe"
-    space = "space"
 
 
 def _repeated(meaning: str) -> Any:
@@ -45,9 +27,9 @@ Date = Annotated[list[str] | None, _repeated("Read a column as dates, and any wo
 SplitBy = Annotated[
     str | None, Option(metavar="COLUMN", help="Validate on whole groups of this column, or its latest dates.")
 ]
-Separator = Annotated[Between | None, Option(help="What stands between a text file's columns.")]
+Separator = Annotated[SeparatorName | None, Option(help="What stands between a text file's columns.")]
 Header = Annotated[bool | None, Option(help="Whether the table's first row names its columns.")]
-DecimalMark = Annotated[Decimal | None, Option(help="The decimal mark, where the numbers don't show it.")]
+DecimalMark = Annotated[DecimalName | None, Option(help="The decimal mark, where the numbers don't show it.")]
 Order = Annotated[DateOrder | None, Option(help="The order of day, month and year, as in 01/02/2024.")]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet, by name or position.")]
 
