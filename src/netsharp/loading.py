@@ -9,6 +9,7 @@ from netsharp.errors import NetsharpError
 from netsharp.model import Model
 from netsharp.model import load as load_file
 from netsharp.model.file import SavedFunction, is_from_cntk
+from netsharp.views.showing import show_models_as_diagrams
 
 PRETRAINED = "resnet18"
 
@@ -39,6 +40,7 @@ def load(
     else:
         model = _from_file(Path(path), output)
     model.predictor.threads, model.predictor.device = threads, device
+    show_models_as_diagrams()
     return model
 
 

@@ -13,6 +13,14 @@ from PIL import Image
 
 import netsharp as ns
 
+NETWORKS = [
+    "import netsharp.cntk as C\nC.layers.Dense(3)(C.input_variable(4))",
+    "net = 'input X auto; hidden H [2] from X all; output Y auto from H all;'\n"
+    "small = ns.NeuralNetRegressor(net, epochs=1)\nsmall.fit([[n, n % 3] for n in range(40)], range(40))",
+    "small.save('small.netsharp')\nns.load('small.netsharp')",
+    "ns.NeuralNetClassifier()",
+]
+
 
 @pytest.fixture(autouse=True)
 def closing_figures():
@@ -24,7 +32,16 @@ def closing_figures():
 def test_the_example_runs_and_shows_each_thing_once(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     notebook = nbformat.read(Path(__file__).parents[2] / "examples" / "digits.ipynb", 4)
+    own = len(notebook.cells)
+    notebook.cells += map(nbformat.v4.new_code_cell, NETWORKS)
     NotebookClient(notebook, timeout=120, resources={"metadata": {"path": tmp_path}}).execute()
+    function, fitted, loaded, unfitted = (cell.outputs[-1].data for cell in notebook.cells[own:])
+    assert "15 weights in all" in function["image/svg+xml"]
+    assert "9 weights in all" in fitted["text/html"]
+    assert loaded["image/svg+xml"] == fitted["image/svg+xml"]
+    assert "image/svg+xml" not in unfitted
+
+    del notebook.cells[own:]
     *shown, (scores,) = (cell.outputs for cell in notebook.cells if cell.cell_type == "code")
     kinds = [" ".join(sorted(output.data.keys() - {"text/plain"})) for outputs in shown for output in outputs]
     picture, diagram, progress = "image/png", "image/svg+xml", "text/html"

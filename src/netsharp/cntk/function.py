@@ -228,6 +228,14 @@ class Function(Variable):
 
         return rebuilt, flattened(self)
 
+    def _repr_svg_(self) -> str | None:
+        """What a notebook shows."""
+        from netsharp.cntk.sketching import sketch_of_function
+        from netsharp.views.diagram import diagram_file
+
+        boxes = sketch_of_function(self)
+        return diagram_file(boxes) if len(boxes) > 1 else None
+
     def __repr__(self) -> str:
         def shown(x: Variable) -> str:
             return f"Tensor[{','.join(map(str, x.shape)) if x.has_shape else '?'}]"

@@ -29,7 +29,9 @@ from netsharp.training import Epoch, Settings, train
 from netsharp.training.designers import Net
 from netsharp.training.preparation import schema_for
 from netsharp.training.trainer import begin
+from netsharp.views.diagram import diagram_file
 from netsharp.views.notebook import live_progress
+from netsharp.views.sketch import sketch_of_model, sketch_of_network
 
 if TYPE_CHECKING:
     import torch
@@ -72,6 +74,15 @@ class _NeuralNet(Estimator):
         """The trained network as a PyTorch module, as `Model.to_torch` gives it."""
         return self._fitted().predictor.to_torch()
 
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        """A notebook shows a fitted network's diagram, below scikit-learn's table of its settings."""
+        shown: dict[str, str] = super()._repr_mimebundle_(**options)
+        if hasattr(self, "_sketch"):
+            shown["image/svg+xml"] = diagram_file(sketch_of_model(self.model_) or self._sketch)
+            if "text/html" in shown:  # a notebook prefers that
+                shown["text/html"] += shown["image/svg+xml"]
+        return shown
+
     def _fitted(self) -> Model:
         model = super()._fitted()
         model.predictor.device = self.device
@@ -109,7 +120,7 @@ class _NeuralNet(Estimator):
             Path(self.checkpoint).unlink(missing_ok=True)
         warn_of(dataset, result.plan)
         self._keep(result.model, X)
-        self._continuation = result.continuation
+        self._continuation, self._sketch = result.continuation, sketch_of_network(result.plan.network)
         self.history_ = [asdict(epoch) for epoch in result.history]
         self.best_epoch_, self.n_iter_ = result.best_epoch, len(result.history)
 
@@ -119,7 +130,7 @@ class _NeuralNet(Estimator):
         model, plan, self._continuation = begin(dataset, self._net(), settings, classes)
         warn_of(dataset, plan)
         self._keep(model, X)
-        self.history_ = []
+        self.history_, self._sketch = [], sketch_of_network(plan.network)
 
     def _continue(self, X: Any, y: Any, sample_weight: Any) -> None:
         model = self._fitted()

@@ -54,7 +54,7 @@ def diagram(boxes: Sequence[Box]) -> Element:
             reach[side] = max(reach[side], lane + _LETTER_WIDTH * min(len(kind), _NAME_LETTERS))
 
     width = round(reach[-1] + reach[1] + 2 * _MARGIN)
-    height = round(corners[boxes[-1].name][1] + _HEIGHT + _FOOT + _MARGIN)
+    height = round(max(y for _, y in corners.values()) + _HEIGHT + _FOOT + _MARGIN)
     counts = [box.parameters for box in boxes if box.parameters is not None]
     is_known = len(counts) == len(boxes)
     total = f"{counted(sum(counts), 'weight')} in all" if is_known else "auto sizes need data"
@@ -114,7 +114,14 @@ def _layer(box: Box, x: float, y: float, is_output: bool) -> Element:
             stroke_opacity=0.5,
         ),
         tag("g", _glyph(box), fill=colour, stroke=colour, transform="translate(14 13)"),
-        tag("text", _cut(box.name, _NAME_LETTERS), x=56, y=23, font_size=14, font_weight=600),
+        tag(
+            "text",
+            _cut(box.name, _NAME_LETTERS + 6 * (not weights)),
+            x=56,
+            y=23,
+            font_size=14,
+            font_weight=600,
+        ),
         _text(_cut(detail, _DETAIL_LETTERS), 56, 40, 12),
         weights,
         transform=f"translate({x:.0f} {y:.0f})",

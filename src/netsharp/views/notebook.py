@@ -1,6 +1,5 @@
 """Live progress in Jupyter."""
 
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from netsharp.training import Epoch, Observer, Outline, Plan
 from netsharp.views.charts import COLOURS, curves
 from netsharp.views.markup import as_html, tag
 from netsharp.views.measures import epoch_scores
+from netsharp.views.showing import notebook_shell
 from netsharp.wording import counted
 
 _SECONDS_BETWEEN_UPDATES = 0.5
@@ -20,9 +20,7 @@ _SECONDS_BETWEEN_UPDATES = 0.5
 @contextmanager
 def live_progress() -> Iterator[Observer | None]:
     """None outside a notebook's kernel."""
-    ipython = sys.modules.get("IPython")
-    shell = ipython and ipython.get_ipython()
-    if not shell or not hasattr(shell, "kernel"):
+    if not (shell := notebook_shell()):
         yield None
         return
     progress = _Progress(_display_for(shell.execution_count))

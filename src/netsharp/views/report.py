@@ -15,7 +15,7 @@ from netsharp.views.markup import Child, as_html, scrolling, table, tag
 from netsharp.views.measures import MOST_CLASSES_SHOWN, measures
 from netsharp.views.mistakes import confusion, worst_mistakes
 from netsharp.views.pictures import data_url, first_filters
-from netsharp.views.sketch import sketch_of_network
+from netsharp.views.sketch import sketch_of_model, sketch_of_network
 from netsharp.wording import counted
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -47,8 +47,9 @@ def _sections(findings: Findings) -> Iterator[Child]:
     (which, scores), outcome = findings.scored, findings.outcome
     rows = counted(scores.rows, f"{which.lower()} row" if outcome else "row")
     yield _tiles(scores, rows)
-    if outcome:
-        yield tag("p.notice.good" if outcome.verdict.kind == "good" else "p.notice", str(outcome.verdict))
+    is_sound = outcome and outcome.verdict.kind == "good"
+    verdict = tag("p.notice.good" if is_sound else "p.notice", str(outcome.verdict)) if outcome else None
+    yield None if is_sound else verdict
     notes = (*findings.model.notes, *scores.notes, *(outcome.plan.notes if outcome else ()))
     yield (tag("p.notice", f"Note: {note}") for note in notes)
 
@@ -64,20 +65,24 @@ def _sections(findings: Findings) -> Iterator[Child]:
         yield _card("Confusion matrix", hint, confusion(scores), is_wide=len(scores.classes) > 12)
     columns = [measures(evaluation) for evaluation in findings.evaluations.values()]
     lines = ([name, *(column[name] for column in columns)] for name in columns[0])
-    yield _card("Scores", None, table(["", *findings.evaluations], lines, "Scores"), _facts(outcome))
+    # "The scores are close" speaks of these. Under the tiles it would seem to speak of the baseline.
+    compared = table(["", *findings.evaluations], lines, "Scores")
+    yield _card("Scores", None, compared, verdict if is_sound else None, _facts(outcome))
     order = "that it was surest of" if findings.model.schema.classes else "with the largest errors"
     yield _card("Worst mistakes", f"Of the {rows}, those {order}.", worst_mistakes(findings), is_wide=True)
 
     if isinstance(outcome, TrainingResult):
-        hint = f"The model has the weights of epoch {outcome.best_epoch:,}."
+        why = ", chosen by the loss on the validation rows" if outcome.validation else ""
+        hint = f"The model has the weights of epoch {outcome.best_epoch:,}{why}."
         yield _card(
             "Training", hint, curves({"This model": outcome.history}, outcome.plan.task), is_wide=True
         )
     yield _filters(findings)
-    if isinstance(outcome, TrainingResult):
-        yield _card(
-            "Network", None, scrolling(diagram(sketch_of_network(outcome.plan.network)), "The network")
-        )
+    boxes = sketch_of_model(findings.model)
+    if not boxes and isinstance(outcome, TrainingResult):
+        boxes = sketch_of_network(outcome.plan.network)
+    if boxes:
+        yield _card("Network", None, scrolling(diagram(boxes), "The network"))
 
 
 def _card(title: str, hint: str | None, *content: Child, is_wide: bool = False) -> Element:

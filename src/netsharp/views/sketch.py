@@ -1,16 +1,20 @@
 """What a diagram says of a network."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
 
-from netsharp.frontends.netsharp import Script
+from netsharp.errors import NetsharpError
+from netsharp.frontends.netsharp import Script, parse_script, without_weights
 from netsharp.frontends.netsharp.fitting import DataSizes
 from netsharp.frontends.netsharp.planning import Plan
 from netsharp.frontends.netsharp.sharing import Slot
 from netsharp.frontends.netsharp.structure import with_role
 from netsharp.graph import Shape
 from netsharp.graph.network import Network
+from netsharp.model import Model, Schema
+from netsharp.training.expansion import Expansion
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,19 @@ def sketch_of_plan(plan: Plan) -> list[Box]:
 def sketch_of_script(script: Script, sizes: Mapping[str, int | None] | None = None) -> list[Box]:
     """`sizes` has some of the arguments of `Script.lower`."""
     return sketch_of_plan(plan_of(script, sizes))
+
+
+def sketch_of_model(model: Model) -> list[Box] | None:
+    """A model keeps its layers only as Net# text, which may not stand without its weights."""
+    with suppress(NetsharpError):
+        if model.source:
+            return sketch_of_script(parse_script(without_weights(model.source)), input_sizes(model.schema))
+    return None
+
+
+def input_sizes(schema: Schema) -> dict[str, int]:
+    """As a script meets them, with a feature for each category."""
+    return {**schema.sizes, "features": Expansion(schema.columns, schema.feature_count).width}
 
 
 def plan_of(script: Script, sizes: Mapping[str, int | None] | None) -> Plan:
