@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import io
 import json
+import os
 import re
 import shlex
 import signal
@@ -15,12 +16,16 @@ from pathlib import Path
 
 import httpx
 import numpy as np
+import polars as pl
 import pytest
 
 from netsharp.cli import main
+from netsharp.errors import NetsharpError
 from netsharp.loading import load
 from netsharp.web.pages import STATIC
-from netsharp.web.studio import uploading, workspace
+from netsharp.web.studio import callers, uploading, workspace
+from netsharp.web.studio.advice import for_the_page
+from netsharp.web.studio.apart import READER
 
 SCRIPT = "input Data auto;\nhidden H [8] from Data all;\noutput Result auto from H all;\n"
 
@@ -121,7 +126,12 @@ def test_uploads_are_limited_packed_and_unpacked(studio, monkeypatch, tmp_path):
     text, archive = b"1,2\n" * 30_000, io.BytesIO()
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as file:
         file.writestr("table.csv", text)
-    for content in (text, gzip.compress(text), archive.getvalue()):
+    pl.DataFrame({"x": [1] * 60_000}).write_csv(zstd := io.BytesIO(), compression="zstd")
+    pl.DataFrame({"x": [True] * 30_000}).write_parquet(many := io.BytesIO())
+    pl.DataFrame({"x": ["long" * 1000] * 30}).write_parquet(long := io.BytesIO())
+    zipfile.ZipFile(empty := io.BytesIO(), "w").close()
+    packed = [file.getvalue() for file in (archive, zstd, many, long)]
+    for content in (text, gzip.compress(text), gzip.compress(text * 10) + empty.getvalue(), *packed):
         reply = studio.post("/api/data", files={"file": ("big", content)})
         assert (reply.status_code, "limit" in reply.json()["detail"]) == (413, True)
     assert studio.post("/api/data", content=iter([b"no length"])).status_code == 411
@@ -135,6 +145,57 @@ def test_other_sites_are_refused(studio, headers):
     assert studio.post("/api/data/demo", headers=headers).status_code == 403
     assert studio.get("/api/runs", headers=headers).status_code == 403
     assert studio.get("/api/data").json() == []
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "[::ffff:127.0.0.1]"])
+def test_other_users_are_refused(studio, monkeypatch, host):
+    url, own = f"http://{host}:{studio.base_url.port}/api/data", os.geteuid()
+    if "[" in host and not Path("/proc/net/tcp6").exists():
+        url = "/api/data"
+    assert studio.get(url, headers={"Host": "localhost"}).status_code == 200
+    monkeypatch.setattr(callers.os, "geteuid", lambda: own + 1)
+    assert "another user" in studio.get(url, headers={"Host": "localhost"}).json()["detail"]
+
+
+def test_a_folder_that_others_can_read_still_keeps_uploads_private(start_studio, tmp_path):
+    (tmp_path / "studio").mkdir(0o755)
+    with start_studio() as studio:
+        upload(studio, b"label,x\n")
+    assert (tmp_path / "studio/data/1").stat().st_mode & 0o77 == 0
+
+
+def test_the_end_of_the_reading_process_leaves_the_studio_usable(studio, customers):
+    assert READER.run(os.getpid) != os.getpid()
+    with pytest.raises(NetsharpError, match="lack of memory"):
+        READER.run(signal.raise_signal, signal.SIGKILL)
+    assert look(studio, customers)["rows"] == 120
+
+
+@pytest.mark.parametrize(
+    ("heading", "cell", "advice"),
+    [
+        ("Customer ID", lambda n: 1000 + n, "to use it, set its kind to Number"),
+        ("it's text", lambda n: f"word {n}", "to use it, set its kind to Category"),
+        (
+            "x",
+            lambda n: n / 7 if n != 9 else "oops",
+            "kind to Number to read such words as missing, or set its",
+        ),
+        ("x", lambda n: f"{1 + n % 11}/12/2020", "set Date order to Day first or Month first under"),
+        ("x", lambda n: f'"1,{100 + n}"', "set Decimal mark to Point or Comma under"),
+        ("leak", lambda n: n % 2, "leave it out under Columns"),
+    ],
+)
+def test_advice_names_the_page_s_controls(studio, heading, cell, advice):
+    lines = [f"label;size;{heading}", *(f"{n % 2};{n % 7};{cell(n)}" for n in range(200))]
+    found = look(studio, upload(studio, "\n".join(lines).encode()))
+    said = " ".join([found.get("problem", ""), *found["notes"]])
+    assert advice in said
+    assert "--" not in said
+
+
+def test_advice_leaves_the_user_s_text_alone():
+    assert for_the_page('no column "pass --label x" for --label') == 'no column "pass --label x" for Label'
 
 
 @pytest.mark.parametrize("method", [{"net": "other.nn"}, {"test": "other.csv"}, {"epochs": "--test"}])
@@ -238,7 +299,19 @@ def test_a_failed_run_leaves_the_next_one_alone(studio, customers, tmp_path):
     assert submit(studio, customers, learner="linear") == sound + 1
 
 
-def test_the_command_holds_its_folder_and_ends_its_run(folder, tmp_path, capsys):
+def test_a_log_that_was_cut_in_a_line_hides_no_run(start_studio, tmp_path):
+    with start_studio() as studio:
+        leaky = "\n".join(["label,leak", *(f"{n % 2},{n % 2}" for n in range(200))])
+        wait_for(studio, submit(studio, upload(studio, leaky.encode()), learner="linear"))
+        assert "leave it out under Columns" in studio.get("/api/runs/1/results").json()
+    log = tmp_path / "studio/runs/1/log.jsonl"
+    log.write_bytes(b'{"event": "st' + log.read_bytes())
+    with start_studio() as studio:
+        assert wait_for(studio, 1)["status"] == "done"
+
+
+@pytest.mark.parametrize(("ending", "status"), [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+def test_the_command_holds_its_folder_and_ends_its_run(folder, tmp_path, capsys, ending, status):
     arguments = ["studio", "--port", "0", "--folder", str(tmp_path)]
     with subprocess.Popen(
         [sys.executable, "-m", "netsharp", *arguments], stderr=subprocess.PIPE, text=True
@@ -254,8 +327,15 @@ def test_the_command_holds_its_folder_and_ends_its_run(folder, tmp_path, capsys)
                 assert "if a studio is running" in capsys.readouterr().err
                 wait_for(studio, number, lambda run: run["hasCurves"])
         finally:
-            process.send_signal(signal.SIGTERM)
-        assert process.wait(30) == 143
+            process.send_signal(ending)
+        process.communicate(timeout=30)  # the reading process has this pipe too
+        assert process.returncode == status
+    for _ in range(600):
+        if "--resume" in (tmp_path / "runs/1/messages.txt").read_text():
+            break
+        time.sleep(0.05)
+    else:
+        pytest.fail("the run went on")
     assert json.loads((tmp_path / "runs/1/.record.json").read_text())["status"] == "stopped"
     assert (tmp_path / "runs/1/model.netsharp.checkpoint").exists()
 

@@ -7,7 +7,7 @@ import { NetworkPage } from "./NetworkPage.jsx";
 import { ResultsPage } from "./ResultsPage.jsx";
 import { TrainPage } from "./TrainPage.jsx";
 import { TryPage } from "./TryPage.jsx";
-import { LEARNERS, orderFor } from "./learners.js";
+import { LEARNERS, cannotLearn, orderFor } from "./learners.js";
 import { useData, useDraft, useRuns } from "./state.js";
 
 const PAGES = {
@@ -42,6 +42,7 @@ export function App({ studio, datasets }) {
   const starting = useAction();
 
   function train() {
+    if (cannotLearn(draft.learner, data.preview)) return void (location.hash = "network");
     if (!data.isReady || starting.isBusy || document.querySelector("form")?.reportValidity() === false)
       return;
     starting.run(async () => {

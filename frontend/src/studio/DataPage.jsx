@@ -95,12 +95,6 @@ function Chosen({ data, onRemove }) {
         )}
         <Fault>{data.error ?? preview?.problem}</Fault>
         <Notes notes={preview?.notes} />
-        {[preview?.problem, preview?.notes].join().includes(" --") && (
-          <p class="quiet small">
-            Those options are the command line's. Here, set a column's kind below, or say how the file is
-            written.
-          </p>
-        )}
         {preview?.kind === "table" && <ReadingOptions reading={current.reading} change={change} />}
       </Card>
       {preview && <Contents preview={preview} reading={current.reading} change={change} />}

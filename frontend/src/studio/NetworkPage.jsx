@@ -3,7 +3,7 @@ import { ask } from "../api.js";
 import { useLoaded } from "../hooks.js";
 import { Card, Drawn, Fault, Field, Icon, Scrolls, Segments, Select } from "../ui.jsx";
 import { Editor } from "./Editor.jsx";
-import { LEARNERS, SETTINGS, methodFor, settingsFor } from "./learners.js";
+import { LEARNERS, SETTINGS, cannotLearn, methodFor, settingsFor } from "./learners.js";
 import { Heading, Onward } from "./parts.jsx";
 
 const MILLISECONDS_AFTER_TYPING = 150;
@@ -14,12 +14,13 @@ export function NetworkPage({ studio, data, draft, train }) {
   const hint = data.isReady
     ? `The model that will learn from ${data.current.name}.`
     : "Describe a network, or pick another learner.";
+  const isUnfit = cannotLearn(draft.learner, data.preview);
   const set = (key, value) => draft.change({ settings: { ...draft.settings, [key]: value } });
   return (
     <>
       <Heading title="Network" hint={hint}>
         {data.preview?.task ? (
-          <button class="primary" disabled={!data.isReady} onClick={train}>
+          <button class="primary" disabled={!data.isReady || isUnfit} onClick={train}>
             <Icon name="play" /> Train
           </button>
         ) : (
@@ -32,6 +33,12 @@ export function NetworkPage({ studio, data, draft, train }) {
         value={draft.learner}
         onPick={(learner) => draft.change({ learner })}
       />
+      {isUnfit && (
+        <p class="notice" role="alert">
+          An SVM predicts classes, and this label is a number. Pick another learner, or on the Data page set
+          Predict to A class.
+        </p>
+      )}
       {draft.learner === "script" && <Script {...{ studio, data, draft }} />}
       <Card
         title={about ? name : "Training"}

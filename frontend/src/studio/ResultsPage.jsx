@@ -1,4 +1,4 @@
-import { request } from "../api.js";
+import { ask } from "../api.js";
 import { useLoaded } from "../hooks.js";
 import { Drawn, Fault, Icon } from "../ui.jsx";
 import { Heading, NoModel, Onward, RunPicker } from "./parts.jsx";
@@ -7,7 +7,7 @@ import { Heading, NoModel, Onward, RunPicker } from "./parts.jsx";
 export function ResultsPage({ runs, finished }) {
   const url = finished ? `api/runs/${finished.id}/report` : null;
   const { value, error, isFresh } = useLoaded(url, async () => {
-    const page = new DOMParser().parseFromString(await (await request(url)).text(), "text/html");
+    const page = new DOMParser().parseFromString(await ask(`api/runs/${finished.id}/results`), "text/html");
     return page.querySelector("main").innerHTML;
   });
   return (

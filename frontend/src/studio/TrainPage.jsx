@@ -99,7 +99,7 @@ function Command({ command, folder }) {
   return (
     <div>
       <div class="command">
-        <code>{command}</code>
+        <code>{command.split(/( )/).map((word) => (word.trim() ? <span>{word}</span> : word))}</code>
         <button
           class="bare"
           aria-label={isCopied ? "Copied" : "Copy the command"}

@@ -58,6 +58,8 @@ export const LEARNERS = {
   },
 };
 
+export const cannotLearn = (learner, preview) => learner.endsWith("svm") && preview?.task === "regress";
+
 export function settingsFor(learner, preview) {
   const unfit = [
     preview?.kind !== "photos" && "image_size",

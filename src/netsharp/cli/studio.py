@@ -18,6 +18,7 @@ def run_studio(port: int, folder: Path | None, opens_browser: bool) -> None:
     with needing_web("the studio"):
         from netsharp.web import Listener
         from netsharp.web.studio import Runs, Workspace, create_studio
+        from netsharp.web.studio.apart import READER
 
     with closing(Listener("127.0.0.1", port)) as listener:
         workspace = Workspace(folder or user_data_path("netsharp", appauthor=False) / "studio")
@@ -31,4 +32,8 @@ def run_studio(port: int, folder: Path | None, opens_browser: bool) -> None:
             if opens_browser and console.is_terminal:
                 threading.Thread(target=webbrowser.open, args=[listener.url], daemon=True).start()
             gc.freeze()  # or a full collection would hold the editor's diagnostics up
-            listener.run(server)
+            threading.Thread(target=READER.run, args=[int], daemon=True).start()  # ready for the first file
+            try:
+                listener.run(server)
+            finally:
+                READER.interrupt()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from netsharp.data import Dataset
 from netsharp.data.kinds import ImageFormat
@@ -60,7 +61,16 @@ def decode_photos(
     return DecodedPhotos(dataset, validation, net, facts)
 
 
-def format_for(photos: Photos, net: Script | NetworkMaker, size: int | None) -> ImageFormat:
+class Looks(Protocol):
+    """What of photos decides their format."""
+
+    @property
+    def typical_size(self) -> tuple[int, int]: ...
+    @property
+    def is_grey(self) -> bool: ...
+
+
+def format_for(photos: Looks, net: Script | NetworkMaker, size: int | None) -> ImageFormat:
     """What photos are brought to for a network of the user's."""
     stated = stated_schema(net) if isinstance(net, Script) else None
     shapes = net.input_shapes if isinstance(net, Script) else [net.input_shape]

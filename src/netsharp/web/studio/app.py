@@ -4,6 +4,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -15,6 +16,7 @@ from netsharp.graph import ACTIVATIONS
 from netsharp.web.pages import page_routes
 from netsharp.web.refusals import Refusal
 from netsharp.web.studio import uploading
+from netsharp.web.studio.callers import can_tell_users_apart, is_own_user
 from netsharp.web.studio.choices import LONGEST_SCRIPT
 from netsharp.web.studio.data_routes import data_routes
 from netsharp.web.studio.run_routes import MOST_BYTES_TO_PREDICT, run_routes
@@ -49,13 +51,18 @@ def create_studio(workspace: Workspace, runs: Runs) -> FastAPI:
 
 
 class _Gate:
-    """Refuses a large body unread, and a page elsewhere that links or embeds, since that sends no Origin."""
+    """Refuses other users, a large body unread, and a page elsewhere that embeds, which sends no Origin."""
 
     def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+        self._app, self._checks_user = app, can_tell_users_apart()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = _fault(scope["path"], Headers(scope=scope))
+        if self._checks_user and not await run_in_threadpool(is_own_user, scope["client"], scope["server"]):
+            detail = (
+                "this studio belongs to another user of the computer; start your own, with another --port"
+            )
+            refusal = Refusal(403, "user", detail)
         await (refusal.response() if refusal else self._app)(scope, receive, send)
 
 

@@ -50,7 +50,6 @@ def data_routes(workspace: Workspace, runs: Runs) -> APIRouter:
         shelf.read(number)
         if any(workspace.runs.read(run)["data"] == number for run in runs.activity()):
             raise Refusal(409, "path", "a run is using this data; stop it first")
-        preview.cache_clear()  # closes its zip
         shelf.remove(number)
 
     @router.post("/check")

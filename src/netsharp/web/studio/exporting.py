@@ -22,8 +22,11 @@ def export_run(workspace: Workspace, number: int, export: Export) -> tuple[Path,
         path = Path(scratch, f"model{export.suffix}")
         arguments = ["export", str(exports.with_name(MODEL)), "-o", str(path)]
         arguments += ["--target", export.target] if export.target else []
-        child = workspace.start(arguments, subprocess.DEVNULL, subprocess.PIPE)
-        messages = child.communicate()[1].decode(errors="replace").replace(scratch + os.sep, "")
+        with workspace.start(arguments, subprocess.DEVNULL, subprocess.PIPE) as child:
+            assert child.stderr
+            printed = child.stderr.read()
+            child.wait()  # before its stdin is closed, which would stop it
+        messages = printed.decode(errors="replace").replace(scratch + os.sep, "")
         if child.returncode:
             raise NetsharpError(error_in(messages, child.returncode))
         if len(written := list(Path(scratch).iterdir())) > 1:

@@ -25,7 +25,10 @@ class Follower:
                 if not line.endswith(b"\n"):
                     break
                 self._read += len(line)
-                self._last = event = json.loads(line)
+                try:
+                    self._last = event = json.loads(line)
+                except ValueError:  # a full disk or a power cut ended it early, and the run was resumed
+                    continue
                 if event["event"] == "plan":
                     self.plan = event
                 elif event["event"] == "epoch":
@@ -39,9 +42,8 @@ class Follower:
             case None:
                 return "Reading the data", None
             case "photos":
-                return f"Reading photos: {event['done']:,} of {event['total']:,}", event["done"] / event[
-                    "total"
-                ]
+                done, total = event["done"], event["total"]
+                return f"Reading photos: {done:,} of {total:,}", done / total
             case "plan":
                 return "Compiling" if epochs else "Fitting", None
         assert epochs

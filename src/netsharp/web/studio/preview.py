@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import pairwise
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,14 +26,16 @@ from netsharp.model import Label
 from netsharp.model.labels import labels_of
 from netsharp.training import Settings
 from netsharp.training.design import Problem
-from netsharp.training.expansion import Expansion
 from netsharp.training.job import Job
 from netsharp.training.photo_data import format_for
 from netsharp.training.planning import outline_for
 from netsharp.views.columns import cell_value, summarise
 from netsharp.views.measures import brief
 from netsharp.views.pictures import as_pictures, data_url, picture_format
+from netsharp.views.sketch import input_sizes
 from netsharp.web.panel import MOST_FIELDS
+from netsharp.web.studio.advice import for_the_page
+from netsharp.web.studio.apart import READER
 from netsharp.web.studio.choices import Reading
 from netsharp.web.studio.starters import starters
 from netsharp.wording import shortened
@@ -44,13 +46,18 @@ _THUMBNAIL = ImageFormat(3, 128, 128, channels_last=True)
 _STARTER_SIDE = 32
 
 
+class _Looks(NamedTuple):
+    typical_size: tuple[int, int]
+    is_grey: bool
+
+
 @dataclass(eq=False)
 class Preview:
     shown: dict[str, Any] = field(default_factory=dict)
     """For the page. It has "task" once the data is fit to train on, and else "problem" or "needsLabel"."""
     for_panel: dict[str, Any] = field(default_factory=dict)
     _sizes: Mapping[str, int] | None = None
-    _photos: Photos | None = None
+    _photos: _Looks | None = None
 
     def sizes_for(self, script: Script, image_size: int | None) -> Mapping[str, int] | None:
         if not (self._photos and self._sizes):
@@ -61,6 +68,10 @@ class Preview:
 @lru_cache(maxsize=8)
 def preview(path: Path, reading: Reading) -> Preview:
     """Uploads never change, and this holds no more of one than its samples."""
+    return READER.run(_look, path, reading)
+
+
+def _look(path: Path, reading: Reading) -> Preview:
     found = Preview()
     try:
         if holds_photos(path):
@@ -68,9 +79,8 @@ def preview(path: Path, reading: Reading) -> Preview:
         else:
             _look_at_table(found, path, reading)
     except NetsharpError as error:
-        found.shown["problem"] = str(error).replace(str(path), path.name)
-    except MemoryError:
-        found.shown["problem"] = f"{path.name} doesn't fit in this computer's memory; use fewer rows"
+        found.shown["problem"] = for_the_page(str(error).replace(str(path), path.name))
+    found.shown["notes"] = list(map(for_the_page, found.shown.get("notes", ())))
     return found
 
 
@@ -80,7 +90,7 @@ def _look_at_photos(found: Preview, photos: Photos) -> None:
     counts, sample = Counter(labels.tolist()), photos[_evenly(photos.rows, _SAMPLE_PICTURES)]
     thumbnails, faults = sample.decoded_with_faults(_THUMBNAIL)
     pictures = _captioned(as_pictures(thumbnails.features, _THUMBNAIL, 255), labels_of(thumbnails).tolist())
-    found._photos, found._sizes = photos, {"classes": len(counts)}
+    found._photos, found._sizes = _Looks(photos.typical_size, photos.is_grey), {"classes": len(counts)}
     found.shown |= {
         "kind": "photos",
         "task": "classify",
@@ -104,7 +114,7 @@ def _look_at_table(found: Preview, path: Path, reading: Reading) -> None:
     _, problem, reason, _ = Job(dataset, None, Settings(task=reading.task)).posed(None)
     outline, schema = outline_for(problem, reason, "", "", {}, dataset.notes), problem.schema
     image, source = picture_format(schema, None, dataset.features), schema.source
-    found._sizes = {**schema.sizes, "features": Expansion(schema.columns, schema.feature_count).width}
+    found._sizes = input_sizes(schema)
     found.shown |= {
         "task": schema.task,
         "reason": reason,

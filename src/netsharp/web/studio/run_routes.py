@@ -1,5 +1,6 @@
 """The routes for runs and their models."""
 
+import re
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -10,12 +11,14 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from netsharp.errors import NetsharpError
 from netsharp.loading import load
 from netsharp.model import Model
 from netsharp.model.predictor import TRAINING_ROWS
 from netsharp.web.panel import describe_model
 from netsharp.web.predicting import Predict
 from netsharp.web.refusals import Refusal
+from netsharp.web.studio.advice import for_the_page
 from netsharp.web.studio.choices import Export, Order, Reading
 from netsharp.web.studio.data_routes import data_file
 from netsharp.web.studio.exporting import EXPORTS, export_run
@@ -25,6 +28,7 @@ from netsharp.web.studio.runs import MODEL, REPORT, Runs
 from netsharp.web.studio.workspace import Workspace
 
 MOST_BYTES_TO_PREDICT = 32_000_000
+_NOTICE = re.compile(r'(?<=<p class="notice">)[^<]*')
 
 
 def run_routes(workspace: Workspace, runs: Runs) -> APIRouter:
@@ -67,6 +71,12 @@ def run_routes(workspace: Workspace, runs: Runs) -> APIRouter:
     def report(number: int) -> Response:
         return FileResponse(finished(number) / REPORT, filename=f"run-{number}.html")
 
+    @router.get("/{number}/results")
+    def results(number: int) -> Any:
+        """The report, with its advice in the page's terms."""
+        page = (finished(number) / REPORT).read_text("utf-8")
+        return _NOTICE.sub(lambda notice: for_the_page(notice[0]), page)
+
     @router.get("/{number}/model")
     def model_file(number: int) -> Response:
         return FileResponse(finished(number) / MODEL, filename=f"run-{number}.netsharp")
@@ -91,7 +101,7 @@ def run_routes(workspace: Workspace, runs: Runs) -> APIRouter:
             **describe_model(model, f"Run {number}"),
             "holdsRows": TRAINING_ROWS in model.predictor.arrays,
         }
-        with suppress(Refusal):  # the data has been removed
+        with suppress(Refusal, NetsharpError):  # the data has been removed, or is too large
             description |= preview(
                 data_file(workspace, record["data"]), Reading(**record["reading"])
             ).for_panel

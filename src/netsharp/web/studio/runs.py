@@ -106,6 +106,7 @@ class Runs:
             with (folder / _RESULT).open("wb") as result, (folder / MESSAGES).open("ab") as messages:
                 child = self._active[number] = self._workspace.start(arguments, result, messages)
         code = child.wait()
+        child.communicate()  # closes its pipe
         if code == 0:
             return {"status": "done", **_scores(json.loads((folder / _RESULT).read_bytes()))}
         if number in self._stopping or code == _INTERRUPTED:

@@ -5,18 +5,17 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
-from zipfile import is_zipfile
 
 import numpy as np
 
-from netsharp.data.binary import CHUNK_BYTES
 from netsharp.data.digits import demo_digits
 from netsharp.data.idx_file import labels_beside
-from netsharp.data.packing import unpacked, zip_contents
 from netsharp.data.photos.map_file import is_map_file
+from netsharp.data.unpacked_size import unpacks_past
 from netsharp.errors import NetsharpError
 from netsharp.model.labels import labels_of
 from netsharp.web.refusals import Refusal
+from netsharp.web.studio.apart import READER
 from netsharp.web.studio.workspace import Shelf
 
 MOST_BYTES = 1_000_000_000
@@ -66,14 +65,7 @@ def safe_name(name: str) -> str:
 
 
 def _check_unpacked(path: Path) -> None:
-    if is_zipfile(path):
-        size = zip_contents(path, path.name)[1]
-    else:
-        size = 0
-        with unpacked(path, path.name, None, is_bounded=True) as file:
-            while size <= MOST_UNPACKED_BYTES and (chunk := file.read(CHUNK_BYTES)):
-                size += len(chunk)
-    if size > MOST_UNPACKED_BYTES:
+    if READER.run(unpacks_past, path, MOST_UNPACKED_BYTES):
         limit = f"{MOST_UNPACKED_BYTES / 1e9:g} GB"
         raise Refusal(
             413,

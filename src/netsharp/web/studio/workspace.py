@@ -19,6 +19,8 @@ from netsharp.files import write_whole
 from netsharp.web.refusals import Refusal
 
 _RECORD = ".record.json"
+_PRIVATE = 0o700
+"""Each numbered folder is private too, since --folder may name one that others can read."""
 
 
 class Shelf:
@@ -31,7 +33,7 @@ class Shelf:
     def add(self) -> int:
         for number in count(1 + max(self._numbers(), default=0)):
             with suppress(FileExistsError):
-                self.path(number).mkdir()
+                self.path(number).mkdir(_PRIVATE)
                 break
         return number
 
@@ -67,7 +69,7 @@ class Workspace:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
         try:
-            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            self.folder.mkdir(_PRIVATE, parents=True, exist_ok=True)
             self.data, self.runs = Shelf(self.folder / "data", "data set"), Shelf(self.folder / "runs", "run")
         except OSError as error:
             raise NetsharpError(
@@ -94,13 +96,16 @@ class Workspace:
     def start(
         self, arguments: Sequence[str], results: IO[bytes] | int, messages: IO[bytes] | int
     ) -> "subprocess.Popen[bytes]":
-        """The `netsharp` command, in this folder. -P keeps the folder's files from being imported."""
+        """The `netsharp` command, in this folder, until its `stdin` is closed.
+
+        -P keeps the folder's files from being imported.
+        """
         plain = {"PYTHONIOENCODING": "utf-8", "TERM": "dumb", "NO_COLOR": "1"}
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "netsharp", *arguments],
+            [sys.executable, "-P", "-m", "netsharp.cli.tethered", *arguments],
             cwd=self.folder,
             env={**os.environ, **plain},
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=results,
             stderr=messages,
         )

@@ -1,0 +1,36 @@
+"""Whose program is calling. Any user of a computer can connect to its loopback address."""
+
+import os
+import platform
+import sys
+from ipaddress import IPv4Address, IPv6Address
+from pathlib import Path
+
+Address = tuple[str, int]
+
+_TABLES = Path("/proc/net/tcp"), Path("/proc/net/tcp6")
+_LOCAL, _REMOTE, _USER, _INODE = 1, 2, 7, 9
+
+
+def can_tell_users_apart() -> bool:
+    """Linux lists each socket's owner. Under WSL the browser's socket belongs to Windows."""
+    return sys.platform == "linux" and "microsoft" not in platform.release().lower() and _TABLES[0].exists()
+
+
+def is_own_user(client: Address, server: Address) -> bool:
+    # A table that changes while it is read may skip a line.
+    for table in (*_TABLES, *_TABLES):
+        ends = [_as_listed(address, table is _TABLES[1]) for address in (client, server)]
+        for line in table.read_text().splitlines() if table.exists() else ():
+            fields = line.split() if ends[0] in line else None
+            # A socket that has been closed has no inode, and is listed as root's.
+            if fields and [fields[_LOCAL], fields[_REMOTE]] == ends and fields[_INODE] != "0":
+                return int(fields[_USER]) == os.geteuid()
+    return False
+
+
+def _as_listed(address: Address, is_mapped: bool) -> str:
+    """Java and .NET reach an IPv4 address through an IPv6 socket."""
+    host, port = address
+    packed = (IPv6Address(f"::ffff:{host}") if is_mapped else IPv4Address(host)).packed
+    return "".join(f"{word:08X}" for word in memoryview(packed).cast("I")) + f":{port:04X}"
