@@ -141,3 +141,22 @@ def test_digits_in_quotes_and_ratings_get_a_stated_task_and_keep_their_spelling(
     assert "only 5 values (see --task)" in run("train r.csv --net mlp --epochs 1 -o r.netsharp").err
     assert re.match(r"[1-5]\.0,", run("predict r.netsharp r.csv").out.splitlines()[1])
     assert "RMSE" in run("train r.csv --net mlp --epochs 1 --task regress -o r.netsharp").out
+
+
+@pytest.mark.parametrize(
+    "command", ["train a.ctf -o m.netsharp --validation b.ctf", "train a.ctf -o m.netsharp", "compare a.ctf"]
+)
+def test_one_hot_labels_are_classes_in_a_second_file_too(run, folder, command):
+    for name in "a.ctf", "b.ctf":
+        (folder / name).write_text(
+            "".join(f"|x {n % 2} {n} |labels {n % 2} {1 - n % 2}\n" for n in range(60))
+        )
+    ending = run(f"{command} --test b.ctf")
+    assert ending.code == 0 and "100.00%" in ending.out
+
+
+def test_several_values_are_no_label_for_a_classifier(run, folder):
+    (folder / "a.ctf").write_text("".join(f"|x {n} |labels {n % 2}\n" for n in range(60)))
+    (folder / "b.ctf").write_text("|x 1 |labels 0.5 2\n")
+    ending = run("train a.ctf --test b.ctf --learner linear -o m.netsharp")
+    assert ending.code == 1 and "2 values in each row" in ending.err

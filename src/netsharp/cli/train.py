@@ -131,11 +131,13 @@ def _rescue(error: DivergenceError, output: Path) -> None:
 def read_like(dataset: Dataset, wanted: Columns, settings: Settings) -> Columns:
     """For a second file, which is read as the model will read it."""
     labels, width = labels_of(dataset), dataset.features.shape[1]
-    spellings = distinct_labels(labels)[0] if labels.dtype.kind in "OU" and settings.task != "regress" else []
+    are_words = labels.dtype.kind in "OU" and settings.task != "regress"
+    spellings = distinct_labels(labels)[0] if are_words or dataset.labels_are_classes else []
+    are_classes = dataset.labels_are_classes or any(as_number(label) is None for label in spellings)
     schema = Schema(
         "classify" if spellings else "regress",
         width,
-        tuple(spellings) if any(as_number(label) is None for label in spellings) else (),
+        tuple(spellings) if are_classes else (),
         dataset.feature_names,
         dataset.label_name,
         columns=dataset.columns or (NUMBER,) * width,

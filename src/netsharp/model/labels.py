@@ -152,7 +152,12 @@ def with_class_spellings(dataset: Dataset, classes: Sequence[Label]) -> Dataset:
 
 def known_class_numbers(dataset: Dataset, classes: Sequence[Label]) -> tuple[Array, dict[Label, int]]:
     """Each row's class number, and the rows of each label that is UNKNOWN. Not all of them may be."""
-    spellings, positions = distinct_labels(labels_of(dataset))
+    if (labels := labels_of(dataset)).ndim > 1:
+        raise NetsharpError(
+            f"{describe_labels(dataset)} has {labels.shape[1]:,} values in each row, but a classifier "
+            "takes one label; write the labels as in the training data"
+        )
+    spellings, positions = distinct_labels(labels)
     numbers, counts = class_numbers(spellings, classes), np.bincount(positions)
     unknown = {spellings[i]: int(counts[i]) for i in np.flatnonzero(numbers == UNKNOWN)}
     if len(unknown) == len(spellings):
