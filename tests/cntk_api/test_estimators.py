@@ -59,6 +59,21 @@ def test_weights_that_were_given_are_where_a_fit_starts():
     assert z.W.value == -1
 
 
+@pytest.mark.parametrize("scale", [1, 16], ids=["raw", "scaled inside"])
+def test_a_trained_function_is_tuned_on_the_features_that_it_knows(scale):
+    x, y = C.input_variable(64), C.input_variable(10)
+    z = (Dense(32, C.relu, name="hidden") >> Dense(10))(x if scale == 1 else x / scale)
+    trainer = C.Trainer(z, C.cross_entropy_with_softmax(z, y), C.sgd(z.parameters, 0.002 * scale**2))
+    for _ in range(100):
+        trainer.train_minibatch({x: X[:300], y: np.eye(10)[Y[:300]]})
+    z.save("trained.model")
+    expected = C.softmax(z).eval(X)
+    for net in z, C.load_model("trained.model"):
+        still = classifier(net, 1).set_params(learning_rate=1e-9).fit(X, Y)
+        np.testing.assert_allclose(still.predict_proba(X), expected, atol=1e-3)
+        assert classifier(net, 3).fit(X, Y).score(X, Y) > (expected.argmax(1) == Y).mean()
+
+
 def test_photos_are_brought_to_the_size_that_a_function_declares():
     photos = np.kron(X.reshape(-1, 8, 8) * 15, np.ones((2, 2))).astype(np.uint8)
     fitted = classifier(convolutional()).fit(photos[:1400], Y[:1400])

@@ -20,10 +20,12 @@ from netsharp.cntk.variables import Variable, input_variable, walk
 from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH, Node, Shape
 from netsharp.graph.convolution import Convolve, ImageGradient
+from netsharp.graph.elementwise import Elementwise
+from netsharp.graph.leaves import State
 from netsharp.graph.network import Layer, Network, ParameterRole
 from netsharp.graph.products import MatMul
 from netsharp.graph.random import ROW_NUMBERS
-from netsharp.training.layered import NetworkMaker
+from netsharp.training.layered import GivenWeights, NetworkMaker
 
 _ACTIVATIONS = {"Softmax": "softmax", "StableSigmoid": "sigmoid", "ReLU": "rlinear", "Tanh": "tanh"}
 """By their names in Net#, which is how the trainer knows them."""
@@ -57,7 +59,9 @@ class _Maker:
         (own,) = self.net.signature
         return own.shape if own.has_shape else None
 
-    def make_network(self, row_shape: Shape, classes: int, targets: int, seed: int) -> Network:
+    def make_network(
+        self, row_shape: Shape, classes: int, targets: int, seed: int
+    ) -> tuple[Network, GivenWeights]:
         """Weights that were set, loaded or trained start from their values, and the others from the seed."""
         x = input_variable(prod(row_shape), name="features")
         with _tracing, forgetting_shapes():
@@ -75,9 +79,9 @@ class _Maker:
         scores = g.reshape(lowered[logits], (BATCH, layers[-1].nodes))
         if ROW_NUMBERS in g.Program({"scores": g.for_prediction([scores])[0]}).inputs:
             raise NetsharpError("net cannot use C.random, since an estimator's predictions must repeat")
-        return Network(
-            lowered.nodes[x], g.ACTIVATIONS[activation](scores), scores, layers, starts, roles=roles
-        )
+        output = g.ACTIVATIONS[activation](scores)
+        network = Network(lowered.nodes[x], output, scores, layers, starts, roles=roles)
+        return network, _given_weights(network, lowered)
 
     def _sample_shape(self, row_shape: Shape) -> Shape:
         own = row_shape if self.input_shape is None else self.input_shape
@@ -85,6 +89,21 @@ class _Maker:
         if prod(own) != prod(row_shape) or not keeps_order:
             raise NetsharpError(f"net takes samples of shape {own}, but the data's are {row_shape}")
         return own
+
+
+def _given_weights(network: Network, lowered: Lowering) -> GivenWeights:
+    """Zeros are where a parameter starts that was given nothing."""
+    given = {name for name, x in lowered.stored.items() if not x.initializer and x.value.any()}
+    products = (x for x in g.walk([network.logits]) if isinstance(x.op, MatMul | Convolve | ImageGradient))
+    first = next((x for x in products if network.features in g.walk([x])), network.logits)
+    before = g.walk([first])
+    matrices = {g.name_of(x) for x in before if isinstance(x.op, State) and len(x.shape) > 1}
+    is_fixed = bool(matrices) and matrices <= given
+    return GivenWeights(
+        fix_features=is_fixed,
+        are_all=is_fixed and not any(x.initializer for x in lowered.stored.values()),
+        meet_raw_values=not any(isinstance(x.op, Elementwise) and BATCH in x.shape for x in before),
+    )
 
 
 def _check(result: Any, x: Variable, classes: int, targets: int) -> None:

@@ -1,7 +1,7 @@
 """The design for a network that the user wrote: its inputs, their scaling, and a recipe to suit it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -20,6 +20,17 @@ from netsharp.training.scaling import keeping_constants, learn_fills, learn_scal
 from netsharp.training.updates import choose_updates
 
 
+@dataclass(frozen=True)
+class GivenWeights:
+    """What a network's own weights settle about its training."""
+
+    fix_features: bool
+    """Those of its first layer were made for the features as they are."""
+    are_all: bool
+    meet_raw_values: bool = True
+    """Unless the network scales the features itself."""
+
+
 @runtime_checkable
 class NetworkMaker(Protocol):
     """What a front end other than Net# gives as `net`."""
@@ -28,7 +39,9 @@ class NetworkMaker(Protocol):
     def input_shape(self) -> Shape | None:
         """Of one row, if the network fixes it."""
 
-    def make_network(self, row_shape: Shape, classes: int, targets: int, seed: int) -> Network:
+    def make_network(
+        self, row_shape: Shape, classes: int, targets: int, seed: int
+    ) -> tuple[Network, GivenWeights]:
         """`row_shape` is [features], or [channels, height, width] for photos. One of the two counts is 0."""
 
 
@@ -43,8 +56,8 @@ def design_from_script(script: Script, problem: Problem) -> Design:
         raise
     if not fitted.network.missing_weights and problem.settings.init_diameter:
         raise NetsharpError("init_diameter has no effect, since the script gives all its weights")
-    is_trained = not fitted.network.missing_weights
-    design = _design(fitted.network, problem, expansion, fitted.images, fitted.fixes_features, is_trained)
+    given = GivenWeights(fitted.fixes_features, are_all=not fitted.network.missing_weights)
+    design = _design(fitted.network, problem, expansion, fitted.images, given)
     return replace(design, warnings=tuple(map(str, fitted.warnings)))
 
 
@@ -54,9 +67,10 @@ def design_from_maker(maker: NetworkMaker, problem: Problem) -> Design:
         raise NetsharpError("init_diameter is for Net# scripts; give the layers an `init` instead")
     row_shape = schema.image.shape if schema.image else (expansion.width,)
     targets = 0 if schema.classes else schema.target_count
-    network = maker.make_network(row_shape, len(schema.classes), targets, int(problem.rng.integers(2**31)))
+    seed = int(problem.rng.integers(2**31))
+    network, given = maker.make_network(row_shape, len(schema.classes), targets, seed)
     images = [slice(0, expansion.width)] if len(network.layers[0].shape) > 1 else []
-    return _design(network, problem, expansion, images, fixes_features=False, is_trained=False)
+    return _design(network, problem, expansion, images, given)
 
 
 def _design(
@@ -64,11 +78,10 @@ def _design(
     problem: Problem,
     expansion: Expansion,
     images: Sequence[slice],
-    fixes_features: bool,
-    is_trained: bool,
+    given: GivenWeights,
 ) -> Design:
     settings, rows, ranges = problem.settings, problem.training_rows, problem.ranges
-    if fixes_features:
+    if given.fix_features:
         settings = replace(settings, normalizer=settings.normalizer or "none")
     settings = with_preset(settings)
     normalizer, features = settings.normalizer or "auto", problem.dataset.features
@@ -82,10 +95,11 @@ def _design(
     arrays = {**scaling.arrays, **(fills.arrays if fills else {}), **expansion.arrays}
     network = bare.behind(raw, expansion.apply(raw, scaled), arrays)
 
-    objective = objective_for(network, problem.targets, rows, not (is_trained or settings.preset))
+    objective = objective_for(network, problem.targets, rows, not (given.are_all or settings.preset))
     # Weights that were made for raw values are as small as those are large, and so must their steps be.
     largest = float(np.abs([ranges.low, ranges.high]).max())
-    feature_size = max(1.0, largest) if fixes_features and normalizer == "none" else 1.0
+    are_raw = given.fix_features and given.meet_raw_values and normalizer == "none"
+    feature_size = max(1.0, largest) if are_raw else 1.0
     recipe = choose_recipe(settings, network, len(rows), feature_size, objective.target_size)
     return Design(
         network,
