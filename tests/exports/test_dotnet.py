@@ -2,11 +2,8 @@
 
 import datetime as dt
 import json
-import os
-import shutil
-import subprocess
 
-import pytest
+from dotnet_projects import Project
 from exports import native_cases
 from exports.native_cases import Case, perceptron
 
@@ -14,15 +11,8 @@ from netsharp.model.exports.native.csharp import class_name
 from netsharp.model.exports.native.interface import Interface
 from netsharp.model.exports.native.names import csharp_names
 
-PROJECT = """<Project Sdk="Microsoft.NET.Sdk"><PropertyGroup>
-<OutputType>Exe</OutputType><TargetFramework>net{version}.0</TargetFramework><UseAppHost>false</UseAppHost>
-<Nullable>enable</Nullable><TreatWarningsAsErrors>true</TreatWarningsAsErrors>
-<InvariantGlobalization>true</InvariantGlobalization>
-</PropertyGroup>
-<ItemGroup><None Update="*.so" CopyToOutputDirectory="PreserveNewest" /></ItemGroup></Project>"""
-NO_PACKAGES = "<configuration><packageSources><clear/></packageSources></configuration>"
+LIBRARIES = '<ItemGroup><None Update="*.so" CopyToOutputDirectory="PreserveNewest" /></ItemGroup>'
 PROGRAM = """
-using System;
 void Show(Func<object> answer)
 {
     object shown;
@@ -61,32 +51,8 @@ def call(case, row):
     return f"{class_name(interface)}.Predict({arguments})"
 
 
-@pytest.fixture
-def dotnet(tmp_path):
-    program = shutil.which("dotnet", path=os.environ.get("DOTNET_ROOT")) or shutil.which("dotnet")
-    if not program:
-        pytest.skip("needs the .NET SDK, on PATH or in DOTNET_ROOT")
-    quiet = [
-        "CLI_TELEMETRY_OPTOUT",
-        "NOLOGO",
-        "CLI_WORKLOAD_UPDATE_NOTIFY_DISABLE",
-        "SYSTEM_GLOBALIZATION_INVARIANT",
-    ]
-    settings = {f"DOTNET_{name}": "true" for name in quiet}
-    settings |= {"DOTNET_CLI_HOME": str(tmp_path / ".home"), "DOTNET_GENERATE_ASPNET_CERTIFICATE": "false"}
-
-    def run(*arguments, **more):
-        environment = os.environ | settings | more
-        done = subprocess.run(
-            [program, *arguments], cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
-    return run
-
-
-def test_a_csharp_program_predicts_the_same(tmp_path, dotnet):
+def test_a_csharp_program_predicts_the_same(tmp_path):
+    project = Project(tmp_path)
     labelled = [
         Case(name, perceptron((2, 2), classes), [[0.5, -1.0], [-3.0, 2.0]])
         for name, classes in {"truth": (False, True), "halves": (0.5, 1e22)}.items()
@@ -99,13 +65,10 @@ def test_a_csharp_program_predicts_the_same(tmp_path, dotnet):
     perceptron((3, 1)).export(tmp_path / "stale.so")
     (tmp_path / "stale.cs").write_bytes(stale)
     calls = [*(call(case, row) for case in cases for row in case.rows), *MISTAKES]
-    (tmp_path / "Program.cs").write_text(PROGRAM + "".join(f"Show(() => {x});\n" for x in calls), "utf-8")
-    (tmp_path / "app.csproj").write_text(PROJECT.format(version=dotnet("--version").split(".")[0]))
-    (tmp_path / "nuget.config").write_text(NO_PACKAGES)
-    dotnet("build", "-o", "out", "--disable-build-servers")
+    project.build(PROGRAM + "".join(f"Show(() => {x});\n" for x in calls), LIBRARIES)
 
     for with_avx2 in "10":
-        answers = map(json.loads, dotnet("out/app.dll", DOTNET_EnableAVX2=with_avx2).splitlines())
+        answers = map(json.loads, project.run(DOTNET_EnableAVX2=with_avx2).splitlines())
         for case in cases:
             own, classes = [next(answers) for _ in case.rows], case.model.schema.classes
             if classes:
