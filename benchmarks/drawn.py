@@ -4,7 +4,7 @@
     python -m benchmarks.drawn --seed 1 --only 7 12 --peers      two of them, netsharp alone
 
 They have 1 to 6 layers of odd widths, any activation and kind of bundle, batches of 1 to 1,024, SGD or AdamW,
-and made-up data that is dense or mostly zeros. The rate is tiny, so that none diverges; none is asked to learn.
+and made-up data that is dense or mostly zeros. The rate is tiny, so none diverges, and none need learn.
 The target is a geometric mean of 3x, with no ratio under 1.2x unless at 78% of the multiply-add peak.
 """
 

@@ -30,6 +30,8 @@ def _simplified(node: Node) -> Node:
             return broadcast(constant(True, "bool"), node.shape)
         case Elementwise("select"), [condition, a, b] if number_in(condition) is not None:
             return a if number_in(condition) else b
+        case Elementwise("select"), [_, a, b] if a is b:
+            return a
         case Elementwise() | Cast(), operands:
             return _folded(node) if None not in map(number_in, operands) else _before_broadcasting(node)
         case Reshape(shape), [x] if isinstance(x.op, Reshape):

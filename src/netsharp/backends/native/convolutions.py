@@ -47,6 +47,7 @@ def _padded_first(node: Node) -> Node:
 
 def convolve(e: Elements, node: Node, slides: Slides, result: Stored) -> None:
     images, filters = node.operands
+    images = e.with_rows_last(images) if e.has_rows_last(node) else images
     axes, at = e.loops(node.shape, order=e.order(node))
     over, (*cell, channel) = e.loops((*kernels(slides), images.shape[2]), "k")
     row, group, map_, *window = at

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cache
 from math import lcm, prod
 
-from netsharp.backends.native.index import Axis, Division, ceil_div
+from netsharp.backends.native.index import Axis, Division, ceil_div, round_up
 from netsharp.backends.native.nests import Apply, Buffer, Expr, Load, loads
 from netsharp.backends.native.stages import Stage
 from netsharp.backends.native.target import CACHE_LINE
@@ -28,6 +28,10 @@ LINE_FROM_FAR = 6
 SUMS_SIDE_BY_SIDE = 4
 """A long sum waits on its own additions, so several run together."""
 SHORT_SUM = 9
+FOLD = 2.5
+"""Adding the lanes of one sum up."""
+TURN = 0.3
+"""Transposing one number."""
 LONGEST_PERIOD = 3
 
 _SLOW_FUNCTIONS = {"divide": 3, "sqrt": 5, "exp": 7, "log": 12, "tanh": 14, "sin": 8, "cos": 8, "floor": 3}
@@ -60,6 +64,23 @@ def is_product(stage: Stage) -> bool:
     return all(isinstance(x, Load) and not tile_axes <= set(x.axes) for x in term.operands)
 
 
+def multiply_add(vectors: float) -> float:
+    """In a tile so many vectors wide. With one, each needs a load of its own."""
+    return INSTRUCTION * (1.2 if vectors <= 1 else 1)
+
+
+def by_folding(height: int, width: int, terms: int, lanes: int, along: int) -> float:
+    """A product whose sums run in vectors. Results are stored in vectors `along` one of its two sizes."""
+    results = height * width / along * round_up(along, SUMS_SIDE_BY_SIDE if along < lanes else lanes)
+    return results * (ceil_div(terms, lanes) * multiply_add(1) + FOLD)
+
+
+def by_packing(height: int, width: int, terms: int, lanes: int) -> float:
+    """A product in register tiles, after a transposition of the operand that has the `width`."""
+    vectors = ceil_div(width, lanes)
+    return vectors * (lanes * round_up(terms, lanes) * TURN + height * terms * multiply_add(vectors))
+
+
 def stage_cycles(stage: Stage, registers: int) -> float:
     """For one part."""
     nest = stage.nest
@@ -78,6 +99,8 @@ def stage_cycles(stage: Stage, registers: int) -> float:
         planes = results * stage.lanes / (rows * width)
         return total + planes * _panels_cycles(rows, width // stage.lanes, stage.vectors, terms, registers)
     term = expression_cycles(nest.term(), stage, stage.folded_axis or stage.vector_axis) + INSTRUCTION
+    if stage.folded_axis and stage.row_axis:
+        term = multiply_add(1)
     return total + results * (terms * term + (2 * stage.lanes if stage.folded_axis else 0))
 
 
@@ -105,6 +128,9 @@ def tile_rows(stage: Stage, vectors: int, registers: int) -> int:
         return stage.lanes
     if not stage.row_axis or stage.skip or stage.nest.is_block:
         return 1
+    if stage.folded_axis:  # besides the sums, registers hold the columns' vectors and one row's
+        rows, most = stage.span(stage.row_axis), max(1, (registers - 1) // SUMS_SIDE_BY_SIDE - 1)
+        return ceil_div(rows, ceil_div(rows, most))
     if not is_product(stage) and 1 < (period := _period(stage, stage.row_axis)) <= LONGEST_PERIOD:
         return period
     if not stage.nest.reduction:

@@ -60,12 +60,33 @@ class Elements:
         self.transformed: dict[object, Reader] = {}
         self._leaves: dict[Node, Stored] = {}
         self._orders = orders
+        self._packed: dict[tuple[Node, tuple[int, ...]], Node] = {}
 
     def is_reordered(self, node: Node) -> bool:
         return node in self._orders
 
     def order(self, node: Node) -> Sequence[int]:
         return self._orders.get(node, range(len(node.shape)))
+
+    def has_rows_last(self, node: Node) -> bool:
+        real = [node.shape[axis] for axis in self.order(node) if node.shape[axis] != 1]
+        return self.is_reordered(node) and real[-1] == BATCH
+
+    def copy(self, node: Node, result: Stored, order: Sequence[int]) -> None:
+        axes, at = self.loops(node.shape, order=order)
+        self.add_nest(axes, result(at), self.value(node, at))
+
+    def packed(self, node: Node, order: Sequence[int]) -> Node:
+        """A node of the same value, which is stored in this order."""
+        if (key := (node, tuple(order))) not in self._packed:
+            twin = self._packed[key] = node.labelled(None)
+            self._orders[twin] = tuple(order)
+            self.stored[twin] = result = self.array(twin, Buffer(node.dtype))
+            self.copy(node, result, order)
+        return self._packed[key]
+
+    def with_rows_last(self, node: Node) -> Node:
+        return node if self.has_rows_last(node) else self.packed(node, (*range(1, len(node.shape)), 0))
 
     def array(self, node: Node, buffer: Buffer) -> Stored:
         order = range(len(node.shape)) if buffer.space in ("input", "output") else self.order(node)

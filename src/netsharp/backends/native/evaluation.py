@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Literal, TypeAlias
 
-from netsharp.backends.native import arithmetic
+from netsharp.backends.native import arithmetic, costs
 from netsharp.backends.native.arithmetic import ELEMENTS
 from netsharp.backends.native.builder import (
     BIT,
@@ -32,6 +32,9 @@ from netsharp.backends.native.nests import (
     Number,
     Position,
 )
+
+ROWS_AHEAD = 16
+"""In place of a whole batch, where that would have left the cache again before its turn."""
 
 Point: TypeAlias = Mapping[Axis, Index]
 """Where each axis stands. At most one index has the lane axis in it."""
@@ -221,13 +224,16 @@ class Evaluator:
             size = buffer.shape[d + 1]
             if not columns[d].within(size):
                 columns[d] = Index.of(Register(self._clamped(columns[d], size), size))
-        # Shuffled rows come from main memory, so ask now for the same place in the next batch.
+        # Shuffled rows come from main memory, so ask now for the same place in a later one.
         if masked and self._prefetches:
-            self.prefetch(self.in_next_batch(buffer, row, columns))
+            is_cached = costs.lines_in(buffer) < costs.CACHED_LINES
+            self.prefetch(
+                self.in_input(buffer, row + (buffer.shape[0] if is_cached else ROWS_AHEAD), columns)
+            )
         return self._read(buffer, self.layout(buffer).address([self._data_row(row), *columns]), mask)
 
-    def in_next_batch(self, buffer: Buffer, row: Index, columns: list[Index]) -> Value:
-        address = self.layout(buffer).address([self._data_row(row + buffer.shape[0]), *columns])
+    def in_input(self, buffer: Buffer, row: Index, columns: list[Index]) -> Value:
+        address = self.layout(buffer).address([self._data_row(row), *columns])
         return self.pointer(buffer, address.without(self.lane))
 
     def _data_row(self, row: Index) -> Index:

@@ -71,6 +71,12 @@ class _Kernel:
         in_panels = not nest.is_block and any(self.e.layout(access.buffer).panels for access in nest.writes())
         if stage.row_axis is None or not (nest.reduction or stage.transposes or stage.skip or in_panels):
             return []
+        if stage.transposes and any(load.buffer.space == "input" for load in nest.reads()):
+            # The caller's rows come from far away, so each is read to its end while it is near.
+            return [
+                *(axis for axis in nest.axes[:-1] if axis != stage.row_axis and not axis.is_batch),
+                stage.row_axis,
+            ]
         rows_inside = is_weight_bound(nest)
         others = [
             axis for axis in nest.axes[:-1] if axis != stage.row_axis and (rows_inside or not axis.is_batch)
@@ -109,7 +115,7 @@ class _Kernel:
         if self.stage.transposes:
             self._transposing_tile(points)
         elif self.stage.folded_axis:
-            self._finish(points[0], dict.fromkeys(self._folded, self.sums.fold(points[0])))
+            self._folding_tile(points)
         elif self.nest.reduction:
             each_step = partial(self._prefetches.request, tile, number)
             self._finish_tile(tile, self.sums.tile(points, each_step))
@@ -131,6 +137,16 @@ class _Kernel:
                 else:
                     masks.append(real)
             self.e.store(store.place, point, value, masks, adding=self.nest.scatters)
+
+    def _folding_tile(self, rows: list[Point]) -> None:
+        first, row_axis = rows[0], self.stage.row_axis
+        if self.stage.vector_axis is None:
+            self._finish(first, dict.fromkeys(self._folded, self.sums.fold_all(first)))
+            return
+        results = self.sums.fold(rows)
+        with self.loops.count(len(rows)) as row:
+            point = {**first, row_axis: first[row_axis] + row} if row_axis else first
+            self._finish(point, dict.fromkeys(self._folded, results(row)))
 
     def _transposing_tile(self, rows: list[Point]) -> None:
         across, down = self.stage.vector_axis, self.stage.row_axis

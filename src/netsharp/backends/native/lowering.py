@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 from math import prod
 
-from netsharp.backends.native import convolutions, views, winograd
+from netsharp.backends.native import convolutions, costs, narrow_convolutions, views, winograd
 from netsharp.backends.native.elements import LEAST_TERMS_BY_ROWS, Elements, Reader, Stored, product
-from netsharp.backends.native.index import Index
-from netsharp.backends.native.nests import Buffer, Expr, Indices, Nest
+from netsharp.backends.native.index import Axis, Index, ceil_div
+from netsharp.backends.native.nests import Buffer, Expr, Indices, Nest, loads, subexpressions
 from netsharp.backends.native.ordering import axis_orders
 from netsharp.backends.native.placement import mostly_zero_nodes, stored_nodes
 from netsharp.backends.native.transforms import cuts_for
@@ -15,16 +15,19 @@ from netsharp.graph import BATCH, Node, Program, walk
 from netsharp.graph.convolution import Convolve, FilterGradient, ImageGradient
 from netsharp.graph.indexing import ScatterAdd
 from netsharp.graph.layout import Reshape
+from netsharp.graph.node import with_rows
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
 from netsharp.graph.windows import Fold, Slides, counts, kernels
+
+ROWS_WORTH_PACKING_FOR = 2
 
 
 def lower(
     program: Program, capacity: int, sparse_inputs: Collection[str], parts: int, lanes: int
 ) -> list[Nest]:
     """Nests that write one buffer each, in an order that is right: the last copy new state over the old."""
-    orders = axis_orders(program)
+    orders = axis_orders(program, ceil_div(capacity, parts), lanes)
     mostly_zeros = mostly_zero_nodes(program.roots, sparse_inputs)
     stored = stored_nodes(program, capacity, orders.keys())
     e = Elements(capacity, parts, lanes, orders)
@@ -33,15 +36,10 @@ def lower(
             e.stored[node] = _compute(e, node, mostly_zeros)
     for name, node in program.outputs.items():
         output = e.array(node, Buffer(node.dtype, "output", name, has_rows=BATCH in node.shape))
-        _copy(e, node, output, range(len(node.shape)))
+        e.copy(node, output, range(len(node.shape)))
     for old, new in program.updates.items():
-        _copy(e, new, e.leaf(old), e.order(old))
+        e.copy(new, e.leaf(old), e.order(old))
     return e.nests
-
-
-def _copy(e: Elements, node: Node, result: Stored, order: Sequence[int]) -> None:
-    axes, at = e.loops(node.shape, order=order)
-    e.add_nest(axes, result(at), e.value(node, at))
 
 
 def _compute(e: Elements, node: Node, mostly_zeros: set[Node]) -> Reader:
@@ -50,11 +48,17 @@ def _compute(e: Elements, node: Node, mostly_zeros: set[Node]) -> Reader:
         winograd.lower(e, node, cuts, result)
         return result
     match node.op:
+        case ImageGradient(slides) if e.has_rows_last(node):
+            return narrow_convolutions.image_gradient(e, node, slides)
+        case FilterGradient(slides) if e.has_rows_last(node.operands[1]):
+            return narrow_convolutions.filter_gradient(e, node, slides)
         case ImageGradient(slides):
             return convolutions.image_gradient(e, node, slides)
         case FilterGradient(slides):
             return convolutions.filter_gradient(e, node, slides, node.operands[1] in mostly_zeros)
-        case Reduce("add", axes) if _sums_images(node.operands[0], axes):
+        case Reduce("add", axes) if _sums_images(node.operands[0], axes) and not e.has_rows_last(
+            node.operands[0]
+        ):
             return _sum_by_rows(e, node, axes)
     result = e.array(node, Buffer(node.dtype, mostly_zeros=node in mostly_zeros))
     match node.op:
@@ -71,7 +75,7 @@ def _compute(e: Elements, node: Node, mostly_zeros: set[Node]) -> Reader:
         case Reshape() if e.is_reordered(node.operands[0]) and not e.is_reordered(node):
             _flatten(e, node, result)
         case _:
-            _copy(e, node, result, e.order(node))
+            e.copy(node, result, e.order(node))
     return result
 
 
@@ -121,11 +125,36 @@ def _sum_by_rows(e: Elements, node: Node, reduced: Sequence[int]) -> Reader:
 
 
 def _multiply(e: Elements, node: Node, result: Stored) -> None:
-    a, b = node.operands
     axes, at = e.loops(node.shape, order=e.order(node))
-    over, (k,) = e.loops(a.shape[-1:], "k")
+    over, (k,) = e.loops(node.operands[0].shape[-1:], "k")
     *leading, m, n = at
-    e.add_nest(axes, result(at), product(e.value(a, (*leading, m, k)), e.value(b, (*leading, k, n))), over)
+    places = [(*leading, m, k), (*leading, k, n)]
+    operands = list(node.operands)
+    if over and axes and (along := Index.of(axes[-1])) in (m, n):
+        side = int(along == n)
+        factors = [e.value(x, place) for x, place in zip(operands, places, strict=True)]
+        height = with_rows(node.shape, e.capacity)[-1 - side]
+        if _is_worth_packing(factors, side, height, axes[-1], over[0], e.lanes):
+            rank = len(node.shape)
+            order = range(rank) if side else (*range(rank - 2), rank - 1, rank - 2)
+            operands[side] = e.packed(operands[side], order)
+    e.add_nest(axes, result(at), product(*map(e.value, operands, places)), over)
+
+
+def _is_worth_packing(
+    factors: list[Expr], side: int, height: int, width: Axis, terms: Axis, lanes: int
+) -> bool:
+    """Whether to transpose the factor that vectors are read from. The other way is to fold."""
+
+    def is_scattered(factor: Expr, axis: Axis) -> bool:
+        return any(load.pattern(axis, lanes) == "scattered" for load in loads(subexpressions([factor])))
+
+    if not is_scattered(factors[side], width):
+        return False
+    if any(is_scattered(factor, terms) for factor in factors):
+        return height >= ROWS_WORTH_PACKING_FOR
+    sizes = height, width.extent, terms.extent, lanes
+    return costs.by_packing(*sizes) < costs.by_folding(*sizes, along=width.extent)
 
 
 def _fold(e: Elements, node: Node, slides: Slides, result: Stored) -> None:

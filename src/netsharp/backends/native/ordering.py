@@ -1,7 +1,7 @@
 """The order in which each value's axes lie in memory: channels last, round convolutions.
 
 Convolutions say how they want their operands, and the wish spreads to whatever is computed from
-or into those, so that no transposition is needed between two layers.
+or into those, so that no transposition is needed between two layers. Narrow layers want their rows last.
 """
 
 from collections import defaultdict, deque
@@ -9,25 +9,26 @@ from collections.abc import Iterator
 from math import prod
 from typing import TypeAlias
 
+from netsharp.backends.native.narrow import are_narrow_maps, is_narrow_product
 from netsharp.backends.native.transforms import LEAST_CHANNELS
 from netsharp.graph import BATCH, Node, Program, Shape, walk
 from netsharp.graph.convolution import Convolve, FilterGradient, ImageGradient
 from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
+from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
 from netsharp.graph.windows import Fold, Unfold
 
 Depths: TypeAlias = tuple[int | None, ...]
 """For each axis, how far in it lies. An axis of size 1 may have no opinion."""
-ROWS, PLACES, CHANNELS, MAPS = range(4)
+ROWS, PLACES, CHANNELS, MAPS, ROWS_LAST = range(5)
 
 
-def axis_orders(program: Program) -> dict[Node, tuple[int, ...]]:
-    """Outermost axis first, for each value that is not stored row-major."""
+def axis_orders(program: Program, rows: int, lanes: int) -> dict[Node, tuple[int, ...]]:
+    """Outermost axis first, for each value that is not stored row-major. A thread has so many `rows`."""
+    nodes = walk(program.roots)
     neighbours: dict[Node, list[tuple[Node, Node]]] = defaultdict(list)
-    depths: dict[Node, Depths] = {}
-    for node in walk(program.roots):
-        depths |= dict(_wishes(node))
+    for node in nodes:
         for operand in node.operands:
             neighbours[node].append((operand, node))
             neighbours[operand].append((node, node))
@@ -35,13 +36,18 @@ def axis_orders(program: Program) -> dict[Node, tuple[int, ...]]:
         neighbours[old].append((new, old))
         neighbours[new].append((old, old))
 
-    pending = deque(depths)
-    while pending:
-        known = pending.popleft()
-        for other, link in neighbours[known]:
-            if other not in depths and (carried := _carried(depths[known], known, other, link)):
-                depths[other] = carried
-                pending.append(other)
+    depths: dict[Node, Depths] = {}
+    # Each kind of wish spreads as far as it can before a weaker one is heard.
+    for wishes in (_of_maps_and_filters, _of_images, _of_products):
+        wished = {x: wish for node in nodes for x, wish in wishes(node, rows, lanes) if x not in depths}
+        depths |= wished
+        pending = deque(wished)
+        while pending:
+            known = pending.popleft()
+            for other, link in neighbours[known]:
+                if other not in depths and (carried := _carried(depths[known], known, other, link)):
+                    depths[other] = carried
+                    pending.append(other)
     orders = {node: sorted(range(len(d)), key=lambda axis: d[axis] or 0) for node, d in depths.items()}
     return {node: tuple(order) for node, order in orders.items() if _reorders(node.shape, order)}
 
@@ -51,23 +57,45 @@ def _reorders(shape: Shape, order: list[int]) -> bool:
     return real != sorted(real)
 
 
-def _wishes(node: Node) -> Iterator[tuple[Node, Depths]]:
-    """Images of few channels that are only read have no wish: they are read one number at a time."""
+def _roles(node: Node) -> tuple[Node, Node, Node] | None:
+    """The images, filters and maps of a convolution or of its gradients."""
     match node.op, node.operands:
-        case Convolve(slides), [images, filters]:
-            channels_last = [node]
-        case ImageGradient(slides), [maps, filters]:
-            channels_last, images = [maps], node
-        case FilterGradient(slides), [images, maps]:
-            channels_last, filters = [maps], node
-        case _:
-            return
-    if images is node or images.shape[2] >= LEAST_CHANNELS:
-        channels_last.append(images)
-    places = (PLACES,) * len(slides)
-    yield filters, (MAPS, MAPS, CHANNELS, *places)
-    for value in channels_last:
-        yield value, (ROWS, CHANNELS, CHANNELS, *places)
+        case Convolve(), [images, filters]:
+            return images, filters, node
+        case ImageGradient(), [maps, filters]:
+            return node, filters, maps
+        case FilterGradient(), [images, maps]:
+            return images, node, maps
+    return None
+
+
+def _pixel_depths(pixels: Node, are_rows_last: bool) -> Depths:
+    places = (PLACES,) * (len(pixels.shape) - 3)
+    return (ROWS_LAST, PLACES, PLACES, *places) if are_rows_last else (ROWS, CHANNELS, CHANNELS, *places)
+
+
+def _of_maps_and_filters(node: Node, rows: int, lanes: int) -> Iterator[tuple[Node, Depths]]:
+    if roles := _roles(node):
+        _, filters, maps = roles
+        yield filters, (MAPS, MAPS, CHANNELS, *[PLACES] * len(filters.shape[3:]))
+        yield maps, _pixel_depths(maps, are_narrow_maps(maps.shape, rows, lanes))
+
+
+def _of_images(node: Node, rows: int, lanes: int) -> Iterator[tuple[Node, Depths]]:
+    """Images of few channels that a wide layer only reads have no wish: it takes one number at a time."""
+    if roles := _roles(node):
+        images, _, maps = roles
+        is_narrow = are_narrow_maps(maps.shape, rows, lanes)
+        if is_narrow or images is node or images.shape[2] >= LEAST_CHANNELS:
+            yield images, _pixel_depths(images, is_narrow)
+
+
+def _of_products(node: Node, rows: int, lanes: int) -> Iterator[tuple[Node, Depths]]:
+    """Not of those with transposed weights, which are gradients and follow their layer."""
+    is_layer = isinstance(node.op, MatMul) and not isinstance(node.operands[1].op, Transpose)
+    if is_layer and is_narrow_product(node, rows, lanes):
+        yield node, (ROWS_LAST, PLACES)
+        yield node.operands[1], (MAPS, CHANNELS)
 
 
 def _carried(depths: Depths, known: Node, other: Node, link: Node) -> Depths | None:

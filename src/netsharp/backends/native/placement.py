@@ -18,7 +18,6 @@ from netsharp.graph.simplify import number_in
 from netsharp.graph.windows import Fold, Unfold
 
 MAX_INLINED_DEPTH = 24
-ROWS_WORTH_PACKING_FOR = 4
 _MANY = 2
 _KEEP_ZEROS = (Cast, Reshape, Transpose, Slice, Pad)
 
@@ -65,7 +64,7 @@ def stored_nodes(program: Program, capacity: int, reordered: Set[Node]) -> set[N
         if always or too_deep or ((computes or turns) and evaluations[node] > 1):
             stored.add(node)
         if isinstance(node.op, MatMul):
-            stored.update(_in_memory(_product_operands(node, capacity)))
+            stored.update(_in_memory(map(_behind_views, node.operands)))
         elif isinstance(node.op, Convolving):
             stored.update(_in_memory(node.operands))
         repeats = isinstance(node.op, Broadcast | Gather | Unfold) and _grows(node, capacity)
@@ -102,19 +101,12 @@ def _grows(node: Node, capacity: int) -> bool:
     return with_rows(node.shape, capacity) != with_rows(node.operands[0].shape, capacity)
 
 
-def _product_operands(product: Node, capacity: int) -> list[Node]:
-    """A transposition or a repeated matrix is a view, unless the product wants to read across its rows."""
-    a, b = product.operands
-    rows = with_rows(a.shape, capacity)[-2]
-    operands = []
-    for x in (a, b):
-        if not (x is b and rows >= ROWS_WORTH_PACKING_FOR and _strides_last_axis(x, capacity)):
-            while isinstance(x.op, Transpose):
-                (x,) = x.operands
-            if isinstance(x.op, Broadcast) and x.shape[-2:] == x.operands[0].shape[-2:]:
-                (x,) = x.operands
-        operands.append(x)
-    return operands
+def _behind_views(matrix: Node) -> Node:
+    """A product reads through a transposition or a repeated matrix, or else packs it for itself."""
+    while isinstance(matrix.op, Transpose):
+        (matrix,) = matrix.operands
+    is_repeated = isinstance(matrix.op, Broadcast) and matrix.shape[-2:] == matrix.operands[0].shape[-2:]
+    return matrix.operands[0] if is_repeated else matrix
 
 
 def _strides_last_axis(x: Node, capacity: int) -> bool:

@@ -45,8 +45,8 @@ class Prefetches:
         pieces = ahead.reader.span(rows) * ahead.pieces
         with f.when(f.compare("lt", number, pieces)):
             row, piece = divmod(Index.of(Register(number, pieces)), ahead.pieces)
-            start = self._e.in_next_batch(
-                ahead.load.buffer, reader.first(rows) + row, [reader.first(columns)]
+            start = self._e.in_input(
+                ahead.load.buffer, reader.first(rows) + row + rows.extent, [reader.first(columns)]
             )
             start = f.element_at(start, BYTE, self._e.integer(piece * (ahead.lines * CACHE_LINE)))
             for line in range(ahead.lines):

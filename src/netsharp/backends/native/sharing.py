@@ -93,7 +93,13 @@ def _shared(stage: Stage, target: Target, parts: int) -> list[list[Stage]]:
     options = [[option] for option in _whole_results(stage, parts)]
     costly = costs.stage_cycles(tiled(stage, target), target.registers) > CYCLES_WORTH_PARTIAL_SUMS
     if nest.reduction and nest.axes and not nest.scatters and costly:
-        split = stage.divided(max(nest.reduction.axes, key=lambda axis: axis.extent), parts).split
+        split = stage.divided(
+            max(
+                nest.reduction.axes,
+                key=lambda axis: (axis == stage.folded_axis and axis.is_batch, axis.extent),
+            ),
+            parts,
+        ).split
         assert split
         if split.parts > 1:
             partial, finish = _in_two_steps(nest, split.parts)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from math import prod
 
 from netsharp.backends.native import arithmetic, costs
 from netsharp.backends.native.arithmetic import ELEMENTS
@@ -68,32 +69,39 @@ class Sums:
                 self.add_terms(totals, points, inner | cell, None)
         return [total.value for total in totals]
 
-    def fold(self, point: Point) -> Value:
-        """One vector of results, each reduced along a contiguous axis."""
-        assert self._stage.folded_axis
-        reducer, axis = self._reduction.reducer, self._stage.vector_axis
-        if axis is None:
-            folded = arithmetic.fold_lanes(self._f, reducer, self._lane_totals([point]) * self._lanes)
-            return (
-                self._f.pure(f"extractelement {folded}, i32 0", folded.element) if self._lanes > 1 else folded
-            )
-        together = costs.SUMS_SIDE_BY_SIDE if self._stage.folded_axis.extent > self._lanes else 1
-        spill = Spill(self._e, ELEMENTS[self._reduction.term.dtype], self._lanes)
-        with self._loops.count(self._lanes // together) as group:
-            rows = [group * together + row for row in range(together)]
-            points: list[Point] = [{**point, axis: point[axis].without(self._e.lane) + row} for row in rows]
-            for row, total in zip(rows, self._lane_totals(points), strict=True):
-                spill.put(row, total)
-        return arithmetic.fold_lanes(self._f, reducer, [spill.get(Index(row)) for row in range(self._lanes)])
+    def fold_all(self, point: Point) -> Value:
+        """One result, reduced along a contiguous axis."""
+        folded = self._fold_lanes(self._lane_totals([point]) * self._lanes)
+        return self._f.pure(f"extractelement {folded}, i32 0", folded.element) if self._lanes > 1 else folded
+
+    def fold(self, rows: list[Point]) -> Callable[[Index], Value]:
+        """The same for a vector of results in each row of a tile. Gives them by the row's number."""
+        axis, lanes = self._stage.vector_axis, self._lanes
+        assert axis
+        is_long = len(rows) > 1 or prod(over.extent for over in self._reduction.axes) > lanes
+        together = min(lanes, costs.SUMS_SIDE_BY_SIDE) if is_long else 1
+        spill = Spill(self._e, ELEMENTS[self._reduction.term.dtype], lanes * len(rows))
+        first = rows[0][axis].without(self._e.lane)
+        with self._loops.steps(axis, first, lanes // together, together) as start:  # the rest is padding
+            columns = [start - first + column for column in range(together)]
+            points: list[Point] = [
+                {**row, axis: row[axis].without(self._e.lane) + at} for row in rows for at in columns
+            ]
+            places = [at + number * lanes for number in range(len(rows)) for at in columns]
+            for place, total in zip(places, self._lane_totals(points), strict=True):
+                spill.put(place, total)
+        return lambda row: self._fold_lanes([spill.get(row * lanes + at) for at in range(lanes)])
+
+    def _fold_lanes(self, square: list[Value]) -> Value:
+        return arithmetic.fold_lanes(self._f, self._reduction.reducer, square)
 
     def _lane_totals(self, points: list[Point]) -> list[Value]:
         along = self._stage.folded_axis
         assert along
-        totals = self.start(len(points))
-
+        totals, others = self.start(len(points)), [axis for axis in self._reduction.axes if axis != along]
         self._hoist(points)
         with ExitStack() as stack:
-            inner = self._loops.enter(stack, [axis for axis in self._reduction.axes if axis != along], totals)
+            inner = self._loops.enter(stack, others, totals)
             for at, mask in self._loops.vectors(along, totals):
                 self.add_terms(totals, points, {**inner, along: at}, mask)
         return [total.value for total in totals]

@@ -1,7 +1,7 @@
 """Which of the emitter's schedules suits a nest: a tile, a fold, a turn, or skipping zeros."""
 
 from netsharp.backends.native.index import Axis, Index
-from netsharp.backends.native.nests import Apply, Expr, Folded, Load, Nest, Store, loads
+from netsharp.backends.native.nests import Apply, Expr, Folded, Load, Nest, Number, Store, loads
 from netsharp.backends.native.stages import Skip, Stage, is_weight_bound, vector_operands
 
 FEWEST_TILE_ROWS = 6
@@ -20,7 +20,7 @@ def vectorise(nest: Nest, lanes: int) -> Stage:
 
         best = min(reversed(nest.reduction.axes), key=scattered)
         if vector_axis is None or scattered(best) < scattered(vector_axis):
-            return Stage(nest, lanes, vector_axis, folded_axis=best)
+            return Stage(nest, lanes, vector_axis, vector_axis and _folded_rows(nest), folded_axis=best)
         return Stage(nest, lanes, vector_axis, _row_axis(nest), skip=_skipped_terms(nest, vector_axis))
     if vector_axis and len(nest.axes) > 1 and not nest.scatters:
         for load in [] if nest.is_block else nest.reads():
@@ -44,6 +44,18 @@ def _row_axis(nest: Nest) -> Axis | None:
     if len(sharing) > 1 and sharing[-1].extent < FEWEST_TILE_ROWS and is_weight_bound(nest):
         return max(reversed(sharing), key=lambda axis: axis.extent)
     return (sharing or axes)[-1] if axes else None
+
+
+def _folded_rows(nest: Nest) -> Axis | None:
+    """An axis that makes a fold a product: each load then serves a whole row or column of sums."""
+    assert nest.reduction
+    term = nest.reduction.term
+    if nest.scatters or not (isinstance(term, Apply) and term.function == "multiply"):
+        return None
+    if not all(isinstance(factor, Load) for factor in term.operands):
+        return None
+    apart = [a for a in nest.axes[:-1] if all(a not in load.axes for load in vector_operands(nest))]
+    return apart[-1] if apart else None
 
 
 def _skips(accesses: list[Load], axis: Axis, vector_axis: Axis) -> list[Skip]:
@@ -83,6 +95,9 @@ def ignores_zero_sums(nest: Nest) -> bool:
 def _vanishes(expr: Expr, zero: Expr) -> bool:
     if isinstance(expr, Apply) and expr.function in ("multiply", "negate"):
         return any(_vanishes(operand, zero) for operand in dict.fromkeys(expr.operands))
+    match expr:
+        case Apply(_, "select", [_, chosen, Number(_, 0)]):
+            return _vanishes(chosen, zero)
     return expr is zero
 
 

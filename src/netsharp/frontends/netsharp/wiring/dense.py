@@ -84,7 +84,7 @@ class MaskedProduct(_Filtered):
         return np.asarray(parts[WEIGHTS].T[self.kept.matrix()])
 
     def apply(self, source: Node, parts: Mapping[str, Node]) -> Node:
-        return flattened(source) @ (parts[WEIGHTS] * parts[MASK])
+        return flattened(source) @ _masked(parts[WEIGHTS], parts[MASK])
 
 
 class EdgeList(_Filtered):
@@ -114,7 +114,7 @@ class EdgeList(_Filtered):
         return np.asarray(parts[WEIGHTS][self._used])
 
     def apply(self, source: Node, parts: Mapping[str, Node]) -> Node:
-        weights = parts[WEIGHTS] * parts[MASK] if MASK in parts else parts[WEIGHTS]
+        weights = _masked(parts[WEIGHTS], parts[MASK]) if MASK in parts else parts[WEIGHTS]
         read = g.gather(g.matrix_transpose(flattened(source)), parts[_SOURCES])  # [nodes, width, batch]
         return g.matrix_transpose(g.reduce_sum(read * g.reshape(weights, (*weights.shape, 1)), 1))
 
@@ -122,6 +122,11 @@ class EdgeList(_Filtered):
 def filtered(kept: Edges) -> Weighted:
     listed = EdgeList(kept)
     return listed if listed.width <= MOST_LISTED_FRACTION * kept.sources else MaskedProduct(kept)
+
+
+def _masked(weights: Node, mask: Node) -> Node:
+    """Where there is no edge, a weight starts at zero and gets no gradient, so no product is needed."""
+    return g.select(mask > 0, weights, g.stop_gradient(weights))
 
 
 def _spread(items: Array, places: Array) -> Array:

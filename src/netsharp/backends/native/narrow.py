@@ -1,0 +1,38 @@
+"""Which layers are so narrow that vectors had better run along the batch.
+
+Five maps fill 5 lanes of 16, while the rows of a batch fill them all. Such a layer's values lie *rows last*.
+"""
+
+from netsharp.backends.native import costs
+from netsharp.backends.native.index import round_up
+from netsharp.graph import BATCH, Node, Shape
+
+LEAST_GAIN = 1.2
+_ROUND_EACH_VECTOR = 12
+"""The cycles of the functions and their gradients that follow a layer, for a vector of its values."""
+
+
+def is_narrow_product(product: Node, rows: int, lanes: int) -> bool:
+    """Of a batch by weights. The cycles are for a row of it and of the weights' gradient."""
+    a, b = product.operands
+    if len(a.shape) != 2 or a.shape[0] != BATCH or BATCH in b.shape or 1 in (rows, b.shape[1], lanes):
+        return False
+    (terms, width), padding = b.shape, round_up(rows, lanes) / rows
+    vectors = round_up(width, lanes) / lanes
+    usual = vectors * (2 * terms * costs.multiply_add(vectors) + _ROUND_EACH_VECTOR)
+    forwards = min(
+        costs.by_folding(rows, width, terms, lanes, along=rows) / rows,
+        costs.by_packing(width, rows, terms, lanes) / rows,
+    )
+    backwards = width * round_up(terms, lanes) / lanes * costs.INSTRUCTION
+    return (forwards + backwards + width / lanes * padding * _ROUND_EACH_VECTOR) * LEAST_GAIN < usual
+
+
+def are_narrow_maps(shape: Shape, rows: int, lanes: int) -> bool:
+    """Of a convolution. The cycles are for one term of a row."""
+    if shape[0] != BATCH or 1 in (rows, lanes):
+        return False
+    groups, maps = shape[1:3]
+    width, vectors = maps if maps > 1 else groups, round_up(rows, lanes) // lanes
+    step = max(width * vectors * costs.multiply_add(vectors), costs.FMA_LATENCY)
+    return width < lanes and step / rows * LEAST_GAIN < costs.multiply_add(1)
