@@ -111,6 +111,13 @@ def test_any_name_is_safe_in_the_modules_code(name):
     assert module(torch.ones(1, 1)).item() == 4 and "import" not in module.code.split()
 
 
+def test_a_function_without_inputs_is_no_module():
+    import netsharp.cntk as C
+
+    with pytest.raises(ns.NetsharpError, match="a function that has an input"):
+        (C.parameter(3) * 2).to_torch()
+
+
 def test_a_missing_device_says_what_to_install(monkeypatch):
     def refusal(device):
         with pytest.raises(ns.NetsharpError) as caught:

@@ -20,7 +20,7 @@ from netsharp.graph.indexing import Gather, ScatterAdd
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from netsharp.graph.leaves import Constant, Input, Iota, State
 from netsharp.graph.neighbours import Nearest, SquaredDistances
-from netsharp.graph.node import Op
+from netsharp.graph.node import Op, require
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
 from netsharp.graph.simplify import simplify
@@ -88,6 +88,7 @@ def lower_program(program: Program, device: torch.device) -> tuple[fx.GraphModul
 def as_module(output: Node, arrays: Mapping[str, Array]) -> torch.nn.Module:
     """One that autograd can train. It has copies of the arrays, and needs nothing of netsharp."""
     program = Program({"output": output})
+    require(bool(program.inputs), "to_torch needs a function that has an input")
     state = {name: torch.tensor(arrays[name]) for name in program.state}
     state |= {name: torch.nn.Parameter(state[name]) for name in map(g.name_of, g.parameters([output]))}
     (output,) = expand_composites([output], _COMPOSITES)
