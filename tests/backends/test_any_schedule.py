@@ -23,6 +23,8 @@ from netsharp.backends.native import (
     fusion,
     jit,
     memory,
+    narrow_convolutions,
+    ordering,
     runner,
     scheduling,
     sharing,
@@ -56,6 +58,13 @@ def arbitrary_schedule(patch, seed):
     """Make the scheduler choose at random, and return the runner's options."""
     choices = random.Random(seed)
 
+    def by_rows(shape):
+        return (
+            shape[0] == g.BATCH
+            and g.BATCH not in shape[1:]
+            and random.Random(f"{seed} {shape}").random() < 0.7
+        )
+
     def load_afresh(request):
         manifest, code = compiler.compile_program(request)
         return manifest, jit.LoadedCode(code, request.target)
@@ -81,6 +90,13 @@ def arbitrary_schedule(patch, seed):
         patch.setattr(fusion, "LARGE_BUFFER", 0)
     if choices.random() < 0.3:
         always_winograd(patch)
+    if choices.random() < 0.5:  # any layer may have its rows last, and any product may fold
+        patch.setattr(
+            ordering, "is_narrow_product", lambda node, *_: by_rows(node.shape) and len(node.shape) == 2
+        )
+        patch.setattr(ordering, "are_narrow_maps", lambda images, filters, *_: by_rows((images[0], filters)))
+        patch.setattr(costs, "TURN", choices.choice([0, 1e9]))
+        patch.setattr(narrow_convolutions, "CACHED_VALUES", choices.choice([0, 10**9]))
     patch.setattr(elements, "LEAST_TERMS_BY_ROWS", choices.choice([2, 16]))
     patch.setattr(views, "EXPRESSIONS_WORTH_A_BRANCH", choices.choice([0, 12]))
     patch.setattr(sharing, "CYCLES_WORTH_PARTIAL_SUMS", 0)

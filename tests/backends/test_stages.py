@@ -58,6 +58,24 @@ def test_filling_gaps_keeps_zeros_skipped_and_vanishes_for_bytes():
     assert "fills" not in generate(predicting("uint8"))[0].slots
 
 
+def test_a_narrow_layer_has_its_vectors_along_the_batch():
+    products = [s for s in stages(planned(g.SGD(), 64, widths=(300, 2))) if s.nest.reduction and s.row_axis]
+    assert products and all(stage.vector_axis.extent > 2 for stage in products)
+
+
+def test_few_maps_have_their_vectors_along_the_batch():
+    x, filters = g.batch_input("x", (3, 9, 9)), g.parameter("filters", (2, 3, 3, 3))
+    maps = g.convolve(x, filters, [g.Slide.over(9, 3, 2, 1)] * 2)
+    program = training_step(g.reduce_mean(maps * maps, (1, 2, 3)), g.SGD(), g.constant(0.1))
+    sums = [
+        s for s in stages(plan_stages(Request(program, 64, 1, (), host()))) if s.row_axis and s.nest.reduction
+    ]
+    assert sums and all((stage.folded_axis or stage.vector_axis).is_batch for stage in sums)
+    rng = np.random.default_rng(0)
+    state, inputs = {"filters": rng.normal(size=filters.shape)}, {"x": rng.normal(size=(150, 3, 9, 9))}
+    assert_native_matches_reference(program, state, inputs, 64)
+
+
 def test_threads_follow_the_size_of_the_work():
     assert planned(g.SGD(), 32).parts == 2
     assert planned(g.SGD(), 4, widths=(4, 8, 3)).parts == 1

@@ -179,6 +179,21 @@ def test_few_and_even_edges_become_a_list(condition, shapes, axis, fans):
     }
 
 
+def test_neighbours_that_share_their_sources_become_blocks(weight_gradients):
+    pairs, rng = literally(lambda s, d: abs(s - 2 * d) <= 25, [200], [91]), np.random.default_rng(0)
+    matrix = np.where(pairs, rng.normal(size=pairs.shape), 0)
+    text = f"""
+        input X 200;
+        output Y 91 linear {{ Biases = {[0] * 91};
+          from X where (s, d) => abs(s - 2 * d) <= 25 {{ Weights = {matrix[pairs].tolist()}; }} }}
+    """
+    assert parse_script(text).lower().starts["Y.weights"].shape == (6, 81, 16)
+    rows, slopes = rng.normal(size=(3, 200)), rng.normal(size=(3, 91))
+    values, gradients = weight_gradients(text, rows, slopes)
+    np.testing.assert_allclose(values, rows @ matrix.T, atol=1e-4)
+    np.testing.assert_allclose(gradients["Y_Weights"], (slopes.T @ rows)[pairs], atol=1e-4)
+
+
 def test_a_filter_follows_an_automatic_size():
     parsed = parse_script(script("s % 2 == d", "auto", "auto"))
     assert [parsed.lower(features=n, targets=2).parameter_count for n in (4, 7, 4)] == [6, 9, 6]

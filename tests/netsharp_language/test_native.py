@@ -25,6 +25,12 @@ FILTERS = """
       from First where (s, d) => s == d; }
     output Y [3] from Masked all;
 """
+BLOCKS = """
+    input X [90];
+    hidden A [90] tanh from X where (s, d) => abs(s - d) <= 12;
+    hidden B [75] tanh from A where (s, d) => abs(s - d - 7) <= 11 && s % 9 != 0;
+    output Y [3] from B all;
+"""
 MIXED = """
     input { L [2, 7, 7]; R [2, 7, 7]; }
     const Kernel = [2, 3, 3];
@@ -53,7 +59,7 @@ def assert_trains_alike(text):
     assert all(not np.array_equal(trained[name], case.state[name]) for name in network.missing_weights)
 
 
-@pytest.mark.parametrize("text", [FILTERS, MIXED], ids=["filters", "mixed"])
+@pytest.mark.parametrize("text", [FILTERS, BLOCKS, MIXED], ids=["filters", "blocks", "mixed"])
 def test_script(text):
     assert_trains_alike(text)
 
@@ -79,7 +85,7 @@ def test_random_windows(seed):
     assert_trains_alike(random_script(seed))
 
 
-@pytest.mark.parametrize("text", [FILTERS, MIXED], ids=["filters", "mixed"])
+@pytest.mark.parametrize("text", [FILTERS, BLOCKS, MIXED], ids=["filters", "blocks", "mixed"])
 def test_a_model_learns_and_survives_its_file(text, tmp_path):
     data = labelled_rows(np.random.default_rng(0), 300, parse_script(text).lower().features.shape[1], 3)
     classifier = ns.NeuralNetClassifier(net=text, epochs=40, validation_fraction=0, random_state=0)

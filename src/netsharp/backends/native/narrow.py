@@ -3,6 +3,8 @@
 Five maps fill 5 lanes of 16, while the rows of a batch fill them all. Such a layer's values lie *rows last*.
 """
 
+from math import prod
+
 from netsharp.backends.native import costs
 from netsharp.backends.native.index import round_up
 from netsharp.graph import BATCH, Node, Shape
@@ -28,11 +30,12 @@ def is_narrow_product(product: Node, rows: int, lanes: int) -> bool:
     return (forwards + backwards + width / lanes * padding * _ROUND_EACH_VECTOR) * LEAST_GAIN < usual
 
 
-def are_narrow_maps(shape: Shape, rows: int, lanes: int) -> bool:
+def are_narrow_maps(images: Shape, filters: Shape, rows: int, lanes: int) -> bool:
     """Of a convolution. The cycles are for one term of a row."""
-    if shape[0] != BATCH or 1 in (rows, lanes):
+    if images[0] != BATCH or 1 in (rows, lanes):
         return False
-    groups, maps = shape[1:3]
+    groups, maps, channels, *kernel = filters
     width, vectors = maps if maps > 1 else groups, round_up(rows, lanes) // lanes
     step = max(width * vectors * costs.multiply_add(vectors), costs.FMA_LATENCY)
-    return width < lanes and step / rows * LEAST_GAIN < costs.multiply_add(1)
+    turning = 2 * costs.TURN / prod(kernel) if channels >= lanes else 0  # of a wide layer's maps, and back
+    return width < lanes and (step / rows + turning) * LEAST_GAIN < costs.multiply_add(1)

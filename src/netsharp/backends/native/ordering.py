@@ -76,16 +76,16 @@ def _pixel_depths(pixels: Node, are_rows_last: bool) -> Depths:
 
 def _of_maps_and_filters(node: Node, rows: int, lanes: int) -> Iterator[tuple[Node, Depths]]:
     if roles := _roles(node):
-        _, filters, maps = roles
+        images, filters, maps = roles
         yield filters, (MAPS, MAPS, CHANNELS, *[PLACES] * len(filters.shape[3:]))
-        yield maps, _pixel_depths(maps, are_narrow_maps(maps.shape, rows, lanes))
+        yield maps, _pixel_depths(maps, are_narrow_maps(images.shape, filters.shape, rows, lanes))
 
 
 def _of_images(node: Node, rows: int, lanes: int) -> Iterator[tuple[Node, Depths]]:
     """Images of few channels that a wide layer only reads have no wish: it takes one number at a time."""
     if roles := _roles(node):
-        images, _, maps = roles
-        is_narrow = are_narrow_maps(maps.shape, rows, lanes)
+        images, filters, _ = roles
+        is_narrow = are_narrow_maps(images.shape, filters.shape, rows, lanes)
         if is_narrow or images is node or images.shape[2] >= LEAST_CHANNELS:
             yield images, _pixel_depths(images, is_narrow)
 

@@ -69,6 +69,8 @@ def stored_nodes(program: Program, capacity: int, reordered: Set[Node]) -> set[N
             stored.update(_in_memory(node.operands))
         repeats = isinstance(node.op, Broadcast | Gather | Unfold) and _grows(node, capacity)
         for operand in dict.fromkeys(node.operands):
+            if isinstance(node.op, MatMul) and isinstance(operand.op, Transpose):
+                continue  # what lies behind it is stored
             is_positions = isinstance(node.op, ScatterAdd) and operand is node.operands[1]
             twice = not isinstance(node.op, Elementwise) and node.operands.count(operand) > 1
             once = 1 if node in stored else evaluations[node]

@@ -2,8 +2,9 @@
 
 from netsharp.frontends.netsharp.wiring.base import BIASES, MASK, Biases, Store, Weighted, Wiring
 from netsharp.frontends.netsharp.wiring.convolution import Convolution
-from netsharp.frontends.netsharp.wiring.dense import Full, filtered, flattened
+from netsharp.frontends.netsharp.wiring.dense import Full, flattened
 from netsharp.frontends.netsharp.wiring.pooling import Pooling
+from netsharp.frontends.netsharp.wiring.where import filtered
 
 __all__ = [
     "BIASES",

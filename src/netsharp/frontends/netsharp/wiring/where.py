@@ -1,0 +1,148 @@
+"""`where` bundles, in three forms. A script lists their weights by destination and then by source."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.frontends.netsharp.filters import Edges
+from netsharp.frontends.netsharp.wiring.base import MASK, WEIGHTS, Trainable, Weighted
+from netsharp.frontends.netsharp.wiring.dense import flattened
+from netsharp.graph import BATCH, Array, Node
+
+_SOURCES = "sources"
+_BLOCK = 16
+"""Destinations that share one list of sources. They fill the widest vector."""
+_COST_IN_A_BLOCK, _COST_IN_A_LIST = 1.6, 4.5
+"""Of a weight, as measured at batches of 16 to 128. In the masked product it is 1."""
+
+
+@dataclass(frozen=True)
+class _Filtered(Weighted):
+    kept: Edges
+
+    @property
+    def count(self) -> int:
+        return int(self.kept.degrees.sum(dtype=np.int64))
+
+    @property
+    def edges(self) -> int:
+        return self.count
+
+    def scaled(self, numbers: Array, factor: Array, shift: Array) -> tuple[Array, Array]:
+        sources, nodes = self.kept.source_of_each(), len(self.kept.degrees)
+        destinations = np.repeat(np.arange(nodes), self.kept.degrees)
+        return numbers * factor[sources], np.bincount(destinations, numbers * shift[sources], nodes)
+
+
+class MaskedProduct(_Filtered):
+    @property
+    def parts(self) -> Mapping[str, Trainable]:
+        return {WEIGHTS: Trainable((self.kept.sources, len(self.kept.degrees)), (0,))}
+
+    def fixed_parts(self) -> dict[str, Array]:
+        return {MASK: np.ascontiguousarray(self.kept.matrix().T, np.float32)}
+
+    def unpack(self, numbers: Array) -> dict[str, Array]:
+        return {WEIGHTS: _spread(numbers, self.kept.matrix()).T}
+
+    def pack(self, parts: Mapping[str, Array]) -> Array:
+        return np.asarray(parts[WEIGHTS].T[self.kept.matrix()])
+
+    def apply(self, source: Node, parts: Mapping[str, Node]) -> Node:
+        return flattened(source) @ _masked(parts[WEIGHTS], parts[MASK])
+
+
+class EdgeList(_Filtered):
+    """Each destination has a row of weights and a row of sources, padded to the longest."""
+
+    @property
+    def width(self) -> int:
+        return max(1, int(self.kept.degrees.max()))
+
+    @property
+    def _used(self) -> Array:
+        return np.arange(self.width) < self.kept.degrees[:, None]
+
+    @property
+    def parts(self) -> Mapping[str, Trainable]:
+        return {WEIGHTS: Trainable((len(self.kept.degrees), self.width), (1,))}
+
+    def fixed_parts(self) -> dict[str, Array]:
+        used = self._used
+        sources = {_SOURCES: _spread(self.kept.source_of_each(), used)}
+        return sources if used.all() else sources | {MASK: used.astype(np.float32)}
+
+    def unpack(self, numbers: Array) -> dict[str, Array]:
+        return {WEIGHTS: _spread(numbers, self._used)}
+
+    def pack(self, parts: Mapping[str, Array]) -> Array:
+        return np.asarray(parts[WEIGHTS][self._used])
+
+    def apply(self, source: Node, parts: Mapping[str, Node]) -> Node:
+        weights = _masked(parts[WEIGHTS], parts[MASK]) if MASK in parts else parts[WEIGHTS]
+        read = g.gather(g.matrix_transpose(flattened(source)), parts[_SOURCES])  # [nodes, width, batch]
+        return g.matrix_transpose(g.reduce_sum(read * g.reshape(weights, (*weights.shape, 1)), 1))
+
+
+class Blocks(_Filtered):
+    """Neighbours mostly read the same sources. Each block of them has a small product with just those."""
+
+    @cached_property
+    def _read(self) -> Array:
+        """[blocks, sources]"""
+        bits = np.bitwise_or.reduceat(self.kept.bits, np.arange(0, len(self.kept.bits), _BLOCK))
+        return Edges(self.kept.sources, bits).matrix()
+
+    @property
+    def width(self) -> int:
+        return max(1, int(self._read.sum(1).max()))
+
+    @cached_property
+    def _used(self) -> Array:
+        """[blocks, destinations, width]"""
+        used = np.zeros((len(self._read), _BLOCK, self.width), bool)
+        for block, read in enumerate(self._read):
+            edges = self.kept.matrix(slice(block * _BLOCK, (block + 1) * _BLOCK))[:, read]
+            used[block, : len(edges), : edges.shape[1]] = edges
+        return used
+
+    @property
+    def parts(self) -> Mapping[str, Trainable]:
+        return {WEIGHTS: Trainable((len(self._read), self.width, _BLOCK), (1,))}
+
+    def fixed_parts(self) -> dict[str, Array]:
+        listed = np.arange(self.width) < self._read.sum(1)[:, None]
+        sources = _spread(self._read.nonzero()[1].astype(np.int32), listed)
+        return {_SOURCES: sources, MASK: np.ascontiguousarray(self._used.mT, np.float32)}
+
+    def unpack(self, numbers: Array) -> dict[str, Array]:
+        return {WEIGHTS: _spread(numbers, self._used).mT}
+
+    def pack(self, parts: Mapping[str, Array]) -> Array:
+        return np.asarray(parts[WEIGHTS].mT[self._used])
+
+    def apply(self, source: Node, parts: Mapping[str, Node]) -> Node:
+        read = g.gather(g.matrix_transpose(flattened(source)), parts[_SOURCES])  # [blocks, width, batch]
+        sums = g.transpose(g.matrix_transpose(read) @ _masked(parts[WEIGHTS], parts[MASK]), (1, 0, 2))
+        return g.slice_axis(g.reshape(sums, (BATCH, len(self._read) * _BLOCK)), 1, 0, len(self.kept.degrees))
+
+
+def filtered(kept: Edges) -> Weighted:
+    listed, blocks = EdgeList(kept), Blocks(kept)
+    padding = -len(kept.degrees) % _BLOCK / len(kept.degrees)
+    costs = kept.sources, _COST_IN_A_LIST * listed.width, _COST_IN_A_BLOCK * blocks.width * (1 + padding)
+    return (MaskedProduct(kept), listed, blocks)[costs.index(min(costs))]
+
+
+def _masked(weights: Node, mask: Node) -> Node:
+    """Where there is no edge, a weight starts at zero and gets no gradient, so no product is needed."""
+    return g.select(mask > 0, weights, g.stop_gradient(weights))
+
+
+def _spread(items: Array, places: Array) -> Array:
+    result = np.zeros(places.shape, items.dtype)
+    result[places] = items
+    return result
