@@ -28,7 +28,7 @@ _PROBE_ROWS = 256
 _FRESH_BOOKS = {LOSS_SUM: 0, WEIGHT_SUM: 0}
 
 Keeping: TypeAlias = AbstractContextManager[Callable[[], None]]
-"""See `Checkpoints.keeping`."""
+"""See `Checkpoints.guarding`."""
 
 
 class DivergenceError(NetsharpError):
