@@ -149,12 +149,15 @@ def test_other_sites_are_refused(studio, headers):
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "[::ffff:127.0.0.1]"])
 def test_other_users_are_refused(studio, monkeypatch, host):
-    url, own = f"http://{host}:{studio.base_url.port}/api/data", os.geteuid()
-    if "[" in host and not Path("/proc/net/tcp6").exists():
-        url = "/api/data"
-    assert studio.get(url, headers={"Host": "localhost"}).status_code == 200
+    own, host = os.geteuid(), host if Path("/proc/net/tcp6").exists() else "127.0.0.1"
+
+    def ask():
+        url = f"http://{host}:{studio.base_url.port}/api/data"
+        return httpx.get(url, headers={"Host": "localhost"}, trust_env=False)
+
+    assert ask().status_code == 200
     monkeypatch.setattr(callers.os, "geteuid", lambda: own + 1)
-    assert "another user" in studio.get(url, headers={"Host": "localhost"}).json()["detail"]
+    assert "another user" in ask().json()["detail"]
 
 
 def test_a_folder_that_others_can_read_still_keeps_uploads_private(start_studio, tmp_path):

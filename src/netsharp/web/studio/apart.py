@@ -1,20 +1,22 @@
 """A process that reads uploads for the server, so that one too large for memory ends only that process."""
 
-import multiprocessing
 import os
+import pickle
 import signal
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable
-from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
+from contextlib import suppress
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from netsharp.errors import NetsharpError
 
 Result = TypeVar("Result")
 
-_SECONDS_OF_A_LARGE_JOB = 3
+_SECONDS_OF_A_LARGE_JOB = 1.5
 """After one, the process ends, since an allocator would keep its memory from the run that follows."""
 
 
@@ -23,21 +25,24 @@ class Reader:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._started: tuple[BaseProcess, Any] | None = None
+        self._process: subprocess.Popen[bytes] | None = None
 
     def run(self, job: Callable[..., Result], *arguments: Any) -> Result:
         with self._lock:
-            if not (self._started and self._started[0].is_alive()):
-                self._started = _start()
-            process, pipe = self._started
+            if not self._process or self._process.poll() is not None:
+                self._process = _start()
+            process = self._process
+            assert process.stdin
+            assert process.stdout
             try:
-                pipe.send((job, arguments))
-                outcome, seconds = pipe.recv()
-            except (EOFError, OSError):
+                pickle.dump((job, arguments), process.stdin)
+                process.stdin.flush()
+                outcome, seconds = pickle.load(process.stdout)
+            except (EOFError, OSError, pickle.UnpicklingError):
                 outcome, seconds = MemoryError(), 0
             if seconds > _SECONDS_OF_A_LARGE_JOB or isinstance(outcome, MemoryError):
-                process.kill()
-                process.join()
+                with suppress(OSError), process:
+                    process.kill()
         if isinstance(outcome, MemoryError):
             raise NetsharpError(
                 "reading the file was cut off, most likely for lack of memory; use fewer rows"
@@ -47,40 +52,38 @@ class Reader:
         return outcome  # type: ignore[no-any-return]
 
     def interrupt(self) -> None:
-        if self._started:
-            self._started[0].kill()
+        if self._process:
+            self._process.kill()
 
 
-def _start() -> tuple[BaseProcess, Any]:
-    context = multiprocessing.get_context("spawn")  # the server has threads, which a fork would not survive
-    ours, theirs = context.Pipe()
-    with theirs:
-        process = context.Process(target=_work, args=[theirs], daemon=True)
-        process.start()
-    return process, ours
+def _start() -> "subprocess.Popen[bytes]":
+    """In a session of its own, since Ctrl-C is for the server."""
+    command = [sys.executable, "-P", "-c", f"from {__name__} import work; work()"]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
 
 
-def _work(pipe: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the server
-    threading.Thread(target=_end_with_the_server, daemon=True).start()
-    while True:
+def work() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Windows has no sessions
+    orders, replies, jobs = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), SimpleQueue[Any]()
+    for stream in (0, 1):  # what a library prints must not get among the replies
+        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+
+    def listen() -> None:
         try:
-            job, arguments = pipe.recv()
-        except EOFError:
-            return
-        started = time.process_time()
+            while True:
+                jobs.put(pickle.load(orders))
+        finally:  # the server has gone
+            os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        (job, arguments), started = jobs.get(), time.process_time()
         try:
             outcome = job(*arguments)
         except Exception as error:
             outcome = error
-        pipe.send((outcome, time.process_time() - started))
-
-
-def _end_with_the_server() -> None:
-    server = multiprocessing.parent_process()
-    assert server
-    server.join()
-    os._exit(1)
+        pickle.dump((outcome, time.process_time() - started), replies)
+        replies.flush()
 
 
 READER = Reader()

@@ -1,5 +1,6 @@
 """The studio's server."""
 
+from collections import deque
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -25,6 +26,7 @@ from netsharp.web.studio.starters import starters
 from netsharp.web.studio.workspace import Workspace
 
 _MOST_JSON_BYTES = 8 * LONGEST_SCRIPT
+_CONNECTIONS_REMEMBERED = 32
 
 
 def create_studio(workspace: Workspace, runs: Runs) -> FastAPI:
@@ -55,15 +57,24 @@ class _Gate:
 
     def __init__(self, app: ASGIApp) -> None:
         self._app, self._checks_user = app, can_tell_users_apart()
+        self._admitted: deque[object] = deque(maxlen=_CONNECTIONS_REMEMBERED)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = _fault(scope["path"], Headers(scope=scope))
-        if self._checks_user and not await run_in_threadpool(is_own_user, scope["client"], scope["server"]):
+        if self._checks_user and not await self._is_own(scope):
             detail = (
                 "this studio belongs to another user of the computer; start your own, with another --port"
             )
             refusal = Refusal(403, "user", detail)
         await (refusal.response() if refusal else self._app)(scope, receive, send)
+
+    async def _is_own(self, scope: Scope) -> bool:
+        """Looking takes milliseconds. A connection keeps one address object; its port may be reused."""
+        if any(client is scope["client"] for client in self._admitted):
+            return True
+        if is_own := await run_in_threadpool(is_own_user, scope["client"], scope["server"]):
+            self._admitted.append(scope["client"])
+        return is_own
 
 
 def _fault(path: str, headers: Headers) -> Refusal | None:
