@@ -58,7 +58,7 @@ def test_a_missing_extra(folder, capsys, monkeypatch):
     for name in [name for name in sys.modules if name.startswith("netsharp.web")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "fastapi", None)
-    assert 'pip install "netsharp[web]"' in failure(capsys, folder / "churn.netsharp")
+    assert 'pip install ".[web]"' in failure(capsys, folder / "churn.netsharp")
 
 
 def test_the_manual_s_programs_run(churn, colours, folder, capsys):

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from netsharp.cli.terminal import messages, plain, show_diagnostic, show_notes
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, needs_extra
 from netsharp.loading import load
 
 
@@ -15,7 +15,7 @@ def needing_web(subject: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise NetsharpError(f'{subject} needs {error.name}; run: pip install "netsharp[web]"') from None
+        raise NetsharpError(needs_extra(subject, "web")) from error
 
 
 def run_serve(

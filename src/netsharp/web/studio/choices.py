@@ -5,6 +5,15 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from netsharp.choices import (
+    Balanced,
+    ClassicLearnerName,
+    DateOrder,
+    DecimalName,
+    OptimizerName,
+    Preset,
+    SeparatorName,
+)
 from netsharp.data import Columns
 from netsharp.data.options import columns_for
 from netsharp.model import Task
@@ -37,10 +46,10 @@ class Reading(_Options):
     number: Names = ()
     category: Names = ()
     date: Names = ()
-    separator: Literal["comma", "semicolon", "tab", "pipe", "space"] | None = None
+    separator: SeparatorName | None = None
     header: bool | None = None
-    decimal: Literal["point", "comma"] | None = None
-    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    decimal: DecimalName | None = None
+    date_order: DateOrder | None = None
     sheet: Name | None = None
 
     def columns(self) -> Columns:
@@ -48,17 +57,17 @@ class Reading(_Options):
 
 
 class Method(_Options):
-    learner: Literal["knn", "rbf-svm", "linear-svm", "linear"] | None = None
+    learner: ClassicLearnerName | None = None
     net: Literal["mlp", "cnn", "resnet18"] | None = None
     """Never a path, so that a run reads only what was uploaded."""
     k: Count | None = None
     C: float | None = None
-    preset: Literal["azureml", "microsoftml"] | None = None
+    preset: Preset | None = None
     epochs: Count | None = None
     batch_size: Count | None = None
-    optimizer: Literal["adamw", "sgd", "adadelta"] | None = None
+    optimizer: OptimizerName | None = None
     learning_rate: float | None = None
-    class_weight: Literal["balanced"] | None = None
+    class_weight: Balanced | None = None
     image_size: Count | None = None
     validation_fraction: float | None = None
     seed: Annotated[int, Field(ge=0, le=2**53)] | None = None
