@@ -128,6 +128,20 @@ def test_a_table_with_names_that_look_like_markup(studio, page):
     onnx.checker.check_model(download.value.path())
 
 
+def test_a_survey_s_long_names_hide_no_control_and_no_count(studio, page):
+    question, answers = "How likely are you to say yes? " * 6, ["Neither agree nor disagree at all", "Agree"]
+    page.goto(str(studio.base_url))
+    lines = [f"{question},label", *(f"{n},{answers[n > 99]}" for n in range(200))]
+    choose_file(page, "survey.csv", "\n".join(lines).encode())
+    page.set_viewport_size({"width": 360, "height": 2000})
+    expect(page.get_by_label("Kind of How likely")).to_be_in_viewport(ratio=1)
+    go(page, "Network")
+    page.get_by_text("Linear", exact=True).click()
+    train(page)
+    go(page, "Results")
+    expect(page.locator(".confusion .right").last).to_be_in_viewport(ratio=0.99)
+
+
 def test_photos_with_live_curves_a_stop_and_a_comparison(studio, page, photo_zip):
     page.goto(str(studio.base_url))
     choose_file(page, "colours.zip", photo_zip({"red": (220, 30, 30), MARKUP: (30, 30, 220)}))

@@ -260,10 +260,19 @@ def test_the_command_shown_repeats_the_run_after_a_restart(start_studio, folder,
     assert Path("run-1.netsharp").read_bytes() == model
 
 
+def test_a_command_is_safe_to_paste():
+    words = ["", "it's", "a\x1b[201~\x03$(id)\n", "\u202e7 Süd"]
+    line = workspace.command_line(words)
+    assert line.isprintable()
+    printed = subprocess.check_output(["bash", "-c", f"printf '%s|' {line}"]).decode()
+    assert printed.split("|")[1:-1] == words
+
+
 def test_powershell_gets_text_as_text(monkeypatch):
     monkeypatch.setattr(workspace.sys, "platform", "win32")
     line = workspace.command_line(["train", "data\\1\\a.csv", "--label", "it's $x"])
     assert line == "netsharp train data\\1\\a.csv --label 'it''s $x'"
+    assert workspace.command_line(["a\nb"]) == "netsharp ('a'+[char]::ConvertFromUtf32(10)+'b')"
 
 
 def test_runs_take_turns_stop_and_resume(studio, customers):

@@ -94,7 +94,9 @@ export function Columns({ preview: { names, columns, labelAt, task }, reading, c
               (name, at) =>
                 name && (
                   <tr>
-                    <th scope="row">{name}</th>
+                    <th scope="row">
+                      <span>{name}</span>
+                    </th>
                     <td>{kindOf(name, at)}</td>
                     <td>{columns?.[at]?.missing ? whole(columns[at].missing) : ""}</td>
                     <td class="quiet">{columns?.[at]?.values}</td>

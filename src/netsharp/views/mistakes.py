@@ -39,7 +39,12 @@ def confusion(scores: ClassificationEvaluation) -> Element:
             for predicted, count in enumerate(counts)
         )
         lines.append(
-            tag("tr", tag("th", name, scope="row"), cells, tag("td.recall", percent(scores.recall[true])))
+            tag(
+                "tr",
+                tag("th", tag("span", name), scope="row"),
+                cells,
+                tag("td.recall", percent(scores.recall[true])),
+            )
         )
     heading = tag("tr", tag("td"), head, tag("th.recall", "Recall", scope="col"))
     matrix = tag(

@@ -10,7 +10,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from itertools import count
+from itertools import count, groupby
 from pathlib import Path
 from typing import IO, Any
 
@@ -112,13 +112,35 @@ class Workspace:
 
 
 def command_line(arguments: Sequence[str]) -> str:
-    """For a POSIX shell, or on Windows for PowerShell, where single quotes keep any text as text."""
-    if sys.platform != "win32":
-        return shlex.join(["netsharp", *arguments])
-    return " ".join(["netsharp", *map(_for_powershell, arguments)])
+    """For a POSIX shell, or on Windows for PowerShell, where single quotes keep any text as text.
+
+    Control characters are spelled out, since a terminal would obey them as they are pasted.
+    """
+    quote = _for_powershell if sys.platform == "win32" else _for_posix
+    return " ".join(["netsharp", *map(quote, arguments)])
+
+
+def _for_posix(word: str) -> str:
+    def piece(is_plain: bool, text: str) -> str:
+        return (
+            shlex.quote(text) if is_plain else "$'" + "".join(f"\\{byte:03o}" for byte in text.encode()) + "'"
+        )
+
+    return "".join(piece(*run) for run in _runs(word))
 
 
 def _for_powershell(word: str) -> str:
     if re.fullmatch(r"[\w./\\-]+", word):
         return word
-    return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"  # it takes curly quotes for straight
+    pieces = [
+        "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", text) + "'"  # it takes curly quotes for straight
+        if is_plain
+        else "+".join(f"[char]::ConvertFromUtf32({ord(char)})" for char in text)
+        for is_plain, text in _runs(word)
+    ]
+    return pieces[0] if word.isprintable() else f"({'+'.join(pieces)})"
+
+
+def _runs(word: str) -> list[tuple[bool, str]]:
+    """Its parts, and whether each is printable."""
+    return [(is_plain, "".join(chars)) for is_plain, chars in groupby(word, str.isprintable)] or [(True, "")]
