@@ -36,12 +36,16 @@ def forward():
 
 @pytest.fixture
 def random_state():
-    """A network's state with random values for all that has none: biases and masked places too."""
+    """A network's state with random values for all that has none, biases too. Masked places stay zero."""
 
     def state(network):
         rng, missing = np.random.default_rng(0), network.missing_weights
         leaves = [leaf for leaf in parameters([network.output]) if name_of(leaf) in missing]
-        return network.starts | {name_of(x): rng.normal(0, 0.3, x.shape).astype(np.float32) for x in leaves}
+        drawn = {name_of(x): rng.normal(0, 0.3, x.shape).astype(np.float32) for x in leaves}
+        masks = {name: start.mask for name in drawn if not (start := network.starts[name]).is_bias}
+        return network.starts | {
+            name: x * network.starts.get(masks.get(name), 1) for name, x in drawn.items()
+        }
 
     return state
 

@@ -47,6 +47,17 @@ MIXED = """
 """
 
 
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd", "adadelta"])
+def test_training_adds_no_edge(optimizer):
+    rows = np.random.default_rng(0).normal(size=(50, 90))
+    net = ns.NeuralNetClassifier(BLOCKS, optimizer=optimizer, epochs=2, max_norm=1).fit(
+        rows, np.arange(50) % 3
+    )
+    arrays = net.model_.predictor.arrays
+    for layer in "AB":
+        np.testing.assert_array_equal(arrays[f"{layer}.weights"] != 0, arrays[f"{layer}.mask"] != 0)
+
+
 def assert_trains_alike(text):
     network = parse_script(text).lower()
     features = network.features.shape[1]
