@@ -9,6 +9,7 @@ import netsharp as ns
 import netsharp.cntk as C
 from netsharp.brainscript import Listener, run
 from netsharp.brainscript.actions import checkpoint
+from netsharp.brainscript.building import build
 from netsharp.brainscript.network import load_network
 from netsharp.cli.run import run_config
 
@@ -79,10 +80,36 @@ def test_a_finished_model_is_kept_until_its_config_changes(folder, heard):
         len(run("c.cntk", *settings, listener=heard).history) for settings in ([], [], ["makeMode=false"])
     ]
     assert epochs == [4, 0, 4] and "to train again, pass makeMode=false" in heard.lines[0]
-    assert len(run("c.cntk", "Train=[SGD=[maxEpochs=2]]").history) == 2
+    assert len(run("c.cntk", "Train=[SGD=[maxEpochs=2]]", listener=heard).history) == 2
+    assert "this training replaces it" in heard.lines[-1]
     (folder / "out" / "net").write_text("somebody's file")
     run("c.cntk", "command=Train")
     assert (folder / "out" / "net").read_text() == "somebody's file"
+
+
+def test_starting_weights_in_a_file_are_an_input_of_the_run(folder, refusal):
+    members = network("z = Parameter {3, 8, initFromFilePath = 'start.txt'} * h")
+    for value in (0, 0.25):
+        np.savetxt("start.txt", np.full((3, 8), value), "%g")
+        assert len(run("c.cntk", members).history) == 4
+    assert "would overwrite start.txt" in refusal("", "", members, "modelPath=start.txt", "makeMode=false")
+
+
+def test_a_read_only_model_is_not_replaced(folder, refusal, monkeypatch):
+    (folder / "m").write_text("somebody's file")
+    monkeypatch.setattr("os.access", lambda path, mode: False)  # root may write anything
+    assert "it is read-only" in refusal("", "", "modelPath=m", "makeMode=false")
+
+
+@pytest.mark.parametrize(
+    ("option", "setting", "expected"),
+    [("false", "false", 0.2), ("true", "false", 1), ("false", "true", 1)],
+)
+def test_batch_normalisation_can_be_spared_its_penalty(folder, option, setting, expected):
+    layer = f"BatchNormalizationLayer {{disableRegularization = {option}}}"
+    sgd = f"maxEpochs=1;epochSize=16;momentumPerMB=0;L2RegWeight=2.5;disableRegInBatchNormalization={setting}"
+    run("c.cntk", network(f"n = {layer} (h) ; z = LinearLayer {{3}} (0 * n)"), f"Train=[SGD=[{sgd}]]")
+    assert load_network(folder / "out" / "net").nodes["n"].inputs[0].value == pytest.approx(expected)
 
 
 def test_an_interrupted_training_resumes_to_the_same_weights(folder, monkeypatch):
@@ -129,6 +156,16 @@ def test_the_simple_builder_standardises_and_writes_labels(folder, mnist_dir):
     rows = np.loadtxt(data / "SimpleDataTrain_cntk_text.txt", np.float32, usecols=(4, 5))
     standardised = load_network(folder / "m").nodes["MVNormalizedFeatures"].eval(rows)
     np.testing.assert_allclose([standardised.mean(0), standardised.std(0)], [[0, 0], [1, 1]], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("metric", "name"), [("errorPrediction", "EvalClassificationError"), ("squareError", "SquareError")]
+)
+def test_the_simple_builders_nodes_have_cntks_names(block_of, metric, name):
+    text = f"""SimpleNetworkBuilder = [ layerSizes = 2:3:2 ; applyMeanVarNorm = true ; needPrior = true
+        trainingCriterion = crossEntropyWithSoftmax ; evalCriterion = {metric} ]"""
+    built, _ = build(block_of(text).need("SimpleNetworkBuilder"), False)
+    assert built.evaluations == [name] and {"MeanOfFeatures", "LogOfPrior", "HLast"} < set(built.nodes)
 
 
 def test_photos_through_both_image_readers(folder):

@@ -89,6 +89,8 @@ def test_an_error_shows_its_place(refusal):
         ('"test" ;', '"test" ; evalNodeName = ce ;', 14, "did you mean `evalNodeNames`?"),
         ('"test" ;', '"test" ; BrainScriptNetworkBuilder = {} ;', 4, "comes from `modelPath`"),
         ("command", "trainCriterionNodeName = errs\ncommand", 4, "would change the result"),
+        ('"train"\n', '"train" ; useDropConnect = true\n', 14, "not a supported setting of `Train`"),
+        ("command = Train", "nodeUnitTest = true\ncommand = Train:Write", 4, "would change the result"),
         ("criterionNodes = (ce)", "", 31, "no criterion"),
     ],
 )
@@ -102,3 +104,14 @@ def test_a_typed_setting_that_counts_for_nothing_is_pointed_out(folder, heard):
     assert len(run("c.cntk", "maxEpochs=1", "deviceId=0", "makeMod=false", listener=heard).history) == 4
     assert "`Train=[SGD=[maxEpochs=...]]`" in heard.lines[0] and "did you mean `makeMode`?" in heard.lines[1]
     assert len(heard.lines) == 2
+
+
+def test_a_slip_in_the_top_block_is_pointed_out_and_an_unused_variable_is_not(folder, heard):
+    config = folder / "c.cntk"
+    config.write_text(
+        "dropoutRat = 0.5 ; logDir = logs\n"
+        + config.read_text().replace('"train"\n', '"train" ; title = one ; stderr = "$title$.log"\n')
+    )
+    run(config, listener=heard)
+    (line,) = heard.lines
+    assert "did you mean `dropoutRate`?" in line

@@ -75,6 +75,22 @@ X = np.arange(12.0).reshape(1, 3, 4) - 5  # [4 x 3 x 1] in BrainScript
         ("AveragePoolingLayer {(3:3), stride = 3, lowerPad = (2:0)} (x)", [[[-1, 1]]]),
         ("Convolution (ConstantTensor (1, (2:12)), x, (4:3:1), autoPadding = false)", [[[6]], [[6]]]),
         ("ConvolutionalLayer {2, (3:1), init = 'zero', initBias = 7} (x)", np.full((2, 3, 2), 7)),
+        ("Convolution (ConstantTensor (2, (1:1)), x, (1:1:1), transpose = false)", 2 * X),
+        (
+            "ConvolutionTranspose (ConstantTensor (1, (1:2)), x, (2:1:1), stride = (2:1:1), "
+            "autoPadding = false, lowerPad = (1:0:0))",
+            X.repeat(2, 2)[..., 1:],
+        ),
+        (
+            "DeconvLayer {2, (5:5), 1, lowerPad = (2:2:0), upperPad = (2:2:0), init = 'zero'} (x)",
+            np.zeros((2, 3, 4)),
+        ),
+        (
+            "MaxUnpoolingLayer {(3:3), stride = 3, lowerPad = (2:0)} (ConstantTensor (1, (2:1:1)) .* "
+            "ReduceMax (x), x)",
+            6 * np.isin(X, [3, 6]),
+        ),
+        ("Sinh (x) - Cosh (x / 9)", np.sinh(X) - np.cosh(X / 9)),
         ("LayerNormalizationLayer {} (x)", (X - X.mean()) / X.std()),
     ],
 )
@@ -105,6 +121,8 @@ def test_a_criterion_is_one_sum_for_the_minibatch(nodes_of, value_of, text, expe
     [
         ("Parameter {50, 200}", 0.05 / 3**0.5),
         ("Parameter {50, 200, init = 'gaussian', initValueScale = 3}", 0.6 / 200**0.5),
+        ("Parameter {50, 200, init = 'normal', initValueScale = 0.01}", 0.01),
+        ("Parameter {50, 200, init = 'uniform1'}", 1 / 3**0.5),
         ("LinearLayer {50} (Input {200})", (2 / 250) ** 0.5),
         ("ConvolutionalLayer {30, (3:3), init = 'heNormal'} (Input {(5:5:40)})", (2 / 360) ** 0.5),
     ],

@@ -12,6 +12,7 @@ from netsharp.brainscript.limits import MAX_NODE_VALUES
 from netsharp.brainscript.places import Place, fail
 from netsharp.cntk.io import CTFDeserializer, ImageDeserializer, MinibatchSource, StreamDef, StreamInformation
 from netsharp.cntk.io.deserializers import Deserializer
+from netsharp.cntk.io.transforms import Mean
 from netsharp.cntk.variables import Variable, walk
 from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import did_you_mean, listed
@@ -51,7 +52,9 @@ class Reader:
 
     @property
     def paths(self) -> list[Path]:
-        return [Path(x.filename) for x in self.deserializers]
+        streams = [stream for x in self.deserializers for stream in x.streams.values()]
+        means = [step.path for x in streams for step in x.transforms or () if isinstance(step, Mean)]
+        return [Path(x.filename) for x in self.deserializers] + means
 
     def check(self, nodes: Iterable[Variable], made_at: dict[Variable, Place] | None = None) -> None:
         """That each input which these nodes need has a stream of its name and its size."""

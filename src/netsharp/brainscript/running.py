@@ -15,6 +15,7 @@ from netsharp.brainscript.actions.write import Write
 from netsharp.brainscript.config.blocks import Block, Setting
 from netsharp.brainscript.limits import MAX_ACTIONS
 from netsharp.brainscript.places import COMMAND_LINE, Files, Place, fail, is_file, warning
+from netsharp.brainscript.sgd import HARMLESS
 from netsharp.cntk import cntk_py
 from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import MAX_ERRORS, did_you_mean
@@ -23,14 +24,11 @@ from netsharp.wording import shortened
 _ACTIONS: dict[str, type[Action]] = {"train": Train, "test": Test, "eval": Test, "write": Write}
 _ACTIONS |= {"dumpNode": Dump, "dumpNodes": Dump}
 _HARMLESS = [
-    *("deviceId", "traceLevel", "stderr", "timestamping", "progressTracing", "numMBsToShowResult"),
-    *("firstMBsToShowResult", "parallelTrain", "distributedMBReading", "forceDeterministicAlgorithms"),
-    *(
-        "shareNodeValueMatrices",
-        "hyperCompressMemory",
-        "traceGPUMemoryAllocations",
-        "enableDistributedMBReading",
-    ),
+    *HARMLESS,
+    *("deviceId", "stderr", "timestamping", "progressTracing", "forceDeterministicAlgorithms", "prefetch"),
+    *("distributedMBReading", "enableDistributedMBReading", "numCPUThreads", "traceGPUMemoryAllocations"),
+    *("shareNodeValueMatrices", "hyperCompressMemory", "optimizeGradientAccumulation", "profilerEnabled"),
+    *("maxSamplesInRAM", "numSubminibatches"),  # the `SGD` block refuses them for training
 ]
 """They choose hardware or logging."""
 
@@ -86,16 +84,21 @@ def plan(top: Block, session: Session) -> list[Action]:
 
 
 def _check_unread(top: Block, blocks: list[Block], listener: Listener) -> None:
-    """A file may define what only its other commands use, but a typed setting is meant to count."""
-    typed = [x for x in top.unread(_HARMLESS) if x.place.source.filename == COMMAND_LINE]
-    own = [setting for block in blocks for setting in block.unread(_HARMLESS)]
-    for setting in [*own, *typed][:MAX_ERRORS]:
-        if setting.owner is not top and did_you_mean(setting.name, setting.owner.asked):
-            setting.refuse_unknown(setting.owner.asked)
-        help = _help(setting, [top, *blocks] if setting.owner is top else [setting.owner])
-        listener.warn(
-            warning(Code.UNUSED_LAYER, f"nothing uses `{shortened(setting.name)}`", setting.key, help)
-        )
+    """The top block may define what only other commands use, but typed settings and slips should count."""
+    for block in blocks:
+        block.finish(_HARMLESS)
+    meant = [
+        x
+        for x in top.unread(_HARMLESS)
+        if x.place.source.filename == COMMAND_LINE or (not x.is_block and _is_slip(x, top))
+    ]
+    for setting in meant[:MAX_ERRORS]:
+        message = f"nothing uses `{shortened(setting.name)}`"
+        listener.warn(warning(Code.UNUSED_LAYER, message, setting.key, _help(setting, [top, *blocks])))
+
+
+def _is_slip(unread: Setting, top: Block) -> bool:
+    return bool(did_you_mean(unread.name, (key for key in top.asked if key.lower() not in top.settings)))
 
 
 def _help(unread: Setting, blocks: list[Block]) -> str | None:

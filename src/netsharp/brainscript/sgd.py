@@ -16,7 +16,7 @@ from netsharp.frontends.codes import Code
 T = TypeVar("T")
 
 _NEUTRAL = {
-    **dict.fromkeys(["truncated", "gradientCheck", "saveBestModelPerCriterion"], "false"),
+    **dict.fromkeys(["gradientCheck", "saveBestModelPerCriterion"], "false"),
     **dict.fromkeys(
         ["gaussianNoiseInjectStd", "adaptationRegWeight", "batchNormalizationBlendTimeConstant"], "0"
     ),
@@ -24,9 +24,12 @@ _NEUTRAL = {
     **{"numSubminibatches": "1", "maxSamplesInRAM": "0"},
     **dict.fromkeys(["trainCriterionNodeName", "evalCriterionNodeName"], ""),
 }
-_HARMLESS = [
+HARMLESS = [
     *("numMBsToShowResult", "firstMBsToShowResult", "numMBsToCUDAProfile", "traceLevel", "syncPerfStats"),
-    *("keepCheckPointFiles", "maxTempMemSizeInSamplesForCNN", "perfTraceLevel", "disableWkInBatchNormal"),
+    *("traceNodeNamesReal", "traceNodeNamesCategory", "traceNodeNamesSparse", "perfTraceLevel"),
+    *("tensorBoardLogDir", "tensorBoardNumMBsToLogResult", "keepCheckPointFiles", "executionEngine"),
+    *("maxTempMemSizeInSamplesForCNN", "packThresholdSizeInKB"),
+    "disableWkInBatchNormal",  # CNTK 2.7 doesn't read it
     "parallelTrain",  # CNTK too trains alone when it is one process
 ]
 _RMS_PROP = {
@@ -82,6 +85,7 @@ class Sgd:
 
 def sgd_of(block: Block) -> Sgd:
     block.refuse(_NEUTRAL)
+    block.refuse({"truncated": "false"}, "it is for sequences, and regroups the minibatches; remove it")
     block.refuse({"batchNormalizationTimeConstant": "0"}, "give each layer a `normalizationTimeConstant`")
     if adjusting := block.find("autoAdjust"):
         neutral = {"autoAdjustLR": "none", "autoAdjustMinibatch": "false"}
@@ -106,7 +110,7 @@ def sgd_of(block: Block) -> Sgd:
         block.number("L2RegWeight", 0, high=_LARGEST),
         block.truth("disableRegInBatchNormalization", False),
     )
-    block.finish(_HARMLESS)
+    block.finish(HARMLESS)
     return sgd
 
 

@@ -23,8 +23,8 @@ _ACTIVATIONS: dict[str, Any] = {
 _LOSSES: dict[str, Callable[[C.Variable, C.Variable], C.Variable]] = {
     "CrossEntropyWithSoftmax": criteria.cross_entropy_with_softmax,
     "SquareError": criteria.square_error,
-    "Logistic": lambda labels, z: criteria.logistic(labels, C.sigmoid(z)),
 }
+"""CNTK also had `Logistic`, but gave it the last layer without a sigmoid."""
 _METRICS = _LOSSES | dict.fromkeys(["ClassificationError", "ErrorPrediction"], criteria.classification_error)
 
 
@@ -56,7 +56,10 @@ def simple_network(block: Block, draft: Draft) -> Network:
         return x
 
     x, labels = named("features", C.input_variable(sizes[0])), named("labels", C.input_variable(sizes[-1]))
-    x = named("MVNormalizedFeatures", leaves.standardised(x, draft)) if standardises else x
+    if standardises:
+        mean = named("MeanOfFeatures", leaves.mean(x, draft))
+        inverse = named("InvStdOfFeatures", leaves.inverse_deviation(x, draft))
+        x = named("MVNormalizedFeatures", C.per_dim_mean_variance_normalize(x, mean, inverse))
     for index, shape in enumerate(pairwise(sizes)):
         weights, bias = (
             named(f"W{index}", C.Parameter(shape, start)),
@@ -69,7 +72,10 @@ def simple_network(block: Block, draft: Draft) -> Network:
     output = named("HLast", x)
     named("PosteriorProb", C.softmax(x))
     named(loss, _LOSSES[loss](labels, x))
-    evaluation = loss if metric == loss else named(f"Eval{metric}", _METRICS[metric](labels, x)).name
+    evaluation = metric if metric in _LOSSES else "EvalClassificationError"
+    if metric != loss:
+        named(evaluation, _METRICS[metric](labels, x))
     if has_prior:
-        output = named("ScaledLogLikelihood", x - leaves.log_prior(labels, draft))
+        prior = named("Prior", leaves.mean(labels, draft))
+        output = named("ScaledLogLikelihood", x - named("LogOfPrior", C.log(prior)))
     return Network(nodes, [loss], [evaluation], [output.name])

@@ -104,6 +104,10 @@ def prepare_output(path: Path, setting: Setting, inputs: Iterable[Path]) -> None
                 setting.place,
                 "choose another name",
             )
+        if path.exists() and not os.access(path, os.W_OK):
+            fail(
+                Code.STRUCTURE, f"cannot write {path}: it is read-only", setting.place, "choose another name"
+            )
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as error:

@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from time import perf_counter
 
 import numpy as np
@@ -53,7 +54,8 @@ class Train(Action):
         for reader in filter(None, [self._reader, self._validation]):
             reader.check(self._watched.values(), self._draft.places)
         self._warn_of_idle_dropout()
-        stamps = [(x.st_size, x.st_mtime_ns) for x in (path.stat() for path in self._reader.paths)]
+        session.inputs += self._draft.files
+        stamps = [(x.st_size, x.st_mtime_ns) for x in map(Path.stat, self._reader.paths + self._draft.files)]
         recipe = repr((self._draft.text, self._sgd, self._reader, stamps, seed))
         self._network = replace(network, recipe=hashlib.sha256(recipe.encode(errors="replace")).hexdigest())
         self._path = self.model.path()
@@ -80,9 +82,12 @@ class Train(Action):
     def run(self) -> None:
         if self._is_kept:
             self.listener.note(
-                f"{self._path} exists, so {self.name} is skipped; to train again, pass makeMode=false"
+                f"{self._path} exists, so {self.name} is skipped; "
+                "to train again, pass makeMode=false, which replaces it"
             )
             return
+        if self._resumes and is_file(self._path):
+            self.listener.note(f"{self._path} came from other settings or data, so this training replaces it")
         feed = self.opened(self._reader)
         samples = self._sgd.epoch_size or feed.source.samples_per_sweep
         sizes = [min(size, samples) for size in self._sgd.minibatch_sizes]
@@ -118,6 +123,7 @@ class Train(Action):
             x for x in walk([self._loss]) if isinstance(x, C.Function) and x.op_name == "BatchNormalization"
         ]
         spared = {y for x in normalising for y in x.inputs[:2]} if self._sgd.spares_batch_norm else set()
+        spared |= self._draft.unregularised
         groups = defaultdict(list)
         for x in self._parameters:
             groups[self._draft.multipliers.get(x, 1), x in spared].append(x)

@@ -77,6 +77,7 @@ class Format:
 class Write(Inference):
     def __init__(self, name: str, block: Block, session: Session) -> None:
         block.refuse({"writer": None}, "write text with `outputPath`")
+        block.refuse({"nodeUnitTest": "false"})
         super().__init__(name, block, session)
         target, layout = block.need("outputPath", '"out.txt"'), block.find("format")
         self._base = target.path()

@@ -6,7 +6,6 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import NoReturn
 
 from netsharp.brainscript.config import scanning
 from netsharp.brainscript.config.texts import LARGEST_COUNT, Text, unquoted
@@ -84,14 +83,17 @@ class Block:
                 fail(Code.UNSUPPORTED, message, setting.key, help)
 
     def unread(self, harmless: Iterable[str] = ()) -> Iterator[Setting]:
-        for key in harmless:
-            self.find(key)
+        """The variables in a harmless setting count as read too."""
+        for found in filter(None, map(self.find, harmless)):
+            for name in (name for value in found.values for name in VARIABLE.findall(value.text)):
+                found.owner.find(name)
         return (setting for setting in self.settings.values() if not setting.is_read)
 
     def finish(self, harmless: Iterable[str] = ()) -> None:
         """Refuse any setting that nothing has read. CNTK would ignore it, slips included."""
         for setting in self.unread(harmless):
-            setting.refuse_unknown(self.asked)
+            message = f"`{shortened(setting.name)}` is not a supported setting of {self.title}"
+            fail(Code.ATTRIBUTE, message, setting.key, did_you_mean(setting.name, self.asked) or "remove it")
 
     def expand(self, text: str, place: Place, waiting: tuple[Setting, ...] = ()) -> str:
         """With each `$name$` replaced. `waiting` are the settings whose own text needs this one."""
@@ -165,7 +167,3 @@ class Setting(Text):
         if body is None:
             fail(Code.TYPE, f"`{self.name}` must be a block", value, f"write `{self.name} = {{ ... }}`")
         return body
-
-    def refuse_unknown(self, known: Iterable[str]) -> NoReturn:
-        message = f"`{shortened(self.name)}` is not a supported setting of {self.owner.title}"
-        fail(Code.ATTRIBUTE, message, self.key, did_you_mean(self.name, known) or "remove it")

@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 import netsharp.cntk as C
@@ -48,7 +49,10 @@ class Draft:
     """None if the rate is always 0."""
     text: str = ""
     """Equal for equal networks."""
+    files: list[Path] = field(default_factory=list)
+    """Of starting weights."""
     has_dropout: bool = False
+    unregularised: set[C.Variable] = field(default_factory=set)
     multipliers: dict[C.Variable, float] = field(default_factory=dict)
     """Of the learning rate."""
     statistics: list[tuple[C.Constant, C.Variable, bool]] = field(default_factory=list)

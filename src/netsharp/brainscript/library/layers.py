@@ -8,7 +8,7 @@ import netsharp.cntk as C
 from netsharp.brainscript.language.values import Callee, Value
 from netsharp.brainscript.library import windows
 from netsharp.brainscript.library.arguments import Flags, OpenSizes, Sizes
-from netsharp.brainscript.library.entries import Mistake, entry, with_options_of
+from netsharp.brainscript.library.entries import Draft, Mistake, entry, with_options_of
 from netsharp.brainscript.library.leaves import check_layout, initializer
 from netsharp.brainscript.library.operations import times
 from netsharp.brainscript.limits import MAX_DIMENSIONS
@@ -111,7 +111,7 @@ def convolutional_layer(
     return apply
 
 
-@entry("ConvolutionTransposeLayer")
+@entry("ConvolutionTransposeLayer", "DeconvLayer")
 def convolution_transpose_layer(
     filters: Sizes,
     window: Sizes,
@@ -119,6 +119,9 @@ def convolution_transpose_layer(
     *,
     stride: Sizes = (1,),
     pad: Flags = (False,),
+    lower_pad: OpenSizes = (0,),
+    upper_pad: OpenSizes = (0,),
+    dilation: Sizes = (1,),
     output_shape: Sizes | None = None,
     bias: bool = True,
     activation: Callee | None = None,
@@ -132,9 +135,8 @@ def convolution_transpose_layer(
     biased = _biased(_count(filters), window, init_bias if bias else None)
 
     def apply(x: Variable) -> Value:
-        maps = C.convolution_transpose(
-            weights, windows.image(x, window), stride, auto_padding=pad, output_shape=output_shape
-        )
+        geometry = stride, pad, lower_pad, upper_pad, dilation
+        maps = windows.convolved(weights, windows.image(x, window), *geometry, True, output_shape)
         return _activated(biased(maps), activation)
 
     return apply
@@ -174,15 +176,25 @@ entry("AveragePoolingLayer")(_pooling_layer("average"))
 
 
 @entry("MaxUnpoolingLayer")
-def max_unpooling_layer(window: Sizes, *, stride: Sizes = (1,), pad: Flags = (False,)) -> Layer:
+def max_unpooling_layer(
+    window: Sizes,
+    *,
+    stride: Sizes = (1,),
+    pad: Flags = (False,),
+    lower_pad: OpenSizes = (0,),
+    upper_pad: OpenSizes = (0,),
+) -> Layer:
     def apply(pooled: Variable, source: Variable) -> Value:
-        return windows.max_unpooling(pooled, source, window, stride=stride, auto_padding=pad)
+        return windows.max_unpooling(
+            pooled, source, window, stride=stride, auto_padding=pad, lower_pad=lower_pad, upper_pad=upper_pad
+        )
 
     return apply
 
 
 @entry("BatchNormalizationLayer")
 def batch_normalization_layer(
+    draft: Draft,
     *,
     spatial_rank: int = 0,
     initial_scale: float = 1,
@@ -190,13 +202,16 @@ def batch_normalization_layer(
     blend_time_constant: float = 0,
     epsilon: float = 1e-5,
     use_cntk_engine: bool = False,
+    disable_regularization: bool = False,
 ) -> Layer:
     _check_blending(blend_time_constant)
     map_rank = 1 if spatial_rank > 0 else None
     layer = C.layers.BatchNormalization(map_rank, initial_scale, normalization_time_constant, 0, epsilon)
 
     def apply(x: Variable) -> Value:
-        return layer(x)
+        normalised = layer(x)
+        draft.unregularised.update(normalised.inputs[:2] if disable_regularization else ())
+        return normalised
 
     return apply
 
@@ -208,6 +223,7 @@ def batch_normalization(
     bias: Variable,
     run_mean: Variable,
     run_variance: Variable,
+    draft: Draft,
     *,
     run_count: Variable | None = None,
     spatial: bool = False,
@@ -215,6 +231,7 @@ def batch_normalization(
     blend_time_constant: float = 0,
     epsilon: float = 1e-5,
     use_cntk_engine: bool = True,
+    disable_regularization: bool = False,
     image_layout: str = "CHW",
 ) -> Variable:
     check_layout(image_layout)
@@ -225,6 +242,7 @@ def batch_normalization(
         raise Mistake(
             Code.TYPE, "the running statistics must be parameters of their own that don't learn", help
         )
+    draft.unregularised.update((scale, bias) if disable_regularization else ())
     arrays = scale, bias, run_mean, run_variance
     return C.batch_normalization(
         x, *arrays, spatial, normalization_time_constant, 0, epsilon, running_count=run_count

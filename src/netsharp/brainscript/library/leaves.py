@@ -19,6 +19,8 @@ from netsharp.graph import Array, Shape
 
 _FAMILIES: dict[str, Any] = {
     "uniform": lambda scale: C.uniform(0.05 * scale),
+    "uniform1": C.uniform,
+    "normal": C.normal,
     "gaussian": lambda scale: Initializer("normal", 0.2 * scale, "in"),
     "xavier": C.xavier,
     "glorotUniform": C.glorot_uniform,
@@ -83,7 +85,7 @@ def parameter_tensor(
     sizes = tuple(size or C.InferredDimension for size in shape)
     start: Any
     if init_from_file_path or init_from_literal:
-        start = _table(init_from_literal or _text_of(init_from_file_path), shape)
+        start = _table(init_from_literal or _text_of(init_from_file_path, draft), shape)
         sizes = start.shape
     elif init_value is not None or init == "fixedValue":
         start = init_value or value or 0.0
@@ -103,9 +105,10 @@ def matrix(rows: OpenSizes, cols: OpenSizes, draft: Draft, **options: Any) -> C.
     return parameter_tensor(cols + rows, draft, **options)
 
 
-def _text_of(name: str) -> str:
+def _text_of(name: str, draft: Draft) -> str:
     if not is_file(path := as_path(name)):
         raise Mistake(Code.NEEDS_DATA, f"there is no file {path}", looked_in(path))
+    draft.files.append(path)
     with reading(path):
         return path.read_text("utf-8-sig", "replace")
 

@@ -99,6 +99,7 @@ _UNARY: dict[str, Any] = {
     },
     **{"Exp": C.exp, "Log": C.log, "Sqrt": C.sqrt, "Abs": C.abs, "Sin": C.sin, "Cosine": C.cos},
     **{"Negate": C.negate, "Reciprocal": C.reciprocal, "Pass": C.alias, "StopGradient": C.stop_gradient},
+    **{"Sinh": C.sinh, "Cosh": C.cosh, "Asin": C.asin, "Acos": C.acos, "Atanh": C.atanh},
     "SumColumnElements": C.reduce_sum,
 }
 _BINARY: dict[str, Any] = {

@@ -1,12 +1,12 @@
 """Convolution and pooling, with weights and windows given. The layers are made of these."""
 
 from math import prod
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import netsharp.cntk as C
 from netsharp.brainscript.language.values import show_shape
 from netsharp.brainscript.library.arguments import Flags, OpenSizes, Sizes
-from netsharp.brainscript.library.entries import Mistake, check_size, entry, one_of
+from netsharp.brainscript.library.entries import Mistake, check_size, entry, one_of, with_options_of
 from netsharp.brainscript.library.leaves import check_layout
 from netsharp.brainscript.library.operations import shaped
 from netsharp.brainscript.limits import MAX_NODE_VALUES
@@ -37,13 +37,15 @@ def _cannot_slide(x: Variable, window: Shape) -> Mistake:
     return Mistake(Code.WINDOW, message, "give an image its shape, as in `Input {(28:28:1)}`")
 
 
-def _paddings(x: Variable, window: Shape, automatic: Flags, lower: Shape, upper: Shape) -> list[Padding]:
-    """For each axis of the window, after checking that the window fits."""
+def _paddings(
+    x: Variable | None, window: Shape, automatic: Flags, lower: Shape, upper: Shape
+) -> list[Padding]:
+    """For each axis of the window, after checking that the window fits into any x."""
     check_size(window, MAX_NODE_VALUES)
     rank = len(window)
     paddings: list[Padding] = []
     for size, cells, is_on, before, after in zip(
-        x.shape[-rank:],
+        x.shape[-rank:] if x else window,
         window,
         per_axis(automatic, rank),
         per_axis(lower, rank),
@@ -55,7 +57,7 @@ def _paddings(x: Variable, window: Shape, automatic: Flags, lower: Shape, upper:
             raise Mistake(Code.WINDOW, message, "set `pad` or `autoPadding` to `false`")
         if max(before, after) >= cells:
             raise Mistake(Code.WINDOW, f"a padding must be smaller than its window of {show_shape(window)}")
-        if cells > before + size + after and not is_on:
+        if x and cells > before + size + after and not is_on:
             message = f"a window of {show_shape(window)} does not fit into {show_shape(x.shape)}"
             raise Mistake(Code.WINDOW, message, "use a smaller window, or `pad = true`")
         paddings.append(is_on or (before, after))
@@ -63,13 +65,28 @@ def _paddings(x: Variable, window: Shape, automatic: Flags, lower: Shape, upper:
 
 
 def convolved(
-    weights: Variable, x: Variable, stride: Shape, pad: Flags, lower: Shape, upper: Shape, dilation: Shape
+    weights: Variable,
+    x: Variable,
+    stride: Shape,
+    pad: Flags,
+    lower: Shape,
+    upper: Shape,
+    dilation: Shape,
+    transpose: bool = False,
+    output_shape: Shape | None = None,
 ) -> Variable:
-    """The weights are (filters, channels, *window), and x has passed through `image`."""
+    """The weights are (filters, channels, *window), with the first two swapped to transpose.
+
+    x has passed through `image`.
+    """
     window = weights.shape[2:]
     stride, dilation = per_axis(stride, len(window)), per_axis(dilation, len(window))
-    paddings = _paddings(x, window, pad, lower, upper)
-    return C.convolution(weights, x, stride, auto_padding=(False, *paddings), dilation=dilation)
+    paddings = (False, *_paddings(None if transpose else x, window, pad, lower, upper))
+    if transpose:
+        return C.convolution_transpose(
+            weights, x, stride, auto_padding=paddings, output_shape=output_shape, dilation=dilation
+        )
+    return C.convolution(weights, x, stride, auto_padding=paddings, dilation=dilation)
 
 
 @entry("Convolution")
@@ -85,17 +102,26 @@ def convolution(
     lower_pad: OpenSizes = (0,),
     upper_pad: OpenSizes = (0,),
     dilation: Sizes = (1,),
+    transpose: bool = False,
+    output_shape: Sizes | None = None,
     image_layout: str = "CHW",
     max_temp_mem_size_in_samples: int = 0,
 ) -> Variable:
-    """The kernel's sizes may end in the channels. The weights may be a matrix with a row for each filter."""
+    """The kernel's sizes may end in the channels. The weights may be a matrix with a row for each filter.
+
+    Transposed, the sizes are those of the convolution that leads back from the result to x.
+    """
     check_layout(image_layout)
     if not all(sharing):
         raise Mistake(Code.UNSUPPORTED, "`sharing = false` is not supported", "Net# has unshared kernels")
     has_depth = len(kernel_dims) == len(x.shape) > 1
+    if transpose and not has_depth:
+        raise Mistake(Code.SIZE, "a transposed kernel's sizes must end in the result's channels")
+    if output_shape and not transpose:
+        raise Mistake(Code.ATTRIBUTE, "`outputShape` counts only for a transposed convolution")
     window = kernel_dims[has_depth:]
     x = image(x, window)
-    channels, rank = x.shape[0], len(window) + 1
+    channels, rank = kernel_dims[0] if transpose else x.shape[0], len(window) + 1
     slides = per_axis(auto_padding, rank)[0] and per_axis(stride, rank)[0] < channels
     if has_depth and (kernel_dims[0] != channels or slides):
         help = f"end the kernel's sizes in {channels}, and `autoPadding` in `false`"
@@ -107,7 +133,14 @@ def convolution(
     if prod(weights.shape) != prod(shape) or not weights.has_shape:
         message = f"the weights are {show_shape(weights.shape)}, but the kernels need {show_shape(shape)}"
         raise Mistake(Code.VALUE_COUNT, message)
-    return convolved(shaped(weights, shape), x, stride, auto_padding, lower_pad, upper_pad, dilation)
+    geometry = stride, auto_padding, lower_pad, upper_pad, dilation
+    return convolved(shaped(weights, shape), x, *geometry, transpose, output_shape)
+
+
+@entry("ConvolutionTranspose")
+@with_options_of(convolution)
+def convolution_transpose(weights: Variable, x: Variable, kernel_dims: Sizes, **options: Any) -> Variable:
+    return convolution(weights, x, kernel_dims, **{"transpose": True} | options)
 
 
 def _pooling_window(x: Variable, window: Shape, stride: Shape, pad: Flags) -> tuple[Shape, Shape, Flags]:
@@ -170,7 +203,11 @@ def max_unpooling(
     *,
     stride: Sizes = (1,),
     auto_padding: Flags = (True,),
+    lower_pad: OpenSizes = (0,),
+    upper_pad: OpenSizes = (0,),
+    image_layout: str = "CHW",
 ) -> Variable:
-    return C.unpooling(
-        pooled, source, C.MAX_UNPOOLING, *_pooling_window(source, kernel_dims, stride, auto_padding)
-    )
+    check_layout(image_layout)
+    window, stride, pad = _pooling_window(source, kernel_dims, stride, auto_padding)
+    paddings = _paddings(source, window, pad, lower_pad, upper_pad)
+    return C.unpooling(pooled, source, C.MAX_UNPOOLING, window, stride, paddings)

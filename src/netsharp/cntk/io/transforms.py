@@ -170,13 +170,13 @@ def scale(
 @dataclass(frozen=True, eq=False)
 class Mean:
     pixels: Array
-    origin: str
+    path: Path
     is_random = False
 
     def __call__(self, pixels: Array, rng: np.random.Generator) -> Array:
         if pixels.shape != self.pixels.shape:
             raise NetsharpError(
-                f"{self.origin} is the mean of photos of {self.pixels.shape} (height, width, channels), but "
+                f"{self.path} is the mean of photos of {self.pixels.shape} (height, width, channels), but "
                 f"these are {pixels.shape}; scale them to that first"
             )
         return np.asarray(pixels - self.pixels)
@@ -196,7 +196,7 @@ def mean(filename: str | PathLike[str]) -> Mean:
         raise NetsharpError(
             f"{path} is not a mean file: it must be XML with Row, Col, Channel and a MeanImg of that size"
         ) from None
-    return Mean(pixels, path.name)
+    return Mean(pixels, path)
 
 
 @dataclass(frozen=True)
