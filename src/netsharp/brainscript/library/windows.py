@@ -140,7 +140,8 @@ def convolution(
 @entry("ConvolutionTranspose")
 @with_options_of(convolution)
 def convolution_transpose(weights: Variable, x: Variable, kernel_dims: Sizes, **options: Any) -> Variable:
-    return convolution(weights, x, kernel_dims, **{"transpose": True} | options)
+    options.setdefault("transpose", True)
+    return convolution(weights, x, kernel_dims, **options)
 
 
 def _pooling_window(x: Variable, window: Shape, stride: Shape, pad: Flags) -> tuple[Shape, Shape, Flags]:
