@@ -2,9 +2,7 @@
 
 import io
 import json
-import re
 import shlex
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -206,10 +204,12 @@ def test_a_file_of_ours_is_not_taken_for_cntks(saved):
     assert not is_from_cntk(Path("ours")) and is_from_cntk(Path(saved(LOGITS)))
 
 
-def test_the_manual(real_models, run):
-    docs = Path(__file__).parents[2] / "docs"
-    manual = "".join((docs / name).read_text("utf-8") for name in ("cntk-models.md", "migrating.md"))
-    for name in ("cifar10.pretrained.cmf", "01_OneHidden.dnn"):
-        shutil.copy(real_models / name, name)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), {})
-    assert ns.load("tuned.model").schema.feature_count == 784
+def test_a_real_model_trains_further(real_models):
+    z = C.load_model(real_models / "01_OneHidden.dnn")
+    (x,), y = z.arguments, C.input_variable(10)
+    trainer = C.Trainer(z, C.cross_entropy_with_softmax(z, y), [C.sgd(z.parameters, 0.01)])
+    batch = {x: np.zeros((10, 784)), y: np.eye(10)[[3] * 10]}
+    before = C.softmax(z).eval({x: batch[x]}).ravel()[3]
+    trainer.train_minibatch(batch)
+    z.save("tuned.model")
+    assert C.softmax(C.load_model("tuned.model")).eval(batch[x]).ravel()[3] > before

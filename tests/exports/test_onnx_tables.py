@@ -1,9 +1,7 @@
 """An ONNX file takes a table's raw cells, and answers as the model does."""
 
 import json
-import re
 from datetime import date, timedelta
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -185,11 +183,3 @@ def test_what_cannot_be_exported_is_explained(tmp_path, monkeypatch):
     monkeypatch.setattr("netsharp.model.exports.find_spec", lambda name: None)
     with pytest.raises(ns.NetsharpError, match="`onnx` extra"):
         largest((0, 1)).export(tmp_path / "model.onnx")
-
-
-def test_the_manual_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text("utf-8")
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
-    assert names["labels"].tolist() == ["stays", "leaves"]

@@ -29,6 +29,7 @@ def test_no_file_is_left_out():
     assert {path.name for path in SAVED.iterdir()} == {*EXPECTED, *others}
 
 
+@pytest.mark.filterwarnings("ignore:categories that training never saw")
 @pytest.mark.parametrize("name", [name for name in EXPECTED if "rows" in EXPECTED[name]])
 def test_a_model_gives_the_same_answers(name):
     model, expected = ns.load(samples.copied(name)), EXPECTED[name]
