@@ -75,7 +75,7 @@ def test_dropout_follows_its_schedule_and_stops_in_tests(folder):
     assert last.validation == pytest.approx(results.test) and results.test["errs"] == 0
 
 
-def test_a_finished_model_is_kept_until_its_config_changes(folder, heard):
+def test_a_finished_model_is_kept_until_its_config_changes(folder, heard, refusal):
     epochs = [
         len(run("c.cntk", *settings, listener=heard).history) for settings in ([], [], ["makeMode=false"])
     ]
@@ -84,6 +84,7 @@ def test_a_finished_model_is_kept_until_its_config_changes(folder, heard):
     assert "this training replaces it" in heard.lines[-1]
     (folder / "out" / "net").write_text("somebody's file")
     run("c.cntk", "command=Train")
+    assert "which is not a model" in refusal("", "", "makeMode=false")
     assert (folder / "out" / "net").read_text() == "somebody's file"
 
 
@@ -92,11 +93,12 @@ def test_starting_weights_in_a_file_are_an_input_of_the_run(folder, refusal):
     for value in (0, 0.25):
         np.savetxt("start.txt", np.full((3, 8), value), "%g")
         assert len(run("c.cntk", members).history) == 4
-    assert "would overwrite start.txt" in refusal("", "", members, "modelPath=start.txt", "makeMode=false")
+    dump = "command=Train:Dump", "Dump=[outputFile=start.txt]"
+    assert "start.txt, which the run needs" in refusal("", "", members, *dump)
 
 
 def test_a_read_only_model_is_not_replaced(folder, refusal, monkeypatch):
-    (folder / "m").write_text("somebody's file")
+    run("c.cntk", "modelPath=m")
     monkeypatch.setattr("os.access", lambda path, mode: False)  # root may write anything
     assert "it is read-only" in refusal("", "", "modelPath=m", "makeMode=false")
 

@@ -91,6 +91,7 @@ def test_an_error_shows_its_place(refusal):
         ("command", "trainCriterionNodeName = errs\ncommand", 4, "would change the result"),
         ('"train"\n', '"train" ; useDropConnect = true\n', 14, "not a supported setting of `Train`"),
         ("command = Train", "nodeUnitTest = true\ncommand = Train:Write", 4, "would change the result"),
+        ('"test" ;', '"test" ; epochSize = 1000000000000 ;', 20, "1,000,000,000"),
         ("criterionNodes = (ce)", "", 31, "no criterion"),
     ],
 )
@@ -115,3 +116,7 @@ def test_a_slip_in_the_top_block_is_pointed_out_and_an_unused_variable_is_not(fo
     run(config, listener=heard)
     (line,) = heard.lines
     assert "did you mean `dropoutRate`?" in line
+
+
+def test_the_config_may_be_named_after_a_setting(folder):
+    assert len(run("Train=[SGD=[maxEpochs=2]]", "ConfigFile=c.cntk", "command=Train").history) == 2

@@ -107,3 +107,11 @@ def test_a_real_file_is_tuned_under_a_new_last_layer(real_models):
     for _ in range(30):
         trainer.train_minibatch({"input": known["in:input"], y: is_even})
     assert np.array_equal(z.eval(known["in:input"])[:, 0] > 0.5, is_even)
+
+
+def test_an_input_without_a_batch_axis_is_saved(tmp_path):
+    x, gain = C.input_variable(2, name="x"), C.input_variable(2, dynamic_axes=[], name="gain")
+    (x * gain).save(tmp_path / "m")
+    loaded = C.load_model(tmp_path / "m")
+    x, gain = loaded.arguments
+    assert loaded.eval({x: np.float32([[1, 2]]), gain: np.float32([3, 4])}).tolist() == [[3, 8]]

@@ -85,6 +85,11 @@ def recipe_of(path: Path) -> str | None:
         return None
 
 
+def looks_like_model(path: Path) -> bool:
+    """A file of ours starts with the length of a JSON header, in 8 bytes."""
+    return is_from_cntk(path) or first_bytes(path, 9)[4:] == b"\0\0\0\0{"
+
+
 def _names(facts: Any, key: str) -> list[str]:
     names: list[str] = json_field(facts, key, list)
     require(all(isinstance(name, str) for name in names), f"its {key} are not names")

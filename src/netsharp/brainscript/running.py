@@ -1,6 +1,7 @@
 """A whole run. Every command is checked before the first one starts."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir
 from dataclasses import replace
@@ -23,6 +24,7 @@ from netsharp.wording import shortened
 
 _ACTIONS: dict[str, type[Action]] = {"train": Train, "test": Test, "eval": Test, "write": Write}
 _ACTIONS |= {"dumpNode": Dump, "dumpNodes": Dump}
+_CONFIG_FILE = re.compile("^configFile=", re.IGNORECASE)
 _HARMLESS = [
     *HARMLESS,
     *("deviceId", "stderr", "timestamping", "progressTracing", "forceDeterministicAlgorithms", "prefetch"),
@@ -59,7 +61,10 @@ def run(config: str | os.PathLike[str], *settings: str, listener: Listener | Non
 
 def read_config(config: str, settings: tuple[str, ...]) -> Block:
     files = Files()
-    names = [config] if is_file(Path(config)) else config.removeprefix("configFile=").split("+")
+    named = next((x for x in settings if _CONFIG_FILE.match(x)), None)
+    if named and "=" in config and not _CONFIG_FILE.match(config) and not is_file(Path(config)):
+        config, settings = named, (config, *(x for x in settings if x != named))  # as CNTK allowed
+    names = [config] if is_file(Path(config)) else _CONFIG_FILE.sub("", config).split("+")
     bodies = [files.read(Path(name)) for name in names]
     bodies += (Place.whole(setting, COMMAND_LINE) for setting in settings)
     return Block("the config", bodies[0].part(0, 0), bodies, files)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import netsharp.cntk as C
 from netsharp.brainscript.config.blocks import Block, Setting
-from netsharp.brainscript.limits import MAX_EPOCHS, MAX_MINIBATCH_VALUES
+from netsharp.brainscript.limits import MAX_EPOCH_SAMPLES, MAX_EPOCHS, MAX_MINIBATCH_VALUES
 from netsharp.brainscript.places import Place, fail
 from netsharp.cntk.learners import schedules
 from netsharp.frontends.codes import Code
@@ -99,7 +99,7 @@ def sgd_of(block: Block) -> Sgd:
     sgd = Sgd(
         last,
         last < epochs,
-        block.count("epochSize", 0),
+        epoch_size_in(block),
         sizes,
         rates,
         momenta,
@@ -112,6 +112,10 @@ def sgd_of(block: Block) -> Sgd:
     )
     block.finish(HARMLESS)
     return sgd
+
+
+def epoch_size_in(block: Block) -> int:
+    return block.count("epochSize", 0, high=MAX_EPOCH_SAMPLES)
 
 
 def minibatch_place(block: Block) -> Place:

@@ -61,6 +61,10 @@ def save(
         "checkpoint": facts,
     }
     arrays = {name: x.current() for name, x in lowered.stored.items()}
+    # An input without a batch axis is state too, and the file has an array for all state.
+    arrays |= {
+        name: np.zeros(x.shape, np.float32) for name, x in lowered.arguments.items() if not x.has_batch_axis
+    }
     roots = {str(place[x]): node for x, node in lowered.nodes.items()}
     zero = np.zeros((), np.int32)
     write_graph_file(Path(filename), roots, arrays | {SEED: zero, STEP: zero}, {_KEY: description})

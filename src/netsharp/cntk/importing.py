@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from math import isqrt, prod
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from netsharp import graph as g
+from netsharp.choices import Channels
 from netsharp.cntk import ops
 from netsharp.cntk.composing import combine
 from netsharp.cntk.endings import ending
@@ -26,8 +27,6 @@ from netsharp.graph.random import ROW_NUMBERS
 from netsharp.model import Label, Model, Schema, Task
 from netsharp.model.predictor import PREDICTION, Predictor, features_input
 from netsharp.wording import counted, quoted
-
-Channels = Literal["rgb", "bgr", "grey"]
 
 _MOST_OUTPUT_VALUES = 1 << 24
 _MOST_CLASSES = 1 << 20

@@ -5,7 +5,7 @@ from netsharp.brainscript.config.blocks import Block
 from netsharp.brainscript.limits import MAX_MINIBATCH_VALUES
 from netsharp.brainscript.network import Network, load_network
 from netsharp.brainscript.places import fail
-from netsharp.brainscript.sgd import minibatch_place
+from netsharp.brainscript.sgd import epoch_size_in, minibatch_place
 from netsharp.cntk import Variable
 from netsharp.frontends.codes import Code
 
@@ -17,7 +17,7 @@ class Inference(Action):
         super().__init__(name, block, session)
         sizes = block.find("minibatchSize")
         self.size = sizes.counts(1, MAX_MINIBATCH_VALUES)[0] if sizes else 2048
-        self.samples = block.count("epochSize", 0)
+        self.samples = epoch_size_in(block)
         """0 for all."""
         self.data = self.reader()
         self.expected = self.nodes_in(self.expected_network())

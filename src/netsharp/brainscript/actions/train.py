@@ -16,7 +16,7 @@ from netsharp.brainscript.actions.checkpoint import Checkpoint
 from netsharp.brainscript.actions.listener import Epoch
 from netsharp.brainscript.building import build, builder_in
 from netsharp.brainscript.config.blocks import Block
-from netsharp.brainscript.network import recipe_of
+from netsharp.brainscript.network import looks_like_model, recipe_of
 from netsharp.brainscript.places import fail, is_file, warning
 from netsharp.brainscript.readers import Feed
 from netsharp.brainscript.sgd import at_epoch, minibatch_place, sgd_of
@@ -61,6 +61,7 @@ class Train(Action):
         self._path = self.model.path()
         self._is_kept = self._resumes and self._path.absolute() not in session.planned and self._keeps_model()
         if not self._is_kept:
+            self._refuse_other_file()
             session.planned[self._path.absolute()] = self._network
             session.saved.append((self._path, self.model))
 
@@ -78,6 +79,12 @@ class Train(Action):
     def _keeps_model(self) -> bool:
         """CNTK keeps any model that it finds. One of ours is replaced if its config or data changed."""
         return is_file(self._path) and recipe_of(self._path) in (None, self._network.recipe)
+
+    def _refuse_other_file(self) -> None:
+        """A slip in `modelPath` must not put a model in the place of data."""
+        if is_file(self._path) and self._path.stat().st_size and not looks_like_model(self._path):
+            message = f"this would overwrite {self._path}, which is not a model"
+            fail(Code.STRUCTURE, message, self.model.place, "choose another name, or delete that file")
 
     def run(self) -> None:
         if self._is_kept:
