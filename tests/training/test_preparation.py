@@ -4,6 +4,7 @@ from itertools import islice, pairwise
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from netsharp import NetsharpError
 from netsharp.data import Dataset
@@ -11,7 +12,7 @@ from netsharp.training import Settings
 from netsharp.training.scaling import learn_scaling as learn_from_ranges
 from netsharp.training.shuffling import shuffled_epochs
 from netsharp.training.split import split_rows
-from netsharp.training.statistics import column_ranges
+from netsharp.training.statistics import column_moments, column_ranges
 from netsharp.training.targets import guess_task
 
 
@@ -172,3 +173,19 @@ def test_each_epoch_has_every_row_once_among_new_neighbours(rng, count):
     np.testing.assert_array_equal(np.sort(orders), [rows] * 20)
     neighbours = {pair for order in [rows, *orders] for pair in pairwise(order.tolist())}
     assert len(neighbours) > 0.75 * 21 * count
+
+
+@pytest.mark.parametrize("width", [1, 15, 16, 37])
+@pytest.mark.parametrize("form", ["bytes", "reals", "sparse"])
+def test_column_statistics_leave_gaps_out(rng, width, form):
+    features = (rng.integers(0, 256, (203, width)) * (rng.random((203, width)) < 0.7)).astype(np.uint8)
+    if form != "bytes":
+        features = features - np.float32(20) * (features > 0)
+        features[:, ::2][rng.random(features[:, ::2].shape) < 0.1] = np.nan
+    rows = np.flatnonzero(rng.random(203) < 0.8)
+    given, some = sparse.csr_array(features) if form == "sparse" else features, features[rows].astype(float)
+    found = column_ranges(given, rows)
+    np.testing.assert_array_equal(
+        [found.low, found.high, found.gaps], [np.nanmin(some, 0), np.nanmax(some, 0), np.isnan(some).any(0)]
+    )
+    np.testing.assert_allclose(column_moments(given, rows), [np.nanmean(some, 0), np.nanstd(some, 0)])

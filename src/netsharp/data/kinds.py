@@ -1,5 +1,6 @@
 """What a feature's number stands for. Every column of a table is one float32, with NaN for a gap."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -36,6 +37,11 @@ class Column:
 
 
 NUMBER = Column()
+
+
+def are_plain(columns: Sequence[Column]) -> bool:
+    """An array's columns, which may be millions, are all one object. Those are counted in no time."""
+    return columns.count(NUMBER) == len(columns) or all(column.is_plain for column in columns)
 
 
 @dataclass(frozen=True)

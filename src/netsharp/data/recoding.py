@@ -9,7 +9,7 @@ import numpy as np
 
 from netsharp.data.categories import matcher
 from netsharp.data.dataset import Dataset, is_sparse
-from netsharp.data.kinds import NUMBER, UNSEEN, Column
+from netsharp.data.kinds import NUMBER, UNSEEN, Column, are_plain
 from netsharp.data.spooling import stacked
 from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
@@ -24,7 +24,7 @@ _MOST_SHOWN = 5
 
 def recoded(dataset: Dataset, columns: Sequence[Column]) -> Dataset:
     """The same rows with these columns' categories and origins. The features are copied if any differ."""
-    if dataset.columns is columns or (dataset.columns is None and all(c.is_plain for c in columns)):
+    if dataset.columns is columns or (dataset.columns is None and are_plain(columns)):
         return dataset
     tables, shifts = {}, {}
     for position, (old, new) in enumerate(

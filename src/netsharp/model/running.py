@@ -7,7 +7,7 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.backends.devices import CPU, runner_on
 from netsharp.backends.runner import Runner
-from netsharp.data.dataset import Features, dense_rows, is_sparse
+from netsharp.data.dataset import Features, is_sparse
 from netsharp.graph import Array, Node, Program
 from netsharp.model.sparse import DENSE_VALUES, ProductRunner, SpreadingRunner, find_product
 from netsharp.model.sparse import FEATURES as FEATURES
@@ -29,12 +29,17 @@ def runner_for(
     """
     features = sample[FEATURES]
     if is_sparse(features):
-        some = dense_rows(features, np.arange(min(features.shape[0], 1 + DENSE_VALUES // features.shape[1])))
-        runner = runner_on(device, program, state, batch_size, threads, {FEATURES: some}, False, is_ragged)
-        runner = SpreadingRunner(runner, batch_size)
+        first = features[: 1 + DENSE_VALUES // features.shape[1]]
+
+        def spreading(state: Mapping[str, Array | float]) -> Runner:
+            some = {FEATURES: first.toarray()}
+            runner = runner_on(device, program, state, batch_size, threads, some, False, is_ragged)
+            return SpreadingRunner(runner, batch_size)
+
         if not (product := find_product(program)):
-            return runner
-        return ProductRunner(product, runner_on(device, product.rest, state, batch_size, threads, {}), runner)
+            return spreading(state)
+        rest = runner_on(device, product.rest, state, batch_size, threads, {})
+        return ProductRunner(product, state, rest, spreading)
     if features.dtype == np.uint8:
         program = program.transformed(reading_bytes)
     return runner_on(device, program, state, batch_size, threads, sample, is_lasting, is_ragged)

@@ -6,7 +6,7 @@ from math import prod
 from typing import Any, TypeAlias, get_args
 
 from netsharp.choices import DateOrder, Task
-from netsharp.data.kinds import NUMBER, Column, ImageFormat, Kind, Source
+from netsharp.data.kinds import NUMBER, Column, ImageFormat, Kind, Source, are_plain
 from netsharp.data.plain_rows import PlainRows
 from netsharp.graph.node import Shape, require
 
@@ -55,7 +55,7 @@ class Schema:
     @cached_property
     def is_plain(self) -> bool:
         """Whether an array of numbers can be the features as it stands."""
-        return all(column.is_plain for column in self.columns or ())
+        return are_plain(self.columns or ())
 
     @cached_property
     def plain_rows(self) -> PlainRows | None:

@@ -90,18 +90,31 @@ def _is_features(node: Node) -> bool:
 class ProductRunner:
     """Multiplies by the non-zeros alone, so a linear model's time doesn't grow with the empty columns."""
 
-    def __init__(self, product: Product, rest: Runner, whole: Runner) -> None:
-        """`whole` takes any matrix that has gaps."""
-        self._name, self._rest, self._whole = product.weights, rest, whole
-        self._weights = whole.read([self._name])[self._name]
+    def __init__(
+        self,
+        product: Product,
+        state: Mapping[str, Array | float],
+        rest: Runner,
+        make_whole: Callable[[Mapping[str, Array | float]], Runner],
+    ) -> None:
+        """The whole program is needed only for a matrix that has gaps, so it is made when one comes."""
+        self._name, self._rest, self._make_whole = product.weights, rest, make_whole
+        self._state = dict(state)
+        self._made: Runner | None = None
+
+    @property
+    def _whole(self) -> Runner:
+        self._made = self._made or self._make_whole(self._state)
+        return self._made
 
     def read(self, names: Iterable[str] | None = None) -> dict[str, Array]:
         return self._whole.read(names)
 
     def write(self, values: Mapping[str, Array | float]) -> None:
+        self._state.update(values)
         self._rest.write(values)
-        self._whole.write(values)
-        self._weights[...] = values.get(self._name, self._weights)
+        if self._made:
+            self._made.write(values)
 
     def run(
         self,
@@ -112,10 +125,11 @@ class ProductRunner:
         matrix = inputs[FEATURES] if order is None else inputs[FEATURES][order]
         if np.isnan(matrix.data).any():
             return self._whole.run(inputs, order, progress)
-        size, pieces = 1 + DENSE_VALUES // self._weights.shape[1], []
+        weights = np.asarray(self._state[self._name], np.float32)
+        size, pieces = 1 + DENSE_VALUES // weights.shape[1], []
         for start in range(0, matrix.shape[0], size):
             some = matrix if size >= matrix.shape[0] else matrix[start : start + size]
-            pieces.append(self._rest.run({_PRODUCT: some @ self._weights}))
+            pieces.append(self._rest.run({_PRODUCT: some @ weights}))
             if progress:
                 progress(start + some.shape[0])
         return joined(pieces)

@@ -147,7 +147,8 @@ class _Objective:
 
     def __call__(self, point: Array) -> tuple[float, Array]:
         sums, pull = self._loss.gradient(point, self._real), self._penalties * point
-        return sums.loss + float(np.vdot(pull, point)) / 2, sums.by_weight + pull
+        value = sums.loss + float(np.vdot(pull, point)) / 2
+        return value, np.add(pull, sums.by_weight, out=pull)
 
     def preconditioner(self, point: Array) -> Callable[[Array], Array]:
         """The outputs share one Hessian, from a sample of rows, and each rescales it by its own diagonal."""

@@ -20,6 +20,7 @@ _BLOCK_ROWS = 16
 _TILE_ROWS = 4
 _MOST_PARTS = 32
 _VALUES_A_PART = 1 << 15
+_COLUMNS_A_TASK = 256
 
 
 class Labels(NamedTuple):
@@ -45,6 +46,15 @@ class _Layer(NamedTuple):
     """The outputs that share a pass over a row."""
 
 
+class _Padded(NamedTuple):
+    values: Any
+    """The weights, and then each part's gradient."""
+    parts: Any
+    size: Any
+    output_step: Any
+    column_step: Any
+
+
 @dataclass(frozen=True)
 class Sums:
     loss: float
@@ -66,7 +76,7 @@ class LinearLoss:
             )
         self._shape = round_up(outputs, self._chunk), round_up(matrix.width + 1, 16)
         # A part's own gradient must cost less to clear and add up than to compute.
-        least = max(_VALUES_A_PART, 32 * matrix.width)
+        least = max(_VALUES_A_PART, (12 if matrix.is_sparse else 32) * matrix.width)
         self._parts = 1 << min(max(1, matrix.values.size // least), _MOST_PARTS).bit_length() - 1
         self._room: dict[type, Array] = {}
 
@@ -83,8 +93,13 @@ class LinearLoss:
         if real not in self._room:
             self._room[real] = aligned((parts + 1, *self._shape[:: -1 if matrix.is_sparse else 1]), real)
         room, losses = self._room[real], np.zeros(parts)
-        used = (room.swapaxes(1, 2) if matrix.is_sparse else room)[:, : len(weights), : matrix.width + 1]
-        used[0] = weights
+        steps = (1, outputs) if matrix.is_sparse else (columns, 1)
+        padded, weights = (
+            _Padded(room, parts, room[0].size, *steps),
+            np.ascontiguousarray(weights, np.float64),
+        )
+        tasks, found = ceil_div(matrix.width + 1, _COLUMNS_A_TASK), np.empty_like(weights)
+        _exchange(tasks, self._threads, padded, weights, *weights.shape, False)
         layer = _Layer(room[0], outputs, columns, Fixed(self._chunk))
         scratch = Scratch(_BLOCK_ROWS * (outputs + (0 if matrix.is_sparse else columns)), real)
         kind = "softmax" if self._loss == "logistic" and len(weights) > 1 else self._loss
@@ -101,8 +116,24 @@ class LinearLoss:
             curvatures,
             scratch,
         )
-        room[1] = room[1:].sum(0)
-        return Sums(losses.sum(), used[1].astype(np.float64))
+        _exchange(tasks, self._threads, padded, found, *found.shape, True)
+        return Sums(losses.sum(), found)
+
+
+@routine
+def _exchange(
+    code: Code, task: Term, padded: _Padded, plain: Memory, outputs: Term, columns: Term, collects: bool
+) -> None:
+    """Copies the weights from [output, column] to a pass's layout, or adds up its parts' gradients there."""
+    with code.loop(outputs) as output, code.share(task, _COLUMNS_A_TASK, columns) as column:
+        place = padded.values + (output * padded.output_step + column * padded.column_step)
+        if collects:
+            total = code.variable(0, DOUBLE)
+            with code.loop(padded.parts + 1, start=1) as part:
+                total.add(place[part * padded.size])
+            plain[output * columns + column] = total
+        else:
+            place[0] = plain[output * columns + column]
 
 
 @routine

@@ -1,6 +1,5 @@
 """L-BFGS for a convex function, starting from a guess at the inverse Hessian that is renewed now and then."""
 
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
@@ -43,9 +42,7 @@ class Minimum:
 
 def minimise(objective: Objective, point: Array, tolerance: float, most_steps: int) -> Minimum:
     """It has converged when a whole step promises to gain less than `tolerance` of the value."""
-    history: deque[tuple[Array, Array, float]] = deque(
-        maxlen=np.clip(_MOST_REMEMBERED_VALUES // point.size, 3, _REMEMBERED).item()
-    )
+    history = _History(point.size)
     (value, gradient), renewal = objective(point), 0
     for step in range(most_steps):
         if step >= renewal:
@@ -53,7 +50,7 @@ def minimise(objective: Objective, point: Array, tolerance: float, most_steps: i
                 objective.preconditioner(point),
                 step + min(step + 4, objective.steps_a_renewal),
             )
-        direction = _direction(gradient, history, precondition)
+        direction = history.direction(gradient, precondition)
         promised = float(np.vdot(direction, gradient))
         if 0 <= promised <= tolerance * value:
             return Minimum(point, step, True)
@@ -61,13 +58,12 @@ def minimise(objective: Objective, point: Array, tolerance: float, most_steps: i
         if not length:
             if objective.refine():
                 value, gradient = objective(point)
-            elif not history:
+            elif not history.order:
                 return Minimum(point, step, promised < objective.rounding**0.5 * value)
-            history.clear()
+            history.order.clear()
             continue
-        moved, change = -length * direction, trial_gradient - gradient
-        if (bend := float(np.vdot(moved, change))) > 0:
-            history.append((moved, change, bend))
+        moved = -length * direction
+        history.remember(moved, trial_gradient - gradient)
         point, value, gradient = point + moved, trial_value, trial_gradient
     return Minimum(point, most_steps, False)
 
@@ -100,17 +96,34 @@ def _search(
     return short
 
 
-def _direction(
-    gradient: Array, history: deque[tuple[Array, Array, float]], precondition: Callable[[Array], Array]
-) -> Array:
-    rest, term, shares = gradient.copy(), np.empty_like(gradient), []
-    for moved, change, bend in reversed(history):
-        shares.append(np.vdot(moved, rest) / bend)
-        rest -= np.multiply(change, shares[-1], out=term)
-    direction = precondition(rest)
-    if history:
-        _, change, bend = history[-1]
-        direction *= bend / np.vdot(change, precondition(change))
-    for (moved, change, bend), share in zip(history, reversed(shares), strict=True):
-        direction += np.multiply(moved, share - np.vdot(change, direction) / bend, out=term)
-    return direction
+class _History:
+    """The last moves and the gradient's changes. As matrices, each loop of L-BFGS is two products."""
+
+    def __init__(self, size: int) -> None:
+        places = min(_REMEMBERED, max(3, _MOST_REMEMBERED_VALUES // size))
+        self._moves, self._changes = np.empty((2, places, size))
+        self._bends = np.zeros((places, places))
+        """Each move times its own change and the later ones. The rest is 0."""
+        self.order: list[int] = []
+        """The places in use, oldest first."""
+
+    def remember(self, move: Array, change: Array) -> None:
+        if not np.vdot(move, change) > 0:
+            return
+        self.order.append(len(self.order) if len(self.order) < len(self._moves) else self.order.pop(0))
+        place, count = self.order[-1], len(self.order)
+        self._moves[place], self._changes[place], self._bends[place] = move.ravel(), change.ravel(), 0
+        self._bends[:count, place] = self._moves[:count] @ self._changes[place]
+
+    def direction(self, gradient: Array, precondition: Callable[[Array], Array]) -> Array:
+        if not self.order:
+            return precondition(gradient)
+        count, newest, by_age = len(self.order), self.order[-1], np.ix_(self.order, self.order)
+        moves, changes, bends = self._moves[:count], self._changes[:count], self._bends.diagonal()[:count]
+        inverse = np.empty((count, count))
+        inverse[by_age] = np.linalg.inv(self._bends[by_age])  # triangular in that order, so it is accurate
+        shares, last = inverse @ (moves @ gradient.ravel()), changes[newest].reshape(gradient.shape)
+        direction = precondition(gradient - (shares @ changes).reshape(gradient.shape)).ravel()
+        direction *= bends[newest] / np.vdot(last, precondition(last))
+        direction += (bends * shares - changes @ direction) @ inverse @ moves
+        return direction.reshape(gradient.shape)

@@ -10,13 +10,14 @@ from netsharp.errors import NetsharpError
 
 Rule: TypeAlias = tuple[Callable[[Any], bool], str]
 """The test, and what it asks for in words."""
+_NO_DEFAULT = object()
 
 
 def check_rules(settings: object, rules: Mapping[str, Rule]) -> None:
-    """None is allowed where it is the default."""
+    """A default needs no check, so None is allowed where it is the default."""
     for name, (is_valid, expected) in rules.items():
         value = getattr(settings, name)
-        if not ((value is None and getattr(type(settings), name) is None) or is_valid(value)):
+        if not (value is getattr(type(settings), name, _NO_DEFAULT) or is_valid(value)):
             raise NetsharpError(f"{name} must be {expected}, not {value!r:.60}")
 
 

@@ -161,9 +161,13 @@ def given_weights(targets: Targets, settings: Settings, sample_weight: Any) -> A
     weights = np.ones(rows) if sample_weight is None else checked_sample_weight(sample_weight, rows)
     if settings.class_weight is not None:
         weights = weights * class_weights(targets, settings.class_weight, weights)[targets.values]
+    require_some_weight(weights)
+    return weights
+
+
+def require_some_weight(weights: Array) -> None:
     if not weights.any():
         raise NetsharpError("every row's weight is zero, which leaves nothing to learn from")
-    return weights
 
 
 def checked_sample_weight(sample_weight: Any, rows: int) -> Array:

@@ -26,7 +26,7 @@ class Encoding:
         self._problem, count = problem, schema.feature_count
         self.expansion = Expansion(schema.columns, count, learner.most_categories)
         self._shifts = (
-            np.array([column.origin for column in schema.columns]) if schema.columns else np.zeros(count)
+            np.zeros(count) if schema.is_plain else np.array([c.origin for c in schema.columns or ()])
         )
         self.origins = np.zeros(self.expansion.width)
         """What the inputs lack of the user's numbers, if they are not scaled."""
@@ -76,12 +76,12 @@ class Encoding:
 
     def _notes(self, learner: Learner) -> tuple[str, ...]:
         schema, most = self._problem.schema, learner.most_categories
-        names = schema.feature_names or [str(at + 1) for at in range(schema.feature_count)]
-        crowded = [
-            name
-            for name, column in zip(names, schema.columns or (), strict=False)
-            if len(column.categories) > most
-        ]
+        names, crowded = schema.feature_names, []
+        if self.expansion.has_categories:
+            positions = [
+                at for at, column in enumerate(schema.columns or ()) if len(column.categories) > most
+            ]
+            crowded = [names[at] if names else str(at + 1) for at in positions]
         return (
             (f"this learner tells only the {most:,} commonest categories of {show_some(crowded)} apart",)
             if crowded

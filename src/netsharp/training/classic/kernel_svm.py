@@ -22,7 +22,14 @@ from netsharp.training.classic.learner import (
     centred,
     require_room,
 )
-from netsharp.training.classic.svm_graph import coupled, pair_scores, pair_weights, ranked, votes
+from netsharp.training.classic.svm_graph import (
+    coupled,
+    kernel_scores,
+    linear_scores,
+    pair_weights,
+    ranked,
+    votes,
+)
 from netsharp.training.rules import POSITIVE, SWITCH, Rule, is_real, is_whole, one_of
 
 
@@ -107,7 +114,12 @@ class KernelSvm(Learner):
         support = np.flatnonzero(pairs.multipliers.any(1))
         support = support[examples.targets[support].argsort(kind="stable")]
         x, centre = centred(examples.node, matrix.centre)
-        leads, arrays = pair_scores(x, kernel, support, examples.targets[support], pairs)
+        classes, weights = examples.targets[support], None
+        if self.kernel == "linear":
+            weights = pair_weights(matrix, support, classes, pairs)
+            leads, arrays = linear_scores(x, weights, pairs)
+        else:
+            leads, arrays = kernel_scores(x, kernel, support, classes, pairs)
 
         by_class = ranked(leads)
         outputs = {PREDICTION: g.argmax(by_class if self.break_ties else votes(leads))}
@@ -115,7 +127,7 @@ class KernelSvm(Learner):
             {PROBABILITIES: coupled(leads * g.state(SHARPNESS))} if self.probability else {SCORES: by_class}
         )
         scores = leads if self.decision_function_shape == "ovo" and examples.class_count > 2 else by_class
-        details = _details(examples, kernel, support, pairs)
+        details = _details(examples, kernel, support, pairs, weights)
         return Fitted(outputs, {**arrays, **centre, **sharpness}, details, scores, pairs.converged)
 
     def _gamma(self, matrix: Matrix, norms: Array, origins: Array) -> float:
@@ -130,7 +142,9 @@ class KernelSvm(Learner):
         return float(1 / (matrix.width * variance)) if variance > 1e-37 else 1.0
 
 
-def _details(examples: Examples, kernel: KernelMatrix, support: Array, pairs: Pairs) -> dict[str, Any]:
+def _details(
+    examples: Examples, kernel: KernelMatrix, support: Array, pairs: Pairs, weights: Array | None
+) -> dict[str, Any]:
     """In LIBSVM's layout, but for two classes scikit-learn makes the second one the positive."""
     count, classes, matrix = examples.class_count, examples.targets[support], kernel.matrix
     sign, upper = -1 if count == 2 else 1, np.triu_indices(count, 1)
@@ -150,7 +164,7 @@ def _details(examples: Examples, kernel: KernelMatrix, support: Array, pairs: Pa
         "gamma": kernel.kernel.gamma,
         "fit_status": int(not pairs.converged),
     }
-    if kernel.kernel.name == "linear":
-        details["coef"] = sign * pair_weights(matrix, support, classes, pairs)[upper]
+    if weights is not None:
+        details["coef"] = sign * weights[upper]
         details["intercept"] = details["intercept"] - details["coef"] @ (matrix.centre + examples.origins)
     return details

@@ -35,18 +35,20 @@ def pair_weights(matrix: Matrix, support: Array, classes: Array, pairs: Pairs) -
     return np.asarray(pulls - pulls.swapaxes(0, 1))
 
 
-def pair_scores(
+def linear_scores(x: Node, weights: Array, pairs: Pairs) -> tuple[Node, dict[str, Array]]:
+    """`leads` and its arrays, from `pair_weights`."""
+    state, count = _State(), len(pairs.intercepts)
+    leads = g.reshape(x @ state("svm/weights", weights.reshape(count * count, -1).T), (BATCH, count, count))
+    return leads + state("svm/intercepts", pairs.intercepts), state.arrays
+
+
+def kernel_scores(
     x: Node, kernel: KernelMatrix, support: Array, classes: Array, pairs: Pairs
 ) -> tuple[Node, dict[str, Array]]:
     """`leads` and its arrays. The support vectors are in the order of their classes."""
-    state, count = _State(), len(pairs.intercepts)
-    if kernel.kernel.name == "linear":
-        weights = pair_weights(kernel.matrix, support, classes, pairs).reshape(count * count, -1)
-        leads = g.reshape(x @ state("svm/weights", weights.T), (BATCH, count, count))
-    else:
-        pulls = _pulls(x, kernel, support, classes, pairs, state)
-        leads = pulls - g.transpose(pulls, (0, 2, 1))
-    return leads + state("svm/intercepts", pairs.intercepts), state.arrays
+    state = _State()
+    pulls = _pulls(x, kernel, support, classes, pairs, state)
+    return pulls - g.transpose(pulls, (0, 2, 1)) + state("svm/intercepts", pairs.intercepts), state.arrays
 
 
 def _pulls(

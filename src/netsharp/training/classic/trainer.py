@@ -22,7 +22,7 @@ from netsharp.training.planning import outline_for
 from netsharp.training.reports import Observer
 from netsharp.training.result import Outcome
 from netsharp.training.settings import Settings
-from netsharp.training.targets import checked_sample_weight, class_weights, given_weights
+from netsharp.training.targets import checked_sample_weight, class_weights, require_some_weight
 from netsharp.training.validation import Scorer
 
 _LEAST_SPREAD = 1e-15
@@ -106,13 +106,16 @@ def _examples(
     weights = (
         None if sample_weight is None else checked_sample_weight(sample_weight, len(targets.values))[rows]
     )
-    targets = replace(targets, values=targets.values[rows])
-    given_weights(targets, settings, weights)  # refuses weights that are all zero
+    if len(rows) < len(targets.values):
+        targets = replace(targets, values=targets.values[rows])
     by_class = np.ones(len(targets.classes))
     if settings.class_weight is not None:
         by_class = class_weights(
             targets, settings.class_weight, np.ones(len(rows)) if weights is None else weights
         )
+        require_some_weight(by_class[targets.values] * (1 if weights is None else weights))
+    elif weights is not None:
+        require_some_weight(weights)
     return Examples(
         encoding.training_features(),
         encoding.node,
