@@ -265,3 +265,38 @@ def test_dates_as_forms_logs_and_databases_write_them(read_cells, cell):
 def test_a_serial_number_is_set_aside_but_a_measure_so_named_is_not(read_cells, name):
     assert read_cells(range(1000, 1030), name).feature_names == ("n",)
     assert read_cells(range(1000, 4000, 100), name).feature_names == (name, "n")
+
+
+def wide(text):
+    return "".join(chr(ord(letter) + 0xFEE0) for letter in text)
+
+
+@pytest.mark.parametrize("slip", ["male.", "Male.", wide("male")])
+def test_a_slip_is_its_category_in_training_and_after(read_cells, slip):
+    dataset = read_cells([slip, "female", "male", "male"])
+    column = dataset.columns[0]
+    assert column.categories == ("male", "female") and dataset.features[:, 0].tolist() == [0, 1, 0, 0]
+    for known, code in ((Column("category", column.categories), UNSEEN), (column, 0)):
+        again = read_cells([slip], model_features=("c",), model_columns=(known,))
+        assert again.features[0, 0] == code
+
+
+def test_a_full_width_label_is_its_class(read_cells):
+    dataset = read_cells([wide("male"), "female", "male"], "label")
+    assert dataset.labels.tolist() == ["male", "female", "male"] and "full-width" in dataset.notes[0]
+
+
+def test_a_slip_keeps_a_column_boolean(read_cells):
+    dataset = read_cells(["yes.", "no", "yes", "No.", wide("no")])
+    assert dataset.columns[0].kind == "boolean" and dataset.features[:, 0].tolist() == [1, 0, 1, 0, 0]
+
+
+def test_a_dot_stays_where_it_may_mean_something(read_cells):
+    names = ("St", "St.", "Acme Inc.", "wait", "wait...")
+    assert read_cells(names).columns[0].categories == names
+
+
+def test_an_id_with_a_gap_is_still_an_id(read_text):
+    rows = "".join(f"{n},{n % 7},{n % 2}\n" for n in range(1, 40))
+    dataset = read_text(f"PassengerId,n,label\n,-,-\n{rows}")
+    assert dataset.feature_names == ("n",) and dataset.rows == 39

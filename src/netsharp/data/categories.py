@@ -53,6 +53,7 @@ TRUTHS = dict.fromkeys(("true", "yes", "t", "y", "1"), 1.0) | dict.fromkeys(
 _CLEAR_TRUTHS = {"true", "false", "yes", "no"}
 _LONGEST_CODE = 2
 """In text this short, letter case may be all that tells two values apart, as in `Aa` and `aa`."""
+_NARROW_FORMS = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
 _WHOLE_WITH_ZEROS = re.compile(r"(-?[0-9]+)\.0+")
 
 
@@ -68,11 +69,33 @@ def spelling(text: str) -> str:
     return whole[1] if whole else text
 
 
+def narrow(name: str) -> str:
+    """With ASCII for the full-width forms that East Asian keyboards type."""
+    return name.translate(_NARROW_FORMS)
+
+
+def without_slips(name: str) -> str:
+    """Narrow, and with no dot after its last word. After a code such as `St`, a dot may mean something."""
+    name = narrow(name)
+    word = name.removesuffix(".")
+    return word if word[-1:].isalpha() and (len(word) > _LONGEST_CODE or word.lower() == "no") else name
+
+
+def slips_among(names: Sequence[str]) -> dict[str, str]:
+    """The names that are another but for `without_slips`, each with that other."""
+    slipped = {name: meant for name in names if (meant := without_slips(name)) != name}
+    if not slipped:
+        return {}
+    others = tuple(name for name in names if name not in slipped)
+    match = matcher(Column("category", others))
+    return {name: others[int(code)] for name, meant in slipped.items() if (code := match(meant)) >= 0}
+
+
 def matcher(column: Column) -> Callable[[str], float]:
     """The one rule from a cell's text to a category's code or a Boolean, NaN or UNSEEN.
 
     The text's `spelling` is looked up as it is; then, in lower case, among the gaps; then among the
-    categories in lower case, where it must fit only one.
+    categories in lower case, where it must fit only one; then among the slips that training met.
     """
     exact, loose = lookups(column)
 
@@ -92,6 +115,10 @@ def lookups(column: Column) -> tuple[dict[str, int], dict[str, float]]:
     if column.kind == "boolean":
         loose = TRUTHS | dict.fromkeys(GAPS_AMONG_VALUES, nan)
     loose |= dict.fromkeys(GAPS, nan)
+    for name in map(spelling, column.variants):
+        meant = without_slips(name)
+        if (found := exact[meant] if meant in exact else loose.get(meant.lower(), UNSEEN)) >= 0:
+            loose.setdefault(name.lower(), found)
     return exact, loose
 
 

@@ -28,7 +28,7 @@ class Column:
     words_are_gaps: bool = False
     """Whether text that isn't a number or a date counts as missing. Otherwise it is refused."""
     variants: tuple[str, ...] = field(default=(), compare=False)
-    """The training data's other spellings of its categories or Booleans, for ONNX, which can't tidy text."""
+    """The training data's other spellings, for slips such as `male.`, and for ONNX, which can't tidy text."""
 
     @property
     def is_plain(self) -> bool:

@@ -1,8 +1,8 @@
-"""Labels that differ from a class only in letter case or a final dot, and the notes that say so."""
+"""Labels that differ from a class only in letter case, width or a final dot, and the notes that say so."""
 
 from collections.abc import Iterator, Sequence
 
-from netsharp.data.categories import caseless
+from netsharp.data.categories import caseless, narrow
 from netsharp.wording import listed, quoted
 
 
@@ -17,7 +17,7 @@ def as_classes(chosen: dict[str, str | None], classes: Sequence[str]) -> dict[st
     def respelled(name: str, merged_name: str | None) -> str | None:
         if name in known or merged_name is None:
             return name if name in known else None
-        undotted = merged_name.removesuffix(".")
+        undotted = narrow(merged_name).removesuffix(".")
         if undotted in targets and undotted.strip("."):
             return undotted
         return by_case.get(caseless(name)) or by_case.get(caseless(undotted)) or merged_name
@@ -25,14 +25,21 @@ def as_classes(chosen: dict[str, str | None], classes: Sequence[str]) -> dict[st
     return {name: respelled(name, merged_name) for name, merged_name in chosen.items()}
 
 
+def _difference(name: str, new: str) -> str:
+    if len(name) > len(new):
+        return "end in an extra dot"
+    return "differ in letter case" if name.lower() == new.lower() else "have full-width letters"
+
+
 def remarks(chosen: dict[str, str | None], classes: Sequence[str]) -> Iterator[str]:
     changed = [(name, new) for name, new in chosen.items() if new and new != name]
-    for has_dot, cause in ((True, "end in an extra dot"), (False, "differ in letter case")):
-        pairs = [(name, new) for name, new in changed if (len(name) > len(new)) == has_dot]
-        if pairs:
-            yield f"some labels {cause}, so {quoted(pairs[0][0])} is read as {quoted(pairs[0][1])}" + (
-                f", and likewise {listed([name for name, _ in pairs[1:]])}" if pairs[1:] else ""
-            )
+    by_cause: dict[str, list[tuple[str, str]]] = {}
+    for name, new in changed:
+        by_cause.setdefault(_difference(name, new), []).append((name, new))
+    for cause, pairs in sorted(by_cause.items(), reverse=True):
+        yield f"some labels {cause}, so {quoted(pairs[0][0])} is read as {quoted(pairs[0][1])}" + (
+            f", and likewise {listed([name for name, _ in pairs[1:]])}" if pairs[1:] else ""
+        )
     seen: dict[str, str] = {}
     for name in () if classes else dict.fromkeys(filter(None, chosen.values())):
         if (first := seen.setdefault(name.lower(), name)) != name:

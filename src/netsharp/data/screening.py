@@ -67,9 +67,10 @@ def numeric_ids(features: Array, names: Sequence[str]) -> list[int]:
     for position, name in enumerate(names):
         if is_id_name(name):
             values = features[:_ID_ROWS, position]
-            if not (values % 1 == 0).all() or len(np.unique(values)) < max(_FEWEST_IDS, 0.9 * len(values)):
+            known = values[~np.isnan(values)]
+            if not (known % 1 == 0).all() or len(np.unique(known)) < max(_FEWEST_IDS, 0.9 * len(values)):
                 continue
-            if _ID_NAME.fullmatch(name) or np.ptp(values) < 2 * len(features):
+            if _ID_NAME.fullmatch(name) or np.ptp(known) < 2 * len(features):
                 found.append(position)
     return found
 

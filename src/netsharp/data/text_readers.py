@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from netsharp.data.categories import TRUTHS, are_truths, matcher, merged, spelling
+from netsharp.data.categories import TRUTHS, are_truths, matcher, merged, slips_among, spelling
 from netsharp.data.kinds import UNSEEN, Column
 from netsharp.data.table import Where, as_text
 from netsharp.graph.node import Array
@@ -79,6 +79,8 @@ class TextReader:
         texts, counts = self._spellings.texts.to_list(), self._spellings.counts
         names = list(map(spelling, texts))
         chosen = merged(names, counts.tolist())
+        if slips := slips_among(list(set(filter(None, chosen.values())))):
+            chosen = {name: kept and slips.get(kept, kept) for name, kept in chosen.items()}
         categories = tuple(dict.fromkeys(filter(None, map(chosen.get, names))))
         if not self.declared and are_truths(categories):
             column = Column("boolean", variants=tuple(texts))
@@ -109,14 +111,17 @@ class _Lookup:
         return None if numbers.null_count() else self._codes.take(numbers.to_physical().to_numpy())
 
 
-_lookup = lru_cache(maxsize=1024)(_Lookup)
+@lru_cache(maxsize=1024)
+def _lookup(column: Column, variants: tuple[str, ...]) -> _Lookup:
+    """Columns are equal whatever their variants."""
+    return _Lookup(column)
 
 
 class CodeReader:
     """Reads categories or Booleans as a model knows them."""
 
     def __init__(self, column: Column) -> None:
-        self.column, self._lookup = column, _lookup(column)
+        self.column, self._lookup = column, _lookup(column, column.variants)
         self.unseen: Counter[str] = Counter()
         """Rows by text. Beyond a limit they are counted under the empty one."""
         self._spellings: Spellings | None = None

@@ -11,7 +11,7 @@ import polars as pl
 from netsharp.data.columns import Columns, Header, folded
 from netsharp.data.layout import SAMPLE_RECORDS, Record, expected_names, find_layout
 from netsharp.data.numbers import COMMA_NOTE, DecimalMark, are_numbers
-from netsharp.data.sheet_extent import check_extent
+from netsharp.data.sheet_extent import check_extent, check_open_document
 from netsharp.data.table import Block, Needs, Table, as_text, is_filled, typed_block
 from netsharp.data.value_readers import filled
 from netsharp.errors import NetsharpError
@@ -25,6 +25,7 @@ _SAMPLE_CELLS = 1000
 def workbook_table(path: Path, origin: str, wanted: Columns) -> Table:
     for name in ("fastexcel.types.dtype", "calamine"):  # they warn of every empty column, and of charts
         logging.getLogger(name).setLevel(logging.ERROR)
+    check_open_document(path, origin)
     try:
         return _table(fastexcel.read_excel(path.read_bytes()), path, origin, wanted)
     except fastexcel.FastExcelError:
@@ -45,9 +46,7 @@ def _table(book: fastexcel.ExcelReader, path: Path, origin: str, wanted: Columns
             notes.append("left out the cells to the right of the table")
         frame = frame[:, : header.width]
         header = Header(header.names[: header.width], header.in_file, origin, "row")
-    rows = pl.Series(dtype=pl.UInt32)
-    if frame.height:
-        rows = pl.DataFrame(map(is_filled, frame)).select(pl.any_horizontal(pl.all())).to_series().arg_true()
+    rows = _filled_rows(frame)
 
     def blocks(needs: Needs) -> Iterator[Block]:
         if not len(rows):
@@ -80,11 +79,7 @@ def _choose_sheet(
     tables, others = [], []
     for name in names:
         check_extent(path, origin, name)
-        sheet = book.load_sheet(name, header_row=None, skip_rows=0, n_rows=SAMPLE_RECORDS, dtypes="string")
-        top = (
-            Record(1 + at, [cell or "" for cell in row]) for at, row in enumerate(sheet.to_polars().rows())
-        )
-        sample = [record for record in top if not record.is_blank]
+        sheet, sample = _first_rows(book, name)
         if not sample or (choice is None and sheet.visible != "visible"):
             continue
         if sheet.width < 2 or len(sample) < 2:
@@ -97,6 +92,24 @@ def _choose_sheet(
     if not tables + others:
         raise NetsharpError(f"{origin} is empty" if choice is None else f"{origin}: that sheet is empty")
     return (tables + others)[0]
+
+
+def _first_rows(book: fastexcel.ExcelReader, name: str) -> tuple[fastexcel.ExcelSheet, list[Record]]:
+    """Those that aren't blank. Where the top of the sheet is mostly empty, the table may be far down."""
+    for most_rows in (SAMPLE_RECORDS, None):
+        sheet = book.load_sheet(name, header_row=None, skip_rows=0, n_rows=most_rows, dtypes="string")
+        frame = sheet.to_polars()
+        rows = _filled_rows(frame)[:SAMPLE_RECORDS]
+        if 2 * len(rows) > SAMPLE_RECORDS or sheet.total_height <= SAMPLE_RECORDS:
+            break
+    records = (Record(1 + at, [cell or "" for cell in frame.row(at)]) for at in rows)
+    return sheet, [record for record in records if not record.is_blank]
+
+
+def _filled_rows(frame: pl.DataFrame) -> pl.Series:
+    if not frame.height:
+        return pl.Series(dtype=pl.UInt32)
+    return pl.DataFrame(map(is_filled, frame)).select(pl.any_horizontal(pl.all())).to_series().arg_true()
 
 
 def _cells(load: Callable[..., fastexcel.ExcelSheet], mark: DecimalMark) -> pl.DataFrame:
