@@ -160,3 +160,13 @@ def test_several_values_are_no_label_for_a_classifier(run, folder):
     (folder / "b.ctf").write_text("|x 1 |labels 0.5 2\n")
     ending = run("train a.ctf --test b.ctf --learner linear -o m.netsharp")
     assert ending.code == 1 and "2 values in each row" in ending.err
+
+
+def test_a_model_remembers_its_currency(run, folder):
+    (folder / "a.csv").write_text("label,price\n" + "".join(f"{n > 30},${n}.50\n" for n in range(60)))
+    assert run("train a.csv --learner linear -o m.netsharp").code == 0
+    (folder / "b.csv").write_text("price\n$7.50\nUSD 7.50\n7.50\n")
+    assert len(set(run("predict m.netsharp b.csv").out.splitlines()[1:])) == 1
+    (folder / "b.csv").write_text("price\n¥750\n¥900\n", "utf-8")
+    ending = run("predict m.netsharp b.csv")
+    assert ending.code == 1 and "expected a number in $, as in training" in ending.err

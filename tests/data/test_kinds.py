@@ -53,7 +53,7 @@ def words(dataset):
 )
 def test_numbers_as_spreadsheets_show_them(read_cells, cells, expected):
     dataset = read_cells(cells)
-    assert dataset.columns is None
+    assert {column.kind for column in dataset.columns or ()} <= {"number"}
     np.testing.assert_allclose(values(dataset), expected, rtol=1e-7)
 
 

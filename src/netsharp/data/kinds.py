@@ -29,6 +29,8 @@ class Column:
     """Whether text that isn't a number or a date counts as missing. Otherwise it is refused."""
     variants: tuple[str, ...] = field(default=(), compare=False)
     """The training data's other spellings, for slips such as `male.`, and for ONNX, which can't tidy text."""
+    currency: str | None = None
+    """That of the training data's numbers, if they showed one. Later numbers may show no other."""
 
     @property
     def is_plain(self) -> bool:

@@ -67,8 +67,12 @@ def _without_units(cells: pl.Series) -> tuple[pl.Series, pl.Series | None]:
 class Unit:
     """A column has one currency, or is in percent: that of most of its first cells that show any."""
 
-    def __init__(self) -> None:
-        self.sign: str | None = None
+    def __init__(self, sign: str | None = None) -> None:
+        self.sign, self._is_learned = sign, sign is None
+
+    @property
+    def currency(self) -> str | None:
+        return None if self.sign == "%" else self.sign
 
     def misfits(self, cells: pl.Series) -> pl.Series:
         """Which tidied numbers can't be compared with the others: €5 among dollars, or 12 among percents.
@@ -85,8 +89,9 @@ class Unit:
         return is_other.fill_null(False)
 
     def complaint(self, cell: str) -> str:
+        others = "the others are" if self._is_learned else "in training"
         return (
-            f"expected a number in {self.sign}, as the others are, found {quoted(cell)}; convert the column "
+            f"expected a number in {self.sign}, as {others}, found {quoted(cell)}; convert the column "
             "to one unit, or give the unit a column of its own"
         )
 

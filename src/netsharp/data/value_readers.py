@@ -90,7 +90,7 @@ class ValueReader:
 class NumberReader(ValueReader):
     def __init__(self, column: Column, header: Header, position: int, mark: DecimalMark) -> None:
         super().__init__(column, header, position)
-        self._mark, self._unit = mark, Unit()
+        self._mark, self._unit = mark, Unit(column.currency)
 
     def _typed(self, cells: pl.Series) -> Array | None:
         is_typed = cells.dtype.is_numeric() or cells.dtype == pl.Boolean
@@ -117,6 +117,7 @@ class NumberReader(ValueReader):
         rows, words = rows[rest.is_not_null().to_numpy()], rest.drop_nulls()
         if has_text or self._unit.sign:
             misfits = self._unit.misfits(tidied(cells).set(pl.Series(np.isnan(values)), None)).arg_true()
+            self.column = replace(self.column, currency=self._unit.currency)
             if len(misfits):
                 self._has_other_notation |= len(np.unique(values)) > FEW_VALUES + 1
                 values[misfits] = np.nan

@@ -138,8 +138,12 @@ def _columns(stored: list[Any], count: int) -> tuple[Column, ...]:
         require(all(type(name) is str for name in categories + variants), "its categories are not text")
         order = json_field(entry, "date_order", str, type(None))
         require(order in (None, *get_args(DateOrder)) and abs(origin) < 1e39, "it describes a column wrongly")
+        words_are_gaps, currency = (
+            entry.get("words_are_gaps") is True,
+            json_field(entry, "currency", str, type(None)),
+        )
         columns[position] = Column(
-            kind, tuple(categories), origin, order, entry.get("words_are_gaps") is True, tuple(variants)
+            kind, tuple(categories), origin, order, words_are_gaps, tuple(variants), currency
         )
     return tuple(columns)
 
