@@ -1,23 +1,21 @@
 """A linear model's loss and gradient, in one pass over the rows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from netsharp.backends.native.builder import DOUBLE, INT, REAL
+from netsharp.backends.native.builder import DOUBLE, INT
 from netsharp.backends.native.index import ceil_div, round_up
 from netsharp.backends.native.routines import Code, Fixed, Memory, Scratch, Term, aligned, routine
 from netsharp.backends.native.target import host
 from netsharp.graph import Array
+from netsharp.solvers.linear_blocks import BLOCK_ROWS, TILE_ROWS, DenseBlock, Layer, SparseBlock
 from netsharp.solvers.matrix import Matrix
 
 Loss: TypeAlias = Literal["logistic", "squared_hinge", "hinge"]
 
-_BLOCK_ROWS = 16
-_TILE_ROWS = 4
 _MOST_PARTS = 32
 _VALUES_A_PART = 1 << 15
 _COLUMNS_A_TASK = 256
@@ -34,16 +32,6 @@ class Labels(NamedTuple):
     """What each row's loss is multiplied by: for its own output, and with the hinge loss for the others."""
     rounding: Any = inf
     """The hinge loss is a square for violations up to this, and straight beyond."""
-
-
-class _Layer(NamedTuple):
-    weights: Any
-    """[output, column] for dense rows, and the transpose for sparse ones. The intercept comes last."""
-    outputs: Any
-    columns: Any
-    """Both with their padding."""
-    chunk: Any
-    """The outputs that share a pass over a row."""
 
 
 class _Padded(NamedTuple):
@@ -72,7 +60,7 @@ class LinearLoss:
             self._chunk = min(16, 1 << (outputs - 1).bit_length())
         else:
             self._chunk = ceil_div(
-                outputs, ceil_div(outputs, (target.registers - _TILE_ROWS - 2) // (_TILE_ROWS + 1))
+                outputs, ceil_div(outputs, (target.registers - TILE_ROWS - 2) // (TILE_ROWS + 1))
             )
         self._shape = round_up(outputs, self._chunk), round_up(matrix.width + 1, 16)
         # A part's own gradient must cost less to clear and add up than to compute.
@@ -85,7 +73,7 @@ class LinearLoss:
 
     def curvature(self, weights: Array, real: type) -> tuple[Array, Array]:
         """The Hessian's diagonal, and each row's second derivative summed over the outputs."""
-        by_row = np.zeros(round_up(self._matrix.rows, _BLOCK_ROWS), np.float32)
+        by_row = np.zeros(round_up(self._matrix.rows, BLOCK_ROWS), np.float32)
         return self._sums(weights, real, by_row).by_weight, by_row[: self._matrix.rows]
 
     def _sums(self, weights: Array, real: type, curvatures: Array | None) -> Sums:
@@ -100,8 +88,8 @@ class LinearLoss:
         )
         tasks, found = ceil_div(matrix.width + 1, _COLUMNS_A_TASK), np.empty_like(weights)
         _exchange(tasks, self._threads, padded, weights, *weights.shape, False)
-        layer = _Layer(room[0], outputs, columns, Fixed(self._chunk))
-        scratch = Scratch(_BLOCK_ROWS * (outputs + (0 if matrix.is_sparse else columns)), real)
+        layer = Layer(room[0], outputs, columns, Fixed(self._chunk))
+        scratch = Scratch(BLOCK_ROWS * (outputs + (0 if matrix.is_sparse else columns)), real)
         kind = "softmax" if self._loss == "logistic" and len(weights) > 1 else self._loss
         _pass(
             parts,
@@ -144,7 +132,7 @@ def _pass(
     matrix: Matrix,
     labels: Labels,
     kind: str,
-    layer: _Layer,
+    layer: Layer,
     gradients: Memory,
     losses: Memory,
     curvatures: Memory | None,
@@ -152,16 +140,14 @@ def _pass(
 ) -> None:
     """With `curvatures`, second derivatives and squared values take the place of first ones and values."""
     size = layer.outputs * layer.columns
-    gradient, total = gradients + part * size, code.variable(0, DOUBLE, _BLOCK_ROWS)
+    gradient, total = gradients + part * size, code.variable(0, DOUBLE, BLOCK_ROWS)
     with code.loop(size, step=16) as at:
         gradient[at] = code.constant(0, gradient.element, 16)
-    blocks = (matrix.rows + _BLOCK_ROWS - 1) // _BLOCK_ROWS
+    blocks = (matrix.rows + BLOCK_ROWS - 1) // BLOCK_ROWS
     with code.loop((part + 1) * blocks // parts, start=part * blocks // parts) as number:
-        first = number * _BLOCK_ROWS
-        count = (matrix.rows - first).at_most(_BLOCK_ROWS)
-        block = (_SparseBlock if matrix.is_sparse else _DenseBlock)(
-            code, matrix, layer, first, count, scratch
-        )
+        first = number * BLOCK_ROWS
+        count = (matrix.rows - first).at_most(BLOCK_ROWS)
+        block = (SparseBlock if matrix.is_sparse else DenseBlock)(code, matrix, layer, first, count, scratch)
         block.forward()
         total.add(_derive(code, labels, kind, first, matrix.rows, scratch, curvatures))
         block.backward(gradient, (lambda x: x * x) if curvatures else (lambda x: x))
@@ -173,23 +159,23 @@ def _derive(
 ) -> Term:
     """Gives the rows' losses, and replaces their scores, [output, row], by the derivatives."""
     classes, costs, other_costs = (
-        x.vector_before(first, rows, _BLOCK_ROWS) for x in (labels.classes, labels.costs, labels.other_costs)
+        x.vector_before(first, rows, BLOCK_ROWS) for x in (labels.classes, labels.costs, labels.other_costs)
     )
     real, one = scores.element, code.constant(1, scores.element)
     costs, other_costs = costs.to(real), other_costs.to(real)
-    loss, curvature = (code.variable(0, real, _BLOCK_ROWS) for _ in range(2))
+    loss, curvature = (code.variable(0, real, BLOCK_ROWS) for _ in range(2))
     if kind == "softmax":
-        top, total = code.variable(-inf, real, _BLOCK_ROWS), code.variable(loss)
+        top, total = code.variable(-inf, real, BLOCK_ROWS), code.variable(loss)
         with code.loop(labels.outputs) as output:
-            top.set(top.at_least(scores.vector(output * _BLOCK_ROWS, _BLOCK_ROWS)))
+            top.set(top.at_least(scores.vector(output * BLOCK_ROWS, BLOCK_ROWS)))
         with code.loop(labels.outputs) as output:
-            score = scores.vector(output * _BLOCK_ROWS, _BLOCK_ROWS) - top
-            scores[output * _BLOCK_ROWS] = power = score.function("exp")
+            score = scores.vector(output * BLOCK_ROWS, BLOCK_ROWS) - top
+            scores[output * BLOCK_ROWS] = power = score.function("exp")
             total.add(power)
             loss.set(classes.equals(output.to(INT)).choose(-score, loss))
         loss.set((loss + total.function("log")) * costs)
     with code.loop(labels.outputs) as output:
-        score = scores.vector(output * _BLOCK_ROWS, _BLOCK_ROWS)
+        score = scores.vector(output * BLOCK_ROWS, BLOCK_ROWS)
         is_own = classes.equals((output + labels.outputs.equals(1)).to(INT))
         sign, cost = is_own.choose(one, -1), is_own.choose(costs, other_costs)
         if kind == "softmax":
@@ -208,108 +194,8 @@ def _derive(
                 -2 * sign * rounded * cost,
                 ((violation > 0) & violation.equals(rounded)).choose(2 * cost, 0),
             )
-        scores[output * _BLOCK_ROWS] = bend if curvatures else slope
+        scores[output * BLOCK_ROWS] = bend if curvatures else slope
         curvature.add(bend)
     if curvatures:
         curvatures[first] = curvature
     return loss.now
-
-
-@dataclass(frozen=True)
-class _Block:
-    code: Code
-    matrix: Matrix
-    layer: _Layer
-    first: Term
-    count: Term
-    scores: Memory
-
-
-class _DenseBlock(_Block):
-    """Vectors run along the columns of a centred copy, which has a 1 for the intercept."""
-
-    @property
-    def _lanes(self) -> int:
-        return self.code.lanes // (1 if self.scores.element == REAL else 2)
-
-    def _row(self, row: Term) -> Memory:
-        start: Term = row * self.layer.columns + self.layer.outputs * _BLOCK_ROWS
-        return self.scores + start
-
-    def forward(self) -> None:
-        code, matrix, layer, lanes, real = (
-            self.code,
-            self.matrix,
-            self.layer,
-            self._lanes,
-            self.scores.element,
-        )
-        with code.loop(self.count) as row:
-            source, copy = matrix.values + (self.first + row) * matrix.width, self._row(row)
-
-            def centre(at: Term, read: Callable[[Memory], Term]) -> None:
-                copy[at] = read(source).to(real) - read(matrix.centre)
-
-            code.along(matrix.width, 16, centre)
-            copy[matrix.width] = 1
-        with (
-            code.loop(layer.outputs, step=layer.chunk) as output,
-            code.loop(_BLOCK_ROWS, step=_TILE_ROWS) as row,
-        ):
-            sums = [[code.variable(0, real, lanes) for _ in range(_TILE_ROWS)] for _ in range(layer.chunk)]
-            with code.loop(matrix.width + 1, step=lanes) as at:
-                values = [self._row(row + r).vector(at, lanes) for r in range(_TILE_ROWS)]
-                for o, totals in enumerate(sums):
-                    weights = layer.weights.vector((output + o) * layer.columns + at, lanes)
-                    for total, value in zip(totals, values, strict=True):
-                        total.add(value * weights)
-            for o, totals in enumerate(sums):
-                for r, total in enumerate(totals):
-                    self.scores[(output + o) * _BLOCK_ROWS + row + r] = total.sum()
-
-    def backward(self, gradient: Memory, shaped: Callable[[Term], Term]) -> None:
-        code, layer, lanes = self.code, self.layer, self._lanes
-        with (
-            code.loop(layer.outputs, step=layer.chunk) as output,
-            code.loop(_BLOCK_ROWS, step=_TILE_ROWS) as row,
-        ):
-            slopes = [
-                [self.scores[(output + o) * _BLOCK_ROWS + row + r].spread(lanes) for r in range(_TILE_ROWS)]
-                for o in range(layer.chunk)
-            ]
-            with code.loop(self.matrix.width + 1, step=lanes) as at:
-                values = [shaped(self._row(row + r).vector(at, lanes)) for r in range(_TILE_ROWS)]
-                for o, factors in enumerate(slopes):
-                    place = gradient + ((output + o) * layer.columns + at)
-                    place[0] = sum(
-                        (a * b for a, b in zip(factors, values, strict=True)), place.vector(0, lanes)
-                    )
-
-
-class _SparseBlock(_Block):
-    """Vectors run along the outputs."""
-
-    def forward(self) -> None:
-        code, layer, matrix = self.code, self.layer, self.matrix
-        with code.loop(layer.outputs, step=layer.chunk) as output, code.loop(self.count) as row:
-            weights = layer.weights + output
-            total = matrix.product(
-                code, self.first + row, lambda column: weights.vector(column * layer.outputs, layer.chunk)
-            )
-            total += weights.vector(matrix.width * layer.outputs, layer.chunk)
-            for o, score in enumerate(total.pieces(1)):
-                self.scores[(output + o) * _BLOCK_ROWS + row] = score
-
-    def backward(self, gradient: Memory, shaped: Callable[[Term], Term]) -> None:
-        code, layer = self.code, self.layer
-        with code.loop(layer.outputs, step=layer.chunk) as output, code.loop(self.count) as row:
-            slopes = code.joined([self.scores[(output + o) * _BLOCK_ROWS + row] for o in range(layer.chunk)])
-
-            def add(column: Term, term: Term) -> None:
-                place = gradient + (column * layer.outputs + output)
-                place[0] = place.vector(0, layer.chunk) + term
-
-            with code.unless(slopes.equals(0).bits().equals(2**layer.chunk - 1)):
-                add(self.matrix.width, slopes)
-                with self.matrix.each_entry(code, self.first + row) as (column, value):
-                    add(column, shaped(value.to(slopes.element)) * slopes)

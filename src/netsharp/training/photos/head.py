@@ -21,7 +21,7 @@ _POSE_RATE = 0.3
 """Most tasks leave these terms nothing but noise to learn."""
 
 
-def channels_first(features: Node, image: ImageFormat) -> Node:
+def _channels_first(features: Node, image: ImageFormat) -> Node:
     shaped = g.reshape(features, (BATCH, *image.shape))
     return g.transpose(shaped, (0, 3, 1, 2)) if image.channels_last else shaped
 
@@ -29,7 +29,7 @@ def channels_first(features: Node, image: ImageFormat) -> Node:
 def with_head(trunk: Network, schema: Schema, symmetry: Symmetry, rate_factor: float) -> Network:
     assert schema.image
     raw = features_input(schema.feature_count)
-    image = channels_first(raw, schema.image)
+    image = _channels_first(raw, schema.image)
     width, outputs = trunk.output.shape[1], len(schema.classes) or schema.target_count
     starts: dict[str, Array] = {}
     roles = dict(trunk.roles)

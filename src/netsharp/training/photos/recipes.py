@@ -59,12 +59,13 @@ def recipe_for(regimen: Regimen, settings: Settings, rows: int) -> Recipe:
     usual_epochs = min(regimen.most_epochs, round(regimen.epochs_of_100_rows * math.sqrt(100 / rows)))
     epochs = int(settings.epochs or max(_FEWEST_EPOCHS, usual_epochs))
     batch_size = int(min(rows, settings.batch_size or _even_batch(rows, regimen.batch_size)))
-    usual_rate = {"adamw": regimen.learning_rate, "sgd": _SGD_RATE * (1 - settings.momentum)}
+    is_adamw = settings.chosen_optimizer == "adamw"
+    usual_rate = regimen.learning_rate if is_adamw else _SGD_RATE * (1 - settings.momentum)
     return Recipe(
         epochs,
         batch_size,
         count_steps(epochs, rows, batch_size),
-        settings.learning_rate or usual_rate.get(settings.chosen_optimizer),
+        (settings.learning_rate or usual_rate) if settings.has_rate else None,
         rate_reduction(settings),
         _WEIGHT_DECAY if settings.weight_decay is None else settings.weight_decay,
         beta2=0.95,
