@@ -189,3 +189,16 @@ def test_mistakes(nodes_of, text, code, marked, message):
         nodes_of(f"x = Input {{(4:3)}}\n{text}")
     (error,) = caught.value.diagnostics
     assert (error.code, error.excerpt.marked) == (f"N{code:03}", marked) and message in str(error)
+
+
+@pytest.mark.parametrize("window", ["1:3", "2:2", "4:1"])
+@pytest.mark.parametrize("padding", ["true", "false", "(false:true)"])
+def test_a_fixed_even_kernel_is_a_pool_with_the_convolutions_values(nodes_of, value_of, window, padding):
+    nodes = nodes_of(
+        f"""x = Input {{(4:3:1)}}
+        F (rate) = Convolution (ParameterTensor {{({window}:1:1), initValue = 0.3,
+            learningRateMultiplier = rate}}, x, ({window}), autoPadding = {padding})
+        fixed = F (0) ; learned = F (1)"""
+    )
+    assert [nodes[name].op_name for name in ("fixed", "learned")] == ["ElementTimes", "Convolution"]
+    np.testing.assert_allclose(value_of(nodes["fixed"], x=X), value_of(nodes["learned"], x=X), atol=1e-5)

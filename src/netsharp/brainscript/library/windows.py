@@ -18,6 +18,8 @@ from netsharp.graph import Shape
 
 T = TypeVar("T")
 
+_LARGEST_BOX = 1_000
+
 
 def per_axis(values: tuple[T, ...], rank: int) -> tuple[T, ...]:
     """For BrainScript's first `rank` axes. A short array's last item also serves the axes after it."""
@@ -133,8 +135,22 @@ def convolution(
     if prod(weights.shape) != prod(shape) or not weights.has_shape:
         message = f"the weights are {show_shape(weights.shape)}, but the kernels need {show_shape(shape)}"
         raise Mistake(Code.VALUE_COUNT, message)
+    if filters == channels == prod(stride + dilation) == 1 and not transpose and (gain := _box_gain(weights)):
+        paddings = _paddings(x, window, auto_padding, lower_pad, upper_pad)
+        return gain * C.pooling(x, C.AVG_POOLING, window, 1, paddings, include_pad=True)
     geometry = stride, auto_padding, lower_pad, upper_pad, dilation
     return convolved(shaped(weights, shape), x, *geometry, transpose, output_shape)
+
+
+def _box_gain(weights: Variable) -> float:
+    """The sum of a fixed kernel whose values are all equal, or else 0.
+
+    Scripts build local response normalisation from one. As a pool it trains about ten times as fast.
+    """
+    if not isinstance(weights, C.Constant) or prod(weights.shape) > _LARGEST_BOX:
+        return 0
+    values = weights.current()
+    return float(values.sum()) if values.min() == values.max() else 0
 
 
 @entry("ConvolutionTranspose")
