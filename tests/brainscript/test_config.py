@@ -72,6 +72,7 @@ def test_an_error_shows_its_place(refusal):
         ("Input {2}", "Input {(2}", 2, "this `(` is never closed"),
         ("maxEpochs = 4 ;", "maxEpochs = 4", 20, "put `;` or a line end"),
         ("maxEpochs", "maxEpoch", 14, "did you mean `maxEpochs`?"),
+        ("0.02", "1e-10:0.02", 20, "nothing would be learned"),
         ("0.02", "0,02", 20, "a point before decimals"),
         ("0.02", "0.02 ; learningRatesPerMB = 1", 10, "cannot both be given"),
         ("0.02", "0.02 ; momentumPerMB = 1", 20, "below 1"),

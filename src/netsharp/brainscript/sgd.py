@@ -96,6 +96,9 @@ def sgd_of(block: Block) -> Sgd:
     least_rate = block.number("minLearningRatePerSample", 1e-9)
     method, arguments = _method(block, any(momenta))
     last = next((epoch for epoch, rate in enumerate(rates[:epochs]) if rate < least_rate), epochs)
+    if not last:
+        message = "the first rate is below `minLearningRatePerSample`, so nothing would be learned"
+        fail(Code.TYPE, message, rates_place(block), "raise the rate, or lower that bound")
     sgd = Sgd(
         last,
         last < epochs,
@@ -116,6 +119,10 @@ def sgd_of(block: Block) -> Sgd:
 
 def epoch_size_in(block: Block) -> int:
     return block.count("epochSize", 0, high=MAX_EPOCH_SAMPLES)
+
+
+def rates_place(block: Block) -> Place:
+    return (block.find("learningRatesPerSample") or block.need("learningRatesPerMB")).place
 
 
 def minibatch_place(block: Block) -> Place:

@@ -19,7 +19,7 @@ from netsharp.brainscript.config.blocks import Block
 from netsharp.brainscript.network import looks_like_model, recipe_of
 from netsharp.brainscript.places import fail, is_file, warning
 from netsharp.brainscript.readers import Feed
-from netsharp.brainscript.sgd import at_epoch, minibatch_place, sgd_of
+from netsharp.brainscript.sgd import at_epoch, minibatch_place, rates_place, sgd_of
 from netsharp.cntk.train.passes import Passes
 from netsharp.cntk.variables import walk
 from netsharp.frontends.codes import Code
@@ -178,6 +178,6 @@ class Train(Action):
         return lambda: self.means(self._watched, passes, samples)
 
     def _refuse_divergence(self, epoch: int) -> None:
-        rate = self._settings.find("learningRatesPerSample") or self._settings.need("learningRatesPerMB")
         message = f"training diverged in epoch {epoch + 1}, so no model was saved"
-        fail(Code.ARITHMETIC, message, rate.place, "lower the learning rate, or scale the inputs to about 1")
+        help = "lower the learning rate, or scale the inputs to about 1"
+        fail(Code.ARITHMETIC, message, rates_place(self._settings), help)
