@@ -95,7 +95,7 @@ def image_gradient(e: Elements, node: Node, slides: Slides) -> Reader:
 
     # Windows along a line may overlap by part of a vector, and a processor stalls when it reads such a
     # vector right after writing its neighbour. So those are visited column by column.
-    turn = 1 if inner % e.lanes == 0 else -1
+    turn = 1 if inner % e.lanes == 0 or run_length == 1 else -1  # without a run, vectors are windows
     axes, (row, *rest, run) = e.loops((rows, outer, *apart, *counts(slides)[::turn], run_length))
     (own_group, *cell), window = rest[:-rank], rest[-rank:][::turn]
     over, (map_,) = e.loops((map_count,), "k")
