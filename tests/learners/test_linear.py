@@ -190,3 +190,11 @@ def test_gaps_in_sparse_rows_are_zeros():
 def test_an_objective_that_is_not_solved_here_is_refused(model, message):
     with pytest.raises(ns.NetsharpError, match=message):
         model.fit([[0], [1]], [0, 1])
+
+
+def test_common_words_cost_wide_sparse_rows_few_steps():
+    rng = np.random.default_rng(0)
+    words = (5000 ** rng.random((2000, 60))).astype(np.int32) - 1
+    X = sparse.csr_array((np.ones(words.size), (np.arange(2000).repeat(60), words.ravel())), (2000, 5000)) > 0
+    y = X @ rng.normal(size=5000) > 0
+    assert ns.LogisticRegression(C=0.1).fit(X.astype(np.float32), y).n_iter_[0] <= 20

@@ -28,6 +28,8 @@ _ROWS_FOR_STIFFNESS = 64
 _STAGE_RATIO, _ROUGH_TOLERANCE = 6, 0.01
 _SAMPLED_ROWS_A_COLUMN, _FEWEST_SAMPLED_ROWS = 4, 2048
 _MOST_CORRELATED_COLUMNS = 2048
+_LEAST_SHARE_LEFT = 1e-3
+"""Of a column's curvature, once it is centred."""
 _STEP_OVERHEAD, _PASS_COST = 4_000_000, 20
 """In a matrix product's multiply-adds: for Python's part of a step, and for each value of a pass."""
 _MOST_STEPS_AFFORDED, _DIAGONAL_STEPS = 200, 20
@@ -151,32 +153,51 @@ class _Objective:
         return value, np.add(pull, sums.by_weight, out=pull)
 
     def preconditioner(self, point: Array) -> Callable[[Array], Array]:
-        """The outputs share one Hessian, from a sample of rows, and each rescales it by its own diagonal."""
         problem = self._problem
         diagonal, by_row = self._loss.curvature(point, self._real)
         free = problem.matrix.width + (problem.intercept_penalty is not None)
         # Rows that are all far from the boundary leave a free intercept no curvature.
         diagonal = np.maximum(diagonal + self._penalties, 1e-12)[:, :free]
-        shared = diagonal.mean(0)
-        inverse = self._shared_inverse(shared, by_row) if self._has_correlations else None
-        if inverse is None:
-            factors = np.zeros_like(point)
-            factors[:, :free] = 1 / (1 + diagonal)
-        else:
-            factors = np.sqrt(shared / diagonal)
+        divide = (self._correlated if self._has_correlations else self._uncorrelated)(diagonal, by_row)
 
         def precondition(gradient: Array) -> Array:
-            if inverse is None:
-                result = gradient * factors
-            else:
-                result = np.zeros_like(gradient)
-                result[:, :free] = (gradient[:, :free] * factors) @ inverse * factors
+            result = divide(gradient)
             if problem.loss == "logistic" and len(point) > 1:
                 # Softmax ignores what all outputs have in common, so that stays zero.
                 result -= result.mean(0)
-            return np.asarray(result)
+            return result
 
         return precondition
+
+    def _correlated(self, diagonal: Array, by_row: Array) -> Callable[[Array], Array]:
+        """The outputs share one Hessian, from a sample of rows, and each rescales it by its own diagonal."""
+        shared, free = diagonal.mean(0), diagonal.shape[1]
+        inverse, factors = self._shared_inverse(shared, by_row), np.sqrt(shared / diagonal)
+
+        def divide(gradient: Array) -> Array:
+            result = np.zeros_like(gradient)
+            result[:, :free] = (gradient[:, :free] * factors) @ inverse * factors
+            return result
+
+        return divide
+
+    def _uncorrelated(self, diagonal: Array, by_row: Array) -> Callable[[Array], Array]:
+        """By the diagonal. Sparse columns count as centred, or common ones would all mimic the intercept."""
+        matrix, (outputs, free) = self._problem.matrix, diagonal.shape
+        factors = np.zeros((outputs, matrix.width + 1))
+        if not matrix.is_sparse or free == matrix.width:
+            factors[:, :free] = 1 / (1 + diagonal)
+            return lambda gradient: gradient * factors
+        shared = diagonal.mean(0)
+        means = np.append(matrix.weighted_sums(by_row) / (shared[-1] * outputs), 0)
+        factors[:] = 1 / (1 + diagonal * np.maximum(1 - shared[-1] * means**2 / shared, _LEAST_SHARE_LEFT))
+
+        def divide(gradient: Array) -> Array:
+            result: Array = (gradient - gradient[:, -1:] * means) * factors
+            result[:, -1] -= result @ means
+            return result
+
+        return divide
 
     def _shared_inverse(self, diagonal: Array, by_row: Array) -> Array:
         matrix, outputs, width = self._problem.matrix, self._problem.labels.outputs, len(diagonal)

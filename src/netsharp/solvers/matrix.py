@@ -46,6 +46,10 @@ class Matrix(NamedTuple):
             return np.asarray(self._scipy().T @ np.ones(self.rows) / self.rows)
         return np.asarray(np.einsum("ij->j", self.values, dtype=np.float64) / self.rows - self.centre)
 
+    def weighted_sums(self, weights: Array) -> Array:
+        """Of each column of sparse rows."""
+        return np.asarray(self._scipy().T @ weights)
+
     def _scipy(self) -> Any:
         from scipy import sparse
 
