@@ -1,15 +1,18 @@
 """Least squares in float64. Of all the best fits, it gives the one with the shortest weights."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 
+from netsharp.backends.native.blas import one_blas_thread
 from netsharp.data.dataset import Features, dense_rows, is_sparse
 from netsharp.graph import Array
 from netsharp.solvers.moments import second_moments
 
 _SAMPLED_ROWS = 32
 _DENSE_VALUES, _BLOCK_VALUES = 1 << 22, 1 << 18
+_COLUMNS_WORTH_BLAS_THREADS = 256
 _MOST_SPARSE_COLUMNS = 2048
 """A wider sparse matrix is solved by iteration."""
 _LEAST_STRENGTH = 4 * np.finfo(np.float32).eps
@@ -40,6 +43,14 @@ def solve_least_squares(
     roots = None if row_weights is None else np.sqrt(row_weights)
     if rows <= width:
         return _by_rows(features, targets, roots, has_intercept)
+    with one_blas_thread(rows * width) if width < _COLUMNS_WORTH_BLAS_THREADS else nullcontext():
+        return _by_columns(features, targets, roots, has_intercept, threads)
+
+
+def _by_columns(
+    features: Features, targets: Array, roots: Array | None, has_intercept: bool, threads: int
+) -> LeastSquares:
+    width = features.shape[1]
     means, products = _centred_products(features, targets, roots, has_intercept, threads)
     sizes = _sizes(products.diagonal()[:width], means[:width], features, roots)
     squares, directions = _strong_directions(products[:width, :width] / np.outer(sizes, sizes))
