@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, TypeAlias
 
@@ -152,15 +152,18 @@ def walk(roots: Iterable[Node]) -> list[Node]:
     """Every node that the roots depend on, operands before their users."""
     order: list[Node] = []
     seen: set[Node] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
+    stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
     while stack:
-        node, finished = stack.pop()
-        if finished:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend((operand, False) for operand in reversed(node.operands))
+        user, operands = stack[-1]
+        for node in operands:
+            if node not in seen:
+                seen.add(node)
+                stack.append((node, iter(node.operands)))
+                break
+        else:
+            stack.pop()
+            if user is not None:
+                order.append(user)
     return order
 
 

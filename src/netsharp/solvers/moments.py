@@ -9,6 +9,7 @@ from netsharp.backends.native.routines import Code, Memory, Scratch, Term, align
 from netsharp.graph import Array
 
 _BLOCK_ROWS = 96
+_PREFETCHED = 8
 _TILE_ROWS, _PADDING = 8, 16
 _MOST_PARTS, _ROWS_A_COLUMN = 16, 32
 """A part has a matrix of its own, so it must have many more rows than columns."""
@@ -70,6 +71,8 @@ def _add_products(
             code.along(width, 8, centre_row)
             with code.loop(more) as column:
                 copy[width + column] = (others[(first + row) * more + column] - centre[width + column]) * root
+        # The next block comes from memory while this one is multiplied.
+        ahead, end = code.variable((first + count) * width), (first + 2 * count) * width
         with (
             code.loop(width + more, step=lanes) as right,
             code.loop((right + lanes).at_most(width + more), step=_TILE_ROWS) as left,
@@ -77,6 +80,8 @@ def _add_products(
             places = [sums + ((part * side + left + line) * side + right) for line in range(_TILE_ROWS)]
             totals = [code.variable(place.vector(0, lanes)) for place in places]
             with code.loop(count) as row:
+                (features + ahead).prefetch()
+                ahead.set((ahead + _PREFETCHED).at_most(end))
                 values = block.vector(row * stride + right, lanes)
                 for line, total in enumerate(totals):
                     total.add((block + (row * stride + left))[line] * values)

@@ -188,6 +188,10 @@ class Function:
         emit = self.pure if unchanging else self.fresh
         return emit(f"load {type_name(element, lanes)}, {pointer}, align {_SIZES[element]}", element, lanes)
 
+    def prefetch(self, pointer: Value) -> None:
+        hints = (constant(number, INT) for number in (0, 2, 1))  # to read; into the second cache; data
+        self.effect(self.call("llvm.prefetch.p0", "void", pointer, *hints))
+
     def load_some(self, pointer: Value, element: str, mask: Value, *, unchanging: bool = False) -> Value:
         """Zeros where the mask is clear, with no access there. A vector of pointers gathers."""
         zeros = constant(0, element, mask.lanes)

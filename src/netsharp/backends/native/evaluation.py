@@ -189,10 +189,6 @@ class Evaluator:
         address = self.layout(access.buffer).address(self._bound(access.indices, point, {}))
         return self.pointer(access.buffer, address.without(self.lane))
 
-    def prefetch(self, pointer: Value) -> None:
-        hints = (constant(number, INT) for number in (0, 2, 1))  # to read; into the second cache; data
-        self.f.effect(self.f.call("llvm.prefetch.p0", "void", pointer, *hints))
-
     def _load(self, buffer: Buffer, at: list[Index]) -> Value:
         if buffer.space == "input":
             return self._load_input(buffer, at)
@@ -227,7 +223,7 @@ class Evaluator:
         # Shuffled rows come from main memory, so ask now for the same place in a later one.
         if masked and self._prefetches:
             is_cached = costs.lines_in(buffer) < costs.CACHED_LINES
-            self.prefetch(
+            self.f.prefetch(
                 self.in_input(buffer, row + (buffer.shape[0] if is_cached else ROWS_AHEAD), columns)
             )
         return self._read(buffer, self.layout(buffer).address([self._data_row(row), *columns]), mask)

@@ -50,19 +50,19 @@ class Prefetches:
             )
             start = f.element_at(start, BYTE, self._e.integer(piece * (ahead.lines * CACHE_LINE)))
             for line in range(ahead.lines):
-                self._e.prefetch(f.element_at(start, BYTE, line * CACHE_LINE))
+                f.prefetch(f.element_at(start, BYTE, line * CACHE_LINE))
 
     def next_block(self, point: Point) -> None:
         """A block's stores are too scattered for the processor to foresee."""
         axis = self._stage.nest.axes[-2]
         for place in self._stage.nest.writes():
-            self._e.prefetch(self._e.first_lane(place, {**point, axis: point[axis] + 1}))
+            self._e.f.prefetch(self._e.first_lane(place, {**point, axis: point[axis] + 1}))
 
     def request(self, tile: list[list[Point]], number: Value, inner: Point) -> None:
         """In the tile of this number, at the step of its reduction where the axes stand as in `inner`."""
         for load in self._streamed:
             for pointer in self._in_next_panel(load, tile, number, inner):
-                self._e.prefetch(pointer)
+                self._e.f.prefetch(pointer)
 
     def _in_next_panel(
         self, load: Load, tile: list[list[Point]], number: Value, inner: Point

@@ -37,9 +37,13 @@ class Request:
 
 
 def cache_key(facts: object, target: Target) -> str:
+    return hashlib.sha256(json.dumps([facts, _compiler_facts(target)]).encode()).hexdigest()
+
+
+@cache
+def _compiler_facts(target: Target) -> object:
     sources = [source_digest(Path(file).parent) for file in (graph.__file__, __file__)]
-    everything = [facts, asdict(target), __version__, llvmlite.__version__, sources]
-    return hashlib.sha256(json.dumps(everything).encode()).hexdigest()
+    return [asdict(target), __version__, llvmlite.__version__, sources]
 
 
 @cache

@@ -209,6 +209,10 @@ class Memory:
     def vector(self, position: Term | int, lanes: int) -> Term:
         return Term(self.f, self.f.load((self + position).pointer, self.element, lanes))
 
+    def prefetch(self) -> None:
+        """The place need not exist."""
+        self.f.prefetch(self.pointer)
+
     def vector_before(self, position: Term, stop: Term, lanes: int) -> Term:
         """With zeros from `stop` on, where nothing is read."""
         if lanes == 1:
