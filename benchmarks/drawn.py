@@ -104,11 +104,16 @@ def _named(layer: Layer) -> str:
     return "norm"
 
 
+def _usual_peers(task: Task) -> list[str]:
+    """torch.compile takes long to start, and has never been the fastest on a dense net."""
+    return ["jax.scan", "jax.jit", "torch", *["torch.compile"] * task.net.convolves]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", type=int, nargs="+", default=range(40), metavar="NUMBER")
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=[p for p in PEERS if p != "sklearn"])
+    parser.add_argument("--peers", nargs="*", choices=PEERS)
     options, report, peak, ratios = parser.parse_args(), Report(description()), peak_flops(), []
     columns = "Fastest peer", "Its rows a second", "netsharp's", "Ratio", "Share of peak", "Result"
     report.table(f"Seed {options.seed}", "Number", "Net", "Batch", "Optimiser", "Not zero", *columns)
@@ -116,7 +121,8 @@ def main() -> None:
         for number in options.only:
             task, density = draw_task(options.seed, number)
             with report.surviving(str(number)):
-                ours, theirs, doubts = track.race(task, options.peers, must_learn=False)
+                peers = _usual_peers(task) if options.peers is None else options.peers
+                ours, theirs, doubts = track.race(task, peers, must_learn=False)
                 best = leaders(theirs)[0] if theirs else None
                 ratio = ours / theirs[best] if best else None
                 ratios += [ratio] if ratio else []

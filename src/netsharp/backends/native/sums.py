@@ -99,11 +99,15 @@ class Sums:
         along = self._stage.folded_axis
         assert along
         totals, others = self.start(len(points)), [axis for axis in self._reduction.axes if axis != along]
+        # A batch is only a few vectors, and their number varies, so it makes a poor innermost loop.
+        outer_axes, inner_axes = ([], others) if along.is_batch else (others, [])
         self._hoist(points)
-        with ExitStack() as stack:
-            inner = self._loops.enter(stack, others, totals)
+        with ExitStack() as outside:
+            outer = self._loops.enter(outside, outer_axes, totals)
             for at, mask in self._loops.vectors(along, totals):
-                self.add_terms(totals, points, {**inner, along: at}, mask)
+                with ExitStack() as inside:
+                    inner = self._loops.enter(inside, inner_axes, totals)
+                    self.add_terms(totals, points, {**outer, **inner, along: at}, mask)
         return [total.value for total in totals]
 
 
