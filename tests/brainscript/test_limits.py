@@ -54,7 +54,7 @@ ABSURD = {
     ";".join(f"v{n} = $v{n + 1}$" for n in range(5000)) + "; modelPath = $v0$": "variables nest",
     "Train=[SGD=[learningRatesPerSample=1*999999999999999999]]": "list is longer",
     "Train=[SGD=[maxEpochs=1e12]]": "from 1 to 1,000,000",
-    "Train=[SGD=[epochSize=1e15;minibatchSize=1e9]]": "limit of 1,000,000,000",
+    "Train=[SGD=[epochSize=1e15;minibatchSize=1e9]]": "from 0 to 1,000,000,000",
     "input=[x=[dim=1e12]]": "from 1 to 50,000,000",
 }
 

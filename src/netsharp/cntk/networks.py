@@ -22,7 +22,7 @@ from netsharp.graph import BATCH, Node, Shape
 from netsharp.graph.convolution import Convolve, ImageGradient
 from netsharp.graph.elementwise import Elementwise
 from netsharp.graph.leaves import State
-from netsharp.graph.network import Layer, Network, ParameterRole
+from netsharp.graph.network import Layer, Network, ParameterRole, RandomStart
 from netsharp.graph.products import MatMul
 from netsharp.graph.random import ROW_NUMBERS
 from netsharp.training.layered import GivenWeights, NetworkMaker
@@ -93,7 +93,10 @@ class _Maker:
 
 def _given_weights(network: Network, lowered: Lowering) -> GivenWeights:
     """Zeros are where a parameter starts that was given nothing."""
-    given = {name for name, x in lowered.stored.items() if not x.initializer and x.value.any()}
+    plain = (name for name, x in lowered.stored.items() if not x.initializer)
+    given = {
+        name for name in plain if not isinstance(start := network.starts[name], RandomStart) and start.any()
+    }
     products = (x for x in g.walk([network.logits]) if isinstance(x.op, MatMul | Convolve | ImageGradient))
     first = next((x for x in products if network.features in g.walk([x])), network.logits)
     before = g.walk([first])
