@@ -80,7 +80,9 @@ def _random(rng: np.random.Generator, width: int, percent: int, outputs: int) ->
         features = abs(features) * (rng.random(shape, np.float32) * 100 < percent)
     scores = features @ rng.standard_normal((width, outputs), np.float32)
     scores = (scores - scores.mean(0)) / scores.std(0)
-    return features, scores[:, 0] if outputs == 1 else scores.argmax(1).astype(np.int32)
+    labels = scores.argmax(1).astype(np.int32)
+    labels[:outputs] = range(outputs)  # or few features might leave a class out
+    return features, scores[:, 0] if outputs == 1 else labels
 
 
 def _photos(rng: np.random.Generator) -> tuple[Array, Array]:

@@ -130,6 +130,19 @@ def test_the_faster_of_a_team_and_one_thread_does_nearly_all_the_work(step):
         assert seconds[team_slowdown < 1] > 50
 
 
+def test_neither_a_cold_first_batch_nor_a_short_one_breaks_a_team_up():
+    pace = pacing.Pace(0.03, has_team=True)
+    for batches, seconds in ((1, 0.2), (2, 0.06), (0.1, 0.02), (2, 0.06)):
+        pace.record(batches, seconds)
+        assert pace.together
+
+
+def test_a_team_that_is_far_slower_than_expected_is_questioned_at_once():
+    pace = pacing.Pace(1e-5, has_team=True)
+    pace.record(pace.batches(), pace.batches() * 1e-4)
+    assert not pace.together
+
+
 def test_denormals_are_flushed_inside_and_only_inside():
     tiny = np.full((1, 3), 1e-40, np.float32)
     assert not NativeRunner(DOUBLING, {}, 4).run({"x": tiny})["y"].any()

@@ -8,30 +8,38 @@ SECONDS_PER_CALL = 0.1
 SECONDS_PER_TRIAL = 0.003
 WORK_BETWEEN_TRIALS = 100
 """In multiples of the last trial's time."""
+SUSPICIOUS_SLOWDOWN = 2
+BATCHES_TO_WARM_UP = 4
 
 
 class Pace:
     def __init__(self, seconds_per_batch: float, has_team: bool) -> None:
         self.together = True
-        self._has_team = has_team
+        self._has_team, self._is_timed = has_team, False
         self._seconds_per_batch = seconds_per_batch
         self._to_beat: float | None = None
         """During a trial, the time for a batch the other way."""
-        self._until_trial = 10 * SECONDS_PER_TRIAL
+        self._until_trial = 10 * max(SECONDS_PER_TRIAL, seconds_per_batch)
         self._batches, self._seconds = 0.0, 0.0
 
     def batches(self) -> int:
         seconds = SECONDS_PER_CALL
         if self._has_team:
-            seconds = min(seconds, max(SECONDS_PER_TRIAL, self._until_trial))
+            seconds = min(seconds, max(SECONDS_PER_TRIAL, self._until_trial if self._is_timed else 0))
         return 1 + int(seconds / self._seconds_per_batch)
 
     def record(self, batches: float, seconds: float) -> None:
         self._batches, self._seconds = batches, seconds = self._batches + batches, self._seconds + seconds
-        if seconds < SECONDS_PER_TRIAL / 2:
+        if seconds < SECONDS_PER_TRIAL / 2 or batches < 1:  # a short batch says little about a full one
             return
-        self._batches, self._seconds, self._seconds_per_batch = 0, 0.0, seconds / batches
-        self._until_trial -= seconds
+        expected, is_cold = self._seconds_per_batch, not self._is_timed and batches < BATCHES_TO_WARM_UP
+        self._batches, self._seconds, self._is_timed = 0, 0.0, True
+        if is_cold:  # the memory was touched for the first time
+            return
+        self._seconds_per_batch = seconds / batches
+        # Threads that have lost a core wait for each other at every step, so that is looked into at once.
+        is_suspicious = self.together and self._seconds_per_batch > SUSPICIOUS_SLOWDOWN * expected
+        self._until_trial = 0 if is_suspicious else self._until_trial - seconds
         if self._to_beat is not None:
             if self._to_beat < self._seconds_per_batch:
                 self.together, self._seconds_per_batch = not self.together, self._to_beat
