@@ -10,6 +10,8 @@ from netsharp.backends.native.index import round_up
 from netsharp.graph import BATCH, Node, Shape
 
 LEAST_GAIN = 1.2
+_NEAR_BYTES, _FROM_FAR = 2 << 20, 1.4
+"""Rows that lie last are not taken a few at a time, so more images than this leave the cache."""
 _ROUND_EACH_VECTOR = 12
 """The cycles of the functions and their gradients that follow a layer, for a vector of its values."""
 
@@ -38,4 +40,6 @@ def are_narrow_maps(images: Shape, filters: Shape, rows: int, lanes: int) -> boo
     width, vectors = maps if maps > 1 else groups, round_up(rows, lanes) // lanes
     step = max(width * vectors * costs.multiply_add(vectors), costs.FMA_LATENCY)
     turning = 2 * costs.TURN / prod(kernel) if channels >= lanes else 0  # of a wide layer's maps, and back
-    return width < lanes and (step / rows + turning) * LEAST_GAIN < costs.multiply_add(1)
+    is_far = rows * prod(images[1:]) * 4 > _NEAR_BYTES
+    cycles = (step / rows + turning) * (_FROM_FAR if is_far else 1)
+    return width < lanes and cycles * LEAST_GAIN < costs.multiply_add(1)
