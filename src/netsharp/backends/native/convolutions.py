@@ -13,7 +13,7 @@ from netsharp.backends.native.nests import Expr, Indices, Load
 from netsharp.backends.native.placement import mostly_zero_nodes
 from netsharp.backends.native.stages import WIDEST_SINGLE_ROW
 from netsharp.backends.native.transforms import cuts_for
-from netsharp.backends.native.views import places, shifted
+from netsharp.backends.native.views import places, shifted, with_margins
 from netsharp.graph import BATCH, Node, pad
 from netsharp.graph.convolution import Convolve, Convolving, FilterGradient
 from netsharp.graph.node import rewrite
@@ -85,8 +85,7 @@ def image_gradient(e: Elements, node: Node, slides: Slides) -> Reader:
     )
     e.add_nest(axes, packed(at), weight)
 
-    margins = [max(-slide.first, 0) for slide in slides]
-    *leading, width = (m + max(s.stop, size) for m, s, size in zip(margins, slides, sizes, strict=True))
+    margins, (*leading, width) = with_margins(slides, sizes)
     sums = e.scratch((rows, outer, *leading, width * inner))
 
     def sum_at(row: Index, group: Index, place: Indices, along: Index) -> Load:

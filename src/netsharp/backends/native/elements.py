@@ -156,7 +156,10 @@ class Elements:
         place = sums((Index.of(part), *at))
         self.add_nest(axes, place, term(row, tuple(at), along), over, scatters=self.capacity > 1)
         self.nests[-1].part = part if parts > 1 else None
+        return self.added_up(sums, parts, shape)
 
+    def added_up(self, sums: Stored, parts: int, shape: Shape) -> Stored:
+        """The total of partial sums, which are [parts, *shape]."""
         total, (axes, element) = self.scratch(shape), self.loops(shape)
         over, (each,) = self.loops((parts,), "k")
         self.add_nest(axes, total(element), sums((each, *element)), over)

@@ -13,7 +13,7 @@ from netsharp.backends.native.memory import MemoryPlan
 from netsharp.backends.native.nests import Expr, Folded, Load, Nest, Number, Store
 from netsharp.backends.native.prefetching import Prefetches
 from netsharp.backends.native.skipping import Scans
-from netsharp.backends.native.stages import Skip, Split, Stage, is_weight_bound, vector_operands
+from netsharp.backends.native.stages import Skip, Split, Stage, is_weight_bound, sharing_vectors
 from netsharp.backends.native.sums import Spill, Sums
 from netsharp.backends.native.target import Target
 from netsharp.backends.native.vectorising import ignores_zero_sums, is_turned
@@ -81,7 +81,7 @@ class _Kernel:
         others = [
             axis for axis in nest.axes[:-1] if axis != stage.row_axis and (rows_inside or not axis.is_batch)
         ]
-        reusing = [axis for axis in others if all(axis not in load.axes for load in vector_operands(nest))]
+        reusing = sharing_vectors(nest, others)
         return [*(reusing if costs.is_product(stage) else []), stage.row_axis]
 
     def _rows(self, columns: list[Point], axis: Axis | None) -> None:

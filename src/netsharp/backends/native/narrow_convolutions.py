@@ -5,7 +5,7 @@ from math import prod
 from netsharp.backends.native.elements import Elements, Reader, product
 from netsharp.backends.native.index import flattened, unflattened
 from netsharp.backends.native.nests import Indices, Load
-from netsharp.backends.native.views import places
+from netsharp.backends.native.views import places, with_margins
 from netsharp.graph import BATCH, Node
 from netsharp.graph.windows import Slides, counts, kernels
 
@@ -16,8 +16,7 @@ def image_gradient(e: Elements, node: Node, slides: Slides) -> Reader:
     """Each window adds its maps' filters, weighted, to the cells that it covers."""
     maps, filters = e.with_rows_last(node.operands[0]), node.operands[1]
     _, groups, channels, *sizes = node.shape
-    margins = [max(-slide.first, 0) for slide in slides]
-    padded = [margin + max(s.stop, size) for margin, s, size in zip(margins, slides, sizes, strict=True)]
+    margins, padded = with_margins(slides, sizes)
     sums = e.scratch((groups, channels, *padded, BATCH))
 
     def sum_at(at: Indices) -> Load:
@@ -51,8 +50,5 @@ def filter_gradient(e: Elements, node: Node, slides: Slides) -> Reader:
     pixel = e.value(images, (row, group, channel, *places(slides, window, cell)))
     e.add_nest(axes, sums(at), product(pixel, e.value(maps, (row, group, map_, *window))), over)
 
-    total = sums
-    if by_lines:
-        total, (axes, at), (over, each) = e.scratch(shape), e.loops(shape), e.loops(lines, "k")
-        e.add_nest(axes, total(at), sums((*each, *at)), over)
+    total = e.added_up(sums, windows[0], shape) if by_lines else sums
     return lambda at: total((*at[:2], flattened(at[2:], patch)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from math import prod
 from typing import NamedTuple
@@ -157,6 +158,11 @@ class Stage:
 def vector_operands(nest: Nest) -> list[Load]:
     """The loads of its reduction that differ along its last axis."""
     return [load for load in loads(nest.term()) if nest.axes[-1] in load.axes]
+
+
+def sharing_vectors(nest: Nest, axes: Iterable[Axis]) -> list[Axis]:
+    """Those of the axes along which the reduction reads the same vectors."""
+    return [axis for axis in axes if all(axis not in load.axes for load in vector_operands(nest))]
 
 
 def is_weight_bound(nest: Nest) -> bool:

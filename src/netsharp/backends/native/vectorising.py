@@ -2,7 +2,7 @@
 
 from netsharp.backends.native.index import Axis, Index
 from netsharp.backends.native.nests import Apply, Expr, Folded, Load, Nest, Number, Store, loads
-from netsharp.backends.native.stages import Skip, Stage, is_weight_bound, vector_operands
+from netsharp.backends.native.stages import Skip, Stage, is_weight_bound, sharing_vectors
 
 FEWEST_TILE_ROWS = 6
 
@@ -40,7 +40,7 @@ def _row_axis(nest: Nest) -> Axis | None:
     """Best is an axis whose rows all use the same vectors."""
     # A tile may hold rows past the batch's end, which must not be added to a sum that counts.
     axes = [axis for axis in nest.axes[:-1] if not nest.scatters or axis in nest.writes()[0].axes]
-    sharing = [axis for axis in axes if all(axis not in load.axes for load in vector_operands(nest))]
+    sharing = sharing_vectors(nest, axes)
     if len(sharing) > 1 and sharing[-1].extent < FEWEST_TILE_ROWS and is_weight_bound(nest):
         return max(reversed(sharing), key=lambda axis: axis.extent)
     return (sharing or axes)[-1] if axes else None
@@ -54,8 +54,8 @@ def _folded_rows(nest: Nest) -> Axis | None:
         return None
     if not all(isinstance(factor, Load) for factor in term.operands):
         return None
-    apart = [a for a in nest.axes[:-1] if all(a not in load.axes for load in vector_operands(nest))]
-    return apart[-1] if apart else None
+    sharing = sharing_vectors(nest, nest.axes[:-1])
+    return sharing[-1] if sharing else None
 
 
 def _skips(accesses: list[Load], axis: Axis, vector_axis: Axis) -> list[Skip]:

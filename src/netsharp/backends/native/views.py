@@ -52,6 +52,12 @@ def places(slides: Sequence[Slide], windows: Sequence[Index], cells: Sequence[In
     )
 
 
+def with_margins(slides: Sequence[Slide], sizes: Sequence[int]) -> tuple[list[int], list[int]]:
+    """The padding before each axis, and the sizes that hold both the axes and all that windows reach."""
+    margins = [max(-slide.first, 0) for slide in slides]
+    return margins, [m + max(s.stop, size) for m, s, size in zip(margins, slides, sizes, strict=True)]
+
+
 def covering(slide: Slide, place: Index, name: str) -> tuple[Axis, Index, Index, Index]:
     """The windows that may lie on a place: an axis to try them, the window, its cell, and what must be 0."""
     if slide.dilation == 1:
