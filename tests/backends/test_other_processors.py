@@ -16,7 +16,7 @@ from netsharp.backends.native.calls import Call
 from netsharp.backends.native.request import Request
 from netsharp.backends.native.target import Target
 from netsharp.backends.reference import ReferenceRunner
-from netsharp.training.step import training_step
+from netsharp.training.epochs.step import training_step
 
 AVX2 = Target("x86_64-unknown-linux-gnu", "haswell", "+avx,+avx2,+fma")
 AVX512 = Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx2,+fma,+avx512f")

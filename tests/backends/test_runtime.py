@@ -17,7 +17,7 @@ from netsharp.backends.native import NativeRunner, cache, compiler, executable, 
 from netsharp.backends.native.request import Request
 from netsharp.backends.native.target import host
 from netsharp.errors import ShapeError
-from netsharp.training.step import STEP, training_step
+from netsharp.training.epochs.step import STEP, training_step
 
 DATA = labelled_rows(np.random.default_rng(0), 3000, 200, 5)
 START = {}

@@ -19,7 +19,7 @@ from netsharp.model.answers import class_answers, fed
 from netsharp.model.model import Model
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor, features_input
 from netsharp.model.schema import Schema
-from netsharp.training.initialisation import initial_state
+from netsharp.training.designing.initialisation import initial_state
 
 ODD_NAMES = (
     'say "hi" */ #error /*',

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import netsharp as ns
-from netsharp.training.checkpoint_file import read_checkpoint
+from netsharp.training.resuming.checkpoint_file import read_checkpoint
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and POSIX's limits")
 SETUP = """

@@ -23,8 +23,9 @@ from netsharp.backends.pytorch import runner as torch_runner
 from netsharp.cntk.networks import maker_for
 from netsharp.data.photos import as_photos
 from netsharp.model.inputs import as_dataset
-from netsharp.training import Settings, checkpoints, signals, train
-from netsharp.training.checkpoint_file import read_checkpoint
+from netsharp.training import Settings, train
+from netsharp.training.resuming import checkpoints, signals
+from netsharp.training.resuming.checkpoint_file import read_checkpoint
 
 X, Y = (part[:300] for part in load_digits(return_X_y=True))
 SMALL = "input X auto; hidden H [16] tanh from X all; output Y auto from H all;"

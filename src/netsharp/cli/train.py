@@ -31,7 +31,7 @@ from netsharp.model.labels import (
 )
 from netsharp.training import DivergenceError, Outcome, Outline, Settings, TrainingResult
 from netsharp.training.classic import ClassicResult, Learner
-from netsharp.training.designers import PLAIN, Net, is_built_in
+from netsharp.training.designing.designers import PLAIN, Net, is_built_in
 
 
 def settings_from(options: Mapping[str, Any]) -> Settings:

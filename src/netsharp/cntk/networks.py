@@ -25,7 +25,7 @@ from netsharp.graph.leaves import State
 from netsharp.graph.network import Layer, Network, ParameterRole, RandomStart
 from netsharp.graph.products import MatMul
 from netsharp.graph.random import ROW_NUMBERS
-from netsharp.training.layered import GivenWeights, NetworkMaker
+from netsharp.training.designing.layered import GivenWeights, NetworkMaker
 
 _ACTIVATIONS = {"Softmax": "softmax", "StableSigmoid": "sigmoid", "ReLU": "rlinear", "Tanh": "tanh"}
 """By their names in Net#, which is how the trainer knows them."""

@@ -20,7 +20,7 @@ from netsharp.model import Evaluation, Label, Model
 from netsharp.model.inputs import as_dataset, column_names
 from netsharp.model.labels import UNKNOWN, class_numbers, distinct_labels, find_classes, labels_of
 from netsharp.training import Outline, Plan
-from netsharp.training.split import TOO_FEW_ROWS
+from netsharp.training.problem.split import TOO_FEW_ROWS
 from netsharp.wording import show_some
 
 

@@ -22,7 +22,7 @@ from netsharp.model.model import require_finite_answers
 from netsharp.model.predictor import SCORES, Predictor
 from netsharp.training import Settings
 from netsharp.training.classic import ClassicResult, Learner, train_classic
-from netsharp.training.preparation import schema_for
+from netsharp.training.problem.preparation import schema_for
 from netsharp.training.rules import alternatives
 
 _LEAST_STEPS = 1 << 18

@@ -26,8 +26,8 @@ from netsharp.model import Label, Model, Task
 from netsharp.model.inputs import as_dataset
 from netsharp.parsing import ParsedNetwork
 from netsharp.training import Epoch, Settings, train
-from netsharp.training.designers import Net
-from netsharp.training.preparation import schema_for
+from netsharp.training.designing.designers import Net
+from netsharp.training.problem.preparation import schema_for
 from netsharp.training.trainer import begin
 from netsharp.views.diagram import diagram_file
 from netsharp.views.notebook import live_progress

@@ -15,7 +15,7 @@ from netsharp.graph import Array
 from netsharp.model import ClassificationEvaluation, Evaluation, Model
 from netsharp.training.classic import ClassicResult, KernelSvm, Learner, Neighbours, train_classic
 from netsharp.training.classic.trainer import classic_job
-from netsharp.training.expansion import Expansion
+from netsharp.training.designing.expansion import Expansion
 from netsharp.training.planning import outline_for
 from netsharp.training.result import Outcome
 from netsharp.training.settings import Settings

@@ -11,14 +11,14 @@ from netsharp.frontends.netsharp import Script
 from netsharp.model import Label
 from netsharp.model.inputs import as_dataset
 from netsharp.model.script_file import stated_schema
-from netsharp.training.design import Design, Facts, Problem
-from netsharp.training.designers import Net, designer_for, with_script_read
+from netsharp.training.designing.design import Design, Facts, Problem
+from netsharp.training.designing.designers import Net, designer_for, with_script_read
 from netsharp.training.photo_data import decode_photos
 from netsharp.training.planning import plan_for
-from netsharp.training.preparation import pose_problem
+from netsharp.training.problem.preparation import pose_problem
+from netsharp.training.problem.targets import choose_task, in_order_of
 from netsharp.training.reports import Observer, Plan
 from netsharp.training.settings import Settings
-from netsharp.training.targets import choose_task, in_order_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,13 +6,13 @@ import numpy as np
 
 from netsharp.backends.devices import CPU
 from netsharp.model import Label
-from netsharp.training.checkpoint_file import Run
-from netsharp.training.design import Design, Facts, Problem
-from netsharp.training.leaks import leak_notes
+from netsharp.training.designing.design import Design, Facts, Problem
+from netsharp.training.problem.leaks import leak_notes
+from netsharp.training.problem.split import TOO_FEW_ROWS, describe_split
+from netsharp.training.problem.targets import Targets
 from netsharp.training.reports import Outline, Plan
+from netsharp.training.resuming.checkpoint_file import Run
 from netsharp.training.settings import Settings
-from netsharp.training.split import TOO_FEW_ROWS, describe_split
-from netsharp.training.targets import Targets
 from netsharp.wording import counted, show_some
 
 

@@ -6,8 +6,8 @@ from functools import cached_property
 
 from netsharp.graph import Array
 from netsharp.model import Evaluation, Model
-from netsharp.training.continuing import Continuation
-from netsharp.training.design import Problem
+from netsharp.training.designing.design import Problem
+from netsharp.training.epochs.continuing import Continuation
 from netsharp.training.reports import Epoch, Outline, Plan
 from netsharp.training.verdict import Verdict, judge
 

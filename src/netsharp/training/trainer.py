@@ -12,21 +12,21 @@ from netsharp.graph import Array, Node
 from netsharp.model import Label, Model
 from netsharp.model.predictor import Predictor
 from netsharp.model.running import FEATURES, runner_for
-from netsharp.training.checkpoint_file import Run
-from netsharp.training.checkpoints import Checkpoints
-from netsharp.training.continuing import Continuation
-from netsharp.training.design import Design, Problem
-from netsharp.training.designers import Net
-from netsharp.training.initialisation import initial_state
+from netsharp.training.designing.design import Design, Problem
+from netsharp.training.designing.designers import Net
+from netsharp.training.designing.initialisation import initial_state
+from netsharp.training.epochs.continuing import Continuation
+from netsharp.training.epochs.loop import DivergenceError, Loop
+from netsharp.training.epochs.sharing import Share, agreed_start, parallel_runner
+from netsharp.training.epochs.stepping import Stepping, inputs_for
+from netsharp.training.epochs.validation import Scorer
 from netsharp.training.job import Job
-from netsharp.training.loop import DivergenceError, Loop
 from netsharp.training.planning import with_circumstances
 from netsharp.training.reports import Observer, Plan
 from netsharp.training.result import TrainingResult
+from netsharp.training.resuming.checkpoint_file import Run
+from netsharp.training.resuming.checkpoints import Checkpoints
 from netsharp.training.settings import Settings, stream
-from netsharp.training.sharing import Share, agreed_start, parallel_runner
-from netsharp.training.stepping import Stepping, inputs_for
-from netsharp.training.validation import Scorer
 
 
 def train(

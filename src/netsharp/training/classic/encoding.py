@@ -11,9 +11,9 @@ from netsharp.model.predictor import Predictor, features_input
 from netsharp.model.scaling import Scaling
 from netsharp.solvers.matrix import MOST_DENSITY
 from netsharp.training.classic.learner import Learner
-from netsharp.training.design import Problem
-from netsharp.training.expansion import Expansion
-from netsharp.training.scaling import learn_fills, learn_scaling
+from netsharp.training.designing.design import Problem
+from netsharp.training.designing.expansion import Expansion
+from netsharp.training.designing.scaling import learn_fills, learn_scaling
 from netsharp.wording import show_some
 
 _ENCODED = "encoded"

@@ -12,7 +12,7 @@ from netsharp.data.dataset import Features
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node
 from netsharp.model import Task
-from netsharp.training.expansion import MOST_CATEGORIES
+from netsharp.training.designing.expansion import MOST_CATEGORIES
 from netsharp.training.rules import POSITIVE, Rule, check_rules
 
 MOST_SPREAD_VALUES = 1 << 29

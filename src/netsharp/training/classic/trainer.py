@@ -15,15 +15,15 @@ from netsharp.model import Label, Model
 from netsharp.model.predictor import SCORES, TRAINING_ROWS, Predictor
 from netsharp.training.classic.encoding import Encoding
 from netsharp.training.classic.learner import Examples, Fitted, Learner
-from netsharp.training.design import Problem
-from netsharp.training.designers import PLAIN
+from netsharp.training.designing.design import Problem
+from netsharp.training.designing.designers import PLAIN
+from netsharp.training.epochs.validation import Scorer
 from netsharp.training.job import Job
 from netsharp.training.planning import outline_for
+from netsharp.training.problem.targets import checked_sample_weight, class_weights, require_some_weight
 from netsharp.training.reports import Observer
 from netsharp.training.result import Outcome
 from netsharp.training.settings import Settings
-from netsharp.training.targets import checked_sample_weight, class_weights, require_some_weight
-from netsharp.training.validation import Scorer
 
 _LEAST_SPREAD = 1e-15
 _MOST_SCORED_ROWS = 5000

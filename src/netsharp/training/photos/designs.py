@@ -8,8 +8,8 @@ from netsharp import graph as g
 from netsharp.frontends.vision import cnn_trunk, resnet18_trunk
 from netsharp.graph import Array
 from netsharp.graph.network import Network
-from netsharp.training.design import Design, Problem
-from netsharp.training.objectives import TARGETS, Objective, objective_for
+from netsharp.training.designing.design import Design, Problem
+from netsharp.training.designing.objectives import TARGETS, Objective, objective_for
 from netsharp.training.photos.augmentation import Symmetry
 from netsharp.training.photos.head import with_head
 from netsharp.training.photos.recipes import REGIMENS, check_settings, optimizer_for, recipe_for, updates_for

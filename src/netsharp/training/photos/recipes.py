@@ -6,10 +6,10 @@ from itertools import count
 
 from netsharp.errors import NetsharpError
 from netsharp.graph.network import Network
+from netsharp.training.designing.recipe import Recipe, count_steps, rate_reduction
+from netsharp.training.designing.updates import Updates, choose_updates
 from netsharp.training.photos.muon import Muon
-from netsharp.training.recipe import Recipe, count_steps, rate_reduction
 from netsharp.training.settings import Settings
-from netsharp.training.updates import Updates, choose_updates
 
 MUON = "muon"
 _MUON_RATE_FACTOR = 12

@@ -3,7 +3,7 @@
 import numpy as np
 
 from netsharp.model.predictor import PROBABILITIES, Predictor
-from netsharp.training.design import Problem
+from netsharp.training.designing.design import Problem
 
 SHARPNESS = "calibration/sharpness"
 """The power that the probabilities are raised to, before they are made to sum to 1 again."""

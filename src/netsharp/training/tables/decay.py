@@ -12,8 +12,8 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.graph import Node, Optimiser
 from netsharp.graph.modes import tracking
-from netsharp.training.objectives import Objective
-from netsharp.training.updates import Updates
+from netsharp.training.designing.objectives import Objective
+from netsharp.training.designing.updates import Updates
 
 UNEXPLAINED = "training/unexplained share"
 _GUESSING_LOSS, _FORGETTING = "training/guessing loss", "training/forgetting"

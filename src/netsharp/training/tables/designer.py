@@ -6,8 +6,9 @@ import numpy as np
 
 from netsharp.data.dataset import is_sparse
 from netsharp.data.kinds import NUMBER
-from netsharp.training.design import Design, Problem
-from netsharp.training.recipe import Recipe, count_steps, rate_reduction
+from netsharp.training.designing.design import Design, Problem
+from netsharp.training.designing.recipe import Recipe, count_steps, rate_reduction
+from netsharp.training.designing.updates import choose_updates
 from netsharp.training.settings import Settings
 from netsharp.training.tables.calibration import calibrate
 from netsharp.training.tables.decay import following_noise, watching_noise
@@ -15,7 +16,6 @@ from netsharp.training.tables.encoding import learn_encoding
 from netsharp.training.tables.ensemble import FIRST_WEIGHTS, build_ensemble
 from netsharp.training.tables.pooling import pooled_objective, prior_of
 from netsharp.training.tables.sizing import DEPTH, Size, choose_size
-from netsharp.training.updates import choose_updates
 
 _RATE = 0.008
 _ROWS_FOR_FULL_DECAY = 1000

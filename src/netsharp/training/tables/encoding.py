@@ -6,7 +6,7 @@ import numpy as np
 
 from netsharp import graph as g
 from netsharp.graph import Array, Node
-from netsharp.training.design import Problem
+from netsharp.training.designing.design import Problem
 from netsharp.training.tables.categories import effects, flags
 from netsharp.training.tables.inputs import Table
 from netsharp.training.tables.numbers import cycles, ramps, scaled_numbers

@@ -11,7 +11,7 @@ from netsharp.data.kinds import NUMBER, Kind
 from netsharp.graph import Array, Node
 from netsharp.model.predictor import features_input
 from netsharp.model.scaling import take_columns
-from netsharp.training.design import Problem
+from netsharp.training.designing.design import Problem
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.graph import BATCH, Array, Node
 from netsharp.model.predictor import PREDICTION, PROBABILITIES
-from netsharp.training.design import Problem
-from netsharp.training.objectives import TARGETS, Objective, standardised_regression
+from netsharp.training.designing.design import Problem
+from netsharp.training.designing.objectives import TARGETS, Objective, standardised_regression
 from netsharp.training.tables.calibration import SHARPNESS
 
 _LEAST_PROBABILITY = 1e-30

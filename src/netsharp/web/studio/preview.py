@@ -25,7 +25,7 @@ from netsharp.graph import Array
 from netsharp.model import Label
 from netsharp.model.labels import labels_of
 from netsharp.training import Settings
-from netsharp.training.design import Problem
+from netsharp.training.designing.design import Problem
 from netsharp.training.job import Job
 from netsharp.training.photo_data import format_for
 from netsharp.training.planning import outline_for

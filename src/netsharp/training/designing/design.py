@@ -11,12 +11,12 @@ from netsharp.graph import Array, Node
 from netsharp.graph.network import Network
 from netsharp.model import Schema
 from netsharp.model.predictor import Predictor
-from netsharp.training.objectives import Objective
-from netsharp.training.recipe import Recipe
+from netsharp.training.designing.objectives import Objective
+from netsharp.training.designing.recipe import Recipe
+from netsharp.training.designing.updates import Updates
+from netsharp.training.problem.statistics import Ranges
+from netsharp.training.problem.targets import Targets
 from netsharp.training.settings import Settings
-from netsharp.training.statistics import Ranges
-from netsharp.training.targets import Targets
-from netsharp.training.updates import Updates
 
 Facts: TypeAlias = Mapping[str, str | list[str]]
 

@@ -12,10 +12,10 @@ from netsharp.data.dataset import Features
 from netsharp.graph import Array, Node, Program
 from netsharp.graph.random import ROW_NUMBERS, SEED
 from netsharp.model.predictor import FEATURES
-from netsharp.training import step
-from netsharp.training.design import Design
-from netsharp.training.objectives import TARGETS
-from netsharp.training.updates import Updates
+from netsharp.training.designing.design import Design
+from netsharp.training.designing.objectives import TARGETS
+from netsharp.training.designing.updates import Updates
+from netsharp.training.epochs import step
 
 _ROW_WEIGHTS = "training/row weights"
 

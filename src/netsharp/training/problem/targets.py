@@ -22,8 +22,8 @@ from netsharp.model.labels import (
     labels_of,
     regression_targets,
 )
-from netsharp.training.expansion import Expansion
-from netsharp.training.scripts import declared_outputs
+from netsharp.training.designing.expansion import Expansion
+from netsharp.training.designing.scripts import declared_outputs
 from netsharp.training.settings import Settings
 from netsharp.wording import show_some
 

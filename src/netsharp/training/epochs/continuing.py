@@ -15,12 +15,12 @@ from netsharp.graph import Array, Node
 from netsharp.graph.random import SEED
 from netsharp.model import Model
 from netsharp.model.running import runner_for
-from netsharp.training import step
-from netsharp.training.loop import DivergenceError
-from netsharp.training.objectives import scaled_targets
+from netsharp.training.designing.objectives import scaled_targets
+from netsharp.training.epochs import step
+from netsharp.training.epochs.loop import DivergenceError
+from netsharp.training.epochs.stepping import Stepping, inputs_for
+from netsharp.training.problem.targets import Targets, given_weights, targets_for
 from netsharp.training.settings import Settings
-from netsharp.training.stepping import Stepping, inputs_for
-from netsharp.training.targets import Targets, given_weights, targets_for
 
 _WARMUP_STEPS = 20
 _STEPS_TO_SETTLE = 300

@@ -13,11 +13,11 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model import Label, Schema
 from netsharp.model.inputs import require_finite
-from netsharp.training.design import Problem
+from netsharp.training.designing.design import Problem
+from netsharp.training.problem.split import choose_rows, with_validation
+from netsharp.training.problem.statistics import Ranges, column_ranges
+from netsharp.training.problem.targets import encode_targets, row_weights
 from netsharp.training.settings import Settings, stream
-from netsharp.training.split import choose_rows, with_validation
-from netsharp.training.statistics import Ranges, column_ranges
-from netsharp.training.targets import encode_targets, row_weights
 
 
 def pose_problem(

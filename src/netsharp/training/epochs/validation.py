@@ -10,7 +10,7 @@ from netsharp.graph import Array
 from netsharp.model import Evaluation
 from netsharp.model.evaluation import evaluate_classes, evaluate_numbers
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor
-from netsharp.training.targets import Targets
+from netsharp.training.problem.targets import Targets
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,12 +18,12 @@ from netsharp.frontends.netsharp import without_weights
 from netsharp.graph import Array, Program, batch_input
 from netsharp.graph.network import Network
 from netsharp.graph.random import ROW_NUMBERS
-from netsharp.training.checkpoint_file import Run, read_checkpoint, write_checkpoint
-from netsharp.training.design import Problem
-from netsharp.training.designers import Net
-from netsharp.training.identity import difference, identity_of
-from netsharp.training.loop import Keeping
-from netsharp.training.signals import HeldSignals
+from netsharp.training.designing.design import Problem
+from netsharp.training.designing.designers import Net
+from netsharp.training.epochs.loop import Keeping
+from netsharp.training.resuming.checkpoint_file import Run, read_checkpoint, write_checkpoint
+from netsharp.training.resuming.identity import difference, identity_of
+from netsharp.training.resuming.signals import HeldSignals
 
 _SECONDS_APART = 30
 _WORK_FOR_EACH_WRITE = 20

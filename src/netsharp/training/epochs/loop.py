@@ -14,11 +14,11 @@ from netsharp.backends.runner import Runner
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model import Model
-from netsharp.training.checkpoint_file import Standing
-from netsharp.training.recipe import Recipe
+from netsharp.training.designing.recipe import Recipe
+from netsharp.training.epochs.shuffling import shuffled_epochs
+from netsharp.training.epochs.step import DIVERGED_AT, LOSS_SUM, PEAK_RATE, STEP, WEIGHT_SUM
 from netsharp.training.reports import Epoch, Observer
-from netsharp.training.shuffling import shuffled_epochs
-from netsharp.training.step import DIVERGED_AT, LOSS_SUM, PEAK_RATE, STEP, WEIGHT_SUM
+from netsharp.training.resuming.checkpoint_file import Standing
 
 _RUNAWAY_LOSS = 1e6
 """A loss that grows to this many times that of guessing never comes back."""

@@ -11,8 +11,8 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model import Schema
 from netsharp.model.inputs import as_dataset
+from netsharp.training.problem.targets import Targets, class_weights, targets_for
 from netsharp.training.settings import Settings
-from netsharp.training.targets import Targets, class_weights, targets_for
 from netsharp.wording import counted, quoted
 
 _FEWEST_VALIDATION_ROWS = 10

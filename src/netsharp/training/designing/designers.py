@@ -5,11 +5,11 @@ from typing import TypeAlias
 
 from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import Script
-from netsharp.training.design import Designer, Problem
-from netsharp.training.layered import NetworkMaker, design_from_maker, design_from_script
+from netsharp.training.designing.design import Designer, Problem
+from netsharp.training.designing.layered import NetworkMaker, design_from_maker, design_from_script
+from netsharp.training.designing.presets import PRESET_SCRIPT
+from netsharp.training.designing.scripts import DEFAULT_SCRIPT, ScriptSource, script_for
 from netsharp.training.photos import NAMES, design_for_photos
-from netsharp.training.presets import PRESET_SCRIPT
-from netsharp.training.scripts import DEFAULT_SCRIPT, ScriptSource, script_for
 from netsharp.training.settings import Settings
 from netsharp.training.tables import design_for_table, suits_table
 

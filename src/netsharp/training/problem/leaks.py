@@ -4,7 +4,7 @@ import numpy as np
 
 from netsharp.data.dataset import dense_rows
 from netsharp.graph import Array
-from netsharp.training.design import Problem
+from netsharp.training.designing.design import Problem
 from netsharp.wording import quoted
 
 _SAMPLE_ROWS = 5000

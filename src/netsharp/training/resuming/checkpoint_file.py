@@ -16,10 +16,10 @@ from netsharp.graph import Array, Node, Program
 from netsharp.graph.node import require
 from netsharp.model.graph_file import checking, read_graph_file, write_graph_file
 from netsharp.model.schema import Schema, json_field, schema_to_json
-from netsharp.training.recipe import RateReduction, Recipe
+from netsharp.training.designing.recipe import RateReduction, Recipe
+from netsharp.training.epochs.step import STEP
 from netsharp.training.reports import Epoch
 from netsharp.training.rules import is_real, is_whole
-from netsharp.training.step import STEP
 
 _CHECKPOINT = "checkpoint"
 _OLD, _NEW, _BEST = "training/old/", "training/new/", "training/best/"

@@ -18,7 +18,7 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Program
 from netsharp.graph.halves import cut_at_sums
 from netsharp.model.running import runner_for
-from netsharp.training.identity import difference
+from netsharp.training.resuming.identity import difference
 from netsharp.training.settings import Settings
 
 _GOLDEN = np.uint32(0x9E3779B9)

@@ -13,7 +13,7 @@ from netsharp.graph.network import Network
 from netsharp.model.answers import class_answers, number_answer
 from netsharp.model.predictor import PREDICTION
 from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD
-from netsharp.training.targets import Targets
+from netsharp.training.problem.targets import Targets
 
 TARGETS = "training/targets"
 

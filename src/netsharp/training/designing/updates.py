@@ -8,7 +8,7 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import SGD, AdamW, Node, Optimiser
 from netsharp.graph.network import ParameterRole
 from netsharp.graph.optimisers import Adadelta, MaxNorm
-from netsharp.training.recipe import Recipe
+from netsharp.training.designing.recipe import Recipe
 from netsharp.training.settings import Settings
 
 _ADADELTA_DECAY, _ADADELTA_CONDITIONING = 0.95, 1e-6

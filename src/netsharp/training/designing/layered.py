@@ -11,13 +11,13 @@ from netsharp.frontends.netsharp import Script
 from netsharp.graph import Shape
 from netsharp.graph.network import Network
 from netsharp.model.predictor import features_input
-from netsharp.training.design import Design, Problem
-from netsharp.training.expansion import Expansion
-from netsharp.training.objectives import objective_for
-from netsharp.training.presets import with_preset
-from netsharp.training.recipe import choose_recipe
-from netsharp.training.scaling import keeping_constants, learn_fills, learn_scaling
-from netsharp.training.updates import choose_updates
+from netsharp.training.designing.design import Design, Problem
+from netsharp.training.designing.expansion import Expansion
+from netsharp.training.designing.objectives import objective_for
+from netsharp.training.designing.presets import with_preset
+from netsharp.training.designing.recipe import choose_recipe
+from netsharp.training.designing.scaling import keeping_constants, learn_fills, learn_scaling
+from netsharp.training.designing.updates import choose_updates
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ import numpy as np
 from netsharp.data.dataset import is_sparse
 from netsharp.graph import graph_to_json
 from netsharp.graph.network import Network
-from netsharp.training.design import Problem
-from netsharp.training.designers import PLAIN, Net, is_built_in
+from netsharp.training.designing.design import Problem
+from netsharp.training.designing.designers import PLAIN, Net, is_built_in
 from netsharp.training.settings import CIRCUMSTANCES, Settings
 
 _DATA, _NETWORK = "data", "network"

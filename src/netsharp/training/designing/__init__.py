@@ -1,0 +1,1 @@
+"""What learns it: the network, its inputs, its loss, its recipe and its updates."""

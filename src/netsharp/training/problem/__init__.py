@@ -1,0 +1,1 @@
+"""What is to be learnt: the targets, the split, and facts about the columns."""

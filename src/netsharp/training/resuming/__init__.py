@@ -1,0 +1,1 @@
+"""Stopping a run safely, and taking it up again."""
