@@ -230,7 +230,7 @@ def test_a_number_in_another_unit_is_refused(read_cells, name, form, odd):
 
 def test_one_unit_may_have_several_spellings_and_a_few_offers_are_categories(read_cells):
     assert read_cells(["$5", "USD 6", "7", "8 US$"]).features[:, 0].tolist() == [5, 6, 7, 8]
-    assert read_cells(["50%", "0.25", "1"]).features[:, 0].tolist() == [0.5, 0.25, 1]
+    assert read_cells(["75%", "0.25", "1"]).features[:, 0].tolist() == [0.75, 0.25, 1]
     assert read_cells(["$5", "10%", "$10"] * 5).columns[0].categories == ("$5", "10%", "$10")
 
 

@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from netsharp.data import Columns
-from netsharp.data.columns import Header, Selection
+from netsharp.data.columns import Selection
 from netsharp.data.frames import frame_table
 from netsharp.data.gathering import gather
+from netsharp.data.header import Header
 from netsharp.data.kinds import NUMBER, Column
 from netsharp.data.plain_rows import PlainRows
 

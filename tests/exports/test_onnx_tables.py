@@ -183,3 +183,16 @@ def test_what_cannot_be_exported_is_explained(tmp_path, monkeypatch):
     monkeypatch.setattr("netsharp.model.exports.find_spec", lambda name: None)
     with pytest.raises(ns.NetsharpError, match="`onnx` extra"):
         largest((0, 1)).export(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("estimator", [ns.NeuralNetClassifier(epochs=1), ns.KNeighborsRegressor(3), ns.SVC()])
+@pytest.mark.filterwarnings("ignore:.*contains rows of the training data")
+def test_infinity_is_refused_and_a_gap_is_not(estimator, tmp_path):
+    X = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
+    session, _ = exported(estimator.fit(X, X[:, 0] > 0).model_, tmp_path)
+    X[5, 1] = np.nan
+    assert np.isfinite(session.run(None, {"input": X})[-1]).all()
+    for X[5, 1] in (np.inf, -np.inf):
+        for output in session.get_outputs():
+            with pytest.raises(Exception, match="refuse a number that is infinite"):
+                session.run([output.name], {"input": X})

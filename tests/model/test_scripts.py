@@ -60,7 +60,7 @@ def classifier(net=DENSE, **options):
 def test_an_exported_classifier_predicts_the_same(exported, net, labels, normalizer):
     fitted = classifier(net, normalizer=normalizer).fit(X - 2, labels)
     model = ns.load(exported(fitted))
-    assert model.schema == replace(fitted.model_.schema, columns=None) and not model.notes
+    assert model.schema == replace(fitted.model_.schema, has_fills=False) and not model.notes
     np.testing.assert_allclose(model.predict_proba(X - 2), fitted.predict_proba(X - 2), atol=1e-4)
 
 
@@ -76,7 +76,7 @@ def test_no_name_can_leave_its_comment(exported):
     frame = pd.DataFrame(X[:, 18:24], columns=names)
     fitted = classifier().fit(frame, pd.Series(np.array(names)[Y % 6], name="\n// netsharp task: 1"))
     model = ns.load(exported(fitted))
-    assert model.schema == replace(fitted.model_.schema, columns=None)
+    assert model.schema == replace(fitted.model_.schema, has_fills=False)
     assert (model.predict(frame[names[::-1]]) == fitted.predict(frame)).all()
 
 

@@ -32,7 +32,7 @@ def assert_refused(reply, status, field, words):
     ("name", "value", "words"),
     [
         ("age", "41", 'a number within float32\'s range, or null for a gap, found the text "41"'),
-        ("age", "41%", "write 12% as 0.12"),
+        ("age", "41%", "12% may be 12 or 0.12"),
         ("age", True, "found true"),
         ("age", 1e39, "found 1e+39"),
         ("plan", ["plus"], "found a list of 1 value"),

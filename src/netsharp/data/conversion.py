@@ -99,7 +99,7 @@ class Converter:
     def _reader(self, position: int, column: Column) -> Reader:
         header = self._table.header
         if column.kind == "number":
-            return NumberReader(column, header, position, self._table.mark)
+            return NumberReader(column, header, position, self._table.mark, not self._learns)
         if column.kind == "date":
             column = replace(column, date_order=self._date_order or column.date_order)
             return DateReader(column, header, position)
@@ -109,7 +109,7 @@ class Converter:
         """None as long as the column has only gaps."""
         position = self._positions[index]
         if not self._learns or position in self.columns or self._numbers_seen[index]:
-            reader = self._reader(position, NUMBER)
+            reader = self._reader(position, self.columns.get(position, NUMBER))
             assert isinstance(reader, NumberReader)
             reader.values = self._numbers_seen[index]
         elif cells.dtype in (pl.Categorical, pl.Enum):

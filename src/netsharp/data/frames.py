@@ -11,7 +11,7 @@ from uuid import UUID
 import numpy as np
 import polars as pl
 
-from netsharp.data.columns import Header
+from netsharp.data.header import Header
 from netsharp.data.table import Block, Needs, Table, as_text, rows_in_a_block, typed_block
 from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array

@@ -1,7 +1,8 @@
 """What a feature's number stands for. Every column of a table is one float32, with NaN for a gap."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from math import inf
 from typing import Literal, TypeAlias
 
 from netsharp.choices import DateOrder
@@ -10,6 +11,9 @@ Kind: TypeAlias = Literal["number", "category", "boolean", "date"]
 
 UNSEEN = -1
 """The code of a category that is not among a column's."""
+PERCENT = "%"
+_MOST_MEASURED = 256
+"""Wider tables are pixels or signals, which nobody writes as percentages."""
 
 
 @dataclass(frozen=True)
@@ -29,13 +33,22 @@ class Column:
     """Whether text that isn't a number or a date counts as missing. Otherwise it is refused."""
     variants: tuple[str, ...] = field(default=(), compare=False)
     """The training data's other spellings, for slips such as `male.`, and for ONNX, which can't tidy text."""
-    currency: str | None = None
-    """That of the training data's numbers, if they showed one. Later numbers may show no other."""
+    unit: str | None = None
+    """The currency that the training data's numbers showed, or % if they were percentages."""
+    thousands: str | None = None
+    """The comma or the point, if the training data had one between thousands."""
+    largest: float | None = field(default=None, compare=False)
+    """About how far from zero the training data's numbers reached, which tells 12 from 12%."""
 
     @property
     def is_plain(self) -> bool:
         """Whether a number in the user's data is the feature as it stands."""
         return self.kind in ("number", "boolean") and not self.origin
+
+    @property
+    def limit(self) -> float:
+        """Of a column in percent: a bare number of this size is more likely a percentage than a share."""
+        return share_limit(self.largest) if self.unit == PERCENT else inf
 
 
 NUMBER = Column()
@@ -44,6 +57,28 @@ NUMBER = Column()
 def are_plain(columns: Sequence[Column]) -> bool:
     """An array's columns, which may be millions, are all one object. Those are counted in no time."""
     return columns.count(NUMBER) == len(columns) or all(column.is_plain for column in columns)
+
+
+def share_limit(largest: float | None) -> float:
+    """Twice the largest share in training, or up to ten times it while that stays within 100%."""
+    return min(10 * largest, max(2 * largest, 1.0)) if largest else 2.0
+
+
+def roughly(size: float | None) -> float | None:
+    """To two digits, so that a model file gives no row's value away."""
+    return float(f"{size:.2g}") if size else None
+
+
+def measured(columns: Sequence[Column], lows: Iterable[float], highs: Iterable[float]) -> tuple[Column, ...]:
+    """With the `largest` of each column of bare numbers."""
+    if len(columns) > _MOST_MEASURED:
+        return tuple(columns)
+    return tuple(
+        replace(column, largest=roughly(max(abs(column.origin + end) for end in ends)))
+        if column.kind == "number" and not column.unit
+        else column
+        for column, *ends in zip(columns, lows, highs, strict=True)
+    )
 
 
 @dataclass(frozen=True)

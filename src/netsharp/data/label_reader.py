@@ -7,9 +7,10 @@ from netsharp.data.categories import GAPS, merged, tidy
 from netsharp.data.columns import Columns
 from netsharp.data.kinds import NUMBER
 from netsharp.data.label_variants import as_classes, remarks
-from netsharp.data.numbers import Unit, are_numbers, in_plain_notation
+from netsharp.data.numbers import are_numbers, in_plain_notation
 from netsharp.data.table import Block, Table, as_text
 from netsharp.data.text_readers import Spellings
+from netsharp.data.units import Unit
 from netsharp.data.value_readers import FEW_VALUES, NumberReader, filled
 from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
@@ -114,9 +115,9 @@ class LabelReader:
         if self._stray and is_free and numbers > max(FEW_VALUES, 10 * (len(cells) - numbers)):
             raise self._stray
 
-    def _refuse_mixed_units(self, cells: pl.Series) -> None:
+    def _refuse_mixed_units(self, cells: pl.Series, plain: pl.Series) -> None:
         unit, header = Unit(), self._table.header
-        for cell in cells.filter(unit.misfits(cells))[:1]:
+        for cell in cells.gather(unit.misfits(plain.cast(pl.Float64).to_numpy(), cells)[:1]):
             raise NetsharpError(f"{header.origin}, {header.describe(self._position)}: {unit.complaint(cell)}")
 
     def _names(self) -> list[str | None]:
@@ -131,7 +132,7 @@ class LabelReader:
             if plain.count() == cells.count() and not (
                 (has_units or has_words) and self._wanted.label_names_classes
             ):
-                self._refuse_mixed_units(cells)
+                self._refuse_mixed_units(cells, plain)
                 return plain.to_list()
         self._refuse_stray_words()
         names = [tidy(text) if "\n" not in text else text.strip() for text in texts]

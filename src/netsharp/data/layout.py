@@ -7,8 +7,9 @@ from statistics import median_high
 from typing import NamedTuple
 
 from netsharp.data.categories import GAPS_AMONG_VALUES
-from netsharp.data.columns import DEFAULT_LABEL, Columns, Header, folded
+from netsharp.data.columns import DEFAULT_LABEL, Columns, folded
 from netsharp.data.dates import looks_like_a_date
+from netsharp.data.header import Header
 from netsharp.data.numbers import looks_numeric
 from netsharp.wording import counted
 

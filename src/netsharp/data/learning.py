@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from netsharp.data.columns import Header
 from netsharp.data.conversion import Converter
-from netsharp.data.kinds import NUMBER, Column
+from netsharp.data.header import Header
+from netsharp.data.kinds import NUMBER, PERCENT, Column
 from netsharp.data.recoding import apply_codes
 from netsharp.data.screening import numeric_ids, origins_for
 from netsharp.data.text_readers import TextReader
-from netsharp.data.value_readers import ValueReader
+from netsharp.data.value_readers import NumberReader, ValueReader
 from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
 from netsharp.wording import counted, listed
@@ -76,6 +76,8 @@ def learn_columns(converter: Converter, header: Header, positions: Sequence[int]
                 learned.notes.append(header.aside(position, outcome.remark or "", *advice))
             continue
         column = reader.column if reader else NUMBER
+        if isinstance(reader, NumberReader) and column.unit == PERCENT:
+            _refuse_early_misfits(reader, features[:, index], f"{header.origin}, {header.describe(position)}")
         if index in ids and column.kind == "number" and not column.words_are_gaps:
             learned.notes.append(header.aside_as_id(position))
         elif not converter.has_values(index):
@@ -93,6 +95,13 @@ def learn_columns(converter: Converter, header: Header, positions: Sequence[int]
         learned.notes.append(f"these columns are empty, so nothing is learned from them: {listed(empty)}")
     apply_codes(features, tables)
     return learned
+
+
+def _refuse_early_misfits(reader: NumberReader, features: Array, place: str) -> None:
+    """Blocks of bare numbers may have come before the first percentage."""
+    values = features.astype(np.float64) + reader.column.origin
+    for value in values[reader.unit.misfits(values, None)[:1]]:
+        raise NetsharpError(f"{place}: {reader.unit.complaint(f'{value:g}')}")
 
 
 def compacted(features: Array, rows: Array | None, columns: Sequence[int]) -> Array:

@@ -64,36 +64,10 @@ def _without_units(cells: pl.Series) -> tuple[pl.Series, pl.Series | None]:
     return cells, is_percent if is_percent.any() else None
 
 
-class Unit:
-    """A column has one currency, or is in percent: that of most of its first cells that show any."""
-
-    def __init__(self, sign: str | None = None) -> None:
-        self.sign, self._is_learned = sign, sign is None
-
-    @property
-    def currency(self) -> str | None:
-        return None if self.sign == "%" else self.sign
-
-    def misfits(self, cells: pl.Series) -> pl.Series:
-        """Which tidied numbers can't be compared with the others: €5 among dollars, or 12 among percents.
-
-        A bare number below 2 among percents is taken for a share, as a spreadsheet stores it.
-        """
-        signs = cells.str.extract(f"{_CURRENCY}|%", 0)
-        if signs.count():
-            signs = signs.replace(_SIGNS)
-            self.sign = self.sign or signs.drop_nulls().mode().sort()[0]
-        is_other = (signs != (self.sign or "")).fill_null(False)
-        if self.sign == "%":
-            is_other |= signs.is_null() & cells.str.contains(r"^[-+]?(?:[2-9]|[1-9]\d+)(?:[.,]\d*)?$")
-        return is_other.fill_null(False)
-
-    def complaint(self, cell: str) -> str:
-        others = "the others are" if self._is_learned else "in training"
-        return (
-            f"expected a number in {self.sign}, as {others}, found {quoted(cell)}; convert the column "
-            "to one unit, or give the unit a column of its own"
-        )
+def signs_of(cells: pl.Series) -> pl.Series:
+    """The currency or the % that each tidied number shows, in one spelling."""
+    signs = cells.str.extract(f"{_CURRENCY}|%", 0)
+    return signs.replace(_SIGNS) if signs.count() else signs
 
 
 def are_numbers(cells: pl.Series) -> pl.Series:
@@ -107,8 +81,16 @@ class DecimalMark:
     def __init__(self, given: str | None = None, doubts_points: bool = False) -> None:
         self.known = self._given = given
         # Only a semicolon suggests a country where 1.234 is a thousand and more.
-        self._doubts_points = doubts_points
+        self._has_semicolons = self._doubts_points = doubts_points
         self._doubt: NetsharpError | None = None
+        self._presumed: str | None = None
+
+    def presume(self, thousands: str) -> None:
+        """Training had this between thousands. That settles a doubt, unless the separator disagrees."""
+        mark = "," if thousands == "." else "."
+        if (mark == ",") == self._has_semicolons:
+            self._presumed = mark
+        self._doubts_points |= mark == ","
 
     @property
     def trusts_points(self) -> bool:
@@ -142,6 +124,8 @@ class DecimalMark:
     def must_reread(self) -> bool:
         """Whether earlier cells were misread. Raises if that is still open."""
         doubt, self._doubt = self._doubt, None
+        if doubt and not self.known:
+            self.known = self._presumed
         if doubt and not self.known:
             raise doubt
         return doubt is not None and self.known == ","

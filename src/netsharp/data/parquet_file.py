@@ -6,7 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
-from netsharp.data.columns import Columns, Header
+from netsharp.data.columns import Columns
+from netsharp.data.header import Header
 from netsharp.data.numbers import DecimalMark
 from netsharp.data.table import Block, Needs, Table, rows_in_a_block, typed_block
 from netsharp.errors import NetsharpError

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from netsharp.data.columns import Columns, select
+from netsharp.data.columns import Columns
 from netsharp.data.ctf.detection import SNIFFED_BYTES, is_ctf
 from netsharp.data.dataset import Dataset, is_sparse
 from netsharp.data.idx_file import IDX_MAGIC, read_idx
@@ -23,6 +23,7 @@ from netsharp.data.packing import (
     unpacked,
     zip_contents,
 )
+from netsharp.data.selecting import select
 
 if TYPE_CHECKING:  # the tables' modules import Polars, which arrays can do without
     from netsharp.data.table import Table

@@ -35,11 +35,11 @@ def recoded(dataset: Dataset, columns: Sequence[Column]) -> Dataset:
                 tables[position] = _code_table(old.categories, new)
         elif old.kind == "boolean" and new.kind == "category":
             tables[position] = _truth_table(new)
-        elif old.kind != new.kind and {old.kind, new.kind} != {"number", "boolean"}:
+        elif difference := _difference(old, new):
             name = quoted(dataset.feature_names[position]) if dataset.feature_names else position + 1
             raise NetsharpError(
-                f"{dataset.origin}: column {name} is of the kind {old.kind}, but the model's is of the kind "
-                f"{new.kind}; give it as the training data did"
+                f"{dataset.origin}: column {name} is {difference[0]}, but the model's is {difference[1]}; "
+                "give it as the training data did"
             )
         elif old.origin != new.origin:
             shifts[position] = old.origin - new.origin
@@ -50,6 +50,12 @@ def recoded(dataset: Dataset, columns: Sequence[Column]) -> Dataset:
         for position, shift in shifts.items():
             features[:, position] = features[:, position].astype(np.float64) + shift
     return replace(dataset, features=features, columns=tuple(columns))
+
+
+def _difference(old: Column, new: Column) -> tuple[str, str] | None:
+    if old.kind != new.kind and {old.kind, new.kind} != {"number", "boolean"}:
+        return f"of the kind {old.kind}", f"of the kind {new.kind}"
+    return (f"in {old.unit}", f"in {new.unit}") if old.unit and new.unit and old.unit != new.unit else None
 
 
 def _code_table(names: Sequence[str], column: Column) -> Array:

@@ -55,13 +55,27 @@ def _check(path: Path, origin: str, extents: Callable[[ZipFile], Iterator[tuple[
 
 
 def _excel_extents(archive: ZipFile, sheet: str) -> Iterator[_Extent]:
-    forms = {"workbook.xml": (_xlsx_links, _xlsx_extent), "workbook.bin": (_xlsb_links, _xlsb_extent)}
-    for book, (links_to, extent_of) in forms.items():
-        if f"xl/{book}" in archive.namelist():
-            ids = links_to(archive.read(f"xl/{book}"), sheet)
-            links = ElementTree.fromstring(archive.read(f"xl/_rels/{book}.rels"))
-            files = {_file_name(link.get("Target", "")) for link in links if link.get("Id") in ids}
-            yield from (extent_of(archive, name) for name in archive.namelist() if _file_name(name) in files)
+    for book, extent_of in {"workbook.xml": _xlsx_extent, "workbook.bin": _xlsb_extent}.items():
+        yield from (extent_of(archive, member) for member in sheet_members(archive, book, sheet))
+
+
+def sheet_members(archive: ZipFile, book: str, sheet: str) -> list[str]:
+    """The sheet's file, if the archive has this form of workbook."""
+    if f"xl/{book}" not in archive.namelist():
+        return []
+    ids = (_xlsx_links if book.endswith(".xml") else _xlsb_links)(archive.read(f"xl/{book}"), sheet)
+    links = ElementTree.fromstring(archive.read(f"xl/_rels/{book}.rels"))
+    files = {_file_name(link.get("Target", "")) for link in links if link.get("Id") in ids}
+    return [name for name in archive.namelist() if _file_name(name) in files]
+
+
+def whole_tags(archive: ZipFile, member: str) -> Iterator[bytes]:
+    """XML in pieces that split no tag."""
+    rest = b""
+    with archive.open(member) as file:
+        while piece := file.read(_BYTES_AT_ONCE):
+            tags, _, rest = (rest + piece).rpartition(b">")
+            yield tags + b">"
 
 
 def _file_name(member: str) -> str:
@@ -74,14 +88,12 @@ def _xlsx_links(book: bytes, sheet: str) -> set[str]:
 
 
 def _xlsx_extent(archive: ZipFile, member: str) -> _Extent:
-    filled, columns, rows, rest = 0, 0, 0, b""
-    with archive.open(member) as file:
-        while piece := file.read(_BYTES_AT_ONCE):
-            tags, _, rest = (rest + piece).rpartition(b">")
-            if cells := _FILLED_CELL.findall(tags + b">"):
-                letters, digits = map(set, zip(*cells, strict=True))
-                columns = max(columns, *(_column_number(each.decode().upper()) for each in letters))
-                filled, rows = filled + len(cells), max(rows, *map(int, digits))
+    filled = columns = rows = 0
+    for tags in whole_tags(archive, member):
+        if cells := _FILLED_CELL.findall(tags):
+            letters, digits = map(set, zip(*cells, strict=True))
+            columns = max(columns, *(column_number(each.decode().upper()) for each in letters))
+            filled, rows = filled + len(cells), max(rows, *map(int, digits))
     return _Extent(filled, columns, rows)
 
 
@@ -144,7 +156,7 @@ def _ods_extents(archive: ZipFile) -> Iterator[tuple[str, _Extent]]:
                 filled = columns = rows = row = 0
 
 
-def _column_number(letters: str) -> int:
+def column_number(letters: str) -> int:
     return sum((ord(letter) - ord("@")) * 26**place for place, letter in enumerate(reversed(letters)))
 
 

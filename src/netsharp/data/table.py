@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import polars as pl
 
-from netsharp.data.columns import Header
+from netsharp.data.header import Header
 from netsharp.data.numbers import DecimalMark
 from netsharp.errors import NetsharpError
 

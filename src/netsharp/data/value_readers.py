@@ -8,11 +8,12 @@ import polars as pl
 
 from netsharp.choices import DateOrder
 from netsharp.data.categories import GAPS_AMONG_VALUES
-from netsharp.data.columns import Header
 from netsharp.data.dates import ORDER_NAMES, days_of, readings
+from netsharp.data.header import Header
 from netsharp.data.kinds import Column
-from netsharp.data.numbers import DecimalMark, Unit, are_numbers, in_plain_notation, tidied
+from netsharp.data.numbers import DecimalMark, are_numbers, in_plain_notation, tidied
 from netsharp.data.table import Where, as_text
+from netsharp.data.units import Unit
 from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
 from netsharp.wording import quoted
@@ -42,7 +43,7 @@ class ValueReader:
 
     def read(self, cells: pl.Series, where: Where) -> Array:
         """As float64, less the column's origin."""
-        values = self._typed(cells)
+        values = self._typed(cells, where)
         if values is None:
             values, rows, words = self._parsed(as_text(cells), where)
             if len(rows):
@@ -76,7 +77,7 @@ class ValueReader:
             "correct it, or train with the column converted to numbers, dates or a categorical",
         )
 
-    def _typed(self, cells: pl.Series) -> Array | None:
+    def _typed(self, cells: pl.Series, where: Where) -> Array | None:
         raise NotImplementedError
 
     def _parsed(self, cells: pl.Series, where: Where) -> tuple[Array, Array, pl.Series]:
@@ -88,13 +89,24 @@ class ValueReader:
 
 
 class NumberReader(ValueReader):
-    def __init__(self, column: Column, header: Header, position: int, mark: DecimalMark) -> None:
-        super().__init__(column, header, position)
-        self._mark, self._unit = mark, Unit(column.currency)
+    """For a model's column, which `is_trained`, a number in another unit is an error and never a gap."""
 
-    def _typed(self, cells: pl.Series) -> Array | None:
-        is_typed = cells.dtype.is_numeric() or cells.dtype == pl.Boolean
-        return cells.cast(pl.Float64).to_numpy() if is_typed else None
+    def __init__(
+        self, column: Column, header: Header, position: int, mark: DecimalMark, is_trained: bool = False
+    ) -> None:
+        super().__init__(column, header, position)
+        self._mark, self._is_trained = mark, is_trained
+        self.unit = Unit(column if is_trained else None)
+        if is_trained and column.thousands:
+            mark.presume(column.thousands)
+
+    def _typed(self, cells: pl.Series, where: Where) -> Array | None:
+        if not (cells.dtype.is_numeric() or cells.dtype == pl.Boolean):
+            return None
+        values = cells.cast(pl.Float64).to_numpy()
+        for row in self.unit.misfits(values, None)[:1].tolist() if self.unit.sign else ():
+            raise NetsharpError(f"{where(row)}: {self.unit.complaint(as_text(cells)[row])}")
+        return values
 
     def _parsed(self, cells: pl.Series, where: Where) -> tuple[Array, Array, pl.Series]:
         quick = cells.cast(pl.Float64, strict=False)
@@ -115,22 +127,34 @@ class NumberReader(ValueReader):
         if not self._mark.known and self._mark.trusts_points and (quick.fill_nan(0) % 1 > 0).any():
             self._mark.saw_fractions()
         rows, words = rows[rest.is_not_null().to_numpy()], rest.drop_nulls()
-        if has_text or self._unit.sign:
-            misfits = self._unit.misfits(tidied(cells).set(pl.Series(np.isnan(values)), None)).arg_true()
-            self.column = replace(self.column, currency=self._unit.currency)
+        if has_text or self.unit.sign:
+            texts = tidied(cells)
+            misfits = self.unit.misfits(values, texts)
+            if self._is_trained:
+                for row in misfits[:1].tolist():
+                    raise NetsharpError(f"{where(row)}: {self.unit.complaint(texts[row])}")
+            else:
+                thousands = self.column.thousands or self._thousands(texts, values)
+                self.column = replace(
+                    self.column, unit=self.unit.sign, thousands=thousands, largest=self.unit.largest
+                )
             if len(misfits):
                 self._has_other_notation |= len(np.unique(values)) > FEW_VALUES + 1
                 values[misfits] = np.nan
                 rows = np.union1d(rows, misfits)
-                words = tidied(cells.gather(rows))
+                words = texts.gather(rows)
         return values, rows, words
+
+    def _thousands(self, texts: pl.Series, values: Array) -> str | None:
+        other = "." if self._mark.known == "," else ","
+        return other if texts.filter(~np.isnan(values)).str.contains(other, literal=True).any() else None
 
     def _complaint(self, word: str) -> str:
         found, mark = f"expected a number, found {quoted(word)}", self._mark.known or "."
         if not are_numbers(pl.Series([word])).all():
             return f"{found}; {self._ways_out('--number')}"
-        if self._unit.misfits(pl.Series([word])).all():
-            return self._unit.complaint(word)
+        if in_plain_notation(pl.Series([word]), mark).count():
+            return self.unit.complaint(word)
         other = _MARK_NAMES["," if mark == "." else "."]
         name = self._header.option_value(self._position)
         option = self._header.advice(f", or pass --decimal {other} or --category {name}", "")
@@ -145,7 +169,7 @@ class DateReader(ValueReader):
         self.orders: list[DateOrder] = [column.date_order] if column.date_order else list(ORDER_NAMES)
         self.doubt: NetsharpError | None = None
 
-    def _typed(self, cells: pl.Series) -> Array | None:
+    def _typed(self, cells: pl.Series, where: Where) -> Array | None:
         return days_of(cells) if cells.dtype.is_temporal() else None
 
     def _parsed(self, cells: pl.Series, where: Where) -> tuple[Array, Array, pl.Series]:

@@ -8,10 +8,12 @@ from pathlib import Path
 import fastexcel
 import polars as pl
 
-from netsharp.data.columns import Columns, Header, folded
+from netsharp.data.columns import Columns, folded
+from netsharp.data.header import Header
 from netsharp.data.layout import SAMPLE_RECORDS, Record, expected_names, find_layout
 from netsharp.data.numbers import COMMA_NOTE, DecimalMark, are_numbers
 from netsharp.data.sheet_extent import check_extent, check_open_document
+from netsharp.data.sheet_percentages import as_percentages, percent_cells
 from netsharp.data.table import Block, Needs, Table, as_text, is_filled, typed_block
 from netsharp.data.value_readers import filled
 from netsharp.errors import NetsharpError
@@ -46,6 +48,11 @@ def _table(book: fastexcel.ExcelReader, path: Path, origin: str, wanted: Columns
             notes.append("left out the cells to the right of the table")
         frame = frame[:, : header.width]
         header = Header(header.names[: header.width], header.in_file, origin, "row")
+    if layout.rows and (percentages := percent_cells(path, origin, name)):
+        for info, cells in zip(load(n_rows=1).selected_columns, frame.get_columns(), strict=True):
+            if shown := percentages.get(info.absolute_index):
+                spelled = as_percentages(cells, [row - first_row for row in shown], mark.known or ".")
+                frame = frame.with_columns(spelled.alias(cells.name))
     rows = _filled_rows(frame)
 
     def blocks(needs: Needs) -> Iterator[Block]:

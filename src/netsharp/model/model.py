@@ -16,10 +16,11 @@ from netsharp.frontends.netsharp import without_weights
 from netsharp.graph import Array
 from netsharp.graph.node import with_rows
 from netsharp.model import imported
+from netsharp.model.arrays import is_ready
 from netsharp.model.evaluation import Evaluation, evaluate_classes, evaluate_numbers
 from netsharp.model.exports import export_model
 from netsharp.model.file import first_bytes, read_model_file, write_model_file
-from netsharp.model.inputs import as_dataset, is_ready
+from netsharp.model.inputs import as_dataset
 from netsharp.model.labels import describe_labels, known_class_numbers, regression_targets
 from netsharp.model.photos import photo_dataset
 from netsharp.model.predictor import (

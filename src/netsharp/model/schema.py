@@ -6,7 +6,7 @@ from math import prod
 from typing import Any, TypeAlias, get_args
 
 from netsharp.choices import DateOrder, Task
-from netsharp.data.kinds import NUMBER, Column, ImageFormat, Kind, Source, are_plain
+from netsharp.data.kinds import NUMBER, PERCENT, Column, ImageFormat, Kind, Source, are_plain
 from netsharp.data.plain_rows import PlainRows
 from netsharp.graph.node import Shape, require
 
@@ -36,6 +36,20 @@ class Schema:
     """Whether a classifier's number for each class is a raw score, and not a probability."""
     inputs: tuple[tuple[str, Shape], ...] = ()
     """Of a network from CNTK: the name and the shape of each input. The features are their values in turn."""
+    has_fills: bool = True
+    """False for a script that knows its columns' units, but has nothing to put in a gap."""
+
+    @property
+    def takes_gaps(self) -> bool:
+        return self.has_fills and self.columns is not None
+
+    @cached_property
+    def percentages(self) -> dict[int, Column]:
+        """The columns that training had in percent, by position."""
+        columns = (
+            () if self.columns is None or self.columns.count(NUMBER) == len(self.columns) else self.columns
+        )
+        return {position: column for position, column in enumerate(columns) if column.unit == PERCENT}
 
     @property
     def per_class(self) -> str:
@@ -78,8 +92,13 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
     several = {"count": schema.target_count} if schema.target_count > 1 else {}
     features: dict[str, Any] = {"count": schema.feature_count, "names": schema.feature_names}
     if schema.columns is not None:
-        special = ((position, column) for position, column in enumerate(schema.columns) if column != NUMBER)
-        features["columns"] = [{"position": position, **asdict(column)} for position, column in special]
+        features["columns"] = [
+            {"position": position, **entry}
+            for position, column in enumerate(schema.columns)
+            if column is not NUMBER and (entry := _departures(column))
+        ]
+    if not schema.has_fills:
+        features["fills"] = False
     if schema.image:
         features["image"] = asdict(schema.image)
     if schema.source:
@@ -91,6 +110,11 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
         "label": {"name": schema.label_name, "classes": schema.classes, **assumed, **several, **raw},
         "features": features,
     }
+
+
+def _departures(column: Column) -> dict[str, Any]:
+    """From a plain number."""
+    return {key: value for key, value in vars(column).items() if value != getattr(NUMBER, key)}
 
 
 def schema_from_json(stored: Any) -> Schema:
@@ -114,7 +138,7 @@ def schema_from_json(stored: Any) -> Schema:
     assumed, has_scores = (label.get(key) is True for key in ("assumed", "scores"))
     source = _source(json_field(features, "source", dict), count) if "source" in features else None
     inputs = _inputs(json_field(features, "inputs", list), count) if "inputs" in features else ()
-    described = columns, image, targets, source, has_scores, inputs
+    described = columns, image, targets, source, has_scores, inputs, features.get("fills") is not False
     return Schema(task, count, tuple(classes), names, label_name, assumed, *described)
 
 
@@ -131,21 +155,28 @@ def _columns(stored: list[Any], count: int) -> tuple[Column, ...]:
     require(0 < count <= _MOST_FEATURES, "its number of features is out of range")
     columns = [NUMBER] * count
     for entry in stored:
-        position, categories = json_field(entry, "position", int), json_field(entry, "categories", list)
-        kind, origin = json_field(entry, "kind", str), json_field(entry, "origin", float, int)
-        require(0 <= position < count and kind in get_args(Kind), "it describes a column wrongly")
-        variants = json_field(entry, "variants", list, type(None)) or []
-        require(all(type(name) is str for name in categories + variants), "its categories are not text")
-        order = json_field(entry, "date_order", str, type(None))
-        require(order in (None, *get_args(DateOrder)) and abs(origin) < 1e39, "it describes a column wrongly")
-        words_are_gaps, currency = (
-            entry.get("words_are_gaps") is True,
-            json_field(entry, "currency", str, type(None)),
-        )
-        columns[position] = Column(
-            kind, tuple(categories), origin, order, words_are_gaps, tuple(variants), currency
-        )
+        position = json_field(entry, "position", int)
+        require(0 <= position < count, "it describes a column wrongly")
+        columns[position] = _column(entry)
     return tuple(columns)
+
+
+def _column(entry: dict[str, Any]) -> Column:
+    def optional(key: str, *kinds: type) -> Any:
+        found = json_field(entry, key, *kinds, type(None))
+        return getattr(NUMBER, key) if found is None else tuple(found) if type(found) is list else found
+
+    column = Column(
+        **{key: optional(key, str) for key in ("kind", "date_order", "unit", "thousands")},
+        **{key: optional(key, list) for key in ("categories", "variants")},
+        **{key: optional(key, float, int) for key in ("origin", "largest")},
+        words_are_gaps=optional("words_are_gaps", bool),
+    )
+    require(all(type(x) is str for x in column.categories + column.variants), "its categories are not text")
+    are_known = column.kind in get_args(Kind) and column.date_order in (None, *get_args(DateOrder))
+    are_sizes = abs(column.origin) < 1e39 and 0 <= (column.largest or 0) < 1e39
+    require(are_known and are_sizes and column.thousands in (None, ",", "."), "it describes a column wrongly")
+    return column
 
 
 def _source(stored: Any, count: int) -> Source:

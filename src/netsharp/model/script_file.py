@@ -47,7 +47,9 @@ def write_script_file(path: Path, schema: Schema, predictor: Predictor, source: 
         output_offset=arrays.get(TARGET_OFFSET, 0),
         **schema.sizes,
     )
-    write_whole(path, map(str.encode, [_HEADING, *_schema_lines(replace(schema, columns=None)), "\n", text]))
+    write_whole(
+        path, map(str.encode, [_HEADING, *_schema_lines(replace(schema, has_fills=False)), "\n", text])
+    )
 
 
 def _schema_lines(schema: Schema) -> Iterator[str]:

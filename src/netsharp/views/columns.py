@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netsharp.data import Dataset
-from netsharp.data.kinds import NUMBER, Column, Kind
+from netsharp.data.kinds import NUMBER, PERCENT, Column, Kind
 from netsharp.graph import Array
 from netsharp.model import Schema
 from netsharp.views.measures import brief
@@ -103,4 +103,8 @@ class _Summary:
         if column.kind == "date":
             order = f", read as {column.date_order}" if column.date_order else ""
             return f"{np.datetime64(int(low // 1), 'D')} to {np.datetime64(int(high // 1), 'D')}{order}"
-        return f"{brief(low)} to {brief(high)}, mean {brief(mean)}"
+        if column.unit == PERCENT:
+            return f"{brief(100 * low)}% to {brief(100 * high)}%, mean {brief(100 * mean)}%"
+        return f"{brief(low)} to {brief(high)}, mean {brief(mean)}" + (
+            f", in {column.unit}" if column.unit else ""
+        )

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import core_schema as core
 
-from netsharp.data.kinds import NUMBER, Column, Kind
+from netsharp.data.kinds import NUMBER, PERCENT, Column
 from netsharp.model import Schema
 
 _LARGEST = 3.4e38
@@ -12,6 +12,7 @@ _MOST_EXAMPLES = 20
 _DAY = "[1-9][0-9]{3}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
 _MINUTE = "([01][0-9]|2[0-3]):[0-5][0-9]"
 _DATE = rf"^{_DAY}([T ]{_MINUTE}(:[0-5][0-9](\.[0-9]{{1,9}})?)?(Z|[-+]{_MINUTE})?)?$"
+_PERCENTAGE = r"^-?[0-9]{1,20}(\.[0-9]{1,20})? ?%$"
 
 
 class Cell(NamedTuple):
@@ -22,12 +23,15 @@ class Cell(NamedTuple):
 
 
 _TEXT, _TRUTH = core.str_schema(strict=True), core.bool_schema(strict=True)
-_CELLS: dict[Kind, Cell] = {
-    "number": Cell(
-        "a number within float32's range",
-        core.float_schema(strict=True, ge=-_LARGEST, le=_LARGEST),
-        ["number"],
-        {"minimum": -_LARGEST, "maximum": _LARGEST},
+_NUMBER = core.float_schema(strict=True, ge=-_LARGEST, le=_LARGEST)
+_RANGE = {"minimum": -_LARGEST, "maximum": _LARGEST}
+_CELLS: dict[str, Cell] = {
+    "number": Cell("a number within float32's range", _NUMBER, ["number"], _RANGE),
+    "percentage": Cell(
+        'a share such as 0.12, or text such as "12%"',
+        core.union_schema([_NUMBER, core.str_schema(strict=True, pattern=_PERCENTAGE)]),
+        ["number", "string"],
+        {**_RANGE, "pattern": _PERCENTAGE},
     ),
     "category": Cell(
         "a category, as text or a number",
@@ -57,12 +61,12 @@ class RowFormat:
 
     def __init__(self, schema: Schema) -> None:
         self.names, self.columns = schema.feature_names, schema.columns or (NUMBER,) * schema.feature_count
-        self.is_matrix = not self.names and all(column.kind == "number" for column in self.columns)
-        self._allows_gaps = schema.columns is not None
+        self.is_matrix = not self.names and all(_form(column) == "number" for column in self.columns)
+        self._allows_gaps = schema.takes_gaps
 
     def expected(self, position: int) -> str:
         gaps = ", or null for a gap" if self._allows_gaps else " (this model has no value to put in a gap)"
-        return _CELLS[self.columns[position].kind].expected + gaps
+        return _CELLS[_form(self.columns[position])].expected + gaps
 
     def check(self) -> core.CoreSchema:
         checks = {
@@ -72,7 +76,7 @@ class RowFormat:
         width = len(self.columns)
         if self.is_matrix:
             return core.list_schema(checks["number"], min_length=width, max_length=width, fail_fast=True)
-        cells = [checks[column.kind] for column in self.columns]
+        cells = [checks[_form(column)] for column in self.columns]
         if not self.names:
             return core.tuple_schema(cells)
         return core.typed_dict_schema(dict(zip(self.names, map(core.typed_dict_field, cells), strict=True)))
@@ -97,10 +101,14 @@ class RowFormat:
 
     def _described(self, position: int) -> dict[str, Any]:
         column = self.columns[position]
-        cell = _CELLS[column.kind]
+        cell = _CELLS[_form(column)]
         known = {"examples": column.categories[:_MOST_EXAMPLES]} if column.categories else {}
         types = [*cell.types, "null"] if self._allows_gaps else cell.types
         return {"type": types, "description": self.expected(position), **cell.limits, **known}
+
+
+def _form(column: Column) -> str:
+    return "percentage" if column.unit == PERCENT else column.kind
 
 
 def _example(column: Column) -> Any:

@@ -12,6 +12,7 @@ from pydantic_core import SchemaValidator, ValidationError
 from pydantic_core import core_schema as core
 
 from netsharp.data import Dataset
+from netsharp.data.kinds import PERCENT
 from netsharp.errors import NetsharpError
 from netsharp.model import Schema
 from netsharp.model.inputs import as_dataset
@@ -72,7 +73,13 @@ class JsonRows:
             if not (place := _PYTHON_PLACE.match(str(error))):
                 raise Refusal(422, "rows", str(error)) from None
             at, position, names = int(place[1]), int(place[2]), self._format.names
-            raise self._explained(rows[at], at, [names[position] if names else position]) from None
+            key = names[position] if names else position
+            if position in self._schema.percentages:
+                field = f"rows[{at}].{key}" if names else f"rows[{at}][{key}]"
+                raise Refusal(
+                    422, field, f"{field}: {str(error)[place.end() :].rpartition(': ')[2]}"
+                ) from None
+            raise self._explained(rows[at], at, [key]) from None
 
     def _explained(self, row: Any, at: int, keys: list[Any]) -> Refusal:
         """`keys` starts with the name or the position of the row's first bad cell, if a cell is at fault."""
@@ -87,13 +94,17 @@ class JsonRows:
                 f"{field} lacks {counted(len(missing), 'column')} that the model needs: {show_some(missing)}"
             )
             detail += f"; it has {show_some(sorted(others))}" if others else ""
-            detail += "; write a gap as null" if self._schema.columns else ""
+            detail += "; write a gap as null" if self._schema.takes_gaps else ""
             return Refusal(422, f"{field}.{missing[0]}", detail)
         key = keys[0]
         field += f".{key}" if names else f"[{key}]"
-        expected, value = self._format.expected(names.index(key) if names else key), row[key]
-        # Whoever only dropped the sign would get a wrong answer, and no error.
-        advice = "; write 12% as 0.12" if isinstance(value, str) and value.rstrip().endswith("%") else ""
+        position = names.index(key) if names else key
+        expected, value = self._format.expected(position), row[key]
+        is_percentage = isinstance(value, str) and value.rstrip().endswith(PERCENT)
+        # Whoever only dropped the sign might get a wrong answer, and no error.
+        advice = "; write it as the training data did, where 12% may be 12 or 0.12" * (
+            is_percentage and position not in self._schema.percentages
+        )
         return Refusal(422, field, f"{field}: expected {expected}, found {_shown(value)}{advice}")
 
 

@@ -26,7 +26,12 @@ def describe_model(model: Model, name: str) -> dict[str, Any]:
     has_form = not schema.image and schema.feature_count <= MOST_FIELDS
     columns = schema.columns or (NUMBER,) * schema.feature_count if has_form else ()
     fields = [
-        {"name": name, "kind": column.kind, "categories": column.categories[:_MOST_CATEGORIES]}
+        {
+            "name": name,
+            "kind": column.kind,
+            "unit": column.unit,
+            "categories": column.categories[:_MOST_CATEGORIES],
+        }
         for name, column in zip(feature_names(schema, len(columns)), columns, strict=False)
     ]
     return {
@@ -36,7 +41,7 @@ def describe_model(model: Model, name: str) -> dict[str, Any]:
         "features": schema.feature_count,
         "names": schema.feature_names,
         "takesPhotos": bool(schema.image),
-        "allowsGaps": schema.columns is not None,
+        "allowsGaps": schema.takes_gaps,
         "drawing": drawing,
         "fields": fields,
     }

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from python_multipart import FormParser
 
 from netsharp.data import Columns, Dataset
-from netsharp.data.columns import select
 from netsharp.data.csv_file import csv_table
 from netsharp.data.gathering import stream
 from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos import Photos
 from netsharp.data.photos.formats import format_of
+from netsharp.data.selecting import select
 from netsharp.errors import NetsharpError
 from netsharp.model import Schema
 from netsharp.model.inputs import for_model

@@ -6,6 +6,7 @@ from pathlib import Path
 from netsharp.errors import NetsharpError, needs_extra
 from netsharp.model.predictor import Predictor
 from netsharp.model.schema import Schema
+from netsharp.wording import show_some
 
 _SCRIPT, _ONNX = ".nn", ".onnx"
 _NATIVE = (".o", ".so", ".dll", ".dylib", ".wasm")
@@ -41,7 +42,12 @@ def export_model(
     if suffix == _ONNX:
         from netsharp.model.exports.onnx_file import export_onnx
 
-        return export_onnx(path, schema, predictor)
+        return *export_onnx(path, schema, predictor), *_on_percentages(schema)
     from netsharp.model.exports.native import export_native
 
-    return export_native(path, schema, predictor, target)
+    return *export_native(path, schema, predictor, target), *_on_percentages(schema)
+
+
+def _on_percentages(schema: Schema) -> list[str]:
+    names = [schema.feature_names[at] if schema.feature_names else at + 1 for at in schema.percentages]
+    return [f"Pass 12% as 0.12 in {show_some(names)}"] if names else []

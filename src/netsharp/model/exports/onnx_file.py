@@ -9,14 +9,16 @@ import numpy as np
 import onnx
 
 from netsharp.backends.onnx import Value, lower, model_proto
+from netsharp.backends.onnx.functions import cast, elementwise
 from netsharp.backends.onnx.layout import take
 from netsharp.backends.onnx.values import constant
 from netsharp.errors import NetsharpError
 from netsharp.files import write_whole
 from netsharp.model.exports.onnx_photos import photo_input
+from netsharp.model.exports.onnx_refusal import with_refusal
 from netsharp.model.exports.onnx_tables import columns_of, is_matrix, table_inputs
 from netsharp.model.exports.onnx_trial import check_answers
-from netsharp.model.predictor import FEATURES, PREDICTION, Predictor
+from netsharp.model.predictor import FEATURES, PREDICTION, Predictor, numbers_among
 from netsharp.model.schema import Schema
 from netsharp.wording import counted, quoted
 
@@ -54,13 +56,14 @@ def onnx_model(schema: Schema, predictor: Predictor) -> tuple[list[Value], onnx.
         zip(roots, lower(list(roots.values()), {FEATURES: features}, predictor.arrays), strict=True)
     )
     outputs = {PREDICTION: values[PREDICTION], **values}
+    numbers = outputs[PREDICTION]
+    if numbers.operator == "Cast" and numbers.operands[0].dtype == np.int64:
+        numbers = numbers.operands[0]
+    if not schema.image:  # bytes are never out of range
+        answer = numbers_among(outputs)
+        outputs[answer], zeros = with_refusal(outputs[answer], features, schema)
+        numbers = elementwise("Add", cast(numbers, np.int64), zeros) if schema.classes else numbers
     if schema.classes:
-        numbers = outputs[PREDICTION]
-        numbers = (
-            numbers.operands[0]
-            if numbers.operator == "Cast" and numbers.operands[0].dtype == np.int64
-            else numbers
-        )
         outputs[PREDICTION] = take(_labels(schema), numbers)
     return inputs, model_proto(inputs, outputs, _metadata(inputs, schema))
 
@@ -89,6 +92,7 @@ def _metadata(inputs: list[Value], schema: Schema) -> dict[str, str]:
         facts["columns"] = [
             {"name": name, "input": x.name, "kind": column.kind}
             | ({"categories": column.categories} if column.kind == "category" else {})
+            | ({"unit": column.unit} if column.unit else {})
             for name, x, column in zip(names, inputs, columns_of(schema), strict=True)
         ]
     return {key: json.dumps(value) for key, value in {"task": schema.task, **facts}.items()}

@@ -25,6 +25,11 @@ def check_answers(content: bytes, inputs: list[Value], schema: Schema, predictor
     rng = np.random.default_rng(0)
     given, features = _photos(schema.image, rng) if schema.image else _rows(inputs, schema, rng)
     output = numbers_among(predictor.program.outputs)
+    expected = predictor.run(features)[output]
+    is_answered = np.isfinite(expected).reshape(len(features), -1).all(1)  # the export refuses the others
+    given, expected = [array[is_answered] for array in given], expected[is_answered]
+    if not len(expected):
+        return
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, _ONLY_ERRORS
     try:
@@ -32,14 +37,10 @@ def check_answers(content: bytes, inputs: list[Value], schema: Schema, predictor
         (actual,) = session.run([output], {x.name: array for x, array in zip(inputs, given, strict=True)})
     except Exception as error:  # its errors have no base class of their own
         raise NetsharpError(f"ONNX Runtime cannot run the export, so nothing was written: {error}") from error
-    expected = predictor.run(features)[output]
-    is_known = np.isfinite(expected)
-    agrees = np.isclose(actual, expected, rtol=0, atol=_TOLERANCE * np.abs(expected[is_known]).max(initial=0))
-    if (strays := (is_known & ~agrees).reshape(len(features), -1).any(1).sum()) > _MOST_STRAYS * len(
-        features
-    ):
+    agrees = np.isclose(actual, expected, rtol=0, atol=_TOLERANCE * np.abs(expected).max())
+    if (strays := (~agrees).reshape(len(expected), -1).any(1).sum()) > _MOST_STRAYS * len(expected):
         raise NetsharpError(
-            f"in ONNX Runtime {onnxruntime.__version__} the export answers {strays} of {len(features)} trial "
+            f"in ONNX Runtime {onnxruntime.__version__} the export answers {strays} of {len(expected)} trial "
             "rows differently from the model, so nothing was written; try a newer onnxruntime"
         )
 
@@ -55,7 +56,9 @@ def _rows(inputs: list[Value], schema: Schema, rng: np.random.Generator) -> tupl
     """What the export is given, and the same as features."""
     columns = columns_of(schema)
     features = rng.standard_normal((_ROWS, len(columns)), np.float32)
-    if schema.columns:
+    for position, column in schema.percentages.items():
+        features[:, position] = rng.uniform(0, column.limit / 2, _ROWS) - column.origin
+    if schema.takes_gaps:
         features[rng.random(features.shape) < _GAP_SHARE] = np.nan
     numbers = features + np.array([column.origin for column in columns])
     if is_matrix(schema):

@@ -54,7 +54,9 @@ class _Class:
             "{",
         ]
         for name, field in zip(self._names, self._interface.fields, strict=True):
-            lines.append(f"    /// <summary>{escape(csharp_string(field.name))}</summary>")
+            lines.append(
+                f"    /// <summary>{escape(csharp_string(field.name + field.unit_remark))}</summary>"
+            )
             kind = _FIELD_TYPES.get(field.column.kind, f"{field.holds}?")
             lines.append(f"    public {kind} {name} {{ get; set; }}")
         return "\n".join([*lines, "}"])
@@ -135,7 +137,7 @@ static float Code(int column, string text) => NativeCode(
             self._result,
             f"new Prediction {{ Label = Classes[status], {self._schema.per_class.title()} = outputs }}",
         )
-        bad_number = "A number is infinite" + ("." if self._interface.takes_gaps else " or missing.")
+        bad_number = self._interface.bad_number.replace("NAN", "missing").capitalize() + "."
         bad_input = "The photo's size or stride is out of range." if self._schema.image else bad_number
         return f"""\
 static {self._result} Finish(float[] outputs, int status)

@@ -121,9 +121,13 @@ class _Entries:
         features, outputs, scratch, status = (f.parameter(POINTER) for _ in range(4))
         f.store(status, constant(Fault.BAD_INPUT, INT))
         relation = "une" if self._interface.takes_gaps else "one"
-        with f.when(
-            _none_infinite(f, features, 0 if schema.image else schema.feature_count, lanes, relation)
-        ):
+        is_usable = _none_infinite(f, features, 0 if schema.image else schema.feature_count, lanes, relation)
+        for position, column in schema.percentages.items():
+            share = f.add(f.load(f.element_at(features, REAL, position), REAL), float(column.origin))
+            is_usable = f.binary(
+                "and", is_usable, f.binary("fcmp ult", f.intrinsic("fabs", share), column.limit)
+            )
+        with f.when(is_usable):
             f.store(status, constant(0, INT))
             places = [
                 status if name == PREDICTION and schema.classes else outputs for name in self._program.outputs

@@ -57,9 +57,10 @@ class _Header:
             for name, size in (sizes | {"MAX_WIDTH": largest[0], "MAX_HEIGHT": largest[1]}).items():
                 yield f"#define {macro}_{name} {size}"
         yield f"#define {macro}_SIGNATURE {self._interface.signature}\n"
-        bad_number = "a number is infinite" + ("" if self._interface.takes_gaps else " or NAN")
         reasons = {
-            Fault.BAD_INPUT: "a size or the stride is out of range" if schema.image else bad_number,
+            Fault.BAD_INPUT: "a size or the stride is out of range"
+            if schema.image
+            else self._interface.bad_number,
             Fault.OVERFLOW: "the answer isn't finite: an input is far outside the training data's range",
             Fault.SMALL_SCRATCH: "the scratch is smaller than the linked code needs",
         }
@@ -82,7 +83,7 @@ class _Header:
         yield "/* " + "\n * ".join(notes) + " */"
         yield f"typedef struct {self._name}_row {{"
         for member, field in zip(self._members, self._interface.fields, strict=True):
-            remark = c_remark(field.name) + _MEANINGS[field.column.kind]
+            remark = c_remark(field.name + field.unit_remark) + _MEANINGS[field.column.kind]
             yield f"    {_TYPES[field.holds]}{member}; /* {remark} */"
         yield f"}} {self._name}_row;\n"
 

@@ -7,7 +7,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Literal
 
-from netsharp.data.kinds import NUMBER, Column
+from netsharp.data.kinds import NUMBER, PERCENT, Column
 from netsharp.model.schema import Schema, schema_to_json
 
 MARK = "Written by netsharp export, which replaces this file while this line is here."
@@ -30,6 +30,12 @@ class Field:
     @property
     def holds(self) -> Literal["float", "double", "text"]:
         return "text" if self.column.kind == "category" else "float" if self.column.is_plain else "double"
+
+    @property
+    def unit_remark(self) -> str:
+        if self.column.unit == PERCENT:
+            return f": a share below {self.column.limit:g}, with 0.12 for 12%"
+        return f": in {self.column.unit}" if self.column.unit else ""
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,16 @@ class Interface:
 
     @property
     def takes_gaps(self) -> bool:
-        return self.schema.columns is not None
+        return self.schema.takes_gaps
+
+    @property
+    def bad_number(self) -> str:
+        """What BAD_INPUT means for a table."""
+        gap, percentage = (
+            " or NAN" * (not self.takes_gaps),
+            ", or 12% is given as 12" * bool(self.schema.percentages),
+        )
+        return f"a number is infinite{gap}{percentage}"
 
     @property
     def has_categories(self) -> bool:
@@ -67,4 +82,9 @@ class Interface:
     @property
     def signature(self) -> int:
         """Tells a library from one with other columns or classes."""
-        return zlib.crc32(json.dumps(schema_to_json(self.schema)).encode()) >> 1
+        described = schema_to_json(self.schema)
+        sizeless = (
+            {key: x[key] for key in x if key != "largest"} for x in described["features"].get("columns", ())
+        )
+        described["features"]["columns"] = [entry for entry in sizeless if len(entry) > 1]
+        return zlib.crc32(json.dumps(described).encode()) >> 1

@@ -1,0 +1,140 @@
+"""Which of a table's columns are features, and which is the label."""
+
+from collections.abc import Sequence
+
+from netsharp.data.columns import DEFAULT_LABEL, Columns, Selection
+from netsharp.data.header import SEPARATOR_ADVICE, Header
+from netsharp.data.kinds import Column
+from netsharp.errors import NetsharpError
+from netsharp.wording import listed, quoted
+
+# pandas and R write their row numbers first, with no name. These are pandas' names for such a column.
+_INDEX_NAMES = ("Unnamed: 0", "__index_level_0__")
+
+
+def select(header: Header, wanted: Columns) -> Selection:
+    ignored = {header.require(name, "--ignore") for name in wanted.ignore}
+    label = _find_label(header, wanted)
+    if wanted.labelled and label in ignored:
+        raise NetsharpError(f"{header.origin}: {header.describe(label)} is the label, so it can't be ignored")
+    split = None if wanted.split_by is None else header.require(wanted.split_by, "--split-by")
+    if split is not None and split == label:
+        raise NetsharpError(
+            f"{header.origin}: {header.describe(split)} is the label, so it can't split the rows"
+        )
+    kept = {header.names[at] or name: at for name in wanted.keep for at in [header.require(name, "--keep")]}
+
+    others = {label, *ignored}
+    unused = [position for position in range(len(header.names)) if position not in others]
+    index = [p for p in unused if (p == 0 and not header.names[0]) or header.names[p] in _INDEX_NAMES]
+    unnamed = [p for p in unused if not header.names[p] and p not in (*index, split, *kept.values())]
+    features = [position for position in unused if header.names[position] and position not in index]
+
+    names: tuple[str, ...] | None = None
+    notes: list[str] = []
+    if header.in_file and wanted.model_features:
+        names = wanted.model_features
+        features = _match_by_name(header, names, ignored)
+    elif wanted.model_width:
+        features = _match_by_position(header, wanted, features, set(kept.values()))
+    else:
+        for position in features if header.in_file else ():
+            header.find(header.names[position])  # refuses a name that stands twice
+        notes = [f"left out column {position + 1}, an unnamed row index" for position in index]
+    if not features:
+        raise _no_features(header, "ignore fewer" if wanted.ignore else SEPARATOR_ADVICE)
+    if label in features:
+        raise NetsharpError(
+            f"{header.origin}: {header.describe(label or 0)} is one of the model's features, not its label"
+        )
+    declared = _declared(header, wanted, {*features, split})
+    label = label if wanted.labelled else None
+    return Selection(tuple(features), label, tuple(unnamed), names, tuple(notes), declared, kept, split)
+
+
+def _no_features(header: Header, advice: str) -> NetsharpError:
+    return NetsharpError(f"{header.origin} has no feature columns; {advice}")
+
+
+def _declared(header: Header, wanted: Columns, features: set[int | None]) -> dict[int, Column]:
+    declared: dict[int, Column] = {}
+    for name, kind in wanted.kinds:
+        position, column = header.require(name, f"--{kind}"), Column(kind, words_are_gaps=kind != "category")
+        if position not in features:
+            raise NetsharpError(
+                f"{header.origin}: {header.describe(position)} is not a feature, so --{kind} doesn't apply; "
+                "for the label, use --task"
+            )
+        if declared.setdefault(position, column) != column:
+            raise NetsharpError(
+                f"{header.origin}: {header.describe(position)} is given two kinds; choose one"
+            )
+    return declared
+
+
+def _find_label(header: Header, wanted: Columns) -> int | None:
+    if wanted.label is not None:
+        return header.require(wanted.label, "--label")
+    for name in (wanted.model_label, DEFAULT_LABEL):
+        is_feature = name in (wanted.model_features or ())
+        if name and header.in_file and not is_feature and (position := header.find(name)) is not None:
+            return position
+    source = wanted.model_source
+    is_by_position = not (header.in_file and wanted.model_features)
+    # A column that the user points at for prediction may be an ID in the label's place.
+    may_have_label = wanted.labelled or not (wanted.ignore or wanted.keep)
+    if (
+        source
+        and source.label is not None
+        and source.width == header.width
+        and is_by_position
+        and may_have_label
+    ):
+        return source.label
+    if not wanted.labelled:
+        return None
+    names = [name for name in header.names if name]
+    if header.width == 1:
+        raise _no_features(header, SEPARATOR_ADVICE)
+    if not header.in_file:
+        raise NetsharpError(
+            f"{header.origin} starts with data, not with a header, so the column to predict is unknown; "
+            f"pass --label with its position, from 1 to {len(names)}"
+        )
+    raise NetsharpError(
+        f"{header.origin} has no column named {quoted(wanted.model_label or DEFAULT_LABEL)}; "
+        f"pass --label with the column that holds the answers, one of {listed(names)}"
+    )
+
+
+def _match_by_name(header: Header, names: Sequence[str], ignored: set[int]) -> list[int]:
+    found = [header.find(name) for name in names]
+    missing = [name for name, at in zip(names, found, strict=True) if at is None or at in ignored]
+    if missing:
+        raise NetsharpError(
+            f"{header.origin} lacks {len(missing):,} of the {len(names):,} columns that the model needs: "
+            f"{listed(missing)}; its own are {listed([name for name in header.names if name])}"
+        )
+    positions = [position for position in found if position is not None]
+    if len(set(positions)) < len(positions):
+        shared = next(position for position in positions if positions.count(position) > 1)
+        raise NetsharpError(
+            f"{header.origin}: {header.describe(shared)} fits two of the model's columns, whose names differ "
+            "only in letter case or spacing; the file needs both"
+        )
+    return positions
+
+
+def _match_by_position(header: Header, wanted: Columns, left: list[int], kept: set[int]) -> list[int]:
+    """The columns that options have `left`, or else those that stand where the training table's did."""
+    source = wanted.model_source
+    alike = source.features_among(header.width) if source else None
+    for features in (left, alike or [], [position for position in left if position not in kept]):
+        if len(features) == wanted.model_width and set(features) <= set(left):
+            return features
+    assert wanted.model_width
+    advice = "; leave the others out with --ignore" if len(left) > wanted.model_width else ""
+    raise NetsharpError(
+        f"{header.origin} has {len(left):,} feature columns, but the model takes {wanted.model_width:,}, "
+        f"which it matches by position{advice}"
+    )

@@ -1,0 +1,72 @@
+"""A column of numbers has one currency, or is in percent. This finds the cells that don't fit it."""
+
+import numpy as np
+import polars as pl
+
+from netsharp.data.kinds import PERCENT, Column, roughly, share_limit
+from netsharp.data.numbers import signs_of
+from netsharp.graph.node import Array
+from netsharp.wording import quoted
+
+_CLEARLY_PAST = 5
+"""A percentage can only mean a share if its number is this many times the largest share in training."""
+
+
+class Unit:
+    """That of a model's column, or else that of most of the first cells that show any."""
+
+    def __init__(self, trained: Column | None = None) -> None:
+        self._trained = trained
+        self.sign = trained.unit if trained else None
+        self.largest = trained.largest if trained else None
+        self._takes_percents = trained is None or trained.unit == PERCENT
+
+    @property
+    def limit(self) -> float:
+        """A bare number among percents is a share, as a spreadsheet stores it, if it is below this."""
+        return share_limit(self.largest) if self.sign == PERCENT else np.inf
+
+    def misfits(self, values: Array, cells: pl.Series | None) -> Array:
+        """The rows of what can't be compared with the rest: €5 among dollars, or 12 among percents.
+
+        `values` has NaN where the tidied `cells` have no number. Without cells, all numbers are bare.
+        """
+        sizes = np.abs(values)
+        if cells is None:
+            return np.flatnonzero((sizes >= self.limit) & np.isfinite(sizes))
+        signs = signs_of(cells).set(pl.Series(np.isnan(values)), None)
+        is_percent = (signs == PERCENT).fill_null(False).to_numpy()
+        largest = float(sizes[is_percent].max(initial=0))
+        if not self._takes_percents and not self.sign and largest:
+            self._takes_percents = self._shows_shares(largest)
+            if not self._takes_percents:
+                return np.flatnonzero(is_percent & (sizes > 0))
+        if not self.sign and signs.count():
+            self.sign = signs.drop_nulls().mode().sort()[0]
+        if not self._trained:
+            self.largest = roughly(max(self.largest or 0, largest))
+        is_other = (signs != (self.sign or "")).fill_null(False).to_numpy()
+        return np.flatnonzero(is_other | (signs.is_null().to_numpy() & (sizes >= self.limit)))
+
+    def _shows_shares(self, percentage: float) -> bool:
+        """Whether the bare numbers of training must have been shares, if they measure the same as this."""
+        return self.largest is not None and self.largest <= min(1, 100 * percentage / _CLEARLY_PAST)
+
+    def complaint(self, cell: str) -> str:
+        found = quoted(cell)
+        if cell.rstrip(")-").endswith(PERCENT) and not self.sign:
+            reach = f", up to about {self.largest:g}" if self.largest else ""
+            return (
+                f"found {found}, but training had plain numbers here{reach}, so 12% could be 12 or 0.12; "
+                "write it as the training data did"
+            )
+        if self._trained and self.sign == PERCENT and not signs_of(pl.Series([cell])).count():
+            return (
+                f"found {found}, but training had percentages here, and as a share that is far above them; "
+                "write 12% with its sign, or as 0.12"
+            )
+        others = "in training" if self._trained and self._trained.unit else "the others are"
+        return (
+            f"expected a number in {self.sign}, as {others}, found {found}; convert the column "
+            "to one unit, or give the unit a column of its own"
+        )

@@ -1,0 +1,126 @@
+"""Arrays of numbers as features: their shapes and values are checked, and copied only if need be."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from netsharp.data import Dataset
+from netsharp.data.dataset import Features, is_sparse
+from netsharp.data.recoding import NO_FILLS, TOO_LARGE
+from netsharp.data.screening import columns_for
+from netsharp.errors import NetsharpError
+from netsharp.graph import Array
+from netsharp.model.schema import Schema
+from netsharp.wording import quoted
+
+_CACHED_VALUES = 1 << 18
+"""Checks take this many values at a time, so that their temporaries stay in the processor's cache."""
+_FEW_VALUES = 4096
+_BYTES, _FLOATS = np.dtype(np.uint8), np.dtype(np.float32)
+
+
+def require_finite(
+    features: Features, names: Sequence[str] | None, original: Features, allows_gaps: bool = True
+) -> None:
+    """NaN is a gap. The message shows the cell as it is in `original`."""
+    if features.dtype == _BYTES:
+        return
+    flat = features.data if is_sparse(features) else features.ravel()
+    if len(flat) <= _FEW_VALUES and math.isfinite(np.vdot(flat, flat)):
+        return
+    for start in range(0, len(flat), _CACHED_VALUES):
+        part = flat[start : start + _CACHED_VALUES]
+        unusable = np.isinf(part) if allows_gaps else ~np.isfinite(part)
+        if unusable.any():
+            at = start + int(unusable.argmax())
+            row, column = divmod(at, features.shape[1])
+            if is_sparse(features):
+                row, column = int(features.indptr.searchsorted(at, "right")) - 1, int(features.indices[at])
+            where = f"X[{row}, {column}]" + (f" (column {quoted(names[column])})" if names else "")
+            problem = NO_FILLS if np.isnan(flat[at]) else f"is {original[row, column]}, {TOO_LARGE}"
+            raise NetsharpError(f"{where} {problem}")
+
+
+def is_ready(X: Any, schema: Schema | None) -> bool:
+    return (
+        type(X) is np.ndarray
+        and X.ndim == 2
+        and (X.dtype is _FLOATS or X.dtype is _BYTES)
+        and X.flags.c_contiguous
+        and (X.shape[1] == schema.feature_count and schema.is_plain if schema else X.shape[1] > 0)
+        and not (schema and schema.percentages and not has_only_shares(X, schema))
+    )
+
+
+def has_only_shares(features: Array, schema: Schema) -> bool:
+    """Whether no column in percent has 12 for 12%. The reader of cells has the message for one that does."""
+    return not any(
+        (np.abs(features[:, position] + np.float64(column.origin)) >= column.limit).any()
+        for position, column in schema.percentages.items()
+    )
+
+
+def allows_gaps(schema: Schema | None) -> bool:
+    return schema is None or schema.takes_gaps
+
+
+def from_sparse(X: Any, schema: Schema | None) -> Dataset:
+    from scipy import sparse
+
+    check_shape(X)
+    given = sparse.csr_array(X)
+    with np.errstate(over="ignore"):
+        features = given.astype(np.float32, copy=not given.has_canonical_format)
+    features.sum_duplicates()
+    require_finite(features, None, given, allows_gaps(schema))
+    if schema and not schema.is_plain:
+        raise NetsharpError("X is sparse, but the model was trained on a table with other than plain numbers")
+    return Dataset(features)
+
+
+def is_real(dtype: Any) -> bool:
+    """Of NumPy's types or Polars'. pandas' nullable ones don't turn into arrays of numbers."""
+    if isinstance(dtype, np.dtype):
+        return dtype.kind in "iuf"
+    return hasattr(dtype, "is_float") and (dtype.is_float() or dtype.is_integer()) and "128" not in str(dtype)
+
+
+def from_numbers(table: Array, names: tuple[str, ...] | None, schema: Schema | None) -> Dataset:
+    is_bytes = table.dtype.kind != "f" and table.size and table.min() >= 0 and table.max() <= 255
+    with np.errstate(over="ignore"):
+        features = np.ascontiguousarray(table, np.uint8 if is_bytes else np.float32)
+    require_finite(features, names, table, allows_gaps(schema))
+    columns = schema.columns if schema else columns_for(features, table)
+    if columns and not (schema and schema.is_plain):
+        features = features.astype(np.float32)  # a copy, since this may be the user's own array
+        for position, column in enumerate(columns):
+            if column.origin:
+                features[:, position] = table[:, position].astype(np.float64) - column.origin
+    return Dataset(features, feature_names=names, columns=columns)
+
+
+def as_array(X: Any) -> Array:
+    if np.ma.is_masked(X):
+        return np.asarray(X.astype(np.float64 if X.dtype.kind in "iufb" else object).filled(np.nan))
+    try:
+        table = np.asarray(X)
+    except ValueError as error:
+        raise NetsharpError("X has rows of different lengths; give each the same features") from error
+    if table.ndim == 0:
+        raise NetsharpError(f"X must be an array or a frame with a row for each example, not {X!r:.60}")
+    if table.dtype.kind == "V":
+        raise NetsharpError(f"X holds values of type {table.dtype}; convert it to a frame or a plain array")
+    return table.view(np.uint8) if table.dtype.kind == "b" else table
+
+
+def check_shape(X: Any) -> None:
+    if len(X.shape) != 2:
+        flatten = "X.reshape(len(X), -1)"
+        advice = flatten if len(X.shape) > 2 else "X.reshape(1, -1) for one row, or (-1, 1) for one feature"
+        raise NetsharpError(f"X must be [rows, features], not {list(X.shape)}. Reshape your data: {advice}")
+    if X.shape[1] == 0:
+        raise NetsharpError(f"X has 0 feature(s) (shape={X.shape}) while a minimum of 1 is required.")
+    if getattr(getattr(X, "dtype", None), "kind", None) == "c":
+        raise NetsharpError("Complex data not supported in X; pass real and imaginary parts as two columns")
