@@ -6,6 +6,7 @@ Each public name is imported on first use, so that `import netsharp` itself cost
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from netsharp import forking  # noqa: F401
 from netsharp.errors import NetsharpError
 
 if TYPE_CHECKING:

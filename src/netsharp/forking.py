@@ -1,13 +1,23 @@
-"""Using Polars in a forked child, where it would wait for ever on threads that only the parent has."""
+"""Using Polars in a forked child, where it would wait for ever on threads that only the parent has.
+
+`import netsharp` loads this to hear of every fork. So slow imports wait until they are used.
+"""
 
 import os
 import pickle
-import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from netsharp.errors import NetsharpError
+
+if TYPE_CHECKING:
+    from subprocess import Popen
+
+    from numpy.typing import NDArray
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -17,19 +27,21 @@ class _Helper:
     """A new interpreter that makes calls for this process, and ends when this one does."""
 
     def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Popen[bytes] | None = None
         self._lock = threading.Lock()
 
     def call(self, request: tuple[Any, ...]) -> Any:
-        message = pickle.dumps(request)
+        with _in_transit():
+            message = pickle.dumps(request)
         with self._lock:
-            # An interrupted call leaves its answer in the pipe, so only a finished one keeps the process.
-            process, self._process = self._process or _started(), None
-            assert process.stdin and process.stdout
-            process.stdin.write(message)
-            process.stdin.flush()
-            error, result = pickle.load(process.stdout)
-            self._process = process
+            if self._process is None or self._process.poll() is not None:
+                self._process = _started()
+            try:
+                error, result = _exchange(self._process, message)
+            except BaseException:  # an interrupted call would leave its answer in the pipe
+                with suppress(BrokenPipeError), self._process:
+                    self._process.kill()
+                raise
         if error:
             raise error
         return result
@@ -51,27 +63,60 @@ def needs_polars(function: Callable[Arguments, Result]) -> Callable[Arguments, R
     return safely
 
 
-def _started() -> "subprocess.Popen[bytes]":
+def as_array(values: Any, dtype: Any = None) -> "NDArray[Any]":
+    """`np.asarray`, for which a Polars frame would use the threads."""
+    import numpy as np
+
+    polars = sys.modules.get("polars")
+    if _helper and polars and isinstance(values, polars.DataFrame):
+        values = _helper.call((np.asarray, (values,), {}))
+    return np.asarray(values, dtype)
+
+
+@contextmanager
+def _in_transit() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # pickle passes on whatever an object's own code raises
+        raise NetsharpError(
+            f"a forked process has another read its tables, and this one can't be sent there ({error}); "
+            "pass only the model's columns, as plain text, numbers and dates"
+        ) from error
+
+
+def _exchange(process: "Popen[bytes]", message: bytes) -> Any:
+    assert process.stdin and process.stdout
+    try:
+        pickle.dump(message, process.stdin)  # wrapped, so that one which fails to load is still read whole
+        process.stdin.flush()
+        return pickle.load(process.stdout)
+    except (BrokenPipeError, EOFError, pickle.UnpicklingError) as error:
+        raise ChildProcessError("the process that reads tables for this forked one has ended") from error
+
+
+def _started() -> "Popen[bytes]":
+    from subprocess import PIPE, Popen
+
     paths = {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     command = [sys.executable, "-P", "-c", f"import {__name__} as it; it._serve()"]
-    pipe = subprocess.PIPE
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, env=os.environ | paths, start_new_session=True)
+    return Popen(command, stdin=PIPE, stdout=PIPE, env=os.environ | paths, start_new_session=True)
 
 
 def _serve() -> None:
     requests, answers, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
-    while True:
-        answer: tuple[Exception | None, Any]
-        try:
-            function, arguments, options = pickle.load(requests)
-        except EOFError:
-            return
-        try:
-            answer = None, function(*arguments, **options)
-        except Exception as error:
-            answer = error, None
-        answers.write(pickle.dumps(answer))
-        answers.flush()
+    with suppress(EOFError):
+        while True:
+            pickle.dump(_answer(pickle.load(requests)), answers)
+            answers.flush()
+
+
+def _answer(message: bytes) -> tuple[Exception | None, Any]:
+    try:
+        with _in_transit():
+            function, arguments, options = pickle.loads(message)
+        return None, function(*arguments, **options)
+    except Exception as error:
+        return error, None
 
 
 def _after_fork() -> None:
