@@ -1,6 +1,12 @@
 """The PyTorch back end computes what the reference does. Where there is a GPU, these run on it too."""
 
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -10,11 +16,13 @@ from random_networks import random_convolutional, random_grouped, random_percept
 
 from netsharp import graph as g
 from netsharp.backends import devices
-from netsharp.backends.pytorch.engines import Engine, engine_for, faithful_convolutions
+from netsharp.backends.pytorch.cudnn import faithful_convolutions
+from netsharp.backends.pytorch.engines import Engine, engine_for
 from netsharp.backends.pytorch.lowering import lower_program
 from netsharp.backends.pytorch.runner import TorchRunner
 from netsharp.backends.pytorch.tracing import DTYPES
 from netsharp.backends.reference import ReferenceRunner
+from netsharp.errors import NetsharpError
 from netsharp.graph.indexing import ScatterAdd
 from netsharp.graph.neighbours import SquaredDistances
 from netsharp.graph.node import with_rows
@@ -81,17 +89,92 @@ def test_training_goes_on_where_the_compiler_fails(engine, monkeypatch):
         assert_matches_reference(engine, *random_perceptron(2, 1.0))
 
 
-@pytest.mark.parametrize("precision", ["ieee", "tf32"])
-def test_convolutions_follow_the_precision_of_products(precision):
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-    usual, matmul.fp32_precision = matmul.fp32_precision, precision
-    try:
+def test_convolutions_follow_the_precision_of_products_and_leave_no_trace():
+    """In a new process, because a precision that was once set never follows the wider ones again."""
+    program = """
+import torch
+from netsharp.backends.pytorch.cudnn import faithful_convolutions
+
+backends, cudnn = torch.backends, torch.backends.cudnn
+
+def settings():
+    return cudnn.deterministic, cudnn.benchmark, cudnn.fp32_precision, cudnn.conv.fp32_precision
+
+def precision_inside():
+    usual, x = settings(), torch.ones(1, 1, 3, 3, requires_grad=True)
+    with faithful_convolutions():
+        torch.conv2d(x, x).backward()
+        inside = settings()
+    assert inside[:2] == (True, False) and settings() == usual
+    return inside[-1]
+
+cudnn.benchmark = True
+assert precision_inside() == "ieee" and cudnn.allow_tf32
+backends.fp32_precision = "ieee"
+assert cudnn.conv.fp32_precision == "ieee"
+backends.fp32_precision, backends.cuda.matmul.fp32_precision = "tf32", "ieee"
+assert precision_inside() == "ieee"
+cudnn.conv.fp32_precision, backends.cuda.matmul.fp32_precision = "ieee", "tf32"
+assert precision_inside() == "tf32"
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_settings_for_convolutions_last_until_the_last_thread_leaves():
+    with ExitStack() as second:
         with faithful_convolutions():
-            assert cudnn.deterministic and not cudnn.benchmark
-            assert cudnn.allow_tf32 == (cudnn.conv.fp32_precision == "tf32") == (precision == "tf32")
-    finally:
-        matmul.fp32_precision = usual
-    assert cudnn.allow_tf32 and not cudnn.deterministic
+            second.enter_context(faithful_convolutions())
+        assert torch.backends.cudnn.deterministic
+    assert not torch.backends.cudnn.deterministic
+
+
+@pytest.mark.parametrize("mode", ["inference", "autocast", "default device"])
+def test_the_callers_modes_change_nothing(engine, mode):
+    program, state, inputs, batch_size, order = random_convolutional(1)
+    modes = {
+        "inference": torch.inference_mode(),
+        "autocast": torch.autocast(engine.device.type),
+        "default device": torch.device("meta"),
+    }
+    plain = ReferenceRunner(program, state, batch_size)
+    with modes[mode]:
+        runner = TorchRunner(program, state, batch_size, engine, inputs)
+        assert_same_arrays(results(runner, inputs, order), results(plain, inputs, order))
+    assert_same_arrays(results(runner, inputs, order), results(plain, inputs, order))
+
+
+class TestWithAStandInForCuda:
+    @pytest.fixture(autouse=True)
+    def cuda(self, monkeypatch):
+        monkeypatch.setattr(torch, "cuda", cuda := MagicMock())
+        return cuda
+
+    def test_threads_neither_capture_nor_warm_up_together(self):
+        inside, most = [], []
+
+        def work():
+            inside.append(None)
+            time.sleep(0.01)
+            most.append(len(inside))
+            inside.pop()
+
+        def train(engine):
+            for _ in range(3):
+                engine.repeat("chunk", work)
+
+        with ThreadPoolExecutor(3) as threads:
+            list(threads.map(train, [engine_for("cuda:0") for _ in range(3)]))
+        assert most == [1] * 6  # the third time is a replay
+
+    def test_the_main_stream_waits_for_an_interrupted_warm_up(self, cuda):
+        with pytest.raises(KeyboardInterrupt):
+            engine_for("cuda:0").repeat("chunk", MagicMock(side_effect=KeyboardInterrupt))
+        cuda.current_stream().wait_stream.assert_called_once_with(cuda.Stream())
+
+    def test_a_gpu_that_others_have_filled_is_explained(self, cuda):
+        cuda.Stream.side_effect = torch.AcceleratorError("CUDA error: out of memory\nSearch for more")
+        with pytest.raises(NetsharpError, match=r"\(CUDA error: out of memory\); see if"):
+            engine_for("cuda:0")
 
 
 def test_a_search_among_many_points_takes_few_rows_at_a_time(monkeypatch):

@@ -77,12 +77,13 @@ def lower_program(program: Program, device: torch.device) -> tuple[fx.GraphModul
     state = {name: torch.zeros(x.shape, dtype=DTYPES[x.dtype], device=device) for name, x in leaves.items()}
     program = program.transformed(lambda roots: simplify(expand_composites(roots, _COMPOSITES)))
     tracing = Tracing(inputs)
-    values = _lower(tracing, program.roots, _held(tracing, state) | tracing.inputs, _sum_in_any_order)
+    with device:  # for the tables
+        values = _lower(tracing, program.roots, _held(tracing, state) | tracing.inputs, _sum_in_any_order)
     # Copies, since a result may be a view of state that is about to change.
     outputs = [values[y].clone() for y in program.outputs.values()]
     for old, new in [(values[old], values[new].clone()) for old, new in program.updates.items()]:
         old.copy_(new)
-    return tracing.module(outputs).to(device), state
+    return tracing.module(outputs), state
 
 
 def as_module(output: Node, arrays: Mapping[str, Array]) -> torch.nn.Module:

@@ -66,7 +66,7 @@ class TorchRunner:
 
     def write(self, values: Mapping[str, Array | float]) -> None:
         for name in values.keys() & self.tensors.keys():
-            self.tensors[name].copy_(torch.tensor(values[name]))
+            self.tensors[name].copy_(torch.from_numpy(np.array(values[name])))
 
     def run(
         self,
@@ -110,7 +110,7 @@ class TorchRunner:
         """Puts each chunk's rows in the buffers, and then gives its start and stop in the order."""
         resident = {name: kept for name, (array, kept) in self._resident.items() if inputs[name] is array}
         sent = (self._staged.keys() & inputs.keys()) - resident.keys()
-        positions = self._engine.uploaded(torch.tensor(order if resident else order[:0]))
+        positions = self._engine.uploaded(torch.tensor(order if resident else order[:0], device="cpu"))
         for start in range(0, len(order), self._chunk_size):
             stop = min(len(order), start + self._chunk_size)
             for name, kept in resident.items():
