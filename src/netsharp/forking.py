@@ -63,7 +63,7 @@ def needs_polars(function: Callable[Arguments, Result]) -> Callable[Arguments, R
     return safely
 
 
-def as_array(values: Any, dtype: Any = None) -> "NDArray[Any]":
+def to_numpy(values: Any, dtype: Any = None) -> "NDArray[Any]":
     """`np.asarray`, for which a Polars frame would use the threads."""
     import numpy as np
 
