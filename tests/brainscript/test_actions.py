@@ -12,6 +12,7 @@ from netsharp.brainscript.actions import checkpoint
 from netsharp.brainscript.building import build
 from netsharp.brainscript.network import load_network
 from netsharp.cli.run import run_config
+from netsharp.errors import NetsharpError
 
 
 def network(members):
@@ -130,6 +131,22 @@ def test_an_interrupted_training_resumes_to_the_same_weights(folder, monkeypatch
         run("c.cntk", *settings, listener=Interrupting())
     assert [epoch.number for epoch in run("c.cntk", *settings).history] == [3, 4]
     assert np.array_equal(weights(folder), expected) and len(list((folder / "out").iterdir())) == 1
+
+
+def test_a_copy_of_the_data_is_the_same_data(folder):
+    run("c.cntk")
+    shutil.copy("train.ctf", "copy.ctf")
+    copied = 'Train=[reader=[file="copy.ctf"]]'
+    assert not run("c.cntk", copied).history
+    (folder / "copy.ctf").write_text((folder / "train.ctf").read_text().replace("1", "2", 1))
+    assert run("c.cntk", copied).history
+
+
+def test_a_checkpoint_that_cannot_be_read_is_left_alone(folder):
+    (folder / "m.resume").write_text("cut short")
+    with pytest.raises(NetsharpError, match=r"(?s)m\.resume.*pass makeMode=false"):
+        run("c.cntk", "modelPath=m")
+    assert (folder / "m.resume").exists() and run("c.cntk", "modelPath=m", "makeMode=false").history
 
 
 def test_divergence_saves_nothing(refusal, folder):

@@ -7,24 +7,37 @@ import gzip
 import json
 import shutil
 import signal
+import time
 from contextlib import chdir, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import Mock, patch
 
 import numpy as np
+import polars as pl
 from cntk_files.recording import recorded
 from model import samples
-from model.samples import CUSTOMERS, KINDS, NAMES, PHOTOS, POINTS, SAVED
+from model.recognising import DIGESTS, SOURCES, digest_of
+from model.samples import CUSTOMERS, KINDS, NAMES, PHOTOS, POINTS, SAVED, SMALL, TARGETS
 
 import netsharp as ns
+import netsharp.cntk as C
+from netsharp import graph as g
 from netsharp.cli import main
+from netsharp.graph.composite import Composite
+from netsharp.graph.elementwise import apply
+from netsharp.model import Model, Schema
+from netsharp.model.predictor import Predictor
 from netsharp.training.tables.sizing import Size
+from netsharp.web.studio.choices import Method, Order
+from netsharp.web.studio.runs import LOG, MODEL, REPORT, Runs
+from netsharp.web.studio.workspace import Workspace
 
 TABLE_ROWS = [*CUSTOMERS[:4], {**CUSTOMERS[5], "plan": "unheard of", "town": " TOWN 3", "member": None}]
 PHOTO_ROWS = PHOTOS[:4].transpose(0, 3, 1, 2).reshape(4, -1).tolist()
 POINT_ROWS = POINTS[:4].astype(float).round(1).tolist()
-TARGETS = np.stack([POINTS.sum(1), POINTS[:, 0] * 100 - 3000], 1)
+FAR = POINTS + 10_000 * (np.arange(120) % 2)[:, None]
+"""So far apart that a kernel takes differences, and not products."""
 
 
 def fitted(estimator, X, y):
@@ -37,10 +50,11 @@ def trained(run):
 
 
 def stopped(run):
-    """By Ctrl-C, after the second epoch."""
+    """By Ctrl-C, within the third epoch."""
 
+    @patch("netsharp.backends.native.pacing.Pace.batches", lambda _: 2)
     def write(path):
-        observer = Mock(epoch_finished=lambda epoch: epoch.epoch == 2 and signal.raise_signal(signal.SIGINT))
+        observer = Mock(progressed=lambda epoch, rows: epoch == 3 and signal.raise_signal(signal.SIGINT))
         with suppress(KeyboardInterrupt):
             run(observer, checkpoint=path)
         return {"losses": [epoch.loss for epoch in run().history]}
@@ -60,10 +74,66 @@ def function(path):
     training.function.save(path)
 
 
-def trainer(path):
-    (training := samples.Training()).losses()
-    training.trainer.save_checkpoint(path, {"epoch": 4})
-    return {"losses": training.losses()}
+def trainer(kind):
+    def write(path):
+        (training := kind()).losses()
+        training.trainer.save_checkpoint(path, {"epoch": 4})
+        return {"losses": training.losses()}
+
+    return write
+
+
+def rare_operations(path):
+    """Those that no other sample has."""
+    x = g.batch_input("features", (3,))
+    padded = g.layout.Pad(1, 1, 2)(g.select(apply("less_equal", x, 3.7), x, -x))
+    answer = Composite("sigmoid_cross_entropy")(
+        padded - g.cast(g.leaves.iota(6), "float32"), abs(padded) / 30
+    )
+    Model(Schema("regress", 3), Predictor({"prediction": answer}, {})).save(path)
+
+
+def unapplied(path):
+    """A function that still waits for its input."""
+    x = C.placeholder(3, name="point")
+    C.softmax(C.times(x, C.parameter(init=POINTS[:3] / 50)) - C.constant([1, 2, 3])).save(path)
+
+
+def script(path):
+    ns.NeuralNetRegressor(SMALL, random_state=0).fit(POINTS, TARGETS).export(path)
+
+
+def studio(path):
+    """Its folder, with a table, a run that is done, and one that was stopped."""
+    space = Workspace(Path("studio"))
+    runs, table = Runs(space), space.data.path(space.data.add()) / "customers.csv"
+    pl.DataFrame(CUSTOMERS).with_columns(label=NAMES).write_csv(table)
+    space.data.write(1, {"name": table.name, "reading": {}})
+    order = Order(data=1, script=SMALL.replace("linear", "softmax"), method=Method(epochs=5, batch_size=16))
+    for _ in range(2):
+        runs.submit(order, table)
+    while runs.activity():
+        time.sleep(0.1)
+    record, second = space.runs.read(2), space.runs.path(2)
+    log = (second / LOG).read_text()
+    losses = [event["loss"] for event in map(json.loads, log.splitlines()) if event["event"] == "epoch"]
+    for name in (MODEL, REPORT):
+        (second / name).unlink()
+
+    def interrupt(_, epoch):
+        return epoch.epoch == 2 and signal.raise_signal(signal.SIGINT)
+
+    with (
+        chdir(space.folder),
+        patch("netsharp.cli.progress._Display.epoch_finished", interrupt),
+        suppress(SystemExit),
+    ):
+        main([*record["arguments"], "-o", f"runs/2/{MODEL}", "--log", f"runs/2/{LOG}"])
+    space.runs.write(
+        2, {key: value for key, value in record.items() if key != "scores"} | {"status": "stopped"}
+    )
+    shutil.move(shutil.make_archive("studio", "zip", "studio"), path)
+    return {"losses": losses}
 
 
 def config_model(path):
@@ -79,12 +149,19 @@ def config_checkpoint(path):
     return {"losses": [epoch.means["loss"] for epoch in samples.run_config().history]}
 
 
-SMALL = "input X auto; hidden H [4] tanh from X all; output Y auto linear from H all;"
 KINDS_OF_FILE = {
     "table.netsharp": (TABLE_ROWS, trained(samples.train_table)),
     "table.checkpoint.gz": (TABLE_ROWS, stopped(samples.train_table)),
     "photos.netsharp": (PHOTO_ROWS, trained(samples.train_photos)),
     "photos.checkpoint.gz": (PHOTO_ROWS, stopped(samples.train_photos)),
+    "regression.checkpoint.gz": (POINT_ROWS, stopped(samples.train_regression)),
+    "layers.checkpoint.gz": (POINT_ROWS, stopped(samples.train_layers)),
+    "folder.checkpoint.gz": (None, stopped(samples.train_folder)),
+    "rare.netsharp": (POINT_ROWS, rare_operations),
+    "far-svm.netsharp": (FAR[:4].tolist(), lambda path: ns.SVC(gamma=0.1).fit(FAR, NAMES).save(path)),
+    "script.nn": (POINT_ROWS, script),
+    "studio.zip": (None, studio),
+    "unapplied.model": (None, unapplied),
     "targets.netsharp": fitted(ns.NeuralNetRegressor(SMALL, random_state=0), POINTS, TARGETS),
     "knn.netsharp": fitted(ns.KNeighborsClassifier(3), POINTS, NAMES),
     "knn-regression.netsharp": fitted(ns.KNeighborsRegressor(3, metric="manhattan"), POINTS, TARGETS[:, 0]),
@@ -95,7 +172,7 @@ KINDS_OF_FILE = {
     "linear.netsharp": fitted(ns.LinearRegression(), CUSTOMERS, TARGETS),
     "imported.netsharp": ((np.arange(252).reshape(2, -1) ** 2 % 251).tolist(), imported),
     "function.model": (POINT_ROWS, function),
-    "trainer.checkpoint": (POINT_ROWS, trainer),
+    **{name: (POINT_ROWS, trainer(kind)) for name, kind in samples.TRAININGS.items()},
     "brainscript.model": (POINT_ROWS, config_model),
     "brainscript.resume": (None, config_checkpoint),
 }
@@ -120,12 +197,20 @@ def add_missing():
     for kind, (rows, write) in KINDS_OF_FILE.items():
         if not (path := SAVED.absolute() / f"format-1-{kind}").exists():
             with TemporaryDirectory() as folder, chdir(folder):
-                more = write(file := Path("sample")) or {}
+                more = write(file := Path(f"sample{path.suffix}".removesuffix(".gz"))) or {}
                 expected[path.name] = (answers_of(file, rows) if rows else {}) | more
                 content = file.read_bytes()
             path.write_bytes(gzip.compress(content, mtime=0) if path.suffix == ".gz" else content)
-    lines = ",\n".join(f"  {json.dumps(name)}: {json.dumps(entry)}" for name, entry in expected.items())
-    (SAVED / "expected.json").write_text(f"{{\n{lines}\n}}\n")
+    write_json(SAVED / "expected.json", expected)
+    known = json.loads(DIGESTS.read_text())
+    with TemporaryDirectory() as folder, chdir(folder):
+        new = {source: digest_of(source) for source in SOURCES if source not in known}
+    write_json(DIGESTS, known | new)
+
+
+def write_json(path, entries):
+    lines = ",\n".join(f"  {json.dumps(name)}: {json.dumps(entry)}" for name, entry in entries.items())
+    path.write_text(f"{{\n{lines}\n}}\n")
 
 
 if __name__ == "__main__":

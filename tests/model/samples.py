@@ -1,14 +1,17 @@
 """The made-up data and runs behind the files in saved/. Checkpoints resume on them, so never change one."""
 
 import gzip
-import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
+from scipy import sparse
 
 import netsharp.cntk as C
 from netsharp import brainscript
-from netsharp.data.photos import as_photos
+from netsharp.cntk.networks import maker_for
+from netsharp.data.photos import as_photos, find_photos
 from netsharp.model.inputs import as_dataset
 from netsharp.training import Settings, train
 
@@ -32,6 +35,8 @@ CUSTOMERS = [
     for n, (age, other, _) in enumerate(POINTS)
 ]
 NAMES = np.array(["left", "paused", "stayed"])[KINDS]
+TARGETS = np.stack([POINTS.sum(1), POINTS[:, 0] * 100 - 3000], 1)
+SMALL = "input X auto; hidden H [4] tanh from X all; output Y auto linear from H all;"
 
 _CONFIG = """
 command = Train ; modelPath = "points.model"
@@ -69,13 +74,47 @@ def train_photos(observer=None, **options):
     return train(as_photos(PHOTOS, NAMES), "cnn", Settings(epochs=6, batch_size=16, **options), observer)
 
 
+def train_regression(observer=None, **options):
+    """On sparse rows with weights of their own, and at a rate that falls."""
+    rates = {"learning_rate": 0.05, "rate_reduction_ratio": 0.5, "rate_reduction_epochs": 1}
+    settings = Settings(epochs=5, batch_size=16, optimizer="sgd", momentum=0.5, **rates, **options)
+    data = as_dataset(sparse.csr_array(POINTS * (POINTS > 3)), TARGETS)
+    return train(data, SMALL, settings, observer, sample_weight=KINDS + 0.5)
+
+
+def train_layers(observer=None, **options):
+    """With validation rows of the user's own."""
+    parts = C.layers
+    net = maker_for([parts.Dense(4, C.relu), parts.BatchNormalization(), parts.Dropout(0.2), parts.Dense(1)])
+    settings = Settings(epochs=5, batch_size=16, class_weight={True: 2, False: 0.5}, seed=3, **options)
+    data, held_out = (as_dataset(POINTS[rows], KINDS[rows] == 1) for rows in (slice(90), slice(90, None)))
+    return train(data, net, settings, observer, validation=held_out)
+
+
+def train_folder(observer=None, **options):
+    """On files, in the current folder."""
+    for number, (photo, name) in enumerate(zip(PHOTOS, NAMES, strict=True)):
+        Path("photos", name).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(photo).save(f"photos/{name}/{number}.bmp")
+    settings = Settings(epochs=5, batch_size=16, image_size=4, **options)
+    return train(find_photos("photos", labelled=True), SMALL.replace("linear", "softmax"), settings, observer)
+
+
+RUNS = {
+    "table": train_table,
+    "photos": train_photos,
+    "regression": train_regression,
+    "layers": train_layers,
+    "folder": train_folder,
+}
+
+
 def run_config(listener=None):
-    """In the current folder. A run knows its data file by the size and the time."""
+    """In the current folder."""
     lines = [
         f"|x {a:.1f} {b:.1f} {c:.1f} |y {kind}:1\n" for (a, b, c), kind in zip(POINTS, KINDS, strict=True)
     ]
     Path("points.ctf").write_bytes("".join(lines).encode())
-    os.utime("points.ctf", (1_700_000_000, 1_700_000_000))
     Path("points.cntk").write_bytes(_CONFIG.encode())
     return brainscript.run("points.cntk", listener=listener or brainscript.Listener())
 
@@ -98,3 +137,28 @@ class Training:
             return self.trainer.previous_minibatch_loss_average
 
         return [step() for _ in range(steps)]
+
+
+class EveryLearner(Training):
+    """Each parameter has a learner of another kind."""
+
+    def __init__(self):
+        x, self._y = C.input_variable(3, name="point"), C.input_variable(3)
+        layers = [C.layers.Dense(3, C.tanh, name=f"layer{n}") for n in range(4)]
+        self.function = z = C.layers.Sequential(layers)(x / 10)
+        kinds = [
+            partial(C.momentum_sgd, momentum=0.9),
+            partial(C.nesterov, momentum=0.8),
+            partial(C.adam, momentum=0.9, adamax=True),
+            partial(C.fsadagrad, momentum=0.9),
+            partial(C.rmsprop, gamma=0.9, inc=1.2, dec=0.7, max=10, min=0.1),
+            C.adagrad,
+            C.adadelta,
+            C.sgd,
+        ]
+        parameters = [getattr(layer, name) for layer in layers for name in ("W", "b")]
+        learners = [kind([x], 0.1) for kind, x in zip(kinds, parameters, strict=True)]
+        self.trainer = C.Trainer(z, C.cross_entropy_with_softmax(z, self._y), learners)
+
+
+TRAININGS = {"trainer.checkpoint": Training, "learners.checkpoint.gz": EveryLearner}

@@ -2,15 +2,30 @@
 
 import json
 import shutil
+from dataclasses import replace
+from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from model import samples
-from model.samples import PHOTOS, SAVED
+from model.recognising import DIGESTS, SOURCES, digest_of
+from model.samples import PHOTOS, POINTS, SAVED
+from scipy.special import softmax
 
 import netsharp as ns
 import netsharp.cntk as C
+from netsharp import graph as g
+from netsharp.data.kinds import ImageFormat
+from netsharp.graph.composite import DEFINITIONS, Composite
+from netsharp.graph.elementwise import FUNCTIONS, Elementwise
+from netsharp.graph.node import OPERATIONS
+from netsharp.model.graph_file import read_graph_file
+from netsharp.training import photo_data
+from netsharp.training.problem import preparation
+from netsharp.web.studio.history import History
+from netsharp.web.studio.runs import Runs
+from netsharp.web.studio.workspace import Workspace
 
 EXPECTED = json.loads((SAVED / "expected.json").read_text())
 
@@ -25,8 +40,21 @@ def assert_close(found, expected, tolerance=1e-5):
 
 
 def test_no_file_is_left_out():
-    others = {"expected.json", "format-1.checkpoint"}  # training/test_checkpoints.py resumes that one
-    assert {path.name for path in SAVED.iterdir()} == {*EXPECTED, *others}
+    assert {path.name for path in SAVED.iterdir()} == {*EXPECTED, "expected.json", DIGESTS.name}
+
+
+def test_every_operation_is_in_a_file():
+    """So that none can be renamed, or given another meaning, unnoticed. A new one needs a new sample."""
+    names = [name for name in EXPECTED if "rows" in EXPECTED[name] and not name.endswith(".nn")]
+    roots = [root for name in names for root in read_graph_file(samples.copied(name))[1].values()]
+    found = {node.op for node in g.walk(roots)}
+    assert {type(op) for op in found} >= {x for x in OPERATIONS.values() if ".graph." in x.__module__}
+    assert found >= {*map(Composite, DEFINITIONS), *map(Elementwise, FUNCTIONS)}
+
+
+def test_networks_and_configs_are_known_by_the_same_digests():
+    known = json.loads(DIGESTS.read_text())
+    assert {source: digest_of(source) for source in [*known, *SOURCES]} == known
 
 
 @pytest.mark.filterwarnings("ignore:categories that training never saw")
@@ -46,13 +74,35 @@ def test_a_photo_model_takes_photos():
     assert_close(ns.load(SAVED / name).predict_proba(PHOTOS[:4]), EXPECTED[name]["probabilities"])
 
 
-@pytest.mark.parametrize(("kind", "run"), [("table", samples.train_table), ("photos", samples.train_photos)])
-def test_a_run_goes_on_with_its_own_network(kind, run):
-    """It is narrower than today's default, which would give other losses."""
+@pytest.mark.parametrize("kind", samples.RUNS)
+def test_a_run_goes_on_with_its_own_network(kind):
+    """A built-in one is narrower than today's default, which would give other losses."""
     name, observer = f"format-1-{kind}.checkpoint.gz", Mock()
-    result = run(observer, checkpoint=samples.copied(name), resume=True)
+    result = samples.RUNS[kind](observer, checkpoint=samples.copied(name), resume=True)
     assert "Resuming" in observer.planned.call_args.args[0].facts
     assert_close([epoch.loss for epoch in result.history], EXPECTED[name]["losses"], 1e-3)
+
+
+def test_a_run_goes_on_with_its_own_split_and_categories(monkeypatch):
+    """As if this release, or its NumPy, chose others."""
+    usual = preparation._seen_columns
+
+    def reversed_categories(*arguments):
+        return tuple(replace(x, categories=x.categories[::-1]) for x in usual(*arguments))
+
+    monkeypatch.setattr(preparation, "_seen_columns", reversed_categories)
+    monkeypatch.setattr(preparation, "choose_rows", lambda dataset, rows, *_: (rows[30:], rows[:30]))
+    test_a_run_goes_on_with_its_own_network("table")
+
+
+def test_a_run_goes_on_with_its_own_size_of_photos(monkeypatch):
+    monkeypatch.setattr(photo_data, "format_for", lambda *_: ImageFormat(1, 6, 5, False))
+    test_a_run_goes_on_with_its_own_network("folder")
+
+
+def test_a_function_without_its_input_takes_one():
+    z = C.load_model(SAVED / "format-1-unapplied.model")(C.input_variable(3))
+    assert_close(z.eval(POINTS[:4]), softmax(POINTS[:4] @ POINTS[:3] / 50 - [1, 2, 3], axis=1))
 
 
 def test_a_function_keeps_its_names_and_parameters():
@@ -61,9 +111,10 @@ def test_a_function_keeps_its_names_and_parameters():
     assert (z.hidden.W.shape, len(z.parameters)) == ((3, 5), 6)
 
 
-def test_a_trainer_goes_on():
-    name, training = "format-1-trainer.checkpoint", samples.Training()
-    assert training.trainer.restore_from_checkpoint(SAVED / name) == {"epoch": 4}
+@pytest.mark.parametrize("kind", samples.TRAININGS)
+def test_a_trainer_goes_on(kind):
+    name, training = f"format-1-{kind}", samples.TRAININGS[kind]()
+    assert training.trainer.restore_from_checkpoint(samples.copied(name)) == {"epoch": 4}
     assert_close(training.losses(), EXPECTED[name]["losses"], 1e-4)
 
 
@@ -76,3 +127,19 @@ def test_a_config_goes_on():
 def test_a_config_keeps_the_model_that_it_trained():
     shutil.copy(SAVED / "format-1-brainscript.model", "points.model")
     assert not samples.run_config().history
+
+
+def test_the_studio_shows_its_runs_and_goes_on():
+    shutil.unpack_archive(SAVED / "format-1-studio.zip", "studio")
+    space = Workspace(Path("studio"))
+    history = History(space, runs := Runs(space))
+    stopped, done = history.overview(None, [1])["runs"]
+    assert (stopped["canResume"], stopped["hasCurves"], done["status"]) == (True, True, "done")
+    assert set(done["scores"]) == {"training", "validation"} and done["name"] == "customers.csv"
+
+    runs.resume(2)
+    runs._turns.shutdown()
+    overview = history.overview(None, [])
+    assert "Resuming" in overview["shown"]["messages"] and overview["runs"][0]["scores"] == done["scores"]
+    losses = [epoch.loss for epoch in history._followed(2).history]
+    assert_close(losses, EXPECTED["format-1-studio.zip"]["losses"], 1e-3)

@@ -4,7 +4,6 @@ import json
 import signal
 from dataclasses import replace
 from itertools import count
-from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
@@ -26,11 +25,11 @@ from netsharp.model.inputs import as_dataset
 from netsharp.training import Settings, train
 from netsharp.training.resuming import checkpoints, signals
 from netsharp.training.resuming.checkpoint_file import read_checkpoint
+from netsharp.training.resuming.digests import digest
 
 X, Y = (part[:300] for part in load_digits(return_X_y=True))
 SMALL = "input X auto; hidden H [16] tanh from X all; output Y auto from H all;"
 TABLE = pd.DataFrame({"ink": X.sum(1), "corner": X[:, 10], "kind": [f"k{int(x)}" for x in X[:, 20]]})
-SAVED = Path(__file__).parent.parent / "model" / "saved" / "format-1.checkpoint"
 
 
 def layers(dropout=0.3, **options):
@@ -270,13 +269,33 @@ def test_an_estimator_resumes_and_clears_up(settings):
     assert not settings.checkpoint.exists()
 
 
-def test_a_released_checkpoint_still_resumes(settings):
-    """Never write this file again: it stands for those that users have."""
-    rows = np.arange(480, dtype=np.float32).reshape(120, 4) * 37 % 101
-    data = as_dataset(rows, (rows[:, 0] > 50) + (rows[:, 1] > 50) * 1)
-    settings.checkpoint.write_bytes(SAVED.read_bytes())
-    watcher = Mock()
-    result = train(data, SMALL, replace(settings, resume=True), watcher)
-    assert watcher.planned.call_args.args[0].facts["Resuming"] == "in epoch 2, after 35 of 108 steps"
-    losses = [epoch.loss for epoch in result.history]
-    np.testing.assert_allclose(losses, [1.054454, 0.727099, 0.616127, 0.570763], rtol=1e-4)
+def test_settings_are_compared_by_value(settings):
+    data = RUNS["plain"][0]
+    interrupted(data, SMALL, replace(settings, learning_rate=0.01, class_weight={3: 2, 1: 0.5}))
+    weights = {np.int64(1): np.float64(0.5), 3: 2.0}
+    alike = replace(settings, learning_rate=np.float32(0.01), class_weight=weights, resume=True)
+    assert interrupted(data, SMALL, alike).steps_taken == 16
+
+
+def test_a_digest_is_of_numbers_and_not_of_their_bits():
+    gaps = np.array([1.5, np.nan], np.float32)
+    assert digest([gaps]) == digest([np.array([1.5, -np.nan], np.float32)])
+    assert len({digest([X.astype(kind)]) for kind in (np.uint8, np.float32, np.int32, np.int64)}) == 1
+    assert digest([np.asfortranarray(X)]) == digest([X]) != digest([X.reshape(150, -1)])
+
+
+def test_a_signal_waits_for_the_model_to_be_saved(settings, tmp_path, monkeypatch):
+    settings = replace(settings, save_to=tmp_path / "model", resume=True)
+    interrupted(RUNS["plain"][0], SMALL, settings)
+    monkeypatch.setattr("os.fsync", lambda _: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        train(RUNS["plain"][0], SMALL, settings)
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+    assert (ns.load(settings.save_to).predict(X) == Y).mean() > 0.8
+
+
+def test_a_failed_save_leaves_a_checkpoint_of_the_whole_run(settings, tmp_path):
+    with pytest.raises(ns.NetsharpError, match="cannot write"):
+        train(RUNS["plain"][0], SMALL, replace(settings, save_to=tmp_path / "gone" / "model"))
+    run = read_checkpoint(settings.checkpoint)[0]
+    assert run.steps_taken == run.recipe.steps

@@ -42,12 +42,12 @@ class Feed:
 
 @dataclass
 class Reader:
-    place: Place = field(repr=False)
+    place: Place
     shuffles: bool
     seed: int
     max_errors: int = 0
     deserializers: list[Deserializer] = field(default_factory=list)
-    places: dict[str, Place] = field(default_factory=dict, repr=False)
+    places: dict[str, Place] = field(default_factory=dict)
     """Where each stream is declared."""
 
     @property

@@ -11,6 +11,7 @@ from netsharp.brainscript.limits import MAX_NODE_VALUES
 from netsharp.brainscript.network import Network
 from netsharp.brainscript.places import fail
 from netsharp.frontends.codes import Code
+from netsharp.training.resuming.digests import spelled
 
 SIMPLE_KEY = "SimpleNetworkBuilder"
 _MOST_LAYERS = 1_000
@@ -42,12 +43,13 @@ def simple_network(block: Block, draft: Draft) -> Network:
     loss = block.need("trainingCriterion", "CrossEntropyWithSoftmax").choice(list(_LOSSES))
     metric = block.choice("evalCriterion", [loss, *_METRICS])
     family = "uniform" if block.truth("uniformInit", True) else "gaussian"
-    start = leaves.initializer(family, block.number("initValueScale", 1, high=1e9))
+    scale = block.number("initValueScale", 1, high=1e9)
+    start = leaves.initializer(family, scale)
     standardises, drops_out, has_prior = (
         block.truth(key, False) for key in ("applyMeanVarNorm", "addDropoutNodes", "needPrior")
     )
     block.finish()
-    draft.text = repr((sizes, kinds, loss, metric, start, standardises, drops_out, has_prior))
+    draft.text = spelled([sizes, kinds, loss, metric, family, scale, standardises, drops_out, has_prior])
 
     nodes: dict[str, C.Variable] = {}
 

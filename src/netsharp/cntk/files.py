@@ -33,6 +33,13 @@ from netsharp.wording import counted, quoted
 Filename = str | PathLike[str]
 
 _KEY = "cntk"
+_KINDS = {
+    "Function": Function,
+    "Parameter": Parameter,
+    "Constant": Constant,
+    "Input": Input,
+    "Placeholder": Placeholder,
+}
 _RANDOM_LEAVES = {
     node.op for node in g.walk([g.uniform((), 0)]) if isinstance(node.op, g.leaves.Input | g.leaves.State)
 }
@@ -48,7 +55,7 @@ def save(
     lowered = Lowering([function, *extra], apart=True)
     place = {x: index for index, x in enumerate(lowered.nodes)}
     variables = [
-        {"kind": type(x).__name__, "name": x.name}
+        {"kind": _kind(x), "name": x.name}
         | ({"op": x.op_name, "operands": [place[y] for y in x.inputs]} if isinstance(x, Function) else {})
         for x in place
     ]
@@ -68,6 +75,10 @@ def save(
     roots = {str(place[x]): node for x, node in lowered.nodes.items()}
     zero = np.zeros((), np.int32)
     write_graph_file(Path(filename), roots, arrays | {SEED: zero, STEP: zero}, {_KEY: description})
+
+
+def _kind(x: Variable) -> str:
+    return next(name for name, kind in _KINDS.items() if isinstance(x, kind))
 
 
 class ModelFormat(Enum):

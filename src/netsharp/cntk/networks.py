@@ -1,7 +1,7 @@
 """Layers and functions as the `net` of an estimator."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -17,12 +17,13 @@ from netsharp.cntk.lowering import Lowering
 from netsharp.cntk.operations import alias
 from netsharp.cntk.stored import Parameter, forgetting_shapes
 from netsharp.cntk.variables import Variable, input_variable, walk
+from netsharp.cntk.written import as_written
 from netsharp.errors import NetsharpError
-from netsharp.graph import BATCH, Node, Shape
+from netsharp.graph import BATCH, Array, Node, Shape
 from netsharp.graph.convolution import Convolve, ImageGradient
 from netsharp.graph.elementwise import Elementwise
 from netsharp.graph.leaves import State
-from netsharp.graph.network import Layer, Network, ParameterRole, RandomStart
+from netsharp.graph.network import Layer, Network, ParameterRole
 from netsharp.graph.products import MatMul
 from netsharp.graph.random import ROW_NUMBERS
 from netsharp.training.designing.layered import GivenWeights, NetworkMaker
@@ -61,7 +62,7 @@ class _Maker:
 
     def make_network(
         self, row_shape: Shape, classes: int, targets: int, seed: int
-    ) -> tuple[Network, GivenWeights]:
+    ) -> tuple[Network, GivenWeights, list[Any]]:
         """Weights that were set, loaded or trained start from their values, and the others from the seed."""
         x = input_variable(prod(row_shape), name="features")
         with _tracing, forgetting_shapes():
@@ -75,13 +76,14 @@ class _Maker:
                 name: y.initializer.draw(y.shape, int(own)) if y.initializer else y.value
                 for (name, y), own in zip(lowered.stored.items(), seeds, strict=True)
             }
+            written = [*as_written(logits), activation]
             layers, roles = _described(logits, lowered, sample.shape, activation)
         scores = g.reshape(lowered[logits], (BATCH, layers[-1].nodes))
         if ROW_NUMBERS in g.Program({"scores": g.for_prediction([scores])[0]}).inputs:
             raise NetsharpError("net cannot use C.random, since an estimator's predictions must repeat")
         output = g.ACTIVATIONS[activation](scores)
         network = Network(lowered.nodes[x], output, scores, layers, starts, roles=roles)
-        return network, _given_weights(network, lowered)
+        return network, _given_weights(network, lowered, starts), written
 
     def _sample_shape(self, row_shape: Shape) -> Shape:
         own = row_shape if self.input_shape is None else self.input_shape
@@ -91,12 +93,9 @@ class _Maker:
         return own
 
 
-def _given_weights(network: Network, lowered: Lowering) -> GivenWeights:
+def _given_weights(network: Network, lowered: Lowering, starts: Mapping[str, Array]) -> GivenWeights:
     """Zeros are where a parameter starts that was given nothing."""
-    plain = (name for name, x in lowered.stored.items() if not x.initializer)
-    given = {
-        name for name in plain if not isinstance(start := network.starts[name], RandomStart) and start.any()
-    }
+    given = {name for name, x in lowered.stored.items() if not x.initializer and starts[name].any()}
     products = (x for x in g.walk([network.logits]) if isinstance(x.op, MatMul | Convolve | ImageGradient))
     first = next((x for x in products if network.features in g.walk([x])), network.logits)
     before = g.walk([first])

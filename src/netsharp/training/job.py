@@ -15,7 +15,7 @@ from netsharp.training.designing.design import Design, Facts, Problem
 from netsharp.training.designing.designers import Net, designer_for, with_script_read
 from netsharp.training.photo_data import decode_photos
 from netsharp.training.planning import plan_for
-from netsharp.training.problem.preparation import pose_problem
+from netsharp.training.problem.preparation import Preparation, pose_problem
 from netsharp.training.problem.targets import choose_task, in_order_of
 from netsharp.training.reports import Observer, Plan
 from netsharp.training.settings import Settings
@@ -30,6 +30,8 @@ class Job:
     classes: Sequence[Label] | None = None
     validation: Dataset | Photos | None = None
     is_partial: bool = False
+    earlier: Preparation | None = None
+    """That of the run which this one resumes."""
 
     def designed(self, observer: Observer | None) -> tuple[Problem, Design, Plan]:
         net, problem, task_reason, facts = self.posed(observer)
@@ -48,7 +50,8 @@ class Job:
         settings = self.settings
         if self.data.from_class_folders and not settings.task:
             settings = replace(settings, task="classify")
-        photos = decode_photos(self.data, self.validation, self.net, settings, observer)
+        image = self.earlier.schema.image if self.earlier else None
+        photos = decode_photos(self.data, self.validation, self.net, settings, observer, image)
         job = replace(self, data=photos.dataset, net=photos.net, settings=settings)
         return replace(job, validation=photos.validation), photos.facts
 
@@ -68,5 +71,5 @@ class Job:
             if stated.classes and not stated.classes_assumed:
                 classes = in_order_of(stated, dataset)
         settings = replace(self.settings, task=task)
-        problem = pose_problem(dataset, settings, self.sample_weight, classes, validation)
+        problem = pose_problem(dataset, settings, self.sample_weight, classes, validation, self.earlier)
         return replace(problem, is_partial=self.is_partial), reason

@@ -37,8 +37,9 @@ def decode_photos(
     net: Net,
     settings: Settings,
     observer: Observer | None,
+    earlier: ImageFormat | None,
 ) -> DecodedPhotos:
-    """`net` is None, a built-in name, a Script or a NetworkMaker."""
+    """`net` is None, a built-in name, a Script or a NetworkMaker. A resumed run has its `earlier` format."""
     reason = None
     if net is None or is_built_in(net):
         choice = choose_for_photos(photos, None if net is None else str(net), settings)
@@ -47,6 +48,7 @@ def decode_photos(
         assert isinstance(net, Script | NetworkMaker)
         image = format_for(photos, net, settings.image_size)
 
+    image = earlier or image
     progress = observer.decoded if observer else None
     dataset = photos.decoded(image, settings.threads, progress)
     if validation is None and settings.validation_fraction is None:

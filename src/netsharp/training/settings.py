@@ -26,7 +26,16 @@ from netsharp.training.rules import (
 )
 
 VALIDATION_FRACTION = 0.1
-CIRCUMSTANCES = ("weights", "threads", "device", "ranks", "checkpoint", "checkpoint_seconds", "resume")
+CIRCUMSTANCES = (
+    "weights",
+    "threads",
+    "device",
+    "ranks",
+    "checkpoint",
+    "checkpoint_seconds",
+    "resume",
+    "save_to",
+)
 """The settings that change a model by no more than rounding."""
 _STREAMS = ("split", "design", "start", "shuffle")
 """New ones go at the end."""
@@ -69,9 +78,11 @@ class Settings:
     device: str = CPU
     ranks: Ranks = ALONE
     checkpoint: str | os.PathLike[str] | None = None
-    """The file to keep one in. Whoever has put the finished model somewhere safe deletes it."""
+    """The file to keep one in. Without `save_to`, whoever has put the model somewhere safe deletes it."""
     checkpoint_seconds: float | None = None
     resume: bool = False
+    save_to: str | os.PathLike[str] | None = None
+    """Where a network's model is saved, before any signal that was held back takes effect."""
 
     def __post_init__(self) -> None:
         check_rules(self, _RULES)
@@ -118,6 +129,7 @@ def _is_class_weight(value: Any) -> bool:
     return str(value) == "balanced"
 
 
+_FILE: Rule = (lambda value: isinstance(value, str | os.PathLike), "the path of a file")
 _FRACTION: Rule = (lambda value: is_real(value, 1), "at least 0 and less than 1")
 _PROPER_FRACTION: Rule = (lambda value: is_real(value, 1) and value > 1e-37, "between 0 and 1")
 
@@ -148,7 +160,8 @@ _RULES: dict[str, Rule] = {
     "seed": (lambda value: is_whole(value, 0), "a whole number, 0 or more"),
     "threads": COUNT,
     "device": (is_device, NAMES),
-    "checkpoint": (lambda value: isinstance(value, str | os.PathLike), "the path of a file"),
+    "checkpoint": _FILE,
+    "save_to": _FILE,
     "checkpoint_seconds": POSITIVE,
     "resume": SWITCH,
 }

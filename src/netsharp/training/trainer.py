@@ -17,15 +17,17 @@ from netsharp.training.designing.designers import Net
 from netsharp.training.designing.initialisation import initial_state
 from netsharp.training.epochs.continuing import Continuation
 from netsharp.training.epochs.loop import DivergenceError, Loop
-from netsharp.training.epochs.sharing import Share, agreed_start, parallel_runner
+from netsharp.training.epochs.sharing import Share, agreed_start, check_agreement, parallel_runner
 from netsharp.training.epochs.stepping import Stepping, inputs_for
 from netsharp.training.epochs.validation import Scorer
 from netsharp.training.job import Job
 from netsharp.training.planning import with_circumstances
+from netsharp.training.problem.preparation import Preparation
 from netsharp.training.reports import Observer, Plan
 from netsharp.training.result import TrainingResult
 from netsharp.training.resuming.checkpoint_file import Run
 from netsharp.training.resuming.checkpoints import Checkpoints
+from netsharp.training.resuming.guard import Guard
 from netsharp.training.settings import Settings, stream
 
 
@@ -41,22 +43,31 @@ def train(
     """`classes` orders the classes, and must list them all. With `validation`, no rows are held out."""
     settings = settings or Settings()
     check_device(settings.device)
-    problem, design, plan = Job(dataset, net, settings, sample_weight, classes, validation).designed(observer)
-    checkpoints = Checkpoints(problem, net, design.network)
+    job = Job(dataset, net, settings, sample_weight, classes, validation)
+    problem, design, plan = job.designed(observer)
+    checkpoints = Checkpoints(job, problem, design)
+    if settings.ranks.count > 1:
+        check_agreement(settings.ranks, checkpoints.identity, problem.validation_rows)
+    resumed = checkpoints.resumed()
+    if resumed and not resumed.preparation.is_that_of(problem):
+        problem, design, plan = replace(job, earlier=resumed.preparation).designed(None)
     stepping, arrays = _untrained(problem, design)
     if settings.ranks.count > 1:
-        arrays = agreed_start(settings.ranks, checkpoints.identity, arrays)
-    fresh = Run(_answers(design), stepping.program, stepping.state(arrays), design.recipe)
-    run = checkpoints.resumed(fresh) or fresh
+        arrays = agreed_start(settings.ranks, arrays)
+    preparation = Preparation(problem.schema, problem.validation_rows)
+    run = Run(_answers(design), stepping.program, stepping.state(arrays), design.recipe, preparation)
+    if resumed:
+        checkpoints.check_fit(resumed, run, len(problem.training_rows))
+        run = resumed
     if observer:
         observer.planned(with_circumstances(plan, settings, run))
 
     model = _model(problem, design, run.outputs, run.state)
     scorer = Scorer(model.predictor, problem.dataset.features, problem.targets, problem.row_weights)
     loop, standing = _loop(problem, design, run, scorer, observer), run.standing
-    with checkpoints.guarding(run, loop.runner.read) as keeping:
+    with Guard(settings, checkpoints, run, loop.runner.read) as guard:
         try:
-            loop.run(stream(settings, "shuffle"), standing, keeping)
+            loop.run(stream(settings, "shuffle"), standing, guard.keeping())
         except DivergenceError as error:
             if error.weights:
                 model.predictor.write(error.weights)
@@ -65,6 +76,7 @@ def train(
         model.predictor.write(standing.best_weights)
         if design.finish:
             design.finish(model.predictor)
+        guard.save(model)
 
     continuation = Continuation(model, stepping, arrays, plan.learning_rate, is_trained=True)
     rows, history = (problem.training_rows, problem.validation_rows), tuple(standing.history)

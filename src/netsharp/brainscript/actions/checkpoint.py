@@ -1,13 +1,16 @@
 """What an interrupted training resumes from."""
 
-from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 
 import netsharp.cntk as C
+from netsharp.brainscript.actions.listener import Listener
 from netsharp.brainscript.network import Network
 from netsharp.cntk import files
+from netsharp.cntk.learners.learner import moments_of
 from netsharp.errors import NetsharpError
+from netsharp.model.graph_file import checking
+from netsharp.model.schema import json_field
 
 SECONDS_BETWEEN = 10
 
@@ -16,7 +19,7 @@ class Checkpoint:
     def __init__(self, model: Path, network: Network, learners: list[C.Learner]) -> None:
         self._path, self._recipe = model.with_name(f"{model.name}.resume"), network.recipe
         self._whole = C.combine(list(dict.fromkeys(network.nodes.values())))
-        self._moments = [moment for learner in learners for moment in learner.moments.values()]
+        self._moments = moments_of(learners)
         self._saved_at = monotonic()
 
     def offer(self, epochs: int) -> None:
@@ -25,22 +28,24 @@ class Checkpoint:
             files.save(self._whole, self._path, self._moments, {"recipe": self._recipe, "epochs": epochs})
             self._saved_at = monotonic()
 
-    def restore(self) -> int:
-        """The epochs that were done, or 0 if there is no sound checkpoint of this very training."""
-        with suppress(NetsharpError):
+    def restore(self, listener: Listener) -> int:
+        """The epochs that were done, or 0 if there is no checkpoint of this very training."""
+        if not self._path.exists():
+            return 0
+        try:
             whole, moments, facts = files.read(self._path)
-            if (
-                facts
-                and facts.get("recipe") == self._recipe
-                and isinstance(epochs := facts.get("epochs"), int)
-            ):
-                saved, own = (
-                    files.stored_in([whole, *moments]),
-                    files.stored_in([self._whole, *self._moments]),
-                )
-                files.copy_values(saved, own, self._path)
-                return epochs
-        return 0
+            if not facts or facts.get("recipe") != self._recipe:
+                listener.note(f"{self._path} came from other settings or data, so training starts afresh")
+                return 0
+            with checking(self._path):
+                epochs: int = json_field(facts, "epochs", int)
+            saved, own = files.stored_in([whole, *moments]), files.stored_in([self._whole, *self._moments])
+            files.copy_values(saved, own, self._path)
+        except NetsharpError as error:
+            error.add_note("to start afresh, pass makeMode=false")
+            raise
+        listener.note(f"resuming after epoch {epochs}; to start afresh, pass makeMode=false")
+        return epochs
 
     def remove(self) -> None:
         self._path.unlink(missing_ok=True)

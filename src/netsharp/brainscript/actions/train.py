@@ -1,11 +1,9 @@
 """The `train` action."""
 
-import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from time import perf_counter
 
 import numpy as np
@@ -19,6 +17,7 @@ from netsharp.brainscript.config.blocks import Block
 from netsharp.brainscript.network import looks_like_model, recipe_of
 from netsharp.brainscript.places import fail, is_file, warning
 from netsharp.brainscript.readers import Feed
+from netsharp.brainscript.recipe import recipe_digest
 from netsharp.brainscript.sgd import at_epoch, minibatch_place, rates_place, sgd_of
 from netsharp.cntk.train.passes import Passes
 from netsharp.cntk.variables import walk
@@ -55,9 +54,7 @@ class Train(Action):
             reader.check(self._watched.values(), self._draft.places)
         self._warn_of_idle_dropout()
         session.inputs += self._draft.files
-        stamps = [(x.st_size, x.st_mtime_ns) for x in map(Path.stat, self._reader.paths + self._draft.files)]
-        recipe = repr((self._draft.text, self._sgd, self._reader, stamps, seed))
-        self._network = replace(network, recipe=hashlib.sha256(recipe.encode(errors="replace")).hexdigest())
+        self._network = replace(network, recipe=recipe_digest(self._draft, self._sgd, self._reader, seed))
         self._path = self.model.path()
         self._is_kept = self._resumes and self._path.absolute() not in session.planned and self._keeps_model()
         if not self._is_kept:
@@ -144,9 +141,7 @@ class Train(Action):
 
         size, passes = sizes[0], passes_for(sizes[0])  # which gives the learners their moments
         checkpoint = Checkpoint(self._path, self._network, learners)
-        first = checkpoint.restore() if self._resumes else 0
-        if first:
-            self.listener.note(f"resuming after epoch {first}; to start afresh, pass makeMode=false")
+        first = checkpoint.restore(self.listener) if self._resumes else 0
         feed.source.position = first * samples
         for learner in learners:
             learner.move_to(first * samples, 0, 0)

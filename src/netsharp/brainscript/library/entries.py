@@ -48,7 +48,7 @@ class Draft:
     dropout_rate: C.Constant | None = None
     """None if the rate is always 0."""
     text: str = ""
-    """Equal for equal networks."""
+    """Equal for equal networks, in every release."""
     files: list[Path] = field(default_factory=list)
     """Of starting weights."""
     has_dropout: bool = False

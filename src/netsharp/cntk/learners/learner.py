@@ -183,3 +183,8 @@ class Learner:
                     key, Constant(0, old.shape, name=key)
                 )
         return updates
+
+
+def moments_of(learners: Iterable[Learner]) -> list[Stored]:
+    """In the order that checkpoints have, whichever an optimiser makes first."""
+    return [learner.moments[name] for learner in learners for name in sorted(learner.moments)]

@@ -13,9 +13,9 @@ from netsharp.cntk.eval import Evaluator, as_function, listed
 from netsharp.cntk.evaluation import as_variables
 from netsharp.cntk.function import Function
 from netsharp.cntk.learners import Learner
+from netsharp.cntk.learners.learner import moments_of
 from netsharp.cntk.learners.schedules import Schedule
 from netsharp.cntk.mistakes import users_line
-from netsharp.cntk.stored import Stored
 from netsharp.cntk.train.step import TOTALS, Step
 from netsharp.cntk.variables import Variable
 from netsharp.errors import NetsharpError
@@ -120,9 +120,6 @@ class Trainer(Evaluator):
         for writer in self._writers:
             writer.write_training_summary()
 
-    def _moments(self) -> list[Stored]:
-        return [moment for learner in self.parameter_learners for moment in learner.moments.values()]
-
     def save_checkpoint(
         self, filename: files.Filename, external_state: Mapping[str, Any] | None = None
     ) -> None:
@@ -140,7 +137,7 @@ class Trainer(Evaluator):
             for x in self.parameter_learners
         ]
         facts = {"samples": self.total_number_of_samples_seen, "seed": self._seed, "learners": learners}
-        files.save(self._whole, filename, self._moments(), facts | {"external": external})
+        files.save(self._whole, filename, moments_of(self.parameter_learners), facts | {"external": external})
 
     def restore_from_checkpoint(self, filename: files.Filename) -> dict[str, Any]:
         """Gives the `external_state` that was saved. The learning rates are the checkpoint's."""
@@ -159,7 +156,7 @@ class Trainer(Evaluator):
             ]
         if len(learners) != len(self.parameter_learners):
             raise NetsharpError(f"{filename} is from a trainer with {len(learners)} learners")
-        own = [*files.stored_in([self._whole]), *self._moments()]
+        own = [*files.stored_in([self._whole]), *moments_of(self.parameter_learners)]
         files.copy_values([*files.stored_in([function]), *files.stored_in(moments)], own, filename)
         for learner, (rate, counts) in zip(self.parameter_learners, learners, strict=True):
             learner.rate = rate

@@ -1,8 +1,8 @@
 """What a designer is asked, and what it answers. There is one for scripts, for tables and for photos."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -61,6 +61,8 @@ class Design:
     """More to tell the user before training, by heading."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    as_written: Sequence[Any] = ()
+    """For a network of the user's that has no script: what a checkpoint knows it by, as `digest` takes it."""
 
 
 Designer: TypeAlias = Callable[[Problem], Design]

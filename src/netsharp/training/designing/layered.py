@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -41,8 +41,11 @@ class NetworkMaker(Protocol):
 
     def make_network(
         self, row_shape: Shape, classes: int, targets: int, seed: int
-    ) -> tuple[Network, GivenWeights]:
-        """`row_shape` is [features], or [channels, height, width] for photos. One of the two counts is 0."""
+    ) -> tuple[Network, GivenWeights, Sequence[Any]]:
+        """`row_shape` is [features], or [channels, height, width] for photos. One of the two counts is 0.
+
+        The last result is `Design.as_written`.
+        """
 
 
 def design_from_script(script: Script, problem: Problem) -> Design:
@@ -68,9 +71,9 @@ def design_from_maker(maker: NetworkMaker, problem: Problem) -> Design:
     row_shape = schema.image.shape if schema.image else (expansion.width,)
     targets = 0 if schema.classes else schema.target_count
     seed = int(problem.rng.integers(2**31))
-    network, given = maker.make_network(row_shape, len(schema.classes), targets, seed)
+    network, given, as_written = maker.make_network(row_shape, len(schema.classes), targets, seed)
     images = [slice(0, expansion.width)] if len(network.layers[0].shape) > 1 else []
-    return _design(network, problem, expansion, images, given)
+    return replace(_design(network, problem, expansion, images, given), as_written=as_written)
 
 
 def _design(

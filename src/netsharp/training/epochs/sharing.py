@@ -18,7 +18,8 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Program
 from netsharp.graph.halves import cut_at_sums
 from netsharp.model.running import runner_for
-from netsharp.training.resuming.identity import difference
+from netsharp.training.resuming.digests import digest
+from netsharp.training.resuming.identity import DATA, difference
 from netsharp.training.settings import Settings
 
 _GOLDEN = np.uint32(0x9E3779B9)
@@ -52,13 +53,16 @@ class Share:
         return np.asarray(places[places >= 0])
 
 
-def agreed_start(ranks: Ranks, identity: Mapping[str, str], arrays: Mapping[str, Array]) -> dict[str, Array]:
-    """The first rank's arrays, since other processors may round differently in making them."""
-    mine = {**identity, "version": __version__}
+def check_agreement(ranks: Ranks, identity: Mapping[str, str], validation_rows: Array) -> None:
+    mine = {**identity, DATA: digest([identity[DATA], validation_rows]), "version": __version__}
     if other := difference(mine, json.loads(ranks.from_first(json.dumps(mine).encode()))):
         raise NetsharpError(
             f"the first rank runs with {other}; give every machine the same files and options"
         )
+
+
+def agreed_start(ranks: Ranks, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """The first rank's arrays, since other processors may round differently in making them."""
     plain = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     return safetensors.numpy.load(ranks.from_first(safetensors.numpy.save(plain)))
 

@@ -1,7 +1,7 @@
 """From a data set to the problem that a network is designed for."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,12 +20,33 @@ from netsharp.training.problem.targets import encode_targets, row_weights
 from netsharp.training.settings import Settings, stream
 
 
+@dataclass(frozen=True, eq=False)
+class Preparation:
+    """What was chosen in posing a problem. Another release, or another NumPy, might choose otherwise."""
+
+    schema: Schema
+    """With the order of the categories, and the size of photos."""
+    validation_rows: Array
+
+    def is_that_of(self, problem: Problem) -> bool:
+        mine, other = self.schema, problem.schema
+        is_coded_alike = (mine.columns, mine.image) == (other.columns, other.image)
+        return is_coded_alike and np.array_equal(self.validation_rows, problem.validation_rows)
+
+    def suits(self, problem: Problem) -> bool:
+        """Whether that problem's data could have been prepared so."""
+        mine, other = ([x.kind for x in schema.columns or ()] for schema in (self.schema, problem.schema))
+        rows = len(problem.training_rows) + len(problem.validation_rows)
+        return mine == other and self.validation_rows.size < rows
+
+
 def pose_problem(
     dataset: Dataset,
     settings: Settings,
     sample_weight: Any,
     classes: Sequence[Label] | None,
     validation: Dataset | None,
+    earlier: Preparation | None,
 ) -> Problem:
     assert settings.task
     targets = encode_targets(dataset, settings.task, classes)
@@ -34,7 +55,10 @@ def pose_problem(
     )
     weights = row_weights(targets, settings, sample_weight)
     usable = (np.arange(dataset.rows) if weights is None else np.flatnonzero(weights)).astype(np.int32)
-    if validation is None:
+    if validation is None and earlier:
+        is_held_out = np.isin(usable, earlier.validation_rows)
+        training_rows, validation_rows = usable[~is_held_out], usable[is_held_out]
+    elif validation is None:
         rng = stream(settings, "split")
         training_rows, validation_rows = choose_rows(dataset, usable, targets, settings.held_out, rng)
     else:
@@ -42,7 +66,7 @@ def pose_problem(
         validation_rows = np.arange(dataset.rows, dataset.rows + validation.rows, dtype=np.int32)
         dataset, targets, weights = with_validation(dataset, targets, weights, validation, schema, settings)
     if dataset.columns:
-        columns = _seen_columns(dataset, training_rows)
+        columns = (earlier and earlier.schema.columns) or _seen_columns(dataset, training_rows)
         dataset, schema = recoded(dataset, columns), replace(schema, columns=columns)
     ranges = _checked_ranges(dataset, training_rows, settings.threads)
     rng = stream(settings, "design")

@@ -1,10 +1,10 @@
 """A checkpoint: a model file that also holds the step that trains it, and how far that has come.
 
-With its own step and recipe, it goes on as it began even after a release has changed the defaults.
+With its own step, recipe and preparation of the data, it goes on as it began under any later defaults.
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,16 @@ from netsharp.errors import NetsharpError, ShapeError
 from netsharp.graph import Array, Node, Program
 from netsharp.graph.node import require
 from netsharp.model.graph_file import checking, read_graph_file, write_graph_file
-from netsharp.model.schema import Schema, json_field, schema_to_json
+from netsharp.model.schema import json_field, schema_from_json, schema_to_json
 from netsharp.training.designing.recipe import RateReduction, Recipe
 from netsharp.training.epochs.step import STEP
+from netsharp.training.problem.preparation import Preparation
 from netsharp.training.reports import Epoch
 from netsharp.training.rules import is_real, is_whole
 
 _CHECKPOINT = "checkpoint"
 _OLD, _NEW, _BEST = "training/old/", "training/new/", "training/best/"
+_HELD_OUT = "training/held out"
 
 
 @dataclass
@@ -44,6 +46,7 @@ class Run:
     state: Mapping[str, Array | float]
     """Of both. What is missing is zero."""
     recipe: Recipe
+    preparation: Preparation
     standing: Standing = field(default_factory=Standing)
     seconds: float = 0.0
     """The time that it has taken so far."""
@@ -53,9 +56,7 @@ class Run:
         return int(self.state.get(STEP, 0))
 
 
-def write_checkpoint(
-    path: Path, run: Run, identity: Mapping[str, str], schema: Schema, source: str | None
-) -> None:
+def write_checkpoint(path: Path, run: Run, identity: Mapping[str, str], source: str | None) -> None:
     best, roots = run.standing.best_weights, dict(run.outputs)
     for old, new in run.step.updates.items():
         roots |= {_OLD + g.name_of(old): old, _NEW + g.name_of(old): new}
@@ -63,6 +64,8 @@ def write_checkpoint(
             roots[_BEST + g.name_of(old)] = g.state(_BEST + g.name_of(old), old.shape, old.dtype)
     arrays = {name: np.asarray(value) for name, value in run.state.items()}
     arrays |= {_BEST + name: array for name, array in best.items()}
+    if len(held_out := run.preparation.validation_rows):
+        roots[_HELD_OUT], arrays[_HELD_OUT] = g.state(_HELD_OUT, held_out.shape, "int32"), held_out
     facts = {
         "identity": identity,
         "recipe": asdict(run.recipe),
@@ -70,7 +73,7 @@ def write_checkpoint(
         "best_epoch": run.standing.best_epoch,
         "seconds": float(run.seconds),
     }
-    description = {"schema": schema_to_json(schema), "source": source, _CHECKPOINT: facts}
+    description = {"schema": schema_to_json(run.preparation.schema), "source": source, _CHECKPOINT: facts}
     write_graph_file(path, roots, arrays, description)
 
 
@@ -79,20 +82,22 @@ def read_checkpoint(path: Path) -> tuple[Run, dict[str, str]]:
     description, roots, arrays = read_graph_file(path)
     if _CHECKPOINT not in description:
         raise NetsharpError(f"{path} is a model, not a checkpoint; move it, or save under another name")
-    outputs = {name: y for name, y in roots.items() if not name.startswith((_OLD, _NEW, _BEST))}
+    outputs = {name: y for name, y in roots.items() if not name.startswith((_OLD, _NEW, _BEST, _HELD_OUT))}
     with checking(path):
         facts = json_field(description, _CHECKPOINT, dict)
         old, new, best = (_named(roots, prefix) for prefix in (_OLD, _NEW, _BEST))
         require(old.keys() == new.keys() >= {STEP, *best}, "its training step is incomplete")
         step = Program(updates={old[name]: new[name] for name in old})
         try:
-            history = [_epoch(**epoch) for epoch in facts["history"]]
+            history = [_epoch(epoch) for epoch in facts["history"]]
             standing = Standing(history, {name: arrays[_BEST + name] for name in best}, facts["best_epoch"])
-            recipe = _recipe(**facts["recipe"])
+            recipe = _recipe(facts["recipe"])
         except (KeyError, TypeError) as error:
             raise ShapeError("its account of the run is incomplete") from error
         require(is_whole(standing.best_epoch, 0) and len(history) < recipe.epochs, "its epochs don't add up")
-        run = Run(outputs, step, arrays, recipe, standing, json_field(facts, "seconds", float))
+        schema = schema_from_json(json_field(description, "schema", dict))
+        preparation = Preparation(schema, arrays.pop(_HELD_OUT, np.zeros(0, np.int32)))
+        run = Run(outputs, step, arrays, recipe, preparation, standing, json_field(facts, "seconds", float))
         return run, json_field(facts, "identity", dict)
 
 
@@ -100,15 +105,23 @@ def _named(roots: Mapping[str, Node], prefix: str) -> dict[str, Node]:
     return {name.removeprefix(prefix): node for name, node in roots.items() if name.startswith(prefix)}
 
 
-def _epoch(**numbers: Any) -> Epoch:
-    epoch = Epoch(**numbers)
+def _known(kind: type, stored: Any) -> dict[str, Any]:
+    """A later release may have stored more."""
+    return {x.name: stored[x.name] for x in fields(kind) if x.name in stored}
+
+
+def _epoch(stored: Any) -> Epoch:
+    epoch = Epoch(**_known(Epoch, stored))
     reals = epoch.epoch, epoch.loss, epoch.validation_loss or 0, epoch.validation_score or 0
     require(all(isinstance(x, int | float) for x in reals), "its history is not numbers")
     return epoch
 
 
-def _recipe(reduction: Any, **numbers: Any) -> Recipe:
-    recipe = Recipe(reduction=reduction and RateReduction(**reduction), **numbers)
+def _recipe(stored: Any) -> Recipe:
+    numbers = _known(Recipe, stored)
+    if (reduction := numbers.pop("reduction")) is not None:
+        reduction = _known(RateReduction, reduction)
+    recipe = Recipe(reduction=None if reduction is None else RateReduction(**reduction), **numbers)
     counts = (
         recipe.epochs,
         recipe.batch_size,

@@ -1,64 +1,95 @@
-"""What tells one training run from another: its data, its network and the user's settings."""
+"""What tells one training run from another: the data, the network and the settings, as the user gave them.
 
-import hashlib
-import json
-from collections.abc import Iterable, Mapping
+Nothing that a release or a library chooses is part of it: no default, no split, no decoded photo.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
 from dataclasses import fields
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from netsharp.data import Dataset
 from netsharp.data.dataset import is_sparse
-from netsharp.graph import graph_to_json
-from netsharp.graph.network import Network
-from netsharp.training.designing.design import Problem
+from netsharp.data.photos import Photos
+from netsharp.data.photos.listing import Member
+from netsharp.data.recoding import apply_codes
+from netsharp.graph import Array
+from netsharp.training.designing.design import Design, Problem
 from netsharp.training.designing.designers import PLAIN, Net, is_built_in
+from netsharp.training.job import Job
+from netsharp.training.resuming.digests import VALUES_AT_ONCE, digest, spelled
 from netsharp.training.settings import CIRCUMSTANCES, Settings
 
-_DATA, _NETWORK = "data", "network"
+DATA, _NETWORK = "data", "network"
 
 
-def identity_of(problem: Problem, net: Net, network: Network) -> dict[str, str]:
-    """It reads all the data. Defaults are left out, so that they may change from one release to the next."""
+def identity_of(job: Job, problem: Problem, design: Design) -> dict[str, str]:
+    """It reads all the data."""
     settings = problem.settings
     chosen = {
-        field.name: str(getattr(settings, field.name))
+        field.name: spelled(getattr(settings, field.name))
         for field in fields(Settings)
         if field.name not in CIRCUMSTANCES and getattr(settings, field.name) != field.default
     }
-    return {_NETWORK: _network_digest(net, network), **chosen, _DATA: _data_digest(problem)}
+    data = chain(_parts(job.data), _parts(job.validation), [problem.targets.values, problem.row_weights])
+    return {_NETWORK: _network_digest(job.net, design), **chosen, DATA: digest(data)}
 
 
 def difference(mine: Mapping[str, str], other: Mapping[str, str]) -> str | None:
     """The first thing that the other run has and this one doesn't, in words."""
-    for name in sorted(mine.keys() | other.keys(), key=lambda name: (name == _DATA, name == _NETWORK, name)):
+    for name in sorted(mine.keys() | other.keys(), key=lambda name: (name == DATA, name == _NETWORK, name)):
         if mine.get(name) == other.get(name):
             continue
-        if name in (_DATA, _NETWORK):
-            return "other data" if name == _DATA else "another network"
+        if name in (DATA, _NETWORK):
+            return "other data" if name == DATA else "another network"
         return f"{name} {other.get(name, 'left out')!s:.60}, where this has {mine.get(name, 'none')}"
     return None
 
 
-def _network_digest(net: Net, network: Network) -> str:
+def _network_digest(net: Net, design: Design) -> str:
     if net is None or is_built_in(net) or (isinstance(net, str) and net == PLAIN):
-        return str(net)
-    if network.source:
-        return hashlib.sha256("".join(network.source.split()).encode()).hexdigest()
-    # Layers of `netsharp.cntk` have no text, and come with the weights that they start from.
-    graph = json.dumps(graph_to_json([network.output])).encode()
-    return _digest([np.frombuffer(graph, np.uint8), *(network.starts[name] for name in network.roles)])
+        return str(net or "default")
+    source = design.network.source
+    return digest(["".join(source.split())] if source else design.as_written)
 
 
-def _data_digest(problem: Problem) -> str:
-    features = problem.dataset.features
-    parts = [features.data, features.indices, features.indptr] if is_sparse(features) else [features]
-    parts += [problem.targets.values, problem.training_rows, problem.validation_rows]
-    return _digest(parts if problem.row_weights is None else [*parts, problem.row_weights])
+def _parts(data: Dataset | Photos | None) -> Iterator[Any]:
+    if isinstance(data, Photos):
+        yield from map(_photo_part, data.sources)
+        yield from _parts(data.splits.get("validation"))
+    elif data is not None:
+        features = data.features
+        yield from (
+            (features.data, features.indices, features.indptr) if is_sparse(features) else _blocks(data)
+        )
+        yield data.split_key and data.split_key.values
 
 
-def _digest(arrays: Iterable[Any]) -> str:
-    digest = hashlib.sha256()
-    for part in arrays:
-        digest.update(np.ascontiguousarray(part).data)
-    return digest.hexdigest()
+def _blocks(dataset: Dataset) -> Iterator[Array]:
+    """With each column's categories numbered in the order of their names."""
+    ranks = {
+        position: np.array(column.categories, object).argsort().argsort().astype(np.float32)
+        for position, column in enumerate(dataset.columns or ())
+        if column.kind == "category"
+    }
+    step = 1 + VALUES_AT_ONCE // dataset.features.shape[1]
+    for start in range(0, dataset.rows, step):
+        block = dataset.features[start : start + step]
+        if ranks:
+            apply_codes(block := block.astype(np.float32), ranks)
+        yield block
+
+
+def _photo_part(source: Any) -> Array | int:
+    """A file is known by its size: its pixels vary with the decoder, and Ctrl-C can't wait for its bytes."""
+    match source:
+        case Member():
+            return source.info.file_size
+        case bytes():
+            return len(source)
+        case str() | os.PathLike():
+            return os.path.getsize(source) if os.path.isfile(source) else 0  # noqa: PTH113, PTH202
+    return np.asarray(source)

@@ -1,0 +1,79 @@
+"""The digest by which a `train` action knows its own model and checkpoint.
+
+Files keep it, so each part is spelled out here. A new setting may join only where it is not at its default.
+"""
+
+import zlib
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from netsharp.brainscript.library import Draft
+from netsharp.brainscript.readers import Reader
+from netsharp.brainscript.sgd import Sgd
+from netsharp.cntk.io import CTFDeserializer
+from netsharp.cntk.io.deserializers import Deserializer
+from netsharp.cntk.io.transforms import Color, Crop, Scale, Transform
+from netsharp.cntk.learners.schedules import Schedule
+from netsharp.data.packing import reading
+from netsharp.training.resuming.digests import digest
+
+_BYTES_AT_ONCE = 1 << 20
+
+
+def recipe_digest(draft: Draft, sgd: Sgd, reader: Reader, seed: int) -> str:
+    """Files count by their content, so a copy of the whole folder is the same training."""
+    order = reader.shuffles, reader.seed, reader.max_errors
+    files = [_content(path) for path in reader.paths + draft.files]
+    return digest([draft.text, seed, _sgd(sgd), order, list(map(_deserializer, reader.deserializers)), files])
+
+
+def _sgd(sgd: Sgd) -> list[Any]:
+    arguments = {name: x.values if isinstance(x, Schedule) else x for name, x in sgd.arguments.items()}
+    schedules = sgd.minibatch_sizes, sgd.rates, sgd.momenta, sgd.dropout_rates
+    return [
+        sgd.epochs,
+        sgd.epoch_size,
+        schedules,
+        sgd.method,
+        arguments,
+        sgd.l1,
+        sgd.l2,
+        sgd.spares_batch_norm,
+    ]
+
+
+def _deserializer(part: Deserializer) -> list[Any]:
+    streams = {
+        name: [x.field, x.shape, x.is_sparse, list(map(_transform, x.transforms or ()))]
+        for name, x in part.streams.items()
+    }
+    return [streams, isinstance(part, CTFDeserializer) and part.skip_sequence_ids]
+
+
+def _transform(step: Transform) -> list[Any]:
+    match step:
+        case Crop():
+            return ["Crop", step.is_moved, step.mirrors, step.size, step.side, step.area, step.aspect]
+        case Scale():
+            return [
+                "Scale",
+                step.width,
+                step.height,
+                step.channels,
+                step.is_smooth,
+                step.mode,
+                step.pad_value,
+            ]
+        case Color():
+            return ["Color", step.radii]
+    return ["Mean"]
+
+
+def _content(path: Path) -> tuple[int, int]:
+    """Its size and CRC-32, which takes a small part of the time that parsing it does."""
+    checksum = 0
+    with reading(path), path.open("rb") as file:
+        for block in iter(partial(file.read, _BYTES_AT_ONCE), b""):
+            checksum = zlib.crc32(block, checksum)
+        return file.tell(), checksum

@@ -1,0 +1,59 @@
+"""A function in the terms of its author, which don't change with the way that it is compiled."""
+
+import inspect
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from netsharp.cntk.axis import Axis
+from netsharp.cntk.function import Function
+from netsharp.cntk.operations import Operation
+from netsharp.cntk.stored import Stored
+from netsharp.cntk.variables import Variable, walk
+from netsharp.training.resuming.digests import spelled
+
+
+def as_written(root: Variable) -> Iterator[Any]:
+    """Each variable's shape, with its operation, operands and options, or with its start."""
+    place = {x: index for index, x in enumerate(walk([root]))}
+    for x in place:
+        yield x.shape
+        if isinstance(x, Function):
+            yield x.op_name, [place[y] for y in x.inputs], _options(x)
+        elif isinstance(x, Stored) and (start := x.initializer):
+            yield (
+                start.distribution,
+                start.scale,
+                start.fans,
+                start.output_rank,
+                start.filter_rank,
+                start.seed,
+            )
+        elif isinstance(x, Stored):
+            yield x.current()
+
+
+def _options(function: Function) -> dict[str, str]:
+    """Without those at their defaults, so that an operation may gain more."""
+    declared = inspect.signature(function.operation.rule).parameters
+    given = {name: spelled(_plain(value)) for name, value in function.attributes.items()}
+    return {name: text for name, text in given.items() if text != spelled(_plain(declared[name].default))}
+
+
+def _plain(value: Any) -> Any:
+    match value:
+        case dict():
+            return {key: _plain(item) for key, item in value.items()}
+        case list() | tuple() | range():
+            return [_plain(item) for item in value]
+        case slice():
+            return _plain([":", value.start, value.stop, value.step])
+        case Axis():
+            return value.key
+        case Operation():
+            return value.op_name
+        case str() | Real() | np.generic() | np.ndarray():
+            return value
+    return "..." if value is ... else None  # such as a loaded function's graph; its weights tell it apart
