@@ -135,7 +135,7 @@ def test_n_jobs_changed_after_fit_governs_predict():
 
 
 def test_every_setting_is_a_parameter():
-    renamed = {"task", "seed", "threads", "ranks"}  # only the command joins other ranks
+    renamed = {"task", "seed", "threads", "ranks", "save_to"}  # only the command joins other ranks
     assert {field.name for field in fields(Settings)} - renamed <= classifier().get_params().keys()
 
 
