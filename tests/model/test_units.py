@@ -171,3 +171,11 @@ def test_thousands_are_read_as_in_training_unless_the_separator_disagrees(tmp_pa
     assert from_text(model, tmp_path, "id,rate\n1,12500.5\n") == [12.5]
     with pytest.raises(ns.NetsharpError, match="could be a point or a comma"):
         from_text(model, tmp_path, doubtful)
+
+
+def test_a_percentage_is_its_share_where_training_had_shares(tmp_path):
+    model = reloaded(fitted(rate / 100 for rate in RATES), tmp_path)
+    assert from_text(model, tmp_path, "rate\n0.5%\n12%\n") == [0.5, 12]
+    assert from_file(model, workbook(tmp_path / "a.xlsx", [0.12], "0%")) == [12]
+    with pytest.raises(ns.NetsharpError, match=r"plain numbers here, up to about 0\.4,"):
+        model.predict([{"rate": "0.3%"}])

@@ -295,7 +295,7 @@ def test_a_signal_waits_for_the_model_to_be_saved(settings, tmp_path, monkeypatc
 
 
 def test_a_failed_save_leaves_a_checkpoint_of_the_whole_run(settings, tmp_path):
-    with pytest.raises(ns.NetsharpError, match="cannot write"):
+    with pytest.raises(ns.NetsharpError, match=r"(?s)cannot write.*keeps the run"):
         train(RUNS["plain"][0], SMALL, replace(settings, save_to=tmp_path / "gone" / "model"))
     run = read_checkpoint(settings.checkpoint)[0]
     assert run.steps_taken == run.recipe.steps

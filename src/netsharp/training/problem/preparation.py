@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from netsharp.data import Dataset
-from netsharp.data.kinds import NUMBER, Column
+from netsharp.data.kinds import NUMBER, Column, measured
 from netsharp.data.recoding import recoded
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model import Label, Schema
-from netsharp.model.inputs import require_finite
+from netsharp.model.arrays import require_finite
 from netsharp.training.designing.design import Problem
 from netsharp.training.problem.split import choose_rows, with_validation
 from netsharp.training.problem.statistics import Ranges, column_ranges
@@ -69,6 +69,8 @@ def pose_problem(
         columns = (earlier and earlier.schema.columns) or _seen_columns(dataset, training_rows)
         dataset, schema = recoded(dataset, columns), replace(schema, columns=columns)
     ranges = _checked_ranges(dataset, training_rows, settings.threads)
+    if schema.columns:
+        schema = replace(schema, columns=measured(schema.columns, ranges.low, ranges.high))
     rng = stream(settings, "design")
     return Problem(dataset, schema, targets, weights, training_rows, validation_rows, ranges, settings, rng)
 

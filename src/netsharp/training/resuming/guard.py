@@ -59,8 +59,10 @@ class Guard:
         if self._settings.save_to and self._settings.ranks.is_first:
             try:
                 model.save(self._settings.save_to)
-            except NetsharpError:
+            except NetsharpError as error:
                 self._write()
+                if self._checkpoints.path and self._checkpoints.path.exists():
+                    error.add_note(f"{self._checkpoints.path} keeps the run; once that is mended, resume it")
                 raise
             self._is_saved = True
             self._checkpoints.delete()
