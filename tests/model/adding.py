@@ -38,6 +38,11 @@ PHOTO_ROWS = PHOTOS[:4].transpose(0, 3, 1, 2).reshape(4, -1).tolist()
 POINT_ROWS = POINTS[:4].astype(float).round(1).tolist()
 FAR = POINTS + 10_000 * (np.arange(120) % 2)[:, None]
 """So far apart that a kernel takes differences, and not products."""
+PRICED = [{"rate": f"{a:.1f}%", "price": f"${1000 * b:,.2f}", "share": c / 11} for a, b, c in POINTS.tolist()]
+PRICED_ROWS = [
+    {"rate": "2.5%", "price": "1,200", "share": "40%"},
+    {"rate": 0.025, "price": 1200, "share": 0.4},
+]
 
 
 def fitted(estimator, X, y):
@@ -170,6 +175,7 @@ KINDS_OF_FILE = {
     "linear-svm.netsharp": fitted(ns.LinearSVC(), POINTS, KINDS == 2),
     "logistic.netsharp": fitted(ns.LogisticRegression(), CUSTOMERS, NAMES),
     "linear.netsharp": fitted(ns.LinearRegression(), CUSTOMERS, TARGETS),
+    "units.netsharp": (PRICED_ROWS, lambda path: ns.LinearRegression().fit(PRICED, TARGETS[:, 0]).save(path)),
     "imported.netsharp": ((np.arange(252).reshape(2, -1) ** 2 % 251).tolist(), imported),
     "function.model": (POINT_ROWS, function),
     **{name: (POINT_ROWS, trainer(kind)) for name, kind in samples.TRAININGS.items()},

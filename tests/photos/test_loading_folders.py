@@ -86,6 +86,7 @@ AB = {"a": 1, "b": 1}
             'lack: "c"',
         ),
         ("train/a/1.png test/a/1.png test/b/1.png", {"": {"a": 1}, "test": AB}, 'lack: "b"'),
+        ("Cat/1.png cat/1.png cat/2.png NA/1.png", {"": {"NA": 1, "cat": 3}}, "so they are one class"),
         ("a/1.png A/1.png", {"": {"A": 1, "a": 1}}, "differ only in letter case"),
         ("train/e\u0301/1.png test/\xe9/1.png", {"": {"\xe9": 1}, "test": {"\xe9": 1}}, None),
         (

@@ -116,6 +116,15 @@ def test_the_surest_mistake_is_the_first_picture():
     assert not re.search("% sure|Probability", " ".join(page.texts))
 
 
+def test_mistakes_are_in_the_order_of_their_probabilities_and_keep_their_percent_signs():
+    rows, y = [{"rate": f"{n}%"} for n in range(90)], np.arange(90) // 30
+    model = ns.LogisticRegression(C=100).fit(rows, y).model_
+    dataset = model.dataset(rows, (y + np.arange(90)) % 3)
+    findings = Findings.of_scoring(model, dataset, {"Score": model.evaluate(dataset)})
+    assert (np.diff(model.predict_proba(dataset).max(1)[findings.worst(90)]) <= 0).all()
+    assert rows[findings.worst(1)[0]]["rate"] in Page(report_page(findings, "title", "subtitle")).texts
+
+
 def test_many_classes_and_several_targets():
     X, y = np.arange(120, dtype=np.float32)[:, None], np.arange(120) // 4
     assert "Most often taken for" in page_of(ns.KNeighborsClassifier(1).fit(X, y), X, y).texts

@@ -37,8 +37,8 @@ _SHORT_FORMS = {
     r"^((?:19|20)\d\d)(\d\d)(\d\d)$": "$1-$2-$3",
 }
 _ISO_BY_LENGTH = {10: "%Y-%m-%d", 19: "%Y-%m-%d %H:%M:%S"}
-_FIRST_SHORT_YEAR = 69
-"""As in POSIX, 69 is 1969 and 68 is 2068."""
+_FIRST_SHORT_YEAR = 50
+"""50 is 1950 and 49 is 2049. Tables have far more births in the 1950s than dates in the 2050s."""
 _DATE_LIKE = re.compile(rf"(\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|.*\b{_MONTH}\b.*\d\d)([t ,].*\d:\d.*)?", re.I)
 
 

@@ -6,6 +6,7 @@ from math import inf
 from typing import Literal, TypeAlias
 
 from netsharp.choices import DateOrder
+from netsharp.graph.node import Array
 
 Kind: TypeAlias = Literal["number", "category", "boolean", "date"]
 
@@ -57,6 +58,11 @@ NUMBER = Column()
 def are_plain(columns: Sequence[Column]) -> bool:
     """An array's columns, which may be millions, are all one object. Those are counted in no time."""
     return columns.count(NUMBER) == len(columns) or all(column.is_plain for column in columns)
+
+
+def are_zeros_and_ones(values: Array) -> bool:
+    """Or gaps."""
+    return bool(((values == 0) | (values == 1) | (values != values)).all())
 
 
 def share_limit(largest: float | None) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from netsharp.data.categories import TRUTHS, are_truths, matcher, merged, slips_among, spelling
-from netsharp.data.kinds import UNSEEN, Column
+from netsharp.data.kinds import UNSEEN, Column, are_zeros_and_ones
 from netsharp.data.table import Where, as_text
 from netsharp.graph.node import Array
 
@@ -129,7 +129,9 @@ class CodeReader:
 
     def read(self, cells: pl.Series, where: Where) -> Array:
         if self.column.kind == "boolean" and (cells.dtype.is_numeric() or cells.dtype == pl.Boolean):
-            return cells.cast(pl.Float32).to_numpy()
+            truths = cells.cast(pl.Float32).to_numpy()
+            if are_zeros_and_ones(truths):
+                return truths
         cells = as_text(cells)
         if (codes := self._lookup.usual_codes(cells)) is not None:
             return codes

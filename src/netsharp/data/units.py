@@ -31,10 +31,10 @@ class Unit:
 
         `values` has NaN where the tidied `cells` have no number. Without cells, all numbers are bare.
         """
-        sizes = np.abs(values)
+        sizes = np.where(np.isinf(values), np.nan, np.abs(values))  # infinity has a message of its own
         if cells is None:
-            return np.flatnonzero((sizes >= self.limit) & np.isfinite(sizes))
-        signs = signs_of(cells).set(pl.Series(np.isnan(values)), None)
+            return np.flatnonzero(sizes >= self.limit)
+        signs = signs_of(cells).set(pl.Series(np.isnan(sizes)), None)
         is_percent = (signs == PERCENT).fill_null(False).to_numpy()
         largest = float(sizes[is_percent].max(initial=0))
         if not self._takes_percents and not self.sign and largest:

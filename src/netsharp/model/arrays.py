@@ -1,13 +1,15 @@
 """Arrays of numbers as features: their shapes and values are checked, and copied only if need be."""
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from netsharp.data import Dataset
 from netsharp.data.dataset import Features, is_sparse
+from netsharp.data.kinds import are_zeros_and_ones
 from netsharp.data.recoding import NO_FILLS, TOO_LARGE
 from netsharp.data.screening import columns_for
 from netsharp.errors import NetsharpError
@@ -50,15 +52,17 @@ def is_ready(X: Any, schema: Schema | None) -> bool:
         and (X.dtype is _FLOATS or X.dtype is _BYTES)
         and X.flags.c_contiguous
         and (X.shape[1] == schema.feature_count and schema.is_plain if schema else X.shape[1] > 0)
-        and not (schema and schema.percentages and not has_only_shares(X, schema))
+        and not (schema and schema.bounded and not is_within_bounds(X, schema))
     )
 
 
-def has_only_shares(features: Array, schema: Schema) -> bool:
-    """Whether no column in percent has 12 for 12%. The reader of cells has the message for one that does."""
-    return not any(
-        (np.abs(features[:, position] + np.float64(column.origin)) >= column.limit).any()
-        for position, column in schema.percentages.items()
+def is_within_bounds(features: Array, schema: Schema) -> bool:
+    """Whether no Boolean is 2, and no 12% is 12. The readers of cells have the words for one that is."""
+    return all(
+        are_zeros_and_ones(features[:, at])
+        if column.kind == "boolean"
+        else not (np.abs(features[:, at] + np.float64(column.origin)) >= column.limit).any()
+        for at, column in schema.bounded.items()
     )
 
 
@@ -109,10 +113,21 @@ def as_array(X: Any) -> Array:
     except ValueError as error:
         raise NetsharpError("X has rows of different lengths; give each the same features") from error
     if table.ndim == 0:
-        raise NetsharpError(f"X must be an array or a frame with a row for each example, not {X!r:.60}")
+        wanted = f"X must be an array or a frame with a row for each example, not {X!r:.60}"
+        raise NetsharpError(wanted + _way_to_rows(X))
     if table.dtype.kind == "V":
         raise NetsharpError(f"X holds values of type {table.dtype}; convert it to a frame or a plain array")
     return table.view(np.uint8) if table.dtype.kind == "b" else table
+
+
+def _way_to_rows(X: Any) -> str:
+    if isinstance(X, str | os.PathLike):
+        return "; read a table's file into a frame first, with pandas or Polars"
+    if isinstance(X, Mapping):
+        return "; put a dict in a list if it is one row, or in a frame if it holds columns"
+    if hasattr(X, "collect"):
+        return "; call its collect() first"
+    return "; make a list of it first" if isinstance(X, Iterable) else ""
 
 
 def check_shape(X: Any) -> None:

@@ -21,12 +21,12 @@ from netsharp.model.arrays import (
     check_shape,
     from_numbers,
     from_sparse,
-    has_only_shares,
     is_ready,
     is_real,
+    is_within_bounds,
     require_finite,
 )
-from netsharp.model.labels import as_number, checked_labels, with_class_spellings
+from netsharp.model.labels import as_number, checked_labels, with_class_spellings, with_note_on_variants
 from netsharp.model.matching import for_schema, positions_for
 from netsharp.model.schema import Schema
 from netsharp.wording import show_some
@@ -54,7 +54,9 @@ def as_dataset(X: Any, y: Any = None, schema: Schema | None = None, *, for_train
     name = getattr(y, "name", None)
     label_name = name if isinstance(name, str) and name else None
     dataset = replace(dataset, labels=checked_labels(y, dataset.rows), label_name=label_name)
-    return with_class_spellings(dataset, schema.classes) if schema else dataset
+    if schema:
+        return with_class_spellings(dataset, schema.classes)
+    return with_note_on_variants(dataset) if for_training else dataset
 
 
 def for_model(wanted: Columns, schema: Schema) -> Columns:
@@ -101,7 +103,7 @@ def _from_plain_rows(X: Any, schema: Schema | None) -> Dataset | None:
         and schema
         and schema.plain_rows
         and (rows := schema.plain_rows.features(X)) is not None
-        and has_only_shares(rows, schema)
+        and (not schema.percentages or is_within_bounds(rows, schema))
         and (schema.has_fills or not np.isnan(rows).any())
     ):
         return Dataset(rows, feature_names=schema.feature_names, columns=schema.columns)
@@ -112,6 +114,12 @@ def _from_table(X: Any, schema: Schema | None) -> Dataset:
     names = column_names(X)
     is_frame = hasattr(X, "iloc") or hasattr(X, "to_series")
     if names is None and not (is_frame and len(X.shape) == 2):
+        if (
+            hasattr(X, "to_frame")
+            and schema
+            and set(schema.feature_names or [None]) <= set(getattr(X, "index", ()))
+        ):
+            raise NetsharpError("X is one row as a Series; pass a frame of that row, as in frame.iloc[[0]]")
         X, is_frame = as_array(X), False
     if hasattr(X, "shape"):
         check_shape(X)
@@ -124,7 +132,7 @@ def _from_table(X: Any, schema: Schema | None) -> Dataset:
         part = X if wanted is None else getattr(X, "iloc", X)[:, wanted]
         if all(map(is_real, part.dtypes if is_frame else [part.dtype])):
             dataset = from_numbers(np.asarray(part), used, schema)
-            if not schema or has_only_shares(dataset.features, schema):
+            if not schema or is_within_bounds(dataset.features, schema):
                 return dataset
 
     header = Header(names or [str(position) for position in range(width)], names is not None, "X")

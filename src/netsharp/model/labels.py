@@ -150,6 +150,21 @@ def with_class_spellings(dataset: Dataset, classes: Sequence[Label]) -> Dataset:
     return replace(dataset, labels=np.array(labels)[positions], notes=(*dataset.notes, *notes))
 
 
+def with_note_on_variants(dataset: Dataset) -> Dataset:
+    """In Python each spelling is a class, since scikit-learn's metrics compare predictions with y itself."""
+    if dataset.labels is None or dataset.labels.dtype.kind not in "OU":
+        return dataset
+    seen: dict[str, Label] = {}
+    for label in distinct_labels(dataset.labels)[0]:
+        if (first := seen.setdefault(caseless(tidy(str(label))), label)) != label:
+            note = (
+                f"the labels {first!r:.60} and {label!r:.60} differ only in spacing or letter case, and "
+                "count as different classes; if they are one, spell them alike"
+            )
+            return replace(dataset, notes=(*dataset.notes, note))
+    return dataset
+
+
 def known_class_numbers(dataset: Dataset, classes: Sequence[Label]) -> tuple[Array, dict[Label, int]]:
     """Each row's class number, and the rows of each label that is UNKNOWN. Not all of them may be."""
     if (labels := labels_of(dataset)).ndim > 1:

@@ -44,12 +44,16 @@ class Schema:
         return self.has_fills and self.columns is not None
 
     @cached_property
+    def bounded(self) -> dict[int, Column]:
+        """The columns that don't take just any number, by position: Booleans, and those in percent."""
+        columns = self.columns or ()
+        if columns.count(NUMBER) == len(columns):
+            return {}
+        return {at: x for at, x in enumerate(columns) if x.kind == "boolean" or x.unit == PERCENT}
+
+    @cached_property
     def percentages(self) -> dict[int, Column]:
-        """The columns that training had in percent, by position."""
-        columns = (
-            () if self.columns is None or self.columns.count(NUMBER) == len(self.columns) else self.columns
-        )
-        return {position: column for position, column in enumerate(columns) if column.unit == PERCENT}
+        return {at: column for at, column in self.bounded.items() if column.unit == PERCENT}
 
     @property
     def per_class(self) -> str:

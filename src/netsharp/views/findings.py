@@ -72,8 +72,9 @@ class Findings:
             return np.argsort(-errors, kind="stable")[:most]
         wrong = np.flatnonzero((predicted != self.truth) & (self.truth != UNKNOWN))
         by_class = self.outputs[schema.per_class]
-        margins = by_class[wrong, predicted[wrong]] - by_class[wrong, self.truth[wrong]]
-        return wrong[np.argsort(-margins, kind="stable")[:most]]
+        # Many probabilities round to 1, and the right class's then tells them apart.
+        order = np.lexsort((by_class[wrong, self.truth[wrong]], -by_class[wrong, predicted[wrong]]))
+        return wrong[order[:most]]
 
 
 def named_evaluations(outcome: Outcome, test: Evaluation | None) -> dict[str, Evaluation]:

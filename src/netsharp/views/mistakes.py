@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from netsharp.data.dataset import dense_rows
-from netsharp.data.kinds import NUMBER, Column
+from netsharp.data.kinds import NUMBER, PERCENT, Column
 from netsharp.graph import Array
 from netsharp.model import ClassificationEvaluation
 from netsharp.model.predictor import PREDICTION
@@ -110,4 +110,6 @@ def _cell(column: Column, feature: float) -> Child:
         return tag("i.quiet", "missing" if np.isnan(feature) else "unseen")
     if isinstance(value, bool):
         return str(value).lower()
-    return shortened(value) if isinstance(value, str) else f"{value:.10g}"
+    if isinstance(value, str):
+        return shortened(value)
+    return f"{100 * value:.10g}%" if column.unit == PERCENT else f"{value:.10g}"

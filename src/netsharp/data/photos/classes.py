@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from netsharp.data.categories import merged
 from netsharp.data.photos.listing import Entry, Listing, Parts
 from netsharp.errors import NetsharpError
 from netsharp.wording import counted, quoted, show_some
@@ -107,8 +108,19 @@ def _split_folders(top: _Folder, origin: str) -> list[tuple[str, _Folder]]:
     )
 
 
+def _merge_variants(split: Split) -> Iterator[str]:
+    """Cat and cat are one class, as they are among a table's labels."""
+    apart, split.classes = split.classes, {}
+    chosen = merged(list(apart), list(map(len, apart.values())))
+    for name, photos in apart.items():
+        split.classes.setdefault(kept := chosen[name] or name, []).extend(photos)
+        if kept != name:
+            yield f"the folders {show_some([name, kept])} differ only in letter case, so they are one class"
+
+
 def _match_classes(splits: dict[str, Split]) -> Iterator[str]:
     """Give the other splits' classes the spelling that they have in training."""
+    yield from _merge_variants(splits[TRAINING])
     spellings = defaultdict(list)
     for name in splits[TRAINING].classes:
         spellings[name.casefold()].append(name)
