@@ -138,7 +138,8 @@ def _from_table(X: Any, schema: Schema | None) -> Dataset:
     header = Header(names or [str(position) for position in range(width)], names is not None, "X")
     chosen = Selection(tuple(wanted or range(width)), None, (), used)
     asked = for_model(Columns(), schema) if schema else Columns()
-    return _from_cells(X, header, chosen, asked)
+    dataset = _from_cells(X, header, chosen, asked)
+    return for_schema(dataset, schema) if schema and not schema.has_fills else dataset
 
 
 @needs_polars

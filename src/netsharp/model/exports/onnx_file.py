@@ -45,7 +45,10 @@ def export_onnx(path: Path, schema: Schema, predictor: Predictor) -> tuple[str, 
     )
 
 
-def onnx_model(schema: Schema, predictor: Predictor) -> tuple[list[Value], onnx.ModelProto]:
+def onnx_model(
+    schema: Schema, predictor: Predictor, refuses: bool = True
+) -> tuple[list[Value], onnx.ModelProto]:
+    """Checking the rows takes ONNX Runtime about 5 us a call, which a comparison of speed must leave out."""
     if schema.image:
         photos, features = photo_input(schema.image)
         inputs = [photos]
@@ -59,7 +62,7 @@ def onnx_model(schema: Schema, predictor: Predictor) -> tuple[list[Value], onnx.
     numbers = outputs[PREDICTION]
     if numbers.operator == "Cast" and numbers.operands[0].dtype == np.int64:
         numbers = numbers.operands[0]
-    if not schema.image:  # bytes are never out of range
+    if refuses and not schema.image:  # bytes are never out of range
         answer = numbers_among(outputs)
         outputs[answer], zeros = with_refusal(outputs[answer], features, schema)
         numbers = elementwise("Add", cast(numbers, np.int64), zeros) if schema.classes else numbers
