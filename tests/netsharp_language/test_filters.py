@@ -194,6 +194,36 @@ def test_neighbours_that_share_their_sources_become_blocks(weight_gradients):
     np.testing.assert_allclose(gradients["Y_Weights"], (slopes.T @ rows)[pairs], atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("condition", "joins"),
+    [
+        ("d == 7 || s == d", lambda s, d: (d == 7) | (s == d)),
+        ("s % (d + 1) == 0", lambda s, d: s % (d + 1) == 0),
+        ("d % 99 == 1 && s > d", lambda s, d: (d % 99 == 1) & (s > d)),
+        ("d == 0 || abs(s - d) <= 20", lambda s, d: (d == 0) | (abs(s - d) <= 20)),
+    ],
+)
+def test_nodes_with_many_edges_do_not_pad_the_others(weight_gradients, condition, joins):
+    pairs, rng = joins(np.arange(430), np.arange(411)[:, None]), np.random.default_rng(0)
+    starts = parse_script(script(condition, [430], [411])).lower().starts
+    matrix = np.where(pairs, rng.normal(size=pairs.shape), 0)
+    text = f"""
+        input X 430;
+        output Y 411 linear {{ Biases = {[0] * 411};
+          from X where (s, d) => {condition} {{ Weights = {matrix[pairs].tolist()}; }} }}
+    """
+    given = parse_script(text).lower().starts
+    tiers = [name for name in given if name.startswith("Y.weights_")]
+    assert 0 < sum(given[name].size for name in tiers) < 4 * pairs.sum()
+    for name in tiers:  # a random start leaves the places without an edge at zero
+        mask = given[starts[name].mask] if starts[name].mask else 1
+        np.testing.assert_array_equal(given[name] != 0, mask)
+    rows, slopes = rng.normal(size=(3, 430)), rng.normal(size=(3, 411))
+    values, gradients = weight_gradients(text, rows, slopes)
+    np.testing.assert_allclose(values, rows @ matrix.T, atol=1e-4)
+    np.testing.assert_allclose(gradients["Y_Weights"], (slopes.T @ rows)[pairs], atol=1e-4)
+
+
 def test_a_filter_follows_an_automatic_size():
     parsed = parse_script(script("s % 2 == d", "auto", "auto"))
     assert [parsed.lower(features=n, targets=2).parameter_count for n in (4, 7, 4)] == [6, 9, 6]

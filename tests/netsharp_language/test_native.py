@@ -31,6 +31,11 @@ BLOCKS = """
     hidden B [75] tanh from A where (s, d) => abs(s - d - 7) <= 11 && s % 9 != 0;
     output Y [3] from B all;
 """
+TIERS = """
+    input X [350];
+    hidden A [333] tanh from X where (s, d) => d % 111 == 5 || abs(s - d) <= d % 4;
+    output Y [3] from A all;
+"""
 MIXED = """
     input { L [2, 7, 7]; R [2, 7, 7]; }
     const Kernel = [2, 3, 3];
@@ -70,7 +75,7 @@ def assert_trains_alike(text):
     assert all(not np.array_equal(trained[name], case.state[name]) for name in network.missing_weights)
 
 
-@pytest.mark.parametrize("text", [FILTERS, BLOCKS, MIXED], ids=["filters", "blocks", "mixed"])
+@pytest.mark.parametrize("text", [FILTERS, BLOCKS, TIERS, MIXED], ids=["filters", "blocks", "tiers", "mixed"])
 def test_script(text):
     assert_trains_alike(text)
 

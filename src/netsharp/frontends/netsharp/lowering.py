@@ -12,7 +12,7 @@ from netsharp.frontends.netsharp.layers import CheckedLayer
 from netsharp.frontends.netsharp.planning import Plan
 from netsharp.frontends.netsharp.sharing import Slot
 from netsharp.frontends.netsharp.structure import with_role
-from netsharp.frontends.netsharp.wiring import BIASES, MASK, flattened
+from netsharp.frontends.netsharp.wiring import BIASES, MASK, WEIGHTS, flattened
 from netsharp.graph import ACTIVATIONS, Array, Node
 from netsharp.graph.network import Layer, Network, ParameterRole, RandomStart
 
@@ -98,7 +98,6 @@ class _Builder:
             name = planned.name_of(part)
             leaves[part] = g.state(name, array.shape, "int32" if array.dtype == np.int32 else "float32")
             self.starts[name] = array
-        mask = planned.name_of(MASK) if MASK in leaves else None
         given = {}
         if planned.given or not store.count:  # a filter that keeps nothing has no weights to wait for
             given = store.unpack(planned.given.numbers.astype(np.float32) if planned.given else np.zeros(0))
@@ -109,7 +108,9 @@ class _Builder:
             if given:
                 self.starts[name] = np.ascontiguousarray(given[part], np.float32)
             else:
-                self.starts[name] = replace(random_start, is_bias=is_bias, mask=mask)
+                mask = part.replace(WEIGHTS, MASK)
+                mask_name = planned.name_of(mask) if mask != part and mask in leaves else None
+                self.starts[name] = replace(random_start, is_bias=is_bias, mask=mask_name)
 
 
 def _per_node(edges: int, nodes: int) -> int:

@@ -39,7 +39,10 @@ class Store(ABC):
         """The attribute's numbers, from the parts."""
 
     def fixed_parts(self) -> dict[str, Array]:
-        """Arrays that training leaves alone. MASK is 1 where WEIGHTS has an edge, and otherwise 0."""
+        """Arrays that training leaves alone. MASK is 1 where WEIGHTS has an edge, and otherwise 0.
+
+        If there are several of each, their names have the same endings.
+        """
         return {}
 
 

@@ -1,8 +1,14 @@
-"""`where` bundles, in three forms. A script lists their weights by destination and then by source."""
+"""`where` bundles, in four forms. A script lists their weights by destination and then by source.
 
-from collections.abc import Mapping
+A model file holds the form's arrays, and writing it as a script chooses the form again. So a filter must get
+the same form in every release, and the figures that choose it are part of the file format.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,11 +18,16 @@ from netsharp.frontends.netsharp.wiring.base import MASK, WEIGHTS, Trainable, We
 from netsharp.frontends.netsharp.wiring.dense import flattened
 from netsharp.graph import BATCH, Array, Node
 
-_SOURCES = "sources"
+Part = TypeVar("Part")
+
+_SOURCES, _PLACES = "sources", "places"
 _BLOCK = 16
 """Destinations that share one list of sources. They fill the widest vector."""
 _COST_IN_A_BLOCK, _COST_IN_A_LIST = 1.6, 4.5
 """Of a weight, as measured at batches of 16 to 128. In the masked product it is 1."""
+_RATIO_IN_A_TIER = 4
+"""Of the most edges that a destination has to the fewest."""
+_LEAST_GAIN_OF_TIERS, _LEAST_COST_FOR_TIERS = 2, 100_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,11 @@ class _Filtered(Weighted):
     def edges(self) -> int:
         return self.count
 
+    @property
+    @abstractmethod
+    def cost(self) -> float:
+        """For a row, in weights of the masked product."""
+
     def scaled(self, numbers: Array, factor: Array, shift: Array) -> tuple[Array, Array]:
         sources, nodes = self.kept.source_of_each(), len(self.kept.degrees)
         destinations = np.repeat(np.arange(nodes), self.kept.degrees)
@@ -38,6 +54,10 @@ class _Filtered(Weighted):
 
 
 class MaskedProduct(_Filtered):
+    @property
+    def cost(self) -> float:
+        return len(self.kept.degrees) * self.kept.sources
+
     @property
     def parts(self) -> Mapping[str, Trainable]:
         return {WEIGHTS: Trainable((self.kept.sources, len(self.kept.degrees)), (0,))}
@@ -61,6 +81,10 @@ class EdgeList(_Filtered):
     @property
     def width(self) -> int:
         return max(1, int(self.kept.degrees.max()))
+
+    @property
+    def cost(self) -> float:
+        return len(self.kept.degrees) * _COST_IN_A_LIST * self.width
 
     @property
     def _used(self) -> Array:
@@ -100,6 +124,10 @@ class Blocks(_Filtered):
     def width(self) -> int:
         return max(1, int(self._read.sum(1).max()))
 
+    @property
+    def cost(self) -> float:
+        return len(self._read) * _BLOCK * _COST_IN_A_BLOCK * self.width
+
     @cached_property
     def _used(self) -> Array:
         """[blocks, destinations, width]"""
@@ -130,11 +158,70 @@ class Blocks(_Filtered):
         return g.slice_axis(g.reshape(sums, (BATCH, len(self._read) * _BLOCK)), 1, 0, len(self.kept.degrees))
 
 
+class Tiers(_Filtered):
+    """A few destinations with many edges would set the padding of all. Those with about as many go together.
+
+    Each tier takes one of the other forms, and its parts have its number, as in `weights_2`.
+    """
+
+    @cached_property
+    def _tier_of_each(self) -> Array:
+        floors = _RATIO_IN_A_TIER ** np.arange(1, 16)
+        return np.unique(np.searchsorted(floors, self.kept.degrees, "right"), return_inverse=True)[1]
+
+    @cached_property
+    def _tiers(self) -> list[_Filtered]:
+        members = (self._tier_of_each == number for number in range(self._tier_of_each.max() + 1))
+        return [_cheapest_whole(Edges(self.kept.sources, self.kept.bits[each])) for each in members]
+
+    @property
+    def _tier_of_each_edge(self) -> Array:
+        return np.repeat(self._tier_of_each.astype(np.uint8), self.kept.degrees)
+
+    @property
+    def cost(self) -> float:
+        return sum(tier.cost for tier in self._tiers) + len(self.kept.degrees) * _COST_IN_A_LIST
+
+    @property
+    def parts(self) -> Mapping[str, Trainable]:
+        return _numbered(tier.parts for tier in self._tiers)
+
+    def fixed_parts(self) -> dict[str, Array]:
+        places = np.argsort(np.argsort(self._tier_of_each, kind="stable")).astype(np.int32)
+        return _numbered(tier.fixed_parts() for tier in self._tiers) | {_PLACES: places}
+
+    def unpack(self, numbers: Array) -> dict[str, Array]:
+        owners = self._tier_of_each_edge
+        return _numbered(tier.unpack(numbers[owners == number]) for number, tier in enumerate(self._tiers))
+
+    def pack(self, parts: Mapping[str, Array]) -> Array:
+        by_tier = np.concatenate([tier.pack(_of_tier(n, parts)) for n, tier in enumerate(self._tiers)])
+        numbers = np.empty_like(by_tier)
+        numbers[np.argsort(self._tier_of_each_edge, kind="stable")] = by_tier
+        return numbers
+
+    def apply(self, source: Node, parts: Mapping[str, Node]) -> Node:
+        sums = [tier.apply(source, _of_tier(number, parts)) for number, tier in enumerate(self._tiers)]
+        return g.matrix_transpose(g.gather(g.concat(list(map(g.matrix_transpose, sums)), 0), parts[_PLACES]))
+
+
 def filtered(kept: Edges) -> Weighted:
-    listed, blocks = EdgeList(kept), Blocks(kept)
-    padding = -len(kept.degrees) % _BLOCK / len(kept.degrees)
-    costs = kept.sources, _COST_IN_A_LIST * listed.width, _COST_IN_A_BLOCK * blocks.width * (1 + padding)
-    return (MaskedProduct(kept), listed, blocks)[costs.index(min(costs))]
+    whole, tiers = _cheapest_whole(kept), Tiers(kept)
+    is_ragged = whole.cost > _LEAST_COST_FOR_TIERS and whole.cost > _LEAST_GAIN_OF_TIERS * tiers.cost
+    return tiers if is_ragged else whole
+
+
+def _cheapest_whole(kept: Edges) -> _Filtered:
+    return min(MaskedProduct(kept), EdgeList(kept), Blocks(kept), key=lambda form: form.cost)
+
+
+def _numbered(tiers: Iterable[Mapping[str, Part]]) -> dict[str, Part]:
+    return {f"{name}_{number}": part for number, parts in enumerate(tiers) for name, part in parts.items()}
+
+
+def _of_tier(number: int, parts: Mapping[str, Part]) -> dict[str, Part]:
+    ending = f"_{number}"
+    return {name.removesuffix(ending): part for name, part in parts.items() if name.endswith(ending)}
 
 
 def _masked(weights: Node, mask: Node) -> Node:
