@@ -160,3 +160,11 @@ def test_each_option_changes_the_model(run, folder):
         assert run(f"{TRAIN} --preset microsoftml --epochs 3 {more}").code == 0
         models.add((folder / "new.netsharp").read_bytes())
     assert len(models) == len(options)
+
+
+def test_a_model_replaces_only_a_model(run, folder):
+    (folder / "notes.md").write_text("Dear diary")
+    ending = run("train pets.csv --learner linear -o notes.md")
+    assert ending.code == 1 and "not a netsharp model" in ending.err
+    assert (folder / "notes.md").read_text() == "Dear diary"
+    assert [run("train pets.csv --learner linear -o model.bin").code for _ in range(2)] == [0, 0]

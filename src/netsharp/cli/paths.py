@@ -12,7 +12,9 @@ from netsharp.data import Columns, Dataset, read_dataset
 from netsharp.data.idx_file import labels_beside
 from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import Script
+from netsharp.model.file import first_bytes
 
+_SNIFFED_BYTES = 64
 _MODEL_SUFFIX = ".netsharp"
 _PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
 _BINARY_SUFFIXES = (".parquet", ".pq", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".npz", *_PACKED_SUFFIXES)
@@ -59,7 +61,15 @@ def checked_model_output(path: Path, inputs: Iterable[Path | None]) -> Path:
         )
     if suffix in _DATA_SUFFIXES:
         raise NetsharpError(f"{path} would be taken for data; give -o a name such as {path.stem}.netsharp")
+    if suffix != _MODEL_SUFFIX and target.exists() and _holds_something_else(target):
+        raise NetsharpError(f"{path} exists and is not a netsharp model; delete it, or give -o another name")
     return target
+
+
+def _holds_something_else(path: Path) -> bool:
+    """A model file starts with its header's length in 8 bytes, and then that header."""
+    start = first_bytes(path, _SNIFFED_BYTES)
+    return bool(start) and not start[8:].startswith(b'{"__metadata__":{"netsharp"')
 
 
 def checked_table_output(path: Path, inputs: Iterable[Path | None]) -> Path:

@@ -89,11 +89,13 @@ def measured(columns: Sequence[Column], lows: Iterable[float], highs: Iterable[f
 
 @dataclass(frozen=True)
 class Source:
-    """The table that features were taken from, for matching a later one by position."""
+    """The table that features were taken from, for matching a later one by position, and its labels."""
 
     width: int
     label: int | None = None
     unused: tuple[int, ...] = ()
+    label_column: Column | None = field(default=None, compare=False)
+    """The unit and the size of its labels, if they were numbers."""
 
     @property
     def features(self) -> list[int]:

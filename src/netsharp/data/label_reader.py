@@ -5,7 +5,7 @@ import polars as pl
 
 from netsharp.data.categories import GAPS, merged, tidy
 from netsharp.data.columns import Columns
-from netsharp.data.kinds import NUMBER
+from netsharp.data.kinds import NUMBER, Column, roughly
 from netsharp.data.label_variants import as_classes, remarks
 from netsharp.data.numbers import are_numbers, in_plain_notation
 from netsharp.data.table import Block, Table, as_text
@@ -18,6 +18,7 @@ from netsharp.wording import counted, listed, quoted
 
 LONGEST_LABEL = 256
 MOST_SPELLED_NUMBERS = 20_000
+_LARGEST = np.finfo(np.float32).max
 
 
 class LabelReader:
@@ -29,6 +30,10 @@ class LabelReader:
         self._unlabelled = 0
         self._stray: NetsharpError | None = None
         self.notes: list[str] = []
+        source = None if wanted.model_classes else wanted.model_source
+        self._trained = source.label_column if source else None
+        self.column: Column | None = None
+        """Once they are finished, what a model keeps of labels that are numbers."""
 
     def read(self, block: Block) -> Block | None:
         """Returns the block without its rows whose label is empty, or None if that leaves none."""
@@ -59,6 +64,7 @@ class LabelReader:
         if self._numbers:
             has_label = ~np.isnan(values)
             labels = values[has_label]
+            self._describe(self._numbers.unit, labels)
             if (np.abs(labels) < 2**53).all() and (labels % 1 == 0).all():
                 labels = labels.astype(np.int64)
         else:
@@ -70,7 +76,12 @@ class LabelReader:
         return labels, None if has_label.all() else has_label
 
     def _number_reader(self) -> NumberReader:
-        return NumberReader(NUMBER, self._table.header, self._position, self._table.mark)
+        table, trained = self._table, self._trained
+        return NumberReader(trained or NUMBER, table.header, self._position, table.mark, trained is not None)
+
+    def _describe(self, unit: Unit, numbers: Array) -> None:
+        largest = np.abs(numbers[np.abs(numbers) < _LARGEST]).max(initial=0)
+        self.column = Column(unit=unit.sign, largest=roughly(float(largest)))
 
     def _read_text(self, cells: pl.Series, block: Block) -> None:
         known, where = len(self._spellings.texts), block.where(self._position)
@@ -116,9 +127,10 @@ class LabelReader:
             raise self._stray
 
     def _refuse_mixed_units(self, cells: pl.Series, plain: pl.Series) -> None:
-        unit, header = Unit(), self._table.header
-        for cell in cells.gather(unit.misfits(plain.cast(pl.Float64).to_numpy(), cells)[:1]):
+        unit, header, numbers = Unit(self._trained), self._table.header, plain.cast(pl.Float64).to_numpy()
+        for cell in cells.gather(unit.misfits(numbers, cells)[:1]):
             raise NetsharpError(f"{header.origin}, {header.describe(self._position)}: {unit.complaint(cell)}")
+        self._describe(unit, numbers)
 
     def _names(self) -> list[str | None]:
         """What each spelling stands for, or None for a gap."""

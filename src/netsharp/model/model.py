@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from netsharp.data import Dataset
+from netsharp.data.kinds import NUMBER, PERCENT
 from netsharp.errors import NetsharpError, RowError
 from netsharp.frontends.netsharp import without_weights
 from netsharp.graph import Array
@@ -67,7 +68,12 @@ class Model:
         """What whoever reads its answers must be told."""
         origin, advice = self._naming_classes
         unnamed = f"{origin} names no classes, so they are numbered from 0; to name them, {advice}"
-        return (*imported.notes_on_inputs(self.schema), *[unnamed] * self.schema.classes_assumed)
+        are_shares = (self.schema.label_column or NUMBER).unit == PERCENT
+        return (
+            *imported.notes_on_inputs(self.schema),
+            *[unnamed] * self.schema.classes_assumed,
+            *["the predictions are shares: 0.12 is 12%"] * are_shares,
+        )
 
     @property
     def _naming_classes(self) -> tuple[str, str]:

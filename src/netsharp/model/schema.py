@@ -1,6 +1,6 @@
 """What a model takes and gives, in the user's terms."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from math import prod
 from typing import Any, TypeAlias, get_args
@@ -38,6 +38,11 @@ class Schema:
     """Of a network from CNTK: the name and the shape of each input. The features are their values in turn."""
     has_fills: bool = True
     """False for a script that knows its columns' units, but has nothing to put in a gap."""
+
+    @property
+    def label_column(self) -> Column | None:
+        """How a table wrote the number that is predicted."""
+        return self.source.label_column if self.source and self.task == "regress" else None
 
     @property
     def takes_gaps(self) -> bool:
@@ -94,6 +99,7 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
     assumed = {"assumed": True} if schema.classes_assumed else {}
     raw = {"scores": True} if schema.has_scores else {}
     several = {"count": schema.target_count} if schema.target_count > 1 else {}
+    written = _departures(schema.label_column or NUMBER)
     features: dict[str, Any] = {"count": schema.feature_count, "names": schema.feature_names}
     if schema.columns is not None:
         features["columns"] = [
@@ -106,12 +112,19 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
     if schema.image:
         features["image"] = asdict(schema.image)
     if schema.source:
-        features["source"] = asdict(schema.source)
+        features["source"] = {key: getattr(schema.source, key) for key in ("width", "label", "unused")}
     if schema.inputs:
         features["inputs"] = [{"name": name, "shape": shape} for name, shape in schema.inputs]
     return {
         "task": schema.task,
-        "label": {"name": schema.label_name, "classes": schema.classes, **assumed, **several, **raw},
+        "label": {
+            "name": schema.label_name,
+            "classes": schema.classes,
+            **assumed,
+            **several,
+            **raw,
+            **written,
+        },
         "features": features,
     }
 
@@ -141,6 +154,8 @@ def schema_from_json(stored: Any) -> Schema:
     targets = json_field(label, "count", int, type(None)) or 1
     assumed, has_scores = (label.get(key) is True for key in ("assumed", "scores"))
     source = _source(json_field(features, "source", dict), count) if "source" in features else None
+    if source and {"unit", "largest"} & label.keys():
+        source = replace(source, label_column=_column({key: label.get(key) for key in ("unit", "largest")}))
     inputs = _inputs(json_field(features, "inputs", list), count) if "inputs" in features else ()
     described = columns, image, targets, source, has_scores, inputs, features.get("fills") is not False
     return Schema(task, count, tuple(classes), names, label_name, assumed, *described)

@@ -87,4 +87,5 @@ class Interface:
             {key: x[key] for key in x if key != "largest"} for x in described["features"].get("columns", ())
         )
         described["features"]["columns"] = [entry for entry in sizeless if len(entry) > 1]
+        described["label"].pop("largest", None)
         return zlib.crc32(json.dumps(described).encode()) >> 1
