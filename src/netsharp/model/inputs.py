@@ -14,7 +14,7 @@ from netsharp.data.columns import Selection
 from netsharp.data.header import Header
 from netsharp.data.screening import is_id_name
 from netsharp.errors import NetsharpError
-from netsharp.forking import needs_polars
+from netsharp.forking import needs_polars, to_numpy
 from netsharp.model.arrays import (
     allows_gaps,
     as_array,
@@ -131,7 +131,7 @@ def _from_table(X: Any, schema: Schema | None) -> Dataset:
     if is_plain and hasattr(X, "shape"):
         part = X if wanted is None else getattr(X, "iloc", X)[:, wanted]
         if all(map(is_real, part.dtypes if is_frame else [part.dtype])):
-            dataset = from_numbers(np.asarray(part), used, schema)
+            dataset = from_numbers(to_numpy(part), used, schema)
             if not schema or is_within_bounds(dataset.features, schema):
                 return dataset
 

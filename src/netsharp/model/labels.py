@@ -15,6 +15,7 @@ from netsharp.data import Dataset
 from netsharp.data.categories import caseless, tidy
 from netsharp.data.label_variants import as_classes, remarks
 from netsharp.errors import NetsharpError
+from netsharp.forking import to_numpy
 from netsharp.graph import Array
 from netsharp.model.schema import Label
 from netsharp.wording import counted, show_some
@@ -37,7 +38,7 @@ def labels_of(dataset: Dataset) -> Array:
 def checked_labels(y: Any, rows: int) -> Array:
     """What a Python user passed, as [rows], or [rows, n] for several targets."""
     # NumPy would spell a NaN in a list of strings as the text "nan".
-    labels = np.asarray(y, object if isinstance(y, list | tuple) else None)
+    labels = to_numpy(y, object if isinstance(y, list | tuple) else None)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.shape[:1] != (rows,) or labels.ndim > 2 or 0 in labels.shape[1:]:
