@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import subprocess
@@ -8,7 +9,7 @@ import pytest
 import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from model.samples import SAVED
+from model.samples import CUSTOMERS, SAVED
 
 import netsharp as ns
 
@@ -167,10 +168,13 @@ def test_heavy_libraries_stay_unimported(code, unwanted):
 
 
 def test_a_checkpoint_opens_as_the_model_so_far(tmp_path):
-    model = ns.load(SAVED / "format-1.checkpoint")
-    assert model.predict_proba([[1, 2, 3, 4]]).shape == (1, 3)
+    (path := tmp_path / "checkpoint").write_bytes(
+        gzip.decompress((SAVED / "format-1-table.checkpoint.gz").read_bytes())
+    )
+    model = ns.load(path)
+    assert model.predict_proba(CUSTOMERS[:1]).shape == (1, 3)
     model.save(tmp_path / "model")
-    assert (tmp_path / "model").stat().st_size < (SAVED / "format-1.checkpoint").stat().st_size
+    assert (tmp_path / "model").stat().st_size < path.stat().st_size
 
 
 def test_a_model_on_another_device_and_as_a_module():
