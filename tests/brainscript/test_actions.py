@@ -149,6 +149,13 @@ def test_a_checkpoint_that_cannot_be_read_is_left_alone(folder):
     assert (folder / "m.resume").exists() and run("c.cntk", "modelPath=m", "makeMode=false").history
 
 
+def test_truncation_leaves_single_samples_alone(folder, heard):
+    plain = run("c.cntk", "momentumAsTimeConstant=90")
+    truncating = "truncated=true", "truncationLength=4", "makeMode=false"
+    assert run("c.cntk", "momentumAsTimeConstant=90", *truncating, listener=heard).test == plain.test
+    assert not heard.lines
+
+
 def test_divergence_saves_nothing(refusal, folder):
     assert "diverged in epoch" in refusal("0.02", "1e6", network("ce = SquareError (y, z)"))
     assert not (folder / "out" / "net").exists()

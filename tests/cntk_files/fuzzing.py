@@ -39,6 +39,7 @@ ODD_VALUES = [
     (),
     {},
     2**62,
+    np.ones(2),
 ]
 _WORD = re.compile(rb"(?:[!-~]\0){2,}\0\0")
 _MOST_VALUES = 20_000

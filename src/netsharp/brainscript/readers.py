@@ -100,7 +100,9 @@ def reader_of(setting: Setting) -> Reader:
     block = setting.block
     seed = block.count("randomizationSeed", 0) + block.count("randomSeedOffset", 0) + block.count("seed", 0)
     reader = Reader(setting.key, _shuffles(block), seed)
-    block.refuse({"truncated": "false", "miniBatchMode": "partial"})
+    block.refuse({"miniBatchMode": "partial"})
+    if block.own("truncated"):  # one further out is the `SGD` block's to judge, and changes no score
+        block.refuse({"truncated": "false"})
     if parts := block.own("deserializers"):
         block.choice("readerType", ["CompositeDataReader", "Cntk.Composite"])
         for part in parts.blocks() or parts.refuse_value("a list of blocks", ""):

@@ -30,6 +30,7 @@ HARMLESS = [
     *("tensorBoardLogDir", "tensorBoardNumMBsToLogResult", "keepCheckPointFiles", "executionEngine"),
     *("maxTempMemSizeInSamplesForCNN", "packThresholdSizeInKB"),
     "disableWkInBatchNormal",  # CNTK 2.7 doesn't read it
+    "truncationLength",  # it counts only with `truncated`
     "parallelTrain",  # CNTK too trains alone when it is one process
 ]
 _RMS_PROP = {
@@ -85,13 +86,13 @@ class Sgd:
 
 def sgd_of(block: Block) -> Sgd:
     block.refuse(_NEUTRAL)
-    block.refuse({"truncated": "false"}, "it is for sequences, and regroups the minibatches; remove it")
     block.refuse({"batchNormalizationTimeConstant": "0"}, "give each layer a `normalizationTimeConstant`")
     if adjusting := block.find("autoAdjust"):
         neutral = {"autoAdjustLR": "none", "autoAdjustMinibatch": "false"}
         adjusting.block.refuse(neutral, "remove it, and write a schedule such as `0.1*5:0.01`")
     sizes = setting.counts(1, MAX_MINIBATCH_VALUES) if (setting := block.find("minibatchSize")) else [256]
     rates, momenta = _rates(block, sizes), _momenta(block, sizes)
+    _check_truncation(block, sizes, any(momenta))
     epochs = block.need("maxEpochs", "10").count(1, MAX_EPOCHS)
     least_rate = block.number("minLearningRatePerSample", 1e-9)
     method, arguments = _method(block, any(momenta))
@@ -127,6 +128,21 @@ def rates_place(block: Block) -> Place:
 
 def minibatch_place(block: Block) -> Place:
     return setting.place if (setting := block.find("minibatchSize")) else block.place
+
+
+def _check_truncation(block: Block, sizes: list[int], has_momentum: bool) -> None:
+    """Of data without sequences, it may change no more than the order of the samples."""
+    if not block.truth("truncated", False):
+        return
+    length = block.need("truncationLength", "5").count(1)
+    has_own_momentum = block.find("momentumAsTimeConstant") or block.find("momentumPerSample")
+    if any(size % length for size in sizes):
+        reason = "CNTK would round `minibatchSize` to a multiple of `truncationLength`"
+    elif block.find("learningRatesPerMB") or (has_momentum and not has_own_momentum):
+        reason = "CNTK would rescale a rate or a momentum that is given for a minibatch"
+    else:
+        return
+    block.refuse({"truncated": "false"}, f"{reason}; remove it, since it is meant for sequences")
 
 
 def _only(block: Block, *keys: str) -> tuple[str, Setting] | None:

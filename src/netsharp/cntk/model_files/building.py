@@ -12,7 +12,7 @@ from netsharp.cntk.function import Function
 from netsharp.cntk.lowering import on_stand_ins
 from netsharp.cntk.mistakes import users_line
 from netsharp.cntk.model_files.blocks import built_block, holding
-from netsharp.cntk.model_files.cropping import MOST_CROPS
+from netsharp.cntk.model_files.cropping import MOST_CROPS, given_offsets
 from netsharp.cntk.model_files.rules import RULES
 from netsharp.cntk.model_files.steps import (
     MOST_AXES,
@@ -46,7 +46,7 @@ def build(saved: SavedNetwork, outputs: Sequence[str]) -> list[Variable]:
     steps = {uid: saved.steps[uid] for uid in saved.needed_for(outputs)}
     if unknown := {step.op for step in steps.values()} - {*RULES, *_LEAVES, "Block"}:
         refuse_operations(unknown)
-    crops = sum(step.op == "Crop" and not step.attributes.get("offset") for step in steps.values())
+    crops = sum(step.op == "Crop" and not given_offsets(Fields(step.attributes)) for step in steps.values())
     require(crops <= MOST_CROPS, f"it has more than {MOST_CROPS} crops without offsets")
     norms = (step for step in steps.values() if step.op == "BatchNormalization")
     statistics = {uid for step in norms for uid in step.operands[_STATISTICS]}

@@ -26,10 +26,14 @@ def crop(attributes: Fields, x: Variable, like: Variable, *equals: Variable) -> 
     """`equals` may be an ancestor of each, which count as lying over each other."""
     require(min(len(x.shape), len(like.shape)) >= 2 and len(equals) in (0, 2), "it needs two images")
     with np.errstate(all="ignore"):
-        offsets = attributes.per_axis("offset", int, default=[]) or _offsets(x, like, equals)
+        offsets = given_offsets(attributes) or _offsets(x, like, equals)
     require(len(offsets) == 2 and min(offsets) >= 0, f"it cannot start at {offsets}")
     ends = [offset + like.shape[axis] for offset, axis in zip(offsets, _AXES, strict=True)]
     return ops.slice(x, _AXES, offsets, ends)
+
+
+def given_offsets(attributes: Fields) -> list[int]:
+    return attributes.per_axis("offset", int, default=[])
 
 
 def _offsets(x: Variable, like: Variable, equals: tuple[Variable, ...]) -> list[int]:

@@ -36,6 +36,8 @@ _NAMES_IN_V2 = {
     "ErrorPrediction": "ClassificationError",
 }
 _SAVED_IN_PART = ("Padding", "OneHot", "TopK", "ConstantOp", "RandomDistribution")
+_ONLY_IN_V2 = ("Input", "Placeholder", "Parameter", "Constant", "Block")
+"""Steps of these kinds have attributes that a v1 node of that name would lack."""
 _NAME_FROM_V2 = re.compile(r"__v2libuid__.*?__v2libname__")
 
 
@@ -88,6 +90,7 @@ def _node(cursor: Cursor, version: int) -> tuple[str, Step]:
     if op not in READERS and not _is_next_node(cursor, version):
         cursor.require_more()
         refuse_operations([op])  # nodes have no lengths, so what this one stores cannot be skipped
+    require(op not in _ONLY_IN_V2, f"no node of the v1 format has the operation {quoted(op)}")
     if op in _SAVED_IN_PART:
         unsupported(f"the operation {quoted(op)} in the v1 format", "CNTK saves its settings only in v2")
     kind = "Constant" if attributes.get("is_constant") else _NAMES_IN_V2.get(op, op)
