@@ -16,7 +16,7 @@ import netsharp.cntk as C
 from netsharp.cntk.model_files.messages import read_dictionary
 
 X = data(14, "x", 3)
-RELU, SLICE, POOL, PLUS, REDUCE, SPLICE = 3, 14, 17, 19, 39, 43
+RELU, SLICE, POOL, PLUS, REDUCE, SPLICE, CROP = 3, 14, 17, 19, 39, 43, 84
 COMBINE, BLOCK, ONE_HOT, PAD, TOP = 44, 57, 68, 83, 87
 
 
@@ -142,6 +142,8 @@ def test_what_is_not_supported_is_named(start, version, message, saved):
         (v1_file(14, X, ("Tanh", "x", b"", "x")), "one name"),
         (v1_file(14, X, parameter("W", 2, 4), ("Times", "z", pack("Qi", 1, -1), "W", "x")), 'Times "z"'),
         (v1_file(14, X, ("MaxPooling", "z", pack("IIQQQ", 1, 0, 1, 1, 1), "x")), "interleaved"),
+        *((v1_file(14, X, (op, "z", b"", "x")), f'"{op}"') for op in ("Input", "Constant", "Block")),
+        (v2_file((3, 3), (CROP, ["x", "x"], {"offset": np.ones(2)})), '"offset" is missing or of the wrong'),
         (v2_file((3,), (200, ["x"], {})), "number 200"),
         (v2_file((3,), (REDUCE, ["x"], {"axis": "sequence", "reductionOpName": "Sum"})), "along a sequence"),
         (v2_file((3,), (REDUCE, ["x"], {"axis": 0})), '"reductionOpName" is missing'),

@@ -3,7 +3,7 @@ import { ask } from "../api.js";
 import { useLoaded } from "../hooks.js";
 import { Card, Drawn, Fault, Field, Icon, Scrolls, Segments, Select } from "../ui.jsx";
 import { Editor } from "./Editor.jsx";
-import { LEARNERS, SETTINGS, cannotLearn, methodFor, settingsFor } from "./learners.js";
+import { LEARNERS, SETTINGS, cannotLearn, menuFor, methodFor, settingsFor } from "./learners.js";
 import { Heading, Onward } from "./parts.jsx";
 
 const MILLISECONDS_AFTER_TYPING = 150;
@@ -46,11 +46,15 @@ export function NetworkPage({ studio, data, draft, train }) {
       >
         <form class="fields" onSubmit={(event) => event.preventDefault()}>
           {settingsFor(draft.learner, data.preview).map((key) => {
-            const { label, options, ...limits } = SETTINGS[key];
+            const { label, unset, ...limits } = SETTINGS[key];
             return (
               <Field label={label} key={key}>
-                {options ? (
-                  <Select options={options} value={draft.settings[key]} onPick={(value) => set(key, value)} />
+                {unset ? (
+                  <Select
+                    options={menuFor(studio.menus[key], unset)}
+                    value={draft.settings[key]}
+                    onPick={(value) => set(key, value)}
+                  />
                 ) : (
                   <input
                     type="number"

@@ -1,24 +1,33 @@
 // The learners and their settings. A setting's key is the option of `netsharp train`, with _ for -.
 
 const count = (label, placeholder = "auto") => ({ label, placeholder, min: 1, step: 1 });
-const choice = (label, ...options) => ({ label, options });
+const choice = (label, unset) => ({ label, unset });
+
+// The server lists each menu's words. One that has no title here is shown as it is.
+const TITLES = {
+  adamw: "AdamW",
+  sgd: "SGD",
+  adadelta: "Adadelta",
+  azureml: "Azure ML",
+  microsoftml: "MicrosoftML",
+  balanced: "Balanced",
+};
+
+export const menuFor = (words, unset) => [
+  [undefined, unset],
+  ...words.map((word) => [word, TITLES[word] ?? word]),
+];
 
 export const SETTINGS = {
-  net: choice("Network", [undefined, "Default"], ["mlp", "mlp"], ["cnn", "cnn"], ["resnet18", "resnet18"]),
+  net: choice("Network", "Default"),
   k: count("Neighbours (k)", "5"),
   C: { label: "Cost (C)", placeholder: "1", min: 0, step: "any" },
   epochs: count("Epochs"),
   batch_size: count("Batch size"),
   learning_rate: { label: "Learning rate", placeholder: "auto", min: 0, step: "any" },
-  optimizer: choice(
-    "Optimiser",
-    [undefined, "Default"],
-    ["adamw", "AdamW"],
-    ["sgd", "SGD"],
-    ["adadelta", "Adadelta"],
-  ),
-  preset: choice("Preset", [undefined, "None"], ["azureml", "Azure ML"], ["microsoftml", "MicrosoftML"]),
-  class_weight: choice("Rare classes", [undefined, "As they are"], ["balanced", "Balanced"]),
+  optimizer: choice("Optimiser", "Default"),
+  preset: choice("Preset", "None"),
+  class_weight: choice("Rare classes", "As they are"),
   image_size: count("Photo size"),
   validation_fraction: { label: "Validation share", placeholder: "0.1", min: 0, max: 0.99, step: "any" },
   seed: { label: "Seed", placeholder: "0", min: 0, step: 1 },

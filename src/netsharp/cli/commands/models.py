@@ -1,7 +1,7 @@
 """The commands that take a trained model."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -22,21 +22,18 @@ from netsharp.cli.commands.options import (
 )
 
 
+@table.with_format
 def evaluate(
     context: typer.Context,
     model: ModelFile,
     data: DataFile,
     label: table.Label = None,
     ignore: table.Ignore = None,
-    separator: table.Separator = None,
-    header: table.Header = None,
-    decimal: table.DecimalMark = None,
-    date_order: table.Order = None,
-    sheet: table.Sheet = None,
     threads: Threads = None,
     device: Device = "cpu",
     report: Report = None,
     json: Json = False,
+    **file_format: Any,
 ) -> None:
     """Score a model on a file with known answers."""
     from netsharp.cli.evaluate import run_evaluate
@@ -44,6 +41,7 @@ def evaluate(
     run_evaluate(model, data, table.columns_from(context.params), threads, json, report, device)
 
 
+@table.with_format
 def predict(
     context: typer.Context,
     model: ModelFile,
@@ -57,14 +55,10 @@ def predict(
     ] = None,
     weights: Weights = None,
     ignore: table.Ignore = None,
-    separator: table.Separator = None,
-    header: table.Header = None,
-    decimal: table.DecimalMark = None,
-    date_order: table.Order = None,
-    sheet: table.Sheet = None,
     threads: Threads = None,
     device: Device = "cpu",
     json: Annotated[bool, Option("--json", help="Write one JSON object instead of CSV.")] = False,
+    **file_format: Any,
 ) -> None:
     """Write a model's prediction for each row of a file.
 

@@ -1,6 +1,7 @@
 """The options that say how a table is to be read."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from inspect import Parameter, Signature, signature
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -27,11 +28,30 @@ Date = Annotated[list[str] | None, _repeated("Read a column as dates, and any wo
 SplitBy = Annotated[
     str | None, Option(metavar="COLUMN", help="Validate on whole groups of this column, or its latest dates.")
 ]
-Separator = Annotated[SeparatorName | None, Option(help="What stands between a text file's columns.")]
-Header = Annotated[bool | None, Option(help="Whether the table's first row names its columns.")]
-DecimalMark = Annotated[DecimalName | None, Option(help="The decimal mark, where the numbers don't show it.")]
-Order = Annotated[DateOrder | None, Option(help="The order of day, month and year, as in 01/02/2024.")]
-Sheet = Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet, by name or position.")]
+_FORMAT = {
+    "separator": Annotated[SeparatorName | None, Option(help="What stands between a text file's columns.")],
+    "header": Annotated[bool | None, Option(help="Whether the table's first row names its columns.")],
+    "decimal": Annotated[
+        DecimalName | None, Option(help="The decimal mark, where the numbers don't show it.")
+    ],
+    "date_order": Annotated[
+        DateOrder | None, Option(help="The order of day, month and year, as in 01/02/2024.")
+    ],
+    "sheet": Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet, by name or position.")],
+}
+
+
+def with_format(command: Callable[..., None]) -> Callable[..., None]:
+    """Puts the options for a file's format in the place of a command's `**file_format`.
+
+    Typer has no groups of options: it knows only what a signature lists.
+    """
+    *own, _ = signature(command).parameters.values()
+    more = [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=x) for name, x in _FORMAT.items()
+    ]
+    vars(command)["__signature__"] = Signature([*own, *more])
+    return command
 
 
 def columns_from(options: Mapping[str, Any], labelled: bool = True) -> "Columns":

@@ -1,7 +1,7 @@
 """The commands that train on a file of rows or on photos."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -23,6 +23,7 @@ from netsharp.cli.commands.options import (
 )
 
 
+@table.with_format
 def train(
     context: typer.Context,
     data: DataFile,
@@ -103,16 +104,12 @@ def train(
     checkpoint_seconds: Annotated[
         float | None, Option(metavar="X", help="The time between checkpoints (30).")
     ] = None,
-    separator: table.Separator = None,
-    header: table.Header = None,
-    decimal: table.DecimalMark = None,
-    date_order: table.Order = None,
-    sheet: table.Sheet = None,
     report: Report = None,
     log: Annotated[
         Path | None, Option(metavar="FILE.jsonl", help="Write the progress here, as lines of JSON.")
     ] = None,
     json: Json = False,
+    **file_format: Any,
 ) -> None:
     """Train a network or another learner, and save the model.
 
@@ -129,6 +126,7 @@ def train(
         run_train(data, output, chosen, validation, test, wanted, settings, json, report, log)
 
 
+@table.with_format
 def compare(
     context: typer.Context,
     data: DataFile,
@@ -156,12 +154,8 @@ def compare(
     ] = 120,
     seed: Seed = None,
     threads: Threads = None,
-    separator: table.Separator = None,
-    header: table.Header = None,
-    decimal: table.DecimalMark = None,
-    date_order: table.Order = None,
-    sheet: table.Sheet = None,
     json: Json = False,
+    **file_format: Any,
 ) -> None:
     """Train and score every learner on one split."""
     from netsharp.cli.compare import run_compare

@@ -18,7 +18,7 @@ from netsharp.web.pages import page_routes
 from netsharp.web.refusals import Refusal
 from netsharp.web.studio import uploading
 from netsharp.web.studio.callers import can_tell_users_apart, is_own_user
-from netsharp.web.studio.choices import LONGEST_SCRIPT
+from netsharp.web.studio.choices import LONGEST_SCRIPT, MENUS
 from netsharp.web.studio.data_routes import data_routes
 from netsharp.web.studio.run_routes import MOST_BYTES_TO_PREDICT, run_routes
 from netsharp.web.studio.runs import Runs
@@ -46,8 +46,13 @@ def create_studio(workspace: Workspace, runs: Runs) -> FastAPI:
             "function": list(ACTIVATIONS),
             "attribute": sorted({"Biases"}.union(*BUNDLE_ATTRIBUTES.values())),
         }
-        folder, most = str(workspace.folder), uploading.MOST_BYTES
-        return {"folder": folder, "mostBytes": most, "words": words, "starters": starters(None)}
+        return {
+            "folder": str(workspace.folder),
+            "mostBytes": uploading.MOST_BYTES,
+            "words": words,
+            "starters": starters(None),
+            "menus": MENUS,
+        }
 
     return app
 

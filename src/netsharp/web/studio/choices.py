@@ -1,7 +1,7 @@
 """What the page may choose. Each field is named after the option of `netsharp train` that it becomes."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -24,6 +24,15 @@ Name = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
 Names = Annotated[tuple[Name, ...], Field(max_length=1000)]
 ScriptText = Annotated[str, Field(max_length=LONGEST_SCRIPT)]
 Count = Annotated[int, Field(ge=1, le=10**9)]
+BuiltInNet = Literal["mlp", "cnn", "resnet18"]
+
+MENUS = {
+    "net": get_args(BuiltInNet),
+    "optimizer": get_args(OptimizerName),
+    "preset": get_args(Preset),
+    "class_weight": get_args(Balanced),
+}
+"""What the page offers for these fields of a `Method`."""
 
 
 class _Options(BaseModel):
@@ -58,7 +67,7 @@ class Reading(_Options):
 
 class Method(_Options):
     learner: ClassicLearnerName | None = None
-    net: Literal["mlp", "cnn", "resnet18"] | None = None
+    net: BuiltInNet | None = None
     """Never a path, so that a run reads only what was uploaded."""
     k: Count | None = None
     C: float | None = None
