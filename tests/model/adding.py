@@ -154,6 +154,13 @@ def config_checkpoint(path):
     return {"losses": [epoch.means["loss"] for epoch in samples.run_config().history]}
 
 
+FILTERS = """
+    input X auto;
+    hidden Masked [330] tanh from X where (s, d) => s != d % 3;
+    hidden Tiers [320] tanh from Masked where (s, d) => d == 5 || s == d;
+    hidden Blocks [32] tanh from Tiers where (s, d) => s < 40 && s / 20 == d / 16 && s != d;
+    output Y auto softmax from Blocks where (s, d) => s % 11 == d && s != 0;
+"""
 KINDS_OF_FILE = {
     "table.netsharp": (TABLE_ROWS, trained(samples.train_table)),
     "table.checkpoint.gz": (TABLE_ROWS, stopped(samples.train_table)),
@@ -168,6 +175,7 @@ KINDS_OF_FILE = {
     "studio.zip": (None, studio),
     "unapplied.model": (None, unapplied),
     "targets.netsharp": fitted(ns.NeuralNetRegressor(SMALL, random_state=0), POINTS, TARGETS),
+    "filters.netsharp": fitted(ns.NeuralNetClassifier(FILTERS, random_state=0), POINTS, NAMES),
     "knn.netsharp": fitted(ns.KNeighborsClassifier(3), POINTS, NAMES),
     "knn-regression.netsharp": fitted(ns.KNeighborsRegressor(3, metric="manhattan"), POINTS, TARGETS[:, 0]),
     "rbf-svm.netsharp": fitted(ns.SVC(probability=True, random_state=0), POINTS, NAMES),

@@ -69,6 +69,13 @@ def test_a_model_gives_the_same_answers(name):
         assert_close(numbers, expected["scores" if model.schema.has_scores else "probabilities"])
 
 
+@pytest.mark.parametrize("name", ["format-1-filters.netsharp", "format-1-windows.netsharp"])
+def test_a_model_can_still_be_written_as_its_script(name):
+    """The writer reads the arrays in the layout that it would choose for the script today."""
+    ns.load(SAVED / name).export("net.nn")
+    assert_close(ns.load("net.nn").predict_proba(EXPECTED[name]["rows"]), EXPECTED[name]["probabilities"])
+
+
 def test_a_photo_model_takes_photos():
     name = "format-1-photos.netsharp"
     assert_close(ns.load(SAVED / name).predict_proba(PHOTOS[:4]), EXPECTED[name]["probabilities"])

@@ -108,6 +108,7 @@ def test_a_table_with_names_that_look_like_markup(studio, page):
     expect(page.get_by_label(f"Kind of {MARKUP}").locator("option:checked")).to_have_text("Category")
     assert_fits_a_phone(page)
     go(page, "Network")
+    expect(page.get_by_label("Optimiser").locator("option")).to_contain_text(["Default", "AdamW", "SGD"])
     page.get_by_text("Linear SVM").click()
     expect(page.get_by_role("alert")).to_contain_text("An SVM predicts classes")
     expect(page.get_by_role("button", name="Train")).to_be_disabled()

@@ -9,21 +9,23 @@ export function Form({ model, send, sendRow }) {
   // An answer never stays beside values that it isn't for.
   function fill(next) {
     setValues(next);
-    const row = next.map((value, at) =>
-      value === "" ? null : model.fields[at].kind === "number" ? Number(value) : value,
-    );
+    const row = next.map((value, at) => (value === "" ? null : sent(model.fields[at], value)));
     const isReady = model.allowsGaps ? row.some((value) => value !== null) : !row.includes(null);
     isReady ? sendRow(row) : send(null);
   }
   function fillExample() {
-    fill(model.examples[example].map((value) => value ?? ""));
+    fill(model.examples[example].map((value, at) => (value === null ? "" : shown(model.fields[at], value))));
     setExample((example + 1) % model.examples.length);
   }
   return (
     <>
       <div class="fields">
         {model.fields.map((field, at) => (
-          <Field label={model.names ? field.name : `Column ${field.name}`}>
+          <Field
+            label={
+              (model.names ? field.name : `Column ${field.name}`) + (field.unit ? ` (${field.unit})` : "")
+            }
+          >
             {control(field, values[at], (value) => fill(values.with(at, value)))}
           </Field>
         ))}
@@ -38,6 +40,11 @@ export function Form({ model, send, sendRow }) {
     </>
   );
 }
+
+// A column in percent is typed as 12, and sent with its sign.
+const sent = ({ kind, unit }, value) =>
+  unit === "%" ? `${Number(value)}%` : kind === "number" ? Number(value) : value;
+const shown = ({ unit }, value) => (unit === "%" ? Number((100 * value).toPrecision(7)) : value);
 
 function control({ kind, categories }, value, set) {
   const choices = {
