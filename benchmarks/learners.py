@@ -186,8 +186,9 @@ def objective(job: Job, model: Any, X: Any, y: Any) -> float:
     if job.estimator == "SVC":
         vectors, classes, total = X[model.support_].astype(np.float64), y[model.support_], 0.0
         gamma = 1 / (X.shape[1] * X.var(dtype=np.float64))
+        duals = model.dual_coef_.toarray() if hasattr(model.dual_coef_, "toarray") else model.dual_coef_
         for a, b in combinations(np.unique(y), 2):
-            weights = np.where(classes == a, model.dual_coef_[b - 1], model.dual_coef_[a] * (classes == b))
+            weights = np.where(classes == a, duals[b - 1], duals[a] * (classes == b))
             used = np.flatnonzero(weights)
             pieces = np.array_split(used, 1 + len(used) // 2000)
             total += (

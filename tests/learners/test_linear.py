@@ -8,9 +8,12 @@ from sklearn import datasets, linear_model, svm
 
 import netsharp as ns
 from netsharp.solvers import linear
+from netsharp.solvers.coordinates import descend
 from netsharp.solvers.linear_loss import Labels, LinearLoss
 from netsharp.solvers.matrix import matrix_for
 from netsharp.solvers.moments import second_moments
+from netsharp.solvers.newton import Newton
+from netsharp.solvers.quasi_newton import Minimum
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -92,12 +95,15 @@ def test_coefficients_are_scikit_learns_on_unscaled_columns(load, options):
 
 
 @pytest.mark.parametrize("loss", ["logistic", "squared_hinge", "hinge"])
-@pytest.mark.parametrize("form", ["dense", "in float32", "wide and sparse"])
+@pytest.mark.parametrize("form", ["dense", "by L-BFGS", "in float32", "wide", "wide and sparse"])
 def test_the_default_tolerance_reaches_the_objective(loss, form, monkeypatch):
     X, y = datasets.load_digits(return_X_y=True)
     X, y = X[:600] / 16, y[:600]
-    if form == "in float32":
-        monkeypatch.setattr(linear, "_MANY_VALUES", 0)
+    if form in ("by L-BFGS", "in float32"):
+        monkeypatch.setattr(linear, "suits_newton", lambda *_: False)
+        monkeypatch.setattr(linear, "_MANY_VALUES", 0 if form == "in float32" else X.size)
+    elif form == "wide":
+        X, y = np.hstack([X[:90], np.random.default_rng(0).normal(0, 0.1, (90, 203))]), y[:90]
     elif form == "wide and sparse":
         X = sparse.hstack([X, sparse.random_array((600, 3000), density=0.003, rng=0)], "csr")
     if loss == "logistic":
@@ -107,11 +113,45 @@ def test_the_default_tolerance_reaches_the_objective(loss, form, monkeypatch):
     points = [np.column_stack([model.fit(X, y).coef_, model.intercept_]) for model in models]
     penalised = slice(-1 if loss == "logistic" else None)
     ours, best = (
-        plain_loss(X, y, np.ones(600), point, loss) + np.square(point[:, penalised]).sum() / 2
+        plain_loss(X, y, np.ones(len(y)), point, loss) + np.square(point[:, penalised]).sum() / 2
         for point in points
     )
     assert ours == pytest.approx(best, rel=5e-4 if loss == "hinge" else 5e-5)
     np.testing.assert_array_equal(models[0].predict(X), models[1].predict(X))
+
+
+@pytest.mark.parametrize("loss", ["logistic", "squared_hinge"])
+@pytest.mark.parametrize(
+    ("rows", "width", "classes", "penalty"),
+    [(2, 1, 2, 0.0), (211, 15, 2, None), (333, 16, 3, 0.0), (97, 9, 7, 0.5)],
+)
+def test_newtons_method_ends_where_the_slope_is_zero(rows, width, classes, penalty, loss, any_processor):
+    rng, outputs = np.random.default_rng(0), classes - (classes == 2)
+    X = guarded((rng.normal(1, 1, (rows, width)) * 10 ** rng.uniform(-2, 2, width)).astype(np.float32))
+    y, costs = guarded(np.arange(rows, dtype=np.int32) % classes), guarded(rng.uniform(0.1, 1, rows))
+    matrix, labels = matrix_for(X, 2, may_centre=False), Labels(y, outputs, costs, costs)
+    start = Minimum(np.zeros((outputs, width + 1)), 0, False)
+    found = Newton(matrix, outputs, loss, penalty, 2).minimise(labels, start, 1e-13, 30)
+    slopes = LinearLoss(matrix, labels, loss, 1).gradient(found.point, np.float64).by_weight
+    slopes += found.point * np.append(np.ones(width), penalty or 0)
+    assert found.converged
+    np.testing.assert_allclose(slopes[:, : width + (penalty is not None)], 0, atol=0.01)
+    assert penalty is not None or not found.point[:, -1].any()
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_coordinate_descent_reads_dense_rows_as_it_reads_sparse_ones(loss, any_processor):
+    X, y = (
+        np.random.default_rng(0).normal(size=(23, 77)).astype(np.float32),
+        np.arange(23, dtype=np.int32) % 3,
+    )
+    labels = Labels(y, 3, np.ones(23), np.ones(23))
+    dense, listed = (
+        descend(matrix_for(rows, 2, may_centre=False), labels, loss != "hinge", 1.0, 1e-6, 50, 2)
+        for rows in (guarded(X), sparse.csr_array(X))
+    )
+    assert dense.converged
+    np.testing.assert_allclose(dense.point, listed.point, atol=1e-9)
 
 
 def test_threads_change_no_bit():
@@ -128,14 +168,18 @@ def regression(rows, width):
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize(
-    "form", ["plain", "collinear", "collinear float32", "wide", "sparse", "wide and sparse"]
+    "form", ["plain", "collinear", "collinear float32", "wide", "repeated rows", "sparse", "wide and sparse"]
 )
 def test_least_squares_is_scikit_learns(form, fit_intercept):
-    X, y, weights = regression(*{"wide": (20, 50), "wide and sparse": (60, 2500)}.get(form, (300, 6)))
+    X, y, weights = regression(
+        *{"wide": (20, 50), "repeated rows": (20, 50), "wide and sparse": (60, 2500)}.get(form, (300, 6))
+    )
     if "collinear" in form:
         X = np.column_stack(
             [X, X[:, 0], 30 * X[:, 1] - X[:, 2], np.full(300, 0.1), X[:, 3] > 0, X[:, 3] <= 0]
         )
+    if form == "repeated rows":
+        X[3] = X[4]
     X = X * (X > 1) if "sparse" in form else X
     given = sparse.csr_array(X) if "sparse" in form else X.astype(np.float32) if "float32" in form else X
     ours = ns.LinearRegression(fit_intercept=fit_intercept).fit(given, y, weights)
@@ -145,6 +189,15 @@ def test_least_squares_is_scikit_learns(form, fit_intercept):
     np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=tolerance)
     np.testing.assert_allclose(ours.predict(given), theirs.predict(X), atol=1e-4)
     assert ours.rank_ in (theirs.rank_, None)
+
+
+@pytest.mark.parametrize(("smallest", "iterates"), [(1, True), (1e-3, False), (1e-9, False)])
+def test_sparse_least_squares_iterates_only_where_that_soon_finds_the_best_fit(smallest, iterates):
+    X, y, _ = regression(1500, 400)
+    X = (X * (X > 1.7) * np.geomspace(smallest, 1, 400)).astype(np.float32)
+    listed, dense = (ns.LinearRegression().fit(rows, y) for rows in (sparse.csr_array(X), X))
+    np.testing.assert_allclose(listed.predict(X), dense.predict(X), atol=1e-3)
+    assert (listed.rank_ is None) == iterates
 
 
 def test_least_squares_with_columns_of_any_size_and_place():

@@ -143,3 +143,16 @@ def test_a_kernel_that_overflows_is_named():
     X, y, _ = problem(50, 2)
     with pytest.raises(ns.NetsharpError, match="kernel's values overflow"):
         ns.SVC(kernel="poly", degree=30, gamma=100.0).fit(X, y)
+
+
+@pytest.mark.parametrize("sizes", [(1, 1), (40, 1, 33, 65, 7), (600, 500, 30, 20, 45, 31, 60, 12, 9)])
+def test_small_pairs_solved_together_match_those_solved_one_by_one(sizes, any_processor):
+    rng, y = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
+    X, weights = rng.normal(size=(len(y), 5)) + y[:, None] % 3, rng.uniform(0.5, 2, len(y))
+    order, too_little_for_all_rows = rng.permutation(len(y)), 3.9 * len(y) ** 2 / 2**20
+    together, apart = (
+        ns.SVC(tol=1e-5, decision_function_shape="ovo", cache_size=size).fit(X[order], y[order], weights)
+        for size in (200, too_little_for_all_rows)
+    )
+    np.testing.assert_allclose(together.decision_function(X), apart.decision_function(X), atol=1e-3)
+    np.testing.assert_allclose(together.intercept_, apart.intercept_, atol=1e-3)

@@ -7,6 +7,7 @@ from math import prod
 
 import numpy as np
 
+from netsharp.errors import ShapeError
 from netsharp.graph.node import BATCH, Array, DType, Gradients, Node, Op, Shape, require, show_shape
 
 
@@ -37,7 +38,8 @@ class Reshape(Op):
             [prod(shape[axis] for axis in run) for run in runs_between_batch_axes(shape)]
             for shape in (x.shape, self.shape)
         )
-        require(old == new, f"cannot reshape {show_shape(x.shape)} to {show_shape(self.shape)}")
+        if old != new:
+            raise ShapeError(f"cannot reshape {show_shape(x.shape)} to {show_shape(self.shape)}")
         return self.shape, x.dtype
 
     def value(self, operands: Sequence[Array], shape: Shape) -> Array:
@@ -75,7 +77,8 @@ class Broadcast(Op):
         fits = len(x.shape) == len(self.shape) and all(
             old in (1, new) for old, new in zip(x.shape, self.shape, strict=True)
         )
-        require(fits, f"cannot broadcast {show_shape(x.shape)} to {show_shape(self.shape)}")
+        if not fits:
+            raise ShapeError(f"cannot broadcast {show_shape(x.shape)} to {show_shape(self.shape)}")
         return self.shape, x.dtype
 
     def value(self, operands: Sequence[Array], shape: Shape) -> Array:
@@ -166,6 +169,8 @@ def transpose(x: Node, axes: Sequence[int]) -> Node:
 
 def broadcast(x: Node, shape: Sequence[int]) -> Node:
     """Broadcast by NumPy's rule: missing axes are added in front."""
+    if x.shape == tuple(shape):
+        return x
     x = reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
     return x if tuple(shape) == x.shape else Broadcast(tuple(shape))(x)
 

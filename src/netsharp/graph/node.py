@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from numpy.typing import NDArray
@@ -34,9 +34,11 @@ class Op:
             OPERATIONS[cls.__name__] = cls
 
     def __call__(self, *operands: Node) -> Node:
-        require(self.arity in (None, len(operands)), f"{self} cannot take {len(operands)} operands")
+        if self.arity not in (None, len(operands)):
+            raise ShapeError(f"{self} cannot take {len(operands)} operands")
         shape, dtype = self.infer(operands)
-        require(all(size > 0 or size == BATCH for size in shape), f"{self} gives an empty shape")
+        if not all(size > 0 or size == BATCH for size in shape):
+            raise ShapeError(f"{self} gives an empty shape")
         return Node(self, operands, shape, dtype)
 
     def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
@@ -72,7 +74,7 @@ class Node:
         raise TypeError("a node has no truth value until it is run; use select()")
 
     def labelled(self, label: str | None) -> Node:
-        return replace(self, label=label)
+        return Node(self.op, self.operands, self.shape, self.dtype, label)
 
     def __add__(self, other: Operand) -> Node:
         return _apply("add", self, other)

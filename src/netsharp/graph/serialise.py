@@ -38,8 +38,9 @@ def graph_from_json(graph: Any) -> list[Node]:
 
 def _attributes(value: Any) -> Any:
     if isinstance(value, tuple):
-        return [_attributes(item) for item in value]
-    return {key: _attributes(item) for key, item in vars(value).items()} if is_dataclass(value) else value
+        return [item if type(item) is int else _attributes(item) for item in value]
+    fields = getattr(value, "__dict__", None)
+    return value if fields is None else {key: _attributes(item) for key, item in fields.items()}
 
 
 _field_types = cache(get_type_hints)

@@ -135,8 +135,10 @@ class Fold(Op):
 
 def window_views(roots: Sequence[Node]) -> set[Node]:
     """The values that list windows' cells on their way to a reduction, and so need no memory."""
-    nodes = list(walk(roots))
+    nodes = walk(roots)
     views: set[Node] = set()
+    if not any(isinstance(node.op, Unfold) for node in nodes):
+        return views
     for node in nodes:
         passes_on = isinstance(node.op, Reshape | Transpose | Elementwise)
         if isinstance(node.op, Unfold) or (passes_on and not views.isdisjoint(node.operands)):

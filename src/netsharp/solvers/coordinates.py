@@ -1,4 +1,4 @@
-"""A linear SVM by dual coordinate descent (Hsieh and others, 2008), for wide sparse rows such as text."""
+"""A linear SVM by dual coordinate descent (Hsieh and others, 2008), for wide rows such as text."""
 
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from netsharp.backends.native.routines import Code, Memory, Scratch, Term, routi
 from netsharp.graph import Array
 from netsharp.solvers.kernels import squared_norms
 from netsharp.solvers.linear_loss import Labels
-from netsharp.solvers.matrix import Matrix
+from netsharp.solvers.matrix import DENSE_LANES, Matrix
 from netsharp.solvers.quasi_newton import Minimum
 
 _SHORT_PASSES = 4
@@ -42,7 +42,7 @@ def descend(
     """The point is as in `solve_linear`."""
     outputs, norms = labels.outputs, squared_norms(matrix, threads)
     state = _State(
-        np.zeros((outputs, matrix.width + 1)),
+        np.zeros((outputs, matrix.width + DENSE_LANES)),
         np.zeros((outputs, matrix.rows)),
         np.zeros(outputs),
         np.zeros(outputs),
@@ -67,7 +67,7 @@ def descend(
             np.flatnonzero(~(state.gaps <= _GAP_PER_TOLERANCE * tolerance * state.duals)),
             rounds + 1,
         )
-    return Minimum(state.weights, rounds, not len(unfinished))
+    return Minimum(state.weights[:, : matrix.width + 1], rounds, not len(unfinished))
 
 
 @routine
@@ -87,7 +87,7 @@ def _round(
     """`reach` is the square of the constant feature whose weight is the intercept."""
     output, one = outputs[task], code.constant(1, DOUBLE)
     weights, multipliers = (
-        state.weights + output * (matrix.width + 1),
+        state.weights + output * (matrix.width + DENSE_LANES),
         state.multipliers + output * matrix.rows,
     )
     random, count, dual = (
@@ -107,7 +107,7 @@ def _round(
             row = order[place].to(place.element)
             is_own = labels.classes[row].equals((output + labels.outputs.equals(1)).to(INT))
             sign, cost = is_own.choose(one, -1), is_own.choose(labels.costs[row], labels.other_costs[row])
-            violation = 1 - sign * (matrix.product(code, row, weights.__getitem__) + weights[matrix.width])
+            violation = 1 - sign * (matrix.dot(code, row, weights) + weights[matrix.width])
             old, loss = multipliers[row], violation.at_least(0)
             softness = 0.5 / cost.at_least(1e-300) if is_squared else one.like(0)
             gap.add(cost * loss * (loss if is_squared else 1) - old * violation + old * old * softness * 0.5)
@@ -118,8 +118,7 @@ def _round(
                 multipliers[row], step = new, new - old
                 dual.add(step * (slope - 0.5 * step * curvature))
                 weights[matrix.width] += step * sign * reach
-                with matrix.each_entry(code, row) as (column, value):
-                    weights[column] += step * sign * value
+                matrix.add_row(code, row, step * sign, weights)
             order[kept] = row
             kept.add(((new > 0) | (violation > -_NEAR)) & ((new < cost) | (violation < _NEAR) | is_squared))
         count.set(kept)

@@ -8,6 +8,7 @@ corrects every slope with the kernel rows of the weights that changed.
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from threading import Event
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from netsharp.backends.native.routines import aligned
 from netsharp.graph import Array
 from netsharp.solvers.kernel_cache import KernelCache
 from netsharp.solvers.kernels import PADDING, KernelMatrix
-from netsharp.solvers.smo import optimise_pairs
+from netsharp.solvers.smo import Duals, optimise_each, optimise_pairs
 
 WORKING_SET = 1024
 _SHARE_LEFT = 0.1
@@ -25,16 +26,66 @@ _FINEST_TOLERANCE = 1e-8
 """The kernel is in float32, so less would mean nothing."""
 _STEPS_A_ROUND = 200_000
 """About a twentieth of a second, so that Ctrl-C is heard."""
+_LEAST_STEPS, _STEPS_A_ROW = 10_000_000, 100
+"""LIBSVM's limit."""
 
 
 @dataclass(frozen=True)
-class Separation:
+class Stopping:
+    tolerance: float
+    most_steps: int | None
+    """For each problem."""
+
+    @property
+    def gap(self) -> float:
+        return max(self.tolerance, _FINEST_TOLERANCE)
+
+    def steps_for(self, rows: int) -> int:
+        return self.most_steps or max(_LEAST_STEPS, _STEPS_A_ROW * rows)
+
+
+class Separation(NamedTuple):
+    """Of one problem, or with a first axis of several."""
+
     weights: Array
-    intercept: float
+    intercept: Array
     scores: Array
     """For every row. One whose cost was 0 has had no say in them."""
-    steps: int
-    converged: bool
+    steps: Array
+    converged: Array
+
+
+def separate_small(
+    gram: Array, rows: Array, sizes: Array, signs: Array, costs: Array, stopping: Stopping, threads: int
+) -> Separation:
+    """One round for many problems at once, as in `optimise_each`. Past its size, a problem's costs are 0."""
+    duals, most_steps = _start(signs, costs), min(stopping.steps_for(0), _STEPS_A_ROUND)
+    steps = optimise_each(gram, rows, sizes, duals, 0.9 * stopping.gap, most_steps, threads)
+    return _separation(duals, signs, steps, stopping)
+
+
+def _start(signs: Array, costs: Array) -> Duals:
+    limits = np.multiply(signs, costs, dtype=np.float64)
+    return Duals(
+        np.zeros(signs.shape), np.minimum(limits, 0), np.maximum(limits, 0), signs.astype(np.float64)
+    )
+
+
+def _violators(duals: Duals) -> tuple[Array, Array]:
+    """The slopes where a weight may rise, and those where one may fall."""
+    weights, lows, highs, slopes = duals
+    return np.where(weights < highs, slopes, -np.inf), np.where(weights > lows, slopes, np.inf)
+
+
+def _separation(duals: Duals, signs: Array, steps: Array, stopping: Stopping) -> Separation:
+    """The intercept is the mean slope of the free rows, or without any the middle of the room for it."""
+    rising, falling = _violators(duals)
+    ends, is_free = np.stack([rising.max(-1), falling.min(-1)], -1), rising == falling
+    middle = ends.sum(-1, where=np.isfinite(ends)) / np.maximum(1, np.isfinite(ends).sum(-1))
+    count = is_free.sum(-1)
+    intercept = np.where(count, rising.sum(-1, where=is_free) / np.maximum(1, count), middle)
+    scores = signs - duals.slopes + intercept[..., None]
+    return Separation(duals.weights, intercept, scores, steps, ends[..., 0] - ends[..., 1] < stopping.gap)
 
 
 class DualSolver:
@@ -49,62 +100,48 @@ class DualSolver:
         self._gram = aligned((side * side,))
         self._steps_left = 0
 
-    def solve(self, rows: Array, signs: Array, costs: Array, tolerance: float, most_steps: int) -> Separation:
-        bounds = np.stack([np.minimum(signs * costs, 0), np.maximum(signs * costs, 0)], dtype=np.float64)
-        weights, slopes = np.zeros(len(rows)), signs.astype(np.float64)
-        self._steps_left, tolerance = most_steps, max(tolerance, _FINEST_TOLERANCE)
-        top, bottom = self._optimise(rows, weights, bounds, slopes, tolerance)
-        free = (bounds[0] < weights) & (weights < bounds[1])
-        ends = [end for end in (top, bottom) if np.isfinite(end)]
-        intercept = float(np.mean(slopes[free] if free.any() else ends or [0]))
-        return Separation(
-            weights,
-            intercept,
-            signs - slopes + intercept,
-            most_steps - self._steps_left,
-            top - bottom < tolerance,
-        )
+    def solve(self, rows: Array, signs: Array, costs: Array, stopping: Stopping) -> Separation:
+        duals = _start(signs, costs)
+        self._steps_left = most_steps = stopping.steps_for(len(rows))
+        self._optimise(rows, duals, stopping.gap)
+        return _separation(duals, signs, np.array(most_steps - self._steps_left), stopping)
 
-    def _optimise(
-        self, rows: Array, weights: Array, bounds: Array, slopes: Array, tolerance: float
-    ) -> tuple[float, float]:
-        """In place. Gives the highest slope where a weight may rise, and the lowest where one may fall."""
+    def _optimise(self, rows: Array, duals: Duals, tolerance: float) -> None:
         cache, chosen = KernelCache(self._kernel, rows, self._memory, self._threads), np.zeros(0, np.int64)
+        weights, slopes = duals.weights, duals.slopes
         while True:
-            rising = np.where(weights < bounds[1], slopes, -np.inf)
-            falling = np.where(weights > bounds[0], slopes, np.inf)
+            rising, falling = _violators(duals)
             top, bottom = rising.max().item(), falling.min().item()
             if self._cancelled.is_set():
                 raise CancelledError
             if top - bottom < tolerance or self._steps_left <= 0:
-                return top, bottom
+                return
             unsettled = (
                 np.flatnonzero((rising >= bottom) | (falling <= top)) if cache.has_overflowed else rows
             )
             if len(unsettled) < len(rows) / 2:  # without the others, more of the cache's rows fit
-                members, moved = unsettled, weights[unsettled]
-                self._optimise(rows[members], moved, bounds.take(members, 1), slopes[members], tolerance)
+                members, some = unsettled, Duals(*(array[unsettled] for array in duals))
+                self._optimise(rows[members], some, tolerance)
                 cache = KernelCache(self._kernel, rows, self._memory, self._threads)
             else:
-                is_free = np.isfinite(rising) & np.isfinite(falling)
-                members = chosen = _working_set(rising, falling, chosen[is_free[chosen]])
-                moved, gap = weights[members], top - bottom
-                target = max(0.9 * tolerance, _SHARE_LEFT * gap if len(members) < len(rows) else 0)
-                centred = slopes[members] - (top + bottom) / 2  # they keep more digits in float32
-                self._run_smo(rows[members], moved, bounds.take(members, 1), centred, target)
-            changed = np.flatnonzero(moved != weights[members])
+                members = chosen = _working_set(rising, falling, chosen[rising[chosen] == falling[chosen]])
+                some = Duals(*(array[members] for array in duals))
+                some.slopes[:] -= (top + bottom) / 2  # they keep more digits in float32
+                target = _SHARE_LEFT * (top - bottom) if len(members) < len(rows) else 0
+                self._run_smo(rows[members], some, max(0.9 * tolerance, target))
+            changed = np.flatnonzero(some.weights != weights[members])
             if not len(changed):  # rounding hides any further gain
-                return top, bottom
-            members, moved = members[changed], moved[changed]
-            will_recur = (bounds[0, members] < moved) & (moved < bounds[1, members])
+                return
+            will_recur = ((some.lows < some.weights) & (some.weights < some.highs))[changed]
+            members, moved = members[changed], some.weights[changed]
             slopes -= cache.weighted_sum(members, moved - weights[members], will_recur)
             weights[members] = moved
 
-    def _run_smo(self, rows: Array, weights: Array, bounds: Array, slopes: Array, tolerance: float) -> None:
+    def _run_smo(self, rows: Array, duals: Duals, tolerance: float) -> None:
         gram = self._gram[: len(rows) * round_up(len(rows), PADDING)].reshape(len(rows), -1)
         self._kernel.fill(rows, rows, gram, np.arange(len(rows)), self._threads)
         most_steps = min(self._steps_left, _STEPS_A_ROUND)
-        self._steps_left -= max(1, optimise_pairs(gram, weights, bounds, slopes, tolerance, most_steps))
+        self._steps_left -= max(1, optimise_pairs(gram, duals, tolerance, most_steps))
 
 
 def _working_set(rising: Array, falling: Array, free: Array) -> Array:

@@ -12,9 +12,14 @@ from netsharp.solvers.moments import second_moments
 
 _SAMPLED_ROWS = 32
 _DENSE_VALUES, _BLOCK_VALUES = 1 << 22, 1 << 18
-_COLUMNS_WORTH_BLAS_THREADS = 256
+_SIDE_WORTH_BLAS_THREADS = 512
 _MOST_SPARSE_COLUMNS = 2048
-"""A wider sparse matrix is solved by iteration."""
+"""A wider sparse matrix is solved by iteration. A narrower one gets as long as elimination would take."""
+_STEP_OVERHEAD, _WORK_A_VALUE = 1_000_000, 50
+"""In a matrix product's multiply-adds."""
+_FEWEST_STEPS, _MOST_SIZE_RATIO = 40, 1e4
+_CLEARLY_STRONG = 1e-9
+"""Of the products' trace. If every eigenvalue is more, plain elimination is accurate and the rank is full."""
 _LEAST_STRENGTH = 4 * np.finfo(np.float32).eps
 """Columns are collinear if a mix of them is within float32's rounding of zero. A model couldn't use it."""
 _ITERATION_TOLERANCE = 1e-10
@@ -36,15 +41,28 @@ def solve_least_squares(
 ) -> LeastSquares:
     """`targets` is [rows, targets]."""
     rows, width = features.shape
-    if is_sparse(features) and width > _MOST_SPARSE_COLUMNS:
-        return _by_iteration(
-            features, targets, np.ones(rows) if row_weights is None else row_weights, has_intercept
-        )
+    side = min(rows, width)
+    if is_sparse(features):
+        weights = np.ones(rows) if row_weights is None else row_weights
+        if width > _MOST_SPARSE_COLUMNS:
+            return _by_iteration(features, targets, weights, has_intercept, None)
+        step_work = (_STEP_OVERHEAD + _WORK_A_VALUE * features.nnz) * targets.shape[1]
+        steps = side**2 * (max(rows, width) + 2 * side) // step_work
+        if steps >= _FEWEST_STEPS and _are_alike(features):
+            found = _by_iteration(features, targets, weights, has_intercept, steps)
+            if found.converged:
+                return found
     roots = None if row_weights is None else np.sqrt(row_weights)
-    if rows <= width:
-        return _by_rows(features, targets, roots, has_intercept)
-    with one_blas_thread(rows * width) if width < _COLUMNS_WORTH_BLAS_THREADS else nullcontext():
+    with one_blas_thread(rows * width) if side < _SIDE_WORTH_BLAS_THREADS else nullcontext():
+        if rows <= width:
+            return _by_rows(features, targets, roots, has_intercept)
         return _by_columns(features, targets, roots, has_intercept, threads)
+
+
+def _are_alike(features: Features) -> bool:
+    """Whether the values are of about one size. Iteration would stop before it has seen to a tiny column."""
+    sizes = np.bincount(features.indices, np.abs(features.data))
+    return bool(sizes.max(initial=0) <= _MOST_SIZE_RATIO * sizes.min(initial=np.inf, where=sizes > 0))
 
 
 def _by_columns(
@@ -53,14 +71,15 @@ def _by_columns(
     width = features.shape[1]
     means, products = _centred_products(features, targets, roots, has_intercept, threads)
     sizes = _sizes(products.diagonal()[:width], means[:width], features, roots)
-    squares, directions = _strong_directions(products[:width, :width] / np.outer(sizes, sizes))
-    wanted = directions.T @ (products[:width, width:] / sizes[:, None]) / squares[:, None]
-    if len(squares) == width:
-        weights = directions @ wanted / sizes[:, None]
+    scaled = products[:width, :width] / np.outer(sizes, sizes)
+    pulls = products[:width, width:] / sizes[:, None]
+    if _is_strong(scaled, width):
+        weights, rank = np.linalg.solve(scaled, pulls) / sizes[:, None], width
     else:
-        order = np.argsort(-sizes)
+        (squares, directions), order = _strong_directions(scaled), np.argsort(-sizes)
+        wanted, rank = directions.T @ pulls / squares[:, None], len(squares)
         weights = _shortest((directions * sizes[:, None])[order], order, wanted)
-    return LeastSquares(weights.T, means[width:] - means[:width] @ weights, len(squares))
+    return LeastSquares(weights.T, means[width:] - means[:width] @ weights, rank)
 
 
 def _by_rows(features: Features, targets: Array, roots: Array | None, has_intercept: bool) -> LeastSquares:
@@ -69,25 +88,47 @@ def _by_rows(features: Features, targets: Array, roots: Array | None, has_interc
     parts = [slice(start, start + step) for start in range(0, width, step)]
     table = features.tocsc() if is_sparse(features) else features
     factors = np.ones(rows) if roots is None else roots
+    shares = factors**2 / (factors @ factors) * has_intercept
 
     def centred(block: Features) -> tuple[Array, Array]:
         block = (block.toarray() if is_sparse(block) else block).astype(np.float64)
-        means = (block[0] + np.average(block - block[0], 0, factors**2)) * has_intercept
-        return (block - means) * factors[:, None], means
+        first = block[0] * has_intercept  # taken out first, it leaves a constant column exactly zero
+        block -= first
+        rest = shares @ block
+        block -= rest
+        return block if roots is None else block * roots[:, None], first + rest
 
     products, means, sizes = np.zeros((rows, rows)), np.empty(width), np.empty(width)
     for part in parts:
         block, means[part] = centred(table[:, part])
-        sizes[part] = _sizes(np.square(block).sum(0), means[part], features, roots)
-        block /= sizes[part]
+        sizes[part] = _sizes(np.einsum("ij,ij->j", block, block), means[part], features, roots)
         products += block @ block.T
-    (squares, mixes), order = _strong_directions(products), np.argsort(-sizes)
-    equations = np.empty((width, len(squares)), order="F")
-    for part in parts:
-        equations[part] = centred(table[:, order[part]])[0].T @ mixes
-    wanted, levels = centred(targets)
-    weights = _shortest(equations, order, mixes.T @ wanted)
-    return LeastSquares(weights.T, levels - means @ weights, len(squares))
+    (wanted, levels), trace = centred(targets), float(sizes @ sizes)
+    # Centring leaves one direction without strength, in which nothing is wanted either.
+    products += np.outer(factors, factors * (has_intercept * trace / rows / (factors @ factors)))
+    if _is_strong(products, trace):
+        mix, rank = np.linalg.solve(products, wanted), rows - has_intercept
+        weights = np.concatenate([centred(table[:, part])[0].T @ mix for part in parts])
+    else:
+        products[:] = 0
+        for part in parts:
+            block = centred(table[:, part])[0] / sizes[part]
+            products += block @ block.T
+        mixes, order = _strong_directions(products)[1], np.argsort(-sizes)
+        equations, rank = np.empty((width, mixes.shape[1]), order="F"), mixes.shape[1]
+        for part in parts:
+            equations[part] = centred(table[:, order[part]])[0].T @ mixes
+        weights = _shortest(equations, order, mixes.T @ wanted)
+    return LeastSquares(weights.T, levels - means @ weights, rank)
+
+
+def _is_strong(products: Array, trace: float) -> bool:
+    """Finding out takes a tenth of the time of finding the eigenvalues."""
+    try:
+        np.linalg.cholesky(products - _CLEARLY_STRONG * trace * np.eye(len(products)))
+    except np.linalg.LinAlgError:
+        return False
+    return True
 
 
 def _strong_directions(products: Array) -> tuple[Array, Array]:
@@ -139,7 +180,7 @@ def _shortest(equations: Array, order: Array, wanted: Array) -> Array:
 
 
 def _by_iteration(
-    features: Features, targets: Array, row_weights: Array, has_intercept: bool
+    features: Features, targets: Array, row_weights: Array, has_intercept: bool, most_steps: int | None
 ) -> LeastSquares:
     from scipy.sparse.linalg import LinearOperator, lsqr
 
@@ -148,14 +189,23 @@ def _by_iteration(
         row_weights / row_weights.sum() * has_intercept,
         np.sqrt(row_weights),
     )
-    centre, means = features.T @ shares, shares @ targets
+    transposed = features.T
+    centre, means = transposed @ shares, shares @ targets
     centred = LinearOperator(
         features.shape,
         lambda w: (features @ w - centre @ w) * roots,
-        lambda r: features.T @ (r * roots) - centre * (r @ roots),
+        lambda r: transposed @ (r * roots) - centre * (r @ roots),
+        dtype=np.float64,
     )
     found = [
-        lsqr(centred, column * roots, atol=_ITERATION_TOLERANCE, btol=_ITERATION_TOLERANCE, conlim=0)
+        lsqr(
+            centred,
+            column * roots,
+            atol=_ITERATION_TOLERANCE,
+            btol=_ITERATION_TOLERANCE,
+            conlim=0,
+            iter_lim=most_steps,
+        )
         for column in (targets - means).T
     ]
     weights = np.stack([result[0] for result in found])

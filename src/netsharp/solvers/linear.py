@@ -12,6 +12,7 @@ from netsharp.graph import Array
 from netsharp.solvers.coordinates import descend
 from netsharp.solvers.linear_loss import Labels, LinearLoss, Loss
 from netsharp.solvers.matrix import Matrix
+from netsharp.solvers.newton import Newton, suits_newton
 from netsharp.solvers.quasi_newton import Minimum, minimise
 
 _GAIN_PER_TOLERANCE = 0.01
@@ -19,8 +20,7 @@ _GAIN_PER_TOLERANCE = 0.01
 _MANY_VALUES = 1 << 20
 """From here on passes take most of the time, and are in float32 for as long as that makes progress."""
 _MOST_SHARED_STEPS = 100
-_MOST_ROUNDS = 300
-"""Of coordinate descent, which crawls on columns of very different sizes."""
+_MOST_ROUNDS, _FEW_ROUNDS, _MOST_ROWS_A_COLUMN = 300, 50, 3
 _ROUNDINGS_OF = {np.float32: 1e-8, np.float64: 1e-15}
 _EASY_STIFFNESS = 200
 """A row's squared norm times its cost."""
@@ -30,9 +30,9 @@ _SAMPLED_ROWS_A_COLUMN, _FEWEST_SAMPLED_ROWS = 4, 2048
 _MOST_CORRELATED_COLUMNS = 2048
 _LEAST_SHARE_LEFT = 1e-3
 """Of a column's curvature, once it is centred."""
-_STEP_OVERHEAD, _PASS_COST = 4_000_000, 20
-"""In a matrix product's multiply-adds: for Python's part of a step, and for each value of a pass."""
-_MOST_STEPS_AFFORDED, _DIAGONAL_STEPS = 200, 20
+_STEP_OVERHEAD, _PASS_COST = 3_000_000, 2
+"""In multiply-adds: for Python's part of a step, and for each value and output in a pass."""
+_FIRST_SAVINGS, _DIAGONAL_STEPS = 6, 20
 
 
 @dataclass(frozen=True)
@@ -47,19 +47,31 @@ class LinearProblem:
 
 def solve_linear(problem: LinearProblem, tolerance: float, most_steps: int) -> Minimum:
     """The point is [outputs, columns + 1], with the intercepts last, for the centred rows."""
-    found = Minimum(np.zeros((problem.labels.outputs, problem.matrix.width + 1)), 0, False)
-    matrix = problem.matrix
-    if problem.loss != "logistic" and matrix.is_sparse and matrix.width > _MOST_CORRELATED_COLUMNS:
-        is_squared, rounds = problem.loss == "squared_hinge", min(most_steps, _MOST_ROUNDS)
-        quick = descend(
-            matrix, problem.labels, is_squared, problem.intercept_penalty, tolerance, rounds, problem.threads
-        )
+    matrix, labels, loss, penalty = problem.matrix, problem.labels, problem.loss, problem.intercept_penalty
+    if rounds := min(most_steps, _rounds_worth_trying(problem)):
+        quick = descend(matrix, labels, loss == "squared_hinge", penalty, tolerance, rounds, problem.threads)
         if quick.converged:
             return quick
+    found = Minimum(np.zeros((labels.outputs, matrix.width + 1)), 0, False)
     with one_blas_thread(matrix.values.size):
-        for labels, stage_tolerance in _stages(problem, tolerance):
-            found = _solve_stage(replace(problem, labels=labels), found, stage_tolerance, most_steps)
+        if suits_newton(matrix, labels, loss):
+            newton = Newton(matrix, labels.outputs, loss, penalty, problem.threads)
+            for easier, stage_tolerance in _stages(problem, tolerance):
+                found = newton.minimise(easier, found, _GAIN_PER_TOLERANCE * stage_tolerance, most_steps)
+            return found if found.converged else _solve_stage(problem, found, tolerance, most_steps)
+        for easier, stage_tolerance in _stages(problem, tolerance):
+            found = _solve_stage(replace(problem, labels=easier), found, stage_tolerance, most_steps)
     return found
+
+
+def _rounds_worth_trying(problem: LinearProblem) -> int:
+    """Of coordinate descent, which suits wide rows, but crawls on columns of very different sizes."""
+    matrix = problem.matrix
+    if problem.loss == "logistic":
+        return 0
+    if matrix.is_sparse and matrix.width > _MOST_CORRELATED_COLUMNS:
+        return _MOST_ROUNDS
+    return _FEW_ROUNDS if matrix.rows < _MOST_ROWS_A_COLUMN * matrix.width else 0
 
 
 def _stages(problem: LinearProblem, tolerance: float) -> Iterator[tuple[Labels, float]]:
@@ -90,14 +102,15 @@ def _stages(problem: LinearProblem, tolerance: float) -> Iterator[tuple[Labels, 
 
 
 def _ladder(first: float, last: float) -> list[float]:
-    return list(np.geomspace(first, last, 1 + ceil(abs(log(last / first, _STAGE_RATIO)))).tolist())
+    steps = ceil(abs(log(last / first, _STAGE_RATIO)))
+    return [first * (last / first) ** (step / steps) for step in range(steps)] + [last]
 
 
 def _solve_stage(problem: LinearProblem, found: Minimum, tolerance: float, most_steps: int) -> Minimum:
     if problem.loss == "logistic" or problem.labels.outputs == 1:
         return _continue(problem, found, tolerance, most_steps)
     # All classes share each pass over the rows. But near separation, each needs a preconditioner of its own.
-    if problem.matrix.values.size > _MANY_VALUES and problem.labels.rounding >= 1:
+    if problem.labels.rounding >= 1:
         found = _continue(problem, found, tolerance, min(most_steps, found.steps + _MOST_SHARED_STEPS))
         if found.converged:
             return found
@@ -137,10 +150,15 @@ class _Objective:
         self.rounding = _ROUNDINGS_OF[self._real]
         self._sample_size = max(_FEWEST_SAMPLED_ROWS, _SAMPLED_ROWS_A_COLUMN * matrix.width)
         work = (min(self._sample_size, matrix.rows) + 3 * matrix.width) * matrix.width**2
-        pass_work = _PASS_COST * matrix.values.size
-        steps = (work + 2 * pass_work) // (_STEP_OVERHEAD + pass_work)
-        self._has_correlations = matrix.width <= _MOST_CORRELATED_COLUMNS and steps < _MOST_STEPS_AFFORDED
-        self.steps_a_renewal = 1 + 3 * steps if self._has_correlations else _DIAGONAL_STEPS
+        pass_work = _PASS_COST * (2 + problem.labels.outputs) * matrix.values.size
+        self._price = (work + 2 * pass_work) // (_STEP_OVERHEAD + pass_work)
+        """Of the columns' correlations, in steps. An easy problem is solved before they would pay."""
+        if matrix.width > _MOST_CORRELATED_COLUMNS:
+            self._price = inf
+        self._savings, self._purchases = _FIRST_SAVINGS, 0
+        self._inverse: tuple[Array, Array] | None = None
+        """With the diagonal that it was made for."""
+        self.steps_a_renewal = int(min(1 + 3 * self._price, _DIAGONAL_STEPS))
 
     def refine(self) -> bool:
         before, self._real = self._real, np.float64
@@ -149,6 +167,7 @@ class _Objective:
 
     def __call__(self, point: Array) -> tuple[float, Array]:
         sums, pull = self._loss.gradient(point, self._real), self._penalties * point
+        self._savings += 1
         value = sums.loss + float(np.vdot(pull, point)) / 2
         return value, np.add(pull, sums.by_weight, out=pull)
 
@@ -158,7 +177,12 @@ class _Objective:
         free = problem.matrix.width + (problem.intercept_penalty is not None)
         # Rows that are all far from the boundary leave a free intercept no curvature.
         diagonal = np.maximum(diagonal + self._penalties, 1e-12)[:, :free]
-        divide = (self._correlated if self._has_correlations else self._uncorrelated)(diagonal, by_row)
+        if self._savings >= self._price * min(3, 1 + self._purchases) / 2:
+            self._savings, self._purchases = _FIRST_SAVINGS, self._purchases + 1
+            self._inverse = self._shared_inverse(diagonal.mean(0), by_row), diagonal.mean(0)
+        divide = (
+            _correlated(*self._inverse, diagonal) if self._inverse else self._uncorrelated(diagonal, by_row)
+        )
 
         def precondition(gradient: Array) -> Array:
             result = divide(gradient)
@@ -168,18 +192,6 @@ class _Objective:
             return result
 
         return precondition
-
-    def _correlated(self, diagonal: Array, by_row: Array) -> Callable[[Array], Array]:
-        """The outputs share one Hessian, from a sample of rows, and each rescales it by its own diagonal."""
-        shared, free = diagonal.mean(0), diagonal.shape[1]
-        inverse, factors = self._shared_inverse(shared, by_row), np.sqrt(shared / diagonal)
-
-        def divide(gradient: Array) -> Array:
-            result = np.zeros_like(gradient)
-            result[:, :free] = (gradient[:, :free] * factors) @ inverse * factors
-            return result
-
-        return divide
 
     def _uncorrelated(self, diagonal: Array, by_row: Array) -> Callable[[Array], Array]:
         """By the diagonal. Sparse columns count as centred, or common ones would all mimic the intercept."""
@@ -223,3 +235,15 @@ class _Objective:
         )
         spreads = np.sqrt(np.outer(products.diagonal(), products.diagonal()))
         return np.asarray(np.linalg.inv(products / spreads) / spreads)
+
+
+def _correlated(inverse: Array, shared: Array, diagonal: Array) -> Callable[[Array], Array]:
+    """The outputs share one Hessian, from a sample of rows, and each rescales it by its own diagonal."""
+    factors, free = np.sqrt(shared / diagonal), len(shared)
+
+    def divide(gradient: Array) -> Array:
+        result = np.zeros_like(gradient)
+        result[:, :free] = (gradient[:, :free] * factors) @ inverse * factors
+        return result
+
+    return divide

@@ -39,7 +39,7 @@ class DenseBlock(_Block):
     def _lanes(self) -> int:
         return self.code.lanes // (1 if self.scores.element == REAL else 2)
 
-    def _row(self, row: Term) -> Memory:
+    def row(self, row: Term) -> Memory:
         start: Term = row * self.layer.columns + self.layer.outputs * BLOCK_ROWS
         return self.scores + start
 
@@ -52,7 +52,7 @@ class DenseBlock(_Block):
             self.scores.element,
         )
         with code.loop(self.count) as row:
-            source, copy = matrix.values + (self.first + row) * matrix.width, self._row(row)
+            source, copy = matrix.values + (self.first + row) * matrix.width, self.row(row)
 
             def centre(at: Term, read: Callable[[Memory], Term]) -> None:
                 copy[at] = read(source).to(real) - read(matrix.centre)
@@ -65,7 +65,7 @@ class DenseBlock(_Block):
         ):
             sums = [[code.variable(0, real, lanes) for _ in range(TILE_ROWS)] for _ in range(layer.chunk)]
             with code.loop(matrix.width + 1, step=lanes) as at:
-                values = [self._row(row + r).vector(at, lanes) for r in range(TILE_ROWS)]
+                values = [self.row(row + r).vector(at, lanes) for r in range(TILE_ROWS)]
                 for o, totals in enumerate(sums):
                     weights = layer.weights.vector((output + o) * layer.columns + at, lanes)
                     for total, value in zip(totals, values, strict=True):
@@ -85,7 +85,7 @@ class DenseBlock(_Block):
                 for o in range(layer.chunk)
             ]
             with code.loop(self.matrix.width + 1, step=lanes) as at:
-                values = [shaped(self._row(row + r).vector(at, lanes)) for r in range(TILE_ROWS)]
+                values = [shaped(self.row(row + r).vector(at, lanes)) for r in range(TILE_ROWS)]
                 for o, factors in enumerate(slopes):
                     place = gradient + ((output + o) * layer.columns + at)
                     place[0] = sum(

@@ -1,5 +1,6 @@
 """A linear model's loss and gradient, in one pass over the rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -50,6 +51,19 @@ class Sums:
     """[outputs, columns + 1]"""
 
 
+class Derivatives(NamedTuple):
+    """Of a block of rows' losses, by one output's scores."""
+
+    slope: Term
+    bend: Term
+    root: Term
+    """That of the bend. Under softmax, two outputs' roots multiply to how far they pull apart."""
+
+
+def kind_of(loss: Loss, outputs: int) -> str:
+    return "softmax" if loss == "logistic" and outputs > 1 else loss
+
+
 class LinearLoss:
     """The rows are in a fixed number of parts, so any number of threads gives the same bits."""
 
@@ -90,7 +104,7 @@ class LinearLoss:
         _exchange(tasks, self._threads, padded, weights, *weights.shape, False)
         layer = Layer(room[0], outputs, columns, Fixed(self._chunk))
         scratch = Scratch(BLOCK_ROWS * (outputs + (0 if matrix.is_sparse else columns)), real)
-        kind = "softmax" if self._loss == "logistic" and len(weights) > 1 else self._loss
+        kind = kind_of(self._loss, len(weights))
         _pass(
             parts,
             self._threads,
@@ -148,35 +162,51 @@ def _pass(
         first = number * BLOCK_ROWS
         count = (matrix.rows - first).at_most(BLOCK_ROWS)
         block = (SparseBlock if matrix.is_sparse else DenseBlock)(code, matrix, layer, first, count, scratch)
+        curvature, classes = code.variable(0, scratch.element, BLOCK_ROWS), labels.outputs.equals(1)
+
+        def keep(at: Term, found: Derivatives) -> None:
+            scratch[at] = found.bend if curvatures else found.slope
+            curvature.add(found.bend)
+
         block.forward()
-        total.add(_derive(code, labels, kind, first, matrix.rows, scratch, curvatures))
+        total.add(derive(code, labels, kind, classes, labels.outputs, first, matrix.rows, scratch, keep))
+        if curvatures:
+            curvatures[first] = curvature
         block.backward(gradient, (lambda x: x * x) if curvatures else (lambda x: x))
     losses[part] = total.sum()
 
 
-def _derive(
-    code: Code, labels: Labels, kind: str, first: Term, rows: Term, scores: Memory, curvatures: Memory | None
+def derive(
+    code: Code,
+    labels: Labels,
+    kind: str,
+    first_class: Term,
+    outputs: Term,
+    first: Term,
+    rows: Term,
+    scores: Memory,
+    keep: Callable[[Term, Derivatives], None],
 ) -> Term:
-    """Gives the rows' losses, and replaces their scores, [output, row], by the derivatives."""
+    """The losses of a block of rows. It uses up their scores, [output, row], and names each one's place."""
     classes, costs, other_costs = (
         x.vector_before(first, rows, BLOCK_ROWS) for x in (labels.classes, labels.costs, labels.other_costs)
     )
     real, one = scores.element, code.constant(1, scores.element)
     costs, other_costs = costs.to(real), other_costs.to(real)
-    loss, curvature = (code.variable(0, real, BLOCK_ROWS) for _ in range(2))
+    loss = code.variable(0, real, BLOCK_ROWS)
     if kind == "softmax":
         top, total = code.variable(-inf, real, BLOCK_ROWS), code.variable(loss)
-        with code.loop(labels.outputs) as output:
+        with code.loop(outputs) as output:
             top.set(top.at_least(scores.vector(output * BLOCK_ROWS, BLOCK_ROWS)))
-        with code.loop(labels.outputs) as output:
+        with code.loop(outputs) as output:
             score = scores.vector(output * BLOCK_ROWS, BLOCK_ROWS) - top
             scores[output * BLOCK_ROWS] = power = score.function("exp")
             total.add(power)
             loss.set(classes.equals(output.to(INT)).choose(-score, loss))
         loss.set((loss + total.function("log")) * costs)
-    with code.loop(labels.outputs) as output:
+    with code.loop(outputs) as output:
         score = scores.vector(output * BLOCK_ROWS, BLOCK_ROWS)
-        is_own = classes.equals((output + labels.outputs.equals(1)).to(INT))
+        is_own = classes.equals((output + first_class).to(INT))
         sign, cost = is_own.choose(one, -1), is_own.choose(costs, other_costs)
         if kind == "softmax":
             share = score * (1 / total)
@@ -194,8 +224,6 @@ def _derive(
                 -2 * sign * rounded * cost,
                 ((violation > 0) & violation.equals(rounded)).choose(2 * cost, 0),
             )
-        scores[output * BLOCK_ROWS] = bend if curvatures else slope
-        curvature.add(bend)
-    if curvatures:
-        curvatures[first] = curvature
+        root = share * costs.function("sqrt") if kind == "softmax" else bend.function("sqrt")
+        keep(output * BLOCK_ROWS, Derivatives(slope, bend, root))
     return loss.now

@@ -14,8 +14,9 @@ from netsharp.data.dataset import Features, is_sparse
 from netsharp.graph import Array
 
 MOST_DENSITY = 0.3
+DENSE_LANES = 32
 _FEWEST_SPARSE_COLUMNS = 32
-_SAMPLED_ROWS, _FEWEST_SAMPLED_ROWS, _SAMPLED_VALUES = 512, 32, 1 << 19
+_SAMPLED_ROWS, _FEWEST_SAMPLED_ROWS, _SAMPLED_VALUES = 512, 32, 1 << 15
 _ROWS_A_TASK = 1024
 
 
@@ -74,6 +75,32 @@ class Matrix(NamedTuple):
                         total.add(self.values[entry] * weights(self.columns[entry].to(WORD)))
                         entry.add(1)
         return sum(sums[1:], sums[0].now)
+
+    def dot(self, code: Code, row: Term, weights: Memory) -> Term:
+        """In a routine: a row times one weight for each column."""
+        if self.is_sparse:
+            return self.product(code, row, weights.__getitem__)
+        with code.scope():
+            total = code.variable(0, weights.element, DENSE_LANES)
+            code.along(
+                self.width, DENSE_LANES, lambda _, read: total.add(self._read(row, read) * read(weights))
+            )
+        return total.sum()
+
+    def add_row(self, code: Code, row: Term, factor: Term, weights: Memory) -> None:
+        """In a routine. The weights must have room for whole vectors of DENSE_LANES."""
+        if self.is_sparse:
+            with self.each_entry(code, row) as (column, value):
+                weights[column] += factor * value
+            return
+
+        def add(at: Term, read: Callable[[Memory], Term]) -> None:
+            weights[at] = weights.vector(at, DENSE_LANES) + self._read(row, read) * factor
+
+        code.along(self.width, DENSE_LANES, add)
+
+    def _read(self, row: Term, read: Callable[[Memory], Term]) -> Term:
+        return read(self.values + row * self.width).to(REAL) - read(self.centre)
 
 
 def centre_for(features: Features) -> Array:

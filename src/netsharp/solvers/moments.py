@@ -1,6 +1,7 @@
 """The products of every two columns, summed over the rows in float64."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
@@ -8,7 +9,9 @@ from netsharp.backends.native.index import round_up
 from netsharp.backends.native.routines import Code, Memory, Scratch, Term, aligned, routine
 from netsharp.graph import Array
 
-_BLOCK_ROWS = 96
+_Size = TypeVar("_Size", int, Term)
+
+PRODUCT_ROWS = 96
 _PREFETCHED = 8
 _TILE_ROWS, _PADDING = 8, 16
 _MOST_PARTS, _ROWS_A_COLUMN = 16, 32
@@ -26,7 +29,7 @@ def second_moments(features: Array, others: Array, centre: Array, roots: Array |
         aligned((parts, side, side), np.float64),
         (features, features.shape[1], others, others.shape[1]),
     )
-    _add_products(
+    _sum_part(
         parts,
         threads,
         parts,
@@ -36,14 +39,14 @@ def second_moments(features: Array, others: Array, centre: Array, roots: Array |
         roots,
         sums,
         side,
-        Scratch((_BLOCK_ROWS + 1) * (side + 8), np.float64),
+        room_for_rows(side),
     )
     upper = np.triu(sums.sum(0)[:width, :width])
     return np.asarray(upper + np.triu(upper, 1).T)
 
 
 @routine
-def _add_products(
+def _sum_part(
     code: Code,
     part: Term,
     parts: Term,
@@ -58,10 +61,9 @@ def _add_products(
     side: Term,
     block: Memory,
 ) -> None:
-    lanes, stop = code.lanes * code.target.registers // 32, (part + 1) * rows // parts
-    stride = side + 8  # not a power of two, whose rows would crowd one set of the cache
-    with code.loop(stop, start=part * rows // parts, step=_BLOCK_ROWS) as first:
-        count = (stop - first).at_most(_BLOCK_ROWS)
+    stop, stride = (part + 1) * rows // parts, stride_for(side)
+    with code.loop(stop, start=part * rows // parts, step=PRODUCT_ROWS) as first:
+        count = (stop - first).at_most(PRODUCT_ROWS)
         with code.loop(count) as row:
             copy, root = block + row * stride, roots[first + row] if roots else 1
 
@@ -73,17 +75,44 @@ def _add_products(
                 copy[width + column] = (others[(first + row) * more + column] - centre[width + column]) * root
         # The next block comes from memory while this one is multiplied.
         ahead, end = code.variable((first + count) * width), (first + 2 * count) * width
-        with (
-            code.loop(width + more, step=lanes) as right,
-            code.loop((right + lanes).at_most(width + more), step=_TILE_ROWS) as left,
-        ):
-            places = [sums + ((part * side + left + line) * side + right) for line in range(_TILE_ROWS)]
-            totals = [code.variable(place.vector(0, lanes)) for place in places]
-            with code.loop(count) as row:
-                (features + ahead).prefetch()
-                ahead.set((ahead + _PREFETCHED).at_most(end))
-                values = block.vector(row * stride + right, lanes)
-                for line, total in enumerate(totals):
-                    total.add((block + (row * stride + left))[line] * values)
-            for place, total in zip(places, totals, strict=True):
-                place[0] = total
+
+        def prefetch() -> None:
+            (features + ahead).prefetch()
+            ahead.set((ahead + _PREFETCHED).at_most(end))
+
+        add_products(code, block, count, width + more, sums + part * side * side, side, prefetch)
+
+
+def stride_for(side: _Size) -> _Size:
+    """Not a power of two, whose rows would crowd one set of the cache."""
+    return side + 8
+
+
+def room_for_rows(side: int) -> Scratch:
+    return Scratch((PRODUCT_ROWS + 1) * stride_for(side), np.float64)
+
+
+def add_products(
+    code: Code,
+    block: Memory,
+    rows: Term,
+    width: Term,
+    sums: Memory,
+    side: Term,
+    meanwhile: Callable[[], None] = lambda: None,
+) -> None:
+    """Add those of the block's columns to the upper triangle of `sums`, which is [side, side]."""
+    lanes, stride = code.lanes * code.target.registers // 32, stride_for(side)
+    with (
+        code.loop(width, step=lanes) as right,
+        code.loop((right + lanes).at_most(width), step=_TILE_ROWS) as left,
+    ):
+        places = [sums + ((left + line) * side + right) for line in range(_TILE_ROWS)]
+        totals = [code.variable(place.vector(0, lanes)) for place in places]
+        with code.loop(rows) as row:
+            meanwhile()
+            values = block.vector(row * stride + right, lanes)
+            for line, total in enumerate(totals):
+                total.add((block + (row * stride + left))[line] * values)
+        for place, total in zip(places, totals, strict=True):
+            place[0] = total

@@ -2,27 +2,19 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 
+from netsharp.backends.native.index import round_up
+from netsharp.backends.native.routines import aligned
 from netsharp.graph import Array
-from netsharp.solvers.dual import DualSolver
-from netsharp.solvers.kernels import KernelMatrix
+from netsharp.solvers.dual import WORKING_SET, DualSolver, Separation, Stopping, separate_small
+from netsharp.solvers.kernels import PADDING, KernelMatrix
 
 _LEAST_CACHED_ROWS = 2000
 """Pairs are solved side by side only if each still has room for so many."""
 _ROWS_WORTH_A_THREAD = 400
-_LEAST_STEPS, _STEPS_A_ROW = 10_000_000, 100
-"""LIBSVM's limit."""
-
-
-@dataclass(frozen=True)
-class Stopping:
-    tolerance: float
-    most_steps: int | None
-    """For each pair."""
+_ROWS_AT_ONCE = 1 << 15
 
 
 class Pairs:
@@ -38,27 +30,60 @@ class Pairs:
         cache_bytes: int,
         threads: int,
     ) -> None:
-        self._kernel, self._classes, self._costs, self._stopping = kernel, classes, costs, stopping
-        self._members = np.split(
-            classes.argsort(kind="stable"), np.bincount(classes, minlength=count).cumsum()[:-1]
-        )
+        self._kernel, self._costs, self._stopping = kernel, costs, stopping
+        self._by_class, self._sizes = classes.argsort(kind="stable"), np.bincount(classes, minlength=count)
+        self._starts = self._sizes.cumsum() - self._sizes
         self.multipliers = np.zeros((len(classes), count), np.float64)
         """For each row, against each other class."""
         self.margins = np.zeros((len(classes), count), np.float32)
         """How far each row is on its own side, against each other class."""
         self.intercepts = np.zeros((count, count))
         """For the first class against the second."""
-        self.steps, self.converged = np.zeros((count, count), np.int64), True
+        self.steps = np.zeros((count, count), np.int64)
+        self._is_open = ~np.tri(count, dtype=bool)
 
-        pairs, most_rows = list(combinations(range(count), 2)), sum(sorted(map(len, self._members))[-2:])
+        if 4 * len(classes) ** 2 <= cache_bytes:
+            self._solve_small(threads if len(classes) >= _ROWS_WORTH_A_THREAD else 1)
+        if not self.converged:
+            self._solve_rest(cache_bytes, threads)
+
+    @property
+    def converged(self) -> bool:
+        return not self._is_open.any()
+
+    def _solve_small(self, threads: int) -> None:
+        """From the kernel of all rows, since Python's part of a small problem would take most of its time."""
+        pairs = np.argwhere(self._is_open)
+        sizes, total = self._sizes[pairs].sum(1), len(self._by_class)
+        small = np.argsort(-sizes)[np.count_nonzero(sizes > WORKING_SET) :]
+        if 2 * sizes[small] @ sizes[small] < total**2:
+            return
+        gram = aligned((total, round_up(total, PADDING)))
+        self._kernel.fill(self._by_class, self._by_class, gram, np.arange(total), threads)
+        while len(small):
+            some, small = np.split(small, [_ROWS_AT_ONCE // max(1, sizes[small[0]])])
+            places, signs = self._members(pairs[some])
+            rows = self._by_class[places]
+            costs = self._costs[rows] * np.abs(signs)
+            found = separate_small(gram, places, sizes[some], signs, costs, self._stopping, threads)
+            self._keep(pairs[some], rows, signs, found)
+
+    def _solve_rest(self, cache_bytes: int, threads: int) -> None:
+        pairs = np.argwhere(self._is_open)
+        most_rows = int(self._sizes[pairs].sum(1).max())
         affordable = cache_bytes // (4 * most_rows * min(most_rows, _LEAST_CACHED_ROWS))
-        workers = max(1, min(threads, len(pairs), affordable, len(classes) // _ROWS_WORTH_A_THREAD))
-        waiting, cancelled = iter(pairs), threading.Event()
+        workers = max(1, min(threads, len(pairs), affordable, len(self._by_class) // _ROWS_WORTH_A_THREAD))
+        waiting, cancelled = iter(list(pairs[:, None])), threading.Event()
 
         def work() -> None:
-            solver = DualSolver(kernel, most_rows, cache_bytes // workers, threads // workers, cancelled)
+            solver = DualSolver(
+                self._kernel, most_rows, cache_bytes // workers, threads // workers, cancelled
+            )
             for pair in waiting:
-                self._solve(solver, *pair)
+                places, signs = self._members(pair)
+                rows = self._by_class[places]
+                found = solver.solve(rows[0], signs[0], self._costs[rows[0]], self._stopping)
+                self._keep(pair, rows, signs, found)
 
         if workers == 1:
             work()
@@ -70,17 +95,18 @@ class Pairs:
             finally:
                 cancelled.set()
 
-    def _solve(self, solver: DualSolver, first: int, second: int) -> None:
-        rows = np.concatenate([self._members[first], self._members[second]])
-        is_first = self._classes[rows] == first
-        signs, others = np.where(is_first, 1.0, -1.0), np.where(is_first, second, first)
-        most_steps = self._stopping.most_steps or max(_LEAST_STEPS, _STEPS_A_ROW * len(rows))
-        found = solver.solve(rows, signs, self._costs[rows], self._stopping.tolerance, most_steps)
-        self.multipliers[rows, others], self.margins[rows, others] = (
-            found.weights * signs,
-            found.scores * signs,
-        )
+    def _members(self, pairs: Array) -> tuple[Array, Array]:
+        """[pair, member]: the places in the order by class, and the signs. Both are 0 past a pair's last."""
+        starts, ends = self._starts[pairs].T[..., None], self._sizes[pairs].cumsum(1).T[..., None]
+        at = np.arange(ends.max(initial=1))
+        is_first, is_member = at < ends[0], at < ends[1]
+        places = at + np.where(is_first, starts[0], starts[1] - ends[0])
+        return places * is_member, 2.0 * is_first - is_member
+
+    def _keep(self, pairs: Array, rows: Array, signs: Array, found: Separation) -> None:
+        (first, second), is_member = pairs.T, signs != 0
+        cells = rows[is_member], np.where(signs > 0, pairs[:, 1:], pairs[:, :1])[is_member]
+        self.multipliers[cells] = (found.weights * signs)[is_member]
+        self.margins[cells] = (found.scores * signs)[is_member]
         self.intercepts[first, second], self.intercepts[second, first] = found.intercept, -found.intercept
-        self.steps[first, second] = found.steps
-        if not found.converged:
-            self.converged = False
+        self.steps[first, second], self._is_open[first, second] = found.steps, ~found.converged

@@ -11,7 +11,7 @@ from netsharp.graph import Array
 
 _REMEMBERED = 20
 _MOST_REMEMBERED_VALUES = 1 << 21
-_SUFFICIENT_DECREASE = 1e-4
+SUFFICIENT_DECREASE = 1e-4
 _MOST_TRIALS = 30
 _STILL_STEEP = 0.9
 
@@ -77,7 +77,7 @@ def _search(
     for _ in range(_MOST_TRIALS):
         trial_value, trial_gradient = objective(point - length * direction)
         trial_fall = float(np.vdot(direction, trial_gradient))
-        if not trial_value < value - _SUFFICIENT_DECREASE * length * promised:
+        if not trial_value < value - SUFFICIENT_DECREASE * length * promised:
             long = length, trial_value, trial_fall
         elif trial_fall > _STILL_STEEP * promised:
             short, fall = (length, trial_value, trial_gradient), trial_fall

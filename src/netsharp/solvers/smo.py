@@ -4,37 +4,49 @@ Pairs are chosen by their second-order gain (Fan, Chen and Lin, 2005).
 """
 
 from math import inf
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from netsharp.backends.native.builder import DOUBLE, INT, REAL
+from netsharp.backends.native.index import round_up
 from netsharp.backends.native.routines import Code, Memory, Scratch, Term, routine
 from netsharp.backends.native.routines.terms import Variable
 from netsharp.graph import Array
+from netsharp.solvers.kernels import PADDING
 
 _LEAST_CURVATURE = 1e-12
 
 
-def optimise_pairs(
-    gram: Array, weights: Array, bounds: Array, slopes: Array, tolerance: float, most_steps: int
-) -> int:
-    """Changes the weights, within `bounds` ([low or high, row]), and gives the number of steps."""
-    steps, room = np.zeros(1, np.int64), Scratch(4 * gram.shape[1])
-    _optimise(
-        1,
-        1,
-        gram,
-        gram.shape[1],
-        len(weights),
-        weights,
-        bounds,
-        slopes,
-        float(tolerance),
-        most_steps,
-        steps,
-        room,
-    )
+class Duals(NamedTuple):
+    """Arrays with a value for each row of a problem, or in Python perhaps [problem, row]."""
+
+    weights: Any
+    lows: Any
+    highs: Any
+    slopes: Any
+
+
+def optimise_pairs(gram: Array, duals: Duals, tolerance: float, most_steps: int) -> int:
+    """Changes the weights, and gives the number of steps."""
+    steps, (size, stride) = np.zeros(1, np.int64), gram.shape
+    _optimise_one(1, 1, gram, stride, size, duals, float(tolerance), most_steps, steps, Scratch(4 * stride))
     return int(steps[0])
+
+
+def optimise_each(
+    gram: Array, rows: Array, sizes: Array, duals: Duals, tolerance: float, most_steps: int, threads: int
+) -> Array:
+    """Many problems whose weights start at zero, each on `sizes[i]` of `rows[i]`, which are rows of `gram`.
+
+    The slopes change too. It gives each problem's steps.
+    """
+    (count, longest), steps = rows.shape, np.zeros(len(rows), np.int64)
+    stride = round_up(longest, PADDING)
+    rooms = Scratch(stride * longest), Scratch(4 * stride)
+    problems = gram, gram.shape[1], rows, longest, sizes, duals
+    _optimise_each(count, threads, *problems, float(tolerance), most_steps, steps, *rooms)
+    return steps
 
 
 class _Best:
@@ -54,21 +66,59 @@ class _Best:
 
 
 @routine
-def _optimise(
+def _optimise_one(
     code: Code,
-    task: Term,
+    _: Term,
     gram: Memory,
     stride: Term,
     size: Term,
-    weights: Memory,
-    bounds: Memory,
-    given_slopes: Memory,
+    duals: Duals,
     tolerance: Term,
     most_steps: Term,
-    steps_taken: Memory,
+    steps: Memory,
     room: Memory,
 ) -> None:
-    lanes, lows, highs = 2 * code.lanes, bounds, bounds + size
+    steps[0] = _optimise(code, gram, stride, size, duals, tolerance, most_steps, room)
+
+
+@routine
+def _optimise_each(
+    code: Code,
+    task: Term,
+    whole: Memory,
+    whole_stride: Term,
+    all_rows: Memory,
+    longest: Term,
+    sizes: Memory,
+    all_duals: Duals,
+    tolerance: Term,
+    most_steps: Term,
+    steps: Memory,
+    gram: Memory,
+    room: Memory,
+) -> None:
+    rows, size, lanes = all_rows + task * longest, sizes[task], 2 * code.lanes
+    duals, stride = Duals(*(array + task * longest for array in all_duals)), (size + lanes - 1) & -lanes
+    with code.loop(size) as row:
+        source = whole + rows[row] * whole_stride
+        with code.loop(size) as column:
+            gram[row * stride + column] = source[rows[column]]
+    steps[task] = _optimise(code, gram, stride, size, duals, tolerance, most_steps, room)
+    with code.loop(size) as row, code.unless(duals.weights[row].equals(0)), code.loop(size) as column:
+        duals.slopes[column] -= duals.weights[row] * gram[row * stride + column]
+
+
+def _optimise(
+    code: Code,
+    gram: Memory,
+    stride: Term,
+    size: Term,
+    duals: Duals,
+    tolerance: Term,
+    most_steps: Term,
+    room: Memory,
+) -> Term:
+    lanes, (weights, lows, highs, given_slopes) = 2 * code.lanes, duals
     # The last two hold 0 for a weight that may rise, or fall, and otherwise an infinity that rules it out.
     slopes, diagonal, may_rise, may_fall = (room + stride * number for number in range(4))
     zero = code.constant(0, REAL)
@@ -87,7 +137,7 @@ def _optimise(
         return best.found()
 
     with code.loop(stride, start=size) as row:
-        may_rise[row], may_fall[row] = -inf, inf
+        slopes[row], diagonal[row], may_rise[row], may_fall[row] = 0, 0, -inf, inf
     with code.loop(size) as row:
         slopes[row], diagonal[row] = given_slopes[row], gram[row * stride + row]
         note_limits(row)
@@ -110,7 +160,7 @@ def _optimise(
             for variable, value in zip((top, up), steepest_after(move.to(REAL), up.now, down), strict=True):
                 variable.set(value)
             steps.add(1)
-    steps_taken[0] = steps
+    return steps.now
 
 
 def _partner(

@@ -69,9 +69,8 @@ class Layout:
         """The logical array, in place. One that is in panels has no such view."""
         kept = [size for size in shape if size != 1]
         ((_, block),) = self._blocks(tuple(kept[axis] for axis in self.order), memory)
-        return np.expand_dims(
-            block.transpose(np.argsort(self.order)), np.flatnonzero(np.equal(shape, 1)).tolist()
-        )
+        turned = block.transpose(sorted(range(len(kept)), key=self.order.__getitem__))
+        return turned[(*(None if size == 1 else slice(None) for size in shape), ...)]
 
     def pack(self, array: Array, memory: Array) -> None:
         turned = array.squeeze().transpose(self.order)

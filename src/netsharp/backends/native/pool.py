@@ -25,7 +25,14 @@ _making = fork_safe_lock()
 
 def thread_limit(wanted: int | None) -> int:
     """Bounded by the affinity and the container's quota."""
-    return max(1, min(wanted or MAX_THREADS, MAX_THREADS, joblib.cpu_count()))
+    affinity = frozenset(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    return max(1, min(wanted or MAX_THREADS, MAX_THREADS, _cores(affinity)))
+
+
+@cache
+def _cores(affinity: object) -> int:
+    """Asked again only when the affinity changes: reading the quota takes a tenth of a small fit."""
+    return int(joblib.cpu_count())
 
 
 def allocate(size: int) -> Array:
@@ -60,7 +67,10 @@ class Pool:
     def __init__(self) -> None:
         code, words = launcher(), allocate(2 * MAX_THREADS * FLAG_SPACING * 8).view(np.uint64)
         self._seats, flags = words.reshape(2, MAX_THREADS, FLAG_SPACING)
-        self._flags, self._method = flags, _Method(b"launch", code.address("launch"), _METH_FASTCALL)
+        self._method = _Method(b"launch", code.address("launch"), _METH_FASTCALL)
+        self._blank_job = _blank_job(self._seats, flags)
+        signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+        self._new_function = signature(_address(ctypes.pythonapi.PyCFunction_NewEx))
         self._serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(code.address("serve"))
         self._forget_threads()
         if hasattr(os, "register_at_fork"):
@@ -74,17 +84,11 @@ class Pool:
         self._threads, self._growing = 1, threading.Lock()
 
     def launcher(self, entry: int, state: Array, scratch: Array, scratch_each: int) -> Launcher:
-        python, words = ctypes.pythonapi, np.zeros(len(Job) + Call.ORDER, np.uint64)
+        words = self._blank_job.copy()
         job, call = words[: len(Job)], words[len(Job) :]
-        job[Job.ENTRY], job[Job.SCRATCH_EACH], job[Job.POOL] = entry, scratch_each, self._seats.ctypes.data
-        job[Job.LEAVE_PYTHON] = _address(python.PyEval_SaveThread)
-        job[Job.ENTER_PYTHON] = _address(python.PyEval_RestoreThread)
-        job[Job.MAKE_RESULT] = _address(python.PyLong_FromLongLong)
+        job[Job.ENTRY], job[Job.SCRATCH_EACH] = entry, scratch_each
         call[Call.STATE], call[Call.SCRATCH] = state.ctypes.data, scratch.ctypes.data
-        call[Call.FLAGS] = self._flags.ctypes.data
-        call[Call.YIELD], call[Call.SLEEP] = _waiting_functions()
-        signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-        launch = signature(_address(python.PyCFunction_NewEx))(ctypes.addressof(self._method), words, None)
+        launch = self._new_function(ctypes.addressof(self._method), words, None)
         return Launcher(launch, call.data, (state, scratch))
 
     def team(self, wanted: int) -> int:
@@ -121,6 +125,18 @@ def shared_pool() -> Pool:
 @cache
 def _only_pool() -> Pool:
     return Pool()
+
+
+def _blank_job(seats: Array, flags: Array) -> Array:
+    """The words of `Job` and then of `Call`, with what all jobs have in common."""
+    python, words = ctypes.pythonapi, np.zeros(len(Job) + Call.ORDER, np.uint64)
+    job, call = words[: len(Job)], words[len(Job) :]
+    job[Job.POOL], call[Call.FLAGS] = seats.ctypes.data, flags.ctypes.data
+    job[Job.LEAVE_PYTHON] = _address(python.PyEval_SaveThread)
+    job[Job.ENTER_PYTHON] = _address(python.PyEval_RestoreThread)
+    job[Job.MAKE_RESULT] = _address(python.PyLong_FromLongLong)
+    call[Call.YIELD], call[Call.SLEEP] = _waiting_functions()
+    return words
 
 
 def _address(function: "ctypes._FuncPointer") -> int:

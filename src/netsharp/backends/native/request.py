@@ -37,13 +37,17 @@ class Request:
 
 
 def cache_key(facts: object, target: Target) -> str:
-    return hashlib.sha256(json.dumps([facts, _compiler_facts(target)]).encode()).hexdigest()
+    return _digest([facts, _compiler_digest(target)])
+
+
+def _digest(facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts, check_circular=False).encode()).hexdigest()
 
 
 @cache
-def _compiler_facts(target: Target) -> object:
+def _compiler_digest(target: Target) -> str:
     sources = [source_digest(Path(file).parent) for file in (graph.__file__, __file__)]
-    return [asdict(target), __version__, llvmlite.__version__, sources]
+    return _digest([asdict(target), __version__, llvmlite.__version__, sources])
 
 
 @cache

@@ -9,9 +9,10 @@ from netsharp import graph as g
 from netsharp.data.dataset import is_sparse
 from netsharp.graph import Array
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, SCORES
+from netsharp.solvers.dual import Stopping
 from netsharp.solvers.kernels import Kernel, KernelMatrix, KernelName, squared_norms
 from netsharp.solvers.matrix import Matrix, matrix_for
-from netsharp.solvers.pairs import Pairs, Stopping
+from netsharp.solvers.pairs import Pairs
 from netsharp.training.classic.calibration import SHARPNESS, fit_sharpness
 from netsharp.training.classic.learner import (
     COST,

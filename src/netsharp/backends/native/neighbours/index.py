@@ -17,6 +17,8 @@ _MOST_DIRECT_COLUMNS = 8
 _SAMPLED_ROWS, _PROBES = 2048, 48
 _CHECKING_COST = 16
 """Of a column in one exact distance, which waits for memory, over that of a column in a tile."""
+_PAIRS_A_COMPONENT = 300_000
+"""Of rows. With fewer, finding the components takes longer than they would save in a search."""
 _LARGEST_NORM = 1e30
 _GROUP_SIZES = {True: MOST_IN_A_GROUP, False: 32}
 """By whether rows are wide. Narrow ones visit few leaves, and share few with other queries."""
@@ -99,7 +101,7 @@ def _choose_method(points: Array, metric: Metric) -> _Method:
         return float(depth + needless * (width + 32) * _CHECKING_COST)
 
     costs = {0: 2.0 * width, width: cost(width, distances)}
-    if depths := [depth for depth in DEPTHS if depth <= width // 2]:
+    if depths := [depth for depth in DEPTHS if depth <= min(width // 2, rows**2 // _PAIRS_A_COMPONENT)]:
         axes = principal_axes(sample[:-_PROBES] / np.sqrt(norms.max() or 1), depths[-1])
         components = sample @ axes
         for depth in depths:
