@@ -170,3 +170,24 @@ def test_a_model_remembers_its_currency(run, folder):
     (folder / "b.csv").write_text("price\n¥750\n¥900\n", "utf-8")
     ending = run("predict m.netsharp b.csv")
     assert ending.code == 1 and "expected a number in $, as in training" in ending.err
+
+
+@pytest.mark.parametrize(
+    ("form", "alike", "other", "words"),
+    [
+        ("{}.5%", "0.{:02}5", "{}.5", "training had percentages"),
+        ("{}.5", "${}.5", "{}.5%", "12% could be 12 or 0.12"),
+        ("${}.5", "{}.5", "{}.5 EUR", "expected a number in $, as in training"),
+    ],
+)
+def test_a_model_remembers_the_unit_of_its_labels(run, folder, form, alike, other, words):
+    for name, spelled in (("a", form), ("alike", alike), ("other", other)):
+        (folder / f"{name}.csv").write_text(
+            "x,label\n" + "".join(f"{n},{spelled.format(n)}\n" for n in range(60))
+        )
+    assert run("train a.csv --learner linear -o m.netsharp").code == 0
+    assert "1.0000" in run("evaluate m.netsharp alike.csv").out
+    assert ("0.12 is 12%" in run("predict m.netsharp a.csv").err) == form.endswith("%")
+    for command in ("evaluate m.netsharp other.csv", "train a.csv --test other.csv -o m.netsharp"):
+        ending = run(command)
+        assert ending.code == 1 and words in ending.err

@@ -55,7 +55,7 @@ class _Pass:
     ) -> None:
         self.table, self.chosen = table, chosen
         learns = wanted.model_width is None
-        allows_gaps = learns or wanted.model_columns is not None
+        allows_gaps = learns or (wanted.model_columns is not None and wanted.model_takes_gaps)
         self.converter = Converter(table, chosen.features, columns, learns, wanted.date_order, allows_gaps)
         self.converter.readers |= {position: TextReader(declared=False) for position in text}
         self.labels = None if chosen.label is None else LabelReader(table, chosen.label, wanted)
@@ -184,7 +184,8 @@ def _dataset(reading: _Pass, features: Array, wanted: Columns) -> Dataset:
         names = tuple(header.names[position] for position in used) if header.in_file else None
         columns = tuple(used.values()) if set(used.values()) != {NUMBER} else None
         unused = tuple(at for at in range(header.width) if at not in used and at != chosen.label)
-        source = Source(header.width, chosen.label, unused) if len(used) < header.width else None
+        written = reading.labels.column if reading.labels else None
+        source = Source(header.width, chosen.label, unused, written) if len(used) < header.width else None
         notes += learned.notes
     features = compacted(features, rows, indices)
     if labels is not None:
