@@ -17,6 +17,7 @@ import onnxruntime
 
 import netsharp as ns
 from benchmarks import machine
+from benchmarks.onnx_files import write_unchecked
 
 NETWORKS = ((784, 100, 10), (20, 64, 64, 1), (300, 256, 128, 5))
 ROWS = 64
@@ -107,7 +108,7 @@ def trained(widths, rng):
 def microseconds(widths, folder):
     """Of ONNX Runtime, the default export, the one for `host`, and the default's code for old processors."""
     model, rows = trained(widths, np.random.default_rng(0))
-    model.export(folder / "model.onnx")
+    write_unchecked(model, folder / "model.onnx")
     model.export(folder / "baseline.o")
     model.export(folder / "host.o", "host")
     (folder / "main.c").write_text(PROGRAM)

@@ -30,6 +30,7 @@ import netsharp as ns
 from benchmarks import machine
 from benchmarks.datasets import FOLDER, PHOTO_ARCHIVE, REPOSITORY, mnist, training_data
 from benchmarks.networks import perceptron
+from benchmarks.onnx_files import write_unchecked
 from benchmarks.processes import NETSHARP, REPEATS, run_command
 from benchmarks.report import Report, verdict
 from netsharp.data.kinds import ImageFormat
@@ -93,7 +94,7 @@ def measure_calls(report: Report, name: str, folder: Path) -> None:
     X, y = case.data()
     estimator = getattr(ns, case.estimator)(net=case.net, epochs=1, random_state=0)
     estimator.fit(X[-TRAINING_ROWS:], y[-TRAINING_ROWS:]).save(saved)
-    estimator.export(exported)
+    write_unchecked(estimator.model_, exported)
     method = "predict_proba" if hasattr(estimator, "predict_proba") else "predict"
     ours = [getattr(ns.load(saved), method), getattr(estimator, method)]
 

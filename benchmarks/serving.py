@@ -25,8 +25,10 @@ import numpy as np
 import polars as pl
 import psutil
 
+import netsharp as ns
 from benchmarks.datasets import REPOSITORY
 from benchmarks.machine import description
+from benchmarks.onnx_files import write_unchecked
 from benchmarks.processes import NETSHARP, run_command
 from benchmarks.reading import write_table
 from benchmarks.report import Report
@@ -115,7 +117,7 @@ def measure_serving(report: Report, seconds: float, sizes: list[int], connection
         table, model, onnx = (f"{folder}/table.{suffix}" for suffix in ("csv", "netsharp", "onnx"))
         write_table(Path(table), TABLE_ROWS)
         run_command([NETSHARP, "train", table, "--epochs", "1", "-o", model], {})
-        run_command([NETSHARP, "export", model, "-o", onnx], {})
+        write_unchecked(ns.load(model), Path(onnx))
         commands = {
             "netsharp": [NETSHARP, "serve", model, "--threads", "1", "--port"],
             "FastAPI, ONNX Runtime": [sys.executable, "-m", "benchmarks.peers.plain_server", onnx],
