@@ -65,11 +65,13 @@ def checkpoint_beside(model: Path) -> Path:
 
 
 @contextmanager
-def stoppable(checkpoint: Path) -> Iterator[None]:
+def stoppable(model: Path) -> Iterator[None]:
     """SIGTERM unwinds as Ctrl-C does, and either says where the work so far is."""
 
-    def written() -> int | None:
-        return checkpoint.stat().st_mtime_ns if checkpoint.is_file() else None
+    advice = {model: "", checkpoint_beside(model): "; to go on, run the same command with --resume"}
+
+    def written() -> set[tuple[Path, int]]:
+        return {(path, path.stat().st_mtime_ns) for path in advice if path.is_file()}
 
     def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
         show_diagnostic(f"warning: {printable(str(message))}")
@@ -83,8 +85,7 @@ def stoppable(checkpoint: Path) -> Iterator[None]:
             warnings.showwarning = show_warning
             yield
     except (KeyboardInterrupt, SystemExit, RankLost):
-        if written() not in (before, None):
-            show_notes([f"saved {checkpoint}; to go on, run the same command with --resume"])
+        show_notes(f"saved {path}{advice[path]}" for path, _ in written() - before)
         raise
     finally:
         if takes_over:

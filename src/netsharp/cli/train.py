@@ -32,6 +32,7 @@ from netsharp.model.labels import (
 from netsharp.training import DivergenceError, Outcome, Outline, Settings, TrainingResult
 from netsharp.training.classic import ClassicResult, Learner
 from netsharp.training.designing.designers import PLAIN, Net, is_built_in
+from netsharp.training.resuming.signals import HeldSignals
 
 
 def settings_from(options: Mapping[str, Any]) -> Settings:
@@ -69,6 +70,8 @@ def run_train(
     if wanted.split_by and not settings.held_out:
         raise NetsharpError("--split-by chooses validation rows; set --validation-fraction above 0")
     design: Net | tuple[Learner, ...] = learner if isinstance(learner, tuple) else net and _network(net)
+    if not isinstance(learner, tuple):
+        settings = replace(settings, save_to=target)
     test_set = test_photos = None
     if holds_photos(data):
         photos, test_photos = photos_to_train(data, test, wanted, output)
@@ -84,7 +87,7 @@ def run_train(
         train = partial(train_in_view, dataset, design, settings, validation_set, check)
     checkpoint, is_first = checkpoint_beside(output), settings.ranks.is_first
     try:
-        with stoppable(checkpoint):
+        with stoppable(output):
             result = train(log=log)
     except DivergenceError as error:
         if is_first:
@@ -93,14 +96,12 @@ def run_train(
         raise
     if not is_first:
         return
-    with warnings_as_notes():
-        result.model.save(target)
-        if isinstance(result, TrainingResult):
-            checkpoint.unlink(missing_ok=True)
-        epoch = (
-            f", with the weights of epoch {result.best_epoch}" if isinstance(result, TrainingResult) else ""
-        )
-        messages().print(plain(f"Saved {output}{epoch}"))
+    if isinstance(result, TrainingResult):
+        messages().print(plain(f"Saved {output}, with the weights of epoch {result.best_epoch}"))
+    else:
+        with HeldSignals(is_wanted=True), warnings_as_notes():
+            result.model.save(target)
+            messages().print(plain(f"Saved {output}"))
 
     test_set = decoded_in_view(test_photos, result.model) if test_photos else test_set
     scores = result.model.evaluate(test_set) if test_set else None
