@@ -46,6 +46,10 @@ class Recipe:
     """A later epoch is preferred while its validation loss is within this share of the least."""
 
     @property
+    def steps_per_epoch(self) -> int:
+        return self.steps // self.epochs
+
+    @property
     def warmup_steps(self) -> int:
         return self.steps // 10
 

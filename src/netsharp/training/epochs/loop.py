@@ -28,7 +28,7 @@ _PROBE_ROWS = 256
 _FRESH_BOOKS = {LOSS_SUM: 0, WEIGHT_SUM: 0}
 
 Keeping: TypeAlias = AbstractContextManager[Callable[[], None]]
-"""See `Checkpoints.guarding`."""
+"""See `Guard.keeping`."""
 
 
 class DivergenceError(NetsharpError):
@@ -94,7 +94,7 @@ class Loop:
         """Trains each epoch that the history lacks, and gives its scores and the weights after it."""
         orders = shuffled_epochs(self.rows, rng) if self.shuffle else repeat(self.rows)
         recipe, rate, losses = self.recipe, self.recipe.learning_rate or 1.0, []
-        steps = int(self.runner.read([STEP])[STEP]) - len(history) * (recipe.steps // recipe.epochs)
+        steps = int(self.runner.read([STEP])[STEP]) - len(history) * recipe.steps_per_epoch
         done = min(len(self.rows), steps * recipe.batch_size)
 
         def progress(number: int, before: int, rows: int) -> None:
@@ -150,7 +150,7 @@ class Loop:
             raise self._diverged(step, f"the loss has grown to {last_loss:.2g}")
 
     def _diverged(self, step: int, symptom: str) -> DivergenceError:
-        epoch, rate = math.ceil(step * self.recipe.epochs / self.recipe.steps), self.recipe.learning_rate
+        epoch, rate = math.ceil(step / self.recipe.steps_per_epoch), self.recipe.learning_rate
         advice = (
             f"Lower the learning rate from {rate:g}, to {min(rate / 10, 0.01):g} or less"
             if rate

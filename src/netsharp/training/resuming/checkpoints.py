@@ -44,7 +44,7 @@ class Checkpoints:
 
     def check_fit(self, run: Run, fresh: Run, rows: int) -> None:
         """That a stored step takes and gives what a fresh one does, and stopped where one could have."""
-        recipe, each = run.recipe, run.recipe.steps // run.recipe.epochs
+        recipe, each = run.recipe, run.recipe.steps_per_epoch
         given = {x.op for x in fresh.step.inputs.values()} | {batch_input(ROW_NUMBERS, (), "int32").op}
         self._require(
             given.issuperset(x.op for x in Program(run.outputs, run.step.updates).inputs.values())

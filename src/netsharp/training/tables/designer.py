@@ -58,7 +58,7 @@ def design_for_table(problem: Problem) -> Design:
     can_calibrate = problem.targets.classes and len(problem.validation_rows)
     return Design(
         network,
-        watching_noise(pooled_objective(network.output, prior, problem), recipe.steps // recipe.epochs),
+        watching_noise(pooled_objective(network.output, prior, problem), recipe.steps_per_epoch),
         recipe,
         following_noise(updates, FIRST_WEIGHTS, recipe.weight_decay),
         description=f"an ensemble of {size.members}, each {shape}",
