@@ -24,7 +24,7 @@ from benchmarks.report import Report, verdict
 from benchmarks.targets import Target
 from benchmarks.tasks import Task
 
-MEAN, EACH = 3, Target(1.2, share=0.78)
+DRAWN, MEAN, EACH = 40, 3, Target(1.2, share=0.78)
 ELEMENTWISE = ("sigmoid", "linear", "rlinear", "square", "sqrt", "srlinear", "abs", "tanh", "brlinear")
 MOST_FLOPS_A_STEP, MOST_WEIGHTS = 2e10, 5e6
 
@@ -112,7 +112,7 @@ def _usual_peers(task: Task) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", type=int, nargs="+", default=range(40), metavar="NUMBER")
+    parser.add_argument("--only", type=int, nargs="+", default=range(DRAWN), metavar="NUMBER")
     parser.add_argument("--peers", nargs="*", choices=PEERS)
     options, report, peak, ratios = parser.parse_args(), Report(description()), peak_flops(), []
     columns = "Fastest peer", "Its rows a second", "netsharp's", "Ratio", "Share of peak", "Result"

@@ -2,6 +2,7 @@
 
     python -m benchmarks.inference                      every model
     python -m benchmarks.inference lenet cnn --save inference.json
+    python -m benchmarks.inference --drawn 3            the 40 networks of `benchmarks.drawn --seed 3`
 
 It needs the `benchmark` extra, and NETSHARP_DATA with mnist/, cats-dogs.zip and tables/telco-churn.csv.
 
@@ -20,6 +21,7 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +31,7 @@ import polars as pl
 import netsharp as ns
 from benchmarks import machine
 from benchmarks.datasets import FOLDER, PHOTO_ARCHIVE, REPOSITORY, mnist, training_data
+from benchmarks.drawn import DRAWN, draw_task
 from benchmarks.networks import perceptron
 from benchmarks.onnx_files import write_unchecked
 from benchmarks.processes import NETSHARP, REPEATS, run_command
@@ -47,9 +50,10 @@ TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(stri
 class Case(NamedTuple):
     data: Callable[[], tuple[Any, Any]]
     net: Any
-    targets: tuple[float | None, float]
+    targets: tuple[float | None, float | None]
     """How many times as fast as ONNX Runtime, on one row and on a batch."""
     estimator: str = "NeuralNetClassifier"
+    batch: int = BATCH
 
 
 def digits() -> tuple[Any, Any]:
@@ -89,16 +93,31 @@ CASES = {
 }
 
 
-def measure_calls(report: Report, name: str, folder: Path) -> None:
-    case, saved, exported = CASES[name], folder / f"{name}.netsharp", folder / f"{name}.onnx"
+def drawn_cases(seed: int) -> dict[str, Case]:
+    tasks = [draw_task(seed, number)[0] for number in range(DRAWN)]
+    return {
+        f"{number}: {task.net.name}": Case(
+            partial(training_data, task.data),
+            task.net.net_sharp(),
+            (None, None),
+            "NeuralNetClassifier" if task.classifies else "NeuralNetRegressor",
+            max(2, task.batch_size),
+        )
+        for number, task in enumerate(tasks)
+    }
+
+
+def measure_calls(report: Report, name: str, case: Case, folder: Path) -> list[float]:
+    """Gives the ratios for `ns.load`."""
+    saved, exported, found = folder / "model.netsharp", folder / "model.onnx", []
     X, y = case.data()
-    estimator = getattr(ns, case.estimator)(net=case.net, epochs=1, random_state=0)
+    estimator = getattr(ns, case.estimator)(net=case.net, epochs=1, learning_rate=1e-6, random_state=0)
     estimator.fit(X[-TRAINING_ROWS:], y[-TRAINING_ROWS:]).save(saved)
     write_unchecked(estimator.model_, exported)
     method = "predict_proba" if hasattr(estimator, "predict_proba") else "predict"
     ours = [getattr(ns.load(saved), method), getattr(estimator, method)]
 
-    for rows, target in zip((1, BATCH), case.targets, strict=True):
+    for rows, target in zip((1, case.batch), case.targets, strict=True):
         given = X[:1].to_dicts() if rows == 1 and isinstance(X, pl.DataFrame) else X[:rows]
         rounds = []
         for _ in range(ROUNDS):
@@ -113,6 +132,8 @@ def measure_calls(report: Report, name: str, folder: Path) -> None:
         report.row(
             name, f"{rows:,}", *(f"{1e6 * x:,.1f} µs" for x in (loaded, fitted, theirs)), ratios, *result
         )
+        found.append(theirs / loaded)
+    return found
 
 
 def measure_command(report: Report, folder: Path) -> None:
@@ -174,18 +195,23 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"some of: {' '.join(CASES)} command")
     parser.add_argument("--save", type=Path, help="keep the tables, for `python -m benchmarks --show`")
+    parser.add_argument("--drawn", type=int, metavar="SEED", help="random networks instead")
     arguments = parser.parse_args()
-    chosen = arguments.rows or [*CASES, "command"]
-    if unknown := set(chosen) - {*CASES, "command"}:
+    cases = CASES if arguments.drawn is None else drawn_cases(arguments.drawn)
+    chosen, ratios = arguments.rows or [*cases, "command"], []
+    if unknown := set(chosen) - {*cases, "command"}:
         parser.error(f"there is no row {unknown.pop()}")
     warnings.simplefilter("ignore")  # a single epoch is all that a timing needs
     report = Report(f"{machine.description()} ONNX Runtime {onnxruntime.__version__}.", arguments.save)
     with tempfile.TemporaryDirectory() as folder:
         columns = "`ns.load`", "Estimator", "ONNX Runtime", "Speed-up", "Target", "Result"
         report.table("Prediction from Python", "Model", "Rows", *columns)
-        for name in filter(CASES.__contains__, chosen):
+        for name in filter(cases.__contains__, chosen):
             with report.surviving(name):
-                measure_calls(report, name, Path(folder))
+                ratios.append(measure_calls(report, name, cases[name], Path(folder)))
+        if ratios:
+            one, many = map(geometric_mean, zip(*ratios, strict=True))
+            report.note(f"The geometric mean is {one:.2f}x on one row and {many:.2f}x on a batch.")
         if "command" in chosen:
             report.table("The whole command", "Command", "Time", "Target", "Result")
             with report.surviving("command"):

@@ -16,6 +16,7 @@ from netsharp.data.photos import Photos
 from netsharp.data.screening import origins_for
 from netsharp.errors import NetsharpError
 from netsharp.estimators.base import Classifier, Estimator, Regressor, seed_for, threads_for, warn_of
+from netsharp.forking import to_numpy
 from netsharp.graph import Array
 from netsharp.model.inputs import as_dataset
 from netsharp.model.model import require_finite_answers
@@ -91,7 +92,7 @@ class Quantifier(Regressor, Classic):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> ClassicResult:
         result = super()._fit(X, y, sample_weight)
-        self._gives_column = np.asarray(y).shape[1:] == (1,)
+        self._gives_column = to_numpy(y).shape[1:] == (1,)
         if self._gives_column and hasattr(self, "coef_"):
             self.coef_ = self.coef_[None]
             self.intercept_: Array = self.intercept_[None]
@@ -150,7 +151,7 @@ def _precise(X: Any, dataset: Dataset | Photos) -> Array | None:
         column.kind != "number" for column in dataset.columns or ()
     ):
         return None
-    table = np.asarray(X)
+    table = to_numpy(X)
     return table if table.dtype.kind in "iu" or table.dtype == np.float64 else None
 
 

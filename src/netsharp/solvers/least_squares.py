@@ -145,7 +145,8 @@ def _centred_products(
     rows, width = features.shape
     some = np.arange(0, rows, 1 + rows // _SAMPLED_ROWS)
     rough = np.median(np.hstack([dense_rows(features, some), targets[some]]), 0) * has_intercept
-    others, centre = np.column_stack([targets, np.ones(rows)]), np.append(rough, 0)
+    others, centre = np.ones((rows, targets.shape[1] + 1)), np.append(rough, 0)
+    others[:, :-1] = targets  # stacking would keep the order of a frame, which goes by columns
     products, size = np.zeros((len(centre),) * 2), _DENSE_VALUES // width if is_sparse(features) else rows
     for part in (slice(start, start + size) for start in range(0, rows, size)):
         block = features[part].toarray() if is_sparse(features) else np.ascontiguousarray(features)
