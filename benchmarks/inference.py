@@ -112,7 +112,7 @@ def measure_calls(report: Report, name: str, case: Case, folder: Path) -> list[f
     saved, exported, found = folder / "model.netsharp", folder / "model.onnx", []
     X, y = case.data()
     estimator = getattr(ns, case.estimator)(net=case.net, epochs=1, learning_rate=1e-6, random_state=0)
-    estimator.fit(X[-TRAINING_ROWS:], y[-TRAINING_ROWS:]).save(saved)
+    estimator.fit(X[:TRAINING_ROWS], y[:TRAINING_ROWS]).save(saved)
     write_unchecked(estimator.model_, exported)
     method = "predict_proba" if hasattr(estimator, "predict_proba") else "predict"
     ours = [getattr(ns.load(saved), method), getattr(estimator, method)]

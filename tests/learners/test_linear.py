@@ -191,7 +191,6 @@ def test_least_squares_is_scikit_learns(form, fit_intercept):
     assert ours.rank_ in (theirs.rank_, None)
 
 
-<<<<<<< ours
 @pytest.mark.parametrize(("smallest", "iterates"), [(1, True), (1e-3, False), (1e-9, False)])
 def test_sparse_least_squares_iterates_only_where_that_soon_finds_the_best_fit(smallest, iterates):
     X, y, _ = regression(1500, 400)
@@ -199,13 +198,13 @@ def test_sparse_least_squares_iterates_only_where_that_soon_finds_the_best_fit(s
     listed, dense = (ns.LinearRegression().fit(rows, y) for rows in (sparse.csr_array(X), X))
     np.testing.assert_allclose(listed.predict(X), dense.predict(X), atol=1e-3)
     assert (listed.rank_ is None) == iterates
-=======
+
+
 def test_least_squares_takes_targets_that_lie_by_columns():
     """As those of a frame do."""
     rows = np.random.default_rng(0).normal(size=(50, 3))
     targets = np.asfortranarray(rows[:, :2] * 2)
     np.testing.assert_allclose(ns.LinearRegression().fit(rows, targets).coef_, np.eye(2, 3) * 2, atol=1e-5)
->>>>>>> theirs
 
 
 def test_least_squares_with_columns_of_any_size_and_place():
