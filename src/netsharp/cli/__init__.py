@@ -12,11 +12,14 @@ from pathlib import Path
 from netsharp.errors import NetsharpError
 
 INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+"""At the usual 700, collecting while importing and compiling takes 0.1 s and finds next to nothing."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command and exit. Typer itself ends quietly on a closed pipe, and on Ctrl-C in a command."""
     atexit.register(gc.freeze)  # spares a last collection of every imported object: over 0.1 s
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # commands use BLAS little, and its idle threads spin
     _prepare_streams()
     try:
