@@ -1,5 +1,6 @@
 """The PyTorch back end computes what the reference does. Where there is a GPU, these run on it too."""
 
+import re
 import subprocess
 import sys
 import time
@@ -234,6 +235,15 @@ def test_ties_casts_and_extremes(engine):
     outputs |= {"maximum": g.tanh(g.maximum(x, y)), "minimum": g.tanh(g.minimum(x, y))}
     inputs = {"x": np.array([edges], np.float32), "y": np.array([edges[::-1]], np.float32)}
     assert_matches_reference(engine, g.Program(outputs), {}, inputs, 1)
+
+
+def test_a_fused_quotient_that_is_whole_stays_whole(engine):
+    """The compiler's code for a GPU multiplies by the reciprocal of any divisor that it knows."""
+    x, total = g.batch_input("x", (1,)), g.state("total", (1,))
+    program = g.Program({}, {total: total + g.reduce_sum(g.floor(x / 41), 0)})
+    assert "41" not in re.sub(r"divisor\w+", "", lower_program(program, engine.device)[0].code)
+    engine.fuses = True
+    assert assert_matches_reference(engine, program, {}, {"x": np.full((2, 1), 41.0)}, 2)["total"] == 2
 
 
 def test_state_may_swap(engine):

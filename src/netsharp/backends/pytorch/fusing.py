@@ -7,8 +7,12 @@ from typing import Any
 import torch
 from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
 
-_SAME_BITS: dict[str, Any] = {"deterministic": True}
-"""Otherwise the compiler times several orders for each sum, and keeps the one that happened to win."""
+_OPTIONS: dict[str, Any] = {
+    # Otherwise the compiler times several orders for each sum, and keeps the one that happened to win.
+    "deterministic": True,
+    # Triton's usual quotient is approximate, so the floor of a whole one could be one too small.
+    "eager_numerics.division_rounding": True,
+}
 
 
 class FusedStep:
@@ -17,7 +21,7 @@ class FusedStep:
     def __init__(self, module: torch.nn.Module, is_ragged: bool) -> None:
         self._module = module
         self._step: Callable[..., list[torch.Tensor]] = torch.compile(
-            module, fullgraph=True, dynamic=is_ragged, options=_SAME_BITS
+            module, fullgraph=True, dynamic=is_ragged, options=_OPTIONS
         )
 
     def __call__(self, *batch: torch.Tensor) -> list[torch.Tensor]:

@@ -20,10 +20,10 @@ from netsharp.graph.indexing import Gather, ScatterAdd
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from netsharp.graph.leaves import Constant, Input, Iota, State
 from netsharp.graph.neighbours import Nearest, SquaredDistances
-from netsharp.graph.node import Op, require
+from netsharp.graph.node import Op, require, rewrite
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
-from netsharp.graph.simplify import simplify
+from netsharp.graph.simplify import number_in, simplify
 from netsharp.graph.windows import Fold, Unfold
 
 ROWS = "rows"
@@ -76,14 +76,29 @@ def lower_program(program: Program, device: torch.device) -> tuple[fx.GraphModul
     leaves, inputs = program.state, list(program.inputs) or [ROWS]
     state = {name: torch.zeros(x.shape, dtype=DTYPES[x.dtype], device=device) for name, x in leaves.items()}
     program = program.transformed(lambda roots: simplify(expand_composites(roots, _COMPOSITES)))
+    program, divisors = _with_hidden_divisors(program)
     tracing = Tracing(inputs)
-    with device:  # for the tables
-        values = _lower(tracing, program.roots, _held(tracing, state) | tracing.inputs, _sum_in_any_order)
+    with device:  # for the divisors and the tables
+        held = _held(tracing, state | {name: torch.tensor(number) for name, number in divisors.items()})
+        values = _lower(tracing, program.roots, held | tracing.inputs, _sum_in_any_order)
     # Copies, since a result may be a view of state that is about to change.
     outputs = [values[y].clone() for y in program.outputs.values()]
     for old, new in [(values[old], values[new].clone()) for old, new in program.updates.items()]:
         old.copy_(new)
     return tracing.module(outputs), state
+
+
+def _with_hidden_divisors(program: Program) -> tuple[Program, dict[str, np.float32]]:
+    """Constant ones become state. For a GPU, the compiler would make 41 / 41 into 41 * (1 / 41), under 1."""
+    divisors: dict[str, np.float32] = {}
+
+    def rule(node: Node) -> Node:
+        if node.op != Elementwise("divide") or (number := number_in(node.operands[1])) is None:
+            return node
+        divisors[name := f"divisor/{number}"] = np.float32(number)
+        return node.operands[0] / g.state(name)
+
+    return program.transformed(lambda roots: rewrite(roots, rule)), divisors
 
 
 def as_module(output: Node, arrays: Mapping[str, Array]) -> torch.nn.Module:
