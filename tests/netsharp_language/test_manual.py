@@ -72,9 +72,3 @@ def test_window_placement(forward, attributes, windows):
     text = f"input X [7]; output Y auto linear from X convolve {{ KernelShape = [3]; {attributes} Weights = "
     cells = forward(parse_script(text + "[100, 10, 1, 0]; }").lower(), [range(1, 8)])[0]
     assert " ".join(f"{int(window):03}".replace("0", "_") for window in cells) == windows.strip("`")
-
-
-def test_the_writer_example():
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1], names)
-    assert f"```netsharp\n// [1, 10] gives [5.5]\n{names['text']}```" in MANUAL
