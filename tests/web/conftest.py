@@ -19,6 +19,7 @@ from netsharp.model import Model, Schema
 from netsharp.model.predictor import FEATURES, PREDICTION, PROBABILITIES, Predictor
 from netsharp.web import Listener, create_app
 from netsharp.web.studio import Runs, Workspace, create_studio
+from netsharp.web.studio.callers import new_key
 
 COLOURS = {"red": (250, 0, 0), "green": (0, 250, 0), "blue": (0, 0, 250)}
 
@@ -28,7 +29,7 @@ def served(model, most_bytes=1_000_000):
 
 
 @contextmanager
-def listening(app):
+def listening(app, key=None):
     """A client of a real server, on a free port of the loopback address."""
     listener = Listener("127.0.0.1", 0)
     server = listener.server(app)
@@ -36,7 +37,7 @@ def listening(app):
     thread.start()
     try:
         with httpx.Client(base_url=listener.url, timeout=60, trust_env=False) as client:
-            client.get("/").raise_for_status()
+            client.get("/", params={"key": key} if key else None, follow_redirects=True).raise_for_status()
             yield client
     finally:
         server.should_exit = True
@@ -111,9 +112,9 @@ def start_studio(tmp_path):
     """Each studio that it starts has the same folder."""
 
     @contextmanager
-    def start():
-        workspace = Workspace(tmp_path / "studio")
-        with closing(Runs(workspace)) as runs, listening(create_studio(workspace, runs)) as client:
+    def start(key=None):
+        workspace, key = Workspace(tmp_path / "studio"), key or new_key()
+        with closing(Runs(workspace)) as runs, listening(create_studio(workspace, runs, key), key) as client:
             yield client
 
     return start

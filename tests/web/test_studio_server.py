@@ -160,6 +160,16 @@ def test_other_users_are_refused(studio, monkeypatch, host):
     assert "another user" in ask().json()["detail"]
 
 
+def test_where_users_cannot_be_told_apart_only_the_printed_address_lets_one_in(start_studio, monkeypatch):
+    monkeypatch.setattr(callers.platform, "release", lambda: "6.6.87.2-microsoft-standard-WSL2")
+    assert callers.new_key() != callers.new_key()
+    with start_studio() as owner, httpx.Client(base_url=owner.base_url, trust_env=False) as stranger:
+        assert owner.get("/api/data").status_code == 200
+        for path in ("/", "/api/data", "/?key=", "/?key=wrông"):
+            assert "the whole address" in stranger.get(path).json()["detail"]
+        assert stranger.post("/api/data", content=b"label,x\n").status_code == 403
+
+
 def test_a_folder_that_others_can_read_still_keeps_uploads_private(start_studio, tmp_path):
     (tmp_path / "studio").mkdir(0o755)
     with start_studio() as studio:

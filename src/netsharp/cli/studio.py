@@ -19,18 +19,21 @@ def run_studio(port: int, folder: Path | None, opens_browser: bool) -> None:
         from netsharp.web import Listener
         from netsharp.web.studio import Runs, Workspace, create_studio
         from netsharp.web.studio.apart import READER
+        from netsharp.web.studio.callers import new_key
 
     with closing(Listener("127.0.0.1", port)) as listener:
         workspace = Workspace(folder or user_data_path("netsharp", appauthor=False) / "studio")
         with workspace.held(), closing(Runs(workspace)) as runs:
             # As an exception, so that a run under way is stopped too.
             signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-            server, console = listener.server(create_studio(workspace, runs)), messages()
-            console.print(f"The studio is at {listener.url}")
+            key, console = new_key(), messages()
+            server = listener.server(create_studio(workspace, runs, key))
+            address = f"{listener.url}/?key={key}" if key else listener.url
+            console.print(f"The studio is at {address}", soft_wrap=True)
             console.print(plain(f"Data and runs are kept in {workspace.folder}"), soft_wrap=True)
             console.print("Ctrl-C stops it.")
             if opens_browser and console.is_terminal:
-                threading.Thread(target=webbrowser.open, args=[listener.url], daemon=True).start()
+                threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
             gc.freeze()  # or a full collection would hold the editor's diagnostics up
             threading.Thread(target=READER.run, args=[int], daemon=True).start()  # ready for the first file
             try:

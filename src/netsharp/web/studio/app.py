@@ -17,7 +17,7 @@ from netsharp.graph import ACTIVATIONS
 from netsharp.web.pages import page_routes
 from netsharp.web.refusals import Refusal
 from netsharp.web.studio import uploading
-from netsharp.web.studio.callers import can_tell_users_apart, is_own_user
+from netsharp.web.studio.callers import answer_for_key, is_own_user
 from netsharp.web.studio.choices import LONGEST_SCRIPT, MENUS
 from netsharp.web.studio.data_routes import data_routes
 from netsharp.web.studio.run_routes import MOST_BYTES_TO_PREDICT, run_routes
@@ -29,14 +29,15 @@ _MOST_JSON_BYTES = 8 * LONGEST_SCRIPT
 _CONNECTIONS_REMEMBERED = 32
 
 
-def create_studio(workspace: Workspace, runs: Runs) -> FastAPI:
+def create_studio(workspace: Workspace, runs: Runs, key: str | None) -> FastAPI:
+    """`key` is from `new_key`."""
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.router.routes += page_routes("studio")
     app.include_router(data_routes(workspace, runs), prefix="/api")
     app.include_router(run_routes(workspace, runs), prefix="/api")
     for kind in (Refusal, NetsharpError, OSError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refuse)
-    app.add_middleware(_Gate)
+    app.add_middleware(_Gate, key=key)
 
     @app.get("/api/studio")
     def constants() -> Any:
@@ -60,13 +61,16 @@ def create_studio(workspace: Workspace, runs: Runs) -> FastAPI:
 class _Gate:
     """Refuses other users, a large body unread, and a page elsewhere that embeds, which sends no Origin."""
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app, self._checks_user = app, can_tell_users_apart()
+    def __init__(self, app: ASGIApp, key: str | None) -> None:
+        self._app, self._key = app, key
         self._admitted: deque[object] = deque(maxlen=_CONNECTIONS_REMEMBERED)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._key and (answer := answer_for_key(Request(scope), self._key)):
+            await answer(scope, receive, send)
+            return
         refusal = _fault(scope["path"], Headers(scope=scope))
-        if self._checks_user and not await self._is_own(scope):
+        if not self._key and not await self._is_own(scope):
             detail = (
                 "this studio belongs to another user of the computer; start your own, with another --port"
             )

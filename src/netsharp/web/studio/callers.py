@@ -2,9 +2,15 @@
 
 import os
 import platform
+import secrets
 import sys
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
+
+from starlette.requests import HTTPConnection
+from starlette.responses import RedirectResponse, Response
+
+from netsharp.web.refusals import Refusal
 
 Address = tuple[str, int]
 
@@ -12,7 +18,26 @@ _TABLES = Path("/proc/net/tcp"), Path("/proc/net/tcp6")
 _LOCAL, _REMOTE, _USER, _INODE = 1, 2, 7, 9
 
 
-def can_tell_users_apart() -> bool:
+def new_key() -> str | None:
+    """A secret for the address that the studio prints, where the system cannot say who is calling."""
+    return None if _can_tell_users_apart() else secrets.token_urlsafe(24)
+
+
+def answer_for_key(request: HTTPConnection, key: str) -> Response | None:
+    """None if the browser has the key already. It gets it, as a cookie, from the printed address."""
+    cookie = f"netsharp-studio-{request.scope['server'][1]}"  # all ports of a host share their cookies
+    if secrets.compare_digest(request.query_params.get("key", "").encode(), key.encode()):
+        response = RedirectResponse("/", 303)
+        response.set_cookie(cookie, key, httponly=True)
+        return response
+    if secrets.compare_digest(request.cookies.get(cookie, "").encode(), key.encode()):
+        return None
+    return Refusal(
+        403, "key", "open the whole address that `netsharp studio` printed, with its key"
+    ).response()
+
+
+def _can_tell_users_apart() -> bool:
     """Linux lists each socket's owner. Under WSL the browser's socket belongs to Windows."""
     return sys.platform == "linux" and "microsoft" not in platform.release().lower() and _TABLES[0].exists()
 
