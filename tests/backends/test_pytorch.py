@@ -19,6 +19,7 @@ from netsharp import graph as g
 from netsharp.backends import devices
 from netsharp.backends.pytorch.cudnn import faithful_convolutions
 from netsharp.backends.pytorch.engines import Engine, engine_for
+from netsharp.backends.pytorch.fusing import can_fuse
 from netsharp.backends.pytorch.lowering import lower_program
 from netsharp.backends.pytorch.runner import TorchRunner
 from netsharp.backends.pytorch.tracing import DTYPES
@@ -246,10 +247,19 @@ def test_a_fused_quotient_that_is_whole_stays_whole(engine):
     assert assert_matches_reference(engine, program, {}, {"x": np.full((2, 1), 41.0)}, 2)["total"] == 2
 
 
-def test_state_may_swap(engine):
-    a, b = g.state("a", (2, 2)), g.state("b", (2, 2))
-    program = g.Program({"before": a}, {a: g.transpose(b, (1, 0)), b: a})
-    assert_matches_reference(engine, program, {"a": np.eye(2), "b": [[1, 2], [3, 4]]}, {"x": np.zeros(3)}, 1)
+@pytest.mark.parametrize("kind", ["swap", "remember", "transpose"])
+def test_state_may_be_moved_about(engine, kind):
+    a, b = g.state("a", (20, 16, 5)), g.state("b", (20, 16, 5))
+    turned = g.reshape(g.transpose(a, (2, 1, 0)), a.shape)
+    updates = {"swap": {a: b, b: turned}, "remember": {a: a + 1, b: a}, "transpose": {a: turned * 2}}[kind]
+    state = dict(zip("ab", np.random.default_rng(0).normal(size=(2, *a.shape)), strict=True))
+    engine.fuses = True
+    assert_matches_reference(engine, g.Program({"before": a}, updates), state, {"x": np.zeros(3)}, 1)
+
+
+@pytest.mark.parametrize("number", range(3))
+def test_training_steps_can_be_fused(number):
+    assert can_fuse(random_convolutional(number).program) and can_fuse(random_perceptron(number, 1.0).program)
 
 
 def test_convolution_in_four_dimensions(engine):

@@ -7,12 +7,50 @@ from typing import Any
 import torch
 from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
 
+from netsharp.graph import Node, Program
+from netsharp.graph.composite import expand_composites
+from netsharp.graph.elementwise import Cast, Elementwise
+from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
+from netsharp.graph.simplify import simplify
+
+_VIEWS = (Reshape, Transpose, Slice, Broadcast)
 _OPTIONS: dict[str, Any] = {
     # Otherwise the compiler times several orders for each sum, and keeps the one that happened to win.
     "deterministic": True,
     # Triton's usual quotient is approximate, so the floor of a whole one could be one too small.
     "eager_numerics.division_rounding": True,
 }
+
+
+def can_fuse(program: Program) -> bool:
+    """Not if state is copied or transposed, as by `assign`. No optimiser does that.
+
+    The compiler drops the copies that keep an old value, and then overwrites it before its last read.
+    """
+    updates = program.transformed(lambda roots: simplify(expand_composites(roots))).updates
+    changing = {old.op for old in updates}
+    return not any(
+        _copied(new).op in changing - {old.op} or _reads_transposed(new, old) for old, new in updates.items()
+    )
+
+
+def _copied(node: Node) -> Node:
+    while isinstance(node.op, _VIEWS) or node.op == Elementwise("stop_gradient"):
+        (node,) = node.operands
+    return node
+
+
+def _reads_transposed(new: Node, old: Node) -> bool:
+    """With no sum in between, whose result would be stored."""
+    pending, seen = [(new, False)], set()
+    while pending:
+        node, is_transposed = way = pending.pop()
+        if is_transposed and node.op == old.op:
+            return True
+        if way not in seen and isinstance(node.op, (*_VIEWS, Pad, Concat, Elementwise, Cast)):
+            seen.add(way)
+            pending += [(x, is_transposed or isinstance(node.op, Transpose)) for x in node.operands]
+    return False
 
 
 class FusedStep:

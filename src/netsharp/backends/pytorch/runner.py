@@ -54,9 +54,10 @@ class TorchRunner:
             self._resident = self._kept_on_device(lasting or {})
         self._full_step: Callable[..., list[torch.Tensor]] = module
         if engine.fuses and program.updates:
-            from netsharp.backends.pytorch.fusing import FusedStep
+            from netsharp.backends.pytorch.fusing import FusedStep, can_fuse
 
-            self._full_step = FusedStep(module, is_ragged)
+            if can_fuse(program):
+                self._full_step = FusedStep(module, is_ragged)
         self._short_step = self._full_step if is_ragged else module
         self.write(state)
 
