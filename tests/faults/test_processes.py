@@ -101,6 +101,20 @@ def test_a_table_with_text_after_a_fork(frame, tmp_path):
     in_a_forked_child(check)
 
 
+@needs_fork
+@pytest.mark.parametrize(
+    "estimator", [ns.NeuralNetRegressor(epochs=1, random_state=0), ns.LinearRegression()]
+)
+def test_polars_frames_of_numbers_after_a_fork(estimator):
+    rows, targets = pl.DataFrame(X[:, :5].astype(float)), pl.DataFrame(X[:, 5:7])
+
+    def answers():
+        return clone(estimator).fit(rows, targets).predict(rows)
+
+    expected = answers()
+    in_a_forked_child(lambda: np.testing.assert_array_equal(answers(), expected))
+
+
 def test_under_spawn(tmp_path):
     (tmp_path / "program.py").write_text("""
 import multiprocessing
