@@ -130,6 +130,19 @@ def test_the_faster_of_a_team_and_one_thread_does_nearly_all_the_work(step):
         assert seconds[team_slowdown < 1] > 50
 
 
+def test_a_pause_during_a_trial_does_not_keep_a_team_apart_for_long():
+    pace, pause, alone = pacing.Pace(1e-3, has_team=True), 600, 0.0
+    for slowdown in [3] * 20 + [0.5] * 3000:
+        batches = pace.batches()
+        took = batches * 1e-3 * (slowdown if pace.together else 1)
+        if slowdown < 1 and not pace.together:
+            alone += took
+        elif slowdown < 1:
+            took, pause = took + pause, 0
+        pace.record(batches, took)
+    assert not pause and alone < 30
+
+
 def test_neither_a_cold_first_batch_nor_a_short_one_breaks_a_team_up():
     pace = pacing.Pace(0.03, has_team=True)
     for batches, seconds in ((1, 0.2), (2, 0.06), (0.1, 0.02), (2, 0.06)):

@@ -8,6 +8,8 @@ SECONDS_PER_CALL = 0.1
 SECONDS_PER_TRIAL = 0.003
 WORK_BETWEEN_TRIALS = 100
 """In multiples of the last trial's time."""
+LONGEST_TRIAL = 1.0
+"""In seconds. One that took longer than this and than a batch was paused, as by Ctrl-Z."""
 SUSPICIOUS_SLOWDOWN = 2
 BATCHES_TO_WARM_UP = 4
 
@@ -41,12 +43,13 @@ class Pace:
         is_suspicious = self.together and self._seconds_per_batch > SUSPICIOUS_SLOWDOWN * expected
         self._until_trial = 0 if is_suspicious else self._until_trial - seconds
         if self._to_beat is not None:
-            if self._to_beat < self._seconds_per_batch:
-                self.together, self._seconds_per_batch = not self.together, self._to_beat
-            # A team is usually right, so a thread that is alone looks again sooner.
-            self._to_beat, self._until_trial = (
-                None,
-                seconds * WORK_BETWEEN_TRIALS / (1 if self.together else 5),
-            )
+            self._end_trial(self._to_beat, seconds)
         elif self._has_team and self._until_trial <= 0:
             self.together, self._to_beat = not self.together, self._seconds_per_batch
+
+    def _end_trial(self, to_beat: float, seconds: float) -> None:
+        if to_beat < self._seconds_per_batch:
+            self.together, self._seconds_per_batch = not self.together, to_beat
+        seconds = min(seconds, max(LONGEST_TRIAL, self._seconds_per_batch))
+        # A team is usually right, so a thread that is alone looks again sooner.
+        self._to_beat, self._until_trial = None, seconds * WORK_BETWEEN_TRIALS / (1 if self.together else 5)
