@@ -9,7 +9,7 @@ from netsharp.backends.native import costs
 from netsharp.backends.native.index import round_up
 from netsharp.graph import BATCH, Node, Shape
 
-LEAST_GAIN = 1.2
+LEAST_GAIN, _GAIN_FOR_ONE_ROW = 1.2, 1.3
 _NEAR_BYTES, _FROM_FAR = 2 << 20, 1.4
 """Rows that lie last are not taken a few at a time, so more images than this leave the cache."""
 _ROUND_EACH_VECTOR = 12
@@ -19,16 +19,18 @@ _ROUND_EACH_VECTOR = 12
 def is_narrow_product(product: Node, rows: int, lanes: int) -> bool:
     """Of a batch by weights. The cycles are for a row of it and of the weights' gradient."""
     a, b = product.operands
-    if len(a.shape) != 2 or a.shape[0] != BATCH or BATCH in b.shape or 1 in (rows, b.shape[1], lanes):
+    if len(a.shape) != 2 or a.shape[0] != BATCH or BATCH in b.shape or 1 in (b.shape[1], lanes):
         return False
     (terms, width), padding = b.shape, round_up(rows, lanes) / rows
     vectors = round_up(width, lanes) / lanes
     usual = vectors * (2 * terms * costs.multiply_add(vectors) + _ROUND_EACH_VECTOR)
+    backwards = width * round_up(terms, lanes) / lanes * costs.INSTRUCTION
+    if rows == 1:  # only the weights turn, so that each node's lie side by side
+        return (costs.by_folding(1, width, terms, lanes, along=width) + backwards) * _GAIN_FOR_ONE_ROW < usual
     forwards = min(
         costs.by_folding(rows, width, terms, lanes, along=rows) / rows,
         costs.by_packing(width, rows, terms, lanes) / rows,
     )
-    backwards = width * round_up(terms, lanes) / lanes * costs.INSTRUCTION
     return (forwards + backwards + width / lanes * padding * _ROUND_EACH_VECTOR) * LEAST_GAIN < usual
 
 
