@@ -12,8 +12,8 @@ from netsharp.backends.native.builder import BYTE, WORD, Value, constant
 from netsharp.backends.native.evaluation import Evaluator, Point, Register
 from netsharp.backends.native.index import Index, ceil_div
 from netsharp.backends.native.loops import Loops
-from netsharp.backends.native.nests import Load
-from netsharp.backends.native.stages import Lookahead, Stage, vector_operands
+from netsharp.backends.native.nests import Load, loads
+from netsharp.backends.native.stages import Lookahead, Stage
 from netsharp.backends.native.target import CACHE_LINE
 
 MOST_LINES_IN_A_STEP = 2
@@ -22,9 +22,13 @@ MOST_LINES_IN_A_STEP = 2
 class Prefetches:
     def __init__(self, stage: Stage, evaluator: Evaluator) -> None:
         self._stage, self._e, self._f = stage, evaluator, evaluator.f
-        self._streamed: list[Load] = []
-        if costs.is_product(stage) and stage.row_axis and stage.vector_axis and not stage.skip:
-            self._streamed = [load for load in vector_operands(stage.nest) if evaluator.is_far(load.buffer)]
+        is_tiled = costs.is_product(stage) and stage.row_axis and stage.vector_axis and not stage.skip
+        far = [load for load in loads(stage.nest.term()) if is_tiled and evaluator.is_far(load.buffer)]
+        self._streamed = [load for load in far if stage.vector_axis in load.axes]
+        self._crossed = [
+            load for load in far if stage.row_axis and load.indices[-1] == Index.of(stage.row_axis)
+        ]
+        """Each term of theirs is in another line, a row further on, which the processor doesn't foresee."""
         self._tiles_done = self._f.stack(WORD, 1) if stage.lookahead or self._streamed else None
         if self._tiles_done:
             self._f.store(self._tiles_done, constant(0))
@@ -63,6 +67,9 @@ class Prefetches:
         for load in self._streamed:
             for pointer in self._in_next_panel(load, tile, number, inner):
                 self._e.f.prefetch(pointer)
+        for load in self._crossed:
+            here = self._e.first_lane(load, {**tile[0][0], **inner})
+            self._f.prefetch(self._f.element_at(here, BYTE, CACHE_LINE))
 
     def _in_next_panel(
         self, load: Load, tile: list[list[Point]], number: Value, inner: Point
