@@ -9,12 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from backends.test_other_processors import EMULATOR, IMAGE_ADDRESS, IMAGE_BYTES, LINKER, MAIN, NEON
+from guard_pages import guarded
+from scipy import sparse
 
 import netsharp as ns
 from netsharp.backends.native import jit
 from netsharp.backends.native.calls import Call
 from netsharp.backends.native.neighbours import projection
-from netsharp.backends.native.routines import calling, routine
+from netsharp.backends.native.routines import calling, routine, sparse_rows
 from netsharp.solvers import kernels, linear_loss
 
 
@@ -84,3 +86,13 @@ def test_routines_give_the_same_answers_on_arm(make, is_sparse, monkeypatch, tmp
     monkeypatch.setattr(calling, "_Compiled", partial(Emulated, tmp_path))
     np.testing.assert_allclose(answers(), expected, atol=0.02)
     assert list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("outputs", [1, 3, 16, 37, 131])
+def test_a_sparse_product_matches_the_dense_one(outputs, any_processor):
+    rng, matrix = np.random.default_rng(0), sparse.random_array((131, 70), density=0.05, rng=0).tocsr()
+    matrix, factors = matrix.astype(np.float32), rng.random(70, np.float32)
+    matrix.data, matrix.indices = guarded(matrix.data), guarded(matrix.indices)
+    weights = rng.standard_normal((70, outputs), np.float32)
+    found = sparse_rows.Multiplier(weights, factors, 2)(matrix)
+    np.testing.assert_allclose(found, (matrix.toarray() * factors) @ weights, atol=1e-5)

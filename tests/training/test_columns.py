@@ -59,6 +59,13 @@ def test_gaps_are_filled_with_the_mean_of_the_training_rows(normalizer):
     assert gaps == pytest.approx(filled, rel=1e-4)
 
 
+def test_a_network_predicts_from_a_sparse_matrix_without_making_it_dense(monkeypatch):
+    matrix = sparse.random_array((333, 70), density=0.1, format="csr", dtype=np.float32, rng=0) * 40
+    model = train(Dataset(matrix, matrix[:, :35].sum(1) > 70), None, Settings(epochs=3)).model
+    monkeypatch.delattr("netsharp.model.sparse.SpreadingRunner.run")
+    np.testing.assert_allclose(model.predict_proba(matrix), model.predict_proba(matrix.toarray()), atol=1e-5)
+
+
 @pytest.mark.parametrize("normalizer", ["max-min", "gaussian", "binning"])
 def test_a_sparse_matrix_trains_like_the_same_array(normalizer, monkeypatch):
     monkeypatch.setattr("netsharp.model.sparse.DENSE_VALUES", 7000)

@@ -39,7 +39,7 @@ def runner_for(
         if not (product := find_product(program)):
             return spreading(state)
         rest = runner_on(device, product.rest, state, batch_size, threads, {})
-        return ProductRunner(product, state, rest, spreading)
+        return ProductRunner(product, state, threads, rest, spreading)
     if features.dtype == np.uint8:
         program = program.transformed(reading_bytes)
     return runner_on(device, program, state, batch_size, threads, sample, is_lasting, is_ragged)

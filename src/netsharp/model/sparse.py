@@ -10,6 +10,7 @@ from netsharp.backends.runner import Runner, joined
 from netsharp.data.dataset import Features
 from netsharp.graph import Array, Node, Program
 from netsharp.graph.elementwise import Elementwise
+from netsharp.graph.layout import Broadcast, Reshape
 from netsharp.graph.leaves import Input, State
 from netsharp.graph.node import rewrite
 from netsharp.graph.products import MatMul
@@ -58,26 +59,35 @@ class SpreadingRunner:
 
 @dataclass(frozen=True, eq=False)
 class Product:
-    """A program that does nothing with its features but fill their gaps and multiply them by one matrix."""
+    """A program that only fills its features' gaps, maybe scales them, and multiplies them by one matrix."""
 
     weights: str
+    factors: str | None
     rest: Program
 
 
 def find_product(program: Program) -> Product | None:
     products = [
-        node
+        (node, scaled)
         for node in g.walk(program.roots)
-        if isinstance(node.op, MatMul)
-        and _is_features(node.operands[0])
-        and isinstance(node.operands[1].op, State)
+        if isinstance(node.op, MatMul) and isinstance(node.operands[1].op, State)
+        if _is_features((scaled := _parted(node.operands[0]))[0])
     ]
     if program.updates or len(products) != 1:
         return None
-    (product,) = products
+    ((product, (_, factors)),) = products
     given = g.batch_input(_PRODUCT, product.shape[1:])
     rest = program.transformed(lambda roots: rewrite(roots, lambda node: given if node is product else node))
-    return Product(g.name_of(product.operands[1]), rest) if list(rest.inputs) == [_PRODUCT] else None
+    return Product(g.name_of(product.operands[1]), factors, rest) if list(rest.inputs) == [_PRODUCT] else None
+
+
+def _parted(node: Node) -> tuple[Node, str | None]:
+    """What a `Scaling` multiplies and the name of its factors, or else the node itself."""
+    match node:
+        case Node(Elementwise("multiply"), (x, Node(Broadcast(), (Node(Reshape(), (factors,)),)))):
+            if isinstance(factors.op, State) and factors.shape == x.shape[1:]:
+                return x, factors.op.name
+    return node, None
 
 
 def _is_features(node: Node) -> bool:
@@ -88,19 +98,28 @@ def _is_features(node: Node) -> bool:
 
 
 class ProductRunner:
-    """Multiplies by the non-zeros alone, so a linear model's time doesn't grow with the empty columns."""
+    """Multiplies by the non-zeros alone, so the time doesn't grow with the empty columns."""
 
     def __init__(
         self,
         product: Product,
         state: Mapping[str, Array | float],
+        threads: int | None,
         rest: Runner,
         make_whole: Callable[[Mapping[str, Array | float]], Runner],
     ) -> None:
         """The whole program is needed only for a matrix that has gaps, so it is made when one comes."""
-        self._name, self._rest, self._make_whole = product.weights, rest, make_whole
+        self._product, self._threads, self._rest, self._make_whole = product, threads, rest, make_whole
         self._state = dict(state)
         self._made: Runner | None = None
+        self._multiply = self._multiplier()
+
+    def _multiplier(self) -> Callable[[Features], Array]:
+        from netsharp.backends.native.routines.sparse_rows import Multiplier
+
+        weights, factors = self._product.weights, self._product.factors
+        scales = np.asarray(self._state[factors]) if factors else None
+        return Multiplier(np.asarray(self._state[weights]), scales, self._threads)
 
     @property
     def _whole(self) -> Runner:
@@ -113,6 +132,7 @@ class ProductRunner:
     def write(self, values: Mapping[str, Array | float]) -> None:
         self._state.update(values)
         self._rest.write(values)
+        self._multiply = self._multiplier()
         if self._made:
             self._made.write(values)
 
@@ -125,11 +145,10 @@ class ProductRunner:
         matrix = inputs[FEATURES] if order is None else inputs[FEATURES][order]
         if np.isnan(matrix.data).any():
             return self._whole.run(inputs, order, progress)
-        weights = np.asarray(self._state[self._name], np.float32)
-        size, pieces = 1 + DENSE_VALUES // weights.shape[1], []
+        size, pieces = 1 + DENSE_VALUES // self._product.rest.inputs[_PRODUCT].shape[1], []
         for start in range(0, matrix.shape[0], size):
             some = matrix if size >= matrix.shape[0] else matrix[start : start + size]
-            pieces.append(self._rest.run({_PRODUCT: some @ weights}))
+            pieces.append(self._rest.run({_PRODUCT: self._multiply(some)}))
             if progress:
                 progress(start + some.shape[0])
         return joined(pieces)

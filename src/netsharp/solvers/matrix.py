@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from netsharp.backends.native.builder import REAL, WORD
+from netsharp.backends.native.builder import REAL
 from netsharp.backends.native.index import ceil_div
 from netsharp.backends.native.routines import Code, Memory, Term, routine
+from netsharp.backends.native.routines.sparse_rows import SparseRows
 from netsharp.data.dataset import Features, is_sparse
 from netsharp.graph import Array
 
@@ -63,18 +63,7 @@ class Matrix(NamedTuple):
             yield self.columns[entry].to(entry.element), self.values[entry]
 
     def product(self, code: Code, row: Term, weights: Callable[[Term], Term]) -> Term:
-        """In a routine: the sum of each non-zero times its column's weights."""
-        with code.scope():
-            entry, stop = code.variable(self.starts[row].to(WORD)), self.starts[row + 1]
-            zero = weights(code.constant(0)).like(0)
-            # Several sums, where one is too narrow to keep the multipliers busy.
-            sums = [code.variable(zero) for _ in range(max(1, min(4, 8 * code.lanes // zero.lanes)))]
-            for some in (sums, sums[:1])[: len(sums)]:
-                with code.while_(partial(lambda count: entry + count <= stop, len(some))):
-                    for total in some:
-                        total.add(self.values[entry] * weights(self.columns[entry].to(WORD)))
-                        entry.add(1)
-        return sum(sums[1:], sums[0].now)
+        return SparseRows(self.values, self.columns, self.starts).product(code, row, weights)
 
     def dot(self, code: Code, row: Term, weights: Memory) -> Term:
         """In a routine: a row times one weight for each column."""
@@ -121,9 +110,7 @@ def matrix_for(features: Features, threads: int, *, may_centre: bool) -> Matrix:
     rows, width = features.shape
     centre = centre_for(features) if may_centre else np.zeros(width, np.float32)
     if is_sparse(features):
-        values, columns, starts = map(
-            np.ascontiguousarray, (features.data, features.indices, features.indptr)
-        )
+        values, columns, starts = SparseRows.of(features)
         return Matrix(rows, width, values, centre, columns, starts)
     dense = Matrix(rows, width, features, centre)
     if width < _FEWEST_SPARSE_COLUMNS or (_sample(features) != centre).mean() > MOST_DENSITY:
