@@ -83,6 +83,31 @@ def test_a_file_takes_a_percentage_or_its_share(percent, tmp_path):
         from_text(percent, tmp_path, "rate\n$0.12\n")
 
 
+def test_a_column_of_shares_may_go_past_100_percent(percent, tmp_path):
+    shares = [0.1, 0.2, 0.3, 0, 1, 1.5]
+    assert percent.predict(pd.DataFrame({"rate": shares})).round().tolist() == [10, 20, 30, 0, 100, 150]
+    assert from_file(percent, workbook(tmp_path / "a.xlsx", shares, "General"))[-2:] == [100, 150]
+    for column in ([*shares[:3], 12], [0.3, 2, 3]):
+        with pytest.raises(ns.NetsharpError, match="training had percentages"):
+            percent.predict(pd.DataFrame({"rate": column}))
+
+
+def test_zero_percent_says_nothing_of_the_other_cells(tmp_path, monkeypatch):
+    model = fitted(RATES)
+    assert from_text(model, tmp_path, "rate\n0%\n100\n") == [0, 100]
+    monkeypatch.setattr(csv_file, "TOP_BYTES", 20)
+    monkeypatch.setattr(csv_file, "BLOCK_BYTES", 100)
+    with pytest.raises(ns.NetsharpError, match=r"12% could be 12 or 0\.12"):
+        from_text(model, tmp_path, "rate\n" + "0%\n" * 200 + "12%\n")
+
+
+def test_training_may_have_had_shares_past_100_percent(tmp_path):
+    model = fitted(rate / 16 for rate in RATES)
+    assert from_file(model, workbook(tmp_path / "a.xlsx", [0.125, 2.5], "0%")) == [2, 40]
+    with pytest.raises(ns.NetsharpError, match=r"12% could be 12 or 0\.12"):
+        model.predict([{"rate": "15%"}])
+
+
 def test_small_percentages_are_told_from_their_shares():
     model = fitted(f"{rate / 10}%" for rate in RATES)
     assert model.predict([{"rate": 0.005}]) == pytest.approx([5], abs=0.01)
@@ -144,6 +169,15 @@ def test_exports_take_only_the_share(percent, tmp_path):
     assert "0.12 for 12%" in library.header
     assert library.predict(np.float32([0.12]))[1] == pytest.approx([12], abs=0.01)
     assert [library.predict(np.float32([x]))[0] for x in (np.nan, 12, -12)] == [0, *[Fault.BAD_INPUT] * 2]
+
+
+@pytest.mark.parametrize(("largest", "share"), [(4, 1), (40, 4)])
+def test_exports_take_a_share_far_above_those_of_training(tmp_path, largest, share):
+    model, row = fitted(f"{rate * largest / 40}%" for rate in RATES), np.float32([share])
+    expected = pytest.approx(model.predict([{"rate": f"{share:.0%}"}]), rel=1e-4)
+    model.export(tmp_path / "m.onnx")
+    assert onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"rate": row[None]})[0] == expected
+    assert Loaded(model, tmp_path).predict(row)[1] == expected
 
 
 def test_a_script_keeps_the_unit_and_still_refuses_a_gap(tmp_path):

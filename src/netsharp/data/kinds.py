@@ -51,6 +51,11 @@ class Column:
         """Of a column in percent: a bare number of this size is more likely a percentage than a share."""
         return share_limit(self.largest) if self.unit == PERCENT else inf
 
+    @property
+    def reach(self) -> float:
+        """Of a column in percent: the largest bare number to take, where shares are known to be meant."""
+        return max(10 * (self.largest or 1), 1.0) if self.unit == PERCENT else inf
+
 
 NUMBER = Column()
 

@@ -35,9 +35,10 @@ def _are_unusable(features: Value, schema: Schema) -> Value:
     limits: Value | float = inf
     if schema.percentages:
         columns = schema.columns or ()
-        if any(origins := [column.origin if column.limit < inf else 0 for column in columns]):
+        if any(origins := [column.origin if column.reach < inf else 0 for column in columns]):
             features = elementwise("Add", features, constant(origins, np.float32))
-        limits = constant([column.limit for column in columns], np.float32, "limits")
+        reaches = np.array([column.reach for column in columns], np.float32)
+        limits = constant(np.nextafter(reaches, inf), np.float32, "limits")
     if schema.takes_gaps:
         return elementwise("GreaterOrEqual", elementwise("Abs", features), limits, dtype=bool)
     return _beyond(features, limits)

@@ -125,7 +125,7 @@ class _Entries:
         for position, column in schema.percentages.items():
             share = f.add(f.load(f.element_at(features, REAL, position), REAL), float(column.origin))
             is_usable = f.binary(
-                "and", is_usable, f.binary("fcmp ult", f.intrinsic("fabs", share), column.limit)
+                "and", is_usable, f.binary("fcmp ule", f.intrinsic("fabs", share), column.reach)
             )
         with f.when(is_usable):
             f.store(status, constant(0, INT))

@@ -34,7 +34,7 @@ class Field:
     @property
     def unit_remark(self) -> str:
         if self.column.unit == PERCENT:
-            return f": a share below {self.column.limit:g}, with 0.12 for 12%"
+            return f": a share up to {self.column.reach:g}, with 0.12 for 12%"
         return f": in {self.column.unit}" if self.column.unit else ""
 
 
