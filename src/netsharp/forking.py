@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+_FLAGS, _FORKED_WITHOUT_EXEC = 6, 0x40
+
 
 class _Helper:
     """A new interpreter that makes calls for this process, and ends when this one does."""
@@ -124,5 +126,16 @@ def _after_fork() -> None:
     _helper = _Helper() if "polars" in sys.modules else None
 
 
+def _was_forked() -> bool:
+    """Before netsharp was imported. Only Linux tells, and only there is forking usual."""
+    try:
+        with open("/proc/self/stat", "rb") as status:  # noqa: PTH123
+            return bool(int(status.read().rpartition(b")")[2].split()[_FLAGS]) & _FORKED_WITHOUT_EXEC)
+    except OSError:
+        return False
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
+if "polars" in sys.modules and _was_forked():
+    _after_fork()

@@ -53,16 +53,17 @@ def test_an_interrupted_call_leaves_no_process_and_no_answer(call):
     assert call(abs, -2) == 2
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_fork_before_anything_of_netsharps_is_used():
-    program = """
-import os, signal
-import netsharp as ns, polars as pl
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork, and /proc")
+@pytest.mark.parametrize("first", ["netsharp", "sys"])
+def test_a_fork_before_anything_of_netsharps_is_used(first):
+    program = f"""
+import os, signal, {first}, polars as pl
 
-table = pl.DataFrame({"size": [1.5, 2.5, 3.5] * 100, "kind": ["red", "grey", "tan"] * 100})
+table = pl.DataFrame(dict(size=[1.5, 2.5, 3.5] * 100, kind=["red", "grey", "tan"] * 100))
 table.group_by("kind").len()
 if not os.fork():
     signal.alarm(60)
+    import netsharp as ns
     print(*ns.LogisticRegression().fit(table, [0, 1, 2] * 100).predict(table[:3]))
 else:
     os.wait()
