@@ -129,6 +129,9 @@ def test_an_interrupted_training_resumes_to_the_same_weights(folder, monkeypatch
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN", 0)
     with pytest.raises(KeyboardInterrupt):
         run("c.cntk", *settings, listener=Interrupting())
+    monkeypatch.setattr(checkpoint, "SECONDS_WORTH_KEEPING", 0)
+    with pytest.raises(NetsharpError, match=r"(?s)other settings or data, and holds.*pass makeMode=false"):
+        run("c.cntk", *settings[:2])
     assert [epoch.number for epoch in run("c.cntk", *settings).history] == [3, 4]
     assert np.array_equal(weights(folder), expected) and len(list((folder / "out").iterdir())) == 1
 

@@ -15,7 +15,7 @@ from netsharp.training.job import Job
 from netsharp.training.resuming.checkpoint_file import Run, read_checkpoint, write_checkpoint
 from netsharp.training.resuming.identity import difference, identity_of
 
-_SECONDS_WORTH_KEEPING = 60
+SECONDS_WORTH_KEEPING = 60
 """A checkpoint of less training may be replaced without asking."""
 
 
@@ -86,7 +86,7 @@ class Checkpoints:
             raise NetsharpError(
                 f"cannot resume from {path}, which is of a run with {other}; make them alike, or delete it"
             )
-        if run.seconds >= _SECONDS_WORTH_KEEPING:
+        if run.seconds >= SECONDS_WORTH_KEEPING:
             way_on = f", of a run with {other}; save elsewhere" if other else "; go on with --resume"
             raise NetsharpError(
                 f"{path} holds {run.seconds / 60:,.1f} minutes of training{way_on}, or delete it"
