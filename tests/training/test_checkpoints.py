@@ -1,6 +1,7 @@
 """A run that is stopped and resumed ends with the bits of one that never was."""
 
 import json
+import shutil
 import signal
 from dataclasses import replace
 from itertools import count
@@ -11,6 +12,7 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 import torch
+from PIL import Image
 from safetensors import safe_open
 from scipy import sparse
 from sklearn.datasets import load_digits
@@ -20,7 +22,7 @@ import netsharp.cntk as C
 from netsharp.backends.native import pacing
 from netsharp.backends.pytorch import runner as torch_runner
 from netsharp.cntk.networks import maker_for
-from netsharp.data.photos import as_photos
+from netsharp.data.photos import as_photos, find_photos
 from netsharp.model.inputs import as_dataset
 from netsharp.training import Settings, train
 from netsharp.training.resuming import checkpoints, signals
@@ -100,6 +102,19 @@ def test_resuming_gives_the_same_bits(name, settings, tmp_path):
     for result, file in ((whole, "whole"), (resumed, "resumed")):
         result.model.save(tmp_path / file)
     assert (tmp_path / "whole").read_bytes() == (tmp_path / "resumed").read_bytes()
+
+
+def test_photos_are_known_by_their_bytes_in_a_folder_or_a_zip(settings, tmp_path):
+    for number, pixels in enumerate((X[:40] * 15).astype(np.uint8).reshape(-1, 8, 8)):
+        (folder := tmp_path / "photos" / str(number % 2)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(last := folder / f"{number}.bmp")
+    packed = shutil.make_archive(tmp_path / "packed", "zip", tmp_path / "photos")
+    interrupted(find_photos(tmp_path / "photos", labelled=True), SMALL, settings)
+    Image.fromarray(255 - pixels).save(last)
+    settings = replace(settings, resume=True)
+    with pytest.raises(ns.NetsharpError, match="other data"):
+        train(find_photos(tmp_path / "photos", labelled=True), SMALL, settings)
+    train(find_photos(packed, labelled=True), SMALL, settings)
 
 
 def test_every_stopping_place_resumes_alike(settings):

@@ -3,8 +3,6 @@
 Files keep it, so each part is spelled out here. A new setting may join only where it is not at its default.
 """
 
-import zlib
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +14,7 @@ from netsharp.cntk.io.deserializers import Deserializer
 from netsharp.cntk.io.transforms import Color, Crop, Scale, Transform
 from netsharp.cntk.learners.schedules import Schedule
 from netsharp.data.packing import reading
-from netsharp.training.resuming.digests import digest
-
-_BYTES_AT_ONCE = 1 << 20
+from netsharp.training.resuming.digests import digest, size_and_checksum
 
 
 def recipe_digest(draft: Draft, sgd: Sgd, reader: Reader, seed: int) -> str:
@@ -71,9 +67,5 @@ def _transform(step: Transform) -> list[Any]:
 
 
 def _content(path: Path) -> tuple[int, int]:
-    """Its size and CRC-32, which takes a small part of the time that parsing it does."""
-    checksum = 0
-    with reading(path), path.open("rb") as file:
-        for block in iter(partial(file.read, _BYTES_AT_ONCE), b""):
-            checksum = zlib.crc32(block, checksum)
-        return file.tell(), checksum
+    with reading(path):
+        return size_and_checksum(path)

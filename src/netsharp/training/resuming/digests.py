@@ -2,8 +2,11 @@
 
 import hashlib
 import json
+import zlib
 from collections.abc import Iterable, Mapping
+from functools import partial
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,7 @@ from netsharp.data.dataset import narrowed
 from netsharp.graph import Array
 
 VALUES_AT_ONCE = 1 << 18
+_BYTES_AT_ONCE = 1 << 20
 
 
 def digest(parts: Iterable[Any]) -> str:
@@ -24,6 +28,15 @@ def digest(parts: Iterable[Any]) -> str:
             flat = part.reshape(-1) if part.flags.c_contiguous else part.flat
             total.update(_in_one_type(flat[start : start + VALUES_AT_ONCE]).data)
     return total.hexdigest()
+
+
+def size_and_checksum(path: Path) -> tuple[int, int]:
+    """The CRC-32 is what a zip lists too. It takes a small part of the time that parsing or decoding does."""
+    checksum = 0
+    with path.open("rb") as file:
+        for block in iter(partial(file.read, _BYTES_AT_ONCE), b""):
+            checksum = zlib.crc32(block, checksum)
+        return file.tell(), checksum
 
 
 def spelled(value: Any) -> str:

@@ -4,9 +4,11 @@ Nothing that a release or a library chooses is part of it: no default, no split,
 """
 
 import os
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,7 @@ from netsharp.graph import Array
 from netsharp.training.designing.design import Design, Problem
 from netsharp.training.designing.designers import PLAIN, Net, is_built_in
 from netsharp.training.job import Job
-from netsharp.training.resuming.digests import VALUES_AT_ONCE, digest, spelled
+from netsharp.training.resuming.digests import VALUES_AT_ONCE, digest, size_and_checksum, spelled
 from netsharp.training.settings import CIRCUMSTANCES, Settings
 
 DATA, _NETWORK = "data", "network"
@@ -83,13 +85,16 @@ def _blocks(dataset: Dataset) -> Iterator[Array]:
         yield block
 
 
-def _photo_part(source: Any) -> Array | int:
-    """A file is known by its size: its pixels vary with the decoder, and Ctrl-C can't wait for its bytes."""
+def _photo_part(source: Any) -> Array | tuple[int, int] | None:
+    """A file is known by its bytes, since its pixels vary with the decoder."""
     match source:
         case Member():
-            return source.info.file_size
+            return source.info.file_size, source.info.CRC
         case bytes():
-            return len(source)
+            return len(source), zlib.crc32(source)
         case str() | os.PathLike():
-            return os.path.getsize(source) if os.path.isfile(source) else 0  # noqa: PTH113, PTH202
+            try:  # a few broken photos are left out of training, and opening a pipe would wait for ever
+                return size_and_checksum(Path(source)) if Path(source).is_file() else None
+            except OSError:
+                return None
     return np.asarray(source)
