@@ -19,7 +19,8 @@ import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from benchmarks.learners import KNN, LOGISTIC, Job, estimator_of, objective
+from benchmarks.learner_jobs import KNN, LOGISTIC, Job, objective
+from benchmarks.learners import estimator_of
 from benchmarks.machine import description
 from benchmarks.report import Report
 

@@ -41,3 +41,14 @@ def test_a_row_that_is_not_finite_spoils_no_other(target):
     rows[20], rows[-1] = np.nan, np.inf
     found = NativeRunner(program, state, BATCH_SIZE, target=target).run({"x": rows})["y"]
     np.testing.assert_allclose(np.delete(found, [20, -1], 0), np.delete(expected, [20, -1], 0), atol=1e-5)
+
+
+def test_a_batch_of_one_row_turns_a_narrow_layers_weights(target):
+    state, rng = {}, np.random.default_rng(0)
+    logits = dense(g.batch_input("x", (421,)), "only", 2, state, rng)
+    program = step.training_step(row_losses(g.softmax_cross_entropy, logits), g.SGD(), g.constant(0.01))
+    (product,) = (node for node in g.walk([logits]) if isinstance(node.op, g.products.MatMul))
+    assert narrow.is_narrow_product(product, 1, target.lanes)
+    assert_native_matches_reference(
+        program, state, labelled_rows(rng, 5, 421, 2), 1, threads=1, target=target
+    )
