@@ -117,6 +117,13 @@ def test_photos_are_known_by_their_bytes_in_a_folder_or_a_zip(settings, tmp_path
     train(find_photos(packed, labelled=True), SMALL, settings)
 
 
+def test_a_renamed_category_is_other_data(settings):
+    interrupted(RUNS["table"][0], SMALL, settings)
+    renamed = as_dataset(TABLE.replace({"k0": "k00"}), Y, for_training=True)
+    with pytest.raises(ns.NetsharpError, match="other data"):
+        train(renamed, SMALL, replace(settings, resume=True))
+
+
 def test_every_stopping_place_resumes_alike(settings):
     data, settings = as_dataset(X[:120], Y[:120]), replace(settings, epochs=2, batch_size=25)
     whole = train(data, SMALL, settings)
@@ -229,7 +236,7 @@ def test_the_device_and_threads_may_change(settings):
 def test_long_work_is_not_replaced_without_asking(settings, monkeypatch):
     data = RUNS["plain"][0]
     interrupted(data, SMALL, settings)
-    monkeypatch.setattr(checkpoints, "_SECONDS_WORTH_KEEPING", 0)
+    monkeypatch.setattr(checkpoints, "SECONDS_WORTH_KEEPING", 0)
     with pytest.raises(ns.NetsharpError, match="minutes of training; go on with --resume, or delete it"):
         train(data, SMALL, settings)
 

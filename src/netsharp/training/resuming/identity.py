@@ -67,6 +67,8 @@ def _parts(data: Dataset | Photos | None) -> Iterator[Any]:
         yield from (
             (features.data, features.indices, features.indptr) if is_sparse(features) else _blocks(data)
         )
+        # A resumed run keeps its categories, among which a renamed one would be unseen.
+        yield from (sorted(map(str.lower, x.categories)) for x in data.columns or () if x.kind == "category")
         yield data.split_key and data.split_key.values
 
 
