@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 from sklearn import datasets, linear_model, svm
 
 import netsharp as ns
-from netsharp.solvers import linear
+from netsharp.solvers import linear, linear_objective
 from netsharp.solvers.coordinates import descend
 from netsharp.solvers.linear_loss import Labels, LinearLoss
 from netsharp.solvers.matrix import matrix_for
@@ -101,7 +101,7 @@ def test_the_default_tolerance_reaches_the_objective(loss, form, monkeypatch):
     X, y = X[:600] / 16, y[:600]
     if form in ("by L-BFGS", "in float32"):
         monkeypatch.setattr(linear, "suits_newton", lambda *_: False)
-        monkeypatch.setattr(linear, "_MANY_VALUES", 0 if form == "in float32" else X.size)
+        monkeypatch.setattr(linear_objective, "_MANY_VALUES", 0 if form == "in float32" else X.size)
     elif form == "wide":
         X, y = np.hstack([X[:90], np.random.default_rng(0).normal(0, 0.1, (90, 203))]), y[:90]
     elif form == "wide and sparse":

@@ -10,8 +10,9 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH, Array, Node
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, SCORES
 from netsharp.solvers.least_squares import solve_least_squares
-from netsharp.solvers.linear import LinearProblem, solve_linear
+from netsharp.solvers.linear import solve_linear
 from netsharp.solvers.linear_loss import Labels, Loss
+from netsharp.solvers.linear_objective import LinearProblem
 from netsharp.solvers.matrix import centre_for, matrix_for
 from netsharp.solvers.quasi_newton import Minimum
 from netsharp.training.classic.calibration import SHARPNESS, fit_sharpness
