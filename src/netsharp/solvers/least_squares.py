@@ -62,7 +62,7 @@ def solve_least_squares(
 def _are_alike(features: Features) -> bool:
     """Whether the values are of about one size. Iteration would stop before it has seen to a tiny column."""
     sizes = np.bincount(features.indices, np.abs(features.data))
-    return bool(sizes.max(initial=0) <= _MOST_SIZE_RATIO * sizes.min(initial=np.inf, where=sizes > 0))
+    return bool(sizes.any() and sizes.max() <= _MOST_SIZE_RATIO * sizes[sizes > 0].min())
 
 
 def _by_columns(
