@@ -139,6 +139,12 @@ def test_running_out_of_steps_is_said(make):
         make(max_iter=2).fit(*problem(200, 3)[:2])
 
 
+def test_small_pairs_that_run_out_of_steps_are_not_solved_again(monkeypatch):
+    monkeypatch.delattr(dual.DualSolver, "solve")
+    with pytest.warns(ConvergenceWarning):
+        assert (ns.SVC(max_iter=2).fit(*problem(200, 5)[:2]).n_iter_ == 2).all()
+
+
 def test_a_kernel_that_overflows_is_named():
     X, y, _ = problem(50, 2)
     with pytest.raises(ns.NetsharpError, match="kernel's values overflow"):

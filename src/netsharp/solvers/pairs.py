@@ -44,8 +44,9 @@ class Pairs:
 
         if 4 * len(classes) ** 2 <= cache_bytes:
             self._solve_small(threads if len(classes) >= _ROWS_WORTH_A_THREAD else 1)
-        if not self.converged:
-            self._solve_rest(cache_bytes, threads)
+        # The others have converged, or have had all the steps that the user allows.
+        if len(rest := np.argwhere(self._is_open & (self.steps < stopping.steps_for(0)))):
+            self._solve_rest(rest, cache_bytes, threads)
 
     @property
     def converged(self) -> bool:
@@ -68,8 +69,7 @@ class Pairs:
             found = separate_small(gram, places, sizes[some], signs, costs, self._stopping, threads)
             self._keep(pairs[some], rows, signs, found)
 
-    def _solve_rest(self, cache_bytes: int, threads: int) -> None:
-        pairs = np.argwhere(self._is_open)
+    def _solve_rest(self, pairs: Array, cache_bytes: int, threads: int) -> None:
         most_rows = int(self._sizes[pairs].sum(1).max())
         affordable = cache_bytes // (4 * most_rows * min(most_rows, _LEAST_CACHED_ROWS))
         workers = max(1, min(threads, len(pairs), affordable, len(self._by_class) // _ROWS_WORTH_A_THREAD))
