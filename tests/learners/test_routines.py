@@ -15,9 +15,9 @@ from scipy import sparse
 import netsharp as ns
 from netsharp.backends.native import jit
 from netsharp.backends.native.calls import Call
-from netsharp.backends.native.neighbours import projection
+from netsharp.backends.native.neighbours import index, projection
 from netsharp.backends.native.routines import calling, routine, sparse_rows
-from netsharp.solvers import kernels, linear_loss
+from netsharp.solvers import kernels, linear, linear_loss
 
 
 @routine
@@ -62,30 +62,59 @@ class Emulated:
             array[...] = view
 
 
-@pytest.mark.parametrize("is_sparse", [False, True])
-@pytest.mark.parametrize(
-    "make", [ns.KNeighborsRegressor, ns.SVC, ns.LinearSVC, ns.LogisticRegression, ns.LinearRegression]
-)
-def test_routines_give_the_same_answers_on_arm(make, is_sparse, monkeypatch, tmp_path):
+WITHOUT_NEWTON = linear, "suits_newton", lambda *_: False
+ARM_CASES = {  # each is named for a routine that it must reach
+    "search": (ns.KNeighborsRegressor, 1100),
+    "_project": (ns.KNeighborsRegressor, 1100, (index, "_PAIRS_A_COMPONENT", 1)),
+    "_optimise_each": (ns.SVC, 150),
+    "_optimise_one": (partial(ns.SVC, cache_size=0.05), 150),
+    "_measure": (ns.LogisticRegression, 150),
+    "_pass": (partial(ns.LogisticRegression, C=0.01), 150, WITHOUT_NEWTON),
+    "_round": (partial(ns.LinearSVC, C=0.01), 100),
+    "_sum_part": (ns.LinearRegression, 150),
+}
+
+
+def run_on_arm(answers, monkeypatch, folder):
+    """The answers, and the names of the routines that made them."""
     if not (shutil.which(LINKER) and shutil.which(EMULATOR)):
         pytest.skip(f"needs {LINKER} and {EMULATOR}")
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(1100 if make is ns.KNeighborsRegressor else 150, 3)) @ rng.normal(size=(3, 41))
+    for module in (calling, projection, kernels, linear_loss, sparse_rows):
+        monkeypatch.setattr(module, "host", lambda: NEON)
+    routines = [found for found in gc.get_objects() if type(found) is routine]
+    for found in routines:
+        monkeypatch.setattr(found, "_compiled", {})
+    monkeypatch.setattr(calling, "_Compiled", partial(Emulated, folder))
+    return answers(), {found._write.__name__ for found in routines if found._compiled}
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.parametrize("name", ARM_CASES)
+def test_routines_give_the_same_answers_on_arm(name, is_sparse, monkeypatch, tmp_path):
+    (make, rows, *patches), rng = ARM_CASES[name], np.random.default_rng(0)
+    X = rng.normal(size=(rows, 3)) @ rng.normal(size=(3, 41))
     y, X = X[:, :3].argmax(1), X * (X > 1.5) if is_sparse else X
+    for patch in patches:
+        monkeypatch.setattr(*patch)
 
     def answers():
         model = make().fit(X, y)
         return getattr(model, "decision_function", model.predict)(X[:20])
 
     expected = answers()
-    for module in (calling, projection, kernels, linear_loss):
-        monkeypatch.setattr(module, "host", lambda: NEON)
-    for found in gc.get_objects():
-        if type(found) is routine:
-            monkeypatch.setattr(found, "_compiled", {})
-    monkeypatch.setattr(calling, "_Compiled", partial(Emulated, tmp_path))
-    np.testing.assert_allclose(answers(), expected, atol=0.02)
-    assert list(tmp_path.iterdir())
+    found, reached = run_on_arm(answers, monkeypatch, tmp_path)
+    np.testing.assert_allclose(found, expected, atol=0.02)
+    assert name in reached
+
+
+@pytest.mark.parametrize("make", [ns.LinearSVC, partial(ns.LinearSVC, loss="hinge", C=0.01, tol=0.01)])
+def test_hinges_and_sparse_predictions_are_the_same_on_arm(make, monkeypatch, tmp_path):
+    X = sparse.random_array((150, 9), density=0.4, rng=0).tocsr()
+    y = X.toarray()[:, :3].argmax(1)
+    expected = make().fit(X, y).decision_function(X)
+    found, reached = run_on_arm(lambda: make().fit(X, y).decision_function(X), monkeypatch, tmp_path)
+    np.testing.assert_allclose(found, expected, atol=0.02)
+    assert "_multiply" in reached
 
 
 @pytest.mark.parametrize("outputs", [1, 3, 16, 37, 131])
