@@ -5,6 +5,7 @@ from guard_pages import guarded
 from scipy import sparse
 from scipy.special import logsumexp
 from sklearn import datasets, linear_model, svm
+from sklearn.exceptions import ConvergenceWarning
 
 import netsharp as ns
 from netsharp.solvers import linear, linear_objective
@@ -13,7 +14,7 @@ from netsharp.solvers.linear_loss import Labels, LinearLoss
 from netsharp.solvers.matrix import matrix_for
 from netsharp.solvers.moments import second_moments
 from netsharp.solvers.newton import Newton
-from netsharp.solvers.quasi_newton import Minimum
+from netsharp.solvers.quasi_newton import Goal, Minimum
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -131,7 +132,7 @@ def test_newtons_method_ends_where_the_slope_is_zero(rows, width, classes, penal
     y, costs = guarded(np.arange(rows, dtype=np.int32) % classes), guarded(rng.uniform(0.1, 1, rows))
     matrix, labels = matrix_for(X, 2, may_centre=False), Labels(y, outputs, costs, costs)
     start = Minimum(np.zeros((outputs, width + 1)), 0, False)
-    found = Newton(matrix, outputs, loss, penalty, 2).minimise(labels, start, 1e-13, 30)
+    found = Newton(matrix, outputs, loss, penalty, 2).minimise(labels, start, Goal(1e-13), 30)
     slopes = LinearLoss(matrix, labels, loss, 1).gradient(found.point, np.float64).by_weight
     slopes += found.point * np.append(np.ones(width), penalty or 0)
     assert found.converged
@@ -152,6 +153,56 @@ def test_coordinate_descent_reads_dense_rows_as_it_reads_sparse_ones(loss, any_p
     )
     assert dense.converged
     np.testing.assert_allclose(dense.point, listed.point, atol=1e-9)
+
+
+def objective(model, X, y):
+    point, is_logistic = np.column_stack([model.coef_, model.intercept_]), hasattr(model, "solver")
+    loss = plain_loss(X, y, np.ones(len(y)), point, "logistic" if is_logistic else model.loss)
+    return model.C * loss + np.square(point[:, : -1 if is_logistic else None]).sum() / 2
+
+
+@pytest.mark.parametrize("width", [3, 200], ids=["Newton", "L-BFGS"])
+@pytest.mark.parametrize("stray", [1e7, 1e9])
+def test_one_far_value_does_not_pass_for_convergence(stray, width):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, width))
+    X[5, 0] = 30  # so far on its side that going further changes nothing
+    y = (3 * X[:, 0] + X[:, 1] + rng.normal(size=2000) > 0).astype(int)
+    expected = ns.LogisticRegression().fit(X, y).coef_
+    X[5, 0] = stray
+    np.testing.assert_allclose(ns.LogisticRegression().fit(X, y).coef_, expected, atol=0.02)
+
+
+def test_one_far_row_of_many_columns_does_not_pass_for_convergence():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 260))
+    y = (X[:, :9].sum(1) + rng.normal(0, 3, 1500) > 0).astype(int)
+    rest = ns.LogisticRegression().fit(X[1:], y[1:])
+    y[0], X[0] = rest.predict(X[:1])[0], X[0] * 1e6
+    assert objective(ns.LogisticRegression().fit(X, y), X, y) < 1.001 * objective(rest, X, y)
+
+
+def test_rare_categories_that_the_sampled_hessian_misses_need_no_penalty():
+    rng = np.random.default_rng(0)
+    codes = (30 ** rng.random((20_000, 4)) ** 30).astype(int)
+    X = np.hstack(
+        [np.eye(30, dtype=np.float32)[column] for column in codes.T] + [rng.normal(size=(20_000, 2))]
+    )
+    y = (X @ rng.normal(size=122) + rng.logistic(size=20_000) > np.median(X @ np.ones(122)) - 4).astype(int)
+    free, held = ns.LogisticRegression(C=1e10).fit(X, y), ns.LogisticRegression(C=100).fit(X, y)
+    assert free.evaluate(X, y).log_loss <= held.evaluate(X, y).log_loss
+
+
+def test_without_a_penalty_separable_classes_are_fitted_until_every_row_is_sure():
+    X, y = datasets.load_digits(return_X_y=True)
+    assert ns.LogisticRegression(penalty=None).fit(X, y).predict_proba(X)[np.arange(len(y)), y].min() > 0.99
+
+
+@pytest.mark.parametrize("make", [ns.LogisticRegression, ns.LinearSVC])
+def test_a_single_step_moves(make):
+    X, y = datasets.make_classification(random_state=0)
+    with pytest.warns(ConvergenceWarning):
+        assert make(max_iter=1).fit(X, y).score(X, y) > 0.8
 
 
 def test_threads_change_no_bit():
@@ -198,6 +249,11 @@ def test_sparse_least_squares_iterates_only_where_that_soon_finds_the_best_fit(s
     listed, dense = (ns.LinearRegression().fit(rows, y) for rows in (sparse.csr_array(X), X))
     np.testing.assert_allclose(listed.predict(X), dense.predict(X), atol=1e-3)
     assert (listed.rank_ is None) == iterates
+
+
+def test_least_squares_on_a_sparse_matrix_of_zeros_gives_the_mean():
+    model = ns.LinearRegression().fit(sparse.csr_array((1500, 400)), np.arange(1500.0))
+    assert (model.coef_.any(), model.intercept_) == (False, pytest.approx(749.5))
 
 
 def test_least_squares_takes_targets_that_lie_by_columns():

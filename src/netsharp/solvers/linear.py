@@ -12,10 +12,14 @@ from netsharp.solvers.coordinates import descend
 from netsharp.solvers.linear_loss import Labels
 from netsharp.solvers.linear_objective import MOST_CORRELATED_COLUMNS, LinearObjective, LinearProblem
 from netsharp.solvers.newton import Newton, suits_newton
-from netsharp.solvers.quasi_newton import Minimum, minimise
+from netsharp.solvers.quasi_newton import Goal, Minimum, minimise
 
 _GAIN_PER_TOLERANCE = 0.01
 """The gain that a step promises is about a tenth of what is left."""
+_SLOPE_PER_TOLERANCE = 100
+"""The weights' penalty keeps what is left under half of the squared gradient, and it is mostly far less."""
+_DOUBTED_GAIN_PER_TOLERANCE = 1e-5
+"""For the logistic loss, where a far row's curvature outlasts its loss by many steps."""
 _MOST_SHARED_STEPS = 100
 _MOST_ROUNDS, _FEW_ROUNDS, _MOST_ROWS_A_COLUMN = 300, 50, 3
 _EASY_STIFFNESS = 200
@@ -33,13 +37,14 @@ def solve_linear(problem: LinearProblem, tolerance: float, most_steps: int) -> M
             return quick
     found = Minimum(np.zeros((labels.outputs, matrix.width + 1)), 0, False)
     with one_blas_thread(matrix.values.size):
+        stages = _stages(problem, tolerance)
         if suits_newton(matrix, labels, loss):
             newton = Newton(matrix, labels.outputs, loss, penalty, problem.threads)
-            for easier, stage_tolerance in _stages(problem, tolerance):
-                found = newton.minimise(easier, found, _GAIN_PER_TOLERANCE * stage_tolerance, most_steps)
-            return found if found.converged else _solve_stage(problem, found, tolerance, most_steps)
-        for easier, stage_tolerance in _stages(problem, tolerance):
-            found = _solve_stage(replace(problem, labels=easier), found, stage_tolerance, most_steps)
+            for easier, goal in stages:
+                found = newton.minimise(easier, found, goal, most_steps)
+            stages = [] if found.converged else stages[-1:]
+        for easier, goal in stages:
+            found = _solve_stage(replace(problem, labels=easier), found, goal, most_steps)
     return found
 
 
@@ -53,15 +58,16 @@ def _rounds_worth_trying(problem: LinearProblem) -> int:
     return _FEW_ROUNDS if matrix.rows < _MOST_ROWS_A_COLUMN * matrix.width else 0
 
 
-def _stages(problem: LinearProblem, tolerance: float) -> Iterator[tuple[Labels, float]]:
+def _stages(problem: LinearProblem, tolerance: float) -> list[tuple[Labels, Goal]]:
     """For a hinge, easier problems come first, each a start for the next: lower costs, then a rounder corner.
 
     Where classes are nearly separable, steps from a cold start would keep running into rows.
     """
     matrix, labels = problem.matrix, problem.labels
+    last_goal = Goal(_GAIN_PER_TOLERANCE * tolerance, _SLOPE_PER_TOLERANCE * tolerance)
     if problem.loss == "logistic":
-        yield labels, tolerance
-        return
+        doubted_gain = _DOUBTED_GAIN_PER_TOLERANCE * tolerance
+        return [(labels, replace(last_goal, doubted_gain=doubted_gain, value=problem.negligible))]
 
     def scaled(factor: float, rounding: float) -> Labels:
         return labels._replace(
@@ -70,14 +76,15 @@ def _stages(problem: LinearProblem, tolerance: float) -> Iterator[tuple[Labels, 
 
     sample = matrix.dense(np.arange(0, matrix.rows, ceil_div(matrix.rows, _ROWS_FOR_STIFFNESS)))
     stiffness = np.square(sample, dtype=np.float64).sum(1).mean() * labels.costs.mean(dtype=np.float64)
-    for factor in _ladder(min(1, _EASY_STIFFNESS / max(1, stiffness)), 1)[:-1]:
-        yield scaled(factor, inf), max(tolerance, _ROUGH_TOLERANCE)
+    rough = Goal(_GAIN_PER_TOLERANCE * max(tolerance, _ROUGH_TOLERANCE))
+    factors = _ladder(min(1, _EASY_STIFFNESS / max(1, stiffness)), 1)[:-1]
+    stages = [(scaled(factor, inf), rough) for factor in factors]
     if problem.loss == "squared_hinge":
-        yield labels, tolerance
-        return
+        return [*stages, (labels, last_goal)]
     # The objective is off by less than the rounding.
-    for rounding in _ladder(max(1, 4 * tolerance), 4 * tolerance):
-        yield scaled(1 / (2 * rounding), rounding), rounding / 4
+    *roundings, last = _ladder(max(1, 4 * tolerance), 4 * tolerance)
+    stages += [(scaled(0.5 / each, each), Goal(_GAIN_PER_TOLERANCE * each / 4)) for each in roundings]
+    return [*stages, (scaled(0.5 / last, last), last_goal)]
 
 
 def _ladder(first: float, last: float) -> list[float]:
@@ -85,18 +92,18 @@ def _ladder(first: float, last: float) -> list[float]:
     return [first * (last / first) ** (step / steps) for step in range(steps)] + [last]
 
 
-def _solve_stage(problem: LinearProblem, found: Minimum, tolerance: float, most_steps: int) -> Minimum:
+def _solve_stage(problem: LinearProblem, found: Minimum, goal: Goal, most_steps: int) -> Minimum:
     if problem.loss == "logistic" or problem.labels.outputs == 1:
-        return _continue(problem, found, tolerance, most_steps)
+        return _continue(problem, found, goal, most_steps)
     # All classes share each pass over the rows. But near separation, each needs a preconditioner of its own.
     if problem.labels.rounding >= 1:
-        found = _continue(problem, found, tolerance, min(most_steps, found.steps + _MOST_SHARED_STEPS))
+        found = _continue(problem, found, goal, min(most_steps, found.steps + _MOST_SHARED_STEPS))
         if found.converged:
             return found
     starts = (replace(found, point=weights[None]) for weights in found.point)
     return _joined(
         [
-            _continue(part, start, tolerance, most_steps)
+            _continue(part, start, goal, most_steps)
             for part, start in zip(_each_output(problem), starts, strict=True)
         ]
     )
@@ -113,8 +120,6 @@ def _joined(parts: list[Minimum]) -> Minimum:
     return Minimum(points, max(part.steps for part in parts), all(part.converged for part in parts))
 
 
-def _continue(problem: LinearProblem, start: Minimum, tolerance: float, most_steps: int) -> Minimum:
-    found = minimise(
-        LinearObjective(problem), start.point, _GAIN_PER_TOLERANCE * tolerance, most_steps - start.steps
-    )
+def _continue(problem: LinearProblem, start: Minimum, goal: Goal, most_steps: int) -> Minimum:
+    found = minimise(LinearObjective(problem), start.point, goal, most_steps - start.steps)
     return replace(found, steps=start.steps + found.steps)

@@ -1,6 +1,5 @@
 """A linear model's penalised loss as L-BFGS needs it, with a preconditioner that improves once that pays."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 
@@ -9,6 +8,7 @@ import numpy as np
 from netsharp.graph import Array
 from netsharp.solvers.linear_loss import Labels, LinearLoss, Loss
 from netsharp.solvers.matrix import Matrix
+from netsharp.solvers.quasi_newton import Preconditioner
 
 MOST_CORRELATED_COLUMNS = 2048
 _MANY_VALUES = 1 << 20
@@ -17,9 +17,13 @@ _ROUNDINGS_OF = {np.float32: 1e-8, np.float64: 1e-15}
 _SAMPLED_ROWS_A_COLUMN, _FEWEST_SAMPLED_ROWS = 4, 2048
 _LEAST_SHARE_LEFT = 1e-3
 """Of a column's curvature, once it is centred."""
+_OWN_SHARE = 0.5
+"""Of a column in its own rescaling. With all, steps run wild where an output has no curvature left."""
 _STEP_OVERHEAD, _PASS_COST = 3_000_000, 2
 """In multiply-adds: for Python's part of a step, and for each value and output in a pass."""
 _FIRST_SAVINGS, _DIAGONAL_STEPS = 6, 20
+_CHECK_COST = 4
+"""The most that a check of convergence may cost, over that of the steps before it."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class LinearProblem:
     intercept_penalty: float | None
     """What its square counts beside a weight's; None for no intercept. Only a free one allows a centre."""
     threads: int
+    negligible: float = 0
+    """A value that is as good as the least."""
 
 
 class LinearObjective:
@@ -46,7 +52,7 @@ class LinearObjective:
         """Of the columns' correlations, in steps. An easy problem is solved before they would pay."""
         if matrix.width > MOST_CORRELATED_COLUMNS:
             self._price = inf
-        self._savings, self._purchases = _FIRST_SAVINGS, 0
+        self._steps_saved, self._purchases = _FIRST_SAVINGS, 0
         self._inverse: tuple[Array, Array] | None = None
         """With the diagonal that it was made for."""
         self.steps_a_renewal = int(min(1 + 3 * self._price, _DIAGONAL_STEPS))
@@ -58,18 +64,26 @@ class LinearObjective:
 
     def __call__(self, point: Array) -> tuple[float, Array]:
         sums, pull = self._loss.gradient(point, self._real), self._penalties * point
-        self._savings += 1
+        self._steps_saved += 1
         value = sums.loss + float(np.vdot(pull, point)) / 2
         return value, np.add(pull, sums.by_weight, out=pull)
 
-    def preconditioner(self, point: Array) -> Callable[[Array], Array]:
+    def preconditioner(self, point: Array) -> Preconditioner:
+        """The first inverse is bought once the steps have cost half its price, and later ones more rarely."""
+        return self._preconditioner(point, self._steps_saved >= self._price * min(3, 1 + self._purchases) / 2)
+
+    def best_preconditioner(self, point: Array, steps: int) -> Preconditioner | None:
+        is_affordable = self._price <= _CHECK_COST * (_FIRST_SAVINGS + steps)
+        return self._preconditioner(point, True) if is_affordable else None
+
+    def _preconditioner(self, point: Array, buys_inverse: bool) -> Preconditioner:
         problem = self._problem
         diagonal, by_row = self._loss.curvature(point, self._real)
         free = problem.matrix.width + (problem.intercept_penalty is not None)
         # Rows that are all far from the boundary leave a free intercept no curvature.
         diagonal = np.maximum(diagonal + self._penalties, 1e-12)[:, :free]
-        if self._savings >= self._price * min(3, 1 + self._purchases) / 2:
-            self._savings, self._purchases = _FIRST_SAVINGS, self._purchases + 1
+        if buys_inverse:
+            self._steps_saved, self._purchases = _FIRST_SAVINGS, self._purchases + 1
             self._inverse = self._shared_inverse(diagonal.mean(0), by_row), diagonal.mean(0)
         divide = (
             _correlated(*self._inverse, diagonal) if self._inverse else self._uncorrelated(diagonal, by_row)
@@ -84,7 +98,7 @@ class LinearObjective:
 
         return precondition
 
-    def _uncorrelated(self, diagonal: Array, by_row: Array) -> Callable[[Array], Array]:
+    def _uncorrelated(self, diagonal: Array, by_row: Array) -> Preconditioner:
         """By the diagonal. Sparse columns count as centred, or common ones would all mimic the intercept."""
         matrix, (outputs, free) = self._problem.matrix, diagonal.shape
         factors = np.zeros((outputs, matrix.width + 1))
@@ -114,23 +128,28 @@ class LinearObjective:
             )
             shares = repeats * total[-1] / count
         products, scales = np.zeros((width, width)), np.sqrt(shares / outputs)[:, None]
+        sums = np.zeros(width)
         for start in range(0, len(rows), _FEWEST_SAMPLED_ROWS):
             some = slice(start, start + _FEWEST_SAMPLED_ROWS)
             sample = np.column_stack([matrix.dense(rows[some]), np.ones(len(rows[some]))])[:, :width]
             sample *= scales[some]
             products += sample.T @ sample
+            sums += scales[some, 0] @ sample
         # A column that the sample hardly saw gets its true diagonal, and so counts as uncorrelated.
         seen = products.diagonal() + self._penalties[:width]
-        np.fill_diagonal(
-            products, np.where(seen < diagonal / 2, diagonal, np.maximum(seen, 1e-12)) * (1 + 1e-10)
-        )
+        if (is_missed := seen < diagonal / 2).any() and len(rows):
+            # Without a rare category the others seem collinear, so each gets one more row's variance.
+            seen += np.maximum(products.diagonal() - sums**2 / np.square(scales).sum(), 0) / count
+        np.fill_diagonal(products, np.where(is_missed, diagonal, np.maximum(seen, 1e-12)) * (1 + 1e-10))
         spreads = np.sqrt(np.outer(products.diagonal(), products.diagonal()))
         return np.asarray(np.linalg.inv(products / spreads) / spreads)
 
 
-def _correlated(inverse: Array, shared: Array, diagonal: Array) -> Callable[[Array], Array]:
+def _correlated(inverse: Array, shared: Array, diagonal: Array) -> Preconditioner:
     """The outputs share one Hessian, from a sample of rows, and each rescales it by its own diagonal."""
-    factors, free = np.sqrt(shared / diagonal), len(shared)
+    ratios, free = diagonal / shared, len(shared)
+    medians = np.sort(ratios)[:, free // 2, None]
+    factors = (_OWN_SHARE * ratios + (1 - _OWN_SHARE) * medians) ** -0.5
 
     def divide(gradient: Array) -> Array:
         result = np.zeros_like(gradient)

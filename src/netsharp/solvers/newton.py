@@ -13,13 +13,15 @@ from netsharp.solvers.linear_blocks import BLOCK_ROWS, DenseBlock, Layer
 from netsharp.solvers.linear_loss import Derivatives, Labels, Loss, derive, kind_of
 from netsharp.solvers.matrix import Matrix
 from netsharp.solvers.moments import PRODUCT_ROWS, add_products, room_for_rows, stride_for
-from netsharp.solvers.quasi_newton import SUFFICIENT_DECREASE, Minimum
+from netsharp.solvers.quasi_newton import SUFFICIENT_DECREASE, Goal, Minimum
 
 _MOST_WEIGHTS, _MOST_WORK = 160, 4e7
 """Of one problem. The work is its rows times the size of its Hessian."""
 _NARROWEST = 32
 _MOST_PASSES = 100
-_DAMPING = 1e-13
+_DAMPING, _ROUNDING = 1e-13, 1e-14
+_LAST_FALL = 0.02
+"""Of the squared gradient, in a step near the minimum."""
 _VALUES_WORTH_A_THREAD = 20_000
 
 
@@ -45,11 +47,12 @@ class Newton:
         self._penalties = np.tile(penalties, self._tied)
         self._is_upper = np.tri(len(self._penalties), dtype=bool).T
 
-    def minimise(self, labels: Labels, start: Minimum, tolerance: float, most_steps: int) -> Minimum:
-        """The tolerance is as for L-BFGS. A step is one pass, whether it is taken or shortened."""
+    def minimise(self, labels: Labels, start: Minimum, goal: Goal, most_steps: int) -> Minimum:
+        """A step is one pass, whether it is taken or shortened."""
         points = start.point[:, : self._free].reshape(-1, len(self._penalties)).copy()
-        directions, live, steps = np.zeros_like(points), np.arange(len(points)), start.steps
-        values, promises = np.full(len(points), np.inf), np.zeros(len(points))
+        directions, live = np.zeros_like(points), np.arange(len(points))
+        values, (promises, slopes) = np.full(len(points), np.inf), np.zeros((2, len(points)))
+        is_near, steps = np.zeros(len(points), bool), start.steps - 1  # the first pass moves nothing
         while len(live) and steps < min(most_steps, start.steps + _MOST_PASSES):
             trials, steps = points[live] - directions[live], steps + 1
             found, gradients, hessians = self._measure(labels, trials, live)
@@ -59,10 +62,18 @@ class Newton:
                 shares = _shortening(found[~is_gain] - values[back], promises[back])
                 directions[back] *= shares[:, None]
                 promises[back] *= shares
-            taken, solved = live[is_gain], self._solved(hessians[is_gain], gradients[is_gain])
-            points[taken], values[taken], directions[taken] = trials[is_gain], found[is_gain], solved
-            promises[taken] = np.einsum("ij,ij->i", solved, gradients[is_gain])
-            live = live[~(is_gain & (np.abs(promises[live]) <= tolerance * values[live]))]
+                trials, found, gradients, hessians = (
+                    x[is_gain] for x in (trials, found, gradients, hessians)
+                )
+            taken, solved = live[is_gain], self._solved(hessians, gradients)
+            points[taken], values[taken], directions[taken] = trials, found, solved
+            promises[taken] = promised = np.einsum("ij,ij->i", solved, gradients)
+            is_near[taken] = np.abs(promised) <= max(goal.gain, _ROUNDING) * found
+            # One far row can have nearly all the curvature, and so hide a gain. Then the slope hardly falls.
+            before, slopes[taken] = slopes.copy(), np.einsum("ij,ij->i", gradients, gradients)
+            is_flat = (slopes <= _LAST_FALL * before) | (slopes / goal.slope <= values)
+            is_done = is_near & (is_flat | (promises <= _ROUNDING * values)) | (values <= goal.value)
+            live = live[~is_done[live]]
         point = np.zeros_like(start.point)
         point[:, : self._free] = points.reshape(-1, self._free)
         return Minimum(point, steps, not len(live))

@@ -1,9 +1,10 @@
 """L-BFGS for a convex function, starting from a guess at the inverse Hessian that is renewed now and then."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -12,8 +13,13 @@ from netsharp.graph import Array
 _REMEMBERED = 20
 _MOST_REMEMBERED_VALUES = 1 << 21
 SUFFICIENT_DECREASE = 1e-4
-_MOST_TRIALS = 30
+_MOST_TRIALS, _GENTLE_TRIALS = 30, 4
 _STILL_STEEP = 0.9
+_RECENT_STEPS, _GREAT_DOUBT = 3, 10
+_RECENT_GAIN, _CHECKED_GAIN = 300, 30
+"""In multiples of the goal's gain."""
+
+Preconditioner: TypeAlias = Callable[[Array], Array]
 
 
 class Objective(Protocol):
@@ -26,11 +32,28 @@ class Objective(Protocol):
     def __call__(self, point: Array) -> tuple[float, Array]:
         """The value and the gradient."""
 
-    def preconditioner(self, point: Array) -> Callable[[Array], Array]:
+    def preconditioner(self, point: Array) -> Preconditioner:
         """Multiplies by roughly the inverse of the Hessian there."""
+
+    def best_preconditioner(self, point: Array, steps: int) -> Preconditioner | None:
+        """None if that would cost much more than so many steps."""
 
     def refine(self) -> bool:
         """Compute more exactly from now on, if that is possible."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """When to stop. All but the last are shares of the value."""
+
+    gain: float
+    """What a whole step may still promise."""
+    slope: float = inf
+    """With a larger squared gradient the promise is doubted, since a far row or column can hide a gain."""
+    doubted_gain: float = inf
+    """What a step may promise if the doubt is great."""
+    value: float = 0
+    """One that is low enough, whatever more there is to gain."""
 
 
 @dataclass(frozen=True)
@@ -40,32 +63,47 @@ class Minimum:
     converged: bool
 
 
-def minimise(objective: Objective, point: Array, tolerance: float, most_steps: int) -> Minimum:
-    """It has converged when a whole step promises to gain less than `tolerance` of the value."""
-    history = _History(point.size)
-    (value, gradient), renewal = objective(point), 0
+def minimise(objective: Objective, point: Array, goal: Goal, most_steps: int) -> Minimum:
+    """A doubted promise counts once the last steps have gained little.
+
+    If the doubt is great, the best preconditioner must also agree.
+    """
+    history, recent_values = _History(point.size), deque([inf], _RECENT_STEPS)
+    (value, gradient), renewal, doubted_value = objective(point), 0, inf
     for step in range(most_steps):
-        if step >= renewal:
-            precondition, renewal = (
-                objective.preconditioner(point),
-                step + min(step + 4, objective.steps_a_renewal),
-            )
-        direction = history.direction(gradient, precondition)
-        promised = float(np.vdot(direction, gradient))
-        if 0 <= promised <= tolerance * value:
+        if value <= goal.value:
             return Minimum(point, step, True)
+        if step >= renewal:
+            precondition = objective.preconditioner(point)
+            renewal = step + min(step + 4, objective.steps_a_renewal)
+        direction = history.direction(gradient, precondition)
+        promised, enough = float(np.vdot(direction, gradient)), goal.gain * value
+        if 0 <= promised <= enough:
+            doubt, doubted_value = np.vdot(gradient, gradient) / goal.slope, value
+            has_settled = recent_values[0] - value <= _RECENT_GAIN * enough
+            if doubt <= value * (_GREAT_DOUBT if has_settled else 1):
+                return Minimum(point, step, True)
+            if has_settled and promised <= goal.doubted_gain * value:
+                best = objective.best_preconditioner(point, step)
+                if not best or np.vdot(best(gradient), gradient) <= _CHECKED_GAIN * enough:
+                    return Minimum(point, step, True)
+                precondition, recent_values, doubted_value = best, deque([inf], _RECENT_STEPS), inf
+                history.order.clear()
+                continue
+        recent_values.append(value)
         length, trial_value, trial_gradient = _search(objective, point, direction, value, gradient)
         if not length:
             if objective.refine():
                 value, gradient = objective(point)
             elif not history.order:
-                return Minimum(point, step, promised < objective.rounding**0.5 * value)
+                was_near = doubted_value - value <= _RECENT_GAIN * enough
+                return Minimum(point, step, was_near or promised < objective.rounding**0.5 * value)
             history.order.clear()
             continue
         moved = -length * direction
         history.remember(moved, trial_gradient - gradient)
         point, value, gradient = point + moved, trial_value, trial_gradient
-    return Minimum(point, most_steps, False)
+    return Minimum(point, most_steps, bool(value <= goal.value))
 
 
 def _search(
@@ -74,7 +112,7 @@ def _search(
     """A length that meets Wolfe's conditions, with the value and gradient there; 0 if there is no gain."""
     promised = fall = float(np.vdot(direction, gradient))
     short, length, long = (0.0, value, gradient), 1.0, (inf, inf, inf)
-    for _ in range(_MOST_TRIALS):
+    for trial in range(_MOST_TRIALS):
         trial_value, trial_gradient = objective(point - length * direction)
         trial_fall = float(np.vdot(direction, trial_gradient))
         if not trial_value < value - SUFFICIENT_DECREASE * length * promised:
@@ -92,7 +130,9 @@ def _search(
             # The bottom of a line that bends into a parabola, as where a hinge starts to count.
             excess, bend = long[1] - short[1] + span * fall, fall - long[2]
             back = 2 * excess * -long[2] / (bend * bend) if bend * bend > 0 else inf
-            length = short[0] + span * min(0.9, max(0.02, 1 - back / span))
+            # That fails for a line that bends into another, after a step that is many times too long.
+            most = 0.9 if trial < _GENTLE_TRIALS else 0.5 if short[0] else 0.1
+            length = short[0] + span * min(most, max(0.02, 1 - back / span))
     return short
 
 
@@ -115,7 +155,7 @@ class _History:
         self._moves[place], self._changes[place], self._bends[place] = move.ravel(), change.ravel(), 0
         self._bends[:count, place] = self._moves[:count] @ self._changes[place]
 
-    def direction(self, gradient: Array, precondition: Callable[[Array], Array]) -> Array:
+    def direction(self, gradient: Array, precondition: Preconditioner) -> Array:
         if not self.order:
             return precondition(gradient)
         count, newest, by_age = len(self.order), self.order[-1], np.ix_(self.order, self.order)

@@ -21,6 +21,8 @@ from netsharp.training.rules import COUNT, POSITIVE, SWITCH, Rule, one_of
 
 _WEIGHTS, _INTERCEPTS = "linear/weights", "linear/intercepts"
 _AS_GOOD_AS_NO_PENALTY = 1e10
+_NEGLIGIBLE_LOSS = 0.01
+"""Of the lightest row's cost. Without a penalty, separable classes have no least loss to reach."""
 
 
 @dataclass(frozen=True)
@@ -87,12 +89,14 @@ class Logistic(Learner):
             )
         matrix = matrix_for(examples.features, examples.threads, may_centre=self.ignores_shifts)
         costs = examples.weights * min(self.C, _AS_GOOD_AS_NO_PENALTY)
+        is_free = self.C > _AS_GOOD_AS_NO_PENALTY
         problem = LinearProblem(
             matrix,
             _labels(examples, costs, costs),
             "logistic",
             (self.intercept_scaling or np.inf) ** -2 if self.fit_intercept else None,
             examples.threads,
+            _NEGLIGIBLE_LOSS * costs.min(where=costs > 0, initial=costs.max()) if is_free else 0,
         )
         found = solve_linear(problem, self.tol, self.max_iter)
         scores, arrays, details = _affine(examples, matrix.centre, found.point[:, :-1], found.point[:, -1])
