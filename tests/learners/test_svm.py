@@ -145,6 +145,12 @@ def test_small_pairs_that_run_out_of_steps_are_not_solved_again(monkeypatch):
         assert (ns.SVC(max_iter=2).fit(*problem(200, 5)[:2]).n_iter_ == 2).all()
 
 
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_a_sparse_matrix_without_rows_has_no_scores(kernel):
+    model = ns.SVC(kernel=kernel).fit(*problem(60, 3)[:2])
+    assert model.decision_function(sparse.csr_array((0, 7))).shape == (0, 3)
+
+
 def test_a_kernel_that_overflows_is_named():
     X, y, _ = problem(50, 2)
     with pytest.raises(ns.NetsharpError, match="kernel's values overflow"):

@@ -45,7 +45,7 @@ class SpreadingRunner:
         order = np.arange(matrix.shape[0]) if order is None else order
         size = self._batch_size * max(1, DENSE_VALUES // (self._batch_size * matrix.shape[1]))
         block, pieces = np.zeros((min(size, len(order)), matrix.shape[1]), np.float32), []
-        for start in range(0, len(order), size):
+        for start in range(0, len(order) or 1, size):  # without rows, the outputs still have shapes
             rows = order[start : start + size]
             entries = matrix[rows].tocoo()
             block[entries.coords] = entries.data
@@ -146,7 +146,7 @@ class ProductRunner:
         if np.isnan(matrix.data).any():
             return self._whole.run(inputs, order, progress)
         size, pieces = 1 + DENSE_VALUES // self._product.rest.inputs[_PRODUCT].shape[1], []
-        for start in range(0, matrix.shape[0], size):
+        for start in range(0, matrix.shape[0] or 1, size):
             some = matrix if size >= matrix.shape[0] else matrix[start : start + size]
             pieces.append(self._rest.run({_PRODUCT: self._multiply(some)}))
             if progress:
