@@ -22,6 +22,8 @@ _DOUBTED_GAIN_PER_TOLERANCE = 1e-5
 """For the logistic loss, where a far row's curvature outlasts its loss by many steps."""
 _MOST_SHARED_STEPS = 100
 _MOST_ROUNDS, _FEW_ROUNDS, _MOST_ROWS_A_COLUMN = 300, 50, 3
+_FEW_COLUMNS = 32
+"""On these Newton's method costs little more than coordinate descent, and ends at the exact minimum."""
 _EASY_STIFFNESS = 200
 """A row's squared norm times its cost."""
 _ROWS_FOR_STIFFNESS = 64
@@ -51,7 +53,7 @@ def solve_linear(problem: LinearProblem, tolerance: float, most_steps: int) -> M
 def _rounds_worth_trying(problem: LinearProblem) -> int:
     """Of coordinate descent, which suits wide rows, but crawls on columns of very different sizes."""
     matrix = problem.matrix
-    if problem.loss == "logistic":
+    if problem.loss == "logistic" or (problem.loss == "squared_hinge" and matrix.width <= _FEW_COLUMNS):
         return 0
     if matrix.is_sparse and matrix.width > MOST_CORRELATED_COLUMNS:
         return _MOST_ROUNDS
