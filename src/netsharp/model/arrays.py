@@ -74,6 +74,12 @@ def from_sparse(X: Any, schema: Schema | None) -> Dataset:
     from scipy import sparse
 
     check_shape(X)
+    try:
+        if hasattr(X, "check_format"):  # SciPy trusts the indices that it is given, and so does machine code
+            X = type(X)(X)
+            X.check_format()
+    except ValueError as error:
+        raise NetsharpError(f"X is a broken sparse matrix: {error}; build it again") from None
     given = sparse.csr_array(X)
     with np.errstate(over="ignore"):
         features = given.astype(np.float32, copy=not given.has_canonical_format)
