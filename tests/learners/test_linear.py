@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import netsharp as ns
 from netsharp.solvers import linear, linear_objective
-from netsharp.solvers.coordinates import descend
+from netsharp.solvers.coordinates import Effort, descend
 from netsharp.solvers.linear_loss import Labels, LinearLoss
 from netsharp.solvers.matrix import matrix_for
 from netsharp.solvers.moments import second_moments
@@ -148,7 +148,7 @@ def test_coordinate_descent_reads_dense_rows_as_it_reads_sparse_ones(loss, any_p
     )
     labels = Labels(y, 3, np.ones(23), np.ones(23))
     dense, listed = (
-        descend(matrix_for(rows, 2, may_centre=False), labels, loss != "hinge", 1.0, 1e-6, 50, 2)
+        descend(matrix_for(rows, 2, may_centre=False), labels, loss != "hinge", 1.0, 1e-6, Effort(50, 4), 2)
         for rows in (guarded(X), sparse.csr_array(X))
     )
     assert dense.converged
@@ -203,6 +203,17 @@ def test_a_single_step_moves(make):
     X, y = datasets.make_classification(random_state=0)
     with pytest.warns(ConvergenceWarning):
         assert make(max_iter=1).fit(X, y).score(X, y) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("make", "loss"), [(ns.LinearSVC, "squared_hinge"), (ns.LogisticRegression, "logistic")]
+)
+def test_a_few_rows_of_raw_pixels_converge(make, loss):
+    X, y = datasets.load_digits(return_X_y=True)
+    noise = np.random.default_rng(0).integers(20, size=(200, 384))
+    X, y = (235 - np.tile(X[:200], 6) * 14 + noise).astype(np.uint8), y[:200]
+    model = make().fit(X, y)
+    assert plain_loss(X, y, np.ones(200), np.column_stack([model.coef_, model.intercept_]), loss) < 0.01
 
 
 def test_threads_change_no_bit():

@@ -12,12 +12,16 @@ from netsharp.solvers.linear_loss import Labels
 from netsharp.solvers.matrix import DENSE_LANES, Matrix
 from netsharp.solvers.quasi_newton import Minimum
 
-_SHORT_PASSES = 4
-"""After each pass over all rows, over those near the margin."""
 _NEAR = 0.05
 _GAP_PER_TOLERANCE = 0.1
 _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407
 """Knuth's linear congruential generator."""
+
+
+class Effort(NamedTuple):
+    rounds: int
+    short_passes: int
+    """After a round's pass over all rows, over those near the margin."""
 
 
 class _State(NamedTuple):
@@ -36,7 +40,7 @@ def descend(
     is_squared: bool,
     intercept_penalty: float | None,
     tolerance: float,
-    most_rounds: int,
+    effort: Effort,
     threads: int,
 ) -> Minimum:
     """The point is as in `solve_linear`."""
@@ -49,12 +53,13 @@ def descend(
     )
     unfinished: Array = np.arange(outputs)
     reach, rounds = 1 / intercept_penalty if intercept_penalty else 0.0, 0
-    while len(unfinished) and rounds < most_rounds:
+    while len(unfinished) and rounds < effort.rounds:
         _round(
             len(unfinished),
             threads,
             unfinished,
             rounds,
+            effort.short_passes,
             matrix,
             norms,
             labels,
@@ -76,6 +81,7 @@ def _round(
     task: Term,
     outputs: Memory,
     number: Term,
+    short_passes: Term,
     matrix: Matrix,
     norms: Memory,
     labels: Labels,
@@ -97,7 +103,7 @@ def _round(
     )
     with code.loop(matrix.rows) as row:
         order[row] = row
-    with code.loop(1 + _SHORT_PASSES) as pass_:
+    with code.loop(1 + short_passes) as pass_:
         with code.loop(count) as place:
             random.set(random * _MULTIPLIER + _INCREMENT)
             other = (random >> 32) * (place + 1) >> 32

@@ -8,7 +8,7 @@ import numpy as np
 
 from netsharp.backends.native.blas import one_blas_thread
 from netsharp.backends.native.index import ceil_div
-from netsharp.solvers.coordinates import descend
+from netsharp.solvers.coordinates import Effort, descend
 from netsharp.solvers.linear_loss import Labels
 from netsharp.solvers.linear_objective import MOST_CORRELATED_COLUMNS, LinearObjective, LinearProblem
 from netsharp.solvers.newton import Newton, suits_newton
@@ -21,11 +21,11 @@ _SLOPE_PER_TOLERANCE = 100
 _DOUBTED_GAIN_PER_TOLERANCE = 1e-5
 """For the logistic loss, where a far row's curvature outlasts its loss by many steps."""
 _MOST_SHARED_STEPS = 100
-_MOST_ROUNDS, _FEW_ROUNDS, _MOST_ROWS_A_COLUMN = 300, 50, 3
+_BRIEF, _FOR_TEXT, _FOR_STIFF_ROWS = Effort(50, 4), Effort(300, 4), Effort(600, 30)
+_SEPARABLE_ROWS_A_COLUMN, _MOST_ROWS_A_COLUMN = 2, 3
 _FEW_COLUMNS = 32
 """On these Newton's method costs little more than coordinate descent, and ends at the exact minimum."""
-_EASY_STIFFNESS = 200
-"""A row's squared norm times its cost."""
+_EASY_STIFFNESS, _GREAT_STIFFNESS_A_COLUMN = 200, 50
 _ROWS_FOR_STIFFNESS = 64
 _STAGE_RATIO, _ROUGH_TOLERANCE = 6, 0.01
 
@@ -33,13 +33,16 @@ _STAGE_RATIO, _ROUGH_TOLERANCE = 6, 0.01
 def solve_linear(problem: LinearProblem, tolerance: float, most_steps: int) -> Minimum:
     """The point is [outputs, columns + 1], with the intercepts last, for the centred rows."""
     matrix, labels, loss, penalty = problem.matrix, problem.labels, problem.loss, problem.intercept_penalty
-    if rounds := min(most_steps, _rounds_worth_trying(problem)):
-        quick = descend(matrix, labels, loss == "squared_hinge", penalty, tolerance, rounds, problem.threads)
+    stiffness = _stiffness(problem)
+    problem = replace(problem, is_stiff=stiffness > _GREAT_STIFFNESS_A_COLUMN * matrix.width)
+    if effort := _effort_for_descent(problem):
+        effort = effort._replace(rounds=min(effort.rounds, most_steps))
+        quick = descend(matrix, labels, loss == "squared_hinge", penalty, tolerance, effort, problem.threads)
         if quick.converged:
             return quick
     found = Minimum(np.zeros((labels.outputs, matrix.width + 1)), 0, False)
     with one_blas_thread(matrix.values.size):
-        stages = _stages(problem, tolerance)
+        stages = _stages(problem, stiffness, tolerance)
         if suits_newton(matrix, labels, loss):
             newton = Newton(matrix, labels.outputs, loss, penalty, problem.threads)
             for easier, goal in stages:
@@ -50,22 +53,32 @@ def solve_linear(problem: LinearProblem, tolerance: float, most_steps: int) -> M
     return found
 
 
-def _rounds_worth_trying(problem: LinearProblem) -> int:
-    """Of coordinate descent, which suits wide rows, but crawls on columns of very different sizes."""
+def _effort_for_descent(problem: LinearProblem) -> Effort | None:
+    """It suits wide rows. It crawls on stiff ones, but L-BFGS is slower still if they are separable."""
     matrix = problem.matrix
     if problem.loss == "logistic" or (problem.loss == "squared_hinge" and matrix.width <= _FEW_COLUMNS):
-        return 0
+        return None
     if matrix.is_sparse and matrix.width > MOST_CORRELATED_COLUMNS:
-        return _MOST_ROUNDS
-    return _FEW_ROUNDS if matrix.rows < _MOST_ROWS_A_COLUMN * matrix.width else 0
+        return _FOR_TEXT
+    if problem.is_stiff and matrix.rows < _SEPARABLE_ROWS_A_COLUMN * matrix.width:
+        return _FOR_STIFF_ROWS
+    return _BRIEF if matrix.rows < _MOST_ROWS_A_COLUMN * matrix.width else None
 
 
-def _stages(problem: LinearProblem, tolerance: float) -> list[tuple[Labels, Goal]]:
+def _stiffness(problem: LinearProblem) -> float:
+    """A row's squared norm times its cost."""
+    matrix = problem.matrix
+    sample = matrix.some(np.arange(0, matrix.rows, ceil_div(matrix.rows, _ROWS_FOR_STIFFNESS)))
+    squares = np.square(sample.data if matrix.is_sparse else sample, dtype=np.float64).sum()
+    return float(squares / sample.shape[0] * problem.labels.costs.mean(dtype=np.float64))
+
+
+def _stages(problem: LinearProblem, stiffness: float, tolerance: float) -> list[tuple[Labels, Goal]]:
     """For a hinge, easier problems come first, each a start for the next: lower costs, then a rounder corner.
 
     Where classes are nearly separable, steps from a cold start would keep running into rows.
     """
-    matrix, labels = problem.matrix, problem.labels
+    labels = problem.labels
     last_goal = Goal(_GAIN_PER_TOLERANCE * tolerance, _SLOPE_PER_TOLERANCE * tolerance)
     if problem.loss == "logistic":
         doubted_gain = _DOUBTED_GAIN_PER_TOLERANCE * tolerance
@@ -76,8 +89,6 @@ def _stages(problem: LinearProblem, tolerance: float) -> list[tuple[Labels, Goal
             costs=labels.costs * factor, other_costs=labels.other_costs * factor, rounding=rounding
         )
 
-    sample = matrix.dense(np.arange(0, matrix.rows, ceil_div(matrix.rows, _ROWS_FOR_STIFFNESS)))
-    stiffness = np.square(sample, dtype=np.float64).sum(1).mean() * labels.costs.mean(dtype=np.float64)
     rough = Goal(_GAIN_PER_TOLERANCE * max(tolerance, _ROUGH_TOLERANCE))
     factors = _ladder(min(1, _EASY_STIFFNESS / max(1, stiffness)), 1)[:-1]
     stages = [(scaled(factor, inf), rough) for factor in factors]
@@ -98,7 +109,7 @@ def _solve_stage(problem: LinearProblem, found: Minimum, goal: Goal, most_steps:
     if problem.loss == "logistic" or problem.labels.outputs == 1:
         return _continue(problem, found, goal, most_steps)
     # All classes share each pass over the rows. But near separation, each needs a preconditioner of its own.
-    if problem.labels.rounding >= 1:
+    if problem.labels.rounding >= 1 and (problem.is_large or not problem.is_stiff):
         found = _continue(problem, found, goal, min(most_steps, found.steps + _MOST_SHARED_STEPS))
         if found.converged:
             return found

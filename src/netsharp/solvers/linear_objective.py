@@ -21,7 +21,7 @@ _OWN_SHARE = 0.5
 """Of a column in its own rescaling. With all, steps run wild where an output has no curvature left."""
 _STEP_OVERHEAD, _PASS_COST = 3_000_000, 2
 """In multiply-adds: for Python's part of a step, and for each value and output in a pass."""
-_FIRST_SAVINGS, _DIAGONAL_STEPS = 6, 20
+_FIRST_SAVINGS, _DIAGONAL_STEPS, _STIFF_DISCOUNT = 6, 20, 40
 _CHECK_COST = 4
 """The most that a check of convergence may cost, over that of the steps before it."""
 
@@ -36,6 +36,12 @@ class LinearProblem:
     threads: int
     negligible: float = 0
     """A value that is as good as the least."""
+    is_stiff: bool = False
+    """Whether the penalty counts for next to nothing, as with raw pixels. Cheap steps then get nowhere."""
+
+    @property
+    def is_large(self) -> bool:
+        return bool(self.matrix.values.size > _MANY_VALUES)
 
 
 class LinearObjective:
@@ -43,19 +49,21 @@ class LinearObjective:
         self._problem, matrix = problem, problem.matrix
         self._loss = LinearLoss(matrix, problem.labels, problem.loss, problem.threads)
         self._penalties = np.append(np.ones(matrix.width), problem.intercept_penalty or 0)
-        self._real: type = np.float32 if matrix.values.size > _MANY_VALUES else np.float64
+        self._real: type = np.float32 if problem.is_large else np.float64
         self.rounding = _ROUNDINGS_OF[self._real]
         self._sample_size = max(_FEWEST_SAMPLED_ROWS, _SAMPLED_ROWS_A_COLUMN * matrix.width)
         work = (min(self._sample_size, matrix.rows) + 3 * matrix.width) * matrix.width**2
         pass_work = _PASS_COST * (2 + problem.labels.outputs) * matrix.values.size
         self._price = (work + 2 * pass_work) // (_STEP_OVERHEAD + pass_work)
         """Of the columns' correlations, in steps. An easy problem is solved before they would pay."""
+        self.steps_a_renewal = int(min(1 + 3 * self._price, _DIAGONAL_STEPS))
+        if problem.is_stiff:
+            self._price /= _STIFF_DISCOUNT
         if matrix.width > MOST_CORRELATED_COLUMNS:
             self._price = inf
         self._steps_saved, self._purchases = _FIRST_SAVINGS, 0
         self._inverse: tuple[Array, Array] | None = None
         """With the diagonal that it was made for."""
-        self.steps_a_renewal = int(min(1 + 3 * self._price, _DIAGONAL_STEPS))
 
     def refine(self) -> bool:
         before, self._real = self._real, np.float64
