@@ -1,15 +1,15 @@
-"""Using Polars in a forked child, where it would wait for ever on threads that only the parent has.
+"""Keeping a forked child from waiting for ever on threads that only its parent has, such as Polars'.
 
 `import netsharp` loads this to hear of every fork. So slow imports wait until they are used.
 """
 
+import functools
 import os
 import pickle
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import wraps
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from netsharp.errors import NetsharpError
@@ -23,6 +23,14 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _FLAGS, _FORKED_WITHOUT_EXEC = 6, 0x40
+
+
+class cached_property(functools.cached_property[Result]):
+    """Python 3.11's holds one lock for all objects of a class, which a fork can leave closed."""
+
+    def __init__(self, function: Callable[[Any], Result]) -> None:
+        super().__init__(function)
+        self.lock = nullcontext()
 
 
 class _Helper:
@@ -55,7 +63,7 @@ _helper: _Helper | None = None
 def needs_polars(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """For a module's function whose arguments and result can be pickled."""
 
-    @wraps(function)
+    @functools.wraps(function)
     def safely(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         result: Result = (
             _helper.call((safely, arguments, options)) if _helper else function(*arguments, **options)

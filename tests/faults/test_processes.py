@@ -16,6 +16,7 @@ import pytest
 from sklearn.base import clone
 
 import netsharp as ns
+from netsharp.graph import Program
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*")
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -151,3 +152,22 @@ def test_one_model_from_eight_threads(estimator, times):
         answers = list(threads.map(fitted.predict, pieces))
     for piece, answer in zip(pieces, answers, strict=True):
         np.testing.assert_array_equal(answer, reference.predict(piece))
+
+
+@needs_fork
+def test_a_fork_while_another_thread_works_out_a_cached_property():
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    class Slow(dict):
+        def values(self):
+            has_begun.set()
+            may_end.wait()
+            return []
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(lambda: Program(Slow()).inputs)
+        has_begun.wait()
+        try:
+            in_a_forked_child(lambda: Program().inputs)
+        finally:
+            may_end.set()

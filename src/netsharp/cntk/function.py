@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
 from os import PathLike
 from typing import Any
 
@@ -15,6 +14,7 @@ from netsharp.cntk.operations import Operation, alias, as_variable
 from netsharp.cntk.stored import Constant, Parameter, Stored
 from netsharp.cntk.variables import UNKNOWN_SHAPE, Variable, walk
 from netsharp.errors import NetsharpError, ShapeError
+from netsharp.forking import cached_property
 from netsharp.graph import BATCH
 
 _COMBINE = "Combine"

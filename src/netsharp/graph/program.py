@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
+from netsharp.forking import cached_property
 from netsharp.graph.leaves import Input, State, named_leaves
 from netsharp.graph.node import BATCH, Node, require
 

@@ -4,7 +4,6 @@ import os
 import re
 import warnings
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from netsharp.data import Dataset
 from netsharp.data.kinds import NUMBER, PERCENT
 from netsharp.errors import NetsharpError, RowError
+from netsharp.forking import cached_property
 from netsharp.frontends.netsharp import without_weights
 from netsharp.graph import Array
 from netsharp.graph.node import with_rows

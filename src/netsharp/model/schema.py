@@ -1,13 +1,13 @@
 """What a model takes and gives, in the user's terms."""
 
 from dataclasses import asdict, dataclass, fields, replace
-from functools import cached_property
 from math import prod
 from typing import Any, TypeAlias, get_args
 
 from netsharp.choices import DateOrder, Task
 from netsharp.data.kinds import NUMBER, PERCENT, Column, ImageFormat, Kind, Source, are_plain
 from netsharp.data.plain_rows import PlainRows
+from netsharp.forking import cached_property
 from netsharp.graph.node import Shape, require
 
 Label: TypeAlias = str | int | float | bool

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
+from netsharp.forking import cached_property
 from netsharp.graph import Array
 from netsharp.model import Evaluation, Model
 from netsharp.training.designing.design import Problem

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from netsharp.data import Dataset
 from netsharp.data.kinds import ImageFormat
+from netsharp.forking import cached_property
 from netsharp.graph import Array
 from netsharp.model import Evaluation, Model
 from netsharp.model.labels import UNKNOWN, known_class_numbers, regression_targets

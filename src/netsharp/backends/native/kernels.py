@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack
-from functools import cached_property, partial
+from functools import partial
 
 from netsharp.backends.native import arithmetic, costs
 from netsharp.backends.native.builder import REAL, Value, Variable, constant
@@ -17,6 +17,7 @@ from netsharp.backends.native.stages import Skip, Split, Stage, is_weight_bound,
 from netsharp.backends.native.sums import Spill, Sums
 from netsharp.backends.native.target import Target
 from netsharp.backends.native.vectorising import ignores_zero_sums, is_turned
+from netsharp.forking import cached_property
 
 UNROLLED_EPILOGUE_CYCLES = 110
 """A tile whose epilogue costs more is finished row by row, in a loop, to keep the code small."""

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
 
 from netsharp.backends.native.builder import Value, Variable, constant
 from netsharp.backends.native.evaluation import Evaluator, Register
 from netsharp.backends.native.index import Axis, Index
 from netsharp.backends.native.stages import Stage
+from netsharp.forking import cached_property
 
 
 class Loops:

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal, TypeAlias
 
 from netsharp.backends.native.index import Atom, Axis, Index, ceil_div
+from netsharp.forking import cached_property
 from netsharp.graph import DType
 
 Indices: TypeAlias = tuple[Index, ...]

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 
 from netsharp.brainscript.config import scanning
 from netsharp.brainscript.config.texts import LARGEST_COUNT, Text, unquoted
 from netsharp.brainscript.limits import MAX_NESTING
 from netsharp.brainscript.places import Files, Place, fail
+from netsharp.forking import cached_property
 from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import CURLY_QUOTES, did_you_mean
 from netsharp.wording import shortened

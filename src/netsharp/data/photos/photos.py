@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from statistics import median_low
 from typing import Any
 
@@ -12,6 +11,7 @@ from netsharp.data.dataset import Dataset
 from netsharp.data.kinds import ImageFormat
 from netsharp.data.spooling import room_for
 from netsharp.errors import NetsharpError
+from netsharp.forking import cached_property
 from netsharp.graph.node import Array
 from netsharp.wording import counted, printable
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from math import prod
 
 import numpy as np
 
+from netsharp.forking import cached_property
 from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import Report
 from netsharp.frontends.netsharp import syntax

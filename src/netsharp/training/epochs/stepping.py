@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from netsharp import graph as g
 from netsharp.data.dataset import Features
+from netsharp.forking import cached_property
 from netsharp.graph import Array, Node, Program
 from netsharp.graph.random import ROW_NUMBERS, SEED
 from netsharp.model.predictor import FEATURES

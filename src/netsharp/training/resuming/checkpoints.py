@@ -2,10 +2,10 @@
 
 import tempfile
 import warnings
-from functools import cached_property
 from pathlib import Path
 
 from netsharp.errors import NetsharpError
+from netsharp.forking import cached_property
 from netsharp.frontends.netsharp import without_weights
 from netsharp.graph import Program, batch_input
 from netsharp.graph.random import ROW_NUMBERS

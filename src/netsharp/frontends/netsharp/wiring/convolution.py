@@ -7,13 +7,13 @@ source is read as [batch, groups, channels, *sliding], and the result is [batch,
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from netsharp import graph as g
+from netsharp.forking import cached_property
 from netsharp.frontends.netsharp.geometry import Dimension, Windows
 from netsharp.frontends.netsharp.wiring.base import WEIGHTS, Trainable, Weighted
 from netsharp.graph import BATCH, Array, Node, Shape

@@ -7,12 +7,12 @@ the same form in every release, and the figures that choose it are part of the f
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
 from netsharp import graph as g
+from netsharp.forking import cached_property
 from netsharp.frontends.netsharp.filters import Edges
 from netsharp.frontends.netsharp.wiring.base import MASK, WEIGHTS, Trainable, Weighted
 from netsharp.frontends.netsharp.wiring.dense import flattened

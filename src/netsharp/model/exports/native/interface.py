@@ -4,10 +4,10 @@ import json
 import zlib
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
 from typing import Literal
 
 from netsharp.data.kinds import NUMBER, PERCENT, Column
+from netsharp.forking import cached_property
 from netsharp.model.schema import Schema, schema_to_json
 
 MARK = "Written by netsharp export, which replaces this file while this line is here."
