@@ -52,8 +52,8 @@ def _compiler_digest(target: Target) -> str:
 
 @cache
 def source_digest(package: Path) -> str:
-    """A checkout changes without its version changing."""
+    """Covers a package and its subfolders, since a checkout changes without its version changing."""
     digest = hashlib.sha256()
-    for source in sorted(package.glob("*.py")):
-        digest.update(source.read_bytes())
+    for source in sorted(package.rglob("*.py")):
+        digest.update(source.relative_to(package).as_posix().encode() + b"\0" + source.read_bytes())
     return digest.hexdigest()
