@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from netsharp.model import Model
-from netsharp.model.exports.onnx_file import onnx_model
+from netsharp.model.export.onnx_file import onnx_model
 
 
 def write_unchecked(model: Model, path: Path) -> None:

@@ -15,7 +15,7 @@ from netsharp import graph as g
 from netsharp.backends.native import NativeRunner
 from netsharp.frontends.netsharp import parse_script
 from netsharp.model.predictor import FEATURES, features_input
-from netsharp.training.epochs.step import training_step, warmup_then_decay
+from netsharp.training.step import training_step, warmup_then_decay
 
 HELP_TARGET = 0.3
 PARSE_TARGET = 5

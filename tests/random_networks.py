@@ -5,7 +5,7 @@ from random_graphs import LOSSES, SIZES, Case, pick, well_conditioned
 
 from netsharp import graph as g
 from netsharp.graph.windows import kernels
-from netsharp.training.epochs import step
+from netsharp.training import step
 
 # With the usual tiny epsilon, AdamW turns a gradient that is only rounding error into a full step.
 OPTIMISERS = (g.SGD(), g.SGD(momentum=0.9), g.AdamW(epsilon=0.01, weight_decay=0.1))

@@ -43,6 +43,6 @@ def pytest_configure(config):
 
 
 def pytest_report_header():
-    from netsharp.backends.native.target import host
+    from netsharp.llvm.target import host
 
     return f"vectors of {host().lanes} reals, for {host().cpu}"

@@ -4,11 +4,12 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from netsharp.backends.devices import CPU, check_device
+from netsharp.backends.devices import check_device
 from netsharp.errors import NetsharpError
 from netsharp.model import Model
 from netsharp.model import load as load_file
 from netsharp.model.file import SavedFunction, is_from_cntk
+from netsharp.options import CPU
 from netsharp.views.showing import show_models_as_diagrams
 
 PRETRAINED = "resnet18"
@@ -32,7 +33,7 @@ def load(
         raise NetsharpError(f"threads must be a whole number, 1 or more, not {threads!r}")
     check_device(device)
     if os.fspath(path) == PRETRAINED and not Path(path).is_file():
-        from netsharp.training.photos import imagenet_model
+        from netsharp.training.recipes.photos import imagenet_model
 
         model = imagenet_model(Path(weights) if weights else None, threads)
     elif weights:

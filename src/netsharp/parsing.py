@@ -12,7 +12,7 @@ from netsharp.graph import Array
 from netsharp.model.answers import fed
 from netsharp.model.inputs import as_dataset
 from netsharp.model.predictor import Predictor, features_input
-from netsharp.training.designing.initialisation import initial_state
+from netsharp.training.recipes.initialisation import initial_state
 from netsharp.views.diagram import diagram_file
 from netsharp.views.sketch import sketch_of_script
 

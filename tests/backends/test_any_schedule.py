@@ -20,7 +20,6 @@ from netsharp.backends.native import (
     elements,
     executable,
     fusion,
-    jit,
     memory,
     narrow_convolutions,
     ordering,
@@ -33,8 +32,9 @@ from netsharp.backends.native import (
     winograd,
 )
 from netsharp.backends.native.calls import ENTRY
-from netsharp.backends.native.pool import Pool
-from netsharp.backends.native.target import Target, host
+from netsharp.llvm import jit
+from netsharp.llvm.pool import Pool
+from netsharp.llvm.target import Target, host
 
 STEP = g.state("step")
 """Only a program that changes some state is split among threads."""

@@ -9,7 +9,7 @@ from random_networks import dense, labelled_rows, row_losses
 from netsharp import graph as g
 from netsharp.backends.native import NativeRunner, narrow
 from netsharp.backends.reference import ReferenceRunner
-from netsharp.training.epochs import step
+from netsharp.training import step
 
 BATCH_SIZE, FEATURES = 47, 81
 

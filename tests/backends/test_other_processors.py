@@ -12,13 +12,14 @@ from random_graphs import KINDS, assert_same_arrays, random_case, results
 from random_networks import dense, random_convolutional, random_perceptron, row_losses
 
 from netsharp import graph as g
-from netsharp.backends.native import NativeRunner, cache, compiler, executable, jit, runner
+from netsharp.backends.native import NativeRunner, cache, compiler, executable, runner
 from netsharp.backends.native.calls import Call
 from netsharp.backends.native.launching import launcher_module
 from netsharp.backends.native.request import Request
-from netsharp.backends.native.target import Target, host
 from netsharp.backends.reference import ReferenceRunner
-from netsharp.training.epochs.step import training_step
+from netsharp.llvm import jit
+from netsharp.llvm.target import Target, host
+from netsharp.training.step import training_step
 
 pytestmark = pytest.mark.slow
 AVX2 = Target("x86_64-unknown-linux-gnu", "haswell", "+avx,+avx2,+fma")

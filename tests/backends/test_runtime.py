@@ -13,11 +13,12 @@ import pytest
 from random_networks import dense, labelled_rows, row_losses
 
 from netsharp import graph as g
-from netsharp.backends.native import NativeRunner, cache, compiler, executable, pacing, pool
+from netsharp.backends.native import NativeRunner, cache, compiler, executable
 from netsharp.backends.native.request import Request
-from netsharp.backends.native.target import host
 from netsharp.errors import ShapeError
-from netsharp.training.epochs.step import STEP, training_step
+from netsharp.llvm import pacing, pool
+from netsharp.llvm.target import host
+from netsharp.training.step import STEP, training_step
 
 DATA = labelled_rows(np.random.default_rng(0), 3000, 200, 5)
 START = {}

@@ -5,13 +5,13 @@ import subprocess
 
 import pytest
 
-from netsharp.backends.native import jit
-from netsharp.backends.native.builder import BYTE, POINTER, WORD, Function, constant
-from netsharp.backends.native.module import Module
-from netsharp.backends.native.standalone_library import Library
-from netsharp.backends.native.target import Target
-from netsharp.model.exports.native.linking import linked
-from netsharp.model.exports.native.platforms import platform_for
+from netsharp.llvm import jit
+from netsharp.llvm.builder import BYTE, POINTER, WORD, Function, constant
+from netsharp.llvm.library import Library
+from netsharp.llvm.module import Module
+from netsharp.llvm.target import Target
+from netsharp.model.export.native.linking import linked
+from netsharp.model.export.native.platforms import platform_for
 
 # A stack that grows as Windows' does: a fault in the page just below it adds that page, and any other kills.
 GROWING_STACK = """

@@ -8,8 +8,8 @@ from random_networks import dense, row_losses
 from netsharp import graph as g
 from netsharp.backends.native.compiler import generate, plan_stages
 from netsharp.backends.native.request import Request
-from netsharp.backends.native.target import host
-from netsharp.training.epochs.step import training_step
+from netsharp.llvm.target import host
+from netsharp.training.step import training_step
 
 
 def planned(optimiser, batch_size, sparse=(), shift=0, widths=(784, 100, 10)):

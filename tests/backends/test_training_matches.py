@@ -13,7 +13,7 @@ from random_networks import OPTIMISERS, dense, labelled_rows, random_perceptron,
 from netsharp import graph as g
 from netsharp.backends.native import NativeRunner
 from netsharp.backends.reference import ReferenceRunner
-from netsharp.training.epochs import step
+from netsharp.training import step
 
 
 def residual_case(rng, optimiser, rate):

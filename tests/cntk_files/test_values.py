@@ -15,7 +15,7 @@ import netsharp.cntk as C
 from netsharp.cntk.importing import Conventions, as_model
 from netsharp.cntk.model_files import read_groups
 from netsharp.cntk.model_files.messages import read_dictionary
-from netsharp.model.exports.onnx_file import onnx_model
+from netsharp.model.export.onnx_file import onnx_model
 
 EVALUATED = {source: result for source, result in recorded().items() if "value" in result}
 LOST_IN_V1 = re.compile(r"_like\(|top_k|pad\(|one_hot|groups=|float16")

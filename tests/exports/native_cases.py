@@ -21,7 +21,7 @@ from netsharp.model.answers import class_answers, fed
 from netsharp.model.model import Model
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor, features_input
 from netsharp.model.schema import Schema
-from netsharp.training.designing.initialisation import initial_state
+from netsharp.training.recipes.initialisation import initial_state
 
 LIBRARY = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
 """The suffix of one that this process can load."""

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 from random_graphs import assert_same_arrays, random_case
 
-from netsharp.backends.native.builder import INT, POINTER, Function
-from netsharp.backends.native.jit import LoadedCode, object_code
-from netsharp.backends.native.pool import allocate
 from netsharp.backends.native.standalone import add_program
-from netsharp.backends.native.standalone_library import Library
-from netsharp.backends.native.target import host
 from netsharp.backends.reference import ReferenceRunner
-from netsharp.model.exports.native.platforms import platform_for
+from netsharp.llvm.builder import INT, POINTER, Function
+from netsharp.llvm.jit import LoadedCode, object_code
+from netsharp.llvm.library import Library
+from netsharp.llvm.pool import allocate
+from netsharp.llvm.target import host
+from netsharp.model.export.native.platforms import platform_for
 
 GUARD_BYTES = 256
 

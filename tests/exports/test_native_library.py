@@ -18,8 +18,8 @@ from netsharp import NetsharpError
 from netsharp.data.categories import GAPS, matcher
 from netsharp.data.kinds import NUMBER, Column, ImageFormat
 from netsharp.data.photos.pixels import read_pixels
-from netsharp.model.exports.native import linking
-from netsharp.model.exports.native.interface import Fault
+from netsharp.model.export.native import linking
+from netsharp.model.export.native.interface import Fault
 
 _numbers = count()
 

@@ -16,7 +16,7 @@ from netsharp.graph.composite import DEFINITIONS, Composite
 from netsharp.graph.elementwise import FUNCTIONS, Elementwise, apply
 from netsharp.graph.indexing import ScatterAdd
 from netsharp.graph.node import OPERATIONS
-from netsharp.training.designing.initialisation import initial_state
+from netsharp.training.recipes.initialisation import initial_state
 
 SEEDS = range(200)
 FOR_TRAINING = {"ScatterAdd", "Fold", "FilterGradient", "NormaliseByBatch", "WhenTraining", "Tracking"}

@@ -14,7 +14,7 @@ from netsharp.data.photos import as_photos
 from netsharp.frontends.vision import RESNET18_SHAPES, resnet18
 from netsharp.model import Model, Schema
 from netsharp.model.answers import class_answers, fed
-from netsharp.model.exports.onnx_photos import photo_input
+from netsharp.model.export.onnx_photos import photo_input
 from netsharp.model.predictor import Predictor, features_input
 
 SIDES = st.sampled_from([1, 2, 3, 7, 12, 16, 24, 33, 48])

@@ -14,7 +14,7 @@ import netsharp as ns
 from netsharp import graph as g
 from netsharp.data.kinds import UNSEEN, Column
 from netsharp.model import Model, Schema
-from netsharp.model.exports import onnx_spellings
+from netsharp.model.export import onnx_spellings
 from netsharp.model.predictor import PREDICTION, Predictor, features_input
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*training never saw")

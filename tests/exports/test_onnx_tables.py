@@ -14,7 +14,7 @@ from netsharp import cntk as C
 from netsharp import graph as g
 from netsharp.data.kinds import Column
 from netsharp.model import Model, Schema
-from netsharp.model.exports import onnx_file
+from netsharp.model.export import onnx_file
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor, features_input
 
 QUICK = {"epochs": 5, "random_state": 0, "n_jobs": 1}
@@ -180,7 +180,7 @@ def test_what_cannot_be_exported_is_explained(tmp_path, monkeypatch):
         largest(("a", "\udcff")).export(tmp_path / "model.onnx")
     with pytest.raises(ns.NetsharpError, match="takes no target"):
         largest((0, 1)).export(tmp_path / "model.onnx", "pi64")
-    monkeypatch.setattr("netsharp.model.exports.find_spec", lambda name: None)
+    monkeypatch.setattr("netsharp.model.export.find_spec", lambda name: None)
     with pytest.raises(ns.NetsharpError, match="`onnx` extra"):
         largest((0, 1)).export(tmp_path / "model.onnx")
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import netsharp as ns
-from netsharp.training.resuming.checkpoint_file import read_checkpoint
+from netsharp.training.checkpoint import read_checkpoint
 
 SETUP = """
 import os, signal, sys, warnings

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from netsharp.backends.native import target
+from netsharp.llvm import target
 
 
 class WithArmsRegisters(target.Target):

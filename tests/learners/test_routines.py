@@ -13,10 +13,10 @@ from guard_pages import guarded
 from scipy import sparse
 
 import netsharp as ns
-from netsharp.backends.native import jit
 from netsharp.backends.native.calls import Call
 from netsharp.backends.native.neighbours import index, projection
-from netsharp.backends.native.routines import calling, routine, sparse_rows
+from netsharp.llvm import jit
+from netsharp.llvm.routines import calling, routine, sparse_rows
 from netsharp.solvers import kernels, linear, linear_loss
 
 

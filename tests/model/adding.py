@@ -29,7 +29,7 @@ from netsharp.graph.elementwise import apply
 from netsharp.model import Model, Schema
 from netsharp.model.graph_file import FORMAT_VERSION
 from netsharp.model.predictor import Predictor
-from netsharp.training.tables.sizing import Size
+from netsharp.training.recipes.tables.sizing import Size
 from netsharp.web.studio.choices import Method, Order
 from netsharp.web.studio.runs import LOG, MODEL, REPORT, Runs
 from netsharp.web.studio.workspace import Workspace
@@ -73,7 +73,7 @@ def trained(run):
 def stopped(run):
     """By Ctrl-C, within the third epoch."""
 
-    @patch("netsharp.backends.native.pacing.Pace.batches", lambda _: 2)
+    @patch("netsharp.llvm.pacing.Pace.batches", lambda _: 2)
     def write(path):
         observer = Mock(progressed=lambda epoch, rows: epoch == 3 and signal.raise_signal(signal.SIGINT))
         with suppress(KeyboardInterrupt):
@@ -222,7 +222,7 @@ def answers_of(path, rows):
 
 # The default networks are made narrow, to keep their files small.
 @patch("netsharp.frontends.vision.cnn._MAPS", (6, 8, 8))
-@patch("netsharp.training.tables.designer.choose_size", lambda *_: Size(2, 8, 12, 16))
+@patch("netsharp.training.recipes.tables.designer.choose_size", lambda *_: Size(2, 8, 12, 16))
 def add_missing():
     expected = json.loads((SAVED / "expected.json").read_text())
     for kind, (rows, write) in KINDS_OF_FILE.items():

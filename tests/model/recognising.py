@@ -15,7 +15,7 @@ from netsharp.brainscript.actions.action import Session
 from netsharp.brainscript.running import plan, read_config
 from netsharp.cntk.files import stored_in
 from netsharp.cntk.written import as_written
-from netsharp.training.resuming.digests import digest
+from netsharp.training.digests import digest
 
 DIGESTS = SAVED.absolute() / "digests.json"
 

@@ -14,7 +14,7 @@ from netsharp.cntk.networks import maker_for
 from netsharp.data.photos import as_photos, find_photos
 from netsharp.model.inputs import as_dataset
 from netsharp.training import Settings, train
-from netsharp.training.resuming.checkpoint_file import resumed_schema
+from netsharp.training.checkpoint import resumed_schema
 
 SAVED = Path(__file__).parent / "saved"
 

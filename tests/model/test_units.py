@@ -14,7 +14,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 import netsharp as ns
 from netsharp.data import Columns, csv_file, read_blocks, read_dataset
-from netsharp.model.exports.native.interface import Fault
+from netsharp.model.export.native.interface import Fault
 from netsharp.model.inputs import for_model
 from netsharp.web import create_app
 

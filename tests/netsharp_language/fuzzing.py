@@ -106,7 +106,7 @@ def check(text):
     from netsharp import graph as g
     from netsharp.backends.reference import evaluate
     from netsharp.frontends.netsharp import ScriptError, parse_script, write_script
-    from netsharp.training.designing.initialisation import initial_state
+    from netsharp.training.recipes.initialisation import initial_state
 
     try:
         script = parse_script(text)

@@ -12,8 +12,8 @@ from random_networks import labelled_rows, row_losses
 import netsharp as ns
 from netsharp import graph as g
 from netsharp.frontends.netsharp import parse_script
-from netsharp.training.designing.initialisation import initial_state
-from netsharp.training.epochs import step
+from netsharp.training import step
+from netsharp.training.recipes.initialisation import initial_state
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FILTERS = """

@@ -15,10 +15,10 @@ from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos import as_photos
 from netsharp.training import Settings, train
 from netsharp.training.job import Job
-from netsharp.training.photos import designs
-from netsharp.training.photos.augmentation import Change, Symmetry, changed, views
-from netsharp.training.photos.muon import Muon
-from netsharp.training.photos.symmetry import find_symmetry
+from netsharp.training.recipes.photos import designs
+from netsharp.training.recipes.photos.augmentation import Change, Symmetry, changed, views
+from netsharp.training.recipes.photos.muon import Muon
+from netsharp.training.recipes.photos.symmetry import find_symmetry
 
 
 def drawn(outlines, angles, side=20):

@@ -19,15 +19,15 @@ from sklearn.datasets import load_digits
 
 import netsharp as ns
 import netsharp.cntk as C
-from netsharp.backends.native import pacing
 from netsharp.backends.pytorch import runner as torch_runner
 from netsharp.cntk.networks import maker_for
 from netsharp.data.photos import as_photos, find_photos
+from netsharp.llvm import pacing
 from netsharp.model.inputs import as_dataset
-from netsharp.training import Settings, train
-from netsharp.training.resuming import checkpoints, signals
-from netsharp.training.resuming.checkpoint_file import read_checkpoint
-from netsharp.training.resuming.digests import digest
+from netsharp.training import Settings, signals, train
+from netsharp.training import resumption as checkpoints
+from netsharp.training.checkpoint import read_checkpoint
+from netsharp.training.digests import digest
 
 X, Y = (part[:300] for part in load_digits(return_X_y=True))
 SMALL = "input X auto; hidden H [16] tanh from X all; output Y auto from H all;"

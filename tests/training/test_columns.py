@@ -8,9 +8,9 @@ import pytest
 from scipy import sparse
 
 import netsharp as ns
-from netsharp.choices import Normalizer
 from netsharp.data import Dataset
 from netsharp.data.kinds import NUMBER, UNSEEN, Column
+from netsharp.options import Normalizer
 from netsharp.training import Settings, train
 
 NET = "input X auto; hidden H [16] tanh from X all; output Y auto from H all;"

@@ -13,14 +13,14 @@ from netsharp.data import Dataset
 from netsharp.data.dataset import SplitKey
 from netsharp.data.kinds import NUMBER, Column, ImageFormat
 from netsharp.graph.random import ROW_NUMBERS
+from netsharp.learners import Neighbours
+from netsharp.learners.comparison import Comparison
 from netsharp.training import Settings, train
-from netsharp.training.classic import Neighbours
-from netsharp.training.comparing import Comparison
 from netsharp.training.job import Job
+from netsharp.training.problem.problem import stream
 from netsharp.training.problem.split import split_rows
-from netsharp.training.settings import stream
-from netsharp.training.tables.categories import effects
-from netsharp.training.tables.inputs import Table
+from netsharp.training.recipes.tables.categories import effects
+from netsharp.training.recipes.tables.inputs import Table
 
 
 @pytest.fixture

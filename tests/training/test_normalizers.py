@@ -5,8 +5,8 @@ from netsharp.model.inputs import as_dataset
 from netsharp.model.predictor import Predictor, features_input
 from netsharp.model.scaling import FACTOR, OFFSET
 from netsharp.training import Settings, train
-from netsharp.training.designing.scaling import learn_scaling
 from netsharp.training.problem.statistics import column_ranges
+from netsharp.training.recipes.scaling import learn_scaling
 
 RNG = np.random.default_rng(0)
 COLUMNS = (RNG.normal(size=(300, 3)) + np.array([0, 10, -10])).astype(np.float32)

@@ -13,7 +13,7 @@ from netsharp.backends.reference import ReferenceRunner
 from netsharp.data import Columns, read_dataset, spooling
 from netsharp.errors import ShapeError
 from netsharp.graph.halves import cut_at_sums
-from netsharp.training.epochs.sharing import Share
+from netsharp.training.distributed import Share
 
 
 def shares(total, count):

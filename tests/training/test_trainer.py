@@ -7,7 +7,7 @@ from sklearn import datasets
 from netsharp import NetsharpError
 from netsharp.model.inputs import as_dataset
 from netsharp.training import DivergenceError, Settings, train
-from netsharp.training.designing.scripts import DEFAULT_SCRIPT
+from netsharp.training.recipes.scripts import DEFAULT_SCRIPT
 
 
 def net(output):

@@ -1,6 +1,5 @@
 """Choosing a back end by the name of a device."""
 
-import re
 from collections.abc import Mapping
 from types import ModuleType
 
@@ -8,17 +7,10 @@ from netsharp.backends.runner import Runner
 from netsharp.errors import NetsharpError, needs_extra
 from netsharp.graph import Array, Program
 from netsharp.graph.neighbours import split_at_search
+from netsharp.options import CPU, DEVICE_NAMES, is_device
 
-CPU = "cpu"
-"""The native back end. PyTorch runs all the others."""
-NAMES = '"cpu", "cuda", or a GPU\'s number as in "cuda:1"'
-_NAME = re.compile(r"cpu|torch-cpu|cuda(:(0|[1-9][0-9]?))?")
 _MOST_DISTANCES = 1 << 25
 """PyTorch holds and sorts those from every row of a batch to every point, at about 40 bytes each."""
-
-
-def is_device(name: object) -> bool:
-    return isinstance(name, str) and bool(_NAME.fullmatch(name))
 
 
 def require_torch(purpose: str) -> ModuleType:
@@ -32,7 +24,7 @@ def require_torch(purpose: str) -> ModuleType:
 def check_device(name: str) -> None:
     """Refuse one that this machine lacks, and say what it would take."""
     if not is_device(name):
-        raise NetsharpError(f"device must be {NAMES}, not {name!r:.60}")
+        raise NetsharpError(f"device must be {DEVICE_NAMES}, not {name!r:.60}")
     if name == CPU:
         return
     torch = require_torch(f"the device {name}")

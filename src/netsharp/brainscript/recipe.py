@@ -14,7 +14,7 @@ from netsharp.cntk.io.deserializers import Deserializer
 from netsharp.cntk.io.transforms import Color, Crop, Scale, Transform
 from netsharp.cntk.learners.schedules import Schedule
 from netsharp.data.packing import reading
-from netsharp.training.resuming.digests import digest, size_and_checksum
+from netsharp.training.digests import digest, size_and_checksum
 
 
 def recipe_digest(draft: Draft, sgd: Sgd, reader: Reader, seed: int) -> str:

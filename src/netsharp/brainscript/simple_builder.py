@@ -11,7 +11,7 @@ from netsharp.brainscript.limits import MAX_NODE_VALUES
 from netsharp.brainscript.network import Network
 from netsharp.brainscript.places import fail
 from netsharp.frontends.codes import Code
-from netsharp.training.resuming.digests import spelled
+from netsharp.training.digests import spelled
 
 SIMPLE_KEY = "SimpleNetworkBuilder"
 _MOST_LAYERS = 1_000

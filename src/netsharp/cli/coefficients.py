@@ -6,8 +6,8 @@ import numpy as np
 
 from netsharp.cli.terminal import new_table, plain, results, show
 from netsharp.graph import Array
+from netsharp.learners import ClassicResult, LinearSvm
 from netsharp.training import Outcome
-from netsharp.training.classic import ClassicResult, LinearSvm
 from netsharp.views.measures import number
 from netsharp.wording import quoted, shortened
 

@@ -22,9 +22,9 @@ from netsharp.cli.train import read_like
 from netsharp.data import Columns, Dataset
 from netsharp.data.photos import Photos, holds_photos
 from netsharp.errors import NetsharpError
+from netsharp.learners.catalogue import catalogue
+from netsharp.learners.comparison import Comparison, Entry, Skipped
 from netsharp.training import Settings
-from netsharp.training.classic.catalogue import catalogue
-from netsharp.training.comparing import Comparison, Entry, Skipped
 from netsharp.training.problem.categories import stored_text
 from netsharp.views.facts import describe_scaling
 from netsharp.views.measures import BASELINES, measures

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from netsharp.backends.devices import CPU
 from netsharp.cli.paths import read_and_report
 from netsharp.cli.photos import photos_to_evaluate, takes_photos
 from netsharp.cli.reporting import checked_extra, report_scoring
@@ -13,6 +12,7 @@ from netsharp.loading import load
 from netsharp.model import ClassificationEvaluation
 from netsharp.model.far_values import FarValues
 from netsharp.model.inputs import for_model
+from netsharp.options import CPU
 
 
 def run_evaluate(

@@ -5,7 +5,7 @@ from pathlib import Path
 from netsharp.cli.paths import checked_output
 from netsharp.cli.terminal import messages, plain, warnings_as_notes
 from netsharp.loading import load
-from netsharp.model.exports import check_export_name
+from netsharp.model.export import check_export_name
 
 
 def run_export(model_path: Path, output: Path, target: str | None, weights: Path | None) -> None:

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from netsharp.backends.devices import check_device, require_torch
-from netsharp.backends.ranks import RankLost
 from netsharp.cli.terminal import show_diagnostic, show_notes
 from netsharp.data.spooling import spooling
 from netsharp.errors import NetsharpError
+from netsharp.ranks import RankLost
 from netsharp.training import Settings
 from netsharp.wording import printable
 
@@ -33,8 +33,8 @@ def launched(settings: Settings) -> Iterator[Settings]:
         yield settings
         return
     require_torch("training with several ranks")
-    from netsharp.backends.native.pool import thread_limit
     from netsharp.backends.pytorch.cluster import Cluster
+    from netsharp.llvm.pool import thread_limit
 
     cluster = Cluster(settings.device)
     threads = settings.threads or max(1, thread_limit(None) // cluster.on_this_machine)

@@ -4,9 +4,9 @@ from dataclasses import fields
 from pathlib import Path
 
 from netsharp.errors import NetsharpError
+from netsharp.learners import Learner
+from netsharp.learners.catalogue import catalogue
 from netsharp.training import Settings
-from netsharp.training.classic import Learner
-from netsharp.training.classic.catalogue import catalogue
 
 _FOR_ALL = {"task", "normalizer", "image_size", "validation_fraction", "class_weight", "seed", "threads"}
 _FOR_ALL |= {"checkpoint"}  # the command names one whatever the learner

@@ -40,7 +40,7 @@ def read_and_report(path: Path, wanted: Columns) -> Dataset:
 def read_net(path: Path) -> Script:
     if path.suffix.lower() == _MODEL_SUFFIX:
         raise NetsharpError(f"{path} names a model, not a script; `netsharp export` writes it as one")
-    from netsharp.training.designing.scripts import script_at  # predicting needs none of training
+    from netsharp.training.recipes.scripts import script_at  # predicting needs none of training
 
     return script_at(path)
 

@@ -12,7 +12,6 @@ from typing import IO, Any
 import numpy as np
 import polars as pl
 
-from netsharp.backends.devices import CPU
 from netsharp.cli.cells import as_cell, as_cells
 from netsharp.cli.paths import checked_table_output, write_predictions
 from netsharp.cli.photo_predictions import predict_photos
@@ -24,6 +23,7 @@ from netsharp.loading import load
 from netsharp.model import Model
 from netsharp.model.far_values import FarValues
 from netsharp.model.inputs import for_model
+from netsharp.options import CPU
 from netsharp.wording import counted, quoted
 
 _ANSWERS_AT_ONCE = 500_000

@@ -14,9 +14,9 @@ from netsharp.cli.photos import DecodingBar, describe_photos
 from netsharp.cli.terminal import messages, show_diagnostic, show_facts, show_notes
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
+from netsharp.learners import Learner, train_classic
 from netsharp.training import Epoch, Observer, Outcome, Outline, Plan, Settings, train
-from netsharp.training.classic import Learner, train_classic
-from netsharp.training.designing.designers import Net
+from netsharp.training.designers import Net
 from netsharp.views.events import EventLog
 from netsharp.views.facts import method_facts
 from netsharp.views.measures import epoch_scores

@@ -20,6 +20,7 @@ from netsharp.data import Columns, Dataset
 from netsharp.data.kinds import NUMBER
 from netsharp.data.photos import holds_photos
 from netsharp.errors import NetsharpError
+from netsharp.learners import ClassicResult, Learner
 from netsharp.model import Evaluation, Schema
 from netsharp.model.far_values import FarValues
 from netsharp.model.inputs import as_earlier, for_model
@@ -31,10 +32,9 @@ from netsharp.model.labels import (
     regression_targets,
 )
 from netsharp.training import DivergenceError, Outcome, Outline, Settings, TrainingResult
-from netsharp.training.classic import ClassicResult, Learner
-from netsharp.training.designing.designers import PLAIN, Net, is_built_in
-from netsharp.training.resuming.checkpoint_file import resumed_schema
-from netsharp.training.resuming.signals import HeldSignals
+from netsharp.training.checkpoint import resumed_schema
+from netsharp.training.designers import PLAIN, Net, is_built_in
+from netsharp.training.signals import HeldSignals
 
 
 def settings_from(options: Mapping[str, Any]) -> Settings:

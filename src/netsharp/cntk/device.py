@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 from importlib.util import find_spec
 
-from netsharp.backends.devices import CPU, check_device
+from netsharp.backends.devices import check_device
 from netsharp.cntk.cntk_py import SETTINGS
+from netsharp.options import CPU
 
 
 class DeviceKind(IntEnum):

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.choices import Channels
 from netsharp.cntk import ops
 from netsharp.cntk.composing import combine
 from netsharp.cntk.endings import ending
@@ -26,6 +25,7 @@ from netsharp.graph import BATCH, Node, Program
 from netsharp.graph.random import ROW_NUMBERS
 from netsharp.model import Label, Model, Schema, Task
 from netsharp.model.predictor import PREDICTION, Predictor, features_input
+from netsharp.options import Channels
 from netsharp.wording import counted, quoted
 
 _MOST_OUTPUT_VALUES = 1 << 24

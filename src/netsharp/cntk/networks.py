@@ -26,7 +26,7 @@ from netsharp.graph.leaves import State
 from netsharp.graph.network import Layer, Network, ParameterRole
 from netsharp.graph.products import MatMul
 from netsharp.graph.random import ROW_NUMBERS
-from netsharp.training.designing.layered import GivenWeights, NetworkMaker
+from netsharp.training.recipes.layered import GivenWeights, NetworkMaker
 
 _ACTIVATIONS = {"Softmax": "softmax", "StableSigmoid": "sigmoid", "ReLU": "rlinear", "Tanh": "tanh"}
 """By their names in Net#, which is how the trainer knows them."""

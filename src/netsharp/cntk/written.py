@@ -12,7 +12,7 @@ from netsharp.cntk.function import Function
 from netsharp.cntk.operations import Operation
 from netsharp.cntk.stored import Stored
 from netsharp.cntk.variables import Variable, walk
-from netsharp.training.resuming.digests import spelled
+from netsharp.training.digests import spelled
 
 
 def as_written(root: Variable) -> Iterator[Any]:

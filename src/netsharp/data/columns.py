@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from netsharp.choices import DateOrder
 from netsharp.data.kinds import Column, Kind, Source
 from netsharp.data.ranges import Ranges
+from netsharp.options import DateOrder
 
 DEFAULT_LABEL = "label"
 _CHARACTERS = {"point": ".", "comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}

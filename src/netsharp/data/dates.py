@@ -6,8 +6,8 @@ from datetime import date
 import numpy as np
 import polars as pl
 
-from netsharp.choices import DateOrder
 from netsharp.graph.node import Array
+from netsharp.options import DateOrder
 
 ORDER_NAMES: dict[DateOrder, str] = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 USUAL_FIRST_YEAR = 1950

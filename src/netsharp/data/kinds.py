@@ -7,8 +7,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from netsharp.choices import DateOrder
 from netsharp.graph.node import Array
+from netsharp.options import DateOrder
 
 Kind: TypeAlias = Literal["number", "category", "boolean", "date", "time"]
 

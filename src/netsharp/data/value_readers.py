@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from netsharp.choices import DateOrder
 from netsharp.data.categories import GAPS_AMONG_VALUES
 from netsharp.data.dates import (
     ORDER_NAMES,
@@ -36,6 +35,7 @@ from netsharp.data.table import as_text
 from netsharp.data.units import Unit
 from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
+from netsharp.options import DateOrder
 from netsharp.wording import quoted
 
 FEW_VALUES = 20

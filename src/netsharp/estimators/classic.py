@@ -18,13 +18,13 @@ from netsharp.errors import NetsharpError
 from netsharp.estimators.base import Classifier, Estimator, Regressor, seed_for, threads_for, warn_of
 from netsharp.forking import to_numpy
 from netsharp.graph import Array
+from netsharp.learners import ClassicResult, Learner, train_classic
 from netsharp.model.inputs import as_dataset
 from netsharp.model.model import require_finite_answers
 from netsharp.model.predictor import SCORES, Predictor
+from netsharp.options import alternatives
 from netsharp.training import Settings
-from netsharp.training.classic import ClassicResult, Learner, train_classic
 from netsharp.training.problem.preparation import schema_for
-from netsharp.training.rules import alternatives
 
 _LEAST_STEPS = 1 << 18
 """Of float32, across a column's range. Distances and exact fits need more of them than a network does."""

@@ -7,11 +7,11 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from netsharp.choices import Balanced
 from netsharp.errors import NetsharpError
 from netsharp.estimators.classic import Quantifier, Separator
+from netsharp.learners import Learner, LeastSquares, Logistic
 from netsharp.model import Label
-from netsharp.training.classic import Learner, LeastSquares, Logistic
+from netsharp.options import Balanced
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -10,9 +10,9 @@ from netsharp.estimators.base import Classifier
 from netsharp.estimators.classic import Classic, Quantifier
 from netsharp.graph import Array, Node, batch_input
 from netsharp.graph.neighbours import DISTANCES, POSITIONS
+from netsharp.learners import Neighbours
 from netsharp.model import Model
 from netsharp.model.predictor import FEATURES, TRAINING_ROWS, Predictor
-from netsharp.training.classic import Neighbours
 
 _OTHER_NAMES: dict[str, Any] = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan"}
 

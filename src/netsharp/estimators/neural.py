@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from netsharp.backends.devices import CPU
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
 from netsharp.errors import NetsharpError
@@ -24,11 +23,12 @@ from netsharp.estimators.base import (
 from netsharp.graph import Array
 from netsharp.model import Label, Model, Schema, Task
 from netsharp.model.inputs import as_dataset
+from netsharp.options import CPU
 from netsharp.parsing import ParsedNetwork
 from netsharp.training import Epoch, Settings, train
-from netsharp.training.designing.designers import Net
+from netsharp.training.checkpoint import resumed_schema
+from netsharp.training.designers import Net
 from netsharp.training.problem.preparation import schema_for
-from netsharp.training.resuming.checkpoint_file import resumed_schema
 from netsharp.training.trainer import begin
 from netsharp.views.diagram import diagram_file
 from netsharp.views.notebook import live_progress

@@ -6,10 +6,10 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from netsharp.choices import Balanced
 from netsharp.estimators.classic import Separator
+from netsharp.learners import KernelSvm, LinearSvm
 from netsharp.model import Label
-from netsharp.training.classic import KernelSvm, LinearSvm
+from netsharp.options import Balanced
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

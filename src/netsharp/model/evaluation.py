@@ -10,7 +10,7 @@ import numpy as np
 from netsharp.graph import Array
 from netsharp.model.labels import UNKNOWN
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, numbers_among
-from netsharp.model.schema import Label
+from netsharp.options import Label
 from netsharp.wording import show_some
 
 _SMALLEST_PROBABILITY = 1e-15

@@ -16,7 +16,7 @@ from netsharp.data.categories import as_classes, caseless, remarks, tidy
 from netsharp.errors import NetsharpError
 from netsharp.forking import to_numpy
 from netsharp.graph import Array
-from netsharp.model.schema import Label
+from netsharp.options import Label
 from netsharp.wording import counted, show_some
 
 UNKNOWN = -1

@@ -18,7 +18,7 @@ from netsharp.graph.node import with_rows
 from netsharp.model import imported
 from netsharp.model.arrays import is_ready
 from netsharp.model.evaluation import Evaluation, evaluate_classes, evaluate_numbers
-from netsharp.model.exports import export_model
+from netsharp.model.export import export_model
 from netsharp.model.far_values import FarValues
 from netsharp.model.file import first_bytes, read_model_file, write_model_file
 from netsharp.model.inputs import as_dataset

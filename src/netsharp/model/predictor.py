@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.backends.devices import CPU, require_torch
+from netsharp.backends.devices import require_torch
 from netsharp.backends.runner import Runner
 from netsharp.data.dataset import Features, is_sparse
 from netsharp.graph import BATCH, Array, Node, Program
@@ -15,6 +15,7 @@ from netsharp.graph.windows import window_views
 from netsharp.model.running import FEATURES as FEATURES
 from netsharp.model.running import runner_for
 from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, is_blurring
+from netsharp.options import CPU
 
 if TYPE_CHECKING:
     import torch

@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.backends.devices import CPU, runner_on
+from netsharp.backends.devices import runner_on
 from netsharp.backends.runner import Runner
 from netsharp.data.dataset import Features, is_sparse
 from netsharp.graph import Array, Node, Program
 from netsharp.model.sparse import DENSE_VALUES, ProductRunner, SpreadingRunner, find_product
 from netsharp.model.sparse import FEATURES as FEATURES
+from netsharp.options import CPU
 
 
 def runner_for(

@@ -3,18 +3,16 @@
 from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import pairwise
 from math import prod
-from typing import Any, TypeAlias, get_args
+from typing import Any, get_args
 
 import numpy as np
 
-from netsharp.choices import DateOrder, Task
 from netsharp.data.kinds import NUMBER, Column, ImageFormat, Kind, Source, are_bare, are_plain
 from netsharp.data.plain_rows import PlainRows
 from netsharp.data.ranges import Ranges
 from netsharp.forking import cached_property
 from netsharp.graph.node import Array, Shape, require
-
-Label: TypeAlias = str | int | float | bool
+from netsharp.options import DateOrder, Label, Task
 
 _MOST_FEATURES = 1 << 27
 

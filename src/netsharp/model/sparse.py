@@ -115,7 +115,7 @@ class ProductRunner:
         self._multiply = self._multiplier()
 
     def _multiplier(self) -> Callable[[Features], Array]:
-        from netsharp.backends.native.routines.sparse_rows import Multiplier
+        from netsharp.llvm.routines.sparse_rows import Multiplier
 
         weights, factors = self._product.weights, self._product.factors
         scales = np.asarray(self._state[factors]) if factors else None

@@ -5,12 +5,12 @@ from math import inf
 
 import numpy as np
 
-from netsharp.backends.native.builder import DOUBLE, REAL
-from netsharp.backends.native.index import round_up
-from netsharp.backends.native.pool import thread_limit
-from netsharp.backends.native.routines import Code, Memory, Term, aligned, routine
 from netsharp.data.dataset import Features, is_sparse
 from netsharp.graph import Array
+from netsharp.llvm.builder import DOUBLE, REAL
+from netsharp.llvm.pool import thread_limit
+from netsharp.llvm.routines import Code, Memory, Term, aligned, routine
+from netsharp.llvm.target import round_up
 
 _LANES = 16
 _ROWS_AT_ONCE = 4

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netsharp.backends.native.builder import DOUBLE, INT
-from netsharp.backends.native.routines import Code, Memory, Scratch, Term, routine
 from netsharp.graph import Array
+from netsharp.llvm.builder import DOUBLE, INT
+from netsharp.llvm.routines import Code, Memory, Scratch, Term, routine
 from netsharp.solvers.kernels import squared_norms
 from netsharp.solvers.linear_loss import Labels
 from netsharp.solvers.matrix import DENSE_LANES, Matrix

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netsharp.backends.native.index import round_up
-from netsharp.backends.native.routines import aligned
 from netsharp.graph import Array
+from netsharp.llvm.routines import aligned
+from netsharp.llvm.target import round_up
 from netsharp.solvers.kernel_cache import KernelCache
 from netsharp.solvers.kernels import PADDING, KernelMatrix
 from netsharp.solvers.smo import Duals, optimise_each, optimise_pairs

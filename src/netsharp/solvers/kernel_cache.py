@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from netsharp.backends.native.builder import DOUBLE
-from netsharp.backends.native.index import ceil_div, round_up
-from netsharp.backends.native.routines import Code, Memory, Term, routine
 from netsharp.graph import Array
+from netsharp.llvm.builder import DOUBLE
+from netsharp.llvm.routines import Code, Memory, Term, routine
+from netsharp.llvm.target import ceil_div, round_up
 from netsharp.solvers.kernels import PADDING, KernelMatrix
 
 _COLUMNS_A_TASK = 2048

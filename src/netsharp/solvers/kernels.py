@@ -7,13 +7,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from netsharp.backends.native.builder import DOUBLE, REAL
-from netsharp.backends.native.index import ceil_div, round_up
-from netsharp.backends.native.routines import Code, Fixed, Memory, Scratch, Term, routine
-from netsharp.backends.native.routines.tiles import TILE_ROWS, pack, strip_width, tile
-from netsharp.backends.native.target import host
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node
+from netsharp.llvm.builder import DOUBLE, REAL
+from netsharp.llvm.routines import Code, Fixed, Memory, Scratch, Term, routine
+from netsharp.llvm.routines.tiles import TILE_ROWS, pack, strip_width, tile
+from netsharp.llvm.target import ceil_div, host, round_up
 from netsharp.solvers.matrix import Matrix
 
 KernelName: TypeAlias = Literal["linear", "rbf", "poly"]

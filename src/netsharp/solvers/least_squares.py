@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netsharp.backends.native.blas import one_blas_thread
 from netsharp.data.dataset import Features, dense_rows, is_sparse
 from netsharp.graph import Array
+from netsharp.llvm.blas import one_blas_thread
 from netsharp.solvers.moments import second_moments
 
 _SAMPLED_ROWS = 32

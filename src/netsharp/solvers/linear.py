@@ -6,8 +6,8 @@ from math import ceil, inf, log
 
 import numpy as np
 
-from netsharp.backends.native.blas import one_blas_thread
-from netsharp.backends.native.index import ceil_div
+from netsharp.llvm.blas import one_blas_thread
+from netsharp.llvm.target import ceil_div
 from netsharp.solvers.coordinates import Effort, descend
 from netsharp.solvers.linear_loss import Labels
 from netsharp.solvers.linear_objective import MOST_CORRELATED_COLUMNS, LinearObjective, LinearProblem

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from netsharp.backends.native.builder import REAL
-from netsharp.backends.native.routines import Code, Memory, Term
+from netsharp.llvm.builder import REAL
+from netsharp.llvm.routines import Code, Memory, Term
 from netsharp.solvers.matrix import Matrix
 
 BLOCK_ROWS = 16

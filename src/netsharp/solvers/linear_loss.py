@@ -7,11 +7,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from netsharp.backends.native.builder import DOUBLE, INT
-from netsharp.backends.native.index import ceil_div, round_up
-from netsharp.backends.native.routines import Code, Fixed, Memory, Scratch, Term, aligned, routine
-from netsharp.backends.native.target import host
 from netsharp.graph import Array
+from netsharp.llvm.builder import DOUBLE, INT
+from netsharp.llvm.routines import Code, Fixed, Memory, Scratch, Term, aligned, routine
+from netsharp.llvm.target import ceil_div, host, round_up
 from netsharp.solvers.linear_blocks import BLOCK_ROWS, TILE_ROWS, DenseBlock, Layer, SparseBlock
 from netsharp.solvers.matrix import Matrix
 

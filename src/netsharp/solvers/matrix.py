@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netsharp.backends.native.builder import REAL
-from netsharp.backends.native.index import ceil_div
-from netsharp.backends.native.routines import Code, Memory, Term, routine
-from netsharp.backends.native.routines.sparse_rows import SparseRows
 from netsharp.data.dataset import Features, is_sparse
 from netsharp.graph import Array
+from netsharp.llvm.builder import REAL
+from netsharp.llvm.routines import Code, Memory, Term, routine
+from netsharp.llvm.routines.sparse_rows import SparseRows
+from netsharp.llvm.target import ceil_div
 
 MOST_DENSITY = 0.3
 DENSE_LANES = 32

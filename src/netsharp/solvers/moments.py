@@ -5,9 +5,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from netsharp.backends.native.index import round_up
-from netsharp.backends.native.routines import Code, Memory, Scratch, Term, aligned, routine
 from netsharp.graph import Array
+from netsharp.llvm.routines import Code, Memory, Scratch, Term, aligned, routine
+from netsharp.llvm.target import round_up
 
 _Size = TypeVar("_Size", int, Term)
 

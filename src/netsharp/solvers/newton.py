@@ -5,10 +5,10 @@ Outputs that softmax doesn't tie together are separate problems, and take their 
 
 import numpy as np
 
-from netsharp.backends.native.builder import DOUBLE
-from netsharp.backends.native.index import round_up
-from netsharp.backends.native.routines import Code, Fixed, Memory, Scratch, Term, aligned, routine
 from netsharp.graph import Array
+from netsharp.llvm.builder import DOUBLE
+from netsharp.llvm.routines import Code, Fixed, Memory, Scratch, Term, aligned, routine
+from netsharp.llvm.target import round_up
 from netsharp.solvers.linear_blocks import BLOCK_ROWS, DenseBlock, Layer
 from netsharp.solvers.linear_loss import Derivatives, Labels, Loss, derive, kind_of
 from netsharp.solvers.matrix import Matrix

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from netsharp.backends.native.index import round_up
-from netsharp.backends.native.routines import aligned
 from netsharp.graph import Array
+from netsharp.llvm.routines import aligned
+from netsharp.llvm.target import round_up
 from netsharp.solvers.dual import WORKING_SET, DualSolver, Separation, Stopping, separate_small
 from netsharp.solvers.kernels import PADDING, KernelMatrix
 

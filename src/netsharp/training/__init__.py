@@ -1,9 +1,9 @@
 """Training: from a network and arrays to a model."""
 
-from netsharp.training.epochs.loop import DivergenceError
+from netsharp.options import Settings
+from netsharp.training.loop import DivergenceError
 from netsharp.training.reports import Epoch, Observer, Outline, Plan
 from netsharp.training.result import Outcome, TrainingResult
-from netsharp.training.settings import Settings
 from netsharp.training.trainer import train
 
 __all__ = [

@@ -12,12 +12,12 @@ from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import Script
 from netsharp.graph import Shape
 from netsharp.model.script_file import stated_schema
-from netsharp.training.designing.design import Facts
-from netsharp.training.designing.designers import Net, is_built_in
-from netsharp.training.designing.layered import NetworkMaker
-from netsharp.training.photos import choose_for_photos
+from netsharp.options import Settings
+from netsharp.training.designers import Net, is_built_in
+from netsharp.training.recipes.design import Facts
+from netsharp.training.recipes.layered import NetworkMaker
+from netsharp.training.recipes.photos import choose_for_photos
 from netsharp.training.reports import Observer
-from netsharp.training.settings import Settings
 
 _USUAL_SIDE = 32
 """For a network of the user's that doesn't give its input's size."""

@@ -7,8 +7,8 @@ from netsharp.data import Dataset
 from netsharp.forking import cached_property
 from netsharp.graph import Array
 from netsharp.model import Evaluation, Model
-from netsharp.training.designing.design import Problem
-from netsharp.training.epochs.continuing import Continuation
+from netsharp.training.continuation import Continuation
+from netsharp.training.problem.problem import Problem
 from netsharp.training.problem.shift import differences
 from netsharp.training.reports import Epoch, Outline, Plan
 from netsharp.training.verdict import Scored, Verdict, judge

@@ -14,23 +14,24 @@ from netsharp.graph import Array, Node
 from netsharp.model import Label, Model
 from netsharp.model.predictor import Predictor
 from netsharp.model.running import FEATURES, runner_for
-from netsharp.training.designing.design import Design, Problem
-from netsharp.training.designing.designers import Net
-from netsharp.training.designing.initialisation import initial_state
-from netsharp.training.epochs.continuing import Continuation
-from netsharp.training.epochs.loop import DivergenceError, Loop
-from netsharp.training.epochs.sharing import Share, agreed_start, check_agreement, parallel_runner
-from netsharp.training.epochs.stepping import Stepping, inputs_for
-from netsharp.training.epochs.validation import Scorer
+from netsharp.options import Settings
+from netsharp.training.checkpoint import Run, read_checkpoint
+from netsharp.training.continuation import Continuation
+from netsharp.training.designers import Net
+from netsharp.training.distributed import Share, agreed_start, check_agreement, parallel_runner
+from netsharp.training.guard import Guard
 from netsharp.training.job import Job
-from netsharp.training.planning import with_circumstances
+from netsharp.training.loop import DivergenceError, Loop
+from netsharp.training.plan import with_circumstances
 from netsharp.training.problem.preparation import Preparation
+from netsharp.training.problem.problem import Problem, stream
+from netsharp.training.recipes.design import Design
+from netsharp.training.recipes.initialisation import initial_state
 from netsharp.training.reports import Observer, Plan
 from netsharp.training.result import TrainingResult
-from netsharp.training.resuming.checkpoint_file import Run, read_checkpoint
-from netsharp.training.resuming.checkpoints import Checkpoints
-from netsharp.training.resuming.guard import Guard
-from netsharp.training.settings import Settings, stream
+from netsharp.training.resumption import Checkpoints
+from netsharp.training.stepping import Stepping, inputs_for
+from netsharp.training.validation import Scorer
 
 
 def train(

@@ -1,7 +1,7 @@
 """What was understood and chosen before training, by heading."""
 
 from netsharp.training import Outline, Plan
-from netsharp.training.designing.design import Facts
+from netsharp.training.recipes.design import Facts
 from netsharp.wording import counted
 
 

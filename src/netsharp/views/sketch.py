@@ -14,7 +14,7 @@ from netsharp.frontends.netsharp.structure import with_role
 from netsharp.graph import Shape
 from netsharp.graph.network import Network
 from netsharp.model import Model, Schema
-from netsharp.training.designing.expansion import Expansion
+from netsharp.training.problem.one_hot import Expansion
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from pathlib import Path
 import platformdirs
 
 from netsharp.backends.native.calls import Manifest
-from netsharp.backends.native.jit import LoadedCode, object_code
 from netsharp.backends.native.request import Request, cache_key
-from netsharp.backends.native.target import Target, host
 from netsharp.files import UNFINISHED, replacing
+from netsharp.llvm.jit import LoadedCode, object_code
+from netsharp.llvm.target import Target, host
 
 MAX_DISK_BYTES = 64 * 2**20
 MAX_LOADED = 64

@@ -6,7 +6,6 @@ from netsharp.backends.native.calls import Manifest
 from netsharp.backends.native.convolutions import with_padded_images
 from netsharp.backends.native.driver import emit_module
 from netsharp.backends.native.fusion import fuse
-from netsharp.backends.native.jit import object_code
 from netsharp.backends.native.lowering import lower
 from netsharp.backends.native.memory import plan_memory
 from netsharp.backends.native.nests import Nest
@@ -16,6 +15,7 @@ from netsharp.backends.native.scheduling import Schedule, schedule
 from netsharp.graph import BATCH, walk
 from netsharp.graph.composite import expand_composites
 from netsharp.graph.simplify import simplify
+from netsharp.llvm.jit import object_code
 
 MOST_ROWS_APART = 48
 """Where batches mean nothing, more rows at a time would only crowd the cache."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 from math import prod
 
 from netsharp.backends.native.elements import LEAST_TERMS_BY_ROWS, Elements, Reader, Stored, product
-from netsharp.backends.native.index import Index, flattened, round_up, unflattened
+from netsharp.backends.native.index import Index, flattened, unflattened
 from netsharp.backends.native.nests import Expr, Indices, Load
 from netsharp.backends.native.placement import mostly_zero_nodes
 from netsharp.backends.native.stages import WIDEST_SINGLE_ROW
@@ -19,6 +19,7 @@ from netsharp.graph.convolution import Convolve, Convolving, FilterGradient
 from netsharp.graph.node import rewrite
 from netsharp.graph.simplify import share_equal_nodes
 from netsharp.graph.windows import Slides, counts, kernels
+from netsharp.llvm.target import round_up
 
 
 def with_padded_images(

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from functools import cache
 from math import lcm, prod
 
-from netsharp.backends.native.index import Axis, Division, ceil_div, round_up
+from netsharp.backends.native.index import Axis, Division
 from netsharp.backends.native.nests import Apply, Buffer, Expr, Load, loads
 from netsharp.backends.native.stages import Stage
-from netsharp.backends.native.target import CACHE_LINE
+from netsharp.llvm.target import CACHE_LINE, ceil_div, round_up
 
 INSTRUCTION = 0.5
 FMA_LATENCY = 4

@@ -6,18 +6,18 @@ from math import prod
 
 import numpy as np
 
-from netsharp.backends.native.builder import BYTE, INT, POINTER, WORD, Function, Value, constant
 from netsharp.backends.native.calls import ENTRY, FLAG_SPACING, PREPARE, Call
 from netsharp.backends.native.chunking import runs
 from netsharp.backends.native.evaluation import Argument
 from netsharp.backends.native.kernels import emit_stage
 from netsharp.backends.native.memory import MemoryPlan
-from netsharp.backends.native.module import Module
 from netsharp.backends.native.nests import Buffer
 from netsharp.backends.native.scheduling import Schedule
 from netsharp.backends.native.stages import Stage
-from netsharp.backends.native.target import Target
 from netsharp.backends.native.waiting import wait_while
+from netsharp.llvm.builder import BYTE, INT, POINTER, WORD, Function, Value, constant
+from netsharp.llvm.module import Module
+from netsharp.llvm.target import Target
 
 
 def emit_module(

@@ -5,7 +5,7 @@ from itertools import count
 from math import prod
 
 from netsharp.backends.native import views
-from netsharp.backends.native.index import Axis, Index, ceil_div
+from netsharp.backends.native.index import Axis, Index
 from netsharp.backends.native.nests import (
     Apply,
     Buffer,
@@ -27,6 +27,7 @@ from netsharp.graph.layout import Concat, Pad
 from netsharp.graph.leaves import Constant, Input, Iota, State
 from netsharp.graph.node import with_rows
 from netsharp.graph.windows import Unfold
+from netsharp.llvm.target import ceil_div
 
 Reader = Callable[[Indices], Expr]
 Term = Callable[[Index, Indices, Indices], Expr]

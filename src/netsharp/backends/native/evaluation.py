@@ -5,19 +5,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Literal, TypeAlias
 
-from netsharp.backends.native import arithmetic, costs
-from netsharp.backends.native.arithmetic import ELEMENTS
-from netsharp.backends.native.builder import (
-    BIT,
-    BYTE,
-    INT,
-    POINTER,
-    WORD,
-    Function,
-    Value,
-    constant,
-    vector,
-)
+from netsharp.backends.native import costs
 from netsharp.backends.native.index import Atom, Axis, Division, Index
 from netsharp.backends.native.layout import Layout
 from netsharp.backends.native.memory import MemoryPlan
@@ -32,6 +20,9 @@ from netsharp.backends.native.nests import (
     Number,
     Position,
 )
+from netsharp.llvm import intrinsics as arithmetic
+from netsharp.llvm.builder import BIT, BYTE, INT, POINTER, WORD, Function, Value, constant, vector
+from netsharp.llvm.intrinsics import ELEMENTS
 
 ROWS_AHEAD = 16
 """In place of a whole batch, where that would have left the cache again before its turn."""

@@ -7,13 +7,12 @@ import numpy as np
 
 from netsharp.backends.native import cache
 from netsharp.backends.native.calls import ENTRY, PREPARE, Call
-from netsharp.backends.native.index import round_up
-from netsharp.backends.native.locks import fork_safe_lock
-from netsharp.backends.native.pacing import Pace
-from netsharp.backends.native.pool import Launcher, allocate, shared_pool
 from netsharp.backends.native.request import Request
-from netsharp.backends.native.target import CACHE_LINE
 from netsharp.graph import Array
+from netsharp.llvm.locks import fork_safe_lock
+from netsharp.llvm.pacing import Pace
+from netsharp.llvm.pool import Launcher, allocate, shared_pool
+from netsharp.llvm.target import CACHE_LINE, round_up
 
 CYCLES_PER_SECOND = 2e9
 CYCLES_WORTH_WAKING_A_THREAD = 500_000

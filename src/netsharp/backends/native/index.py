@@ -148,14 +148,6 @@ def _sum(offset: int, multiples: Iterable[tuple[Index, int]]) -> Index:
     return Index(offset, terms)
 
 
-def ceil_div(size: int, unit: int) -> int:
-    return -(-size // unit)
-
-
-def round_up(size: int, unit: int) -> int:
-    return ceil_div(size, unit) * unit
-
-
 def flattened(at: Sequence[Index], sizes: Sequence[int]) -> Index:
     """Row-major."""
     return _sum(0, [(index, prod(sizes[axis + 1 :])) for axis, index in enumerate(at)])

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 
-from netsharp.backends.native import arithmetic, costs
-from netsharp.backends.native.builder import REAL, Value, Variable, constant
+from netsharp.backends.native import costs
 from netsharp.backends.native.evaluation import Evaluator, Point
 from netsharp.backends.native.index import Axis, Index
 from netsharp.backends.native.loops import Loops
@@ -15,9 +14,11 @@ from netsharp.backends.native.prefetching import Prefetches
 from netsharp.backends.native.skipping import Scans
 from netsharp.backends.native.stages import Skip, Split, Stage, is_weight_bound, sharing_vectors
 from netsharp.backends.native.sums import Spill, Sums
-from netsharp.backends.native.target import Target
 from netsharp.backends.native.vectorising import ignores_zero_sums, is_turned
 from netsharp.forking import cached_property
+from netsharp.llvm import intrinsics as arithmetic
+from netsharp.llvm.builder import REAL, Value, Variable, constant
+from netsharp.llvm.target import Target
 
 UNROLLED_EPILOGUE_CYCLES = 110
 """A tile whose epilogue costs more is finished row by row, in a loop, to keep the code small."""

@@ -6,11 +6,11 @@ Ctrl-C cannot leave a team short of a worker.
 
 from enum import IntEnum
 
-from netsharp.backends.native.builder import BIT, BYTE, POINTER, WORD, Function, Value, Variable, constant
 from netsharp.backends.native.calls import FLAG_SPACING, Call, Job, Seat
-from netsharp.backends.native.module import Module
-from netsharp.backends.native.target import Target
 from netsharp.backends.native.waiting import SPINS_BEFORE_YIELDING, pause, wait_while
+from netsharp.llvm.builder import BIT, BYTE, POINTER, WORD, Function, Value, Variable, constant
+from netsharp.llvm.module import Module
+from netsharp.llvm.target import Target
 
 SPINS_WHILE_IDLE = SPINS_BEFORE_YIELDING + 1000
 """About a third of a millisecond, most of it offered to other threads."""

@@ -6,8 +6,9 @@ from math import prod
 
 import numpy as np
 
-from netsharp.backends.native.index import Index, ceil_div, flattened, round_up
+from netsharp.backends.native.index import Index, flattened
 from netsharp.graph import Array
+from netsharp.llvm.target import ceil_div, round_up
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,8 @@ from math import prod
 import numpy as np
 
 from netsharp.backends.native import costs
-from netsharp.backends.native.index import ceil_div
 from netsharp.backends.native.stages import Lookahead, Stage
-from netsharp.backends.native.target import CACHE_LINE, Target
+from netsharp.llvm.target import CACHE_LINE, Target, ceil_div
 
 MOST_LINES_AT_ONCE = 16
 MOST_BYTES = 1 << 20

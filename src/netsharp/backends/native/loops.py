@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from netsharp.backends.native.builder import Value, Variable, constant
 from netsharp.backends.native.evaluation import Evaluator, Register
 from netsharp.backends.native.index import Axis, Index
 from netsharp.backends.native.stages import Stage
 from netsharp.forking import cached_property
+from netsharp.llvm.builder import Value, Variable, constant
 
 
 class Loops:

@@ -6,7 +6,7 @@ from math import prod
 
 from netsharp.backends.native import convolutions, costs, narrow_convolutions, views, winograd
 from netsharp.backends.native.elements import LEAST_TERMS_BY_ROWS, Elements, Reader, Stored, product
-from netsharp.backends.native.index import Axis, Index, ceil_div
+from netsharp.backends.native.index import Axis, Index
 from netsharp.backends.native.nests import Buffer, Expr, Indices, Nest, loads, subexpressions
 from netsharp.backends.native.ordering import axis_orders
 from netsharp.backends.native.placement import mostly_zero_nodes, stored_nodes
@@ -19,6 +19,7 @@ from netsharp.graph.node import with_rows
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
 from netsharp.graph.windows import Fold, Slides, counts, kernels
+from netsharp.llvm.target import ceil_div
 
 ROWS_WORTH_PACKING_FOR = 2
 

@@ -13,12 +13,12 @@ import numpy as np
 
 from netsharp.backends.native import costs
 from netsharp.backends.native.chunking import runs
-from netsharp.backends.native.index import Atom, Axis, Index, round_up
+from netsharp.backends.native.index import Atom, Axis, Index
 from netsharp.backends.native.layout import Layout
 from netsharp.backends.native.nests import Buffer, Indices, Load
 from netsharp.backends.native.scheduling import Schedule
 from netsharp.backends.native.stages import Ownership, Stage
-from netsharp.backends.native.target import CACHE_LINE
+from netsharp.llvm.target import CACHE_LINE, round_up
 
 Arena: TypeAlias = Literal["state", "shared", "private"]
 """State lasts; shared scratch belongs to a call; private scratch belongs to one part of a call."""

@@ -6,8 +6,8 @@ Five maps fill 5 lanes of 16, while the rows of a batch fill them all. Such a la
 from math import prod
 
 from netsharp.backends.native import costs
-from netsharp.backends.native.index import round_up
 from netsharp.graph import BATCH, Node, Shape
+from netsharp.llvm.target import round_up
 
 LEAST_GAIN, _GAIN_FOR_ONE_ROW = 1.2, 1.3
 _NEAR_BYTES, _FROM_FAR = 2 << 20, 1.4

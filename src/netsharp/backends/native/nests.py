@@ -10,9 +10,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from netsharp.backends.native.index import Atom, Axis, Index, ceil_div
+from netsharp.backends.native.index import Atom, Axis, Index
 from netsharp.forking import cached_property
 from netsharp.graph import DType
+from netsharp.llvm.target import ceil_div
 
 Indices: TypeAlias = tuple[Index, ...]
 Pattern: TypeAlias = Literal["invariant", "contiguous", "scattered"]

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from math import prod
 
 from netsharp.backends.native import costs
-from netsharp.backends.native.builder import BYTE, WORD, Value, constant
 from netsharp.backends.native.evaluation import Evaluator, Point, Register
-from netsharp.backends.native.index import Index, ceil_div
+from netsharp.backends.native.index import Index
 from netsharp.backends.native.loops import Loops
 from netsharp.backends.native.nests import Load, loads
 from netsharp.backends.native.stages import Lookahead, Stage
-from netsharp.backends.native.target import CACHE_LINE
+from netsharp.llvm.builder import BYTE, WORD, Value, constant
+from netsharp.llvm.target import CACHE_LINE, ceil_div
 
 MOST_LINES_IN_A_STEP = 2
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import llvmlite
 
-from netsharp import __version__, graph
-from netsharp.backends.native.target import Target
+from netsharp import __version__, graph, llvm
 from netsharp.graph import Program, graph_to_json
+from netsharp.llvm.target import Target
 
 MOST_DENSITY_FOR_SKIPPING = 0.3
 """The share of non-zeros up to which visiting only those is faster than a dense product."""
@@ -46,7 +46,7 @@ def _digest(facts: object) -> str:
 
 @cache
 def _compiler_digest(target: Target) -> str:
-    sources = [source_digest(Path(file).parent) for file in (graph.__file__, __file__)]
+    sources = [source_digest(Path(file).parent) for file in (graph.__file__, llvm.__file__, __file__)]
     return _digest([asdict(target), __version__, llvmlite.__version__, sources])
 
 

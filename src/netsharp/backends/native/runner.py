@@ -6,14 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from netsharp.backends.native.executable import Executable
-from netsharp.backends.native.index import ceil_div
-from netsharp.backends.native.pool import thread_limit
 from netsharp.backends.native.request import MOST_DENSITY_FOR_SKIPPING, Request
-from netsharp.backends.native.target import Target, host
 from netsharp.backends.runner import MOST_ROWS, checked_order
 from netsharp.errors import ShapeError
 from netsharp.graph import BATCH, Array, Program
 from netsharp.graph.node import show_shape
+from netsharp.llvm.pool import thread_limit
+from netsharp.llvm.target import Target, ceil_div, host
 
 LEAST_WIDTH_FOR_SKIPPING = 64
 SAMPLED_ROWS = 256

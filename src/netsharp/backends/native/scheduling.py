@@ -13,9 +13,9 @@ from netsharp.backends.native.nests import Buffer, Nest
 from netsharp.backends.native.preparing import is_preparation
 from netsharp.backends.native.sharing import share
 from netsharp.backends.native.stages import Ownership, Stage
-from netsharp.backends.native.target import Target
 from netsharp.backends.native.tiling import Tiler
 from netsharp.backends.native.vectorising import vectorise
+from netsharp.llvm.target import Target
 
 CYCLES_WORTH_A_THREAD = 8000
 LEAST_GAIN_FROM_THREADS = 1.1

@@ -17,9 +17,9 @@ from netsharp.backends.native.choosing import Cost, cheapest
 from netsharp.backends.native.index import Axis, Index
 from netsharp.backends.native.nests import Buffer, Folded, Load, Nest, Reduction, Store
 from netsharp.backends.native.stages import FIRST_PART, Ownership, Stage
-from netsharp.backends.native.target import Target
 from netsharp.backends.native.tiling import tiled
 from netsharp.backends.native.vectorising import vectorise
+from netsharp.llvm.target import Target
 
 CYCLES_WORTH_PARTIAL_SUMS = 1000
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from netsharp.backends.native.builder import BIT, INT, REAL, WORD, Value, Variable, constant
 from netsharp.backends.native.evaluation import Evaluator, Point, Register
 from netsharp.backends.native.index import Axis, Index
 from netsharp.backends.native.loops import Loops
 from netsharp.backends.native.stages import SCAN_WIDTH, Skip, Stage
+from netsharp.llvm.builder import BIT, INT, REAL, WORD, Value, Variable, constant
 
 
 class Scans:

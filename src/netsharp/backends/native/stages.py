@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import NamedTuple
 
-from netsharp.backends.native.index import Axis, Index, ceil_div, round_up
+from netsharp.backends.native.index import Axis, Index
 from netsharp.backends.native.nests import Load, Nest, loads
+from netsharp.llvm.target import ceil_div, round_up
 
 SCAN_WIDTH = 64
 """Values that are tested for zero at once: one bit each of an integer register."""

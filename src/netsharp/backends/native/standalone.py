@@ -7,23 +7,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from netsharp.backends.native.builder import BYTE, INT, POINTER, WORD, Function, Value, constant
 from netsharp.backends.native.compiler import plan_stages
 from netsharp.backends.native.driver import flushing_denormals
-from netsharp.backends.native.index import round_up
-from netsharp.backends.native.jit import LoadedCode, object_code
 from netsharp.backends.native.kernels import emit_stage
 from netsharp.backends.native.memory import MemoryPlan, alignment_for, plan_memory
-from netsharp.backends.native.module import Module
 from netsharp.backends.native.neighbours.scan import scan
 from netsharp.backends.native.nests import Buffer
-from netsharp.backends.native.pool import allocate
 from netsharp.backends.native.request import Request
 from netsharp.backends.native.stages import Stage
-from netsharp.backends.native.standalone_library import Library
-from netsharp.backends.native.target import Target, host
 from netsharp.graph import Array, Program, name_of
 from netsharp.graph.neighbours import DISTANCES, POSITIONS, ROWS, Search, split_at_search
+from netsharp.llvm.builder import BYTE, INT, POINTER, WORD, Function, Value, constant
+from netsharp.llvm.jit import LoadedCode, object_code
+from netsharp.llvm.library import Library
+from netsharp.llvm.module import Module
+from netsharp.llvm.pool import allocate
+from netsharp.llvm.target import Target, host, round_up
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,16 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from math import prod
 
-from netsharp.backends.native import arithmetic, costs
-from netsharp.backends.native.arithmetic import ELEMENTS
-from netsharp.backends.native.builder import Value, Variable
+from netsharp.backends.native import costs
 from netsharp.backends.native.evaluation import Evaluator, Point
 from netsharp.backends.native.index import Axis, Index
 from netsharp.backends.native.loops import Loops
 from netsharp.backends.native.nests import loads
 from netsharp.backends.native.skipping import Scans
 from netsharp.backends.native.stages import Stage
+from netsharp.llvm import intrinsics as arithmetic
+from netsharp.llvm.builder import Value, Variable
+from netsharp.llvm.intrinsics import ELEMENTS
 
 UNROLLED_STEPS = 128
 

@@ -7,11 +7,11 @@ from itertools import takewhile
 from math import prod
 
 from netsharp.backends.native import costs
-from netsharp.backends.native.index import Axis, Index, ceil_div
+from netsharp.backends.native.index import Axis, Index
 from netsharp.backends.native.layout import Panels
 from netsharp.backends.native.nests import Buffer, Load
 from netsharp.backends.native.stages import WIDEST_SINGLE_ROW, Stage, vector_operands
-from netsharp.backends.native.target import Target
+from netsharp.llvm.target import Target, ceil_div
 
 WIDEST_BLOCKED_BYTES = 448
 """Sixty-four rows of such a panel, and the sums beside them, fit in the first cache."""

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netsharp.backends.native.index import ceil_div
 from netsharp.graph import Array, Node, Slide
 from netsharp.graph.convolution import Convolve, FilterGradient, ImageGradient
 from netsharp.graph.node import with_rows
+from netsharp.llvm.target import ceil_div
 
 _FINITE_POINTS = {
     1: (),

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from math import prod
 
-from netsharp.backends.native.index import Axis, Index, ceil_div, flattened, unflattened
+from netsharp.backends.native.index import Axis, Index, flattened, unflattened
 from netsharp.backends.native.nests import Apply, Expr, Indices, Inside, Number, subexpressions
 from netsharp.graph import Node, Shape, Slide
 from netsharp.graph.layout import Broadcast, Reshape, Slice, Transpose
+from netsharp.llvm.target import ceil_div
 
 EXPRESSIONS_WORTH_A_BRANCH = 12
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from netsharp.backends.native.builder import INT, Function, Value, Variable, constant
-from netsharp.backends.native.target import Target
+from netsharp.llvm.builder import INT, Function, Value, Variable, constant
+from netsharp.llvm.target import Target
 
 SPINS_BEFORE_YIELDING = 2000
 SPINS_BEFORE_SLEEPING = 6000

@@ -15,9 +15,9 @@ import numpy as np
 import torch
 
 from netsharp.backends.devices import check_device
-from netsharp.backends.ranks import RankLost, Ranks
 from netsharp.errors import NetsharpError, needs_extra
 from netsharp.graph import Array
+from netsharp.ranks import RankLost, Ranks
 
 distributed: Any = torch.distributed
 """Its type hints lack much of what it documents."""

@@ -11,7 +11,7 @@ from netsharp.cntk.learners.learner import moments_of
 from netsharp.errors import NetsharpError
 from netsharp.model.graph_file import checking
 from netsharp.model.schema import json_field
-from netsharp.training.resuming.checkpoints import SECONDS_WORTH_KEEPING
+from netsharp.training.resumption import SECONDS_WORTH_KEEPING
 
 SECONDS_BETWEEN = 10
 

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from netsharp.choices import Channels
 from netsharp.cli.commands import table_options as table
 from netsharp.cli.commands.options import (
     DATA_HELP,
@@ -20,6 +19,7 @@ from netsharp.cli.commands.options import (
     Threads,
     Weights,
 )
+from netsharp.options import Channels
 
 
 @table.with_format

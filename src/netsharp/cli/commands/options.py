@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from netsharp.choices import Task
+from netsharp.options import Task
 
 
 def _limit_reading_threads(threads: int | None) -> int | None:

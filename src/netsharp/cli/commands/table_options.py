@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from netsharp.choices import DateOrder, DecimalName, SeparatorName
+from netsharp.options import DateOrder, DecimalName, SeparatorName
 
 if TYPE_CHECKING:
     from netsharp.data import Columns

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from netsharp.choices import Balanced, LearnerName, Normalizer, OptimizerName, Preset
 from netsharp.cli.commands import table_options as table
 from netsharp.cli.commands.options import (
     Cost,
@@ -21,6 +20,7 @@ from netsharp.cli.commands.options import (
     Threads,
     Weights,
 )
+from netsharp.options import Balanced, LearnerName, Normalizer, OptimizerName, Preset
 
 
 @table.with_format

@@ -8,7 +8,7 @@ from netsharp.cntk.learners.learner import Learner, Numbers
 from netsharp.cntk.lowering import Lowering, as_result
 from netsharp.cntk.variables import Variable
 from netsharp.graph import Node, Program
-from netsharp.training.epochs.step import gradient_program
+from netsharp.training.step import gradient_program
 
 TOTALS = "totals"
 """An output: the sum of the loss over the minibatch, and that of the metric or else 0."""

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netsharp.backends.native.builder import DOUBLE, WORD
-from netsharp.backends.native.routines import Code, Memory, Term, routine
-from netsharp.backends.native.routines.terms import Variable
 from netsharp.graph import Array
+from netsharp.llvm.builder import DOUBLE, WORD
+from netsharp.llvm.routines import Code, Memory, Term, routine
+from netsharp.llvm.routines.terms import Variable
 
 SOUND = -1
 LARGEST_INDEX = 2**31 - 1

@@ -4,7 +4,7 @@ import numpy as np
 
 from netsharp.data.dataset import column_name, dense_rows
 from netsharp.graph import Array
-from netsharp.training.designing.design import Problem
+from netsharp.training.problem.problem import Problem
 
 _SAMPLE_ROWS = 5000
 _MOST_COLUMNS = 500

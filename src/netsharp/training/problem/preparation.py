@@ -16,7 +16,7 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model import Label, Schema
 from netsharp.model.arrays import require_finite
-from netsharp.training.designing.design import Problem
+from netsharp.options import Settings
 from netsharp.training.problem.categories import (
     count_categories,
     residuals,
@@ -25,10 +25,10 @@ from netsharp.training.problem.categories import (
     without_rare_categories,
 )
 from netsharp.training.problem.copies import Copies
+from netsharp.training.problem.problem import Problem, stream
 from netsharp.training.problem.split import choose_rows, with_validation
 from netsharp.training.problem.statistics import column_ranges
 from netsharp.training.problem.targets import Targets, encode_targets, row_weights
-from netsharp.training.settings import Settings, stream
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from netsharp.data.dataset import column_name, dense_rows, is_sparse
 from netsharp.data.kinds import NUMBER, UNSEEN
 from netsharp.graph import Array
 from netsharp.model.labels import UNKNOWN, known_class_numbers, regression_targets
-from netsharp.training.designing.design import Problem
+from netsharp.training.problem.problem import Problem
 from netsharp.training.problem.statistics import column_moments
 
 _SAMPLE_VALUES = 1 << 20

@@ -11,9 +11,9 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model import Schema
 from netsharp.model.inputs import as_dataset
+from netsharp.options import Settings
 from netsharp.training.problem.copies import Copies
 from netsharp.training.problem.targets import Targets, class_weights, targets_for
-from netsharp.training.settings import Settings
 from netsharp.wording import counted, quoted
 
 _FEWEST_VALIDATION_ROWS = 10

@@ -22,9 +22,8 @@ from netsharp.model.labels import (
     labels_of,
     regression_targets,
 )
-from netsharp.training.designing.expansion import Expansion
-from netsharp.training.designing.scripts import declared_outputs
-from netsharp.training.settings import Settings
+from netsharp.options import Settings
+from netsharp.training.problem.one_hot import Expansion
 from netsharp.wording import show_some
 
 _FEW_VALUES = 20
@@ -200,3 +199,11 @@ def class_weights(targets: Targets, chosen: str | Mapping[Label, float], weights
     by_class = np.ones(len(targets.classes))
     by_class[numbers] = list(chosen.values())
     return by_class
+
+
+def declared_outputs(script: Script, features: int) -> int | None:
+    """The size of the output layer, unless that depends on the task."""
+    try:
+        return script.lower(features=features).layers[-1].nodes
+    except NetsharpError:
+        return None  # any other fault is reported when the script is lowered for its task

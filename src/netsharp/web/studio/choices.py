@@ -5,7 +5,10 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from netsharp.choices import (
+from netsharp.data import Columns
+from netsharp.data.columns import columns_for
+from netsharp.model import Task
+from netsharp.options import (
     Balanced,
     ClassicLearnerName,
     DateOrder,
@@ -14,9 +17,6 @@ from netsharp.choices import (
     Preset,
     SeparatorName,
 )
-from netsharp.data import Columns
-from netsharp.data.columns import columns_for
-from netsharp.model import Task
 
 LONGEST_SCRIPT = 1_000_000
 

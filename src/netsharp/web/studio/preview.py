@@ -25,10 +25,10 @@ from netsharp.graph import Array
 from netsharp.model import Label
 from netsharp.model.labels import labels_of
 from netsharp.training import Settings
-from netsharp.training.designing.design import Problem
 from netsharp.training.job import Job
 from netsharp.training.photo_data import format_for
-from netsharp.training.planning import outline_for
+from netsharp.training.plan import outline_for
+from netsharp.training.problem.problem import Problem
 from netsharp.views.columns import cell_value, summarise
 from netsharp.views.measures import brief
 from netsharp.views.pictures import as_pictures, data_url, picture_format

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 
-from netsharp.backends.native.builder import DOUBLE, REAL
-from netsharp.backends.native.routines import Code, Memory, Term
-from netsharp.backends.native.routines.tiles import TERMS
 from netsharp.graph.neighbours import Metric
+from netsharp.llvm.builder import DOUBLE, REAL
+from netsharp.llvm.routines import Code, Memory, Term
+from netsharp.llvm.routines.tiles import TERMS
 
 _NOBODY = 2**31 - 1
 

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netsharp.backends.native.blas import one_blas_thread
-from netsharp.backends.native.index import ceil_div, round_up
 from netsharp.backends.native.neighbours.projection import DEPTHS, Projection, principal_axes
 from netsharp.backends.native.neighbours.search import MOST_IN_A_GROUP, Originals, Queries, search
 from netsharp.backends.native.neighbours.tree import LEAF_ROWS, build_tree, find_homes
-from netsharp.backends.native.routines.tiles import Form
 from netsharp.graph import Array
 from netsharp.graph.neighbours import Metric
+from netsharp.llvm.blas import one_blas_thread
+from netsharp.llvm.routines.tiles import Form
+from netsharp.llvm.target import ceil_div, round_up
 
 _MOST_DIRECT_COLUMNS = 8
 _SAMPLED_ROWS, _PROBES = 2048, 48

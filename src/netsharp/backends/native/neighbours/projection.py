@@ -4,12 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from netsharp.backends.native.builder import REAL
-from netsharp.backends.native.index import ceil_div, round_up
-from netsharp.backends.native.routines import Code, Memory, Scratch, Term, aligned, routine
-from netsharp.backends.native.routines.tiles import TILE_ROWS, strip_width, tile
-from netsharp.backends.native.target import host
 from netsharp.graph import Array
+from netsharp.llvm.builder import REAL
+from netsharp.llvm.routines import Code, Memory, Scratch, Term, aligned, routine
+from netsharp.llvm.routines.tiles import TILE_ROWS, strip_width, tile
+from netsharp.llvm.target import ceil_div, host, round_up
 
 DEPTHS = (16, 32, 48, 64, 96, 128)
 _ROWS_A_TASK = 16 * TILE_ROWS

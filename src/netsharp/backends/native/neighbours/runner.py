@@ -6,11 +6,11 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from netsharp.backends.native.neighbours.index import Index
-from netsharp.backends.native.pool import thread_limit
 from netsharp.backends.native.runner import NativeRunner
 from netsharp.backends.runner import joined
 from netsharp.graph import Array, name_of
 from netsharp.graph.neighbours import DISTANCES, POSITIONS, ROWS, Metric, Search
+from netsharp.llvm.pool import thread_limit
 
 _VALUES_AT_ONCE = 1 << 23
 

@@ -1,10 +1,10 @@
 """The search for one row in an export, which has no index: every point in turn."""
 
-from netsharp.backends.native.builder import BYTE, INT, REAL, Function
 from netsharp.backends.native.neighbours.heap import Heap, distance
-from netsharp.backends.native.routines import Code
-from netsharp.backends.native.target import Target
 from netsharp.graph.neighbours import Search
+from netsharp.llvm.builder import BYTE, INT, REAL, Function
+from netsharp.llvm.routines import Code
+from netsharp.llvm.target import Target
 
 
 def scan(search: Search, target: Target) -> Function:

@@ -7,12 +7,12 @@ anything out, that is a blocked matrix product.
 from math import inf
 from typing import Any, NamedTuple
 
-from netsharp.backends.native.builder import INT, REAL
 from netsharp.backends.native.neighbours.heap import Heap, distance
 from netsharp.backends.native.neighbours.tree import LEAF_ROWS, MOST_AXES, Tree
-from netsharp.backends.native.routines import Code, Memory, Term, routine
-from netsharp.backends.native.routines.tiles import TERMS, TILE_ROWS, Form, strip_width, tile
 from netsharp.graph.neighbours import Metric
+from netsharp.llvm.builder import INT, REAL
+from netsharp.llvm.routines import Code, Memory, Term, routine
+from netsharp.llvm.routines.tiles import TERMS, TILE_ROWS, Form, strip_width, tile
 
 MOST_IN_A_GROUP = 192
 

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netsharp.backends.native.builder import REAL
-from netsharp.backends.native.index import ceil_div
-from netsharp.backends.native.routines import Code, Memory, Term, aligned, routine
-from netsharp.backends.native.routines.tiles import pack, strip_width
 from netsharp.graph import Array
+from netsharp.llvm.builder import REAL
+from netsharp.llvm.routines import Code, Memory, Term, aligned, routine
+from netsharp.llvm.routines.tiles import pack, strip_width
+from netsharp.llvm.target import ceil_div
 
 LEAF_ROWS = 64
 MOST_AXES = 16

@@ -1,0 +1,161 @@
+"""Every learner on one split."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from math import ceil, log2
+from time import perf_counter
+
+import numpy as np
+
+from netsharp.data import Dataset
+from netsharp.data.photos import Photos
+from netsharp.errors import NetsharpError
+from netsharp.graph import Array
+from netsharp.learners import ClassicResult, KernelSvm, Learner, Neighbours, train_classic
+from netsharp.learners.fit import classic_job
+from netsharp.llvm.pool import thread_limit
+from netsharp.model import ClassificationEvaluation, Evaluation, Model
+from netsharp.options import Settings
+from netsharp.training.plan import outline_for
+from netsharp.training.problem.one_hot import Expansion
+from netsharp.training.result import Outcome
+from netsharp.training.trainer import train
+from netsharp.training.verdict import is_led_by_auc
+
+NEURAL = "neural"
+HELD_OUT = 0.2
+_MULTIPLY_ADDS_A_SECOND = 4e10
+"""For each thread, in a tile on a middling processor."""
+_KERNEL_OVERHEAD = 60
+"""The multiply-adds that a kernel value's exponential, storing and reuse are worth."""
+_COLUMNS_FOR_TREES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    name: str
+    model: Model
+    scores: Evaluation
+    fit_seconds: float
+    predict_seconds: float
+    """For the held-out rows, once the model is compiled."""
+    converged: bool
+
+    @property
+    def size(self) -> int:
+        return sum(array.nbytes for array in self.model.predictor.arrays.values())
+
+    @property
+    def is_ranked_by_auc(self) -> bool:
+        return is_led_by_auc(self.scores)
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        """Higher is better."""
+        scores = self.scores
+        if not isinstance(scores, ClassificationEvaluation):
+            return -scores.rmse, 0
+        return scores.auc if self.is_ranked_by_auc and scores.auc else scores.accuracy, -(
+            scores.log_loss or 0
+        )
+
+
+@dataclass(frozen=True)
+class Skipped:
+    name: str
+    reason: str
+
+
+class Comparison:
+    """No learner sees the held-out rows: a network validates on some of its own."""
+
+    def __init__(self, data: Dataset | Photos, test: Dataset | Photos | None, settings: Settings) -> None:
+        fraction = (
+            0 if test else HELD_OUT if settings.validation_fraction is None else settings.validation_fraction
+        )
+        whole = replace(data, splits={}) if isinstance(data, Photos) else data
+        _, problem, reason, _ = classic_job(whole, replace(settings, validation_fraction=fraction)).posed(
+            None
+        )
+        if not (test or len(problem.validation_rows)):
+            raise NetsharpError(
+                f"{data.origin} has too few rows to hold some out for scoring; "
+                "raise --validation-fraction, or give --test"
+            )
+        self.outline = outline_for(problem, reason, "", "auto", {}, ())
+        self._schema, self._settings = (
+            problem.schema,
+            replace(settings, task=problem.schema.task, validation_fraction=None),
+        )
+        self._training = whole if test else _some(whole, problem.training_rows)
+        self._held_out = test or _some(whole, problem.validation_rows)
+
+    def entries(
+        self,
+        learners: Mapping[str, tuple[Learner, ...]],
+        most_seconds: float,
+        starting: Callable[[str], None],
+    ) -> Iterator[Entry | Skipped]:
+        for name, choices in learners.items():
+            learner = next((choice for choice in choices if self._schema.task in choice.tasks), None)
+            if learner is None:
+                yield Skipped(name, "it predicts only classes")
+            elif (seconds := self._estimate(learner)) > most_seconds:
+                yield Skipped(
+                    name,
+                    f"it could take about {ceil(seconds):,} s on {self._training.rows:,} rows; "
+                    "see --max-seconds",
+                )
+            else:
+                starting(name)
+                yield self._entry(name, learner)
+        starting(NEURAL)
+        yield self._entry(NEURAL, None)
+
+    def _entry(self, name: str, learner: Learner | None) -> Entry | Skipped:
+        started, classes = perf_counter(), self._schema.classes or None
+        try:
+            result: Outcome = (
+                train_classic(
+                    self._training, learner, replace(self._settings, validation_fraction=0), classes=classes
+                )
+                if learner
+                else train(self._training, None, self._settings, classes=classes)
+            )
+        except NetsharpError as error:
+            return Skipped(name, str(error))
+        fit_seconds, model = perf_counter() - started, result.model
+        rows, started = model.dataset(self._held_out, labelled=True), perf_counter()
+        model.predictor.run(rows.features[:2])  # compiling and indexing count as fitting
+        fit_seconds += perf_counter() - started
+        scores, started = model.evaluate(rows), perf_counter()
+        model.predict(rows)
+        converged = not isinstance(result, ClassicResult) or result.fitted.converged
+        return Entry(name, model, scores, fit_seconds, perf_counter() - started, converged)
+
+    def _estimate(self, learner: Learner) -> float:
+        """Seconds at worst, for the two learners whose time grows with the square of the rows."""
+        rows, asked = self._training.rows, self._held_out.rows
+        width = Expansion(self._schema.columns, self._schema.feature_count, learner.most_categories).width
+        work = 0.0
+        if isinstance(learner, KernelSvm):  # half the rows become support vectors, in the fit and in a fold
+            work = rows * (rows + asked) * (width + _KERNEL_OVERHEAD)
+        elif isinstance(learner, Neighbours):
+            work = (
+                2
+                * asked
+                * width
+                * (rows if width > _COLUMNS_FOR_TREES else min(rows, 2**width * 64 * log2(rows)))
+            )
+        return work / (_MULTIPLY_ADDS_A_SECOND * thread_limit(self._settings.threads))
+
+
+def _some(data: Dataset | Photos, rows: Array) -> Dataset | Photos:
+    if isinstance(data, Photos):
+        return data[rows]
+    labels = None if data.labels is None else data.labels[rows]
+    key = data.split_key and replace(data.split_key, values=data.split_key.values[rows])
+    is_splittable = key is not None and len(np.unique(key.values)) > 1
+    return replace(
+        data, features=data.features[rows], labels=labels, split_key=key if is_splittable else None
+    )

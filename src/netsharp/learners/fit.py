@@ -1,0 +1,132 @@
+"""From a data set and a classic learner to a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from netsharp.data import Dataset
+from netsharp.data.photos import Photos
+from netsharp.errors import NetsharpError
+from netsharp.graph import Array
+from netsharp.learners.encoding import Encoding
+from netsharp.learners.learner import Examples, Fitted, Learner
+from netsharp.llvm.pool import thread_limit
+from netsharp.model import Label, Model
+from netsharp.model.predictor import SCORES, TRAINING_ROWS, Predictor
+from netsharp.options import Settings
+from netsharp.training.designers import PLAIN
+from netsharp.training.job import Job
+from netsharp.training.plan import outline_for
+from netsharp.training.problem.problem import Problem
+from netsharp.training.problem.targets import checked_sample_weight, class_weights, require_some_weight
+from netsharp.training.reports import Observer
+from netsharp.training.result import Outcome
+from netsharp.training.validation import Scorer
+
+_LEAST_SPREAD = 1e-15
+_MOST_SCORED_ROWS = 5000
+"""Scoring all of a model's own rows against all would take longer than fitting it."""
+
+
+@dataclass(frozen=True, eq=False)
+class ClassicResult(Outcome):
+    learner: Learner
+    fitted: Fitted
+    encoding: Encoding
+
+
+def train_classic(
+    data: Dataset | Photos,
+    learner: Learner | Sequence[Learner],
+    settings: Settings,
+    observer: Observer | None = None,
+    sample_weight: Any = None,
+    classes: Sequence[Label] | None = None,
+    validation: Dataset | Photos | None = None,
+    precise: Array | None = None,
+) -> ClassicResult:
+    """Of several learners, the first that suits the task is used. `precise` is as in `Examples`."""
+    # The weights are the learner's business.
+    job = classic_job(data, replace(settings, class_weight=None), classes, validation)
+    _, problem, task_reason, facts = job.posed(observer)
+    learner = _suitable(learner if isinstance(learner, Sequence) else [learner], problem)
+    normalizer = settings.normalizer or "auto"
+    spread = (problem.ranges.high - problem.ranges.low).max()
+    if learner.squares_features and normalizer == "none" and 0 < spread < _LEAST_SPREAD:
+        raise NetsharpError(
+            f"no feature varies by more than {spread:.2g}, and the squares of such differences vanish in "
+            "float32; scale the features"
+        )
+    encoding = Encoding(problem, learner, normalizer)
+    outline = outline_for(problem, task_reason, learner.description, normalizer, facts, encoding.notes)
+    if observer:
+        observer.planned(outline)
+
+    fitted = learner.fit(_examples(problem, encoding, settings, sample_weight, precise))
+    arrays = {**encoding.arrays, **fitted.arrays}
+    if not all(np.isfinite(array).all() for name, array in arrays.items() if name != TRAINING_ROWS):
+        raise NetsharpError("the model's numbers overflow float32; scale the features or the labels")
+    predictor = Predictor(fitted.outputs, arrays, settings.threads)
+    model = Model(replace(problem.schema, has_scores=SCORES in fitted.outputs), predictor)
+    rows = problem.training_rows
+    if TRAINING_ROWS in arrays and len(rows) > _MOST_SCORED_ROWS:
+        rows = rows[np.linspace(0, len(rows) - 1, _MOST_SCORED_ROWS).astype(int)]
+    scorer = Scorer(predictor, problem.dataset.features, problem.targets, None)
+    return ClassicResult(
+        model, outline, rows, problem.validation_rows, scorer.evaluate, problem, learner, fitted, encoding
+    )
+
+
+def classic_job(
+    data: Dataset | Photos,
+    settings: Settings,
+    classes: Sequence[Label] | None = None,
+    validation: Dataset | Photos | None = None,
+) -> Job:
+    """Photos are brought to the size that the plain network takes."""
+    return Job(data, PLAIN if isinstance(data, Photos) else None, settings, None, classes, validation)
+
+
+def _suitable(learners: Sequence[Learner], problem: Problem) -> Learner:
+    for learner in learners:
+        if problem.schema.task in learner.tasks:
+            return learner
+    raise NetsharpError(
+        "the task is to predict a number, but an SVM, or any learner with --C, predicts classes; "
+        "use --learner linear, knn or neural without --C, or --task classify if the labels name classes"
+    )
+
+
+def _examples(
+    problem: Problem, encoding: Encoding, settings: Settings, sample_weight: Any, precise: Array | None
+) -> Examples:
+    rows, targets = problem.training_rows, problem.targets
+    weights = (
+        None if sample_weight is None else checked_sample_weight(sample_weight, len(targets.values))[rows]
+    )
+    if len(rows) < len(targets.values):
+        targets = replace(targets, values=targets.values[rows])
+    by_class = np.ones(len(targets.classes))
+    if settings.class_weight is not None:
+        by_class = class_weights(
+            targets, settings.class_weight, np.ones(len(rows)) if weights is None else weights
+        )
+        require_some_weight(by_class[targets.values] * (1 if weights is None else weights))
+    elif weights is not None:
+        require_some_weight(weights)
+    return Examples(
+        encoding.training_features(),
+        encoding.node,
+        encoding.origins,
+        targets.values,
+        len(targets.classes),
+        weights,
+        by_class,
+        thread_limit(settings.threads),
+        problem.rng,
+        partial(problem.copies.places, rows),
+        None if problem.ranges.gaps.any() else precise,
+    )

@@ -1,0 +1,123 @@
+"""What a classic learner is given, and what it hands back."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.data.dataset import Features
+from netsharp.errors import NetsharpError
+from netsharp.graph import Array, Node
+from netsharp.model import Task
+from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, is_blurring
+from netsharp.options import POSITIVE, Rule, check_rules
+from netsharp.training.problem.one_hot import MOST_CATEGORIES
+
+MOST_SPREAD_VALUES = 1 << 29
+"""A model holds its training rows dense, so rows that came sparse may fill this many places at most."""
+MOST_COST = 1e30
+COST: Rule = (
+    lambda value: POSITIVE[0](value) or (isinstance(value, Real) and float(value) > MOST_COST),
+    POSITIVE[1],
+)
+"""A C that may be infinite."""
+_CENTRE = "scaling/centre"
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    features: Features
+    """The training rows, as numbers without gaps."""
+    node: Node
+    """The same for the rows to predict."""
+    origins: Array
+    """What has been subtracted from each column, where the learner allows that."""
+    targets: Array
+    class_count: int
+    """0 for regression."""
+    row_weights: Array | None
+    class_weights: Array
+    threads: int
+    rng: np.random.Generator
+    originals: Callable[[], Array]
+    """Finds for each row the first that it is a copy of, or else itself."""
+    precise: Array | None = None
+    """The features before they were rounded to float32, if the caller has them."""
+
+    @property
+    def weights(self) -> Array:
+        """Of each row, with that of its class."""
+        return np.asarray(
+            self.class_weights[self.targets] * (1 if self.row_weights is None else self.row_weights)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    outputs: Mapping[str, Node]
+    """The model's."""
+    arrays: Mapping[str, Array]
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """What was learned, under the names of scikit-learn's attributes."""
+    scores: Node | None = None
+    """scikit-learn's decision function."""
+    converged: bool = True
+
+
+@dataclass(frozen=True)
+class Learner:
+    """Its fields have the names of scikit-learn's parameters."""
+
+    rules: ClassVar[Mapping[str, Rule]] = {}
+    tasks: ClassVar[tuple[Task, ...]] = ("classify",)
+    most_categories: ClassVar[int] = MOST_CATEGORIES
+    """Of a column. Rarer ones get no input, like those that training never saw."""
+
+    def __post_init__(self) -> None:
+        check_rules(self, self.rules)
+
+    @property
+    def description(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def ignores_shifts(self) -> bool:
+        """Whether adding a number to a column changes no prediction."""
+        raise NotImplementedError
+
+    @property
+    def squares_features(self) -> bool:
+        """Whether its answers depend on their squares in float32."""
+        return False
+
+    def fit(self, examples: Examples) -> Fitted:
+        raise NotImplementedError
+
+
+def label_scaling(examples: Examples) -> dict[str, Array]:
+    """Empty, unless the labels are numbers so far from zero that the learner must work with less."""
+    if examples.class_count:
+        return {}
+    with np.errstate(over="ignore"):
+        offset = examples.targets.mean(0).astype(np.float32)
+        # A power of two, by which numbers divide exactly.
+        spread = np.ldexp(np.float32(0.5), np.frexp(deviation := examples.targets.std(0))[1])
+    if not is_blurring(offset, deviation):
+        return {}
+    return {TARGET_OFFSET: np.asarray(offset), TARGET_SPREAD: np.asarray(spread, np.float32)}
+
+
+def centred(x: Node, centre: Array) -> tuple[Node, dict[str, Array]]:
+    """Without a subtraction, the back end can skip zeros."""
+    return (x - g.state(_CENTRE, centre.shape), {_CENTRE: centre}) if centre.any() else (x, {})
+
+
+def require_room(rows: int, width: int) -> None:
+    if rows * width > MOST_SPREAD_VALUES:
+        raise NetsharpError(
+            f"this model stores its rows dense, and {rows:,} rows of {width:,} columns are over the limit of "
+            f"{MOST_SPREAD_VALUES:,} values; use fewer columns or a linear learner"
+        )

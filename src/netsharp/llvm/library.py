@@ -1,0 +1,88 @@
+"""A module of LLVM IR for other people's programs: functions and constants, and nothing that changes."""
+
+import re
+from collections.abc import Sequence
+
+from netsharp.llvm.builder import POINTER, Function, Value
+from netsharp.llvm.module import function_attributes
+from netsharp.llvm.stack_probes import probe_definition
+from netsharp.llvm.target import Target
+
+FAST_SUFFIX = "_avx2"
+
+
+class Library:
+    """With a `faster` target, each function is compiled for both, and the two share the constants."""
+
+    def __init__(self, target: Target, faster: Target | None = None, is_dll: bool = False) -> None:
+        self.target, self._faster, self._is_dll = target, faster, is_dll
+        self.symbols: list[str] = []
+        self._names: dict[str, str] = {}
+        self._declarations: dict[str, None] = {}
+        self._constants: dict[tuple[bytes, int], str] = {}
+        self._exports: list[str] = []
+
+    @property
+    def scheduled_for(self) -> Target:
+        """LLVM splits its vectors where the other target's are narrower."""
+        return self._faster or self.target
+
+    def add(self, function: Function) -> str:
+        return self._add(function.text(), list(function.declarations))
+
+    def add_stage(self, function: Function) -> str:
+        """Stages index in 64 bits, which a 32-bit processor would divide by calling a library."""
+        texts = [function.text(), *function.declarations]
+        text, *declarations = map(_narrowed, texts) if self.target.pointer_bytes == 4 else texts
+        return self._add(text, declarations)
+
+    def _add(self, text: str, declarations: Sequence[str]) -> str:
+        self._declarations |= dict.fromkeys(declarations)
+        return self._names.setdefault(text, f"@f{len(self._names)}")
+
+    def constant(self, data: bytes, alignment: int = 8) -> Value:
+        return Value(self._constants.setdefault((data, alignment), f"@c{len(self._constants)}"), POINTER)
+
+    def export(self, symbol: str, function: str, parameters: Sequence[str], result: str) -> None:
+        """A C function. The added `function` takes its parameters, and then where to put its result."""
+        listed = [f"{element} %p{number}" for number, element in enumerate(parameters)]
+        self.symbols.append(symbol)
+        self._exports.append(
+            f"define {'dllexport' * self._is_dll} {result} @{symbol}({', '.join(listed)}) #0 {{\n"
+            f"%place = alloca {result}\n"
+            f"call fastcc void {function}({', '.join([*listed, 'ptr %place'])})\n"
+            f"%result = load {result}, ptr %place\n"
+            f"ret {result} %result\n}}"
+        )
+
+    def export_both(self, symbol: str, function: str, parameters: Sequence[str], result: str) -> None:
+        """Every x86 library has the second symbol, so that its callers needn't know how it was made."""
+        self.export(symbol, function, parameters, result)
+        if self.target.is_x86:
+            self.export(
+                symbol + FAST_SUFFIX, _twin(function) if self._faster else function, parameters, result
+            )
+
+    def text(self) -> str:
+        functions = [f"define internal fastcc void {name}{text}" for text, name in self._names.items()]
+        # Debuggers, profilers and Windows itself walk a caller's stack by these tables.
+        attributes = function_attributes(self.target) + " uwtable" * (self.target.pointer_bytes == 8)
+        lines = [*functions, *self._exports, probe_definition(self.target), *self._declarations]
+        lines.append(f"attributes #0 = {{ {attributes} }}")
+        if self._faster:
+            lines += [_twin(text).replace(") #0 {", ") #1 {") for text in functions]
+            lines.append(f'attributes #1 = {{ {attributes} "target-features"="{self._faster.features}" }}')
+        for (data, alignment), name in self._constants.items():
+            escaped = data and "\\" + data.hex("\\")
+            lines.append(
+                f'{name} = private constant [{len(data)} x i8] c"{escaped or ""}", align {alignment}'
+            )
+        return "\n".join(lines)
+
+
+def _twin(text: str) -> str:
+    return re.sub(r"@f(?=\d)", "@fast", text)
+
+
+def _narrowed(text: str) -> str:
+    return re.sub(r"(?:zext|trunc)(?= (i32|<\d+ x i32>) .* to \1\n)", "bitcast", text.replace("i64", "i32"))

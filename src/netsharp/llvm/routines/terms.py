@@ -1,0 +1,221 @@
+"""Numbers, vectors and arrays of a routine. Python's operators on them write instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import TypeAlias
+
+from netsharp.llvm import builder
+from netsharp.llvm.builder import BIT, BYTE, DOUBLE, INT, REAL, WORD, Function, Value, constant
+from netsharp.llvm.intrinsics import FUNCTIONS
+
+Number: TypeAlias = "Term | float"
+
+_RANKS = (BIT, BYTE, INT, WORD, REAL, DOUBLE)
+"""Mixed operands take the later type. Integers that widen must not be negative."""
+
+
+class Term:
+    def __init__(self, f: Function, value: Value) -> None:
+        self.f, self.holder = f, builder.Variable(value)
+
+    @property
+    def value(self) -> Value:
+        return self.holder.value
+
+    @property
+    def element(self) -> str:
+        return self.value.element
+
+    @property
+    def lanes(self) -> int:
+        return self.value.lanes
+
+    def __bool__(self) -> bool:
+        raise TypeError("a term has no truth value until it is run; use Code.when")
+
+    def like(self, other: Number) -> Term:
+        """With this type and as many lanes."""
+        term = other if isinstance(other, Term) else Term(self.f, constant(other, self.element))
+        return term.to(self.element).spread(self.lanes)
+
+    def spread(self, lanes: int) -> Term:
+        return Term(self.f, self.f.splat(self.value, lanes))
+
+    def to(self, element: str) -> Term:
+        if element == self.element:
+            return Term(self.f, self.value)
+        widens = _RANKS.index(element) > _RANKS.index(self.element)
+        if self.value.is_real:
+            opcode = "fpext" if widens else "fptrunc" if element == REAL else "fptosi"
+        elif element in (REAL, DOUBLE):
+            opcode = "uitofp" if self.element in (BIT, BYTE) else "sitofp"
+        else:
+            opcode = "zext" if widens else "trunc"
+        return Term(self.f, self.f.convert(opcode, self.value, element))
+
+    def _values(self, other: Number) -> tuple[Value, Value]:
+        if not isinstance(other, Term):
+            assert self.value.is_real or other == int(other)
+            return self.value, constant(other, self.element)
+        element = max(self.element, other.element, key=_RANKS.index)
+        return self.to(element).value, other.to(element).value
+
+    def _apply(self, function: str, other: Number, swapped: bool = False) -> Term:
+        return Term(self.f, FUNCTIONS[function](self.f, *self._values(other)[:: -1 if swapped else 1]))
+
+    def _binary(self, opcode: str, other: Number) -> Term:
+        return Term(self.f, self.f.binary(opcode, *self._values(other)))
+
+    def __add__(self, other: Number) -> Term:
+        return self._apply("add", other)
+
+    def __sub__(self, other: Number) -> Term:
+        return self._apply("subtract", other)
+
+    def __rsub__(self, other: float) -> Term:
+        return self._apply("subtract", other, swapped=True)
+
+    def __mul__(self, other: Number) -> Term:
+        return self._apply("multiply", other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __truediv__(self, other: Number) -> Term:
+        return self._apply("divide", other)
+
+    def __rtruediv__(self, other: float) -> Term:
+        return self._apply("divide", other, swapped=True)
+
+    def __floordiv__(self, other: Number) -> Term:
+        return self._binary("udiv", other)
+
+    def __lshift__(self, other: Number) -> Term:
+        return self._binary("shl", other)
+
+    def __rshift__(self, other: Number) -> Term:
+        return self._binary("lshr", other)
+
+    def __and__(self, other: Number) -> Term:
+        return self._binary("and", other)
+
+    def __or__(self, other: Number) -> Term:
+        return self._binary("or", other)
+
+    def __xor__(self, other: Number) -> Term:
+        return self._binary("xor", other)
+
+    def __invert__(self) -> Term:
+        return self._binary("xor", 1 if self.element == BIT else -1)
+
+    def __neg__(self) -> Term:
+        return self * -1
+
+    def __abs__(self) -> Term:
+        return self.function("abs")
+
+    def __lt__(self, other: Number) -> Term:
+        return self._apply("less", other)
+
+    def __le__(self, other: Number) -> Term:
+        return self._apply("less_equal", other)
+
+    def __gt__(self, other: Number) -> Term:
+        return self._apply("less", other, swapped=True)
+
+    def __ge__(self, other: Number) -> Term:
+        return self._apply("less_equal", other, swapped=True)
+
+    def equals(self, other: Number) -> Term:
+        return self._apply("equal", other)
+
+    def at_most(self, other: Number) -> Term:
+        return self._apply("minimum", other)
+
+    def at_least(self, other: Number) -> Term:
+        return self._apply("maximum", other)
+
+    def function(self, name: str) -> Term:
+        """One of the graph's functions of one operand."""
+        return Term(self.f, FUNCTIONS[name](self.f, self.value))
+
+    def choose(self, if_true: Term, if_false: Number) -> Term:
+        return Term(self.f, self.f.select(self.value, *if_true._values(if_false)))
+
+    def lowest_bit(self) -> Term:
+        """The position of the lowest bit that is set, or else the number of bits."""
+        return Term(self.f, self.f.intrinsic("cttz", self.value, constant(0, BIT)))
+
+    def bit_count(self) -> Term:
+        return Term(self.f, self.f.intrinsic("ctpop", self.value))
+
+    def bits(self) -> Term:
+        """Up to 64 truth values, or one real, as a word."""
+        packed = self.f.convert("bitcast", self.value, INT if self.element == REAL else f"i{self.lanes}", 1)
+        return Term(self.f, packed if packed.element == WORD else self.f.convert("zext", packed, WORD))
+
+    def pieces(self, lanes: int) -> list[Term]:
+        f, value, starts = self.f, self.value, range(0, self.lanes, lanes)
+        if lanes == self.lanes:
+            return [Term(f, value)]
+        if lanes == 1:
+            return [Term(f, f.pure(f"extractelement {value}, i32 {at}", self.element)) for at in starts]
+        return [Term(f, f.shuffle(value, value, range(at, at + lanes))) for at in starts]
+
+    def fold(self, combine: Callable[[Term, Term], Term]) -> Term:
+        """Of all lanes, whose number is a power of two."""
+        return self if self.lanes == 1 else reduce(combine, self.pieces(self.lanes // 2)).fold(combine)
+
+    def sum(self) -> Term:
+        return self.fold(Term.__add__)
+
+
+class Variable(Term):
+    """Operators read its present value, but another name for it follows its changes."""
+
+    def set(self, value: Number) -> None:
+        self.holder.value = self.like(value).value
+
+    def add(self, value: Number) -> None:
+        self.set(self + value)
+
+    @property
+    def now(self) -> Term:
+        return Term(self.f, self.value)
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A flat array. Adding a number gives the array that starts there."""
+
+    f: Function
+    pointer: Value
+    element: str
+
+    def __add__(self, offset: Term | int) -> Memory:
+        position = offset.to(WORD).value if isinstance(offset, Term) else offset
+        return Memory(self.f, self.f.element_at(self.pointer, self.element, position), self.element)
+
+    def __getitem__(self, position: Term | int) -> Term:
+        return self.vector(position, 1)
+
+    def __setitem__(self, position: Term | int, value: Number) -> None:
+        """A vector fills as many places as it has lanes."""
+        stored = value.to(self.element).value if isinstance(value, Term) else constant(value, self.element)
+        self.f.store((self + position).pointer, stored)
+
+    def vector(self, position: Term | int, lanes: int) -> Term:
+        return Term(self.f, self.f.load((self + position).pointer, self.element, lanes))
+
+    def prefetch(self) -> None:
+        """The place need not exist."""
+        self.f.prefetch(self.pointer)
+
+    def vector_before(self, position: Term, stop: Term, lanes: int) -> Term:
+        """With zeros from `stop` on, where nothing is read."""
+        if lanes == 1:
+            return self[position]
+        mask = Term(self.f, builder.vector(range(lanes), INT)) < (stop - position).to(INT)
+        return Term(self.f, self.f.load_some((self + position).pointer, self.element, mask.value))

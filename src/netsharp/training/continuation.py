@@ -1,0 +1,117 @@
+"""Training a model further on rows that arrive piece by piece."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.backends.runner import Runner
+from netsharp.data import Dataset
+from netsharp.data.dataset import is_sparse
+from netsharp.errors import NetsharpError
+from netsharp.graph import Array, Node
+from netsharp.graph.random import SEED
+from netsharp.model import Model
+from netsharp.model.running import runner_for
+from netsharp.options import Settings
+from netsharp.training import step
+from netsharp.training.loop import DivergenceError
+from netsharp.training.problem.targets import Targets, given_weights, targets_for
+from netsharp.training.recipes.objectives import scaled_targets
+from netsharp.training.stepping import Stepping, inputs_for
+
+_WARMUP_STEPS = 20
+_STEPS_TO_SETTLE = 300
+_SHARE_OF_PEAK = {False: 0.5, True: 0.1}
+"""By whether a whole run has trained the model already, whose work long steps would undo."""
+
+
+class Continuation:
+    """Keeps the optimiser's moments from piece to piece. Scaling and categories stay as they are."""
+
+    def __init__(
+        self,
+        model: Model,
+        stepping: Stepping,
+        arrays: Mapping[str, Array],
+        peak_rate: float | None,
+        is_trained: bool,
+    ) -> None:
+        self._model, self._stepping = model, stepping
+        self._state = {**arrays, **model.predictor.arrays}
+        self._usual_rate = peak_rate and peak_rate * _SHARE_OF_PEAK[is_trained]
+        self._runner: Runner | None = None
+        self._compiled_for: object = None
+        self._passes = 0
+
+    def learn(self, dataset: Dataset, settings: Settings, sample_weight: Any = None) -> float:
+        """One pass over rows that have the model's columns. Gives their mean loss."""
+        if not dataset.rows:
+            raise NetsharpError(f"{dataset.origin} has no rows to train on")
+        if settings.class_weight == "balanced":
+            raise NetsharpError('class_weight="balanced" needs all the rows at once; give a dict of weights')
+        schema = self._model.schema
+        targets = Targets(targets_for(dataset, schema), schema.classes)
+        weights = given_weights(targets, settings, sample_weight)
+        values = targets.values if schema.classes else scaled_targets(targets.values, self._state)
+        runner, inputs = self._ready(dataset, values, weights, settings)
+
+        rows = np.arange(dataset.rows) if weights is None else np.flatnonzero(weights)
+        if settings.shuffle:
+            rows = np.random.default_rng([int(self._stepping.numbers[SEED]), self._passes]).permutation(rows)
+        rate = settings.learning_rate or self._usual_rate or 1.0
+        runner.write({step.PEAK_RATE: rate, step.LOSS_SUM: 0, step.WEIGHT_SUM: 0})
+        self._runner = None  # after a failure or Ctrl-C, the next call starts from the last good state
+        runner.run(inputs, rows)
+        state = runner.read(map(g.name_of, self._stepping.program.updates))
+        if state[step.DIVERGED_AT] or not all(np.isfinite(array).all() for array in state.values()):
+            raise DivergenceError(
+                "training diverged on these rows, so the model is left as it was. Look for values far "
+                f"outside the range of the first rows, or lower the learning rate from {rate:g}",
+                int(state[step.DIVERGED_AT] or state[step.STEP]),
+            )
+        self._state |= state
+        self._runner, self._passes = runner, self._passes + 1
+        self._model.predictor.write(state)
+        return float(state[step.LOSS_SUM] / state[step.WEIGHT_SUM])
+
+    def _ready(
+        self, dataset: Dataset, targets: Array, weights: Array | None, settings: Settings
+    ) -> tuple[Runner, dict[str, Any]]:
+        features = dataset.features
+        is_steady = settings.learning_rate is not None or self._usual_rate is None
+        needs = (
+            features.dtype,
+            is_sparse(features),
+            weights is None,
+            is_steady,
+            settings.threads,
+            settings.device,
+        )
+        if self._runner is None or needs != self._compiled_for:
+            rate = g.state(step.PEAK_RATE) if is_steady else _settling_rate()
+            self._stepping = replace(self._stepping, rate=rate, is_weighted=weights is not None)
+            self._runner, self._compiled_for = None, needs
+        stepping, program = self._stepping, self._stepping.program
+        inputs = inputs_for(program, features, targets, weights)
+        runner = self._runner or runner_for(
+            program,
+            stepping.state(self._state),
+            stepping.batch_size,
+            settings.threads,
+            inputs,
+            settings.device,
+        )
+        return runner, inputs
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_runner": None}
+
+
+def _settling_rate() -> Node:
+    """The number of steps is not known, so the rate falls ever more slowly."""
+    taken = g.cast(g.state(step.STEP, dtype="int32"), "float32")
+    rising = g.minimum(1, (taken + 1) / _WARMUP_STEPS)
+    return g.state(step.PEAK_RATE) * rising / g.sqrt(1 + taken / _STEPS_TO_SETTLE)

@@ -1,0 +1,57 @@
+"""Choosing who designs the network, from what the user gave as `net` and from the data."""
+
+from functools import partial
+from typing import TypeAlias
+
+from netsharp.errors import NetsharpError
+from netsharp.frontends.netsharp import Script
+from netsharp.options import Settings
+from netsharp.training.problem.problem import Problem
+from netsharp.training.recipes.design import Designer
+from netsharp.training.recipes.layered import NetworkMaker, design_from_maker, design_from_script
+from netsharp.training.recipes.photos import NAMES, design_for_photos
+from netsharp.training.recipes.presets import PRESET_SCRIPT
+from netsharp.training.recipes.scripts import DEFAULT_SCRIPT, ScriptSource, script_for
+from netsharp.training.recipes.tables import design_for_table, suits_table
+
+Net: TypeAlias = ScriptSource | NetworkMaker | None
+"""A string is a built-in name, Net# text or a path."""
+
+PLAIN = "mlp"
+"""The built-in name of the default script, which an ensemble would otherwise replace for a table."""
+
+
+def is_built_in(net: Net) -> bool:
+    """Whether it names one of the networks for photos."""
+    return isinstance(net, str) and net in NAMES
+
+
+def with_script_read(net: Net, settings: Settings) -> Net:
+    """A Script for whatever stands for one, a preset included."""
+    if net is None:
+        return script_for(PRESET_SCRIPT) if settings.preset else None
+    if is_built_in(net) or isinstance(net, NetworkMaker):
+        return net
+    return script_for(DEFAULT_SCRIPT if isinstance(net, str) and net == PLAIN else net)
+
+
+def designer_for(net: Net, problem: Problem) -> Designer:
+    settings, has_photos = problem.settings, problem.schema.image is not None
+    if not has_photos and (is_built_in(net) or settings.image_size):
+        raise NetsharpError(
+            f"{f'the network {net}' if is_built_in(net) else 'an image size'} is for photos, but "
+            f"{problem.dataset.origin} holds rows of features. Give a folder of photos, or in Python a "
+            "uint8 array of [photos, height, width] or [photos, height, width, 3]"
+        )
+    if is_built_in(net):
+        return partial(design_for_photos, str(net))
+    if settings.weights:
+        raise NetsharpError("weights names the folder of a pretrained network, but this network is not one")
+    if isinstance(net, NetworkMaker):
+        return partial(design_from_maker, net)
+    if isinstance(net, Script):
+        return partial(design_from_script, net)
+    # The table recipe needs the whole table before it starts.
+    if not problem.is_partial and suits_table(problem):
+        return design_for_table
+    return partial(design_from_script, script_for(DEFAULT_SCRIPT))

@@ -1,0 +1,98 @@
+"""One rank's share of the rows, and the runner that trains on it together with the others."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import safetensors.numpy
+
+from netsharp import __version__
+from netsharp.backends.devices import runner_on
+from netsharp.backends.runner import Runner
+from netsharp.data import spooling
+from netsharp.data.dataset import Features
+from netsharp.errors import NetsharpError
+from netsharp.graph import Array, Program
+from netsharp.graph.halves import cut_at_sums
+from netsharp.model.running import runner_for
+from netsharp.options import Settings
+from netsharp.ranks import Ranks
+from netsharp.training.digests import digest
+from netsharp.training.identity import DATA, difference
+
+_GOLDEN = np.uint32(0x9E3779B9)
+_DEVIATIONS = 3
+"""How far above its mean a rank's part of a batch may be, before it takes two passes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Share:
+    rows: Array
+    _places: Array
+    """For each row of the whole, its position among `rows`, or -1."""
+
+    @staticmethod
+    def of(total: int, ranks: Ranks) -> "Share":
+        """The golden ratio deals every run of rows out evenly, and follows no pattern that labels might."""
+        fractions = np.arange(total, dtype=np.uint32) * _GOLDEN
+        rows = np.flatnonzero(fractions // np.uint32(2**32 // ranks.count + 1) == ranks.rank)
+        places = np.full(total, -1, np.int32)
+        places[rows] = np.arange(len(rows))
+        return Share(rows, places)
+
+    def taken_from(self, inputs: Mapping[str, Features]) -> dict[str, Features]:
+        taken = {name: data[self.rows] for name, data in inputs.items()}
+        spooling.release()
+        return taken
+
+    def own(self, rows: Array) -> Array:
+        """The positions in the share of those that are in it."""
+        places = self._places[rows]
+        return np.asarray(places[places >= 0])
+
+
+def check_agreement(ranks: Ranks, identity: Mapping[str, str], validation_rows: Array) -> None:
+    mine = {**identity, DATA: digest([identity[DATA], validation_rows]), "version": __version__}
+    if other := difference(mine, json.loads(ranks.from_first(json.dumps(mine).encode()))):
+        raise NetsharpError(
+            f"the first rank runs with {other}; give every machine the same files and options"
+        )
+
+
+def agreed_start(ranks: Ranks, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """The first rank's arrays, since other processors may round differently in making them."""
+    plain = {name: np.require(array, requirements="C") for name, array in arrays.items()}
+    return safetensors.numpy.load(ranks.from_first(safetensors.numpy.save(plain)))
+
+
+def parallel_runner(
+    step: Program,
+    state: Mapping[str, Array | float],
+    batch_size: int,
+    inputs: Mapping[str, Features],
+    share: Share,
+    settings: Settings,
+) -> Runner:
+    from netsharp.backends.pytorch.cluster import Cluster
+    from netsharp.backends.pytorch.parallel import ParallelRunner
+
+    cluster = settings.ranks
+    assert isinstance(cluster, Cluster)
+    halves, usual = cut_at_sums(step), batch_size / cluster.count
+    capacity = min(batch_size, math.ceil(usual + _DEVIATIONS * math.sqrt(usual * (1 - 1 / cluster.count))))
+    summing = runner_for(
+        halves.summing,
+        state,
+        capacity,
+        settings.threads,
+        inputs,
+        settings.device,
+        is_lasting=True,
+        is_ragged=True,
+    )
+    if len(share.rows):  # PyTorch's compiler tunes to the first size that it sees, also in a resumed run
+        summing.run(inputs, np.zeros(capacity, np.int32))
+    updating = runner_on(settings.device, halves.updating, state, 1, settings.threads, {})
+    return ParallelRunner(halves, summing, updating, batch_size, capacity, share.own, cluster)

@@ -1,1 +1,0 @@
-"""The training step, and running it over the rows."""

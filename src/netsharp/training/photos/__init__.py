@@ -1,7 +1,0 @@
-"""The built-in image networks: choosing one, and training it."""
-
-from netsharp.training.photos.choice import NAMES, PhotoChoice, choose_for_photos
-from netsharp.training.photos.designs import design_for_photos
-from netsharp.training.photos.imagenet import imagenet_model
-
-__all__ = ["NAMES", "PhotoChoice", "choose_for_photos", "design_for_photos", "imagenet_model"]

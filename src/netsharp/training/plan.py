@@ -1,0 +1,105 @@
+"""What the user is told before the first step."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from netsharp.data.dataset import column_name
+from netsharp.model import Label
+from netsharp.options import CPU, Settings
+from netsharp.training.checkpoint import Run
+from netsharp.training.problem.categories import stored_text
+from netsharp.training.problem.leaks import leak_notes
+from netsharp.training.problem.problem import Problem
+from netsharp.training.problem.split import TOO_FEW_ROWS, describe_split
+from netsharp.training.problem.targets import Targets
+from netsharp.training.recipes.design import Design, Facts
+from netsharp.training.reports import Outline, Plan
+from netsharp.wording import counted, show_some
+
+
+def plan_for(problem: Problem, design: Design, task_reason: str | None) -> Plan:
+    notes = (*design.notes, *design.objective.notes)
+    return Plan(
+        **vars(outline_for(problem, task_reason, design.description, design.normalizer, design.facts, notes)),
+        network=design.network,
+        epochs=design.recipe.epochs,
+        batch_size=design.recipe.batch_size,
+        optimizer=design.optimizer,
+        learning_rate=design.recipe.learning_rate,
+        warnings=design.warnings,
+    )
+
+
+def with_circumstances(plan: Plan, settings: Settings, run: Run) -> Plan:
+    """Where it runs, and from which step, if those are not the usual."""
+    facts, notes, recipe = dict(plan.facts), plan.notes, run.recipe
+    if settings.ranks.count > 1:
+        facts["Ranks"] = f"{settings.ranks.count}, which share the rows of each batch"
+    if settings.device != CPU:
+        facts["Device"] = f"{settings.device}, through PyTorch"
+    if run.steps_taken:
+        epoch = len(run.standing.history) + 1
+        facts["Resuming"] = (
+            f"in epoch {epoch:,}, after {run.steps_taken:,} of {counted(recipe.steps, 'step')}"
+        )
+    elif settings.resume:
+        notes += (f"there is no checkpoint {settings.checkpoint}, so training starts from the beginning",)
+    return replace(
+        plan,
+        facts=facts,
+        notes=notes,
+        epochs=recipe.epochs,
+        batch_size=recipe.batch_size,
+        learning_rate=recipe.learning_rate,
+    )
+
+
+def outline_for(
+    problem: Problem,
+    task_reason: str | None,
+    description: str,
+    normalizer: str,
+    facts: Facts,
+    notes: tuple[str, ...],
+) -> Outline:
+    class_counts = _class_counts(problem.targets)
+    photo_notes = problem.dataset.notes if problem.dataset.image else ()  # they arise in decoding
+    return Outline(
+        task=problem.schema.task,
+        task_reason=task_reason,
+        class_counts=class_counts,
+        training_rows=len(problem.training_rows),
+        validation_rows=len(problem.validation_rows),
+        split=describe_split(problem.dataset.split_key, problem.validation_rows, problem.copies),
+        description=description,
+        normalizer=normalizer,
+        facts={**facts, **stored_text(problem.schema)},
+        notes=(*photo_notes, *notes, *_notes(problem, class_counts), *leak_notes(problem)),
+    )
+
+
+def _class_counts(targets: Targets) -> dict[Label, int]:
+    if not targets.classes:
+        return {}
+    counts = np.bincount(targets.values, minlength=len(targets.classes))
+    return dict(zip(targets.classes, counts.tolist(), strict=True))
+
+
+def _notes(problem: Problem, class_counts: dict[Label, int]) -> list[str]:
+    notes = []
+    if problem.settings.held_out and not len(problem.validation_rows):
+        notes.append(TOO_FEW_ROWS)
+    lonely = [label for label, count in class_counts.items() if count == 1]
+    if lonely and not problem.is_partial:
+        notes.append(f"classes with a single row can hardly be learned: {show_some(lonely)}")
+    schema, ranges = problem.schema, problem.ranges
+    notes += [
+        f"the values of column {column_name(schema, position)} are too rare to learn from, so the model "
+        "neither uses nor stores them"
+        for position, column in enumerate(problem.dataset.columns or ())
+        if column.kind == "category" and not column.categories
+    ]
+    if (ranges.low == ranges.high).all() and not (ranges.gaps.any() or problem.is_partial):
+        notes.append("every feature is the same on all training rows, so there is nothing to learn from")
+    return notes

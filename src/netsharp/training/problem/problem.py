@@ -1,0 +1,43 @@
+"""A data set made ready to learn from: its task, targets, split and ranges."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from netsharp.data import Dataset
+from netsharp.data.ranges import Ranges
+from netsharp.graph import Array
+from netsharp.model import Schema
+from netsharp.options import Settings
+from netsharp.training.problem.copies import Copies
+from netsharp.training.problem.targets import Targets
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Whatever a model learns must come from `training_rows`."""
+
+    dataset: Dataset
+    """Its columns are the schema's: the categories that the model keeps, the commonest first."""
+    schema: Schema
+    targets: Targets
+    row_weights: Array | None
+    training_rows: Array
+    validation_rows: Array
+    copies: Copies
+    ranges: Ranges
+    """On the training rows."""
+    settings: Settings
+    """With the task."""
+    rng: np.random.Generator
+    is_partial: bool = False
+    """More rows are to come, so a column that is constant so far may yet matter."""
+
+
+_STREAMS = ("split", "design", "start", "shuffle")
+"""New ones go at the end."""
+
+
+def stream(settings: Settings, use: str) -> np.random.Generator:
+    """Each use of randomness has its own, so that a change in one leaves the others as they were."""
+    return np.random.default_rng(np.random.SeedSequence(settings.seed, spawn_key=[_STREAMS.index(use)]))

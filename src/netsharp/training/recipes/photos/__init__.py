@@ -1,0 +1,7 @@
+"""The built-in image networks: choosing one, and training it."""
+
+from netsharp.training.recipes.photos.choice import NAMES, PhotoChoice, choose_for_photos
+from netsharp.training.recipes.photos.designs import design_for_photos
+from netsharp.training.recipes.photos.imagenet import imagenet_model
+
+__all__ = ["NAMES", "PhotoChoice", "choose_for_photos", "design_for_photos", "imagenet_model"]

@@ -1,0 +1,137 @@
+"""The settings that the user left open, chosen from the size of the data and of the network."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from netsharp.errors import NetsharpError
+from netsharp.graph.network import Network
+from netsharp.options import Settings
+
+_MANY_ROWS = 4096
+_FULL_BATCH = 128
+_FEWEST_STEPS = 1000
+_QUICK_MULTIPLY_ADDS = 1.5e11
+"""Of all a run's forward passes. Training then takes a few seconds."""
+_MOST_STEPS = 2**31 - 2
+"""The step is counted in an int32."""
+_REDUCTION_EPOCHS = 100
+
+
+@dataclass(frozen=True)
+class RateReduction:
+    ratio: float
+    epochs: int
+    error_ratio: float
+
+    def factor_after(self, losses: Sequence[float]) -> float:
+        """What to multiply the rate by, after epochs with these losses."""
+        stalled = len(losses) > 1 and losses[-2] - losses[-1] < self.error_ratio * losses[-2]
+        return self.ratio if stalled or len(losses) % self.epochs == 0 else 1.0
+
+
+@dataclass(frozen=True)
+class Recipe:
+    epochs: int
+    batch_size: int
+    steps: int
+    learning_rate: float | None
+    """None for Adadelta."""
+    reduction: RateReduction | None
+    """With one, the rate is constant in each epoch. Without, it warms up and then falls to zero."""
+    weight_decay: float
+    beta2: float
+    """AdamW's."""
+    tolerance: float = 0.0
+    """A later epoch is preferred while its validation loss is within this share of the least."""
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self.steps // self.epochs
+
+    @property
+    def warmup_steps(self) -> int:
+        return self.steps // 10
+
+    @property
+    def patience(self) -> int:
+        """Epochs without a better validation loss before early stopping ends the run."""
+        return max(5, self.epochs // 4)
+
+
+def choose_recipe(
+    settings: Settings, network: Network, rows: int, feature_size: float, target_size: float
+) -> Recipe:
+    """The two sizes are 1 where scaling has seen to it."""
+    few_rows = rows < _MANY_ROWS
+    # Only two default sizes, so that similar data sets share compiled code.
+    default_batch = _FULL_BATCH // 4 if few_rows else _FULL_BATCH
+    batch_size = int(min(settings.batch_size, rows) if settings.batch_size else default_batch)
+    epochs = int(settings.epochs or _epochs(rows, math.ceil(rows / default_batch), network))
+    steps = count_steps(epochs, rows, batch_size)
+
+    optimizer, regression = settings.chosen_optimizer, settings.task == "regress"
+    # A smaller batch's gradient is noisier by this root, so rates and decay shrink with it.
+    calm = math.sqrt(min(1, batch_size / _FULL_BATCH))
+    # The sigmoid's slope is at most a quarter, so its networks need longer steps.
+    boost = 2.5 if _hidden_functions(network) == {"sigmoid"} else 1
+    # Few rows are soon fitted. A long memory of early gradients then shortens the steps, where a short
+    # one would go on to make the model overconfident.
+    beta2, decay = (0.999, 0.2) if few_rows else (0.95, 0.06)
+    if optimizer == "adamw":
+        if regression:  # decay pulls predictions towards the mean, which shows when the labels are exact
+            decay = 0.02
+        stride = _narrowness(network)
+        decay, rate = decay * calm / stride, 0.008 * boost * stride / feature_size
+    else:
+        rate = _stable_regression_rate(network) if regression else 0.3 * boost
+        decay, rate = 0, rate * (1 - settings.momentum) / (feature_size * target_size) ** 2
+    rate = float(settings.learning_rate or f"{rate * calm:.2g}")  # two digits read better in the plan
+    decay = float(decay if settings.weight_decay is None else settings.weight_decay)
+    learning_rate = rate if settings.has_rate else None
+    return Recipe(epochs, batch_size, steps, learning_rate, rate_reduction(settings), decay, beta2)
+
+
+def count_steps(epochs: int, rows: int, batch_size: int) -> int:
+    steps = epochs * math.ceil(rows / batch_size)
+    if steps > _MOST_STEPS:
+        raise NetsharpError(f"{epochs:,} epochs make more than {_MOST_STEPS:,} steps; use fewer epochs")
+    return steps
+
+
+def rate_reduction(settings: Settings) -> RateReduction | None:
+    if settings.has_rate and not (settings.rate_reduction_ratio or settings.preset):
+        return None
+    return RateReduction(
+        settings.rate_reduction_ratio or 1.0,
+        settings.rate_reduction_epochs or _REDUCTION_EPOCHS,
+        settings.rate_reduction_error_ratio or 0.0,
+    )
+
+
+def _hidden_functions(network: Network) -> set[str | None]:
+    """Pools have no weights and usually no function, so they don't count."""
+    return {layer.activation for layer in network.layers[:-1] if layer.multiply_adds}
+
+
+def _epochs(rows: int, steps_per_epoch: int, network: Network) -> int:
+    """More rows need fewer passes: 250 for 100 rows, 30 for 10,000, and 4 for a million.
+
+    So do networks that do more with each row, and they are the ones that keep the user waiting.
+    """
+    by_size = min(250, 3000 / math.sqrt(rows))
+    work = by_size * rows * sum(layer.multiply_adds for layer in network.layers)
+    by_work = round(by_size / math.sqrt(max(1, work / _QUICK_MULTIPLY_ADDS)))
+    return max(4, by_work, math.ceil(_FEWEST_STEPS / steps_per_epoch))
+
+
+def _narrowness(network: Network) -> float:
+    """A narrow network has larger weights, and AdamW moves each by about the rate at most in a step."""
+    widest = max(layer.nodes for layer in network.layers[:-1])
+    return min(4.0, math.sqrt(max(1, 128 / widest)))
+
+
+def _stable_regression_rate(network: Network) -> float:
+    """Squared error curves more sharply with each node that feeds the output, and SGD then overshoots."""
+    feeding = sum(layer.nodes for layer in network.layers if layer.name in network.layers[-1].sources)
+    return min(0.03, 2 / feeding)

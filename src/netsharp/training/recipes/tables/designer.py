@@ -1,0 +1,85 @@
+"""Putting the encoding, the ensemble and the recipe together."""
+
+from functools import partial
+
+import numpy as np
+
+from netsharp.data.dataset import is_sparse
+from netsharp.data.kinds import NUMBER
+from netsharp.options import Settings
+from netsharp.training.problem.problem import Problem
+from netsharp.training.recipes.design import Design
+from netsharp.training.recipes.recipe import Recipe, count_steps, rate_reduction
+from netsharp.training.recipes.tables.calibration import calibrate
+from netsharp.training.recipes.tables.decay import following_noise, watching_noise
+from netsharp.training.recipes.tables.encoding import learn_encoding
+from netsharp.training.recipes.tables.ensemble import FIRST_WEIGHTS, build_ensemble
+from netsharp.training.recipes.tables.pooling import pooled_objective, prior_of
+from netsharp.training.recipes.tables.sizing import DEPTH, Size, choose_size
+from netsharp.training.recipes.updates import choose_updates
+
+_RATE = 0.008
+_ROWS_FOR_FULL_DECAY = 1000
+_LUCK = 3
+"""Between two epochs, the validation loss differs by chance by up to this over the root of its rows."""
+_MOST_COLUMNS = 2000
+_FEWEST_PIXELS = 256
+
+
+def suits_table(problem: Problem) -> bool:
+    """Whether this recipe is the one for the data and the settings. If not, a plain network is."""
+    settings, dataset = problem.settings, problem.dataset
+    describes_plain_network = (
+        settings.preset
+        or settings.init_diameter
+        or settings.chosen_optimizer != "adamw"
+        or settings.normalizer not in (None, "auto")
+    )
+    if describes_plain_network or dataset.image or is_sparse(dataset.features):
+        return False
+    if any(column != NUMBER for column in problem.schema.columns or ()):
+        return True
+    return problem.schema.feature_count <= _MOST_COLUMNS and not _is_like_pixels(problem)
+
+
+def _is_like_pixels(problem: Problem) -> bool:
+    """Many columns on one scale that starts at 0."""
+    low, high = problem.ranges.low, problem.ranges.high
+    return bool(len(low) >= _FEWEST_PIXELS and low.min() == 0 and np.median(high) >= 0.9 * high.max())
+
+
+def design_for_table(problem: Problem) -> Design:
+    settings, rows = problem.settings, len(problem.training_rows)
+    encoding, prior = learn_encoding(problem), prior_of(problem)
+    size = choose_size(rows, len(encoding.columns), len(prior))
+    network = build_ensemble(encoding, size, prior, problem.rng)
+    recipe = _recipe(settings, size, rows, len(problem.validation_rows))
+    updates = choose_updates(settings, recipe, network.roles)
+    shape = "-".join(map(str, [len(encoding.columns), *[size.width] * DEPTH, len(prior)]))
+    can_calibrate = problem.targets.classes and len(problem.validation_rows)
+    return Design(
+        network,
+        watching_noise(pooled_objective(network.output, prior, problem), recipe.steps_per_epoch),
+        recipe,
+        following_noise(updates, FIRST_WEIGHTS, recipe.weight_decay),
+        description=f"an ensemble of {size.members}, each {shape}",
+        optimizer=settings.chosen_optimizer,
+        normalizer="robust",
+        finish=partial(calibrate, problem) if can_calibrate else None,
+    )
+
+
+def _recipe(settings: Settings, size: Size, rows: int, validation_rows: int) -> Recipe:
+    epochs = int(settings.epochs or size.epochs)
+    batch_size = int(min(settings.batch_size, rows) if settings.batch_size else size.batch_size)
+    decay = round(min(1, _ROWS_FOR_FULL_DECAY / rows) ** 0.5, 3)
+    return Recipe(
+        epochs,
+        batch_size,
+        count_steps(epochs, rows, batch_size),
+        float(settings.learning_rate or _RATE),
+        rate_reduction(settings),
+        float(decay if settings.weight_decay is None else settings.weight_decay),
+        beta2=0.95,
+        tolerance=0 if settings.early_stopping else _LUCK / max(1, validation_rows) ** 0.5,
+    )

@@ -1,1 +1,0 @@
-"""Stopping a run safely, and taking it up again."""
