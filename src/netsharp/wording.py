@@ -2,21 +2,12 @@
 
 from collections.abc import Sequence
 
-LONGEST_QUOTE = 40
+from netsharp.errors import LONGEST_QUOTE as LONGEST_QUOTE
+from netsharp.errors import printable as printable
+from netsharp.errors import quoted as quoted
+from netsharp.errors import shortened as shortened
+
 LONGEST_LIST = 30
-
-
-def printable(text: str) -> str:
-    """Line breaks, terminal escapes and invisible characters, spelled out."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def shortened(text: str) -> str:
-    return f"{text[:LONGEST_QUOTE]}..." if len(text) > LONGEST_QUOTE else text
-
-
-def quoted(text: str) -> str:
-    return f'"{printable(shortened(text))}"'
 
 
 def listed(names: Sequence[str]) -> str:

@@ -13,12 +13,21 @@ from rich.console import Console, ConsoleOptions, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from netsharp.errors import Message, Wording, as_flag, reword
 from netsharp.wording import printable
 
 # A file or a pipe has no width, and tables must not be cut to fit a guess.
 _UNBOUNDED_WIDTH = 10_000
 _LINE_STYLES = {r"(?m)^error(\[\w+\])?:": "bold red", r"(?m)^warning(\[\w+\])?:": "bold yellow"}
 _LINE_STYLES |= {r"(?m)^(help|note):": "bold cyan", r"(?m)(?<= )\^+$": "bold red"}
+
+wording: Wording = as_flag
+"""How this process names options. A command that the studio has started names the studio's controls."""
+
+
+def worded(text: str) -> str:
+    """A message with its options as the user of this command knows them."""
+    return reword(text, wording)
 
 
 def results() -> Console:
@@ -43,7 +52,7 @@ def _console(stderr: bool) -> Console:
 
 def plain(value: object, style: str = "") -> Text:
     """One line that shows a user's text as it is."""
-    return Text(printable(str(value)), style)
+    return Text(printable(worded(str(value))), style)
 
 
 class _Lines(box.Box):
@@ -83,11 +92,19 @@ def show_facts(console: Console, facts: Mapping[str, str | list[str]]) -> None:
 
 
 def show_json(content: Mapping[str, Any]) -> None:
-    print(json.dumps(content), flush=True)
+    print(json.dumps(_all_worded(content)), flush=True)
+
+
+def _all_worded(content: object) -> object:
+    if isinstance(content, Mapping):
+        return {key: _all_worded(value) for key, value in content.items()}
+    if isinstance(content, list | tuple):
+        return list(map(_all_worded, content))
+    return worded(content) if isinstance(content, Message) else content
 
 
 def show_diagnostic(message: str) -> None:
-    text = Text("\n".join(map(printable, message.split("\n"))))
+    text = Text("\n".join(map(printable, worded(message).split("\n"))))
     for pattern, style in _LINE_STYLES.items():
         text.highlight_regex(pattern, style)
     # Wrapping an excerpt at its spaces would move the text away from its caret.
@@ -96,6 +113,7 @@ def show_diagnostic(message: str) -> None:
 
 def show_notes(notes: Iterable[str], origin: str | None = None) -> None:
     for note in notes:
+        note = worded(note)
         show_diagnostic(printable(f"note: {origin}: {note}" if origin else f"note: {note}"))
 
 
@@ -113,6 +131,6 @@ def show_error(error: Exception) -> None:
     elif isinstance(error, OSError):
         message = f"{error.filename or 'cannot write the output'}: {error.strerror or error}"
     else:
-        message = str(error)
+        message = worded(str(error))
     show_diagnostic(message if message.startswith("error[") else f"error: {printable(message)}")
     show_notes(getattr(error, "__notes__", ()))

@@ -1,0 +1,52 @@
+"""Errors, notes and warnings are data, which each interface words in its own way."""
+
+import pickle
+import warnings
+
+import pytest
+
+from netsharp.cli import terminal
+from netsharp.errors import Message, NetsharpError, Option, Place, as_flag, reword, warn
+
+PLACE = Place("sales.csv", line=4, position=1, column="price", value="12,50")
+
+
+@pytest.mark.parametrize(
+    ("option", "in_python", "as_typed"),
+    [
+        (Option("split_by"), "split_by=", "--split-by"),
+        (Option("decimal", "comma", lead="pass"), 'pass decimal="comma"', "pass --decimal comma"),
+        (
+            Option("date_order", "dmy", "mdy"),
+            'date_order="dmy" or date_order="mdy"',
+            "--date-order dmy or --date-order mdy",
+        ),
+        (Option("category", 'Größe "EU"'), r'category="Größe \"EU\""', "--category 'Größe \"EU\"'"),
+        (Option("header", True, False), "header=True or header=False", "--header or --no-header"),
+        (Option("C", 0.5), "C=0.5", "--C 0.5"),
+    ],
+)
+def test_each_interface_words_an_option(option, in_python, as_typed):
+    assert (str(option), as_flag(option)) == (in_python, as_typed)
+
+
+def test_an_error_keeps_its_place_and_options_through_a_pickle():
+    option = Option("decimal", "comma", lead="pass")
+    error = NetsharpError(PLACE, ": expected a number; " + Message(option))
+    error.add_note(Message("see ", Option("sheet")))
+    copy = pickle.loads(pickle.dumps(error))
+    assert str(copy) == 'sales.csv line 4, column "price": expected a number; pass decimal="comma"'
+    assert (copy.place, copy.options) == (PLACE, (option,))
+    assert reword(copy.fault, as_flag) == "expected a number; pass --decimal comma"
+    assert reword(copy.__notes__[0], as_flag) == "see --sheet"
+
+
+def test_the_command_rewords_options_and_never_the_users_text(capsys):
+    message = Message('found label="x" and --label; pass ', Option("label", "x"))
+    terminal.show_error(NetsharpError(message))
+    with warnings.catch_warnings(), terminal.warnings_as_notes():
+        warn(message)
+    terminal.show_json({"notes": [message]})
+    printed, worded = capsys.readouterr(), 'found label="x" and --label; pass --label x'
+    assert printed.err == f"error: {worded}\nnote: {worded}\n"
+    assert "pass --label x" in printed.out
