@@ -1,17 +1,23 @@
-"""What the user may choose, for Python, the command line and the studio alike.
+"""Every option of reading data and of training, declared once.
 
-It imports no library, so that --help stays quick.
+The keywords of `ns.train`, the estimators' parameters, the command's flags and help, and the studio's forms
+are all made from the classes here, so a new option is one field and the code that reads it. This module
+imports no library, so that --help stays quick.
 """
+
+# ruff: noqa: RUF009 (`_option` makes a dataclass field)
 
 import math
 import os
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from difflib import get_close_matches
 from numbers import Integral, Real
-from typing import Any, Literal, TypeAlias, get_args
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeAlias, TypeVar, Union, get_args, get_origin
 
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Option
 from netsharp.ranks import ALONE, Ranks
 
 Task: TypeAlias = Literal["classify", "regress"]
@@ -21,41 +27,39 @@ Normalizer: TypeAlias = Literal["auto", "min-max", "max-min", "gaussian", "binni
 Balanced: TypeAlias = Literal["balanced"]
 ClassicLearnerName: TypeAlias = Literal["knn", "rbf-svm", "linear-svm", "linear"]
 LearnerName: TypeAlias = Literal["neural", ClassicLearnerName]
-
 Channels: TypeAlias = Literal["rgb", "bgr", "grey"]
 DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 DecimalName: TypeAlias = Literal["point", "comma"]
 SeparatorName: TypeAlias = Literal["comma", "semicolon", "tab", "pipe", "space"]
 
+Label: TypeAlias = str | int | float | bool
+FilePath: TypeAlias = str | os.PathLike[str]
+ColumnNames: TypeAlias = Sequence[str]
+"""Python users may also give a single name."""
 
 CPU = "cpu"
-"""The native back end. PyTorch runs all the others."""
+"""The device of the native back end. PyTorch runs all the others."""
 DEVICE_NAMES = '"cpu", "cuda", or a GPU\'s number as in "cuda:1"'
-_DEVICE = re.compile(r"cpu|torch-cpu|cuda(:(0|[1-9][0-9]?))?")
+VALIDATION_FRACTION = 0.1
+
+GROUPS = COMMON, COLUMNS, VALIDATION, CLASSIC, NETWORKS, OPTIMISER, RUNNING, FORMAT = (
+    "Common options",
+    "Columns",
+    "Validation",
+    "k-NN, SVMs and linear models",
+    "Networks",
+    "Optimiser",
+    "Running",
+    "How the file is written",
+)
+"""The headings of help, in order."""
+
+Rule: TypeAlias = tuple[Callable[[Any], bool], str]
+"""A test of a value, and what it asks for in words."""
 
 
 def is_device(name: object) -> bool:
-    return isinstance(name, str) and bool(_DEVICE.fullmatch(name))
-
-
-Label: TypeAlias = str | int | float | bool
-
-
-Rule: TypeAlias = tuple[Callable[[Any], bool], str]
-"""The test, and what it asks for in words."""
-_NO_DEFAULT = object()
-
-
-def check_rules(settings: object, rules: Mapping[str, Rule]) -> None:
-    """A default needs no check, so None is allowed where it is the default."""
-    for name, (is_valid, expected) in rules.items():
-        value = getattr(settings, name)
-        if not (value is getattr(type(settings), name, _NO_DEFAULT) or is_valid(value)):
-            raise NetsharpError(f"{name} must be {expected}, not {value!r:.60}")
-
-
-def alternatives(names: tuple[str, ...]) -> str:
-    return " or ".join(f'"{name}"' for name in names)
+    return isinstance(name, str) and bool(re.fullmatch(r"cpu|torch-cpu|cuda(:(0|[1-9][0-9]?))?", name))
 
 
 def is_whole(value: Any, least: int) -> bool:
@@ -66,78 +70,368 @@ def is_real(value: Any, below: float = 1e38, least: float = 0) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and least <= float(value) < below
 
 
-def one_of(names: tuple[str, ...]) -> Rule:
+def alternatives(names: Sequence[str]) -> str:
+    return " or ".join(f'"{name}"' for name in names)
+
+
+def one_of(names: Sequence[str]) -> Rule:
     return lambda value: isinstance(value, str) and value in names, alternatives(names)
 
 
+def _is_class_weight(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return all(is_real(weight, math.inf) for weight in value.values())
+    return str(value) == "balanced"
+
+
+def _are_names(value: Any) -> bool:
+    return isinstance(value, Collection) and all(isinstance(name, str) for name in value)
+
+
 COUNT: Rule = (lambda value: is_whole(value, 1), "a whole number, 1 or more")
+WHOLE: Rule = (lambda value: is_whole(value, 0), "a whole number, 0 or more")
 POSITIVE: Rule = (lambda value: is_real(value) and value > 1e-37, "a positive number")
 SWITCH: Rule = (
     lambda value: isinstance(value, bool) or getattr(value, "dtype", None) == "bool",
     "True or False",
 )
-
-
-VALIDATION_FRACTION = 0.1
-CIRCUMSTANCES = (
-    "weights",
-    "threads",
-    "device",
-    "ranks",
-    "checkpoint",
-    "checkpoint_seconds",
-    "resume",
-    "save_to",
+MOST_COST = 1e30
+COST: Rule = (
+    lambda value: POSITIVE[0](value) or (isinstance(value, Real) and float(value) > MOST_COST),
+    POSITIVE[1],
 )
-"""The settings that change a model by no more than rounding."""
+"""For a learner's C, which may be infinite."""
+_NOT_NEGATIVE: Rule = (is_real, "a number, 0 or more")
+_FRACTION: Rule = (lambda value: is_real(value, 1), "at least 0 and less than 1")
+_PROPER_FRACTION: Rule = (lambda value: is_real(value, 1) and value > 1e-37, "between 0 and 1")
+_PATH: Rule = (lambda value: isinstance(value, str | os.PathLike), "a path")
+_NAME: Rule = (lambda value: isinstance(value, str), 'a name, or a position from 1 as text, such as "3"')
+_NAMES: Rule = (_are_names, f"{_NAME[1]}, or a list of those")
+_ANYTHING: Rule = (lambda value: True, "")
+_NEURAL = ("neural",)
+_WITH_A_RATE = tuple(name for name in get_args(OptimizerName) if name != "adadelta")
 
 
 @dataclass(frozen=True)
-class Settings:
-    """Where a setting is None, it comes from the preset, or is chosen from the data and the network."""
+class OptionSpec:
+    """All that the interfaces know of an option."""
 
-    task: Task | None = None
-    preset: Preset | None = None
-    epochs: int | None = None
-    batch_size: int | None = None
-    optimizer: OptimizerName | None = None
-    learning_rate: float | None = None
-    """The peak of the schedule. With a preset or with rate reduction, the rate that training starts at."""
-    momentum: float = 0.0
-    nesterov: bool = False
-    weight_decay: float | None = None
-    rate_reduction_ratio: float | None = None
-    rate_reduction_epochs: int | None = None
-    rate_reduction_error_ratio: float | None = None
-    adadelta_decay: float | None = None
-    adadelta_conditioning: float | None = None
-    max_norm: float | None = None
-    init_diameter: float | None = None
-    normalizer: Normalizer | None = None
-    image_size: int | None = None
-    """For photos: the longer side that they are resized to."""
-    weights: str | os.PathLike[str] | None = None
-    """A folder with the pretrained network's weights."""
-    shuffle: bool = True
-    validation_fraction: float | None = None
-    early_stopping: bool = False
-    """End the run when validation stops improving. The best epoch's weights are kept either way."""
-    class_weight: Balanced | Mapping[Label, float] | None = None
-    seed: int = 0
-    threads: int | None = None
-    """An upper bound; None for all that the process has."""
-    device: str = CPU
-    ranks: Ranks = ALONE
-    checkpoint: str | os.PathLike[str] | None = None
-    """The file to keep one in. Without `save_to`, whoever has put the model somewhere safe deletes it."""
-    checkpoint_seconds: float | None = None
-    resume: bool = False
-    save_to: str | os.PathLike[str] | None = None
-    """Where a network's model is saved, before any signal that was held back takes effect."""
+    default: Any
+    group: str
+    help: str
+    rule: Rule | None = None
+    """A choice or a switch needs none, since its type says what is valid."""
+    metavar: str | None = None
+    """What stands for the value in --help, if it is no number."""
+    learners: tuple[str, ...] = get_args(LearnerName)
+    """The learners that it has an effect on. It is refused for the others."""
+    optimizers: tuple[str, ...] = get_args(OptimizerName)
+    """The same for a network's optimisers."""
+    needs: str | None = None
+    """Another option, without which it has no effect."""
+    changes_model: bool = True
+    """False if it changes a model by no more than rounding, so that a run may resume with another value."""
+    name: str = ""
+    annotation: Any = None
+
+    @property
+    def types(self) -> tuple[Any, ...]:
+        """The types that it takes besides None. The first is the one that text is parsed as."""
+        is_union = get_origin(self.annotation) in (Union, UnionType)
+        return (
+            tuple(x for x in get_args(self.annotation) if x is not NoneType)
+            if is_union
+            else (self.annotation,)
+        )
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        return get_args(self.types[0]) if get_origin(self.types[0]) is Literal else ()
+
+    def check(self, value: Any) -> None:
+        is_valid, expected = self.rule or (one_of(self.choices) if self.choices else SWITCH)
+        if not (value is self.default or is_valid(value)):
+            raise NetsharpError(Option(self.name), f" must be {expected}, not {value!r:.60}")
+
+
+def _option(default: Any, group: str, help: str, rule: Rule | None = None, **more: Any) -> Any:
+    return field(default=default, metadata={OptionSpec: OptionSpec(default, group, help, rule, **more)})
+
+
+def _of_networks(default: Any, group: str, help: str, rule: Rule | None = None, **more: Any) -> Any:
+    return _option(default, group, help, rule, learners=_NEURAL, **more)
+
+
+def _columns(group: str, help: str) -> Any:
+    return _option((), group, f"{help}; may be repeated.", _NAMES, metavar="COLUMN")
+
+
+def specs_of(kind: Any) -> dict[str, OptionSpec]:
+    """The options among the fields of a dataclass, by name."""
+    declared = (x for x in fields(kind) if OptionSpec in x.metadata)
+    return {x.name: replace(x.metadata[OptionSpec], name=x.name, annotation=x.type) for x in declared}
+
+
+class _Checked:
+    """A dataclass of options that refuses a bad value when it is made."""
 
     def __post_init__(self) -> None:
-        check_rules(self, _RULES)
-        self._check_together()
+        for name, value in vars(self).items():
+            if name in OPTIONS:
+                OPTIONS[name].check(value)
+
+    def given(self) -> list[OptionSpec]:
+        """The options that don't have their default."""
+        changed = (x for x in OPTIONS.values() if getattr(self, x.name, x.default) is not x.default)
+        return [x for x in changed if x.default is None or getattr(self, x.name) != x.default]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request(_Checked):
+    """What `train` or `compare` is to fit and score it on, and the files to write."""
+
+    output: FilePath | None = _option(None, COMMON, "Where to save the model.", _PATH, metavar="MODEL")
+    learner: LearnerName = _option("neural", COMMON, "The kind of model (neural).")
+    net: FilePath | Any = _of_networks(
+        None,
+        COMMON,
+        "A Net# script, mlp, or for photos cnn or resnet18; without one, a suitable network.",
+        _ANYTHING,
+        metavar="NET.nn",
+    )
+    test: FilePath | Any = _option(
+        None, COMMON, "Score the finished model on this data too.", _ANYTHING, metavar="DATA"
+    )
+    report: FilePath | None = _option(
+        None, COMMON, "Write the results as a page too, with the worst rows.", _PATH, metavar="FILE.html"
+    )
+    validation: FilePath | Any = _option(
+        None,
+        VALIDATION,
+        "Pick the best epoch on this data, and train on all rows.",
+        _ANYTHING,
+        metavar="DATA",
+    )
+    k: int | None = _option(None, CLASSIC, "For knn: the neighbours that vote (5).", COUNT, learners=("knn",))
+    C: float | None = _option(
+        None,
+        CLASSIC,
+        "For SVMs and logistic regression: higher fits the rows more closely (1).",
+        COST,
+        learners=("rbf-svm", "linear-svm", "linear"),
+    )
+    max_seconds: float = _option(
+        120,
+        CLASSIC,
+        "Skip a k-NN or kernel SVM that would take longer than about this (120).",
+        (lambda value: is_real(value) or value == math.inf, _NOT_NEGATIVE[1]),
+    )
+    log: FilePath | None = _option(
+        None, RUNNING, "Write the progress here, as lines of JSON.", _PATH, metavar="FILE.jsonl"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading(_Checked):
+    """How to read a table. What is None is found out from the table."""
+
+    label: ColumnNames = _option(
+        (),
+        COMMON,
+        "The column with the answers, by name or position; give several to predict several numbers.",
+        _NAMES,
+        metavar="COLUMN",
+    )
+    ignore: ColumnNames = _columns(COMMON, "Leave a column out")
+    number: ColumnNames = _columns(COLUMNS, "Read a column as numbers, and any words as missing")
+    category: ColumnNames = _columns(COLUMNS, "Read a column as categories, or take every label for a class")
+    date: ColumnNames = _columns(COLUMNS, "Read a column as dates, and any words as missing")
+    keep: ColumnNames = _columns(COMMON, "Copy a column, such as an ID, to the output")
+    split_by: str | None = _option(
+        None,
+        VALIDATION,
+        "Validate on whole groups of this column, or its latest dates.",
+        _NAME,
+        metavar="COLUMN",
+    )
+    separator: SeparatorName | None = _option(None, FORMAT, "What stands between a text file's columns.")
+    header: bool | None = _option(None, FORMAT, "Whether the table's first row names its columns.")
+    decimal: DecimalName | None = _option(None, FORMAT, "The decimal mark, where the numbers don't show it.")
+    date_order: DateOrder | None = _option(
+        None, FORMAT, "The order of day, month and year, as in 01/02/2024."
+    )
+    sheet: str | None = _option(
+        None, FORMAT, "A workbook's sheet, by name or position.", _NAME, metavar="NAME"
+    )
+    encoding: str | None = _option(
+        None,
+        FORMAT,
+        "A text file's encoding, such as cp1252 or utf-16, if not UTF-8.",
+        (_NAME[0], 'a name such as "cp1252"'),
+        metavar="NAME",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, value in vars(self).items():
+            if OPTIONS[name].rule is _NAMES:
+                vars(self)[name] = (value,) if isinstance(value, str) else tuple(value)
+
+
+# The estimators inherit their parameters from this class. scikit-learn sets those as attributes, and checks
+# them only in `fit`, so it is neither frozen nor checked.
+@dataclass(kw_only=True, eq=False, repr=False)
+class NetworkOptions:
+    """How a network is trained. What is None comes from the preset, or is chosen to suit the data."""
+
+    epochs: int | None = _of_networks(None, NETWORKS, "Passes over the rows.", COUNT)
+    batch_size: int | None = _of_networks(None, NETWORKS, "Rows in each step.", COUNT)
+    preset: Preset | None = _of_networks(None, NETWORKS, "Train as this product did; other options win.")
+    image_size: int | None = _option(
+        None,
+        NETWORKS,
+        "The longer side, in pixels, that photos are brought to.",
+        (lambda value: is_whole(value, 1) and value <= 2048, "a number of pixels from 1 to 2,048"),
+    )
+    weights: FilePath | None = _of_networks(
+        None,
+        NETWORKS,
+        "Pretrained weights for resnet18, instead of a download.",
+        _PATH,
+        metavar="FOLDER",
+        changes_model=False,
+    )
+    init_diameter: float | None = _of_networks(
+        None, NETWORKS, "Draw the first weights from -X/2 to X/2.", POSITIVE
+    )
+    max_norm: float | None = _of_networks(
+        None,
+        NETWORKS,
+        "Limit the length of each hidden node's weights.",
+        (is_real, "a positive number, or 0 for no limit"),
+    )
+    shuffle: bool = _of_networks(True, NETWORKS, "Take the rows in a new order in each epoch.")
+    normalizer: Normalizer | None = _option(None, COLUMNS, "How the features are scaled.")
+    validation_fraction: float | None = _option(
+        None, VALIDATION, "The share of rows held out to pick the best epoch, or 0.", _FRACTION
+    )
+    early_stopping: bool = _of_networks(
+        False, VALIDATION, "End when validation stops improving. The best epoch is kept either way."
+    )
+    optimizer: OptimizerName | None = _of_networks(None, OPTIMISER, "How the weights are updated.")
+    learning_rate: float | None = _of_networks(
+        None,
+        OPTIMISER,
+        "The peak of the schedule, or a preset's constant rate.",
+        POSITIVE,
+        optimizers=_WITH_A_RATE,
+    )
+    momentum: float = _of_networks(
+        0.0, OPTIMISER, "For sgd: from 0 to below 1.", _FRACTION, optimizers=("sgd",)
+    )
+    nesterov: bool = _of_networks(
+        False, OPTIMISER, "Use Nesterov's form of momentum.", optimizers=("sgd",), needs="momentum"
+    )
+    weight_decay: float | None = _of_networks(
+        None,
+        OPTIMISER,
+        "Each step shrinks weights, not biases, by rate times X.",
+        _NOT_NEGATIVE,
+        optimizers=_WITH_A_RATE,
+    )
+    rate_reduction_ratio: float | None = _of_networks(
+        None,
+        OPTIMISER,
+        "Hold the rate steady, and multiply it by X at times.",
+        (lambda value: is_real(value) and 0 < value <= 1, "above 0 and at most 1"),
+        optimizers=_WITH_A_RATE,
+    )
+    rate_reduction_epochs: int | None = _of_networks(
+        None, OPTIMISER, "Reduce the rate every N epochs (100).", COUNT, needs="rate_reduction_ratio"
+    )
+    rate_reduction_error_ratio: float | None = _of_networks(
+        None,
+        OPTIMISER,
+        "Reduce it too when the loss falls by less than this share (0).",
+        _FRACTION,
+        needs="rate_reduction_ratio",
+    )
+    adadelta_decay: float | None = _of_networks(
+        None,
+        OPTIMISER,
+        "The memory of Adadelta's averages (0.95).",
+        _PROPER_FRACTION,
+        optimizers=("adadelta",),
+    )
+    adadelta_conditioning: float | None = _of_networks(
+        None,
+        OPTIMISER,
+        "What Adadelta adds to its averages (1e-6).",
+        _PROPER_FRACTION,
+        optimizers=("adadelta",),
+    )
+    device: str = _of_networks(
+        CPU,
+        RUNNING,
+        "cpu; or cuda for a GPU, which needs PyTorch.",
+        (is_device, DEVICE_NAMES),
+        metavar="NAME",
+        changes_model=False,
+    )
+    checkpoint: FilePath | None = _of_networks(
+        None, RUNNING, "The file to keep a checkpoint in.", _PATH, changes_model=False
+    )
+    checkpoint_seconds: float | None = _of_networks(
+        None, RUNNING, "The time between checkpoints (30).", POSITIVE, needs="checkpoint", changes_model=False
+    )
+    resume: bool = _of_networks(
+        False,
+        RUNNING,
+        "Go on from the checkpoint, MODEL.checkpoint, if it is there.",
+        needs="checkpoint",
+        changes_model=False,
+    )
+
+
+@dataclass(kw_only=True)
+class Settings(_Checked, NetworkOptions):
+    """The options that training reads. Change one with `dataclasses.replace`, which checks it."""
+
+    task: Task | None = _option(None, COMMON, "Predict a class or a number.")
+    class_weight: Balanced | Mapping[Label, float] | None = _option(
+        None,
+        COMMON,
+        "Make rare classes count as much as common ones.",
+        (_is_class_weight, '"balanced" or a dict from classes to weights of 0 or more'),
+        learners=tuple(name for name in get_args(LearnerName) if name != "knn"),
+    )
+    seed: int = _option(0, RUNNING, "Decides the split, first weights and shuffling (0).", WHOLE)
+    threads: int | None = _option(None, RUNNING, "Use at most this many threads.", COUNT, changes_model=False)
+    ranks: Ranks = ALONE
+    save_to: FilePath | None = None
+    """Where a network's model is saved, before any signal that was held back takes effect.
+
+    Without it, the caller deletes the checkpoint once the model is somewhere safe.
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        optimizer, given = self.chosen_optimizer, self.given()
+        for spec in given:
+            if optimizer not in spec.optimizers:
+                owners = alternatives(spec.optimizers)
+                raise NetsharpError(
+                    Option(spec.name), f' is a setting of the optimizer {owners}, not of "{optimizer}"'
+                )
+        for spec in given:
+            if spec.needs and not getattr(self, spec.needs):
+                raise NetsharpError(
+                    Option(spec.name), " has no effect without ", Option(spec.needs), "; set that too"
+                )
+        if self.early_stopping and not self.held_out:
+            raise NetsharpError(
+                "early stopping watches validation rows; set ", Option("validation_fraction"), " above 0"
+            )
 
     @property
     def chosen_optimizer(self) -> OptimizerName:
@@ -150,81 +444,57 @@ class Settings:
 
     @property
     def held_out(self) -> float:
-        """The share of rows for validation."""
+        """The share of the rows that is held out for validation."""
         if self.validation_fraction is None:
             return 0 if self.preset else VALIDATION_FRACTION
         return self.validation_fraction
 
-    def _check_together(self) -> None:
-        optimizer = self.chosen_optimizer
-        for name, owners in _OWNERS.items():
-            if getattr(self, name) != getattr(Settings, name) and optimizer not in owners:
-                raise NetsharpError(
-                    f'{name} is a setting of the optimizer {alternatives(owners)}, not of "{optimizer}"'
-                )
-        for name, needed in _NEEDS.items():
-            if getattr(self, name) != getattr(Settings, name) and not getattr(self, needed):
-                raise NetsharpError(f"{name} has no effect without {needed}; set that too")
-        if self.early_stopping and not self.held_out:
-            raise NetsharpError("early stopping watches validation rows; set a validation fraction above 0")
 
+OPTIONS = specs_of(Reading) | specs_of(Request) | specs_of(Settings)
+CIRCUMSTANCES = ("ranks", "save_to", *(x.name for x in OPTIONS.values() if not x.changes_model))
+"""The settings that change a model by no more than rounding."""
 
-def _is_class_weight(value: Any) -> bool:
-    if isinstance(value, Mapping):
-        return all(is_real(weight, math.inf) for weight in value.values())
-    return str(value) == "balanced"
-
-
-_FILE: Rule = (lambda value: isinstance(value, str | os.PathLike), "the path of a file")
-_FRACTION: Rule = (lambda value: is_real(value, 1), "at least 0 and less than 1")
-_PROPER_FRACTION: Rule = (lambda value: is_real(value, 1) and value > 1e-37, "between 0 and 1")
-
-_RULES: dict[str, Rule] = {
-    "task": one_of(get_args(Task)),
-    "preset": one_of(get_args(Preset)),
-    "epochs": COUNT,
-    "batch_size": COUNT,
-    "optimizer": one_of(get_args(OptimizerName)),
-    "learning_rate": POSITIVE,
-    "momentum": _FRACTION,
-    "nesterov": SWITCH,
-    "weight_decay": (is_real, "a number, 0 or more"),
-    "rate_reduction_ratio": (lambda value: is_real(value) and 0 < value <= 1, "above 0 and at most 1"),
-    "rate_reduction_epochs": COUNT,
-    "rate_reduction_error_ratio": _FRACTION,
-    "adadelta_decay": _PROPER_FRACTION,
-    "adadelta_conditioning": _PROPER_FRACTION,
-    "max_norm": (is_real, "a positive number, or 0 for no limit"),
-    "init_diameter": POSITIVE,
-    "normalizer": one_of(get_args(Normalizer)),
-    "image_size": (lambda value: is_whole(value, 1) and value <= 2048, "a number of pixels from 1 to 2,048"),
-    "weights": (lambda value: isinstance(value, str | os.PathLike), "the path of a folder"),
-    "shuffle": SWITCH,
-    "validation_fraction": _FRACTION,
-    "early_stopping": SWITCH,
-    "class_weight": (_is_class_weight, '"balanced" or a dict from classes to weights of 0 or more'),
-    "seed": (lambda value: is_whole(value, 0), "a whole number, 0 or more"),
-    "threads": COUNT,
-    "device": (is_device, DEVICE_NAMES),
-    "checkpoint": _FILE,
-    "save_to": _FILE,
-    "checkpoint_seconds": POSITIVE,
-    "resume": SWITCH,
+FORMAT_OPTIONS = tuple(x.name for x in OPTIONS.values() if x.group == FORMAT)
+TRAIN_OPTIONS = tuple(name for name in OPTIONS if name not in ("keep", "max_seconds"))
+COMPARE_OPTIONS = (
+    *(name for name in specs_of(Reading) if name != "keep"),
+    *("output", "test", "task", "validation_fraction", "k", "C", "max_seconds", "seed", "threads"),
+)
+COMPARE_HELP = {
+    "output": "Save the best model here.",
+    "test": "Score on this data, and train on all rows.",
+    "validation_fraction": "The share of rows held out for the scores (0.2).",
 }
-_WITH_A_RATE = tuple(name for name in get_args(OptimizerName) if name != "adadelta")
-_OWNERS = {
-    "learning_rate": _WITH_A_RATE,
-    "weight_decay": _WITH_A_RATE,
-    "rate_reduction_ratio": _WITH_A_RATE,
-    "momentum": ("sgd",),
-    "nesterov": ("sgd",),
-    "adadelta_decay": ("adadelta",),
-    "adadelta_conditioning": ("adadelta",),
-}
-_NEEDS = {
-    "nesterov": "momentum",
-    "checkpoint_seconds": "checkpoint",
-    "resume": "checkpoint",
-    "rate_reduction_epochs": "rate_reduction_ratio",
-    "rate_reduction_error_ratio": "rate_reduction_ratio",
-}
+"""What these options do in a comparison."""
+
+_Options = TypeVar("_Options", Request, Reading, Settings)
+
+
+def check_keywords(keywords: Collection[str], known: Collection[str], function: str) -> None:
+    """Refuse a keyword that a function doesn't have, and suggest the nearest that it has."""
+    for name in (name for name in keywords if name not in known):
+        spellings = {option.lower(): option for option in known}
+        close = [] if name in OPTIONS else get_close_matches(name.lower(), spellings, n=1, cutoff=0.7)
+        advice = (
+            f"did you mean {spellings[close[0]]}?" if close else f"its options are {', '.join(sorted(known))}"
+        )
+        raise NetsharpError(f"{function} has no option {name}; {advice}")
+
+
+def picked(kind: type[_Options], keywords: Mapping[str, Any]) -> _Options:
+    """The options of one class, from keywords that may hold others too. None stands for the default."""
+    return kind(**{x.name: keywords[x.name] for x in fields(kind) if keywords.get(x.name) is not None})
+
+
+def from_keywords(kind: type[_Options], keywords: Mapping[str, Any], function: str) -> _Options:
+    """The same, for a function that takes no other keywords."""
+    check_keywords(keywords, specs_of(kind), function)
+    return picked(kind, keywords)
+
+
+def check_rules(settings: object, rules: Mapping[str, Rule]) -> None:
+    """Check an object's attributes. A default needs no check, so None is allowed where it is the default."""
+    for name, (is_valid, expected) in rules.items():
+        value = getattr(settings, name)
+        if not (value is getattr(type(settings), name, ...) or is_valid(value)):
+            raise NetsharpError(f"{name} must be {expected}, not {value!r:.60}")

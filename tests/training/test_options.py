@@ -26,7 +26,14 @@ EPOCHS, RATE = 6, 0.02
 
 def trained(batch_size, **options):
     rate = {} if options.get("optimizer") == "adadelta" else {"learning_rate": RATE}
-    settings = Settings("regress", "microsoftml", EPOCHS, batch_size, shuffle=False, **(rate | options))
+    settings = Settings(
+        task="regress",
+        preset="microsoftml",
+        epochs=EPOCHS,
+        batch_size=batch_size,
+        shuffle=False,
+        **(rate | options),
+    )
     return train(as_dataset(X, Y), SCRIPT, settings).model.predictor.arrays
 
 

@@ -1,6 +1,5 @@
 """Neural networks as scikit-learn estimators: a thin layer over the trainer."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, replace
 from pathlib import Path
@@ -23,7 +22,7 @@ from netsharp.estimators.base import (
 from netsharp.graph import Array
 from netsharp.model import Label, Model, Schema, Task
 from netsharp.model.inputs import as_dataset
-from netsharp.options import CPU
+from netsharp.options import NetworkOptions
 from netsharp.parsing import ParsedNetwork
 from netsharp.training import Epoch, Settings, train
 from netsharp.training.checkpoint import resumed_schema
@@ -40,36 +39,11 @@ if TYPE_CHECKING:
 
 # A dataclass's constructor only stores its parameters, which is what scikit-learn asks for.
 @dataclass(eq=False, repr=False)
-class _NeuralNet(Estimator):
+class _NeuralNet(Estimator, NetworkOptions):
     net: Any = None
     _: KW_ONLY
-    preset: str | None = None
-    epochs: int | None = None
-    batch_size: int | None = None
-    optimizer: str | None = None
-    learning_rate: float | None = None
-    momentum: float = 0.0
-    nesterov: bool = False
-    weight_decay: float | None = None
-    rate_reduction_ratio: float | None = None
-    rate_reduction_epochs: int | None = None
-    rate_reduction_error_ratio: float | None = None
-    adadelta_decay: float | None = None
-    adadelta_conditioning: float | None = None
-    max_norm: float | None = None
-    init_diameter: float | None = None
-    normalizer: str | None = None
-    image_size: int | None = None
-    weights: str | os.PathLike[str] | None = None
-    shuffle: bool = True
-    validation_fraction: float | None = None
-    early_stopping: bool = False
     random_state: int | np.random.RandomState | None = None
     n_jobs: int | None = None
-    device: str = CPU
-    checkpoint: str | os.PathLike[str] | None = None
-    checkpoint_seconds: float | None = None
-    resume: bool = False
 
     def to_torch(self) -> "torch.nn.Module":
         """The trained network as a PyTorch module, as `Model.to_torch` gives it."""

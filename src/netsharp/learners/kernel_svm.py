@@ -9,10 +9,10 @@ from netsharp import graph as g
 from netsharp.data.dataset import is_sparse
 from netsharp.graph import Array
 from netsharp.learners.calibration import SHARPNESS, fit_sharpness
-from netsharp.learners.learner import COST, MOST_COST, Examples, Fitted, Learner, centred, require_room
+from netsharp.learners.learner import Examples, Fitted, Learner, centred, require_room
 from netsharp.learners.svm_graph import coupled, kernel_scores, linear_scores, pair_weights, ranked, votes
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, SCORES
-from netsharp.options import POSITIVE, SWITCH, Rule, is_real, is_whole, one_of
+from netsharp.options import COST, MOST_COST, POSITIVE, SWITCH, WHOLE, Rule, is_real, is_whole, one_of
 from netsharp.solvers.dual import Stopping
 from netsharp.solvers.kernels import Kernel, KernelMatrix, KernelName, squared_norms
 from netsharp.solvers.matrix import Matrix, matrix_for
@@ -35,7 +35,7 @@ class KernelSvm(Learner):
     rules: ClassVar[dict[str, Rule]] = {
         "C": COST,
         "kernel": one_of(("rbf", "linear", "poly")),
-        "degree": (lambda value: is_whole(value, 0), "a whole number, 0 or more"),
+        "degree": WHOLE,
         "gamma": (
             lambda value: is_real(value) or str(value) in ("scale", "auto"),
             '"scale", "auto" or a number from 0',

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,17 +12,11 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node
 from netsharp.model import Task
 from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, is_blurring
-from netsharp.options import POSITIVE, Rule, check_rules
+from netsharp.options import Rule, check_rules
 from netsharp.training.problem.one_hot import MOST_CATEGORIES
 
 MOST_SPREAD_VALUES = 1 << 29
 """A model holds its training rows dense, so rows that came sparse may fill this many places at most."""
-MOST_COST = 1e30
-COST: Rule = (
-    lambda value: POSITIVE[0](value) or (isinstance(value, Real) and float(value) > MOST_COST),
-    POSITIVE[1],
-)
-"""A C that may be infinite."""
 _CENTRE = "scaling/centre"
 
 

@@ -9,10 +9,10 @@ from netsharp import graph as g
 from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH, Array, Node
 from netsharp.learners.calibration import SHARPNESS, fit_sharpness
-from netsharp.learners.learner import COST, Examples, Fitted, Learner, centred, label_scaling
+from netsharp.learners.learner import Examples, Fitted, Learner, centred, label_scaling
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, SCORES
 from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, in_label_units
-from netsharp.options import COUNT, POSITIVE, SWITCH, Rule, one_of
+from netsharp.options import COST, COUNT, POSITIVE, SWITCH, Rule, one_of
 from netsharp.solvers.least_squares import solve_least_squares
 from netsharp.solvers.linear import solve_linear
 from netsharp.solvers.linear_loss import Labels, Loss

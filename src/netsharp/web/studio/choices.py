@@ -1,22 +1,14 @@
 """What the page may choose. Each field is named after the option of `netsharp train` that it becomes."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from netsharp.data import Columns
 from netsharp.data.columns import columns_for
-from netsharp.model import Task
-from netsharp.options import (
-    Balanced,
-    ClassicLearnerName,
-    DateOrder,
-    DecimalName,
-    OptimizerName,
-    Preset,
-    SeparatorName,
-)
+from netsharp.errors import Option, as_flag
+from netsharp.options import FORMAT_OPTIONS, OPTIONS, ClassicLearnerName, ColumnNames
 
 LONGEST_SCRIPT = 1_000_000
 
@@ -26,13 +18,11 @@ ScriptText = Annotated[str, Field(max_length=LONGEST_SCRIPT)]
 Count = Annotated[int, Field(ge=1, le=10**9)]
 BuiltInNet = Literal["mlp", "cnn", "resnet18"]
 
-MENUS = {
-    "net": get_args(BuiltInNet),
-    "optimizer": get_args(OptimizerName),
-    "preset": get_args(Preset),
-    "class_weight": get_args(Balanced),
+MENUS = {"net": get_args(BuiltInNet)} | {
+    x: OPTIONS[x].choices for x in ("optimizer", "preset", "class_weight")
 }
 """What the page offers for these fields of a `Method`."""
+_BOUNDED: dict[Any, Any] = {str: Name, int: Count}
 
 
 class _Options(BaseModel):
@@ -40,46 +30,37 @@ class _Options(BaseModel):
 
     def arguments(self) -> Iterator[str]:
         for name, value in self.model_dump(exclude_none=True).items():
-            option = name.replace("_", "-")
+            flag = as_flag(Option(name, value) if isinstance(value, bool) else Option(name))
             if isinstance(value, bool):
-                yield f"--{option}" if value else f"--no-{option}"
+                yield flag
             else:
                 for item in value if isinstance(value, tuple) else [value]:
-                    yield from (f"--{option}", str(item))
+                    yield from (flag, str(item))
 
 
-class Reading(_Options):
+def _form(*names: str) -> Any:
+    """A form with these options as its fields, of sizes that are safe to take from a request."""
+    fields: dict[str, Any] = {}
+    for name in names:
+        kind = OPTIONS[name].types[0]
+        fields[name] = (Names, ()) if kind == ColumnNames else (_BOUNDED.get(kind, kind) | None, None)
+    return create_model("Form", __base__=_Options, **fields)
+
+
+class Reading(_form("task", "ignore", "number", "category", "date", *FORMAT_OPTIONS)):  # type: ignore[misc]
     label: Name | None = None
-    task: Task | None = None
-    ignore: Names = ()
-    number: Names = ()
-    category: Names = ()
-    date: Names = ()
-    separator: SeparatorName | None = None
-    header: bool | None = None
-    decimal: DecimalName | None = None
-    date_order: DateOrder | None = None
-    sheet: Name | None = None
-    encoding: Name | None = None
 
     def columns(self) -> Columns:
         return columns_for(self.model_dump())
 
 
-class Method(_Options):
+_SETTINGS = "preset", "epochs", "batch_size", "optimizer", "learning_rate", "class_weight", "image_size"
+
+
+class Method(_form("k", "C", "validation_fraction", *_SETTINGS)):  # type: ignore[misc]
     learner: ClassicLearnerName | None = None
     net: BuiltInNet | None = None
     """Never a path, so that a run reads only what was uploaded."""
-    k: Count | None = None
-    C: float | None = None
-    preset: Preset | None = None
-    epochs: Count | None = None
-    batch_size: Count | None = None
-    optimizer: OptimizerName | None = None
-    learning_rate: float | None = None
-    class_weight: Balanced | None = None
-    image_size: Count | None = None
-    validation_fraction: float | None = None
     seed: Annotated[int, Field(ge=0, le=2**53)] | None = None
 
 
