@@ -1,5 +1,7 @@
 import json
 import shutil
+import signal
+from itertools import count
 
 import numpy as np
 import pytest
@@ -8,11 +10,12 @@ from PIL import Image
 import netsharp as ns
 import netsharp.cntk as C
 from netsharp.brainscript import Listener, run
-from netsharp.brainscript.actions import checkpoint
 from netsharp.brainscript.building import build
 from netsharp.brainscript.network import load_network
 from netsharp.cli.run import run_config
 from netsharp.errors import NetsharpError
+from netsharp.llvm import pacing
+from netsharp.training import checkpointer
 
 
 def network(members):
@@ -115,24 +118,36 @@ def test_batch_normalisation_can_be_spared_its_penalty(folder, option, setting, 
     assert load_network(folder / "out" / "net").nodes["n"].inputs[0].value == pytest.approx(expected)
 
 
-def test_an_interrupted_training_resumes_to_the_same_weights(folder, monkeypatch):
+@pytest.mark.parametrize("after", [1, 2, 7, 12])
+def test_an_interrupted_training_resumes_to_the_same_weights(folder, monkeypatch, after):
     class Interrupting(Listener):
-        def trained(self, epoch, epochs):
-            if epoch.number == 3:
-                raise KeyboardInterrupt
+        reports = count(1)
+
+        def advanced(self, done, total):
+            if next(self.reports) == after:
+                signal.raise_signal(signal.SIGINT)
 
     members = network("z = LinearLayer {3} (Dropout (BatchNormalizationLayer {} (h)))")
-    settings = members, "command=Train", "Train=[SGD=[dropoutRate=0.2;learningRatesPerSample=0.02*3:0.01]]"
-    run("c.cntk", *settings)
+    sgd = "dropoutRate=0.2;learningRatesPerSample=0.02*3:0.01;epochSize=100;minibatchSize=16:12"
+    settings = members, "command=Train", f"Train=[SGD=[{sgd}]]"
+    whole = run("c.cntk", *settings).history
     expected = weights(folder)
     shutil.rmtree("out")
-    monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN", 0)
-    with pytest.raises(KeyboardInterrupt):
-        run("c.cntk", *settings, listener=Interrupting())
-    monkeypatch.setattr(checkpoint, "SECONDS_WORTH_KEEPING", 0)
-    with pytest.raises(NetsharpError, match=r"(?s)other settings or data, and holds.*pass makeMode=false"):
+    monkeypatch.setattr(pacing.Pace, "batches", lambda self: 2)
+    monkeypatch.setattr(checkpointer, "SECONDS_APART", 0)
+    monkeypatch.setattr(checkpointer, "_WORK_FOR_EACH_WRITE", 0)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            run("c.cntk", *settings, listener=Interrupting())
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    monkeypatch.setattr(checkpointer, "SECONDS_WORTH_KEEPING", 0)
+    with pytest.raises(NetsharpError, match=r"(?s)holds.*other settings or data.*pass makeMode=false"):
         run("c.cntk", *settings[:2])
-    assert [epoch.number for epoch in run("c.cntk", *settings).history] == [3, 4]
+    rest = run("c.cntk", *settings).history
+    assert [epoch.means for epoch in rest] == [epoch.means for epoch in whole[-len(rest) :]]
+    assert (len(rest) < len(whole)) == (after > 2)
     assert np.array_equal(weights(folder), expected) and len(list((folder / "out").iterdir())) == 1
 
 

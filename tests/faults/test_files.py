@@ -62,7 +62,7 @@ def test_a_kill_at_any_moment_leaves_a_whole_file(program, tmp_path, times):
             parent.stdout.readline()
             assert ns.load(path).schema.feature_count == 300
             if program is CHECKPOINTING:
-                steps.append(read_checkpoint(path)[0].steps_taken)
+                steps.append(read_checkpoint(path).run.steps_taken)
                 assert steps[-1] > steps[-2]
 
 

@@ -24,8 +24,7 @@ from netsharp.cntk.networks import maker_for
 from netsharp.data.photos import as_photos, find_photos
 from netsharp.llvm import pacing
 from netsharp.model.inputs import as_dataset
-from netsharp.training import Settings, signals, train
-from netsharp.training import resumption as checkpoints
+from netsharp.training import Settings, checkpointer, train
 from netsharp.training.checkpoint import read_checkpoint
 from netsharp.training.digests import digest
 
@@ -85,7 +84,7 @@ def pressing_ctrl_c(after):
 def interrupted(data, net, settings, after=3):
     with pytest.raises(KeyboardInterrupt):
         train(data, net, settings, pressing_ctrl_c(after))
-    return read_checkpoint(settings.checkpoint)[0]
+    return read_checkpoint(settings.checkpoint).run
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -162,7 +161,7 @@ def test_ctrl_c_after_the_last_step_loses_nothing(name, settings):
     ],
 )
 def test_only_a_second_ctrl_c_forgoes_the_checkpoint(settings, monkeypatch, first, second, seconds, is_saved):
-    monkeypatch.setattr(signals, "monotonic", Mock(side_effect=[0, seconds]))
+    monkeypatch.setattr(checkpointer, "monotonic", Mock(side_effect=[0, seconds]))
     twice = Mock(progressed=lambda *_: [signal.raise_signal(number) for number in (first, second)])
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -177,7 +176,7 @@ def test_a_crash_loses_only_what_followed_the_last_checkpoint(settings):
     data, crash = RUNS["plain"][0], Mock(epoch_finished=Mock(side_effect=[None, MemoryError]))
     with pytest.raises(MemoryError):
         train(data, SMALL, replace(settings, checkpoint_seconds=1e-9, batch_size=64), crash)
-    assert len(read_checkpoint(settings.checkpoint)[0].standing.history) == 1
+    assert len(read_checkpoint(settings.checkpoint).run.standing.history) == 1
 
 
 def test_a_short_run_writes_nothing(settings):
@@ -236,7 +235,7 @@ def test_the_device_and_threads_may_change(settings):
 def test_long_work_is_not_replaced_without_asking(settings, monkeypatch):
     data = RUNS["plain"][0]
     interrupted(data, SMALL, settings)
-    monkeypatch.setattr(checkpoints, "SECONDS_WORTH_KEEPING", 0)
+    monkeypatch.setattr(checkpointer, "SECONDS_WORTH_KEEPING", 0)
     with pytest.raises(ns.NetsharpError, match="minutes of training; go on with --resume, or delete it"):
         train(data, SMALL, settings)
 
@@ -319,5 +318,5 @@ def test_a_signal_waits_for_the_model_to_be_saved(settings, tmp_path, monkeypatc
 def test_a_failed_save_leaves_a_checkpoint_of_the_whole_run(settings, tmp_path):
     with pytest.raises(ns.NetsharpError, match=r"(?s)cannot write.*keeps the run"):
         train(RUNS["plain"][0], SMALL, replace(settings, save_to=tmp_path / "gone" / "model"))
-    run = read_checkpoint(settings.checkpoint)[0]
+    run = read_checkpoint(settings.checkpoint).run
     assert run.steps_taken == run.recipe.steps

@@ -17,7 +17,7 @@ from netsharp.model import Model
 from netsharp.model.running import runner_for
 from netsharp.options import Settings
 from netsharp.training import step
-from netsharp.training.loop import DivergenceError
+from netsharp.training.driver import DivergenceError, Driver, Pass, mean_loss
 from netsharp.training.problem.targets import Targets, given_weights, targets_for
 from netsharp.training.recipes.objectives import scaled_targets
 from netsharp.training.stepping import Stepping, inputs_for
@@ -41,6 +41,11 @@ class Continuation:
     ) -> None:
         self._model, self._stepping = model, stepping
         self._state = {**arrays, **model.predictor.arrays}
+        # A checkpoint brings its own network, which another release may have designed otherwise.
+        self._is_same_network = all(
+            name in arrays and arrays[name].shape == array.shape
+            for name, array in model.predictor.arrays.items()
+        )
         self._usual_rate = peak_rate and peak_rate * _SHARE_OF_PEAK[is_trained]
         self._runner: Runner | None = None
         self._compiled_for: object = None
@@ -48,6 +53,8 @@ class Continuation:
 
     def learn(self, dataset: Dataset, settings: Settings, sample_weight: Any = None) -> float:
         """One pass over rows that have the model's columns. Gives their mean loss."""
+        if not self._is_same_network:
+            raise NetsharpError("this model was resumed from another release's network; fit it afresh first")
         if not dataset.rows:
             raise NetsharpError(f"{dataset.origin} has no rows to train on")
         if settings.class_weight == "balanced":
@@ -62,20 +69,23 @@ class Continuation:
         if settings.shuffle:
             rows = np.random.default_rng([int(self._stepping.numbers[SEED]), self._passes]).permutation(rows)
         rate = settings.learning_rate or self._usual_rate or 1.0
-        runner.write({step.PEAK_RATE: rate, step.LOSS_SUM: 0, step.WEIGHT_SUM: 0})
+        runner.write({step.PEAK_RATE: rate})
         self._runner = None  # after a failure or Ctrl-C, the next call starts from the last good state
-        runner.run(inputs, rows)
-        state = runner.read(map(g.name_of, self._stepping.program.updates))
-        if state[step.DIVERGED_AT] or not all(np.isfinite(array).all() for array in state.values()):
+        try:
+            loss = mean_loss(Driver().run([Pass(runner, inputs, rows)]))
+            state = runner.read(map(g.name_of, self._stepping.program.updates))
+            if not all(np.isfinite(array).all() for array in state.values()):
+                raise DivergenceError("the weights are no longer finite numbers", int(state[step.STEP]))
+        except DivergenceError as error:
             raise DivergenceError(
                 "training diverged on these rows, so the model is left as it was. Look for values far "
                 f"outside the range of the first rows, or lower the learning rate from {rate:g}",
-                int(state[step.DIVERGED_AT] or state[step.STEP]),
-            )
+                error.step,
+            ) from None
         self._state |= state
         self._runner, self._passes = runner, self._passes + 1
         self._model.predictor.write(state)
-        return float(state[step.LOSS_SUM] / state[step.WEIGHT_SUM])
+        return loss
 
     def _ready(
         self, dataset: Dataset, targets: Array, weights: Array | None, settings: Settings

@@ -19,8 +19,8 @@ from netsharp.graph.halves import cut_at_sums
 from netsharp.model.running import runner_for
 from netsharp.options import Settings
 from netsharp.ranks import Ranks
+from netsharp.training.checkpointer import DATA, difference
 from netsharp.training.digests import digest
-from netsharp.training.identity import DATA, difference
 
 _GOLDEN = np.uint32(0x9E3779B9)
 _DEVIATIONS = 3

@@ -5,7 +5,7 @@ Nothing that a release or a library chooses is part of it: no default, no split,
 
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import fields
 from itertools import chain
 from pathlib import Path
@@ -20,13 +20,12 @@ from netsharp.data.photos.listing import Member
 from netsharp.data.recoding import apply_codes
 from netsharp.graph import Array
 from netsharp.options import CIRCUMSTANCES, Settings
+from netsharp.training.checkpointer import DATA, NETWORK
 from netsharp.training.designers import PLAIN, Net, is_built_in
 from netsharp.training.digests import VALUES_AT_ONCE, digest, size_and_checksum, spelled
 from netsharp.training.job import Job
 from netsharp.training.problem.problem import Problem
 from netsharp.training.recipes.design import Design
-
-DATA, _NETWORK = "data", "network"
 
 
 def identity_of(job: Job, problem: Problem, design: Design) -> dict[str, str]:
@@ -38,18 +37,7 @@ def identity_of(job: Job, problem: Problem, design: Design) -> dict[str, str]:
         if field.name not in CIRCUMSTANCES and getattr(settings, field.name) != field.default
     }
     data = chain(_parts(job.data), _parts(job.validation), [problem.targets.values, problem.row_weights])
-    return {_NETWORK: _network_digest(job.net, design), **chosen, DATA: digest(data)}
-
-
-def difference(mine: Mapping[str, str], other: Mapping[str, str]) -> str | None:
-    """The first thing that the other run has and this one doesn't, in words."""
-    for name in sorted(mine.keys() | other.keys(), key=lambda name: (name == DATA, name == _NETWORK, name)):
-        if mine.get(name) == other.get(name):
-            continue
-        if name in (DATA, _NETWORK):
-            return "other data" if name == DATA else "another network"
-        return f"{name} {other.get(name, 'left out')!s:.60}, where this has {mine.get(name, 'none')}"
-    return None
+    return {NETWORK: _network_digest(job.net, design), **chosen, DATA: digest(data)}
 
 
 def _network_digest(net: Net, design: Design) -> str:

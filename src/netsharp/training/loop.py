@@ -1,55 +1,40 @@
-"""Running the epochs: shuffle, train, watch for divergence, validate, and keep the best weights."""
+"""A recipe's epochs: set the rate, train, watch for divergence, validate, and keep the best weights."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from functools import partial, reduce
-from itertools import repeat
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import islice, repeat
 
 import numpy as np
 
 from netsharp.backends.runner import Runner
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
-from netsharp.model import Model
-from netsharp.training.checkpoint import Standing
-from netsharp.training.recipes.recipe import Recipe
+from netsharp.training.checkpoint import Run
+from netsharp.training.checkpointer import Checkpointer
+from netsharp.training.driver import DivergenceError, Driver, Pass, Sums, mean_loss
+from netsharp.training.driver import shuffled_epochs as shuffled_epochs
 from netsharp.training.reports import Epoch, Observer
-from netsharp.training.step import DIVERGED_AT, LOSS_SUM, PEAK_RATE, STEP, WEIGHT_SUM
+from netsharp.training.step import PEAK_RATE, STEP
 
 _RUNAWAY_LOSS = 1e6
 """A loss that grows to this many times that of guessing never comes back."""
 _HOPELESS = 100
 """A run that ends with this many times the loss of guessing has diverged too, only more slowly."""
 _PROBE_ROWS = 256
-_FRESH_BOOKS = {LOSS_SUM: 0, WEIGHT_SUM: 0}
-
-Keeping: TypeAlias = AbstractContextManager[Callable[[], None]]
-"""See `Guard.keeping`."""
 
 
-class DivergenceError(NetsharpError):
-    """The loss or the weights ran away."""
-
-    def __init__(self, message: str, step: int | None = None) -> None:
-        super().__init__(message)
-        self.step = step
-        self.weights: Mapping[str, Array] = {}
-        """The best before that, or without validation the last that were sound. Empty if there were none."""
-        self.model: Model | None = None
-        """One with those weights."""
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Loop:
+    """Takes a run from its state to its end, and keeps its standing up to date."""
+
+    run: Run
     runner: Runner
     inputs: Mapping[str, Array]
     rows: Array
     """Those to train on."""
     weight_names: list[str]
-    recipe: Recipe
     guessing_loss: float
     validate: Callable[[Mapping[str, Array]], tuple[float, float]] | None
     """From weights to their validation loss and score."""
@@ -57,60 +42,67 @@ class Loop:
     early_stopping: bool
     observer: Observer | None
 
-    def run(self, rng: np.random.Generator, standing: Standing, keeping: Keeping) -> None:
-        """Goes on from the runner's state, and keeps `standing` up to date.
+    _at_last_step: Run | None = None
 
-        Without validation, the last weights are the best.
-        """
+    def now(self) -> Run:
+        """The run as a checkpoint is to hold it."""
+        return self._at_last_step or replace(self.run, state={**self.run.state, **self.runner.read()})
+
+    def finish(self, rng: np.random.Generator, checkpointer: Checkpointer) -> None:
+        """Trains the epochs that are left. Without validation, the last weights are the best."""
+        standing = self.run.standing
         least = reduce(_lesser, standing.history, Epoch(0, math.inf, math.inf))
         try:
-            with keeping as between_steps:
-                for epoch, weights in self._epochs(rng, standing.history, between_steps):
-                    standing.history.append(epoch)
-                    least = _lesser(least, epoch)
-                    if self._is_best(epoch, weights, least):
-                        standing.best_weights, standing.best_epoch = weights, epoch.epoch
-                    if self.observer:
-                        self.observer.epoch_finished(epoch)
-                    has_stalled = self.validate and epoch.epoch - least.epoch >= self.recipe.patience
-                    if self.early_stopping and has_stalled:
-                        break
+            for epoch, weights in self._epochs(rng, checkpointer):
+                standing.history.append(epoch)
+                least = _lesser(least, epoch)
+                if self._is_best(epoch, weights, least):
+                    standing.best_weights, standing.best_epoch = weights, epoch.epoch
+                if self.observer:
+                    self.observer.epoch_finished(epoch)
+                has_stalled = self.validate and epoch.epoch - least.epoch >= self.run.recipe.patience
+                if self.early_stopping and has_stalled:
+                    break
+            # The last check spoils the state. A run resumed from before it scores its last epoch again.
+            if checkpointer.path:
+                earlier = replace(standing, history=standing.history[:-1])
+                self._at_last_step = replace(self.now(), standing=earlier)
             self._check(weights, epoch.loss, rng)
         except DivergenceError as error:
-            error.weights = standing.best_weights
-            raise
+            raise self._explained(error) from None
         if not self.validate:
             standing.best_weights, standing.best_epoch = weights, epoch.epoch
 
     def _is_best(self, epoch: Epoch, weights: Mapping[str, Array], least: Epoch) -> bool:
         if epoch.validation_loss is None or least.validation_loss is None:
             return epoch.loss < _HOPELESS * self.guessing_loss and _are_finite(weights)
-        return epoch.validation_loss <= least.validation_loss * (1 + self.recipe.tolerance)
+        return epoch.validation_loss <= least.validation_loss * (1 + self.run.recipe.tolerance)
 
     def _epochs(
-        self, rng: np.random.Generator, history: Sequence[Epoch], between_steps: Callable[[], None]
+        self, rng: np.random.Generator, checkpointer: Checkpointer
     ) -> Iterator[tuple[Epoch, dict[str, Array]]]:
         """Trains each epoch that the history lacks, and gives its scores and the weights after it."""
+        recipe, history = self.run.recipe, self.run.standing.history
+        # A resumed run draws its earlier shuffles and works out its rate again, so neither is stored.
         orders = shuffled_epochs(self.rows, rng) if self.shuffle else repeat(self.rows)
-        recipe, rate, losses = self.recipe, self.recipe.learning_rate or 1.0, []
-        steps = int(self.runner.read([STEP])[STEP]) - len(history) * recipe.steps_per_epoch
-        done = min(len(self.rows), steps * recipe.batch_size)
+        orders, rates = islice(orders, len(history), None), islice(self._rates(), len(history), None)
 
-        def progress(number: int, before: int, rows: int) -> None:
-            between_steps()
-            if self.observer:
-                self.observer.progressed(number, before + rows)
+        def passes(number: int) -> list[Pass]:
+            self.runner.write({PEAK_RATE: next(rates)})
+            return [Pass(self.runner, self.inputs, next(orders))]
 
-        for number, order in zip(range(1, recipe.epochs + 1), orders, strict=False):
-            if number <= len(history):  # its shuffle and its rate are made again, and need no storing
-                losses.append(history[number - 1].loss)
-            else:
-                self.runner.write({PEAK_RATE: rate, **({} if done else _FRESH_BOOKS)})
-                losses.append(self._train(order[done:], partial(progress, number, done)))
-                done = 0
-                yield self._scored(number, losses[-1], rng)
-            if recipe.reduction:
-                rate *= recipe.reduction.factor_after(losses)
+        driver = Driver(start=self.run.position(len(self.rows)), between_steps=checkpointer.between_steps)
+        for number, sums in driver.epochs(recipe.epochs, passes, self.observer and self.observer.progressed):
+            yield self._scored(number, self._checked_loss(sums), rng)
+
+    def _rates(self) -> Iterator[float]:
+        """The peak rate of each epoch, which may depend on the losses of those before it."""
+        rate, losses = self.run.recipe.learning_rate or 1.0, []
+        while True:
+            yield rate
+            losses.append(self.run.standing.history[len(losses)].loss)
+            if reduction := self.run.recipe.reduction:
+                rate *= reduction.factor_after(losses)
 
     def _scored(self, number: int, loss: float, rng: np.random.Generator) -> tuple[Epoch, dict[str, Array]]:
         weights = self.runner.read(self.weight_names)
@@ -123,40 +115,42 @@ class Loop:
             )
         return Epoch(number, loss, *scores), weights
 
-    def _train(self, order: Array, progress: Callable[[int], None] | None, last_step: int = 0) -> float:
-        """The mean loss in the books after these rows. Divergence is dated no later than a `last_step`."""
-        if len(order):
-            self.runner.run(self.inputs, order, progress)
-        books = self.runner.read([LOSS_SUM, WEIGHT_SUM, DIVERGED_AT, STEP])
-        loss = float(books[LOSS_SUM]) / float(books[WEIGHT_SUM])
-        if books[DIVERGED_AT]:
-            raise self._diverged(
-                last_step or int(books[DIVERGED_AT]), "the loss is no longer a finite number"
-            )
-        if not loss < _RUNAWAY_LOSS * self.guessing_loss:
-            raise self._diverged(last_step or int(books[STEP]), f"the loss has grown to {loss:.2g}")
+    def _checked_loss(self, sums: Sums) -> float:
+        if not (loss := mean_loss(sums)) < _RUNAWAY_LOSS * self.guessing_loss:
+            raise DivergenceError(f"the loss has grown to {loss:.2g}", self._steps_taken())
         return loss
 
-    def _check(self, weights: Mapping[str, Array], last_loss: float, rng: np.random.Generator) -> None:
-        """No loss has seen the last update yet, so try it on some rows with the rate at zero."""
-        step = int(self.runner.read([STEP])[STEP])
-        if not _are_finite(weights):
-            raise self._diverged(step, "the weights are no longer finite numbers")
-        self.runner.write({PEAK_RATE: 0, **_FRESH_BOOKS})
-        probe = rng.choice(self.rows, min(_PROBE_ROWS, len(self.rows)), replace=False)
-        # Both must be high: the epoch's loss may come from its first steps, and the probe's from one outlier.
-        if min(self._train(probe, None, step), last_loss) > _HOPELESS * self.guessing_loss:
-            raise self._diverged(step, f"the loss has grown to {last_loss:.2g}")
+    def _steps_taken(self) -> int:
+        return int(self.runner.read([STEP])[STEP])
 
-    def _diverged(self, step: int, symptom: str) -> DivergenceError:
-        epoch, rate = math.ceil(step / self.recipe.steps_per_epoch), self.recipe.learning_rate
+    def _check(self, weights: Mapping[str, Array], last_loss: float, rng: np.random.Generator) -> None:
+        """No loss has seen the last update yet, so this tries it on some rows with the rate at zero."""
+        step = self._steps_taken()
+        if not _are_finite(weights):
+            raise DivergenceError("the weights are no longer finite numbers", step)
+        self.runner.write({PEAK_RATE: 0})
+        probe = rng.choice(self.rows, min(_PROBE_ROWS, len(self.rows)), replace=False)
+        try:
+            loss = self._checked_loss(Driver().run([Pass(self.runner, self.inputs, probe)]))
+        except DivergenceError as error:
+            error.step = step  # the probe's own steps don't count
+            raise
+        # Both must be high: the epoch's loss may come from its first steps, and the probe's from one outlier.
+        if min(loss, last_loss) > _HOPELESS * self.guessing_loss:
+            raise DivergenceError(f"the loss has grown to {last_loss:.2g}", step)
+
+    def _explained(self, symptom: DivergenceError) -> DivergenceError:
+        """The same error, with when it arose and what to do."""
+        recipe, step = self.run.recipe, symptom.step or 0
         advice = (
             f"Lower the learning rate from {rate:g}, to {min(rate / 10, 0.01):g} or less"
-            if rate
+            if (rate := recipe.learning_rate)
             else "Lower Adadelta's conditioning, or let a normalizer scale the features"
         )
-        when = f"step {step:,} (epoch {epoch:,} of {self.recipe.epochs:,})"
-        return DivergenceError(f"training diverged at {when}: {symptom}. {advice}", step)
+        when = f"step {step:,} (epoch {math.ceil(step / recipe.steps_per_epoch):,} of {recipe.epochs:,})"
+        error = DivergenceError(f"training diverged at {when}: {symptom}. {advice}", step)
+        error.weights = self.run.standing.best_weights
+        return error
 
 
 def _lesser(least: Epoch, later: Epoch) -> Epoch:
@@ -168,21 +162,3 @@ def _lesser(least: Epoch, later: Epoch) -> Epoch:
 
 def _are_finite(weights: Mapping[str, Array]) -> bool:
     return all(np.isfinite(array).all() for array in weights.values())
-
-
-_MANY_ROWS = 4096
-
-
-def shuffled_epochs(rows: Array, rng: np.random.Generator) -> Iterator[Array]:
-    """Of many rows, each order is the last one put through a random permutation that is rotated at random.
-
-    That is several times quicker than shuffling afresh, which would take a tenth of a small network's time.
-    Few rows have too few rotations for it.
-    """
-    while len(rows) < _MANY_ROWS:
-        yield rng.permutation(rows)
-    mixer = np.tile(rng.permutation(len(rows)), 2)
-    while True:
-        turn = rng.integers(len(rows))
-        rows = rows.take(mixer[turn : turn + len(rows)], mode="clip")
-        yield rows

@@ -1,7 +1,8 @@
 """The one training step that every interface uses: loss, gradients and update, as a program."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 from netsharp import graph as g
 from netsharp.graph import Node, Optimiser, Program
@@ -31,25 +32,44 @@ def warmup_then_decay() -> Node:
     return g.state(PEAK_RATE) * g.maximum(0, g.minimum(1, g.minimum(rising, falling)))
 
 
-def gradient_program(row_losses: Node, row_weights: Node | None = None) -> tuple[dict[Node, Node], Program]:
-    """Each parameter's gradient of the mean loss, and the program that keeps the books and statistics."""
-    (row_losses,), tracked = g.for_training([row_losses])
-    weighted = row_losses if row_weights is None else row_losses * row_weights
-    total = g.reduce_sum(weighted)
-    weights = g.parameters([total])
-    # Dividing by rows and not by weights keeps a row's pull independent of its neighbours in the batch.
-    slopes = g.gradients(total * (1 / g.row_count()), weights)
+def running_sums(values: Mapping[str, Node]) -> dict[Node, Node]:
+    """The updates that count the step, and add each batch's value to the state of that name."""
+    step = g.state(STEP, dtype="int32")
+    sums = {g.state(name, value.shape): value for name, value in values.items()}
+    return {step: step + 1} | {total: total + value for total, value in sums.items()}
 
-    loss_sum, weight_sum = g.state(LOSS_SUM), g.state(WEIGHT_SUM)
+
+def step_program(
+    loss: Node,
+    update: Callable[[dict[Node, Node]], Mapping[Node, Node]],
+    row_weights: Node | None = None,
+    outputs: Mapping[str, Node] | None = None,
+    sums: Mapping[str, Node] | None = None,
+) -> Program:
+    """One step of descent on a loss, which has a value for each row or is the mean over the batch.
+
+    `update` takes each parameter's gradient, and gives the new parameters and moments. `outputs` are given
+    for each batch and `sums` are added up over the batches, both as they were before the step.
+    """
+    outputs, sums = outputs or {}, sums or {}
+    (loss, *others), statistics = g.for_training([loss, *outputs.values(), *sums.values()])
+    if loss.shape:
+        total = g.reduce_sum(loss if row_weights is None else loss * row_weights)
+        # Dividing by rows and not by weights keeps a row's pull independent of its neighbours in the batch.
+        mean = total * (1 / g.row_count())
+    else:
+        mean, total = loss, loss * g.row_count()
+    weights = g.parameters([mean])
+    # The gradients are marked, so that several ranks can add theirs up before the update.
+    gradients = dict(zip(weights, map(as_mean, g.gradients(mean, weights)), strict=True))
+
+    weight = g.row_count() if row_weights is None else g.reduce_sum(row_weights)
+    summed = dict(zip(sums, others[len(outputs) :], strict=True))
+    updates = running_sums({LOSS_SUM: total, WEIGHT_SUM: weight, **summed})
     step, diverged_at = g.state(STEP, dtype="int32"), g.state(DIVERGED_AT, dtype="int32")
-    first_failure = g.equal(diverged_at, 0) & ~(abs(total) < math.inf)
-    books = {
-        step: step + 1,
-        loss_sum: loss_sum + total,
-        weight_sum: weight_sum + (g.row_count() if row_weights is None else g.reduce_sum(row_weights)),
-        diverged_at: g.select(first_failure, step + 1, diverged_at),
-    }
-    return dict(zip(weights, slopes, strict=True)), Program(updates=books | tracked)
+    is_first_failure = g.equal(diverged_at, 0) & ~(abs(total) < math.inf)
+    updates[diverged_at] = g.select(is_first_failure, step + 1, diverged_at)
+    return Program(dict(zip(outputs, others, strict=False)), {**updates, **statistics, **update(gradients)})
 
 
 def weight_updates(slopes: Mapping[Node, Node], optimiser: Optimiser, rate: Node) -> dict[Node, Node]:
@@ -63,7 +83,5 @@ def weight_updates(slopes: Mapping[Node, Node], optimiser: Optimiser, rate: Node
 def training_step(
     row_losses: Node, optimiser: Optimiser, rate: Node, row_weights: Node | None = None
 ) -> Program:
-    """The two composed. The gradients are marked, so that several ranks can add theirs up in between."""
-    slopes, books = gradient_program(row_losses, row_weights)
-    slopes = {weight: as_mean(slope) for weight, slope in slopes.items()}
-    return Program(updates={**books.updates, **weight_updates(slopes, optimiser, rate)})
+    """The step in which one optimiser updates every parameter."""
+    return step_program(row_losses, partial(weight_updates, optimiser=optimiser, rate=rate), row_weights)

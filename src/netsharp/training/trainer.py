@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,15 @@ from netsharp.model import Label, Model
 from netsharp.model.predictor import Predictor
 from netsharp.model.running import FEATURES, runner_for
 from netsharp.options import Settings
-from netsharp.training.checkpoint import Run, read_checkpoint
+from netsharp.training.checkpoint import Run, read_checkpoint, write_checkpoint
+from netsharp.training.checkpointer import Checkpointer
 from netsharp.training.continuation import Continuation
 from netsharp.training.designers import Net
 from netsharp.training.distributed import Share, agreed_start, check_agreement, parallel_runner
-from netsharp.training.guard import Guard
+from netsharp.training.driver import DivergenceError
+from netsharp.training.identity import identity_of
 from netsharp.training.job import Job
-from netsharp.training.loop import DivergenceError, Loop
+from netsharp.training.loop import Loop
 from netsharp.training.plan import with_circumstances
 from netsharp.training.problem.preparation import Preparation
 from netsharp.training.problem.problem import Problem, stream
@@ -29,7 +32,6 @@ from netsharp.training.recipes.design import Design
 from netsharp.training.recipes.initialisation import initial_state
 from netsharp.training.reports import Observer, Plan
 from netsharp.training.result import TrainingResult
-from netsharp.training.resumption import Checkpoints
 from netsharp.training.stepping import Stepping, inputs_for
 from netsharp.training.validation import Scorer
 
@@ -48,29 +50,33 @@ def train(
     check_device(settings.device)
     job = Job(dataset, net, settings, sample_weight, classes, validation)
     problem, design, plan = _designed(job, observer)
-    checkpoints = Checkpoints(job, problem, design)
-    if settings.ranks.count > 1:
-        check_agreement(settings.ranks, checkpoints.identity, problem.validation_rows)
-    resumed = checkpoints.resumed()
-    if resumed and not resumed.preparation.is_that_of(problem):
-        problem, design, plan = replace(job, earlier=resumed.preparation).designed(None)
+    ranks, identity = settings.ranks, cache(partial(identity_of, job, problem, design))
+    checkpointer = Checkpointer(settings.checkpoint, identity, settings.checkpoint_seconds, ranks)
+    if ranks.count > 1:
+        check_agreement(ranks, identity(), problem.validation_rows)
+    # torchrun restarts a job with its first command line, so ranks go on unasked from their own checkpoint.
+    saved = checkpointer.resumed(read_checkpoint, settings.resume or (None if ranks.count > 1 else False))
+    if saved and not saved.run.preparation.is_that_of(problem):
+        _require_sound(saved.run.preparation.suits(problem), settings)
+        problem, design, plan = replace(job, earlier=saved.run.preparation).designed(None)
     stepping, arrays = _untrained(problem, design)
-    if settings.ranks.count > 1:
-        arrays = agreed_start(settings.ranks, arrays)
+    if ranks.count > 1:
+        arrays = agreed_start(ranks, arrays)
     preparation = Preparation(problem.schema, problem.validation_rows)
-    run = Run(_answers(design), stepping.program, stepping.state(arrays), design.recipe, preparation)
-    if resumed:
-        checkpoints.check_fit(resumed, run, len(problem.training_rows))
-        run = resumed
+    state, source = stepping.state(arrays), design.network.source
+    run = Run(_answers(design), stepping.program, state, design.recipe, preparation, source=source)
+    if saved:
+        _require_sound(saved.run.could_be(run, len(problem.training_rows)), settings)
+        run = saved.run
     if observer:
         observer.planned(with_circumstances(plan, settings, run))
 
     model = _model(problem, design, run.outputs, run.state)
     scorer = Scorer(model.predictor, problem.dataset.features, problem.targets, problem.row_weights)
     loop, standing = _loop(problem, design, run, scorer, observer), run.standing
-    with Guard(settings, checkpoints, run, loop.runner.read) as guard:
+    with checkpointer.writing(lambda *file: write_checkpoint(loop.now(), *file)):
         try:
-            loop.run(stream(settings, "shuffle"), standing, guard.keeping())
+            loop.finish(stream(settings, "shuffle"), checkpointer)
         except DivergenceError as error:
             if error.weights:
                 model.predictor.write(error.weights)
@@ -79,7 +85,8 @@ def train(
         model.predictor.write(standing.best_weights)
         if design.finish:
             design.finish(model.predictor)
-        guard.save(model)
+        if settings.save_to and ranks.is_first:
+            checkpointer.finish(partial(model.save, settings.save_to))
 
     continuation = Continuation(model, stepping, arrays, plan.learning_rate, is_trained=True)
     rows, history = (problem.training_rows, problem.validation_rows), tuple(standing.history)
@@ -107,10 +114,16 @@ def _designed(job: Job, observer: Observer | None) -> tuple[Problem, Design, Pla
         path = job.settings.checkpoint
         if not (job.settings.resume and path and Path(path).is_file()):
             raise
-        earlier = read_checkpoint(Path(path))[0].preparation
+        earlier = read_checkpoint(Path(path)).run.preparation
         if not earlier.suits(job.posed(None)[1]):
             raise
         return replace(job, earlier=earlier).designed(None)
+
+
+def _require_sound(is_sound: bool, settings: Settings) -> None:
+    if not is_sound:
+        path = settings.checkpoint
+        raise NetsharpError(f"{path} is damaged: its training step doesn't suit its data; delete it")
 
 
 def _untrained(problem: Problem, design: Design) -> tuple[Stepping, dict[str, Array]]:
@@ -146,11 +159,11 @@ def _loop(problem: Problem, design: Design, run: Run, scorer: Scorer, observer: 
 
     changing = {g.name_of(leaf) for leaf in run.step.updates}
     return Loop(
+        run,
         runner,
         inputs,
         problem.training_rows,
         weight_names=[name for name in scorer.predictor.arrays if name in changing],
-        recipe=run.recipe,
         guessing_loss=design.objective.guessing_loss,
         validate=validate if len(problem.validation_rows) else None,
         shuffle=settings.shuffle,

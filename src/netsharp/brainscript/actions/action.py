@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
 
+import numpy as np
+
 from netsharp.brainscript.actions.listener import Epoch, Listener
 from netsharp.brainscript.building import BUILDER_KEYS
 from netsharp.brainscript.config.blocks import Block, Setting
@@ -13,10 +15,11 @@ from netsharp.brainscript.limits import MAX_MINIBATCH_VALUES
 from netsharp.brainscript.network import Network, load_network
 from netsharp.brainscript.places import Place, fail
 from netsharp.brainscript.readers import Feed, Reader, reader_of
-from netsharp.cntk.train.passes import Passes
+from netsharp.cntk.train.step import Passes
 from netsharp.cntk.variables import Variable, walk
 from netsharp.files import check_writable
 from netsharp.frontends.codes import Code
+from netsharp.training.driver import Driver, Sums
 
 
 @dataclass
@@ -76,8 +79,14 @@ class Action:
         return Passes(list(nodes.values()), feed.source, feed.streams_for(nodes.values()), size)
 
     def means(self, names: Iterable[str], passes: Passes, samples: int) -> dict[str, float]:
-        sums = passes.run(samples, lambda done: self.listener.advanced(done, samples))
-        return {name: float(total.sum()) / samples for name, total in zip(names, sums, strict=True)}
+        sums = Driver(passes.sums).run(
+            passes.over(samples), lambda done: self.listener.advanced(done, samples)
+        )
+        return means_of(names, passes, sums, samples)
+
+
+def means_of(names: Iterable[str], passes: Passes, sums: Sums, samples: int) -> dict[str, float]:
+    return {name: float(np.sum(sums[key])) / samples for name, key in zip(names, passes.sums, strict=False)}
 
 
 def check_minibatch(nodes: Iterable[Variable], size: int, place: Place) -> None:

@@ -2,15 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from pathlib import Path
 from time import perf_counter
 
+import msgspec
 import numpy as np
 
 import netsharp.cntk as C
-from netsharp.brainscript.actions.action import Action, Session, check_minibatch
-from netsharp.brainscript.actions.checkpoint import Checkpoint
+from netsharp.brainscript.actions.action import Action, Session, check_minibatch, means_of
 from netsharp.brainscript.actions.listener import Epoch
 from netsharp.brainscript.building import build, builder_in
 from netsharp.brainscript.config.blocks import Block
@@ -19,13 +21,42 @@ from netsharp.brainscript.places import fail, is_file, warning
 from netsharp.brainscript.readers import Feed
 from netsharp.brainscript.recipe import recipe_digest
 from netsharp.brainscript.sgd import at_epoch, minibatch_place, rates_place, sgd_of
-from netsharp.cntk.train.passes import Passes
+from netsharp.cntk import files
+from netsharp.cntk.learners.learner import moments_of
+from netsharp.cntk.train.step import Passes
 from netsharp.cntk.variables import walk
+from netsharp.errors import NetsharpError
 from netsharp.frontends.codes import Code
+from netsharp.model.graph_file import checking
+from netsharp.training.checkpointer import CONFIG, Checkpointer
+from netsharp.training.driver import DivergenceError, Driver, Pass, Position
 from netsharp.wording import counted
 
 _LEAST_VARIANCE = 1e-10
 _VALIDATED_AT_ONCE = 256
+
+
+@dataclass(kw_only=True)
+class _Progress(Position):
+    """What a checkpoint holds beside the network and the learners' moments."""
+
+    recipe: str | None = None
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class _Checkpoint:
+    values: list[C.Variable]
+    position: Position
+    identity: Mapping[str, str]
+    seconds: float
+
+
+def _read_checkpoint(path: Path) -> _Checkpoint:
+    network, moments, facts = files.read(path)
+    with checking(path):
+        progress = msgspec.convert(facts or {}, _Progress)
+    return _Checkpoint([network, *moments], progress, {CONFIG: str(progress.recipe)}, progress.seconds)
 
 
 class Train(Action):
@@ -115,7 +146,8 @@ class Train(Action):
 
         def mean(x: C.Variable) -> C.Constant:
             feed.source.position = 0
-            (total,) = self.passes({"": x}, feed, size, self._draft.place).run(samples)
+            passes = self.passes({"": x}, feed, size, self._draft.place)
+            (total,) = Driver(passes.sums).run(passes.over(samples)).values()
             return C.Constant(np.reshape(total / samples, x.shape))
 
         for constant, x, is_spread in self._draft.statistics:
@@ -136,33 +168,68 @@ class Train(Action):
     def _train(self, feed: Feed, samples: int, sizes: list[int]) -> None:
         learners, nodes = self._learners(samples), list(self._watched.values())
 
+        @cache
         def passes_for(size: int) -> Passes:
             return Passes(nodes, feed.source, feed.streams_for(nodes), size, learners)
 
-        size, passes = sizes[0], passes_for(sizes[0])  # which gives the learners their moments
-        checkpoint = Checkpoint(self._path, self._network, learners)
-        first = checkpoint.restore(self.listener) if self._resumes else 0
-        feed.source.position = first * samples
+        passes = passes_for(sizes[0])  # which gives the learners their moments
+        whole, moments = C.combine(list(dict.fromkeys(self._network.nodes.values()))), moments_of(learners)
+        path = self._path.with_name(f"{self._path.name}.resume")
+        checkpointer = Checkpointer(path, lambda: {CONFIG: str(self._network.recipe)})
+        start = self._resumed(checkpointer, [whole, *moments]) if self._resumes else Position()
+        feed.source.position = start.epochs * samples
         for learner in learners:
-            learner.move_to(first * samples, 0, 0)
-        validate, history = self._validator(), self.session.results.history
-        history.clear()
-        for epoch in range(first, self._sgd.epochs):
-            started = perf_counter()
-            if at_epoch(sizes, epoch) != size:
-                passes = passes_for(size := at_epoch(sizes, epoch))
+            learner.move_to(start.epochs * samples, 0, 0)
+        driver = Driver(passes.sums, start, checkpointer.between_steps)
+
+        def passes_of(number: int) -> Iterator[Pass]:
+            nonlocal passes
+            passes = passes_for(at_epoch(sizes, number - 1))
             if self._draft.dropout_rate:
-                self._draft.dropout_rate.value = at_epoch(self._sgd.dropout_rates, epoch)
-            means = self.means(self._watched, passes, samples)
-            if not math.isfinite(means[self._loss.name]):
-                self._refuse_divergence(epoch)
-            history.append(Epoch(epoch + 1, samples, perf_counter() - started, means, validate()))
-            self.listener.trained(history[-1], self._sgd.epochs)
-            checkpoint.offer(epoch + 1)
-        if not all(np.isfinite(x.current()).all() for x in self._parameters):
-            self._refuse_divergence(self._sgd.epochs - 1)
-        self._network.save(self._path)
-        checkpoint.remove()
+                self._draft.dropout_rate.value = at_epoch(self._sgd.dropout_rates, number - 1)
+            return passes.over(samples)
+
+        def write(path: Path, identity: Mapping[str, str], seconds: float) -> None:
+            facts = asdict(driver.position()) | {"recipe": identity[CONFIG], "seconds": seconds}
+            try:
+                files.save(whole, path, moments, facts)
+            finally:
+                passes.hold_values()
+
+        def progress(number: int, done: int) -> None:
+            self.listener.advanced(done, samples)
+
+        validate, history, started = self._validator(), self.session.results.history, perf_counter()
+        history.clear()
+        with checkpointer.writing(write):
+            try:
+                for number, sums in driver.epochs(self._sgd.epochs, passes_of, progress):
+                    means = means_of(self._watched, passes, sums, samples)
+                    history.append(Epoch(number, samples, perf_counter() - started, means, validate()))
+                    self.listener.trained(history[-1], self._sgd.epochs)
+                    started = perf_counter()
+            except DivergenceError:
+                self._refuse_divergence(driver.position().epochs)
+            if not all(np.isfinite(x.current()).all() for x in self._parameters):
+                self._refuse_divergence(self._sgd.epochs - 1)
+            checkpointer.finish(lambda: self._network.save(self._path))
+
+    def _resumed(self, checkpointer: Checkpointer, values: list[C.Variable]) -> Position:
+        """Where to go on from. A checkpoint of this very training also gives the variables their values."""
+        path = checkpointer.path
+        assert path
+        try:
+            if saved := checkpointer.resumed(_read_checkpoint, None):
+                files.copy_values(files.stored_in(saved.values), files.stored_in(values), path)
+        except NetsharpError as error:
+            error.add_note("to start afresh, pass makeMode=false")
+            raise
+        if saved:
+            epoch = saved.position.epochs + 1
+            self.listener.note(f"resuming in epoch {epoch}; to start afresh, pass makeMode=false")
+        elif path.exists():
+            self.listener.note(f"{path} came from other settings or data, so training starts afresh")
+        return saved.position if saved else Position()
 
     def _validator(self) -> Callable[[], dict[str, float]]:
         if not self._validation:

@@ -1,21 +1,34 @@
-"""A trainer's compiled step."""
+"""The training step of a CNTK criterion, and the passes that run it over a source."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from math import prod
+
+import numpy as np
 
 from netsharp import graph as g
 from netsharp.cntk.execution import Executable
+from netsharp.cntk.io import MinibatchSource, StreamInformation
 from netsharp.cntk.learners.learner import Learner, Numbers
 from netsharp.cntk.lowering import Lowering, as_result
+from netsharp.cntk.stored import Constant
 from netsharp.cntk.variables import Variable
-from netsharp.graph import Node, Program
-from netsharp.training.step import gradient_program
+from netsharp.data.dataset import is_sparse
+from netsharp.graph import Array, Node, Program
+from netsharp.graph.node import rewrite
+from netsharp.graph.random import ROW_NUMBERS, SEED, STEP
+from netsharp.training.driver import Pass
+from netsharp.training.step import DIVERGED_AT, running_sums, step_program
 
 TOTALS = "totals"
 """An output: the sum of the loss over the minibatch, and that of the metric or else 0."""
+_VALUES_AT_ONCE = 1 << 22
+"""The most in one pass, of streams that are made dense or transformed for it."""
+_STEPS_AT_ONCE = 1024
+"""The most in one pass, after which the sums move to float64."""
 
 
 class Step:
-    """Its other outputs are named by their place in `outputs`."""
+    """Trains on one minibatch at each call. The outputs after TOTALS are named by their places."""
 
     def __init__(
         self,
@@ -26,32 +39,123 @@ class Step:
     ) -> None:
         roots = [loss, loss if metric is None else metric, *outputs]
         lowered = Lowering(roots)
-        (losses, metrics, *values), updates = learning_updates(
-            [as_result(lowered[x]) for x in roots], lowered, learners
-        )
+        losses, metrics, *values = _at_step_zero([lowered[x] for x in roots])
         totals = [g.reduce_sum(losses), g.constant(0) if metric is None else g.reduce_sum(metrics)]
-        results = {str(index): value for index, value in enumerate(values)}
+        results = {str(index): as_result(value) for index, value in enumerate(values)}
         results[TOTALS] = g.concat([g.reshape(total, (1,)) for total in totals], 0)
-        self.executable = Executable(Program(results, updates), lowered.stored, lowered.arguments)
+        self.executable = _executable(_learning(losses, lowered, learners, results, {}), lowered)
         self.settings: list[dict[str, float] | None] = [None] * len(learners)
         """Those of each learner that were last written."""
 
     def write_settings(self, index: int, settings: dict[str, float]) -> None:
         self.settings[index] = settings
-        write_settings(self.executable, index, settings)
+        _write_settings(self.executable, index, settings)
 
 
-def learning_updates(
-    roots: Sequence[Node], lowered: Lowering, learners: Sequence[Learner]
-) -> tuple[list[Node], dict[Node, Node]]:
-    """The roots as they are in training, and the new state after a step on the first of them."""
-    settled, tracked = g.for_training(roots)
-    slopes, _ = gradient_program(settled[0])
-    updates: dict[Node, Node] = dict(tracked)
-    for index, learner in enumerate(learners):
-        updates |= learner.updates(slopes, lowered, Numbers(f"learner {index}"))
-    return settled, updates
+class Passes:
+    """Gives the driver many minibatches of a source at once, over which the step sums each value.
+
+    With learners, the first value is the loss that they train on. Each sequence must be a single sample.
+    """
+
+    def __init__(
+        self,
+        values: Sequence[Variable],
+        source: MinibatchSource,
+        input_map: Mapping[Variable, StreamInformation],
+        minibatch_size: int,
+        learners: Sequence[Learner] = (),
+    ) -> None:
+        self._source, self._size, self._learners = source, minibatch_size, learners
+        self._has_run = False
+        lowered = Lowering(values)
+        self._streams = {name: (input_map[x], x.shape) for name, x in lowered.arguments.items()}
+        self._in_place = all(isinstance(stream.values, np.ndarray) for stream, _ in self._streams.values())
+        sums = {f"sum {index}": g.reduce_sum(lowered[x], 0) for index, x in enumerate(values)}
+        if learners:
+            program = _learning(lowered[values[0]], lowered, learners, {}, sums)
+        else:
+            settled = g.for_prediction(list(sums.values()))
+            program = Program({}, running_sums(dict(zip(sums, settled, strict=True))))
+        self.sums = [*sums, DIVERGED_AT] if learners else list(sums)
+        """For the driver. The values' sums come first."""
+        self.executable = _executable(program.transformed(self._reading_bytes), lowered)
+
+    def _reading_bytes(self, roots: Sequence[Node]) -> list[Node]:
+        """Streams of bytes are read as bytes, which is a quarter of the traffic."""
+        byte_inputs = {
+            node: g.cast(g.batch_input(node.op.name, node.shape[1:], "uint8"), "float32")
+            for node in g.walk(roots)
+            if isinstance(node.op, g.leaves.Input) and node.op.name in self._streams
+            if getattr(self._streams[node.op.name][0].values, "dtype", None) == np.uint8
+        }
+        return g.substitute(roots, byte_inputs)
+
+    def over(self, samples: int) -> Iterator[Pass]:
+        """The passes over the source's next samples. No learner's schedule may change among them."""
+        for count in self._sizes(samples):
+            start = self._source.position
+            arrays, order = self._inputs(self._source.advance(count), start)
+            for index, learner in enumerate(self._learners):
+                _write_settings(self.executable, index, learner.settings(min(count, self._size)))
+                learner.advance(count, False)
+            # The position decides the dropout, so a resumed run draws the same.
+            self.executable.write({SEED: (self._source.seed * 1_000_003 + start) % 2**31, STEP: 0})
+            self._has_run = True
+            yield Pass(self.executable.runner(arrays, self._size), arrays, order)
+
+    def hold_values(self) -> None:
+        """Call this after reading variables in the midst of a pass, which goes on to change them."""
+        if self._has_run:
+            self.executable.runner({}, 0)
+
+    def _sizes(self, samples: int) -> Iterator[int]:
+        """A short last minibatch has a pass of its own, since its rate and momentum differ."""
+        width = sum(prod(shape) for _, shape in self._streams.values())
+        fitting = _STEPS_AT_ONCE if self._in_place else 1 + _VALUES_AT_ONCE // (width * self._size)
+        most, short = min(fitting, _STEPS_AT_ONCE) * self._size, samples % self._size
+        for start in range(0, samples - short, most):
+            yield min(most, samples - short - start)
+        if short:
+            yield short
+
+    def _inputs(self, rows: Array, start: int) -> tuple[dict[str, Array], Array]:
+        arrays = {}
+        for name, (stream, shape) in self._streams.items():
+            values = stream.values if self._in_place else stream.take(rows, (self._source.seed, start))[0]
+            arrays[name] = (values.toarray() if is_sparse(values) else values).reshape(-1, *shape)
+        numbers = np.arange(self._source.samples_per_sweep if self._in_place else len(rows), dtype=np.int32)
+        return arrays | {ROW_NUMBERS: numbers}, rows if self._in_place else numbers
 
 
-def write_settings(executable: Executable, index: int, settings: dict[str, float]) -> None:
+def _learning(
+    loss: Node,
+    lowered: Lowering,
+    learners: Sequence[Learner],
+    outputs: Mapping[str, Node],
+    sums: Mapping[str, Node],
+) -> Program:
+    def update(gradients: dict[Node, Node]) -> dict[Node, Node]:
+        updates: dict[Node, Node] = {}
+        for index, learner in enumerate(learners):
+            updates |= learner.updates(gradients, lowered, Numbers(f"learner {index}"))
+        return updates
+
+    return step_program(loss, update, None, outputs, sums)
+
+
+def _executable(program: Program, lowered: Lowering) -> Executable:
+    """An executable updates only variables, so the step's counters each get one."""
+    names = {g.name_of(old): old.shape for old in program.updates}
+    counters = {name: Constant(0, shape) for name, shape in names.items() if name not in lowered.stored}
+    return Executable(program, {**lowered.stored, **counters}, lowered.arguments)
+
+
+def _at_step_zero(roots: Sequence[Node]) -> list[Node]:
+    """A trainer's random numbers follow the samples seen, which its checkpoint holds, and not the steps."""
+    step = g.state(STEP, dtype="int32").op
+    return rewrite(roots, lambda node: g.constant(0, "int32") if node.op == step else node)
+
+
+def _write_settings(executable: Executable, index: int, settings: dict[str, float]) -> None:
     executable.write({f"learner {index}/{name}": value for name, value in settings.items()})
