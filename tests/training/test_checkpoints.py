@@ -236,7 +236,7 @@ def test_long_work_is_not_replaced_without_asking(settings, monkeypatch):
     data = RUNS["plain"][0]
     interrupted(data, SMALL, settings)
     monkeypatch.setattr(checkpointer, "SECONDS_WORTH_KEEPING", 0)
-    with pytest.raises(ns.NetsharpError, match="minutes of training; go on with --resume, or delete it"):
+    with pytest.raises(ns.NetsharpError, match="minutes of training; go on with resume=True, or delete it"):
         train(data, SMALL, settings)
 
 

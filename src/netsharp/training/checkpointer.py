@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
-from netsharp.errors import NetsharpError, warn
+from netsharp.errors import NetsharpError, Option, warn
 from netsharp.ranks import ALONE, RankLost, Ranks
 
 DATA, NETWORK, CONFIG = "data", "network", "config"
@@ -96,10 +96,10 @@ class Checkpointer:
                 f"cannot resume from {path}, which is of a run with {other}; make them alike, or delete it"
             )
         if saved.seconds >= SECONDS_WORTH_KEEPING:
-            way_on = f", of a run with {other}; save elsewhere" if other else "; go on with --resume"
-            raise NetsharpError(
-                f"{path} holds {saved.seconds / 60:,.1f} minutes of training{way_on}, or delete it"
-            )
+            held = f"{path} holds {saved.seconds / 60:,.1f} minutes of training"
+            if other:
+                raise NetsharpError(f"{held}, of a run with {other}; save elsewhere, or delete it")
+            raise NetsharpError(held, "; go on ", Option("resume", True, lead="with"), ", or delete it")
         return None
 
     def writing(self, write: Callable[[Path, Mapping[str, str], float], None]) -> Self:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import islice, repeat
+from itertools import count, islice, repeat
 
 import numpy as np
 
@@ -91,18 +91,18 @@ class Loop:
             self.runner.write({PEAK_RATE: next(rates)})
             return [Pass(self.runner, self.inputs, next(orders))]
 
+        progress = self.observer.progressed if self.observer else None
         driver = Driver(start=self.run.position(len(self.rows)), between_steps=checkpointer.between_steps)
-        for number, sums in driver.epochs(recipe.epochs, passes, self.observer and self.observer.progressed):
+        for number, sums in driver.epochs(recipe.epochs, passes, progress):
             yield self._scored(number, self._checked_loss(sums), rng)
 
     def _rates(self) -> Iterator[float]:
         """The peak rate of each epoch, which may depend on the losses of those before it."""
-        rate, losses = self.run.recipe.learning_rate or 1.0, []
-        while True:
+        rate = self.run.recipe.learning_rate or 1.0
+        for epochs in count(1):
             yield rate
-            losses.append(self.run.standing.history[len(losses)].loss)
             if reduction := self.run.recipe.reduction:
-                rate *= reduction.factor_after(losses)
+                rate *= reduction.factor_after([epoch.loss for epoch in self.run.standing.history[:epochs]])
 
     def _scored(self, number: int, loss: float, rng: np.random.Generator) -> tuple[Epoch, dict[str, Array]]:
         weights = self.runner.read(self.weight_names)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from netsharp.data.dataset import column_name, dense_rows
+from netsharp.errors import Message, Option
 from netsharp.graph import Array
 from netsharp.training.problem.problem import Problem
 
@@ -29,7 +30,7 @@ def leak_notes(problem: Problem) -> list[str]:
         labels = np.sort(labels).searchsorted(labels)  # ranks, so that one huge label decides nothing
     by_chance = _unevenness(labels, is_classes)
     columns = np.ascontiguousarray(dense_rows(dataset.features, rows).T)
-    notes = []
+    notes: list[str] = []
     for position, column in enumerate(columns):
         left = _unevenness(labels[column.argsort(kind="stable")], is_classes)
         # Labels must change between a column's values, however well those predict them.
@@ -37,9 +38,13 @@ def leak_notes(problem: Problem) -> list[str]:
             left -= len(values) - 1
         if left < _SHARE_LEFT[problem.schema.task] * by_chance:
             name = column_name(problem.schema, position)
+            advice: list[str | Option] = [] if dataset.origin == "X" else [" ", Option("ignore", lead="with")]
             notes.append(
-                f"column {name} alone gives the label away. If it isn't known when you predict, the scores "
-                "will be too good: leave it out" + ("" if dataset.origin == "X" else " with --ignore")
+                Message(
+                    f"column {name} alone gives the label away. If it isn't known when you predict, the "
+                    "scores will be too good: leave it out",
+                    *advice,
+                )
             )
     return notes
 
