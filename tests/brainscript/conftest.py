@@ -3,7 +3,7 @@ import pytest
 
 import netsharp.cntk as C
 from netsharp.brainscript import Listener, run
-from netsharp.brainscript.building import build
+from netsharp.brainscript.builders import build
 from netsharp.brainscript.config.blocks import Block
 from netsharp.brainscript.places import Files, Place
 from netsharp.frontends.diagnostics import ScriptError
@@ -96,7 +96,8 @@ def value_of():
     """By the reference back end, which spares these small graphs their compiling."""
     from netsharp import graph as g
     from netsharp.backends.reference import ReferenceRunner
-    from netsharp.cntk.lowering import Lowering, as_result
+    from netsharp.cntk.core.lowering import Lowering
+    from netsharp.cntk.core.rules import as_result
 
     def value_of(node, **rows):
         lowered = Lowering([C.alias(node)])

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from netsharp.brainscript import Listener
 from netsharp.brainscript.actions.action import Session
-from netsharp.brainscript.language.values import Callee, Meter
-from netsharp.brainscript.library import NAMES, Draft, entry
+from netsharp.brainscript.commands import plan, read_config
+from netsharp.brainscript.language.values import Budget, Callee
+from netsharp.brainscript.library import NAMES, BuildContext, entry
 from netsharp.brainscript.places import Place
-from netsharp.brainscript.running import plan, read_config
 from netsharp.errors import NetsharpError
 
 CONFIG = """command = T:E:W:D:S ; modelPath = "$dir$/m" ; dir = out ; n = 3 # remark
@@ -69,7 +69,7 @@ def damaged(rng):
 def calling_the_library(rng):
     """With the right number of arguments, which damage alone would seldom keep."""
     place = Place.whole("", "")
-    function = entry(Draft(place), Meter(), name := rng.choice(NAMES), place)
+    function = entry(BuildContext(place), Budget(), name := rng.choice(NAMES), place)
     if not isinstance(function, Callee):
         return CONFIG
 

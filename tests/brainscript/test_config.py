@@ -1,7 +1,7 @@
 import pytest
 
 from netsharp.brainscript import run
-from netsharp.brainscript.running import read_config
+from netsharp.brainscript.commands import read_config
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,8 @@ from cntk_files.writing import dictionary, pack
 from netsharp import graph as g
 from netsharp.backends.reference import evaluate
 from netsharp.cntk import load_model
-from netsharp.cntk.importing import as_model
-from netsharp.cntk.model_files.messages import read_dictionary
+from netsharp.cntk.conversion import as_model
+from netsharp.cntk.model_files.v2 import read_dictionary
 from netsharp.errors import NetsharpError
 
 NUMBERS = [0, 1, 2, 3, 4, 5, 7, 16, 100, -1, -2, -3, 2**16, 2**27, 2**30, *range(2**31 - 5, 2**31), -(2**31)]

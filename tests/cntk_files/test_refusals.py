@@ -13,7 +13,7 @@ from cntk_files.writing import data, dictionary, field, pack, parameter, shape, 
 
 import netsharp as ns
 import netsharp.cntk as C
-from netsharp.cntk.model_files.messages import read_dictionary
+from netsharp.cntk.model_files.v2 import read_dictionary
 
 X = data(14, "x", 3)
 RELU, SLICE, POOL, PLUS, REDUCE, SPLICE, CROP = 3, 14, 17, 19, 39, 43, 84
@@ -80,7 +80,7 @@ def test_absurd_files_are_refused_under_a_cap_on_memory():
     for number, (content, _) in enumerate(files):
         Path(str(number)).write_bytes(content)
     program = f"""
-import resource, netsharp as ns, netsharp.cntk.importing
+import resource, netsharp as ns, netsharp.cntk.conversion
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + 400_000_000,) * 2)
 for number in range({len(files)}):

@@ -12,9 +12,9 @@ from onnx_running import session_for
 
 import netsharp as ns
 import netsharp.cntk as C
-from netsharp.cntk.importing import Conventions, as_model
+from netsharp.cntk.conversion import Conventions, as_model
 from netsharp.cntk.model_files import read_groups
-from netsharp.cntk.model_files.messages import read_dictionary
+from netsharp.cntk.model_files.v2 import read_dictionary
 from netsharp.model.export.onnx_file import onnx_model
 
 EVALUATED = {source: result for source, result in recorded().items() if "value" in result}

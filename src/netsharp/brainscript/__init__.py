@@ -6,6 +6,6 @@ config/ reads the outer settings, language/ and library/ turn a network's text i
 
 from netsharp.brainscript.actions.action import Results
 from netsharp.brainscript.actions.listener import Epoch, Listener
-from netsharp.brainscript.running import run
+from netsharp.brainscript.commands import run
 
 __all__ = ["Epoch", "Listener", "Results", "run"]

@@ -24,7 +24,7 @@ _NEUTRAL = {
     **{"numSubminibatches": "1", "maxSamplesInRAM": "0"},
     **dict.fromkeys(["trainCriterionNodeName", "evalCriterionNodeName"], ""),
 }
-HARMLESS = [
+IGNORED_SETTINGS = [
     *("numMBsToShowResult", "firstMBsToShowResult", "numMBsToCUDAProfile", "traceLevel", "syncPerfStats"),
     *("traceNodeNamesReal", "traceNodeNamesCategory", "traceNodeNamesSparse", "perfTraceLevel"),
     *("tensorBoardLogDir", "tensorBoardNumMBsToLogResult", "keepCheckPointFiles", "executionEngine"),
@@ -114,7 +114,7 @@ def sgd_of(block: Block) -> Sgd:
         block.number("L2RegWeight", 0, high=_LARGEST),
         block.truth("disableRegInBatchNormalization", False),
     )
-    block.finish(HARMLESS)
+    block.finish(IGNORED_SETTINGS)
     return sgd
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from netsharp.cntk.mistakes import recurrent
+from netsharp.cntk.errors import recurrent
 
 
 @dataclass(frozen=True)

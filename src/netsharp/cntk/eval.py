@@ -5,21 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from netsharp.cntk.composing import combine
-from netsharp.cntk.feeding import Feeder
-from netsharp.cntk.function import Function
+from netsharp.cntk.core.execution import Feeder
+from netsharp.cntk.core.functions import Function, as_variable, combine
+from netsharp.cntk.errors import call_error
 from netsharp.cntk.logging import ProgressWriter
-from netsharp.cntk.mistakes import users_line
-from netsharp.cntk.operations import as_variable
 from netsharp.cntk.variables import Variable
-from netsharp.errors import NetsharpError
 
 
 def listed(items: Any, kind: type, what: str) -> list[Any]:
     """One alone will do."""
     found = [] if items is None else list(items) if isinstance(items, list | tuple) else [items]
     if not all(isinstance(item, kind) for item in found):
-        raise NetsharpError(f"{users_line()}: expected a list of {what}, not {items!r:.80}")
+        raise call_error(f"expected a list of {what}, not {items!r:.80}")
     return found
 
 
@@ -37,7 +34,7 @@ class Evaluator:
 
     def _metric(self) -> Function:
         if self.evaluation_function is None:
-            raise NetsharpError(f"{users_line()}: there is no metric; give the trainer (loss, metric)")
+            raise call_error("there is no metric; give the trainer (loss, metric)")
         return self.evaluation_function
 
     def test_minibatch(self, arguments: Any, device: Any = None) -> float:

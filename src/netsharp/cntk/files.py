@@ -5,21 +5,18 @@ and the description lists their kinds, names and operands, so loading gives the 
 """
 
 from collections.abc import Mapping, Sequence
-from enum import Enum
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.cntk.composing import combine
-from netsharp.cntk.function import Function
-from netsharp.cntk.lowering import Lowering
-from netsharp.cntk.mistakes import refuse
-from netsharp.cntk.operations import operation, reshaped
-from netsharp.cntk.stored import Constant, Parameter, Stored
-from netsharp.cntk.variables import Input, Placeholder, Variable, walk
+from netsharp.cntk.core.functions import Function, combine, operation
+from netsharp.cntk.core.lowering import Lowering
+from netsharp.cntk.core.rules import reshaped
+from netsharp.cntk.errors import refuse
+from netsharp.cntk.ops.functions import Filename, ModelFormat
+from netsharp.cntk.variables import Constant, Input, Parameter, Placeholder, Stored, Variable, walk
 from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.modes import Tracking
@@ -29,8 +26,6 @@ from netsharp.model.file import is_from_cntk
 from netsharp.model.graph_file import checking, read_graph_file, write_graph_file
 from netsharp.model.schema import json_field
 from netsharp.wording import counted, quoted
-
-Filename = str | PathLike[str]
 
 _KEY = "cntk"
 _KINDS = {
@@ -43,6 +38,12 @@ _KINDS = {
 _RANDOM_LEAVES = {
     node.op for node in g.walk([g.uniform((), 0)]) if isinstance(node.op, g.leaves.Input | g.leaves.State)
 }
+
+
+def save_model(function: Function, filename: Filename, format: ModelFormat | None = None) -> None:
+    """Write the function, with its weights, to a model file."""
+    check_format(format)
+    save(function, filename)
 
 
 def save(
@@ -81,12 +82,6 @@ def _kind(x: Variable) -> str:
     return next(name for name, kind in _KINDS.items() if isinstance(x, kind))
 
 
-class ModelFormat(Enum):
-    CNTKv2 = 0
-    """The usual one, which here is netsharp's."""
-    ONNX = 1
-
-
 def check_format(format: ModelFormat | None) -> None:
     if format not in (None, ModelFormat.CNTKv2):
         refuse(f"the format {format}")
@@ -99,11 +94,7 @@ def load_model(
     *,
     output: int | str | Sequence[str] | None = None,
 ) -> Function:
-    """Read what `save` or `save_checkpoint` wrote, or a file of CNTK's own, or such a file's bytes.
-
-    CNTK's files lose their losses and labels. `output` is the place of one among the outputs that are
-    left, from 0, or names any nodes to have instead.
-    """
+    """`Function.load`, which `C.load_model` documents."""
     check_format(format)
     if isinstance(output, int):
         outputs = load_model(model).outputs
@@ -111,7 +102,7 @@ def load_model(
             raise NetsharpError(f"there is no output {output}: the model has {len(outputs)}, numbered from 0")
         return combine(outputs[output])
     if isinstance(model, bytes) or is_from_cntk(Path(model)):
-        from netsharp.cntk.model_files import read_function  # it is built on the operations
+        from netsharp.cntk.model_files import read_function
 
         return read_function(model if isinstance(model, bytes) else Path(model), output)
     function = read(model)[0]

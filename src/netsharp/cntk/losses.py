@@ -5,10 +5,10 @@ from typing import Any
 
 from netsharp import graph as g
 from netsharp.cntk.axis import Axis
-from netsharp.cntk.operations import broadcast_together, operation, position, with_sample_shape
-from netsharp.cntk.ops.arithmetic import quotient
+from netsharp.cntk.core.functions import operation
+from netsharp.cntk.core.rules import broadcast_together, position, with_sample_shape
+from netsharp.cntk.ops.elementwise import log, quotient
 from netsharp.cntk.ops.reductions import reduce_l2, reduce_mean, reduce_sum
-from netsharp.cntk.ops.unary import log
 from netsharp.graph import Node
 from netsharp.graph.node import require
 

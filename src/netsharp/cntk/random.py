@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from netsharp import graph as g
-from netsharp.cntk.function import Function
-from netsharp.cntk.operations import operation, seeded
-from netsharp.cntk.ops.arithmetic import less
-from netsharp.cntk.stored import Constant
+from netsharp.cntk.core.functions import Function, operation
+from netsharp.cntk.core.rules import seeded
+from netsharp.cntk.ops.elementwise import less
+from netsharp.cntk.variables import Constant
 from netsharp.graph import BATCH, Node
 from netsharp.graph.random import ROW_NUMBERS
 

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from itertools import count
-from typing import TYPE_CHECKING, Any, TypeVar
+from math import prod
+from typing import Any, ClassVar, Protocol, Self, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 
 from netsharp.cntk.axis import Axis
-from netsharp.cntk.mistakes import refuse, refuse_sequences, users_line
+from netsharp.cntk.cntk_py import next_seed
+from netsharp.cntk.errors import call_error, refuse, refuse_sequences
+from netsharp.cntk.initializer import Initializer
 from netsharp.errors import ShapeError
-from netsharp.graph import Shape
-
-if TYPE_CHECKING:
-    from netsharp.cntk.function import Function
+from netsharp.graph import Array, Shape
 
 Item = TypeVar("Item")
 
@@ -26,14 +31,8 @@ FreeDimension = -3
 _numbers = count()
 
 
-def _operator(name: str, swapped: bool = False) -> Callable[..., Function]:
-    def method(*operands: Any) -> Function:
-        from netsharp.cntk import ops  # they are built on this module
-
-        result: Function = getattr(ops, name)(*(operands[::-1] if swapped else operands))
-        return result
-
-    return method
+Operator = Callable[..., "Variable"]
+"""One of Python's operators on variables. Its result is always a `Function`."""
 
 
 class Variable:
@@ -67,13 +66,22 @@ class Variable:
         sizes = " x ".join(str(size) if size > 0 else "?" for size in self.shape)
         return f"{type(self).__name__}({self.name or self.uid!r}, [{'#' * self.has_batch_axis}], [{sizes}])"
 
-    __add__, __radd__ = _operator("plus"), _operator("plus", swapped=True)
-    __sub__, __rsub__ = _operator("minus"), _operator("minus", swapped=True)
-    __mul__, __rmul__ = _operator("element_times"), _operator("element_times", swapped=True)
-    __truediv__, __rtruediv__ = _operator("element_divide"), _operator("element_divide", swapped=True)
-    __matmul__, __rmatmul__ = _operator("times"), _operator("times", swapped=True)
-    __pow__, __rpow__ = _operator("pow"), _operator("pow", swapped=True)
-    __neg__, __abs__, __getitem__ = _operator("negate"), _operator("abs"), _operator("subscript")
+    # The operators are calls of `cntk.ops`, which lies above this module, so `cntk/methods.py` attaches them.
+    __add__: ClassVar[Operator]
+    __radd__: ClassVar[Operator]
+    __sub__: ClassVar[Operator]
+    __rsub__: ClassVar[Operator]
+    __mul__: ClassVar[Operator]
+    __rmul__: ClassVar[Operator]
+    __truediv__: ClassVar[Operator]
+    __rtruediv__: ClassVar[Operator]
+    __matmul__: ClassVar[Operator]
+    __rmatmul__: ClassVar[Operator]
+    __pow__: ClassVar[Operator]
+    __rpow__: ClassVar[Operator]
+    __neg__: ClassVar[Operator]
+    __abs__: ClassVar[Operator]
+    __getitem__: ClassVar[Operator]
     __iter__: Any = None  # or Python would iterate through __getitem__
 
 
@@ -127,7 +135,7 @@ def as_integers(values: Any) -> tuple[int, ...]:
     try:
         return tuple(map(operator.index, values if np.iterable(values) else [values]))
     except TypeError:
-        raise ShapeError(f"{users_line()}: expected whole numbers, not {values!r}") from None
+        raise call_error(f"expected whole numbers, not {values!r}", ShapeError) from None
 
 
 def as_shape(shape: Any) -> Shape:
@@ -135,7 +143,7 @@ def as_shape(shape: Any) -> Shape:
     if FreeDimension in sizes:
         refuse("FreeDimension", "give every axis its size")
     if any(size < 1 and size != InferredDimension for size in sizes):
-        raise ShapeError(f"{users_line()}: {sizes} is not a shape: every size must be at least 1")
+        raise call_error(f"{sizes} is not a shape: every size must be at least 1", ShapeError)
     return sizes
 
 
@@ -159,3 +167,197 @@ def in_order(roots: Iterable[Item], inputs_of: Callable[[Item], Sequence[Item]])
             stack.append((variable, True))
             stack.extend((operand, False) for operand in reversed(inputs_of(variable)))
     return order
+
+
+class Holder(Protocol):
+    """A compiled program, which keeps its own copies of stored values."""
+
+    stale: set[Stored]
+    """The values that have changed elsewhere since it copied them."""
+
+    def release(self, x: Stored) -> Array:
+        """Hand back the newest value of a variable that this program has changed."""
+
+
+_inferred: ContextVar[list[tuple[Stored, Shape]] | None] = ContextVar("inferred", default=None)
+
+
+class Stored(Variable):
+    def __init__(self, shape: Any, start: Any, name: str = "") -> None:
+        """`start` is an initializer, a number or an array."""
+        if callable(start):
+            raise call_error("an initializer must be called, as in C.glorot_uniform()")
+        self.initializer = start if isinstance(start, Initializer) else None
+        """None once the value has been set or trained."""
+        self._seed = next_seed() if self.initializer else 0
+        self._array = None if self.initializer else as_array(start, "a starting value").copy()
+        given = () if self._array is None else self._array.shape
+        super().__init__(as_shape(given if shape is None else shape), False, name)
+        if given and not self.has_shape and len(given) == len(self.shape):
+            self.shape = tuple(g if s < 0 else s for s, g in zip(self.shape, given, strict=True))
+        self.holder: Holder | None = None
+        self.users: WeakSet[Holder] = WeakSet()
+        if given and self.has_shape:
+            self._array = self._fitted(self._array)
+
+    def infer_shape(self, shape: Shape) -> None:
+        """Only the first use decides."""
+        if self.has_shape:
+            return
+        if self._array is not None and self._array.ndim:
+            self._array = self._fitted(self._array, shape)
+        if (record := _inferred.get()) is not None:
+            record.append((self, self.shape))
+        self.shape = shape
+
+    def current(self) -> Array:
+        """Not a copy, so not to be changed."""
+        if not self.has_shape:
+            raise call_error(f"{self} has no shape yet; apply its layer to an input first")
+        if self.holder:
+            self._array = self.holder.release(self)
+        elif self.initializer and (self._array is None or self._array.shape != self.shape):
+            self._array = self.initializer.draw(self.shape, self._seed)
+        assert self._array is not None
+        return self._array if self._array.shape == self.shape else np.broadcast_to(self._array, self.shape)
+
+    @property
+    def value(self) -> Array:
+        """A copy. Assign to it to change the variable."""
+        return self.current().copy()
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        array = as_array(value, f"the value of {self}")
+        self.infer_shape(array.shape)
+        array = self._fitted(array).copy()
+        if self.holder:
+            self.holder.release(self)
+        self._array = array
+        self.changed()
+
+    def set_value(self, value: Any) -> None:
+        self.value = value
+
+    def asarray(self) -> Array:
+        return self.value
+
+    def changed(self, holder: Holder | None = None) -> None:
+        self.holder, self.initializer = holder, None
+        for user in self.users:
+            if user is not holder:
+                user.stale.add(self)
+
+    def _fitted(self, array: Any, shape: Shape | None = None) -> Array:
+        shape = self.shape if shape is None else shape
+        if array.ndim == 0:
+            return np.asarray(array)
+        if array.size != prod(shape) or array.squeeze().shape != tuple(size for size in shape if size != 1):
+            raise call_error(f"{self} needs values of shape {shape}, not {array.shape}", ShapeError)
+        return np.asarray(array.reshape(shape))
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.holder:
+            self.current()
+        return {key: value for key, value in vars(self).items() if key != "users"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, users=WeakSet())
+
+    def copied(self) -> Self:
+        """One that has no shape yet draws weights of its own."""
+        twin = object.__new__(type(self))
+        twin.__setstate__(self.__getstate__())
+        Variable.__init__(twin, self.shape, False, self.name)
+        if self.initializer and not self.has_shape:
+            twin._seed = next_seed()
+        return twin
+
+
+class Parameter(Stored):
+    is_parameter = needs_gradient = True
+
+    def __init__(
+        self, shape: Any = None, init: Any = None, dtype: Any = None, device: Any = None, name: str = ""
+    ) -> None:
+        check_dtype(dtype)
+        super().__init__(shape, 0 if init is None else init, name)
+
+
+class Constant(Stored):
+    """No learner changes it."""
+
+    is_constant = True
+
+    def __init__(
+        self, value: Any = None, shape: Any = None, dtype: Any = None, device: Any = None, name: str = ""
+    ) -> None:
+        check_dtype(dtype)
+        super().__init__(shape, 0 if value is None else value, name)
+
+
+parameter, constant = Parameter, Constant
+INFERRED = (InferredDimension,)
+
+
+def as_array(value: Any, what: str) -> Array:
+    try:
+        array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
+        if array.dtype.kind == "O" and any(item is None for item in array.flat):
+            raise TypeError("None is not a number")
+        return array.astype(
+            np.float32, casting="unsafe" if array.dtype == object else "same_kind", copy=False
+        )
+    except (TypeError, ValueError) as error:
+        raise call_error(f"{what} must be an array of numbers ({error})") from None
+
+
+@contextmanager
+def temporary_shapes() -> Iterator[None]:
+    """Layers that learn their input's size inside this block don't know it afterwards."""
+    record: list[tuple[Stored, Shape]] = []
+    token = _inferred.set(record)
+    try:
+        yield
+    finally:
+        _inferred.reset(token)
+        for variable, shape in record:
+            variable.shape = shape
+
+
+def only_match(found: list[Variable], name: str) -> Variable | None:
+    if len(found) > 1:
+        raise call_error(f"{len(found)} variables are named {name!r}; use find_all_with_name")
+    return found[0] if found else None
+
+
+PythonFunction = TypeVar("PythonFunction", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """The type of an argument, written `Tensor[3, 4]`."""
+
+    shape: Shape = ()
+    is_sparse: bool = False
+
+    def __getitem__(self, shape: Any) -> TensorType:
+        return TensorType(as_shape(shape), self.is_sparse)
+
+
+def input_of_type(kind: Any, name: str) -> Input:
+    """`kind` may also be a shape, or a variable to be like."""
+    if isinstance(kind, TensorType | Variable):
+        return input_variable(kind.shape, is_sparse=kind.is_sparse, name=name)
+    return input_variable(() if kind is float else kind, name=name)
+
+
+def Signature(*types: Any, **named: Any) -> Callable[[PythonFunction], PythonFunction]:
+    """Another way to annotate a Python function's arguments with their types."""
+
+    def annotate(python_function: PythonFunction) -> PythonFunction:
+        bound = inspect.signature(python_function).bind(*types, **named)
+        python_function.__annotations__ = dict(bound.arguments)
+        return python_function
+
+    return annotate

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from netsharp.brainscript.config import scanning
+from netsharp.brainscript.config import scanner as scanning
 from netsharp.brainscript.config.texts import LARGEST_COUNT, Text, unquoted
 from netsharp.brainscript.limits import MAX_NESTING
 from netsharp.brainscript.places import Files, Place, fail

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from netsharp.brainscript.language import syntax as s
-from netsharp.brainscript.language.values import Callee, Items, Meter, Record, Thunk, Value, describe
+from netsharp.brainscript.language.values import ArrayValue, Budget, Callee, Record, Thunk, Value, describe
 from netsharp.brainscript.limits import MAX_CHARACTERS, MAX_ITEMS
 from netsharp.brainscript.places import Place
 from netsharp.cntk import Variable
@@ -34,7 +34,7 @@ _ON_NODES |= {
 
 
 class Evaluator:
-    def __init__(self, meter: Meter, library: Callable[[str, Place], Value], names: Sequence[str]) -> None:
+    def __init__(self, meter: Budget, library: Callable[[str, Place], Value], names: Sequence[str]) -> None:
         """`library` gives the entry of one of the `names`, as it is used at a place, or else None."""
         self.meter, self._library, self._library_names = meter, library, names
 
@@ -81,10 +81,10 @@ class Evaluator:
                 first, last = self._whole(e.first, scope), self._whole(e.last, scope)
                 function = self._typed(e.function, scope, Callee, "a function")
                 self._count_items(last - first + 1, e.place)
-                return Items([_item(function, index) for index in range(first, last + 1)], first)
+                return ArrayValue([_item(function, index) for index in range(first, last + 1)], first)
         assert isinstance(e, s.Index)
         array, index = self.value(e.array, scope), self._whole(e.index, scope)
-        items = array if isinstance(array, Items) else Items([Thunk(None, e.place, array)])
+        items = array if isinstance(array, ArrayValue) else ArrayValue([Thunk(None, e.place, array)])
         if not 0 <= index - items.first < len(items.thunks):
             span = f"runs from {items.first} to {items.first + len(items.thunks) - 1}"
             self.meter.fail(Code.SIZE, f"there is no item {index:.6g}: the array {span}", e.index.place)
@@ -125,14 +125,14 @@ class Evaluator:
             )
         return record.members[e.name].get()
 
-    def _array(self, e: s.ArrayOf, scope: Record | None) -> Items:
+    def _array(self, e: s.ArrayOf, scope: Record | None) -> ArrayValue:
         thunks: list[Thunk] = []
         for item in e.items:
             value = self.value(item, scope)
-            more = value.thunks if isinstance(value, Items) else [Thunk(None, item.place, value)]
+            more = value.thunks if isinstance(value, ArrayValue) else [Thunk(None, item.place, value)]
             self._count_items(len(more), e.place, len(thunks))
             thunks += more
-        return Items(thunks)
+        return ArrayValue(thunks)
 
     def _count_items(self, count: int, place: Place, earlier: int = 0) -> None:
         if earlier + count > MAX_ITEMS:
@@ -175,7 +175,7 @@ class Evaluator:
                 return a + b
             case Callee(), Callee() if sign in (">>", "<<"):
                 steps = [Thunk(None, e.place, step) for step in ((a, b) if sign == ">>" else (b, a))]
-                return self._library("Sequential", e.place)(Items(steps))
+                return self._library("Sequential", e.place)(ArrayValue(steps))
             case Record(), Record() if sign == "with":
                 self.meter.spend(len(a.members) + len(b.members), e.place)
                 return Record(a.members | b.members)

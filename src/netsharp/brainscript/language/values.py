@@ -18,7 +18,7 @@ Value = Any
 _SHOWN_CALLS = 2
 
 
-class Meter:
+class Budget:
     """Bounds the work of one network, and knows the calls that led to an error."""
 
     def __init__(self) -> None:
@@ -80,7 +80,7 @@ class Record:
 
 
 @dataclass(frozen=True, eq=False)
-class Items:
+class ArrayValue:
     thunks: Sequence[Thunk]
     first: int = 0
     """The index of the first."""
@@ -88,7 +88,7 @@ class Items:
 
 def items_of(value: Value) -> list[Value]:
     """A single value serves as an array of one."""
-    return [thunk.get() for thunk in value.thunks] if isinstance(value, Items) else [value]
+    return [thunk.get() for thunk in value.thunks] if isinstance(value, ArrayValue) else [value]
 
 
 Named = Mapping[str, tuple[Place, Thunk]]
@@ -98,7 +98,7 @@ class Callee:
     """A function: the user's, or the library's."""
 
     def __init__(
-        self, name: str, positional: Sequence[str], named: Sequence[str], meter: Meter, place: Place
+        self, name: str, positional: Sequence[str], named: Sequence[str], meter: Budget, place: Place
     ):
         """`place` is where errors point when the library calls it."""
         self.name, self.positional, self.named, self.meter, self.place = name, positional, named, meter, place
@@ -144,4 +144,4 @@ def describe(value: Value) -> str:
         return f"a node of {show_shape(value.shape)}"
     if isinstance(value, Callee):
         return f"the function `{shortened(value.name)}`" if value.name else "a function"
-    return {str: "a string", Items: "an array", Record: "a record"}[type(value)]
+    return {str: "a string", ArrayValue: "an array", Record: "a record"}[type(value)]

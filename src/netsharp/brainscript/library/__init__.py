@@ -1,22 +1,33 @@
 """The functions that a network can call. Shapes are reversed as they come in, into Python's order."""
 
-from netsharp.brainscript.language.values import Items, Meter, Record, Thunk, Value
-from netsharp.brainscript.library import criteria, general, layers, leaves, operations, windows
-from netsharp.brainscript.library.entries import ENTRIES, Builtin, Draft
+from netsharp.brainscript.language.values import ArrayValue, Budget, Record, Thunk, Value
+from netsharp.brainscript.library import criteria, general, layers, operations, windows
+from netsharp.brainscript.library import variables as leaves
+from netsharp.brainscript.library.registry import BUILTINS, BuildContext, Builtin
 from netsharp.brainscript.places import Place
 from netsharp.frontends.codes import Code
 
-__all__ = ["NAMES", "Draft", "criteria", "entry", "general", "layers", "leaves", "operations", "windows"]
+__all__ = [
+    "NAMES",
+    "BuildContext",
+    "criteria",
+    "entry",
+    "general",
+    "layers",
+    "leaves",
+    "operations",
+    "windows",
+]
 
-NAMES = [*ENTRIES, "None", "Inferred", "BS"]
+NAMES = [*BUILTINS, "None", "Inferred", "BS"]
 _RECURRENT = ("PastValue", "FutureValue", "Delay", "DynamicAxis", "OptimizedRNN", "RNNStack", "Recurrent")
 _UNSUPPORTED = ("ROIPooling", "BilinearUpsamplingLayer", "StabilizerLayer", "Crop", "LambdaRank", "Reshape")
 
 
-def entry(draft: Draft, meter: Meter, name: str, place: Place) -> Value:
+def entry(draft: BuildContext, meter: Budget, name: str, place: Place) -> Value:
     """None if there is no such name."""
-    if name in ENTRIES:
-        return Builtin(name, ENTRIES[name], draft, meter, place)
+    if name in BUILTINS:
+        return Builtin(name, BUILTINS[name], draft, meter, place)
     if name.startswith(_RECURRENT):
         help = "netsharp runs feed-forward and convolutional networks"
         meter.fail(Code.UNSUPPORTED, f"`{name}` is for sequences, which are not supported", place, help)
@@ -24,7 +35,7 @@ def entry(draft: Draft, meter: Meter, name: str, place: Place) -> Value:
         help = "use `NewReshape`" if name == "Reshape" else "docs/brainscript.md lists the library"
         meter.fail(Code.UNSUPPORTED, f"`{name}` is not supported", place, help)
     if name != "BS":
-        return {"None": Items([]), "Inferred": 0.0}.get(name)
+        return {"None": ArrayValue([]), "Inferred": 0.0}.get(name)
 
     def record(**members: Value) -> Record:
         return Record({key: Thunk(None, place, value) for key, value in members.items()})
@@ -33,7 +44,9 @@ def entry(draft: Draft, meter: Meter, name: str, place: Place) -> Value:
         return Thunk(lambda: meter.fail(Code.UNSUPPORTED, f"`BS.{part}` is not supported", place), place)
 
     is_none, select = (entry(draft, meter, key, place) for key in ("IsNone", "If"))
-    constants = record(Zero=0.0, One=1.0, IsNone=is_none, **{"None": Items([]), "True": 1.0, "False": 0.0})
+    constants = record(
+        Zero=0.0, One=1.0, IsNone=is_none, **{"None": ArrayValue([]), "True": 1.0, "False": 0.0}
+    )
     whole = record(Constants=constants, Boolean=record(If=select))
     whole.members |= {part: refused(part) for part in ("RNNs", "Sequences", "Loop", "Network", "Parameters")}
     return whole

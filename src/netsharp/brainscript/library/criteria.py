@@ -4,13 +4,13 @@ from math import prod
 
 import netsharp.cntk as C
 from netsharp.brainscript.language.values import show_shape
-from netsharp.brainscript.library.entries import Mistake, entry
 from netsharp.brainscript.library.operations import python_axis, shaped
+from netsharp.brainscript.library.registry import CallError, builtin
 from netsharp.cntk import Variable
 from netsharp.frontends.codes import Code
 
 
-@entry("SumElements")
+@builtin("SumElements")
 def total(x: Variable) -> Variable:
     return C.reduce_sum(x, C.Axis.all_axes())
 
@@ -20,16 +20,18 @@ def _flat(labels: Variable, output: Variable) -> tuple[Variable, Variable]:
     size = prod(output.shape)
     if prod(labels.shape) != size:
         message = f"the labels are {show_shape(labels.shape)}, but the output is {show_shape(output.shape)}"
-        raise Mistake(Code.SIZE, message, "give the last layer the size of the labels")
+        raise CallError(Code.SIZE, message, "give the last layer the size of the labels")
     return shaped(output, (size,)), shaped(labels, (size,))
 
 
 def _check_order(labels: Variable, output: Variable) -> None:
     if output.is_input and not labels.is_input:
-        raise Mistake(Code.TYPE, "the labels must come first, and then the output", "swap the two arguments")
+        raise CallError(
+            Code.TYPE, "the labels must come first, and then the output", "swap the two arguments"
+        )
 
 
-@entry("CrossEntropyWithSoftmax")
+@builtin("CrossEntropyWithSoftmax")
 def cross_entropy_with_softmax(labels: Variable, output: Variable, *, axis: int = 0) -> Variable:
     _check_order(labels, output)
     if axis:
@@ -37,31 +39,31 @@ def cross_entropy_with_softmax(labels: Variable, output: Variable, *, axis: int 
     return total(C.cross_entropy_with_softmax(*_flat(labels, output)))
 
 
-@entry("CrossEntropy")
+@builtin("CrossEntropy")
 def cross_entropy(labels: Variable, probabilities: Variable) -> Variable:
     _check_order(labels, probabilities)
     p, y = _flat(labels, probabilities)
     return -total(y * C.log(p))
 
 
-@entry("SquareError")
+@builtin("SquareError")
 def square_error(labels: Variable, output: Variable) -> Variable:
     return total(C.squared_error(*_flat(labels, output)))
 
 
-@entry("Logistic")
+@builtin("Logistic")
 def logistic(labels: Variable, probabilities: Variable) -> Variable:
     _check_order(labels, probabilities)
     return total(C.binary_cross_entropy(*_flat(labels, probabilities)))
 
 
-@entry("WeightedLogistic")
+@builtin("WeightedLogistic")
 def weighted_logistic(labels: Variable, probabilities: Variable, weights: Variable) -> Variable:
     _check_order(labels, probabilities)
     return C.weighted_binary_cross_entropy(*_flat(labels, probabilities), _flat(weights, probabilities)[1])
 
 
-@entry("ClassificationError", "ErrorPrediction")
+@builtin("ClassificationError", "ErrorPrediction")
 def classification_error(labels: Variable, output: Variable, *, top_n: int = 1, axis: int = 0) -> Variable:
     _check_order(labels, output)
     if axis:
@@ -69,11 +71,11 @@ def classification_error(labels: Variable, output: Variable, *, top_n: int = 1, 
     return total(C.classification_error(*_flat(labels, output), topN=top_n))
 
 
-@entry("MatrixL1Reg")
+@builtin("MatrixL1Reg")
 def l1_norm(x: Variable) -> Variable:
     return total(C.abs(x))
 
 
-@entry("MatrixL2Reg")
+@builtin("MatrixL2Reg")
 def l2_norm(x: Variable) -> Variable:
     return C.sqrt(total(x * x))

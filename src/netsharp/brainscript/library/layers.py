@@ -7,13 +7,20 @@ from typing import Any
 import netsharp.cntk as C
 from netsharp.brainscript.language.values import Callee, Value
 from netsharp.brainscript.library import windows
-from netsharp.brainscript.library.arguments import Flags, OpenSizes, Sizes
-from netsharp.brainscript.library.entries import Draft, Mistake, entry, with_options_of
-from netsharp.brainscript.library.leaves import check_layout, initializer
 from netsharp.brainscript.library.operations import times
+from netsharp.brainscript.library.registry import (
+    BuildContext,
+    CallError,
+    Flags,
+    OpenSizes,
+    Sizes,
+    builtin,
+    with_options_of,
+)
+from netsharp.brainscript.library.variables import check_layout, initializer
 from netsharp.brainscript.limits import MAX_DIMENSIONS
 from netsharp.cntk import Variable
-from netsharp.cntk.stored import INFERRED
+from netsharp.cntk.variables import INFERRED
 from netsharp.frontends.codes import Code
 
 Layer = Callable[..., Value]
@@ -23,7 +30,7 @@ def _activated(x: Variable, activation: Callee | None) -> Value:
     return activation(x) if activation else x
 
 
-@entry("LinearLayer")
+@builtin("LinearLayer")
 def linear_layer(
     out_dim: Sizes,
     *,
@@ -35,7 +42,7 @@ def linear_layer(
     init_bias: float = 0,
 ) -> Layer:
     if not all(0 <= (rank or 0) <= MAX_DIMENSIONS for rank in (input_rank, map_rank)):
-        raise Mistake(Code.SIZE, f"`inputRank` and `mapRank` must be from 0 to {MAX_DIMENSIONS}")
+        raise CallError(Code.SIZE, f"`inputRank` and `mapRank` must be from 0 to {MAX_DIMENSIONS}")
     layer = C.layers.Dense(
         out_dim, None, initializer(init, init_value_scale), input_rank, map_rank, bias, init_bias
     )
@@ -46,7 +53,7 @@ def linear_layer(
     return apply
 
 
-@entry("DenseLayer")
+@builtin("DenseLayer")
 @with_options_of(linear_layer)
 def dense_layer(out_dim: Sizes, *, activation: Callee | None = None, **options: Any) -> Layer:
     linear = linear_layer(out_dim, **options)
@@ -57,7 +64,7 @@ def dense_layer(out_dim: Sizes, *, activation: Callee | None = None, **options: 
     return apply
 
 
-@entry("EmbeddingLayer")
+@builtin("EmbeddingLayer")
 def embedding_layer(out_dim: Sizes, *, init: str = "glorotUniform", init_value_scale: float = 1) -> Layer:
     table = C.Parameter(INFERRED + out_dim, initializer(init, init_value_scale), name="E")
 
@@ -77,11 +84,11 @@ def _biased(filters: int, window: Sizes, start: float | None) -> Callable[[Varia
 def _count(filters: Sizes) -> int:
     if len(filters) > 1:
         help = "the filters come first, as in `ConvolutionalLayer {16, (5:5)}`"
-        raise Mistake(Code.TYPE, "the number of filters must be one number", help)
+        raise CallError(Code.TYPE, "the number of filters must be one number", help)
     return filters[0]
 
 
-@entry("ConvolutionalLayer")
+@builtin("ConvolutionalLayer")
 def convolutional_layer(
     filters: Sizes,
     window: Sizes,
@@ -111,7 +118,7 @@ def convolutional_layer(
     return apply
 
 
-@entry("ConvolutionTransposeLayer", "DeconvLayer")
+@builtin("ConvolutionTransposeLayer", "DeconvLayer")
 def convolution_transpose_layer(
     filters: Sizes,
     window: Sizes,
@@ -171,11 +178,11 @@ def _pooling_layer(kind: str) -> Callable[..., Layer]:
     return make
 
 
-entry("MaxPoolingLayer")(_pooling_layer("max"))
-entry("AveragePoolingLayer")(_pooling_layer("average"))
+builtin("MaxPoolingLayer")(_pooling_layer("max"))
+builtin("AveragePoolingLayer")(_pooling_layer("average"))
 
 
-@entry("MaxUnpoolingLayer")
+@builtin("MaxUnpoolingLayer")
 def max_unpooling_layer(
     window: Sizes,
     *,
@@ -192,9 +199,9 @@ def max_unpooling_layer(
     return apply
 
 
-@entry("BatchNormalizationLayer")
+@builtin("BatchNormalizationLayer")
 def batch_normalization_layer(
-    draft: Draft,
+    draft: BuildContext,
     *,
     spatial_rank: int = 0,
     initial_scale: float = 1,
@@ -216,14 +223,14 @@ def batch_normalization_layer(
     return apply
 
 
-@entry("BatchNormalization")
+@builtin("BatchNormalization")
 def batch_normalization(
     x: Variable,
     scale: Variable,
     bias: Variable,
     run_mean: Variable,
     run_variance: Variable,
-    draft: Draft,
+    draft: BuildContext,
     *,
     run_count: Variable | None = None,
     spatial: bool = False,
@@ -239,7 +246,7 @@ def batch_normalization(
     running = [run_mean, run_variance, *filter(None, [run_count])]
     if not all(node.is_constant for node in running) or len(set(running)) < len(running):
         help = "make each with `initValue = 0, learningRateMultiplier = 0`"
-        raise Mistake(
+        raise CallError(
             Code.TYPE, "the running statistics must be parameters of their own that don't learn", help
         )
     draft.unregularised.update((scale, bias) if disable_regularization else ())
@@ -251,10 +258,10 @@ def batch_normalization(
 
 def _check_blending(time_constant: float) -> None:
     if time_constant:
-        raise Mistake(Code.UNSUPPORTED, "a `blendTimeConstant` other than 0 is not supported")
+        raise CallError(Code.UNSUPPORTED, "a `blendTimeConstant` other than 0 is not supported")
 
 
-@entry("LayerNormalizationLayer")
+@builtin("LayerNormalizationLayer")
 def layer_normalization_layer(*, init_scale: float = 1, init_bias: float = 0) -> Layer:
     """Unlike the layers API's, it has one gain and one bias for the whole sample, and no epsilon."""
     gain, bias = C.Parameter((1,), init_scale, name="gain"), C.Parameter((1,), init_bias, name="bias")

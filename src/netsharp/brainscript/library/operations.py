@@ -7,12 +7,11 @@ from typing import Any
 import netsharp.cntk as C
 from netsharp import graph as g
 from netsharp.brainscript.language.values import Value, describe, show_shape
-from netsharp.brainscript.library.arguments import Nodes, OpenSizes
-from netsharp.brainscript.library.entries import ENTRIES, Draft, Mistake, entry
+from netsharp.brainscript.library.registry import BUILTINS, BuildContext, CallError, Nodes, OpenSizes, builtin
 from netsharp.brainscript.limits import MAX_DIMENSIONS, MAX_OPERATIONS
 from netsharp.cntk import Variable
-from netsharp.cntk.operations import operation
-from netsharp.cntk.stored import Stored
+from netsharp.cntk.core.functions import operation
+from netsharp.cntk.variables import Stored
 from netsharp.frontends.codes import Code
 from netsharp.graph import Node, Shape
 
@@ -23,9 +22,9 @@ def shaped(x: Variable, shape: Shape) -> Variable:
 
 def python_axis(axis: int) -> int:
     if axis < 0:
-        raise Mistake(Code.UNSUPPORTED, "a negative axis is that of a sequence, which is not supported")
+        raise CallError(Code.UNSUPPORTED, "a negative axis is that of a sequence, which is not supported")
     if not 1 <= axis <= MAX_DIMENSIONS:
-        raise Mistake(Code.SIZE, f"there is no axis {axis}", "axes count from 1")
+        raise CallError(Code.SIZE, f"there is no axis {axis}", "axes count from 1")
     return -axis
 
 
@@ -40,7 +39,7 @@ def _broadcasting(op: Any, *nodes: Variable) -> Variable:
     sizes = [set(along) - {1} for along in zip(*known, strict=True)]
     if any(len(along) > 1 for along in sizes):
         shapes = " and ".join(show_shape(x.shape) for x in nodes)
-        raise Mistake(
+        raise CallError(
             Code.SIZE, f"the shapes {shapes} do not fit", "along each axis, sizes must be equal or 1"
         )
     for x in nodes:
@@ -61,7 +60,7 @@ def _unary(op: Any, on_number: Callable[[float], float] | None = None) -> Callab
         if on_number and isinstance(x, float) and abs(x) < 1e300:
             return float(on_number(x))
         if not isinstance(x, Variable):
-            raise Mistake(Code.TYPE, f"expected a node or a finite number, found {describe(x)}")
+            raise CallError(Code.TYPE, f"expected a node or a finite number, found {describe(x)}")
         return op(x)
 
     return on_either if on_number else on_node
@@ -117,10 +116,10 @@ _ALONG: dict[str, Any] = {
         "LogSoftmax": C.log_softmax,
     },
 }
-ENTRIES.update({name: _unary(op) for name, op in _UNARY.items()})
-ENTRIES.update({name: _binary(op) for name, op in _BINARY.items()})
-ENTRIES.update({name: _along(op) for name, op in _ALONG.items()})
-ENTRIES.update(
+BUILTINS.update({name: _unary(op) for name, op in _UNARY.items()})
+BUILTINS.update({name: _binary(op) for name, op in _BINARY.items()})
+BUILTINS.update({name: _along(op) for name, op in _ALONG.items()})
+BUILTINS.update(
     Floor=_unary(C.floor, lambda x: x // 1),
     Ceil=_unary(C.ceil, lambda x: -(-x // 1)),
     Round=_unary(C.round, lambda x: (x + 0.5) // 1),
@@ -131,7 +130,7 @@ ENTRIES.update(
 )
 
 
-@entry("Times")
+@builtin("Times")
 def times(a: Variable, b: Variable, *, output_rank: int = 1, infer_input_rank_to_map: int = -1) -> Variable:
     """A number scales. A matrix may also take all of an image's values as one column."""
     if not (a.shape and b.shape):
@@ -143,24 +142,24 @@ def times(a: Variable, b: Variable, *, output_rank: int = 1, infer_input_rank_to
             help = (
                 "`*` is the matrix product, as in `W * x` with W of [outputs x inputs]; `.*` is element-wise"
             )
-            raise Mistake(Code.SIZE, message, help)
+            raise CallError(Code.SIZE, message, help)
         b = shaped(b, inner)
     return C.times(b, a, output_rank, infer_input_rank_to_map)
 
 
-@entry("TransposeTimes")
+@builtin("TransposeTimes")
 def transpose_times(a: Variable, b: Variable) -> Variable:
     if isinstance(a, Stored) and b.has_shape and b.shape:
         a.infer_shape((*a.shape[:-1], b.shape[-1]))
     return times(transposed(a, 1, 2), b)
 
 
-@entry("TransposeDimensions")
+@builtin("TransposeDimensions")
 def transposed(x: Variable, axis1: int, axis2: int) -> Variable:
     return C.swapaxes(_with_axis(x, max(axis1, axis2)), python_axis(axis1), python_axis(axis2))
 
 
-@entry("Transpose")
+@builtin("Transpose")
 def matrix_transposed(x: Variable) -> Variable:
     return transposed(x, 1, 2)
 
@@ -171,55 +170,55 @@ def _dropout_by(x: Node, rate: Node, stream: int = 0) -> Node:
     return g.dropout(x, g.reshape(rate, ()), stream)
 
 
-@entry("Dropout")
-def dropout(x: Variable, draft: Draft) -> Variable:
+@builtin("Dropout")
+def dropout(x: Variable, draft: BuildContext) -> Variable:
     if not x.has_batch_axis:
-        raise Mistake(Code.UNSUPPORTED, "dropout is supported only for a node that depends on an input")
+        raise CallError(Code.UNSUPPORTED, "dropout is supported only for a node that depends on an input")
     draft.has_dropout = True
     return C.alias(x) if draft.dropout_rate is None else _dropout_by(x, draft.dropout_rate)
 
 
-@entry("Splice", "RowStack")
+@builtin("Splice", "RowStack")
 def splice(nodes: Nodes, *, axis: int = 1) -> Variable:
     if len(nodes) > MAX_OPERATIONS:
-        raise Mistake(Code.LIMIT, f"at most {MAX_OPERATIONS:,} nodes can be joined")
+        raise CallError(Code.LIMIT, f"at most {MAX_OPERATIONS:,} nodes can be joined")
     return C.splice(*nodes, axis=python_axis(axis))
 
 
-@entry("RowRepeat")
+@builtin("RowRepeat")
 def row_repeat(x: Variable, count: int) -> Variable:
     return splice([x] * min(count, MAX_OPERATIONS + 1))
 
 
-@entry("Slice")
+@builtin("Slice")
 def sliced(begin_index: int, end_index: int, x: Variable, *, axis: int = 1) -> Variable:
     return C.slice(_with_axis(x, axis), python_axis(axis), begin_index, end_index)
 
 
-@entry("RowSlice")
+@builtin("RowSlice")
 def row_slice(begin_index: int, rows: int, x: Variable) -> Variable:
     return sliced(begin_index, begin_index + rows, x)
 
 
-@entry("NewReshape")
+@builtin("NewReshape")
 def reshape(x: Variable, shape: OpenSizes, *, begin_axis: int = 0, end_axis: int = 0) -> Variable:
     rank = len(x.shape)
     begin, end = begin_axis or 1, end_axis or rank + 1
     if not 1 <= begin <= end <= rank + 1:
-        raise Mistake(Code.SIZE, f"{show_shape(x.shape)} has no axes from {begin} to before {end}")
+        raise CallError(Code.SIZE, f"{show_shape(x.shape)} has no axes from {begin} to before {end}")
     return C.reshape(x, [size or C.InferredDimension for size in shape], rank + 1 - end, rank + 1 - begin)
 
 
-@entry("ReshapeDimension")
+@builtin("ReshapeDimension")
 def reshape_dimension(x: Variable, axis: int, shape: OpenSizes) -> Variable:
     return reshape(x, shape, begin_axis=axis, end_axis=axis + 1)
 
 
-@entry("FlattenDimensions")
+@builtin("FlattenDimensions")
 def flatten_dimensions(x: Variable, axis: int, count: int) -> Variable:
     return reshape(x, (0,), begin_axis=axis, end_axis=axis + count)
 
 
-@entry("SplitDimension")
+@builtin("SplitDimension")
 def split_dimension(x: Variable, axis: int, parts: int) -> Variable:
     return reshape_dimension(x, axis, (parts, 0))

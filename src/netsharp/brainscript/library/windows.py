@@ -5,14 +5,22 @@ from typing import Any, TypeVar
 
 import netsharp.cntk as C
 from netsharp.brainscript.language.values import show_shape
-from netsharp.brainscript.library.arguments import Flags, OpenSizes, Sizes
-from netsharp.brainscript.library.entries import Mistake, check_size, entry, one_of, with_options_of
-from netsharp.brainscript.library.leaves import check_layout
 from netsharp.brainscript.library.operations import shaped
+from netsharp.brainscript.library.registry import (
+    CallError,
+    Flags,
+    OpenSizes,
+    Sizes,
+    builtin,
+    check_size,
+    one_of,
+    with_options_of,
+)
+from netsharp.brainscript.library.variables import check_layout
 from netsharp.brainscript.limits import MAX_NODE_VALUES
 from netsharp.cntk import Variable
 from netsharp.cntk.ops.windows import Padding
-from netsharp.cntk.stored import Stored
+from netsharp.cntk.variables import Stored
 from netsharp.frontends.codes import Code
 from netsharp.graph import Shape
 
@@ -34,9 +42,9 @@ def image(x: Variable, window: Shape) -> Variable:
     return shaped(x, (1, *x.shape)[extra + 1 :])
 
 
-def _cannot_slide(x: Variable, window: Shape) -> Mistake:
+def _cannot_slide(x: Variable, window: Shape) -> CallError:
     message = f"a window of {show_shape(window)} cannot slide over {show_shape(x.shape)}"
-    return Mistake(Code.WINDOW, message, "give an image its shape, as in `Input {(28:28:1)}`")
+    return CallError(Code.WINDOW, message, "give an image its shape, as in `Input {(28:28:1)}`")
 
 
 def _paddings(
@@ -56,12 +64,12 @@ def _paddings(
     ):
         if is_on and (before or after):
             message = "`lowerPad` and `upperPad` cannot be combined with automatic padding"
-            raise Mistake(Code.WINDOW, message, "set `pad` or `autoPadding` to `false`")
+            raise CallError(Code.WINDOW, message, "set `pad` or `autoPadding` to `false`")
         if max(before, after) >= cells:
-            raise Mistake(Code.WINDOW, f"a padding must be smaller than its window of {show_shape(window)}")
+            raise CallError(Code.WINDOW, f"a padding must be smaller than its window of {show_shape(window)}")
         if x and cells > before + size + after and not is_on:
             message = f"a window of {show_shape(window)} does not fit into {show_shape(x.shape)}"
-            raise Mistake(Code.WINDOW, message, "use a smaller window, or `pad = true`")
+            raise CallError(Code.WINDOW, message, "use a smaller window, or `pad = true`")
         paddings.append(is_on or (before, after))
     return paddings
 
@@ -91,7 +99,7 @@ def convolved(
     return C.convolution(weights, x, stride, auto_padding=paddings, dilation=dilation)
 
 
-@entry("Convolution")
+@builtin("Convolution")
 def convolution(
     weights: Variable,
     x: Variable,
@@ -115,26 +123,26 @@ def convolution(
     """
     check_layout(image_layout)
     if not all(sharing):
-        raise Mistake(Code.UNSUPPORTED, "`sharing = false` is not supported", "Net# has unshared kernels")
+        raise CallError(Code.UNSUPPORTED, "`sharing = false` is not supported", "Net# has unshared kernels")
     has_depth = len(kernel_dims) == len(x.shape) > 1
     if transpose and not has_depth:
-        raise Mistake(Code.SIZE, "a transposed kernel's sizes must end in the result's channels")
+        raise CallError(Code.SIZE, "a transposed kernel's sizes must end in the result's channels")
     if output_shape and not transpose:
-        raise Mistake(Code.ATTRIBUTE, "`outputShape` counts only for a transposed convolution")
+        raise CallError(Code.ATTRIBUTE, "`outputShape` counts only for a transposed convolution")
     window = kernel_dims[has_depth:]
     x = image(x, window)
     channels, rank = kernel_dims[0] if transpose else x.shape[0], len(window) + 1
     slides = per_axis(auto_padding, rank)[0] and per_axis(stride, rank)[0] < channels
     if has_depth and (kernel_dims[0] != channels or slides):
         help = f"end the kernel's sizes in {channels}, and `autoPadding` in `false`"
-        raise Mistake(Code.UNSUPPORTED, "a kernel that slides along the channels is not supported", help)
+        raise CallError(Code.UNSUPPORTED, "a kernel that slides along the channels is not supported", help)
     filters = prod(map_dims) or (weights.shape[-1 if len(weights.shape) == 2 else 0] if weights.shape else 1)
     shape = (filters, channels, *window)
     if isinstance(weights, Stored) and filters > 0:
         weights.infer_shape((prod(shape[1:]), filters) if len(weights.shape) == 2 else shape)
     if prod(weights.shape) != prod(shape) or not weights.has_shape:
         message = f"the weights are {show_shape(weights.shape)}, but the kernels need {show_shape(shape)}"
-        raise Mistake(Code.VALUE_COUNT, message)
+        raise CallError(Code.VALUE_COUNT, message)
     if filters == channels == prod(stride + dilation) == 1 and not transpose and (gain := _box_gain(weights)):
         paddings = _paddings(x, window, auto_padding, lower_pad, upper_pad)
         return gain * C.pooling(x, C.AVG_POOLING, window, 1, paddings, include_pad=True)
@@ -153,7 +161,7 @@ def _box_gain(weights: Variable) -> float:
     return float(values.sum()) if values.min() == values.max() else 0
 
 
-@entry("ConvolutionTranspose")
+@builtin("ConvolutionTranspose")
 @with_options_of(convolution)
 def convolution_transpose(weights: Variable, x: Variable, kernel_dims: Sizes, **options: Any) -> Variable:
     options.setdefault("transpose", True)
@@ -170,7 +178,7 @@ def _pooling_window(x: Variable, window: Shape, stride: Shape, pad: Flags) -> tu
     return window, stride, pad
 
 
-@entry("Pooling")
+@builtin("Pooling")
 def pooling(
     x: Variable,
     pool_kind: str,
@@ -194,7 +202,7 @@ def pooling(
     return C.pooling(x, kind, window, stride, paddings, ceil_out_dim, include_pad)
 
 
-@entry("MaxPooling")
+@builtin("MaxPooling")
 def max_pooling(
     x: Variable, width: int, height: int, across: int, down: int, *, image_layout: str = "CHW"
 ) -> Variable:
@@ -203,7 +211,7 @@ def max_pooling(
     )
 
 
-@entry("AveragePooling")
+@builtin("AveragePooling")
 def average_pooling(
     x: Variable, width: int, height: int, across: int, down: int, *, image_layout: str = "CHW"
 ) -> Variable:
@@ -212,7 +220,7 @@ def average_pooling(
     )
 
 
-@entry("MaxUnpooling")
+@builtin("MaxUnpooling")
 def max_unpooling(
     pooled: Variable,
     source: Variable,

@@ -1,19 +1,83 @@
-"""Which file to read, and as which streams. A `MinibatchSource` does the reading."""
+"""Streams: as they are declared, and as they are once read."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from math import prod
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from netsharp.cntk.io.streams import Corpus, StreamDef, StreamInformation
-from netsharp.cntk.mistakes import users_line
-from netsharp.cntk.variables import as_shape
+from netsharp.cntk.errors import call_error
+from netsharp.cntk.io.transforms import Crop, Scale, Transform
+from netsharp.cntk.variables import Variable, as_shape
+from netsharp.data.dataset import Features
+from netsharp.data.kinds import ImageFormat
 from netsharp.data.packing import reading, unpacked
+from netsharp.data.photos import Photos
 from netsharp.errors import NetsharpError
-from netsharp.graph import Shape
+from netsharp.graph import Array, Shape
+
+
+class Record(dict[str, Any]):
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+
+StreamDefs = Record
+
+
+@dataclass(frozen=True)
+class StreamDef:
+    """`field` is the stream's name in the file, if that is not its key in `StreamDefs`."""
+
+    field: str | None = None
+    shape: Any = None
+    is_sparse: bool = False
+    transforms: Sequence[Any] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class StreamInformation:
+    name: str
+    sample_shape: Shape
+    values: Features = field(repr=False)
+    """[samples, values], or a function from some samples' positions and a seed to their values."""
+    starts: Array | None = field(default=None, repr=False)
+    """Where each sequence starts and the last one ends. None if each is one sample."""
+
+    @property
+    def m_name(self) -> str:
+        return self.name
+
+    def take(self, sequences: Array, seed: Sequence[int]) -> tuple[Features, Array | None]:
+        """Their samples, and their lengths unless all are 1."""
+        rows, lengths = sequences, None
+        if self.starts is not None:
+            lengths = self.starts[sequences + 1] - self.starts[sequences]
+            rows = np.arange(lengths.sum()) + (self.starts[sequences + 1] - lengths.cumsum()).repeat(lengths)
+        return self.values(rows, seed) if callable(self.values) else self.values[rows], lengths
+
+    def fits(self, x: Variable) -> bool:
+        """Flat values fill any shape in memory order. A photo's axes must be the input's."""
+        own, wanted = ([size for size in shape if size != 1] for shape in (self.sample_shape, x.shape))
+        return prod(own) == prod(wanted) and (min(len(own), len(wanted)) <= 1 or own == wanted)
+
+
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    """What one deserializer read."""
+
+    origin: str
+    streams: tuple[StreamInformation, ...]
+    keys: Array
+    """One for each sequence."""
+    notes: tuple[str, ...] = ()
+    first_long_sequence: int | None = None
+    """Its line."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +88,7 @@ class Deserializer:
     def __post_init__(self) -> None:
         given = list(self.streams.values()) if isinstance(self.streams, Mapping) else []
         if not given or not all(isinstance(stream, StreamDef) for stream in given):
-            raise NetsharpError(f"{users_line()}: expected streams such as StreamDefs(x=StreamDef('x', 3))")
+            raise call_error("expected streams such as StreamDefs(x=StreamDef('x', 3))")
 
     def read(self, max_errors: int) -> Corpus:
         raise NotImplementedError
@@ -32,7 +96,7 @@ class Deserializer:
     def _shape(self, name: str) -> Shape:
         shape = self.streams[name].shape
         if shape is None or min(sizes := as_shape(shape), default=1) < 1:
-            raise NetsharpError(f"{users_line()}: the stream {name!r} needs a shape")
+            raise call_error(f"the stream {name!r} needs a shape")
         return sizes
 
 
@@ -45,7 +109,7 @@ class CTFDeserializer(Deserializer):
         from netsharp.data.ctf.streams import Stream
 
         if any(stream.transforms for stream in self.streams.values()):
-            raise NetsharpError(f"{users_line()}: only an ImageDeserializer has transforms")
+            raise call_error("only an ImageDeserializer has transforms")
         wanted = {
             name: Stream(stream.field or name, prod(self._shape(name)), bool(stream.is_sparse))
             for name, stream in self.streams.items()
@@ -67,19 +131,17 @@ class ImageDeserializer(Deserializer):
     def read(self, max_errors: int) -> Corpus:
         from scipy.sparse import csr_array
 
-        from netsharp.cntk.io.pictures import picture_stream
         from netsharp.data.ctf.streams import MOST_VALUES
         from netsharp.data.photos.map_file import read_map_file
 
         names = {stream.field: name for name, stream in self.streams.items()}
         if len(names) < len(self.streams) or set(names) - {"label"} != {"image"}:
-            raise NetsharpError(
-                f"{users_line()}: an ImageDeserializer takes one stream with field='image', and one with "
-                "field='label'"
+            raise call_error(
+                "an ImageDeserializer takes one stream with field='image', and one with field='label'"
             )
         classes = prod(self._shape(names["label"])) if "label" in names else None
         if (classes or 0) > MOST_VALUES:
-            raise NetsharpError(f"{users_line()}: there may be at most {MOST_VALUES:,} classes")
+            raise call_error(f"there may be at most {MOST_VALUES:,} classes")
         photos, keys = read_map_file(Path(self.filename), classes)
         streams = [picture_stream(names["image"], photos, self.streams[names["image"]].transforms or ())]
         if classes:
@@ -88,3 +150,57 @@ class ImageDeserializer(Deserializer):
                 StreamInformation(names["label"], (classes,), csr_array(entries, (photos.rows, classes)))
             )
         return Corpus(photos.origin, tuple(streams), np.array(keys))
+
+
+_KEPT_BYTES = 1_000_000_000
+"""Of decoded photos. The rest are decoded again for each sweep."""
+
+
+def picture_stream(name: str, photos: Photos, transforms: Sequence[Any]) -> StreamInformation:
+    if not all(isinstance(transform, Transform) for transform in transforms):
+        raise call_error("the transforms must come from C.io.transforms")
+    sizing = [transform for transform in transforms if isinstance(transform, Crop | Scale)]
+    if not sizing or not isinstance(last := sizing[-1], Scale):
+        raise call_error("photos need a scale transform, after any crop")
+    shape = last.channels, last.height, last.width
+    return StreamInformation(name, shape, _Pictures(photos, transforms, last.channels, prod(shape)))
+
+
+class _Pictures:
+    def __init__(self, photos: Photos, transforms: Sequence[Transform], channels: int, size: int) -> None:
+        self._photos, self._channels, self._size = photos, channels, size
+        fixed = next((at for at, transform in enumerate(transforms) if transform.is_random), len(transforms))
+        self._fixed, self._varying = transforms[:fixed], transforms[fixed:]
+        self._kept: dict[int, Array] = {}
+        self._room = _KEPT_BYTES
+
+    def __call__(self, rows: Array, seed: Sequence[int]) -> Array:
+        rng, values = np.random.default_rng(seed), np.empty((len(rows), self._size), np.float32)
+        for place, row in enumerate(rows.tolist()):
+            pixels = self._kept[row] if row in self._kept else self._prepared(row, rng)
+            for transform in self._varying:
+                pixels = transform(pixels, rng)
+            values[place] = pixels.transpose(2, 0, 1).reshape(-1)
+        return values
+
+    def _prepared(self, row: int, rng: np.random.Generator) -> Array:
+        from netsharp.data.photos.pixels import (  # Pillow is slow to import
+            BrokenPhoto,
+            read_pixels,
+            read_size,
+        )
+
+        source = self._photos.sources[row]
+        try:
+            pixels = read_pixels(source, ImageFormat(self._channels, *read_size(source)))
+        except BrokenPhoto as fault:
+            broken = self._photos.describe_faults({row: str(fault)})
+            raise NetsharpError(
+                f"{self._photos.origin}: cannot read {broken}; replace or remove it"
+            ) from None
+        pixels = np.broadcast_to(pixels, (*pixels.shape[:2], self._channels))[..., ::-1]
+        for transform in self._fixed:
+            pixels = transform(pixels, rng)
+        if pixels.nbytes <= self._room:
+            self._kept[row], self._room = pixels.copy(), self._room - pixels.nbytes
+        return pixels

@@ -1,18 +1,89 @@
-"""Sweeps over the data, handed out in minibatches."""
+"""One stream's part of a minibatch."""
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from netsharp.cntk.io.deserializers import Deserializer
-from netsharp.cntk.io.minibatch import MinibatchData
-from netsharp.cntk.io.streams import Corpus, Record, StreamInformation
-from netsharp.cntk.mistakes import refuse, refuse_sequences, users_line
-from netsharp.cntk.stored import as_array
-from netsharp.errors import NetsharpError
-from netsharp.graph import Array
+from netsharp.cntk.core.execution import StreamData
+from netsharp.cntk.errors import call_error, refuse, refuse_sequences
+from netsharp.cntk.io.deserializers import Corpus, Deserializer, Record, StreamInformation
+from netsharp.cntk.variables import Variable, as_array
+from netsharp.data.dataset import Features, is_sparse
+from netsharp.errors import NetsharpError, ShapeError
+from netsharp.graph import Array, Shape
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MinibatchData(StreamData):
+    stream: StreamInformation
+    samples: Features
+    lengths: Array | None
+    """Of the sequences, unless all are 1."""
+    end_of_sweep: bool
+
+    @property
+    def num_samples(self) -> int:
+        return int(self.samples.shape[0])
+
+    @property
+    def num_sequences(self) -> int:
+        return self.num_samples if self.lengths is None else len(self.lengths)
+
+    def __len__(self) -> int:
+        return self.num_sequences
+
+    @property
+    def is_sparse(self) -> bool:
+        return is_sparse(self.samples)
+
+    @property
+    def shape(self) -> Shape:
+        """Sequences, the length of the longest, and a sample's axes."""
+        longest = 1 if self.lengths is None else int(self.lengths.max())
+        return (self.num_sequences, longest, *self.stream.sample_shape)
+
+    @property
+    def data(self) -> "MinibatchData":
+        return self
+
+    def asarray(self) -> Array:
+        """Dense, and with zeros after the end of a shorter sequence."""
+        if self.lengths is None:
+            return self._dense().reshape(self.shape)
+        padded = np.zeros(self.shape, np.float32)
+        padded[np.arange(self.shape[1]) < self.lengths[:, None]] = self._dense()
+        return padded
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.asarray(), dtype)
+
+    def as_sequences(self, variable: Variable | None = None) -> list[Features]:
+        """An array for each sequence, or for a sparse stream a sparse matrix."""
+        samples = self.samples if self.is_sparse else self._dense()
+        ends = np.arange(1, len(self) + 1) if self.lengths is None else self.lengths.cumsum()
+        return [samples[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+    def rows_for(self, x: Variable) -> Array:
+        if self.num_samples != self.num_sequences:
+            refuse_sequences(f"the stream {self.stream.name!r}, which has sequences of several samples,")
+        if not self.stream.fits(x):
+            raise call_error(
+                f"the stream {self.stream.name!r} has samples of shape "
+                f"{self.stream.sample_shape}, which do not fit {x}",
+                ShapeError,
+            )
+        return self._dense().reshape(-1, *x.shape)
+
+    def _dense(self) -> Array:
+        values = self.samples.toarray() if self.is_sparse else self.samples
+        return np.asarray(values, np.float32).reshape(-1, *self.stream.sample_shape)
+
+    def __repr__(self) -> str:
+        return f"MinibatchData({self.stream.name!r}, shape={self.shape})"
+
 
 INFINITELY_REPEAT = 2**64 - 1
 FULL_DATA_SWEEP = INFINITELY_REPEAT - 1
@@ -40,11 +111,11 @@ class MinibatchSource:
     ) -> None:
         given = list(deserializers) if isinstance(deserializers, list | tuple) else [deserializers]
         if not given or not all(isinstance(x, Deserializer | Corpus) for x in given):
-            raise NetsharpError(f"{users_line()}: expected a CTFDeserializer or an ImageDeserializer")
+            raise call_error("expected a CTFDeserializer or an ImageDeserializer")
         if truncation_length:
             refuse_sequences("truncation_length")
         if INFINITELY_REPEAT not in (max_samples, max_sweeps):
-            raise NetsharpError(f"{users_line()}: a source takes max_samples or max_sweeps, not both")
+            raise call_error("a source takes max_samples or max_sweeps, not both")
         corpora = [x if isinstance(x, Corpus) else x.read(max_errors) for x in given]
         self.streams = _joined(corpora)
         self._lengths = np.ones(len(corpora[0].keys), np.int64)
@@ -67,9 +138,7 @@ class MinibatchSource:
 
     def stream_info(self, name: str) -> StreamInformation:
         if name not in self.streams:
-            raise NetsharpError(
-                f"{users_line()}: there is no stream {name!r}, only {', '.join(self.streams)}"
-            )
+            raise call_error(f"there is no stream {name!r}, only {', '.join(self.streams)}")
         stream: StreamInformation = self.streams[name]
         return stream
 
@@ -93,10 +162,10 @@ class MinibatchSource:
         if (num_data_partitions or 1) != 1:
             refuse("num_data_partitions")
         if minibatch_size_in_samples < 1:
-            raise NetsharpError(f"{users_line()}: a minibatch needs at least 1 sample")
+            raise call_error("a minibatch needs at least 1 sample")
         own = self.streams.values()
         if input_map and not all(stream in own for stream in input_map.values()):
-            raise NetsharpError(f"{users_line()}: input_map's values must be among this source's .streams")
+            raise call_error("input_map's values must be among this source's .streams")
         start = self.position
         sequences = self.advance(int(minibatch_size_in_samples))
         ends_sweep = self.position // self.samples_per_sweep > start // self.samples_per_sweep
@@ -133,7 +202,7 @@ class MinibatchSource:
 
     def restore_from_checkpoint(self, checkpoint: Mapping[str, int]) -> None:
         if not isinstance(checkpoint, Mapping) or not isinstance(checkpoint.get(_POSITION), int):
-            raise NetsharpError(f"{users_line()}: expected what get_checkpoint_state gave")
+            raise call_error("expected what get_checkpoint_state gave")
         self.position = max(0, checkpoint[_POSITION])
 
     current_position = property(get_checkpoint_state, restore_from_checkpoint)
@@ -149,7 +218,7 @@ def _joined(corpora: Sequence[Corpus]) -> Record:
             )
     streams = Record({stream.name: stream for corpus in corpora for stream in corpus.streams})
     if len(streams) < sum(len(corpus.streams) for corpus in corpora):
-        raise NetsharpError(f"{users_line()}: two streams have the same name")
+        raise call_error("two streams have the same name")
     return streams
 
 
@@ -164,6 +233,6 @@ def MinibatchSourceFromData(
     }
     counts = {array.shape[0] if array.ndim else 0 for array in arrays.values()}
     if len(counts) != 1 or 0 in counts:
-        raise NetsharpError(f"{users_line()}: the arrays need one number of samples, and at least 1")
+        raise call_error("the arrays need one number of samples, and at least 1")
     streams = tuple(StreamInformation(name, array.shape[1:], array) for name, array in arrays.items())
     return MinibatchSource(Corpus("the arrays", streams, np.arange(*counts)), max_samples, randomize=False)

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from netsharp.cntk.mistakes import refuse, users_line
+from netsharp.cntk.errors import call_error, refuse
 from netsharp.cntk.variables import as_integers
 from netsharp.data.packing import reading
 from netsharp.errors import NetsharpError
@@ -27,7 +27,7 @@ Range = tuple[float, float]
 
 def _require(holds: bool, message: str) -> None:
     if not holds:
-        raise NetsharpError(f"{users_line()}: {message}")
+        raise call_error(f"{message}")
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,13 @@
 """CNTK's layers. Applying one layer object twice shares its weights."""
 
 from netsharp.cntk.default_options import default_options, default_options_for
+from netsharp.cntk.errors import recurrent
 from netsharp.cntk.layers import typing
-from netsharp.cntk.layers.dense import (
-    Activation,
-    BatchNormalization,
-    Dense,
-    Dropout,
-    Embedding,
-    Label,
-    LayerNormalization,
-)
 from netsharp.cntk.layers.higher_order_layers import For, ResNetBlock, Sequential, identity
-from netsharp.cntk.layers.typing import Signature, SparseTensor, Tensor
-from netsharp.cntk.layers.windows import (
+from netsharp.cntk.layers.layers import (
+    Activation,
     AveragePooling,
+    BatchNormalization,
     Convolution,
     Convolution1D,
     Convolution2D,
@@ -23,12 +16,17 @@ from netsharp.cntk.layers.windows import (
     ConvolutionTranspose1D,
     ConvolutionTranspose2D,
     ConvolutionTranspose3D,
+    Dense,
+    Dropout,
+    Embedding,
     GlobalAveragePooling,
     GlobalMaxPooling,
+    Label,
+    LayerNormalization,
     MaxPooling,
     MaxUnpooling,
 )
-from netsharp.cntk.mistakes import recurrent
+from netsharp.cntk.layers.typing import Signature, SparseTensor, Tensor
 
 LSTM, GRU, RNNStep = map(recurrent, ["LSTM", "GRU", "RNNStep"])
 Recurrence, RecurrenceFrom, Fold = map(recurrent, ["Recurrence", "RecurrenceFrom", "Fold"])

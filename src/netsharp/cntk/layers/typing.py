@@ -2,8 +2,8 @@
 
 from typing import Any, NoReturn
 
-from netsharp.cntk.composing import Signature, TensorType
-from netsharp.cntk.mistakes import refuse_sequences
+from netsharp.cntk.errors import refuse_sequences
+from netsharp.cntk.variables import Signature, TensorType
 
 __all__ = ["Sequence", "SequenceOver", "Signature", "SparseTensor", "Tensor", "tensor"]
 

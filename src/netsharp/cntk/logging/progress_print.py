@@ -6,7 +6,7 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from netsharp.cntk.mistakes import refuse
+from netsharp.cntk.errors import refuse
 
 Span = tuple[float, float]
 """A running total at the last report, and now."""

@@ -7,11 +7,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from netsharp.cntk.composing import combine
-from netsharp.cntk.function import Function
-from netsharp.cntk.model_files.building import build
-from netsharp.cntk.model_files.outputs import named, without_losses, without_own_losses
-from netsharp.cntk.model_files.steps import MOST_OUTPUTS, SavedNetwork, Unsupported
+from netsharp.cntk.core.functions import Function, combine
+from netsharp.cntk.model_files.builder import build
+from netsharp.cntk.model_files.saved_graph import (
+    MOST_OUTPUTS,
+    SavedNetwork,
+    Unsupported,
+    named,
+    without_losses,
+    without_own_losses,
+)
 from netsharp.cntk.model_files.v1 import read_v1
 from netsharp.cntk.model_files.v2 import read_v2
 from netsharp.cntk.variables import Variable

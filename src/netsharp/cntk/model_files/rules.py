@@ -9,13 +9,12 @@ import numpy as np
 
 from netsharp.cntk import losses, metrics, ops, random
 from netsharp.cntk.axis import Axis
-from netsharp.cntk.mistakes import NO_SEQUENCES
+from netsharp.cntk.errors import NO_SEQUENCES
 from netsharp.cntk.model_files import shape_rules, window_rules
-from netsharp.cntk.model_files.cropping import crop
+from netsharp.cntk.model_files.saved_graph import SAME, Fields, unsupported
 from netsharp.cntk.model_files.shape_rules import fitted, require_few
-from netsharp.cntk.model_files.steps import SAME, Fields, unsupported
-from netsharp.cntk.stored import Constant, Stored
-from netsharp.cntk.variables import Variable
+from netsharp.cntk.model_files.window_rules import crop
+from netsharp.cntk.variables import Constant, Stored, Variable
 from netsharp.graph.node import require
 
 Rule = Callable[..., Variable]

@@ -6,8 +6,8 @@ from typing import Any
 
 from netsharp.cntk import ops
 from netsharp.cntk.axis import Axis
-from netsharp.cntk.mistakes import NO_SEQUENCES
-from netsharp.cntk.model_files.steps import (
+from netsharp.cntk.errors import NO_SEQUENCES
+from netsharp.cntk.model_files.saved_graph import (
     ALL_AXES,
     ALL_STATIC_AXES,
     END_OF_AXES,

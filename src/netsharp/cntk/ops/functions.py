@@ -1,8 +1,81 @@
 """Where CNTK's programs import these from."""
 
-from netsharp.cntk.cloning import CloneMethod
-from netsharp.cntk.composing import BlockFunction
-from netsharp.cntk.files import load_model
-from netsharp.cntk.function import Function
+from collections.abc import Callable, Iterable, Sequence
+from enum import Enum
+from os import PathLike
+from typing import Any
 
-__all__ = ["BlockFunction", "CloneMethod", "Function", "load_model"]
+from netsharp.cntk.core.functions import (
+    CloneMethod,
+    Function,
+    block,
+    operation,
+    traced,
+)
+from netsharp.cntk.variables import (
+    Variable,
+)
+from netsharp.graph import Node
+
+__all__ = [
+    "BlockFunction",
+    "CloneMethod",
+    "Function",
+    "ModelFormat",
+    "as_block",
+    "as_composite",
+    "load_model",
+]
+
+
+Filename = str | PathLike[str]
+
+
+def as_block(
+    composite: Function,
+    block_arguments_map: Iterable[tuple[Variable, Any]],
+    block_op_name: str,
+    block_instance_name: str = "",
+) -> Function:
+    return block(composite.clone("share", dict(block_arguments_map)), block_op_name, block_instance_name)
+
+
+def as_composite(root_function: Variable, name: str = "") -> Function:
+    return block(root_function, "Composite", name)
+
+
+def BlockFunction(op_name: str, name: str) -> Callable[[Callable[..., Any]], Function]:
+    def define(python_function: Callable[..., Any]) -> Function:
+        inner = traced(python_function)
+        function = block(inner, op_name, name)
+        function.declared = inner.declared
+        return function
+
+    return define
+
+
+class ModelFormat(Enum):
+    CNTKv2 = 0
+    """The usual one, which here is netsharp's."""
+    ONNX = 1
+
+
+@operation("Block")
+def block_output(*operands: Node) -> Node:
+    """The last operand. The block's own come before it, to give `parameters` and `arguments` CNTK's order."""
+    return operands[-1]
+
+
+def load_model(
+    model: Filename | bytes,
+    device: Any = None,
+    format: ModelFormat | None = None,
+    *,
+    output: int | str | Sequence[str] | None = None,
+) -> Function:
+    """Read what `save` or `save_checkpoint` wrote, or a file of CNTK's own, or such a file's bytes.
+
+    CNTK's files lose their losses and labels. `output` is the place of one among the outputs that are
+    left, from 0, or names any nodes to have instead.
+    """
+    return Function.load(model, device, format, output=output)

@@ -3,10 +3,10 @@
 from math import prod
 
 from netsharp import graph as g
-from netsharp.cntk.operations import operation, reshaped, with_sample_shape
-from netsharp.cntk.ops.arithmetic import plus
-from netsharp.cntk.stored import Stored
-from netsharp.cntk.variables import Variable
+from netsharp.cntk.core.functions import operation
+from netsharp.cntk.core.rules import reshaped, with_sample_shape
+from netsharp.cntk.ops.elementwise import plus
+from netsharp.cntk.variables import Stored, Variable
 from netsharp.graph import BATCH, Node
 from netsharp.graph.node import require
 

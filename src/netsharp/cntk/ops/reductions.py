@@ -7,10 +7,9 @@ from typing import Any
 
 from netsharp import graph as g
 from netsharp.cntk.axis import Axis
-from netsharp.cntk.composing import combine
-from netsharp.cntk.function import Function
-from netsharp.cntk.operations import operation, position, with_sample_shape
-from netsharp.cntk.ops.arithmetic import as_number
+from netsharp.cntk.core.functions import Function, combine, operation
+from netsharp.cntk.core.rules import position, with_sample_shape
+from netsharp.cntk.ops.elementwise import as_number
 from netsharp.cntk.ops.shapes import swapaxes
 from netsharp.cntk.variables import as_integers
 from netsharp.graph import BATCH, Node

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from netsharp.cntk.mistakes import recurrent
+from netsharp.cntk.errors import recurrent
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,8 @@ from typing import Any
 
 from netsharp import graph as g
 from netsharp.cntk.axis import Axis
-from netsharp.cntk.operations import aligned, operation, position, reshaped, with_sample_shape
+from netsharp.cntk.core.functions import operation
+from netsharp.cntk.core.rules import aligned, position, reshaped, with_sample_shape
 from netsharp.cntk.variables import InferredDimension, as_integers
 from netsharp.graph import BATCH, Node
 from netsharp.graph.node import require

@@ -4,13 +4,11 @@ import math
 from typing import Any
 
 from netsharp import graph as g
-from netsharp.cntk.function import Function
-from netsharp.cntk.lowering import ASSIGN
-from netsharp.cntk.mistakes import refuse, users_line
-from netsharp.cntk.operations import operation, reshaped, seeded
-from netsharp.cntk.stored import Constant, Stored
-from netsharp.cntk.variables import Variable
-from netsharp.errors import NetsharpError
+from netsharp.cntk.core.functions import Function, operation
+from netsharp.cntk.core.lowering import ASSIGN
+from netsharp.cntk.core.rules import reshaped, seeded
+from netsharp.cntk.errors import call_error, refuse
+from netsharp.cntk.variables import Constant, Stored, Variable
 from netsharp.graph import BATCH, Node
 from netsharp.graph.leaves import State
 from netsharp.graph.modes import tracking
@@ -33,7 +31,7 @@ def assign(ref: Node, input: Node) -> Node:
 
 def dropout(x: Any, dropout_rate: float = 0.0, seed: int | None = None, name: str = "") -> Function:
     if not 0 <= dropout_rate < 1:
-        raise NetsharpError(f"{users_line()}: a dropout rate must be from 0 to below 1, not {dropout_rate}")
+        raise call_error(f"a dropout rate must be from 0 to below 1, not {dropout_rate}")
     return _dropout(x, float(dropout_rate), seed or 0, name=name)
 
 

@@ -1,31 +1,35 @@
 """From a `BrainScriptNetworkBuilder` or a `SimpleNetworkBuilder` to a network with new weights."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import pairwise
 from math import prod
+from typing import Any
 
+import netsharp.cntk as C
 from netsharp.brainscript import library
 from netsharp.brainscript.config.blocks import Block, Setting
-from netsharp.brainscript.config.scanning import NETWORK_KEYS
+from netsharp.brainscript.config.scanner import NETWORK_KEYS
 from netsharp.brainscript.language import syntax
 from netsharp.brainscript.language.evaluator import Evaluator
 from netsharp.brainscript.language.lexer import tokenise
 from netsharp.brainscript.language.parser import parse
-from netsharp.brainscript.language.values import Items, Meter, Record, Thunk, describe, items_of
-from netsharp.brainscript.library import Draft
-from netsharp.brainscript.library.entries import TAGS
-from netsharp.brainscript.limits import MAX_DEPTH, MAX_WEIGHTS
+from netsharp.brainscript.language.values import ArrayValue, Budget, Record, Thunk, describe, items_of
+from netsharp.brainscript.library import BuildContext, criteria, operations
+from netsharp.brainscript.library import variables as leaves
+from netsharp.brainscript.library.registry import TAGS
+from netsharp.brainscript.limits import MAX_DEPTH, MAX_NODE_VALUES, MAX_WEIGHTS
 from netsharp.brainscript.network import Network
 from netsharp.brainscript.places import fail
-from netsharp.brainscript.simple_builder import SIMPLE_KEY, simple_network
 from netsharp.cntk import Constant
-from netsharp.cntk.stored import Stored
-from netsharp.cntk.variables import Variable, walk
+from netsharp.cntk.variables import Stored, Variable, walk
 from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import MAX_ERRORS, Diagnostic, ScriptError
+from netsharp.training.digests import spelled
 
+SIMPLE_KEY = "SimpleNetworkBuilder"
 _NDL_KEY = "NDLNetworkBuilder"
 BUILDER_KEYS = [*NETWORK_KEYS, SIMPLE_KEY, _NDL_KEY]
 _FRAMES_PER_LEVEL = 8
@@ -45,8 +49,8 @@ def builder_in(action: Block) -> Setting | None:
     return found[0] if found else None
 
 
-def build(builder: Setting, drops_out: bool) -> tuple[Network, Draft]:
-    draft = Draft(builder.key, Constant(0, name="dropoutRate") if drops_out else None)
+def build(builder: Setting, drops_out: bool) -> tuple[Network, BuildContext]:
+    draft = BuildContext(builder.key, Constant(0, name="dropoutRate") if drops_out else None)
     if builder.name.lower() == SIMPLE_KEY.lower():
         network = simple_network(builder.block, draft)
     else:
@@ -71,14 +75,14 @@ def _deep_stack() -> Iterator[None]:
         sys.setrecursionlimit(usual)
 
 
-def _scripted(builder: Setting, draft: Draft) -> Network:
+def _scripted(builder: Setting, draft: BuildContext) -> Network:
     texts = [tokenise(body, builder.owner.expand, builder.owner.files) for body in builder.bodies()]
     draft.text = " ".join(token.text for tokens in texts for token in tokens)
     whole, *overrides = map(parse, texts)
     for override in overrides:  # blocks, and so records
         assert isinstance(whole, syntax.RecordOf) and isinstance(override, syntax.RecordOf)
         whole.members.update(override.members)
-    meter = Meter()
+    meter = Budget()
     record = Evaluator(meter, partial(library.entry, draft, meter), library.NAMES).value(whole, None)
     if not isinstance(record, Record):
         fail(
@@ -115,7 +119,9 @@ def _compute_all(record: Record) -> None:
         raise ScriptError(errors.values())
 
 
-def _name_nodes(record: Record, groups: dict[str, list[Variable]], draft: Draft) -> dict[str, Variable]:
+def _name_nodes(
+    record: Record, groups: dict[str, list[Variable]], draft: BuildContext
+) -> dict[str, Variable]:
     """A node's own name is its shortest path, and of equal ones that of the member which made it."""
     paths = [(path, thunk) for path, thunk in _paths(record) if thunk.known.has_shape]
 
@@ -146,9 +152,78 @@ def _paths(record: Record) -> Iterator[tuple[str, Thunk]]:
         value = thunk.known
         if isinstance(value, Variable):
             yield path, thunk
-        elif isinstance(value, Record | Items) and value not in seen and len(path) < 1000:
+        elif isinstance(value, Record | ArrayValue) and value not in seen and len(path) < 1000:
             seen.add(value)
             if isinstance(value, Record):
                 waiting += ((f"{path}.{name}", member) for name, member in value.members.items())
             else:
                 waiting += ((f"{path}[{at}]", item) for at, item in enumerate(value.thunks, value.first))
+
+
+_MOST_LAYERS = 1_000
+_ACTIVATIONS: dict[str, Any] = {
+    "Sigmoid": C.sigmoid,
+    "RectifiedLinear": C.relu,
+    "Tanh": C.tanh,
+    "None": C.alias,
+}
+_LOSSES: dict[str, Callable[[C.Variable, C.Variable], C.Variable]] = {
+    "CrossEntropyWithSoftmax": criteria.cross_entropy_with_softmax,
+    "SquareError": criteria.square_error,
+}
+"""CNTK also had `Logistic`, but gave it the last layer without a sigmoid."""
+_METRICS = _LOSSES | dict.fromkeys(["ClassificationError", "ErrorPrediction"], criteria.classification_error)
+
+
+def simple_network(block: Block, draft: BuildContext) -> Network:
+    block.refuse(
+        {"rnnType": "simplenet", "recurrentLayer": "", "lookupTableOrder": "0", "outputLayerSize": "-1"}
+    )
+    listed = block.need("layerSizes", "784:200:10")
+    sizes = listed.counts(1, MAX_NODE_VALUES)
+    if not 2 <= len(sizes) <= _MOST_LAYERS:
+        help = "list the input's size, any hidden layers', and the output's"
+        fail(Code.SIZE, f"`layerSizes` needs from 2 to {_MOST_LAYERS:,} sizes", listed.place, help)
+    types = block.find("layerTypes")
+    kinds = [types.choice(list(_ACTIVATIONS), item) for item in types.items()] if types else ["Sigmoid"]
+    loss = block.need("trainingCriterion", "CrossEntropyWithSoftmax").choice(list(_LOSSES))
+    metric = block.choice("evalCriterion", [loss, *_METRICS])
+    family = "uniform" if block.truth("uniformInit", True) else "gaussian"
+    scale = block.number("initValueScale", 1, high=1e9)
+    start = leaves.initializer(family, scale)
+    standardises, drops_out, has_prior = (
+        block.truth(key, False) for key in ("applyMeanVarNorm", "addDropoutNodes", "needPrior")
+    )
+    block.finish()
+    draft.text = spelled([sizes, kinds, loss, metric, family, scale, standardises, drops_out, has_prior])
+
+    nodes: dict[str, C.Variable] = {}
+
+    def named(name: str, x: C.Variable) -> C.Variable:
+        nodes[name], x.name = x, name
+        return x
+
+    x, labels = named("features", C.input_variable(sizes[0])), named("labels", C.input_variable(sizes[-1]))
+    if standardises:
+        mean = named("MeanOfFeatures", leaves.mean(x, draft))
+        inverse = named("InvStdOfFeatures", leaves.inverse_deviation(x, draft))
+        x = named("MVNormalizedFeatures", C.per_dim_mean_variance_normalize(x, mean, inverse))
+    for index, shape in enumerate(pairwise(sizes)):
+        weights, bias = (
+            named(f"W{index}", C.Parameter(shape, start)),
+            named(f"B{index}", C.Parameter(shape[1])),
+        )
+        x = C.times(x, weights) + bias
+        if index < len(sizes) - 2:
+            x = named(f"H{index + 1}", _ACTIVATIONS[kinds[min(index, len(kinds) - 1)]](x))
+            x = named(f"DropH{index + 1}", operations.dropout(x, draft)) if drops_out else x
+    output = named("HLast", x)
+    named("PosteriorProb", C.softmax(x))
+    named(loss, _LOSSES[loss](labels, x))
+    evaluation = metric if metric in _LOSSES else "EvalClassificationError"
+    if metric != loss:
+        named(evaluation, _METRICS[metric](labels, x))
+    if has_prior:
+        prior = named("Prior", leaves.mean(labels, draft))
+        output = named("ScaledLogLikelihood", x - named("LogOfPrior", C.log(prior)))
+    return Network(nodes, [loss], [evaluation], [output.name])

@@ -8,8 +8,16 @@ import numpy as np
 
 import netsharp.cntk as C
 from netsharp.brainscript.language.values import show_shape
-from netsharp.brainscript.library.arguments import OpenSizes, Sizes
-from netsharp.brainscript.library.entries import Draft, Mistake, check_size, entry, one_of, with_options_of
+from netsharp.brainscript.library.registry import (
+    BuildContext,
+    CallError,
+    OpenSizes,
+    Sizes,
+    builtin,
+    check_size,
+    one_of,
+    with_options_of,
+)
 from netsharp.brainscript.limits import MAX_WEIGHTS
 from netsharp.brainscript.places import as_path, is_file, looked_in
 from netsharp.cntk.initializer import Initializer
@@ -36,19 +44,19 @@ def initializer(name: str, scale: float) -> Initializer:
     return made
 
 
-@entry("Input")
+@builtin("Input")
 def input_node(shape: Sizes, *, sparse: bool = False, dynamic_axis: str = "") -> C.Variable:
     if dynamic_axis:
-        raise Mistake(Code.UNSUPPORTED, "`dynamicAxis` is for sequences, which are not supported")
+        raise CallError(Code.UNSUPPORTED, "`dynamicAxis` is for sequences, which are not supported")
     return C.input_variable(shape, is_sparse=sparse)
 
 
-@entry("SparseInput")
+@builtin("SparseInput")
 def sparse_input(shape: Sizes) -> C.Variable:
     return input_node(shape, sparse=True)
 
 
-@entry("ImageInput")
+@builtin("ImageInput")
 def image_input(width: int, height: int, channels: int, *, image_layout: str = "CHW") -> C.Variable:
     check_layout(image_layout)
     return input_node((channels, height, width))
@@ -58,10 +66,10 @@ def check_layout(image_layout: str) -> None:
     one_of(image_layout, ["CHW", "cudnn"], "imageLayout")
 
 
-@entry("ParameterTensor")
+@builtin("ParameterTensor")
 def parameter_tensor(
     shape: OpenSizes,
-    draft: Draft,
+    draft: BuildContext,
     *,
     learning_rate_multiplier: float = 1,
     init: str = "",
@@ -77,11 +85,11 @@ def parameter_tensor(
 ) -> C.Variable:
     check_size(tuple(size or 1 for size in shape), MAX_WEIGHTS)
     if value and init != "fixedValue":
-        raise Mistake(Code.ATTRIBUTE, "`value` counts only with `init = 'fixedValue'`", "write `initValue`")
+        raise CallError(Code.ATTRIBUTE, "`value` counts only with `init = 'fixedValue'`", "write `initValue`")
     if learning_rate_multiplier < 0:
-        raise Mistake(Code.TYPE, "`learningRateMultiplier` cannot be negative")
+        raise CallError(Code.TYPE, "`learningRateMultiplier` cannot be negative")
     if not 0 <= init_filter_rank <= len(shape) - abs(init_output_rank):
-        raise Mistake(Code.SIZE, "`initFilterRank` and `initOutputRank` count more axes than there are")
+        raise CallError(Code.SIZE, "`initFilterRank` and `initOutputRank` count more axes than there are")
     sizes = tuple(size or C.InferredDimension for size in shape)
     start: Any
     if init_from_file_path or init_from_literal:
@@ -99,15 +107,15 @@ def parameter_tensor(
     return parameter
 
 
-@entry("Parameter", "LearnableParameter")
+@builtin("Parameter", "LearnableParameter")
 @with_options_of(parameter_tensor)
-def matrix(rows: OpenSizes, cols: OpenSizes, draft: Draft, **options: Any) -> C.Variable:
+def matrix(rows: OpenSizes, cols: OpenSizes, draft: BuildContext, **options: Any) -> C.Variable:
     return parameter_tensor(cols + rows, draft, **options)
 
 
-def _text_of(name: str, draft: Draft) -> str:
+def _text_of(name: str, draft: BuildContext) -> str:
     if not is_file(path := as_path(name)):
-        raise Mistake(Code.NEEDS_DATA, f"there is no file {path}", looked_in(path))
+        raise CallError(Code.NEEDS_DATA, f"there is no file {path}", looked_in(path))
     draft.files.append(path)
     with reading(path):
         return path.read_text("utf-8-sig", "replace")
@@ -120,56 +128,56 @@ def _table(text: str, shape: Shape) -> Array:
     except ValueError:
         table = np.zeros(0, np.float32)
     if not table.size or not np.isfinite(table).all():
-        raise Mistake(Code.BAD_TEXT, "the starting values must be lines of equally many numbers")
+        raise CallError(Code.BAD_TEXT, "the starting values must be lines of equally many numbers")
     if 0 in shape:
         return table[0] if len(table) == 1 else table
     if table.size != prod(shape) or table.shape[1] != shape[-1]:
         message = f"the starting values are {show_shape(table.shape)}, not {show_shape(shape)}"
-        raise Mistake(Code.VALUE_COUNT, message)
+        raise CallError(Code.VALUE_COUNT, message)
     return table.reshape(shape)
 
 
-@entry("Constant")
+@builtin("Constant")
 def constant(value: float, *, rows: Sizes = (1,), cols: Sizes = (1,)) -> C.Variable:
     return constant_tensor(value, () if cols + rows == (1, 1) else cols + rows)
 
 
-@entry("ConstantTensor")
+@builtin("ConstantTensor")
 def constant_tensor(value: float, shape: Sizes) -> C.Variable:
     return C.Constant(value, shape)
 
 
-@entry("ConstantFromString")
+@builtin("ConstantFromString")
 def constant_from_string(literal: str) -> C.Variable:
     return C.Constant(_table(literal, (0,)))
 
 
-def _statistic(x: C.Variable, draft: Draft, is_spread: bool) -> C.Variable:
+def _statistic(x: C.Variable, draft: BuildContext, is_spread: bool) -> C.Variable:
     if not x.has_batch_axis:
-        raise Mistake(Code.TYPE, "statistics are taken of a node that depends on an input")
+        raise CallError(Code.TYPE, "statistics are taken of a node that depends on an input")
     draft.statistics.append((found := C.Constant(0, x.shape), x, is_spread))
     return found
 
 
-@entry("Mean")
-def mean(x: C.Variable, draft: Draft) -> C.Variable:
+@builtin("Mean")
+def mean(x: C.Variable, draft: BuildContext) -> C.Variable:
     return _statistic(x, draft, False)
 
 
-@entry("InvStdDev")
-def inverse_deviation(x: C.Variable, draft: Draft) -> C.Variable:
+@builtin("InvStdDev")
+def inverse_deviation(x: C.Variable, draft: BuildContext) -> C.Variable:
     return _statistic(x, draft, True)
 
 
-@entry("MeanVarNorm")
-def standardised(x: C.Variable, draft: Draft) -> C.Variable:
+@builtin("MeanVarNorm")
+def standardised(x: C.Variable, draft: BuildContext) -> C.Variable:
     return C.per_dim_mean_variance_normalize(x, mean(x, draft), inverse_deviation(x, draft))
 
 
-@entry("LogPrior")
-def log_prior(labels: C.Variable, draft: Draft) -> C.Variable:
+@builtin("LogPrior")
+def log_prior(labels: C.Variable, draft: BuildContext) -> C.Variable:
     return C.log(mean(labels, draft))
 
 
-entry("FeatureMVNLayer")(lambda: standardised)
-entry("LogPriorLayer")(lambda: log_prior)
+builtin("FeatureMVNLayer")(lambda: standardised)
+builtin("LogPriorLayer")(lambda: log_prior)

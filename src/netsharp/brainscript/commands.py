@@ -16,7 +16,7 @@ from netsharp.brainscript.actions.write import Write
 from netsharp.brainscript.config.blocks import Block, Setting
 from netsharp.brainscript.limits import MAX_ACTIONS
 from netsharp.brainscript.places import COMMAND_LINE, Files, Place, fail, is_file, warning
-from netsharp.brainscript.sgd import HARMLESS
+from netsharp.brainscript.sgd import IGNORED_SETTINGS
 from netsharp.cntk import cntk_py
 from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import MAX_ERRORS, did_you_mean
@@ -26,7 +26,7 @@ _ACTIONS: dict[str, type[Action]] = {"train": Train, "test": Test, "eval": Test,
 _ACTIONS |= {"dumpNode": Dump, "dumpNodes": Dump}
 _CONFIG_FILE = re.compile("^configFile=", re.IGNORECASE)
 _HARMLESS = [
-    *HARMLESS,
+    *IGNORED_SETTINGS,
     *("deviceId", "stderr", "timestamping", "progressTracing", "forceDeterministicAlgorithms", "prefetch"),
     *("distributedMBReading", "enableDistributedMBReading", "numCPUThreads", "traceGPUMemoryAllocations"),
     *("shareNodeValueMatrices", "hyperCompressMemory", "optimizeGradientAccumulation", "profilerEnabled"),

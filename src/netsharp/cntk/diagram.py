@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import prod
 
-from netsharp.cntk.endings import only_renames
-from netsharp.cntk.function import Function
-from netsharp.cntk.operations import alias
+from netsharp.cntk.core.functions import Function, alias, is_identity
 from netsharp.cntk.variables import Variable, walk
 from netsharp.views.sketch import Box
 
@@ -80,7 +78,7 @@ def _operands(x: Variable) -> Sequence[Variable]:
 def _is_label(x: Function) -> bool:
     """Whether it only marks the end of a layer."""
     keeps_shape = x.has_shape and bool(x.inputs) and x.shape == x.inputs[-1].shape
-    return x.operation is alias or (keeps_shape and only_renames(x))
+    return x.operation is alias or (keeps_shape and is_identity(x))
 
 
 def _finishes(x: Function, operand: Variable) -> bool:

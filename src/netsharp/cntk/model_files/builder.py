@@ -1,21 +1,19 @@
 """From a file's steps to variables, within limits that a few bytes cannot talk their way past."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from math import prod
 
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.cntk.function import Function
-from netsharp.cntk.lowering import on_stand_ins
-from netsharp.cntk.mistakes import users_line
-from netsharp.cntk.model_files.blocks import built_block, holding
-from netsharp.cntk.model_files.cropping import MOST_CROPS, given_offsets
+from netsharp.cntk import ops
+from netsharp.cntk.core.functions import Function, alias, number
 from netsharp.cntk.model_files.rules import RULES
-from netsharp.cntk.model_files.steps import (
+from netsharp.cntk.model_files.saved_graph import (
     MOST_AXES,
+    SAME,
     Fields,
     SavedNetwork,
     Step,
@@ -23,9 +21,9 @@ from netsharp.cntk.model_files.steps import (
     refuse_operations,
     unsupported,
 )
-from netsharp.cntk.operations import alias, number
-from netsharp.cntk.stored import Constant, Parameter
-from netsharp.cntk.variables import Input, Variable, walk
+from netsharp.cntk.model_files.window_rules import MOST_CROPS, given_offsets
+from netsharp.cntk.ops.functions import block_output
+from netsharp.cntk.variables import Constant, Input, Parameter, Variable, walk
 from netsharp.errors import NetsharpError, ShapeError
 from netsharp.graph.composite import expand_composites
 from netsharp.graph.node import require
@@ -67,8 +65,7 @@ def build(saved: SavedNetwork, outputs: Sequence[str]) -> list[Variable]:
         except Unsupported:
             raise
         except NetsharpError as error:
-            reason = str(error).removeprefix(f"{users_line()}: ")
-            raise ShapeError(f"in its {step.op} {quoted(saved.title(uid))}, {reason:.400}") from None
+            raise ShapeError(f"in its {step.op} {quoted(saved.title(uid))}, {error.fault:.400}") from None
         made[uid] = x
     return [made[uid] for uid in outputs]
 
@@ -125,8 +122,8 @@ class _Budget:
             require(len(x.shape) <= MOST_AXES, f"a value has more than {MOST_AXES} axes")
             if x.is_parameter:
                 self._largest_array = max(self._largest_array, prod(x.shape))
-            elif isinstance(x, Function) and x.operation not in (alias, holding):
-                node = on_stand_ins(x)
+            elif isinstance(x, Function) and x.operation not in (alias, block_output):
+                node = x.subgraph()
                 check_sizes(expand_composites([node]), self._largest_array)
                 for part in g.walk([node]):
                     self._nodes += bool(part.operands)
@@ -134,3 +131,30 @@ class _Budget:
                 self._values += prod(x.shape)
         require(self._nodes <= MOST_NODES, f"the graph grows past {MOST_NODES:,} nodes")
         require(self._values <= _MOST_VALUES_IN_ALL, f"the layers pass {_MOST_VALUES_IN_ALL:,} values in all")
+
+
+_TELLING_NAMES = (SAME, "Assign", "Softmax", "StableSigmoid", "ReLU", "Tanh")
+"""Other code knows what a function of such a name does, so a mere wrapper cannot have one."""
+_MOST_SOFTMAX_DEPTH = 6
+
+
+def built_block(step: Step, made: Mapping[str, Variable]) -> Variable:
+    operands, layer = [made[uid] for uid in step.operands], step.attributes["layer"]
+    body, arguments = operands[-1], [made[uid] for uid in step.attributes["arguments"] if uid in made]
+    if layer == "Softmax" and len(arguments) == 1 and _covers_sample(body, arguments[0]):
+        return ops.softmax(arguments[0], name=step.name)
+    if body.is_output and body.name == step.name and body not in arguments:
+        body.name = ""  # or `find_by_name` would find two
+    return Function.of(
+        block_output, operands, {}, step.name, f"{layer}Block" if layer in _TELLING_NAMES else layer
+    )
+
+
+def _covers_sample(softmax: Variable, x: Variable) -> bool:
+    """CNTK spells out a softmax along an axis. Its sum is one number if no other axis is longer than 1."""
+    level = [softmax]
+    for _ in range(_MOST_SOFTMAX_DEPTH):
+        level = [operand for y in level if y is not x for operand in y.inputs[:2]]
+        if any(y.has_batch_axis and prod(y.shape) == 1 for y in level):
+            return x.has_batch_axis and softmax.shape == x.shape
+    return False

@@ -9,19 +9,18 @@ from typing import TYPE_CHECKING, Any
 from netsharp import graph as g
 from netsharp.backends.devices import require_torch
 from netsharp.cntk.cntk_py import next_seed
-from netsharp.cntk.execution import Executable
-from netsharp.cntk.lowering import Lowering, as_result, leaf
-from netsharp.cntk.mistakes import refuse, users_line
-from netsharp.cntk.operations import as_variable
+from netsharp.cntk.core.execution import Executable
+from netsharp.cntk.core.functions import Function, as_variable
+from netsharp.cntk.core.lowering import Lowering
+from netsharp.cntk.core.rules import as_result, leaf
+from netsharp.cntk.errors import call_error, refuse
 from netsharp.cntk.variables import Input, Variable
-from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Program
 from netsharp.graph.random import SEED
 
 if TYPE_CHECKING:
     import torch
-
-    from netsharp.cntk.function import Function
+from netsharp.cntk.core.functions import as_variables
 
 Variables = tuple[Variable, ...]
 
@@ -48,7 +47,7 @@ def gradients(
     _check_as_numpy(as_numpy)
     sources = tuple(x for x in function.arguments if x.needs_gradient) if wrt is None else as_variables(wrt)
     if not sources:
-        raise NetsharpError(f"{users_line()}: no input has needs_gradient=True; name the variables in `wrt`")
+        raise call_error("no input has needs_gradient=True; name the variables in `wrt`")
     root, seed = as_variable(function if grad_root is None else grad_root), next_seed()
     slopes = _alone(_slopes(function, (root,), sources, at, seed))
     return (slopes, _alone(_values(function, as_variables(outputs), at, seed))) if outputs else slopes
@@ -103,10 +102,6 @@ def to_torch(function: Function) -> torch.nn.Module:
     return as_module(output, {name: x.current() for name, x in lowered.stored.items()})
 
 
-def as_variables(given: Any) -> Variables:
-    return tuple(y for x in ([given] if isinstance(given, Variable) else given) for y in x.outputs)
-
-
 def _check_as_numpy(as_numpy: bool) -> None:
     if not as_numpy:
         refuse("as_numpy=False", "results are always NumPy arrays")
@@ -137,7 +132,7 @@ def _slopes(
         lowered, total = Lowering(roots, within=function), g.constant(0)
         for x in sources:
             if x.is_output or x not in lowered.nodes:
-                raise NetsharpError(f"{users_line()}: {x} is not an input or a parameter of the function")
+                raise call_error(f"{x} is not an input or a parameter of the function")
         for index, root in enumerate(roots):
             value = as_result(lowered[root])
             if is_weighted:

@@ -1,8 +1,4 @@
-"""How a Python function becomes one of BrainScript's.
-
-Its annotations say what each argument must be. Keyword-only parameters are the optional ones, and get their
-names in camelCase. A parameter named `draft` gets the network's `Draft`.
-"""
+"""The annotations that an entry's parameters may have, and how a value becomes each. None means it cannot."""
 
 import inspect
 import math
@@ -10,37 +6,94 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import netsharp.cntk as C
 from netsharp.brainscript import limits
 from netsharp.brainscript.language.values import (
+    ArrayValue,
+    Budget,
     Callee,
-    Items,
-    Meter,
     Thunk,
     Value,
     describe,
+    items_of,
     show_shape,
 )
-from netsharp.brainscript.library.arguments import CONVERSIONS, Flags, Nodes, OpenSizes, Sizes
 from netsharp.brainscript.places import Place
-from netsharp.cntk.mistakes import users_line
+from netsharp.cntk.core.functions import as_variable
 from netsharp.errors import NetsharpError
 from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import ScriptError, did_you_mean, listed
 from netsharp.graph import Shape
 
+Sizes = Annotated[Shape, "sizes of at least 1"]
+OpenSizes = Annotated[Shape, "sizes, of which any may be 0"]
+Flags = tuple[bool, ...]
+Nodes = list[C.Variable]
+
+_LARGEST = 2**31 - 1
+
+
+def _whole(value: Value, low: int = -_LARGEST) -> int | None:
+    return (
+        int(value) if isinstance(value, float) and value.is_integer() and low <= value <= _LARGEST else None
+    )
+
+
+def _node(value: Value) -> C.Variable | None:
+    if isinstance(value, float | bool) and abs(value) < 3.4e38:
+        return as_variable(float(value))
+    return value if isinstance(value, C.Variable) else None
+
+
+def _only(kind: type) -> Callable[[Value], Any]:
+    return lambda value: value if isinstance(value, kind) else None
+
+
+def _reversed(convert: Callable[[Value], Any]) -> Callable[[Value], tuple[Any, ...] | None]:
+    def convert_all(value: Value) -> tuple[Any, ...] | None:
+        items = [convert(item) for item in items_of(value)]
+        return None if None in items or not 0 < len(items) <= limits.MAX_DIMENSIONS else tuple(items[::-1])
+
+    return convert_all
+
+
+def _nodes(value: Value) -> list[Any] | None:
+    nodes = [_node(item) for item in items_of(value)]
+    return None if None in nodes or not nodes else nodes
+
+
+_SUCH_AS = f"up to {limits.MAX_DIMENSIONS} whole numbers from {{}} to {_LARGEST:,}, such as `3` or `(3:3)`"
+CONVERSIONS: dict[Any, tuple[str, Callable[[Value], Any]]] = {
+    Value: ("", lambda value: value),
+    float: (
+        "a finite number",
+        lambda value: value if isinstance(value, float) and abs(value) < 3.4e38 else None,
+    ),
+    int: (f"a whole number up to {_LARGEST:,}", _whole),
+    bool: ("`true` or `false`", _only(bool)),
+    str: ("a string", _only(str)),
+    Callee: ("a function", _only(Callee)),
+    C.Variable: ("a node", _node),
+    Nodes: ("an array of nodes", _nodes),
+    Flags: ("`true`, `false` or an array of them", _reversed(_only(bool))),
+    Sizes: (_SUCH_AS.format(1), _reversed(lambda value: _whole(value, 1))),
+    OpenSizes: (_SUCH_AS.format(0), _reversed(lambda value: _whole(value, 0))),
+}
+CONVERSIONS |= {kind | None: CONVERSIONS[kind] for kind in (int, float, Callee, C.Variable, Sizes)}
+
+
 Implementation = TypeVar("Implementation", bound=Callable[..., Value])
 
-ENTRIES: dict[str, Callable[..., Value]] = {}
+BUILTINS: dict[str, Callable[..., Value]] = {}
 TAGS = ("feature", "label", "criterion", "evaluation", "output")
 _COST = 5
 """A call of the library takes about as long as this many steps of the evaluator."""
 
 
 @dataclass
-class Draft:
+class BuildContext:
     """What training must know of a network beyond its graph."""
 
     place: Place
@@ -63,16 +116,16 @@ class Draft:
     operations: int = 0
 
 
-class Mistake(Exception):
-    """Of an entry's call, whose place the caller knows."""
+class CallError(Exception):
+    """Of an builtin's call, whose place the caller knows."""
 
     def __init__(self, code: Code, message: str, help: str | None = None) -> None:
         self.code, self.message, self.help = code, message, help
 
 
-def entry(*names: str) -> Callable[[Implementation], Implementation]:
+def builtin(*names: str) -> Callable[[Implementation], Implementation]:
     def register(implementation: Implementation) -> Implementation:
-        ENTRIES.update(dict.fromkeys(names, implementation))
+        BUILTINS.update(dict.fromkeys(names, implementation))
         return implementation
 
     return register
@@ -93,7 +146,7 @@ def with_options_of(other: Callable[..., Value]) -> Callable[[Implementation], I
 def one_of(text: str, choices: Sequence[str], what: str) -> str:
     if text not in choices:
         help = did_you_mean(text, choices) or f"it may be {listed(choices, 'or')}"
-        raise Mistake(Code.UNSUPPORTED, f"`{text:.40}` is not supported for `{what}`", help)
+        raise CallError(Code.UNSUPPORTED, f"`{text:.40}` is not supported for `{what}`", help)
     return text
 
 
@@ -105,7 +158,7 @@ class Builtin(Callee):
     """A function that it returns becomes one too, which is how a layer is made."""
 
     def __init__(
-        self, name: str, function: Callable[..., Value], draft: Draft, meter: Meter, place: Place
+        self, name: str, function: Callable[..., Value], draft: BuildContext, meter: Budget, place: Place
     ) -> None:
         parameters = dict(inspect.signature(function).parameters)
         self._function, self._draft, self._takes_draft = (
@@ -127,13 +180,13 @@ class Builtin(Callee):
         for key, thunk in given.items():
             parameter = self._parameters[key]
             value = thunk.get()
-            if not (parameter.default is None and isinstance(value, Items) and not value.thunks):
+            if not (parameter.default is None and isinstance(value, ArrayValue) and not value.thunks):
                 arguments[parameter.name] = self._converted(key, parameter.annotation, thunk)
         try:
             result = self._function(**arguments, **({"draft": self._draft} if self._takes_draft else {}))
             if isinstance(result, C.Variable):
                 self._record(result, tag, place)
-        except Mistake as mistake:
+        except CallError as mistake:
             self.meter.fail(mistake.code, mistake.message, place, mistake.help)
         except ScriptError:
             raise
@@ -153,16 +206,18 @@ class Builtin(Callee):
                 node
             )
         if draft.operations > limits.MAX_OPERATIONS:
-            raise Mistake(
+            raise CallError(
                 Code.LIMIT, f"the network has more than the limit of {limits.MAX_OPERATIONS:,} nodes"
             )
         if node.is_output and not node.has_shape:
-            raise Mistake(Code.SIZE, "a parameter's size of 0 cannot be inferred here", "write the size out")
+            raise CallError(
+                Code.SIZE, "a parameter's size of 0 cannot be inferred here", "write the size out"
+            )
         check_size(node.shape, limits.MAX_NODE_VALUES if node.has_batch_axis else limits.MAX_WEIGHTS)
 
     def _reworded(self, error: NetsharpError, arguments: list[Any]) -> str:
         """The layers API speaks of a Python program's line, and lists axes the other way round."""
-        reason = re.sub(r"^.*? cannot take .*?\): ", "", plain_reason(error))
+        reason = re.sub(r"^.*? cannot take .*?\): ", "", error.fault)
         reason = re.sub(
             r"\((-?\d+(?:, -?\d+)*),?\)",
             lambda match: show_shape(tuple(map(int, match[1].split(",")))),
@@ -175,7 +230,7 @@ class Builtin(Callee):
     def _converted(self, key: str, kind: Any, thunk: Thunk) -> Any:
         wanted, convert = CONVERSIONS[kind]
         value = thunk.get()
-        if kind in (Sizes, OpenSizes, Flags, Nodes) and isinstance(value, Items):
+        if kind in (Sizes, OpenSizes, Flags, Nodes) and isinstance(value, ArrayValue):
             self.meter.spend(len(value.thunks), thunk.place)
         if (converted := convert(value)) is None:
             help = None
@@ -186,12 +241,8 @@ class Builtin(Callee):
         return converted
 
 
-def plain_reason(error: NetsharpError) -> str:
-    return str(error).removeprefix(f"{users_line()}: ")
-
-
 def check_size(shape: Shape, most: int) -> None:
     if len(shape) > limits.MAX_DIMENSIONS:
-        raise Mistake(Code.LIMIT, f"this has {len(shape)} axes, and the limit is {limits.MAX_DIMENSIONS}")
+        raise CallError(Code.LIMIT, f"this has {len(shape)} axes, and the limit is {limits.MAX_DIMENSIONS}")
     if abs(math.prod(shape)) > most:
-        raise Mistake(Code.LIMIT, f"{show_shape(shape)} is more than the limit of {most:,} values")
+        raise CallError(Code.LIMIT, f"{show_shape(shape)} is more than the limit of {most:,} values")

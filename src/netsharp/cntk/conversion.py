@@ -11,14 +11,11 @@ import numpy as np
 
 from netsharp import graph as g
 from netsharp.cntk import ops
-from netsharp.cntk.composing import combine
-from netsharp.cntk.endings import ending
-from netsharp.cntk.execution import takes_rows_apart
-from netsharp.cntk.function import Function
-from netsharp.cntk.lowering import Lowering
-from netsharp.cntk.model_files.outputs import without_own_losses
-from netsharp.cntk.stored import Constant
-from netsharp.cntk.variables import Variable, input_variable
+from netsharp.cntk.core.execution import is_row_wise
+from netsharp.cntk.core.functions import Function, combine, final_operation
+from netsharp.cntk.core.lowering import Lowering
+from netsharp.cntk.model_files.saved_graph import without_own_losses
+from netsharp.cntk.variables import Constant, Variable, input_variable
 from netsharp.data.kinds import ImageFormat
 from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH, Node, Program
@@ -70,7 +67,7 @@ def as_model(
     lowered = Lowering([output])
     (values,) = g.for_prediction([g.reshape(lowered[output], (BATCH, prod(output.shape)))])
     program = Program({PREDICTION: values})
-    if ROW_NUMBERS in program.inputs or not takes_rows_apart(program):
+    if ROW_NUMBERS in program.inputs or not is_row_wise(program):
         raise NetsharpError(
             f"{title} draws random numbers or mixes the rows of a batch, so a row has no one answer; "
             "open it with netsharp.cntk.load_model"
@@ -163,7 +160,7 @@ def _answers(
         number = g.reshape(values, (BATCH,)) if count == 1 else values
         return replace(schema, target_count=count), {PREDICTION: number}
 
-    has_probabilities = bool(ending(output, ("Softmax",) if count > 1 else ("StableSigmoid",)))
+    has_probabilities = bool(final_operation(output, ("Softmax",) if count > 1 else ("StableSigmoid",)))
     if count == 1 and not (has_probabilities or conventions.softmax):
         raise NetsharpError(
             f"{title} gives one number that is not a probability; if it is the logit of the second class, "

@@ -1,0 +1,182 @@
+"""A program with the variables that it reads and changes, compiled when it first runs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.backends.devices import runner_on
+from netsharp.backends.runner import Runner
+from netsharp.cntk.cntk_py import SETTINGS
+from netsharp.cntk.errors import call_error, refuse_sequences
+from netsharp.cntk.variables import Stored, Variable, as_array, check_dtype
+from netsharp.errors import ShapeError
+from netsharp.graph import BATCH, Array, Program
+from netsharp.graph.random import ROW_NUMBERS
+from netsharp.model.predictor import rows_at_a_time
+from netsharp.wording import counted
+
+_LEAST_GROWN_CAPACITY = 64
+
+
+class Executable:
+    """Values are copied in only after something else changed them, and out only when they are asked for."""
+
+    def __init__(
+        self, program: Program, stored: Mapping[str, Stored], arguments: Mapping[str, Variable]
+    ) -> None:
+        self._program = program
+        self.feed = Feeder(arguments)
+        self._unbatched = [name for name, x in arguments.items() if not x.has_batch_axis]
+        self.is_random = ROW_NUMBERS in program.inputs
+        self._needs_row_numbers = self.is_random or len(self._unbatched) == len(arguments)
+        self._names = {x: name for name, x in stored.items() if name in program.state}
+        self._updated = [stored[g.name_of(old)] for old in program.updates]
+        self._has_released = bool(self._updated)
+        self.stale: set[Stored] = set()
+        for x in self._names:
+            x.users.add(self)
+        self._runner: Runner
+        self._most_rows = 0
+        self._settings: dict[str, Array | float] = {}
+
+    def write(self, settings: Mapping[str, Array | float]) -> None:
+        """State that belongs to no variable, such as a rate."""
+        self._settings.update(settings)
+        if self._most_rows:
+            self._runner.write(settings)
+
+    def run(self, arrays: dict[str, Array], rows: int, position: int = 0) -> dict[str, Array]:
+        """Random numbers depend on the position of the first row among all rows seen."""
+        if self._needs_row_numbers:
+            arrays[ROW_NUMBERS] = np.arange(position, position + rows).astype(np.int32)
+        if self._unbatched:
+            self.write({name: arrays.pop(name) for name in self._unbatched})
+        return self.runner(arrays, rows).run(arrays)
+
+    def runner(self, sample: Mapping[str, Array], rows: int) -> Runner:
+        """Up to date, and for batches of so many rows. Ask again before each run."""
+        if rows > self._most_rows:
+            self._compile(sample, rows)
+        if self.stale:
+            stale = list(self.stale)
+            self._runner.write({self._names[x]: x.current() for x in stale})
+            self.stale.difference_update(stale)
+        if self._has_released:
+            for x in self._updated:
+                x.changed(holder=self)
+            self._has_released = False
+        return self._runner
+
+    def release(self, x: Stored) -> Array:
+        """Its newest value, which it then keeps itself until the next run."""
+        name = self._names[x]
+        value = self._runner.read([name])[name]
+        x.holder, self._has_released = None, True
+        return value
+
+    def _compile(self, sample: Mapping[str, Array], rows: int) -> None:
+        if is_row_wise(self._program):
+            capacity, most_rows = rows_at_a_time(self._program, SETTINGS.device), 2**63
+        else:
+            # Most programs keep to their first size. For the others, doubling bounds the compilations.
+            grown = max(_LEAST_GROWN_CAPACITY, 1 << (rows - 1).bit_length())
+            capacity = most_rows = grown if self._most_rows else rows
+        state = self._settings | {name: x.current() for x, name in self._names.items()}
+        self._runner = runner_on(SETTINGS.device, self._program, state, capacity, SETTINGS.threads, sample)
+        self._most_rows = most_rows
+        self.stale.clear()
+
+
+def is_row_wise(program: Program) -> bool:
+    """Whether no result depends on which rows share a batch."""
+    return not program.updates and all(
+        BATCH in node.shape or not any(BATCH in x.shape for x in node.operands)
+        for node in g.walk(program.roots)
+    )
+
+
+_FLOAT32 = np.dtype(np.float32)
+
+
+class Value:
+    """Data is plain arrays here, so each way to make a Value gives an array."""
+
+    def __new__(cls, batch: Any, device: Any = None) -> Any:
+        return as_array(batch, "a Value")
+
+    @staticmethod
+    def one_hot(batch: Any, num_classes: int, dtype: Any = None, device: Any = None) -> Array:
+        check_dtype(dtype)
+        classes = as_array(batch, "the classes")
+        if not np.isin(classes, np.arange(num_classes)).all():
+            raise call_error(f"classes must be whole numbers from 0 to {num_classes - 1}")
+        return np.equal.outer(classes, np.arange(num_classes)).astype(np.float32)
+
+
+class StreamData:
+    """A reader's data for one input. Unlike a plain array, it knows its own samples and sequences."""
+
+    def rows_for(self, x: Variable) -> Array:
+        """The data as a dense array with a row for each sample, in the input's shape."""
+        raise NotImplementedError
+
+
+class Feeder:
+    def __init__(self, arguments: Mapping[str, Variable]) -> None:
+        self._arguments = [(name, x, x.shape if x.has_batch_axis else None) for name, x in arguments.items()]
+
+    def __call__(self, given: Any) -> tuple[dict[str, Array], int]:
+        """The arrays by their leaves' names, and the number of rows. This runs for every minibatch."""
+        if type(given) is not dict:
+            given = self._as_dict(given)
+        arrays, rows = {}, 0
+        for name, x, shape in self._arguments:
+            data = given.get(x)
+            if not (
+                type(data) is np.ndarray and data.dtype is _FLOAT32 and data.shape[1:] == shape and shape
+            ):
+                data = _converted(x, self._by_name(x, given) if data is None else data)
+            arrays[name] = data
+            if shape is not None:
+                if not len(data) or rows not in (0, len(data)):
+                    counts = counted(len(data), "sample") + (
+                        f", but the one before has {rows}" if rows else ""
+                    )
+                    raise call_error(f"the data for {x} has {counts}", ShapeError)
+                rows = len(data)
+        return arrays, rows or 1
+
+    def _as_dict(self, given: Any) -> dict[Any, Any]:
+        if given is None or isinstance(given, Mapping):
+            return dict(given or {})
+        if len(self._arguments) != 1:
+            count = len(self._arguments)
+            raise call_error(f"there are {count} inputs; pass {{variable: data, ...}}")
+        return {self._arguments[0][1]: given}
+
+    def _by_name(self, x: Variable, given: Mapping[Any, Any]) -> Any:
+        if not x.name or x.name not in given:
+            raise call_error(f"no data was given for {x}")
+        if sum(other.name == x.name for _, other, _ in self._arguments) > 1:
+            raise call_error(f"several inputs are named {x.name!r}; use the variables as keys")
+        return given[x.name]
+
+
+def _converted(x: Variable, data: Any) -> Array:
+    """One sample alone is a batch of one, and axes of size 1 may come and go."""
+    if isinstance(data, StreamData):
+        return data.rows_for(x)
+    if isinstance(data, list) and data and hasattr(data[0], "toarray"):
+        data = [row.toarray() for row in data]
+    array = as_array(data, f"the data for {x}")
+    sample = tuple(size for size in x.shape if size != 1)
+    if x.has_batch_axis and array.ndim and tuple(size for size in array.shape[1:] if size != 1) == sample:
+        return array.reshape(len(array), *x.shape)
+    if array.squeeze().shape == sample:
+        return array.reshape((1, *x.shape) if x.has_batch_axis else x.shape)
+    if x.has_batch_axis and array.ndim > 1 and array.shape[2:] == x.shape:
+        refuse_sequences(f"data of shape {array.shape} for {x}, which is a sequence for each sample,")
+    wanted = ", ".join(["samples"] * x.has_batch_axis + [str(size) for size in x.shape])
+    raise call_error(f"the data for {x} must have shape ({wanted}), not {array.shape}", ShapeError)

@@ -1,0 +1,463 @@
+"""A function: an operation on variables, together with all that it depends on."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from enum import StrEnum
+from functools import update_wrapper
+from numbers import Real
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from netsharp import graph as g
+from netsharp.cntk.core.rules import stand_in
+from netsharp.cntk.errors import call_error, call_site, refuse_sequences
+from netsharp.cntk.variables import (
+    UNKNOWN_SHAPE,
+    Constant,
+    Parameter,
+    Signature,
+    Stored,
+    TensorType,
+    Variable,
+    as_array,
+    input_of_type,
+    only_match,
+    placeholder,
+    walk,
+)
+from netsharp.errors import ShapeError
+from netsharp.forking import cached_property
+from netsharp.graph import BATCH, Node
+
+if TYPE_CHECKING:
+    pass
+
+_COMBINE = "Combine"
+
+
+class Function(Variable):
+    """It is also the variable that stands for its own output.
+
+    As a decorator, it calls a Python function once, on placeholders, and stands for the result.
+    """
+
+    is_output = needs_gradient = True
+
+    operation: Operation
+    attributes: Mapping[str, Any]
+    op_name: str
+    origin: str
+    """The line of the user's that made it."""
+    declared: tuple[Variable, ...] | None = None
+    """The arguments in the order of a Python function's."""
+    executables: dict[Any, Any]
+    """The compiled programs that evaluate this function, by the outputs or gradients that they give."""
+
+    # These need the modules above this one, so `cntk/methods.py` attaches them.
+    eval: ClassVar[Callable[..., Any]]
+    grad: ClassVar[Callable[..., Any]]
+    forward: ClassVar[Callable[..., Any]]
+    backward: ClassVar[Callable[..., Any]]
+    to_torch: ClassVar[Callable[..., Any]]
+    find_by_name: ClassVar[Callable[..., Variable | None]]
+    find_all_with_name: ClassVar[Callable[..., list[Variable]]]
+    train: ClassVar[Callable[..., Any]]
+    test: ClassVar[Callable[..., Any]]
+    save: ClassVar[Callable[..., None]]
+    restore: ClassVar[Callable[..., None]]
+    load: ClassVar[staticmethod[..., Function]]
+    _repr_svg_: ClassVar[Callable[..., str | None]]
+
+    def __init__(self, python_function: Callable[..., Any]) -> None:
+        self._become(traced(python_function))
+
+    @staticmethod
+    def of(
+        operation: Operation,
+        inputs: Sequence[Variable],
+        attributes: Mapping[str, Any],
+        name: str = "",
+        op_name: str = "",
+        origin: str = "",
+    ) -> Function:
+        """Shapes are checked here, unless they wait for a placeholder."""
+        self = object.__new__(Function)
+        Variable.__init__(self, UNKNOWN_SHAPE, True, name)
+        self.operation, self.inputs, self.attributes = operation, tuple(inputs), attributes
+        self.op_name, self.origin = op_name or operation.op_name, origin or call_site()
+        self.executables = {}
+        if len(self.outputs) == 1 and all(x.has_shape or isinstance(x, Stored) for x in inputs):
+            self._infer_shape()
+        return self
+
+    @staticmethod
+    def combining(outputs: Sequence[Variable], name: str = "") -> Function:
+        return Function.of(alias, outputs, {}, name, _COMBINE)
+
+    def _infer_shape(self) -> None:
+        try:
+            self.operation.infer(*self.inputs, **self.attributes)
+            if all(x.has_shape for x in self.inputs):
+                node = self.subgraph()
+                self.shape, self.has_batch_axis = node.shape[1:], node.shape[0] == BATCH
+        except ShapeError as error:
+            made = "" if call_site() == self.origin else f" (made at {self.origin})"
+            given = ", ".join(f"{x.name} {x.shape}".strip() for x in self.inputs)
+            raise call_error(f"{self.op_name}{made} cannot take {given}: {error.fault}", ShapeError) from None
+
+    def lower(self, operands: Sequence[Node], stream: int) -> Node:
+        """Apply the operation's rule to graph nodes. `stream` selects the random numbers that it draws."""
+        extra = {"stream": stream} if self.operation.is_random else {}
+        return self.operation.rule(*operands, **{**self.attributes, **extra})
+
+    def subgraph(self) -> Node:
+        """The graph of this one operation, with a leaf in the place of each operand."""
+        return self.lower([stand_in(x) for x in self.inputs], stream=0)
+
+    def _become(self, other: Function) -> None:
+        self.__dict__ = vars(other) | {"executables": {}}
+
+    @property
+    def outputs(self) -> tuple[Variable, ...]:
+        return self.inputs if self.op_name == _COMBINE else (self,)
+
+    @property
+    def output(self) -> Variable:
+        return as_variable(self)
+
+    @property
+    def owner(self) -> Function:
+        return self
+
+    root_function = owner
+
+    @cached_property
+    def arguments(self) -> tuple[Variable, ...]:
+        return tuple(x for x in walk([self]) if x.is_input or x.is_placeholder)
+
+    @property
+    def signature(self) -> tuple[Variable, ...]:
+        """What a call takes, in order."""
+        return self.declared or self.placeholders or self.arguments
+
+    @property
+    def placeholders(self) -> tuple[Variable, ...]:
+        return tuple(x for x in self.arguments if x.is_placeholder)
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return tuple(x for x in walk([self], _weights_first) if isinstance(x, Parameter))
+
+    @property
+    def constants(self) -> tuple[Constant, ...]:
+        return tuple(x for x in walk([self], _weights_first) if isinstance(x, Constant))
+
+    def __getattr__(self, name: str) -> Any:
+        """The nearest variable of this name, as in `model.hidden.W`."""
+        if name.startswith("_") or (found := _find_nearest(self, name)) is None:
+            raise AttributeError(f"the function has no attribute, layer or parameter named {name!r}")
+        return found
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.outputs[index] if len(self.outputs) > 1 else Variable.__getitem__(self, index)
+
+    def __iter__(self) -> Iterator[Variable]:
+        return iter(self.outputs)
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        """Applied to variables it gives a function with the same weights; applied to data, the result."""
+        given = self.argument_map(*arguments, **named)
+        if any(isinstance(value, Variable) for value in given.values()):
+            return self.clone("share", given)
+        return self.eval(given)
+
+    def argument_map(self, *arguments: Any, **named: Any) -> dict[Variable, Any]:
+        values = [y for x in arguments for y in (x.outputs if isinstance(x, Variable) else [x])]
+        signature = self.signature
+        rest = signature[len(values) :]
+        if len(values) > len(signature) or sorted(named) != sorted(x.name for x in rest):
+            wanted = ", ".join(x.name or x.uid for x in signature)
+            raise call_error(
+                f"the function takes ({wanted}), but was given {len(values) + len(named)} "
+                + (f"arguments, among them {', '.join(named)}" if named else "arguments")
+            )
+        return dict(zip(signature, values, strict=False)) | {x: named[x.name] for x in rest}
+
+    def __rshift__(self, then: Any) -> Function:
+        return chain([self, then])
+
+    def __rrshift__(self, first: Any) -> Function:
+        return self(first) if isinstance(first, Variable) else chain([first, self])
+
+    def __lshift__(self, first: Any) -> Function:
+        return self.__rrshift__(first)
+
+    def clone(self, method: Any, substitutions: Mapping[Variable, Any] | None = None) -> Function:
+        """`method` says what becomes of the weights: "share", "clone" or "freeze"."""
+        return cloned(self, method, substitutions or {})
+
+    def replace_placeholders(self, substitutions: Mapping[Variable, Any]) -> Function:
+        """Changes this function."""
+        if self in walk(map(as_variable, substitutions.values())):
+            refuse_sequences("a function that feeds itself")
+        self._become(self.clone("share", substitutions))
+        return self
+
+    def replace_placeholder(self, substitution: Any) -> Function:
+        return self.replace_placeholders(self.argument_map(substitution))
+
+    def update_signature(self, *types: Any, **named: Any) -> None:
+        """Give the placeholders their shapes, which makes them inputs."""
+        given = self.argument_map(*types, **named)
+        self.replace_placeholders({x: input_of_type(kind, x.name) for x, kind in given.items()})
+
+    @staticmethod
+    def with_signature(*types: Any, **named: Any) -> Callable[[Callable[..., Any]], Function]:
+        return lambda python_function: Function(Signature(*types, **named)(python_function))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return rebuilt, flattened(self)
+
+    def __repr__(self) -> str:
+        def shown(x: Variable) -> str:
+            return f"Tensor[{','.join(map(str, x.shape)) if x.has_shape else '?'}]"
+
+        takes = ", ".join(f"{x.name}: {shown(x)}" if x.name else shown(x) for x in self.signature)
+        title = f"{self.name}: {self.op_name}" if self.name else self.op_name
+        return f"{title}({takes}) -> {', '.join(map(shown, self.outputs))}"
+
+
+def _weights_first(x: Variable) -> Sequence[Variable]:
+    """CNTK keeps a product's operands the other way round, which shows in the order of `parameters`."""
+    return (
+        x.inputs[::-1] if isinstance(x, Function) and x.op_name in ("Times", "TransposeTimes") else x.inputs
+    )
+
+
+def _find_nearest(function: Function, name: str) -> Variable | None:
+    """Search breadth first, so that a name near the output hides the same name further in."""
+    level: list[Variable] = [function]
+    seen = set(level)
+    while level and not any(x.name == name for x in level):
+        level = list(dict.fromkeys(y for x in level for y in x.inputs if y not in seen))
+        seen.update(level)
+    return only_match([x for x in level if x.name == name], name)
+
+
+Rule = Callable[..., Node]
+
+
+class Operation:
+    """Called like its rule, with variables, arrays or numbers for the nodes and an optional `name`."""
+
+    __qualname__: str
+
+    def __init__(self, op_name: str, rule: Rule) -> None:
+        update_wrapper(self, rule)
+        self.op_name, self.rule = op_name, rule
+        self.infer: Callable[..., None] = _infer_by_broadcasting
+        """Gives parameters the sizes that they left open, from the other operands and the attributes."""
+        self._signature = inspect.signature(rule)
+        self.is_random = "stream" in self._signature.parameters
+        """Then each use gets a `stream` of its own."""
+
+    def inferring(self, infer: Callable[..., None]) -> None:
+        self.infer = infer
+
+    def __call__(self, *arguments: Any, name: str = "", **options: Any) -> Function:
+        if arguments and isinstance(arguments[-1], str):
+            arguments, name = arguments[:-1], arguments[-1]
+        try:
+            bound = self._signature.bind(*arguments, **options)
+        except TypeError as error:
+            raise TypeError(f"{self.__qualname__}(): {error}") from None
+        bound.apply_defaults()
+        operands: list[Any] = []
+        attributes = {}
+        for key, value in bound.arguments.items():
+            declared = self._signature.parameters[key]
+            if declared.annotation not in (Node, "Node"):
+                attributes[key] = value
+            else:
+                operands += value if declared.kind is declared.VAR_POSITIONAL else [value]
+        return Function.of(self, [as_variable(operand) for operand in operands], attributes, name)
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
+
+
+def operation(op_name: str) -> Callable[[Rule], Operation]:
+    return lambda rule: Operation(op_name, rule)
+
+
+def _infer_by_broadcasting(*operands: Variable, **attributes: Any) -> None:
+    known = max((x.shape for x in operands if x.has_shape), key=len, default=())
+    for x in operands:
+        if isinstance(x, Stored) and len(known) >= len(x.shape):
+            others = known[len(known) - len(x.shape) :]
+            x.infer_shape(
+                tuple(other if size < 0 else size for size, other in zip(x.shape, others, strict=True))
+            )
+
+
+@operation("Number")
+def number(value: float) -> Node:
+    return g.reshape(g.constant(value), (1,))
+
+
+@operation("NoOp")
+def alias(x: Node) -> Node:
+    return x
+
+
+def as_variable(value: Any) -> Variable:
+    if not isinstance(value, Variable):
+        if isinstance(value, Real):
+            return number(float(value))
+        return Constant(as_array(value, "an operand that is not a variable"))
+    if len(value.outputs) != 1:
+        raise call_error(f"an operand has {len(value.outputs)} outputs; choose one of .outputs", ShapeError)
+    return value.outputs[0]
+
+
+def traced(python_function: Callable[..., Any]) -> Function:
+    """Arguments that have defaults keep them."""
+    declared = inspect.signature(python_function, eval_str=True).parameters.values()
+    arguments = tuple(
+        input_of_type(x.annotation, x.name)
+        if isinstance(x.annotation, TensorType | tuple | int) or x.annotation is float
+        else placeholder(name=x.name)
+        for x in declared
+        if x.default is x.empty and x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)
+    )
+    function = block(python_function(*arguments), getattr(python_function, "__name__", "Function"))
+    function.declared = arguments
+    return function
+
+
+def combine(*operands: Any, name: str = "") -> Function:
+    """One function with several outputs."""
+    if len(operands) == 1 and isinstance(operands[0], list | tuple):
+        operands = tuple(operands[0])
+    if not operands or not all(isinstance(x, Variable) for x in operands):
+        raise call_error(f"expected variables or functions, not {operands!r:.80}")
+    return Function.combining([output for x in operands for output in x.outputs], name)
+
+
+def block(result: Any, op_name: str, name: str = "") -> Function:
+    """The result, under the name of a layer."""
+    together = combine(result, name=name)
+    if len(together.outputs) > 1:
+        return together
+    return Function.of(alias, together.outputs, {}, name, op_name)
+
+
+def chain(steps: Sequence[Any], name: str = "") -> Function:
+    """Each step takes the outputs of the one before. A tuple's steps run side by side."""
+    first = steps[0] if steps else None
+    if isinstance(first, Function):
+        arguments, result, steps = first.signature, first, steps[1:]
+    else:
+        arguments = (placeholder(name="x"),)
+        result = combine(arguments)
+    for step in steps:
+        result = _after(result, step)
+    function = block(result, "Sequential", name)
+    function.declared = arguments
+    return function
+
+
+def _after(before: Function, step: Any) -> Function:
+    if isinstance(step, tuple):
+        return combine([_after(before, branch) for branch in step])
+    if isinstance(step, list):
+        step = chain(step)
+    if not callable(step):
+        raise call_error(f"{step!r:.80} is not a layer or a function")
+    result = step(*before.outputs)
+    return combine(result if isinstance(result, Variable | tuple) else as_variable(result))
+
+
+class CloneMethod(StrEnum):
+    share = "share"
+    clone = "clone"
+    freeze = "freeze"
+
+
+def cloned(function: Function, method: Any, substitutions: Mapping[Variable, Any]) -> Function:
+    if method not in list(CloneMethod):
+        raise call_error(f'the method must be "share", "clone" or "freeze", not {method!r}')
+    if not all(isinstance(old, Variable) for old in substitutions):
+        raise call_error("only variables can be substituted; check what find_by_name gave")
+    new = {as_variable(old): as_variable(value) for old, value in substitutions.items()}
+    for old, value in new.items():
+        if not old.is_output and old.has_shape and value.has_shape and old.shape != value.shape:
+            raise call_error(f"{old} cannot be replaced by a value of shape {value.shape}", ShapeError)
+    replaced = set(new)
+    for x in walk([function], lambda x: () if x in replaced else x.inputs):
+        if x in replaced:
+            continue
+        if isinstance(x, Function):
+            inputs = tuple(new[operand] for operand in x.inputs)
+            unchanged = inputs == x.inputs and x is not function
+            new[x] = x if unchanged else Function.of(x.operation, inputs, *_facts(x))
+        elif isinstance(x, Stored) and method != CloneMethod.share:
+            new[x] = Constant(x.current(), name=x.name) if method == CloneMethod.freeze else x.copied()
+        else:
+            new[x] = x
+    result = new[function]
+    if function in replaced or not isinstance(result, Function):
+        return Function.combining([result])
+    if function.declared:
+        declared = tuple(new.get(x, x) for x in function.declared)
+        if all(x.is_input or x.is_placeholder for x in declared) and set(result.arguments) <= set(declared):
+            result.declared = tuple(dict.fromkeys(declared))
+    return result
+
+
+def _facts(function: Function) -> tuple[Mapping[str, Any], str, str, str]:
+    return function.attributes, function.name, function.op_name, function.origin
+
+
+def flattened(function: Function) -> tuple[list[Any], tuple[Variable, ...] | None]:
+    """As a list, because pickle would recurse once for each layer of a deep network."""
+    place = {x: index for index, x in enumerate(walk([function]))}
+    steps = [
+        (x.operation, [place[operand] for operand in x.inputs], _facts(x)) if isinstance(x, Function) else x
+        for x in place
+    ]
+    return steps, function.declared
+
+
+def rebuilt(steps: Sequence[Any], declared: tuple[Variable, ...] | None) -> Function:
+    made: list[Any] = []
+    for step in steps:
+        if isinstance(step, Variable):
+            made.append(step)
+        else:
+            operation, places, facts = step
+            made.append(Function.of(operation, [made[place] for place in places], *facts))
+    function: Function = made[-1]
+    function.declared = declared
+    return function
+
+
+def final_operation(output: Variable, op_names: Container[str]) -> Function | None:
+    """The operation of one of these names after which values are only renamed or reshaped."""
+    last = output
+    while isinstance(last, Function) and last.op_name not in op_names and is_identity(last):
+        last = last.inputs[-1]
+    return last if isinstance(last, Function) and last.op_name in op_names else None
+
+
+def is_identity(function: Function) -> bool:
+    """Whether it gives its last operand. Judged by the graph, which works for loaded functions too."""
+    node = function.subgraph()
+    while isinstance(node.op, g.layout.Reshape):
+        node = node.operands[0]
+    return isinstance(node.op, g.leaves.Input) and g.name_of(node) == function.inputs[-1].uid
+
+
+def as_variables(given: Any) -> tuple[Variable, ...]:
+    return tuple(y for x in ([given] if isinstance(given, Variable) else given) for y in x.outputs)

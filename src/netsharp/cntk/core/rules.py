@@ -1,0 +1,75 @@
+"""How an operation is defined: by a rule that builds its value from graph nodes.
+
+Every node that a rule takes or gives has one axis in front of the sample's: the batch, or else one of size 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from netsharp import graph as g
+from netsharp.cntk.axis import Axis
+from netsharp.cntk.variables import Variable, as_integers
+from netsharp.graph import BATCH, Node
+from netsharp.graph.leaves import State
+from netsharp.graph.node import require
+
+
+def seeded(stream: int, seed: int | None) -> int:
+    """A random operation's stream, under the seed that the user gave it."""
+    return stream + (seed or 0) * 7919
+
+
+def reshaped(x: Node, shape: Sequence[int]) -> Node:
+    """A stored value comes back as the state itself, if that has this shape."""
+    if isinstance(x.op, g.layout.Reshape) and isinstance(x.operands[0].op, State):
+        x = x.operands[0]
+    return g.reshape(x, shape)
+
+
+def with_sample_shape(x: Node, shape: Sequence[int]) -> Node:
+    return reshaped(x, (x.shape[0], *shape))
+
+
+def aligned(*nodes: Node) -> list[Node]:
+    """With samples of one rank, as broadcasting needs."""
+    rank = max(len(x.shape) for x in nodes)
+    return [with_sample_shape(x, (1,) * (rank - len(x.shape)) + x.shape[1:]) for x in nodes]
+
+
+def broadcast_together(*nodes: Node) -> list[Node]:
+    same_rank = aligned(*nodes)
+    sizes = [set(along) - {1} for along in zip(*(x.shape for x in same_rank), strict=True)]
+    require(all(len(along) <= 1 for along in sizes), "sizes must be equal or 1, counting from the last axis")
+    return [g.broadcast(x, [min(along, default=1) for along in sizes]) for x in same_rank]
+
+
+def position(axis: Any, rank: int) -> int:
+    """Where an axis of a sample of this rank is in its node."""
+    require(not (isinstance(axis, Axis) and isinstance(axis.key, str)), f"it cannot work along {axis}")
+    (index,) = as_integers(axis.key if isinstance(axis, Axis) else axis)
+    require(
+        -rank <= index < rank, f"there is no axis {index}: axis 0 is the first of a sample, not the batch"
+    )
+    return 1 + index % rank
+
+
+def leaf(x: Variable, name: str) -> Node:
+    """An input without a batch axis is state that is set for each run."""
+    if x.has_batch_axis:
+        return g.batch_input(name, x.shape)
+    return g.parameter(name, x.shape) if x.is_parameter else g.state(name, x.shape)
+
+
+def lifted(x: Variable, node: Node) -> Node:
+    return reshaped(node, (BATCH if x.has_batch_axis else 1, *x.shape))
+
+
+def stand_in(x: Variable) -> Node:
+    return lifted(x, leaf(x, x.uid))
+
+
+def as_result(node: Node) -> Node:
+    """Without the first axis, unless that is the batch."""
+    return node if node.shape[0] == BATCH else g.reshape(node, node.shape[1:])
