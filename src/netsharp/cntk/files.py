@@ -5,6 +5,7 @@ and the description lists their kinds, names and operands, so loading gives the 
 """
 
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from netsharp.cntk.core.functions import Function, combine, operation
 from netsharp.cntk.core.lowering import Lowering
 from netsharp.cntk.core.rules import reshaped
 from netsharp.cntk.errors import refuse
-from netsharp.cntk.ops.functions import Filename, ModelFormat
+from netsharp.cntk.ops.functions import ModelFormat
 from netsharp.cntk.variables import Constant, Input, Parameter, Placeholder, Stored, Variable, walk
 from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH, Array, Node
@@ -26,6 +27,8 @@ from netsharp.model.file import is_from_cntk
 from netsharp.model.graph_file import checking, read_graph_file, write_graph_file
 from netsharp.model.schema import json_field
 from netsharp.wording import counted, quoted
+
+Filename = str | PathLike[str]
 
 _KEY = "cntk"
 _KINDS = {

@@ -50,3 +50,6 @@ def entry(draft: BuildContext, meter: Budget, name: str, place: Place) -> Value:
     whole = record(Constants=constants, Boolean=record(If=select))
     whole.members |= {part: refused(part) for part in ("RNNs", "Sequences", "Loop", "Network", "Parameters")}
     return whole
+
+
+Draft = BuildContext

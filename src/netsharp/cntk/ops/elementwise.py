@@ -119,7 +119,7 @@ def pow(base: Node, exponent: Node) -> Node:
         return reduce(Node.__mul__, [base] * int(known.number))
     base, exponent = broadcast_together(base, exponent)
     is_zero, parity = g.equal(base, 0), exponent - 2 * g.floor(exponent * 0.5)
-    size = g.exp(exponent * g.log(g.select(is_zero, 1, abs(base))))
+    size = g.exp(exponent * g.log(g.select(is_zero, 1, abs.rule(base))))
     sign = g.select(g.equal(parity, 0), 1, g.select(g.equal(parity, 1), -1, float("nan")))
     at_zero = as_number(g.equal(exponent, 0)) + g.select(g.equal(exponent, 1), base, 0)
     return g.select(is_zero, at_zero, size * g.select(base < 0, sign, 1))

@@ -28,9 +28,6 @@ __all__ = [
 ]
 
 
-Filename = str | PathLike[str]
-
-
 def as_block(
     composite: Function,
     block_arguments_map: Iterable[tuple[Variable, Any]],
@@ -67,7 +64,7 @@ def block_output(*operands: Node) -> Node:
 
 
 def load_model(
-    model: Filename | bytes,
+    model: str | PathLike[str] | bytes,
     device: Any = None,
     format: ModelFormat | None = None,
     *,

@@ -1,0 +1,5 @@
+"""Moved."""
+
+from netsharp.cntk.core.execution import Executable
+
+__all__ = ["Executable"]

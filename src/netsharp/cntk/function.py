@@ -1,0 +1,5 @@
+"""Moved."""
+
+from netsharp.cntk.core.functions import Function
+
+__all__ = ["Function"]

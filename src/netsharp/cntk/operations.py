@@ -1,0 +1,5 @@
+"""Moved."""
+
+from netsharp.cntk.core.functions import Operation, alias
+
+__all__ = ["Operation", "alias"]
