@@ -45,10 +45,10 @@ class Run:
     """All that training goes on from."""
 
     outputs: Mapping[str, Node]
-    """The model's."""
+    """The graph of the model's answers."""
     step: Program
     state: Mapping[str, Array | float]
-    """Of both. What is missing is zero."""
+    """The state of the outputs and of the step. What is missing is zero."""
     recipe: Recipe
     preparation: Preparation
     standing: Standing = field(default_factory=Standing)
@@ -144,7 +144,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def resumed_schema(checkpoint: str | os.PathLike[str] | None, resumes: bool) -> Schema | None:
-    """That of the run which is to go on, if there is one. Its data must be read as it was then."""
+    """The schema of the run that is to go on, if there is one, since its data must be read as it was then."""
     if not (resumes and checkpoint and Path(checkpoint).is_file()):
         return None
     return read_checkpoint(Path(checkpoint)).run.preparation.schema

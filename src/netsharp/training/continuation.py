@@ -1,4 +1,4 @@
-"""Training a model further on rows that arrive piece by piece."""
+"""Further training of a model on rows that arrive piece by piece, for `partial_fit`."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -25,7 +25,7 @@ from netsharp.training.stepping import Stepping, inputs_for
 _WARMUP_STEPS = 20
 _STEPS_TO_SETTLE = 300
 _SHARE_OF_PEAK = {False: 0.5, True: 0.1}
-"""By whether a whole run has trained the model already, whose work long steps would undo."""
+"""The rate is lower if a whole run has trained the model already, since long steps would undo that."""
 
 
 class Continuation:

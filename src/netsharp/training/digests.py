@@ -1,4 +1,4 @@
-"""Digests that files keep, so they may change with no release, library or machine."""
+"""Digests of data and settings. Files keep them, so no release, library or machine may change them."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ _BYTES_AT_ONCE = 1 << 20
 
 
 def digest(parts: Iterable[Any]) -> str:
-    """Of arrays, and of whatever `spelled` takes."""
+    """The SHA-256 of arrays, and of whatever `spelled` takes."""
     total = hashlib.sha256()
     for part in parts:
         is_array = isinstance(part, np.ndarray)

@@ -29,7 +29,7 @@ from netsharp.training.recipes.design import Design
 
 
 def identity_of(job: Job, problem: Problem, design: Design) -> dict[str, str]:
-    """It reads all the data."""
+    """The settings that the user gave, with digests of the network and of all the data."""
     settings = problem.settings
     chosen = {
         field.name: spelled(getattr(settings, field.name))
@@ -62,7 +62,7 @@ def _parts(data: Dataset | Photos | None) -> Iterator[Any]:
 
 
 def _blocks(dataset: Dataset) -> Iterator[Array]:
-    """With each column's categories numbered in the order of their names."""
+    """The features in blocks of rows, with each column's categories numbered in the order of their names."""
     ranks = {
         position: np.array(column.categories, object).argsort().argsort().astype(np.float32)
         for position, column in enumerate(dataset.columns or ())

@@ -32,7 +32,7 @@ class Job:
     validation: Dataset | Photos | None = None
     is_partial: bool = False
     earlier: Preparation | None = None
-    """That of the run which this one resumes."""
+    """The preparation of the run that this one resumes."""
 
     def designed(self, observer: Observer | None) -> tuple[Problem, Design, Plan]:
         net, problem, task_reason, facts = self.posed(observer)
@@ -41,7 +41,7 @@ class Job:
         return problem, design, plan_for(problem, design, task_reason)
 
     def posed(self, observer: Observer | None) -> tuple[Net, Problem, str | None, Facts]:
-        """With the reason for the task, and what there is to say about any photos."""
+        """The network and the problem, with the reason for the task and any facts about photos."""
         job, facts = replace(self, net=with_script_read(self.net, self.settings))._decoded(observer)
         return job.net, *job._posed(), facts
 

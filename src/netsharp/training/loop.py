@@ -33,11 +33,11 @@ class Loop:
     runner: Runner
     inputs: Mapping[str, Array]
     rows: Array
-    """Those to train on."""
+    """The rows to train on."""
     weight_names: list[str]
     guessing_loss: float
     validate: Callable[[Mapping[str, Array]], tuple[float, float]] | None
-    """From weights to their validation loss and score."""
+    """Gives the validation loss and score of some weights."""
     shuffle: bool
     early_stopping: bool
     observer: Observer | None
@@ -154,7 +154,7 @@ class Loop:
 
 
 def _lesser(least: Epoch, later: Epoch) -> Epoch:
-    """By validation loss."""
+    """The epoch with the lesser validation loss."""
     if later.validation_loss is None or least.validation_loss is None:
         return least
     return later if later.validation_loss <= least.validation_loss else least

@@ -1,4 +1,4 @@
-"""Scoring the model in training on rows of its own data set."""
+"""The scores of a model in training, on rows of its own data set."""
 
 from dataclasses import dataclass, replace
 
@@ -21,10 +21,10 @@ class Scorer:
     weights: Array | None
 
     def loss_and_score(self, rows: Array, ranks: Ranks = ALONE) -> tuple[float, float]:
-        """See `Epoch`. Squared error (Brier's score) follows accuracy better than log loss does, which a few
-        confident mistakes push up while the model is still improving; and it is less noisy than accuracy.
+        """The validation loss and score of an `Epoch`. Each rank passes its own rows, and gets those of all.
 
-        Each rank passes its own rows, and all get the result for all.
+        The loss is squared error (Brier's score). It is less noisy than accuracy, and follows it better than
+        log loss, which a few confident mistakes push up while the model is still improving.
         """
         errors, weight, marks, count = ranks.added_up(self._totals(rows) if len(rows) else np.zeros(4))
         return float(errors / weight), float(
@@ -43,7 +43,7 @@ class Scorer:
         return np.array([x.sum(dtype=np.float64) for x in (errors * weights, weights, marks)] + [len(rows)])
 
     def on(self, rows: Array, features: Features) -> "Scorer":
-        """For only these rows, whose features are given."""
+        """A scorer for only these rows, whose features are given."""
         targets = replace(self.targets, values=self.targets.values[rows])
         return Scorer(self.predictor, features, targets, None if self.weights is None else self.weights[rows])
 

@@ -17,7 +17,7 @@ from netsharp.wording import counted
 
 _ENOUGH_ROWS = 10
 _ENOUGH_SHARE = 0.05
-"""In a small table, where no category has many rows."""
+"""This share is enough in a small table, where no category has many rows."""
 _STANDARD_ERRORS = 2
 _STRONG_CORRELATION = 0.5
 _MOST_CLASSES, _MOST_COLUMNS, _ROWS_FOR_A_COLUMN, _BINS = 3, 100, 5, 8
@@ -27,7 +27,7 @@ _EMAIL_ADDRESS = re.compile(r"\w@[\w-]+\.\w")
 def without_rare_categories(
     column: Column, codes: Array, is_original: Array, targets: Targets, unexplained: Callable[[], Array]
 ) -> Column:
-    """With those that these rows can teach, the commonest first. The others will count as unseen.
+    """The column with the categories that these rows can teach, commonest first. Others count as unseen.
 
     Categories of a few rows stay if, together, they tell something of the label. Those of one row stay only
     where they all but settle it, and are likely to come again, as postcodes may be for a price.
@@ -62,7 +62,7 @@ def with_rare_shares(columns: tuple[Column, ...], features: Array) -> tuple[Colu
 
 
 def residuals(dataset: Dataset, rows: Array, targets: Targets) -> Array:
-    """[rows, a few]: the labels less a rough additive fit, in which rare categories have no part.
+    """The labels less a rough additive fit that leaves out rare categories, as [rows, a few].
 
     Classes count as 0 or 1, for the commonest. A number gets a line, and then a step for each of a few bins.
     """
@@ -91,7 +91,7 @@ def residuals(dataset: Dataset, rows: Array, targets: Targets) -> Array:
 
 
 def stored_text(schema: Schema) -> dict[str, str | list[str]]:
-    """Under its heading, the text from the rows that a model's file and exports hold, if there is any."""
+    """A fact for the plan: which text from the rows the model's file and exports hold, if any."""
     parts = [
         f"{counted(len(column.categories), 'value')} of column {column_name(schema, position)}"
         for position, column in enumerate(() if schema.is_plain else schema.columns or ())
@@ -109,7 +109,7 @@ def count_categories(column: Column, codes: Array) -> Array:
 
 
 def with_categories(column: Column, counts: Array) -> Column:
-    """Those that have a count, the commonest first. The others go, in all their spellings."""
+    """The column with only the categories that have a count, the commonest first."""
     ranked = sorted((-int(counts[code]), column.categories[code]) for code in np.flatnonzero(counts))
     column = replace(column, categories=tuple(name for _, name in ranked))
     if not column.variants:
@@ -119,7 +119,7 @@ def with_categories(column: Column, counts: Array) -> Column:
 
 
 def _correlation(codes: Array, labels: Array, among: Array, are_classes: bool) -> float:
-    """Of two rows' labels in one category, less what luck could add. `codes` are of the rows `among`."""
+    """How alike the labels within a category are, beyond luck. `codes` are those of the rows `among`."""
     sizes = np.bincount(codes)
     if not (pairs := int(sizes @ (sizes - 1)) // 2):
         return 0

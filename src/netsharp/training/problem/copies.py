@@ -26,7 +26,7 @@ _MOST_COLUMNS = 256
 
 
 class Copies:
-    """Among some rows of a data set, which are in order. They are looked for on first use."""
+    """The duplicates among some rows of a data set, which are in order. They are found on first use."""
 
     def __init__(self, dataset: Dataset, rows: Array, labels: Array) -> None:
         self._dataset, self._rows, self._labels = dataset, rows, labels
@@ -35,7 +35,7 @@ class Copies:
         return len(self.distinct(rows)) < len(rows)
 
     def distinct(self, rows: Array) -> Array:
-        """Without the later copies."""
+        """These rows, less those that copy an earlier one."""
         return np.asarray(rows[self.originals(rows) == rows])
 
     def originals(self, rows: Array) -> Array:
@@ -46,7 +46,7 @@ class Copies:
         return np.where(rows < len(self._originals), self._originals.take(rows, mode="clip"), rows)
 
     def places(self, rows: Array) -> Array:
-        """Where each one's original is among them. They are in order, and have all their copies."""
+        """The position of each row's original among these rows, which must include all their copies."""
         places = np.zeros(self._dataset.rows, np.int32)
         places[rows] = np.arange(len(rows))
         return np.asarray(places[self.originals(rows)])
@@ -70,7 +70,7 @@ class Copies:
 
 
 def _masking_single_categories(dataset: Dataset) -> dict[int, Array]:
-    """New codes, by column. Categories of one row are as good as unknown, so they tell no rows apart."""
+    """New codes for each column, in which a category of a single row is unseen and tells no rows apart."""
     tables = {}
     for position, column in enumerate(dataset.columns or ()):
         if column.kind == "category":
@@ -105,7 +105,7 @@ def _with_twins(rows: Array, hashes: Array) -> tuple[Array, Array]:
 
 
 def _hashes(features: Array, rows: Array, tables: dict[int, Array]) -> Array:
-    """64 bits for each row. The rare collision only keeps two more rows together."""
+    """A 64-bit hash of each row. The rare collision only keeps two more rows together."""
     factors, step = _factors(features.shape[1]), 1 + _VALUES_AT_ONCE // features.shape[1]
     hashes = np.empty(len(rows), np.uint64)
     for start in range(0, len(rows), step):
@@ -116,13 +116,13 @@ def _hashes(features: Array, rows: Array, tables: dict[int, Array]) -> Array:
 
 
 def _sparse_hashes(matrix: Features) -> Array:
-    """The same sums as for dense rows, to which a zero adds nothing."""
+    """The same hashes as for dense rows, to which a zero adds nothing."""
     terms = _bits(matrix.data.astype(np.float32)) * _factors(matrix.shape[1])[matrix.indices]
     return np.asarray(np.diff(np.append(np.uint64(0), terms.cumsum())[matrix.indptr]))
 
 
 def _bits(values: Array) -> Array:
-    """Overwrites them. Both zeros have the same bits, and so have all gaps."""
+    """The values' bits, made the same in place for both zeros and for all gaps."""
     values += 0
     values[np.isnan(values)] = np.nan
     return values.view(np.uint32)

@@ -1,4 +1,4 @@
-"""From a data set to the problem that a network is designed for."""
+"""Turns a data set into a `Problem`: encodes the targets, splits the rows and settles the categories."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -33,10 +33,10 @@ from netsharp.training.problem.targets import Targets, encode_targets, row_weigh
 
 @dataclass(frozen=True, eq=False)
 class Preparation:
-    """What was chosen in posing a problem. Another release, or another NumPy, might choose otherwise."""
+    """The choices behind a problem. A checkpoint keeps them, since another release might choose otherwise."""
 
     schema: Schema
-    """With the order of the categories, and the size of photos."""
+    """It holds the order of the categories and the size of photos."""
     validation_rows: Array
 
     def is_that_of(self, problem: Problem) -> bool:
@@ -93,7 +93,7 @@ def pose_problem(
 
 
 def schema_for(dataset: Dataset) -> Schema:
-    """Of its features, by which more rows can be read alike. The task is yet to be filled in."""
+    """A schema of the features alone, by which more rows can be read alike. Its task is a stand-in."""
     width = dataset.features.shape[1]
     columns = None if dataset.image else dataset.columns or (NUMBER,) * width
     names = dataset.feature_names, dataset.label_name
@@ -103,7 +103,7 @@ def schema_for(dataset: Dataset) -> Schema:
 def _seen_columns(
     dataset: Dataset, targets: Targets, rows: Array, copies: Copies, is_partial: bool
 ) -> tuple[Column, ...]:
-    """With the categories that the model keeps. If more rows are to come, a rare one may yet prove common."""
+    """The columns with the categories that the model keeps, which is all of them if more rows will come."""
     columns = list(dataset.columns or ())
     categorical = {position: column for position, column in enumerate(columns) if column.kind == "category"}
     if categorical:

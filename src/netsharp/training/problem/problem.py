@@ -26,18 +26,18 @@ class Problem:
     validation_rows: Array
     copies: Copies
     ranges: Ranges
-    """On the training rows."""
+    """The columns' ranges on the training rows."""
     settings: Settings
-    """With the task."""
+    """Their task is filled in."""
     rng: np.random.Generator
     is_partial: bool = False
     """More rows are to come, so a column that is constant so far may yet matter."""
 
 
 _STREAMS = ("split", "design", "start", "shuffle")
-"""New ones go at the end."""
+"""The uses of randomness. A new one goes at the end, so that seeds keep their meaning."""
 
 
 def stream(settings: Settings, use: str) -> np.random.Generator:
-    """Each use of randomness has its own, so that a change in one leaves the others as they were."""
+    """The generator for one use. Each has its own, so that a change in one leaves the others as they were."""
     return np.random.default_rng(np.random.SeedSequence(settings.seed, spawn_key=[_STREAMS.index(use)]))

@@ -1,4 +1,4 @@
-"""Choosing the validation rows."""
+"""The split into training and validation rows: at random within classes, by groups or by date."""
 
 from dataclasses import replace
 
@@ -86,7 +86,7 @@ def with_validation(
     schema: Schema,
     settings: Settings,
 ) -> tuple[Dataset, Targets, Array | None]:
-    """The user's own validation rows, after the others."""
+    """Appends the user's own validation rows to the data set, its targets and its weights."""
     validation = as_dataset(validation, schema=schema)
     if not validation.rows:
         raise NetsharpError(f"{validation.origin} has no rows to validate on")

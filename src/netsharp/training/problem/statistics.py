@@ -1,4 +1,4 @@
-"""Facts about each column of the features."""
+"""The range, mean and standard deviation of each column of the features."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ _DENSE_VALUES = 1 << 18
 
 
 def column_ranges(features: Features, rows: Array, threads: int | None = None) -> Ranges:
-    """On the listed rows, which are in order."""
+    """Each column's least and greatest value on the listed rows, which are in order."""
     from netsharp.solvers.columns import extremes  # with LLVM
 
     low, high, gaps = extremes(features, rows, threads)
@@ -25,7 +25,7 @@ def column_moments(features: Features, rows: Array) -> tuple[Array, Array]:
 
 
 def column_means(features: Features, rows: Array, squared_from: Array | None = None) -> Array:
-    """Of the values, or of their squared distances from a number for each column."""
+    """Each column's mean, or with `squared_from` its mean squared distance from that."""
     from netsharp.solvers.columns import sums_and_counts
 
     if is_sparse(features):
