@@ -130,9 +130,9 @@ def main():
     import atheris
 
     with atheris.instrument_imports(include=["netsharp.frontends"]):
-        from netsharp.frontends.netsharp import filters, parameters
+        from netsharp.frontends.netsharp import filters, shapes
     # Scripts just under the real limits are legal but slow.
-    filters.MAX_PAIRS, parameters.MAX_WEIGHTS = 2_000_000, 2_000_000
+    filters.MAX_PAIRS, shapes.MAX_WEIGHTS = 2_000_000, 2_000_000
 
     def mutate(data, most_bytes, seed):
         rng = random.Random(seed)

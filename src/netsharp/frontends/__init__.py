@@ -1,1 +1,1 @@
-"""Front ends: each turns a description of a network into a graph."""
+"""The front ends, each of which turns a description of a network into a graph."""

@@ -121,7 +121,7 @@ class Report:
             raise self._failure()
 
     def fatal(self, code: str, message: str, span: Span, help: str | None = None) -> NoReturn:
-        """Report an error after which no other could be trusted."""
+        """Reports an error after which no other could be trusted, and stops."""
         self.error(code, message, span, help)
         raise self._failure()
 
@@ -139,7 +139,7 @@ class Report:
 
 
 def close_spelling(word: str, candidates: Iterable[str]) -> str | None:
-    """The candidate that `word` is a slip for, if there is one. Letter case counts for nothing."""
+    """Returns the candidate that `word` is probably a slip for, if there is one. Letter case is ignored."""
     # The bounds keep a generated script with thousands of long names from taking seconds.
     by_folded = {name.casefold(): name for name in islice(candidates, 1000) if len(name) <= 40}
     matches = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.75)
@@ -152,13 +152,13 @@ def did_you_mean(word: str, candidates: Iterable[str]) -> str | None:
 
 
 def listed(words: Iterable[str], conjunction: str = "and") -> str:
-    """As in "`a`, `b` and `c`"."""
+    """Lists words as in "`a`, `b` and `c`"."""
     *others, last = (f"`{word}`" for word in words)
     return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
 def explain_stray(character: str, language: str) -> tuple[str, str | None]:
-    """The message for a character that starts no token, and the help if it is a word processor's."""
+    """Returns the message for a character that starts no token, with help if it is a word processor's."""
     shown = f"`{character}`"
     if not (character.isascii() and character.isprintable()):
         shown += f" (U+{ord(character):04X} {unicodedata.name(character, '').lower()}".rstrip() + ")"
@@ -177,13 +177,13 @@ def explain_stray(character: str, language: str) -> tuple[str, str | None]:
 
 
 def _shown(code: str) -> str:
-    """Tabs and odd spaces are layout in a script, so they stay blank instead of being spelled out."""
+    """Makes code printable. Tabs and odd spaces are only layout, so they become plain spaces."""
     return printable(
         "".join(" " if unicodedata.category(c) == "Zs" else c for c in code.replace("\t", "    "))
     )
 
 
 def _width(text: str) -> int:
-    """Terminal columns."""
+    """Returns the number of columns that the text takes in a terminal."""
     spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me"))
     return sum(2 if unicodedata.east_asian_width(c) in ("W", "F") else 1 for c in spacing)

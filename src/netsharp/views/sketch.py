@@ -7,10 +7,8 @@ from math import prod
 
 from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import Script, parse_script, without_weights
-from netsharp.frontends.netsharp.fitting import DataSizes
-from netsharp.frontends.netsharp.planning import Plan
-from netsharp.frontends.netsharp.sharing import Slot
-from netsharp.frontends.netsharp.structure import with_role
+from netsharp.frontends.netsharp.semantics import Slot, with_role
+from netsharp.frontends.netsharp.shapes import DataSizes, Plan
 from netsharp.graph import Shape
 from netsharp.graph.network import Network
 from netsharp.model import Model, Schema

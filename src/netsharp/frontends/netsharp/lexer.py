@@ -1,17 +1,39 @@
-"""Text to tokens."""
+"""The lexer, which turns a script's text into tokens.
 
+It also searches `//` comments for code, because a copied script that loses its line breaks has its
+declarations swallowed by them.
+"""
+
+import math
 import re
+import sys
 import unicodedata
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import Report, Span, explain_stray
-from netsharp.frontends.netsharp import literals
-from netsharp.frontends.netsharp.limits import MAX_NAME_LENGTH, MAX_TOKENS
+from netsharp.frontends.diagnostics import Report, Source, Span, explain_stray
+from netsharp.frontends.netsharp.limits import INTEGERS, MAX_NAME_LENGTH, MAX_TOKENS
+from netsharp.graph import Array
+
+_INTEGER = re.compile(r"(?:0x(?P<hex>[0-9a-f]+)|(?P<decimal>[0-9]+))(?:ul?|lu?)?", re.IGNORECASE)
+_REAL = re.compile(r"((?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)(?:e[+-]?[0-9]+)?)[fd]?", re.IGNORECASE)
+
+# At most 15 digits before the point, so that an integer passes through float64 unchanged.
+_PLAIN = r"-?(?:[0-9]{1,15}(?:\.[0-9]++)?|\.[0-9]++)(?:[eE][+-]?[0-9]{1,3})?[fFdD]?"
+# The upper bound keeps the regular expression's backtracking stack small.
+_NUMBER_RUN = re.compile(rf"{_PLAIN}(?:\s*+,\s*+{_PLAIN}){{3,4095}}(?=\s*+[,\]])", re.ASCII)
+"""Matches neighbouring plain numbers of a tuple as one token, since trained weights come by the million."""
+_WITHOUT_SUFFIXES = str.maketrans("", "", "fFdD")
+
+_ESCAPE = re.compile(r"\\(?:(x[0-9a-fA-F]{1,4}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})|(.))")
+_ESCAPED = dict(zip("'\"\\0abfnrtv", "'\"\\\0\a\b\f\n\r\t\v", strict=True))
 
 DECLARATION_KEYWORDS = ("const", "input", "hidden", "output", "share")
 RESERVED = frozenset([*DECLARATION_KEYWORDS, "from", "auto", "true", "false", "not", "and", "or"])
-"""The other keywords are names, except in the places where they mean something."""
+"""The words that cannot be names. Other keywords are special only where they mean something."""
 
 _SPACE = re.compile(r"[\s\u200b\u2060\ufeff]*")  # web pages leave the zero-width ones in copied text
 _REST_OF_LINE = r"[^\n\x85\u2028\u2029]*"
@@ -34,19 +56,32 @@ _NAME = re.compile(rf"(?:\w|[^\x00-\x7f]){{1,{MAX_NAME_LENGTH + 1}}}")
 _STRING_PART = re.compile(r'[^"\\\n]*+(?:(?P<close>")|\\.)')
 _VERBATIM_PART = re.compile(r'[^"]*+(?:""|(?P<close>"))')
 
+LOST_LINE_BREAK = (
+    "a `//` comment runs to the end of its line; "
+    "if the script lost its line breaks when it was copied, put one back after each comment"
+)
+_SEARCHED_CHARACTERS = 100_000  # bounds the search in a script of millions of numbers on one line
+
+_WORD = r"@?\w{1,255}+"
+_KIND = r"(?:all|where|convolve|max|mean|response)\b"
+_SIZE = rf"(?:\s*+\[[^;]{{1,200}}?\]|\s++{_WORD})"
+_AFTER_LAYER_NAME = rf"{_SIZE}(?:\s*+;|(?:\s*+{_WORD})?\s*+(?:\{{|from\s++{_WORD}\s++{_KIND}))"
+CODE_PATTERN = rf"\bfrom\s++{_WORD}\s++{_KIND}|\b{_WORD}\s*+=[^;=]{{1,200}};|[{{}}]"
+"""Matches text that is likely to be code, and unlikely to be prose."""
+
 
 class Token(NamedTuple):
     kind: str
-    """name, keyword, symbol, number, numbers (a run of them in a tuple), string, invalid or end."""
+    """One of name, keyword, symbol, number, numbers (a run of them in a tuple), string, invalid and end."""
     text: str
-    """As written, so `@all` never passes for the keyword `all`."""
+    """The text as it was written, so that `@all` never passes for the keyword `all`."""
     span: Span
     value: Any = None
     """A name, a literal's value, or for an invalid token the message and any help."""
 
 
 def tokenise(report: Report) -> tuple[list[Token], list[Span]]:
-    """The tokens, of which the last is "end", and the places of the `//` comments."""
+    """Returns the tokens, of which the last is "end", and the places of the `//` comments."""
     lexer = _Lexer(report)
     lexer.run()
     return lexer.tokens, lexer.comments
@@ -81,15 +116,15 @@ class _Lexer:
 
     def _number_run(self, start: int) -> int | None:
         follows_item = self.tokens and self.tokens[-1].text in ("[", ",")
-        run = literals.NUMBER_RUN.match(self._text, start) if follows_item else None
+        run = _NUMBER_RUN.match(self._text, start) if follows_item else None
         if not run:
             return None
         first = run[0][: run[0].index(",")]
-        self.tokens.append(Token("numbers", first, Span(*run.span()), literals.number_run_value(run[0])))
+        self.tokens.append(Token("numbers", first, Span(*run.span()), _number_run_value(run[0])))
         return run.end()
 
     def _token(self, start: int) -> int:
-        """Read one token or comment, and give the position after it."""
+        """Reads one token or comment, and returns the position after it."""
         match = _TOKEN.match(self._text, start)
         assert match
         span = Span(*match.span())
@@ -135,8 +170,8 @@ class _Lexer:
     def _literal(self, kind: str, span: Span) -> int:
         text = self._text[span.start : span.end]
         try:
-            value = literals.number_value(text) if kind == "number" else literals.string_value(text)
-        except literals.BadLiteral as problem:
+            value = _number_value(text) if kind == "number" else _string_value(text)
+        except _BadLiteral as problem:
             return self._add("invalid", span, problem.args)
         return self._add(kind, span, value)
 
@@ -158,7 +193,7 @@ class _Lexer:
         return close + 2
 
     def _hash_comment(self, start: int) -> None:
-        """Using `#` is one mistake however many lines do it."""
+        """Reports only the first `#`, since it is one mistake however many lines make it."""
         if not self._seen_hash:
             message, help = "`#` does not start a comment in Net#", "write `//`, here and on any later lines"
             self._report.error(Code.BAD_TEXT, message, Span(start, start + 1), help)
@@ -175,3 +210,75 @@ def _explain_stray(text: str) -> tuple[str, str | None]:
     if len(text) > 1:
         return f"`{text}` holds an HTML escape", "copy the script as the page shows it, with `<`, `>` and `&`"
     return explain_stray(text, "Net#")
+
+
+class _BadLiteral(Exception):
+    """A malformed number or string. Its arguments are a message and, optionally, help."""
+
+
+def _number_value(text: str) -> int | float:
+    if len(text) > 400:
+        raise _BadLiteral("this number has too many digits")
+    if integer := _INTEGER.fullmatch(text):
+        value = int(integer["hex"], 16) if integer["hex"] else int(integer["decimal"])
+        if value not in INTEGERS:
+            raise _BadLiteral("this integer does not fit in 64 bits")
+        return value
+    if real := _REAL.fullmatch(text):
+        if math.isinf(float(real[1])):
+            raise _BadLiteral("this number is too large for a real")
+        return float(real[1])
+    message = f"`{text}` is not a number"
+    if re.fullmatch(r"[0-9]+\.", text):
+        raise _BadLiteral(message, f"a dot needs a digit after it: `{text}0`")
+    if re.fullmatch(r"[0-9]+(x[0-9]+)+", text):
+        raise _BadLiteral(message, f"commas separate dimensions: `{text.replace('x', ', ')}`")
+    raise _BadLiteral(message)
+
+
+def _number_run_value(text: str) -> Array:
+    """Returns the numbers of a run, as int64 if all are integers and otherwise as float64."""
+    numbers = np.fromstring(text.translate(_WITHOUT_SUFFIXES), sep=",")
+    return numbers if re.search("[.eEfFdD]", text) else numbers.astype(np.int64)
+
+
+def _string_value(text: str) -> str:
+    if text.startswith("@"):
+        return text[2:-1].replace('""', '"')
+    return _ESCAPE.sub(_unescape, text[1:-1])
+
+
+def _unescape(escape: re.Match[str]) -> str:
+    code, letter = escape.groups()
+    if code and int(code[1:], 16) <= sys.maxunicode:
+        return chr(int(code[1:], 16))
+    if letter in _ESCAPED:
+        return _ESCAPED[letter]
+    raise _BadLiteral(f"`{escape[0]}` is not an escape", "a backslash is written `\\\\`")
+
+
+def role_pattern(role: str) -> str:
+    """Returns a pattern for the declaration of any layer with this role."""
+    # No \b in front: where line breaks were dropped, the keyword is glued to the comment's last word.
+    return rf"{role}(?:\s++{_WORD}(?={_AFTER_LAYER_NAME})|(?=\s*+\{{))"
+
+
+def layer_pattern(name: str) -> str:
+    return rf"\b{re.escape(name)}(?={_AFTER_LAYER_NAME})"
+
+
+def constant_pattern(name: str) -> str:
+    return rf"\b{re.escape(name)}(?=\s*+=[^;=]{{1,200}};)"
+
+
+def find_in_comments(source: Source, comments: Iterable[Span], pattern: str) -> tuple[Span, Span] | None:
+    """Returns the first comment that holds the pattern, and the place of the match."""
+    search = re.compile(pattern).search
+    allowance = _SEARCHED_CHARACTERS
+    for comment in comments:
+        if match := search(source.text, comment.start, min(comment.end, comment.start + allowance)):
+            return comment, Span(*match.span())
+        allowance -= comment.end - comment.start
+        if allowance <= 0:
+            break
+    return None

@@ -1,4 +1,4 @@
-"""How large a script may be. Beyond these it is refused before it can exhaust time, memory or the stack."""
+"""The limits on a script's size, which refuse it before it can exhaust time, memory or the stack."""
 
 MAX_CHARACTERS = 256_000_000
 MAX_TOKENS = 100_000  # a run of plain numbers in a tuple is one token for every few thousand

@@ -1,4 +1,4 @@
-"""A plan to a graph."""
+"""Lowering, which builds the graph of a script whose shapes are known."""
 
 import operator
 from dataclasses import replace
@@ -8,11 +8,9 @@ from math import prod
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.frontends.netsharp.layers import CheckedLayer
-from netsharp.frontends.netsharp.planning import Plan
-from netsharp.frontends.netsharp.sharing import Slot
-from netsharp.frontends.netsharp.structure import with_role
-from netsharp.frontends.netsharp.wiring import BIASES, MASK, WEIGHTS, flattened
+from netsharp.frontends.netsharp.bundles import BIASES, MASK, WEIGHTS, flattened
+from netsharp.frontends.netsharp.semantics import CheckedLayer, Slot, with_role
+from netsharp.frontends.netsharp.shapes import Plan
 from netsharp.graph import ACTIVATIONS, Array, Node
 from netsharp.graph.network import Layer, Network, ParameterRole, RandomStart
 
@@ -26,7 +24,7 @@ def build_network(plan: Plan, text: str) -> Network:
 
 
 class _Builder:
-    """A layer's value is in node order, and keeps the shape it was computed in for as long as it can."""
+    """Builds layer after layer. Each value is in node order, and keeps its computed shape while it can."""
 
     def __init__(self, plan: Plan) -> None:
         self.layers: list[Layer] = []
@@ -38,7 +36,7 @@ class _Builder:
         self._parameter_count = 0
 
     def add_inputs(self, names: list[str]) -> Node:
-        """The features, of which each input takes the next run."""
+        """Returns the features, of which each input takes the next run of columns."""
         features = g.batch_input("features", (sum(self._nodes(name) for name in names),))
         start = 0
         for name in names:
@@ -49,31 +47,31 @@ class _Builder:
         return features if len(names) > 1 else self._values[names[0]]  # a lone input is the leaf itself
 
     def add_layer(self, layer: CheckedLayer) -> tuple[Node, Node]:
-        """The layer's value before and after its function."""
+        """Returns the layer's value before and after its activation function."""
         name, counted_before = layer.name.text, self._parameter_count
         function, nodes = self._plan.function_of(layer), self._nodes(name)
         sources = tuple(bundle.source for bundle in layer.bundles)
-        wirings = [self._plan.wirings[Slot(name, position)] for position in range(len(sources))]
-        multiply_adds = sum(wiring.multiply_adds for wiring in wirings)
+        connections = [self._plan.connections[Slot(name, position)] for position in range(len(sources))]
+        multiply_adds = sum(connection.multiply_adds for connection in connections)
         start = RandomStart(_per_node(multiply_adds, nodes), nodes, function)
         terms = []
-        for position, (source, wiring) in enumerate(zip(sources, wirings, strict=True)):
-            slot, fan_out = Slot(name, position), _per_node(wiring.multiply_adds, self._nodes(source))
+        for position, (source, connection) in enumerate(zip(sources, connections, strict=True)):
+            slot, fan_out = Slot(name, position), _per_node(connection.multiply_adds, self._nodes(source))
             parts = (
                 self._parts(slot, replace(start, fan_out=fan_out)) if slot in self._plan.parameters else {}
             )
-            terms.append(wiring.apply(self._values[source], parts))
+            terms.append(connection.apply(self._values[source], parts))
 
         needs_rows = layer.has_biases or layer.role == "output" or function == "softmax"
         reorders_last = len(terms) == 1 and not needs_rows  # so that the function can fuse with the bundle
         if not reorders_last:
-            terms = [wiring.in_node_order(term) for wiring, term in zip(wirings, terms, strict=True)]
+            terms = [link.in_node_order(term) for link, term in zip(connections, terms, strict=True)]
             terms = [flattened(term) if needs_rows else g.reshape(term, terms[0].shape) for term in terms]
         if layer.has_biases:
             terms.append(self._parts(Slot(name), start)[BIASES])
         total = reduce(operator.add, terms)
         value = ACTIVATIONS[function](total).labelled(name)
-        self._values[name] = wirings[0].in_node_order(value) if reorders_last else value
+        self._values[name] = connections[0].in_node_order(value) if reorders_last else value
         count = self._parameter_count - counted_before
         self.layers.append(Layer(name, self._plan.shapes[name], count, function, sources, multiply_adds))
         return value if function == "linear" else total, value

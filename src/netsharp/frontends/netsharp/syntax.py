@@ -31,7 +31,7 @@ class String(Expression):
 
 @dataclass(frozen=True)
 class NumberRun(Expression):
-    """Many items of a tuple at once."""
+    """Many neighbouring items of a tuple, which the lexer read at once."""
 
     numbers: Array
 
@@ -81,7 +81,7 @@ class Prefix(Compound):
 
 @dataclass(frozen=True)
 class Chain(Compound):
-    """Operands joined by operators of one precedence. Being flat, a long sum needs no deep recursion."""
+    """Operands joined by operators of one precedence. It is flat, so a long sum needs no deep recursion."""
 
     operators: tuple[str, ...]
 
@@ -142,7 +142,7 @@ class LayerDeclaration:
     role: Role
     name: Name
     size: Expression | None
-    """None for `auto`."""
+    """The size as it was written, or None for `auto`."""
     size_span: Span
     function: Name | None = None
     bundles: tuple[BundleDeclaration, ...] = ()
@@ -156,7 +156,7 @@ class LayerDeclaration:
 @dataclass(frozen=True)
 class ShareItem:
     form: Literal["layer", "bundle", "biases"]
-    """`A`, `Source => A` or `1 => A`."""
+    """These are written `A`, `Source => A` and `1 => A`."""
     layer: Name
     source: Name | None
     span: Span
@@ -167,7 +167,7 @@ class Declarations:
     """A whole script, with groups flattened."""
 
     comments: list[Span]
-    """The `//` ones."""
+    """The places of the `//` comments."""
     constants: list[Binding] = field(default_factory=list)
     layers: list[LayerDeclaration] = field(default_factory=list)
     shares: list[tuple[ShareItem, ...]] = field(default_factory=list)

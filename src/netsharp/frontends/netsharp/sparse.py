@@ -1,7 +1,8 @@
-"""`where` bundles, in four forms. A script lists their weights by destination and then by source.
+"""The connections of `where` bundles, which are sparse matrices in one of four formats.
 
-A model file holds the form's arrays, and writing it as a script chooses the form again. So a filter must get
-the same form in every release, and the figures that choose it are part of the file format.
+A script lists their weights by destination and then by source. A model file holds the format's arrays, and
+writing it as a script chooses the format again. So a filter must get the same format in every release, and
+the figures that choose it can never change.
 """
 
 from abc import abstractmethod
@@ -13,25 +14,24 @@ import numpy as np
 
 from netsharp import graph as g
 from netsharp.forking import cached_property
+from netsharp.frontends.netsharp.bundles import MASK, WEIGHTS, Trainable, Weighted, flattened
 from netsharp.frontends.netsharp.filters import Edges
-from netsharp.frontends.netsharp.wiring.base import MASK, WEIGHTS, Trainable, Weighted
-from netsharp.frontends.netsharp.wiring.dense import flattened
 from netsharp.graph import BATCH, Array, Node
 
 Part = TypeVar("Part")
 
 _SOURCES, _PLACES = "sources", "places"
 _BLOCK = 16
-"""Destinations that share one list of sources. They fill the widest vector."""
+"""The number of destinations that share one list of sources. They fill the widest vector."""
 _COST_IN_A_BLOCK, _COST_IN_A_LIST = 1.6, 4.5
-"""Of a weight, as measured at batches of 16 to 128. In the masked product it is 1."""
+"""The cost of a weight, as measured at batches of 16 to 128. In the masked product it is 1."""
 _RATIO_IN_A_TIER = 4
-"""Of the most edges that a destination has to the fewest."""
+"""The largest ratio between the numbers of edges of two destinations in one tier."""
 _LEAST_GAIN_OF_TIERS, _LEAST_COST_FOR_TIERS = 2, 100_000
 
 
 @dataclass(frozen=True)
-class _Filtered(Weighted):
+class _Sparse(Weighted):
     kept: Edges
 
     @property
@@ -45,7 +45,7 @@ class _Filtered(Weighted):
     @property
     @abstractmethod
     def cost(self) -> float:
-        """For a row, in weights of the masked product."""
+        """The cost of a row, counted in weights of the masked product."""
 
     def scaled(self, numbers: Array, factor: Array, shift: Array) -> tuple[Array, Array]:
         sources, nodes = self.kept.source_of_each(), len(self.kept.degrees)
@@ -53,7 +53,9 @@ class _Filtered(Weighted):
         return numbers * factor[sources], np.bincount(destinations, numbers * shift[sources], nodes)
 
 
-class MaskedProduct(_Filtered):
+class MaskedProduct(_Sparse):
+    """A dense matrix whose missing edges are held at zero."""
+
     @property
     def cost(self) -> float:
         return len(self.kept.degrees) * self.kept.sources
@@ -75,7 +77,7 @@ class MaskedProduct(_Filtered):
         return flattened(source) @ _masked(parts[WEIGHTS], parts[MASK])
 
 
-class EdgeList(_Filtered):
+class EdgeList(_Sparse):
     """Each destination has a row of weights and a row of sources, padded to the longest."""
 
     @property
@@ -111,12 +113,12 @@ class EdgeList(_Filtered):
         return g.matrix_transpose(g.reduce_sum(read * g.reshape(weights, (*weights.shape, 1)), 1))
 
 
-class Blocks(_Filtered):
-    """Neighbours mostly read the same sources. Each block of them has a small product with just those."""
+class Blocks(_Sparse):
+    """Each block of neighbouring destinations has a small product with just the sources that it reads."""
 
     @cached_property
     def _read(self) -> Array:
-        """[blocks, sources]"""
+        """Whether each block reads each source, as [blocks, sources]."""
         bits = np.bitwise_or.reduceat(self.kept.bits, np.arange(0, len(self.kept.bits), _BLOCK))
         return Edges(self.kept.sources, bits).matrix()
 
@@ -130,7 +132,7 @@ class Blocks(_Filtered):
 
     @cached_property
     def _used(self) -> Array:
-        """[blocks, destinations, width]"""
+        """Whether each place is an edge, as [blocks, destinations, width]."""
         used = np.zeros((len(self._read), _BLOCK, self.width), bool)
         for block, read in enumerate(self._read):
             edges = self.kept.matrix(slice(block * _BLOCK, (block + 1) * _BLOCK))[:, read]
@@ -158,10 +160,10 @@ class Blocks(_Filtered):
         return g.slice_axis(g.reshape(sums, (BATCH, len(self._read) * _BLOCK)), 1, 0, len(self.kept.degrees))
 
 
-class Tiers(_Filtered):
-    """A few destinations with many edges would set the padding of all. Those with about as many go together.
+class Tiers(_Sparse):
+    """Groups destinations by their numbers of edges, so that a few with many don't set the padding of all.
 
-    Each tier takes one of the other forms, and its parts have its number, as in `weights_2`.
+    Each tier takes one of the other formats, and its parts have its number, as in `weights_2`.
     """
 
     @cached_property
@@ -170,7 +172,7 @@ class Tiers(_Filtered):
         return np.unique(np.searchsorted(floors, self.kept.degrees, "right"), return_inverse=True)[1]
 
     @cached_property
-    def _tiers(self) -> list[_Filtered]:
+    def _tiers(self) -> list[_Sparse]:
         members = (self._tier_of_each == number for number in range(self._tier_of_each.max() + 1))
         return [_cheapest_whole(Edges(self.kept.sources, self.kept.bits[each])) for each in members]
 
@@ -205,13 +207,14 @@ class Tiers(_Filtered):
         return g.matrix_transpose(g.gather(g.concat(list(map(g.matrix_transpose, sums)), 0), parts[_PLACES]))
 
 
-def filtered(kept: Edges) -> Weighted:
+def sparse_connection(kept: Edges) -> Weighted:
+    """Chooses the cheapest format for these edges."""
     whole, tiers = _cheapest_whole(kept), Tiers(kept)
     is_ragged = whole.cost > _LEAST_COST_FOR_TIERS and whole.cost > _LEAST_GAIN_OF_TIERS * tiers.cost
     return tiers if is_ragged else whole
 
 
-def _cheapest_whole(kept: Edges) -> _Filtered:
+def _cheapest_whole(kept: Edges) -> _Sparse:
     return min(MaskedProduct(kept), EdgeList(kept), Blocks(kept), key=lambda form: form.cost)
 
 
@@ -225,7 +228,7 @@ def _of_tier(number: int, parts: Mapping[str, Part]) -> dict[str, Part]:
 
 
 def _masked(weights: Node, mask: Node) -> Node:
-    """Where there is no edge, a weight starts at zero and gets no gradient, so no product is needed."""
+    """Stops the gradient where there is no edge. Such a weight starts at zero, so it stays there."""
     return g.select(mask > 0, weights, g.stop_gradient(weights))
 
 

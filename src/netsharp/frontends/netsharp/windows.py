@@ -1,6 +1,10 @@
-"""The attributes of window bundles: their types, their defaults and the rules between them."""
+"""The windows of `convolve`, `max pool`, `mean pool` and `response norm` bundles.
+
+This has their geometry, and the types, defaults and rules of the attributes that describe them.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
 
@@ -8,25 +12,21 @@ import numpy as np
 
 from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import Report, Span
-from netsharp.frontends.netsharp import values
-from netsharp.frontends.netsharp.constants import Constants
-from netsharp.frontends.netsharp.geometry import Dimension, Windows
+from netsharp.frontends.netsharp.constants import (
+    BadValue,
+    Constants,
+    Value,
+    as_boolean,
+    as_number,
+    as_shape,
+    wrong_type,
+)
 from netsharp.frontends.netsharp.limits import MAX_DIMENSIONS, MAX_NODES
 from netsharp.frontends.netsharp.syntax import BUNDLE_ATTRIBUTES, Binding, BundleDeclaration
-from netsharp.frontends.netsharp.values import BadValue, Value
-from netsharp.graph import Shape
+from netsharp.graph import Shape, Slide
 from netsharp.wording import counted
 
-
-class Attribute(NamedTuple):
-    value: Any
-    """A tuple, or a lone number or Boolean."""
-    span: Span
-
-
-Attributes = Mapping[str, Attribute]
-
-PER_DIMENSION = {
+_PER_DIMENSION = {
     "InputShape": "size",
     "KernelShape": "kernel",
     "Stride": "stride",
@@ -36,7 +36,7 @@ PER_DIMENSION = {
     "Sharing": "sharing",
     "MapCount": "maps",
 }
-"""The field of a Dimension that each gives."""
+"""The field of a `Dimension` that each attribute gives."""
 DEFAULTS = {
     "Stride": 1,
     "Padding": False,
@@ -50,10 +50,107 @@ DEFAULTS = {
 _EXAMPLES_OF_REQUIRED = {"KernelShape": "[1, 3, 3]", "Alpha": "0.0001", "Beta": "0.75"}
 
 
+@dataclass(frozen=True)
+class Dimension:
+    """The windows along one dimension, which take one item of each of the bundle's tuples."""
+
+    size: int
+    kernel: int
+    stride: int
+    padding: bool
+    lower_pad: int
+    upper_pad: int
+    sharing: bool
+    maps: int
+
+    @property
+    def _room(self) -> int:
+        """How far a window can move."""
+        return self.size - 1 if self.padding else self.size + self.lower_pad + self.upper_pad - self.kernel
+
+    @property
+    def count(self) -> int:
+        """The number of windows."""
+        return self._room // self.stride + 1
+
+    @property
+    def spare_cells(self) -> int:
+        return self._room % self.stride
+
+    @property
+    def has_explicit_pads(self) -> bool:
+        return bool(self.lower_pad or self.upper_pad)
+
+    @property
+    def slide(self) -> Slide:
+        first = -self.lower_pad
+        if not self.has_explicit_pads:  # the windows' centres are centred on the input
+            first = (self.size - 1 - (self.count - 1) * self.stride) // 2 - (self.kernel - 1) // 2
+        return Slide(self.kernel, self.count, self.stride, first)
+
+    @property
+    def reads_padding(self) -> bool:
+        return self.slide.first < 0 or self.slide.stop > self.size
+
+    @property
+    def arithmetic(self) -> str:
+        """The sum that gives the number of windows, written out for a message."""
+        room = f"{self.size} - {1 if self.padding else self.kernel}"
+        if self.has_explicit_pads:
+            room = f"{self.size} + {self.lower_pad} + {self.upper_pad} - {self.kernel}"
+        maps = f", in each of {self.maps:,} maps" if self.maps > 1 else ""
+        return f"({room}) / {self.stride} + 1 = {counted(self.count, 'window')}{maps}"
+
+
+@dataclass(frozen=True)
+class Windows:
+    dimensions: tuple[Dimension, ...]
+
+    @staticmethod
+    def one_to_one(nodes: int) -> "Windows":
+        """Makes windows in which each node has a kernel of its own, with one cell."""
+        return Windows(
+            (Dimension(nodes, 1, 1, padding=False, lower_pad=0, upper_pad=0, sharing=False, maps=1),)
+        )
+
+    @property
+    def input_shape(self) -> Shape:
+        return tuple(dimension.size for dimension in self.dimensions)
+
+    @property
+    def cells(self) -> int:
+        """The number of cells in one window."""
+        return prod(dimension.kernel for dimension in self.dimensions)
+
+    @property
+    def nodes(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def shape(self) -> Shape:
+        """The destination's shape as people write it: maps join the channels, or else come first."""
+        first, *others = self.dimensions
+        rest = tuple(other.maps * other.count for other in others)
+        has_channels = first.count == 1 or (first.kernel == 1 and bool(others))
+        only_first_has_maps = first.maps > 1 and all(other.maps == 1 for other in others)
+        if only_first_has_maps and not has_channels and len(self.dimensions) < MAX_DIMENSIONS:
+            return (first.maps, first.count, *rest)
+        return (first.maps * first.count, *rest)
+
+
+class Attribute(NamedTuple):
+    value: Any
+    """A tuple, or a lone number or Boolean."""
+    span: Span
+
+
+Attributes = Mapping[str, Attribute]
+
+
 def evaluate_attributes(
     bundle: BundleDeclaration, bindings: Mapping[str, Binding], constants: Constants, report: Report
 ) -> Attributes | None:
-    """All but `Weights`, or None once an error has been reported."""
+    """Evaluates every attribute but `Weights`. Returns None after reporting an error."""
     attributes = {
         name: Attribute(constants.evaluate(binding.value, _CONVERTERS[name]), binding.value.span)
         for name, binding in bindings.items()
@@ -77,11 +174,11 @@ def evaluate_attributes(
 def place_windows(
     bundle: BundleDeclaration, attributes: Attributes, source_shape: Shape | None, report: Report
 ) -> Windows | None:
-    """None if they have an error, or wait for the source's shape."""
+    """Returns a bundle's windows, or None if they have an error or the source's shape is not known yet."""
     shape = _input_shape(bundle, attributes, source_shape, report)
     if shape is None:
         return None
-    columns = {name: _column(name, attributes, shape) for name in PER_DIMENSION}
+    columns = {name: _column(name, attributes, shape) for name in _PER_DIMENSION}
     origin = "`InputShape`" if "InputShape" in attributes else f"`{bundle.source.text}`, {list(shape)},"
     misfits = [name for name, column in columns.items() if len(column) != len(shape)]
     for name in misfits:
@@ -92,7 +189,7 @@ def place_windows(
         return None
     windows = Windows(
         tuple(
-            Dimension(**dict(zip(PER_DIMENSION.values(), row, strict=True)))
+            Dimension(**dict(zip(_PER_DIMENSION.values(), row, strict=True)))
             for row in zip(*columns.values(), strict=True)
         )
     )
@@ -177,7 +274,7 @@ def _one_or_tuple(kind: str, wanted: str, least: int) -> Callable[[Value], Any]:
     def convert(value: Value) -> Any:
         items = np.asarray(value)
         if items.dtype.kind != kind:
-            raise values.wrong_type(wanted, value)
+            raise wrong_type(wanted, value)
         if items.size > MAX_DIMENSIONS:
             message = f"this tuple has {items.size:,} dimensions, over the limit of {MAX_DIMENSIONS}"
             raise BadValue(Code.LIMIT, message)
@@ -189,17 +286,17 @@ def _one_or_tuple(kind: str, wanted: str, least: int) -> Callable[[Value], Any]:
 
 
 def _as_real(value: Value) -> float:
-    number = float(values.as_number(value))
+    number = float(as_number(value))
     if abs(number) > float(np.finfo(np.float32).max):
         raise BadValue(Code.ARITHMETIC, f"{number} is not a finite 32-bit real")
     return number
 
 
 _CONVERTERS: dict[str, Callable[[Value], Any]] = {
-    "InputShape": values.as_shape,
+    "InputShape": as_shape,
     **dict.fromkeys(["KernelShape", "Stride", "MapCount"], _one_or_tuple("i", "positive integers", 1)),
     **dict.fromkeys(["LowerPad", "UpperPad"], _one_or_tuple("i", "integers from 0 up", 0)),
     **dict.fromkeys(["Padding", "Sharing"], _one_or_tuple("b", "Booleans", 0)),
     **dict.fromkeys(["Alpha", "Beta", "Offset"], _as_real),
-    "AvgOverFullKernel": values.as_boolean,
+    "AvgOverFullKernel": as_boolean,
 }

@@ -1,12 +1,12 @@
-"""`convolve` bundles.
+"""The connection that each kind of bundle makes once its sizes are known.
 
-Net# treats every dimension alike, and the graph does not. A dimension that one window covers holds
-*channels*; one with an unshared kernel of 1 holds *groups*; along the others the windows *slide*. So the
-source is read as [batch, groups, channels, *sliding], and the result is [batch, groups, maps, *windows].
+It knows its arrays, its graph, and the order in which a script lists its weights. `sparse` has `where`.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 from math import prod
 from typing import NamedTuple
 
@@ -14,11 +14,172 @@ import numpy as np
 
 from netsharp import graph as g
 from netsharp.forking import cached_property
-from netsharp.frontends.netsharp.geometry import Dimension, Windows
-from netsharp.frontends.netsharp.wiring.base import WEIGHTS, Trainable, Weighted
+from netsharp.frontends.netsharp.windows import DEFAULTS, Attributes, Dimension, Windows
 from netsharp.graph import BATCH, Array, Node, Shape
 
+WEIGHTS, BIASES, MASK = "weights", "biases", "mask"
+"""The names of a parameter's parts. An array's whole name also has its layer's."""
+
 _KERNEL_BIASES = "kernel_biases"
+
+
+class Trainable(NamedTuple):
+    """One trainable array of a parameter."""
+
+    shape: Shape
+    incoming_axes: tuple[int, ...] = ()
+    """The axes along which the weights of one node or kernel lie."""
+    is_bias: bool = False
+
+
+class WeightLayout(ABC):
+    """How the numbers of a `Weights` or `Biases` attribute lie in arrays. Equal layouts can be shared."""
+
+    @property
+    @abstractmethod
+    def count(self) -> int:
+        """How many numbers the attribute has."""
+
+    @property
+    @abstractmethod
+    def parts(self) -> Mapping[str, Trainable]: ...
+
+    @abstractmethod
+    def unpack(self, numbers: Array) -> dict[str, Array]:
+        """Splits the attribute's numbers into the parts."""
+
+    @abstractmethod
+    def pack(self, parts: Mapping[str, Array]) -> Array:
+        """Lists the parts as the attribute's numbers."""
+
+    def fixed_parts(self) -> dict[str, Array]:
+        """Returns the arrays that training leaves alone.
+
+        MASK is 1 where WEIGHTS has an edge, and otherwise 0. If there are several of each, their names have
+        the same endings.
+        """
+        return {}
+
+
+@dataclass(frozen=True)
+class Biases(WeightLayout):
+    nodes: int
+
+    @property
+    def count(self) -> int:
+        return self.nodes
+
+    @property
+    def parts(self) -> Mapping[str, Trainable]:
+        return {BIASES: Trainable((self.nodes,), is_bias=True)}
+
+    def unpack(self, numbers: Array) -> dict[str, Array]:
+        return {BIASES: numbers}
+
+    def pack(self, parts: Mapping[str, Array]) -> Array:
+        return parts[BIASES]
+
+
+class Connection(ABC):
+    """The edges from one layer to another."""
+
+    @property
+    @abstractmethod
+    def edges(self) -> int:
+        """How many values the destination's nodes read in all, padding included."""
+
+    @property
+    def multiply_adds(self) -> int:
+        return 0
+
+    @abstractmethod
+    def apply(self, source: Node, parts: Mapping[str, Node]) -> Node:
+        """Builds the bundle's contribution, in whatever shape and order is natural to compute.
+
+        `source` is in node order, with any shape after its batch axis.
+        """
+
+    def in_node_order(self, value: Node) -> Node:
+        """Rearranges a value that is laid out like the result of `apply`."""
+        return value
+
+
+class Weighted(Connection, WeightLayout):
+    @property
+    def multiply_adds(self) -> int:
+        return self.edges
+
+    @abstractmethod
+    def scaled(self, numbers: Array, factor: Array, shift: Array) -> tuple[Array, Array | None] | None:
+        """Returns weights that give for x what `numbers` give for `x * factor + shift`, if there are any.
+
+        With them comes what to add to the layer's biases, unless the bundle has its own.
+        """
+
+
+def flattened(value: Node) -> Node:
+    return g.reshape(value, (BATCH, prod(value.shape[1:])))
+
+
+@dataclass(frozen=True)
+class Dense(Weighted):
+    """An `all` bundle. A script lists its weights by destination and then by source."""
+
+    sources: int
+    destinations: int
+
+    @property
+    def count(self) -> int:
+        return self.sources * self.destinations
+
+    @property
+    def edges(self) -> int:
+        return self.count
+
+    @property
+    def parts(self) -> Mapping[str, Trainable]:
+        return {WEIGHTS: Trainable((self.sources, self.destinations), (0,))}
+
+    def unpack(self, numbers: Array) -> dict[str, Array]:
+        return {WEIGHTS: numbers.reshape(self.destinations, self.sources).T}
+
+    def pack(self, parts: Mapping[str, Array]) -> Array:
+        return parts[WEIGHTS].T.ravel()
+
+    def apply(self, source: Node, parts: Mapping[str, Node]) -> Node:
+        return flattened(source) @ parts[WEIGHTS]
+
+    def scaled(self, numbers: Array, factor: Array, shift: Array) -> tuple[Array, Array]:
+        matrix = numbers.reshape(self.destinations, self.sources)
+        return (matrix * factor).ravel(), matrix @ shift
+
+
+@dataclass(frozen=True)
+class Pooling(Connection):
+    """A `max pool`, `mean pool` or `response norm` bundle, which has no weights."""
+
+    kind: str
+    windows: Windows
+    attributes: Attributes
+
+    @property
+    def edges(self) -> int:
+        return self.windows.nodes * self.windows.cells
+
+    def apply(self, source: Node, parts: Mapping[str, Node]) -> Node:
+        images = g.reshape(source, (BATCH, *self.windows.input_shape))
+        *leading, last = self.windows.dimensions
+        sliding = [*dropwhile(lambda dimension: dimension.kernel == 1, leading), last]
+        slides = [dimension.slide for dimension in sliding]
+        if self.kind == "max pool":
+            return g.max_pool(images, slides)
+        if self.kind == "mean pool":
+            return g.mean_pool(images, slides)
+        alpha, beta, offset, over_full_kernel = (
+            self.attributes[name].value if name in self.attributes else DEFAULTS[name]
+            for name in ("Alpha", "Beta", "Offset", "AvgOverFullKernel")
+        )
+        return g.response_norm(images, slides, alpha, beta, offset, bool(over_full_kernel))
 
 
 class _Axis(NamedTuple):
@@ -33,7 +194,7 @@ def _lengths(axes: Iterable[_Axis]) -> Shape:
 
 
 def _permutation(old: Sequence[_Axis], new: Sequence[_Axis]) -> tuple[Shape, list[int]]:
-    """The shape to split into, and how to transpose that. Axes of length 1 play no part."""
+    """Returns the shape to split into, and how to transpose that. Axes of length 1 play no part."""
     old = [axis for axis in old if axis.length > 1]
     return _lengths(old), [old.index(axis) for axis in new if axis.length > 1]
 
@@ -51,7 +212,7 @@ def _rearranged(value: Node, old: Sequence[_Axis], new: Sequence[_Axis]) -> Node
 
 
 def _has_own_kernels(dimension: Dimension) -> bool:
-    """Whether the windows along it differ in their weights."""
+    """Whether the windows along this dimension differ in their weights."""
     return not dimension.sharing and dimension.count > 1
 
 
@@ -63,6 +224,13 @@ def _role(dimension: Dimension) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Convolution(Weighted):
+    """A `convolve` bundle.
+
+    Net# treats every dimension alike, and the graph does not. A dimension that one window covers holds
+    *channels*; one with an unshared kernel of 1 holds *groups*; along the others the windows *slide*. So the
+    source is read as [batch, groups, channels, *sliding], and the result is [batch, groups, maps, *windows].
+    """
+
     windows: Windows
 
     def __eq__(self, other: object) -> bool:
@@ -70,7 +238,7 @@ class Convolution(Weighted):
 
     @property
     def _geometry(self) -> list[object]:
-        """The same however it was written."""
+        """A description of the windows that is the same however they were written."""
         return [(d.size, d.slide, d.maps, _has_own_kernels(d)) for d in self.windows.dimensions]
 
     @property
@@ -132,7 +300,7 @@ class Convolution(Weighted):
         return maps + g.reshape(biases, (*biases.shape, *[1] * len(slides)))
 
     def _apply_unshared(self, images: Node, weights: Node, slides: Sequence[g.Slide]) -> Node:
-        """Windows [batch, groups, 1, *windows, channels, *kernel] times weights, which broadcast to that."""
+        """Multiplies windows of [batch, groups, 1, *windows, channels, *kernel] by broadcast weights."""
         channels, rank = 1 + len(self._groups), len(slides)
         cells = images
         if slides:
@@ -157,7 +325,7 @@ class Convolution(Weighted):
         return np.column_stack([weights * factors, biases + (weights * shifts).sum(axis=1)]).ravel(), None
 
     def _met_by_each_weight(self, per_source: Array) -> Array | None:
-        """[kernels, cells]: a value of the source nodes, if it is the same wherever the windows slide."""
+        """Returns the source's value at each of [kernels, cells], or None if it varies as windows slide."""
         grid = per_source.reshape(self.windows.input_shape)
         corner = grid[tuple(slice(1 if _role(d) == "sliding" else None) for d in self.windows.dimensions)]
         if (grid != corner).any():
@@ -185,7 +353,7 @@ class Convolution(Weighted):
 
     @property
     def _groups(self) -> Shape:
-        """Their axis, which is left out when there is one group."""
+        """The size of the group axis as a shape, which is empty when there are no groups."""
         return (self._total("size", "groups"),) if "groups" in self._roles else ()
 
     @property
@@ -198,7 +366,7 @@ class Convolution(Weighted):
 
     @property
     def _is_shared(self) -> bool:
-        """Whether the graph's convolution computes it."""
+        """Whether all windows share their kernels, so that the graph's convolution can compute it."""
         return bool(self._sliding) and not any(map(_has_own_kernels, self._sliding))
 
     def _own_kernel_axes(self, role: str | None = None) -> list[_Axis]:
@@ -222,5 +390,5 @@ class Convolution(Weighted):
 
 
 def _by_dimension(first: Sequence[_Axis], second: Sequence[_Axis]) -> list[_Axis]:
-    """Within a dimension, `first`'s axis comes first."""
+    """Interleaves two lists of axes by dimension, with that of `first` ahead in each."""
     return sorted([*first, *second], key=lambda axis: axis.dimension)
