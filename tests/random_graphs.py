@@ -7,6 +7,7 @@ So the tolerance is tight, and a difference means a bug.
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
@@ -19,8 +20,8 @@ from netsharp.graph.composite import expand_composites
 from netsharp.graph.convolution import Convolving
 from netsharp.graph.elementwise import Elementwise, apply
 from netsharp.graph.indexing import ScatterAdd
-from netsharp.graph.layout import runs_between_batch_axes
-from netsharp.graph.node import Op, rewrite, with_rows
+from netsharp.graph.layout import unmerged
+from netsharp.graph.node import Op, batch_axes, rewrite, with_rows
 from netsharp.graph.normalisation import NormaliseByBatch
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
@@ -129,15 +130,16 @@ def pick(rng, choices):
     return choices[rng.integers(len(choices))]
 
 
-def random_case(seed, kind):
+def random_case(seed, kind, sequences=False):
     """A program of one of `KINDS`. Its size grows with `seed % 12`, so low seeds are the ones to debug.
 
     "values" has several outputs; "gradients" has the output "loss" and, for each real array, its
-    gradient "d NAME"; "updates" has outputs and changes state.
+    gradient "d NAME"; "updates" has outputs and changes state. With `sequences`, it starts by merging
+    the batch with time, and its moves often merge and split them.
     """
 
     def draw(rng):
-        graph = _RandomGraph(rng, moves=3 + seed % 12)
+        graph = _RandomGraph(rng, moves=3 + seed % 12, sequences=sequences)
         program = getattr(graph, f"{kind}_program")()
         order = pick(rng, [None, rng.permutation(graph.rows), rng.integers(graph.rows, size=graph.rows + 1)])
         inputs = {name: graph.inputs[name] for name in program.inputs}
@@ -147,11 +149,11 @@ def random_case(seed, kind):
 
 
 def _fixed_axes(x):
-    return [axis for axis, size in enumerate(x.shape) if size != g.BATCH]
+    return [axis for axis, size in enumerate(x.shape) if size > 0]
 
 
 def _batch_axes(x):
-    return [axis for axis, size in enumerate(x.shape) if size == g.BATCH]
+    return batch_axes(x.shape)
 
 
 def _resized(shape, axis, size):
@@ -159,25 +161,26 @@ def _resized(shape, axis, size):
 
 
 def _as_output(x):
-    batch_axes = _batch_axes(x)
-    if len(batch_axes) > 1:
-        return _as_output(g.reduce_mean(g.cast(x, "float32"), batch_axes[1:]))
-    return g.transpose(x, batch_axes + _fixed_axes(x)) if any(batch_axes) else x
+    x = g.reshape(x, unmerged(x.shape))
+    batches = _batch_axes(x)
+    if len(batches) > 1:
+        return _as_output(g.reduce_mean(g.cast(x, "float32"), batches[1:]))
+    return g.transpose(x, batches + _fixed_axes(x)) if any(batches) else x
 
 
 class _RandomGraph:
     """Grows by moves, each of which makes a new value from one of those so far, and maybe from others."""
 
-    def __init__(self, rng, moves):
-        self.rng = rng
+    def __init__(self, rng, moves, sequences):
+        self.rng, self.sequences = rng, sequences
         self.pick = partial(pick, rng)
         self.batch_size = self.pick(SIZES)
         self.rows = int(self.pick([0, 1, 2]) * self.batch_size + rng.integers(self.batch_size) + 1)
         self.inputs, self.state = {}, {}
         shape = (g.BATCH,)
-        for _ in range(self.pick([1, 1, 1, 2, 2, 3])):
+        for _ in range(self.pick([2, 2, 3] if sequences else [1, 1, 1, 2, 2, 3])):
             shape += (self.size_beside(shape),)
-        self.values = [self.leaf(shape)]
+        self.values = [self.merge(self.leaf(shape)) if sequences else self.leaf(shape)]
         for _ in range(moves):
             source = self.values[-1] if rng.random() < 0.7 else self.pick(self.values)
             move = self.pick(self.real_moves() if source.dtype == "float32" else self.discrete_moves(source))
@@ -232,6 +235,8 @@ class _RandomGraph:
     def leaf(self, shape, dtype="float32"):
         """A new array of any shape: an input if it has a batch axis, and otherwise state."""
         shape = tuple(shape)
+        if unmerged(shape) != shape:
+            return g.reshape(self.leaf(unmerged(shape), dtype), shape)
         if g.BATCH not in shape:
             name = f"w{len(self.state)}"
             self.state[name] = self.array(shape, dtype)
@@ -283,7 +288,8 @@ class _RandomGraph:
         return x if x.dtype == "float32" else self.tamed(g.cast(x, "float32"))
 
     def shared_moves(self):
-        return [self.reshape, self.transpose, self.broadcast, self.slice, self.pad, self.concat, self.select]
+        moves = [self.reshape, self.transpose, self.broadcast, self.slice, self.pad, self.concat, self.select]
+        return moves + [self.merge, self.merge, self.split] * self.sequences
 
     def number_moves(self):
         return [self.arithmetic, self.arithmetic, self.compare, self.reduce, self.reduce, self.argmax]
@@ -300,6 +306,7 @@ class _RandomGraph:
             self.batch_norm,
         ]
         own += [self.pool, self.pool, self.windows, self.convolve, self.convolve]
+        own += [self.broadcast_product] * 5 * self.sequences
         return own + self.number_moves() + self.shared_moves()
 
     def discrete_moves(self, x):
@@ -357,12 +364,23 @@ class _RandomGraph:
         return g.cast(x, dtype)
 
     def reshape(self, x):
-        shape = []
-        for run in runs_between_batch_axes(x.shape):
-            total = prod(x.shape[axis] for axis in run)
+        shape, cuts = [], [-1, *_batch_axes(x), len(x.shape)]
+        for before, after in pairwise(cuts):
+            run = x.shape[before + 1 : after]
+            total = prod(run)
             factor = self.pick([size for size in range(1, total + 1) if total % size == 0])
-            shape += [*self.pick([[total], [factor, total // factor]] if run else [[]]), g.BATCH]
-        return g.reshape(x, shape[:-1])
+            shape += [*self.pick([[total], [factor, total // factor]] if run else [[]]), *x.shape[after:][:1]]
+        return g.reshape(x, shape)
+
+    def merge(self, x):
+        axes = [axis for axis in _batch_axes(x) if axis + 1 in _fixed_axes(x)]
+        if not axes:
+            return x
+        axis = self.pick(axes)
+        return g.reshape(x, (*x.shape[:axis], prod(x.shape[axis : axis + 2]), *x.shape[axis + 2 :]))
+
+    def split(self, x):
+        return g.reshape(x, unmerged(x.shape))
 
     def transpose(self, x):
         orders = [self.rng.permutation(len(x.shape)).tolist(), range(len(x.shape))[::-1]]
@@ -427,6 +445,17 @@ class _RandomGraph:
             other = g.broadcast(self.like((inner, columns)), other.shape)
         return self.pick([x @ other, x @ other, g.matrix_transpose(other) @ g.matrix_transpose(x)])
 
+    def broadcast_product(self, x):
+        x = self.pick([x, self.split(x)])
+        while len(x.shape) < 2:
+            x = self.lifted(x, len(x.shape))
+        *stack, rows, inner = x.shape
+        columns = min(self.size_beside((*stack, rows)), self.size_beside((*stack, inner)))
+        stack = self.pick([[], [], [self.pick([size, 1]) for size in stack]])
+        if self.rng.random() < 0.25:
+            return self.like((*stack, columns, rows)) @ x
+        return x @ self.like((*stack, inner, columns))
+
     def gather(self, x):
         table, axis = self.with_fixed_axis(x)
         table = g.transpose(table, [axis, *(other for other in range(len(table.shape)) if other != axis)])
@@ -470,8 +499,8 @@ class _RandomGraph:
 
     def windowed(self, x):
         """A value with some fixed last axes, and undilated windows on them that each hold a real cell."""
-        x = x if x.shape[-1:] not in ((), (g.BATCH,)) else self.lifted(x, len(x.shape))
-        rank = 2 if g.BATCH not in x.shape[-2:] and len(x.shape) > 1 and self.rng.random() < 0.5 else 1
+        x = x if len(x.shape) - 1 in _fixed_axes(x) else self.lifted(x, len(x.shape))
+        rank = 2 if not batch_axes(x.shape[-2:]) and len(x.shape) > 1 and self.rng.random() < 0.5 else 1
         sizes = x.shape[-rank:]
         kernels = [min(size, self.pick([2, 3])) for size in sizes]
         paddings = [self.pick([0, (kernel - 1) // 2]) for kernel in kernels]
@@ -489,7 +518,8 @@ class _RandomGraph:
         return Fold(tuple(slides), x.shape[-1:])(cells * cells) if self.fits(cells.shape) else x
 
     def convolve(self, x):
-        rows, groups = self.pick([g.BATCH, g.BATCH, 2]), self.pick([1, 1, 2, 17])
+        batch = g.BATCH * (2 if self.sequences else 1)
+        rows, groups = self.pick([batch, batch, 2]), self.pick([1, 1, 2, 17])
         channels, maps = (self.pick([1, 1, 3] if groups > 2 else [1, 3, 16, 20]) for _ in range(2))
         sizes = self.pick([(9,), (20,), (1, 6), (5, 7), (3, 2, 4)])
         slides = self.slides(sizes)

@@ -13,7 +13,7 @@ OPTIMISERS = (g.SGD(), g.SGD(momentum=0.9), g.AdamW(epsilon=0.01, weight_decay=0
 
 def dense(x, name, width, state, rng):
     """A layer whose weights are added to `state` on first use."""
-    shape = (x.shape[1], width)
+    shape = (x.shape[-1], width)
     state.setdefault(f"{name}/weight", rng.normal(0, shape[0] ** -0.5, shape).astype(np.float32))
     state.setdefault(f"{name}/bias", rng.normal(0, 0.2, width).astype(np.float32))
     return x @ g.parameter(f"{name}/weight", shape) + g.parameter(f"{name}/bias", (width,))

@@ -91,7 +91,9 @@ def arbitrary_schedule(patch, seed):
         patch.setattr(
             ordering, "is_narrow_product", lambda node, *_: by_rows(node.shape) and len(node.shape) == 2
         )
-        patch.setattr(ordering, "are_narrow_maps", lambda images, filters, *_: by_rows((images[0], filters)))
+        patch.setattr(
+            ordering, "are_narrow_maps", lambda images, filters, *_: by_rows((images.shape[0], filters.shape))
+        )
         patch.setattr(costs, "TURN", choices.choice([0, 1e9]))
         patch.setattr(narrow_convolutions, "CACHED_VALUES", choices.choice([0, 10**9]))
     patch.setattr(elements, "LEAST_TERMS_BY_ROWS", choices.choice([2, 16]))
@@ -161,6 +163,12 @@ def check(case, seed, patch):
 @pytest.mark.slow
 def test_random_graph(kind, seed, monkeypatch):
     check(random_case(seed, kind), seed, monkeypatch)
+
+
+@pytest.mark.parametrize("seed", range(100, 106))
+@pytest.mark.parametrize("kind", KINDS)
+def test_random_graph_of_sequences(kind, seed, monkeypatch):
+    check(random_case(seed, kind, sequences=True), seed, monkeypatch)
 
 
 @pytest.mark.parametrize("seed", range(100, 114))

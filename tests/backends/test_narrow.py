@@ -20,7 +20,7 @@ def narrow_network(lanes, rng):
     values, state = g.reshape(g.batch_input("x", (FEATURES,)), (g.BATCH, 1, 9, 9)), {}
     for name, stride in (("first", 1), ("second", 2)):
         shape = (2, values.shape[1], 3, 3)
-        assert narrow.are_narrow_maps(values.shape, (1, *shape), BATCH_SIZE, lanes)
+        assert narrow.are_narrow_maps(values, g.state(name, (1, *shape)), BATCH_SIZE, lanes)
         state[name] = rng.normal(0, 0.4, shape).astype(np.float32)
         slides = [g.Slide.over(9, 3, stride, 1)] * 2
         values = g.tanh(g.convolve(values, g.parameter(name, shape), slides))

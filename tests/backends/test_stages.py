@@ -76,6 +76,19 @@ def test_few_maps_have_their_vectors_along_the_batch():
     assert_native_matches_reference(program, state, inputs, 64)
 
 
+@pytest.mark.parametrize("batch_size", [1, 32])
+def test_weights_that_are_held_transposed_give_the_same_code(batch_size):
+    def code(weights):
+        hidden = g.relu(g.batch_input("x", (70,)) @ weights("first", 70, 100))
+        logits = g.relu(hidden @ weights("second", 100, 50)) @ weights("last", 50, 2)
+        program = training_step(row_losses(g.softmax_cross_entropy, logits), g.AdamW(), g.state("rate"))
+        return generate(Request(program, batch_size, 2, (), host()))[1]
+
+    plain = code(lambda name, inputs, outputs: g.parameter(name, (inputs, outputs)))
+    turned = code(lambda name, inputs, outputs: g.matrix_transpose(g.parameter(name, (outputs, inputs))))
+    assert turned.splitlines() == plain.splitlines()
+
+
 def test_threads_follow_the_size_of_the_work():
     assert planned(g.SGD(), 32).parts == 2
     assert planned(g.SGD(), 4, widths=(4, 8, 3)).parts == 1

@@ -44,8 +44,8 @@ def assert_runtime_matches_reference(outputs, state, inputs):
     return [node.op_type for node in model.graph.node]
 
 
-def random_outputs(seed):
-    program, state, inputs, batch_size, order = random_case(seed, "values")
+def random_outputs(seed, sequences=False):
+    program, state, inputs, batch_size, order = random_case(seed, "values", sequences)
     # The last batch, which is the one that sums over the batch axis were tried on.
     order = np.arange(len(next(iter(inputs.values())))) if order is None else order
     rows = order[(len(order) - 1) // batch_size * batch_size :]

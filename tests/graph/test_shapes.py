@@ -16,6 +16,7 @@ CODES = g.batch_input("codes", (), "int32")
 PIXELS = g.batch_input("pixels", (6,), "uint8")
 WEIGHT = g.parameter("weight", (6, 4))
 SCALAR = g.state("scalar")
+STEPS = g.reshape(IMAGES, (BATCH * 2, 3))
 
 
 @pytest.mark.parametrize(
@@ -42,6 +43,10 @@ SCALAR = g.state("scalar")
         (g.matrix_transpose(ROWS) @ ROWS, (6, 6), "float32"),
         (ROWS @ g.matrix_transpose(ROWS), (BATCH, BATCH), "float32"),
         (IMAGES @ g.matrix_transpose(IMAGES), (BATCH, 2, 2), "float32"),
+        (IMAGES @ g.state("shared", (3, 5)), (BATCH, 2, 5), "float32"),
+        (g.state("mixer", (7, 1, 4, 2)) @ IMAGES, (7, BATCH, 4, 3), "float32"),
+        (g.reshape(STEPS, (BATCH * 6,)), (BATCH * 6,), "float32"),
+        (g.reshape(STEPS, (BATCH, 6)), (BATCH, 6), "float32"),
         (g.gather(WEIGHT, CODES), (BATCH, 4), "float32"),
         (ScatterAdd(9)(ROWS, CODES), (9, 6), "float32"),
         (g.one_hot(CODES, 5), (BATCH, 5), "float32"),
@@ -67,7 +72,15 @@ REFUSALS = [
     (lambda: Input("late", (2, BATCH))(), "batch as its first axis"),
     (lambda: g.reshape(ROWS, (BATCH, 5)), r"cannot reshape \[batch, 6\] to \[batch, 5\]"),
     (lambda: g.reshape(ROWS, (2, BATCH, 3)), "cannot reshape"),
-    (lambda: g.reshape(ROWS, (BATCH, -2, -3)), "empty shape"),
+    (lambda: g.reshape(ROWS, (BATCH, -2, -3)), r"to \[batch, batch\*2, batch\*3\]"),
+    (lambda: g.reshape(g.transpose(IMAGES, (1, 0, 2)), (BATCH * 2, 3)), "cannot reshape"),
+    (lambda: g.slice_axis(STEPS, 0, 0, 1), "no axis 0 of fixed size"),
+    (lambda: g.gather(STEPS, CODES), "fixed number of rows"),
+    (lambda: g.state("per step", (BATCH * 2, 2)), "cannot have a batch axis"),
+    (lambda: g.batch_input("x", (BATCH * 2,)), "batch as its first axis"),
+    (lambda: g.iota(BATCH * 2), "cannot count"),
+    (lambda: g.Program({"y": STEPS}), "not be merged"),
+    (lambda: g.state("wide", (), "float64"), "one of float32, int32, uint8, bool, not 'float64'"),
     (lambda: g.transpose(IMAGES, (0, 1, 1)), "not an order of the axes"),
     (lambda: g.broadcast(WEIGHT, (4,)), "cannot broadcast"),
     (lambda: g.slice_axis(ROWS, 1, 2, 7), "2:7 is outside axis 1"),
@@ -86,7 +99,7 @@ REFUSALS = [
     (lambda: g.argmax(CODES), "cannot run over the batch axis"),
     (lambda: g.argmax(SCALAR), "no axis -1"),
     (lambda: WEIGHT @ WEIGHT, r"cannot multiply \[6, 4\] by \[6, 4\]"),
-    (lambda: IMAGES @ g.state("shared", (3, 2)), "cannot multiply"),
+    (lambda: IMAGES @ g.state("stack", (5, 3, 2)), "cannot multiply"),
     (lambda: PIXELS @ WEIGHT, "takes float32"),
     (lambda: g.gather(ROWS, CODES), "fixed number of rows"),
     (lambda: g.gather(WEIGHT, ROWS), "must be int32"),
@@ -106,6 +119,12 @@ REFUSALS = [
 def test_misfit_is_refused_with_a_reason(build, message):
     with pytest.raises(ShapeError, match=message):
         build()
+
+
+def test_a_type_is_its_name_and_knows_its_size():
+    for name in ("float32", "int32", "uint8", "bool"):
+        dtype = g.state("x", (), name).dtype
+        assert (dtype, np.dtype(dtype), dtype.size) == (name, name, np.dtype(name).itemsize)
 
 
 def test_a_node_has_no_truth_value():

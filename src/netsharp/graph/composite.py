@@ -7,7 +7,7 @@ and not its parts, and it can declare a gradient that is cheaper or more stable 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
-from netsharp.graph.node import DType, Gradients, Node, Op, Shape, require, rewrite
+from netsharp.graph.node import Gradients, Node, Op, Shape, require, rewrite
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Composed(Op, abstract=True):
     def body(self, *operands: Node) -> Node:
         raise NotImplementedError
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         result = self.body(*operands)
         return result.shape, result.dtype
 

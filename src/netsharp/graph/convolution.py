@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netsharp.graph.layout import reshape
-from netsharp.graph.node import BATCH, Array, DType, Gradients, Node, Op, Shape, require, show_shape
+from netsharp.graph.node import Array, Gradients, Node, Op, Shape, batch_axes, require, show_shape
 from netsharp.graph.windows import Slide, Slides, check_slides, counts, folded, kernels, unfolded
 
 
@@ -26,7 +26,7 @@ class Convolving(Op, abstract=True):
         given = " and ".join(show_shape(x.shape) for x in operands)
         fits = (
             all(x.dtype == "float32" and len(x.shape) > 3 for x in operands)
-            and BATCH not in filters
+            and not batch_axes(filters)
             and filters == (images[1], maps[2], images[2], *kernels(self.slides))
             and maps == (*images[:2], filters[1], *counts(self.slides))
         )
@@ -51,7 +51,7 @@ def _flat(array: Array) -> Array:
 class Convolve(Convolving):
     """Maps from images and filters."""
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         images, filters = (x.shape for x in operands)
         maps = (*images[:2], *filters[1:2], *counts(self.slides))
         self._check(operands, images, filters, maps)
@@ -75,7 +75,7 @@ class ImageGradient(Convolving):
 
     sizes: Shape
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         maps, filters = (x.shape for x in operands)
         images = (*maps[:2], *filters[2:3], *self.sizes)
         self._check(operands, images, filters, maps)
@@ -96,7 +96,7 @@ class ImageGradient(Convolving):
 class FilterGradient(Convolving):
     """Filters from images and maps."""
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         images, maps = (x.shape for x in operands)
         filters = (*maps[1:3], *images[2:3], *kernels(self.slides))
         self._check(operands, images, filters, maps)

@@ -6,21 +6,21 @@ from typing import Literal
 
 import numpy as np
 
-from netsharp.graph.layout import broadcast
+from netsharp.graph.layout import broadcast, broadcast_shapes
 from netsharp.graph.leaves import constant
-from netsharp.graph.node import Array, DType, Gradients, Node, Op, Operand, Shape, require, show_shape
+from netsharp.graph.node import Array, Gradients, Node, Op, Operand, Shape, method, require, show_shape
 
-REAL: tuple[DType, ...] = ("float32",)
-NUMBER: tuple[DType, ...] = ("float32", "int32")
-INTEGER: tuple[DType, ...] = ("int32",)
-BOOLEAN: tuple[DType, ...] = ("bool",)
-ANY: tuple[DType, ...] = ("float32", "int32", "uint8", "bool")
+REAL: tuple[str, ...] = ("float32",)
+NUMBER: tuple[str, ...] = ("float32", "int32")
+INTEGER: tuple[str, ...] = ("int32",)
+BOOLEAN: tuple[str, ...] = ("bool",)
+ANY: tuple[str, ...] = ("float32", "int32", "uint8", "bool")
 
 
 @dataclass(frozen=True)
 class ScalarFunction:
     arity: int
-    accepts: tuple[DType, ...]
+    accepts: tuple[str, ...]
     value: Callable[..., Array]
     gradient: Callable[..., Gradients] | None = None
     """From the result's gradient, the result and the operands."""
@@ -79,7 +79,7 @@ class Elementwise(Op):
     function: str
     arity = None
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         require(self.function in FUNCTIONS, f"there is no function {self.function!r}")
         function = FUNCTIONS[self.function]
         dtypes = [x.dtype for x in operands]
@@ -103,9 +103,9 @@ class Elementwise(Op):
 class Cast(Op):
     """Converts a value. A real becomes an integer by truncation and saturation, and NaN becomes 0."""
 
-    dtype: DType
+    dtype: str
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         return operands[0].shape, self.dtype
 
     def value(self, operands: Sequence[Array], shape: Shape) -> Array:
@@ -119,18 +119,17 @@ class Cast(Op):
         return [dy if node.operands[0].dtype == "float32" else None]
 
 
+@method
 def apply(function: str, *operands: Operand) -> Node:
     """Apply a scalar function with NumPy's broadcasting. Plain numbers take the other operands' type."""
     values = operands[1:] if FUNCTIONS[function].kind == "choice" else operands
-    dtype: DType = next((x.dtype for x in values if isinstance(x, Node)), "float32")
+    dtype = next((x.dtype for x in values if isinstance(x, Node)), "float32")
     nodes = [x if isinstance(x, Node) else constant(x, dtype) for x in operands]
-    rank = max(len(x.shape) for x in nodes)
-    aligned = [(1,) * (rank - len(x.shape)) + x.shape for x in nodes]
-    shape = [next((size for size in sizes if size != 1), 1) for sizes in zip(*aligned, strict=True)]
+    shape = broadcast_shapes([x.shape for x in nodes])
     return Elementwise(function)(*(broadcast(x, shape) for x in nodes))
 
 
-def cast(x: Node, dtype: DType) -> Node:
+def cast(x: Node, dtype: str) -> Node:
     return x if x.dtype == dtype else Cast(dtype)(x)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from netsharp.graph.leaves import state
-from netsharp.graph.node import BATCH, Node, require, walk
+from netsharp.graph.node import Node, batch_axes, require, walk
 from netsharp.graph.program import Program
 from netsharp.graph.reductions import Reduce, row_count
 
@@ -58,4 +58,4 @@ def _above_the_cut(step: Program) -> set[Node]:
 
 
 def _folds_rows(node: Node) -> bool:
-    return any(BATCH in x.shape for x in node.operands)
+    return any(batch_axes(x.shape) for x in node.operands)

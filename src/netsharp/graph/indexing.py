@@ -8,7 +8,7 @@ import numpy as np
 from netsharp.graph.elementwise import cast, equal
 from netsharp.graph.layout import reshape
 from netsharp.graph.leaves import iota
-from netsharp.graph.node import BATCH, Array, DType, Gradients, Node, Op, Shape, require, show_shape
+from netsharp.graph.node import Array, Gradients, Node, Op, Shape, require, show_shape
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,12 @@ class Gather(Op):
     stacked: int = 0
     arity = 2
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         table, positions = operands
         stack = positions.shape[: self.stacked]
         shared = 0 <= self.stacked == len(stack) < len(table.shape) and table.shape[: self.stacked] == stack
         require(shared, f"cannot look {show_shape(positions.shape)} up in {show_shape(table.shape)}")
-        require(table.shape[self.stacked] != BATCH, "a table needs a fixed number of rows")
+        require(table.shape[self.stacked] > 0, "a table needs a fixed number of rows")
         require(positions.dtype == "int32", "positions must be int32")
         return positions.shape + table.shape[self.stacked + 1 :], table.dtype
 
@@ -44,7 +44,7 @@ class ScatterAdd(Op):
     stacked: int = 0
     arity = 2
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         rows, positions = operands
         rank = len(positions.shape)
         fits = self.size > 0 and rows.shape[:rank] == positions.shape and 0 <= self.stacked <= rank

@@ -3,22 +3,31 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from math import prod
 
 import numpy as np
 
 from netsharp.errors import ShapeError
-from netsharp.graph.node import BATCH, Array, DType, Gradients, Node, Op, Shape, require, show_shape
+from netsharp.graph.node import BATCH, Array, Gradients, Node, Op, Shape, require, show_shape
 
 
-def runs_between_batch_axes(shape: Shape) -> list[range]:
-    """The positions of the fixed axes, in runs that the batch axes separate."""
-    cuts = [-1, *(axis for axis, size in enumerate(shape) if size == BATCH), len(shape)]
-    return [range(cuts[i] + 1, cuts[i + 1]) for i in range(len(cuts) - 1)]
+def unmerged(shape: Shape) -> Shape:
+    """The shape with each merged axis, of size `BATCH * time`, as the two axes [batch, time]."""
+    return tuple(part for size in shape for part in ((BATCH, -size) if size < BATCH else (size,)))
+
+
+def _sizes_between_batch_axes(shape: Shape) -> list[int]:
+    """The number of elements in each run of fixed axes. A reshape may move none across a batch axis."""
+    runs = [1]
+    for size in unmerged(shape):
+        if size == BATCH:
+            runs.append(1)
+        else:
+            runs[-1] *= size
+    return runs
 
 
 def _resized(shape: Shape, axis: int, size: int) -> Shape:
-    fixed = 0 <= axis < len(shape) and shape[axis] != BATCH
+    fixed = 0 <= axis < len(shape) and shape[axis] > 0
     require(fixed, f"{show_shape(shape)} has no axis {axis} of fixed size")
     return (*shape[:axis], size, *shape[axis + 1 :])
 
@@ -30,15 +39,13 @@ def _size(x: Node, axis: int) -> int:
 
 @dataclass(frozen=True)
 class Reshape(Op):
+    """Keeps the elements in row-major order. [batch, time, d] can become [batch*time, d], and back."""
+
     shape: Shape
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         (x,) = operands
-        old, new = (
-            [prod(shape[axis] for axis in run) for run in runs_between_batch_axes(shape)]
-            for shape in (x.shape, self.shape)
-        )
-        if old != new:
+        if _sizes_between_batch_axes(x.shape) != _sizes_between_batch_axes(self.shape):
             raise ShapeError(f"cannot reshape {show_shape(x.shape)} to {show_shape(self.shape)}")
         return self.shape, x.dtype
 
@@ -53,7 +60,7 @@ class Reshape(Op):
 class Transpose(Op):
     axes: tuple[int, ...]
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         (x,) = operands
         complete = sorted(self.axes) == list(range(len(x.shape)))
         require(complete, f"{self.axes} is not an order of the axes of {show_shape(x.shape)}")
@@ -72,7 +79,7 @@ class Broadcast(Op):
 
     shape: Shape
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         (x,) = operands
         fits = len(x.shape) == len(self.shape) and all(
             old in (1, new) for old, new in zip(x.shape, self.shape, strict=True)
@@ -85,10 +92,8 @@ class Broadcast(Op):
         return np.broadcast_to(operands[0], shape)
 
     def gradient(self, node: Node, dy: Node) -> Gradients:
-        from netsharp.graph.reductions import reduce_sum  # each is the other's gradient
-
         repeated = [axis for axis, size in enumerate(node.operands[0].shape) if size != self.shape[axis]]
-        return [reduce_sum(dy, repeated, keepdims=True)]
+        return [dy.sum(repeated, keepdims=True)]
 
 
 @dataclass(frozen=True)
@@ -97,7 +102,7 @@ class Slice(Op):
     start: int
     stop: int
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         (x,) = operands
         inside = 0 <= self.start < self.stop <= _size(x, self.axis)
         require(inside, f"{self.start}:{self.stop} is outside axis {self.axis} of {show_shape(x.shape)}")
@@ -118,7 +123,7 @@ class Pad(Op):
     before: int
     after: int
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         (x,) = operands
         require(min(self.before, self.after) >= 0, "padding cannot be negative")
         return _resized(x.shape, self.axis, self.before + _size(x, self.axis) + self.after), x.dtype
@@ -136,7 +141,7 @@ class Concat(Op):
     axis: int
     arity = None
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         kinds = {(_resized(x.shape, self.axis, 1), x.dtype) for x in operands}
         require(len(kinds) == 1, f"cannot join {', '.join(show_shape(x.shape) for x in operands)}")
         first = operands[0]
@@ -165,6 +170,13 @@ def reshape(x: Node, shape: Sequence[int]) -> Node:
 
 def transpose(x: Node, axes: Sequence[int]) -> Node:
     return Transpose(tuple(axes))(x)
+
+
+def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
+    """The shape that all of these broadcast to, if they broadcast at all."""
+    rank = max(map(len, shapes))
+    aligned = [(1,) * (rank - len(shape)) + shape for shape in shapes]
+    return tuple(next((size for size in sizes if size != 1), 1) for sizes in zip(*aligned, strict=True))
 
 
 def broadcast(x: Node, shape: Sequence[int]) -> Node:

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netsharp.graph.node import BATCH, Array, DType, Node, Op, Shape, require, walk
+from netsharp.graph.dtypes import as_dtype
+from netsharp.graph.node import BATCH, Array, Node, Op, Shape, batch_axes, require, show_shape, walk
 
 
 @dataclass(frozen=True)
 class _Named(Op, abstract=True):
     name: str
     shape: Shape
-    dtype: DType = "float32"
+    dtype: str = "float32"
     arity = 0
 
 
@@ -20,8 +21,8 @@ class _Named(Op, abstract=True):
 class Input(_Named):
     """A batch of rows from the caller's data."""
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
-        leads = self.shape[:1] == (BATCH,) and BATCH not in self.shape[1:]
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
+        leads = self.shape[:1] == (BATCH,) and not batch_axes(self.shape[1:])
         require(leads, f"the input {self.name!r} must have the batch as its first axis only")
         return self.shape, self.dtype
 
@@ -32,8 +33,8 @@ class State(_Named):
 
     trainable: bool = False
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
-        require(BATCH not in self.shape, f"the state {self.name!r} cannot have a batch axis")
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
+        require(not batch_axes(self.shape), f"the state {self.name!r} cannot have a batch axis")
         return self.shape, self.dtype
 
 
@@ -42,11 +43,11 @@ class Constant(Op):
     """A single number."""
 
     number: float
-    dtype: DType = "float32"
+    dtype: str = "float32"
     arity = 0
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
-        if self.dtype != "float32":
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
+        if as_dtype(self.dtype) != "float32":
             low, high = {"int32": (-(2**31), 2**31 - 1), "uint8": (0, 255), "bool": (0, 1)}[self.dtype]
             fits = low <= self.number <= high and self.number == int(self.number)
             require(fits, f"{self.number} is not a value of {self.dtype}")
@@ -63,18 +64,19 @@ class Iota(Op):
     size: int
     arity = 0
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
+        require(self.size > 0, f"cannot count along {show_shape((self.size,))}")
         return (self.size,), "int32"
 
     def value(self, operands: Sequence[Array], shape: Shape) -> Array:
         return np.arange(shape[0])
 
 
-def batch_input(name: str, row_shape: Shape, dtype: DType = "float32") -> Node:
+def batch_input(name: str, row_shape: Shape, dtype: str = "float32") -> Node:
     return Input(name, (BATCH, *row_shape), dtype)()
 
 
-def state(name: str, shape: Shape = (), dtype: DType = "float32") -> Node:
+def state(name: str, shape: Shape = (), dtype: str = "float32") -> Node:
     return State(name, shape, dtype)()
 
 
@@ -82,7 +84,7 @@ def parameter(name: str, shape: Shape) -> Node:
     return State(name, shape, trainable=True)()
 
 
-def constant(number: float, dtype: DType = "float32") -> Node:
+def constant(number: float, dtype: str = "float32") -> Node:
     return Constant(float(number), dtype)()
 
 

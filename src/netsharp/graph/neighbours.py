@@ -9,7 +9,7 @@ import numpy as np
 from netsharp.graph.composite import Composed
 from netsharp.graph.layout import reshape
 from netsharp.graph.leaves import State, batch_input
-from netsharp.graph.node import BATCH, Array, DType, Node, Op, Shape, require, rewrite, show_shape, walk
+from netsharp.graph.node import BATCH, Array, Node, Op, Shape, require, rewrite, show_shape, walk
 from netsharp.graph.program import Program
 from netsharp.graph.reductions import reduce_sum
 
@@ -31,7 +31,7 @@ class Nearest(Op):
     gives: Literal["distances", "positions"]
     arity = 2
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         rows, points = operands
         fits = (
             len(points.shape) == 2

@@ -4,23 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
 from netsharp.errors import ShapeError
+from netsharp.graph import dtypes
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
-DType: TypeAlias = Literal["float32", "int32", "uint8", "bool"]
+DType: TypeAlias = str
 Operand: TypeAlias = "Node | float"
 Gradients: TypeAlias = "Sequence[Node | None]"
 
 BATCH = -1
-"""In a shape, the number of rows in the batch: the only size that is not known in advance."""
+"""In a shape, the number of rows in the batch: the only size that is not known in advance.
+
+An axis in which the batch is merged with the axes after it has a multiple of this as its size, such as
+`BATCH * time`. So a size varies with the batch if it is negative, and sizes multiply as they should.
+"""
 
 OPERATIONS: dict[str, type[Op]] = {}
 """Every operation by its class name, which is also its name in model files."""
+
+_METHODS: dict[str, Callable[..., Node]] = {}
+_Builder = TypeVar("_Builder", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -37,11 +45,11 @@ class Op:
         if self.arity not in (None, len(operands)):
             raise ShapeError(f"{self} cannot take {len(operands)} operands")
         shape, dtype = self.infer(operands)
-        if not all(size > 0 or size == BATCH for size in shape):
+        if 0 in shape:
             raise ShapeError(f"{self} gives an empty shape")
-        return Node(self, operands, shape, dtype)
+        return Node(self, operands, shape, dtypes.as_dtype(dtype))
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         """Check the operands and give the result's shape and type."""
         raise NotImplementedError
 
@@ -61,7 +69,7 @@ class Node:
     op: Op
     operands: tuple[Node, ...]
     shape: Shape
-    dtype: DType
+    dtype: dtypes.DType
     label: str | None = None
     """The user's name for this value, such as a layer's."""
 
@@ -75,6 +83,9 @@ class Node:
 
     def labelled(self, label: str | None) -> Node:
         return Node(self.op, self.operands, self.shape, self.dtype, label)
+
+    def sum(self, axes: int | Sequence[int] | None = None, keepdims: bool = False) -> Node:
+        return _METHODS["reduce_sum"](self, axes, keepdims)
 
     def __add__(self, other: Operand) -> Node:
         return _apply("add", self, other)
@@ -128,13 +139,17 @@ class Node:
         return _apply("not", self)
 
     def __matmul__(self, other: Node) -> Node:
-        return OPERATIONS["MatMul"]()(self, other)
+        return _METHODS["matmul"](self, other)
 
 
 def _apply(function: str, *operands: Operand) -> Node:
-    from netsharp.graph.elementwise import apply  # that module is built on this one
+    return _METHODS["apply"](function, *operands)
 
-    return apply(function, *operands)
+
+def method(function: _Builder) -> _Builder:
+    """Registers a function that `Node` calls for a method or an operator. Its module is built on this one."""
+    _METHODS[function.__name__] = function
+    return function
 
 
 def require(condition: bool, message: str) -> None:
@@ -143,11 +158,18 @@ def require(condition: bool, message: str) -> None:
 
 
 def show_shape(shape: Shape) -> str:
-    return "[" + ", ".join("batch" if size == BATCH else str(size) for size in shape) + "]"
+    sizes = ("batch" if size == BATCH else f"batch*{-size}" if size < 0 else str(size) for size in shape)
+    return f"[{', '.join(sizes)}]"
+
+
+def batch_axes(shape: Shape) -> list[int]:
+    """The axes whose size is that of the batch, or a multiple of it."""
+    return [axis for axis, size in enumerate(shape) if size < 0]
 
 
 def with_rows(shape: Shape, rows: int) -> Shape:
-    return tuple(rows if size == BATCH else size for size in shape)
+    """The shape for a batch of this many rows."""
+    return tuple(-size * rows if size < 0 else size for size in shape)
 
 
 def walk(roots: Iterable[Node]) -> list[Node]:

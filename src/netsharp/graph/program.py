@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from netsharp.forking import cached_property
 from netsharp.graph.leaves import Input, State, named_leaves
-from netsharp.graph.node import BATCH, Node, require
+from netsharp.graph.node import BATCH, Node, batch_axes, require
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +18,8 @@ class Program:
 
     def __post_init__(self) -> None:
         for name, output in self.outputs.items():
-            require(BATCH not in output.shape[1:], f"the batch must be the first axis of the output {name!r}")
+            leads = batch_axes(output.shape) == ([0] if output.shape[:1] == (BATCH,) else [])
+            require(leads, f"the batch must be the first axis of the output {name!r}, and not be merged")
         for old, new in self.updates.items():
             if not (isinstance(old.op, State) and (old.shape, old.dtype) == (new.shape, new.dtype)):
                 require(False, f"{old} cannot be updated to {new}")

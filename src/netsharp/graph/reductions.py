@@ -12,7 +12,19 @@ import numpy as np
 from netsharp.graph.elementwise import NUMBER, cast, equal, select
 from netsharp.graph.layout import broadcast, positive_axis, reshape
 from netsharp.graph.leaves import constant, iota
-from netsharp.graph.node import BATCH, Array, DType, Gradients, Node, Op, Shape, require, show_shape
+from netsharp.graph.node import (
+    BATCH,
+    Array,
+    Gradients,
+    Node,
+    Op,
+    Shape,
+    batch_axes,
+    method,
+    require,
+    show_shape,
+    with_rows,
+)
 
 Axes: TypeAlias = int | Sequence[int] | None
 Reducer: TypeAlias = Literal["add", "maximum", "minimum"]
@@ -25,7 +37,7 @@ class Reduce(Op):
     reducer: Reducer
     axes: tuple[int, ...]
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         (x,) = operands
         valid = list(self.axes) == [axis for axis in range(len(x.shape)) if axis in self.axes]
         require(valid and x.dtype in NUMBER, f"cannot reduce {x.dtype}{show_shape(x.shape)} over {self.axes}")
@@ -53,6 +65,7 @@ def _reduce(reducer: Reducer, x: Node, axes: Axes, keepdims: bool) -> Node:
     return y if keepdims else reshape(y, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
+@method
 def reduce_sum(x: Node, axes: Axes = None, keepdims: bool = False) -> Node:
     return _reduce("add", x, axes, keepdims)
 
@@ -72,9 +85,8 @@ def row_count() -> Node:
 
 def cell_count(x: Node, axes: Axes) -> Node:
     """How many values a reduction over these axes folds into one."""
-    sizes = [x.shape[axis] for axis in _axes(x, axes)]
-    fixed = constant(prod(size for size in sizes if size != BATCH))
-    return reduce(mul, [row_count()] * sizes.count(BATCH), fixed)
+    sizes = tuple(x.shape[axis] for axis in _axes(x, axes))
+    return reduce(mul, [row_count()] * len(batch_axes(sizes)), constant(prod(with_rows(sizes, 1))))
 
 
 def reduce_mean(x: Node, axes: Axes = None, keepdims: bool = False) -> Node:
@@ -84,5 +96,5 @@ def reduce_mean(x: Node, axes: Axes = None, keepdims: bool = False) -> Node:
 def argmax(x: Node) -> Node:
     """The position of the first largest value along the last axis."""
     size = x.shape[positive_axis(x, -1)]
-    require(size != BATCH, "argmax cannot run over the batch axis")
+    require(size > 0, "argmax cannot run over the batch axis")
     return reduce_min(select(x < reduce_max(x, -1, keepdims=True), size - 1, iota(size)), -1)

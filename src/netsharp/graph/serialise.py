@@ -39,6 +39,8 @@ def graph_from_json(graph: Any) -> list[Node]:
 def _attributes(value: Any) -> Any:
     if isinstance(value, tuple):
         return [item if type(item) is int else _attributes(item) for item in value]
+    if isinstance(value, str):
+        return str(value)
     fields = getattr(value, "__dict__", None)
     return value if fields is None else {key: _attributes(item) for key, item in fields.items()}
 

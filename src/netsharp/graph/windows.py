@@ -8,7 +8,17 @@ import numpy as np
 
 from netsharp.graph.elementwise import Elementwise
 from netsharp.graph.layout import Broadcast, Reshape, Transpose
-from netsharp.graph.node import BATCH, Array, DType, Gradients, Node, Op, Shape, require, show_shape, walk
+from netsharp.graph.node import (
+    Array,
+    Gradients,
+    Node,
+    Op,
+    Shape,
+    batch_axes,
+    require,
+    show_shape,
+    walk,
+)
 from netsharp.graph.reductions import Reduce
 
 MAX_REACH = 2**30
@@ -56,7 +66,7 @@ def kernels(slides: Sequence[Slide]) -> Shape:
 
 def check_slides(slides: Slides, sizes: Shape) -> None:
     """Padding is bounded by the windows' own size, so that memory follows the shapes in the graph."""
-    fits = 0 < len(slides) == len(sizes) and BATCH not in sizes
+    fits = 0 < len(slides) == len(sizes) and not batch_axes(sizes)
     require(fits, f"{len(slides)} window axes cannot slide over {show_shape(sizes)}")
     for slide, size in zip(slides, sizes, strict=True):
         overhang = (slide.kernel - 1) * slide.dilation
@@ -98,7 +108,7 @@ class Unfold(Op):
     slides: Slides
     padding: float = 0.0
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         (x,) = operands
         check_slides(self.slides, x.shape[-len(self.slides) :])
         require(x.dtype == "float32", "windows slide over reals")
@@ -118,7 +128,7 @@ class Fold(Op):
     slides: Slides
     sizes: Shape
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         (cells,) = operands
         check_slides(self.slides, self.sizes)
         windows = (*counts(self.slides), *kernels(self.slides))

@@ -4,10 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from netsharp.graph import DType
 from netsharp.llvm.builder import BIT, BYTE, DOUBLE, INT, REAL, WORD, Function, Value, constant, type_name
 
-ELEMENTS: dict[DType, str] = {"float32": REAL, "int32": INT, "uint8": BYTE, "bool": BIT}
+ELEMENTS: dict[str, str] = {"float32": REAL, "int32": INT, "uint8": BYTE, "bool": BIT}
 
 _LN2_HIGH = 0.693359375  # so few bits that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH

@@ -56,7 +56,7 @@ def _chunks(stages: list[Stage]) -> Chunks | None:
         for access in stage.nest.reads() + stage.nest.writes()
         if stage.nest.axes[0] in access.axes
     }
-    share, row_bytes = shares.pop(), sum(4 * prod(buffer.shape[1:]) for buffer in buffers)
+    share, row_bytes = shares.pop(), sum(buffer.dtype.size * prod(buffer.shape[1:]) for buffer in buffers)
     rows = max(
         size
         for size in range(1, max(1, min(share, CHUNK_BYTES // max(row_bytes, 1))) + 1)

@@ -6,6 +6,7 @@ from netsharp.backends.native.calls import Manifest
 from netsharp.backends.native.convolutions import with_padded_images
 from netsharp.backends.native.driver import emit_module
 from netsharp.backends.native.fusion import fuse
+from netsharp.backends.native.legalisation import split_merged_axes
 from netsharp.backends.native.lowering import lower
 from netsharp.backends.native.memory import plan_memory
 from netsharp.backends.native.nests import Nest
@@ -14,6 +15,7 @@ from netsharp.backends.native.request import Request
 from netsharp.backends.native.scheduling import Schedule, schedule
 from netsharp.graph import BATCH, walk
 from netsharp.graph.composite import expand_composites
+from netsharp.graph.node import batch_axes
 from netsharp.graph.simplify import simplify
 from netsharp.llvm.jit import object_code
 
@@ -22,7 +24,8 @@ MOST_ROWS_APART = 48
 
 
 def plan_stages(request: Request) -> Schedule:
-    program = request.program.transformed(expand_composites).transformed(simplify)
+    program = request.program.transformed(expand_composites).transformed(split_merged_axes)
+    program = program.transformed(simplify)
     program = program.transformed(
         lambda roots: with_padded_images(roots, request.capacity, request.sparse_inputs, request.target.lanes)
     )
@@ -46,7 +49,7 @@ def _rows_apart(request: Request) -> bool:
     ):
         return False
     return all(
-        max((x.shape.count(BATCH) for x in node.operands), default=0) <= node.shape.count(BATCH) <= 1
+        max((len(batch_axes(x.shape)) for x in node.operands), default=0) <= len(batch_axes(node.shape)) <= 1
         for node in walk(expand_composites(program.roots))
     )
 

@@ -105,7 +105,7 @@ def stage_cycles(stage: Stage, registers: int) -> float:
 
 
 def lines_in(buffer: Buffer) -> int:
-    return prod(buffer.shape[:-1]) * ceil_div(prod(buffer.shape[-1:]) * 4, CACHE_LINE)
+    return prod(buffer.shape[:-1]) * ceil_div(prod(buffer.shape[-1:]) * buffer.dtype.size, CACHE_LINE)
 
 
 def uncached_cycles(stage: Stage) -> float:

@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from math import prod
 
-import numpy as np
-
 from netsharp.backends.native.calls import ENTRY, FLAG_SPACING, PREPARE, Call
 from netsharp.backends.native.chunking import runs
 from netsharp.backends.native.evaluation import Argument
@@ -146,7 +144,7 @@ class _Batches:
         if buffer not in self._plan.slots:
             array = self._word(self._arrays[buffer.space, buffer.name], POINTER)
             if buffer.space == "output" and buffer.has_rows:
-                row_bytes = prod(buffer.shape[1:]) * np.dtype(buffer.dtype).itemsize
+                row_bytes = prod(buffer.shape[1:]) * buffer.dtype.size
                 return f.element_at(array, BYTE, f.multiply(start, row_bytes))
             return array
         slot, sizes = self._plan.slots[buffer], self._plan.sizes

@@ -21,6 +21,7 @@ from netsharp.backends.native.nests import (
     Store,
 )
 from netsharp.graph import BATCH, Node, Shape, name_of
+from netsharp.graph.dtypes import DType
 from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.indexing import Gather
 from netsharp.graph.layout import Concat, Pad
@@ -95,7 +96,9 @@ class Elements:
 
     def scratch(self, shape: Shape, mostly_zeros: bool = False) -> Stored:
         return Stored(
-            with_rows(shape, self.capacity), range(len(shape)), Buffer("float32", mostly_zeros=mostly_zeros)
+            with_rows(shape, self.capacity),
+            range(len(shape)),
+            Buffer(DType.FLOAT32, mostly_zeros=mostly_zeros),
         )
 
     def leaf(self, node: Node) -> Stored:
@@ -176,7 +179,7 @@ class Elements:
             case Constant(number):
                 return Number(node.dtype, number)
             case Iota():
-                return Position("int32", at)
+                return Position(node.dtype, at)
             case Elementwise() | Cast():
                 values = {x: self.value(x, at) for x in dict.fromkeys(node.operands)}
                 function = node.op.function if isinstance(node.op, Elementwise) else "cast"

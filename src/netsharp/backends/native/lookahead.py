@@ -3,8 +3,6 @@
 from dataclasses import replace
 from math import prod
 
-import numpy as np
-
 from netsharp.backends.native import costs
 from netsharp.backends.native.stages import Lookahead, Stage
 from netsharp.llvm.target import CACHE_LINE, Target, ceil_div
@@ -27,7 +25,7 @@ def with_lookahead(phases: list[list[Stage]], target: Target) -> list[list[Stage
         return phases
     reader, load = max(readers, key=lambda found: found[1].buffer.shape[1])
     rows, columns = map(reader.span, reader.nest.axes)
-    row_lines = ceil_div(columns * np.dtype(load.dtype).itemsize, CACHE_LINE) + 1
+    row_lines = ceil_div(columns * load.dtype.size, CACHE_LINE) + 1
     if reader.chunks or row_lines * rows * CACHE_LINE > MOST_BYTES:
         return phases
     for stage in reversed(stages):

@@ -7,6 +7,7 @@ from math import prod
 from netsharp.backends.native import convolutions, costs, narrow_convolutions, views, winograd
 from netsharp.backends.native.elements import LEAST_TERMS_BY_ROWS, Elements, Reader, Stored, product
 from netsharp.backends.native.index import Axis, Index
+from netsharp.backends.native.legalisation import Contraction
 from netsharp.backends.native.nests import Buffer, Expr, Indices, Nest, loads, subexpressions
 from netsharp.backends.native.ordering import axis_orders
 from netsharp.backends.native.placement import mostly_zero_nodes, stored_nodes
@@ -127,17 +128,18 @@ def _sum_by_rows(e: Elements, node: Node, reduced: Sequence[int]) -> Reader:
 
 def _multiply(e: Elements, node: Node, result: Stored) -> None:
     axes, at = e.loops(node.shape, order=e.order(node))
-    over, (k,) = e.loops(node.operands[0].shape[-1:], "k")
-    *leading, m, n = at
-    places = [(*leading, m, k), (*leading, k, n)]
+    m, k, n = node.op.ranks if isinstance(node.op, Contraction) else (1, 1, 1)
+    over, terms = e.loops(node.operands[0].shape[-k:], "k")
+    stack, rows, columns = at[: -m - n], at[-m - n : -n], at[-n:]
+    places = [(*stack, *rows, *terms), (*stack, *terms, *columns)]
     operands = list(node.operands)
-    if over and axes and (along := Index.of(axes[-1])) in (m, n):
-        side = int(along == n)
+    if over and axes and (along := Index.of(axes[-1])) in rows + columns:
+        side = int(along in columns)
         factors = [e.value(x, place) for x, place in zip(operands, places, strict=True)]
-        height = with_rows(node.shape, e.capacity)[-1 - side]
-        if _is_worth_packing(factors, side, height, axes[-1], over[0], e.lanes):
-            rank = len(node.shape)
-            order = range(rank) if side else (*range(rank - 2), rank - 1, rank - 2)
+        sizes = with_rows(node.shape, e.capacity)
+        height = prod(sizes[-m - n : -n] if side else sizes[-n:])
+        if _is_worth_packing(factors, side, height, axes[-1], over[-1], e.lanes):
+            order = sorted(range(len(places[side])), key=lambda d: places[side][d] == along)
             operands[side] = e.packed(operands[side], order)
     e.add_nest(axes, result(at), product(*map(e.value, operands, places)), over)
 

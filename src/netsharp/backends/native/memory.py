@@ -9,8 +9,6 @@ from dataclasses import dataclass, replace
 from math import inf, prod
 from typing import Literal, TypeAlias
 
-import numpy as np
-
 from netsharp.backends.native import costs
 from netsharp.backends.native.chunking import runs
 from netsharp.backends.native.index import Atom, Axis, Index
@@ -18,6 +16,7 @@ from netsharp.backends.native.layout import Layout
 from netsharp.backends.native.nests import Buffer, Indices, Load
 from netsharp.backends.native.scheduling import Schedule
 from netsharp.backends.native.stages import Ownership, Stage
+from netsharp.graph.dtypes import DType
 from netsharp.llvm.target import CACHE_LINE, round_up
 
 Arena: TypeAlias = Literal["state", "shared", "private"]
@@ -81,7 +80,7 @@ def plan_memory(schedule: Schedule, lanes: int) -> MemoryPlan:
 def _room_for(buffer: Buffer, uses: list[_Use], schedule: Schedule, lanes: int) -> tuple[Slot, int]:
     """Its slot within room of its own, and that room's size in bytes."""
     layout = Layout(_padded_shape(buffer, uses, lanes), schedule.panels.get(buffer), buffer.order)
-    item, alignment = np.dtype(buffer.dtype).itemsize, alignment_for(lanes)
+    item, alignment = buffer.dtype.size, alignment_for(lanes)
     before, after = (elements * item for elements in _reach(layout, uses))
     before = round_up(before, alignment)
     arena = _arena(buffer, uses, layout, after * (schedule.parts - 1))
@@ -111,7 +110,7 @@ def _far_buffers(slots: dict[Buffer, Slot], parts: int) -> set[Buffer]:
 
 def alignment_for(lanes: int) -> int:
     """Of every buffer. A processor without vectors has little memory to spare."""
-    return CACHE_LINE if lanes > 1 else 4
+    return CACHE_LINE if lanes > 1 else max(dtype.size for dtype in DType)
 
 
 def _lifetime(arena: Arena, size: int, uses: list[_Use], schedule: Schedule) -> tuple[int, float]:
@@ -180,8 +179,8 @@ def _padded_shape(buffer: Buffer, uses: list[_Use], lanes: int) -> tuple[int, ..
     if len(shape) > 1 and lanes > 1:
         shape[-1] = round_up(shape[-1], lanes)
         # Rows a multiple of 512 bytes apart would crowd into a few sets of the cache.
-        if shape[-1] % 128 == 0:
-            shape[-1] += CACHE_LINE // 4
+        if shape[-1] * buffer.dtype.size % 512 == 0:
+            shape[-1] += CACHE_LINE // buffer.dtype.size
     return tuple(shape)
 
 

@@ -6,7 +6,7 @@ Five maps fill 5 lanes of 16, while the rows of a batch fill them all. Such a la
 from math import prod
 
 from netsharp.backends.native import costs
-from netsharp.graph import BATCH, Node, Shape
+from netsharp.graph import BATCH, Node
 from netsharp.llvm.target import round_up
 
 LEAST_GAIN, _GAIN_FOR_ONE_ROW = 1.2, 1.3
@@ -34,14 +34,14 @@ def is_narrow_product(product: Node, rows: int, lanes: int) -> bool:
     return (forwards + backwards + width / lanes * padding * _ROUND_EACH_VECTOR) * LEAST_GAIN < usual
 
 
-def are_narrow_maps(images: Shape, filters: Shape, rows: int, lanes: int) -> bool:
+def are_narrow_maps(images: Node, filters: Node, rows: int, lanes: int) -> bool:
     """Of a convolution. The cycles are for one term of a row."""
-    if images[0] != BATCH or 1 in (rows, lanes):
+    if images.shape[0] != BATCH or 1 in (rows, lanes):
         return False
-    groups, maps, channels, *kernel = filters
+    groups, maps, channels, *kernel = filters.shape
     width, vectors = maps if maps > 1 else groups, round_up(rows, lanes) // lanes
     step = max(width * vectors * costs.multiply_add(vectors), costs.FMA_LATENCY)
     turning = 2 * costs.TURN / prod(kernel) if channels >= lanes else 0  # of a wide layer's maps, and back
-    is_far = rows * prod(images[1:]) * 4 > _NEAR_BYTES
+    is_far = rows * prod(images.shape[1:]) * images.dtype.size > _NEAR_BYTES
     cycles = (step / rows + turning) * (_FROM_FAR if is_far else 1)
     return width < lanes and cycles * LEAST_GAIN < costs.multiply_add(1)

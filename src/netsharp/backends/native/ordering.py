@@ -6,6 +6,7 @@ or into those, so that no transposition is needed between two layers. Narrow lay
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from functools import partial
 from math import prod
 from typing import TypeAlias
 
@@ -15,6 +16,7 @@ from netsharp.graph import BATCH, Node, Program, Shape, walk
 from netsharp.graph.convolution import Convolve, FilterGradient, ImageGradient
 from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
+from netsharp.graph.leaves import State
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
 from netsharp.graph.windows import Fold, Unfold
@@ -38,7 +40,7 @@ def axis_orders(program: Program, rows: int, lanes: int) -> dict[Node, tuple[int
 
     depths: dict[Node, Depths] = {}
     # Each kind of wish spreads as far as it can before a weaker one is heard.
-    for wishes in (_of_maps_and_filters, _of_images, _of_products):
+    for wishes in (_of_maps_and_filters, _of_images, partial(_of_products, layers=_dense_layers(nodes))):
         wished = {x: wish for node in nodes for x, wish in wishes(node, rows, lanes) if x not in depths}
         depths |= wished
         pending = deque(wished)
@@ -78,24 +80,42 @@ def _of_maps_and_filters(node: Node, rows: int, lanes: int) -> Iterator[tuple[No
     if roles := _roles(node):
         images, filters, maps = roles
         yield filters, (MAPS, MAPS, CHANNELS, *[PLACES] * len(filters.shape[3:]))
-        yield maps, _pixel_depths(maps, are_narrow_maps(images.shape, filters.shape, rows, lanes))
+        yield maps, _pixel_depths(maps, are_narrow_maps(images, filters, rows, lanes))
 
 
 def _of_images(node: Node, rows: int, lanes: int) -> Iterator[tuple[Node, Depths]]:
     """Images of few channels that a wide layer only reads have no wish: it takes one number at a time."""
     if roles := _roles(node):
         images, filters, _ = roles
-        is_narrow = are_narrow_maps(images.shape, filters.shape, rows, lanes)
+        is_narrow = are_narrow_maps(images, filters, rows, lanes)
         if is_narrow or images is node or images.shape[2] >= LEAST_CHANNELS:
             yield images, _pixel_depths(images, is_narrow)
 
 
-def _of_products(node: Node, rows: int, lanes: int) -> Iterator[tuple[Node, Depths]]:
-    """Not of those with transposed weights, which are gradients and follow their layer."""
-    is_layer = isinstance(node.op, MatMul) and not isinstance(node.operands[1].op, Transpose)
-    if is_layer and is_narrow_product(node, rows, lanes):
+def _dense_layers(nodes: list[Node]) -> set[Node]:
+    """The products that are not gradients. A gradient transposes weights that its layer has already used."""
+    layers, used = set(), set()
+    for node in nodes:
+        if isinstance(node.op, MatMul):
+            weights = node.operands[1]
+            while isinstance(weights.op, Transpose):
+                (weights,) = weights.operands
+            if weights is node.operands[1] or (isinstance(weights.op, State) and weights not in used):
+                layers.add(node)
+            used.add(weights)
+    return layers
+
+
+def _of_products(node: Node, rows: int, lanes: int, layers: set[Node]) -> Iterator[tuple[Node, Depths]]:
+    """Weights lie as their layer reads them, even if the graph holds them transposed, as PyTorch does."""
+    if node not in layers:
+        return
+    weights = node.operands[1]
+    if is_narrow_product(node, rows, lanes):
         yield node, (ROWS_LAST, PLACES)
-        yield node.operands[1], (MAPS, CHANNELS)
+        yield weights, (MAPS, CHANNELS)
+    elif isinstance(weights.op, Transpose):
+        yield weights, (*[CHANNELS] * (len(weights.shape) - 1), MAPS)
 
 
 def _carried(depths: Depths, known: Node, other: Node, link: Node) -> Depths | None:

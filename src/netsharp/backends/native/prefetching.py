@@ -76,10 +76,10 @@ class Prefetches:
     ) -> Iterator[Value]:
         """The tiles that use one panel take turns at the lines of each row of the next."""
         stage, layout, f = self._stage, self._e.layout(load.buffer), self._f
-        lines = ceil_div(len(tile[0]) * stage.lanes * 4, CACHE_LINE)
+        lines = ceil_div(len(tile[0]) * stage.lanes * load.dtype.size, CACHE_LINE)
         tiles = ceil_div(prod(stage.span(a) for a in stage.nest.axes if a not in load.axes), len(tile))
         each = ceil_div(lines, tiles)
-        distance = 4 * layout.panel_size if layout.panels else lines * CACHE_LINE
+        distance = load.dtype.size * layout.panel_size if layout.panels else lines * CACHE_LINE
         for request in range(each if each <= MOST_LINES_IN_A_STEP else 0):
             line = Index.of(
                 Register(f.binary("urem", f.add(f.multiply(number, each), request), lines), lines)

@@ -16,6 +16,7 @@ from netsharp.backends.native.nests import Buffer
 from netsharp.backends.native.request import Request
 from netsharp.backends.native.stages import Stage
 from netsharp.graph import Array, Program, name_of
+from netsharp.graph.dtypes import DType
 from netsharp.graph.neighbours import DISTANCES, POSITIONS, ROWS, Search, split_at_search
 from netsharp.llvm.builder import BYTE, INT, POINTER, WORD, Function, Value, constant
 from netsharp.llvm.jit import LoadedCode, object_code
@@ -50,7 +51,7 @@ def add_program(library: Library, program: Program, state: Mapping[str, Array]) 
     plan = plan_memory(replace(schedule, phases=[stages]), target.lanes)
     alignment = alignment_for(target.lanes)
     data, offsets = _kept(_prepared(schedule.preparation, plan, target, state), plan, stages, alignment)
-    weights, first_row = library.constant(data, alignment), library.constant(bytes(4))
+    weights, first_row = library.constant(data, alignment), library.constant(bytes(DType.INT32.size))
 
     f = Function()
     scratch = f.parameter(POINTER)
@@ -83,9 +84,14 @@ def _add_search(library: Library, program: Program, search: Search, state: Mappi
         {name: f.parameter(POINTER) for name in names} for names in (program.inputs, program.outputs)
     )
     size = max(before.scratch_bytes, after.scratch_bytes)
-    for name, count in ((ROWS, search.points.shape[1]), (DISTANCES, search.k), (POSITIONS, search.k)):
+    sizes = {
+        ROWS: search.points.shape[1] * DType.FLOAT32.size,
+        DISTANCES: search.k * DType.FLOAT32.size,
+        POSITIONS: search.k * DType.INT32.size,
+    }
+    for name, length in sizes.items():
         start = round_up(size, before.alignment)
-        arrays[name], size = f.element_at(scratch, BYTE, start), start + 4 * count
+        arrays[name], size = f.element_at(scratch, BYTE, start), start + length
     points = library.constant(state[name_of(search.points)].tobytes())
     f.invoke(before.function, scratch, *(arrays[name] for name in (*search.before.inputs, ROWS)))
     f.invoke(
@@ -129,7 +135,7 @@ def _kept(
         if buffer in needed:
             offsets[buffer] = slot.offset - dropped
         else:
-            size = slot.layout.size * np.dtype(buffer.dtype).itemsize // alignment * alignment
+            size = slot.layout.size * buffer.dtype.size // alignment * alignment
             keeps[slot.offset : slot.offset + size] = False
             dropped += size
     return memory[keeps].tobytes(), offsets

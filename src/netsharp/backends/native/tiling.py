@@ -32,7 +32,7 @@ def tiled(stage: Stage, target: Target) -> Stage:
         widths = range(min(width, target.registers - 3), 0, -1)
         return replace(stage, vectors=next((w for w in widths if _has_fixed_offsets(stage, w)), widths[0]))
     elif stage.is_blocked and not stage.nest.scatters:  # a scatter's windows overlap, and so take less cache
-        most = min(WIDEST_SINGLE_ROW, WIDEST_BLOCKED_BYTES // (4 * stage.lanes))
+        most = min(WIDEST_SINGLE_ROW, WIDEST_BLOCKED_BYTES // (reduction.term.dtype.size * stage.lanes))
     elif stage.skip or not stage.row_axis:
         most = WIDEST_SINGLE_ROW
     else:

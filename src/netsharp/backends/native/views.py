@@ -6,6 +6,7 @@ from math import prod
 from netsharp.backends.native.index import Axis, Index, flattened, unflattened
 from netsharp.backends.native.nests import Apply, Expr, Indices, Inside, Number, subexpressions
 from netsharp.graph import Node, Shape, Slide
+from netsharp.graph.dtypes import DType
 from netsharp.graph.layout import Broadcast, Reshape, Slice, Transpose
 from netsharp.llvm.target import ceil_div
 
@@ -81,7 +82,7 @@ def padded(value: Expr, at: Sequence[Index], sizes: Sequence[int], padding: floa
         return outside
     if not doubtful:
         return value
-    inside = Inside("bool", tuple(index for index, _ in doubtful), tuple(size for _, size in doubtful))
+    inside = Inside(DType.BOOL, tuple(index for index, _ in doubtful), tuple(size for _, size in doubtful))
     return Apply(value.dtype, "select", (inside, value, outside))
 
 
@@ -95,4 +96,4 @@ def joined(index: Index, parts: Sequence[tuple[int, Expr]]) -> Expr:
         return joined(index, parts[:half] if index.highest < middle else parts[half:])
     sides = joined(index, parts[:half]), joined(index, parts[half:])
     function = "branch" if len(subexpressions(sides)) >= EXPRESSIONS_WORTH_A_BRANCH else "select"
-    return Apply(sides[0].dtype, function, (Inside("bool", (index,), (middle,)), *sides))
+    return Apply(sides[0].dtype, function, (Inside(DType.BOOL, (index,), (middle,)), *sides))

@@ -7,8 +7,8 @@ from numpy.typing import DTypeLike
 from onnx.helper import np_dtype_to_tensor_dtype
 
 from netsharp.backends.onnx.layout import expand, reshape, unexpanded
-from netsharp.backends.onnx.values import Sizes, Value, apply, constant
-from netsharp.graph import BATCH
+from netsharp.backends.onnx.values import Sizes, Value, apply, constant, has_batch
+from netsharp.graph.layout import broadcast_shapes
 
 _OPERATORS = {
     "add": "Add",
@@ -58,9 +58,7 @@ def elementwise(operator: str, *operands: Value | float, dtype: DTypeLike | None
 
 
 def _joint_shape(values: list[Value]) -> Sizes:
-    rank = max(len(x.shape) for x in values)
-    aligned = [(1,) * (rank - len(x.shape)) + x.shape for x in values]
-    return tuple(next((size for size in sizes if size != 1), 1) for sizes in zip(*aligned, strict=True))
+    return broadcast_shapes([x.shape for x in values])
 
 
 def _before_reshaping(values: list[Value]) -> list[Value] | None:
@@ -69,7 +67,11 @@ def _before_reshaping(values: list[Value]) -> list[Value] | None:
     if len(varying) != 1 or varying[0].operator != "Reshape" or varying[0].shape != _joint_shape(values):
         return None
     (reshaped,), source = varying, varying[0].operands[0]
-    if source.shape[:1] != (BATCH,) or reshaped.shape[:1] != (BATCH,) or BATCH in source.shape[1:]:
+    if (
+        not has_batch(source.shape[:1])
+        or source.shape[:1] != reshaped.shape[:1]
+        or has_batch(source.shape[1:])
+    ):
         return None
     moved = [source if x is reshaped else _relaid(x, reshaped.shape[1:], source.shape[1:]) for x in values]
     grows = (x.is_constant and prod(y.shape) > prod(x.shape) for x, y in zip(values, moved, strict=True))

@@ -9,8 +9,8 @@ import numpy as np
 
 from netsharp.backends.onnx.functions import number_in
 from netsharp.backends.onnx.layout import reshape
-from netsharp.backends.onnx.values import Value, apply, constant, walk
-from netsharp.graph import BATCH, Array
+from netsharp.backends.onnx.values import Value, apply, constant, has_batch, walk
+from netsharp.graph import Array
 
 _MOST_FOLDED = 1e12
 """A larger factor, or a smaller one than its reciprocal, could take weights out of float32's range."""
@@ -60,7 +60,7 @@ def _fused(value: Value, shared: set[Value]) -> Value | None:
 
 def _by_channel(fixed: Value, x: Value) -> Array | None:
     """Its number for each place on x's second axis, if it varies along no other."""
-    if len(x.shape) < 2 or x.shape[1] == BATCH:
+    if len(x.shape) < 2 or has_batch(x.shape[1:2]):
         return None
     shape = (1,) * (len(x.shape) - len(fixed.shape)) + fixed.shape
     return np.broadcast_to(fixed.array.ravel(), x.shape[1]) if prod(shape) == shape[1] else None
@@ -124,8 +124,8 @@ def _mean(x: Value, factor: float | None) -> Value | None:
     if x.operator != "ReduceSum":
         return None
     source, axes = x.operands[0], x.operands[1].array.tolist()
-    sizes = [source.shape[axis] for axis in axes]
-    if BATCH in sizes or not isclose(prod(sizes) * factor, 1, rel_tol=1e-6):
+    sizes = tuple(source.shape[axis] for axis in axes)
+    if has_batch(sizes) or not isclose(prod(sizes) * factor, 1, rel_tol=1e-6):
         return None
     if len(source.shape) == 4 and axes == [2, 3]:
         return apply("GlobalAveragePool", source, shape=x.shape)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from netsharp.backends.onnx.values import ROWS, Sizes, Value, apply, constant, integers, with_size
+from netsharp.backends.onnx.values import ROWS, Sizes, Value, apply, constant, has_batch, integers, with_size
 from netsharp.graph import BATCH
 
 
@@ -17,7 +17,8 @@ def reshape(x: Value, shape: Sizes) -> Value:
     if x.shape == shape:
         return x
     # ONNX works one size out, where it is given as -1, which is what BATCH is.
-    return apply("Reshape", x, integers(shape) if shape.count(BATCH) < 2 else _sizes(shape), shape=shape)
+    sizes = [max(size, BATCH) for size in shape]
+    return apply("Reshape", x, integers(sizes) if sizes.count(BATCH) < 2 else _sizes(shape), shape=shape)
 
 
 def transpose(x: Value, axes: Sequence[int]) -> Value:
@@ -38,9 +39,13 @@ def unexpanded(x: Value) -> Value:
 
 
 def _sizes(shape: Sizes) -> Value:
-    if BATCH not in shape:
+    if not has_batch(shape):
         return integers(shape)
-    return concat([ROWS if size == BATCH else integers([size]) for size in shape], 0)
+    return concat([_size(size) for size in shape], 0)
+
+
+def _size(size: int) -> Value:
+    return ROWS if size == BATCH else apply("Mul", ROWS, integers([-size])) if size < 0 else integers([size])
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:

@@ -6,9 +6,9 @@ import numpy as np
 
 from netsharp.backends.onnx import distances, functions, layout, windows
 from netsharp.backends.onnx.functions import elementwise
-from netsharp.backends.onnx.values import Value, apply, constant, integers
+from netsharp.backends.onnx.values import Value, apply, constant, has_batch, integers
 from netsharp.errors import NetsharpError
-from netsharp.graph import BATCH, Array, Node, walk
+from netsharp.graph import Array, Node, walk
 from netsharp.graph.composite import Composed, Composite
 from netsharp.graph.convolution import Convolve, Convolving, ImageGradient
 from netsharp.graph.elementwise import Cast, Elementwise
@@ -64,7 +64,7 @@ def _before_logarithms(nodes: list[Node]) -> set[Node]:
 def _computed(node: Node, operands: list[Value]) -> Value | None:
     sources = list(map(layout.unexpanded, operands))
     shapes = [x.shape for x in (node, *node.operands)]
-    is_fixed = all(x.is_constant for x in sources) and all(BATCH not in shape for shape in shapes)
+    is_fixed = all(x.is_constant for x in sources) and not any(map(has_batch, shapes))
     if not is_fixed or isinstance(node.op, Broadcast | Composed):
         return None
     arrays = [np.broadcast_to(x.array, whole.shape) for x, whole in zip(sources, operands, strict=True)]
@@ -120,7 +120,7 @@ def _operator(
             return _pooled(node, values) or _argmax(x, node.op) or _reduce(x, node.op, node)
         case Unfold(slides, padding):
             return windows.unfold(x, slides, padding)
-        case Fold(slides, sizes) if BATCH not in x.shape[1:]:
+        case Fold(slides, sizes) if not has_batch(x.shape[1:]):
             return windows.fold(x, slides, sizes)
         case MaxPool(slides) if windows.can_pool(x, slides):
             return windows.max_pool(x, slides)

@@ -14,7 +14,7 @@ from netsharp.graph import Array
 from netsharp.graph.node import walk as walk_nodes
 
 Sizes: TypeAlias = tuple[Any, ...]
-"""Each is a number, BATCH, or the name of another size that is not known in advance."""
+"""Each is a size as in a graph's shape, or the name of another size that is not known in advance."""
 
 
 @dataclass(eq=False, repr=False)
@@ -80,6 +80,11 @@ def apply(
 def walk(roots: Iterable[Value]) -> list[Value]:
     """Every value that the roots depend on, operands first. The branches of an If are not entered."""
     return walk_nodes(roots)  # type: ignore[arg-type, return-value]
+
+
+def has_batch(shape: Sizes) -> bool:
+    """Whether some size is that of the batch, or a multiple of it."""
+    return any(not isinstance(size, str) and size < 0 for size in shape)
 
 
 def with_size(shape: Sizes, axis: int, size: int | str) -> Sizes:

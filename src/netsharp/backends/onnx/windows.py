@@ -7,8 +7,7 @@ import numpy as np
 
 from netsharp.backends.onnx.functions import elementwise
 from netsharp.backends.onnx.layout import pad, reshape, slice_axis, take, transpose
-from netsharp.backends.onnx.values import Sizes, Value, apply, constant, integers
-from netsharp.graph import BATCH
+from netsharp.backends.onnx.values import Sizes, Value, apply, constant, has_batch, integers
 from netsharp.graph.windows import Slides, counts, kernels
 
 _MOST_POOLED_AXES = 3
@@ -36,7 +35,7 @@ def convolve_transposed(maps: Value, filters: Value, slides: Slides, sizes: Size
 def can_pool(x: Value, slides: Slides) -> bool:
     """Whether ONNX's pooling operators take these windows."""
     is_plain = len(slides) <= _MOST_POOLED_AXES and all(slide.dilation == 1 for slide in slides)
-    return is_plain and len(x.shape) > len(slides) and BATCH not in x.shape[1:]
+    return is_plain and len(x.shape) > len(slides) and not has_batch(x.shape[1:])
 
 
 def max_pool(x: Value, slides: Slides) -> Value:

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 from netsharp import __version__
 from netsharp.backends.onnx.fusion import fuse
 from netsharp.backends.onnx.layout import size_of
-from netsharp.backends.onnx.values import ROWS, Value, apply, integers, walk
+from netsharp.backends.onnx.values import ROWS, Value, apply, has_batch, integers, walk
 from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH
 
@@ -131,5 +131,5 @@ def _title(value: Value) -> str:
 
 
 def _described(name: str, value: Value) -> onnx.ValueInfoProto:
-    shape = ["N" if size == BATCH else size for size in value.shape]
+    shape = ["N" if size == BATCH else f"{-size}*N" if has_batch((size,)) else size for size in value.shape]
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), shape)

@@ -13,7 +13,12 @@ from netsharp.graph import BATCH, Array, Node
 Value: TypeAlias = Any
 """An `fx.Proxy`, which stands in wherever PyTorch takes a tensor or a size."""
 
-DTYPES = {"float32": torch.float32, "int32": torch.int32, "uint8": torch.uint8, "bool": torch.bool}
+DTYPES: dict[str, torch.dtype] = {
+    "float32": torch.float32,
+    "int32": torch.int32,
+    "uint8": torch.uint8,
+    "bool": torch.bool,
+}
 
 
 class Tracing:
@@ -26,7 +31,8 @@ class Tracing:
             for name, argument in zip(inputs, names, strict=True)
         }
         self._first: Value = self.inputs[inputs[0]]
-        self._rows, self._suffixes = self._first.size(0), count()
+        self._rows: Value = self._first.size(0)
+        self._suffixes = count()
         self._dtypes: dict[str, Any] = dict(DTYPES)
 
     def dtype(self, name: str) -> Any:
@@ -47,7 +53,7 @@ class Tracing:
         return x.to(self.dtype(leaf.dtype))
 
     def shape(self, shape: Sequence[int]) -> list[Value]:
-        return [self._rows if size == BATCH else size for size in shape]
+        return [self._rows if size == BATCH else self._rows * -size if size < 0 else size for size in shape]
 
     def call(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Value:
         """For a function that takes no stand-ins itself."""
