@@ -12,7 +12,7 @@ from model.samples import SAVED
 import netsharp.cntk as C
 from netsharp.brainscript import Listener
 from netsharp.brainscript.actions.action import Session
-from netsharp.brainscript.running import plan, read_config
+from netsharp.brainscript.commands import plan, read_config
 from netsharp.cntk.files import stored_in
 from netsharp.cntk.written import as_written
 from netsharp.training.digests import digest

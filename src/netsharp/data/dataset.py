@@ -2,16 +2,44 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, Self, TypeAlias
 
+import msgspec
 import numpy as np
 
 from netsharp.data.kinds import Column, ImageFormat, Source
-from netsharp.graph.node import Array
+from netsharp.graph.leaves import batch_input
+from netsharp.graph.node import Array, Node, Shape
 from netsharp.wording import quoted
 
 Features: TypeAlias = Any
 """An array, or a float32 `scipy.sparse.csr_array` without duplicate entries."""
+
+FEATURES = "features"
+"""The name of a table's only input: float32 [batch, features], unscaled."""
+
+
+class TensorSpec(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The name, shape and type of an input or an output. The shape is that of one row."""
+
+    name: str
+    shape: Shape
+    dtype: Literal["float32", "int32", "uint8", "bool"] = "float32"
+
+    @classmethod
+    def of(cls, name: str, value: Array | Node) -> Self:
+        """Describe an array or a node whose first axis is the rows."""
+        return cls(name, tuple(value.shape[1:]), str(value.dtype))  # type: ignore[arg-type]
+
+    def node(self) -> Node:
+        """The leaf that stands for this input in a graph."""
+        return batch_input(self.name, self.shape, self.dtype)
+
+    def __str__(self) -> str:
+        return f"{quoted(self.name)} ({self.dtype} [{', '.join(['rows', *map(str, self.shape)])}])"
+
+    def __iter__(self) -> Any:
+        return iter((self.name, self.shape))
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +54,12 @@ class SplitKey:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """Rows with their labels. A row is a table's features, or else a slice of each of some named tensors."""
+
     features: Features
     """[rows, n] and C-contiguous: uint8 when every value is an integer in 0..255, else float32.
 
-    NaN is a gap. No value is infinite.
+    NaN is a gap. No value is infinite. A data set of tensors has no features, so n is 0.
     """
     labels: Array | None = None
     """One for each row: numbers, or strings. Several targets are [rows, n].
@@ -53,6 +83,23 @@ class Dataset:
     """None if the features were the source's only columns."""
     labels_are_classes: bool = False
     """Whether the source says so, as one-hot rows do, however many numbers they are."""
+    tensors: Mapping[str, Array] = field(default_factory=dict)
+    """Inputs of any shape, by name. Each is C-contiguous and finite, with the rows on its first axis."""
+
+    @classmethod
+    def of_tensors(cls, tensors: Mapping[str, Array], origin: str = "X") -> Self:
+        rows = len(next(iter(tensors.values())))
+        return cls(np.empty((rows, 0), np.float32), origin=origin, tensors=tensors)
+
+    @property
+    def inputs(self) -> dict[str, Features]:
+        """What a graph is fed, by name. A table is the case of one input."""
+        return dict(self.tensors) or {FEATURES: self.features}
+
+    @property
+    def specs(self) -> tuple[TensorSpec, ...]:
+        """A description of each of the tensors."""
+        return tuple(TensorSpec.of(name, array) for name, array in self.tensors.items())
 
     @property
     def rows(self) -> int:
@@ -70,13 +117,13 @@ class Described(Protocol):
 
 
 def feature_names(described: Described, width: int) -> Sequence[str]:
-    """Where they have none, their positions in the file, counted from 1."""
+    """The features' names. Features without names go by their positions in the file, counted from 1."""
     positions = described.source.features if described.source else range(width)
     return described.feature_names or [str(position + 1) for position in positions]
 
 
 def column_name(described: Described, feature: int) -> str:
-    """As a message gives it, after the word "column"."""
+    """A feature's name as a message gives it, after the word "column"."""
     name = feature_names(described, feature + 1)[feature]
     return quoted(name) if described.feature_names else name
 

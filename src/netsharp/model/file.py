@@ -3,17 +3,20 @@
 import re
 from pathlib import Path
 
+import msgspec
+
 from netsharp import graph as g
+from netsharp.data.dataset import TensorSpec
 from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH, Program
 from netsharp.graph.modes import Tracking, WhenTraining
 from netsharp.graph.neighbours import split_at_search
 from netsharp.graph.node import require
 from netsharp.model.graph_file import checking, read_graph_file, write_graph_file
-from netsharp.model.predictor import FEATURES, PREDICTION, Predictor
-from netsharp.model.schema import Schema, json_field, schema_from_json, schema_to_json
+from netsharp.model.predictor import Predictor
+from netsharp.model.schema import Schema, schema_from_json, schema_to_json
 
-_ONLY_FOR_TRAINING = "training/"
+ONLY_FOR_TRAINING = "training/"
 """Starts the names of the further roots that a checkpoint has."""
 CNTK_V1_START = "BCN\0".encode("utf-16-le")
 _CNTK_START = re.compile(re.escape(CNTK_V1_START) + rb"|(?:\x08[\x01\x02]\x12.|ktnc)(?!\0{4})", re.DOTALL)
@@ -47,23 +50,22 @@ def read_model_file(path: Path) -> tuple[Schema, Predictor, str | None]:
     description, outputs, arrays = read_graph_file(path)
     if "cntk" in description:
         raise SavedFunction(f"{path} was saved through netsharp.cntk; open it with netsharp.load")
-    outputs = {name: y for name, y in outputs.items() if not name.startswith(_ONLY_FOR_TRAINING)}
+    outputs = {name: y for name, y in outputs.items() if not name.startswith(ONLY_FOR_TRAINING)}
     with checking(path):
-        schema = schema_from_json(json_field(description, "schema", dict))
-        _check_interface(Program(outputs), schema)
-        return schema, Predictor(outputs, arrays), json_field(description, "source", str, type(None))
+        schema = schema_from_json(description.get("schema"))
+        check_interface(Program(outputs), schema)
+        return schema, Predictor(outputs, arrays), msgspec.convert(description.get("source"), str | None)
 
 
-def _check_interface(program: Program, schema: Schema) -> None:
-    inputs = {name: (leaf.shape, leaf.dtype) for name, leaf in program.inputs.items()}
-    expected_inputs = {FEATURES: ((BATCH, schema.feature_count), "float32")}
-    require(inputs == expected_inputs, f"its graph doesn't take {schema.feature_count:,} features")
-    outputs = {name: (y.shape, y.dtype) for name, y in program.outputs.items()}
-    expected = {PREDICTION: ((BATCH,), "int32"), schema.per_class: ((BATCH, len(schema.classes)), "float32")}
-    if schema.task == "regress":
-        several = [schema.target_count] if schema.target_count > 1 else []
-        expected = {PREDICTION: ((BATCH, *several), "float32")}
-    require(outputs == expected, "its graph's outputs don't suit its task and classes")
+def check_interface(program: Program, schema: Schema) -> None:
+    """Require that the graph takes and gives what the schema says, and that it can predict."""
+    inputs = {TensorSpec.of(name, leaf) for name, leaf in program.inputs.items()}
+    require(
+        bool(inputs) and inputs <= set(schema.graph_inputs), f"its graph doesn't take {schema.input_summary}"
+    )
+    outputs = {TensorSpec.of(name, y) for name, y in program.outputs.items() if y.shape[:1] == (BATCH,)}
+    are_alike = outputs == set(schema.graph_outputs) and len(outputs) == len(program.outputs)
+    require(are_alike, "its graph's outputs don't suit its task and classes")
     split_at_search(program)  # refuses what no back end can run
     is_settled = not any(isinstance(node.op, WhenTraining | Tracking) for node in g.walk(program.roots))
     require(is_settled, "its graph has parts that are only for training")

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
@@ -19,10 +20,10 @@ from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.leaves import State, named_leaves
 from netsharp.graph.node import OPERATIONS, require, show_shape
 from netsharp.graph.windows import window_views
-from netsharp.model.schema import json_field
+from netsharp.model.schema import as_json
 from netsharp.wording import show_some
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _METADATA_KEY = "netsharp"
 """The only key, because safetensors writes several in a random order."""
@@ -37,10 +38,33 @@ _MOST_WINDOW_CELLS = 1 << 37
 """These cost time and no memory. A script's own limit is just below."""
 
 
+class _StoredNode(msgspec.Struct):
+    op: str
+
+
+class _StoredGraph(msgspec.Struct):
+    nodes: list[_StoredNode]
+
+
+class _Version(msgspec.Struct):
+    format: Annotated[int, msgspec.Meta(ge=1)]
+
+
+class _Contents(msgspec.Struct):
+    """The keys that every description has, as far as they are checked before the graph is built."""
+
+    graph: _StoredGraph
+    outputs: list[str]
+    checksum: int
+
+
 def write_graph_file(
     path: Path, roots: Mapping[str, Node], arrays: Mapping[str, Array], description: Mapping[str, Any]
 ) -> None:
-    """Stores the arrays of the graph's state. What could not be read back is refused."""
+    """Write the graph, its state and a description, which may hold structs and dataclasses.
+
+    What could not be read back is refused.
+    """
     state = named_leaves(roots.values(), State)
     arrays = {name: np.require(arrays[name], leaf.dtype, "C") for name, leaf in state.items()}
     graph = g.graph_to_json(list(roots.values()))
@@ -50,8 +74,8 @@ def write_graph_file(
     except ShapeError as error:
         raise NetsharpError(f"cannot write {path}: {error}") from error
     own = {"format": FORMAT_VERSION, "graph": graph, "outputs": list(roots), "checksum": _checksum(arrays)}
-    # As a reader will see it, with lists for tuples and text for keys.
-    whole = json.loads(json.dumps({**description, **own}))
+    # The seal covers the description as a reader will see it, with lists for tuples and text for keys.
+    whole = json.loads(json.dumps({**description, **own}, default=as_json))
     text = _spelled({**whole, _SEAL: _seal(whole)})
     write_whole(path, [safetensors.numpy.save(arrays, {_METADATA_KEY: text})])
 
@@ -62,11 +86,11 @@ def read_graph_file(path: Path) -> tuple[dict[str, Any], dict[str, Node], dict[s
         path.open("rb").close()  # safetensors words the system's errors poorly
         with safe_open(path, framework="numpy") as file:
             description = _description(path, file.metadata() or {})
-            roots = _roots(path, description)
+            contents = msgspec.convert(description, _Contents)
+            roots = _roots(path, contents, description["graph"])
             arrays = _arrays(file, named_leaves(roots.values(), State))
         _check_values(list(roots.values()), arrays)
-        checksum = json_field(description, "checksum", int)
-        require(checksum == _checksum(arrays), "its weights fail their checksum")
+        require(contents.checksum == _checksum(arrays), "its weights fail their checksum")
         sealed = description.pop(_SEAL, None)
         require(sealed is None or sealed == _seal(description), "its description fails its checksum")
     return description, roots, arrays
@@ -74,7 +98,7 @@ def read_graph_file(path: Path) -> tuple[dict[str, Any], dict[str, Node], dict[s
 
 @contextmanager
 def checking(path: Path) -> Iterator[None]:
-    """Words what goes wrong in reading this file. A failed `require` means that it is damaged."""
+    """Word what goes wrong in reading a file. A failed `require` or `msgspec.convert` means damage."""
     try:
         yield
     except OSError as error:
@@ -84,7 +108,7 @@ def checking(path: Path) -> Iterator[None]:
             f"{path} is not a netsharp model, or was cut short ({error}); "
             "name a file that `netsharp train` or `save` wrote"
         ) from error
-    except ShapeError as error:
+    except (ShapeError, msgspec.ValidationError) as error:
         raise NetsharpError(f"{path} is damaged: {error}; copy it or train it again") from error
 
 
@@ -111,10 +135,9 @@ def _description(path: Path, metadata: Mapping[str, str]) -> Any:
         description = json.loads(metadata[_METADATA_KEY])
     except (ValueError, RecursionError) as error:
         raise ShapeError("its description is not JSON") from error
-    version = json_field(description, "format", int)
+    version = msgspec.convert(description, _Version).format
     if version > FORMAT_VERSION:
         raise _too_new(path, f"has format {version}, and this release reads up to {FORMAT_VERSION}")
-    require(version >= 1, f"there is no format {version}")
     return description
 
 
@@ -126,16 +149,14 @@ def _check_count(nodes: list[Any]) -> None:
     require(len(nodes) <= MOST_NODES, f"its graph has more than {MOST_NODES:,} nodes")
 
 
-def _roots(path: Path, description: Any) -> dict[str, Node]:
-    graph, names = json_field(description, "graph", dict), json_field(description, "outputs", list)
-    nodes = json_field(graph, "nodes", list)
+def _roots(path: Path, contents: _Contents, graph: Any) -> dict[str, Node]:
+    nodes, names = contents.graph.nodes, contents.outputs
     _check_count(nodes)
-    unknown = sorted({json_field(node, "op", str) for node in nodes} - OPERATIONS.keys())
+    unknown = sorted({node.op for node in nodes} - OPERATIONS.keys())
     if unknown:
         raise _too_new(path, f"uses the operation {show_some(unknown)}")
     roots = g.graph_from_json(graph)
-    named = all(type(name) is str for name in names) and len(names) == len(set(names)) == len(roots)
-    require(named, "it doesn't have one name for each output")
+    require(len(names) == len(set(names)) == len(roots), "it doesn't have one name for each output")
     return dict(zip(names, roots, strict=True))
 
 

@@ -2,8 +2,9 @@
 
 import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from math import prod
 from numbers import Integral
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from netsharp.data import Columns, Dataset
 from netsharp.data.columns import Selection
+from netsharp.data.dataset import TensorSpec
 from netsharp.data.header import Header
 from netsharp.data.kinds import Source
 from netsharp.data.screening import is_id_name
@@ -30,6 +32,7 @@ from netsharp.model.arrays import (
 from netsharp.model.labels import as_number, checked_labels, with_class_spellings, with_note_on_variants
 from netsharp.model.matching import for_schema, positions_for
 from netsharp.model.schema import Schema
+from netsharp.model.tensors import are_several, as_tensors
 from netsharp.wording import show_some
 
 
@@ -40,14 +43,20 @@ def as_dataset(
     *,
     for_training: bool = False,
     earlier: Schema | None = None,
+    tensors: bool = False,
 ) -> Dataset:
     """X is a Dataset, an array, a sparse matrix, a pandas or Polars frame, or a list of rows or of dicts.
 
     With a schema, the features come out as its columns. Contiguous uint8 and float32 are not copied.
     `for_training` leaves float32 unread: the trainer finds infinity as it takes the columns' ranges.
     `earlier` is the schema of a run that is being resumed on the same data.
+    `tensors` is for a network that takes any arrays: X may then be what `as_tensors` takes.
     """
-    if is_ready(X, schema):
+    if schema and schema.inputs and not schema.takes_tensors:
+        X = _side_by_side(X, schema)
+    if schema.takes_tensors if schema else tensors and not _is_table(X):
+        dataset = _from_tensors(X, schema)
+    elif is_ready(X, schema):
         if not for_training:
             require_finite(X, None, X, allows_gaps(schema))
         dataset = Dataset(X, columns=schema.columns if schema else None)
@@ -68,6 +77,50 @@ def as_dataset(
     return with_note_on_variants(dataset) if for_training else dataset
 
 
+def as_real(dataset: Dataset, names: Collection[str]) -> Dataset:
+    """Convert the named tensors to float32, for a network that computes with them and doesn't index by them.
+
+    A lone matrix becomes an ordinary table, which training then scales.
+    """
+    (first, *others) = dataset.tensors.values()
+    if names and not others and first.ndim == 2:
+        table = as_dataset(first)
+        return replace(dataset, features=table.features, columns=table.columns, tensors={})
+    return replace(dataset, tensors={**dataset.tensors, **{x: dataset.tensors[x].astype("f") for x in names}})
+
+
+def _is_table(X: Any) -> bool:
+    """Whether X is a table even for a network that takes tensors. Integers are not, since they may index."""
+    if are_several(X):
+        return False
+    if isinstance(X, Dataset) or hasattr(X, "columns") or hasattr(X, "tocsr") or column_names(X):
+        return True
+    array = as_array(X.detach().cpu() if hasattr(X, "detach") else X)
+    return array.dtype.kind not in "iuf" or (array.ndim == 2 and array.dtype.kind == "f")
+
+
+def _from_tensors(X: Any, schema: Schema | None) -> Dataset:
+    specs = schema.inputs if schema else None
+    if not isinstance(X, Dataset):
+        return Dataset.of_tensors(as_tensors(X, specs))
+    tensors = as_tensors(X.tensors or X.features, specs, X.origin)
+    return replace(X, features=np.empty((X.rows, 0), np.float32), tensors=tensors)
+
+
+def _side_by_side(X: Any, schema: Schema) -> Any:
+    """For an imported CNTK network, turn samples in their inputs' own shapes into rows of features."""
+    if isinstance(X, np.ndarray) and [X.shape[1:]] == [x.shape for x in schema.inputs]:
+        return X.reshape(len(X), schema.feature_count)
+    if not (isinstance(X, Mapping) and are_several(X)):
+        return X
+    # An input may also come flat already.
+    specs = [
+        TensorSpec(x.name, (prod(x.shape),)) if getattr(X.get(x.name), "ndim", 0) == 2 else x
+        for x in schema.inputs
+    ]
+    return np.hstack([x.reshape(len(x), prod(x.shape[1:])) for x in as_tensors(X, specs).values()])
+
+
 def for_model(wanted: Columns, schema: Schema) -> Columns:
     """How to read a file for a model."""
     has_words = any(as_number(label) is None for label in schema.classes)
@@ -80,7 +133,7 @@ def for_model(wanted: Columns, schema: Schema) -> Columns:
         model_takes_gaps=schema.takes_gaps,
         model_source=schema.source,
         model_ranges=schema.ranges,
-        model_inputs=schema.inputs,
+        model_inputs=tuple((x.name, x.shape) for x in schema.inputs),
         model_label=schema.label_name,
         model_classes=tuple(map(str, schema.classes)) or None,
     )

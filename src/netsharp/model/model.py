@@ -2,25 +2,36 @@
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from netsharp import graph as g
 from netsharp.data import Dataset
+from netsharp.data.dataset import FEATURES, TensorSpec
 from netsharp.data.kinds import NUMBER
-from netsharp.errors import NetsharpError, RowError, warn
+from netsharp.data.photos import as_photos
+from netsharp.errors import NetsharpError, Place, warn
 from netsharp.forking import cached_property
 from netsharp.frontends.netsharp import without_weights
-from netsharp.graph import Array
-from netsharp.graph.node import with_rows
-from netsharp.model import imported
+from netsharp.graph import BATCH, Array, Node
+from netsharp.graph.node import require, with_rows
 from netsharp.model.arrays import is_ready
 from netsharp.model.evaluation import Evaluation, evaluate_classes, evaluate_numbers
 from netsharp.model.export import export_model
 from netsharp.model.far_values import FarValues
-from netsharp.model.file import first_bytes, read_model_file, write_model_file
+from netsharp.model.file import (
+    ONLY_FOR_TRAINING,
+    check_interface,
+    first_bytes,
+    read_model_file,
+    write_model_file,
+)
+from netsharp.model.imported import NO_PHOTOS
 from netsharp.model.inputs import as_dataset
 from netsharp.model.labels import describe_labels, known_class_numbers, regression_targets
 from netsharp.model.photos import photo_dataset
@@ -34,7 +45,9 @@ from netsharp.model.predictor import (
 )
 from netsharp.model.schema import Schema
 from netsharp.model.script_file import NAMING_CLASSES, read_script_file
-from netsharp.wording import show_some
+from netsharp.model.tensors import check_indices
+from netsharp.options import CPU
+from netsharp.wording import LONGEST_LIST, quoted, show_some
 
 if TYPE_CHECKING:
     import torch
@@ -47,16 +60,42 @@ _NO_SUCH_CLASS = "the model's graph names a class that it doesn't have; train it
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """Takes raw features: scaling is part of its graph.
+    """A schema, a graph and its weights. It takes raw data, since any scaling is part of the graph.
 
-    X is an array, a list of rows, a pandas or Polars frame, or a Dataset. Where both the training data
-    and X name their columns, they are matched by name and extra ones are ignored.
+    For a table, X is an array, a list of rows, a pandas or Polars frame, or a Dataset. Where both the
+    training data and X name their columns, they are matched by name and extra ones are ignored.
+    For a model of tensors, X is an array, or a tuple or dict with an array for each input.
     """
 
     schema: Schema
     predictor: Predictor
     source: str | None = None
     """The Net# script of its network."""
+
+    @staticmethod
+    def from_graph(
+        outputs: Mapping[str, Node],
+        arrays: Mapping[str, Array],
+        inputs: Sequence[TensorSpec] = (),
+        threads: int | None = None,
+        device: str = CPU,
+    ) -> "Model":
+        """Make a model with no task, which gives the named outputs as they are.
+
+        `inputs` sets the order of the graph's inputs, and may add some that the graph ignores.
+        """
+        roots = dict(zip(outputs, g.for_prediction(list(outputs.values())), strict=True))
+        for name, root in roots.items():
+            is_free = name != DOUBTFUL and not name.startswith(ONLY_FOR_TRAINING)
+            require(is_free, f"netsharp itself uses the name {quoted(name)}; give that output another")
+            has_rows = root.shape[:1] == (BATCH,)
+            require(has_rows, f"a model answers each row, but the output {quoted(name)} has no axis of rows")
+        predictor = Predictor(roots, arrays, threads, device)
+        inputs = inputs or [TensorSpec.of(name, leaf) for name, leaf in predictor.program.inputs.items()]
+        specs = tuple(TensorSpec.of(name, root) for name, root in roots.items())
+        schema = Schema(None, 0, inputs=tuple(inputs), outputs=specs)
+        check_interface(predictor.program, schema)
+        return Model(schema, predictor)
 
     def __post_init__(self) -> None:
         if self.schema.bounds is not None:
@@ -66,9 +105,10 @@ class Model:
         return Model, (self.schema, self.predictor, self.source)
 
     def __repr__(self) -> str:
-        numbers = "a number" if self.schema.target_count == 1 else f"{self.schema.target_count:,} numbers"
-        answer = f"{len(self.schema.classes):,} classes" if self.schema.classes else numbers
-        return f"<netsharp model: {self.schema.feature_count:,} features to {answer}>"
+        schema = self.schema
+        numbers = "a number" if schema.target_count == 1 else f"{schema.target_count:,} numbers"
+        answer = f"{len(schema.classes):,} classes" if schema.classes else numbers
+        return f"<netsharp model: {schema.input_summary} to {', '.join(map(str, schema.outputs)) or answer}>"
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -76,33 +116,60 @@ class Model:
         origin, advice = self._naming_classes
         unnamed = f"{origin} names no classes, so they are numbered from 0; to name them, {advice}"
         are_shares = (self.schema.label_column or NUMBER).is_percentage
+        sizes = [f"{prod(x.shape):,} for {quoted(x.name)}" for x in self.schema.inputs]
+        shown = ", ".join(sizes[:LONGEST_LIST]) + ", ..." * (len(sizes) > LONGEST_LIST)
+        in_turn = f"a row holds the values of each input in turn: {shown}"
         return (
-            *imported.notes_on_inputs(self.schema),
+            *[in_turn] * (len(sizes) > 1 and self.schema.is_imported),
             *[unnamed] * self.schema.classes_assumed,
             *["the predictions are shares: 0.12 is 12%"] * are_shares,
         )
 
     @property
     def _naming_classes(self) -> tuple[str, str]:
-        return (
-            ("the model", imported.NAMING_CLASSES) if self.schema.inputs else ("the script", NAMING_CLASSES)
-        )
+        if self.schema.is_imported:
+            return "the model", "run `netsharp import` with --labels"
+        return "the script", NAMING_CLASSES
+
+    def run(self, inputs: Any) -> dict[str, Array]:
+        """Compute every output, by name, from a dict of named inputs or from whatever `predict` takes.
+
+        A table is the one input `features`. A model with a task gives `prediction`, and a classifier
+        also `probabilities` or `scores`.
+        """
+        schema = self.schema
+        if not schema.takes_tensors and isinstance(inputs, Mapping) and list(inputs) == [FEATURES]:
+            inputs = inputs[FEATURES]
+        if not schema.task:
+            outputs = self._outputs(inputs)
+            return {y.name: outputs[y.name] for y in schema.outputs}
+        predictions, per_class = self.answers(inputs)
+        return {PREDICTION: predictions} | ({} if per_class is None else {schema.per_class: per_class})
 
     def predict(self, X: Any) -> Array:
-        """For each row, its class as the training data spelled it, or its number."""
-        return self.answers(X)[0]
+        """For each row, its class as the training data spelled it, or its number.
+
+        A model with no task gives its output, or a dict of them if it has several.
+        """
+        if self.schema.task:
+            return self.answers(X)[0]
+        outputs = self.run(X)
+        return outputs if len(outputs) > 1 else outputs[self.schema.outputs[0].name]  # type: ignore[return-value]
 
     def predict_proba(self, X: Any) -> Array:
         """[rows, classes], in the order of `schema.classes`."""
+        self._require_task("probabilities")
         if self.schema.task == "regress":
             raise NetsharpError("this model predicts a number, so it has no probabilities; use predict")
         if self.schema.has_scores:
-            advice = "import it with --softmax" if self.schema.inputs else "fit it with probability=True"
+            advice = "import it with --softmax" if self.schema.is_imported else "fit it with probability=True"
             raise NetsharpError(f"this model gives scores, not probabilities; use `answers`, or {advice}")
         return self._outputs(X)[PROBABILITIES]
 
     def answers(self, X: Any) -> tuple[Array, Array | None]:
         """The predictions and, of a classifier, the probabilities or scores, for the work of one."""
+        if not self.schema.task:
+            self._require_task("predictions of classes or numbers")
         outputs = self._outputs(X)
         if self.schema.task == "regress":
             return outputs[PREDICTION], None
@@ -113,6 +180,7 @@ class Model:
 
     def evaluate(self, X: Any, y: Any = None) -> Evaluation:
         """Score the predictions for X against y, or against a Dataset's own labels."""
+        self._require_task("scores")
         dataset = self.dataset(X, y, labelled=True)
         if not dataset.rows:
             raise NetsharpError(f"{dataset.origin} has no rows to evaluate")
@@ -158,6 +226,12 @@ class Model:
         """
         return self.predictor.to_torch()
 
+    def _require_task(self, wanted: str) -> None:
+        if not self.schema.task:
+            raise NetsharpError(
+                f"this model has no task, so it has no {wanted}; `predict` and `run` give its outputs"
+            )
+
     def _disclose(self, path: str | os.PathLike[str]) -> None:
         if TRAINING_ROWS in self.predictor.arrays:
             warn(
@@ -174,9 +248,9 @@ class Model:
         if self.schema.image:
             dataset = photo_dataset(X, y, self.schema.image, self.predictor.threads, labelled=labelled)
         else:
-            dataset = as_dataset(
-                imported.as_rows(X, self.schema) if self.schema.inputs else X, y, self.schema
-            )
+            if self.schema.is_imported and _are_photos(X, self.schema):
+                raise NetsharpError(NO_PHOTOS)
+            dataset = as_dataset(X, y, self.schema)
         if dataset.notes and not isinstance(X, Dataset):
             for note in dataset.notes:
                 warn(note)
@@ -194,24 +268,31 @@ class Model:
         if not dataset.rows:
             empty = self.predictor.program.outputs
             return {name: np.zeros(with_rows(y.shape, 0), y.dtype) for name, y in empty.items()}
-        outputs = self.predictor.run(dataset.features)
-        if 1 in outputs[DOUBTFUL].tobytes():
+        outputs = self.predictor.run(dataset.inputs)
+        if DOUBTFUL in outputs and 1 in outputs[DOUBTFUL].tobytes():
             self._look_into(outputs, dataset, X)
         return outputs
 
     def _look_into(self, outputs: dict[str, Array], dataset: Dataset, X: Any) -> None:
         """Whoever passes a Dataset shows the notes on it, perhaps once for many blocks."""
-        require_finite_answers(outputs, dataset)
+        check_indices(self.predictor.program.roots, dataset.tensors, self.predictor.arrays, dataset.origin)
+        if self.schema.task:
+            require_finite_answers(outputs, dataset)
         if not isinstance(X, Dataset):
             for note in FarValues(self.schema).add(dataset.features).notes:
                 warn(note)
+
+
+def _are_photos(X: Any, schema: Schema) -> bool:
+    are_samples = isinstance(X, np.ndarray) and [X.shape[1:]] == [x.shape for x in schema.inputs]
+    return not (are_samples or isinstance(X, Mapping)) and as_photos(X, labelled=False) is not None
 
 
 def require_finite_answers(outputs: dict[str, Array], dataset: Dataset) -> None:
     finite = np.isfinite(outputs[numbers_among(outputs)])
     if not finite.all():
         fault = "the model's answer overflowed; look for a value far outside the range of the training data"
-        raise RowError(dataset.origin, int(np.argwhere(~finite)[0, 0]), fault)
+        raise NetsharpError(Place(dataset.origin, row=int(np.argwhere(~finite)[0, 0])), ": ", fault)
 
 
 def _is_script(path: Path) -> bool:

@@ -9,12 +9,13 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.backends.devices import require_torch
 from netsharp.backends.runner import Runner
-from netsharp.data.dataset import Features, is_sparse
+from netsharp.data.dataset import FEATURES as FEATURES
+from netsharp.data.dataset import Features
 from netsharp.graph import BATCH, Array, Node, Program
 from netsharp.graph.windows import window_views
-from netsharp.model.running import FEATURES as FEATURES
 from netsharp.model.running import runner_for
 from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, is_blurring
+from netsharp.model.tensors import bad_index_count, row_sums
 from netsharp.options import CPU
 
 if TYPE_CHECKING:
@@ -31,8 +32,11 @@ SCORES = "scores"
 """Takes its place where a classifier has no probabilities. Higher is likelier, on no fixed scale."""
 TRAINING_ROWS = "training rows"
 """The name of an array that holds some of them."""
-DOUBTFUL = "doubtful"
-"""An output that running adds: whether a row has a gap, a feature out of bounds, or no finite answer."""
+DOUBTFUL = "running/doubtful"
+"""An output that running adds, true for a row that the model must look into.
+
+Such a row has a gap, a feature out of bounds, an index outside its table, or no finite answer.
+"""
 
 _LARGEST_BATCH = 256
 _VALUES_PER_BATCH = 1 << 22
@@ -66,13 +70,16 @@ class Predictor:
         self._bounds: dict[str, Array] = {}
         self._runners: dict[tuple[object, ...], Runner] = {}
 
-    def run(self, features: Features, rows: Array | None = None) -> dict[str, Array]:
-        """Every output, for the listed rows or for all."""
-        key = (features.dtype, type(features), self.threads, self.device)
-        # No lock, which a fork could inherit closed: threads that race here each make a runner.
+    def run(self, inputs: dict[str, Features] | Features, rows: Array | None = None) -> dict[str, Array]:
+        """Compute every output, for the listed rows or for all. A bare matrix is a table's features."""
+        if type(inputs) is not dict:
+            inputs = {FEATURES: inputs}
+        features = inputs.get(FEATURES)
+        key = (getattr(features, "dtype", None), type(features), self.threads, self.device)
+        # A fork could inherit a lock closed, so there is none: threads that race here each make a runner.
         if (runner := self._runners.get(key)) is None:
-            runner = self._runners[key] = self._compile(features)
-        outputs = runner.run({FEATURES: features}, rows)
+            runner = self._runners[key] = self._compile(inputs)
+        outputs = runner.run(inputs, rows)
         if self.label_origin is not None:
             outputs[PREDICTION] = outputs[PREDICTION] + self.label_origin
         return outputs
@@ -104,21 +111,17 @@ class Predictor:
 
         return as_module(self.program.outputs[numbers_among(self.program.outputs)], self.arrays)
 
-    def _compile(self, features: Features) -> Runner:
-        program, arrays = self.less_origin, self.arrays
-        if PREDICTION in program.outputs:
-            width = features.shape[1]
-            is_checked = not is_sparse(features) and (
-                features.dtype.kind == "f" or width <= _MOST_CHECKED_BYTES
-            )
-            program = Program({**program.outputs, DOUBTFUL: _doubtful(program, is_checked)})
-            widest = {
-                _LOW: np.full(width, -_LARGEST, np.float32),
-                _HIGH: np.full(width, _LARGEST, np.float32),
-            }
-            arrays = {**arrays, **widest, **self._bounds}
+    def _compile(self, inputs: Mapping[str, Features]) -> Runner:
+        program = self.less_origin
+        doubts = _doubts(program, inputs.get(FEATURES))
+        if doubts:
+            program = Program({**program.outputs, DOUBTFUL: ~(sum(doubts[1:], doubts[0]) < inf)})
+        arrays = {**self.arrays, **self._bounds}
+        if _LOW in program.state and not self._bounds:
+            widest = np.full(program.state[_LOW].shape, _LARGEST, np.float32)
+            arrays |= {_LOW: -widest, _HIGH: widest}
         rows = rows_at_a_time(program, self.device)
-        return runner_for(program, arrays, rows, self.threads, {FEATURES: features}, self.device)
+        return runner_for(program, arrays, rows, self.threads, inputs, self.device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # As a flat list, because pickle would recurse once for each node of a deep graph.
@@ -139,15 +142,25 @@ def rows_at_a_time(program: Program, device: str = CPU) -> int:
     return max(1, min(room * _LARGEST_BATCH, room * _VALUES_PER_BATCH // widest))
 
 
-def _doubtful(program: Program, checks_features: bool) -> Node:
-    """Checked here, while each row is in the cache, it costs a fraction of what NumPy would take."""
-    answer = program.outputs[numbers_among(program.outputs)]
-    size = g.reduce_sum(abs(answer), 1) if len(answer.shape) > 1 else abs(answer)
-    if checks_features:
-        x = program.inputs[FEATURES]
+def _doubts(program: Program, features: Features | None) -> list[Node]:
+    """Numbers for each row, of which one is not finite if the row is DOUBTFUL.
+
+    The graph checks a row while it is in the cache, at a fraction of what NumPy would take.
+    """
+    doubts = []
+    if (count := bad_index_count(program.roots)) is not None:
+        doubts.append(g.select(count > 0, inf, 0.0))
+    if PREDICTION not in program.outputs:
+        return doubts
+    if (answer := program.outputs[numbers_among(program.outputs)]).dtype == "float32":
+        doubts.append(row_sums(abs(answer)))
+    x = program.inputs.get(FEATURES)
+    if x is None or (len(x.shape), x.dtype) != (2, "float32") or not isinstance(features, np.ndarray):
+        return doubts
+    if features.dtype.kind == "f" or x.shape[1] <= _MOST_CHECKED_BYTES:
         is_inside = (x >= g.state(_LOW, x.shape[1:])) & (x <= g.state(_HIGH, x.shape[1:]))
-        size += g.reduce_sum(g.select(is_inside, 0.0, inf), 1)
-    return ~(size < inf)
+        doubts.append(row_sums(g.select(is_inside, 0.0, inf)))
+    return doubts
 
 
 def _label_origin(arrays: Mapping[str, Array]) -> Array | None:

@@ -7,10 +7,10 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.backends.devices import runner_on
 from netsharp.backends.runner import Runner
+from netsharp.data.dataset import FEATURES as FEATURES
 from netsharp.data.dataset import Features, is_sparse
 from netsharp.graph import Array, Node, Program
 from netsharp.model.sparse import DENSE_VALUES, ProductRunner, SpreadingRunner, find_product
-from netsharp.model.sparse import FEATURES as FEATURES
 from netsharp.options import CPU
 
 
@@ -28,8 +28,8 @@ def runner_for(
 
     See `runner_on` for the last two.
     """
-    features = sample[FEATURES]
-    if is_sparse(features):
+    features = sample.get(FEATURES)
+    if features is not None and is_sparse(features):
         first = features[: 1 + DENSE_VALUES // features.shape[1]]
 
         def spreading(state: Mapping[str, Array | float]) -> Runner:
@@ -41,14 +41,14 @@ def runner_for(
             return spreading(state)
         rest = runner_on(device, product.rest, state, batch_size, threads, {})
         return ProductRunner(product, state, threads, rest, spreading)
-    if features.dtype == np.uint8:
+    if features is not None and features.dtype == np.uint8:
         program = program.transformed(reading_bytes)
     return runner_on(device, program, state, batch_size, threads, sample, is_lasting, is_ragged)
 
 
 def reading_bytes(roots: Sequence[Node]) -> list[Node]:
     def is_features(node: Node) -> bool:
-        return isinstance(node.op, g.leaves.Input) and node.op.name == FEATURES
+        return isinstance(node.op, g.leaves.Input) and node.op.name == FEATURES and node.dtype == "float32"
 
     leaves = list(filter(is_features, g.walk(roots)))
     if not leaves:

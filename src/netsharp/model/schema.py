@@ -1,26 +1,35 @@
 """What a model takes and gives, in the user's terms."""
 
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from itertools import pairwise
 from math import prod
-from typing import Any, get_args
+from typing import Annotated, Any, TypeAlias
 
+import msgspec
 import numpy as np
+from msgspec import Meta, Struct
 
-from netsharp.data.kinds import NUMBER, Column, ImageFormat, Kind, Source, are_bare, are_plain
+from netsharp.data.dataset import FEATURES, TensorSpec
+from netsharp.data.kinds import NUMBER, Column, ImageFormat, Source, are_bare, are_plain
 from netsharp.data.plain_rows import PlainRows
 from netsharp.data.ranges import Ranges
+from netsharp.errors import ShapeError
 from netsharp.forking import cached_property
-from netsharp.graph.node import Array, Shape, require
-from netsharp.options import DateOrder, Label, Task
+from netsharp.graph.node import Array, require
+from netsharp.model.predictor import PREDICTION, PROBABILITIES, SCORES
+from netsharp.options import Label, Task
 
 _MOST_FEATURES = 1 << 27
 
 
 @dataclass(frozen=True)
 class Schema:
-    task: Task
+    """A model takes either a table's features, as one matrix, or named tensors of any shape."""
+
+    task: Any
+    """None for a model that just gives its `outputs`."""
     feature_count: int
+    """The width of the matrix, or 0 for a model of tensors."""
     classes: tuple[Label, ...] = ()
     """As the training data spelled them, in the order of the probabilities. Empty for regression."""
     feature_names: tuple[str, ...] | None = None
@@ -36,12 +45,44 @@ class Schema:
     """The training table's layout, if it had other columns than the features."""
     has_scores: bool = False
     """Whether a classifier's number for each class is a raw score, and not a probability."""
-    inputs: tuple[tuple[str, Shape], ...] = ()
-    """Of a network from CNTK: the name and the shape of each input. The features are their values in turn."""
+    inputs: tuple[Any, ...] = ()
+    """The named tensors. An imported CNTK network has features too, which are its inputs' values in turn."""
     has_fills: bool = True
     """False for a script that knows its columns' units, but has nothing to put in a gap."""
     ranges: Ranges | None = field(default=None, compare=False)
     """Of the training data, in the user's units."""
+    outputs: tuple[TensorSpec, ...] = ()
+    """What a model with no task gives."""
+
+    def __post_init__(self) -> None:
+        specs = tuple(x if isinstance(x, TensorSpec) else TensorSpec(*x) for x in self.inputs)
+        object.__setattr__(self, "inputs", specs)
+
+    @property
+    def takes_tensors(self) -> bool:
+        return not self.feature_count
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether it describes a CNTK network, whose file says little about its data."""
+        return bool(self.inputs and self.feature_count)
+
+    @property
+    def graph_inputs(self) -> tuple[TensorSpec, ...]:
+        """What the graph takes. A table is the case of one input."""
+        return self.inputs if self.takes_tensors else (TensorSpec(FEATURES, (self.feature_count,)),)
+
+    @property
+    def input_summary(self) -> str:
+        """What the model takes, for a message."""
+        return ", ".join(map(str, self.inputs)) if self.takes_tensors else f"{self.feature_count:,} features"
+
+    @property
+    def graph_outputs(self) -> tuple[TensorSpec, ...]:
+        """What the graph gives. A classifier's prediction is the position of its class."""
+        if self.task == "classify":
+            return TensorSpec(PREDICTION, (), "int32"), TensorSpec(self.per_class, (len(self.classes),))
+        return self.outputs or (TensorSpec(PREDICTION, (self.target_count,) * (self.target_count > 1)),)
 
     @cached_property
     def bounds(self) -> Array | None:
@@ -78,7 +119,7 @@ class Schema:
     @property
     def per_class(self) -> str:
         """What those numbers are called, wherever they are given out."""
-        return "scores" if self.has_scores else "probabilities"
+        return SCORES if self.has_scores else PROBABILITIES
 
     @property
     def class_heading(self) -> str:
@@ -110,160 +151,177 @@ class Schema:
         return {"features": self.feature_count, **answers}
 
 
+# The classes below are the schema as files store it. See docs/model-file.md.
+
+_Count: TypeAlias = Annotated[int, Meta(ge=0, le=_MOST_FEATURES)]
+_Real: TypeAlias = Annotated[float, Meta(gt=-1e40, lt=1e40)]
+
+
+class _StoredLabel(Struct, omit_defaults=True, kw_only=True):
+    name: str | None = ""  # not None, which is then written out as null
+    classes: tuple[Label, ...]
+    assumed: bool = False
+    count: Annotated[int, Meta(ge=1)] = 1
+    scores: bool = False
+    unit: str | None = None
+    largest: Annotated[float, Meta(ge=0, lt=1e39)] | None = None
+
+
+class _StoredSource(Struct, omit_defaults=True):
+    width: int
+    label: _Count | None
+    unused: tuple[_Count, ...]
+    other_labels: tuple[_Count, ...] = ()
+    label_names: tuple[str, ...] = ()
+
+
+class _StoredRanges(Struct):
+    low: list[_Real]
+    high: list[_Real]
+    gaps: list[_Count]
+
+
+class _StoredFeatures(Struct, omit_defaults=True):
+    count: int
+    names: tuple[str, ...] | None = ()
+    columns: list[dict[str, Any]] | None = None
+    """For each column that is not a plain number, its position and the fields in which it differs."""
+    fills: bool = True
+    image: ImageFormat | None = None
+    source: _StoredSource | None = None
+    ranges: _StoredRanges | None = None
+    inputs: tuple[TensorSpec, ...] = ()
+
+
+class _StoredSchema(Struct, omit_defaults=True):
+    task: Task | None
+    label: _StoredLabel
+    features: _StoredFeatures
+    outputs: tuple[TensorSpec, ...] = ()
+
+
 def schema_to_json(schema: Schema) -> dict[str, Any]:
-    assumed = {"assumed": True} if schema.classes_assumed else {}
-    raw = {"scores": True} if schema.has_scores else {}
-    several = {"count": schema.target_count} if schema.target_count > 1 else {}
-    written = _departures(schema.label_column or NUMBER)
-    features: dict[str, Any] = {"count": schema.feature_count, "names": schema.feature_names}
+    written = schema.label_column or NUMBER
+    label = _StoredLabel(
+        name=schema.label_name,
+        classes=schema.classes,
+        assumed=schema.classes_assumed,
+        count=schema.target_count,
+        scores=schema.has_scores,
+        unit=written.unit,
+        largest=written.largest,
+    )
+    features = _StoredFeatures(
+        schema.feature_count, schema.feature_names, None, schema.has_fills, schema.image, inputs=schema.inputs
+    )
     if schema.columns is not None:
-        features["columns"] = [
+        features.columns = [
             {"position": position, **entry}
             for position, column in enumerate(schema.columns)
             if column is not NUMBER and (entry := _departures(column))
         ]
-    if not schema.has_fills:
-        features["fills"] = False
-    if schema.image:
-        features["image"] = asdict(schema.image)
-    if schema.source:
-        keys = [
-            "width",
-            "label",
-            "unused",
-            *["other_labels", "label_names"] * (len(schema.source.labels) > 1),
-        ]
-        features["source"] = {key: getattr(schema.source, key) for key in keys}
+    if source := schema.source:
+        names = source.label_names if source.other_labels else ()
+        features.source = _StoredSource(source.width, source.label, source.unused, source.other_labels, names)
     if ranges := schema.ranges:
-        features["ranges"] = {
-            "low": ranges.low.tolist(),
-            "high": ranges.high.tolist(),
-            "gaps": np.flatnonzero(ranges.gaps).tolist(),
-        }
-    if schema.inputs:
-        features["inputs"] = [{"name": name, "shape": shape} for name, shape in schema.inputs]
-    return {
-        "task": schema.task,
-        "label": {
-            "name": schema.label_name,
-            "classes": schema.classes,
-            **assumed,
-            **several,
-            **raw,
-            **written,
-        },
-        "features": features,
-    }
+        gaps = np.flatnonzero(ranges.gaps).tolist()
+        features.ranges = _StoredRanges(ranges.low.tolist(), ranges.high.tolist(), gaps)
+    stored: dict[str, Any] = as_json(_StoredSchema(schema.task, label, features, schema.outputs))
+    return stored
+
+
+def as_json(value: Any) -> Any:
+    """Convert structs, dataclasses and NumPy's scalars to the values that `json` writes."""
+    return msgspec.to_builtins(value, enc_hook=np.generic.item)
 
 
 def _departures(column: Column) -> dict[str, Any]:
-    """From a plain number."""
+    """The fields in which a column differs from a plain number."""
     return {key: value for key, value in vars(column).items() if value != getattr(NUMBER, key)}
 
 
-def schema_from_json(stored: Any) -> Schema:
+def schema_from_json(value: Any) -> Schema:
     """Raises ShapeError, with the reason, for what `schema_to_json` could not have written."""
-    task, features, label = json_field(stored, "task", str), stored.get("features"), stored.get("label")
-    count, names = json_field(features, "count", int), json_field(features, "names", list, type(None))
-    classes = json_field(label, "classes", list)
-    require(task in get_args(Task), f"there is no task {task!r}")
-    require(len(classes) >= 2 if task == "classify" else not classes, "its classes don't suit its task")
-    kinds = {type(name) for name in classes}
-    require(len(kinds) <= 1 and kinds <= {str, int, float, bool}, "its classes are not of one plain type")
+    try:
+        stored = msgspec.convert(value, _StoredSchema)
+        features, label, count = stored.features, stored.label, stored.features.count
+        columns = None if features.columns is None else _columns(features.columns, count)
+    except msgspec.ValidationError as error:
+        raise ShapeError(f"its schema is wrong ({error})") from error
+    classes, names = label.classes, features.names or None
+    is_classifier = stored.task == "classify"
+    require(len(classes) >= 2 if is_classifier else not classes, "its classes don't suit its task")
+    require(len(set(map(type, classes))) <= 1, "its classes are not of one plain type")
     require(len(set(classes)) == len(classes), "it lists a class twice")
-    if names is not None:
-        named = all(type(name) is str for name in names) and len(names) == len(set(names)) == count
-        require(named, "it doesn't have one name for each feature")
-        names = tuple(names)
-    label_name = json_field(label, "name", str, type(None))
-    columns = _columns(json_field(features, "columns", list), count) if "columns" in features else None
-    image = _image(json_field(features, "image", dict), count) if "image" in features else None
-    targets = json_field(label, "count", int, type(None)) or 1
-    assumed, has_scores = (label.get(key) is True for key in ("assumed", "scores"))
-    source = _source(json_field(features, "source", dict), count) if "source" in features else None
-    if source and {"unit", "largest"} & label.keys():
-        source = replace(source, label_column=_column({key: label.get(key) for key in ("unit", "largest")}))
-    inputs = _inputs(json_field(features, "inputs", list), count) if "inputs" in features else ()
-    described = columns, image, targets, source, has_scores, inputs, features.get("fills") is not False
-    require(not source or len(source.label_names) in (0, targets), "its labels' names don't suit its targets")
-    ranges = _ranges(features["ranges"], count) if "ranges" in features and columns else None
-    return Schema(task, count, tuple(classes), names, label_name, assumed, *described, ranges)
-
-
-def _ranges(stored: Any, count: int) -> Ranges:
-    low, high, gaps = (json_field(stored, key, list) for key in ("low", "high", "gaps"))
-    are_numbers = all(type(x) in (int, float) and abs(x) < 1e40 for x in low + high)
-    are_positions = all(type(position) is int and 0 <= position < count for position in gaps)
-    require(
-        are_numbers and are_positions and len(low) == len(high) == count, "its ranges don't suit its features"
+    require(not names or len(names) == len(set(names)) == count, "it doesn't have one name for each feature")
+    _check_tensors(stored)
+    if features.image:
+        _check_image(features.image, count)
+    return Schema(
+        stored.task,
+        count,
+        classes,
+        names,
+        label.name or None,
+        label.assumed,
+        columns,
+        features.image,
+        label.count,
+        _source(features.source, count, label) if features.source else None,
+        label.scores,
+        features.inputs,
+        features.fills,
+        _ranges(features.ranges, count) if features.ranges and columns else None,
+        stored.outputs,
     )
-    return Ranges(np.array(low, np.float64), np.array(high, np.float64), np.isin(np.arange(count), gaps))
 
 
-def _inputs(stored: list[Any], count: int) -> tuple[tuple[str, Shape], ...]:
-    inputs = tuple((json_field(x, "name", str), tuple(json_field(x, "shape", list))) for x in stored)
-    are_shapes = all(type(size) is int and size > 0 for _, shape in inputs for size in shape)
-    require(
-        are_shapes and sum(prod(shape) for _, shape in inputs) == count, "its inputs don't suit its features"
-    )
-    return inputs
-
-
-def _columns(stored: list[Any], count: int) -> tuple[Column, ...]:
+def _columns(entries: list[dict[str, Any]], count: int) -> tuple[Column, ...]:
     require(0 < count <= _MOST_FEATURES, "its number of features is out of range")
     columns = [NUMBER] * count
-    for entry in stored:
-        position = json_field(entry, "position", int)
-        require(0 <= position < count, "it describes a column wrongly")
-        columns[position] = _column(entry)
+    for entry in entries:
+        position, column = msgspec.convert(entry.get("position"), _Count), msgspec.convert(entry, Column)
+        are_sizes = abs(column.origin) < 1e39 and 0 <= (column.largest or 0) < 1e39
+        are_sizes &= 0 <= (column.first_year or 0) < 9900 and 0 <= column.rare_share <= 1
+        is_sound = position < count and are_sizes and column.thousands in (None, ",", ".")
+        require(is_sound, "it describes a column wrongly")
+        columns[position] = column
     return tuple(columns)
 
 
-def _column(entry: dict[str, Any]) -> Column:
-    def optional(key: str, *kinds: type) -> Any:
-        found = json_field(entry, key, *kinds, type(None))
-        return getattr(NUMBER, key) if found is None else tuple(found) if type(found) is list else found
-
-    column = Column(
-        **{key: optional(key, str) for key in ("kind", "date_order", "unit", "thousands")},
-        **{key: optional(key, list) for key in ("categories", "variants")},
-        **{key: optional(key, float, int) for key in ("origin", "largest", "rare_share")},
-        first_year=optional("first_year", int),
-        words_are_gaps=optional("words_are_gaps", bool),
-    )
-    require(all(type(x) is str for x in column.categories + column.variants), "its categories are not text")
-    are_known = column.kind in get_args(Kind) and column.date_order in (None, *get_args(DateOrder))
-    are_sizes = abs(column.origin) < 1e39 and 0 <= (column.largest or 0) < 1e39
-    are_sizes &= 0 <= (column.first_year or 0) < 9900 and 0 <= column.rare_share <= 1
-    require(are_known and are_sizes and column.thousands in (None, ",", "."), "it describes a column wrongly")
-    return column
+def _check_tensors(stored: _StoredSchema) -> None:
+    inputs, count = stored.features.inputs, stored.features.count
+    sizes = [prod(x.shape) if min(x.shape, default=1) > 0 else 0 for x in inputs]
+    are_shapes = all(0 < size <= _MOST_FEATURES for size in sizes)
+    fit = sum(sizes) in (0, count) if count else len({x.name for x in inputs}) == len(inputs) > 0
+    require(are_shapes and fit, "its inputs don't suit its features")
+    has_outputs = len({y.name for y in stored.outputs}) == len(stored.outputs) > 0 and not count
+    require(not stored.outputs if stored.task else has_outputs, "its outputs don't suit its task")
 
 
-def _source(stored: Any, count: int) -> Source:
-    width, label = json_field(stored, "width", int), json_field(stored, "label", int, type(None))
-    unused = json_field(stored, "unused", list)
-    labels, names = (
-        json_field(stored, key, list, type(None)) or [] for key in ("other_labels", "label_names")
-    )
-    others = unused if label is None else [label, *labels, *unused]
-    require(all(type(name) is str for name in names), "its labels' names are not text")
-    are_inside = all(type(position) is int and 0 <= position < width for position in others)
-    require(are_inside and len(set(others)) == width - count, "its source doesn't suit its features")
-    return Source(width, label, tuple(unused), None, tuple(labels), tuple(names))
-
-
-def _image(stored: Any, count: int) -> ImageFormat:
-    channels, height, width = (json_field(stored, key, int) for key in ("channels", "height", "width"))
-    fits = channels in (1, 3) and height > 0 and channels * height * width == count
+def _check_image(image: ImageFormat, count: int) -> None:
+    fits = image.channels in (1, 3) and image.height > 0 and prod(image.shape) == count > 0
     require(fits, "its image doesn't suit its features")
-    levels = json_field(stored, "levels", list, type(None))
-    if levels is not None:
-        are_pairs = all(type(x) is list and list(map(type, x)) == [float, float] for x in levels)
-        are_sound = are_pairs and all(abs(value) < 1e39 and 0 <= byte <= 255 for value, byte in levels)
-        rise = are_sound and len(levels) > 1 and all(a[0] < b[0] for a, b in pairwise(levels))
-        require(rise, "its image's levels are not rising values, each with a brightness")
-        levels = tuple(map(tuple, levels))
-    return ImageFormat(channels, height, width, json_field(stored, "channels_last", bool), levels)
+    if (levels := image.levels) is not None:
+        are_sound = all(abs(value) < 1e39 and 0 <= byte <= 255 for value, byte in levels)
+        rise = len(levels) > 1 and all(a[0] < b[0] for a, b in pairwise(levels))
+        require(are_sound and rise, "its image's levels are not rising values, each with a brightness")
+
+
+def _source(stored: _StoredSource, count: int, label: _StoredLabel) -> Source:
+    source = Source(**msgspec.structs.asdict(stored))
+    others = {*source.labels, *source.unused}
+    fits = max(others, default=-1) < source.width == count + len(others)
+    require(fits, "its source doesn't suit its features")
+    require(len(source.label_names) in (0, label.count), "its labels' names don't suit its targets")
+    written = Column(unit=label.unit, largest=label.largest)
+    return replace(source, label_column=written) if _departures(written) else source
+
+
+def _ranges(stored: _StoredRanges, count: int) -> Ranges:
+    fit = len(stored.low) == len(stored.high) == count > max(stored.gaps, default=0)
+    require(fit, "its ranges don't suit its features")
+    return Ranges(np.array(stored.low), np.array(stored.high), np.isin(np.arange(count), stored.gaps))
 
 
 def json_field(parent: Any, key: str, *kinds: type) -> Any:

@@ -13,10 +13,11 @@ from netsharp.errors import NetsharpError, ShapeError
 from netsharp.files import check_replaceable, write_whole
 from netsharp.frontends.netsharp import Script, read_script, write_script
 from netsharp.graph.network import Network, RandomStart
+from netsharp.graph.node import require
 from netsharp.model.answers import class_answers, fed, number_answer
 from netsharp.model.predictor import PREDICTION, Predictor, features_input
 from netsharp.model.scaling import BIN_EDGES, FACTOR, OFFSET, TARGET_OFFSET, TARGET_SPREAD
-from netsharp.model.schema import Schema, json_field, schema_from_json, schema_to_json
+from netsharp.model.schema import Schema, schema_from_json, schema_to_json
 from netsharp.wording import show_some
 
 _HEADING = """\
@@ -30,6 +31,8 @@ NAMING_CLASSES = """begin the script with a line like // netsharp label: {"class
 
 def write_script_file(path: Path, schema: Schema, predictor: Predictor, source: str | None) -> None:
     arrays = predictor.arrays
+    if schema.takes_tensors:
+        raise NetsharpError("Net# cannot express a model of named tensors; export it as ONNX or machine code")
     if BIN_EDGES in arrays:
         raise NetsharpError(
             'Net# cannot express the normalizer "binning"; keep the model file, or train with another'
@@ -82,12 +85,17 @@ def stated_schema(script: Script) -> Schema | None:
         return None
     try:
         stored = {key: _from_json(key, text) for key, text in lines.items()}
-        classes = json_field(stored.setdefault("label", {"classes": []}), "classes", list)
+        label = stored.setdefault("label", {"classes": []})
+        classes = label.get("classes") if isinstance(label, dict) else None
+        if not isinstance(classes, list):
+            raise ShapeError('"classes" is missing or of the wrong type')
         stored.setdefault("task", "classify" if classes else "regress")
         if "features" not in stored:
             network = script.lower(classes=len(classes)) if classes else script.lower(targets=1)
             stored["features"] = {"count": network.features.shape[1]}
-        return schema_from_json(stored)
+        schema = schema_from_json(stored)
+        require(not schema.takes_tensors, "its number of features is out of range")
+        return schema
     except ShapeError as error:
         raise NetsharpError(
             f"{script.source.filename}: in its `// netsharp` comments, {error}; correct or delete them"

@@ -7,16 +7,13 @@ import numpy as np
 
 from netsharp import graph as g
 from netsharp.backends.runner import Runner, joined
-from netsharp.data.dataset import Features
+from netsharp.data.dataset import FEATURES, Features
 from netsharp.graph import Array, Node, Program
 from netsharp.graph.elementwise import Elementwise
 from netsharp.graph.layout import Broadcast, Reshape
 from netsharp.graph.leaves import Input, State
 from netsharp.graph.node import rewrite
 from netsharp.graph.products import MatMul
-
-FEATURES = "features"
-"""A model's only input: float32 [batch, features], unscaled."""
 
 DENSE_VALUES = 1 << 21
 """How much of a sparse matrix is dense at a time, unless one batch is more."""

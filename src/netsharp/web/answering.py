@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 
 from netsharp.data import Dataset
-from netsharp.errors import NetsharpError, RowError
+from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model import Model
 from netsharp.model.far_values import FarValues
@@ -53,8 +53,8 @@ class Answerer:
                 predictions.append(predicted)
                 probabilities += [] if likelihoods is None else [likelihoods]
         except NetsharpError as error:
-            if field == "rows" and isinstance(error, RowError):
-                place = f"rows[{error.row}]"
+            if field == "rows" and error.place and error.place.row is not None:
+                place = f"rows[{error.place.row}]"
                 raise Refusal(422, place, f"{place}: {error.fault}") from None
             raise Refusal(422, field, str(error)) from None
         parts = [b'{"predictions":']
