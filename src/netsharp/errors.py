@@ -14,6 +14,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FrameType
 from typing import Self, TypeAlias
 
 LONGEST_QUOTE = 40
@@ -32,6 +33,9 @@ def quoted(text: str) -> str:
     return f'"{printable(shortened(text))}"'
 
 
+_PACKAGE = __file__.removesuffix("errors.py")
+
+
 @dataclass(frozen=True, init=False)
 class Option:
     """An option that a message names, by its Python keyword, with any values to choose between."""
@@ -45,6 +49,8 @@ class Option:
         vars(self).update(name=name, values=values, lead=lead)
 
     def __str__(self) -> str:
+        if not (self.values or self.lead):
+            return self.name
         shown = [json.dumps(x, ensure_ascii=False) if isinstance(x, str) else str(x) for x in self.values]
         return f"{self.lead} {' or '.join(f'{self.name}={value}' for value in shown or [''])}".lstrip()
 
@@ -64,8 +70,8 @@ class Place:
     column: str | None = None
     """The column's name."""
     value: str | None = None
-    unit: str = "line"
-    """What the file's lines are called. A sheet has rows."""
+    unit: str | None = "line"
+    """What the file calls its lines, as a sheet has rows. None in memory, where columns count from 0."""
 
     def __str__(self) -> str:
         column = f"column {quoted(self.column)}" if self.column else ""
@@ -74,7 +80,7 @@ class Place:
         if self.row is not None:
             return f"{self.origin}, row {self.row + 1:,}"
         if self.position is not None:
-            column = column or f"column {self.position + 1}"
+            column = column or f"column {self.position + bool(self.unit)}"
         line = "" if self.line is None else f" {self.unit} {self.line}"
         return self.origin + line + (column and f", {column}")
 
@@ -174,10 +180,21 @@ class RowError(NetsharpError):
 
 def warn(*parts: Part) -> None:
     """Issue a warning that points at the user's own line, however deep in netsharp it arose."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("netsharp."):
+    warnings.warn(Message(*parts), stacklevel=_users_frame()[1])
+
+
+def users_line() -> str:
+    """The innermost call from outside netsharp, as `file:line`."""
+    frame, _ = _users_frame()
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def _users_frame() -> tuple[FrameType, int]:
+    """The innermost frame outside netsharp, and its level, where that of this function's caller is 1."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(Message(*parts), stacklevel=level)
+    return frame, level
 
 
 def needs_extra(purpose: str, extra: str) -> str:

@@ -168,5 +168,5 @@ def test_a_damaged_npz_is_never_misread(tmp_path, save):
 
 
 def test_options_that_name_columns_are_refused(tmp_path):
-    with pytest.raises(NetsharpError, match="--label doesn't apply"):
+    with pytest.raises(NetsharpError, match="label doesn't apply"):
         read_dataset(write_npz(tmp_path, X=IMAGES, y=LABELS), Columns(label="y"))

@@ -12,7 +12,7 @@ END = "z,5,6\n"
 MISTAKES = {
     "word": (
         TOP + "y,3,oops\n" + END,
-        't.csv line 3, column "b": expected a number, found "oops"; .*--number b',
+        't.csv line 3, column "b": expected a number, found "oops"; .*number="b"',
     ),
     "too large": (TOP + "y,1e39,4\n", 'line 3, column "a" is "1e.?39", which is infinite'),
     "raised digit": (TOP + "y,10\u00b2,4\n" + END, 'found "10\u00b2"'),
@@ -26,18 +26,18 @@ MISTAKES = {
     "open quote": (TOP + '"y,3,4\nz,5,6\n', "line 3: a quoted cell doesn't end"),
     "lines, not rows": ('Title\n\nlabel,a\n"x\ny",1\n\nz,oops\nz,2\nz,3\n', 'line 7, column "a"'),
     "mixed marks": ("label;a\nx;1,5\ny;2,5\nz;2.5\n", 'line 4, .*"2.5"; .*decimal comma, so correct'),
-    "point or thousands": ("label;a\nx;7\ny;1.200\n", 'line 3, .*"1.200"; pass --decimal'),
-    "comma or thousands": ("label\ta\nx\t1,200\n", 'line 2, .*"1,200"; pass --decimal'),
-    "ambiguous target": ("label;a\n1.200;1\n", '"1.200"; pass --decimal'),
+    "point or thousands": ("label;a\nx;7\ny;1.200\n", 'line 3, .*"1.200"; pass decimal='),
+    "comma or thousands": ("label\ta\nx\t1,200\n", 'line 2, .*"1,200"; pass decimal='),
+    "ambiguous target": ("label;a\n1.200;1\n", '"1.200"; pass decimal='),
     "same name": ("label,a,a\nx,1,2\n", 'columns 2 and 3 are both named "a"'),
-    "which label": ("a,b,kind\n1,2,x\n", 'pass --label .* one of "a", "b", "kind"'),
-    "no header": ("1,2,3\n4,5,6\n", "not with a header.* --label with its position, from 1 to 3"),
+    "which label": ("a,b,kind\n1,2,x\n", 'pass label= .* one of "a", "b", "kind"'),
+    "no header": ("1,2,3\n4,5,6\n", "not with a header.* label= with its position, from 1 to 3"),
     "only a label": ("label\nx\n", "no feature columns"),
     "only a header": ("label,a\n", "a header but no rows"),
     "empty": ("\n\n", "is empty"),
     "Windows-1252": (
         TOP.encode() + b"caf\xe9,3,4\n",
-        "line 3: this is not UTF-8 text; save.*--encoding cp1252 or --encoding utf-16",
+        'line 3: this is not UTF-8 text; save.*encoding="cp1252" or encoding="utf-16"',
     ),
     "UTF-16": (TOP.encode("utf-16"), "line 1: this is not UTF-8"),
     "escapes": (TOP + "y,\x1b[2J,4\n" + END, r'found "\\x1b\[2J"'),
@@ -53,13 +53,13 @@ def test_mistake_is_named(read_text, content, message):
 @pytest.mark.parametrize(
     ("wanted", "message"),
     [
-        ({"label": "lable"}, 'no column "lable" for --label; did you mean "label"'),
-        ({"ignore": ("zzz",)}, 'no column "zzz" for --ignore; its columns are "label", "a", "b"'),
+        ({"label": "lable"}, 'no column "lable" for label; did you mean "label"'),
+        ({"ignore": ("zzz",)}, 'no column "zzz" for ignore; its columns are "label", "a", "b"'),
         ({"ignore": ("label",)}, "is the label, so it can't be ignored"),
         ({"model_features": ("a", "c")}, 'lacks 1 of the 2 columns that the model needs: "c"'),
         ({"model_features": ("a", "A")}, "fits two of the model's columns"),
         ({"model_features": ("a", "b"), "label": "a"}, 'column "a" is one of the model\'s features'),
-        ({"model_width": 1}, "has 2 feature columns, but the model takes 1.*--ignore"),
+        ({"model_width": 1}, "has 2 feature columns, but the model takes 1.*with ignore="),
     ],
 )
 def test_columns_that_do_not_fit(read_text, wanted, message):

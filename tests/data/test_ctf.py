@@ -73,7 +73,7 @@ def test_streams_are_chosen_by_name(read_text):
     text = "|b 1 2 |y 0.5 0.7 |a 3 |id 9\n"
     dataset = read_text(text, label="Y", ignore=("id",))
     assert dataset.features.tolist() == [[3, 1, 2]] and dataset.labels.shape == (1, 2)
-    with pytest.raises(NetsharpError, match=r'pass --label .* "a", "b", "id", "y"'):
+    with pytest.raises(NetsharpError, match=r'pass label= .* "a", "b", "id", "y"'):
         read_text(text)
     with pytest.raises(NetsharpError, match=r'takes 3 values, but .* "id" has 1; leave the other'):
         read_text(text, labelled=False, model_label="y", model_width=3)

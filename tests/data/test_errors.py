@@ -14,7 +14,8 @@ PLACE = Place("sales.csv", line=4, position=1, column="price", value="12,50")
 @pytest.mark.parametrize(
     ("option", "in_python", "as_typed"),
     [
-        (Option("split_by"), "split_by=", "--split-by"),
+        (Option("split_by"), "split_by", "--split-by"),
+        (Option("label", lead="pass"), "pass label=", "pass --label"),
         (Option("decimal", "comma", lead="pass"), 'pass decimal="comma"', "pass --decimal comma"),
         (
             Option("date_order", "dmy", "mdy"),
@@ -50,3 +51,12 @@ def test_the_command_rewords_options_and_never_the_users_text(capsys):
     printed, worded = capsys.readouterr(), 'found label="x" and --label; pass --label x'
     assert printed.err == f"error: {worded}\nnote: {worded}\n"
     assert "pass --label x" in printed.out
+
+
+def test_a_faulty_cell_has_its_place_and_its_option(read_text):
+    with pytest.raises(NetsharpError) as caught:
+        read_text("label;price\nx;7\ny;1.200\n")
+    assert caught.value.place == Place("t.csv", line=3, position=1, column="price", value="1.200")
+    assert [(option.name, option.values) for option in caught.value.options] == [
+        ("decimal", ("point", "comma"))
+    ]

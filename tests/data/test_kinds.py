@@ -83,7 +83,7 @@ def test_times_within_a_day_keep_their_seconds(read_cells):
 
 def test_an_ambiguous_date_is_asked_about(read_cells):
     with pytest.raises(
-        NetsharpError, match=r'line 3, column "c": .*"01/02/2024" .*--date-order dmy or .* mdy'
+        NetsharpError, match=r'line 3, column "c": .*"01/02/2024" .*date_order="dmy" or date_order="mdy"'
     ):
         read_cells(["01/01/2024", "01/02/2024"])
     assert values(read_cells(["01/02/2024"], date_order="mdy")) == days("2024-01-02")
@@ -97,7 +97,7 @@ def test_the_order_may_show_late_or_in_another_column(read_cells, read_text, sma
 def test_a_model_remembers_the_order(read_cells):
     model = {"model_features": ("c",), "model_columns": (Column("date", date_order="mdy"),)}
     assert values(read_cells(["01/02/2024"], **model)) == days("2024-01-02")
-    with pytest.raises(NetsharpError, match=r'month first, which doesn.t fit "31/12/2024".*--date-order dmy'):
+    with pytest.raises(NetsharpError, match=r'month first, which doesn.t fit "31/12/2024".*date_order="dmy"'):
         read_cells(["31/12/2024"], **model)
 
 
@@ -132,7 +132,7 @@ def test_booleans(read_cells, cells):
 
 def test_a_stray_word_is_refused_unless_an_option_settles_it(read_cells, small_blocks):
     cells = [*map(str, range(60)), "oops"]
-    with pytest.raises(NetsharpError, match=r'line 62, column "c": .*"oops".*--number c .*--category c'):
+    with pytest.raises(NetsharpError, match=r'line 62, column "c": .*"oops".*number="c" .*category="c"'):
         read_cells(cells)
     dataset = read_cells(cells, kinds=(("c", "number"),))
     assert (

@@ -42,7 +42,7 @@ MISTAKES = {
     "the wrong one": (CSV, "ascii", 'is not "ascii" text'),
     "a broken line": (LINES + '{"ort": \n', None, "line 4: this is no row of JSON"),
     "no object": (LINES + "5\n", None, "line 4: .*another kind of value"),
-    "a list in a cell": (LINES.replace("1.5", "[1]"), None, 'column "größe": .*--ignore'),
+    "a list in a cell": (LINES.replace("1.5", "[1]"), None, 'column "größe": .*with ignore='),
     "too deep": ('{"a":' + "[" * 100_000, None, "line 1: .*too deep"),
     "a word": (LINES * 9 + LINES.replace("1.5", '"viel"'), None, 'row 28, column "größe": .*"viel"'),
     "keys of their own": ("".join(f'{{"{n}": 1}}\n' for n in range(4000)), None, "few keys in common"),

@@ -209,7 +209,7 @@ def test_a_zip_from_japanese_windows():
     named = find_photos(path, labelled=True, encoding="cp932")
     assert (named.decoded(DOT).labels.tolist(), named.notes) == (["猫", "表a", "表b"], ())
     unnamed = find_photos(path, labelled=True)
-    assert len(set(unnamed.labels)) == 3 and "--encoding cp932" in unnamed.notes[0]
+    assert len(set(unnamed.labels)) == 3 and 'encoding="cp932"' in unnamed.notes[0]
     with pytest.raises(NetsharpError, match='names that are not in "utf-8"'):
         find_photos(path, labelled=True, encoding="utf-8")
 

@@ -20,11 +20,11 @@ import polars as pl
 import pytest
 
 from netsharp.cli import main
-from netsharp.errors import NetsharpError
+from netsharp.errors import Message, NetsharpError, Option, reword
 from netsharp.loading import load
+from netsharp.views.controls import as_control
 from netsharp.web.pages import STATIC
 from netsharp.web.studio import callers, uploading, workspace
-from netsharp.web.studio.advice import for_the_page
 from netsharp.web.studio.apart import READER
 
 SCRIPT = "input Data auto;\nhidden H [8] from Data all;\noutput Result auto from H all;\n"
@@ -210,7 +210,10 @@ def test_advice_names_the_page_s_controls(studio, heading, cell, advice):
 
 
 def test_advice_leaves_the_user_s_text_alone():
-    assert for_the_page('no column "pass --label x" for --label') == 'no column "pass --label x" for Label'
+    assert (
+        reword(Message('no column "pass --label x" for ', Option("label")), as_control)
+        == 'no column "pass --label x" for Label'
+    )
 
 
 @pytest.mark.parametrize("method", [{"net": "other.nn"}, {"test": "other.csv"}, {"epochs": "--test"}])

@@ -6,8 +6,9 @@ So Stop needs no signal, which Windows lacks, and a run ends with the studio eve
 import os
 import threading
 
-from netsharp.cli import main
+from netsharp.cli import main, terminal
 from netsharp.cli.stopping import stop_main_thread
+from netsharp.views.controls import as_control
 
 
 def _stop_at_end_of(tether: int) -> None:
@@ -19,4 +20,5 @@ if __name__ == "__main__":
     tether = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # nothing else may wait on it
     threading.Thread(target=_stop_at_end_of, args=[tether], daemon=True).start()
+    terminal.wording = as_control
     main()

@@ -9,7 +9,7 @@ import numpy as np
 from netsharp.data.columns import Columns
 from netsharp.data.dataset import Dataset, narrowed
 from netsharp.data.spooling import spooled
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Option, Place
 from netsharp.graph.node import Array
 
 # A file may always unpack to this much, and beyond it to a multiple of its size. MNIST's is 5.
@@ -52,10 +52,11 @@ def read_array(
 
 
 def refuse_column_options(wanted: Columns, origin: str) -> None:
-    given = {"--ignore": wanted.ignore, "--label": wanted.label, "--keep": wanted.keep}
-    given |= {"--split-by": wanted.split_by, **{f"--{kind}": name for name, kind in wanted.kinds}}
-    for option in filter(given.get, given):
-        raise NetsharpError(f"{origin} has no named columns, so {option} doesn't apply; leave it out")
+    given = [name for name in ("ignore", "label", "keep", "split_by") if getattr(wanted, name)]
+    for name in (*given, *(kind for _, kind in wanted.kinds)):
+        raise NetsharpError(
+            f"{origin} has no named columns, so ", Option(name), " doesn't apply; leave it out"
+        )
 
 
 def from_arrays(examples: Array, labels: Array | None, origin: str, labels_origin: str) -> Dataset:
@@ -86,6 +87,7 @@ def _refuse(unusable: Array, originals: Array, origin: str) -> None:
     if unusable.any():
         row, column = divmod(int(unusable.argmax()), unusable.shape[1])
         raise NetsharpError(
-            f"{origin} row {row + 1}, column {column + 1}: expected a finite number between -3.4e38 and "
-            f"3.4e38, found {originals[row, column]}; replace it, or delete the row"
+            Place(origin, row + 1, position=column, value=str(originals[row, column]), unit="row"),
+            ": expected a finite number between -3.4e38 and "
+            f"3.4e38, found {originals[row, column]}; replace it, or delete the row",
         )

@@ -3,11 +3,13 @@
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from numbers import Integral
+from typing import Any, get_args
 
 from netsharp.data.kinds import Column, Kind, Source
 from netsharp.data.ranges import Ranges
-from netsharp.options import DateOrder
+from netsharp.errors import NetsharpError, Option
+from netsharp.options import DateOrder, DecimalName, SeparatorName
 
 DEFAULT_LABEL = "label"
 _CHARACTERS = {"point": ".", "comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
@@ -57,24 +59,36 @@ class Columns:
 
 
 def columns_for(options: Mapping[str, Any], labelled: bool = True) -> Columns:
-    """From options, as the command line and the studio name them."""
+    """Take what concerns reading from the user's options, under the names that every interface gives them."""
+
+    def columns(option: str) -> tuple[str, ...]:
+        given = options.get(option)
+        return (
+            () if given is None else tuple(map(str, [given] if isinstance(given, str | Integral) else given))
+        )
+
+    def character(option: str, names: tuple[str, ...]) -> str | None:
+        if (given := options.get(option)) is not None and given not in names:
+            raise NetsharpError(
+                Option(option), f" cannot be {given!r:.60}; ", Option(option, *names, lead="pass")
+            )
+        return _CHARACTERS.get(given or "", given)
+
     kinds: tuple[Kind, ...] = ("number", "category", "date")
-    chosen = options.get("label")
-    label, *other_labels = [chosen] if isinstance(chosen, str) else chosen or [None]
     return Columns(
-        label,
-        tuple(options.get("ignore") or ()),
+        next(iter(columns("label")), None),
+        columns("ignore"),
         labelled,
-        keep=tuple(options.get("keep") or ()),
-        split_by=options.get("split_by"),
-        kinds=tuple((name, kind) for kind in kinds for name in options.get(kind) or ()),
-        other_labels=tuple(other_labels),
-        decimal_mark=_CHARACTERS.get(options["decimal"]),
-        date_order=options["date_order"],
-        separator=_CHARACTERS.get(options["separator"]),
-        header=options["header"],
-        sheet=options["sheet"],
-        encoding=options["encoding"],
+        keep=columns("keep"),
+        split_by=next(iter(columns("split_by")), None),
+        kinds=tuple((name, kind) for kind in kinds for name in columns(kind)),
+        other_labels=columns("label")[1:],
+        decimal_mark=character("decimal", get_args(DecimalName)),
+        date_order=options.get("date_order"),
+        separator=character("separator", get_args(SeparatorName)),
+        header=options.get("header"),
+        sheet=next(iter(columns("sheet")), None),
+        encoding=options.get("encoding"),
     )
 
 

@@ -175,7 +175,7 @@ class Converter:
             position = self._positions[index]
             found = quoted(str(block.cells[position][row]).strip())
             problem = NO_FILLS if np.isnan(features[row, index]) else f"is {found}, {TOO_LARGE}"
-            raise NetsharpError(f"{block.where(position)(row)} {problem}")
+            raise NetsharpError(block.where(position)(row), " ", problem)
 
 
 def _side_by_side(columns: Sequence[pl.Series | Array]) -> Array:

@@ -17,7 +17,7 @@ from netsharp.data.layout import Layout, Record, is_value
 from netsharp.data.numbers import DecimalMarks
 from netsharp.data.packing import GZIP_MAGIC, ZSTD_MAGIC
 from netsharp.data.table import Block, Needs, is_filled
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Place
 from netsharp.wording import counted, quoted
 
 # As Python strings, cells take 30 times the room of their text.
@@ -202,7 +202,7 @@ class BlockParser:
             stray = next((p for p in unnamed if p < len(cells) and cells[p].strip()), None)
             if stray is not None and stray < needed:
                 found = f"found {quoted(cells[stray])}, but the column has no name; name or ignore it"
-                raise NetsharpError(f"{self._header.cell(line, stray)}: {found}")
+                raise NetsharpError(self._header.place(stray, line, cells[stray]), ": ", found)
             if stray is not None or len(cells) < needed:
                 advice = (
                     f"the row starts with {quoted(self._separator.join(cells))}; complete or delete it"
@@ -210,8 +210,8 @@ class BlockParser:
                     else f"{quoted(cells[stray])} is left over; a cell that holds the separator needs quotes"
                 )
                 raise NetsharpError(
-                    f"{self._header.origin} line {line}: expected {counted(needed, 'cell')}, "
-                    f"found {len(cells):,}; {advice}"
+                    Place(self._header.origin, line),
+                    f": expected {counted(needed, 'cell')}, found {len(cells):,}; {advice}",
                 )
 
 

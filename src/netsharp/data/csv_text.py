@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 
 from netsharp.data.layout import Record
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Option, Place
 
 LONGEST_LINE = 16_000_000
 
@@ -55,8 +55,10 @@ def decoded(block: bytes, first_line: int, origin: str) -> str:
     except UnicodeDecodeError as error:
         line = first_line + error.object.count(b"\n", 0, error.start)
         raise NetsharpError(
-            f"{origin} line {line}: this is not UTF-8 text; save the table as CSV UTF-8, or name its "
-            "encoding: for Excel's CSV or Unicode Text, pass --encoding cp1252 or --encoding utf-16"
+            Place(origin, line),
+            ": this is not UTF-8 text; save the table as CSV UTF-8, or name its "
+            "encoding: for Excel's CSV or Unicode Text, ",
+            Option("encoding", "cp1252", "utf-16", lead="pass"),
         ) from None
 
 
@@ -74,7 +76,8 @@ def records(
     except csv.Error:
         if strict:
             raise NetsharpError(
-                f"{origin} line {line}: a quoted cell doesn't end properly, or a cell has more than "
+                Place(origin, line),
+                f": a quoted cell doesn't end properly, or a cell has more than "
                 f"{csv.field_size_limit():,} characters; put the closing quote right before the separator, "
-                'and write a quote inside a cell as ""'
+                'and write a quote inside a cell as ""',
             ) from None

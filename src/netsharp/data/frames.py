@@ -12,8 +12,9 @@ import numpy as np
 import polars as pl
 
 from netsharp.data.header import Header
+from netsharp.data.numbers import DecimalMarks
 from netsharp.data.table import Block, Needs, Table, as_text, rows_in_a_block, typed_block
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Option
 from netsharp.graph.node import Array
 
 _SPELLED = (str, Real, Decimal, np.bool_, datetime.date, datetime.time, np.datetime64, UUID)
@@ -23,7 +24,7 @@ class CellTypeError(NetsharpError, TypeError):
     """scikit-learn expects a TypeError for a cell that is neither text nor a number."""
 
 
-def frame_table(X: Any, header: Header) -> Table:
+def frame_table(X: Any, header: Header, decimal_mark: str | None = None) -> Table:
     """X is a frame, an array of two axes, or a list of dicts."""
 
     def blocks(needs: Needs) -> Iterator[Block]:
@@ -35,13 +36,12 @@ def frame_table(X: Any, header: Header) -> Table:
                 try:
                     cells[position] = column(position)
                 except (TypeError, UnicodeError) as error:
-                    place = header.advice(f"{header.origin},", "X's") + f" {header.describe(position)}"
-                    advice = header.advice("; leave it out with --ignore", "")
+                    advice = header.advice("; leave it out ", Option("ignore", lead="with"))
                     fault = "it holds lists or objects" if header.is_file else error
-                    raise CellTypeError(f"{place}: {fault}{advice}") from None
+                    raise CellTypeError(header.place(position), f": {fault}", advice) from None
             yield typed_block(cells, header, start + header.is_file)
 
-    return Table(header, blocks)
+    return Table(header, blocks, DecimalMarks(decimal_mark))
 
 
 def _columns_of(X: Any, rows: slice, header: Header) -> Callable[[int], pl.Series]:

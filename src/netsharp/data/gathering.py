@@ -18,7 +18,7 @@ from netsharp.data.learning import compacted, disguised_columns, learn_columns
 from netsharp.data.numbers import COMMA_NOTE
 from netsharp.data.passes import Known, Pass
 from netsharp.data.table import Block, Needs, Table, as_text, is_filled
-from netsharp.errors import NetsharpError
+from netsharp.errors import Message, NetsharpError, Option
 from netsharp.graph.node import Array
 from netsharp.wording import counted, quoted
 
@@ -33,9 +33,11 @@ def gather(table: Table, chosen: Selection, wanted: Columns) -> Dataset:
     while True:
         reading = Pass(table, chosen, wanted, known)
         features, converter = reading.read(), reading.converter
-        if not len(features) and header.is_file:
+        if not len(features) and (header.is_file or chosen.labels):
             lack = "no rows with a label" if chosen.labels else "no rows"
-            raise NetsharpError(f"{header.origin} has {'a header but ' * header.in_file}{lack}")
+            raise NetsharpError(
+                f"{header.origin} has {'a header but ' * (header.is_file and header.in_file)}{lack}"
+            )
         if len(totals := reading.totals(features)):
             known = Known(dict(columns), totals=totals)
         elif words := converter.misjudged():
@@ -44,7 +46,7 @@ def gather(table: Table, chosen: Selection, wanted: Columns) -> Dataset:
                 at: f"is not read as numbers or dates, since it has {quoted(words[at])}" for at in words
             }
             table.marks.forget()
-        elif not table.marks.must_reread():
+        elif not table.marks.must_reread(header):
             converter.refuse_words()
             if dates := converter.settle_dates():
                 known.columns |= dates
@@ -69,7 +71,7 @@ def stream(table: Table, chosen: Selection, wanted: Columns) -> Iterator[Dataset
     for block in table.blocks(reading.needs):
         while True:
             features = reading.converter.convert(block)
-            if not table.marks.must_reread():
+            if not table.marks.must_reread(header):
                 reading.converter.refuse_words()
                 if not (dates := reading.converter.settle_dates()):
                     break
@@ -98,15 +100,16 @@ def _refuse_empty_columns(table: Table, features: Array, chosen: Selection, want
             return
     for position in empty:
         raise NetsharpError(
-            f"{table.header.origin}: {table.header.describe(position)} has no values at all, though every "
-            "row had one in training; fill it in, or write N/A in it if the values are truly missing"
+            table.header.place(position),
+            " has no values at all, though every "
+            "row had one in training; fill it in, or write N/A in it if the values are truly missing",
         )
 
 
 def _on_disguise(header: Header, position: int, column: Column) -> str:
-    advice = header.advice(f"pass --number {header.option_value(position)}", "convert it to numbers")
+    advice = header.advice(header.option("number", position), otherwise="convert it to numbers")
     taken = "dates" if column.kind == "date" else "codes, so it is read as categories"
-    return f"seems to hold {taken}; if they are quantities, {advice}"
+    return Message(f"seems to hold {taken}; if they are quantities, ", advice)
 
 
 def _as_earlier(chosen: Selection, wanted: Columns, width: int) -> Selection:
@@ -140,7 +143,9 @@ def _with_split(table: Table, chosen: Selection, columns: dict[int, Column]) -> 
         hidden = () if split in chosen.features else (split,)
         return replace(chosen, features=tuple(sorted({split, *others})), hidden=hidden)
     if not others:
-        raise NetsharpError(f"{table.header.origin} has no feature columns beside the one for --split-by")
+        raise NetsharpError(
+            f"{table.header.origin} has no feature columns beside the one for ", Option("split_by")
+        )
     columns.pop(split, None)
     note = f"{table.header.describe(split)} names the groups to split by, so it is not a feature"
     return replace(chosen, features=tuple(sorted(others)), notes=(*chosen.notes, note))
@@ -157,8 +162,7 @@ def _dataset(reading: Pass, features: Array, wanted: Columns, remarks: Mapping[i
     table, chosen, header = reading.table, reading.chosen, reading.table.header
     labels, rows, notes = None, None, [*table.notes, *chosen.notes, *reading.notes]
     if reading.labels:
-        places = [f"{header.origin}: {header.describe(position)}" for position in chosen.labels]
-        labels, rows = finished_labels(reading.labels, places)
+        labels, rows = finished_labels(reading.labels)
         if not len(labels):
             raise NetsharpError(f"{header.origin} has no rows with a label")
         notes += (note for reader in reading.labels for note in reader.notes)
@@ -188,7 +192,7 @@ def _dataset(reading: Pass, features: Array, wanted: Columns, remarks: Mapping[i
             source=_source(reading, used, label_names) if len(used) < header.width else None,
         )
         notes += learned.notes
-        notes += (f"{header.describe(at)} {remark}" for at, remark in remarks.items() if at in used)
+        notes += (Message(header.describe(at), " ", remark) for at, remark in remarks.items() if at in used)
     else:
         _refuse_empty_columns(table, features, chosen, wanted)
     notes += reading.converter.unseen_notes

@@ -1,20 +1,22 @@
 """A table's column names: finding one, and naming a column or a cell in a message."""
 
 import re
-import shlex
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
-from typing import TypeAlias
+from numbers import Integral
+from typing import Any, TypeAlias
 
 from netsharp.data.columns import folded
-from netsharp.errors import NetsharpError
-from netsharp.wording import listed, printable, quoted, shortened
+from netsharp.errors import Message, NetsharpError, Option, Part, Place
+from netsharp.wording import listed, printable, quoted, shortened, show_some
 
-Where: TypeAlias = Callable[[int], str]
-"""How a message names the cell in a given row of a column's block."""
+Where: TypeAlias = Callable[[int], Place]
+"""Gives the place of the cell in a row of one column of a block."""
 
-SEPARATOR_ADVICE = "unless commas, semicolons, tabs or pipes stand between its columns, pass --separator"
+SEPARATOR_ADVICE = Message(
+    "unless commas, semicolons, tabs or pipes stand between its columns, ", Option("separator", lead="pass")
+)
 
 
 def _squeezed(name: str) -> str:
@@ -25,10 +27,21 @@ def _squeezed(name: str) -> str:
 class Header:
     """A table's column names. Without a header line they are the positions, counted from 1."""
 
-    def __init__(self, names: Sequence[str], in_file: bool, origin: str, unit: str | None = None) -> None:
-        """`unit` is what a file's rows are called. A table in memory has none."""
+    def __init__(
+        self,
+        names: Sequence[str],
+        in_file: bool,
+        origin: str,
+        unit: str | None = None,
+        takes_options: bool = False,
+    ) -> None:
+        """`unit` is what a file calls its rows, and None for a table in memory.
+
+        A file is always read with options. A frame is not, if it is an estimator's or a model's X.
+        """
         self.names, self.in_file, self.origin, self.unit = names, in_file, origin, unit
         self.is_file = unit is not None
+        self._takes_options = takes_options or self.is_file
         self.width = 1 + max((position for position, name in enumerate(names) if name), default=-1)
         self._positions: dict[str, list[int]] = defaultdict(list)
         for position, name in enumerate(names):
@@ -48,48 +61,66 @@ class Header:
             )
         return found[0] if found else None
 
-    def require(self, name: str, option: str) -> int:
-        """The column that the user gave to an option, by name or else by position."""
+    def require(self, name: str, purpose: Part) -> int:
+        """Find the column that the user gave to an option, by its name or else by its position."""
         position = self.find(name)
         if position is not None:
             return position
-        if name.isdecimal() and len(name) < 10 and 1 <= int(name) <= len(self.names):
+        is_position = name.isdecimal() and len(name) < 10 and 1 <= int(name) <= len(self.names)
+        if is_position and (self.is_file or self.in_file):
             return int(name) - 1
         names = [name for name in self.names if name]
-        if self.width == 1:
-            advice = f"it has only one: {SEPARATOR_ADVICE}"
-        elif not self.in_file:
-            advice = (
-                f"it seems to have no header, so give a position from 1 to {len(names)}, or pass --header"
+        if self.width == 1 and self.is_file:
+            advice: str = "it has only one: " + SEPARATOR_ADVICE
+        elif self.is_file and not self.in_file:
+            advice = Message(
+                f"it seems to have no header, so give a position from 1 to {len(names)}, or ",
+                Option("header", True, lead="pass"),
             )
-        elif close := get_close_matches(name, names, n=1):
+        elif self.in_file and (close := get_close_matches(name, names, n=1)):
             advice = f"did you mean {quoted(close[0])}?"
         else:
             advice = f"its columns are {listed(names)}"
-        raise NetsharpError(f"{self.origin} has no column {quoted(name)} for {option}; {advice}")
+        raise NetsharpError(f"{self.origin} has no column {quoted(name)} for ", purpose, "; ", advice)
 
     def describe(self, position: int) -> str:
-        named = self.in_file and position < len(self.names) and self.names[position]
-        return f"column {quoted(named) if named else position + self.is_file}"
+        """Name a column in a message, as in `column "price"` or `column 3`."""
+        name = self.place(position).column
+        return f"column {quoted(name) if name else position + self.is_file}"
 
-    def cell(self, row: int, position: int) -> str:
-        if self.is_file:
-            return f"{self.origin} {self.unit} {row}, {self.describe(position)}"
-        return f"X[{row}, {position}]" + (f" ({self.describe(position)})" if self.in_file else "")
+    def place(self, position: int, row: int | None = None, value: str | None = None) -> Place:
+        """The place of a column, or of its cell in the row that the user knows by this number."""
+        name = self.names[position] if self.in_file and position < len(self.names) else None
+        line, row = (row, None) if self.is_file else (None, row)
+        return Place(self.origin, line, row, position, name or None, value, self.unit)
 
-    def advice(self, for_a_file: str, in_python: str) -> str:
-        return for_a_file if self.is_file else in_python
+    def advice(self, *parts: Part, otherwise: str = "") -> str:
+        """Advice that names options, or the other advice for a caller that has none to pass."""
+        return Message(*parts) if self._takes_options else otherwise
 
-    def option_value(self, position: int) -> str:
-        """The column as the user would type it."""
-        name = self.names[position]
-        return shlex.quote(name) if name and name == printable(shortened(name)) else str(position + 1)
+    def option(self, name: str, position: int, lead: str = "pass") -> Option:
+        """An option with this column as its value. A name that is awkward to type gives way to a position."""
+        column = self.names[position]
+        is_typable = column and column == printable(shortened(column))
+        return Option(name, column if is_typable else str(position + 1), lead=lead)
 
-    def aside(self, position: int, reason: str, for_a_file: str, in_python: str) -> str:
-        return (
-            f"set aside {self.describe(position)}: {reason}; to use it, {self.advice(for_a_file, in_python)}"
-        )
 
-    def aside_as_id(self, position: int) -> str:
-        option = f"pass --number {self.option_value(position)}"
-        return self.aside(position, "its name and its values are those of an ID", option, "rename it")
+def column_names(X: Any) -> tuple[str, ...] | None:
+    """A frame's names, unless they are pandas' positions, or the keys of a list of dicts."""
+    if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
+        names = tuple({name: None for row in X for name in row})
+        if not names or not all(isinstance(name, str) for name in names):
+            raise NetsharpError("X is a list of dicts, whose keys must be the names of columns, as strings")
+        return names
+    names = tuple(X.columns) if hasattr(X, "shape") and hasattr(X, "columns") else ()
+    if not any(isinstance(name, str) for name in names) and _are_positions(names):
+        return None
+    names = tuple(map(str, names))
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise NetsharpError(f"X has several columns named {show_some(repeated)}; give each its own name")
+    return names
+
+
+def _are_positions(names: Sequence[Any]) -> bool:
+    """As pandas numbers the columns of a file with no header, of which the label may have been dropped."""
+    return not names or (all(isinstance(name, Integral) for name in names) and min(names) in (0, 1))

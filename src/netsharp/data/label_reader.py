@@ -15,7 +15,7 @@ from netsharp.data.table import Block, Table, as_text, is_filled
 from netsharp.data.text_readers import Spellings
 from netsharp.data.units import Unit
 from netsharp.data.value_readers import FEW_VALUES, NumberReader, filled
-from netsharp.errors import NetsharpError
+from netsharp.errors import Message, NetsharpError, Option, Place
 from netsharp.graph.node import Array
 from netsharp.wording import listed, quoted
 
@@ -30,7 +30,9 @@ class LabelReader:
         self._is_category = is_category
         self._names_classes = is_category or wanted.label_names_classes
         self._table, self._position, self._wanted = table, position, wanted
+        self.place = table.header.place(position)
         self._spellings = Spellings()
+        self._are_booleans = False
         self._numbers: NumberReader | None = None
         self._parts: list[Array] = []
         self._stray: NetsharpError | None = None
@@ -44,6 +46,7 @@ class LabelReader:
     def read(self, block: Block) -> None:
         """No label of the block is empty."""
         cells, where = block.cells[self._position], block.where(self._position)
+        self._are_booleans = cells.dtype == pl.Boolean and not block.header.is_file
         if cells.dtype.is_numeric() and not self._parts:
             self._numbers = self._number_reader()
         if self._numbers:
@@ -51,7 +54,7 @@ class LabelReader:
             self._check_sizes(self._parts[-1], cells, where)
             if self._numbers.stray:
                 word = quoted(next(iter(self._numbers.words)))
-                raise NetsharpError(f"{str(self._numbers.stray).partition(': expected')[0]}: {_stray(word)}")
+                raise NetsharpError(self._numbers.stray.place, ": ", _stray(word))
         else:
             self._read_text(as_text(cells), block)
 
@@ -66,6 +69,8 @@ class LabelReader:
     def finish(self) -> tuple[Array, Array]:
         """The labels of the rows that were read, and which of those are no gaps."""
         values = np.concatenate(self._parts)
+        if self._are_booleans:
+            return (self._spellings.texts == "true").to_numpy()[values], np.ones(len(values), bool)
         if not self._numbers:
             names = self._names()
             return np.array(names, object)[values], np.array([name is not None for name in names])[values]
@@ -81,7 +86,7 @@ class LabelReader:
     def _check_sizes(self, numbers: Array, cells: pl.Series, where: Where) -> None:
         for row in np.flatnonzero(np.abs(numbers) > _LARGEST)[:1].tolist() if not self._too_large else ():
             found = quoted(str(cells[row]))
-            self._too_large = NetsharpError(f"{where(row)} is {found}, {TOO_LARGE}, or delete the row")
+            self._too_large = NetsharpError(where(row), f" is {found}, {TOO_LARGE}, or delete the row")
 
     def _number_reader(self) -> NumberReader:
         table, trained = self._table, self._trained
@@ -101,12 +106,12 @@ class LabelReader:
         if len(texts) == known:
             return
 
-        def first_place(at: int) -> str:
+        def first_place(at: int) -> Place:
             return where((numbers == known + at).arg_true()[0])
 
         for at in (texts[known:].str.len_chars() > LONGEST_LABEL).arg_true()[:1]:
             problem = f"the label has more than {LONGEST_LABEL} characters; correct it, or delete the row"
-            raise NetsharpError(f"{first_place(at)}: {problem}")
+            raise NetsharpError(first_place(at), f": {problem}")
         new = filled(texts[known:])
         is_word = new.is_not_null() & ~are_numbers(new)
         if not self._stray and not is_word.any():
@@ -114,10 +119,10 @@ class LabelReader:
             self._check_sizes(new.cast(pl.Float64, strict=False).to_numpy(), new, first_place)
         elif not self._stray:
             at = is_word.arg_true()[0]
-            header, is_all_text = self._table.header, not known and is_word.sum() == new.count()
+            is_all_text = not known and is_word.sum() == new.count()
             # Finding the line takes a moment, which labels that are plainly words can do without.
-            place = f"{header.origin}, {header.describe(self._position)}" if is_all_text else first_place(at)
-            self._stray = NetsharpError(f"{place}: {_stray(quoted(new[at]))}")
+            place = self.place if is_all_text else first_place(at)
+            self._stray = NetsharpError(place, ": ", _stray(quoted(new[at])))
         if len(texts) > MOST_SPELLED_NUMBERS and not self._stray and not self._names_classes:
             self._numbers = self._number_reader()
             values = self._numbers.read(texts, lambda _: where(0))
@@ -125,8 +130,7 @@ class LabelReader:
         elif self._spellings.is_full:
             self._refuse_stray_words()
             raise NetsharpError(
-                f"{self._table.header.origin}: {self._table.header.describe(self._position)} has too many "
-                "different labels to learn as classes; check that this is the label"
+                self.place, " has too many different labels to learn as classes; check that this is the label"
             )
 
     def _refuse_stray_words(self) -> None:
@@ -138,9 +142,9 @@ class LabelReader:
             raise self._stray
 
     def _refuse_mixed_units(self, cells: pl.Series, plain: pl.Series) -> None:
-        unit, header, numbers = Unit(self._trained), self._table.header, plain.cast(pl.Float64).to_numpy()
+        unit, numbers = Unit(self._trained), plain.cast(pl.Float64).to_numpy()
         for cell in cells.gather(unit.misfits(numbers, cells)[:1]):
-            raise NetsharpError(f"{header.origin}, {header.describe(self._position)}: {unit.complaint(cell)}")
+            raise NetsharpError(self.place, f": {unit.complaint(cell)}")
         self._describe(unit, numbers)
 
     def _names(self) -> list[str | None]:
@@ -163,11 +167,9 @@ class LabelReader:
             {name: kept[name] or name if self._is_category else kept[name] for name in kept}, classes
         )
         if "NA" in chosen and not self._is_category and not classes:
-            option = f"--category {self._table.header.option_value(self._position)}"
-            taken, advice = (
-                ("a class", "empty those cells") if chosen["NA"] else ("missing", f"pass {option}")
-            )
-            self.notes.append(f'the label "NA" is taken for {taken}; if it is not, {advice}')
+            option = self._table.header.option("category", self._position)
+            taken, advice = ("a class", "empty those cells") if chosen["NA"] else ("missing", Message(option))
+            self.notes.append(Message(f'the label "NA" is taken for {taken}; if it is not, ', advice))
         self.notes += remarks(chosen, classes)
         is_word = (cells.is_not_null() & ~are_numbers(cells)).to_numpy()
         if not classes and is_word.any() and counts[is_word].sum() <= counts[~is_word].sum() / 10:
@@ -185,14 +187,14 @@ def with_labels(block: Block, positions: Sequence[int]) -> Block:
     return block
 
 
-def finished_labels(readers: Sequence[LabelReader], names: Sequence[str]) -> tuple[Array, Array | None]:
+def finished_labels(readers: Sequence[LabelReader]) -> tuple[Array, Array | None]:
     """The labels, and which of the rows that were read have them, unless all do. Several are numbers."""
     columns, masks = zip(*(reader.finish() for reader in readers), strict=True)
     has_labels = np.logical_and.reduce(masks)
-    for reader, name in zip(readers, names, strict=True):
+    for reader in readers:
         if len(readers) > 1 and not reader.column:
             raise NetsharpError(
-                f"{name} holds no numbers, which several labels must; train a model for it alone"
+                reader.place, " holds no numbers, which several labels must; train a model for it alone"
             )
     kept = [labels[has_labels] for labels in columns]
     labels = kept[0] if len(kept) == 1 else np.array(kept, np.float64).T.copy()
@@ -200,6 +202,8 @@ def finished_labels(readers: Sequence[LabelReader], names: Sequence[str]) -> tup
 
 
 def _stray(word: str) -> str:
-    return (
-        f"the labels are numbers except for {word}; correct it, or pass --task classify if they name classes"
+    return Message(
+        f"the labels are numbers except for {word}; correct it, or ",
+        Option("task", "classify", lead="pass"),
+        " if they name classes",
     )

@@ -13,6 +13,7 @@ from netsharp.data.columns import DEFAULT_LABEL, Columns, folded
 from netsharp.data.dates import looks_like_a_date
 from netsharp.data.header import Header
 from netsharp.data.numbers import looks_numeric
+from netsharp.errors import Message, Option
 from netsharp.wording import counted, listed
 
 SAMPLE_RECORDS = 100
@@ -62,7 +63,8 @@ def find_layout(sample: list[Record], wanted: Columns, origin: str, unit: str = 
     if first is not sample[0]:
         notes.append(f"skipped {counted(first.line - 1, unit)} above the table")
     if header_at is None and wanted.header is None:
-        notes.append(f"{unit} {first.line} looks like data, so it is not read as a header (see --header)")
+        note = f"{unit} {first.line} looks like data, so it is not read as a header (see "
+        notes.append(Message(note, Option("header"), ")"))
     return Layout(Header(names, header_at is not None, origin, unit), lines_before_data, rows, tuple(notes))
 
 

@@ -13,7 +13,7 @@ from netsharp.data.recoding import apply_codes
 from netsharp.data.screening import are_codes, is_code_name, numeric_ids
 from netsharp.data.text_readers import TextReader
 from netsharp.data.value_readers import NumberReader, ValueReader
-from netsharp.errors import NetsharpError
+from netsharp.errors import Message, NetsharpError, Place
 from netsharp.graph.node import Array
 from netsharp.wording import counted, listed
 
@@ -61,17 +61,19 @@ def learn_columns(converter: Converter, header: Header, positions: Sequence[int]
                 learned.columns[position] = outcome.column
                 tables |= {} if outcome.codes is None else {index: outcome.codes}
             elif reader.declared:
-                name = header.describe(position)
-                raise NetsharpError(f"{header.origin}: {name} can't be a category: {outcome.remark}")
+                raise NetsharpError(header.place(position), f" can't be a category: {outcome.remark}")
             else:
-                advice = f"pass --category {header.option_value(position)}", "make it a categorical"
-                learned.notes.append(header.aside(position, outcome.remark or "", *advice))
+                advice = header.advice(header.option("category", position), otherwise="make it a categorical")
+                learned.notes.append(_set_aside(header, position, outcome.remark or "", advice))
             continue
         column = reader.column if reader else NUMBER
         if isinstance(reader, NumberReader) and column.is_percentage:
-            _refuse_early_misfits(reader, features[:, index], f"{header.origin}, {header.describe(position)}")
+            _refuse_early_misfits(reader, features[:, index], header.place(position))
         if index in ids and column.kind == "number" and not column.words_are_gaps:
-            learned.notes.append(header.aside_as_id(position))
+            advice = header.advice(header.option("number", position), otherwise="rename it")
+            learned.notes.append(
+                _set_aside(header, position, "its name and its values are those of an ID", advice)
+            )
         elif not converter.has_values(index):
             learned.columns[position] = replace(column, words_are_gaps=True)
             empty.append(header.names[position])
@@ -82,18 +84,23 @@ def learn_columns(converter: Converter, header: Header, positions: Sequence[int]
             cells = counted(reader.words.total(), "cell")
             learned.notes.append(f"{header.describe(position)}: read {cells} as missing, such as {words}")
     if not learned.columns:
-        raise NetsharpError(f"{header.origin} has no column to learn from: {'; '.join(learned.notes[:3])}")
+        reasons = [part for note in learned.notes[:3] for part in ("; ", note)]
+        raise NetsharpError(f"{header.origin} has no column to learn from: ", *reasons[1:])
     if empty:
         learned.notes.append(f"these columns are empty, so nothing is learned from them: {listed(empty)}")
     apply_codes(features, tables)
     return learned
 
 
-def _refuse_early_misfits(reader: NumberReader, features: Array, place: str) -> None:
+def _set_aside(header: Header, position: int, reason: str, advice: str) -> Message:
+    return Message(f"set aside {header.describe(position)}: {reason}; to use it, ", advice)
+
+
+def _refuse_early_misfits(reader: NumberReader, features: Array, place: Place) -> None:
     """Blocks of bare numbers may have come before the first percentage."""
     values = features.astype(np.float64) + reader.column.origin
     for value in values[reader.unit.misfits(values, None)[:1]]:
-        raise NetsharpError(f"{place}: {reader.unit.complaint(f'{value:g}')}")
+        raise NetsharpError(place, f": {reader.unit.complaint(f'{value:g}')}")
 
 
 def compacted(features: Array, rows: Array | None, columns: Sequence[int]) -> Array:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from netsharp.data.header import Where
+from netsharp.data.header import Header, Where
 from netsharp.data.kinds import NUMBER, Column
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Option
 from netsharp.wording import quoted
 
 COMMA_NOTE = "numbers have decimal commas"
@@ -175,15 +175,17 @@ class DecimalMarks:
         """What was learned may have come from a column that proved to be text."""
         self.usual, self._own, self._doubts = self._given, {}, {}
 
-    def must_reread(self) -> bool:
+    def must_reread(self, header: Header) -> bool:
         """Whether earlier cells were misread. Raises if that is still open."""
         doubts, self._doubts = self._doubts, {}
         for position, doubt in doubts.items():
             if not (meant := self._own.get(position) or self._given or self._meant(position, doubt)):
                 raise NetsharpError(
-                    f"{doubt.where(doubt.row)}: the decimal mark could be a point or a comma, which changes "
-                    f"the meaning of {quoted(doubt.cell)}; pass --decimal point or --decimal comma, or write "
-                    "it plainly"
+                    doubt.where(doubt.row),
+                    f": the decimal mark could be a point or a comma, which changes "
+                    f"the meaning of {quoted(doubt.cell)}; ",
+                    header.advice(Option("decimal", "point", "comma", lead="pass"), ", or "),
+                    "write it plainly",
                 )
             self._own[position] = meant
         return any(self._own[position] != doubt.read_with for position, doubt in doubts.items())

@@ -100,7 +100,7 @@ class Pass:
             if totals is not None:
                 is_total = np.isin(np.arange(done, done := done + block.rows), totals)
                 if is_total.any() and not self.notes:
-                    place = f"{block.header.unit} {block.line(int(is_total.argmax()))}"
+                    place = f"{block.header.unit or 'row'} {block.line(int(is_total.argmax()))}"
                     self.notes.append(f"left out {counted(len(totals), 'row')} of totals, first in {place}")
                 block = block.only(pl.Series(~is_total).arg_true())
             elif self.labels:

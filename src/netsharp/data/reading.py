@@ -1,5 +1,7 @@
 """The one way in for data files. Their first bytes tell the format, whatever they are called."""
 
+import io
+import os
 import re
 import shutil
 import tempfile
@@ -8,11 +10,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from netsharp.data.columns import Columns
+import numpy as np
+
+from netsharp.data.columns import Columns, Selection
 from netsharp.data.ctf.detection import SNIFFED_BYTES, is_ctf
 from netsharp.data.dataset import Dataset, is_sparse
+from netsharp.data.header import Header, column_names
 from netsharp.data.idx_file import IDX_MAGIC, read_idx
 from netsharp.data.npz_file import ZIP_MAGICS, read_npz
 from netsharp.data.packing import (
@@ -26,6 +31,9 @@ from netsharp.data.packing import (
     zip_contents,
 )
 from netsharp.data.selecting import select
+from netsharp.errors import NetsharpError
+from netsharp.forking import needs_polars
+from netsharp.graph.node import Array
 
 if TYPE_CHECKING:  # the tables' modules import Polars, which arrays can do without
     from netsharp.data.table import Table
@@ -37,15 +45,46 @@ _XLS_MAGIC = b"\xd0\xcf\x11\xe0"
 _WORKBOOK_MEMBERS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
 
-def read_dataset(path: Path, wanted: Columns | None = None) -> Dataset:
-    """Read a CSV, JSON Lines, Parquet, xlsx, IDX, NPZ or CNTK Text Format file."""
+def read_dataset(source: Any, wanted: Columns | None = None) -> Dataset:
+    """Read a data file, or a table in memory: a frame, a list of dicts, or an array of two axes."""
     wanted = wanted or Columns()
-    with opened(path, wanted, is_whole=True) as content:
+    if not isinstance(source, str | os.PathLike):
+        names = column_names(source)
+        source = source if names or hasattr(source, "columns") else _matrix(source)
+        positions = names or [str(position) for position in range(source.shape[1])]
+        header = Header(positions, names is not None, "X", takes_options=True)
+        return read_frame(source, header, select(header, wanted), wanted)
+    with opened(Path(source), wanted, is_whole=True) as content:
         if isinstance(content, Dataset):
             return content
         from netsharp.data.gathering import gather
 
         return gather(content, select(content.header, wanted), wanted)
+
+
+def _matrix(rows: Any) -> Array:
+    matrix = rows if isinstance(rows, np.ndarray) else np.array(rows, object)
+    if matrix.ndim != 2:
+        raise NetsharpError("X is no table; give a path, a frame, a list of dicts, or rows of one length")
+    return matrix
+
+
+@needs_polars
+def read_frame(X: Any, header: Header, chosen: Selection, wanted: Columns) -> Dataset:
+    """Read columns that are already chosen from a table in memory."""
+    from netsharp.data.frames import frame_table
+    from netsharp.data.gathering import gather
+
+    return gather(frame_table(X, header, wanted.decimal_mark), chosen, wanted)
+
+
+def read_csv_blocks(content: bytes, origin: str, wanted: Columns) -> Iterator[Dataset]:
+    """As `read_blocks`, for the UTF-8 text of a CSV file that is in memory."""
+    from netsharp.data.csv_file import csv_table
+    from netsharp.data.gathering import stream
+
+    table = csv_table(lambda: io.BufferedReader(io.BytesIO(content)), origin, wanted)
+    return stream(table, select(table.header, wanted), wanted)
 
 
 def read_blocks(path: Path, wanted: Columns) -> Iterator[Dataset]:

@@ -4,7 +4,6 @@ import codecs
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from netsharp.data.header import Header
 from netsharp.data.numbers import DecimalMarks
 from netsharp.data.packing import damaged
 from netsharp.data.table import Block, Needs, Table, is_mostly_room, rows_in_a_block, typed_block
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Place
 
 _POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 
@@ -43,7 +42,7 @@ def json_table(content: bytes, origin: str, wanted: Columns) -> Table:
     rows = [row for at, piece in enumerate(pieces) if piece.strip() for row in _rows(piece, 1 + at, origin)]
     names = list({name: None for row in rows for name in row})
     _check_keys(len(rows) * len(names), text, origin)
-    return replace(frame_table(rows, Header(names, True, origin, "row")), marks=marks)
+    return frame_table(rows, Header(names, True, origin, "row"), wanted.decimal_mark)
 
 
 def _rows(text: str, line: int, origin: str) -> list[dict[str, Any]]:
@@ -58,8 +57,9 @@ def _rows(text: str, line: int, origin: str) -> list[dict[str, Any]]:
     except (ValueError, RecursionError):
         fault = "too deep or too long"
     raise NetsharpError(
-        f'{origin} line {line}: this is no row of JSON ({fault}); write an object such as {{"size": 3}} on '
-        "each line, or one list of them"
+        Place(origin, line),
+        f': this is no row of JSON ({fault}); write an object such as {{"size": 3}} on '
+        "each line, or one list of them",
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from netsharp.data.columns import DEFAULT_LABEL, Columns, Selection
 from netsharp.data.header import SEPARATOR_ADVICE, Header
 from netsharp.data.kinds import Column
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Option
 from netsharp.wording import listed, quoted
 
 # pandas and R write their row numbers first, with no name. These are pandas' names for such a column.
@@ -13,16 +13,16 @@ _INDEX_NAMES = ("Unnamed: 0", "__index_level_0__")
 
 
 def select(header: Header, wanted: Columns) -> Selection:
-    ignored = {header.require(name, "--ignore") for name in wanted.ignore}
+    ignored = {header.require(name, Option("ignore")) for name in wanted.ignore}
     labels = _find_labels(header, wanted)
-    split = None if wanted.split_by is None else header.require(wanted.split_by, "--split-by")
+    split = None if wanted.split_by is None else header.require(wanted.split_by, Option("split_by"))
     for label in labels:
         if label == split or (wanted.labelled and label in ignored):
             fault = "split the rows" if label == split else "be ignored"
-            raise NetsharpError(
-                f"{header.origin}: {header.describe(label)} is the label, so it can't {fault}"
-            )
-    kept = {header.names[at] or name: at for name in wanted.keep for at in [header.require(name, "--keep")]}
+            raise NetsharpError(header.place(label), f" is the label, so it can't {fault}")
+    kept = {
+        header.names[at] or name: at for name in wanted.keep for at in [header.require(name, Option("keep"))]
+    }
 
     others = {*labels, *ignored}
     unused = [position for position in range(len(header.names)) if position not in others]
@@ -42,18 +42,17 @@ def select(header: Header, wanted: Columns) -> Selection:
             header.find(header.names[position])  # refuses a name that stands twice
         notes = [f"left out column {position + 1}, an unnamed row index" for position in index]
     if not features:
-        raise _no_features(header, "ignore fewer" if wanted.ignore else SEPARATOR_ADVICE)
+        raise _no_features(header, bool(wanted.ignore))
     for label in set(labels).intersection(features):
-        raise NetsharpError(
-            f"{header.origin}: {header.describe(label)} is one of the model's features, not its label"
-        )
+        raise NetsharpError(header.place(label), " is one of the model's features, not its label")
     declared = _declared(header, wanted, {*features, split}, labels)
     labels = labels if wanted.labelled else ()
     return Selection(tuple(features), labels, tuple(unnamed), names, tuple(notes), declared, kept, split)
 
 
-def _no_features(header: Header, advice: str) -> NetsharpError:
-    return NetsharpError(f"{header.origin} has no feature columns; {advice}")
+def _no_features(header: Header, are_ignored: bool = False) -> NetsharpError:
+    advice = "ignore fewer" if are_ignored else SEPARATOR_ADVICE if header.is_file else "add some"
+    return NetsharpError(f"{header.origin} has no feature columns; ", advice)
 
 
 def _declared(
@@ -61,16 +60,17 @@ def _declared(
 ) -> dict[int, Column]:
     declared: dict[int, Column] = {}
     for name, kind in wanted.kinds:
-        position, column = header.require(name, f"--{kind}"), Column(kind, words_are_gaps=kind != "category")
+        position, column = header.require(name, Option(kind)), Column(kind, words_are_gaps=kind != "category")
         if position not in features and not (position in labels and kind == "category"):
             raise NetsharpError(
-                f"{header.origin}: {header.describe(position)} is not a feature, so --{kind} doesn't apply; "
-                "for the label, use --task"
+                header.place(position),
+                " is not a feature, so ",
+                Option(kind),
+                " doesn't apply; for the label, ",
+                Option("task", lead="use"),
             )
         if declared.setdefault(position, column) != column:
-            raise NetsharpError(
-                f"{header.origin}: {header.describe(position)} is given two kinds; choose one"
-            )
+            raise NetsharpError(header.place(position), " is given two kinds; choose one")
     return declared
 
 
@@ -78,7 +78,7 @@ def _find_labels(header: Header, wanted: Columns) -> tuple[int, ...]:
     source = wanted.model_source
     if wanted.label is not None:
         names = (wanted.label, *wanted.other_labels)
-        given = tuple(dict.fromkeys(header.require(name, "--label") for name in names))
+        given = tuple(dict.fromkeys(header.require(name, Option("label")) for name in names))
         known = [header.find(name) for name in source.label_names] if source else []
         return tuple(sorted(given, key=known.index)) if set(known) == set(given) else given
     if source and source.label_names and header.in_file and wanted.labelled:
@@ -96,15 +96,19 @@ def _find_labels(header: Header, wanted: Columns) -> tuple[int, ...]:
         return ()
     present = [name for name in header.names if name]
     if header.width == 1:
-        raise _no_features(header, SEPARATOR_ADVICE)
-    if not header.in_file:
+        raise _no_features(header)
+    if header.is_file and not header.in_file:
         raise NetsharpError(
-            f"{header.origin} starts with data, not with a header, so the column to predict is unknown; "
-            f"pass --label with its position, from 1 to {len(present)}, or --header if that row is one"
+            f"{header.origin} starts with data, not with a header, so the column to predict is unknown; ",
+            Option("label", lead="pass"),
+            f" with its position, from 1 to {len(present)}, or ",
+            Option("header", True),
+            " if that row is one",
         )
     raise NetsharpError(
-        f"{header.origin} has no column named {quoted(wanted.model_label or DEFAULT_LABEL)}; "
-        f"pass --label with the column that holds the answers, one of {listed(present)}"
+        f"{header.origin} has no column named {quoted(wanted.model_label or DEFAULT_LABEL)}; ",
+        Option("label", lead="pass"),
+        f" with the column that holds the answers, one of {listed(present)}",
     )
 
 
@@ -120,8 +124,9 @@ def _match_by_name(header: Header, names: Sequence[str], ignored: set[int]) -> l
     if len(set(positions)) < len(positions):
         shared = next(position for position in positions if positions.count(position) > 1)
         raise NetsharpError(
-            f"{header.origin}: {header.describe(shared)} fits two of the model's columns, whose names differ "
-            "only in letter case or spacing; the file needs both"
+            header.place(shared),
+            " fits two of the model's columns, whose names differ "
+            "only in letter case or spacing; the file needs both",
         )
     return positions
 
@@ -134,8 +139,13 @@ def _match_by_position(header: Header, wanted: Columns, left: list[int], kept: s
         if len(features) == wanted.model_width and set(features) <= set(left):
             return features
     assert wanted.model_width
-    advice = "; leave the others out with --ignore" if len(left) > wanted.model_width else ""
+    advice = (
+        header.advice("; leave the others out ", Option("ignore", lead="with"))
+        if len(left) > wanted.model_width
+        else ""
+    )
     raise NetsharpError(
         f"{header.origin} has {len(left):,} feature columns, but the model takes {wanted.model_width:,}, "
-        f"which it matches by position{advice}"
+        f"which it matches by position",
+        advice,
     )

@@ -7,7 +7,7 @@ import polars as pl
 
 from netsharp.data.header import Header, Where
 from netsharp.data.numbers import DecimalMarks
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Option, Place
 
 CELLS_IN_A_BLOCK = 2_000_000
 _FREE_CELLS, _MOST_FOR_EACH_FILLED = 10_000_000, 20
@@ -26,7 +26,11 @@ class Block:
         return len(next(iter(self.cells.values())))
 
     def where(self, position: int) -> Where:
-        return lambda row: self.header.cell(self.line(row), position)
+        def place(row: int) -> Place:
+            cell = self.cells[position].slice(int(row), 1)
+            return self.header.place(position, self.line(row), as_text(cell).item())
+
+        return place
 
     def only(self, rows: pl.Series) -> "Block":
         cells = {position: cells.gather(rows) for position, cells in self.cells.items()}
@@ -72,8 +76,9 @@ def _simplified(cells: pl.Series, header: Header, position: int) -> pl.Series:
     dtype = cells.dtype
     if dtype.is_nested() or isinstance(dtype, pl.Binary | pl.Object):
         raise NetsharpError(
-            f"{header.origin}: {header.describe(position)} holds values of type {dtype}, which is neither "
-            f"number, text nor date; {header.advice('leave it out with --ignore', 'convert or drop it')}"
+            header.place(position),
+            f" holds values of type {dtype}, which is neither number, text nor date; ",
+            header.advice("leave it out ", Option("ignore", lead="with"), otherwise="convert or drop it"),
         )
     if isinstance(dtype, pl.Duration):
         return cells.dt.total_microseconds() / 1e6

@@ -33,7 +33,7 @@ from netsharp.data.numbers import (
 )
 from netsharp.data.table import as_text
 from netsharp.data.units import Unit
-from netsharp.errors import NetsharpError
+from netsharp.errors import Message, NetsharpError, Option
 from netsharp.graph.node import Array
 from netsharp.options import DateOrder
 from netsharp.wording import quoted
@@ -70,9 +70,7 @@ class ValueReader:
             values, rows, words = self._parsed(as_text(cells), where)
             if len(rows):
                 self._count(words, values)
-                self.stray = self.stray or NetsharpError(
-                    f"{where(int(rows[0]))}: {self._complaint(words[0])}"
-                )
+                self.stray = self.stray or NetsharpError(where(int(rows[0])), ": ", self._complaint(words[0]))
         self.values += len(values) - int(np.count_nonzero(np.isnan(values)))
         return values - self.column.origin if self.column.origin else values
 
@@ -92,11 +90,14 @@ class ValueReader:
             self.words[word if len(self.words) < FEW_VALUES else ""] += count
         self.words[words[0] if words[0] in self.words else ""] += max(0, len(words) - 1000)
 
-    def _ways_out(self, option: str) -> str:
-        name = self._header.option_value(self._position)
-        return self._header.advice(
-            f"correct it, or train with {option} {name} to read such words as missing, or --category {name}",
-            "correct it, or train with the column converted to numbers, dates or a categorical",
+    def _ways_out(self, kind: str) -> str:
+        header, position = self._header, self._position
+        return header.advice(
+            "correct it, or ",
+            header.option(kind, position, "train with"),
+            " to read such words as missing, or ",
+            header.option("category", position, ""),
+            otherwise="correct it, or train with the column converted to numbers, dates or a categorical",
         )
 
     def _typed(self, cells: pl.Series, where: Where) -> Array | None:
@@ -131,7 +132,7 @@ class NumberReader(ValueReader):
             return None
         values = cells.cast(pl.Float64).to_numpy()
         for row in self.unit.misfits(values, None)[:1].tolist() if self.unit.sign else ():
-            raise NetsharpError(f"{where(row)}: {self.unit.complaint(as_text(cells)[row])}")
+            raise NetsharpError(where(row), f": {self.unit.complaint(as_text(cells)[row])}")
         return values
 
     def _parsed(self, cells: pl.Series, where: Where) -> tuple[Array, Array, pl.Series]:
@@ -156,7 +157,7 @@ class NumberReader(ValueReader):
             misfits = self.unit.misfits(values, texts)
             if self._is_trained:
                 for row in misfits[:1].tolist():
-                    raise NetsharpError(f"{where(row)}: {self.unit.complaint(texts[row])}")
+                    raise NetsharpError(where(row), f": {self.unit.complaint(texts[row])}")
             else:
                 thousands = self.column.thousands or self._thousands(texts, values)
                 self.column = replace(
@@ -176,11 +177,11 @@ class NumberReader(ValueReader):
     def _complaint(self, word: str) -> str:
         found, mark = f"expected a number, found {quoted(word)}", self._marks.of(self._position)
         if not are_numbers(pl.Series([word])).all():
-            return f"{found}; {self._ways_out('--number')}"
+            return f"{found}; " + self._ways_out("number")
         if in_plain_notation(pl.Series([word]), mark).count():
             return self.unit.complaint(word)
-        option = self._header.advice(f", or pass --category {self._header.option_value(self._position)}", "")
-        return f"{found}; the other numbers have a decimal {_MARK_NAMES[mark]}, so correct the cell{option}"
+        option = self._header.advice(", or ", self._header.option("category", self._position))
+        return f"{found}; the other numbers have a decimal {_MARK_NAMES[mark]}, so correct the cell" + option
 
 
 class TimeReader(ValueReader):
@@ -195,10 +196,8 @@ class TimeReader(ValueReader):
         return values, np.flatnonzero(is_word), cells.filter(is_word)
 
     def _complaint(self, word: str) -> str:
-        option = self._header.advice(
-            f", or train with --category {self._header.option_value(self._position)}", ""
-        )
-        return f"expected a time such as 23:59, found {quoted(word)}; correct it{option}"
+        option = self._header.advice(", or ", self._header.option("category", self._position, "train with"))
+        return f"expected a time such as 23:59, found {quoted(word)}; correct it" + option
 
 
 class DateReader(ValueReader):
@@ -234,12 +233,12 @@ class DateReader(ValueReader):
             return None
         fitting = [order for order in orders if len(orders) == 1 or order in shown]
         if len(fitting) != 1:
-            options = " or ".join(f"--date-order {order}" for order in orders)
             advice = self._header.advice(
-                f"pass {options}", "convert the column to dates, or write 2024-12-31"
+                Option("date_order", *orders, lead="pass"),
+                otherwise="convert the column to dates, or write 2024-12-31",
             )
             meanings = " or ".join(ORDER_NAMES[order] for order in orders)
-            raise NetsharpError(f"{doubts[0]()} could be {meanings}; {advice}")
+            raise NetsharpError(doubts[0](), f" could be {meanings}; ", advice)
         return replace(self.column, date_order=fitting[0], origin=self._first_origin)
 
     def in_its_century(self) -> Column | None:
@@ -288,13 +287,13 @@ class DateReader(ValueReader):
     def _complaint(self, word: str) -> str:
         fits = [order for order, days in readings(pl.Series([word])).items() if not np.isnan(days[0])]
         if not fits:
-            return f"expected a date such as 2024-12-31, found {quoted(word)}; {self._ways_out('--date')}"
-        option = self._header.advice(f", or pass --date-order {fits[0]}", "")
+            return f"expected a date such as 2024-12-31, found {quoted(word)}; " + self._ways_out("date")
+        option = self._header.advice(", or ", Option("date_order", fits[0], lead="pass"))
         return (
             f"the column's dates are read {ORDER_NAMES[self.orders[0]]}, which doesn't fit {quoted(word)}; "
-            f"correct it{option}"
+            f"correct it" + option
         )
 
 
 def _naming(where: Where, row: int, cell: str) -> str:
-    return f"{where(row)}: the date {quoted(cell)}"
+    return Message(where(row), f": the date {quoted(cell)}")

@@ -16,7 +16,7 @@ from netsharp.data.numbers import DecimalMarks, are_numbers
 from netsharp.data.sheet_survey import Survey, surveyor
 from netsharp.data.table import Block, Needs, Table, as_text, is_filled, typed_block
 from netsharp.data.value_readers import filled
-from netsharp.errors import NetsharpError
+from netsharp.errors import Message, NetsharpError, Option
 from netsharp.graph.node import Array
 from netsharp.wording import listed, quoted
 
@@ -74,21 +74,23 @@ def _table(
     def blocks(needs: Needs) -> Iterator[Block]:
         for position in sorted(unsaved.keys() & needs.used):
             raise NetsharpError(
-                f"{header.cell(unsaved[position], position)}: the column has no values for its formulas, "
-                "which were never calculated; open the file in Excel and save it"
+                header.place(position, unsaved[position]),
+                ": the column has no values for its formulas, "
+                "which were never calculated; open the file in Excel and save it",
             )
         if not len(rows):
             return
         for position in needs.blank:
             for row in is_filled(frame.to_series(position)).arg_true()[:1]:
-                found = quoted(as_text(frame.to_series(position))[row])
-                place = header.cell(first_row + row, position)
-                raise NetsharpError(f"{place}: found {found}, but the column has no name; name or ignore it")
+                cell = as_text(frame.to_series(position))[row]
+                place, found = header.place(position, first_row + row, cell), quoted(cell)
+                raise NetsharpError(place, f": found {found}, but the column has no name; name or ignore it")
         block = typed_block({at: frame.to_series(at)[: rows[-1] + 1] for at in needs.used}, header, first_row)
         yield block.only(rows) if needs.labels else block
 
     if len(book.sheet_names) > 1 and wanted.sheet is None:
-        notes.insert(0, f"read the sheet {quoted(name)}, of {listed(book.sheet_names)} (see --sheet)")
+        note = f"read the sheet {quoted(name)}, of {listed(book.sheet_names)} (see "
+        notes.insert(0, Message(note, Option("sheet"), ")"))
     return Table(header, blocks, marks, notes)
 
 

@@ -11,7 +11,7 @@ from netsharp.data.binary import LARGEST_EXPANSION, refuse_column_options
 from netsharp.data.columns import Columns
 from netsharp.data.ctf.parsing import parse
 from netsharp.data.dataset import Dataset, Features, is_sparse, narrowed
-from netsharp.errors import NetsharpError
+from netsharp.errors import Message, NetsharpError, Option, Place
 from netsharp.graph import Array, Shape
 from netsharp.wording import counted, listed, quoted
 
@@ -25,13 +25,14 @@ def read_ctf(file: IO[bytes], origin: str, wanted: Columns) -> Dataset:
     content = parse(file, origin)
     if (line := content.first_long_sequence) is not None:
         raise NetsharpError(
-            f"{origin} line {line} starts a sequence of several samples, which needs a recurrent network; "
-            "to take each line as a row, remove the numbers before the first |"
+            Place(origin, line),
+            " starts a sequence of several samples, which needs a recurrent network; "
+            "to take each line as a row, remove the numbers before the first |",
         )
     # Fields may come in any order, so their names decide that of the features.
     streams = dict(sorted((stream.field, samples.values) for stream, samples in content.streams.items()))
     label = _label(list(streams), wanted, origin)
-    others = {label, *(_required(name, list(streams), "--ignore", origin) for name in wanted.ignore)}
+    others = {label, *(_required(name, list(streams), Option("ignore"), origin) for name in wanted.ignore)}
     chosen = {name: values for name, values in streams.items() if name not in others}
     if len(wanted.model_inputs) > 1 or any(name in chosen for name, _ in wanted.model_inputs):
         features, notes = _for_inputs(chosen, wanted.model_inputs, origin)
@@ -49,20 +50,21 @@ def _found(name: str | None, names: list[str]) -> str | None:
     return name if name in names else next(alike, None)
 
 
-def _required(name: str, names: list[str], option: str, origin: str) -> str:
+def _required(name: str, names: list[str], purpose: Option | str, origin: str) -> str:
     if (found := _found(name, names)) is None:
-        raise NetsharpError(f"{origin} has no stream {quoted(name)} for {option}, only {listed(names)}")
+        raise NetsharpError(f"{origin} has no stream {quoted(name)} for ", purpose, f", only {listed(names)}")
     return found
 
 
 def _label(names: list[str], wanted: Columns, origin: str) -> str | None:
     if wanted.label is not None:
-        return _required(wanted.label, names, "--label", origin)
+        return _required(wanted.label, names, Option("label"), origin)
     found = next(filter(None, (_found(name, names) for name in (wanted.model_label, *_LABEL_NAMES))), None)
     if found is None and wanted.labelled:
         raise NetsharpError(
-            f'{origin} has no stream named "labels"; pass --label with the stream that holds the answers, '
-            f"one of {listed(names)}"
+            f'{origin} has no stream named "labels"; ',
+            Option("label", lead="pass"),
+            f" with the stream that holds the answers, one of {listed(names)}",
         )
     return found
 
@@ -74,7 +76,8 @@ def _joined(streams: dict[str, Features], width: int | None, origin: str) -> tup
     if len(sparse) > 1:
         raise NetsharpError(
             f"{origin} has several sparse streams, {listed(sparse)}, but the file doesn't say where one "
-            "ends and the next begins; leave all but one out with --ignore"
+            "ends and the next begins; leave all but one out ",
+            Option("ignore", lead="with"),
         )
     for name in () if width else sparse:
         if (matrix := streams[name]).shape[1] > max(_FREE_INDICES, LARGEST_EXPANSION * matrix.nnz):
@@ -94,8 +97,12 @@ def _joined(streams: dict[str, Features], width: int | None, origin: str) -> tup
         matrix.resize(matrix.shape[0], width - dense_width)
     elif width and (sparse or width != dense_width):
         sizes = ", ".join(f"{quoted(name)} has {values.shape[1]:,}" for name, values in streams.items())
-        advice = "; leave the other streams out with --ignore" if len(streams) > 1 else ""
-        raise NetsharpError(f"the model takes {counted(width, 'value')}, but in {origin} {sizes}{advice}")
+        advice = (
+            Message("; leave the other streams out ", Option("ignore", lead="with"))
+            if len(streams) > 1
+            else ""
+        )
+        raise NetsharpError(f"the model takes {counted(width, 'value')}, but in {origin} {sizes}", advice)
     return _side_by_side(list(streams.values())), notes
 
 
@@ -134,8 +141,8 @@ def _labels(values: Features, lines: Array, wanted: Columns, stream: str, origin
     # A few odd rows among one-hot ones are mistakes, and must not turn classes into numbers.
     if not is_one_hot.all() and (is_sparse(values) or wanted.model_classes or is_one_hot.mean() > 0.9):
         raise NetsharpError(
-            f"{origin} line {lines[is_one_hot.argmin()]}, {stream}: expected one class, as a single 1 "
-            "among zeros; correct it, or delete the line"
+            Place(origin, int(lines[is_one_hot.argmin()])),
+            f", {stream}: expected one class, as a single 1 among zeros; correct it, or delete the line",
         )
     if not values.shape[1]:
         raise NetsharpError(f"{origin}: {stream} has no values")

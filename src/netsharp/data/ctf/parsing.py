@@ -12,7 +12,7 @@ from netsharp.data.ctf.fields import Fields
 from netsharp.data.ctf.numbers import SOUND, read_numbers
 from netsharp.data.ctf.streams import MOST_VALUES, Collector, Faults, Stream
 from netsharp.data.dataset import Features
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Place
 from netsharp.graph import Array
 from netsharp.wording import counted, listed, quoted
 
@@ -109,14 +109,14 @@ class _Parser:
         self._faults.check()
 
     def _learn(self, name: str, fields: Fields, position: int) -> Array:
-        place = f"{self._origin} line {fields.lines[position]}"
+        place = Place(self._origin, int(fields.lines[position]))
         if not name:
-            raise NetsharpError(f"{place}: a stream's name must follow each | at once, as in |features 1 2")
+            raise NetsharpError(place, ": a stream's name must follow each | at once, as in |features 1 2")
         if len(self._others) == MOST_STREAMS:
-            raise NetsharpError(f"{place}: the file reaches the limit of {MOST_STREAMS} streams")
+            raise NetsharpError(place, f": the file reaches the limit of {MOST_STREAMS} streams")
         self._collectors[Stream(name)] = collector = Collector(Stream(name), self._faults, self._reserve)
         if position not in (own := collector.read(fields)):
-            raise NetsharpError(f"{place}: the stream's name {quoted(name)} is too long")
+            raise NetsharpError(place, f": the stream's name {quoted(name)} is too long")
         return own
 
     def _ids_of(self, fields: Fields) -> Array:
@@ -157,7 +157,7 @@ class _Parser:
             np.intersect1d(np.searchsorted(firsts, self._faults.lines, "right") - 1, range(len(firsts)))
         ] = 0
         if not is_kept.any():
-            raise NetsharpError(f"{self._origin} {self._faults.first}")
+            raise self._faults.error()
         streams = {}
         notes: list[str] = []
         for stream, collector in self._collectors.items():
@@ -166,7 +166,8 @@ class _Parser:
             streams[stream] = Samples(kept, np.append(0, np.cumsum(lengths[stream][is_kept])))
             notes += collector.notes()
         if len(self._faults.lines):
-            notes.append(f"left out {counted(len(self._faults.lines), 'faulty line')}: {self._faults.first}")
+            lines, first = self._faults.lines, self._faults.first
+            notes.append(f"left out {counted(len(lines), 'faulty line')}: line {lines[0]}{first}")
         return Content(streams, firsts[is_kept], ids[is_kept], tuple(notes))
 
     def _lengths(self, stream: Stream, firsts: Array) -> Array:

@@ -9,7 +9,7 @@ from netsharp.data.ctf.fields import Fields
 from netsharp.data.ctf.numbers import LARGEST_INDEX, SOUND, Numbers, read_numbers
 from netsharp.data.dataset import Features, narrowed
 from netsharp.data.spooling import room_for
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Place
 from netsharp.graph import Array
 from netsharp.wording import counted, quoted
 
@@ -36,19 +36,23 @@ class Faults:
         self._origin, self._allowed = origin, allowed
         self.lines = np.zeros(0, np.int64)
         self.first = ""
+        """What is wrong with the first of them, as it follows the line's number in a message."""
 
     def add(self, lines: Array, is_faulty: Array, explain: Callable[[int], str]) -> None:
         """`explain` gets a position in `lines`."""
         if is_faulty.any():
             position = int(is_faulty.argmax())
             if not len(self.lines) or lines[position] < self.lines[0]:
-                self.first = f"line {lines[position]}{explain(position)}"
+                self.first = explain(position)
             self.lines = np.union1d(self.lines, lines[is_faulty])
 
     def check(self) -> None:
         if len(self.lines) > self._allowed:
             beyond = f" (more lines are faulty than the {self._allowed:,} allowed)" if self._allowed else ""
-            raise NetsharpError(f"{self._origin} {self.first}{beyond}")
+            raise self.error(beyond)
+
+    def error(self, remark: str = "") -> NetsharpError:
+        return NetsharpError(Place(self._origin, int(self.lines[0])), self.first, remark)
 
 
 class Collector:

@@ -14,7 +14,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from netsharp.data.binary import FREE_BYTES, LARGEST_EXPANSION
 from netsharp.data.photos.formats import is_photo, is_photo_name
-from netsharp.errors import NetsharpError
+from netsharp.errors import Message, NetsharpError, Option
 from netsharp.wording import quoted
 
 Parts: TypeAlias = tuple[str, ...]
@@ -110,10 +110,11 @@ def list_zip(path: Path, encoding: str | None) -> Listing:
         elif is_photo_member(archive, info):
             listing.photos.append((parts, Member(archive, info)))
             if not (stated or encoding or listing.notes):
-                listing.notes.append(
+                note = (
                     f"the zip doesn't say how its names are encoded; if {quoted(name)} is misspelled, give "
-                    "the code page of the Windows that made it, as in --encoding cp932 for Japanese"
+                    "the code page of the Windows that made it: for Japanese, "
                 )
+                listing.notes.append(Message(note, Option("encoding", "cp932", lead="pass")))
         else:
             listing.skipped.add(parts)
     listing.photos.sort(key=lambda entry: entry[0])
@@ -183,7 +184,7 @@ def _name_in_code_page(info: ZipInfo, encoding: str | None, path: Path) -> str:
             return stored.decode(encoding).replace("\\", "/")
         except (UnicodeError, LookupError):
             raise NetsharpError(
-                f"{path} has names that are not in {quoted(encoding)}; give another --encoding"
+                f"{path} has names that are not in {quoted(encoding)}; give another ", Option("encoding")
             ) from None
     name = info.orig_filename
     if sys.platform == "win32":

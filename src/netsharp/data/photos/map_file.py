@@ -12,7 +12,7 @@ from netsharp.data.packing import reading
 from netsharp.data.photos.formats import is_photo_name
 from netsharp.data.photos.listing import ZIP_ERRORS, Listing, Member, as_text, check_unpackable
 from netsharp.data.photos.photos import Photos
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Place
 from netsharp.wording import printable, quoted
 
 _LINE = re.compile(r'(?:(?P<key>[^\t]*+)\t)??"?(?P<path>[^\t"]++)"?\t *(?P<label>[0-9]{1,9})\s*')
@@ -37,14 +37,15 @@ def read_map_file(path: Path, classes: int | None = None) -> tuple[Photos, list[
         for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
             if not line.strip():
                 continue
-            place = f"{path.name} line {number}"
+            place = Place(path.name, number)
             if not (entry := _LINE.fullmatch(line)):
                 found = quoted(line.strip())
-                raise NetsharpError(f"{place}: expected a path, a tab and a class's number, found {found}")
+                raise NetsharpError(place, f": expected a path, a tab and a class's number, found {found}")
             if classes is not None and int(entry["label"]) >= classes:
                 raise NetsharpError(
-                    f"{place}: the class {entry['label']} is too large, since {classes:,} are declared "
-                    "and they count from 0"
+                    place,
+                    f": the class {entry['label']} is too large, since {classes:,} are declared "
+                    "and they count from 0",
                 )
             keys.append(entry["key"] or str(len(names)))
             names.append(entry["path"].strip())
@@ -63,7 +64,7 @@ class _Finder:
         self._bases = [Path.cwd(), self._folder]
         self._archives: dict[str, ZipFile] = {}
 
-    def source(self, name: str, place: str) -> Any:
+    def source(self, name: str, place: Place) -> Any:
         name = name.replace("\\", "/")
         archive, at, member = name.partition("@/")
         if not at or not archive.lower().endswith(".zip"):
@@ -73,11 +74,11 @@ class _Finder:
                 self._archives[archive] = _opened(Path(self._file(archive, place)))
             return Member(self._archives[archive], self._archives[archive].getinfo(member))
         except KeyError:
-            raise NetsharpError(f"{place}: {printable(archive)} holds no {quoted(member)}") from None
+            raise NetsharpError(place, f": {printable(archive)} holds no {quoted(member)}") from None
         except ZIP_ERRORS:
-            raise NetsharpError(f"{place}: {printable(archive)} is a damaged zip; copy it again") from None
+            raise NetsharpError(place, f": {printable(archive)} is a damaged zip; copy it again") from None
 
-    def _file(self, name: str, place: str) -> str:
+    def _file(self, name: str, place: Place) -> str:
         """The first relative path decides for all whether they start where CNTK's did, or at the map."""
         is_beside_map = name.startswith(_MAPS_FOLDER)
         rest = name.removeprefix(_MAPS_FOLDER).lstrip("/") if is_beside_map else name
@@ -87,7 +88,7 @@ class _Finder:
                     self._bases = [base]
                 return found
         raise NetsharpError(
-            f"{place}: there is no file {printable(name)}; a path that starts with .../ is beside the map"
+            place, f": there is no file {printable(name)}; a path that starts with .../ is beside the map"
         )
 
 

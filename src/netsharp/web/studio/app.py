@@ -10,10 +10,11 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Option, as_flag, reword
 from netsharp.frontends.netsharp.lexer import RESERVED
 from netsharp.frontends.netsharp.syntax import BUNDLE_ATTRIBUTES
 from netsharp.graph import ACTIVATIONS
+from netsharp.views.controls import as_control
 from netsharp.web.pages import page_routes
 from netsharp.web.refusals import Refusal
 from netsharp.web.studio import uploading
@@ -72,7 +73,8 @@ class _Gate:
         refusal = _fault(scope["path"], Headers(scope=scope))
         if not self._key and not await self._is_own(scope):
             detail = (
-                "this studio belongs to another user of the computer; start your own, with another --port"
+                "this studio belongs to another user of the computer; start your own, with another "
+                + as_flag(Option("port"))
             )
             refusal = Refusal(403, "user", detail)
         await (refusal.response() if refusal else self._app)(scope, receive, send)
@@ -113,4 +115,4 @@ async def _refuse(request: Request, error: Exception) -> Response:
             return Refusal(error.status_code, "path", error.detail).response(error.headers)
         case OSError():
             return Refusal(507, "path", f"the studio's folder cannot be used: {error.strerror}").response()
-    return Refusal(422, "body", str(error)).response()
+    return Refusal(422, "body", reword(str(error), as_control)).response()

@@ -8,7 +8,6 @@ from netsharp.views.charts import COLOURS, curves
 from netsharp.views.markup import as_html
 from netsharp.views.measures import number as as_number
 from netsharp.views.measures import percent
-from netsharp.web.studio.advice import for_the_page
 from netsharp.web.studio.following import Follower
 from netsharp.web.studio.runs import LOG, MESSAGES, SCRIPT, Runs
 from netsharp.web.studio.workspace import Workspace, command_line
@@ -37,7 +36,7 @@ class History:
         text = percent if follower.plan.get("task") == "classify" else as_number
         return {
             **{key: record.get(key) for key in ("data", "name", "reading", "method", "seconds")},
-            "error": record.get("error") and for_the_page(record["error"]),
+            "error": record.get("error"),
             **{key: follower.plan.get(key) for key in ("task", "description", "parameters")},
             "id": number,
             "status": activity or record["status"],

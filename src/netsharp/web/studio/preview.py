@@ -19,7 +19,7 @@ from netsharp.data.kinds import NUMBER, ImageFormat
 from netsharp.data.photos import Photos, find_photos, holds_photos
 from netsharp.data.reading import opened
 from netsharp.data.table import Needs, as_text
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, reword
 from netsharp.frontends.netsharp import Script
 from netsharp.graph import Array
 from netsharp.model import Label
@@ -30,11 +30,11 @@ from netsharp.training.photo_data import format_for
 from netsharp.training.plan import outline_for
 from netsharp.training.problem.problem import Problem
 from netsharp.views.columns import cell_value, summarise
+from netsharp.views.controls import as_control
 from netsharp.views.measures import brief
 from netsharp.views.pictures import as_pictures, data_url, picture_format
 from netsharp.views.sketch import input_sizes
 from netsharp.web.panel import MOST_FIELDS
-from netsharp.web.studio.advice import for_the_page
 from netsharp.web.studio.apart import READER
 from netsharp.web.studio.choices import Reading
 from netsharp.web.studio.starters import starters
@@ -79,8 +79,8 @@ def _look(path: Path, reading: Reading) -> Preview:
         else:
             _look_at_table(found, path, reading)
     except NetsharpError as error:
-        found.shown["problem"] = for_the_page(str(error).replace(str(path), path.name))
-    found.shown["notes"] = list(map(for_the_page, found.shown.get("notes", ())))
+        found.shown["problem"] = reword(str(error), as_control).replace(str(path), path.name)
+    found.shown["notes"] = [reword(note, as_control) for note in found.shown.get("notes", ())]
     return found
 
 

@@ -1,6 +1,5 @@
 """The routes for runs and their models."""
 
-import re
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -18,7 +17,6 @@ from netsharp.model.predictor import TRAINING_ROWS
 from netsharp.web.panel import describe_model
 from netsharp.web.predicting import Predict
 from netsharp.web.refusals import Refusal
-from netsharp.web.studio.advice import for_the_page
 from netsharp.web.studio.choices import Export, Order, Reading
 from netsharp.web.studio.data_routes import data_file
 from netsharp.web.studio.exporting import EXPORTS, export_run
@@ -28,7 +26,6 @@ from netsharp.web.studio.runs import MODEL, REPORT, Runs
 from netsharp.web.studio.workspace import Workspace
 
 MOST_BYTES_TO_PREDICT = 32_000_000
-_NOTICE = re.compile(r'(?<=<p class="notice">)[^<]*')
 
 
 def run_routes(workspace: Workspace, runs: Runs) -> APIRouter:
@@ -73,9 +70,7 @@ def run_routes(workspace: Workspace, runs: Runs) -> APIRouter:
 
     @router.get("/{number}/results")
     def results(number: int) -> Any:
-        """The report, with its advice in the page's terms."""
-        page = (finished(number) / REPORT).read_text("utf-8")
-        return _NOTICE.sub(lambda notice: for_the_page(notice[0]), page)
+        return (finished(number) / REPORT).read_text("utf-8")
 
     @router.get("/{number}/model")
     def model_file(number: int) -> Response:

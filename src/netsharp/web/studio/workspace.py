@@ -15,7 +15,7 @@ from itertools import count, groupby
 from pathlib import Path
 from typing import IO, Any
 
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Option
 from netsharp.files import patiently, write_whole
 from netsharp.web.refusals import Refusal
 
@@ -77,7 +77,7 @@ class Workspace:
             self.data, self.runs = Shelf(self.folder / "data", "data set"), Shelf(self.folder / "runs", "run")
         except OSError as error:
             raise NetsharpError(
-                f"cannot keep runs in {folder}: {error.strerror}; choose another --folder"
+                f"cannot keep runs in {folder}: {error.strerror}; choose another ", Option("folder")
             ) from None
 
     @contextmanager
@@ -90,7 +90,8 @@ class Workspace:
             except sqlite3.OperationalError as error:
                 raise NetsharpError(
                     f"cannot use {self.folder}: {error}; if a studio is running, use that one, "
-                    "or choose another --folder"
+                    "or choose another ",
+                    Option("folder"),
                 ) from None
             yield
 
