@@ -17,21 +17,7 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Self, TypeAlias
 
-LONGEST_QUOTE = 40
-
-
-def printable(text: str) -> str:
-    """Spell out line breaks, terminal escapes and invisible characters."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def shortened(text: str) -> str:
-    return f"{text[:LONGEST_QUOTE]}..." if len(text) > LONGEST_QUOTE else text
-
-
-def quoted(text: str) -> str:
-    return f'"{printable(shortened(text))}"'
-
+from netsharp.wording import quoted
 
 _PACKAGE = __file__.removesuffix("errors.py")
 

@@ -1,17 +1,26 @@
-"""A user's own text inside a message: short, and on one line."""
+"""Functions that put a user's own text into a message, so that it is short and on one line."""
 
 from collections.abc import Sequence
 
-from netsharp.errors import LONGEST_QUOTE as LONGEST_QUOTE
-from netsharp.errors import printable as printable
-from netsharp.errors import quoted as quoted
-from netsharp.errors import shortened as shortened
-
+LONGEST_QUOTE = 40
 LONGEST_LIST = 30
 
 
+def printable(text: str) -> str:
+    """Spell out line breaks, terminal escapes and invisible characters."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def shortened(text: str) -> str:
+    return f"{text[:LONGEST_QUOTE]}..." if len(text) > LONGEST_QUOTE else text
+
+
+def quoted(text: str) -> str:
+    return f'"{printable(shortened(text))}"'
+
+
 def listed(names: Sequence[str]) -> str:
-    """A long list keeps both its ends, where a label usually is."""
+    """Quote names in a list. A long one keeps both its ends, where a label usually is."""
     if len(names) <= LONGEST_LIST:
         return ", ".join(map(quoted, names))
     return f"{listed(names[:4])}, ... {listed(names[-4:])} ({len(names):,} in all)"
@@ -24,6 +33,6 @@ def show_some(values: Sequence[object], limit: int = 5) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """As in "1 node", "1,000 nodes" and "2 classes"."""
+    """A count with its noun, as in "1 node", "1,000 nodes" and "2 classes"."""
     ending = "" if count == 1 else "es" if noun.endswith("s") else "s"
     return f"{count:,} {noun}{ending}"
