@@ -37,7 +37,7 @@ from benchmarks.report import Report, verdict
 from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos import find_photos
 from netsharp.training import Settings, train
-from netsharp.training.recipes.photos.weights import read_weights
+from netsharp.training.recipes.photos.pretrained import read_weights
 
 RUNS = {
     "cats-cnn": ("cats-dogs.zip", "cnn", None, 0.83),

@@ -15,10 +15,9 @@ from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos import as_photos
 from netsharp.training import Settings, train
 from netsharp.training.job import Job
-from netsharp.training.recipes.photos import designs
-from netsharp.training.recipes.photos.augmentation import Change, Symmetry, changed, views
+from netsharp.training.recipes.photos import designer
+from netsharp.training.recipes.photos.augmentation import Change, Symmetry, changed, find_symmetry, views
 from netsharp.training.recipes.photos.muon import Muon
-from netsharp.training.recipes.photos.symmetry import find_symmetry
 
 
 def drawn(outlines, angles, side=20):
@@ -93,7 +92,7 @@ def test_muon_steps_along_the_singular_vectors_of_the_gradient(shape):
 
 @pytest.mark.slow
 def test_arrows_are_learned_even_if_they_are_wrongly_mirrored_and_turned(monkeypatch, tmp_path):
-    monkeypatch.setattr(designs, "find_symmetry", lambda images, targets: Symmetry(mirrors=True, turns=True))
+    monkeypatch.setattr(designer, "find_symmetry", lambda images, targets: Symmetry(mirrors=True, turns=True))
     images, labels = arrows(400, 4)
     classifier = ns.NeuralNetClassifier("cnn", epochs=25, random_state=0).fit(images[:300], labels[:300])
     assert classifier.score(images[300:], labels[300:]) >= 0.97

@@ -20,7 +20,7 @@ from netsharp.data.photos import as_photos
 from netsharp.frontends.vision import resnet18_trunk
 from netsharp.training import Settings, train
 from netsharp.training.recipes.photos import choose_for_photos
-from netsharp.training.recipes.photos.weights import read_weights, weights_file
+from netsharp.training.recipes.photos.pretrained import read_weights, weights_file
 
 
 @pytest.fixture(scope="module")

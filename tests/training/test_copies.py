@@ -19,8 +19,7 @@ from netsharp.training import Settings, train
 from netsharp.training.job import Job
 from netsharp.training.problem.problem import stream
 from netsharp.training.problem.split import split_rows
-from netsharp.training.recipes.tables.categories import effects
-from netsharp.training.recipes.tables.inputs import Table
+from netsharp.training.recipes.tables.encoding import Table, target_encoding
 
 
 @pytest.fixture
@@ -167,7 +166,7 @@ def test_a_categorys_effect_never_shows_a_row_its_copys_label(rng):
 
     def seen_by_each_row(labels):
         table = Table(posed(replace(dataset, columns=columns, labels=labels), validation_fraction=0))
-        inputs = effects(table, 0)
+        inputs = target_encoding(table, 0)
         rows = {g.name_of(table.raw): table.problem.dataset.features, ROW_NUMBERS: np.arange(dataset.rows)}
         return evaluate(g.for_training([inputs.values])[0], inputs.arrays | rows)[0][:, 0]
 

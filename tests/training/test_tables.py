@@ -7,8 +7,8 @@ from netsharp import load
 from netsharp.data import Dataset
 from netsharp.data.kinds import NUMBER, UNSEEN, Column
 from netsharp.training import DivergenceError, Settings, train
-from netsharp.training.recipes.tables.calibration import SHARPNESS
-from netsharp.training.recipes.tables.sizing import choose_size
+from netsharp.training.recipes.tables.designer import choose_size
+from netsharp.training.recipes.tables.objective import SHARPNESS
 
 
 def category(size):

@@ -1,1 +1,1 @@
-"""What learns it: the network, its inputs, its loss, its recipe and its updates."""
+"""The recipes, each of which makes a `Design` for a `Problem`: a network, its loss and how to train it."""

@@ -1,4 +1,4 @@
-"""What a designer is asked, and what it answers. There is one for scripts, for tables and for photos."""
+"""What a recipe hands to the trainer."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,25 +18,25 @@ Facts: TypeAlias = Mapping[str, str | list[str]]
 @dataclass(frozen=True, eq=False)
 class Design:
     network: Network
-    """From the data set's features as they are: fills, scaling and augmentation are part of it."""
+    """It takes the data set's inputs as they are, so fills, scaling and augmentation are part of it."""
     objective: Objective
     recipe: Recipe
     updates: Updates
     description: str
-    """Of the network, in a few words."""
+    """The network, in a few words."""
     optimizer: str
     normalizer: str
     init_diameter: float | None = None
     rate: Node | None = None
-    """A schedule of its own, made from the state that `step` names."""
+    """A learning-rate schedule to replace the usual one, made from the state that `step` names."""
     finish: Callable[[Predictor], None] | None = None
-    """Called with the best weights in place, to calibrate or otherwise change the model's arrays."""
+    """This is called with the best weights in place, to calibrate or otherwise change the model's arrays."""
     facts: Facts = field(default_factory=dict)
     """More to tell the user before training, by heading."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     as_written: Sequence[Any] = ()
-    """For a network of the user's that has no script: what a checkpoint knows it by, as `digest` takes it."""
+    """What a checkpoint knows a user's network by when it has no script, in a form that `digest` takes."""
 
 
 Designer: TypeAlias = Callable[[Problem], Design]

@@ -15,11 +15,10 @@ from netsharp.model.predictor import features_input
 from netsharp.training.problem.one_hot import Expansion
 from netsharp.training.problem.problem import Problem
 from netsharp.training.recipes.design import Design
-from netsharp.training.recipes.indices import used_as_indices
 from netsharp.training.recipes.objectives import objective_for
 from netsharp.training.recipes.presets import with_preset
 from netsharp.training.recipes.recipe import choose_recipe
-from netsharp.training.recipes.scaling import keeping_constants, learn_fills, learn_scaling
+from netsharp.training.recipes.scaling import keeping_constants, learn_fills, learn_scaling, used_as_indices
 from netsharp.training.recipes.updates import choose_updates
 
 _INDICES = "scaling/is index"

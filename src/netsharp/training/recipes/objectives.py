@@ -30,13 +30,15 @@ _NOT_NEGATIVE = (0.0, math.inf)
 
 @dataclass(frozen=True, eq=False)
 class Objective:
+    """The loss of each row, and the answers that the trained model gives."""
+
     row_losses: Node
     targets: Array
-    """The data of the input TARGETS."""
+    """The data that feeds the input TARGETS."""
     outputs: Mapping[str, Node]
-    """Those of the model."""
+    """The model's outputs, by name."""
     guessing_loss: float
-    """About the loss of a network that knows nothing."""
+    """Roughly the loss of a network that knows nothing."""
     arrays: Mapping[str, Array] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     target_size: float = 1.0
@@ -70,7 +72,7 @@ def _classification(network: Network, targets: Targets) -> Objective:
 
 
 def _regression(network: Network, values: Array, training_rows: Array, scale: bool) -> Objective:
-    """`scale` brings targets to size 1, as far as that keeps the meaning of the output function's range."""
+    """With `scale`, targets are brought to size 1, as far as that keeps the output function's range."""
     layer, seen = network.layers[-1], values[training_rows]
     low, high = _RANGES.get(layer.activation or "linear", _NOT_NEGATIVE)
     if seen.min() < low or seen.max() > high:
@@ -93,7 +95,7 @@ def standardised_regression(
     training_rows: Array,
     answer_range: tuple[float, float] = _RANGES["linear"],
 ) -> Objective:
-    """`answer` and the losses are in scaled units. The scaling keeps a finite end of the range in place."""
+    """Makes the objective of an `answer` and losses in scaled units. A finite end of the range stays put."""
     seen, shape, (low, high) = values[training_rows], values.shape[1:], answer_range
     middle = seen.mean(0) if low == -math.inf else np.zeros(shape)
     spread = np.sqrt(np.square(seen - middle).mean(0)) if high == math.inf else np.ones(shape)
@@ -117,7 +119,7 @@ def _notes(labels: Array) -> tuple[str, ...]:
 
 
 def scaled_targets(values: Array, arrays: Mapping[str, Array]) -> Array:
-    """Regression targets as [rows, targets], in the units of the network that has these arrays."""
+    """Returns regression targets as [rows, targets], in the units of the network that has these arrays."""
     offset, spread = arrays.get(TARGET_OFFSET, 0), arrays.get(TARGET_SPREAD, 1)
     with np.errstate(over="ignore"):  # only a validation row can overflow, and it never reaches the loss
         scaled = (values - offset) / np.where(spread == 0, 1, spread) - arrays.get(_TARGET_REST, 0)

@@ -24,7 +24,7 @@ _RATES = {
 
 
 def with_preset(settings: Settings) -> Settings:
-    """Fill in what the user left open. The task must be known."""
+    """Fills in the settings that the user left open. The task must be known."""
     if settings.preset is None:
         return settings
     assert settings.task

@@ -1,4 +1,4 @@
-"""The settings that the user left open, chosen from the size of the data and of the network."""
+"""The hyperparameters that the user left open, chosen from the size of the data and of the network."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ _MANY_ROWS = 4096
 _FULL_BATCH = 128
 _FEWEST_STEPS = 1000
 _QUICK_MULTIPLY_ADDS = 1.5e11
-"""Of all a run's forward passes. Training then takes a few seconds."""
+"""A run whose forward passes take this many in all trains in a few seconds."""
 _MOST_STEPS = 2**31 - 2
 """The step is counted in an int32."""
 _REDUCTION_EPOCHS = 100
@@ -25,7 +25,7 @@ class RateReduction:
     error_ratio: float
 
     def factor_after(self, losses: Sequence[float]) -> float:
-        """What to multiply the rate by, after epochs with these losses."""
+        """Returns what to multiply the rate by, after epochs with these losses."""
         stalled = len(losses) > 1 and losses[-2] - losses[-1] < self.error_ratio * losses[-2]
         return self.ratio if stalled or len(losses) % self.epochs == 0 else 1.0
 
@@ -36,12 +36,12 @@ class Recipe:
     batch_size: int
     steps: int
     learning_rate: float | None
-    """None for Adadelta."""
+    """The peak rate, or None for Adadelta, which has none."""
     reduction: RateReduction | None
-    """With one, the rate is constant in each epoch. Without, it warms up and then falls to zero."""
+    """With a reduction the rate is constant in each epoch. Without, it warms up and then falls to zero."""
     weight_decay: float
     beta2: float
-    """AdamW's."""
+    """The decay of AdamW's second moment."""
     tolerance: float = 0.0
     """A later epoch is preferred while its validation loss is within this share of the least."""
 
@@ -55,14 +55,14 @@ class Recipe:
 
     @property
     def patience(self) -> int:
-        """Epochs without a better validation loss before early stopping ends the run."""
+        """The number of epochs without a better validation loss after which early stopping ends the run."""
         return max(5, self.epochs // 4)
 
 
 def choose_recipe(
     settings: Settings, network: Network, rows: int, feature_size: float, target_size: float
 ) -> Recipe:
-    """The two sizes are 1 where scaling has seen to it."""
+    """Chooses for a user's network. The typical sizes of features and targets are 1 if they were scaled."""
     few_rows = rows < _MANY_ROWS
     # Only two default sizes, so that similar data sets share compiled code.
     default_batch = _FULL_BATCH // 4 if few_rows else _FULL_BATCH
@@ -110,14 +110,14 @@ def rate_reduction(settings: Settings) -> RateReduction | None:
 
 
 def _hidden_functions(network: Network) -> set[str | None]:
-    """Pools have no weights and usually no function, so they don't count."""
+    """Returns the activations of the hidden layers that have weights, which leaves pooling out."""
     return {layer.activation for layer in network.layers[:-1] if layer.multiply_adds}
 
 
 def _epochs(rows: int, steps_per_epoch: int, network: Network) -> int:
-    """More rows need fewer passes: 250 for 100 rows, 30 for 10,000, and 4 for a million.
+    """Chooses fewer epochs for more rows: 250 for 100 rows, 30 for 10,000, and 4 for a million.
 
-    So do networks that do more with each row, and they are the ones that keep the user waiting.
+    Networks that do more with each row get fewer too, since they are the ones that keep the user waiting.
     """
     by_size = min(250, 3000 / math.sqrt(rows))
     work = by_size * rows * sum(layer.multiply_adds for layer in network.layers)
@@ -126,12 +126,12 @@ def _epochs(rows: int, steps_per_epoch: int, network: Network) -> int:
 
 
 def _narrowness(network: Network) -> float:
-    """A narrow network has larger weights, and AdamW moves each by about the rate at most in a step."""
+    """Returns a factor for the rate. A narrow network has larger weights, so AdamW needs longer steps."""
     widest = max(layer.nodes for layer in network.layers[:-1])
     return min(4.0, math.sqrt(max(1, 128 / widest)))
 
 
 def _stable_regression_rate(network: Network) -> float:
-    """Squared error curves more sharply with each node that feeds the output, and SGD then overshoots."""
+    """Returns a rate at which SGD doesn't overshoot. Each node that feeds the output adds curvature."""
     feeding = sum(layer.nodes for layer in network.layers if layer.name in network.layers[-1].sources)
     return min(0.03, 2 / feeding)

@@ -1,13 +1,22 @@
-"""The normalizers, which learn how to bring features to a common size."""
+"""The normalizers, which learn how to bring features to a common size, and the search for indices.
 
-from collections.abc import Sequence
+An input that a network uses as a position in a table must not be scaled.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from netsharp import graph as g
+from netsharp.backends.reference import evaluate
 from netsharp.data.dataset import Features, dense_rows, is_sparse
 from netsharp.data.ranges import Ranges
-from netsharp.graph import Array
+from netsharp.graph import Array, Node
+from netsharp.graph.composite import expand_composites
+from netsharp.graph.elementwise import Cast, Elementwise
+from netsharp.graph.leaves import Iota, State, named_leaves
+from netsharp.graph.network import Network
 from netsharp.model.scaling import Fills, Scaling
 from netsharp.training.problem.statistics import column_means, column_moments
 
@@ -22,6 +31,8 @@ _SMALLEST_SPREAD = 1e-37
 _MOST_BINS = 1024
 _COLUMNS_AT_ONCE = 16
 
+_INPUTS_AT_ONCE = 256
+
 
 def learn_scaling(
     features: Features,
@@ -31,7 +42,7 @@ def learn_scaling(
     normalizer: str = "auto",
     images: Sequence[slice] = (),
 ) -> Scaling:
-    """Learn from the listed rows, whose ranges are given. Kernels slide over the columns in `images`."""
+    """Learns from the listed rows, whose ranges are given. Kernels slide over the columns in `images`."""
     low, high = ranges.low, ranges.high
     zeros = np.zeros_like(low)
     match normalizer:
@@ -59,7 +70,7 @@ def learn_scaling(
 
 
 def keeping_constants(scaling: Scaling, ranges: Ranges) -> Scaling:
-    """Columns that have not varied get the usual factor, or one for their own size, instead of 0."""
+    """Gives columns that have not varied yet the usual factor, or one for their own size, instead of 0."""
     used = scaling.factor != 0
     usual = np.median(scaling.factor[used]) if used.any() else 1.0
     factor = np.where(used, scaling.factor, 1 / np.maximum(np.abs(ranges.high), 1 / usual))
@@ -67,7 +78,7 @@ def keeping_constants(scaling: Scaling, ranges: Ranges) -> Scaling:
 
 
 def learn_fills(features: Features, rows: Array) -> Fills:
-    """Each column's mean, from evenly spaced rows. In a sparse matrix, what is missing is 0."""
+    """Takes each column's mean, from evenly spaced rows. In a sparse matrix, what is missing is 0."""
     if is_sparse(features):
         return Fills(np.zeros(features.shape[1], np.float32))
     size = max(_FEWEST_SAMPLE_ROWS, _SAMPLE_VALUES // features.shape[1])
@@ -75,7 +86,7 @@ def learn_fills(features: Features, rows: Array) -> Fills:
 
 
 def _sparse_spread(low: Array, high: Array) -> Array:
-    """Columns of about the usual size share one unit, so that a rare word doesn't count for more."""
+    """Gives columns of about the usual size one unit, so that a rare word doesn't count for more."""
     reach = np.maximum(high, -low) * (high > low)
     usual = np.quantile(reach[reach > 0], 0.9) if reach.any() else 0
     return np.where((usual / _FURTHEST < reach) & (reach < usual * _FURTHEST), usual, reach)
@@ -88,7 +99,7 @@ def _dividing(offset: Array, spread: Array) -> Scaling:
 
 
 def _automatic(sample: Array, low: Array, high: Array) -> tuple[Array, Array]:
-    """The offset and spread that standardise each column; but where the data is mostly zeros, only divide."""
+    """Returns the offset and spread that standardise each column. Mostly zero data is only divided."""
     lit = np.add.reduce(sample != 0, 0, np.int32) / len(sample)
     varies = high - low >= _SMALLEST_SPREAD * _FURTHEST
 
@@ -111,7 +122,7 @@ def _automatic(sample: Array, low: Array, high: Array) -> tuple[Array, Array]:
 
 
 def _binning(features: Features, rows: Array) -> Scaling:
-    """Each value becomes the number of its bin, from 0, over the number of its column's bins."""
+    """Makes each value the number of its bin, from 0, over the number of its column's bins."""
     edges = []
     for start in range(0, features.shape[1], _COLUMNS_AT_ONCE):
         some = dense_rows(features[:, start : start + _COLUMNS_AT_ONCE], rows)
@@ -125,7 +136,7 @@ def _binning(features: Features, rows: Array) -> Scaling:
 
 
 def _edges(ordered: Array) -> Array:
-    """Bins hold equal numbers of rows, as far as that keeps equal values together."""
+    """Makes bins of equal numbers of rows, as far as that keeps equal values together."""
     if not len(ordered):
         return ordered
     ends = -(-np.arange(1, _MOST_BINS) * len(ordered) // _MOST_BINS)
@@ -134,3 +145,41 @@ def _edges(ordered: Array) -> Array:
     above = ordered[ordered.searchsorted(below, "right")]
     halfway = below / 2 + above / 2
     return np.asarray(np.where((below < halfway) & (halfway < above), halfway, below))
+
+
+def used_as_indices(network: Network, low: Array, high: Array) -> Array:
+    """Returns, for each input, whether moving it between these ends changes an index.
+
+    Trained weights are taken as zero, since an index that the network learns to compute needs no raw input.
+    """
+    found = np.zeros(len(low), bool)
+    if not (indices := list(_indices(network))):
+        return found
+    arrays = {
+        name: np.zeros(leaf.shape) if name in network.roles else np.asarray(network.starts[name])
+        for name, leaf in named_leaves(indices, State).items()
+    }
+    high = np.maximum(high, low + 1)
+    for start in range(0, len(low), _INPUTS_AT_ONCE):
+        some = np.arange(start, min(len(low), start + _INPUTS_AT_ONCE))
+        for usual, other in ((low, high), (high, low)):
+            rows = np.tile(usual, (1 + len(some), 1))  # all but the first have one input changed
+            rows[1 + np.arange(len(some)), some] = other[some]
+            for values in evaluate(indices, {**arrays, g.name_of(network.features): rows}):
+                values = np.nan_to_num(values).reshape(len(rows), -1)
+                found[some] |= (values[1:] != values[0]).any(1)
+    return found
+
+
+def _indices(network: Network) -> Iterator[Node]:
+    """Finds the real values, made from the input, that become integers or are matched with a list."""
+    from_input, from_list = {network.features}, set[Node]()
+    for node in g.walk(expand_composites(g.for_prediction([network.output]))):
+        if isinstance(node.op, State | Iota) or from_list.intersection(node.operands):
+            from_list.add(node)
+        if not (operands := [x for x in node.operands if x in from_input]):
+            continue
+        from_input.add(node)
+        is_match = node.op == Elementwise("equal") and (set(node.operands) - from_input) & from_list
+        if (node.op == Cast("int32") or is_match) and operands[0].dtype == "float32":
+            yield from (x for x in operands if x.shape[:1] == (g.BATCH,))

@@ -1,5 +1,8 @@
-"""Putting the encoding, the ensemble and the recipe together."""
+"""The design for a table, which sizes the ensemble and gives it its encoding, loss and recipe."""
 
+import math
+from bisect import bisect
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -10,12 +13,15 @@ from netsharp.options import Settings
 from netsharp.training.problem.problem import Problem
 from netsharp.training.recipes.design import Design
 from netsharp.training.recipes.recipe import Recipe, count_steps, rate_reduction
-from netsharp.training.recipes.tables.calibration import calibrate
-from netsharp.training.recipes.tables.decay import following_noise, watching_noise
 from netsharp.training.recipes.tables.encoding import learn_encoding
 from netsharp.training.recipes.tables.ensemble import FIRST_WEIGHTS, build_ensemble
-from netsharp.training.recipes.tables.pooling import pooled_objective, prior_of
-from netsharp.training.recipes.tables.sizing import DEPTH, Size, choose_size
+from netsharp.training.recipes.tables.objective import (
+    calibrate,
+    ensemble_objective,
+    prior_of,
+    with_noise_decay,
+    with_noise_estimate,
+)
 from netsharp.training.recipes.updates import choose_updates
 
 _RATE = 0.008
@@ -25,9 +31,27 @@ _LUCK = 3
 _MOST_COLUMNS = 2000
 _FEWEST_PIXELS = 256
 
+DEPTH = 2
+_BUDGET = 2e12
+"""The floating-point operations that a fit may take. Only a very large table takes more."""
+_BUDGET_A_ROW = 2e8
+_FEW_ROWS, _SOME_ROWS, _MANY_ROWS = 400, 2000, 8000
+_FEWEST_EPOCHS, _ENOUGH_EPOCHS = 2, 32
+_FEWEST_STEPS = 128
+_MEMBERS = (8, 4, 2)
+_BATCH_SIZES, _BATCH_THRESHOLDS = (32, 64, 128, 256, 512), (_FEW_ROWS, _SOME_ROWS, _MANY_ROWS, 100_000)
+
+
+@dataclass(frozen=True)
+class Size:
+    members: int
+    width: int
+    epochs: int
+    batch_size: int
+
 
 def suits_table(problem: Problem) -> bool:
-    """Whether this recipe is the one for the data and the settings. If not, a plain network is."""
+    """Whether the ensemble suits the data and the settings. If not, a plain network does."""
     settings, dataset = problem.settings, problem.dataset
     describes_plain_network = (
         settings.preset
@@ -43,7 +67,7 @@ def suits_table(problem: Problem) -> bool:
 
 
 def _is_like_pixels(problem: Problem) -> bool:
-    """Many columns on one scale that starts at 0."""
+    """Whether there are many columns on one scale that starts at 0."""
     low, high = problem.ranges.low, problem.ranges.high
     return bool(len(low) >= _FEWEST_PIXELS and low.min() == 0 and np.median(high) >= 0.9 * high.max())
 
@@ -59,9 +83,9 @@ def design_for_table(problem: Problem) -> Design:
     can_calibrate = problem.targets.classes and len(problem.validation_rows)
     return Design(
         network,
-        watching_noise(pooled_objective(network.output, prior, problem), recipe.steps_per_epoch),
+        with_noise_estimate(ensemble_objective(network.output, prior, problem), recipe.steps_per_epoch),
         recipe,
-        following_noise(updates, FIRST_WEIGHTS, recipe.weight_decay),
+        with_noise_decay(updates, FIRST_WEIGHTS, recipe.weight_decay),
         description=f"an ensemble of {size.members}, each {shape}",
         optimizer=settings.chosen_optimizer,
         normalizer="robust",
@@ -83,3 +107,23 @@ def _recipe(settings: Settings, size: Size, rows: int, validation_rows: int) -> 
         beta2=0.95,
         tolerance=0 if settings.early_stopping else _LUCK / max(1, validation_rows) ** 0.5,
     )
+
+
+def choose_size(rows: int, inputs: int, outputs: int) -> Size:
+    """Shares the budget among width, members and epochs.
+
+    Shapes come in few steps, so that tables of about one size share their compiled code.
+    """
+    batch_size = _BATCH_SIZES[bisect(_BATCH_THRESHOLDS, rows)]
+    most_epochs = 48 if rows < _SOME_ROWS else 96
+    if rows < _FEW_ROWS:
+        return Size(4, 64, max(most_epochs, _FEWEST_STEPS // math.ceil(rows / batch_size)), batch_size)
+
+    def passes(width: int) -> int:
+        """Returns one member's passes over the rows. Inputs need no gradient, which saves a third there."""
+        a_row = width * (4 * inputs + 6 * (DEPTH - 1) * width + 6 * outputs)
+        return int(min(_BUDGET / rows, _BUDGET_A_ROW) / a_row)
+
+    width = 256 if rows >= _MANY_ROWS and passes(256) >= 4 * _ENOUGH_EPOCHS else 128
+    members = next((count for count in _MEMBERS if passes(width) >= count * _ENOUGH_EPOCHS), _MEMBERS[-1])
+    return Size(members, width, max(_FEWEST_EPOCHS, min(most_epochs, passes(width) // members)), batch_size)

@@ -5,9 +5,9 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.network import Layer, Network, ParameterRole
-from netsharp.training.recipes.tables.decay import UNEXPLAINED
+from netsharp.training.recipes.tables.designer import DEPTH, Size
 from netsharp.training.recipes.tables.encoding import Encoding
-from netsharp.training.recipes.tables.sizing import DEPTH, Size
+from netsharp.training.recipes.tables.objective import UNEXPLAINED
 
 FIRST_WEIGHTS = "hidden 1/weights"
 _DROPOUT, _DROPOUT_FOR_NOISE = 0.05, 0.3

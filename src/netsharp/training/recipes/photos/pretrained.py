@@ -1,15 +1,23 @@
-"""Getting ResNet-18's weights and ImageNet's class names, from the model hub or from the user's folder."""
+"""The published ResNet-18, whose weights and class names come from the model hub or the user's folder."""
 
+import json
+from collections import Counter
 from importlib.util import find_spec
+from math import prod
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
+from netsharp.data.kinds import ImageFormat
 from netsharp.errors import NetsharpError, needs_extra
-from netsharp.frontends.vision import RESNET18_SHAPES
+from netsharp.frontends.vision import RESNET18_SHAPES, resnet18
 from netsharp.graph import Array
+from netsharp.graph.network import RandomStart
+from netsharp.model import Model, Schema
+from netsharp.model.answers import class_answers, fed
+from netsharp.model.predictor import Predictor, features_input
 from netsharp.wording import show_some
 
 WEIGHTS_MODEL, WEIGHTS_FILE = "timm/resnet18.a1_in1k", "model.safetensors"
@@ -19,8 +27,11 @@ _REVISIONS = {
     WEIGHTS_MODEL: "491b427b45c94c7fb0e78b5474cc919aff584bbf",
     NAMES_MODEL: "34c2154c194f829b11125337b98c8f5f9965ff19",
 }
-"""Commits, since a publisher may change what a branch holds."""
+"""Each model's commit, since a publisher may change what a branch holds."""
 _SECONDS_TO_ANSWER = 5
+
+_IMAGE = ImageFormat(3, 224, 224)
+_NAMES_FILE = "config.json"
 
 
 class UnavailableError(NetsharpError):
@@ -35,7 +46,7 @@ class UnavailableError(NetsharpError):
 
 
 def from_hub(model: str, name: str) -> Path:
-    """Once it is in the hub's cache, the network isn't used."""
+    """Returns the path of a model's file, which is downloaded unless it is in the hub's cache."""
     if not find_spec("huggingface_hub"):
         raise UnavailableError(model, name, needs_extra("downloading", "pretrained"))
     import huggingface_hub as hub
@@ -87,3 +98,36 @@ def read_weights(folder: str | PathLike[str] | None) -> dict[str, Array]:
 
 def _unfit(path: Path, fault: str) -> NetsharpError:
     return NetsharpError(f"{path} is not the weights of a ResNet-18: {fault}; use those of {WEIGHTS_MODEL}")
+
+
+def imagenet_model(folder: Path | None, threads: int | None = None) -> Model:
+    """Returns the model that names what is in a photo with ImageNet's classes."""
+    network = resnet18(_IMAGE.shape, read_weights(folder))
+    classes = _class_names(folder, network.output.shape[1])
+    schema = Schema("classify", prod(_IMAGE.shape), classes, image=_IMAGE)
+    answers = class_answers(network)
+    roots = fed(list(answers.values()), network, features_input(schema.feature_count))
+    arrays = {name: start for name, start in network.starts.items() if not isinstance(start, RandomStart)}
+    return Model(schema, Predictor(dict(zip(answers, roots, strict=True)), arrays, threads))
+
+
+def _class_names(folder: Path | None, count: int) -> tuple[str, ...]:
+    """Returns the first of each class's synonyms. A name that two share, as "crane", gets their numbers."""
+    labels = _labels_in(folder / _NAMES_FILE, count) if folder else None
+    if not labels:
+        path = from_hub(NAMES_MODEL, _NAMES_FILE)
+        if not (labels := _labels_in(path, count)):
+            raise NetsharpError(
+                f"{path} doesn't name {count:,} classes; delete it, and it is downloaded again"
+            )
+    names = [label.partition(",")[0] for label in labels]
+    uses = Counter(names)
+    return tuple(name if uses[name] == 1 else f"{name} ({number})" for number, name in enumerate(names))
+
+
+def _labels_in(path: Path, count: int) -> list[str] | None:
+    try:
+        labels = json.loads(path.read_bytes())["id2label"]
+        return [str(labels[str(number)]) for number in range(count)]
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return None

@@ -1,0 +1,222 @@
+"""The design for photos: which built-in network suits them, at what size, and how it is trained."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import count
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.data.kinds import ImageFormat
+from netsharp.data.photos import Photos
+from netsharp.errors import NetsharpError
+from netsharp.frontends.vision import cnn_trunk, resnet18_trunk
+from netsharp.graph import Array
+from netsharp.graph.network import Network
+from netsharp.options import Settings
+from netsharp.training.problem.problem import Problem
+from netsharp.training.recipes.design import Design
+from netsharp.training.recipes.objectives import TARGETS, Objective, objective_for
+from netsharp.training.recipes.photos.augmentation import Symmetry, find_symmetry
+from netsharp.training.recipes.photos.head import with_head
+from netsharp.training.recipes.photos.muon import Muon
+from netsharp.training.recipes.photos.pretrained import UnavailableError, read_weights, weights_file
+from netsharp.training.recipes.recipe import Recipe, count_steps, rate_reduction
+from netsharp.training.recipes.updates import Updates, choose_updates
+
+_MUON = "muon"
+_MUON_RATE_FACTOR = 12
+"""This makes a learning rate mean about the same to Muon as to AdamW."""
+_SGD_RATE = 0.3
+_WEIGHT_DECAY = 0.01
+_FEWEST_EPOCHS = 3
+
+_MOST_ROWS_FOR_PRETRAINED = 5000
+"""Beyond this, fine-tuning takes many minutes, and there are photos enough to learn from."""
+_LEAST_SIDE_FOR_PRETRAINED = 64
+_SIDES = {"cnn": 96, "resnet18": 192}
+"""The side of a square with the area that the photos are brought to."""
+_MOST_BYTES = 1.25e9
+
+_SAMPLED_ROWS = 1000
+_SAMPLED_BYTES = 1 << 26
+_SMOOTHING = 0.1
+"""The share of each label that is spread over all the classes."""
+_FROZEN_STAGES = 1
+_DESCRIPTIONS = {"cnn": "cnn, from scratch", "resnet18": "resnet18, fine-tuned from ImageNet"}
+
+
+@dataclass(frozen=True)
+class _Defaults:
+    """How one of the built-in networks is trained, unless the settings say otherwise."""
+
+    epochs_of_100_rows: int
+    """Four times the rows get half the epochs."""
+    most_epochs: int
+    batch_size: int
+    learning_rate: float
+    head_rate_factor: float
+
+
+_DEFAULTS = {
+    "cnn": _Defaults(190, 150, batch_size=64, learning_rate=0.005, head_rate_factor=2),
+    "resnet18": _Defaults(30, 30, batch_size=16, learning_rate=0.02, head_rate_factor=0.2),
+}
+
+
+NAMES = tuple(_DEFAULTS)
+
+
+@dataclass(frozen=True)
+class PhotoChoice:
+    name: str
+    image: ImageFormat
+    reason: str | None
+    """Why this network was chosen, or None if the user named it."""
+
+
+def choose_for_photos(photos: Photos, name: str | None, settings: Settings) -> PhotoChoice:
+    """Chooses the network and the size of its input. This comes before the photos are decoded."""
+    reason = None
+    if name is None:
+        name, reason = _suitable_network(photos, settings)
+    elif name not in NAMES:
+        raise NetsharpError(
+            f'there is no built-in network "{name}"; those for photos are {" and ".join(NAMES)}'
+        )
+    _check_settings(name, settings)
+    if name == "resnet18":
+        weights_file(settings.weights)
+    return PhotoChoice(name, _image_format(photos, name, settings), reason)
+
+
+def _suitable_network(photos: Photos, settings: Settings) -> tuple[str, str]:
+    height, width = photos.typical_size
+    if settings.weights is not None:
+        return "resnet18", "its weights were given"
+    if min(height, width) < _LEAST_SIDE_FOR_PRETRAINED:
+        return "cnn", f"at {width}x{height} pixels the images are too small to gain much from resnet18"
+    if photos.rows > _MOST_ROWS_FOR_PRETRAINED:
+        return "cnn", f"{photos.rows:,} photos are enough to learn from scratch, and resnet18 would be slow"
+    try:
+        weights_file(None)
+    except UnavailableError as error:
+        return "cnn", f"resnet18 would do better on so few photos, but {error.cause}"
+    return "resnet18", f"{photos.rows:,} photos are few, so pretrained weights do better"
+
+
+def _image_format(photos: Photos, name: str, settings: Settings) -> ImageFormat:
+    channels, (height, width) = 1 if photos.is_grey else 3, photos.typical_size
+    if settings.image_size:
+        scale = settings.image_size / max(height, width)
+    else:
+        side = min(_SIDES[name], math.sqrt(_MOST_BYTES / (photos.rows * channels)))
+        scale = side / math.sqrt(height * width)
+        if name == "cnn":  # resnet18 shrinks an image 32 times, so it needs small ones enlarged
+            scale = min(1, scale)
+    return ImageFormat(channels, max(1, round(height * scale)), max(1, round(width * scale)))
+
+
+def _check_settings(name: str, settings: Settings) -> None:
+    refusals = {
+        "preset": (settings.preset, "it is for Net# scripts"),
+        "init_diameter": (settings.init_diameter, "each of its layers starts in its own way"),
+        "normalizer": (settings.normalizer not in (None, "auto"), "it scales the pixels itself"),
+        "weights": (name == "cnn" and settings.weights, "it starts from scratch, and resnet18 takes them"),
+        "optimizer": (name == "resnet18" and settings.chosen_optimizer != "adamw", "it is tuned by adamw"),
+        "max_norm": (name == "resnet18" and settings.max_norm, "it would wreck the pretrained weights"),
+    }
+    for setting, (is_refused, reason) in refusals.items():
+        if is_refused:
+            raise NetsharpError(f"{setting} cannot be set for the network {name}: {reason}")
+
+
+def design_for_photos(name: str, problem: Problem) -> Design:
+    settings, defaults = problem.settings, _DEFAULTS[name]
+    _check_settings(name, settings)
+    images, targets = _sample(problem)
+    symmetry = find_symmetry(images, targets)
+    network = with_head(_trunk(name, problem, images), problem.schema, symmetry, defaults.head_rate_factor)
+    recipe = _recipe(defaults, settings, len(problem.training_rows))
+    optimizer = _optimizer(name, settings)
+    return Design(
+        network,
+        _objective(network, problem),
+        recipe,
+        _updates(optimizer, settings, recipe, network),
+        description=_DESCRIPTIONS[name],
+        optimizer=optimizer,
+        normalizer="auto",
+        facts={"Varied by": _described(symmetry)},
+    )
+
+
+def _optimizer(name: str, settings: Settings) -> str:
+    """Chooses Muon for the cnn. It holds the filters' size still, so settings about that size rule it out."""
+    is_open = settings.optimizer is None and settings.weight_decay is None and not settings.max_norm
+    return _MUON if name == "cnn" and is_open else settings.chosen_optimizer
+
+
+def _recipe(defaults: _Defaults, settings: Settings, rows: int) -> Recipe:
+    usual_epochs = min(defaults.most_epochs, round(defaults.epochs_of_100_rows * math.sqrt(100 / rows)))
+    epochs = int(settings.epochs or max(_FEWEST_EPOCHS, usual_epochs))
+    batch_size = int(min(rows, settings.batch_size or _even_batch(rows, defaults.batch_size)))
+    is_adamw = settings.chosen_optimizer == "adamw"
+    usual_rate = defaults.learning_rate if is_adamw else _SGD_RATE * (1 - settings.momentum)
+    return Recipe(
+        epochs,
+        batch_size,
+        count_steps(epochs, rows, batch_size),
+        (settings.learning_rate or usual_rate) if settings.has_rate else None,
+        rate_reduction(settings),
+        _WEIGHT_DECAY if settings.weight_decay is None else settings.weight_decay,
+        beta2=0.95,
+    )
+
+
+def _updates(optimizer: str, settings: Settings, recipe: Recipe, network: Network) -> Updates:
+    updates = choose_updates(settings, recipe, network.roles)
+    if optimizer != _MUON:
+        return updates
+    filters = [name for name, role in network.roles.items() if role.feeds_hidden_layer and not role.is_bias]
+    return replace(
+        updates,
+        optimisers={**updates.optimisers, **dict.fromkeys(filters, Muon())},
+        rate_factors={**updates.rate_factors, **dict.fromkeys(filters, _MUON_RATE_FACTOR)},
+    )
+
+
+def _even_batch(rows: int, least: int) -> int:
+    """Returns the first even size that half fills the last batch. Batch norm makes noise of a few rows."""
+    return next(size for size in count(least, 2) if size >= rows or -rows % size <= size // 2)
+
+
+def _sample(problem: Problem) -> tuple[Array, Array]:
+    """Returns some training photos, as [rows, channels, height, width], and their targets."""
+    image, rows = problem.schema.image, problem.copies.distinct(problem.training_rows)
+    assert image
+    count = min(len(rows), _SAMPLED_ROWS, _SAMPLED_BYTES // problem.schema.feature_count + 1)
+    rows = problem.rng.choice(rows, count, replace=False)
+    images = problem.dataset.features[rows].reshape(-1, *image.shape)
+    return np.moveaxis(images, 3, 1) if image.channels_last else images, problem.targets.values[rows]
+
+
+def _trunk(name: str, problem: Problem, images: Array) -> Network:
+    shape = images.shape[1:]
+    if name == "resnet18":
+        return resnet18_trunk(shape, read_weights(problem.settings.weights), _FROZEN_STAGES)
+    mean, spread = images.mean((0, 2, 3)), images.std((0, 2, 3), dtype=np.float32)
+    return cnn_trunk(shape, mean, np.maximum(1, spread), problem.rng)
+
+
+def _objective(network: Network, problem: Problem) -> Objective:
+    objective = objective_for(network, problem.targets, problem.training_rows, scale_targets=True)
+    if not (classes := len(problem.schema.classes)):
+        return objective
+    wanted = g.one_hot(g.batch_input(TARGETS, (), "int32"), classes) * (1 - _SMOOTHING) + _SMOOTHING / classes
+    return replace(objective, row_losses=g.softmax_cross_entropy(network.logits, wanted))
+
+
+def _described(symmetry: Symmetry) -> str:
+    changes = {"mirroring": symmetry.mirrors, "turning": symmetry.turns}
+    return ", ".join([*(change for change, is_used in changes.items() if is_used), "shifts, zoom and light"])
