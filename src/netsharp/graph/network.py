@@ -1,9 +1,10 @@
-"""What a front end hands over: a graph from features to outputs, and how its weights start."""
+"""What a front end hands over: a graph from inputs to outputs, and how its weights start."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 
+from netsharp.graph.leaves import name_of
 from netsharp.graph.node import Array, Node, Shape, substitute
 
 
@@ -14,12 +15,12 @@ class Layer:
     name: str
     shape: Shape
     parameters: int
-    """A shared weight counts for the first layer that uses it."""
+    """The number of weights. A shared one counts for the first layer that uses it."""
     activation: str | None = None
-    """None for an input."""
+    """The activation function, or None for an input."""
     sources: tuple[str, ...] = ()
     multiply_adds: int = 0
-    """For one row: one for each edge that has a weight, and for each cell of a convolution's windows."""
+    """The work for one row: one for each edge with a weight, and each cell of a convolution's windows."""
 
     @property
     def nodes(self) -> int:
@@ -31,9 +32,9 @@ class RandomStart:
     """A parameter that its author gave no values. The trainer chooses a distribution from these facts."""
 
     fan_in: int
-    """Edges into one node of the layer, over all its bundles."""
+    """The number of edges into one node of the layer, over all its bundles."""
     fan_out: int
-    """Edges out of one node of the source. Both are means where nodes differ."""
+    """The number of edges out of one node of the source. Both are means where nodes differ."""
     activation: str
     is_bias: bool = False
     mask: str | None = None
@@ -45,34 +46,41 @@ class ParameterRole:
     """What a trainable array does, whether or not its values were given."""
 
     incoming_axes: tuple[int, ...]
-    """Those along which the weights of one node, or of one kernel, lie. Biases have none."""
+    """The axes along which the weights of one node, or of one kernel, lie. Biases have none."""
     is_bias: bool
+    """Whether it is a bias, a scale or anything else but a layer's weights. These don't decay."""
     feeds_hidden_layer: bool
-    """In any of its uses, if it is shared."""
+    """Whether it does so in any of its uses, if it is shared."""
     rate_factor: float = 1.0
     """Its learning rate, as a multiple of the network's."""
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    features: Node
-    """The only input: float32 [batch, features]."""
+    inputs: Mapping[str, Node]
+    """The leaves that the data feeds, by name."""
     output: Node
-    """[batch, outputs], after the activation."""
+    """The answers after the activation, as [batch, outputs]."""
     logits: Node
-    """The same before the activation, from which losses are computed."""
+    """The answers before the activation, from which losses are computed."""
     layers: tuple[Layer, ...]
-    """Sources before the layers that they feed; the output layer is last."""
+    """The layers, each after its sources, with the output layer last."""
     starts: Mapping[str, Array | RandomStart]
-    """For all state, by name."""
+    """The first value of all the state, by name."""
     source: str | None = None
     """The Net# script, if there was one."""
     roles: Mapping[str, ParameterRole] = field(default_factory=dict)
-    """For all trainable state, by name."""
+    """The role of all the trainable state, by name."""
+
+    @property
+    def features(self) -> Node:
+        """The input of a network that has only one."""
+        (only,) = self.inputs.values()
+        return only
 
     @property
     def parameter_count(self) -> int:
-        """Places in an array that stand for no edge don't count."""
+        """The number of weights. Places in an array that stand for no edge don't count."""
         return sum(layer.parameters for layer in self.layers)
 
     @property
@@ -84,8 +92,14 @@ class Network:
         """The parameters that have no values yet. A network with none can predict as it is."""
         return [name for name, start in self.starts.items() if isinstance(start, RandomStart)]
 
-    def behind(self, raw: Node, encoded: Node, arrays: Mapping[str, Array]) -> "Network":
-        """This network fed with `encoded`, which is made from the new input `raw` and these arrays."""
-        source = {self.features: encoded.labelled(self.features.label)}
-        output, logits = substitute([self.output, self.logits], source)
-        return replace(self, features=raw, output=output, logits=logits, starts={**self.starts, **arrays})
+    def behind(self, raw: Sequence[Node], encoded: Sequence[Node], arrays: Mapping[str, Array]) -> "Network":
+        """Returns this network fed with `encoded`, which are made from the inputs `raw` and these arrays."""
+        sources = {x: y.labelled(x.label) for x, y in zip(self.inputs.values(), encoded, strict=True)}
+        output, logits = substitute([self.output, self.logits], sources)
+        inputs, starts = {name_of(x): x for x in raw}, {**self.starts, **arrays}
+        return replace(self, inputs=inputs, output=output, logits=logits, starts=starts)
+
+    def with_rate_factors(self, factors: Mapping[str, float]) -> "Network":
+        """Returns this network with other learning rates for the named parameters."""
+        roles = {name: replace(role, rate_factor=factors.get(name, 1.0)) for name, role in self.roles.items()}
+        return replace(self, roles=roles)

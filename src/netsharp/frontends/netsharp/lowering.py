@@ -20,7 +20,8 @@ def build_network(plan: Plan, text: str) -> Network:
     features = builder.add_inputs([layer.name.text for layer in with_role(plan.layers, "input")])
     for layer in plan.computed_layers:
         logits, output = builder.add_layer(layer)
-    return Network(features, output, logits, tuple(builder.layers), builder.starts, text, builder.roles)
+    inputs = {g.name_of(features): features}
+    return Network(inputs, output, logits, tuple(builder.layers), builder.starts, text, builder.roles)
 
 
 class _Builder:

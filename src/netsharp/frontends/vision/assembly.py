@@ -56,4 +56,6 @@ class Assembly:
 
     def network(self, output: Node, logits: Node | None = None) -> Network:
         logits = output if logits is None else logits
-        return Network(self._features, output, logits, tuple(self._layers), self._starts, roles=self._roles)
+        return Network(
+            {"pixels": self._features}, output, logits, tuple(self._layers), self._starts, roles=self._roles
+        )

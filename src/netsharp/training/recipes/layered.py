@@ -106,7 +106,7 @@ def _design(
     if is_index.any():
         arrays[_INDICES] = is_index.astype(np.float32)
         scaled = g.select(g.state(_INDICES, is_index.shape) > 0, filled, scaled)
-    network = bare.behind(raw, expansion.apply(raw, scaled), arrays)
+    network = bare.behind([raw], [expansion.apply(raw, scaled)], arrays)
 
     objective = objective_for(network, problem.targets, rows, not (given.are_all or settings.preset))
     # Weights that were made for raw values are as small as those are large, and so must their steps be.

@@ -62,7 +62,7 @@ def with_head(trunk: Network, schema: Schema, symmetry: Symmetry, rate_factor: f
     count = sum(start.size for start in starts.values())
     layers = (*trunk.layers, Layer("head", (outputs,), count, activation, (trunk.layers[-1].name,), count))
     output = g.ACTIVATIONS[activation](logits)
-    return Network(raw, output, logits, layers, {**trunk.starts, **starts}, roles=roles)
+    return Network({"features": raw}, output, logits, layers, {**trunk.starts, **starts}, roles=roles)
 
 
 def _pose_terms(change: Change, symmetry: Symmetry) -> list[Node]:

@@ -123,7 +123,7 @@ class _Block:
         self.name, self.columns = name, np.array(columns, np.int32)
         self.arrays: dict[str, Array] = {}
 
-    def state(self, name: str, values: Any, dtype: g.DType = "float32") -> Node:
+    def state(self, name: str, values: Any, dtype: str = "float32") -> Node:
         array = self.arrays[f"{self.name}/{name}"] = np.asarray(values, dtype)
         return g.state(f"{self.name}/{name}", array.shape, dtype)
 

@@ -60,4 +60,4 @@ def build_ensemble(encoding: Encoding, size: Size, prior: Array, rng: np.random.
         start = rng.standard_normal((members, width, width), np.float32) * width**-0.5
         x = hidden(dense(f"hidden {depth}", x, start, zeros, (128 / width) ** 0.5), depth)
     output = g.transpose(dense("output", x, np.zeros((members, width, len(prior))), prior, 1), (1, 0, 2))
-    return Network(encoding.raw, output, output, tuple(layers), starts, roles=roles)
+    return Network({"features": encoding.raw}, output, output, tuple(layers), starts, roles=roles)

@@ -1,0 +1,197 @@
+"""Making a `Network` of a module, or of any other graph with weights.
+
+The layers, and the role of each weight, are read from the graph. So a layer of the user's own making gets
+the same weight decay and the same summary as a built-in one.
+"""
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
+from math import prod
+
+from netsharp import graph as g
+from netsharp.errors import NetsharpError
+from netsharp.graph import BATCH, Array, Node, Shape
+from netsharp.graph.composite import Composite
+from netsharp.graph.convolution import Convolve, ImageGradient
+from netsharp.graph.elementwise import Elementwise
+from netsharp.graph.indexing import Gather
+from netsharp.graph.layout import Broadcast, Reshape, Slice, Transpose
+from netsharp.graph.leaves import State
+from netsharp.graph.network import Layer, Network, ParameterRole
+from netsharp.graph.products import MatMul
+from netsharp.wording import counted
+
+_PROBE = g.batch_input("x", (1,))
+ACTIVATION_NAMES = {function(_PROBE).op: name for name, function in g.ACTIVATIONS.items() if name != "linear"}
+"""The names in Net# of the activations' operations."""
+
+
+def network_from_graph(
+    inputs: Sequence[Node],
+    logits: Node,
+    activation: str,
+    arrays: Mapping[str, Array],
+    parameters: Container[str],
+) -> Network:
+    """`arrays` has all the state. `parameters` names that which is weights, whether frozen or not."""
+    summary = _Summary(inputs, parameters)
+    (training,), _ = g.for_training([logits])
+    for node in g.walk([training]):
+        summary.add(node)
+    layers, roles = summary.finish(training, activation)
+    named = {g.name_of(x): x for x in inputs}
+    return Network(named, g.ACTIVATIONS[activation](logits), logits, layers, arrays, roles=roles)
+
+
+class _Summary:
+    """Finds the layers of a graph, whose nodes are added with operands first.
+
+    A layer is a product, a convolution or a lookup that applies weights to data. Any other parameter, such as
+    a bias or a norm's scale, belongs to the layer that comes before it.
+    """
+
+    def __init__(self, inputs: Sequence[Node], parameters: Container[str]) -> None:
+        self._parameters = parameters
+        self._layers = [Layer(g.name_of(x), x.shape[1:], 0) for x in inputs]
+        self._input_count = len(inputs)
+        self._sources = [set[int]() for _ in inputs]
+        self._nearest = {x: {number} for number, x in enumerate(inputs)}
+        """For each node that depends on the inputs, the numbers of the nearest layers that it comes from."""
+        self._owners: dict[str, tuple[State, int]] = {}
+        """Each parameter, with the number of the first layer that uses it."""
+        self._matrices: dict[str, list[tuple[int, tuple[int, ...]]]] = {}
+        """For each weight matrix or kernel, the layers that use it and its incoming axes there."""
+
+    def add(self, node: Node) -> None:
+        data = [x for x in node.operands if x in self._nearest]
+        if not data:
+            return
+        nearest = set[int]().union(*(self._nearest[x] for x in data))
+        others = [x for x in node.operands if x not in data]
+        used = [x.op for x in g.walk(others) if isinstance(x.op, State) and x.op.name in self._parameters]
+        if used and isinstance(node.op, MatMul | Convolve | ImageGradient | Gather):
+            nearest = {self._add_layer(node, others[0], used[0].name, nearest)}
+        for state in used:
+            self._owners.setdefault(state.name, (state, max(nearest)))
+        self._nearest[node] = nearest
+
+        latest = self._layers[max(nearest)]
+        latest = replace(latest, multiply_adds=latest.multiply_adds + _multiply_adds(node))
+        self._layers[max(nearest)] = latest
+        if activation := _activation(node):
+            for number in nearest:
+                if self._layers[number].activation == "linear":
+                    self._layers[number] = replace(self._layers[number], activation=activation)
+
+    def _add_layer(self, node: Node, weights: Node, name: str, sources: set[int]) -> int:
+        number = len(self._layers)
+        for matrix, axes in _matrices(weights, _incoming_axes(node, weights)):
+            self._matrices.setdefault(matrix, []).append((number, axes))
+        title = name.rpartition(".")[0]
+        title = f"layer {title}" if title[:1].isdigit() else title
+        if not title or any(layer.name == title for layer in self._layers):
+            title = f"{title or 'layer'} {number - self._input_count + 1}"
+        self._layers.append(Layer(title, _row_shape(node), 0, "linear"))
+        self._sources.append(sources)
+        return number
+
+    def finish(self, logits: Node, activation: str) -> tuple[tuple[Layer, ...], dict[str, ParameterRole]]:
+        """Returns the layers and the roles. The layers that feed no other together make the output layer."""
+        feeding = set[int]().union(range(self._input_count), *self._sources)
+        last = [number for number in range(len(self._layers)) if number not in feeding]
+        sizes, roles = [0] * len(self._layers), {}
+        for name, (state, owner) in self._owners.items():
+            sizes[owner] += prod(state.shape)
+            if state.trainable:
+                uses = self._matrices.get(name, [(owner, ())])
+                is_hidden = any(number not in last for number, _ in uses)
+                roles[name] = ParameterRole(uses[0][1], name not in self._matrices, is_hidden)
+
+        def names(numbers: set[int]) -> tuple[str, ...]:
+            return tuple(self._layers[number].name for number in sorted(numbers))
+
+        layers = [
+            replace(layer, parameters=sizes[number], sources=names(self._sources[number]))
+            for number, layer in enumerate(self._layers)
+            if number in feeding
+        ]
+        sources = self._nearest[logits].union(*(self._sources[number] for number in last)) & feeding
+        size, work = sum(sizes[n] for n in last), sum(self._layers[n].multiply_adds for n in last)
+        return (*layers, Layer("output", logits.shape[1:], size, activation, names(sources), work)), roles
+
+
+def check_output(shape: Shape, classes: int, targets: int) -> None:
+    """Refuses a user's network whose output, of this shape for a row, doesn't suit the labels."""
+    width = prod(shape)
+    if width != (classes or targets) and (classes, width) != (2, 1):
+        needed = counted(classes, "class") if classes else counted(targets, "target")
+        raise NetsharpError(
+            f"net has {counted(width, 'output')}, but the data has {needed}; change its last layer"
+        )
+
+
+def output_activation(last: str | None, width: int, classes: int) -> str:
+    """Returns the activation by which to train a user's network whose graph ends in the function `last`.
+
+    If that is `last` itself, the logits are its operand. Otherwise the network's own output is the logits.
+    """
+    if classes and last == "softmax" and width == 1:
+        raise NetsharpError(
+            "net ends in a softmax of one value, which is always 1; give it two, or a sigmoid"
+        )
+    if last in (("softmax", "sigmoid") if classes else ("sigmoid", "rlinear", "srlinear", "tanh")):
+        return str(last)
+    return "linear" if not classes else "softmax" if width > 1 else "sigmoid"
+
+
+def _activation(node: Node) -> str | None:
+    is_named = isinstance(node.op, Composite) and len(node.operands) == 1
+    return ACTIVATION_NAMES.get(node.op, getattr(node.op, "name", None) if is_named else None)
+
+
+def _row_shape(node: Node) -> Shape:
+    if isinstance(node.op, Convolve | ImageGradient):
+        _, groups, maps, *sizes = node.shape
+        return (groups * maps, *sizes)
+    return tuple(abs(size) for size in node.shape if size != BATCH) or (1,)
+
+
+def _multiply_adds(node: Node) -> int:
+    if isinstance(node.op, MatMul):
+        return abs(prod(node.shape) * node.operands[0].shape[-1])
+    if isinstance(node.op, Convolve | ImageGradient):
+        return prod(node.operands[1].shape) * prod(slide.count for slide in node.op.slides)
+    return 0
+
+
+def _incoming_axes(product: Node, weights: Node) -> set[int]:
+    """Returns the axes of `weights` along which those of one node, one kernel or one table entry lie."""
+    rank = len(weights.shape)
+    match product.op:
+        case MatMul():
+            return {rank - 2 if weights is product.operands[1] else rank - 1}
+        case Convolve():
+            return set(range(2, rank))
+        case ImageGradient():
+            return {1, *range(3, rank)}
+    return set(range(1, rank))
+
+
+def _matrices(weights: Node, axes: set[int]) -> list[tuple[str, tuple[int, ...]]]:
+    """Follows an operand back through views and scalings to its state, and these axes with it."""
+    match weights.op, weights.operands:
+        case State(name=name), _:
+            return [(name, tuple(sorted(axes)))]
+        case Transpose(axes=order), (source,):
+            return _matrices(source, {order[axis] for axis in axes})
+        case Reshape(), (source,):
+            spans = [(prod(weights.shape[:axis]), prod(weights.shape[: axis + 1])) for axis in axes]
+            ends = [prod(source.shape[:axis]) for axis in range(len(source.shape) + 1)]
+            within = {
+                n for n in range(len(source.shape)) for a, b in spans if ends[n] < b and a < ends[n + 1]
+            }
+            return _matrices(source, within)
+        case Broadcast() | Slice() | Elementwise(), sources:
+            is_view = not isinstance(weights.op, Elementwise)
+            return [m for x in sources if is_view or x.shape == weights.shape for m in _matrices(x, axes)]
+    return []
