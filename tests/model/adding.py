@@ -29,7 +29,7 @@ from netsharp.graph.elementwise import apply
 from netsharp.model import Model, Schema
 from netsharp.model.graph_file import FORMAT_VERSION
 from netsharp.model.predictor import Predictor
-from netsharp.training.recipes.tables.designer import Size
+from netsharp.training.recipes.tables.ensemble import Size
 from netsharp.web.studio.choices import Method, Order
 from netsharp.web.studio.runs import LOG, MODEL, REPORT, Runs
 from netsharp.web.studio.workspace import Workspace

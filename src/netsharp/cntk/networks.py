@@ -21,6 +21,7 @@ from netsharp.graph.convolution import Convolve, ImageGradient
 from netsharp.graph.elementwise import Elementwise
 from netsharp.graph.leaves import State
 from netsharp.graph.network import Network
+from netsharp.graph.node import batch_axes
 from netsharp.graph.products import MatMul
 from netsharp.graph.random import ROW_NUMBERS
 from netsharp.training.recipes.layered import GivenWeights, NetworkMaker
@@ -106,7 +107,7 @@ def _given_weights(network: Network, lowered: Lowering, starts: Mapping[str, Arr
     return GivenWeights(
         fix_features=is_fixed,
         are_all=is_fixed and not any(x.initializer for x in lowered.stored.values()),
-        meet_raw_values=not any(isinstance(x.op, Elementwise) and BATCH in x.shape for x in before),
+        meet_raw_values=not any(isinstance(x.op, Elementwise) and batch_axes(x.shape) for x in before),
     )
 
 

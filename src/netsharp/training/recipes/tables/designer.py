@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -14,7 +13,7 @@ from netsharp.training.problem.problem import Problem
 from netsharp.training.recipes.design import Design
 from netsharp.training.recipes.recipe import Recipe, count_steps, rate_reduction
 from netsharp.training.recipes.tables.encoding import learn_encoding
-from netsharp.training.recipes.tables.ensemble import FIRST_WEIGHTS, build_ensemble
+from netsharp.training.recipes.tables.ensemble import DEPTH, FIRST_WEIGHTS, Size, build_ensemble
 from netsharp.training.recipes.tables.objective import (
     calibrate,
     ensemble_objective,
@@ -31,7 +30,6 @@ _LUCK = 3
 _MOST_COLUMNS = 2000
 _FEWEST_PIXELS = 256
 
-DEPTH = 2
 _BUDGET = 2e12
 """The floating-point operations that a fit may take. Only a very large table takes more."""
 _BUDGET_A_ROW = 2e8
@@ -40,14 +38,6 @@ _FEWEST_EPOCHS, _ENOUGH_EPOCHS = 2, 32
 _FEWEST_STEPS = 128
 _MEMBERS = (8, 4, 2)
 _BATCH_SIZES, _BATCH_THRESHOLDS = (32, 64, 128, 256, 512), (_FEW_ROWS, _SOME_ROWS, _MANY_ROWS, 100_000)
-
-
-@dataclass(frozen=True)
-class Size:
-    members: int
-    width: int
-    epochs: int
-    batch_size: int
 
 
 def suits_table(problem: Problem) -> bool:

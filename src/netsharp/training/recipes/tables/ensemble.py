@@ -1,19 +1,32 @@
 """Several small networks side by side, as one graph."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from netsharp import graph as g
 from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.network import Layer, Network, ParameterRole
-from netsharp.training.recipes.tables.designer import DEPTH, Size
 from netsharp.training.recipes.tables.encoding import Encoding
-from netsharp.training.recipes.tables.objective import UNEXPLAINED
+from netsharp.training.recipes.tables.objective import (
+    UNEXPLAINED,
+)
 
 FIRST_WEIGHTS = "hidden 1/weights"
 _DROPOUT, _DROPOUT_FOR_NOISE = 0.05, 0.3
 _IMPORTANCE = ParameterRole((), is_bias=True, feeds_hidden_layer=True, rate_factor=3)
 """Like a bias, it doesn't decay."""
 _SOURCES = "importance/columns"
+
+DEPTH = 2
+
+
+@dataclass(frozen=True)
+class Size:
+    members: int
+    width: int
+    epochs: int
+    batch_size: int
 
 
 def build_ensemble(encoding: Encoding, size: Size, prior: Array, rng: np.random.Generator) -> Network:
