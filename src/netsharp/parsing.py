@@ -1,4 +1,4 @@
-"""`netsharp.parse`: a Net# script to look at and to run, untrained."""
+"""`netsharp.parse`, which gives a Net# script to look at and to run without training it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,12 +19,12 @@ from netsharp.views.sketch import sketch_of_script
 
 @dataclass(frozen=True, eq=False)
 class ParsedNetwork:
-    """Also serves as `net` for the estimators."""
+    """A checked script. It also serves as the `net` of an estimator."""
 
     script: Script
 
     def eval(self, rows: Any, *, classes: int | None = None, seed: int = 0) -> Array:
-        """The output layer's values, [rows, nodes], for rows of features that are taken as they are.
+        """Returns the output layer's values, [rows, nodes], for rows of features that are not scaled.
 
         Weights that the script doesn't give are random, from `seed`. `classes` sizes an `auto` output.
         """
@@ -35,7 +35,7 @@ class ParsedNetwork:
         return Predictor({"output": output}, state).run(features)["output"]
 
     def summary(self, *, features: int | None = None, classes: int | None = None) -> str:
-        """A table of the layers. `features` and `classes` size an `auto` input and output."""
+        """Returns a table of the layers. `features` and `classes` size an `auto` input and output."""
         network = self.script.lower(features=features, classes=classes)
         words = [("layer", "shape", "function", "from")]
         numbers = [("nodes", "parameters", "multiply-adds")]
@@ -49,7 +49,7 @@ class ParsedNetwork:
         return "\n".join("  ".join(row) for row in zip(*columns, strict=True))
 
     def _repr_svg_(self) -> str:
-        """What a notebook shows."""
+        """Returns the diagram that a notebook shows."""
         return diagram_file(sketch_of_script(self.script))
 
 

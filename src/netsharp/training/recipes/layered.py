@@ -7,7 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Option
 from netsharp.frontends.netsharp import Script
 from netsharp.graph import Shape
 from netsharp.graph.network import Network
@@ -29,26 +29,26 @@ class GivenWeights:
     """What a network's own weights settle about its training."""
 
     fix_features: bool
-    """Those of its first layer were made for the features as they are."""
+    """Whether those of its first layer were made for the features as they are."""
     are_all: bool
     meet_raw_values: bool = True
-    """Unless the network scales the features itself."""
+    """False if the network scales the features itself."""
 
 
 @runtime_checkable
 class NetworkMaker(Protocol):
-    """What a front end other than Net# gives as `net`."""
+    """A `net` whose sizes wait for the data, as those of CNTK's layers do."""
 
     @property
     def input_shape(self) -> Shape | None:
-        """Of one row, if the network fixes it."""
+        """The shape of one row, if the network fixes it."""
 
     def make_network(
         self, row_shape: Shape, classes: int, targets: int, seed: int
     ) -> tuple[Network, GivenWeights, Sequence[Any]]:
-        """`row_shape` is [features], or [channels, height, width] for photos. One of the two counts is 0.
+        """Returns the network, what its given weights settle, and its `Design.as_written`.
 
-        The last result is `Design.as_written`.
+        `row_shape` is [features], or [channels, height, width] for photos. One of the two counts is 0.
         """
 
 
@@ -62,7 +62,7 @@ def design_from_script(script: Script, problem: Problem) -> Design:
             error.add_note(f"each category is an input of its own: {mapping}")
         raise
     if not fitted.network.missing_weights and problem.settings.init_diameter:
-        raise NetsharpError("init_diameter has no effect, since the script gives all its weights")
+        raise NetsharpError(Option("init_diameter"), " has no effect, since the script gives all its weights")
     given = GivenWeights(fitted.fixes_features, are_all=not fitted.network.missing_weights)
     design = _design(fitted.network, problem, expansion, fitted.images, given)
     return replace(design, warnings=tuple(map(str, fitted.warnings)))
@@ -71,7 +71,9 @@ def design_from_script(script: Script, problem: Problem) -> Design:
 def design_from_maker(maker: NetworkMaker, problem: Problem) -> Design:
     schema, expansion = problem.schema, Expansion(problem.schema.columns, problem.schema.feature_count)
     if problem.settings.init_diameter:
-        raise NetsharpError("init_diameter is for Net# scripts; give the layers an `init` instead")
+        raise NetsharpError(
+            Option("init_diameter"), " is for Net# scripts; give the layers an `init` instead"
+        )
     row_shape = schema.image.shape if schema.image else (expansion.width,)
     targets = 0 if schema.classes else schema.target_count
     seed = int(problem.rng.integers(2**31))

@@ -27,7 +27,9 @@ def script_for(net: ScriptSource) -> Script:
         return _parsed(net) if len(net) <= _LONGEST_CACHED else _parsed.__wrapped__(net)
     if isinstance(net, str | os.PathLike):
         return script_at(Path(net))
-    raise NetsharpError(f"net must be a path, Net# text, a built-in name, layers or None, not {net!r:.60}")
+    raise NetsharpError(
+        f"net must be a path, Net# text, a built-in name, a module, layers or None, not {net!r:.60}"
+    )
 
 
 def script_at(path: Path) -> Script:
@@ -52,5 +54,5 @@ def _is_text(net: str) -> bool:
 
 @lru_cache(maxsize=8)
 def _parsed(text: str) -> Script:
-    """Cached, because a search over settings fits one script many times."""
+    """Parses through a cache, because a search over settings fits one script many times."""
     return parse_script(text, filename="net")

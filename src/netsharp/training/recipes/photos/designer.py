@@ -9,7 +9,7 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos import Photos
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Option
 from netsharp.frontends.vision import cnn_trunk, resnet18_trunk
 from netsharp.graph import Array
 from netsharp.graph.network import Network
@@ -128,7 +128,7 @@ def _check_settings(name: str, settings: Settings) -> None:
     }
     for setting, (is_refused, reason) in refusals.items():
         if is_refused:
-            raise NetsharpError(f"{setting} cannot be set for the network {name}: {reason}")
+            raise NetsharpError(Option(setting), f" cannot be set for the network {name}: {reason}")
 
 
 def design_for_photos(name: str, problem: Problem) -> Design:

@@ -1,17 +1,17 @@
 """The published ResNet-18, whose weights and class names come from the model hub or the user's folder."""
 
-import json
 from collections import Counter
 from importlib.util import find_spec
 from math import prod
 from os import PathLike
 from pathlib import Path
 
+import msgspec
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from netsharp.data.kinds import ImageFormat
-from netsharp.errors import NetsharpError, needs_extra
+from netsharp.errors import NetsharpError, Option, needs_extra
 from netsharp.frontends.vision import RESNET18_SHAPES, resnet18
 from netsharp.graph import Array
 from netsharp.graph.network import RandomStart
@@ -39,8 +39,9 @@ class UnavailableError(NetsharpError):
 
     def __init__(self, model: str, name: str, cause: str) -> None:
         super().__init__(
-            f"resnet18 needs {name} of {model}, but {cause}; or put that file in a folder, and name the "
-            "folder as the weights"
+            f"resnet18 needs {name} of {model}, but {cause}; or put that file in a folder, "
+            "and name the folder ",
+            Option("weights", lead="with"),
         )
         self.cause = cause
 
@@ -125,9 +126,13 @@ def _class_names(folder: Path | None, count: int) -> tuple[str, ...]:
     return tuple(name if uses[name] == 1 else f"{name} ({number})" for number, name in enumerate(names))
 
 
+class _Config(msgspec.Struct):
+    id2label: dict[int, str]
+
+
 def _labels_in(path: Path, count: int) -> list[str] | None:
     try:
-        labels = json.loads(path.read_bytes())["id2label"]
-        return [str(labels[str(number)]) for number in range(count)]
-    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        labels = msgspec.json.decode(path.read_bytes(), type=_Config).id2label
+        return [labels[number] for number in range(count)]
+    except (OSError, ValueError, KeyError, RecursionError):
         return None
