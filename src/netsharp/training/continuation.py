@@ -105,7 +105,7 @@ class Continuation:
             self._stepping = replace(self._stepping, rate=rate, is_weighted=weights is not None)
             self._runner, self._compiled_for = None, needs
         stepping, program = self._stepping, self._stepping.program
-        inputs = inputs_for(program, features, targets, weights)
+        inputs = inputs_for(program, dataset, targets, weights)
         runner = self._runner or runner_for(
             program,
             stepping.state(self._state),

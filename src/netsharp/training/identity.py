@@ -51,6 +51,8 @@ def _parts(data: Dataset | Photos | None) -> Iterator[Any]:
     if isinstance(data, Photos):
         yield from map(_photo_part, data.sources)
         yield from _parts(data.splits.get("validation"))
+    elif data is not None and data.tensors:
+        yield from chain.from_iterable(data.tensors.items())
     elif data is not None:
         features = data.features
         yield from (

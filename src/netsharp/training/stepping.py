@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.data.dataset import Features
+from netsharp.data.dataset import Dataset, Features
 from netsharp.forking import cached_property
 from netsharp.graph import Array, Node, Program
 from netsharp.graph.random import ROW_NUMBERS, SEED
-from netsharp.model.predictor import FEATURES
 from netsharp.training import step
 from netsharp.training.recipes.design import Design
 from netsharp.training.recipes.objectives import TARGETS
@@ -55,9 +54,9 @@ class Stepping:
 
 
 def inputs_for(
-    program: Program, features: Features, targets: Array, row_weights: Array | None
+    program: Program, dataset: Dataset, targets: Array, row_weights: Array | None
 ) -> dict[str, Features]:
-    inputs = {FEATURES: features, TARGETS: targets}
+    inputs = {**dataset.inputs, TARGETS: targets}
     if _ROW_WEIGHTS in program.inputs:
         inputs[_ROW_WEIGHTS] = np.ones(len(targets), np.float32) if row_weights is None else row_weights
     if ROW_NUMBERS in program.inputs:

@@ -14,7 +14,7 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node
 from netsharp.model import Label, Model
 from netsharp.model.predictor import Predictor
-from netsharp.model.running import FEATURES, runner_for
+from netsharp.model.running import runner_for
 from netsharp.options import Settings
 from netsharp.training.checkpoint import Run, read_checkpoint, write_checkpoint
 from netsharp.training.checkpointer import Checkpointer
@@ -72,7 +72,7 @@ def train(
         observer.planned(with_circumstances(plan, settings, run))
 
     model = _model(problem, design, run.outputs, run.state)
-    scorer = Scorer(model.predictor, problem.dataset.features, problem.targets, problem.row_weights)
+    scorer = Scorer(model.predictor, problem.dataset.inputs, problem.targets, problem.row_weights)
     loop, standing = _loop(problem, design, run, scorer, observer), run.standing
     with checkpointer.writing(lambda *file: write_checkpoint(loop.now(), *file)):
         try:
@@ -144,13 +144,13 @@ def _model(problem: Problem, design: Design, outputs: Mapping[str, Node], state:
 
 def _loop(problem: Problem, design: Design, run: Run, scorer: Scorer, observer: Observer | None) -> Loop:
     settings, held_out, batch_size = problem.settings, problem.validation_rows, run.recipe.batch_size
-    inputs = inputs_for(run.step, problem.dataset.features, design.objective.targets, problem.row_weights)
+    inputs = inputs_for(run.step, problem.dataset, design.objective.targets, problem.row_weights)
     if settings.ranks.count == 1:
         runner = runner_for(run.step, run.state, batch_size, settings.threads, inputs, settings.device, True)
     else:
         share = Share.of(problem.dataset.rows, settings.ranks)
         inputs, held_out = share.taken_from(inputs), share.own(held_out)
-        scorer = scorer.on(share.rows, inputs[FEATURES])
+        scorer = scorer.on(share.rows, {name: inputs[name] for name in problem.dataset.inputs})
         runner = parallel_runner(run.step, run.state, batch_size, inputs, share, settings)
 
     def validate(trained: Mapping[str, Array]) -> tuple[float, float]:

@@ -16,7 +16,8 @@ from netsharp.training.problem.targets import Targets
 @dataclass(frozen=True, eq=False)
 class Scorer:
     predictor: Predictor
-    features: Features
+    inputs: Features
+    """A data set's `inputs`, or its matrix of features."""
     targets: Targets
     weights: Array | None
 
@@ -32,7 +33,7 @@ class Scorer:
         )
 
     def _totals(self, rows: Array) -> Array:
-        outputs, truth = self.predictor.run(self.features, rows), self.targets.values[rows]
+        outputs, truth = self.predictor.run(self.inputs, rows), self.targets.values[rows]
         if self.targets.classes:
             misses = outputs[PROBABILITIES]
             misses[np.arange(len(rows)), truth] -= 1
@@ -42,13 +43,13 @@ class Scorer:
         weights = np.ones(len(rows), np.float32) if self.weights is None else self.weights[rows]
         return np.array([x.sum(dtype=np.float64) for x in (errors * weights, weights, marks)] + [len(rows)])
 
-    def on(self, rows: Array, features: Features) -> "Scorer":
-        """A scorer for only these rows, whose features are given."""
+    def on(self, rows: Array, inputs: Features) -> "Scorer":
+        """A scorer for only these rows, whose inputs are given."""
         targets = replace(self.targets, values=self.targets.values[rows])
-        return Scorer(self.predictor, features, targets, None if self.weights is None else self.weights[rows])
+        return Scorer(self.predictor, inputs, targets, None if self.weights is None else self.weights[rows])
 
     def evaluate(self, rows: Array) -> Evaluation:
-        outputs, truth = self.predictor.run(self.features, rows), self.targets.values[rows]
+        outputs, truth = self.predictor.run(self.inputs, rows), self.targets.values[rows]
         if self.targets.classes:
             return evaluate_classes(outputs, truth, self.targets.classes, {})
         return evaluate_numbers(outputs[PREDICTION], truth)

@@ -53,20 +53,29 @@ class Copies:
 
     @cached_property
     def _originals(self) -> Array | None:
-        tables = _masking_single_categories(self._dataset)
-        repeated, hashes = _repeated(self._dataset.features, self._rows, tables)
+        dataset = _as_table(self._dataset)
+        tables = _masking_single_categories(dataset)
+        repeated, hashes = _repeated(dataset.features, self._rows, tables)
         if not len(repeated):
             return None
         _, firsts, sets, sizes = np.unique(hashes, True, True, True)
         firsts = repeated[firsts]
         differs = self._labels[repeated] != self._labels[firsts[sets]]
         labels_differ = np.bincount(sets, differs.reshape(len(sets), -1).any(1)) > 0
-        is_copied = ~_coincide(self._dataset, self._rows, tables, firsts, sizes, labels_differ)[sets]
+        is_copied = ~_coincide(dataset, self._rows, tables, firsts, sizes, labels_differ)[sets]
         if not is_copied.any():
             return None
         originals = np.arange(self._dataset.rows, dtype=np.int32)
         originals[repeated[is_copied]] = firsts[sets[is_copied]]
         return originals
+
+
+def _as_table(dataset: Dataset) -> Dataset:
+    """The values of any tensors become a row's features."""
+    if not dataset.tensors:
+        return dataset
+    parts = [array.reshape(dataset.rows, -1) for array in dataset.tensors.values()]
+    return Dataset(parts[0] if len(parts) == 1 else np.concatenate(parts, 1, dtype=np.float32))
 
 
 def _masking_single_categories(dataset: Dataset) -> dict[int, Array]:

@@ -36,7 +36,7 @@ def leak_notes(problem: Problem) -> list[str]:
         # Labels must change between a column's values, however well those predict them.
         if is_classes and len(values := np.unique(column)) * 20 < size:
             left -= len(values) - 1
-        if left < _SHARE_LEFT[problem.schema.task] * by_chance:
+        if left < _SHARE_LEFT["classify" if is_classes else "regress"] * by_chance:
             name = column_name(problem.schema, position)
             advice: list[str | Option] = [] if dataset.origin == "X" else [" ", Option("ignore", lead="with")]
             notes.append(

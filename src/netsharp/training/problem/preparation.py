@@ -94,6 +94,8 @@ def pose_problem(
 
 def schema_for(dataset: Dataset) -> Schema:
     """A schema of the features alone, by which more rows can be read alike. Its task is a stand-in."""
+    if dataset.tensors:
+        return Schema("regress", 0, label_name=dataset.label_name, inputs=dataset.specs)
     width = dataset.features.shape[1]
     columns = None if dataset.image else dataset.columns or (NUMBER,) * width
     names = dataset.feature_names, dataset.label_name
@@ -121,6 +123,8 @@ def _seen_columns(
 def _checked_ranges(dataset: Dataset, training_rows: Array, threads: int | None) -> Ranges:
     """The columns' ranges on the training rows. They show any infinity, which saves a pass over the data."""
     features = dataset.features
+    if dataset.tensors:  # they have no columns, and were checked as they were converted
+        return Ranges(np.zeros(0, np.float32), np.zeros(0, np.float32), np.zeros(0, bool))
     ranges = column_ranges(features, training_rows, threads)
     is_finite = ranges.are_finite
     if len(training_rows) < dataset.rows and features.dtype != np.uint8:

@@ -20,7 +20,8 @@ _MOST_COLUMNS_NAMED = 3
 
 def differences(problem: Problem, other: Dataset) -> list[str]:
     """`other` has the model's columns."""
-    found = [] if other.image or is_sparse(other.features) else list(_in_columns(problem, other))
+    has_columns = not (other.image or other.tensors or is_sparse(other.features))
+    found = list(_in_columns(problem, other)) if has_columns else []
     if (more := len(found) - _MOST_COLUMNS_NAMED) > 0:
         found[_MOST_COLUMNS_NAMED:] = [f"{more:,} more of the columns differ"]
     return [*found, *_in_labels(problem, other)]

@@ -102,8 +102,9 @@ def with_validation(
 
         features = sparse.vstack(list(map(sparse.csr_array, parts)), "csr", np.float32)
     else:
-        features = stacked(parts)
-    joined = replace(dataset, features=features, labels=None, split_key=None, kept={})
+        features = np.concatenate(parts) if dataset.tensors else stacked(parts)
+    tensors = {name: np.concatenate([x, validation.tensors[name]]) for name, x in dataset.tensors.items()}
+    joined = replace(dataset, features=features, tensors=tensors, labels=None, split_key=None, kept={})
     return joined, replace(targets, values=np.concatenate([targets.values, values])), weights
 
 

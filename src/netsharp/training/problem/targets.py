@@ -88,7 +88,7 @@ def choose_task(
         )
     if chosen:
         return chosen, None
-    if stated:
+    if stated and stated.task:
         return stated.task, "the script was trained for it"
     width = Expansion(dataset.columns, dataset.features.shape[1]).width
     return guess_task(dataset, declared_outputs(script, width) if script else None)
