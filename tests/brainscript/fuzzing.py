@@ -15,7 +15,7 @@ from netsharp.brainscript import Listener
 from netsharp.brainscript.actions.action import Session
 from netsharp.brainscript.commands import plan, read_config
 from netsharp.brainscript.language.values import Budget, Callee
-from netsharp.brainscript.library import NAMES, BuildContext, entry
+from netsharp.brainscript.library import NAMES, BuildContext, look_up
 from netsharp.brainscript.places import Place
 from netsharp.errors import NetsharpError
 
@@ -69,7 +69,7 @@ def damaged(rng):
 def calling_the_library(rng):
     """With the right number of arguments, which damage alone would seldom keep."""
     place = Place.whole("", "")
-    function = entry(BuildContext(place), Budget(), name := rng.choice(NAMES), place)
+    function = look_up(BuildContext(place), Budget(), name := rng.choice(NAMES), place)
     if not isinstance(function, Callee):
         return CONFIG
 

@@ -17,8 +17,7 @@ from netsharp.brainscript.language.evaluator import Evaluator
 from netsharp.brainscript.language.lexer import tokenise
 from netsharp.brainscript.language.parser import parse
 from netsharp.brainscript.language.values import ArrayValue, Budget, Record, Thunk, describe, items_of
-from netsharp.brainscript.library import BuildContext, criteria, operations
-from netsharp.brainscript.library import variables as leaves
+from netsharp.brainscript.library import BuildContext, criteria, operations, variables
 from netsharp.brainscript.library.registry import TAGS
 from netsharp.brainscript.limits import MAX_DEPTH, MAX_NODE_VALUES, MAX_WEIGHTS
 from netsharp.brainscript.network import Network
@@ -50,18 +49,18 @@ def builder_in(action: Block) -> Setting | None:
 
 
 def build(builder: Setting, drops_out: bool) -> tuple[Network, BuildContext]:
-    draft = BuildContext(builder.key, Constant(0, name="dropoutRate") if drops_out else None)
+    context = BuildContext(builder.key, Constant(0, name="dropoutRate") if drops_out else None)
     if builder.name.lower() == SIMPLE_KEY.lower():
-        network = simple_network(builder.block, draft)
+        network = simple_network(builder.block, context)
     else:
         with _deep_stack():
-            network = _scripted(builder, draft)
+            network = _scripted(builder, context)
     stored = [x for x in walk(network.nodes.values()) if isinstance(x, Stored)]
     if (weights := sum(prod(x.shape) for x in stored)) > MAX_WEIGHTS:
         fail(
             Code.LIMIT, f"the network has {weights:,} weights, and the limit is {MAX_WEIGHTS:,}", builder.key
         )
-    return network, draft
+    return network, context
 
 
 @contextmanager
@@ -75,15 +74,15 @@ def _deep_stack() -> Iterator[None]:
         sys.setrecursionlimit(usual)
 
 
-def _scripted(builder: Setting, draft: BuildContext) -> Network:
+def _scripted(builder: Setting, context: BuildContext) -> Network:
     texts = [tokenise(body, builder.owner.expand, builder.owner.files) for body in builder.bodies()]
-    draft.text = " ".join(token.text for tokens in texts for token in tokens)
+    context.text = " ".join(token.text for tokens in texts for token in tokens)
     whole, *overrides = map(parse, texts)
     for override in overrides:  # blocks, and so records
         assert isinstance(whole, syntax.RecordOf) and isinstance(override, syntax.RecordOf)
         whole.members.update(override.members)
-    meter = Budget()
-    record = Evaluator(meter, partial(library.entry, draft, meter), library.NAMES).value(whole, None)
+    budget = Budget()
+    record = Evaluator(budget, partial(library.look_up, context, budget), library.NAMES).value(whole, None)
     if not isinstance(record, Record):
         fail(
             Code.TYPE,
@@ -92,20 +91,20 @@ def _scripted(builder: Setting, draft: BuildContext) -> Network:
             "enclose it in `{ }`",
         )
     _compute_all(record)
-    groups = {tag: list(draft.tagged.get(tag, ())) for tag in TAGS}
+    groups = {tag: list(context.tagged.get(tag, ())) for tag in TAGS}
     for key in filter(record.members.__contains__, _GROUPS):
         member = record.members[key]
         for node in items_of(member.get()):
             if not isinstance(node, Variable):
                 fail(Code.TYPE, f"`{key}` must list nodes, not {describe(node)}", member.place)
             groups[_GROUPS[key]].append(node)
-    nodes = _name_nodes(record, groups, draft)
+    nodes = _name_nodes(record, groups, context)
     criteria, evaluations, outputs = (list(dict.fromkeys(x.name for x in groups[tag])) for tag in TAGS[2:])
     return Network(nodes, criteria, evaluations, outputs)
 
 
 def _compute_all(record: Record) -> None:
-    """Each member on its own, so that one run shows every independent mistake."""
+    """Each member on its own, so that one run shows every independent error."""
     errors: dict[tuple[object, ...], Diagnostic] = {}
     for member in record.members.values():
         try:
@@ -120,7 +119,7 @@ def _compute_all(record: Record) -> None:
 
 
 def _name_nodes(
-    record: Record, groups: dict[str, list[Variable]], draft: BuildContext
+    record: Record, groups: dict[str, list[Variable]], context: BuildContext
 ) -> dict[str, Variable]:
     """A node's own name is its shortest path, and of equal ones that of the member which made it."""
     paths = [(path, thunk) for path, thunk in _paths(record) if thunk.known.has_shape]
@@ -135,7 +134,7 @@ def _name_nodes(
     grouped = [(f"{tag}{position}", x) for tag, group in groups.items() for position, x in enumerate(group)]
     for position, (path, x) in enumerate([*((p, t.known) for p, t in sorted(paths, key=rank)), *grouped]):
         if not x.has_shape:
-            fail(Code.SIZE, "nothing gives this parameter its size", draft.places.get(x, draft.place))
+            fail(Code.SIZE, "nothing gives this parameter its size", context.places.get(x, context.place))
         if x not in named:
             nodes[path], x.name = x, path
             named.add(x)
@@ -175,7 +174,7 @@ _LOSSES: dict[str, Callable[[C.Variable, C.Variable], C.Variable]] = {
 _METRICS = _LOSSES | dict.fromkeys(["ClassificationError", "ErrorPrediction"], criteria.classification_error)
 
 
-def simple_network(block: Block, draft: BuildContext) -> Network:
+def simple_network(block: Block, context: BuildContext) -> Network:
     block.refuse(
         {"rnnType": "simplenet", "recurrentLayer": "", "lookupTableOrder": "0", "outputLayerSize": "-1"}
     )
@@ -190,12 +189,12 @@ def simple_network(block: Block, draft: BuildContext) -> Network:
     metric = block.choice("evalCriterion", [loss, *_METRICS])
     family = "uniform" if block.truth("uniformInit", True) else "gaussian"
     scale = block.number("initValueScale", 1, high=1e9)
-    start = leaves.initializer(family, scale)
+    start = variables.initializer(family, scale)
     standardises, drops_out, has_prior = (
         block.truth(key, False) for key in ("applyMeanVarNorm", "addDropoutNodes", "needPrior")
     )
     block.finish()
-    draft.text = spelled([sizes, kinds, loss, metric, family, scale, standardises, drops_out, has_prior])
+    context.text = spelled([sizes, kinds, loss, metric, family, scale, standardises, drops_out, has_prior])
 
     nodes: dict[str, C.Variable] = {}
 
@@ -205,8 +204,8 @@ def simple_network(block: Block, draft: BuildContext) -> Network:
 
     x, labels = named("features", C.input_variable(sizes[0])), named("labels", C.input_variable(sizes[-1]))
     if standardises:
-        mean = named("MeanOfFeatures", leaves.mean(x, draft))
-        inverse = named("InvStdOfFeatures", leaves.inverse_deviation(x, draft))
+        mean = named("MeanOfFeatures", variables.mean(x, context))
+        inverse = named("InvStdOfFeatures", variables.inverse_deviation(x, context))
         x = named("MVNormalizedFeatures", C.per_dim_mean_variance_normalize(x, mean, inverse))
     for index, shape in enumerate(pairwise(sizes)):
         weights, bias = (
@@ -216,7 +215,7 @@ def simple_network(block: Block, draft: BuildContext) -> Network:
         x = C.times(x, weights) + bias
         if index < len(sizes) - 2:
             x = named(f"H{index + 1}", _ACTIVATIONS[kinds[min(index, len(kinds) - 1)]](x))
-            x = named(f"DropH{index + 1}", operations.dropout(x, draft)) if drops_out else x
+            x = named(f"DropH{index + 1}", operations.dropout(x, context)) if drops_out else x
     output = named("HLast", x)
     named("PosteriorProb", C.softmax(x))
     named(loss, _LOSSES[loss](labels, x))
@@ -224,6 +223,6 @@ def simple_network(block: Block, draft: BuildContext) -> Network:
     if metric != loss:
         named(evaluation, _METRICS[metric](labels, x))
     if has_prior:
-        prior = named("Prior", leaves.mean(labels, draft))
+        prior = named("Prior", variables.mean(labels, context))
         output = named("ScaledLogLikelihood", x - named("LogOfPrior", C.log(prior)))
     return Network(nodes, [loss], [evaluation], [output.name])

@@ -25,7 +25,7 @@ from netsharp.wording import shortened
 _ACTIONS: dict[str, type[Action]] = {"train": Train, "test": Test, "eval": Test, "write": Write}
 _ACTIONS |= {"dumpNode": Dump, "dumpNodes": Dump}
 _CONFIG_FILE = re.compile("^configFile=", re.IGNORECASE)
-_HARMLESS = [
+_IGNORED = [
     *IGNORED_SETTINGS,
     *("deviceId", "stderr", "timestamping", "progressTracing", "forceDeterministicAlgorithms", "prefetch"),
     *("distributedMBReading", "enableDistributedMBReading", "numCPUThreads", "traceGPUMemoryAllocations"),
@@ -91,18 +91,18 @@ def plan(top: Block, session: Session) -> list[Action]:
 def _check_unread(top: Block, blocks: list[Block], listener: Listener) -> None:
     """The top block may define what only other commands use, but typed settings and slips should count."""
     for block in blocks:
-        block.finish(_HARMLESS)
+        block.finish(_IGNORED)
     meant = [
         x
-        for x in top.unread(_HARMLESS)
-        if x.place.source.filename == COMMAND_LINE or (not x.is_block and _is_slip(x, top))
+        for x in top.unread(_IGNORED)
+        if x.place.source.filename == COMMAND_LINE or (not x.is_block and _is_typo(x, top))
     ]
     for setting in meant[:MAX_ERRORS]:
         message = f"nothing uses `{shortened(setting.name)}`"
         listener.warn(warning(Code.UNUSED_LAYER, message, setting.key, _help(setting, [top, *blocks])))
 
 
-def _is_slip(unread: Setting, top: Block) -> bool:
+def _is_typo(unread: Setting, top: Block) -> bool:
     return bool(did_you_mean(unread.name, (key for key in top.asked if key.lower() not in top.settings)))
 
 

@@ -25,15 +25,10 @@ from netsharp.errors import NetsharpError
 from netsharp.frontends.codes import Code
 from netsharp.frontends.diagnostics import ScriptError, did_you_mean, listed
 
-_HARMLESS = [
+_IGNORED = [
     *("verbosity", "traceLevel", "precision", "module", "frameMode", "prefetch", "numCPUThreads"),
-    *(
-        "keepDataInMemory",
-        "chunkSizeInBytes",
-        "numChunksToCache",
-        "cacheIndex",
-        "multiThreadedDeserialization",
-    ),
+    *("keepDataInMemory", "chunkSizeInBytes", "numChunksToCache"),
+    *("cacheIndex", "multiThreadedDeserialization"),
     *("randomizationWindow", "sampleBasedRandomizationWindow", "useNumericSequenceKeys"),
 ]
 """They are about speed, memory or logging. All the data is in memory here, and is shuffled whole."""
@@ -116,13 +111,13 @@ def reader_of(setting: Setting) -> Reader:
         for part in parts.blocks() or parts.refuse_value("a list of blocks", ""):
             kind = part.need("type", "CNTKTextFormatDeserializer")
             is_text = kind.choice(["CNTKTextFormatDeserializer", "ImageDeserializer"]).startswith("CNTK")
-            _add(reader, part, None if is_text else image_streams(part))
-            part.finish(_HARMLESS)
+            _add(reader, part, None if is_text else _image_streams(part))
+            part.finish(_IGNORED)
     else:
         kind = block.need("readerType", "CNTKTextFormatReader")
         is_text = kind.choice(["CNTKTextFormatReader", "ImageReader"]).startswith("CNTK")
-        _add(reader, block, None if is_text else older_image_streams(block))
-    block.finish(_HARMLESS)
+        _add(reader, block, None if is_text else _older_image_streams(block))
+    block.finish(_IGNORED)
     return reader
 
 
@@ -159,12 +154,12 @@ def _text_streams(block: Block) -> dict[Setting, StreamDef]:
     return streams
 
 
-def image_streams(block: Block) -> dict[Setting, StreamDef]:
+def _image_streams(block: Block) -> dict[Setting, StreamDef]:
     inputs = block.need("input", "{ features = { transforms = ... } ; labels = { labelDim = 10 } }")
-    return _streams(block, list(inputs.block.settings.values()), _listed_transforms)
+    return _photo_and_label_streams(block, list(inputs.block.settings.values()), _listed_transforms)
 
 
-def older_image_streams(block: Block) -> dict[Setting, StreamDef]:
+def _older_image_streams(block: Block) -> dict[Setting, StreamDef]:
     """One block has the settings of all transforms."""
 
     def implied(own: Block) -> list[Transform]:
@@ -172,10 +167,12 @@ def older_image_streams(block: Block) -> dict[Setting, StreamDef]:
         kinds = ["Crop", "Scale", "Color", *["Mean"] * bool(own.text("meanFile"))]
         return [_transform(kind, own) for kind in kinds]
 
-    return _streams(block, [setting for setting in block.settings.values() if setting.is_block], implied)
+    return _photo_and_label_streams(
+        block, [setting for setting in block.settings.values() if setting.is_block], implied
+    )
 
 
-def _streams(
+def _photo_and_label_streams(
     block: Block, settings: list[Setting], transforms_in: Callable[[Block], list[Transform]]
 ) -> dict[Setting, StreamDef]:
     streams, is_grey = {}, block.truth("grayscale", False)
@@ -199,19 +196,16 @@ def _streams(
 
 
 def _listed_transforms(own: Block) -> list[Transform]:
-    listed, steps, kinds = (
-        own.need("transforms", '({ type = "Scale" ; ... } : { type = "Transpose" })'),
-        [],
-        [],
-    )
-    for item in listed.blocks():
+    setting = own.need("transforms", '({ type = "Scale" ; ... } : { type = "Transpose" })')
+    steps, kinds = [], []
+    for item in setting.blocks():
         kind = item.own("type") or fail(Code.ATTRIBUTE, "this transform has no `type`", item.place)
         kinds.append(kind.choice([*_MAKERS, "Transpose", "Cast"]))
         steps += [_transform(kinds[-1], item)] if kinds[-1] in _MAKERS else []
         item.finish()
     if "Transpose" not in kinds and any(isinstance(step, Scale) and step.channels > 1 for step in steps):
         help = 'end the list with `{ type = "Transpose" }`'
-        fail(Code.UNSUPPORTED, "photos with interleaved channels are not supported", listed.key, help)
+        fail(Code.UNSUPPORTED, "photos with interleaved channels are not supported", setting.key, help)
     return steps
 
 
@@ -244,10 +238,8 @@ def _crop(block: Block) -> Transform:
 
 def _scale(block: Block) -> Transform:
     width, height, channels = (block.need(key, "32").count(1) for key in ("width", "height", "channels"))
-    way, mode = (
-        block.choice("interpolations", ["linear", "nearest"]),
-        block.choice("scaleMode", ["fill", "crop", "pad"]),
-    )
+    way = block.choice("interpolations", ["linear", "nearest"])
+    mode = block.choice("scaleMode", ["fill", "crop", "pad"])
     return transforms.scale(width, height, channels, way, mode, block.count("padValue", -1, -1, 255))
 
 

@@ -167,18 +167,14 @@ def _rates(block: Block, sizes: list[int]) -> list[float]:
 
 
 def _momenta(block: Block, sizes: list[int]) -> list[float]:
-    given, setting = _only(block, "momentumAsTimeConstant", "momentumPerSample", "momentumPerMB") or (
-        "",
-        None,
-    )
+    keys = "momentumAsTimeConstant", "momentumPerSample", "momentumPerMB"
+    given, setting = _only(block, *keys) or ("", None)
     if setting and given == "momentumAsTimeConstant":
         return [math.exp(-1 / samples) if samples else 0.0 for samples in setting.numbers(0, 10**12)]
     values = _below_one(setting) if setting else [0.9]
-    return (
-        values
-        if given == "momentumPerSample"
-        else [m ** (1 / size) for m, size in _with_sizes(values, sizes)]
-    )
+    if given == "momentumPerSample":
+        return values
+    return [momentum ** (1 / size) for momentum, size in _with_sizes(values, sizes)]
 
 
 def _below_one(setting: Setting) -> list[float]:

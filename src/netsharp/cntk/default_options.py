@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from netsharp.cntk.variables import check_dtype
+from netsharp.cntk.variables import as_list, check_dtype
 
 
 class _Default:
@@ -16,22 +16,15 @@ class _Default:
 DEFAULT: Any = _Default()
 """An argument that was left out."""
 
-_scopes: ContextVar[tuple[tuple[tuple[Any, ...] | None, Mapping[str, Any]], ...]] = ContextVar(
-    "scopes", default=()
-)
+_Scope = tuple[list[Any] | None, Mapping[str, Any]]
+_scopes: ContextVar[tuple[_Scope, ...]] = ContextVar("scopes", default=())
 
 
 @contextmanager
 def default_options_for(functions: Any, **options: Any) -> Iterator[None]:
     """Only for these kinds of layer, or with None for all."""
     check_dtype(options.get("dtype"))
-    kinds = (
-        None
-        if functions is None
-        else tuple(functions)
-        if isinstance(functions, list | tuple)
-        else (functions,)
-    )
+    kinds = None if functions is None else as_list(functions)
     token = _scopes.set((*_scopes.get(), (kinds, options)))
     try:
         yield

@@ -9,12 +9,12 @@ from netsharp.cntk.core.execution import Feeder
 from netsharp.cntk.core.functions import Function, as_variable, combine
 from netsharp.cntk.errors import call_error
 from netsharp.cntk.logging import ProgressWriter
-from netsharp.cntk.variables import Variable
+from netsharp.cntk.variables import Variable, as_list
 
 
 def listed(items: Any, kind: type, what: str) -> list[Any]:
     """One alone will do."""
-    found = [] if items is None else list(items) if isinstance(items, list | tuple) else [items]
+    found = [] if items is None else as_list(items)
     if not all(isinstance(item, kind) for item in found):
         raise call_error(f"expected a list of {what}, not {items!r:.80}")
     return found

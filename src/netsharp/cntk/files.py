@@ -56,7 +56,7 @@ def save(
     facts: Mapping[str, Any] | None = None,
 ) -> None:
     """A checkpoint has `extra` values and `facts` as well."""
-    lowered = Lowering([function, *extra], apart=True)
+    lowered = Lowering([function, *extra], separate=True)
     place = {x: index for index, x in enumerate(lowered.nodes)}
     variables = [
         {"kind": _kind(x), "name": x.name}

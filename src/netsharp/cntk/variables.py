@@ -131,6 +131,11 @@ def check_dtype(dtype: Any) -> None:
         refuse(f"dtype {np.dtype(dtype)}", "leave it out: all is float32, and other arrays are converted")
 
 
+def as_list(value: Any) -> list[Any]:
+    """The items of a list or a tuple. Anything else is a list of one, as everywhere in CNTK's API."""
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
 def as_integers(values: Any) -> tuple[int, ...]:
     try:
         return tuple(map(operator.index, values if np.iterable(values) else [values]))

@@ -5,17 +5,21 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NoReturn
 
-from netsharp.brainscript.config import scanner as scanning
-from netsharp.brainscript.config.texts import LARGEST_COUNT, Text, unquoted
-from netsharp.brainscript.limits import MAX_NESTING
-from netsharp.brainscript.places import Files, Place, fail
+from netsharp.brainscript.config import scanner
+from netsharp.brainscript.limits import MAX_ITEMS, MAX_NESTING
+from netsharp.brainscript.places import Files, Place, as_path, fail, is_file, looked_in
 from netsharp.forking import cached_property
 from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import CURLY_QUOTES, did_you_mean
+from netsharp.frontends.diagnostics import CURLY_QUOTES, did_you_mean, listed
 from netsharp.wording import shortened
 
-VARIABLE = re.compile(r"\$([\w.-]++)\$")
+_VARIABLE = re.compile(r"\$([\w.-]++)\$")
+_NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?|1#INF", re.IGNORECASE)
+_TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+_LARGEST_COUNT = 2**53
 
 
 class Block:
@@ -26,12 +30,12 @@ class Block:
         self.files: Files = outer.files if isinstance(outer, Block) else outer
         self.settings: dict[str, Setting] = {}
         self.asked: dict[str, None] = {}
-        """The keys that were looked for, which are what a slip may have meant."""
+        """The keys that were looked for, which are what a typo may have meant."""
         for body in bodies:
             self.add(body)
 
     def add(self, body: Place) -> None:
-        for key, value in scanning.settings_in(body):
+        for key, value in scanner.settings_in(body):
             setting = Setting(self, key, [value])
             if key.text.lower() in ("include", "configfile"):
                 for name in setting.text.split("+"):
@@ -54,8 +58,8 @@ class Block:
 
     def need(self, key: str, example: str = "...") -> Setting:
         if (setting := self.find(key)) is None:
-            for slip in (x for x in self.unread() if did_you_mean(x.name, [key])):
-                fail(Code.ATTRIBUTE, f"{self.title} has no `{key}`", slip.key, f"did you mean `{key}`?")
+            for typo in (x for x in self.unread() if did_you_mean(x.name, [key])):
+                fail(Code.ATTRIBUTE, f"{self.title} has no `{key}`", typo.key, f"did you mean `{key}`?")
             fail(Code.ATTRIBUTE, f"{self.title} has no `{key}`", self.place, f"add `{key} = {example}`")
         return setting
 
@@ -65,7 +69,7 @@ class Block:
     def number(self, key: str, default: float, low: float = 0, high: float = math.inf) -> float:
         return setting.number(low, high) if (setting := self.find(key)) else default
 
-    def count(self, key: str, default: int, low: int = 0, high: int = LARGEST_COUNT) -> int:
+    def count(self, key: str, default: int, low: int = 0, high: int = _LARGEST_COUNT) -> int:
         return setting.count(low, high) if (setting := self.find(key)) else default
 
     def truth(self, key: str, default: bool) -> bool:
@@ -77,21 +81,21 @@ class Block:
 
     def refuse(self, neutral: Mapping[str, str | None], help: str = "remove it") -> None:
         """Settings that are not supported, each with any value at which it does nothing."""
-        for key, harmless in neutral.items():
-            if (setting := self.find(key)) and not (harmless is not None and setting.means(harmless)):
+        for key, value in neutral.items():
+            if (setting := self.find(key)) and not (value is not None and setting.means(value)):
                 message = f"`{setting.name}` is not supported, and would change the result"
                 fail(Code.UNSUPPORTED, message, setting.key, help)
 
-    def unread(self, harmless: Iterable[str] = ()) -> Iterator[Setting]:
-        """The variables in a harmless setting count as read too."""
-        for found in filter(None, map(self.find, harmless)):
-            for name in (name for value in found.values for name in VARIABLE.findall(value.text)):
+    def unread(self, ignored: Iterable[str] = ()) -> Iterator[Setting]:
+        """The variables in a ignored setting count as read too."""
+        for found in filter(None, map(self.find, ignored)):
+            for name in (name for value in found.values for name in _VARIABLE.findall(value.text)):
                 found.owner.find(name)
         return (setting for setting in self.settings.values() if not setting.is_read)
 
-    def finish(self, harmless: Iterable[str] = ()) -> None:
+    def finish(self, ignored: Iterable[str] = ()) -> None:
         """Refuse any setting that nothing has read. CNTK would ignore it, slips included."""
-        for setting in self.unread(harmless):
+        for setting in self.unread(ignored):
             message = f"`{shortened(setting.name)}` is not a supported setting of {self.title}"
             fail(Code.ATTRIBUTE, message, setting.key, did_you_mean(setting.name, self.asked) or "remove it")
 
@@ -105,7 +109,7 @@ class Block:
             self.files.count(1 + len(value), at)
             return value
 
-        return VARIABLE.sub(replacement, text)
+        return _VARIABLE.sub(replacement, text)
 
     def variable(self, name: str, place: Place, waiting: tuple[Setting, ...]) -> Setting:
         setting = self.find(name)
@@ -125,12 +129,16 @@ class Block:
         return [x.name for x in self.settings.values()] + (self.outer._names() if self.outer else [])
 
 
-class Setting(Text):
+class Setting:
     def __init__(self, owner: Block, key: Place, values: list[Place]) -> None:
         """It has several values where they are blocks, which merge."""
-        super().__init__(key, values)
-        self.owner, self.is_read = owner, False
+        self.owner, self.key, self.values = owner, key, values
+        self.name, self.is_read = key.text, False
         self._text: str | None = None
+
+    @property
+    def place(self) -> Place:
+        return self.values[-1]
 
     @property
     def is_block(self) -> bool:
@@ -144,13 +152,13 @@ class Setting(Text):
         if self._text is None:
             if self.place.text.startswith(tuple(CURLY_QUOTES)):
                 fail(Code.BAD_TEXT, "curly quotes don't enclose a string", self.place, 'write straight `"`')
-            self._text = self.owner.expand(unquoted(self.place.text), self.place, (*waiting, self))
+            self._text = self.owner.expand(_unquoted(self.place.text), self.place, (*waiting, self))
         return self._text
 
     def bodies(self) -> list[Place]:
         """Its values, or those of the block that a lone variable names."""
         chain = [self]
-        while variable := VARIABLE.fullmatch(chain[-1].place.text):
+        while variable := _VARIABLE.fullmatch(chain[-1].place.text):
             chain.append(chain[-1].owner.variable(variable[1], chain[-1].place, tuple(chain)))
         return chain[-1].values
 
@@ -159,11 +167,101 @@ class Setting(Text):
         return Block(f"`{self.name}`", self.key, map(self._inside, self.bodies()), self.owner)
 
     def blocks(self) -> list[Block]:
-        items = list(scanning.items_in(self.bodies()[-1]))
+        items = list(scanner.items_in(self.bodies()[-1]))
         return [Block(f"this item of `{self.name}`", x, [self._inside(x)], self.owner) for x in items]
 
     def _inside(self, value: Place) -> Place:
-        body = scanning.inside(value, "{[")
+        body = scanner.inside(value, "{[")
         if body is None:
             fail(Code.TYPE, f"`{self.name}` must be a block", value, f"write `{self.name} = {{ ... }}`")
         return body
+
+    def items(self) -> list[str]:
+        """`a:b*2` is a, b and b."""
+        text = self.text.strip()
+        items: list[str] = []
+        for item in (text[1:-1] if text[:1] + text[-1:] == "()" else text).split(":"):
+            value, star, times = (part.strip() for part in item.rpartition("*"))
+            is_repeated = bool(star) and times.isascii() and times.isdecimal()
+            count = int(times[:12]) if is_repeated else 1
+            if len(items) + count > MAX_ITEMS:
+                fail(Code.LIMIT, f"this list is longer than the limit of {MAX_ITEMS:,} items", self.place)
+            items += [_unquoted(value if is_repeated else item.strip())] * count
+        if not items or not all(items):
+            self.refuse_value("a list such as `a:b`, with no empty item", text)
+        return items
+
+    def numbers(self, low: float = 0, high: float = math.inf) -> list[float]:
+        return [self._number(item, low, high) for item in self.items()]
+
+    def number(self, low: float = 0, high: float = math.inf) -> float:
+        return self._number(self.text, low, high)
+
+    def counts(self, low: int, high: int) -> list[int]:
+        return [int(self._number(item, low, high, is_whole=True)) for item in self.items()]
+
+    def count(self, low: int = 0, high: int = _LARGEST_COUNT) -> int:
+        return int(self._number(self.text, low, high, is_whole=True))
+
+    def _number(self, text: str, low: float, high: float, is_whole: bool = False) -> float:
+        number = _as_number(text)
+        if not low <= number <= high or (is_whole and not number.is_integer()):
+            span = f"from {low:,} to {high:,}" if high < _LARGEST_COUNT else f"of at least {low:,}"
+            self.refuse_value(f"a {'whole ' * is_whole}number {span}", text)
+        return number
+
+    def truth(self) -> bool:
+        if self.text.lower() not in _TRUTHS:
+            self.refuse_value("`true` or `false`", self.text)
+        return _TRUTHS[self.text.lower()]
+
+    def choice(self, choices: Sequence[str], text: str | None = None) -> str:
+        text = self.text if text is None else text
+        chosen = next((choice for choice in choices if choice.lower() == text.lower()), None)
+        if chosen is None:
+            help = did_you_mean(text, choices) or f"it may be {listed(dict.fromkeys(choices), 'or')}"
+            fail(
+                Code.UNSUPPORTED, f"`{shortened(text)}` is not supported for `{self.name}`", self.place, help
+            )
+        return chosen
+
+    def means(self, value: str) -> bool:
+        text = self.text.lower()
+        return (
+            text == value
+            or _as_number(text) == _as_number(value)
+            or _TRUTHS.get(text, 2) == _TRUTHS.get(value)
+        )
+
+    def path(self) -> Path:
+        if not self.text:
+            self.refuse_value("a file's path", "")
+        return as_path(self.text)
+
+    def existing_path(self) -> Path:
+        if not is_file(path := self.path()):
+            fail(Code.NEEDS_DATA, f"there is no file {path}", self.place, looked_in(path))
+        return path
+
+    def refuse_value(self, wanted: str, found: str) -> NoReturn:
+        help = None
+        if "#" in found or "//" in found:
+            help = "a comment starts with `#`, after a space"
+        elif "=" in found:
+            help = "put `;` or a line end between settings"
+        elif "," in found:
+            help = "write a point before decimals, and `:` between the items of a list"
+        shown = f"`{shortened(found)}`" if found else "nothing"
+        fail(Code.TYPE, f"`{self.name}` must be {wanted}, not {shown}", self.place, help)
+
+
+def _unquoted(text: str) -> str:
+    is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'" and text[0] not in text[1:-1]
+    return text[1:-1] if is_quoted else text
+
+
+def _as_number(text: str) -> float:
+    """NaN if it is none."""
+    if not _NUMBER.fullmatch(text := text.strip()):
+        return math.nan
+    return math.inf if "#" in text else float(text)

@@ -34,19 +34,19 @@ _ON_NODES |= {
 
 
 class Evaluator:
-    def __init__(self, meter: Budget, library: Callable[[str, Place], Value], names: Sequence[str]) -> None:
+    def __init__(self, budget: Budget, library: Callable[[str, Place], Value], names: Sequence[str]) -> None:
         """`library` gives the entry of one of the `names`, as it is used at a place, or else None."""
-        self.meter, self._library, self._library_names = meter, library, names
+        self.budget, self._library, self._library_names = budget, library, names
 
     def later(self, expression: s.Expression, scope: Record | None) -> Thunk:
         return Thunk(lambda: self.value(expression, scope), expression.place)
 
     def value(self, expression: s.Expression, scope: Record | None) -> Value:
-        self.meter.enter(expression.place)
+        self.budget.enter(expression.place)
         try:
             return self._value(expression, scope)
         finally:
-            self.meter.leave()
+            self.budget.leave()
 
     def _value(self, e: s.Expression, scope: Record | None) -> Value:
         match e:
@@ -55,7 +55,7 @@ class Evaluator:
             case s.Name():
                 return self._named(e, scope)
             case s.Call():
-                self.meter.spend(len(e.positional) + len(e.named), e.place)
+                self.budget.spend(len(e.positional) + len(e.named), e.place)
                 named = {name: (place, self.later(value, scope)) for name, (place, value) in e.named.items()}
                 function = self._typed(e.function, scope, Callee, "a function")
                 return function.call([self.later(x, scope) for x in e.positional], named, e.place)
@@ -64,7 +64,7 @@ class Evaluator:
             case s.Unary():
                 return self._unary(e, self.value(e.operand, scope))
             case s.RecordOf():
-                self.meter.spend(len(e.members), e.place)
+                self.budget.spend(len(e.members), e.place)
                 record = Record(outer=scope)
                 record.members = {name: self.later(value, record) for name, value in e.members.items()}
                 return record
@@ -87,17 +87,17 @@ class Evaluator:
         items = array if isinstance(array, ArrayValue) else ArrayValue([Thunk(None, e.place, array)])
         if not 0 <= index - items.first < len(items.thunks):
             span = f"runs from {items.first} to {items.first + len(items.thunks) - 1}"
-            self.meter.fail(Code.SIZE, f"there is no item {index:.6g}: the array {span}", e.index.place)
+            self.budget.fail(Code.SIZE, f"there is no item {index:.6g}: the array {span}", e.index.place)
         return items.thunks[index - items.first].get()
 
     def _typed(self, e: s.Expression, scope: Record | None, kind: type, wanted: str) -> Any:
         if not isinstance(value := self.value(e, scope), kind):
-            self.meter.fail(Code.TYPE, f"expected {wanted}, found {describe(value)}", e.place)
+            self.budget.fail(Code.TYPE, f"expected {wanted}, found {describe(value)}", e.place)
         return value
 
     def _whole(self, e: s.Expression, scope: Record | None) -> int:
         if not (number := self._typed(e, scope, float, "a whole number")).is_integer():
-            self.meter.fail(Code.TYPE, f"expected a whole number, found {describe(number)}", e.place)
+            self.budget.fail(Code.TYPE, f"expected a whole number, found {describe(number)}", e.place)
         return int(number)
 
     def _named(self, e: s.Name, scope: Record | None) -> Value:
@@ -108,19 +108,19 @@ class Evaluator:
             own = [name for record in _outwards(scope) for name in record.members]
             code = Code.UNKNOWN_FUNCTION if e.name[0].isupper() else Code.UNKNOWN_CONSTANT
             help = did_you_mean(e.name, [*self._library_names, *own])
-            self.meter.fail(code, f"nothing is named `{shortened(e.name)}`", e.place, help)
+            self.budget.fail(code, f"nothing is named `{shortened(e.name)}`", e.place, help)
         return entry
 
     def _member(self, e: s.Member, record: Value) -> Value:
         if isinstance(record, Variable) and e.name == "dim" and record.has_shape:
             return float(math.prod(record.shape))
         if not isinstance(record, Record):
-            self.meter.fail(
+            self.budget.fail(
                 Code.TYPE, f"only a record has members, and this is {describe(record)}", e.record.place
             )
         if e.name not in record.members:
             message = f"this record has no member `{shortened(e.name)}`"
-            self.meter.fail(
+            self.budget.fail(
                 Code.UNKNOWN_CONSTANT, message, e.name_place, did_you_mean(e.name, record.members)
             )
         return record.members[e.name].get()
@@ -136,8 +136,8 @@ class Evaluator:
 
     def _count_items(self, count: int, place: Place, earlier: int = 0) -> None:
         if earlier + count > MAX_ITEMS:
-            self.meter.fail(Code.LIMIT, f"this array is longer than the limit of {MAX_ITEMS:,} items", place)
-        self.meter.spend(max(count, 0), place)
+            self.budget.fail(Code.LIMIT, f"this array is longer than the limit of {MAX_ITEMS:,} items", place)
+        self.budget.spend(max(count, 0), place)
 
     def _unary(self, e: s.Unary, value: Value) -> Value:
         if isinstance(value, bool) and e.operator == "!":
@@ -161,15 +161,15 @@ class Evaluator:
                 try:
                     return _ARITHMETIC[sign](a, b)
                 except (ArithmeticError, ValueError):
-                    self.meter.fail(Code.ARITHMETIC, f"`{a:g} {sign} {b:g}` has no finite value", e.place)
+                    self.budget.fail(Code.ARITHMETIC, f"`{a:g} {sign} {b:g}` has no finite value", e.place)
             case (Variable(), Variable() | float()) | (float(), Variable()) if sign in _ON_NODES:
                 if sign == "/" and isinstance(a, Variable) and isinstance(b, Variable):
                     self._refuse_operands(sign, e.place, a, b, help="write `ElementDivide (a, b)`")
                 return self._library(_ON_NODES[sign], e.place)(a, b)
             case str(), str() if sign == "+":
-                self.meter.spend((len(a) + len(b)) // 100, e.place)
+                self.budget.spend((len(a) + len(b)) // 100, e.place)
                 if len(a) + len(b) > MAX_CHARACTERS:
-                    self.meter.fail(
+                    self.budget.fail(
                         Code.LIMIT, f"this string is longer than {MAX_CHARACTERS:,} characters", e.place
                     )
                 return a + b
@@ -177,14 +177,14 @@ class Evaluator:
                 steps = [Thunk(None, e.place, step) for step in ((a, b) if sign == ">>" else (b, a))]
                 return self._library("Sequential", e.place)(ArrayValue(steps))
             case Record(), Record() if sign == "with":
-                self.meter.spend(len(a.members) + len(b.members), e.place)
+                self.budget.spend(len(a.members) + len(b.members), e.place)
                 return Record(a.members | b.members)
         return self._refuse_operands(sign, e.place, a, b)
 
     def _refuse_operands(
         self, sign: str, place: Place, *operands: Value, help: str | None = None
     ) -> NoReturn:
-        self.meter.fail(
+        self.budget.fail(
             Code.TYPE, f"`{sign}` cannot take {' and '.join(map(describe, operands))}", place, help
         )
 
@@ -201,14 +201,14 @@ def _item(function: Callee, index: int) -> Thunk:
 
 class _Closure(Callee):
     def __init__(self, definition: s.Lambda, scope: Record | None, evaluator: Evaluator) -> None:
-        evaluator.meter.spend(len(definition.defaults), definition.place)
+        evaluator.budget.spend(len(definition.defaults), definition.place)
         names = definition.positional, list(definition.defaults)
-        super().__init__(definition.name, *names, evaluator.meter, definition.place)
+        super().__init__(definition.name, *names, evaluator.budget, definition.place)
         self._definition, self._scope, self._evaluator = definition, scope, evaluator
 
     def run(self, positional: Sequence[Thunk], named: Mapping[str, Thunk], place: Place) -> Value:
-        definition, calls = self._definition, self.meter.calls
-        self.meter.spend(len(definition.defaults), place)
+        definition, calls = self._definition, self.budget.calls
+        self.budget.spend(len(definition.defaults), place)
         defaults = {name: self._evaluator.later(x, self._scope) for name, x in definition.defaults.items()}
         given = dict(zip(self.positional, positional, strict=True))
         depth = len(calls)

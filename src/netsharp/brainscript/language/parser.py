@@ -110,12 +110,10 @@ class _Parser:
                 self.expect("|]")
                 return s.ArrayOf(self._since(start), items)
             case "if":
-                condition, _, then, _ = (
-                    self.expression(),
-                    self.expect("then"),
-                    self.expression(),
-                    self.expect("else"),
-                )
+                condition = self.expression()
+                self.expect("then")
+                then = self.expression()
+                self.expect("else")
                 return s.Conditional(start, condition, then, self.expression())
             case "array":
                 self.expect("[")
@@ -185,12 +183,10 @@ class _Parser:
 
     def _definition(self, name: Token) -> s.Expression:
         if self._accept("["):
-            index, _, (first, last), _ = (
-                self.expect("name"),
-                self.expect(":"),
-                self._range(),
-                self.expect("="),
-            )
+            index = self.expect("name")
+            self.expect(":")
+            first, last = self._range()
+            self.expect("=")
             function = s.Lambda(name.place, name.text, [index.text], {}, self.expression())
             return s.Comprehension(name.place, first, last, function)
         if self._next.kind not in ("(", "{"):

@@ -98,10 +98,16 @@ class Callee:
     """A function: the user's, or the library's."""
 
     def __init__(
-        self, name: str, positional: Sequence[str], named: Sequence[str], meter: Budget, place: Place
+        self, name: str, positional: Sequence[str], named: Sequence[str], budget: Budget, place: Place
     ):
         """`place` is where errors point when the library calls it."""
-        self.name, self.positional, self.named, self.meter, self.place = name, positional, named, meter, place
+        self.name, self.positional, self.named, self.budget, self.place = (
+            name,
+            positional,
+            named,
+            budget,
+            place,
+        )
 
     def __call__(self, *values: Value) -> Value:
         return self.call([Thunk(None, self.place, value) for value in values], {}, self.place)
@@ -113,7 +119,7 @@ class Callee:
             help = None
             if len(positional) > len(self.positional) and self.named:
                 help = f"pass optional ones by name, as in `{self.named[0]} = ...`"
-            self.meter.fail(Code.ATTRIBUTE, f"{title} takes {wanted}, not {len(positional)}", place, help)
+            self.budget.fail(Code.ATTRIBUTE, f"{title} takes {wanted}, not {len(positional)}", place, help)
         for name, (at, _) in named.items():
             if name not in self.named:
                 others = f"it has {listed(self.named)}" if self.named else "it has none"
@@ -121,12 +127,12 @@ class Callee:
                     "pass it without its name" if name in self.positional else did_you_mean(name, self.named)
                 )
                 message = f"{title} has no optional parameter `{shortened(name)}`"
-                self.meter.fail(Code.ATTRIBUTE, message, at, help or others)
-        self.meter.enter(place)
+                self.budget.fail(Code.ATTRIBUTE, message, at, help or others)
+        self.budget.enter(place)
         try:
             return self.run(positional, {name: thunk for name, (_, thunk) in named.items()}, place)
         finally:
-            self.meter.leave()
+            self.budget.leave()
 
     def run(self, positional: Sequence[Thunk], named: Mapping[str, Thunk], place: Place) -> Value:
         raise NotImplementedError

@@ -1,8 +1,7 @@
 """The functions that a network can call. Shapes are reversed as they come in, into Python's order."""
 
 from netsharp.brainscript.language.values import ArrayValue, Budget, Record, Thunk, Value
-from netsharp.brainscript.library import criteria, general, layers, operations, windows
-from netsharp.brainscript.library import variables as leaves
+from netsharp.brainscript.library import criteria, general, layers, operations, variables, windows
 from netsharp.brainscript.library.registry import BUILTINS, BuildContext, Builtin
 from netsharp.brainscript.places import Place
 from netsharp.frontends.codes import Code
@@ -11,11 +10,11 @@ __all__ = [
     "NAMES",
     "BuildContext",
     "criteria",
-    "entry",
     "general",
     "layers",
-    "leaves",
+    "look_up",
     "operations",
+    "variables",
     "windows",
 ]
 
@@ -24,16 +23,16 @@ _RECURRENT = ("PastValue", "FutureValue", "Delay", "DynamicAxis", "OptimizedRNN"
 _UNSUPPORTED = ("ROIPooling", "BilinearUpsamplingLayer", "StabilizerLayer", "Crop", "LambdaRank", "Reshape")
 
 
-def entry(draft: BuildContext, meter: Budget, name: str, place: Place) -> Value:
+def look_up(context: BuildContext, budget: Budget, name: str, place: Place) -> Value:
     """None if there is no such name."""
     if name in BUILTINS:
-        return Builtin(name, BUILTINS[name], draft, meter, place)
+        return Builtin(name, BUILTINS[name], context, budget, place)
     if name.startswith(_RECURRENT):
         help = "netsharp runs feed-forward and convolutional networks"
-        meter.fail(Code.UNSUPPORTED, f"`{name}` is for sequences, which are not supported", place, help)
+        budget.fail(Code.UNSUPPORTED, f"`{name}` is for sequences, which are not supported", place, help)
     if name in _UNSUPPORTED:
         help = "use `NewReshape`" if name == "Reshape" else "docs/brainscript.md lists the library"
-        meter.fail(Code.UNSUPPORTED, f"`{name}` is not supported", place, help)
+        budget.fail(Code.UNSUPPORTED, f"`{name}` is not supported", place, help)
     if name != "BS":
         return {"None": ArrayValue([]), "Inferred": 0.0}.get(name)
 
@@ -41,9 +40,9 @@ def entry(draft: BuildContext, meter: Budget, name: str, place: Place) -> Value:
         return Record({key: Thunk(None, place, value) for key, value in members.items()})
 
     def refused(part: str) -> Thunk:
-        return Thunk(lambda: meter.fail(Code.UNSUPPORTED, f"`BS.{part}` is not supported", place), place)
+        return Thunk(lambda: budget.fail(Code.UNSUPPORTED, f"`BS.{part}` is not supported", place), place)
 
-    is_none, select = (entry(draft, meter, key, place) for key in ("IsNone", "If"))
+    is_none, select = (look_up(context, budget, key, place) for key in ("IsNone", "If"))
     constants = record(
         Zero=0.0, One=1.0, IsNone=is_none, **{"None": ArrayValue([]), "True": 1.0, "False": 0.0}
     )

@@ -4,15 +4,11 @@ from math import prod
 
 import netsharp.cntk as C
 from netsharp.brainscript.language.values import show_shape
-from netsharp.brainscript.library.operations import python_axis, shaped
+from netsharp.brainscript.library.operations import python_axis
 from netsharp.brainscript.library.registry import CallError, builtin
 from netsharp.cntk import Variable
+from netsharp.cntk.ops.legacy import fitted, total
 from netsharp.frontends.codes import Code
-
-
-@builtin("SumElements")
-def total(x: Variable) -> Variable:
-    return C.reduce_sum(x, C.Axis.all_axes())
 
 
 def _flat(labels: Variable, output: Variable) -> tuple[Variable, Variable]:
@@ -21,7 +17,7 @@ def _flat(labels: Variable, output: Variable) -> tuple[Variable, Variable]:
     if prod(labels.shape) != size:
         message = f"the labels are {show_shape(labels.shape)}, but the output is {show_shape(output.shape)}"
         raise CallError(Code.SIZE, message, "give the last layer the size of the labels")
-    return shaped(output, (size,)), shaped(labels, (size,))
+    return fitted(output, (size,)), fitted(labels, (size,))
 
 
 def _check_order(labels: Variable, output: Variable) -> None:

@@ -21,7 +21,7 @@ def _functions(array: Value) -> list[Callee]:
 def sequential(functions: Value) -> Callable[..., Value]:
     steps = _functions(functions)
     if steps:
-        steps[0].meter.spend(len(steps), steps[0].place)
+        steps[0].budget.spend(len(steps), steps[0].place)
 
     def apply(x: Value) -> Value:
         for step in steps:
@@ -39,7 +39,7 @@ def layer_stack(count: int, make: Callee) -> Callable[..., Value]:
 @builtin("Parallel")
 def parallel(functions: Value, combine: Callee) -> Callable[..., Value]:
     branches = _functions(functions)
-    combine.meter.spend(len(branches), combine.place)
+    combine.budget.spend(len(branches), combine.place)
 
     def apply(x: Value) -> Value:
         return combine(ArrayValue([Thunk(None, branch.place, branch(x)) for branch in branches]))
@@ -63,8 +63,8 @@ def length(x: Value) -> float:
 
 
 @builtin("Repeat")
-def repeat(count: int, what: Value, draft: BuildContext) -> ArrayValue:
-    thunks = what.thunks if isinstance(what, ArrayValue) else [Thunk(None, draft.place, what)]
+def repeat(count: int, what: Value, context: BuildContext) -> ArrayValue:
+    thunks = what.thunks if isinstance(what, ArrayValue) else [Thunk(None, context.place, what)]
     if count * len(thunks) > MAX_OPERATIONS:
         raise CallError(Code.LIMIT, f"`Repeat` makes at most {MAX_OPERATIONS:,} items")
     return ArrayValue(list(thunks) * count)

@@ -9,6 +9,7 @@ from netsharp.brainscript.language.values import Callee, Value
 from netsharp.brainscript.library import windows
 from netsharp.brainscript.library.operations import times
 from netsharp.brainscript.library.registry import (
+    BUILTINS,
     BuildContext,
     CallError,
     Flags,
@@ -74,6 +75,13 @@ def embedding_layer(out_dim: Sizes, *, init: str = "glorotUniform", init_value_s
     return apply
 
 
+def _geometry(
+    *, stride: Sizes = (1,), pad: Flags = (False,), lower_pad: OpenSizes = (0,), upper_pad: OpenSizes = (0,)
+) -> windows.Geometry:
+    """The options of every layer that has a window. Unlike an operation, a layer doesn't pad by default."""
+    return windows.Geometry(stride=stride, auto_padding=pad, lower_pad=lower_pad, upper_pad=upper_pad)
+
+
 def _biased(filters: int, window: Sizes, start: float | None) -> Callable[[Variable], Variable]:
     if start is None:
         return lambda x: x
@@ -89,14 +97,11 @@ def _count(filters: Sizes) -> int:
 
 
 @builtin("ConvolutionalLayer")
+@with_options_of(_geometry)
 def convolutional_layer(
     filters: Sizes,
     window: Sizes,
     *,
-    stride: Sizes = (1,),
-    pad: Flags = (False,),
-    lower_pad: OpenSizes = (0,),
-    upper_pad: OpenSizes = (0,),
     dilation: Sizes = (1,),
     bias: bool = True,
     activation: Callee | None = None,
@@ -104,30 +109,26 @@ def convolutional_layer(
     init_value_scale: float = 1,
     init_bias: float = 0,
     max_temp_mem_size_in_samples: int = 0,
+    **options: Any,
 ) -> Layer:
     start = C.initializer_with_rank(initializer(init, init_value_scale), -1, len(window))
     weights = C.Parameter((_count(filters), *INFERRED, *window), start, name="W")
     biased = _biased(_count(filters), window, init_bias if bias else None)
 
     def apply(x: Variable) -> Value:
-        maps = windows.convolved(
-            weights, windows.image(x, window), stride, pad, lower_pad, upper_pad, dilation
-        )
+        maps = windows.convolved(weights, windows.image(x, window), _geometry(**options), dilation)
         return _activated(biased(maps), activation)
 
     return apply
 
 
 @builtin("ConvolutionTransposeLayer", "DeconvLayer")
+@with_options_of(_geometry)
 def convolution_transpose_layer(
     filters: Sizes,
     window: Sizes,
     input_channels: Sizes,
     *,
-    stride: Sizes = (1,),
-    pad: Flags = (False,),
-    lower_pad: OpenSizes = (0,),
-    upper_pad: OpenSizes = (0,),
     dilation: Sizes = (1,),
     output_shape: Sizes | None = None,
     bias: bool = True,
@@ -136,41 +137,29 @@ def convolution_transpose_layer(
     init_value_scale: float = 0.001,
     init_bias: float = 0,
     max_temp_mem_size_in_samples: int = 0,
+    **options: Any,
 ) -> Layer:
     start = replace(initializer(init, init_value_scale), output_rank=-1)
     weights = C.Parameter((_count(input_channels), _count(filters), *window), start, name="W")
     biased = _biased(_count(filters), window, init_bias if bias else None)
 
     def apply(x: Variable) -> Value:
-        geometry = stride, pad, lower_pad, upper_pad, dilation
-        maps = windows.convolved(weights, windows.image(x, window), *geometry, True, output_shape)
+        geometry = _geometry(**options)
+        maps = windows.convolved(weights, windows.image(x, window), geometry, dilation, True, output_shape)
         return _activated(biased(maps), activation)
 
     return apply
 
 
 def _pooling_layer(kind: str) -> Callable[..., Layer]:
+    @with_options_of(_geometry)
     def make(
-        window: Sizes,
-        *,
-        stride: Sizes = (1,),
-        pad: Flags = (False,),
-        lower_pad: OpenSizes = (0,),
-        upper_pad: OpenSizes = (0,),
-        ceil_out_dim: bool = False,
-        include_pad: bool = False,
+        window: Sizes, *, ceil_out_dim: bool = False, include_pad: bool = False, **options: Any
     ) -> Layer:
         def apply(x: Variable) -> Value:
+            geometry = vars(_geometry(**options))
             return windows.pooling(
-                x,
-                kind,
-                window,
-                stride=stride,
-                auto_padding=pad,
-                lower_pad=lower_pad,
-                upper_pad=upper_pad,
-                ceil_out_dim=ceil_out_dim,
-                include_pad=include_pad,
+                x, kind, window, ceil_out_dim=ceil_out_dim, include_pad=include_pad, **geometry
             )
 
         return apply
@@ -178,30 +167,21 @@ def _pooling_layer(kind: str) -> Callable[..., Layer]:
     return make
 
 
-builtin("MaxPoolingLayer")(_pooling_layer("max"))
-builtin("AveragePoolingLayer")(_pooling_layer("average"))
+BUILTINS.update(MaxPoolingLayer=_pooling_layer("max"), AveragePoolingLayer=_pooling_layer("average"))
 
 
 @builtin("MaxUnpoolingLayer")
-def max_unpooling_layer(
-    window: Sizes,
-    *,
-    stride: Sizes = (1,),
-    pad: Flags = (False,),
-    lower_pad: OpenSizes = (0,),
-    upper_pad: OpenSizes = (0,),
-) -> Layer:
+@with_options_of(_geometry)
+def max_unpooling_layer(window: Sizes, **options: Any) -> Layer:
     def apply(pooled: Variable, source: Variable) -> Value:
-        return windows.max_unpooling(
-            pooled, source, window, stride=stride, auto_padding=pad, lower_pad=lower_pad, upper_pad=upper_pad
-        )
+        return windows.max_unpooling(pooled, source, window, **vars(_geometry(**options)))
 
     return apply
 
 
 @builtin("BatchNormalizationLayer")
 def batch_normalization_layer(
-    draft: BuildContext,
+    context: BuildContext,
     *,
     spatial_rank: int = 0,
     initial_scale: float = 1,
@@ -217,7 +197,7 @@ def batch_normalization_layer(
 
     def apply(x: Variable) -> Value:
         normalised = layer(x)
-        draft.unregularised.update(normalised.inputs[:2] if disable_regularization else ())
+        context.unregularised.update(normalised.inputs[:2] if disable_regularization else ())
         return normalised
 
     return apply
@@ -230,7 +210,7 @@ def batch_normalization(
     bias: Variable,
     run_mean: Variable,
     run_variance: Variable,
-    draft: BuildContext,
+    context: BuildContext,
     *,
     run_count: Variable | None = None,
     spatial: bool = False,
@@ -249,7 +229,7 @@ def batch_normalization(
         raise CallError(
             Code.TYPE, "the running statistics must be parameters of their own that don't learn", help
         )
-    draft.unregularised.update((scale, bias) if disable_regularization else ())
+    context.unregularised.update((scale, bias) if disable_regularization else ())
     arrays = scale, bias, run_mean, run_variance
     return C.batch_normalization(
         x, *arrays, spatial, normalization_time_constant, 0, epsilon, running_count=run_count

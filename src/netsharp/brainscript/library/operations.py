@@ -11,13 +11,10 @@ from netsharp.brainscript.library.registry import BUILTINS, BuildContext, CallEr
 from netsharp.brainscript.limits import MAX_DIMENSIONS, MAX_OPERATIONS
 from netsharp.cntk import Variable
 from netsharp.cntk.core.functions import operation
+from netsharp.cntk.ops.legacy import elementwise_operations, fitted, total, with_rank
 from netsharp.cntk.variables import Stored
 from netsharp.frontends.codes import Code
-from netsharp.graph import Node, Shape
-
-
-def shaped(x: Variable, shape: Shape) -> Variable:
-    return x if x.shape == shape else C.reshape(x, shape)
+from netsharp.graph import Node
 
 
 def python_axis(axis: int) -> int:
@@ -29,8 +26,7 @@ def python_axis(axis: int) -> int:
 
 
 def _with_axis(x: Variable, axis: int) -> Variable:
-    """Beyond its last axis, a node has any number of size 1."""
-    return shaped(x, (1,) * (-python_axis(axis) - len(x.shape)) + x.shape)
+    return with_rank(x, -python_axis(axis))
 
 
 def _broadcasting(op: Any, *nodes: Variable) -> Variable:
@@ -87,34 +83,20 @@ def _along(op: Any) -> Callable[..., Value]:
     return apply
 
 
-_UNARY: dict[str, Any] = {
-    **dict.fromkeys(["ReLU", "RectifiedLinear"], C.relu),
-    **{
-        "Sigmoid": C.sigmoid,
-        "Tanh": C.tanh,
-        "ELU": C.elu,
-        "ExponentialLinearUnit": C.elu,
-        "Hardmax": C.hardmax,
-    },
-    **{"Exp": C.exp, "Log": C.log, "Sqrt": C.sqrt, "Abs": C.abs, "Sin": C.sin, "Cosine": C.cos},
-    **{"Negate": C.negate, "Reciprocal": C.reciprocal, "Pass": C.alias, "StopGradient": C.stop_gradient},
-    **{"Sinh": C.sinh, "Cosh": C.cosh, "Asin": C.asin, "Acos": C.acos, "Atanh": C.atanh},
-    "SumColumnElements": C.reduce_sum,
-}
-_BINARY: dict[str, Any] = {
-    **{"Plus": C.plus, "Minus": C.minus, "ElementDivide": C.element_divide, "LogPlus": C.log_add_exp},
-    **dict.fromkeys(["ElementTimes", "Scale", "ColumnElementTimes", "DiagTimes"], C.element_times),
-    **{"Equal": C.equal, "NotEqual": C.not_equal, "Less": C.less, "LessEqual": C.less_equal},
-    **{"Greater": C.greater, "GreaterEqual": C.greater_equal, "CosDistance": C.cosine_distance},
-}
+_UNARY = elementwise_operations("ReLU RectifiedLinear Sigmoid Tanh ELU ExponentialLinearUnit StopGradient")
+_UNARY |= elementwise_operations("Negate Reciprocal Exp Log Sqrt Abs Sin Cosine Sinh Cosh Asin Acos Atanh")
+_UNARY |= {"Hardmax": C.hardmax, "Pass": C.alias, "SumColumnElements": C.reduce_sum, "SumElements": total}
+_BINARY = elementwise_operations("Plus Minus ElementTimes Scale ColumnElementTimes DiagTimes ElementDivide")
+_BINARY |= elementwise_operations("LogPlus Equal NotEqual Less LessEqual Greater GreaterEqual")
+_BINARY |= {"CosDistance": C.cosine_distance}
 _ALONG: dict[str, Any] = {
-    **{"ReduceSum": C.reduce_sum, "ReduceMean": C.reduce_mean, "ReduceLogSum": C.reduce_log_sum_exp},
-    **{
-        "ReduceMax": C.reduce_max,
-        "ReduceMin": C.reduce_min,
-        "Softmax": C.softmax,
-        "LogSoftmax": C.log_softmax,
-    },
+    "ReduceSum": C.reduce_sum,
+    "ReduceMean": C.reduce_mean,
+    "ReduceLogSum": C.reduce_log_sum_exp,
+    "ReduceMax": C.reduce_max,
+    "ReduceMin": C.reduce_min,
+    "Softmax": C.softmax,
+    "LogSoftmax": C.log_softmax,
 }
 BUILTINS.update({name: _unary(op) for name, op in _UNARY.items()})
 BUILTINS.update({name: _binary(op) for name, op in _BINARY.items()})
@@ -143,7 +125,7 @@ def times(a: Variable, b: Variable, *, output_rank: int = 1, infer_input_rank_to
                 "`*` is the matrix product, as in `W * x` with W of [outputs x inputs]; `.*` is element-wise"
             )
             raise CallError(Code.SIZE, message, help)
-        b = shaped(b, inner)
+        b = fitted(b, inner)
     return C.times(b, a, output_rank, infer_input_rank_to_map)
 
 
@@ -171,11 +153,11 @@ def _dropout_by(x: Node, rate: Node, stream: int = 0) -> Node:
 
 
 @builtin("Dropout")
-def dropout(x: Variable, draft: BuildContext) -> Variable:
+def dropout(x: Variable, context: BuildContext) -> Variable:
     if not x.has_batch_axis:
         raise CallError(Code.UNSUPPORTED, "dropout is supported only for a node that depends on an input")
-    draft.has_dropout = True
-    return C.alias(x) if draft.dropout_rate is None else _dropout_by(x, draft.dropout_rate)
+    context.has_dropout = True
+    return C.alias(x) if context.dropout_rate is None else _dropout_by(x, context.dropout_rate)
 
 
 @builtin("Splice", "RowStack")

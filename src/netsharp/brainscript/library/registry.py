@@ -158,22 +158,19 @@ class Builtin(Callee):
     """A function that it returns becomes one too, which is how a layer is made."""
 
     def __init__(
-        self, name: str, function: Callable[..., Value], draft: BuildContext, meter: Budget, place: Place
+        self, name: str, function: Callable[..., Value], context: BuildContext, budget: Budget, place: Place
     ) -> None:
         parameters = dict(inspect.signature(function).parameters)
-        self._function, self._draft, self._takes_draft = (
-            function,
-            draft,
-            parameters.pop("draft", None) is not None,
-        )
+        self._function, self._context = function, context
+        self._takes_context = parameters.pop("context", None) is not None
         self._parameters = {_camel_case(key): parameter for key, parameter in parameters.items()}
         named = [key for key, x in self._parameters.items() if x.kind is x.KEYWORD_ONLY]
         super().__init__(
-            name, [key for key in self._parameters if key not in named], [*named, "tag"], meter, place
+            name, [key for key in self._parameters if key not in named], [*named, "tag"], budget, place
         )
 
     def run(self, positional: Sequence[Thunk], named: Mapping[str, Thunk], place: Place) -> Value:
-        self.meter.spend(_COST, place)
+        self.budget.spend(_COST, place)
         given = dict(zip(self.positional, positional, strict=True)) | dict(named)
         tag = self._converted("tag", str, given.pop("tag")) if "tag" in given else ""
         arguments = {}
@@ -183,29 +180,30 @@ class Builtin(Callee):
             if not (parameter.default is None and isinstance(value, ArrayValue) and not value.thunks):
                 arguments[parameter.name] = self._converted(key, parameter.annotation, thunk)
         try:
-            result = self._function(**arguments, **({"draft": self._draft} if self._takes_draft else {}))
+            result = self._function(
+                **arguments, **({"context": self._context} if self._takes_context else {})
+            )
             if isinstance(result, C.Variable):
                 self._record(result, tag, place)
-        except CallError as mistake:
-            self.meter.fail(mistake.code, mistake.message, place, mistake.help)
+        except CallError as error:
+            self.budget.fail(error.code, error.message, place, error.help)
         except ScriptError:
             raise
         except NetsharpError as error:
-            self.meter.fail(Code.SIZE, self._reworded(error, list(arguments.values())), place)
+            self.budget.fail(Code.SIZE, self._reworded(error, list(arguments.values())), place)
         if inspect.isfunction(result):
-            return Builtin(self.name, result, self._draft, self.meter, place)
+            return Builtin(self.name, result, self._context, self.budget, place)
         return result
 
     def _record(self, node: C.Variable, tag: str, place: Place) -> None:
-        draft = self._draft
-        if node not in draft.places:
-            draft.places[node] = place
-            draft.operations += max(1, len(node.inputs) // 2)
+        context = self._context
+        if node not in context.places:
+            context.places[node] = place
+            context.operations += max(1, len(node.inputs) // 2)
         if tag:
-            draft.tagged.setdefault(one_of("evaluation" if tag == "eval" else tag, TAGS, "tag"), []).append(
-                node
-            )
-        if draft.operations > limits.MAX_OPERATIONS:
+            group = one_of("evaluation" if tag == "eval" else tag, TAGS, "tag")
+            context.tagged.setdefault(group, []).append(node)
+        if context.operations > limits.MAX_OPERATIONS:
             raise CallError(
                 Code.LIMIT, f"the network has more than the limit of {limits.MAX_OPERATIONS:,} nodes"
             )
@@ -231,13 +229,13 @@ class Builtin(Callee):
         wanted, convert = CONVERSIONS[kind]
         value = thunk.get()
         if kind in (Sizes, OpenSizes, Flags, Nodes) and isinstance(value, ArrayValue):
-            self.meter.spend(len(value.thunks), thunk.place)
+            self.budget.spend(len(value.thunks), thunk.place)
         if (converted := convert(value)) is None:
             help = None
             if isinstance(value, Callee) and kind is C.Variable:
                 help = "apply it to its input, as in `DenseLayer {10} (x)`"
             message = f"`{key}` of `{self.name}` must be {wanted}, not {describe(value)}"
-            self.meter.fail(Code.TYPE, message, thunk.place, help)
+            self.budget.fail(Code.TYPE, message, thunk.place, help)
         return converted
 
 

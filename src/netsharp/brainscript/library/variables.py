@@ -69,7 +69,7 @@ def check_layout(image_layout: str) -> None:
 @builtin("ParameterTensor")
 def parameter_tensor(
     shape: OpenSizes,
-    draft: BuildContext,
+    context: BuildContext,
     *,
     learning_rate_multiplier: float = 1,
     init: str = "",
@@ -93,7 +93,7 @@ def parameter_tensor(
     sizes = tuple(size or C.InferredDimension for size in shape)
     start: Any
     if init_from_file_path or init_from_literal:
-        start = _table(init_from_literal or _text_of(init_from_file_path, draft), shape)
+        start = _table(init_from_literal or _text_of(init_from_file_path, context), shape)
         sizes = start.shape
     elif init_value is not None or init == "fixedValue":
         start = init_value or value or 0.0
@@ -103,20 +103,20 @@ def parameter_tensor(
         start = replace(start, seed=random_seed) if random_seed >= 0 else start
     if not learning_rate_multiplier:
         return C.Constant(start, sizes)
-    draft.multipliers[parameter := C.Parameter(sizes, start)] = learning_rate_multiplier
+    context.multipliers[parameter := C.Parameter(sizes, start)] = learning_rate_multiplier
     return parameter
 
 
 @builtin("Parameter", "LearnableParameter")
 @with_options_of(parameter_tensor)
-def matrix(rows: OpenSizes, cols: OpenSizes, draft: BuildContext, **options: Any) -> C.Variable:
-    return parameter_tensor(cols + rows, draft, **options)
+def matrix(rows: OpenSizes, cols: OpenSizes, context: BuildContext, **options: Any) -> C.Variable:
+    return parameter_tensor(cols + rows, context, **options)
 
 
-def _text_of(name: str, draft: BuildContext) -> str:
+def _text_of(name: str, context: BuildContext) -> str:
     if not is_file(path := as_path(name)):
         raise CallError(Code.NEEDS_DATA, f"there is no file {path}", looked_in(path))
-    draft.files.append(path)
+    context.files.append(path)
     with reading(path):
         return path.read_text("utf-8-sig", "replace")
 
@@ -152,31 +152,31 @@ def constant_from_string(literal: str) -> C.Variable:
     return C.Constant(_table(literal, (0,)))
 
 
-def _statistic(x: C.Variable, draft: BuildContext, is_spread: bool) -> C.Variable:
+def _statistic(x: C.Variable, context: BuildContext, is_spread: bool) -> C.Variable:
     if not x.has_batch_axis:
         raise CallError(Code.TYPE, "statistics are taken of a node that depends on an input")
-    draft.statistics.append((found := C.Constant(0, x.shape), x, is_spread))
+    context.statistics.append((found := C.Constant(0, x.shape), x, is_spread))
     return found
 
 
 @builtin("Mean")
-def mean(x: C.Variable, draft: BuildContext) -> C.Variable:
-    return _statistic(x, draft, False)
+def mean(x: C.Variable, context: BuildContext) -> C.Variable:
+    return _statistic(x, context, False)
 
 
 @builtin("InvStdDev")
-def inverse_deviation(x: C.Variable, draft: BuildContext) -> C.Variable:
-    return _statistic(x, draft, True)
+def inverse_deviation(x: C.Variable, context: BuildContext) -> C.Variable:
+    return _statistic(x, context, True)
 
 
 @builtin("MeanVarNorm")
-def standardised(x: C.Variable, draft: BuildContext) -> C.Variable:
-    return C.per_dim_mean_variance_normalize(x, mean(x, draft), inverse_deviation(x, draft))
+def standardised(x: C.Variable, context: BuildContext) -> C.Variable:
+    return C.per_dim_mean_variance_normalize(x, mean(x, context), inverse_deviation(x, context))
 
 
 @builtin("LogPrior")
-def log_prior(labels: C.Variable, draft: BuildContext) -> C.Variable:
-    return C.log(mean(labels, draft))
+def log_prior(labels: C.Variable, context: BuildContext) -> C.Variable:
+    return C.log(mean(labels, context))
 
 
 builtin("FeatureMVNLayer")(lambda: standardised)

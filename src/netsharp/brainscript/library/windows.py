@@ -1,12 +1,14 @@
 """Convolution and pooling, with weights and windows given. The layers are made of these."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from math import prod
-from typing import Any, TypeVar
+from typing import Any
 
 import netsharp.cntk as C
 from netsharp.brainscript.language.values import show_shape
-from netsharp.brainscript.library.operations import shaped
 from netsharp.brainscript.library.registry import (
+    BUILTINS,
     CallError,
     Flags,
     OpenSizes,
@@ -19,19 +21,27 @@ from netsharp.brainscript.library.registry import (
 from netsharp.brainscript.library.variables import check_layout
 from netsharp.brainscript.limits import MAX_NODE_VALUES
 from netsharp.cntk import Variable
-from netsharp.cntk.ops.windows import Padding
+from netsharp.cntk.ops.legacy import fitted
+from netsharp.cntk.ops.windows import Padding, per_axis
 from netsharp.cntk.variables import Stored
 from netsharp.frontends.codes import Code
 from netsharp.graph import Shape
 
-T = TypeVar("T")
-
 _LARGEST_BOX = 1_000
 
 
-def per_axis(values: tuple[T, ...], rank: int) -> tuple[T, ...]:
-    """For BrainScript's first `rank` axes. A short array's last item also serves the axes after it."""
-    return (values[:1] * rank + values)[-rank:]
+@dataclass(frozen=True, kw_only=True)
+class Geometry:
+    """How a window moves over an image. These are optional arguments of every function in this module."""
+
+    stride: Sizes = (1,)
+    auto_padding: Flags = (True,)
+    lower_pad: OpenSizes = (0,)
+    upper_pad: OpenSizes = (0,)
+    image_layout: str = "CHW"
+
+    def __post_init__(self) -> None:
+        check_layout(self.image_layout)
 
 
 def image(x: Variable, window: Shape) -> Variable:
@@ -39,7 +49,7 @@ def image(x: Variable, window: Shape) -> Variable:
     extra = len(x.shape) - len(window) - 1
     if extra < -1 or prod(x.shape[: max(0, extra)]) != 1:
         raise _cannot_slide(x, window)
-    return shaped(x, (1, *x.shape)[extra + 1 :])
+    return fitted(x, (1, *x.shape)[extra + 1 :])
 
 
 def _cannot_slide(x: Variable, window: Shape) -> CallError:
@@ -47,9 +57,7 @@ def _cannot_slide(x: Variable, window: Shape) -> CallError:
     return CallError(Code.WINDOW, message, "give an image its shape, as in `Input {(28:28:1)}`")
 
 
-def _paddings(
-    x: Variable | None, window: Shape, automatic: Flags, lower: Shape, upper: Shape
-) -> list[Padding]:
+def _paddings(x: Variable | None, window: Shape, geometry: Geometry) -> list[Padding]:
     """For each axis of the window, after checking that the window fits into any x."""
     check_size(window, MAX_NODE_VALUES)
     rank = len(window)
@@ -57,9 +65,9 @@ def _paddings(
     for size, cells, is_on, before, after in zip(
         x.shape[-rank:] if x else window,
         window,
-        per_axis(automatic, rank),
-        per_axis(lower, rank),
-        per_axis(upper, rank),
+        per_axis(geometry.auto_padding, rank),
+        per_axis(geometry.lower_pad, rank),
+        per_axis(geometry.upper_pad, rank),
         strict=True,
     ):
         if is_on and (before or after):
@@ -77,10 +85,7 @@ def _paddings(
 def convolved(
     weights: Variable,
     x: Variable,
-    stride: Shape,
-    pad: Flags,
-    lower: Shape,
-    upper: Shape,
+    geometry: Geometry,
     dilation: Shape,
     transpose: bool = False,
     output_shape: Shape | None = None,
@@ -90,8 +95,8 @@ def convolved(
     x has passed through `image`.
     """
     window = weights.shape[2:]
-    stride, dilation = per_axis(stride, len(window)), per_axis(dilation, len(window))
-    paddings = (False, *_paddings(None if transpose else x, window, pad, lower, upper))
+    stride, dilation = per_axis(geometry.stride, len(window)), per_axis(dilation, len(window))
+    paddings = (False, *_paddings(None if transpose else x, window, geometry))
     if transpose:
         return C.convolution_transpose(
             weights, x, stride, auto_padding=paddings, output_shape=output_shape, dilation=dilation
@@ -100,28 +105,25 @@ def convolved(
 
 
 @builtin("Convolution")
+@with_options_of(Geometry)
 def convolution(
     weights: Variable,
     x: Variable,
     kernel_dims: Sizes,
     *,
     map_dims: OpenSizes = (0,),
-    stride: Sizes = (1,),
     sharing: Flags = (True,),
-    auto_padding: Flags = (True,),
-    lower_pad: OpenSizes = (0,),
-    upper_pad: OpenSizes = (0,),
     dilation: Sizes = (1,),
     transpose: bool = False,
     output_shape: Sizes | None = None,
-    image_layout: str = "CHW",
     max_temp_mem_size_in_samples: int = 0,
+    **options: Any,
 ) -> Variable:
     """The kernel's sizes may end in the channels. The weights may be a matrix with a row for each filter.
 
     Transposed, the sizes are those of the convolution that leads back from the result to x.
     """
-    check_layout(image_layout)
+    geometry = Geometry(**options)
     if not all(sharing):
         raise CallError(Code.UNSUPPORTED, "`sharing = false` is not supported", "Net# has unshared kernels")
     has_depth = len(kernel_dims) == len(x.shape) > 1
@@ -132,7 +134,7 @@ def convolution(
     window = kernel_dims[has_depth:]
     x = image(x, window)
     channels, rank = kernel_dims[0] if transpose else x.shape[0], len(window) + 1
-    slides = per_axis(auto_padding, rank)[0] and per_axis(stride, rank)[0] < channels
+    slides = per_axis(geometry.auto_padding, rank)[0] and per_axis(geometry.stride, rank)[0] < channels
     if has_depth and (kernel_dims[0] != channels or slides):
         help = f"end the kernel's sizes in {channels}, and `autoPadding` in `false`"
         raise CallError(Code.UNSUPPORTED, "a kernel that slides along the channels is not supported", help)
@@ -143,11 +145,10 @@ def convolution(
     if prod(weights.shape) != prod(shape) or not weights.has_shape:
         message = f"the weights are {show_shape(weights.shape)}, but the kernels need {show_shape(shape)}"
         raise CallError(Code.VALUE_COUNT, message)
-    if filters == channels == prod(stride + dilation) == 1 and not transpose and (gain := _box_gain(weights)):
-        paddings = _paddings(x, window, auto_padding, lower_pad, upper_pad)
-        return gain * C.pooling(x, C.AVG_POOLING, window, 1, paddings, include_pad=True)
-    geometry = stride, auto_padding, lower_pad, upper_pad, dilation
-    return convolved(shaped(weights, shape), x, *geometry, transpose, output_shape)
+    is_plain = filters == channels == prod(geometry.stride + dilation) == 1 and not transpose
+    if is_plain and (gain := _box_gain(weights)):
+        return gain * C.pooling(x, C.AVG_POOLING, window, 1, _paddings(x, window, geometry), include_pad=True)
+    return convolved(fitted(weights, shape), x, geometry, dilation, transpose, output_shape)
 
 
 def _box_gain(weights: Variable) -> float:
@@ -168,71 +169,48 @@ def convolution_transpose(weights: Variable, x: Variable, kernel_dims: Sizes, **
     return convolution(weights, x, kernel_dims, **options)
 
 
-def _pooling_window(x: Variable, window: Shape, stride: Shape, pad: Flags) -> tuple[Shape, Shape, Flags]:
-    """Without the last axes, where they are left as they are."""
+def _pooling_window(x: Variable, window: Shape, geometry: Geometry) -> tuple[Shape, Shape, list[Padding]]:
+    """The window, its strides and its paddings, less any axes that are listed only to be left alone."""
     if len(window) > len(x.shape):
         raise _cannot_slide(x, window)
-    stride, pad = per_axis(stride, len(window)), per_axis(pad, len(window))
+    stride = per_axis(geometry.stride, len(window))
     while len(window) > 2 and window[0] == stride[0] == 1:
-        window, stride, pad = window[1:], stride[1:], pad[1:]
-    return window, stride, pad
+        window, stride = window[1:], stride[1:]
+    return window, stride, _paddings(x, window, geometry)
 
 
 @builtin("Pooling")
+@with_options_of(Geometry)
 def pooling(
     x: Variable,
     pool_kind: str,
     kernel_dims: Sizes,
     *,
-    stride: Sizes = (1,),
-    auto_padding: Flags = (True,),
-    lower_pad: OpenSizes = (0,),
-    upper_pad: OpenSizes = (0,),
     ceil_out_dim: bool = False,
     include_pad: bool = False,
-    image_layout: str = "CHW",
+    **options: Any,
 ) -> Variable:
-    check_layout(image_layout)
-    is_max = one_of(pool_kind, ["max", "average"], "poolKind") == "max"
-    window, stride, pad = _pooling_window(x, kernel_dims, stride, auto_padding)
-    kind, paddings = (
-        C.MAX_POOLING if is_max else C.AVG_POOLING,
-        _paddings(x, window, pad, lower_pad, upper_pad),
-    )
-    return C.pooling(x, kind, window, stride, paddings, ceil_out_dim, include_pad)
+    kind = C.MAX_POOLING if one_of(pool_kind, ["max", "average"], "poolKind") == "max" else C.AVG_POOLING
+    window = _pooling_window(x, kernel_dims, Geometry(**options))
+    return C.pooling(x, kind, *window, ceil_out_dim, include_pad)
 
 
-@builtin("MaxPooling")
-def max_pooling(
-    x: Variable, width: int, height: int, across: int, down: int, *, image_layout: str = "CHW"
-) -> Variable:
-    return pooling(
-        x, "max", (height, width), stride=(down, across), auto_padding=(False,), image_layout=image_layout
-    )
+def _plain_pooling(kind: str) -> Callable[..., Variable]:
+    def apply(
+        x: Variable, width: int, height: int, across: int, down: int, *, image_layout: str = "CHW"
+    ) -> Variable:
+        return pooling(
+            x, kind, (height, width), stride=(down, across), auto_padding=(False,), image_layout=image_layout
+        )
+
+    return apply
 
 
-@builtin("AveragePooling")
-def average_pooling(
-    x: Variable, width: int, height: int, across: int, down: int, *, image_layout: str = "CHW"
-) -> Variable:
-    return pooling(
-        x, "average", (height, width), stride=(down, across), auto_padding=(False,), image_layout=image_layout
-    )
+BUILTINS.update(MaxPooling=_plain_pooling("max"), AveragePooling=_plain_pooling("average"))
 
 
 @builtin("MaxUnpooling")
-def max_unpooling(
-    pooled: Variable,
-    source: Variable,
-    kernel_dims: Sizes,
-    *,
-    stride: Sizes = (1,),
-    auto_padding: Flags = (True,),
-    lower_pad: OpenSizes = (0,),
-    upper_pad: OpenSizes = (0,),
-    image_layout: str = "CHW",
-) -> Variable:
-    check_layout(image_layout)
-    window, stride, pad = _pooling_window(source, kernel_dims, stride, auto_padding)
-    paddings = _paddings(source, window, pad, lower_pad, upper_pad)
-    return C.unpooling(pooled, source, C.MAX_UNPOOLING, window, stride, paddings)
+@with_options_of(Geometry)
+def max_unpooling(pooled: Variable, source: Variable, kernel_dims: Sizes, **options: Any) -> Variable:
+    window = _pooling_window(source, kernel_dims, Geometry(**options))
+    return C.unpooling(pooled, source, C.MAX_UNPOOLING, *window)

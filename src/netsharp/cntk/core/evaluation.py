@@ -31,7 +31,7 @@ def evaluate(
     """An array, or for several outputs a dictionary of them."""
     _check_as_numpy(as_numpy)
     wanted = function.outputs if outputs is None else as_variables(outputs)
-    return _alone(_values(function, wanted, arguments))
+    return _unwrapped(_values(function, wanted, arguments))
 
 
 def gradients(
@@ -49,12 +49,12 @@ def gradients(
     if not sources:
         raise call_error("no input has needs_gradient=True; name the variables in `wrt`")
     root, seed = as_variable(function if grad_root is None else grad_root), next_seed()
-    slopes = _alone(_slopes(function, (root,), sources, at, seed))
-    return (slopes, _alone(_values(function, as_variables(outputs), at, seed))) if outputs else slopes
+    found = _unwrapped(_gradients(function, (root,), sources, at, seed))
+    return (found, _unwrapped(_values(function, as_variables(outputs), at, seed))) if outputs else found
 
 
 @dataclass(frozen=True)
-class Kept:
+class ForwardState:
     """What `backward` needs to repeat a forward pass."""
 
     arguments: Any
@@ -68,16 +68,16 @@ def forward(
     keep_for_backward: Any = None,
     device: Any = None,
     as_numpy: bool = True,
-) -> tuple[Kept | None, dict[Variable, Array]]:
+) -> tuple[ForwardState | None, dict[Variable, Array]]:
     _check_as_numpy(as_numpy)
     wanted = function.outputs if outputs is None else as_variables(outputs)
-    kept = Kept(arguments, next_seed()) if keep_for_backward else None
-    return kept, _values(function, wanted, arguments, kept.seed if kept else None)
+    state = ForwardState(arguments, next_seed()) if keep_for_backward else None
+    return state, _values(function, wanted, arguments, state.seed if state else None)
 
 
 def backward(
     function: Function,
-    state: Kept,
+    state: ForwardState,
     root_gradients: Mapping[Variable, Any],
     variables: Iterable[Variable],
     as_numpy: bool = True,
@@ -87,7 +87,7 @@ def backward(
     at = dict(given) if isinstance(given, Mapping) else dict.fromkeys(function.arguments[:1], given)
     roots = as_variables(root_gradients)
     at |= {_weight_name(index): data for index, data in enumerate(root_gradients.values())}
-    return _slopes(function, roots, as_variables(variables), at, state.seed, is_weighted=True)
+    return _gradients(function, roots, as_variables(variables), at, state.seed, is_weighted=True)
 
 
 def to_torch(function: Function) -> torch.nn.Module:
@@ -107,7 +107,7 @@ def _check_as_numpy(as_numpy: bool) -> None:
         refuse("as_numpy=False", "results are always NumPy arrays")
 
 
-def _alone(values: dict[Variable, Array]) -> Any:
+def _unwrapped(values: dict[Variable, Array]) -> Any:
     return next(iter(values.values())) if len(values) == 1 else values
 
 
@@ -118,13 +118,13 @@ def _values(
     key = (wanted, seed is None)
     if key not in function.executables:
         lowered = Lowering(wanted, within=function)
-        program = _giving([as_result(lowered[x]) for x in wanted], lowered.assigned)
+        program = _program([as_result(lowered[x]) for x in wanted], lowered.assigned)
         program = program.transformed(g.for_prediction if seed is None else lambda x: g.for_training(x)[0])
         function.executables[key] = Executable(program, lowered.stored, lowered.arguments)
     return _run(function.executables[key], wanted, arguments, seed)
 
 
-def _slopes(
+def _gradients(
     function: Function, roots: Variables, sources: Variables, at: Any, seed: int, is_weighted: bool = False
 ) -> dict[Variable, Array]:
     key = (roots, sources, is_weighted)
@@ -141,7 +141,7 @@ def _slopes(
                 value = value * leaf(lowered.arguments[name], name)
             total = total + g.reduce_sum(value)
         nodes = g.gradients(g.for_training([total])[0][0], [lowered.nodes[x] for x in sources])
-        function.executables[key] = Executable(_giving(nodes, {}), lowered.stored, lowered.arguments)
+        function.executables[key] = Executable(_program(nodes, {}), lowered.stored, lowered.arguments)
     return _run(function.executables[key], sources, at, seed)
 
 
@@ -149,7 +149,7 @@ def _weight_name(index: int) -> str:
     return f"root gradient {index}"
 
 
-def _giving(nodes: list[g.Node], updates: Mapping[g.Node, g.Node]) -> Program:
+def _program(nodes: list[g.Node], updates: Mapping[g.Node, g.Node]) -> Program:
     return Program({str(index): node for index, node in enumerate(nodes)}, updates)
 
 

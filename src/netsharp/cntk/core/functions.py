@@ -70,7 +70,7 @@ class Function(Variable):
     _repr_svg_: ClassVar[Callable[..., str | None]]
 
     def __init__(self, python_function: Callable[..., Any]) -> None:
-        self._become(traced(python_function))
+        self._become(trace(python_function))
 
     @staticmethod
     def of(
@@ -195,7 +195,7 @@ class Function(Variable):
 
     def clone(self, method: Any, substitutions: Mapping[Variable, Any] | None = None) -> Function:
         """`method` says what becomes of the weights: "share", "clone" or "freeze"."""
-        return cloned(self, method, substitutions or {})
+        return _clone(self, method, substitutions or {})
 
     def replace_placeholders(self, substitutions: Mapping[Variable, Any]) -> Function:
         """Changes this function."""
@@ -217,7 +217,7 @@ class Function(Variable):
         return lambda python_function: Function(Signature(*types, **named)(python_function))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return rebuilt, flattened(self)
+        return _rebuilt, _flattened(self)
 
     def __repr__(self) -> str:
         def shown(x: Variable) -> str:
@@ -321,7 +321,7 @@ def as_variable(value: Any) -> Variable:
     return value.outputs[0]
 
 
-def traced(python_function: Callable[..., Any]) -> Function:
+def trace(python_function: Callable[..., Any]) -> Function:
     """Arguments that have defaults keep them."""
     declared = inspect.signature(python_function, eval_str=True).parameters.values()
     arguments = tuple(
@@ -362,15 +362,15 @@ def chain(steps: Sequence[Any], name: str = "") -> Function:
         arguments = (placeholder(name="x"),)
         result = combine(arguments)
     for step in steps:
-        result = _after(result, step)
+        result = _apply_step(result, step)
     function = block(result, "Sequential", name)
     function.declared = arguments
     return function
 
 
-def _after(before: Function, step: Any) -> Function:
+def _apply_step(before: Function, step: Any) -> Function:
     if isinstance(step, tuple):
-        return combine([_after(before, branch) for branch in step])
+        return combine([_apply_step(before, branch) for branch in step])
     if isinstance(step, list):
         step = chain(step)
     if not callable(step):
@@ -385,7 +385,7 @@ class CloneMethod(StrEnum):
     freeze = "freeze"
 
 
-def cloned(function: Function, method: Any, substitutions: Mapping[Variable, Any]) -> Function:
+def _clone(function: Function, method: Any, substitutions: Mapping[Variable, Any]) -> Function:
     if method not in list(CloneMethod):
         raise call_error(f'the method must be "share", "clone" or "freeze", not {method!r}')
     if not all(isinstance(old, Variable) for old in substitutions):
@@ -401,7 +401,7 @@ def cloned(function: Function, method: Any, substitutions: Mapping[Variable, Any
         if isinstance(x, Function):
             inputs = tuple(new[operand] for operand in x.inputs)
             unchanged = inputs == x.inputs and x is not function
-            new[x] = x if unchanged else Function.of(x.operation, inputs, *_facts(x))
+            new[x] = x if unchanged else Function.of(x.operation, inputs, *_metadata(x))
         elif isinstance(x, Stored) and method != CloneMethod.share:
             new[x] = Constant(x.current(), name=x.name) if method == CloneMethod.freeze else x.copied()
         else:
@@ -416,28 +416,30 @@ def cloned(function: Function, method: Any, substitutions: Mapping[Variable, Any
     return result
 
 
-def _facts(function: Function) -> tuple[Mapping[str, Any], str, str, str]:
+def _metadata(function: Function) -> tuple[Mapping[str, Any], str, str, str]:
     return function.attributes, function.name, function.op_name, function.origin
 
 
-def flattened(function: Function) -> tuple[list[Any], tuple[Variable, ...] | None]:
+def _flattened(function: Function) -> tuple[list[Any], tuple[Variable, ...] | None]:
     """As a list, because pickle would recurse once for each layer of a deep network."""
     place = {x: index for index, x in enumerate(walk([function]))}
     steps = [
-        (x.operation, [place[operand] for operand in x.inputs], _facts(x)) if isinstance(x, Function) else x
+        (x.operation, [place[operand] for operand in x.inputs], _metadata(x))
+        if isinstance(x, Function)
+        else x
         for x in place
     ]
     return steps, function.declared
 
 
-def rebuilt(steps: Sequence[Any], declared: tuple[Variable, ...] | None) -> Function:
+def _rebuilt(steps: Sequence[Any], declared: tuple[Variable, ...] | None) -> Function:
     made: list[Any] = []
     for step in steps:
         if isinstance(step, Variable):
             made.append(step)
         else:
-            operation, places, facts = step
-            made.append(Function.of(operation, [made[place] for place in places], *facts))
+            operation, places, metadata = step
+            made.append(Function.of(operation, [made[place] for place in places], *metadata))
     function: Function = made[-1]
     function.declared = declared
     return function

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from netsharp.cntk.core.functions import Function
-from netsharp.cntk.core.rules import as_result, leaf, lifted
+from netsharp.cntk.core.rules import as_result, leaf, with_leading_axis
 from netsharp.cntk.errors import call_error
 from netsharp.cntk.variables import Stored, Variable, walk
 from netsharp.graph import Node
@@ -17,12 +17,12 @@ ASSIGN = "Assign"
 class Lowering:
     """Leaves are named by their place, so equal networks share their machine code.
 
-    With `apart`, every function ends in a node that is its alone. Parts of one function, `within`, draw
+    With `separate`, every function ends in a node that is its alone. Parts of one function, `within`, draw
     the same random numbers whichever are the roots.
     """
 
     def __init__(
-        self, roots: Iterable[Variable], apart: bool = False, within: Variable | None = None
+        self, roots: Iterable[Variable], separate: bool = False, within: Variable | None = None
     ) -> None:
         self.nodes: dict[Variable, Node] = {}
         self.stored: dict[str, Stored] = {}
@@ -42,7 +42,7 @@ class Lowering:
                 node = x.lower([self[operand] for operand in x.inputs], streams[x])
                 if x.op_name == ASSIGN and isinstance(x.inputs[0], Stored):
                     self.assigned[self.nodes[x.inputs[0]]] = as_result(node)
-                self.nodes[x] = Reshape(node.shape)(node) if apart else node
+                self.nodes[x] = Reshape(node.shape)(node) if separate else node
                 continue
             name = f"{place} {type(x).__name__.lower()}"
             self.nodes[x] = leaf(x, name)
@@ -53,4 +53,4 @@ class Lowering:
 
     def __getitem__(self, x: Variable) -> Node:
         """As rules take it, with an axis in front of the sample's."""
-        return self.nodes[x] if x.is_output else lifted(x, self.nodes[x])
+        return self.nodes[x] if x.is_output else with_leading_axis(x, self.nodes[x])

@@ -32,6 +32,11 @@ def with_sample_shape(x: Node, shape: Sequence[int]) -> Node:
     return reshaped(x, (x.shape[0], *shape))
 
 
+def swapped(x: Node, a: int, b: int) -> Node:
+    """The node with two of its axes exchanged."""
+    return x if a == b else g.transpose(x, [{a: b, b: a}.get(axis, axis) for axis in range(len(x.shape))])
+
+
 def aligned(*nodes: Node) -> list[Node]:
     """With samples of one rank, as broadcasting needs."""
     rank = max(len(x.shape) for x in nodes)
@@ -62,12 +67,12 @@ def leaf(x: Variable, name: str) -> Node:
     return g.parameter(name, x.shape) if x.is_parameter else g.state(name, x.shape)
 
 
-def lifted(x: Variable, node: Node) -> Node:
+def with_leading_axis(x: Variable, node: Node) -> Node:
     return reshaped(node, (BATCH if x.has_batch_axis else 1, *x.shape))
 
 
 def stand_in(x: Variable) -> Node:
-    return lifted(x, leaf(x, x.uid))
+    return with_leading_axis(x, leaf(x, x.uid))
 
 
 def as_result(node: Node) -> Node:

@@ -143,7 +143,7 @@ class ImageDeserializer(Deserializer):
         if (classes or 0) > MOST_VALUES:
             raise call_error(f"there may be at most {MOST_VALUES:,} classes")
         photos, keys = read_map_file(Path(self.filename), classes)
-        streams = [picture_stream(names["image"], photos, self.streams[names["image"]].transforms or ())]
+        streams = [_photo_stream(names["image"], photos, self.streams[names["image"]].transforms or ())]
         if classes:
             entries = np.ones(photos.rows, np.float32), photos.labels, np.arange(photos.rows + 1)
             streams.append(
@@ -152,38 +152,38 @@ class ImageDeserializer(Deserializer):
         return Corpus(photos.origin, tuple(streams), np.array(keys))
 
 
-_KEPT_BYTES = 1_000_000_000
+_CACHE_BYTES = 1_000_000_000
 """Of decoded photos. The rest are decoded again for each sweep."""
 
 
-def picture_stream(name: str, photos: Photos, transforms: Sequence[Any]) -> StreamInformation:
+def _photo_stream(name: str, photos: Photos, transforms: Sequence[Any]) -> StreamInformation:
     if not all(isinstance(transform, Transform) for transform in transforms):
         raise call_error("the transforms must come from C.io.transforms")
     sizing = [transform for transform in transforms if isinstance(transform, Crop | Scale)]
     if not sizing or not isinstance(last := sizing[-1], Scale):
         raise call_error("photos need a scale transform, after any crop")
     shape = last.channels, last.height, last.width
-    return StreamInformation(name, shape, _Pictures(photos, transforms, last.channels, prod(shape)))
+    return StreamInformation(name, shape, _PhotoReader(photos, transforms, last.channels, prod(shape)))
 
 
-class _Pictures:
+class _PhotoReader:
     def __init__(self, photos: Photos, transforms: Sequence[Transform], channels: int, size: int) -> None:
         self._photos, self._channels, self._size = photos, channels, size
         fixed = next((at for at, transform in enumerate(transforms) if transform.is_random), len(transforms))
         self._fixed, self._varying = transforms[:fixed], transforms[fixed:]
-        self._kept: dict[int, Array] = {}
-        self._room = _KEPT_BYTES
+        self._cache: dict[int, Array] = {}
+        self._room = _CACHE_BYTES
 
     def __call__(self, rows: Array, seed: Sequence[int]) -> Array:
         rng, values = np.random.default_rng(seed), np.empty((len(rows), self._size), np.float32)
         for place, row in enumerate(rows.tolist()):
-            pixels = self._kept[row] if row in self._kept else self._prepared(row, rng)
+            pixels = self._cache[row] if row in self._cache else self._decode(row, rng)
             for transform in self._varying:
                 pixels = transform(pixels, rng)
             values[place] = pixels.transpose(2, 0, 1).reshape(-1)
         return values
 
-    def _prepared(self, row: int, rng: np.random.Generator) -> Array:
+    def _decode(self, row: int, rng: np.random.Generator) -> Array:
         from netsharp.data.photos.pixels import (  # Pillow is slow to import
             BrokenPhoto,
             read_pixels,
@@ -202,5 +202,5 @@ class _Pictures:
         for transform in self._fixed:
             pixels = transform(pixels, rng)
         if pixels.nbytes <= self._room:
-            self._kept[row], self._room = pixels.copy(), self._room - pixels.nbytes
+            self._cache[row], self._room = pixels.copy(), self._room - pixels.nbytes
         return pixels

@@ -10,7 +10,7 @@ import numpy as np
 from netsharp.cntk.core.execution import StreamData
 from netsharp.cntk.errors import call_error, refuse, refuse_sequences
 from netsharp.cntk.io.deserializers import Corpus, Deserializer, Record, StreamInformation
-from netsharp.cntk.variables import Variable, as_array
+from netsharp.cntk.variables import Variable, as_array, as_list
 from netsharp.data.dataset import Features, is_sparse
 from netsharp.errors import NetsharpError, ShapeError
 from netsharp.graph import Array, Shape
@@ -109,7 +109,7 @@ class MinibatchSource:
         randomize: bool = True,
         max_errors: int = 0,
     ) -> None:
-        given = list(deserializers) if isinstance(deserializers, list | tuple) else [deserializers]
+        given = as_list(deserializers)
         if not given or not all(isinstance(x, Deserializer | Corpus) for x in given):
             raise call_error("expected a CTFDeserializer or an ImageDeserializer")
         if truncation_length:

@@ -1,80 +1,17 @@
 """CNTK's layers. Applying one layer object twice shares its weights."""
 
-from netsharp.cntk.default_options import default_options, default_options_for
-from netsharp.cntk.errors import recurrent
-from netsharp.cntk.layers import typing
-from netsharp.cntk.layers.higher_order_layers import For, ResNetBlock, Sequential, identity
-from netsharp.cntk.layers.layers import (
-    Activation,
-    AveragePooling,
-    BatchNormalization,
-    Convolution,
-    Convolution1D,
-    Convolution2D,
-    Convolution3D,
-    ConvolutionTranspose,
-    ConvolutionTranspose1D,
-    ConvolutionTranspose2D,
-    ConvolutionTranspose3D,
-    Dense,
-    Dropout,
-    Embedding,
-    GlobalAveragePooling,
-    GlobalMaxPooling,
-    Label,
-    LayerNormalization,
-    MaxPooling,
-    MaxUnpooling,
-)
-from netsharp.cntk.layers.typing import Signature, SparseTensor, Tensor
+from netsharp.cntk.default_options import default_options as default_options
+from netsharp.cntk.default_options import default_options_for as default_options_for
+from netsharp.cntk.errors import recurrent as _recurrent
+from netsharp.cntk.layers import typing as typing
+from netsharp.cntk.layers.higher_order_layers import *  # noqa: F403
+from netsharp.cntk.layers.layers import *  # noqa: F403
+from netsharp.cntk.layers.typing import Signature as Signature
+from netsharp.cntk.layers.typing import SparseTensor as SparseTensor
+from netsharp.cntk.layers.typing import Tensor as Tensor
 
-LSTM, GRU, RNNStep = map(recurrent, ["LSTM", "GRU", "RNNStep"])
-Recurrence, RecurrenceFrom, Fold = map(recurrent, ["Recurrence", "RecurrenceFrom", "Fold"])
-UnfoldFrom, Delay, PastValueWindow = map(recurrent, ["UnfoldFrom", "Delay", "PastValueWindow"])
-AttentionModel, ForwardDeclaration = map(recurrent, ["AttentionModel", "ForwardDeclaration"])
-SequentialConvolution = recurrent("SequentialConvolution")
-
-__all__ = [
-    "GRU",
-    "LSTM",
-    "Activation",
-    "AttentionModel",
-    "AveragePooling",
-    "BatchNormalization",
-    "Convolution",
-    "Convolution1D",
-    "Convolution2D",
-    "Convolution3D",
-    "ConvolutionTranspose",
-    "ConvolutionTranspose1D",
-    "ConvolutionTranspose2D",
-    "ConvolutionTranspose3D",
-    "Delay",
-    "Dense",
-    "Dropout",
-    "Embedding",
-    "Fold",
-    "For",
-    "ForwardDeclaration",
-    "GlobalAveragePooling",
-    "GlobalMaxPooling",
-    "Label",
-    "LayerNormalization",
-    "MaxPooling",
-    "MaxUnpooling",
-    "PastValueWindow",
-    "RNNStep",
-    "Recurrence",
-    "RecurrenceFrom",
-    "ResNetBlock",
-    "Sequential",
-    "SequentialConvolution",
-    "Signature",
-    "SparseTensor",
-    "Tensor",
-    "UnfoldFrom",
-    "default_options",
-    "default_options_for",
-    "identity",
-    "typing",
-]
+LSTM, GRU, RNNStep = map(_recurrent, ["LSTM", "GRU", "RNNStep"])
+Recurrence, RecurrenceFrom, Fold = map(_recurrent, ["Recurrence", "RecurrenceFrom", "Fold"])
+UnfoldFrom, Delay, PastValueWindow = map(_recurrent, ["UnfoldFrom", "Delay", "PastValueWindow"])
+AttentionModel, ForwardDeclaration = map(_recurrent, ["AttentionModel", "ForwardDeclaration"])
+SequentialConvolution = _recurrent("SequentialConvolution")

@@ -8,6 +8,8 @@ from netsharp.cntk.core.functions import Function, block, chain
 from netsharp.cntk.errors import call_error
 from netsharp.cntk.variables import placeholder
 
+__all__ = ["For", "ResNetBlock", "Sequential", "identity"]
+
 identity = block(placeholder(name="x"), "Keep")
 
 

@@ -25,9 +25,32 @@ from netsharp.cntk.variables import (
 from netsharp.errors import ShapeError
 from netsharp.graph import Node, Shape
 
+__all__ = [
+    "Activation",
+    "AveragePooling",
+    "BatchNormalization",
+    "Convolution",
+    "Convolution1D",
+    "Convolution2D",
+    "Convolution3D",
+    "ConvolutionTranspose",
+    "ConvolutionTranspose1D",
+    "ConvolutionTranspose2D",
+    "ConvolutionTranspose3D",
+    "Dense",
+    "Dropout",
+    "Embedding",
+    "GlobalAveragePooling",
+    "GlobalMaxPooling",
+    "Label",
+    "LayerNormalization",
+    "MaxPooling",
+    "MaxUnpooling",
+]
+
 
 @dataclass(frozen=True)
-class Weighted:
+class _WeightOptions:
     """The options that the layers with weights share, after `default_options`."""
 
     activation: Callable[[Variable], Any] | None
@@ -36,8 +59,10 @@ class Weighted:
     init_bias: Any
 
     @staticmethod
-    def of(layer: Callable[..., Any], activation: Any, init: Any, bias: Any, init_bias: Any) -> "Weighted":
-        return Weighted(
+    def of(
+        layer: Callable[..., Any], activation: Any, init: Any, bias: Any, init_bias: Any
+    ) -> "_WeightOptions":
+        return _WeightOptions(
             option(layer, "activation", activation, None),
             option(layer, "init", init, glorot_uniform()),
             option(layer, "bias", bias, True),
@@ -50,7 +75,7 @@ class Weighted:
         return Parameter(shape, init, name="W")
 
 
-def activated(x: Variable, activation: Any) -> Any:
+def _activated(x: Variable, activation: Any) -> Any:
     if activation is not None and not callable(activation):
         raise call_error(f"an activation is a function such as C.relu, not {activation!r}")
     return x if activation is None else activation(x)
@@ -69,7 +94,7 @@ def Dense(
     """It takes all axes of its input, or the last `input_rank`, or all but the first `map_rank`."""
     if input_rank is not None and map_rank is not None:
         raise call_error("Dense takes input_rank or map_rank, not both")
-    given, outputs = Weighted.of(Dense, activation, init, bias, init_bias), as_shape(shape)
+    given, outputs = _WeightOptions.of(Dense, activation, init, bias, init_bias), as_shape(shape)
     array_rank = np.ndim(given.init) - len(outputs)
     weights = given.weights(INFERRED * (input_rank or max(1, array_rank)) + outputs, len(outputs))
     ranks, x = (len(outputs), -1 if input_rank else map_rank or 0), placeholder(name="x")
@@ -77,7 +102,7 @@ def Dense(
         y = linear(weights, Parameter(outputs, given.init_bias, name="b"), x, *ranks)
     else:
         y = ops.times(x, weights, *ranks)
-    return block(activated(y, given.activation), "Dense", name)
+    return block(_activated(y, given.activation), "Dense", name)
 
 
 def Embedding(shape: Any = None, init: Any = DEFAULT, weights: Any = None, name: str = "") -> Function:
@@ -96,7 +121,7 @@ def Embedding(shape: Any = None, init: Any = DEFAULT, weights: Any = None, name:
 
 def Activation(activation: Any = DEFAULT, name: str = "") -> Function:
     chosen = option(Activation, "activation", activation, None)
-    return block(activated(placeholder(name="x"), chosen), "Activation", name)
+    return block(_activated(placeholder(name="x"), chosen), "Activation", name)
 
 
 def Label(name: str) -> Function:
@@ -161,7 +186,7 @@ def LayerNormalization(
     return block(centred / spread * scale + bias, "LayerNormalization", name)
 
 
-def _for_each(values: Any, rank: int, what: str) -> tuple[int, ...]:
+def _per_axis(values: Any, rank: int, what: str) -> tuple[int, ...]:
     given = as_integers(values)
     if len(given) not in (1, rank):
         raise call_error(f"{what} needs one value or {rank}, not {values}", ShapeError)
@@ -169,8 +194,8 @@ def _for_each(values: Any, rank: int, what: str) -> tuple[int, ...]:
 
 
 def _geometry(window: Shape, strides: Any, pad: Any) -> dict[str, Any]:
-    padding = (False, *_for_each(pad, len(window), "pad"))
-    return {"strides": _for_each(strides, len(window), "strides"), "auto_padding": padding}
+    padding = (False, *_per_axis(pad, len(window), "pad"))
+    return {"strides": _per_axis(strides, len(window), "strides"), "auto_padding": padding}
 
 
 @operation("Convolution")
@@ -186,8 +211,8 @@ def _infer_weights(
     kind.infer(weights, x, **settings)
 
 
-def _filtered(
-    kind: Any, given: Weighted, weights: Parameter, filters: int, settings: dict[str, Any]
+def _convolved(
+    kind: Any, given: _WeightOptions, weights: Parameter, filters: int, settings: dict[str, Any]
 ) -> Function:
     x: Any = placeholder(name="x")
     if not given.bias:
@@ -220,18 +245,18 @@ def Convolution(
         refuse_sequences("sequential=True")
     if transpose_weight:
         refuse("transpose_weight")
-    given, window = Weighted.of(Convolution, activation, init, bias, init_bias), as_shape(filter_shape)
+    given, window = _WeightOptions.of(Convolution, activation, init, bias, init_bias), as_shape(filter_shape)
     filters = _count(1 if num_filters in (None, ()) else num_filters)
     settings = _geometry(window, strides, option(Convolution, "pad", pad, False)) | {
-        "dilation": _for_each(dilation, len(window), "dilation"),
+        "dilation": _per_axis(dilation, len(window), "dilation"),
         "sharing": sharing,
         "reduction_rank": reduction_rank,
         "groups": _count(groups),
     }
     weights = given.weights((filters, *INFERRED, *window), -1, len(window))
-    y = _filtered(convolution, given, weights, filters, settings)
+    y = _convolved(convolution, given, weights, filters, settings)
     return block(
-        activated(ops.squeeze(y, 0) if num_filters in (None, ()) else y, given.activation), op_name, name
+        _activated(ops.squeeze(y, 0) if num_filters in (None, ()) else y, given.activation), op_name, name
     )
 
 
@@ -252,18 +277,18 @@ def ConvolutionTranspose(
     name: str = "",
 ) -> Function:
     given, window = (
-        Weighted.of(ConvolutionTranspose, activation, init, bias, init_bias),
+        _WeightOptions.of(ConvolutionTranspose, activation, init, bias, init_bias),
         as_shape(filter_shape),
     )
     settings = _geometry(window, strides, option(ConvolutionTranspose, "pad", pad, False)) | {
-        "dilation": _for_each(dilation, len(window), "dilation"),
+        "dilation": _per_axis(dilation, len(window), "dilation"),
         "sharing": sharing,
         "reduction_rank": reduction_rank,
         "output_shape": output_shape,
     }
     weights = given.weights((*INFERRED, _count(num_filters), *window), -1, len(window))
-    y = _filtered(convolution_transpose, given, weights, _count(num_filters), settings)
-    return block(activated(y, given.activation), "ConvolutionTranspose", name)
+    y = _convolved(convolution_transpose, given, weights, _count(num_filters), settings)
+    return block(_activated(y, given.activation), "ConvolutionTranspose", name)
 
 
 def _count(value: Any) -> int:
@@ -292,7 +317,7 @@ def _of_rank(general: Callable[..., Function], rank: int, *later: str) -> Callab
         options = {key: option(layer, key, value, DEFAULT) for key, value in given.items()}
         others |= zip(later[: len(more)], more, strict=True)
         return general(
-            _for_each(filter_shape, rank, "filter_shape"), num_filters, strides=strides, **options, **others
+            _per_axis(filter_shape, rank, "filter_shape"), num_filters, strides=strides, **options, **others
         )
 
     return layer

@@ -1,6 +1,6 @@
 """Model files that CNTK itself wrote. See docs/cntk-models.md.
 
-`v1.py` and `v2.py` read a file into steps, and `building.py` makes a function of those with `rules.py`.
+`v1.py` and `v2.py` read a file into nodes, and `building.py` makes a function of those with `rules.py`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from netsharp.cntk.core.functions import Function, combine
 from netsharp.cntk.model_files.builder import build
 from netsharp.cntk.model_files.saved_graph import (
     MOST_OUTPUTS,
-    SavedNetwork,
+    SavedGraph,
     Unsupported,
     named,
     without_losses,
@@ -49,7 +49,7 @@ def read_groups(path: Path) -> dict[str, list[Variable]]:
 
 
 @contextmanager
-def _opened(source: Path | bytes) -> Iterator[SavedNetwork]:
+def _opened(source: Path | bytes) -> Iterator[SavedGraph]:
     """Words what goes wrong, in the block too."""
     content, title = (source, "the model") if isinstance(source, bytes) else (_content(source), source)
     try:

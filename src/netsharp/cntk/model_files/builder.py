@@ -1,4 +1,4 @@
-"""From a file's steps to variables, within limits that a few bytes cannot talk their way past."""
+"""From a file's nodes to variables, within limits that a few bytes cannot talk their way past."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -12,11 +12,11 @@ from netsharp.cntk import ops
 from netsharp.cntk.core.functions import Function, alias, number
 from netsharp.cntk.model_files.rules import RULES
 from netsharp.cntk.model_files.saved_graph import (
+    ALIAS,
     MOST_AXES,
-    SAME,
     Fields,
-    SavedNetwork,
-    Step,
+    SavedGraph,
+    SavedNode,
     Unsupported,
     refuse_operations,
     unsupported,
@@ -39,68 +39,68 @@ _STATISTICS = slice(3, None)
 _signature = cache(inspect.signature)
 
 
-def build(saved: SavedNetwork, outputs: Sequence[str]) -> list[Variable]:
+def build(saved: SavedGraph, outputs: Sequence[str]) -> list[Variable]:
     """Only what these outputs depend on is looked at."""
-    steps = {uid: saved.steps[uid] for uid in saved.needed_for(outputs)}
-    if unknown := {step.op for step in steps.values()} - {*RULES, *_LEAVES, "Block"}:
+    nodes = {uid: saved.nodes[uid] for uid in saved.needed_for(outputs)}
+    if unknown := {node.op for node in nodes.values()} - {*RULES, *_LEAVES, "Block"}:
         refuse_operations(unknown)
-    crops = sum(step.op == "Crop" and not given_offsets(Fields(step.attributes)) for step in steps.values())
+    crops = sum(node.op == "Crop" and not given_offsets(Fields(node.attributes)) for node in nodes.values())
     require(crops <= MOST_CROPS, f"it has more than {MOST_CROPS} crops without offsets")
-    norms = (step for step in steps.values() if step.op == "BatchNormalization")
-    statistics = {uid for step in norms for uid in step.operands[_STATISTICS]}
+    norms = (node for node in nodes.values() if node.op == "BatchNormalization")
+    statistics = {uid for node in norms for uid in node.operands[_STATISTICS]}
     made: dict[str, Variable] = {}
     budget = _Budget()
-    for uid, step in steps.items():
+    for uid, node in nodes.items():
         try:
-            require(all(operand in made for operand in step.operands), "it depends on itself")
-            if step.op in _LEAVES:
-                x = _leaf(step, is_statistic=uid in statistics)
-            elif step.op == "Block":
-                x = built_block(step, made)
+            require(all(operand in made for operand in node.operands), "it depends on itself")
+            if node.op in _LEAVES:
+                x = _leaf(node, is_statistic=uid in statistics)
+            elif node.op == "Block":
+                x = _block(node, made)
             else:
-                x = _applied(step, [made[operand] for operand in step.operands], budget.seen)
+                x = _applied(node, [made[operand] for operand in node.operands], budget.seen)
             if x not in budget.seen:
                 x.uid = uid
                 budget.spend(x)
         except Unsupported:
             raise
         except NetsharpError as error:
-            raise ShapeError(f"in its {step.op} {quoted(saved.title(uid))}, {error.fault:.400}") from None
+            raise ShapeError(f"in its {node.op} {quoted(saved.title(uid))}, {error.fault:.400}") from None
         made[uid] = x
     return [made[uid] for uid in outputs]
 
 
-def _leaf(step: Step, is_statistic: bool) -> Variable:
-    if step.op in ("Input", "Placeholder"):
-        shape = tuple(step.attributes["shape"][::-1])
+def _leaf(node: SavedNode, is_statistic: bool) -> Variable:
+    if node.op in ("Input", "Placeholder"):
+        shape = tuple(node.attributes["shape"][::-1])
         if min(shape, default=1) < 0:
             unsupported("an input without a fixed shape (FreeDimension)")
         require(0 < prod(shape) <= MOST_VALUES, f"the shape {shape} is empty or too large")
-        return Input(shape, step.attributes["has_batch_axis"], step.name)
-    value = step.attributes.get("value")
+        return Input(shape, node.attributes["has_batch_axis"], node.name)
+    value = node.attributes.get("value")
     if not isinstance(value, np.ndarray):
         unsupported("a parameter that is sparse, quantised or without values")
     with np.errstate(over="ignore", invalid="ignore"):
         value = value.astype(np.float32, copy=False)
     if (
-        step.op == "Constant" and value.size == 1 and np.isinf(value).all()
+        node.op == "Constant" and value.size == 1 and np.isinf(value).all()
     ):  # a bound, which no array may hold
         return number(value.item())
     require(bool(np.isfinite(value).all()), "there is NaN or infinity")
-    is_learned = step.op == "Parameter" and not is_statistic
-    return Parameter(init=value, name=step.name) if is_learned else Constant(value, name=step.name)
+    is_learned = node.op == "Parameter" and not is_statistic
+    return Parameter(init=value, name=node.name) if is_learned else Constant(value, name=node.name)
 
 
-def _applied(step: Step, operands: list[Variable], older: set[Variable]) -> Variable:
-    rule = RULES[step.op]
+def _applied(node: SavedNode, operands: list[Variable], older: set[Variable]) -> Variable:
+    rule = RULES[node.op]
     try:
         _signature(rule).bind(None, *operands)
     except TypeError:
         raise ShapeError(f"there are {len(operands)} operands") from None
-    x = rule(Fields(step.attributes), *operands)
-    if step.name:
+    x = rule(Fields(node.attributes), *operands)
+    if node.name:
         x = alias(x) if x in older else x
-        x.name = step.name
+        x.name = node.name
     return x
 
 
@@ -133,20 +133,20 @@ class _Budget:
         require(self._values <= _MOST_VALUES_IN_ALL, f"the layers pass {_MOST_VALUES_IN_ALL:,} values in all")
 
 
-_TELLING_NAMES = (SAME, "Assign", "Softmax", "StableSigmoid", "ReLU", "Tanh")
+_RESERVED_NAMES = (ALIAS, "Assign", "Softmax", "StableSigmoid", "ReLU", "Tanh")
 """Other code knows what a function of such a name does, so a mere wrapper cannot have one."""
 _MOST_SOFTMAX_DEPTH = 6
 
 
-def built_block(step: Step, made: Mapping[str, Variable]) -> Variable:
-    operands, layer = [made[uid] for uid in step.operands], step.attributes["layer"]
-    body, arguments = operands[-1], [made[uid] for uid in step.attributes["arguments"] if uid in made]
+def _block(node: SavedNode, made: Mapping[str, Variable]) -> Variable:
+    operands, layer = [made[uid] for uid in node.operands], node.attributes["layer"]
+    body, arguments = operands[-1], [made[uid] for uid in node.attributes["arguments"] if uid in made]
     if layer == "Softmax" and len(arguments) == 1 and _covers_sample(body, arguments[0]):
-        return ops.softmax(arguments[0], name=step.name)
-    if body.is_output and body.name == step.name and body not in arguments:
+        return ops.softmax(arguments[0], name=node.name)
+    if body.is_output and body.name == node.name and body not in arguments:
         body.name = ""  # or `find_by_name` would find two
     return Function.of(
-        block_output, operands, {}, step.name, f"{layer}Block" if layer in _TELLING_NAMES else layer
+        block_output, operands, {}, node.name, f"{layer}Block" if layer in _RESERVED_NAMES else layer
     )
 
 

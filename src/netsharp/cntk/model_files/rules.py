@@ -11,9 +11,9 @@ from netsharp.cntk import losses, metrics, ops, random
 from netsharp.cntk.axis import Axis
 from netsharp.cntk.errors import NO_SEQUENCES
 from netsharp.cntk.model_files import shape_rules, window_rules
-from netsharp.cntk.model_files.saved_graph import SAME, Fields, unsupported
-from netsharp.cntk.model_files.shape_rules import fitted, require_few
-from netsharp.cntk.model_files.window_rules import crop
+from netsharp.cntk.model_files.saved_graph import ALIAS, Fields, unsupported
+from netsharp.cntk.model_files.shape_rules import require_few
+from netsharp.cntk.ops.legacy import elementwise_operations, fitted, total
 from netsharp.cntk.variables import Constant, Stored, Variable
 from netsharp.graph.node import require
 
@@ -22,34 +22,19 @@ Rule = Callable[..., Variable]
 
 _SUM_OVER_SEQUENCE = -2
 
-_OF_ONE: dict[str, Callable[..., Variable]] = {
-    **{
-        name: getattr(ops, name.lower())
-        for name in (
-            *("Negate", "Sigmoid", "Tanh", "ReLU", "ELU", "Exp", "Log", "Sqrt", "Floor", "Abs", "Reciprocal"),
-            *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Atanh"),
-            *("Softmax", "Hardmax"),
-        )
-    },
-    **dict.fromkeys((SAME, "Pass", "NoOp", "Cast"), lambda x: x),
-    "StableSigmoid": ops.sigmoid,
+_UNARY: dict[str, Callable[..., Variable]] = {
+    **elementwise_operations("Negate Abs Reciprocal Exp Log Sqrt Floor StopGradient StraightThrough"),
+    **elementwise_operations("Sigmoid StableSigmoid ReLU ELU Sin Cos Tan Asin Acos Atan"),
+    **elementwise_operations("Sinh Cosh Tanh Asinh Atanh"),
+    **dict.fromkeys((ALIAS, "Pass", "NoOp", "Cast"), lambda x: x),
+    "Softmax": ops.softmax,
     "LogSoftmax": partial(ops.log_softmax, axis=Axis.all_static_axes()),
-    "StopGradient": ops.stop_gradient,
-    "StraightThrough": ops.straight_through_impl,
-    "SumAll": partial(ops.reduce_sum, axis=Axis.all_axes()),
+    "Hardmax": ops.hardmax,
+    "SumAll": total,
 }
-_OF_TWO: dict[str, Callable[..., Variable]] = {
-    "Plus": ops.plus,
-    "Minus": ops.minus,
-    "ElementTimes": ops.element_times,
-    "Pow": ops.pow,
-    "LogPlus": ops.log_add_exp,
-    "Equal": ops.equal,
-    "NotEqual": ops.not_equal,
-    "Less": ops.less,
-    "LessEqual": ops.less_equal,
-    "Greater": ops.greater,
-    "GreaterEqual": ops.greater_equal,
+_BINARY: dict[str, Callable[..., Variable]] = {
+    **elementwise_operations("Plus Minus ElementTimes Pow LogPlus"),
+    **elementwise_operations("Equal NotEqual Less LessEqual Greater GreaterEqual"),
     "CosDistance": losses.cosine_distance,
     "ReconcileDynamicAxis": ops.reconcile_dynamic_axes,
     "Assign": ops.assign,
@@ -108,7 +93,7 @@ def _dropout(attributes: Fields, x: Variable) -> Variable:
     return ops.dropout(x, attributes.one("dropoutRate", float)) if x.has_batch_axis else x
 
 
-def _drawn(attributes: Fields, like: Variable | None = None) -> Variable:
+def _random(attributes: Fields, like: Variable | None = None) -> Variable:
     kind, numbers = (
         attributes.one("randomDistributionType", str),
         attributes.several("randomDistributionArgs", float),
@@ -128,28 +113,23 @@ def _identity_matrix(attributes: Fields, like: Variable) -> Variable:
     return ops.one_hot(Constant(np.arange(like.shape[0])), like.shape[1])
 
 
-def _summed(loss: Variable) -> Variable:
-    """As an operation of their own, CNTK's losses give one number for the minibatch."""
-    return ops.reduce_sum(loss, Axis.all_axes())
-
-
 def _error_count(attributes: Fields, z: Variable, labels: Variable, top: Variable | None = None) -> Variable:
     count = float(top.current().flat[0]) if isinstance(top, Stored) else 1
     require(1 <= count < 2**31, f"it cannot look among the {count} largest outputs")
-    return _summed(metrics.classification_error(z, labels, Axis.all_static_axes(), int(count)))
+    return total(metrics.classification_error(z, labels, Axis.all_static_axes(), int(count)))
 
 
 def _logistic(attributes: Fields, p: Variable, labels: Variable, weights: Variable | None = None) -> Variable:
     if weights is None:
-        return _summed(losses.binary_cross_entropy(p, labels))
+        return total(losses.binary_cross_entropy(p, labels))
     return losses.weighted_binary_cross_entropy(p, labels, weights)
 
 
-def _of_one(function: Callable[..., Variable]) -> Rule:
+def _unary(function: Callable[..., Variable]) -> Rule:
     return lambda attributes, x: function(x)
 
 
-def _of_two(function: Callable[..., Variable]) -> Rule:
+def _binary(function: Callable[..., Variable]) -> Rule:
     return lambda attributes, left, right: function(left, right)
 
 
@@ -158,8 +138,8 @@ def _filled(attributes: Fields, like: Any) -> Variable:
 
 
 RULES: dict[str, Rule] = {
-    **{name: _of_one(function) for name, function in _OF_ONE.items()},
-    **{name: _of_two(function) for name, function in _OF_TWO.items()},
+    **{name: _unary(function) for name, function in _UNARY.items()},
+    **{name: _binary(function) for name, function in _BINARY.items()},
     **shape_rules.RULES,
     **window_rules.RULES,
     "Clip": lambda attributes, x, low, high: ops.clip(x, low, high),
@@ -169,13 +149,12 @@ RULES: dict[str, Rule] = {
     "BatchNormalization": _batch_normalization,
     "PerDimMeanVarNormalization": _normalization,
     "PerDimMeanVarDeNormalization": _denormalization,
-    "Crop": crop,
     "Dropout": _dropout,
-    "RandomDistribution": _drawn,
+    "RandomDistribution": _random,
     "ConstantOp": _filled,
     "EyeLikeOp": _identity_matrix,
-    "SquaredError": lambda attributes, z, labels: _summed(losses.squared_error(z, labels)),
-    "CrossEntropyWithSoftmax": lambda attributes, z, labels: _summed(
+    "SquaredError": lambda attributes, z, labels: total(losses.squared_error(z, labels)),
+    "CrossEntropyWithSoftmax": lambda attributes, z, labels: total(
         losses.cross_entropy_with_softmax(z, labels, Axis.all_static_axes())
     ),
     "ClassificationError": _error_count,

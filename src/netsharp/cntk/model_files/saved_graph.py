@@ -1,4 +1,4 @@
-"""A saved network as both formats give it: steps in v2's terms, with axes still in the file's order."""
+"""A saved network as both formats give it: nodes in v2's terms, with axes still in the file's order."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,18 +13,18 @@ from netsharp.wording import listed, quoted
 
 MOST_AXES = 16
 """CNTK's own limit is 12."""
-MOST_STEPS = 50_000
+MOST_SAVED_NODES = 50_000
 MOST_OUTPUTS = 200
 
 ALL_STATIC_AXES, END_OF_AXES, ALL_AXES = (2**31 - 1 - n for n in (1, 3, 4))
-SAME = "Combine"
-"""The operation of a step that only stands for its operand."""
+ALIAS = "Combine"
+"""The operation of a node that only stands for its operand."""
 LOSSES = frozenset(
     "SquaredError CrossEntropyWithSoftmax ClassificationError Logistic BinaryCrossEntropy "  # noqa: SIM905
     "WeightedBinaryCrossEntropy CrossEntropy LambdaRank NDCG EditDistanceError".split()
 )
 """Operations and blocks that compare a prediction with labels."""
-_OF_SEQUENCES = (
+_SEQUENCE_OPERATIONS = (
     *("PastValue", "FutureValue", "OptimizedRNNStack"),
     *("Where", "PackedIndex", "GatherPacked", "ScatterPacked", "ToSequence", "ToSequenceLike"),
     *("UnpackSequence", "LabelsToGraph", "ForwardBackward", "LatticeSequenceWithSoftmax"),
@@ -42,8 +42,8 @@ def unsupported(what: str, advice: str = "") -> NoReturn:
 def refuse_operations(names: Iterable[str]) -> NoReturn:
     """Names the one that says most about the network."""
     listed = sorted(names)
-    name = next((name for name in _OF_SEQUENCES if name in listed), listed[0])
-    unsupported(f"the operation {quoted(name)}", NO_SEQUENCES if name in _OF_SEQUENCES else "")
+    name = next((name for name in _SEQUENCE_OPERATIONS if name in listed), listed[0])
+    unsupported(f"the operation {quoted(name)}", NO_SEQUENCES if name in _SEQUENCE_OPERATIONS else "")
 
 
 class Fields:
@@ -78,7 +78,7 @@ class Fields:
 
 
 @dataclass
-class Step:
+class SavedNode:
     """One value: an input, a parameter, a constant, or an operation's output."""
 
     op: str
@@ -90,8 +90,8 @@ class Step:
 
 
 @dataclass
-class SavedNetwork:
-    steps: dict[str, Step]
+class SavedGraph:
+    nodes: dict[str, SavedNode]
     outputs: list[str]
     groups: Mapping[str, list[str]] = field(default_factory=dict)
     """A v1 file's FeatureNodes, LabelNodes, CriterionNodes, EvalNodes and OutputNodes."""
@@ -100,29 +100,29 @@ class SavedNetwork:
         """Operands come before their users, unless there is a loop."""
 
         def operands(uid: str) -> Sequence[str]:
-            require(uid in self.steps, f"it refers to {quoted(uid)}, which is not in it")
-            return self.steps[uid].operands
+            require(uid in self.nodes, f"it refers to {quoted(uid)}, which is not in it")
+            return self.nodes[uid].operands
 
         return in_order(uids, operands)
 
     def title(self, uid: str) -> str:
-        return self.steps[uid].name or uid
+        return self.nodes[uid].name or uid
 
 
-def without_losses(saved: SavedNetwork) -> list[str]:
+def without_losses(saved: SavedGraph) -> list[str]:
     """Where the file has only losses, the predictions that they judge."""
-    judging = {*saved.groups.get("CriterionNodes", ()), *saved.groups.get("EvalNodes", ())}
-    learning: set[str] = set()
+    criteria = {*saved.groups.get("CriterionNodes", ()), *saved.groups.get("EvalNodes", ())}
+    learned: set[str] = set()
     order = saved.needed_for(saved.outputs)
     for uid in order:
-        step = saved.steps[uid]
-        if step.compared or not judging.isdisjoint(step.operands):
-            judging.add(uid)
-        if step.op == "Parameter" or not learning.isdisjoint(step.operands):
-            learning.add(uid)
-    learning -= judging
-    judged = [uid for loss in order for uid in saved.steps[loss].compared if uid in learning]
-    chosen = [uid for uid in saved.outputs if uid not in judging] or judged or saved.outputs
+        node = saved.nodes[uid]
+        if node.compared or not criteria.isdisjoint(node.operands):
+            criteria.add(uid)
+        if node.op == "Parameter" or not learned.isdisjoint(node.operands):
+            learned.add(uid)
+    learned -= criteria
+    predictions = [uid for loss in order for uid in saved.nodes[loss].compared if uid in learned]
+    chosen = [uid for uid in saved.outputs if uid not in criteria] or predictions or saved.outputs
     return list(dict.fromkeys(chosen))
 
 
@@ -138,15 +138,15 @@ def without_own_losses(outputs: Sequence[Variable]) -> list[Variable]:
     ]
 
 
-def named(saved: SavedNetwork, name: str) -> str:
+def named(saved: SavedGraph, name: str) -> str:
     """Any value of the file, by its name or its uid. Of a layer and its last operation, the layer."""
-    found = [uid for uid, step in saved.steps.items() if name in (uid, step.name) and step.op != SAME]
-    inner = {saved.steps[uid].operands[-1] for uid in found if saved.steps[uid].op == "Block"}
+    found = [uid for uid, node in saved.nodes.items() if name in (uid, node.name) and node.op != ALIAS]
+    inner = {saved.nodes[uid].operands[-1] for uid in found if saved.nodes[uid].op == "Block"}
     found = [uid for uid in found if uid not in inner]
     if len(found) > 1:
         raise Unsupported(f"has several nodes named {quoted(name)}; choose among {listed(found)}")
     if not found:
-        names = sorted({step.name for step in saved.steps.values() if step.name and step.operands})
+        names = sorted({node.name for node in saved.nodes.values() if node.name and node.operands})
         raise Unsupported(
             f"has no node named {quoted(name)}" + (f"; it has {listed(names)}" if names else "")
         )

@@ -1,7 +1,6 @@
 """Saved operations that name axes."""
 
 from collections.abc import Callable, Sequence
-from math import prod
 from typing import Any
 
 from netsharp.cntk import ops
@@ -15,6 +14,7 @@ from netsharp.cntk.model_files.saved_graph import (
     Fields,
     unsupported,
 )
+from netsharp.cntk.ops.legacy import with_rank
 from netsharp.cntk.variables import InferredDimension, Variable
 from netsharp.graph.node import require
 
@@ -37,11 +37,6 @@ _REDUCTIONS: dict[str, Callable[..., Variable]] = {
 }
 
 
-def fitted(x: Variable, shape: Sequence[int]) -> Variable:
-    """In this shape, if it has as many values."""
-    return ops.reshape(x, shape) if x.shape != tuple(shape) and prod(x.shape) == prod(shape) else x
-
-
 def _axis(saved: int | str) -> Any:
     if saved == "sequence":
         unsupported("an operation along a sequence", NO_SEQUENCES)
@@ -59,10 +54,9 @@ def _listed(attributes: Fields, key: str, *kinds: type, default: Any = None) -> 
     return attributes.per_axis(f"{key}Vec" if f"{key}Vec" in attributes else key, *kinds, default=default)
 
 
-def _having(x: Variable, axes: Sequence[Any]) -> Variable:
+def _with_axes(x: Variable, axes: Sequence[Any]) -> Variable:
     """To v1, every value has further axes of size 1."""
-    rank = max((-axis for axis in axes if isinstance(axis, int)), default=0)
-    return fitted(x, (1,) * (rank - len(x.shape)) + x.shape)
+    return with_rank(x, max((-axis for axis in axes if isinstance(axis, int)), default=0))
 
 
 def require_few(pieces: int, what: str) -> None:
@@ -81,16 +75,16 @@ def _reshape(attributes: Fields, x: Variable) -> Variable:
 def _transpose(attributes: Fields, x: Variable) -> Variable:
     if "axisVec" in attributes:
         order = _axes(attributes)
-        return ops.transpose(_having(x, order), order[::-1])
+        return ops.transpose(_with_axes(x, order), order[::-1])
     pair = [_axis(attributes.one(key, int, str)) for key in ("axis1", "axis2")]
-    return ops.swapaxes(_having(x, pair), *pair)
+    return ops.swapaxes(_with_axes(x, pair), *pair)
 
 
 def _slice(attributes: Fields, x: Variable) -> Variable:
     axes = _axes(attributes)
     begins, ends = (_listed(attributes, key, int) for key in ("beginIndex", "endIndex"))
     strides = _listed(attributes, "sliceStrides", int, default=[1] * len(axes))
-    x = _having(x, axes)
+    x = _with_axes(x, axes)
     for axis, stride in zip(axes, strides, strict=False):
         if stride < 0 and isinstance(axis, int) and axis < len(x.shape):
             require_few(x.shape[axis], "a backward slice")
@@ -101,7 +95,7 @@ def _reduce(attributes: Fields, x: Variable) -> Variable:
     kind, axes = attributes.one("reductionOpName", str), _axes(attributes)
     if kind not in _REDUCTIONS:
         unsupported(f"the reduction {kind!r:.40}")
-    x = _having(x, axes)
+    x = _with_axes(x, axes)
     y = _REDUCTIONS[kind](x, axes[0] if len(axes) == 1 else axes)
     gone = [axis for axis in axes if isinstance(axis, int)]
     return (

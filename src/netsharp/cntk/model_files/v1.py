@@ -14,13 +14,14 @@ from netsharp.cntk.model_files.saved_graph import (
     END_OF_AXES,
     LOSSES,
     MOST_AXES,
-    MOST_STEPS,
-    SavedNetwork,
-    Step,
+    MOST_SAVED_NODES,
+    SavedGraph,
+    SavedNode,
     Unsupported,
     refuse_operations,
     unsupported,
 )
+from netsharp.cntk.ops.legacy import NAMES_IN_V2
 from netsharp.graph import Array
 from netsharp.graph.node import require
 from netsharp.wording import quoted
@@ -287,11 +288,7 @@ _NAMES_IN_V2 = {
     **dict.fromkeys(("InputValue", "SparseInputValue"), "Input"),
     **dict.fromkeys(("LearnableParameter", "Mean", "InvStdDev"), "Parameter"),
     **dict.fromkeys(("MaxPooling", "AveragePooling"), "Pooling"),
-    **dict.fromkeys(("Scale", "RowElementTimes", "ColumnElementTimes", "DiagTimes"), "ElementTimes"),
-    "RectifiedLinear": "ReLU",
-    "ExponentialLinearUnit": "ELU",
-    "Cosine": "Cos",
-    "If": "Select",
+    **NAMES_IN_V2,
     "TransposeDimensions": "TransposeAxes",
     "RowStack": "Splice",
     "SumElements": "SumAll",
@@ -306,29 +303,29 @@ _ONLY_IN_V2 = ("Input", "Placeholder", "Parameter", "Constant", "Block")
 _NAME_FROM_V2 = re.compile(r"__v2libuid__.*?__v2libname__")
 
 
-def read_v1(content: bytes) -> SavedNetwork:
+def read_v1(content: bytes) -> SavedGraph:
     cursor = Cursor(content)
     cursor.expect("BCN")
     version = _version(cursor)
-    count = cursor.count(MOST_STEPS, "nodes")
+    count = cursor.count(MOST_SAVED_NODES, "nodes")
     cursor.expect("BNodeList")
-    steps = dict(_node(cursor, version) for _ in range(count))
-    require(len(steps) == count, "two of its nodes have one name")
+    nodes = dict(_node(cursor, version) for _ in range(count))
+    require(len(nodes) == count, "two of its nodes have one name")
     cursor.expect("ENodeList")
     cursor.expect("BRelation")
     for _ in range(count):
-        uid, operands = cursor.text(), _names(cursor, steps)
-        require(uid in steps, f"it refers to {quoted(uid)}, which is not in it")
-        steps[uid].operands = operands
+        uid, operands = cursor.text(), _names(cursor, nodes)
+        require(uid in nodes, f"it refers to {quoted(uid)}, which is not in it")
+        nodes[uid].operands = operands
     cursor.expect("ERelation")
-    groups = _groups(cursor, steps)
+    groups = _groups(cursor, nodes)
     cursor.expect("ECN")
 
-    used = {uid for step in steps.values() for uid in step.operands}
-    for step in steps.values():
-        _put_in_v2_order(step, steps)
-    ends = [uid for uid, step in steps.items() if step.operands and uid not in used]
-    return SavedNetwork(steps, list(dict.fromkeys([*groups.get("OutputNodes", ()), *ends])), groups)
+    used = {uid for node in nodes.values() for uid in node.operands}
+    for node in nodes.values():
+        _put_in_v2_order(node, nodes)
+    ends = [uid for uid, node in nodes.items() if node.operands and uid not in used]
+    return SavedGraph(nodes, list(dict.fromkeys([*groups.get("OutputNodes", ()), *ends])), groups)
 
 
 def _version(cursor: Cursor) -> int:
@@ -346,7 +343,7 @@ def _version(cursor: Cursor) -> int:
     return version
 
 
-def _node(cursor: Cursor, version: int) -> tuple[str, Step]:
+def _node(cursor: Cursor, version: int) -> tuple[str, SavedNode]:
     if version >= 7:
         precision = cursor.text()
         require(precision.startswith(NODE_STARTS[:-1]), f"a node has the precision {quoted(precision)}")
@@ -359,7 +356,7 @@ def _node(cursor: Cursor, version: int) -> tuple[str, Step]:
     if op in _SAVED_IN_PART:
         unsupported(f"the operation {quoted(op)} in the v1 format", "CNTK saves its settings only in v2")
     kind = "Constant" if attributes.get("is_constant") else _NAMES_IN_V2.get(op, op)
-    return uid, Step(kind, (), _NAME_FROM_V2.sub("", uid), attributes)
+    return uid, SavedNode(kind, (), _NAME_FROM_V2.sub("", uid), attributes)
 
 
 def _is_next_node(cursor: Cursor, version: int) -> bool:
@@ -367,32 +364,32 @@ def _is_next_node(cursor: Cursor, version: int) -> bool:
     return cursor.is_at(*NODE_STARTS if version >= 7 else map(chr, range(ord("A"), ord("Z") + 1)))
 
 
-def _names(cursor: Cursor, steps: dict[str, Step]) -> list[str]:
-    names = [cursor.text() for _ in range(cursor.count(MOST_STEPS, "operands"))]
-    unknown = next((name for name in names if name not in steps), None)
+def _names(cursor: Cursor, nodes: dict[str, SavedNode]) -> list[str]:
+    names = [cursor.text() for _ in range(cursor.count(MOST_SAVED_NODES, "operands"))]
+    unknown = next((name for name in names if name not in nodes), None)
     require(unknown is None, f"it refers to {quoted(unknown or '')}, which is not in it")
     return names
 
 
-def _groups(cursor: Cursor, steps: dict[str, Step]) -> dict[str, list[str]]:
+def _groups(cursor: Cursor, nodes: dict[str, SavedNode]) -> dict[str, list[str]]:
     cursor.expect("BRootNodes")
     groups = {}
     while (marker := cursor.text()) != "ERootNodes":
         require(marker.startswith("B"), f"{quoted(marker)} starts no group of nodes")
-        groups[marker[1:].replace("Criteria", "Criterion")] = _names(cursor, steps)
+        groups[marker[1:].replace("Criteria", "Criterion")] = _names(cursor, nodes)
         cursor.expect(f"E{marker[1:]}")
     return groups
 
 
-def _put_in_v2_order(step: Step, steps: dict[str, Step]) -> None:
-    operands = list(step.operands)
-    if step.op in LOSSES:  # the labels come first
-        step.compared = operands[:2] = operands[:2][::-1]
-    elif step.op == "Clip":
+def _put_in_v2_order(node: SavedNode, nodes: dict[str, SavedNode]) -> None:
+    operands = list(node.operands)
+    if node.op in LOSSES:  # the labels come first
+        node.compared = operands[:2] = operands[:2][::-1]
+    elif node.op == "Clip":
         operands = operands[2:] + operands[:2]
-    elif step.op == "Constant" and operands:  # a statistic of its operand, stored flat
-        shape, value = steps[operands[0]].attributes.get("shape"), step.attributes["value"]
+    elif node.op == "Constant" and operands:  # a statistic of its operand, stored flat
+        shape, value = nodes[operands[0]].attributes.get("shape"), node.attributes["value"]
         if shape and value is not None and prod(shape) == value.size:
-            step.attributes = {"value": value.reshape(shape[::-1])}
+            node.attributes = {"value": value.reshape(shape[::-1])}
         operands = []
-    step.operands = operands
+    node.operands = operands

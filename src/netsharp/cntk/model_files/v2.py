@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from netsharp.cntk.model_files.saved_graph import (
+    ALIAS,
     LOSSES,
     MOST_AXES,
-    MOST_STEPS,
-    SAME,
+    MOST_SAVED_NODES,
     Fields,
-    SavedNetwork,
-    Step,
+    SavedGraph,
+    SavedNode,
     Unsupported,
 )
 from netsharp.errors import NetsharpError, ShapeError, needs_extra
@@ -168,21 +168,23 @@ _OUTPUT = "_Output_"
 _BODY = "block_function_composite"
 
 
-def read_v2(content: bytes) -> SavedNetwork:
+def read_v2(content: bytes) -> SavedGraph:
     top = Fields(read_dictionary(content))
     if "Learners" in top:
         raise Unsupported("holds a trainer's state and no network; that is in the file without .ckp")
     require(top.one("type", str) == "CompositeFunction", "it holds no network")
     functions, leaves = (_by_uid(top, key) for key in ("primitive_functions", "inputs"))
     # An output that is used before its function is listed has a placeholder of the same uid.
-    steps = {uid: _leaf(x) for uid, x in leaves.items() if uid.rpartition(_OUTPUT)[0] not in functions}
+    nodes = {uid: _leaf(x) for uid, x in leaves.items() if uid.rpartition(_OUTPUT)[0] not in functions}
     for function in functions.values():
         if _operation(function) == "Block":
             inner, outer = (
                 function.several(f"{_BODY}_arguments_map_{key}", str) for key in ("keys", "values")
             )
             require(len(inner) == len(outer), "a block has not one value for each argument")
-            steps |= {placeholder: Step(SAME, [uid]) for placeholder, uid in zip(inner, outer, strict=True)}
+            nodes |= {
+                placeholder: SavedNode(ALIAS, [uid]) for placeholder, uid in zip(inner, outer, strict=True)
+            }
 
     root = top.one("root", str)
     outputs = [f"{root}{_OUTPUT}{index}" for index in range(_output_count(root, functions))]
@@ -190,18 +192,18 @@ def read_v2(content: bytes) -> SavedNetwork:
     while pending:
         if (uid := pending.pop()) not in seen:
             seen.add(uid)
-            require(len(seen) <= MOST_STEPS, f"it has more than {MOST_STEPS:,} nodes")
-            if uid not in steps:
-                steps[uid] = _output(uid, functions)
-            pending += [*steps[uid].operands, *steps[uid].compared]
-    return SavedNetwork(steps, outputs)
+            require(len(seen) <= MOST_SAVED_NODES, f"it has more than {MOST_SAVED_NODES:,} nodes")
+            if uid not in nodes:
+                nodes[uid] = _output(uid, functions)
+            pending += [*nodes[uid].operands, *nodes[uid].compared]
+    return SavedGraph(nodes, outputs)
 
 
 def _by_uid(top: Fields, key: str) -> dict[str, Fields]:
     return {entry.one("uid", str): entry for entry in map(Fields, top.several(key, dict))}
 
 
-def _leaf(variable: Fields) -> Step:
+def _leaf(variable: Fields) -> SavedNode:
     kind = variable.one("kind", int)
     require(kind in _LEAVES, f"there is no variable of kind {kind}")
     attributes = {
@@ -209,7 +211,7 @@ def _leaf(variable: Fields) -> Step:
         "has_batch_axis": bool(variable.several("dynamic_axis", str, int)),
         "value": variable.raw("value"),
     }
-    return Step(_LEAVES[kind], (), variable.one("name", str, default=""), attributes)
+    return SavedNode(_LEAVES[kind], (), variable.one("name", str, default=""), attributes)
 
 
 def _operation(function: Fields) -> str:
@@ -233,23 +235,23 @@ def _output_count(root: str, functions: dict[str, Fields]) -> int:
     while (op := _operation(function)) == "Block":
         function, depth = _function(_last_of(function), functions), depth + 1
         require(depth <= _MOST_NESTING, f"a block contains itself, or more than {_MOST_NESTING} levels")
-    return len(function.several("inputs", str)) if op == SAME else 2 if op == "TopK" else 1
+    return len(function.several("inputs", str)) if op == ALIAS else 2 if op == "TopK" else 1
 
 
-def _output(uid: str, functions: dict[str, Fields]) -> Step:
+def _output(uid: str, functions: dict[str, Fields]) -> SavedNode:
     owner, _, digits = uid.rpartition(_OUTPUT)
     function = _function(owner or uid, functions)
     require(digits.isdecimal() and len(digits) < 9, f"{quoted(uid)} is not the name of an output")
     op, index, operands = _operation(function), int(digits), function.several("inputs", str)
     name = function.one("name", str, default="")
-    if op == SAME:
+    if op == ALIAS:
         require(index < len(operands), f"it refers to {quoted(uid)}, which is not in it")
-        return Step(SAME, [operands[index]])
+        return SavedNode(ALIAS, [operands[index]])
     if op == "Block":
         layer = function.one("block_function_op_name", str)
         arguments = function.several(f"{_BODY}_arguments_map_values", str)
         own = operands if _output_count(owner, functions) == 1 else []  # one of several may need fewer
         body, attributes = f"{_last_of(function)}{_OUTPUT}{index}", {"layer": layer, "arguments": arguments}
-        return Step(op, [*own, body], name, attributes, arguments if layer in LOSSES else ())
+        return SavedNode(op, [*own, body], name, attributes, arguments if layer in LOSSES else ())
     attributes = function.one("attributes", dict, default={}) | {"output": index}
-    return Step(op, operands, name, attributes, operands[:2] if op in LOSSES else ())
+    return SavedNode(op, operands, name, attributes, operands[:2] if op in LOSSES else ())

@@ -11,8 +11,9 @@ from netsharp.cntk import ops
 from netsharp.cntk.core.functions import Function
 from netsharp.cntk.errors import NO_SEQUENCES
 from netsharp.cntk.model_files.saved_graph import Fields, unsupported
-from netsharp.cntk.model_files.shape_rules import fitted
 from netsharp.cntk.ops.functions import block_output
+from netsharp.cntk.ops.legacy import fitted
+from netsharp.cntk.ops.windows import per_axis
 from netsharp.cntk.variables import UNKNOWN_SHAPE, Variable, walk
 from netsharp.graph import Array
 from netsharp.graph.node import require
@@ -26,7 +27,7 @@ def require_planar(attributes: Fields) -> None:
 def _per_axis(attributes: Fields, key: str, rank: int, default: Any) -> list[Any]:
     """For the first `rank` axes of the file, in Python's order. A short list's last entry repeats."""
     given = attributes.per_axis(key, type(default), default=[default]) or [default]
-    return (given + given[-1:] * rank)[:rank][::-1]
+    return list(per_axis(tuple(given[::-1]), rank))
 
 
 def _paddings(attributes: Fields, rank: int) -> list[Any]:
@@ -50,7 +51,7 @@ def _convolution(attributes: Fields, kernel: Variable, x: Variable) -> Variable:
     states_depth = len(window) == rank  # an axis that the window leaves out is summed over, whole
     window = [*x.shape[: max(0, rank - len(window))], *window]
     require(len(window) == rank and maps * prod(window) == prod(kernel.shape), "its kernel has another shape")
-    kernel = fitted(kernel, [maps, *window])
+    kernel = fitted(kernel, (maps, *window))
     if rank == 1:
         unsupported("a convolution of a vector without a channel axis")
 
@@ -105,25 +106,17 @@ def _region_pooling(attributes: Fields, x: Variable, regions: Variable) -> Varia
     return ops.roipooling(x, regions, attributes.one("poolingType", int), shape, scale)
 
 
-RULES: dict[str, Callable[..., Variable]] = {
-    "Convolution": _convolution,
-    "Pooling": _pooling,
-    "Unpooling": _unpooling,
-    "ROIPooling": _region_pooling,
-}
-
-
-Placing = tuple[Array, Array]
+Alignment = tuple[Array, Array]
 """Across and down, cell n of one value lies over cell `scale * n + offset` of another."""
 
 MOST_CROPS = 32
 """Without offsets, since each looks through all that comes before it."""
 _MOST_ANCESTORS = 3000
-_UNMOVED = np.ones(2), np.zeros(2)
+_ALIGNED = np.ones(2), np.zeros(2)
 _AXES = [-1, -2]
 
 
-def crop(attributes: Fields, x: Variable, like: Variable, *equals: Variable) -> Variable:
+def _crop(attributes: Fields, x: Variable, like: Variable, *equals: Variable) -> Variable:
     """`equals` may be an ancestor of each, which count as lying over each other."""
     require(min(len(x.shape), len(like.shape)) >= 2 and len(equals) in (0, 2), "it needs two images")
     with np.errstate(all="ignore"):
@@ -138,7 +131,7 @@ def given_offsets(attributes: Fields) -> list[int]:
 
 
 def _offsets(x: Variable, like: Variable, equals: tuple[Variable, ...]) -> list[int]:
-    own, other = _over_ancestors(x), _over_ancestors(like)
+    own, other = _alignments(x), _alignments(like)
     pairs = [*((y, y) for y in other), *([equals] if equals else [])]
     shared = [(own[a], other[b]) for a, b in pairs if a in own and b in other]
     require(bool(shared), "its operands don't come from one image")
@@ -148,29 +141,38 @@ def _offsets(x: Variable, like: Variable, equals: tuple[Variable, ...]) -> list[
     return [int(round(count, 6)) for count in cells.tolist()]
 
 
-def _over_ancestors(x: Variable) -> dict[Variable, Placing]:
+def _alignments(x: Variable) -> dict[Variable, Alignment]:
     """The nearest first."""
-    placings, ancestors = {x: _UNMOVED}, walk([x])
+    alignments, ancestors = {x: _ALIGNED}, walk([x])
     require(len(ancestors) <= _MOST_ANCESTORS, f"more than {_MOST_ANCESTORS:,} nodes come before it")
     for y in reversed(ancestors):
-        if isinstance(y, Function) and y in placings:
-            (scale, offset), (step, shift) = placings[y], _over_operand(y)
+        if isinstance(y, Function) and y in alignments:
+            (scale, offset), (step, shift) = alignments[y], _operand_alignment(y)
             followed = {ops.unpooling: y.inputs[:1], block_output: y.inputs[-1:]}
             for image in followed.get(y.operation, y.inputs):
                 if image.has_batch_axis:
-                    placings.setdefault(image, (step * scale, step * offset + shift))
-    return placings
+                    alignments.setdefault(image, (step * scale, step * offset + shift))
+    return alignments
 
 
-def _over_operand(y: Function) -> Placing:
+def _operand_alignment(y: Function) -> Alignment:
     if y.operation is ops.slice:
         starts = dict(zip(y.attributes["axis"], y.attributes["begin_index"], strict=True))
         return np.ones(2), np.array([starts.get(axis, 0) for axis in _AXES])
     is_inverse = y.operation in (ops.convolution_transpose, ops.unpooling)
     if not (is_inverse or y.operation in (ops.convolution, ops.pooling)):
-        return _UNMOVED
+        return _ALIGNED
     windows = max((getattr(node.op, "slides", ()) for node in g.walk([y.subgraph()])), key=len)
     slides = [g.Slide(1, 1), *windows][:-3:-1]
     strides = np.array([slide.stride for slide in slides], float)
     centres = np.array([slide.first + (slide.kernel - 1) // 2 for slide in slides])
     return (1 / strides, -centres / strides) if is_inverse else (strides, centres)
+
+
+RULES: dict[str, Callable[..., Variable]] = {
+    "Convolution": _convolution,
+    "Pooling": _pooling,
+    "Unpooling": _unpooling,
+    "ROIPooling": _region_pooling,
+    "Crop": _crop,
+}

@@ -10,7 +10,7 @@ from netsharp.cntk.core.functions import (
     Function,
     block,
     operation,
-    traced,
+    trace,
 )
 from netsharp.cntk.variables import (
     Variable,
@@ -43,7 +43,7 @@ def as_composite(root_function: Variable, name: str = "") -> Function:
 
 def BlockFunction(op_name: str, name: str) -> Callable[[Callable[..., Any]], Function]:
     def define(python_function: Callable[..., Any]) -> Function:
-        inner = traced(python_function)
+        inner = trace(python_function)
         function = block(inner, op_name, name)
         function.declared = inner.declared
         return function

@@ -8,10 +8,10 @@ from typing import Any
 from netsharp import graph as g
 from netsharp.cntk.axis import Axis
 from netsharp.cntk.core.functions import Function, combine, operation
-from netsharp.cntk.core.rules import position, with_sample_shape
+from netsharp.cntk.core.rules import position, swapped, with_sample_shape
 from netsharp.cntk.ops.elementwise import as_number
 from netsharp.cntk.ops.shapes import swapaxes
-from netsharp.cntk.variables import as_integers
+from netsharp.cntk.variables import as_integers, as_list
 from netsharp.graph import BATCH, Node
 from netsharp.graph.activations import rectified_sqrt
 from netsharp.graph.indexing import Gather
@@ -43,8 +43,9 @@ def _reduced(reducer: Callable[[Node, list[int], bool], Node], x: Node, axis: An
     if axis in _WHOLE:
         axes, keepdims = list(range(0 if axis == Axis.all_axes() else 1, rank + 1)), False
     else:
-        listed = axis if isinstance(axis, list | tuple) else [axis]
-        axes = sorted({0 if one == Axis.default_batch_axis() else position(one, rank) for one in listed})
+        axes = sorted(
+            {0 if one == Axis.default_batch_axis() else position(one, rank) for one in as_list(axis)}
+        )
     y = reducer(x, axes, True)
     return y if keepdims else with_sample_shape(y, [y.shape[i] for i in range(1, rank + 1) if i not in axes])
 
@@ -160,10 +161,7 @@ def _along(function: Callable[[Node], Node], x: Node, axis: Any) -> Node:
     if rank == 0 or axis == Axis.all_static_axes() or (axis is None and x.shape[0] == BATCH):
         return g.reshape(function(with_sample_shape(x, [prod(x.shape[1:])])), x.shape)
     at = position(-1 if axis is None else axis, rank)
-    if at == rank:
-        return function(x)
-    swap = [{at: rank, rank: at}.get(index, index) for index in range(rank + 1)]
-    return g.transpose(function(g.transpose(x, swap)), swap)
+    return swapped(function(swapped(x, at, rank)), at, rank)
 
 
 @operation("Softmax")

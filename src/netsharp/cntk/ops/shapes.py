@@ -8,8 +8,8 @@ from typing import Any
 from netsharp import graph as g
 from netsharp.cntk.axis import Axis
 from netsharp.cntk.core.functions import operation
-from netsharp.cntk.core.rules import aligned, position, reshaped, with_sample_shape
-from netsharp.cntk.variables import InferredDimension, as_integers
+from netsharp.cntk.core.rules import aligned, position, reshaped, swapped, with_sample_shape
+from netsharp.cntk.variables import InferredDimension, as_integers, as_list
 from netsharp.graph import BATCH, Node
 from netsharp.graph.node import require
 
@@ -34,7 +34,7 @@ __all__ = [
 CONSTANT_PAD, REFLECT_PAD, SYMMETRIC_PAD = range(3)
 
 
-def _bound(axis: Any, default: int, rank: int) -> int:
+def _boundary(axis: Any, default: int, rank: int) -> int:
     """A place between axes."""
     (index,) = as_integers(default if axis is None else axis.key if isinstance(axis, Axis) else axis)
     require(-rank <= index <= rank, f"there is no axis {index}")
@@ -45,7 +45,7 @@ def _bound(axis: Any, default: int, rank: int) -> int:
 def reshape(x: Node, shape: Any, begin_axis: Any = None, end_axis: Any = None) -> Node:
     """`shape`, in which one size may be -1, replaces the axes from `begin_axis` to before `end_axis`."""
     old, sizes = x.shape[1:], as_integers(shape)
-    begin, end = _bound(begin_axis, 0, len(old)), _bound(end_axis, len(old), len(old))
+    begin, end = _boundary(begin_axis, 0, len(old)), _boundary(end_axis, len(old), len(old))
     total, known = prod(old[begin:end]), prod(size for size in sizes if size != InferredDimension)
     valid = sizes.count(InferredDimension) <= 1 and all(
         size > 0 or size == InferredDimension for size in sizes
@@ -65,14 +65,14 @@ def reconcile_dynamic_axes(x: Node, dynamic_axes_as: Node) -> Node:
 @operation("Flatten")
 def flatten(x: Node, axis: Any = None) -> Node:
     """A matrix, with the axes before `axis` as its rows."""
-    cut = 1 + _bound(axis, 0, len(x.shape) - 1)
+    cut = 1 + _boundary(axis, 0, len(x.shape) - 1)
     return with_sample_shape(x, [prod(x.shape[1:cut]), prod(x.shape[cut:])])
 
 
 @operation("Squeeze")
 def squeeze(x: Node, axes: Any = None) -> Node:
     ones = {axis for axis in range(1, len(x.shape)) if x.shape[axis] == 1}
-    gone = ones if axes is None else {position(axis, len(x.shape) - 1) for axis in _listed(axes)}
+    gone = ones if axes is None else {position(axis, len(x.shape) - 1) for axis in as_list(axes)}
     require(gone <= ones, "only axes of size 1 can go")
     return g.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in gone])
 
@@ -86,28 +86,22 @@ def expand_dims(x: Node, axis: Any) -> Node:
 
 @operation("TransposeAxes")
 def transpose(x: Node, perm: Any) -> Node:
-    order = [position(axis, len(x.shape) - 1) for axis in _listed(perm)]
+    order = [position(axis, len(x.shape) - 1) for axis in as_list(perm)]
     require(sorted(order) == list(range(1, len(x.shape))), f"{perm} must name each axis once")
     return g.transpose(x, [0, *order])
 
 
 @operation("TransposeAxes")
 def swapaxes(x: Node, axis1: Any = 0, axis2: Any = 1) -> Node:
-    a, b = (position(axis, len(x.shape) - 1) for axis in (axis1, axis2))
-    return g.transpose(x, [{a: b, b: a}.get(axis, axis) for axis in range(len(x.shape))])
+    return swapped(x, *(position(axis, len(x.shape) - 1) for axis in (axis1, axis2)))
 
 
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _taken(x: Node, axis: int, places: Sequence[int]) -> Node:
+def _take(x: Node, axis: int, places: Sequence[int]) -> Node:
     require(bool(places), "the result would be empty")
     if isinstance(places, range) and places.step > 1:  # windows of one cell
         last = len(x.shape) - 1
-        swap = [{axis: last, last: axis}.get(index, index) for index in range(len(x.shape))]
         slide = g.Slide(1, len(places), places.step, places.start)
-        return g.transpose(g.sum_pool(g.transpose(x, swap), [slide]), swap)
+        return swapped(g.sum_pool(swapped(x, axis, last), [slide]), axis, last)
     if isinstance(places, range) and places.step == 1:
         return g.slice_axis(x, axis, places.start, places.stop)
     return g.concat([g.slice_axis(x, axis, place, place + 1) for place in places], axis)
@@ -116,7 +110,7 @@ def _taken(x: Node, axis: int, places: Sequence[int]) -> Node:
 @operation("Slice")
 def slice(x: Node, axis: Any, begin_index: Any, end_index: Any, strides: Any = None) -> Node:
     """An end of 0 is the end of the axis. A negative stride goes through the same span backwards."""
-    axes = _listed(axis)
+    axes = as_list(axis)
     spans = [as_integers(value) for value in (begin_index, end_index, strides or [1] * len(axes))]
     require(all(len(values) == len(axes) for values in spans), "each axis needs a beginning and an end")
     for one, begin, end, stride in zip(axes, *spans, strict=True):
@@ -124,7 +118,7 @@ def slice(x: Node, axis: Any, begin_index: Any, end_index: Any, strides: Any = N
         require(
             stride != 0 and max(abs(begin), abs(end)) <= x.shape[at], f"{begin}:{end} is outside the axis"
         )
-        x = _taken(x, at, range(x.shape[at])[begin : end or None][::stride])
+        x = _take(x, at, range(x.shape[at])[begin : end or None][::stride])
     return x
 
 
@@ -139,10 +133,10 @@ def subscript(x: Node, index: Any) -> Node:
     for axis, part in enumerate(parts, 1):
         size = x.shape[axis]
         if isinstance(part, builtins.slice):
-            x = _taken(x, axis, range(size)[part])
+            x = _take(x, axis, range(size)[part])
         else:
             require(all(-size <= i < size for i in as_integers(part)), f"{part} is outside an axis of {size}")
-            x = _taken(x, axis, [i % size for i in as_integers(part)])
+            x = _take(x, axis, [i % size for i in as_integers(part)])
     return x
 
 
@@ -177,7 +171,7 @@ def pad(x: Node, pattern: Any, mode: int = CONSTANT_PAD, constant_value: float =
                 range(skipped, skipped + before)[::-1],
                 range(size - skipped - after, size - skipped)[::-1],
             ]
-            x = g.concat([_taken(x, axis, part) for part in (ends[0], range(size), ends[1]) if part], axis)
+            x = g.concat([_take(x, axis, part) for part in (ends[0], range(size), ends[1]) if part], axis)
         elif constant_value:
             fills = ([*x.shape[:axis], width, *x.shape[axis + 1 :]] for width in (before, after))
             head, foot = ([g.broadcast(g.constant(constant_value), f)] if f[axis] else [] for f in fills)

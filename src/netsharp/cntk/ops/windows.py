@@ -10,7 +10,7 @@ from netsharp import graph as g
 from netsharp.cntk.core.functions import operation
 from netsharp.cntk.core.rules import reshaped, with_sample_shape
 from netsharp.cntk.errors import refuse
-from netsharp.cntk.variables import Stored, Variable, as_integers
+from netsharp.cntk.variables import Item, Stored, Variable, as_integers
 from netsharp.graph import BATCH, Node, Shape, Slide
 from netsharp.graph.convolution import ImageGradient
 from netsharp.graph.node import require
@@ -50,17 +50,17 @@ def slide(
     return Slide(kernel, (spare + (stride - 1) * round_up) // stride + 1, stride, -before, dilation)
 
 
-def _per_axis(values: Any, rank: int) -> tuple[int, ...]:
+def _integers(values: Any, rank: int) -> tuple[int, ...]:
     """For the last `rank` axes. A short list's first entry also serves the axes before it."""
-    return _stretched(as_integers(values), rank)
+    return per_axis(as_integers(values), rank)
 
 
 def _paddings(values: Any, rank: int) -> tuple[Padding, ...]:
     given = values if np.iterable(values) else [values]
-    return _stretched(tuple(as_integers(x) if np.iterable(x) else bool(x) for x in given), rank)
+    return per_axis(tuple(as_integers(x) if np.iterable(x) else bool(x) for x in given), rank)
 
 
-def _stretched(given: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
+def per_axis(given: tuple[Item, ...], rank: int) -> tuple[Item, ...]:
     require(bool(given), "a list of strides, paddings or dilations is empty")
     return (given[:1] * rank + given)[-rank:]
 
@@ -74,7 +74,7 @@ def _slides(
 
 def _settings(rank: int, strides: Any, padding: Any, dilation: Any) -> list[tuple[int, Padding, int]]:
     return list(
-        zip(_per_axis(strides, rank), _paddings(padding, rank), _per_axis(dilation, rank), strict=True)
+        zip(_integers(strides, rank), _paddings(padding, rank), _integers(dilation, rank), strict=True)
     )
 
 
@@ -107,7 +107,7 @@ def convolution(
     require(depth * groups == channels, f"the kernel is for {depth * groups} channels, not {channels}")
     require(filters % groups == 0, f"{filters} filters do not make {groups} equal groups")
     if channels > 1 and _paddings(auto_padding, len(sizes) + 1)[0]:
-        slides_along = _per_axis(strides, len(sizes) + 1)[0] < channels
+        slides_along = _integers(strides, len(sizes) + 1)[0] < channels
         require(not slides_along, "this would pad the channel axis; start auto_padding with False")
     slides = _slides(tuple(sizes), tuple(kernel), strides, auto_padding, dilation)
     weights = reshaped(convolution_map, (groups, filters // groups, depth, *kernel))
@@ -153,7 +153,7 @@ def convolution_transpose(
         (n - 1) * stride + 1 + (0 if padding is True else (k - 1) * d - sum(padding or ()))
         for n, k, (stride, padding, d) in settings
     )
-    sizes = sizes if output_shape is None else _per_axis(output_shape, len(kernel))
+    sizes = sizes if output_shape is None else _integers(output_shape, len(kernel))
     slides = _slides(sizes, tuple(kernel), strides, auto_padding, dilation)
     require(
         counts(slides) == tuple(places), f"convolving an output of {sizes} would not give {tuple(places)}"
