@@ -85,7 +85,7 @@ def block_of():
 @pytest.fixture
 def nodes_of(block_of):
     def nodes_of(text):
-        builder = block_of(f"BrainScriptNetworkBuilder = {{ {text}\n}}").need("BrainScriptNetworkBuilder")
+        builder = block_of(f"BrainScriptNetworkBuilder = {{ {text}\n}}").require("BrainScriptNetworkBuilder")
         return build(builder, False)[0].nodes
 
     return nodes_of

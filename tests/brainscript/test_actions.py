@@ -10,7 +10,7 @@ from PIL import Image
 import netsharp as ns
 import netsharp.cntk as C
 from netsharp.brainscript import Listener, run
-from netsharp.brainscript.building import build
+from netsharp.brainscript.builders import build
 from netsharp.brainscript.network import load_network
 from netsharp.cli.run import run_config
 from netsharp.errors import NetsharpError
@@ -208,7 +208,7 @@ def test_the_simple_builder_standardises_and_writes_labels(folder, mnist_dir):
 def test_the_simple_builders_nodes_have_cntks_names(block_of, metric, name):
     text = f"""SimpleNetworkBuilder = [ layerSizes = 2:3:2 ; applyMeanVarNorm = true ; needPrior = true
         trainingCriterion = crossEntropyWithSoftmax ; evalCriterion = {metric} ]"""
-    built, _ = build(block_of(text).need("SimpleNetworkBuilder"), False)
+    built, _ = build(block_of(text).require("SimpleNetworkBuilder"), False)
     assert built.evaluations == [name] and {"MeanOfFeatures", "LogOfPrior", "HLast"} < set(built.nodes)
 
 

@@ -25,12 +25,12 @@ def test_values(block_of, text, value):
     ("text", "items"), [("3*2:5", "3 3 5"), ("(a : 'b')", "a b"), ("$n$*$n$", "2 2"), ("W0*x:b*0", "W0*x")]
 )
 def test_lists(block_of, text, items):
-    assert block_of(f"n = 2 ; a = {text}").need("a").items() == items.split()
+    assert block_of(f"n = 2 ; a = {text}").require("a").items() == items.split()
 
 
 def test_blocks_merge_and_see_the_settings_around_them(block_of):
     top = block_of("n = 1 ; k = 7 ; B =\n{ a = 1 ; C = [ n = $n$0 ; m = 2 ] }", "b=[c=[m=3]]", "k=8")
-    inner = top.need("B").block.need("C").block
+    inner = top.require("B").block.require("C").block
     assert [inner.text(key) for key in "anmk"] == ["1", "10", "3", "8"]
 
 

@@ -123,7 +123,7 @@ def test_a_file_cut_short_anywhere(version):
         ("C.random.normal_like", "v2", "random numbers"),
         ("m - C.reduce_mean", "v2", "mixes the rows"),
         ("C.softmax(P(2, 3))", "v2", "values for each row"),
-        ("C.combine(L.Dense", "v2", '3 outputs \\(0 "left", 1 "right", 2\\).*--node'),
+        ("C.combine(L.Dense", "v2", '3 outputs \\(0 "left", 1 "right", 2\\).*output='),
     ],
 )
 def test_what_is_not_supported_is_named(start, version, message, saved):

@@ -4,8 +4,7 @@ config/ reads the outer settings, language/ and library/ turn a network's text i
 `netsharp.cntk`, and actions/ train, test and write.
 """
 
-from netsharp.brainscript.actions.action import Results
-from netsharp.brainscript.actions.listener import Epoch, Listener
+from netsharp.brainscript.actions.action import Epoch, Listener, Results
 from netsharp.brainscript.commands import run
 
 __all__ = ["Epoch", "Listener", "Results", "run"]

@@ -178,20 +178,20 @@ def simple_network(block: Block, context: BuildContext) -> Network:
     block.refuse(
         {"rnnType": "simplenet", "recurrentLayer": "", "lookupTableOrder": "0", "outputLayerSize": "-1"}
     )
-    listed = block.need("layerSizes", "784:200:10")
+    listed = block.require("layerSizes", "784:200:10")
     sizes = listed.counts(1, MAX_NODE_VALUES)
     if not 2 <= len(sizes) <= _MOST_LAYERS:
         help = "list the input's size, any hidden layers', and the output's"
         fail(Code.SIZE, f"`layerSizes` needs from 2 to {_MOST_LAYERS:,} sizes", listed.place, help)
     types = block.find("layerTypes")
     kinds = [types.choice(list(_ACTIVATIONS), item) for item in types.items()] if types else ["Sigmoid"]
-    loss = block.need("trainingCriterion", "CrossEntropyWithSoftmax").choice(list(_LOSSES))
+    loss = block.require("trainingCriterion", "CrossEntropyWithSoftmax").choice(list(_LOSSES))
     metric = block.choice("evalCriterion", [loss, *_METRICS])
-    family = "uniform" if block.truth("uniformInit", True) else "gaussian"
+    family = "uniform" if block.boolean("uniformInit", True) else "gaussian"
     scale = block.number("initValueScale", 1, high=1e9)
     start = variables.initializer(family, scale)
     standardises, drops_out, has_prior = (
-        block.truth(key, False) for key in ("applyMeanVarNorm", "addDropoutNodes", "needPrior")
+        block.boolean(key, False) for key in ("applyMeanVarNorm", "addDropoutNodes", "needPrior")
     )
     block.finish()
     context.text = spelled([sizes, kinds, loss, metric, family, scale, standardises, drops_out, has_prior])

@@ -7,12 +7,9 @@ from contextlib import ExitStack, chdir
 from dataclasses import replace
 from pathlib import Path
 
-from netsharp.brainscript.actions.action import Action, Results, Session, prepare_output
-from netsharp.brainscript.actions.dump import Dump
-from netsharp.brainscript.actions.listener import Listener
-from netsharp.brainscript.actions.test import Test
+from netsharp.brainscript.actions.action import Action, Listener, Results, Session, prepare_output
+from netsharp.brainscript.actions.inference import Dump, Test, Write
 from netsharp.brainscript.actions.train import Train
-from netsharp.brainscript.actions.write import Write
 from netsharp.brainscript.config.blocks import Block, Setting
 from netsharp.brainscript.limits import MAX_ACTIONS
 from netsharp.brainscript.places import COMMAND_LINE, Files, Place, fail, is_file, warning
@@ -71,7 +68,7 @@ def read_config(config: str, settings: tuple[str, ...]) -> Block:
 
 
 def plan(top: Block, session: Session) -> list[Action]:
-    command = top.need("command", "Train:Test")
+    command = top.require("command", "Train:Test")
     wanted: list[tuple[str, str, Block]] = []
     for name in command.items():
         if not (setting := top.own(name)):

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 import netsharp.cntk as C
 from netsharp.brainscript.config.blocks import Setting
@@ -15,10 +16,19 @@ from netsharp.frontends.diagnostics import did_you_mean
 from netsharp.graph.node import require
 from netsharp.model.file import CNTK_V1_START, first_bytes, is_from_cntk
 from netsharp.model.graph_file import checking
-from netsharp.model.schema import json_field
 from netsharp.wording import shortened, show_some
 
 _KEY = "brainscript"
+
+
+class _SavedNames(msgspec.Struct):
+    """A `Network` in a model file, less its nodes, which are the file's extra variables."""
+
+    nodes: list[str]
+    criteria: list[str]
+    evaluations: list[str]
+    outputs: list[str]
+    recipe: str
 
 
 @dataclass(frozen=True)
@@ -46,10 +56,9 @@ class Network:
 
     def save(self, path: Path) -> None:
         """To other readers, the file is a function with the output nodes as its outputs."""
-        groups = {"criteria": self.criteria, "evaluations": self.evaluations, "outputs": self.outputs}
-        facts = {_KEY: {"nodes": list(self.nodes), "recipe": self.recipe, **groups}}
+        names = _SavedNames(list(self.nodes), self.criteria, self.evaluations, self.outputs, self.recipe)
         outputs = C.combine(list(self.among(self.outputs or self.criteria).values()))
-        files.save(outputs, path, list(self.nodes.values()), facts)
+        files.save(outputs, path, list(self.nodes.values()), {_KEY: names})
 
 
 def load_network(path: Path) -> Network:
@@ -57,24 +66,17 @@ def load_network(path: Path) -> Network:
     if first_bytes(path, len(CNTK_V1_START)) == CNTK_V1_START:
         from netsharp.cntk.model_files import read_groups
 
-        groups = read_groups(path)
-        return _named(*(groups.get(key, []) for key in ("CriterionNodes", "EvalNodes", "OutputNodes")))
+        found = read_groups(path)
+        return _named(*(found.get(key, []) for key in ("CriterionNodes", "EvalNodes", "OutputNodes")))
     function, nodes, facts = (C.load_model(path), [], None) if is_from_cntk(path) else files.read(path)
-    if _KEY not in (facts or {}):
+    if not facts or _KEY not in facts:
         return _named([], [], list(function.outputs))
     with checking(path):
-        own = json_field(facts, _KEY, dict)
-        names, *listed = (_names(own, key) for key in ("nodes", "criteria", "evaluations", "outputs"))
-        is_sound = len(names) == len(nodes) and all(set(group) <= set(names) for group in listed)
+        saved = msgspec.convert(facts[_KEY], _SavedNames)
+        groups = saved.criteria, saved.evaluations, saved.outputs
+        is_sound = len(saved.nodes) == len(nodes) and set(saved.nodes) >= set().union(*groups)
         require(is_sound, "its nodes and their names disagree")
-        criteria, evaluations, outputs = listed
-        return Network(
-            dict(zip(names, nodes, strict=True)),
-            criteria,
-            evaluations,
-            outputs,
-            json_field(own, "recipe", str),
-        )
+    return Network(dict(zip(saved.nodes, nodes, strict=True)), *groups, saved.recipe)
 
 
 def recipe_of(path: Path) -> str | None:
@@ -88,12 +90,6 @@ def recipe_of(path: Path) -> str | None:
 def looks_like_model(path: Path) -> bool:
     """A file of ours starts with the length of a JSON header, in 8 bytes."""
     return is_from_cntk(path) or first_bytes(path, 9)[4:] == b"\0\0\0\0{"
-
-
-def _names(facts: Any, key: str) -> list[str]:
-    names: list[str] = json_field(facts, key, list)
-    require(all(isinstance(name, str) for name in names), f"its {key} are not names")
-    return names
 
 
 def _named(criteria: list[Variable], evaluations: list[Variable], outputs: list[Variable]) -> Network:

@@ -35,7 +35,7 @@ _IGNORED = [
 
 
 @dataclass(frozen=True)
-class Feed:
+class OpenReader:
     source: MinibatchSource
     notes: list[str]
 
@@ -82,7 +82,7 @@ class Reader:
                 help = f"change one of them; the input takes {prod(x.shape):,} values"
                 fail(Code.DATA_MISMATCH, message, self.places[x.name], help)
 
-    def open(self, in_order: bool = False) -> Feed:
+    def open(self, in_order: bool = False) -> OpenReader:
         corpora = [deserializer.read(self.max_errors) for deserializer in self.deserializers]
         for corpus in corpora:
             if (line := corpus.first_long_sequence) is not None:
@@ -96,7 +96,7 @@ class Reader:
         source = MinibatchSource(
             corpora, randomization_seed=self.seed, randomize=self.shuffles and not in_order
         )
-        return Feed(source, [f"{corpus.origin}: {note}" for corpus in corpora for note in corpus.notes])
+        return OpenReader(source, [f"{corpus.origin}: {note}" for corpus in corpora for note in corpus.notes])
 
 
 def reader_of(setting: Setting) -> Reader:
@@ -109,12 +109,12 @@ def reader_of(setting: Setting) -> Reader:
     if parts := block.own("deserializers"):
         block.choice("readerType", ["CompositeDataReader", "Cntk.Composite"])
         for part in parts.blocks() or parts.refuse_value("a list of blocks", ""):
-            kind = part.need("type", "CNTKTextFormatDeserializer")
+            kind = part.require("type", "CNTKTextFormatDeserializer")
             is_text = kind.choice(["CNTKTextFormatDeserializer", "ImageDeserializer"]).startswith("CNTK")
             _add(reader, part, None if is_text else _image_streams(part))
             part.finish(_IGNORED)
     else:
-        kind = block.need("readerType", "CNTKTextFormatReader")
+        kind = block.require("readerType", "CNTKTextFormatReader")
         is_text = kind.choice(["CNTKTextFormatReader", "ImageReader"]).startswith("CNTK")
         _add(reader, block, None if is_text else _older_image_streams(block))
     block.finish(_IGNORED)
@@ -130,7 +130,7 @@ def _shuffles(block: Block) -> bool:
 
 
 def _add(reader: Reader, block: Block, images: dict[Setting, StreamDef] | None) -> None:
-    path, streams = block.need("file", '"train.txt"').existing_path(), images or _text_streams(block)
+    path, streams = block.require("file", '"train.txt"').existing_path(), images or _text_streams(block)
     for setting in streams:
         if setting.name in reader.places:
             fail(Code.DUPLICATE, f"two streams are named `{setting.name}`", setting.key)
@@ -140,14 +140,18 @@ def _add(reader: Reader, block: Block, images: dict[Setting, StreamDef] | None) 
     if images:
         reader.deserializers.append(ImageDeserializer(path, by_name))
     else:
-        reader.deserializers.append(CTFDeserializer(path, by_name, block.truth("skipSequenceIds", False)))
+        reader.deserializers.append(CTFDeserializer(path, by_name, block.boolean("skipSequenceIds", False)))
 
 
 def _text_streams(block: Block) -> dict[Setting, StreamDef]:
-    inputs, streams = block.need("input", '{ features = { dim = 2 ; format = "dense" } }'), {}
+    inputs, streams = block.require("input", '{ features = { dim = 2 ; format = "dense" } }'), {}
     for setting in inputs.block.settings.values() or inputs.refuse_value("a block of streams", ""):
         own, setting.is_read = setting.block, True
-        dim, alias, form = own.need("dim", "2").count(1, MAX_NODE_VALUES), own.own("alias"), own.own("format")
+        dim, alias, form = (
+            own.require("dim", "2").count(1, MAX_NODE_VALUES),
+            own.own("alias"),
+            own.own("format"),
+        )
         is_sparse = bool(form and form.choice(["dense", "sparse"]) == "sparse")
         streams[setting] = StreamDef(alias.text if alias else setting.name, (dim,), is_sparse)
         own.finish(["definesMBSize"])
@@ -155,7 +159,7 @@ def _text_streams(block: Block) -> dict[Setting, StreamDef]:
 
 
 def _image_streams(block: Block) -> dict[Setting, StreamDef]:
-    inputs = block.need("input", "{ features = { transforms = ... } ; labels = { labelDim = 10 } }")
+    inputs = block.require("input", "{ features = { transforms = ... } ; labels = { labelDim = 10 } }")
     return _photo_and_label_streams(block, list(inputs.block.settings.values()), _listed_transforms)
 
 
@@ -175,7 +179,7 @@ def _older_image_streams(block: Block) -> dict[Setting, StreamDef]:
 def _photo_and_label_streams(
     block: Block, settings: list[Setting], transforms_in: Callable[[Block], list[Transform]]
 ) -> dict[Setting, StreamDef]:
-    streams, is_grey = {}, block.truth("grayscale", False)
+    streams, is_grey = {}, block.boolean("grayscale", False)
     for setting in settings:
         own, setting.is_read = setting.block, True
         if classes := own.own("labelDim"):
@@ -196,7 +200,7 @@ def _photo_and_label_streams(
 
 
 def _listed_transforms(own: Block) -> list[Transform]:
-    setting = own.need("transforms", '({ type = "Scale" ; ... } : { type = "Transpose" })')
+    setting = own.require("transforms", '({ type = "Scale" ; ... } : { type = "Transpose" })')
     steps, kinds = [], []
     for item in setting.blocks():
         kind = item.own("type") or fail(Code.ATTRIBUTE, "this transform has no `type`", item.place)
@@ -232,12 +236,12 @@ def _crop(block: Block) -> Transform:
         ratio(0, "areaRatio"),
         ratio(1, "aspectRatio"),
         block.choice("jitterType", ["None", "UniRatio"]),
-        mirrors.truth() if mirrors else None,
+        mirrors.boolean() if mirrors else None,
     )
 
 
 def _scale(block: Block) -> Transform:
-    width, height, channels = (block.need(key, "32").count(1) for key in ("width", "height", "channels"))
+    width, height, channels = (block.require(key, "32").count(1) for key in ("width", "height", "channels"))
     way = block.choice("interpolations", ["linear", "nearest"])
     mode = block.choice("scaleMode", ["fill", "crop", "pad"])
     return transforms.scale(width, height, channels, way, mode, block.count("padValue", -1, -1, 255))
@@ -246,7 +250,7 @@ def _scale(block: Block) -> Transform:
 _MAKERS: dict[str, Callable[[Block], Transform]] = {
     "Crop": _crop,
     "Scale": _scale,
-    "Mean": lambda block: transforms.mean(block.need("meanFile", '"mean.xml"').existing_path()),
+    "Mean": lambda block: transforms.mean(block.require("meanFile", '"mean.xml"').existing_path()),
     "Color": lambda block: transforms.color(
         *(block.number(f"{kind}Radius", 0, high=1) for kind in ("brightness", "contrast", "saturation"))
     ),

@@ -69,14 +69,14 @@ class Sgd:
     spares_batch_norm: bool
 
     def learner(
-        self, parameters: list[C.Parameter], multiplier: float, is_spared: bool, epoch_size: int
+        self, parameters: list[C.Parameter], multiplier: float, is_unregularised: bool, epoch_size: int
     ) -> C.Learner:
         def schedule(values: Sequence[float]) -> Any:
             runs = [(len(list(run)), value) for value, run in groupby(values)]
             return schedules.learning_parameter_schedule_per_sample(runs, epoch_size)
 
         options = dict(self.arguments)
-        if not is_spared:
+        if not is_unregularised:
             options |= {"l1_regularization_weight": self.l1, "l2_regularization_weight": self.l2}
         if self.method not in ("sgd", "adagrad", "rmsprop"):
             options["momentum"] = schedule(self.momenta)
@@ -93,7 +93,7 @@ def sgd_of(block: Block) -> Sgd:
     sizes = setting.counts(1, MAX_MINIBATCH_VALUES) if (setting := block.find("minibatchSize")) else [256]
     rates, momenta = _rates(block, sizes), _momenta(block, sizes)
     _check_truncation(block, sizes, any(momenta))
-    epochs = block.need("maxEpochs", "10").count(1, MAX_EPOCHS)
+    epochs = block.require("maxEpochs", "10").count(1, MAX_EPOCHS)
     least_rate = block.number("minLearningRatePerSample", 1e-9)
     method, arguments = _method(block, any(momenta))
     last = next((epoch for epoch, rate in enumerate(rates[:epochs]) if rate < least_rate), epochs)
@@ -112,7 +112,7 @@ def sgd_of(block: Block) -> Sgd:
         arguments,
         block.number("L1RegWeight", 0, high=_LARGEST),
         block.number("L2RegWeight", 0, high=_LARGEST),
-        block.truth("disableRegInBatchNormalization", False),
+        block.boolean("disableRegInBatchNormalization", False),
     )
     block.finish(IGNORED_SETTINGS)
     return sgd
@@ -123,7 +123,7 @@ def epoch_size_in(block: Block) -> int:
 
 
 def rates_place(block: Block) -> Place:
-    return (block.find("learningRatesPerSample") or block.need("learningRatesPerMB")).place
+    return (block.find("learningRatesPerSample") or block.require("learningRatesPerMB")).place
 
 
 def minibatch_place(block: Block) -> Place:
@@ -132,9 +132,9 @@ def minibatch_place(block: Block) -> Place:
 
 def _check_truncation(block: Block, sizes: list[int], has_momentum: bool) -> None:
     """Of data without sequences, it may change no more than the order of the samples."""
-    if not block.truth("truncated", False):
+    if not block.boolean("truncated", False):
         return
-    length = block.need("truncationLength", "5").count(1)
+    length = block.require("truncationLength", "5").count(1)
     has_own_momentum = block.find("momentumAsTimeConstant") or block.find("momentumPerSample")
     if any(size % length for size in sizes):
         reason = "CNTK would round `minibatchSize` to a multiple of `truncationLength`"
@@ -161,7 +161,7 @@ def _with_sizes(values: list[float], sizes: list[int]) -> list[tuple[float, int]
 
 def _rates(block: Block, sizes: list[int]) -> list[float]:
     key = "learningRatesPerSample"
-    given, setting = _only(block, key, "learningRatesPerMB") or (key, block.need(key, "0.01"))
+    given, setting = _only(block, key, "learningRatesPerMB") or (key, block.require(key, "0.01"))
     rates = setting.numbers(0, _LARGEST)
     return rates if given == key else [rate / size for rate, size in _with_sizes(rates, sizes)]
 
@@ -188,8 +188,8 @@ def _method(block: Block, has_momentum: bool) -> tuple[str, dict[str, Any]]:
     kind = block.choice(
         "gradUpdateType", ["none", "normal", "simple", "adagrad", "rmsProp", "fsAdaGrad"]
     ).lower()
-    kind = "adagrad" if block.truth("useAdagrad", False) else kind
-    normalises, is_nesterov = block.truth("normWithAveMultiplier", True), block.truth("useNAG", False)
+    kind = "adagrad" if block.boolean("useAdagrad", False) else kind
+    normalises, is_nesterov = block.boolean("normWithAveMultiplier", True), block.boolean("useNAG", False)
     rms_prop = [block.number(key, default, high=_LARGEST) for key, default in _RMS_PROP.items()]
     variance = schedules.momentum_as_time_constant_schedule(
         block.number("varianceTimeConstant", 720_000, high=10**12)
@@ -204,7 +204,7 @@ def _method(block: Block, has_momentum: bool) -> tuple[str, dict[str, Any]]:
     limit = block.number("clippingThresholdPerSample", math.inf)
     clipping = {
         "gradient_clipping_threshold_per_sample": limit if limit < _LARGEST else math.inf,
-        "gradient_clipping_with_truncation": block.truth("gradientClippingWithTruncation", True),
+        "gradient_clipping_with_truncation": block.boolean("gradientClippingWithTruncation", True),
     }
     if kind in own:
         return kind, own[kind] | clipping

@@ -1,6 +1,6 @@
 """Moved."""
 
-from netsharp.cntk.core.functions import chain, combine
+from netsharp.cntk.core.functions import chain
 
 chained = chain
-__all__ = ["chained", "combine"]
+__all__ = ["chained"]

@@ -16,8 +16,9 @@ from netsharp.cntk.core.functions import Function, combine, final_operation
 from netsharp.cntk.core.lowering import Lowering
 from netsharp.cntk.model_files.saved_graph import without_own_losses
 from netsharp.cntk.variables import Constant, Variable, input_variable
+from netsharp.data.dataset import TensorSpec
 from netsharp.data.kinds import ImageFormat
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Option
 from netsharp.graph import BATCH, Node, Program
 from netsharp.graph.random import ROW_NUMBERS
 from netsharp.model import Label, Model, Schema, Task
@@ -27,6 +28,15 @@ from netsharp.wording import counted, quoted
 
 _MOST_OUTPUT_VALUES = 1 << 24
 _MOST_CLASSES = 1 << 20
+_CHANNELS, _SCALE, _MEAN, _LABELS = map(Option, ("channels", "scale", "mean", "labels"))
+_SOFTMAX = Option("softmax", True)
+
+
+class _OutputOption(Option):
+    """Python's `output=`, which the command line calls `--node` and has only for importing."""
+
+    def __str__(self) -> str:
+        return "output="
 
 
 @dataclass(frozen=True)
@@ -51,7 +61,9 @@ def as_model(
     _check(function, title)
     inputs = function.arguments
     schema = Schema(
-        "regress", sum(prod(x.shape) for x in inputs), inputs=tuple((x.name, x.shape) for x in inputs)
+        "regress",
+        sum(prod(x.shape) for x in inputs),
+        inputs=tuple(TensorSpec(x.name, x.shape) for x in inputs),
     )
     if conventions.channels:
         schema = replace(schema, image=_image_format(inputs, conventions, title))
@@ -83,8 +95,8 @@ def _check(function: Function, title: str) -> None:
     if len(function.outputs) > 1:
         names = [f"{at} {quoted(y.name)}" if y.name else str(at) for at, y in enumerate(function.outputs)]
         raise NetsharpError(
-            f"{title} has {len(names)} outputs ({', '.join(names)}); choose one by its name or number, with "
-            "`netsharp import --node`, or in Python with output="
+            f"{title} has {len(names)} outputs ({', '.join(names)}); choose one by its name or number, with ",
+            _OutputOption("node", lead="`netsharp import` and its"),
         )
     inputs = function.arguments
     if not (inputs and all(x.has_batch_axis and x.has_shape for x in (*inputs, function.output))):
@@ -98,13 +110,11 @@ def _check(function: Function, title: str) -> None:
 def _image_format(inputs: Sequence[Variable], conventions: Conventions, title: str) -> ImageFormat:
     """A flat input is taken for a square."""
     if conventions.scale is None:
-        raise NetsharpError(
-            "--channels needs --scale too: 1 if the network was trained on pixels from 0 to 255, "
-            "or such as 1/255 if they were scaled before it saw them"
-        )
+        advice = "1 if the network was trained on pixels from 0 to 255, or such as 1/255 if they were scaled"
+        raise NetsharpError(_CHANNELS, " needs ", _SCALE, f" too: {advice} before it saw them")
     if len(inputs) > 1:
         raise NetsharpError(
-            f"{title} has {len(inputs)} inputs, so it cannot take a photo; leave out --channels"
+            f"{title} has {len(inputs)} inputs, so it cannot take a photo; leave out ", _CHANNELS
         )
     shape, channels = inputs[0].shape, 1 if conventions.channels == "grey" else 3
     side = isqrt(prod(shape) // channels)
@@ -115,10 +125,8 @@ def _image_format(inputs: Sequence[Variable], conventions: Conventions, title: s
         return ImageFormat(*image)
     if len(image) == 3 and image[2] == channels and len(shape) == 3:
         return ImageFormat(channels, image[0], image[1], channels_last=True)
-    raise NetsharpError(
-        f"{title} takes values of shape {shape}, which is not a photo with {counted(channels, 'channel')}; "
-        "check --channels"
-    )
+    photo = f"a photo with {counted(channels, 'channel')}"
+    raise NetsharpError(f"{title} takes values of shape {shape}, which is not {photo}; check ", _CHANNELS)
 
 
 def _prepared(features: Variable, image: ImageFormat | None, conventions: Conventions) -> Variable:
@@ -127,7 +135,7 @@ def _prepared(features: Variable, image: ImageFormat | None, conventions: Conven
         x = ops.slice(x, 2 if image.channels_last else 0, 0, 0, -1)
     scale, mean = 1 if conventions.scale is None else conventions.scale, np.asarray(conventions.mean, float)
     if not (scale and (abs(np.append(mean, scale)) < np.finfo(np.float32).max).all()):
-        raise NetsharpError("--scale and --mean must be finite numbers, and --scale cannot be 0")
+        raise NetsharpError(_SCALE, " and ", _MEAN, " must be finite numbers, and ", _SCALE, " cannot be 0")
     if mean.any():
         x = x - Constant(_fitted_mean(mean, image))
     return ops.reshape(x if scale == 1 else x * scale, features.shape)
@@ -137,12 +145,10 @@ def _fitted_mean(mean: Any, image: ImageFormat | None) -> Any:
     if mean.size == 1:
         return mean.reshape(())
     if image is None:
-        raise NetsharpError("without --channels, --mean must be one number")
+        raise NetsharpError("without ", _CHANNELS, ", ", _MEAN, " must be one number")
     if mean.shape not in ((image.channels,), (image.height, image.width, image.channels)):
-        raise NetsharpError(
-            f"--mean has values of shape {mean.shape}, but the network takes {image.height} x {image.width} "
-            f"pixels with {counted(image.channels, 'channel')}"
-        )
+        pixels = f"{image.height} x {image.width} pixels with {counted(image.channels, 'channel')}"
+        raise NetsharpError(_MEAN, f" has values of shape {mean.shape}, but the network takes {pixels}")
     photo = mean.reshape((1, 1, -1)) if mean.ndim == 1 else mean
     return photo if image.channels_last else photo.transpose(2, 0, 1)
 
@@ -155,17 +161,16 @@ def _answers(
     is_list = 1 < count == max(output.shape) <= _MOST_CLASSES
     for_classes = bool(labels or conventions.softmax)
     if conventions.task == "regress" and for_classes:
-        raise NetsharpError("--labels and --softmax are for classes, so they don't go with --task regress")
+        task = Option("task", "regress")
+        raise NetsharpError(_LABELS, " and ", _SOFTMAX, " are for classes, so they don't go with ", task)
     if conventions.task == "regress" or not (conventions.task or for_classes or is_list):
         number = g.reshape(values, (BATCH,)) if count == 1 else values
         return replace(schema, target_count=count), {PREDICTION: number}
 
     has_probabilities = bool(final_operation(output, ("Softmax",) if count > 1 else ("StableSigmoid",)))
     if count == 1 and not (has_probabilities or conventions.softmax):
-        raise NetsharpError(
-            f"{title} gives one number that is not a probability; if it is the logit of the second class, "
-            "add --softmax"
-        )
+        advice = "if it is the logit of the second class, add "
+        raise NetsharpError(f"{title} gives one number that is not a probability; {advice}", _SOFTMAX)
     if count == 1:
         values = g.concat([1 - values if has_probabilities else 0 * values, values], 1)
     if conventions.softmax and not has_probabilities:
@@ -179,9 +184,9 @@ def _answers(
 
 def _classes(labels: tuple[Label, ...], count: int, title: str) -> tuple[Label, ...]:
     if count > _MOST_CLASSES or (labels and len(labels) != count):
-        raise NetsharpError(f"{title} has {count:,} classes, but --labels names {len(labels):,}")
+        raise NetsharpError(f"{title} has {count:,} classes, but ", _LABELS, f" names {len(labels):,}")
     if repeated := [label for label, uses in Counter(labels).items() if uses > 1]:
         raise NetsharpError(
-            f"--labels has {quoted(str(repeated[0]))} twice; give each class a name of its own"
+            _LABELS, f" has {quoted(str(repeated[0]))} twice; give each class a name of its own"
         )
     return labels or tuple(range(count))

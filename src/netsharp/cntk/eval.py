@@ -12,7 +12,7 @@ from netsharp.cntk.logging import ProgressWriter
 from netsharp.cntk.variables import Variable, as_list
 
 
-def listed(items: Any, kind: type, what: str) -> list[Any]:
+def checked_list(items: Any, kind: type, what: str) -> list[Any]:
     """One alone will do."""
     found = [] if items is None else as_list(items)
     if not all(isinstance(item, kind) for item in found):
@@ -30,7 +30,9 @@ class Evaluator:
         self, eval_function: Variable | None, progress_writers: Iterable[ProgressWriter] | None = None
     ) -> None:
         self.evaluation_function = None if eval_function is None else as_function(eval_function)
-        self._writers: list[ProgressWriter] = listed(progress_writers, ProgressWriter, "progress writers")
+        self._writers: list[ProgressWriter] = checked_list(
+            progress_writers, ProgressWriter, "progress writers"
+        )
 
     def _metric(self) -> Function:
         if self.evaluation_function is None:

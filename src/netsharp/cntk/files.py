@@ -7,8 +7,9 @@ and the description lists their kinds, names and operands, so loading gives the 
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
+import msgspec
 import numpy as np
 
 from netsharp import graph as g
@@ -18,29 +19,43 @@ from netsharp.cntk.core.rules import reshaped
 from netsharp.cntk.errors import refuse
 from netsharp.cntk.ops.functions import ModelFormat
 from netsharp.cntk.variables import Constant, Input, Parameter, Placeholder, Stored, Variable, walk
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, ShapeError
 from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.modes import Tracking
 from netsharp.graph.node import Op, require
 from netsharp.graph.random import SEED, STEP
 from netsharp.model.file import is_from_cntk
 from netsharp.model.graph_file import checking, read_graph_file, write_graph_file
-from netsharp.model.schema import json_field
 from netsharp.wording import counted, quoted
 
 Filename = str | PathLike[str]
 
 _KEY = "cntk"
-_KINDS = {
-    "Function": Function,
-    "Parameter": Parameter,
-    "Constant": Constant,
-    "Input": Input,
-    "Placeholder": Placeholder,
-}
 _RANDOM_LEAVES = {
     node.op for node in g.walk([g.uniform((), 0)]) if isinstance(node.op, g.leaves.Input | g.leaves.State)
 }
+
+
+Index = Annotated[int, msgspec.Meta(ge=0)]
+"""A variable's position in the description's list."""
+
+
+class _SavedVariable(msgspec.Struct, omit_defaults=True):
+    kind: Literal["Function", "Parameter", "Constant", "Input", "Placeholder"]
+    name: str
+    op: str | None = None
+    operands: list[Index] | None = None
+
+
+class _Description(msgspec.Struct):
+    """What a file says of a function, beside its graph. The graph has one root for each variable."""
+
+    variables: list[_SavedVariable]
+    outputs: list[Index]
+    signature: list[Index]
+    name: str
+    extra: list[Index]
+    checkpoint: dict[str, Any] | None
 
 
 def save_model(function: Function, filename: Filename, format: ModelFormat | None = None) -> None:
@@ -49,28 +64,18 @@ def save_model(function: Function, filename: Filename, format: ModelFormat | Non
     save(function, filename)
 
 
-def save(
-    function: Function,
-    filename: Filename,
-    extra: Sequence[Variable] = (),
-    facts: Mapping[str, Any] | None = None,
-) -> None:
-    """A checkpoint has `extra` values and `facts` as well."""
+def save(function: Function, filename: Filename, extra: Sequence[Variable] = (), facts: Any = None) -> None:
+    """Write a function. A checkpoint adds `extra` variables, and `facts` in a struct or a dictionary."""
     lowered = Lowering([function, *extra], separate=True)
     place = {x: index for index, x in enumerate(lowered.nodes)}
-    variables = [
-        {"kind": _kind(x), "name": x.name}
-        | ({"op": x.op_name, "operands": [place[y] for y in x.inputs]} if isinstance(x, Function) else {})
-        for x in place
-    ]
-    description = {
-        "variables": variables,
-        "outputs": [place[x] for x in function.outputs],
-        "signature": [place[x] for x in function.declared or () if x in place],
-        "name": function.name,
-        "extra": [place[x] for x in extra],
-        "checkpoint": facts,
-    }
+    description = _Description(
+        variables=[_describe(x, place) for x in place],
+        outputs=[place[x] for x in function.outputs],
+        signature=[place[x] for x in function.declared or () if x in place],
+        name=function.name,
+        extra=[place[x] for x in extra],
+        checkpoint=facts,
+    )
     arrays = {name: x.current() for name, x in lowered.stored.items()}
     # An input without a batch axis is state too, and the file has an array for all state.
     arrays |= {
@@ -81,8 +86,13 @@ def save(
     write_graph_file(Path(filename), roots, arrays | {SEED: zero, STEP: zero}, {_KEY: description})
 
 
-def _kind(x: Variable) -> str:
-    return next(name for name, kind in _KINDS.items() if isinstance(x, kind))
+def _describe(x: Variable, place: Mapping[Variable, int]) -> _SavedVariable:
+    if isinstance(x, Function):
+        return _SavedVariable("Function", x.name, x.op_name, [place[y] for y in x.inputs])
+    kind: Any = next(
+        kind.__name__ for kind in (Parameter, Constant, Input, Placeholder) if isinstance(x, kind)
+    )
+    return _SavedVariable(kind, x.name)
 
 
 def check_format(format: ModelFormat | None) -> None:
@@ -129,19 +139,16 @@ def read(filename: Filename) -> tuple[Function, list[Variable], dict[str, Any] |
     if _KEY not in whole:
         raise NetsharpError(f"{path} is a model with its own columns and labels; open it with netsharp.load")
     with checking(path):
-        description = json_field(whole, _KEY, dict)
-        variables = _variables(json_field(description, "variables", list), list(roots.values()), arrays)
-        outputs, signature, extra = (
-            _chosen(description, key, variables) for key in ("outputs", "signature", "extra")
-        )
+        saved = msgspec.convert(whole[_KEY], _Description)
+        variables = _variables(saved.variables, list(roots.values()), arrays)
+        outputs, signature, extra = (_at(x, variables) for x in (saved.outputs, saved.signature, saved.extra))
         require(bool(outputs), "it has no output")
         function = outputs[0] if len(outputs) == 1 else None
         if not isinstance(function, Function):
-            function = Function.combining(outputs, json_field(description, "name", str))
+            function = Function.combining(outputs, saved.name)
         require(all(x.is_input or x.is_placeholder for x in signature), "its signature is not made of inputs")
         function.declared = tuple(signature) or None
-        facts = json_field(description, "checkpoint", dict, type(None))
-    return function, extra, facts
+    return function, extra, saved.checkpoint
 
 
 def restore(function: Function, filename: Filename) -> None:
@@ -167,31 +174,33 @@ def copy_values(saved: Sequence[Stored], own: Sequence[Stored], filename: Filena
         target.value = source.current()
 
 
-def _chosen(entry: Any, key: str, variables: Sequence[Variable]) -> list[Variable]:
-    places = json_field(entry, key, list)
-    require(all(type(i) is int and 0 <= i < len(variables) for i in places), f"its {key} are not variables")
-    return [variables[place] for place in places]
+def _at(indices: Sequence[int], variables: Sequence[Variable]) -> list[Variable]:
+    require(all(index < len(variables) for index in indices), "it refers to a variable that it doesn't have")
+    return [variables[index] for index in indices]
 
 
-def _variables(entries: list[Any], roots: list[Node], arrays: Mapping[str, Array]) -> list[Variable]:
+def _variables(
+    entries: list[_SavedVariable], roots: list[Node], arrays: Mapping[str, Array]
+) -> list[Variable]:
     require(len(entries) == len(roots) == len(set(roots)), "its graph and its variables disagree")
-    bodies, stand_ins = _cut(roots)
+    bodies, stand_ins = _split(roots)
     variables: list[Variable] = []
     for entry, root in zip(entries, roots, strict=True):
-        kind, name = json_field(entry, "kind", str), json_field(entry, "name", str)
+        kind, name = entry.kind, entry.name
         require(root.dtype == "float32" and BATCH not in root.shape[1:], "a variable is not of real samples")
         if kind == "Function":
-            operands = _chosen(entry, "operands", variables)
-            takes = tuple(stand_ins[roots[place]] for place in entry["operands"])
+            if entry.op is None or entry.operands is None:
+                raise ShapeError("a function has no operation or no operands")
+            operands = _at(entry.operands, variables)
+            takes = tuple(stand_ins[roots[place]] for place in entry.operands)
             require(root in bodies and root.shape[:1] in ((1,), (BATCH,)), "a function has no result")
             nodes = g.walk([bodies[root]])
             require(set(filter(_is_variable, nodes)) <= set(takes), "a function uses more than its operands")
             tracked = [x.operands[1] for x in nodes if isinstance(x.op, Tracking)]
             require(all(map(_is_variable, tracked)), "a function changes the random numbers")
-            op_name = json_field(entry, "op", str)
-            require(op_name != "Combine", "a function has several outputs")
+            require(entry.op != "Combine", "a function has several outputs")
             variables.append(
-                Function.of(_replay, operands, {"body": bodies[root], "takes": takes}, name, op_name)
+                Function.of(_replay, operands, {"body": bodies[root], "takes": takes}, name, entry.op)
             )
         elif kind in ("Parameter", "Constant"):
             require(isinstance(root.op, g.leaves.State), "a parameter has no array")
@@ -200,8 +209,9 @@ def _variables(entries: list[Any], roots: list[Node], arrays: Mapping[str, Array
                 Parameter(init=array, name=name) if kind == "Parameter" else Constant(array, name=name)
             )
         else:
-            is_named = isinstance(root.op, g.leaves.Input | g.leaves.State)
-            require(kind in ("Input", "Placeholder") and is_named, "a variable is of no known kind")
+            require(
+                isinstance(root.op, g.leaves.Input | g.leaves.State), "an input is not a leaf of the graph"
+            )
             is_batched = BATCH in root.shape
             variables.append(
                 (Input if kind == "Input" else Placeholder)(root.shape[is_batched:], is_batched, name)
@@ -214,7 +224,7 @@ def _is_variable(node: Node) -> bool:
     return type(node.op) is Op or (is_named and node.op not in _RANDOM_LEAVES)
 
 
-def _cut(roots: list[Node]) -> tuple[dict[Node, Node], dict[Node, Node]]:
+def _split(roots: list[Node]) -> tuple[dict[Node, Node], dict[Node, Node]]:
     """Each root's own part of the graph, and what stands for each root in the parts of the others."""
     ends, bodies = set(roots), {}
     local: dict[Node, Node] = {}

@@ -1,6 +1,6 @@
 """Moved."""
 
-from netsharp.cntk.errors import call_site, refuse
+from netsharp.cntk.errors import refuse
+from netsharp.errors import users_line
 
-users_line = call_site
 __all__ = ["refuse", "users_line"]

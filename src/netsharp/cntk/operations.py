@@ -1,5 +1,5 @@
 """Moved."""
 
-from netsharp.cntk.core.functions import Operation, alias
+from netsharp.cntk.core.functions import alias
 
-__all__ = ["Operation", "alias"]
+__all__ = ["alias"]

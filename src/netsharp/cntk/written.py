@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from netsharp.cntk.axis import Axis
-from netsharp.cntk.function import Function
-from netsharp.cntk.operations import Operation
-from netsharp.cntk.stored import Stored
-from netsharp.cntk.variables import Variable, walk
+from netsharp.cntk.core.functions import Function, Operation
+from netsharp.cntk.variables import Stored, Variable, walk
 from netsharp.training.digests import spelled
 
 

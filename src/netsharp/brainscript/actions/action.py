@@ -1,25 +1,56 @@
-"""What all actions share."""
+"""What a run tells its caller while it works."""
 
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 
-from netsharp.brainscript.actions.listener import Epoch, Listener
-from netsharp.brainscript.building import BUILDER_KEYS
+from netsharp.brainscript.builders import BUILDER_KEYS
 from netsharp.brainscript.config.blocks import Block, Setting
 from netsharp.brainscript.limits import MAX_MINIBATCH_VALUES
 from netsharp.brainscript.network import Network, load_network
 from netsharp.brainscript.places import Place, fail
-from netsharp.brainscript.readers import Feed, Reader, reader_of
+from netsharp.brainscript.readers import OpenReader, Reader, reader_of
 from netsharp.cntk.train.step import Passes
 from netsharp.cntk.variables import Variable, walk
 from netsharp.files import check_writable
 from netsharp.frontends.codes import Code
+from netsharp.frontends.diagnostics import Diagnostic
 from netsharp.training.driver import Driver, Sums
+
+
+@dataclass(frozen=True)
+class Epoch:
+    number: int
+    """From 1."""
+    samples: int
+    seconds: float
+    means: dict[str, float]
+    """Of the criterion and the evaluation nodes, each from before its minibatch's step."""
+    validation: dict[str, float]
+    """The same afterwards on the `cvReader`'s data, if there is one."""
+
+
+class Listener:
+    """This one ignores everything."""
+
+    def warn(self, warning: Diagnostic) -> None: ...
+
+    def note(self, text: str) -> None: ...
+
+    def say(self, text: str) -> None:
+        """A step that begins or has ended."""
+
+    def advanced(self, done: int, total: int) -> None:
+        """Samples of the present epoch or test, about ten times a second."""
+
+    def trained(self, epoch: Epoch, epochs: int) -> None: ...
+
+    def tested(self, command: str, samples: int, means: dict[str, float]) -> None: ...
 
 
 @dataclass
@@ -49,7 +80,7 @@ class Session:
 class Action:
     def __init__(self, name: str, block: Block, session: Session) -> None:
         self.name, self.block, self.session, self.listener = name, block, session, session.listener
-        self.model = block.need("modelPath", '"models/net.model"')
+        self.model = block.require("modelPath", '"models/net.model"')
         session.models.append(self.model.path())
 
     def run(self) -> None:
@@ -64,17 +95,17 @@ class Action:
         return self.session.planned.get(path.absolute()) or load_network(self.model.existing_path())
 
     def reader(self, setting: Setting | None = None) -> Reader:
-        reader = reader_of(setting or self.block.need("reader", "{ ... }"))
+        reader = reader_of(setting or self.block.require("reader", "{ ... }"))
         self.session.inputs += reader.paths
         return reader
 
-    def opened(self, reader: Reader, in_order: bool = False) -> Feed:
+    def open(self, reader: Reader, in_order: bool = False) -> OpenReader:
         feed = reader.open(in_order)
         for note in feed.notes:
             self.listener.note(note)
         return feed
 
-    def passes(self, nodes: Mapping[str, Variable], feed: Feed, size: int, place: Place) -> Passes:
+    def passes(self, nodes: Mapping[str, Variable], feed: OpenReader, size: int, place: Place) -> Passes:
         check_minibatch(nodes.values(), size, place)
         return Passes(list(nodes.values()), feed.source, feed.streams_for(nodes.values()), size)
 
@@ -98,26 +129,18 @@ def check_minibatch(nodes: Iterable[Variable], size: int, place: Place) -> None:
 
 def prepare_output(path: Path, setting: Setting, inputs: Iterable[Path]) -> None:
     """Refuse now what would fail, or destroy an input, after the work. As in CNTK, folders are made."""
+
+    def refuse(message: str, help: str | None = "choose another name") -> NoReturn:
+        fail(Code.STRUCTURE, message, setting.place, help)
+
     try:
         if path.exists() and not path.is_file():
-            fail(
-                Code.STRUCTURE,
-                f"cannot write {path}: it is a folder or a device",
-                setting.place,
-                "name a file",
-            )
+            refuse(f"cannot write {path}: it is a folder or a device", "name a file")
         if any(os.path.realpath(path) == os.path.realpath(source) for source in inputs):
-            fail(
-                Code.STRUCTURE,
-                f"this would overwrite {path}, which the run needs",
-                setting.place,
-                "choose another name",
-            )
+            refuse(f"this would overwrite {path}, which the run needs")
         if path.exists() and not os.access(path, os.W_OK):
-            fail(
-                Code.STRUCTURE, f"cannot write {path}: it is read-only", setting.place, "choose another name"
-            )
+            refuse(f"cannot write {path}: it is read-only")
         path.parent.mkdir(parents=True, exist_ok=True)
         check_writable(path)
     except OSError as error:
-        fail(Code.STRUCTURE, f"cannot write {path}: {error.strerror}", setting.place)
+        refuse(f"cannot write {path}: {error.strerror}", None)

@@ -12,14 +12,13 @@ import msgspec
 import numpy as np
 
 import netsharp.cntk as C
-from netsharp.brainscript.actions.action import Action, Session, check_minibatch, means_of
-from netsharp.brainscript.actions.listener import Epoch
-from netsharp.brainscript.building import build, builder_in
+from netsharp.brainscript.actions.action import Action, Epoch, Session, check_minibatch, means_of
+from netsharp.brainscript.builders import build, builder_in
 from netsharp.brainscript.config.blocks import Block
+from netsharp.brainscript.digest import recipe_digest
 from netsharp.brainscript.network import looks_like_model, recipe_of
 from netsharp.brainscript.places import fail, is_file, warning
-from netsharp.brainscript.readers import Feed
-from netsharp.brainscript.recipe import recipe_digest
+from netsharp.brainscript.readers import OpenReader
 from netsharp.brainscript.sgd import at_epoch, minibatch_place, rates_place, sgd_of
 from netsharp.cntk import files
 from netsharp.cntk.learners.learner import moments_of
@@ -62,30 +61,30 @@ def _read_checkpoint(path: Path) -> _Checkpoint:
 class Train(Action):
     def __init__(self, name: str, block: Block, session: Session) -> None:
         super().__init__(name, block, session)
-        builder = builder_in(block) or block.need("BrainScriptNetworkBuilder", "{ ... }")
-        self._settings = settings = block.need(
+        builder = builder_in(block) or block.require("BrainScriptNetworkBuilder", "{ ... }")
+        self._settings = settings = block.require(
             "SGD", "{ maxEpochs = 10 ; learningRatesPerSample = 0.01 }"
         ).block
-        self._sgd, self._resumes = sgd_of(settings), block.truth("makeMode", True)
+        self._sgd, self._resumes = sgd_of(settings), block.boolean("makeMode", True)
         seed = block.count("randomSeedOffset", 0)
         C.cntk_py.set_fixed_random_seed(seed)
-        network, self._draft = build(builder, any(self._sgd.dropout_rates))
+        network, self._context = build(builder, any(self._sgd.dropout_rates))
         self._reader = self.reader()
         self._validation = self.reader(setting) if (setting := block.find("cvReader")) else None
         if not network.criteria:
             fail(Code.STRUCTURE, "the network has no criterion", builder.key, "add `criterionNodes = (loss)`")
-        self._watched = network.among([network.criteria[0], *network.evaluations])
+        self._monitored = network.among([network.criteria[0], *network.evaluations])
         self._loss = network.nodes[network.criteria[0]]
         self._parameters = [x for x in walk([self._loss]) if isinstance(x, C.Parameter)]
         if not self._parameters:
-            place = self._draft.places.get(self._loss, builder.key)
+            place = self._context.places.get(self._loss, builder.key)
             fail(Code.STRUCTURE, "the criterion depends on no parameter, so nothing can be learned", place)
-        self._reader.check([x for _, x, _ in self._draft.statistics], self._draft.places)
+        self._reader.check([x for _, x, _ in self._context.statistics], self._context.places)
         for reader in filter(None, [self._reader, self._validation]):
-            reader.check(self._watched.values(), self._draft.places)
+            reader.check(self._monitored.values(), self._context.places)
         self._warn_of_idle_dropout()
-        session.inputs += self._draft.files
-        self._network = replace(network, recipe=recipe_digest(self._draft, self._sgd, self._reader, seed))
+        session.inputs += self._context.files
+        self._network = replace(network, recipe=recipe_digest(self._context, self._sgd, self._reader, seed))
         self._path = self.model.path()
         self._is_kept = self._resumes and self._path.absolute() not in session.planned and self._keeps_model()
         if not self._is_kept:
@@ -94,13 +93,13 @@ class Train(Action):
             session.saved.append((self._path, self.model))
 
     def _warn_of_idle_dropout(self) -> None:
-        draft = self._draft
-        if draft.has_dropout != bool(draft.dropout_rate):
+        context = self._context
+        if context.has_dropout != bool(context.dropout_rate):
             rate = self._settings.find("dropoutRate")
-            if draft.has_dropout and not rate:
+            if context.has_dropout and not rate:
                 message, help = "`Dropout` does nothing without a rate", "add `dropoutRate = 0.5` here"
                 self.listener.warn(warning(Code.UNUSED_LAYER, message, self._settings.place, help))
-            elif rate and not draft.has_dropout:
+            elif rate and not context.has_dropout:
                 message = "`dropoutRate` does nothing, since the network has no `Dropout`"
                 self.listener.warn(warning(Code.UNUSED_LAYER, message, rate.key))
 
@@ -123,10 +122,10 @@ class Train(Action):
             return
         if self._resumes and is_file(self._path):
             self.listener.note(f"{self._path} came from other settings or data, so this training replaces it")
-        feed = self.opened(self._reader)
+        feed = self.open(self._reader)
         samples = self._sgd.epoch_size or feed.source.samples_per_sweep
         sizes = [min(size, samples) for size in self._sgd.minibatch_sizes]
-        check_minibatch(self._watched.values(), max(sizes), minibatch_place(self._settings))
+        check_minibatch(self._monitored.values(), max(sizes), minibatch_place(self._settings))
         weights = counted(sum(math.prod(x.shape) for x in self._parameters), "parameter")
         self.listener.say(
             f"{self.name}: training {weights} on {counted(feed.source.samples_per_sweep, 'sample')}"
@@ -141,32 +140,34 @@ class Train(Action):
         self.session.results.written.append(self._path)
         self.listener.say(f"Saved {self._path}")
 
-    def _take_statistics(self, feed: Feed, size: int) -> None:
+    def _take_statistics(self, feed: OpenReader, size: int) -> None:
         samples = feed.source.samples_per_sweep
 
         def mean(x: C.Variable) -> C.Constant:
             feed.source.position = 0
-            passes = self.passes({"": x}, feed, size, self._draft.place)
+            passes = self.passes({"": x}, feed, size, self._context.place)
             (total,) = Driver(passes.sums).run(passes.over(samples)).values()
             return C.Constant(np.reshape(total / samples, x.shape))
 
-        for constant, x, is_spread in self._draft.statistics:
-            found = mean(C.square(x - mean(x))) if is_spread else mean(x)
-            constant.value = np.maximum(found.value, _LEAST_VARIANCE) ** -0.5 if is_spread else found.value
+        for constant, x, is_deviation in self._context.statistics:
+            found = mean(C.square(x - mean(x))) if is_deviation else mean(x)
+            constant.value = np.maximum(found.value, _LEAST_VARIANCE) ** -0.5 if is_deviation else found.value
 
     def _learners(self, epoch_size: int) -> list[C.Learner]:
         normalising = [
             x for x in walk([self._loss]) if isinstance(x, C.Function) and x.op_name == "BatchNormalization"
         ]
-        spared = {y for x in normalising for y in x.inputs[:2]} if self._sgd.spares_batch_norm else set()
-        spared |= self._draft.unregularised
+        unregularised = (
+            {y for x in normalising for y in x.inputs[:2]} if self._sgd.spares_batch_norm else set()
+        )
+        unregularised |= self._context.unregularised
         groups = defaultdict(list)
         for x in self._parameters:
-            groups[self._draft.multipliers.get(x, 1), x in spared].append(x)
+            groups[self._context.multipliers.get(x, 1), x in unregularised].append(x)
         return [self._sgd.learner(group, *key, epoch_size) for key, group in groups.items()]
 
-    def _train(self, feed: Feed, samples: int, sizes: list[int]) -> None:
-        learners, nodes = self._learners(samples), list(self._watched.values())
+    def _train(self, feed: OpenReader, samples: int, sizes: list[int]) -> None:
+        learners, nodes = self._learners(samples), list(self._monitored.values())
 
         @cache
         def passes_for(size: int) -> Passes:
@@ -185,8 +186,8 @@ class Train(Action):
         def passes_of(number: int) -> Iterator[Pass]:
             nonlocal passes
             passes = passes_for(at_epoch(sizes, number - 1))
-            if self._draft.dropout_rate:
-                self._draft.dropout_rate.value = at_epoch(self._sgd.dropout_rates, number - 1)
+            if self._context.dropout_rate:
+                self._context.dropout_rate.value = at_epoch(self._sgd.dropout_rates, number - 1)
             return passes.over(samples)
 
         def write(path: Path, identity: Mapping[str, str], seconds: float) -> None:
@@ -204,7 +205,7 @@ class Train(Action):
         with checkpointer.writing(write):
             try:
                 for number, sums in driver.epochs(self._sgd.epochs, passes_of, progress):
-                    means = means_of(self._watched, passes, sums, samples)
+                    means = means_of(self._monitored, passes, sums, samples)
                     history.append(Epoch(number, samples, perf_counter() - started, means, validate()))
                     self.listener.trained(history[-1], self._sgd.epochs)
                     started = perf_counter()
@@ -234,10 +235,10 @@ class Train(Action):
     def _validator(self) -> Callable[[], dict[str, float]]:
         if not self._validation:
             return dict
-        feed = self.opened(self._validation, in_order=True)
+        feed = self.open(self._validation, in_order=True)
         samples = feed.source.samples_per_sweep
-        passes = self.passes(self._watched, feed, min(samples, _VALIDATED_AT_ONCE), self._validation.place)
-        return lambda: self.means(self._watched, passes, samples)
+        passes = self.passes(self._monitored, feed, min(samples, _VALIDATED_AT_ONCE), self._validation.place)
+        return lambda: self.means(self._monitored, passes, samples)
 
     def _refuse_divergence(self, epoch: int) -> None:
         message = f"training diverged in epoch {epoch + 1}, so no model was saved"

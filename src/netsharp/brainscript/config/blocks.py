@@ -18,7 +18,7 @@ from netsharp.wording import shortened
 
 _VARIABLE = re.compile(r"\$([\w.-]++)\$")
 _NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?|1#INF", re.IGNORECASE)
-_TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+_BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _LARGEST_COUNT = 2**53
 
 
@@ -56,7 +56,7 @@ class Block:
     def find(self, key: str) -> Setting | None:
         return self.own(key) or (self.outer.find(key) if self.outer else None)
 
-    def need(self, key: str, example: str = "...") -> Setting:
+    def require(self, key: str, example: str = "...") -> Setting:
         if (setting := self.find(key)) is None:
             for typo in (x for x in self.unread() if did_you_mean(x.name, [key])):
                 fail(Code.ATTRIBUTE, f"{self.title} has no `{key}`", typo.key, f"did you mean `{key}`?")
@@ -72,8 +72,8 @@ class Block:
     def count(self, key: str, default: int, low: int = 0, high: int = _LARGEST_COUNT) -> int:
         return setting.count(low, high) if (setting := self.find(key)) else default
 
-    def truth(self, key: str, default: bool) -> bool:
-        return setting.truth() if (setting := self.find(key)) else default
+    def boolean(self, key: str, default: bool) -> bool:
+        return setting.boolean() if (setting := self.find(key)) else default
 
     def choice(self, key: str, choices: Sequence[str]) -> str:
         """The first is the default."""
@@ -210,10 +210,10 @@ class Setting:
             self.refuse_value(f"a {'whole ' * is_whole}number {span}", text)
         return number
 
-    def truth(self) -> bool:
-        if self.text.lower() not in _TRUTHS:
+    def boolean(self) -> bool:
+        if self.text.lower() not in _BOOLEANS:
             self.refuse_value("`true` or `false`", self.text)
-        return _TRUTHS[self.text.lower()]
+        return _BOOLEANS[self.text.lower()]
 
     def choice(self, choices: Sequence[str], text: str | None = None) -> str:
         text = self.text if text is None else text
@@ -230,7 +230,7 @@ class Setting:
         return (
             text == value
             or _as_number(text) == _as_number(value)
-            or _TRUTHS.get(text, 2) == _TRUTHS.get(value)
+            or _BOOLEANS.get(text, 2) == _BOOLEANS.get(value)
         )
 
     def path(self) -> Path:

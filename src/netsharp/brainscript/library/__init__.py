@@ -49,6 +49,3 @@ def look_up(context: BuildContext, budget: Budget, name: str, place: Place) -> V
     whole = record(Constants=constants, Boolean=record(If=select))
     whole.members |= {part: refused(part) for part in ("RNNs", "Sequences", "Loop", "Network", "Parameters")}
     return whole
-
-
-Draft = BuildContext

@@ -152,10 +152,10 @@ def constant_from_string(literal: str) -> C.Variable:
     return C.Constant(_table(literal, (0,)))
 
 
-def _statistic(x: C.Variable, context: BuildContext, is_spread: bool) -> C.Variable:
+def _statistic(x: C.Variable, context: BuildContext, is_deviation: bool) -> C.Variable:
     if not x.has_batch_axis:
         raise CallError(Code.TYPE, "statistics are taken of a node that depends on an input")
-    context.statistics.append((found := C.Constant(0, x.shape), x, is_spread))
+    context.statistics.append((found := C.Constant(0, x.shape), x, is_deviation))
     return found
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from netsharp import graph as g
 from netsharp.cntk.core.rules import stand_in
-from netsharp.cntk.errors import call_error, call_site, refuse_sequences
+from netsharp.cntk.errors import call_error, refuse_sequences
 from netsharp.cntk.variables import (
     UNKNOWN_SHAPE,
     Constant,
@@ -26,7 +26,7 @@ from netsharp.cntk.variables import (
     placeholder,
     walk,
 )
-from netsharp.errors import ShapeError
+from netsharp.errors import ShapeError, users_line
 from netsharp.forking import cached_property
 from netsharp.graph import BATCH, Node
 
@@ -85,7 +85,7 @@ class Function(Variable):
         self = object.__new__(Function)
         Variable.__init__(self, UNKNOWN_SHAPE, True, name)
         self.operation, self.inputs, self.attributes = operation, tuple(inputs), attributes
-        self.op_name, self.origin = op_name or operation.op_name, origin or call_site()
+        self.op_name, self.origin = op_name or operation.op_name, origin or users_line()
         self.executables = {}
         if len(self.outputs) == 1 and all(x.has_shape or isinstance(x, Stored) for x in inputs):
             self._infer_shape()
@@ -102,7 +102,7 @@ class Function(Variable):
                 node = self.subgraph()
                 self.shape, self.has_batch_axis = node.shape[1:], node.shape[0] == BATCH
         except ShapeError as error:
-            made = "" if call_site() == self.origin else f" (made at {self.origin})"
+            made = "" if users_line() == self.origin else f" (made at {self.origin})"
             given = ", ".join(f"{x.name} {x.shape}".strip() for x in self.inputs)
             raise call_error(f"{self.op_name}{made} cannot take {given}: {error.fault}", ShapeError) from None
 

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
-from netsharp.cntk.eval import Evaluator, listed
-from netsharp.cntk.function import Function
+from netsharp.cntk.core.functions import Function
+from netsharp.cntk.errors import call_error, refuse
+from netsharp.cntk.eval import Evaluator, checked_list
 from netsharp.cntk.io import MinibatchSource, Record
 from netsharp.cntk.logging.progress_print import ProgressWriter, Span, mean_over
-from netsharp.cntk.mistakes import refuse, users_line
 from netsharp.cntk.train.trainer import Trainer
 from netsharp.cntk.variables import Variable
-from netsharp.errors import NetsharpError
 
 
 class _Collector(ProgressWriter):
@@ -42,7 +41,7 @@ def _minibatches(
     """Of one epoch, each with whether it ends a sweep."""
     if isinstance(source, MinibatchSource):
         if (streams is None) == (input_map is None):
-            raise NetsharpError(f"{users_line()}: a source needs one of streams and model_inputs_to_streams")
+            raise call_error("a source needs one of streams and model_inputs_to_streams")
         input_map = input_map or criterion.argument_map(*streams)
         end = source.position + (samples or source.samples_per_sweep)
         while source.position < end and (
@@ -55,9 +54,7 @@ def _minibatches(
     arrays = criterion.argument_map(*(source if isinstance(source, tuple) else [source]))
     counts = {array.shape[0] if hasattr(array, "shape") else len(array) for array in arrays.values()}
     if len(counts) != 1 or min(*counts, size) < 1:
-        raise NetsharpError(
-            f"{users_line()}: the arrays need one number of samples, and a minibatch at least 1"
-        )
+        raise call_error("the arrays need one number of samples, and a minibatch at least 1")
     (total,) = counts
     for start in range(0, total, size):
         yield {x: array[start : start + size] for x, array in arrays.items()}, start + size >= total
@@ -76,7 +73,7 @@ def train(
     epoch_size: int | None = None,
 ) -> Record:
     """The source may be a tuple with an array for each argument. Gives `updates` and `epoch_summaries`."""
-    writers = listed(callbacks, ProgressWriter, "progress writers")
+    writers = checked_list(callbacks, ProgressWriter, "progress writers")
     collector = _Collector(writers)
     trainer = Trainer(None, criterion, parameter_learners, [*writers, collector])
     has_end = isinstance(minibatch_source, MinibatchSource) and not minibatch_source.is_infinite()
@@ -103,7 +100,7 @@ def test(
     """The mean `metric`, which is the criterion's last output, and the number of `samples`."""
     collector = _Collector([])
     evaluator = Evaluator(
-        criterion.outputs[-1], [*listed(callbacks, ProgressWriter, "progress writers"), collector]
+        criterion.outputs[-1], [*checked_list(callbacks, ProgressWriter, "progress writers"), collector]
     )
     for minibatch, _ in _minibatches(
         criterion, minibatch_source, minibatch_size, streams, model_inputs_to_streams

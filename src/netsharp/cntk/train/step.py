@@ -6,12 +6,12 @@ from math import prod
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.cntk.execution import Executable
+from netsharp.cntk.core.execution import Executable
+from netsharp.cntk.core.lowering import Lowering
+from netsharp.cntk.core.rules import as_result
 from netsharp.cntk.io import MinibatchSource, StreamInformation
 from netsharp.cntk.learners.learner import Learner, Numbers
-from netsharp.cntk.lowering import Lowering, as_result
-from netsharp.cntk.stored import Constant
-from netsharp.cntk.variables import Variable
+from netsharp.cntk.variables import Constant, Variable
 from netsharp.data.dataset import is_sparse
 from netsharp.graph import Array, Node, Program
 from netsharp.graph.node import rewrite

@@ -2,20 +2,19 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from netsharp.cntk import files
 from netsharp.cntk.cntk_py import next_seed
-from netsharp.cntk.composing import combine
-from netsharp.cntk.eval import Evaluator, as_function, listed
-from netsharp.cntk.evaluation import as_variables
-from netsharp.cntk.function import Function
+from netsharp.cntk.core.functions import Function, as_variables, combine
+from netsharp.cntk.errors import call_error
+from netsharp.cntk.eval import Evaluator, as_function, checked_list
 from netsharp.cntk.learners import Learner
 from netsharp.cntk.learners.learner import moments_of
 from netsharp.cntk.learners.schedules import Schedule
-from netsharp.cntk.mistakes import users_line
 from netsharp.cntk.train.step import TOTALS, Step
 from netsharp.cntk.variables import Variable
 from netsharp.errors import NetsharpError
@@ -23,7 +22,28 @@ from netsharp.graph import Array
 from netsharp.graph.node import require
 from netsharp.graph.random import SEED
 from netsharp.model.graph_file import checking
-from netsharp.model.schema import json_field
+
+Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+
+
+class _LearnerState(msgspec.Struct):
+    samples: Count
+    sweeps: Count
+    rate_start: Count
+    rate: Schedule
+
+    def __post_init__(self) -> None:
+        is_sound = len(self.rate.values) == len(self.rate.ends) + 1
+        require(is_sound and 0 <= (self.rate.minibatch_size or 0) < 2**62, "a rate's schedule is malformed")
+
+
+class _TrainerState(msgspec.Struct):
+    """What a checkpoint holds beside the network and the learners' moments."""
+
+    samples: Count
+    seed: Count
+    learners: list[_LearnerState]
+    external: dict[str, Any]
 
 
 class Trainer(Evaluator):
@@ -38,10 +58,12 @@ class Trainer(Evaluator):
         parts = [x for x in criterion if x is not None] if isinstance(criterion, list | tuple) else criterion
         loss, *metrics = combine(parts).outputs
         if len(metrics) > 1:
-            raise NetsharpError(f"{users_line()}: the criterion must be a loss, or a loss and one metric")
+            raise call_error("the criterion must be a loss, or a loss and one metric")
         super().__init__(metrics[0] if metrics else None, progress_writers)
         self.model, self.loss_function = model, as_function(loss)
-        self.parameter_learners: tuple[Learner, ...] = tuple(listed(parameter_learners, Learner, "learners"))
+        self.parameter_learners: tuple[Learner, ...] = tuple(
+            checked_list(parameter_learners, Learner, "learners")
+        )
         self._criteria = loss, metrics[0] if metrics else None
         self._whole = combine([x for x in (model, loss, *metrics) if x is not None])
         self._check_learners()
@@ -53,16 +75,14 @@ class Trainer(Evaluator):
         self._plain_step = self._step_for(())
 
     def _check_learners(self) -> None:
-        taught = [x for learner in self.parameter_learners for x in learner.parameters]
+        trained = [x for learner in self.parameter_learners for x in learner.parameters]
         known = set(self._whole.parameters)
-        if not taught:
-            raise NetsharpError(f"{users_line()}: a trainer needs a learner")
-        if len(set(taught)) < len(taught):
-            raise NetsharpError(f"{users_line()}: two learners have the same parameter")
-        if stranger := next((x for x in taught if x not in known), None):
-            raise NetsharpError(
-                f"{users_line()}: a learner has {stranger}, which is not part of this network"
-            )
+        if not trained:
+            raise call_error("a trainer needs a learner")
+        if len(set(trained)) < len(trained):
+            raise call_error("two learners have the same parameter")
+        if unknown := next((x for x in trained if x not in known), None):
+            raise call_error(f"a learner has {unknown}, which is not part of this network")
 
     def _step_for(self, outputs: tuple[Variable, ...]) -> Step:
         if outputs not in self._steps:
@@ -129,15 +149,10 @@ class Trainer(Evaluator):
                 json.dumps(dict(external_state or {}), default=lambda value: value.tolist())
             )
         except (AttributeError, TypeError, ValueError):
-            raise NetsharpError(
-                f"{users_line()}: external_state can hold numbers, text, lists and dictionaries"
-            ) from None
-        learners = [
-            {"samples": x.samples, "sweeps": x.sweeps, "rate_start": x.rate_start, "rate": asdict(x.rate)}
-            for x in self.parameter_learners
-        ]
-        facts = {"samples": self.total_number_of_samples_seen, "seed": self._seed, "learners": learners}
-        files.save(self._whole, filename, moments_of(self.parameter_learners), facts | {"external": external})
+            raise call_error("external_state can hold numbers, text, lists and dictionaries") from None
+        learners = [_LearnerState(x.samples, x.sweeps, x.rate_start, x.rate) for x in self.parameter_learners]
+        state = _TrainerState(self.total_number_of_samples_seen, self._seed, learners, external)
+        files.save(self._whole, filename, moments_of(self.parameter_learners), state)
 
     def restore_from_checkpoint(self, filename: files.Filename) -> dict[str, Any]:
         """Gives the `external_state` that was saved. The learning rates are the checkpoint's."""
@@ -145,37 +160,15 @@ class Trainer(Evaluator):
         if facts is None:
             raise NetsharpError(f"{filename} is a model and not a checkpoint; use the model's restore")
         with checking(Path(filename)):
-            external: dict[str, Any] = json_field(facts, "external", dict)
-            samples, seed = _count(facts, "samples"), _count(facts, "seed") % 2**31
-            learners = [
-                (
-                    _schedule(json_field(x, "rate", dict)),
-                    [_count(x, key) for key in ("samples", "sweeps", "rate_start")],
-                )
-                for x in json_field(facts, "learners", list)
-            ]
-        if len(learners) != len(self.parameter_learners):
-            raise NetsharpError(f"{filename} is from a trainer with {len(learners)} learners")
+            state = msgspec.convert(facts, _TrainerState)
+        if len(state.learners) != len(self.parameter_learners):
+            raise NetsharpError(f"{filename} is from a trainer with {len(state.learners)} learners")
         own = [*files.stored_in([self._whole]), *moments_of(self.parameter_learners)]
         files.copy_values([*files.stored_in([function]), *files.stored_in(moments)], own, filename)
-        for learner, (rate, counts) in zip(self.parameter_learners, learners, strict=True):
-            learner.rate = rate
-            learner.move_to(*counts)
-        self.total_number_of_samples_seen, self._seed = samples, seed
+        for learner, saved in zip(self.parameter_learners, state.learners, strict=True):
+            learner.rate = saved.rate
+            learner.move_to(saved.samples, saved.sweeps, saved.rate_start)
+        self.total_number_of_samples_seen, self._seed = state.samples, state.seed % 2**31
         for step in self._steps.values():
-            step.executable.write({SEED: seed})
-        return external
-
-
-def _count(facts: Any, key: str) -> int:
-    count: int = json_field(facts, key, int)
-    require(0 <= count < 2**62, f'"{key}" is not a count')
-    return count
-
-
-def _schedule(facts: Any) -> Schedule:
-    values, ends = json_field(facts, "values", list), json_field(facts, "ends", list)
-    size = None if facts.get("minibatch_size") is None else _count(facts, "minibatch_size")
-    typed = all(type(value) is float for value in values) and all(type(end) is int for end in ends)
-    require(typed and len(values) == len(ends) + 1, "a learning rate's schedule is malformed")
-    return Schedule(tuple(values), tuple(ends), json_field(facts, "counts_sweeps", bool), size)
+            step.executable.write({SEED: self._seed})
+        return state.external

@@ -1,4 +1,4 @@
-"""The `write` action: a text file for each node, with a line for each sample."""
+"""The `test` action, which is also called `eval`."""
 
 import re
 import sys
@@ -9,18 +9,57 @@ from pathlib import Path
 import numpy as np
 
 import netsharp.cntk as C
-from netsharp.brainscript.actions.action import Session
-from netsharp.brainscript.actions.test import Inference
+from netsharp.brainscript.actions.action import Action, Session
 from netsharp.brainscript.config.blocks import Block
+from netsharp.brainscript.language.values import show_shape
+from netsharp.brainscript.limits import MAX_MINIBATCH_VALUES
 from netsharp.brainscript.network import Network, load_network
 from netsharp.brainscript.places import fail
-from netsharp.brainscript.readers import Feed
-from netsharp.cntk.variables import walk
+from netsharp.brainscript.readers import OpenReader
+from netsharp.brainscript.sgd import epoch_size_in, minibatch_place
+from netsharp.cntk import Variable
+from netsharp.cntk.variables import Stored, walk
 from netsharp.data.packing import reading
 from netsharp.files import write_whole
 from netsharp.frontends.codes import Code
 from netsharp.graph import Array
 from netsharp.wording import counted
+
+
+class _Inference(Action):
+    """An action that passes a reader's samples, in their order, through a saved model."""
+
+    def __init__(self, name: str, block: Block, session: Session) -> None:
+        super().__init__(name, block, session)
+        sizes = block.find("minibatchSize")
+        self.size = sizes.counts(1, MAX_MINIBATCH_VALUES)[0] if sizes else 2048
+        self.samples = epoch_size_in(block)
+        """0 for all."""
+        self.data = self.reader()
+        self.expected = self.nodes_in(self.expected_network())
+        self.data.check(self.expected.values())
+
+    def nodes_in(self, network: Network) -> dict[str, Variable]:
+        raise NotImplementedError
+
+
+class Test(_Inference):
+    def nodes_in(self, network: Network) -> dict[str, Variable]:
+        """Unlike in CNTK, the criteria stay where `evalNodeNames` is given."""
+        names = self.block.find("evalNodeNames")
+        nodes = network.chosen(names) if names and names.text else network.among(network.evaluations)
+        if not nodes and not network.criteria:
+            message = "this model has no criterion or evaluation node"
+            fail(Code.STRUCTURE, message, self.model.place, "name nodes in `evalNodeNames`")
+        return network.among(network.criteria) | nodes
+
+    def run(self) -> None:
+        nodes, feed = self.nodes_in(load_network(self.model.path())), self.open(self.data, in_order=True)
+        samples = self.samples or feed.source.samples_per_sweep
+        passes = self.passes(nodes, feed, min(self.size, samples), minibatch_place(self.block))
+        self.session.results.test = means = self.means(nodes, passes, samples)
+        self.listener.tested(self.name, samples, means)
+
 
 _VALUES_AT_ONCE = 1 << 22
 _FRAGMENTS = {"prologue": "", "epilogue": "", "sequenceSeparator": "", "sequencePrologue": ""}
@@ -28,7 +67,7 @@ _FRAGMENTS |= {"sequenceEpilogue": "\n", "elementSeparator": " "}
 _STANDARD_OUTPUT = Path("-")
 
 
-class Format:
+class _Format:
     def __init__(self, block: Block) -> None:
         kind, labels = block.own("type"), block.find("labelMappingFile")
         self.kind = kind.choice(["real", "category", "sparse"]) if kind else "real"
@@ -74,14 +113,14 @@ class Format:
         ]
 
 
-class Write(Inference):
+class Write(_Inference):
     def __init__(self, name: str, block: Block, session: Session) -> None:
         block.refuse({"writer": None}, "write text with `outputPath`")
         block.refuse({"nodeUnitTest": "false"})
         super().__init__(name, block, session)
-        target, layout = block.need("outputPath", '"out.txt"'), block.find("format")
+        target, layout = block.require("outputPath", '"out.txt"'), block.find("format")
         self._base = target.path()
-        self._format = Format(layout.block if layout else Block("", block.place, [], block.files))
+        self._format = _Format(layout.block if layout else Block("", block.place, [], block.files))
         if layout:
             layout.block.finish(["sampleSeparator"])  # a sequence has one sample
         session.inputs += self._format.inputs
@@ -95,23 +134,19 @@ class Write(Inference):
         """A node's name may come from a model file, and must not lead to another folder."""
         return Path(f"{self._base}." + re.sub(r"[/\\\0]", "_", node))
 
-    def nodes_in(self, network: Network) -> dict[str, C.Variable]:
+    def nodes_in(self, network: Network) -> dict[str, Variable]:
         names = self.block.find("outputNodeNames")
         nodes = network.chosen(names) if names and names.text else network.among(network.outputs)
         place, help = (names or self.model).place, "name others in `outputNodeNames`"
         if not nodes:
             fail(Code.STRUCTURE, "this model has no output node", place, help)
         if whole := next((name for name, x in nodes.items() if not x.has_batch_axis), None):
-            fail(
-                Code.STRUCTURE,
-                f"`{whole}` has no value for each sample, so it cannot be written",
-                place,
-                help,
-            )
+            message = f"`{whole}` has no value for each sample, so it cannot be written"
+            fail(Code.STRUCTURE, message, place, help)
         return nodes
 
     def run(self) -> None:
-        nodes, feed = self.nodes_in(load_network(self.model.path())), self.opened(self.data, in_order=True)
+        nodes, feed = self.nodes_in(load_network(self.model.path())), self.open(self.data, in_order=True)
         samples = self.samples or feed.source.samples_per_sweep
         for name, x in nodes.items():
             pieces = (text.encode(errors="replace") for text in self._pieces(name, x, feed, samples))
@@ -124,7 +159,7 @@ class Write(Inference):
             self.session.results.written.append(self._path(name))
             self.listener.say(f"{self.name}: wrote {counted(samples, 'sample')} to {self._path(name)}")
 
-    def _pieces(self, name: str, x: C.Variable, feed: Feed, samples: int) -> Iterator[str]:
+    def _pieces(self, name: str, x: Variable, feed: OpenReader, samples: int) -> Iterator[str]:
         function, streams = C.combine([x]), feed.streams_for([x])
         size = 1 + _VALUES_AT_ONCE // max(prod(y.shape) for y in walk([x]) if y.has_batch_axis)
         feed.source.position = 0
@@ -133,3 +168,47 @@ class Write(Inference):
             values = function.eval(feed.source.next_minibatch(min(size, samples - first), streams))
             yield self._format.lines(name, values.reshape(len(values), -1), first)
         yield self._format.fragment("epilogue", name)
+
+
+_ALL = "__AllNodes__"
+
+
+class Dump(Action):
+    def __init__(self, name: str, block: Block, session: Session) -> None:
+        super().__init__(name, block, session)
+        block.refuse({"nodeNameRegex": ""}, "name one node in `nodeName`, or none for all")
+        self._values, self._metadata = (
+            block.boolean("printValues", True),
+            block.boolean("printMetadata", True),
+        )
+        self._nodes_in(self.expected_network())
+        target = block.find("outputFile")
+        self._path = (
+            target.path() if target else Path(f"{self.model.path()}.{block.text('nodeName', _ALL)}.txt")
+        )
+        session.outputs.append((self._path, target or self.model))
+
+    def _nodes_in(self, network: Network) -> list[Variable]:
+        chosen = self.block.find("nodeName")
+        if chosen and chosen.text != _ALL:
+            return list(network.chosen(chosen).values())
+        return walk(network.nodes.values())
+
+    def run(self) -> None:
+        network = load_network(self.model.path())
+        everything = walk(network.nodes.values())
+        is_own = set(network.nodes.values())
+        names = {x: x.name if x in is_own else f"{x.name or 'node'}_{at}" for at, x in enumerate(everything)}
+        lines = (line for x in self._nodes_in(network) for line in self._lines(x, names))
+        write_whole(self._path, (f"{line}\n".encode(errors="replace") for line in lines))
+        self.session.results.written.append(self._path)
+        self.listener.say(f"{self.name}: wrote {self._path}")
+
+    def _lines(self, x: Variable, names: dict[Variable, str]) -> Iterator[str]:
+        if self._metadata:
+            kind = x.op_name if isinstance(x, C.Function) else type(x).__name__
+            operands = f" ({', '.join(names[y] for y in x.inputs)})" if x.inputs else ""
+            yield f"{names[x]} = {kind}{operands} {show_shape(x.shape)}"
+        if self._values and isinstance(x, Stored):  # as `initFromFilePath` reads them
+            for row in x.current().reshape(-1, *x.shape[-1:] or (1,)).T:
+                yield " ".join(f"{value:.9g}" for value in row.tolist())

@@ -6,7 +6,7 @@ Files keep it, so each part is spelled out here. A new setting may join only whe
 from pathlib import Path
 from typing import Any
 
-from netsharp.brainscript.library import Draft
+from netsharp.brainscript.library import BuildContext
 from netsharp.brainscript.readers import Reader
 from netsharp.brainscript.sgd import Sgd
 from netsharp.cntk.io import CTFDeserializer
@@ -17,11 +17,13 @@ from netsharp.data.packing import reading
 from netsharp.training.digests import digest, size_and_checksum
 
 
-def recipe_digest(draft: Draft, sgd: Sgd, reader: Reader, seed: int) -> str:
+def recipe_digest(context: BuildContext, sgd: Sgd, reader: Reader, seed: int) -> str:
     """Files count by their content, so a copy of the whole folder is the same training."""
     order = reader.shuffles, reader.seed, reader.max_errors
-    files = [_content(path) for path in reader.paths + draft.files]
-    return digest([draft.text, seed, _sgd(sgd), order, list(map(_deserializer, reader.deserializers)), files])
+    files = [_content(path) for path in reader.paths + context.files]
+    return digest(
+        [context.text, seed, _sgd(sgd), order, list(map(_deserializer, reader.deserializers)), files]
+    )
 
 
 def _sgd(sgd: Sgd) -> list[Any]:
