@@ -1,4 +1,4 @@
-"""From a `BrainScriptNetworkBuilder` or a `SimpleNetworkBuilder` to a network with new weights."""
+"""Building a network with new weights, from a `BrainScriptNetworkBuilder` or a `SimpleNetworkBuilder`."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -36,7 +36,7 @@ _GROUPS = {f"{tag}Nodes": tag for tag in TAGS} | {"evalNodes": "evaluation"}
 
 
 def builder_in(action: Block) -> Setting | None:
-    """The action's own, or else one of a block around it."""
+    """Find the action's own network builder, or else that of a block around it."""
     found = [x for x in map(action.own, BUILDER_KEYS) if x] or [
         x for x in map(action.find, BUILDER_KEYS) if x
     ]
@@ -65,7 +65,7 @@ def build(builder: Setting, drops_out: bool) -> tuple[Network, BuildContext]:
 
 @contextmanager
 def _deep_stack() -> Iterator[None]:
-    """The evaluator bounds its own depth, but beyond Python's usual limit."""
+    """Raise Python's recursion limit for a while. The evaluator bounds its own depth."""
     usual = sys.getrecursionlimit()
     sys.setrecursionlimit(usual + _FRAMES_PER_LEVEL * MAX_DEPTH)
     try:
@@ -104,7 +104,7 @@ def _scripted(builder: Setting, context: BuildContext) -> Network:
 
 
 def _compute_all(record: Record) -> None:
-    """Each member on its own, so that one run shows every independent error."""
+    """Evaluate each member on its own, so that one run shows every independent mistake."""
     errors: dict[tuple[object, ...], Diagnostic] = {}
     for member in record.members.values():
         try:
@@ -121,7 +121,7 @@ def _compute_all(record: Record) -> None:
 def _name_nodes(
     record: Record, groups: dict[str, list[Variable]], context: BuildContext
 ) -> dict[str, Variable]:
-    """A node's own name is its shortest path, and of equal ones that of the member which made it."""
+    """Name each node by its shortest path. Of equal paths, that of the member which made it wins."""
     paths = [(path, thunk) for path, thunk in _paths(record) if thunk.known.has_shape]
 
     def rank(entry: tuple[str, Thunk]) -> tuple[bool, int, bool]:
@@ -144,7 +144,7 @@ def _name_nodes(
 
 
 def _paths(record: Record) -> Iterator[tuple[str, Thunk]]:
-    """To the nodes among the values that were needed, nearest first."""
+    """Yield the path to each node among the values that were evaluated, nearest first."""
     waiting = list(record.members.items())
     seen: set[object] = {record}
     for path, thunk in waiting:
@@ -170,11 +170,12 @@ _LOSSES: dict[str, Callable[[C.Variable, C.Variable], C.Variable]] = {
     "CrossEntropyWithSoftmax": criteria.cross_entropy_with_softmax,
     "SquareError": criteria.square_error,
 }
-"""CNTK also had `Logistic`, but gave it the last layer without a sigmoid."""
+"""CNTK also allowed `Logistic`, but gave it the last layer without a sigmoid."""
 _METRICS = _LOSSES | dict.fromkeys(["ClassificationError", "ErrorPrediction"], criteria.classification_error)
 
 
 def simple_network(block: Block, context: BuildContext) -> Network:
+    """Build dense layers from a list of sizes, under the names that CNTK gave their nodes."""
     block.refuse(
         {"rnnType": "simplenet", "recurrentLayer": "", "lookupTableOrder": "0", "outputLayerSize": "-1"}
     )

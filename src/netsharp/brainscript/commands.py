@@ -1,4 +1,4 @@
-"""A whole run. Every command is checked before the first one starts."""
+"""Running a config's commands. Every command is checked before the first one starts."""
 
 import os
 import re
@@ -29,7 +29,7 @@ _IGNORED = [
     *("shareNodeValueMatrices", "hyperCompressMemory", "optimizeGradientAccumulation", "profilerEnabled"),
     *("maxSamplesInRAM", "numSubminibatches"),  # the `SGD` block refuses them for training
 ]
-"""They choose hardware or logging."""
+"""These settings only choose hardware or logging, so they are accepted and do nothing."""
 
 
 def run(config: str | os.PathLike[str], *settings: str, listener: Listener | None = None) -> Results:
@@ -68,6 +68,7 @@ def read_config(config: str, settings: tuple[str, ...]) -> Block:
 
 
 def plan(top: Block, session: Session) -> list[Action]:
+    """Make the commands' actions, each of which checks its own settings."""
     command = top.require("command", "Train:Test")
     wanted: list[tuple[str, str, Block]] = []
     for name in command.items():
@@ -86,7 +87,11 @@ def plan(top: Block, session: Session) -> list[Action]:
 
 
 def _check_unread(top: Block, blocks: list[Block], listener: Listener) -> None:
-    """The top block may define what only other commands use, but typed settings and slips should count."""
+    """Refuse unused settings in the commands' blocks, and warn of some in the top block.
+
+    The top block may define what only other commands use, so there only likely typos and settings from the
+    command line get a warning.
+    """
     for block in blocks:
         block.finish(_IGNORED)
     meant = [

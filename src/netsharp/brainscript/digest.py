@@ -1,6 +1,6 @@
-"""The digest by which a `train` action knows its own model and checkpoint.
+"""The digest by which a `train` action recognises its own model and checkpoint.
 
-Files keep it, so each part is spelled out here. A new setting may join only where it is not at its default.
+Files keep it, so each part is spelled out here. Add a new setting only where it differs from its default.
 """
 
 from pathlib import Path
@@ -18,7 +18,7 @@ from netsharp.training.digests import digest, size_and_checksum
 
 
 def recipe_digest(context: BuildContext, sgd: Sgd, reader: Reader, seed: int) -> str:
-    """Files count by their content, so a copy of the whole folder is the same training."""
+    """Digest all that training depends on. Files count by content, so a copied folder is the same."""
     order = reader.shuffles, reader.seed, reader.max_errors
     files = [_content(path) for path in reader.paths + context.files]
     return digest(

@@ -34,9 +34,9 @@ class _SavedNames(msgspec.Struct):
 @dataclass(frozen=True)
 class Network:
     nodes: dict[str, Variable]
-    """A node may have several names."""
+    """The nodes by name. A node may have several names."""
     criteria: list[str]
-    """Training lowers the first."""
+    """The names of the losses. Training minimises the first."""
     evaluations: list[str]
     outputs: list[str]
     recipe: str = ""
@@ -46,7 +46,7 @@ class Network:
         return {name: self.nodes[name] for name in names}
 
     def chosen(self, setting: Setting) -> dict[str, Variable]:
-        """Those that a setting lists. As in CNTK, letter case doesn't count there."""
+        """The nodes that a setting lists. As in CNTK, letter case doesn't count there."""
         folded = {name.lower(): x for name, x in self.nodes.items()}
         for name in setting.items():
             if name.lower() not in folded:
@@ -55,14 +55,14 @@ class Network:
         return {name: self.nodes.get(name, folded[name.lower()]) for name in setting.items()}
 
     def save(self, path: Path) -> None:
-        """To other readers, the file is a function with the output nodes as its outputs."""
+        """Write a model file. To other readers, it is a function whose outputs are the output nodes."""
         names = _SavedNames(list(self.nodes), self.criteria, self.evaluations, self.outputs, self.recipe)
         outputs = C.combine(list(self.among(self.outputs or self.criteria).values()))
         files.save(outputs, path, list(self.nodes.values()), {_KEY: names})
 
 
 def load_network(path: Path) -> Network:
-    """What a `train` action saved, here or in CNTK. Any other model has only outputs."""
+    """Read what a `train` action saved, here or in CNTK. Any other model has only outputs."""
     if first_bytes(path, len(CNTK_V1_START)) == CNTK_V1_START:
         from netsharp.cntk.model_files import read_groups
 
@@ -80,7 +80,7 @@ def load_network(path: Path) -> Network:
 
 
 def recipe_of(path: Path) -> str | None:
-    """None unless a `train` action here wrote the file."""
+    """The digest of a model's training, or None if no `train` action of netsharp's wrote the file."""
     try:
         return None if is_from_cntk(path) else load_network(path).recipe or None
     except NetsharpError:
@@ -88,7 +88,7 @@ def recipe_of(path: Path) -> str | None:
 
 
 def looks_like_model(path: Path) -> bool:
-    """A file of ours starts with the length of a JSON header, in 8 bytes."""
+    """Whether it is CNTK's or netsharp's. The latter starts with a JSON header's length, in 8 bytes."""
     return is_from_cntk(path) or first_bytes(path, 9)[4:] == b"\0\0\0\0{"
 
 

@@ -13,6 +13,8 @@ COMMAND_LINE = "command line"
 
 
 class Place(NamedTuple):
+    """A stretch of a config's text."""
+
     source: Source
     start: int
     end: int
@@ -53,16 +55,16 @@ def warning(code: Code, message: str, place: Place, help: str | None = None) -> 
 
 
 def as_path(text: str) -> Path:
-    """Most configs were written on Windows."""
+    """A path from a config, in which backslashes separate folders, since most were written on Windows."""
     return Path(text.replace("\\", "/"))
 
 
 class Files:
-    """All the text that one run reads."""
+    """Reads the files of one run, and bounds their number and their total length."""
 
     def __init__(self) -> None:
         self._chains: dict[Source, tuple[Path, ...]] = {}
-        """Each file, after those that included it."""
+        """For each source, the paths of the files that included it, and then its own."""
         self._characters = 0
 
     @property
@@ -89,7 +91,7 @@ class Files:
             fail(Code.LIMIT, message, place, notes=["included files and expanded variables count too"])
 
     def include(self, name: str, place: Place) -> Place:
-        """From the working directory, or else from beside the file that names it."""
+        """Read an included file from the working directory, or else from beside the file that names it."""
         includers = self._chains.get(place.source, ())
         candidates = [as_path(name), *(path.parent / as_path(name) for path in includers[-1:])]
         path = next(filter(is_file, candidates), None)

@@ -1,4 +1,4 @@
-"""A `reader` block, as deserializers of `C.io`."""
+"""Turning a `reader` block into deserializers and transforms of `C.io`."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -31,11 +31,13 @@ _IGNORED = [
     *("cacheIndex", "multiThreadedDeserialization"),
     *("randomizationWindow", "sampleBasedRandomizationWindow", "useNumericSequenceKeys"),
 ]
-"""They are about speed, memory or logging. All the data is in memory here, and is shuffled whole."""
+"""These settings concern speed, memory or logging. All the data is in memory, and is shuffled whole."""
 
 
 @dataclass(frozen=True)
 class OpenReader:
+    """A reader's data, with the notes from reading it."""
+
     source: MinibatchSource
     notes: list[str]
 
@@ -45,6 +47,8 @@ class OpenReader:
 
 @dataclass
 class Reader:
+    """A `reader` block whose settings have been checked, but whose files have not been read yet."""
+
     place: Place
     shuffles: bool
     seed: int
@@ -60,7 +64,7 @@ class Reader:
         return [Path(x.filename) for x in self.deserializers] + means
 
     def check(self, nodes: Iterable[Variable], made_at: dict[Variable, Place] | None = None) -> None:
-        """That each input which these nodes need has a stream of its name and its size."""
+        """Check that each input which these nodes need has a stream of its name and its size."""
         streams = {name: x for deserializer in self.deserializers for name, x in deserializer.streams.items()}
         for x in walk(nodes):
             if not x.is_input:
@@ -122,7 +126,7 @@ def reader_of(setting: Setting) -> Reader:
 
 
 def _shuffles(block: Block) -> bool:
-    """Older configs give the size of a window."""
+    """Whether `randomize` is on. Older configs give it the size of a window, not a flag."""
     setting = block.find("randomize")
     if setting and setting.text.isdecimal():
         return bool(setting.count())
@@ -164,7 +168,7 @@ def _image_streams(block: Block) -> dict[Setting, StreamDef]:
 
 
 def _older_image_streams(block: Block) -> dict[Setting, StreamDef]:
-    """One block has the settings of all transforms."""
+    """The streams of an `ImageReader`, in which one block has the settings of all transforms."""
 
     def implied(own: Block) -> list[Transform]:
         own.refuse({"mbFormat": "nchw", "intensityFile": "", "intensityStdDev": "0"})

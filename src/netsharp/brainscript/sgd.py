@@ -1,4 +1,4 @@
-"""An `SGD` block, as learners of the layers API."""
+"""Turning an `SGD` block into learners of the layers API."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -24,6 +24,7 @@ _NEUTRAL = {
     **{"numSubminibatches": "1", "maxSamplesInRAM": "0"},
     **dict.fromkeys(["trainCriterionNodeName", "evalCriterionNodeName"], ""),
 }
+"""Settings that are not supported, each with the value at which it does nothing."""
 IGNORED_SETTINGS = [
     *("numMBsToShowResult", "firstMBsToShowResult", "numMBsToCUDAProfile", "traceLevel", "syncPerfStats"),
     *("traceNodeNamesReal", "traceNodeNamesCategory", "traceNodeNamesSparse", "perfTraceLevel"),
@@ -49,21 +50,21 @@ def at_epoch(schedule: Sequence[T], epoch: int) -> T:
 
 @dataclass(frozen=True)
 class Sgd:
-    """Each list is a schedule, with an item for each epoch."""
+    """The settings of an `SGD` block. Each list is a schedule, with an item for each epoch."""
 
     epochs: int
     is_cut_short: bool
-    """By a rate that is too low to go on."""
+    """Whether `epochs` is below `maxEpochs`, because the learning rate then gets too low."""
     epoch_size: int
-    """0 for a whole sweep."""
+    """The samples in an epoch, or 0 for a whole sweep."""
     minibatch_sizes: list[int]
     rates: list[float]
     momenta: list[float]
-    """Both for one sample."""
+    """The rates and the momenta are both per sample."""
     dropout_rates: list[float]
     method: str
     arguments: dict[str, Any]
-    """Of that learner, beyond its rate and its momentum."""
+    """The arguments of the learner that `method` names, beyond its rate and its momentum."""
     l1: float
     l2: float
     spares_batch_norm: bool
@@ -131,7 +132,7 @@ def minibatch_place(block: Block) -> Place:
 
 
 def _check_truncation(block: Block, sizes: list[int], has_momentum: bool) -> None:
-    """Of data without sequences, it may change no more than the order of the samples."""
+    """Accept `truncated` only where it would change no more than the order of the samples."""
     if not block.boolean("truncated", False):
         return
     length = block.require("truncationLength", "5").count(1)
@@ -184,7 +185,7 @@ def _below_one(setting: Setting) -> list[float]:
 
 
 def _method(block: Block, has_momentum: bool) -> tuple[str, dict[str, Any]]:
-    """As in CNTK, AdaGrad and RMSProp have no momentum."""
+    """Choose the learner and its arguments. As in CNTK, AdaGrad and RMSProp have no momentum."""
     kind = block.choice(
         "gradUpdateType", ["none", "normal", "simple", "adagrad", "rmsProp", "fsAdaGrad"]
     ).lower()

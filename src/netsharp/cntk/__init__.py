@@ -1,4 +1,8 @@
-"""Networks in Python, with the names and the semantics of CNTK 2.7: `import netsharp.cntk as C`."""
+"""Networks in Python, with the names and the semantics of CNTK 2.7: `import netsharp.cntk as C`.
+
+`variables.py` and `core/` are the base. The operations, layers, readers and learners build on them, then the
+model files, and then training. `methods.py` comes last, and gives `Function` the methods that need all those.
+"""
 
 # ruff: noqa: F403
 # Each module lists its own public names.
@@ -43,4 +47,4 @@ from netsharp.cntk.variables import Parameter as Parameter
 from netsharp.cntk.variables import Variable as Variable
 
 __version__ = "2.7"
-"""Of the interface, for programs that check it."""
+"""The version of CNTK whose interface this is, for programs that check it."""

@@ -1,4 +1,4 @@
-"""Axes. A number counts the axes of one sample, so the batch needs a name."""
+"""Names for the axes that a number cannot reach, since numbers count only the axes of one sample."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ class Axis:
 
     @staticmethod
     def default_dynamic_axis() -> "Axis":
-        """That of sequences."""
+        """The axis of sequences, which netsharp refuses wherever it is used."""
         return Axis("defaultDynamicAxis")
 
     @staticmethod

@@ -15,20 +15,20 @@ SETTINGS = _Settings()
 
 
 def set_fixed_random_seed(value: int) -> None:
-    """Decides the starting weights and the dropout of all that is made from now on."""
+    """Set the seed of the starting weights and the dropout of all that is made from now on."""
     SETTINGS.seed, SETTINGS.seeds_taken = int(value), 0
 
 
 def next_seed() -> int:
-    """A program draws the same numbers each time that it runs."""
+    """Give a new seed. Their order is fixed, so a program draws the same numbers in every run."""
     SETTINGS.seeds_taken += 1
     return (SETTINGS.seed * 1_000_003 + SETTINGS.seeds_taken) % 2**31
 
 
 def force_deterministic_algorithms() -> None:
-    """They always are, for one machine and number of threads."""
+    """Do nothing, since results always repeat on one machine with one number of threads."""
 
 
 def set_max_num_cpu_threads(count: int) -> None:
-    """For code that is compiled from now on."""
+    """Limit the threads of the code that is compiled from now on."""
     SETTINGS.threads = int(count)

@@ -1,4 +1,4 @@
-"""A function as a `Model`, with what its file leaves out: names for classes, and how photos become inputs."""
+"""Converting a function to a `Model`, with what its file leaves out: class names, and how to take photos."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -41,12 +41,12 @@ class _OutputOption(Option):
 
 @dataclass(frozen=True)
 class Conventions:
-    """The options of `netsharp import`. The network gets (feature - mean) * scale."""
+    """How a network's inputs and outputs are meant. The network gets (feature - mean) * scale."""
 
     channels: Channels | None = None
     scale: float | None = None
     mean: Any = 0
-    """A number, one for each channel in the network's order, or an array of [height, width, channels]."""
+    """A number, one for each channel in the network's order, or an array [height, width, channels]."""
     labels: Sequence[Label] = ()
     task: Task | None = None
     softmax: bool = False
@@ -55,7 +55,7 @@ class Conventions:
 def as_model(
     function: Function, conventions: Conventions | None = None, title: str = "the function"
 ) -> Model:
-    """Its features are its inputs' values, side by side."""
+    """Make a model whose features are the function's inputs, flattened and side by side."""
     conventions = conventions or Conventions()
     function = combine(without_own_losses(function.outputs))
     _check(function, title)
@@ -108,7 +108,7 @@ def _check(function: Function, title: str) -> None:
 
 
 def _image_format(inputs: Sequence[Variable], conventions: Conventions, title: str) -> ImageFormat:
-    """A flat input is taken for a square."""
+    """The photos that the function's one input takes. A flat input is taken for a square photo."""
     if conventions.scale is None:
         advice = "1 if the network was trained on pixels from 0 to 255, or such as 1/255 if they were scaled"
         raise NetsharpError(_CHANNELS, " needs ", _SCALE, f" too: {advice} before it saw them")
@@ -130,6 +130,7 @@ def _image_format(inputs: Sequence[Variable], conventions: Conventions, title: s
 
 
 def _prepared(features: Variable, image: ImageFormat | None, conventions: Conventions) -> Variable:
+    """The features as the network expects them, with the channel order, mean and scale applied."""
     x = ops.reshape(features, image.shape) if image else features
     if image and conventions.channels == "bgr":
         x = ops.slice(x, 2 if image.channels_last else 0, 0, 0, -1)
@@ -156,7 +157,10 @@ def _fitted_mean(mean: Any, image: ImageFormat | None) -> Any:
 def _answers(
     schema: Schema, values: Node, output: Variable, conventions: Conventions, title: str
 ) -> tuple[Schema, dict[str, Node]]:
-    """Values along one axis stand for classes. Only a softmax or a lone sigmoid makes probabilities."""
+    """Decide the task, and build the model's outputs from the network's values.
+
+    Values along one axis stand for classes. They are probabilities only after a softmax or a lone sigmoid.
+    """
     count, labels = values.shape[1], tuple(conventions.labels)
     is_list = 1 < count == max(output.shape) <= _MOST_CLASSES
     for_classes = bool(labels or conventions.softmax)

@@ -8,4 +8,4 @@ def force_deterministic(seed: int) -> None:
 
 
 def set_computation_network_trace_level(level: int) -> None:
-    """There is no trace, at any level."""
+    """Do nothing, since netsharp writes no such trace."""

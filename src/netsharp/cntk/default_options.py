@@ -14,7 +14,7 @@ class _Default:
 
 
 DEFAULT: Any = _Default()
-"""An argument that was left out."""
+"""Marks an argument that was left out, so that `default_options` may supply it."""
 
 _Scope = tuple[list[Any] | None, Mapping[str, Any]]
 _scopes: ContextVar[tuple[_Scope, ...]] = ContextVar("scopes", default=())
@@ -22,7 +22,7 @@ _scopes: ContextVar[tuple[_Scope, ...]] = ContextVar("scopes", default=())
 
 @contextmanager
 def default_options_for(functions: Any, **options: Any) -> Iterator[None]:
-    """Only for these kinds of layer, or with None for all."""
+    """Set defaults for the given kinds of layer, or with None for all layers."""
     check_dtype(options.get("dtype"))
     kinds = None if functions is None else as_list(functions)
     token = _scopes.set((*_scopes.get(), (kinds, options)))
@@ -37,6 +37,7 @@ def default_options(**options: Any) -> Any:
 
 
 def option(layer: Callable[..., Any], name: str, given: Any, otherwise: Any) -> Any:
+    """The value given, or else the innermost default for this kind of layer, or else `otherwise`."""
     if given is not DEFAULT:
         return given
     scopes = (options for kinds, options in reversed(_scopes.get()) if kinds is None or layer in kinds)

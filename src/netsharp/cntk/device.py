@@ -50,6 +50,6 @@ def use_default_device() -> DeviceDescriptor:
 
 
 def try_set_default_device(new_default_device: DeviceDescriptor, acquire_device_lock: bool = False) -> bool:
-    """For code that is compiled from now on."""
+    """Choose the device for the code that is compiled from now on."""
     SETTINGS.device = new_default_device.name
     return True

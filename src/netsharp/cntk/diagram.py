@@ -1,4 +1,4 @@
-"""What a function's diagram shows: its operations on data, with biases and activations in their layers."""
+"""The boxes of a function's diagram: its operations on data, with biases and activations merged in."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from netsharp.views.sketch import Box
 
 _ACTIVATIONS = {"ReLU", "LeakyReLU", "ELU", "SELU", "StableSigmoid", "Tanh", "Softplus", "Softmax"}
 _LABELS = {alias.op_name, "Activation", "Label"}
-"""These name no kind of layer."""
+"""Operations that only name a value, so they don't decide a layer's kind."""
 
 
 @dataclass(eq=False)
@@ -26,7 +26,7 @@ class _Layer:
 
 
 def sketch_of_function(function: Function) -> list[Box]:
-    """Empty for a function that takes no data."""
+    """One box for each layer. A function that takes no data has none."""
     layers = _layers(function)
     names = _distinct_names(layers)
     return [
@@ -71,7 +71,7 @@ def _layers(function: Function) -> list[_Layer]:
 
 
 def _operands(x: Variable) -> Sequence[Variable]:
-    """A block of a CNTK file also lists what its inside takes."""
+    """The operands to draw. A block from a CNTK file also lists its body's inputs, which are left out."""
     return x.inputs[-1:] if isinstance(x, Function) and _is_label(x) else x.inputs
 
 
@@ -82,6 +82,7 @@ def _is_label(x: Function) -> bool:
 
 
 def _finishes(x: Function, operand: Variable) -> bool:
+    """Whether x is an activation or a bias, which belongs in the box of the layer before it."""
     return x.op_name in _ACTIVATIONS or (x.op_name == "Plus" and x.shape == operand.shape)
 
 

@@ -13,7 +13,7 @@ from netsharp.cntk.variables import Variable, as_list
 
 
 def checked_list(items: Any, kind: type, what: str) -> list[Any]:
-    """One alone will do."""
+    """An argument as a list of items of one kind. None is an empty list, and a lone item a list of one."""
     found = [] if items is None else as_list(items)
     if not all(isinstance(item, kind) for item in found):
         raise call_error(f"expected a list of {what}, not {items!r:.80}")
@@ -40,7 +40,7 @@ class Evaluator:
         return self.evaluation_function
 
     def test_minibatch(self, arguments: Any, device: Any = None) -> float:
-        """The mean over the samples, each of whose values are summed."""
+        """The metric's mean over the samples. A sample's metric is the sum of its values."""
         metric = self._metric()
         values = metric.eval(arguments)
         if metric.output.has_batch_axis:

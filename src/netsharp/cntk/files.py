@@ -1,4 +1,4 @@
-"""Functions in netsharp's model file. See docs/cntk.md.
+"""Saving and loading functions, in netsharp's model file. See docs/cntk.md.
 
 The file's graph is the whole network, for training and evaluation alike. Each variable is one of its roots,
 and the description lists their kinds, names and operands, so loading gives the same variables again.
@@ -22,7 +22,7 @@ from netsharp.cntk.variables import Constant, Input, Parameter, Placeholder, Sto
 from netsharp.errors import NetsharpError, ShapeError
 from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.modes import Tracking
-from netsharp.graph.node import Op, require
+from netsharp.graph.node import Op, batch_axes, require
 from netsharp.graph.random import SEED, STEP
 from netsharp.model.file import is_from_cntk
 from netsharp.model.graph_file import checking, read_graph_file, write_graph_file
@@ -107,7 +107,7 @@ def load_model(
     *,
     output: int | str | Sequence[str] | None = None,
 ) -> Function:
-    """`Function.load`, which `C.load_model` documents."""
+    """Read a model file of netsharp's or of CNTK's. This is `Function.load`; see `C.load_model`."""
     check_format(format)
     if isinstance(output, int):
         outputs = load_model(model).outputs
@@ -131,7 +131,7 @@ def _named(function: Function, name: str, filename: Filename) -> Variable:
 
 
 def read(filename: Filename) -> tuple[Function, list[Variable], dict[str, Any] | None]:
-    """What `save` was given."""
+    """Read back the function, the extra variables and the facts that `save` was given."""
     path = Path(filename)
     if is_from_cntk(path):
         raise NetsharpError(f"{path} is CNTK's own, so only its network can be read; open it with load_model")
@@ -152,17 +152,18 @@ def read(filename: Filename) -> tuple[Function, list[Variable], dict[str, Any] |
 
 
 def restore(function: Function, filename: Filename) -> None:
-    """A checkpoint will do, since its first outputs are the model's."""
+    """Take the weights from a file of the same network. A checkpoint will do: it starts with the model."""
     saved = load_model(filename).outputs[: len(function.outputs)]
     copy_values(stored_in(saved), stored_in(function.outputs), filename)
 
 
 def stored_in(roots: Sequence[Variable]) -> list[Stored]:
+    """The parameters and constants that the roots depend on, in an order that equal networks share."""
     return [x for x in walk(roots) if isinstance(x, Stored)]
 
 
 def copy_values(saved: Sequence[Stored], own: Sequence[Stored], filename: Filename) -> None:
-    """All of them or none."""
+    """Copy every saved value, or else none if the names or the shapes differ."""
     if [(x.name, x.shape) for x in saved] != [(x.name, x.shape) for x in own]:
         pairs = zip(saved, own, strict=False)
         odd = next(
@@ -182,12 +183,14 @@ def _at(indices: Sequence[int], variables: Sequence[Variable]) -> list[Variable]
 def _variables(
     entries: list[_SavedVariable], roots: list[Node], arrays: Mapping[str, Array]
 ) -> list[Variable]:
+    """Rebuild the variables from a file's description and graph, checking that the two agree."""
     require(len(entries) == len(roots) == len(set(roots)), "its graph and its variables disagree")
     bodies, stand_ins = _split(roots)
     variables: list[Variable] = []
     for entry, root in zip(entries, roots, strict=True):
         kind, name = entry.kind, entry.name
-        require(root.dtype == "float32" and BATCH not in root.shape[1:], "a variable is not of real samples")
+        has_samples = not batch_axes(root.shape[1:]) and min(root.shape, default=1) >= BATCH
+        require(root.dtype == "float32" and has_samples, "a variable is not of real samples")
         if kind == "Function":
             if entry.op is None or entry.operands is None:
                 raise ShapeError("a function has no operation or no operands")
@@ -225,7 +228,7 @@ def _is_variable(node: Node) -> bool:
 
 
 def _split(roots: list[Node]) -> tuple[dict[Node, Node], dict[Node, Node]]:
-    """Each root's own part of the graph, and what stands for each root in the parts of the others."""
+    """Split the graph at its roots, into each root's own subgraph and the stand-ins for other roots in it."""
     ends, bodies = set(roots), {}
     local: dict[Node, Node] = {}
     owners: dict[Node, Node] = {}
@@ -243,6 +246,7 @@ def _split(roots: list[Node]) -> tuple[dict[Node, Node], dict[Node, Node]]:
 
 @operation("Loaded")
 def _replay(*operands: Node, body: Node, takes: tuple[Node, ...]) -> Node:
+    """The rule of every loaded function: its saved subgraph, with the operands in place of the stand-ins."""
     given = {}
     for old, new in zip(takes, operands, strict=True):
         fits = new.shape == old.shape or (isinstance(old.op, g.leaves.State) and new.shape == (1, *old.shape))

@@ -24,7 +24,7 @@ _INSIDE_LOG = 1e-6
 
 
 def classes_last(output: Node, target: Node, axis: Any) -> tuple[Node, Node, list[int]]:
-    """Both with the classes last, and the shape of a result that keeps their axis with size 1."""
+    """Move the class axis to the end of both. Also give the result's shape, where that axis is 1."""
     sizes = [[size for size in x.shape[1:] if size != 1] for x in (output, target)]
     require(
         sizes[0] == sizes[1], "the target must have the output's shape: one-hot, not the number of a class"
@@ -42,7 +42,7 @@ def classes_last(output: Node, target: Node, axis: Any) -> tuple[Node, Node, lis
 
 @operation("CrossEntropyWithSoftmax")
 def cross_entropy_with_softmax(output_vector: Node, target_vector: Node, axis: Any = -1) -> Node:
-    """logsumexp(output) - sum(target * output), also for a target whose sum is not 1."""
+    """Compute logsumexp(output) - sum(target * output), even if the target's sum is not 1."""
     logits, target, shape = classes_last(output_vector, target_vector, axis)
     return g.reshape(_cross_entropy(logits, target), shape)
 
@@ -57,27 +57,27 @@ def _cross_entropy(logits: Node, target: Node) -> Node:
 
 @operation("SquaredError")
 def squared_error(output: Node, target: Node) -> Node:
-    """The sum of squares: no mean, and no half."""
+    """The sum of the squared differences. It is neither averaged nor halved."""
     difference = Node.__sub__(*broadcast_together(output, target))
     return reduce_sum.rule(difference * difference)
 
 
 @operation("BinaryCrossEntropy")
 def binary_cross_entropy(output: Node, target: Node) -> Node:
-    """Of probabilities, for each element."""
+    """The cross-entropy of each element, where the output is a probability."""
     p, y = broadcast_together(output, target)
     return -(y * log.rule(p + _INSIDE_LOG) + (1 - y) * log.rule((1 + _INSIDE_LOG) - p))
 
 
 @operation("WeightedBinaryCrossEntropy")
 def weighted_binary_cross_entropy(output: Node, target: Node, weight: Node) -> Node:
-    """One sum for the whole minibatch, with the weights scaled to a mean of 1."""
+    """The weighted sum over the whole minibatch, with the weights scaled to a mean of 1."""
     losses, weight = broadcast_together(binary_cross_entropy.rule(output, target), weight)
     return reduce_sum.rule(losses * weight, Axis.all_axes()) / reduce_mean.rule(weight, Axis.all_axes())
 
 
 @operation("CosDistance")
 def cosine_distance(x: Node, y: Node) -> Node:
-    """The cosine itself, so 1 for samples that point the same way."""
+    """The cosine of the angle, despite the name: it is 1 for samples that point the same way."""
     x, y = broadcast_together(x, y)
     return quotient(reduce_sum.rule(x * y), reduce_l2.rule(x) * reduce_l2.rule(y))

@@ -1,4 +1,4 @@
-"""Measures that have no gradient."""
+"""Metrics, which judge a prediction but have no gradient."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ __all__ = ["classification_error"]
 
 @operation("ClassificationError")
 def classification_error(output_vector: Node, target_vector: Node, axis: Any = -1, topN: int = 1) -> Node:
-    """1 unless the target's class is among the `topN` largest outputs. Of equal outputs, the first wins.
+    """Give 1 unless the target's class is among the `topN` largest outputs. Of equals, the first wins.
 
     As in CNTK, a `topN` above 1 gives one count for the whole minibatch.
     """

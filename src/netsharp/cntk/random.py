@@ -16,7 +16,7 @@ from netsharp.graph import BATCH, Node
 from netsharp.graph.random import ROW_NUMBERS
 
 _LEAST_UNIFORM = 2.0**-25
-"""Stands for a draw of 0, which has no logarithm."""
+"""The value used in place of a draw of 0, which has no logarithm."""
 
 
 def _exponential(u: Node) -> Node:

@@ -1,4 +1,4 @@
-"""What everything in a network has in common, and the variables that stand for data."""
+"""Variables: the inputs, placeholders, parameters and constants that a network is built from."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Variable:
     is_sparse = needs_gradient = False
     dtype = np.float32
     inputs: tuple[Variable, ...] = ()
-    """The operands, of which only a function has any."""
+    """The operands. Only a `Function` has any."""
 
     __array_ufunc__ = None  # so that `array * variable` comes to __rmul__
 
@@ -86,11 +86,13 @@ class Variable:
 
 
 class Input(Variable):
+    """A variable whose data comes with each call."""
+
     is_input = True
 
 
 class Placeholder(Variable):
-    """Stands for a variable that is given later."""
+    """A variable that is replaced by another when its function is applied."""
 
     is_placeholder = True
 
@@ -155,11 +157,12 @@ def as_shape(shape: Any) -> Shape:
 def walk(
     roots: Iterable[Variable], inputs_of: Callable[[Variable], Sequence[Variable]] = lambda v: v.inputs
 ) -> list[Variable]:
-    """All that the roots depend on, operands before their users."""
+    """List the roots and all that they depend on, with operands before their users."""
     return in_order(roots, inputs_of)
 
 
 def in_order(roots: Iterable[Item], inputs_of: Callable[[Item], Sequence[Item]]) -> list[Item]:
+    """Sort any graph topologically. It doesn't recurse, because networks can be very deep."""
     order: list[Item] = []
     seen: set[Item] = set()
     stack = [(root, False) for root in reversed(list(roots))]
@@ -188,12 +191,18 @@ _inferred: ContextVar[list[tuple[Stored, Shape]] | None] = ContextVar("inferred"
 
 
 class Stored(Variable):
+    """A variable that has a value: a parameter or a constant.
+
+    While a trainer changes it, the newest value is in the memory of that trainer's compiled step, its
+    `holder`. It is copied out only when someone asks for it, which keeps a training step cheap.
+    """
+
     def __init__(self, shape: Any, start: Any, name: str = "") -> None:
         """`start` is an initializer, a number or an array."""
         if callable(start):
             raise call_error("an initializer must be called, as in C.glorot_uniform()")
         self.initializer = start if isinstance(start, Initializer) else None
-        """None once the value has been set or trained."""
+        """How the starting value is drawn. It becomes None once the value has been set or trained."""
         self._seed = next_seed() if self.initializer else 0
         self._array = None if self.initializer else as_array(start, "a starting value").copy()
         given = () if self._array is None else self._array.shape
@@ -206,7 +215,7 @@ class Stored(Variable):
             self._array = self._fitted(self._array)
 
     def infer_shape(self, shape: Shape) -> None:
-        """Only the first use decides."""
+        """Take this shape, unless the variable already has a complete one."""
         if self.has_shape:
             return
         if self._array is not None and self._array.ndim:
@@ -216,7 +225,7 @@ class Stored(Variable):
         self.shape = shape
 
     def current(self) -> Array:
-        """Not a copy, so not to be changed."""
+        """The newest value. It is not a copy, so the caller must not change it."""
         if not self.has_shape:
             raise call_error(f"{self} has no shape yet; apply its layer to an input first")
         if self.holder:
@@ -228,7 +237,7 @@ class Stored(Variable):
 
     @property
     def value(self) -> Array:
-        """A copy. Assign to it to change the variable."""
+        """A copy of the value. Assign to this property to change the variable."""
         return self.current().copy()
 
     @value.setter
@@ -248,6 +257,7 @@ class Stored(Variable):
         return self.value
 
     def changed(self, holder: Holder | None = None) -> None:
+        """Record that the value has changed, in `holder`'s memory or else here, so other copies are stale."""
         self.holder, self.initializer = holder, None
         for user in self.users:
             if user is not holder:
@@ -270,7 +280,7 @@ class Stored(Variable):
         vars(self).update(state, users=WeakSet())
 
     def copied(self) -> Self:
-        """One that has no shape yet draws weights of its own."""
+        """An independent variable with the same value. If it has no shape yet, it draws its own weights."""
         twin = object.__new__(type(self))
         twin.__setstate__(self.__getstate__())
         Variable.__init__(twin, self.shape, False, self.name)
@@ -280,6 +290,8 @@ class Stored(Variable):
 
 
 class Parameter(Stored):
+    """A stored value that learners train."""
+
     is_parameter = needs_gradient = True
 
     def __init__(
@@ -290,7 +302,7 @@ class Parameter(Stored):
 
 
 class Constant(Stored):
-    """No learner changes it."""
+    """A stored value that no learner changes."""
 
     is_constant = True
 
@@ -306,6 +318,7 @@ INFERRED = (InferredDimension,)
 
 
 def as_array(value: Any, what: str) -> Array:
+    """Convert to a float32 array. `what` names the value in an error."""
     try:
         array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
         if array.dtype.kind == "O" and any(item is None for item in array.flat):
@@ -319,7 +332,7 @@ def as_array(value: Any, what: str) -> Array:
 
 @contextmanager
 def temporary_shapes() -> Iterator[None]:
-    """Layers that learn their input's size inside this block don't know it afterwards."""
+    """Undo, at the end of the block, the sizes that layers inferred from their inputs inside it."""
     record: list[tuple[Stored, Shape]] = []
     token = _inferred.set(record)
     try:
@@ -331,6 +344,7 @@ def temporary_shapes() -> Iterator[None]:
 
 
 def only_match(found: list[Variable], name: str) -> Variable | None:
+    """The one variable that a search found, or None. Finding several is an error."""
     if len(found) > 1:
         raise call_error(f"{len(found)} variables are named {name!r}; use find_all_with_name")
     return found[0] if found else None
@@ -351,14 +365,14 @@ class TensorType:
 
 
 def input_of_type(kind: Any, name: str) -> Input:
-    """`kind` may also be a shape, or a variable to be like."""
+    """Make an input from a `TensorType`, a shape, or a variable that it should resemble."""
     if isinstance(kind, TensorType | Variable):
         return input_variable(kind.shape, is_sparse=kind.is_sparse, name=name)
     return input_variable(() if kind is float else kind, name=name)
 
 
 def Signature(*types: Any, **named: Any) -> Callable[[PythonFunction], PythonFunction]:
-    """Another way to annotate a Python function's arguments with their types."""
+    """A decorator that gives a Python function's arguments their types, in place of annotations."""
 
     def annotate(python_function: PythonFunction) -> PythonFunction:
         bound = inspect.signature(python_function).bind(*types, **named)

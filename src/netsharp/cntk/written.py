@@ -1,4 +1,7 @@
-"""A function in the terms of its author, which don't change with the way that it is compiled."""
+"""Describing a function in its author's terms, for the digest by which a checkpoint knows its network.
+
+The description doesn't depend on the graph, so it stays the same when the compiler changes.
+"""
 
 import inspect
 from collections.abc import Iterator
@@ -14,7 +17,7 @@ from netsharp.training.digests import spelled
 
 
 def as_written(root: Variable) -> Iterator[Any]:
-    """Each variable's shape, with its operation, operands and options, or with its start."""
+    """Yield each variable's shape, with its operation, operands and options, or its starting value."""
     place = {x: index for index, x in enumerate(walk([root]))}
     for x in place:
         yield x.shape
@@ -34,7 +37,7 @@ def as_written(root: Variable) -> Iterator[Any]:
 
 
 def _options(function: Function) -> dict[str, str]:
-    """Without those at their defaults, so that an operation may gain more."""
+    """The attributes that differ from their defaults, so that an operation can gain new ones."""
     declared = inspect.signature(function.operation.rule).parameters
     given = {name: spelled(_plain(value)) for name, value in function.attributes.items()}
     return {name: text for name, text in given.items() if text != spelled(_plain(declared[name].default))}

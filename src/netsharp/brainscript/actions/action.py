@@ -1,4 +1,4 @@
-"""What a run tells its caller while it works."""
+"""What all actions share: the session's state, its listener, and checks of the files to be written."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -26,27 +26,27 @@ from netsharp.training.driver import Driver, Sums
 @dataclass(frozen=True)
 class Epoch:
     number: int
-    """From 1."""
+    """The epoch's number, from 1."""
     samples: int
     seconds: float
     means: dict[str, float]
-    """Of the criterion and the evaluation nodes, each from before its minibatch's step."""
+    """The mean of the criterion and of each evaluation node, from before each minibatch's step."""
     validation: dict[str, float]
-    """The same afterwards on the `cvReader`'s data, if there is one."""
+    """The same means on the `cvReader`'s data after the epoch, if there is such a reader."""
 
 
 class Listener:
-    """This one ignores everything."""
+    """Hears of a run's progress. This base class ignores everything."""
 
     def warn(self, warning: Diagnostic) -> None: ...
 
     def note(self, text: str) -> None: ...
 
     def say(self, text: str) -> None:
-        """A step that begins or has ended."""
+        """Report a stage that begins or has ended."""
 
     def advanced(self, done: int, total: int) -> None:
-        """Samples of the present epoch or test, about ten times a second."""
+        """Report the samples done in the present epoch or test, about ten times a second."""
 
     def trained(self, epoch: Epoch, epochs: int) -> None: ...
 
@@ -58,12 +58,14 @@ class Results:
     test: dict[str, float] | None = None
     """Each criterion and evaluation node's mean over the last test action."""
     history: list[Epoch] = field(default_factory=list)
-    """Of the last training."""
+    """The epochs of the last training."""
     written: list[Path] = field(default_factory=list)
 
 
 @dataclass
 class Session:
+    """The state that the actions of one run share."""
+
     listener: Listener
     results: Results = field(default_factory=Results)
     planned: dict[Path, Network] = field(default_factory=dict)
@@ -71,7 +73,7 @@ class Session:
     inputs: list[Path] = field(default_factory=list)
     """The files that must not be written."""
     models: list[Path] = field(default_factory=list)
-    """Those that only training may replace."""
+    """The model files, which only training may replace."""
     saved: list[tuple[Path, Setting]] = field(default_factory=list)
     outputs: list[tuple[Path, Setting]] = field(default_factory=list)
     """The models and the other files that will be written, each with the setting that names it."""
@@ -87,7 +89,7 @@ class Action:
         raise NotImplementedError
 
     def expected_network(self) -> Network:
-        """One with the names and the shapes of the model that `run` will find."""
+        """A network with the names and the shapes of the model that `run` will find."""
         if builder := next(filter(None, map(self.block.own, BUILDER_KEYS)), None):
             help = "remove it: the network comes from `modelPath`"
             fail(Code.UNSUPPORTED, "only a `train` action can build a network", builder.key, help)

@@ -1,4 +1,4 @@
-"""The `test` action, which is also called `eval`."""
+"""The actions that use a saved model: `test` (also called `eval`), `write` and `dumpNode`."""
 
 import re
 import sys
@@ -34,7 +34,7 @@ class _Inference(Action):
         sizes = block.find("minibatchSize")
         self.size = sizes.counts(1, MAX_MINIBATCH_VALUES)[0] if sizes else 2048
         self.samples = epoch_size_in(block)
-        """0 for all."""
+        """The number of samples to take, or 0 for all."""
         self.data = self.reader()
         self.expected = self.nodes_in(self.expected_network())
         self.data.check(self.expected.values())
@@ -44,6 +44,8 @@ class _Inference(Action):
 
 
 class Test(_Inference):
+    """Reports the mean of each criterion and evaluation node."""
+
     def nodes_in(self, network: Network) -> dict[str, Variable]:
         """Unlike in CNTK, the criteria stay where `evalNodeNames` is given."""
         names = self.block.find("evalNodeNames")
@@ -68,6 +70,8 @@ _STANDARD_OUTPUT = Path("-")
 
 
 class _Format:
+    """The `format` block of a `write` action, which says how values become text."""
+
     def __init__(self, block: Block) -> None:
         kind, labels = block.own("type"), block.find("labelMappingFile")
         self.kind = kind.choice(["real", "category", "sparse"]) if kind else "real"
@@ -91,7 +95,7 @@ class _Format:
         return text.replace("\\s", " ").replace("%s", name)
 
     def lines(self, name: str, values: Array, first: int) -> str:
-        """Of the samples from number `first` on."""
+        """The text for some samples, the first of which has the number `first`."""
         between, before, after, gap = (
             self.fragment(key, name)
             for key in ("sequenceSeparator", "sequencePrologue", "sequenceEpilogue", "elementSeparator")
@@ -114,6 +118,8 @@ class _Format:
 
 
 class Write(_Inference):
+    """Writes a text file for each output node, with a line for each sample."""
+
     def __init__(self, name: str, block: Block, session: Session) -> None:
         block.refuse({"writer": None}, "write text with `outputPath`")
         block.refuse({"nodeUnitTest": "false"})
@@ -131,7 +137,7 @@ class Write(_Inference):
             session.outputs += [(self._path(key), target)] * (self._base != _STANDARD_OUTPUT)
 
     def _path(self, node: str) -> Path:
-        """A node's name may come from a model file, and must not lead to another folder."""
+        """The file for a node. Its name may come from a model file, and must not lead to another folder."""
         return Path(f"{self._base}." + re.sub(r"[/\\\0]", "_", node))
 
     def nodes_in(self, network: Network) -> dict[str, Variable]:
@@ -174,6 +180,8 @@ _ALL = "__AllNodes__"
 
 
 class Dump(Action):
+    """Writes a model's nodes and weights as text."""
+
     def __init__(self, name: str, block: Block, session: Session) -> None:
         super().__init__(name, block, session)
         block.refuse({"nodeNameRegex": ""}, "name one node in `nodeName`, or none for all")

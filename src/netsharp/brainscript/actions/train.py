@@ -108,7 +108,7 @@ class Train(Action):
         return is_file(self._path) and recipe_of(self._path) in (None, self._network.recipe)
 
     def _refuse_other_file(self) -> None:
-        """A slip in `modelPath` must not put a model in the place of data."""
+        """Refuse to replace a file that is not a model, as a typo in `modelPath` might."""
         if is_file(self._path) and self._path.stat().st_size and not looks_like_model(self._path):
             message = f"this would overwrite {self._path}, which is not a model"
             fail(Code.STRUCTURE, message, self.model.place, "choose another name, or delete that file")
@@ -141,6 +141,7 @@ class Train(Action):
         self.listener.say(f"Saved {self._path}")
 
     def _take_statistics(self, feed: OpenReader, size: int) -> None:
+        """Compute the constants of `Mean` and `InvStdDev` nodes over the training data."""
         samples = feed.source.samples_per_sweep
 
         def mean(x: C.Variable) -> C.Constant:
@@ -154,6 +155,7 @@ class Train(Action):
             constant.value = np.maximum(found.value, _LEAST_VARIANCE) ** -0.5 if is_deviation else found.value
 
     def _learners(self, epoch_size: int) -> list[C.Learner]:
+        """Make one learner for each group of parameters that share a rate and a regularisation."""
         normalising = [
             x for x in walk([self._loss]) if isinstance(x, C.Function) and x.op_name == "BatchNormalization"
         ]
@@ -216,7 +218,7 @@ class Train(Action):
             checkpointer.finish(lambda: self._network.save(self._path))
 
     def _resumed(self, checkpointer: Checkpointer, values: list[C.Variable]) -> Position:
-        """Where to go on from. A checkpoint of this very training also gives the variables their values."""
+        """The position to go on from. A checkpoint of this very training also restores the values."""
         path = checkpointer.path
         assert path
         try:

@@ -1,4 +1,4 @@
-"""Blocks of settings. Keys ignore letter case, and a block sees those of the blocks around it."""
+"""Blocks and their settings. Keys ignore letter case, and a block sees the keys of the blocks around it."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _LARGEST_COUNT = 2**53
 
 
 class Block:
+    """The settings between a pair of brackets, or of the whole config. It notes which have been read."""
+
     def __init__(self, title: str, place: Place, bodies: Iterable[Place], outer: Block | Files) -> None:
         """`place` is where an error about the whole block points."""
         self.title, self.place = title, place
@@ -30,7 +32,7 @@ class Block:
         self.files: Files = outer.files if isinstance(outer, Block) else outer
         self.settings: dict[str, Setting] = {}
         self.asked: dict[str, None] = {}
-        """The keys that were looked for, which are what a typo may have meant."""
+        """The keys that were looked for, among which a typo's correction is sought."""
         for body in bodies:
             self.add(body)
 
@@ -48,12 +50,14 @@ class Block:
                 self.settings[key.text.lower()] = setting
 
     def own(self, key: str) -> Setting | None:
+        """Look a key up in this block alone."""
         self.asked[key] = None
         if setting := self.settings.get(key.lower()):
             setting.is_read = True
         return setting
 
     def find(self, key: str) -> Setting | None:
+        """Look a key up in this block, and then in those around it."""
         return self.own(key) or (self.outer.find(key) if self.outer else None)
 
     def require(self, key: str, example: str = "...") -> Setting:
@@ -76,31 +80,31 @@ class Block:
         return setting.boolean() if (setting := self.find(key)) else default
 
     def choice(self, key: str, choices: Sequence[str]) -> str:
-        """The first is the default."""
+        """The choice that a setting names. The first of `choices` is the default."""
         return setting.choice(choices) if (setting := self.find(key)) else choices[0]
 
     def refuse(self, neutral: Mapping[str, str | None], help: str = "remove it") -> None:
-        """Settings that are not supported, each with any value at which it does nothing."""
+        """Refuse settings that are not supported, unless they have the value at which they do nothing."""
         for key, value in neutral.items():
             if (setting := self.find(key)) and not (value is not None and setting.means(value)):
                 message = f"`{setting.name}` is not supported, and would change the result"
                 fail(Code.UNSUPPORTED, message, setting.key, help)
 
     def unread(self, ignored: Iterable[str] = ()) -> Iterator[Setting]:
-        """The variables in a ignored setting count as read too."""
+        """The settings that nothing has read, apart from the `ignored` ones and the variables in those."""
         for found in filter(None, map(self.find, ignored)):
             for name in (name for value in found.values for name in _VARIABLE.findall(value.text)):
                 found.owner.find(name)
         return (setting for setting in self.settings.values() if not setting.is_read)
 
     def finish(self, ignored: Iterable[str] = ()) -> None:
-        """Refuse any setting that nothing has read. CNTK would ignore it, slips included."""
+        """Refuse any setting that nothing has read. CNTK would ignore it, even if it is a typo."""
         for setting in self.unread(ignored):
             message = f"`{shortened(setting.name)}` is not a supported setting of {self.title}"
             fail(Code.ATTRIBUTE, message, setting.key, did_you_mean(setting.name, self.asked) or "remove it")
 
     def expand(self, text: str, place: Place, waiting: tuple[Setting, ...] = ()) -> str:
-        """With each `$name$` replaced. `waiting` are the settings whose own text needs this one."""
+        """Replace each `$name$`. `waiting` are the settings being expanded, which finds cycles."""
 
         def replacement(variable: re.Match[str]) -> str:
             offset = place.source.text.find(variable[0], place.start, place.end)
@@ -130,8 +134,10 @@ class Block:
 
 
 class Setting:
+    """A key with its value, which stays text until it is asked for as a number, a list, a path or a block."""
+
     def __init__(self, owner: Block, key: Place, values: list[Place]) -> None:
-        """It has several values where they are blocks, which merge."""
+        """A setting has several values only if they are blocks, which are merged."""
         self.owner, self.key, self.values = owner, key, values
         self.name, self.is_read = key.text, False
         self._text: str | None = None
@@ -156,7 +162,7 @@ class Setting:
         return self._text
 
     def bodies(self) -> list[Place]:
-        """Its values, or those of the block that a lone variable names."""
+        """The setting's values, or those of the block that a lone variable names."""
         chain = [self]
         while variable := _VARIABLE.fullmatch(chain[-1].place.text):
             chain.append(chain[-1].owner.variable(variable[1], chain[-1].place, tuple(chain)))
@@ -177,7 +183,7 @@ class Setting:
         return body
 
     def items(self) -> list[str]:
-        """`a:b*2` is a, b and b."""
+        """The value as a list, in which `a:b*2` is a, b and b."""
         text = self.text.strip()
         items: list[str] = []
         for item in (text[1:-1] if text[:1] + text[-1:] == "()" else text).split(":"):
@@ -226,6 +232,7 @@ class Setting:
         return chosen
 
     def means(self, value: str) -> bool:
+        """Whether the text equals `value`, as a word, a number or a boolean."""
         text = self.text.lower()
         return (
             text == value
@@ -261,7 +268,7 @@ def _unquoted(text: str) -> str:
 
 
 def _as_number(text: str) -> float:
-    """NaN if it is none."""
+    """Parse a number, or give NaN if the text is not one."""
     if not _NUMBER.fullmatch(text := text.strip()):
         return math.nan
     return math.inf if "#" in text else float(text)

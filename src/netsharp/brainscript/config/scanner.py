@@ -1,4 +1,4 @@
-"""Finding where keys and values are. A value runs to a line end or a `;` that is outside its brackets."""
+"""The scanner that finds keys and values. A value runs to a line end or a `;` outside its brackets."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from netsharp.frontends.codes import Code
 from netsharp.wording import shortened
 
 NETWORK_KEYS = ("BrainScriptNetworkBuilder", "ExperimentalNetworkBuilder")
-"""Their values are in the network language, which has other comments."""
+"""The values of these keys are in the network language, which has other comments."""
 
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
 _NETWORK = re.compile(rf"(?i:{'|'.join(NETWORK_KEYS)})")
@@ -26,7 +26,7 @@ _KEY = re.compile(r"(?P<key>[\w.-]++)[^\S\n]*+(?P<equals>=[^\S\n]*+)?")
 
 
 def settings_in(body: Place) -> Iterator[tuple[Place, Place]]:
-    """Each key and its value."""
+    """Yield the place of each key and that of its value."""
     text, position = body.source.text, body.start
     while (position := _after(_BETWEEN_SETTINGS, body, position)) < body.end:
         start = _KEY.match(text, position, body.end)
@@ -52,7 +52,7 @@ def _refuse_start(place: Place, end: int) -> None:
 
 
 def inside(value: Place, openers: str) -> Place | None:
-    """What is between the brackets, if the value is in such a pair."""
+    """The text between a value's brackets, or None if it doesn't start with one of `openers`."""
     if not value.text.startswith(tuple(openers)):
         return None
     closed = _end_of_value(value, "", False)
@@ -65,7 +65,7 @@ def inside(value: Place, openers: str) -> Place | None:
 
 
 def items_in(value: Place) -> Iterator[Place]:
-    """Of a list such as `({ .. } : { .. })`."""
+    """Yield the items of a list such as `({ .. } : { .. })`."""
     body = inside(value, "(") or value
     position = body.start
     while (position := _after(_BLANK, body, position)) < body.end:
@@ -82,7 +82,7 @@ def _after(pattern: re.Pattern[str], within: Place, position: int) -> int:
 
 
 def _end_of_value(rest: Place, stops: str, is_network: bool) -> int:
-    """Without `stops`, the value ends with its first pair of brackets."""
+    """Find the first of `stops` outside brackets. Without any, find the end of the first brackets."""
     opened: list[Place] = []
     network_depth, position = 0 if is_network else None, rest.start
     while True:

@@ -1,4 +1,4 @@
-"""From expressions to values."""
+"""The evaluator, which computes the values of expressions. Members and arguments are evaluated lazily."""
 
 import math
 import operator
@@ -35,10 +35,11 @@ _ON_NODES |= {
 
 class Evaluator:
     def __init__(self, budget: Budget, library: Callable[[str, Place], Value], names: Sequence[str]) -> None:
-        """`library` gives the entry of one of the `names`, as it is used at a place, or else None."""
+        """`library` looks up a built-in name that is used at a place, or gives None. It has `names`."""
         self.budget, self._library, self._library_names = budget, library, names
 
     def later(self, expression: s.Expression, scope: Record | None) -> Thunk:
+        """Delay an expression until its value is needed."""
         return Thunk(lambda: self.value(expression, scope), expression.place)
 
     def value(self, expression: s.Expression, scope: Record | None) -> Value:
@@ -200,6 +201,8 @@ def _item(function: Callee, index: int) -> Thunk:
 
 
 class _Closure(Callee):
+    """A function that the network's text defines, with the scope that it was defined in."""
+
     def __init__(self, definition: s.Lambda, scope: Record | None, evaluator: Evaluator) -> None:
         evaluator.budget.spend(len(definition.defaults), definition.place)
         names = definition.positional, list(definition.defaults)

@@ -1,4 +1,4 @@
-"""Text to tokens, with variables expanded and included files in their places."""
+"""The lexer, which splits text into tokens, expands variables, and puts included files in their places."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -32,15 +32,15 @@ _TOKEN = re.compile(
 
 class Token(NamedTuple):
     kind: str
-    """name, number, string, end, or else the keyword or the symbol itself."""
+    """This is "name", "number", "string" or "end", or else the keyword or the symbol itself."""
     text: str
-    """Of a string, without its quotes."""
+    """The token as it was written, but for a string without its quotes."""
     place: Place
     starts_line: bool = False
 
 
 def tokenise(text: Place, expand: Callable[[str, Place], str], files: Files) -> list[Token]:
-    """The last token is "end"."""
+    """List the tokens of a network. The last one is of the kind "end"."""
     tokens: list[Token] = []
 
     def add(body: Place) -> None:

@@ -1,4 +1,4 @@
-"""Tokens to a syntax tree."""
+"""The parser, which builds a syntax tree from tokens by precedence climbing."""
 
 from typing import NoReturn
 
@@ -51,7 +51,7 @@ class _Parser:
         return start.through(self._tokens[self._position - 1].place)
 
     def expression(self, level: int = 0) -> s.Expression:
-        """Takes the operators that bind at least as tightly as `level`."""
+        """Parse an expression, taking the operators that bind at least as tightly as `level`."""
         self._depth += 1
         if self._depth > MAX_NESTING:
             fail(

@@ -19,7 +19,7 @@ _SHOWN_CALLS = 2
 
 
 class Budget:
-    """Bounds the work of one network, and knows the calls that led to an error."""
+    """Bounds the steps and the depth of one network's evaluation, and tracks calls for error messages."""
 
     def __init__(self) -> None:
         self._steps = self._depth = 0
@@ -73,7 +73,7 @@ class Thunk:
 
 @dataclass(eq=False)
 class Record:
-    """Also a scope, in which the names of `outer` are seen too."""
+    """A record of lazy members. It also serves as a scope, which sees the names of `outer` too."""
 
     members: dict[str, Thunk] = field(default_factory=dict)
     outer: Record | None = None
@@ -83,11 +83,11 @@ class Record:
 class ArrayValue:
     thunks: Sequence[Thunk]
     first: int = 0
-    """The index of the first."""
+    """The index of the first item."""
 
 
 def items_of(value: Value) -> list[Value]:
-    """A single value serves as an array of one."""
+    """Evaluate an array's items. A single value serves as an array of one."""
     return [thunk.get() for thunk in value.thunks] if isinstance(value, ArrayValue) else [value]
 
 
@@ -95,7 +95,7 @@ Named = Mapping[str, tuple[Place, Thunk]]
 
 
 class Callee:
-    """A function: the user's, or the library's."""
+    """A function of the user's or of the library's. This base class checks the arguments of a call."""
 
     def __init__(
         self, name: str, positional: Sequence[str], named: Sequence[str], budget: Budget, place: Place
@@ -139,7 +139,7 @@ class Callee:
 
 
 def show_shape(shape: Shape) -> str:
-    """In BrainScript's order, which is the reverse of Python's."""
+    """Write a shape in BrainScript's order, which is the reverse of Python's."""
     return f"[{' x '.join(str(max(size, 0)) for size in shape[::-1]) or 1}]"
 
 

@@ -24,7 +24,7 @@ _UNSUPPORTED = ("ROIPooling", "BilinearUpsamplingLayer", "StabilizerLayer", "Cro
 
 
 def look_up(context: BuildContext, budget: Budget, name: str, place: Place) -> Value:
-    """None if there is no such name."""
+    """The built-in value of this name, or None if there is none."""
     if name in BUILTINS:
         return Builtin(name, BUILTINS[name], context, budget, place)
     if name.startswith(_RECURRENT):

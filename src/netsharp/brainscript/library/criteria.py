@@ -12,7 +12,7 @@ from netsharp.frontends.codes import Code
 
 
 def _flat(labels: Variable, output: Variable) -> tuple[Variable, Variable]:
-    """In the order of the layers API, which takes the output first."""
+    """Flatten both, and give them in the order of the layers API, which takes the output first."""
     size = prod(output.shape)
     if prod(labels.shape) != size:
         message = f"the labels are {show_shape(labels.shape)}, but the output is {show_shape(output.shape)}"

@@ -1,4 +1,4 @@
-"""Composing functions, and the entries that know nothing of networks."""
+"""Built-in functions for composition, arrays and numbers, which know nothing of networks."""
 
 import math
 from collections.abc import Callable

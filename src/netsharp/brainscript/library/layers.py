@@ -243,7 +243,7 @@ def _check_blending(time_constant: float) -> None:
 
 @builtin("LayerNormalizationLayer")
 def layer_normalization_layer(*, init_scale: float = 1, init_bias: float = 0) -> Layer:
-    """Unlike the layers API's, it has one gain and one bias for the whole sample, and no epsilon."""
+    """Unlike the layers API's, this has one gain and one bias in all, and no epsilon."""
     gain, bias = C.Parameter((1,), init_scale, name="gain"), C.Parameter((1,), init_bias, name="bias")
 
     def apply(x: Variable) -> Value:

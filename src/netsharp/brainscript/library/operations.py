@@ -114,7 +114,7 @@ BUILTINS.update(
 
 @builtin("Times")
 def times(a: Variable, b: Variable, *, output_rank: int = 1, infer_input_rank_to_map: int = -1) -> Variable:
-    """A number scales. A matrix may also take all of an image's values as one column."""
+    """The matrix product. A number scales, and a matrix may take all of an image's values as one column."""
     if not (a.shape and b.shape):
         return _broadcasting(C.element_times, a, b)
     inner = a.shape[: max(0, len(a.shape) - output_rank)]

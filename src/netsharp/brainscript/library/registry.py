@@ -1,4 +1,8 @@
-"""The annotations that an entry's parameters may have, and how a value becomes each. None means it cannot."""
+"""How a Python function becomes a built-in function of BrainScript.
+
+Its annotations say what each argument must be. Keyword-only parameters are the optional ones, and get their
+names in camelCase. A parameter named `context` gets the network's `BuildContext`.
+"""
 
 import inspect
 import math
@@ -81,6 +85,7 @@ CONVERSIONS: dict[Any, tuple[str, Callable[[Value], Any]]] = {
     Sizes: (_SUCH_AS.format(1), _reversed(lambda value: _whole(value, 1))),
     OpenSizes: (_SUCH_AS.format(0), _reversed(lambda value: _whole(value, 0))),
 }
+"""For each annotation, its name in errors and a function that converts a value or gives None."""
 CONVERSIONS |= {kind | None: CONVERSIONS[kind] for kind in (int, float, Callee, C.Variable, Sizes)}
 
 
@@ -94,20 +99,20 @@ _COST = 5
 
 @dataclass
 class BuildContext:
-    """What training must know of a network beyond its graph."""
+    """What the built-in functions record about a network for training, beyond its graph."""
 
     place: Place
-    """Of the builder."""
+    """Where the network's builder is in the config."""
     dropout_rate: C.Constant | None = None
-    """None if the rate is always 0."""
+    """The constant that holds the rate, or None if the rate is always 0."""
     text: str = ""
-    """Equal for equal networks, in every release."""
+    """A text for the digest, which is equal for equal networks in every release."""
     files: list[Path] = field(default_factory=list)
-    """Of starting weights."""
+    """The files that starting weights came from."""
     has_dropout: bool = False
     unregularised: set[C.Variable] = field(default_factory=set)
     multipliers: dict[C.Variable, float] = field(default_factory=dict)
-    """Of the learning rate."""
+    """The factor on each parameter's learning rate."""
     statistics: list[tuple[C.Constant, C.Variable, bool]] = field(default_factory=list)
     """Constants that take a node's mean over the training data, or with True its inverse deviation."""
     tagged: dict[str, list[C.Variable]] = field(default_factory=dict)
@@ -117,7 +122,7 @@ class BuildContext:
 
 
 class CallError(Exception):
-    """Of an builtin's call, whose place the caller knows."""
+    """A mistake in a call of a built-in function. `Builtin` adds the call's place."""
 
     def __init__(self, code: Code, message: str, help: str | None = None) -> None:
         self.code, self.message, self.help = code, message, help
@@ -132,7 +137,7 @@ def builtin(*names: str) -> Callable[[Implementation], Implementation]:
 
 
 def with_options_of(other: Callable[..., Value]) -> Callable[[Implementation], Implementation]:
-    """Declares that its `**options` are the other function's keyword-only parameters."""
+    """Declare that a function's `**options` are the other function's keyword-only parameters."""
 
     def declare(function: Implementation) -> Implementation:
         *own, _ = inspect.signature(function).parameters.values()
@@ -155,7 +160,7 @@ def _camel_case(name: str) -> str:
 
 
 class Builtin(Callee):
-    """A function that it returns becomes one too, which is how a layer is made."""
+    """A Python function as BrainScript calls it. If it returns a function, as a layer does, so is that."""
 
     def __init__(
         self, name: str, function: Callable[..., Value], context: BuildContext, budget: Budget, place: Place
@@ -214,7 +219,7 @@ class Builtin(Callee):
         check_size(node.shape, limits.MAX_NODE_VALUES if node.has_batch_axis else limits.MAX_WEIGHTS)
 
     def _reworded(self, error: NetsharpError, arguments: list[Any]) -> str:
-        """The layers API speaks of a Python program's line, and lists axes the other way round."""
+        """Reword an error of the layers API, which lists a shape's axes the other way round."""
         reason = re.sub(r"^.*? cannot take .*?\): ", "", error.fault)
         reason = re.sub(
             r"\((-?\d+(?:, -?\d+)*),?\)",

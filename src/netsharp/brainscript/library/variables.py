@@ -122,7 +122,7 @@ def _text_of(name: str, context: BuildContext) -> str:
 
 
 def _table(text: str, shape: Shape) -> Array:
-    """It has a line for each position along BrainScript's first axis."""
+    """Parse starting values, which have a line for each position along BrainScript's first axis."""
     try:
         table = np.array([line.split() for line in text.splitlines() if line.strip()], np.float32).T
     except ValueError:

@@ -45,7 +45,7 @@ class Geometry:
 
 
 def image(x: Variable, window: Shape) -> Variable:
-    """With one axis of channels beside those of the window."""
+    """Reshape x to have exactly one axis of channels before the axes of the window."""
     extra = len(x.shape) - len(window) - 1
     if extra < -1 or prod(x.shape[: max(0, extra)]) != 1:
         raise _cannot_slide(x, window)
@@ -58,7 +58,7 @@ def _cannot_slide(x: Variable, window: Shape) -> CallError:
 
 
 def _paddings(x: Variable | None, window: Shape, geometry: Geometry) -> list[Padding]:
-    """For each axis of the window, after checking that the window fits into any x."""
+    """The padding of each axis of the window. If x is given, the window must fit into it."""
     check_size(window, MAX_NODE_VALUES)
     rank = len(window)
     paddings: list[Padding] = []
@@ -90,10 +90,7 @@ def convolved(
     transpose: bool = False,
     output_shape: Shape | None = None,
 ) -> Variable:
-    """The weights are (filters, channels, *window), with the first two swapped to transpose.
-
-    x has passed through `image`.
-    """
+    """Convolve an `image` with weights (filters, channels, *window), the first two swapped if transposed."""
     window = weights.shape[2:]
     stride, dilation = per_axis(geometry.stride, len(window)), per_axis(dilation, len(window))
     paddings = (False, *_paddings(None if transpose else x, window, geometry))

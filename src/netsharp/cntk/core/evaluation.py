@@ -28,7 +28,7 @@ Variables = tuple[Variable, ...]
 def evaluate(
     function: Function, arguments: Any = None, outputs: Any = None, device: Any = None, as_numpy: bool = True
 ) -> Any:
-    """An array, or for several outputs a dictionary of them."""
+    """Compute the function's value as an array, or for several outputs a dictionary of arrays."""
     _check_as_numpy(as_numpy)
     wanted = function.outputs if outputs is None else as_variables(outputs)
     return _unwrapped(_values(function, wanted, arguments))
@@ -43,7 +43,7 @@ def gradients(
     as_numpy: bool = True,
     grad_root: Variable | None = None,
 ) -> Any:
-    """Of the sum of all the output's values. With `outputs`, a pair: the gradients, and those values."""
+    """The gradients of the sum of the output's values. With `outputs`, it also gives their values."""
     _check_as_numpy(as_numpy)
     sources = tuple(x for x in function.arguments if x.needs_gradient) if wrt is None else as_variables(wrt)
     if not sources:
@@ -55,7 +55,7 @@ def gradients(
 
 @dataclass(frozen=True)
 class ForwardState:
-    """What `backward` needs to repeat a forward pass."""
+    """What `backward` needs in order to repeat a forward pass."""
 
     arguments: Any
     seed: int
@@ -69,6 +69,7 @@ def forward(
     device: Any = None,
     as_numpy: bool = True,
 ) -> tuple[ForwardState | None, dict[Variable, Array]]:
+    """Compute the outputs, and with `keep_for_backward` also the state that `backward` takes."""
     _check_as_numpy(as_numpy)
     wanted = function.outputs if outputs is None else as_variables(outputs)
     state = ForwardState(arguments, next_seed()) if keep_for_backward else None
@@ -82,6 +83,7 @@ def backward(
     variables: Iterable[Variable],
     as_numpy: bool = True,
 ) -> dict[Variable, Array]:
+    """The gradients for `variables`, given those of the outputs of a `forward` call."""
     _check_as_numpy(as_numpy)
     given = state.arguments
     at = dict(given) if isinstance(given, Mapping) else dict.fromkeys(function.arguments[:1], given)
@@ -91,7 +93,7 @@ def backward(
 
 
 def to_torch(function: Function) -> torch.nn.Module:
-    """An ordinary module with copies of the weights. It takes a batch for each input, in their order."""
+    """Make a PyTorch module with copies of the weights. It takes a batch for each input, in their order."""
     require_torch("to_torch")
     from netsharp.backends.pytorch.lowering import as_module
 
@@ -114,7 +116,7 @@ def _unwrapped(values: dict[Variable, Array]) -> Any:
 def _values(
     function: Function, wanted: Variables, arguments: Any, seed: int | None = None
 ) -> dict[Variable, Array]:
-    """With a seed, the values are those of training."""
+    """Compute the wanted values: as in training if there is a seed, and otherwise as in prediction."""
     key = (wanted, seed is None)
     if key not in function.executables:
         lowered = Lowering(wanted, within=function)

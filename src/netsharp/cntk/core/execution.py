@@ -1,4 +1,4 @@
-"""A program with the variables that it reads and changes, compiled when it first runs."""
+"""Running a lowered program: compiling it, feeding it data, and keeping its copies of the weights current."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,8 @@ from netsharp.cntk.cntk_py import SETTINGS
 from netsharp.cntk.errors import call_error, refuse_sequences
 from netsharp.cntk.variables import Stored, Variable, as_array, check_dtype
 from netsharp.errors import ShapeError
-from netsharp.graph import BATCH, Array, Program
+from netsharp.graph import Array, Program
+from netsharp.graph.node import batch_axes
 from netsharp.graph.random import ROW_NUMBERS
 from netsharp.model.predictor import rows_at_a_time
 from netsharp.wording import counted
@@ -21,7 +22,10 @@ _LEAST_GROWN_CAPACITY = 64
 
 
 class Executable:
-    """Values are copied in only after something else changed them, and out only when they are asked for."""
+    """A program with the variables that it reads and changes. It is compiled when it first runs.
+
+    Values are copied in only after something else has changed them, and out only when they are asked for.
+    """
 
     def __init__(
         self, program: Program, stored: Mapping[str, Stored], arguments: Mapping[str, Variable]
@@ -42,13 +46,13 @@ class Executable:
         self._settings: dict[str, Array | float] = {}
 
     def write(self, settings: Mapping[str, Array | float]) -> None:
-        """State that belongs to no variable, such as a rate."""
+        """Set state that belongs to no variable, such as a learning rate."""
         self._settings.update(settings)
         if self._most_rows:
             self._runner.write(settings)
 
     def run(self, arrays: dict[str, Array], rows: int, position: int = 0) -> dict[str, Array]:
-        """Random numbers depend on the position of the first row among all rows seen."""
+        """Run one batch. Random numbers depend on `position`, the number of rows that came before it."""
         if self._needs_row_numbers:
             arrays[ROW_NUMBERS] = np.arange(position, position + rows).astype(np.int32)
         if self._unbatched:
@@ -56,7 +60,7 @@ class Executable:
         return self.runner(arrays, rows).run(arrays)
 
     def runner(self, sample: Mapping[str, Array], rows: int) -> Runner:
-        """Up to date, and for batches of so many rows. Ask again before each run."""
+        """A runner with current values, for batches of this many rows. Ask for it again before each run."""
         if rows > self._most_rows:
             self._compile(sample, rows)
         if self.stale:
@@ -70,7 +74,7 @@ class Executable:
         return self._runner
 
     def release(self, x: Stored) -> Array:
-        """Its newest value, which it then keeps itself until the next run."""
+        """Hand a variable its newest value, which it then keeps itself until the next run."""
         name = self._names[x]
         value = self._runner.read([name])[name]
         x.holder, self._has_released = None, True
@@ -92,7 +96,7 @@ class Executable:
 def is_row_wise(program: Program) -> bool:
     """Whether no result depends on which rows share a batch."""
     return not program.updates and all(
-        BATCH in node.shape or not any(BATCH in x.shape for x in node.operands)
+        batch_axes(node.shape) or not any(batch_axes(x.shape) for x in node.operands)
         for node in g.walk(program.roots)
     )
 
@@ -101,7 +105,7 @@ _FLOAT32 = np.dtype(np.float32)
 
 
 class Value:
-    """Data is plain arrays here, so each way to make a Value gives an array."""
+    """CNTK's wrapper for data. netsharp takes plain arrays, so each way to make a Value gives an array."""
 
     def __new__(cls, batch: Any, device: Any = None) -> Any:
         return as_array(batch, "a Value")
@@ -124,11 +128,13 @@ class StreamData:
 
 
 class Feeder:
+    """Turns the data that a user passes into one float32 array for each argument."""
+
     def __init__(self, arguments: Mapping[str, Variable]) -> None:
         self._arguments = [(name, x, x.shape if x.has_batch_axis else None) for name, x in arguments.items()]
 
     def __call__(self, given: Any) -> tuple[dict[str, Array], int]:
-        """The arrays by their leaves' names, and the number of rows. This runs for every minibatch."""
+        """Give the arrays by their leaves' names, and the number of rows. It runs for every minibatch."""
         if type(given) is not dict:
             given = self._as_dict(given)
         arrays, rows = {}, 0
@@ -165,7 +171,7 @@ class Feeder:
 
 
 def _converted(x: Variable, data: Any) -> Array:
-    """One sample alone is a batch of one, and axes of size 1 may come and go."""
+    """Bring data into a variable's shape. A lone sample is a batch of one, and axes of size 1 are ignored."""
     if isinstance(data, StreamData):
         return data.rows_for(x)
     if isinstance(data, list) and data and hasattr(data[0], "toarray"):

@@ -1,4 +1,7 @@
-"""A function: an operation on variables, together with all that it depends on."""
+"""Operations and the functions that they make, with the ways to compose and copy functions.
+
+A `Function` is one application of an `Operation` to variables, and stands for all that it depends on.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +40,7 @@ _COMBINE = "Combine"
 
 
 class Function(Variable):
-    """It is also the variable that stands for its own output.
+    """An operation applied to variables. It is also the variable that stands for its own output.
 
     As a decorator, it calls a Python function once, on placeholders, and stands for the result.
     """
@@ -48,9 +51,9 @@ class Function(Variable):
     attributes: Mapping[str, Any]
     op_name: str
     origin: str
-    """The line of the user's that made it."""
+    """The file and line of the user's call that made it."""
     declared: tuple[Variable, ...] | None = None
-    """The arguments in the order of a Python function's."""
+    """The arguments in their declared order, if it was made from a Python function or a chain."""
     executables: dict[Any, Any]
     """The compiled programs that evaluate this function, by the outputs or gradients that they give."""
 
@@ -81,7 +84,7 @@ class Function(Variable):
         op_name: str = "",
         origin: str = "",
     ) -> Function:
-        """Shapes are checked here, unless they wait for a placeholder."""
+        """Apply an operation. Shapes are checked now, or else once the placeholders have been replaced."""
         self = object.__new__(Function)
         Variable.__init__(self, UNKNOWN_SHAPE, True, name)
         self.operation, self.inputs, self.attributes = operation, tuple(inputs), attributes
@@ -93,6 +96,7 @@ class Function(Variable):
 
     @staticmethod
     def combining(outputs: Sequence[Variable], name: str = "") -> Function:
+        """A function that has these outputs and computes nothing itself."""
         return Function.of(alias, outputs, {}, name, _COMBINE)
 
     def _infer_shape(self) -> None:
@@ -138,7 +142,7 @@ class Function(Variable):
 
     @property
     def signature(self) -> tuple[Variable, ...]:
-        """What a call takes, in order."""
+        """The variables that a call's arguments stand for, in order."""
         return self.declared or self.placeholders or self.arguments
 
     @property
@@ -154,7 +158,7 @@ class Function(Variable):
         return tuple(x for x in walk([self], _weights_first) if isinstance(x, Constant))
 
     def __getattr__(self, name: str) -> Any:
-        """The nearest variable of this name, as in `model.hidden.W`."""
+        """Find the nearest variable of this name, as in `model.hidden.W`."""
         if name.startswith("_") or (found := _find_nearest(self, name)) is None:
             raise AttributeError(f"the function has no attribute, layer or parameter named {name!r}")
         return found
@@ -194,11 +198,11 @@ class Function(Variable):
         return self.__rrshift__(first)
 
     def clone(self, method: Any, substitutions: Mapping[Variable, Any] | None = None) -> Function:
-        """`method` says what becomes of the weights: "share", "clone" or "freeze"."""
+        """Copy the function. `method` says what becomes of the weights: "share", "clone" or "freeze"."""
         return _clone(self, method, substitutions or {})
 
     def replace_placeholders(self, substitutions: Mapping[Variable, Any]) -> Function:
-        """Changes this function."""
+        """Replace placeholders in this function itself, rather than in a copy."""
         if self in walk(map(as_variable, substitutions.values())):
             refuse_sequences("a function that feeds itself")
         self._become(self.clone("share", substitutions))
@@ -249,7 +253,11 @@ Rule = Callable[..., Node]
 
 
 class Operation:
-    """Called like its rule, with variables, arrays or numbers for the nodes and an optional `name`."""
+    """One of CNTK's operations, defined by a rule that builds its value from graph nodes.
+
+    It is called like its rule, with an optional `name`, and gives a `Function`. The rule's `Node` parameters
+    are the operands, which may be variables, arrays or numbers. The others are attributes.
+    """
 
     __qualname__: str
 
@@ -260,9 +268,10 @@ class Operation:
         """Gives parameters the sizes that they left open, from the other operands and the attributes."""
         self._signature = inspect.signature(rule)
         self.is_random = "stream" in self._signature.parameters
-        """Then each use gets a `stream` of its own."""
+        """Whether the rule takes a `stream`, which gives each use its own random numbers."""
 
     def inferring(self, infer: Callable[..., None]) -> None:
+        """A decorator that replaces `infer`."""
         self.infer = infer
 
     def __call__(self, *arguments: Any, name: str = "", **options: Any) -> Function:
@@ -288,6 +297,7 @@ class Operation:
 
 
 def operation(op_name: str) -> Callable[[Rule], Operation]:
+    """A decorator that makes a rule into an operation. `op_name` is the operation's name in CNTK."""
     return lambda rule: Operation(op_name, rule)
 
 
@@ -312,6 +322,7 @@ def alias(x: Node) -> Node:
 
 
 def as_variable(value: Any) -> Variable:
+    """Convert an operand to a variable with a single output."""
     if not isinstance(value, Variable):
         if isinstance(value, Real):
             return number(float(value))
@@ -322,7 +333,7 @@ def as_variable(value: Any) -> Variable:
 
 
 def trace(python_function: Callable[..., Any]) -> Function:
-    """Arguments that have defaults keep them."""
+    """Call a Python function on placeholders or typed inputs. Parameters that have defaults keep them."""
     declared = inspect.signature(python_function, eval_str=True).parameters.values()
     arguments = tuple(
         input_of_type(x.annotation, x.name)
@@ -337,7 +348,7 @@ def trace(python_function: Callable[..., Any]) -> Function:
 
 
 def combine(*operands: Any, name: str = "") -> Function:
-    """One function with several outputs."""
+    """Make one function with the outputs of several."""
     if len(operands) == 1 and isinstance(operands[0], list | tuple):
         operands = tuple(operands[0])
     if not operands or not all(isinstance(x, Variable) for x in operands):
@@ -346,7 +357,7 @@ def combine(*operands: Any, name: str = "") -> Function:
 
 
 def block(result: Any, op_name: str, name: str = "") -> Function:
-    """The result, under the name of a layer."""
+    """Mark a result as the output of a layer of the kind `op_name`."""
     together = combine(result, name=name)
     if len(together.outputs) > 1:
         return together
@@ -354,7 +365,7 @@ def block(result: Any, op_name: str, name: str = "") -> Function:
 
 
 def chain(steps: Sequence[Any], name: str = "") -> Function:
-    """Each step takes the outputs of the one before. A tuple's steps run side by side."""
+    """Compose steps so that each takes the outputs of the one before. A tuple's steps run side by side."""
     first = steps[0] if steps else None
     if isinstance(first, Function):
         arguments, result, steps = first.signature, first, steps[1:]
@@ -421,7 +432,7 @@ def _metadata(function: Function) -> tuple[Mapping[str, Any], str, str, str]:
 
 
 def _flattened(function: Function) -> tuple[list[Any], tuple[Variable, ...] | None]:
-    """As a list, because pickle would recurse once for each layer of a deep network."""
+    """The function as a flat list, because pickle would recurse once for each layer of a deep network."""
     place = {x: index for index, x in enumerate(walk([function]))}
     steps = [
         (x.operation, [place[operand] for operand in x.inputs], _metadata(x))
@@ -446,7 +457,7 @@ def _rebuilt(steps: Sequence[Any], declared: tuple[Variable, ...] | None) -> Fun
 
 
 def final_operation(output: Variable, op_names: Container[str]) -> Function | None:
-    """The operation of one of these names after which values are only renamed or reshaped."""
+    """The operation that gives the output, ignoring aliases and reshapes, if it has one of these names."""
     last = output
     while isinstance(last, Function) and last.op_name not in op_names and is_identity(last):
         last = last.inputs[-1]
@@ -454,7 +465,10 @@ def final_operation(output: Variable, op_names: Container[str]) -> Function | No
 
 
 def is_identity(function: Function) -> bool:
-    """Whether it gives its last operand. Judged by the graph, which works for loaded functions too."""
+    """Whether it only passes on or reshapes its last operand.
+
+    This looks at the graph and not at the operation, so it works for loaded functions too.
+    """
     node = function.subgraph()
     while isinstance(node.op, g.layout.Reshape):
         node = node.operands[0]
@@ -462,4 +476,5 @@ def is_identity(function: Function) -> bool:
 
 
 def as_variables(given: Any) -> tuple[Variable, ...]:
+    """The outputs of one variable, or of several."""
     return tuple(y for x in ([given] if isinstance(given, Variable) else given) for y in x.outputs)

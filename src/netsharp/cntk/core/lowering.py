@@ -1,4 +1,4 @@
-"""From variables to the graph's nodes."""
+"""Lowering: from a network of variables to the graph's nodes."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ ASSIGN = "Assign"
 
 
 class Lowering:
-    """Leaves are named by their place, so equal networks share their machine code.
+    """The graph of some roots, with the node for each variable and the variable for each leaf.
 
-    With `separate`, every function ends in a node that is its alone. Parts of one function, `within`, draw
-    the same random numbers whichever are the roots.
+    Leaves are named by their position, so equal networks share their machine code. With `separate`, each
+    function ends in a node of its own, as a model file needs. Roots that are parts of one function, `within`,
+    draw the same random numbers whichever of them are lowered.
     """
 
     def __init__(
@@ -28,7 +29,7 @@ class Lowering:
         self.stored: dict[str, Stored] = {}
         self.arguments: dict[str, Variable] = {}
         self.assigned: dict[Node, Node] = {}
-        """What `assign` stores. In training the graph's own tracking does that."""
+        """The new values that `assign` stores in evaluation. In training, the graph itself tracks them."""
         variables = walk(output for root in roots for output in root.outputs)
         streams = {x: place for place, x in enumerate(walk([within, *variables]) if within else variables)}
         for x in sorted(variables, key=lambda x: isinstance(x, Stored)):
@@ -52,5 +53,5 @@ class Lowering:
                 self.arguments[name] = x
 
     def __getitem__(self, x: Variable) -> Node:
-        """As rules take it, with an axis in front of the sample's."""
+        """A variable's node as rules take it, with an axis in front of the sample's."""
         return self.nodes[x] if x.is_output else with_leading_axis(x, self.nodes[x])

@@ -1,6 +1,7 @@
-"""How an operation is defined: by a rule that builds its value from graph nodes.
+"""The conventions of an operation's rule, which builds the operation's value from graph nodes.
 
-Every node that a rule takes or gives has one axis in front of the sample's: the batch, or else one of size 1.
+Every node that a rule takes or gives has one axis in front of the sample's axes. That is the batch, or an
+axis of size 1 for a value that doesn't depend on the data.
 """
 
 from __future__ import annotations
@@ -17,12 +18,12 @@ from netsharp.graph.node import require
 
 
 def seeded(stream: int, seed: int | None) -> int:
-    """A random operation's stream, under the seed that the user gave it."""
+    """Mix the seed that the user gave a random operation into its stream number."""
     return stream + (seed or 0) * 7919
 
 
 def reshaped(x: Node, shape: Sequence[int]) -> Node:
-    """A stored value comes back as the state itself, if that has this shape."""
+    """Reshape a node. A stored value in its own shape comes back as the state, which can be updated."""
     if isinstance(x.op, g.layout.Reshape) and isinstance(x.operands[0].op, State):
         x = x.operands[0]
     return g.reshape(x, shape)
@@ -38,7 +39,7 @@ def swapped(x: Node, a: int, b: int) -> Node:
 
 
 def aligned(*nodes: Node) -> list[Node]:
-    """With samples of one rank, as broadcasting needs."""
+    """Give the samples one rank, by putting axes of size 1 in front of the shorter shapes."""
     rank = max(len(x.shape) for x in nodes)
     return [with_sample_shape(x, (1,) * (rank - len(x.shape)) + x.shape[1:]) for x in nodes]
 
@@ -51,7 +52,7 @@ def broadcast_together(*nodes: Node) -> list[Node]:
 
 
 def position(axis: Any, rank: int) -> int:
-    """Where an axis of a sample of this rank is in its node."""
+    """The place in a node's shape of an axis that the user named, in a sample of this rank."""
     require(not (isinstance(axis, Axis) and isinstance(axis.key, str)), f"it cannot work along {axis}")
     (index,) = as_integers(axis.key if isinstance(axis, Axis) else axis)
     require(
@@ -61,20 +62,22 @@ def position(axis: Any, rank: int) -> int:
 
 
 def leaf(x: Variable, name: str) -> Node:
-    """An input without a batch axis is state that is set for each run."""
+    """The graph's leaf for a variable. An input without a batch axis is state that is set for each run."""
     if x.has_batch_axis:
         return g.batch_input(name, x.shape)
     return g.parameter(name, x.shape) if x.is_parameter else g.state(name, x.shape)
 
 
 def with_leading_axis(x: Variable, node: Node) -> Node:
+    """Bring a variable's leaf into the form that rules take."""
     return reshaped(node, (BATCH if x.has_batch_axis else 1, *x.shape))
 
 
 def stand_in(x: Variable) -> Node:
+    """A node with the variable's shape, for trying a rule on."""
     return with_leading_axis(x, leaf(x, x.uid))
 
 
 def as_result(node: Node) -> Node:
-    """Without the first axis, unless that is the batch."""
+    """Bring a rule's node into the form that users see, which has a leading axis only for the batch."""
     return node if node.shape[0] == BATCH else g.reshape(node, node.shape[1:])

@@ -1,4 +1,4 @@
-"""Streams: as they are declared, and as they are once read."""
+"""Deserializers, which read a data file as named streams. A `MinibatchSource` makes minibatches of those."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,6 +21,8 @@ from netsharp.graph import Array, Shape
 
 
 class Record(dict[str, Any]):
+    """A dictionary whose keys are also attributes."""
+
     def __getattr__(self, name: str) -> Any:
         if name not in self:
             raise AttributeError(name)
@@ -32,7 +34,7 @@ StreamDefs = Record
 
 @dataclass(frozen=True)
 class StreamDef:
-    """`field` is the stream's name in the file, if that is not its key in `StreamDefs`."""
+    """A stream as the user declares it. `field` is its name in the file, if that is not its key."""
 
     field: str | None = None
     shape: Any = None
@@ -42,19 +44,21 @@ class StreamDef:
 
 @dataclass(frozen=True, eq=False)
 class StreamInformation:
+    """A stream that has been read."""
+
     name: str
     sample_shape: Shape
     values: Features = field(repr=False)
-    """[samples, values], or a function from some samples' positions and a seed to their values."""
+    """An array [samples, values], or a function that makes the rows for positions and a seed."""
     starts: Array | None = field(default=None, repr=False)
-    """Where each sequence starts and the last one ends. None if each is one sample."""
+    """Where each sequence starts and the last one ends, or None if each is one sample."""
 
     @property
     def m_name(self) -> str:
         return self.name
 
     def take(self, sequences: Array, seed: Sequence[int]) -> tuple[Features, Array | None]:
-        """Their samples, and their lengths unless all are 1."""
+        """The samples of these sequences, and the sequences' lengths unless all are 1."""
         rows, lengths = sequences, None
         if self.starts is not None:
             lengths = self.starts[sequences + 1] - self.starts[sequences]
@@ -62,22 +66,22 @@ class StreamInformation:
         return self.values(rows, seed) if callable(self.values) else self.values[rows], lengths
 
     def fits(self, x: Variable) -> bool:
-        """Flat values fill any shape in memory order. A photo's axes must be the input's."""
+        """Whether it can feed x. Flat values fill any shape, but a photo's axes must be x's."""
         own, wanted = ([size for size in shape if size != 1] for shape in (self.sample_shape, x.shape))
         return prod(own) == prod(wanted) and (min(len(own), len(wanted)) <= 1 or own == wanted)
 
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """What one deserializer read."""
+    """All the streams that one deserializer has read."""
 
     origin: str
     streams: tuple[StreamInformation, ...]
     keys: Array
-    """One for each sequence."""
+    """The identifier of each sequence."""
     notes: tuple[str, ...] = ()
     first_long_sequence: int | None = None
-    """Its line."""
+    """The line on which the first sequence of several samples starts, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,8 @@ class Deserializer:
 
 @dataclass(frozen=True)
 class CTFDeserializer(Deserializer):
+    """Reads a file in CNTK's text format."""
+
     skip_sequence_ids: bool = False
 
     def read(self, max_errors: int) -> Corpus:
@@ -126,7 +132,10 @@ class CTFDeserializer(Deserializer):
 
 
 class ImageDeserializer(Deserializer):
-    """One stream has the field "image" and transforms, and another the field "label" and a shape."""
+    """Reads the photos that a map file lists.
+
+    One stream has the field "image" and transforms, and another has the field "label" and a shape.
+    """
 
     def read(self, max_errors: int) -> Corpus:
         from scipy.sparse import csr_array
@@ -153,7 +162,7 @@ class ImageDeserializer(Deserializer):
 
 
 _CACHE_BYTES = 1_000_000_000
-"""Of decoded photos. The rest are decoded again for each sweep."""
+"""The memory for decoded photos. Those that don't fit are decoded again in each sweep."""
 
 
 def _photo_stream(name: str, photos: Photos, transforms: Sequence[Any]) -> StreamInformation:
@@ -167,6 +176,11 @@ def _photo_stream(name: str, photos: Photos, transforms: Sequence[Any]) -> Strea
 
 
 class _PhotoReader:
+    """Gives photos as CNTK got them from OpenCV: blue, green and red planes of values from 0 to 255.
+
+    A photo is cached as it is before the first random transform.
+    """
+
     def __init__(self, photos: Photos, transforms: Sequence[Transform], channels: int, size: int) -> None:
         self._photos, self._channels, self._size = photos, channels, size
         fixed = next((at for at, transform in enumerate(transforms) if transform.is_random), len(transforms))

@@ -1,4 +1,4 @@
-"""One stream's part of a minibatch."""
+"""Minibatch sources, which sweep over the data, and the minibatches that they hand out."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -18,10 +18,12 @@ from netsharp.graph import Array, Shape
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MinibatchData(StreamData):
+    """One stream's part of a minibatch."""
+
     stream: StreamInformation
     samples: Features
     lengths: Array | None
-    """Of the sequences, unless all are 1."""
+    """The length of each sequence, or None if all are 1."""
     end_of_sweep: bool
 
     @property
@@ -41,7 +43,7 @@ class MinibatchData(StreamData):
 
     @property
     def shape(self) -> Shape:
-        """Sequences, the length of the longest, and a sample's axes."""
+        """The number of sequences, the length of the longest, and then a sample's axes."""
         longest = 1 if self.lengths is None else int(self.lengths.max())
         return (self.num_sequences, longest, *self.stream.sample_shape)
 
@@ -50,7 +52,7 @@ class MinibatchData(StreamData):
         return self
 
     def asarray(self) -> Array:
-        """Dense, and with zeros after the end of a shorter sequence."""
+        """The data as a dense array, with zeros after the end of each shorter sequence."""
         if self.lengths is None:
             return self._dense().reshape(self.shape)
         padded = np.zeros(self.shape, np.float32)
@@ -61,7 +63,7 @@ class MinibatchData(StreamData):
         return np.asarray(self.asarray(), dtype)
 
     def as_sequences(self, variable: Variable | None = None) -> list[Features]:
-        """An array for each sequence, or for a sparse stream a sparse matrix."""
+        """The data as one array for each sequence, or for a sparse stream a sparse matrix."""
         samples = self.samples if self.is_sparse else self._dense()
         ends = np.arange(1, len(self) + 1) if self.lengths is None else self.lengths.cumsum()
         return [samples[start:end] for start, end in zip([0, *ends], ends, strict=False)]
@@ -92,7 +94,11 @@ _POSITION = "minibatchSourcePosition"
 
 
 class MinibatchSource:
-    """All the data is in memory and each sweep is shuffled whole, so windows and threads need no setting."""
+    """Hands out the deserializers' data in minibatches.
+
+    All the data is in memory and each sweep is shuffled whole, so the settings for windows and threads do
+    nothing.
+    """
 
     def __init__(
         self,
@@ -130,7 +136,7 @@ class MinibatchSource:
         self._end = min(max_samples, max_sweeps * self.samples_per_sweep)
         self.seed, self._shuffles = int(randomization_seed) % 2**64, randomize
         self.position = 0
-        """The samples handed out so far."""
+        """The number of samples handed out so far."""
         self._sweep, self._order, self._ends = -1, self._lengths, self._lengths
         for corpus in corpora:
             for note in () if corpus in given else corpus.notes:  # whoever read it has those
@@ -158,7 +164,7 @@ class MinibatchSource:
         num_data_partitions: int | None = None,
         partition_index: int | None = None,
     ) -> dict[Any, MinibatchData]:
-        """By `input_map`'s keys, or else by stream. It is empty once the source is used up."""
+        """The next data, under `input_map`'s keys or else by stream. It is empty after the end."""
         if (num_data_partitions or 1) != 1:
             refuse("num_data_partitions")
         if minibatch_size_in_samples < 1:
@@ -176,7 +182,7 @@ class MinibatchSource:
         return minibatch
 
     def advance(self, samples: int) -> Array:
-        """The positions of the next sequences that fit into so many samples, and of at least one."""
+        """Move past the sequences that fit into so many samples, at least one, and list them."""
         stop = min(self.position + samples, self._end)
         parts: list[Array] = []
         while self.position < stop:
@@ -225,7 +231,7 @@ def _joined(corpora: Sequence[Corpus]) -> Record:
 def MinibatchSourceFromData(
     data_streams: Mapping[str, Any], max_samples: int = INFINITELY_REPEAT
 ) -> MinibatchSource:
-    """Arrays or sparse matrices with a row for each sample, taken in their order."""
+    """A source of arrays or sparse matrices, with a row for each sample. It doesn't shuffle."""
     given = {name: data[0] if isinstance(data, tuple) else data for name, data in data_streams.items()}
     arrays = {
         name: data.tocsr() if hasattr(data, "tocsr") else as_array(data, f"the stream {name!r}")

@@ -1,4 +1,4 @@
-"""What an `ImageDeserializer` does to each photo: from pixels [height, width, channels] to others."""
+"""The transforms that an `ImageDeserializer` applies to each photo's pixels [height, width, channels]."""
 
 from __future__ import annotations
 
@@ -78,7 +78,10 @@ def crop(
     jitter_type: str = "none",
     hflip: bool | None = None,
 ) -> Crop:
-    """A ratio may be a pair, between which "uniratio" draws. Random crops mirror half of the photos."""
+    """Cut out a part of the photo.
+
+    A ratio may be a pair, between which "uniratio" draws. Random crops mirror half of the photos.
+    """
     kind, jitter = crop_type.lower(), jitter_type.lower()
     if kind == "multiview10":
         refuse("the crop type multiview10", "use center")
@@ -133,7 +136,7 @@ class Scale:
     def _sampled(
         self, pixels: Array, size: tuple[int, int], dx: float, dy: float, left: int, top: int
     ) -> Array:
-        """As in OpenCV, shrinking doesn't average, and the nearest pixel is the one at a cell's corner."""
+        """Resample as OpenCV does: shrinking doesn't average, and the nearest pixel is at a cell's corner."""
         from PIL import Image
 
         shift = 0 if self.is_smooth else 1e-6 - 0.5
@@ -155,7 +158,10 @@ def scale(
     scale_mode: str = "fill",
     pad_value: int = -1,
 ) -> Scale:
-    """The mode "fill" stretches, "crop" cuts off the rest, and "pad" adds `pad_value`, or for -1 the edge."""
+    """Resize the photo.
+
+    The mode "fill" stretches, "crop" cuts off the rest, and "pad" adds `pad_value`, or for -1 the edge.
+    """
     width, height, channels = as_integers((width, height, channels))
     if interpolations.lower() not in ("linear", "nearest"):
         refuse(f"the interpolation {interpolations}", "use linear or nearest")
@@ -183,7 +189,7 @@ class Mean:
 
 
 def mean(filename: str | PathLike[str]) -> Mean:
-    """Subtracts the photo in an OpenCV XML file."""
+    """Subtract the mean photo that an OpenCV XML file holds."""
     path = Path(filename)
     try:
         with reading(path):
@@ -220,7 +226,7 @@ class Color:
 def color(
     brightness_radius: float = 0.0, contrast_radius: float = 0.0, saturation_radius: float = 0.0
 ) -> Color:
-    """Changes each at random, by up to this share."""
+    """Change the brightness, the contrast and the saturation at random, each by up to the share given."""
     radii = brightness_radius, contrast_radius, saturation_radius
     _require(0 <= min(radii) <= max(radii) <= 1, "a colour's radius must be from 0 to 1")
     return Color(radii)

@@ -14,14 +14,17 @@ identity = block(placeholder(name="x"), "Keep")
 
 
 def Sequential(layers: Any, name: str = "") -> Function:
-    """Lists may nest. The layers of a tuple all take the same input, and the next takes all their outputs."""
+    """Chain a list of layers, which may nest.
+
+    The layers of a tuple all take the same input, and the next layer takes all their outputs.
+    """
     if callable(name):
         raise call_error("Sequential takes its layers in one list, as in Sequential([f, g])")
     return chain(layers if isinstance(layers, list) else [layers], name)
 
 
 def For(what_range: Iterable[Any], constructor: Callable[..., Any], name: str = "") -> Function:
-    """`constructor` makes a layer, from the item or from nothing."""
+    """Chain one layer for each item. `constructor` makes it, and may take the item as its argument."""
     takes_item = bool(inspect.signature(constructor).parameters)
     return chain([constructor(item) if takes_item else constructor() for item in what_range], name)
 

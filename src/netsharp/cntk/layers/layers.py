@@ -1,4 +1,7 @@
-"""Layers without windows. A layer is a function of a placeholder, and learns its sizes at first use."""
+"""The basic layers. A layer is a function of a placeholder, and infers its weights' sizes at first use.
+
+In a sample of an image, the channels come first.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -51,7 +54,7 @@ __all__ = [
 
 @dataclass(frozen=True)
 class _WeightOptions:
-    """The options that the layers with weights share, after `default_options`."""
+    """The options that all layers with weights have, with `default_options` applied."""
 
     activation: Callable[[Variable], Any] | None
     init: Any
@@ -91,7 +94,7 @@ def Dense(
     init_bias: Any = DEFAULT,
     name: str = "",
 ) -> Function:
-    """It takes all axes of its input, or the last `input_rank`, or all but the first `map_rank`."""
+    """A fully connected layer over all axes of its input, the last `input_rank`, or all after `map_rank`."""
     if input_rank is not None and map_rank is not None:
         raise call_error("Dense takes input_rank or map_rank, not both")
     given, outputs = _WeightOptions.of(Dense, activation, init, bias, init_bias), as_shape(shape)
@@ -106,7 +109,7 @@ def Dense(
 
 
 def Embedding(shape: Any = None, init: Any = DEFAULT, weights: Any = None, name: str = "") -> Function:
-    """Of a one-hot last axis. Given `weights` stay as they are."""
+    """Map a one-hot last axis to a row of a table. A table given as `weights` is not trained."""
     table: Variable
     if weights is not None and shape is None and init is DEFAULT:
         table = Constant(weights, name="E")
@@ -125,7 +128,7 @@ def Activation(activation: Any = DEFAULT, name: str = "") -> Function:
 
 
 def Label(name: str) -> Function:
-    """Names the value that passes through it."""
+    """Give a name to the value that passes through."""
     return block(placeholder(name="x"), "Label", name)
 
 
@@ -148,7 +151,7 @@ def BatchNormalization(
     disable_regularization: bool = DEFAULT,
     name: str = "",
 ) -> Function:
-    """For each element, or with `map_rank=1` for each channel."""
+    """Normalise each element over the batch, or with `map_rank=1` each channel."""
     map_rank = option(BatchNormalization, "map_rank", map_rank, None)
     if map_rank not in (None, 1):
         refuse(f"map_rank={map_rank}", "it is None for each element, or 1 for each channel")
@@ -173,7 +176,7 @@ def BatchNormalization(
 def LayerNormalization(
     initial_scale: Any = 1, initial_bias: Any = 0, epsilon: float = DEFAULT, name: str = ""
 ) -> Function:
-    """Over the whole sample, with a scale and a bias for each place along its last axis."""
+    """Normalise each whole sample, with a scale and a bias for each place along its last axis."""
     x = placeholder(name="x")
     centred = x - ops.reduce_mean(x)
     spread = ops.sqrt(
@@ -200,7 +203,7 @@ def _geometry(window: Shape, strides: Any, pad: Any) -> dict[str, Any]:
 
 @operation("Convolution")
 def _with_bias(weights: Node, bias: Node, x: Node, kind: Any, settings: dict[str, Any]) -> Node:
-    """One operation, so that a layer's weights and bias are neighbours in `parameters`."""
+    """A convolution and a bias as one operation, which makes the two neighbours in `parameters`."""
     return ops.plus.rule(kind.rule(weights, x, **settings), bias)
 
 
@@ -240,7 +243,7 @@ def Convolution(
     op_name: str = "Convolution",
     name: str = "",
 ) -> Function:
-    """With `reduction_rank=0` the input has no channel axis; without `num_filters`, the output."""
+    """With `reduction_rank=0` the input has no channel axis. Without `num_filters`, the output has none."""
     if sequential:
         refuse_sequences("sequential=True")
     if transpose_weight:
@@ -299,7 +302,10 @@ def _count(value: Any) -> int:
 
 
 def _of_rank(general: Callable[..., Function], rank: int, *later: str) -> Callable[..., Function]:
-    """The same layer, for which one number stands for a window of this rank. `later` names `more`."""
+    """Specialise a convolution layer to a rank, so that one number can stand for its whole window.
+
+    `later` names the positional parameters that come after `init_bias`.
+    """
 
     def layer(
         filter_shape: Any,
@@ -343,20 +349,20 @@ def _pooling(kind: int, op_name: str, filter_shape: Any, strides: Any, pad: Any,
 
 
 def MaxPooling(filter_shape: Any, strides: Any = 1, pad: Any = DEFAULT, name: str = "") -> Function:
-    """The stride is 1 unless given, not the window's size."""
+    """Take the largest value of each window. The stride is 1 unless given, not the window's size."""
     return _pooling(
         ops.MAX_POOLING, "MaxPooling", filter_shape, strides, option(MaxPooling, "pad", pad, False), name
     )
 
 
 def AveragePooling(filter_shape: Any, strides: Any = 1, pad: Any = DEFAULT, name: str = "") -> Function:
-    """Padding doesn't count."""
+    """Take the mean of each window, in which padding doesn't count."""
     pad = option(AveragePooling, "pad", pad, False)
     return _pooling(ops.AVG_POOLING, "AveragePooling", filter_shape, strides, pad, name)
 
 
 def MaxUnpooling(filter_shape: Any, strides: Any = 1, pad: Any = False, name: str = "") -> Function:
-    """Takes the pooled values, and then what was pooled."""
+    """Undo a max pooling. The layer takes the pooled values, and then the input of that pooling."""
     window, arguments = as_shape(filter_shape), (placeholder(name="x"), placeholder(name="y"))
     unpooled = ops.unpooling(*arguments, ops.MAX_UNPOOLING, window, **_geometry(window, strides, pad))
     return block(unpooled, "MaxUnpooling", name)

@@ -6,7 +6,7 @@ from netsharp.cntk.variables import Variable, only_match, walk
 
 
 def depth_first_search(root: Variable, visitor: Callable[[Variable], bool], depth: int = 0) -> list[Variable]:
-    """What the visitor accepts, from the output backwards."""
+    """List the variables that the visitor accepts, from the output backwards."""
     return [x for x in reversed(walk([root], lambda x: x.inputs[::-1])) if visitor(x)]
 
 

@@ -9,12 +9,12 @@ from typing import Any
 from netsharp.cntk.errors import refuse
 
 Span = tuple[float, float]
-"""A running total at the last report, and now."""
+"""A running total as it was at the last report, and as it is now."""
 
 
 @dataclass
 class _Tally:
-    """Totals since the last summary."""
+    """The totals of training or of testing since the last summary."""
 
     frequency: int | None
     first: int
@@ -26,7 +26,7 @@ class _Tally:
     started: float = field(default_factory=time.perf_counter)
 
     def add(self, samples: int, loss: float, metric: float) -> list[Any] | None:
-        """If a report is due, the spans of samples, updates, loss and metric."""
+        """Count a minibatch. If a report is due, give the spans of samples, updates, loss and metric."""
         self.updates += 1
         self.samples += samples
         self.loss += loss
@@ -45,9 +45,9 @@ class _Tally:
 
 
 class ProgressWriter:
-    """Keeps the totals. A subclass overrides the `on_write` methods that it needs, and `write`.
+    """Keeps the totals that reports need. A subclass overrides `write` and any `on_write` methods.
 
-    A frequency of 0 reports after 1, 3, 7, 15 ... minibatches, and one of None never.
+    A frequency of 0 reports after 1, 3, 7, 15 ... minibatches, and a frequency of None never reports.
     """
 
     def __init__(
@@ -82,7 +82,7 @@ class ProgressWriter:
         self.on_write_test_summary(done.samples, done.updates, self._tests, done.metric, done.milliseconds())
 
     def write(self, key: str, value: float) -> None:
-        """A rate or a momentum has changed."""
+        """Report that a learning rate or a momentum has changed."""
 
     def on_write_training_update(self, samples: Span, updates: Span, loss: Span, metric: Span) -> None:
         pass
@@ -143,7 +143,7 @@ class ProgressPrinter(ProgressWriter):
         self.log(f"{key}: {value}")
 
     def update(self, loss: float, minibatch_size: int, metric: float | None = None) -> None:
-        """For a loop that reports by itself. These two are means."""
+        """Count a minibatch of a loop that has no trainer. The loss and the metric are means."""
         self._shows_metric = metric is not None
         self.update_training(minibatch_size, loss * minibatch_size, (metric or 0) * minibatch_size)
 
@@ -152,7 +152,7 @@ class ProgressPrinter(ProgressWriter):
         self.update(trainer.previous_minibatch_loss_average, trainer.previous_minibatch_sample_count, metric)
 
     def epoch_summary(self, with_metric: bool = False) -> tuple[float, float, int]:
-        """The mean loss, the mean metric and the number of samples."""
+        """Print a summary, and give the mean loss, the mean metric and the sample count."""
         done, self._shows_metric = self._training, with_metric
         self.write_training_summary()
         return done.loss / max(1, done.samples), done.metric / max(1, done.samples), done.samples

@@ -1,6 +1,7 @@
-"""Model files that CNTK itself wrote. See docs/cntk-models.md.
+"""Reading the model files that CNTK itself wrote. See docs/cntk-models.md.
 
-`v1.py` and `v2.py` read a file into nodes, and `building.py` makes a function of those with `rules.py`.
+`v1.py` and `v2.py` parse a file into a `SavedGraph`. `builder.py` makes a function of that, with one rule for
+each operation from the `rules` modules.
 """
 
 from collections.abc import Iterator, Sequence
@@ -29,7 +30,7 @@ _MOST_BYTES = 4 << 30
 
 
 def read_function(source: Path | bytes, output: str | Sequence[str] | None = None) -> Function:
-    """`output` names one node or several. Without it, the file's own outputs less its losses."""
+    """Load the nodes that `output` names, or else the file's own outputs without its losses."""
     with _opened(source) as saved:
         if output:
             names = [output] if isinstance(output, str) else output
@@ -40,7 +41,7 @@ def read_function(source: Path | bytes, output: str | Sequence[str] | None = Non
 
 
 def read_groups(path: Path) -> dict[str, list[Variable]]:
-    """A v1 file's whole network, under names such as "CriterionNodes". A loss is a sum over the minibatch."""
+    """Load a v1 file's whole network, by groups such as "CriterionNodes". Losses are minibatch sums."""
     with _opened(path) as saved:
         groups = {**saved.groups, "OutputNodes": saved.groups.get("OutputNodes") or without_losses(saved)}
         uids = [uid for group in groups.values() for uid in group]
@@ -50,7 +51,7 @@ def read_groups(path: Path) -> dict[str, list[Variable]]:
 
 @contextmanager
 def _opened(source: Path | bytes) -> Iterator[SavedGraph]:
-    """Words what goes wrong, in the block too."""
+    """Parse a file, and name it in any error from here or from the `with` block."""
     content, title = (source, "the model") if isinstance(source, bytes) else (_content(source), source)
     try:
         saved = (read_v1 if content.startswith(CNTK_V1_START) else read_v2)(content)

@@ -1,4 +1,4 @@
-"""From a file's nodes to variables, within limits that a few bytes cannot talk their way past."""
+"""Building variables from a saved graph, within limits, so that no file can exhaust time or memory."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -31,16 +31,16 @@ from netsharp.model.graph_file import MOST_NODES, MOST_VALUES, check_sizes
 from netsharp.wording import quoted
 
 _MOST_VALUES_IN_ALL = 1 << 30
-"""In all layers, for one sample."""
+"""The most values in all layers together, for one sample."""
 _LEAVES = ("Input", "Placeholder", "Parameter", "Constant")
 _STATISTICS = slice(3, None)
-"""Among batch normalisation's operands."""
+"""Where the running statistics are among batch normalisation's operands."""
 
 _signature = cache(inspect.signature)
 
 
 def build(saved: SavedGraph, outputs: Sequence[str]) -> list[Variable]:
-    """Only what these outputs depend on is looked at."""
+    """Build the variables for these outputs. Nodes that they don't depend on are not looked at."""
     nodes = {uid: saved.nodes[uid] for uid in saved.needed_for(outputs)}
     if unknown := {node.op for node in nodes.values()} - {*RULES, *_LEAVES, "Block"}:
         refuse_operations(unknown)
@@ -92,6 +92,7 @@ def _leaf(node: SavedNode, is_statistic: bool) -> Variable:
 
 
 def _applied(node: SavedNode, operands: list[Variable], older: set[Variable]) -> Variable:
+    """Apply a node's rule. `older` are the variables of earlier nodes, which must keep their names."""
     rule = RULES[node.op]
     try:
         _signature(rule).bind(None, *operands)
@@ -105,13 +106,15 @@ def _applied(node: SavedNode, operands: list[Variable], older: set[Variable]) ->
 
 
 def _padded_size(node: g.Node) -> int:
-    """Of the image that a convolution or a pool slides over."""
+    """The number of values, padding included, in the image that a convolution or a pool slides over."""
     slides: Sequence[g.Slide] = getattr(node.op, "slides", ())
     image = node.shape if hasattr(node.op, "sizes") or not slides else node.operands[0].shape
     return abs(prod(image[: -len(slides)])) * prod(slide.stop - slide.first for slide in slides)
 
 
 class _Budget:
+    """Counts the nodes and values built so far, and refuses a file that passes the limits."""
+
     def __init__(self) -> None:
         self.seen: set[Variable] = set()
         self._nodes = self._values = self._largest_array = 0
@@ -134,11 +137,12 @@ class _Budget:
 
 
 _RESERVED_NAMES = (ALIAS, "Assign", "Softmax", "StableSigmoid", "ReLU", "Tanh")
-"""Other code knows what a function of such a name does, so a mere wrapper cannot have one."""
+"""Other code relies on what a function of such a name computes, so a block cannot have one."""
 _MOST_SOFTMAX_DEPTH = 6
 
 
 def _block(node: SavedNode, made: Mapping[str, Variable]) -> Variable:
+    """Build a v2 block, which wraps a layer or a compound operation. Its body has been built already."""
     operands, layer = [made[uid] for uid in node.operands], node.attributes["layer"]
     body, arguments = operands[-1], [made[uid] for uid in node.attributes["arguments"] if uid in made]
     if layer == "Softmax" and len(arguments) == 1 and _covers_sample(body, arguments[0]):
@@ -151,7 +155,7 @@ def _block(node: SavedNode, made: Mapping[str, Variable]) -> Variable:
 
 
 def _covers_sample(softmax: Variable, x: Variable) -> bool:
-    """CNTK spells out a softmax along an axis. Its sum is one number if no other axis is longer than 1."""
+    """Whether a softmax that CNTK spelled out covers the whole sample, so that its sum is one number."""
     level = [softmax]
     for _ in range(_MOST_SOFTMAX_DEPTH):
         level = [operand for y in level if y is not x for operand in y.inputs[:2]]

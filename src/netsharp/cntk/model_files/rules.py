@@ -1,4 +1,4 @@
-"""Each saved operation as calls to `netsharp.cntk`, whose axes run the other way."""
+"""A rule for each saved operation, which calls `netsharp.cntk`. A file's axes run the other way round."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,7 +18,7 @@ from netsharp.cntk.variables import Constant, Stored, Variable
 from netsharp.graph.node import require
 
 Rule = Callable[..., Variable]
-"""Takes the attributes, and then the operands."""
+"""A rule takes the node's attributes and then its operands."""
 
 _SUM_OVER_SEQUENCE = -2
 

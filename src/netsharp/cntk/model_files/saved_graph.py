@@ -1,4 +1,7 @@
-"""A saved network as both formats give it: nodes in v2's terms, with axes still in the file's order."""
+"""The graph of a CNTK file as both parsers give it, and the choice of its outputs.
+
+Operations and attributes have their names of the v2 format. Axes are still in the file's order.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +15,7 @@ from netsharp.graph.node import require
 from netsharp.wording import listed, quoted
 
 MOST_AXES = 16
-"""CNTK's own limit is 12."""
+"""This leaves room above CNTK's own limit of 12."""
 MOST_SAVED_NODES = 50_000
 MOST_OUTPUTS = 200
 
@@ -32,7 +35,7 @@ _SEQUENCE_OPERATIONS = (
 
 
 class Unsupported(NetsharpError):
-    """Of a sound file. The message goes on from its name."""
+    """The file is sound, but netsharp cannot load it. The message is to follow the file's name."""
 
 
 def unsupported(what: str, advice: str = "") -> NoReturn:
@@ -40,7 +43,7 @@ def unsupported(what: str, advice: str = "") -> NoReturn:
 
 
 def refuse_operations(names: Iterable[str]) -> NoReturn:
-    """Names the one that says most about the network."""
+    """Refuse unknown operations. One for sequences is named first, since it explains the rest."""
     listed = sorted(names)
     name = next((name for name in _SEQUENCE_OPERATIONS if name in listed), listed[0])
     unsupported(f"the operation {quoted(name)}", NO_SEQUENCES if name in _SEQUENCE_OPERATIONS else "")
@@ -65,7 +68,7 @@ class Fields:
         return value
 
     def several(self, key: str, *kinds: type, default: Any = None) -> list[Any]:
-        """A list or a shape. One value is a list of one."""
+        """An entry that is a list or a shape. A single value counts as a list of one."""
         value = self.one(key, list, tuple, *kinds, default=default)
         values = list(value) if isinstance(value, list | tuple) else [value]
         require(all(type(item) in kinds for item in values), f'"{key}" holds values of the wrong type')
@@ -86,7 +89,7 @@ class SavedNode:
     name: str = ""
     attributes: Mapping[str, Any] = field(default_factory=dict)
     compared: Sequence[str] = ()
-    """For a loss: the prediction and the labels, in either order."""
+    """For a loss, these are the prediction and the labels, in either order."""
 
 
 @dataclass
@@ -97,7 +100,7 @@ class SavedGraph:
     """A v1 file's FeatureNodes, LabelNodes, CriterionNodes, EvalNodes and OutputNodes."""
 
     def needed_for(self, uids: Iterable[str]) -> list[str]:
-        """Operands come before their users, unless there is a loop."""
+        """List these nodes and all that they depend on, operands first unless there is a loop."""
 
         def operands(uid: str) -> Sequence[str]:
             require(uid in self.nodes, f"it refers to {quoted(uid)}, which is not in it")
@@ -110,7 +113,7 @@ class SavedGraph:
 
 
 def without_losses(saved: SavedGraph) -> list[str]:
-    """Where the file has only losses, the predictions that they judge."""
+    """The outputs that aren't losses or metrics. If there are none, the predictions that those judge."""
     criteria = {*saved.groups.get("CriterionNodes", ()), *saved.groups.get("EvalNodes", ())}
     learned: set[str] = set()
     order = saved.needed_for(saved.outputs)
@@ -127,7 +130,10 @@ def without_losses(saved: SavedGraph) -> list[str]:
 
 
 def without_own_losses(outputs: Sequence[Variable]) -> list[Variable]:
-    """A loss that the user wrote out is one number, made from another output and from a further input."""
+    """Drop the losses that the user wrote out from ordinary operations.
+
+    Such a loss is a single number, made from another output and from a further input, the labels.
+    """
     outputs = list(dict.fromkeys(outputs))
     sources = {y: set(walk([y])) for y in outputs}
     counts = {y: sum(x.is_input for x in sources[y]) for y in outputs}
@@ -139,7 +145,7 @@ def without_own_losses(outputs: Sequence[Variable]) -> list[Variable]:
 
 
 def named(saved: SavedGraph, name: str) -> str:
-    """Any value of the file, by its name or its uid. Of a layer and its last operation, the layer."""
+    """Find a node by its name or uid. If a layer shares the name with its last operation, the layer wins."""
     found = [uid for uid, node in saved.nodes.items() if name in (uid, node.name) and node.op != ALIAS]
     inner = {saved.nodes[uid].operands[-1] for uid in found if saved.nodes[uid].op == "Block"}
     found = [uid for uid in found if uid not in inner]

@@ -1,4 +1,4 @@
-"""Saved operations that name axes."""
+"""The rules for saved operations that name axes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -55,7 +55,7 @@ def _listed(attributes: Fields, key: str, *kinds: type, default: Any = None) -> 
 
 
 def _with_axes(x: Variable, axes: Sequence[Any]) -> Variable:
-    """To v1, every value has further axes of size 1."""
+    """Give x enough axes for all of these."""
     return with_rank(x, max((-axis for axis in axes if isinstance(axis, int)), default=0))
 
 

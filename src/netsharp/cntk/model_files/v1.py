@@ -1,4 +1,8 @@
-"""The values that a v1 file is made of: little-endian and unaligned."""
+"""Parsing the v1 format, which BrainScript and NDL training wrote.
+
+A file lists its nodes, then their operands, and then its groups of nodes. What a node stores depends on its
+operation and on the file's version, and is read here into the attributes that v2 would give it.
+"""
 
 import re
 import struct
@@ -32,7 +36,7 @@ _CUT_SHORT = "it is cut short"
 
 
 class Cursor:
-    """No count in the file is believed until the bytes that it promises are seen to be there."""
+    """Reads little-endian, unaligned values. It trusts no count until it has seen the bytes for it."""
 
     def __init__(self, content: bytes) -> None:
         self._content, self._at = memoryview(content), 0
@@ -43,7 +47,7 @@ class Cursor:
         return self._content[self._at - size : self._at]
 
     def several(self, codes: str) -> tuple[Any, ...]:
-        """By the codes of `struct`."""
+        """Read values by the format codes of `struct`."""
         return struct.unpack(f"<{codes}", self._take(struct.calcsize(f"<{codes}")))
 
     def one(self, code: str) -> Any:
@@ -85,7 +89,7 @@ class Cursor:
         require(found == marker, f"at byte {at:,} it has {quoted(found)} in the place of {quoted(marker)}")
 
     def matrix(self) -> Array:
-        """Flat."""
+        """Read a matrix as a flat array."""
         kind = self.one("c")
         if kind == b"s":
             unsupported("a sparse parameter")
@@ -109,7 +113,7 @@ _SPECIAL_AXES: dict[int, int | str] = {0: ALL_STATIC_AXES, -1: ALL_AXES, -2: "se
 
 
 def _axis(number: int) -> int | str:
-    """The file counts from 1."""
+    """Convert an axis of the file, which counts from 1."""
     return _SPECIAL_AXES.get(number, number - 1)
 
 
@@ -199,7 +203,7 @@ def _batch_normalization(cursor: Cursor, version: int) -> Attributes:
 
 
 def _dropout(cursor: Cursor, version: int) -> Attributes:
-    """The rate was a setting of the trainer. Version 16 has a shorter seed where Windows wrote it."""
+    """Skip the seed, which Windows wrote shorter in version 16. The rate was a setting of the trainer."""
     if version >= 16:
         cursor.several("IQ")
         cursor.several("" if version == 16 and cursor.is_at(*NODE_STARTS) else "I")
@@ -255,7 +259,7 @@ def _crop(cursor: Cursor, version: int) -> Attributes:
 
 
 NODE_STARTS = ("float", "double", "half", "ENodeList")
-"""From version 7 a node begins with its precision."""
+"""The texts that can follow a node. From version 7, a node begins with its precision."""
 
 READERS: dict[str, Callable[[Cursor, int], Attributes]] = {
     "LearnableParameter": _parameter,
@@ -299,7 +303,7 @@ _NAMES_IN_V2 = {
 }
 _SAVED_IN_PART = ("Padding", "OneHot", "TopK", "ConstantOp", "RandomDistribution")
 _ONLY_IN_V2 = ("Input", "Placeholder", "Parameter", "Constant", "Block")
-"""Steps of these kinds have attributes that a v1 node of that name would lack."""
+"""Nodes of these kinds have attributes that a v1 node of the same name would lack."""
 _NAME_FROM_V2 = re.compile(r"__v2libuid__.*?__v2libname__")
 
 

@@ -1,4 +1,4 @@
-"""The protobuf message of a v2 file, as plain dictionaries, lists, tuples for shapes, and arrays."""
+"""Parsing the v2 format, which Python, C# and C++ programs saved as nested dictionaries in protobuf."""
 
 from functools import cache
 from math import prod
@@ -22,9 +22,9 @@ from netsharp.graph.node import require
 from netsharp.wording import quoted
 
 _LARGE = (0x636E746B).to_bytes(4, "little")
-"""Starts a file of over 2 GiB. Then come the message's length, the message, and the arrays' values."""
+"""These bytes start a file of over 2 GiB. Then come the message's length, the message, and the arrays."""
 _MOST_VALUES = 3_000_000
-"""Outside arrays. An operation with its weights takes about 60."""
+"""The most values outside arrays. An operation with its weights takes about 60."""
 
 _MESSAGES = {
     "Dictionary": {2: "entries Entry*"},
@@ -48,7 +48,7 @@ _MESSAGES = {
     "Array": {1: "type int32", 2: "storage int32", 3: "shape Shape", 4: "floats Packed", 5: "doubles Packed"},
     "Packed": {1: "content bytes"},  # packed numbers have the wire form of bytes, which NumPy takes whole
 }
-"""By number, the name and the type of each field that is read. A star marks a repeated one."""
+"""The name and the type of each field that is read, by its number. A star marks a repeated field."""
 _FLOAT, _DOUBLE, _HALF = 1, 2, 4
 _DYNAMIC_AXIS = 2**31 - 1
 
@@ -81,7 +81,10 @@ def _dictionary_class() -> Any:
 
 
 def read_dictionary(content: bytes) -> dict[str, Any]:
-    """An axis becomes its index, or else "batch" or "sequence". Arrays are in Python's axis order."""
+    """Decode the message into dictionaries, lists, tuples for shapes, and arrays in Python's order.
+
+    An axis becomes its index, or else "batch" or "sequence".
+    """
     message, body, rest = _dictionary_class()(), memoryview(content), memoryview(b"")
     from google.protobuf.message import DecodeError
 
@@ -128,7 +131,7 @@ class _Converter:
         return payload
 
     def _array(self, message: Any) -> Array | None:
-        """None for what is sparse, quantised or of unknown shape."""
+        """Decode an array, or give None if it is sparse, quantised or of unknown shape."""
         shape = tuple(self._counted(message.shape.sizes))[::-1]
         if message.storage or message.type not in (_FLOAT, _DOUBLE, _HALF) or min(shape, default=1) < 1:
             return None
@@ -142,7 +145,7 @@ class _Converter:
 
 
 def _text(content: bytes) -> str:
-    """Early releases wrote names in the system's own encoding."""
+    """Decode a name leniently, because early releases wrote names in the system's own encoding."""
     return content.decode(errors="replace")
 
 
@@ -161,7 +164,7 @@ ToSequence ToSequenceLike UnpackSequence Assign Gather StableSigmoid RandomDistr
 ToBatch Asin Acos Pad Crop Atanh Asinh TopK Squeeze ConstantOp
 LatticeSequenceWithSoftmax Cast EyeLikeOp CustomProxyOp StraightThrough Tan Atan
 """.split()  # noqa: SIM905
-"""In the order of their codes."""
+"""The operations in the order of their codes."""
 _LEAVES = {0: "Input", 2: "Parameter", 3: "Constant", 4: "Placeholder"}
 _MOST_NESTING = 64
 _OUTPUT = "_Output_"

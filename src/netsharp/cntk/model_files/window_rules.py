@@ -1,4 +1,4 @@
-"""Saved convolution and pooling. A file describes windows over all axes, the channels' among them."""
+"""The rules for convolution, pooling and cropping. A file describes a window over the channels too."""
 
 from collections.abc import Callable
 from math import prod
@@ -25,7 +25,7 @@ def require_planar(attributes: Fields) -> None:
 
 
 def _per_axis(attributes: Fields, key: str, rank: int, default: Any) -> list[Any]:
-    """For the first `rank` axes of the file, in Python's order. A short list's last entry repeats."""
+    """An attribute for the file's first `rank` axes, in Python's order. A short list's last entry repeats."""
     given = attributes.per_axis(key, type(default), default=[default]) or [default]
     return list(per_axis(tuple(given[::-1]), rank))
 
@@ -107,17 +107,20 @@ def _region_pooling(attributes: Fields, x: Variable, regions: Variable) -> Varia
 
 
 Alignment = tuple[Array, Array]
-"""Across and down, cell n of one value lies over cell `scale * n + offset` of another."""
+"""A scale and an offset for x and y: cell n of a value lies over cell `scale * n + offset` of another."""
 
 MOST_CROPS = 32
-"""Without offsets, since each looks through all that comes before it."""
+"""The most crops without offsets, since each searches all that comes before it."""
 _MOST_ANCESTORS = 3000
 _ALIGNED = np.ones(2), np.zeros(2)
 _AXES = [-1, -2]
 
 
 def _crop(attributes: Fields, x: Variable, like: Variable, *equals: Variable) -> Variable:
-    """`equals` may be an ancestor of each, which count as lying over each other."""
+    """Crop x to the size of `like`. Without offsets, keep the part that lies over `like`.
+
+    `equals` may be an ancestor of each, and those two then count as lying over each other.
+    """
     require(min(len(x.shape), len(like.shape)) >= 2 and len(equals) in (0, 2), "it needs two images")
     with np.errstate(all="ignore"):
         offsets = given_offsets(attributes) or _offsets(x, like, equals)
@@ -142,7 +145,7 @@ def _offsets(x: Variable, like: Variable, equals: tuple[Variable, ...]) -> list[
 
 
 def _alignments(x: Variable) -> dict[Variable, Alignment]:
-    """The nearest first."""
+    """How x lies over each image that it was computed from, nearest first."""
     alignments, ancestors = {x: _ALIGNED}, walk([x])
     require(len(ancestors) <= _MOST_ANCESTORS, f"more than {_MOST_ANCESTORS:,} nodes come before it")
     for y in reversed(ancestors):

@@ -1,4 +1,4 @@
-"""Element-wise operations on several operands, which are broadcast by NumPy's rule."""
+"""Element-wise operations: arithmetic, comparisons and activations. Operands broadcast by NumPy's rule."""
 
 import math
 from functools import reduce
@@ -75,7 +75,7 @@ def as_number(truth: Node) -> Node:
 
 
 def quotient(a: Node | float, b: Node) -> Node:
-    """0 where b is, in the value and in the gradients."""
+    """Divide, but give 0 where b is 0, in the value and in the gradients."""
     is_zero = g.equal(b, 0)
     return g.select(is_zero, 0, a / g.select(is_zero, 1, b))
 
@@ -113,7 +113,7 @@ def element_divide(left: Node, right: Node) -> Node:
 
 @operation("Pow")
 def pow(base: Node, exponent: Node) -> Node:
-    """A negative base needs a whole exponent. 0 gives 0, but for 1 at the power 0."""
+    """Raise to a power. A negative base needs a whole exponent. A base of 0 gives 0, but 0 ** 0 is 1."""
     known = exponent.operands[0].op if isinstance(exponent.op, g.layout.Reshape) else None
     if isinstance(known, g.leaves.Constant) and known.number in range(1, 9):  # exact, and much cheaper
         return reduce(Node.__mul__, [base] * int(known.number))
@@ -192,7 +192,7 @@ def not_equal(left: Node, right: Node) -> Node:
 
 @operation("And")
 def element_and(x: Node, y: Node) -> Node:
-    """For this and the other logical operations, what is above 0 is true."""
+    """In this and the other logical operations, a value above 0 is true."""
     x, y = broadcast_together(x, y)
     return as_number((x > 0) & (y > 0))
 
@@ -233,13 +233,13 @@ def square(x: Node) -> Node:
 
 @operation("Sqrt")
 def sqrt(x: Node) -> Node:
-    """0 below 0."""
+    """The square root, which is 0 for a negative number."""
     return rectified_sqrt(x)
 
 
 @operation("Reciprocal")
 def reciprocal(x: Node) -> Node:
-    """0 at 0."""
+    """The reciprocal, which is 0 for 0."""
     return quotient(1, x)
 
 
@@ -250,7 +250,7 @@ def exp(x: Node) -> Node:
 
 @operation("Log")
 def log(x: Node) -> Node:
-    """-85.1 at 0 and below."""
+    """The natural logarithm, which is -85.1 at 0 and below."""
     return g.select(x < _LEAST_FOR_LOG, _LEAST_LOG, g.log(g.maximum(_LEAST_FOR_LOG, x)))
 
 
@@ -266,7 +266,7 @@ def ceil(arg: Node) -> Node:
 
 @operation("Round")
 def round(arg: Node) -> Node:
-    """Halves go up."""
+    """Round to a whole number. Halves go up."""
     return g.floor(arg + 0.5)
 
 
@@ -384,7 +384,7 @@ def stop_gradient(input: Node) -> Node:
 
 @operation("StraightThrough")
 def straight_through_impl(x: Node) -> Node:
-    """1 above 0 and otherwise -1, with the gradient of x itself from -1 to 1."""
+    """Give 1 above 0 and otherwise -1. The gradient passes unchanged where x is from -1 to 1."""
     slope = g.select(x.__abs__() <= 1, x, 0)
     return g.select(x > 0, 1, -1) + (slope - g.stop_gradient(slope))
 

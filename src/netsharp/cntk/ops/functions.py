@@ -1,4 +1,4 @@
-"""Where CNTK's programs import these from."""
+"""Blocks and loading. CNTK's programs also import `Function` and `CloneMethod` from here."""
 
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
@@ -34,6 +34,7 @@ def as_block(
     block_op_name: str,
     block_instance_name: str = "",
 ) -> Function:
+    """Apply a function to arguments, and mark the result as a layer of the kind `block_op_name`."""
     return block(composite.clone("share", dict(block_arguments_map)), block_op_name, block_instance_name)
 
 
@@ -42,6 +43,8 @@ def as_composite(root_function: Variable, name: str = "") -> Function:
 
 
 def BlockFunction(op_name: str, name: str) -> Callable[[Callable[..., Any]], Function]:
+    """A decorator like `Function`, which also marks the result as a layer of the kind `op_name`."""
+
     def define(python_function: Callable[..., Any]) -> Function:
         inner = trace(python_function)
         function = block(inner, op_name, name)
@@ -53,13 +56,16 @@ def BlockFunction(op_name: str, name: str) -> Callable[[Callable[..., Any]], Fun
 
 class ModelFormat(Enum):
     CNTKv2 = 0
-    """The usual one, which here is netsharp's."""
+    """The default format, which here means netsharp's model file."""
     ONNX = 1
 
 
 @operation("Block")
 def block_output(*operands: Node) -> Node:
-    """The last operand. The block's own come before it, to give `parameters` and `arguments` CNTK's order."""
+    """A block from a CNTK file, whose value is its last operand.
+
+    The block's own operands come first, so that `parameters` and `arguments` have CNTK's order.
+    """
     return operands[-1]
 
 

@@ -15,7 +15,7 @@ __all__ = ["times", "times_transpose"]
 
 @operation("Times")
 def times(left: Node, right: Node, output_rank: int = 1, infer_input_rank_to_map: int = -1) -> Node:
-    """All but the last `output_rank` axes of `right` are summed against the last axes of `left`."""
+    """Multiply, summing all but the last `output_rank` axes of `right` against the last axes of `left`."""
     summed = len(right.shape) - 1 - output_rank
     require(output_rank >= 0 and summed >= 0, f"the right operand has no {output_rank} output axes")
     inner, outputs = right.shape[1 : 1 + summed], right.shape[1 + summed :]
@@ -23,13 +23,9 @@ def times(left: Node, right: Node, output_rank: int = 1, infer_input_rank_to_map
     require(left.shape[1:] == kept + inner, f"the left operand's shape must end in {inner}")
     m, k, n = prod(kept), prod(inner), prod(outputs)
     if right.shape[0] == BATCH:
-        y = g.broadcast(with_sample_shape(left, (m, k)), (BATCH, m, k)) @ with_sample_shape(right, (k, n))
-    elif left.shape[0] != BATCH or m == 1:
+        y = with_sample_shape(left, (m, k)) @ with_sample_shape(right, (k, n))
+    else:
         y = reshaped(left, (left.shape[0] * m, k)) @ reshaped(right, (k, n))
-    else:  # the batch axis merges with no other, so the same weights slide along the sample's rows
-        filters = g.reshape(g.matrix_transpose(reshaped(right, (k, n))), (n, k, 1))
-        images = g.matrix_transpose(with_sample_shape(left, (m, k)))
-        y = g.matrix_transpose(g.convolve(images, filters, [g.Slide(1, m)]))
     return g.reshape(y, (min(left.shape[0], right.shape[0]), *kept, *outputs))
 
 
@@ -44,7 +40,7 @@ def _infer_weights(left: Variable, right: Variable, output_rank: int, infer_inpu
 
 @operation("TransposeTimes")
 def times_transpose(left: Node, right: Node) -> Node:
-    """`right` is a matrix, or a vector that counts as a matrix of one row."""
+    """Multiply by the transpose of a matrix. A vector counts as a matrix of one row."""
     require(len(right.shape) in (2, 3), "the right operand must be a vector or a matrix")
     matrix = with_sample_shape(right, (prod(right.shape[1:-1]), right.shape[-1]))
     return times.rule(left, g.matrix_transpose(matrix))
@@ -58,7 +54,7 @@ def _infer_transposed_weights(left: Variable, right: Variable) -> None:
 
 @operation("Dense")
 def linear(weights: Node, bias: Node, x: Node, output_rank: int, infer_input_rank_to_map: int) -> Node:
-    """One operation, so that a layer's weights and bias are neighbours in `parameters`."""
+    """A product and a bias as one operation, which makes the two neighbours in `parameters`."""
     return plus.rule(times.rule(x, weights, output_rank), bias)
 
 

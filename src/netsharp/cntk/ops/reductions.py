@@ -56,7 +56,7 @@ def log_sum_exp(x: Node, axes: list[int], keepdims: bool = True) -> Node:
 
 
 def _product(x: Node, axes: list[int], keepdims: bool) -> Node:
-    """By halves, so that the graph stays small."""
+    """Multiply along the axes, half by half, so that the graph stays small."""
     for axis in axes:
         require(x.shape[axis] != BATCH, "it cannot work along the batch axis")
         odd_ones = []
@@ -68,7 +68,7 @@ def _product(x: Node, axes: list[int], keepdims: bool) -> Node:
 
 
 def first_largest(x: Node, axes: list[int], keepdims: bool = True) -> Node:
-    """Its position, counted through the axes as if they were one."""
+    """The position of the first largest value, counted through the axes as if they were one."""
     sizes = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
     require(BATCH not in sizes, "it cannot work along the batch axis")
     places = g.reshape(g.iota(prod(sizes)), sizes)
@@ -131,7 +131,7 @@ def argmin(x: Node, axis: Any = None) -> Node:
 
 
 def top_k(x: Any, k: int, axis: Any = -1, name: str = "") -> Function:
-    """Two outputs: the k largest values in falling order, and their positions. Of equals the first wins."""
+    """Give the k largest values in falling order, and their positions. Of equal values, the first wins."""
     along_last = swapaxes(x, axis, -1)
     positions = _top_positions(along_last, k)
     outputs = (swapaxes(y, axis, -1) for y in (_values_at(along_last, positions), positions))
@@ -156,7 +156,10 @@ def _values_at(x: Node, positions: Node) -> Node:
 
 
 def _along(function: Callable[[Node], Node], x: Node, axis: Any) -> Node:
-    """Apply a function of the last axis. With no axis CNTK takes a whole sample, but a constant's rows."""
+    """Apply a function of the last axis along `axis`.
+
+    Without an axis, CNTK takes a whole sample at once, but a constant row by row.
+    """
     rank = len(x.shape) - 1
     if rank == 0 or axis == Axis.all_static_axes() or (axis is None and x.shape[0] == BATCH):
         return g.reshape(function(with_sample_shape(x, [prod(x.shape[1:])])), x.shape)
@@ -166,13 +169,13 @@ def _along(function: Callable[[Node], Node], x: Node, axis: Any) -> Node:
 
 @operation("Softmax")
 def softmax(x: Node, axis: Any = None) -> Node:
-    """Without `axis`, over the whole sample."""
+    """The softmax along `axis`, or else over the whole sample."""
     return _along(g.softmax, x, axis)
 
 
 @operation("LogSoftmax")
 def log_softmax(x: Node, axis: Any = None) -> Node:
-    """Without `axis`, over the last one."""
+    """The logarithm of the softmax along `axis`, or else along the last axis."""
 
     def of_last_axis(z: Node) -> Node:
         shifted = z - g.stop_gradient(g.reduce_max(z, -1, True))
@@ -183,5 +186,5 @@ def log_softmax(x: Node, axis: Any = None) -> Node:
 
 @operation("Hardmax")
 def hardmax(x: Node) -> Node:
-    """1 at the first largest value of the sample, and 0 elsewhere."""
+    """Give 1 at the sample's first largest value, and 0 elsewhere."""
     return _along(lambda z: g.one_hot(g.argmax(z), z.shape[-1]), x, None)

@@ -1,4 +1,4 @@
-"""Operations that move a sample's values about."""
+"""Operations that reshape, select and rearrange a sample's values."""
 
 import builtins
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ CONSTANT_PAD, REFLECT_PAD, SYMMETRIC_PAD = range(3)
 
 
 def _boundary(axis: Any, default: int, rank: int) -> int:
-    """A place between axes."""
+    """The place between two axes at which a range of axes begins or ends."""
     (index,) = as_integers(default if axis is None else axis.key if isinstance(axis, Axis) else axis)
     require(-rank <= index <= rank, f"there is no axis {index}")
     return index + rank if index < 0 else index
@@ -43,7 +43,7 @@ def _boundary(axis: Any, default: int, rank: int) -> int:
 
 @operation("Reshape")
 def reshape(x: Node, shape: Any, begin_axis: Any = None, end_axis: Any = None) -> Node:
-    """`shape`, in which one size may be -1, replaces the axes from `begin_axis` to before `end_axis`."""
+    """Replace the axes from `begin_axis` to before `end_axis` by `shape`, in which one size may be -1."""
     old, sizes = x.shape[1:], as_integers(shape)
     begin, end = _boundary(begin_axis, 0, len(old)), _boundary(end_axis, len(old), len(old))
     total, known = prod(old[begin:end]), prod(size for size in sizes if size != InferredDimension)
@@ -58,13 +58,13 @@ def reshape(x: Node, shape: Any, begin_axis: Any = None, end_axis: Any = None) -
 
 @operation("ReconcileDynamicAxis")
 def reconcile_dynamic_axes(x: Node, dynamic_axes_as: Node) -> Node:
-    """`x` for each sample of the other."""
+    """Repeat `x` for each sample of the other operand."""
     return g.broadcast(x, (min(x.shape[0], dynamic_axes_as.shape[0]), *x.shape[1:]))
 
 
 @operation("Flatten")
 def flatten(x: Node, axis: Any = None) -> Node:
-    """A matrix, with the axes before `axis` as its rows."""
+    """Reshape to a matrix, whose rows are the axes before `axis`."""
     cut = 1 + _boundary(axis, 0, len(x.shape) - 1)
     return with_sample_shape(x, [prod(x.shape[1:cut]), prod(x.shape[cut:])])
 
@@ -79,7 +79,7 @@ def squeeze(x: Node, axes: Any = None) -> Node:
 
 @operation("ExpandDims")
 def expand_dims(x: Node, axis: Any) -> Node:
-    """As in CNTK, and unlike in NumPy, the new axis goes after the one named."""
+    """Add an axis of size 1. As in CNTK, and unlike in NumPy, it goes after the axis named."""
     cut = 1 if axis == Axis.new_leading_axis() or len(x.shape) == 1 else position(axis, len(x.shape) - 1) + 1
     return g.reshape(x, [*x.shape[:cut], 1, *x.shape[cut:]])
 
@@ -97,6 +97,7 @@ def swapaxes(x: Node, axis1: Any = 0, axis2: Any = 1) -> Node:
 
 
 def _take(x: Node, axis: int, places: Sequence[int]) -> Node:
+    """Select these places along an axis."""
     require(bool(places), "the result would be empty")
     if isinstance(places, range) and places.step > 1:  # windows of one cell
         last = len(x.shape) - 1
@@ -109,7 +110,7 @@ def _take(x: Node, axis: int, places: Sequence[int]) -> Node:
 
 @operation("Slice")
 def slice(x: Node, axis: Any, begin_index: Any, end_index: Any, strides: Any = None) -> Node:
-    """An end of 0 is the end of the axis. A negative stride goes through the same span backwards."""
+    """Take a span of each axis. An end of 0 is the axis's end, and a negative stride reverses the span."""
     axes = as_list(axis)
     spans = [as_integers(value) for value in (begin_index, end_index, strides or [1] * len(axes))]
     require(all(len(values) == len(axes) for values in spans), "each axis needs a beginning and an end")
@@ -124,7 +125,7 @@ def slice(x: Node, axis: Any, begin_index: Any, end_index: Any, strides: Any = N
 
 @operation("Slice")
 def subscript(x: Node, index: Any) -> Node:
-    """`x[index]`. A number keeps its axis, with size 1."""
+    """This is `x[index]`. A number keeps its axis, with size 1."""
     rank, parts = len(x.shape) - 1, list(index) if isinstance(index, tuple) else [index]
     if ... in parts:
         at = parts.index(...)
@@ -142,7 +143,7 @@ def subscript(x: Node, index: Any) -> Node:
 
 @operation("Splice")
 def splice(*inputs: Node, axis: Any = -1) -> Node:
-    """The other axes are broadcast. An axis before the first is a new one."""
+    """Concatenate along an axis, and broadcast the other axes. An axis before the first is a new one."""
     require(bool(inputs), "there is nothing to join")
     rank = max(len(x.shape) for x in inputs) - 1
     if axis == Axis.new_leading_axis():
@@ -159,7 +160,7 @@ def splice(*inputs: Node, axis: Any = -1) -> Node:
 
 @operation("Pad")
 def pad(x: Node, pattern: Any, mode: int = CONSTANT_PAD, constant_value: float = 0) -> Node:
-    """`pattern` has a pair for each axis: how many cells go before, and how many after."""
+    """Pad a sample. `pattern` has a pair for each axis: how many cells go before, and how many after."""
     require(len(pattern) == len(x.shape) - 1, "the pattern needs a pair for each axis")
     require(mode in (CONSTANT_PAD, REFLECT_PAD, SYMMETRIC_PAD), f"there is no mode {mode}")
     for axis, (before, after) in enumerate(map(as_integers, pattern), 1):
@@ -190,6 +191,6 @@ def one_hot(x: Node, num_classes: int, sparse_output: bool = False, axis: Any = 
 
 @operation("Gather")
 def gather(reference: Node, indices: Node) -> Node:
-    """Rows of a parameter or constant. An index past either end takes the row at that end."""
+    """Look up rows of a parameter or a constant. An index past either end takes the row at that end."""
     require(reference.shape[0] != BATCH, "the rows must come from a parameter or a constant")
     return g.gather(reshaped(reference, reference.shape[1:]), g.cast(indices, "int32"))

@@ -20,7 +20,7 @@ __all__ = ["assign", "batch_normalization", "dropout"]
 
 @operation(ASSIGN)
 def assign(ref: Node, input: Node) -> Node:
-    """Gives `input`. `ref` takes that value once the evaluation or the training step is over."""
+    """Give `input`, and store it in `ref` once the evaluation or the training step is over."""
     old = reshaped(ref, ref.shape[1:]) if ref.shape[0] != BATCH else ref
     require(isinstance(old.op, State), "only a parameter or a constant can be assigned to")
     require(input.shape[0] != BATCH, "the value cannot differ between samples")
@@ -111,14 +111,14 @@ def _batch_normalization(
 
 
 def _share(rows: Node, seen: Node, time_constant: float) -> Node:
-    """How far the running statistics move towards a minibatch's."""
+    """How far the running statistics move towards those of a minibatch."""
     if time_constant <= 0:
         return rows / (seen + rows) if time_constant else g.constant(1)
     return g.select(g.equal(seen, 0), 1, one_minus_exp(rows * (-1 / time_constant)))
 
 
 def one_minus_exp(x: Node) -> Node:
-    """Through tanh, because the plain difference loses its digits near 0."""
+    """Compute 1 - exp(x) through tanh, because the plain difference loses its digits near 0."""
     half = g.tanh(x * -0.5)
     return 2 * half / (1 + half)
 

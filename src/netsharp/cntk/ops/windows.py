@@ -31,13 +31,17 @@ MAX_POOLING, AVG_POOLING = range(2)
 MAX_UNPOOLING = MAX_POOLING
 
 Padding = bool | tuple[int, ...]
-"""Of one axis: whether it is automatic, or the cells that go before and after."""
+"""The padding of one axis: whether it is automatic, or else the cells that go before and after."""
 
 
 def slide(
     size: int, kernel: int, stride: int, padding: Padding, dilation: int = 1, round_up: bool = False
 ) -> Slide:
-    """Padded windows are centred on the axis as a group. That is not TensorFlow's or ONNX's SAME rule."""
+    """Place a window along an axis.
+
+    With automatic padding, the windows are centred on the axis as a group. That can differ by a cell from the
+    SAME rule of TensorFlow and ONNX.
+    """
     require(min(kernel, stride, dilation) > 0, "windows, strides and dilations must be at least 1")
     span = (kernel - 1) * dilation + 1
     if padding is True:
@@ -51,7 +55,6 @@ def slide(
 
 
 def _integers(values: Any, rank: int) -> tuple[int, ...]:
-    """For the last `rank` axes. A short list's first entry also serves the axes before it."""
     return per_axis(as_integers(values), rank)
 
 
@@ -61,6 +64,7 @@ def _paddings(values: Any, rank: int) -> tuple[Padding, ...]:
 
 
 def per_axis(given: tuple[Item, ...], rank: int) -> tuple[Item, ...]:
+    """One value for each of the last `rank` axes. A short list's first value also serves the axes before."""
     require(bool(given), "a list of strides, paddings or dilations is empty")
     return (given[:1] * rank + given)[-rank:]
 
@@ -79,7 +83,7 @@ def _settings(rank: int, strides: Any, padding: Any, dilation: Any) -> list[tupl
 
 
 def _images(weights: Node, x: Node, reduction_rank: int, sharing: Any) -> Node:
-    """With a channel axis, after checking what both kinds of convolution need."""
+    """Check what both kinds of convolution need, and give the input with a channel axis."""
     if not all(as_integers(sharing)):
         refuse("sharing=False", "Net# scripts can have kernels that are not shared")
     require(weights.shape[0] != BATCH, "the kernel cannot depend on an input")
@@ -99,7 +103,7 @@ def convolution(
     groups: int = 1,
     max_temp_mem_size_in_samples: int = 0,
 ) -> Node:
-    """The kernel is (filters, channels / groups, *window)."""
+    """Convolve with a kernel of shape (filters, channels / groups, *window)."""
     if sequential:
         refuse("sequential=True", "netsharp has no sequences")
     images = _images(convolution_map, operand, reduction_rank, sharing)
@@ -144,7 +148,7 @@ def convolution_transpose(
     reduction_rank: int = 1,
     max_temp_mem_size_in_samples: int = 0,
 ) -> Node:
-    """The kernel is (channels, filters, *window). A convolution of the result has the operand's shape."""
+    """The transpose of a convolution, with a kernel of shape (channels, filters, *window)."""
     maps = _images(convolution_map, operand, reduction_rank, sharing)
     (rows, channels, *places), (_, depth, filters, *kernel) = maps.shape, convolution_map.shape
     require(depth == channels, f"the kernel is for {depth} channels, not {channels}")
@@ -180,7 +184,7 @@ def pooling(
     ceil_out_dim: bool = False,
     include_pad: bool = False,
 ) -> Node:
-    """Over the last axes. A window of None covers all axes but the first."""
+    """Pool over the last axes. A window of None covers all axes but the first."""
     require(pooling_type in (MAX_POOLING, AVG_POOLING), f"there is no pooling type {pooling_type}")
     kernel = operand.shape[2:] if pooling_window_shape is None else as_integers(pooling_window_shape)
     require(0 < len(kernel) < len(operand.shape), f"the input has too few axes for a window of {kernel}")
@@ -199,7 +203,7 @@ def unpooling(
     strides: Any = (1,),
     auto_padding: Any = (False,),
 ) -> Node:
-    """Each value goes to where its window of `pooling_input` is largest. Other places are 0."""
+    """Put each value where its window of `pooling_input` is largest, and 0 everywhere else."""
     require(unpooling_type == MAX_UNPOOLING, f"there is no unpooling type {unpooling_type}")
     source = g.stop_gradient(pooling_input)
     pooled = pooling.rule(source, MAX_POOLING, unpooling_window_shape, strides, auto_padding)
@@ -216,7 +220,7 @@ def unpooling(
 def local_response_normalization(
     operand: Node, depth_radius: int, bias: float, alpha: float, beta: float
 ) -> Node:
-    """Across neighbouring channels."""
+    """Scale each value down by the squares of its neighbouring channels."""
     require(len(operand.shape) > 1, "the input needs a channel axis")
     slides = [
         slide(operand.shape[1], 2 * depth_radius + 1, 1, True),
@@ -229,7 +233,10 @@ def local_response_normalization(
 def roipooling(
     operand: Node, rois: Node, pooling_type: int, roi_output_shape: Any, spatial_scale: float
 ) -> Node:
-    """(regions, channels, *roi_output_shape). A region is its first and last cell: x1, y1, x2, y2."""
+    """Pool over regions that come with the data, as object detectors do.
+
+    A region is its first and last cell: x1, y1, x2, y2. The result is (regions, channels, *roi_output_shape).
+    """
     shape = as_integers(roi_output_shape)
     require(pooling_type == MAX_POOLING, "regions have only max pooling")
     require(len(operand.shape) == 4 and len(shape) == 2 and min(shape) > 0, "it pools images into images")
@@ -249,7 +256,7 @@ def roipooling(
 
 
 def _bins(first: Node, last: Node, count: int, size: int) -> Node:
-    """[rows, regions, count, size]: whether each cell of an axis is in each bin."""
+    """Whether each cell of an axis is in each bin of each region, as [rows, regions, count, size]."""
     first, last = (g.reshape(x, (*x.shape, 1)) for x in (first, last))
     numbers, cells = g.reshape(g.cast(g.iota(count), "float32"), (count, 1)), g.cast(g.iota(size), "float32")
     length, places = g.maximum(last - first + 1, 1), cells - first

@@ -14,6 +14,8 @@ from netsharp.cntk.variables import Variable
 
 
 class _Collector(ProgressWriter):
+    """Gathers the figures that `train` and `test` return."""
+
     def __init__(self, like: list[ProgressWriter]) -> None:
         super().__init__(*((like[0]._training.frequency, like[0]._training.first) if like else ()))
         self.record = Record(updates=[], epoch_summaries=[])
@@ -38,7 +40,7 @@ class _Collector(ProgressWriter):
 def _minibatches(
     criterion: Function, source: Any, size: int, streams: Any, input_map: Any, samples: int | None = None
 ) -> Iterator[tuple[dict[Variable, Any], bool]]:
-    """Of one epoch, each with whether it ends a sweep."""
+    """Yield the minibatches of one epoch, each with whether it ends a sweep."""
     if isinstance(source, MinibatchSource):
         if (streams is None) == (input_map is None):
             raise call_error("a source needs one of streams and model_inputs_to_streams")
@@ -72,7 +74,10 @@ def train(
     max_epochs: int | None = None,
     epoch_size: int | None = None,
 ) -> Record:
-    """The source may be a tuple with an array for each argument. Gives `updates` and `epoch_summaries`."""
+    """Train on a source, or on a tuple with an array for each argument.
+
+    The result has the lists `updates` and `epoch_summaries`.
+    """
     writers = checked_list(callbacks, ProgressWriter, "progress writers")
     collector = _Collector(writers)
     trainer = Trainer(None, criterion, parameter_learners, [*writers, collector])
@@ -97,7 +102,7 @@ def test(
     model_inputs_to_streams: Any = None,
     callbacks: Any = (),
 ) -> Record:
-    """The mean `metric`, which is the criterion's last output, and the number of `samples`."""
+    """Give the mean of the criterion's last output as `metric`, and the number of `samples`."""
     collector = _Collector([])
     evaluator = Evaluator(
         criterion.outputs[-1], [*checked_list(callbacks, ProgressWriter, "progress writers"), collector]

@@ -20,11 +20,11 @@ from netsharp.training.driver import Pass
 from netsharp.training.step import DIVERGED_AT, running_sums, step_program
 
 TOTALS = "totals"
-"""An output: the sum of the loss over the minibatch, and that of the metric or else 0."""
+"""The name of the output with two sums over the minibatch: the loss's, and the metric's or else 0."""
 _VALUES_AT_ONCE = 1 << 22
-"""The most in one pass, of streams that are made dense or transformed for it."""
+"""The most values in one pass, for streams that must be made dense or transformed first."""
 _STEPS_AT_ONCE = 1024
-"""The most in one pass, after which the sums move to float64."""
+"""The most steps in one pass, after which the sums move to float64."""
 
 
 class Step:
@@ -45,7 +45,7 @@ class Step:
         results[TOTALS] = g.concat([g.reshape(total, (1,)) for total in totals], 0)
         self.executable = _executable(_learning(losses, lowered, learners, results, {}), lowered)
         self.settings: list[dict[str, float] | None] = [None] * len(learners)
-        """Those of each learner that were last written."""
+        """The settings of each learner as they were last written."""
 
     def write_settings(self, index: int, settings: dict[str, float]) -> None:
         self.settings[index] = settings
@@ -72,6 +72,7 @@ class Passes:
         self._streams = {name: (input_map[x], x.shape) for name, x in lowered.arguments.items()}
         self._in_place = all(isinstance(stream.values, np.ndarray) for stream, _ in self._streams.values())
         sums = {f"sum {index}": g.reduce_sum(lowered[x], 0) for index, x in enumerate(values)}
+        """The names of the state that the driver reads after each pass. The values' sums come first."""
         if learners:
             program = _learning(lowered[values[0]], lowered, learners, {}, sums)
         else:
@@ -110,7 +111,7 @@ class Passes:
             self.executable.runner({}, 0)
 
     def _sizes(self, samples: int) -> Iterator[int]:
-        """A short last minibatch has a pass of its own, since its rate and momentum differ."""
+        """Split the samples into passes. A short last minibatch has its own, since its rate differs."""
         width = sum(prod(shape) for _, shape in self._streams.values())
         fitting = _STEPS_AT_ONCE if self._in_place else 1 + _VALUES_AT_ONCE // (width * self._size)
         most, short = min(fitting, _STEPS_AT_ONCE) * self._size, samples % self._size

@@ -47,9 +47,9 @@ class _TrainerState(msgspec.Struct):
 
 
 class Trainer(Evaluator):
-    """`criterion` is a loss, a pair of loss and metric, or a function with those two outputs.
+    """Trains a model one minibatch at a time. Parameters that no learner has stay as they are.
 
-    Parameters that no learner has stay as they are.
+    `criterion` is a loss, a pair of loss and metric, or a function with those two outputs.
     """
 
     def __init__(
@@ -114,6 +114,7 @@ class Trainer(Evaluator):
         return True, {x: results[str(index)] for index, x in enumerate(as_variables(outputs))}
 
     def _announce(self, index: int, learner: Learner) -> None:
+        """Tell the progress writers of a learning rate or a momentum that has changed."""
         if not self._writers:
             return
         changing = [("Learning rate", learner.rate, learner.learning_rate())]
@@ -128,7 +129,7 @@ class Trainer(Evaluator):
 
     @property
     def previous_minibatch_loss_average(self) -> float:
-        """From before that minibatch's step."""
+        """The mean loss of the last minibatch, from before its step."""
         return float(self._totals[0]) / max(1, self.previous_minibatch_sample_count)
 
     @property
@@ -143,7 +144,7 @@ class Trainer(Evaluator):
     def save_checkpoint(
         self, filename: files.Filename, external_state: Mapping[str, Any] | None = None
     ) -> None:
-        """One file, with the model, the criteria and the learners' state. `load_model` reads it too."""
+        """Write the model, the criteria and the learners' state to one file. `load_model` reads it too."""
         try:
             external = json.loads(
                 json.dumps(dict(external_state or {}), default=lambda value: value.tolist())
@@ -155,7 +156,7 @@ class Trainer(Evaluator):
         files.save(self._whole, filename, moments_of(self.parameter_learners), state)
 
     def restore_from_checkpoint(self, filename: files.Filename) -> dict[str, Any]:
-        """Gives the `external_state` that was saved. The learning rates are the checkpoint's."""
+        """Restore the training, learning rates included, and give its `external_state`."""
         function, moments, facts = files.read(filename)
         if facts is None:
             raise NetsharpError(f"{filename} is a model and not a checkpoint; use the model's restore")
