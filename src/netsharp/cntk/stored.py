@@ -1,6 +1,5 @@
 """Moved."""
 
-from netsharp.cntk.variables import Constant, Parameter, Stored, temporary_shapes
+from netsharp.cntk.variables import Constant, Parameter, Stored
 
-forgetting_shapes = temporary_shapes
-__all__ = ["Constant", "Parameter", "Stored", "forgetting_shapes"]
+__all__ = ["Constant", "Parameter", "Stored"]

@@ -1,6 +1,0 @@
-"""Moved."""
-
-from netsharp.cntk.core.functions import chain
-
-chained = chain
-__all__ = ["chained"]

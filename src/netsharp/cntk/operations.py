@@ -1,5 +1,0 @@
-"""Moved."""
-
-from netsharp.cntk.core.functions import alias
-
-__all__ = ["alias"]
