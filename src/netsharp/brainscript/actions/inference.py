@@ -47,7 +47,7 @@ class Test(_Inference):
     """Reports the mean of each criterion and evaluation node."""
 
     def nodes_in(self, network: Network) -> dict[str, Variable]:
-        """Unlike in CNTK, the criteria stay where `evalNodeNames` is given."""
+        """The criteria and the evaluation nodes. Unlike in CNTK, `evalNodeNames` keeps the criteria."""
         names = self.block.find("evalNodeNames")
         nodes = network.chosen(names) if names and names.text else network.among(network.evaluations)
         if not nodes and not network.criteria:

@@ -104,7 +104,7 @@ class Train(Action):
                 self.listener.warn(warning(Code.UNUSED_LAYER, message, rate.key))
 
     def _keeps_model(self) -> bool:
-        """CNTK keeps any model that it finds. One of ours is replaced if its config or data changed."""
+        """Whether to skip training. CNTK keeps any model; ours is replaced if its config or data changed."""
         return is_file(self._path) and recipe_of(self._path) in (None, self._network.recipe)
 
     def _refuse_other_file(self) -> None:

@@ -1,4 +1,4 @@
-"""What an expression can be: a number, a truth, a string, a node, or one of the classes here."""
+"""The values of expressions: numbers, booleans, strings, nodes, and the classes here."""
 
 from __future__ import annotations
 

@@ -148,7 +148,7 @@ def matrix_transposed(x: Variable) -> Variable:
 
 @operation("Dropout")
 def _dropout_by(x: Node, rate: Node, stream: int = 0) -> Node:
-    """The rate is an operand, so that it can follow a schedule without new code."""
+    """Dropout whose rate is an operand, so that it can follow a schedule without being compiled again."""
     return g.dropout(x, g.reshape(rate, ()), stream)
 
 

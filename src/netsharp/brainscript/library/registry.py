@@ -114,7 +114,7 @@ class BuildContext:
     multipliers: dict[C.Variable, float] = field(default_factory=dict)
     """The factor on each parameter's learning rate."""
     statistics: list[tuple[C.Constant, C.Variable, bool]] = field(default_factory=list)
-    """Constants that take a node's mean over the training data, or with True its inverse deviation."""
+    """Each constant that takes a node's mean over the data, or with True its inverse deviation."""
     tagged: dict[str, list[C.Variable]] = field(default_factory=dict)
     places: dict[C.Variable, Place] = field(default_factory=dict)
     """Where each node was made."""

@@ -233,7 +233,7 @@ class Function(Variable):
 
 
 def _weights_first(x: Variable) -> Sequence[Variable]:
-    """CNTK keeps a product's operands the other way round, which shows in the order of `parameters`."""
+    """The operands in CNTK's order, which `parameters` follows. It keeps a product's the other way round."""
     return (
         x.inputs[::-1] if isinstance(x, Function) and x.op_name in ("Times", "TransposeTimes") else x.inputs
     )

@@ -364,7 +364,7 @@ def _node(cursor: Cursor, version: int) -> tuple[str, SavedNode]:
 
 
 def _is_next_node(cursor: Cursor, version: int) -> bool:
-    """Before version 7 a node begins with its operation's name."""
+    """Whether a node starts here. Before version 7, one begins with its operation's name."""
     return cursor.is_at(*NODE_STARTS if version >= 7 else map(chr, range(ord("A"), ord("Z") + 1)))
 
 

@@ -287,7 +287,7 @@ def tan(x: Node) -> Node:
 
 @operation("Atan")
 def atan(x: Node) -> Node:
-    """Three halvings of the angle leave a tangent below 0.2, where five terms of the series are exact."""
+    """Halve the angle three times, to a tangent below 0.2, and then sum five terms of the series."""
     x = g.minimum(1e18, g.maximum(-1e18, x))
     for _ in range(3):
         x = x / (1 + g.sqrt(1 + x * x))
