@@ -153,17 +153,6 @@ class ShapeError(NetsharpError):
     """An operation was given operands that don't fit it."""
 
 
-class RowError(NetsharpError):
-    """A fault of one row, counted from 0, for interfaces that have their own way to name a row."""
-
-    def __init__(self, origin: str, row: int, fault: str) -> None:
-        super().__init__(Place(origin, row=row), ": ", fault)
-        self.origin, self.row = origin, row
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self.origin, self.row, self.fault)
-
-
 def warn(*parts: Part) -> None:
     """Issue a warning that points at the user's own line, however deep in netsharp it arose."""
     warnings.warn(Message(*parts), stacklevel=_users_frame()[1])

@@ -62,7 +62,7 @@ def check_writable(path: Path) -> None:
 
 
 def check_replaceable(path: Path, mark: bytes, kind: bytes = rb"\S") -> None:
-    """Refuse to replace someone's own work: a file that matches the pattern `kind`, and not our `mark`."""
+    """Refuse to replace someone's own work: a file that matches the pattern `kind`, but not `mark`."""
     if not os.path.lexists(path):
         return
     with suppress(OSError):  # one that can't be read may hold anything
@@ -77,7 +77,7 @@ def check_replaceable(path: Path, mark: bytes, kind: bytes = rb"\S") -> None:
 
 
 def patiently(step: Callable[[], object]) -> None:
-    """Take a step that fails on Windows while anything has the file open."""
+    """Take a step that fails on Windows while anything has the file open, trying again for a second."""
     for pause in _PAUSES:
         with suppress(PermissionError):
             step()
@@ -88,7 +88,7 @@ def patiently(step: Callable[[], object]) -> None:
 
 @contextmanager
 def _blaming_other_programs(path: Path) -> Iterator[None]:
-    """Windows says only that access is denied."""
+    """Explain a PermissionError, of which Windows says only that access is denied."""
     try:
         yield
     except PermissionError as error:
@@ -100,7 +100,7 @@ def _blaming_other_programs(path: Path) -> Iterator[None]:
 
 @contextmanager
 def _temporary_for(path: Path) -> Iterator[tuple[Path, BinaryIO]]:
-    """A new file beside `path`, with the permissions that `path` has."""
+    """Create a new file beside `path`, with the permissions that `path` has."""
     if sys.platform == "win32" and (
         WINDOWS_DEVICE.match(path.name) or _NOT_IN_WINDOWS_NAMES.search(path.name)
     ):
@@ -121,7 +121,7 @@ def _temporary_for(path: Path) -> Iterator[tuple[Path, BinaryIO]]:
 
 
 def _copy_permissions(old: Path, new: Path) -> None:
-    """As far as the file system has any. Where they can't be copied, `new` stays its owner's alone."""
+    """Copy what permissions the file system has. If that fails, `new` stays its owner's alone."""
     if sys.platform == "win32":
         import ctypes
 

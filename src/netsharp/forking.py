@@ -26,7 +26,7 @@ _FLAGS, _FORKED_WITHOUT_EXEC = 6, 0x40
 
 
 class cached_property(functools.cached_property[Result]):
-    """Python 3.11's holds one lock for all objects of a class, which a fork can leave closed."""
+    """A cached property without Python 3.11's lock for the whole class, which a fork can leave closed."""
 
     def __init__(self, function: Callable[[Any], Result]) -> None:
         super().__init__(function)
@@ -61,7 +61,7 @@ _helper: _Helper | None = None
 
 
 def needs_polars(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """For a module's function whose arguments and result can be pickled."""
+    """Make a function run in a helper process after a fork. It and its values must be picklable."""
 
     @functools.wraps(function)
     def safely(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
@@ -74,7 +74,7 @@ def needs_polars(function: Callable[Arguments, Result]) -> Callable[Arguments, R
 
 
 def to_numpy(values: Any, dtype: Any = None) -> "NDArray[Any]":
-    """`np.asarray`, for which a Polars frame would use the threads."""
+    """Do as `np.asarray` does, but safely after a fork, when a Polars frame would wait for its threads."""
     import numpy as np
 
     polars = sys.modules.get("polars")
@@ -135,7 +135,7 @@ def _after_fork() -> None:
 
 
 def _was_forked() -> bool:
-    """Before netsharp was imported. Only Linux tells, and only there is forking usual."""
+    """Whether this process was forked before netsharp was imported. Only Linux tells, and usually forks."""
     try:
         with open("/proc/self/stat", "rb") as status:  # noqa: PTH123
             return bool(int(status.read().rpartition(b")")[2].split()[_FLAGS]) & _FORKED_WITHOUT_EXEC)

@@ -42,7 +42,7 @@ def test_a_resumed_run_reads_its_columns_as_it_did(run, folder):
         return epoch.epoch == 2 and signal.raise_signal(signal.SIGINT)
 
     with (
-        patch("netsharp.data.learning.are_codes", lambda *_: False),
+        patch("netsharp.data.columns.inference.are_codes", lambda *_: False),
         patch("netsharp.cli.progress._Display.epoch_finished", interrupt),
     ):
         assert run("train shops.csv --epochs 5 -o m").code

@@ -1,6 +1,7 @@
 import pytest
 
-from netsharp.data import Columns, csv_file, read_dataset
+from netsharp.data import ReadOptions, read_dataset
+from netsharp.data.formats import csv as csv_file
 
 
 @pytest.fixture
@@ -10,7 +11,7 @@ def read_text(tmp_path):
             wanted.setdefault("model_width", len(wanted["model_features"]))
         path = tmp_path / "t.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_dataset(path, Columns(decimal_mark=decimal_mark, **wanted))
+        return read_dataset(path, ReadOptions(decimal_mark=decimal_mark, **wanted))
 
     return read
 

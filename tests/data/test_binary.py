@@ -8,7 +8,8 @@ import zipfile
 import numpy as np
 import pytest
 
-from netsharp.data import Columns, binary, read_dataset
+from netsharp.data import ReadOptions, read_dataset
+from netsharp.data.formats import file
 from netsharp.errors import NetsharpError
 
 IMAGES = np.arange(24, dtype=np.uint8).reshape(4, 2, 3)
@@ -60,7 +61,7 @@ def test_idx_is_big_endian(tmp_path):
 def test_only_prediction_does_without_the_labels_file(tmp_path):
     path = write_idx(tmp_path, idx(IMAGES))
     (tmp_path / "a-labels-idx1-ubyte").unlink()
-    assert read_dataset(path, Columns(labelled=False)).rows == 4
+    assert read_dataset(path, ReadOptions(labelled=False)).rows == 4
     with pytest.raises(NetsharpError, match="put a-labels-idx1-ubyte beside it"):
         read_dataset(path)
 
@@ -91,7 +92,7 @@ def test_bad_idx(tmp_path, images, message):
 
 
 def test_decompression_bombs_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(binary, "FREE_BYTES", 1_000_000)
+    monkeypatch.setattr(file, "FREE_BYTES", 1_000_000)
     zeros = np.zeros((4, 1_000_000), np.uint8)
     for path in (write_idx(tmp_path, gzip.compress(idx(zeros))), write_npz(tmp_path, X=zeros, y=LABELS)):
         with pytest.raises(NetsharpError, match="store it uncompressed"):
@@ -169,4 +170,4 @@ def test_a_damaged_npz_is_never_misread(tmp_path, save):
 
 def test_options_that_name_columns_are_refused(tmp_path):
     with pytest.raises(NetsharpError, match="label doesn't apply"):
-        read_dataset(write_npz(tmp_path, X=IMAGES, y=LABELS), Columns(label="y"))
+        read_dataset(write_npz(tmp_path, X=IMAGES, y=LABELS), ReadOptions(label="y"))

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netsharp.data import Columns, csv_file, read_dataset
-from netsharp.data.kinds import NUMBER
+from netsharp.data import ReadOptions, read_dataset
+from netsharp.data.formats import csv as csv_file
+from netsharp.data.schema import NUMBER
 
 CLEAN = "label,width,height\ncat,1.5,1200\ndog,-2.25,30\ncat,4,1234.5\n"
 FEATURES = [[1.5, 1200], [-2.25, 30], [4, 1234.5]]
@@ -159,7 +160,7 @@ def test_block_boundaries_change_nothing(tmp_path_factory, rows, repeats, notati
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(csv_file, "TOP_BYTES", 20)
         patch.setattr(csv_file, "BLOCK_BYTES", block_bytes)
-        dataset = read_dataset(path, Columns())
+        dataset = read_dataset(path, ReadOptions())
     assert dataset.features.tolist() == [list(row[1:]) for row in rows]
     assert dataset.labels.tolist() == [row[0] for row in rows]
 

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from netsharp.data import Columns, csv_file, csv_text, read_dataset
+from netsharp.data import ReadOptions, read_dataset
+from netsharp.data.formats import csv as csv_file
 from netsharp.errors import NetsharpError
 
 TOP = "label,a,b\nx,1.5,2\n"
@@ -82,7 +83,7 @@ def test_lines_are_counted_across_blocks(read_text, monkeypatch, line_end, block
 
 
 def test_an_endless_line_is_refused(read_text, monkeypatch):
-    monkeypatch.setattr(csv_text, "LONGEST_LINE", 1000)
+    monkeypatch.setattr(csv_file, "LONGEST_LINE", 1000)
     with pytest.raises(NetsharpError, match="a line of more than 1,000 bytes"):
         read_text("1" * 300_000)
 
@@ -99,7 +100,7 @@ def test_any_text_is_read_or_refused(tmp_path_factory, pieces, labelled):
     path = tmp_path_factory.getbasetemp() / "any.csv"
     path.write_bytes("".join(pieces).encode())
     try:
-        dataset = read_dataset(path, Columns(labelled=labelled))
+        dataset = read_dataset(path, ReadOptions(labelled=labelled))
     except NetsharpError as error:
         assert "any.csv" in str(error)
     else:

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netsharp.data import Columns, read_blocks
-from netsharp.data.ctf import examples, parsing
-from netsharp.data.ctf.detection import is_ctf
+from netsharp.data import ReadOptions, read_blocks
+from netsharp.data.formats import is_ctf
+from netsharp.data.formats.ctf import dataset as ctf_dataset
+from netsharp.data.formats.ctf import parser
 from netsharp.errors import NetsharpError
 
 CLEAN = "|features 1.5 -2 |labels 0 1\n|labels 1 0 |features 3 4e2\n"
@@ -62,7 +63,7 @@ def test_an_odd_row_does_not_turn_classes_into_numbers(read_text):
 
 
 def test_short_samples_are_filled_and_noted(read_text, monkeypatch):
-    monkeypatch.setattr(parsing, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(parser, "BLOCK_BYTES", 1)
     dataset = read_text("|x 1 |label 2.5\n|x 1 2 300 |label 3\n|x |label 4\n")
     assert dataset.features.tolist() == [[1, 0, 0], [1, 2, 300], [0, 0, 0]]
     assert dataset.labels.tolist() == [2.5, 3, 4]
@@ -85,10 +86,10 @@ def test_sequences_are_refused(read_text):
 
 
 def test_wide_sparse_features_stay_sparse_and_take_the_models_width(read_text, tmp_path, monkeypatch):
-    monkeypatch.setattr(examples, "_MOST_VALUES_MADE_DENSE", 0)
+    monkeypatch.setattr(ctf_dataset, "_MOST_VALUES_MADE_DENSE", 0)
     dataset = read_text("|x 5:2 900:1 |labels 0:1\n|x |labels 1:1\n")
     assert (dataset.features.shape, dataset.features.nnz) == ((2, 901), 2)
-    (block,) = read_blocks(tmp_path / "t.csv", Columns(labelled=False, model_width=7))
+    (block,) = read_blocks(tmp_path / "t.csv", ReadOptions(labelled=False, model_width=7))
     assert block.features.tolist() == [[0, 0, 0, 0, 0, 2, 0], [0] * 7]
     assert "left out 1 value" in block.notes[0]
 
@@ -116,7 +117,7 @@ def test_a_table_with_pipes_is_not_taken_for_streams(start):
 def parsed(text, tmp_path, streams=None, **options):
     (tmp_path / "t").write_bytes(text)
     with (tmp_path / "t").open("rb") as file:
-        return parsing.parse(file, "t", streams, **options)
+        return parser.parse(file, "t", streams, **options)
 
 
 @given(
@@ -133,7 +134,7 @@ PIECES = [*"|||   \n\n\t\r#:.-e019", "|a ", "|b ", "1:1 ", "\0", "é", "9" * 400
 
 @given(st.lists(st.sampled_from(PIECES), max_size=30), st.sampled_from([None, False, True]), st.booleans())
 def test_any_text_is_read_or_refused(tmp_path_factory, pieces, is_sparse, tolerates):
-    streams = None if is_sparse is None else [parsing.Stream("a", 3, is_sparse)]
+    streams = None if is_sparse is None else [parser.Stream("a", 3, is_sparse)]
     text = ("|a " + "".join(pieces)).encode()
     try:
         content = parsed(text, tmp_path_factory.getbasetemp(), streams, max_errors=5 * tolerates)

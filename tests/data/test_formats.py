@@ -14,8 +14,10 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from netsharp.data import Columns, csv_file, packing, read_blocks, read_dataset, table
-from netsharp.data.kinds import NUMBER
+from netsharp.data import ReadOptions, read_blocks, read_dataset, table
+from netsharp.data.formats import csv as csv_file
+from netsharp.data.formats import file as data_file
+from netsharp.data.schema import NUMBER
 from netsharp.errors import NetsharpError
 
 FRAME = pl.DataFrame(
@@ -89,7 +91,7 @@ def test_formats_read_alike(saved, content, monkeypatch):
     assert dataset.labels.tolist() == ["x", "y", "x"]
 
     model = {"model_width": 4, "model_features": dataset.feature_names, "model_columns": dataset.columns}
-    blocks = list(read_blocks(saved(content), Columns(labelled=False, keep=("town",), **model)))
+    blocks = list(read_blocks(saved(content), ReadOptions(labelled=False, keep=("town",), **model)))
     np.testing.assert_array_equal(np.concatenate([block.features for block in blocks]), FEATURES)
     assert [town for block in blocks for town in block.kept.get("town", ())] == ["Oslo", "Rome", ""]
 
@@ -104,10 +106,10 @@ def test_a_sheet_can_be_chosen(saved):
     path = saved(workbook(A=[["label", "a"], ["x", 1]], B=[["label", "b"], [7, 2], [8, 3], [7, "oops"]]))
     assert 'the sheet "A"' in read_dataset(path).notes[0]
     with pytest.raises(NetsharpError, match=r'row 4, column "b": .*"oops"'):
-        read_dataset(path, Columns(sheet="b"))
-    assert read_dataset(path, Columns(sheet="2", kinds=(("b", "number"),))).labels.tolist() == [7, 8, 7]
+        read_dataset(path, ReadOptions(sheet="b"))
+    assert read_dataset(path, ReadOptions(sheet="2", kinds=(("b", "number"),))).labels.tolist() == [7, 8, 7]
     with pytest.raises(NetsharpError, match='no sheet "C", only "A", "B"'):
-        read_dataset(path, Columns(sheet="C"))
+        read_dataset(path, ReadOptions(sheet="C"))
 
 
 def test_a_zip_must_hold_one_table(saved):
@@ -116,7 +118,7 @@ def test_a_zip_must_hold_one_table(saved):
 
 
 def test_unpacking_is_bounded(saved, monkeypatch):
-    monkeypatch.setattr(packing, "FREE_BYTES", 1000)
+    monkeypatch.setattr(data_file, "FREE_BYTES", 1000)
     with pytest.raises(NetsharpError, match="unpacks to more than"):
         read_dataset(saved(gzip.compress(b"label,a\n" + b"x,1\n" * 100_000)))
 
@@ -129,7 +131,7 @@ def test_a_pipe_is_read_like_a_file(tmp_path):
 
 
 def answered(path, *names):
-    wanted = Columns(
+    wanted = ReadOptions(
         labelled=False, model_width=len(names), model_features=names, model_columns=(NUMBER,) * len(names)
     )
     return np.concatenate([block.features for block in read_blocks(path, wanted)])[:, 0]
@@ -197,6 +199,6 @@ def test_a_sheets_own_numbers_keep_their_value_beside_text_with_decimal_commas(s
 def test_the_sheet_with_the_label_wins_over_a_page_about_it(saved):
     about = [["Column", "Meaning"], ["sold", "The answer"], ["a", "A size"]]
     dataset = read_dataset(
-        saved(workbook(About=about, Data=[["sold", "a"], ["x", 1], ["y", 2]])), Columns("sold")
+        saved(workbook(About=about, Data=[["sold", "a"], ["x", 1], ["y", 2]])), ReadOptions("sold")
     )
     assert dataset.labels.tolist() == ["x", "y"]

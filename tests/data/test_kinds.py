@@ -6,9 +6,10 @@ import io
 import numpy as np
 import pytest
 
-from netsharp.data import label_reader, text_readers
-from netsharp.data.categories import matcher
-from netsharp.data.kinds import NUMBER, UNSEEN, Column
+from netsharp.data.cells.categories import matcher
+from netsharp.data.columns import labels as label_reader
+from netsharp.data.columns import text as text_readers
+from netsharp.data.schema import NUMBER, UNSEEN, Column
 from netsharp.errors import NetsharpError
 
 NAN = np.nan

@@ -7,10 +7,9 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from netsharp.data.categories import matcher
-from netsharp.data.dates import first_year_for
-from netsharp.data.kinds import NUMBER, UNSEEN, Column
-from netsharp.data.ranges import Ranges
+from netsharp.data.cells.categories import matcher
+from netsharp.data.cells.dates import first_year_for
+from netsharp.data.schema import NUMBER, UNSEEN, Column, Ranges
 from netsharp.errors import NetsharpError
 from netsharp.model.inputs import as_dataset
 

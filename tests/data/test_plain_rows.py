@@ -4,13 +4,12 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netsharp.data import Columns
-from netsharp.data.columns import Selection
-from netsharp.data.frames import frame_table
-from netsharp.data.gathering import gather
-from netsharp.data.header import Header
-from netsharp.data.kinds import NUMBER, Column
-from netsharp.data.plain_rows import PlainRows
+from netsharp.data import ReadOptions
+from netsharp.data.columns.passes import read_table
+from netsharp.data.columns.plain_rows import PlainRows
+from netsharp.data.formats.frames import frame_table
+from netsharp.data.header import Header, Selection
+from netsharp.data.schema import NUMBER, Column
 
 COLUMNS = {
     "size": NUMBER,
@@ -37,9 +36,9 @@ QUICK = PlainRows(tuple(COLUMNS), tuple(COLUMNS.values()))
 )
 def test_plain_values_are_read_as_in_any_table(rows):
     names, width = tuple(COLUMNS), len(COLUMNS)
-    wanted = Columns(model_width=width, model_columns=tuple(COLUMNS.values()))
+    wanted = ReadOptions(model_width=width, model_columns=tuple(COLUMNS.values()))
     table = frame_table(rows, Header(names, True, "X"))
-    expected = gather(table, Selection(tuple(range(width)), (), (), names), wanted)
+    expected = read_table(table, Selection(tuple(range(width)), (), (), names), wanted)
     np.testing.assert_allclose(QUICK.features(rows), expected.features, rtol=2e-7, atol=1e-9)
 
 

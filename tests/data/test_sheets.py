@@ -10,7 +10,7 @@ import pytest
 import xlsxwriter
 import xlwt
 
-from netsharp.data import Columns, read_dataset
+from netsharp.data import ReadOptions, read_dataset
 from netsharp.errors import NetsharpError
 
 ROWS = [["a", "label"], [1.5, "x"], [2.5, "y"], [3.5, "x"]]
@@ -177,7 +177,7 @@ def test_a_formula_that_was_never_calculated_is_refused(tmp_path, saved, is_refu
         for at, row in enumerate(ROWS):
             sheet.write_row(at, 1, row)
             sheet.write_formula(at, 0, "=7", None, saved) if at else sheet.write(0, 0, "b")
-    assert read_dataset(tmp_path / "t.xlsx", Columns(ignore=("b",))).rows == 3
+    assert read_dataset(tmp_path / "t.xlsx", ReadOptions(ignore=("b",))).rows == 3
     if is_refused:
         with pytest.raises(NetsharpError, match=r'row 2, column "b": .*never calculated'):
             read_dataset(tmp_path / "t.xlsx")

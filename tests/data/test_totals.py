@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from netsharp.data.kinds import NUMBER, Column
+from netsharp.data.schema import NUMBER, Column
 
 HEADER = "day,region,units,price,label\n"
 RNG = np.random.default_rng(0)

@@ -12,8 +12,8 @@ from PIL import Image
 
 import netsharp as ns
 from netsharp.cli import main
-from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos import as_photos
+from netsharp.data.schema import ImageFormat
 from netsharp.errors import ShapeError
 from netsharp.model.schema import Schema, schema_from_json, schema_to_json
 

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos import as_photos, find_photos, holds_photos
+from netsharp.data.schema import ImageFormat
 from netsharp.errors import NetsharpError
 from netsharp.model.photos import photo_dataset
 

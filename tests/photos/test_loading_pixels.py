@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos import as_photos
 from netsharp.data.photos.pixels import _reader
+from netsharp.data.schema import ImageFormat
 from netsharp.errors import NetsharpError
 from netsharp.model.photos import photo_dataset
 

@@ -3,8 +3,8 @@ import zipfile
 import pytest
 from PIL import Image
 
-from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos import find_photos, holds_photos
+from netsharp.data.schema import ImageFormat
 from netsharp.errors import NetsharpError
 
 

@@ -40,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _command_line() -> list[str]:
-    """Windows' shells leave * ? and ~ to the program.
+    """Give the arguments, expanding * ? and ~ on Windows, whose shells leave that to the program.
 
     Typer would also expand [ ] $ and %, which are plain letters in the names of files, columns and settings.
     """
@@ -66,7 +66,7 @@ def _prepare_streams() -> None:
 
 
 def _drop_unwritable_output() -> None:
-    """Otherwise Python would try a full disk again as it exits, and report it a second time."""
+    """Close a full disk's stream, or Python would try it again as it exits and report it twice."""
     try:
         sys.stdout.flush()
     except OSError:

@@ -39,7 +39,7 @@ def messages() -> Console:
 
 
 class _PipeOnWindows(Console):
-    """PowerShell reads a pipe in an old code page, which would garble any lines but those drawn in ASCII."""
+    """A console that draws its lines in ASCII, since PowerShell reads a pipe in an old code page."""
 
     encoding = "ascii"  # Rich chooses its lines by this, and writes the user's own text as it is
 
@@ -51,7 +51,7 @@ def _console(stderr: bool) -> Console:
 
 
 def plain(value: object, style: str = "") -> Text:
-    """One line that shows a user's text as it is."""
+    """Make one line that shows a user's text as it is."""
     return Text(printable(worded(str(value))), style)
 
 
@@ -65,7 +65,7 @@ _UNDERLINED_HEAD = _Lines(str(box.SIMPLE_HEAD))
 
 
 def new_table(first: str, *numeric: str) -> Table:
-    """A column of names, then columns of numbers."""
+    """Make a table with a column of names, and then columns of numbers."""
     table = Table(box=_UNDERLINED_HEAD, show_edge=False, pad_edge=False)
     table.add_column(plain(first), overflow="fold")
     for heading in numeric:
@@ -82,7 +82,7 @@ def show(console: Console, block: RenderableType) -> None:
 
 
 def show_facts(console: Console, facts: Mapping[str, str | list[str]]) -> None:
-    """Names down the left, and beside each its text, or items that are never broken across lines."""
+    """Print names down the left, and beside each its text, or items that are never broken across lines."""
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="bold")
     grid.add_column(overflow="fold")

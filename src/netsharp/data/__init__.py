@@ -1,12 +1,17 @@
-"""Files and frames become arrays. Importing this package doesn't import Polars."""
+"""Reading files and frames into a `Dataset`. Importing this package doesn't import Polars.
 
-from netsharp.data.columns import Columns, Selection, columns_for
+`formats/` turns a file into a `Table` of cells, and `header` chooses its columns. `columns/` infers their
+types and converts them to numbers, with `cells/` for what a cell's text means. `photos/` reads images.
+"""
+
 from netsharp.data.dataset import Dataset
-from netsharp.data.reading import read_blocks, read_csv_blocks, read_dataset, read_frame
+from netsharp.data.header import Selection
+from netsharp.data.options import ReadOptions, columns_for
+from netsharp.data.reader import read_blocks, read_csv_blocks, read_dataset, read_frame
 
 __all__ = [
-    "Columns",
     "Dataset",
+    "ReadOptions",
     "Selection",
     "columns_for",
     "read_blocks",
@@ -14,3 +19,8 @@ __all__ = [
     "read_dataset",
     "read_frame",
 ]
+
+# Shim: run data_imports
+# ruff: noqa
+# fmt: off
+Columns = ReadOptions

@@ -1,12 +1,12 @@
-"""What every kind of table, in a file or in memory, delivers: its cells, a block of rows at a time."""
+"""The interface that every table implements, in a file or in memory: it delivers blocks of cells."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
 
+from netsharp.data.cells.numbers import DecimalMarks
 from netsharp.data.header import Header, Where
-from netsharp.data.numbers import DecimalMarks
 from netsharp.errors import NetsharpError, Option, Place
 
 CELLS_IN_A_BLOCK = 2_000_000
@@ -15,6 +15,8 @@ _FREE_CELLS, _MOST_FOR_EACH_FILLED = 10_000_000, 20
 
 @dataclass(frozen=True)
 class Block:
+    """Some consecutive rows of a table, in the columns that were asked for."""
+
     cells: dict[int, pl.Series]
     """By position, each with a name of its own: text, numbers, Booleans, dates, times or categoricals."""
     header: Header
@@ -39,6 +41,8 @@ class Block:
 
 @dataclass(frozen=True)
 class Needs:
+    """The columns that a caller asks a table for, by their positions."""
+
     used: Sequence[int]
     as_text: Collection[int]
     """Columns to leave as the file spells them, even if they look like numbers."""
@@ -50,6 +54,8 @@ class Needs:
 
 @dataclass
 class Table:
+    """A table that can be read any number of times."""
+
     header: Header
     blocks: Callable[[Needs], Iterator[Block]]
     """Each call starts again at the first row. No block is empty."""
@@ -61,13 +67,13 @@ def rows_in_a_block(needs: Needs) -> int:
     return 1 + CELLS_IN_A_BLOCK // len(needs.used)
 
 
-def is_mostly_room(cells: int, filled: int) -> bool:
+def is_mostly_empty(cells: int, filled: int) -> bool:
     """Whether a table that is read whole would take far more memory than its values need."""
     return cells > max(_FREE_CELLS, _MOST_FOR_EACH_FILLED * filled)
 
 
 def typed_block(cells: dict[int, pl.Series], header: Header, first_row: int) -> Block:
-    """Of columns that come with their types. `first_row` is what messages call the first."""
+    """Make a block of columns that come with their types. Messages call its first row `first_row`."""
     simple = {at: _simplified(series, header, at).alias(str(at)) for at, series in cells.items()}
     return Block(simple, header, lambda row: first_row + row)
 
@@ -90,7 +96,7 @@ def is_filled(cells: pl.Series) -> pl.Series:
 
 
 def as_text(cells: pl.Series) -> pl.Series:
-    """Cells as a CSV file would spell them, with 3 for 3.0."""
+    """Spell cells as a CSV file would, with 3 for 3.0."""
     if cells.dtype == pl.String:
         return cells
     if cells.dtype.is_float():

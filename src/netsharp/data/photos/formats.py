@@ -39,7 +39,7 @@ def is_photo_name(name: str) -> bool:
 
 
 def is_photo(name: str, open_file: Callable[[], IO[bytes]]) -> bool:
-    """By its suffix, or with none by its first bytes. Backups and raw files start like photos too."""
+    """Tell a photo by its suffix, or without one by its first bytes, which backups and raw files share."""
     if "." in name:
         return is_photo_name(name)
     try:
@@ -50,6 +50,6 @@ def is_photo(name: str, open_file: Callable[[], IO[bytes]]) -> bool:
 
 
 def format_of(start: bytes) -> str | None:
-    """By a file's first bytes, since downloads often have the wrong suffix."""
+    """Name a file's format by its first bytes, since downloads often have the wrong suffix."""
     match = _START.match(start)
     return match and match.lastgroup

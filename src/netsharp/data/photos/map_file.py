@@ -8,9 +8,9 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from netsharp.data.packing import reading
+from netsharp.data.formats.file import reading
+from netsharp.data.photos.folders import ZIP_ERRORS, Listing, Member, as_text, check_unpackable
 from netsharp.data.photos.formats import is_photo_name
-from netsharp.data.photos.listing import ZIP_ERRORS, Listing, Member, as_text, check_unpackable
 from netsharp.data.photos.photos import Photos
 from netsharp.errors import NetsharpError, Place
 from netsharp.wording import printable, quoted
@@ -29,7 +29,7 @@ def is_map_file(path: Path) -> bool:
 
 
 def read_map_file(path: Path, classes: int | None = None) -> tuple[Photos, list[str]]:
-    """With each line's key, or else its position. The labels are integers, and below any `classes`."""
+    """Read the photos, and each line's key or else its position. Labels are integers below `classes`."""
     names: list[str] = []
     keys, labels, sources = [], [], []
     finder = _Finder(path)
@@ -79,7 +79,7 @@ class _Finder:
             raise NetsharpError(place, f": {printable(archive)} is a damaged zip; copy it again") from None
 
     def _file(self, name: str, place: Place) -> str:
-        """The first relative path decides for all whether they start where CNTK's did, or at the map."""
+        """Find a file. The first relative path decides for all whether they start here or at the map."""
         is_beside_map = name.startswith(_MAPS_FOLDER)
         rest = name.removeprefix(_MAPS_FOLDER).lstrip("/") if is_beside_map else name
         for base in [self._folder] if is_beside_map else self._bases:

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from netsharp.data.dataset import Dataset
-from netsharp.data.kinds import ImageFormat
-from netsharp.data.photos.levels import Levels, levels_for
-from netsharp.data.spooling import room_for
+from netsharp.data.schema import ImageFormat, Levels
+from netsharp.data.spool import allocate
 from netsharp.errors import NetsharpError
 from netsharp.forking import cached_property
 from netsharp.graph.node import Array
@@ -61,7 +60,7 @@ class Photos:
         return not any(map(has_colour, self.sources))
 
     def fitted(self, image: ImageFormat, threads: int | None = None) -> ImageFormat:
-        """With the levels that suit these photos, unless it has some. Only deep photos are all read."""
+        """Give the format the levels that suit these photos, unless it has some."""
         return image if image.levels else replace(image, levels=self._levels(threads))
 
     def for_scoring(self) -> "Photos":
@@ -78,7 +77,7 @@ class Photos:
         threads: int | None = None,
         progress: Callable[[int, int], None] | None = None,
     ) -> Dataset:
-        """`progress(done, total)` is called on the caller's thread.
+        """Decode all the photos. `progress(done, total)` is called on the caller's thread.
 
         A few broken photos in class folders are left out, with a note. Any other broken photo is an error.
         """
@@ -96,7 +95,7 @@ class Photos:
         shape = len(sound), dataset.features.shape[1]
         return replace(
             dataset,
-            features=dataset.features.take(sound, 0, room_for(shape, np.uint8), "clip"),
+            features=dataset.features.take(sound, 0, allocate(shape, np.uint8), "clip"),
             labels=self.labels[sound],
             notes=(*dataset.notes, f"left out {broken}"),
             kept={"file": dataset.kept["file"][sound]},
@@ -108,8 +107,8 @@ class Photos:
         threads: int | None = None,
         progress: Callable[[int, int], None] | None = None,
     ) -> tuple[Dataset, dict[int, str]]:
-        """Every photo has its row. A broken one's is black, and what is wrong is given under its number."""
-        from netsharp.data.photos.decoding import decode_all
+        """Decode all the photos. A broken one's row is black, and its fault is under its number."""
+        from netsharp.data.photos.pixels import decode_all
 
         pixels, faults = decode_all(self.sources, image, threads, progress)
         features = pixels.reshape(self.rows, image.channels * image.height * image.width)
@@ -127,8 +126,7 @@ class Photos:
         return f"{len(faults):,} of {counted(self.rows, 'photo')}: {', '.join(named)}{more}"
 
     def _levels(self, threads: int | None) -> Levels | None:
-        from netsharp.data.photos.decoding import sample_deep_values
-        from netsharp.data.photos.pixels import is_deep
+        from netsharp.data.photos.pixels import is_deep, levels_for, sample_deep_values
 
         if not any(is_deep(self.sources[row]) for row in self._sampled_rows):
             return None

@@ -1,24 +1,32 @@
-"""One photo becomes pixels: upright, opaque, 8 bits deep, and stretched to the network's size."""
+"""Decoding photos into pixels: upright, opaque, 8 bits deep, and stretched to the network's size.
+
+Scanners, microscopes and thermal cameras store more than 8 bits, and use a small part of that range. One
+scale, the levels, is learned from all the training pictures and kept in the model, so that a brighter picture
+stays brighter in any batch.
+"""
 
 import pkgutil
 import re
 import stat
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from io import BytesIO
 from pathlib import Path
+from time import perf_counter
 from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
-from netsharp.data.kinds import ImageFormat
+from netsharp.data.photos.folders import Member
 from netsharp.data.photos.formats import FORMAT_NAMES, FORMATS, START_BYTES, format_of
-from netsharp.data.photos.levels import Levels, as_bytes
-from netsharp.data.photos.listing import Member
+from netsharp.data.schema import ImageFormat, Levels
+from netsharp.data.spool import allocate
 from netsharp.errors import NetsharpError, needs_extra
 from netsharp.graph.node import Array
 
@@ -47,17 +55,28 @@ _TURNS = {
 _SIDEWAYS = (5, 6, 7, 8)
 _loading = threading.Lock()
 
+_SAMPLED_VALUES = 1_000_000
+_FEWEST_SHADES = 16
+"""The bulk of the values must get at least this many of the 256."""
+_PLENTY_OF_SHADES = 64
+_TAIL_WIDTHS = np.array([1, 4, 16, 64])
+
+_MOST_THREADS = 16
+_SECONDS_WORTH_THREADS = 200e-6
+"""A quicker photo is mostly Python's work, and threads would only fight over its lock."""
+_SECONDS_PER_TASK = 0.005
+
 
 class BrokenPhoto(Exception):
-    """Says what is wrong, without the photo's name."""
+    """A photo can't be decoded. The message says what is wrong, without the photo's name."""
 
 
 class _MissingReader(NetsharpError):
-    """Not a `BrokenPhoto`: the photo is sound, so it must not be left out."""
+    """A decoder isn't installed. The photo is sound, so it must not be left out as a broken one is."""
 
 
 def read_size(source: Any) -> tuple[int, int]:
-    """The upright height and width."""
+    """Read a photo's upright height and width."""
     with _opened(source) as photo:
         # Pillow reports a TIFF's size upright already.
         is_sideways = photo.format != "TIFF" and _orientation(photo) in _SIDEWAYS
@@ -84,13 +103,13 @@ def is_deep(source: Any) -> bool:
 
 
 def read_deep_values(source: Any) -> Array | None:
-    """As they are stored. None for a photo of 8 bits."""
+    """Read a photo's values as they are stored, or give None if it has only 8 bits."""
     with _opened(source) as photo:
         return _deep_values(photo, source)
 
 
 def read_pixels(source: Any, image: ImageFormat) -> Array:
-    """[height, width, 1 or 3]. A grey photo has one channel even where `image` has three."""
+    """Decode one photo to [height, width, 1 or 3]. A grey one has one channel even if `image` has three."""
     size = image.width, image.height
     with _opened(source) as photo:
         if photo.format == "JPEG" and photo is not source and min(photo.size) > _DRAFT_MARGIN * min(size):
@@ -153,7 +172,7 @@ def _check_file_size(size: int) -> None:
 
 
 def _identified(file: IO[bytes]) -> Image.Image:
-    """Not `Image.open`, whose formats and limit of size are settings of the whole process."""
+    """Open a photo without `Image.open`, whose formats and limit of size are settings of the process."""
     start = file.read(START_BYTES)
     name = format_of(start)
     if name is None:
@@ -186,7 +205,7 @@ def _orientation(photo: Image.Image) -> Any:
 
 
 def _deep_colour(photo: Any) -> re.Match[str] | None:
-    """Only a photo that isn't loaded yet can tell."""
+    """Match the layout of a photo in 16-bit colour. Only one that isn't loaded yet can tell."""
     if photo.format not in ("PNG", "TIFF") or not photo.tile:
         return None
     layout = photo.tile[0].args
@@ -235,3 +254,123 @@ def _as_grey_or_rgb(photo: Image.Image) -> Image.Image:
         white.paste(layer, mask=layer)
         return white
     return photo if photo.mode in ("L", "RGB") else photo.convert("L" if photo.mode == "1" else "RGB")
+
+
+def sample_of(values: Array, pictures: int) -> Array:
+    """Take the least and the greatest of a picture's values, and then some at random."""
+    values = values[np.isfinite(values)] if values.dtype.kind == "f" else values.reshape(-1)
+    if not values.size:
+        return values
+    chosen = np.random.default_rng(0).integers(values.size, size=1 + _SAMPLED_VALUES // pictures)
+    return np.concatenate([[values.min(), values.max()], values[chosen]])
+
+
+def levels_for(samples: Sequence[Array], is_mixed: bool) -> Levels | None:
+    """Choose the levels, or None where the high byte serves, so that an 8-bit copy looks the same.
+
+    `is_mixed` tells that there are 8-bit pictures too, which makes that worth more.
+    """
+    values = np.concatenate([*samples, []])
+    if not values.size:
+        return None
+    least, greatest = values.min(), values.max()
+    # The very ends are often marks: padding, saturation, or -9999 for "no data".
+    inner = values[(least < values) & (values < greatest)]
+    low, high = np.quantile(inner, [0.01, 0.99]) if inner.size else (least, least)
+    if low == high:
+        low, high = least, max(greatest, np.nextafter(least, np.inf))
+    shades = _FEWEST_SHADES if is_mixed else _PLENTY_OF_SHADES
+    if all(sample.dtype == np.uint16 for sample in samples) and high - low >= 256 * shades:
+        return None
+    if 256 * (high - low) >= _FEWEST_SHADES * (greatest - least):
+        return (float(least), 0.0), (float(max(greatest, high)), 255.0)
+    # A few hot pixels would leave the rest one shade, so the scale grows coarser with distance from the bulk.
+    tail = (high - low) * _TAIL_WIDTHS
+    steps = np.concatenate([low - tail[::-1], [low, high], high + tail])
+    kept = np.unique(steps.clip(least, greatest))
+    heights = np.interp(kept, steps, np.arange(len(steps)))
+    brightness = 255 * ((heights - heights[0]) / (heights[-1] - heights[0]))
+    return tuple(zip(kept.tolist(), brightness.tolist(), strict=True))
+
+
+def as_bytes(values: Array, levels: Levels) -> Array:
+    """Map deep values to bytes by the levels. NaN is black."""
+    return _table(levels)[values] if values.dtype == np.uint16 else _interpolated(values, levels)
+
+
+@lru_cache(maxsize=8)
+def _table(levels: Levels) -> Array:
+    return _interpolated(np.arange(1 << 16), levels)
+
+
+def _interpolated(values: Array, levels: Levels) -> Array:
+    stored, brightness = zip(*levels, strict=True)
+    return np.asarray(np.nan_to_num(np.interp(values, stored, brightness)).round(), np.uint8)
+
+
+def decode_all(
+    sources: Sequence[Any],
+    image: ImageFormat,
+    threads: int | None,
+    progress: Callable[[int, int], None] | None,
+) -> tuple[Array, dict[int, str]]:
+    """Decode photos to [rows, *image.shape] on several threads. Also say why any row stayed black."""
+    total = len(sources)
+    pixels = allocate((total, *image.shape), np.uint8)
+    channels_last = pixels if image.channels_last else pixels.transpose(0, 2, 3, 1)
+    faults: dict[int, str] = {}
+    whole: Any = sources
+    if isinstance(whole, np.ndarray) and _is_ready(whole.shape[1:], image):
+        channels_last[:] = whole if whole.ndim == 4 else whole[..., None]
+        return pixels, faults
+
+    def decode(rows: range) -> int:
+        for row in rows:
+            try:
+                channels_last[row] = read_pixels(sources[row], image)
+            except BrokenPhoto as fault:
+                faults[row] = str(fault)
+        return rows.stop
+
+    with closing(_in_tasks(decode, range(total), threads)) as tasks:  # Ctrl-C drops those that wait
+        for done in tasks:
+            if progress:
+                progress(done, total)
+    return pixels, faults
+
+
+def sample_deep_values(sources: Sequence[Any], threads: int | None) -> list[Array]:
+    """Take a sample from each photo of more than 8 bits. A broken one is named when it is decoded."""
+    samples: list[Array] = []
+
+    def sample(rows: range) -> int:
+        for row in rows:
+            with suppress(BrokenPhoto):
+                if (values := read_deep_values(sources[row])) is not None:
+                    samples.append(sample_of(values, len(sources)))
+        return rows.stop
+
+    with closing(_in_tasks(sample, range(len(sources)), threads)) as tasks:
+        deque(tasks, 0)
+    return samples
+
+
+def _is_ready(shape: tuple[int, ...], image: ImageFormat) -> bool:
+    return shape[:2] == (image.height, image.width) and shape[2:] in ((), (1,), (image.channels,))
+
+
+def _in_tasks(decode: Callable[[range], int], rows: range, threads: int | None) -> Generator[int, None, None]:
+    """Run `decode` on ranges of rows, and yield how many are done. Threads start only for slow photos."""
+    step, slow_tasks = 1, 0
+    while rows and slow_tasks < 2:  # one slow task may have been an import
+        task, rows, started = rows[:step], rows[step:], perf_counter()
+        decode(task)
+        each = (perf_counter() - started) / len(task)
+        slow_tasks = slow_tasks + 1 if each > _SECONDS_WORTH_THREADS else 0
+        step = min(2 * step, int(_SECONDS_PER_TASK / max(each, 1e-6)) + 1)
+        yield task.stop
+    if rows:
+        import joblib
+
+        with ThreadPoolExecutor(min(threads or _MOST_THREADS, _MOST_THREADS, joblib.cpu_count())) as pool:
+            yield from pool.map(decode, (rows[start : start + step] for start in range(0, len(rows), step)))

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netsharp.data import Columns, Dataset, read_dataset
-from netsharp.data.columns import DEFAULT_LABEL
+from netsharp.data import Dataset, ReadOptions, read_dataset
 from netsharp.data.dataset import dense_rows
-from netsharp.data.kinds import NUMBER, ImageFormat
+from netsharp.data.formats import open_file
+from netsharp.data.options import DEFAULT_LABEL
 from netsharp.data.photos import Photos, find_photos, holds_photos
-from netsharp.data.reading import opened
+from netsharp.data.schema import NUMBER, ImageFormat
 from netsharp.data.table import Needs, as_text
 from netsharp.errors import NetsharpError, reword
 from netsharp.frontends.netsharp import Script
@@ -105,12 +105,12 @@ def _look_at_photos(found: Preview, photos: Photos) -> None:
 
 
 def _look_at_table(found: Preview, path: Path, reading: Reading) -> None:
-    wanted = replace(reading.columns(), label_names_classes=reading.task == "classify")
+    options = replace(reading.columns(), label_names_classes=reading.task == "classify")
     found.shown["kind"] = "table"
-    dataset = _look_at_cells(found.shown, path, wanted)
+    dataset = _look_at_cells(found.shown, path, options)
     if found.shown.get("needsLabel"):
         return
-    dataset = dataset or read_dataset(path, wanted)
+    dataset = dataset or read_dataset(path, options)
     _, problem, reason, _ = Job(dataset, None, Settings(task=reading.task)).posed(None)
     outline, schema = outline_for(problem, reason, "", "", {}, dataset.notes), problem.schema
     image, source = picture_format(schema, None, dataset.features), schema.source
@@ -139,16 +139,16 @@ def _look_at_table(found: Preview, path: Path, reading: Reading) -> None:
         found.for_panel["examples"] = [list(map(cell_value, columns, row)) for row in rows]
 
 
-def _look_at_cells(shown: dict[str, Any], path: Path, wanted: Columns) -> Dataset | None:
+def _look_at_cells(shown: dict[str, Any], path: Path, options: ReadOptions) -> Dataset | None:
     """The first rows as the file spells them, which need no label. A file of arrays is read whole."""
-    with opened(path, wanted, is_whole=True) as table:
+    with open_file(path, options) as table:
         if isinstance(table, Dataset):
             shown["kind"] = "arrays"
             return table
         header = table.header
         shown["names"] = header.names[: header.width]
-        has_default = header.in_file and header.find(DEFAULT_LABEL) is not None
-        shown["needsLabel"] = wanted.label is None and not has_default
+        has_default = header.is_named and header.find(DEFAULT_LABEL) is not None
+        shown["needsLabel"] = options.label is None and not has_default
         listed = range(min(header.width, MOST_FIELDS))
         # Reading proper names any fault, unless it is in a column that the user has left out.
         with suppress(NetsharpError, StopIteration), closing(table.blocks(Needs(listed, listed))) as blocks:  # type: ignore[type-var]

@@ -1,6 +1,6 @@
 """Scripts to start from, written for the data at hand."""
 
-from netsharp.data.kinds import ImageFormat
+from netsharp.data.schema import ImageFormat
 
 _OUTPUT = "output Result auto from {} all;\n"
 _LEAST_SIDE_FOR_TWO_POOLS = 16

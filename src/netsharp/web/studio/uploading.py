@@ -9,9 +9,9 @@ from typing import IO
 import numpy as np
 
 from netsharp.data.digits import demo_digits
-from netsharp.data.idx_file import labels_beside
+from netsharp.data.formats.arrays import labels_beside
+from netsharp.data.formats.file import unpacks_past
 from netsharp.data.photos.map_file import is_map_file
-from netsharp.data.unpacked_size import unpacks_past
 from netsharp.errors import NetsharpError
 from netsharp.files import WINDOWS_DEVICE
 from netsharp.model.labels import labels_of

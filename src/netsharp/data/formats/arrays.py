@@ -1,0 +1,227 @@
+"""Files of arrays: NumPy's NPZ, and IDX, the format of MNIST.
+
+A header's sizes are never trusted, and nothing is ever unpickled.
+"""
+
+import re
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import prod
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from netsharp.data.dataset import Dataset, narrowed
+from netsharp.data.formats.file import (
+    CHUNK_BYTES,
+    FREE_BYTES,
+    LARGEST_EXPANSION,
+    DataFile,
+    damaged,
+    most_unpacked,
+    reading,
+)
+from netsharp.data.options import ReadOptions
+from netsharp.data.spool import spooled
+from netsharp.errors import NetsharpError, Option, Place
+from netsharp.graph.node import Array
+from netsharp.wording import listed, printable
+
+_IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_MOST_AXES = 8
+_HOW_TO_NAME = "name the two files like train-images-idx3-ubyte and train-labels-idx1-ubyte"
+_HOW_TO_SAVE = "save it with numpy.savez(file, X=examples, y=labels)"
+# NumPy's header parser and zipfile each raise several kinds for a damaged file.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, TypeError, TokenError)
+
+
+def read_idx(file: DataFile, options: ReadOptions) -> Dataset:
+    """Read an images file, and the labels file that is beside it."""
+    path = file.path
+    images = _idx_array(path)
+    if images.ndim == 1:
+        raise NetsharpError(f"{path.name} holds only labels; name the images file, and this one is found too")
+    refuse_column_options(options, path.name)
+    if not options.labelled:
+        return _as_dataset(images, None, path.name, "")
+    labels_path = labels_beside(path)
+    if not labels_path:
+        names = _labels_names(path)
+        advice = f"put {names[0]} beside it, plain or gzipped" if names else _HOW_TO_NAME
+        raise NetsharpError(f"cannot find the labels of {path.name}; {advice}")
+    return _as_dataset(images, _idx_array(labels_path), path.name, labels_path.name)
+
+
+def _idx_array(path: Path) -> Array:
+    with DataFile(path, path.name).open(is_bounded=False) as stream:
+        try:
+            zeros, code, axes = struct.unpack(">HBB", stream.read(4))
+            if zeros or code not in _IDX_TYPES or not 1 <= axes <= _MOST_AXES:
+                raise NetsharpError(
+                    f"{path.name} is not an IDX file, nor in another format that netsharp reads"
+                )
+            shape = struct.unpack(f">{axes}I", stream.read(4 * axes))
+        except struct.error:
+            raise damaged(path.name) from None
+        return _values(stream, shape, np.dtype(_IDX_TYPES[code]), path.stat().st_size, path.name).reshape(
+            shape
+        )
+
+
+def labels_beside(images: Path) -> Path | None:
+    names = _labels_names(images)
+    beside = {path.name.lower(): path for path in images.parent.iterdir() if path.is_file()} if names else {}
+    return next((beside[name.lower()] for name in names if name.lower() in beside), None)
+
+
+def _labels_names(images: Path) -> list[str]:
+    # The last "images" in the name, and the number of axes after it: train-images-idx3-ubyte.gz
+    parts = re.fullmatch(r"(.*)images(.*?)(?:[-.]idx\d(.*?))?(?:\.gz)?", images.name, re.IGNORECASE)
+    if not parts:
+        return []
+    stem, ending = f"{parts[1]}labels{parts[2]}", parts[3]
+    names = [stem] if ending is None else [f"{stem}{mark}idx1{ending}" for mark in "-."]
+    return [*names, *(f"{name}.gz" for name in names)]
+
+
+def read_npz(file: DataFile, options: ReadOptions) -> Dataset:
+    """Read the examples from the array `X`, and their labels from `y`."""
+    path = file.path
+    with _numpy_errors(path), zipfile.ZipFile(path) as archive:
+        examples = _read_member(archive, "X", "buif", path)
+        refuse_column_options(options, path.name)
+        labels = _read_member(archive, "y", "buifSU", path) if options.labelled else None
+    return _as_dataset(examples, labels, path.name, f"{path.name}'s y")
+
+
+def read_arrays(path: Path) -> dict[str, Array]:
+    """Every array of an .npz file by its name, in its own shape and type. That of an .npy file is "X"."""
+    with reading(path):
+        file = DataFile(path, path.name)
+        if file.start.startswith(npy.MAGIC_PREFIX):
+            with _numpy_errors(path), file.open(is_bounded=False) as stream:
+                return {"X": _npy_array(stream, "X", "buifSU", path, path.name)}
+        names = [name.removesuffix(".npy") for name in file.members if name.endswith(".npy")]
+    if not names:
+        raise NetsharpError(f"{path.name} is not a NumPy .npz or .npy file")
+    with _numpy_errors(path), zipfile.ZipFile(path) as archive:
+        # Each array has a limit of its own, which many of them together could get round.
+        file.check_size(sum(file.members.values()))
+        return {name: _read_member(archive, name, "buifSU", path) for name in names}
+
+
+@contextmanager
+def _numpy_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except NetsharpError:
+        raise
+    except (*_DAMAGE, SyntaxError):
+        raise NetsharpError(f"{path.name} is cut short or damaged; copy or save it again") from None
+
+
+def _read_member(archive: zipfile.ZipFile, name: str, kinds: str, path: Path) -> Array:
+    member = _find(archive, name, path)
+    origin = f"{path.name}'s {printable(name)}"
+    # zipfile unpacks the other methods without a bound.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise NetsharpError(f"{origin} is compressed in a way that NumPy doesn't write; {_HOW_TO_SAVE}")
+    with archive.open(member) as stream:
+        return _npy_array(stream, name, kinds, path, origin)
+
+
+def _npy_array(stream: IO[bytes], name: str, kinds: str, path: Path, origin: str) -> Array:
+    if npy.read_magic(stream) != (1, 0):  # later versions exist only for tables of named fields
+        raise NetsharpError(f"{origin} is not a plain array; {_HOW_TO_SAVE}")
+    shape, by_columns, dtype = npy.read_array_header_1_0(stream)
+    if dtype.kind not in kinds:
+        found = "Python objects, which are unsafe to load" if dtype.hasobject else f"{dtype} values"
+        fix = "y.astype(str)" if name == "y" else f'{printable(name)}.astype("float32")'
+        raise NetsharpError(f"{origin} holds {found}; convert it with {fix} and save it again")
+    values = _values(stream, shape, dtype, path.stat().st_size, origin)
+    values = values.reshape(shape, order="F" if by_columns else "C")
+    return np.strings.decode(values) if dtype.kind == "S" else values
+
+
+def _find(archive: zipfile.ZipFile, name: str, path: Path) -> zipfile.ZipInfo:
+    members = {m.filename.removesuffix(".npy"): m for m in archive.infolist() if m.filename.endswith(".npy")}
+    for spelling in (name, name.swapcase()):
+        if spelling in members:
+            return members[spelling]
+    raise NetsharpError(f"{path.name} has no array named {name}, only {listed([*members])}; {_HOW_TO_SAVE}")
+
+
+def _values(
+    stream: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any], stored: int, origin: str
+) -> Array:
+    """Read the rest of a stream as a flat array. Its header promised `shape`; its file has `stored` bytes."""
+    promise = f"its header promises {' x '.join(f'{size:,}' for size in shape)} values"
+    if not shape or min(shape) <= 0 or not dtype.itemsize:
+        raise NetsharpError(f"{origin} holds no rows of data: its shape is {shape}")
+    size = prod(shape) * dtype.itemsize
+    if size > most_unpacked(stored):
+        raise NetsharpError(
+            f"{origin}: {promise}, or {size:,} bytes, in a file of {stored:,} bytes. The limit is "
+            f"{FREE_BYTES // 1_000_000} MB or {LARGEST_EXPANSION} times the file's size, whichever is more; "
+            "if the file is sound, store it uncompressed"
+        )
+    # Grown as the bytes arrive, so a header that lies costs no memory.
+    content = bytearray()
+    while len(content) < size and (chunk := stream.read(min(CHUNK_BYTES, size - len(content)))):
+        content += chunk
+    if len(content) < size:
+        raise NetsharpError(
+            f"{origin} is cut short: {promise}, but {len(content) // dtype.itemsize:,} follow; "
+            "copy or download it again"
+        )
+    if stream.read(1):  # also makes a compressed stream verify its checksum
+        raise NetsharpError(f"{origin} is damaged: {promise}, but more follow; copy or download it again")
+    return np.frombuffer(content, dtype)
+
+
+def refuse_column_options(options: ReadOptions, origin: str) -> None:
+    given = [name for name in ("ignore", "label", "keep", "split_by") if getattr(options, name)]
+    for name in (*given, *(kind for _, kind in options.kinds)):
+        raise NetsharpError(
+            f"{origin} has no named columns, so ", Option(name), " doesn't apply; leave it out"
+        )
+
+
+def _as_dataset(examples: Array, labels: Array | None, origin: str, labels_origin: str) -> Dataset:
+    """Check examples and their labels, and flatten each example into a row."""
+    features = examples.reshape(len(examples), -1)
+    if features.dtype != np.uint8:
+        with np.errstate(over="ignore"):
+            values = features.astype(np.float32, order="C", copy=False)
+        _refuse(np.isinf(values), features, origin)
+        features = narrowed(values)
+    if labels is not None:
+        if labels.size != len(labels):
+            raise NetsharpError(
+                f"{labels_origin} has shape {labels.shape}, but each row takes one label; "
+                "turn one-hot rows into class numbers with argmax"
+            )
+        if len(labels) != len(features):
+            raise NetsharpError(
+                f"{origin} has {len(features):,} rows, but {labels_origin} has {len(labels):,} labels"
+            )
+        labels = labels.reshape(-1).astype(labels.dtype.newbyteorder("="))
+        if labels.dtype.kind == "f":
+            _refuse(~np.isfinite(labels[:, None]), labels[:, None], labels_origin)
+    return Dataset(spooled(np.ascontiguousarray(features)), labels, origin=origin)
+
+
+def _refuse(unusable: Array, originals: Array, origin: str) -> None:
+    if unusable.any():
+        row, column = divmod(int(unusable.argmax()), unusable.shape[1])
+        raise NetsharpError(
+            Place(origin, row + 1, position=column, value=str(originals[row, column]), unit="row"),
+            ": expected a finite number between -3.4e38 and "
+            f"3.4e38, found {originals[row, column]}; replace it, or delete the row",
+        )

@@ -1,0 +1,96 @@
+"""The options for reading data: the user's choices, and what a trained model expects."""
+
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, get_args
+
+from netsharp.data.schema import Column, Kind, Ranges, Source
+from netsharp.errors import NetsharpError, Option
+from netsharp.options import DateOrder, DecimalName, SeparatorName
+
+DEFAULT_LABEL = "label"
+_CHARACTERS = {"point": ".", "comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read a file or a frame. The defaults suit training."""
+
+    label: str | None = None
+    """The user's choice: a name, or a position counted from 1."""
+    ignore: tuple[str, ...] = ()
+    labelled: bool = True
+    """False for prediction, which doesn't read labels even if the file has them."""
+    label_names_classes: bool = False
+    """Whether labels such as 10% keep their spelling, or become numbers."""
+    keep: tuple[str, ...] = ()
+    split_by: str | None = None
+    kinds: tuple[tuple[str, Kind], ...] = ()
+    """Columns whose kind is not to be guessed."""
+    other_labels: tuple[str, ...] = ()
+    """More numbers to predict."""
+    earlier: tuple[Source, tuple[Column, ...]] | None = None
+    """How the run that is being resumed read the same table, which another release may do otherwise."""
+
+    # How the file is written. None leaves it to be learned from the file.
+    decimal_mark: str | None = None
+    date_order: DateOrder | None = None
+    separator: str | None = None
+    header: bool | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+
+    model_width: int | None = None
+    """How many features a model takes. With it, nothing about the columns is guessed."""
+    model_features: tuple[str, ...] | None = None
+    """The names that it was trained on, to be delivered in this order."""
+    model_columns: tuple[Column, ...] | None = None
+    """The kinds that it expects, and the categories to number by. Without them, gaps are refused."""
+    model_takes_gaps: bool = True
+    model_source: Source | None = None
+    model_ranges: Ranges | None = None
+    model_inputs: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    """The names and shapes of a CNTK network's inputs, whose values make a row in this order."""
+    model_label: str | None = None
+    model_classes: tuple[str, ...] | None = None
+
+
+def columns_for(options: Mapping[str, Any], labelled: bool = True) -> ReadOptions:
+    """Take what concerns reading from the user's options, under the names that every interface gives them."""
+
+    def columns(option: str) -> tuple[str, ...]:
+        given = options.get(option)
+        return (
+            () if given is None else tuple(map(str, [given] if isinstance(given, str | Integral) else given))
+        )
+
+    def character(option: str, names: tuple[str, ...]) -> str | None:
+        if (given := options.get(option)) is not None and given not in names:
+            raise NetsharpError(
+                Option(option), f" cannot be {given!r:.60}; ", Option(option, *names, lead="pass")
+            )
+        return _CHARACTERS.get(given or "", given)
+
+    kinds: tuple[Kind, ...] = ("number", "category", "date")
+    return ReadOptions(
+        next(iter(columns("label")), None),
+        columns("ignore"),
+        labelled,
+        keep=columns("keep"),
+        split_by=next(iter(columns("split_by")), None),
+        kinds=tuple((name, kind) for kind in kinds for name in columns(kind)),
+        other_labels=columns("label")[1:],
+        decimal_mark=character("decimal", get_args(DecimalName)),
+        date_order=options.get("date_order"),
+        separator=character("separator", get_args(SeparatorName)),
+        header=options.get("header"),
+        sheet=next(iter(columns("sheet")), None),
+        encoding=options.get("encoding"),
+    )
+
+
+def folded(name: str) -> str:
+    """Give a name's spelling without regard to letter case, spacing and Unicode forms."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
