@@ -3,6 +3,7 @@
 import gzip
 import io
 import struct
+import tarfile
 import zipfile
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 from netsharp.data import ReadOptions, read_dataset
 from netsharp.data.formats import file
+from netsharp.data.formats.arrays import read_arrays
 from netsharp.errors import NetsharpError
 
 IMAGES = np.arange(24, dtype=np.uint8).reshape(4, 2, 3)
@@ -171,3 +173,31 @@ def test_a_damaged_npz_is_never_misread(tmp_path, save):
 def test_options_that_name_columns_are_refused(tmp_path):
     with pytest.raises(NetsharpError, match="label doesn't apply"):
         read_dataset(write_npz(tmp_path, X=IMAGES, y=LABELS), ReadOptions(label="y"))
+
+
+def test_arrays_keep_their_names_shapes_and_types(tmp_path):
+    tokens, mask = np.arange(24, dtype=np.int16).reshape(2, 3, 4), np.array([True, False])
+    np.savez_compressed(tmp_path / "t.npz", tokens=np.asfortranarray(tokens), mask=mask)
+    np.save(tmp_path / "t.npy", tokens)
+    found = read_arrays(tmp_path / "t.npz") | read_arrays(tmp_path / "t.npy")
+    assert list(found) == ["tokens", "mask", "X"]
+    for array, expected in zip(found.values(), (tokens, mask, tokens), strict=True):
+        np.testing.assert_array_equal(array, expected, strict=True)
+
+
+def test_only_plain_numpy_arrays_are_read_by_name(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n1,2\n")
+    np.save(tmp_path / "objects.npy", np.array([{}]))
+    for name, message in (("t.csv", "not a NumPy"), ("objects.npy", "unsafe"), ("none.npz", "cannot read")):
+        with pytest.raises(NetsharpError, match=message):
+            read_arrays(tmp_path / name)
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+@pytest.mark.parametrize("kind", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_a_tar_archive_is_named_as_one(tmp_path, mode, kind):
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n")
+    with tarfile.open(tmp_path / "photos.tar", mode, format=kind) as archive:
+        archive.add(tmp_path / "a.png", "cat/a.png")
+    with pytest.raises(NetsharpError, match=r"photos\.tar is a tar archive; unpack it"):
+        read_dataset(tmp_path / "photos.tar")

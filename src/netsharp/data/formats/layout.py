@@ -72,8 +72,8 @@ def find_layout(sample: list[Record], options: ReadOptions, origin: str, unit: s
 
 
 def expected_names(options: ReadOptions) -> set[str]:
-    options = (DEFAULT_LABEL, options.label, options.model_label, options.split_by, *options.other_labels)
-    names = (*options, *options.ignore, *options.keep, *(options.model_features or ()))
+    given = (DEFAULT_LABEL, options.label, options.model_label, options.split_by, *options.other_labels)
+    names = (*given, *options.ignore, *options.keep, *(options.model_features or ()))
     return {folded(name) for name in names if name}
 
 
