@@ -29,7 +29,7 @@ def test_a_boolean_of_2_is_unseen_as_it_is_in_a_file(model, form):
     ("X", "advice"),
     [
         (ROWS[0], "put a dict in a list"),
-        ("new.csv", "into a frame first"),
+        ("new.csv", "cannot read new.csv"),
         (pl.LazyFrame(ROWS), "collect"),
         (iter(ROWS), "make a list"),
         (pd.DataFrame(ROWS).iloc[0], "one row as a Series"),

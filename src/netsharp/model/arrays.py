@@ -131,7 +131,7 @@ def as_array(X: Any) -> Array:
 
 def _way_to_rows(X: Any) -> str:
     if isinstance(X, str | os.PathLike):
-        return "; read a table's file into a frame first, with pandas or Polars"
+        return "; train on a file with netsharp.train, or read it into a frame first"
     if isinstance(X, Mapping):
         return "; put a dict in a list if it is one row, or in a frame if it holds columns"
     if hasattr(X, "collect"):

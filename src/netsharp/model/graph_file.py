@@ -16,9 +16,9 @@ from safetensors import SafetensorError, safe_open
 from netsharp import graph as g
 from netsharp.errors import NetsharpError, ShapeError
 from netsharp.files import write_whole
-from netsharp.graph import BATCH, Array, Node
+from netsharp.graph import Array, Node
 from netsharp.graph.leaves import State, named_leaves
-from netsharp.graph.node import OPERATIONS, require, show_shape
+from netsharp.graph.node import OPERATIONS, batch_axes, require, show_shape
 from netsharp.graph.windows import window_views
 from netsharp.model.schema import as_json
 from netsharp.wording import show_some
@@ -185,7 +185,7 @@ def check_sizes(roots: Sequence[Node], largest_array: int) -> None:
     for node in g.walk(roots):
         most = _MOST_WINDOW_CELLS if node in views else limit
         small = len(node.shape) <= _MOST_AXES and abs(prod(node.shape)) <= most
-        if not small or node.shape.count(BATCH) > 1:
+        if not small or len(batch_axes(node.shape)) > 1:
             raise ShapeError(
                 f"its graph has a value of shape {show_shape(node.shape):.80}, which is too large"
             )

@@ -1,23 +1,21 @@
 """Whatever Python users pass as X and y, checked and turned into a Dataset."""
 
 import sys
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from math import prod
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from netsharp.data import Columns, Dataset
-from netsharp.data.columns import Selection
+from netsharp.data import Columns, Dataset, Selection, read_frame
 from netsharp.data.dataset import TensorSpec
 from netsharp.data.header import Header
+from netsharp.data.header import column_names as column_names
 from netsharp.data.kinds import Source
 from netsharp.data.screening import is_id_name
 from netsharp.errors import NetsharpError
-from netsharp.forking import needs_polars, to_numpy
+from netsharp.forking import to_numpy
 from netsharp.model.arrays import (
     allows_gaps,
     as_array,
@@ -33,7 +31,6 @@ from netsharp.model.labels import as_number, checked_labels, with_class_spelling
 from netsharp.model.matching import for_schema, positions_for
 from netsharp.model.schema import Schema
 from netsharp.model.tensors import are_several, as_tensors
-from netsharp.wording import show_some
 
 
 def as_dataset(
@@ -146,27 +143,6 @@ def as_earlier(wanted: Columns, earlier: Schema | None) -> Columns:
     return replace(wanted, earlier=(earlier.source or Source(earlier.feature_count), earlier.columns))
 
 
-def column_names(X: Any) -> tuple[str, ...] | None:
-    """A frame's names, unless they are pandas' positions, or the keys of a list of dicts."""
-    if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
-        names = tuple({name: None for row in X for name in row})
-        if not names or not all(isinstance(name, str) for name in names):
-            raise NetsharpError("X is a list of dicts, whose keys must be the names of columns, as strings")
-        return names
-    names = tuple(X.columns) if hasattr(X, "shape") and hasattr(X, "columns") else ()
-    if not any(isinstance(name, str) for name in names) and _are_positions(names):
-        return None
-    names = tuple(map(str, names))
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise NetsharpError(f"X has several columns named {show_some(repeated)}; give each its own name")
-    return names
-
-
-def _are_positions(names: Sequence[Any]) -> bool:
-    """As pandas numbers the columns of a file with no header, of which the label may have been dropped."""
-    return not names or (all(isinstance(name, Integral) for name in names) and min(names) in (0, 1))
-
-
 def _from_plain_rows(X: Any, schema: Schema | None) -> Dataset | None:
     if (
         type(X) is list
@@ -208,13 +184,5 @@ def _from_table(X: Any, schema: Schema | None, earlier: Schema | None) -> Datase
     header = Header(names or [str(position) for position in range(width)], names is not None, "X")
     chosen = Selection(tuple(wanted or range(width)), (), (), used)
     asked = for_model(Columns(), schema) if schema else as_earlier(Columns(), earlier)
-    dataset = _from_cells(X, header, chosen, asked)
+    dataset = read_frame(X, header, chosen, asked)
     return for_schema(dataset, schema) if schema and not schema.has_fills else dataset
-
-
-@needs_polars
-def _from_cells(X: Any, header: Header, chosen: Selection, asked: Columns) -> Dataset:
-    from netsharp.data.frames import frame_table
-    from netsharp.data.gathering import gather
-
-    return gather(frame_table(X, header), chosen, asked)

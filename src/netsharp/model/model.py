@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.data import Dataset
+from netsharp.data import Columns, Dataset
 from netsharp.data.dataset import FEATURES, TensorSpec
 from netsharp.data.kinds import NUMBER
-from netsharp.data.photos import as_photos
 from netsharp.errors import NetsharpError, Place, warn
 from netsharp.forking import cached_property
 from netsharp.frontends.netsharp import without_weights
 from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.node import require, with_rows
+from netsharp.graph.random import ROW_NUMBERS
 from netsharp.model.arrays import is_ready
 from netsharp.model.evaluation import Evaluation, evaluate_classes, evaluate_numbers
 from netsharp.model.export import export_model
@@ -31,20 +31,19 @@ from netsharp.model.file import (
     read_model_file,
     write_model_file,
 )
-from netsharp.model.imported import NO_PHOTOS
-from netsharp.model.inputs import as_dataset
 from netsharp.model.labels import describe_labels, known_class_numbers, regression_targets
-from netsharp.model.photos import photo_dataset
 from netsharp.model.predictor import (
     DOUBTFUL,
     PREDICTION,
     PROBABILITIES,
     TRAINING_ROWS,
     Predictor,
+    is_row_wise,
     numbers_among,
 )
 from netsharp.model.schema import Schema
 from netsharp.model.script_file import NAMING_CLASSES, read_script_file
+from netsharp.model.sources import dataset_for, read_for
 from netsharp.model.tensors import check_indices
 from netsharp.options import CPU
 from netsharp.wording import LONGEST_LIST, quoted, show_some
@@ -65,6 +64,9 @@ class Model:
     For a table, X is an array, a list of rows, a pandas or Polars frame, or a Dataset. Where both the
     training data and X name their columns, they are matched by name and extra ones are ignored.
     For a model of tensors, X is an array, or a tuple or dict with an array for each input.
+
+    X may also be a path, which is read as the commands read it. The keywords `ignore`, `separator`,
+    `header`, `decimal`, `date_order`, `sheet` and `encoding` then say how, and so does `label` in `evaluate`.
     """
 
     schema: Schema
@@ -91,6 +93,8 @@ class Model:
             has_rows = root.shape[:1] == (BATCH,)
             require(has_rows, f"a model answers each row, but the output {quoted(name)} has no axis of rows")
         predictor = Predictor(roots, arrays, threads, device)
+        is_alone = is_row_wise(predictor.program) and ROW_NUMBERS not in predictor.program.inputs
+        require(is_alone, "the network draws random numbers or mixes rows, so a row has no one answer")
         inputs = inputs or [TensorSpec.of(name, leaf) for name, leaf in predictor.program.inputs.items()]
         specs = tuple(TensorSpec.of(name, root) for name, root in roots.items())
         schema = Schema(None, 0, inputs=tuple(inputs), outputs=specs)
@@ -112,7 +116,7 @@ class Model:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What whoever reads its answers must be told."""
+        """Facts that the user needs in order to read the answers rightly."""
         origin, advice = self._naming_classes
         unnamed = f"{origin} names no classes, so they are numbered from 0; to name them, {advice}"
         are_shares = (self.schema.label_column or NUMBER).is_percentage
@@ -128,10 +132,10 @@ class Model:
     @property
     def _naming_classes(self) -> tuple[str, str]:
         if self.schema.is_imported:
-            return "the model", "run `netsharp import` with --labels"
+            return "the model", "use `netsharp import OLD --labels NAMES`"
         return "the script", NAMING_CLASSES
 
-    def run(self, inputs: Any) -> dict[str, Array]:
+    def run(self, inputs: Any, **reading: Any) -> dict[str, Array]:
         """Compute every output, by name, from a dict of named inputs or from whatever `predict` takes.
 
         A table is the one input `features`. A model with a task gives `prediction`, and a classifier
@@ -141,36 +145,39 @@ class Model:
         if not schema.takes_tensors and isinstance(inputs, Mapping) and list(inputs) == [FEATURES]:
             inputs = inputs[FEATURES]
         if not schema.task:
-            outputs = self._outputs(inputs)
+            outputs = self._outputs(inputs, reading)
             return {y.name: outputs[y.name] for y in schema.outputs}
-        predictions, per_class = self.answers(inputs)
+        predictions, per_class = self._answers(inputs, reading)
         return {PREDICTION: predictions} | ({} if per_class is None else {schema.per_class: per_class})
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, **reading: Any) -> Array:
         """For each row, its class as the training data spelled it, or its number.
 
         A model with no task gives its output, or a dict of them if it has several.
         """
         if self.schema.task:
-            return self.answers(X)[0]
-        outputs = self.run(X)
+            return self._answers(X, reading)[0]
+        outputs = self.run(X, **reading)
         return outputs if len(outputs) > 1 else outputs[self.schema.outputs[0].name]  # type: ignore[return-value]
 
-    def predict_proba(self, X: Any) -> Array:
-        """[rows, classes], in the order of `schema.classes`."""
-        self._require_task("probabilities")
-        if self.schema.task == "regress":
+    def predict_proba(self, X: Any, **reading: Any) -> Array:
+        """Each row's probability of each class, as [rows, classes] in the order of `schema.classes`."""
+        if self.schema.task != "classify":
+            self._require_task("probabilities")
             raise NetsharpError("this model predicts a number, so it has no probabilities; use predict")
         if self.schema.has_scores:
-            advice = "import it with --softmax" if self.schema.is_imported else "fit it with probability=True"
+            is_imported = self.schema.is_imported
+            advice = "`netsharp import OLD --softmax`" if is_imported else "fit it with probability=True"
             raise NetsharpError(f"this model gives scores, not probabilities; use `answers`, or {advice}")
-        return self._outputs(X)[PROBABILITIES]
+        return self._outputs(X, reading)[PROBABILITIES]
 
-    def answers(self, X: Any) -> tuple[Array, Array | None]:
-        """The predictions and, of a classifier, the probabilities or scores, for the work of one."""
-        if not self.schema.task:
-            self._require_task("predictions of classes or numbers")
-        outputs = self._outputs(X)
+    def answers(self, X: Any, **reading: Any) -> tuple[Array, Array | None]:
+        """The predictions and a classifier's probabilities or scores, computed together."""
+        self._require_task("predictions of classes or numbers")
+        return self._answers(X, reading)
+
+    def _answers(self, X: Any, reading: Mapping[str, Any]) -> tuple[Array, Array | None]:
+        outputs = self._outputs(X, reading)
         if self.schema.task == "regress":
             return outputs[PREDICTION], None
         try:
@@ -178,10 +185,10 @@ class Model:
         except IndexError:
             raise NetsharpError(_NO_SUCH_CLASS) from None
 
-    def evaluate(self, X: Any, y: Any = None) -> Evaluation:
-        """Score the predictions for X against y, or against a Dataset's own labels."""
+    def evaluate(self, X: Any, y: Any = None, **reading: Any) -> Evaluation:
+        """Score the predictions for X against y, or else against the labels in a file, a folder or a Dataset."""
         self._require_task("scores")
-        dataset = self.dataset(X, y, labelled=True)
+        dataset = self.dataset(X, y, labelled=True, **reading)
         if not dataset.rows:
             raise NetsharpError(f"{dataset.origin} has no rows to evaluate")
         if self.schema.task == "regress":
@@ -243,26 +250,27 @@ class Model:
     def _classes(self) -> Array:
         return np.array(self.schema.classes)
 
-    def dataset(self, X: Any, y: Any = None, *, labelled: bool = False) -> Dataset:
-        """X as the model's own features. With `labelled`, a folder's labels are its class folders."""
-        if self.schema.image:
-            dataset = photo_dataset(X, y, self.schema.image, self.predictor.threads, labelled=labelled)
-        else:
-            if self.schema.is_imported and _are_photos(X, self.schema):
-                raise NetsharpError(NO_PHOTOS)
-            dataset = as_dataset(X, y, self.schema)
+    def read(
+        self, path: Path, wanted: Columns, progress: Callable[[int, int], None] | None = None
+    ) -> Dataset:
+        """Read a whole file, or a folder of photos, as the model's inputs. The caller shows its notes."""
+        return read_for(self.schema, path, wanted, self.predictor.threads, progress)
+
+    def dataset(self, X: Any, y: Any = None, *, labelled: bool = False, **reading: Any) -> Dataset:
+        """Convert X to the model's inputs. With `labelled` and no y, a file or a folder gives the labels."""
+        dataset = dataset_for(self.schema, X, y, labelled, self.predictor.threads, reading)
         if dataset.notes and not isinstance(X, Dataset):
             for note in dataset.notes:
                 warn(note)
         return dataset
 
-    def _outputs(self, X: Any) -> dict[str, Array]:
-        if is_ready(X, self.schema) and len(X):
+    def _outputs(self, X: Any, reading: Mapping[str, Any]) -> dict[str, Array]:
+        if is_ready(X, self.schema) and len(X) and not reading:
             outputs = self.predictor.run(X)
             if 1 in outputs[DOUBTFUL].tobytes():  # several times quicker than `any` on a few rows
                 self._look_into(outputs, self.dataset(X), X)
             return outputs
-        return self._run(self.dataset(X), X)
+        return self._run(self.dataset(X, **reading), X)
 
     def _run(self, dataset: Dataset, X: Any) -> dict[str, Array]:
         if not dataset.rows:
@@ -274,18 +282,13 @@ class Model:
         return outputs
 
     def _look_into(self, outputs: dict[str, Array], dataset: Dataset, X: Any) -> None:
-        """Whoever passes a Dataset shows the notes on it, perhaps once for many blocks."""
+        """Find out why some row is DOUBTFUL. A caller that passes a Dataset reports far values itself."""
         check_indices(self.predictor.program.roots, dataset.tensors, self.predictor.arrays, dataset.origin)
         if self.schema.task:
             require_finite_answers(outputs, dataset)
         if not isinstance(X, Dataset):
             for note in FarValues(self.schema).add(dataset.features).notes:
                 warn(note)
-
-
-def _are_photos(X: Any, schema: Schema) -> bool:
-    are_samples = isinstance(X, np.ndarray) and [X.shape[1:]] == [x.shape for x in schema.inputs]
-    return not (are_samples or isinstance(X, Mapping)) and as_photos(X, labelled=False) is not None
 
 
 def require_finite_answers(outputs: dict[str, Array], dataset: Dataset) -> None:

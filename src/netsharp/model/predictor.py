@@ -11,7 +11,8 @@ from netsharp.backends.devices import require_torch
 from netsharp.backends.runner import Runner
 from netsharp.data.dataset import FEATURES as FEATURES
 from netsharp.data.dataset import Features
-from netsharp.graph import BATCH, Array, Node, Program
+from netsharp.graph import Array, Node, Program
+from netsharp.graph.node import batch_axes
 from netsharp.graph.windows import window_views
 from netsharp.model.running import runner_for
 from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, is_blurring
@@ -134,10 +135,18 @@ def numbers_among(outputs: Container[str]) -> str:
     return next(name for name in (PROBABILITIES, SCORES, PREDICTION) if name in outputs)
 
 
+def is_row_wise(program: Program) -> bool:
+    """Whether no result depends on which rows share a batch."""
+    return not program.updates and all(
+        batch_axes(node.shape) or not any(batch_axes(x.shape) for x in node.operands)
+        for node in g.walk(program.roots)
+    )
+
+
 def rows_at_a_time(program: Program, device: str = CPU) -> int:
     """A batch size for a program whose rows don't depend on each other."""
     held = set(g.walk(program.roots)) - window_views(program.roots)
-    widest = max((-prod(node.shape) for node in held if BATCH in node.shape), default=1)
+    widest = max((-prod(node.shape) for node in held if batch_axes(node.shape)), default=1)
     room = 1 if device == CPU else _MORE_ON_A_GPU
     return max(1, min(room * _LARGEST_BATCH, room * _VALUES_PER_BATCH // widest))
 

@@ -11,7 +11,7 @@ from netsharp.data.dataset import TensorSpec
 from netsharp.errors import NetsharpError, Place
 from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.indexing import Gather
-from netsharp.graph.layout import Broadcast, Reshape, Transpose
+from netsharp.graph.layout import Broadcast, Reshape, Transpose, unmerged
 from netsharp.graph.leaves import Input, named_leaves
 from netsharp.wording import counted, listed, quoted
 
@@ -149,8 +149,8 @@ def _lookups(roots: Sequence[Node]) -> list[_Lookup]:
         if isinstance(node.op, Gather) and (indices := node.operands[1]) in from_inputs:
             while isinstance(indices.op, Reshape | Transpose | Broadcast):  # these change no value
                 (indices,) = indices.operands
-            if BATCH in indices.shape:
-                found[_Lookup(indices, node.operands[0].shape[node.op.stacked])] = None
+            if BATCH in (shape := unmerged(indices.shape)):
+                found[_Lookup(g.reshape(indices, shape), node.operands[0].shape[node.op.stacked])] = None
     return list(found)
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from netsharp.data.dataset import column_name
 from netsharp.errors import NetsharpError, needs_extra
 from netsharp.files import check_replaceable
 from netsharp.model.predictor import Predictor
 from netsharp.model.schema import Schema
+from netsharp.wording import show_some
 
 _SCRIPT, _ONNX = ".nn", ".onnx"
 _NATIVE = (".o", ".so", ".dll", ".dylib", ".wasm")
@@ -58,8 +58,8 @@ def export_model(
 
 
 def _on_percentages(schema: Schema) -> list[str]:
-    names = [column_name(schema, position) for position in schema.percentages]
-    return [f"Pass 12% as 0.12 in {', '.join(names)}"] if names else []
+    names = [schema.feature_names[at] if schema.feature_names else at + 1 for at in schema.percentages]
+    return [f"Pass 12% as 0.12 in {show_some(names)}"] if names else []
 
 
 def _on_rounding(predictor: Predictor) -> list[str]:

@@ -1,0 +1,112 @@
+"""A file or a folder as the data set that a model takes. The commands and Python both read through here."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netsharp.data import Columns, Dataset, columns_for, read_dataset
+from netsharp.data.binary import refuse_column_options
+from netsharp.data.npz_file import read_arrays
+from netsharp.data.photos import as_photos, find_photos, holds_photos
+from netsharp.data.photos.formats import FORMAT_NAMES
+from netsharp.errors import NetsharpError
+from netsharp.model.imported import NO_PHOTOS
+from netsharp.model.inputs import as_dataset, for_model
+from netsharp.model.labels import checked_labels
+from netsharp.model.photos import photo_dataset
+from netsharp.model.schema import Schema
+from netsharp.model.tensors import as_tensors
+from netsharp.options import Reading, check_keywords, picked
+from netsharp.wording import counted, listed
+
+_READING_OPTIONS = ("ignore", "separator", "header", "decimal", "date_order", "sheet", "encoding")
+"""A model knows its columns' kinds, so these and `label` are all that a file can need."""
+
+
+def dataset_for(
+    schema: Schema, X: Any, y: Any, labelled: bool, threads: int | None, reading: Mapping[str, Any]
+) -> Dataset:
+    """Turn whatever was passed as X into a model's inputs. `labelled` takes labels from X if y is None."""
+    if reading:
+        check_keywords(reading, (*_READING_OPTIONS, *["label"] * labelled), "reading a file")
+    if isinstance(X, str | os.PathLike):
+        wanted = columns_for(vars(picked(Reading, reading)), labelled and y is None)
+        dataset = read_for(schema, Path(X), wanted, threads)
+        return dataset if y is None else as_dataset(dataset, y, None if schema.image else schema)
+    if reading:
+        raise NetsharpError(
+            f"{next(iter(reading))} says how to read a file, but X is not a path; leave it out"
+        )
+    if schema.image:
+        return photo_dataset(X, y, schema.image, threads, labelled=labelled)
+    if schema.is_imported and not isinstance(X, Mapping):
+        are_samples = isinstance(X, np.ndarray) and [X.shape[1:]] == [x.shape for x in schema.inputs]
+        if not are_samples and as_photos(X, labelled=False) is not None:
+            raise NetsharpError(NO_PHOTOS)
+    return as_dataset(X, y, schema)
+
+
+def read_for(
+    schema: Schema,
+    path: Path,
+    wanted: Columns,
+    threads: int | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Dataset:
+    """Read a table, a file of arrays, or photos. `progress` hears the photos done and their total."""
+    if takes_photos(schema, [path]):
+        assert schema.image
+        refuse_column_options(wanted, "a set of photos")
+        photos = find_photos(path, wanted.labelled, wanted.encoding)
+        return (photos.for_scoring() if wanted.labelled else photos).decoded(schema.image, threads, progress)
+    if schema.takes_tensors:
+        refuse_column_options(wanted, path.name)
+        return _read_tensors(schema, path, wanted.labelled)
+    return read_dataset(path, for_model(wanted, schema))
+
+
+def takes_photos(schema: Schema, paths: Sequence[Path]) -> bool:
+    """Whether the model takes photos. Photos are refused for a model that doesn't, and the reverse."""
+    if schema.image is None:
+        for path in paths:
+            if schema.is_imported and path.exists() and holds_photos(path):
+                raise NetsharpError(f"cannot use {path}: {NO_PHOTOS}")
+            refuse_photos(path, schema.input_summary if schema.takes_tensors else "the rows of a table")
+        if len(paths) > 1:
+            raise NetsharpError(f"this model takes one table at a time, not {counted(len(paths), 'file')}")
+    elif len(paths) == 1 and paths[0].exists() and not holds_photos(paths[0]):
+        raise NetsharpError(
+            f"this model takes photos, but {paths[0]} is neither an image ({FORMAT_NAMES}) "
+            "nor a folder or a sound zip of them"
+        )
+    return schema.image is not None
+
+
+def refuse_photos(path: Path, wanted: str = "the rows of a table") -> None:
+    """Refuse a folder, or a file of photos, where something else is needed."""
+    if path.exists() and holds_photos(path):
+        kind = "is a folder" if path.is_dir() else "holds photos"
+        raise NetsharpError(
+            f"{path} {kind}, but this model takes {wanted}; give it a file of those, "
+            "or use a model that was trained on photos"
+        )
+
+
+def _read_tensors(schema: Schema, path: Path, labelled: bool) -> Dataset:
+    """An archive has an array for each input, under its name, and the labels as `y`. A lone input may be `X`."""
+    arrays, names = read_arrays(path), [x.name for x in schema.inputs]
+    if len(names) == 1 and "X" in arrays:
+        arrays.setdefault(names[0], arrays["X"])
+    needed = [*names, *["y"] * labelled]
+    if not arrays.keys() >= set(needed):
+        raise NetsharpError(
+            f"{path.name} must have the arrays {listed(needed)}, but has {listed(list(arrays))}; "
+            "save them with numpy.savez(file, **arrays)"
+        )
+    tensors = as_tensors({name: arrays[name] for name in names}, schema.inputs, path.name)
+    dataset = Dataset.of_tensors(tensors, path.name)
+    return replace(dataset, labels=checked_labels(arrays["y"], dataset.rows)) if labelled else dataset
