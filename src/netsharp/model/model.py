@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from netsharp import graph as g
+from netsharp.backends.devices import require_torch
 from netsharp.data import Columns, Dataset
 from netsharp.data.dataset import FEATURES, TensorSpec
 from netsharp.data.kinds import NUMBER
@@ -186,7 +187,7 @@ class Model:
             raise NetsharpError(_NO_SUCH_CLASS) from None
 
     def evaluate(self, X: Any, y: Any = None, **reading: Any) -> Evaluation:
-        """Score the predictions for X against y, or else against the labels in a file, a folder or a Dataset."""
+        """Score the predictions for X against y, or else against the labels in a file or a Dataset."""
         self._require_task("scores")
         dataset = self.dataset(X, y, labelled=True, **reading)
         if not dataset.rows:
@@ -226,12 +227,18 @@ class Model:
         return lines
 
     def to_torch(self) -> "torch.nn.Module":
-        """An ordinary module with copies of the weights.
+        """Convert to an ordinary PyTorch module, with copies of the weights.
 
-        It takes float32 [rows, features], as `dataset` gives them, and returns the probabilities, scores or
-        numbers.
+        It takes a table as float32 [rows, features], as `dataset` gives them, or else the named inputs in
+        order. It returns the probabilities, scores or numbers; with no task, what `predict` gives.
         """
-        return self.predictor.to_torch()
+        require_torch("to_torch")
+        from netsharp.backends.pytorch.lowering import as_module
+
+        outputs, inputs = self.predictor.program.outputs, {x.name: x.node() for x in self.schema.graph_inputs}
+        names = [y.name for y in self.schema.outputs] or [numbers_among(outputs)]
+        chosen = {name: outputs[name] for name in names} if len(names) > 1 else outputs[names[0]]
+        return as_module(chosen, self.predictor.arrays, inputs)
 
     def _require_task(self, wanted: str) -> None:
         if not self.schema.task:

@@ -2,12 +2,11 @@
 
 from collections.abc import Container, Mapping
 from math import inf, prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.backends.devices import require_torch
 from netsharp.backends.runner import Runner
 from netsharp.data.dataset import FEATURES as FEATURES
 from netsharp.data.dataset import Features
@@ -18,9 +17,6 @@ from netsharp.model.running import runner_for
 from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, is_blurring
 from netsharp.model.tensors import bad_index_count, row_sums
 from netsharp.options import CPU
-
-if TYPE_CHECKING:
-    import torch
 
 PREDICTION = "prediction"
 """An output, [batch]: the int32 number of a class, or a float32 in the label's own units.
@@ -105,12 +101,6 @@ class Predictor:
         self.arrays = {name: arrays.get(name, old) for name, old in self.arrays.items()}
         for runner in self._runners.values():
             runner.write(arrays)
-
-    def to_torch(self) -> "torch.nn.Module":
-        require_torch("to_torch")
-        from netsharp.backends.pytorch.lowering import as_module
-
-        return as_module(self.program.outputs[numbers_among(self.program.outputs)], self.arrays)
 
     def _compile(self, inputs: Mapping[str, Features]) -> Runner:
         program = self.less_origin

@@ -78,6 +78,11 @@ class Schema:
         return ", ".join(map(str, self.inputs)) if self.takes_tensors else f"{self.feature_count:,} features"
 
     @property
+    def answer_size(self) -> int:
+        """How many numbers the model gives for each row, apart from a classifier's choice of class."""
+        return sum(prod(y.shape) for y in self.outputs) or len(self.classes) or self.target_count
+
+    @property
     def graph_outputs(self) -> tuple[TensorSpec, ...]:
         """What the graph gives. A classifier's prediction is the position of its class."""
         if self.task == "classify":

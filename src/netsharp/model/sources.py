@@ -97,7 +97,7 @@ def refuse_photos(path: Path, wanted: str = "the rows of a table") -> None:
 
 
 def _read_tensors(schema: Schema, path: Path, labelled: bool) -> Dataset:
-    """An archive has an array for each input, under its name, and the labels as `y`. A lone input may be `X`."""
+    """An archive holds each input under its name, and the labels as `y`. A lone input may be `X`."""
     arrays, names = read_arrays(path), [x.name for x in schema.inputs]
     if len(names) == 1 and "X" in arrays:
         arrays.setdefault(names[0], arrays["X"])

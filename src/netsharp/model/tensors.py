@@ -20,7 +20,7 @@ INPUT = "input"
 
 _TYPES = {"f": "float32", "i": "int32", "u": "int32", "b": "bool"}
 """What an array becomes, by NumPy's letter for its kind, unless a model asks for another type."""
-_WHOLE_RANGES = {"int32": (-(2**31), 2**31 - 1), "uint8": (0, 255), "bool": (0, 1)}
+WHOLE_RANGES = {"int32": (-(2**31), 2**31 - 1), "uint8": (0, 255), "bool": (0, 1)}
 
 
 def are_several(X: Any) -> bool:
@@ -90,7 +90,7 @@ def _converted(value: Any, spec: TensorSpec | None, place: tuple[str, str | int 
             f"{_spelled(place)} holds {given.dtype}, but the model takes {spec}; if the values are whole "
             f'numbers, convert them with astype("{dtype}")'
         )
-    low, high = _WHOLE_RANGES[dtype]
+    low, high = WHOLE_RANGES[dtype]
     if given.dtype != dtype and given.size and not low <= int(given.min()) <= int(given.max()) <= high:
         advice = "number ids from 0, or pass a measurement as floats" if dtype == "int32" else "correct it"
         fault = f"outside the range of {dtype}, {low:,} to {high:,}; {advice}"

@@ -1,14 +1,19 @@
-"""What JSON may hold for each kind of column: the check, and beside it the same as JSON Schema."""
+"""What a request's JSON may hold for a model: each check, and beside it the same as JSON Schema."""
 
+from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
 from pydantic_core import core_schema as core
 
+from netsharp.data.dataset import TensorSpec
 from netsharp.data.kinds import NUMBER, Column
 from netsharp.model import Schema
+from netsharp.model.tensors import WHOLE_RANGES
 
 _LARGEST = 3.4e38
 _MOST_EXAMPLES = 20
+_MOST_EXAMPLE_VALUES = 20_000
 _DAY = "[1-9][0-9]{3}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
 _MINUTE = "([01][0-9]|2[0-3]):[0-5][0-9]"
 _DATE = rf"^{_DAY}([T ]{_MINUTE}(:[0-5][0-9](\.[0-9]{{1,9}})?)?(Z|[-+]{_MINUTE})?)?$"
@@ -17,6 +22,8 @@ _PERCENTAGE = r"^-?[0-9]{1,20}(\.[0-9]{1,20})? ?%$"
 
 
 class Cell(NamedTuple):
+    """What one value may be: in words, as a check, and as JSON Schema's types and limits."""
+
     expected: str
     check: core.CoreSchema
     types: list[str]
@@ -64,7 +71,7 @@ _CELLS: dict[str, Cell] = {
 
 
 class RowFormat:
-    """An object if the model's columns have names, and else a list."""
+    """A table's row in JSON. It is an object if the model's columns have names, and else a list."""
 
     def __init__(self, schema: Schema) -> None:
         self.names, self.columns = schema.feature_names, schema.columns or (NUMBER,) * schema.feature_count
@@ -114,6 +121,40 @@ class RowFormat:
         known = {"examples": column.categories[:_MOST_EXAMPLES]} if column.categories else {}
         types = [*cell.types, "null"] if self._allows_gaps else cell.types
         return {"type": types, "description": self.expected(position), **cell.limits, **known}
+
+
+class TensorFormat:
+    """One row of a named input or output in JSON, as nested lists."""
+
+    def __init__(self, spec: TensorSpec) -> None:
+        self._shape, self.cell = spec.shape, _CELLS["number"]
+        if spec.dtype == "bool":
+            self.cell = Cell("true or false", _TRUTH, ["boolean"], {})
+        elif spec.dtype != "float32":
+            low, high = WHOLE_RANGES[spec.dtype]
+            check, limits = core.int_schema(strict=True, ge=low, le=high), {"minimum": low, "maximum": high}
+            self.cell = Cell(f"a whole number within {spec.dtype}'s range", check, ["integer"], limits)
+
+    def check(self) -> core.CoreSchema:
+        check = self.cell.check
+        for size in reversed(self._shape):
+            check = core.list_schema(check, min_length=size, max_length=size, fail_fast=True)
+        return check
+
+    def json_schema(self, is_nullable: bool = False) -> dict[str, Any]:
+        described = {"type": [*self.cell.types, *["null"] * is_nullable], **self.cell.limits}
+        for size in reversed(self._shape):
+            described = {"type": "array", "minItems": size, "maxItems": size, "items": described}
+        return described
+
+
+def example_body(schema: Schema) -> dict[str, Any] | None:
+    """A request for one row. A model of tensors gets zeros, or None if there would be too many."""
+    if not schema.takes_tensors:
+        return {"rows": [RowFormat(schema).example()]}
+    if sum(prod(x.shape) for x in schema.inputs) > _MOST_EXAMPLE_VALUES:
+        return None
+    return {"inputs": {x.name: np.zeros((1, *x.shape), x.dtype).tolist() for x in schema.inputs}}
 
 
 def _form(column: Column) -> str:

@@ -7,8 +7,9 @@ LONGEST_HEAD = 65_536
 
 
 class Connection(HttpToolsProtocol):
-    """httptools would gather a request's address and headers without end.
+    """uvicorn's quick HTTP parser, with two repairs.
 
+    httptools would gather a request's address and headers without end, so they get a limit.
     It also drops the body of a request that offers to upgrade to HTTP/2, as Java's client does by default.
     Such a request is parsed again without the offer.
     """

@@ -11,7 +11,10 @@ from netsharp.wording import quoted
 
 
 class LocalOnly:
-    """A page can post to any address, and can read the reply once its own name points to 127.0.0.1."""
+    """Keeps other sites' pages away from a server on this computer.
+
+    A page can post to any address, and can read the reply once its own name points to 127.0.0.1.
+    """
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -24,7 +27,7 @@ class LocalOnly:
         field, found = ("Origin", origin or b"") if _is_local(host) else ("Host", host)
         detail = (
             f"{field}: {quoted(found.decode('latin-1'))} is not this server, which answers only to localhost "
-            "and loopback addresses, and to no other site's pages; `netsharp serve` has --host"
+            "and loopback addresses, and to no other site's pages; see `netsharp serve --host`"
         )
         return await Refusal(403, field, detail).response()(scope, receive, send)
 

@@ -1,9 +1,11 @@
-"""A JSON body becomes a Dataset."""
+"""A request's JSON body as a Dataset: a table's `rows`, or the named `inputs` of a model of tensors."""
 
 import codecs
 import json
-import re
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,56 +14,40 @@ from pydantic_core import SchemaValidator, ValidationError
 from pydantic_core import core_schema as core
 
 from netsharp.data import Dataset
+from netsharp.data.dataset import TensorSpec
 from netsharp.data.kinds import PERCENT
 from netsharp.errors import NetsharpError
 from netsharp.model import Schema
 from netsharp.model.inputs import as_dataset
-from netsharp.web.cells import RowFormat
+from netsharp.web.cells import RowFormat, TensorFormat
 from netsharp.web.refusals import Refusal
-from netsharp.wording import counted, quoted, shortened, show_some
+from netsharp.wording import counted, listed, quoted, shortened, show_some
 
 MOST_BRACKETS = 1_000_000
 """Two bytes of JSON can ask for a list of 60, so these are counted before parsing."""
 _CELLS_AT_ONCE = 20_000
-"""No other thread runs while these are checked."""
-_PYTHON_PLACE = re.compile(r"^X\[(\d+), (\d+)\]")
+"""No other thread runs while so many values are checked."""
 
 
 class JsonRows:
+    """Reads `{"rows": [...]}`, in two steps, so that the caller can count the rows before they are checked."""
+
+    field = "rows"
+
     def __init__(self, schema: Schema, most_rows: int) -> None:
         self._schema, self._most_rows, self._format = schema, most_rows, RowFormat(schema)
-        self._validator = SchemaValidator(core.list_schema(self._format.check(), fail_fast=True))
+        self._validator = _rows_validator(self._format.check())
 
-    def parse(self, body: bytes) -> list[Any]:
-        """The rows, not yet checked."""
-        if len(body) > MOST_BRACKETS and body.count(b"[") + body.count(b"{") > MOST_BRACKETS:
-            detail = f"the body has over {MOST_BRACKETS:,} lists and objects; send fewer rows at a time"
-            raise Refusal(413, "body", detail)
-        try:
-            content = orjson.loads(body.removeprefix(codecs.BOM_UTF8))
-        except orjson.JSONDecodeError as error:
-            advice = "; write a gap as null" if error.doc.startswith("NaN", error.pos) else ""
-            raise Refusal(400, "body", f"the body is not valid JSON: {error}{advice}") from None
-        rows = content.get("rows") if type(content) is dict else None
-        if type(rows) is not list:
+    def parse(self, body: bytes) -> tuple[Any, int]:
+        """The content, not yet checked, and its number of rows."""
+        if type(rows := _parsed(body, self.field)) is not list:
             form = '{"column": value, ...}' if self._format.names else "[value, ...]"
             raise Refusal(422, "rows", f'rows: expected a body of the form {{"rows": [{form}, ...]}}')
-        if len(rows) > self._most_rows:
-            detail = (
-                f"rows: {len(rows):,} are more than the limit of {self._most_rows:,}; send fewer at a time"
-            )
-            raise Refusal(422, "rows", detail)
-        return rows
+        return rows, _counted_rows(rows, self._most_rows, "rows")
 
     def dataset(self, rows: list[Any]) -> Dataset:
-        """Uses the rows up."""
-        step = 1 + _CELLS_AT_ONCE // self._schema.feature_count
-        for start in range(0, len(rows), step):
-            try:
-                rows[start : start + step] = self._validator.validate_python(rows[start : start + step])
-            except ValidationError as error:
-                first, *keys = error.errors(include_url=False)[0]["loc"]
-                raise self._explained(rows[start + int(first)], start + int(first), keys) from None
+        """Check and convert what `parse` gave, which this changes."""
+        _validate(rows, self._validator, self._schema.feature_count, self._explained)
         if not rows:
             return Dataset(
                 np.zeros((0, self._schema.feature_count), np.float32), columns=self._schema.columns
@@ -70,16 +56,14 @@ class JsonRows:
         try:
             return replace(as_dataset(table, schema=self._schema), origin="rows")
         except NetsharpError as error:
-            if not (place := _PYTHON_PLACE.match(str(error))):
+            place, names = error.place, self._format.names
+            if not place or place.row is None or place.position is None:
                 raise Refusal(422, "rows", str(error)) from None
-            at, position, names = int(place[1]), int(place[2]), self._format.names
-            key = names[position] if names else position
-            if position in self._schema.percentages:
-                field = f"rows[{at}].{key}" if names else f"rows[{at}][{key}]"
-                raise Refusal(
-                    422, field, f"{field}: {str(error)[place.end() :].rpartition(': ')[2]}"
-                ) from None
-            raise self._explained(rows[at], at, [key]) from None
+            key = names[place.position] if names else place.position
+            if place.position in self._schema.percentages:
+                field = f"rows[{place.row}].{key}" if names else f"rows[{place.row}][{key}]"
+                raise Refusal(422, field, f"{field}: " + error.fault) from None
+            raise self._explained(rows[place.row], place.row, [key]) from None
 
     def _explained(self, row: Any, at: int, keys: list[Any]) -> Refusal:
         """`keys` starts with the name or the position of the row's first bad cell, if a cell is at fault."""
@@ -106,6 +90,89 @@ class JsonRows:
             is_percentage and position not in self._schema.percentages
         )
         return Refusal(422, field, f"{field}: expected {expected}, found {_shown(value)}{advice}")
+
+
+class JsonTensors:
+    """Reads `{"inputs": {"name": [...]}}`, with a list of rows for each input, as `JsonRows` reads a table."""
+
+    field = "inputs"
+
+    def __init__(self, schema: Schema, most_rows: int) -> None:
+        self._specs, self._most_rows = schema.inputs, most_rows
+        self._validators = [_rows_validator(TensorFormat(spec).check()) for spec in self._specs]
+
+    def parse(self, body: bytes) -> tuple[Any, int]:
+        inputs, names = _parsed(body, self.field), [spec.name for spec in self._specs]
+        if type(inputs) is not dict:
+            form = ", ".join(f"{quoted(name)}: [row, ...]" for name in names)
+            raise Refusal(422, "inputs", f'inputs: expected a body of the form {{"inputs": {{{form}}}}}')
+        if inputs.keys() != set(names):
+            found = listed(list(inputs)) or "none"
+            raise Refusal(422, "inputs", f"inputs: the model takes {listed(names)}, but the body has {found}")
+        for name in names:
+            field, rows = f"inputs.{name}", inputs[name]
+            if type(rows) is not list:
+                raise Refusal(422, field, f"{field}: expected a list of rows, found {_shown(rows)}")
+            if _counted_rows(rows, self._most_rows, field) != (first := len(inputs[names[0]])):
+                detail = f"{field}: expected {counted(first, 'row')}, as in {names[0]}, found {len(rows):,}"
+                raise Refusal(422, field, detail)
+        return inputs, first
+
+    def dataset(self, inputs: dict[str, list[Any]]) -> Dataset:
+        tensors = {}
+        for spec, validator in zip(self._specs, self._validators, strict=True):
+            _validate(rows := inputs[spec.name], validator, prod(spec.shape), partial(self._explained, spec))
+            tensors[spec.name] = np.array(rows, spec.dtype).reshape(len(rows), *spec.shape)
+        return Dataset.of_tensors(tensors, self.field)
+
+    @staticmethod
+    def _explained(spec: TensorSpec, value: Any, at: int, keys: list[Any]) -> Refusal:
+        """`keys` lead from the row to the list or the number that is at fault."""
+        field = f"inputs.{spec.name}" + "".join(f"[{key}]" for key in (at, *keys))
+        for key in keys:
+            value = value[key]
+        sizes = spec.shape[len(keys) :]
+        expected = f"a list of {counted(sizes[0], 'value')}" if sizes else TensorFormat(spec).cell.expected
+        return Refusal(
+            422, field, f"{field}: expected {expected}, found {_shown(value)}; the input is {spec}"
+        )
+
+
+def _parsed(body: bytes, key: str) -> Any:
+    """The value that the body's object has for a key, or None."""
+    if len(body) > MOST_BRACKETS and body.count(b"[") + body.count(b"{") > MOST_BRACKETS:
+        detail = f"the body has over {MOST_BRACKETS:,} lists and objects; send fewer rows at a time"
+        raise Refusal(413, "body", detail)
+    try:
+        content = orjson.loads(body.removeprefix(codecs.BOM_UTF8))
+    except orjson.JSONDecodeError as error:
+        advice = "; write a gap as null" if key == "rows" and error.doc.startswith("NaN", error.pos) else ""
+        raise Refusal(400, "body", f"the body is not valid JSON: {error}{advice}") from None
+    return content.get(key) if type(content) is dict else None
+
+
+def _counted_rows(rows: list[Any], most: int, field: str) -> int:
+    if len(rows) > most:
+        detail = f"{field}: {len(rows):,} are more than the limit of {most:,}; send fewer at a time"
+        raise Refusal(422, field, detail)
+    return len(rows)
+
+
+def _rows_validator(row: core.CoreSchema) -> SchemaValidator:
+    return SchemaValidator(core.list_schema(row, fail_fast=True))
+
+
+def _validate(
+    rows: list[Any], validator: SchemaValidator, width: int, explain: Callable[[Any, int, list[Any]], Refusal]
+) -> None:
+    """Check rows of `width` values in place. `explain` gets a bad row, its number and the keys into it."""
+    step = 1 + _CELLS_AT_ONCE // width
+    for start in range(0, len(rows), step):
+        try:
+            rows[start : start + step] = validator.validate_python(rows[start : start + step])
+        except ValidationError as error:
+            first, *keys = error.errors(include_url=False)[0]["loc"]
+            raise explain(rows[start + int(first)], start + int(first), keys) from None
 
 
 def _shown(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""A socket, and the HTTP server that runs an app on it."""
+"""The HTTP server that runs an app: its socket, its parser, and its guard against other sites' pages."""
 
 import asyncio
 import errno
@@ -9,7 +9,7 @@ from ipaddress import ip_address
 import uvicorn
 from starlette.types import ASGIApp
 
-from netsharp.errors import NetsharpError
+from netsharp.errors import Message, NetsharpError, Option
 from netsharp.web.connection import Connection
 from netsharp.web.guard import LocalOnly
 from netsharp.wording import quoted
@@ -17,11 +17,11 @@ from netsharp.wording import quoted
 MOST_CONNECTIONS = 1000
 _SECONDS_TO_FINISH = 3
 _IDLE_SECONDS = 75
-"""Longer than clients and proxies keep a connection, so that it doesn't close under their next request."""
+"""This outlasts clients' and proxies' own limits, so that no connection closes under their next request."""
 
 
 class Listener:
-    """Takes the port at once, so that a mistake shows before any slow preparation."""
+    """A socket for a server. It takes the port at once, so that a mistake shows before any slow preparation."""
 
     def __init__(self, host: str, port: int) -> None:
         try:
@@ -29,7 +29,7 @@ class Listener:
             family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
             self._socket = socket.create_server(address, family=family)
         except (OSError, UnicodeError) as error:
-            raise NetsharpError(f"cannot listen on {quoted(host)}, port {port}: {_advice(error)}") from None
+            raise NetsharpError(f"cannot listen on {quoted(host)}, port {port}: ", _advice(error)) from None
         # A reply's head and body are two writes, and the second must not wait for an acknowledgement.
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         name, port = self._socket.getsockname()[:2]
@@ -56,7 +56,7 @@ class Listener:
         return uvicorn.Server(config)
 
     def run(self, server: uvicorn.Server) -> None:
-        """Until Ctrl-C or SIGTERM, which are raised again once the requests under way are done."""
+        """Serve until Ctrl-C or SIGTERM, which are raised again once the requests under way are done."""
         server.run([self._socket])
 
     def close(self) -> None:
@@ -66,10 +66,11 @@ class Listener:
 def _advice(error: OSError | UnicodeError) -> str:
     number = getattr(error, "errno", None)
     if number == errno.EADDRINUSE:
-        return "another program has that port; stop it, or choose another with --port"
+        return Message("another program has that port; stop it, or choose another with ", Option("port"))
     if number == errno.EACCES:
-        return "the system has reserved that port; choose another, above 1023, with --port"
-    return "that is not an address of this computer; give --host one such as 127.0.0.1, or 0.0.0.0 for all"
+        return Message("the system has reserved that port; choose another, above 1023, with ", Option("port"))
+    examples = " one such as 127.0.0.1, or 0.0.0.0 for all"
+    return Message("that is not an address of this computer; give ", Option("host"), examples)
 
 
 def _is_no_cancellation(record: logging.LogRecord) -> bool:

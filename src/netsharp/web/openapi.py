@@ -5,8 +5,8 @@ from typing import Any
 import netsharp
 from netsharp.data.photos.formats import FORMAT_NAMES
 from netsharp.model import Schema
-from netsharp.web.cells import RowFormat
-from netsharp.web.predicting import FORM, PHOTO_TYPES, TABLE_TYPES
+from netsharp.web.cells import RowFormat, TensorFormat, example_body
+from netsharp.web.predicting import FORM, media_types
 from netsharp.web.refusals import JSON
 from netsharp.web.uploads import FIELD, MOST_PHOTOS
 
@@ -33,7 +33,7 @@ def openapi_document(schema: Schema, most_rows: int) -> dict[str, Any]:
     is_ready = _response("The model is loaded.", _object(status={"type": "string", "enum": ["ok"]}))
     health = {"operationId": "health", "responses": {"200": is_ready, "403": refusals["403"]}}
     schemas = {"Answers": _answers(schema), "Refusal": _object(detail=_TEXT, field=_TEXT)}
-    if not schema.image:
+    if not (schema.image or schema.takes_tensors):
         schemas["Row"] = RowFormat(schema).json_schema()
     return {
         "openapi": "3.1.0",
@@ -44,21 +44,27 @@ def openapi_document(schema: Schema, most_rows: int) -> dict[str, Any]:
 
 
 def _bodies(schema: Schema, most_rows: int) -> dict[str, Any]:
+    if schema.takes_tensors:
+        inputs = {x.name: _list(TensorFormat(x).json_schema(), maxItems=most_rows) for x in schema.inputs}
+        body = _object(inputs={**_object(**inputs), "additionalProperties": False})
+        example = example_body(schema)
+        return {JSON: {"schema": body} | ({"example": example} if example else {})}
     description = f"A photo: {FORMAT_NAMES}." if schema.image else "A CSV file in UTF-8."
     file = {"type": "string", "format": "binary", "description": description}
-    bodies: dict[str, Any] = {
-        kind: {"schema": file} for kind in (PHOTO_TYPES if schema.image else TABLE_TYPES)
-    }
+    bodies: dict[str, Any] = {kind: {"schema": file} for kind in media_types(schema)}
     files = _list(file, minItems=1, maxItems=min(MOST_PHOTOS, most_rows)) if schema.image else file
     bodies[FORM] = {"schema": {**_object(**{FIELD: files}), "additionalProperties": False}}
     if not schema.image:
         rows = _object(rows=_list(_named("Row"), maxItems=most_rows))
-        bodies[JSON] = {"schema": rows, "example": {"rows": [RowFormat(schema).example()]}}
+        bodies[JSON] = {"schema": rows, "example": example_body(schema)}
     return bodies
 
 
 def _answers(schema: Schema) -> dict[str, Any]:
-    if schema.classes:
+    if not schema.task:  # JSON has null for a number that is not finite
+        rows = {y.name: TensorFormat(y).json_schema(y.dtype == "float32") for y in schema.outputs}
+        fields = {"outputs": _object(**{name: _list(row) for name, row in rows.items()})}
+    elif schema.classes:
         label = {"type": _LABEL_TYPES[type(schema.classes[0])], "enum": schema.classes}
         fields = {
             "predictions": _list(label),

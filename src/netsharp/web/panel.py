@@ -1,5 +1,6 @@
-"""What the try-it panel must know of a model."""
+"""A description of a model for the page's panel, where people try it out."""
 
+import json
 import math
 from typing import Any
 
@@ -9,6 +10,7 @@ from netsharp.data.kinds import NUMBER, ImageFormat
 from netsharp.model import Model
 from netsharp.model.scaling import FACTOR, OFFSET
 from netsharp.views.pictures import picture_format
+from netsharp.web.cells import example_body
 
 MOST_FIELDS = 200
 _MOST_CATEGORIES = 1000
@@ -18,7 +20,8 @@ _USUAL_BRIGHTEST = (1, BRIGHTEST, 255)
 
 def describe_model(model: Model, name: str) -> dict[str, Any]:
     schema = model.schema
-    picture = picture_format(schema, model.source)
+    picture = None if schema.takes_tensors else picture_format(schema, model.source)
+    example = example_body(schema) if schema.takes_tensors else None
     drawing = None
     if picture and picture.channels == 1 and max(picture.height, picture.width) <= _LARGEST_DRAWING:
         brightest = 255 if schema.image else _brightest(model, picture)
@@ -44,11 +47,14 @@ def describe_model(model: Model, name: str) -> dict[str, Any]:
         "allowsGaps": schema.takes_gaps,
         "drawing": drawing,
         "fields": fields,
+        "inputs": list(map(str, schema.inputs)) if schema.takes_tensors else [],
+        "outputs": list(map(str, schema.outputs)),
+        "example": example and json.dumps(example),
     }
 
 
 def _brightest(model: Model, picture: ImageFormat) -> int:
-    """Without its pixels' range, a model's scaling shows about how far they reached."""
+    """The value of a white pixel in training. Where the range wasn't kept, the scaling shows it roughly."""
     arrays, ranges = model.predictor.arrays, model.schema.ranges
     if ranges:
         reach = ranges.high

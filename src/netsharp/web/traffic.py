@@ -7,6 +7,7 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Send
 
+from netsharp.errors import Option, as_flag
 from netsharp.web.refusals import JSON, Refusal
 
 PLACES = 8
@@ -49,7 +50,7 @@ class Exchange:
         return b"".join(pieces)
 
     async def reply(self, content: bytes) -> None:
-        """A client that stops reading is dropped."""
+        """Send the answer. A client that stops reading is dropped."""
         headers = [(b"content-type", JSON.encode()), (b"content-length", b"%d" % len(content))]
         await self._send({"type": "http.response.start", "status": 200, "headers": headers})
         if not self._has_place:
@@ -68,7 +69,7 @@ class Exchange:
         return None
 
     async def _read(self, pieces: list[bytes], enough: int, timed: bool) -> tuple[int, bool]:
-        """To the body's end or past `enough` bytes. Gives the bytes read, and whether more follow."""
+        """Read to the body's end or past `enough` bytes. Gives their count, and whether more follow."""
         size, more, started = 0, True, time.monotonic()
         while more and size <= enough:
             if timed:
@@ -87,5 +88,5 @@ class Exchange:
 
 
 def _too_large(most_bytes: int) -> Refusal:
-    advice = "send less at a time, or start the server with a larger --max-body"
+    advice = f"send less at a time, or start the server with a larger {as_flag(Option('max_body'))}"
     return Refusal(413, "body", f"the body is larger than the limit of {most_bytes / 1e6:g} MB; {advice}")

@@ -7,14 +7,11 @@ from typing import Any, NamedTuple
 
 from python_multipart import FormParser
 
-from netsharp.data import Columns, Dataset
-from netsharp.data.csv_file import csv_table
-from netsharp.data.gathering import stream
+from netsharp.data import Columns, Dataset, read_csv_blocks
 from netsharp.data.kinds import ImageFormat
 from netsharp.data.packing import copy_as_utf8
 from netsharp.data.photos import Photos
 from netsharp.data.photos.formats import format_of
-from netsharp.data.selecting import select
 from netsharp.errors import NetsharpError
 from netsharp.model import Schema
 from netsharp.model.inputs import for_model
@@ -75,7 +72,7 @@ def photo_blocks(uploads: Sequence[Upload], image: ImageFormat) -> Iterator[Data
 
 
 def csv_blocks(upload: Upload, encoding: str, field: str, schema: Schema) -> Iterator[Dataset]:
-    """Only plain CSV: the other formats of tables are compressed, so their size is no bound."""
+    """Read plain CSV. The other formats are compressed, so a limit on the body wouldn't bound them."""
     name, content = printable(upload.name), upload.content
     if encoding and not format_of(content):
         copy_as_utf8(io.BytesIO(content), encoding, name, copy := io.BytesIO())
@@ -88,14 +85,13 @@ def csv_blocks(upload: Upload, encoding: str, field: str, schema: Schema) -> Ite
         raise Refusal(413, field, f"{name} has a line of over {longest:,} bytes; leave out unused columns")
     wanted = for_model(Columns(labelled=False), schema)
     try:
-        table = csv_table(lambda: io.BufferedReader(io.BytesIO(content)), name, wanted)
         done = 0
-        for block in stream(table, select(table.header, wanted), wanted):
+        for block in read_csv_blocks(content, name, wanted):
             yield replace(block, origin=f"{name} after its first {counted(done, 'row')}") if done else block
             done += block.rows
     except NetsharpError as error:
-        aside = " (the options are the command line's; here, change the file)" if " --" in str(error) else ""
-        raise NetsharpError(f"{error}{aside}") from None
+        aside = " (the options are the command line's; here, change the file)" if error.options else ""
+        raise NetsharpError(str(error), aside) from None
 
 
 def _require_text(name: str, content: bytes, field: str) -> None:

@@ -101,19 +101,27 @@ def _with_hidden_divisors(program: Program) -> tuple[Program, dict[str, np.float
     return program.transformed(lambda roots: rewrite(roots, rule)), divisors
 
 
-def as_module(output: Node, arrays: Mapping[str, Array]) -> torch.nn.Module:
-    """One that autograd can train. It has copies of the arrays, and needs nothing of netsharp."""
-    program = Program({"output": output})
-    require(bool(program.inputs), "to_torch needs a function that has an input")
+def as_module(
+    output: Node | Mapping[str, Node], arrays: Mapping[str, Array], inputs: Mapping[str, Node] | None = None
+) -> torch.nn.Module:
+    """A module that autograd can train. It has copies of the arrays, and needs nothing of netsharp.
+
+    It takes `inputs` in that order, or else the graph's own. Named outputs come back as a dict.
+    """
+    program = Program(output if isinstance(output, Mapping) else {"output": output})
+    inputs = inputs or program.inputs
+    require(bool(inputs), "to_torch needs a function that has an input")
     state = {name: torch.tensor(arrays[name]) for name in program.state}
-    state |= {name: torch.nn.Parameter(state[name]) for name in map(g.name_of, g.parameters([output]))}
-    (output,) = expand_composites([output], _COMPOSITES)
-    tracing = Tracing(list(program.inputs))
+    state |= {name: torch.nn.Parameter(state[name]) for name in map(g.name_of, g.parameters(program.roots))}
+    roots = expand_composites(program.roots, _COMPOSITES)
+    tracing = Tracing(list(inputs))
     named = _held(tracing, state)
     if reals := [named[name] for name, tensor in state.items() if tensor.is_floating_point()]:
         tracing.follow_precision_of(reals[0])
-    named |= {name: tracing.checked(name, leaf) for name, leaf in program.inputs.items()}
-    return tracing.module(_lower(tracing, [output], named, _sum)[output]).eval()
+    named |= {name: tracing.checked(name, leaf) for name, leaf in inputs.items()}
+    values = _lower(tracing, list(roots), named, _sum)
+    results = {name: values[root] for name, root in zip(program.outputs, roots, strict=True)}
+    return tracing.module(results if isinstance(output, Mapping) else results["output"]).eval()
 
 
 def _held(tracing: Tracing, state: Mapping[str, torch.Tensor]) -> dict[str, Value]:
