@@ -102,6 +102,14 @@ class Predictor:
         for runner in self._runners.values():
             runner.write(arrays)
 
+    def to_torch(self) -> Any:
+        from netsharp.backends.devices import require_torch
+
+        require_torch("to_torch")
+        from netsharp.backends.pytorch.lowering import as_module
+
+        return as_module(self.program.outputs[numbers_among(self.program.outputs)], self.arrays)
+
     def _compile(self, inputs: Mapping[str, Features]) -> Runner:
         program = self.less_origin
         doubts = _doubts(program, inputs.get(FEATURES))

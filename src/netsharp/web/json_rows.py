@@ -30,7 +30,7 @@ _CELLS_AT_ONCE = 20_000
 
 
 class JsonRows:
-    """Reads `{"rows": [...]}`, in two steps, so that the caller can count the rows before they are checked."""
+    """Reads `{"rows": [...]}`, in two steps, so that the rows can be counted before they are checked."""
 
     field = "rows"
 
@@ -93,7 +93,7 @@ class JsonRows:
 
 
 class JsonTensors:
-    """Reads `{"inputs": {"name": [...]}}`, with a list of rows for each input, as `JsonRows` reads a table."""
+    """Reads `{"inputs": {"name": [...]}}`, with a list of rows for each input, in the same two steps."""
 
     field = "inputs"
 

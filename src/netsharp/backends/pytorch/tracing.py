@@ -82,6 +82,6 @@ class Tracing:
             self._root.register_buffer(attribute, tensor)
         return self._tracer.create_proxy("get_attr", attribute, (), {})
 
-    def module(self, result: Value | Sequence[Value]) -> fx.GraphModule:
+    def module(self, result: Value | Sequence[Value] | dict[str, Value]) -> fx.GraphModule:
         self._graph.output(self._tracer.create_arg(result))
         return fx.GraphModule(self._root, self._graph, "Network")

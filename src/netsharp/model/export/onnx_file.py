@@ -1,4 +1,7 @@
-"""A model as an ONNX file, from raw inputs to labels and probabilities."""
+"""A model as an ONNX file, which takes raw inputs and refuses the rows that the model refuses.
+
+Each export is tried in ONNX Runtime beside the model, on made-up rows, before it is written.
+"""
 
 import json
 from collections import Counter
@@ -11,15 +14,17 @@ import onnx
 from netsharp.backends.onnx import Value, lower, model_proto
 from netsharp.backends.onnx.functions import cast, elementwise
 from netsharp.backends.onnx.layout import take
-from netsharp.backends.onnx.values import constant
+from netsharp.backends.onnx.values import constant, input_value
 from netsharp.errors import NetsharpError
 from netsharp.files import write_whole
+from netsharp.graph import BATCH
 from netsharp.model.export.onnx_photos import photo_input
-from netsharp.model.export.onnx_refusal import with_refusal
-from netsharp.model.export.onnx_tables import columns_of, is_matrix, table_inputs
+from netsharp.model.export.onnx_refusal import unusable_numbers, with_refusal
+from netsharp.model.export.onnx_tables import columns_of, input_names, is_matrix, table_inputs
 from netsharp.model.export.onnx_trial import check_answers
-from netsharp.model.predictor import FEATURES, PREDICTION, Predictor, numbers_among
+from netsharp.model.predictor import FEATURES, PREDICTION, Predictor
 from netsharp.model.schema import Schema
+from netsharp.model.tensors import bad_index_count
 from netsharp.wording import counted, quoted
 
 _TYPE_NAMES = {"float32": "float", "float64": "double", "object": "string"}
@@ -33,13 +38,18 @@ def export_onnx(path: Path, schema: Schema, predictor: Predictor) -> tuple[str, 
     content = model.SerializeToString()
     check_answers(content, inputs, schema, predictor)
     write_whole(path, [content])
+    kind, names = (
+        ("input", [x.name for x in schema.inputs])
+        if schema.takes_tensors
+        else ("column", schema.feature_names)
+    )
     outputs = " and ".join(output.name for output in model.graph.output)
     return (
         f"Wrote {path} ({counted(len(content), 'byte')})",
         f"It takes {_summary(inputs, schema)}, and gives {outputs}",
         *(
-            f"The column {quoted(name)} is the input {quoted(str(x.name))}"
-            for name, x in zip(schema.feature_names or (), inputs, strict=False)
+            f"The {kind} {quoted(name)} is the input {quoted(str(x.name))}"
+            for name, x in zip(names or (), inputs, strict=False)
             if name != x.name and not schema.image
         ),
     )
@@ -48,30 +58,40 @@ def export_onnx(path: Path, schema: Schema, predictor: Predictor) -> tuple[str, 
 def onnx_model(
     schema: Schema, predictor: Predictor, refuses: bool = True
 ) -> tuple[list[Value], onnx.ModelProto]:
-    """Checking the rows takes ONNX Runtime about 5 us a call, which a comparison of speed must leave out."""
-    if schema.image:
-        photos, features = photo_input(schema.image)
-        inputs = [photos]
-    else:
-        inputs, features, misread = table_inputs(schema)
-    roots = predictor.less_origin.outputs
-    values = dict(
-        zip(roots, lower(list(roots.values()), {FEATURES: features}, predictor.arrays), strict=True)
-    )
-    outputs = {PREDICTION: values[PREDICTION], **values}
-    numbers = outputs[PREDICTION]
-    if numbers.operator == "Cast" and numbers.operands[0].dtype == np.int64:
-        numbers = numbers.operands[0]
+    """Gives the inputs and the model. A benchmark leaves out the checks of rows, which take about 5 us."""
+    inputs, feeds, misread = _inputs(schema)
+    program = predictor.less_origin
+    names = [y.name for y in schema.graph_outputs]
+    bad_indices = bad_index_count(program.roots)
+    roots = [*(program.outputs[name] for name in names), *([] if bad_indices is None else [bad_indices > 0])]
+    values = lower(roots, feeds, predictor.arrays)
+    outputs, faults = dict(zip(names, values, strict=False)), values[len(names) :]
+    if schema.classes:
+        numbers = outputs[PREDICTION]
+        is_narrowed = numbers.operator == "Cast" and numbers.operands[0].dtype == np.int64
+        outputs[PREDICTION] = numbers.operands[0] if is_narrowed else cast(numbers, np.int64)
     if refuses and not schema.image:  # bytes are never out of range
-        answer = numbers_among(outputs)
-        outputs[answer], zeros = with_refusal(outputs[answer], features, misread, schema)
-        numbers = elementwise("Add", cast(numbers, np.int64), zeros) if schema.classes else numbers
+        faults += [unusable_numbers(x, schema) for x in feeds.values() if x.dtype == np.float32]
+        outputs = with_refusal(outputs, faults, misread, schema)
     if predictor.label_origin is not None:
         origin = constant(predictor.label_origin, np.float64, "label origin")
         outputs[PREDICTION] = elementwise("Add", cast(outputs[PREDICTION], np.float64), origin)
     if schema.classes:
-        outputs[PREDICTION] = take(_labels(schema), numbers)
+        outputs[PREDICTION] = take(_labels(schema), outputs[PREDICTION])
     return inputs, model_proto(inputs, outputs, _metadata(inputs, schema))
+
+
+def _inputs(schema: Schema) -> tuple[list[Value], dict[str, Value], dict[int, Value]]:
+    """Gives the file's inputs, the graph's inputs by name, and the cells of text that would be misread."""
+    if schema.takes_tensors:
+        named = zip(input_names([x.name for x in schema.inputs], schema), schema.inputs, strict=True)
+        feeds = {x.name: input_value(name, (BATCH, *x.shape), x.dtype) for name, x in named}
+        return list(feeds.values()), feeds, {}
+    if schema.image:
+        photos, features = photo_input(schema.image)
+        return [photos], {FEATURES: features}, {}
+    inputs, features, misread = table_inputs(schema)
+    return inputs, {FEATURES: features}, misread
 
 
 def _labels(schema: Schema) -> Value:
@@ -93,7 +113,7 @@ def _metadata(inputs: list[Value], schema: Schema) -> dict[str, str]:
             "width": schema.image.width,
             "channels": schema.image.channels,
         } | ({"levels": schema.image.levels} if schema.image.levels else {})
-    elif not is_matrix(schema):
+    elif not (schema.takes_tensors or is_matrix(schema)):
         names = schema.feature_names or [None] * len(inputs)
         facts["columns"] = [
             {"name": name, "input": x.name, "kind": column.kind}
@@ -104,12 +124,18 @@ def _metadata(inputs: list[Value], schema: Schema) -> dict[str, str]:
     return {key: json.dumps(value) for key, value in {"task": schema.task, **facts}.items()}
 
 
+def _type_name(x: Value) -> str:
+    return _TYPE_NAMES.get(x.dtype.name, x.dtype.name)
+
+
 def _summary(inputs: list[Value], schema: Schema) -> str:
     if schema.image:
         return f"{inputs[0].name} (RGB bytes, [N, height, width, 3], of any size)"
-    if is_matrix(schema):
-        return f"{inputs[0].name} ({_TYPE_NAMES[inputs[0].dtype.name]}, [N, {schema.feature_count}])"
-    types = Counter(_TYPE_NAMES[x.dtype.name] for x in inputs)
+    if schema.takes_tensors or is_matrix(schema):
+        return ", ".join(
+            f"{x.name} ({_type_name(x)}, [{', '.join(map(str, ['N', *x.shape[1:]]))}])" for x in inputs
+        )
+    types = Counter(map(_type_name, inputs))
     return (
         f"an [N, 1] input for each column ({', '.join(f'{count:,} {name}' for name, count in types.items())})"
     )

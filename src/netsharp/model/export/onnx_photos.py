@@ -13,8 +13,8 @@ from netsharp.backends.onnx.layout import concat, reshape, size_of, take, transp
 from netsharp.backends.onnx.values import Value, apply, constant, input_value, integers
 from netsharp.data.kinds import ImageFormat
 from netsharp.graph import BATCH
-from netsharp.model.export.onnx_tables import INPUT
 from netsharp.model.export.photo_arithmetic import GREY_BITS, GREY_SHARES, WEIGHT_BITS
+from netsharp.model.tensors import INPUT
 
 _WHOLE = 2**WEIGHT_BITS
 """A weight of 1."""
@@ -22,7 +22,7 @@ _BYTE_PLACES = [[1], [2**8], [2**16]]
 
 
 def photo_input(image: ImageFormat) -> tuple[Value, Value]:
-    """The input, and the features."""
+    """Gives the input, and the features that are made from it."""
     photos = input_value(INPUT, (BATCH, "height", "width", 3), np.uint8)
     shape = (BATCH, image.height, image.width, image.channels)
     fits = [elementwise("Equal", size_of(photos, axis), shape[axis], dtype=bool) for axis in (1, 2)]

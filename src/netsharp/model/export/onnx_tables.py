@@ -11,11 +11,8 @@ from netsharp.backends.onnx.writing import Names
 from netsharp.data.kinds import NUMBER, Column
 from netsharp.graph import BATCH
 from netsharp.model.export.onnx_spellings import are_misread, codes_of
-from netsharp.model.predictor import PREDICTION
 from netsharp.model.schema import Schema
-
-INPUT = "input"
-"""The only input of a model whose features have no names."""
+from netsharp.model.tensors import INPUT
 
 
 def columns_of(schema: Schema) -> Sequence[Column]:
@@ -27,19 +24,21 @@ def is_text(column: Column) -> bool:
 
 
 def is_matrix(schema: Schema) -> bool:
+    """Whether the export takes one matrix, and not an input for each column."""
     numbers = schema.is_plain or not any(map(is_text, columns_of(schema)))
     return schema.feature_names is None and numbers
 
 
 def table_inputs(schema: Schema) -> tuple[list[Value], Value, dict[int, Value]]:
-    """The inputs; the features; and for each text input, by position, which of its cells are misread."""
+    """Gives the inputs, the features, and for each text input's position which of its cells are misread."""
     columns = columns_of(schema)
     if is_matrix(schema):
         matrix = input_value(INPUT, (BATCH, len(columns)), np.float32 if schema.is_plain else np.float64)
         return [matrix], _from_origins(matrix, columns), {}
+    names = schema.feature_names or [f"x{position}" for position in range(schema.feature_count)]
     inputs = [
         input_value(name, (BATCH, 1), object if is_text(column) else _real_type(column))
-        for name, column in zip(_input_names(schema), columns, strict=True)
+        for name, column in zip(input_names(names, schema), columns, strict=True)
     ]
     features = [
         codes_of(x, column) if is_text(column) else _from_origins(x, [column])
@@ -53,10 +52,9 @@ def _real_type(column: Column) -> type[np.generic]:
     return np.float32 if column.is_plain else np.float64
 
 
-def _input_names(schema: Schema) -> list[str]:
-    """Each column's own, unless an output has it, or it is empty, or a runtime would cut it short."""
-    names = schema.feature_names or [f"x{position}" for position in range(schema.feature_count)]
-    reserved = (PREDICTION, schema.per_class, "")
+def input_names(names: Sequence[str], schema: Schema) -> list[str]:
+    """Each input keeps its name, unless an output has it, or it is empty, or a runtime would cut it short."""
+    reserved = (*(y.name for y in schema.graph_outputs), "")
     free = Names([*names, *reserved])
     return [
         free.new(f"{name.replace(chr(0), '')}_input") if name in reserved or "\0" in name else name

@@ -5,12 +5,13 @@ import onnxruntime
 
 from netsharp.backends.onnx import Value
 from netsharp.data.categories import matcher
+from netsharp.data.dataset import TensorSpec
 from netsharp.data.kinds import Column, ImageFormat
 from netsharp.data.photos import as_photos
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model.export.onnx_tables import columns_of, is_matrix, is_text
-from netsharp.model.predictor import Predictor, numbers_among
+from netsharp.model.predictor import DOUBTFUL, Predictor, numbers_among
 from netsharp.model.schema import Schema
 
 _ROWS, _PHOTOS = 32, 4
@@ -23,26 +24,44 @@ _ONLY_ERRORS = 3
 
 def check_answers(content: bytes, inputs: list[Value], schema: Schema, predictor: Predictor) -> None:
     rng = np.random.default_rng(0)
-    given, features = _photos(schema.image, rng) if schema.image else _rows(inputs, schema, rng)
-    output = numbers_among(predictor.program.outputs)
-    expected = predictor.run(features)[output]
-    is_answered = np.isfinite(expected).reshape(len(features), -1).all(1)  # the export refuses the others
-    given, expected = [array[is_answered] for array in given], expected[is_answered]
-    if not len(expected):
+    if schema.takes_tensors:
+        given = [_made_up(x, rng) for x in schema.inputs]
+        outputs = predictor.run({x.name: array for x, array in zip(schema.inputs, given, strict=True)})
+    else:
+        given, features = _photos(schema.image, rng) if schema.image else _rows(inputs, schema, rng)
+        outputs = predictor.run(features)
+    names = [y.name for y in schema.outputs] or [numbers_among(outputs)]
+    expected = [outputs[name].reshape(len(given[0]), -1).astype(np.float64) for name in names]
+    is_answered = np.isfinite(np.hstack(expected)).all(1)  # the export refuses the other rows
+    if schema.takes_tensors and DOUBTFUL in outputs:
+        is_answered &= ~outputs[DOUBTFUL]
+    given, expected = ([array[is_answered] for array in arrays] for arrays in (given, expected))
+    if not (rows := int(is_answered.sum())):
         return
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, _ONLY_ERRORS
     try:
         session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-        (actual,) = session.run([output], {x.name: array for x, array in zip(inputs, given, strict=True)})
+        actual = session.run(names, {x.name: array for x, array in zip(inputs, given, strict=True)})
     except Exception as error:  # its errors have no base class of their own
         raise NetsharpError(f"ONNX Runtime cannot run the export, so nothing was written: {error}") from error
-    agrees = np.isclose(actual, expected, rtol=0, atol=_TOLERANCE * np.abs(expected).max())
-    if (strays := (~agrees).reshape(len(expected), -1).any(1).sum()) > _MOST_STRAYS * len(expected):
+    agrees = [
+        np.isclose(found.reshape(rows, -1), wanted, rtol=0, atol=_TOLERANCE * np.abs(wanted).max())
+        for found, wanted in zip(actual, expected, strict=True)
+    ]
+    if (strays := (~np.hstack(agrees)).any(1).sum()) > _MOST_STRAYS * rows:
         raise NetsharpError(
-            f"in ONNX Runtime {onnxruntime.__version__} the export answers {strays} of {len(expected)} trial "
+            f"in ONNX Runtime {onnxruntime.__version__} the export answers {strays} of {rows} trial "
             "rows differently from the model, so nothing was written; try a newer onnxruntime"
         )
+
+
+def _made_up(spec: TensorSpec, rng: np.random.Generator) -> Array:
+    """Rows of an input. Integers reach further from row to row, so that some rows suit any table."""
+    if spec.dtype == "float32":
+        return rng.standard_normal((_ROWS, *spec.shape), np.float32)
+    limits = np.arange(1, 1 + _ROWS).reshape(-1, *[1] * len(spec.shape))
+    return rng.integers(limits, size=(_ROWS, *spec.shape)).astype(spec.dtype)
 
 
 def _photos(image: ImageFormat, rng: np.random.Generator) -> tuple[list[Array], Array]:
@@ -53,7 +72,7 @@ def _photos(image: ImageFormat, rng: np.random.Generator) -> tuple[list[Array], 
 
 
 def _rows(inputs: list[Value], schema: Schema, rng: np.random.Generator) -> tuple[list[Array], Array]:
-    """What the export is given, and the same as features."""
+    """Made-up rows of a table, as the export takes them and as features."""
     columns = columns_of(schema)
     features = rng.standard_normal((_ROWS, len(columns)), np.float32)
     for position, column in schema.percentages.items():

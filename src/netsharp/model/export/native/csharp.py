@@ -1,16 +1,17 @@
 """A typed C# class that calls the library. It is the same for every target, and needs no unsafe code."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from textwrap import indent
 from xml.sax.saxutils import escape
 
 from netsharp.llvm.library import FAST_SUFFIX
-from netsharp.model.export.native.interface import MARK, Fault, Field, Interface
+from netsharp.model.export.native.interface import MARK, Fault, Field, Interface, Parameter
 from netsharp.model.export.native.names import csharp_names, csharp_string, pascal_case
 from netsharp.options import Label
 
 _LABEL_TYPES = {str: "string", int: "long", float: "double", bool: "bool"}
 _FIELD_TYPES = {"category": "string", "boolean": "bool?", "date": "DateTime?", "time": "TimeSpan?"}
+_ELEMENTS = {"float32": "float", "int32": "int", "uint8": "byte", "bool": "byte"}
 _PHOTO = "byte[] rgb, int width, int height, int stride"
 
 
@@ -33,17 +34,33 @@ class _Class:
         self._interface, self._schema = interface, interface.schema
         self._names = csharp_names((field.name for field in interface.fields), ["Row"])
         classes = self._schema.classes
-        self._result = "Prediction" if classes else "float" if interface.outputs == 1 else "float[]"
+        self._properties = csharp_names((y.name for y in self._schema.outputs), ["Outputs"])
+        self._result, self._answer = self._result_and_answer()
         is_short = all(type(label) is not int or abs(label) < 2**63 for label in classes)
         self._labels = classes if is_short else tuple(map(str, classes))
+
+    def _result_and_answer(self) -> tuple[str, str]:
+        """The type that `Predict` returns, and the expression that makes it from the filled arrays."""
+        schema, (first, *others) = self._schema, self._interface.outputs
+        if schema.classes:
+            members = f"Label = Classes[status], {schema.per_class.title()} = {first.name}"
+            return "Prediction", f"new Prediction {{ {members} }}"
+        if others:
+            pairs = zip(self._properties, self._interface.outputs, strict=True)
+            return "Outputs", f"new Outputs {{ {', '.join(f'{name} = {y.name}' for name, y in pairs)} }}"
+        if schema.task and first.size == 1:
+            return "float", f"{first.name}[0]"
+        return _array_type(first), first.name
 
     def members(self, library_name: str) -> Iterator[str]:
         if self._interface.fields:
             yield self._row()
         if self._labels:
             yield self._classes()
+        if len(self._properties) > 1:
+            yield self._outputs()
         yield from self._predict()
-        yield self._finish()
+        yield self._helpers()
         yield from self._imports(library_name)
 
     def _row(self) -> str:
@@ -78,6 +95,13 @@ public sealed class Prediction
     public float[] {self._schema.per_class.title()} {{ get; internal set; }}
 }}"""
 
+    def _outputs(self) -> str:
+        lines = ["public sealed class Outputs", "{"]
+        for name, y in zip(self._properties, self._interface.outputs, strict=True):
+            lines.append(f"    /// <summary>{_described(y)}</summary>")
+            lines.append(f"    public {_array_type(y)} {name} {{ get; internal set; }}")
+        return "\n".join([*lines, "}"])
+
     def _predict(self) -> Iterator[str]:
         count = self._schema.feature_count
         if self._schema.image:
@@ -105,13 +129,7 @@ public static {self._result} Predict(Row row)
 {self._call("features")}
 }}"""
         else:
-            yield f"""\
-public static {self._result} Predict(float[] features)
-{{
-    if (features.Length != {count})
-        throw new ArgumentException("The model takes {count} features, not " + features.Length + ".");
-{self._call("features")}
-}}"""
+            yield self._predict_from_arrays()
         if any(field.column.kind == "date" for field in self._interface.fields):
             yield """\
 // As the clock reads, whatever its Kind. Where the training data had time zones, pass UTC.
@@ -123,30 +141,44 @@ static double Days(DateTime? date) =>
 static float Code(int column, string text) => NativeCode(
     column, text == null ? null : Encoding.UTF8.GetBytes(text.Replace('\\0', '\\uffff') + '\\0'));"""
 
-    def _call(self, inputs: str) -> str:
-        arguments = f"{inputs}, outputs, memory, (UIntPtr)memory.Length"
-        return f"""\
-    var outputs = new float[{self._interface.outputs}];
-    byte[] memory = scratch ?? (scratch = NewScratch());
-    return Finish(outputs, HasAvx2
-        ? NativePredictAvx2({arguments})
-        : NativePredict({arguments}));"""
+    def _predict_from_arrays(self) -> str:
+        inputs, lines = self._interface.inputs, []
+        if self._schema.takes_tensors:
+            lines.append(
+                "/// <summary>Each array holds one row, with its last axis varying fastest.</summary>"
+            )
+            lines += [f'/// <param name="{x.name}">{_described(x)}</param>' for x in inputs]
+        lines += [f"public static {self._result} Predict({_declared(inputs)})", "{"]
+        for x in inputs:
+            takes = f"{x.size} values for {x.name}" if self._schema.takes_tensors else f"{x.size} features"
+            lines.append(f"    if ({x.name}.Length != {x.size})")
+            lines.append(
+                f'        throw new ArgumentException("The model takes {takes}, not " + {x.name}.Length + ".");'
+            )
+        return "\n".join([*lines, self._call(", ".join(x.name for x in inputs)), "}"])
 
-    def _finish(self) -> str:
-        answer = {"float": "outputs[0]", "float[]": "outputs"}.get(
-            self._result,
-            f"new Prediction {{ Label = Classes[status], {self._schema.per_class.title()} = outputs }}",
-        )
+    def _call(self, inputs: str) -> str:
+        outputs = self._interface.outputs
+        arguments = f"{inputs}, {', '.join(y.name for y in outputs)}, memory, (UIntPtr)memory.Length"
+        arrays = "".join(f"    var {y.name} = new {_ELEMENTS[y.spec.dtype]}[{y.size}];\n" for y in outputs)
+        return f"""\
+{arrays}    byte[] memory = scratch ?? (scratch = NewScratch());
+    int status = HasAvx2
+        ? NativePredictAvx2({arguments})
+        : NativePredict({arguments});
+    Check(status);
+    return {self._answer};"""
+
+    def _helpers(self) -> str:
         bad_number = self._interface.bad_number.replace("NAN", "missing").capitalize() + "."
         bad_input = "The photo's size or stride is out of range." if self._schema.image else bad_number
         return f"""\
-static {self._result} Finish(float[] outputs, int status)
+static void Check(int status)
 {{
     if (status == {Fault.BAD_INPUT.value})
         throw new ArgumentException("{bad_input}");
     if (status < 0)
         throw new OverflowException("An input is far outside the range of the training data.");
-    return {answer};
 }}
 
 [ThreadStatic] static byte[] scratch;
@@ -168,8 +200,9 @@ static bool HasAvx2 => false;
     def _imports(self, library_name: str) -> Iterator[str]:
         yield f"const string Library = {csharp_string(library_name)};"
         symbol = "predict_features" if self._interface.fields else "predict"
-        inputs = _PHOTO if self._schema.image else "float[] features"
-        parameters = f"{inputs}, [Out] float[] outputs, [In, Out] byte[] scratch, UIntPtr bytes"
+        inputs = _PHOTO if self._schema.image else _declared(self._interface.inputs)
+        outputs = _declared(self._interface.outputs, "[Out] ")
+        parameters = f"{inputs}, {outputs}, [In, Out] byte[] scratch, UIntPtr scratch_bytes"
         functions = {
             symbol: f"int NativePredict({parameters})",
             symbol + FAST_SUFFIX: f"int NativePredictAvx2({parameters})",
@@ -181,6 +214,18 @@ static bool HasAvx2 => false;
         for name, function in functions.items():
             entry = f"{self._interface.prefix}_{name}"
             yield f'[DllImport(Library, EntryPoint = "{entry}")]\nstatic extern {function};'
+
+
+def _array_type(array: Parameter) -> str:
+    return f"{_ELEMENTS[array.spec.dtype]}[]"
+
+
+def _declared(arrays: Sequence[Parameter], attribute: str = "") -> str:
+    return ", ".join(f"{attribute}{_array_type(x)} {x.name}" for x in arrays)
+
+
+def _described(array: Parameter) -> str:
+    return escape(csharp_string(array.spec.name)) + array.remark
 
 
 def _feature(position: int, name: str, field: Field) -> str:

@@ -1,12 +1,14 @@
-"""The functions that the header declares, round the model's own."""
+"""The functions that the header declares. They prepare and check the inputs, and call the graph's code."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce
 from math import inf
 
 from netsharp.backends.native.standalone import add_program
+from netsharp.data.dataset import FEATURES
+from netsharp.graph import Program
 from netsharp.llvm.builder import BIT, BYTE, INT, POINTER, REAL, Function, Value, Variable, constant
 from netsharp.llvm.library import Library
 from netsharp.llvm.target import round_up
@@ -14,15 +16,18 @@ from netsharp.model.export.native.interface import Fault, Interface
 from netsharp.model.export.native.lookup import add_lookup
 from netsharp.model.export.native.resizing import Resizing, add_resizing
 from netsharp.model.export.native.rows import add_row_reader
-from netsharp.model.predictor import PREDICTION, Predictor
+from netsharp.model.predictor import DOUBTFUL, PREDICTION, Predictor
 from netsharp.model.running import reading_bytes
+from netsharp.model.tensors import bad_index_count
 
 
 @dataclass(frozen=True)
 class Limits:
+    """What the header must state about the code that was made."""
+
     scratch_bytes: int
     largest_photo: tuple[int, int] | None
-    """Its width and height."""
+    """The greatest width and height that a photo may have."""
 
 
 def add_entries(library: Library, interface: Interface, predictor: Predictor, has_little_ram: bool) -> Limits:
@@ -30,11 +35,13 @@ def add_entries(library: Library, interface: Interface, predictor: Predictor, ha
 
 
 class _Entries:
-    """The scratch memory holds the network's own, and then the features if they have to be made."""
+    """The scratch memory holds the network's values, and then any features or count of bad indices."""
 
     def __init__(self, library: Library, interface: Interface, predictor: Predictor) -> None:
         self._library, self._interface, self._schema = library, interface, interface.schema
         program = predictor.program
+        if (count := bad_index_count(program.roots)) is not None:
+            program = Program({**program.outputs, DOUBTFUL: count})
         self._program = program.transformed(reading_bytes) if self._schema.image else program
         self._network = add_program(library, self._program, predictor.arrays)
         self._features_start, self._scratch_bytes = self._network.scratch_bytes, 0
@@ -46,6 +53,7 @@ class _Entries:
             self._features_start = max(self._features_start, resizing.scratch_bytes)
         self._features_start = round_up(self._features_start, self._network.alignment)
         made = count if image else 0 if self._schema.is_plain else 4 * count
+        made += 4 * (DOUBTFUL in self._program.outputs)
         self._scratch_bytes = self._features_start + made + self._network.alignment - 1
 
         if resizing:
@@ -63,8 +71,14 @@ class _Entries:
         return Limits(self._scratch_bytes, (resizing.widest, resizing.tallest) if resizing else None)
 
     def _add_for_features(self, name: str) -> None:
-        with self._entry(name, [POINTER]) as (f, (features,), outputs, scratch, status):
-            f.invoke(self._answering(), features, outputs, scratch, status)
+        with self._entry(name, [POINTER] * len(self._interface.inputs)) as (
+            f,
+            inputs,
+            outputs,
+            scratch,
+            status,
+        ):
+            f.invoke(self._answering(), *inputs, *outputs, scratch, status)
 
     def _add_for_rows(self) -> None:
         library, interface, lookup = self._library, self._interface, None
@@ -74,7 +88,7 @@ class _Entries:
         with self._entry("predict", [POINTER]) as (f, (row,), outputs, scratch, status):
             features = f.element_at(scratch, BYTE, self._features_start)
             f.invoke(add_row_reader(library, interface.fields, lookup), row, features)
-            f.invoke(self._answering(), features, outputs, scratch, status)
+            f.invoke(self._answering(), features, *outputs, scratch, status)
 
     def _add_for_photos(self, resizing: Resizing) -> None:
         with self._entry("predict", [POINTER, INT, INT, INT]) as (f, photo, outputs, scratch, status):
@@ -88,53 +102,63 @@ class _Entries:
             with f.when(reduce(partial(f.binary, "and"), checks)):
                 features = f.element_at(scratch, BYTE, self._features_start)
                 f.invoke(resizing.function, *photo, features, scratch)
-                f.invoke(self._answering(), features, outputs, scratch, status)
+                f.invoke(self._answering(), features, *outputs, scratch, status)
 
     @contextmanager
     def _entry(
         self, name: str, elements: Sequence[str]
-    ) -> Iterator[tuple[Function, list[Value], Value, Value, Value]]:
-        """The function, its inputs, and the addresses of its outputs, its aligned scratch and its status."""
+    ) -> Iterator[tuple[Function, list[Value], list[Value], Value, Value]]:
+        """Add an exported function. Yields it, its inputs and outputs, its aligned scratch and its status."""
         f, size_type = Function(), f"i{8 * self._library.target.pointer_bytes}"
-        parameters = [*elements, POINTER, POINTER, size_type]
-        *inputs, outputs, scratch, size, status = map(f.parameter, [*parameters, POINTER])
+        parameters = [*elements, *[POINTER] * len(self._interface.outputs), POINTER, size_type]
+        *arrays, scratch, size, status = map(f.parameter, [*parameters, POINTER])
         f.store(status, constant(Fault.SMALL_SCRATCH, INT))
         with f.when(f.binary("icmp uge", size, self._scratch_bytes)):
             negated = f.multiply(f.convert("ptrtoint", scratch, INT), -1)
             aligned = f.element_at(scratch, BYTE, f.binary("and", negated, self._network.alignment - 1))
-            yield f, inputs, outputs, aligned, status
+            yield f, arrays[: len(elements)], arrays[len(elements) :], aligned, status
         self._library.export_both(f"{self._interface.prefix}_{name}", self._library.add(f), parameters, INT)
 
     def _answering(self) -> str:
-        """It refuses what `Model.predict` refuses."""
-        f, schema, lanes = Function(), self._schema, self._library.scheduled_for.lanes
-        features, outputs, scratch, status = (f.parameter(POINTER) for _ in range(4))
+        """Add the function that runs the graph on its own inputs. It refuses what `Model.predict` refuses."""
+        f, schema, interface = Function(), self._schema, self._interface
+        inputs = {x.spec.name: f.parameter(POINTER) for x in interface.inputs}
+        outputs = {y.spec.name: f.parameter(POINTER) for y in interface.outputs}
+        scratch, status = f.parameter(POINTER), f.parameter(POINTER)
+        if schema.task:
+            (numbers,) = outputs.values()
+            outputs = {schema.per_class: numbers, PREDICTION: status if schema.classes else numbers}
+        outputs[DOUBTFUL] = f.element_at(scratch, BYTE, self._features_start)
         f.store(status, constant(Fault.BAD_INPUT, INT))
-        relation = "une" if self._interface.takes_gaps else "one"
-        is_usable = _none_infinite(f, features, 0 if schema.image else schema.feature_count, lanes, relation)
-        for position, column in schema.percentages.items():
-            share = f.add(f.load(f.element_at(features, REAL, position), REAL), float(column.origin))
-            is_usable = f.binary(
-                "and", is_usable, f.binary("fcmp ule", f.intrinsic("fabs", share), column.reach)
-            )
-        with f.when(is_usable):
+        with f.when(self._are_usable(f, inputs)):
             f.store(status, constant(0, INT))
-            places = [
-                status if name == PREDICTION and schema.classes else outputs for name in self._program.outputs
-            ]
-            f.invoke(self._network.function, scratch, *[features] * len(self._program.inputs), *places)
+            arrays = [inputs[x] for x in self._program.inputs] + [outputs[y] for y in self._program.outputs]
+            f.invoke(self._network.function, scratch, *arrays)
             answer = f.load(status, INT)
-            is_sound = f.binary(
-                "and",
-                _none_infinite(f, outputs, self._interface.outputs, 1, "one"),
-                f.binary("icmp ult", answer, self._interface.outputs),
-            )
-            f.store(status, f.select(is_sound, answer, Fault.OVERFLOW))
+            if schema.task:
+                is_finite = _none_infinite(f, numbers, schema.answer_size, 1, "one")
+                is_sound = f.binary("and", is_finite, f.binary("icmp ult", answer, schema.answer_size))
+                answer = f.select(is_sound, answer, Fault.OVERFLOW)
+            if DOUBTFUL in self._program.outputs:
+                are_inside = f.binary("fcmp oeq", f.load(outputs[DOUBTFUL], REAL), 0.0)
+                answer = f.select(are_inside, answer, Fault.BAD_INPUT)
+            f.store(status, answer)
         return self._library.add(f)
+
+    def _are_usable(self, f: Function, inputs: Mapping[str, Value]) -> Value:
+        """Whether no number is infinite, a gap that the model can't fill, or a percentage given as 12."""
+        schema, lanes = self._schema, self._library.scheduled_for.lanes
+        reals = [x for x in self._interface.inputs if x.spec.dtype == "float32" and not schema.image]
+        relation = "une" if schema.takes_gaps else "one"
+        checks = [_none_infinite(f, inputs[x.spec.name], x.size, lanes, relation) for x in reals]
+        for position, column in schema.percentages.items():
+            share = f.add(f.load(f.element_at(inputs[FEATURES], REAL, position), REAL), float(column.origin))
+            checks.append(f.binary("fcmp ule", f.intrinsic("fabs", share), column.reach))
+        return reduce(partial(f.binary, "and"), checks, constant(1, BIT))
 
 
 def _none_infinite(f: Function, reals: Value, count: int, lanes: int, relation: str) -> Value:
-    """NaN passes under the relation `une`, and fails under `one`."""
+    """Whether all of `count` reals are finite. NaN passes under the relation `une`, and fails under `one`."""
     lanes = min(lanes, 1 << max(count.bit_length() - 1, 0))
     passed = Variable(constant(-1, INT, lanes))
     with f.loop(count, [passed], start=constant(0, INT), step=lanes) as start:

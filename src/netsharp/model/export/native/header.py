@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from netsharp.data.kinds import UNSEEN
 from netsharp.llvm.library import FAST_SUFFIX
 from netsharp.model.export.native.entries import Limits
-from netsharp.model.export.native.interface import MARK, Fault, Field, Interface
+from netsharp.model.export.native.interface import MARK, Fault, Field, Interface, Parameter
 from netsharp.model.export.native.names import c_names, c_remark, c_string
 from netsharp.model.export.native.platforms import Platform
 
 _TYPES = {"float": "float ", "double": "double ", "text": "const char *"}
+_ELEMENTS = {"float32": "float", "int32": "int32_t", "uint8": "uint8_t", "bool": "uint8_t"}
 _MEANINGS = {"boolean": ": 0 or 1", "date": ": days since 1970-01-01", "time": ": seconds since midnight"}
 _LAST_PARAMETERS = "void *scratch, size_t scratch_bytes"
 
@@ -23,16 +24,14 @@ class _Header:
         self._interface, self._schema, self._limits = interface, interface.schema, limits
         self._name, self._macro = interface.prefix, interface.prefix.upper()
         self._members = c_names(field.name for field in interface.fields)
-        self._answer = (
-            f"float {self._schema.per_class}[{self._macro}_CLASSES]"
-            if self._schema.classes
-            else f"float values[{self._macro}_TARGETS]"
-        )
 
     def lines(self, platform: Platform, file_name: str) -> Iterator[str]:
         label = self._schema.label_name
         yield f"/* {MARK}\n *"
-        yield f" * {c_remark(file_name)} predicts {c_remark(label) if label else 'the label'}."
+        job = (
+            f"predicts {c_remark(label) if label else 'the label'}" if self._schema.task else "runs a network"
+        )
+        yield f" * {c_remark(file_name)} {job}."
         yield f" * It is for {platform.name}, and runs on {platform.runs_on}."
         yield " * It has no heap and no state: threads may call it at once, each with its own scratch.\n */"
         yield f"#ifndef NETSHARP_{self._macro}_H\n#define NETSHARP_{self._macro}_H\n"
@@ -50,8 +49,12 @@ class _Header:
     def _constants(self) -> Iterator[str]:
         schema, macro = self._schema, self._macro
         yield f"#define {macro}_SCRATCH_BYTES {self._limits.scratch_bytes} /* at any address */"
-        yield f"#define {macro}_FEATURES {schema.feature_count}"
-        yield f"#define {macro}_{'CLASSES' if schema.classes else 'TARGETS'} {self._interface.outputs}"
+        if not schema.takes_tensors:
+            yield f"#define {macro}_FEATURES {schema.feature_count}"
+        if schema.task:
+            yield f"#define {macro}_{'CLASSES' if schema.classes else 'TARGETS'} {schema.answer_size}"
+        for x in self._interface.inputs * schema.takes_tensors + self._interface.outputs * (not schema.task):
+            yield f"#define {self._size(x)} {x.size} /* {c_remark(x.spec.name)}{x.remark} */"
         if (image := schema.image) and (largest := self._limits.largest_photo):
             sizes = {"WIDTH": image.width, "HEIGHT": image.height, "CHANNELS": image.channels}
             for name, size in (sizes | {"MAX_WIDTH": largest[0], "MAX_HEIGHT": largest[1]}).items():
@@ -88,8 +91,15 @@ class _Header:
         yield f"}} {self._name}_row;\n"
 
     def _parameters(self) -> dict[str, str]:
-        """Of each function that predicts."""
-        features = f"const {'uint8_t' if self._schema.image else 'float'} features[{self._macro}_FEATURES]"
+        """The parameters of each function that predicts, by its name."""
+        interface, schema = self._interface, self._schema
+        features = f"const {'uint8_t' if schema.image else 'float'} features[{self._macro}_FEATURES]"
+        if schema.takes_tensors:
+            features = ", ".join(f"const {self._declared(x)}" for x in interface.inputs)
+        answer = ", ".join(map(self._declared, interface.outputs))
+        if schema.task:
+            count = "CLASSES" if schema.classes else "TARGETS"
+            answer = f"float {interface.outputs[0].name}[{self._macro}_{count}]"
         raw = f"const {self._name}_row *row"
         if self._schema.image:
             raw = "const uint8_t *rgb, int32_t width, int32_t height, int32_t stride"
@@ -99,9 +109,14 @@ class _Header:
             else {"predict": raw, "predict_features": features}
         )
         return {
-            f"{self._name}_{name}": f"{x},\n    {self._answer}, {_LAST_PARAMETERS}"
-            for name, x in inputs.items()
+            f"{self._name}_{name}": f"{x},\n    {answer}, {_LAST_PARAMETERS}" for name, x in inputs.items()
         }
+
+    def _size(self, array: Parameter) -> str:
+        return f"{self._macro}_{array.name.upper()}_SIZE"
+
+    def _declared(self, array: Parameter) -> str:
+        return f"{_ELEMENTS[array.spec.dtype]} {array.name}[{self._size(array)}]"
 
     def _functions(self) -> Iterator[str]:
         image, result = self._schema.image, "the class's position" if self._schema.classes else "0"
@@ -119,6 +134,8 @@ class _Header:
         elif self._interface.fields:
             shifts = map(_shift, self._members, self._interface.fields)
             remarks.append("The same, for a float for each field, in order." + "".join(shifts))
+        elif self._schema.takes_tensors:
+            remarks[0] += "\n * Each array holds one row, with its last axis varying fastest."
         elif self._interface.takes_gaps:
             remarks[0] += " A gap is NAN."
         for remark, (function, parameters) in zip(remarks, self._parameters().items(), strict=True):
@@ -136,7 +153,10 @@ class _Header:
                     yield from _strings(f"{self._name}_{member.rstrip('_')}_categories[{len(names)}]", names)
 
     def _choice_of_code(self) -> Iterator[str]:
-        """The object can't remember what the processor has, and asking it is slow in a virtual machine."""
+        """Macros that choose the AVX2 code.
+
+        The code has no state to keep the processor's features in, and asking is slow in a virtual machine.
+        """
         yield "/* On x86-64, calls go to a faster copy of the code if the processor can run it. */"
         yield "#if defined(_MSC_VER) && defined(_M_X64)"
         yield "__declspec(dllimport) int __stdcall IsProcessorFeaturePresent(unsigned long);"

@@ -4,13 +4,18 @@ import json
 import zlib
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Literal
+from math import prod
+from typing import Literal, NamedTuple
 
+from netsharp.data.dataset import TensorSpec
 from netsharp.data.kinds import NUMBER, Column
 from netsharp.forking import cached_property
+from netsharp.model.export.native.names import c_names
 from netsharp.model.schema import Schema, schema_to_json
 
 MARK = "Written by netsharp export, which replaces this file while this line is here."
+_RELIED_ON = ("position", "kind", "categories", "origin", "unit")
+"""The facts about a column that the header and the C# class state."""
 
 
 class Fault(IntEnum):
@@ -23,8 +28,10 @@ class Fault(IntEnum):
 
 @dataclass(frozen=True)
 class Field:
+    """A member of the struct or the class that holds a table's row."""
+
     name: str
-    """The column's, as the user wrote it."""
+    """The column's name, as the user wrote it."""
     column: Column
 
     @property
@@ -38,24 +45,58 @@ class Field:
         return f": in {self.column.unit}" if self.column.unit else ""
 
 
+class Parameter(NamedTuple):
+    """An array that the function which predicts reads or writes. It holds one row, flat and row-major."""
+
+    name: str
+    """Its identifier, in C and C# alike."""
+    spec: TensorSpec
+
+    @property
+    def size(self) -> int:
+        return prod(self.spec.shape)
+
+    @property
+    def remark(self) -> str:
+        """Its shape, for a comment."""
+        return f": {list(self.spec.shape)}" + ", each 0 or 1" * (self.spec.dtype == "bool")
+
+
 @dataclass(frozen=True)
 class Interface:
     prefix: str
-    """Of every symbol."""
+    """The start of every symbol."""
     schema: Schema
 
     @cached_property
     def fields(self) -> list[Field]:
-        """Empty for an image, and for plain numbers without names."""
+        """The fields of a row. Photos, tensors and plain numbers without names have none."""
         schema = self.schema
         if schema.image or (schema.feature_names is None and schema.is_plain):
             return []
         names = schema.feature_names or [f"column {n + 1}" for n in range(schema.feature_count)]
         return list(map(Field, names, schema.columns or [NUMBER] * len(names)))
 
+    @cached_property
+    def _parameters(self) -> list[Parameter]:
+        schema = self.schema
+        answer = TensorSpec(schema.per_class if schema.classes else "values", (schema.answer_size,))
+        specs = [*schema.graph_inputs, *(schema.outputs or [answer])]
+        return list(map(Parameter, c_names((x.name for x in specs), are_parameters=True), specs))
+
+    @property
+    def inputs(self) -> list[Parameter]:
+        """The graph's inputs. A table's are its features."""
+        return self._parameters[: len(self.schema.graph_inputs)]
+
+    @property
+    def outputs(self) -> list[Parameter]:
+        """The arrays that a prediction fills. A classifier's choice of class is the function's result."""
+        return self._parameters[len(self.schema.graph_inputs) :]
+
     @property
     def takes_features(self) -> bool:
-        """Whether `predict` itself does. If not, `predict_features` does."""
+        """Whether `predict` takes the graph's own inputs. If not, `predict_features` takes them."""
         return not (self.fields or self.schema.image)
 
     @property
@@ -64,7 +105,9 @@ class Interface:
 
     @property
     def bad_number(self) -> str:
-        """What BAD_INPUT means for a table."""
+        """What BAD_INPUT means for a table or for tensors."""
+        if self.schema.takes_tensors:
+            return "a number is not finite, or an index is outside its table"
         gap, percentage = (
             " or NAN" * (not self.takes_gaps),
             ", or 12% is given as 12" * bool(self.schema.percentages),
@@ -76,16 +119,15 @@ class Interface:
         return any(field.holds == "text" for field in self.fields)
 
     @property
-    def outputs(self) -> int:
-        return len(self.schema.classes) or self.schema.target_count
-
-    @property
     def signature(self) -> int:
-        """Tells a library from one with other columns or classes."""
+        """A checksum of what a caller relies on, which tells a library from one that doesn't fit it.
+
+        It leaves out what training only measured or noted, so that training again needn't change it.
+        """
         described = schema_to_json(self.schema)
         described["features"].pop("ranges", None)
-        columns = described["features"].get("columns", ())
-        sizeless = ({key: x[key] for key in x if key not in ("largest", "first_year")} for x in columns)
-        described["features"]["columns"] = [entry for entry in sizeless if len(entry) > 1]
         described["label"].pop("largest", None)
+        columns = described["features"].get("columns", ())
+        relied_on = ({key: x[key] for key in x if key in _RELIED_ON} for x in columns)
+        described["features"]["columns"] = [entry for entry in relied_on if len(entry) > 1]
         return zlib.crc32(json.dumps(described).encode()) >> 1

@@ -21,7 +21,13 @@ _MACROS = """
 cdecl complex emit errno far foreach forever hyper i386 imaginary interface linux math_errhandling near
 noreturn pascal signals slots small stderr stdin stdout sun unix
 """
-"""Those in lower case that compilers, their usual headers and Qt define."""
+"""The macros in lower case that compilers, their usual headers and Qt define."""
+_NOT_PARAMETERS = """
+abstract as base byte checked decimal event finally fixed implicit in int32_t internal is lock memory null object
+out override params readonly ref sbyte scratch scratch_bytes sealed size_t stackalloc status string uint uint8_t
+ulong unchecked unsafe ushort
+"""
+"""C#'s further keywords, and the names that a function which predicts has other uses for."""
 _OBJECT_MEMBERS = "Equals Finalize GetHashCode GetType MemberwiseClone ReferenceEquals ToString"
 _LONGEST_NAME = 60
 
@@ -36,15 +42,16 @@ def symbol_prefix(path: Path) -> str:
     return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
 
 
-def c_names(texts: Iterable[str]) -> list[str]:
+def c_names(texts: Iterable[str], are_parameters: bool = False) -> list[str]:
+    """Distinct identifiers in snake case. Those of parameters are valid in C# too."""
     names = [_snake_case(text) or str(number) for number, text in enumerate(texts, 1)]
     names = [name if name[0].isalpha() else f"column_{name}" for name in names]
-    reserved = {*_KEYWORDS.split(), *_MACROS.split()}
+    reserved = {*_KEYWORDS.split(), *_MACROS.split(), *_NOT_PARAMETERS.split() * are_parameters}
     return _distinct([f"{name}_" if name in reserved else name for name in names], set())
 
 
 def csharp_names(texts: Iterable[str], taken: Iterable[str]) -> list[str]:
-    """Keywords are all in lower case, and these start with a capital or a letter that has none."""
+    """Distinct identifiers in Pascal case. None can be a keyword, since those are all in lower case."""
     names = [pascal_case(text) or str(number) for number, text in enumerate(texts, 1)]
     names = [name if name[0].isalpha() else f"Column{name}" for name in names]
     return _distinct(names, {*taken, *_OBJECT_MEMBERS.split()})
@@ -68,7 +75,7 @@ def _snake_case(text: str) -> str:
 
 
 def _distinct(names: list[str], taken: set[str]) -> list[str]:
-    """The first of a name keeps it."""
+    """Number the names that are repeated or taken. The first to have a name keeps it."""
     result, wanted, counts = [], set(names), dict.fromkeys(names, 1)
     for name in names:
         new = name
@@ -81,13 +88,13 @@ def _distinct(names: list[str], taken: set[str]) -> list[str]:
 
 
 def c_string(text: str) -> str:
-    """UTF-8 whatever the compiler takes its sources to be. Two question marks could start a trigraph."""
+    """A literal of UTF-8 bytes, in any source encoding. `??` is broken up, since it starts a trigraph."""
     data = re.sub(r'["\\]|(?<=\?)\?', r"\\\g<0>", text).encode(errors="surrogatepass")
     return '"' + "".join(chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}" for byte in data) + '"'
 
 
 def c_remark(text: str) -> str:
-    """For the inside of a comment."""
+    """Quote a user's text so that it can neither end a comment nor start one."""
     return '"' + re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", r"\\", printable(text)) + '"'
 
 
