@@ -14,12 +14,12 @@ from exports.native_cases import echo, perceptron, photos
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from netsharp import NetsharpError
+from netsharp import LinearRegression, NetsharpError
 from netsharp.data.categories import GAPS, matcher
 from netsharp.data.kinds import NUMBER, Column, ImageFormat
 from netsharp.data.photos.pixels import read_pixels
 from netsharp.model.export.native import linking
-from netsharp.model.export.native.interface import Fault
+from netsharp.model.export.native.interface import Fault, Interface
 
 _numbers = count()
 
@@ -250,3 +250,13 @@ def test_only_a_library_needs_the_link_extra(tmp_path, monkeypatch):
 def test_triples(tmp_path, name, triple, start):
     native_cases.table().model.export(tmp_path / name, triple)
     assert (tmp_path / name).read_bytes().startswith(start)
+
+
+def test_training_again_on_the_same_columns_keeps_the_signature():
+    def signature(rare_rows, spelling="plus", common="basic"):
+        plans = [common] * 60 + ["plus"] * 39 + [spelling] + [f"rare {n}" for n in range(rare_rows)]
+        X = [{"plan": plan, "age": n % 7} for n, plan in enumerate(plans)]
+        schema = LinearRegression().fit(X, np.arange(len(X)) % 7).model_.schema
+        return Interface("model", schema).signature
+
+    assert signature(0) == signature(2) == signature(5) == signature(2, "PLUS") != signature(2, common="free")

@@ -117,7 +117,7 @@ def plain_cell(cell):
 
 def c_call(case, row):
     name, interface = case.name, Interface(case.name, case.model.schema)
-    check = f"CHECK({name.upper()}, {name}, {interface.outputs}"
+    check = f"CHECK({name.upper()}, {name}, {interface.schema.answer_size}"
     if case.model.schema.image:
         height, width, _ = row.shape
         data = ",".join(map(str, padded_bytes(row)))
@@ -147,7 +147,7 @@ def export_with_main(folder, cases, suffix, target, start=HOSTED):
 
 def assert_output(cases, output):
     for case in cases:
-        outputs = Interface(case.name, case.model.schema).outputs
+        outputs = case.model.schema.answer_size
         answers = np.frombuffer(output, [("status", "<i4"), ("outputs", "<f4", outputs)], len(case.rows))
         case.assert_answers(answers["status"], answers["outputs"])
         output = output[answers.nbytes :]
@@ -274,7 +274,9 @@ def test_webassembly_in_node(tmp_path, need):
             else list(map(plain_cell, row))
             for row in case.rows
         ]
-        described.append({"name": case.name, "outputs": interface.outputs, "holds": holds, "rows": rows})
+        described.append(
+            {"name": case.name, "outputs": interface.schema.answer_size, "holds": holds, "rows": rows}
+        )
     (tmp_path / "cases.json").write_text(json.dumps(described))
     assert_output(cases, run(tmp_path, "node", "-e", NODE))
 

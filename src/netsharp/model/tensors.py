@@ -48,7 +48,7 @@ def _parts(
 ) -> Iterator[tuple[str, Any, TensorSpec | None, tuple[str, str | int | None]]]:
     """For each input: its name, the user's value, what it must be, and where in X it was found."""
     if isinstance(X, Mapping):
-        if not (X and all(isinstance(name, str) and name for name in X)):
+        if not (X and all(isinstance(name, str) for name in X)):
             raise NetsharpError(f"{origin} is a dict, whose keys must be the names of inputs, as strings")
         names = [spec.name for spec in specs] if specs else list(X)
         if X.keys() != set(names):

@@ -17,7 +17,7 @@ from netsharp.wording import quoted
 MOST_CONNECTIONS = 1000
 _SECONDS_TO_FINISH = 3
 _IDLE_SECONDS = 75
-"""This outlasts clients' and proxies' limits, so that no connection closes under their next request."""
+"""Clients and proxies give up sooner, so a connection never closes under their next request."""
 
 
 class Listener:

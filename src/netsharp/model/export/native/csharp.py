@@ -151,10 +151,9 @@ static float Code(int column, string text) => NativeCode(
         lines += [f"public static {self._result} Predict({_declared(inputs)})", "{"]
         for x in inputs:
             takes = f"{x.size} values for {x.name}" if self._schema.takes_tensors else f"{x.size} features"
+            message = f'"The model takes {takes}, not " + {x.name}.Length + "."'
             lines.append(f"    if ({x.name}.Length != {x.size})")
-            lines.append(
-                f'        throw new ArgumentException("The model takes {takes}, not " + {x.name}.Length + ".");'
-            )
+            lines.append(f"        throw new ArgumentException({message});")
         return "\n".join([*lines, self._call(", ".join(x.name for x in inputs)), "}"])
 
     def _call(self, inputs: str) -> str:

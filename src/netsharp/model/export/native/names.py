@@ -23,9 +23,9 @@ noreturn pascal signals slots small stderr stdin stdout sun unix
 """
 """The macros in lower case that compilers, their usual headers and Qt define."""
 _NOT_PARAMETERS = """
-abstract as base byte checked decimal event finally fixed implicit in int32_t internal is lock memory null object
-out override params readonly ref sbyte scratch scratch_bytes sealed size_t stackalloc status string uint uint8_t
-ulong unchecked unsafe ushort
+abstract as base byte checked decimal event finally fixed implicit in int32_t internal is lock memory null
+object out override params readonly ref sbyte scratch scratch_bytes sealed size_t stackalloc status string
+uint uint8_t ulong unchecked unsafe ushort
 """
 """C#'s further keywords, and the names that a function which predicts has other uses for."""
 _OBJECT_MEMBERS = "Equals Finalize GetHashCode GetType MemberwiseClone ReferenceEquals ToString"

@@ -1,0 +1,138 @@
+"""Models of named, typed inputs of any shape."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from tensor_models import LARGE_ID, assert_outputs, classifier, probabilities_of, rows, several
+
+import netsharp as ns
+from netsharp import graph as g
+from netsharp.data.dataset import TensorSpec
+from netsharp.model import Model
+from netsharp.model.inputs import as_dataset, as_real
+
+
+@pytest.fixture(scope="module")
+def model():
+    return several()
+
+
+@pytest.fixture(scope="module")
+def tokens():
+    return classifier()
+
+
+@pytest.mark.parametrize("count", [0, 1, 300])
+def test_named_inputs_give_named_outputs(model, count):
+    given = rows(count)
+    assert_outputs(model.run(given), given)
+    assert_outputs(model.predict(tuple(given.values())), given)
+    assert [str(y.dtype) for y in model.run(given).values()] == ["float32", "float32", "int32", "bool"]
+
+
+def test_it_is_the_same_from_a_file_a_pickle_and_pytorch(model, tmp_path):
+    import torch
+
+    given = rows(5)
+    model.save(tmp_path / "model")
+    for other in (ns.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        assert other.schema == model.schema
+        assert_outputs(other.run({name: torch.tensor(x) for name, x in given.items()}), given)
+    with torch.no_grad():
+        assert_outputs(model.to_torch()(*map(torch.tensor, given.values())), given)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"tokens": [[0, 1, 2], [0, 7, 1]]}, 'row 2: the input "tokens" gives the index 7, .* 0 to 6'),
+        ({"tokens": [[0, -1, 2], [0, 0, 1]]}, 'row 1: the input "tokens" gives the index -1'),
+        ({"int": [LARGE_ID, LARGE_ID - 1]}, 'row 2: the input "int" gives the index -1'),
+        ({"tokens": [[0, 1, 2], [0, 2**32, 1]]}, r'X\["tokens"\]\[1, 1\] is 4294967296, outside the range'),
+        ({"tokens": np.ones((2, 3))}, r'holds float64, but the model takes "tokens" \(int32 \[rows, 3\]\)'),
+        ({"tokens": [0, 1, 2]}, r"of shape \[3\].*for a single row"),
+        ({"tokens": [[0, 1, 2], [0]]}, "different lengths"),
+        ({"tokens": [[0, 1, 2]]}, 'more rows .* 1 for "tokens"'),
+        ({"mask": [[0, 1, 2], [0, 0, 0]]}, "is 2, outside the range of bool"),
+        ({"unused": [["a"], ["b"]]}, "takes numbers"),
+        ({"unused": [[0], [np.nan]]}, r"\[1, 0\] is nan"),
+        ({"unused": [[1e300], [0]]}, r"\[0, 0\] is 1e\+300"),
+        ({"extra": [0, 0]}, 'inputs are "sensor window", .* but X has .*"extra"'),
+    ],
+)
+def test_a_mistake_in_an_input_is_named(model, change, message):
+    with pytest.raises(ns.NetsharpError, match=message):
+        model.run(rows(2) | change)
+
+
+def test_what_cannot_work_is_refused_by_name(model, tmp_path):
+    for method in (model.predict_proba, model.answers, model.evaluate):
+        with pytest.raises(ns.NetsharpError, match="no task"):
+            method(rows(2))
+    with pytest.raises(ns.NetsharpError, match="is 1 array; pass a dict"):
+        model.predict(np.zeros((2, 3)))
+    with pytest.raises(ns.NetsharpError, match="Net# cannot express"):
+        model.export(tmp_path / "model.nn")
+    x = g.batch_input("x", (2,))
+    for output, message in [(g.reduce_sum(x), "no axis of rows"), (x - g.reduce_sum(x), "mixes rows")]:
+        with pytest.raises(ns.NetsharpError, match=message):
+            Model.from_graph({"y": output}, {})
+
+
+def test_indices_are_checked_where_batch_and_time_are_merged():
+    ids = g.reshape(g.batch_input("ids", (3,), "int32"), (g.BATCH * 3,)) + 1
+    output = g.reshape(g.gather(g.parameter("table", (4,)), ids), (g.BATCH, 3))
+    model = Model.from_graph({"y": output}, {"table": np.float32([5, 6, 7, 8])})
+    assert model.predict([[0, 2, -1]]).tolist() == [[6, 8, 5]]
+    with pytest.raises(ns.NetsharpError, match=r"row 2: .* index 4"):
+        model.predict([[0, 0, 0], [0, 0, 3]])
+
+
+def test_a_classifier_of_tokens_takes_arrays_and_their_files(tokens, tmp_path):
+    X = rows(6)["tokens"]
+    y = np.array(list("abcd"))[probabilities_of(X).argmax(1)]
+    np.save(tmp_path / "lone.npy", X)
+    np.savez(tmp_path / "named.npz", input=X, y=y)
+    for given in (X, X.tolist(), {"input": X}, tmp_path / "lone.npy", str(tmp_path / "named.npz")):
+        np.testing.assert_allclose(tokens.predict_proba(given), probabilities_of(X), atol=1e-6)
+    assert tokens.run(X)["prediction"].tolist() == y.tolist()
+    assert tokens.evaluate(X, y).accuracy == tokens.evaluate(tmp_path / "named.npz").accuracy == 1
+    with pytest.raises(ns.NetsharpError, match='must have the arrays "input", "y"'):
+        tokens.evaluate(tmp_path / "lone.npy")
+    with pytest.raises(ns.NetsharpError, match="gives the index 9"):
+        tokens.predict([[9, 0, 0]])
+
+
+def test_a_table_is_the_case_of_one_input(largest):
+    model, X = largest(), np.eye(3)[: len(largest().schema.classes), : largest().schema.feature_count]
+    outputs = model.run({"features": X})
+    assert outputs["prediction"].tolist() == model.predict(X).tolist()
+    np.testing.assert_array_equal(outputs["probabilities"], model.predict_proba(X))
+
+
+@pytest.mark.parametrize(
+    ("X", "specs"),
+    [
+        (np.zeros((2, 3)), []),
+        (pd.DataFrame({"a": [1, 2]}), []),
+        ([{"a": 1}, {"a": 2}], []),
+        (np.zeros((2, 3, 4)), [("input", (3, 4), "float32")]),
+        ([[1, 2], [3, 4]], [("input", (2,), "int32")]),
+        ((np.zeros(2, np.uint8), np.zeros((2, 1))), [("input_0", (), "int32"), ("input_1", (1,), "float32")]),
+        ({"mask": np.zeros((2, 3), bool)}, [("mask", (3,), "bool")]),
+    ],
+)
+def test_what_a_module_is_given_becomes_a_table_or_tensors(X, specs):
+    dataset = as_dataset(X, ["a", "b"], tensors=True)
+    assert dataset.specs == tuple(TensorSpec(*spec) for spec in specs) and dataset.rows == 2
+    assert list(dataset.inputs) == ([name for name, *_ in specs] or ["features"])
+
+
+def test_integers_that_index_nothing_become_numbers():
+    counts = np.array([[1, 300], [2, 4]])
+    table = as_real(as_dataset(counts, [0, 1], tensors=True), ["input"])
+    assert (table.features.tolist(), table.labels.tolist(), table.tensors) == (counts.tolist(), [0, 1], {})
+    both = as_real(as_dataset((counts, counts), tensors=True), ["input_1"])
+    assert [x.dtype for x in both.specs] == ["int32", "float32"]

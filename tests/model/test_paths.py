@@ -1,0 +1,56 @@
+"""A model reads a path as the commands do."""
+
+import numpy as np
+import polars as pl
+import pytest
+from model.samples import PHOTOS, SAVED
+from PIL import Image
+
+import netsharp as ns
+
+FRAME = pl.DataFrame({"age": np.arange(30) + 0.5, "town": ["Köln", "Bonn"] * 15})
+LABELS = pl.Series("stays", ["yes" if n > 12 else "no" for n in range(30)])
+
+
+@pytest.fixture(scope="module")
+def model():
+    return ns.LogisticRegression().fit(FRAME, LABELS).model_
+
+
+def test_a_file_gives_what_its_frame_gives(model, tmp_path):
+    FRAME.with_columns(LABELS).select("town", "stays", "age").write_csv(path := tmp_path / "new.csv")
+    np.testing.assert_array_equal(model.predict_proba(str(path)), model.predict_proba(FRAME))
+    assert model.predict(path).tolist() == model.answers(path)[0].tolist() == model.predict(FRAME).tolist()
+    scores = model.evaluate(FRAME, LABELS).to_dict()
+    assert model.evaluate(path).to_dict() == model.evaluate(path, LABELS).to_dict() == scores
+
+
+def test_the_reading_options_are_keywords(model, tmp_path):
+    (path := tmp_path / "new.csv").write_bytes("age;town;truth\n2,500;Köln;no\n".encode("cp1252"))
+    with pytest.raises(ns.NetsharpError, match="encoding="):
+        model.predict(path)
+    options = {"encoding": "cp1252", "decimal": "comma"}
+    expected = model.predict_proba([{"age": 2.5, "town": "Köln"}])
+    np.testing.assert_array_equal(model.predict_proba(path, **options), expected)
+    assert model.evaluate(path, label="truth", **options).accuracy == 1
+    with pytest.raises(ns.NetsharpError, match="did you mean sheet"):
+        model.predict(path, sheets="a")
+    with pytest.raises(ns.NetsharpError, match="X is not a path"):
+        model.predict(FRAME, decimal="comma")
+
+
+def test_far_values_in_a_file_are_pointed_out(model, tmp_path):
+    (path := tmp_path / "new.csv").write_text("age,town\n9000,Bonn\n")
+    with pytest.warns(UserWarning, match="far outside"):
+        model.predict(path)
+
+
+def test_photos_and_tables_are_not_taken_for_each_other(model, tmp_path):
+    photo_model = ns.load(SAVED / "format-1-photos.netsharp")
+    Image.fromarray(PHOTOS[0]).save(photo := tmp_path / "a.png")
+    FRAME.write_csv(table := tmp_path / "new.csv")
+    np.testing.assert_array_equal(photo_model.predict_proba(photo), photo_model.predict_proba(PHOTOS[:1]))
+    with pytest.raises(ns.NetsharpError, match="this model takes photos"):
+        photo_model.predict(table)
+    with pytest.raises(ns.NetsharpError, match="holds photos, but"):
+        model.predict(photo)
