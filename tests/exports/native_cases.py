@@ -15,7 +15,7 @@ from random_networks import dense
 
 import netsharp as ns
 from netsharp import graph as g
-from netsharp.data.kinds import NUMBER, Column, ImageFormat
+from netsharp.data.schema import NUMBER, Column, ImageFormat
 from netsharp.frontends.netsharp import parse_script
 from netsharp.model.answers import class_answers, fed
 from netsharp.model.model import Model

@@ -15,9 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from netsharp import LinearRegression, NetsharpError
-from netsharp.data.categories import GAPS, matcher
-from netsharp.data.kinds import NUMBER, Column, ImageFormat
+from netsharp.data.cells.categories import GAPS, matcher
 from netsharp.data.photos.pixels import read_pixels
+from netsharp.data.schema import NUMBER, Column, ImageFormat
 from netsharp.model.export.native import linking
 from netsharp.model.export.native.interface import Fault, Interface
 

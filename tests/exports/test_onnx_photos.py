@@ -9,8 +9,8 @@ from onnx_running import assert_answers_alike, exported, session_for
 import netsharp as ns
 from netsharp import cntk as C
 from netsharp.backends.onnx import model_proto
-from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos import as_photos
+from netsharp.data.schema import ImageFormat
 from netsharp.frontends.vision import RESNET18_SHAPES, resnet18
 from netsharp.model import Model, Schema
 from netsharp.model.answers import class_answers, fed

@@ -12,7 +12,7 @@ from onnx_running import assert_answers_alike, exported
 
 import netsharp as ns
 from netsharp import graph as g
-from netsharp.data.kinds import UNSEEN, Column
+from netsharp.data.schema import UNSEEN, Column
 from netsharp.model import Model, Schema
 from netsharp.model.export import onnx_spellings
 from netsharp.model.predictor import PREDICTION, Predictor, features_input

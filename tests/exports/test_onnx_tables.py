@@ -12,7 +12,7 @@ from onnx_running import assert_answers_alike, exported
 import netsharp as ns
 from netsharp import cntk as C
 from netsharp import graph as g
-from netsharp.data.kinds import Column
+from netsharp.data.schema import Column
 from netsharp.model import Model, Schema
 from netsharp.model.export import onnx_file
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor, features_input

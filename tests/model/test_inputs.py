@@ -11,7 +11,7 @@ import scipy.sparse
 
 from netsharp import NetsharpError
 from netsharp.data import Dataset
-from netsharp.data.kinds import NUMBER, UNSEEN, Column
+from netsharp.data.schema import NUMBER, UNSEEN, Column
 from netsharp.model import Schema
 from netsharp.model.inputs import as_dataset
 

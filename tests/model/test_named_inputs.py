@@ -106,7 +106,7 @@ def test_a_classifier_of_tokens_takes_arrays_and_their_files(tokens, tmp_path):
 
 
 def test_a_table_is_the_case_of_one_input(largest):
-    model, X = largest(), np.eye(3)[: len(largest().schema.classes), : largest().schema.feature_count]
+    model, X = largest(), np.eye(3)
     outputs = model.run({"features": X})
     assert outputs["prediction"].tolist() == model.predict(X).tolist()
     np.testing.assert_array_equal(outputs["probabilities"], model.predict_proba(X))

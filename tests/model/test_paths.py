@@ -29,7 +29,7 @@ def test_the_reading_options_are_keywords(model, tmp_path):
     (path := tmp_path / "new.csv").write_bytes("age;town;truth\n2,500;Köln;no\n".encode("cp1252"))
     with pytest.raises(ns.NetsharpError, match="encoding="):
         model.predict(path)
-    options = {"encoding": "cp1252", "decimal": "comma"}
+    options = {"encoding": "cp1252", "decimal": "comma", "separator": "semicolon"}
     expected = model.predict_proba([{"age": 2.5, "town": "Köln"}])
     np.testing.assert_array_equal(model.predict_proba(path, **options), expected)
     assert model.evaluate(path, label="truth", **options).accuracy == 1

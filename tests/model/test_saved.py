@@ -16,7 +16,7 @@ from scipy.special import softmax
 import netsharp as ns
 import netsharp.cntk as C
 from netsharp import graph as g
-from netsharp.data.kinds import ImageFormat
+from netsharp.data.schema import ImageFormat
 from netsharp.graph.composite import DEFINITIONS, Composite
 from netsharp.graph.elementwise import FUNCTIONS, Elementwise
 from netsharp.graph.node import OPERATIONS

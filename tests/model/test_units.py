@@ -13,7 +13,8 @@ from fastapi.testclient import TestClient
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 import netsharp as ns
-from netsharp.data import Columns, csv_file, read_blocks, read_dataset
+from netsharp.data import ReadOptions, read_blocks, read_dataset
+from netsharp.data.formats import csv as csv_file
 from netsharp.model.export.native.interface import Fault
 from netsharp.model.inputs import for_model
 from netsharp.web import create_app
@@ -32,7 +33,7 @@ def reloaded(model, folder):
 
 
 def from_file(model, path):
-    blocks = read_blocks(path, for_model(Columns(labelled=False), model.schema))
+    blocks = read_blocks(path, for_model(ReadOptions(labelled=False), model.schema))
     return np.concatenate([model.predict(block) for block in blocks]).round(2).tolist()
 
 

@@ -13,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from netsharp import graph as g
 from netsharp.cli import main
-from netsharp.data.kinds import ImageFormat
+from netsharp.data.schema import ImageFormat
 from netsharp.loading import load
 from netsharp.model import Model, Schema
 from netsharp.model.predictor import FEATURES, PREDICTION, PROBABILITIES, Predictor

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from netsharp.cli import main
-from netsharp.data.kinds import NUMBER, Column
+from netsharp.data.schema import NUMBER, Column
 from netsharp.model import Schema
 
 CSV = {"Content-Type": "text/csv"}

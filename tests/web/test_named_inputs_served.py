@@ -2,7 +2,6 @@
 
 import json
 
-import jsonschema
 import numpy as np
 import pytest
 from tensor_models import assert_outputs, classifier, probabilities_of, rows, several
@@ -55,14 +54,3 @@ def test_a_mistake_is_named(client, content, field, detail):
 
 def test_only_json_is_taken(client):
     assert client.post("/predict", content="1,2", headers={"Content-Type": "text/csv"}).status_code == 415
-
-
-def test_the_document_describes_requests_and_replies(client):
-    document = client.get("/openapi.json").json()
-    (request,) = document["paths"]["/predict"]["post"]["requestBody"]["content"].values()
-    for content in (request["example"], body(2)):
-        jsonschema.validate(content, request["schema"])
-    with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(body(1, tokens=[[0, 0.5, 0]]), request["schema"])
-    reply = client.post("/predict", json=body(2)).json()
-    jsonschema.validate(reply, document["components"]["schemas"]["Answers"])

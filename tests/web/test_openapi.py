@@ -6,19 +6,23 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
 from schemathesis.specs.openapi.checks import positive_data_acceptance
+from tensor_models import several
 
 from netsharp.model import Schema
 
-# What JSON Schema can't say: a 30 February, and a number too far out for this model.
-BEYOND_THE_SCHEMA = ("expected a date", "overflowed")
+# What JSON Schema can't say: a 30 February, a number too far out for this model, an index outside its table,
+# and inputs with different numbers of rows.
+BEYOND_THE_SCHEMA = ("expected a date", "overflowed", "gives the index", ", as in sensor window")
 
 
-@pytest.fixture(params=["churn", "colours", "matrix", "odd names"])
+@pytest.fixture(params=["churn", "colours", "matrix", "odd names", "tensors"])
 def client(request, serve, linear):
     if request.param == "matrix":
         return serve(linear(Schema("regress", 3, target_count=2)))
     if request.param == "odd names":
         return serve(linear(Schema("classify", 3, (0.5, 1.5), ("$ref", 'a "b"/~', "größe"))))
+    if request.param == "tensors":
+        return serve(several())
     return request.getfixturevalue(request.param)
 
 

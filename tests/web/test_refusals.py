@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from netsharp.data.kinds import Column
+from netsharp.data.schema import Column
 from netsharp.model import Model, Schema
 from netsharp.web import traffic
 

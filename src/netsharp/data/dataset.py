@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol, Self, TypeAlias
 import msgspec
 import numpy as np
 
-from netsharp.data.kinds import Column, ImageFormat, Source
+from netsharp.data.schema import Column, ImageFormat, Source
 from netsharp.graph.leaves import batch_input
 from netsharp.graph.node import Array, Node, Shape
 from netsharp.wording import quoted

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from netsharp.data import Dataset
+from netsharp.data.columns.codes import NO_FILLS, TOO_LARGE
+from netsharp.data.columns.heuristics import columns_with_origins
 from netsharp.data.dataset import Features, is_sparse
-from netsharp.data.kinds import are_zeros_and_ones
-from netsharp.data.recoding import NO_FILLS, TOO_LARGE
-from netsharp.data.screening import columns_for
+from netsharp.data.schema import are_zeros_and_ones
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model.schema import Schema
@@ -105,7 +105,7 @@ def from_numbers(
     with np.errstate(over="ignore"):
         features = np.ascontiguousarray(table, np.uint8 if is_bytes else np.float32)
     require_finite(features, names, table, allows_gaps(schema))
-    columns = schema.columns if schema else columns_for(features, table) if finds_origins else None
+    columns = schema.columns if schema else columns_with_origins(features, table) if finds_origins else None
     if columns and not (schema and schema.is_plain):
         features = features.astype(np.float32)  # a copy, since this may be the user's own array
         for position, column in enumerate(columns):

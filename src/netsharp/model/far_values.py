@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from netsharp.data.dataset import Features, column_name, is_sparse
-from netsharp.data.kinds import NUMBER
+from netsharp.data.schema import NUMBER
 from netsharp.model.schema import Schema
 from netsharp.wording import counted
 

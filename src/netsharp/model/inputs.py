@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from netsharp.data import Columns, Dataset, Selection, read_frame
+from netsharp.data import Dataset, ReadOptions, Selection, read_frame
+from netsharp.data.columns.heuristics import is_id_name
 from netsharp.data.dataset import TensorSpec
 from netsharp.data.header import Header
 from netsharp.data.header import column_names as column_names
-from netsharp.data.kinds import Source
-from netsharp.data.screening import is_id_name
+from netsharp.data.schema import Source
 from netsharp.errors import NetsharpError
 from netsharp.forking import to_numpy
 from netsharp.model.arrays import (
@@ -118,7 +118,7 @@ def _side_by_side(X: Any, schema: Schema) -> Any:
     return np.hstack([x.reshape(len(x), prod(x.shape[1:])) for x in as_tensors(X, specs).values()])
 
 
-def for_model(wanted: Columns, schema: Schema) -> Columns:
+def for_model(wanted: ReadOptions, schema: Schema) -> ReadOptions:
     """How to read a file for a model."""
     has_words = any(as_number(label) is None for label in schema.classes)
     return replace(
@@ -136,7 +136,7 @@ def for_model(wanted: Columns, schema: Schema) -> Columns:
     )
 
 
-def as_earlier(wanted: Columns, earlier: Schema | None) -> Columns:
+def as_earlier(wanted: ReadOptions, earlier: Schema | None) -> ReadOptions:
     """How to read the data of a run that is being resumed, whose checkpoint has this schema."""
     if not (earlier and earlier.columns):
         return wanted
@@ -183,6 +183,6 @@ def _from_table(X: Any, schema: Schema | None, earlier: Schema | None) -> Datase
 
     header = Header(names or [str(position) for position in range(width)], names is not None, "X")
     chosen = Selection(tuple(wanted or range(width)), (), (), used)
-    asked = for_model(Columns(), schema) if schema else as_earlier(Columns(), earlier)
+    asked = for_model(ReadOptions(), schema) if schema else as_earlier(ReadOptions(), earlier)
     dataset = read_frame(X, header, chosen, asked)
     return for_schema(dataset, schema) if schema and not schema.has_fills else dataset

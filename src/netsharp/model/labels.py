@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from netsharp.data import Dataset
-from netsharp.data.categories import as_classes, caseless, remarks, tidy
+from netsharp.data.cells.categories import as_classes, caseless, remarks, tidy
 from netsharp.errors import NetsharpError
 from netsharp.forking import to_numpy
 from netsharp.graph import Array

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from netsharp.data import Dataset
+from netsharp.data.columns.codes import recoded
 from netsharp.data.dataset import is_sparse
 from netsharp.data.header import Header
-from netsharp.data.kinds import NUMBER
-from netsharp.data.recoding import recoded
+from netsharp.data.schema import NUMBER
 from netsharp.errors import NetsharpError
 from netsharp.model.arrays import require_finite
 from netsharp.model.schema import Schema

@@ -12,9 +12,9 @@ import numpy as np
 
 from netsharp import graph as g
 from netsharp.backends.devices import require_torch
-from netsharp.data import Columns, Dataset
+from netsharp.data import Dataset, ReadOptions
 from netsharp.data.dataset import FEATURES, TensorSpec
-from netsharp.data.kinds import NUMBER
+from netsharp.data.schema import NUMBER
 from netsharp.errors import NetsharpError, Place, warn
 from netsharp.forking import cached_property
 from netsharp.frontends.netsharp import without_weights
@@ -258,7 +258,7 @@ class Model:
         return np.array(self.schema.classes)
 
     def read(
-        self, path: Path, wanted: Columns, progress: Callable[[int, int], None] | None = None
+        self, path: Path, wanted: ReadOptions, progress: Callable[[int, int], None] | None = None
     ) -> Dataset:
         """Read a whole file, or a folder of photos, as the model's inputs. The caller shows its notes."""
         return read_for(self.schema, path, wanted, self.predictor.threads, progress)

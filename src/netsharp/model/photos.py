@@ -5,8 +5,8 @@ from math import prod
 from typing import Any
 
 from netsharp.data import Dataset
-from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos import as_photos
+from netsharp.data.schema import ImageFormat
 from netsharp.errors import NetsharpError
 from netsharp.model.inputs import as_dataset
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Mapping
 from math import inf, prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from netsharp.model.running import runner_for
 from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, is_blurring
 from netsharp.model.tensors import bad_index_count, row_sums
 from netsharp.options import CPU
+
+if TYPE_CHECKING:
+    import torch
 
 PREDICTION = "prediction"
 """An output, [batch]: the int32 number of a class, or a float32 in the label's own units.
@@ -102,7 +105,7 @@ class Predictor:
         for runner in self._runners.values():
             runner.write(arrays)
 
-    def to_torch(self) -> Any:
+    def to_torch(self) -> "torch.nn.Module":
         from netsharp.backends.devices import require_torch
 
         require_torch("to_torch")

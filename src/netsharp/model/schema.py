@@ -9,10 +9,9 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
+from netsharp.data.columns.plain_rows import PlainRows
 from netsharp.data.dataset import FEATURES, TensorSpec
-from netsharp.data.kinds import NUMBER, Column, ImageFormat, Source, are_bare, are_plain
-from netsharp.data.plain_rows import PlainRows
-from netsharp.data.ranges import Ranges
+from netsharp.data.schema import NUMBER, Column, ImageFormat, Ranges, Source, are_bare, are_plain
 from netsharp.errors import ShapeError
 from netsharp.forking import cached_property
 from netsharp.graph.node import Array, require

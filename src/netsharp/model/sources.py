@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from netsharp.data import Columns, Dataset, columns_for, read_dataset
-from netsharp.data.binary import refuse_column_options
-from netsharp.data.npz_file import read_arrays
+from netsharp.data import Dataset, ReadOptions, columns_for, read_dataset
+from netsharp.data.formats.arrays import read_arrays, refuse_column_options
 from netsharp.data.photos import as_photos, find_photos, holds_photos
 from netsharp.data.photos.formats import FORMAT_NAMES
 from netsharp.errors import NetsharpError
@@ -53,7 +52,7 @@ def dataset_for(
 def read_for(
     schema: Schema,
     path: Path,
-    wanted: Columns,
+    wanted: ReadOptions,
     threads: int | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Dataset:

@@ -7,17 +7,14 @@ import numpy as np
 from pydantic_core import core_schema as core
 
 from netsharp.data.dataset import TensorSpec
-from netsharp.data.kinds import NUMBER, Column
+from netsharp.data.schema import CLOCK, ISO_DATE, NUMBER, Column
 from netsharp.model import Schema
 from netsharp.model.tensors import WHOLE_RANGES
 
 _LARGEST = 3.4e38
 _MOST_EXAMPLES = 20
 _MOST_EXAMPLE_VALUES = 20_000
-_DAY = "[1-9][0-9]{3}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
-_MINUTE = "([01][0-9]|2[0-3]):[0-5][0-9]"
-_DATE = rf"^{_DAY}([T ]{_MINUTE}(:[0-5][0-9](\.[0-9]{{1,9}})?)?(Z|[-+]{_MINUTE})?)?$"
-_TIME = r"^[0-9]{1,3}:[0-5][0-9](:[0-5][0-9](\.[0-9]{1,9})?)?$"
+_DATE, _TIME = f"^{ISO_DATE}$", f"^{CLOCK}$"
 _PERCENTAGE = r"^-?[0-9]{1,20}(\.[0-9]{1,20})? ?%$"
 
 

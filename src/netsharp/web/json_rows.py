@@ -15,7 +15,7 @@ from pydantic_core import core_schema as core
 
 from netsharp.data import Dataset
 from netsharp.data.dataset import TensorSpec
-from netsharp.data.kinds import PERCENT
+from netsharp.data.schema import PERCENT
 from netsharp.errors import NetsharpError
 from netsharp.model import Schema
 from netsharp.model.inputs import as_dataset

@@ -21,7 +21,7 @@ _IDLE_SECONDS = 75
 
 
 class Listener:
-    """A socket for a server. It takes the port at once, so that a mistake shows before any slow preparation."""
+    """A socket for a server. It takes the port at once, so that a mistake shows before slow work."""
 
     def __init__(self, host: str, port: int) -> None:
         try:

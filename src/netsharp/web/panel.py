@@ -6,7 +6,7 @@ from typing import Any
 
 from netsharp.data.dataset import feature_names
 from netsharp.data.digits import BRIGHTEST, SIDE
-from netsharp.data.kinds import NUMBER, ImageFormat
+from netsharp.data.schema import NUMBER, ImageFormat
 from netsharp.model import Model
 from netsharp.model.scaling import FACTOR, OFFSET
 from netsharp.views.pictures import picture_format

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from python_multipart import FormParser
 
-from netsharp.data import Columns, Dataset, read_csv_blocks
-from netsharp.data.kinds import ImageFormat
-from netsharp.data.packing import copy_as_utf8
+from netsharp.data import Dataset, ReadOptions, read_csv_blocks
+from netsharp.data.formats.file import copy_as_utf8
 from netsharp.data.photos import Photos
 from netsharp.data.photos.formats import format_of
+from netsharp.data.schema import ImageFormat
 from netsharp.errors import NetsharpError
 from netsharp.model import Schema
 from netsharp.model.inputs import for_model
@@ -83,7 +83,7 @@ def csv_blocks(upload: Upload, encoding: str, field: str, schema: Schema) -> Ite
         raise Refusal(413, field, f"{name} has over {_MOST_LINES:,} lines; send fewer rows at a time")
     if max(map(len, content.splitlines()), default=0) > longest:
         raise Refusal(413, field, f"{name} has a line of over {longest:,} bytes; leave out unused columns")
-    wanted = for_model(Columns(labelled=False), schema)
+    wanted = for_model(ReadOptions(labelled=False), schema)
     try:
         done = 0
         for block in read_csv_blocks(content, name, wanted):

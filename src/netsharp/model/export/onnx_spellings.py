@@ -16,8 +16,8 @@ import numpy as np
 
 from netsharp.backends.onnx.functions import elementwise, select
 from netsharp.backends.onnx.values import Value, apply, constant
-from netsharp.data.categories import lookups, matcher
-from netsharp.data.kinds import UNSEEN, Column
+from netsharp.data.cells.categories import lookups, matcher
+from netsharp.data.schema import UNSEEN, Column
 
 _MIXED_CASE_GAPS = ("NaN", "NaT")
 _SPACE = r"[\t-\r\x1c-\x1f\x85\pZ]"

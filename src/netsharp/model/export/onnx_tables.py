@@ -8,7 +8,7 @@ from netsharp.backends.onnx.functions import cast, elementwise
 from netsharp.backends.onnx.layout import concat
 from netsharp.backends.onnx.values import Value, constant, input_value
 from netsharp.backends.onnx.writing import Names
-from netsharp.data.kinds import NUMBER, Column
+from netsharp.data.schema import NUMBER, Column
 from netsharp.graph import BATCH
 from netsharp.model.export.onnx_spellings import are_misread, codes_of
 from netsharp.model.schema import Schema

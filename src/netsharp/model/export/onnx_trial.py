@@ -4,10 +4,10 @@ import numpy as np
 import onnxruntime
 
 from netsharp.backends.onnx import Value
-from netsharp.data.categories import matcher
+from netsharp.data.cells.categories import matcher
 from netsharp.data.dataset import TensorSpec
-from netsharp.data.kinds import Column, ImageFormat
 from netsharp.data.photos import as_photos
+from netsharp.data.schema import Column, ImageFormat
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model.export.onnx_tables import columns_of, is_matrix, is_text

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from netsharp.data.kinds import UNSEEN
+from netsharp.data.schema import UNSEEN
 from netsharp.llvm.library import FAST_SUFFIX
 from netsharp.model.export.native.entries import Limits
 from netsharp.model.export.native.interface import MARK, Fault, Field, Interface, Parameter

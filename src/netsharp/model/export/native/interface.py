@@ -8,7 +8,7 @@ from math import prod
 from typing import Literal, NamedTuple
 
 from netsharp.data.dataset import TensorSpec
-from netsharp.data.kinds import NUMBER, Column
+from netsharp.data.schema import NUMBER, Column
 from netsharp.forking import cached_property
 from netsharp.model.export.native.names import c_names
 from netsharp.model.schema import Schema, schema_to_json

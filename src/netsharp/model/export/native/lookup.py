@@ -12,8 +12,8 @@ from math import nan
 
 import numpy as np
 
-from netsharp.data.categories import lookups
-from netsharp.data.kinds import UNSEEN, Column
+from netsharp.data.cells.categories import lookups
+from netsharp.data.schema import UNSEEN, Column
 from netsharp.llvm.builder import BYTE, INT, POINTER, REAL, WORD, Function, Value, Variable, constant
 from netsharp.llvm.library import Library
 

@@ -8,8 +8,8 @@ time, so the memory that it needs doesn't grow with the photo.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos.pixels import LONGEST_SIDE
+from netsharp.data.schema import ImageFormat
 from netsharp.llvm.builder import BYTE, INT, POINTER, REAL, WORD, Function, Value, Variable, constant
 from netsharp.llvm.library import Library
 from netsharp.llvm.target import ceil_div
