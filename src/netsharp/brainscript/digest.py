@@ -13,7 +13,7 @@ from netsharp.cntk.io import CTFDeserializer
 from netsharp.cntk.io.deserializers import Deserializer
 from netsharp.cntk.io.transforms import Color, Crop, Scale, Transform
 from netsharp.cntk.learners.schedules import Schedule
-from netsharp.data.packing import reading
+from netsharp.data.formats.file import reading
 from netsharp.training.digests import digest, size_and_checksum
 
 

@@ -1,5 +1,6 @@
 """Stretches of a config's text, the files that they come from, and errors that point at them."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -108,10 +109,8 @@ class Files:
 
 
 def is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # a name that is too long, or a closed folder
-        return False
+    """Unlike `Path.is_file`, this doesn't raise for a name that is too long or a closed folder."""
+    return os.path.isfile(path)  # noqa: PTH113
 
 
 def looked_in(path: Path) -> str | None:

@@ -17,7 +17,7 @@ from netsharp.cntk.core.lowering import Lowering
 from netsharp.cntk.model_files.saved_graph import without_own_losses
 from netsharp.cntk.variables import Constant, Variable, input_variable
 from netsharp.data.dataset import TensorSpec
-from netsharp.data.kinds import ImageFormat
+from netsharp.data.schema import ImageFormat
 from netsharp.errors import NetsharpError, Option
 from netsharp.graph import BATCH, Node, Program
 from netsharp.graph.random import ROW_NUMBERS

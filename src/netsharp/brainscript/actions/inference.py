@@ -19,7 +19,7 @@ from netsharp.brainscript.readers import OpenReader
 from netsharp.brainscript.sgd import epoch_size_in, minibatch_place
 from netsharp.cntk import Variable
 from netsharp.cntk.variables import Stored, walk
-from netsharp.data.packing import reading
+from netsharp.data.formats.file import reading
 from netsharp.files import write_whole
 from netsharp.frontends.codes import Code
 from netsharp.graph import Array

@@ -1,22 +1,12 @@
 """The functions that a network can call. Shapes are reversed as they come in, into Python's order."""
 
 from netsharp.brainscript.language.values import ArrayValue, Budget, Record, Thunk, Value
-from netsharp.brainscript.library import criteria, general, layers, operations, variables, windows
+from netsharp.brainscript.library import criteria, general, layers  # noqa: F401 (they register their functions)
 from netsharp.brainscript.library.registry import BUILTINS, BuildContext, Builtin
 from netsharp.brainscript.places import Place
 from netsharp.frontends.codes import Code
 
-__all__ = [
-    "NAMES",
-    "BuildContext",
-    "criteria",
-    "general",
-    "layers",
-    "look_up",
-    "operations",
-    "variables",
-    "windows",
-]
+__all__ = ["NAMES", "BuildContext", "look_up"]
 
 NAMES = [*BUILTINS, "None", "Inferred", "BS"]
 _RECURRENT = ("PastValue", "FutureValue", "Delay", "DynamicAxis", "OptimizedRNN", "RNNStack", "Recurrent")

@@ -21,7 +21,7 @@ from netsharp.brainscript.library.registry import (
 from netsharp.brainscript.limits import MAX_WEIGHTS
 from netsharp.brainscript.places import as_path, is_file, looked_in
 from netsharp.cntk.initializer import Initializer
-from netsharp.data.packing import reading
+from netsharp.data.formats.file import reading
 from netsharp.frontends.codes import Code
 from netsharp.graph import Array, Shape
 

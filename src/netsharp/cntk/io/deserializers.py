@@ -13,9 +13,9 @@ from netsharp.cntk.errors import call_error
 from netsharp.cntk.io.transforms import Crop, Scale, Transform
 from netsharp.cntk.variables import Variable, as_shape
 from netsharp.data.dataset import Features
-from netsharp.data.kinds import ImageFormat
-from netsharp.data.packing import reading, unpacked
+from netsharp.data.formats.file import DataFile, reading
 from netsharp.data.photos import Photos
+from netsharp.data.schema import ImageFormat
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Shape
 
@@ -111,8 +111,7 @@ class CTFDeserializer(Deserializer):
     skip_sequence_ids: bool = False
 
     def read(self, max_errors: int) -> Corpus:
-        from netsharp.data.ctf.parsing import parse
-        from netsharp.data.ctf.streams import Stream
+        from netsharp.data.formats.ctf.parser import Stream, parse
 
         if any(stream.transforms for stream in self.streams.values()):
             raise call_error("only an ImageDeserializer has transforms")
@@ -121,7 +120,7 @@ class CTFDeserializer(Deserializer):
             for name, stream in self.streams.items()
         }
         path = Path(self.filename)
-        with reading(path), unpacked(path, path.name, None, True) as file:
+        with reading(path), DataFile(path, path.name).open(is_bounded=True) as file:
             content = parse(file, path.name, list(wanted.values()), self.skip_sequence_ids, max_errors)
         streams = tuple(
             StreamInformation(name, self._shape(name), x.values, x.starts if x.has_sequences else None)
@@ -140,7 +139,7 @@ class ImageDeserializer(Deserializer):
     def read(self, max_errors: int) -> Corpus:
         from scipy.sparse import csr_array
 
-        from netsharp.data.ctf.streams import MOST_VALUES
+        from netsharp.data.formats.ctf.parser import MOST_VALUES
         from netsharp.data.photos.map_file import read_map_file
 
         names = {stream.field: name for name, stream in self.streams.items()}

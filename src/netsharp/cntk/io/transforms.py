@@ -13,7 +13,7 @@ import numpy as np
 
 from netsharp.cntk.errors import call_error, refuse
 from netsharp.cntk.variables import as_integers
-from netsharp.data.packing import reading
+from netsharp.data.formats.file import reading
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 

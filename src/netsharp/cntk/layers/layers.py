@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from netsharp.cntk import ops
-from netsharp.cntk.core.functions import Function, block, operation
+from netsharp.cntk.core.functions import Function, Operation, block, operation
 from netsharp.cntk.default_options import DEFAULT, option
 from netsharp.cntk.errors import call_error, refuse, refuse_sequences
 from netsharp.cntk.initializer import Initializer, glorot_uniform, initializer_with_rank
@@ -215,13 +215,16 @@ def _infer_weights(
 
 
 def _convolved(
-    kind: Any, given: _WeightOptions, weights: Parameter, filters: int, settings: dict[str, Any]
+    kind: Operation, given: _WeightOptions, shape: Shape, filters: int, settings: dict[str, Any]
 ) -> Function:
-    x: Any = placeholder(name="x")
+    """Apply either kind of convolution to a placeholder, with new weights of this shape and any bias."""
+    rank, x = len(shape) - 2, placeholder(name="x")
+    weights = given.weights(shape, -1, rank)
     if not given.bias:
-        return kind(weights, x, **settings)  # type: ignore[no-any-return]
-    bias = Parameter((filters, *[1] * (len(weights.shape) - 2)), given.init_bias, name="b")
-    return _with_bias(weights, bias, x, kind, settings)
+        return kind(weights, x, **settings)
+    return _with_bias(
+        weights, Parameter((filters, *[1] * rank), given.init_bias, name="b"), x, kind, settings
+    )
 
 
 def Convolution(
@@ -256,8 +259,7 @@ def Convolution(
         "reduction_rank": reduction_rank,
         "groups": _count(groups),
     }
-    weights = given.weights((filters, *INFERRED, *window), -1, len(window))
-    y = _convolved(convolution, given, weights, filters, settings)
+    y = _convolved(convolution, given, (filters, *INFERRED, *window), filters, settings)
     return block(
         _activated(ops.squeeze(y, 0) if num_filters in (None, ()) else y, given.activation), op_name, name
     )
@@ -279,18 +281,15 @@ def ConvolutionTranspose(
     max_temp_mem_size_in_samples: int = 0,
     name: str = "",
 ) -> Function:
-    given, window = (
-        _WeightOptions.of(ConvolutionTranspose, activation, init, bias, init_bias),
-        as_shape(filter_shape),
-    )
+    given = _WeightOptions.of(ConvolutionTranspose, activation, init, bias, init_bias)
+    window, filters = as_shape(filter_shape), _count(num_filters)
     settings = _geometry(window, strides, option(ConvolutionTranspose, "pad", pad, False)) | {
         "dilation": _per_axis(dilation, len(window), "dilation"),
         "sharing": sharing,
         "reduction_rank": reduction_rank,
         "output_shape": output_shape,
     }
-    weights = given.weights((*INFERRED, _count(num_filters), *window), -1, len(window))
-    y = _convolved(convolution_transpose, given, weights, _count(num_filters), settings)
+    y = _convolved(convolution_transpose, given, (*INFERRED, filters, *window), filters, settings)
     return block(_activated(y, given.activation), "ConvolutionTranspose", name)
 
 

@@ -1,7 +1,7 @@
 """Reading the model files that CNTK itself wrote. See docs/cntk-models.md.
 
 `v1.py` and `v2.py` parse a file into a `SavedGraph`. `builder.py` makes a function of that, with one rule for
-each operation from the `rules` modules.
+each operation from `rules.py`.
 """
 
 from collections.abc import Iterator, Sequence

@@ -3,26 +3,19 @@
 # ruff: noqa: F403
 # Each module lists its own public names.
 
-from netsharp.cntk.core.functions import CloneMethod as CloneMethod
-from netsharp.cntk.core.functions import Function as Function
 from netsharp.cntk.core.functions import alias as alias
 from netsharp.cntk.core.functions import combine as combine
 from netsharp.cntk.errors import recurrent as _recurrent
 from netsharp.cntk.ops import functions as functions
 from netsharp.cntk.ops import sequence as sequence
 from netsharp.cntk.ops.elementwise import *
-from netsharp.cntk.ops.functions import BlockFunction as BlockFunction
-from netsharp.cntk.ops.functions import ModelFormat as ModelFormat
-from netsharp.cntk.ops.functions import as_block as as_block
-from netsharp.cntk.ops.functions import as_composite as as_composite
-from netsharp.cntk.ops.functions import load_model as load_model
+from netsharp.cntk.ops.functions import *
 from netsharp.cntk.ops.products import *
 from netsharp.cntk.ops.reductions import *
 from netsharp.cntk.ops.shapes import *
 from netsharp.cntk.ops.shapes import subscript as subscript
 from netsharp.cntk.ops.stateful import *
 from netsharp.cntk.ops.windows import *
-from netsharp.cntk.ops.windows import roipooling as roipooling
 from netsharp.cntk.variables import constant as constant
 from netsharp.cntk.variables import input_variable as input_variable
 from netsharp.cntk.variables import parameter as parameter

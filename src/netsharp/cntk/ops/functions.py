@@ -5,16 +5,8 @@ from enum import Enum
 from os import PathLike
 from typing import Any
 
-from netsharp.cntk.core.functions import (
-    CloneMethod,
-    Function,
-    block,
-    operation,
-    trace,
-)
-from netsharp.cntk.variables import (
-    Variable,
-)
+from netsharp.cntk.core.functions import CloneMethod, Function, block, operation, trace
+from netsharp.cntk.variables import Variable
 from netsharp.graph import Node
 
 __all__ = [

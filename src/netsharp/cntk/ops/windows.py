@@ -24,6 +24,7 @@ __all__ = [
     "convolution_transpose",
     "local_response_normalization",
     "pooling",
+    "roipooling",
     "unpooling",
 ]
 
