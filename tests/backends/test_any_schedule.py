@@ -2,6 +2,7 @@
 
 import platform
 import random
+from dataclasses import dataclass, replace
 from mmap import PAGESIZE
 
 import numpy as np
@@ -11,28 +12,13 @@ from random_graphs import KINDS, Case, assert_native_matches_reference, pick, ra
 from random_networks import random_convolutional, random_grouped, random_perceptron
 
 from netsharp import graph as g
-from netsharp.backends.native import (
-    NativeRunner,
-    cache,
-    chunking,
-    compiler,
-    costs,
-    elements,
-    executable,
-    fusion,
-    memory,
-    narrow_convolutions,
-    ordering,
-    runner,
-    scheduling,
-    sharing,
-    stages,
-    transforms,
-    views,
-    winograd,
-)
-from netsharp.backends.native.calls import ENTRY
+from netsharp.backends.native import NativeRunner, cache, compile
+from netsharp.backends.native.lower import winograd
+from netsharp.backends.native.request import Heuristics
+from netsharp.backends.native.runtime import executable
+from netsharp.backends.native.schedule import memory_planning
 from netsharp.llvm import jit
+from netsharp.llvm.abi import ENTRY
 from netsharp.llvm.pool import Pool
 from netsharp.llvm.target import Target, host
 
@@ -46,71 +32,61 @@ def runnable_targets():
     return [host(), *(t for t in narrower if platform.machine() == "x86_64" and t.lanes < host().lanes)]
 
 
-def always_winograd(patch):
-    for limit in ("LEAST_SAVING", "LEAST_CHANNELS", "_TRANSFORM", "_WEIGHT_FROM_CACHE"):
-        patch.setattr(transforms, limit, 0)
+@dataclass(frozen=True)
+class Arbitrary(Heuristics):
+    """Takes the listed decisions at random."""
+
+    seed: int = 0
+    decisions: tuple[str, ...] = ()
+
+    def choose(self, decision, subject, best, options):
+        if decision not in self.decisions:
+            return best
+        return random.Random(f"{self.seed} {decision} {subject}").choice(list(options()) or [best])
 
 
-def arbitrary_schedule(patch, seed):
-    """Make the scheduler choose at random, and return the runner's options."""
+def arbitrary_schedule(seed, *decisions):
+    """Options for a runner whose scheduler chooses at random."""
     choices = random.Random(seed)
+    decisions += ("parallelisation", "tile width")
+    decisions += ("winograd",) * (choices.random() < 0.3)
+    decisions += ("rows last", "packing", "sum by lines") * (choices.random() < 0.5)
+    heuristics = Arbitrary(
+        seed=seed,
+        decisions=decisions,
+        chunk_bytes=choices.choice([1, 1, 20_000, 2**30]),
+        least_terms_by_rows=choices.choice([2, 16]),
+        expressions_worth_a_branch=choices.choice([0, 12]),
+        cycles_worth_partial_sums=0,
+        uses_every_thread=True,
+    )
+    if choices.random() < 0.5:  # treat every buffer as too large for the cache
+        limits = ("cached_lines", "cached_weights", "least_reused_bytes", "large_row", "large_buffer")
+        heuristics = replace(heuristics, weights_to_a_row=choices.choice([0, 1]), **dict.fromkeys(limits, 0))
+    threads, target = choices.choice([1, 2, 2, 3, 5, 16]), choices.choice(runnable_targets())
+    return {"threads": threads, "target": target, "heuristics": heuristics}
 
-    def by_rows(shape):
-        return (
-            shape[0] == g.BATCH
-            and g.BATCH not in shape[1:]
-            and random.Random(f"{seed} {shape}").random() < 0.7
-        )
+
+def poison_memory(patch, at_end):
+    """The state lies beside a page that can't be touched, and any use of padding in the scratch gives NaN."""
 
     def load_afresh(request):
-        manifest, code = compiler.compile_program(request)
+        manifest, code = compile.compile_program(request)
         return manifest, jit.LoadedCode(code, request.target)
-
-    def schedule(nests_for, target, parts):
-        return scheduling.schedule_parts(nests_for(parts), target, parts)
 
     def poisoned_launcher(self, workers):
         launcher = NEW_LAUNCHER(self, workers)[1]
-        launcher.memory[1][:] = 0xFF  # NaN, so that any use of padding in the scratch shows
+        launcher.memory[1][:] = 0xFF
         return 0, launcher
 
     patch.setattr(cache, "load", load_afresh)
-    patch.setattr(compiler, "schedule", schedule)
-    patch.setattr(sharing, "cheapest", lambda sizes, costs: [choices.randrange(size) for size in sizes])
-    patch.setattr(chunking, "CHUNK_BYTES", choices.choice([1, 1, 20_000, 2**30]))
-    if choices.random() < 0.5:  # treat every buffer as too large for the cache
-        patch.setattr(costs, "CACHED_LINES", 0)
-        patch.setattr(stages, "CACHED_WEIGHTS", 0)
-        patch.setattr(stages, "WEIGHTS_TO_A_ROW", choices.choice([0, 1]))
-        patch.setattr(memory, "LEAST_REUSED_BYTES", 0)
-        patch.setattr(chunking, "LARGE_ROW", 0)
-        patch.setattr(fusion, "LARGE_BUFFER", 0)
-    if choices.random() < 0.3:
-        always_winograd(patch)
-    if choices.random() < 0.5:  # any layer may have its rows last, and any product may fold
-        patch.setattr(
-            ordering, "is_narrow_product", lambda node, *_: by_rows(node.shape) and len(node.shape) == 2
-        )
-        patch.setattr(
-            ordering, "are_narrow_maps", lambda images, filters, *_: by_rows((images.shape[0], filters.shape))
-        )
-        patch.setattr(costs, "TURN", choices.choice([0, 1e9]))
-        patch.setattr(narrow_convolutions, "CACHED_VALUES", choices.choice([0, 10**9]))
-    patch.setattr(elements, "LEAST_TERMS_BY_ROWS", choices.choice([2, 16]))
-    patch.setattr(views, "EXPRESSIONS_WORTH_A_BRANCH", choices.choice([0, 12]))
-    patch.setattr(sharing, "CYCLES_WORTH_PARTIAL_SUMS", 0)
-    patch.setattr(costs, "best_vectors", lambda rows, width, *_: choices.randint(1, min(width, 5)))
-    patch.setattr(runner, "thread_limit", lambda wanted: wanted)
-    patch.setattr(executable, "CYCLES_WORTH_WAKING_A_THREAD", 1e-3)
-    patch.setattr(executable, "CYCLES_WORTH_A_HAND_OVER", 1e-3)
-    patch.setattr(executable, "allocate", lambda size: fenced(size, seed % 2))
+    patch.setattr(executable, "allocate", lambda size: fenced(size, at_end))
     patch.setattr(executable.Executable, "_new_launcher", poisoned_launcher)
-    return {"threads": choices.choice([1, 2, 2, 3, 5, 16]), "target": choices.choice(runnable_targets())}
 
 
 def fence_every_buffer(patch, at_end):
     """In place of the plan's packing, each buffer gets pages of its own between two that can't be touched."""
-    fences, plan_memory = {}, compiler.plan_memory
+    fences, plan_memory = {}, compile.plan_memory
 
     class Fencing:
         def __init__(self):
@@ -123,9 +99,9 @@ def fence_every_buffer(patch, at_end):
             self.size += room + PAGESIZE
             return start + (room - size) * at_end
 
-    def planned(schedule, lanes):
+    def planned(schedule, request):
         arenas.clear()
-        plan = plan_memory(schedule, lanes)
+        plan = plan_memory(schedule, request)
         state, shared, private = arenas
         copies = [shared.size + part * private.size for part in range(schedule.parts)]
         fences["state"] = state.fences
@@ -136,23 +112,24 @@ def fence_every_buffer(patch, at_end):
         return with_fences(size, fences["state"] if size else [])
 
     def launcher(self, workers):
-        size, copies = self.manifest.scratch_bytes, workers if self.manifest.rows_apart else 1
+        size, copies = self.manifest.scratch_bytes, workers if self.manifest.independent_rows else 1
         scratch = with_fences(
             size * copies, [n * size + at for n in range(copies) for at in fences["scratch"]]
         )
-        each = size * self.manifest.rows_apart
+        each = size * self.manifest.independent_rows
         return 0, self._pool.launcher(self._code.address(ENTRY), self._memory, scratch, each)
 
     arenas = []
-    patch.setattr(memory, "_Allocator", Fencing)
-    patch.setattr(compiler, "plan_memory", planned)
+    patch.setattr(memory_planning, "_Allocator", Fencing)
+    patch.setattr(compile, "plan_memory", planned)
     patch.setattr(executable, "allocate", allocated)
     patch.setattr(executable.Executable, "_new_launcher", launcher)
 
 
-def check(case, seed, patch):
+def check(case, seed, patch, *decisions):
     inputs = {name: fenced_copy(array, seed % 2) for name, array in case.inputs.items()}
-    options = arbitrary_schedule(patch, seed)
+    options = arbitrary_schedule(seed, *decisions)
+    poison_memory(patch, seed % 2)
     if seed % 4 < 2:  # the others try the plan's own packing
         fence_every_buffer(patch, seed % 2)
     assert_native_matches_reference(*case._replace(inputs=inputs), sample=inputs, **options)
@@ -216,10 +193,14 @@ def test_winograd_matches_the_plain_convolution_and_its_gradients(seed, monkeypa
     outputs = dict(zip(["y", "dx", "d filters"], [y, *g.gradients(y * y, [x, filters])], strict=True))
 
     used, real = [], winograd.lower
-    always_winograd(monkeypatch)
     monkeypatch.setattr(winograd, "lower", lambda *arguments: used.append(real(*arguments)))
     inputs = {"x": rng.normal(size=(8, channels, *sizes))}
-    check(Case(g.Program(outputs, {STEP: STEP + 1}), state, inputs, pick(rng, [1, 3, 7])), seed, monkeypatch)
+    check(
+        Case(g.Program(outputs, {STEP: STEP + 1}), state, inputs, pick(rng, [1, 3, 7])),
+        seed,
+        monkeypatch,
+        "winograd",
+    )
     assert len(used) == 3
 
 
@@ -227,7 +208,7 @@ def test_one_worker_gives_the_same_bits_as_a_team(monkeypatch):
     case = random_perceptron(5, 1.0)
 
     def trained():
-        options = arbitrary_schedule(monkeypatch, 0) | {"threads": 3}
+        options = arbitrary_schedule(0) | {"threads": 3}
         return NativeRunner(case.program, case.state, case.batch_size, **options)
 
     together = results(trained(), case.inputs, case.order)

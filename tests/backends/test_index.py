@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netsharp.backends.native.index import Axis, Index
+from netsharp.backends.native.ir.index import Axis, Index
 
 AXES = [Axis("a", 7), Axis("b", 4), Axis("lane", 16)]
 factors = st.sampled_from([1, 2, 3, 16, 20, 48, 64])

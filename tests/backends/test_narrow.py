@@ -7,7 +7,8 @@ from random_graphs import assert_native_matches_reference
 from random_networks import dense, labelled_rows, row_losses
 
 from netsharp import graph as g
-from netsharp.backends.native import NativeRunner, narrow
+from netsharp.backends.native import NativeRunner
+from netsharp.backends.native.lower import layout_assignment
 from netsharp.backends.reference import ReferenceRunner
 from netsharp.training import step
 
@@ -20,7 +21,7 @@ def narrow_network(lanes, rng):
     values, state = g.reshape(g.batch_input("x", (FEATURES,)), (g.BATCH, 1, 9, 9)), {}
     for name, stride in (("first", 1), ("second", 2)):
         shape = (2, values.shape[1], 3, 3)
-        assert narrow.are_narrow_maps(values, g.state(name, (1, *shape)), BATCH_SIZE, lanes)
+        assert layout_assignment.are_narrow_maps(values, g.state(name, (1, *shape)), BATCH_SIZE, lanes)
         state[name] = rng.normal(0, 0.4, shape).astype(np.float32)
         slides = [g.Slide.over(9, 3, stride, 1)] * 2
         values = g.tanh(g.convolve(values, g.parameter(name, shape), slides))
@@ -48,7 +49,7 @@ def test_a_batch_of_one_row_turns_a_narrow_layers_weights(target):
     logits = dense(g.batch_input("x", (421,)), "only", 2, state, rng)
     program = step.training_step(row_losses(g.softmax_cross_entropy, logits), g.SGD(), g.constant(0.01))
     (product,) = (node for node in g.walk([logits]) if isinstance(node.op, g.products.MatMul))
-    assert narrow.is_narrow_product(product, 1, target.lanes)
+    assert layout_assignment.is_narrow_product(product, 1, target.lanes)
     assert_native_matches_reference(
         program, state, labelled_rows(rng, 5, 421, 2), 1, threads=1, target=target
     )

@@ -12,12 +12,13 @@ from random_graphs import KINDS, assert_same_arrays, random_case, results
 from random_networks import dense, random_convolutional, random_perceptron, row_losses
 
 from netsharp import graph as g
-from netsharp.backends.native import NativeRunner, cache, compiler, executable, runner
-from netsharp.backends.native.calls import Call
-from netsharp.backends.native.launching import launcher_module
-from netsharp.backends.native.request import Request
+from netsharp.backends.native import NativeRunner, cache, compile, runner
+from netsharp.backends.native.request import Heuristics, Request
+from netsharp.backends.native.runtime import executable
 from netsharp.backends.reference import ReferenceRunner
 from netsharp.llvm import jit
+from netsharp.llvm.abi import Call
+from netsharp.llvm.launcher import launcher_module
 from netsharp.llvm.target import Target, host
 from netsharp.training.step import training_step
 
@@ -58,7 +59,7 @@ def digits_step():
     ids=["avx2", "avx512", "neon"],
 )
 def test_products_are_full_width_multiply_adds(target, instruction, register, sparse):
-    _, module = compiler.generate(Request(digits_step(), 32, 2, sparse, target))
+    _, module = compile.generate(Request(digits_step(), 32, 2, sparse, target))
     machine = jit._machine(target)
     lines = machine.emit_assembly(llvm.parse_assembly(module)).splitlines()
     products = [line for line in lines if instruction in line]
@@ -80,7 +81,7 @@ def test_code_for_macos_trains_like_the_reference(make):
 @pytest.mark.linux("on Windows, llvmlite changes the format of every object")
 def test_code_for_apple_silicon_loads():
     target = Target("arm64-apple-darwin23.0.0", "apple-m1", "")
-    _, step = compiler.generate(Request(digits_step(), 32, 2, (), target))
+    _, step = compile.generate(Request(digits_step(), 32, 2, (), target))
     for module, entry in ((step, "run"), (launcher_module(target), "launch")):
         assert jit.LoadedCode(jit.object_code(module, target), target).address(entry)
 
@@ -121,7 +122,7 @@ def run_on_neon(monkeypatch, tmp_path, need):
     need(LINKER, EMULATOR)
 
     def link(request):
-        manifest, code = compiler.compile_program(request)
+        manifest, code = compile.compile_program(request)
         (tmp_path / "model.o").write_bytes(code)
         (tmp_path / "main.o").write_bytes(jit.object_code(MAIN, NEON))
         subprocess.run([LINKER, "-static", "main.o", "model.o", "-o", "program"], cwd=tmp_path, check=True)
@@ -129,13 +130,18 @@ def run_on_neon(monkeypatch, tmp_path, need):
 
     def check(case):
         arguments = case.program, case.state, case.batch_size
-        on_neon = NativeRunner(*arguments, threads=2, sample=case.inputs, target=NEON)
+        on_neon = NativeRunner(
+            *arguments,
+            threads=2,
+            sample=case.inputs,
+            target=NEON,
+            heuristics=Heuristics(uses_every_thread=True),
+        )
         expected = results(ReferenceRunner(*arguments), case.inputs, case.order)
         assert_same_arrays(results(on_neon, case.inputs, case.order), expected)
 
     monkeypatch.setattr(cache, "load", link)
     monkeypatch.setattr(runner, "Executable", Emulated)
-    monkeypatch.setattr(runner, "thread_limit", lambda wanted: wanted)
     return check
 
 

@@ -13,9 +13,11 @@ import pytest
 from random_networks import dense, labelled_rows, row_losses
 
 from netsharp import graph as g
-from netsharp.backends.native import NativeRunner, cache, compiler, executable
-from netsharp.backends.native.request import Request
+from netsharp.backends.native import NativeRunner, cache, compile
+from netsharp.backends.native.request import Heuristics, Request
+from netsharp.backends.native.runtime import executable
 from netsharp.errors import ShapeError
+from netsharp.llvm import cache as disk_cache
 from netsharp.llvm import pacing, pool
 from netsharp.llvm.target import host
 from netsharp.training.step import STEP, training_step
@@ -76,7 +78,7 @@ def test_a_loop_over_batches_in_python_gives_the_same_bits_as_one_call():
 
 def test_new_weights_reach_what_was_prepared_from_them_for_one_row_and_for_many():
     program = g.Program({"y": g.batch_input("x", (3,)) * g.exp(g.state("w", (3,)))})
-    assert compiler.generate(Request(program, 4, 1, (), host(), prepares=True))[0].prepared_from == ["w"]
+    assert compile.generate(Request(program, 4, 1, (), host(), prepares=True))[0].prepared_from == ["w"]
     scaler = NativeRunner(program, {}, 4)
     for w in (0, 1, 2):
         for rows in (1, 5):
@@ -98,7 +100,7 @@ def test_threads_that_start_together_get_one_pool():
     script = """
 import time
 from concurrent.futures import ThreadPoolExecutor
-from netsharp.backends.native import pool
+from netsharp.llvm import pool
 
 pool.Pool = lambda: time.sleep(0.1) or object()
 pools = list(ThreadPoolExecutor(4).map(lambda _: pool.shared_pool(), range(4)))
@@ -180,9 +182,9 @@ class TestCache:
 
     @pytest.fixture(autouse=True)
     def count_compiles(self, monkeypatch, tmp_path):
-        self.compiles, self.folder, real = [], tmp_path / "code", compiler.compile_program
+        self.compiles, self.folder, real = [], tmp_path / "code", compile.compile_program
         monkeypatch.setenv("NETSHARP_CACHE_DIR", str(tmp_path))
-        monkeypatch.setattr(compiler, "compile_program", lambda r: self.compiles.append(r) or real(r))
+        monkeypatch.setattr(compile, "compile_program", lambda r: self.compiles.append(r) or real(r))
 
     def fetch(self, key="key"):
         return cache.compiled(self.request, key)
@@ -217,7 +219,7 @@ class TestCache:
             self.fetch(key)
             (entry,) = self.folder.glob(f"{key}.*")
             os.utime(entry, (age, age))
-        monkeypatch.setattr(cache, "MAX_DISK_BYTES", 2 * entry.stat().st_size)
+        monkeypatch.setattr(disk_cache, "MAX_DISK_BYTES", 2 * entry.stat().st_size)
         self.fetch("kept")
         self.fetch("new")
         assert {path.stem for path in self.folder.iterdir()} == {"kept", "new"}
@@ -226,4 +228,6 @@ class TestCache:
         other = g.Program({"y": g.batch_input("x", (3,)) * 3})
         requests = [(DOUBLING, 4, 1, ()), (other, 4, 1, ()), (DOUBLING, 5, 1, ()), (DOUBLING, 4, 2, ())]
         requests.append((DOUBLING, 4, 1, ("x",)))
-        assert len({Request(*request, host()).key() for request in requests}) == len(requests)
+        keys = {Request(*request, host()).key() for request in requests}
+        keys.add(Request(*requests[0], host(), heuristics=Heuristics(chunk_bytes=1)).key())
+        assert len(keys) == len(requests) + 1

@@ -6,7 +6,7 @@ from random_graphs import assert_native_matches_reference
 from random_networks import dense, row_losses
 
 from netsharp import graph as g
-from netsharp.backends.native.compiler import generate, plan_stages
+from netsharp.backends.native.compile import generate, plan_stages
 from netsharp.backends.native.request import Request
 from netsharp.llvm.target import host
 from netsharp.training.step import training_step
@@ -70,7 +70,7 @@ def test_few_maps_have_their_vectors_along_the_batch():
     sums = [
         s for s in stages(plan_stages(Request(program, 64, 1, (), host()))) if s.row_axis and s.nest.reduction
     ]
-    assert sums and all((stage.folded_axis or stage.vector_axis).is_batch for stage in sums)
+    assert sums and all((stage.horizontal_axis or stage.vector_axis).is_batch for stage in sums)
     rng = np.random.default_rng(0)
     state, inputs = {"filters": rng.normal(size=filters.shape)}, {"x": rng.normal(size=(150, 3, 9, 9))}
     assert_native_matches_reference(program, state, inputs, 64)
@@ -135,5 +135,12 @@ def test_fixed_filters_are_transformed_ahead_and_one_row_is_shared_between_threa
     y, state, inputs = wide_convolutions(np.random.default_rng(0))
     manifest, _ = generate(Request(g.Program({"y": y}), rows, 2, (), host(), prepares=True))
     assert manifest.prepared_from == ["a", "b"]
-    assert (manifest.parts, manifest.rows_apart) == ((2, False) if rows == 1 else (1, True))
+    assert (manifest.parts, manifest.independent_rows) == ((2, False) if rows == 1 else (1, True))
     assert_native_matches_reference(g.Program({"y": y}), state, {"x": inputs["x"][:rows]}, 16)
+
+
+def test_winograds_method_stores_no_more_results_than_an_axis_has():
+    rng, filters = np.random.default_rng(0), g.state("filters", (64, 64, 7, 3))
+    y = g.convolve(g.batch_input("x", (64, 7, 18)), filters, [g.Slide(7, 1), g.Slide(3, 16)])
+    state, inputs = {"filters": rng.normal(size=filters.shape)}, {"x": rng.normal(size=(9, 64, 7, 18))}
+    assert_native_matches_reference(g.Program({"y": y}), state, inputs, 32)

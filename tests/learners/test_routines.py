@@ -13,10 +13,10 @@ from guard_pages import guarded
 from scipy import sparse
 
 import netsharp as ns
-from netsharp.backends.native.calls import Call
 from netsharp.backends.native.neighbours import index, projection
 from netsharp.llvm import jit
-from netsharp.llvm.routines import calling, routine, sparse_rows
+from netsharp.llvm.abi import Call
+from netsharp.llvm.routines import dispatch, routine, sparse_rows
 from netsharp.solvers import kernels, linear, linear_loss
 
 
@@ -79,12 +79,12 @@ def run_on_arm(answers, monkeypatch, folder):
     """The answers, and the names of the routines that made them."""
     if not (shutil.which(LINKER) and shutil.which(EMULATOR)):
         pytest.skip(f"needs {LINKER} and {EMULATOR}")
-    for module in (calling, projection, kernels, linear_loss, sparse_rows):
+    for module in (dispatch, projection, kernels, linear_loss, sparse_rows):
         monkeypatch.setattr(module, "host", lambda: NEON)
     routines = [found for found in gc.get_objects() if type(found) is routine]
     for found in routines:
         monkeypatch.setattr(found, "_compiled", {})
-    monkeypatch.setattr(calling, "_Compiled", partial(Emulated, folder))
+    monkeypatch.setattr(dispatch, "_Compiled", partial(Emulated, folder))
     return answers(), {found._write.__name__ for found in routines if found._compiled}
 
 

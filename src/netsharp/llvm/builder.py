@@ -4,7 +4,6 @@ It writes phi nodes and reuses equal values itself, so LLVM's optimiser need not
 straight to the code generator. That, and not building llvmlite's objects, keeps compiling short.
 """
 
-import hashlib
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +19,8 @@ _SIZES = {REAL: 4, DOUBLE: 8, INT: 4, BYTE: 1, WORD: 8, POINTER: 8}
 
 
 class Value(NamedTuple):
+    """An operand of LLVM's IR: a register or a constant, which is a scalar or a vector."""
+
     name: str
     element: str
     lanes: int = 1
@@ -85,7 +86,7 @@ class Function:
         return value
 
     def text(self) -> str:
-        """All of the definition that follows its name."""
+        """All of the function's definition that follows its name."""
         lines = [f"({', '.join(self._parameters)}) #0 {{", "entry:", *self._entry, *self._lines]
         return "\n".join([*lines, f"ret {self.result or 'void'}", "}"])
 
@@ -100,7 +101,7 @@ class Function:
         return value
 
     def pure(self, instruction: str, element: str, lanes: int = 1) -> Value:
-        """An instruction that would give the same value again, anywhere below it."""
+        """Emits an instruction that gives the same value anywhere below it, unless it is there already."""
         if instruction not in self._known:
             self._known[instruction] = self.fresh(instruction, element, lanes)
         return self._known[instruction]
@@ -137,7 +138,7 @@ class Function:
         return self.binary("fmul contract" if a.is_real else "mul", a, b)
 
     def compare(self, relation: str, a: Value, b: Value | float) -> Value:
-        """`relation` is lt, le, gt, ge or eq. Integers are signed, and NaN makes all of them false."""
+        """Compares by lt, le, gt, ge or eq. Integers are signed, and NaN makes every relation false."""
         kind = "fcmp o" if a.is_real else "icmp " if relation == "eq" else "icmp s"
         return self.binary(kind + relation, a, b)
 
@@ -156,7 +157,7 @@ class Function:
         return self.pure(f"{opcode} {value} to {type_name(element, lanes)}", element, lanes)
 
     def call(self, name: str, result: str, *arguments: Value) -> str:
-        """The text of a call to an intrinsic, which is declared too."""
+        """Declares an intrinsic, and gives the text of a call to it."""
         self.declarations[f"declare {result} @{name}({', '.join(x.type for x in arguments)})"] = None
         return f"call {result} @{name}({', '.join(map(str, arguments))})"
 
@@ -169,13 +170,6 @@ class Function:
         value = Value(f"%v{next(self._numbers)}", POINTER)
         self._entry.append(f"{value.name} = alloca [{size} x {element}], align 64")
         return value
-
-    def table(self, numbers: Sequence[float]) -> Value:
-        """The address of these reals, which the module holds once."""
-        items = ", ".join(str(constant(number, REAL)) for number in numbers)
-        name = "@t" + hashlib.sha256(items.encode()).hexdigest()[:16]
-        self.declarations[f"{name} = private constant [{len(numbers)} x float] [{items}]"] = None
-        return Value(name, POINTER)
 
     def element_at(self, base: Value, element: str, position: Value | int) -> Value:
         if position == 0:
@@ -193,7 +187,7 @@ class Function:
         self.effect(self.call("llvm.prefetch.p0", "void", pointer, *hints))
 
     def load_some(self, pointer: Value, element: str, mask: Value, *, unchanging: bool = False) -> Value:
-        """Zeros where the mask is clear, with no access there. A vector of pointers gathers."""
+        """Loads the lanes whose mask is set, and gives zeros for the rest. A vector of pointers gathers."""
         zeros = constant(0, element, mask.lanes)
         name = f"llvm.masked.{'load' if pointer.lanes == 1 else 'gather'}.{zeros.suffix}.{pointer.suffix}"
         emit = self.pure if unchanging else self.fresh
@@ -203,7 +197,7 @@ class Function:
         self.effect(f"store {value}, {pointer}, align {_SIZES[value.element]}")
 
     def word(self, record: Value, position: Value | int, element: str = WORD) -> Value:
-        """One of an array of 64-bit words, which doesn't change."""
+        """Loads one word from an array of 64-bit words that doesn't change."""
         return self.load(self.element_at(record, WORD, position), element, unchanging=True)
 
     def acquire(self, pointer: Value) -> Value:
@@ -215,7 +209,7 @@ class Function:
     # Control
 
     def invoke(self, name: str, *arguments: Value) -> None:
-        """Call a function that was added to the module."""
+        """Calls a function that was added to the module."""
         self.effect(f"call fastcc void {name}({', '.join(map(str, arguments))})")
 
     def _start(self, block: str) -> None:
@@ -237,7 +231,7 @@ class Function:
             variable.value = self.fresh(f"phi {old.type} {sources}", old.element, old.lanes)
 
     def if_any(self, lanes: Value, compute: Callable[[], Value]) -> Value:
-        """What `compute` gives if some lane is set, and otherwise zero."""
+        """Gives what `compute` does if some lane is set, and otherwise branches round it and gives zero."""
         flags = lanes if lanes.lanes == 1 else self.convert("bitcast", lanes, f"i{lanes.lanes}", 1)
         skipped = self._block
         with self.when(self.binary("icmp ne", flags, 0)):

@@ -15,7 +15,7 @@ _PI_HIGH = 3.140625
 
 class _Format(NamedTuple):
     integer: str
-    """Of the same size."""
+    """The integer type of the same size."""
     fraction_bits: int
     bias: int
     exp_terms: int
@@ -76,7 +76,7 @@ def _floor(f: Function, x: Value) -> Value:
 
 
 def _wave(f: Function, x: Value, is_cosine: bool) -> Value:
-    """From the sine of the distance to the nearest zero. Good to 1e-6 while x is below 1e4."""
+    """The sine or cosine, from the distance to the nearest zero. It is good to 1e-6 for x below 1e4."""
     half_turns = f.multiply(x, 1 / math.pi)
     rounded = f.binary("fadd", f.add(half_turns, 0.5) if is_cosine else half_turns, 1.5 * 2**23)
     zero = f.binary("fsub", rounded, 1.5 * 2**23)
@@ -145,7 +145,7 @@ def identity(reducer: str, element: str, lanes: int) -> Value:
 
 
 def _exchange(f: Function, a: Value, b: Value, block: int) -> tuple[Value, Value]:
-    """Swap the odd blocks of `a` with the even blocks of `b`."""
+    """Swaps the odd blocks of `a` with the even blocks of `b`."""
     lanes = range(a.lanes)
     low = [a.lanes + lane - block if lane & block else lane for lane in lanes]
     high = [a.lanes + lane if lane & block else lane + block for lane in lanes]
@@ -161,8 +161,8 @@ def transposed(f: Function, square: Sequence[Value]) -> list[Value]:
     return rows
 
 
-def fold_lanes(f: Function, reducer: str, square: Sequence[Value]) -> Value:
-    """A vector whose lane i is the fold of all the lanes of `square[i]`."""
+def reduce_lanes(f: Function, reducer: str, square: Sequence[Value]) -> Value:
+    """A vector whose lane i is the reduction of all the lanes of `square[i]`."""
     while block := len(square) // 2:
         pairs = (_exchange(f, square[row], square[row + block], block) for row in range(block))
         square = [FUNCTIONS[reducer](f, *pair) for pair in pairs]

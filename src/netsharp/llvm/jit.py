@@ -49,7 +49,7 @@ def _parsed(
 
 
 def object_code(module_text: str, target: Target, *, for_linker: bool = False) -> bytes:
-    """For `LoadedCode`, or else in the format and the code model that the target's own linker expects."""
+    """Compiles IR for `LoadedCode`, or else in the format and code model that the target's linker expects."""
     with _parsed(module_text, target, for_linker) as (machine, module):
         return bytes(machine.emit_object(module))
 

@@ -4,15 +4,14 @@ import re
 from collections.abc import Sequence
 
 from netsharp.llvm.builder import POINTER, Function, Value
-from netsharp.llvm.module import function_attributes
-from netsharp.llvm.stack_probes import probe_definition
+from netsharp.llvm.module import function_attributes, probe_definition
 from netsharp.llvm.target import Target
 
 FAST_SUFFIX = "_avx2"
 
 
 class Library:
-    """With a `faster` target, each function is compiled for both, and the two share the constants."""
+    """A module to export. With a `faster` target, each function is compiled for both."""
 
     def __init__(self, target: Target, faster: Target | None = None, is_dll: bool = False) -> None:
         self.target, self._faster, self._is_dll = target, faster, is_dll
@@ -24,14 +23,14 @@ class Library:
 
     @property
     def scheduled_for(self) -> Target:
-        """LLVM splits its vectors where the other target's are narrower."""
+        """The target that loops are shaped for. LLVM splits its vectors for the narrower target."""
         return self._faster or self.target
 
     def add(self, function: Function) -> str:
         return self._add(function.text(), list(function.declarations))
 
     def add_stage(self, function: Function) -> str:
-        """Stages index in 64 bits, which a 32-bit processor would divide by calling a library."""
+        """Adds a stage. On 32-bit processors its indices are narrowed, or dividing would need a library."""
         texts = [function.text(), *function.declarations]
         text, *declarations = map(_narrowed, texts) if self.target.pointer_bytes == 4 else texts
         return self._add(text, declarations)
@@ -44,7 +43,7 @@ class Library:
         return Value(self._constants.setdefault((data, alignment), f"@c{len(self._constants)}"), POINTER)
 
     def export(self, symbol: str, function: str, parameters: Sequence[str], result: str) -> None:
-        """A C function. The added `function` takes its parameters, and then where to put its result."""
+        """Exports a C function. The added `function` takes its parameters, and then its result's place."""
         listed = [f"{element} %p{number}" for number, element in enumerate(parameters)]
         self.symbols.append(symbol)
         self._exports.append(
@@ -56,7 +55,7 @@ class Library:
         )
 
     def export_both(self, symbol: str, function: str, parameters: Sequence[str], result: str) -> None:
-        """Every x86 library has the second symbol, so that its callers needn't know how it was made."""
+        """Also exports the AVX2 symbol on x86, even if no faster, so that callers can always link to it."""
         self.export(symbol, function, parameters, result)
         if self.target.is_x86:
             self.export(

@@ -1,4 +1,4 @@
-"""How many batches to run in a call, and whether a team of threads should run them.
+"""Pacing: how many batches to run in a call, and whether a team of threads should run them.
 
 Threads that share their cores with other work, or whose cores are far apart, can wait for each other so
 long that one thread alone is faster. The results are the same either way, so both are timed.
@@ -7,9 +7,9 @@ long that one thread alone is faster. The results are the same either way, so bo
 SECONDS_PER_CALL = 0.1
 SECONDS_PER_TRIAL = 0.003
 WORK_BETWEEN_TRIALS = 100
-"""In multiples of the last trial's time."""
+"""The work between two trials, in multiples of the last trial's time."""
 LONGEST_TRIAL = 1.0
-"""In seconds. One that took longer than this and than a batch was paused, as by Ctrl-Z."""
+"""A trial that took more seconds than this, and more than a batch, was paused, as by Ctrl-Z."""
 SUSPICIOUS_SLOWDOWN = 2
 BATCHES_TO_WARM_UP = 4
 
@@ -20,7 +20,7 @@ class Pace:
         self._has_team, self._is_timed = has_team, False
         self._seconds_per_batch = seconds_per_batch
         self._to_beat: float | None = None
-        """During a trial, the time for a batch the other way."""
+        """During a trial, this is the time that a batch took the other way."""
         self._until_trial = 10 * max(SECONDS_PER_TRIAL, seconds_per_batch)
         self._batches, self._seconds = 0.0, 0.0
 

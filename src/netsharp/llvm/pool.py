@@ -1,42 +1,46 @@
-"""The process's one pool of threads, which live in native code (see `launching`)."""
+"""The process's one pool of threads, which live in native code (see `launcher`)."""
 
 import ctypes
 import os
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
 
-from netsharp.backends.native.cache import launcher
-from netsharp.backends.native.calls import FLAG_SPACING, Call, Job, Seat
 from netsharp.graph import Array
+from netsharp.llvm.abi import FLAG_SPACING, Call, Job, Seat
+from netsharp.llvm.cache import load_module
 from netsharp.llvm.locks import fork_safe_lock
-from netsharp.llvm.target import CACHE_LINE
+from netsharp.llvm.target import CACHE_LINE, host
 
 MAX_THREADS = 64
 _METH_FASTCALL = 0x80
 _making = fork_safe_lock()
+_FEWEST_VALUES_FOR_BLAS = 10_000
+
+_blas_limits: list[Any] = []
+_blas_lock = fork_safe_lock()
 
 
 def thread_limit(wanted: int | None) -> int:
-    """Bounded by the affinity and the container's quota."""
+    """The number of threads to use: as many as are wanted, within the affinity and the container's quota."""
     affinity = frozenset(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
     return max(1, min(wanted or MAX_THREADS, MAX_THREADS, _cores(affinity)))
 
 
 @cache
 def _cores(affinity: object) -> int:
-    """Asked again only when the affinity changes: reading the quota takes a tenth of a small fit."""
+    """Counts the cores once for each affinity, because reading the quota takes a tenth of a small fit."""
     return int(joblib.cpu_count())
 
 
 def allocate(size: int) -> Array:
-    """Zeroed bytes that start on a pair of cache lines."""
+    """Allocates zeroed bytes that start on a pair of cache lines."""
     memory = np.zeros(size + 2 * CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % (2 * CACHE_LINE)
     return memory[start : start + size]
@@ -57,15 +61,18 @@ class Launcher(NamedTuple):
     """A job, for one caller at a time."""
 
     launch: Callable[..., object]
-    """Takes the order, the inputs and the outputs. As a built-in function, it is far quicker than ctypes."""
+    """It takes the order, the inputs and the outputs. As a built-in, it is far quicker than ctypes."""
     call: memoryview
     """The words of `Call`, of which WORKERS, FIRST and STOP are left to set."""
     memory: tuple[Array, Array]
 
 
 class Pool:
+    """Threads that wait in native code for a share of a call."""
+
     def __init__(self) -> None:
-        code, words = launcher(), allocate(2 * MAX_THREADS * FLAG_SPACING * 8).view(np.uint64)
+        code = load_module(["launcher", object.__basicsize__], host(), _launcher_text)
+        words = allocate(2 * MAX_THREADS * FLAG_SPACING * 8).view(np.uint64)
         self._seats, flags = words.reshape(2, MAX_THREADS, FLAG_SPACING)
         self._method = _Method(b"launch", code.address("launch"), _METH_FASTCALL)
         self._blank_job = _blank_job(self._seats, flags)
@@ -92,7 +99,7 @@ class Pool:
         return Launcher(launch, call.data, (state, scratch))
 
     def team(self, wanted: int) -> int:
-        """How many workers a job may ask for, the caller among them."""
+        """Starts threads as needed, and says how many workers a job may ask for, the caller among them."""
         if self._threads >= wanted:
             return wanted
         with self._growing, suppress(RuntimeError):  # the system has no more threads to give
@@ -127,6 +134,12 @@ def _only_pool() -> Pool:
     return Pool()
 
 
+def _launcher_text() -> str:
+    from netsharp.llvm.launcher import launcher_module  # not needed once its code is cached
+
+    return launcher_module(host())
+
+
 def _blank_job(seats: Array, flags: Array) -> Array:
     """The words of `Job` and then of `Call`, with what all jobs have in common."""
     python, words = ctypes.pythonapi, np.zeros(len(Job) + Call.ORDER, np.uint64)
@@ -145,8 +158,36 @@ def _address(function: "ctypes._FuncPointer") -> int:
 
 @cache
 def _waiting_functions() -> tuple[int, int]:
-    """The system's yield and its sleep, which for 1 is as brief as the system allows."""
+    """The addresses of the system's yield and of its sleep, which for 1 is as brief as the system allows."""
     if sys.platform == "win32":
         return _address(ctypes.windll.kernel32.SwitchToThread), _address(ctypes.windll.kernel32.Sleep)
     library = ctypes.CDLL(None)
     return _address(library.sched_yield), _address(library.usleep)
+
+
+@cache
+def _blas_controller() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread(values: int) -> Iterator[None]:
+    """Keeps NumPy to one thread, since its others spin after each product on cores that routines need.
+
+    The limit is the whole process's, so the last thread to leave lifts it. `values` is the size of the data:
+    finding the libraries would take longer than a small job.
+    """
+    if values < _FEWEST_VALUES_FOR_BLAS:
+        yield
+        return
+    with _blas_lock:
+        _blas_limits.append(_blas_limits[0] if _blas_limits else _blas_controller().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            limit = _blas_limits.pop()
+            if not _blas_limits:
+                limit.restore_original_limits()

@@ -15,7 +15,7 @@ class Target:
     triple: str
     cpu: str
     features: str
-    """As LLVM spells them: `+avx2,+fma`. The vector width is read from here, not from `cpu`."""
+    """The features as LLVM spells them: `+avx2,+fma`. The vector width is read from here, not from `cpu`."""
 
     @property
     def is_x86(self) -> bool:
@@ -40,7 +40,7 @@ class Target:
 
     @property
     def lanes(self) -> int:
-        """Reals in a vector."""
+        """The number of float32 values in a vector."""
         features = set(self.features.split(","))
         if self.pointer_bytes == 4 and not features & {"+neon", "+simd128"}:
             return 1

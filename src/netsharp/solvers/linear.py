@@ -6,7 +6,7 @@ from math import ceil, inf, log
 
 import numpy as np
 
-from netsharp.llvm.blas import one_blas_thread
+from netsharp.llvm.pool import one_blas_thread
 from netsharp.llvm.target import ceil_div
 from netsharp.solvers.coordinates import Effort, descend
 from netsharp.solvers.linear_loss import Labels

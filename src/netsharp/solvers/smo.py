@@ -61,8 +61,8 @@ class _Best:
         self._values.set(values.at_least(self._values))
 
     def found(self) -> tuple[Term, Term]:
-        top = self._values.fold(Term.at_least)
-        return top, self._values.equals(top).choose(self._places + self._numbers, 2**30).fold(Term.at_most)
+        top = self._values.reduce(Term.at_least)
+        return top, self._values.equals(top).choose(self._places + self._numbers, 2**30).reduce(Term.at_most)
 
 
 @routine
@@ -185,5 +185,5 @@ def _partner(
             )
             best.see((rise > 0).choose(rise * rise / curvature, -inf), at)
             widest.set(rise.at_least(widest))
-    gap.set(widest.fold(Term.at_least))
+    gap.set(widest.reduce(Term.at_least))
     return best.found()[1]

@@ -1,4 +1,4 @@
-"""The native back end: graphs compiled to machine code through LLVM."""
+"""The native back end, which compiles graphs to machine code through LLVM. Start reading at `compile.py`."""
 
 from netsharp.backends.native.runner import NativeRunner
 

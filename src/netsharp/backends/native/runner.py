@@ -1,12 +1,12 @@
-"""Running compiled programs on NumPy arrays."""
+"""The native back end's `Runner`, which checks NumPy arrays and hands them to compiled code."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from netsharp.backends.native.executable import Executable
-from netsharp.backends.native.request import MOST_DENSITY_FOR_SKIPPING, Request
+from netsharp.backends.native.request import MOST_DENSITY_FOR_SKIPPING, Heuristics, Request
+from netsharp.backends.native.runtime.executable import Executable
 from netsharp.backends.runner import MOST_ROWS, checked_order
 from netsharp.errors import ShapeError
 from netsharp.graph import BATCH, Array, Program
@@ -20,10 +20,11 @@ _FIRST_ROWS = np.arange(4096, dtype=np.int32)
 
 
 class NativeRunner:
-    """See `Runner`.
+    """Runs a program as machine code. See `Runner`.
 
     `threads` is an upper bound. `sample` holds some or all rows of the inputs, and the zeros of those that
-    are mostly zeros are then skipped. Results depend on both only through rounding.
+    are mostly zeros are then skipped. Results depend on both only through rounding. Tests pass
+    `heuristics` to try other schedules.
 
     A program without updates is compiled when it first runs, and a single row gets code of its own.
     """
@@ -36,9 +37,12 @@ class NativeRunner:
         threads: int | None = None,
         sample: Mapping[str, Array] | None = None,
         target: Target | None = None,
+        heuristics: Heuristics | None = None,
     ) -> None:
         sparse = tuple(name for name in program.inputs if sample and _is_sparse(sample.get(name)))
-        self._request = Request(program, batch_size, thread_limit(threads), sparse, target or host(), True)
+        heuristics = heuristics or Heuristics()
+        parts = threads if threads and heuristics.uses_every_thread else thread_limit(threads)
+        self._request = Request(program, batch_size, parts, sparse, target or host(), True, heuristics)
         self._inputs = [(name, np.dtype(x.dtype), x.shape[1:]) for name, x in program.inputs.items()]
         self._outputs = [
             (name, np.dtype(y.dtype), BATCH in y.shape, y.shape[BATCH in y.shape :])
@@ -112,7 +116,7 @@ class NativeRunner:
         return results
 
     def _compile(self, capacity: int) -> Executable:
-        """Threads that race here share the code, and the last one's copy of the weights stays."""
+        """Compiles for a capacity. Threads that race here share the code, and the last one's weights stay."""
         executable = Executable(replace(self._request, capacity=capacity))
         executable.write(self._fixed)
         self._executables = {**self._executables, capacity: executable}

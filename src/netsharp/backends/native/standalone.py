@@ -1,4 +1,4 @@
-"""A program as one function of one row, with its weights as constants: no threads, and no set-up."""
+"""Compiling a program for export: a function of one row, with constant weights, no threads and no set-up."""
 
 import ctypes
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,19 +7,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from netsharp.backends.native.compiler import plan_stages
-from netsharp.backends.native.driver import flushing_denormals
-from netsharp.backends.native.kernels import emit_stage
-from netsharp.backends.native.memory import MemoryPlan, alignment_for, plan_memory
+from netsharp.backends.native.codegen.microkernel import emit_stage
+from netsharp.backends.native.compile import plan_stages
+from netsharp.backends.native.ir.nests import Buffer
+from netsharp.backends.native.ir.stages import Stage
 from netsharp.backends.native.neighbours.scan import scan
-from netsharp.backends.native.nests import Buffer
+from netsharp.backends.native.printer import dump, show_schedule
 from netsharp.backends.native.request import Request
-from netsharp.backends.native.stages import Stage
+from netsharp.backends.native.schedule.memory_planning import MemoryPlan, alignment_for, plan_memory
 from netsharp.graph import Array, Program, name_of
 from netsharp.graph.dtypes import DType
 from netsharp.graph.neighbours import DISTANCES, POSITIONS, ROWS, Search, split_at_search
 from netsharp.llvm.builder import BYTE, INT, POINTER, WORD, Function, Value, constant
 from netsharp.llvm.jit import LoadedCode, object_code
+from netsharp.llvm.launcher import flushing_denormals
 from netsharp.llvm.library import Library
 from netsharp.llvm.module import Module
 from netsharp.llvm.pool import allocate
@@ -29,17 +30,18 @@ from netsharp.llvm.target import Target, host, round_up
 @dataclass(frozen=True)
 class Standalone:
     function: str
-    """It takes pointers to the scratch memory, to each input and to each output."""
+    """The function's name. It takes pointers to the scratch memory, to each input and to each output."""
     scratch_bytes: int
     alignment: int
-    """Of the scratch memory, which may hold anything at the start."""
+    """The alignment of the scratch memory, which may hold anything at the start."""
 
 
 def add_program(library: Library, program: Program, state: Mapping[str, Array]) -> Standalone:
     if search := split_at_search(program):
         return _add_search(library, program, search, state)
     target = library.scheduled_for
-    schedule = plan_stages(Request(program, 1, 1, (), target, prepares=True))
+    request = Request(program, 1, 1, (), target, prepares=True)
+    schedule = plan_stages(request)
     # There is no next batch to fetch, and a scan for zeros needs registers of 64 bits.
     stages = [
         replace(
@@ -48,7 +50,9 @@ def add_program(library: Library, program: Program, state: Mapping[str, Array]) 
         for phase in schedule.phases
         for stage in phase
     ]
-    plan = plan_memory(replace(schedule, phases=[stages]), target.lanes)
+    schedule = replace(schedule, phases=[stages])
+    plan = plan_memory(schedule, request)
+    dump("schedule", show_schedule, schedule, plan, target)
     alignment = alignment_for(target.lanes)
     data, offsets = _kept(_prepared(schedule.preparation, plan, target, state), plan, stages, alignment)
     weights, first_row = library.constant(data, alignment), library.constant(bytes(DType.INT32.size))
@@ -104,7 +108,7 @@ def _add_search(library: Library, program: Program, search: Search, state: Mappi
 
 
 def _prepared(stages: Sequence[Stage], plan: MemoryPlan, target: Target, state: Mapping[str, Array]) -> Array:
-    """The state's arena. This processor fills in what is derived, by loops of the target's shape."""
+    """The state's arena, after this processor has run the hoisted stages in loops of the target's shape."""
     memory = allocate(plan.sizes["state"])
     for buffer, slot in plan.slots.items():
         if buffer.space == "state":
@@ -127,7 +131,7 @@ def _prepared(stages: Sequence[Stage], plan: MemoryPlan, target: Target, state: 
 def _kept(
     memory: Array, plan: MemoryPlan, stages: Iterable[Stage], alignment: int
 ) -> tuple[bytes, dict[Buffer, int]]:
-    """The arena without what only the preparation read, and where the rest now starts."""
+    """The arena without what only the hoisted stages read, and the offsets at which the rest now starts."""
     needed = {load.buffer for stage in stages for load in stage.nest.reads()}
     slots = [(buffer, slot) for buffer, slot in plan.slots.items() if slot.arena == "state"]
     keeps, offsets, dropped = np.ones(len(memory), bool), {}, 0

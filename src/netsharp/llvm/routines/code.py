@@ -10,7 +10,7 @@ from netsharp.llvm.target import Target
 
 
 class Code:
-    """A variable lasts until the end of the block that made it."""
+    """The routine that is being written. A variable lasts until the end of the block that made it."""
 
     def __init__(self, target: Target) -> None:
         self.f, self.target, self.lanes = Function(), target, target.lanes
@@ -26,7 +26,7 @@ class Code:
         return Term(self.f, builder.vector(range(lanes), INT))
 
     def joined(self, numbers: Sequence[Term]) -> Term:
-        """A vector of these."""
+        """Makes a vector of these numbers."""
         whole = numbers[0].spread(len(numbers)).value
         for lane, number in enumerate(numbers[1:], 1):
             whole = self.f.pure(
@@ -35,7 +35,7 @@ class Code:
         return Term(self.f, whole)
 
     def variable(self, first: Number, element: str = WORD, lanes: int = 1) -> Variable:
-        """A term brings its own type."""
+        """Makes a variable. If it starts as a term, it takes that term's type."""
         value = first.value if isinstance(first, Term) else constant(first, element, lanes)
         variable = Variable(self.f, value)
         self._variables.append(variable.holder)
@@ -70,7 +70,7 @@ class Code:
                 counter.add(step)
 
     def share(self, task: Term, each: int, count: Term, step: int = 1) -> AbstractContextManager[Term]:
-        """Loop over this task's part of `count` things, of which every task has `each`."""
+        """Loops over this task's part of `count` things, of which every task has `each`."""
         return self.loop(((task + 1) * each).at_most(count), start=task * each, step=step)
 
     @contextmanager
@@ -82,7 +82,7 @@ class Code:
                 left.set(left & (left - 1))
 
     def along(self, size: Term, lanes: int, visit: Callable[[Term, Callable[[Memory], Term]], None]) -> None:
-        """Visit each vector of arrays of this size, with its position and a way to read it from one."""
+        """Visits each vector of arrays of this size, with its position and a way to read it from an array."""
         whole = size & -lanes
         with self.loop(whole, step=lanes) as at:
             visit(at, lambda array: array.vector(at, lanes))

@@ -18,7 +18,7 @@ _PRODUCTS_WORTH_A_THREAD = 200_000
 
 
 class SparseRows(NamedTuple):
-    """Arrays in Python, and memory in a routine."""
+    """A CSR matrix. Its fields are arrays in Python, and memory in a routine."""
 
     values: Any
     columns: Any
@@ -29,7 +29,7 @@ class SparseRows(NamedTuple):
         return SparseRows(*map(np.ascontiguousarray, (matrix.data, matrix.indices, matrix.indptr)))
 
     def product(self, code: Code, row: Term, weights: Callable[[Term], Term]) -> Term:
-        """In a routine: the sum of each non-zero times its column's weights."""
+        """Emits the sum, over one row, of each non-zero times its column's weights."""
         with code.scope():
             entry, stop = code.variable(self.starts[row].to(WORD)), self.starts[row + 1]
             zero = weights(code.constant(0)).like(0)

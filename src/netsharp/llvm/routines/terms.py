@@ -18,6 +18,8 @@ _RANKS = (BIT, BYTE, INT, WORD, REAL, DOUBLE)
 
 
 class Term:
+    """A number or a vector that the routine computes when it runs."""
+
     def __init__(self, f: Function, value: Value) -> None:
         self.f, self.holder = f, builder.Variable(value)
 
@@ -37,7 +39,7 @@ class Term:
         raise TypeError("a term has no truth value until it is run; use Code.when")
 
     def like(self, other: Number) -> Term:
-        """With this type and as many lanes."""
+        """Converts a number to this term's type and number of lanes."""
         term = other if isinstance(other, Term) else Term(self.f, constant(other, self.element))
         return term.to(self.element).spread(self.lanes)
 
@@ -138,7 +140,7 @@ class Term:
         return self._apply("maximum", other)
 
     def function(self, name: str) -> Term:
-        """One of the graph's functions of one operand."""
+        """Applies one of the graph's functions of one operand."""
         return Term(self.f, FUNCTIONS[name](self.f, self.value))
 
     def choose(self, if_true: Term, if_false: Number) -> Term:
@@ -152,7 +154,7 @@ class Term:
         return Term(self.f, self.f.intrinsic("ctpop", self.value))
 
     def bits(self) -> Term:
-        """Up to 64 truth values, or one real, as a word."""
+        """Packs up to 64 truth values, or the bits of one real, into a word."""
         packed = self.f.convert("bitcast", self.value, INT if self.element == REAL else f"i{self.lanes}", 1)
         return Term(self.f, packed if packed.element == WORD else self.f.convert("zext", packed, WORD))
 
@@ -164,16 +166,16 @@ class Term:
             return [Term(f, f.pure(f"extractelement {value}, i32 {at}", self.element)) for at in starts]
         return [Term(f, f.shuffle(value, value, range(at, at + lanes))) for at in starts]
 
-    def fold(self, combine: Callable[[Term, Term], Term]) -> Term:
-        """Of all lanes, whose number is a power of two."""
-        return self if self.lanes == 1 else reduce(combine, self.pieces(self.lanes // 2)).fold(combine)
+    def reduce(self, combine: Callable[[Term, Term], Term]) -> Term:
+        """Combines all the lanes, whose number is a power of two, into one value."""
+        return self if self.lanes == 1 else reduce(combine, self.pieces(self.lanes // 2)).reduce(combine)
 
     def sum(self) -> Term:
-        return self.fold(Term.__add__)
+        return self.reduce(Term.__add__)
 
 
 class Variable(Term):
-    """Operators read its present value, but another name for it follows its changes."""
+    """A term that can be set. Operators read its present value, but an alias follows its changes."""
 
     def set(self, value: Number) -> None:
         self.holder.value = self.like(value).value
@@ -202,7 +204,7 @@ class Memory:
         return self.vector(position, 1)
 
     def __setitem__(self, position: Term | int, value: Number) -> None:
-        """A vector fills as many places as it has lanes."""
+        """Stores a value. A vector fills as many places as it has lanes."""
         stored = value.to(self.element).value if isinstance(value, Term) else constant(value, self.element)
         self.f.store((self + position).pointer, stored)
 
@@ -210,11 +212,11 @@ class Memory:
         return Term(self.f, self.f.load((self + position).pointer, self.element, lanes))
 
     def prefetch(self) -> None:
-        """The place need not exist."""
+        """Asks for the array's first line to be cached. The place need not exist."""
         self.f.prefetch(self.pointer)
 
     def vector_before(self, position: Term, stop: Term, lanes: int) -> Term:
-        """With zeros from `stop` on, where nothing is read."""
+        """Loads a vector that has zeros from `stop` on, where nothing is read."""
         if lanes == 1:
             return self[position]
         mask = Term(self.f, builder.vector(range(lanes), INT)) < (stop - position).to(INT)

@@ -1,4 +1,4 @@
-"""Comparing a few rows with many. The many are packed into strips of [column, row], each a tile wide."""
+"""Tiles that compare a few rows with many. The many are packed into strips of [column, row], a tile wide."""
 
 from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
@@ -21,14 +21,14 @@ TERMS: dict[Form, Callable[[Term, Term], Term]] = {
 
 
 def strip_width(target: Target) -> int:
-    """A tile's sums take three quarters of the registers."""
+    """The number of rows in a strip, such that a tile's sums take three quarters of the registers."""
     return target.lanes * target.registers // 8
 
 
 def tile(
     code: Code, rows: Sequence[Memory], strip: Memory, depth: Term, form: Form, start: Term
 ) -> list[Term]:
-    """For each of `rows`, its sums with those of the strip. `start` is as wide as the strip."""
+    """Gives, for each of `rows`, its sums with the rows of the strip. `start` is as wide as the strip."""
     with code.scope():
         sums = [code.variable(start) for _ in rows]
         with code.loop(depth) as column:
@@ -41,16 +41,16 @@ def tile(
 def pack(
     code: Code, row: Callable[[Term], Memory], depth: Term, strip: Memory, centre: Memory | None
 ) -> None:
-    """Fill a strip with `row(0)`, `row(1)` and so on, less the centre."""
+    """Fills a strip with `row(0)`, `row(1)` and so on, less the centre."""
     width, lanes = strip_width(code.target), code.lanes
     with code.loop(width, step=lanes) as first:
         rows = [row(first + lane) for lane in range(lanes)]
 
-        def turn(at: Term, read: Callable[[Memory], Term]) -> None:
+        def transpose(at: Term, read: Callable[[Memory], Term]) -> None:
             offset = read(centre) if centre else 0
             square = transposed(code.f, [(read(source).to(REAL) - offset).value for source in rows])
             for lane, column in enumerate(square):
                 with code.when(at + lane < depth):
                     strip[(at + lane) * width + first] = Term(code.f, column)
 
-        code.along(depth, lanes, turn)
+        code.along(depth, lanes, transpose)

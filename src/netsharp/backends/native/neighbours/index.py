@@ -9,19 +9,19 @@ from netsharp.backends.native.neighbours.search import MOST_IN_A_GROUP, Original
 from netsharp.backends.native.neighbours.tree import LEAF_ROWS, build_tree, find_homes
 from netsharp.graph import Array
 from netsharp.graph.neighbours import Metric
-from netsharp.llvm.blas import one_blas_thread
+from netsharp.llvm.pool import one_blas_thread
 from netsharp.llvm.routines.tiles import Form
 from netsharp.llvm.target import ceil_div, round_up
 
 _MOST_DIRECT_COLUMNS = 8
 _SAMPLED_ROWS, _PROBES = 2048, 48
 _CHECKING_COST = 16
-"""Of a column in one exact distance, which waits for memory, over that of a column in a tile."""
+"""The cost of a column in one exact distance, which waits for memory, over that of a column in a tile."""
 _PAIRS_A_COMPONENT = 300_000
-"""Of rows. With fewer, finding the components takes longer than they would save in a search."""
+"""With fewer pairs of rows than this, finding a component takes longer than it would save in a search."""
 _LARGEST_NORM = 1e30
 _GROUP_SIZES = {True: MOST_IN_A_GROUP, False: 32}
-"""By whether rows are wide. Narrow ones visit few leaves, and share few with other queries."""
+"""The queries in a group, by whether rows are wide. Narrow ones share few leaves with other queries."""
 
 
 class _Method(NamedTuple):
@@ -31,7 +31,7 @@ class _Method(NamedTuple):
 
 
 class Index:
-    """Safe to search from several threads."""
+    """A k-d tree over the points or their principal components. Several threads may search it at once."""
 
     def __init__(self, points: Array, metric: Metric, threads: int) -> None:
         self.points = points
@@ -67,12 +67,12 @@ class Index:
 
 
 def _margin(width: int, is_projected: bool) -> float:
-    """Each of a few sums of `width` terms may be off by that many roundings. A projection magnifies them."""
+    """The relative rounding error of a few sums of `width` terms. A projection magnifies it."""
     return (width + 8) * 2.0**-24 * (16 if is_projected else 8)
 
 
 def _choose_method(points: Array, metric: Metric) -> _Method:
-    """Products are quicker than differences, but only bound a distance: rows that pass are then checked."""
+    """Chooses how to compare rows. Products beat differences, but only bound a distance, so need a check."""
     rows, width = points.shape
     direct = _Method(metric, np.zeros(width, np.float32))
     if metric != "euclidean" or width <= _MOST_DIRECT_COLUMNS or rows < _SAMPLED_ROWS // 2:

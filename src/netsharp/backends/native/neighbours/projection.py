@@ -1,4 +1,4 @@
-"""Fewer coordinates that bound a distance from below: principal components, and the length of the rest."""
+"""Projecting rows to a few principal components and the length of the rest, which bound a distance below."""
 
 from collections.abc import Callable
 
@@ -18,7 +18,7 @@ _POWER_STEPS = 2
 
 
 def principal_axes(sample: Array, count: int) -> Array:
-    """[columns, count], roughly the strongest first. Any orthonormal columns would keep the search exact."""
+    """Finds [columns, count] axes, the strongest first. Any orthonormal ones keep the search exact."""
     axes = sample[:count].T
     for _ in range(_POWER_STEPS):
         axes = np.linalg.qr(sample.T @ (sample @ axes))[0]

@@ -1,4 +1,4 @@
-"""Running a program that searches for neighbours: the graph before, the index, and the graph after."""
+"""The runner for a program that searches for neighbours: the graph before, the index, and the graph after."""
 
 from collections.abc import Callable, Iterable, Mapping
 from weakref import WeakValueDictionary
@@ -15,11 +15,11 @@ from netsharp.llvm.pool import thread_limit
 _VALUES_AT_ONCE = 1 << 23
 
 _indexes: WeakValueDictionary[tuple[int, Metric], Index] = WeakValueDictionary()
-"""By the identity of their points, which they keep alive. Programs that differ only in k thus share one."""
+"""Indexes by the identity of their points, which they keep alive. Programs that differ in k share one."""
 
 
 class SearchingRunner:
-    """See `Runner`. The points are not copied, and are indexed when they are first searched."""
+    """A `Runner` with a search. The points are not copied, and are indexed when they are first searched."""
 
     def __init__(
         self, search: Search, state: Mapping[str, Array | float], batch_size: int, threads: int | None

@@ -1,4 +1,4 @@
-"""Walking the tree with a group of queries that are near each other.
+"""The routine that walks the tree with a group of queries that are near each other.
 
 Each leaf is compared, a tile at a time, with the queries whose reach touches its box. Where no box rules
 anything out, that is a blocked matrix product.
@@ -7,7 +7,7 @@ anything out, that is a blocked matrix product.
 from math import inf
 from typing import Any, NamedTuple
 
-from netsharp.backends.native.neighbours.heap import Heap, distance
+from netsharp.backends.native.neighbours.scan import Heap, distance
 from netsharp.backends.native.neighbours.tree import LEAF_ROWS, MOST_AXES, Tree
 from netsharp.graph.neighbours import Metric
 from netsharp.llvm.builder import INT, REAL
@@ -18,12 +18,12 @@ MOST_IN_A_GROUP = 192
 
 
 class Queries(NamedTuple):
-    """Arrays and numbers in Python, and their terms in a routine."""
+    """The rows to search for. Its fields are arrays and numbers in Python, and their terms in a routine."""
 
     count: Any
     group_size: Any
     order: Any
-    """By their homes."""
+    """The queries sorted by their homes. A query's home is the leaf that it would be in."""
     homes: Any
     home_level: Any
     """Each query first searches the node above its home at this level, which gives it a short reach."""
@@ -88,7 +88,7 @@ class _Group:
         return Heap(self._code, queries.distances + first, queries.positions + first, queries.k)
 
     def walk(self, is_at_home: Term) -> None:
-        """Depth first, with no stack: as `step` counts up, `step ^ middle` goes outwards from that leaf."""
+        """Walks depth first with no stack: as `step` grows, `step ^ middle` moves away from that leaf."""
         code, tree = self._code, self._tree
         middle, leaves = self._homes[self.size >> 1], code.constant(1) << tree.levels
         step, level = code.variable(0), code.variable(tree.levels)
@@ -120,7 +120,7 @@ class _Group:
         return visits & (code.lane_numbers(lanes) < (self.size - first).to(INT)).bits()
 
     def _listed(self, wanted: Term, first: Term, count: Term, level: Term) -> Term:
-        """The new count. Above the leaves it matters only whether that is zero."""
+        """Lists the wanted queries and gives the new count, which above the leaves is just a flag."""
         code = self._code
         total = code.variable(count + ((level > 0) & (wanted > 0)))
         with code.each_bit((level > 0).choose(code.constant(0), wanted)) as lane:
@@ -153,7 +153,7 @@ class _Group:
                     self._consider(self._active[first + at], self._sums + at * width, place)
 
     def _passes(self, sums: Term, member: Term) -> Term:
-        """NaN, from norms that overflow, passes."""
+        """Whether a tile's sums let a row be within reach. NaN, from norms that overflow, passes."""
         return ~(sums < self._bars[member] if self._is_product else sums > self._bars[member])
 
     def _consider(self, member: Term, sums: Memory, place: Term) -> None:

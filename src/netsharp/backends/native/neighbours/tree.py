@@ -13,18 +13,18 @@ from netsharp.llvm.target import ceil_div
 LEAF_ROWS = 64
 MOST_AXES = 16
 _SAMPLED_ROWS = 16
-"""Of a node, to find the axis along which it spreads most."""
+"""How many rows of a node are sampled to find the axis along which it spreads most."""
 _LEAVES_A_TASK = 16
 
 
 class Tree(NamedTuple):
-    """Arrays and numbers in Python, and their terms in a routine."""
+    """A k-d tree. Its fields are arrays and numbers in Python, and their terms in a routine."""
 
     rows: Any
     depth: Any
-    """The coordinates of a row."""
+    """The number of coordinates in a row."""
     levels: Any
-    """Above the leaves. Leaf n is node `2**levels + n`."""
+    """The number of levels above the leaves. Leaf n is node `2**levels + n`."""
     order: Any
     """Which row each place in a leaf holds. The last one is repeated to fill its leaf."""
     strips: Any
@@ -35,7 +35,7 @@ class Tree(NamedTuple):
     splits: Any
     """For each node, the position of its axis among those."""
     boxes: Any
-    """[node, low or high, axis]. An empty node's is inside out."""
+    """The bounds of each node, as [node, low or high, axis]. An empty node's box is inside out."""
 
 
 def build_tree(coordinates: Array, centre: Array, threads: int) -> Tree:
@@ -62,7 +62,7 @@ def build_tree(coordinates: Array, centre: Array, threads: int) -> Tree:
 
 
 def _split(keys: Array, levels: int) -> tuple[Array, Array]:
-    """All nodes of a level but the last are equally large, so NumPy can split them together."""
+    """Splits the rows. All nodes of a level but the last are equal, so NumPy splits them at once."""
     order, splits = np.arange(len(keys), dtype=np.int32), np.zeros(1 << levels, np.int32)
     for level in range(levels):
         size = LEAF_ROWS << (levels - level)
@@ -99,7 +99,7 @@ def _rank(
     axes: Memory,
     ranked: Memory,
 ) -> None:
-    """Each row's number, under bits that sort as its key does."""
+    """Writes each row's number under high bits that sort as its key does."""
     with code.loop(count) as node:
         column = keys + axes[node]
         with code.loop((node + 1) * size, start=node * size) as place:
@@ -128,13 +128,13 @@ def _fill_leaves(
             tree.half_norms[first] = norms * 0.5
             with code.loop(tree.axis_count) as axis:
                 values = strip.vector(tree.axes[axis] * width, width)
-                low[axis] = values.fold(Term.at_most).at_most(low[axis])
-                high[axis] = values.fold(Term.at_least).at_least(high[axis])
+                low[axis] = values.reduce(Term.at_most).at_most(low[axis])
+                high[axis] = values.reduce(Term.at_least).at_least(high[axis])
 
 
 @routine
 def find_homes(code: Code, task: Term, tree: Tree, queries: Memory, count: Term, homes: Memory) -> None:
-    """The leaf that each query would be in."""
+    """Finds the leaf that each query would be in."""
     with code.loop(count) as query:
         node = code.variable(1)
         with code.loop(tree.levels):

@@ -1,0 +1,1 @@
+"""Code generation: the passes that turn scheduled stages into LLVM IR."""

@@ -1,0 +1,1 @@
+"""The intermediate representations: index expressions, loop nests, buffer layouts and scheduled stages."""

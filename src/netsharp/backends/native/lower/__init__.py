@@ -1,0 +1,1 @@
+"""Lowering: the passes that turn a graph into loop nests over buffers."""

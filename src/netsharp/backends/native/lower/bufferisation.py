@@ -1,0 +1,123 @@
+"""Bufferisation: which values of a graph get a buffer, and which of those are mostly zeros.
+
+Every other value is recomputed inside the nests that use it.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Set
+from math import prod
+
+from netsharp.backends.native.request import MOST_DENSITY_FOR_SKIPPING
+from netsharp.graph import Node, Program, walk
+from netsharp.graph.convolution import Convolving
+from netsharp.graph.elementwise import Cast, Elementwise
+from netsharp.graph.indexing import Gather, ScatterAdd
+from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
+from netsharp.graph.leaves import Input, State
+from netsharp.graph.node import with_rows
+from netsharp.graph.products import MatMul
+from netsharp.graph.reductions import Reduce
+from netsharp.graph.simplify import number_in
+from netsharp.graph.windows import Fold, Unfold
+
+MAX_INLINED_DEPTH = 24
+_MANY = 2
+_KEEP_ZEROS = (Cast, Reshape, Transpose, Slice, Pad)
+
+
+def mostly_zero_nodes(roots: Iterable[Node], sparse_inputs: Collection[str]) -> set[Node]:
+    """The values that keep the zeros of the sparse inputs, or those of max pooling's gradient."""
+    density: dict[Node, float] = {}
+    for node in walk(roots):
+        known = [density[x] for x in node.operands if x in density]
+        match node.op, node.operands:
+            case Input(name), _ if name in sparse_inputs:
+                density[node] = MOST_DENSITY_FOR_SKIPPING
+            case Fold(slides), [cells] if _is_gate(cells):  # one winner to a window
+                density[node] = 1 / prod(slide.stride for slide in slides)
+            case Elementwise("multiply"), _ if known:
+                density[node] = min(known)
+            case Elementwise("select"), [_, x, _] if x in density and _is_gate(node):
+                density[node] = density[x] / 2
+            case Elementwise("select"), [test, x, _] if x in density and _is_not_nan(test, x):
+                density[node] = density[x]
+            case op, [x, *_] if x in density and (isinstance(op, _KEEP_ZEROS) or op == Elementwise("divide")):
+                density[node] = density[x]
+    return {node for node, share in density.items() if share <= MOST_DENSITY_FOR_SKIPPING}
+
+
+def _is_gate(node: Node) -> bool:
+    return node.op == Elementwise("select") and number_in(node.operands[2]) == 0
+
+
+def _is_not_nan(test: Node, x: Node) -> bool:
+    return test.op == Elementwise("equal") and test.operands == (x, x)
+
+
+def bufferise(program: Program, capacity: int, reordered: Set[Node]) -> set[Node]:
+    """The values to store: results of sums, operands of products, and whatever would be computed twice."""
+    stored = set(program.updates.values())
+    evaluations = Counter(program.outputs.values())
+    depth: Counter[Node] = Counter()
+    for node in reversed(walk(program.roots)):
+        computes = isinstance(node.op, Elementwise | Cast | Input | Pad | Concat)
+        transposes = _transposes(node, capacity, reordered)
+        # A bound on depth bounds the recursion of everything that walks expressions.
+        too_deep = node.operands and depth[node] > MAX_INLINED_DEPTH
+        always = isinstance(node.op, Reduce | MatMul | ScatterAdd | Fold | Convolving)
+        if always or too_deep or ((computes or transposes) and evaluations[node] > 1):
+            stored.add(node)
+        if isinstance(node.op, MatMul):
+            stored.update(_in_memory(map(_behind_views, node.operands)))
+        elif isinstance(node.op, Convolving):
+            stored.update(_in_memory(node.operands))
+        repeats = isinstance(node.op, Broadcast | Gather | Unfold) and _grows(node, capacity)
+        for operand in dict.fromkeys(node.operands):
+            if isinstance(node.op, MatMul) and isinstance(operand.op, Transpose):
+                continue  # what lies behind it is stored
+            is_positions = isinstance(node.op, ScatterAdd) and operand is node.operands[1]
+            twice = not isinstance(node.op, Elementwise) and node.operands.count(operand) > 1
+            once = 1 if node in stored else evaluations[node]
+            evaluations[operand] += _MANY if repeats or is_positions or twice else once
+            depth[operand] = max(depth[operand], 1 if node in stored else depth[node] + 1)
+    return stored
+
+
+def _transposes(view: Node, capacity: int, reordered: Set[Node]) -> bool:
+    """Whether reading through the view would gather, where a copy of it could be read in vectors."""
+    if view in reordered:
+        return isinstance(view.op, Reshape) and view.operands[0] not in reordered
+    return _strides_last_axis(view, capacity)
+
+
+def _in_memory(operands: Iterable[Node]) -> Iterator[Node]:
+    """Yields what must be stored for a product to read these operands, many times over, with plain loads."""
+    for x in operands:
+        while isinstance(x.op, Reshape) and _squeezed(x) == _squeezed(x.operands[0]):
+            (x,) = x.operands
+        if not isinstance(x.op, State):
+            yield x
+
+
+def _squeezed(x: Node) -> list[int]:
+    return [size for size in x.shape if size != 1]
+
+
+def _grows(node: Node, capacity: int) -> bool:
+    return with_rows(node.shape, capacity) != with_rows(node.operands[0].shape, capacity)
+
+
+def _behind_views(matrix: Node) -> Node:
+    """The value behind transpositions and repetitions, which a product reads through or packs for itself."""
+    while isinstance(matrix.op, Transpose):
+        (matrix,) = matrix.operands
+    is_repeated = isinstance(matrix.op, Broadcast) and matrix.shape[-2:] == matrix.operands[0].shape[-2:]
+    return matrix.operands[0] if is_repeated else matrix
+
+
+def _strides_last_axis(x: Node, capacity: int) -> bool:
+    if not (isinstance(x.op, Transpose) and x.shape):
+        return False
+    source = with_rows(x.operands[0].shape, capacity)
+    last = x.op.axes[-1]
+    return source[last] > 1 and any(size > 1 for size in source[last + 1 :])

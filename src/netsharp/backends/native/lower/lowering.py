@@ -1,0 +1,141 @@
+"""Lowering a graph of primitives to loop nests: one rule for each kind of value that is stored."""
+
+from collections.abc import Sequence, Set
+from itertools import pairwise
+from math import prod
+
+from netsharp.backends.native.ir.index import Index
+from netsharp.backends.native.ir.nests import Buffer, Expr, Indices, Nest
+from netsharp.backends.native.lower import convolution, index_maps, winograd
+from netsharp.backends.native.lower.bufferisation import mostly_zero_nodes
+from netsharp.backends.native.lower.nest_builder import BufferView, NestBuilder, Reader
+from netsharp.backends.native.lower.packing import lower_product
+from netsharp.backends.native.lower.winograd import cuts_for
+from netsharp.backends.native.request import Request
+from netsharp.graph import BATCH, Node, Program, walk
+from netsharp.graph.convolution import Convolve, FilterGradient, ImageGradient
+from netsharp.graph.indexing import ScatterAdd
+from netsharp.graph.layout import Reshape
+from netsharp.graph.products import MatMul
+from netsharp.graph.reductions import Reduce
+from netsharp.graph.windows import Fold, Slides, counts, kernels
+
+
+def lower(
+    program: Program, orders: dict[Node, tuple[int, ...]], stored: Set[Node], request: Request, parts: int
+) -> list[Nest]:
+    """Makes nests that write one buffer each, in an order that is right. The last copy new state over old."""
+    mostly_zeros = mostly_zero_nodes(program.roots, request.sparse_inputs)
+    builder = NestBuilder(request, parts, orders)
+    for node in walk(program.roots):
+        if node in stored:
+            builder.stored[node] = _compute(builder, node, request, mostly_zeros)
+    for name, node in program.outputs.items():
+        output = builder.array(node, Buffer(node.dtype, "output", name, has_rows=BATCH in node.shape))
+        builder.copy(node, output, range(len(node.shape)))
+    for old, new in program.updates.items():
+        builder.copy(new, builder.leaf(old), builder.order(old))
+    return builder.nests
+
+
+def _compute(builder: NestBuilder, node: Node, request: Request, mostly_zeros: set[Node]) -> Reader:
+    if cuts := cuts_for(node, request, mostly_zeros):
+        result = builder.array(node, Buffer(node.dtype))
+        winograd.lower(builder, node, cuts, result)
+        return result
+    match node.op:
+        case ImageGradient(slides) if builder.has_rows_last(node):
+            return convolution.narrow_image_gradient(builder, node, slides)
+        case FilterGradient(slides) if builder.has_rows_last(node.operands[1]):
+            return convolution.narrow_filter_gradient(builder, node, slides)
+        case ImageGradient(slides):
+            return convolution.image_gradient(builder, node, slides)
+        case FilterGradient(slides):
+            return convolution.filter_gradient(builder, node, slides, node.operands[1] in mostly_zeros)
+        case Reduce("add", axes) if _sums_images(builder, node.operands[0], axes):
+            return _sum_by_rows(builder, node, axes)
+    result = builder.array(node, Buffer(node.dtype, mostly_zeros=node in mostly_zeros))
+    match node.op:
+        case Convolve(slides):
+            convolution.convolve(builder, node, slides, result)
+        case Reduce(reducer, axes):
+            _reduce(builder, node, reducer, axes, result)
+        case MatMul():
+            lower_product(builder, node, result)
+        case Fold(slides):
+            _fold(builder, node, slides, result)
+        case ScatterAdd(_, stacked):
+            _scatter(builder, node, stacked, result)
+        case Reshape() if builder.is_reordered(node.operands[0]) and not builder.is_reordered(node):
+            _flatten(builder, node, result)
+        case _:
+            builder.copy(node, result, builder.order(node))
+    return result
+
+
+def _flatten(builder: NestBuilder, node: Node, result: BufferView) -> None:
+    """Lowers a reshape. It loops over the source's axes, so that tiles can be transposed in registers."""
+    (x,) = node.operands
+    order = [d for d in builder.order(x) if x.shape[d] != 1]
+    sizes = [x.shape[min(order)]]
+    for before, d in pairwise(sorted(order)):
+        side_by_side = order.index(d) == order.index(before) + 1 < len(order) - 1
+        if side_by_side and BATCH not in (sizes[-1], x.shape[d]):
+            sizes[-1] *= x.shape[d]
+        else:
+            sizes.append(x.shape[d])
+    axes, at = builder.loops(tuple(sizes))
+    place, source = (index_maps.reshaped(at, tuple(sizes), shape) for shape in (node.shape, x.shape))
+    builder.add_nest(axes, result(place), builder.value(x, source))
+
+
+def _reduce(
+    builder: NestBuilder, node: Node, reducer: str, reduced: Sequence[int], result: BufferView
+) -> None:
+    (x,) = node.operands
+    axes, at = builder.loops(node.shape, order=builder.order(node))
+    over, along = builder.loops(
+        tuple(size if d in reduced else 1 for d, size in enumerate(x.shape)), "k", builder.order(x)
+    )
+    term = builder.value(x, tuple(i + k for i, k in zip(at, along, strict=True)))
+    builder.add_nest(axes, result(at), term, over, reducer)
+
+
+def _sums_images(builder: NestBuilder, x: Node, reduced: Sequence[int]) -> bool:
+    """Whether the sum is over the batch and over much of each row, as for a convolution's biases."""
+    over_rows = x.dtype == "float32" and 0 in reduced and x.shape[0] == BATCH and BATCH not in x.shape[1:]
+    is_long = prod(x.shape[d] for d in reduced[1:]) >= builder.heuristics.least_terms_by_rows
+    return over_rows and is_long and not builder.has_rows_last(x)
+
+
+def _sum_by_rows(builder: NestBuilder, node: Node, reduced: Sequence[int]) -> Reader:
+    (x,) = node.operands
+    kept = [d for d in builder.order(x) if d not in reduced]
+    summed = [d for d in builder.order(x) if d in reduced[1:]]
+
+    def term(row: Index, element: Indices, inner: Indices) -> Expr:
+        at = dict(zip((0, *kept, *summed), (row, *element, *inner), strict=True))
+        return builder.value(x, tuple(at[d] for d in sorted(at)))
+
+    total = builder.sum_by_rows(tuple(x.shape[d] for d in kept), tuple(x.shape[d] for d in summed), term)
+    return lambda at: total(tuple(at[d] for d in kept))
+
+
+def _fold(builder: NestBuilder, node: Node, slides: Slides, result: BufferView) -> None:
+    """Lowers `Fold`. Each place gathers from the windows that lie on it, so nothing is added in memory."""
+    axes, at = builder.loops(node.shape, order=builder.order(node))
+    leading, places = at[: -len(slides)], at[-len(slides) :]
+    covers = [index_maps.covering(slide, places[d], f"k{d}") for d, slide in enumerate(slides)]
+    tries, windows, cells, misfits = zip(*covers, strict=True)
+    term = builder.value(node.operands[0], (*leading, *windows, *cells))
+    term = index_maps.padded(
+        term, windows + cells + misfits, (*counts(slides), *kernels(slides), *[1] * len(slides))
+    )
+    builder.add_nest(axes, result(at), term, tuple(axis for axis in tries if axis.extent > 1))
+
+
+def _scatter(builder: NestBuilder, node: Node, stacked: int, result: BufferView) -> None:
+    rows, positions = node.operands
+    axes, at = builder.loops(rows.shape)
+    place = result(builder.looked_up(positions, node.shape, stacked, at))
+    builder.add_nest(axes, place, builder.value(rows, at), scatters=True)

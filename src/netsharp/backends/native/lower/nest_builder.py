@@ -1,0 +1,219 @@
+"""The builder of loop nests, which the rules of lowering write with.
+
+It gives the expression for one element of a node: a load if the node is stored, or else its formula.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from math import prod
+
+from netsharp.backends.native.ir.index import Axis, Index
+from netsharp.backends.native.ir.nests import (
+    Apply,
+    Buffer,
+    Expr,
+    Indices,
+    Load,
+    Lookup,
+    Nest,
+    Number,
+    Position,
+    Reduced,
+    Reduction,
+    Store,
+)
+from netsharp.backends.native.lower import index_maps
+from netsharp.backends.native.request import Request
+from netsharp.graph import BATCH, Node, Shape, name_of
+from netsharp.graph.dtypes import DType
+from netsharp.graph.elementwise import Cast, Elementwise
+from netsharp.graph.indexing import Gather
+from netsharp.graph.layout import Concat, Pad
+from netsharp.graph.leaves import Constant, Input, Iota, State
+from netsharp.graph.node import with_rows
+from netsharp.graph.windows import Unfold
+from netsharp.llvm.target import ceil_div
+
+Reader = Callable[[Indices], Expr]
+Term = Callable[[Index, Indices, Indices], Expr]
+
+CACHED_SUMS = 150_000
+LEAST_TERMS_FOR_UNCACHED_SUMS = 128
+
+
+class BufferView:
+    """A buffer as the graph sees it: with all its axes, in their logical order."""
+
+    def __init__(self, sizes: Shape, order: Sequence[int], buffer: Buffer) -> None:
+        self._kept = [axis for axis in order if sizes[axis] > 1 or (axis == 0 and buffer.has_rows)]
+        self.buffer = buffer
+        buffer.shape = tuple(sizes[axis] for axis in self._kept)
+        buffer.order = tuple(sorted(self._kept).index(axis) for axis in self._kept)
+
+    def __call__(self, at: Indices) -> Load:
+        return Load(self.buffer.dtype, tuple(at[axis] for axis in self._kept), self.buffer)
+
+
+class NestBuilder:
+    """The state of lowering: the nests so far, and how to read the nodes that they store."""
+
+    def __init__(self, request: Request, parts: int, orders: dict[Node, tuple[int, ...]]) -> None:
+        self.capacity, self.parts, self.lanes = request.capacity, parts, request.target.lanes
+        self.heuristics = request.heuristics
+        self.nests: list[Nest] = []
+        self.stored: dict[Node, Reader] = {}
+        self.transformed: dict[object, Reader] = {}
+        self._leaves: dict[Node, BufferView] = {}
+        self._orders = orders
+        self._packed: dict[tuple[Node, tuple[int, ...]], Node] = {}
+
+    def is_reordered(self, node: Node) -> bool:
+        return node in self._orders
+
+    def order(self, node: Node) -> Sequence[int]:
+        return self._orders.get(node, range(len(node.shape)))
+
+    def has_rows_last(self, node: Node) -> bool:
+        real = [node.shape[axis] for axis in self.order(node) if node.shape[axis] != 1]
+        return self.is_reordered(node) and real[-1] == BATCH
+
+    def copy(self, node: Node, result: BufferView, order: Sequence[int]) -> None:
+        axes, at = self.loops(node.shape, order=order)
+        self.add_nest(axes, result(at), self.value(node, at))
+
+    def packed(self, node: Node, order: Sequence[int]) -> Node:
+        """A node of the same value that is stored with its axes in this order. It is copied only once."""
+        if (key := (node, tuple(order))) not in self._packed:
+            twin = self._packed[key] = node.labelled(None)
+            self._orders[twin] = tuple(order)
+            self.stored[twin] = result = self.array(twin, Buffer(node.dtype))
+            self.copy(node, result, order)
+        return self._packed[key]
+
+    def with_rows_last(self, node: Node) -> Node:
+        return node if self.has_rows_last(node) else self.packed(node, (*range(1, len(node.shape)), 0))
+
+    def array(self, node: Node, buffer: Buffer) -> BufferView:
+        order = range(len(node.shape)) if buffer.space in ("input", "output") else self.order(node)
+        return BufferView(with_rows(node.shape, self.capacity), order, buffer)
+
+    def scratch(self, shape: Shape, mostly_zeros: bool = False) -> BufferView:
+        return BufferView(
+            with_rows(shape, self.capacity),
+            range(len(shape)),
+            Buffer(DType.FLOAT32, mostly_zeros=mostly_zeros),
+        )
+
+    def leaf(self, node: Node) -> BufferView:
+        if node not in self._leaves:
+            is_input = isinstance(node.op, Input)
+            buffer = Buffer(node.dtype, "input" if is_input else "state", name_of(node), has_rows=is_input)
+            self._leaves[node] = self.array(node, buffer)
+        return self._leaves[node]
+
+    def loops(
+        self, shape: Shape, prefix: str = "i", order: Sequence[int] | None = None
+    ) -> tuple[tuple[Axis, ...], Indices]:
+        """Makes loop axes, outermost first, and an index for each of the shape's dimensions.
+
+        Axes are named by position, so that nests over equal shapes have equal axes.
+        """
+        number, sizes = count(), with_rows(shape, self.capacity)
+        axes = {
+            d: Axis(f"{prefix}{next(number)}", sizes[d], shape[d] == BATCH)
+            for d in (range(len(shape)) if order is None else order)
+            if sizes[d] > 1
+        }
+        return tuple(axes.values()), tuple(
+            Index.of(axes[d]) if d in axes else Index() for d in range(len(shape))
+        )
+
+    def add_nest(
+        self,
+        axes: tuple[Axis, ...],
+        place: Load,
+        term: Expr,
+        over: tuple[Axis, ...] = (),
+        reducer: str = "add",
+        scatters: bool = False,
+    ) -> None:
+        """Adds a nest that stores the term, reduced over the axes `over`."""
+        reduction = Reduction(reducer, over, term) if over else None
+        store = Store(place, Reduced(place.dtype) if over else term)
+        self.nests.append(Nest(axes, [store], reduction, scatters))
+
+    def sum_over_rows(self, rows: int, shape: Shape, inner: Shape, term: Term) -> BufferView:
+        """Sums as `sum_by_rows` does, if that is the faster way, or else finishes each sum at once."""
+        is_cached = prod(shape) <= CACHED_SUMS
+        least = self.heuristics.least_terms_by_rows if is_cached else LEAST_TERMS_FOR_UNCACHED_SUMS
+        if rows == BATCH and prod(inner) >= least:
+            return self.sum_by_rows(shape, inner, term)
+        total, (axes, at) = self.scratch(shape), self.loops(shape)
+        over, (row, *along) = self.loops((rows, *inner), "k")
+        self.add_nest(axes, total(at), term(row, at, tuple(along)), over)
+        return total
+
+    def sum_by_rows(self, shape: Shape, inner: Shape, term: Term) -> BufferView:
+        """Sums `term(row, element, inner point)` for each element of `shape`.
+
+        Each thread adds its own rows, one at a time, into a sum of its own, so the rows stay in its cache.
+        """
+        axes, (row, *at) = self.loops((BATCH, *shape))
+        over, along = self.loops(inner, "k")
+        parts = ceil_div(self.capacity, ceil_div(self.capacity, self.parts))
+        sums, part = self.scratch((parts, *shape)), Axis("part", parts)
+        place = sums((Index.of(part), *at))
+        self.add_nest(axes, place, term(row, tuple(at), along), over, scatters=self.capacity > 1)
+        self.nests[-1].part = part if parts > 1 else None
+        return self.added_up(sums, parts, shape)
+
+    def added_up(self, sums: BufferView, parts: int, shape: Shape) -> BufferView:
+        """The total of partial sums, which are [parts, *shape]."""
+        total, (axes, element) = self.scratch(shape), self.loops(shape)
+        over, (each,) = self.loops((parts,), "k")
+        self.add_nest(axes, total(element), sums((each, *element)), over)
+        return total
+
+    def value(self, node: Node, at: Indices) -> Expr:
+        """The node's element at these indices, one for each of its axes."""
+        if node in self.stored:
+            return self.stored[node](at)
+        match node.op:
+            case State() | Input():
+                return self.leaf(node)(at)
+            case Constant(number):
+                return Number(node.dtype, number)
+            case Iota():
+                return Position(node.dtype, at)
+            case Elementwise() | Cast():
+                values = {x: self.value(x, at) for x in dict.fromkeys(node.operands)}
+                function = node.op.function if isinstance(node.op, Elementwise) else "cast"
+                return Apply(node.dtype, function, tuple(values[x] for x in node.operands))
+            case Gather(stacked):
+                table, positions = node.operands
+                return self.value(table, self.looked_up(positions, table.shape, stacked, at))
+            case Pad(axis, before):
+                (x,), at = node.operands, index_maps.shifted(at, axis, -before)
+                return index_maps.padded(self.value(x, at), [at[axis]], [x.shape[axis]])
+            case Unfold(slides, padding):
+                (x,), rank = node.operands, len(slides)
+                places = index_maps.places(slides, at[-2 * rank : -rank], at[-rank:])
+                return index_maps.padded(
+                    self.value(x, (*at[: -2 * rank], *places)), places, x.shape[-rank:], padding
+                )
+            case Concat(axis):
+                spans = zip(node.operands, node.op.spans(node), strict=True)
+                parts = [
+                    (start, self.value(x, index_maps.shifted(at, axis, -start))) for x, (start, _) in spans
+                ]
+                return index_maps.joined(at[axis], parts, self.heuristics.expressions_worth_a_branch)
+        return self.value(node.operands[0], index_maps.viewed(node, at))
+
+    def looked_up(self, positions: Node, table: Shape, stacked: int, at: Indices) -> Indices:
+        rank = len(positions.shape)
+        row = Index.of(Lookup(self.value(positions, at[:rank]), table[stacked]))
+        return (*at[:stacked], row, *at[rank:])
+
+
+def product(a: Expr, b: Expr) -> Expr:
+    return Apply(a.dtype, "multiply", (a, b))

@@ -1,0 +1,1 @@
+"""The runtime, which loads compiled programs, holds their state and calls them."""

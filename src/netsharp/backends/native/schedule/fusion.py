@@ -1,0 +1,118 @@
+"""Fusion: a nest without a reduction joins the nest that feeds it, when both run over the same points.
+
+This one rule puts bias and activation into a product, the optimiser into the product that gives the
+gradient, and the copy of new state over old into the optimiser, which makes the update happen in place.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from graphlib import TopologicalSorter
+from math import prod
+
+from netsharp.backends.native.ir.nests import Apply, Buffer, Expr, Load, Nest, Store, loads
+from netsharp.backends.native.request import Heuristics
+
+MAX_FUSED_EXPRESSIONS = 120
+
+
+def fuse(nests: Sequence[Nest], heuristics: Heuristics) -> list[Nest]:
+    """Fuses the nests. Each that is left has its `after` filled in, and is listed behind those."""
+    kept: dict[Nest, int] = {}
+    writer: dict[Buffer, Nest] = {}
+    readers: dict[Buffer, set[Nest]] = defaultdict(set)
+    for nest in _needed(nests):
+        place = nest.writes()[0]
+        sources = {load.buffer for load in nest.reads()}
+        producers = {writer[buffer] for buffer in sources if buffer.space == "scratch"}
+        nest.after = producers | readers[place.buffer]
+        latest_first = sorted(producers, key=kept.__getitem__, reverse=True)
+        # Two nests that go through the same large buffer had better fetch it once.
+        large = [
+            buffer
+            for buffer in sources
+            if buffer.space == "scratch" and prod(buffer.shape) >= heuristics.large_buffer
+        ]
+        siblings = sorted(
+            {other for buffer in large for other in readers[buffer] if not other.reduction},
+            key=kept.__getitem__,
+        )
+        home = next((producer for producer in latest_first + siblings if _absorbed(producer, nest)), nest)
+        kept.setdefault(home, len(kept))
+        writer[place.buffer] = home
+        for buffer in sources:
+            readers[buffer].add(home)
+    _drop_unread_stores(kept)
+    graph = {nest: sorted(nest.after, key=kept.__getitem__) for nest in kept}
+    return list(TopologicalSorter(graph).static_order())
+
+
+def _needed(nests: Sequence[Nest]) -> list[Nest]:
+    """Drops the nests whose values are never read, as can happen once an index is simplified."""
+    needed: list[Nest] = []
+    read: set[Buffer] = set()
+    for nest in reversed(nests):
+        if any(_is_wanted(store, read) for store in nest.stores):
+            needed.append(nest)
+            read.update(load.buffer for load in nest.reads())
+    return needed[::-1]
+
+
+def _is_wanted(store: Store, read: set[Buffer]) -> bool:
+    return store.place.buffer.space != "scratch" or store.place.buffer in read
+
+
+def _absorbed(producer: Nest, consumer: Nest) -> bool:
+    """Moves the consumer's store into the producer, if that is right and worthwhile, and says if it did."""
+    if consumer.reduction or consumer.scatters or producer.scatters or consumer.axes != producer.axes:
+        return False
+    if producer.is_block or consumer.is_block:
+        return False
+    if len(producer.epilogue()) + len(consumer.epilogue()) > MAX_FUSED_EXPRESSIONS:
+        return False
+    (store,) = consumer.stores
+    if store.place.buffer.space == "state" and not _may_overwrite(producer, store.place.buffer):
+        return False
+    produced = {own.place.buffer: own for own in producer.stores}
+    inlined: dict[Expr, Expr] = {}
+
+    def inline(expr: Expr) -> Expr:
+        if isinstance(expr, Load) and (own := produced.get(expr.buffer)):
+            return own.value if expr.indices == own.place.indices else expr
+        if isinstance(expr, Apply) and expr not in inlined:
+            inlined[expr] = Apply(expr.dtype, expr.function, tuple(map(inline, expr.operands)))
+        return inlined.get(expr, expr)
+
+    moved = Store(store.place, inline(store.value))
+    still_read = {load.buffer for load in Nest(consumer.axes, [moved]).reads()} - {store.place.buffer}
+    others = consumer.after - {producer}
+    if any(buffer.space == "scratch" for buffer in still_read & produced.keys()):
+        return False
+    if _depends_on(others, producer):
+        return False
+    producer.set_stores([*producer.stores, moved])
+    producer.after |= others
+    return True
+
+
+def _may_overwrite(nest: Nest, state: Buffer) -> bool:
+    # Scalars are copied apart, so that every thread can compute the new value for itself.
+    if not nest.axes or any(load.buffer is state for load in loads(nest.term())):
+        return False
+    return all(load.indices == nest.point for load in loads(nest.epilogue()) if load.buffer is state)
+
+
+def _depends_on(nests: set[Nest], earlier: Nest) -> bool:
+    seen, pending = set(nests), list(nests)
+    while pending and earlier not in seen:
+        found = pending.pop().after - seen
+        seen |= found
+        pending += found
+    return earlier in seen
+
+
+def _drop_unread_stores(nests: Iterable[Nest]) -> None:
+    read = {load.buffer for nest in nests for load in nest.reads()}
+    for nest in nests:
+        wanted = [store for store in nest.stores if _is_wanted(store, read)]
+        if len(wanted) < len(nest.stores):
+            nest.set_stores(wanted)

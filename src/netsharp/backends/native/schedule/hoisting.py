@@ -1,0 +1,25 @@
+"""Hoisting: work that is the same for every batch, such as transforming fixed weights, is done only once."""
+
+from collections.abc import Sequence
+
+from netsharp.backends.native.ir.nests import Buffer, Nest
+
+
+def hoist(nests: Sequence[Nest]) -> list[Nest]:
+    """Gives the nests that can run when the state is set, and moves their buffers to the space "prepared"."""
+    updated = {place.buffer for nest in nests for place in nest.writes() if place.buffer.space == "state"}
+
+    def is_fixed(buffer: Buffer) -> bool:
+        # A single number is a setting, such as a rate, which the caller may change before every batch.
+        is_weight = buffer.space == "state" and bool(buffer.shape) and buffer not in updated
+        return is_weight or buffer.space == "prepared"
+
+    for nest in nests:
+        if (
+            not any(axis.is_batch for axis in nest.all_axes)
+            and all(place.buffer.space == "scratch" for place in nest.writes())
+            and all(is_fixed(load.buffer) for load in nest.reads())
+        ):
+            for place in nest.writes():
+                place.buffer.space = "prepared"
+    return [nest for nest in nests if nest.stores[0].place.buffer.space == "prepared"]

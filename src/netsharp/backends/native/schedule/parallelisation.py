@@ -1,0 +1,240 @@
+"""Parallelisation: how many parts a batch's work is divided into, and how they share each nest.
+
+A nest can be split along one of its axes, split along its reduction into partial sums, repeated by every
+thread, or left to the first. Moving a cache line between cores costs as much as fifty multiply-adds, so
+the choices are made together, to minimise computing plus moving.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from netsharp.backends.native import cost_model
+from netsharp.backends.native.ir.index import Axis, Index
+from netsharp.backends.native.ir.nests import Buffer, Load, Nest, Reduced, Reduction, Store
+from netsharp.backends.native.ir.stages import FIRST_PART, Ownership, Schedule, Stage
+from netsharp.backends.native.request import Request
+from netsharp.backends.native.schedule.tiling import tiled
+from netsharp.backends.native.schedule.vectorisation import vectorise
+from netsharp.graph import BATCH, Array, walk
+from netsharp.graph.composite import expand_composites
+from netsharp.graph.node import batch_axes
+
+CYCLES_WORTH_A_THREAD = 8000
+LEAST_GAIN_FROM_THREADS = 1.1
+LARGEST_TABLE = 200_000
+
+Cost = tuple[tuple[int, ...], Array]
+"""A term of a total cost: some variables, in rising order, and a table with an axis for each."""
+
+
+def has_independent_rows(request: Request) -> bool:
+    """Whether threads can each take whole batches. A single row is quicker shared."""
+    program = request.program
+    if (
+        request.capacity == 1
+        or program.updates
+        or any(BATCH not in y.shape for y in program.outputs.values())
+    ):
+        return False
+    batches = {node: len(batch_axes(node.shape)) for node in walk(expand_composites(program.roots))}
+    return all(
+        max(map(batches.__getitem__, node.operands), default=0) <= count <= 1
+        for node, count in batches.items()
+    )
+
+
+def choose_parts(schedule_for: Callable[[int], Schedule], request: Request) -> Schedule:
+    """The schedule with as many parts as pay their way. `schedule_for` takes their number."""
+    if request.heuristics.uses_every_thread:
+        return schedule_for(request.most_parts)
+    best = schedule_for(1)
+    parts = min(request.most_parts, int(best.cycles // CYCLES_WORTH_A_THREAD))
+    # Time falls and then rises with the parts, so stop once halving them has stopped helping.
+    options: list[Schedule] = []
+    while parts > 1 and (len(options) < 2 or options[-1].cycles < options[-2].cycles):
+        options.append(schedule_for(parts))
+        parts //= 2
+    for option in reversed(options):
+        if option.cycles * LEAST_GAIN_FROM_THREADS < best.cycles:
+            best = option
+    return best
+
+
+class _Access(NamedTuple):
+    owned: Ownership | None
+    replicated: bool
+
+
+class _Strategy:
+    """One way to run a nest: a stage, or a stage of partial sums and one that finishes them."""
+
+    def __init__(self, stages: list[Stage], request: Request, parts: int) -> None:
+        self.stages = stages
+        self.reads: dict[Buffer, set[_Access]] = defaultdict(set)
+        self.writes: dict[Buffer, _Access] = {}
+        self.cycles = 0.0
+        for stage in stages:
+            for load in stage.nest.reads():
+                self.reads[load.buffer].add(_Access(stage.owned(load), stage.replicated))
+            for place in stage.nest.writes():
+                self.writes[place.buffer] = _Access(stage.owned(place), stage.replicated)
+            uncached = cost_model.uncached_cycles(stage, request.heuristics.cached_lines)
+            self.cycles += _cycles(stage, request) + uncached
+        self.cycles += sum(_handover(buffer, self, self, request, parts) for buffer in self.writes)
+
+
+def parallelise(
+    vectorised: Mapping[Nest, Stage], request: Request, parts: int
+) -> tuple[dict[Nest, list[Stage]], float]:
+    """Gives each nest's stages, and an estimate of the cycles that one part takes for all of them."""
+    nests = list(vectorised)
+    strategies = [
+        [_Strategy(stages, request, parts) for stages in _options(stage, request, parts)]
+        for stage in vectorised.values()
+    ]
+    terms: list[Cost] = [
+        ((n,), np.array([strategy.cycles for strategy in own])) for n, own in enumerate(strategies)
+    ]
+    writer = {place.buffer: n for n, nest in enumerate(nests) for place in nest.writes()}
+    for n, nest in enumerate(nests):
+        for buffer in dict.fromkeys(load.buffer for load in nest.reads()):
+            if parts > 1 and (w := writer.get(buffer, n)) != n:
+                table = np.array(
+                    [[_handover(buffer, a, b, request, parts) for b in strategies[n]] for a in strategies[w]]
+                )
+                terms.append(((w, n), table) if w < n else ((n, w), table.T))
+    sizes = [len(own) for own in strategies]
+    chosen = [
+        request.heuristics.choose("parallelisation", n, best, partial(range, sizes[n]))
+        for n, best in enumerate(cheapest(sizes, terms))
+    ]
+    cycles = sum(float(table[tuple(chosen[n] for n in variables)]) for variables, table in terms)
+    return {
+        nest: own[choice].stages for nest, own, choice in zip(nests, strategies, chosen, strict=True)
+    }, cycles
+
+
+def _handover(buffer: Buffer, writer: _Strategy, reader: _Strategy, request: Request, parts: int) -> float:
+    """What it costs for a part to get what it reads of the buffer from the parts that wrote it."""
+    written, cycles = writer.writes[buffer], 0.0
+    for read in reader.reads.get(buffer, ()):
+        if not written.replicated and (read.owned != written.owned or read.owned is None):
+            wanted = 1 if read.owned in (None, FIRST_PART) else 1 / parts
+            foreign = 1 if written.owned == FIRST_PART else 1 - 1 / parts
+            lines = min(cost_model.lines_in(buffer) * wanted, 2 * request.heuristics.cached_lines)
+            # State is usually read a whole step after it was written, with barriers between anyway.
+            waiting = cost_model.BARRIER * (0.1 if buffer.space == "state" or not buffer.shape else 1)
+            cycles = max(cycles, waiting + lines * foreign * cost_model.LINE_BETWEEN_CORES)
+    return cycles
+
+
+def _cycles(stage: Stage, request: Request) -> float:
+    return cost_model.stage_cycles(tiled(stage, request), request.target.registers)
+
+
+def _options(stage: Stage, request: Request, parts: int) -> list[list[Stage]]:
+    # Finding the non-zeros doesn't pay when each serves only a vector or two.
+    stages = [stage, replace(stage, skip=None)] if stage.skip else [stage]
+    return [option for each in stages for option in _shared(each, request, parts)]
+
+
+def _shared(stage: Stage, request: Request, parts: int) -> list[list[Stage]]:
+    nest = stage.nest
+    if nest.part:
+        return [[stage.divided(nest.axes[0], parts)]]
+    if parts == 1:
+        return [[stage]]
+    options = [[option] for option in _whole_results(stage, parts)]
+    costly = _cycles(stage, request) > request.heuristics.cycles_worth_partial_sums
+    if nest.reduction and nest.axes and not nest.scatters and costly:
+        longest = max(
+            nest.reduction.axes, key=lambda a: (a == stage.horizontal_axis and a.is_batch, a.extent)
+        )
+        split = stage.divided(longest, parts).split
+        assert split
+        if split.parts > 1:
+            partial_sums, finish = _in_two_steps(nest, split.parts)
+            finishes = _whole_results(vectorise(finish, request), parts)
+            options += [
+                [replace(stage, nest=partial_sums, split=split, is_weight_bound=False), second]
+                for second in finishes
+            ]
+    return options
+
+
+def _whole_results(stage: Stage, parts: int) -> list[Stage]:
+    nest, options = stage.nest, [stage]
+    if all(place.buffer.space == "scratch" for place in nest.writes()):
+        options.insert(0, replace(stage, replicated=True))
+    for axis in nest.axes:
+        option = stage.divided(axis, parts)
+        assert option.split
+        if option.split.parts > 1 and (not nest.scatters or _adds_to_own_places(option, axis)):
+            options.append(option)
+    return options
+
+
+def _adds_to_own_places(scatter: Stage, axis: Axis) -> bool:
+    (place,) = scatter.nest.writes()
+    owned = scatter.owned(place)
+    return owned is not None and place.buffer.shape[owned.dimension] == axis.extent
+
+
+def _in_two_steps(nest: Nest, parts: int) -> tuple[Nest, Nest]:
+    assert nest.reduction
+    dtype, part, each = nest.reduction.term.dtype, Axis("part", parts), Axis("k0", parts)
+    sums = Buffer(dtype, shape=(parts, *(axis.extent for axis in nest.axes)))
+    own_sum, each_sum = (Load(dtype, (Index.of(axis), *nest.point), sums) for axis in (part, each))
+    partial_sums = Nest(nest.axes, [Store(own_sum, Reduced(dtype))], nest.reduction, part=part)
+    return partial_sums, Nest(nest.axes, nest.stores, Reduction(nest.reduction.reducer, (each,), each_sum))
+
+
+def cheapest(sizes: Sequence[int], costs: Sequence[Cost]) -> list[int]:
+    """Chooses an option for each variable by variable elimination, which is exact while its tables fit."""
+    involving: dict[int, dict[int, Cost]] = defaultdict(dict)
+
+    def add(cost: Cost) -> None:
+        for variable in cost[0]:
+            involving[variable][id(cost)] = cost
+
+    def scope(variable: int) -> list[int]:
+        return sorted({variable, *(other for cost in involving[variable].values() for other in cost[0])})
+
+    def table_size(variable: int) -> int:
+        return prod(sizes[other] for other in scope(variable))
+
+    for cost in costs:
+        add(cost)
+    pending = {variable: table_size(variable) for variable in range(len(sizes))}
+    decisions: list[tuple[int, tuple[int, ...], Array]] = []
+    while pending:
+        variable = min(pending, key=pending.__getitem__)
+        everyone, own = scope(variable), list(involving.pop(variable).values())
+        others = tuple(other for other in everyone if other != variable)
+        for cost in own:
+            for other in set(cost[0]) - {variable}:
+                del involving[other][id(cost)]
+        if pending.pop(variable) <= LARGEST_TABLE:
+            total = np.zeros([sizes[each] for each in everyone])
+            for variables, table in own:
+                total += table.reshape([sizes[each] if each in variables else 1 for each in everyone])
+            add((others, total.min(everyone.index(variable))))
+            decisions.append((variable, others, total.argmin(everyone.index(variable))))
+        else:  # Settle it now, as if each neighbour would then do what suits it best.
+            tables = [np.moveaxis(table, variables.index(variable), 0) for variables, table in own]
+            best = np.argmin(sum(table.reshape(len(table), -1).min(1) for table in tables))
+            for (variables, _), table in zip(own, tables, strict=True):
+                add((tuple(other for other in variables if other != variable), table[best]))
+            decisions.append((variable, (), np.asarray(best)))
+        pending.update({other: table_size(other) for other in others})
+
+    chosen = [0] * len(sizes)
+    for variable, others, best_given in reversed(decisions):
+        chosen[variable] = int(best_given[tuple(chosen[other] for other in others)])
+    return chosen
