@@ -3,6 +3,7 @@
 from netsharp.graph.activations import ACTIVATIONS, relu, sigmoid, softmax, softplus
 from netsharp.graph.autodiff import gradients
 from netsharp.graph.convolution import convolve, convolve_groups
+from netsharp.graph.dtypes import DType
 from netsharp.graph.elementwise import (
     cast,
     cos,
@@ -25,7 +26,7 @@ from netsharp.graph.leaves import batch_input, constant, iota, name_of, paramete
 from netsharp.graph.losses import sigmoid_cross_entropy, softmax_cross_entropy, squared_error
 from netsharp.graph.modes import for_prediction, for_training, when_training
 from netsharp.graph.neighbours import nearest
-from netsharp.graph.node import BATCH, Array, DType, Node, Shape, substitute, walk
+from netsharp.graph.node import BATCH, Array, Node, Shape, substitute, walk
 from netsharp.graph.normalisation import batch_moments, batch_norm, normalise
 from netsharp.graph.optimisers import SGD, AdamW, Optimiser
 from netsharp.graph.pooling import max_pool, mean_pool, response_norm, sum_pool

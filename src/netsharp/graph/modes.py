@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from netsharp.graph.leaves import State
-from netsharp.graph.node import DType, Node, Op, Shape, require, rewrite, walk
+from netsharp.graph.node import Node, Op, Shape, require, rewrite, walk
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class WhenTraining(Op):
 
     arity = 2
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         training, otherwise = operands
         alike = (training.shape, training.dtype) == (otherwise.shape, otherwise.dtype)
         require(alike, "a value must have one shape and type in training and in prediction")
@@ -30,7 +30,7 @@ class Tracking(Op):
 
     arity = 3
 
-    def infer(self, operands: Sequence[Node]) -> tuple[Shape, DType]:
+    def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         value, old, new = operands
         fits = isinstance(old.op, State) and (old.shape, old.dtype) == (new.shape, new.dtype)
         require(fits, f"{old} cannot track {new}")
@@ -47,13 +47,18 @@ def tracking(value: Node, updates: dict[Node, Node]) -> Node:
     return value
 
 
+def in_mode(roots: Sequence[Node], training: bool) -> list[Node]:
+    """The graph with each `WhenTraining` decided. What it tracks stays."""
+    return _replaced(roots, WhenTraining, 0 if training else 1)
+
+
 def for_prediction(roots: Sequence[Node]) -> list[Node]:
-    return _replaced(_replaced(roots, WhenTraining, 1), Tracking, 0)
+    return _replaced(in_mode(roots, training=False), Tracking, 0)
 
 
 def for_training(roots: Sequence[Node]) -> tuple[list[Node], dict[Node, Node]]:
     """The graph, and the state that it tracks. Of a layer that is used twice, the later use counts."""
-    chosen = _replaced(roots, WhenTraining, 0)
+    chosen = in_mode(roots, training=True)
     trackers = {node.operands[1].op: node for node in walk(chosen) if isinstance(node.op, Tracking)}
     settled = _replaced([*chosen, *(node.operands[2] for node in trackers.values())], Tracking, 0)
     tracked = (node.operands[1] for node in trackers.values())

@@ -1,0 +1,20 @@
+"""Layers, losses and optimisers with PyTorch's names, arguments and state-dict keys, and no PyTorch.
+
+A module's `forward` runs once on traced tensors, which record it as a graph for the compiler.
+"""
+
+# ruff: noqa: F403
+# Each module lists its own public names.
+
+from netsharp.nn import functional as functional
+from netsharp.nn import init as init
+from netsharp.nn import optim as optim
+from netsharp.nn.activations import *
+from netsharp.nn.functions import *
+from netsharp.nn.init import manual_seed as manual_seed
+from netsharp.nn.layers import *
+from netsharp.nn.losses import *
+from netsharp.nn.modules import *
+from netsharp.nn.normalisation import *
+from netsharp.nn.tensors import Parameter as Parameter
+from netsharp.nn.tensors import Tensor as Tensor

@@ -1,0 +1,146 @@
+"""Activations. Each is a function, for `nn.functional`, and a module that calls it.
+
+To add one, write the two here and list them in `__all__`. Its gradient is derived.
+"""
+
+import math
+
+from netsharp import graph as g
+from netsharp.errors import NetsharpError
+from netsharp.nn.functions import where
+from netsharp.nn.modules import FunctionModule
+from netsharp.nn.tensors import Tensor, as_tensor, real
+
+__all__ = [
+    *("ELU", "GELU", "Hardtanh", "LeakyReLU", "LogSigmoid", "LogSoftmax", "Mish", "ReLU", "ReLU6", "SiLU"),
+    *("Sigmoid", "Softmax", "Softplus", "Tanh"),
+    *("elu", "gelu", "hardtanh", "leaky_relu", "log_softmax", "logsigmoid", "mish", "relu", "relu6"),
+    *("sigmoid", "silu", "softmax", "softplus", "tanh"),
+]
+
+
+def _result(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
+    return as_tensor(input).become(result) if inplace else result
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    return _result(input, as_tensor(input).relu(), inplace)
+
+
+class ReLU(FunctionModule):
+    function = relu
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    return _result(input, where(input > 0, input, input * negative_slope), inplace)
+
+
+class LeakyReLU(FunctionModule):
+    function = leaky_relu
+
+
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    return _result(input, where(input <= min_val, min_val, where(input >= max_val, max_val, input)), inplace)
+
+
+class Hardtanh(FunctionModule):
+    function = hardtanh
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    return hardtanh(input, 0.0, 6.0, inplace)
+
+
+class ReLU6(FunctionModule):
+    function = relu6
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    negative = alpha * (as_tensor(input).clamp(max=0).exp() - 1)
+    return _result(input, where(input > 0, input, negative), inplace)
+
+
+class ELU(FunctionModule):
+    function = elu
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """x times the chance that a normal value is below x."""
+    x = real(input)
+    if approximate == "tanh":
+        return Tensor(x * g.sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x)))
+    if approximate != "none":
+        raise NetsharpError(f'approximate must be "none" or "tanh", not {approximate!r}')
+    # Formula 26.2.17 of Abramowitz and Stegun, which is within 7.5e-8 of the normal distribution's tail.
+    t = 1 / (1 + 0.2316419 * abs(x))
+    series = t * (0.319381530 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429))))
+    tail = g.exp(-0.5 * x * x) * (series * (1 / math.sqrt(2 * math.pi)))
+    return Tensor(x * g.select(x < 0, tail, 1 - tail))
+
+
+class GELU(FunctionModule):
+    function = gelu
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    return _result(input, input * sigmoid(input), inplace)
+
+
+class SiLU(FunctionModule):
+    function = silu
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    return _result(input, input * softplus(input).tanh(), inplace)
+
+
+class Mish(FunctionModule):
+    function = mish
+
+
+def sigmoid(input: Tensor) -> Tensor:
+    return as_tensor(input).sigmoid()
+
+
+class Sigmoid(FunctionModule):
+    function = sigmoid
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    return Tensor(-g.softplus(-real(input)))
+
+
+class LogSigmoid(FunctionModule):
+    function = logsigmoid
+
+
+def tanh(input: Tensor) -> Tensor:
+    return as_tensor(input).tanh()
+
+
+class Tanh(FunctionModule):
+    function = tanh
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    return where(input * beta > threshold, input, g.softplus(real(input) * beta) * (1 / beta))
+
+
+class Softplus(FunctionModule):
+    function = softplus
+
+
+def softmax(input: Tensor, dim: int) -> Tensor:
+    return as_tensor(input).softmax(dim)
+
+
+class Softmax(FunctionModule):
+    function = softmax
+
+
+def log_softmax(input: Tensor, dim: int) -> Tensor:
+    return as_tensor(input).log_softmax(dim)
+
+
+class LogSoftmax(FunctionModule):
+    function = log_softmax

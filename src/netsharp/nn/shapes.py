@@ -1,0 +1,148 @@
+"""Sizes and shapes as `forward` sees them, and PyTorch's ways to rearrange a value, as functions of nodes."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any, NoReturn, TypeAlias
+
+from netsharp import graph as g
+from netsharp.errors import ShapeError
+from netsharp.graph import BATCH, Node, Shape
+from netsharp.graph.layout import positive_axis
+from netsharp.graph.node import require, show_shape
+
+
+@dataclass(frozen=True, repr=False)
+class BatchSize:
+    """The number of rows in the batch, times `factor`. It is not known while `forward` is traced."""
+
+    factor: int = 1
+
+    def __mul__(self, other: Any) -> "BatchSize":
+        return BatchSize(self.factor * other) if isinstance(other, int) else NotImplemented
+
+    __rmul__ = __mul__
+
+    def __floordiv__(self, other: int) -> "BatchSize":
+        return self.__index__() if self.factor % other else BatchSize(self.factor // other)
+
+    def __index__(self) -> NoReturn:
+        raise ShapeError(
+            "the batch's size is not a Python number, since one compiled `forward` serves every size; "
+            "it can be part of a shape, or of arithmetic on a tensor"
+        )
+
+    def __repr__(self) -> str:
+        return "batch" if self.factor == 1 else f"batch * {self.factor}"
+
+
+Size: TypeAlias = int | BatchSize
+
+
+def sizes_of(shape: Shape) -> tuple[Size, ...]:
+    """A node's shape as `forward` sees it."""
+    return tuple(size if size > 0 else BatchSize(size // BATCH) for size in shape)
+
+
+def shape_of(sizes: Sequence[Size]) -> Shape:
+    """The inverse of `sizes_of`."""
+    require(all(isinstance(x, BatchSize) or x > 0 for x in sizes), f"{list(sizes)} is not a shape")
+    return tuple(x.factor * BATCH if isinstance(x, BatchSize) else operator.index(x) for x in sizes)
+
+
+def listed(arguments: Sequence[Any]) -> list[Any]:
+    """Sizes or axes may be given one by one, as in `view(2, 3)`, or together, as in `view((2, 3))`."""
+    return list(arguments[0] if len(arguments) == 1 and isinstance(arguments[0], Sequence) else arguments)
+
+
+def fixed_size(x: Node, axis: int) -> int:
+    size = x.shape[positive_axis(x, axis)]
+    require(size > 0, f"axis {axis} of {show_shape(x.shape)} is the batch, which cannot be cut or indexed")
+    return size
+
+
+def size_left(x: Node, others: Sequence[Size]) -> Size:
+    """The size that, beside `others`, makes room for all of x: what -1 stands for in a shape."""
+    given = shape_of(others)
+    count, rest = divmod(abs(prod(x.shape)), abs(prod(given)))
+    batches = sum(size < 0 for size in x.shape) - sum(size < 0 for size in given)
+    fits = not rest and batches in (0, 1)
+    require(fits, f"cannot divide {show_shape(x.shape)} into parts of {show_shape(given)}")
+    return BatchSize(count) if batches else count
+
+
+def view(x: Node, sizes: Sequence[Size]) -> Node:
+    require(sizes.count(-1) <= 1, "only one size of a shape can be -1")
+    others = [size for size in sizes if size != -1]
+    return g.reshape(x, shape_of([size_left(x, others) if size == -1 else size for size in sizes]))
+
+
+def unsqueeze(x: Node, axis: int) -> Node:
+    require(-len(x.shape) - 1 <= axis <= len(x.shape), f"{show_shape(x.shape)} has no room for axis {axis}")
+    axis %= len(x.shape) + 1
+    return g.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+def move_axis(x: Node, source: int, destination: int) -> Node:
+    order = list(range(len(x.shape)))
+    order.insert(positive_axis(x, destination), order.pop(positive_axis(x, source)))
+    return x if order == sorted(order) else g.transpose(x, order)
+
+
+def matmul(a: Node, b: Node) -> Node:
+    """NumPy's product: a vector counts as one row or one column, and leading axes broadcast."""
+    fits = bool(a.shape and b.shape) and a.shape[-1] == b.shape[-2:][0]
+    require(fits, f"cannot multiply {show_shape(a.shape)} by {show_shape(b.shape)}")
+    if len(b.shape) == 1:
+        return g.reshape(matmul(a, unsqueeze(b, 1)), a.shape[:-1])
+    if len(a.shape) == 1:
+        return g.reshape(matmul(unsqueeze(a, 0), b), (*b.shape[:-2], b.shape[-1]))
+    return a @ b
+
+
+def index(x: Node, keys: Sequence[Any], expect_range: Callable[[Node, int, str], None]) -> Node:
+    """`x[keys]`, for integers, slices, None, an ellipsis and at most one node of positions."""
+    spare = len(x.shape) - sum(key is not None and key is not ... for key in keys)
+    require(spare >= 0, f"there are too many indices for {show_shape(x.shape)}")
+    require(sum(isinstance(key, Node) for key in keys) <= 1, "only one index can be a tensor; use gather()")
+    axis = 0
+    for key in keys:
+        if key is ...:
+            axis, spare = axis + spare, 0
+        elif key is None:
+            x, axis = unsqueeze(x, axis), axis + 1
+        elif isinstance(key, Node):
+            advice = "a mask would make the shape depend on the data, so use where() or masked_fill()"
+            require(key.dtype == "int32", f"a tensor that indexes must hold integers; {advice}")
+            positions = g.select(key < 0, key + fixed_size(x, axis), key)
+            expect_range(positions, x.shape[axis], "indexing")
+            x, axis = _take(x, axis, positions), axis + len(key.shape)
+        elif isinstance(key, slice):
+            x, axis = _slice(x, axis, key), axis + 1
+        else:
+            size = fixed_size(x, axis)
+            require(-size <= key < size, f"index {key} is outside axis {axis} of {show_shape(x.shape)}")
+            one = g.slice_axis(x, axis, int(key % size), int(key % size) + 1)
+            x = g.reshape(one, x.shape[:axis] + x.shape[axis + 1 :])
+    return x
+
+
+def _slice(x: Node, axis: int, key: slice) -> Node:
+    if key in (slice(None), slice(sizes_of(x.shape)[axis])):
+        return x
+    start, stop, step = key.indices(fixed_size(x, axis))
+    require(step > 0, "the step of a slice must be positive")
+    x = g.slice_axis(x, axis, start, stop)
+    if step == 1:
+        return x
+    before, count, after = x.shape[:axis], len(range(start, stop, step)), x.shape[axis + 1 :]
+    runs = g.reshape(g.pad(x, axis, 0, count * step - x.shape[axis]), (*before, count, step, *after))
+    return g.reshape(g.slice_axis(runs, axis + 1, 0, 1), (*before, count, *after))
+
+
+def _take(x: Node, axis: int, positions: Node) -> Node:
+    taken = g.gather(move_axis(x, axis, 0), positions)
+    for _ in range(axis):
+        taken = move_axis(taken, len(positions.shape) + axis - 1, 0)
+    return taken

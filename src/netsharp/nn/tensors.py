@@ -1,0 +1,604 @@
+"""The tensor that passes through `forward`, and the parameters and buffers that a module stores.
+
+A tensor is either *stored*, and holds an array, or *traced*, and holds a node of the graph. Each method is
+written once, on nodes. While a `Tracer` is active its result stays a node; at other times the reference
+back end computes it at once.
+"""
+
+from __future__ import annotations
+
+import builtins
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import accumulate, count
+from typing import Any, NamedTuple, NoReturn, Protocol, Self, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.backends.reference import evaluate
+from netsharp.errors import NetsharpError
+from netsharp.graph import Array, Node
+from netsharp.graph.elementwise import apply
+from netsharp.graph.indexing import Gather
+from netsharp.graph.layout import positive_axis
+from netsharp.graph.node import require, show_shape
+from netsharp.graph.reductions import Axes, cell_count
+from netsharp.nn import shapes
+from netsharp.nn.shapes import BatchSize, Size, listed
+
+T = TypeVar("T")
+Number: TypeAlias = float
+Method: TypeAlias = Callable[["Tensor", Any], "Tensor"]
+
+
+class Recorder(Protocol):
+    """What a tensor needs of the active `Tracer`."""
+
+    training: bool | None
+
+    def read(self, tensor: Tensor) -> Node: ...
+    def assign(self, tensor: Tensor, value: Node) -> None: ...
+    def knows(self, tensor: Tensor) -> bool: ...
+    def uniform(self, row_shape: g.Shape) -> Node: ...
+    def expect_range(self, positions: Node, size: int, user: str, ignored: int | None = None) -> None: ...
+
+
+TRACER: ContextVar[Recorder | None] = ContextVar("tracer", default=None)
+GRADIENTS_FLOW = ContextVar("gradients_flow", default=True)
+_EAGER_ARRAYS: WeakKeyDictionary[Node, Array] = WeakKeyDictionary()
+_EAGER_NUMBERS = count()
+
+
+@contextmanager
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    """Set a context variable for the length of a block."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def as_array(value: Any) -> Array:
+    """An array of a type that the graph has: reals become float32, and integers int32."""
+    array = np.asarray(value.detach().cpu() if hasattr(value, "grad_fn") else value)
+    if array.dtype.kind not in "fiub":
+        raise NetsharpError(f"a tensor holds numbers, not {array.dtype} values such as {value!r:.60}")
+    if array.dtype.kind in "iu" and array.dtype not in (np.uint8, np.int32):
+        fits = not array.size or -(2**31) <= array.min() <= array.max() < 2**31
+        require(bool(fits), "integers must fit in 32 bits; convert larger ones to reals")
+        return array.astype(np.int32)
+    return array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
+
+
+def as_node(value: Any) -> Node:
+    """The node of a tensor, an array, a number or the batch's size."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, int | float):
+        return g.constant(value, {bool: "bool", int: "int32"}.get(type(value), "float32"))
+    if isinstance(value, BatchSize):
+        return g.row_count() * value.factor
+    if isinstance(value, Node):
+        return value
+    return value.node if isinstance(value, Tensor) else Tensor(value).node
+
+
+def as_tensor(value: Any) -> Tensor:
+    return value if isinstance(value, Tensor) else Tensor(value)
+
+
+def real(value: Any) -> Node:
+    """The same as `as_node`, converted to float32."""
+    return g.constant(value) if isinstance(value, int | float) else g.cast(as_node(value), "float32")
+
+
+def promoted(*values: Any) -> list[Node]:
+    """The nodes of some values, as reals if any is real, and otherwise as integers."""
+    nodes = [x if type(x) is int else as_node(x) for x in values]
+    if any(isinstance(x, Node) and x.dtype == "float32" for x in nodes):
+        return [real(x) for x in nodes]
+    return [g.cast(as_node(x), "int32") for x in nodes]
+
+
+def _arithmetic(function: Callable[[Node, Node], Node]) -> Method:
+    return lambda self, other: Tensor(function(*promoted(self, other)))
+
+
+def _logical(function: str) -> Method:
+    return lambda self, other: Tensor(apply(function, self.node, as_node(other)))
+
+
+def _in_place(method: Method) -> Method:
+    return lambda self, other: self.become(method(self, other))
+
+
+def _of_reals(function: Callable[[Node], Node]) -> Callable[[Tensor], Tensor]:
+    return lambda self: Tensor(function(real(self)))
+
+
+def _power(x: Node, exponent: float) -> Node:
+    if exponent < 0:
+        return 1 / _power(x, -exponent)
+    if exponent == 0.5:
+        return g.sqrt(x)
+    if exponent == int(exponent):
+        half = _power(x * x, exponent // 2) if exponent > 1 else g.broadcast(g.constant(1), x.shape)
+        return half * x if exponent % 2 else half
+    # The logarithm never sees 0, which would make the gradient NaN.
+    is_zero = g.equal(x, 0)
+    return g.select(is_zero, 0, g.exp(exponent * g.log(g.select(is_zero, 1, x))))
+
+
+class Extremes(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+class Tensor:
+    """An array with PyTorch's methods. It is made from an array, which it copies, or from a node."""
+
+    __array_ufunc__ = None  # so that `array * tensor` comes to __rmul__
+    device = "cpu"
+    requires_grad = False
+    refresh: Callable[[], None] | None = None
+    """Set by a trainer that holds newer values. It is called once, before the next read or write."""
+    _is_view = False
+    _tracer: Recorder | None = None
+    _value: Array | Node
+
+    def __init__(self, data: Any) -> None:
+        if not isinstance(data, Node):
+            self._store(as_array(data))
+        elif (tracer := TRACER.get()) is not None:
+            self._value, self._tracer = data if GRADIENTS_FLOW.get() else g.stop_gradient(data), tracer
+        else:
+            arrays = {g.name_of(x): _EAGER_ARRAYS[x] for x in g.walk([data]) if x in _EAGER_ARRAYS}
+            self._store(evaluate([data], arrays)[0])
+
+    def _store(self, array: Array) -> None:
+        self._value = np.array(array, order="C")
+        self._value.flags.writeable = False
+
+    # Reading
+
+    @property
+    def is_stored(self) -> builtins.bool:
+        return not isinstance(self._value, Node)
+
+    @property
+    def node(self) -> Node:
+        """The tensor as a value of the graph, for the functions of `netsharp.graph`."""
+        tracer = TRACER.get()
+        if isinstance(self._value, Node):
+            if tracer is None or tracer is not self._tracer:
+                raise NetsharpError("this tensor is left from an earlier call; keep such values in a buffer")
+            return self._value
+        if tracer is not None:
+            return tracer.read(self)
+        leaf = g.state(f"array {next(_EAGER_NUMBERS)}", self._value.shape, self.dtype)
+        _EAGER_ARRAYS[leaf] = self.numpy()
+        return leaf
+
+    def numpy(self) -> Array:
+        """The stored array. It is read-only, and a write to the tensor replaces it with another."""
+        if (refresh := self.refresh) is not None:
+            self.refresh = None
+            refresh()
+        if isinstance(self._value, Node):
+            raise NetsharpError(
+                "a tensor has no values while `forward` is being compiled, so Python and NumPy cannot read "
+                "it; use the tensor's own methods, and nn.where in place of `if`"
+            )
+        return self._value
+
+    def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> Array:
+        tracer = TRACER.get()
+        if tracer is not None and tracer.knows(self) and self.requires_grad:
+            raise NetsharpError("`forward` would see only a parameter's starting values; use its own methods")
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def item(self) -> Any:
+        return self.__array__().item()
+
+    def tolist(self) -> Any:
+        return self.__array__().tolist()
+
+    def __bool__(self) -> builtins.bool:
+        return bool(self.item())
+
+    def __float__(self) -> Number:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __repr__(self) -> str:
+        if isinstance(self._value, Node):
+            return f"<traced tensor {self.dtype}{show_shape(self._value.shape)}>"
+        return f"{type(self).__name__}({np.array2string(self.numpy(), separator=', ', precision=4)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A traced tensor that `forward` left on its module is copied without its graph."""
+        value = self.numpy() if self.is_stored else g.constant(0)
+        return {"_value": value, "requires_grad": self.requires_grad}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if not isinstance(self._value, Node):
+            self._store(self._value)
+
+    @property
+    def dtype(self) -> Any:
+        return str(self._value.dtype)
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """Inside `forward`, the size of the batch axis is a `BatchSize`."""
+        return shapes.sizes_of(self._value.shape) if isinstance(self._value, Node) else self._value.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._value.shape)
+
+    def dim(self) -> int:
+        return self.ndim
+
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
+
+    def numel(self) -> Any:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return operator.index(self.shape[0])
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self.unbind())
+
+    # Writing
+
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, values: Any) -> None:
+        if values is not self:
+            self.copy_(values)
+
+    def copy_(self, values: Any) -> Self:
+        """Set the values. Inside `forward`, a buffer keeps them for the next batch."""
+        if self._is_view:
+            raise NetsharpError("writing to part of a tensor would not change it; use `tensor[i] = values`")
+        tracer = TRACER.get()
+        if isinstance(self._value, Node) or (tracer is not None and tracer.knows(self)):
+            new = g.cast(g.broadcast(as_node(values), self._value.shape), self.dtype)
+            if tracer is not None and self.is_stored:
+                tracer.assign(self, new)
+            else:
+                self._value = new
+            return self
+        old, given = self.numpy(), as_array(values)
+        try:
+            self._store(np.broadcast_to(given, old.shape).astype(old.dtype, copy=False))
+        except ValueError:
+            require(False, f"cannot copy {list(given.shape)} into {list(old.shape)}")
+        return self
+
+    def fill_(self, value: Number) -> Self:
+        return self.copy_(value)
+
+    def zero_(self) -> Self:
+        return self.copy_(0)
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        tracer = TRACER.get()
+        if tracer is not None and (
+            tracer.knows(self) or not (self.is_stored and as_tensor(values).is_stored)
+        ):
+            raise NetsharpError("`forward` cannot assign to part of a tensor; use nn.cat or nn.where")
+        changed = self.numpy().copy()
+        changed[_numpy_key(key)] = as_array(values)
+        self.copy_(changed)
+
+    def become(self, result: Tensor) -> Tensor:
+        """Take the result of an in-place operation, such as `+=`, so that every name for it sees that."""
+        tracer = TRACER.get()
+        is_scratch = self.is_stored and tracer is not None and not tracer.knows(self)
+        return result if is_scratch or self._is_view else self.copy_(result)
+
+    def requires_grad_(self, requires_grad: builtins.bool = True) -> Self:
+        self.requires_grad = requires_grad
+        return self
+
+    def backward(self) -> NoReturn:
+        raise NetsharpError("gradients are compiled into the step; use ns.Trainer(module, loss, optimizer)")
+
+    # Conversions
+
+    def detach(self) -> Tensor:
+        return self if TRACER.get() is None else Tensor(g.stop_gradient(self.node))
+
+    def clone(self) -> Tensor:
+        return Tensor(self.node)
+
+    def contiguous(self) -> Self:
+        return self
+
+    cpu = contiguous
+
+    def to(self, target: Any = "cpu", dtype: Any = None) -> Tensor:
+        """Convert to a dtype, or to that of another tensor. The device is the trainer's to choose."""
+        dtype = dtype or (target.dtype if isinstance(target, Tensor) else target)
+        return self if dtype == self.device else Tensor(g.cast(self.node, as_dtype(dtype)))
+
+    type_as = to
+
+    def float(self) -> Tensor:
+        return self.to("float32")
+
+    def long(self) -> Tensor:
+        return self.to("int32")
+
+    def bool(self) -> Tensor:
+        return self.to("bool")
+
+    # Arithmetic
+
+    __add__ = __radd__ = add = _arithmetic(operator.add)
+    __sub__ = sub = _arithmetic(operator.sub)
+    __rsub__ = _arithmetic(lambda a, b: b - a)
+    __mul__ = __rmul__ = mul = _arithmetic(operator.mul)
+    __truediv__ = div = _arithmetic(lambda a, b: real(a) / real(b))
+    __rtruediv__ = _arithmetic(lambda a, b: real(b) / real(a))
+    __matmul__ = matmul = mm = bmm = _arithmetic(lambda a, b: shapes.matmul(real(a), real(b)))
+    __rmatmul__ = _arithmetic(lambda a, b: shapes.matmul(real(b), real(a)))
+    __iadd__ = add_ = _in_place(add)
+    __isub__ = sub_ = _in_place(sub)
+    __imul__ = mul_ = _in_place(mul)
+    __itruediv__ = div_ = _in_place(div)
+    __lt__ = _arithmetic(operator.lt)
+    __le__ = _arithmetic(operator.le)
+    __gt__ = _arithmetic(operator.gt)
+    __ge__ = _arithmetic(operator.ge)
+    __and__ = _logical("and")
+    __or__ = _logical("or")
+    eq = _arithmetic(g.equal)
+    ne = _arithmetic(lambda a, b: ~g.equal(a, b))
+    maximum = _arithmetic(g.maximum)
+    minimum = _arithmetic(g.minimum)
+
+    def __eq__(self, other: Any) -> Any:
+        return NotImplemented if other is None else self.eq(other)
+
+    def __ne__(self, other: Any) -> Any:
+        return NotImplemented if other is None else self.ne(other)
+
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> Tensor:
+        return Tensor(-promoted(self)[0])
+
+    def __invert__(self) -> Tensor:
+        return Tensor(~self.node)
+
+    __abs__ = abs = _of_reals(operator.abs)
+    exp = _of_reals(g.exp)
+    log = _of_reals(g.log)
+    sqrt = _of_reals(g.sqrt)
+    rsqrt = _of_reals(lambda x: 1 / g.sqrt(x))
+    square = _of_reals(lambda x: x * x)
+    sin = _of_reals(g.sin)
+    cos = _of_reals(g.cos)
+    floor = _of_reals(g.floor)
+    tanh = _of_reals(g.tanh)
+    sigmoid = _of_reals(g.sigmoid)
+    relu = _of_reals(g.relu)
+
+    def pow(self, exponent: Number) -> Tensor:
+        require(isinstance(exponent, int | float | np.number), "an exponent must be a plain number")
+        return Tensor(_power(real(self), exponent))
+
+    __pow__ = pow
+
+    def __rpow__(self, base: Number) -> Tensor:
+        return (self * math.log(base)).exp()
+
+    def clamp(self, min: Any = None, max: Any = None) -> Tensor:
+        # The tensor is the second operand, so that a NaN passes and a tie keeps its gradient.
+        x = self if min is None else Tensor(g.maximum(*promoted(min, self)))
+        return x if max is None else Tensor(g.minimum(*promoted(max, x)))
+
+    def masked_fill(self, mask: Any, value: Any) -> Tensor:
+        return Tensor(g.select(as_node(mask), *promoted(value, self)))
+
+    def softmax(self, dim: int) -> Tensor:
+        return Tensor(shapes.move_axis(g.softmax(shapes.move_axis(real(self), dim, -1)), -1, dim))
+
+    def log_softmax(self, dim: int) -> Tensor:
+        return self - self.logsumexp(dim, keepdim=True)
+
+    # Reductions
+
+    def sum(self, dim: Axes = None, keepdim: builtins.bool = False) -> Tensor:
+        return Tensor(g.reduce_sum(promoted(self)[0], dim, keepdim))
+
+    def mean(self, dim: Axes = None, keepdim: builtins.bool = False) -> Tensor:
+        return Tensor(g.reduce_mean(real(self), dim, keepdim))
+
+    def var(self, dim: Axes = None, unbiased: builtins.bool = True, keepdim: builtins.bool = False) -> Tensor:
+        squares = (self - self.mean(dim, keepdim=True)).square().sum(dim, keepdim)
+        return squares / (cell_count(self.node, dim) - unbiased)
+
+    def std(self, dim: Axes = None, unbiased: builtins.bool = True, keepdim: builtins.bool = False) -> Tensor:
+        return self.var(dim, unbiased, keepdim)._root(2)
+
+    def norm(self, p: Number = 2, dim: Axes = None, keepdim: builtins.bool = False) -> Tensor:
+        require(0 < p < math.inf, f"a norm with p={p} is not supported")
+        return (self if p == 2 else self.abs()).pow(p).sum(dim, keepdim)._root(p)
+
+    def _root(self, degree: Number) -> Tensor:
+        """At 0 its gradient is 0, as that of PyTorch's norms is, and not infinite."""
+        return self.masked_fill(self == 0, 1).pow(1 / degree).masked_fill(self == 0, 0)
+
+    def logsumexp(self, dim: Axes, keepdim: builtins.bool = False) -> Tensor:
+        largest = self.amax(dim, keepdim=True).detach()
+        return ((self - largest).exp().sum(dim, keepdim=True).log() + largest).sum(dim, keepdim)
+
+    def amax(self, dim: Axes = None, keepdim: builtins.bool = False) -> Tensor:
+        return Tensor(g.reduce_max(promoted(self)[0], dim, keepdim))
+
+    def amin(self, dim: Axes = None, keepdim: builtins.bool = False) -> Tensor:
+        return Tensor(g.reduce_min(promoted(self)[0], dim, keepdim))
+
+    def argmax(self, dim: int, keepdim: builtins.bool = False) -> Tensor:
+        places = Tensor(g.argmax(shapes.move_axis(promoted(self)[0], dim, -1)))
+        return places.unsqueeze(dim) if keepdim else places
+
+    def argmin(self, dim: int, keepdim: builtins.bool = False) -> Tensor:
+        return (-self).argmax(dim, keepdim)
+
+    def max(self, dim: int | Tensor | None = None, keepdim: builtins.bool = False) -> Any:
+        """The largest value; along `dim`, the values and their indices; or the larger of two tensors."""
+        if isinstance(dim, Tensor):
+            return self.maximum(dim)
+        return self.amax() if dim is None else Extremes(self.amax(dim, keepdim), self.argmax(dim, keepdim))
+
+    def min(self, dim: int | Tensor | None = None, keepdim: builtins.bool = False) -> Any:
+        if isinstance(dim, Tensor):
+            return self.minimum(dim)
+        return self.amin() if dim is None else Extremes(self.amin(dim, keepdim), self.argmin(dim, keepdim))
+
+    # Rearranging
+
+    def _view(self, data: Node | Array) -> Tensor:
+        """In PyTorch the result shares this tensor's memory, so a write to ours would be lost."""
+        result = Tensor(data)
+        result._is_view = self.is_stored or self._is_view
+        return result
+
+    def view(self, *shape: Any) -> Tensor:
+        return self._view(shapes.view(self.node, listed(shape)))
+
+    reshape = view
+
+    def view_as(self, other: Tensor) -> Tensor:
+        return self.view(other.shape)
+
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+        start, end = (positive_axis(self.node, dim) for dim in (start_dim, end_dim))
+        return self.view(*self.shape[:start], -1, *self.shape[end + 1 :])
+
+    def unflatten(self, dim: int, sizes: Sequence[Size]) -> Tensor:
+        dim = positive_axis(self.node, dim)
+        return self.view(*self.shape[:dim], *sizes, *self.shape[dim + 1 :])
+
+    def unsqueeze(self, dim: int) -> Tensor:
+        return self._view(shapes.unsqueeze(self.node, dim))
+
+    def squeeze(self, dim: int | None = None) -> Tensor:
+        """The batch axis always stays, even when there is one row."""
+        axes = range(self.ndim) if dim is None else [positive_axis(self.node, dim)]
+        return self.view([size for axis, size in enumerate(self.shape) if size != 1 or axis not in axes])
+
+    def permute(self, *dims: Any) -> Tensor:
+        x = self.node
+        return self._view(g.transpose(x, [positive_axis(x, dim) for dim in listed(dims)]))
+
+    def transpose(self, dim0: int, dim1: int) -> Tensor:
+        a, b = (positive_axis(self.node, dim) for dim in (dim0, dim1))
+        return self.permute([{a: b, b: a}.get(axis, axis) for axis in range(self.ndim)])
+
+    def t(self) -> Tensor:
+        return self.permute(range(self.ndim)[::-1])
+
+    T = property(t)
+
+    def expand(self, *sizes: Any) -> Tensor:
+        new = listed(sizes)
+        old = [1] * (len(new) - self.ndim) + list(self.shape)
+        require(len(old) == len(new), f"cannot expand {old} to {new}")
+        shape = shapes.shape_of([a if b == -1 else b for a, b in zip(old, new, strict=True)])
+        return self._view(g.broadcast(self.node, shape))
+
+    def expand_as(self, other: Tensor) -> Tensor:
+        return self.expand(other.shape)
+
+    def repeat(self, *repeats: Any) -> Tensor:
+        times = listed(repeats)
+        old = [1] * (len(times) - self.ndim) + list(self.shape)
+        require(len(old) == len(times), f"{old} needs a number of repeats for each axis, not {times}")
+        pairs = list(zip(times, old, strict=True))
+        spread = self.view([x for size in old for x in (1, size)]).expand([x for pair in pairs for x in pair])
+        return spread.view([a * b for a, b in pairs]).clone()
+
+    def __getitem__(self, key: Any) -> Tensor:
+        if TRACER.get() is None:
+            return self._view(self.numpy()[_numpy_key(key)])
+        keys = key if isinstance(key, tuple) else (key,)
+        nodes = [as_node(x) if isinstance(x, Tensor | list | np.ndarray) else x for x in keys]
+        return self._view(shapes.index(self.node, nodes, expect_range))
+
+    def gather(self, dim: int, index: Tensor) -> Tensor:
+        table, places = (shapes.move_axis(as_node(x), dim, -1) for x in (self, index))
+        expect_range(places, shapes.fixed_size(table, -1), "gather")
+        return Tensor(shapes.move_axis(Gather(stacked=self.ndim - 1)(table, places), -1, dim))
+
+    def split(self, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
+        x = self.node
+        size = shapes.fixed_size(x, dim)
+        is_even = isinstance(split_size, int)
+        stops = [*range(split_size, size, split_size), size] if is_even else list(accumulate(split_size))
+        require(stops[-1] == size, f"the sizes {split_size} do not add up to {size}")
+        return tuple(self._view(g.slice_axis(x, dim, a, b)) for a, b in zip([0, *stops], stops, strict=False))
+
+    def chunk(self, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+        return self.split(math.ceil(shapes.fixed_size(self.node, dim) / chunks), dim)
+
+    def unbind(self, dim: int = 0) -> tuple[Tensor, ...]:
+        return tuple(part.squeeze(dim) for part in self.split(1, dim))
+
+
+class Parameter(Tensor):
+    """A stored tensor that training changes. As an attribute of a module, it is among its `parameters()`."""
+
+    def __init__(self, data: Any, requires_grad: bool = True) -> None:
+        super().__init__(as_array(data))
+        if requires_grad and self.dtype != "float32":
+            raise NetsharpError(f"a parameter that learns must hold reals, not {self.dtype}")
+        self.requires_grad = requires_grad
+
+
+def as_dtype(dtype: Any) -> Any:
+    """The graph's type for one of NumPy's or Python's, or for its name."""
+    try:
+        return str(as_array(np.empty(0, dtype)).dtype)
+    except TypeError:
+        raise NetsharpError(f"{dtype!r} is not a dtype; a device is chosen in ns.Trainer") from None
+
+
+def expect_range(positions: Node, size: int, user: str, ignored: int | None = None) -> None:
+    """Have positions checked before they are used, because the graph clamps those outside a table."""
+    require(positions.dtype == "int32", f"{user} takes integers, not {positions.dtype}")
+    if (tracer := TRACER.get()) is not None:
+        tracer.expect_range(positions, size, user, ignored)
+    else:
+        check_range(Tensor(positions).numpy(), size, user, ignored)
+
+
+def check_range(positions: Array, size: int, user: str, ignored: int | None) -> None:
+    if positions.size and not 0 <= positions.min() <= positions.max() < size:
+        for value in np.unique(positions):
+            if value != ignored and not 0 <= value < size:
+                raise NetsharpError(f"{user} takes integers from 0 to {size - 1}, but was given {value}")
+
+
+def _numpy_key(key: Any) -> Any:
+    keys = key if isinstance(key, tuple) else (key,)
+    return tuple(x.numpy() if isinstance(x, Tensor) else x for x in keys)

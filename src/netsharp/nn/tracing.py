@@ -1,0 +1,173 @@
+"""Tracing: running a function of tensors once, to record it as a graph."""
+
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from netsharp import graph as g
+from netsharp.backends.reference import evaluate
+from netsharp.errors import NetsharpError, users_line
+from netsharp.graph import Array, Node, Shape
+from netsharp.graph.leaves import Input, State, named_leaves
+from netsharp.graph.modes import tracking
+from netsharp.nn.tensors import TRACER, Tensor, check_range, setting
+
+_FIRST_STREAM = 0x6E6E
+"""Of random numbers. It is clear of the streams that the recipes use round a module."""
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """One call of a module, with the nodes of its arguments and of its result."""
+
+    module: Any
+    inputs: Any
+    output: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Range:
+    """Integers that must be from 0 to below `size`, unless they are `ignored`."""
+
+    node: Node
+    size: int
+    user: str
+    ignored: int | None
+
+
+class Tracer:
+    """Turns functions of tensors into graphs, and keeps the stored tensors that are those graphs' state."""
+
+    def __init__(
+        self, named: Iterable[tuple[str, Tensor]] = (), rename: Callable[[str], str] | None = None
+    ) -> None:
+        self._names: dict[Tensor, str] = {}
+        for name, tensor in named:
+            self._names.setdefault(tensor, rename(name) if rename else name)
+        self._registered = set(self._names)
+        self.tensors: dict[str, Tensor] = {}
+        """The stored tensors that have been used so far, by their names as state."""
+        self.ranges: list[Range] = []
+        self.calls: list[Call] = []
+        """Of the latest trace, in the order in which they finished."""
+        self.open_calls: list[Any] = []
+        """The modules whose `forward` is running, outermost first."""
+        self.training: bool | None = None
+        """If set, it overrides every module's own mode."""
+        self._leaves: dict[Tensor, Node] = {}
+        self._assigned: dict[Tensor, Node] = {}
+        self._stream = _FIRST_STREAM
+
+    def trace(self, function: Callable[..., Any], *inputs: Any, training: bool | None = None) -> Any:
+        """The nodes that `function` gives for tensors of these nodes, in its own tuples, lists and dicts.
+
+        What it writes to buffers is tracked by each result: see `graph.modes.for_training`.
+        """
+        self.calls, self.open_calls, self._assigned, self.training = [], [], {}, training
+        try:
+            with setting(TRACER, self):
+                results = nodes_of(function(*mapped(Tensor, inputs, Node)))
+        except NetsharpError as error:
+            error.args = (_users_line(error), self._failed_call(), ": ", *error.args)
+            raise
+        updates = {self._leaves[tensor]: value for tensor, value in self._assigned.items()}
+        return mapped(lambda node: tracking(node, updates), results, Node)
+
+    def _failed_call(self) -> str:
+        if not self.open_calls:
+            return ""
+        inner = self.open_calls[-1]
+        name = next((name for name, module in self.open_calls[0].named_modules() if module is inner), "")
+        return f", in {type(inner).__name__}" + (name and f' "{name}"')
+
+    def arrays(self) -> dict[str, Array]:
+        """The present values of all the state, as read-only arrays."""
+        return {name: tensor.numpy() for name, tensor in self.tensors.items()}
+
+    def write(self, arrays: Mapping[str, Array]) -> None:
+        """Put values back into the stored tensors. Other names are ignored."""
+        for name in arrays.keys() & self.tensors.keys():
+            self.tensors[name].refresh = None
+            self.tensors[name].copy_(arrays[name])
+
+    def check(self, inputs: Mapping[str, Array]) -> None:
+        """Refuse inputs that would give an embedding or a loss an index outside its range.
+
+        Indices that depend on what is learned, such as an argmax, are not checked.
+        """
+        for entry in self.ranges:
+            if isinstance(entry.node.op, Input):
+                positions = inputs[entry.node.op.name]
+            else:
+                state = named_leaves([entry.node], State)
+                if g.parameters([entry.node]) or not state.keys() <= self.tensors.keys():
+                    continue
+                arrays = {name: self.tensors[name].numpy() for name in state}
+                (positions,) = evaluate(g.for_prediction([entry.node]), {**inputs, **arrays})
+            check_range(positions, entry.size, entry.user, entry.ignored)
+
+    def leaf(self, tensor: Tensor, name: str | None = None) -> Node:
+        """The state that holds a stored tensor. `name` is for one that has none yet."""
+        if tensor not in self._leaves:
+            name = self._names.setdefault(
+                tensor, name or f"constant {len(self._names) - len(self._registered)}"
+            )
+            self.tensors[name] = tensor
+            self._leaves[tensor] = State(name, tensor.shape, tensor.dtype, tensor.requires_grad)()
+        return self._leaves[tensor]
+
+    # What tensors call while they are traced
+
+    def knows(self, tensor: Tensor) -> bool:
+        """Whether it is one of the module's own tensors."""
+        return tensor in self._registered
+
+    def read(self, tensor: Tensor) -> Node:
+        return self._assigned[tensor] if tensor in self._assigned else self.leaf(tensor)
+
+    def assign(self, tensor: Tensor, value: Node) -> None:
+        if tensor.requires_grad:
+            raise NetsharpError(f"`forward` cannot change the parameter {self._names[tensor]}")
+        self.leaf(tensor)
+        self._assigned[tensor] = g.stop_gradient(value)
+
+    def uniform(self, row_shape: Shape) -> Node:
+        self._stream += 1
+        return g.uniform(row_shape, self._stream)
+
+    def expect_range(self, positions: Node, size: int, user: str, ignored: int | None = None) -> None:
+        self.ranges.append(Range(positions, size, user, ignored))
+
+
+def mapped(function: Callable[[Any], Any], value: Any, kind: type) -> Any:
+    """Apply a function to each item of a kind, in any nest of tuples, lists and dicts."""
+    if isinstance(value, kind):
+        return function(value)
+    if isinstance(value, dict):
+        return {key: mapped(function, item, kind) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        items = [mapped(function, item, kind) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return value
+
+
+def found(value: Any, kind: type) -> list[Any]:
+    """The items that `mapped` would visit, in its order."""
+    items: list[Any] = []
+    mapped(items.append, value, kind)
+    return items
+
+
+def nodes_of(value: Any) -> Any:
+    return mapped(lambda tensor: tensor.node, value, Tensor)
+
+
+def _users_line(error: Exception) -> str:
+    """The innermost line outside netsharp that led to the error, or else the one that started the trace."""
+    lines = [
+        f"{frame.f_code.co_filename}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not frame.f_globals.get("__name__", "").startswith("netsharp.")
+    ]
+    return lines[-1] if lines else users_line()

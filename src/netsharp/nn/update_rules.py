@@ -1,0 +1,143 @@
+"""Update rules: each optimiser's formula, as a graph from a weight and its gradient to the new state.
+
+`nn.optim` gives them PyTorch's interface, and the recipes and `netsharp.cntk` use them directly. Moments
+start at zero. A setting may be a node, so that changing it needs no new code; one that is None is left out.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from netsharp import graph as g
+from netsharp.graph import Node
+
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+"""Jordan's coefficients, which bring singular values near 1 in the fewest rounds."""
+
+
+class UpdateRule(Protocol):
+    def update(self, weight: Node, gradient: Node, rate: Node, step: Node) -> dict[Node, Node]:
+        """The new value of the weight and of each of its moments. `step` is a real that counts from 1."""
+
+
+def moment(weight: Node, kind: str) -> Node:
+    """State in the shape of a weight, and named after it."""
+    return g.state(f"{g.name_of(weight)}/{kind}", weight.shape)
+
+
+def decayed(weight: Node, rate: Node, weight_decay: Node | float | None) -> Node:
+    return weight if weight_decay is None else weight * (1 - rate * weight_decay)
+
+
+@dataclass(frozen=True)
+class SGD:
+    """The SGD of Net# and CNTK. Unlike PyTorch's, its velocity holds each past step at that step's rate."""
+
+    momentum: Node | float | None = None
+    nesterov: bool = False
+    weight_decay: Node | float | None = None
+
+    def update(self, weight: Node, gradient: Node, rate: Node, step: Node) -> dict[Node, Node]:
+        start, descent = decayed(weight, rate, self.weight_decay), rate * gradient
+        if self.momentum is None:
+            return {weight: start - descent}
+        velocity = moment(weight, "velocity")
+        new_velocity = self.momentum * velocity - descent
+        move = self.momentum * new_velocity - descent if self.nesterov else new_velocity
+        return {velocity: new_velocity, weight: start + move}
+
+
+@dataclass(frozen=True)
+class AdamW:
+    beta1: float = 0.9
+    beta2: float = 0.95
+    epsilon: float = 1e-8
+    weight_decay: Node | float | None = 0.01
+    moments: tuple[str, str] = ("mean", "square")
+
+    def update(self, weight: Node, gradient: Node, rate: Node, step: Node) -> dict[Node, Node]:
+        mean, square = (moment(weight, kind) for kind in self.moments)
+        new_mean = self.beta1 * mean + (1 - self.beta1) * gradient
+        new_square = self.beta2 * square + (1 - self.beta2) * gradient * gradient
+        # Both bias corrections are folded into scalars, which leaves one root and one division a weight.
+        root_correction = g.sqrt(_correction(self.beta2, step))
+        step_size = rate * root_correction / _correction(self.beta1, step)
+        direction = new_mean / (g.sqrt(new_square) + self.epsilon * root_correction)
+        new_weight = decayed(weight, rate, self.weight_decay) - step_size * direction
+        return {mean: new_mean, square: new_square, weight: new_weight}
+
+
+def _correction(beta: float, step: Node) -> Node:
+    return 1 - g.exp(step * (math.log(beta) if beta else -math.inf))
+
+
+@dataclass(frozen=True)
+class Adadelta:
+    """Adadelta sizes its own steps, so the usual rate is 1."""
+
+    decay: Node | float
+    conditioning: Node | float
+    moments: tuple[str, str] = ("square", "moved")
+
+    def update(self, weight: Node, gradient: Node, rate: Node, step: Node) -> dict[Node, Node]:
+        square, moved = (moment(weight, kind) for kind in self.moments)
+        new_square = self.decay * square + (1 - self.decay) * gradient * gradient
+        descent = gradient * g.sqrt((moved + self.conditioning) / (new_square + self.conditioning))
+        new_moved = self.decay * moved + (1 - self.decay) * descent * descent
+        return {square: new_square, moved: new_moved, weight: weight - rate * descent}
+
+
+@dataclass(frozen=True)
+class Muon:
+    """Muon for filters that batch norm follows. Each step is equally long in every direction."""
+
+    momentum: float = 0.8
+    rounds: int = 3
+
+    def update(self, weight: Node, gradient: Node, rate: Node, step: Node) -> dict[Node, Node]:
+        velocity = moment(weight, "velocity")
+        new_velocity = self.momentum * velocity + gradient
+        ahead = g.transpose(gradient + self.momentum * new_velocity, (1, 2, 3, 0))
+        maps = weight.shape[0]
+        direction = orthogonalised(g.reshape(ahead, (math.prod(ahead.shape) // maps, maps)), self.rounds)
+        # Batch norm hides the filters' size. Holding it still makes the rate an angle, and needs no decay.
+        held = weight * (math.sqrt(maps) / (norm(weight) + 1e-12))
+        move = g.transpose(g.reshape(direction, ahead.shape), (3, 0, 1, 2))
+        return {velocity: new_velocity, weight: held - rate * move}
+
+
+def orthogonalised(
+    x: Node, rounds: int, coefficients: Sequence[float] = NEWTON_SCHULZ, epsilon: float = 1e-12
+) -> Node:
+    """The matrix with its singular values brought near 1, by Newton and Schulz's iteration.
+
+    The iteration runs on the Gram matrix of x's columns, so x itself is multiplied only twice.
+    """
+    a, b, c = coefficients
+    x = x * (1 / (norm(x) + epsilon))
+    gram, identity = g.matrix_transpose(x) @ x, g.one_hot(g.iota(x.shape[1]), x.shape[1])
+    total = None
+    for _ in range(rounds):
+        factor = a * identity + b * gram + c * (gram @ gram)
+        total, gram = factor if total is None else total @ factor, factor @ gram @ factor
+    return x if total is None else x @ total
+
+
+def norm(x: Node) -> Node:
+    return g.sqrt(g.reduce_sum(x * x))
+
+
+@dataclass(frozen=True)
+class MaxNorm:
+    """After another rule's update, this shortens to `limit` each longer vector along `axes`."""
+
+    rule: UpdateRule
+    limit: Node | float
+    axes: Sequence[int]
+
+    def update(self, weight: Node, gradient: Node, rate: Node, step: Node) -> dict[Node, Node]:
+        updates = self.rule.update(weight, gradient, rate, step)
+        free = updates[weight]
+        length = g.sqrt(g.reduce_sum(free * free, self.axes, keepdims=True))
+        return updates | {weight: free * (self.limit / g.maximum(length, self.limit))}
