@@ -10,6 +10,8 @@ from netsharp import forking  # noqa: F401
 from netsharp.errors import NetsharpError
 
 if TYPE_CHECKING:
+    from netsharp.api.models import info, load
+    from netsharp.api.training import compare, train
     from netsharp.estimators import (
         SVC,
         KNeighborsClassifier,
@@ -20,7 +22,6 @@ if TYPE_CHECKING:
         NeuralNetClassifier,
         NeuralNetRegressor,
     )
-    from netsharp.loading import load
     from netsharp.model import Model
     from netsharp.parsing import parse
     from netsharp.training import DivergenceError
@@ -40,16 +41,20 @@ __all__ = [
     "NetsharpError",
     "NeuralNetClassifier",
     "NeuralNetRegressor",
+    "compare",
+    "info",
     "load",
     "parse",
     "plot_confusion",
     "plot_history",
     "show_images",
+    "train",
 ]
 
-_HOMES = {"DivergenceError": "training", "Model": "model", "load": "loading", "parse": "parsing"}
+_HOMES = {"DivergenceError": "training", "Model": "model", "parse": "parsing"}
+_HOMES |= {"load": "api.models", "info": "api.models", "train": "api.training", "compare": "api.training"}
 _HOMES |= dict.fromkeys(("plot_confusion", "plot_history", "show_images"), "views.plots")
-"""The rest are estimators."""
+"""The module of each name. The names that are not here are estimators."""
 
 
 def __getattr__(name: str) -> object:

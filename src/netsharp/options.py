@@ -10,7 +10,7 @@ imports no library, so that --help stays quick.
 import math
 import os
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -179,11 +179,6 @@ class _Checked:
         for name, value in vars(self).items():
             if name in OPTIONS:
                 OPTIONS[name].check(value)
-
-    def given(self) -> list[OptionSpec]:
-        """The options that don't have their default."""
-        changed = (x for x in OPTIONS.values() if getattr(self, x.name, x.default) is not x.default)
-        return [x for x in changed if x.default is None or getattr(self, x.name) != x.default]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -416,14 +411,14 @@ class Settings(_Checked, NetworkOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        optimizer, given = self.chosen_optimizer, self.given()
-        for spec in given:
+        optimizer, changed = self.chosen_optimizer, given(vars(self))
+        for spec in changed:
             if optimizer not in spec.optimizers:
                 owners = alternatives(spec.optimizers)
                 raise NetsharpError(
                     Option(spec.name), f' is a setting of the optimizer {owners}, not of "{optimizer}"'
                 )
-        for spec in given:
+        for spec in changed:
             if spec.needs and not getattr(self, spec.needs):
                 raise NetsharpError(
                     Option(spec.name), " has no effect without ", Option(spec.needs), "; set that too"
@@ -467,13 +462,28 @@ COMPARE_HELP = {
 }
 """What these options do in a comparison."""
 
+_ELSEWHERE = {"random_state": "seed", "n_jobs": "threads", "lr": "learning_rate", "target": "label"}
+"""What other libraries call some options, for suggesting ours."""
 _Options = TypeVar("_Options", Request, Reading, Settings)
+
+
+def by_group(names: Iterable[str]) -> dict[str, list[OptionSpec]]:
+    """These options under their headings, in the order that help lists them."""
+    specs = [OPTIONS[name] for name in names]
+    return {group: own for group in GROUPS if (own := [spec for spec in specs if spec.group == group])}
+
+
+def given(values: Mapping[str, Any]) -> list[OptionSpec]:
+    """The options among these values that are neither None nor at their default."""
+    named = (spec for name, spec in OPTIONS.items() if values.get(name) is not None)
+    return [spec for spec in named if spec.default is None or values[spec.name] != spec.default]
 
 
 def check_keywords(keywords: Collection[str], known: Collection[str], function: str) -> None:
     """Refuse a keyword that a function doesn't have, and suggest the nearest that it has."""
     for name in (name for name in keywords if name not in known):
         spellings = {option.lower(): option for option in known}
+        spellings |= {other: option for other, option in _ELSEWHERE.items() if option in known}
         close = [] if name in OPTIONS else get_close_matches(name.lower(), spellings, n=1, cutoff=0.7)
         advice = (
             f"did you mean {spellings[close[0]]}?" if close else f"its options are {', '.join(sorted(known))}"

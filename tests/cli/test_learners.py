@@ -72,7 +72,7 @@ def test_scores_are_never_called_probabilities(run):
         ("pets.csv --learner knn --C 3", "--C is for --learner rbf-svm or"),
         ("pets.csv --learner linear --epochs 3", "--epochs is for networks"),
         ("pets.csv --learner knn --net pets.nn", "--net is for networks"),
-        ("pets.csv --learner knn --class-weight balanced", "no class weights"),
+        ("pets.csv --learner knn --class-weight balanced", "--class-weight is for --learner neural or"),
         ("pets.csv --learner knn --k 500", "k is 500, but the model has only 108 training rows"),
         ("pets.csv --learner rbf-svm --C 0", "C must be a positive number"),
         ("houses.csv --label price --learner rbf-svm", "predicts classes"),

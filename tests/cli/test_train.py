@@ -125,7 +125,7 @@ def test_a_diverged_model_is_saved_under_a_new_name(run, folder, monkeypatch):
         error.model = load("pets.netsharp")
         raise error
 
-    monkeypatch.setattr("netsharp.cli.train.train_in_view", diverge)
+    monkeypatch.setattr("netsharp.api.training.train_network", diverge)
     (folder / "new.diverged.netsharp").write_text("mine")
     ending = run(TRAIN)
     assert ending.code == 1 and "saved new.diverged-2.netsharp" in ending.err

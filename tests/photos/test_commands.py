@@ -11,7 +11,8 @@ import pytest
 from PIL import Image
 
 import netsharp as ns
-from netsharp.cli import main, photo_predictions
+from netsharp.cli import main
+from netsharp.cli import predict as photo_predictions
 
 SCRIPT = "input Photo [3, 4, 4];\noutput Colour [3] softmax from Photo all;\n"
 # Folders whose names look like amounts are still classes.

@@ -149,7 +149,7 @@ def test_copies_stay_together_where_all_groups_share_some(rng, is_date):
 
 def test_random_labels_score_as_chance_in_a_comparison(rng):
     comparison = Comparison(copied(rng, measurements(rng))[0], None, Settings())
-    entry = next(comparison.entries({"knn": (Neighbours(n_neighbors=1),)}, 100, lambda name: None))
+    entry = next(comparison.entries({"knn": (Neighbours(n_neighbors=1),)}, 100))
     assert entry.scores.accuracy < 0.7
 
 

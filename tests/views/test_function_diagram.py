@@ -3,8 +3,8 @@
 from xml.etree.ElementTree import fromstring
 
 import netsharp.cntk as C
-from netsharp.cntk.model_files.blocks import holding
-from netsharp.cntk.sketching import sketch_of_function
+from netsharp.cntk.diagram import sketch_of_function
+from netsharp.cntk.ops.functions import block_output
 
 
 def drawn(function):
@@ -45,7 +45,7 @@ def test_shared_weights_count_once_and_a_skip_keeps_its_source():
 
 def test_a_block_of_a_cntk_file_is_one_layer():
     x, weights = C.input_variable(3), C.parameter((3, 2))
-    block = C.Function.of(holding, [weights, x, C.times(x, weights)], {}, "", "Dense")
+    block = C.Function.of(block_output, [weights, x, C.times(x, weights)], {}, "", "Dense")
     assert drawn(C.dropout(block, 0.5))[1:] == [
         ("Dense", (2,), None, 6, "Input"),
         ("Dropout", (2,), None, 0, "Dense"),

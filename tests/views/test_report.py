@@ -21,9 +21,8 @@ from netsharp.data.kinds import ImageFormat
 from netsharp.model import Schema
 from netsharp.training import Epoch
 from netsharp.views.charts import curves, scatter
-from netsharp.views.findings import Findings
 from netsharp.views.pictures import first_filters, picture_format
-from netsharp.views.report import report_page
+from netsharp.views.report import Findings, report_page
 
 MARKUP = "<script>x</script>"
 

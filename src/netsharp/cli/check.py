@@ -1,12 +1,12 @@
-"""netsharp check"""
+"""`netsharp check`, which shows a Net# script's errors or its layers."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
 from rich.table import Table
 
-from netsharp.cli.paths import read_net
-from netsharp.cli.reporting import checked_extra
+from netsharp.api.outputs import checked_extra
+from netsharp.api.sources import read_script
 from netsharp.cli.terminal import messages, new_table, plain, results, show, show_diagnostic, show_json
 from netsharp.files import write_whole
 from netsharp.frontends.netsharp import Code, Diagnostic, ScriptError
@@ -23,8 +23,8 @@ def run_check(
     json: bool,
     diagram: Path | None,
 ) -> None:
-    diagram = checked_extra("--diagram", diagram, [path])
-    script = read_net(path)
+    diagram = diagram and checked_extra("diagram", diagram, [path])
+    script = read_script(path)
     try:
         fitted = script.fit(features=features, classes=classes, targets=targets)
     except ScriptError as error:

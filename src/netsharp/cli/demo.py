@@ -1,4 +1,4 @@
-"""netsharp demo"""
+"""`netsharp demo`, which trains a reader of handwritten digits and shows some of its answers."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,16 +9,15 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from netsharp.cli.paths import checked_model_output
-from netsharp.cli.progress import train_in_view
-from netsharp.cli.scores import show_outcome
-from netsharp.cli.terminal import messages, plain, results, show
+from netsharp.api.training import run_training
+from netsharp.cli.progress import Printer
+from netsharp.cli.terminal import messages, results, show
+from netsharp.cli.train import show_result
 from netsharp.data import Dataset
 from netsharp.data.digits import BRIGHTEST, SIDE, demo_digits
 from netsharp.graph import Array
 from netsharp.model import Model
 from netsharp.model.labels import labels_of
-from netsharp.training import Settings
 
 SCRIPT = """\
 input Picture [8, 8];
@@ -28,16 +27,13 @@ TEST_EVERY = 5
 
 
 def run_demo(output: Path | None) -> None:
-    target = checked_model_output(output, []) if output else None
     notes = messages()
     notes.print("This Net# script is about to learn to read handwritten digits:")
     show(notes, Padding(Text(SCRIPT, "cyan"), (1, 0, 1, 4), expand=False))
     training_set, test_set = _digits()
-    result = train_in_view(training_set, SCRIPT, Settings(task="classify"))
-    if target:
-        result.model.save(target)
-        notes.print(plain(f"Saved {output}"))
-    show_outcome(result, result.model.evaluate(test_set))
+    options = {"net": SCRIPT, "task": "classify", "test": test_set, "output": output}
+    result = run_training(training_set, None, options, Printer())
+    show_result(result)
     _show_examples(results(), result.model, test_set)
     notes.print("\nNow with a file of your own:")
     notes.print("    netsharp train data.csv --label COLUMN -o model.netsharp", style="cyan")

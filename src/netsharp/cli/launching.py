@@ -10,12 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from netsharp.backends.devices import check_device, require_torch
-from netsharp.cli.terminal import show_diagnostic, show_notes
+from netsharp.api.training import checkpoint_beside
+from netsharp.backends.devices import require_torch
+from netsharp.cli.terminal import show_diagnostic, show_notes, worded
 from netsharp.data.spooling import spooling
 from netsharp.errors import NetsharpError
+from netsharp.options import Settings
 from netsharp.ranks import RankLost
-from netsharp.training import Settings
 from netsharp.wording import printable
 
 
@@ -27,9 +28,11 @@ def is_one_of_several() -> bool:
 
 @contextmanager
 def launched(settings: Settings) -> Iterator[Settings]:
-    """The settings of this rank. Only the first prints, but for an error that it doesn't have itself."""
+    """Join the other ranks, if there are any, and give this one's settings.
+
+    Only the first rank prints, unless another has an error that the first doesn't have.
+    """
     if not is_one_of_several():
-        check_device(settings.device)
         yield settings
         return
     require_torch("training with several ranks")
@@ -57,21 +60,16 @@ def launched(settings: Settings) -> Iterator[Settings]:
     cluster.leave()
 
 
-def checkpoint_beside(model: Path) -> Path:
-    return Path(f"{model}.checkpoint")
-
-
 @contextmanager
 def stoppable(model: Path) -> Iterator[None]:
-    """If the run is stopped, this says where the work so far is."""
-
+    """Print warnings as they come, and if the run is stopped, say where the work so far is."""
     advice = {model: "", checkpoint_beside(model): "; to go on, run the same command with --resume"}
 
     def written() -> set[tuple[Path, int]]:
         return {(path, path.stat().st_mtime_ns) for path in advice if path.is_file()}
 
     def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-        show_diagnostic(f"warning: {printable(str(message))}")
+        show_diagnostic(f"warning: {printable(worded(str(message)))}")
 
     before = written()
     try:

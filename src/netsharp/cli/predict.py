@@ -1,53 +1,62 @@
-"""netsharp predict"""
+"""`netsharp predict`, which writes a model's answers for a table or for photos as CSV or JSON."""
 
+import re
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from functools import partial
 from json import dumps
+from math import prod
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import polars as pl
 
-from netsharp.cli.cells import as_cell, as_cells
-from netsharp.cli.paths import checked_table_output, write_predictions
-from netsharp.cli.photo_predictions import predict_photos
-from netsharp.cli.photos import check_photo_options, takes_photos
-from netsharp.cli.terminal import messages, plain, show_notes
-from netsharp.data import Columns, Dataset, read_blocks
+from netsharp.api.models import load
+from netsharp.api.outputs import checked_table_output, refuse_photo_name, write_predictions
+from netsharp.cli.bars import DecodingBar
+from netsharp.cli.terminal import messages, plain, show_diagnostic, show_notes
+from netsharp.data import Columns, Dataset, columns_for, read_blocks
+from netsharp.data.binary import refuse_column_options
+from netsharp.data.photos import Photos, find_photos
 from netsharp.errors import NetsharpError
-from netsharp.loading import load
-from netsharp.model import Model
+from netsharp.graph import Array
+from netsharp.model import Label, Model, Schema
 from netsharp.model.far_values import FarValues
 from netsharp.model.inputs import for_model
-from netsharp.options import CPU
-from netsharp.wording import counted, quoted
+from netsharp.model.labels import as_number
+from netsharp.model.sources import takes_photos
+from netsharp.wording import counted, printable, quoted
 
 _ANSWERS_AT_ONCE = 500_000
-"""Numbers, since a thousand classes make each row's answer far larger than the row."""
+"""This counts numbers, since a thousand classes make each row's answer far larger than the row."""
 _COPIED_BYTES = 1 << 20
+_BYTES_AT_ONCE = 64_000_000
+_MOST_CLASSES_SHOWN = 20
+_LIKELIEST_SHOWN = 3
+# Some spreadsheets start a new cell after a semicolon, a tab or a line break, whatever the quotes say.
+_FORMULA_START = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[\s\"]*[-+=@])")
+_MAY_BE_A_FORMULA = r"(?:^|[;\t\r\n])[\s\x1c-\x1f\"]*[-+=@]"
 
 
 def run_predict(
     model_path: Path,
     data: Sequence[Path],
     output: Path | None,
-    wanted: Columns,
     top: int | None,
-    weights: Path | None,
-    threads: int | None,
+    options: Mapping[str, Any],
     json: bool,
-    device: str = CPU,
 ) -> None:
     target = checked_table_output(output, [model_path, *data]) if output else None
-    model = load(model_path, threads, weights=weights, device=device)
+    model = load(model_path, options["threads"], weights=options["weights"], device=options["device"])
     show_notes(model.notes, model_path.name)
-    to_terminal = target is None and sys.stdout.isatty()
-    if takes_photos(model, data):
-        check_photo_options(wanted, output)
+    wanted, to_terminal = columns_for(options, labelled=False), target is None and sys.stdout.isatty()
+    if takes_photos(model.schema, data):
+        refuse_column_options(wanted, "a set of photos")
+        refuse_photo_name(output)
         answers = predict_photos(model, data, top, to_terminal and not json, wanted.encoding)
         text = answers.as_json() if json else answers.as_csv(partial(as_cell, to_terminal=to_terminal))
         _write([text.encode()], target)
@@ -71,7 +80,7 @@ def _write(pieces: Iterable[bytes], target: Path | None) -> None:
 
 
 class _Predictions:
-    """Each block of the file is read, answered and written before the next."""
+    """The answers for a table. Each block of its file is read, answered and written before the next."""
 
     def __init__(self, model: Model, path: Path, wanted: Columns) -> None:
         self._model, self._path, self._wanted = model, path, wanted
@@ -151,3 +160,135 @@ def _json_items(values: Any) -> bytes:
     if values.ndim == 1:
         return rows.write_csv(include_header=False, line_terminator=",")[:-1].encode()
     return ("[" + rows.write_csv(include_header=False).replace("\n", "],[")[:-2]).encode()
+
+
+@dataclass(frozen=True)
+class PhotoAnswers:
+    """The answers for photos, with a row for each file."""
+
+    files: Sequence[str]
+    is_sound: Array
+    """A broken photo keeps its row, and its answers are left empty."""
+    schema: Schema
+    predictions: Array
+    probabilities: Array | None
+    top: int | None
+
+    def as_json(self) -> str:
+        content = {
+            "rows": len(self.files),
+            "files": self.files,
+            "predictions": self._listed(self.predictions),
+        }
+        if self.probabilities is not None and self.top:
+            numbers, probabilities = _likeliest(self.probabilities, self.top)
+            content["top_classes"] = self._listed(np.array(self.schema.classes)[numbers])
+            content[f"top_{self.schema.per_class}"] = self._listed(probabilities)
+        elif self.probabilities is not None:
+            content |= {
+                "classes": self.schema.classes,
+                self.schema.per_class: self._listed(self.probabilities),
+            }
+        return f"{dumps(content)}\n"
+
+    def as_csv(self, as_cell: Callable[[Label], str]) -> str:
+        """`as_cell` keeps a user's text from being run by a spreadsheet or a terminal."""
+        answers = pl.DataFrame(dict(self._columns(as_cell)))
+        answers = answers.select(pl.when(pl.Series(self.is_sound)).then(pl.all()).name.keep())
+        return answers.insert_column(0, pl.Series("file", map(as_cell, self.files))).write_csv()
+
+    def _columns(self, as_cell: Callable[[Label], str]) -> Iterator[tuple[str, Any]]:
+        if self.probabilities is None:
+            columns = self.predictions.reshape(len(self.files), -1).T
+            for place, column in enumerate(columns, 1):
+                yield ("prediction" if len(columns) == 1 else f"prediction_{place}"), column
+            return
+        classes, heading = self.schema.classes, self.schema.class_heading
+        if not self.top:  # an SVM's vote may differ from its likeliest class
+            yield "prediction", pl.Series(list(map(as_cell, self.predictions.tolist())))
+            headings = (as_cell(f"{heading}_{label}") for label in classes)
+            yield from zip(headings, self.probabilities.T, strict=True)
+            return
+        cells = pl.Series([as_cell(label) for label in classes])
+        numbers, probabilities = _likeliest(self.probabilities, self.top)
+        for place in range(numbers.shape[1]):
+            suffix = f"_{place + 1}" if place else ""
+            yield f"prediction{suffix}", cells[numbers[:, place]]
+            yield f"{heading}{suffix}", probabilities[:, place]
+
+    def _listed(self, values: Array) -> list[Any]:
+        return [
+            row if is_sound else None for row, is_sound in zip(values.tolist(), self.is_sound, strict=True)
+        ]
+
+
+def predict_photos(
+    model: Model, paths: Sequence[Path], top: int | None, is_table_on_screen: bool, encoding: str | None
+) -> PhotoAnswers:
+    classes = model.schema.classes
+    if top and not classes:
+        raise NetsharpError("this model predicts a number, so --top doesn't apply; leave it out")
+    if not top and is_table_on_screen and len(classes) > _MOST_CLASSES_SHOWN:
+        top = _LIKELIEST_SHOWN
+        show_notes([f"showing the likeliest {top} of {len(classes):,} classes; see --top"])
+    photos = find_photos(paths, labelled=False, encoding=encoding)
+    show_notes(photos.notes, photos.origin)
+    predictions, probabilities, faults = _answer_in_pieces(model, photos)
+    if len(faults) == photos.rows:
+        raise NetsharpError(f"cannot read {photos.describe_faults(faults)}")
+    if faults:
+        show_diagnostic(f"warning: no prediction for {photos.describe_faults(faults)}")
+    is_sound = np.isin(np.arange(photos.rows), list(faults), invert=True)
+    return PhotoAnswers(photos.names, is_sound, model.schema, predictions, probabilities, top)
+
+
+def _answer_in_pieces(model: Model, photos: Photos) -> tuple[Array, Array | None, dict[int, str]]:
+    image = model.schema.image
+    assert image
+    step = max(1, _BYTES_AT_ONCE // prod(image.shape))
+    pieces = []
+    faults: dict[int, str] = {}
+    with closing(DecodingBar()) as bar:
+        for start in range(0, photos.rows, step):
+
+            def progress(done: int, _: int, before: int = start) -> None:
+                bar(before + done, photos.rows)
+
+            dataset, broken = photos[start : start + step].decoded_with_faults(
+                image, model.predictor.threads, progress
+            )
+            show_notes(dataset.notes[len(photos.notes) :], photos.origin)
+            faults |= {start + row: fault for row, fault in broken.items()}
+            pieces.append(model.answers(dataset))
+    predictions, probabilities = zip(*pieces, strict=True)
+    return (
+        np.concatenate(predictions),
+        np.concatenate(probabilities) if model.schema.classes else None,
+        faults,
+    )
+
+
+def _likeliest(probabilities: Array, count: int) -> tuple[Array, Array]:
+    """The classes' numbers and their probabilities, [rows, count]. Of equals, the first class wins."""
+    if count == 1:
+        numbers = probabilities.argmax(1, keepdims=True)
+    else:
+        numbers = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
+    return numbers, np.take_along_axis(probabilities, numbers, 1)
+
+
+def as_cell(label: Label, to_terminal: bool) -> str:
+    """A user's text as a cell that is never a formula, and never a terminal's escape.
+
+    An apostrophe makes a spreadsheet show what it would otherwise run. -1 is a number and stays as it is.
+    """
+    text = str(label) if as_number(label) is not None else _FORMULA_START.sub("'", str(label))
+    return printable(text) if to_terminal else text
+
+
+def as_cells(texts: list[str], to_terminal: bool) -> pl.Series:
+    cells = pl.Series(texts, dtype=pl.String)
+    rows = cells.str.contains("" if to_terminal else _MAY_BE_A_FORMULA).arg_true()
+    if len(rows):
+        cells.scatter(rows, [as_cell(texts[row], to_terminal) for row in rows])
+    return cells.set(cells == "", None)

@@ -2,62 +2,79 @@
 
 import math
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing
-from itertools import islice
-from pathlib import Path
+from contextlib import AbstractContextManager, closing
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
 
-from netsharp.cli.columns import show_columns
-from netsharp.cli.photos import DecodingBar, describe_photos
-from netsharp.cli.terminal import messages, show_diagnostic, show_facts, show_notes
+from netsharp.api.training import Listener
+from netsharp.cli import terminal
+from netsharp.cli.bars import DecodingBar
+from netsharp.cli.terminal import messages, plain, show, show_diagnostic, show_facts, show_notes
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
-from netsharp.learners import Learner, train_classic
-from netsharp.training import Epoch, Observer, Outcome, Outline, Plan, Settings, train
-from netsharp.training.designers import Net
-from netsharp.views.events import EventLog
-from netsharp.views.facts import method_facts
+from netsharp.training import Epoch, Observer, Outline, Plan
+from netsharp.views.columns import summarise, telling_columns
+from netsharp.views.facts import data_facts, describe_scaling, method_facts, split_fact
 from netsharp.views.measures import epoch_scores
-from netsharp.wording import counted, quoted, shortened
+from netsharp.wording import shortened
 
-MOST_CLASSES_LISTED = 12
-NOT_CONVERGED = "the solver did not converge, so a better model may exist; a lower --C makes that easier"
 # Without a terminal, quick epochs are thinned out to this many lines, and slow ones never are.
 MOST_LINES = 20
 SECONDS_BETWEEN_LINES = 5
 
 
-def train_in_view(
-    dataset: Dataset | Photos,
-    learner: Net | tuple[Learner, ...],
-    settings: Settings,
-    validation: Dataset | Photos | None = None,
-    check_plan: Callable[[Outline], None] | None = None,
-    log: Path | None = None,
-) -> Outcome:
-    show_columns(dataset)
-    with ExitStack() as stack:
-        observer: Observer = stack.enter_context(closing(_Display(dataset, check_plan)))
-        if log:
-            # Ranks resume unasked, and a run that should have been asked to is about to be refused.
-            goes_on = settings.resume or (settings.checkpoint and Path(settings.checkpoint).exists())
-            file = stack.enter_context(log.open("a" if goes_on else "w", encoding="utf-8"))
-            observer = EventLog(file, observer)
-        if not isinstance(learner, tuple):
-            return train(dataset, learner, settings, observer, validation=validation)
-        result = train_classic(dataset, learner, settings, observer, validation=validation)
-    if not result.fitted.converged:
-        show_diagnostic(f"warning: {NOT_CONVERGED}")
-    return result
+class Printer(Listener):
+    """Prints how `train` or `compare` goes, on standard error."""
+
+    def __init__(self) -> None:
+        self.wording = terminal.wording
+
+    def busy(self, activity: str) -> AbstractContextManager[object]:
+        return messages().status(plain(activity), spinner="line")
+
+    def decoding(self) -> AbstractContextManager[DecodingBar]:
+        return closing(DecodingBar())
+
+    def training(self, data: Dataset | Photos) -> AbstractContextManager[Observer]:
+        _show_columns(data)
+        return closing(_Display(data))
+
+    def comparing(self, data: Dataset | Photos, test: Dataset | Photos | None, outline: Outline) -> None:
+        _show_columns(data)
+        scored = f"{test.rows:,} of {test.origin}" if test else f"{outline.validation_rows:,}"
+        split, scaling = split_fact(outline, f"{scored} to score on"), describe_scaling(outline.normalizer)
+        show_facts(messages(), {**data_facts(data, outline), "Split": split, "Scaling": scaling})
+
+    def noted(self, note: str) -> None:
+        show_notes([note])
+
+    def wrote(self, sentence: str) -> None:
+        messages().print(plain(sentence))
 
 
-class _Display:
+def _show_columns(data: Dataset | Photos) -> None:
+    """Show what each column was taken for, with enough of its values to see whether that is right."""
+    if isinstance(data, Photos) or not (shown := telling_columns(data)):
+        return
+    table = Table("Column", "Kind", "Missing", "Values", box=None, pad_edge=False)
+    table.columns[2].justify = "right"
+    for name, kind, missing, values in summarise(data, shown):
+        table.add_row(plain(shortened(name)), kind, f"{missing:,}" if missing else "", plain(values))
+    if others := data.features.shape[1] - len(shown):
+        table.add_row(f"and {others:,} more")
+    console = messages()
+    show(console, table)
+    console.line()
+
+
+class _Display(Observer):
+    """Prints the plan, and then a bar on a terminal or a line for some epochs elsewhere."""
+
     _plan: Plan
 
-    def __init__(self, dataset: Dataset | Photos, check_plan: Callable[[Outline], None] | None) -> None:
-        self._dataset, self._check_plan = dataset, check_plan
+    def __init__(self, dataset: Dataset | Photos) -> None:
+        self._dataset = dataset
         self._console, self._decoding = messages(), DecodingBar()
         self._bar = Progress(
             TextColumn("{task.description}"),
@@ -83,8 +100,6 @@ class _Display:
             self._bar.live.transient = True
         show_facts(self._console, {**data_facts(self._dataset, plan), **method_facts(plan)})
         show_notes(plan.notes)
-        if self._check_plan:
-            self._check_plan(plan)
         self._console.line()
         if self._console.is_interactive:
             self._bar.start()
@@ -111,25 +126,3 @@ class _Display:
 
     def _heading(self, epoch: int) -> str:
         return f"Epoch {epoch:>{len(str(self._plan.epochs))}}/{self._plan.epochs}"
-
-
-def _describe(dataset: Dataset) -> str:
-    label = f", label {quoted(dataset.label_name)}" if dataset.label_name else ""
-    features = counted(dataset.features.shape[1], "feature")
-    return f"{dataset.origin}: {counted(dataset.rows, 'row')}, {features}{label}"
-
-
-def data_facts(dataset: Dataset | Photos, plan: Outline) -> dict[str, str | list[str]]:
-    reason = f", because {plan.task_reason} (see --task)" if plan.task_reason else ""
-    return {
-        "Data": describe_photos(dataset) if isinstance(dataset, Photos) else _describe(dataset),
-        "Task": f"{plan.task}{reason}",
-        **({"Classes": _classes(plan)} if plan.class_counts else {}),
-    }
-
-
-def _classes(plan: Outline) -> list[str]:
-    listed = islice(plan.class_counts.items(), MOST_CLASSES_LISTED)
-    items = [f"{shortened(str(label))} ({counted(rows, 'row')})" for label, rows in listed]
-    others = len(plan.class_counts) - MOST_CLASSES_LISTED
-    return [*items, f"and {others:,} more"] if others > 0 else items

@@ -1,11 +1,11 @@
-"""netsharp run"""
+"""`netsharp run`, which runs a BrainScript config and prints how it goes."""
 
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 
 from netsharp.brainscript import Epoch, Listener, run
-from netsharp.cli.photos import CountingBar
+from netsharp.cli.bars import CountingBar
 from netsharp.cli.terminal import messages, new_table, plain, results, show_diagnostic, show_json, show_notes
 from netsharp.frontends.diagnostics import Diagnostic
 from netsharp.wording import counted
@@ -25,7 +25,7 @@ def run_config(config: str, settings: Sequence[str], threads: int | None, json: 
 
 
 def _finite(means: Mapping[str, float]) -> dict[str, float | None]:
-    """JSON has no other numbers."""
+    """Replace NaN and infinity, which JSON lacks, with None."""
     return {name: mean if math.isfinite(mean) else None for name, mean in means.items()}
 
 

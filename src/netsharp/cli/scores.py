@@ -1,47 +1,42 @@
-"""Scores as tables."""
+"""Scores as tables in the terminal."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-from netsharp.cli.terminal import new_table, plain, results, show
-from netsharp.data import Dataset
+from netsharp.cli.terminal import new_table, plain, show
 from netsharp.model import ClassificationEvaluation, Evaluation
-from netsharp.training import Outcome
-from netsharp.views.findings import named_evaluations
 from netsharp.views.measures import (
     HEADLINES,
     MOST_CLASSES_SHOWN,
     WEAKEST_HEADINGS,
-    measures,
     percent,
+    score_table,
     weakest_classes,
 )
 from netsharp.wording import shortened
 
 
-def score_table(evaluations: Mapping[str, Evaluation]) -> Table:
-    """A column for each set of rows."""
-    columns = [measures(evaluation) for evaluation in evaluations.values()]
-    table = new_table("", *evaluations)
-    for name in columns[0]:
-        style = "bold" if name in HEADLINES else None
-        table.add_row(name, *(column[name] for column in columns), style=style)
+def text_table(
+    rows: Sequence[Sequence[str]], bold: Collection[str] = (), justify: JustifyMethod = "right"
+) -> Table:
+    """A table whose first row holds the headings. `bold` lists rows by their first cell."""
+    table = new_table(*rows[0])
+    for column in table.columns[1:]:
+        column.justify = justify
+    for row in rows[1:]:
+        table.add_row(*map(plain, row), style="bold" if row[0] in bold else None)
     return table
 
 
-def show_outcome(result: Outcome, test: Evaluation | None, test_set: Dataset | None = None) -> None:
-    console, verdict = results(), result.verdict_with(test, test_set)
-    console.line()
-    console.print(score_table(named_evaluations(result, test)))
-    console.line()
-    console.print(plain(verdict, "green" if verdict.kind == "good" else "yellow"))
+def show_scores(console: Console, scores: Mapping[str, Evaluation]) -> None:
+    console.print(text_table(score_table(scores), bold=HEADLINES))
 
 
 def show_classes(console: Console, scores: ClassificationEvaluation) -> None:
-    """The confusion matrix where it fits, and else the classes that most need attention."""
+    """Show the confusion matrix if it fits, and otherwise the classes that most need attention."""
     count = len(scores.classes)
     if count <= MOST_CLASSES_SHOWN:
         matrix = _confusion_matrix(scores)
@@ -51,7 +46,9 @@ def show_classes(console: Console, scores: ClassificationEvaluation) -> None:
             return
     which = f"The {MOST_CLASSES_SHOWN} weakest of {count:,}" if count > MOST_CLASSES_SHOWN else "The"
     console.print(f"{which} classes, lowest recall first. --json gives the whole confusion matrix.\n")
-    show(console, _weakest_classes(scores))
+    table = text_table([WEAKEST_HEADINGS, *weakest_classes(scores)])
+    table.columns[-1].justify = "left"
+    show(console, table)
 
 
 def _confusion_matrix(scores: ClassificationEvaluation) -> Table:
@@ -64,12 +61,4 @@ def _confusion_matrix(scores: ClassificationEvaluation) -> Table:
             for predicted, count in enumerate(counts)
         ]
         table.add_row(plain(name, "bold"), *cells, percent(recall))
-    return table
-
-
-def _weakest_classes(scores: ClassificationEvaluation) -> Table:
-    table = new_table(*WEAKEST_HEADINGS[:-1])
-    table.add_column(WEAKEST_HEADINGS[-1], overflow="fold")
-    for line in weakest_classes(scores):
-        table.add_row(*map(plain, line))
     return table

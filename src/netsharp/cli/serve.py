@@ -1,19 +1,23 @@
-"""netsharp serve"""
+"""`netsharp serve` and `netsharp studio`, which listen for HTTP requests."""
 
 import gc
 import signal
 import sys
+import threading
+import webbrowser
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from platformdirs import user_data_path
+
+from netsharp.api.models import load
 from netsharp.cli.terminal import messages, plain, show_diagnostic, show_notes
 from netsharp.errors import NetsharpError, needs_extra
-from netsharp.loading import load
 
 
 @contextmanager
-def needing_web(subject: str) -> Iterator[None]:
+def _needing_web(subject: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
@@ -23,7 +27,7 @@ def needing_web(subject: str) -> Iterator[None]:
 def run_serve(
     model_path: Path, host: str, port: int, max_body_mb: int, threads: int | None, weights: Path | None
 ) -> None:
-    with needing_web("serving"):
+    with _needing_web("serving"):
         from netsharp.web import Listener, create_app
 
     with closing(Listener(host, port)) as listener:
@@ -39,3 +43,29 @@ def run_serve(
         if sys.platform != "win32":  # for systemd, dying of SIGTERM is a clean stop, and status 143 a failure
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
         listener.run(server)
+
+
+def run_studio(port: int, folder: Path | None, opens_browser: bool) -> None:
+    with _needing_web("the studio"):
+        from netsharp.web import Listener
+        from netsharp.web.studio import Runs, Workspace, create_studio
+        from netsharp.web.studio.apart import READER
+        from netsharp.web.studio.callers import new_key
+
+    with closing(Listener("127.0.0.1", port)) as listener:
+        workspace = Workspace(folder or user_data_path("netsharp", appauthor=False) / "studio")
+        with workspace.held(), closing(Runs(workspace)) as runs:
+            key, console = new_key(), messages()
+            server = listener.server(create_studio(workspace, runs, key))
+            address = f"{listener.url}/?key={key}" if key else listener.url
+            console.print(f"The studio is at {address}", soft_wrap=True)
+            console.print(plain(f"Data and runs are kept in {workspace.folder}"), soft_wrap=True)
+            console.print("Ctrl-C stops it.")
+            if opens_browser and console.is_terminal:
+                threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+            gc.freeze()  # or a full collection would hold the editor's diagnostics up
+            threading.Thread(target=READER.run, args=[int], daemon=True).start()  # ready for the first file
+            try:
+                listener.run(server)
+            finally:
+                READER.interrupt()

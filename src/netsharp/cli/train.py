@@ -1,186 +1,106 @@
-"""netsharp train"""
+"""`netsharp train` and `netsharp compare`, which print what the API's functions of those names do."""
 
-import os
 from collections.abc import Mapping
-from dataclasses import asdict, fields, replace
-from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any
 
-from netsharp.cli.coefficients import coefficients_as_json, show_coefficients
-from netsharp.cli.launching import checkpoint_beside, stoppable
-from netsharp.cli.paths import checked_model_output, read_and_report, read_net
-from netsharp.cli.photos import decoded_in_view, photos_to_train, photos_to_validate
-from netsharp.cli.progress import train_in_view
-from netsharp.cli.reporting import checked_extra, report_training
-from netsharp.cli.scores import show_outcome
-from netsharp.cli.terminal import messages, plain, show_json, show_notes, warnings_as_notes
-from netsharp.data import Columns, Dataset
-from netsharp.data.kinds import NUMBER
-from netsharp.data.photos import holds_photos
-from netsharp.errors import NetsharpError
-from netsharp.learners import ClassicResult, Learner
-from netsharp.model import Evaluation, Schema
-from netsharp.model.far_values import FarValues
-from netsharp.model.inputs import as_earlier, for_model
-from netsharp.model.labels import (
-    as_number,
-    distinct_labels,
-    known_class_numbers,
-    labels_of,
-    regression_targets,
+import numpy as np
+
+from netsharp.api.results import Result
+from netsharp.api.training import run_comparison, run_training
+from netsharp.cli.launching import launched, stoppable
+from netsharp.cli.progress import Printer
+from netsharp.cli.scores import show_scores, text_table
+from netsharp.cli.terminal import (
+    messages,
+    new_table,
+    plain,
+    results,
+    show,
+    show_facts,
+    show_json,
+    warnings_as_notes,
 )
-from netsharp.training import DivergenceError, Outcome, Outline, Settings, TrainingResult
-from netsharp.training.checkpoint import resumed_schema
-from netsharp.training.designers import PLAIN, Net, is_built_in
-from netsharp.training.signals import HeldSignals
+from netsharp.learners import ClassicResult, LinearSvm
+from netsharp.options import Settings
+from netsharp.training.problem.categories import stored_text
+from netsharp.views.measures import number
+from netsharp.wording import quoted, shortened
+
+_MOST_INPUTS_SHOWN, _MOST_CLASSES_SHOWN, _MOST_CATEGORIES_SHOWN = 60, 10, 12
 
 
-def settings_from(options: Mapping[str, Any]) -> Settings:
-    """Options have the names of their settings. Those that the user left out keep the defaults."""
-    given = {field.name: options.get(field.name) for field in fields(Settings)}
-    return Settings(**{name: value for name, value in given.items() if value is not None})
+def run_train(data: Path, output: Path, options: Mapping[str, Any], json: bool) -> None:
+    net = options["net"]
+    with launched(Settings(device=options["device"], threads=options["threads"])) as own, stoppable(output):
+        chosen = {"output": output, "ranks": own.ranks, "device": own.device, "threads": own.threads}
+        chosen["net"] = str(net) if net and not net.suffix else net  # it may be a built-in network's name
+        result = run_training(data, None, {**options, **chosen}, Printer())
+        if json and own.ranks.is_first:
+            show_json({"model": str(output), **result.to_dict()})
+        elif own.ranks.is_first:
+            show_result(result)
 
 
-def run_train(
-    data: Path,
-    output: Path,
-    learner: Path | tuple[Learner, ...] | None,
-    validation: Path | None,
-    test: Path | None,
-    wanted: Columns,
-    settings: Settings,
-    json: bool,
-    report: Path | None,
-    log: Path | None,
-) -> None:
-    """`learner` is a network's name or script, or the classic learners for the tasks."""
-    net = learner if isinstance(learner, Path) else None
-    target = (
-        checked_model_output(output, [data, net, validation, test]) if settings.ranks.is_first else output
-    )
-    report, log = (
-        checked_extra(option, path, [data, net, validation, test, output])
-        if settings.ranks.is_first
-        else None
-        for option, path in (("--report", report), ("--log", log))
-    )
-    if validation and (wanted.split_by or settings.validation_fraction is not None):
-        option = "--split-by" if wanted.split_by else "--validation-fraction"
-        raise NetsharpError(f"--validation gives the rows to validate on, so {option} doesn't apply")
-    if wanted.split_by and not settings.held_out:
-        raise NetsharpError("--split-by chooses validation rows; set --validation-fraction above 0")
-    design: Net | tuple[Learner, ...] = learner if isinstance(learner, tuple) else net and _network(net)
-    if not isinstance(learner, tuple):
-        settings = replace(settings, save_to=target)
-    test_set = test_photos = None
-    if holds_photos(data):
-        photos, test_photos = photos_to_train(data, test, wanted, output)
-        held_out = photos_to_validate(validation, wanted) if validation else None
-        train = partial(train_in_view, photos, design, settings, held_out)
-    else:
-        reading = replace(wanted, label_names_classes=settings.task == "classify")
-        earlier = resumed_schema(checkpoint_beside(output), settings.resume)
-        dataset = read_and_report(data, as_earlier(reading, earlier))
-        validation_set, test_set = (
-            read_and_report(path, read_like(dataset, wanted, settings)) if path else None
-            for path in (validation, test)
-        )
-        check = partial(_check_labels, test_set) if test_set else None
-        train = partial(train_in_view, dataset, design, settings, validation_set, check)
-    checkpoint, is_first = checkpoint_beside(output), settings.ranks.is_first
-    try:
-        with stoppable(output):
-            result = train(log=log)
-    except DivergenceError as error:
-        if is_first:
-            _rescue(error, output)
-            checkpoint.unlink(missing_ok=True)  # resuming would diverge again
-        raise
-    if not is_first:
-        return
-    if isinstance(result, TrainingResult):
-        messages().print(plain(f"Saved {output}, with the weights of epoch {result.best_epoch}"))
-    else:
-        with HeldSignals(is_wanted=True), warnings_as_notes():
-            result.model.save(target)
-            messages().print(plain(f"Saved {output}"))
-
-    test_set = decoded_in_view(test_photos, result.model) if test_photos else test_set
-    scores = result.model.evaluate(test_set) if test_set else None
-    if scores and test_set:
-        show_notes(
-            (*scores.notes, *FarValues(result.model.schema).add(test_set.features).notes), test_set.origin
-        )
-    if report:
-        report_training(report, output.name, result, test_set, scores)
+def run_compare(data: Path, options: Mapping[str, Any], json: bool) -> None:
+    with warnings_as_notes():
+        result, output = run_comparison(data, None, options, Printer()), options["output"]
+    if output:
+        show_facts(messages(), stored_text(result.model.schema))
     if json:
-        show_json(_as_json(result, scores, test_set, output))
-    else:
-        show_coefficients(result)
-        show_outcome(result, scores, test_set)
+        show_json(result.to_dict() | ({"model": str(output)} if output else {}))
+        return
+    summary, console = result.summary(), results()
+    console.line()
+    console.print(text_table(summary.rows, bold=[result.best.name]))
+    console.line()
+    console.print(summary.conclusion)
 
 
-def _network(net: Path) -> Net:
-    return str(net) if str(net) == PLAIN or is_built_in(str(net)) else read_net(net)
+def show_result(result: Result) -> None:
+    console, outcome = results(), result.outcome
+    if isinstance(outcome, ClassicResult) and not result.model.schema.image:  # a list of pixels says nothing
+        _show_coefficients(outcome)
+    console.line()
+    show_scores(console, result.scores)
+    console.line()
+    console.print(plain(result.verdict, "green" if result.verdict.kind == "good" else "yellow"))
 
 
-def _rescue(error: DivergenceError, output: Path) -> None:
-    """Under a name of its own, since whatever is at -o may be the better model."""
-    if error.model:
-        names = (f"{output.stem}.diverged{f'-{n}' if n > 1 else ''}.netsharp" for n in count(1))
-        path = next(path for path in map(output.with_name, names) if not os.path.lexists(path))
-        error.model.save(path)
-        error.add_note(f"saved {path}, with the weights from before that")
+def _show_coefficients(outcome: ClassicResult) -> None:
+    if not outcome.coefficients:
+        return
+    (weights, intercepts), schema = outcome.coefficients, outcome.model.schema
+    names, codes = outcome.encoding.input_names, outcome.encoding.expansion.codes
+    strengths = np.abs(np.atleast_2d(outcome.fitted.details["coef"])).max(0)
+    # Numbers come first, and then each column's commonest categories.
+    shown = np.lexsort([-strengths, codes])[:_MOST_INPUTS_SHOWN]
+    shown = np.sort(shown[codes[shown] < _MOST_CATEGORIES_SHOWN])
+    outputs = [shortened(str(label)) for label in schema.classes or schema.target_names]
+    table = new_table("Input", *(outputs[:_MOST_CLASSES_SHOWN] if len(weights) > 1 else ["Coefficient"]))
+    for name, values in [("(intercept)", intercepts), *((names[at], weights[:, at]) for at in shown)]:
+        table.add_row(plain(name), *map(_precisely, values[:_MOST_CLASSES_SHOWN]))
+
+    console, kinds = results(), {column.kind for column in schema.columns or ()}
+    units = " (a date counts in days since 1970)" * ("date" in kinds)
+    units += " (a time counts in seconds)" * ("time" in kinds)
+    console.line()
+    console.print(plain(f"What one more unit of each input adds to {_what_is_summed(outcome)}{units}:"))
+    console.line()
+    show(console, table)
+    if len(shown) < len(names) or len(weights) > _MOST_CLASSES_SHOWN:
+        which = f"That is {len(shown)} of {len(names):,} inputs. " * (len(shown) < len(names))
+        console.print(f"\n{which}--json gives all the coefficients.")
 
 
-def read_like(dataset: Dataset, wanted: Columns, settings: Settings) -> Columns:
-    """For a second file, which is read as the model will read it."""
-    labels, width = labels_of(dataset), dataset.features.shape[1]
-    are_words = labels.dtype.kind in "OU" and settings.task != "regress"
-    spellings = distinct_labels(labels)[0] if are_words or dataset.labels_are_classes else []
-    are_classes = dataset.labels_are_classes or any(as_number(label) is None for label in spellings)
-    schema = Schema(
-        "classify" if spellings else "regress",
-        width,
-        tuple(spellings) if are_classes else (),
-        dataset.feature_names,
-        dataset.label_name,
-        columns=dataset.columns or (NUMBER,) * width,
-        source=dataset.source,
-    )
-    # The second file may lack the columns that options name; the first one's layout stands in for them.
-    return for_model(replace(wanted, label=None, other_labels=(), ignore=(), kinds=(), split_by=None), schema)
+def _what_is_summed(outcome: ClassicResult) -> str:
+    schema = outcome.model.schema
+    if not schema.classes:
+        return quoted(schema.label_name) if schema.label_name else "the prediction"
+    measure = "score" if isinstance(outcome.learner, LinearSvm) or len(schema.classes) > 2 else "log-odds"
+    whose = quoted(str(schema.classes[1])) if len(schema.classes) == 2 else "each class"
+    return f"the {measure} of {whose}"
 
 
-def _check_labels(test_set: Dataset, plan: Outline) -> None:
-    """Refuse before training what scoring would refuse after it."""
-    if plan.task == "regress":
-        regression_targets(test_set)
-    else:
-        known_class_numbers(test_set, list(plan.class_counts))
-
-
-def _as_json(
-    result: Outcome, test: Evaluation | None, test_set: Dataset | None, output: Path
-) -> dict[str, Any]:
-    verdict = result.verdict_with(test, test_set)
-    content = {
-        "model": str(output),
-        "task": result.plan.task,
-        "verdict": verdict.kind,
-        "verdict_message": verdict.message,
-        "training": result.training.to_dict(),
-        **({"validation": result.validation.to_dict()} if result.validation else {}),
-        **({"test": test.to_dict()} if test else {}),
-    }
-    if not isinstance(result, TrainingResult):
-        assert isinstance(result, ClassicResult)
-        return {**content, "converged": result.fitted.converged, **coefficients_as_json(result)}
-    return {
-        **content,
-        "parameters": result.plan.network.parameter_count,
-        "best_epoch": result.best_epoch,
-        "history": [asdict(epoch) for epoch in result.history],
-    }
+def _precisely(value: float) -> str:
+    return number(value) if abs(value) >= 1e5 else f"{value + 0:,.6g}"

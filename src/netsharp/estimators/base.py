@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -12,13 +11,21 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from netsharp.api.sources import is_path, read_training_data
 from netsharp.data import Dataset
+from netsharp.data.header import column_names
 from netsharp.data.photos import Photos, as_photos
 from netsharp.errors import NetsharpError, warn
 from netsharp.graph import Array
 from netsharp.model import Evaluation, Label, Model, Schema
-from netsharp.model.inputs import as_dataset, column_names
-from netsharp.model.labels import UNKNOWN, class_numbers, distinct_labels, find_classes, labels_of
+from netsharp.model.labels import (
+    UNKNOWN,
+    class_numbers,
+    distinct_labels,
+    find_classes,
+    labels_of,
+    regression_targets,
+)
 from netsharp.training import Outline, Plan
 from netsharp.training.problem.split import TOO_FEW_ROWS
 from netsharp.wording import show_some
@@ -28,7 +35,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     n_jobs: int | None
 
     def evaluate(self, X: Any, y: Any = None) -> Evaluation:
-        """Every measure at once, where `score` gives one."""
+        """Compute every measure at once. `score` gives just one."""
         return self._fitted().evaluate(X, y)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -45,13 +52,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _dataset(self, X: Any, y: Any) -> Dataset | Photos:
-        if (photos := photos_in(X, y)) is not None:
-            return photos
-        if y is None:
+        """Read what `fit` was given. For a table's file or a frame, y may name the column to predict."""
+        if y is None and not is_path(X) and as_photos(X) is None:
             raise NetsharpError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        if isinstance(self, Classifier) and isinstance(y, np.ndarray) and y.shape[1:] == (1,):
+        is_classifier = isinstance(self, Classifier)
+        if is_classifier and isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
-        return as_dataset(X, y, for_training=True, earlier=self._earlier())
+        return read_training_data(X, y, task="classify" if is_classifier else None, earlier=self._earlier())
 
     def _earlier(self) -> Schema | None:
         """The schema of the run that `fit` is to resume."""
@@ -64,9 +71,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return self.model_
 
     def _keep(self, model: Model, X: Any) -> None:
-        """The attributes describe X as it was given, with any columns that were set aside."""
+        """Keep the model. The attributes describe X as it was given, with any columns that were set aside.
+
+        Where the labels were a column of X, they describe only the columns that the model uses.
+        """
         self.model_: Model = model
         source, names = model.schema.source, column_names(X)
+        if is_path(X) or (source and source.labels):
+            source, names = None, model.schema.feature_names
         self.n_features_in_ = source.width if source else model.schema.feature_count
         if names:
             self.feature_names_in_ = np.array(names, object)
@@ -78,14 +90,14 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     classes_: Array
 
     def predict(self, X: Any) -> Array:
-        return self._fitted().predict(X).astype(self.classes_.dtype, copy=False)
+        return self._fitted().answers(X)[0].astype(self.classes_.dtype, copy=False)
 
     def predict_proba(self, X: Any) -> Array:
-        """[rows, classes], in the order of `classes_`."""
+        """The probabilities, as [rows, classes] in the order of `classes_`."""
         return self._fitted().predict_proba(X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The accuracy. Photos in class folders need no y."""
+        """The accuracy. A table's file and photos in class folders need no y."""
         if y is None:
             return self.evaluate(X).score
         dataset = self._fitted().dataset(X, y)
@@ -104,7 +116,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return dataset.labels
 
     def _ordered_classes(self, labels: Array) -> list[Label]:
-        """scikit-learn's metrics expect probabilities in the order of np.unique, with "10" before "2"."""
+        """The classes in the order of np.unique, with "10" before "2", as scikit-learn's metrics expect."""
         if labels.ndim > 1:
             raise NetsharpError(f"y should be a 1d array of classes, but its shape is {list(labels.shape)}")
         if labels.dtype.kind == "f" and (labels != labels.round()).any():
@@ -122,19 +134,19 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
-        return self._fitted().predict(X).astype(np.float64)
+        return self._fitted().answers(X)[0].astype(np.float64)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """R squared. A table's file needs no y."""
+        if y is None:
+            X = self._fitted().dataset(X, labelled=True)
+            y = regression_targets(X, self.model_.schema.target_count)
+        return float(super().score(X, y, sample_weight))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
-
-
-def photos_in(X: Any, y: Any) -> Photos | None:
-    photos = as_photos(X, y)
-    if photos is None or photos.from_class_folders or y is None:
-        return photos
-    return replace(photos, labels=as_dataset(np.zeros((photos.rows, 1), np.uint8), y).labels)
 
 
 def warn_of(dataset: Dataset | Photos, plan: Outline) -> None:
@@ -145,7 +157,7 @@ def warn_of(dataset: Dataset | Photos, plan: Outline) -> None:
 
 
 def seed_for(random_state: Any) -> int:
-    """A number is the same seed as on the command line. Otherwise one is drawn, as scikit-learn does."""
+    """The seed. A number means the same as on the command line, and otherwise one is drawn."""
     if isinstance(random_state, Integral) and int(random_state) >= 0:
         return int(random_state)
     if random_state is None or isinstance(random_state, np.random.RandomState):

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 
+from netsharp.api.sources import is_path
 from netsharp.data import Dataset
 from netsharp.data.dataset import is_sparse
 from netsharp.data.kinds import NUMBER
@@ -75,7 +76,12 @@ class Classic(Estimator):
         source = result.model.schema.source
         if result.encoding.expansion.has_categories:
             self.input_names_ = np.array(result.encoding.input_names, object)
-        elif source and source.unused and (weights := result.fitted.details.get("coef")) is not None:
+        elif (
+            source
+            and source.unused
+            and source.width == self.n_features_in_
+            and (weights := result.fitted.details.get("coef")) is not None
+        ):
             self.coef_ = np.zeros((*weights.shape[:-1], source.width))  # in step with `feature_names_in_`
             self.coef_[..., source.features] = weights
         scores = result.fitted.scores
@@ -159,7 +165,7 @@ def _with_origins(X: Any, dataset: Dataset | Photos) -> Dataset | Photos:
     """Read again with an origin for each column that is far from zero."""
     if not isinstance(dataset, Dataset) or is_sparse(dataset.features) or dataset.features is X:
         return dataset
-    if getattr(X, "dtype", None) == np.float32:  # reading it rounded nothing
+    if is_path(X) or getattr(X, "dtype", None) == np.float32:  # as the command reads it, or not rounded
         return dataset
     columns = list(dataset.columns or [NUMBER] * dataset.features.shape[1])
     origins = origins_for(dataset.features, lambda at: dataset.features[:, at], _LEAST_STEPS)

@@ -27,7 +27,7 @@ class LinearRegression(Quantifier):
     _learner = LeastSquares
     _supported: ClassVar = {"positive": [False]}
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         self._fit(X, y, sample_weight)
         return self
 

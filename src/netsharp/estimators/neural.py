@@ -1,12 +1,13 @@
 """Neural networks as scikit-learn estimators: a thin layer over the trainer."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass, replace
+from dataclasses import KW_ONLY, asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
+from netsharp.api.sources import is_path, network_for, read_held_out
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
 from netsharp.errors import NetsharpError
@@ -14,23 +15,18 @@ from netsharp.estimators.base import (
     Classifier,
     Estimator,
     Regressor,
-    photos_in,
     seed_for,
     threads_for,
     warn_of,
 )
 from netsharp.graph import Array
 from netsharp.model import Label, Model, Schema, Task
-from netsharp.model.inputs import as_dataset
 from netsharp.options import NetworkOptions
-from netsharp.parsing import ParsedNetwork
 from netsharp.training import Epoch, Settings, train
 from netsharp.training.checkpoint import resumed_schema
-from netsharp.training.designers import Net
-from netsharp.training.problem.preparation import schema_for
 from netsharp.training.trainer import begin
 from netsharp.views.diagram import diagram_file
-from netsharp.views.notebook import live_progress
+from netsharp.views.progress import live_progress
 from netsharp.views.sketch import sketch_of_model, sketch_of_network
 
 if TYPE_CHECKING:
@@ -71,15 +67,6 @@ class _NeuralNet(Estimator, NetworkOptions):
         del options["net"], options["random_state"], options["n_jobs"]
         return Settings(task=task, seed=seed, threads=threads_for(self.n_jobs), **options)
 
-    def _net(self) -> Net:
-        if callable(self.net) or isinstance(self.net, list):
-            from netsharp.cntk.networks import maker_for
-
-            if maker := maker_for(self.net):
-                return maker
-        net: Net = self.net.script if isinstance(self.net, ParsedNetwork) else self.net
-        return net
-
     def _train(
         self,
         X: Any,
@@ -93,7 +80,9 @@ class _NeuralNet(Estimator, NetworkOptions):
         settings = self._settings("classify" if classes else "regress", seed)
         held_out = _validation_set(*validation, dataset)
         with live_progress() as observer:
-            result = train(dataset, self._net(), settings, observer, sample_weight, classes, held_out)
+            result = train(
+                dataset, network_for(self.net), settings, observer, sample_weight, classes, held_out
+            )
         if self.checkpoint:
             Path(self.checkpoint).unlink(missing_ok=True)
         warn_of(dataset, result.plan)
@@ -105,15 +94,15 @@ class _NeuralNet(Estimator, NetworkOptions):
     def _begin(self, X: Any, y: Any, classes: Sequence[Label] | None) -> None:
         dataset = self._dataset(X, y)
         settings = self._settings("classify" if classes else "regress", seed_for(self.random_state))
-        model, plan, self._continuation = begin(dataset, self._net(), settings, classes)
+        model, plan, self._continuation = begin(dataset, network_for(self.net), settings, classes)
         warn_of(dataset, plan)
         self._keep(model, X)
         self.history_, self._sketch = [], sketch_of_network(plan.network)
 
     def _continue(self, X: Any, y: Any, sample_weight: Any) -> None:
         model = self._fitted()
-        settings = self._settings(model.schema.task, 0)
-        loss = self._continuation.learn(model.dataset(X, y), settings, sample_weight)
+        settings = self._settings("classify" if model.schema.classes else "regress", 0)
+        loss = self._continuation.learn(model.dataset(X, y, labelled=True), settings, sample_weight)
         self.best_epoch_ = self.n_iter_ = len(self.history_) + 1
         self.history_.append(asdict(Epoch(self.n_iter_, loss)))
 
@@ -121,13 +110,9 @@ class _NeuralNet(Estimator, NetworkOptions):
 def _validation_set(X: Any, y: Any, training: Dataset | Photos) -> Dataset | Photos | None:
     if X is None and y is None:
         return None
-    if isinstance(training, Photos):
-        if (photos := photos_in(X, y)) is None:
-            raise NetsharpError("X holds photos, so X_val must too")
-        return photos
-    if X is None or y is None:
+    if X is None or (y is None and not (is_path(X) or isinstance(training, Photos))):
         raise NetsharpError("X_val and y_val go together; give both")
-    return replace(as_dataset(X, y, schema_for(training)), origin="X_val")
+    return read_held_out("X_val", (X, y), training)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -170,7 +155,9 @@ class NeuralNetRegressor(Regressor, _NeuralNet):
     It takes the parameters of NeuralNetClassifier, except `class_weight`.
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+    ) -> Self:
         self._train(X, self._dataset(X, y), None, sample_weight, (X_val, y_val))
         return self
 

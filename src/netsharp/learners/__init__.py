@@ -1,10 +1,13 @@
-"""The learners beside the networks: k-NN, SVMs and linear models. Each ends as a graph, like a network."""
+"""The classic learners: k-NN, SVMs and linear models. Each ends as a graph, as a network does.
+
+A new one is a module with a subclass of `Learner`, an entry in `catalogue`, and its name in options.py.
+"""
 
 from netsharp.learners.fit import ClassicResult, train_classic
-from netsharp.learners.kernel_svm import KernelSvm
+from netsharp.learners.knn import Neighbours
 from netsharp.learners.learner import Learner
 from netsharp.learners.linear import LeastSquares, LinearSvm, Logistic
-from netsharp.learners.neighbours import Neighbours
+from netsharp.learners.svm import KernelSvm
 
 __all__ = [
     "ClassicResult",
@@ -14,5 +17,20 @@ __all__ = [
     "LinearSvm",
     "Logistic",
     "Neighbours",
+    "catalogue",
     "train_classic",
 ]
+
+
+def catalogue(k: int | None = None, cost: float | None = None) -> dict[str, tuple[Learner, ...]]:
+    """The learners by the names that users choose, with one for each task where the tasks differ.
+
+    All the classifiers give probabilities.
+    """
+    cost = 1.0 if cost is None else cost
+    return {
+        "linear": (Logistic(cost), LeastSquares()),
+        "linear-svm": (LinearSvm(cost, probability=True),),
+        "knn": (Neighbours() if k is None else Neighbours(k),),
+        "rbf-svm": (KernelSvm(cost, probability=True),),
+    }

@@ -1,18 +1,22 @@
-"""Every learner on one split."""
+"""Trains every learner on one split of the data, and scores each on the same held-out rows."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from math import ceil, log2
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
-from netsharp.errors import NetsharpError
+from netsharp.errors import Message, NetsharpError, Option
 from netsharp.graph import Array
-from netsharp.learners import ClassicResult, KernelSvm, Learner, Neighbours, train_classic
-from netsharp.learners.fit import classic_job
+from netsharp.learners.fit import ClassicResult, classic_job, train_classic
+from netsharp.learners.knn import Neighbours
+from netsharp.learners.learner import Learner
+from netsharp.learners.svm import KernelSvm
 from netsharp.llvm.pool import thread_limit
 from netsharp.model import ClassificationEvaluation, Evaluation, Model
 from netsharp.options import Settings
@@ -25,7 +29,7 @@ from netsharp.training.verdict import is_led_by_auc
 NEURAL = "neural"
 HELD_OUT = 0.2
 _MULTIPLY_ADDS_A_SECOND = 4e10
-"""For each thread, in a tile on a middling processor."""
+"""What one thread does in a matrix product, on a middling processor."""
 _KERNEL_OVERHEAD = 60
 """The multiply-adds that a kernel value's exponential, storing and reuse are worth."""
 _COLUMNS_FOR_TREES = 8
@@ -33,16 +37,19 @@ _COLUMNS_FOR_TREES = 8
 
 @dataclass(frozen=True, eq=False)
 class Entry:
+    """One learner's model, and how it did."""
+
     name: str
     model: Model
     scores: Evaluation
     fit_seconds: float
     predict_seconds: float
-    """For the held-out rows, once the model is compiled."""
+    """The time for all the held-out rows, once the model is compiled."""
     converged: bool
 
     @property
     def size(self) -> int:
+        """The bytes of the model's arrays."""
         return sum(array.nbytes for array in self.model.predictor.arrays.values())
 
     @property
@@ -51,13 +58,23 @@ class Entry:
 
     @property
     def merit(self) -> tuple[float, float]:
-        """Higher is better."""
+        """The key to rank by. Higher is better."""
         scores = self.scores
         if not isinstance(scores, ClassificationEvaluation):
             return -scores.rmse, 0
-        return scores.auc if self.is_ranked_by_auc and scores.auc else scores.accuracy, -(
-            scores.log_loss or 0
-        )
+        lead = scores.auc if self.is_ranked_by_auc and scores.auc else scores.accuracy
+        return lead, -(scores.log_loss or 0)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "learner": self.name,
+            "score": self.scores.score,
+            **{name: x for name, x in self.scores.to_dict().items() if not isinstance(x, list | dict)},
+            "fit_seconds": self.fit_seconds,
+            "predict_seconds": self.predict_seconds,
+            "bytes": self.size,
+            "converged": self.converged,
+        }
 
 
 @dataclass(frozen=True)
@@ -67,26 +84,23 @@ class Skipped:
 
 
 class Comparison:
-    """No learner sees the held-out rows: a network validates on some of its own."""
+    """The split. No learner sees the held-out rows: a network validates on some of its training rows."""
 
     def __init__(self, data: Dataset | Photos, test: Dataset | Photos | None, settings: Settings) -> None:
-        fraction = (
-            0 if test else HELD_OUT if settings.validation_fraction is None else settings.validation_fraction
-        )
+        fraction = HELD_OUT if settings.validation_fraction is None else settings.validation_fraction
         whole = replace(data, splits={}) if isinstance(data, Photos) else data
-        _, problem, reason, _ = classic_job(whole, replace(settings, validation_fraction=fraction)).posed(
-            None
-        )
+        job = classic_job(whole, replace(settings, validation_fraction=0 if test else fraction))
+        _, problem, reason, _ = job.posed(None)
         if not (test or len(problem.validation_rows)):
             raise NetsharpError(
-                f"{data.origin} has too few rows to hold some out for scoring; "
-                "raise --validation-fraction, or give --test"
+                f"{data.origin} has too few rows to hold some out for scoring; raise ",
+                Option("validation_fraction"),
+                ", or give ",
+                Option("test"),
             )
         self.outline = outline_for(problem, reason, "", "auto", {}, ())
-        self._schema, self._settings = (
-            problem.schema,
-            replace(settings, task=problem.schema.task, validation_fraction=None),
-        )
+        self._schema = problem.schema
+        self._settings = replace(settings, task=problem.schema.task, validation_fraction=None)
         self._training = whole if test else _some(whole, problem.training_rows)
         self._held_out = test or _some(whole, problem.validation_rows)
 
@@ -94,23 +108,21 @@ class Comparison:
         self,
         learners: Mapping[str, tuple[Learner, ...]],
         most_seconds: float,
-        starting: Callable[[str], None],
+        busy: Callable[[str], AbstractContextManager[object]] = nullcontext,
     ) -> Iterator[Entry | Skipped]:
+        """Train these learners and then a network, each inside `busy(name)`."""
         for name, choices in learners.items():
             learner = next((choice for choice in choices if self._schema.task in choice.tasks), None)
             if learner is None:
                 yield Skipped(name, "it predicts only classes")
             elif (seconds := self._estimate(learner)) > most_seconds:
-                yield Skipped(
-                    name,
-                    f"it could take about {ceil(seconds):,} s on {self._training.rows:,} rows; "
-                    "see --max-seconds",
-                )
+                reason = f"it could take about {ceil(seconds):,} s on {self._training.rows:,} rows; see "
+                yield Skipped(name, Message(reason, Option("max_seconds")))
             else:
-                starting(name)
-                yield self._entry(name, learner)
-        starting(NEURAL)
-        yield self._entry(NEURAL, None)
+                with busy(name):
+                    yield self._entry(name, learner)
+        with busy(NEURAL):
+            yield self._entry(NEURAL, None)
 
     def _entry(self, name: str, learner: Learner | None) -> Entry | Skipped:
         started, classes = perf_counter(), self._schema.classes or None
@@ -134,19 +146,15 @@ class Comparison:
         return Entry(name, model, scores, fit_seconds, perf_counter() - started, converged)
 
     def _estimate(self, learner: Learner) -> float:
-        """Seconds at worst, for the two learners whose time grows with the square of the rows."""
+        """The seconds that it takes at worst, if its time grows with the square of the rows, and else 0."""
         rows, asked = self._training.rows, self._held_out.rows
         width = Expansion(self._schema.columns, self._schema.feature_count, learner.most_categories).width
         work = 0.0
         if isinstance(learner, KernelSvm):  # half the rows become support vectors, in the fit and in a fold
             work = rows * (rows + asked) * (width + _KERNEL_OVERHEAD)
         elif isinstance(learner, Neighbours):
-            work = (
-                2
-                * asked
-                * width
-                * (rows if width > _COLUMNS_FOR_TREES else min(rows, 2**width * 64 * log2(rows)))
-            )
+            searched = rows if width > _COLUMNS_FOR_TREES else min(rows, 2**width * 64 * log2(rows))
+            work = 2 * asked * width * searched
         return work / (_MULTIPLY_ADDS_A_SECOND * thread_limit(self._settings.threads))
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from netsharp.data.dataset import Features, column_name, is_sparse
+from netsharp.data.dataset import Features, column_name, feature_names, is_sparse
 from netsharp.graph import Array
 from netsharp.learners.learner import Learner
 from netsharp.model.predictor import Predictor, features_input
@@ -46,9 +46,9 @@ class Encoding:
     @property
     def input_names(self) -> list[str]:
         schema = self._problem.schema
-        positions = schema.source.features if schema.source else range(schema.feature_count)
+        names = feature_names(schema, schema.feature_count)
         return self.expansion.input_names(
-            schema.feature_names or [f"column {at + 1}" for at in positions], schema.columns
+            schema.feature_names or [f"column {x}" for x in names], schema.columns
         )
 
     def in_users_units(self, weights: Array, intercepts: Array) -> tuple[Array, Array]:

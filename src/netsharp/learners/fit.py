@@ -1,4 +1,4 @@
-"""From a data set and a classic learner to a model."""
+"""Fits a classic learner to a data set, and makes a model of what it found."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,8 @@ import numpy as np
 
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Option
+from netsharp.forking import cached_property
 from netsharp.graph import Array
 from netsharp.learners.encoding import Encoding
 from netsharp.learners.learner import Examples, Fitted, Learner
@@ -28,14 +29,26 @@ from netsharp.training.validation import Scorer
 
 _LEAST_SPREAD = 1e-15
 _MOST_SCORED_ROWS = 5000
-"""Scoring all of a model's own rows against all would take longer than fitting it."""
+"""The most training rows to score if the model stores them. All would take longer than the fit."""
 
 
 @dataclass(frozen=True, eq=False)
 class ClassicResult(Outcome):
+    """The outcome of a classic learner."""
+
     learner: Learner
     fitted: Fitted
     encoding: Encoding
+
+    @cached_property
+    def coefficients(self) -> tuple[Array, Array] | None:
+        """A linear model's weights, [outputs, inputs], and intercepts, in the units of the user's columns."""
+        details = self.fitted.details
+        if "coef" not in details or self.encoding.scaling.edges is not None:
+            return None
+        return self.encoding.in_users_units(
+            np.atleast_2d(details["coef"]), np.atleast_1d(details["intercept"])
+        )
 
 
 def train_classic(
@@ -48,8 +61,8 @@ def train_classic(
     validation: Dataset | Photos | None = None,
     precise: Array | None = None,
 ) -> ClassicResult:
-    """Of several learners, the first that suits the task is used. `precise` is as in `Examples`."""
-    # The weights are the learner's business.
+    """Fit the learner, or the first of several that suits the task. `precise` is as in `Examples`."""
+    # Each learner applies the class weights in its own way.
     job = classic_job(data, replace(settings, class_weight=None), classes, validation)
     _, problem, task_reason, facts = job.posed(observer)
     learner = _suitable(learner if isinstance(learner, Sequence) else [learner], problem)
@@ -86,7 +99,9 @@ def classic_job(
     classes: Sequence[Label] | None = None,
     validation: Dataset | Photos | None = None,
 ) -> Job:
-    """Photos are brought to the size that the plain network takes."""
+    """The job of a classic learner. Photos are brought to the size that the plain network takes."""
+    if isinstance(data, Dataset) and data.tensors:
+        raise NetsharpError("k-NN, SVMs and linear models take a table or photos; only networks take tensors")
     return Job(data, PLAIN if isinstance(data, Photos) else None, settings, None, classes, validation)
 
 
@@ -95,8 +110,13 @@ def _suitable(learners: Sequence[Learner], problem: Problem) -> Learner:
         if problem.schema.task in learner.tasks:
             return learner
     raise NetsharpError(
-        "the task is to predict a number, but an SVM, or any learner with --C, predicts classes; "
-        "use --learner linear, knn or neural without --C, or --task classify if the labels name classes"
+        "the task is to predict a number, but an SVM, or any learner with ",
+        Option("C"),
+        ", predicts classes; ",
+        Option("learner", "linear", "knn", "neural", lead="use"),
+        " without it, or ",
+        Option("task", "classify"),
+        " if the labels name classes",
     )
 
 

@@ -63,6 +63,7 @@ def outline_for(
     facts: Facts,
     notes: tuple[str, ...],
 ) -> Outline:
+    assert problem.schema.task
     class_counts = _class_counts(problem.targets)
     photo_notes = problem.dataset.notes if problem.dataset.image else ()  # they arise in decoding
     return Outline(
@@ -100,6 +101,7 @@ def _notes(problem: Problem, class_counts: dict[Label, int]) -> list[str]:
         for position, column in enumerate(problem.dataset.columns or ())
         if column.kind == "category" and not column.categories
     ]
-    if (ranges.low == ranges.high).all() and not (ranges.gaps.any() or problem.is_partial):
+    is_constant = (ranges.low == ranges.high).all() and not ranges.gaps.any()
+    if is_constant and not (problem.is_partial or schema.takes_tensors):
         notes.append("every feature is the same on all training rows, so there is nothing to learn from")
     return notes

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
 from netsharp.graph.network import Network
 from netsharp.model import Label, Task
@@ -54,7 +53,9 @@ class Epoch:
     """Accuracy, or RMSE for regression."""
 
 
-class Observer(Protocol):
+class Observer:
+    """Is told how training goes. A subclass overrides the events that it cares about."""
+
     def decoded(self, done: int, total: int) -> None:
         """Called now and then while photos are decoded, for the training and then the validation ones."""
 

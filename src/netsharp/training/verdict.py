@@ -10,6 +10,7 @@ from typing import Literal
 
 import numpy as np
 
+from netsharp.errors import Message, Option
 from netsharp.graph import Array
 from netsharp.model import ClassificationEvaluation, Evaluation
 from netsharp.wording import counted, show_some
@@ -139,13 +140,20 @@ def _on_the_test_rows(
     reason = (
         f"They differ from the training rows: {'; '.join(differences)}."
         if differences
-        else "They may come from another time or source, or the validation rows may be too like the training "
-        "rows, as when one person has rows in both (see --split-by)."
+        else Message(
+            "They may come from another time or source, or the validation rows may be too like the "
+            "training rows, as when one person has rows in both (see ",
+            Option("split_by"),
+            ").",
+        )
     )
     return Verdict(
         "worse on test",
-        f"The test rows score far worse than the {usual.name} rows: {_compared(gap, test, usual)}. {reason} "
-        "Expect the test score on rows like these, or train on some of them.",
+        Message(
+            f"The test rows score far worse than the {usual.name} rows: {_compared(gap, test, usual)}. ",
+            reason,
+            " Expect the test score on rows like these, or train on some of them.",
+        ),
     )
 
 
@@ -185,8 +193,12 @@ def _on_the_classes(part: Scored) -> Verdict:
         if found[weakest] < _LEAST_RECALL * rows[weakest]:
             return Verdict(
                 "misses a class",
-                f"The model has learned something ({_summary(part)}), but finds {finds}. If that class "
-                "matters, go by its probability, or give it more weight with --class-weight balanced.",
+                Message(
+                    f"The model has learned something ({_summary(part)}), but finds {finds}. If that class "
+                    "matters, go by its probability, or give it more weight ",
+                    Option("class_weight", "balanced", lead="with"),
+                    ".",
+                ),
             )
         if _has_rare_class(scores):
             alarms = counted(int(scores.confusion[:, weakest].sum() - found[weakest]), "false alarm")

@@ -1,11 +1,14 @@
 """Scores and other numbers as text."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from netsharp.model import ClassificationEvaluation, Evaluation, Task
-from netsharp.training import Epoch
 from netsharp.wording import shortened
+
+if TYPE_CHECKING:  # scoring a model needs none of training
+    from netsharp.training import Epoch
 
 MOST_CLASSES_SHOWN = 26
 WEAKEST_HEADINGS = ("Class", "Rows", "Recall", "Most often taken for")
@@ -24,11 +27,16 @@ def number(value: float) -> str:
 
 
 def brief(value: float) -> str:
-    """Without the zeros that `number` keeps for a table's columns to line up."""
+    """A number without the trailing zeros that `number` keeps so that columns line up."""
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
+def byte_size(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"
+
+
 def measures(scores: Evaluation) -> dict[str, str]:
+    """Each measure as text, by its heading. The main one comes after the rows, and then its baseline."""
     shown = {"Rows": f"{scores.rows:,}"}
     if not isinstance(scores, ClassificationEvaluation):
         return shown | {
@@ -47,8 +55,14 @@ def measures(scores: Evaluation) -> dict[str, str]:
     return shown
 
 
+def score_table(scores: Mapping[str, Evaluation]) -> list[list[str]]:
+    """A row of headings and then a row for each measure, with a column for each set of scores."""
+    columns = [measures(evaluation) for evaluation in scores.values()]
+    return [["", *map(str.capitalize, scores)], *([name, *(x[name] for x in columns)] for name in columns[0])]
+
+
 def weakest_classes(scores: ClassificationEvaluation) -> Iterator[tuple[str, ...]]:
-    """Lowest recall first."""
+    """The rows under `WEAKEST_HEADINGS`, with the lowest recall first."""
     ranked = sorted(enumerate(scores.recall), key=lambda pair: math.inf if pair[1] is None else pair[1])
     for true, recall in ranked[:MOST_CLASSES_SHOWN]:
         mistakes = scores.confusion[true].copy()
@@ -62,7 +76,7 @@ def weakest_classes(scores: ClassificationEvaluation) -> Iterator[tuple[str, ...
         )
 
 
-def epoch_scores(epoch: Epoch, task: Task) -> str:
+def epoch_scores(epoch: "Epoch", task: Task) -> str:
     loss = f"loss {epoch.loss:#.4g}"
     if (score := epoch.validation_score) is None:
         return loss

@@ -1,4 +1,4 @@
-"""netsharp import"""
+"""`netsharp import`, which makes a model file of a CNTK model."""
 
 import os
 import re
@@ -6,44 +6,53 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from netsharp.cli.paths import checked_model_output
+from netsharp.api.outputs import checked_model_output
 from netsharp.cli.terminal import messages, plain, show_notes
+from netsharp.cntk.conversion import Conventions, as_model
 from netsharp.cntk.files import load_model
-from netsharp.cntk.importing import Conventions, as_model
 from netsharp.errors import NetsharpError
-from netsharp.model import Label, Schema
-from netsharp.wording import counted, quoted, show_some
+from netsharp.model import Label, Task
+from netsharp.options import Channels
+from netsharp.views.models import what_it_gives, what_it_takes
+from netsharp.wording import quoted
 
 _MOST_LABEL_CHARACTERS = 10_000_000
 _NUMBER = re.compile(r"[-+]?(?:\d{1,30}/\d{1,30}|(?:\d{1,30}\.?|\d{0,30}\.\d{1,30})(?:[eE][-+]?\d{1,2})?)")
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
-def run_import(old: Path, output: Path, node: str | None, options: dict[str, Any]) -> None:
-    """`options` are those of `Conventions`, as they were typed."""
+def run_import(
+    old: Path,
+    output: Path,
+    node: str | None,
+    channels: Channels | None,
+    scale: str | None,
+    mean: str | None,
+    labels: str | None,
+    task: Task | None,
+    softmax: bool,
+) -> None:
     if output.suffix.lower() == ".onnx":
         raise NetsharpError(f"{output} would not be ONNX; save a model file, then `netsharp export` it")
-    scale, mean, labels = (options[key] for key in ("scale", "mean", "labels"))
-    target = checked_model_output(output, [old, *(Path(text) for text in (mean, labels) if _is_file(text))])
+    target = checked_model_output(output, [old, mean, labels])
     conventions = Conventions(
-        options["channels"],
+        channels,
         None if scale is None else _number(scale, "--scale"),
         0 if mean is None else _mean(mean),
         () if labels is None else _labels(labels),
-        options["task"],
-        options["softmax"],
+        task,
+        softmax,
     )
     chosen = int(node) if node and _WHOLE_NUMBER.fullmatch(node) else node
     model = as_model(load_model(old, output=chosen), conventions, str(old))
     model.save(target)
     show_notes(model.notes, old.name)
-    messages().print(
-        plain(f"Wrote {output}. It takes {_takes(model.schema)}, and gives {_gives(model.schema)}")
-    )
+    takes, gives = what_it_takes(model.schema), what_it_gives(model.schema)
+    messages().print(plain(f"Wrote {output}. It takes {takes}, and gives {gives}"))
 
 
-def _is_file(text: str | None) -> bool:
-    return text is not None and os.path.isfile(text)  # noqa: PTH113
+def _is_file(text: str) -> bool:
+    return os.path.isfile(text)  # noqa: PTH113
 
 
 def _number(text: str, option: str) -> float:
@@ -61,7 +70,7 @@ def _mean(text: str) -> Any:
 
 
 def _labels(text: str) -> list[Label]:
-    """A file with a name on each line, or names between commas."""
+    """Read names between commas, or a file with a name on each line."""
     if _is_file(text):
         names = _lines(Path(text))
     elif "," in text:
@@ -87,15 +96,3 @@ def _lines(path: Path) -> list[str]:
     if len(text) > _MOST_LABEL_CHARACTERS:
         raise NetsharpError(f"{path} has more than {_MOST_LABEL_CHARACTERS:,} characters; check --labels")
     return text.rstrip().split("\n")
-
-
-def _takes(schema: Schema) -> str:
-    if image := schema.image:
-        return f"photos, which it brings to {image.width} x {image.height}"
-    return f"rows of {counted(schema.feature_count, 'number')}"
-
-
-def _gives(schema: Schema) -> str:
-    if schema.classes:
-        return f"{schema.per_class} for {show_some(schema.classes)}"
-    return counted(schema.target_count, "number")

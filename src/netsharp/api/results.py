@@ -1,0 +1,154 @@
+"""What `train` and `compare` return."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from netsharp.api.outputs import checked_extra
+from netsharp.data import Dataset
+from netsharp.errors import Wording
+from netsharp.forking import cached_property
+from netsharp.learners import ClassicResult
+from netsharp.learners.comparison import Entry
+from netsharp.model import Evaluation, Model, Task
+from netsharp.options import FilePath
+from netsharp.training import Epoch, Outcome, TrainingResult
+from netsharp.training.verdict import Verdict
+from netsharp.views.facts import Summary, ranking_summary, training_summary
+
+
+class _Summarised:
+    """Shows as a table of scores, in a terminal and in a notebook."""
+
+    def summary(self) -> Summary:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result(_Summarised):
+    """A trained model and how well it does."""
+
+    outcome: Outcome
+    test: Evaluation | None
+    """The scores on the test data, if there was any."""
+    test_set: Dataset | None
+    notes: tuple[str, ...]
+    """What was decided or noticed on the way that the user should know, such as a column left out."""
+
+    @property
+    def model(self) -> Model:
+        return self.outcome.model
+
+    @property
+    def task(self) -> Task:
+        return self.outcome.plan.task
+
+    @property
+    def training(self) -> Evaluation:
+        """The scores on the rows that the model was trained on."""
+        return self.outcome.training
+
+    @property
+    def validation(self) -> Evaluation | None:
+        """The scores on the validation rows, if there were any."""
+        return self.outcome.validation
+
+    @property
+    def scores(self) -> dict[str, Evaluation]:
+        """Those of "training", "validation" and "test" that there are."""
+        scores = {"training": self.training, "validation": self.validation, "test": self.test}
+        return {name: evaluation for name, evaluation in scores.items() if evaluation}
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """What the scores show, in plain words."""
+        return self.outcome.verdict_with(self.test, self.test_set)
+
+    @property
+    def history(self) -> tuple[Epoch, ...]:
+        """A network's loss and validation score after each epoch. Other learners have none."""
+        return self.outcome.history if isinstance(self.outcome, TrainingResult) else ()
+
+    @property
+    def best_epoch(self) -> int | None:
+        """The epoch whose weights a network has, counted from 1."""
+        return self.outcome.best_epoch if isinstance(self.outcome, TrainingResult) else None
+
+    def report(self, path: FilePath, title: str | None = None, wording: Wording = str) -> None:
+        """Write the results as one HTML page. It shows some rows of the data: those that did worst."""
+        from netsharp.views.report import Findings, write_report
+
+        findings = Findings.of_training(self.outcome, self.scores, self.verdict, self.test_set)
+        tested = f", tested on {self.test_set.origin}" if self.test_set else ""
+        subtitle = f"Trained on {self.outcome.problem.dataset.origin}{tested}"
+        write_report(checked_extra("report", path, ()), findings, title or Path(path).stem, subtitle, wording)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The results as plain values, as `netsharp train --json` prints them."""
+        outcome, verdict = self.outcome, self.verdict
+        content = {"task": self.task, "verdict": verdict.kind, "verdict_message": verdict.message}
+        scores = {name: evaluation.to_dict() for name, evaluation in self.scores.items()}
+        if isinstance(outcome, ClassicResult):
+            return {**content, **scores, "converged": outcome.fitted.converged, **_coefficients(outcome)}
+        assert isinstance(outcome, TrainingResult)
+        return {
+            **content,
+            **scores,
+            "parameters": outcome.plan.network.parameter_count,
+            "best_epoch": outcome.best_epoch,
+            "history": [asdict(epoch) for epoch in outcome.history],
+        }
+
+    def summary(self) -> Summary:
+        return training_summary(self.outcome.plan, self.scores, self.verdict, self.notes)
+
+
+def _coefficients(outcome: ClassicResult) -> dict[str, Any]:
+    """A linear model's. With one output each is a number, and otherwise a list."""
+    if not outcome.coefficients:
+        return {}
+    weights, intercepts = outcome.coefficients
+    outputs = 0 if len(weights) == 1 else slice(None)
+    by_input = dict(zip(outcome.encoding.input_names, weights[outputs].T.tolist(), strict=True))
+    return {"intercept": intercepts[outputs].tolist(), "coefficients": by_input}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ComparisonResult(_Summarised):
+    """How every learner did on the same held-out rows."""
+
+    task: Task
+    ranking: tuple[Entry, ...]
+    """Each learner's `name`, `model`, `scores` and times, the best first."""
+    skipped: Mapping[str, str]
+    """The reason for each learner that was not trained."""
+    notes: tuple[str, ...]
+
+    @property
+    def best(self) -> Entry:
+        return self.ranking[0]
+
+    @property
+    def model(self) -> Model:
+        """The best learner's."""
+        return self.best.model
+
+    def to_dict(self) -> dict[str, Any]:
+        """The results as plain values, as `netsharp compare --json` prints them."""
+        return {
+            "task": self.task,
+            "best": self.best.name,
+            "ranked_by": "auc" if self.best.is_ranked_by_auc else "score",
+            "learners": [entry.to_dict() for entry in self.ranking],
+            "skipped": dict(self.skipped),
+        }
+
+    def summary(self) -> Summary:
+        return ranking_summary(self.ranking, self.notes)

@@ -1,0 +1,145 @@
+"""Whatever the user gives to train on, as a data set and a network.
+
+Data is a table's file, a folder or zip of photos, a frame that holds its labels, or X with y.
+"""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netsharp.api.outputs import MODEL_SUFFIX
+from netsharp.data import Dataset, columns_for, read_dataset
+from netsharp.data.binary import refuse_column_options
+from netsharp.data.header import column_names
+from netsharp.data.photos import Photos, as_photos, find_photos, holds_photos
+from netsharp.errors import NetsharpError, Option
+from netsharp.frontends.netsharp import Script
+from netsharp.model import Schema, Task
+from netsharp.model.inputs import as_dataset, as_earlier, for_model
+from netsharp.model.labels import as_number, distinct_labels, labels_of
+from netsharp.options import Reading, given
+from netsharp.parsing import ParsedNetwork
+from netsharp.training.designers import PLAIN, Net, is_built_in
+from netsharp.training.problem.preparation import schema_for
+from netsharp.training.recipes.scripts import script_for
+
+_ONLY_FOR_FILES = ("separator", "header", "sheet", "encoding")
+_AS_FOUND = Reading()
+
+
+def is_path(data: object) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def read_training_data(
+    X: Any,
+    y: Any,
+    reading: Reading = _AS_FOUND,
+    task: Task | None = None,
+    earlier: Schema | None = None,
+) -> Dataset | Photos:
+    """Read the data to train on. `y` is the labels, the name of their column, or None for `reading.label`.
+
+    `earlier` is the schema of a run that is being resumed.
+    """
+    if y is not None and reading.label:
+        raise NetsharpError("give the labels as y or name their column with ", Option("label"), ", not both")
+    if isinstance(y, str):
+        reading, y = replace(reading, label=y), None
+    if (photos := _photos_in(X, y, reading)) is not None:
+        return photos
+    options = given(vars(reading))
+    if not is_path(X):
+        for option in (option for option in options if option.name in _ONLY_FOR_FILES):
+            raise NetsharpError(Option(option.name), " is for files, but the data is in memory; leave it out")
+        if isinstance(X, Dataset) or (y is not None and not options):
+            return as_dataset(X, y, for_training=True, earlier=earlier)
+        if y is None and not (reading.label or column_names(X)):
+            raise NetsharpError("X has no column names, so give the labels as y")
+    wanted = replace(columns_for(vars(reading), y is None), label_names_classes=task == "classify")
+    dataset = read_dataset(X, as_earlier(wanted, earlier))
+    return dataset if y is None else as_dataset(dataset, y, for_training=True)
+
+
+def read_held_out(
+    option: str, data: Any, training: Dataset | Photos, reading: Reading = _AS_FOUND, task: Task | None = None
+) -> Dataset | Photos:
+    """Read the data of the option "test" or "validation" as the model will. It may be a pair (X, y)."""
+    X, y = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
+    if isinstance(training, Photos):
+        return _held_out_photos(option, X, y, reading)
+    if is_path(X) and holds_photos(X):
+        raise NetsharpError(Option(option), f" {X} holds photos, but the training data is a table")
+    if isinstance(X, Dataset) or (y is not None and not is_path(X)):
+        return replace(as_dataset(X, y, schema_for(training)), origin=option)
+    if not (is_path(X) or column_names(X) or reading.label):
+        raise NetsharpError(Option(option), " has no column names, so give it as a pair (X, y)")
+    # The columns that options name may be missing here. The training data's layout stands in for them.
+    wanted = replace(columns_for(vars(reading), y is None), label=None, other_labels=())
+    wanted = for_model(replace(wanted, ignore=(), kinds=(), split_by=None), _expected(training, task))
+    dataset = as_dataset(read_dataset(X, wanted), y)
+    return dataset if is_path(X) else replace(dataset, origin=option)
+
+
+def network_for(net: Any) -> Net:
+    """What the trainer takes, for anything that a user may give as `net`. A script is read at once."""
+    if isinstance(net, ParsedNetwork):
+        return net.script
+    if isinstance(net, str) and (net == PLAIN or is_built_in(net)):
+        return net
+    if is_path(net):
+        return read_script(net)
+    if callable(net) or isinstance(net, list):
+        from netsharp.cntk.networks import maker_for
+
+        net = maker_for(net) or net
+    known: Net = net
+    return known
+
+
+def read_script(net: str | os.PathLike[str]) -> Script:
+    if Path(net).suffix.lower() == MODEL_SUFFIX:
+        raise NetsharpError(f"{net} names a model, not a script; `netsharp export` writes it as one")
+    return script_for(net)
+
+
+def _photos_in(X: Any, y: Any, reading: Reading) -> Photos | None:
+    if is_path(X) and not holds_photos(X):
+        return None
+    is_folder = is_path(X) and y is None
+    photos = find_photos(X, labelled=True, encoding=reading.encoding) if is_folder else as_photos(X, y)
+    if photos is None:
+        return None
+    refuse_column_options(columns_for(vars(reading)), "a set of photos")
+    if y is None:
+        return photos
+    return replace(photos, labels=as_dataset(np.zeros((photos.rows, 1), np.uint8), y).labels)
+
+
+def _held_out_photos(option: str, X: Any, y: Any, reading: Reading) -> Photos:
+    is_missing = is_path(X) and not os.path.exists(X)  # noqa: PTH110
+    photos = find_photos(X, labelled=True) if is_missing else _photos_in(X, y, reading)
+    if photos is None:
+        which = f" {X}" if is_path(X) else ""
+        raise NetsharpError(Option(option), f"{which} is no folder or zip of photos, as the training data is")
+    if option == "test":
+        return photos.for_scoring()
+    # The photos of a test folder must never choose the epoch, since their score would then be flattered.
+    if photos.splits and "validation" not in photos.splits:
+        raise NetsharpError(
+            Option(option), f" {X} has no validation folder among its splits; name the one to use"
+        )
+    return replace(photos.splits.get("validation", photos), notes=photos.notes)
+
+
+def _expected(training: Dataset, task: Task | None) -> Schema:
+    """The schema that a model of this data will have, as far as reading more rows depends on it."""
+    labels = labels_of(training)
+    are_words = labels.dtype.kind in "OU" and task != "regress"
+    spellings = distinct_labels(labels)[0] if are_words or training.labels_are_classes else []
+    are_classes = training.labels_are_classes or any(as_number(label) is None for label in spellings)
+    classes = tuple(spellings) if are_classes else ()
+    return replace(schema_for(training), task="classify" if spellings else "regress", classes=classes)

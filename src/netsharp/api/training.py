@@ -1,0 +1,351 @@
+"""`ns.train` and `ns.compare`. The commands of those names run the same code, with a listener that prints."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import replace
+from inspect import Parameter, signature
+from itertools import count
+from numbers import Integral
+from pathlib import Path
+from typing import Any, TypeVar
+
+from netsharp.api.outputs import checked_extra, checked_model_output, refuse_photo_name
+from netsharp.api.results import ComparisonResult, Result
+from netsharp.api.sources import is_path, network_for, read_held_out, read_training_data
+from netsharp.backends.devices import check_device
+from netsharp.data import Dataset
+from netsharp.data.header import column_names
+from netsharp.data.photos import Photos
+from netsharp.errors import Message, NetsharpError, Option, Wording, warn
+from netsharp.learners import ClassicResult, catalogue, train_classic
+from netsharp.learners.comparison import Comparison, Entry, Skipped
+from netsharp.model import Model
+from netsharp.model.far_values import FarValues
+from netsharp.model.labels import known_class_numbers, regression_targets
+from netsharp.options import (
+    COMPARE_HELP,
+    COMPARE_OPTIONS,
+    OPTIONS,
+    TRAIN_OPTIONS,
+    FilePath,
+    Reading,
+    Request,
+    Settings,
+    by_group,
+    check_keywords,
+    given,
+    picked,
+)
+from netsharp.training import DivergenceError, Observer, Outcome, Outline, Plan
+from netsharp.training import train as train_network
+from netsharp.training.checkpoint import resumed_schema
+from netsharp.training.checkpointer import HeldSignals
+from netsharp.training.designers import Net
+from netsharp.views.notebook import show_models_as_diagrams
+from netsharp.views.progress import EventLog, Observers, live_progress
+
+_NOT_CONVERGED = Message(
+    "the solver did not converge, so a better model may exist; a lower ", Option("C"), " makes that easier"
+)
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _with_options(names: Iterable[str], helps: Mapping[str, str]) -> Callable[[_Function], _Function]:
+    """Put the options in the place of a function's `**options`, for `help` and for completion."""
+
+    def document(function: _Function) -> _Function:
+        whole, doc = signature(function), function.__doc__ or ""
+        *parameters, _ = whole.parameters.values()
+        for group, specs in by_group(names).items():
+            parameters += [Parameter(x.name, Parameter.KEYWORD_ONLY, default=x.default) for x in specs]
+            doc += f"\n    {group}:\n"
+            for spec in specs:
+                choices = f" ({' | '.join(spec.choices)})" if spec.choices else ""
+                doc += f"        {spec.name}{choices}: {helps.get(spec.name, spec.help)}\n"
+        vars(function)["__signature__"], function.__doc__ = whole.replace(parameters=parameters), doc
+        return function
+
+    return document
+
+
+@_with_options(TRAIN_OPTIONS, {})
+def train(data: Any, y: Any = None, **options: Any) -> Result:
+    """Train a model as `netsharp train` does, and return it with its scores.
+
+    `data` is a table's file, a folder or zip of photos, or a frame; `label` names the column to predict.
+    It may also be X, with the labels in `y`. `test` and `validation` take the same, or a pair (X, y).
+    Nothing is written unless an option names a file. The result's notes are also issued as warnings.
+    """
+    check_keywords(options, TRAIN_OPTIONS, "train")
+    result = run_training(data, y, options, Listener())
+    for note in result.notes:
+        warn(note)
+    return result
+
+
+@_with_options(COMPARE_OPTIONS, COMPARE_HELP)
+def compare(data: Any, y: Any = None, **options: Any) -> ComparisonResult:
+    """Train every learner on one split as `netsharp compare` does, and rank them.
+
+    It takes data in the forms that `train` takes.
+    """
+    check_keywords(options, COMPARE_OPTIONS, "compare")
+    result = run_comparison(data, y, options, Listener())
+    for note in result.notes:
+        warn(note)
+    return result
+
+
+class Listener:
+    """Is told how the work goes. This one shows only a notebook's live chart; the command's prints it all."""
+
+    wording: Wording = str
+    """How a report names options."""
+
+    def busy(self, activity: str) -> AbstractContextManager[object]:
+        """Surrounds a step whose progress is not known."""
+        return nullcontext()
+
+    def decoding(self) -> AbstractContextManager[Callable[[int, int], None] | None]:
+        """Surrounds the decoding of test photos, and may give a function to call with (done, total)."""
+        return nullcontext()
+
+    def training(self, data: Dataset | Photos) -> AbstractContextManager[Observer | None]:
+        """Surrounds training. The observer that it gives shows the plan's notes itself."""
+        return live_progress()
+
+    def comparing(self, data: Dataset | Photos, test: Dataset | Photos | None, outline: Outline) -> None:
+        """A comparison is about to start. The outline's notes follow."""
+
+    def noted(self, note: str) -> None:
+        """There is something that the user should know."""
+
+    def wrote(self, sentence: str) -> None:
+        """A file has been written."""
+
+
+def checkpoint_beside(model: FilePath) -> Path:
+    return Path(f"{os.fspath(model)}.checkpoint")
+
+
+def run_training(data: Any, y: Any, options: Mapping[str, Any], listener: Listener) -> Result:
+    """Do the work of `train`. Of several ranks, only the first writes files and scores the test data."""
+    request = picked(Request, options)
+    _refuse_options_of_other_learners(request.learner, options)
+    if request.learner == "neural" and request.output and not options.get("checkpoint"):
+        options = {**options, "checkpoint": checkpoint_beside(request.output)}
+    work = _Work(data, options, listener)
+    settings, is_first = work.settings, work.settings.ranks.is_first
+    check_device(settings.device)
+    if request.learner != "neural" and settings.ranks.count > 1:
+        raise NetsharpError(
+            "only networks train on several ranks; run ",
+            Option("learner", request.learner),
+            " without torchrun",
+        )
+    report, log = work.extra_file("report"), work.extra_file("log")
+    work.refuse_other_splits("validation", "validate")
+    if work.reading.split_by and not settings.held_out:
+        fraction = Option("validation_fraction")
+        raise NetsharpError(Option("split_by"), " chooses validation rows; set ", fraction, " above 0")
+    net = network_for(request.net)
+    training = work.read_training_data(y)
+    validation, test = (work.read_held_out(option, training) for option in ("validation", "test"))
+
+    with ExitStack() as stack:
+        observers = [stack.enter_context(listener.training(training)), _LabelCheck(test)]
+        if log:
+            # Ranks resume unasked, and a run that should have been asked to is about to be refused.
+            goes_on = settings.resume or (settings.checkpoint and Path(settings.checkpoint).exists())
+            observers.append(
+                EventLog(stack.enter_context(log.open("a" if goes_on else "w", encoding="utf-8")))
+            )
+        outcome = work.fit(training, net, validation, Observers(observers))
+    plan = outcome.plan
+    work.notes += (*(plan.warnings if isinstance(plan, Plan) else ()), *plan.notes)
+    if not is_first:
+        return Result(outcome, None, None, ())
+    if isinstance(outcome, ClassicResult):
+        work.note([_NOT_CONVERGED] * (not outcome.fitted.converged))
+        work.save(outcome.model, "")
+    elif work.target:
+        listener.wrote(f"Saved {request.output}, with the weights of epoch {outcome.best_epoch}")
+
+    result = work.tested(outcome, test)
+    if report:
+        result.report(report, Path(request.output or report).name, listener.wording)
+        listener.wrote(f"Wrote {report}, which shows some rows of the data")
+    return result
+
+
+def run_comparison(data: Any, y: Any, options: Mapping[str, Any], listener: Listener) -> ComparisonResult:
+    """Do the work of `compare`."""
+    work = _Work(data, options, listener)
+    work.refuse_other_splits("test", "score")
+    training = work.read_training_data(y)
+    test = work.read_held_out("test", training)
+    comparison, request = Comparison(training, test, work.settings), work.request
+    listener.comparing(training, test, comparison.outline)
+    work.note(comparison.outline.notes)
+
+    learners = catalogue(request.k, request.C)
+    tried = list(comparison.entries(learners, request.max_seconds, lambda x: listener.busy(f"Training {x}")))
+    ranking = sorted((x for x in tried if isinstance(x, Entry)), key=lambda entry: entry.merit, reverse=True)
+    skipped = {x.name: x.reason for x in tried if isinstance(x, Skipped)}
+    if not ranking:
+        error = NetsharpError(f"no learner could be trained on {training.origin}")
+        for name, reason in skipped.items():
+            error.add_note(Message(f"skipped {name}: ", reason))
+        raise error
+    work.note(Message(f"skipped {name}: ", reason) for name, reason in skipped.items())
+    work.note(Message(f"{entry.name}: ", _NOT_CONVERGED) for entry in ranking if not entry.converged)
+    work.note(ranking[0].scores.notes)
+    work.save(ranking[0].model, f", the {ranking[0].name} model")
+    return ComparisonResult(comparison.outline.task, tuple(ranking), skipped, tuple(work.notes))
+
+
+class _Work:
+    """The options, files and notes of one call of `train` or `compare`."""
+
+    def __init__(self, data: Any, options: Mapping[str, Any], listener: Listener) -> None:
+        self._data, self._listener = data, listener
+        if not (is_path(data) or column_names(data)):  # columns without names go by their indices
+            options = {name: _as_names(x) if _names_columns(name) else x for name, x in options.items()}
+        self.request, self.reading = picked(Request, options), picked(Reading, options)
+        self.settings = picked(Settings, options)
+        self.notes: list[str] = []
+        self._inputs = data, self.request.net, self.request.validation, self.request.test
+        self._output = Path(self.request.output) if self.request.output else None
+        self.target = self._output
+        """The file behind the output, if that is a link."""
+        if self._output and self.settings.ranks.is_first:
+            self.target = checked_model_output(self._output, self._inputs)
+        show_models_as_diagrams()
+
+    def extra_file(self, option: str) -> Path | None:
+        path = getattr(self.request, option) if self.settings.ranks.is_first else None
+        return checked_extra(option, path, [*self._inputs, self._output]) if path else None
+
+    def refuse_other_splits(self, option: str, purpose: str) -> None:
+        """Where an option gives the held-out rows, refuse those that would choose them."""
+        if getattr(self.request, option) is None:
+            return
+        if self.reading.split_by or self.settings.validation_fraction is not None:
+            other = Option("split_by" if self.reading.split_by else "validation_fraction")
+            raise NetsharpError(
+                Option(option), f" gives the rows to {purpose} on, so ", other, " doesn't apply"
+            )
+
+    def note(self, notes: Iterable[str], origin: str | None = None) -> None:
+        for note in notes:
+            self.notes.append(Message(f"{origin}: ", note) if origin else note)
+            self._listener.noted(self.notes[-1])
+
+    def read_training_data(self, y: Any) -> Dataset | Photos:
+        earlier = resumed_schema(self.settings.checkpoint, self.settings.resume)
+        with self._reading(self._data):
+            data = read_training_data(self._data, y, self.reading, self.settings.task, earlier)
+        if isinstance(data, Photos):
+            refuse_photo_name(self._output)
+        return self._without_notes(data)
+
+    def read_held_out(self, option: str, training: Dataset | Photos) -> Dataset | Photos | None:
+        if (source := getattr(self.request, option)) is None:
+            return training.splits.get("test") if option == "test" and isinstance(training, Photos) else None
+        with self._reading(source):
+            data = read_held_out(option, source, training, self.reading, self.settings.task)
+        return self._without_notes(data)
+
+    def fit(
+        self, data: Dataset | Photos, net: Net, validation: Dataset | Photos | None, observer: Observer
+    ) -> Any:
+        request, settings = self.request, self.settings
+        if request.learner != "neural":
+            learners = catalogue(request.k, request.C)[request.learner]
+            learners = learners if request.C is None else learners[:1]  # least squares has no C
+            return train_classic(data, learners, settings, observer, validation=validation)
+        try:
+            outcome = train_network(
+                data, net, replace(settings, save_to=self.target), observer, validation=validation
+            )
+        except DivergenceError as error:
+            if settings.ranks.is_first:
+                self._rescue(error)
+                self._delete_checkpoint()  # resuming would diverge again
+            raise
+        if not self.target:
+            self._delete_checkpoint()
+        return outcome
+
+    def save(self, model: Model, remark: str) -> None:
+        if self.target:
+            with HeldSignals(is_wanted=True):
+                model.save(self.target)
+                self._listener.wrote(f"Saved {self._output}{remark}")
+
+    def tested(self, outcome: Outcome, test: Dataset | Photos | None) -> Result:
+        model = outcome.model
+        if isinstance(test, Photos):
+            assert model.schema.image
+            with self._listener.decoding() as progress:
+                test = test.decoded(model.schema.image, model.predictor.threads, progress)
+            self.note(test.notes, test.origin)
+        scores = model.evaluate(test) if test else None
+        if test and scores:
+            self.note((*scores.notes, *FarValues(model.schema).add(test.features).notes), test.origin)
+        return Result(outcome, scores, test, tuple(self.notes))
+
+    def _reading(self, source: Any) -> AbstractContextManager[object]:
+        return self._listener.busy(f"Reading {Path(source).name}") if is_path(source) else nullcontext()
+
+    def _without_notes(self, data: Dataset | Photos) -> Dataset | Photos:
+        """Pass a table's notes on. Those on photos come later, with what decoding adds to them."""
+        if isinstance(data, Photos):
+            return data
+        self.note(data.notes, data.origin)
+        return replace(data, notes=())
+
+    def _rescue(self, error: DivergenceError) -> None:
+        """Save the last sound weights under a new name, since the output may hold a better model."""
+        if error.model and self._output:
+            names = (f"{self._output.stem}.diverged{f'-{n}' if n > 1 else ''}.netsharp" for n in count(1))
+            path = next(path for path in map(self._output.with_name, names) if not os.path.lexists(path))
+            error.model.save(path)
+            error.add_note(f"saved {path}, with the weights from before that")
+
+    def _delete_checkpoint(self) -> None:
+        if self.settings.checkpoint:
+            Path(self.settings.checkpoint).unlink(missing_ok=True)
+
+
+def _names_columns(option: str) -> bool:
+    return option in OPTIONS and OPTIONS[option].metavar == "COLUMN"
+
+
+def _as_names(indices: Any) -> Any:
+    if isinstance(indices, list | tuple):
+        return list(map(_as_names, indices))
+    return str(indices) if isinstance(indices, Integral) else indices
+
+
+def _refuse_options_of_other_learners(learner: str, options: Mapping[str, Any]) -> None:
+    for spec in (spec for spec in given(options) if learner not in spec.learners):
+        if spec.learners == ("neural",):
+            rest = " is for networks, not for ", Option("learner", learner), "; leave it out"
+        else:
+            rest = " is for ", Option("learner", *spec.learners), f", not {learner}"
+        raise NetsharpError(Option(spec.name), *rest)
+
+
+class _LabelCheck(Observer):
+    """Refuses before training the test labels that scoring would refuse after it."""
+
+    def __init__(self, test: Dataset | Photos | None) -> None:
+        self._test = test
+
+    def planned(self, plan: Outline) -> None:
+        if isinstance(self._test, Dataset) and plan.task == "regress":
+            regression_targets(self._test)
+        elif isinstance(self._test, Dataset):
+            known_class_numbers(self._test, list(plan.class_counts))
