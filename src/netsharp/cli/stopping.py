@@ -19,7 +19,7 @@ _CTRL_C_EVENT = 0
 
 @contextmanager
 def unwinding_when_stopped() -> Iterator[None]:
-    """A signal that is ignored, as under nohup, or that the caller handles, is left as it is."""
+    """Handle the requests to stop. A signal that is ignored, as under nohup, or already handled stays so."""
     handlers = {signal.SIGTERM: _unwind}
     is_main_thread = threading.current_thread() is threading.main_thread()
     with ExitStack() as stack:
@@ -40,7 +40,7 @@ def _give_back(number: int, handler: object) -> None:
 
 
 def stop_main_thread() -> NoReturn:
-    """From another thread. The process ends soon whether or not the main one unwinds."""
+    """Stop the command from another thread. The process ends soon whether or not the main one unwinds."""
     signal.raise_signal(signal.SIGTERM)  # on Windows, os.kill would end the process on the spot
     time.sleep(SECONDS_TO_STOP)
     os._exit(TERMINATED)
@@ -53,7 +53,7 @@ def _unwind(*_: object) -> None:
 
 
 def _on_console_event(event: int) -> bool:
-    """On a new thread. If the console is closing, Windows ends the process as soon as this returns."""
+    """Windows calls this on a new thread, and if the console is closing, ends the process when it returns."""
     if event != _CTRL_C_EVENT:
         stop_main_thread()
     return False  # Python's own handler is next

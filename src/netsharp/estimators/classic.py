@@ -28,7 +28,7 @@ from netsharp.training import Settings
 from netsharp.training.problem.preparation import schema_for
 
 _LEAST_STEPS = 1 << 18
-"""Of float32, across a column's range. Distances and exact fits need more of them than a network does."""
+"""The steps of float32 needed across a column's range. Distances and exact fits need more than a network."""
 
 
 class Classic(Estimator):
@@ -93,8 +93,8 @@ class Classic(Estimator):
         return result
 
 
-class Quantifier(Regressor, Classic):
-    """A regressor that answers in the shape of its y, or subtracting a column from it would broadcast."""
+class ClassicRegressor(Regressor, Classic):
+    """A classic regressor. It answers in the shape of its y, so that `y - predictions` never broadcasts."""
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> ClassicResult:
         result = super()._fit(X, y, sample_weight)
@@ -109,7 +109,7 @@ class Quantifier(Regressor, Classic):
         return answers[:, None] if self._gives_column else answers
 
 
-class Separator(Classifier, Classic):
+class MarginClassifier(Classifier, Classic):
     """A classifier with a decision function."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -117,7 +117,7 @@ class Separator(Classifier, Classic):
         return self
 
     def decision_function(self, X: Any) -> Array:
-        """[rows, classes], or for two classes [rows], where a positive score stands for the second."""
+        """The scores, as [rows, classes]. For two classes they are [rows], and positive for the second."""
         model = self._fitted()
         assert self._scorer
         self._scorer.threads = model.predictor.threads
@@ -133,7 +133,7 @@ class Separator(Classifier, Classic):
 
     @available_if(lambda self: getattr(self, "probability", True))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
-        """[rows, classes], in the order of `classes_`. An SVM has this only with `probability=True`."""
+        """The probabilities, in the order of `classes_`. An SVM has them only with `probability=True`."""
         return super().predict_proba(X)
 
     @available_if(lambda self: getattr(self, "probability", True))  # type: ignore[untyped-decorator]
@@ -162,7 +162,7 @@ def _precise(X: Any, dataset: Dataset | Photos) -> Array | None:
 
 
 def _with_origins(X: Any, dataset: Dataset | Photos) -> Dataset | Photos:
-    """Read again with an origin for each column that is far from zero."""
+    """Read X again, subtracting an origin from each column that float32 would blur."""
     if not isinstance(dataset, Dataset) or is_sparse(dataset.features) or dataset.features is X:
         return dataset
     if is_path(X) or getattr(X, "dtype", None) == np.float32:  # as the command reads it, or not rounded

@@ -8,14 +8,14 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from netsharp.errors import NetsharpError
-from netsharp.estimators.classic import Quantifier, Separator
+from netsharp.estimators.classic import ClassicRegressor, MarginClassifier
 from netsharp.learners import Learner, LeastSquares, Logistic
 from netsharp.model import Label
 from netsharp.options import Balanced
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class LinearRegression(Quantifier):
+class LinearRegression(ClassicRegressor):
     """Least squares. For collinear columns, `coef_` is the shortest of the best. See docs/learners.md."""
 
     fit_intercept: bool = True
@@ -33,8 +33,8 @@ class LinearRegression(Quantifier):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class LogisticRegression(Separator):
-    """With an L2 penalty, and softmax for more than two classes. See docs/learners.md."""
+class LogisticRegression(MarginClassifier):
+    """Logistic regression, with an L2 penalty, and softmax for more than two classes. See docs/learners.md."""
 
     penalty: Literal["l2"] | None = "l2"
     C: float = 1.0

@@ -6,14 +6,14 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from netsharp.estimators.classic import Separator
+from netsharp.estimators.classic import MarginClassifier
 from netsharp.learners import KernelSvm, LinearSvm
 from netsharp.model import Label
 from netsharp.options import Balanced
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class LinearSVC(Separator):
+class LinearSVC(MarginClassifier):
     """A linear SVM, each class against the rest, with LIBLINEAR's objective. See docs/learners.md."""
 
     penalty: Literal["l2"] = "l2"
@@ -36,7 +36,7 @@ class LinearSVC(Separator):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class SVC(Separator):
+class SVC(MarginClassifier):
     """A kernel SVM, each class against each other, with LIBSVM's objective. See docs/learners.md."""
 
     C: float = 1.0

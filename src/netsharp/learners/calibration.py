@@ -1,4 +1,4 @@
-"""Turning an SVM's margins into probabilities, by one factor that is fitted on held-out rows.
+"""Turns an SVM's margins into probabilities, by one factor that is fitted on held-out rows.
 
 With no offset, the likeliest of two classes is the one that the SVM chooses.
 """
@@ -16,11 +16,14 @@ _ENOUGH_ROWS = 1000
 _MOST_VALUES = 1 << 18
 _SEARCH_STEPS = 24
 _LOWEST, _HIGHEST = -4.0, 6.0
-"""Logarithms of the factor."""
+"""The range of the factor's logarithm."""
 
 
 def fit_sharpness(examples: Examples, margins_without: Callable[[Array], Array]) -> Array:
-    """`margins_without` fits without the listed rows, and gives how far their class then leads each other."""
+    """Find the factor by cross-validation.
+
+    `margins_without` fits without the listed rows, and gives how far their class then leads each other class.
+    """
     shuffled = examples.rng.permutation(len(examples.targets))
     by_class, originals = shuffled[examples.targets[shuffled].argsort(kind="stable")], examples.originals()
     dealt = by_class[originals[by_class] == by_class]  # a copy goes to its original's fold

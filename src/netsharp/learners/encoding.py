@@ -1,4 +1,4 @@
-"""From a table's columns to a learner's numbers: gaps filled, categories one-hot, and maybe scaled."""
+"""Turns a table's columns into a learner's numbers: fills gaps, one-hot encodes categories, and scales."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,6 +20,8 @@ _VALUES_AT_ONCE = 1 << 22
 
 
 class Encoding:
+    """The encoding as a graph, `node`, with its `arrays`. It is learned from the training rows."""
+
     def __init__(self, problem: Problem, learner: Learner, normalizer: str) -> None:
         schema, features, rows = problem.schema, problem.dataset.features, problem.training_rows
         self._problem, count = problem, schema.feature_count
@@ -28,7 +30,7 @@ class Encoding:
             np.zeros(count) if schema.is_plain else np.array([c.origin for c in schema.columns or ()])
         )
         self.origins = np.zeros(self.expansion.width)
-        """What the inputs lack of the user's numbers, if they are not scaled."""
+        """What has been subtracted from the user's numbers, if they are not scaled."""
         self.scaling = scaling = learn_scaling(
             features, rows, problem.ranges, problem.rng, normalizer, [slice(0, count)] * bool(schema.image)
         )
@@ -52,14 +54,14 @@ class Encoding:
         )
 
     def in_users_units(self, weights: Array, intercepts: Array) -> tuple[Array, Array]:
-        """A linear model's, from those for the inputs with their `origins`."""
+        """Convert a linear model's weights and intercepts from the encoded inputs to the user's columns."""
         sources, is_number = self.expansion.sources, ~self.expansion.is_one_hot
         offsets = np.where(is_number, (self._shifts + self.scaling.offset)[sources] - self.origins, 0)
         weights = weights * np.where(is_number, self.scaling.factor[sources], 1)
         return weights, intercepts - weights @ offsets
 
     def training_features(self) -> Features:
-        """Sparse if they came so, or if one-hot columns would make them much larger."""
+        """The encoded training rows. They are sparse if they came so, or if most are one-hot zeros."""
         problem, width = self._problem, self.expansion.width
         features, rows = problem.dataset.features, problem.training_rows
         if not (self.expansion.has_categories or problem.ranges.gaps.any()) and _is_identity(self.scaling):

@@ -82,7 +82,7 @@ class Neighbours(Learner):
         return {PREDICTION: g.reshape(means, (BATCH,)) if means.shape[1] == 1 else means}
 
     def search(self, rows: Node, points: Array) -> tuple[Node, Node]:
-        """The distances and the positions."""
+        """The distances to the nearest points, and their positions."""
         k = int(self.n_neighbors)
         if k > len(points):
             raise NetsharpError(
@@ -100,13 +100,13 @@ class Neighbours(Learner):
         return g.select(largest > 0, distances * 0.5, 1), g.select(largest > 0, positions, g.iota(k))
 
     def _points(self, examples: Examples) -> Array:
-        """Always a copy, so that the model outlasts changes to the user's array."""
+        """The rows to store. They are always a copy, so that the model outlasts changes to the user's array."""
         features = examples.features
         if is_sparse(features):
             require_room(*features.shape)
         if self.metric != "cosine":
             return np.asarray(features.toarray() if is_sparse(features) else features.copy())
-        # Of length 1. A row of zeros points along one more axis, so it is at right angles to all.
+        # Each point has length 1. A row of zeros points along one more axis, so it is at right angles to all.
         points = np.empty((features.shape[0], features.shape[1] + 1), np.float32)
         for start in range(0, len(points), _ROWS_AT_ONCE):
             block = features[start : start + _ROWS_AT_ONCE]

@@ -16,21 +16,23 @@ from netsharp.options import Rule, check_rules
 from netsharp.training.problem.one_hot import MOST_CATEGORIES
 
 MOST_SPREAD_VALUES = 1 << 29
-"""A model holds its training rows dense, so rows that came sparse may fill this many places at most."""
+"""The most values that sparse rows may take up in a model, which holds them dense."""
 _CENTRE = "scaling/centre"
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
+    """The training rows, encoded for a learner."""
+
     features: Features
-    """The training rows, as numbers without gaps."""
+    """The rows as numbers, without gaps."""
     node: Node
-    """The same for the rows to predict."""
+    """The graph that encodes the rows to predict in the same way."""
     origins: Array
     """What has been subtracted from each column, where the learner allows that."""
     targets: Array
     class_count: int
-    """0 for regression."""
+    """It is 0 for regression."""
     row_weights: Array | None
     class_weights: Array
     threads: int
@@ -42,7 +44,7 @@ class Examples:
 
     @property
     def weights(self) -> Array:
-        """Of each row, with that of its class."""
+        """Each row's own weight times that of its class."""
         return np.asarray(
             self.class_weights[self.targets] * (1 if self.row_weights is None else self.row_weights)
         )
@@ -50,8 +52,9 @@ class Examples:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
+    """What a learner found: a graph that predicts, and the arrays that it reads."""
+
     outputs: Mapping[str, Node]
-    """The model's."""
     arrays: Mapping[str, Array]
     details: Mapping[str, Any] = field(default_factory=dict)
     """What was learned, under the names of scikit-learn's attributes."""
@@ -62,12 +65,12 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Learner:
-    """Its fields have the names of scikit-learn's parameters."""
+    """A way of fitting a model. A subclass's fields have the names of scikit-learn's parameters."""
 
     rules: ClassVar[Mapping[str, Rule]] = {}
     tasks: ClassVar[tuple[Task, ...]] = ("classify",)
     most_categories: ClassVar[int] = MOST_CATEGORIES
-    """Of a column. Rarer ones get no input, like those that training never saw."""
+    """The most categories of a column that get an input. Rarer ones count as unseen."""
 
     def __post_init__(self) -> None:
         check_rules(self, self.rules)
@@ -83,7 +86,7 @@ class Learner:
 
     @property
     def squares_features(self) -> bool:
-        """Whether its answers depend on their squares in float32."""
+        """Whether it squares the features in float32, where tiny differences vanish."""
         return False
 
     def fit(self, examples: Examples) -> Fitted:
@@ -91,7 +94,7 @@ class Learner:
 
 
 def label_scaling(examples: Examples) -> dict[str, Array]:
-    """Empty, unless the labels are numbers so far from zero that the learner must work with less."""
+    """The offset and spread for labels so far from zero that float32 would blur them, and else nothing."""
     if examples.class_count:
         return {}
     with np.errstate(over="ignore"):
@@ -104,7 +107,7 @@ def label_scaling(examples: Examples) -> dict[str, Array]:
 
 
 def centred(x: Node, centre: Array) -> tuple[Node, dict[str, Array]]:
-    """Without a subtraction, the back end can skip zeros."""
+    """Subtract the centre, unless it is zero: without a subtraction, the back end can skip zeros."""
     return (x - g.state(_CENTRE, centre.shape), {_CENTRE: centre}) if centre.any() else (x, {})
 
 

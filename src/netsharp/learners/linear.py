@@ -23,7 +23,7 @@ from netsharp.solvers.quasi_newton import Minimum
 _WEIGHTS, _INTERCEPTS = "linear/weights", "linear/intercepts"
 _AS_GOOD_AS_NO_PENALTY = 1e10
 _NEGLIGIBLE_LOSS = 0.01
-"""Of the lightest row's cost. Without a penalty, separable classes have no least loss to reach."""
+"""The share of the lightest row's cost at which to stop. Unpenalised, separable classes have no minimum."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Logistic(Learner):
     tol: float = 1e-4
     max_iter: int = 1000
     intercept_scaling: float | None = None
-    """With one, the intercept is penalised as in LIBLINEAR."""
+    """If this is given, the intercept is penalised as in LIBLINEAR."""
     rules: ClassVar[dict[str, Rule]] = {
         "C": COST,
         "intercept_scaling": POSITIVE,
@@ -138,7 +138,7 @@ class LinearSvm(Learner):
 
     @property
     def ignores_shifts(self) -> bool:
-        """The intercept is penalised like a weight."""
+        """It doesn't, because the intercept is penalised like a weight."""
         return False
 
     def fit(self, examples: Examples) -> Fitted:
@@ -199,5 +199,5 @@ def _affine(
 
 
 def _by_class(scores: Node) -> Node:
-    """A single score stands for the second of two classes."""
+    """A score for each class. A single score stands for the second of two classes."""
     return g.concat([-scores, scores], 1) if scores.shape[1] == 1 else scores

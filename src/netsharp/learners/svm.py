@@ -1,4 +1,7 @@
-"""The kernel SVM, with LIBSVM's objective and its voting between pairs of classes."""
+"""The kernel SVM, with LIBSVM's objective and its voting between pairs of classes.
+
+In its graph, `leads` is each pair's score, as [batch, class, rival].
+"""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -18,6 +21,10 @@ from netsharp.solvers.dual import Stopping
 from netsharp.solvers.kernels import Kernel, KernelMatrix, KernelName, power, squared_norms
 from netsharp.solvers.matrix import Matrix, matrix_for
 from netsharp.solvers.pairs import Pairs
+
+_SMALLEST_BLOCK, _BLOCKS_A_CLASS = 16, 32
+_MOST_ODDS = 40
+"""The logarithm of the greatest odds within a pair."""
 
 
 @dataclass(frozen=True)
@@ -103,15 +110,15 @@ class KernelSvm(Learner):
         x, centre = centred(examples.node, matrix.centre)
         classes, weights = examples.targets[support], None
         if self.kernel == "linear":
-            weights = pair_weights(matrix, support, classes, pairs)
-            leads, arrays = linear_scores(x, weights, pairs)
+            weights = _pair_weights(matrix, support, classes, pairs)
+            leads, arrays = _linear_scores(x, weights, pairs)
         else:
-            leads, arrays = kernel_scores(x, kernel, support, classes, pairs)
+            leads, arrays = _kernel_scores(x, kernel, support, classes, pairs)
 
-        by_class = ranked(leads)
-        outputs = {PREDICTION: g.argmax(by_class if self.break_ties else votes(leads))}
+        by_class = _ranked(leads)
+        outputs = {PREDICTION: g.argmax(by_class if self.break_ties else _votes(leads))}
         outputs |= (
-            {PROBABILITIES: coupled(leads * g.state(SHARPNESS))} if self.probability else {SCORES: by_class}
+            {PROBABILITIES: _coupled(leads * g.state(SHARPNESS))} if self.probability else {SCORES: by_class}
         )
         scores = leads if self.decision_function_shape == "ovo" and examples.class_count > 2 else by_class
         details = _details(examples, kernel, support, pairs, weights)
@@ -132,7 +139,7 @@ class KernelSvm(Learner):
 def _details(
     examples: Examples, kernel: KernelMatrix, support: Array, pairs: Pairs, weights: Array | None
 ) -> dict[str, Any]:
-    """In LIBSVM's layout, but for two classes scikit-learn makes the second one the positive."""
+    """scikit-learn's attributes. They have LIBSVM's layout, but of two classes the second is the positive."""
     count, classes, matrix = examples.class_count, examples.targets[support], kernel.matrix
     sign, upper = -1 if count == 2 else 1, np.triu_indices(count, 1)
     rivals = np.arange(count - 1) + (np.arange(count - 1) >= classes[:, None])
@@ -157,12 +164,9 @@ def _details(
     return details
 
 
-_SMALLEST_BLOCK, _BLOCKS_A_CLASS = 16, 32
-_MOST_ODDS = 40
-"""As a logarithm."""
-
-
 class _State:
+    """Makes a node for each array that it is called with, and collects the arrays."""
+
     def __init__(self) -> None:
         self.arrays: dict[str, Array] = {}
 
@@ -174,33 +178,35 @@ class _State:
         return g.state(name, array.shape, "int32" if is_whole else "float32")
 
 
-def pair_weights(matrix: Matrix, support: Array, classes: Array, pairs: Pairs) -> Array:
-    """Of the linear kernel: [class, class, column]."""
+def _pair_weights(matrix: Matrix, support: Array, classes: Array, pairs: Pairs) -> Array:
+    """Each pair's weights under the linear kernel, as [class, class, column]."""
     members = (support[classes == own] for own in range(len(pairs.intercepts)))
-    pulls = np.stack([pairs.multipliers[rows].T @ matrix.some(rows) for rows in members])
-    return np.asarray(pulls - pulls.swapaxes(0, 1))
+    contributions = np.stack([pairs.multipliers[rows].T @ matrix.some(rows) for rows in members])
+    return np.asarray(contributions - contributions.swapaxes(0, 1))
 
 
-def linear_scores(x: Node, weights: Array, pairs: Pairs) -> tuple[Node, dict[str, Array]]:
-    """`leads` and its arrays, from `pair_weights`."""
+def _linear_scores(x: Node, weights: Array, pairs: Pairs) -> tuple[Node, dict[str, Array]]:
+    """`leads` and its arrays, from `_pair_weights`."""
     state, count = _State(), len(pairs.intercepts)
     leads = g.reshape(x @ state("svm/weights", weights.reshape(count * count, -1).T), (BATCH, count, count))
     return leads + state("svm/intercepts", pairs.intercepts), state.arrays
 
 
-def kernel_scores(
+def _kernel_scores(
     x: Node, kernel: KernelMatrix, support: Array, classes: Array, pairs: Pairs
 ) -> tuple[Node, dict[str, Array]]:
     """`leads` and its arrays. The support vectors are in the order of their classes."""
     state = _State()
-    pulls = _pulls(x, kernel, support, classes, pairs, state)
-    return pulls - g.transpose(pulls, (0, 2, 1)) + state("svm/intercepts", pairs.intercepts), state.arrays
+    contributions = _contributions(x, kernel, support, classes, pairs, state)
+    return contributions - g.transpose(contributions, (0, 2, 1)) + state(
+        "svm/intercepts", pairs.intercepts
+    ), state.arrays
 
 
-def _pulls(
+def _contributions(
     x: Node, kernel: KernelMatrix, support: Array, classes: Array, pairs: Pairs, state: _State
 ) -> Node:
-    """[batch, class, class]: what the first's support vectors add against the second.
+    """What each class's support vectors add to its score against each rival, as [batch, class, rival].
 
     They are in padded blocks of one class each, so a vector needs a multiplier for each class, not each pair.
     """
@@ -239,20 +245,20 @@ def _kernel_values(x: Node, kernel: KernelMatrix, vectors: Array, state: _State)
     return g.exp(g.maximum(0, g.reduce_sum(x * x, 1, keepdims=True) + norms - 2 * products) * -gamma)
 
 
-def votes(leads: Node) -> Node:
-    """A drawn pair goes to the later class."""
+def _votes(leads: Node) -> Node:
+    """The pairs that each class wins. A draw goes to the later class."""
     classes = g.iota(leads.shape[1])
     wins = (leads > 0) | (g.equal(leads, 0) & (classes < g.reshape(classes, (leads.shape[1], 1))))
     return g.reduce_sum(g.cast(wins, "float32"), 2)
 
 
-def ranked(leads: Node) -> Node:
-    """A score for each class: its votes, and less than half a vote by its leads. Of two, just the lead."""
+def _ranked(leads: Node) -> Node:
+    """Each class's votes, plus less than half a vote for its leads. With two classes, it is the lead."""
     total = g.reduce_sum(leads, 2)
-    return total if leads.shape[1] == 2 else votes(leads) + total / (3 * (abs(total) + 1))
+    return total if leads.shape[1] == 2 else _votes(leads) + total / (3 * (abs(total) + 1))
 
 
-def coupled(log_odds: Node) -> Node:
+def _coupled(log_odds: Node) -> Node:
     """Each class's probability, from the odds within each pair (Price and others, 1994)."""
     shares = 1 / g.reduce_sum(g.exp(g.minimum(_MOST_ODDS, -log_odds)), 2)
     return shares / g.reduce_sum(shares, 1, keepdims=True)

@@ -1,4 +1,4 @@
-"""What the user is told before the first step."""
+"""Makes the plan that the user is shown before the first step, with its notes on the data."""
 
 from dataclasses import replace
 
@@ -32,7 +32,7 @@ def plan_for(problem: Problem, design: Design, task_reason: str | None) -> Plan:
 
 
 def with_circumstances(plan: Plan, settings: Settings, run: Run) -> Plan:
-    """Where it runs, and from which step, if those are not the usual."""
+    """Add to the plan where the run takes place and from which step, if those are not the usual."""
     facts, notes, recipe = dict(plan.facts), plan.notes, run.recipe
     if settings.ranks.count > 1:
         facts["Ranks"] = f"{settings.ranks.count}, which share the rows of each batch"

@@ -1,4 +1,4 @@
-"""What training tells its caller: before and during the run."""
+"""What training tells its caller before and during a run."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,13 +9,13 @@ from netsharp.model import Label, Task
 
 @dataclass(frozen=True, eq=False)
 class Outline:
-    """What every learner tells before it starts."""
+    """What any learner has understood and chosen before it starts."""
 
     task: Task
     task_reason: str | None
     """Why the task was guessed so, such as "the labels are text"; None if the user chose it."""
     class_counts: Mapping[Label, int]
-    """Over all rows. Empty for regression."""
+    """The rows of each class, over all the data. It is empty for regression."""
     training_rows: int
     validation_rows: int
     split: str | None
@@ -29,22 +29,24 @@ class Outline:
 
 @dataclass(frozen=True, eq=False)
 class Plan(Outline):
-    """A network's."""
+    """The outline of a network, with how it will be trained."""
 
     network: Network
     epochs: int
     batch_size: int
     optimizer: str
     learning_rate: float | None
-    """None for Adadelta."""
+    """None for an optimiser that has no rate, such as Adadelta."""
     warnings: tuple[str, ...]
-    """The script's, ready to print."""
+    """The warnings about the Net# script, ready to print."""
 
 
 @dataclass(frozen=True)
 class Epoch:
+    """How one pass over the training rows went."""
+
     epoch: int
-    """Counted from 1."""
+    """Its number, counted from 1."""
     loss: float
     """The mean over the epoch's rows, each as it was trained on. For regression, in scaled units."""
     validation_loss: float | None = None

@@ -16,7 +16,7 @@ from netsharp.training.verdict import Scored, Verdict, judge
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """The scores are computed on first use, since they cost a pass over the data."""
+    """A trained model with its rows. The scores are computed on first use, since they cost a pass."""
 
     model: Model
     plan: Outline
@@ -51,7 +51,7 @@ class Outcome:
 
 @dataclass(frozen=True, eq=False)
 class TrainingResult(Outcome):
-    """A network's."""
+    """The outcome of a network."""
 
     plan: Plan
     history: tuple[Epoch, ...]

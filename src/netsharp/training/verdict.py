@@ -1,4 +1,4 @@
-"""Saying in plain words what the training, validation and test scores show.
+"""Says in plain words what the training, validation and test scores show.
 
 A difference counts only if it is large enough to matter, and larger than luck in the choice of rows explains.
 """
@@ -12,15 +12,18 @@ import numpy as np
 
 from netsharp.errors import Message, Option
 from netsharp.graph import Array
-from netsharp.model import ClassificationEvaluation, Evaluation
+from netsharp.model import ClassificationEvaluation, Evaluation, RegressionEvaluation
 from netsharp.wording import counted, show_some
 
 _LEAST_GAIN = 0.02
 """The share of the error of guessing that a model must remove to have learned something."""
 _GAPS = {"accuracy": 0.05, "balanced accuracy": 0.1, "AUC": 0.1, "RMSE": 0.1}
-"""Nearly every good model does a little better on its own rows. RMSE's is in units of R squared."""
+"""The gaps that still count as close, since good models do a little better on their own rows.
+
+RMSE's is in units of R squared.
+"""
 _ERRORS_IN_A_GAP, _ERRORS_OVER_CHANCE = 2, 2.5
-"""Standard errors. Chance gets a try with each measure, so it must be beaten by more."""
+"""These are in standard errors. Chance gets a try with each measure, so it must be beaten by more."""
 _FEWEST_ROWS, _FEWEST_OF_A_CLASS = 20, 10
 _RARE_SHARE = 0.2
 _LEAST_RECALL = 0.1
@@ -29,6 +32,8 @@ _PROMISING_GAIN = 0.25
 
 @dataclass(frozen=True)
 class Verdict:
+    """What the scores show: one of a few kinds for programs, and some sentences for people."""
+
     kind: Literal[
         "good",
         "overfitting",
@@ -45,22 +50,8 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Scored:
-    """Some rows with their scores."""
-
-    name: str
-    scores: Evaluation
-    distinct_share: float = 1.0
-    """Copies of a row are no more evidence than the row."""
-
-    @property
-    def rows(self) -> int:
-        return round(self.scores.rows * self.distinct_share)
-
-
-@dataclass(frozen=True)
 class _Measure:
-    """Lower is better, and 0 is perfect."""
+    """A score restated as a loss, so that lower is better and 0 is perfect."""
 
     shown: str
     loss: float
@@ -79,8 +70,41 @@ class _Measure:
         return self.gain >= _LEAST_GAIN and self.chance - self.loss > _ERRORS_OVER_CHANCE * self.chance_error
 
 
+@dataclass(frozen=True)
+class Scored:
+    """The training, validation or test rows, with their scores."""
+
+    name: str
+    scores: Evaluation
+    distinct_share: float = 1.0
+    """The share of the rows that are not copies, which are no more evidence than their originals."""
+
+    @property
+    def rows(self) -> int:
+        return round(self.scores.rows * self.distinct_share)
+
+    def measures(self, classes: Array | None = None) -> dict[str, _Measure]:
+        """The measures by name, the most telling first. `classes` says which classes to count."""
+        if isinstance(self.scores, ClassificationEvaluation):
+            return dict(_measures_of_classes(self.scores, self.distinct_share, classes))
+        return {"RMSE": _measure_of_numbers(self.scores, max(1, self.rows))}
+
+    @property
+    def gain(self) -> float:
+        return max(measure.gain for measure in self.measures().values())
+
+    @property
+    def beats_chance(self) -> bool:
+        return any(measure.beats_chance for measure in self.measures().values())
+
+    @property
+    def has_baseline(self) -> bool:
+        """False if the rows all have one label, since they then can't show a gain."""
+        return any(measure.chance for measure in self.measures().values())
+
+
 def is_led_by_auc(scores: Evaluation) -> bool:
-    """Where one of two classes is rare, accuracies differ by a few rows, and mostly by luck."""
+    """Whether to go by AUC. Where one of two classes is rare, accuracies differ mostly by luck."""
     return isinstance(scores, ClassificationEvaluation) and scores.auc is not None and _has_rare_class(scores)
 
 
@@ -92,18 +116,19 @@ def _has_rare_class(scores: Evaluation) -> bool:
 def judge(
     training: Scored, validation: Scored | None, test: Scored | None = None, differences: Sequence[str] = ()
 ) -> Verdict:
-    """`differences` says how the test rows are unlike the training rows."""
+    """Give the verdict on these scores. `differences` says how the test rows are unlike the training rows."""
     held_out = [part for part in (validation, test) if part]
     if test and (verdict := _on_the_test_rows(training, validation, test, differences)):
         return verdict
     held_out.sort(key=lambda part: (bool(_shortage(part)), -part.rows))  # those that can say the most first
-    # Then the test rows may repeat the training rows. Otherwise the larger sample decides.
+    # A test score far above validation's suggests that the test rows repeat the training rows, so validation
+    # then gets a say too. Otherwise the larger sample decides.
     is_test_too_good = bool(test and validation and _gap(test, validation, training, are_both_samples=True))
     for part in held_out:
         has_a_say = part is held_out[0] or (part is validation and not _shortage(part) and is_test_too_good)
         if has_a_say and (gap := _gap(training, part, training)):
             return Verdict("overfitting", _overfitting(gap, training, part, held_out))
-    if _gain(training) < _LEAST_GAIN:
+    if training.gain < _LEAST_GAIN:
         answer = "commonest class" if isinstance(training.scores, ClassificationEvaluation) else "mean"
         return Verdict(
             "not learning",
@@ -114,10 +139,11 @@ def judge(
         return Verdict("not validated", "No rows were held out, so overfitting would not show in this score.")
     if shortage := _shortage(held_out[0]):
         return _too_few(shortage, held_out[0])
-    if not any(map(_beats_chance, held_out)) and max(map(_gain, held_out)) >= _PROMISING_GAIN:
+    beats_chance = any(part.beats_chance for part in held_out)
+    if not beats_chance and max(part.gain for part in held_out) >= _PROMISING_GAIN:
         return _too_few(f"luck could explain the score on {counted(held_out[0].rows, 'row')}", held_out[0])
-    for part in filter(_has_a_baseline, held_out):
-        if _gain(part) < _LEAST_GAIN or not any(map(_beats_chance, held_out)):
+    for part in (part for part in held_out if part.has_baseline):
+        if part.gain < _LEAST_GAIN or not beats_chance:
             if shortage := _shortage(part):
                 return _too_few(shortage, part)
             return Verdict(
@@ -131,9 +157,12 @@ def judge(
 def _on_the_test_rows(
     training: Scored, validation: Scored | None, test: Scored, differences: Sequence[str]
 ) -> Verdict | None:
-    """A fall from the training score alone is overfitting, unless the test rows are visibly different."""
+    """The verdict if the test score is far worse.
+
+    A fall from the training score alone is overfitting, unless the test rows are visibly different.
+    """
     usual = validation or training
-    if not (validation or differences) or _gain(usual) < _LEAST_GAIN:
+    if not (validation or differences) or usual.gain < _LEAST_GAIN:
         return None
     if not (gap := _gap(usual, test, training, are_both_samples=True)):
         return None
@@ -160,7 +189,7 @@ def _on_the_test_rows(
 def _overfitting(gap: str, training: Scored, first: Scored, held_out: Sequence[Scored]) -> str:
     if shortage := _shortage(first):
         outlook = f"There are too few rows to tell by how much: {shortage}. More rows would help most."
-    elif not any(map(_beats_chance, held_out)):
+    elif not any(part.beats_chance for part in held_out):
         outlook = "That is no better than guessing, so the features may say little about the label."
     else:
         outlook = f"Expect the {first.name} score; more rows or a simpler model would narrow the gap."
@@ -171,7 +200,7 @@ def _overfitting(gap: str, training: Scored, first: Scored, held_out: Sequence[S
 
 
 def _too_few(reason: str, part: Scored) -> Verdict:
-    so_far = "" if _gain(part) >= _LEAST_GAIN else " On those, it does no better than guessing."
+    so_far = "" if part.gain >= _LEAST_GAIN else " On those, it does no better than guessing."
     return Verdict(
         "too few rows",
         f"There are too few rows to tell how good the model is: {reason}.{so_far} "
@@ -180,7 +209,7 @@ def _too_few(reason: str, part: Scored) -> Verdict:
 
 
 def _on_the_classes(part: Scored) -> Verdict:
-    """Of a model that has learned and doesn't overfit."""
+    """The verdict on a model that has learned and doesn't overfit, but may still miss a class."""
     scores, message = part.scores, "The scores are close: no sign of harmful overfitting."
     if not isinstance(scores, ClassificationEvaluation):
         return Verdict("good", message)
@@ -215,6 +244,7 @@ def _on_the_classes(part: Scored) -> Verdict:
 
 
 def _shortage(part: Scored) -> str | None:
+    """Why these rows are too few to judge by, if they are."""
     if part.rows < _FEWEST_ROWS:
         different = "different " if part.rows < part.scores.rows else ""
         return f"it was scored on only {counted(part.rows, f'{different}{part.name} row')}"
@@ -229,13 +259,12 @@ def _shortage(part: Scored) -> str | None:
 
 def _gap(better: Scored, worse: Scored, training: Scored, are_both_samples: bool = False) -> str | None:
     """The name of a measure by which one is clearly worse."""
-    highs, lows = _measures(better), _measures(worse)
-    if isinstance(better.scores, ClassificationEvaluation) and isinstance(
-        worse.scores, ClassificationEvaluation
-    ):
+    shared = None
+    if isinstance(better.scores, ClassificationEvaluation):
+        assert isinstance(worse.scores, ClassificationEvaluation)
         # A mean over the classes is comparable only if it is over the same ones.
         shared = (better.scores.confusion.sum(1) > 0) & (worse.scores.confusion.sum(1) > 0)
-        highs, lows = _measures(better, shared), _measures(worse, shared)
+    highs, lows = better.measures(shared), worse.measures(shared)
     for name in (name for name in highs if name in lows):
         high, low, least = highs[name], lows[name], _GAPS[name]
         if not isinstance(better.scores, ClassificationEvaluation):
@@ -251,42 +280,22 @@ def _gap(better: Scored, worse: Scored, training: Scored, are_both_samples: bool
     return None
 
 
-def _gain(part: Scored) -> float:
-    return max(measure.gain for measure in _measures(part).values())
-
-
-def _beats_chance(part: Scored) -> bool:
-    return any(measure.beats_chance for measure in _measures(part).values())
-
-
-def _has_a_baseline(part: Scored) -> bool:
-    """Rows that all have one label can't show a gain."""
-    return any(measure.chance for measure in _measures(part).values())
-
-
 def _compared(name: str, one: Scored, other: Scored) -> str:
-    return f"{name} {_measures(one)[name].shown} against {_measures(other)[name].shown}"
+    return f"{name} {one.measures()[name].shown} against {other.measures()[name].shown}"
 
 
 def _summary(part: Scored) -> str:
-    measures = _measures(part)
+    measures = part.measures()
     name = next(name for name in ("AUC", "balanced accuracy", "accuracy") if name in measures)
     return f"{name} {measures[name].shown}"
 
 
-def _measures(part: Scored, classes: Array | None = None) -> dict[str, _Measure]:
-    scores, rows = part.scores, max(1, part.rows)
-    if isinstance(scores, ClassificationEvaluation):
-        return dict(_measures_of_classes(scores, part.distinct_share, classes))
+def _measure_of_numbers(scores: RegressionEvaluation, rows: int) -> _Measure:
     loss = scores.rmse**2
-    # From R squared, in which several targets count alike whatever their units.
+    # This comes from R squared, in which several targets count alike whatever their units.
     chance = loss / (1 - scores.r2) if scores.baseline and scores.r2 < 1 else scores.baseline**2
     luck = chance * _ERRORS_OVER_CHANCE / rows  # R must be that many times its own error, 1 / sqrt(rows)
-    return {
-        "RMSE": _Measure(
-            f"{float(f'{scores.rmse:.4g}'):,.12g}", loss, loss * math.sqrt(2 / rows), chance, luck
-        )
-    }
+    return _Measure(f"{float(f'{scores.rmse:.4g}'):,.12g}", loss, loss * math.sqrt(2 / rows), chance, luck)
 
 
 def _measures_of_classes(
@@ -318,7 +327,7 @@ def _measures_of_classes(
 
 
 def _mean_of_shares(shares: Array, rows: Array, by_chance: Array) -> _Measure:
-    """Each is the share of that many rows that are right."""
+    """The measure that averages some shares of right answers, each taken over its number of `rows`."""
 
     def error(shares: Array) -> float:
         smoothed = (shares * rows + 0.5) / (rows + 1)  # a few rows that all agree leave doubt

@@ -16,7 +16,7 @@ from netsharp.training import Epoch
 from netsharp.views.markup import Child, tag
 
 COLOURS = ("#6366f1", "#e8833a", "#12a594", "#d6409f", "#8e9a1f", "#3b9ede")
-"""Each stands out on white and on black."""
+"""Each of these stands out on white and on black."""
 SCORE_TITLES = {"classify": "Validation accuracy", "regress": "Validation RMSE"}
 _MOST_POINTS = 400
 _MOST_DOTS = 1500
@@ -33,7 +33,7 @@ class _Axis:
 
     @staticmethod
     def around(low: float, high: float, is_share: bool = False, least_step: float = 0) -> "_Axis":
-        """From a round number to a round number."""
+        """An axis that covers this range, and starts and ends on round numbers."""
         rough = max((high - low) / _TICKS, least_step, abs(high) * 1e-6) if high > low else abs(high) / 10
         unit = 10 ** math.floor(math.log10(rough or 1))
         step = max(next(unit * size for size in (1, 2, 5, 10) if unit * size >= rough), least_step)
@@ -44,7 +44,7 @@ class _Axis:
         return 100 * (value - self.low) / (self.high - self.low)
 
     def ticks(self) -> Iterable[tuple[float, str]]:
-        """The place and the text of each."""
+        """Each tick's place and text."""
         for count in range(
             math.ceil(self.low / self.step - 1e-9), math.floor(self.high / self.step + 1e-9) + 1
         ):
@@ -57,7 +57,7 @@ class _Axis:
 
 
 def curves(histories: Mapping[str, Sequence[Epoch]], task: Task, epochs: int = 0) -> Element:
-    """The loss beside the validation score, with a line for each history. `epochs` are planned."""
+    """The loss beside the validation score, with a line for each history, out of `epochs` planned."""
     last = max(2, epochs, *map(len, histories.values()))
     across = _Axis(1, last, _Axis.around(0, last, least_step=1).step)
     losses = {name: [epoch.loss for epoch in history] for name, history in histories.items()}

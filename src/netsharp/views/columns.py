@@ -26,7 +26,7 @@ class ColumnSummary(NamedTuple):
 
 
 def telling_columns(dataset: Dataset) -> list[int]:
-    """Those worth listing: none where they are a great many numbers, as pixels are."""
+    """The positions of the columns worth listing. A great many plain numbers, such as pixels, are not."""
     width = dataset.features.shape[1]
     if width <= MOST_COLUMNS_LISTED:
         return list(range(width))

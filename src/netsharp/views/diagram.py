@@ -26,7 +26,7 @@ Corner: TypeAlias = tuple[float, float]
 
 
 def diagram_file(boxes: Sequence[Box]) -> str:
-    """On a white ground of its own, since a viewer's may be dark."""
+    """The diagram as an SVG file. It has a white background, since a viewer's may be dark."""
     svg = diagram(boxes)
     svg.attrib |= {"xmlns": "http://www.w3.org/2000/svg", "color": "#1b1c22"}
     svg.insert(
@@ -36,7 +36,7 @@ def diagram_file(boxes: Sequence[Box]) -> str:
 
 
 def diagram(boxes: Sequence[Box]) -> Element:
-    """In the colour of the text around it."""
+    """The diagram as an element of a page, whose text colour it takes."""
     corners = _corners(boxes)
     half = max(x for x, _ in corners.values()) + _WIDTH
     edges: list[Element] = []
@@ -74,7 +74,7 @@ def diagram(boxes: Sequence[Box]) -> Element:
 
 
 def _corners(boxes: Sequence[Box]) -> dict[str, Corner]:
-    """Each layer is a level below its lowest source, and near its sources. Levels are centred on x = 0."""
+    """Place each box a level below its lowest source, and near its sources. Levels are centred on x = 0."""
     depths: dict[str, int] = {}
     levels: defaultdict[int, list[Box]] = defaultdict(list)
     for box in boxes:
@@ -144,7 +144,7 @@ def _glyph(box: Box) -> Iterator[Element]:
 
 
 def _step(source: Corner, target: Corner, kind: str) -> Element:
-    # So that several edges meet a box at places of their own.
+    """An edge to the next level. It slants, so that several edges meet a box at places of their own."""
     slant = max(-0.4 * _WIDTH, min(0.4 * _WIDTH, (target[0] - source[0]) / 2))
     x1, y1 = source[0] + _WIDTH / 2 + slant, source[1] + _HEIGHT
     x2, y2 = target[0] + _WIDTH / 2 - slant, target[1] - 2
@@ -166,7 +166,7 @@ def _step(source: Corner, target: Corner, kind: str) -> Element:
 
 
 def _skip(source: Corner, target: Corner, side: int, lane: float, kind: str) -> Element:
-    """Out through the gap below its source and in through the one above its target, so it crosses no box.
+    """An edge that passes layers by. It runs through the gaps between levels, so it crosses no box.
 
     `side` is -1 for a lane on the left, and 1 for one on the right.
     """

@@ -10,7 +10,7 @@ Child: TypeAlias = Element | str | Iterable["Child"] | None
 
 
 def tag(name: str, *children: Child, **attributes: str | float | None) -> Element:
-    """`name` may have classes, as in "div.card.wide". An attribute's underscores stand for hyphens."""
+    """Make an element. `name` may have classes, as in "div.card", and an attribute's _ stands for -."""
     name, *classes = name.split(".")
     element = Element(name, {"class": " ".join(classes)} if classes else {})
     for key, value in attributes.items():
@@ -33,14 +33,14 @@ def _append(element: Element, child: Child) -> None:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Child]], label: str) -> Element:
-    """Each row's first cell heads it."""
+    """A table in which each row's first cell is its heading."""
     head = tag("tr", (tag("th", heading, scope="col") if heading else tag("td") for heading in headings))
     body = (tag("tr", tag("th", first, scope="row"), (tag("td", c) for c in cells)) for first, *cells in rows)
     return scrolling(tag("table.grid", tag("thead", head), tag("tbody", body)), label)
 
 
 def scrolling(content: Element, label: str) -> Element:
-    """What may be wider than the screen, within reach of the keyboard."""
+    """Wrap what may be wider than the screen, so that the keyboard can scroll it too."""
     return tag("div.scrolls", content, tabindex=0, role="group", aria_label=label)
 
 

@@ -27,7 +27,7 @@ from netsharp.model.predictor import TRAINING_ROWS
 _PIXEL_NAME = re.compile(r"(?i)(pixel|pix|px)[ _]?\d[\d_]*|\d+x\d+")
 _LEAST_SIDE = 8
 _LEAST_UNNAMED_SIDE = 16
-"""A hundred columns without names are as likely to be anything else."""
+"""Smaller squares of unnamed columns are as likely to be something other than pictures."""
 _LONGEST_SCRIPT_REREAD = 100_000
 _SAMPLED_ROWS = 100
 _THUMBNAIL_SIDE = 128
@@ -83,7 +83,7 @@ def as_pictures(features: Array, image: ImageFormat, brightest: float | None = N
 
 
 def data_url(picture: Array) -> str:
-    """Of bytes of [height, width, channels]."""
+    """A thumbnail as a data URL, from bytes of [height, width, channels]."""
     from PIL import Image
 
     image, file = Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture), io.BytesIO()
@@ -94,16 +94,18 @@ def data_url(picture: Array) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Filters:
+    """A first layer's weights as pictures."""
+
     pictures: Sequence[Array]
-    """The first few."""
+    """Those of the first few filters."""
     count: int
     are_kernels: bool
-    """Otherwise each is the weights from every pixel into one node."""
+    """Whether they are a convolution's. Otherwise each is the weights from every pixel into one node."""
     are_coloured: bool
 
 
 def first_filters(model: Model, image: ImageFormat) -> Filters | None:
-    """Found in the graph, so that any front end's network has them. None if they are not pictures."""
+    """The first layer's filters, if they are pictures. They are found in the graph, for any front end."""
     arrays = model.predictor.arrays
     products = (
         node for node in g.walk(model.predictor.program.roots) if isinstance(node.op, Convolve | MatMul)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -25,11 +26,14 @@ _WRONG = "#c9302c"
 
 
 def plot_history(network: Any) -> Figure:
-    """A fitted NeuralNetClassifier's or NeuralNetRegressor's loss and validation score, by epoch."""
-    history = getattr(network, "history_", None)
+    """Plot the loss and the validation score by epoch, of a fitted network or of what `train` returned."""
+    history = getattr(network, "history_", None) or list(map(asdict, getattr(network, "history", ())))
     if not history:
-        raise NetsharpError("plot_history takes a NeuralNetClassifier or NeuralNetRegressor that is fitted")
-    task = network.model_.schema.task
+        raise NetsharpError(
+            "plot_history takes a NeuralNetClassifier or NeuralNetRegressor that is fitted, "
+            "or the result of training a network"
+        )
+    task = network.model_.schema.task if hasattr(network, "model_") else network.task
     titles = {"loss": "Training loss", "validation_score": SCORE_TITLES[task]}
     keys = [key for key in titles if any(epoch[key] is not None for epoch in history)]
     figure, grid = _figure(1, len(keys), (4.2 * len(keys), 3))
@@ -48,7 +52,7 @@ def plot_history(network: Any) -> Figure:
 
 
 def plot_confusion(model: Any, X: Any = None, y: Any = None) -> Figure:
-    """Of a netsharp classifier or Model on X and y, or of what its `evaluate` returned."""
+    """Plot the confusion matrix of a classifier or Model on X and y, or of what its `evaluate` returned."""
     scores = model.evaluate(X, y) if X is not None and hasattr(model, "evaluate") else model
     if not isinstance(scores, ClassificationEvaluation):
         raise NetsharpError("plot_confusion takes a classifier with X and y, or what its `evaluate` returned")
@@ -73,7 +77,7 @@ def plot_confusion(model: Any, X: Any = None, y: Any = None) -> Figure:
 def show_images(
     X: Any, labels: Any = None, predictions: Any = None, *, shape: Sequence[int] | None = None, most: int = 24
 ) -> Figure:
-    """The first `most` of X: photos in any form that `fit` takes, or rows of pixels.
+    """Show the first `most` of X: photos in any form that `fit` takes, or rows of pixels.
 
     Rows are square and grey, unless `shape` is (height, width) or (3, height, width). A prediction that
     differs from its label is shown in red.

@@ -7,7 +7,7 @@ import numpy as np
 
 from netsharp.errors import NetsharpError
 from netsharp.estimators.base import Classifier
-from netsharp.estimators.classic import Classic, Quantifier
+from netsharp.estimators.classic import Classic, ClassicRegressor
 from netsharp.graph import Array, Node, batch_input
 from netsharp.graph.neighbours import DISTANCES, POSITIONS
 from netsharp.learners import Neighbours
@@ -63,7 +63,7 @@ class _KNeighbors(Classic):
         return (distances, positions) if return_distance else positions
 
     def _fitted(self) -> Model:
-        """As in scikit-learn, a change of k or of the weights needs no new fit."""
+        """The model, updated if k or the weights have changed. As in scikit-learn, that needs no new fit."""
         model, fitted, weights = super()._fitted(), self._neighbours, self.weights or "uniform"
         if (self.n_neighbors, weights) != (fitted.n_neighbors, fitted.weights):
             wanted, old = replace(fitted, n_neighbors=self.n_neighbors, weights=weights), model.predictor
@@ -95,7 +95,7 @@ class _KNeighbors(Classic):
 
 
 def _without_themselves(distances: Array, positions: Array) -> tuple[Array, Array]:
-    """A row that earlier copies of it crowd out loses its last neighbour instead."""
+    """Drop each row from its own neighbours. If its copies crowd it out, drop its last neighbour instead."""
     is_other = positions != np.arange(len(positions))[:, None]
     is_other[is_other.all(1), -1] = False
     return distances[is_other].reshape(len(positions), -1), positions[is_other].reshape(len(positions), -1)
@@ -105,5 +105,5 @@ class KNeighborsClassifier(Classifier, _KNeighbors):
     """The vote of the nearest training rows, found exactly. See docs/learners.md."""
 
 
-class KNeighborsRegressor(Quantifier, _KNeighbors):
+class KNeighborsRegressor(ClassicRegressor, _KNeighbors):
     """The mean of the nearest training rows' numbers, found exactly. See docs/learners.md."""
