@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from netsharp.cli import predict
-from netsharp.data import csv_file
+from netsharp.data.formats import csv as csv_file
 from netsharp.estimators import NeuralNetRegressor
 
 LABELS = {

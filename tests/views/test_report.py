@@ -17,7 +17,7 @@ from PIL import Image
 import netsharp as ns
 from netsharp.cli import main
 from netsharp.data import Dataset
-from netsharp.data.kinds import ImageFormat
+from netsharp.data.schema import ImageFormat
 from netsharp.model import Schema
 from netsharp.training import Epoch
 from netsharp.views.charts import curves, scatter

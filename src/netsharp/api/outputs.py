@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 
-from netsharp.data.idx_file import labels_beside
+from netsharp.data.formats.arrays import labels_beside
 from netsharp.errors import NetsharpError, Option
 from netsharp.files import check_replaceable, check_writable, write_whole
 from netsharp.model.file import first_bytes

@@ -12,7 +12,7 @@ import numpy as np
 
 from netsharp.api.outputs import MODEL_SUFFIX
 from netsharp.data import Dataset, columns_for, read_dataset
-from netsharp.data.binary import refuse_column_options
+from netsharp.data.formats.arrays import refuse_column_options
 from netsharp.data.header import column_names
 from netsharp.data.photos import Photos, as_photos, find_photos, holds_photos
 from netsharp.errors import NetsharpError, Option

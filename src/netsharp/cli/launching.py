@@ -13,7 +13,7 @@ from typing import Any
 from netsharp.api.training import checkpoint_beside
 from netsharp.backends.devices import require_torch
 from netsharp.cli.terminal import show_diagnostic, show_notes, worded
-from netsharp.data.spooling import spooling
+from netsharp.data.spool import spooling
 from netsharp.errors import NetsharpError
 from netsharp.options import Settings
 from netsharp.ranks import RankLost

@@ -19,8 +19,8 @@ from netsharp.api.models import load
 from netsharp.api.outputs import checked_table_output, refuse_photo_name, write_predictions
 from netsharp.cli.bars import DecodingBar
 from netsharp.cli.terminal import messages, plain, show_diagnostic, show_notes
-from netsharp.data import Columns, Dataset, columns_for, read_blocks
-from netsharp.data.binary import refuse_column_options
+from netsharp.data import Dataset, ReadOptions, columns_for, read_blocks
+from netsharp.data.formats.arrays import refuse_column_options
 from netsharp.data.photos import Photos, find_photos
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
@@ -82,7 +82,7 @@ def _write(pieces: Iterable[bytes], target: Path | None) -> None:
 class _Predictions:
     """The answers for a table. Each block of its file is read, answered and written before the next."""
 
-    def __init__(self, model: Model, path: Path, wanted: Columns) -> None:
+    def __init__(self, model: Model, path: Path, wanted: ReadOptions) -> None:
         self._model, self._path, self._wanted = model, path, wanted
         self.rows = 0
 

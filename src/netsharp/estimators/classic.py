@@ -11,10 +11,10 @@ from sklearn.utils.metaestimators import available_if
 
 from netsharp.api.sources import is_path
 from netsharp.data import Dataset
+from netsharp.data.columns.heuristics import origins_for
 from netsharp.data.dataset import is_sparse
-from netsharp.data.kinds import NUMBER
 from netsharp.data.photos import Photos
-from netsharp.data.screening import origins_for
+from netsharp.data.schema import NUMBER
 from netsharp.errors import NetsharpError
 from netsharp.estimators.base import Classifier, Estimator, Regressor, seed_for, threads_for, warn_of
 from netsharp.forking import to_numpy

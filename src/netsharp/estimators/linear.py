@@ -34,7 +34,7 @@ class LinearRegression(ClassicRegressor):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class LogisticRegression(MarginClassifier):
-    """Logistic regression, with an L2 penalty, and softmax for more than two classes. See docs/learners.md."""
+    """Logistic regression with an L2 penalty, and softmax for over two classes. See docs/learners.md."""
 
     penalty: Literal["l2"] | None = "l2"
     C: float = 1.0

@@ -100,7 +100,7 @@ class Neighbours(Learner):
         return g.select(largest > 0, distances * 0.5, 1), g.select(largest > 0, positions, g.iota(k))
 
     def _points(self, examples: Examples) -> Array:
-        """The rows to store. They are always a copy, so that the model outlasts changes to the user's array."""
+        """A copy of the rows to store, so that the model outlasts changes to the user's array."""
         features = examples.features
         if is_sparse(features):
             require_room(*features.shape)

@@ -6,7 +6,7 @@ import numpy as np
 
 from netsharp.data import Dataset
 from netsharp.data.dataset import feature_names
-from netsharp.data.kinds import NUMBER, Column, Kind
+from netsharp.data.schema import NUMBER, Column, Kind
 from netsharp.graph import Array
 from netsharp.views.measures import brief
 from netsharp.wording import shortened

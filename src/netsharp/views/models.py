@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from netsharp.data.dataset import feature_names
-from netsharp.data.kinds import NUMBER
+from netsharp.data.schema import NUMBER
 from netsharp.model import Model, Schema
 from netsharp.model.predictor import TRAINING_ROWS
 from netsharp.views.measures import brief, byte_size

@@ -13,7 +13,7 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.data.dataset import Features, dense_rows
 from netsharp.data.digits import SIDE as DIGITS_SIDE
-from netsharp.data.kinds import NUMBER, ImageFormat
+from netsharp.data.schema import NUMBER, ImageFormat
 from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import parse_script
 from netsharp.graph import Array, Node, Shape

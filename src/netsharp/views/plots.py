@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos import Photos, as_photos
+from netsharp.data.schema import ImageFormat
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model import ClassificationEvaluation

@@ -10,7 +10,7 @@ import numpy as np
 
 from netsharp.data import Dataset
 from netsharp.data.dataset import dense_rows, feature_names
-from netsharp.data.kinds import NUMBER, Column, ImageFormat
+from netsharp.data.schema import NUMBER, Column, ImageFormat
 from netsharp.errors import Wording, reword
 from netsharp.files import write_whole
 from netsharp.forking import cached_property

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
-from netsharp.data import Columns
-from netsharp.data.columns import columns_for
+from netsharp.data import ReadOptions
+from netsharp.data.options import columns_for
 from netsharp.errors import Option, as_flag
 from netsharp.options import FORMAT_OPTIONS, OPTIONS, ClassicLearnerName, ColumnNames
 
@@ -50,7 +50,7 @@ def _form(*names: str) -> Any:
 class Reading(_form("task", "ignore", "number", "category", "date", *FORMAT_OPTIONS)):  # type: ignore[misc]
     label: Name | None = None
 
-    def columns(self) -> Columns:
+    def columns(self) -> ReadOptions:
         return columns_for(self.model_dump())
 
 
