@@ -130,9 +130,8 @@ def test_a_checkpoint_is_resumed_and_then_deleted(customers, monkeypatch):
         ({"y": [0] * 200}, "not both"),
         ({"output": "churn.csv"}, "would overwrite the input churn.csv"),
         ({"validation": "new.csv", "split_by": "shop"}, "so split_by doesn't apply"),
-        ({"test": np.zeros((3, 2))}, "test"),
+        ({"test": np.zeros((3, 2))}, "test has no column names, so give it as a pair"),
     ],
-    ids=str,
 )
 def test_a_mistake_is_named_in_pythons_terms(customers, options, message):
     with pytest.raises(ns.NetsharpError) as caught:

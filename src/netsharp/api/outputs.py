@@ -50,7 +50,9 @@ def checked_model_output(path: Path, inputs: Iterable[object]) -> Path:
     """As `checked_output`, and never in the place of a script or of data."""
     target, suffix = checked_output(path, inputs), path.suffix.lower()
     if suffix == ".nn":
-        raise NetsharpError(f"{path} would be taken for a script; save a model file, then export it")
+        raise NetsharpError(
+            f"{path} would be taken for a script; save a model file, then `netsharp export` it"
+        )
     if suffix in _DATA_SUFFIXES:
         raise NetsharpError(
             f"{path} would be taken for data; give ", _OUTPUT, f" a name such as {path.stem}.netsharp"

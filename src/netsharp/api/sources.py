@@ -72,10 +72,11 @@ def read_held_out(
     if isinstance(training, Photos):
         return _held_out_photos(option, X, y, reading)
     if is_path(X) and holds_photos(X):
-        raise NetsharpError(Option(option), f" {X} holds photos, but the training data is a table")
+        kind = "is a folder" if Path(X).is_dir() else "holds photos"
+        raise NetsharpError(Option(option), f" {X} {kind}, but the training data is a table")
     if isinstance(X, Dataset) or (y is not None and not is_path(X)):
         return replace(as_dataset(X, y, schema_for(training)), origin=option)
-    if not (is_path(X) or column_names(X) or reading.label):
+    if not (is_path(X) or column_names(X) or (reading.label and not training.feature_names)):
         raise NetsharpError(Option(option), " has no column names, so give it as a pair (X, y)")
     # The columns that options name may be missing here. The training data's layout stands in for them.
     wanted = replace(columns_for(vars(reading), y is None), label=None, other_labels=())

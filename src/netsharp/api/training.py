@@ -118,6 +118,10 @@ class Listener:
     def comparing(self, data: Dataset | Photos, test: Dataset | Photos | None, outline: Outline) -> None:
         """A comparison is about to start. The outline's notes follow."""
 
+    def saving(self) -> AbstractContextManager[object]:
+        """Surrounds saving, which warns if the model holds rows of the data."""
+        return nullcontext()
+
     def noted(self, note: str) -> None:
         """There is something that the user should know."""
 
@@ -280,7 +284,7 @@ class _Work:
 
     def save(self, model: Model, remark: str) -> None:
         if self.target:
-            with HeldSignals(is_wanted=True):
+            with HeldSignals(is_wanted=True), self._listener.saving():
                 model.save(self.target)
                 self._listener.wrote(f"Saved {self._output}{remark}")
 

@@ -66,7 +66,7 @@ def stoppable(model: Path) -> Iterator[None]:
     advice = {model: "", checkpoint_beside(model): "; to go on, run the same command with --resume"}
 
     def written() -> set[tuple[Path, int]]:
-        return {(path, path.stat().st_mtime_ns) for path in advice if path.is_file()}
+        return {(path, path.stat().st_mtime_ns) for path in advice if os.path.isfile(path)}  # noqa: PTH113
 
     def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
         show_diagnostic(f"warning: {printable(worded(str(message)))}")

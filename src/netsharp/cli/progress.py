@@ -46,6 +46,9 @@ class Printer(Listener):
         split, scaling = split_fact(outline, f"{scored} to score on"), describe_scaling(outline.normalizer)
         show_facts(messages(), {**data_facts(data, outline), "Split": split, "Scaling": scaling})
 
+    def saving(self) -> AbstractContextManager[object]:
+        return terminal.warnings_as_notes()
+
     def noted(self, note: str) -> None:
         show_notes([note])
 

@@ -19,7 +19,6 @@ from netsharp.cli.terminal import (
     show,
     show_facts,
     show_json,
-    warnings_as_notes,
 )
 from netsharp.learners import ClassicResult, LinearSvm
 from netsharp.options import Settings
@@ -43,8 +42,7 @@ def run_train(data: Path, output: Path, options: Mapping[str, Any], json: bool) 
 
 
 def run_compare(data: Path, options: Mapping[str, Any], json: bool) -> None:
-    with warnings_as_notes():
-        result, output = run_comparison(data, None, options, Printer()), options["output"]
+    result, output = run_comparison(data, None, options, Printer()), options["output"]
     if output:
         show_facts(messages(), stored_text(result.model.schema))
     if json:

@@ -1,9 +1,8 @@
 """What a model takes, gives and holds: as plain values for programs, and as text for people."""
 
-from dataclasses import asdict
 from typing import Any
 
-from netsharp.data.dataset import feature_names
+from netsharp.data.dataset import TensorSpec, feature_names
 from netsharp.data.schema import NUMBER
 from netsharp.model import Model, Schema
 from netsharp.model.predictor import TRAINING_ROWS
@@ -21,8 +20,8 @@ def describe_model(model: Model) -> dict[str, Any]:
         "task": schema.task,
         "label": schema.label_name,
         "classes": list(schema.classes),
-        "inputs": [{**asdict(x), "shape": list(x.shape)} for x in schema.inputs or schema.graph_inputs],
-        "outputs": [{**asdict(x), "shape": list(x.shape)} for x in schema.graph_outputs],
+        "inputs": list(map(_tensor, schema.inputs or schema.graph_inputs)),
+        "outputs": list(map(_tensor, schema.graph_outputs)),
         "image": image,
         "columns": _columns(schema),
         "numbers": sum(array.size for array in arrays.values()),
@@ -82,6 +81,10 @@ def column_rows(schema: Schema) -> list[list[str]]:
     if others := len(columns[_MOST_COLUMNS_LISTED:]):
         rows.append([f"and {others:,} more", "", ""])
     return rows
+
+
+def _tensor(spec: TensorSpec) -> dict[str, Any]:
+    return {"name": spec.name, "shape": list(spec.shape), "dtype": str(spec.dtype)}
 
 
 def _has_columns(schema: Schema) -> bool:
