@@ -1,13 +1,19 @@
 """Errors, notes and warnings are data, which each interface words in its own way."""
 
+import ast
 import pickle
+import re
 import warnings
+from pathlib import Path
 
 import pytest
 
+import netsharp
 from netsharp.cli import terminal
 from netsharp.errors import Message, NetsharpError, Option, Place, as_flag, reword, warn
 
+FLAG = re.compile(r"(?<![\w(-])--[A-Za-z][\w-]*+(?!:)")
+"""A colon after it makes it a property in CSS."""
 PLACE = Place("sales.csv", line=4, position=1, column="price", value="12,50")
 
 
@@ -60,3 +66,23 @@ def test_a_faulty_cell_has_its_place_and_its_option(read_text):
     assert [(option.name, option.values) for option in caught.value.options] == [
         ("decimal", ("point", "comma"))
     ]
+
+
+def test_only_the_command_line_names_flags():
+    """Anywhere else, a message holds an Option. It may also quote a whole command, in backticks."""
+    root, found = Path(netsharp.__file__).parent, []
+    for path in root.rglob("*.py"):
+        text = path.read_text("utf-8")
+        if (
+            path.is_relative_to(root / "cli") or "ld.lld" in text or not FLAG.search(text)
+        ):  # a linker has its own
+            continue
+        nodes = list(ast.walk(ast.parse(text)))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        for node in nodes:
+            is_text = (
+                isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in docstrings
+            )
+            if is_text and FLAG.search(re.sub("`netsharp [^`]*(`|$)", "", node.value)):
+                found.append(f"{path.relative_to(root)}:{node.lineno}")
+    assert not found

@@ -24,7 +24,7 @@ from netsharp.errors import Message, NetsharpError, Option, reword
 from netsharp.loading import load
 from netsharp.views.controls import as_control
 from netsharp.web.pages import STATIC
-from netsharp.web.studio import callers, uploading, workspace
+from netsharp.web.studio import callers, uploads, workspace
 from netsharp.web.studio.apart import READER
 
 SCRIPT = "input Data auto;\nhidden H [8] from Data all;\noutput Result auto from H all;\n"
@@ -121,8 +121,8 @@ def test_an_upload_stays_in_its_folder(studio, tmp_path, name, kept):
 
 
 def test_uploads_are_limited_packed_and_unpacked(studio, monkeypatch, tmp_path):
-    monkeypatch.setattr(uploading, "MOST_BYTES", 20_000)
-    monkeypatch.setattr(uploading, "MOST_UNPACKED_BYTES", 100_000)
+    monkeypatch.setattr(uploads, "MOST_BYTES", 20_000)
+    monkeypatch.setattr(uploads, "MOST_UNPACKED_BYTES", 100_000)
     text, archive = b"1,2\n" * 30_000, io.BytesIO()
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as file:
         file.writestr("table.csv", text)
@@ -391,12 +391,25 @@ def test_the_bundle_was_built_from_these_sources():
 
 
 def test_a_record_can_be_replaced_while_it_is_polled(tmp_path):
-    shelf = workspace.Workspace(tmp_path).runs
-    shelf.write(number := shelf.add(), {"count": 0})
+    def record(count):
+        return workspace.DataRecord("a.csv", {"count": count})
+
+    shelf = workspace.Workspace(tmp_path).data
+    shelf.write(number := shelf.add(), record(0))
     with ThreadPoolExecutor(1) as thread:
-        writing = thread.submit(lambda: [shelf.write(number, {"count": count}) for count in range(1, 50)])
+        writing = thread.submit(lambda: [shelf.write(number, record(count)) for count in range(1, 50)])
         seen = [0]
         while not writing.done():
-            seen.append(shelf.read(number)["count"])
+            seen.append(shelf.read(number).reading["count"])
         writing.result()
-    assert seen == sorted(seen) and shelf.read(number) == {"count": 49}
+    assert seen == sorted(seen) and shelf.read(number) == record(49)
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b"[]", b'{"name": 3, "reading": {}}', b'{"name": "\xff", "reading": {}}']
+)
+def test_a_damaged_record_hides_only_itself(tmp_path, content):
+    shelf, sound = workspace.Workspace(tmp_path).data, workspace.DataRecord("a.csv", {})
+    shelf.write(shelf.add(), sound)
+    (shelf.path(shelf.add()) / ".record.json").write_bytes(content)
+    assert list(shelf.records()) == [(1, sound)]

@@ -21,7 +21,7 @@ _SECONDS_OF_A_LARGE_JOB = 1.5
 
 
 class Reader:
-    """It starts when it is needed, and takes one job at a time."""
+    """Runs one job at a time in a worker process, which starts when it is needed."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -57,7 +57,7 @@ class Reader:
 
 
 def _start() -> "subprocess.Popen[bytes]":
-    """In a session of its own, since Ctrl-C is for the server."""
+    """Start the worker in a session of its own, since Ctrl-C is for the server."""
     command = [sys.executable, "-P", "-c", f"from {__name__} import work; work()"]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
 

@@ -17,13 +17,12 @@ from netsharp.graph import ACTIVATIONS
 from netsharp.views.controls import as_control
 from netsharp.web.pages import page_routes
 from netsharp.web.refusals import Refusal
-from netsharp.web.studio import uploading
+from netsharp.web.studio import uploads
 from netsharp.web.studio.callers import answer_for_key, is_own_user
 from netsharp.web.studio.choices import LONGEST_SCRIPT, MENUS
-from netsharp.web.studio.data_routes import data_routes
-from netsharp.web.studio.run_routes import MOST_BYTES_TO_PREDICT, run_routes
+from netsharp.web.studio.editor import starters
+from netsharp.web.studio.routes import MOST_BYTES_TO_PREDICT, data_routes, run_routes
 from netsharp.web.studio.runs import Runs
-from netsharp.web.studio.starters import starters
 from netsharp.web.studio.workspace import Workspace
 
 _MOST_JSON_BYTES = 8 * LONGEST_SCRIPT
@@ -31,7 +30,7 @@ _CONNECTIONS_REMEMBERED = 32
 
 
 def create_studio(workspace: Workspace, runs: Runs, key: str | None) -> FastAPI:
-    """`key` is from `new_key`."""
+    """Build the application. `key` is from `new_key`."""
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.router.routes += page_routes("studio")
     app.include_router(data_routes(workspace, runs), prefix="/api")
@@ -50,7 +49,7 @@ def create_studio(workspace: Workspace, runs: Runs, key: str | None) -> FastAPI:
         }
         return {
             "folder": str(workspace.folder),
-            "mostBytes": uploading.MOST_BYTES,
+            "mostBytes": uploads.MOST_BYTES,
             "words": words,
             "starters": starters(None),
             "menus": MENUS,
@@ -80,7 +79,10 @@ class _Gate:
         await (refusal.response() if refusal else self._app)(scope, receive, send)
 
     async def _is_own(self, scope: Scope) -> bool:
-        """Looking takes milliseconds. A connection keeps one address object; its port may be reused."""
+        """Whether the caller is our own user. The answer is kept for each connection, as it takes a moment.
+
+        A connection is known by its address object, since its port may be reused.
+        """
         if any(client is scope["client"] for client in self._admitted):
             return True
         if is_own := await run_in_threadpool(is_own_user, scope["client"], scope["server"]):
@@ -94,7 +96,7 @@ def _fault(path: str, headers: Headers) -> Refusal | None:
     if "transfer-encoding" in headers:
         return Refusal(411, "Content-Length", "Content-Length: the studio must know a body's size beforehand")
     most = MOST_BYTES_TO_PREDICT if path.endswith("/predict") else _MOST_JSON_BYTES
-    most = uploading.MOST_BYTES if path == "/api/data" else most
+    most = uploads.MOST_BYTES if path == "/api/data" else most
     if int(headers.get("content-length", 0)) > most:
         detail = (
             f"this is more than the studio's limit of {most / 1e6:,g} MB; the command line takes larger files"

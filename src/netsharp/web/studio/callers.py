@@ -1,4 +1,4 @@
-"""Whose program is calling. Any user of a computer can connect to its loopback address."""
+"""Telling which user's program is calling. Any user of a computer can connect to its loopback address."""
 
 import os
 import platform
@@ -19,12 +19,12 @@ _LOCAL, _REMOTE, _USER, _INODE = 1, 2, 7, 9
 
 
 def new_key() -> str | None:
-    """A secret for the address that the studio prints, where the system cannot say who is calling."""
+    """Make a secret for the address that the studio prints, if the system cannot say who is calling."""
     return None if _can_tell_users_apart() else secrets.token_urlsafe(24)
 
 
 def answer_for_key(request: HTTPConnection, key: str) -> Response | None:
-    """None if the browser has the key already. It gets it, as a cookie, from the printed address."""
+    """Answer a browser that lacks the key, or give None. It gets it as a cookie from the printed address."""
     cookie = f"netsharp-studio-{request.scope['server'][1]}"  # all ports of a host share their cookies
     if secrets.compare_digest(request.query_params.get("key", "").encode(), key.encode()):
         response = RedirectResponse("/", 303)
@@ -38,7 +38,7 @@ def answer_for_key(request: HTTPConnection, key: str) -> Response | None:
 
 
 def _can_tell_users_apart() -> bool:
-    """Linux lists each socket's owner. Under WSL the browser's socket belongs to Windows."""
+    """Linux can, since it lists each socket's owner. Under WSL, the browser's belongs to Windows."""
     return sys.platform == "linux" and "microsoft" not in platform.release().lower() and _TABLES[0].exists()
 
 
@@ -55,7 +55,7 @@ def is_own_user(client: Address, server: Address) -> bool:
 
 
 def _as_listed(address: Address, is_mapped: bool) -> str:
-    """Java and .NET reach an IPv4 address through an IPv6 socket."""
+    """Spell an address as Linux lists it. Java and .NET reach an IPv4 address through an IPv6 socket."""
     host, port = address
     packed = (IPv6Address(f"::ffff:{host}") if is_mapped else IPv4Address(host)).packed
     return "".join(f"{word:08X}" for word in memoryview(packed).cast("I")) + f":{port:04X}"

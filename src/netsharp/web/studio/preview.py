@@ -37,7 +37,7 @@ from netsharp.views.sketch import input_sizes
 from netsharp.web.panel import MOST_FIELDS
 from netsharp.web.studio.apart import READER
 from netsharp.web.studio.choices import Reading
-from netsharp.web.studio.starters import starters
+from netsharp.web.studio.editor import starters
 from netsharp.wording import shortened
 
 _SAMPLE_ROWS, _SAMPLE_PICTURES, _EXAMPLES = 8, 24, 20
@@ -67,7 +67,7 @@ class Preview:
 
 @lru_cache(maxsize=8)
 def preview(path: Path, reading: Reading) -> Preview:
-    """Uploads never change, and this holds no more of one than its samples."""
+    """Look at an upload. It is cached, since uploads never change and a preview holds only samples."""
     return READER.run(_look, path, reading)
 
 
@@ -140,7 +140,7 @@ def _look_at_table(found: Preview, path: Path, reading: Reading) -> None:
 
 
 def _look_at_cells(shown: dict[str, Any], path: Path, options: ReadOptions) -> Dataset | None:
-    """The first rows as the file spells them, which need no label. A file of arrays is read whole."""
+    """Show the first rows as the file spells them. A file of arrays is read whole, and returned."""
     with open_file(path, options) as table:
         if isinstance(table, Dataset):
             shown["kind"] = "arrays"

@@ -1,17 +1,24 @@
-"""Each run is one `netsharp train` process, so its crash can't hurt the page. They take turns."""
+"""Training and exporting. Each is a `netsharp` process of its own, so that its crash can't hurt the page."""
 
 import json
+import os
 import re
 import subprocess
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
 
+from msgspec.structs import replace
+
+from netsharp.errors import NetsharpError, Option, as_flag
+from netsharp.files import write_whole
 from netsharp.web.refusals import Refusal
-from netsharp.web.studio.choices import Order
-from netsharp.web.studio.workspace import Workspace
+from netsharp.web.studio.choices import Export, Order
+from netsharp.web.studio.workspace import RunRecord, Workspace
 
 MODEL, REPORT, SCRIPT, LOG, MESSAGES = "model.netsharp", "report.html", "net.nn", "log.jsonl", "messages.txt"
 CHECKPOINT = f"{MODEL}.checkpoint"
@@ -21,9 +28,11 @@ _SECONDS_TO_STOP = 10
 _INTERRUPTED = 130
 _ERROR_LINE = re.compile(r"^error(\[\w+\])?: ?", re.IGNORECASE | re.MULTILINE)
 
+EXPORTS = "exports"
+
 
 class Runs:
-    """A record's "status" is "done", "failed" or "stopped". The last holds until the run has ended."""
+    """The queue of training runs, which take turns."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._shelf = workspace, workspace.runs
@@ -40,11 +49,11 @@ class Runs:
         if order.script is not None:
             script = self._shelf.path(number) / SCRIPT
             script.write_text(order.script, "utf-8")
-            arguments += ["--net", relative(script)]
-        choices = order.model_dump(exclude_none=True, exclude={"script"})
+            arguments += _flags(net=relative(script))
+        reading, method = (form.model_dump(exclude_none=True) for form in (order.reading, order.method))
         with self._lock:
             self._active[number] = None
-        self._shelf.write(number, {**choices, "name": data.name, "arguments": arguments, "status": "stopped"})
+        self._shelf.write(number, RunRecord(order.data, data.name, reading, method, arguments, "stopped"))
         self._turns.submit(self._run, number)
         return number
 
@@ -55,11 +64,11 @@ class Runs:
             self._active[number] = None
         self._turns.submit(self._run, number)
 
-    def can_resume(self, number: int, record: dict[str, Any]) -> bool:
-        return record["status"] == "stopped" and (self._shelf.path(number) / CHECKPOINT).exists()
+    def can_resume(self, number: int, record: RunRecord) -> bool:
+        return record.status == "stopped" and (self._shelf.path(number) / CHECKPOINT).exists()
 
     def activity(self) -> dict[int, str]:
-        """The status of each run that hasn't ended."""
+        """Give the status of each run that hasn't ended."""
         with self._lock:
             return {number: "running" if child else "waiting" for number, child in self._active.items()}
 
@@ -81,61 +90,91 @@ class Runs:
         self._turns.shutdown()
 
     def _run(self, number: int) -> None:
-        folder, started = self._shelf.path(number), time.monotonic()
+        started = time.monotonic()
         try:
             record = self._shelf.read(number)
             try:
-                ending = self._train(number, folder, record["arguments"])
+                ended = self._train(number, record)
             except OSError as error:
-                ending = {"status": "failed", "error": f"cannot start the run: {error.strerror}"}
-            if ending:
-                seconds = record.get("seconds", 0) + time.monotonic() - started
-                self._shelf.write(number, {**record, **ending, "seconds": seconds})
+                ended = replace(record, status="failed", error=f"cannot start the run: {error.strerror}")
+            if ended:
+                ended.seconds = (record.seconds or 0) + time.monotonic() - started
+                self._shelf.write(number, ended)
         finally:
             with self._lock:
                 self._active.pop(number, None)
                 self._stopping.discard(number)
 
-    def _train(self, number: int, folder: Path, arguments: list[str]) -> dict[str, Any]:
+    def _train(self, number: int, record: RunRecord) -> RunRecord | None:
+        folder = self._shelf.path(number)
         model, report, log = (self._workspace.relative(folder / name) for name in (MODEL, REPORT, LOG))
-        arguments = [*arguments, "-o", model, "--report", report, "--log", log, "--json"]
-        arguments += ["--resume"] * (folder / CHECKPOINT).exists()
+        arguments = [
+            *record.arguments,
+            *_flags(output=model, report=report, log=log),
+            as_flag(Option("json")),
+        ]
+        arguments += [as_flag(Option("resume"))] * (folder / CHECKPOINT).exists()
         with self._lock:
             if number not in self._active:  # it was stopped while it waited
-                return {}
+                return None
             with (folder / _RESULT).open("wb") as result, (folder / MESSAGES).open("ab") as messages:
                 child = self._active[number] = self._workspace.start(arguments, result, messages)
         code = child.wait()
         _let_go(child)
         if code == 0:
-            return {"status": "done", **_scores(json.loads((folder / _RESULT).read_bytes()))}
+            return replace(record, status="done", scores=_scores(json.loads((folder / _RESULT).read_bytes())))
         if number in self._stopping or code == _INTERRUPTED:
-            return {"status": "stopped"}
-        return {
-            "status": "failed",
-            "error": error_in((folder / MESSAGES).read_text("utf-8", "replace"), code),
-        }
+            return record
+        return replace(
+            record, status="failed", error=_error_in((folder / MESSAGES).read_text("utf-8", "replace"), code)
+        )
+
+
+def _flags(**options: str | None) -> list[str]:
+    """Give the command's arguments for the options that have a value."""
+    return [word for name, value in options.items() if value for word in (as_flag(Option(name)), value)]
 
 
 def _let_go(child: "subprocess.Popen[bytes]") -> None:
-    """It saves its checkpoint and ends. On Windows, `terminate` would give it no time to."""
+    """Ask a run to save its checkpoint and end. On Windows, `terminate` would give it no time to."""
     assert child.stdin
     child.stdin.close()
 
 
-def _scores(result: dict[str, Any]) -> dict[str, Any]:
+def _scores(result: dict[str, Any]) -> dict[str, float]:
     measure = "accuracy" if result["task"] == "classify" else "rmse"
-    return {
-        "scores": {
-            name: result[name][measure] for name in ("training", "validation", "test") if name in result
-        }
-    }
+    return {name: result[name][measure] for name in ("training", "validation", "test") if name in result}
 
 
-def error_in(messages: str, code: int) -> str:
-    """Of what a command that failed has printed."""
+def _error_in(messages: str, code: int) -> str:
+    """Find the error in what a failed command has printed."""
     if found := _ERROR_LINE.search(messages):
         return messages[found.start() if found[1] else found.end() :].strip()
     if code < 0:
         return f"the system ended the run with signal {-code}; if memory ran out, use fewer rows or nodes"
     return messages.strip().rpartition("\n")[2] or f"the run ended with status {code}"
+
+
+def export_run(workspace: Workspace, number: int, export: Export) -> tuple[Path, list[str]]:
+    """Give the file to download, which is a zip if a header goes with it, and what the command said."""
+    exports = workspace.runs.path(number) / EXPORTS
+    exports.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, f"model{export.suffix}")
+        arguments = ["export", str(exports.with_name(MODEL)), *_flags(output=str(path), target=export.target)]
+        with workspace.start(arguments, subprocess.DEVNULL, subprocess.PIPE) as child:
+            assert child.stderr
+            printed = child.stderr.read()
+            child.wait()  # before its stdin is closed, which would stop it
+        messages = printed.decode(errors="replace").replace(scratch + os.sep, "")
+        if child.returncode:
+            raise NetsharpError(_error_in(messages, child.returncode))
+        if len(written := list(Path(scratch).iterdir())) > 1:
+            path = path.with_name(
+                "-".join(filter(None, ["model", export.target, f"{export.suffix[1:]}.zip"]))
+            )
+            with ZipFile(path, "w", ZIP_DEFLATED) as archive:
+                for file in written:
+                    archive.write(file, file.name)
+        write_whole(exports / path.name, [path.read_bytes()])
+        return exports / path.name, messages.splitlines()

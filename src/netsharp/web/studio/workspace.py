@@ -1,6 +1,5 @@
 """The folder that holds all that the studio knows: `data/N` for each upload, and `runs/N` for each run."""
 
-import json
 import os
 import re
 import shlex
@@ -13,7 +12,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import count, groupby
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Generic, Literal, TypeVar
+
+import msgspec
 
 from netsharp.errors import NetsharpError, Option
 from netsharp.files import patiently, write_whole
@@ -24,11 +25,40 @@ _PRIVATE = 0o700
 """Each numbered folder is private too, since --folder may name one that others can read."""
 
 
-class Shelf:
+class DataRecord(msgspec.Struct, omit_defaults=True):
+    """What is kept about an upload."""
+
+    name: str
+    reading: dict[str, Any]
+    """The choices that were last made for it on the page."""
+    demo: bool = False
+
+
+class RunRecord(msgspec.Struct, omit_defaults=True):
+    """What is kept about a run."""
+
+    data: int
+    name: str
+    """The name of the data's file."""
+    reading: dict[str, Any]
+    method: dict[str, Any]
+    arguments: list[str]
+    status: Literal["done", "failed", "stopped"]
+    """It is "stopped" until the run has ended, in case the studio ends first."""
+    seconds: float | None = None
+    scores: dict[str, float] = {}
+    error: str | None = None
+
+
+Record = TypeVar("Record", DataRecord, RunRecord)
+
+
+class Shelf(Generic[Record]):
     """Numbered folders, each with a record. A removed one stays, empty, so that no number is used twice."""
 
-    def __init__(self, folder: Path, noun: str) -> None:
+    def __init__(self, folder: Path, noun: str, kind: type[Record]) -> None:
         self._folder, self._noun = folder, noun
+        self._kind: type[Record] = kind
         self._lock = threading.Lock()  # on Windows, a record can't be replaced while it is read
         folder.mkdir(exist_ok=True)
 
@@ -42,21 +72,21 @@ class Shelf:
     def path(self, number: int) -> Path:
         return self._folder / str(number)
 
-    def read(self, number: int) -> dict[str, Any]:
+    def read(self, number: int) -> Record:
         try:
             with self._lock:
-                return dict(json.loads((self.path(number) / _RECORD).read_bytes()))
-        except (OSError, ValueError):
+                return msgspec.json.decode((self.path(number) / _RECORD).read_bytes(), type=self._kind)
+        except (OSError, ValueError, msgspec.DecodeError):
             raise Refusal(
                 404, "path", f"there is no {self._noun} {number}; it may have been removed"
             ) from None
 
-    def write(self, number: int, record: dict[str, Any]) -> None:
+    def write(self, number: int, record: Record) -> None:
         with self._lock:
-            write_whole(self.path(number) / _RECORD, [json.dumps(record).encode()])
+            write_whole(self.path(number) / _RECORD, [msgspec.json.encode(record)])
 
-    def records(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        """The newest first."""
+    def records(self) -> Iterator[tuple[int, Record]]:
+        """Yield each number with its record, the newest first."""
         for number in sorted(self._numbers(), reverse=True):
             with suppress(Refusal):
                 yield number, self.read(number)
@@ -74,7 +104,8 @@ class Workspace:
         self.folder = folder.absolute()
         try:
             self.folder.mkdir(_PRIVATE, parents=True, exist_ok=True)
-            self.data, self.runs = Shelf(self.folder / "data", "data set"), Shelf(self.folder / "runs", "run")
+            self.data = Shelf(self.folder / "data", "data set", DataRecord)
+            self.runs = Shelf(self.folder / "runs", "run", RunRecord)
         except OSError as error:
             raise NetsharpError(
                 f"cannot keep runs in {folder}: {error.strerror}; choose another ", Option("folder")
@@ -82,7 +113,7 @@ class Workspace:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Against a second studio. SQLite's lock works on every system, and ends with its process."""
+        """Lock the folder against a second studio, with SQLite: its lock works on every system."""
         with ExitStack() as stack:
             try:
                 lock = stack.enter_context(closing(sqlite3.connect(self.folder / ".lock", timeout=0)))
@@ -95,13 +126,16 @@ class Workspace:
                 ) from None
             yield
 
+    def data_file(self, number: int) -> Path:
+        return self.data.path(number) / self.data.read(number).name
+
     def relative(self, path: Path) -> str:
         return str(path.relative_to(self.folder))
 
     def start(
         self, arguments: Sequence[str], results: IO[bytes] | int, messages: IO[bytes] | int
     ) -> "subprocess.Popen[bytes]":
-        """The `netsharp` command, in this folder, until its `stdin` is closed.
+        """Start the `netsharp` command in this folder. It stops when its `stdin` is closed.
 
         -P keeps the folder's files from being imported.
         """
@@ -117,7 +151,7 @@ class Workspace:
 
 
 def command_line(arguments: Sequence[str]) -> str:
-    """For a POSIX shell, or on Windows for PowerShell, where single quotes keep any text as text.
+    """Quote a command for a POSIX shell, or on Windows for PowerShell, so that any text stays text.
 
     Control characters are spelled out, since a terminal would obey them as they are pasted.
     """
@@ -147,5 +181,5 @@ def _for_powershell(word: str) -> str:
 
 
 def _runs(word: str) -> list[tuple[bool, str]]:
-    """Its parts, and whether each is printable."""
+    """Split a word into runs of printable and of other characters, and tell which each is."""
     return [(is_plain, "".join(chars)) for is_plain, chars in groupby(word, str.isprintable)] or [(True, "")]

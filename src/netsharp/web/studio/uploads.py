@@ -17,7 +17,7 @@ from netsharp.files import WINDOWS_DEVICE
 from netsharp.model.labels import labels_of
 from netsharp.web.refusals import Refusal
 from netsharp.web.studio.apart import READER
-from netsharp.web.studio.workspace import Shelf
+from netsharp.web.studio.workspace import DataRecord, Shelf
 
 MOST_BYTES = 1_000_000_000
 MOST_UNPACKED_BYTES = 4_000_000_000
@@ -26,8 +26,8 @@ _LONGEST_NAME = 50
 """In characters, which may take four bytes each."""
 
 
-def add_files(shelf: Shelf, files: Sequence[tuple[str, IO[bytes]]]) -> int:
-    """One file, or IDX images with their labels."""
+def add_files(shelf: Shelf[DataRecord], files: Sequence[tuple[str, IO[bytes]]]) -> int:
+    """Store one file, or IDX images with their labels, and give its number."""
     number = shelf.add()
     try:
         names = {shelf.path(number) / safe_name(name): name for name, _ in files}
@@ -40,26 +40,26 @@ def add_files(shelf: Shelf, files: Sequence[tuple[str, IO[bytes]]]) -> int:
         main = next((path for path in names if len(files) == 1 or labels_beside(path)), None)
         if main is None:
             raise NetsharpError("add one file at a time; only IDX images and their labels go together")
-        shelf.write(number, {"name": main.name, "reading": {}})
+        shelf.write(number, DataRecord(main.name, {}))
     except BaseException:
         shutil.rmtree(shelf.path(number))
         raise
     return number
 
 
-def add_demo(shelf: Shelf) -> int:
-    if known := next((number for number, record in shelf.records() if record.get("demo")), None):
+def add_demo(shelf: Shelf[DataRecord]) -> int:
+    if known := next((number for number, record in shelf.records() if record.demo), None):
         return known
     digits, number = demo_digits(), shelf.add()
     header = ",".join(["label", *(f"pixel{at}" for at in range(digits.features.shape[1]))])
     rows = np.column_stack([labels_of(digits), digits.features])
     np.savetxt(shelf.path(number) / _DEMO_NAME, rows, "%d", ",", header=header, comments="")
-    shelf.write(number, {"name": _DEMO_NAME, "reading": {}, "demo": True})
+    shelf.write(number, DataRecord(_DEMO_NAME, {}, demo=True))
     return number
 
 
 def safe_name(name: str) -> str:
-    """One that every system takes for a plain, visible file. The end is kept, for its suffix."""
+    """Make a name that every system takes for a plain, visible file. Its end is kept, for the suffix."""
     name = re.sub(r"[^\w .,()+-]", "_", re.split(r"[/\\]", name)[-1])[-_LONGEST_NAME:].strip(" .")
     return WINDOWS_DEVICE.sub("_", name) or "data"
 

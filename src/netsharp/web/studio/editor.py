@@ -1,13 +1,52 @@
-"""Scripts to start from, written for the data at hand."""
+"""What the Net# editor needs: a script's diagnostics and diagram, and scripts to start from."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from netsharp.data.schema import ImageFormat
+from netsharp.errors import NetsharpError
+from netsharp.frontends.netsharp import Diagnostic, Script, ScriptError, parse_script
+from netsharp.views.diagram import diagram
+from netsharp.views.markup import as_html
+from netsharp.views.sketch import plan_of, sketch_of_plan
 
 _OUTPUT = "output Result auto from {} all;\n"
 _LEAST_SIDE_FOR_TWO_POOLS = 16
 
 
+def check_script(text: str, sizes_for: Callable[[Script], Mapping[str, int] | None]) -> dict[str, Any]:
+    """Check a script against the data's sizes. One that is sound but doesn't fit still gets a diagram."""
+    plan, faults = None, []
+    try:
+        script = parse_script(text)
+        try:
+            plan = plan_of(script, sizes_for(script))
+        finally:
+            plan = plan or plan_of(script, None)
+    except ScriptError as error:
+        faults = [_placed(diagnostic, text) for diagnostic in error.diagnostics]
+    except NetsharpError as error:
+        faults = [{"severity": "error", "message": str(error), "hints": [], "line": 1, "from": 0, "to": 0}]
+    warnings = [_placed(warning, text) for warning in plan.warnings] if plan else []
+    return {"diagnostics": faults + warnings, "diagram": plan and as_html(diagram(sketch_of_plan(plan)))}
+
+
+def _placed(diagnostic: Diagnostic, text: str) -> dict[str, Any]:
+    """Place a diagnostic as a browser counts: in UTF-16 units, with the byte order mark that we dropped."""
+    mark = text.startswith("\ufeff")
+    start, end = (len(text[: mark + at].encode("utf-16-le")) // 2 for at in diagnostic.span)
+    return {
+        "severity": diagnostic.severity,
+        "message": diagnostic.message,
+        "hints": [*diagnostic.notes, *filter(None, [diagnostic.help])],
+        "line": diagnostic.excerpt.line,
+        "from": start,
+        "to": end,
+    }
+
+
 def starters(image: ImageFormat | None) -> dict[str, str]:
-    """`image` is None for a table, or without data."""
+    """Write scripts for pictures in this format, or for a table if `image` is None."""
     source = "Picture" if image else "Data"
     start = f"input {source} {list(image.shape) if image else 'auto'};\n"
     scripts = {
@@ -31,7 +70,7 @@ def starters(image: ImageFormat | None) -> dict[str, str]:
 
 
 def _convolutional(image: ImageFormat) -> tuple[str, str]:
-    """What comes before the input, and what follows it."""
+    """Write the part of the script before its input, and the part after it."""
     before = (
         "// Kernels slide over the picture, and pools halve each side.\n"
         "const Window = [1, 2, 2];\nconst Same = [false, true, true];\n\n"
