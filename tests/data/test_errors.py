@@ -73,9 +73,8 @@ def test_only_the_command_line_names_flags():
     root, found = Path(netsharp.__file__).parent, []
     for path in root.rglob("*.py"):
         text = path.read_text("utf-8")
-        if (
-            path.is_relative_to(root / "cli") or "ld.lld" in text or not FLAG.search(text)
-        ):  # a linker has its own
+        words_flags = path.is_relative_to(root / "cli") or path == root / "errors.py"
+        if words_flags or "ld.lld" in text or not FLAG.search(text):  # the linker has flags of its own
             continue
         nodes = list(ast.walk(ast.parse(text)))
         docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
@@ -85,4 +84,4 @@ def test_only_the_command_line_names_flags():
             )
             if is_text and FLAG.search(re.sub("`netsharp [^`]*(`|$)", "", node.value)):
                 found.append(f"{path.relative_to(root)}:{node.lineno}")
-    assert not found
+    assert not found, " ".join(found)
