@@ -1,4 +1,4 @@
-"""Distributions for starting weights."""
+"""CNTK's names for the distributions of `nn.init`, and its way of counting a weight's inputs and outputs."""
 
 from dataclasses import dataclass, replace
 from math import prod, sqrt
@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from netsharp.graph import Array, Shape
+from netsharp.nn import init
 
 __all__ = [
     "glorot_normal",
@@ -26,7 +27,7 @@ class Initializer:
     distribution: Literal["uniform", "normal", "truncated"]
     scale: float
     fans: Literal["none", "in", "both"] = "none"
-    """The scale is divided by the root of their sum."""
+    """The scale is divided by the root of the number of inputs, or of inputs and outputs together."""
     output_rank: int | None = None
     """How many of the last axes before the kernel's are outputs; if negative, how many of the first."""
     filter_rank: int | None = None
@@ -34,15 +35,14 @@ class Initializer:
     seed: int | None = None
 
     def draw(self, shape: Shape, seed: int) -> Array:
-        """A seed of its own beats the one given."""
+        """Draw an array. If the initialiser has a seed of its own, that is used in place of `seed`."""
         rng = np.random.default_rng(seed if self.seed is None else self.seed)
+        values, spread = np.empty(shape, np.float32), self.scale / sqrt(self._fan(shape))
         if self.distribution == "uniform":
-            values = np.asarray(2 * rng.random(shape, np.float32) - 1)
-        else:
-            values = rng.standard_normal(shape, np.float32)
-        while self.distribution == "truncated" and (far := np.abs(values) > 2).any():
-            values[far] = rng.standard_normal(np.count_nonzero(far), np.float32)
-        return np.asarray(values * (self.scale / sqrt(self._fan(shape))), np.float32)
+            return init.uniform_(values, -spread, spread, rng)
+        if self.distribution == "normal":
+            return init.normal_(values, 0, spread, rng)
+        return np.asarray(init.trunc_normal_(values, generator=rng) * spread)
 
     def _fan(self, shape: Shape) -> int:
         rest = shape[: len(shape) - (self.filter_rank or 0)]
@@ -63,6 +63,8 @@ def truncated_normal(stdev: float, seed: int | None = None) -> Initializer:
 
 @dataclass(frozen=True)
 class _Family:
+    """A function that makes initialisers like `unit`, with a scale that multiplies its own."""
+
     unit: Initializer
 
     def __call__(
@@ -87,7 +89,7 @@ he_normal = _Family(Initializer("normal", sqrt(2), "in"))
 def initializer_with_rank(
     initializer: Initializer, output_rank: int | None = None, filter_rank: int | None = None
 ) -> Initializer:
-    """Ranks that it already has stay."""
+    """The same initialiser with these ranks, except for any that it already has."""
     return replace(
         initializer,
         output_rank=output_rank if initializer.output_rank is None else initializer.output_rank,

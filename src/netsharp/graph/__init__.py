@@ -1,6 +1,15 @@
 """The graph: a few primitives with static shapes, and everything that is composed from them."""
 
-from netsharp.graph.activations import ACTIVATIONS, relu, sigmoid, softmax, softplus
+from netsharp.graph.activations import (
+    ACTIVATIONS,
+    log_softmax,
+    log_sum_exp,
+    one_minus_exp,
+    relu,
+    sigmoid,
+    softmax,
+    softplus,
+)
 from netsharp.graph.autodiff import gradients
 from netsharp.graph.convolution import convolve, convolve_groups
 from netsharp.graph.dtypes import DType
@@ -74,6 +83,8 @@ __all__ = [
     "graph_to_json",
     "iota",
     "log",
+    "log_softmax",
+    "log_sum_exp",
     "matrix_transpose",
     "max_pool",
     "maximum",
@@ -83,6 +94,7 @@ __all__ = [
     "nearest",
     "normalise",
     "one_hot",
+    "one_minus_exp",
     "pad",
     "parameter",
     "parameters",

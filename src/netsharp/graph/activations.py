@@ -1,11 +1,14 @@
-"""Activation functions. Each lets NaN through, so that divergence reaches the loss."""
+"""The activations that have a gradient of their own, and numerically stable forms of exp and log.
+
+Each lets NaN through, so that divergence reaches the loss. Other activations are in `nn/activations.py`.
+"""
 
 from collections.abc import Callable
 
 from netsharp.graph.composite import composite
-from netsharp.graph.elementwise import exp, log, maximum, minimum, select, sqrt, tanh
+from netsharp.graph.elementwise import exp, log, maximum, minimum, select, sqrt, stop_gradient, tanh
 from netsharp.graph.node import Node
-from netsharp.graph.reductions import reduce_max, reduce_sum
+from netsharp.graph.reductions import Axes, reduce_max, reduce_sum
 
 
 @composite(lambda dy, y, x: [dy * (y * (1 - y))])
@@ -15,7 +18,7 @@ def sigmoid(x: Node) -> Node:
 
 @composite(lambda dy, y, x: [y * (dy - reduce_sum(dy * y, -1, keepdims=True))])
 def softmax(x: Node) -> Node:
-    """Over the last axis."""
+    """The softmax along the last axis."""
     powers = exp(x - reduce_max(x, -1, keepdims=True))
     return powers * (1 / reduce_sum(powers, -1, keepdims=True))
 
@@ -45,6 +48,23 @@ def rectified_sqrt(x: Node) -> Node:
     return sqrt(maximum(0, x))
 
 
+def log_sum_exp(x: Node, axes: Axes) -> Node:
+    """The logarithm of the sum of exp(x), without overflow. The axes are kept with size 1."""
+    largest = stop_gradient(reduce_max(x, axes, keepdims=True))
+    return largest + log(reduce_sum(exp(x - largest), axes, keepdims=True))
+
+
+def log_softmax(x: Node, axis: int = -1) -> Node:
+    shifted = x - stop_gradient(reduce_max(x, axis, keepdims=True))
+    return shifted - log(reduce_sum(exp(shifted), axis, keepdims=True))
+
+
+def one_minus_exp(x: Node) -> Node:
+    """1 - exp(x), computed through tanh because the plain difference loses its digits near 0."""
+    half = tanh(x * -0.5)
+    return 2 * half / (1 + half)
+
+
 ACTIVATIONS: dict[str, Callable[[Node], Node]] = {
     "sigmoid": sigmoid,
     "linear": lambda x: x,
@@ -57,4 +77,4 @@ ACTIVATIONS: dict[str, Callable[[Node], Node]] = {
     "tanh": tanh,
     "brlinear": bounded_relu,
 }
-"""By their names in Net#."""
+"""The activations of Net#, by their names there."""

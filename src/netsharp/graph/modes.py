@@ -13,7 +13,7 @@ from netsharp.graph.node import Node, Op, Shape, require, rewrite, walk
 
 @dataclass(frozen=True)
 class WhenTraining(Op):
-    """The first operand in training, and the second in prediction."""
+    """Its value is the first operand's in training, and the second's in prediction."""
 
     arity = 2
 
@@ -26,7 +26,10 @@ class WhenTraining(Op):
 
 @dataclass(frozen=True)
 class Tracking(Op):
-    """The first operand. A training step that uses it also sets the second, which is state, to the third."""
+    """Its value is the first operand's, and it carries an update of state, such as a running mean.
+
+    A training step that uses it sets the second operand, which is state, to the third.
+    """
 
     arity = 3
 
@@ -57,7 +60,7 @@ def for_prediction(roots: Sequence[Node]) -> list[Node]:
 
 
 def for_training(roots: Sequence[Node]) -> tuple[list[Node], dict[Node, Node]]:
-    """The graph, and the state that it tracks. Of a layer that is used twice, the later use counts."""
+    """The graph for training, and its updates of state. Of two updates of one state, the later counts."""
     chosen = in_mode(roots, training=True)
     trackers = {node.operands[1].op: node for node in walk(chosen) if isinstance(node.op, Tracking)}
     settled = _replaced([*chosen, *(node.operands[2] for node in trackers.values())], Tracking, 0)

@@ -18,7 +18,7 @@ def batch_moments(x: Node, axes: Sequence[int] = (0,)) -> tuple[Node, Node]:
 
 
 def normalise(x: Node, mean: Node, variance: Node, scale: Node, shift: Node, epsilon: float = 1e-5) -> Node:
-    """Training passes the batch's moments, and prediction the running ones."""
+    """Standardise, scale and shift x. The moments are the batch's in training, and else running ones."""
     return (x - mean) * (scale / sqrt(variance + epsilon)) + shift
 
 
@@ -56,8 +56,9 @@ def batch_norm(
     blend: Node | float = 0.1,
     epsilon: float = 1e-5,
 ) -> Node:
-    """Over the axes where `scale` has size 1. It, `shift` and the `running` mean and variance have x's rank.
+    """Batch norm over the axes where `scale` has size 1, for both training and prediction.
 
+    `scale`, `shift` and the `running` mean and variance have x's rank.
     Each training step moves the running moments by the share `blend` towards the batch's.
     """
     axes = tuple(axis for axis, size in enumerate(scale.shape) if size == 1)

@@ -25,7 +25,7 @@ class MaxPool(Composed):
         return reduce_max(unfold(operands[0], self.slides, -math.inf), _cell_axes(self.slides))
 
     def gradient(self, node: Node, dy: Node) -> Gradients:
-        """All of it goes to the first of the largest cells."""
+        """A window's whole gradient goes to the first of its largest cells."""
         (x,), kernel = node.operands, kernels(self.slides)
         per_window = (*node.shape, *[1] * len(kernel))
         cells = reshape(iota(math.prod(kernel)), kernel)

@@ -13,17 +13,17 @@ from netsharp.graph.node import BATCH, Node, Shape
 
 SEED = "training/seed"
 STEP = "training/step"
-"""The number of steps taken. Both are int32 state."""
+"""The number of steps taken. It and the seed are int32 state."""
 ROW_NUMBERS = "training/row numbers"
 """An int32 input: each row's position in the data set."""
 
 _GOLDEN = 0x9E3779B9 - 2**32
 _BITS = 24
-"""As many as a float32 holds exactly."""
+"""The bits in each random number: as many as a float32 holds exactly."""
 
 
 def uniform(row_shape: Shape, stream: int) -> Node:
-    """[batch, *row_shape], from 0 to below 1. Each use in a graph needs a `stream` of its own."""
+    """Random numbers from 0 to below 1, as [batch, *row_shape]. Each use needs a `stream` of its own."""
     key = _mixed(_mixed(state(SEED, dtype="int32") + stream * 0x10001 % 2**31) + state(STEP, dtype="int32"))
     row_keys = _mixed(key + batch_input(ROW_NUMBERS, (), "int32") * _GOLDEN)
     places = reshape(iota(prod(row_shape)), row_shape) * _GOLDEN

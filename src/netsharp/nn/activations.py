@@ -12,11 +12,10 @@ from netsharp.nn.modules import FunctionModule
 from netsharp.nn.tensors import Tensor, as_tensor, real
 
 __all__ = [
-    *("ELU", "GELU", "Hardtanh", "LeakyReLU", "LogSigmoid", "LogSoftmax", "Mish", "ReLU", "ReLU6", "SiLU"),
-    *("Sigmoid", "Softmax", "Softplus", "Tanh"),
-    *("elu", "gelu", "hardtanh", "leaky_relu", "log_softmax", "logsigmoid", "mish", "relu", "relu6"),
-    *("sigmoid", "silu", "softmax", "softplus", "tanh"),
-]
+    "ELU", "GELU", "Hardtanh", "LeakyReLU", "LogSigmoid", "LogSoftmax", "Mish", "ReLU", "ReLU6", "SiLU",
+    "Sigmoid", "Softmax", "Softplus", "Tanh", "elu", "gelu", "hardtanh", "leaky_relu", "log_softmax",
+    "logsigmoid", "mish", "relu", "relu6", "sigmoid", "silu", "softmax", "softplus", "tanh",
+]  # fmt: skip
 
 
 def _result(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
@@ -56,7 +55,7 @@ class ReLU6(FunctionModule):
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
-    negative = alpha * (as_tensor(input).clamp(max=0).exp() - 1)
+    negative = -alpha * g.one_minus_exp(g.minimum(0, real(input)))
     return _result(input, where(input > 0, input, negative), inplace)
 
 

@@ -24,23 +24,11 @@ from netsharp.nn.tensors import (
 )
 
 __all__ = [
-    *("abs", "arange", "argmax", "bmm", "cat", "chunk", "clamp", "cos", "empty", "exp", "eye", "flatten"),
-    *("full", "gather", "log", "logsumexp", "matmul", "max", "maximum", "mean", "min", "minimum", "no_grad"),
-    *("ones", "ones_like", "pow", "rand", "rand_like", "randn", "randn_like", "rsqrt", "sin", "split"),
-    *(
-        "sqrt",
-        "square",
-        "stack",
-        "sum",
-        "tensor",
-        "transpose",
-        "tril",
-        "triu",
-        "where",
-        "zeros",
-        "zeros_like",
-    ),
-]
+    "abs", "arange", "argmax", "bmm", "cat", "chunk", "clamp", "cos", "empty", "exp", "eye", "flatten",
+    "full", "gather", "log", "logsumexp", "matmul", "max", "maximum", "mean", "min", "minimum", "no_grad",
+    "ones", "ones_like", "pow", "rand", "rand_like", "randn", "randn_like", "rsqrt", "sin", "split", "sqrt",
+    "square", "stack", "sum", "tensor", "transpose", "tril", "triu", "where", "zeros", "zeros_like",
+]  # fmt: skip
 
 
 def _of_method(method: Any) -> Callable[..., Any]:

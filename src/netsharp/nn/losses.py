@@ -11,10 +11,10 @@ from netsharp.nn.shapes import move_axis
 from netsharp.nn.tensors import Tensor, as_node, expect_range, real
 
 __all__ = [
-    *("BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "HuberLoss", "L1Loss", "MSELoss", "NLLLoss"),
-    *("SmoothL1Loss", "binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy"),
-    *("huber_loss", "l1_loss", "mse_loss", "nll_loss", "smooth_l1_loss"),
-]
+    "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "HuberLoss", "L1Loss", "MSELoss", "NLLLoss",
+    "SmoothL1Loss", "binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "huber_loss",
+    "l1_loss", "mse_loss", "nll_loss", "smooth_l1_loss",
+]  # fmt: skip
 
 _LOWEST_LOGIT = -1e30
 """It stands for minus infinity, whose product with a target of 0 would be NaN."""

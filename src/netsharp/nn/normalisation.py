@@ -13,9 +13,9 @@ from netsharp.nn.modules import Module
 from netsharp.nn.tensors import Parameter, Tensor, as_tensor, real
 
 __all__ = [
-    *("BatchNorm1d", "BatchNorm2d", "GroupNorm", "LayerNorm"),
-    *("batch_norm", "group_norm", "layer_norm", "normalize"),
-]
+    "BatchNorm1d", "BatchNorm2d", "GroupNorm", "LayerNorm", "batch_norm", "group_norm", "layer_norm",
+    "normalize",
+]  # fmt: skip
 
 
 class _Affine(Module):

@@ -422,7 +422,7 @@ class Tensor:
         return Tensor(shapes.move_axis(g.softmax(shapes.move_axis(real(self), dim, -1)), -1, dim))
 
     def log_softmax(self, dim: int) -> Tensor:
-        return self - self.logsumexp(dim, keepdim=True)
+        return Tensor(g.log_softmax(real(self), dim))
 
     # Reductions
 
@@ -448,8 +448,7 @@ class Tensor:
         return self.masked_fill(self == 0, 1).pow(1 / degree).masked_fill(self == 0, 0)
 
     def logsumexp(self, dim: Axes, keepdim: builtins.bool = False) -> Tensor:
-        largest = self.amax(dim, keepdim=True).detach()
-        return ((self - largest).exp().sum(dim, keepdim=True).log() + largest).sum(dim, keepdim)
+        return Tensor(g.log_sum_exp(real(self), dim)).sum(dim, keepdim)
 
     def amax(self, dim: Axes = None, keepdim: builtins.bool = False) -> Tensor:
         return Tensor(g.reduce_max(promoted(self)[0], dim, keepdim))

@@ -1,4 +1,4 @@
-"""CNTK's learners. After its own arguments, each takes those of `Options`."""
+"""CNTK's learners, each of which picks a rule of `nn.update_rules`. All of them also take `Options`."""
 
 # ruff: noqa: F403
 # Each module lists its own public names.
@@ -8,10 +8,9 @@ from typing import Any
 
 from netsharp.cntk.learners import schedules
 from netsharp.cntk.learners.learner import IGNORE, Learner, Numbers, Options
-from netsharp.cntk.learners.optimisers import Adagrad, Adam, FSAdagrad, RMSProp
 from netsharp.cntk.learners.schedules import *
-from netsharp.cntk.stored import Parameter
-from netsharp.graph.optimisers import SGD, Adadelta
+from netsharp.cntk.variables import Parameter
+from netsharp.nn.update_rules import SGD, Adadelta, CntkAdagrad, CntkAdam, CntkRMSProp, FSAdagrad
 
 __all__ = [
     "IGNORE",
@@ -65,7 +64,7 @@ def nesterov(
 def adagrad(
     parameters: Iterable[Parameter], lr: Any, need_ave_multiplier: bool = True, *more: Any, **options: Any
 ) -> Learner:
-    return Learner(parameters, lr, lambda _: Adagrad(need_ave_multiplier), Options(*more, **options))
+    return Learner(parameters, lr, lambda _: CntkAdagrad(need_ave_multiplier), Options(*more, **options))
 
 
 def adadelta(
@@ -92,11 +91,11 @@ def adam(
 ) -> Learner:
     """A plain `lr` is divided by the minibatch's size, though the steps don't grow with it."""
 
-    def optimiser(numbers: Numbers) -> Adam:
-        return Adam(numbers.decay("momentum"), numbers.decay("variance"), epsilon, adamax)
+    def rule(numbers: Numbers) -> CntkAdam:
+        return CntkAdam(numbers.decay("momentum"), numbers.decay("variance"), epsilon, adamax)
 
     momenta = {"momentum": momentum, "variance": variance_momentum}
-    return Learner(parameters, lr, optimiser, Options(*more, **options), momenta, unit_gain)
+    return Learner(parameters, lr, rule, Options(*more, **options), momenta, unit_gain)
 
 
 def fsadagrad(
@@ -108,12 +107,12 @@ def fsadagrad(
     *more: Any,
     **options: Any,
 ) -> Learner:
-    def optimiser(numbers: Numbers) -> FSAdagrad:
+    def rule(numbers: Numbers) -> FSAdagrad:
         decays = numbers.decay("momentum"), numbers.decay("variance")
         return FSAdagrad(*decays, numbers["recent rows"])
 
     momenta = {"momentum": momentum, "variance": variance_momentum}
-    return Learner(parameters, lr, optimiser, Options(*more, **options), momenta, unit_gain)
+    return Learner(parameters, lr, rule, Options(*more, **options), momenta, unit_gain)
 
 
 def rmsprop(
@@ -128,5 +127,5 @@ def rmsprop(
     *more: Any,
     **options: Any,
 ) -> Learner:
-    optimiser = RMSProp(gamma, inc, dec, max, min, need_ave_multiplier)
-    return Learner(parameters, lr, lambda _: optimiser, Options(*more, **options))
+    rule = CntkRMSProp(gamma, inc, dec, max, min, need_ave_multiplier)
+    return Learner(parameters, lr, lambda _: rule, Options(*more, **options))

@@ -1,4 +1,4 @@
-"""A learner: some parameters, an optimiser, its schedules, and how far it has come."""
+"""A learner holds some parameters, their update rule, its schedules, and how many samples it has seen."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -6,17 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from netsharp import graph as g
-from netsharp.cntk.execution import Executable
-from netsharp.cntk.learners.optimisers import Decay, OnSums, Regularised
+from netsharp.cntk.core.execution import Executable
+from netsharp.cntk.core.lowering import Lowering
+from netsharp.cntk.errors import call_error, refuse
 from netsharp.cntk.learners.schedules import Schedule, learning_parameter_schedule, momentum_schedule
-from netsharp.cntk.lowering import Lowering
-from netsharp.cntk.mistakes import refuse, users_line
-from netsharp.cntk.stored import Constant, Parameter, Stored
-from netsharp.errors import NetsharpError
-from netsharp.graph import Node, Optimiser, Program
+from netsharp.cntk.variables import Constant, Parameter, Stored
+from netsharp.graph import Node, Program
+from netsharp.nn.update_rules import SGD, Decay, OnSums, Regularised, UpdateRule
 
 IGNORE = 0
-"""As a learner's `minibatch_size`: it works on the mean gradient, not on the sum."""
+"""A learner with this `minibatch_size` works on the mean gradient, and not on the sum."""
 _OWN = "own step"
 
 
@@ -52,22 +51,20 @@ class Learner:
         self,
         parameters: Iterable[Parameter],
         lr: Any,
-        optimiser: Callable[[Numbers], Optimiser],
+        rule: Callable[[Numbers], UpdateRule],
         options: Options,
         momenta: Mapping[str, Any] | None = None,
         unit_gain: bool = True,
     ) -> None:
         self.parameters = tuple(dict.fromkeys(parameters))
         if not self.parameters or not all(isinstance(x, Parameter) for x in self.parameters):
-            raise NetsharpError(
-                f"{users_line()}: a learner needs a list of parameters, such as model.parameters"
-            )
+            raise call_error("a learner needs a list of parameters, such as model.parameters")
         if options.gaussian_noise_injection_std_dev:
             refuse("gaussian_noise_injection_std_dev")
         size = (
             IGNORE if options.use_mean_gradient and options.minibatch_size is None else options.minibatch_size
         )
-        self._optimiser, self._options, self._unit_gain, self._size = optimiser, options, unit_gain, size
+        self._rule, self._options, self._unit_gain, self._size = rule, options, unit_gain, size
         self.rate = learning_parameter_schedule(lr, size, options.epoch_size)
         self.momenta = {
             name: momentum_schedule(value, options.epoch_size, size)
@@ -92,7 +89,7 @@ class Learner:
         return self.momenta[name][self._count(self.momenta[name])]
 
     def reset_learning_rate(self, learning_rate: Any) -> None:
-        """The new schedule starts now."""
+        """Replace the schedule of rates. The new one starts from its beginning."""
         self.rate = learning_parameter_schedule(learning_rate, self._size, self._options.epoch_size)
         self.move_to(self.samples, self.sweeps, self._count(self.rate))
 
@@ -103,9 +100,9 @@ class Learner:
     def update(
         self, gradient_values: Mapping[Parameter, Any], training_sample_count: int, is_sweep_end: bool = False
     ) -> bool:
-        """One step without a trainer, from each parameter's gradient, summed over so many samples."""
+        """Take one step without a trainer, from each parameter's gradient summed over so many samples."""
         if training_sample_count < 1:
-            raise NetsharpError(f"{users_line()}: a step needs at least 1 sample")
+            raise call_error("a step needs at least 1 sample")
         if self._own_step is None:
             lowered, numbers = Lowering(self.parameters), Numbers(_OWN)
             sums = {f"gradient {index}": x for index, x in enumerate(self.parameters)}
@@ -153,14 +150,14 @@ class Learner:
         return numbers
 
     def updates(self, slopes: Mapping[Node, Node], lowered: Lowering, numbers: Numbers) -> dict[Node, Node]:
-        """From mean gradients. The moments are variables of the learner's, and join `lowered.stored`."""
+        """The new state, from mean gradients. The learner keeps the moments, which join `lowered.stored`."""
         options = self._options
-        inner, rate = self._optimiser(numbers), numbers["rate"]
-        if not isinstance(inner, g.SGD):
+        inner, rate = self._rule(numbers), numbers["rate"]
+        if not isinstance(inner, SGD):
             inner = OnSums(inner, numbers["samples"])
         elif inner.momentum is not None:
             rate = rate * numbers["momentum gain"]
-        optimiser = Regularised(
+        rule = Regularised(
             inner,
             numbers["l1 step"] if options.l1_regularization_weight else None,
             numbers["l2"] if options.l2_regularization_weight else None,
@@ -173,7 +170,7 @@ class Learner:
         for index, parameter in enumerate(self.parameters):
             name = g.name_of(lowered.nodes[parameter]) if parameter in lowered.nodes else None
             if name in by_name:
-                updates |= optimiser.update(*by_name[name], rate, updates[steps])
+                updates |= rule.update(*by_name[name], rate, updates[steps])
                 owners[name] = f"parameter {index}"
         for old in updates:
             owner, _, kind = g.name_of(old).partition("/")
@@ -186,5 +183,5 @@ class Learner:
 
 
 def moments_of(learners: Iterable[Learner]) -> list[Stored]:
-    """In the order that checkpoints have, whichever an optimiser makes first."""
+    """The learners' moments in the order that checkpoints have, whichever a rule makes first."""
     return [learner.moments[name] for learner in learners for name in sorted(learner.moments)]

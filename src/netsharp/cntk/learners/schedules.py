@@ -7,8 +7,7 @@ from enum import Enum
 from itertools import accumulate
 from typing import Any
 
-from netsharp.cntk.mistakes import users_line
-from netsharp.errors import NetsharpError
+from netsharp.cntk.errors import call_error
 
 __all__ = [
     "UnitType",
@@ -33,7 +32,7 @@ class Schedule:
     ends: tuple[int, ...]
     """Where each value but the last gives way to the next."""
     counts_sweeps: bool
-    """Through the data, and not samples."""
+    """Whether `ends` counts sweeps through the data, and not samples."""
     minibatch_size: int | None
     """The number of samples that a value is meant for. Without one, it is for each minibatch as it comes."""
 
@@ -47,7 +46,7 @@ class Schedule:
 def learning_parameter_schedule(
     schedule: Any, minibatch_size: int | None = None, epoch_size: int | None = None
 ) -> Schedule:
-    """A number, or a list of numbers or of `(epochs, number)`. Without `epoch_size`, an epoch is a sweep."""
+    """Take a number, or a list of numbers or of `(epochs, number)`. An epoch is by default a sweep."""
     if isinstance(schedule, Schedule):
         is_open = schedule.minibatch_size is None
         return replace(schedule, minibatch_size=minibatch_size) if is_open else schedule
@@ -59,8 +58,8 @@ def learning_parameter_schedule(
     except (TypeError, ValueError, IndexError):
         valid = False
     if not (valid and pairs):
-        raise NetsharpError(
-            f"{users_line()}: a schedule is a number, or a list of numbers or of (epochs, number), "
+        raise call_error(
+            f"a schedule is a number, or a list of numbers or of (epochs, number), "
             f"with no negative size; not {schedule!r:.80}"
         )
     ends = accumulate(count * int(epoch_size or 1) for count, _ in pairs[:-1])
@@ -87,8 +86,8 @@ def momentum_schedule(
 ) -> Schedule:
     schedule = learning_parameter_schedule(momentum, minibatch_size, epoch_size)
     if not all(0 <= value < 1 for value in schedule.values):
-        raise NetsharpError(
-            f"{users_line()}: a momentum must be from 0 to below 1, not {momentum!r:.80}; "
+        raise call_error(
+            f"a momentum must be from 0 to below 1, not {momentum!r:.80}; "
             "for a number of samples use momentum_as_time_constant_schedule"
         )
     return schedule
@@ -104,5 +103,5 @@ def momentum_as_time_constant_schedule(momentum: Any, epoch_size: int | None = N
         return momentum
     constants = learning_parameter_schedule(momentum, 1, epoch_size)
     if min(constants.values) < 0:
-        raise NetsharpError(f"{users_line()}: a time constant cannot be negative")
+        raise call_error("a time constant cannot be negative")
     return replace(constants, values=tuple(math.exp(-1 / t) if t else 0.0 for t in constants.values))

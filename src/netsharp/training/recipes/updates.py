@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from netsharp import graph as g
-from netsharp.errors import NetsharpError
-from netsharp.graph import SGD, AdamW, Node, Optimiser
+from netsharp.errors import NetsharpError, Option
+from netsharp.graph import Node
 from netsharp.graph.network import ParameterRole
-from netsharp.graph.optimisers import Adadelta, MaxNorm
+from netsharp.nn.update_rules import SGD, Adadelta, AdamW, MaxNorm, UpdateRule
 from netsharp.options import Settings
 from netsharp.training.recipes.recipe import Recipe
 
@@ -16,11 +16,11 @@ _ADADELTA_DECAY, _ADADELTA_CONDITIONING = 0.95, 1e-6
 
 @dataclass(frozen=True, eq=False)
 class Updates:
-    """An optimiser that treats each parameter according to its role."""
+    """An update rule that hands each parameter to the rule that suits its role."""
 
-    optimisers: Mapping[str, Optimiser]
+    optimisers: Mapping[str, UpdateRule]
     settings: Mapping[str, float]
-    """Their numbers, as state, so that a search over them compiles once."""
+    """The rules' numbers. They are state, so that a search over them compiles once."""
     rate_factors: Mapping[str, float] = field(default_factory=dict)
 
     def update(self, weight: Node, gradient: Node, rate: Node, step: Node) -> dict[Node, Node]:
@@ -40,9 +40,9 @@ def choose_updates(settings: Settings, recipe: Recipe, roles: Mapping[str, Param
     def unless_zero(name: str, value: float) -> Node | None:
         return as_state(name, value) if value else None
 
-    def optimiser(role: ParameterRole) -> Optimiser:
+    def optimiser(role: ParameterRole) -> UpdateRule:
         decay = 0 if role.is_bias else recipe.weight_decay
-        # Without a last case for the rest, the type checker finds a name that has none.
+        # There is no default case, so that the type checker finds an optimiser that is left out.
         match settings.chosen_optimizer:
             case "adamw":
                 return AdamW(beta2=recipe.beta2, weight_decay=unless_zero("weight decay", decay))
@@ -59,7 +59,9 @@ def choose_updates(settings: Settings, recipe: Recipe, roles: Mapping[str, Param
     if settings.max_norm:
         limited = {name: role for name, role in roles.items() if role.feeds_hidden_layer and not role.is_bias}
         if not limited:
-            raise NetsharpError("max_norm limits the weights of hidden layers, but this network has none")
+            raise NetsharpError(
+                Option("max_norm"), " limits the weights of hidden layers, but this network has none"
+            )
         limit = as_state("max norm", settings.max_norm)
         for name, role in limited.items():
             optimisers[name] = MaxNorm(optimisers[name], limit, role.incoming_axes)
