@@ -37,7 +37,7 @@ from benchmarks.report import Report, verdict
 from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos import find_photos
 from netsharp.training import Settings, train
-from netsharp.training.recipes.photos.pretrained import read_weights
+from netsharp.training.recipes.photos.pretrained import pretrained_resnet18
 
 RUNS = {
     "cats-cnn": ("cats-dogs.zip", "cnn", None, 0.83),
@@ -71,7 +71,7 @@ def accuracy(report: Report, options: argparse.Namespace) -> None:
         with report.surviving(run), tempfile.TemporaryDirectory() as cache:
             _, net, _, target = RUNS[run]
             if net != "cnn":
-                read_weights(None)
+                pretrained_resnet18(None)
             seconds, score = call_afresh(
                 fit_and_score, run, options.seed, limit=LONGEST_RUN, NETSHARP_CACHE_DIR=cache
             )
@@ -103,7 +103,7 @@ def our_training(*race: Any) -> tuple[float, list[tuple[int, ...]]]:
     dataset, clock = race_data(*race), EpochClock()
     settings = Settings(task="classify", epochs=EPOCHS, batch_size=BATCH_SIZE, validation_fraction=0)
     arrays = train(dataset, "cnn", settings, clock).model.predictor.arrays
-    shapes = [array.shape for name, array in sorted(arrays.items()) if name.endswith("/filters")]
+    shapes = [array.shape for name, array in sorted(arrays.items()) if name.startswith("trunk.conv")]
     return dataset.rows / min(end - start for start, end in pairwise(clock.ends)), shapes
 
 
@@ -182,7 +182,7 @@ def torch_inference() -> list[float]:
         )
 
     torch.set_grad_enabled(False)
-    weights, layouts = read_weights(None), (torch.channels_last, torch.contiguous_format)
+    weights, layouts = pretrained_resnet18(None).state_dict(), (torch.channels_last, torch.contiguous_format)
     return inference_rates([partial(ready, layout, frozen) for layout in layouts for frozen in (False, True)])
 
 

@@ -11,11 +11,9 @@ from netsharp import cntk as C
 from netsharp.backends.onnx import model_proto
 from netsharp.data.photos import as_photos
 from netsharp.data.schema import ImageFormat
-from netsharp.frontends.vision import RESNET18_SHAPES, resnet18
-from netsharp.model import Model, Schema
-from netsharp.model.answers import class_answers, fed
+from netsharp.frontends.vision import ResNet18
 from netsharp.model.export.onnx_photos import photo_input
-from netsharp.model.predictor import Predictor, features_input
+from netsharp.training.recipes.photos.pretrained import classifier_of
 
 SIDES = st.sampled_from([1, 2, 3, 7, 12, 16, 24, 33, 48])
 
@@ -71,17 +69,16 @@ def test_a_trained_network(net, tmp_path):
 
 def test_resnet(tmp_path):
     rng, image = np.random.default_rng(0), ImageFormat(3, 36, 36)
-    weights = {
-        name: rng.uniform(0.5, 1.5, shape)
-        if len(shape) == 1
-        else rng.standard_normal(shape, np.float32) * np.prod(shape[1:]) ** -0.5
-        for name, shape in RESNET18_SHAPES.items()
-    }
-    network = resnet18(image.shape, weights)
-    answers = class_answers(network)
-    roots = fed(list(answers.values()), network, features_input(3 * 36 * 36))
-    schema = Schema("classify", 3 * 36 * 36, tuple(range(1000)), image=image)
-    model = Model(schema, Predictor(dict(zip(answers, roots, strict=True)), network.starts, 1))
+    module = ResNet18()
+    module.load_state_dict(
+        {
+            name: rng.uniform(0.5, 1.5, x.shape)
+            if x.ndim == 1
+            else rng.standard_normal(x.shape, np.float32) * np.prod(x.shape[1:]) ** -0.5
+            for name, x in module.state_dict().items()
+        }
+    )
+    model = classifier_of(module, image, range(1000), threads=1)
     session, operators = exported(model, tmp_path)
     kinds = list(operators.values())
     assert [kinds.count(kind) for kind in ("Conv", "Add", "GlobalAveragePool", "Gemm")] == [20, 8, 1, 1]

@@ -221,7 +221,7 @@ def answers_of(path, rows):
 
 
 # The default networks are made narrow, to keep their files small.
-@patch("netsharp.frontends.vision.cnn._MAPS", (6, 8, 8))
+@patch("netsharp.frontends.vision._MAPS", (6, 8, 8))
 @patch("netsharp.training.recipes.tables.designer.choose_size", lambda *_: Size(2, 8, 12, 16))
 def add_missing():
     expected = json.loads((SAVED / "expected.json").read_text())

@@ -12,6 +12,7 @@ from random_networks import labelled_rows, row_losses
 import netsharp as ns
 from netsharp import graph as g
 from netsharp.frontends.netsharp import parse_script
+from netsharp.nn.update_rules import SGD
 from netsharp.training import step
 from netsharp.training.recipes.initialisation import initial_state
 
@@ -67,7 +68,7 @@ def assert_trains_alike(text):
     network = parse_script(text).lower()
     features = network.features.shape[1]
     (logits,) = g.substitute([network.logits], {network.features: g.batch_input("x", (features,))})
-    program = step.training_step(row_losses(g.softmax_cross_entropy, logits), g.SGD(), g.constant(0.1))
+    program = step.training_step(row_losses(g.softmax_cross_entropy, logits), SGD(), g.constant(0.1))
     case = well_conditioned(
         lambda rng: Case(program, initial_state(network, rng), labelled_rows(rng, 5, features, 3), 3), 0
     )

@@ -11,13 +11,13 @@ import netsharp as ns
 from netsharp import graph as g
 from netsharp.backends.reference import ReferenceRunner
 from netsharp.data import Dataset
-from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos import as_photos
+from netsharp.data.schema import ImageFormat
+from netsharp.nn.update_rules import Muon
 from netsharp.training import Settings, train
 from netsharp.training.job import Job
 from netsharp.training.recipes.photos import designer
 from netsharp.training.recipes.photos.augmentation import Change, Symmetry, changed, find_symmetry, views
-from netsharp.training.recipes.photos.muon import Muon
 
 
 def drawn(outlines, angles, side=20):

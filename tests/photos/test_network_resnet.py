@@ -14,13 +14,14 @@ from torch.nn import functional
 
 import netsharp as ns
 from netsharp import graph as g
+from netsharp import nn
 from netsharp.backends.reference import ReferenceRunner
-from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos import as_photos
-from netsharp.frontends.vision import resnet18_trunk
+from netsharp.data.schema import ImageFormat
+from netsharp.frontends.networks import network_from_module
 from netsharp.training import Settings, train
 from netsharp.training.recipes.photos import choose_for_photos
-from netsharp.training.recipes.photos.pretrained import read_weights, weights_file
+from netsharp.training.recipes.photos.pretrained import pretrained_resnet18, weights_file
 
 
 @pytest.fixture(scope="module")
@@ -71,10 +72,13 @@ def test_it_names_what_is_in_a_photo(imagenet):
 
 def test_the_trunk_to_fine_tune_matches_pytorch_on_grey_photos_of_an_odd_size(published):
     pixels = np.random.default_rng(0).integers(256, size=(3, 1, 45, 70)).astype(np.float32)
-    trunk = resnet18_trunk(pixels.shape[1:], published, frozen_stages=2)
+    module = pretrained_resnet18(None)
+    module.fc = nn.Identity()
+    module.freeze(stages=2)
+    trunk = network_from_module(module, [g.batch_input("pixels", pixels.shape[1:])])
     (training,), _ = g.for_training([trunk.output])
     program = g.Program({"training": training, "prediction": g.for_prediction([trunk.output])[0]})
-    results = ReferenceRunner(program, trunk.starts, 3).run({"pixels": pixels.reshape(3, -1)})
+    results = ReferenceRunner(program, trunk.starts, 3).run({"pixels": pixels})
     for mode, learning in (("prediction", ()), ("training", ("layer3", "layer4"))):
         np.testing.assert_allclose(results[mode], torch_means(published, pixels, learning), atol=2e-3)
     assert {name[:6] for name in trunk.roles} == {"layer3", "layer4"}
@@ -118,16 +122,16 @@ def test_a_folder_gives_weights_and_names_without_the_hub(tmp_path, published, m
 def test_other_weights_are_refused(tmp_path, published, changes, message):
     save_file(published | changes, tmp_path / "model.safetensors")
     with pytest.raises(ns.NetsharpError, match=message):
-        read_weights(tmp_path)
+        pretrained_resnet18(tmp_path)
 
 
 def test_only_safetensors_are_read(tmp_path):
     torch.save({}, tmp_path / "pytorch_model.bin")
     with pytest.raises(ns.NetsharpError, match="there is no file"):
-        read_weights(tmp_path)
+        pretrained_resnet18(tmp_path)
     (tmp_path / "pytorch_model.bin").rename(tmp_path / "model.safetensors")
     with pytest.raises(ns.NetsharpError, match="can't be read"):
-        read_weights(tmp_path)
+        pretrained_resnet18(tmp_path)
 
 
 def blank_photos(rows, *shape):

@@ -11,7 +11,7 @@ from netsharp import graph as g
 from netsharp.backends.reference import evaluate
 from netsharp.data import Dataset
 from netsharp.data.dataset import SplitKey
-from netsharp.data.kinds import NUMBER, Column, ImageFormat
+from netsharp.data.schema import NUMBER, Column, ImageFormat
 from netsharp.graph.random import ROW_NUMBERS
 from netsharp.learners import Neighbours
 from netsharp.learners.comparison import Comparison

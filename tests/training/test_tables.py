@@ -5,7 +5,7 @@ from sklearn.datasets import load_iris
 
 from netsharp import load
 from netsharp.data import Dataset
-from netsharp.data.kinds import NUMBER, UNSEEN, Column
+from netsharp.data.schema import NUMBER, UNSEEN, Column
 from netsharp.training import DivergenceError, Settings, train
 from netsharp.training.recipes.tables.designer import choose_size
 from netsharp.training.recipes.tables.objective import SHARPNESS

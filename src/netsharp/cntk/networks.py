@@ -15,7 +15,7 @@ from netsharp.cntk.core.lowering import Lowering
 from netsharp.cntk.variables import Variable, input_variable, temporary_shapes
 from netsharp.cntk.written import as_written
 from netsharp.errors import NetsharpError
-from netsharp.frontends.networks import check_output, network_from_graph, output_activation
+from netsharp.frontends.networks import check_output, check_repeatable, network_from_graph, output_activation
 from netsharp.graph import BATCH, Array, Shape
 from netsharp.graph.convolution import Convolve, ImageGradient
 from netsharp.graph.elementwise import Elementwise
@@ -23,7 +23,6 @@ from netsharp.graph.leaves import State
 from netsharp.graph.network import Network
 from netsharp.graph.node import batch_axes
 from netsharp.graph.products import MatMul
-from netsharp.graph.random import ROW_NUMBERS
 from netsharp.training.recipes.layered import GivenWeights, NetworkMaker
 
 _ACTIVATIONS = {"Softmax": "softmax", "StableSigmoid": "sigmoid", "ReLU": "rlinear", "Tanh": "tanh"}
@@ -80,10 +79,9 @@ class _Maker:
             written = [*as_written(logits), activation]
             shape, width = sample.shape, prod(logits.shape)
         scores = g.reshape(lowered[logits], (BATCH, width))
-        if ROW_NUMBERS in g.Program({"scores": g.for_prediction([scores])[0]}).inputs:
-            raise NetsharpError("net cannot use C.random, since an estimator's predictions must repeat")
         parameters = {name for name, y in lowered.stored.items() if y.is_parameter}
         network = network_from_graph([lowered.nodes[x]], scores, activation, starts, parameters)
+        check_repeatable(network)
         first, *others = network.layers
         network = replace(network, layers=(replace(first, shape=shape), *others))
         return network, _given_weights(network, lowered, starts), written

@@ -4,26 +4,40 @@ The layers, and the role of each weight, are read from the graph. So a layer of 
 the same weight decay and the same summary as a built-in one.
 """
 
+from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 
 from netsharp import graph as g
+from netsharp import nn
 from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH, Array, Node, Shape
-from netsharp.graph.composite import Composite
 from netsharp.graph.convolution import Convolve, ImageGradient
 from netsharp.graph.elementwise import Elementwise
 from netsharp.graph.indexing import Gather
 from netsharp.graph.layout import Broadcast, Reshape, Slice, Transpose
-from netsharp.graph.leaves import State
+from netsharp.graph.leaves import Input, State
 from netsharp.graph.network import Layer, Network, ParameterRole
 from netsharp.graph.products import MatMul
+from netsharp.graph.random import ROW_NUMBERS
+from netsharp.nn.tracing import Tracer
 from netsharp.wording import counted
 
 _PROBE = g.batch_input("x", (1,))
 ACTIVATION_NAMES = {function(_PROBE).op: name for name, function in g.ACTIVATIONS.items() if name != "linear"}
 """The names in Net# of the activations' operations."""
+
+
+def network_from_module(module: nn.Module, inputs: Sequence[Node], activation: str = "linear") -> Network:
+    """Traces a module that gives logits, which `activation` then turns into the network's output."""
+    tracer = Tracer(module.named_tensors())
+    return network_from_trace(tracer, inputs, module.trace_modes(tracer, *inputs), activation)
+
+
+def network_from_trace(tracer: Tracer, inputs: Sequence[Node], logits: Node, activation: str) -> Network:
+    parameters = {name for name, tensor in tracer.tensors.items() if isinstance(tensor, nn.Parameter)}
+    return network_from_graph(inputs, logits, activation, tracer.arrays(), parameters)
 
 
 def network_from_graph(
@@ -34,24 +48,21 @@ def network_from_graph(
     parameters: Container[str],
 ) -> Network:
     """`arrays` has all the state. `parameters` names that which is weights, whether frozen or not."""
-    summary = _Summary(inputs, parameters)
     (training,), _ = g.for_training([logits])
-    for node in g.walk([training]):
-        summary.add(node)
-    layers, roles = summary.finish(training, activation)
+    layers, roles = _Summary(inputs, parameters, training).result(activation)
     named = {g.name_of(x): x for x in inputs}
     return Network(named, g.ACTIVATIONS[activation](logits), logits, layers, arrays, roles=roles)
 
 
 class _Summary:
-    """Finds the layers of a graph, whose nodes are added with operands first.
+    """Finds the layers of a graph, and the roles of its parameters.
 
     A layer is a product, a convolution or a lookup that applies weights to data. Any other parameter, such as
     a bias or a norm's scale, belongs to the layer that comes before it.
     """
 
-    def __init__(self, inputs: Sequence[Node], parameters: Container[str]) -> None:
-        self._parameters = parameters
+    def __init__(self, inputs: Sequence[Node], parameters: Container[str], logits: Node) -> None:
+        self._parameters, self._logits = parameters, logits
         self._layers = [Layer(g.name_of(x), x.shape[1:], 0) for x in inputs]
         self._input_count = len(inputs)
         self._sources = [set[int]() for _ in inputs]
@@ -61,16 +72,23 @@ class _Summary:
         """Each parameter, with the number of the first layer that uses it."""
         self._matrices: dict[str, list[tuple[int, tuple[int, ...]]]] = {}
         """For each weight matrix or kernel, the layers that use it and its incoming axes there."""
+        self._unactivated: dict[Node, set[int]] = {}
+        """For each node, the layers whose results come to it with no activation and no fork on the way."""
+        nodes = g.walk([logits])
+        self._uses = Counter(x for node in nodes for x in node.operands)
+        for node in nodes:
+            self._add(node)
 
-    def add(self, node: Node) -> None:
+    def _add(self, node: Node) -> None:
         data = [x for x in node.operands if x in self._nearest]
         if not data:
             return
         nearest = set[int]().union(*(self._nearest[x] for x in data))
         others = [x for x in node.operands if x not in data]
         used = [x.op for x in g.walk(others) if isinstance(x.op, State) and x.op.name in self._parameters]
+        unactivated = {n for x in data if self._uses[x] == 1 for n in self._unactivated.get(x, ())}
         if used and isinstance(node.op, MatMul | Convolve | ImageGradient | Gather):
-            nearest = {self._add_layer(node, others[0], used[0].name, nearest)}
+            nearest = unactivated = {self._add_layer(node, others[0], used[0].name, nearest)}
         for state in used:
             self._owners.setdefault(state.name, (state, max(nearest)))
         self._nearest[node] = nearest
@@ -78,14 +96,15 @@ class _Summary:
         latest = self._layers[max(nearest)]
         latest = replace(latest, multiply_adds=latest.multiply_adds + _multiply_adds(node))
         self._layers[max(nearest)] = latest
-        if activation := _activation(node):
-            for number in nearest:
-                if self._layers[number].activation == "linear":
-                    self._layers[number] = replace(self._layers[number], activation=activation)
+        if node.op in ACTIVATION_NAMES:
+            for number in unactivated:
+                self._layers[number] = replace(self._layers[number], activation=ACTIVATION_NAMES[node.op])
+        else:
+            self._unactivated[node] = unactivated
 
     def _add_layer(self, node: Node, weights: Node, name: str, sources: set[int]) -> int:
         number = len(self._layers)
-        for matrix, axes in _matrices(weights, _incoming_axes(node, weights)):
+        for matrix, axes in _leaves_behind(weights, _incoming_axes(node, weights)):
             self._matrices.setdefault(matrix, []).append((number, axes))
         title = name.rpartition(".")[0]
         title = f"layer {title}" if title[:1].isdigit() else title
@@ -95,8 +114,9 @@ class _Summary:
         self._sources.append(sources)
         return number
 
-    def finish(self, logits: Node, activation: str) -> tuple[tuple[Layer, ...], dict[str, ParameterRole]]:
+    def result(self, activation: str) -> tuple[tuple[Layer, ...], dict[str, ParameterRole]]:
         """Returns the layers and the roles. The layers that feed no other together make the output layer."""
+        logits = self._logits
         feeding = set[int]().union(range(self._input_count), *self._sources)
         last = [number for number in range(len(self._layers)) if number not in feeding]
         sizes, roles = [0] * len(self._layers), {}
@@ -115,7 +135,9 @@ class _Summary:
             for number, layer in enumerate(self._layers)
             if number in feeding
         ]
-        sources = self._nearest[logits].union(*(self._sources[number] for number in last)) & feeding
+        sources = (
+            self._nearest.get(logits, set()).union(*(self._sources[number] for number in last)) & feeding
+        )
         size, work = sum(sizes[n] for n in last), sum(self._layers[n].multiply_adds for n in last)
         return (*layers, Layer("output", logits.shape[1:], size, activation, names(sources), work)), roles
 
@@ -144,9 +166,11 @@ def output_activation(last: str | None, width: int, classes: int) -> str:
     return "linear" if not classes else "softmax" if width > 1 else "sigmoid"
 
 
-def _activation(node: Node) -> str | None:
-    is_named = isinstance(node.op, Composite) and len(node.operands) == 1
-    return ACTIVATION_NAMES.get(node.op, getattr(node.op, "name", None) if is_named else None)
+def check_repeatable(network: Network) -> None:
+    if ROW_NUMBERS in g.Program({"output": g.for_prediction([network.output])[0]}).inputs:
+        raise NetsharpError(
+            "net cannot use random numbers outside training, since an estimator's predictions must repeat"
+        )
 
 
 def _row_shape(node: Node) -> Shape:
@@ -177,21 +201,40 @@ def _incoming_axes(product: Node, weights: Node) -> set[int]:
     return set(range(1, rank))
 
 
-def _matrices(weights: Node, axes: set[int]) -> list[tuple[str, tuple[int, ...]]]:
-    """Follows an operand back through views and scalings to its state, and these axes with it."""
-    match weights.op, weights.operands:
-        case State(name=name), _:
+def _leaves_behind(value: Node, axes: set[int]) -> list[tuple[str, tuple[int, ...]]]:
+    """Follows an operand back through views and scalings to its leaves, and these axes with it."""
+    match value.op, value.operands:
+        case ((State(name=name) | Input(name=name)), _):
             return [(name, tuple(sorted(axes)))]
         case Transpose(axes=order), (source,):
-            return _matrices(source, {order[axis] for axis in axes})
+            return _leaves_behind(source, {order[axis] for axis in axes})
         case Reshape(), (source,):
-            spans = [(prod(weights.shape[:axis]), prod(weights.shape[: axis + 1])) for axis in axes]
-            ends = [prod(source.shape[:axis]) for axis in range(len(source.shape) + 1)]
-            within = {
-                n for n in range(len(source.shape)) for a, b in spans if ends[n] < b and a < ends[n + 1]
-            }
-            return _matrices(source, within)
+            return _leaves_behind(source, _axes_before_reshape(source.shape, value.shape, axes))
         case Broadcast() | Slice() | Elementwise(), sources:
-            is_view = not isinstance(weights.op, Elementwise)
-            return [m for x in sources if is_view or x.shape == weights.shape for m in _matrices(x, axes)]
+            is_view = not isinstance(value.op, Elementwise)
+            return [m for x in sources if is_view or x.shape == value.shape for m in _leaves_behind(x, axes)]
     return []
+
+
+def _axes_before_reshape(old: Shape, new: Shape, axes: set[int]) -> set[int]:
+    def span(shape: Shape, axis: int) -> tuple[int, int]:
+        return abs(prod(shape[:axis])), abs(prod(shape[: axis + 1]))
+
+    spans = [span(new, axis) for axis in axes]
+    olds = enumerate(span(old, axis) for axis in range(len(old)))
+    return {axis for axis, (low, high) in olds if any(low < stop and start < high for start, stop in spans)}
+
+
+def input_channel_axes(network: Network, x: Node) -> tuple[int, ...]:
+    """Returns the axes of the input `x` that the first layer to read it has separate weights for.
+
+    They are the channels of a convolution, or the features of a linear layer. There are none if no layer
+    reads the input through views and elementwise functions alone.
+    """
+    for node in g.walk(g.for_prediction([network.logits])):
+        if isinstance(node.op, MatMul | Convolve):
+            data = node.operands[0]
+            found = dict(_leaves_behind(data, {2 if isinstance(node.op, Convolve) else len(data.shape) - 1}))
+            if g.name_of(x) in found:
+                return tuple(axis for axis in found[g.name_of(x)] if axis)
+    return ()

@@ -1,6 +1,7 @@
 """The design for a network that the user wrote: its inputs, their scaling, and a recipe to suit it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
@@ -12,13 +13,20 @@ from netsharp.frontends.netsharp import Script
 from netsharp.graph import Shape
 from netsharp.graph.network import Network
 from netsharp.model.predictor import features_input
+from netsharp.options import Settings
 from netsharp.training.problem.one_hot import Expansion
 from netsharp.training.problem.problem import Problem
 from netsharp.training.recipes.design import Design
 from netsharp.training.recipes.objectives import objective_for
 from netsharp.training.recipes.presets import with_preset
 from netsharp.training.recipes.recipe import choose_recipe
-from netsharp.training.recipes.scaling import keeping_constants, learn_fills, learn_scaling, used_as_indices
+from netsharp.training.recipes.scaling import (
+    keeping_constants,
+    learn_fills,
+    learn_scaling,
+    scale_tensors,
+    used_as_indices,
+)
 from netsharp.training.recipes.updates import choose_updates
 
 _INDICES = "scaling/is index"
@@ -28,9 +36,9 @@ _INDICES = "scaling/is index"
 class GivenWeights:
     """What a network's own weights settle about its training."""
 
-    fix_features: bool
+    fix_features: bool = False
     """Whether those of its first layer were made for the features as they are."""
-    are_all: bool
+    are_all: bool = False
     meet_raw_values: bool = True
     """False if the network scales the features itself."""
 
@@ -54,17 +62,12 @@ class NetworkMaker(Protocol):
 
 def design_from_script(script: Script, problem: Problem) -> Design:
     expansion = Expansion(problem.schema.columns, problem.schema.feature_count)
-    try:
+    with explaining_inputs(expansion, problem):
         fitted = script.fit(**{**problem.schema.sizes, "features": expansion.width})
-    except NetsharpError as error:
-        if expansion.has_categories:
-            mapping = "; ".join(expansion.mapping(problem.schema))
-            error.add_note(f"each category is an input of its own: {mapping}")
-        raise
     if not fitted.network.missing_weights and problem.settings.init_diameter:
         raise NetsharpError(Option("init_diameter"), " has no effect, since the script gives all its weights")
     given = GivenWeights(fitted.fixes_features, are_all=not fitted.network.missing_weights)
-    design = _design(fitted.network, problem, expansion, fitted.images, given)
+    design = design_on_rows(fitted.network, problem, expansion, fitted.images, given)
     return replace(design, warnings=tuple(map(str, fitted.warnings)))
 
 
@@ -79,16 +82,29 @@ def design_from_maker(maker: NetworkMaker, problem: Problem) -> Design:
     seed = int(problem.rng.integers(2**31))
     network, given, as_written = maker.make_network(row_shape, len(schema.classes), targets, seed)
     images = [slice(0, expansion.width)] if len(network.layers[0].shape) > 1 else []
-    return replace(_design(network, problem, expansion, images, given), as_written=as_written)
+    return replace(design_on_rows(network, problem, expansion, images, given), as_written=as_written)
 
 
-def _design(
+@contextmanager
+def explaining_inputs(expansion: Expansion, problem: Problem) -> Iterator[None]:
+    """Adds to an error how the columns become inputs, since categories make unexpectedly many."""
+    try:
+        yield
+    except NetsharpError as error:
+        if expansion.has_categories:
+            mapping = "; ".join(expansion.mapping(problem.schema))
+            error.add_note(f"each category is an input of its own: {mapping}")
+        raise
+
+
+def design_on_rows(
     bare: Network,
     problem: Problem,
     expansion: Expansion,
     images: Sequence[slice],
     given: GivenWeights,
 ) -> Design:
+    """Puts fills, scaling and one-hot categories before a network that takes a flat row of features."""
     settings, rows, ranges = problem.settings, problem.training_rows, problem.ranges
     if given.fix_features:
         settings = replace(settings, normalizer=settings.normalizer or "none")
@@ -110,11 +126,31 @@ def _design(
         scaled = g.select(g.state(_INDICES, is_index.shape) > 0, filled, scaled)
     network = bare.behind([raw], [expansion.apply(raw, scaled)], arrays)
 
-    objective = objective_for(network, problem.targets, rows, not (given.are_all or settings.preset))
     # Weights that were made for raw values are as small as those are large, and so must their steps be.
     largest = float((np.abs([ranges.low, ranges.high]) * ~is_index).max())
     are_raw = given.fix_features and given.meet_raw_values and normalizer == "none"
     feature_size = max(1.0, largest) if are_raw else 1.0
+    design = _design(network, problem, settings, feature_size, scale_targets=not given.are_all)
+    facts = {"Inputs": expansion.mapping(problem.schema)} if expansion.has_categories else {}
+    return replace(design, facts=facts)
+
+
+def design_on_tensors(bare: Network, problem: Problem) -> Design:
+    """Puts scaling before the real inputs of a network that takes named tensors."""
+    settings = with_preset(problem.settings)
+    scaled, arrays = scale_tensors(bare, problem, settings.normalizer or "auto")
+    return _design(bare.behind(list(bare.inputs.values()), scaled, arrays), problem, settings)
+
+
+def _design(
+    network: Network,
+    problem: Problem,
+    settings: Settings,
+    feature_size: float = 1,
+    scale_targets: bool = True,
+) -> Design:
+    rows = problem.training_rows
+    objective = objective_for(network, problem.targets, rows, scale_targets and not settings.preset)
     recipe = choose_recipe(settings, network, len(rows), feature_size, objective.target_size)
     return Design(
         network,
@@ -123,7 +159,6 @@ def _design(
         choose_updates(settings, recipe, network.roles),
         description="-".join(str(layer.nodes) for layer in network.layers),
         optimizer=settings.chosen_optimizer,
-        normalizer=normalizer,
+        normalizer=settings.normalizer or "auto",
         init_diameter=settings.init_diameter,
-        facts={"Inputs": expansion.mapping(problem.schema)} if expansion.has_categories else {},
     )

@@ -11,13 +11,19 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.backends.reference import evaluate
 from netsharp.data.dataset import Features, dense_rows, is_sparse
-from netsharp.data.ranges import Ranges
+from netsharp.data.schema import Ranges
+from netsharp.errors import NetsharpError, Option
+from netsharp.frontends.networks import input_channel_axes
 from netsharp.graph import Array, Node
 from netsharp.graph.composite import expand_composites
 from netsharp.graph.elementwise import Cast, Elementwise
-from netsharp.graph.leaves import Iota, State, named_leaves
+from netsharp.graph.indexing import Gather
+from netsharp.graph.layout import Concat, Pad, Reshape, Slice, Transpose
+from netsharp.graph.leaves import Input, Iota, State, named_leaves
 from netsharp.graph.network import Network
-from netsharp.model.scaling import Fills, Scaling
+from netsharp.graph.pooling import MaxPool
+from netsharp.model.scaling import FACTOR, OFFSET, Fills, Scaling
+from netsharp.training.problem.problem import Problem
 from netsharp.training.problem.statistics import column_means, column_moments
 
 _SAMPLE_VALUES = 1 << 19
@@ -147,6 +153,70 @@ def _edges(ordered: Array) -> Array:
     return np.asarray(np.where((below < halfway) & (halfway < above), halfway, below))
 
 
+def scale_tensors(network: Network, problem: Problem, normalizer: str) -> tuple[list[Node], dict[str, Array]]:
+    """Returns the network's inputs scaled, and the arrays that do it.
+
+    Each channel has one scale, so that a weight which is shared along an axis meets values of one meaning.
+    Integers are left as they are, and so are real numbers that index or that are all 0 or 1, as in a mask.
+    """
+    if normalizer == "binning":
+        raise NetsharpError(
+            Option("normalizer", "binning"), " is for tables; choose another for these arrays"
+        )
+    indexing, scaled, arrays = set(g.walk(_indices(network))), [], dict[str, Array]()
+    for name, x in network.inputs.items():
+        values = problem.dataset.tensors[name]
+        if x.dtype != "float32" or x in indexing or normalizer == "none" or _is_mask(values, problem):
+            scaled.append(x)
+            continue
+        scaling = _by_channel(values, input_channel_axes(network, x), problem, normalizer)
+        offset, factor = f"{OFFSET}/{name}", f"{FACTOR}/{name}"
+        arrays |= {offset: scaling.offset, factor: scaling.factor}
+        scaled.append((x - g.state(offset, scaling.offset.shape)) * g.state(factor, scaling.factor.shape))
+    return scaled, arrays
+
+
+def _is_mask(values: Array, problem: Problem) -> bool:
+    is_binary = ((values == 0) | (values == 1)).reshape(len(values), -1).all(1)
+    return bool(is_binary[problem.training_rows].all())
+
+
+def _by_channel(values: Array, axes: Sequence[int], problem: Problem, normalizer: str) -> Scaling:
+    """Learns a scaling whose arrays lie along these axes, and broadcast along the others."""
+    shape = [size if axis in axes else 1 for axis, size in enumerate(values.shape)][1:]
+    rows, others = problem.training_rows, tuple(axis for axis in range(values.ndim) if axis not in axes)
+    is_training = np.isin(np.arange(len(values)), rows).reshape(-1, *[1] * len(shape))
+    low = values.min(others, initial=np.inf, where=is_training).astype(np.float64).ravel()
+    high = values.max(others, initial=-np.inf, where=is_training).astype(np.float64).ravel()
+    ranges = Ranges(low, high, np.zeros(len(low), bool))
+
+    size = max(_FEWEST_SAMPLE_ROWS, _SAMPLE_VALUES // values[0].size)
+    sample = values[rows if len(rows) <= size else np.sort(problem.rng.choice(rows, size, replace=False))]
+    table = np.ascontiguousarray(sample.transpose(*others, *axes)).reshape(-1, len(low))
+    scaling = learn_scaling(table, np.arange(len(table)), ranges, problem.rng, normalizer)
+    scaling = keeping_constants(scaling, ranges) if problem.is_partial else scaling
+    return Scaling(scaling.offset.reshape(shape), scaling.factor.reshape(shape))
+
+
+def is_measurement(x: Node, output: Node) -> bool:
+    """Whether all that a network does with an integer input is combine it with weights, as layers do."""
+    views, from_inputs, is_used = {x}, set[Node](), False
+    for node in g.walk(g.for_prediction([output])):
+        if isinstance(node.op, Input) or not from_inputs.isdisjoint(node.operands):
+            from_inputs.add(node)
+        if views.isdisjoint(node.operands):
+            continue
+        if isinstance(node.op, Reshape | Transpose | Slice | Concat | Pad | Cast | MaxPool):
+            views.add(node)
+            continue
+        others = [y for y in node.operands if y not in views]
+        has_weights = from_inputs.isdisjoint(others) and bool(named_leaves(others, State))
+        if isinstance(node.op, Gather) or node.dtype != "float32" or not has_weights:
+            return False
+        is_used = True
+    return is_used
+
+
 def used_as_indices(network: Network, low: Array, high: Array) -> Array:
     """Returns, for each input, whether moving it between these ends changes an index.
 
@@ -173,7 +243,7 @@ def used_as_indices(network: Network, low: Array, high: Array) -> Array:
 
 def _indices(network: Network) -> Iterator[Node]:
     """Finds the real values, made from the input, that become integers or are matched with a list."""
-    from_input, from_list = {network.features}, set[Node]()
+    from_input, from_list = set(network.inputs.values()), set[Node]()
     for node in g.walk(expand_composites(g.for_prediction([network.output]))):
         if isinstance(node.op, State | Iota) or from_list.intersection(node.operands):
             from_list.add(node)

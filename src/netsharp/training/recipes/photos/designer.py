@@ -7,20 +7,23 @@ from itertools import count
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.data.kinds import ImageFormat
+from netsharp import nn
 from netsharp.data.photos import Photos
+from netsharp.data.schema import ImageFormat
 from netsharp.errors import NetsharpError, Option
-from netsharp.frontends.vision import cnn_trunk, resnet18_trunk
+from netsharp.frontends.networks import network_from_module
+from netsharp.frontends.vision import CNN
 from netsharp.graph import Array
 from netsharp.graph.network import Network
+from netsharp.model.predictor import features_input
+from netsharp.nn.update_rules import Muon
 from netsharp.options import Settings
 from netsharp.training.problem.problem import Problem
 from netsharp.training.recipes.design import Design
 from netsharp.training.recipes.objectives import TARGETS, Objective, objective_for
 from netsharp.training.recipes.photos.augmentation import Symmetry, find_symmetry
-from netsharp.training.recipes.photos.head import with_head
-from netsharp.training.recipes.photos.muon import Muon
-from netsharp.training.recipes.photos.pretrained import UnavailableError, read_weights, weights_file
+from netsharp.training.recipes.photos.head import PhotoNetwork
+from netsharp.training.recipes.photos.pretrained import UnavailableError, pretrained_resnet18, weights_file
 from netsharp.training.recipes.recipe import Recipe, count_steps, rate_reduction
 from netsharp.training.recipes.updates import Updates, choose_updates
 
@@ -43,6 +46,7 @@ _SAMPLED_BYTES = 1 << 26
 _SMOOTHING = 0.1
 """The share of each label that is spread over all the classes."""
 _FROZEN_STAGES = 1
+_NORM_RATE = 0.3
 _DESCRIPTIONS = {"cnn": "cnn, from scratch", "resnet18": "resnet18, fine-tuned from ImageNet"}
 
 
@@ -136,7 +140,7 @@ def design_for_photos(name: str, problem: Problem) -> Design:
     _check_settings(name, settings)
     images, targets = _sample(problem)
     symmetry = find_symmetry(images, targets)
-    network = with_head(_trunk(name, problem, images), problem.schema, symmetry, defaults.head_rate_factor)
+    network = _network(name, problem, images, symmetry)
     recipe = _recipe(defaults, settings, len(problem.training_rows))
     optimizer = _optimizer(name, settings)
     return Design(
@@ -201,12 +205,37 @@ def _sample(problem: Problem) -> tuple[Array, Array]:
     return np.moveaxis(images, 3, 1) if image.channels_last else images, problem.targets.values[rows]
 
 
-def _trunk(name: str, problem: Problem, images: Array) -> Network:
-    shape = images.shape[1:]
+def _network(name: str, problem: Problem, images: Array, symmetry: Symmetry) -> Network:
+    schema, shape = problem.schema, images.shape[1:]
     if name == "resnet18":
-        return resnet18_trunk(shape, read_weights(problem.settings.weights), _FROZEN_STAGES)
-    mean, spread = images.mean((0, 2, 3)), images.std((0, 2, 3), dtype=np.float32)
-    return cnn_trunk(shape, mean, np.maximum(1, spread), problem.rng)
+        trunk, factors = _resnet18_trunk(problem.settings)
+    else:
+        mean, spread = images.mean((0, 2, 3)), images.std((0, 2, 3), dtype=np.float32)
+        trunk, factors = CNN(shape, mean, np.maximum(1, spread), problem.rng), {}
+    width = [x.out_channels for x in trunk.modules() if isinstance(x, nn.Conv2d)][-1]
+    module = PhotoNetwork(trunk, width, len(schema.classes) or schema.target_count, symmetry)
+    activation = "softmax" if schema.classes else "linear"
+    network = network_from_module(module, [g.batch_input("pixels", shape)], activation)
+    network = network.with_rate_factors(factors | module.head_rate_factors(_DEFAULTS[name].head_rate_factor))
+
+    assert schema.image
+    raw = features_input(schema.feature_count)
+    image = g.reshape(raw, (g.BATCH, *schema.image.shape))
+    return network.behind(
+        [raw], [g.transpose(image, (0, 3, 1, 2)) if schema.image.channels_last else image], {}
+    )
+
+
+def _resnet18_trunk(settings: Settings) -> tuple[nn.Module, dict[str, float]]:
+    """Returns the pretrained network without its last layer, and the rate factor of each parameter."""
+    trunk = pretrained_resnet18(settings.weights)
+    trunk.fc = nn.Identity()
+    trunk.freeze(_FROZEN_STAGES)
+    # Steps in proportion to each layer's filters make the rate independent of how they were trained.
+    return trunk, {
+        f"trunk.{name}": float(np.sqrt(np.square(x.numpy()).mean())) if x.ndim > 1 else _NORM_RATE
+        for name, x in trunk.named_parameters()
+    }
 
 
 def _objective(network: Network, problem: Problem) -> Objective:

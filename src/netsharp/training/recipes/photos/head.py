@@ -1,6 +1,6 @@
-"""A trunk between augmentation and a last layer that is told how each photo was changed.
+"""The network for photos: augmentation, a trunk, and a head that is told how each photo was changed.
 
-The layer's weights are a sum of terms that vary with the mirroring and the angle. Its biases vary with the
+The head's weights are a sum of terms that vary with the mirroring and the angle, and its biases vary with the
 slight changes. Where a change does alter the answer, as for arrows or for an object's place, those terms
 learn how. So no augmentation contradicts the labels.
 """
@@ -8,61 +8,60 @@ learn how. So no augmentation contradicts the labels.
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.data.kinds import ImageFormat
-from netsharp.graph import BATCH, Array, Node
-from netsharp.graph.network import Layer, Network, ParameterRole
-from netsharp.model import Schema
-from netsharp.model.predictor import features_input
+from netsharp import nn
+from netsharp.graph import Node
+from netsharp.nn import Tensor
 from netsharp.training.recipes.photos.augmentation import Change, Symmetry, changed, random_change, views
 
-WEIGHTS, BIASES = "head/weights", "head/biases"
-_POSE_WEIGHTS, _POSE_BIASES, _SLIGHT_BIASES = "head/pose weights", "head/pose biases", "head/slight biases"
 _POSE_RATE = 0.3
-"""Most tasks leave these terms nothing but noise to learn."""
+"""The pose terms learn more slowly, since most tasks leave them nothing but noise to learn."""
 
 
-def _channels_first(features: Node, image: ImageFormat) -> Node:
-    shaped = g.reshape(features, (BATCH, *image.shape))
-    return g.transpose(shaped, (0, 3, 1, 2)) if image.channels_last else shaped
+class PhotoNetwork(nn.Module):
+    """It trains on randomly changed photos, and predicts the mean of its answers for a few fixed views."""
 
+    def __init__(self, trunk: nn.Module, width: int, outputs: int, symmetry: Symmetry) -> None:
+        """`trunk` gives `width` features for each photo."""
+        self.trunk, self.head, self.symmetry = trunk, _Head(width, outputs, symmetry), symmetry
 
-def with_head(trunk: Network, schema: Schema, symmetry: Symmetry, rate_factor: float) -> Network:
-    assert schema.image
-    raw = features_input(schema.feature_count)
-    image = _channels_first(raw, schema.image)
-    width, outputs = trunk.output.shape[1], len(schema.classes) or schema.target_count
-    starts: dict[str, Array] = {}
-    roles = dict(trunk.roles)
-
-    def weights(name: str, *shape: int) -> Node:
-        factor = _POSE_RATE if name in (_POSE_WEIGHTS, _POSE_BIASES) else 1
-        is_bias = name not in (WEIGHTS, _POSE_WEIGHTS)
-        starts[name] = np.zeros(shape, np.float32)
-        roles[name] = ParameterRole(() if is_bias else (0,), is_bias, False, rate_factor * factor)
-        return g.parameter(name, shape)
-
-    def answer(form: Node, change: Change) -> Node:
-        (means,) = g.substitute([trunk.output], {trunk.features: g.reshape(form, raw.shape)})
-        logits = means @ weights(WEIGHTS, width, outputs) + weights(BIASES, outputs)
-        if terms := _pose_terms(change, symmetry):
-            size = len(terms) * outputs
-            by_term = means @ weights(_POSE_WEIGHTS, width, size) + weights(_POSE_BIASES, size)
-            for n, term in enumerate(terms):
-                logits += term * g.slice_axis(by_term, 1, n * outputs, (n + 1) * outputs)
-        if change.slight:
-            logits += g.concat(change.slight, 1) @ weights(_SLIGHT_BIASES, len(change.slight), outputs)
+    def forward(self, image: Tensor) -> Tensor:
+        if self.training:
+            change = random_change(self.symmetry)
+            forms = [(changed(image.node, change), change)]
+        else:
+            forms = views(image.node, self.symmetry)
+        first, *others = (self.head(self.trunk(Tensor(form)), change) for form, change in forms)
+        logits: Tensor = sum(others, first) * (1 / len(forms)) if others else first
         return logits
 
-    change = random_change(symmetry)
-    first, *others = (answer(*view) for view in views(image, symmetry))
-    averaged = sum(others, first) * (1 / (1 + len(others)))
-    logits = g.when_training(answer(changed(image, change), change), averaged)
+    def head_rate_factors(self, factor: float) -> dict[str, float]:
+        """Returns the learning rate of each of the head's parameters, for a head that learns by `factor`."""
+        names = [name for name, _ in self.head.named_parameters()]
+        return {f"head.{name}": factor * (_POSE_RATE if name.startswith("pose") else 1) for name in names}
 
-    activation = "softmax" if schema.classes else "linear"
-    count = sum(start.size for start in starts.values())
-    layers = (*trunk.layers, Layer("head", (outputs,), count, activation, (trunk.layers[-1].name,), count))
-    output = g.ACTIVATIONS[activation](logits)
-    return Network({"features": raw}, output, logits, layers, {**trunk.starts, **starts}, roles=roles)
+
+class _Head(nn.Module):
+    def __init__(self, width: int, outputs: int, symmetry: Symmetry) -> None:
+        example = random_change(symmetry)
+        terms = len(_pose_terms(example, symmetry))
+        self.symmetry = symmetry
+        self.plain = _ZeroLinear(width, outputs)
+        self.pose = _ZeroLinear(width, terms * outputs) if terms else None
+        self.slight_bias = nn.Parameter(np.zeros((len(example.slight), outputs)))
+
+    def forward(self, features: Tensor, change: Change) -> Tensor:
+        logits: Tensor = self.plain(features)
+        if self.pose:
+            by_term = self.pose(features).split(self.plain.out_features, 1)
+            for term, part in zip(_pose_terms(change, self.symmetry), by_term, strict=True):
+                logits = logits + Tensor(term) * part
+        return logits + Tensor(g.concat(change.slight, 1)) @ self.slight_bias if change.slight else logits
+
+
+class _ZeroLinear(nn.Linear):
+    def reset_parameters(self) -> None:
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
 
 
 def _pose_terms(change: Change, symmetry: Symmetry) -> list[Node]:

@@ -1,6 +1,7 @@
 """The published ResNet-18, whose weights and class names come from the model hub or the user's folder."""
 
 from collections import Counter
+from collections.abc import Sequence
 from importlib.util import find_spec
 from math import prod
 from os import PathLike
@@ -10,13 +11,14 @@ import msgspec
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from netsharp.data.kinds import ImageFormat
+from netsharp import graph as g
+from netsharp.data.schema import ImageFormat
 from netsharp.errors import NetsharpError, Option, needs_extra
-from netsharp.frontends.vision import RESNET18_SHAPES, resnet18
-from netsharp.graph import Array
+from netsharp.frontends.networks import network_from_module
+from netsharp.frontends.vision import ResNet18
 from netsharp.graph.network import RandomStart
-from netsharp.model import Model, Schema
-from netsharp.model.answers import class_answers, fed
+from netsharp.model import Label, Model, Schema
+from netsharp.model.answers import class_answers
 from netsharp.model.predictor import Predictor, features_input
 from netsharp.wording import show_some
 
@@ -31,6 +33,7 @@ _REVISIONS = {
 _SECONDS_TO_ANSWER = 5
 
 _IMAGE = ImageFormat(3, 224, 224)
+_CLASSES = 1000
 _NAMES_FILE = "config.json"
 
 
@@ -76,25 +79,26 @@ def weights_file(folder: str | PathLike[str] | None) -> Path:
     return path
 
 
-def read_weights(folder: str | PathLike[str] | None) -> dict[str, Array]:
-    path, weights = weights_file(folder), {}
+def pretrained_resnet18(folder: str | PathLike[str] | None) -> ResNet18:
+    path, module = weights_file(folder), ResNet18()
+    tensors = {name: x for name, x in module.named_tensors() if not name.startswith("pixels.")}
     try:
         with safe_open(path, "numpy") as file:
             names = set(file.keys())
-            for name, shape in RESNET18_SHAPES.items():
-                if name not in names or tuple(file.get_slice(name).get_shape()) != shape:
-                    raise _unfit(path, f"it has no array {name} of shape {list(shape)}")
+            for name, tensor in tensors.items():
+                if name not in names or tuple(file.get_slice(name).get_shape()) != tensor.shape:
+                    raise _unfit(path, f"it has no array {name} of shape {list(tensor.shape)}")
                 if (dtype := file.get_slice(name).get_dtype()) not in ("F16", "F32"):
                     raise _unfit(path, f"{name} holds {dtype}, not F32 or F16")
-                weights[name] = array = file.get_tensor(name).astype(np.float32, copy=False)
+                array = tensor.copy_(file.get_tensor(name)).numpy()
                 if not np.isfinite(array).all() or (name.endswith("running_var") and array.min() < 0):
                     raise _unfit(path, f"{name} holds impossible values")
     except (SafetensorError, OSError) as error:
         raise _unfit(path, f"it can't be read ({error})") from error
     # A deeper ResNet has all the arrays of this one.
-    if strangers := [name for name in names - weights.keys() if not name.endswith("num_batches_tracked")]:
+    if strangers := [name for name in names - tensors.keys() if not name.endswith("num_batches_tracked")]:
         raise _unfit(path, f"it also has {show_some(sorted(strangers), 2)}")
-    return weights
+    return module
 
 
 def _unfit(path: Path, fault: str) -> NetsharpError:
@@ -103,13 +107,22 @@ def _unfit(path: Path, fault: str) -> NetsharpError:
 
 def imagenet_model(folder: Path | None, threads: int | None = None) -> Model:
     """Returns the model that names what is in a photo with ImageNet's classes."""
-    network = resnet18(_IMAGE.shape, read_weights(folder))
-    classes = _class_names(folder, network.output.shape[1])
-    schema = Schema("classify", prod(_IMAGE.shape), classes, image=_IMAGE)
-    answers = class_answers(network)
-    roots = fed(list(answers.values()), network, features_input(schema.feature_count))
+    module = pretrained_resnet18(folder)
+    return classifier_of(module, _IMAGE, _class_names(folder, _CLASSES), threads)
+
+
+def classifier_of(
+    module: ResNet18, image: ImageFormat, classes: Sequence[Label], threads: int | None
+) -> Model:
+    """Freezes the whole network, and makes it a model of photos in this format."""
+    module.freeze(stages=4)
+    schema = Schema("classify", prod(image.shape), tuple(classes), image=image)
+    raw = features_input(schema.feature_count)
+    network = network_from_module(module, [g.batch_input("pixels", image.shape)], "softmax")
+    answers = class_answers(network.behind([raw], [g.reshape(raw, (g.BATCH, *image.shape))], {}))
+    outputs = dict(zip(answers, g.for_prediction(list(answers.values())), strict=True))
     arrays = {name: start for name, start in network.starts.items() if not isinstance(start, RandomStart)}
-    return Model(schema, Predictor(dict(zip(answers, roots, strict=True)), arrays, threads))
+    return Model(schema, Predictor(outputs, arrays, threads))
 
 
 def _class_names(folder: Path | None, count: int) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from netsharp.data.dataset import is_sparse
-from netsharp.data.kinds import NUMBER
+from netsharp.data.schema import NUMBER
 from netsharp.options import Settings
 from netsharp.training.problem.problem import Problem
 from netsharp.training.recipes.design import Design

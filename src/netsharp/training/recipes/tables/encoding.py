@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.data.kinds import NUMBER, Kind
+from netsharp.data.schema import NUMBER, Kind
 from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.elementwise import apply
 from netsharp.graph.random import ROW_NUMBERS

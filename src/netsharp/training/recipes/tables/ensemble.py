@@ -1,24 +1,23 @@
-"""Several small networks side by side, as one graph."""
+"""The network for tables: an ensemble of small networks, which run side by side as batched products."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.graph import BATCH, Array, Node
-from netsharp.graph.network import Layer, Network, ParameterRole
+from netsharp import nn
+from netsharp.frontends.networks import network_from_module
+from netsharp.graph import Array
+from netsharp.graph.network import Network
+from netsharp.nn import Tensor
 from netsharp.training.recipes.tables.encoding import Encoding
-from netsharp.training.recipes.tables.objective import (
-    UNEXPLAINED,
-)
-
-FIRST_WEIGHTS = "hidden 1/weights"
-_DROPOUT, _DROPOUT_FOR_NOISE = 0.05, 0.3
-_IMPORTANCE = ParameterRole((), is_bias=True, feeds_hidden_layer=True, rate_factor=3)
-"""Like a bias, it doesn't decay."""
-_SOURCES = "importance/columns"
+from netsharp.training.recipes.tables.objective import UNEXPLAINED
 
 DEPTH = 2
+"""The number of hidden layers."""
+FIRST_WEIGHTS = "hidden1.weight"
+_DROPOUT, _DROPOUT_FOR_NOISE = 0.05, 0.3
+_IMPORTANCE_RATE = 3
 
 
 @dataclass(frozen=True)
@@ -30,47 +29,57 @@ class Size:
 
 
 def build_ensemble(encoding: Encoding, size: Size, prior: Array, rng: np.random.Generator) -> Network:
-    """Its output is each member's, [batch, members, outputs], and starts at `prior`."""
-    members, width = size.members, size.width
-    inputs, columns = len(encoding.columns), encoding.raw.shape[1]
-    starts = {**encoding.arrays, _SOURCES: encoding.columns}
-    roles: dict[str, ParameterRole] = {}
-    layers = [Layer("inputs", (inputs,), members * columns)]
-    dropout = _DROPOUT + _DROPOUT_FOR_NOISE * g.state(UNEXPLAINED)
-
-    def parameter(name: str, start: Array, role: ParameterRole) -> Node:
-        starts[name], roles[name] = start.astype(np.float32), role
-        return g.parameter(name, start.shape)
-
-    def dense(name: str, x: Node, start: Array, bias: Array, rate: float, gain: Node | None = None) -> Node:
-        is_hidden = name != "output"
-        weights = parameter(f"{name}/weights", start, ParameterRole((1,), False, is_hidden, rate))
-        biases = parameter(
-            f"{name}/biases", np.tile(bias, (members, 1, 1)), ParameterRole((), True, is_hidden)
-        )
-        shape, count = (members, len(bias)), start.size + members * len(bias)
-        layers.append(
-            Layer(name, shape, count, "rlinear" if is_hidden else "linear", (layers[-1].name,), start.size)
-        )
-        return x @ (weights if gain is None else weights * gain) + biases
-
-    def hidden(sums: Node, stream: int) -> Node:
-        # One mask serves all members, whose nodes have nothing to do with each other.
-        kept = g.select(g.uniform((width,), stream) < dropout, 0, 1 / (1 - dropout))
-        active = g.relu(sums)
-        return g.when_training(active * kept, active)
-
-    importance = parameter("importance", np.ones((columns, members)), _IMPORTANCE)
-    # Scaling the weights and not the inputs spares the inputs a gradient.
-    by_input = g.gather(importance, g.state(_SOURCES, (inputs,), "int32"))
-    gain = g.reshape(g.transpose(by_input, (1, 0)), (members, inputs, 1))
-    start = rng.standard_normal((members, inputs, width), np.float32) * columns**-0.5
-    start[:, encoding.is_detail] = 0
+    """Its output is each member's, as [batch, members, outputs], and starts at `prior`."""
+    inputs = g.batch_input("inputs", encoding.values.shape[1:])
+    network = network_from_module(_Ensemble(encoding, size, prior, rng), [inputs])
     # AdamW moves every weight by about the rate, so a node with more sources needs a lower one.
-    x, zeros = g.broadcast(encoding.values, (members, BATCH, inputs)), np.zeros(width)
-    x = hidden(dense("hidden 1", x, start, zeros, (16 / columns) ** 0.5, gain), 1)
-    for depth in range(2, DEPTH + 1):
-        start = rng.standard_normal((members, width, width), np.float32) * width**-0.5
-        x = hidden(dense(f"hidden {depth}", x, start, zeros, (128 / width) ** 0.5), depth)
-    output = g.transpose(dense("output", x, np.zeros((members, width, len(prior))), prior, 1), (1, 0, 2))
-    return Network({"features": encoding.raw}, output, output, tuple(layers), starts, roles=roles)
+    factors = {
+        "importance": _IMPORTANCE_RATE,
+        FIRST_WEIGHTS: (16 / encoding.raw.shape[1]) ** 0.5,
+        "hidden2.weight": (128 / size.width) ** 0.5,
+    }
+    return network.with_rate_factors(factors).behind([encoding.raw], [encoding.values], encoding.arrays)
+
+
+class _Ensemble(nn.Module):
+    """Each member weighs the table's columns by importances of its own, and then has two hidden layers."""
+
+    columns: Tensor
+
+    def __init__(self, encoding: Encoding, size: Size, prior: Array, rng: np.random.Generator) -> None:
+        members, width, columns = size.members, size.width, encoding.raw.shape[1]
+        self.register_buffer("columns", encoding.columns)
+        self.importance = nn.Parameter(np.ones((columns, members)))
+        self.hidden1 = _BatchedLinear(members, len(encoding.columns), width)
+        self.hidden2 = _BatchedLinear(members, width, width)
+        self.output = _BatchedLinear(members, width, len(prior))
+        nn.init.normal_(self.hidden1.weight, std=columns**-0.5, generator=rng)
+        nn.init.normal_(self.hidden2.weight, std=width**-0.5, generator=rng)
+        self.hidden1.weight[:, encoding.is_detail] = 0
+        self.output.bias.copy_(prior)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        # Scaling the weights and not the inputs spares the inputs a gradient.
+        gain = Tensor(g.gather(self.importance.node, self.columns.node)).T.unsqueeze(2)
+        x = self._dropout(self.hidden1(inputs, gain).relu(), 1)
+        x = self._dropout(self.hidden2(x).relu(), 2)
+        outputs: Tensor = self.output(x)
+        return outputs.transpose(0, 1)
+
+    def _dropout(self, x: Tensor, stream: int) -> Tensor:
+        """Drops more for noisier labels. One mask serves all members, whose nodes are unrelated."""
+        if not self.training:
+            return x
+        rate = _DROPOUT + _DROPOUT_FOR_NOISE * g.state(UNEXPLAINED)
+        return x * Tensor(g.select(g.uniform(x.shape[-1:], stream) < rate, 0, 1 / (1 - rate)))
+
+
+class _BatchedLinear(nn.Module):
+    """A linear layer for each member, which gives [members, batch, outputs]. It starts at zero."""
+
+    def __init__(self, members: int, inputs: int, outputs: int) -> None:
+        self.weight = nn.Parameter(np.zeros((members, inputs, outputs), np.float32))
+        self.bias = nn.Parameter(np.zeros((members, 1, outputs), np.float32))
+
+    def forward(self, x: Tensor, gain: Tensor | None = None) -> Tensor:
+        return x @ (self.weight if gain is None else self.weight * gain) + self.bias

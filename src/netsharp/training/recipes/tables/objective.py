@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.graph import BATCH, Array, Node, Optimiser
+from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.modes import tracking
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor
+from netsharp.nn.update_rules import UpdateRule
 from netsharp.training.problem.problem import Problem
 from netsharp.training.recipes.objectives import TARGETS, Objective, standardised_regression
 from netsharp.training.recipes.updates import Updates
@@ -139,7 +140,7 @@ def with_noise_decay(updates: Updates, name: str, weight_decay: float) -> Update
 class _NoiseDecay:
     """Decays weights of [members, inputs, nodes] after another optimiser has updated them."""
 
-    optimiser: Optimiser
+    optimiser: UpdateRule
 
     def update(self, weight: Node, gradient: Node, rate: Node, step: Node) -> dict[Node, Node]:
         members = weight.shape[0]

@@ -1,0 +1,180 @@
+"""The design for a module of `netsharp.nn`, on a table, on photos or on named tensors.
+
+The module gives logits or numbers. Training starts from its weights, and changes only a copy of them.
+"""
+
+import copy
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp import nn
+from netsharp.data import Dataset
+from netsharp.data.dataset import FEATURES, TensorSpec, dense_rows
+from netsharp.errors import NetsharpError, Option
+from netsharp.frontends.networks import (
+    ACTIVATION_NAMES,
+    check_output,
+    check_repeatable,
+    network_from_trace,
+    output_activation,
+)
+from netsharp.graph import BATCH, Node
+from netsharp.graph.layout import Reshape
+from netsharp.graph.modes import Tracking, WhenTraining
+from netsharp.graph.network import Network
+from netsharp.graph.node import show_shape
+from netsharp.model.inputs import as_real
+from netsharp.model.tensors import check_indices
+from netsharp.nn.tracing import Tracer
+from netsharp.training.problem.one_hot import Expansion
+from netsharp.training.problem.problem import Problem
+from netsharp.training.recipes.design import Design
+from netsharp.training.recipes.layered import (
+    GivenWeights,
+    design_on_rows,
+    design_on_tensors,
+    explaining_inputs,
+)
+from netsharp.training.recipes.scaling import is_measurement
+
+_ROWS_AT_ONCE = 4096
+
+
+def dataset_for_module(module: nn.Module, dataset: Dataset) -> Dataset:
+    """Makes real numbers, which training scales, of the integers that go straight into layers with weights.
+
+    Any others, such as indices, lengths and masks, stay as they are.
+    """
+    if all(spec.dtype != "int32" for spec in dataset.specs):
+        return dataset
+    _, inputs, output = _trace(module, dataset.specs)
+    names = [g.name_of(x) for x in inputs if x.dtype == "int32" and is_measurement(x, output)]
+    return as_real(dataset, names)
+
+
+def design_from_module(module: nn.Module, problem: Problem) -> Design:
+    schema, dataset = problem.schema, problem.dataset
+    if problem.settings.init_diameter:
+        raise NetsharpError(
+            Option("init_diameter"), " is for Net# scripts; a module starts from its own weights"
+        )
+    if schema.takes_tensors:
+        tracer, network = _network(module, schema.inputs, problem)
+        check_indices(g.for_prediction([network.logits]), dataset.tensors, network.starts, dataset.origin)
+        tracer.check(dataset.tensors)
+        return replace(design_on_tensors(network, problem), as_written=list(_as_written(module)))
+
+    expansion = Expansion(schema.columns, schema.feature_count)
+    shape = schema.image.shape if schema.image else (expansion.width,)
+    with explaining_inputs(expansion, problem):
+        tracer, network = _network(module, [TensorSpec(FEATURES, shape)], problem)
+    if tracer.ranges and not expansion.has_categories:
+        for rows in np.array_split(np.arange(dataset.rows), 1 + dataset.rows // _ROWS_AT_ONCE):
+            values = np.nan_to_num(dense_rows(dataset.features, rows).astype(np.float32))
+            tracer.check({FEATURES: values.reshape(-1, *shape)})
+    flat = g.batch_input(FEATURES, (expansion.width,))
+    network = network.behind([flat], [g.reshape(flat, (BATCH, *shape))], {})
+    images = [slice(0, expansion.width)] if schema.image else []
+    design = design_on_rows(network, problem, expansion, images, GivenWeights())
+    return replace(design, as_written=list(_as_written(module)))
+
+
+def _network(module: nn.Module, specs: Sequence[TensorSpec], problem: Problem) -> tuple[Tracer, Network]:
+    classes = len(problem.schema.classes)
+    tracer, inputs, output = _trace(module, specs)
+    check_output(output.shape[1:], classes, 0 if classes else problem.schema.target_count)
+    width, ends = prod(output.shape[1:]), _last_operations(output)
+    # A softmax that is only one of several in a row stays where it is.
+    names = {ACTIVATION_NAMES.get(x.op) if x.shape == output.shape else None for x in ends}
+    last = names.pop() if len(names) == 1 else None
+    if last == "softmax" and output.shape[-1] not in (width, BATCH):
+        last = None
+    activation = output_activation(last, width, classes)
+    if activation == last:
+        (output,) = g.substitute([output], {x: x.operands[0] for x in ends})
+    network = network_from_trace(tracer, inputs, g.reshape(output, (BATCH, width)), activation)
+    if not network.roles:
+        raise NetsharpError(
+            "net has no parameters to learn that its output depends on. Keep layers in attributes or in an "
+            "nn.ModuleList, and leave requires_grad on for some"
+        )
+    check_repeatable(network)
+    return tracer, network
+
+
+def _trace(module: nn.Module, specs: Sequence[TensorSpec]) -> tuple[Tracer, list[Node], Node]:
+    """Traces a copy, since `forward` may set attributes. Returns the tracer, the inputs and the output."""
+    module, inputs = copy.deepcopy(module), [spec.node() for spec in specs]
+    tracer, given = Tracer(module.named_tensors()), f"the data gives net {', '.join(map(str, specs))}"
+    try:
+        output = module.trace_modes(tracer, *_in_order_of_forward(module, inputs))
+    except NetsharpError as error:
+        raise NetsharpError(str(error), f"; {given}") from error
+    if not (isinstance(output, Node) and output.dtype == "float32" and _is_by_row(output)):
+        is_tensor = isinstance(output, Node)
+        found = f"{output.dtype} {show_shape(output.shape)}" if is_tensor else f"a {type(output).__name__}"
+        raise NetsharpError(
+            f"net must give one tensor of logits or numbers, as [batch, outputs], but it gives {found}; "
+            "ns.Trainer trains any module on any loss"
+        )
+    return tracer, inputs, output
+
+
+def _is_by_row(output: Node) -> bool:
+    return output.shape[:1] == (BATCH,) and all(size > 0 for size in output.shape[1:])
+
+
+def _in_order_of_forward(module: nn.Module, inputs: Sequence[Node]) -> Sequence[Node]:
+    """Inputs that are named after the arguments of `forward` go by name, and others by position."""
+    if not hasattr(module, "forward"):
+        return inputs  # calling it gives the error
+    signature, named = inspect.signature(module.forward), {g.name_of(x): x for x in inputs}
+    names = list(signature.parameters)[: len(inputs)]
+    if named.keys() == set(names):
+        return [named[name] for name in names]
+    with suppress(TypeError):
+        if all(x == name or x not in signature.parameters for x, name in zip(named, names, strict=False)):
+            return signature.bind(*inputs).args
+    raise NetsharpError(f"net's forward takes ({', '.join(signature.parameters)})")
+
+
+def _last_operations(output: Node) -> list[Node]:
+    """Returns what computes the output in training and in prediction."""
+    ends, pending = [], [output]
+    while pending:
+        node = pending.pop()
+        if isinstance(node.op, WhenTraining | Tracking | Reshape):
+            pending += node.operands if isinstance(node.op, WhenTraining) else node.operands[:1]
+        else:
+            ends.append(node)
+    return ends
+
+
+def _as_written(module: nn.Module) -> Iterator[Any]:
+    """Describes a module for a checkpoint, by its classes, settings, shapes and what its `forward` names.
+
+    The weights' values are left out, since a program that is started again draws new ones. So is the graph,
+    which may change with netsharp's release.
+    """
+    for name, part in module.named_modules():
+        settings = {key: value for key, value in vars(part).items() if key[0] != "_" and _is_setting(value)}
+        yield [name, type(part).__name__, settings]
+        forward: Any = getattr(part, "forward", None)
+        if hasattr(forward, "__code__") and not forward.__module__.startswith("netsharp."):
+            code = forward.__code__
+            yield [sorted(code.co_names), [str(x) for x in code.co_consts if isinstance(x, float)]]
+    for name, tensor in module.named_tensors():
+        yield [name, tensor.shape, tensor.requires_grad]
+
+
+def _is_setting(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(_is_setting, value))
+    return isinstance(value, int | float | str)
