@@ -4,9 +4,13 @@ import "./styles/base.css";
 import "./styles/panel.css";
 import { Brand, Fault, counted, ignoreStrayDrops } from "./ui.jsx";
 
+const takes = (model) =>
+  model.inputs.join(", ") || (model.takesPhotos ? "a photo" : counted(model.features, "feature"));
+const gives = ({ outputs, classes }) =>
+  outputs.join(", ") || (classes.length ? `one of ${counted(classes.length, "class")}` : "numbers");
+
 function Served() {
   const { value: model, error } = useModel("");
-  const answer = model?.classes.length ? `one of ${counted(model.classes.length, "class")}` : "numbers";
   return (
     <div class="served">
       <Brand />
@@ -17,9 +21,8 @@ function Served() {
             <header>
               <h1>{model.name}</h1>
               <p class="quiet">
-                From {model.takesPhotos ? "a photo" : counted(model.features, "feature")} to {answer}.
-                Programs can call <code>POST /predict</code>, as <a href="openapi.json">openapi.json</a>{" "}
-                describes.
+                From {takes(model)} to {gives(model)}. Programs can call <code>POST /predict</code>, as{" "}
+                <a href="openapi.json">openapi.json</a> describes.
               </p>
             </header>
             <Panel base="" model={model} />

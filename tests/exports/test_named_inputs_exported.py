@@ -3,7 +3,6 @@
 import ctypes
 import json
 import subprocess
-import sys
 
 import numpy as np
 import onnx
@@ -73,7 +72,8 @@ def test_a_library_takes_and_fills_typed_arrays(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.linux("a C program for this system")
-def test_the_headers_compile_and_are_typed(tmp_path):
+def test_the_headers_compile_and_are_typed(tmp_path, need):
+    need("gcc")
     several().export(tmp_path / "net.o")
     classifier().export(tmp_path / "words.o")
     (tmp_path / "main.c").write_text("""
@@ -93,8 +93,8 @@ def test_the_headers_compile_and_are_typed(tmp_path):
             return 0;
         }
     """)
-    command = ["cc", "-Wall", "-Wextra", "-Werror", "main.c", "net.o", "words.o", "-o", "main"]
-    subprocess.run([sys.executable, "-m", "ziglang", *command], cwd=tmp_path, check=True)
+    command = ["gcc", "-Wall", "-Wextra", "-Werror", "main.c", "net.o", "words.o", "-o", "main"]
+    subprocess.run(command, cwd=tmp_path, check=True)
     label = "abcd"[probabilities_of([[0, 1, 4]]).argmax()]
     assert subprocess.check_output(tmp_path / "main", text=True) == f"0 16777221 1 {label}"
 

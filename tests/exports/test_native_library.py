@@ -14,7 +14,7 @@ from exports.native_cases import echo, perceptron, photos
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from netsharp import LinearRegression, NetsharpError
+from netsharp import LinearRegression, NetsharpError, load
 from netsharp.data.cells.categories import GAPS, matcher
 from netsharp.data.photos.pixels import read_pixels
 from netsharp.data.schema import NUMBER, Column, ImageFormat
@@ -260,3 +260,11 @@ def test_training_again_on_the_same_columns_keeps_the_signature():
         return Interface("model", schema).signature
 
     assert signature(0) == signature(2) == signature(5) == signature(2, "PLUS") != signature(2, common="free")
+
+
+def test_saving_a_model_keeps_its_signature(tmp_path):
+    columns = (Column("category", ("a", "b")), Column("date", origin=7.0))
+    for model in (echo(2, columns=columns), echo(4, image=ImageFormat(1, 2, 2))):
+        model.save(tmp_path / "model")
+        signatures = {Interface("model", x.schema).signature for x in (model, load(tmp_path / "model"))}
+        assert len(signatures) == 1

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from playwright.sync_api import expect
 from tensor_models import assert_outputs, classifier, probabilities_of, rows, several
 from web.conftest import served
 
@@ -54,3 +55,15 @@ def test_a_mistake_is_named(client, content, field, detail):
 
 def test_only_json_is_taken(client):
     assert client.post("/predict", content="1,2", headers={"Content-Type": "text/csv"}).status_code == 415
+
+
+@pytest.mark.slow
+@pytest.mark.linux("Chromium")
+def test_the_page_sends_a_request_and_shows_the_outputs(client, page):
+    page.goto(str(client.base_url))
+    expect(page.locator("header").first).to_contain_text('"tokens" (int32 [rows, 3])')
+    page.get_by_role("button", name="Send").click()
+    expect(page.locator(".answer")).to_contain_text('the input "int" gives the index')
+    page.get_by_label("Request").fill(json.dumps(body(1)))
+    page.get_by_role("button", name="Send").click()
+    expect(page.locator(".answer")).to_contain_text("next id: [16777219]")

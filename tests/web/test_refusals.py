@@ -189,7 +189,7 @@ def test_stalled_uploads_give_up_their_places(churn, monkeypatch):
 
 
 def test_long_work_holds_up_neither_health_nor_a_row(serve, linear, monkeypatch):
-    client, answers = serve(linear(Schema("regress", 3))), Model.answers
+    client, answers = serve(linear(Schema("regress", 3))), Model.run
     started, released = threading.Event(), threading.Event()
 
     def slowly(model, dataset):
@@ -198,7 +198,7 @@ def test_long_work_holds_up_neither_health_nor_a_row(serve, linear, monkeypatch)
             assert released.wait(30)
         return answers(model, dataset)
 
-    monkeypatch.setattr(Model, "answers", slowly)
+    monkeypatch.setattr(Model, "run", slowly)
     with ThreadPoolExecutor(12) as pool:
         long = [pool.submit(client.post, "/predict", json={"rows": [[1, 2, 3]] * 5000}) for _ in range(12)]
         assert started.wait(30)

@@ -8,7 +8,7 @@ const rounded = (value) =>
 const percent = (share) => (share > 0.999 && share < 1 ? "> 99.9%" : `${(100 * share).toFixed(1)}%`);
 
 export function Answer({ model, reply, error }) {
-  const Shown = reply?.predictions.length === 1 ? One : Many;
+  const Shown = reply?.outputs ? Outputs : reply?.predictions.length === 1 ? One : Many;
   return (
     <Card title="Answer" kind="answer" hint={model.label && `For the column ${model.label}`}>
       <Fault>{error}</Fault>
@@ -71,6 +71,12 @@ function One({ model, reply }) {
       )}
     </>
   );
+}
+
+/** What a model with no task gives. */
+function Outputs({ reply }) {
+  const lines = Object.entries(reply.outputs).map(([name, rows]) => `${name}: ${JSON.stringify(rows)}`);
+  return <pre class="code outputs">{lines.join("\n\n")}</pre>;
 }
 
 function Many({ model, reply }) {

@@ -1,7 +1,7 @@
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { ask, formOf } from "../api.js";
 import { useLoaded } from "../hooks.js";
-import { Card, DropZone, Segments } from "../ui.jsx";
+import { Card, DropZone, Field, Segments } from "../ui.jsx";
 import { Answer } from "./Answer.jsx";
 import { Drawing } from "./Drawing.jsx";
 import { Form } from "./Form.jsx";
@@ -14,7 +14,8 @@ export function Panel({ base, model }) {
     model.takesPhotos && ["photo", "Photo", Photo],
     model.drawing && ["draw", "Draw", Drawing],
     model.fields.length > 0 && ["form", "Form", Form],
-    !model.takesPhotos && ["file", "CSV file", Table],
+    model.inputs.length > 0 && ["json", "JSON", Request],
+    !model.takesPhotos && model.inputs.length === 0 && ["file", "CSV file", Table],
   ].filter(Boolean);
   const [way, setWay] = useState(ways[0][0]);
   const [question, setQuestion] = useState(null);
@@ -57,6 +58,30 @@ function Photo({ send }) {
     >
       {url && url !== broken && <img class="photo" src={url} alt="" onError={() => setBroken(url)} />}
     </DropZone>
+  );
+}
+
+/** A model of named tensors takes a request's own JSON. The server says what is wrong with it. */
+function Request({ model, send }) {
+  const [text, setText] = useState(model.example ?? "");
+  return (
+    <>
+      <Field label="Request">
+        <textarea
+          class="code"
+          rows="10"
+          spellcheck={false}
+          placeholder={'{"inputs": {"name": [row, ...]}}'}
+          value={text}
+          onInput={(event) => (setText(event.target.value), send(null))}
+        />
+      </Field>
+      <div class="row">
+        <button class="primary" onClick={() => send(new Blob([text], { type: "application/json" }))}>
+          Send
+        </button>
+      </div>
+    </>
   );
 }
 

@@ -269,7 +269,7 @@ def schema_from_json(value: Any) -> Schema:
         label.name or None,
         label.assumed,
         columns,
-        features.image,
+        features.image and replace(features.image),  # msgspec leaves the defaults unset
         label.count,
         _source(features.source, count, label) if features.source else None,
         label.scores,
@@ -289,7 +289,7 @@ def _columns(entries: list[dict[str, Any]], count: int) -> tuple[Column, ...]:
         are_sizes &= 0 <= (column.first_year or 0) < 9900 and 0 <= column.rare_share <= 1
         is_sound = position < count and are_sizes and column.thousands in (None, ",", ".")
         require(is_sound, "it describes a column wrongly")
-        columns[position] = column
+        columns[position] = replace(column)  # msgspec sets the fields in the order of the file
     return tuple(columns)
 
 
