@@ -104,7 +104,7 @@ def _given_weights(network: Network, lowered: Lowering, starts: Mapping[str, Arr
     is_fixed = bool(matrices) and matrices <= given
     return GivenWeights(
         fix_features=is_fixed,
-        are_all=is_fixed and not any(x.initializer for x in lowered.stored.values()),
+        fix_targets=is_fixed and not any(x.initializer for x in lowered.stored.values()),
         meet_raw_values=not any(isinstance(x.op, Elementwise) and batch_axes(x.shape) for x in before),
     )
 

@@ -16,14 +16,17 @@ from netsharp.graph import BATCH, Array, Node, Shape
 from netsharp.graph.convolution import Convolve, ImageGradient
 from netsharp.graph.elementwise import Elementwise
 from netsharp.graph.indexing import Gather
-from netsharp.graph.layout import Broadcast, Reshape, Slice, Transpose
+from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from netsharp.graph.leaves import Input, State
 from netsharp.graph.network import Layer, Network, ParameterRole
 from netsharp.graph.products import MatMul
 from netsharp.graph.random import ROW_NUMBERS
+from netsharp.graph.reductions import Reduce
 from netsharp.nn.tracing import Tracer
 from netsharp.wording import counted
 
+_LAYER_OPERATIONS = MatMul, Convolve, ImageGradient, Gather
+_LINEAR_FUNCTIONS = set(map(Elementwise, ["add", "subtract", "multiply", "divide", "negate"]))
 _PROBE = g.batch_input("x", (1,))
 ACTIVATION_NAMES = {function(_PROBE).op: name for name, function in g.ACTIVATIONS.items() if name != "linear"}
 """The names in Net# of the activations' operations."""
@@ -87,7 +90,7 @@ class _Summary:
         others = [x for x in node.operands if x not in data]
         used = [x.op for x in g.walk(others) if isinstance(x.op, State) and x.op.name in self._parameters]
         unactivated = {n for x in data if self._uses[x] == 1 for n in self._unactivated.get(x, ())}
-        if used and isinstance(node.op, MatMul | Convolve | ImageGradient | Gather):
+        if used and isinstance(node.op, _LAYER_OPERATIONS):
             nearest = unactivated = {self._add_layer(node, others[0], used[0].name, nearest)}
         for state in used:
             self._owners.setdefault(state.name, (state, max(nearest)))
@@ -104,11 +107,11 @@ class _Summary:
 
     def _add_layer(self, node: Node, weights: Node, name: str, sources: set[int]) -> int:
         number = len(self._layers)
-        for matrix, axes in _leaves_behind(weights, _incoming_axes(node, weights)):
+        for matrix, axes in _leaves_behind(weights, _incoming_axes(node, weights)).items():
             self._matrices.setdefault(matrix, []).append((number, axes))
         title = name.rpartition(".")[0]
         title = f"layer {title}" if title[:1].isdigit() else title
-        if not title or any(layer.name == title for layer in self._layers):
+        if not title or title in ("output", *(layer.name for layer in self._layers)):
             title = f"{title or 'layer'} {number - self._input_count + 1}"
         self._layers.append(Layer(title, _row_shape(node), 0, "linear"))
         self._sources.append(sources)
@@ -173,6 +176,18 @@ def check_repeatable(network: Network) -> None:
         )
 
 
+def has_unbounded_logits(network: Network) -> bool:
+    """Whether some layer reaches the logits by arithmetic alone, with no function that limits their range."""
+    open_ended = set[Node]()
+    (logits,) = g.for_prediction([network.logits])
+    for node in g.walk([logits]):
+        is_view = isinstance(node.op, Reshape | Transpose | Broadcast | Slice | Concat | Reduce)
+        passes_on = (is_view or node.op in _LINEAR_FUNCTIONS) and not open_ended.isdisjoint(node.operands)
+        if passes_on or isinstance(node.op, _LAYER_OPERATIONS):
+            open_ended.add(node)
+    return logits in open_ended
+
+
 def _row_shape(node: Node) -> Shape:
     if isinstance(node.op, Convolve | ImageGradient):
         _, groups, maps, *sizes = node.shape
@@ -201,19 +216,26 @@ def _incoming_axes(product: Node, weights: Node) -> set[int]:
     return set(range(1, rank))
 
 
-def _leaves_behind(value: Node, axes: set[int]) -> list[tuple[str, tuple[int, ...]]]:
-    """Follows an operand back through views and scalings to its leaves, and these axes with it."""
-    match value.op, value.operands:
-        case ((State(name=name) | Input(name=name)), _):
-            return [(name, tuple(sorted(axes)))]
-        case Transpose(axes=order), (source,):
-            return _leaves_behind(source, {order[axis] for axis in axes})
-        case Reshape(), (source,):
-            return _leaves_behind(source, _axes_before_reshape(source.shape, value.shape, axes))
-        case Broadcast() | Slice() | Elementwise(), sources:
-            is_view = not isinstance(value.op, Elementwise)
-            return [m for x in sources if is_view or x.shape == value.shape for m in _leaves_behind(x, axes)]
-    return []
+def _leaves_behind(value: Node, axes: set[int]) -> dict[str, tuple[int, ...]]:
+    """Follows some axes of a value back through whatever keeps them, and returns where they lie in leaves."""
+    found, pending, seen = {}, [(value, axes)], set[Node]()
+    while pending:
+        node, axes = pending.pop()
+        if node in seen or isinstance(node.op, _LAYER_OPERATIONS):
+            continue
+        seen.add(node)
+        if isinstance(node.op, State | Input):
+            found[node.op.name] = tuple(sorted(axes))
+        for x in node.operands:
+            if isinstance(node.op, Transpose):
+                pending.append((x, {node.op.axes[axis] for axis in axes}))
+            elif isinstance(node.op, Reshape):
+                pending.append((x, _axes_before_reshape(x.shape, node.shape, axes)))
+            elif isinstance(node.op, Slice | Concat | Pad) or (
+                len(x.shape) == len(node.shape) and all(x.shape[axis] == node.shape[axis] for axis in axes)
+            ):
+                pending.append((x, axes))
+    return found
 
 
 def _axes_before_reshape(old: Shape, new: Shape, axes: set[int]) -> set[int]:
@@ -228,13 +250,13 @@ def _axes_before_reshape(old: Shape, new: Shape, axes: set[int]) -> set[int]:
 def input_channel_axes(network: Network, x: Node) -> tuple[int, ...]:
     """Returns the axes of the input `x` that the first layer to read it has separate weights for.
 
-    They are the channels of a convolution, or the features of a linear layer. There are none if no layer
-    reads the input through views and elementwise functions alone.
+    They are the channels of a convolution, or the features of a linear layer. There are none if they
+    cannot be followed back to the input.
     """
     for node in g.walk(g.for_prediction([network.logits])):
         if isinstance(node.op, MatMul | Convolve):
             data = node.operands[0]
-            found = dict(_leaves_behind(data, {2 if isinstance(node.op, Convolve) else len(data.shape) - 1}))
+            found = _leaves_behind(data, {2 if isinstance(node.op, Convolve) else len(data.shape) - 1})
             if g.name_of(x) in found:
                 return tuple(axis for axis in found[g.name_of(x)] if axis)
     return ()

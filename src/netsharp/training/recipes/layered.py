@@ -1,4 +1,4 @@
-"""The design for a network that the user wrote: its inputs, their scaling, and a recipe to suit it."""
+"""The design for a network that the user wrote: the scaling of its inputs, and a recipe to suit it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -34,11 +34,12 @@ _INDICES = "scaling/is index"
 
 @dataclass(frozen=True)
 class GivenWeights:
-    """What a network's own weights settle about its training."""
+    """What a network settles about its own training."""
 
     fix_features: bool = False
-    """Whether those of its first layer were made for the features as they are."""
-    are_all: bool = False
+    """Whether its first layer's weights were made for the features as they are."""
+    fix_targets: bool = False
+    """Whether it answers in the labels' own units, so that they must not be scaled."""
     meet_raw_values: bool = True
     """False if the network scales the features itself."""
 
@@ -66,7 +67,7 @@ def design_from_script(script: Script, problem: Problem) -> Design:
         fitted = script.fit(**{**problem.schema.sizes, "features": expansion.width})
     if not fitted.network.missing_weights and problem.settings.init_diameter:
         raise NetsharpError(Option("init_diameter"), " has no effect, since the script gives all its weights")
-    given = GivenWeights(fitted.fixes_features, are_all=not fitted.network.missing_weights)
+    given = GivenWeights(fitted.fixes_features, fix_targets=not fitted.network.missing_weights)
     design = design_on_rows(fitted.network, problem, expansion, fitted.images, given)
     return replace(design, warnings=tuple(map(str, fitted.warnings)))
 
@@ -130,27 +131,23 @@ def design_on_rows(
     largest = float((np.abs([ranges.low, ranges.high]) * ~is_index).max())
     are_raw = given.fix_features and given.meet_raw_values and normalizer == "none"
     feature_size = max(1.0, largest) if are_raw else 1.0
-    design = _design(network, problem, settings, feature_size, scale_targets=not given.are_all)
+    design = _design(network, problem, settings, given, feature_size)
     facts = {"Inputs": expansion.mapping(problem.schema)} if expansion.has_categories else {}
     return replace(design, facts=facts)
 
 
-def design_on_tensors(bare: Network, problem: Problem) -> Design:
+def design_on_tensors(bare: Network, problem: Problem, given: GivenWeights) -> Design:
     """Puts scaling before the real inputs of a network that takes named tensors."""
     settings = with_preset(problem.settings)
     scaled, arrays = scale_tensors(bare, problem, settings.normalizer or "auto")
-    return _design(bare.behind(list(bare.inputs.values()), scaled, arrays), problem, settings)
+    return _design(bare.behind(list(bare.inputs.values()), scaled, arrays), problem, settings, given)
 
 
 def _design(
-    network: Network,
-    problem: Problem,
-    settings: Settings,
-    feature_size: float = 1,
-    scale_targets: bool = True,
+    network: Network, problem: Problem, settings: Settings, given: GivenWeights, feature_size: float = 1
 ) -> Design:
     rows = problem.training_rows
-    objective = objective_for(network, problem.targets, rows, scale_targets and not settings.preset)
+    objective = objective_for(network, problem.targets, rows, not (given.fix_targets or settings.preset))
     recipe = choose_recipe(settings, network, len(rows), feature_size, objective.target_size)
     return Design(
         network,

@@ -22,6 +22,7 @@ from netsharp.frontends.networks import (
     ACTIVATION_NAMES,
     check_output,
     check_repeatable,
+    has_unbounded_logits,
     network_from_trace,
     output_activation,
 )
@@ -69,7 +70,9 @@ def design_from_module(module: nn.Module, problem: Problem) -> Design:
         tracer, network = _network(module, schema.inputs, problem)
         check_indices(g.for_prediction([network.logits]), dataset.tensors, network.starts, dataset.origin)
         tracer.check(dataset.tensors)
-        return replace(design_on_tensors(network, problem), as_written=list(_as_written(module)))
+        return replace(
+            design_on_tensors(network, problem, _given(network)), as_written=list(_as_written(module))
+        )
 
     expansion = Expansion(schema.columns, schema.feature_count)
     shape = schema.image.shape if schema.image else (expansion.width,)
@@ -82,8 +85,13 @@ def design_from_module(module: nn.Module, problem: Problem) -> Design:
     flat = g.batch_input(FEATURES, (expansion.width,))
     network = network.behind([flat], [g.reshape(flat, (BATCH, *shape))], {})
     images = [slice(0, expansion.width)] if schema.image else []
-    design = design_on_rows(network, problem, expansion, images, GivenWeights())
+    design = design_on_rows(network, problem, expansion, images, _given(network))
     return replace(design, as_written=list(_as_written(module)))
+
+
+def _given(network: Network) -> GivenWeights:
+    """A module that limits its own range, as `5 * sigmoid(x)` does, could not reach standardised labels."""
+    return GivenWeights(fix_targets=not has_unbounded_logits(network))
 
 
 def _network(module: nn.Module, specs: Sequence[TensorSpec], problem: Problem) -> tuple[Tracer, Network]:
@@ -91,10 +99,9 @@ def _network(module: nn.Module, specs: Sequence[TensorSpec], problem: Problem) -
     tracer, inputs, output = _trace(module, specs)
     check_output(output.shape[1:], classes, 0 if classes else problem.schema.target_count)
     width, ends = prod(output.shape[1:]), _last_operations(output)
-    # A softmax that is only one of several in a row stays where it is.
-    names = {ACTIVATION_NAMES.get(x.op) if x.shape == output.shape else None for x in ends}
+    names = {ACTIVATION_NAMES.get(x.op) for x in ends}
     last = names.pop() if len(names) == 1 else None
-    if last == "softmax" and output.shape[-1] not in (width, BATCH):
+    if last == "softmax" and ends[0].shape[-1] != width:  # then it is not over the classes
         last = None
     activation = output_activation(last, width, classes)
     if activation == last:
