@@ -1,4 +1,4 @@
-"""netsharp compiles neural networks to machine code.
+"""netsharp trains small models in seconds, by compiling them to machine code.
 
 Each public name is imported on first use, so that `import netsharp` itself costs nothing.
 """
@@ -10,6 +10,7 @@ from netsharp import forking  # noqa: F401
 from netsharp.errors import NetsharpError
 
 if TYPE_CHECKING:
+    from netsharp import nn
     from netsharp.api.models import info, load
     from netsharp.api.training import compare, train
     from netsharp.estimators import (
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     )
     from netsharp.model import Model
     from netsharp.parsing import parse
+    from netsharp.trainer import Trainer
     from netsharp.training import DivergenceError
     from netsharp.views.plots import plot_confusion, plot_history, show_images
 
@@ -41,9 +43,11 @@ __all__ = [
     "NetsharpError",
     "NeuralNetClassifier",
     "NeuralNetRegressor",
+    "Trainer",
     "compare",
     "info",
     "load",
+    "nn",
     "parse",
     "plot_confusion",
     "plot_history",
@@ -51,7 +55,7 @@ __all__ = [
     "train",
 ]
 
-_HOMES = {"DivergenceError": "training", "Model": "model", "parse": "parsing"}
+_HOMES = {"DivergenceError": "training", "Model": "model", "Trainer": "trainer", "parse": "parsing"}
 _HOMES |= {"load": "api.models", "info": "api.models", "train": "api.training", "compare": "api.training"}
 _HOMES |= dict.fromkeys(("plot_confusion", "plot_history", "show_images"), "views.plots")
 """The module of each name. The names that are not here are estimators."""
@@ -60,6 +64,8 @@ _HOMES |= dict.fromkeys(("plot_confusion", "plot_history", "show_images"), "view
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'netsharp' has no attribute {name!r}")
+    if name == "nn":
+        return import_module("netsharp.nn")
     return getattr(import_module(f"netsharp.{_HOMES.get(name, 'estimators')}"), name)
 
 

@@ -23,7 +23,7 @@ def test_info_says_what_a_table_model_takes_gives_and_holds(customers, command):
 
     lines = [" ".join(line.split()) for line in command("info m").splitlines()]
     assert 'Gives "Churn": probabilities for "no", "yes"' in lines
-    assert "months number 1 to 59" in lines
+    assert "months number about 1 to 59" in lines
     assert "rows of the training data" in lines[2]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from netsharp.api.outputs import checked_extra
 from netsharp.data import Dataset
-from netsharp.errors import Wording
+from netsharp.errors import Message, Wording
 from netsharp.forking import cached_property
 from netsharp.learners import ClassicResult
 from netsharp.learners.comparison import Entry
@@ -15,7 +15,9 @@ from netsharp.model import Evaluation, Model, Task
 from netsharp.options import FilePath
 from netsharp.training import Epoch, Outcome, TrainingResult
 from netsharp.training.verdict import Verdict
-from netsharp.views.facts import Summary, ranking_summary, training_summary
+from netsharp.views.facts import Summary, ranking_summary
+from netsharp.views.measures import score_table
+from netsharp.wording import quoted
 
 
 class _Summarised:
@@ -107,7 +109,11 @@ class Result(_Summarised):
         }
 
     def summary(self) -> Summary:
-        return training_summary(self.outcome.plan, self.scores, self.verdict, self.notes)
+        label = self.model.schema.label_name
+        title = f"Trained {self.outcome.plan.description}" + (
+            f", to predict {quoted(label)}" if label else ""
+        )
+        return Summary(title, score_table(self.scores), self.verdict.message, self.notes)
 
 
 def _coefficients(outcome: ClassicResult) -> dict[str, Any]:
@@ -151,4 +157,8 @@ class ComparisonResult(_Summarised):
         }
 
     def summary(self) -> Summary:
-        return ranking_summary(self.ranking, self.notes)
+        return ranking_summary(self.ranking, (*self.notes, *skipping_notes(self.skipped)))
+
+
+def skipping_notes(skipped: Mapping[str, str]) -> list[str]:
+    return [Message(f"skipped {name}: ", reason) for name, reason in skipped.items()]

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from netsharp import nn
 from netsharp.api.outputs import MODEL_SUFFIX
 from netsharp.data import Dataset, columns_for, read_dataset
 from netsharp.data.formats.arrays import refuse_column_options
@@ -20,6 +21,7 @@ from netsharp.frontends.netsharp import Script
 from netsharp.model import Schema, Task
 from netsharp.model.inputs import as_dataset, as_earlier, for_model
 from netsharp.model.labels import as_number, distinct_labels, labels_of
+from netsharp.model.tensors import are_several
 from netsharp.options import Reading, given
 from netsharp.parsing import ParsedNetwork
 from netsharp.training.designers import PLAIN, Net, is_built_in
@@ -40,18 +42,22 @@ def read_training_data(
     reading: Reading = _AS_FOUND,
     task: Task | None = None,
     earlier: Schema | None = None,
+    net: object = None,
 ) -> Dataset | Photos:
     """Read the data to train on. `y` is the labels, the name of their column, or None for `reading.label`.
 
-    `earlier` is the schema of a run that is being resumed.
+    `earlier` is the schema of a run that is being resumed. If `net` is a module, X may have any
+    number of axes, hold integers that index, or be a tuple or dict of arrays.
     """
     if y is not None and reading.label:
         raise NetsharpError("give the labels as y or name their column with ", Option("label"), ", not both")
     if isinstance(y, str):
         reading, y = replace(reading, label=y), None
+    options = given(vars(reading))
+    if isinstance(net, nn.Module) and y is not None and not options and _are_tensors(X):
+        return as_dataset(X, y, for_training=True, earlier=earlier, tensors=True)
     if (photos := _photos_in(X, y, reading)) is not None:
         return photos
-    options = given(vars(reading))
     if not is_path(X):
         for option in (option for option in options if option.name in _ONLY_FOR_FILES):
             raise NetsharpError(Option(option.name), " is for files, but the data is in memory; leave it out")
@@ -93,7 +99,7 @@ def network_for(net: Any) -> Net:
         return net
     if is_path(net):
         return read_script(net)
-    if callable(net) or isinstance(net, list):
+    if isinstance(net, list) or (callable(net) and not isinstance(net, nn.Module)):
         from netsharp.cntk.networks import maker_for
 
         net = maker_for(net) or net
@@ -105,6 +111,13 @@ def read_script(net: str | os.PathLike[str]) -> Script:
     if Path(net).suffix.lower() == MODEL_SUFFIX:
         raise NetsharpError(f"{net} names a model, not a script; `netsharp export` writes it as one")
     return script_for(net)
+
+
+def _are_tensors(X: Any) -> bool:
+    """Whether a module is to get X as it is. Paths, images and the contents of files may be photos."""
+    if isinstance(X, np.ndarray):
+        return X.dtype.kind in "biuf"
+    return are_several(X) or not (is_path(X) or as_photos(X, labelled=False))
 
 
 def _photos_in(X: Any, y: Any, reading: Reading) -> Photos | None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from netsharp.api.outputs import checked_extra, checked_model_output, refuse_photo_name
-from netsharp.api.results import ComparisonResult, Result
+from netsharp.api.results import ComparisonResult, Result, skipping_notes
 from netsharp.api.sources import is_path, network_for, read_held_out, read_training_data
 from netsharp.backends.devices import check_device
 from netsharp.data import Dataset
@@ -199,10 +199,11 @@ def run_comparison(data: Any, y: Any, options: Mapping[str, Any], listener: List
     skipped = {x.name: x.reason for x in tried if isinstance(x, Skipped)}
     if not ranking:
         error = NetsharpError(f"no learner could be trained on {training.origin}")
-        for name, reason in skipped.items():
-            error.add_note(Message(f"skipped {name}: ", reason))
+        for note in skipping_notes(skipped):
+            error.add_note(note)
         raise error
-    work.note(Message(f"skipped {name}: ", reason) for name, reason in skipped.items())
+    for note in skipping_notes(skipped):
+        listener.noted(note)
     work.note(Message(f"{entry.name}: ", _NOT_CONVERGED) for entry in ranking if not entry.converged)
     work.note(ranking[0].scores.notes)
     work.save(ranking[0].model, f", the {ranking[0].name} model")
@@ -243,13 +244,15 @@ class _Work:
 
     def note(self, notes: Iterable[str], origin: str | None = None) -> None:
         for note in notes:
-            self.notes.append(Message(f"{origin}: ", note) if origin else note)
+            self.notes.append(Message(f"{origin}: ", note) if origin not in (None, "X") else note)
             self._listener.noted(self.notes[-1])
 
     def read_training_data(self, y: Any) -> Dataset | Photos:
         earlier = resumed_schema(self.settings.checkpoint, self.settings.resume)
         with self._reading(self._data):
-            data = read_training_data(self._data, y, self.reading, self.settings.task, earlier)
+            data = read_training_data(
+                self._data, y, self.reading, self.settings.task, earlier, self.request.net
+            )
         if isinstance(data, Photos):
             refuse_photo_name(self._output)
         return self._without_notes(data)

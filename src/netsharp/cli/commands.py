@@ -228,7 +228,10 @@ def import_(
     ] = None,
     **options: Any,
 ) -> None:
-    """Make a model file of a CNTK model, with names for its classes and the way it takes photos."""
+    """Make a model file of a CNTK model.
+
+    The options name its classes, and say how it takes photos.
+    """
     from netsharp.cli.cntk_import import run_import
 
     run_import(old, output, node, channels, scale, mean, labels, options["task"], softmax)

@@ -63,8 +63,12 @@ def run_predict(
         rows = len(answers.files)
     elif top:
         raise NetsharpError("--top is for photos; for a table, every class has its column")
+    elif not model.schema.task:
+        dataset = model.read(data[0], wanted)
+        _write([_named_outputs(model.run(dataset), dataset.rows, json, to_terminal)], target)
+        rows = dataset.rows
     else:
-        table = _Predictions(model, data[0], for_model(wanted, model.schema))
+        table = _Predictions(model, data[0], wanted)
         _write(table.as_json() if json else table.as_csv(to_terminal), target)
         rows = table.rows
     if target:
@@ -77,6 +81,20 @@ def _write(pieces: Iterable[bytes], target: Path | None) -> None:
     else:
         sys.stdout.buffer.writelines(pieces)
         sys.stdout.buffer.flush()
+
+
+def _named_outputs(outputs: Mapping[str, Array], rows: int, json: bool, to_terminal: bool) -> bytes:
+    """The answers of a model with no task. In CSV, each output's values follow one another in row order."""
+    if json:
+        return f"{dumps({'rows': rows, 'outputs': {name: y.tolist() for name, y in outputs.items()}})}\n".encode()
+    columns = [
+        pl.Series(as_cell(name if y.ndim == 1 else f"{name}_{at}", to_terminal), column)
+        for name, y in outputs.items()
+        for at, column in enumerate(y.reshape(rows, prod(y.shape[1:])).T)
+    ]
+    if len({column.name for column in columns}) < len(columns):
+        raise NetsharpError("two of the model's outputs would have the same heading; pass --json")
+    return pl.DataFrame(columns).write_csv().encode()
 
 
 class _Predictions:
@@ -137,9 +155,13 @@ class _Predictions:
 
     def _blocks(self) -> Iterator[Dataset]:
         schema = self._model.schema
+        if schema.takes_tensors:  # their file is read whole
+            yield (whole := self._model.read(self._path, self._wanted))
+            self.rows = whole.rows
+            return
         size = 1 + _ANSWERS_AT_ONCE // max(len(schema.classes), schema.target_count)
         far = FarValues(schema)
-        for block in read_blocks(self._path, self._wanted):
+        for block in read_blocks(self._path, for_model(self._wanted, schema)):
             show_notes(block.notes, self._path.name)
             far.add(block.features)
             for start in range(0, block.rows, size):

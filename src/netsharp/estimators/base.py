@@ -17,7 +17,7 @@ from netsharp.data.header import column_names
 from netsharp.data.photos import Photos, as_photos
 from netsharp.errors import NetsharpError, warn
 from netsharp.graph import Array
-from netsharp.model import Evaluation, Label, Model, Schema
+from netsharp.model import Evaluation, Label, Model, Schema, Task
 from netsharp.model.labels import (
     UNKNOWN,
     class_numbers,
@@ -58,7 +58,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         is_classifier = isinstance(self, Classifier)
         if is_classifier and isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
-        return read_training_data(X, y, task="classify" if is_classifier else None, earlier=self._earlier())
+        task: Task | None = "classify" if is_classifier else None
+        return read_training_data(X, y, task=task, earlier=self._earlier(), net=getattr(self, "net", None))
 
     def _earlier(self) -> Schema | None:
         """The schema of the run that `fit` is to resume."""
@@ -79,11 +80,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         source, names = model.schema.source, column_names(X)
         if is_path(X) or (source and source.labels):
             source, names = None, model.schema.feature_names
-        self.n_features_in_ = source.width if source else model.schema.feature_count
+        for name in ("n_features_in_", "feature_names_in_"):
+            vars(self).pop(name, None)
+        if not model.schema.takes_tensors:
+            self.n_features_in_ = source.width if source else model.schema.feature_count
         if names:
             self.feature_names_in_ = np.array(names, object)
-        elif hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
 
 
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]

@@ -43,7 +43,7 @@ class _NeuralNet(Estimator, NetworkOptions):
 
     def to_torch(self) -> "torch.nn.Module":
         """The trained network as a PyTorch module, as `Model.to_torch` gives it."""
-        return self._fitted().predictor.to_torch()
+        return self._fitted().to_torch()
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         """A notebook shows a fitted network's diagram, below scikit-learn's table of its settings."""
@@ -119,9 +119,10 @@ def _validation_set(X: Any, y: Any, training: Dataset | Photos) -> Dataset | Pho
 class NeuralNetClassifier(Classifier, _NeuralNet):
     """A neural network that predicts classes. Gaps, categories and scaling are handled inside the model.
 
-    `net` is the path of a Net# script, Net# text, the result of `parse`, a built-in name, layers or a
-    function of `netsharp.cntk`, or None for a network chosen from the data. Settings left at None are
-    chosen too, and `n_jobs=None` uses every core. See docs/python.md.
+    `net` is the path of a Net# script, Net# text, the result of `parse`, a built-in name, a module of
+    `netsharp.nn`, layers or a function of `netsharp.cntk`, or None for a network chosen from the data.
+    Settings left at None are chosen too, and `n_jobs=None` uses every core. `help(netsharp.train)` says
+    what each does.
     """
 
     class_weight: Literal["balanced"] | Mapping[Label, float] | None = None

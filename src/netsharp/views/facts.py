@@ -1,6 +1,6 @@
 """What there is to say of data, of a plan and of results, as text that any interface can lay out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -8,12 +8,10 @@ from netsharp.data import Dataset
 from netsharp.data.photos import Photos
 from netsharp.errors import Message, Option
 from netsharp.learners.comparison import Entry
-from netsharp.model import Evaluation
 from netsharp.training import Outline, Plan
 from netsharp.training.recipes.design import Facts
-from netsharp.training.verdict import Verdict
 from netsharp.views.markup import as_html, tag
-from netsharp.views.measures import BASELINES, byte_size, measures, score_table
+from netsharp.views.measures import BASELINES, byte_size, measures
 from netsharp.wording import counted, printable, quoted, shortened
 
 _MOST_CLASSES_LISTED = 12
@@ -97,12 +95,6 @@ class Summary:
     @property
     def _sentences(self) -> list[str]:
         return [self.conclusion, *(f"Note: {note}" for note in self.notes)]
-
-
-def training_summary(
-    plan: Outline, scores: Mapping[str, Evaluation], verdict: Verdict, notes: Sequence[str]
-) -> Summary:
-    return Summary(f"Trained {plan.description}", score_table(scores), verdict.message, notes)
 
 
 def ranking_summary(ranking: Sequence[Entry], notes: Sequence[str]) -> Summary:

@@ -76,7 +76,7 @@ def column_rows(schema: Schema) -> list[list[str]]:
     for at, column in enumerate(columns[:_MOST_COLUMNS_LISTED]):
         values = show_some(column.categories)
         if span := _range(schema, at):
-            values = " to ".join(column.spelled(x, brief) for x in span)
+            values = "about " + " to ".join(column.spelled(x, brief) for x in span)
         rows.append([shortened(names[at]), column.kind, values])
     if others := len(columns[_MOST_COLUMNS_LISTED:]):
         rows.append([f"and {others:,} more", "", ""])
@@ -103,7 +103,7 @@ def _columns(schema: Schema) -> list[dict[str, Any]]:
 
 
 def _range(schema: Schema, at: int) -> tuple[float, float] | None:
-    """The least and the greatest value of a column in training, if it has an order and they are known."""
+    """A column's range in training, which the model keeps rounded, if it has an order and is known."""
     if not (schema.ranges and schema.columns) or schema.columns[at].kind in ("category", "boolean"):
         return None
     low, high = float(schema.ranges.low[at]), float(schema.ranges.high[at])

@@ -39,7 +39,7 @@ def picture_format(
     schema: Schema, source: str | None = None, features: Features = None
 ) -> ImageFormat | None:
     """How a model's rows are pictures, if they are. Its Net# `source` and its `features` help to tell."""
-    if schema.image or any(column != NUMBER for column in schema.columns or ()):
+    if schema.image or schema.takes_tensors or any(column != NUMBER for column in schema.columns or ()):
         return schema.image
     declared = _input_shapes(source) if source else [x.shape for x in schema.inputs]
     image = format_of_shape(declared[0] or ()) if len(declared) == 1 else None

@@ -295,6 +295,9 @@ def _as_table(findings: Findings, worst: Array) -> Element:
         [*_answer(findings, at), *map(_cell, columns, row[:_MOST_COLUMNS])]
         for at, row in zip(worst.tolist(), features, strict=True)
     ]
+    if schema.takes_tensors:  # they have no columns to know a row by
+        names = ["Row"]
+        lines = [[*line, str(row)] for line, row in zip(lines, findings.rows[worst], strict=True)]
     detail = schema.class_heading.capitalize() if schema.classes else "Error"
     return table(["Actual", "Predicted", detail, *map(shortened, names)], lines, "The worst rows")
 
