@@ -86,7 +86,8 @@ def _write(pieces: Iterable[bytes], target: Path | None) -> None:
 def _named_outputs(outputs: Mapping[str, Array], rows: int, json: bool, to_terminal: bool) -> bytes:
     """The answers of a model with no task. In CSV, each output's values follow one another in row order."""
     if json:
-        return f"{dumps({'rows': rows, 'outputs': {name: y.tolist() for name, y in outputs.items()}})}\n".encode()
+        content = {"rows": rows, "outputs": {name: y.tolist() for name, y in outputs.items()}}
+        return f"{dumps(content)}\n".encode()
     columns = [
         pl.Series(as_cell(name if y.ndim == 1 else f"{name}_{at}", to_terminal), column)
         for name, y in outputs.items()

@@ -6,7 +6,7 @@ import numpy as np
 
 from netsharp.data import Dataset
 from netsharp.data.dataset import feature_names
-from netsharp.data.schema import NUMBER, Column, Kind
+from netsharp.data.schema import NUMBER, SECONDS_A_DAY, Column, Kind
 from netsharp.graph import Array
 from netsharp.views.measures import brief
 from netsharp.wording import shortened
@@ -15,7 +15,6 @@ MOST_COLUMNS_LISTED = 40
 _FEW_COLUMNS = 8
 _COMMONEST_SHOWN = 3
 _ROWS_AT_ONCE = 8192
-_SECONDS_IN_A_DAY = 86_400
 
 
 class ColumnSummary(NamedTuple):
@@ -62,7 +61,7 @@ def cell_value(column: Column, feature: float) -> str | float | bool | None:
     if column.kind == "time":
         return column.spelled(value, str)
     if column.kind == "date":
-        return str(np.datetime64(round(value * _SECONDS_IN_A_DAY), "s")).removesuffix("T00:00:00")
+        return str(np.datetime64(round(value * SECONDS_A_DAY), "s")).removesuffix("T00:00:00")
     return value
 
 
