@@ -26,6 +26,7 @@ from netsharp.options import Reading, given
 from netsharp.parsing import ParsedNetwork
 from netsharp.training.designers import PLAIN, Net, is_built_in
 from netsharp.training.problem.preparation import schema_for
+from netsharp.training.recipes.modules import dataset_for_module
 from netsharp.training.recipes.scripts import script_for
 
 _ONLY_FOR_FILES = ("separator", "header", "sheet", "encoding")
@@ -55,7 +56,7 @@ def read_training_data(
         reading, y = replace(reading, label=y), None
     options = given(vars(reading))
     if isinstance(net, nn.Module) and y is not None and not options and _are_tensors(X):
-        return as_dataset(X, y, for_training=True, earlier=earlier, tensors=True)
+        return dataset_for_module(net, as_dataset(X, y, for_training=True, earlier=earlier, tensors=True))
     if (photos := _photos_in(X, y, reading)) is not None:
         return photos
     if not is_path(X):

@@ -81,7 +81,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if is_path(X) or (source and source.labels):
             source, names = None, model.schema.feature_names
         for name in ("n_features_in_", "feature_names_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if not model.schema.takes_tensors:
             self.n_features_in_ = source.width if source else model.schema.feature_count
         if names:
