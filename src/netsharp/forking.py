@@ -33,7 +33,7 @@ class cached_property(functools.cached_property[Result]):
         self.lock = nullcontext()
 
 
-class _Helper:
+class Helper:
     """A new interpreter that makes calls for this process, and ends when this one does."""
 
     def __init__(self) -> None:
@@ -41,6 +41,7 @@ class _Helper:
         self._lock = threading.Lock()
 
     def call(self, request: tuple[Any, ...]) -> Any:
+        """Call a function, given with its arguments and its keywords."""
         with _in_transit():
             message = pickle.dumps(request)
         with self._lock:
@@ -49,15 +50,28 @@ class _Helper:
             try:
                 error, result = _exchange(self._process, message)
             except BaseException:  # an interrupted call would leave its answer in the pipe
-                with suppress(BrokenPipeError), self._process:
-                    self._process.kill()
+                self.close()
                 raise
         if error:
             raise error
         return result
 
+    def interrupt(self) -> None:
+        """End the process, from any thread. The next call starts another."""
+        if self._process:
+            self._process.kill()
 
-_helper: _Helper | None = None
+    def close(self) -> None:
+        """End the process and wait for it, while no call is under way."""
+        if self._process:
+            with suppress(OSError), self._process:
+                self._process.kill()
+
+
+_Helper = Helper
+
+
+_helper: Helper | None = None
 
 
 def needs_polars(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -100,11 +114,12 @@ def _exchange(process: "Popen[bytes]", message: bytes) -> Any:
         pickle.dump(message, process.stdin)  # wrapped, so that one which fails to load is still read whole
         process.stdin.flush()
         return pickle.load(process.stdout)
-    except (BrokenPipeError, EOFError, pickle.UnpicklingError) as error:
+    except (OSError, EOFError, pickle.UnpicklingError) as error:
         raise ChildProcessError("the process that reads tables for this forked one has ended") from error
 
 
 def _started() -> "Popen[bytes]":
+    """Start the helper in a session of its own, since Ctrl-C is for its caller."""
     from subprocess import PIPE, Popen
 
     paths = {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
@@ -113,11 +128,25 @@ def _started() -> "Popen[bytes]":
 
 
 def _serve() -> None:
-    requests, answers, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
-    with suppress(EOFError):
-        while True:
-            pickle.dump(_answer(pickle.load(requests)), answers)
-            answers.flush()
+    import signal
+    from queue import SimpleQueue
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Windows has no sessions
+    requests, answers, waiting = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), SimpleQueue[bytes]()
+    for stream in (0, 1):  # what a library prints must not get among the answers
+        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+
+    def listen() -> None:
+        try:
+            while True:
+                waiting.put(pickle.load(requests))
+        finally:  # the caller has gone, perhaps in the middle of a long call
+            os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        pickle.dump(_answer(waiting.get()), answers)
+        answers.flush()
 
 
 def _answer(message: bytes) -> tuple[Exception | None, Any]:
@@ -131,7 +160,7 @@ def _answer(message: bytes) -> tuple[Exception | None, Any]:
 
 def _after_fork() -> None:
     global _helper
-    _helper = _Helper() if "polars" in sys.modules else None
+    _helper = Helper() if "polars" in sys.modules else None
 
 
 def _was_forked() -> bool:

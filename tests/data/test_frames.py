@@ -43,10 +43,10 @@ def test_boolean_labels_stay_booleans():
 
 
 def test_unnamed_columns_count_from_zero():
-    dataset = read_dataset(np.arange(6).reshape(2, 3), columns_for({"label": 0}))
+    dataset = read_dataset(np.arange(6).reshape(2, 3), columns_for({"label": "0"}))
     assert dataset.labels.tolist() == [0, 3] and dataset.features.tolist() == [[1, 2], [4, 5]]
     with pytest.raises(NetsharpError, match='no column "3" for label; its columns are "0", "1", "2"'):
-        read_dataset([[1, 2, 3]], columns_for({"label": 3}))
+        read_dataset([[1, 2, 3]], columns_for({"label": "3"}))
 
 
 def test_a_faulty_cell_is_named_by_its_indices():
@@ -63,7 +63,7 @@ def test_a_faulty_cell_is_named_by_its_indices():
         ([{"a": 1, "b": 2}], {}, 'no column named "label"; pass label= with'),
         ([{"a": 1, "label": None}], {}, "X has no rows with a label"),
         ([{"label": 1}], {}, "X has no feature columns"),
-        ([{"a": 1, "label": 2}], {"decimal": "dot"}, 'pass decimal="point" or decimal="comma"'),
+        ([{"a": 1, "label": 2}], {"decimal": "dot"}, 'decimal must be "point" or "comma"'),
     ],
 )
 def test_mistakes_are_named(source, options, message):

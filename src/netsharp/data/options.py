@@ -3,15 +3,20 @@
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral
-from typing import Any, get_args
+from typing import Any
 
 from netsharp.data.schema import Column, Kind, Ranges, Source
-from netsharp.errors import NetsharpError, Option
-from netsharp.options import DateOrder, DecimalName, SeparatorName
+from netsharp.options import DateOrder, Reading, picked
 
 DEFAULT_LABEL = "label"
-_CHARACTERS = {"point": ".", "comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
+_CHARACTERS: dict[str | None, str] = {
+    "point": ".",
+    "comma": ",",
+    "semicolon": ";",
+    "tab": "\t",
+    "pipe": "|",
+    "space": " ",
+}
 
 
 @dataclass(frozen=True)
@@ -58,36 +63,23 @@ class ReadOptions:
 
 
 def columns_for(options: Mapping[str, Any], labelled: bool = True) -> ReadOptions:
-    """Take what concerns reading from the user's options, under the names that every interface gives them."""
-
-    def columns(option: str) -> tuple[str, ...]:
-        given = options.get(option)
-        return (
-            () if given is None else tuple(map(str, [given] if isinstance(given, str | Integral) else given))
-        )
-
-    def character(option: str, names: tuple[str, ...]) -> str | None:
-        if (given := options.get(option)) is not None and given not in names:
-            raise NetsharpError(
-                Option(option), f" cannot be {given!r:.60}; ", Option(option, *names, lead="pass")
-            )
-        return _CHARACTERS.get(given or "", given)
-
+    """Check and take those of the user's options that concern reading."""
+    given = picked(Reading, options)
     kinds: tuple[Kind, ...] = ("number", "category", "date")
     return ReadOptions(
-        next(iter(columns("label")), None),
-        columns("ignore"),
+        next(iter(given.label), None),
+        tuple(given.ignore),
         labelled,
-        keep=columns("keep"),
-        split_by=next(iter(columns("split_by")), None),
-        kinds=tuple((name, kind) for kind in kinds for name in columns(kind)),
-        other_labels=columns("label")[1:],
-        decimal_mark=character("decimal", get_args(DecimalName)),
-        date_order=options.get("date_order"),
-        separator=character("separator", get_args(SeparatorName)),
-        header=options.get("header"),
-        sheet=next(iter(columns("sheet")), None),
-        encoding=options.get("encoding"),
+        keep=tuple(given.keep),
+        split_by=given.split_by,
+        kinds=tuple((name, kind) for kind in kinds for name in getattr(given, kind)),
+        other_labels=tuple(given.label[1:]),
+        decimal_mark=_CHARACTERS.get(given.decimal),
+        date_order=given.date_order,
+        separator=_CHARACTERS.get(given.separator),
+        header=given.header,
+        sheet=given.sheet,
+        encoding=given.encoding,
     )
 
 
