@@ -9,8 +9,7 @@ from exports import native_cases
 from exports.native_cases import Case, perceptron
 
 from netsharp.model.export.native.csharp import class_name
-from netsharp.model.export.native.interface import Interface
-from netsharp.model.export.native.names import csharp_names
+from netsharp.model.export.native.interface import Interface, csharp_names
 
 pytestmark = pytest.mark.slow
 LIBRARIES = '<ItemGroup><None Update="*.so" CopyToOutputDirectory="PreserveNewest" /></ItemGroup>'

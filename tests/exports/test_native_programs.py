@@ -13,8 +13,7 @@ import pytest
 from exports import native_cases
 from exports.native_cases import days
 
-from netsharp.model.export.native.interface import Interface
-from netsharp.model.export.native.names import c_string
+from netsharp.model.export.native.interface import Interface, c_string
 
 WARNINGS = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
 SYMBOLS, LIBRARY, OWN_NAME, UUID, SIGNATURE = 0x2, 0xC, 0xD, 0x1B, 0x1D

@@ -14,7 +14,7 @@ import netsharp as ns
 from netsharp import graph as g
 from netsharp.data.schema import UNSEEN, Column
 from netsharp.model import Model, Schema
-from netsharp.model.export import onnx_spellings
+from netsharp.model.export import onnx_tables
 from netsharp.model.predictor import PREDICTION, Predictor, features_input
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*training never saw")
@@ -63,7 +63,7 @@ def answer_or_none(session, cell):
     ids=["category", "boolean"],
 )
 def test_no_spelling_gets_another_answer_and_unseen_ones_get_theirs(column, unknown, tmp_path, monkeypatch):
-    monkeypatch.setattr(onnx_spellings, "_LONGEST_PATTERN", 300)
+    monkeypatch.setattr(onnx_tables, "_LONGEST_PATTERN", 300)
     model, rng = showing_codes(column), random.Random(0)
     session, _ = exported(model, tmp_path)
     words = [

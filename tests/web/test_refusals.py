@@ -14,7 +14,7 @@ from PIL import Image
 
 from netsharp.data.schema import Column
 from netsharp.model import Model, Schema
-from netsharp.web import traffic
+from netsharp.web import exchange
 
 JSON, CSV, FORM = "application/json", "text/csv", "multipart/form-data; boundary=b"
 HEADER = "age,plan,member,joined\n"
@@ -177,11 +177,11 @@ def test_a_request_that_arrives_in_one_piece(churn, start, status):
 
 
 def test_stalled_uploads_give_up_their_places(churn, monkeypatch):
-    monkeypatch.setattr(traffic, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(exchange, "PATIENCE_SECONDS", 0.1)
     head = b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: text/csv\r\n"
     head += b"Content-Length: 900000\r\n\r\n"
     with ExitStack() as stack:
-        connections = [stack.enter_context(connect(churn)) for _ in range(traffic.PLACES + 2)]
+        connections = [stack.enter_context(connect(churn)) for _ in range(exchange.PLACES + 2)]
         for connection in connections:
             connection.sendall(head + b"1" * 70_000)
         assert {connection.recv(12) for connection in connections} == {b"HTTP/1.1 408"}

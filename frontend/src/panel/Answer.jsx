@@ -75,7 +75,9 @@ function One({ model, reply }) {
 
 /** What a model with no task gives. */
 function Outputs({ reply }) {
-  const lines = Object.entries(reply.outputs).map(([name, rows]) => `${name}: ${JSON.stringify(rows)}`);
+  const lines = Object.entries(reply.outputs).map(
+    ([name, rows]) => `${name}: ${JSON.stringify(rows).replaceAll(",", ", ")}`,
+  );
   return <pre class="code outputs">{lines.join("\n\n")}</pre>;
 }
 

@@ -62,27 +62,27 @@ class Dataset:
     NaN is a gap. No value is infinite. A data set of tensors has no features, so n is 0.
     """
     labels: Array | None = None
-    """One for each row: numbers, or strings. Several targets are [rows, n].
+    """A number or a string for each row. Several targets are [rows, n].
 
     A file's strings are objects that the rows share, so use `distinct_labels`, which doesn't sort them all.
     """
     feature_names: tuple[str, ...] | None = None
-    """None when the source doesn't name its columns."""
+    """The columns' names, or None if the source doesn't give any."""
     label_name: str | None = None
     origin: str = "X"
     """What messages call the source: a file's name, or "X" for an array."""
     notes: tuple[str, ...] = ()
     """What the reader decided or noticed that the user should hear of."""
     columns: tuple[Column, ...] | None = None
-    """One for each feature, or None if all are plain numbers."""
+    """What each feature stands for, or None if all are plain numbers."""
     image: ImageFormat | None = None
     split_key: SplitKey | None = None
     kept: Mapping[str, Array] = field(default_factory=dict)
     """Text to pass on beside the predictions, such as an ID or a photo's name."""
     source: Source | None = None
-    """None if the features were the source's only columns."""
+    """The layout of the source table, or None if the features were its only columns."""
     labels_are_classes: bool = False
-    """Whether the source says so, as one-hot rows do, however many numbers they are."""
+    """Whether the source shows that the labels are classes, as one-hot rows do, though they are numbers."""
     tensors: Mapping[str, Array] = field(default_factory=dict)
     """Inputs of any shape, by name. Each is C-contiguous and finite, with the rows on its first axis."""
 
@@ -107,7 +107,7 @@ class Dataset:
 
 
 class Described(Protocol):
-    """A data set or a model's schema."""
+    """What data sets and schemas have in common, so that messages can name the columns of either."""
 
     @property
     def feature_names(self) -> tuple[str, ...] | None: ...
@@ -137,7 +137,7 @@ def dense_rows(features: Features, rows: Array) -> Array:
 
 
 def narrowed(values: Array) -> Array:
-    """Float32 values as uint8, where that loses nothing."""
+    """Convert float32 values to uint8, if that loses nothing."""
     if values.size and values.min() >= 0 and values.max() <= 255:
         narrow = values.astype(np.uint8)
         if np.array_equal(narrow, values):

@@ -1,4 +1,4 @@
-"""What a network's output layer means for a task: the outputs of its model."""
+"""The outputs of a model, made from its network's output layer to suit the task."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,7 @@ _LEAST_SCORE = 1e-7
 
 
 def class_answers(network: Network) -> dict[str, Node]:
+    """A classifier's prediction and probabilities, whatever its output layer's activation is."""
     layer, logits, output = network.layers[-1], network.logits, network.output
     single = layer.nodes == 1  # then the node stands for the second of two classes
     if layer.activation == "softmax":
@@ -31,5 +32,5 @@ def number_answer(network: Network) -> Node:
 
 
 def fed(roots: Sequence[Node], network: Network, source: Node) -> list[Node]:
-    """The same graph, with `source` in the place of the network's features."""
+    """Rebuild the roots with `source` in the place of the network's features."""
     return g.substitute(roots, {network.features: source.labelled(network.features.label)})

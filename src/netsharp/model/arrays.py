@@ -1,4 +1,4 @@
-"""Arrays of numbers as features: their shapes and values are checked, and copied only if need be."""
+"""Arrays of numbers as a table's features. They are checked, and copied only if they must be."""
 
 import math
 import os
@@ -26,7 +26,7 @@ _BYTES, _FLOATS = np.dtype(np.uint8), np.dtype(np.float32)
 def require_finite(
     features: Features, names: Sequence[str] | None, original: Features, allows_gaps: bool = True
 ) -> None:
-    """NaN is a gap. The message shows the cell as it is in `original`."""
+    """Refuse infinity, and NaN unless gaps are allowed. The message shows the cell as it is in `original`."""
     if features.dtype == _BYTES:
         return
     flat = features.data if is_sparse(features) else features.ravel()
@@ -46,6 +46,7 @@ def require_finite(
 
 
 def is_ready(X: Any, schema: Schema | None) -> bool:
+    """Whether X can be the features as it stands, with no conversion."""
     return (
         type(X) is np.ndarray
         and X.ndim == 2
@@ -58,7 +59,7 @@ def is_ready(X: Any, schema: Schema | None) -> bool:
 
 
 def is_within_bounds(features: Array, schema: Schema) -> bool:
-    """Whether no Boolean is 2, and no 12% is 12. The readers of cells have the words for one that is."""
+    """Whether Booleans are 0 or 1, and percentages are shares. If not, the readers of cells say why."""
     return all(
         are_zeros_and_ones(features[:, at])
         if column.kind == "boolean"
@@ -92,7 +93,7 @@ def from_sparse(X: Any, schema: Schema | None) -> Dataset:
 
 
 def is_real(dtype: Any) -> bool:
-    """Of NumPy's types or Polars'. pandas' nullable ones don't turn into arrays of numbers."""
+    """Whether a NumPy or Polars type converts to an array of numbers. pandas' nullable types don't."""
     if isinstance(dtype, np.dtype):
         return dtype.kind in "iuf"
     return hasattr(dtype, "is_float") and (dtype.is_float() or dtype.is_integer()) and "128" not in str(dtype)
@@ -130,6 +131,7 @@ def as_array(X: Any) -> Array:
 
 
 def _way_to_rows(X: Any) -> str:
+    """Advice on making rows of something that is not an array."""
     if isinstance(X, str | os.PathLike):
         return "; train on a file with netsharp.train, or read it into a frame first"
     if isinstance(X, Mapping):

@@ -1,4 +1,4 @@
-"""How good predictions are."""
+"""The scores of a model's predictions, for classification and for regression."""
 
 import math
 from collections.abc import Mapping
@@ -21,14 +21,14 @@ class ClassificationEvaluation:
     rows: int
     accuracy: float
     log_loss: float | None
-    """None for a model without probabilities."""
+    """The mean cross-entropy, or None for a model without probabilities."""
     auc: float | None
-    """For two classes, when both occur."""
+    """The area under the ROC curve. It is None unless there are two classes and both occur."""
     baseline: float
     """The accuracy of always answering the commonest label of these rows."""
     classes: tuple[Label, ...]
     confusion: Array = field(repr=False)
-    """[true class, predicted class]: counts of rows."""
+    """The counts of rows, as [true class, predicted class]."""
     unknown_labels: Mapping[Label, int]
     """Labels that the model has no class for, with their rows. They count as mistakes in `accuracy`,
     and are left out of the other measures."""
@@ -45,7 +45,7 @@ class ClassificationEvaluation:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What whoever reads the scores must be told."""
+        """Facts that the user needs in order to read the scores rightly."""
         if not self.unknown_labels:
             return ()
         return (
@@ -73,7 +73,7 @@ class RegressionEvaluation:
     rmse: float
     mae: float
     r2: float
-    """When all labels are equal: 1 for perfect predictions and else 0, as in scikit-learn."""
+    """R squared. If all labels are equal, it is 1 for perfect predictions and else 0, as in scikit-learn."""
     baseline: float
     """The RMSE of always answering the mean of these rows."""
 
@@ -98,7 +98,7 @@ def evaluate_classes(
     classes: tuple[Label, ...],
     unknown_labels: Mapping[Label, int],
 ) -> ClassificationEvaluation:
-    """Of a model's outputs. `truth` has class numbers, of which at least one is not UNKNOWN."""
+    """Score a model's outputs. `truth` has class numbers, of which at least one is not UNKNOWN."""
     predicted, by_class = outputs[PREDICTION], outputs[numbers_among(outputs)]
     known = np.flatnonzero(truth != UNKNOWN)
     rows, count, truth = len(truth), len(classes), truth[known].astype(np.int64)
@@ -126,7 +126,7 @@ def _area_under_curve(probabilities: Array, positive: Array) -> float | None:
 
 
 def evaluate_numbers(predicted: Array, truth: Array) -> RegressionEvaluation:
-    """Of several targets, errors are pooled and R squared is averaged, as in scikit-learn."""
+    """Score predicted numbers. Several targets pool their errors and average R squared, as in scikit-learn."""
     errors = predicted.astype(np.float64) - truth
     mean_square = np.square(errors).mean(0)
     variance = (truth - truth[0]).var(0)  # shifted, so that equal labels give exactly 0

@@ -1,4 +1,4 @@
-"""Telling the user of inputs that lie far outside what the model was trained on."""
+"""Notes on inputs that lie far outside the range of the training data."""
 
 from functools import partial
 
@@ -14,12 +14,12 @@ _CACHED_VALUES = 1 << 18
 
 
 class FarValues:
-    """Collects them over any number of blocks of rows."""
+    """Collects such values over any number of blocks of rows."""
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         self._found: dict[int, tuple[int, float]] = {}
-        """For each column that has any, their rows and the first."""
+        """For each column that has far values, how many rows have one, and the first of them."""
 
     def add(self, features: Features) -> "FarValues":
         if (bounds := self._schema.bounds) is None or is_sparse(features):

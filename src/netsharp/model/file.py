@@ -17,18 +17,18 @@ from netsharp.model.predictor import Predictor
 from netsharp.model.schema import Schema, schema_from_json, schema_to_json
 
 ONLY_FOR_TRAINING = "training/"
-"""Starts the names of the further roots that a checkpoint has."""
+"""The start of the names of a checkpoint's further outputs, which a model leaves out."""
 CNTK_V1_START = "BCN\0".encode("utf-16-le")
 _CNTK_START = re.compile(re.escape(CNTK_V1_START) + rb"|(?:\x08[\x01\x02]\x12.|ktnc)(?!\0{4})", re.DOTALL)
 """A file of ours starts with its header's length in 8 bytes, of which the last four are zero."""
 
 
 class SavedFunction(NetsharpError):
-    """The file has a function in the place of a schema, which takes a higher layer to read."""
+    """The file holds a `netsharp.cntk` function in the place of a schema, so that package must read it."""
 
 
 def first_bytes(path: Path, count: int) -> bytes:
-    """None of a file that can't be read, which its reader then reports."""
+    """The start of a file. One that can't be read gives no bytes, and its reader then reports why."""
     try:
         with path.open("rb") as file:
             return file.read(count)
@@ -37,7 +37,7 @@ def first_bytes(path: Path, count: int) -> bytes:
 
 
 def is_from_cntk(path: Path) -> bool:
-    """By its first bytes, since CNTK's files have any suffix."""
+    """Whether CNTK wrote the file, judged by its first bytes, since CNTK's files have any suffix."""
     return bool(_CNTK_START.match(first_bytes(path, 8)))
 
 

@@ -26,16 +26,16 @@ from netsharp.wording import show_some
 FORMAT_VERSION = 3
 
 _METADATA_KEY = "netsharp"
-"""The only key, because safetensors writes several in a random order."""
+"""The metadata's only key. safetensors would write several in a random order."""
 _SEAL = "seal"
 _TENSOR_TYPES = {"float32": "F32", "int32": "I32", "uint8": "U8", "bool": "BOOL"}
 MOST_NODES = 100_000
 _MOST_AXES = 64
-"""NumPy's limit. Windows have two axes for each of their dimensions."""
+"""This is NumPy's limit. Sliding windows have two axes for each of their dimensions."""
 MOST_VALUES = 1 << 27
-"""In one node, for one row, unless the file stores a larger array. A few bytes must not claim terabytes."""
+"""The most values in a node for one row, unless an array is larger. A few bytes must not claim terabytes."""
 _MOST_WINDOW_CELLS = 1 << 37
-"""These cost time and no memory. A script's own limit is just below."""
+"""The cells of sliding windows cost time but no memory. A Net# script's own limit is just below this."""
 
 
 class _StoredNode(msgspec.Struct):
@@ -81,7 +81,7 @@ def write_graph_file(
 
 
 def read_graph_file(path: Path) -> tuple[dict[str, Any], dict[str, Node], dict[str, Array]]:
-    """The description, the named roots and the arrays. Check the description inside `checking`."""
+    """Read the description, the named roots and the arrays. Check the description inside `checking`."""
     with checking(path):
         path.open("rb").close()  # safetensors words the system's errors poorly
         with safe_open(path, framework="numpy") as file:
@@ -117,7 +117,7 @@ def _spelled(description: Mapping[str, Any]) -> str:
 
 
 def _seal(description: Mapping[str, Any]) -> int:
-    """A flipped bit in a class's name or in a constant would otherwise give wrong answers without a word."""
+    """The description's checksum. A flipped bit in a name or a constant would otherwise go unnoticed."""
     return zlib.crc32(_spelled(description).encode())
 
 

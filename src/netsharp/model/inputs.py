@@ -1,7 +1,7 @@
 """Whatever Python users pass as X and y, checked and turned into a Dataset."""
 
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from netsharp.data import Dataset, ReadOptions, Selection, read_frame
+from netsharp.data.columns.codes import recoded
 from netsharp.data.columns.heuristics import is_id_name
-from netsharp.data.dataset import TensorSpec
-from netsharp.data.header import Header
-from netsharp.data.header import column_names as column_names
-from netsharp.data.schema import Source
+from netsharp.data.dataset import TensorSpec, is_sparse
+from netsharp.data.header import Header, column_names
+from netsharp.data.schema import NUMBER, Source
 from netsharp.errors import NetsharpError
 from netsharp.forking import to_numpy
 from netsharp.model.arrays import (
@@ -28,9 +28,9 @@ from netsharp.model.arrays import (
     require_finite,
 )
 from netsharp.model.labels import as_number, checked_labels, with_class_spellings, with_note_on_variants
-from netsharp.model.matching import for_schema, positions_for
 from netsharp.model.schema import Schema
 from netsharp.model.tensors import are_several, as_tensors
+from netsharp.wording import show_some
 
 
 def as_dataset(
@@ -42,7 +42,7 @@ def as_dataset(
     earlier: Schema | None = None,
     tensors: bool = False,
 ) -> Dataset:
-    """X is a Dataset, an array, a sparse matrix, a pandas or Polars frame, or a list of rows or of dicts.
+    """Convert X: a Dataset, an array, a sparse matrix, a pandas or Polars frame, or a list of rows or dicts.
 
     With a schema, the features come out as its columns. Contiguous uint8 and float32 are not copied.
     `for_training` leaves float32 unread: the trainer finds infinity as it takes the columns' ranges.
@@ -119,7 +119,7 @@ def _side_by_side(X: Any, schema: Schema) -> Any:
 
 
 def for_model(wanted: ReadOptions, schema: Schema) -> ReadOptions:
-    """How to read a file for a model."""
+    """Add to the reading options what a model knows of its columns."""
     has_words = any(as_number(label) is None for label in schema.classes)
     return replace(
         wanted,
@@ -137,7 +137,7 @@ def for_model(wanted: ReadOptions, schema: Schema) -> ReadOptions:
 
 
 def as_earlier(wanted: ReadOptions, earlier: Schema | None) -> ReadOptions:
-    """How to read the data of a run that is being resumed, whose checkpoint has this schema."""
+    """Add to the reading options how a run that is being resumed read its data, from its schema."""
     if not (earlier and earlier.columns):
         return wanted
     return replace(wanted, earlier=(earlier.source or Source(earlier.feature_count), earlier.columns))
@@ -186,3 +186,51 @@ def _from_table(X: Any, schema: Schema | None, earlier: Schema | None) -> Datase
     asked = for_model(ReadOptions(), schema) if schema else as_earlier(ReadOptions(), earlier)
     dataset = read_frame(X, header, chosen, asked)
     return for_schema(dataset, schema) if schema and not schema.has_fills else dataset
+
+
+def for_schema(dataset: Dataset, schema: Schema) -> Dataset:
+    width = dataset.features.shape[1]
+    wanted = positions_for(dataset.feature_names, width, schema, dataset.origin)
+    if wanted is not None:
+        features = dataset.features[:, wanted]
+        dataset = replace(
+            dataset,
+            features=features if is_sparse(features) else np.ascontiguousarray(features),
+            feature_names=schema.feature_names,
+            columns=dataset.columns and tuple(dataset.columns[position] for position in wanted),
+        )
+    if schema.columns is not None:
+        dataset = recoded(dataset, schema.columns)
+    elif dataset.columns:
+        dataset = replace(recoded(dataset, [NUMBER] * schema.feature_count), columns=None)
+    if not schema.takes_gaps:
+        require_finite(dataset.features, dataset.feature_names, dataset.features, allows_gaps=False)
+    return dataset
+
+
+def positions_for(names: Sequence[str] | None, width: int, schema: Schema, origin: str) -> list[int] | None:
+    """The positions of the schema's columns in the data, or None if the data has just those, in order."""
+    if names is None or schema.feature_names is None:
+        if width == schema.feature_count:
+            return None
+        if alike := schema.source and schema.source.features_among(width):
+            return alike
+        expected = schema.source.width - len(schema.source.labels) if schema.source else schema.feature_count
+        raise NetsharpError(
+            f"{origin} has {width:,} features, but netsharp is expecting {expected:,} "
+            "features as input to this model; give the columns it was trained on"
+        )
+    if names == schema.feature_names:
+        return None
+    found: dict[str, int | None] = {name: position for position, name in enumerate(names)}
+    if lacking := [name for name in schema.feature_names if name not in found]:
+        needed = set(schema.feature_names)
+        others = Header(["" if name in needed else name for name in names], True, origin)
+        found |= {name: others.find(name) for name in lacking}
+    if missing := [name for name in lacking if found[name] is None]:
+        extra = [name for name in others.names if name]
+        raise NetsharpError(
+            f"{origin} lacks columns that the model was trained on: {show_some(missing)}. Columns are "
+            "matched by name, so add or rename them" + (f"; it has {show_some(extra)}" if extra else "")
+        )
+    return [found[name] or 0 for name in schema.feature_names]

@@ -35,7 +35,7 @@ def labels_of(dataset: Dataset) -> Array:
 
 
 def checked_labels(y: Any, rows: int) -> Array:
-    """What a Python user passed, as [rows], or [rows, n] for several targets."""
+    """Check the y that a Python user passed, and give it as [rows], or [rows, n] for several targets."""
     # NumPy would spell a NaN in a list of strings as the text "nan".
     labels = to_numpy(y, object if isinstance(y, list | tuple) else None)
     if labels.ndim == 2 and labels.shape[1] == 1:
@@ -77,13 +77,13 @@ def describe_labels(dataset: Dataset) -> str:
 
 
 def as_number(label: Label) -> Decimal | None:
-    """Exact, so that long codes which differ only in their last digits stay apart."""
+    """The number that a label spells, if any. It is exact, so that long codes stay apart."""
     text = str(int(label) if isinstance(label, bool) else label).strip()
     return Decimal(text) if _NUMBER.fullmatch(text) else None
 
 
 def distinct_labels(labels: Array) -> tuple[list[Label], Array]:
-    """Each spelling once, and each row's position among them."""
+    """Gives each spelling once, and each row's position among them."""
     if labels.dtype.kind in "OU":
         return _distinct_objects(labels)
     if labels.dtype.kind == "i" and labels.size and 0 <= labels.min() <= labels.max() < labels.size:
@@ -97,7 +97,7 @@ def distinct_labels(labels: Array) -> tuple[list[Label], Array]:
 
 
 def _distinct_objects(labels: Array) -> tuple[list[Any], Array]:
-    """In the order of their first rows. Hashing takes a fraction of the time and the memory of sorting."""
+    """Find the distinct objects, in the order of their first rows. Hashing is far cheaper than sorting."""
     numbers: defaultdict[Any, int] = defaultdict(itertools.count().__next__)
     flat, positions = labels.reshape(-1), np.empty(labels.size, np.int32)
     for start in range(0, labels.size, _ROWS_AT_ONCE):
@@ -109,7 +109,7 @@ def _distinct_objects(labels: Array) -> tuple[list[Any], Array]:
 
 
 def find_classes(spellings: Sequence[Label]) -> tuple[Label, ...]:
-    """One spelling for each class: in order of value if all are numbers, and else of text."""
+    """Choose one spelling for each class, and sort them: by value if all are numbers, and else as text."""
     classes = sorted(
         {_identity(label): label for label in sorted(spellings, key=str)[::-1]}.values(), key=str
     )
@@ -135,7 +135,7 @@ def class_numbers(spellings: Sequence[Label], classes: Sequence[Label]) -> Array
 
 
 def with_class_spellings(dataset: Dataset, classes: Sequence[Label]) -> Dataset:
-    """Labels from Python, read as those in a file are: "Yes." is the class "yes", and a note says so."""
+    """Read labels from Python as those in a file are read: "Yes." is the class "yes", and a note says so."""
     if not classes or dataset.labels is None or dataset.labels.dtype.kind not in "OU":
         return dataset
     spellings, positions = distinct_labels(dataset.labels)
@@ -151,7 +151,7 @@ def with_class_spellings(dataset: Dataset, classes: Sequence[Label]) -> Dataset:
 
 
 def with_note_on_variants(dataset: Dataset) -> Dataset:
-    """In Python each spelling is a class, since scikit-learn's metrics compare predictions with y itself."""
+    """Note labels that look alike. They stay apart, since scikit-learn compares predictions with y itself."""
     if dataset.labels is None or dataset.labels.dtype.kind not in "OU":
         return dataset
     seen: dict[str, Label] = {}
@@ -166,7 +166,7 @@ def with_note_on_variants(dataset: Dataset) -> Dataset:
 
 
 def known_class_numbers(dataset: Dataset, classes: Sequence[Label]) -> tuple[Array, dict[Label, int]]:
-    """Each row's class number, and the rows of each label that is UNKNOWN. Not all of them may be."""
+    """Gives each row's class number, and the count of each UNKNOWN label. Some label must be known."""
     if (labels := labels_of(dataset)).ndim > 1:
         raise NetsharpError(
             f"{describe_labels(dataset)} has {labels.shape[1]:,} values in each row, but a classifier "
@@ -184,20 +184,20 @@ def known_class_numbers(dataset: Dataset, classes: Sequence[Label]) -> tuple[Arr
 
 
 def _identity(label: Label) -> object:
-    """3, 3.0, "3" and "3.0" are one class. "007" and "7", or "1.1" and "1.10", may be codes that differ."""
+    """A key for a label. 3, 3.0 and "3" are one class, but "007" and "7" may be codes that differ."""
     number = as_number(label)
     plain = number is not None and (not isinstance(label, str) or _PLAIN_INTEGER.fullmatch(label))
     return number if plain else label
 
 
 def _readings(label: Label) -> list[object]:
-    """What another reader or typist may have made of a label: 0.5 of "0.50", or " Cat" of "cat"."""
+    """The looser keys of a label, by which "0.50" finds 0.5, and " Cat" finds "cat"."""
     number, word = as_number(label), caseless(tidy(str(label)))
     return [word] if number is None else [number, word]
 
 
 def as_numbers(labels: Array) -> Array:
-    """As float64, with NaN for a word."""
+    """Convert labels to float64, with NaN for a word."""
     if labels.dtype.kind not in "OU":
         return labels.astype(np.float64)
     # NumPy's own conversion would read the class "1_2" as twelve.
@@ -207,7 +207,7 @@ def as_numbers(labels: Array) -> Array:
 
 
 def regression_targets(dataset: Dataset, count: int | None = None) -> Array:
-    """`count` is how many a model predicts for each row."""
+    """The labels as numbers to predict. `count` is how many a model predicts for each row."""
     labels = labels_of(dataset)
     given = labels.shape[1] if labels.ndim > 1 else 1
     if count not in (None, given):

@@ -306,7 +306,7 @@ def require_finite_answers(outputs: dict[str, Array], dataset: Dataset) -> None:
 
 
 def _is_script(path: Path) -> bool:
-    """A model file starts with its header's length in 8 bytes, of which the last is zero. Text has none."""
+    """Whether a file is Net# text. A model file starts with a length in 8 bytes, and text has no zero."""
     start = first_bytes(path, _SNIFFED_BYTES)
     if b"\0" in start[:8] or not path.is_file():
         return False

@@ -19,7 +19,7 @@ _PHOTOS = (
 def photo_dataset(
     X: Any, y: Any, image: ImageFormat, threads: int | None, *, labelled: bool = False
 ) -> Dataset:
-    """X is photos of any kind, a Dataset, or flat rows of pixels in the format's order.
+    """Convert X, which is photos of any kind, a Dataset, or flat rows of pixels in the format's order.
 
     `labelled` is for scoring: without y, a folder's labels are its class folders, and its test split is used.
     """

@@ -22,16 +22,16 @@ if TYPE_CHECKING:
     import torch
 
 PREDICTION = "prediction"
-"""An output, [batch]: the int32 number of a class, or a float32 in the label's own units.
+"""The name of an output of [batch]: the int32 number of a class, or a float32 in the label's own units.
 
 Several targets are [batch, targets]. With a `label_origin`, running gives float64.
 """
 PROBABILITIES = "probabilities"
-"""A classifier's other output: float32 [batch, classes]."""
+"""The name of a classifier's other output, which is float32 [batch, classes]."""
 SCORES = "scores"
-"""Takes its place where a classifier has no probabilities. Higher is likelier, on no fixed scale."""
+"""This takes its place where a classifier has no probabilities. Higher is likelier, on no fixed scale."""
 TRAINING_ROWS = "training rows"
-"""The name of an array that holds some of them."""
+"""The name of an array that holds rows of the training data, as k-NN and kernel SVMs need."""
 DOUBTFUL = "running/doubtful"
 """An output that running adds, true for a row that the model must look into.
 
@@ -53,7 +53,7 @@ def features_input(count: int) -> Node:
 
 
 class Predictor:
-    """Safe to run from several threads. Pickles leave the machine code and the device out."""
+    """A graph with its arrays. Several threads may run it. A pickle leaves out the code and the device."""
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class Predictor:
         return outputs
 
     def watch(self, bounds: Array) -> None:
-        """A row is to be DOUBTFUL if a feature is outside these, [2, features]. The code stays the same."""
+        """Make a row DOUBTFUL if a feature is outside the bounds, [2, features]. Nothing is compiled again."""
         self._bounds = {_LOW: bounds[0], _HIGH: bounds[1]}
         for runner in self._runners.values():
             runner.write(self._bounds)
@@ -100,7 +100,7 @@ class Predictor:
         return self.program.transformed(lambda roots: g.substitute(roots, {offset: zeros}))
 
     def write(self, arrays: Mapping[str, Array]) -> None:
-        """Change weights and keep the code."""
+        """Change weights without compiling again."""
         self.arrays = {name: arrays.get(name, old) for name, old in self.arrays.items()}
         for runner in self._runners.values():
             runner.write(arrays)
@@ -132,7 +132,7 @@ class Predictor:
 
 
 def numbers_among(outputs: Container[str]) -> str:
-    """The output that has a model's real numbers."""
+    """The name of the output that holds a model's real numbers."""
     return next(name for name in (PROBABILITIES, SCORES, PREDICTION) if name in outputs)
 
 

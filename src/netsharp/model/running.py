@@ -1,4 +1,4 @@
-"""A back end for a program whose features may be bytes, or a sparse matrix."""
+"""Runners for a program whose features may be bytes or a sparse matrix, which back ends don't take."""
 
 from collections.abc import Mapping, Sequence
 
@@ -24,7 +24,7 @@ def runner_for(
     is_lasting: bool = False,
     is_ragged: bool = False,
 ) -> Runner:
-    """For features of the sample's type. Bytes are read as bytes, which is a quarter of the traffic.
+    """Make a runner for inputs like the sample. Bytes are read as bytes, for a quarter of the traffic.
 
     See `runner_on` for the last two.
     """

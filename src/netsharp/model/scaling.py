@@ -1,4 +1,4 @@
-"""What stands between the user's units and a network's, as graph. Training learns the numbers."""
+"""The scaling between the user's units and a network's. It is part of the graph; training sets its arrays."""
 
 from dataclasses import dataclass
 
@@ -11,17 +11,17 @@ OFFSET, FACTOR, BIN_EDGES = "scaling/offset", "scaling/factor", "scaling/bin edg
 FILLS = "scaling/fills"
 TARGET_OFFSET, TARGET_SPREAD = "scaling/target offset", "scaling/target spread"
 _BLURRING_RATIO = 1 << 14
-"""Beyond it, float32 has fewer than a thousand values within the labels' spread."""
+"""Where the offset is this many times the spread, float32 has under a thousand values within the spread."""
 
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """`(x - offset) * factor`, for each column. A column that was constant has the factor 0."""
+    """Computes `(x - offset) * factor` for each column. A column that was constant has the factor 0."""
 
     offset: Array
     factor: Array
     edges: Array | None = None
-    """For binning, where x first becomes the number of its column's edges that lie below it.
+    """The bins' edges, if x is first replaced by the number of its column's edges that lie below it.
 
     [columns, a power of two]. Each row has a place that is not read, then its edges in order, and then the
     largest float32 as padding.
@@ -46,7 +46,7 @@ class Scaling:
 
 @dataclass(frozen=True, eq=False)
 class Fills:
-    """For each column, what stands in for a gap."""
+    """The value that stands in for a gap in each column."""
 
     values: Array
 
@@ -65,17 +65,17 @@ def is_blurring(offset: Array, spread: Array) -> bool:
 
 
 def in_label_units(answers: Node, shape: tuple[int, ...]) -> Node:
-    """From answers that are scaled by TARGET_SPREAD and TARGET_OFFSET."""
+    """Undo the scaling of the targets, by TARGET_SPREAD and TARGET_OFFSET."""
     return answers * g.state(TARGET_SPREAD, shape) + g.state(TARGET_OFFSET, shape)
 
 
 def take_columns(features: Node, positions: Node) -> Node:
-    """`features[:, positions]`, for a list of positions."""
+    """Compute `features[:, positions]`, for a list of positions."""
     return g.transpose(g.gather(g.transpose(features, (1, 0)), positions), (1, 0))
 
 
 def _bin_numbers(features: Node, columns: int, places: int) -> Node:
-    """A binary search in each column's row of the table."""
+    """Find each value's bin, by a binary search among its column's edges."""
     edges, first = g.state(BIN_EDGES, (columns * places,)), g.iota(columns) * places
     found = g.broadcast(first, features.shape)
     for level in reversed(range(places.bit_length() - 1)):

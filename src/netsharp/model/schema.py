@@ -30,16 +30,16 @@ class Schema:
     feature_count: int
     """The width of the matrix, or 0 for a model of tensors."""
     classes: tuple[Label, ...] = ()
-    """As the training data spelled them, in the order of the probabilities. Empty for regression."""
+    """The classes as the training data spelled them, in the order of the probabilities."""
     feature_names: tuple[str, ...] | None = None
     label_name: str | None = None
     classes_assumed: bool = False
-    """A script or a CNTK model named no classes, so the numbers of its output nodes stand in for them."""
+    """Whether the output nodes' numbers stand in for classes that a script or a CNTK model didn't name."""
     columns: tuple[Column, ...] | None = None
-    """One for each feature. A model without them takes plain numbers, and has no fills for gaps."""
+    """What each feature stands for. A model without columns takes plain numbers, and no gaps."""
     image: ImageFormat | None = None
     target_count: int = 1
-    """The numbers that regression predicts for a row."""
+    """How many numbers regression predicts for a row."""
     source: Source | None = None
     """The training table's layout, if it had other columns than the features."""
     has_scores: bool = False
@@ -49,7 +49,7 @@ class Schema:
     has_fills: bool = True
     """False for a script that knows its columns' units, but has nothing to put in a gap."""
     ranges: Ranges | None = field(default=None, compare=False)
-    """Of the training data, in the user's units."""
+    """The range of each column in the training data, in the user's units."""
     outputs: tuple[TensorSpec, ...] = ()
     """What a model with no task gives."""
 
@@ -90,7 +90,7 @@ class Schema:
 
     @cached_property
     def bounds(self) -> Array | None:
-        """[2, features]: beyond these, a feature is far outside the range of the training data."""
+        """The limits, as [2, features], beyond which a value is far outside the training data's range."""
         return self.ranges.bounds(self.columns or ()) if self.ranges else None
 
     @property
@@ -100,7 +100,7 @@ class Schema:
 
     @property
     def target_names(self) -> tuple[str, ...]:
-        """Of several numbers that are predicted. Where they have none, they are counted from 1."""
+        """The names of the numbers that are predicted. Those without names are counted from 1."""
         named = self.source.label_names if self.source else ()
         return named or tuple(str(1 + at) for at in range(self.target_count))
 
@@ -122,12 +122,12 @@ class Schema:
 
     @property
     def per_class(self) -> str:
-        """What those numbers are called, wherever they are given out."""
+        """What a classifier's numbers for its classes are called, wherever they are given out."""
         return SCORES if self.has_scores else PROBABILITIES
 
     @property
     def class_heading(self) -> str:
-        """The same for one of them."""
+        """What one of those numbers is called, as in a column's heading."""
         return "score" if self.has_scores else "probability"
 
     @cached_property
@@ -145,12 +145,12 @@ class Schema:
         return PlainRows(self.feature_names, self.columns) if self.feature_names else None
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without what is cached, which holds closures."""
+        """Leave the cached properties out of a pickle, since some hold closures."""
         return {x.name: getattr(self, x.name) for x in fields(self)}
 
     @property
     def sizes(self) -> dict[str, int]:
-        """What a script is lowered for."""
+        """The sizes that a Net# script's `auto` layers take for this model."""
         answers = {"classes": len(self.classes)} if self.classes else {"targets": self.target_count}
         return {"features": self.feature_count, **answers}
 
@@ -245,7 +245,7 @@ def _departures(column: Column) -> dict[str, Any]:
 
 
 def schema_from_json(value: Any) -> Schema:
-    """Raises ShapeError, with the reason, for what `schema_to_json` could not have written."""
+    """Read a stored schema. Raises ShapeError, with the reason, for what could not have been written."""
     try:
         stored = msgspec.convert(value, _StoredSchema)
         features, label, count = stored.features, stored.label, stored.features.count

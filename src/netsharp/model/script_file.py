@@ -78,7 +78,7 @@ def read_script_file(path: Path) -> tuple[Schema, Predictor, str]:
 
 
 def stated_schema(script: Script) -> Schema | None:
-    """What the script's opening comments say. Whoever writes them by hand need only give the label's line."""
+    """The schema in a script's opening comments, if any. Written by hand, they need only the label's line."""
     opening = _OPENING_COMMENTS.match(script.source.text)
     lines = dict(_SCHEMA_LINE.findall(opening[0] if opening else ""))
     if not lines:

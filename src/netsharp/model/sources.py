@@ -13,7 +13,6 @@ from netsharp.data.formats.arrays import read_arrays, refuse_column_options
 from netsharp.data.photos import as_photos, find_photos, holds_photos
 from netsharp.data.photos.formats import FORMAT_NAMES
 from netsharp.errors import NetsharpError
-from netsharp.model.imported import NO_PHOTOS
 from netsharp.model.inputs import as_dataset, for_model
 from netsharp.model.labels import checked_labels
 from netsharp.model.photos import photo_dataset
@@ -22,6 +21,10 @@ from netsharp.model.tensors import as_tensors
 from netsharp.options import Reading, check_keywords, picked
 from netsharp.wording import counted, listed
 
+_NO_PHOTOS = (
+    "a CNTK model doesn't say how its pixels were ordered and scaled, so it takes photos only after "
+    "`netsharp import OLD -o NEW.netsharp --channels rgb|bgr|grey --scale X`"
+)
 _READING_OPTIONS = ("ignore", "separator", "header", "decimal", "date_order", "sheet", "encoding")
 """A model knows its columns' kinds, so these and `label` are all that a file can need."""
 
@@ -45,7 +48,7 @@ def dataset_for(
     if schema.is_imported and not isinstance(X, Mapping):
         are_samples = isinstance(X, np.ndarray) and [X.shape[1:]] == [x.shape for x in schema.inputs]
         if not are_samples and as_photos(X, labelled=False) is not None:
-            raise NetsharpError(NO_PHOTOS)
+            raise NetsharpError(_NO_PHOTOS)
     return as_dataset(X, y, schema)
 
 
@@ -73,7 +76,7 @@ def takes_photos(schema: Schema, paths: Sequence[Path]) -> bool:
     if schema.image is None:
         for path in paths:
             if schema.is_imported and path.exists() and holds_photos(path):
-                raise NetsharpError(f"cannot use {path}: {NO_PHOTOS}")
+                raise NetsharpError(f"cannot use {path}: {_NO_PHOTOS}")
             refuse_photos(path, schema.input_summary if schema.takes_tensors else "the rows of a table")
         if len(paths) > 1:
             raise NetsharpError(f"this model takes one table at a time, not {counted(len(paths), 'file')}")

@@ -16,7 +16,7 @@ from netsharp.graph.node import rewrite
 from netsharp.graph.products import MatMul
 
 DENSE_VALUES = 1 << 21
-"""How much of a sparse matrix is dense at a time, unless one batch is more."""
+"""How many values of a sparse matrix are made dense at a time, unless one batch has more."""
 _PRODUCT = "sparse/product"
 
 

@@ -33,7 +33,7 @@ def fixed(content: bytes, media_type: str) -> Callable[[Request], Awaitable[Resp
 
 class _Assets(StaticFiles):
     def file_response(self, *arguments: object, **options: object) -> Response:
-        """A browser asks whether its copy is still good, so that an upgrade shows at once."""
+        """Make a browser ask whether its copy is still good, so that an upgrade shows at once."""
         response = super().file_response(*arguments, **options)  # type: ignore[arg-type]
         response.headers.update(PAGE_HEADERS)
         return response

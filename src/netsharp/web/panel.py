@@ -10,7 +10,7 @@ from netsharp.data.schema import NUMBER, ImageFormat
 from netsharp.model import Model
 from netsharp.model.scaling import FACTOR, OFFSET
 from netsharp.views.pictures import picture_format
-from netsharp.web.cells import example_body
+from netsharp.web.json_formats import example_body
 
 MOST_FIELDS = 200
 _MOST_CATEGORIES = 1000

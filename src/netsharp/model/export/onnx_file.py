@@ -5,24 +5,30 @@ Each export is tried in ONNX Runtime beside the model, on made-up rows, before i
 
 import json
 from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial, reduce
+from math import inf, nan, prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 
 from netsharp.backends.onnx import Value, lower, model_proto
-from netsharp.backends.onnx.functions import cast, elementwise
-from netsharp.backends.onnx.layout import take
-from netsharp.backends.onnx.values import constant, input_value
+from netsharp.backends.onnx.functions import cast, elementwise, select
+from netsharp.backends.onnx.layout import concat, reshape, take
+from netsharp.backends.onnx.values import Value, apply, constant, input_value
+from netsharp.data.cells.categories import matcher
+from netsharp.data.dataset import TensorSpec
+from netsharp.data.photos import as_photos
+from netsharp.data.schema import Column, ImageFormat
 from netsharp.errors import NetsharpError
 from netsharp.files import write_whole
-from netsharp.graph import BATCH
+from netsharp.graph import BATCH, Array
 from netsharp.model.export.onnx_photos import photo_input
-from netsharp.model.export.onnx_refusal import unusable_numbers, with_refusal
-from netsharp.model.export.onnx_tables import columns_of, input_names, is_matrix, table_inputs
-from netsharp.model.export.onnx_trial import check_answers
-from netsharp.model.predictor import FEATURES, PREDICTION, Predictor
+from netsharp.model.export.onnx_tables import columns_of, input_names, is_matrix, is_text, table_inputs
+from netsharp.model.predictor import DOUBTFUL, FEATURES, PREDICTION, Predictor, numbers_among
 from netsharp.model.schema import Schema
 from netsharp.model.tensors import bad_index_count
 from netsharp.wording import counted, quoted
@@ -58,7 +64,7 @@ def export_onnx(path: Path, schema: Schema, predictor: Predictor) -> tuple[str, 
 def onnx_model(
     schema: Schema, predictor: Predictor, refuses: bool = True
 ) -> tuple[list[Value], onnx.ModelProto]:
-    """Gives the inputs and the model. A benchmark leaves out the checks of rows, which take about 5 us."""
+    """Build the inputs and the model. A benchmark may leave out the checks of rows, which take about 5 us."""
     inputs, feeds, misread = _inputs(schema)
     program = predictor.less_origin
     names = [y.name for y in schema.graph_outputs]
@@ -139,3 +145,151 @@ def _summary(inputs: list[Value], schema: Schema) -> str:
     return (
         f"an [N, 1] input for each column ({', '.join(f'{count:,} {name}' for name, count in types.items())})"
     )
+
+
+_MISREAD = "refuse known text in an unusual spelling; mend its spacing or case (idx is its input, from 1)"
+
+
+def with_refusal(
+    outputs: Mapping[str, Value], faults: Sequence[Value], misread: Mapping[int, Value], schema: Schema
+) -> dict[str, Value]:
+    """The outputs, made to depend on a lookup that fails for a row that has any of the `faults`.
+
+    ONNX has no assertion, but an index outside a table is an error. A runtime that lets it pass gives NaN.
+    """
+    if schema.task:
+        faults = [*faults, _is_beyond(outputs[numbers_among(outputs)])]
+    if not faults:
+        return dict(outputs)
+    is_refused = reduce(partial(elementwise, "Or"), map(_in_any_column, faults))
+    zeros = take(constant([0], np.int64), cast(is_refused, np.int64)).named(_reason(schema))
+    if misread:
+        # A runtime's message has the index, which thus tells the input.
+        numbers = constant([position + 1 for position in misread], np.int32)
+        marks = elementwise("Mul", cast(concat(list(misread.values()), 1), np.int32), numbers)
+        at_fault = apply("ReduceMax", marks, shape=(BATCH,), axes=[1], keepdims=0)
+        zeros = elementwise("Add", zeros, take(constant([0], np.int64), at_fault).named(_MISREAD))
+        is_refused = elementwise("Or", is_refused, cast(at_fault, bool))
+
+    def guarded(y: Value) -> Value:
+        by_row = (BATCH, *[1] * (len(y.shape) - 1))
+        y = elementwise("Or" if y.dtype == bool else "Add", y, reshape(cast(zeros, y.dtype), by_row))
+        return select(reshape(is_refused, by_row), constant(nan, np.float32), y) if y.dtype.kind == "f" else y
+
+    return {name: guarded(y) for name, y in outputs.items()}
+
+
+def _reason(schema: Schema) -> str:
+    """The name of the node that fails, which runtimes put in their message."""
+    if schema.takes_tensors:
+        return "refuse an index outside its table, or a number that is not finite or far out of range"
+    gap, percentage = ", missing" * (not schema.takes_gaps), ", 12 for 12%" * bool(schema.percentages)
+    return f"refuse a number that is infinite{gap}{percentage} or far out of range"
+
+
+def unusable_numbers(features: Value, schema: Schema) -> Value:
+    """Which values of a float input the model refuses."""
+    limits: Value | float = inf
+    if schema.percentages:
+        columns = schema.columns or ()
+        if any(origins := [column.origin if column.reach < inf else 0 for column in columns]):
+            features = elementwise("Add", features, constant(origins, np.float32))
+        reaches = np.array([column.reach for column in columns], np.float32)
+        limits = constant(np.nextafter(reaches, inf), np.float32, "limits")
+    if schema.takes_gaps:
+        return elementwise("GreaterOrEqual", elementwise("Abs", features), limits, dtype=bool)
+    return _is_beyond(features, limits)
+
+
+def _is_beyond(x: Value, limits: Value | float = inf) -> Value:
+    """Whether each value is NaN, or has reached its limit."""
+    return elementwise("Not", elementwise("Less", elementwise("Abs", x), limits, dtype=bool))
+
+
+def _in_any_column(flags: Value) -> Value:
+    if len(flags.shape) == 1:
+        return flags
+    flags = reshape(flags, (BATCH, prod(flags.shape[1:])))
+    return cast(apply("ReduceMax", cast(flags, np.uint8), shape=(BATCH,), axes=[1], keepdims=0), bool)
+
+
+_ROWS, _PHOTOS = 32, 4
+_GAP_SHARE = 0.1
+_TOLERANCE = 1e-3
+_MOST_STRAYS = 0.25
+"""Made-up rows can lie far from the training data, where rounding may decide a few."""
+_ONLY_ERRORS = 3
+
+
+def check_answers(content: bytes, inputs: list[Value], schema: Schema, predictor: Predictor) -> None:
+    rng = np.random.default_rng(0)
+    if schema.takes_tensors:
+        given = [_made_up(x, rng) for x in schema.inputs]
+        outputs = predictor.run({x.name: array for x, array in zip(schema.inputs, given, strict=True)})
+    else:
+        given, features = _photos(schema.image, rng) if schema.image else _rows(inputs, schema, rng)
+        outputs = predictor.run(features)
+    names = [y.name for y in schema.outputs] or [numbers_among(outputs)]
+    expected = [outputs[name].reshape(len(given[0]), -1).astype(np.float64) for name in names]
+    is_answered = np.isfinite(np.hstack(expected)).all(1)  # the export refuses the other rows
+    if schema.takes_tensors and DOUBTFUL in outputs:
+        is_answered &= ~outputs[DOUBTFUL]
+    given, expected = ([array[is_answered] for array in arrays] for arrays in (given, expected))
+    if not (rows := int(is_answered.sum())):
+        return
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, _ONLY_ERRORS
+    try:
+        session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        actual = session.run(names, {x.name: array for x, array in zip(inputs, given, strict=True)})
+    except Exception as error:  # its errors have no base class of their own
+        raise NetsharpError(f"ONNX Runtime cannot run the export, so nothing was written: {error}") from error
+    agrees = [
+        np.isclose(found.reshape(rows, -1), wanted, rtol=0, atol=_TOLERANCE * np.abs(wanted).max())
+        for found, wanted in zip(actual, expected, strict=True)
+    ]
+    if (strays := (~np.hstack(agrees)).any(1).sum()) > _MOST_STRAYS * rows:
+        raise NetsharpError(
+            f"in ONNX Runtime {onnxruntime.__version__} the export answers {strays} of {rows} trial "
+            "rows differently from the model, so nothing was written; try a newer onnxruntime"
+        )
+
+
+def _made_up(spec: TensorSpec, rng: np.random.Generator) -> Array:
+    """Make up rows of an input. Integers grow from row to row, so that some rows suit any table."""
+    if spec.dtype == "float32":
+        return rng.standard_normal((_ROWS, *spec.shape), np.float32)
+    limits = np.arange(1, 1 + _ROWS).reshape(-1, *[1] * len(spec.shape))
+    return rng.integers(limits, size=(_ROWS, *spec.shape)).astype(spec.dtype)
+
+
+def _photos(image: ImageFormat, rng: np.random.Generator) -> tuple[list[Array], Array]:
+    pixels = rng.integers(256, size=(_PHOTOS, image.height + 3, image.width + 5, 3), dtype=np.uint8)
+    photos = as_photos(pixels)
+    assert photos is not None
+    return [pixels], photos.decoded(image, 1).features
+
+
+def _rows(inputs: list[Value], schema: Schema, rng: np.random.Generator) -> tuple[list[Array], Array]:
+    """Made-up rows of a table, as the export takes them and as features."""
+    columns = columns_of(schema)
+    features = rng.standard_normal((_ROWS, len(columns)), np.float32)
+    for position, column in schema.percentages.items():
+        features[:, position] = rng.uniform(0, column.limit / 2, _ROWS) - column.origin
+    if schema.takes_gaps:
+        features[rng.random(features.shape) < _GAP_SHARE] = np.nan
+    numbers = features + np.array([column.origin for column in columns])
+    if is_matrix(schema):
+        return [numbers.astype(inputs[0].dtype)], features
+    given = []
+    for position, (x, column) in enumerate(zip(inputs, columns, strict=True)):
+        cells = _words(column, rng) if is_text(column) else numbers[:, position]
+        if is_text(column):
+            features[:, position] = list(map(matcher(column), cells))
+        given.append(cells.astype(x.dtype).reshape(_ROWS, 1))
+    return given, features
+
+
+def _words(column: Column, rng: np.random.Generator) -> Array:
+    words = ["yes", "no"] if column.kind == "boolean" else [*column.categories, "never seen"]
+    return rng.choice(np.array([*words, ""], object), _ROWS)

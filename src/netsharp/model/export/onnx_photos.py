@@ -1,4 +1,4 @@
-"""From RGB bytes of any size to a model's features, with the very bytes that `data.photos` gives.
+"""ONNX operators that turn RGB bytes of any size into a model's features, exactly as `data.photos` does.
 
 ONNX's Resize doesn't smooth before opset 18, and never rounds as Pillow does. So this is Pillow's integer
 arithmetic: a triangle of weights with 22 bits, along the width and then the height, each time to bytes.
@@ -17,7 +17,7 @@ from netsharp.model.export.photo_arithmetic import GREY_BITS, GREY_SHARES, WEIGH
 from netsharp.model.tensors import INPUT
 
 _WHOLE = 2**WEIGHT_BITS
-"""A weight of 1."""
+"""A weight of 1, in the filter's fixed-point arithmetic."""
 _BYTE_PLACES = [[1], [2**8], [2**16]]
 
 
@@ -47,7 +47,7 @@ def _coloured(photos: Value, image: ImageFormat) -> Value:
 
 
 def _resized(photos: Value, image: ImageFormat) -> Value:
-    """Each pass has its axis in front, so that it reads and sums long runs of bytes."""
+    """Resize in two passes. Each has its axis in front, so that it reads and sums long runs of bytes."""
     height, width, rest = size_of(photos, [1]), size_of(photos, [2]), integers([-1])
     rows = apply("Flatten", photos, shape=("rows", "bytes in a row"), axis=2)
     columns = apply("Reshape", transpose(rows, (1, 0)), concat([width, rest], 0), shape=("width", "column"))
@@ -58,7 +58,7 @@ def _resized(photos: Value, image: ImageFormat) -> Value:
 
 
 def _stretched(lines: Value, count: int) -> Value:
-    """From [lines, bytes] to [count, bytes]."""
+    """Resize [lines, bytes] to [count, bytes]."""
     places, weights = _taps(size_of(lines, 0), count, f"{lines.shape[0]} taps")
     # MatMulInteger takes bytes, so each weight is split in three. Floats would need 8 times the memory.
     weights = apply("Unsqueeze", weights, integers([1]), shape=(count, 1, weights.shape[1]))

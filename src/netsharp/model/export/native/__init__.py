@@ -7,19 +7,17 @@ from netsharp.files import check_replaceable, write_whole
 from netsharp.llvm.jit import assembly, loaded_bytes, object_code
 from netsharp.llvm.library import Library
 from netsharp.model.export.native.csharp import class_name, csharp_text
-from netsharp.model.export.native.entries import add_entries
+from netsharp.model.export.native.entry_points import add_entries
 from netsharp.model.export.native.header import header_text
-from netsharp.model.export.native.interface import MARK, Interface
+from netsharp.model.export.native.interface import MARK, Interface, symbol_prefix
 from netsharp.model.export.native.linking import check_linker, linked
-from netsharp.model.export.native.names import symbol_prefix
-from netsharp.model.export.native.platforms import platform_for
-from netsharp.model.export.native.stack import stack_bytes
+from netsharp.model.export.native.platforms import platform_for, stack_bytes
 from netsharp.model.predictor import Predictor
 from netsharp.model.schema import Schema
 
 
 def export_native(path: Path, schema: Schema, predictor: Predictor, target: str | None) -> tuple[str, ...]:
-    """Gives the lines to tell the user. Nothing is written until all of it has been made."""
+    """Write the files, once all of them are made. Gives the lines to tell the user."""
     platform, suffix = platform_for(path, target), path.suffix.lower()
     header, source = path.with_suffix(".h"), path.with_suffix(".cs") if platform.target.has_system else None
     for side_file in filter(None, (header, source)):
@@ -53,5 +51,5 @@ def export_native(path: Path, schema: Schema, predictor: Predictor, target: str 
 
 
 def _library_name(path: Path) -> str:
-    """.NET adds each system's own suffix, but on Windows not to a name with a dot."""
+    """The name for DllImport. .NET adds the system's suffix itself, but on Windows not to a name with a dot."""
     return path.name if "." in path.stem and path.suffix.lower() != ".o" else path.stem

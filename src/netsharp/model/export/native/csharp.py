@@ -5,8 +5,16 @@ from textwrap import indent
 from xml.sax.saxutils import escape
 
 from netsharp.llvm.library import FAST_SUFFIX
-from netsharp.model.export.native.interface import MARK, Fault, Field, Interface, Parameter
-from netsharp.model.export.native.names import csharp_names, csharp_string, pascal_case
+from netsharp.model.export.native.interface import (
+    MARK,
+    Fault,
+    Field,
+    Interface,
+    Parameter,
+    csharp_names,
+    csharp_string,
+    pascal_case,
+)
 from netsharp.options import Label
 
 _LABEL_TYPES = {str: "string", int: "long", float: "double", bool: "bool"}

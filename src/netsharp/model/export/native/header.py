@@ -1,12 +1,20 @@
-"""The C header. It declares, names and explains; all the work is in the machine code."""
+"""The C header, which only declares and explains. All the work is in the machine code."""
 
 from collections.abc import Iterator, Sequence
 
 from netsharp.data.schema import UNSEEN
 from netsharp.llvm.library import FAST_SUFFIX
-from netsharp.model.export.native.entries import Limits
-from netsharp.model.export.native.interface import MARK, Fault, Field, Interface, Parameter
-from netsharp.model.export.native.names import c_names, c_remark, c_string
+from netsharp.model.export.native.entry_points import Limits
+from netsharp.model.export.native.interface import (
+    MARK,
+    Fault,
+    Field,
+    Interface,
+    Parameter,
+    c_names,
+    c_remark,
+    c_string,
+)
 from netsharp.model.export.native.platforms import Platform
 
 _TYPES = {"float": "float ", "double": "double ", "text": "const char *"}

@@ -1,7 +1,8 @@
-"""What `--target` can name, and which kinds of file each has."""
+"""The systems and processors that machine code can be exported for, and the kinds of file that each has."""
 
 import re
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from netsharp.errors import NetsharpError
@@ -22,7 +23,7 @@ _NAMED = {
     "wasm": "wasm32-unknown-unknown",
 }
 _DEFAULTS = {".so": "linux-x64", ".dll": "win-x64", ".dylib": "mac-arm64", ".wasm": "wasm"}
-"""For a library that this machine's own system doesn't load."""
+"""The target for each kind of library, where it is not the kind that this machine loads."""
 
 _PROCESSORS = {
     "x86_64": ("x86-64", "", "any x86-64 processor, with AVX2 where it has that"),
@@ -51,7 +52,7 @@ class Platform:
     target: Target
     runs_on: str
     faster: Target | None = None
-    """What a second copy of the code is for."""
+    """The target of a second, faster copy of the code, which callers choose at run time."""
 
     @property
     def library_suffix(self) -> str | None:
@@ -66,7 +67,7 @@ class Platform:
 
 
 def platform_for(path: Path, name: str | None) -> Platform:
-    """Without a name: every machine like this one, unless the suffix is another system's."""
+    """Find a target by name. The default is every machine like this one, unless the suffix is another's."""
     suffix, own = path.suffix.lower(), _own_triple()
     if name == _HOST:
         platform = Platform(_HOST, replace(host(), triple=own), f"processors like this one ({host().cpu})")
@@ -83,7 +84,7 @@ def platform_for(path: Path, name: str | None) -> Platform:
 
 
 def _own_triple() -> str:
-    """The process's own triple would tie a Mac's library to this release of macOS."""
+    """This machine's triple, made general, since the process's own would tie a library to this macOS release."""
     processor, _, system, *_ = host().triple.split("-")
     if system.startswith(("darwin", "macos")):
         return _NAMED["mac-x64" if host().is_x86 else "mac-arm64"]
@@ -116,3 +117,31 @@ def _suits(processor: str, system: str) -> bool:
     if processor in ("thumbv6m", "thumbv7m"):
         return system == "none-eabi"
     return processor.startswith(("armv", "thumb")) == ("eabi" in system)
+
+
+_FUNCTION = re.compile(r"^(\w+):\n\t\.fnstart\n(.*?)\.fnend", re.MULTILINE | re.DOTALL)
+_CALL = re.compile(r"\t(?:bl|b|b\.w)(?:eq|ne)?\t(\w+)")
+_REALIGNING = re.compile(r"\tmov\tsp, ")
+_MOST_ALIGNMENT = 64
+_FLOAT_ROUTINE_BYTES = 64
+"""An allowance for the C compiler's routines, on a processor without an FPU."""
+
+
+def stack_bytes(assembly: str) -> int:
+    """The most stack that Cortex-M code uses, interrupts aside, read from the directives for its frames."""
+    bodies = dict(_FUNCTION.findall(assembly))
+
+    @cache
+    def deepest(name: str) -> int:
+        if name not in bodies:
+            return _FLOAT_ROUTINE_BYTES
+        return _frame_bytes(bodies[name]) + max(map(deepest, _CALL.findall(bodies[name])), default=0)
+
+    return max(map(deepest, bodies))
+
+
+def _frame_bytes(body: str) -> int:
+    saved = re.findall(r"\.(v?)save\t\{(.*)\}", body)
+    registers = sum((8 if is_double else 4) * len(names.split(",")) for is_double, names in saved)
+    local = sum(map(int, re.findall(r"\.pad\t#(\d+)", body)))
+    return registers + local + (_MOST_ALIGNMENT if _REALIGNING.search(body) else 0)

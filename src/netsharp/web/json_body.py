@@ -19,7 +19,7 @@ from netsharp.data.schema import PERCENT
 from netsharp.errors import NetsharpError
 from netsharp.model import Schema
 from netsharp.model.inputs import as_dataset
-from netsharp.web.cells import RowFormat, TensorFormat
+from netsharp.web.json_formats import RowFormat, TensorFormat
 from netsharp.web.refusals import Refusal
 from netsharp.wording import counted, listed, quoted, shortened, show_some
 

@@ -1,4 +1,4 @@
-"""Code that finds a category from UTF-8 text, by the rule of `data.categories.matcher`.
+"""Machine code that finds a category from UTF-8 text, by the rule of `data.cells.categories.matcher`.
 
 It never copies the text. It hashes the spelling, as it is and in lower case, and searches a table for those.
 A table of the few characters that can matter stands in for Unicode's: each adds what its parts would.
@@ -19,13 +19,13 @@ from netsharp.llvm.library import Library
 
 _MULTIPLIER, _HASHES = 0x9E3779B97F4A7C15, 2**64
 _CHANGING_CHARACTERS = range(0x80, 0x30000)
-"""None above has a lower case or parts, or is a space."""
+"""No character beyond these has a lower case or a decomposition, or is a space."""
 _START, _SIGN, _DIGITS, _POINT, _ZEROS, _OTHER = range(6)
-"""How far the text has been like 3.0, which is spelled 3."""
+"""The states of an automaton that recognises a whole number such as 3.0, which counts as 3."""
 
 
 def add_lookup(library: Library, columns: Sequence[Column]) -> str:
-    """A function of a column's position, text or a null pointer, and where to put the code."""
+    """Add a function that takes a column's position, text or a null pointer, and where to put the code."""
     codes, names = _codes(columns)
     f = Function()
     position, text, result = f.parameter(INT), f.parameter(POINTER), f.parameter(POINTER)
@@ -42,7 +42,7 @@ def add_lookup(library: Library, columns: Sequence[Column]) -> str:
 
 
 def _codes(columns: Sequence[Column]) -> tuple[dict[int, float], set[str]]:
-    """By hash. With them, all the text that was hashed."""
+    """Gives each category's code by the hash of its spelling, and all the text that was hashed."""
     codes: dict[int, float] = {}
     names = set()
     for position, column in enumerate(columns):
@@ -65,7 +65,7 @@ def _parts(text: str) -> str:
 
 
 def _lower(text: str) -> str:
-    """A capital sigma has two small forms, and which is right depends on what follows."""
+    """Lower the text's case, with one form for sigma, since the choice of its two depends on what follows."""
     return _parts(text.lower()).replace("\u03c2", "\u03c3")
 
 
@@ -84,7 +84,7 @@ def _hash(text: str, total: int) -> int:
 
 
 def _characters(names: Iterable[str]) -> dict[int, tuple[int, int, int]]:
-    """What each multiplies a hash by, which is 0 for a space, and adds to the exact and the lower one."""
+    """For each character: its factor for a hash, which is 0 for a space, and its exact and lower-case terms."""
     joined = "\n".join(names)
     joined += _lower(joined)
     alphabet, table = set(joined), {}
@@ -103,7 +103,7 @@ def _characters(names: Iterable[str]) -> dict[int, tuple[int, int, int]]:
 def _found(
     f: Function, library: Library, keys: Iterable[int], key: Value, carrying: Sequence[Variable] = ()
 ) -> Iterator[Value]:
-    """The block runs if the key is among them, with its place in their order."""
+    """Emit a binary search. The block runs if the key is found, and gets its place among the sorted keys."""
     ordered = np.array(sorted(keys), "<u8")
     table = library.constant(ordered.tobytes())
     first, count = Variable(constant(0, INT)), Variable(constant(len(ordered), INT))
@@ -154,7 +154,7 @@ def _byte(f: Function, place: Variable) -> Value:
 
 
 def _next_unit(f: Function, place: Variable) -> Value:
-    """A character's bytes as one number."""
+    """Read the next character's bytes as one number."""
     unit = Variable(constant(0, INT))
     with f.do_while(lambda: _between(f, _byte(f, place), "\x80", "\xbf"), [unit, place]):
         unit.value = f.binary("or", f.binary("shl", unit.value, 8), _byte(f, place))

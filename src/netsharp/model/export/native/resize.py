@@ -1,4 +1,4 @@
-"""Code that stretches RGB bytes to a model's image, with the same bytes as `data.photos` gets from Pillow.
+"""Machine code that stretches RGB bytes to a model's image, giving the same bytes as Pillow does.
 
 That filter is a triangle as wide as two pixels of the coarser image. It runs along the rows and then down
 the columns, with weights of 22 bits, and rounds to bytes after each. Here the result is made a column at a
@@ -21,7 +21,7 @@ _MOST_SHRINKING, _MOST_SHRINKING_IN_LITTLE_RAM = 2048, 128
 @dataclass(frozen=True)
 class Resizing:
     function: str
-    """It takes the RGB bytes, their width, height and stride, the features, and the scratch memory."""
+    """The function, which takes the RGB bytes, their width, height and stride, the features and the scratch."""
     widest: int
     tallest: int
     scratch_bytes: int
@@ -74,7 +74,7 @@ def _pixel(f: Function, place: Value, channels: int) -> list[Value]:
 
 
 class _Window:
-    """The old pixels that make one new one. Lengths are whole in units of which a side has 2 * old * new."""
+    """The old pixels that make one new one. A side counts as 2 * old * new long, so that lengths are whole."""
 
     def __init__(self, f: Function, position: Value, old: Value, new: int) -> None:
         self._f, self._new = f, new
@@ -97,7 +97,7 @@ class _Window:
         return f.minimum(f.subtract(self._radius, distance), f.add(self._radius, distance))
 
     def weight(self, at: Value) -> Value:
-        """Its rounded share of the total. Float32 may be one off, which the remainder shows."""
+        """An old pixel's rounded share of the total. Float32 may be one off, which the remainder corrects."""
         f, height, divisor = self._f, self._height(at), self._f.add(self._total, self._total)
         guess = f.convert(
             "fptosi", f.add(f.multiply(f.convert("sitofp", height, REAL), self._scale), 0.5), INT
