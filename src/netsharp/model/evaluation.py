@@ -126,7 +126,7 @@ def _area_under_curve(probabilities: Array, positive: Array) -> float | None:
 
 
 def evaluate_numbers(predicted: Array, truth: Array) -> RegressionEvaluation:
-    """Score predicted numbers. Several targets pool their errors and average R squared, as in scikit-learn."""
+    """Score numbers. Several targets pool their errors and average R squared, as in scikit-learn."""
     errors = predicted.astype(np.float64) - truth
     mean_square = np.square(errors).mean(0)
     variance = (truth - truth[0]).var(0)  # shifted, so that equal labels give exactly 0

@@ -85,7 +85,7 @@ class Predictor:
         return outputs
 
     def watch(self, bounds: Array) -> None:
-        """Make a row DOUBTFUL if a feature is outside the bounds, [2, features]. Nothing is compiled again."""
+        """Make a row DOUBTFUL if a feature is outside the bounds, [2, features]. The code stays."""
         self._bounds = {_LOW: bounds[0], _HIGH: bounds[1]}
         for runner in self._runners.values():
             runner.write(self._bounds)

@@ -33,6 +33,12 @@ FORM, BYTES = "multipart/form-data", "application/octet-stream"
 _WORKERS = 2
 _QUICK_BYTES = 32_768
 
+MOST_ROWS = 100_000
+MOST_NUMBERS = 5_000_000
+"""The most numbers in a reply, which a thousand classes make far larger than the request."""
+_QUICK_SECONDS = 0.001
+_SECONDS_TO_WRITE_A_NUMBER = 1e-7
+
 logging.getLogger("python_multipart").addHandler(logging.NullHandler())  # its complaints go to the client
 
 
@@ -110,13 +116,6 @@ class Predict:
 def _release(error: BaseException) -> None:
     """Drop an error's frames. They hold the body, in a cycle that only a garbage collection would free."""
     error.__traceback__ = error.__context__ = None
-
-
-MOST_ROWS = 100_000
-MOST_NUMBERS = 5_000_000
-"""The most numbers in a reply, which a thousand classes make far larger than the request."""
-_QUICK_SECONDS = 0.001
-_SECONDS_TO_WRITE_A_NUMBER = 1e-7
 
 
 class Answerer:

@@ -22,6 +22,8 @@ _SECONDS_TO_FINISH = 3
 _IDLE_SECONDS = 75
 """Clients and proxies give up sooner, so a connection never closes under their next request."""
 
+LONGEST_HEAD = 65_536
+
 
 class Listener:
     """A socket for a server. It takes the port at once, so that a mistake shows before slow work."""
@@ -84,9 +86,6 @@ def _is_no_cancellation(record: logging.LogRecord) -> bool:
 def _is_no_reset(record: logging.LogRecord) -> bool:
     """On Windows, asyncio prints a traceback whenever a browser drops a connection that is being closed."""
     return not (record.exc_info and isinstance(record.exc_info[1], ConnectionResetError))
-
-
-LONGEST_HEAD = 65_536
 
 
 class Connection(HttpToolsProtocol):

@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from netsharp.backends.onnx import Value, lower, model_proto
+from netsharp.backends.onnx import lower, model_proto
 from netsharp.backends.onnx.functions import cast, elementwise, select
 from netsharp.backends.onnx.layout import concat, reshape, take
 from netsharp.backends.onnx.values import Value, apply, constant, input_value
@@ -35,6 +35,14 @@ from netsharp.wording import counted, quoted
 
 _TYPE_NAMES = {"float32": "float", "float64": "double", "object": "string"}
 
+_MISREAD = "refuse known text in an unusual spelling; mend its spacing or case (idx is its input, from 1)"
+_ROWS, _PHOTOS = 32, 4
+_GAP_SHARE = 0.1
+_TOLERANCE = 1e-3
+_MOST_STRAYS = 0.25
+"""Made-up rows can lie far from the training data, where rounding may decide a few."""
+_ONLY_ERRORS = 3
+
 
 def export_onnx(path: Path, schema: Schema, predictor: Predictor) -> tuple[str, ...]:
     try:
@@ -42,7 +50,7 @@ def export_onnx(path: Path, schema: Schema, predictor: Predictor) -> tuple[str, 
     except UnicodeEncodeError as error:
         raise NetsharpError(f"ONNX holds only Unicode text, which {quoted(error.object)} is not") from error
     content = model.SerializeToString()
-    check_answers(content, inputs, schema, predictor)
+    _check_answers(content, inputs, schema, predictor)
     write_whole(path, [content])
     kind, names = (
         ("input", [x.name for x in schema.inputs])
@@ -77,8 +85,8 @@ def onnx_model(
         is_narrowed = numbers.operator == "Cast" and numbers.operands[0].dtype == np.int64
         outputs[PREDICTION] = numbers.operands[0] if is_narrowed else cast(numbers, np.int64)
     if refuses and not schema.image:  # bytes are never out of range
-        faults += [unusable_numbers(x, schema) for x in feeds.values() if x.dtype == np.float32]
-        outputs = with_refusal(outputs, faults, misread, schema)
+        faults += [_unusable_numbers(x, schema) for x in feeds.values() if x.dtype == np.float32]
+        outputs = _with_refusal(outputs, faults, misread, schema)
     if predictor.label_origin is not None:
         origin = constant(predictor.label_origin, np.float64, "label origin")
         outputs[PREDICTION] = elementwise("Add", cast(outputs[PREDICTION], np.float64), origin)
@@ -147,10 +155,7 @@ def _summary(inputs: list[Value], schema: Schema) -> str:
     )
 
 
-_MISREAD = "refuse known text in an unusual spelling; mend its spacing or case (idx is its input, from 1)"
-
-
-def with_refusal(
+def _with_refusal(
     outputs: Mapping[str, Value], faults: Sequence[Value], misread: Mapping[int, Value], schema: Schema
 ) -> dict[str, Value]:
     """The outputs, made to depend on a lookup that fails for a row that has any of the `faults`.
@@ -187,7 +192,7 @@ def _reason(schema: Schema) -> str:
     return f"refuse a number that is infinite{gap}{percentage} or far out of range"
 
 
-def unusable_numbers(features: Value, schema: Schema) -> Value:
+def _unusable_numbers(features: Value, schema: Schema) -> Value:
     """Which values of a float input the model refuses."""
     limits: Value | float = inf
     if schema.percentages:
@@ -213,15 +218,7 @@ def _in_any_column(flags: Value) -> Value:
     return cast(apply("ReduceMax", cast(flags, np.uint8), shape=(BATCH,), axes=[1], keepdims=0), bool)
 
 
-_ROWS, _PHOTOS = 32, 4
-_GAP_SHARE = 0.1
-_TOLERANCE = 1e-3
-_MOST_STRAYS = 0.25
-"""Made-up rows can lie far from the training data, where rounding may decide a few."""
-_ONLY_ERRORS = 3
-
-
-def check_answers(content: bytes, inputs: list[Value], schema: Schema, predictor: Predictor) -> None:
+def _check_answers(content: bytes, inputs: list[Value], schema: Schema, predictor: Predictor) -> None:
     rng = np.random.default_rng(0)
     if schema.takes_tensors:
         given = [_made_up(x, rng) for x in schema.inputs]

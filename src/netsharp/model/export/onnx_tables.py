@@ -25,6 +25,15 @@ from netsharp.graph import BATCH
 from netsharp.model.schema import Schema
 from netsharp.model.tensors import INPUT
 
+_MIXED_CASE_GAPS = ("NaN", "NaT")
+_SPACE = r"[\t-\r\x1c-\x1f\x85\pZ]"
+"""What `str.split` splits at, in the syntax of RE2, which ONNX uses."""
+_WHOLE_NUMBER = re.compile("-?[0-9]+")
+_LONGEST_PATTERN = 10_000
+"""The most bytes in a pattern. RE2 has a fixed budget for each, and beyond it turns slow and logs errors."""
+_LAST_WITH_FORMS = 0x2FFFF
+"""No later character has a lower case or a decomposition."""
+
 
 def columns_of(schema: Schema) -> Sequence[Column]:
     return schema.columns or (NUMBER,) * schema.feature_count
@@ -52,10 +61,10 @@ def table_inputs(schema: Schema) -> tuple[list[Value], Value, dict[int, Value]]:
         for name, column in zip(input_names(names, schema), columns, strict=True)
     ]
     features = [
-        codes_of(x, column) if is_text(column) else _from_origins(x, [column])
+        _codes_of(x, column) if is_text(column) else _from_origins(x, [column])
         for x, column in zip(inputs, columns, strict=True)
     ]
-    misread = {at: are_misread(inputs[at], features[at], x) for at, x in enumerate(columns) if is_text(x)}
+    misread = {at: _are_misread(inputs[at], features[at], x) for at, x in enumerate(columns) if is_text(x)}
     return inputs, concat(features, 1).named("features"), misread
 
 
@@ -79,17 +88,7 @@ def _from_origins(x: Value, columns: Sequence[Column]) -> Value:
     return cast(x, np.float32)
 
 
-_MIXED_CASE_GAPS = ("NaN", "NaT")
-_SPACE = r"[\t-\r\x1c-\x1f\x85\pZ]"
-"""What `str.split` splits at, in the syntax of RE2, which ONNX uses."""
-_WHOLE_NUMBER = re.compile("-?[0-9]+")
-_LONGEST_PATTERN = 10_000
-"""The most bytes in a pattern. RE2 has a fixed budget for each, and beyond it turns slow and logs errors."""
-_LAST_WITH_FORMS = 0x2FFFF
-"""No later character has a lower case or a decomposition."""
-
-
-def codes_of(text: Value, column: Column) -> Value:
+def _codes_of(text: Value, column: Column) -> Value:
     exact, loose = lookups(column)
     words = [*exact, *sorted(loose.keys() - set(map(str.lower, exact))), *_MIXED_CASE_GAPS]
     spellings = [*(text for word in words for text in _usual_spellings(word)), *column.variants]
@@ -109,7 +108,7 @@ def _usual_spellings(word: str) -> Iterator[str]:
         yield f"{word}.0"
 
 
-def are_misread(text: Value, codes: Value, column: Column) -> Value:
+def _are_misread(text: Value, codes: Value, column: Column) -> Value:
     """Whether each cell is a spelling that the model would know, but that the export's list lacks."""
     exact, loose = lookups(column)
     if column.kind == "boolean":  # its gaps and unknown words are both NaN
@@ -157,7 +156,7 @@ class _Alphabet:
         self._letter_pattern = cache(self._pattern_of_letter)
 
     def pattern(self, name: str) -> str:
-        """A pattern for every spelling that tidies to the name. With several accents on a letter it is looser."""
+        """A pattern for every spelling that tidies to the name. Several accents make it looser."""
         words = ("".join(map(self._letter_pattern, self._letters(word))) for word in name.split())
         return f"{_SPACE}+".join(words) + (r"(?:\.0+)?" if _WHOLE_NUMBER.fullmatch(name) else "")
 

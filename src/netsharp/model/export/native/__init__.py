@@ -51,5 +51,5 @@ def export_native(path: Path, schema: Schema, predictor: Predictor, target: str 
 
 
 def _library_name(path: Path) -> str:
-    """The name for DllImport. .NET adds the system's suffix itself, but on Windows not to a name with a dot."""
+    """The name for DllImport. .NET adds the system's suffix, but on Windows not to a name with a dot."""
     return path.name if "." in path.stem and path.suffix.lower() != ".o" else path.stem

@@ -84,7 +84,7 @@ def _hash(text: str, total: int) -> int:
 
 
 def _characters(names: Iterable[str]) -> dict[int, tuple[int, int, int]]:
-    """For each character: its factor for a hash, which is 0 for a space, and its exact and lower-case terms."""
+    """Each character's factor for a hash, which is 0 for a space, and its exact and lower-case terms."""
     joined = "\n".join(names)
     joined += _lower(joined)
     alphabet, table = set(joined), {}

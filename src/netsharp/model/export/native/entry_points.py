@@ -222,7 +222,7 @@ def _pieces(number: float) -> list[float]:
 
 
 def _difference(f: Function, double: Value, origin: Value) -> Value:
-    """Subtract the origin from a float64, piece by piece in float32, which is all that a microcontroller has."""
+    """Subtract the origin from a float64, piece by piece in float32, since a microcontroller has no more."""
     low, high = (f.load(f.element_at(double, INT, word), INT) for word in (0, 1))
     fraction, sign = f.binary("and", high, 0xFFFFF), f.binary("and", high, -(2**31))
     exponent = f.subtract(f.binary("and", f.binary("lshr", high, 20), 0x7FF), 1023 - 127)

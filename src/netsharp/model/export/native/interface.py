@@ -21,6 +21,29 @@ MARK = "Written by netsharp export, which replaces this file while this line is 
 _RELIED_ON = ("position", "kind", "categories", "origin", "unit")
 """The facts about a column that the header and the C# class state."""
 
+_KEYWORDS = """
+alignas alignof and and_eq asm auto bitand bitor bool break case catch char char16_t char32_t char8_t class
+co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue
+contract_assert decltype default delete do double dynamic_cast else enum explicit export extern false float
+for friend goto if inline int long mutable namespace new noexcept not not_eq nullptr operator or or_eq private
+protected public register reinterpret_cast requires restrict return short signed sizeof static static_assert
+static_cast struct switch template this thread_local throw true try typedef typeid typename typeof
+typeof_unqual union unsigned using virtual void volatile wchar_t while xor xor_eq
+"""
+_MACROS = """
+cdecl complex emit errno far foreach forever hyper i386 imaginary interface linux math_errhandling near
+noreturn pascal signals slots small stderr stdin stdout sun unix
+"""
+"""The macros in lower case that compilers, their usual headers and Qt define."""
+_NOT_PARAMETERS = """
+abstract as base byte checked decimal event finally fixed implicit in int32_t internal is lock memory null
+object out override params readonly ref sbyte scratch scratch_bytes sealed size_t stackalloc status string
+uint uint8_t ulong unchecked unsafe ushort
+"""
+"""C#'s further keywords, and the names that a function which predicts has other uses for."""
+_OBJECT_MEMBERS = "Equals Finalize GetHashCode GetType MemberwiseClone ReferenceEquals ToString"
+_LONGEST_NAME = 60
+
 
 class Fault(IntEnum):
     """What a prediction returns in place of a class."""
@@ -135,30 +158,6 @@ class Interface:
         relied_on = ({key: x[key] for key in x if key in _RELIED_ON} for x in columns)
         described["features"]["columns"] = [entry for entry in relied_on if len(entry) > 1]
         return zlib.crc32(json.dumps(described).encode()) >> 1
-
-
-_KEYWORDS = """
-alignas alignof and and_eq asm auto bitand bitor bool break case catch char char16_t char32_t char8_t class
-co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue
-contract_assert decltype default delete do double dynamic_cast else enum explicit export extern false float
-for friend goto if inline int long mutable namespace new noexcept not not_eq nullptr operator or or_eq private
-protected public register reinterpret_cast requires restrict return short signed sizeof static static_assert
-static_cast struct switch template this thread_local throw true try typedef typeid typename typeof
-typeof_unqual union unsigned using virtual void volatile wchar_t while xor xor_eq
-"""
-_MACROS = """
-cdecl complex emit errno far foreach forever hyper i386 imaginary interface linux math_errhandling near
-noreturn pascal signals slots small stderr stdin stdout sun unix
-"""
-"""The macros in lower case that compilers, their usual headers and Qt define."""
-_NOT_PARAMETERS = """
-abstract as base byte checked decimal event finally fixed implicit in int32_t internal is lock memory null
-object out override params readonly ref sbyte scratch scratch_bytes sealed size_t stackalloc status string
-uint uint8_t ulong unchecked unsafe ushort
-"""
-"""C#'s further keywords, and the names that a function which predicts has other uses for."""
-_OBJECT_MEMBERS = "Equals Finalize GetHashCode GetType MemberwiseClone ReferenceEquals ToString"
-_LONGEST_NAME = 60
 
 
 def symbol_prefix(path: Path) -> str:

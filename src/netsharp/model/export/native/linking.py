@@ -22,7 +22,7 @@ def check_linker(path: Path) -> None:
 
 
 def linked(code: bytes, platform: Platform, file_name: str, symbols: Sequence[str]) -> bytes:
-    """Link an object as a library. It calls itself `file_name`, so that programs look for it by name alone."""
+    """Link a library. It calls itself `file_name`, so that programs look for it by name alone."""
     with TemporaryDirectory(prefix="netsharp-") as folder:
         Path(folder, "model.o").write_bytes(code)
         caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), folder)

@@ -45,6 +45,13 @@ _TRIPLE = re.compile(
     re.ASCII,
 )
 
+_FUNCTION = re.compile(r"^(\w+):\n\t\.fnstart\n(.*?)\.fnend", re.MULTILINE | re.DOTALL)
+_CALL = re.compile(r"\t(?:bl|b|b\.w)(?:eq|ne)?\t(\w+)")
+_REALIGNING = re.compile(r"\tmov\tsp, ")
+_MOST_ALIGNMENT = 64
+_FLOAT_ROUTINE_BYTES = 64
+"""An allowance for the C compiler's routines, on a processor without an FPU."""
+
 
 @dataclass(frozen=True)
 class Platform:
@@ -84,7 +91,7 @@ def platform_for(path: Path, name: str | None) -> Platform:
 
 
 def _own_triple() -> str:
-    """This machine's triple, made general, since the process's own would tie a library to this macOS release."""
+    """This machine's triple, made general, since the exact one would tie a library to this macOS."""
     processor, _, system, *_ = host().triple.split("-")
     if system.startswith(("darwin", "macos")):
         return _NAMED["mac-x64" if host().is_x86 else "mac-arm64"]
@@ -117,14 +124,6 @@ def _suits(processor: str, system: str) -> bool:
     if processor in ("thumbv6m", "thumbv7m"):
         return system == "none-eabi"
     return processor.startswith(("armv", "thumb")) == ("eabi" in system)
-
-
-_FUNCTION = re.compile(r"^(\w+):\n\t\.fnstart\n(.*?)\.fnend", re.MULTILINE | re.DOTALL)
-_CALL = re.compile(r"\t(?:bl|b|b\.w)(?:eq|ne)?\t(\w+)")
-_REALIGNING = re.compile(r"\tmov\tsp, ")
-_MOST_ALIGNMENT = 64
-_FLOAT_ROUTINE_BYTES = 64
-"""An allowance for the C compiler's routines, on a processor without an FPU."""
 
 
 def stack_bytes(assembly: str) -> int:

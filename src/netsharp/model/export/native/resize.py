@@ -21,7 +21,7 @@ _MOST_SHRINKING, _MOST_SHRINKING_IN_LITTLE_RAM = 2048, 128
 @dataclass(frozen=True)
 class Resizing:
     function: str
-    """The function, which takes the RGB bytes, their width, height and stride, the features and the scratch."""
+    """This function takes the RGB bytes, their width, height and stride, the features and the scratch."""
     widest: int
     tallest: int
     scratch_bytes: int
@@ -74,7 +74,7 @@ def _pixel(f: Function, place: Value, channels: int) -> list[Value]:
 
 
 class _Window:
-    """The old pixels that make one new one. A side counts as 2 * old * new long, so that lengths are whole."""
+    """The old pixels that make one new one. A side counts as 2 * old * new long, so lengths are whole."""
 
     def __init__(self, f: Function, position: Value, old: Value, new: int) -> None:
         self._f, self._new = f, new
