@@ -38,7 +38,9 @@ F.cross_entropy(x.transpose(1, 2).reshape(-1, 4), k.view(-1))
 
 def function(expression, library):
     functional = nn.functional if library is nn else torch.nn.functional
-    return eval(f"lambda x, y, k: {expression}", {"t": library, "F": functional, "np": np})
+    return eval(
+        f"lambda x, y, k: {expression}", {"t": library, "F": functional, "np": np, "w": nn.Parameter(1.0)}
+    )
 
 
 @pytest.mark.parametrize("expression", EXPRESSIONS.strip().replace("\n", "; ").split("; "))
@@ -58,6 +60,33 @@ def test_an_operation_in_place_shows_under_every_name():
     assert_alike(lambda x: forward(x, nn.relu), lambda x: forward(x, torch.nn.functional.relu), X)
 
 
+def test_a_tensor_that_forward_makes_can_be_written_to():
+    def forward(y, library):
+        mask = library.zeros(6)
+        before = y + mask
+        mask[::2] = 1
+        masked = (y + mask).square()
+        mask.add_(y.sum(0))
+        return before + masked + mask
+
+    assert_alike(lambda y: forward(y, nn), lambda y: forward(y, torch), Y)
+
+
+def test_stored_tensors_are_written_as_in_pytorch():
+    def written(library, make):
+        weight = make(library.ones(3, 2))
+        weight.data.uniform_(2, 2).mul_(3)
+        weight.data[0] += 1
+        weight.data -= library.arange(2)
+        return weight
+
+    close(written(nn, nn.Parameter), written(torch, torch.nn.Parameter))
+    with pytest.raises(NetsharpError, match="would not change it"):
+        nn.ones(2, 2)[0].mul_(2)
+    with pytest.raises(NetsharpError, match="reals do not fit in int32"):
+        nn.arange(3).div_(2)
+
+
 def test_no_gradient_flows_through_a_block_without_it():
     def forward(x, library):
         with library.no_grad():
@@ -73,6 +102,12 @@ def test_no_gradient_flows_through_a_block_without_it():
         ("x if x.sum() > 0 else y", "nn.where in place of `if`"),
         ("np.asarray(x)", "has no values"),
         ("range(x.size(0))", "the batch's size is not a Python number"),
+        ("1 / x.size(0)", "the batch's size is not a Python number"),
+        ("(x[:, 0].zero_(), x * 2)", "a view of this tensor was changed in place"),
+        ("(x.flatten(1), x.mul_(2))[0] * 2", "a view of this tensor was changed in place"),
+        ("w.item()", "has no values"),
+        ("w.mul_(2)", "cannot change the parameter"),
+        ("w.data.mul_(2)", "cannot change a view of a stored tensor"),
         ("x[0]", "is the batch, which cannot be cut"),
         ("x[:, 4]", r"index 4 is outside axis 1 of \[batch, 4, 6\]"),
         ("x[x > 0]", "use where"),

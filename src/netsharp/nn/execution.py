@@ -19,7 +19,7 @@ from netsharp.graph import BATCH, Array, Node, Program
 from netsharp.graph.modes import in_mode
 from netsharp.graph.node import batch_axes, require, with_rows
 from netsharp.graph.random import ROW_NUMBERS, SEED
-from netsharp.nn.init import current_generator
+from netsharp.nn.context import GENERATOR
 from netsharp.nn.tensors import Tensor, as_array
 from netsharp.nn.tracing import Tracer, found, mapped
 from netsharp.options import CPU
@@ -99,7 +99,7 @@ def _run(module: Any, program: Program, tracer: Tracer, inputs: Mapping[str, Arr
         compiled.runner.write({name: x for name, x in state.items() if compiled.written.get(name) is not x})
         compiled.written = state
         if SEED in program.state:
-            compiled.runner.write({SEED: int(current_generator().integers(2**31))})
+            compiled.runner.write({SEED: int(GENERATOR.get().integers(2**31))})
         values = compiled.runner.run(inputs)
         tracer.write(compiled.runner.read([g.name_of(old) for old in program.updates]))
     return values

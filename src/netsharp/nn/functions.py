@@ -10,25 +10,26 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.graph import BATCH, Node
 from netsharp.graph.node import require, show_shape
-from netsharp.nn import init
+from netsharp.nn.context import GRADIENTS_FLOW, TRACER, setting
 from netsharp.nn.shapes import Size, listed, shape_of
 from netsharp.nn.tensors import (
-    GRADIENTS_FLOW,
-    TRACER,
     Tensor,
     as_dtype,
     as_node,
     as_tensor,
     promoted,
-    setting,
 )
 
 __all__ = [
     "abs", "arange", "argmax", "bmm", "cat", "chunk", "clamp", "cos", "empty", "exp", "eye", "flatten",
-    "full", "gather", "log", "logsumexp", "matmul", "max", "maximum", "mean", "min", "minimum", "no_grad",
-    "ones", "ones_like", "pow", "rand", "rand_like", "randn", "randn_like", "rsqrt", "sin", "split", "sqrt",
-    "square", "stack", "sum", "tensor", "transpose", "tril", "triu", "where", "zeros", "zeros_like",
+    "float32", "full", "gather", "log", "logsumexp", "long", "matmul", "max", "maximum", "mean", "min",
+    "minimum", "no_grad", "ones", "ones_like", "pow", "rand", "rand_like", "randn", "randn_like", "rsqrt",
+    "sin", "split", "sqrt", "square", "stack", "sum", "tensor", "transpose", "tril", "triu", "where", "zeros",
+    "zeros_like",
 ]  # fmt: skip
+
+
+float32, long = "float32", "int32"
 
 
 def _of_method(method: Any) -> Callable[..., Any]:
@@ -119,12 +120,12 @@ def ones_like(input: Tensor) -> Tensor:
 
 def rand(*size: Any, device: Any = None) -> Tensor:
     """Uniform from 0 to below 1. Inside `forward`, each row of each step draws its own."""
-    return Tensor(_uniform(listed(size))) if TRACER.get() else init.uniform_(zeros(*size))
+    return Tensor(_uniform(listed(size))) if TRACER.get() else zeros(*size).uniform_()
 
 
 def randn(*size: Any, device: Any = None) -> Tensor:
     if TRACER.get() is None:
-        return init.normal_(zeros(*size))
+        return zeros(*size).normal_()
     # The Box-Muller transform.
     radius = g.sqrt(-2 * g.log(1 - _uniform(listed(size))))
     return Tensor(radius * g.cos(2 * math.pi * _uniform(listed(size))))

@@ -2,7 +2,6 @@
 
 import math
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
 from statistics import NormalDist
 from typing import Any, TypeVar
 
@@ -10,13 +9,11 @@ import numpy as np
 from numpy.random import Generator
 
 from netsharp.errors import NetsharpError
-from netsharp.graph import Array, Shape
-from netsharp.nn.tensors import Tensor, setting
+from netsharp.graph import Shape
+from netsharp.nn.context import GENERATOR, SHARED_GENERATOR, setting
 
-Filled = TypeVar("Filled", Tensor, Array)
+Filled = TypeVar("Filled", bound=Any)
 
-_SHARED = np.random.default_rng()
-_GENERATOR = ContextVar("generator", default=_SHARED)
 _GAINS = dict.fromkeys(("linear", "conv1d", "conv2d", "sigmoid"), 1.0)
 _GAINS |= {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}
 _LEAST_MASS_TO_REDRAW = 0.2
@@ -24,22 +21,19 @@ _LEAST_MASS_TO_REDRAW = 0.2
 
 def manual_seed(seed: int) -> None:
     """Seed the starting weights, and the dropout of modules that are called on arrays."""
-    _SHARED.bit_generator.state = np.random.default_rng(seed).bit_generator.state
+    SHARED_GENERATOR.bit_generator.state = np.random.default_rng(seed).bit_generator.state
 
 
 def drawing_from(generator: Generator) -> AbstractContextManager[None]:
     """Make the layers that are built in a block draw from this generator, and not from the shared one."""
-    return setting(_GENERATOR, generator)
-
-
-def current_generator() -> Generator:
-    return _GENERATOR.get()
+    return setting(GENERATOR, generator)
 
 
 def constant_(tensor: Filled, val: Any) -> Filled:
-    if isinstance(tensor, Tensor):
-        return tensor.copy_(val)
-    tensor[...] = val
+    if isinstance(tensor, np.ndarray):
+        tensor[...] = val
+    else:
+        tensor.copy_(val)
     return tensor
 
 
@@ -56,7 +50,7 @@ def eye_(tensor: Filled) -> Filled:
 
 
 def uniform_(tensor: Filled, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> Filled:
-    values = (generator or current_generator()).random(tensor.shape, np.float32)
+    values = (generator or GENERATOR.get()).random(tensor.shape, np.float32)
     values -= 0.5
     values *= b - a
     values += (a + b) / 2
@@ -66,7 +60,7 @@ def uniform_(tensor: Filled, a: float = 0.0, b: float = 1.0, generator: Generato
 def normal_(
     tensor: Filled, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None
 ) -> Filled:
-    values = (generator or current_generator()).standard_normal(tensor.shape, np.float32)
+    values = (generator or GENERATOR.get()).standard_normal(tensor.shape, np.float32)
     return constant_(tensor, values * std + mean)
 
 
@@ -79,7 +73,7 @@ def trunc_normal_(
     generator: Generator | None = None,
 ) -> Filled:
     """A normal distribution without its values below `a` and above `b`."""
-    rng, low, high = generator or current_generator(), (a - mean) / std, (b - mean) / std
+    rng, low, high = generator or GENERATOR.get(), (a - mean) / std, (b - mean) / std
     unit = NormalDist()
     if unit.cdf(high) - unit.cdf(low) < _LEAST_MASS_TO_REDRAW:
         shares = rng.uniform(unit.cdf(low), unit.cdf(high), tensor.shape).clip(1e-300, 1 - 1e-16)
@@ -148,5 +142,5 @@ def kaiming_normal_(
 def orthogonal_(tensor: Filled, gain: float = 1.0, generator: Generator | None = None) -> Filled:
     """Its rows are orthonormal, or its columns if there are fewer of those."""
     size = tensor.shape[0], _fans(tensor.shape)["fan_in"]
-    left, _, right = np.linalg.svd((generator or current_generator()).standard_normal(size), False)
+    left, _, right = np.linalg.svd((generator or GENERATOR.get()).standard_normal(size), False)
     return constant_(tensor, (gain * left @ right).reshape(tensor.shape))

@@ -13,8 +13,9 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node
+from netsharp.nn.context import TRACER
 from netsharp.nn.execution import call_on_arrays
-from netsharp.nn.tensors import TRACER, Parameter, Tensor, as_array, as_tensor
+from netsharp.nn.tensors import Parameter, Tensor, as_array, as_tensor
 from netsharp.nn.tracing import Call, Tracer, found, mapped, nodes_of
 
 __all__ = ["Module", "ModuleDict", "ModuleList", "ParameterList", "Sequential"]
@@ -156,7 +157,9 @@ class Module:
         """Take arrays or PyTorch's tensors. If they do not fit, nothing is changed."""
         own = self._named(Module._own_state)
         arrays = {key: as_array(state_dict[key]) for key in own if key in state_dict}
-        keys = IncompatibleKeys([x for x in own if x not in arrays], [x for x in state_dict if x not in own])
+        # Weights from early versions of PyTorch lack batch norm's counter, and it loads them all the same.
+        missing = [key for key in own if key not in arrays and not key.endswith("num_batches_tracked")]
+        keys = IncompatibleKeys(missing, [x for x in state_dict if x not in own])
         faults = [
             f"{key} is {list(array.shape)}, but the module's is {list(own[key].shape)}"
             for key, array in arrays.items()
@@ -191,6 +194,11 @@ class Module:
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         for parameter in self.parameters():
             parameter.requires_grad = requires_grad
+        return self
+
+    def to(self, device: str) -> Self:
+        if device != Tensor.device:
+            raise NetsharpError(f"a module is not moved to {device!r}; choose the device in ns.Trainer")
         return self
 
     def extra_repr(self) -> str:

@@ -27,11 +27,14 @@ class BatchSize:
     def __floordiv__(self, other: int) -> "BatchSize":
         return self.__index__() if self.factor % other else BatchSize(self.factor // other)
 
-    def __index__(self) -> NoReturn:
+    def __index__(self, other: Any = None) -> NoReturn:
         raise ShapeError(
             "the batch's size is not a Python number, since one compiled `forward` serves every size; "
-            "it can be part of a shape, or of arithmetic on a tensor"
+            "`x.size(0)` can be part of a shape, or of arithmetic on a tensor"
         )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __truediv__ = __rtruediv__ = __pow__ = __index__
+    __lt__ = __le__ = __gt__ = __ge__ = __index__
 
     def __repr__(self) -> str:
         return "batch" if self.factor == 1 else f"batch * {self.factor}"

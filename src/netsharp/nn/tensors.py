@@ -11,62 +11,40 @@ import builtins
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
 from itertools import accumulate, count
-from typing import Any, NamedTuple, NoReturn, Protocol, Self, TypeAlias, TypeVar
+from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from netsharp import graph as g
 from netsharp.backends.reference import evaluate
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, ShapeError
 from netsharp.graph import Array, Node
 from netsharp.graph.elementwise import apply
 from netsharp.graph.indexing import Gather
 from netsharp.graph.layout import positive_axis
 from netsharp.graph.node import require, show_shape
 from netsharp.graph.reductions import Axes, cell_count
-from netsharp.nn import shapes
+from netsharp.nn import init, shapes
+from netsharp.nn.context import GRADIENTS_FLOW, TRACER, Recorder, setting
 from netsharp.nn.shapes import BatchSize, Size, listed
 
-T = TypeVar("T")
 Number: TypeAlias = float
+"""Inside the class, `float` names a method."""
 Method: TypeAlias = Callable[["Tensor", Any], "Tensor"]
 
 
-class Recorder(Protocol):
-    """What a tensor needs of the active `Tracer`."""
-
-    training: bool | None
-
-    def read(self, tensor: Tensor) -> Node: ...
-    def assign(self, tensor: Tensor, value: Node) -> None: ...
-    def knows(self, tensor: Tensor) -> bool: ...
-    def uniform(self, row_shape: g.Shape) -> Node: ...
-    def expect_range(self, positions: Node, size: int, user: str, ignored: int | None = None) -> None: ...
-
-
-TRACER: ContextVar[Recorder | None] = ContextVar("tracer", default=None)
-GRADIENTS_FLOW = ContextVar("gradients_flow", default=True)
 _EAGER_ARRAYS: WeakKeyDictionary[Node, Array] = WeakKeyDictionary()
+"""The arrays behind the leaves of a graph that is computed at once, and not traced."""
 _EAGER_NUMBERS = count()
-
-
-@contextmanager
-def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
-    """Set a context variable for the length of a block."""
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
 
 
 def as_array(value: Any) -> Array:
     """An array of a type that the graph has: reals become float32, and integers int32."""
-    array = np.asarray(value.detach().cpu() if hasattr(value, "grad_fn") else value)
+    if hasattr(value, "grad_fn"):  # a tensor of PyTorch's
+        value = (value.float() if value.is_floating_point() else value).detach().cpu()
+    array = np.asarray(value)
     if array.dtype.kind not in "fiub":
         raise NetsharpError(f"a tensor holds numbers, not {array.dtype} values such as {value!r:.60}")
     if array.dtype.kind in "iu" and array.dtype not in (np.uint8, np.int32):
@@ -118,6 +96,13 @@ def _in_place(method: Method) -> Method:
     return lambda self, other: self.become(method(self, other))
 
 
+def _augmented(method: Method) -> Method:
+    """For `+=` and its kin. In `weight[0] += 1`, Python itself assigns the result to the whole tensor."""
+    return lambda self, other: (method if self._is_view and self.is_stored else _in_place(method))(
+        self, other
+    )
+
+
 def _of_reals(function: Callable[[Node], Node]) -> Callable[[Tensor], Tensor]:
     return lambda self: Tensor(function(real(self)))
 
@@ -148,22 +133,34 @@ class Tensor:
     requires_grad = False
     refresh: Callable[[], None] | None = None
     """Set by a trainer that holds newer values. It is called once, before the next read or write."""
-    _is_view = False
-    _tracer: Recorder | None = None
     _value: Array | Node
+    _tracer: Recorder | None = None
+    """The trace in which it was made, if any."""
+    _constant: Tensor | None = None
+    """For a stored tensor that `forward` made: a copy that later writes leave alone, for the graph."""
+    _is_view = False
+    _family: list[Tensor] | None = None
+    """The traced tensors that would share memory with this one in PyTorch, with their source first."""
+    _is_stale = False
+    """Whether another of its family has been written to, so that PyTorch would see other values here."""
 
     def __init__(self, data: Any) -> None:
+        self._tracer = TRACER.get()
         if not isinstance(data, Node):
             self._store(as_array(data))
-        elif (tracer := TRACER.get()) is not None:
-            self._value, self._tracer = data if GRADIENTS_FLOW.get() else g.stop_gradient(data), tracer
+        elif self._tracer is not None:
+            self._value = data if GRADIENTS_FLOW.get() else g.stop_gradient(data)
         else:
             arrays = {g.name_of(x): _EAGER_ARRAYS[x] for x in g.walk([data]) if x in _EAGER_ARRAYS}
             self._store(evaluate([data], arrays)[0])
 
     def _store(self, array: Array) -> None:
-        self._value = np.array(array, order="C")
+        self._value, self._constant = np.array(array, order="C"), None
         self._value.flags.writeable = False
+
+    def _is_state(self) -> builtins.bool:
+        """Whether it was stored before the running trace began, as a parameter or a buffer was."""
+        return self.is_stored and TRACER.get() not in (None, self._tracer)
 
     # Reading
 
@@ -178,9 +175,16 @@ class Tensor:
         if isinstance(self._value, Node):
             if tracer is None or tracer is not self._tracer:
                 raise NetsharpError("this tensor is left from an earlier call; keep such values in a buffer")
+            if self._is_stale:
+                raise NetsharpError(
+                    "a view of this tensor was changed in place; write `y = y + 1` for `y += 1`"
+                )
             return self._value
-        if tracer is not None:
+        if tracer is not None and self._is_state():
             return tracer.read(self)
+        if tracer is not None:
+            self._constant = Tensor(self._value) if self._constant is None else self._constant
+            return tracer.read(self._constant)
         leaf = g.state(f"array {next(_EAGER_NUMBERS)}", self._value.shape, self.dtype)
         _EAGER_ARRAYS[leaf] = self.numpy()
         return leaf
@@ -190,7 +194,7 @@ class Tensor:
         if (refresh := self.refresh) is not None:
             self.refresh = None
             refresh()
-        if isinstance(self._value, Node):
+        if isinstance(self._value, Node) or self._is_state():
             raise NetsharpError(
                 "a tensor has no values while `forward` is being compiled, so Python and NumPy cannot read "
                 "it; use the tensor's own methods, and nn.where in place of `if`"
@@ -198,9 +202,6 @@ class Tensor:
         return self._value
 
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> Array:
-        tracer = TRACER.get()
-        if tracer is not None and tracer.knows(self) and self.requires_grad:
-            raise NetsharpError("`forward` would see only a parameter's starting values; use its own methods")
         return np.array(self.numpy(), dtype, copy=copy)
 
     def item(self) -> Any:
@@ -219,13 +220,14 @@ class Tensor:
         return int(self.item())
 
     def __repr__(self) -> str:
-        if isinstance(self._value, Node):
+        if not self.is_stored or self._is_state():
             return f"<traced tensor {self.dtype}{show_shape(self._value.shape)}>"
         return f"{type(self).__name__}({np.array2string(self.numpy(), separator=', ', precision=4)})"
 
     def __getstate__(self) -> dict[str, Any]:
         """A traced tensor that `forward` left on its module is copied without its graph."""
-        value = self.numpy() if self.is_stored else g.constant(0)
+        with setting(TRACER, None):
+            value = self.numpy() if self.is_stored else g.constant(0)
         return {"_value": value, "requires_grad": self.requires_grad}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -261,7 +263,7 @@ class Tensor:
     def __iter__(self) -> Iterator[Tensor]:
         return iter(self.unbind())
 
-    # Writing
+    # Writing. Arrays and nodes are never changed, but replaced.
 
     @property
     def data(self) -> Tensor:
@@ -274,22 +276,44 @@ class Tensor:
 
     def copy_(self, values: Any) -> Self:
         """Set the values. Inside `forward`, a buffer keeps them for the next batch."""
-        if self._is_view:
+        if self._is_view and self.is_stored:
             raise NetsharpError("writing to part of a tensor would not change it; use `tensor[i] = values`")
-        tracer = TRACER.get()
-        if isinstance(self._value, Node) or (tracer is not None and tracer.knows(self)):
-            new = g.cast(g.broadcast(as_node(values), self._value.shape), self.dtype)
-            if tracer is not None and self.is_stored:
-                tracer.assign(self, new)
-            else:
-                self._value = new
+        tracer, shape = TRACER.get(), self._value.shape
+        if tracer is None or (self._is_constant() and as_tensor(values)._is_constant()):
+            old, given = self.numpy(), as_array(values)
+            try:
+                self._store(np.broadcast_to(given, shape).astype(old.dtype, copy=False))
+            except ValueError:
+                raise ShapeError(f"cannot copy {list(given.shape)} into {list(shape)}") from None
             return self
-        old, given = self.numpy(), as_array(values)
-        try:
-            self._store(np.broadcast_to(given, old.shape).astype(old.dtype, copy=False))
-        except ValueError:
-            require(False, f"cannot copy {list(given.shape)} into {list(old.shape)}")
+        new = g.cast(g.broadcast(as_node(values), shape), self.dtype)
+        if not self._is_state():
+            return self.become(Tensor(new))
+        tracer.assign(self, new)
         return self
+
+    def become(self, result: Tensor) -> Self:
+        """Take the result of an operation in place, so that every name for this tensor sees it."""
+        if TRACER.get() is None or self._is_state():
+            require(self.dtype == "float32" or result.dtype != "float32", f"reals do not fit in {self.dtype}")
+            return self.copy_(result)
+        value = result.node
+        if self._family and self._family[0].is_stored:
+            raise NetsharpError("`forward` cannot change a view of a stored tensor; write `y = y + 1`")
+        for other in self._family or ():
+            other._is_stale = other is not self
+        self._value = value
+        return self
+
+    def _is_constant(self) -> builtins.bool:
+        return self.is_stored and not self._is_state()
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        if not (self._is_constant() and as_tensor(values)._is_constant()):
+            raise NetsharpError("`forward` cannot assign to part of a tensor; use nn.cat or nn.where")
+        changed = self.numpy().copy()
+        changed[_numpy_key(key)] = as_array(values)
+        self.copy_(changed)
 
     def fill_(self, value: Number) -> Self:
         return self.copy_(value)
@@ -297,21 +321,8 @@ class Tensor:
     def zero_(self) -> Self:
         return self.copy_(0)
 
-    def __setitem__(self, key: Any, values: Any) -> None:
-        tracer = TRACER.get()
-        if tracer is not None and (
-            tracer.knows(self) or not (self.is_stored and as_tensor(values).is_stored)
-        ):
-            raise NetsharpError("`forward` cannot assign to part of a tensor; use nn.cat or nn.where")
-        changed = self.numpy().copy()
-        changed[_numpy_key(key)] = as_array(values)
-        self.copy_(changed)
-
-    def become(self, result: Tensor) -> Tensor:
-        """Take the result of an in-place operation, such as `+=`, so that every name for it sees that."""
-        tracer = TRACER.get()
-        is_scratch = self.is_stored and tracer is not None and not tracer.knows(self)
-        return result if is_scratch or self._is_view else self.copy_(result)
+    uniform_ = init.uniform_
+    normal_ = init.normal_
 
     def requires_grad_(self, requires_grad: builtins.bool = True) -> Self:
         self.requires_grad = requires_grad
@@ -323,7 +334,7 @@ class Tensor:
     # Conversions
 
     def detach(self) -> Tensor:
-        return self if TRACER.get() is None else Tensor(g.stop_gradient(self.node))
+        return self if TRACER.get() is None else self._view(g.stop_gradient(self.node))
 
     def clone(self) -> Tensor:
         return Tensor(self.node)
@@ -359,10 +370,8 @@ class Tensor:
     __rtruediv__ = _arithmetic(lambda a, b: real(b) / real(a))
     __matmul__ = matmul = mm = bmm = _arithmetic(lambda a, b: shapes.matmul(real(a), real(b)))
     __rmatmul__ = _arithmetic(lambda a, b: shapes.matmul(real(b), real(a)))
-    __iadd__ = add_ = _in_place(add)
-    __isub__ = sub_ = _in_place(sub)
-    __imul__ = mul_ = _in_place(mul)
-    __itruediv__ = div_ = _in_place(div)
+    add_, sub_, mul_, div_ = map(_in_place, (add, sub, mul, div))
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_augmented, (add, sub, mul, div))
     __lt__ = _arithmetic(operator.lt)
     __le__ = _arithmetic(operator.le)
     __gt__ = _arithmetic(operator.gt)
@@ -477,9 +486,14 @@ class Tensor:
     # Rearranging
 
     def _view(self, data: Node | Array) -> Tensor:
-        """In PyTorch the result shares this tensor's memory, so a write to ours would be lost."""
+        """A result that would share this tensor's memory in PyTorch. It refuses writes that would be lost."""
         result = Tensor(data)
-        result._is_view = self.is_stored or self._is_view
+        result._is_view = True
+        if not result.is_stored:
+            result._family = self._family or [self]
+            result._family.append(result)
+            if not self.is_stored:
+                self._family = result._family
         return result
 
     def view(self, *shape: Any) -> Tensor:

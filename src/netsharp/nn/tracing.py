@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from netsharp import graph as g
@@ -11,7 +12,8 @@ from netsharp.errors import NetsharpError, users_line
 from netsharp.graph import Array, Node, Shape
 from netsharp.graph.leaves import Input, State, named_leaves
 from netsharp.graph.modes import tracking
-from netsharp.nn.tensors import TRACER, Tensor, check_range, setting
+from netsharp.nn.context import TRACER, setting
+from netsharp.nn.tensors import Tensor, check_range
 
 _FIRST_STREAM = 0x6E6E
 """Of random numbers. It is clear of the streams that the recipes use round a module."""
@@ -45,7 +47,7 @@ class Tracer:
         self._names: dict[Tensor, str] = {}
         for name, tensor in named:
             self._names.setdefault(tensor, rename(name) if rename else name)
-        self._registered = set(self._names)
+        self._unnamed = count()
         self.tensors: dict[str, Tensor] = {}
         """The stored tensors that have been used so far, by their names as state."""
         self.ranges: list[Range] = []
@@ -110,33 +112,27 @@ class Tracer:
     def leaf(self, tensor: Tensor, name: str | None = None) -> Node:
         """The state that holds a stored tensor. `name` is for one that has none yet."""
         if tensor not in self._leaves:
-            name = self._names.setdefault(
-                tensor, name or f"constant {len(self._names) - len(self._registered)}"
-            )
+            name = self._names.get(tensor) or name or f"constant {next(self._unnamed)}"
             self.tensors[name] = tensor
             self._leaves[tensor] = State(name, tensor.shape, tensor.dtype, tensor.requires_grad)()
         return self._leaves[tensor]
 
     # What tensors call while they are traced
 
-    def knows(self, tensor: Tensor) -> bool:
-        """Whether it is one of the module's own tensors."""
-        return tensor in self._registered
-
     def read(self, tensor: Tensor) -> Node:
         return self._assigned[tensor] if tensor in self._assigned else self.leaf(tensor)
 
     def assign(self, tensor: Tensor, value: Node) -> None:
+        name = g.name_of(self.leaf(tensor))
         if tensor.requires_grad:
-            raise NetsharpError(f"`forward` cannot change the parameter {self._names[tensor]}")
-        self.leaf(tensor)
+            raise NetsharpError(f"`forward` cannot change the parameter {name}")
         self._assigned[tensor] = g.stop_gradient(value)
 
     def uniform(self, row_shape: Shape) -> Node:
         self._stream += 1
         return g.uniform(row_shape, self._stream)
 
-    def expect_range(self, positions: Node, size: int, user: str, ignored: int | None = None) -> None:
+    def expect_range(self, positions: Node, size: int, user: str, ignored: int | None) -> None:
         self.ranges.append(Range(positions, size, user, ignored))
 
 
