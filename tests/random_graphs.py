@@ -17,7 +17,7 @@ from netsharp import graph as g
 from netsharp.backends.native import NativeRunner
 from netsharp.backends.reference import ReferenceRunner, evaluate
 from netsharp.graph.composite import expand_composites
-from netsharp.graph.convolution import Convolving
+from netsharp.graph.convolution import ConvolutionOp
 from netsharp.graph.elementwise import Elementwise, apply
 from netsharp.graph.indexing import ScatterAdd
 from netsharp.graph.layout import unmerged
@@ -117,7 +117,7 @@ def _jittered(program, size):
 
     def add_error(node):
         op = node.op
-        is_sum = isinstance(op, MatMul | ScatterAdd | Convolving | Fold) or (
+        is_sum = isinstance(op, MatMul | ScatterAdd | ConvolutionOp | Fold) or (
             isinstance(op, Reduce) and op.reducer == "add"
         )
         rounds = node.dtype == "float32" and (is_sum or op in rounding)

@@ -29,7 +29,7 @@ def test_without_psutil_the_extra_is_named(lone_rank, monkeypatch):
 
 
 def test_without_nccl_the_network_is_not_blamed(lone_rank, monkeypatch):
-    monkeypatch.setattr(cluster, "check_device", lambda name: None)
+    monkeypatch.setattr(cluster, "check_gpu", lambda name: None)
     monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: False)
     with pytest.raises(NetsharpError, match=r"several GPUs need NCCL.*train on one GPU"):
         lone_rank("cuda").join()

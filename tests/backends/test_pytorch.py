@@ -17,9 +17,8 @@ from random_networks import random_convolutional, random_grouped, random_percept
 
 from netsharp import graph as g
 from netsharp.backends import devices
-from netsharp.backends.pytorch.cudnn import faithful_convolutions
-from netsharp.backends.pytorch.engines import Engine, engine_for
-from netsharp.backends.pytorch.fusing import can_fuse
+from netsharp.backends.pytorch.compilation import can_fuse
+from netsharp.backends.pytorch.engines import Engine, engine_for, faithful_convolutions
 from netsharp.backends.pytorch.lowering import lower_program
 from netsharp.backends.pytorch.runner import TorchRunner
 from netsharp.backends.pytorch.tracing import DTYPES
@@ -96,7 +95,7 @@ def test_convolutions_follow_the_precision_of_products_and_leave_no_trace():
     """In a new process, because a precision that was once set never follows the wider ones again."""
     program = """
 import torch
-from netsharp.backends.pytorch.cudnn import faithful_convolutions
+from netsharp.backends.pytorch.engines import faithful_convolutions
 
 backends, cudnn = torch.backends, torch.backends.cudnn
 

@@ -10,7 +10,7 @@ from netsharp.graph.neighbours import split_at_search
 from netsharp.options import CPU, DEVICE_NAMES, is_device
 
 _MOST_DISTANCES = 1 << 25
-"""PyTorch holds and sorts those from every row of a batch to every point, at about 40 bytes each."""
+"""PyTorch sorts the distances from every row of a batch to every point, at about 40 bytes each."""
 
 
 def require_torch(purpose: str) -> ModuleType:
@@ -22,27 +22,16 @@ def require_torch(purpose: str) -> ModuleType:
 
 
 def check_device(name: str) -> None:
-    """Refuse one that this machine lacks, and say what it would take."""
+    """Refuses a device that this machine lacks, and says what it would take."""
     if not is_device(name):
         raise NetsharpError(f"device must be {DEVICE_NAMES}, not {name!r:.60}")
     if name == CPU:
         return
-    torch = require_torch(f"the device {name}")
-    if not name.startswith("cuda"):
-        return
-    if not torch.backends.cuda.is_built():
-        raise NetsharpError(
-            f"the device {name} needs a build of PyTorch with CUDA, but {torch.__version__} has none; "
-            "install one from pytorch.org/get-started, or use the device cpu"
-        )
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if not count:
-        raise NetsharpError(
-            "PyTorch finds no GPU; install NVIDIA's driver (`nvidia-smi` should list the GPU) and check "
-            "CUDA_VISIBLE_DEVICES, or use the device cpu"
-        )
-    if (torch.device(name).index or 0) >= count:
-        raise NetsharpError(f"there is no device {name}; this machine's last GPU is cuda:{count - 1}")
+    require_torch(f"the device {name}")
+    if name.startswith("cuda"):
+        from netsharp.backends.pytorch.engines import check_gpu
+
+        check_gpu(name)
 
 
 def runner_on(
@@ -55,9 +44,10 @@ def runner_on(
     is_lasting: bool = False,
     is_ragged: bool = False,
 ) -> Runner:
-    """`is_lasting` promises that the sample is the data of many runs, and never changes.
+    """Makes a runner for the program on the named device.
 
-    `is_ragged` tells that batches will seldom be full.
+    `is_lasting` promises that the sample is the data of many runs, and never changes. `is_ragged` tells that
+    batches will seldom be full.
     """
     search = split_at_search(program)
     if device != CPU:

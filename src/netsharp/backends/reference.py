@@ -35,7 +35,7 @@ def evaluate(
 
 
 class ReferenceRunner:
-    """See `Runner`."""
+    """Runs a program with `evaluate`, one batch at a time. See `Runner`."""
 
     def __init__(self, program: Program, state: Mapping[str, Array | float], batch_size: int) -> None:
         self._program = program

@@ -1,4 +1,4 @@
-"""What every back end offers."""
+"""The protocol that every back end's runner follows."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
@@ -18,7 +18,7 @@ class Runner(Protocol):
         """Copies of the named state, or of all of it."""
 
     def write(self, values: Mapping[str, Array | float]) -> None:
-        """Set state. Names that the program doesn't use are ignored."""
+        """Sets state. Names that the program doesn't use are ignored."""
 
     def run(
         self,
@@ -26,7 +26,7 @@ class Runner(Protocol):
         order: Array | None = None,
         progress: Callable[[int], None] | None = None,
     ) -> dict[str, Array]:
-        """Run the program on successive batches, of which the last may be short.
+        """Runs the program on successive batches, of which the last may be short.
 
         `inputs` holds whole data sets, and `order` lists the rows to take from them (by default, all).
         An output with a batch axis has a row for each row taken; any other is that of the last batch.
@@ -36,7 +36,7 @@ class Runner(Protocol):
 
 
 def checked_order(order: Array | None, rows: int) -> Array:
-    """As contiguous int32."""
+    """Checks that an order stays inside the rows, and gives it as contiguous int32."""
     if rows > MOST_ROWS:
         raise ShapeError(f"{rows:,} rows are more than the limit of {MOST_ROWS:,}")
     if order is None:
@@ -47,7 +47,7 @@ def checked_order(order: Array | None, rows: int) -> Array:
 
 
 def joined(pieces: Sequence[dict[str, Array]]) -> dict[str, Array]:
-    """The outputs of runs on successive rows, as those of one."""
+    """Joins the outputs of runs on successive rows into those of one run."""
     if len(pieces) == 1:
         return pieces[0]
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}

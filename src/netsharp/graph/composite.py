@@ -33,7 +33,7 @@ class Composed(Op, abstract=True):
 
 @dataclass(frozen=True)
 class Composite(Composed):
-    """A function from `DEFINITIONS`."""
+    """A call of one of the functions in `DEFINITIONS`."""
 
     name: str
     arity = None
@@ -49,7 +49,7 @@ class Composite(Composed):
 
 
 def composite(gradient: Callable[..., Gradients]) -> Callable[[Callable[..., Node]], Composite]:
-    """Make a function of nodes a composite. `gradient` takes dy, the result and the operands."""
+    """Makes a function of nodes a composite. `gradient` takes dy, the result and the operands."""
 
     def define(body: Callable[..., Node]) -> Composite:
         DEFINITIONS[body.__name__] = Definition(body, gradient)
@@ -59,7 +59,7 @@ def composite(gradient: Callable[..., Gradients]) -> Callable[[Callable[..., Nod
 
 
 def expand_composites(roots: Sequence[Node], kept: Container[Op] = ()) -> list[Node]:
-    """The same graph in primitives only, but for the composites that a back end has of its own."""
+    """Rewrites the graph in primitives, but for the `kept` composites, which a back end has of its own."""
 
     def expand(node: Node) -> Node:
         if not isinstance(node.op, Composed) or node.op in kept:

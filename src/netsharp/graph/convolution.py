@@ -18,7 +18,7 @@ from netsharp.graph.windows import Slide, Slides, check_slides, counts, folded, 
 
 
 @dataclass(frozen=True)
-class Convolving(Op, abstract=True):
+class ConvolutionOp(Op, abstract=True):
     slides: Slides
     arity = 2
 
@@ -34,7 +34,7 @@ class Convolving(Op, abstract=True):
         check_slides(self.slides, images[3:])
 
     def _patches(self, images: Array) -> Array:
-        """[rows, groups, channels, windows, cells]"""
+        """The cells of every window, as [rows, groups, channels, windows, cells]."""
         cells = int(np.prod(kernels(self.slides)))
         return unfolded(images, self.slides).reshape(*images.shape[:3], -1, cells)
 
@@ -48,8 +48,8 @@ def _flat(array: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Convolve(Convolving):
-    """Maps from images and filters."""
+class Convolve(ConvolutionOp):
+    """Gives maps from images and filters."""
 
     def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         images, filters = (x.shape for x in operands)
@@ -70,8 +70,8 @@ class Convolve(Convolving):
 
 
 @dataclass(frozen=True)
-class ImageGradient(Convolving):
-    """Images from maps and filters: the transposed convolution."""
+class ImageGradient(ConvolutionOp):
+    """Gives images from maps and filters. This is the transposed convolution."""
 
     sizes: Shape
 
@@ -93,8 +93,8 @@ class ImageGradient(Convolving):
 
 
 @dataclass(frozen=True)
-class FilterGradient(Convolving):
-    """Filters from images and maps."""
+class FilterGradient(ConvolutionOp):
+    """Gives filters from images and maps."""
 
     def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         images, maps = (x.shape for x in operands)
@@ -116,7 +116,7 @@ def convolve_groups(images: Node, filters: Node, slides: Sequence[Slide]) -> Nod
 
 
 def convolve(images: Node, filters: Node, slides: Sequence[Slide]) -> Node:
-    """One group: [rows, channels, *sizes] and [maps, channels, *kernels] give [rows, maps, *counts]."""
+    """Convolves [rows, channels, *sizes] with [maps, channels, *kernels] to give [rows, maps, *counts]."""
     rows, *image = images.shape
     maps = convolve_groups(reshape(images, (rows, 1, *image)), reshape(filters, (1, *filters.shape)), slides)
     return reshape(maps, (rows, *maps.shape[2:]))

@@ -23,7 +23,7 @@ class ScalarFunction:
     accepts: tuple[str, ...]
     value: Callable[..., Array]
     gradient: Callable[..., Gradients] | None = None
-    """From the result's gradient, the result and the operands."""
+    """It builds the operands' gradients from the result's gradient, the result and the operands."""
     kind: Literal["arithmetic", "comparison", "choice"] = "arithmetic"
 
 
@@ -121,7 +121,7 @@ class Cast(Op):
 
 @method
 def apply(function: str, *operands: Operand) -> Node:
-    """Apply a scalar function with NumPy's broadcasting. Plain numbers take the other operands' type."""
+    """Applies a scalar function with NumPy's broadcasting. Plain numbers take the other operands' type."""
     values = operands[1:] if FUNCTIONS[function].kind == "choice" else operands
     dtype = next((x.dtype for x in values if isinstance(x, Node)), "float32")
     nodes = [x if isinstance(x, Node) else constant(x, dtype) for x in operands]
@@ -178,7 +178,7 @@ def floor(x: Node) -> Node:
 
 
 def fill_gaps(x: Node, fill: Operand) -> Node:
-    """`fill` wherever x is NaN."""
+    """Puts `fill` wherever x is NaN."""
     return select(equal(x, x), x, fill)
 
 

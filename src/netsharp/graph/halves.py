@@ -1,4 +1,4 @@
-"""Cutting a training step where it sums over the batch, so that several ranks can share the batch."""
+"""Data parallelism: cutting a training step where it sums over the batch, so that ranks can share it."""
 
 from dataclasses import dataclass
 
@@ -13,18 +13,18 @@ _MEAN = "mean over the batch"
 @dataclass(frozen=True, eq=False)
 class Halves:
     summing: Program
-    """Sets some state of its own to sums over a part of the batch."""
+    """This half sets some state of its own to sums over a part of the batch."""
     updating: Program
-    """Once that state holds the sums over all the parts, makes the step's updates. It has no inputs."""
+    """This half makes the step's updates, once that state holds the sums of all parts. It has no inputs."""
 
 
 def as_mean(x: Node) -> Node:
-    """Mark a value as a mean over the batch, however it was computed, so that the cut goes there."""
+    """Marks a value as a mean over the batch, however it was computed, so that the cut goes there."""
     return x.labelled(_MEAN)
 
 
 def cut_at_sums(step: Program) -> Halves:
-    """A sum that feeds back into the rows, as batch norm's does, stays one over the part."""
+    """Cuts the step in two. A sum that feeds back into the rows, as batch norm's does, stays local."""
     sums: dict[Node, Node] = {}
 
     def total(x: Node) -> Node:
@@ -38,7 +38,7 @@ def cut_at_sums(step: Program) -> Halves:
     for node in filter(above.__contains__, walk(step.roots)):
         if node.label == _MEAN:
             new[node] = total(node * rows) * (1 / all_rows)
-        elif _folds_rows(node):
+        elif _reduces_rows(node):
             adds = not isinstance(node.op, Reduce) or node.op.reducer == "add"
             require(
                 adds and node.dtype == "float32", f"ranks cannot share {node}, which is not a sum of reals"
@@ -52,10 +52,10 @@ def cut_at_sums(step: Program) -> Halves:
 def _above_the_cut(step: Program) -> set[Node]:
     above = set(step.roots)
     for node in reversed(walk(step.roots)):
-        if node in above and node.label != _MEAN and not _folds_rows(node):
+        if node in above and node.label != _MEAN and not _reduces_rows(node):
             above.update(node.operands)
     return above
 
 
-def _folds_rows(node: Node) -> bool:
+def _reduces_rows(node: Node) -> bool:
     return any(batch_axes(x.shape) for x in node.operands)

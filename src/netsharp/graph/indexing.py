@@ -13,7 +13,7 @@ from netsharp.graph.node import Array, Gradients, Node, Op, Shape, require, show
 
 @dataclass(frozen=True)
 class Gather(Op):
-    """`table[positions]`, for each place on the first `stacked` axes, which the two operands share."""
+    """Gives `table[positions]` for each place on the first `stacked` axes, which the two operands share."""
 
     stacked: int = 0
     arity = 2

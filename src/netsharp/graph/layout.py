@@ -180,7 +180,7 @@ def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
 
 
 def broadcast(x: Node, shape: Sequence[int]) -> Node:
-    """Broadcast by NumPy's rule: missing axes are added in front."""
+    """Broadcasts by NumPy's rule: missing axes are added in front."""
     if x.shape == tuple(shape):
         return x
     x = reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)

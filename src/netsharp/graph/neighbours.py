@@ -52,7 +52,7 @@ class Nearest(Op):
 
 
 def nearest(rows: Node, points: Node, k: int, metric: Metric) -> tuple[Node, Node]:
-    """The distances and the positions."""
+    """The distances and the positions of the `k` points nearest to each row."""
     return Nearest(k, metric, "distances")(rows, points), Nearest(k, metric, "positions")(rows, points)
 
 
@@ -61,12 +61,12 @@ class Search:
     """A program cut at its search for neighbours."""
 
     before: Program
-    """Its output is ROWS."""
+    """The part before the search, whose output is ROWS."""
     k: int
     metric: Metric
     points: Node
     after: Program
-    """It may take the inputs of the whole, and DISTANCES and POSITIONS."""
+    """The part after it, which may take the inputs of the whole, and DISTANCES and POSITIONS."""
 
 
 def split_at_search(program: Program) -> Search | None:
@@ -89,7 +89,7 @@ def split_at_search(program: Program) -> Search | None:
 
 @dataclass(frozen=True)
 class SquaredDistances(Composed):
-    """[rows, points], from differences, so near points lose no digits however far from the origin."""
+    """Gives [rows, points] from differences, so near points lose no digits however far from the origin."""
 
     arity = 2
 

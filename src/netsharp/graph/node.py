@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
@@ -28,6 +29,7 @@ OPERATIONS: dict[str, type[Op]] = {}
 """Every operation by its class name, which is also its name in model files."""
 
 _METHODS: dict[str, Callable[..., Node]] = {}
+_Item = TypeVar("_Item")
 _Builder = TypeVar("_Builder", bound=Callable[..., Any])
 
 
@@ -50,15 +52,15 @@ class Op:
         return Node(self, operands, shape, dtypes.as_dtype(dtype))
 
     def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
-        """Check the operands and give the result's shape and type."""
+        """Checks the operands, and gives the result's shape and type."""
         raise NotImplementedError
 
     def value(self, operands: Sequence[Array], shape: Shape) -> Array:
-        """Compute the result with NumPy. `shape` is its shape for the batch at hand."""
+        """Computes the result with NumPy. `shape` is its shape for the batch at hand."""
         raise NotImplementedError
 
     def gradient(self, node: Node, dy: Node) -> Gradients:
-        """Build the gradient of each operand from `dy`, that of `node`. None stands for zero."""
+        """Builds the gradient of each operand from `dy`, that of `node`. None stands for zero."""
         return [None] * len(node.operands)
 
 
@@ -174,15 +176,20 @@ def with_rows(shape: Shape, rows: int) -> Shape:
 
 def walk(roots: Iterable[Node]) -> list[Node]:
     """Every node that the roots depend on, operands before their users."""
-    order: list[Node] = []
-    seen: set[Node] = set()
-    stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
+    return topological_order(roots, attrgetter("operands"))
+
+
+def topological_order(roots: Iterable[_Item], operands_of: Callable[[_Item], Iterable[_Item]]) -> list[_Item]:
+    """Walks any graph depth first, with no recursion, and lists each item after its operands."""
+    order: list[_Item] = []
+    seen: set[_Item] = set()
+    stack: list[tuple[_Item | None, Iterator[_Item]]] = [(None, iter(roots))]
     while stack:
         user, operands = stack[-1]
-        for node in operands:
-            if node not in seen:
-                seen.add(node)
-                stack.append((node, iter(node.operands)))
+        for item in operands:
+            if item not in seen:
+                seen.add(item)
+                stack.append((item, iter(operands_of(item))))
                 break
         else:
             stack.pop()
@@ -192,7 +199,7 @@ def walk(roots: Iterable[Node]) -> list[Node]:
 
 
 def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node]) -> list[Node]:
-    """Rebuild a graph from its leaves up, passing each node, with its new operands, through `rule`."""
+    """Rebuilds a graph from its leaves up, passing each node, with its new operands, through `rule`."""
     new: dict[Node, Node] = {}
     for node in walk(roots):
         operands = tuple(new[operand] for operand in node.operands)

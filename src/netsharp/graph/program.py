@@ -1,4 +1,4 @@
-"""What a back end runs."""
+"""Programs, which are what a back end runs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

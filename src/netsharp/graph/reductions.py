@@ -32,7 +32,7 @@ Reducer: TypeAlias = Literal["add", "maximum", "minimum"]
 
 @dataclass(frozen=True)
 class Reduce(Op):
-    """Folds the axes with a scalar function, and keeps them with size 1."""
+    """Combines the values along the axes with a scalar function, and keeps those axes with size 1."""
 
     reducer: Reducer
     axes: tuple[int, ...]
@@ -84,7 +84,7 @@ def row_count() -> Node:
 
 
 def cell_count(x: Node, axes: Axes) -> Node:
-    """How many values a reduction over these axes folds into one."""
+    """How many values a reduction over these axes combines into one."""
     sizes = tuple(x.shape[axis] for axis in _axes(x, axes))
     return reduce(mul, [row_count()] * len(batch_axes(sizes)), constant(prod(with_rows(sizes, 1))))
 

@@ -5,50 +5,52 @@ from dataclasses import is_dataclass
 from functools import cache
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
+import msgspec
+
 from netsharp.errors import ShapeError
 from netsharp.graph.node import OPERATIONS, Node, require, walk
 
 
+class _Entry(msgspec.Struct, omit_defaults=True):
+    op: str
+    attributes: Any
+    operands: list[int]
+    """Their positions among the nodes."""
+    label: str | None = None
+
+
+class _Graph(msgspec.Struct):
+    nodes: list[_Entry]
+    roots: list[int]
+
+
 def graph_to_json(roots: Sequence[Node]) -> dict[str, Any]:
     position = {node: index for index, node in enumerate(walk(roots))}
-    nodes = [
-        {
-            "op": type(node.op).__name__,
-            "attributes": _attributes(node.op),
-            "operands": [position[operand] for operand in node.operands],
-            **({} if node.label is None else {"label": node.label}),
-        }
-        for node in position
-    ]
-    return {"nodes": nodes, "roots": [position[root] for root in roots]}
+    nodes = [_Entry(type(y.op).__name__, y.op, [position[x] for x in y.operands], y.label) for y in position]
+    graph = _Graph(nodes, [position[root] for root in roots])
+    return dict(msgspec.to_builtins(graph, enc_hook=lambda scalar: scalar.item()))  # the hook takes NumPy's
 
 
-def graph_from_json(graph: Any) -> list[Node]:
+def graph_from_json(value: Any) -> list[Node]:
     """The roots of a graph that `graph_to_json` wrote. Raises ShapeError for anything else."""
     nodes: dict[int, Node] = {}
     try:
-        for index, entry in enumerate(graph["nodes"]):
-            op = _checked(entry["attributes"], OPERATIONS[entry["op"]])
-            node = op(*(nodes[operand] for operand in entry["operands"]))
-            nodes[index] = node.labelled(_checked(entry["label"], str)) if "label" in entry else node
-        return [nodes[root] for root in graph["roots"]]
+        graph = msgspec.convert(value, _Graph)
+        for index, entry in enumerate(graph.nodes):
+            op = _checked(entry.attributes, OPERATIONS[entry.op])
+            nodes[index] = op(*(nodes[operand] for operand in entry.operands)).labelled(entry.label)
+        return [nodes[root] for root in graph.roots]
+    except msgspec.ValidationError as error:
+        raise ShapeError(f"the graph is malformed ({error})") from error
     except (LookupError, TypeError, AttributeError, OverflowError) as error:
         raise ShapeError(f"node {len(nodes)} of the graph is malformed ({error!r})") from error
-
-
-def _attributes(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return [item if type(item) is int else _attributes(item) for item in value]
-    if isinstance(value, str):
-        return str(value)
-    fields = getattr(value, "__dict__", None)
-    return value if fields is None else {key: _attributes(item) for key, item in fields.items()}
 
 
 _field_types = cache(get_type_hints)
 
 
 def _checked(value: Any, kind: Any) -> Any:
+    """Converts an attribute. msgspec would ignore a damaged field's name, and use that field's default."""
     if isinstance(kind, type) and is_dataclass(kind):
         return kind(**{key: _checked(item, _field_types(kind)[key]) for key, item in value.items()})
     if get_origin(kind) is tuple:

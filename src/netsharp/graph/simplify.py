@@ -1,4 +1,4 @@
-"""Exact rewrites from graph to graph, which clear up after differentiation."""
+"""Exact rewrites that clear up after differentiation: constants are evaluated, and equal nodes shared."""
 
 from collections.abc import Sequence
 
@@ -33,7 +33,7 @@ def _simplified(node: Node) -> Node:
         case Elementwise("select"), [_, a, b] if a is b:
             return a
         case Elementwise() | Cast(), operands:
-            return _folded(node) if None not in map(number_in, operands) else _before_broadcasting(node)
+            return _evaluated(node) if None not in map(number_in, operands) else _before_broadcasting(node)
         case Reshape(shape), [x] if isinstance(x.op, Reshape):
             return reshape(x.operands[0], shape)
         case Reshape() | Broadcast() | Transpose(), [x] if x.shape and (single := _single(x)) is not None:
@@ -61,7 +61,7 @@ def number_in(node: Node) -> float | None:
     return single.op.number if single is not None and isinstance(single.op, Constant) else None
 
 
-def _folded(node: Node) -> Node:
+def _evaluated(node: Node) -> Node:
     with np.errstate(all="ignore"):
         operands = [np.asarray(number_in(x)).astype(x.dtype) for x in node.operands]
         value = np.asarray(node.op.value(operands, ())).astype(node.dtype)
@@ -69,7 +69,7 @@ def _folded(node: Node) -> Node:
 
 
 def _before_broadcasting(node: Node) -> Node:
-    """Compute a function of broadcast values once, and broadcast the result."""
+    """Computes a function of broadcast values once, and broadcasts the result."""
     if not all(isinstance(x.op, Broadcast) for x in node.operands):
         return node
     sources = [x.operands[0] for x in node.operands]

@@ -43,12 +43,12 @@ class Slide:
 
     @property
     def stop(self) -> int:
-        """One past the last cell."""
+        """The position just past the last window's last cell."""
         return self.first + (self.count - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
 
     @staticmethod
     def over(size: int, kernel: int, stride: int = 1, padding: int = 0, dilation: int = 1) -> "Slide":
-        """As many windows as fit in an axis that is padded at both ends."""
+        """Makes as many windows as fit in an axis that is padded at both ends."""
         count = (size + 2 * padding - (kernel - 1) * dilation - 1) // stride + 1
         return Slide(kernel, count, stride, -padding, dilation)
 
@@ -65,7 +65,7 @@ def kernels(slides: Sequence[Slide]) -> Shape:
 
 
 def check_slides(slides: Slides, sizes: Shape) -> None:
-    """Padding is bounded by the windows' own size, so that memory follows the shapes in the graph."""
+    """Refuses windows that are all padding, so that memory follows the shapes in the graph."""
     fits = 0 < len(slides) == len(sizes) and not batch_axes(sizes)
     require(fits, f"{len(slides)} window axes cannot slide over {show_shape(sizes)}")
     for slide, size in zip(slides, sizes, strict=True):
@@ -75,7 +75,7 @@ def check_slides(slides: Slides, sizes: Shape) -> None:
 
 
 def _cells(slides: Slides, sizes: Shape) -> Iterator[tuple[int, Array, Array]]:
-    """Each cell of the kernel, the windows in which it is not padding, and its places there: all flat."""
+    """Yields each cell of the kernel, the windows in which it is not padding, and its flat places there."""
     windows = np.indices(counts(slides)).reshape(len(slides), -1)
     for number, cell in enumerate(np.ndindex(kernels(slides))):
         steps = zip(slides, windows, cell, strict=True)
@@ -103,7 +103,7 @@ def folded(cells: Array, slides: Slides, sizes: Shape) -> Array:
 
 @dataclass(frozen=True)
 class Unfold(Op):
-    """From [..., *sizes] to [..., *counts, *kernels]: every cell of every window."""
+    """Lists every cell of every window: [..., *sizes] becomes [..., *counts, *kernels]."""
 
     slides: Slides
     padding: float = 0.0
@@ -123,7 +123,7 @@ class Unfold(Op):
 
 @dataclass(frozen=True)
 class Fold(Op):
-    """From [..., *counts, *kernels] to [..., *sizes]: each place sums the cells that lie on it."""
+    """Sums the cells that lie on each place: [..., *counts, *kernels] becomes [..., *sizes]."""
 
     slides: Slides
     sizes: Shape

@@ -1,4 +1,4 @@
-"""Each column's extremes and sums over some rows, in one pass. Gaps don't count."""
+"""Each column's extremes and sums over some rows, found in one pass. Gaps don't count."""
 
 from collections.abc import Callable
 from math import inf
@@ -14,12 +14,12 @@ from netsharp.llvm.target import round_up
 
 _LANES = 16
 _ROWS_AT_ONCE = 4
-"""Fewer would wait for the results of the rows before to come back from memory."""
+"""With fewer rows at once, each would wait for the results of those before to come back from memory."""
 _VALUES_A_PART, _FEWEST_ROWS_A_PART, _MOST_PARTS = 1 << 20, 64, 32
 
 
 def extremes(features: Features, rows: Array, threads: int | None) -> tuple[Array, Array, Array]:
-    """The least and the greatest as float64, and whether there are gaps. With no value, least > greatest."""
+    """Each column's least and greatest value, and whether it has gaps. With no value, least > greatest."""
     width = features.shape[1]
     if is_sparse(features):
         return _sparse_extremes(features if len(rows) == features.shape[0] else features[rows])
@@ -33,7 +33,7 @@ def extremes(features: Features, rows: Array, threads: int | None) -> tuple[Arra
 
 
 def sums_and_counts(features: Array, rows: Array, squared_from: Array | None) -> Array:
-    """[2, columns]. The sums are of the values, or of their squared distances from `squared_from`."""
+    """Gives [2, columns]: the sums of the values or of their squared distances, and the counts."""
     found = aligned((2, round_up(features.shape[1], _LANES)), np.float64)
     _add_up(1, 1, *_listed(features, rows), squared_from, found, found.shape[1])
     return found[:, : features.shape[1]]

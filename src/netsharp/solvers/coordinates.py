@@ -15,17 +15,17 @@ from netsharp.solvers.quasi_newton import Minimum
 _NEAR = 0.05
 _GAP_PER_TOLERANCE = 0.1
 _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407
-"""Knuth's linear congruential generator."""
+"""These are the constants of Knuth's linear congruential generator."""
 
 
 class Effort(NamedTuple):
     rounds: int
     short_passes: int
-    """After a round's pass over all rows, over those near the margin."""
+    """The passes over the rows near the margin that follow a round's pass over all rows."""
 
 
 class _State(NamedTuple):
-    """Each has a row for each output."""
+    """The solver's arrays, each of which has a row for each output."""
 
     weights: Any
     multipliers: Any
@@ -43,7 +43,7 @@ def descend(
     effort: Effort,
     threads: int,
 ) -> Minimum:
-    """The point is as in `solve_linear`."""
+    """Runs coordinate descent on each output. The point is laid out as in `solve_linear`."""
     outputs, norms = labels.outputs, squared_norms(matrix, threads)
     state = _State(
         np.zeros((outputs, matrix.width + DENSE_LANES)),
@@ -90,7 +90,7 @@ def _round(
     state: _State,
     order: Memory,
 ) -> None:
-    """`reach` is the square of the constant feature whose weight is the intercept."""
+    """Runs one output's round. `reach` is the square of the constant feature that carries the intercept."""
     output, one = outputs[task], code.constant(1, DOUBLE)
     weights, multipliers = (
         state.weights + output * (matrix.width + DENSE_LANES),

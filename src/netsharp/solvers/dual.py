@@ -13,28 +13,28 @@ from typing import NamedTuple
 import numpy as np
 
 from netsharp.graph import Array
+from netsharp.graph.dtypes import DType
 from netsharp.llvm.routines import aligned
 from netsharp.llvm.target import round_up
-from netsharp.solvers.kernel_cache import KernelCache
-from netsharp.solvers.kernels import PADDING, KernelMatrix
+from netsharp.solvers.kernels import PADDING, KernelCache, KernelMatrix
 from netsharp.solvers.smo import Duals, optimise_each, optimise_pairs
 
 WORKING_SET = 1024
 _SHARE_LEFT = 0.1
-"""Of the violation, by a round. More precision is wasted while the other rows are held still."""
+"""A round stops at this share of the violation. More precision is wasted while other rows are fixed."""
 _FINEST_TOLERANCE = 1e-8
-"""The kernel is in float32, so less would mean nothing."""
+"""The kernel is in float32, so a finer tolerance would mean nothing."""
 _STEPS_A_ROUND = 200_000
-"""About a twentieth of a second, so that Ctrl-C is heard."""
+"""A round takes at most about a twentieth of a second, so that Ctrl-C is heard."""
 _LEAST_STEPS, _STEPS_A_ROW = 10_000_000, 100
-"""LIBSVM's limit."""
+"""These give LIBSVM's limit on steps."""
 
 
 @dataclass(frozen=True)
 class Stopping:
     tolerance: float
     most_steps: int | None
-    """For each problem."""
+    """The limit on steps, for each problem."""
 
     @property
     def gap(self) -> float:
@@ -44,24 +44,24 @@ class Stopping:
         return self.most_steps or max(_LEAST_STEPS, _STEPS_A_ROW * rows)
 
 
-class Separation(NamedTuple):
-    """Of one problem, or with a first axis of several."""
+class DualSolution(NamedTuple):
+    """The solution of one problem, or of several along a first axis."""
 
     weights: Array
     intercept: Array
     scores: Array
-    """For every row. One whose cost was 0 has had no say in them."""
+    """The score of every row. One whose cost was 0 has had no say in them."""
     steps: Array
     converged: Array
 
 
-def separate_small(
+def solve_small(
     gram: Array, rows: Array, sizes: Array, signs: Array, costs: Array, stopping: Stopping, threads: int
-) -> Separation:
-    """One round for many problems at once, as in `optimise_each`. Past its size, a problem's costs are 0."""
+) -> DualSolution:
+    """Runs one round of many problems, as `optimise_each` does. Past its size, a problem's costs are 0."""
     duals, most_steps = _start(signs, costs), min(stopping.steps_for(0), _STEPS_A_ROUND)
     steps = optimise_each(gram, rows, sizes, duals, 0.9 * stopping.gap, most_steps, threads)
-    return _separation(duals, signs, steps, stopping)
+    return _solution(duals, signs, steps, stopping)
 
 
 def _start(signs: Array, costs: Array) -> Duals:
@@ -77,15 +77,15 @@ def _violators(duals: Duals) -> tuple[Array, Array]:
     return np.where(weights < highs, slopes, -np.inf), np.where(weights > lows, slopes, np.inf)
 
 
-def _separation(duals: Duals, signs: Array, steps: Array, stopping: Stopping) -> Separation:
-    """The intercept is the mean slope of the free rows, or without any the middle of the room for it."""
+def _solution(duals: Duals, signs: Array, steps: Array, stopping: Stopping) -> DualSolution:
+    """Finds the intercept: the mean slope of the free rows, or without any the middle of its range."""
     rising, falling = _violators(duals)
     ends, is_free = np.stack([rising.max(-1), falling.min(-1)], -1), rising == falling
     middle = ends.sum(-1, where=np.isfinite(ends)) / np.maximum(1, np.isfinite(ends).sum(-1))
     count = is_free.sum(-1)
     intercept = np.where(count, rising.sum(-1, where=is_free) / np.maximum(1, count), middle)
     scores = signs - duals.slopes + intercept[..., None]
-    return Separation(duals.weights, intercept, scores, steps, ends[..., 0] - ends[..., 1] < stopping.gap)
+    return DualSolution(duals.weights, intercept, scores, steps, ends[..., 0] - ends[..., 1] < stopping.gap)
 
 
 class DualSolver:
@@ -96,15 +96,15 @@ class DualSolver:
     ) -> None:
         self._kernel, self._threads, self._cancelled = kernel, threads, cancelled
         stride, side = round_up(most_rows, PADDING), round_up(min(most_rows, WORKING_SET), PADDING)
-        self._memory = aligned((max(stride, min(cache_bytes // 4, stride * most_rows)),))
+        self._memory = aligned((max(stride, min(cache_bytes // DType.FLOAT32.size, stride * most_rows)),))
         self._gram = aligned((side * side,))
         self._steps_left = 0
 
-    def solve(self, rows: Array, signs: Array, costs: Array, stopping: Stopping) -> Separation:
+    def solve(self, rows: Array, signs: Array, costs: Array, stopping: Stopping) -> DualSolution:
         duals = _start(signs, costs)
         self._steps_left = most_steps = stopping.steps_for(len(rows))
         self._optimise(rows, duals, stopping.gap)
-        return _separation(duals, signs, np.array(most_steps - self._steps_left), stopping)
+        return _solution(duals, signs, np.array(most_steps - self._steps_left), stopping)
 
     def _optimise(self, rows: Array, duals: Duals, tolerance: float) -> None:
         cache, chosen = KernelCache(self._kernel, rows, self._memory, self._threads), np.zeros(0, np.int64)
@@ -145,7 +145,7 @@ class DualSolver:
 
 
 def _working_set(rising: Array, falling: Array, free: Array) -> Array:
-    """The worst violators on both sides, and then the last set's free rows. The newest come first."""
+    """Chooses the worst violators on both sides, and then the last set's free rows, the newest first."""
     if len(rising) <= WORKING_SET:
         return np.arange(len(rising))
     kept = free[: WORKING_SET // 2]

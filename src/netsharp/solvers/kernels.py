@@ -1,4 +1,4 @@
-"""An SVM's kernel, between a few rows and many."""
+"""An SVM's kernel between a few rows and many, and a cache of the kernel matrix's rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from netsharp.llvm.builder import DOUBLE, REAL
 from netsharp.llvm.routines import Code, Fixed, Memory, Scratch, Term, routine
 from netsharp.llvm.routines.tiles import TILE_ROWS, pack, strip_width, tile
 from netsharp.llvm.target import ceil_div, host, round_up
+from netsharp.solvers.kernels import PADDING, KernelMatrix
 from netsharp.solvers.matrix import Matrix
 
 KernelName: TypeAlias = Literal["linear", "rbf", "poly"]
@@ -23,9 +24,11 @@ PADDING = 128
 _SPARSE_VECTORS = 8
 _PACKED_VALUES, _LONGEST_SPAN = 1 << 16, 1024
 _ROWS_A_TASK = 1024
+_COLUMNS_A_TASK = 2048
+_NOWHERE = -1
 _LARGEST_VALUE = 1e36
 _MOST_CANCELLATION = 200
-"""Of gamma times a squared norm. Float32 products then give the RBF kernel to about 1e-4."""
+"""While gamma times a squared norm is below this, float32 products give the RBF kernel to about 1e-4."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class _Formula(NamedTuple):
     degree: Any
     coef0: Any
     norms: Any
-    """None for the RBF kernel from differences."""
+    """The rows' squared norms, or None if the RBF kernel is computed from differences."""
 
 
 class _Rows(NamedTuple):
@@ -81,7 +84,7 @@ class KernelMatrix:
         )
 
     def fill(self, left: Array, right: Array, out: Array, places: Array, threads: int) -> None:
-        """`out[places[i], j]` becomes the kernel of the rows `left[i]` and `right[j]`."""
+        """Sets `out[places[i], j]` to the kernel of the rows `left[i]` and `right[j]`."""
         matrix, target = self.matrix, host()
         skips_zeros = matrix.is_sparse and not self.from_differences
         width = _SPARSE_VECTORS * target.lanes if skips_zeros else strip_width(target)
@@ -198,3 +201,74 @@ def _fill(
             )
     if matrix.is_sparse:
         scatter(lambda value: value.like(0))
+
+
+class KernelCache:
+    """Caches the kernel's rows for one list of rows. `memory` is float32, with room for at least one."""
+
+    def __init__(self, kernel: KernelMatrix, rows: Array, memory: Array, threads: int) -> None:
+        self._kernel, self._rows, self._threads = kernel, rows, threads
+        stride = round_up(len(rows), PADDING)
+        count = min(len(rows), len(memory) // stride)
+        self._values = memory[: count * stride].reshape(count, stride)
+        self._place_of, self._owners = np.full(len(rows), _NOWHERE), np.full(count, _NOWHERE)
+        self._last_uses, self._clock = np.zeros(count, np.int64), 0
+        self.computed = 0
+
+    @property
+    def has_overflowed(self) -> bool:
+        return self.computed > len(self._owners)
+
+    def weighted_sum(self, members: Array, weights: Array, will_recur: Array) -> Array:
+        """Sums these members' kernel rows in float64. Those that will not recur are evicted first."""
+        total, ranked = (
+            np.zeros(self._values.shape[1]),
+            np.argsort(self._place_of[members] == _NOWHERE, kind="stable"),
+        )
+        for start in range(0, len(members), len(self._owners)):
+            some = ranked[start : start + len(self._owners)]
+            places = self._fetch(members[some])
+            self._last_uses[places[~will_recur[some]]] = -1
+            _add_rows(
+                ceil_div(len(total), _COLUMNS_A_TASK),
+                self._threads,
+                self._values,
+                len(total),
+                places,
+                weights[some],
+                len(some),
+                total,
+            )
+        return total[: len(self._rows)]
+
+    def _fetch(self, members: Array) -> Array:
+        self._clock += 1
+        places = self._place_of[members]
+        missing = members[places == _NOWHERE]
+        self._last_uses[places[places != _NOWHERE]] = self._clock
+        if len(missing):
+            freed = self._last_uses.argsort(kind="stable")[: len(missing)]
+            evicted = self._owners[freed]
+            self._place_of[evicted[evicted != _NOWHERE]] = _NOWHERE
+            self._owners[freed], self._place_of[missing], self._last_uses[freed] = missing, freed, self._clock
+            self._kernel.fill(self._rows[missing], self._rows, self._values, freed, self._threads)
+            self.computed += len(missing)
+        return np.asarray(self._place_of[members])
+
+
+@routine
+def _add_rows(
+    code: Code,
+    task: Term,
+    values: Memory,
+    stride: Term,
+    places: Memory,
+    weights: Memory,
+    count: Term,
+    total: Memory,
+) -> None:
+    lanes = 2 * code.lanes
+    with code.loop(count) as member:
+        row, weight = values + places[member] * stride, weights[member]
+        with code.share(task, _COLUMNS_A_TASK, stride, step=lanes) as at:
+            total[at] = total.vector(at, lanes) + row.vector(at, lanes).to(DOUBLE) * weight

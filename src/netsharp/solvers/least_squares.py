@@ -16,11 +16,11 @@ _SIDE_WORTH_BLAS_THREADS = 512
 _MOST_SPARSE_COLUMNS = 2048
 """A wider sparse matrix is solved by iteration. A narrower one gets as long as elimination would take."""
 _STEP_OVERHEAD, _WORK_A_VALUE = 1_000_000, 50
-"""In a matrix product's multiply-adds."""
+"""The costs of an iteration's step and of each value in it, in a matrix product's multiply-adds."""
 _FEWEST_STEPS, _MOST_SIZE_RATIO = 40, 1e4
-_CLEARLY_STRONG = 1e-9
-"""Of the products' trace. If every eigenvalue is more, plain elimination is accurate and the rank is full."""
-_LEAST_STRENGTH = 4 * np.finfo(np.float32).eps
+_SAFE_EIGENVALUE = 1e-9
+"""If every eigenvalue exceeds this share of the trace, elimination is accurate and the rank is full."""
+_LEAST_SINGULAR_VALUE = 4 * np.finfo(np.float32).eps
 """Columns are collinear if a mix of them is within float32's rounding of zero. A model couldn't use it."""
 _ITERATION_TOLERANCE = 1e-10
 _OUT_OF_ITERATIONS = 7
@@ -29,17 +29,17 @@ _OUT_OF_ITERATIONS = 7
 @dataclass(frozen=True)
 class LeastSquares:
     weights: Array
-    """[targets, columns]"""
+    """The weights, as [targets, columns]."""
     intercepts: Array
     rank: int | None
-    """Of the centred columns, if it was found."""
+    """The rank of the centred columns, if it was found."""
     converged: bool = True
 
 
 def solve_least_squares(
     features: Features, targets: Array, row_weights: Array | None, has_intercept: bool, threads: int
 ) -> LeastSquares:
-    """`targets` is [rows, targets]."""
+    """Fits `targets`, which is [rows, targets], by the method that suits the features' shape."""
     rows, width = features.shape
     side = min(rows, width)
     if is_sparse(features):
@@ -73,17 +73,17 @@ def _by_columns(
     sizes = _sizes(products.diagonal()[:width], means[:width], features, roots)
     scaled = products[:width, :width] / np.outer(sizes, sizes)
     pulls = products[:width, width:] / sizes[:, None]
-    if _is_strong(scaled, width):
+    if _is_well_conditioned(scaled, width):
         weights, rank = np.linalg.solve(scaled, pulls) / sizes[:, None], width
     else:
-        (squares, directions), order = _strong_directions(scaled), np.argsort(-sizes)
+        (squares, directions), order = _significant_eigenpairs(scaled), np.argsort(-sizes)
         wanted, rank = directions.T @ pulls / squares[:, None], len(squares)
         weights = _shortest((directions * sizes[:, None])[order], order, wanted)
     return LeastSquares(weights.T, means[width:] - means[:width] @ weights, rank)
 
 
 def _by_rows(features: Features, targets: Array, roots: Array | None, has_intercept: bool) -> LeastSquares:
-    """From the rows' products with each other, which are fewer than the columns'."""
+    """Solves by the rows' products with each other, which are fewer than the columns'."""
     (rows, width), step = features.shape, 1 + _BLOCK_VALUES // features.shape[0]
     parts = [slice(start, start + step) for start in range(0, width, step)]
     table = features.tocsc() if is_sparse(features) else features
@@ -104,9 +104,9 @@ def _by_rows(features: Features, targets: Array, roots: Array | None, has_interc
         sizes[part] = _sizes(np.einsum("ij,ij->j", block, block), means[part], features, roots)
         products += block @ block.T
     (wanted, levels), trace = centred(targets), float(sizes @ sizes)
-    # Centring leaves one direction without strength, in which nothing is wanted either.
+    # Centring leaves one direction with an eigenvalue of zero, in which nothing is wanted either.
     products += np.outer(factors, factors * (has_intercept * trace / rows / (factors @ factors)))
-    if _is_strong(products, trace):
+    if _is_well_conditioned(products, trace):
         mix, rank = np.linalg.solve(products, wanted), rows - has_intercept
         weights = np.concatenate([centred(table[:, part])[0].T @ mix for part in parts])
     else:
@@ -114,7 +114,7 @@ def _by_rows(features: Features, targets: Array, roots: Array | None, has_interc
         for part in parts:
             block = centred(table[:, part])[0] / sizes[part]
             products += block @ block.T
-        mixes, order = _strong_directions(products)[1], np.argsort(-sizes)
+        mixes, order = _significant_eigenpairs(products)[1], np.argsort(-sizes)
         equations, rank = np.empty((width, mixes.shape[1]), order="F"), mixes.shape[1]
         for part in parts:
             equations[part] = centred(table[:, order[part]])[0].T @ mixes
@@ -122,19 +122,19 @@ def _by_rows(features: Features, targets: Array, roots: Array | None, has_interc
     return LeastSquares(weights.T, levels - means @ weights, rank)
 
 
-def _is_strong(products: Array, trace: float) -> bool:
-    """Finding out takes a tenth of the time of finding the eigenvalues."""
+def _is_well_conditioned(products: Array, trace: float) -> bool:
+    """Whether the matrix is well conditioned. Cholesky tells in a tenth of the time that eigenvalues take."""
     try:
-        np.linalg.cholesky(products - _CLEARLY_STRONG * trace * np.eye(len(products)))
+        np.linalg.cholesky(products - _SAFE_EIGENVALUE * trace * np.eye(len(products)))
     except np.linalg.LinAlgError:
         return False
     return True
 
 
-def _strong_directions(products: Array) -> tuple[Array, Array]:
+def _significant_eigenpairs(products: Array) -> tuple[Array, Array]:
     """The eigenvalues that are more than rounding, and their vectors as columns."""
     squares, directions = np.linalg.eigh(products)
-    kept = squares > _LEAST_STRENGTH**2 * max(1, squares.max())
+    kept = squares > _LEAST_SINGULAR_VALUE**2 * max(1, squares.max())
     return squares[kept], directions[:, kept]
 
 
@@ -158,7 +158,7 @@ def _centred_products(
 
 
 def _sizes(squares: Array, means: Array, features: Features, roots: Array | None) -> Array:
-    """Units in which all columns have been rounded by as much."""
+    """A unit for each column, in which all columns have been rounded by as much."""
     total = features.shape[0] if roots is None else np.square(roots).sum()
     sizes = np.sqrt(
         np.maximum(squares, 0) + np.square(means * (1 if features.dtype == np.float32 else 1e-8)) * total

@@ -19,19 +19,19 @@ _GAIN_PER_TOLERANCE = 0.01
 _SLOPE_PER_TOLERANCE = 100
 """The weights' penalty keeps what is left under half of the squared gradient, and it is mostly far less."""
 _DOUBTED_GAIN_PER_TOLERANCE = 1e-5
-"""For the logistic loss, where a far row's curvature outlasts its loss by many steps."""
+"""This one is for the logistic loss, where a far row's curvature outlasts its loss by many steps."""
 _MOST_SHARED_STEPS = 100
 _BRIEF, _FOR_TEXT, _FOR_STIFF_ROWS = Effort(50, 4), Effort(300, 4), Effort(600, 30)
 _SEPARABLE_ROWS_A_COLUMN, _MOST_ROWS_A_COLUMN = 2, 3
 _FEW_COLUMNS = 32
-"""On these Newton's method costs little more than coordinate descent, and ends at the exact minimum."""
+"""On so few columns Newton's method costs little more than coordinate descent, and it is exact."""
 _EASY_STIFFNESS, _GREAT_STIFFNESS_A_COLUMN = 200, 50
 _ROWS_FOR_STIFFNESS = 64
 _STAGE_RATIO, _ROUGH_TOLERANCE = 6, 0.01
 
 
 def solve_linear(problem: LinearProblem, tolerance: float, most_steps: int) -> Minimum:
-    """The point is [outputs, columns + 1], with the intercepts last, for the centred rows."""
+    """Minimises the loss. The point is [outputs, columns + 1], intercepts last, for the centred rows."""
     matrix, labels, loss, penalty = problem.matrix, problem.labels, problem.loss, problem.intercept_penalty
     stiffness = _stiffness(problem)
     problem = replace(problem, is_stiff=stiffness > _GREAT_STIFFNESS_A_COLUMN * matrix.width)
@@ -54,7 +54,10 @@ def solve_linear(problem: LinearProblem, tolerance: float, most_steps: int) -> M
 
 
 def _effort_for_descent(problem: LinearProblem) -> Effort | None:
-    """It suits wide rows. It crawls on stiff ones, but L-BFGS is slower still if they are separable."""
+    """How long to try coordinate descent, if at all.
+
+    It suits wide rows. It crawls on stiff ones, but L-BFGS is slower still if they are separable.
+    """
     matrix = problem.matrix
     if problem.loss == "logistic" or (problem.loss == "squared_hinge" and matrix.width <= _FEW_COLUMNS):
         return None
@@ -66,7 +69,7 @@ def _effort_for_descent(problem: LinearProblem) -> Effort | None:
 
 
 def _stiffness(problem: LinearProblem) -> float:
-    """A row's squared norm times its cost."""
+    """A typical row's squared norm times its cost. The larger that is, the worse the conditioning."""
     matrix = problem.matrix
     sample = matrix.some(np.arange(0, matrix.rows, ceil_div(matrix.rows, _ROWS_FOR_STIFFNESS)))
     squares = np.square(sample.data if matrix.is_sparse else sample, dtype=np.float64).sum()
@@ -74,9 +77,10 @@ def _stiffness(problem: LinearProblem) -> float:
 
 
 def _stages(problem: LinearProblem, stiffness: float, tolerance: float) -> list[tuple[Labels, Goal]]:
-    """For a hinge, easier problems come first, each a start for the next: lower costs, then a rounder corner.
+    """Lists the problems to solve in turn, each of which gives a start for the next.
 
-    Where classes are nearly separable, steps from a cold start would keep running into rows.
+    For a hinge, easier ones come first: lower costs, then a rounder corner. Where classes are nearly
+    separable, steps from a cold start would keep running into rows.
     """
     labels = problem.labels
     last_goal = Goal(_GAIN_PER_TOLERANCE * tolerance, _SLOPE_PER_TOLERANCE * tolerance)

@@ -8,25 +8,26 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from netsharp.graph import Array
-from netsharp.llvm.builder import DOUBLE, INT
+from netsharp.llvm.builder import DOUBLE, INT, REAL
 from netsharp.llvm.routines import Code, Fixed, Memory, Scratch, Term, aligned, routine
 from netsharp.llvm.target import ceil_div, host, round_up
-from netsharp.solvers.linear_blocks import BLOCK_ROWS, TILE_ROWS, DenseBlock, Layer, SparseBlock
 from netsharp.solvers.matrix import Matrix
 
 Loss: TypeAlias = Literal["logistic", "squared_hinge", "hinge"]
 
+BLOCK_ROWS = 16
+TILE_ROWS = 4
 _MOST_PARTS = 32
 _VALUES_A_PART = 1 << 15
 _COLUMNS_A_TASK = 256
 
 
 class Labels(NamedTuple):
-    """Arrays and numbers in Python, and their terms in a routine."""
+    """The rows' classes and costs. Fields are arrays and numbers in Python, and their terms in a routine."""
 
     classes: Any
     outputs: Any
-    """One for each class, or just one for the second of two."""
+    """The number of outputs: one for each class, or just one for the second of two."""
     costs: Any
     other_costs: Any
     """What each row's loss is multiplied by: for its own output, and with the hinge loss for the others."""
@@ -47,16 +48,126 @@ class _Padded(NamedTuple):
 class Sums:
     loss: float
     by_weight: Array
-    """[outputs, columns + 1]"""
+    """The sum for each weight, as [outputs, columns + 1]."""
 
 
 class Derivatives(NamedTuple):
-    """Of a block of rows' losses, by one output's scores."""
+    """The first (`slope`) and second (`bend`) derivatives of a block's losses by one output's scores."""
 
     slope: Term
     bend: Term
     root: Term
-    """That of the bend. Under softmax, two outputs' roots multiply to how far they pull apart."""
+    """The square root of the bend. Under softmax, two outputs' roots multiply to their cross term."""
+
+
+class Layer(NamedTuple):
+    weights: Any
+    """They are [output, column] for dense rows, and the transpose for sparse ones. The intercept is last."""
+    outputs: Any
+    columns: Any
+    """Both of these counts include their padding."""
+    chunk: Any
+    """The number of outputs that share a pass over a row."""
+
+
+@dataclass(frozen=True)
+class _Block:
+    code: Code
+    matrix: Matrix
+    layer: Layer
+    first: Term
+    count: Term
+    scores: Memory
+
+
+class DenseBlock(_Block):
+    """A block of dense rows. Vectors run along a centred copy's columns, with a 1 for the intercept."""
+
+    @property
+    def _lanes(self) -> int:
+        return self.code.lanes // (1 if self.scores.element == REAL else 2)
+
+    def row(self, row: Term) -> Memory:
+        start: Term = row * self.layer.columns + self.layer.outputs * BLOCK_ROWS
+        return self.scores + start
+
+    def forward(self) -> None:
+        code, matrix, layer, lanes, real = (
+            self.code,
+            self.matrix,
+            self.layer,
+            self._lanes,
+            self.scores.element,
+        )
+        with code.loop(self.count) as row:
+            source, copy = matrix.values + (self.first + row) * matrix.width, self.row(row)
+
+            def centre(at: Term, read: Callable[[Memory], Term]) -> None:
+                copy[at] = read(source).to(real) - read(matrix.centre)
+
+            code.along(matrix.width, 16, centre)
+            copy[matrix.width] = 1
+        with (
+            code.loop(layer.outputs, step=layer.chunk) as output,
+            code.loop(BLOCK_ROWS, step=TILE_ROWS) as row,
+        ):
+            sums = [[code.variable(0, real, lanes) for _ in range(TILE_ROWS)] for _ in range(layer.chunk)]
+            with code.loop(matrix.width + 1, step=lanes) as at:
+                values = [self.row(row + r).vector(at, lanes) for r in range(TILE_ROWS)]
+                for o, totals in enumerate(sums):
+                    weights = layer.weights.vector((output + o) * layer.columns + at, lanes)
+                    for total, value in zip(totals, values, strict=True):
+                        total.add(value * weights)
+            for o, totals in enumerate(sums):
+                for r, total in enumerate(totals):
+                    self.scores[(output + o) * BLOCK_ROWS + row + r] = total.sum()
+
+    def backward(self, gradient: Memory, shaped: Callable[[Term], Term]) -> None:
+        code, layer, lanes = self.code, self.layer, self._lanes
+        with (
+            code.loop(layer.outputs, step=layer.chunk) as output,
+            code.loop(BLOCK_ROWS, step=TILE_ROWS) as row,
+        ):
+            slopes = [
+                [self.scores[(output + o) * BLOCK_ROWS + row + r].spread(lanes) for r in range(TILE_ROWS)]
+                for o in range(layer.chunk)
+            ]
+            with code.loop(self.matrix.width + 1, step=lanes) as at:
+                values = [shaped(self.row(row + r).vector(at, lanes)) for r in range(TILE_ROWS)]
+                for o, factors in enumerate(slopes):
+                    place = gradient + ((output + o) * layer.columns + at)
+                    place[0] = sum(
+                        (a * b for a, b in zip(factors, values, strict=True)), place.vector(0, lanes)
+                    )
+
+
+class SparseBlock(_Block):
+    """A block of sparse rows. Vectors run along the outputs."""
+
+    def forward(self) -> None:
+        code, layer, matrix = self.code, self.layer, self.matrix
+        with code.loop(layer.outputs, step=layer.chunk) as output, code.loop(self.count) as row:
+            weights = layer.weights + output
+            total = matrix.product(
+                code, self.first + row, lambda column: weights.vector(column * layer.outputs, layer.chunk)
+            )
+            total += weights.vector(matrix.width * layer.outputs, layer.chunk)
+            for o, score in enumerate(total.pieces(1)):
+                self.scores[(output + o) * BLOCK_ROWS + row] = score
+
+    def backward(self, gradient: Memory, shaped: Callable[[Term], Term]) -> None:
+        code, layer = self.code, self.layer
+        with code.loop(layer.outputs, step=layer.chunk) as output, code.loop(self.count) as row:
+            slopes = code.joined([self.scores[(output + o) * BLOCK_ROWS + row] for o in range(layer.chunk)])
+
+            def add(column: Term, term: Term) -> None:
+                place = gradient + (column * layer.outputs + output)
+                place[0] = place.vector(0, layer.chunk) + term
+
+            with code.unless(slopes.equals(0).bits().equals(2**layer.chunk - 1)):
+                add(self.matrix.width, slopes)
+                with self.matrix.each_entry(code, self.first + row) as (column, value):
+                    add(column, shaped(value.to(slopes.element)) * slopes)
 
 
 def kind_of(loss: Loss, outputs: int) -> str:
@@ -64,7 +175,7 @@ def kind_of(loss: Loss, outputs: int) -> str:
 
 
 class LinearLoss:
-    """The rows are in a fixed number of parts, so any number of threads gives the same bits."""
+    """Sums the loss over the rows in a fixed number of parts, so that any threads give the same bits."""
 
     def __init__(self, matrix: Matrix, labels: Labels, loss: Loss, threads: int) -> None:
         self._matrix, self._labels, self._loss, self._threads = matrix, labels, loss, threads
@@ -151,7 +262,7 @@ def _pass(
     curvatures: Memory | None,
     scratch: Memory,
 ) -> None:
-    """With `curvatures`, second derivatives and squared values take the place of first ones and values."""
+    """Sums one part's loss and gradient, or with `curvatures` the Hessian's diagonal in its place."""
     size = layer.outputs * layer.columns
     gradient, total = gradients + part * size, code.variable(0, DOUBLE, BLOCK_ROWS)
     with code.loop(size, step=16) as at:
@@ -186,7 +297,7 @@ def derive(
     scores: Memory,
     keep: Callable[[Term, Derivatives], None],
 ) -> Term:
-    """The losses of a block of rows. It uses up their scores, [output, row], and names each one's place."""
+    """Gives a block's losses, and hands `keep` each output's derivatives. It overwrites the scores."""
     classes, costs, other_costs = (
         x.vector_before(first, rows, BLOCK_ROWS) for x in (labels.classes, labels.costs, labels.other_costs)
     )

@@ -12,15 +12,15 @@ from netsharp.solvers.quasi_newton import Preconditioner
 
 MOST_CORRELATED_COLUMNS = 2048
 _MANY_VALUES = 1 << 20
-"""From here on passes take most of the time, and are in float32 for as long as that makes progress."""
+"""With more values, passes take most of the time, and are in float32 for as long as that makes progress."""
 _ROUNDINGS_OF = {np.float32: 1e-8, np.float64: 1e-15}
 _SAMPLED_ROWS_A_COLUMN, _FEWEST_SAMPLED_ROWS = 4, 2048
 _LEAST_SHARE_LEFT = 1e-3
-"""Of a column's curvature, once it is centred."""
+"""Centring a column leaves at least this share of its curvature."""
 _OWN_SHARE = 0.5
-"""Of a column in its own rescaling. With all, steps run wild where an output has no curvature left."""
+"""A column's share in its own rescaling. At 1, steps run wild where an output has no curvature left."""
 _STEP_OVERHEAD, _PASS_COST = 3_000_000, 2
-"""In multiply-adds: for Python's part of a step, and for each value and output in a pass."""
+"""The multiply-adds for Python's part of a step, and for each value and output in a pass."""
 _FIRST_SAVINGS, _DIAGONAL_STEPS, _STIFF_DISCOUNT = 6, 20, 40
 _CHECK_COST = 4
 """The most that a check of convergence may cost, over that of the steps before it."""
@@ -32,7 +32,7 @@ class LinearProblem:
     labels: Labels
     loss: Loss
     intercept_penalty: float | None
-    """What its square counts beside a weight's; None for no intercept. Only a free one allows a centre."""
+    """Its square's weight in the penalty, or None for no intercept. Only a free one allows a centre."""
     threads: int
     negligible: float = 0
     """A value that is as good as the least."""
@@ -55,7 +55,7 @@ class LinearObjective:
         work = (min(self._sample_size, matrix.rows) + 3 * matrix.width) * matrix.width**2
         pass_work = _PASS_COST * (2 + problem.labels.outputs) * matrix.values.size
         self._price = (work + 2 * pass_work) // (_STEP_OVERHEAD + pass_work)
-        """Of the columns' correlations, in steps. An easy problem is solved before they would pay."""
+        """The cost of the columns' correlations, in steps. An easy problem ends before they would pay."""
         self.steps_a_renewal = int(min(1 + 3 * self._price, _DIAGONAL_STEPS))
         if problem.is_stiff:
             self._price /= _STIFF_DISCOUNT
@@ -63,7 +63,7 @@ class LinearObjective:
             self._price = inf
         self._steps_saved, self._purchases = _FIRST_SAVINGS, 0
         self._inverse: tuple[Array, Array] | None = None
-        """With the diagonal that it was made for."""
+        """The shared inverse Hessian, with the diagonal that it was made for."""
 
     def refine(self) -> bool:
         before, self._real = self._real, np.float64
@@ -77,7 +77,7 @@ class LinearObjective:
         return value, np.add(pull, sums.by_weight, out=pull)
 
     def preconditioner(self, point: Array) -> Preconditioner:
-        """The first inverse is bought once the steps have cost half its price, and later ones more rarely."""
+        """Makes the first inverse once the steps have cost half its price, and later ones more rarely."""
         return self._preconditioner(point, self._steps_saved >= self._price * min(3, 1 + self._purchases) / 2)
 
     def best_preconditioner(self, point: Array, steps: int) -> Preconditioner | None:
@@ -107,7 +107,7 @@ class LinearObjective:
         return precondition
 
     def _uncorrelated(self, diagonal: Array, by_row: Array) -> Preconditioner:
-        """By the diagonal. Sparse columns count as centred, or common ones would all mimic the intercept."""
+        """Divides by the diagonal. Sparse columns count as centred, or common ones mimic the intercept."""
         matrix, (outputs, free) = self._problem.matrix, diagonal.shape
         factors = np.zeros((outputs, matrix.width + 1))
         if not matrix.is_sparse or free == matrix.width:
@@ -154,7 +154,7 @@ class LinearObjective:
 
 
 def _correlated(inverse: Array, shared: Array, diagonal: Array) -> Preconditioner:
-    """The outputs share one Hessian, from a sample of rows, and each rescales it by its own diagonal."""
+    """Preconditions by one Hessian from a sample of rows, which each output rescales by its own diagonal."""
     ratios, free = diagonal / shared, len(shared)
     medians = np.sort(ratios)[:, free // 2, None]
     factors = (_OWN_SHARE * ratios + (1 - _OWN_SHARE) * medians) ** -0.5

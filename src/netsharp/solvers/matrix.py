@@ -21,12 +21,12 @@ _ROWS_A_TASK = 1024
 
 
 class Matrix(NamedTuple):
-    """Arrays and numbers in Python, and their terms in a routine. A row is the user's, less `centre`."""
+    """The user's rows less `centre`. Fields are arrays and numbers in Python, and terms in a routine."""
 
     rows: Any
     width: Any
     values: Any
-    """Dense ones are the user's own, from which the centre has yet to be subtracted."""
+    """Dense values are the user's own, from which the centre has yet to be subtracted."""
     centre: Any
     columns: Any = None
     starts: Any = None
@@ -48,7 +48,7 @@ class Matrix(NamedTuple):
         return np.asarray(np.einsum("ij->j", self.values, dtype=np.float64) / self.rows - self.centre)
 
     def weighted_sums(self, weights: Array) -> Array:
-        """Of each column of sparse rows."""
+        """The weighted sum of each column of sparse rows."""
         return np.asarray(self._scipy().T @ weights)
 
     def _scipy(self) -> Any:
@@ -58,7 +58,7 @@ class Matrix(NamedTuple):
 
     @contextmanager
     def each_entry(self, code: Code, row: Term) -> Iterator[tuple[Term, Term]]:
-        """In a routine: the column and the value of each non-zero."""
+        """Emits a loop that yields the column and the value of each non-zero of a row."""
         with code.loop(self.starts[row + 1], start=self.starts[row]) as entry:
             yield self.columns[entry].to(entry.element), self.values[entry]
 
@@ -66,7 +66,7 @@ class Matrix(NamedTuple):
         return SparseRows(self.values, self.columns, self.starts).product(code, row, weights)
 
     def dot(self, code: Code, row: Term, weights: Memory) -> Term:
-        """In a routine: a row times one weight for each column."""
+        """Emits the product of a row with one weight for each column."""
         if self.is_sparse:
             return self.product(code, row, weights.__getitem__)
         with code.scope():
@@ -77,7 +77,7 @@ class Matrix(NamedTuple):
         return total.sum()
 
     def add_row(self, code: Code, row: Term, factor: Term, weights: Memory) -> None:
-        """In a routine. The weights must have room for whole vectors of DENSE_LANES."""
+        """Emits `weights += factor * row`. The weights need room for whole vectors of DENSE_LANES."""
         if self.is_sparse:
             with self.each_entry(code, row) as (column, value):
                 weights[column] += factor * value
@@ -93,7 +93,7 @@ class Matrix(NamedTuple):
 
 
 def centre_for(features: Features) -> Array:
-    """Columns far from zero are centred, or their products would cancel. Mostly zero ones never are."""
+    """The means of the columns that are far from zero, whose products would cancel, and 0 for the rest."""
     if is_sparse(features):
         return np.zeros(features.shape[1], np.float32)
     sample = _sample(features).astype(np.float64)
@@ -129,7 +129,7 @@ def matrix_for(features: Features, threads: int, *, may_centre: bool) -> Matrix:
 def _list_entries(
     code: Code, task: Term, matrix: Matrix, starts: Memory, values: Memory | None, columns: Memory | None
 ) -> None:
-    """Without `values` it only counts each row's non-zeros, into the place after the row's."""
+    """Lists each row's non-zeros. Without `values` it only counts them, into the place after the row's."""
     with code.share(task, _ROWS_A_TASK, matrix.rows) as row:
         source, entry = matrix.values + row * matrix.width, code.variable(starts[row] if values else 0)
 

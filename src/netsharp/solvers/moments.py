@@ -19,7 +19,7 @@ _MOST_PARTS, _ROWS_A_COLUMN = 16, 32
 
 
 def second_moments(features: Array, others: Array, centre: Array, roots: Array | None, threads: int) -> Array:
-    """Of the features and the others side by side, less `centre`, with each row multiplied by its root."""
+    """The products of the features and the others side by side, less `centre`, each row times its root."""
     rows, width = len(features), len(centre)
     side, parts = (
         round_up(width, _PADDING),
@@ -84,7 +84,7 @@ def _sum_part(
 
 
 def stride_for(side: _Size) -> _Size:
-    """Not a power of two, whose rows would crowd one set of the cache."""
+    """The distance between rows. It is no power of two, or they would crowd one set of the cache."""
     return side + 8
 
 
@@ -101,7 +101,7 @@ def add_products(
     side: Term,
     meanwhile: Callable[[], None] = lambda: None,
 ) -> None:
-    """Add those of the block's columns to the upper triangle of `sums`, which is [side, side]."""
+    """Adds the products of the block's columns to the upper triangle of `sums`, which is [side, side]."""
     lanes, stride = code.lanes * code.target.registers // 32, stride_for(side)
     with (
         code.loop(width, step=lanes) as right,

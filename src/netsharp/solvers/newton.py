@@ -9,24 +9,32 @@ from netsharp.graph import Array
 from netsharp.llvm.builder import DOUBLE
 from netsharp.llvm.routines import Code, Fixed, Memory, Scratch, Term, aligned, routine
 from netsharp.llvm.target import round_up
-from netsharp.solvers.linear_blocks import BLOCK_ROWS, DenseBlock, Layer
-from netsharp.solvers.linear_loss import Derivatives, Labels, Loss, derive, kind_of
+from netsharp.solvers.linear_loss import (
+    BLOCK_ROWS,
+    DenseBlock,
+    Derivatives,
+    Labels,
+    Layer,
+    Loss,
+    derive,
+    kind_of,
+)
 from netsharp.solvers.matrix import Matrix
 from netsharp.solvers.moments import PRODUCT_ROWS, add_products, room_for_rows, stride_for
 from netsharp.solvers.quasi_newton import SUFFICIENT_DECREASE, Goal, Minimum
 
 _MOST_WEIGHTS, _MOST_WORK = 160, 4e7
-"""Of one problem. The work is its rows times the size of its Hessian."""
+"""These limit one problem. Its work is its rows times the size of its Hessian."""
 _NARROWEST = 32
 _MOST_PASSES = 100
 _DAMPING, _ROUNDING = 1e-13, 1e-14
 _LAST_FALL = 0.02
-"""Of the squared gradient, in a step near the minimum."""
+"""Near the minimum, a step leaves at most this share of the squared gradient."""
 _VALUES_WORTH_A_THREAD = 20_000
 
 
 def suits_newton(matrix: Matrix, labels: Labels, loss: Loss) -> bool:
-    """The plain hinge has too little curvature to go by."""
+    """Whether the problem is small enough. The plain hinge never suits, having too little curvature."""
     weights = (matrix.width + 1) * (labels.outputs if loss == "logistic" else 1)
     work = matrix.rows * max(weights, _NARROWEST) ** 2
     return bool(loss != "hinge" and weights <= _MOST_WEIGHTS and work <= _MOST_WORK)
@@ -48,7 +56,7 @@ class Newton:
         self._is_upper = np.tri(len(self._penalties), dtype=bool).T
 
     def minimise(self, labels: Labels, start: Minimum, goal: Goal, most_steps: int) -> Minimum:
-        """A step is one pass, whether it is taken or shortened."""
+        """Takes damped Newton steps. Each pass counts as one, whether it is taken or shortened."""
         points = start.point[:, : self._free].reshape(-1, len(self._penalties)).copy()
         directions, live = np.zeros_like(points), np.arange(len(points))
         values, (promises, slopes) = np.full(len(points), np.inf), np.zeros((2, len(points)))
@@ -134,7 +142,7 @@ def _measure(
     scratch: Memory,
     bent_rows: Memory,
 ) -> None:
-    """The Hessian is made from the products of the rows that bend the loss, each times its roots."""
+    """Sums one problem's loss, gradient and Hessian. Only rows with curvature add to the Hessian."""
     tied, start = layer.outputs, task * layer.outputs * layer.columns
     roots, scores, stride = scratch, scratch + tied * BLOCK_ROWS, stride_for(side)
     own, classes = layer._replace(weights=layer.weights + start), numbers[task] + labels.outputs.equals(1)

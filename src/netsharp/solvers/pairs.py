@@ -1,4 +1,4 @@
-"""A kernel SVM for any number of classes: one two-class problem for each pair."""
+"""A kernel SVM for any number of classes, by one-versus-one: a two-class problem for each pair."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -6,19 +6,20 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from netsharp.graph import Array
+from netsharp.graph.dtypes import DType
 from netsharp.llvm.routines import aligned
 from netsharp.llvm.target import round_up
-from netsharp.solvers.dual import WORKING_SET, DualSolver, Separation, Stopping, separate_small
+from netsharp.solvers.dual import WORKING_SET, DualSolution, DualSolver, Stopping, solve_small
 from netsharp.solvers.kernels import PADDING, KernelMatrix
 
 _LEAST_CACHED_ROWS = 2000
-"""Pairs are solved side by side only if each still has room for so many."""
+"""Pairs are solved side by side only if each still has room to cache so many rows."""
 _ROWS_WORTH_A_THREAD = 400
 _ROWS_AT_ONCE = 1 << 15
 
 
 class Pairs:
-    """A row is positive in a pair if it has the earlier class."""
+    """Solves every pair of classes. A row is positive in a pair if it has the earlier class."""
 
     def __init__(
         self,
@@ -34,15 +35,15 @@ class Pairs:
         self._by_class, self._sizes = classes.argsort(kind="stable"), np.bincount(classes, minlength=count)
         self._starts = self._sizes.cumsum() - self._sizes
         self.multipliers = np.zeros((len(classes), count), np.float64)
-        """For each row, against each other class."""
+        """Each row's multiplier against each other class."""
         self.margins = np.zeros((len(classes), count), np.float32)
         """How far each row is on its own side, against each other class."""
         self.intercepts = np.zeros((count, count))
-        """For the first class against the second."""
+        """The intercept of each class against each other."""
         self.steps = np.zeros((count, count), np.int64)
         self._is_open = ~np.tri(count, dtype=bool)
 
-        if 4 * len(classes) ** 2 <= cache_bytes:
+        if DType.FLOAT32.size * len(classes) ** 2 <= cache_bytes:
             self._solve_small(threads if len(classes) >= _ROWS_WORTH_A_THREAD else 1)
         # The others have converged, or have had all the steps that the user allows.
         if len(rest := np.argwhere(self._is_open & (self.steps < stopping.steps_for(0)))):
@@ -53,7 +54,7 @@ class Pairs:
         return not self._is_open.any()
 
     def _solve_small(self, threads: int) -> None:
-        """From the kernel of all rows, since Python's part of a small problem would take most of its time."""
+        """Solves small pairs at once from the whole kernel, since Python would take most of their time."""
         pairs = np.argwhere(self._is_open)
         sizes, total = self._sizes[pairs].sum(1), len(self._by_class)
         small = np.argsort(-sizes)[np.count_nonzero(sizes > WORKING_SET) :]
@@ -66,12 +67,12 @@ class Pairs:
             places, signs = self._members(pairs[some])
             rows = self._by_class[places]
             costs = self._costs[rows] * np.abs(signs)
-            found = separate_small(gram, places, sizes[some], signs, costs, self._stopping, threads)
+            found = solve_small(gram, places, sizes[some], signs, costs, self._stopping, threads)
             self._keep(pairs[some], rows, signs, found)
 
     def _solve_rest(self, pairs: Array, cache_bytes: int, threads: int) -> None:
         most_rows = int(self._sizes[pairs].sum(1).max())
-        affordable = cache_bytes // (4 * most_rows * min(most_rows, _LEAST_CACHED_ROWS))
+        affordable = cache_bytes // (DType.FLOAT32.size * most_rows * min(most_rows, _LEAST_CACHED_ROWS))
         workers = max(1, min(threads, len(pairs), affordable, len(self._by_class) // _ROWS_WORTH_A_THREAD))
         waiting, cancelled = iter(list(pairs[:, None])), threading.Event()
 
@@ -96,14 +97,14 @@ class Pairs:
                 cancelled.set()
 
     def _members(self, pairs: Array) -> tuple[Array, Array]:
-        """[pair, member]: the places in the order by class, and the signs. Both are 0 past a pair's last."""
+        """The places in the order by class and the signs, as [pair, member]. Both are 0 past the last."""
         starts, ends = self._starts[pairs].T[..., None], self._sizes[pairs].cumsum(1).T[..., None]
         at = np.arange(ends.max(initial=1))
         is_first, is_member = at < ends[0], at < ends[1]
         places = at + np.where(is_first, starts[0], starts[1] - ends[0])
         return places * is_member, 2.0 * is_first - is_member
 
-    def _keep(self, pairs: Array, rows: Array, signs: Array, found: Separation) -> None:
+    def _keep(self, pairs: Array, rows: Array, signs: Array, found: DualSolution) -> None:
         (first, second), is_member = pairs.T, signs != 0
         cells = rows[is_member], np.where(signs > 0, pairs[:, 1:], pairs[:, :1])[is_member]
         self.multipliers[cells] = (found.weights * signs)[is_member]

@@ -17,14 +17,14 @@ _MOST_TRIALS, _GENTLE_TRIALS = 30, 4
 _STILL_STEEP = 0.9
 _RECENT_STEPS, _GREAT_DOUBT = 3, 10
 _RECENT_GAIN, _CHECKED_GAIN = 300, 30
-"""In multiples of the goal's gain."""
+"""These are multiples of the goal's gain."""
 
 Preconditioner: TypeAlias = Callable[[Array], Array]
 
 
 class Objective(Protocol):
     steps_a_renewal: int
-    """So many that the preconditioner is worth its cost. Early ones go stale, so they come sooner."""
+    """The steps that make a new preconditioner worth its cost. Early ones go stale, so come sooner."""
 
     rounding: float
     """The share of the value that is noise."""
@@ -36,15 +36,15 @@ class Objective(Protocol):
         """Multiplies by roughly the inverse of the Hessian there."""
 
     def best_preconditioner(self, point: Array, steps: int) -> Preconditioner | None:
-        """None if that would cost much more than so many steps."""
+        """The most exact preconditioner, or None if it would cost much more than so many steps."""
 
     def refine(self) -> bool:
-        """Compute more exactly from now on, if that is possible."""
+        """Computes more exactly from now on, if that is possible, and says whether it was."""
 
 
 @dataclass(frozen=True)
 class Goal:
-    """When to stop. All but the last are shares of the value."""
+    """When to stop. All but the last are shares of the value. A step *promises* its predicted decrease."""
 
     gain: float
     """What a whole step may still promise."""
@@ -53,7 +53,7 @@ class Goal:
     doubted_gain: float = inf
     """What a step may promise if the doubt is great."""
     value: float = 0
-    """One that is low enough, whatever more there is to gain."""
+    """A value that is low enough, whatever more there is to gain."""
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,10 @@ class Minimum:
 
 
 def minimise(objective: Objective, point: Array, goal: Goal, most_steps: int) -> Minimum:
-    """A doubted promise counts once the last steps have gained little.
+    """Minimises by L-BFGS.
 
-    If the doubt is great, the best preconditioner must also agree.
+    A doubted promise counts once the last steps have gained little. If the doubt is great, the best
+    preconditioner must also agree.
     """
     history, recent_values = _History(point.size), deque([inf], _RECENT_STEPS)
     (value, gradient), renewal, doubted_value = objective(point), 0, inf
@@ -109,7 +110,7 @@ def minimise(objective: Objective, point: Array, goal: Goal, most_steps: int) ->
 def _search(
     objective: Objective, point: Array, direction: Array, value: float, gradient: Array
 ) -> tuple[float, float, Array]:
-    """A length that meets Wolfe's conditions, with the value and gradient there; 0 if there is no gain."""
+    """Searches for a step that meets Wolfe's conditions. Gives its length (or 0), value and gradient."""
     promised = fall = float(np.vdot(direction, gradient))
     short, length, long = (0.0, value, gradient), 1.0, (inf, inf, inf)
     for trial in range(_MOST_TRIALS):

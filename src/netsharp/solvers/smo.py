@@ -19,7 +19,7 @@ _LEAST_CURVATURE = 1e-12
 
 
 class Duals(NamedTuple):
-    """Arrays with a value for each row of a problem, or in Python perhaps [problem, row]."""
+    """Arrays with a value for each row of a problem. In Python they may be [problem, row]."""
 
     weights: Any
     lows: Any
@@ -28,7 +28,7 @@ class Duals(NamedTuple):
 
 
 def optimise_pairs(gram: Array, duals: Duals, tolerance: float, most_steps: int) -> int:
-    """Changes the weights, and gives the number of steps."""
+    """Optimises one problem's weights in place, and gives the number of steps."""
     steps, (size, stride) = np.zeros(1, np.int64), gram.shape
     _optimise_one(1, 1, gram, stride, size, duals, float(tolerance), most_steps, steps, Scratch(4 * stride))
     return int(steps[0])
@@ -37,7 +37,7 @@ def optimise_pairs(gram: Array, duals: Duals, tolerance: float, most_steps: int)
 def optimise_each(
     gram: Array, rows: Array, sizes: Array, duals: Duals, tolerance: float, most_steps: int, threads: int
 ) -> Array:
-    """Many problems whose weights start at zero, each on `sizes[i]` of `rows[i]`, which are rows of `gram`.
+    """Optimises many problems from zero, each on `sizes[i]` of `rows[i]`, which are rows of `gram`.
 
     The slopes change too. It gives each problem's steps.
     """
@@ -175,7 +175,7 @@ def _partner(
     slopes: Memory,
     may_fall: Memory,
 ) -> Term:
-    """The row whose weight gains most by falling. `gap` becomes the largest violation."""
+    """Finds the row whose weight gains most by falling, and sets `gap` to the largest violation."""
     with code.scope():
         best, widest = _Best(code, lanes), code.variable(0, REAL, lanes)
         with code.loop(size, step=lanes) as at:

@@ -10,11 +10,11 @@ from netsharp.backends.onnx.values import Value, apply, constant, integers
 from netsharp.graph.neighbours import Metric
 
 Searches: TypeAlias = dict[tuple[Value, Value, int, Metric], dict[str, Value]]
-"""What `nearest` gave for its arguments."""
+"""The results of `nearest`, by its arguments, so that each search is written once."""
 
 
 def squared(rows: Value, points: Value) -> Value:
-    """From products, which have digits to spare in float64."""
+    """The squared distances of rows to points. They come from products, with digits to spare in float64."""
     centre = constant(points.array.mean(0, np.float64).astype(np.float32), np.float64)
     rows, centred = (apply("Sub", cast(x, np.float64), centre) for x in (rows, points))
     norms = constant([np.square(point - centre.array).sum() for point in points.array])

@@ -32,7 +32,7 @@ _COMPARISONS = {"less": "Less", "less_equal": "LessOrEqual", "equal": "Equal"}
 
 
 def scalar_function(name: str, *operands: Value) -> Value | None:
-    """None for one that ONNX lacks."""
+    """Applies one of the graph's scalar functions, or gives None if ONNX lacks it."""
     if name == "stop_gradient":
         return operands[0]
     if name == "select":
@@ -47,7 +47,7 @@ def scalar_function(name: str, *operands: Value) -> Value | None:
 
 
 def elementwise(operator: str, *operands: Value | float, dtype: DTypeLike | None = None) -> Value:
-    """With NumPy's broadcasting. Plain numbers, and by default the result, have the last value's type."""
+    """Applies an operator with broadcasting. Numbers, and by default the result, get the last value's type."""
     own = next(x.dtype for x in reversed(operands) if isinstance(x, Value))
     values = [x if isinstance(x, Value) else constant(x, own) for x in operands]
     shape, values = _joint_shape(values), list(map(unexpanded, values))
@@ -62,7 +62,7 @@ def _joint_shape(values: list[Value]) -> Sizes:
 
 
 def _before_reshaping(values: list[Value]) -> list[Value] | None:
-    """The operands for working on what was reshaped, so that a bias and an activation meet their Conv."""
+    """Moves the operands to before a reshape, if it can, so that a bias and an activation meet their Conv."""
     varying = [x for x in values if not x.is_constant]
     if len(varying) != 1 or varying[0].operator != "Reshape" or varying[0].shape != _joint_shape(values):
         return None
@@ -79,7 +79,7 @@ def _before_reshaping(values: list[Value]) -> list[Value] | None:
 
 
 def _relaid(x: Value, old: Sizes, new: Sizes) -> Value:
-    """A constant for rows of another shape, of size 1 along the axes where it doesn't vary."""
+    """Reshapes a constant for rows of another shape, with size 1 along the axes where it doesn't vary."""
     if x.array.size == 1:
         return reshape(x, ())
     array = np.broadcast_to(x.array, (1, *old)).reshape(1, *new)
@@ -104,7 +104,7 @@ def select(condition: Value, if_true: Value, if_false: Value) -> Value:
 
 
 def _extreme(is_maximum: bool, a: Value, b: Value) -> Value:
-    """A NaN gives `b`. Runtimes disagree on what Max and Min make of one, so those are for integers."""
+    """The maximum or minimum, which is `b` for a NaN. Runtimes disagree on what Max and Min make of one."""
     if a.dtype != np.float32:
         return elementwise("Max" if is_maximum else "Min", a, b)
     limit = number_in(a)
@@ -120,13 +120,13 @@ def clip(x: Value, low: float, high: float) -> Value:
 
 
 def cast(x: Value, dtype: DTypeLike) -> Value:
-    """As ONNX does it, which leaves open what becomes of a real that the new type can't hold."""
+    """Casts as ONNX does, which leaves open what becomes of a real that the new type can't hold."""
     to = np_dtype_to_tensor_dtype(np.dtype(dtype))
     return x if x.dtype == dtype else apply("Cast", x, dtype=dtype, to=to)
 
 
 def saturating_cast(x: Value, dtype: DTypeLike) -> Value:
-    """As the graph's `Cast` does it."""
+    """Casts as the graph's `Cast` does."""
     if x.dtype == np.float32 and np.dtype(dtype).kind in "iu":
         known = select(elementwise("IsNaN", x, dtype=bool), constant(0, np.float32), x)
         limits = np.iinfo(np.dtype(dtype).name)

@@ -1,4 +1,4 @@
-"""Folding biases, scales and batch norm into the layers beside them, as runtimes like to find them."""
+"""Fusing biases, scales and batch norm into the layers beside them, as runtimes like to find them."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from netsharp.backends.onnx.layout import reshape
 from netsharp.backends.onnx.values import Value, apply, constant, has_batch, walk
 from netsharp.graph import Array
 
-_MOST_FOLDED = 1e12
+_LARGEST_FACTOR = 1e12
 """A larger factor, or a smaller one than its reciprocal, could take weights out of float32's range."""
 
 
@@ -20,7 +20,7 @@ def fuse(roots: Sequence[Value]) -> list[Value]:
     values = walk(roots)
     uses = Counter([*roots, *(operand for value in values for operand in value.operands)])
     new: dict[Value, Value] = {}
-    shared: set[Value] = set()  # folding into one of these would compute it twice
+    shared: set[Value] = set()  # fusing into one of these would compute it twice
     for old in values:
         operands = tuple(new[operand] for operand in old.operands)
         value = old if operands == old.operands else replace(old, operands=operands)
@@ -59,7 +59,7 @@ def _fused(value: Value, shared: set[Value]) -> Value | None:
 
 
 def _by_channel(fixed: Value, x: Value) -> Array | None:
-    """Its number for each place on x's second axis, if it varies along no other."""
+    """The constant's number for each place on x's second axis, if it varies along no other."""
     if len(x.shape) < 2 or has_batch(x.shape[1:2]):
         return None
     shape = (1,) * (len(x.shape) - len(fixed.shape)) + fixed.shape
@@ -68,11 +68,11 @@ def _by_channel(fixed: Value, x: Value) -> Array | None:
 
 def _is_tame(factors: Array) -> bool:
     sizes = np.abs(factors[factors != 0])
-    return bool(((sizes > 1 / _MOST_FOLDED) & (sizes < _MOST_FOLDED)).all())
+    return bool(((sizes > 1 / _LARGEST_FACTOR) & (sizes < _LARGEST_FACTOR)).all())
 
 
 def _scaled(x: Value, factors: Array, shifts: Array, shared: set[Value]) -> Value | None:
-    """`x * factors + shifts`, as x's own operator with other weights."""
+    """Rewrites `x * factors + shifts` as x's own operator with other weights, if it can."""
     if x in shared:
         return None
     if x.operator == "MaxPool" and (factors >= 0).all():
@@ -92,7 +92,7 @@ def _scaled(x: Value, factors: Array, shifts: Array, shared: set[Value]) -> Valu
 
 
 def _imputed(x: Value, fills: Value) -> Value | None:
-    """ONNX Runtime's Where takes as long as a dense layer does."""
+    """Fills gaps with an Imputer, because ONNX Runtime's Where takes as long as a dense layer does."""
     numbers = _by_channel(fills, x) if len(x.shape) == 2 else None
     if numbers is None:
         return None
@@ -100,7 +100,7 @@ def _imputed(x: Value, fills: Value) -> Value | None:
 
 
 def _with_scaled_rows(product: Value, x: Value, weights: Value) -> Value | None:
-    """A factor for each input goes into its weights. An offset stays out: it would cancel their digits."""
+    """Moves a factor for each input into the weights. An offset stays out, or it would cancel their digits."""
     if x.operator != "Mul" or not x.operands[1].is_constant or x.operands[0].shape != x.shape:
         return None
     factors = _by_channel(x.operands[1], x)
@@ -112,7 +112,7 @@ def _with_scaled_rows(product: Value, x: Value, weights: Value) -> Value | None:
 
 
 def _mean(x: Value, factor: float | None) -> Value | None:
-    """`x * factor`, if x is a sum and that is its mean."""
+    """Rewrites `x * factor` as a mean, if x is a sum and the factor is one over its count."""
     if factor is None:
         return None
     if x.operator == "Reshape":

@@ -1,4 +1,4 @@
-"""Moving values about, with as few operators as will do."""
+"""Operators that move values about. Each function adds as few as will do."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -34,7 +34,7 @@ def expand(x: Value, shape: Sizes) -> Value:
 
 
 def unexpanded(x: Value) -> Value:
-    """For an operator that broadcasts by itself."""
+    """The value before it was expanded, for an operator that broadcasts by itself."""
     return x.operands[0] if x.operator == "Expand" else x
 
 
@@ -72,7 +72,7 @@ def pad(x: Value, axis: int, before: int, after: int, fill: float = 0.0) -> Valu
 
 
 def take(table: Value, positions: Value, axis: int = 0) -> Value:
-    """The positions must be inside the table."""
+    """Gathers along an axis. The positions must be inside the table."""
     if table.attributes.get("perm") == [1, 0] and axis == 0 and len(positions.shape) == 1:
         return transpose(take(table.operands[0], positions, 1), [1, 0])
     shape = (*table.shape[:axis], *positions.shape, *table.shape[axis + 1 :])
@@ -80,5 +80,5 @@ def take(table: Value, positions: Value, axis: int = 0) -> Value:
 
 
 def size_of(x: Value, axis: Any) -> Value:
-    """As an int64 value, of the shape that `axis` has."""
+    """The size of x along `axis`, as an int64 value with the shape that `axis` has."""
     return take(apply("Shape", x, shape=(len(x.shape),), dtype=np.int64), integers(axis))

@@ -1,4 +1,4 @@
-"""From a graph's nodes to ONNX operators. Whatever doesn't depend on the inputs is computed here."""
+"""Lowering a graph's nodes to ONNX operators. Whatever doesn't depend on the inputs is computed here."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,7 +10,7 @@ from netsharp.backends.onnx.values import Value, apply, constant, has_batch, int
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node, walk
 from netsharp.graph.composite import Composed, Composite
-from netsharp.graph.convolution import Convolve, Convolving, ImageGradient
+from netsharp.graph.convolution import ConvolutionOp, Convolve, ImageGradient
 from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.indexing import Gather
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
@@ -53,10 +53,12 @@ def _lower(roots: Sequence[Node], values: dict[Node, Value]) -> list[Value]:
 
 
 def _before_logarithms(nodes: list[Node]) -> set[Node]:
-    """What reaches a logarithm with no layer in between."""
+    """The nodes that reach a logarithm with no layer in between."""
     found: set[Node] = set()
     for node in reversed(nodes):
-        if node.op == Elementwise("log") or (node in found and not isinstance(node.op, MatMul | Convolving)):
+        if node.op == Elementwise("log") or (
+            node in found and not isinstance(node.op, MatMul | ConvolutionOp)
+        ):
             found.update(node.operands)
     return found
 
@@ -158,7 +160,7 @@ def _reduce(x: Value, op: Reduce, node: Node) -> Value:
 
 
 def _pooled(node: Node, values: Mapping[Node, Value]) -> Value | None:
-    """The sum of each window."""
+    """Lowers the sum of each window as pooling, if the node is one that ONNX can pool."""
     (cells,) = node.operands
     if not isinstance(cells.op, Unfold) or cells.op.padding:
         return None
@@ -169,7 +171,7 @@ def _pooled(node: Node, values: Mapping[Node, Value]) -> Value | None:
 
 
 def _argmax(x: Value, op: Reduce) -> Value | None:
-    """What the graph's `argmax` is made of: the least position of those that are not below the largest."""
+    """Recognises the graph's `argmax`: the least position of those that are not below the largest."""
     match x:
         case Value("Where", [Value("Less", [scores, Value("ReduceMax", [same]) as top]), last, positions]):
             size, axes = x.shape[-1], (len(x.shape) - 1,)

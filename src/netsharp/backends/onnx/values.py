@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from netsharp.graph import Array
-from netsharp.graph.node import walk as walk_nodes
+from netsharp.graph.node import topological_order
 
 Sizes: TypeAlias = tuple[Any, ...]
 """Each is a size as in a graph's shape, or the name of another size that is not known in advance."""
@@ -20,11 +20,11 @@ Sizes: TypeAlias = tuple[Any, ...]
 @dataclass(eq=False, repr=False)
 class Value:
     operator: str
-    """ONNX's name for it, or "Input", "Constant", or "Parameter" for the input of a Scan's body."""
+    """ONNX's name for the operator, or "Input", "Constant", or "Parameter" for the input of a Scan's body."""
     operands: tuple[Value, ...]
     shape: Sizes
     dtype: np.dtype[Any]
-    """Text is `object`."""
+    """Text has the type `object`."""
     attributes: dict[str, Any] = field(default_factory=dict)
     name: str | None = None
 
@@ -38,11 +38,11 @@ class Value:
 
     @property
     def layer(self) -> str | None:
-        """Of an array that is named like `layer/weights` or `layer.weights`."""
+        """The layer of an array that is named like `layer/weights` or `layer.weights`."""
         return re.sub(r"[./]?[^./]*$", "", self.name or "", count=1) or None
 
     def named(self, name: str | None) -> Value:
-        """The first name that a value is given stays."""
+        """Names the value, unless it has a name already."""
         self.name = self.name or name
         return self
 
@@ -71,7 +71,7 @@ def apply(
     dtype: DTypeLike | None = None,
     **attributes: Any,
 ) -> Value:
-    """The shape and the type are the first operand's, unless they are given."""
+    """Applies an operator. The shape and the type are the first operand's, unless they are given."""
     first = operands[0]
     shape = first.shape if shape is None else tuple(shape)
     return Value(operator, operands, shape, np.dtype(dtype or first.dtype), attributes)
@@ -79,7 +79,7 @@ def apply(
 
 def walk(roots: Iterable[Value]) -> list[Value]:
     """Every value that the roots depend on, operands first. The branches of an If are not entered."""
-    return walk_nodes(roots)  # type: ignore[arg-type, return-value]
+    return topological_order(roots, lambda value: value.operands)
 
 
 def has_batch(shape: Sizes) -> bool:

@@ -16,7 +16,10 @@ _MOST_POOLED_AXES = 3
 def convolve(images: Value, filters: Value, slides: Slides) -> Value:
     (rows, groups, channels, *sizes), maps = images.shape, filters.shape[1]
     x = _cropped(reshape(images, (rows, groups * channels, *sizes)), slides)
-    shape, attributes = (rows, groups * maps, *counts(slides)), _convolving(slides, tuple(sizes), groups)
+    shape, attributes = (
+        (rows, groups * maps, *counts(slides)),
+        _convolution_attributes(slides, tuple(sizes), groups),
+    )
     result = apply("Conv", x, _ungrouped(filters), shape=shape, **attributes)
     return reshape(result, (rows, groups, maps, *counts(slides)))
 
@@ -26,7 +29,9 @@ def convolve_transposed(maps: Value, filters: Value, slides: Slides, sizes: Size
     spans = [(max(s.first, 0), min(s.stop, size)) for s, size in zip(slides, sizes, strict=True)]
     shape = (rows, groups * channels, *(stop - start for start, stop in spans))
     x = reshape(maps, (rows, groups * count, *windows))
-    x = apply("ConvTranspose", x, _ungrouped(filters), shape=shape, **_convolving(slides, sizes, groups))
+    x = apply(
+        "ConvTranspose", x, _ungrouped(filters), shape=shape, **_convolution_attributes(slides, sizes, groups)
+    )
     for axis, ((start, stop), size) in enumerate(zip(spans, sizes, strict=True), 2):
         x = pad(x, axis, start, size - stop)
     return reshape(x, (rows, groups, channels, *sizes))
@@ -58,7 +63,7 @@ def unfold(x: Value, slides: Slides, padding: float) -> Value:
 
 
 def fold(cells: Value, slides: Slides, sizes: Sizes) -> Value:
-    """A transposed convolution, in which each cell of the window is a map with a kernel of a single 1."""
+    """Lowers `Fold` as a transposed convolution, with a map for each cell and kernels of a single 1."""
     leading, count = cells.shape[: -2 * len(slides)], prod(kernels(slides))
     rows, planes = (leading or (1,))[0], prod(leading[1:])
     listed = transpose(reshape(cells, (rows, planes, prod(counts(slides)), count)), (0, 1, 3, 2))
@@ -71,7 +76,7 @@ def _pool(operator: str, x: Value, slides: Slides, **attributes: Any) -> Value:
     leading, sizes = x.shape[: -len(slides)], x.shape[-len(slides) :]
     planes = (leading[0], prod(leading[1:]))
     images, shape = _cropped(reshape(x, (*planes, *sizes)), slides), (*planes, *counts(slides))
-    pooled = apply(operator, images, shape=shape, **_sliding(slides, sizes), **attributes)
+    pooled = apply(operator, images, shape=shape, **_window_attributes(slides, sizes), **attributes)
     return reshape(pooled, (*leading, *counts(slides)))
 
 
@@ -81,7 +86,7 @@ def _ungrouped(filters: Value) -> Value:
 
 
 def _cropped(x: Value, slides: Slides) -> Value:
-    """ONNX starts at an axis's first cell, and makes as many windows as fit."""
+    """Crops to what the windows cover, since ONNX starts at the first cell and makes as many as fit."""
     for axis, slide in enumerate(slides, 2):
         size = x.shape[axis]
         x = slice_axis(
@@ -90,11 +95,15 @@ def _cropped(x: Value, slides: Slides) -> Value:
     return x
 
 
-def _sliding(slides: Slides, sizes: Sizes) -> dict[str, Any]:
+def _window_attributes(slides: Slides, sizes: Sizes) -> dict[str, Any]:
     before = [max(-slide.first, 0) for slide in slides]
     after = [max(slide.stop - size, 0) for slide, size in zip(slides, sizes, strict=True)]
     return {"kernel_shape": kernels(slides), "strides": [s.stride for s in slides], "pads": before + after}
 
 
-def _convolving(slides: Slides, sizes: Sizes, groups: int) -> dict[str, Any]:
-    return {**_sliding(slides, sizes), "dilations": [slide.dilation for slide in slides], "group": groups}
+def _convolution_attributes(slides: Slides, sizes: Sizes, groups: int) -> dict[str, Any]:
+    return {
+        **_window_attributes(slides, sizes),
+        "dilations": [slide.dilation for slide in slides],
+        "group": groups,
+    }

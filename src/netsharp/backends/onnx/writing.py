@@ -1,4 +1,4 @@
-"""Values as an ONNX model, with a name and a shape on every edge."""
+"""Writing values as an ONNX model, with a name and a shape on every edge."""
 
 import hashlib
 from collections import Counter
@@ -16,17 +16,17 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH
 
 _OPSET, _OPSET_WITH_PATTERNS, _ML_OPSET = 13, 20, 2
-"""As low as will do, because a runtime refuses any that is newer than itself."""
+"""The operator sets are as old as will do, because a runtime refuses any that is newer than itself."""
 _OPSET_WITH_AXES_AS_OPERAND = 18
 _DOMAINS = dict.fromkeys(["Imputer", "LabelEncoder"], "ai.onnx.ml")
 _MOST_BYTES = 2_000_000_000
-"""A little under what Protocol Buffers can hold."""
+"""The limit on weights, a little under what Protocol Buffers can hold."""
 
 
 def model_proto(
     inputs: Sequence[Value], outputs: Mapping[str, Value], metadata: Mapping[str, str] | None = None
 ) -> onnx.ModelProto:
-    """Inputs and outputs keep their names, which must all differ. Every input's first axis is the batch."""
+    """Writes a model. Inputs and outputs keep their names, which must differ. Inputs lead with the batch."""
     has_patterns = any(value.operator == "RegexFullMatch" for value in walk(outputs.values()))
     writer = _Writer(inputs, outputs, _OPSET_WITH_PATTERNS if has_patterns else _OPSET)
     graph = writer.graph("netsharp", dict(zip(outputs, fuse(list(outputs.values())), strict=True)))
@@ -110,7 +110,7 @@ class _Writer:
                 graph.value_info.append(_described(edge, value))
 
     def _tensor(self, value: Value) -> onnx.TensorProto:
-        """Equal arrays are stored once, as are the weights that several views of a photo share."""
+        """Stores a constant. Equal arrays are stored once, as are the weights that a photo's views share."""
         array = value.array
         key = (
             value

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from netsharp.backends.devices import check_device
-from netsharp.errors import NetsharpError, needs_extra
+from netsharp.backends.pytorch.engines import check_gpu
+from netsharp.errors import NetsharpError, Option, needs_extra
 from netsharp.graph import Array
 from netsharp.ranks import RankLost, Ranks
 
@@ -36,7 +36,9 @@ class Cluster(Ranks):
         self.on_this_machine = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
         if device.startswith("cuda:") and self.on_this_machine > 1:
             raise NetsharpError(
-                f"ranks cannot share {device}; give --device cuda, and each takes its own GPU"
+                f"ranks cannot share {device}; ",
+                Option("device", "cuda", lead="give"),
+                ", and each takes its own GPU",
             )
         self.device = f"cuda:{os.environ.get('LOCAL_RANK', '0')}" if device == "cuda" else device
         self._patience = _patience()
@@ -48,8 +50,8 @@ class Cluster(Ranks):
         with self._in_contact():
             store = next(distributed.rendezvous("env://", timeout=self._patience))[0]
             self._store = distributed.PrefixStore(self._name_this_attempt(store), store)
-        check_device(self.device)
         if is_on_gpu := self.device.startswith("cuda"):
+            check_gpu(self.device)
             if not distributed.is_nccl_available():
                 raise NetsharpError(
                     f"several GPUs need NCCL, which PyTorch {torch.__version__} lacks here, as it does on "
@@ -72,7 +74,7 @@ class Cluster(Ranks):
         distributed.destroy_process_group()
 
     def add_up(self, tensor: torch.Tensor) -> None:
-        """In place."""
+        """Replaces the tensor with its sum over all ranks."""
         with self._in_contact():
             distributed.all_reduce(tensor)
 
@@ -102,9 +104,10 @@ class Cluster(Ranks):
         return True
 
     def _name_this_attempt(self, store: Any) -> str:
-        """The store outlives a restart with the old addresses in it, and machines count restarts differently.
+        """Agrees on a name for this attempt, because the store outlives a restart with old addresses in it.
 
-        So each rank posts a new word, and the first rank answers every word that it sees with a new name.
+        Machines count restarts differently. So each rank posts a new word, and the first rank answers every
+        word that it sees with a new name.
         """
         word = secrets.token_hex(8)
         if not self.is_first:

@@ -1,21 +1,24 @@
-"""Where PyTorch works. All that only a GPU needs is here: its memory, its queue, and CUDA graphs."""
+"""Engines, which hold all that differs on a GPU: its memory, its queue, CUDA graphs and cuDNN's settings."""
 
 import gc
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
+from typing import Any
 
 import torch
 
-from netsharp.backends.pytorch.cudnn import faithful_convolutions
 from netsharp.errors import NetsharpError
 
 _SHARE_FOR_DATA = 0.5
-"""Of the free memory. The rest is for the network."""
+"""The share of the free memory that data may take. The rest is for the network."""
 _MOST_GRAPHS = 8
 _preparing = threading.Lock()
 """A process may capture one graph at a time, and a warm-up that waits for the whole device would spoil it."""
+
+_cudnn_lock, _cudnn_undo = threading.Lock(), ExitStack()
+_cudnn_users = 0
 
 
 class Engine:
@@ -34,15 +37,15 @@ class Engine:
         return tensor
 
     def repeat(self, key: Hashable, work: Callable[[], None]) -> None:
-        """Do work that reads and writes the same memory whenever it has the same key."""
+        """Does work that reads and writes the same memory whenever it has the same key."""
         work()
 
     def keep_pace(self) -> None:
-        """Wait until little work is queued, so that progress is true and Ctrl-C is prompt."""
+        """Waits until little work is queued, so that progress is true and Ctrl-C is prompt."""
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """Whatever modes the caller is in. Buffers made in inference mode could not be written after it."""
+        """Sets the caller's modes aside. Buffers made in inference mode could not be written after it."""
         with torch.inference_mode(False), torch.no_grad(), torch.autocast(self.device.type, enabled=False):
             yield
 
@@ -62,11 +65,11 @@ class CudaEngine(Engine):
         return size <= _SHARE_FOR_DATA * (torch.cuda.mem_get_info(self.device)[0] + kept)
 
     def uploaded(self, tensor: torch.Tensor) -> torch.Tensor:
-        """The copy is queued, so the processor gathers the next rows while the GPU works."""
+        """Queues a copy to the GPU, so that the processor gathers the next rows while the GPU works."""
         return tensor.pin_memory().to(self.device, non_blocking=True)
 
     def repeat(self, key: Hashable, work: Callable[[], None]) -> None:
-        """The first time is the warm-up that capturing needs. The second is captured, and then replayed."""
+        """Runs the work once as a warm-up, captures it the second time, and from then on replays it."""
         if key not in self._graphs:
             self._warm_up(work)
             if len(self._graphs) < _MOST_GRAPHS:
@@ -119,9 +122,67 @@ def _explained() -> Iterator[None]:
         ) from error
 
 
+def check_gpu(name: str) -> None:
+    """Refuses a CUDA device that this machine lacks, and says what it would take."""
+    if not torch.backends.cuda.is_built():
+        raise NetsharpError(
+            f"the device {name} needs a build of PyTorch with CUDA, but {torch.__version__} has none; "
+            "install one from pytorch.org/get-started, or use the device cpu"
+        )
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if not count:
+        raise NetsharpError(
+            "PyTorch finds no GPU; install NVIDIA's driver (`nvidia-smi` should list the GPU) and check "
+            "CUDA_VISIBLE_DEVICES, or use the device cpu"
+        )
+    if (torch.device(name).index or 0) >= count:
+        raise NetsharpError(f"there is no device {name}; this machine's last GPU is cuda:{count - 1}")
+
+
 def engine_for(device: str) -> Engine:
     if device.startswith("cuda"):
         index = torch.device(device).index
         with _explained():
             return CudaEngine(torch.device("cuda", torch.cuda.current_device() if index is None else index))
     return Engine(torch.device(device.removeprefix("torch-")))
+
+
+@contextmanager
+def faithful_convolutions() -> Iterator[None]:
+    """Keeps cuDNN to repeatable methods, and to the precision chosen for matrix products.
+
+    Those settings belong to the whole process. So the first thread to enter changes them, and the last to
+    leave puts them back.
+    """
+    global _cudnn_users
+    with _cudnn_lock:
+        if not _cudnn_users:
+            _borrow()
+        _cudnn_users += 1
+    try:
+        yield
+    finally:
+        with _cudnn_lock:
+            _cudnn_users -= 1
+            if not _cudnn_users:
+                _cudnn_undo.close()
+
+
+def _borrow() -> None:
+    """Changes the settings. `cudnn.flags` reads older switches, which raise once the newer have been used."""
+    backends: Any = torch.backends
+    cudnn = backends.cudnn
+    _set(cudnn, "deterministic", True, cudnn.deterministic)
+    _set(cudnn, "benchmark", False, cudnn.benchmark)
+    # A precision follows the wider one until it is set. So the narrower is set only if it doesn't follow.
+    wanted = "tf32" if backends.cuda.matmul.fp32_precision == "tf32" else "ieee"
+    if cudnn.conv.fp32_precision != wanted:
+        follows = cudnn.fp32_precision == backends.fp32_precision
+        _set(cudnn, "fp32_precision", wanted, "none" if follows else cudnn.fp32_precision)
+    if cudnn.conv.fp32_precision != wanted:
+        _set(cudnn.conv, "fp32_precision", wanted, cudnn.conv.fp32_precision)
+
+
+def _set(owner: Any, name: str, value: object, usual: object) -> None:
+    setattr(owner, name, value)
+    _cudnn_undo.callback(setattr, owner, name, usual)

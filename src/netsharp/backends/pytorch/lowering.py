@@ -14,7 +14,7 @@ from netsharp.backends.pytorch import windows
 from netsharp.backends.pytorch.tracing import DTYPES, Tracing, Value
 from netsharp.graph import Array, Node, Program
 from netsharp.graph.composite import expand_composites
-from netsharp.graph.convolution import Convolving
+from netsharp.graph.convolution import ConvolutionOp
 from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.indexing import Gather, ScatterAdd
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
@@ -189,8 +189,8 @@ def _value(tracing: Tracing, node: Node, operands: list[Value], summing: _Summin
             return windows.unfold(x, slides, node.operands[0].shape[-len(slides) :], padding)
         case Fold(slides, sizes), [cells]:
             return windows.fold(tracing, cells, slides, sizes)
-        case Convolving(), [a, b]:
-            return windows.convolving(tracing, node, a, b)
+        case ConvolutionOp(), [a, b]:
+            return windows.convolution(tracing, node, a, b)
         case Nearest(k, metric, gives), [rows, points]:
             distances = _distances(rows.double(), points.double(), 2 if metric == "euclidean" else 1)
             ranked = distances.to(tracing.dtype("float32")).sort(stable=True)

@@ -19,7 +19,7 @@ _ONE_ROW = {"any": np.zeros(1)}
 
 
 class ParallelRunner:
-    """See `Runner`. The inputs are this rank's rows, while an order lists those of all ranks.
+    """A `Runner` on several ranks. The inputs are this rank's rows, while an order lists those of all.
 
     `own` gives the positions in the inputs of the rows that are this rank's. If a rank is lost, the state is
     that after the last whole step. All ranks report progress after the same steps, so they can confer then.

@@ -1,4 +1,4 @@
-"""Running lowered programs on NumPy arrays."""
+"""The PyTorch back end's `Runner`, which moves NumPy arrays through a lowered program."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -22,7 +22,7 @@ SECONDS_BETWEEN_REPORTS = 0.1
 
 
 class TorchRunner:
-    """See `Runner`.
+    """Runs a program on one of PyTorch's devices. See `Runner`.
 
     Rows go a chunk of batches at a time through buffers that never move, so that a GPU can replay a whole
     chunk as one CUDA graph. `lasting` holds inputs that will be run on many times and never change. They stay
@@ -54,7 +54,7 @@ class TorchRunner:
             self._resident = self._kept_on_device(lasting or {})
         self._full_step: Callable[..., list[torch.Tensor]] = module
         if engine.fuses and program.updates:
-            from netsharp.backends.pytorch.fusing import FusedStep, can_fuse
+            from netsharp.backends.pytorch.compilation import FusedStep, can_fuse
 
             if can_fuse(program):
                 self._full_step = FusedStep(module, is_ragged)

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from netsharp.backends.pytorch.tracing import Tracing, Value
 from netsharp.graph import Array, Node, Shape
-from netsharp.graph.convolution import Convolve, Convolving, ImageGradient
+from netsharp.graph.convolution import ConvolutionOp, Convolve, ImageGradient
 from netsharp.graph.windows import Slide, Slides, counts, kernels
 
 _CONVOLUTIONS = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
@@ -25,7 +25,7 @@ def unfold(x: Value, slides: Slides, sizes: Shape, padding: float = 0.0) -> Valu
 
 
 def fold(tracing: Tracing, cells: Value, slides: Slides, sizes: Shape) -> Value:
-    """Each place fetches its cells. A GPU that added them where they fall would vary the order."""
+    """Lowers `Fold` as a gather. A GPU that added cells where they fall would vary their order."""
     rank = len(slides)
     for done, (slide, size) in enumerate(zip(slides, sizes, strict=True)):
         # The first count and the first kernel that are left become a size, after those that are done.
@@ -38,7 +38,7 @@ def fold(tracing: Tracing, cells: Value, slides: Slides, sizes: Shape) -> Value:
 
 
 def _cells_on_places(slide: Slide, size: int) -> Array:
-    """[size, most]: numbers of cells along the flattened windows, filled up with one past the last."""
+    """The [size, most] numbers of the flattened cells on each place, padded with one past the last."""
     past = slide.count * slide.kernel
     offsets = np.arange(size)[:, None] - slide.first - np.arange(slide.kernel) * slide.dilation
     windows, rest = np.divmod(offsets, slide.stride)
@@ -47,10 +47,10 @@ def _cells_on_places(slide: Slide, size: int) -> Array:
     return cells[:, : max(1, is_real.sum(1).max())]
 
 
-def convolving(tracing: Tracing, node: Node, a: Value, b: Value) -> Value:
-    """A convolution or either of its gradients."""
+def convolution(tracing: Tracing, node: Node, a: Value, b: Value) -> Value:
+    """Lowers a convolution or either of its gradients."""
     op, (first, second) = node.op, (x.shape for x in node.operands)
-    assert isinstance(op, Convolving)
+    assert isinstance(op, ConvolutionOp)
     images = node.shape if isinstance(op, ImageGradient) else first
     filters = second if isinstance(op, Convolve | ImageGradient) else node.shape
     if len(op.slides) not in _CONVOLUTIONS:
@@ -78,8 +78,8 @@ def convolving(tracing: Tracing, node: Node, a: Value, b: Value) -> Value:
     return result.reshape(tracing.shape(node.shape))
 
 
-def _through_patches(tracing: Tracing, op: Convolving, a: Value, b: Value, images: Shape) -> Value:
-    """For more dimensions than PyTorch's convolutions have."""
+def _through_patches(tracing: Tracing, op: ConvolutionOp, a: Value, b: Value, images: Shape) -> Value:
+    """Convolves by unfolding, for more dimensions than PyTorch's convolutions have."""
     slides, sizes = op.slides, images[3:]
     if isinstance(op, ImageGradient):
         cells = torch.einsum("rgmn,gmck->rgcnk", a.flatten(3), b.flatten(3))
@@ -91,7 +91,7 @@ def _through_patches(tracing: Tracing, op: Convolving, a: Value, b: Value, image
 
 
 def _split_padding(slides: Slides, sizes: Shape) -> tuple[list[tuple[int, int]], list[int]]:
-    """Margins to add beforehand, and the even padding that the convolution can do itself without a copy."""
+    """Splits padding into margins to add beforehand, and even padding that the convolution does itself."""
     margins, paddings = _margins(slides, sizes), [0] * len(slides)
     for axis, (slide, size) in enumerate(zip(slides, sizes, strict=True)):
         reach = (slide.kernel - 1) * slide.dilation + 1

@@ -9,7 +9,7 @@ from math import prod
 
 from netsharp.backends.native.request import MOST_DENSITY_FOR_SKIPPING
 from netsharp.graph import Node, Program, walk
-from netsharp.graph.convolution import Convolving
+from netsharp.graph.convolution import ConvolutionOp
 from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.indexing import Gather, ScatterAdd
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
@@ -64,12 +64,12 @@ def bufferise(program: Program, capacity: int, reordered: Set[Node]) -> set[Node
         transposes = _transposes(node, capacity, reordered)
         # A bound on depth bounds the recursion of everything that walks expressions.
         too_deep = node.operands and depth[node] > MAX_INLINED_DEPTH
-        always = isinstance(node.op, Reduce | MatMul | ScatterAdd | Fold | Convolving)
+        always = isinstance(node.op, Reduce | MatMul | ScatterAdd | Fold | ConvolutionOp)
         if always or too_deep or ((computes or transposes) and evaluations[node] > 1):
             stored.add(node)
         if isinstance(node.op, MatMul):
             stored.update(_in_memory(map(_behind_views, node.operands)))
-        elif isinstance(node.op, Convolving):
+        elif isinstance(node.op, ConvolutionOp):
             stored.update(_in_memory(node.operands))
         repeats = isinstance(node.op, Broadcast | Gather | Unfold) and _grows(node, capacity)
         for operand in dict.fromkeys(node.operands):

@@ -11,7 +11,7 @@ from netsharp.backends.native.lower.bufferisation import mostly_zero_nodes
 from netsharp.backends.native.lower.winograd import cuts_for
 from netsharp.backends.native.request import Request
 from netsharp.graph import BATCH, Node, Shape, Slide, broadcast, pad, reshape, transpose, walk
-from netsharp.graph.convolution import Convolve, Convolving, FilterGradient, ImageGradient
+from netsharp.graph.convolution import ConvolutionOp, Convolve, FilterGradient, ImageGradient
 from netsharp.graph.indexing import Gather, ScatterAdd
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose, unmerged
 from netsharp.graph.node import rewrite
@@ -72,12 +72,12 @@ def _on_split_axes(node: Node, operands: Sequence[Node]) -> Node:
         case MatMul():
             m, k, n = (len(unmerged((size,))) for size in (*source[-2:], node.shape[-1]))
             return Contraction((m, k, n))(*operands)
-        case Convolving():
+        case ConvolutionOp():
             return _convolved_at_each_step(node.op, *operands)
     return node.op(*operands)
 
 
-def _convolved_at_each_step(op: Convolving, a: Node, b: Node) -> Node:
+def _convolved_at_each_step(op: ConvolutionOp, a: Node, b: Node) -> Node:
     """Time becomes one more axis of the images, along which the kernel has a single cell."""
     steps, rest = a.shape[1], range(4, len(a.shape))
     assert a.shape[0] == BATCH
@@ -103,7 +103,7 @@ def pad_images(roots: Sequence[Node], request: Request) -> list[Node]:
 
 
 def _padded_first(node: Node) -> Node:
-    assert isinstance(node.op, Convolving)
+    assert isinstance(node.op, ConvolutionOp)
     (images, other), slides = node.operands, node.op.slides
     for axis, slide in enumerate(slides, 3):
         images = pad(images, axis, max(-slide.first, 0), max(slide.stop - images.shape[axis], 0))

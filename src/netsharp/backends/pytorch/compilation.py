@@ -1,4 +1,4 @@
-"""A step through `torch.compile`, or as it is where that fails."""
+"""Running a step through `torch.compile`, or as it is where that fails."""
 
 import warnings
 from collections.abc import Callable
@@ -23,9 +23,10 @@ _OPTIONS: dict[str, Any] = {
 
 
 def can_fuse(program: Program) -> bool:
-    """Not if state is copied or transposed, as by `assign`. No optimiser does that.
+    """Whether the step is safe to compile. It is not if state is copied or transposed, as by `assign`.
 
-    The compiler drops the copies that keep an old value, and then overwrites it before its last read.
+    The compiler drops the copies that keep an old value, and then overwrites it before its last read. No
+    optimiser does that.
     """
     updates = program.transformed(lambda roots: simplify(expand_composites(roots))).updates
     changing = {old.op for old in updates}
@@ -41,7 +42,7 @@ def _copied(node: Node) -> Node:
 
 
 def _reads_transposed(new: Node, old: Node) -> bool:
-    """With no sum in between, whose result would be stored."""
+    """Whether the new value reads the old one transposed, with no sum in between that would be stored."""
     pending, seen = [(new, False)], set()
     while pending:
         node, is_transposed = way = pending.pop()
@@ -54,7 +55,7 @@ def _reads_transposed(new: Node, old: Node) -> bool:
 
 
 class FusedStep:
-    """Triton needs a C compiler, Python's headers and a recent GPU. Only trying it tells if all are there."""
+    """A compiled step that falls back to the plain one, since only trying tells if Triton can run here."""
 
     def __init__(self, module: torch.nn.Module, is_ragged: bool) -> None:
         self._module = module
