@@ -5,10 +5,11 @@ from random_graphs import LOSSES, SIZES, Case, pick, well_conditioned
 
 from netsharp import graph as g
 from netsharp.graph.windows import kernels
+from netsharp.nn.update_rules import SGD, AdamW
 from netsharp.training import step
 
 # With the usual tiny epsilon, AdamW turns a gradient that is only rounding error into a full step.
-OPTIMISERS = (g.SGD(), g.SGD(momentum=0.9), g.AdamW(epsilon=0.01, weight_decay=0.1))
+OPTIMISERS = (SGD(), SGD(momentum=0.9), AdamW(epsilon=0.01, weight_decay=0.1))
 
 
 def dense(x, name, width, state, rng):
@@ -81,7 +82,7 @@ def _grouped_case(rng):
     values = g.tanh(g.convolve_groups(images, g.parameter("filters", filters), slides))
     if pick(rng, [False, True]):
         values = g.max_pool(values, [g.Slide.over(size, min(size, 2), 2) for size in values.shape[3:]])
-    return _classifying(values, features, state, g.SGD(), pick(rng, [1, 2, 5, 19]), rng)
+    return _classifying(values, features, state, SGD(), pick(rng, [1, 2, 5, 19]), rng)
 
 
 def _classifying(maps, features, state, optimiser, batch_size, rng):

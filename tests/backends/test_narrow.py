@@ -10,6 +10,7 @@ from netsharp import graph as g
 from netsharp.backends.native import NativeRunner
 from netsharp.backends.native.lower import layout_assignment
 from netsharp.backends.reference import ReferenceRunner
+from netsharp.nn.update_rules import SGD
 from netsharp.training import step
 
 BATCH_SIZE, FEATURES = 47, 81
@@ -30,7 +31,7 @@ def narrow_network(lanes, rng):
 
 def test_training_matches_the_reference(target):
     logits, state = narrow_network(target.lanes, rng := np.random.default_rng(0))
-    program = step.training_step(row_losses(g.softmax_cross_entropy, logits), g.SGD(), g.constant(0.1))
+    program = step.training_step(row_losses(g.softmax_cross_entropy, logits), SGD(), g.constant(0.1))
     inputs = labelled_rows(rng, BATCH_SIZE + 18, FEATURES, 2)
     assert_native_matches_reference(program, state, inputs, BATCH_SIZE, threads=1, target=target)
 
@@ -47,7 +48,7 @@ def test_a_row_that_is_not_finite_spoils_no_other(target):
 def test_a_batch_of_one_row_turns_a_narrow_layers_weights(target):
     state, rng = {}, np.random.default_rng(0)
     logits = dense(g.batch_input("x", (421,)), "only", 2, state, rng)
-    program = step.training_step(row_losses(g.softmax_cross_entropy, logits), g.SGD(), g.constant(0.01))
+    program = step.training_step(row_losses(g.softmax_cross_entropy, logits), SGD(), g.constant(0.01))
     (product,) = (node for node in g.walk([logits]) if isinstance(node.op, g.products.MatMul))
     assert layout_assignment.is_narrow_product(product, 1, target.lanes)
     assert_native_matches_reference(

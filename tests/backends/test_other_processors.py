@@ -20,6 +20,7 @@ from netsharp.llvm import jit
 from netsharp.llvm.abi import Call
 from netsharp.llvm.launcher import launcher_module
 from netsharp.llvm.target import Target, host
+from netsharp.nn.update_rules import AdamW
 from netsharp.training.step import training_step
 
 pytestmark = pytest.mark.slow
@@ -49,7 +50,7 @@ def digits_step():
     state, rng = {}, np.random.default_rng(0)
     hidden = g.sigmoid(dense(g.batch_input("x", (784,)), "hidden", 100, state, rng))
     losses = row_losses(g.softmax_cross_entropy, dense(hidden, "last", 10, state, rng))
-    return training_step(losses, g.AdamW(), g.constant(0.01))
+    return training_step(losses, AdamW(), g.constant(0.01))
 
 
 @pytest.mark.parametrize("sparse", [(), ("x",)], ids=["dense", "sparse"])

@@ -19,9 +19,9 @@ from netsharp import graph as g
 from netsharp.backends import devices
 from netsharp.backends.pytorch.compilation import can_fuse
 from netsharp.backends.pytorch.engines import Engine, engine_for, faithful_convolutions
+from netsharp.backends.pytorch.fx_builder import DTYPES
 from netsharp.backends.pytorch.lowering import lower_program
 from netsharp.backends.pytorch.runner import TorchRunner
-from netsharp.backends.pytorch.tracing import DTYPES
 from netsharp.backends.reference import ReferenceRunner
 from netsharp.errors import NetsharpError
 from netsharp.graph.indexing import ScatterAdd

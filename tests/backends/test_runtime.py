@@ -20,13 +20,14 @@ from netsharp.errors import ShapeError
 from netsharp.llvm import cache as disk_cache
 from netsharp.llvm import pacing, pool
 from netsharp.llvm.target import host
+from netsharp.nn.update_rules import AdamW
 from netsharp.training.step import STEP, training_step
 
 DATA = labelled_rows(np.random.default_rng(0), 3000, 200, 5)
 START = {}
 HIDDEN = g.relu(dense(g.batch_input("x", (200,)), "hidden", 96, START, np.random.default_rng(1)))
 LOGITS = dense(HIDDEN, "last", 5, START, np.random.default_rng(2))
-TRAINING = training_step(row_losses(g.softmax_cross_entropy, LOGITS), g.AdamW(), g.constant(0.01))
+TRAINING = training_step(row_losses(g.softmax_cross_entropy, LOGITS), AdamW(), g.constant(0.01))
 DOUBLING = g.Program({"y": g.batch_input("x", (3,)) * 2})
 
 

@@ -28,7 +28,7 @@ WITHOUT_CODE = (
     "netsharp.data.dataset",
 )
 """These decide no machine code."""
-TYPES = {f"netsharp.graph.{name}" for name in ("Array", "Node", "node.Array", "neighbours.Metric")}
+TYPES = {f"netsharp.graph.{name}" for name in ("Array", "DType", "Node", "node.Array", "neighbours.Metric")}
 """Routines' modules name these only in annotations."""
 
 

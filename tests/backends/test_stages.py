@@ -9,6 +9,7 @@ from netsharp import graph as g
 from netsharp.backends.native.compile import generate, plan_stages
 from netsharp.backends.native.request import Request
 from netsharp.llvm.target import host
+from netsharp.nn.update_rules import SGD, AdamW
 from netsharp.training.step import training_step
 
 
@@ -33,20 +34,20 @@ def first_layer_update(schedule):
 
 
 def test_the_optimiser_runs_in_place_inside_the_product_that_gives_the_gradient():
-    update = first_layer_update(planned(g.AdamW(), 32))
+    update = first_layer_update(planned(AdamW(), 32))
     assert update.nest.reduction
     assert {p.buffer.name for p in update.nest.writes()} == {"0/weight", "0/weight/mean", "0/weight/square"}
 
 
 @pytest.mark.parametrize("batch_size", [1, 32])
 def test_zeros_are_skipped_forwards_and_in_the_update(batch_size):
-    schedule = planned(g.SGD(), batch_size, sparse=("x",))
+    schedule = planned(SGD(), batch_size, sparse=("x",))
     assert first_layer_update(schedule).skip
     assert sum(bool(stage.skip) for stage in stages(schedule)) == 2
 
 
 def test_nothing_is_skipped_once_scaling_has_moved_the_zeros():
-    assert not any(stage.skip for stage in stages(planned(g.SGD(), 32, sparse=("x",), shift=1)))
+    assert not any(stage.skip for stage in stages(planned(SGD(), 32, sparse=("x",), shift=1)))
 
 
 def test_filling_gaps_keeps_zeros_skipped_and_vanishes_for_bytes():
@@ -59,14 +60,14 @@ def test_filling_gaps_keeps_zeros_skipped_and_vanishes_for_bytes():
 
 
 def test_a_narrow_layer_has_its_vectors_along_the_batch():
-    products = [s for s in stages(planned(g.SGD(), 64, widths=(300, 2))) if s.nest.reduction and s.row_axis]
+    products = [s for s in stages(planned(SGD(), 64, widths=(300, 2))) if s.nest.reduction and s.row_axis]
     assert products and all(stage.vector_axis.extent > 2 for stage in products)
 
 
 def test_few_maps_have_their_vectors_along_the_batch():
     x, filters = g.batch_input("x", (3, 9, 9)), g.parameter("filters", (2, 3, 3, 3))
     maps = g.convolve(x, filters, [g.Slide.over(9, 3, 2, 1)] * 2)
-    program = training_step(g.reduce_mean(maps * maps, (1, 2, 3)), g.SGD(), g.constant(0.1))
+    program = training_step(g.reduce_mean(maps * maps, (1, 2, 3)), SGD(), g.constant(0.1))
     sums = [
         s for s in stages(plan_stages(Request(program, 64, 1, (), host()))) if s.row_axis and s.nest.reduction
     ]
@@ -81,7 +82,7 @@ def test_weights_that_are_held_transposed_give_the_same_code(batch_size):
     def code(weights):
         hidden = g.relu(g.batch_input("x", (70,)) @ weights("first", 70, 100))
         logits = g.relu(hidden @ weights("second", 100, 50)) @ weights("last", 50, 2)
-        program = training_step(row_losses(g.softmax_cross_entropy, logits), g.AdamW(), g.state("rate"))
+        program = training_step(row_losses(g.softmax_cross_entropy, logits), AdamW(), g.state("rate"))
         return generate(Request(program, batch_size, 2, (), host()))[1]
 
     plain = code(lambda name, inputs, outputs: g.parameter(name, (inputs, outputs)))
@@ -90,8 +91,8 @@ def test_weights_that_are_held_transposed_give_the_same_code(batch_size):
 
 
 def test_threads_follow_the_size_of_the_work():
-    assert planned(g.SGD(), 32).parts == 2
-    assert planned(g.SGD(), 4, widths=(4, 8, 3)).parts == 1
+    assert planned(SGD(), 32).parts == 2
+    assert planned(SGD(), 4, widths=(4, 8, 3)).parts == 1
 
 
 def test_a_very_long_chain_compiles():
@@ -124,7 +125,7 @@ def wide_convolutions(rng):
 
 def test_wide_convolutions_train_by_winograds_method():
     y, state, inputs = wide_convolutions(np.random.default_rng(0))
-    program = training_step(g.reduce_mean(y * y, (1, 2, 3)), g.SGD(momentum=0.9), g.constant(1))
+    program = training_step(g.reduce_mean(y * y, (1, 2, 3)), SGD(momentum=0.9), g.constant(1))
     sums = [stage.nest.reduction for stage in stages(plan_stages(Request(program, 8, 2, (), host())))]
     assert not any(len(each.axes) > 2 and each.axes[0].extent == 3 for each in sums if each)
     assert_native_matches_reference(program, state, inputs, 8)

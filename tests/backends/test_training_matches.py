@@ -13,6 +13,7 @@ from random_networks import OPTIMISERS, dense, labelled_rows, random_perceptron,
 from netsharp import graph as g
 from netsharp.backends.native import NativeRunner
 from netsharp.backends.reference import ReferenceRunner
+from netsharp.nn.update_rules import SGD, AdamW
 from netsharp.training import step
 
 
@@ -64,9 +65,9 @@ def test_random_perceptron_trains_like_the_reference(density, number):
 @pytest.mark.parametrize(
     ("optimiser", "torch_name", "settings"),
     [
-        (g.SGD(), "SGD", {"lr": 0.3}),
-        (g.SGD(momentum=0.9), "SGD", {"lr": 0.1, "momentum": 0.9}),
-        (g.AdamW(), "AdamW", {"lr": 0.02, "betas": (0.9, 0.95), "eps": 1e-8, "weight_decay": 0.01}),
+        (SGD(), "SGD", {"lr": 0.3}),
+        (SGD(momentum=0.9), "SGD", {"lr": 0.1, "momentum": 0.9}),
+        (AdamW(), "AdamW", {"lr": 0.02, "betas": (0.9, 0.95), "eps": 1e-8, "weight_decay": 0.01}),
     ],
     ids=["sgd", "momentum", "adamw"],
 )

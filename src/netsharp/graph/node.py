@@ -10,11 +10,10 @@ from typing import Any, ClassVar, TypeAlias, TypeVar
 from numpy.typing import NDArray
 
 from netsharp.errors import ShapeError
-from netsharp.graph import dtypes
+from netsharp.graph.dtypes import DType, as_dtype
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
-DType: TypeAlias = str
 Operand: TypeAlias = "Node | float"
 Gradients: TypeAlias = "Sequence[Node | None]"
 
@@ -49,7 +48,7 @@ class Op:
         shape, dtype = self.infer(operands)
         if 0 in shape:
             raise ShapeError(f"{self} gives an empty shape")
-        return Node(self, operands, shape, dtypes.as_dtype(dtype))
+        return Node(self, operands, shape, as_dtype(dtype))
 
     def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         """Checks the operands, and gives the result's shape and type."""
@@ -71,7 +70,7 @@ class Node:
     op: Op
     operands: tuple[Node, ...]
     shape: Shape
-    dtype: dtypes.DType
+    dtype: DType
     label: str | None = None
     """The user's name for this value, such as a layer's."""
 

@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netsharp.graph import Array
-from netsharp.graph.dtypes import DType
+from netsharp.graph import Array, DType
 from netsharp.llvm.routines import aligned
 from netsharp.llvm.target import round_up
 from netsharp.solvers.kernels import PADDING, KernelCache, KernelMatrix

@@ -13,7 +13,6 @@ from netsharp.llvm.builder import DOUBLE, REAL
 from netsharp.llvm.routines import Code, Fixed, Memory, Scratch, Term, routine
 from netsharp.llvm.routines.tiles import TILE_ROWS, pack, strip_width, tile
 from netsharp.llvm.target import ceil_div, host, round_up
-from netsharp.solvers.kernels import PADDING, KernelMatrix
 from netsharp.solvers.matrix import Matrix
 
 KernelName: TypeAlias = Literal["linear", "rbf", "poly"]

@@ -5,8 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from netsharp.graph import Array
-from netsharp.graph.dtypes import DType
+from netsharp.graph import Array, DType
 from netsharp.llvm.routines import aligned
 from netsharp.llvm.target import round_up
 from netsharp.solvers.dual import WORKING_SET, DualSolution, DualSolver, Stopping, solve_small

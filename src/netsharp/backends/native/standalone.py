@@ -15,8 +15,7 @@ from netsharp.backends.native.neighbours.scan import scan
 from netsharp.backends.native.printer import dump, show_schedule
 from netsharp.backends.native.request import Request
 from netsharp.backends.native.schedule.memory_planning import MemoryPlan, alignment_for, plan_memory
-from netsharp.graph import Array, Program, name_of
-from netsharp.graph.dtypes import DType
+from netsharp.graph import Array, DType, Program, name_of
 from netsharp.graph.neighbours import DISTANCES, POSITIONS, ROWS, Search, split_at_search
 from netsharp.llvm.builder import BYTE, INT, POINTER, WORD, Function, Value, constant
 from netsharp.llvm.jit import LoadedCode, object_code

@@ -47,7 +47,7 @@ def scalar_function(name: str, *operands: Value) -> Value | None:
 
 
 def elementwise(operator: str, *operands: Value | float, dtype: DTypeLike | None = None) -> Value:
-    """Applies an operator with broadcasting. Numbers, and by default the result, get the last value's type."""
+    """Applies an operator with broadcasting. Numbers, and by default the result, get the last one's type."""
     own = next(x.dtype for x in reversed(operands) if isinstance(x, Value))
     values = [x if isinstance(x, Value) else constant(x, own) for x in operands]
     shape, values = _joint_shape(values), list(map(unexpanded, values))

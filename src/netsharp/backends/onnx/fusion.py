@@ -100,7 +100,7 @@ def _imputed(x: Value, fills: Value) -> Value | None:
 
 
 def _with_scaled_rows(product: Value, x: Value, weights: Value) -> Value | None:
-    """Moves a factor for each input into the weights. An offset stays out, or it would cancel their digits."""
+    """Moves a factor for each input into the weights. An offset stays out: it would cancel their digits."""
     if x.operator != "Mul" or not x.operands[1].is_constant or x.operands[0].shape != x.shape:
         return None
     factors = _by_channel(x.operands[1], x)

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from netsharp import graph as g
 from netsharp.backends.pytorch import windows
-from netsharp.backends.pytorch.tracing import DTYPES, Tracing, Value
+from netsharp.backends.pytorch.fx_builder import DTYPES, FxBuilder, Value
 from netsharp.graph import Array, Node, Program
 from netsharp.graph.composite import expand_composites
 from netsharp.graph.convolution import ConvolutionOp
@@ -53,7 +53,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
 
 
 def _distances(rows: Value, points: Value, power: int) -> Value:
-    """From differences, as the graph's are. PyTorch's default multiplies matrices, which loses digits."""
+    """Computes distances from differences. PyTorch's default multiplies matrices, which loses digits."""
     return torch.cdist(rows, points, float(power), "donot_use_mm_for_euclid_dist") ** power
 
 
@@ -68,7 +68,7 @@ _COMPOSITES: dict[Op, Callable[..., Value]] = {
 
 
 def lower_program(program: Program, device: torch.device) -> tuple[fx.GraphModule, dict[str, torch.Tensor]]:
-    """A module, and its state, which starts at zero.
+    """Gives a module and its state, which starts at zero.
 
     The module takes a batch of each input, updates the state in place, and gives a list of the outputs.
     They have the same bits from run to run.
@@ -77,19 +77,19 @@ def lower_program(program: Program, device: torch.device) -> tuple[fx.GraphModul
     state = {name: torch.zeros(x.shape, dtype=DTYPES[x.dtype], device=device) for name, x in leaves.items()}
     program = program.transformed(lambda roots: simplify(expand_composites(roots, _COMPOSITES)))
     program, divisors = _with_hidden_divisors(program)
-    tracing = Tracing(inputs)
+    builder = FxBuilder(inputs)
     with device:  # for the divisors and the tables
-        held = _held(tracing, state | {name: torch.tensor(number) for name, number in divisors.items()})
-        values = _lower(tracing, program.roots, held | tracing.inputs, _sum_in_any_order)
+        held = _held(builder, state | {name: torch.tensor(number) for name, number in divisors.items()})
+        values = _lower(builder, program.roots, held | builder.inputs, _sum_in_any_order)
     # Copies, since a result may be a view of state that is about to change.
     outputs = [values[y].clone() for y in program.outputs.values()]
     for old, new in [(values[old], values[new].clone()) for old, new in program.updates.items()]:
         old.copy_(new)
-    return tracing.module(outputs), state
+    return builder.module(outputs), state
 
 
 def _with_hidden_divisors(program: Program) -> tuple[Program, dict[str, np.float32]]:
-    """Constant ones become state. For a GPU, the compiler would make 41 / 41 into 41 * (1 / 41), under 1."""
+    """Makes constant divisors state, or a GPU's compiler would make 41 / 41 into 41 * (1 / 41) < 1."""
     divisors: dict[str, np.float32] = {}
 
     def rule(node: Node) -> Node:
@@ -114,52 +114,52 @@ def as_module(
     state = {name: torch.tensor(arrays[name]) for name in program.state}
     state |= {name: torch.nn.Parameter(state[name]) for name in map(g.name_of, g.parameters(program.roots))}
     roots = expand_composites(program.roots, _COMPOSITES)
-    tracing = Tracing(list(inputs))
-    named = _held(tracing, state)
+    builder = FxBuilder(list(inputs))
+    named = _held(builder, state)
     if reals := [named[name] for name, tensor in state.items() if tensor.is_floating_point()]:
-        tracing.follow_precision_of(reals[0])
-    named |= {name: tracing.checked(name, leaf) for name, leaf in inputs.items()}
-    values = _lower(tracing, list(roots), named, _sum)
+        builder.follow_precision_of(reals[0])
+    named |= {name: builder.checked(name, leaf) for name, leaf in inputs.items()}
+    values = _lower(builder, list(roots), named, _sum)
     results = {name: values[root] for name, root in zip(program.outputs, roots, strict=True)}
-    return tracing.module(results if isinstance(output, Mapping) else results["output"]).eval()
+    return builder.module(results if isinstance(output, Mapping) else results["output"]).eval()
 
 
-def _held(tracing: Tracing, state: Mapping[str, torch.Tensor]) -> dict[str, Value]:
-    return {name: tracing.held(name, tensor) for name, tensor in state.items()}
+def _held(builder: FxBuilder, state: Mapping[str, torch.Tensor]) -> dict[str, Value]:
+    return {name: builder.held(name, tensor) for name, tensor in state.items()}
 
 
-_Summing = Callable[[list[Value], tuple[Value, ...], Value], Value]
-"""From the table's shape, the places in it and the rows to add there."""
+_ScatterAdd = Callable[[list[Value], tuple[Value, ...], Value], Value]
+"""A function of the table's shape, the places in it and the rows to add there."""
 
 
 def _lower(
-    tracing: Tracing, roots: list[Node], named: Mapping[str, Value], summing: _Summing
+    builder: FxBuilder, roots: list[Node], named: Mapping[str, Value], scatter_add: _ScatterAdd
 ) -> dict[Node, Value]:
     values: dict[Node, Value] = {}
     for node in g.walk(roots):
         if isinstance(node.op, Input | State):
             values[node] = named[node.op.name]
         else:
-            values[node] = _value(tracing, node, [values[x] for x in node.operands], summing)
+            values[node] = _value(builder, node, [values[x] for x in node.operands], scatter_add)
     return values
 
 
-def _value(tracing: Tracing, node: Node, operands: list[Value], summing: _Summing) -> Value:
+def _value(builder: FxBuilder, node: Node, operands: list[Value], scatter_add: _ScatterAdd) -> Value:
     if node.op in _COMPOSITES:
         return _COMPOSITES[node.op](*operands)
-    shape = tracing.shape(node.shape)
+    shape = builder.shape(node.shape)
     match node.op, operands:
         case Constant(number, dtype), []:
-            return tracing.number(number, dtype)
+            return builder.number(number, dtype)
         case Iota(size), []:  # not `arange`, whose products PyTorch's compiler takes never to wrap round
-            return tracing.table(np.arange(size, dtype=np.int32))
+            return builder.table(np.arange(size, dtype=np.int32))
         case Elementwise(function), _:
             return _FUNCTIONS[function](*operands)
         case Cast(dtype), [x]:
             if node.operands[0].dtype == "float32" and dtype in ("int32", "uint8"):
                 limits = np.iinfo(dtype)
                 x = x.double().nan_to_num().clamp(int(limits.min), int(limits.max))
-            return x.to(tracing.dtype(dtype))
+            return x.to(builder.dtype(dtype))
         case Reshape(), [x]:
             return x.reshape(shape)
         case Transpose(axes), [x]:
@@ -180,28 +180,28 @@ def _value(tracing: Tracing, node: Node, operands: list[Value], summing: _Summin
             return a @ b
         case Gather(stacked), [table, positions]:
             size = node.operands[0].shape[stacked]
-            return table[_places(tracing, node.operands[1], positions, stacked, size)].squeeze(0)
+            return table[_places(builder, node.operands[1], positions, stacked, size)].squeeze(0)
         case ScatterAdd(size, stacked), [rows, positions]:
-            return summing(
-                shape, _places(tracing, node.operands[1], positions, stacked, size), rows.unsqueeze(0)
+            return scatter_add(
+                shape, _places(builder, node.operands[1], positions, stacked, size), rows.unsqueeze(0)
             )
         case Unfold(slides, padding), [x]:
             return windows.unfold(x, slides, node.operands[0].shape[-len(slides) :], padding)
         case Fold(slides, sizes), [cells]:
-            return windows.fold(tracing, cells, slides, sizes)
+            return windows.fold(builder, cells, slides, sizes)
         case ConvolutionOp(), [a, b]:
-            return windows.convolution(tracing, node, a, b)
+            return windows.convolution(builder, node, a, b)
         case Nearest(k, metric, gives), [rows, points]:
             distances = _distances(rows.double(), points.double(), 2 if metric == "euclidean" else 1)
-            ranked = distances.to(tracing.dtype("float32")).sort(stable=True)
+            ranked = distances.to(builder.dtype("float32")).sort(stable=True)
             return ranked[0][:, :k] if gives == "distances" else ranked[1][:, :k].int()
     raise NotImplementedError(f"the PyTorch back end has no rule for {node.op}")
 
 
-def _places(tracing: Tracing, node: Node, positions: Value, stacked: int, size: int) -> tuple[Value, ...]:
-    """With one more axis in front, because PyTorch would fetch a lone position from the GPU to use it."""
+def _places(builder: FxBuilder, node: Node, positions: Value, stacked: int, size: int) -> tuple[Value, ...]:
+    """The indices, with one more axis in front, or PyTorch would fetch a lone position from the GPU."""
     stacks = [
-        tracing.counting(length).reshape([-1] + [1] * (len(node.shape) - 1 - axis))
+        builder.arange(length).reshape([-1] + [1] * (len(node.shape) - 1 - axis))
         for axis, length in enumerate(node.shape[:stacked])
     ]
     return (*stacks, positions.clamp(0, size - 1).long().unsqueeze(0))
@@ -212,7 +212,7 @@ def _sum(shape: list[Value], places: tuple[Value, ...], rows: Value) -> Value:
 
 
 def _sum_in_any_order(shape: list[Value], places: tuple[Value, ...], rows: Value) -> Value:
-    """A GPU adds in whatever order its threads arrive, which only integers don't notice.
+    """Sums in fixed point, because a GPU adds in whatever order its threads arrive.
 
     The unit lets all the rows add up to 2**62. If one is not finite, nor is any sum.
     """

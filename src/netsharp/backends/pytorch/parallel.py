@@ -9,8 +9,8 @@ import torch
 
 from netsharp.backends.native import NativeRunner
 from netsharp.backends.pytorch.cluster import Cluster
+from netsharp.backends.pytorch.fx_builder import DTYPES
 from netsharp.backends.pytorch.runner import SECONDS_BETWEEN_REPORTS, TorchRunner
-from netsharp.backends.pytorch.tracing import DTYPES
 from netsharp.backends.runner import Runner
 from netsharp.graph import Array, name_of
 from netsharp.graph.halves import Halves

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from netsharp.backends.pytorch.engines import Engine
+from netsharp.backends.pytorch.fx_builder import DTYPES
 from netsharp.backends.pytorch.lowering import ROWS, lower_program
-from netsharp.backends.pytorch.tracing import DTYPES
 from netsharp.backends.runner import checked_order
 from netsharp.graph import BATCH, Array, Node, Program, batch_input
 from netsharp.graph.node import with_rows

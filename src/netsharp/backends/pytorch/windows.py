@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn.functional import pad
 
-from netsharp.backends.pytorch.tracing import Tracing, Value
+from netsharp.backends.pytorch.fx_builder import FxBuilder, Value
 from netsharp.graph import Array, Node, Shape
 from netsharp.graph.convolution import ConvolutionOp, Convolve, ImageGradient
 from netsharp.graph.windows import Slide, Slides, counts, kernels
@@ -24,7 +24,7 @@ def unfold(x: Value, slides: Slides, sizes: Shape, padding: float = 0.0) -> Valu
     return x
 
 
-def fold(tracing: Tracing, cells: Value, slides: Slides, sizes: Shape) -> Value:
+def fold(builder: FxBuilder, cells: Value, slides: Slides, sizes: Shape) -> Value:
     """Lowers `Fold` as a gather. A GPU that added cells where they fall would vary their order."""
     rank = len(slides)
     for done, (slide, size) in enumerate(zip(slides, sizes, strict=True)):
@@ -33,7 +33,7 @@ def fold(tracing: Tracing, cells: Value, slides: Slides, sizes: Shape) -> Value:
         if slide.stride == slide.kernel and slide.dilation == 1:
             cells = _cropped(line, _margins([slide], (size,)))
         else:
-            cells = pad(line, (0, 1))[..., tracing.table(_cells_on_places(slide, size))].sum(-1)
+            cells = pad(line, (0, 1))[..., builder.table(_cells_on_places(slide, size))].sum(-1)
     return cells
 
 
@@ -47,14 +47,14 @@ def _cells_on_places(slide: Slide, size: int) -> Array:
     return cells[:, : max(1, is_real.sum(1).max())]
 
 
-def convolution(tracing: Tracing, node: Node, a: Value, b: Value) -> Value:
+def convolution(builder: FxBuilder, node: Node, a: Value, b: Value) -> Value:
     """Lowers a convolution or either of its gradients."""
     op, (first, second) = node.op, (x.shape for x in node.operands)
     assert isinstance(op, ConvolutionOp)
     images = node.shape if isinstance(op, ImageGradient) else first
     filters = second if isinstance(op, Convolve | ImageGradient) else node.shape
     if len(op.slides) not in _CONVOLUTIONS:
-        return _through_patches(tracing, op, a, b, images).reshape(tracing.shape(node.shape))
+        return _through_patches(builder, op, a, b, images).reshape(builder.shape(node.shape))
 
     rows, groups, channels, *sizes = images
     margins, paddings = _split_padding(op.slides, tuple(sizes))
@@ -63,11 +63,11 @@ def convolution(tracing: Tracing, node: Node, a: Value, b: Value) -> Value:
     def gradient(of: int, maps: Value, pixels: Value, weights: Value) -> Value:
         rest = (None, *geometry, False, [0] * len(sizes), groups, [of == 0, of == 1, False])
         backward = torch.ops.aten.convolution_backward.default
-        return tracing.call(getitem, tracing.call(backward, maps, pixels, weights, *rest), of)
+        return builder.call(getitem, builder.call(backward, maps, pixels, weights, *rest), of)
 
     if isinstance(op, ImageGradient):
         padded = [size + before + after for size, (before, after) in zip(sizes, margins, strict=True)]
-        shaped = a.new_empty(1).expand(tracing.shape([rows, groups * channels, *padded]))
+        shaped = a.new_empty(1).expand(builder.shape([rows, groups * channels, *padded]))
         result = _cropped(gradient(0, a.flatten(1, 2), shaped, b.flatten(0, 1)), margins)
     elif isinstance(op, Convolve):
         convolve = _CONVOLUTIONS[len(sizes)]
@@ -75,16 +75,16 @@ def convolution(tracing: Tracing, node: Node, a: Value, b: Value) -> Value:
     else:
         shaped = a.new_empty(1).expand([prod(filters[:2]), *filters[2:]])
         result = gradient(1, b.flatten(1, 2), _padded(a.flatten(1, 2), margins), shaped)
-    return result.reshape(tracing.shape(node.shape))
+    return result.reshape(builder.shape(node.shape))
 
 
-def _through_patches(tracing: Tracing, op: ConvolutionOp, a: Value, b: Value, images: Shape) -> Value:
+def _through_patches(builder: FxBuilder, op: ConvolutionOp, a: Value, b: Value, images: Shape) -> Value:
     """Convolves by unfolding, for more dimensions than PyTorch's convolutions have."""
     slides, sizes = op.slides, images[3:]
     if isinstance(op, ImageGradient):
         cells = torch.einsum("rgmn,gmck->rgcnk", a.flatten(3), b.flatten(3))
-        shape = tracing.shape([*images[:3], *counts(slides), *kernels(slides)])
-        return fold(tracing, cells.reshape(shape), slides, sizes)
+        shape = builder.shape([*images[:3], *counts(slides), *kernels(slides)])
+        return fold(builder, cells.reshape(shape), slides, sizes)
     patches = unfold(a, slides, sizes).flatten(-len(slides)).flatten(3, -2)
     subscripts = "rgcnk,gmck->rgmn" if isinstance(op, Convolve) else "rgcnk,rgmn->gmck"
     return torch.einsum(subscripts, patches, b.flatten(3))

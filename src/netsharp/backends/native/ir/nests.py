@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 
 from netsharp.backends.native.ir.index import Atom, Axis, Index
 from netsharp.forking import cached_property
-from netsharp.graph.dtypes import DType
+from netsharp.graph import DType
 from netsharp.llvm.target import ceil_div
 
 Indices: TypeAlias = tuple[Index, ...]

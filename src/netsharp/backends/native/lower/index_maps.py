@@ -5,8 +5,7 @@ from math import prod
 
 from netsharp.backends.native.ir.index import Axis, Index, flattened, unflattened
 from netsharp.backends.native.ir.nests import Apply, Expr, Indices, Inside, Number, subexpressions
-from netsharp.graph import Node, Shape, Slide
-from netsharp.graph.dtypes import DType
+from netsharp.graph import DType, Node, Shape, Slide
 from netsharp.graph.layout import Broadcast, Reshape, Slice, Transpose
 from netsharp.llvm.target import ceil_div
 

@@ -24,8 +24,7 @@ from netsharp.backends.native.ir.nests import (
 )
 from netsharp.backends.native.lower import index_maps
 from netsharp.backends.native.request import Request
-from netsharp.graph import BATCH, Node, Shape, name_of
-from netsharp.graph.dtypes import DType
+from netsharp.graph import BATCH, DType, Node, Shape, name_of
 from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.indexing import Gather
 from netsharp.graph.layout import Concat, Pad

@@ -15,7 +15,7 @@ from netsharp.backends.native.ir.layout import Layout
 from netsharp.backends.native.ir.nests import Buffer, Indices, Load
 from netsharp.backends.native.ir.stages import Ownership, Schedule, Stage, runs
 from netsharp.backends.native.request import Heuristics, Request
-from netsharp.graph.dtypes import DType
+from netsharp.graph import DType
 from netsharp.llvm.target import CACHE_LINE, round_up
 
 Arena: TypeAlias = Literal["state", "shared", "private"]

@@ -21,7 +21,9 @@ DTYPES: dict[str, torch.dtype] = {
 }
 
 
-class Tracing:
+class FxBuilder:
+    """Writes one FX module, whose inputs have these names."""
+
     def __init__(self, inputs: Sequence[str]) -> None:
         self._root, self._graph = torch.nn.Module(), fx.Graph()
         self._tracer = fx.proxy.GraphAppendingTracer(self._graph)
@@ -39,7 +41,7 @@ class Tracing:
         return self._dtypes[name]
 
     def follow_precision_of(self, tensor: Value) -> None:
-        """Real numbers take its type from here on, which `double()` and the like may have changed."""
+        """Gives real numbers this tensor's type from here on, so that they follow `double()`."""
         self._dtypes["float32"] = tensor.dtype
 
     def checked(self, name: str, leaf: Node) -> Value:
@@ -56,7 +58,7 @@ class Tracing:
         return [self._rows if size == BATCH else self._rows * -size if size < 0 else size for size in shape]
 
     def call(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Value:
-        """For a function that takes no stand-ins itself."""
+        """Adds a call to a function that would not accept proxies itself."""
         return self._tracer.create_proxy("call_function", function, arguments, options)
 
     def number(self, number: float, dtype: str) -> Value:
@@ -66,12 +68,12 @@ class Tracing:
     def table(self, array: Array) -> Value:
         return self.held("table", torch.tensor(array))
 
-    def counting(self, size: int) -> Value:
+    def arange(self, size: int) -> Value:
         """The int64 numbers from 0 to below a size, which may be that of the batch."""
         return self.call(torch.arange, *self.shape([size]), device=self._first.device)
 
     def held(self, name: str, tensor: torch.Tensor) -> Value:
-        """Keeps it in the module. Attributes become code, so theirs is only as like the name as is safe."""
+        """Keeps a tensor in the module, under an attribute that is safe to appear in code."""
         stem = attribute = re.sub(r"^(?![a-zA-Z])", "n", re.sub(r"[^a-zA-Z0-9]+", "_", name))
         # Keywords have no underscore.
         while "_" not in attribute or hasattr(self._root, attribute) or hasattr(fx.GraphModule, attribute):
