@@ -148,6 +148,14 @@ def test_random_graph_of_sequences(kind, seed, monkeypatch):
     check(random_case(seed, kind, sequences=True), seed, monkeypatch)
 
 
+def test_a_product_that_gathers_from_far_memory_can_prefetch():
+    x, rng = g.batch_input("x", (7, 3, 1)), np.random.default_rng(0)
+    weights = g.reshape(g.transpose(g.state("w", (3, 5, 3)), (0, 2, 1)), (3, 15))
+    program = g.Program({"y": g.reduce_sum(x * weights, 2)})
+    state, inputs = {"w": rng.normal(size=(3, 5, 3))}, {"x": rng.normal(size=(5, 7, 3, 1))}
+    assert_native_matches_reference(program, state, inputs, 4, heuristics=Heuristics(cached_lines=0))
+
+
 @pytest.mark.parametrize("seed", range(100, 114))
 @pytest.mark.parametrize("density", [1.0, 0.1])
 def test_random_perceptron(density, seed, monkeypatch):

@@ -183,6 +183,9 @@ class Function:
         return emit(f"load {type_name(element, lanes)}, {pointer}, align {_SIZES[element]}", element, lanes)
 
     def prefetch(self, pointer: Value) -> None:
+        """Asks for a line to be cached. Of a gather's vector of pointers, it takes the first."""
+        if pointer.lanes > 1:
+            pointer = self.pure(f"extractelement {pointer}, i32 0", POINTER)
         hints = (constant(number, INT) for number in (0, 2, 1))  # to read; into the second cache; data
         self.effect(self.call("llvm.prefetch.p0", "void", pointer, *hints))
 

@@ -192,7 +192,7 @@ class _Body:
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Division):
             dividend = self._index(atom.dividend)
-            dividend = dividend if dividend.isalnum() else f"({dividend})"
+            dividend = f"({dividend})" if len(atom.dividend.terms) > 1 or atom.dividend.offset else dividend
             return f"({dividend} {'%' if atom.is_remainder else '//'} {atom.divisor})"
         if isinstance(atom, Lookup):
             return f"clamp({self._text(atom.position)})"

@@ -124,7 +124,7 @@ def _explained() -> Iterator[None]:
 
 def check_gpu(name: str) -> None:
     """Refuses a CUDA device that this machine lacks, and says what it would take."""
-    if not torch.backends.cuda.is_built():
+    if not torch.backends.cuda.is_built():  # type: ignore[no-untyped-call]
         raise NetsharpError(
             f"the device {name} needs a build of PyTorch with CUDA, but {torch.__version__} has none; "
             "install one from pytorch.org/get-started, or use the device cpu"
