@@ -126,9 +126,10 @@ def reword(text: str, wording: Wording) -> str:
 class NetsharpError(ValueError):
     """A mistake in what the user supplied. Interfaces show its message without a traceback."""
 
-    def __str__(self) -> str:
-        """Its arguments are the parts of a `Message`."""
-        return Message(*self.args)
+    def __init__(self, *parts: object) -> None:
+        """The parts are joined into one `Message`. A subclass may pass data of its own instead."""
+        joinable = [part for part in parts if isinstance(part, str | Option | Place)]
+        super().__init__(*([Message(*joinable)] if len(joinable) == len(parts) else parts))
 
     @property
     def place(self) -> Place | None:

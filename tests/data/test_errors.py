@@ -43,6 +43,7 @@ def test_an_error_keeps_its_place_and_options_through_a_pickle():
     error.add_note(Message("see ", Option("sheet")))
     copy = pickle.loads(pickle.dumps(error))
     assert str(copy) == 'sales.csv line 4, column "price": expected a number; pass decimal="comma"'
+    assert copy.args == (str(copy),)
     assert (copy.place, copy.options) == (PLACE, (option,))
     assert reword(copy.fault, as_flag) == "expected a number; pass --decimal comma"
     assert reword(copy.__notes__[0], as_flag) == "see --sheet"
