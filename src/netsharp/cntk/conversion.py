@@ -11,7 +11,6 @@ import numpy as np
 
 from netsharp import graph as g
 from netsharp.cntk import ops
-from netsharp.cntk.core.execution import is_row_wise
 from netsharp.cntk.core.functions import Function, combine, final_operation
 from netsharp.cntk.core.lowering import Lowering
 from netsharp.cntk.model_files.saved_graph import without_own_losses
@@ -22,7 +21,7 @@ from netsharp.errors import NetsharpError, Option
 from netsharp.graph import BATCH, Node, Program
 from netsharp.graph.random import ROW_NUMBERS
 from netsharp.model import Label, Model, Schema, Task
-from netsharp.model.predictor import PREDICTION, Predictor, features_input
+from netsharp.model.predictor import PREDICTION, Predictor, features_input, is_row_wise
 from netsharp.options import Channels
 from netsharp.wording import counted, quoted
 

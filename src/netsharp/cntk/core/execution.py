@@ -13,12 +13,12 @@ from netsharp.cntk.errors import call_error, refuse_sequences
 from netsharp.cntk.variables import Stored, Variable, as_array, check_dtype
 from netsharp.errors import ShapeError
 from netsharp.graph import Array, Program
-from netsharp.graph.node import batch_axes
 from netsharp.graph.random import ROW_NUMBERS
-from netsharp.model.predictor import rows_at_a_time
+from netsharp.model.predictor import is_row_wise, rows_at_a_time
 from netsharp.wording import counted
 
 _LEAST_GROWN_CAPACITY = 64
+_FLOAT32 = np.dtype(np.float32)
 
 
 class Executable:
@@ -91,17 +91,6 @@ class Executable:
         self._runner = runner_on(SETTINGS.device, self._program, state, capacity, SETTINGS.threads, sample)
         self._most_rows = most_rows
         self.stale.clear()
-
-
-def is_row_wise(program: Program) -> bool:
-    """Whether no result depends on which rows share a batch."""
-    return not program.updates and all(
-        batch_axes(node.shape) or not any(batch_axes(x.shape) for x in node.operands)
-        for node in g.walk(program.roots)
-    )
-
-
-_FLOAT32 = np.dtype(np.float32)
 
 
 class Value:

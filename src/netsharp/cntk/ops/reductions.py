@@ -50,11 +50,6 @@ def _reduced(reducer: Callable[[Node, list[int], bool], Node], x: Node, axis: An
     return y if keepdims else with_sample_shape(y, [y.shape[i] for i in range(1, rank + 1) if i not in axes])
 
 
-def log_sum_exp(x: Node, axes: list[int], keepdims: bool = True) -> Node:
-    largest = g.stop_gradient(g.reduce_max(x, axes, True))
-    return largest + g.log(g.reduce_sum(g.exp(x - largest), axes, True))
-
-
 def _product(x: Node, axes: list[int], keepdims: bool) -> Node:
     """Multiply along the axes, half by half, so that the graph stays small."""
     for axis in axes:
@@ -102,7 +97,7 @@ def reduce_prod(x: Node, axis: Any = None, keepdims: bool = True) -> Node:
 
 @operation("ReduceLogSumExp")
 def reduce_log_sum_exp(x: Node, axis: Any = None, keepdims: bool = True) -> Node:
-    return _reduced(log_sum_exp, x, axis, keepdims)
+    return _reduced(lambda z, axes, _: g.log_sum_exp(z, axes), x, axis, keepdims)
 
 
 @operation("ReduceL1")
@@ -176,12 +171,7 @@ def softmax(x: Node, axis: Any = None) -> Node:
 @operation("LogSoftmax")
 def log_softmax(x: Node, axis: Any = None) -> Node:
     """The logarithm of the softmax along `axis`, or else along the last axis."""
-
-    def of_last_axis(z: Node) -> Node:
-        shifted = z - g.stop_gradient(g.reduce_max(z, -1, True))
-        return shifted - g.log(g.reduce_sum(g.exp(shifted), -1, True))
-
-    return _along(of_last_axis, x, -1 if axis is None else axis)
+    return _along(g.log_softmax, x, -1 if axis is None else axis)
 
 
 @operation("Hardmax")

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from netsharp.cntk.core.execution import Executable
-
-__all__ = ["Executable"]

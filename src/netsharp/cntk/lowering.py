@@ -1,5 +1,0 @@
-"""Moved."""
-
-from netsharp.cntk.core.lowering import Lowering
-
-__all__ = ["Lowering"]

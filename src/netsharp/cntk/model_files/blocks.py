@@ -1,6 +1,0 @@
-"""Moved."""
-
-from netsharp.cntk.ops.functions import block_output
-
-holding = block_output
-__all__ = ["holding"]

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from netsharp.cntk.variables import Constant, Parameter, Stored
-
-__all__ = ["Constant", "Parameter", "Stored"]
