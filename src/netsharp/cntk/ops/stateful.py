@@ -114,13 +114,7 @@ def _share(rows: Node, seen: Node, time_constant: float) -> Node:
     """How far the running statistics move towards those of a minibatch."""
     if time_constant <= 0:
         return rows / (seen + rows) if time_constant else g.constant(1)
-    return g.select(g.equal(seen, 0), 1, one_minus_exp(rows * (-1 / time_constant)))
-
-
-def one_minus_exp(x: Node) -> Node:
-    """Compute 1 - exp(x) through tanh, because the plain difference loses its digits near 0."""
-    half = g.tanh(x * -0.5)
-    return 2 * half / (1 + half)
+    return g.select(g.equal(seen, 0), 1, g.one_minus_exp(rows * (-1 / time_constant)))
 
 
 @_batch_normalization.inferring
