@@ -47,3 +47,10 @@ def test_softmax_spans_the_layer_and_ignores_a_shift(shift):
 def test_nan_comes_through(name):
     (ys,) = evaluate([g.ACTIVATIONS[name](X)], {"x": np.full_like(POINTS, np.nan)})
     assert np.isnan(ys).all()
+
+
+def test_the_stable_forms_keep_their_digits():
+    x = g.batch_input("x", (2,))
+    roots = [g.log_softmax(x), g.log_sum_exp(x, 1), g.one_minus_exp(x * -1e-20)]
+    logs, total, share = evaluate(roots, {"x": np.float32([[1e8, 1e8]])})
+    np.testing.assert_allclose([logs[0, 0], total[0, 0], share[0, 0]], [-np.log(2), 1e8, 1e-12], rtol=1e-6)

@@ -96,6 +96,7 @@ class Several(nn.Module):
 
     def forward(self, pair, scale=1, *, shift):
         self.seen += pair[0].size(0)
+        self.seen.data.mul_(2)
         self.last = pair[0] * scale + shift
         return {"both": (self.last, pair[1].float().mean()), "note": None}
 
@@ -105,8 +106,8 @@ def test_arguments_and_results_keep_their_structure_and_buffers_their_changes():
     for _ in range(2):
         result = module((x, np.arange(100)), 2, shift=np.arange(3))
     close(result["both"][0], x * 2 + np.arange(3))
-    assert (result["both"][1], result["note"], module.seen.item()) == (49.5, None, 200)
-    assert pickle.loads(pickle.dumps(module)).seen.item() == 200
+    assert (result["both"][1], result["note"], module.seen.item()) == (49.5, None, 600)
+    assert pickle.loads(pickle.dumps(module)).seen.item() == 600
 
 
 def test_the_seed_decides_weights_and_dropout():
@@ -181,8 +182,14 @@ def test_a_wrong_shape_names_the_line_and_the_layer():
 
 
 def test_misused_modules_are_refused():
+    class Replacing(Several):
+        def forward(self, x):
+            self.seen = x.sum()
+
     for mistake, message in [
         (lambda: nn.Sequential(torch.nn.ReLU()), "not a module of netsharp.nn"),
+        (lambda: Replacing()(reals(1, 1)), r"use self.seen.copy_\("),
+        (lambda: setattr(nn.Linear(2, 2).weight, "data", np.ones(2)), r"cannot take data of \[2\]"),
         (lambda: nn.Sequential(nn.ReLU), "not a module of netsharp.nn"),
         (lambda: nn.ModuleList([])(reals(1, 1)), "no `forward`"),
         (lambda: setattr(nn.Linear(1, 1), "weight", np.ones((1, 1))), "assign an nn.Parameter"),

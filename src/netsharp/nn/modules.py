@@ -68,8 +68,8 @@ class Module:
             pass
         elif isinstance(old, Parameter) and not isinstance(value, Parameter):
             raise NetsharpError(f"{name} is a parameter; assign an nn.Parameter, or use {name}.copy_(values)")
-        elif name in self._buffers and old is not None and TRACER.get() is not None:
-            value = old.copy_(value)
+        elif name in self._buffers and TRACER.get() is not None:
+            raise NetsharpError(f"`forward` cannot replace the buffer {name}; use self.{name}.copy_(values)")
         elif name in self._buffers:
             value = as_tensor(value)
         object.__setattr__(self, name, value)

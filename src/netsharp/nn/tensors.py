@@ -98,9 +98,12 @@ def _in_place(method: Method) -> Method:
 
 def _augmented(method: Method) -> Method:
     """For `+=` and its kin. In `weight[0] += 1`, Python itself assigns the result to the whole tensor."""
-    return lambda self, other: (method if self._is_view and self.is_stored else _in_place(method))(
-        self, other
-    )
+
+    def augmented(self: Tensor, other: Any) -> Tensor:
+        result = method(self, other)
+        return result if self._is_view and self.is_stored else self.become(result)
+
+    return augmented
 
 
 def _of_reals(function: Callable[[Node], Node]) -> Callable[[Tensor], Tensor]:
@@ -219,6 +222,9 @@ class Tensor:
     def __int__(self) -> int:
         return int(self.item())
 
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
     def __repr__(self) -> str:
         if not self.is_stored or self._is_state():
             return f"<traced tensor {self.dtype}{show_shape(self._value.shape)}>"
@@ -267,10 +273,12 @@ class Tensor:
 
     @property
     def data(self) -> Tensor:
-        return self.detach()
+        return self if self._is_state() and not self.requires_grad else self.detach()
 
     @data.setter
     def data(self, values: Any) -> None:
+        shape = as_tensor(values).shape
+        require(shape == self.shape, f"a tensor of {list(self.shape)} cannot take data of {list(shape)}")
         if values is not self:
             self.copy_(values)
 
