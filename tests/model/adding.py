@@ -13,8 +13,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import Mock, patch
 
+import msgspec
 import numpy as np
 import polars as pl
+import tensor_models
 from cntk_files.recording import recorded
 from model import samples
 from model.recognising import DIGESTS, SOURCES, digest_of
@@ -32,7 +34,7 @@ from netsharp.model.predictor import Predictor
 from netsharp.training.recipes.tables.ensemble import Size
 from netsharp.web.studio.choices import Method, Order
 from netsharp.web.studio.runs import LOG, MODEL, REPORT, Runs
-from netsharp.web.studio.workspace import Workspace
+from netsharp.web.studio.workspace import DataRecord, Workspace
 
 TABLE_ROWS = [*CUSTOMERS[:4], {**CUSTOMERS[5], "plan": "unheard of", "town": " TOWN 3", "member": None}]
 PHOTO_ROWS = PHOTOS[:4].transpose(0, 3, 1, 2).reshape(4, -1).tolist()
@@ -129,7 +131,7 @@ def studio(path):
     space = Workspace(Path("studio"))
     runs, table = Runs(space), space.data.path(space.data.add()) / "customers.csv"
     pl.DataFrame(CUSTOMERS).with_columns(label=NAMES).write_csv(table)
-    space.data.write(1, {"name": table.name, "reading": {}})
+    space.data.write(1, DataRecord(table.name, {}))
     order = Order(data=1, script=SMALL.replace("linear", "softmax"), method=Method(epochs=5, batch_size=16))
     for _ in range(2):
         runs.submit(order, table)
@@ -149,10 +151,8 @@ def studio(path):
         patch("netsharp.cli.progress._Display.epoch_finished", interrupt),
         suppress(SystemExit),
     ):
-        main([*record["arguments"], "-o", f"runs/2/{MODEL}", "--log", f"runs/2/{LOG}"])
-    space.runs.write(
-        2, {key: value for key, value in record.items() if key != "scores"} | {"status": "stopped"}
-    )
+        main([*record.arguments, "-o", f"runs/2/{MODEL}", "--log", f"runs/2/{LOG}"])
+    space.runs.write(2, msgspec.structs.replace(record, status="stopped", scores={}))
     shutil.move(shutil.make_archive("studio", "zip", "studio"), path)
     return {"losses": losses}
 
@@ -164,10 +164,17 @@ def config_model(path):
 
 def config_checkpoint(path):
     listener = Mock(trained=lambda epoch, epochs: epoch.number == 3 and signal.raise_signal(signal.SIGINT))
-    with patch("netsharp.brainscript.actions.checkpoint.SECONDS_BETWEEN", 0), suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt):
         samples.run_config(listener)
     shutil.move("points.model.resume", path)
     return {"losses": [epoch.means["loss"] for epoch in samples.run_config().history]}
+
+
+def tensors(path):
+    """A model with no task, and with inputs and outputs of every type."""
+    tensor_models.several().save(path)
+    inputs = {name: x.tolist() for name, x in tensor_models.rows(2).items()}
+    return {"inputs": inputs, "outputs": {name: y.tolist() for name, y in ns.load(path).run(inputs).items()}}
 
 
 FILTERS = """
@@ -206,6 +213,8 @@ KINDS_OF_FILE = {
     **{name: (POINT_ROWS, trainer(kind)) for name, kind in samples.TRAININGS.items()},
     "brainscript.model": (POINT_ROWS, config_model),
     "brainscript.resume": (None, config_checkpoint),
+    "tensors.netsharp": (None, tensors),
+    "tokens.netsharp": ([[0, 1, 4], [6, 6, 2]], lambda path: tensor_models.classifier().save(path)),
 }
 
 

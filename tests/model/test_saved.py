@@ -69,6 +69,14 @@ def test_a_model_gives_the_same_answers(name):
         assert_close(numbers, expected["scores" if model.schema.has_scores else "probabilities"])
 
 
+def test_a_model_with_no_task_gives_the_same_outputs():
+    expected = EXPECTED["format-3-tensors.netsharp"]
+    outputs = ns.load(SAVED / "format-3-tensors.netsharp").run(expected["inputs"])
+    assert list(outputs) == list(expected["outputs"])
+    for name, values in outputs.items():
+        np.testing.assert_allclose(values.astype(float), expected["outputs"][name], rtol=0, atol=1e-5)
+
+
 @pytest.mark.parametrize("name", ["format-1-filters.netsharp", "format-1-windows.netsharp"])
 def test_a_model_can_still_be_written_as_its_script(name):
     """The writer reads the arrays in the layout that it would choose for the script today."""

@@ -38,9 +38,6 @@ class TensorSpec(msgspec.Struct, frozen=True, omit_defaults=True):
     def __str__(self) -> str:
         return f"{quoted(self.name)} ({self.dtype} [{', '.join(['rows', *map(str, self.shape)])}])"
 
-    def __iter__(self) -> Any:
-        return iter((self.name, self.shape))
-
 
 @dataclass(frozen=True, eq=False)
 class SplitKey:

@@ -151,7 +151,7 @@ class Model:
         predictions, per_class = self._answers(inputs, reading)
         return {PREDICTION: predictions} | ({} if per_class is None else {schema.per_class: per_class})
 
-    def predict(self, X: Any, **reading: Any) -> Array:
+    def predict(self, X: Any, **reading: Any) -> Any:
         """For each row, its class as the training data spelled it, or its number.
 
         A model with no task gives its output, or a dict of them if it has several.
@@ -159,7 +159,7 @@ class Model:
         if self.schema.task:
             return self._answers(X, reading)[0]
         outputs = self.run(X, **reading)
-        return outputs if len(outputs) > 1 else outputs[self.schema.outputs[0].name]  # type: ignore[return-value]
+        return outputs if len(outputs) > 1 else outputs[self.schema.outputs[0].name]
 
     def predict_proba(self, X: Any, **reading: Any) -> Array:
         """Each row's probability of each class, as [rows, classes] in the order of `schema.classes`."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Mapping
 from math import inf, prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +17,6 @@ from netsharp.model.running import runner_for
 from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, is_blurring
 from netsharp.model.tensors import bad_index_count, row_sums
 from netsharp.options import CPU
-
-if TYPE_CHECKING:
-    import torch
 
 PREDICTION = "prediction"
 """The name of an output of [batch]: the int32 number of a class, or a float32 in the label's own units.
@@ -104,14 +101,6 @@ class Predictor:
         self.arrays = {name: arrays.get(name, old) for name, old in self.arrays.items()}
         for runner in self._runners.values():
             runner.write(arrays)
-
-    def to_torch(self) -> "torch.nn.Module":
-        from netsharp.backends.devices import require_torch
-
-        require_torch("to_torch")
-        from netsharp.backends.pytorch.lowering import as_module
-
-        return as_module(self.program.outputs[numbers_among(self.program.outputs)], self.arrays)
 
     def _compile(self, inputs: Mapping[str, Features]) -> Runner:
         program = self.less_origin

@@ -7,8 +7,7 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.backends.devices import runner_on
 from netsharp.backends.runner import Runner
-from netsharp.data.dataset import FEATURES as FEATURES
-from netsharp.data.dataset import Features, is_sparse
+from netsharp.data.dataset import FEATURES, Features, is_sparse
 from netsharp.graph import Array, Node, Program
 from netsharp.model.sparse import DENSE_VALUES, ProductRunner, SpreadingRunner, find_product
 from netsharp.options import CPU

@@ -25,7 +25,7 @@ _MOST_FEATURES = 1 << 27
 class Schema:
     """A model takes either a table's features, as one matrix, or named tensors of any shape."""
 
-    task: Any
+    task: Task | None
     """None for a model that just gives its `outputs`."""
     feature_count: int
     """The width of the matrix, or 0 for a model of tensors."""
@@ -44,7 +44,7 @@ class Schema:
     """The training table's layout, if it had other columns than the features."""
     has_scores: bool = False
     """Whether a classifier's number for each class is a raw score, and not a probability."""
-    inputs: tuple[Any, ...] = ()
+    inputs: tuple[TensorSpec, ...] = ()
     """The named tensors. An imported CNTK network has features too, which are its inputs' values in turn."""
     has_fills: bool = True
     """False for a script that knows its columns' units, but has nothing to put in a gap."""
@@ -52,10 +52,6 @@ class Schema:
     """The range of each column in the training data, in the user's units."""
     outputs: tuple[TensorSpec, ...] = ()
     """What a model with no task gives."""
-
-    def __post_init__(self) -> None:
-        specs = tuple(x if isinstance(x, TensorSpec) else TensorSpec(*x) for x in self.inputs)
-        object.__setattr__(self, "inputs", specs)
 
     @property
     def takes_tensors(self) -> bool:
