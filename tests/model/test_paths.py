@@ -54,3 +54,13 @@ def test_photos_and_tables_are_not_taken_for_each_other(model, tmp_path):
         photo_model.predict(table)
     with pytest.raises(ns.NetsharpError, match="holds photos, but"):
         model.predict(photo)
+
+
+def test_a_frame_may_hold_its_own_labels(model):
+    scores = model.evaluate(FRAME, LABELS).to_dict()
+    renamed = FRAME.with_columns(truth=LABELS)
+    assert model.evaluate(FRAME.with_columns(LABELS)).to_dict() == scores
+    assert model.evaluate(renamed, "truth").to_dict() == scores
+    assert model.evaluate(renamed.to_dicts(), label="truth").to_dict() == scores
+    with pytest.raises(ns.NetsharpError, match="label"):
+        model.evaluate(FRAME)

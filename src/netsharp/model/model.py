@@ -187,7 +187,10 @@ class Model:
             raise NetsharpError(_NO_SUCH_CLASS) from None
 
     def evaluate(self, X: Any, y: Any = None, **reading: Any) -> Evaluation:
-        """Score the predictions for X against y, or else against the labels in a file or a Dataset."""
+        """Score the predictions for X against y.
+
+        y may also name a column of X. Without y, a table's labels are in the column that training used.
+        """
         self._require_task("scores")
         dataset = self.dataset(X, y, labelled=True, **reading)
         if not dataset.rows:

@@ -10,6 +10,7 @@ import numpy as np
 
 from netsharp.data import Dataset, ReadOptions, columns_for, read_dataset
 from netsharp.data.formats.arrays import read_arrays, refuse_column_options
+from netsharp.data.header import column_names
 from netsharp.data.photos import as_photos, find_photos, holds_photos
 from netsharp.data.photos.formats import FORMAT_NAMES
 from netsharp.errors import NetsharpError
@@ -32,13 +33,22 @@ _READING_OPTIONS = ("ignore", "separator", "header", "decimal", "date_order", "s
 def dataset_for(
     schema: Schema, X: Any, y: Any, labelled: bool, threads: int | None, reading: Mapping[str, Any]
 ) -> Dataset:
-    """Turn whatever was passed as X into a model's inputs. `labelled` takes labels from X if y is None."""
+    """Turn whatever was passed as X into a model's inputs.
+
+    With `labelled`, the labels are y, or the column that y names, or else those that X itself holds.
+    """
+    if labelled and isinstance(y, str):
+        y, reading = None, {**reading, "label": y}
     if reading:
-        check_keywords(reading, (*_READING_OPTIONS, *["label"] * labelled), "reading a file")
+        check_keywords(reading, (*_READING_OPTIONS, *["label"] * labelled), "reading a table")
+    holds_labels = labelled and y is None
     if isinstance(X, str | os.PathLike):
-        wanted = columns_for(vars(picked(Reading, reading)), labelled and y is None)
-        dataset = read_for(schema, Path(X), wanted, threads)
+        dataset = read_for(
+            schema, Path(X), columns_for(vars(picked(Reading, reading)), holds_labels), threads
+        )
         return dataset if y is None else as_dataset(dataset, y, None if schema.image else schema)
+    if holds_labels and not (schema.image or schema.takes_tensors) and column_names(X):
+        return read_dataset(X, for_model(columns_for(vars(picked(Reading, reading))), schema))
     if reading:
         raise NetsharpError(
             f"{next(iter(reading))} says how to read a file, but X is not a path; leave it out"
