@@ -134,7 +134,7 @@ class Checkpointer:
         elif perf_counter() > self._due:
             self._write()
 
-    def finish(self, save_model: Callable[[], object]) -> None:
+    def finish(self, save_model: Callable[[], object] = lambda: None) -> None:
         """The model takes the checkpoint's place. If it cannot be saved, a checkpoint is written instead."""
         try:
             save_model()
