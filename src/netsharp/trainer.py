@@ -131,9 +131,8 @@ class Trainer:
         rows, rng = np.arange(data.rows), np.random.default_rng([self.settings.seed, first_step])
         orders = islice(shuffled_epochs(rows, rng) if shuffle else repeat(rows), len(history), None)
         passes = ([Pass(compiled.runner, compiled.inputs(data), order)] for order in orders)
-        driver = Driver(
-            start=saved and saved.run.position(data.rows), between_steps=checkpointer.between_steps
-        )
+        start = saved.run.position(data.rows) if saved else None
+        driver = Driver(start=start, between_steps=checkpointer.between_steps)
         compiled.hold(first_step + (saved.run.steps_taken if saved else 0))
         try:
             with checkpointer.writing(write):
@@ -157,7 +156,7 @@ class Trainer:
     def model(self, example: Any = None) -> Model:
         """The module in evaluation mode with its present weights, as a model to save, serve and export.
 
-        It takes inputs like those of the latest batch, or like `example`.
+        It takes inputs like those that it was trained on, or like `example`.
         """
         batch = self._latest if example is None else _Batch.of(example, None)
         if batch is None:
@@ -251,7 +250,7 @@ class _CompiledStep:
         self.program = step_program(loss, self._updates, outputs={_LOSS: loss})
         self.capacity, self.is_holding = capacity, False
         self._written, self._settings = self.tracer.arrays(), self._optimizer.settings()
-        state = {**self._written, **self._settings, SEED: settings.seed % 2**31}
+        state: dict[str, Any] = {**self._written, **self._settings, SEED: settings.seed % 2**31}
         self.runner = runner_on(
             settings.device, self.program, state, capacity, settings.threads, batch.arrays
         )
