@@ -15,6 +15,7 @@ from netsharp import graph as g
 from netsharp.backends.native import NativeRunner
 from netsharp.frontends.netsharp import parse_script
 from netsharp.model.predictor import FEATURES, features_input
+from netsharp.nn.update_rules import AdamW
 from netsharp.training.step import training_step, warmup_then_decay
 
 HELP_TARGET = 0.3
@@ -60,7 +61,7 @@ def _compile(task: Task) -> float:
     scaled = features_input(features.shape[1]) * g.state("factor", features.shape[1:])
     (logits,) = g.substitute([network.logits], {network.features: scaled})
     targets = g.one_hot(g.batch_input("labels", (), "int32"), network.layers[-1].nodes)
-    program = training_step(g.softmax_cross_entropy(logits, targets), g.AdamW(), warmup_then_decay())
+    program = training_step(g.softmax_cross_entropy(logits, targets), AdamW(), warmup_then_decay())
 
     start = time.perf_counter()
     NativeRunner(program, {}, task.batch_size, sample={FEATURES: features, "labels": labels})

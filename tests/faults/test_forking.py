@@ -15,7 +15,7 @@ from netsharp.errors import NetsharpError
 
 @pytest.fixture
 def call():
-    helper = forking._Helper()
+    helper = forking.Helper()
     yield lambda function, *arguments: helper.call((function, arguments, {}))
     if helper._process:
         with helper._process:

@@ -11,7 +11,7 @@ import safetensors.numpy
 from netsharp import __version__
 from netsharp.backends.devices import runner_on
 from netsharp.backends.runner import Runner
-from netsharp.data import spooling
+from netsharp.data import spool as spooling
 from netsharp.data.dataset import Features
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Program

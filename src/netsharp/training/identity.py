@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from netsharp.data import Dataset
+from netsharp.data.columns.codes import apply_codes
 from netsharp.data.dataset import is_sparse
 from netsharp.data.photos import Photos
-from netsharp.data.photos.listing import Member
-from netsharp.data.recoding import apply_codes
+from netsharp.data.photos.folders import Member
 from netsharp.graph import Array
 from netsharp.options import CIRCUMSTANCES, Settings
 from netsharp.training.checkpointer import DATA, NETWORK

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from netsharp.data import Dataset
-from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos import Photos
+from netsharp.data.schema import ImageFormat
 from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import Script
 from netsharp.graph import Shape

@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from netsharp import graph as g
-from netsharp.graph import Node, Optimiser, Program
+from netsharp.graph import Node, Program
 from netsharp.graph.halves import as_mean
 from netsharp.graph.random import STEP as STEP
+from netsharp.nn.update_rules import UpdateRule
 
 LOSS_SUM = "training/loss sum"
 WEIGHT_SUM = "training/weight sum"
@@ -72,7 +73,7 @@ def step_program(
     return Program(dict(zip(outputs, others, strict=False)), {**updates, **statistics, **update(gradients)})
 
 
-def weight_updates(slopes: Mapping[Node, Node], optimiser: Optimiser, rate: Node) -> dict[Node, Node]:
+def weight_updates(slopes: Mapping[Node, Node], optimiser: UpdateRule, rate: Node) -> dict[Node, Node]:
     step = g.cast(g.state(STEP, dtype="int32") + 1, "float32")
     updates: dict[Node, Node] = {}
     for weight, slope in slopes.items():
@@ -81,7 +82,7 @@ def weight_updates(slopes: Mapping[Node, Node], optimiser: Optimiser, rate: Node
 
 
 def training_step(
-    row_losses: Node, optimiser: Optimiser, rate: Node, row_weights: Node | None = None
+    row_losses: Node, optimiser: UpdateRule, rate: Node, row_weights: Node | None = None
 ) -> Program:
     """The step in which one optimiser updates every parameter."""
     return step_program(row_losses, partial(weight_updates, optimiser=optimiser, rate=rate), row_weights)

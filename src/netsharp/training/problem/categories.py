@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from netsharp.data.categories import matcher
+from netsharp.data.cells.categories import matcher
 from netsharp.data.dataset import Dataset, column_name
-from netsharp.data.kinds import UNSEEN, Column, roughly
+from netsharp.data.schema import UNSEEN, Column, roughly
 from netsharp.graph import Array
 from netsharp.model import Schema
 from netsharp.model.labels import as_number

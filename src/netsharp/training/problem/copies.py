@@ -8,9 +8,9 @@ those rows are split like any others.
 import numpy as np
 
 from netsharp.data import Dataset
+from netsharp.data.columns.codes import apply_codes
 from netsharp.data.dataset import Features, dense_rows, is_sparse
-from netsharp.data.kinds import NUMBER, UNSEEN
-from netsharp.data.recoding import apply_codes
+from netsharp.data.schema import NUMBER, UNSEEN
 from netsharp.forking import cached_property
 from netsharp.graph import Array
 from netsharp.training.problem.categories import count_categories

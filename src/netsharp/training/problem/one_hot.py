@@ -6,7 +6,7 @@ import numpy as np
 
 from netsharp import graph as g
 from netsharp.data.dataset import feature_names
-from netsharp.data.kinds import Column
+from netsharp.data.schema import Column
 from netsharp.graph import Array, Node
 from netsharp.model import Schema
 from netsharp.model.scaling import take_columns

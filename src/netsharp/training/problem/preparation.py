@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from netsharp.data import Dataset
+from netsharp.data.columns.codes import recoded
 from netsharp.data.dataset import is_sparse
-from netsharp.data.kinds import NUMBER, Column
-from netsharp.data.ranges import Ranges
-from netsharp.data.recoding import recoded
+from netsharp.data.schema import NUMBER, Column, Ranges
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model import Label, Schema

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netsharp.data import Dataset
-from netsharp.data.ranges import Ranges
+from netsharp.data.schema import Ranges
 from netsharp.graph import Array
 from netsharp.model import Schema
 from netsharp.options import Settings

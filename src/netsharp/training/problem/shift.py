@@ -6,7 +6,7 @@ import numpy as np
 
 from netsharp.data import Dataset
 from netsharp.data.dataset import column_name, dense_rows, is_sparse
-from netsharp.data.kinds import NUMBER, UNSEEN
+from netsharp.data.schema import NUMBER, UNSEEN
 from netsharp.graph import Array
 from netsharp.model.labels import UNKNOWN, known_class_numbers, regression_targets
 from netsharp.training.problem.problem import Problem

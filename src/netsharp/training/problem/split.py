@@ -6,7 +6,7 @@ import numpy as np
 
 from netsharp.data import Dataset
 from netsharp.data.dataset import SplitKey, is_sparse
-from netsharp.data.spooling import stacked
+from netsharp.data.spool import stacked
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model import Schema

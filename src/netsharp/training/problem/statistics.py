@@ -3,7 +3,7 @@
 import numpy as np
 
 from netsharp.data.dataset import Features, dense_rows, is_sparse
-from netsharp.data.ranges import Ranges
+from netsharp.data.schema import Ranges
 from netsharp.graph import Array
 
 _DENSE_VALUES = 1 << 18
