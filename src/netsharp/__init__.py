@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     )
     from netsharp.model import Model
     from netsharp.parsing import parse
+    from netsharp.trainer import Trainer
     from netsharp.training import DivergenceError
     from netsharp.views.plots import plot_confusion, plot_history, show_images
 

@@ -322,10 +322,3 @@ def _ranges(stored: _StoredRanges, count: int) -> Ranges:
     fit = len(stored.low) == len(stored.high) == count > max(stored.gaps, default=0)
     require(fit, "its ranges don't suit its features")
     return Ranges(np.array(stored.low), np.array(stored.high), np.isin(np.arange(count), stored.gaps))
-
-
-def json_field(parent: Any, key: str, *kinds: type) -> Any:
-    require(
-        type(parent) is dict and type(parent.get(key)) in kinds, f'"{key}" is missing or of the wrong type'
-    )
-    return parent.get(key)

@@ -13,13 +13,13 @@ import msgspec
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.errors import NetsharpError, ShapeError
+from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import without_weights
 from netsharp.graph import Array, Node, Program
 from netsharp.graph.node import require
 from netsharp.graph.random import ROW_NUMBERS
 from netsharp.model.graph_file import checking, read_graph_file, write_graph_file
-from netsharp.model.schema import Schema, json_field, schema_from_json, schema_to_json
+from netsharp.model.schema import Schema, schema_from_json, schema_to_json
 from netsharp.training.driver import Position
 from netsharp.training.problem.preparation import Preparation
 from netsharp.training.recipes.recipe import Recipe, count_steps
@@ -128,17 +128,14 @@ def read_checkpoint(path: Path) -> Checkpoint:
         old, new, best = (_named(roots, prefix) for prefix in (_OLD, _NEW, _BEST))
         require(old.keys() == new.keys() >= {STEP, *best}, "its training step is incomplete")
         step = Program(updates={old[name]: new[name] for name in old})
-        try:
-            progress = msgspec.convert(description[_CHECKPOINT], _Progress)
-        except msgspec.ValidationError as error:
-            raise ShapeError(str(error)) from error
+        progress = msgspec.convert(description[_CHECKPOINT], _Progress)
         recipe = progress.recipe
         counts = recipe.epochs, recipe.batch_size, recipe.steps, getattr(recipe.reduction, "epochs", 1)
         require(min(counts) >= 1 and len(progress.history) < recipe.epochs, "its epochs don't add up")
         standing = Standing(progress.history, {x: arrays[_BEST + x] for x in best}, progress.best_epoch)
-        schema = schema_from_json(json_field(description, "schema", dict))
+        schema = schema_from_json(description.get("schema"))
         preparation = Preparation(schema, arrays.pop(_HELD_OUT, np.zeros(0, np.int32)))
-        source = json_field(description, "source", str, type(None))
+        source = msgspec.convert(description.get("source"), str | None)
         run = Run(outputs, step, arrays, recipe, preparation, standing, source, progress.first_step)
         return Checkpoint(run, progress.identity, progress.seconds)
 

@@ -3,18 +3,20 @@
 from functools import partial
 from typing import TypeAlias
 
+from netsharp import nn
 from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import Script
 from netsharp.options import Settings
 from netsharp.training.problem.problem import Problem
 from netsharp.training.recipes.design import Designer
 from netsharp.training.recipes.layered import NetworkMaker, design_from_maker, design_from_script
+from netsharp.training.recipes.modules import design_from_module
 from netsharp.training.recipes.photos import NAMES, design_for_photos
 from netsharp.training.recipes.presets import PRESET_SCRIPT
 from netsharp.training.recipes.scripts import DEFAULT_SCRIPT, ScriptSource, script_for
 from netsharp.training.recipes.tables import design_for_table, suits_table
 
-Net: TypeAlias = ScriptSource | NetworkMaker | None
+Net: TypeAlias = ScriptSource | NetworkMaker | nn.Module | None
 """A string is a built-in name, Net# text or a path."""
 
 PLAIN = "mlp"
@@ -27,10 +29,10 @@ def is_built_in(net: Net) -> bool:
 
 
 def with_script_read(net: Net, settings: Settings) -> Net:
-    """A Script for whatever stands for one, a preset included."""
+    """The same network, with whatever stands for a script, a preset included, read as one."""
     if net is None:
         return script_for(PRESET_SCRIPT) if settings.preset else None
-    if is_built_in(net) or isinstance(net, NetworkMaker):
+    if is_built_in(net) or isinstance(net, nn.Module | NetworkMaker):
         return net
     return script_for(DEFAULT_SCRIPT if isinstance(net, str) and net == PLAIN else net)
 
@@ -47,6 +49,8 @@ def designer_for(net: Net, problem: Problem) -> Designer:
         return partial(design_for_photos, str(net))
     if settings.weights:
         raise NetsharpError("weights names the folder of a pretrained network, but this network is not one")
+    if isinstance(net, nn.Module):
+        return partial(design_from_module, net)
     if isinstance(net, NetworkMaker):
         return partial(design_from_maker, net)
     if isinstance(net, Script):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from netsharp import nn
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
 from netsharp.data.schema import ImageFormat
@@ -39,13 +40,13 @@ def decode_photos(
     observer: Observer | None,
     earlier: ImageFormat | None,
 ) -> DecodedPhotos:
-    """`net` is None, a built-in name, a Script or a NetworkMaker. A resumed run has its `earlier` format."""
+    """Any script has been read by now. A resumed run passes its `earlier` format."""
     reason = None
     if net is None or is_built_in(net):
         choice = choose_for_photos(photos, None if net is None else str(net), settings)
         net, image, reason = choice.name, choice.image, choice.reason
     else:
-        assert isinstance(net, Script | NetworkMaker)
+        assert isinstance(net, Script | NetworkMaker | nn.Module)
         image = format_for(photos, net, settings.image_size)
 
     image = earlier or photos.fitted(image, settings.threads)
@@ -74,10 +75,10 @@ class Looks(Protocol):
     def is_grey(self) -> bool: ...
 
 
-def format_for(photos: Looks, net: Script | NetworkMaker, size: int | None) -> ImageFormat:
+def format_for(photos: Looks, net: Script | NetworkMaker | nn.Module, size: int | None) -> ImageFormat:
     """What photos are brought to for a network of the user's."""
     stated = stated_schema(net) if isinstance(net, Script) else None
-    shapes = net.input_shapes if isinstance(net, Script) else [net.input_shape]
+    shapes = [None] if isinstance(net, nn.Module) else _input_shapes(net)
     if shapes == [None] and not (stated and stated.image):
         height, width = photos.typical_size
         zoom = (size or min(_USUAL_SIDE, max(height, width))) / max(height, width)
@@ -90,6 +91,10 @@ def format_for(photos: Looks, net: Script | NetworkMaker, size: int | None) -> I
             f"{image.height} pixels; leave the size out, or change the input"
         )
     return image
+
+
+def _input_shapes(net: Script | NetworkMaker) -> Sequence[Shape | None]:
+    return net.input_shapes if isinstance(net, Script) else [net.input_shape]
 
 
 def _format_of(shapes: Sequence[Shape | None]) -> ImageFormat:
