@@ -37,7 +37,7 @@ from netsharp.options import (
     given,
     picked,
 )
-from netsharp.training import DivergenceError, Observer, Outcome, Outline, Plan
+from netsharp.training import DivergenceError, Observer, Outcome, Outline, Plan, TrainingResult
 from netsharp.training import train as train_network
 from netsharp.training.checkpoint import resumed_schema
 from netsharp.training.checkpointer import HeldSignals
@@ -266,7 +266,7 @@ class _Work:
 
     def fit(
         self, data: Dataset | Photos, net: Net, validation: Dataset | Photos | None, observer: Observer
-    ) -> Any:
+    ) -> ClassicResult | TrainingResult:
         request, settings = self.request, self.settings
         if request.learner != "neural":
             learners = catalogue(request.k, request.C)[request.learner]
@@ -337,7 +337,8 @@ def _as_names(indices: Any) -> Any:
 
 
 def _refuse_options_of_other_learners(learner: str, options: Mapping[str, Any]) -> None:
-    for spec in (spec for spec in given(options) if learner not in spec.learners):
+    others = [spec.name for spec in OPTIONS.values() if learner not in spec.learners]
+    for spec in given({name: options.get(name) for name in others}):
         if spec.learners == ("neural",):
             rest = " is for networks, not for ", Option("learner", learner), "; leave it out"
         else:

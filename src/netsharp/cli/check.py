@@ -7,7 +7,8 @@ from rich.table import Table
 
 from netsharp.api.outputs import checked_extra
 from netsharp.api.sources import read_script
-from netsharp.cli.terminal import messages, new_table, plain, results, show, show_diagnostic, show_json
+from netsharp.cli.scores import text_table
+from netsharp.cli.terminal import messages, plain, results, show, show_diagnostic, show_json
 from netsharp.files import write_whole
 from netsharp.frontends.netsharp import Code, Diagnostic, ScriptError
 from netsharp.graph.network import Network
@@ -51,18 +52,14 @@ def _show_warnings(warnings: Iterable[Diagnostic]) -> None:
 
 
 def _layer_table(network: Network) -> Table:
-    table = new_table("Layer", "Shape", "Nodes", "Parameters", "Multiply-adds")
-    table.add_column("Function")
-    table.add_column("From", overflow="fold")
+    rows = [["Layer", "Shape", "Nodes", "Parameters", "Multiply-adds", "Function", "From"]]
     for layer in network.layers:
-        table.add_row(
-            plain(layer.name),
-            str(list(layer.shape)),
-            f"{layer.nodes:,}",
-            f"{layer.parameters:,}" if layer.activation else "",
-            f"{layer.multiply_adds:,}" if layer.activation else "",
-            layer.activation or "input",
-            plain(", ".join(layer.sources)),
-        )
+        costs = [
+            f"{count:,}" if layer.activation else "" for count in (layer.parameters, layer.multiply_adds)
+        ]
+        sizes = [str(list(layer.shape)), f"{layer.nodes:,}", *costs]
+        rows.append([layer.name, *sizes, layer.activation or "input", ", ".join(layer.sources)])
+    table = text_table(rows)
+    table.columns[-2].justify = table.columns[-1].justify = "left"
     table.add_row("Total", "", "", f"{network.parameter_count:,}", f"{network.multiply_adds:,}", style="bold")
     return table

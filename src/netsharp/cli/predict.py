@@ -57,8 +57,8 @@ def run_predict(
     if takes_photos(model.schema, data):
         refuse_column_options(wanted, "a set of photos")
         refuse_photo_name(output)
-        answers = predict_photos(model, data, top, to_terminal and not json, wanted.encoding)
-        text = answers.as_json() if json else answers.as_csv(partial(as_cell, to_terminal=to_terminal))
+        answers = _predict_photos(model, data, top, to_terminal and not json, wanted.encoding)
+        text = answers.as_json() if json else answers.as_csv(to_terminal)
         _write([text.encode()], target)
         rows = len(answers.files)
     elif top:
@@ -98,6 +98,23 @@ def _named_outputs(outputs: Mapping[str, Array], rows: int, json: bool, to_termi
     return pl.DataFrame(columns).write_csv().encode()
 
 
+def _tabulator(schema: Schema, to_terminal: bool) -> Callable[[Array, Array | None], pl.DataFrame]:
+    """A function that makes the table of some predictions and their probabilities or scores."""
+    cells = {label: as_cell(label, to_terminal) for label in schema.classes}
+    prefix, names = (schema.class_heading, schema.classes) if cells else ("prediction", schema.target_names)
+    headings = [as_cell(f"{prefix}_{name}", to_terminal) for name in names]
+
+    def tabulate(predictions: Array, per_class: Array | None) -> pl.DataFrame:
+        if per_class is not None:
+            chosen = pl.Series("prediction", list(map(cells.__getitem__, predictions.tolist())))
+            return pl.from_numpy(per_class, headings, orient="row").insert_column(0, chosen)
+        if predictions.ndim == 1:
+            return pl.DataFrame({"prediction": predictions})
+        return pl.from_numpy(predictions, headings, orient="row")
+
+    return tabulate
+
+
 class _Predictions:
     """The answers for a table. Each block of its file is read, answered and written before the next."""
 
@@ -106,20 +123,9 @@ class _Predictions:
         self.rows = 0
 
     def as_csv(self, to_terminal: bool) -> Iterator[bytes]:
-        classes = self._model.schema.classes
-        cells = {label: as_cell(label, to_terminal) for label in classes}
-        headings = [as_cell(f"{self._model.schema.class_heading}_{label}", to_terminal) for label in classes]
+        tabulate = _tabulator(self._model.schema, to_terminal)
         for block in self._blocks():
-            predictions, probabilities = self._model.answers(block)
-            if probabilities is not None:
-                table = pl.from_numpy(probabilities, headings, orient="row")
-                names = list(map(cells.__getitem__, predictions.tolist()))
-                table.insert_column(0, pl.Series("prediction", names))
-            elif predictions.ndim == 1:
-                table = pl.DataFrame({"prediction": predictions})
-            else:
-                targets = [as_cell(f"prediction_{x}", to_terminal) for x in self._model.schema.target_names]
-                table = pl.from_numpy(predictions, targets, orient="row")
+            table = tabulate(*self._model.answers(block))
             for index, (name, texts) in enumerate(block.kept.items()):
                 if (heading := as_cell(name, to_terminal)) in table.columns:
                     raise NetsharpError(f"cannot keep the column {quoted(name)}: the output has one so named")
@@ -186,7 +192,7 @@ def _json_items(values: Any) -> bytes:
 
 
 @dataclass(frozen=True)
-class PhotoAnswers:
+class _PhotoAnswers:
     """The answers for photos, with a row for each file."""
 
     files: Sequence[str]
@@ -214,30 +220,23 @@ class PhotoAnswers:
             }
         return f"{dumps(content)}\n"
 
-    def as_csv(self, as_cell: Callable[[Label], str]) -> str:
-        """`as_cell` keeps a user's text from being run by a spreadsheet or a terminal."""
-        answers = pl.DataFrame(dict(self._columns(as_cell)))
+    def as_csv(self, to_terminal: bool) -> str:
+        if self.probabilities is not None and self.top:
+            answers = pl.DataFrame(self._top_columns(*_likeliest(self.probabilities, self.top), to_terminal))
+        else:
+            answers = _tabulator(self.schema, to_terminal)(self.predictions, self.probabilities)
         answers = answers.select(pl.when(pl.Series(self.is_sound)).then(pl.all()).name.keep())
-        return answers.insert_column(0, pl.Series("file", map(as_cell, self.files))).write_csv()
+        files = [as_cell(name, to_terminal) for name in self.files]
+        return answers.insert_column(0, pl.Series("file", files)).write_csv()
 
-    def _columns(self, as_cell: Callable[[Label], str]) -> Iterator[tuple[str, Any]]:
-        if self.probabilities is None:
-            columns = self.predictions.reshape(len(self.files), -1).T
-            for place, column in enumerate(columns, 1):
-                yield ("prediction" if len(columns) == 1 else f"prediction_{place}"), column
-            return
-        classes, heading = self.schema.classes, self.schema.class_heading
-        if not self.top:  # an SVM's vote may differ from its likeliest class
-            yield "prediction", pl.Series(list(map(as_cell, self.predictions.tolist())))
-            headings = (as_cell(f"{heading}_{label}") for label in classes)
-            yield from zip(headings, self.probabilities.T, strict=True)
-            return
-        cells = pl.Series([as_cell(label) for label in classes])
-        numbers, probabilities = _likeliest(self.probabilities, self.top)
+    def _top_columns(self, numbers: Array, probabilities: Array, to_terminal: bool) -> dict[str, Any]:
+        cells = pl.Series([as_cell(label, to_terminal) for label in self.schema.classes])
+        columns: dict[str, Any] = {}
         for place in range(numbers.shape[1]):
             suffix = f"_{place + 1}" if place else ""
-            yield f"prediction{suffix}", cells[numbers[:, place]]
-            yield f"{heading}{suffix}", probabilities[:, place]
+            columns[f"prediction{suffix}"] = cells[numbers[:, place]]
+            columns[f"{self.schema.class_heading}{suffix}"] = probabilities[:, place]
+        return columns
 
     def _listed(self, values: Array) -> list[Any]:
         return [
@@ -245,9 +244,9 @@ class PhotoAnswers:
         ]
 
 
-def predict_photos(
+def _predict_photos(
     model: Model, paths: Sequence[Path], top: int | None, is_table_on_screen: bool, encoding: str | None
-) -> PhotoAnswers:
+) -> _PhotoAnswers:
     classes = model.schema.classes
     if top and not classes:
         raise NetsharpError("this model predicts a number, so --top doesn't apply; leave it out")
@@ -262,7 +261,7 @@ def predict_photos(
     if faults:
         show_diagnostic(f"warning: no prediction for {photos.describe_faults(faults)}")
     is_sound = np.isin(np.arange(photos.rows), list(faults), invert=True)
-    return PhotoAnswers(photos.names, is_sound, model.schema, predictions, probabilities, top)
+    return _PhotoAnswers(photos.names, is_sound, model.schema, predictions, probabilities, top)
 
 
 def _answer_in_pieces(model: Model, photos: Photos) -> tuple[Array, Array | None, dict[int, str]]:
