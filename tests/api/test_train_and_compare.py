@@ -127,6 +127,8 @@ def test_a_checkpoint_is_resumed_and_then_deleted(customers, monkeypatch):
         ({"label": None}, "pass label="),
         ({"k": 3}, 'k is for learner="knn", not neural'),
         ({"learner": "knn", "resume": True}, 'resume is for networks, not for learner="knn"'),
+        ({"test": pd.DataFrame({"a": [1], "b": [2]})}, "in test, X "),
+        ({"output": "m.onnx"}, "would not be ONNX"),
         ({"y": [0] * 200}, "not both"),
         ({"output": "churn.csv"}, "would overwrite the input churn.csv"),
         ({"validation": "new.csv", "split_by": "shop"}, "so split_by doesn't apply"),

@@ -53,6 +53,8 @@ def checked_model_output(path: Path, inputs: Iterable[object]) -> Path:
         raise NetsharpError(
             f"{path} would be taken for a script; save a model file, then `netsharp export` it"
         )
+    if suffix == ".onnx":
+        raise NetsharpError(f"{path} would not be ONNX; save a model file, then `netsharp export` it")
     if suffix in _DATA_SUFFIXES:
         raise NetsharpError(
             f"{path} would be taken for data; give ", _OUTPUT, f" a name such as {path.stem}.netsharp"

@@ -81,15 +81,21 @@ def read_held_out(
     if is_path(X) and holds_photos(X):
         kind = "is a folder" if Path(X).is_dir() else "holds photos"
         raise NetsharpError(Option(option), f" {X} {kind}, but the training data is a table")
-    if isinstance(X, Dataset) or (y is not None and not is_path(X)):
-        return replace(as_dataset(X, y, schema_for(training)), origin=option)
-    if not (is_path(X) or column_names(X) or (reading.label and not training.feature_names)):
-        raise NetsharpError(Option(option), " has no column names, so give it as a pair (X, y)")
     # The columns that options name may be missing here. The training data's layout stands in for them.
     wanted = replace(columns_for(vars(reading), y is None), label=None, other_labels=())
-    wanted = for_model(replace(wanted, ignore=(), kinds=(), split_by=None), _expected(training, task))
-    dataset = as_dataset(read_dataset(X, wanted), y)
-    return dataset if is_path(X) else replace(dataset, origin=option)
+    wanted = replace(wanted, ignore=(), kinds=(), split_by=None)
+    if is_path(X):
+        return as_dataset(read_dataset(X, for_model(wanted, _expected(training, task))), y)
+    if isinstance(X, Dataset):
+        return as_dataset(X, y, schema_for(training))
+    if y is None and not (column_names(X) or (reading.label and not training.feature_names)):
+        raise NetsharpError(Option(option), " has no column names, so give it as a pair (X, y)")
+    try:
+        if y is None:
+            return replace(read_dataset(X, for_model(wanted, _expected(training, task))), origin=option)
+        return replace(as_dataset(X, y, schema_for(training)), origin=option)
+    except NetsharpError as error:  # its message calls all data in memory X
+        raise NetsharpError("in ", Option(option), ", ", str(error)) from None
 
 
 def network_for(net: Any) -> Net:

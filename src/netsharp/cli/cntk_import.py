@@ -32,8 +32,6 @@ def run_import(
     task: Task | None,
     softmax: bool,
 ) -> None:
-    if output.suffix.lower() == ".onnx":
-        raise NetsharpError(f"{output} would not be ONNX; save a model file, then `netsharp export` it")
     target = checked_model_output(output, [old, mean, labels])
     conventions = Conventions(
         channels,
