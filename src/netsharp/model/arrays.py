@@ -50,10 +50,9 @@ def is_ready(X: Any, schema: Schema | None) -> bool:
     return (
         type(X) is np.ndarray
         and X.ndim == 2
-        and X.shape[1] > 0
         and (X.dtype is _FLOATS or X.dtype is _BYTES)
         and X.flags.c_contiguous
-        and (not schema or (X.shape[1] == schema.feature_count and schema.is_plain))
+        and (0 < X.shape[1] == schema.feature_count and schema.is_plain if schema else X.shape[1] > 0)
         and not (schema and schema.bounded and not is_within_bounds(X, schema))
     )
 

@@ -143,12 +143,12 @@ class Model:
         also `probabilities` or `scores`.
         """
         schema = self.schema
-        if not schema.takes_tensors and isinstance(inputs, Mapping) and list(inputs) == [FEATURES]:
+        if type(inputs) is dict and not schema.inputs and list(inputs) == [FEATURES]:
             inputs = inputs[FEATURES]
         if not schema.task:
             outputs = self._outputs(inputs, reading)
             return {y.name: outputs[y.name] for y in schema.outputs}
-        predictions, per_class = self._answers(inputs, reading)
+        predictions, per_class = self.answers(inputs, **reading)
         return {PREDICTION: predictions} | ({} if per_class is None else {schema.per_class: per_class})
 
     def predict(self, X: Any, **reading: Any) -> Any:
@@ -157,14 +157,15 @@ class Model:
         A model with no task gives its output, or a dict of them if it has several.
         """
         if self.schema.task:
-            return self._answers(X, reading)[0]
+            return self.answers(X, **reading)[0]
         outputs = self.run(X, **reading)
         return outputs if len(outputs) > 1 else outputs[self.schema.outputs[0].name]
 
     def predict_proba(self, X: Any, **reading: Any) -> Array:
         """Each row's probability of each class, as [rows, classes] in the order of `schema.classes`."""
-        if self.schema.task != "classify":
-            self._require_task("probabilities")
+        if not self.schema.task:
+            raise _no_task("probabilities")
+        if self.schema.task == "regress":
             raise NetsharpError("this model predicts a number, so it has no probabilities; use predict")
         if self.schema.has_scores:
             is_imported = self.schema.is_imported
@@ -174,10 +175,8 @@ class Model:
 
     def answers(self, X: Any, **reading: Any) -> tuple[Array, Array | None]:
         """The predictions and a classifier's probabilities or scores, computed together."""
-        self._require_task("predictions of classes or numbers")
-        return self._answers(X, reading)
-
-    def _answers(self, X: Any, reading: Mapping[str, Any]) -> tuple[Array, Array | None]:
+        if not self.schema.task:
+            raise _no_task("predictions of classes or numbers")
         outputs = self._outputs(X, reading)
         if self.schema.task == "regress":
             return outputs[PREDICTION], None
@@ -191,7 +190,8 @@ class Model:
 
         y may also name a column of X. Without y, a table's labels are in the column that training used.
         """
-        self._require_task("scores")
+        if not self.schema.task:
+            raise _no_task("scores")
         dataset = self.dataset(X, y, labelled=True, **reading)
         if not dataset.rows:
             raise NetsharpError(f"{dataset.origin} has no rows to evaluate")
@@ -243,12 +243,6 @@ class Model:
         chosen = {name: outputs[name] for name in names} if len(names) > 1 else outputs[names[0]]
         return as_module(chosen, self.predictor.arrays, inputs)
 
-    def _require_task(self, wanted: str) -> None:
-        if not self.schema.task:
-            raise NetsharpError(
-                f"this model has no task, so it has no {wanted}; `predict` and `run` give its outputs"
-            )
-
     def _disclose(self, path: str | os.PathLike[str]) -> None:
         if TRAINING_ROWS in self.predictor.arrays:
             warn(
@@ -299,6 +293,10 @@ class Model:
         if not isinstance(X, Dataset):
             for note in FarValues(self.schema).add(dataset.features).notes:
                 warn(note)
+
+
+def _no_task(wanted: str) -> NetsharpError:
+    return NetsharpError(f"this model has no task, so it has no {wanted}; `run` gives its outputs")
 
 
 def require_finite_answers(outputs: dict[str, Array], dataset: Dataset) -> None:
