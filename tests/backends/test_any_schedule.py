@@ -149,10 +149,10 @@ def test_random_graph_of_sequences(kind, seed, monkeypatch):
 
 
 def test_a_product_that_gathers_from_far_memory_can_prefetch():
-    x, rng = g.batch_input("x", (7, 3, 1)), np.random.default_rng(0)
-    weights = g.reshape(g.transpose(g.state("w", (3, 5, 3)), (0, 2, 1)), (3, 15))
+    x, rng = g.batch_input("x", (7, 20, 1)), np.random.default_rng(0)
+    weights = g.reshape(g.transpose(g.state("w", (20, 5, 3)), (0, 2, 1)), (20, 15))
     program = g.Program({"y": g.reduce_sum(x * weights, 2)})
-    state, inputs = {"w": rng.normal(size=(3, 5, 3))}, {"x": rng.normal(size=(5, 7, 3, 1))}
+    state, inputs = {"w": rng.normal(size=(20, 5, 3))}, {"x": rng.normal(size=(5, 7, 20, 1))}
     assert_native_matches_reference(program, state, inputs, 4, heuristics=Heuristics(cached_lines=0))
 
 
