@@ -20,7 +20,7 @@ from netsharp.graph import Array, Node
 from netsharp.graph.leaves import State, named_leaves
 from netsharp.graph.node import OPERATIONS, batch_axes, require, show_shape
 from netsharp.graph.windows import window_views
-from netsharp.model.schema import as_json
+from netsharp.model.schema import MOST_AXES, as_json
 from netsharp.wording import show_some
 
 FORMAT_VERSION = 3
@@ -30,8 +30,6 @@ _METADATA_KEY = "netsharp"
 _SEAL = "seal"
 _TENSOR_TYPES = {"float32": "F32", "int32": "I32", "uint8": "U8", "bool": "BOOL"}
 MOST_NODES = 100_000
-_MOST_AXES = 64
-"""This is NumPy's limit. Sliding windows have two axes for each of their dimensions."""
 MOST_VALUES = 1 << 27
 """The most values in a node for one row, unless an array is larger. A few bytes must not claim terabytes."""
 _MOST_WINDOW_CELLS = 1 << 37
@@ -169,7 +167,7 @@ def _arrays(file: Any, state: Mapping[str, Node]) -> dict[str, Array]:
         found = f"{stored.get_dtype()} {list(stored.get_shape())}"
         needed = f"{_TENSOR_TYPES[leaf.dtype]} {show_shape(leaf.shape)}"
         require(found == needed, f'the array "{name}" is {found}, but the graph needs {needed}')
-        require(len(leaf.shape) <= _MOST_AXES, f'the array "{name}" has too many axes')
+        require(len(leaf.shape) <= MOST_AXES, f'the array "{name}" has too many axes')
         arrays[name] = file.get_tensor(name)
     return arrays
 
@@ -184,7 +182,7 @@ def check_sizes(roots: Sequence[Node], largest_array: int) -> None:
     limit, views = max(MOST_VALUES, largest_array), window_views(roots)
     for node in g.walk(roots):
         most = _MOST_WINDOW_CELLS if node in views else limit
-        small = len(node.shape) <= _MOST_AXES and abs(prod(node.shape)) <= most
+        small = len(node.shape) <= MOST_AXES and abs(prod(node.shape)) <= most
         if not small or len(batch_axes(node.shape)) > 1:
             raise ShapeError(
                 f"its graph has a value of shape {show_shape(node.shape):.80}, which is too large"

@@ -19,7 +19,8 @@ from netsharp.model.predictor import PREDICTION, PROBABILITIES, SCORES
 from netsharp.options import Label, Task
 
 _MOST_FEATURES = 1 << 27
-_MOST_AXES = 32
+MOST_AXES = 64
+"""This is NumPy's limit. Sliding windows have two axes for each of their dimensions."""
 
 
 @dataclass(frozen=True)
@@ -292,7 +293,7 @@ def _columns(entries: list[dict[str, Any]], count: int) -> tuple[Column, ...]:
 
 def _check_tensors(stored: _StoredSchema) -> None:
     inputs, count = stored.features.inputs, stored.features.count
-    sizes = [prod(x.shape) if len(x.shape) < _MOST_AXES and min((1, *x.shape)) > 0 else 0 for x in inputs]
+    sizes = [prod(x.shape) if len(x.shape) < MOST_AXES and min((1, *x.shape)) > 0 else 0 for x in inputs]
     are_shapes = all(0 < size <= _MOST_FEATURES for size in sizes)
     fit = sum(sizes) in (0, count) if count else len({x.name for x in inputs}) == len(inputs) > 0
     require(are_shapes and fit, "its inputs don't suit its features")
