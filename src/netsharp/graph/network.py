@@ -94,7 +94,8 @@ class Network:
 
     def behind(self, raw: Sequence[Node], encoded: Sequence[Node], arrays: Mapping[str, Array]) -> "Network":
         """Returns this network fed with `encoded`, which are made from the inputs `raw` and these arrays."""
-        sources = {x: y.labelled(x.label) for x, y in zip(self.inputs.values(), encoded, strict=True)}
+        pairs = zip(self.inputs.values(), encoded, strict=True)
+        sources = {x: y.labelled(x.label) if x.label else y for x, y in pairs}
         output, logits = substitute([self.output, self.logits], sources)
         inputs, starts = {name_of(x): x for x in raw}, {**self.starts, **arrays}
         return replace(self, inputs=inputs, output=output, logits=logits, starts=starts)
