@@ -177,6 +177,7 @@ def test_estimators_take_paths(customers):
     classifier = ns.LogisticRegression().fit("churn.csv", "Churn")
     assert list(classifier.classes_) == ["no", "yes"]
     assert "Churn" not in classifier.feature_names_in_
+    assert classifier.score(customers, "Churn") == classifier.score("churn.csv")
     assert classifier.score("new.csv") == np.mean(
         classifier.predict("new.csv") == pd.read_csv("new.csv")["Churn"]
     )
