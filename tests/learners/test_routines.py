@@ -13,7 +13,7 @@ from guard_pages import guarded
 from scipy import sparse
 
 import netsharp as ns
-from netsharp.backends.native.neighbours import index, projection
+from netsharp.backends.native.neighbours import index
 from netsharp.llvm import jit
 from netsharp.llvm.abi import Call
 from netsharp.llvm.routines import dispatch, routine, sparse_rows
@@ -79,7 +79,7 @@ def run_on_arm(answers, monkeypatch, folder):
     """The answers, and the names of the routines that made them."""
     if not (shutil.which(LINKER) and shutil.which(EMULATOR)):
         pytest.skip(f"needs {LINKER} and {EMULATOR}")
-    for module in (dispatch, projection, kernels, linear_loss, sparse_rows):
+    for module in (dispatch, index, kernels, linear_loss, sparse_rows):
         monkeypatch.setattr(module, "host", lambda: NEON)
     routines = [found for found in gc.get_objects() if type(found) is routine]
     for found in routines:

@@ -1,10 +1,11 @@
 """Lowering a graph's nodes to ONNX operators. Whatever doesn't depend on the inputs is computed here."""
 
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from netsharp.backends.onnx import distances, functions, layout, windows
+from netsharp.backends.onnx import functions, layout, windows
 from netsharp.backends.onnx.functions import elementwise
 from netsharp.backends.onnx.values import Value, apply, constant, has_batch, integers
 from netsharp.errors import NetsharpError
@@ -15,13 +16,15 @@ from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.indexing import Gather
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from netsharp.graph.leaves import Input, State
-from netsharp.graph.neighbours import Nearest, SquaredDistances
+from netsharp.graph.neighbours import Metric, Nearest, SquaredDistances
 from netsharp.graph.node import Op
 from netsharp.graph.pooling import MaxPool
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
 from netsharp.graph.windows import Fold, Unfold
 
+_Searches: TypeAlias = dict[tuple[Value, Value, int, Metric], dict[str, Value]]
+"""The results of `_nearest`, by its arguments, so that each search is written once."""
 _ACTIVATIONS = {"sigmoid": "Sigmoid", "relu": "Relu", "softplus": "Softplus"}
 
 
@@ -38,7 +41,7 @@ def lower(roots: Sequence[Node], inputs: Mapping[str, Value], arrays: Mapping[st
 
 def _lower(roots: Sequence[Node], values: dict[Node, Value]) -> list[Value]:
     nodes = [node for node in walk(roots) if node not in values]
-    searches: distances.Searches = {}
+    searches: _Searches = {}
     logged = _before_logarithms(nodes)
     for node in nodes:
         operands = [values[operand] for operand in node.operands]
@@ -84,7 +87,7 @@ def _spelled_out(node: Node, operands: list[Value]) -> Value:
 
 
 def _operator(
-    node: Node, operands: list[Value], values: Mapping[Node, Value], searches: distances.Searches
+    node: Node, operands: list[Value], values: Mapping[Node, Value], searches: _Searches
 ) -> Value | None:
     x = operands[0]
     match node.op:
@@ -113,10 +116,10 @@ def _operator(
         case MatMul():
             return _product(x, operands[1], node)
         case SquaredDistances() if operands[1].is_constant:
-            return distances.squared(x, operands[1])
+            return _squared_distances(x, operands[1])
         case Nearest(k, metric, gives):
             if (key := (x, operands[1], k, metric)) not in searches:
-                searches[key] = distances.nearest(*key)
+                searches[key] = _nearest(*key)
             return searches[key][gives]
         case Reduce():
             return _pooled(node, values) or _argmax(x, node.op) or _reduce(x, node.op, node)
@@ -187,3 +190,37 @@ def _argmax(x: Value, op: Reduce) -> Value | None:
                 found = apply("ArgMax", scores, shape=shape, dtype=np.int64, axis=axes[0], keepdims=0)
                 return layout.reshape(functions.cast(found, np.int32), (*shape, 1))
     return None
+
+
+def _squared_distances(rows: Value, points: Value) -> Value:
+    """The squared distances of rows to points. They come from products, with digits to spare in float64."""
+    centre = constant(points.array.mean(0, np.float64).astype(np.float32), np.float64)
+    rows, centred = (apply("Sub", functions.cast(x, np.float64), centre) for x in (rows, points))
+    norms = constant([np.square(point - centre.array).sum() for point in points.array])
+    shape = (rows.shape[0], points.shape[0])
+    rest = apply("Gemm", rows, centred, norms, shape=shape, alpha=-2.0, transB=1)
+    own = apply("ReduceSumSquare", rows, shape=(shape[0], 1), axes=[1])
+    return functions.cast(apply("Abs", apply("Add", rest, own)), np.float32)
+
+
+def _nearest(rows: Value, points: Value, k: int, metric: Metric) -> dict[str, Value]:
+    if metric == "euclidean":
+        to_all = _squared_distances(rows, points)
+    else:
+        row = Value("Parameter", (), rows.shape[1:], rows.dtype, name="row")
+        body = _between(points, row, metric)
+        to_all = apply("Scan", rows, shape=(rows.shape[0], points.shape[0]), body=body, num_scan_inputs=1)
+    positions = apply("TopK", to_all, integers([k]), shape=(rows.shape[0], k), dtype=np.int64, largest=0)
+    # Again from differences, so that a row is at exactly 0 from its copy.
+    distances = _between(
+        layout.take(points, positions), layout.reshape(rows, (rows.shape[0], 1, rows.shape[1])), metric
+    )
+    return {"distances": distances, "positions": functions.cast(positions, np.int32)}
+
+
+def _between(many: Value, one: Value, metric: Metric) -> Value:
+    differences = apply("Sub", functions.cast(many, np.float64), functions.cast(one, np.float64))
+    reducer = "ReduceSumSquare" if metric == "euclidean" else "ReduceL1"
+    return functions.cast(
+        apply(reducer, differences, shape=many.shape[:-1], axes=[-1], keepdims=0), np.float32
+    )

@@ -3,8 +3,7 @@
 Sizes are arguments, so each is compiled once for a processor and not for each shape.
 """
 
-from netsharp.llvm.routines.code import Code
 from netsharp.llvm.routines.dispatch import Fixed, Scratch, aligned, routine
-from netsharp.llvm.routines.terms import Memory, Term
+from netsharp.llvm.routines.terms import Code, Memory, Term
 
 __all__ = ["Code", "Fixed", "Memory", "Scratch", "Term", "aligned", "routine"]

@@ -21,8 +21,7 @@ from netsharp.llvm.launcher import entry_point
 from netsharp.llvm.module import Module
 from netsharp.llvm.pacing import SECONDS_PER_CALL
 from netsharp.llvm.pool import Launcher, allocate, shared_pool
-from netsharp.llvm.routines.code import Code
-from netsharp.llvm.routines.terms import Memory, Term
+from netsharp.llvm.routines.terms import Code, Memory, Term
 from netsharp.llvm.target import CACHE_LINE, Target, host, round_up
 
 _BY_TYPE: dict[np.dtype[Any], str] = {

@@ -10,8 +10,15 @@ from math import prod
 from netsharp.backends.native.ir.index import Index, flattened, unflattened
 from netsharp.backends.native.ir.nests import Expr, Indices, Load
 from netsharp.backends.native.ir.stages import WIDEST_SINGLE_ROW
-from netsharp.backends.native.lower.index_maps import places, shifted, with_margins
-from netsharp.backends.native.lower.nest_builder import BufferView, NestBuilder, Reader, product
+from netsharp.backends.native.lower.nest_builder import (
+    BufferView,
+    NestBuilder,
+    Reader,
+    places,
+    product,
+    shifted,
+    with_margins,
+)
 from netsharp.graph import BATCH, Node
 from netsharp.graph.windows import Slides, counts, kernels
 from netsharp.llvm.target import round_up

@@ -6,9 +6,16 @@ from math import prod
 
 from netsharp.backends.native.ir.index import Index
 from netsharp.backends.native.ir.nests import Buffer, Expr, Indices, Nest
-from netsharp.backends.native.lower import convolution, index_maps, winograd
+from netsharp.backends.native.lower import convolution, winograd
 from netsharp.backends.native.lower.bufferisation import mostly_zero_nodes
-from netsharp.backends.native.lower.nest_builder import BufferView, NestBuilder, Reader
+from netsharp.backends.native.lower.nest_builder import (
+    BufferView,
+    NestBuilder,
+    Reader,
+    covering,
+    padded,
+    reshaped,
+)
 from netsharp.backends.native.lower.packing import lower_product
 from netsharp.backends.native.lower.winograd import cuts_for
 from netsharp.backends.native.request import Request
@@ -85,7 +92,7 @@ def _flatten(builder: NestBuilder, node: Node, result: BufferView) -> None:
         else:
             sizes.append(x.shape[d])
     axes, at = builder.loops(tuple(sizes))
-    place, source = (index_maps.reshaped(at, tuple(sizes), shape) for shape in (node.shape, x.shape))
+    place, source = (reshaped(at, tuple(sizes), shape) for shape in (node.shape, x.shape))
     builder.add_nest(axes, result(place), builder.value(x, source))
 
 
@@ -125,12 +132,10 @@ def _fold(builder: NestBuilder, node: Node, slides: Slides, result: BufferView) 
     """Lowers `Fold`. Each place gathers from the windows that lie on it, so nothing is added in memory."""
     axes, at = builder.loops(node.shape, order=builder.order(node))
     leading, places = at[: -len(slides)], at[-len(slides) :]
-    covers = [index_maps.covering(slide, places[d], f"k{d}") for d, slide in enumerate(slides)]
+    covers = [covering(slide, places[d], f"k{d}") for d, slide in enumerate(slides)]
     tries, windows, cells, misfits = zip(*covers, strict=True)
     term = builder.value(node.operands[0], (*leading, *windows, *cells))
-    term = index_maps.padded(
-        term, windows + cells + misfits, (*counts(slides), *kernels(slides), *[1] * len(slides))
-    )
+    term = padded(term, windows + cells + misfits, (*counts(slides), *kernels(slides), *[1] * len(slides)))
     builder.add_nest(axes, result(at), term, tuple(axis for axis in tries if axis.extent > 1))
 
 

@@ -16,8 +16,7 @@ import numpy as np
 
 from netsharp.backends.native.ir.index import Axis, Index, flattened
 from netsharp.backends.native.ir.nests import Apply, Expr, Indices, Load, Nest, Number, Store
-from netsharp.backends.native.lower.index_maps import padded
-from netsharp.backends.native.lower.nest_builder import BufferView, NestBuilder, Reader, product
+from netsharp.backends.native.lower.nest_builder import BufferView, NestBuilder, Reader, padded, product
 from netsharp.backends.native.request import Request
 from netsharp.graph import Array, Node, Shape, Slide
 from netsharp.graph.convolution import Convolve, FilterGradient, ImageGradient
