@@ -99,10 +99,10 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return self._fitted().predict_proba(X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The accuracy. A table's file and photos in class folders need no y."""
+        """The accuracy. A table that holds its labels and photos in class folders need no y."""
         if y is None:
             return self.evaluate(X).score
-        dataset = self._fitted().dataset(X, y)
+        dataset = self._fitted().dataset(X, y, labelled=True)
         spellings, positions = distinct_labels(labels_of(dataset))
         numbers = class_numbers(spellings, self.model_.schema.classes)
         if (numbers == UNKNOWN).all():  # not an error, since a small fold may hold only unseen classes
@@ -139,9 +139,9 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         return self._fitted().answers(X)[0].astype(np.float64)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """R squared. A table's file needs no y."""
-        if y is None:
-            X = self._fitted().dataset(X, labelled=True)
+        """R squared. A table that holds its labels needs no y, or their column's name."""
+        if y is None or isinstance(y, str):
+            X = self._fitted().dataset(X, y, labelled=True)
             y = regression_targets(X, self.model_.schema.target_count)
         return float(super().score(X, y, sample_weight))
 
