@@ -37,7 +37,6 @@ from netsharp.graph.modes import for_prediction, for_training, when_training
 from netsharp.graph.neighbours import nearest
 from netsharp.graph.node import BATCH, Array, Node, Shape, substitute, walk
 from netsharp.graph.normalisation import batch_moments, batch_norm, normalise
-from netsharp.graph.optimisers import SGD, AdamW, Optimiser
 from netsharp.graph.pooling import max_pool, mean_pool, response_norm, sum_pool
 from netsharp.graph.products import matrix_transpose
 from netsharp.graph.program import Program
@@ -49,12 +48,9 @@ from netsharp.graph.windows import Slide, unfold
 __all__ = [
     "ACTIVATIONS",
     "BATCH",
-    "SGD",
-    "AdamW",
     "Array",
     "DType",
     "Node",
-    "Optimiser",
     "Program",
     "Shape",
     "Slide",
