@@ -8,7 +8,7 @@ from typing import Any
 
 from netsharp import graph as g
 from netsharp.backends.reference import evaluate
-from netsharp.errors import NetsharpError, users_line
+from netsharp.errors import Message, NetsharpError, users_line
 from netsharp.graph import Array, Node, Shape
 from netsharp.graph.leaves import Input, State, named_leaves
 from netsharp.graph.modes import tracking
@@ -71,7 +71,7 @@ class Tracer:
             with setting(TRACER, self):
                 results = nodes_of(function(*mapped(Tensor, inputs, Node)))
         except NetsharpError as error:
-            error.args = (_users_line(error), self._failed_call(), ": ", *error.args)
+            error.args = (Message(_users_line(error), self._failed_call(), ": ", str(error)),)
             raise
         updates = {self._leaves[tensor]: value for tensor, value in self._assigned.items()}
         return mapped(lambda node: tracking(node, updates), results, Node)
