@@ -1,11 +1,15 @@
 """A module of netsharp.nn as the `net` of an estimator, and what is read from its graph."""
 
+import ctypes
 import pickle
+import signal
+from unittest.mock import Mock
 
 import numpy as np
 import onnxruntime
 import polars as pl
 import pytest
+from exports.native_cases import LIBRARY
 from PIL import Image
 from sklearn.base import clone
 
@@ -16,7 +20,7 @@ from netsharp.backends.reference import evaluate
 from netsharp.frontends.networks import network_from_module
 from netsharp.graph.network import ParameterRole
 from netsharp.model.inputs import as_dataset
-from netsharp.training import Settings
+from netsharp.training import Settings, train
 from netsharp.training.digests import digest
 from netsharp.training.job import Job
 from netsharp.training.recipes.modules import dataset_for_module
@@ -142,6 +146,19 @@ def test_named_inputs_are_exported_with_their_scaling(tagging, tmp_path):
     np.testing.assert_allclose(session.run(["probabilities"], given)[0], fitted.predict_proba(X), atol=1e-5)
 
 
+def test_named_inputs_are_exported_as_machine_code(tagging, tmp_path):
+    fitted, X, _ = tagging
+    fitted.export(path := tmp_path / f"net{LIBRARY}")
+    library, probabilities = ctypes.CDLL(str(path)), np.zeros(2, np.float32)
+    scratch = np.zeros(library.net_scratch_bytes(), np.uint8)
+    arrays = [X["size"][:1], X["tokens"][0].astype(np.int32), probabilities, scratch]
+    label = library.net_predict(
+        *(ctypes.c_void_p(x.ctypes.data) for x in arrays), ctypes.c_size_t(len(scratch))
+    )
+    np.testing.assert_allclose(probabilities, fitted.predict_proba(X)[0], atol=1e-5)
+    assert label == fitted.predict(X)[0]
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -201,7 +218,7 @@ def test_a_last_softmax_or_sigmoid_is_not_applied_twice(ending, outputs):
     ("module", "X", "message"),
     [
         (mlp(3, 4), POINTS, "net has 4 outputs, but the data has 3 classes"),
-        (mlp(3, 3), POINTS[:, :, None], r'Linear "0".*the data gives net "input" \(float32 \[rows, 3, 1\]\)'),
+        (mlp(3, 3), POINTS[:, :, None], r'Linear "0": the .*given "input" \(float32 \[rows, 3, 1\]\)'),
         (mlp(3, 3), (POINTS, POINTS), r"forward takes \(input\)"),
         (Tagger(), {"size": POINTS[:, 0], "words": TOKENS}, r"forward takes \(tokens, size\)"),
         (nn.Identity(), POINTS, "no parameters to learn"),
@@ -219,6 +236,22 @@ def test_a_last_softmax_or_sigmoid_is_not_applied_twice(ending, outputs):
 def test_a_module_that_does_not_fit_is_refused(module, X, message):
     with pytest.raises(ns.NetsharpError, match=message):
         classifier(module).fit(X, SIDES)
+
+
+def test_a_stopped_run_resumes_with_a_module_that_was_built_again(tagging, tmp_path):
+    dataset = as_dataset(*tagging[1:], tensors=True)
+
+    def losses(module, observer=None, **options):
+        settings = Settings(task="classify", epochs=4, **options)
+        return [epoch.loss for epoch in train(dataset, module, settings, observer).history]
+
+    module, path = Tagger(), tmp_path / "run.checkpoint"
+    observer = Mock(progressed=lambda epoch, rows: epoch == 3 and signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        losses(module, observer, checkpoint=path)
+    with pytest.raises(ns.NetsharpError, match="another network"):
+        losses(Tagger(words=21), checkpoint=path, resume=True)
+    assert losses(Tagger(), checkpoint=path, resume=True) == pytest.approx(losses(module))
 
 
 def test_a_checkpoint_knows_a_module_by_its_structure_and_not_by_its_random_weights():

@@ -119,7 +119,7 @@ def _network(module: nn.Module, specs: Sequence[TensorSpec], problem: Problem) -
 def _trace(module: nn.Module, specs: Sequence[TensorSpec]) -> tuple[Tracer, list[Node], Node]:
     """Traces a copy, since `forward` may set attributes. Returns the tracer, the inputs and the output."""
     module, inputs = copy.deepcopy(module), [spec.node() for spec in specs]
-    tracer, given = Tracer(module.named_tensors()), f"the data gives net {', '.join(map(str, specs))}"
+    tracer, given = Tracer(module.named_tensors()), f"net was given {', '.join(map(str, specs))}"
     try:
         output = module.trace_modes(tracer, *_in_order_of_forward(module, inputs))
     except NetsharpError as error:
