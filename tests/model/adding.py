@@ -9,6 +9,7 @@ import shutil
 import signal
 import time
 from contextlib import chdir, suppress
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import Mock, patch
@@ -31,6 +32,7 @@ from netsharp.graph.elementwise import apply
 from netsharp.model import Model, Schema
 from netsharp.model.graph_file import FORMAT_VERSION
 from netsharp.model.predictor import Predictor
+from netsharp.training.checkpointer import Checkpointer
 from netsharp.training.recipes.tables.ensemble import Size
 from netsharp.web.studio.choices import Method, Order
 from netsharp.web.studio.runs import LOG, MODEL, REPORT, Runs
@@ -83,6 +85,21 @@ def stopped(run):
         return {"losses": [epoch.loss for epoch in run().history]}
 
     return write
+
+
+@patch("netsharp.llvm.pacing.Pace.batches", lambda _: 2)
+def stopped_trainer(path):
+    """By Ctrl-C, within the second epoch."""
+    usual, calls = Checkpointer.between_steps, count(1)
+
+    def interrupt(checkpointer):
+        if next(calls) == 6:
+            signal.raise_signal(signal.SIGINT)
+        usual(checkpointer)
+
+    with patch.object(Checkpointer, "between_steps", interrupt), suppress(KeyboardInterrupt):
+        samples.fit_trainer(checkpoint=path)
+    return {"losses": samples.fit_trainer()}
 
 
 def imported(path):
@@ -213,6 +230,9 @@ KINDS_OF_FILE = {
     **{name: (POINT_ROWS, trainer(kind)) for name, kind in samples.TRAININGS.items()},
     "brainscript.model": (POINT_ROWS, config_model),
     "brainscript.resume": (None, config_checkpoint),
+    "config.resume": (None, config_checkpoint),
+    "tokens.checkpoint.gz": ([[0, 1, 10]], stopped(samples.train_tokens)),
+    "module.checkpoint.gz": (None, stopped_trainer),
     "tensors.netsharp": (None, tensors),
     "tokens.netsharp": ([[0, 1, 4], [6, 6, 2]], lambda path: tensor_models.classifier().save(path)),
 }

@@ -9,7 +9,7 @@ from PIL import Image
 from scipy import sparse
 
 import netsharp.cntk as C
-from netsharp import brainscript
+from netsharp import Trainer, brainscript, nn
 from netsharp.cntk.networks import maker_for
 from netsharp.data.photos import as_photos, find_photos
 from netsharp.model.inputs import as_dataset
@@ -102,12 +102,33 @@ def train_folder(observer=None, **options):
     return train(find_photos("photos", labelled=True), SMALL.replace("linear", "softmax"), settings, observer)
 
 
+def _token_module():
+    module = nn.Sequential(nn.Embedding(11, 2), nn.Flatten(), nn.Dropout(0.1), nn.Linear(6, 3))
+    shapes = {name: array.shape for name, array in module.state_dict().items()}
+    module.load_state_dict({name: np.resize(POINTS / 10 - 0.5, shape) for name, shape in shapes.items()})
+    return module
+
+
+def train_tokens(observer=None, **options):
+    """A module, on integers that index a table."""
+    data = as_dataset(POINTS.astype(int), NAMES, tensors=True)
+    return train(data, _token_module(), Settings(epochs=5, batch_size=16, **options), observer)
+
+
+def fit_trainer(**options):
+    """The same module under `ns.Trainer`. Gives each epoch's loss."""
+    module = _token_module()
+    with Trainer(module, nn.CrossEntropyLoss(), nn.optim.AdamW(module.parameters(), lr=0.05)) as trainer:
+        return trainer.fit(POINTS.astype(int), KINDS, epochs=4, batch_size=16, **options)
+
+
 RUNS = {
     "table": train_table,
     "photos": train_photos,
     "regression": train_regression,
     "layers": train_layers,
     "folder": train_folder,
+    "tokens": train_tokens,
 }
 
 

@@ -4,7 +4,7 @@ import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
@@ -92,7 +92,8 @@ def test_a_photo_model_takes_photos():
 @pytest.mark.parametrize("kind", samples.RUNS)
 def test_a_run_goes_on_with_its_own_network(kind):
     """A built-in one is narrower than today's default, which would give other losses."""
-    name, observer = f"format-1-{kind}.checkpoint.gz", Mock()
+    (name,) = (name for name in EXPECTED if name.endswith(f"-{kind}.checkpoint.gz"))
+    observer = Mock()
     result = samples.RUNS[kind](observer, checkpoint=samples.copied(name), resume=True)
     assert "Resuming" in observer.planned.call_args.args[0].facts
     assert_close([epoch.loss for epoch in result.history], EXPECTED[name]["losses"], 1e-3)
@@ -133,10 +134,21 @@ def test_a_trainer_goes_on(kind):
     assert_close(training.losses(), EXPECTED[name]["losses"], 1e-4)
 
 
-def test_a_config_goes_on():
-    shutil.copy(SAVED / "format-1-brainscript.resume", "points.model.resume")
+def test_a_module_s_trainer_goes_on():
+    """With other starting weights, which only the checkpoint can put right."""
+    name = "format-3-module.checkpoint.gz"
+    with patch.object(ns.nn.Module, "load_state_dict"):
+        losses = samples.fit_trainer(checkpoint=samples.copied(name), resume=True)
+    assert_close(losses, EXPECTED[name]["losses"], 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "done"), [("format-1-brainscript.resume", 2), ("format-3-config.resume", 3)]
+)
+def test_a_config_goes_on(name, done):
+    shutil.copy(SAVED / name, "points.model.resume")
     losses = [epoch.means["loss"] for epoch in samples.run_config().history]
-    assert_close(losses, EXPECTED["format-1-brainscript.resume"]["losses"][2:], 1e-4)
+    assert_close(losses, EXPECTED[name]["losses"][done:], 1e-4)
 
 
 def test_a_config_keeps_the_model_that_it_trained():
