@@ -36,8 +36,8 @@ from benchmarks.networks import perceptron
 from benchmarks.onnx_files import write_unchecked
 from benchmarks.processes import NETSHARP, REPEATS, run_command
 from benchmarks.report import Report, verdict
-from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos import find_photos
+from netsharp.data.schema import ImageFormat
 
 BATCH, TRAINING_ROWS, COMMAND_ROWS = 1000, 2000, 100
 ROUNDS, SECONDS_A_ROUND = 3, 0.15

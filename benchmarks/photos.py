@@ -34,8 +34,8 @@ from benchmarks import machine
 from benchmarks.datasets import FOLDER
 from benchmarks.processes import call_afresh
 from benchmarks.report import Report, verdict
-from netsharp.data.kinds import ImageFormat
 from netsharp.data.photos import find_photos
+from netsharp.data.schema import ImageFormat
 from netsharp.training import Settings, train
 from netsharp.training.recipes.photos.pretrained import pretrained_resnet18
 

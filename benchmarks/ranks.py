@@ -19,7 +19,7 @@ from benchmarks.networks import LENET, perceptron
 from benchmarks.processes import call_afresh
 from benchmarks.report import Report, verdict
 from benchmarks.tasks import Task
-from netsharp.cli.launching import is_one_of_several, launched
+from netsharp.cli.ranks import is_one_of_several, launched
 from netsharp.frontends.netsharp import parse_script
 from netsharp.training import Settings
 

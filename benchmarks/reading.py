@@ -47,7 +47,8 @@ def time_reading(reader: str, path: Path) -> float:
     import pandas as pd
     import polars as pl
 
-    from netsharp.data import gathering, read_dataset  # noqa: F401
+    from netsharp.data import read_dataset
+    from netsharp.data.columns import passes as gathering  # noqa: F401
 
     categories = [f"c{at}" for at in range(len(CATEGORY_SIZES))]
     start = time.perf_counter()

@@ -50,7 +50,7 @@ def rows_a_second(
 
     fit()
     if is_pinned:  # behind its back: the code has been split for all the cores, and their threads are running
-        from netsharp.backends.native import runner
+        from netsharp.backends.native.runtime import runner
 
         runner.thread_limit = lambda _: CORES
         core = {min(os.sched_getaffinity(0))}

@@ -9,12 +9,11 @@ import numpy as np
 from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import Script, parse_script
 from netsharp.graph import Array
-from netsharp.model.answers import fed
+from netsharp.model.heads import fed
 from netsharp.model.inputs import as_dataset
 from netsharp.model.predictor import Predictor, features_input
 from netsharp.training.recipes.initialisation import initial_state
-from netsharp.views.diagram import diagram_file
-from netsharp.views.sketch import sketch_of_script
+from netsharp.views.diagram import diagram_file, sketch_of_script
 
 
 @dataclass(frozen=True, eq=False)

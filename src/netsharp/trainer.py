@@ -27,8 +27,8 @@ from netsharp.training.checkpointer import DATA, NETWORK, Checkpointer
 from netsharp.training.digests import digest, spelled
 from netsharp.training.driver import DivergenceError, Driver, Pass, mean_loss, shuffled_epochs
 from netsharp.training.problem.preparation import Preparation
+from netsharp.training.progress import Epoch
 from netsharp.training.recipes.recipe import Recipe, count_steps
-from netsharp.training.reports import Epoch
 from netsharp.training.step import step_program
 
 _LOSS, _OUTPUT, _TARGET = "loss", "output", "target/"

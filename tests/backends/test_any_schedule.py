@@ -12,10 +12,10 @@ from random_graphs import KINDS, Case, assert_native_matches_reference, pick, ra
 from random_networks import random_convolutional, random_grouped, random_perceptron
 
 from netsharp import graph as g
-from netsharp.backends.native import NativeRunner, cache, compile
+from netsharp.backends.native import NativeRunner, compile
 from netsharp.backends.native.lower import winograd
 from netsharp.backends.native.request import Heuristics
-from netsharp.backends.native.runtime import executable
+from netsharp.backends.native.runtime import cache, executable
 from netsharp.backends.native.schedule import memory_planning
 from netsharp.llvm import jit
 from netsharp.llvm.abi import ENTRY

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.backends.native import cache
-from netsharp.backends.native.runner import NativeRunner
+from netsharp.backends.native.runtime import cache
+from netsharp.backends.native.runtime.runner import NativeRunner
 
 
 def test_threads_that_start_together_compile_once(monkeypatch):

@@ -12,9 +12,9 @@ from random_graphs import KINDS, assert_same_arrays, random_case, results
 from random_networks import dense, random_convolutional, random_perceptron, row_losses
 
 from netsharp import graph as g
-from netsharp.backends.native import NativeRunner, cache, compile, runner
+from netsharp.backends.native import NativeRunner, compile
 from netsharp.backends.native.request import Heuristics, Request
-from netsharp.backends.native.runtime import executable
+from netsharp.backends.native.runtime import cache, executable, runner
 from netsharp.backends.reference import ReferenceRunner
 from netsharp.llvm import jit
 from netsharp.llvm.abi import Call

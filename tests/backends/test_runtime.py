@@ -13,9 +13,9 @@ import pytest
 from random_networks import dense, labelled_rows, row_losses
 
 from netsharp import graph as g
-from netsharp.backends.native import NativeRunner, cache, compile
+from netsharp.backends.native import NativeRunner, compile
 from netsharp.backends.native.request import Heuristics, Request
-from netsharp.backends.native.runtime import executable
+from netsharp.backends.native.runtime import cache, executable
 from netsharp.errors import ShapeError
 from netsharp.llvm import cache as disk_cache
 from netsharp.llvm import pacing, pool

@@ -12,7 +12,7 @@ from netsharp import graph as g
 from netsharp.backends.devices import runner_on
 from netsharp.backends.reference import ReferenceRunner, evaluate
 from netsharp.graph import BATCH
-from netsharp.graph.halves import as_mean, cut_at_sums
+from netsharp.graph.data_parallel import as_mean, cut_at_sums
 from netsharp.graph.node import with_rows
 from netsharp.graph.products import MatMul
 

@@ -10,8 +10,7 @@ from netsharp.llvm.builder import BYTE, POINTER, WORD, Function, constant
 from netsharp.llvm.library import Library
 from netsharp.llvm.module import Module
 from netsharp.llvm.target import Target
-from netsharp.model.export.native.linking import linked
-from netsharp.model.export.native.platforms import platform_for
+from netsharp.model.export.native.platforms import linked, platform_for
 
 # A stack that grows as Windows' does: a fault in the page just below it adds that page, and any other kills.
 GROWING_STACK = """

@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import netsharp as ns
-from netsharp.backends.native import cache
+from netsharp.backends.native.runtime import cache
 from netsharp.training import Settings
 
 NET = "input X auto; hidden H [16] tanh from X all; output Y auto from H all;"

@@ -17,7 +17,7 @@ import netsharp as ns
 from netsharp import graph as g
 from netsharp.data.schema import NUMBER, Column, ImageFormat
 from netsharp.frontends.netsharp import parse_script
-from netsharp.model.answers import class_answers, fed
+from netsharp.model.heads import class_answers, fed
 from netsharp.model.model import Model
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor, features_input
 from netsharp.model.schema import Schema

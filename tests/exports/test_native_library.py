@@ -18,7 +18,7 @@ from netsharp import LinearRegression, NetsharpError, load
 from netsharp.data.cells.categories import GAPS, matcher
 from netsharp.data.photos.pixels import read_pixels
 from netsharp.data.schema import NUMBER, Column, ImageFormat
-from netsharp.model.export.native import linking
+from netsharp.model.export.native import platforms as linking
 from netsharp.model.export.native.interface import Fault, Interface
 
 _numbers = count()

@@ -9,12 +9,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 import netsharp as ns
 from netsharp.solvers import linear, linear_objective
-from netsharp.solvers.coordinates import Effort, descend
+from netsharp.solvers.coordinate_descent import Effort, descend
+from netsharp.solvers.lbfgs import Goal, Minimum
 from netsharp.solvers.linear_loss import Labels, LinearLoss
 from netsharp.solvers.matrix import matrix_for
 from netsharp.solvers.moments import second_moments
 from netsharp.solvers.newton import Newton
-from netsharp.solvers.quasi_newton import Goal, Minimum
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 

@@ -13,8 +13,8 @@ import netsharp.cntk as C
 from netsharp.brainscript import Listener
 from netsharp.brainscript.actions.action import Session
 from netsharp.brainscript.commands import plan, read_config
+from netsharp.cntk.digest import as_written
 from netsharp.cntk.files import stored_in
-from netsharp.cntk.written import as_written
 from netsharp.training.digests import digest
 
 DIGESTS = SAVED.absolute() / "digests.json"

@@ -21,7 +21,7 @@ from netsharp.graph.composite import DEFINITIONS, Composite
 from netsharp.graph.elementwise import FUNCTIONS, Elementwise
 from netsharp.graph.node import OPERATIONS
 from netsharp.model.graph_file import read_graph_file
-from netsharp.training import photo_data
+from netsharp.training import photos as photo_data
 from netsharp.training.problem import preparation
 from netsharp.web.studio.history import History
 from netsharp.web.studio.runs import Runs

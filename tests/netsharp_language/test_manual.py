@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from netsharp.frontends.codes import Code
+from netsharp.frontends.diagnostics import Code
 from netsharp.frontends.netsharp import limits, parse_script, read_script
 
 ROOT = Path(__file__).parents[2]

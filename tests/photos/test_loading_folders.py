@@ -16,7 +16,7 @@ from PIL import Image
 from netsharp.data.photos import as_photos, find_photos, holds_photos
 from netsharp.data.schema import ImageFormat
 from netsharp.errors import NetsharpError
-from netsharp.model.photos import photo_dataset
+from netsharp.model.sources import photo_dataset
 
 DOT = ImageFormat(1, 1, 1)
 

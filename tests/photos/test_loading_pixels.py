@@ -16,7 +16,7 @@ from netsharp.data.photos import as_photos
 from netsharp.data.photos.pixels import _reader
 from netsharp.data.schema import ImageFormat
 from netsharp.errors import NetsharpError
-from netsharp.model.photos import photo_dataset
+from netsharp.model.sources import photo_dataset
 
 RGB = ImageFormat(3, 16, 24, channels_last=True)
 CORNERS = np.array([[[255, 0, 0], [0, 255, 0]], [[0, 0, 255], [255, 255, 255]]], np.uint8)

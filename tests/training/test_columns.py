@@ -9,7 +9,7 @@ from scipy import sparse
 
 import netsharp as ns
 from netsharp.data import Dataset
-from netsharp.data.kinds import NUMBER, UNSEEN, Column
+from netsharp.data.schema import NUMBER, UNSEEN, Column
 from netsharp.options import Normalizer
 from netsharp.training import Settings, train
 
@@ -62,13 +62,13 @@ def test_gaps_are_filled_with_the_mean_of_the_training_rows(normalizer):
 def test_a_network_predicts_from_a_sparse_matrix_without_making_it_dense(monkeypatch):
     matrix = sparse.random_array((333, 70), density=0.1, format="csr", dtype=np.float32, rng=0) * 40
     model = train(Dataset(matrix, matrix[:, :35].sum(1) > 70), None, Settings(epochs=3)).model
-    monkeypatch.delattr("netsharp.model.sparse.SpreadingRunner.run")
+    monkeypatch.delattr("netsharp.model.runners.SpreadingRunner.run")
     np.testing.assert_allclose(model.predict_proba(matrix), model.predict_proba(matrix.toarray()), atol=1e-5)
 
 
 @pytest.mark.parametrize("normalizer", ["max-min", "gaussian", "binning"])
 def test_a_sparse_matrix_trains_like_the_same_array(normalizer, monkeypatch):
-    monkeypatch.setattr("netsharp.model.sparse.DENSE_VALUES", 7000)
+    monkeypatch.setattr("netsharp.model.runners.DENSE_VALUES", 7000)
     matrix = sparse.random_array((333, 70), density=0.1, format="csr", dtype=np.float32, rng=0)
     labels, settings = matrix[:, :35].sum(1) > 1.7, Settings(epochs=3, normalizer=normalizer)
     thin, full = (train(Dataset(X, labels), NET, settings).model for X in (matrix, matrix.toarray()))

@@ -8,7 +8,7 @@ import pytest
 from netsharp import NetsharpError
 from netsharp.data import Dataset
 from netsharp.data.dataset import SplitKey
-from netsharp.data.kinds import NUMBER, Column
+from netsharp.data.schema import NUMBER, Column
 from netsharp.training import Settings, train
 
 NET = "input X auto; hidden H [16] tanh from X all; output Y auto from H all;"

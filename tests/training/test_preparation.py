@@ -9,7 +9,7 @@ from scipy import sparse
 from netsharp import NetsharpError
 from netsharp.data import Dataset
 from netsharp.training import Settings
-from netsharp.training.loop import shuffled_epochs
+from netsharp.training.driver import shuffled_epochs
 from netsharp.training.problem.split import split_rows
 from netsharp.training.problem.statistics import column_moments, column_ranges
 from netsharp.training.problem.targets import guess_task

@@ -10,9 +10,10 @@ from random_networks import random_convolutional, random_perceptron
 
 from netsharp import graph as g
 from netsharp.backends.reference import ReferenceRunner
-from netsharp.data import Columns, read_dataset, spooling
+from netsharp.data import ReadOptions, read_dataset
+from netsharp.data import spool as spooling
 from netsharp.errors import ShapeError
-from netsharp.graph.halves import cut_at_sums
+from netsharp.graph.data_parallel import cut_at_sums
 from netsharp.training.distributed import Share
 
 
@@ -58,9 +59,9 @@ def test_a_spooled_table_is_the_same_and_lies_in_a_file(tmp_path):
     path = tmp_path / "rows.csv"
     path.write_text("label,a,b\n" + "".join(f"{n % 2},{n % 200},{n % 7}\n" for n in range(500)) + "1,0.5,2\n")
     with spooling.spooling():
-        owner = features = read_dataset(path, Columns()).features
+        owner = features = read_dataset(path, ReadOptions()).features
     spooling.release()
-    np.testing.assert_array_equal(features, read_dataset(path, Columns()).features)
+    np.testing.assert_array_equal(features, read_dataset(path, ReadOptions()).features)
     while isinstance(owner, np.ndarray):
         owner = owner.base
     assert isinstance(owner.obj, mmap.mmap)

@@ -6,7 +6,7 @@ import pytest
 import netsharp as ns
 from netsharp.cli import main
 from netsharp.frontends.netsharp import parse_script
-from netsharp.views.sketch import sketch_of_script
+from netsharp.views.diagram import sketch_of_script
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.nn"))
 SHARING = """

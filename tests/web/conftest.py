@@ -12,14 +12,14 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from netsharp import graph as g
+from netsharp.api.models import load
 from netsharp.cli import main
 from netsharp.data.schema import ImageFormat
-from netsharp.loading import load
 from netsharp.model import Model, Schema
 from netsharp.model.predictor import FEATURES, PREDICTION, PROBABILITIES, Predictor
 from netsharp.web import Listener, create_app
 from netsharp.web.studio import Runs, Workspace, create_studio
-from netsharp.web.studio.callers import new_key
+from netsharp.web.studio.access import new_key
 
 COLOURS = {"red": (250, 0, 0), "green": (0, 250, 0), "blue": (0, 0, 250)}
 

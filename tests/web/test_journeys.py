@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from netsharp.loading import load
+from netsharp.api.models import load
 from netsharp.model import Model, Schema
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, SCORES, Predictor
 

@@ -19,13 +19,14 @@ import numpy as np
 import polars as pl
 import pytest
 
+from netsharp.api.models import load
 from netsharp.cli import main
 from netsharp.errors import Message, NetsharpError, Option, reword
-from netsharp.loading import load
 from netsharp.views.controls import as_control
 from netsharp.web.pages import STATIC
-from netsharp.web.studio import callers, uploads, workspace
-from netsharp.web.studio.apart import READER
+from netsharp.web.studio import access as callers
+from netsharp.web.studio import uploads, workspace
+from netsharp.web.studio.worker import READER
 
 SCRIPT = "input Data auto;\nhidden H [8] from Data all;\noutput Result auto from H all;\n"
 

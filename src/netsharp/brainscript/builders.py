@@ -24,8 +24,7 @@ from netsharp.brainscript.network import Network
 from netsharp.brainscript.places import fail
 from netsharp.cntk import Constant
 from netsharp.cntk.variables import Stored, Variable, walk
-from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import MAX_ERRORS, Diagnostic, ScriptError
+from netsharp.frontends.diagnostics import MAX_ERRORS, Code, Diagnostic, ScriptError
 from netsharp.training.digests import spelled
 
 SIMPLE_KEY = "SimpleNetworkBuilder"

@@ -15,8 +15,7 @@ from netsharp.brainscript.limits import MAX_ACTIONS
 from netsharp.brainscript.places import COMMAND_LINE, Files, Place, fail, is_file, warning
 from netsharp.brainscript.sgd import IGNORED_SETTINGS
 from netsharp.cntk import cntk_py
-from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import MAX_ERRORS, did_you_mean
+from netsharp.frontends.diagnostics import MAX_ERRORS, Code, did_you_mean
 from netsharp.wording import shortened
 
 _ACTIONS: dict[str, type[Action]] = {"train": Train, "test": Test, "eval": Test, "write": Write}

@@ -11,8 +11,7 @@ from netsharp.brainscript.places import fail
 from netsharp.cntk import files
 from netsharp.cntk.variables import Variable, walk
 from netsharp.errors import NetsharpError
-from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import did_you_mean
+from netsharp.frontends.diagnostics import Code, did_you_mean
 from netsharp.graph.node import require
 from netsharp.model.file import CNTK_V1_START, first_bytes, is_from_cntk
 from netsharp.model.graph_file import checking

@@ -7,8 +7,7 @@ from typing import NamedTuple, NoReturn
 
 from netsharp.brainscript.limits import MAX_CHARACTERS, MAX_FILES
 from netsharp.errors import NetsharpError
-from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import Diagnostic, ScriptError, Source, Span
+from netsharp.frontends.diagnostics import Code, Diagnostic, ScriptError, Source, Span
 
 COMMAND_LINE = "command line"
 

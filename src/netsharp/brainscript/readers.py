@@ -22,8 +22,7 @@ from netsharp.cntk.io.deserializers import Deserializer
 from netsharp.cntk.io.transforms import Crop, Mean, Scale, Transform
 from netsharp.cntk.variables import Variable, walk
 from netsharp.errors import NetsharpError
-from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import ScriptError, did_you_mean, listed
+from netsharp.frontends.diagnostics import Code, ScriptError, did_you_mean, listed
 
 _IGNORED = [
     *("verbosity", "traceLevel", "precision", "module", "frameMode", "prefetch", "numCPUThreads"),

@@ -11,7 +11,7 @@ from netsharp.brainscript.config.blocks import Block, Setting
 from netsharp.brainscript.limits import MAX_EPOCH_SAMPLES, MAX_EPOCHS, MAX_MINIBATCH_VALUES
 from netsharp.brainscript.places import Place, fail
 from netsharp.cntk.learners import schedules
-from netsharp.frontends.codes import Code
+from netsharp.frontends.diagnostics import Code
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from netsharp.cli.stopping import unwinding_when_stopped
+from netsharp.cli.signals import unwinding_when_stopped
 from netsharp.errors import NetsharpError
 
 INTERRUPTED = 130

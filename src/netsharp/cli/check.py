@@ -12,8 +12,7 @@ from netsharp.cli.terminal import messages, plain, results, show, show_diagnosti
 from netsharp.files import write_whole
 from netsharp.frontends.netsharp import Code, Diagnostic, ScriptError
 from netsharp.graph.network import Network
-from netsharp.views.diagram import diagram_file
-from netsharp.views.sketch import sketch_of_script
+from netsharp.views.diagram import diagram_file, sketch_of_script
 
 
 def run_check(

@@ -49,8 +49,8 @@ def run_studio(port: int, folder: Path | None, opens_browser: bool) -> None:
     with _needing_web("the studio"):
         from netsharp.web import Listener
         from netsharp.web.studio import Runs, Workspace, create_studio
-        from netsharp.web.studio.apart import READER
-        from netsharp.web.studio.callers import new_key
+        from netsharp.web.studio.access import new_key
+        from netsharp.web.studio.worker import READER
 
     with closing(Listener("127.0.0.1", port)) as listener:
         workspace = Workspace(folder or user_data_path("netsharp", appauthor=False) / "studio")

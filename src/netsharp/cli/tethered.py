@@ -7,7 +7,7 @@ import os
 import threading
 
 from netsharp.cli import main, terminal
-from netsharp.cli.stopping import stop_main_thread
+from netsharp.cli.signals import stop_main_thread
 from netsharp.views.controls import as_control
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from netsharp.api.results import Result
 from netsharp.api.training import run_comparison, run_training
-from netsharp.cli.launching import launched, stoppable
 from netsharp.cli.progress import Printer
+from netsharp.cli.ranks import launched, stoppable
 from netsharp.cli.scores import show_scores, text_table
 from netsharp.cli.terminal import (
     messages,

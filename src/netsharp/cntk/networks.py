@@ -12,8 +12,8 @@ from netsharp import graph as g
 from netsharp.cntk import ops
 from netsharp.cntk.core.functions import Function, alias, chain, final_operation
 from netsharp.cntk.core.lowering import Lowering
+from netsharp.cntk.digest import as_written
 from netsharp.cntk.variables import Variable, input_variable, temporary_shapes
-from netsharp.cntk.written import as_written
 from netsharp.errors import NetsharpError
 from netsharp.frontends.networks import check_output, check_repeatable, network_from_graph, output_activation
 from netsharp.graph import BATCH, Array, Shape
@@ -23,7 +23,7 @@ from netsharp.graph.leaves import State
 from netsharp.graph.network import Network
 from netsharp.graph.node import batch_axes
 from netsharp.graph.products import MatMul
-from netsharp.training.recipes.layered import GivenWeights, NetworkMaker
+from netsharp.training.recipes.custom import GivenWeights, NetworkMaker
 
 _ACTIVATIONS = {"Softmax": "softmax", "StableSigmoid": "sigmoid", "ReLU": "rlinear", "Tanh": "tanh"}
 """The names in Net# of CNTK's activations, which is how the trainer knows them."""

@@ -19,8 +19,3 @@ __all__ = [
     "read_dataset",
     "read_frame",
 ]
-
-# Shim: run data_imports
-# ruff: noqa
-# fmt: off
-Columns = ReadOptions

@@ -24,10 +24,9 @@ from netsharp.model import Label, Model, Schema, Task
 from netsharp.options import NetworkOptions
 from netsharp.training import Epoch, Settings, train
 from netsharp.training.checkpoint import resumed_schema
-from netsharp.training.trainer import begin
-from netsharp.views.diagram import diagram_file
+from netsharp.training.fit import begin
+from netsharp.views.diagram import diagram_file, sketch_of_model, sketch_of_network
 from netsharp.views.progress import live_progress
-from netsharp.views.sketch import sketch_of_model, sketch_of_network
 
 if TYPE_CHECKING:
     import torch

@@ -4,6 +4,7 @@ import difflib
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from itertools import islice
 from typing import Literal, NamedTuple, NoReturn
 
@@ -187,3 +188,28 @@ def _width(text: str) -> int:
     """Returns the number of columns that the text takes in a terminal."""
     spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me"))
     return sum(2 if unicodedata.east_asian_width(c) in ("W", "F") else 1 for c in spacing)
+
+
+class Code(StrEnum):
+    BAD_TEXT = "N001"
+    SYNTAX = "N002"
+    LIMIT = "N003"
+    UNSUPPORTED = "N004"
+    DUPLICATE = "N010"
+    UNKNOWN_CONSTANT = "N011"
+    UNKNOWN_LAYER = "N012"
+    UNKNOWN_FUNCTION = "N013"
+    ATTRIBUTE = "N014"
+    CYCLE = "N015"
+    TYPE = "N020"
+    ARITHMETIC = "N021"
+    SIZE = "N030"
+    STRUCTURE = "N031"
+    VALUE_COUNT = "N032"
+    SHARING = "N033"
+    WINDOW = "N034"
+    DATA_MISMATCH = "N040"
+    NEEDS_DATA = "N041"
+    UNUSED_LAYER = "N050"
+    NO_EDGES = "N051"
+    LOOSE_WINDOWS = "N052"

@@ -20,10 +20,10 @@ from netsharp.learners.svm import KernelSvm
 from netsharp.llvm.pool import thread_limit
 from netsharp.model import ClassificationEvaluation, Evaluation, Model
 from netsharp.options import Settings
+from netsharp.training.fit import train
 from netsharp.training.plan import outline_for
 from netsharp.training.problem.one_hot import Expansion
 from netsharp.training.result import Outcome
-from netsharp.training.trainer import train
 from netsharp.training.verdict import is_led_by_auc
 
 NEURAL = "neural"

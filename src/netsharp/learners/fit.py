@@ -23,7 +23,7 @@ from netsharp.training.job import Job
 from netsharp.training.plan import outline_for
 from netsharp.training.problem.problem import Problem
 from netsharp.training.problem.targets import checked_sample_weight, class_weights, require_some_weight
-from netsharp.training.reports import Observer
+from netsharp.training.progress import Observer
 from netsharp.training.result import Outcome
 from netsharp.training.validation import Scorer
 

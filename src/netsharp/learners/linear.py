@@ -13,12 +13,12 @@ from netsharp.learners.learner import Examples, Fitted, Learner, centred, label_
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, SCORES
 from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, in_label_units
 from netsharp.options import COST, COUNT, POSITIVE, SWITCH, Rule, one_of
+from netsharp.solvers.lbfgs import Minimum
 from netsharp.solvers.least_squares import solve_least_squares
 from netsharp.solvers.linear import solve_linear
 from netsharp.solvers.linear_loss import Labels, Loss
 from netsharp.solvers.linear_objective import LinearProblem
 from netsharp.solvers.matrix import centre_for, matrix_for
-from netsharp.solvers.quasi_newton import Minimum
 
 _WEIGHTS, _INTERCEPTS = "linear/weights", "linear/intercepts"
 _AS_GOOD_AS_NO_PENALTY = 1e10

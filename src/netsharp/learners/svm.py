@@ -14,13 +14,13 @@ from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.neighbours import SquaredDistances
 from netsharp.learners.calibration import SHARPNESS, fit_sharpness
 from netsharp.learners.learner import Examples, Fitted, Learner, centred, require_room
-from netsharp.llvm.target import round_up
+from netsharp.llvm.sizes import round_up
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, SCORES, TRAINING_ROWS
 from netsharp.options import COST, MOST_COST, POSITIVE, SWITCH, WHOLE, Rule, is_real, is_whole, one_of
 from netsharp.solvers.dual import Stopping
 from netsharp.solvers.kernels import Kernel, KernelMatrix, KernelName, power, squared_norms
 from netsharp.solvers.matrix import Matrix, matrix_for
-from netsharp.solvers.pairs import Pairs
+from netsharp.solvers.one_vs_one import Pairs
 
 _SMALLEST_BLOCK, _BLOCKS_A_CLASS = 16, 32
 _MOST_ODDS = 40

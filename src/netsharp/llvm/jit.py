@@ -7,7 +7,7 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from netsharp.llvm.locks import fork_safe_lock
+from netsharp.forking import fork_safe_lock
 from netsharp.llvm.target import Target
 
 _LOADED = re.compile(rb"\.(text|ro?data|[px]data|eh_frame|ARM\.exidx)|__(text|const|literal)|CODE|DATA")

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import joblib
 import numpy as np
 
+from netsharp.forking import fork_safe_lock
 from netsharp.graph import Array
 from netsharp.llvm.abi import FLAG_SPACING, Call, Job, Seat
 from netsharp.llvm.cache import load_module
-from netsharp.llvm.locks import fork_safe_lock
 from netsharp.llvm.target import CACHE_LINE, host
 
 MAX_THREADS = 64

@@ -58,11 +58,3 @@ def host() -> Target:
     except RuntimeError:  # LLVM cannot ask on some Arm systems, all of which have NEON
         features = ""
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
-
-
-def ceil_div(size: int, unit: int) -> int:
-    return -(-size // unit)
-
-
-def round_up(size: int, unit: int) -> int:
-    return ceil_div(size, unit) * unit

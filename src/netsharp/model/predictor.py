@@ -13,7 +13,7 @@ from netsharp.data.dataset import Features
 from netsharp.graph import Array, Node, Program
 from netsharp.graph.node import batch_axes
 from netsharp.graph.windows import window_views
-from netsharp.model.running import runner_for
+from netsharp.model.runners import runner_for
 from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, is_blurring
 from netsharp.model.tensors import bad_index_count, row_sums
 from netsharp.options import CPU

@@ -14,7 +14,7 @@ from netsharp.files import check_replaceable, write_whole
 from netsharp.frontends.netsharp import Script, read_script, write_script
 from netsharp.graph.network import Network, RandomStart
 from netsharp.graph.node import require
-from netsharp.model.answers import class_answers, fed, number_answer
+from netsharp.model.heads import class_answers, fed, number_answer
 from netsharp.model.predictor import PREDICTION, Predictor, features_input
 from netsharp.model.scaling import BIN_EDGES, FACTOR, OFFSET, TARGET_OFFSET, TARGET_SPREAD
 from netsharp.model.schema import Schema, schema_from_json, schema_to_json

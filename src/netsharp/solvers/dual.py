@@ -14,7 +14,7 @@ import numpy as np
 
 from netsharp.graph import Array, DType
 from netsharp.llvm.routines import aligned
-from netsharp.llvm.target import round_up
+from netsharp.llvm.sizes import round_up
 from netsharp.solvers.kernels import PADDING, KernelCache, KernelMatrix
 from netsharp.solvers.smo import Duals, optimise_each, optimise_pairs
 

@@ -12,7 +12,8 @@ from netsharp.graph import Array, Node
 from netsharp.llvm.builder import DOUBLE, REAL
 from netsharp.llvm.routines import Code, Fixed, Memory, Scratch, Term, routine
 from netsharp.llvm.routines.tiles import TILE_ROWS, pack, strip_width, tile
-from netsharp.llvm.target import ceil_div, host, round_up
+from netsharp.llvm.sizes import ceil_div, round_up
+from netsharp.llvm.target import host
 from netsharp.solvers.matrix import Matrix
 
 KernelName: TypeAlias = Literal["linear", "rbf", "poly"]

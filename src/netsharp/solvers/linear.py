@@ -7,12 +7,12 @@ from math import ceil, inf, log
 import numpy as np
 
 from netsharp.llvm.pool import one_blas_thread
-from netsharp.llvm.target import ceil_div
-from netsharp.solvers.coordinates import Effort, descend
+from netsharp.llvm.sizes import ceil_div
+from netsharp.solvers.coordinate_descent import Effort, descend
+from netsharp.solvers.lbfgs import Goal, Minimum, minimise
 from netsharp.solvers.linear_loss import Labels
 from netsharp.solvers.linear_objective import MOST_CORRELATED_COLUMNS, LinearObjective, LinearProblem
 from netsharp.solvers.newton import Newton, suits_newton
-from netsharp.solvers.quasi_newton import Goal, Minimum, minimise
 
 _GAIN_PER_TOLERANCE = 0.01
 """The gain that a step promises is about a tenth of what is left."""

@@ -10,7 +10,8 @@ import numpy as np
 from netsharp.graph import Array
 from netsharp.llvm.builder import DOUBLE, INT, REAL
 from netsharp.llvm.routines import Code, Fixed, Memory, Scratch, Term, aligned, routine
-from netsharp.llvm.target import ceil_div, host, round_up
+from netsharp.llvm.sizes import ceil_div, round_up
+from netsharp.llvm.target import host
 from netsharp.solvers.matrix import Matrix
 
 Loss: TypeAlias = Literal["logistic", "squared_hinge", "hinge"]

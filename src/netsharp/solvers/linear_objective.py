@@ -6,9 +6,9 @@ from math import inf
 import numpy as np
 
 from netsharp.graph import Array
+from netsharp.solvers.lbfgs import Preconditioner
 from netsharp.solvers.linear_loss import Labels, LinearLoss, Loss
 from netsharp.solvers.matrix import Matrix
-from netsharp.solvers.quasi_newton import Preconditioner
 
 MOST_CORRELATED_COLUMNS = 2048
 _MANY_VALUES = 1 << 20

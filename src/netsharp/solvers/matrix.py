@@ -11,7 +11,7 @@ from netsharp.graph import Array
 from netsharp.llvm.builder import REAL
 from netsharp.llvm.routines import Code, Memory, Term, routine
 from netsharp.llvm.routines.sparse_rows import SparseRows
-from netsharp.llvm.target import ceil_div
+from netsharp.llvm.sizes import ceil_div
 
 MOST_DENSITY = 0.3
 DENSE_LANES = 32

@@ -7,7 +7,7 @@ import numpy as np
 
 from netsharp.graph import Array
 from netsharp.llvm.routines import Code, Memory, Scratch, Term, aligned, routine
-from netsharp.llvm.target import round_up
+from netsharp.llvm.sizes import round_up
 
 _Size = TypeVar("_Size", int, Term)
 

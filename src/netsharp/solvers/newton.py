@@ -8,7 +8,8 @@ import numpy as np
 from netsharp.graph import Array
 from netsharp.llvm.builder import DOUBLE
 from netsharp.llvm.routines import Code, Fixed, Memory, Scratch, Term, aligned, routine
-from netsharp.llvm.target import round_up
+from netsharp.llvm.sizes import round_up
+from netsharp.solvers.lbfgs import SUFFICIENT_DECREASE, Goal, Minimum
 from netsharp.solvers.linear_loss import (
     BLOCK_ROWS,
     DenseBlock,
@@ -21,7 +22,6 @@ from netsharp.solvers.linear_loss import (
 )
 from netsharp.solvers.matrix import Matrix
 from netsharp.solvers.moments import PRODUCT_ROWS, add_products, room_for_rows, stride_for
-from netsharp.solvers.quasi_newton import SUFFICIENT_DECREASE, Goal, Minimum
 
 _MOST_WEIGHTS, _MOST_WORK = 160, 4e7
 """These limit one problem. Its work is its rows times the size of its Hessian."""

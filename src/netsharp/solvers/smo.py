@@ -11,8 +11,8 @@ import numpy as np
 from netsharp.graph import Array
 from netsharp.llvm.builder import DOUBLE, INT, REAL
 from netsharp.llvm.routines import Code, Memory, Scratch, Term, routine
-from netsharp.llvm.routines.terms import Variable
-from netsharp.llvm.target import round_up
+from netsharp.llvm.routines.language import Variable
+from netsharp.llvm.sizes import round_up
 from netsharp.solvers.kernels import PADDING
 
 _LEAST_CURVATURE = 1e-12

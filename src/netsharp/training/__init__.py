@@ -2,9 +2,9 @@
 
 from netsharp.options import Settings
 from netsharp.training.driver import DivergenceError
-from netsharp.training.reports import Epoch, Observer, Outline, Plan
+from netsharp.training.fit import train
+from netsharp.training.progress import Epoch, Observer, Outline, Plan
 from netsharp.training.result import Outcome, TrainingResult
-from netsharp.training.trainer import train
 
 __all__ = [
     "DivergenceError",

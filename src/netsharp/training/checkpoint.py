@@ -22,8 +22,8 @@ from netsharp.model.graph_file import checking, read_graph_file, write_graph_fil
 from netsharp.model.schema import Schema, schema_from_json, schema_to_json
 from netsharp.training.driver import Position
 from netsharp.training.problem.preparation import Preparation
+from netsharp.training.progress import Epoch
 from netsharp.training.recipes.recipe import Recipe, count_steps
-from netsharp.training.reports import Epoch
 from netsharp.training.step import STEP
 
 _CHECKPOINT = "checkpoint"

@@ -8,19 +8,18 @@ import numpy as np
 
 from netsharp import graph as g
 from netsharp.backends.runner import Runner
-from netsharp.data import Dataset
-from netsharp.data.dataset import is_sparse
+from netsharp.data.dataset import Dataset, is_sparse
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node
 from netsharp.graph.random import SEED
 from netsharp.model import Model
-from netsharp.model.running import runner_for
+from netsharp.model.runners import runner_for
 from netsharp.options import Settings
 from netsharp.training import step
+from netsharp.training.design_step import DesignStep, inputs_for
 from netsharp.training.driver import DivergenceError, Driver, Pass, mean_loss
 from netsharp.training.problem.targets import Targets, given_weights, targets_for
 from netsharp.training.recipes.objectives import scaled_targets
-from netsharp.training.stepping import Stepping, inputs_for
 
 _WARMUP_STEPS = 20
 _STEPS_TO_SETTLE = 300
@@ -34,12 +33,12 @@ class Continuation:
     def __init__(
         self,
         model: Model,
-        stepping: Stepping,
+        design_step: DesignStep,
         arrays: Mapping[str, Array],
         peak_rate: float | None,
         is_trained: bool,
     ) -> None:
-        self._model, self._stepping = model, stepping
+        self._model, self._design_step = model, design_step
         self._state = {**arrays, **model.predictor.arrays}
         # A checkpoint brings its own network, which another release may have designed otherwise.
         self._is_same_network = all(
@@ -67,13 +66,15 @@ class Continuation:
 
         rows = np.arange(dataset.rows) if weights is None else np.flatnonzero(weights)
         if settings.shuffle:
-            rows = np.random.default_rng([int(self._stepping.numbers[SEED]), self._passes]).permutation(rows)
+            rows = np.random.default_rng([int(self._design_step.numbers[SEED]), self._passes]).permutation(
+                rows
+            )
         rate = settings.learning_rate or self._usual_rate or 1.0
         runner.write({step.PEAK_RATE: rate})
         self._runner = None  # after a failure or Ctrl-C, the next call starts from the last good state
         try:
             loss = mean_loss(Driver().run([Pass(runner, inputs, rows)]))
-            state = runner.read(map(g.name_of, self._stepping.program.updates))
+            state = runner.read(map(g.name_of, self._design_step.program.updates))
             if not all(np.isfinite(array).all() for array in state.values()):
                 raise DivergenceError("the weights are no longer finite numbers", int(state[step.STEP]))
         except DivergenceError as error:
@@ -102,14 +103,14 @@ class Continuation:
         )
         if self._runner is None or needs != self._compiled_for:
             rate = g.state(step.PEAK_RATE) if is_steady else _settling_rate()
-            self._stepping = replace(self._stepping, rate=rate, is_weighted=weights is not None)
+            self._design_step = replace(self._design_step, rate=rate, is_weighted=weights is not None)
             self._runner, self._compiled_for = None, needs
-        stepping, program = self._stepping, self._stepping.program
+        design_step, program = self._design_step, self._design_step.program
         inputs = inputs_for(program, dataset, targets, weights)
         runner = self._runner or runner_for(
             program,
-            stepping.state(self._state),
-            stepping.batch_size,
+            design_step.state(self._state),
+            design_step.batch_size,
             settings.threads,
             inputs,
             settings.device,

@@ -1,4 +1,4 @@
-"""Choosing who designs the network, from what the user gave as `net` and from the data."""
+"""Chooses the recipe that designs the network, from what the user gave as `net` and from the data."""
 
 from functools import partial
 from typing import TypeAlias
@@ -8,8 +8,8 @@ from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import Script
 from netsharp.options import Settings
 from netsharp.training.problem.problem import Problem
+from netsharp.training.recipes.custom import NetworkMaker, design_from_maker, design_from_script
 from netsharp.training.recipes.design import Designer
-from netsharp.training.recipes.layered import NetworkMaker, design_from_maker, design_from_script
 from netsharp.training.recipes.modules import design_from_module
 from netsharp.training.recipes.photos import NAMES, design_for_photos
 from netsharp.training.recipes.presets import PRESET_SCRIPT
@@ -18,7 +18,6 @@ from netsharp.training.recipes.tables import design_for_table, suits_table
 
 Net: TypeAlias = ScriptSource | NetworkMaker | nn.Module | None
 """A string is a built-in name, Net# text or a path."""
-
 PLAIN = "mlp"
 """The built-in name of the default script, which an ensemble would otherwise replace for a table."""
 

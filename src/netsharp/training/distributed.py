@@ -15,8 +15,8 @@ from netsharp.data import spool as spooling
 from netsharp.data.dataset import Features
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Program
-from netsharp.graph.halves import cut_at_sums
-from netsharp.model.running import runner_for
+from netsharp.graph.data_parallel import cut_at_sums
+from netsharp.model.runners import runner_for
 from netsharp.options import Settings
 from netsharp.ranks import Ranks
 from netsharp.training.checkpointer import DATA, difference

@@ -13,13 +13,13 @@ from netsharp.model.inputs import as_dataset
 from netsharp.model.script_file import stated_schema
 from netsharp.options import Settings
 from netsharp.training.designers import Net, designer_for, with_script_read
-from netsharp.training.photo_data import decode_photos
+from netsharp.training.photos import decode_photos
 from netsharp.training.plan import plan_for
 from netsharp.training.problem.preparation import Preparation, pose_problem
 from netsharp.training.problem.problem import Problem
 from netsharp.training.problem.targets import choose_task, in_order_of
+from netsharp.training.progress import Observer, Plan
 from netsharp.training.recipes.design import Design, Facts
-from netsharp.training.reports import Observer, Plan
 
 
 @dataclass(frozen=True, eq=False)

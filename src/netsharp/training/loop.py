@@ -13,9 +13,8 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.training.checkpoint import Run
 from netsharp.training.checkpointer import Checkpointer
-from netsharp.training.driver import DivergenceError, Driver, Pass, Sums, mean_loss
-from netsharp.training.driver import shuffled_epochs as shuffled_epochs
-from netsharp.training.reports import Epoch, Observer
+from netsharp.training.driver import DivergenceError, Driver, Pass, Sums, mean_loss, shuffled_epochs
+from netsharp.training.progress import Epoch, Observer
 from netsharp.training.step import PEAK_RATE, STEP
 
 _RUNAWAY_LOSS = 1e6

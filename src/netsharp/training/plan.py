@@ -9,12 +9,12 @@ from netsharp.model import Label
 from netsharp.options import CPU, Settings
 from netsharp.training.checkpoint import Run
 from netsharp.training.problem.categories import stored_text
-from netsharp.training.problem.leaks import leak_notes
+from netsharp.training.problem.diagnostics import leak_notes
 from netsharp.training.problem.problem import Problem
 from netsharp.training.problem.split import TOO_FEW_ROWS, describe_split
 from netsharp.training.problem.targets import Targets
+from netsharp.training.progress import Outline, Plan
 from netsharp.training.recipes.design import Design, Facts
-from netsharp.training.reports import Outline, Plan
 from netsharp.wording import counted, show_some
 
 

@@ -8,9 +8,9 @@ from netsharp.forking import cached_property
 from netsharp.graph import Array
 from netsharp.model import Evaluation, Model
 from netsharp.training.continuation import Continuation
+from netsharp.training.problem.diagnostics import differences
 from netsharp.training.problem.problem import Problem
-from netsharp.training.problem.shift import differences
-from netsharp.training.reports import Epoch, Outline, Plan
+from netsharp.training.progress import Epoch, Outline, Plan
 from netsharp.training.verdict import Scored, Verdict, judge
 
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from netsharp import graph as g
 from netsharp.graph import Node, Program
-from netsharp.graph.halves import as_mean
+from netsharp.graph.data_parallel import as_mean
 from netsharp.graph.random import STEP as STEP
 from netsharp.nn.update_rules import UpdateRule
 

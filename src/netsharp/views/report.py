@@ -22,7 +22,7 @@ from netsharp.training import Outcome, TrainingResult
 from netsharp.training.verdict import Verdict, is_led_by_auc
 from netsharp.views.charts import curves, scatter
 from netsharp.views.columns import cell_value
-from netsharp.views.diagram import diagram
+from netsharp.views.diagram import diagram, sketch_of_model, sketch_of_network
 from netsharp.views.facts import method_facts
 from netsharp.views.markup import Child, as_html, scrolling, table, tag
 from netsharp.views.measures import (
@@ -35,7 +35,6 @@ from netsharp.views.measures import (
     weakest_classes,
 )
 from netsharp.views.pictures import as_pictures, data_url, first_filters, picture_format
-from netsharp.views.sketch import sketch_of_model, sketch_of_network
 from netsharp.wording import counted, shortened
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

@@ -7,10 +7,10 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
 from netsharp.model import Model
+from netsharp.web.endpoint import Predict
 from netsharp.web.openapi import openapi_document
 from netsharp.web.pages import fixed, page_routes
 from netsharp.web.panel import describe_model
-from netsharp.web.predicting import Predict
 from netsharp.web.refusals import JSON, Refusal
 
 _ROUTES = "this server has a page at /, POST /predict, GET /health and GET /openapi.json"

@@ -5,8 +5,8 @@ from typing import Any
 import netsharp
 from netsharp.data.photos.formats import FORMAT_NAMES
 from netsharp.model import Schema
+from netsharp.web.endpoint import FORM, media_types
 from netsharp.web.json_formats import RowFormat, TensorFormat, example_body
-from netsharp.web.predicting import FORM, media_types
 from netsharp.web.refusals import JSON
 from netsharp.web.uploads import FIELD, MOST_PHOTOS
 

@@ -7,7 +7,8 @@ from math import lcm, prod
 from netsharp.backends.native.ir.index import Axis, Division
 from netsharp.backends.native.ir.nests import Apply, Buffer, Expr, Load, loads
 from netsharp.backends.native.ir.stages import Stage
-from netsharp.llvm.target import CACHE_LINE, ceil_div, round_up
+from netsharp.llvm.sizes import ceil_div, round_up
+from netsharp.llvm.target import CACHE_LINE
 
 INSTRUCTION = 0.5
 FMA_LATENCY = 4

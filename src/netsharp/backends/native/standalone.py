@@ -23,7 +23,8 @@ from netsharp.llvm.launcher import flushing_denormals
 from netsharp.llvm.library import Library
 from netsharp.llvm.module import Module
 from netsharp.llvm.pool import allocate
-from netsharp.llvm.target import Target, host, round_up
+from netsharp.llvm.sizes import round_up
+from netsharp.llvm.target import Target, host
 
 
 @dataclass(frozen=True)

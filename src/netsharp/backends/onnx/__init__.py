@@ -2,6 +2,6 @@
 
 from netsharp.backends.onnx.lowering import lower
 from netsharp.backends.onnx.values import Value
-from netsharp.backends.onnx.writing import model_proto
+from netsharp.backends.onnx.writer import model_proto
 
 __all__ = ["Value", "lower", "model_proto"]

@@ -13,7 +13,7 @@ from netsharp.backends.pytorch.fx_builder import DTYPES
 from netsharp.backends.pytorch.runner import SECONDS_BETWEEN_REPORTS, TorchRunner
 from netsharp.backends.runner import Runner
 from netsharp.graph import Array, name_of
-from netsharp.graph.halves import Halves
+from netsharp.graph.data_parallel import Halves
 
 _ONE_ROW = {"any": np.zeros(1)}
 

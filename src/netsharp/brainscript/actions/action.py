@@ -18,8 +18,7 @@ from netsharp.brainscript.readers import OpenReader, Reader, reader_of
 from netsharp.cntk.train.step import Passes
 from netsharp.cntk.variables import Variable, walk
 from netsharp.files import check_writable
-from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import Diagnostic
+from netsharp.frontends.diagnostics import Code, Diagnostic
 from netsharp.training.driver import Driver, Sums
 
 

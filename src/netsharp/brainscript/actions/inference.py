@@ -21,7 +21,7 @@ from netsharp.cntk import Variable
 from netsharp.cntk.variables import Stored, walk
 from netsharp.data.formats.file import reading
 from netsharp.files import write_whole
-from netsharp.frontends.codes import Code
+from netsharp.frontends.diagnostics import Code
 from netsharp.graph import Array
 from netsharp.wording import counted
 

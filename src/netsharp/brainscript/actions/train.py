@@ -25,7 +25,7 @@ from netsharp.cntk.learners.learner import moments_of
 from netsharp.cntk.train.step import Passes
 from netsharp.cntk.variables import walk
 from netsharp.errors import NetsharpError
-from netsharp.frontends.codes import Code
+from netsharp.frontends.diagnostics import Code
 from netsharp.model.graph_file import checking
 from netsharp.training.checkpointer import CONFIG, Checkpointer
 from netsharp.training.driver import DivergenceError, Driver, Pass, Position

@@ -12,8 +12,7 @@ from netsharp.brainscript.config import scanner
 from netsharp.brainscript.limits import MAX_ITEMS, MAX_NESTING
 from netsharp.brainscript.places import Files, Place, as_path, fail, is_file, looked_in
 from netsharp.forking import cached_property
-from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import CURLY_QUOTES, did_you_mean, listed
+from netsharp.frontends.diagnostics import CURLY_QUOTES, Code, did_you_mean, listed
 from netsharp.wording import shortened
 
 _VARIABLE = re.compile(r"\$([\w.-]++)\$")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from netsharp.brainscript.language.lexer import COMMENT, STRING
 from netsharp.brainscript.limits import MAX_NESTING
 from netsharp.brainscript.places import Place, fail
-from netsharp.frontends.codes import Code
+from netsharp.frontends.diagnostics import Code
 from netsharp.wording import shortened
 
 NETWORK_KEYS = ("BrainScriptNetworkBuilder", "ExperimentalNetworkBuilder")

@@ -10,8 +10,7 @@ from netsharp.brainscript.language.values import ArrayValue, Budget, Callee, Rec
 from netsharp.brainscript.limits import MAX_CHARACTERS, MAX_ITEMS
 from netsharp.brainscript.places import Place
 from netsharp.cntk import Variable
-from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import did_you_mean
+from netsharp.frontends.diagnostics import Code, did_you_mean
 from netsharp.wording import shortened
 
 _COMPARISONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le}

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from netsharp.brainscript.limits import MAX_TOKENS
 from netsharp.brainscript.places import Files, Place, fail
-from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import explain_stray
+from netsharp.frontends.diagnostics import Code, explain_stray
 
 COMMENT = r"\#.*|//.*|/\*(?s:.*?)\*/"
 STRING = r""""[^"\n]*+"|'[^'\n]*+'|"[-+.0-9eE\s]*+"|'[-+.0-9eE\s]*+'"""

@@ -6,7 +6,7 @@ from netsharp.brainscript.language import syntax as s
 from netsharp.brainscript.language.lexer import Token
 from netsharp.brainscript.limits import MAX_NESTING
 from netsharp.brainscript.places import Place, fail
-from netsharp.frontends.codes import Code
+from netsharp.frontends.diagnostics import Code
 from netsharp.wording import shortened
 
 _LEVELS = ["=>", ":", ">> <<", "||", "&&", "== != < <= > >=", "+ - with", "* / .* ** %"]

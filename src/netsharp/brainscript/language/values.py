@@ -9,8 +9,7 @@ from typing import Any, NoReturn
 from netsharp.brainscript.limits import MAX_DEPTH, MAX_STEPS
 from netsharp.brainscript.places import Place, fail
 from netsharp.cntk import Variable
-from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import ScriptError, did_you_mean, listed
+from netsharp.frontends.diagnostics import Code, ScriptError, did_you_mean, listed
 from netsharp.graph import Shape
 from netsharp.wording import counted, shortened
 

@@ -4,7 +4,7 @@ from netsharp.brainscript.language.values import ArrayValue, Budget, Record, Thu
 from netsharp.brainscript.library import criteria, general, layers  # noqa: F401 (they register their functions)
 from netsharp.brainscript.library.registry import BUILTINS, BuildContext, Builtin
 from netsharp.brainscript.places import Place
-from netsharp.frontends.codes import Code
+from netsharp.frontends.diagnostics import Code
 
 __all__ = ["NAMES", "BuildContext", "look_up"]
 

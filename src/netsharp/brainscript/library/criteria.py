@@ -8,7 +8,7 @@ from netsharp.brainscript.library.operations import python_axis
 from netsharp.brainscript.library.registry import CallError, builtin
 from netsharp.cntk import Variable
 from netsharp.cntk.ops.legacy import fitted, total
-from netsharp.frontends.codes import Code
+from netsharp.frontends.diagnostics import Code
 
 
 def _flat(labels: Variable, output: Variable) -> tuple[Variable, Variable]:

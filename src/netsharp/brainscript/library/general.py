@@ -6,7 +6,7 @@ from collections.abc import Callable
 from netsharp.brainscript.language.values import ArrayValue, Callee, Thunk, Value, describe, items_of
 from netsharp.brainscript.library.registry import BUILTINS, BuildContext, CallError, builtin
 from netsharp.brainscript.limits import MAX_OPERATIONS
-from netsharp.frontends.codes import Code
+from netsharp.frontends.diagnostics import Code
 
 
 def _functions(array: Value) -> list[Callee]:

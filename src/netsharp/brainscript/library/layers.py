@@ -22,7 +22,7 @@ from netsharp.brainscript.library.variables import check_layout, initializer
 from netsharp.brainscript.limits import MAX_DIMENSIONS
 from netsharp.cntk import Variable
 from netsharp.cntk.variables import INFERRED
-from netsharp.frontends.codes import Code
+from netsharp.frontends.diagnostics import Code
 
 Layer = Callable[..., Value]
 

@@ -13,7 +13,7 @@ from netsharp.cntk import Variable
 from netsharp.cntk.core.functions import operation
 from netsharp.cntk.ops.legacy import elementwise_operations, fitted, total, with_rank
 from netsharp.cntk.variables import Stored
-from netsharp.frontends.codes import Code
+from netsharp.frontends.diagnostics import Code
 from netsharp.graph import Node
 
 

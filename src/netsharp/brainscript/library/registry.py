@@ -27,8 +27,7 @@ from netsharp.brainscript.language.values import (
 from netsharp.brainscript.places import Place
 from netsharp.cntk.core.functions import as_variable
 from netsharp.errors import NetsharpError
-from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import ScriptError, did_you_mean, listed
+from netsharp.frontends.diagnostics import Code, ScriptError, did_you_mean, listed
 from netsharp.graph import Shape
 
 Sizes = Annotated[Shape, "sizes of at least 1"]

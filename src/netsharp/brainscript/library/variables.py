@@ -22,7 +22,7 @@ from netsharp.brainscript.limits import MAX_WEIGHTS
 from netsharp.brainscript.places import as_path, is_file, looked_in
 from netsharp.cntk.initializer import Initializer
 from netsharp.data.formats.file import reading
-from netsharp.frontends.codes import Code
+from netsharp.frontends.diagnostics import Code
 from netsharp.graph import Array, Shape
 
 _FAMILIES: dict[str, Any] = {

@@ -24,7 +24,7 @@ from netsharp.cntk import Variable
 from netsharp.cntk.ops.legacy import fitted
 from netsharp.cntk.ops.windows import Padding, per_axis
 from netsharp.cntk.variables import Stored
-from netsharp.frontends.codes import Code
+from netsharp.frontends.diagnostics import Code
 from netsharp.graph import Shape
 
 _LARGEST_BOX = 1_000

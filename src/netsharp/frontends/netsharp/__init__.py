@@ -5,8 +5,7 @@ Its stages are `lexer`, `parser`, `semantics` (with `names` and `constants`), `s
 from trained weights to text.
 """
 
-from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import Diagnostic, ScriptError
+from netsharp.frontends.diagnostics import Code, Diagnostic, ScriptError
 from netsharp.frontends.netsharp.script import (
     FittedScript,
     Script,

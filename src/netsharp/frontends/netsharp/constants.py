@@ -12,8 +12,7 @@ from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
-from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import Report, Span, did_you_mean, listed
+from netsharp.frontends.diagnostics import Code, Report, Span, did_you_mean, listed
 from netsharp.frontends.netsharp import syntax
 from netsharp.frontends.netsharp.limits import INTEGERS, MAX_DIMENSIONS, MAX_NODES
 from netsharp.frontends.netsharp.names import MissingNames, by_name, dependency_order

@@ -10,8 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from netsharp.forking import cached_property
-from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import Report, Span
+from netsharp.frontends.diagnostics import Code, Report, Span
 from netsharp.frontends.netsharp import syntax
 from netsharp.frontends.netsharp.constants import (
     MIXED_TUPLE,

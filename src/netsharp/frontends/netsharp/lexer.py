@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import Report, Source, Span, explain_stray
+from netsharp.frontends.diagnostics import Code, Report, Source, Span, explain_stray
 from netsharp.frontends.netsharp.limits import INTEGERS, MAX_NAME_LENGTH, MAX_TOKENS
 from netsharp.graph import Array
 

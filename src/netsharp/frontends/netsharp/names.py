@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
-from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import MAX_ERRORS, Report, Span, close_spelling, listed
+from netsharp.frontends.diagnostics import MAX_ERRORS, Code, Report, Span, close_spelling, listed
 from netsharp.frontends.netsharp.lexer import (
     LOST_LINE_BREAK,
     constant_pattern,

@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NoReturn, TypeVar
 
-from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import Report, Span, did_you_mean, listed
+from netsharp.frontends.diagnostics import Code, Report, Span, did_you_mean, listed
 from netsharp.frontends.netsharp import syntax
 from netsharp.frontends.netsharp.lexer import (
     CODE_PATTERN,

@@ -7,8 +7,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from netsharp.errors import NetsharpError
-from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import Diagnostic, Report, Source, Span
+from netsharp.frontends.diagnostics import Code, Diagnostic, Report, Source, Span
 from netsharp.frontends.netsharp.limits import MAX_CHARACTERS
 from netsharp.frontends.netsharp.lowering import build_network
 from netsharp.frontends.netsharp.names import MissingNames

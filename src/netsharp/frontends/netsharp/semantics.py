@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import Report, Span, did_you_mean, listed
+from netsharp.frontends.diagnostics import Code, Report, Span, did_you_mean, listed
 from netsharp.frontends.netsharp import syntax
 from netsharp.frontends.netsharp.constants import Constants, as_numbers, as_shape
 from netsharp.frontends.netsharp.filters import Filter, check_filter

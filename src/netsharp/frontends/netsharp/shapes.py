@@ -10,8 +10,7 @@ from math import prod
 import numpy as np
 
 from netsharp.errors import NetsharpError
-from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import Diagnostic, Report
+from netsharp.frontends.diagnostics import Code, Diagnostic, Report
 from netsharp.frontends.netsharp.bundles import (
     Biases,
     Connection,

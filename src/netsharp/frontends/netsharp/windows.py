@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netsharp.frontends.codes import Code
-from netsharp.frontends.diagnostics import Report, Span
+from netsharp.frontends.diagnostics import Code, Report, Span
 from netsharp.frontends.netsharp.constants import (
     BadValue,
     Constants,

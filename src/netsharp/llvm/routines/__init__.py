@@ -4,6 +4,6 @@ Sizes are arguments, so each is compiled once for a processor and not for each s
 """
 
 from netsharp.llvm.routines.dispatch import Fixed, Scratch, aligned, routine
-from netsharp.llvm.routines.terms import Code, Memory, Term
+from netsharp.llvm.routines.language import Code, Memory, Term
 
 __all__ = ["Code", "Fixed", "Memory", "Scratch", "Term", "aligned", "routine"]

@@ -21,8 +21,9 @@ from netsharp.llvm.launcher import entry_point
 from netsharp.llvm.module import Module
 from netsharp.llvm.pacing import SECONDS_PER_CALL
 from netsharp.llvm.pool import Launcher, allocate, shared_pool
-from netsharp.llvm.routines.terms import Code, Memory, Term
-from netsharp.llvm.target import CACHE_LINE, Target, host, round_up
+from netsharp.llvm.routines.language import Code, Memory, Term
+from netsharp.llvm.sizes import round_up
+from netsharp.llvm.target import CACHE_LINE, Target, host
 
 _BY_TYPE: dict[np.dtype[Any], str] = {
     np.dtype("f4"): REAL,

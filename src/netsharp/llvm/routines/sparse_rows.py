@@ -10,7 +10,8 @@ from netsharp.graph import Array
 from netsharp.llvm.builder import WORD
 from netsharp.llvm.pool import thread_limit
 from netsharp.llvm.routines import Code, Fixed, Memory, Term, aligned, routine
-from netsharp.llvm.target import ceil_div, host, round_up
+from netsharp.llvm.sizes import ceil_div, round_up
+from netsharp.llvm.target import host
 
 _ROWS_A_TASK = 64
 _MOST_VECTORS = 8

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from netsharp.llvm.builder import REAL
 from netsharp.llvm.intrinsics import transposed
-from netsharp.llvm.routines.terms import Code, Memory, Term
+from netsharp.llvm.routines.language import Code, Memory, Term
 from netsharp.llvm.target import Target
 
 Form: TypeAlias = Literal["product", "euclidean", "manhattan"]

@@ -18,7 +18,7 @@ import numpy as np
 from netsharp.backends.onnx.functions import cast, elementwise, select
 from netsharp.backends.onnx.layout import concat
 from netsharp.backends.onnx.values import Value, apply, constant, input_value
-from netsharp.backends.onnx.writing import Names
+from netsharp.backends.onnx.writer import Names
 from netsharp.data.cells.categories import lookups, matcher
 from netsharp.data.schema import NUMBER, UNSEEN, Column
 from netsharp.graph import BATCH

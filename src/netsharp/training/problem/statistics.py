@@ -12,7 +12,7 @@ _DENSE_VALUES = 1 << 18
 
 def column_ranges(features: Features, rows: Array, threads: int | None = None) -> Ranges:
     """Each column's least and greatest value on the listed rows, which are in order."""
-    from netsharp.solvers.columns import extremes  # with LLVM
+    from netsharp.solvers.column_statistics import extremes  # with LLVM
 
     low, high, gaps = extremes(features, rows, threads)
     return Ranges(np.where(low > high, 0, low), np.where(low > high, 0, high), gaps)
@@ -26,7 +26,7 @@ def column_moments(features: Features, rows: Array) -> tuple[Array, Array]:
 
 def column_means(features: Features, rows: Array, squared_from: Array | None = None) -> Array:
     """Each column's mean, or with `squared_from` its mean squared distance from that."""
-    from netsharp.solvers.columns import sums_and_counts
+    from netsharp.solvers.column_statistics import sums_and_counts
 
     if is_sparse(features):
         pieces = np.array_split(rows, min(len(rows), 1 + len(rows) * features.shape[1] // _DENSE_VALUES))

@@ -36,13 +36,13 @@ from netsharp.model.tensors import check_indices
 from netsharp.nn.tracing import Tracer
 from netsharp.training.problem.one_hot import Expansion
 from netsharp.training.problem.problem import Problem
-from netsharp.training.recipes.design import Design
-from netsharp.training.recipes.layered import (
+from netsharp.training.recipes.custom import (
     GivenWeights,
     design_on_rows,
     design_on_tensors,
     explaining_inputs,
 )
+from netsharp.training.recipes.design import Design
 from netsharp.training.recipes.scaling import is_measurement
 
 _ROWS_AT_ONCE = 4096

@@ -10,7 +10,7 @@ from netsharp import graph as g
 from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.network import Network
-from netsharp.model.answers import class_answers, number_answer
+from netsharp.model.heads import class_answers, number_answer
 from netsharp.model.predictor import PREDICTION
 from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, in_label_units, is_blurring
 from netsharp.training.problem.targets import Targets

@@ -18,7 +18,7 @@ from netsharp.views.controls import as_control
 from netsharp.web.pages import page_routes
 from netsharp.web.refusals import Refusal
 from netsharp.web.studio import uploads
-from netsharp.web.studio.callers import answer_for_key, is_own_user
+from netsharp.web.studio.access import answer_for_key, is_own_user
 from netsharp.web.studio.choices import LONGEST_SCRIPT, MENUS
 from netsharp.web.studio.editor import starters
 from netsharp.web.studio.routes import MOST_BYTES_TO_PREDICT, data_routes, run_routes

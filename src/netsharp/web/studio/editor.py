@@ -6,9 +6,8 @@ from typing import Any
 from netsharp.data.schema import ImageFormat
 from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import Diagnostic, Script, ScriptError, parse_script
-from netsharp.views.diagram import diagram
+from netsharp.views.diagram import diagram, plan_of, sketch_of_plan
 from netsharp.views.markup import as_html
-from netsharp.views.sketch import plan_of, sketch_of_plan
 
 _OUTPUT = "output Result auto from {} all;\n"
 _LEAST_SIDE_FOR_TWO_POOLS = 16

@@ -26,18 +26,18 @@ from netsharp.model import Label
 from netsharp.model.labels import labels_of
 from netsharp.training import Settings
 from netsharp.training.job import Job
-from netsharp.training.photo_data import format_for
+from netsharp.training.photos import format_for
 from netsharp.training.plan import outline_for
 from netsharp.training.problem.problem import Problem
 from netsharp.views.columns import cell_value, summarise
 from netsharp.views.controls import as_control
+from netsharp.views.diagram import input_sizes
 from netsharp.views.measures import brief
 from netsharp.views.pictures import as_pictures, data_url, picture_format
-from netsharp.views.sketch import input_sizes
 from netsharp.web.panel import MOST_FIELDS
-from netsharp.web.studio.apart import READER
 from netsharp.web.studio.choices import Reading
 from netsharp.web.studio.editor import starters
+from netsharp.web.studio.worker import READER
 from netsharp.wording import shortened
 
 _SAMPLE_ROWS, _SAMPLE_PICTURES, _EXAMPLES = 8, 24, 20

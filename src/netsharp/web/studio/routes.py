@@ -12,12 +12,12 @@ from starlette.datastructures import UploadFile
 from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from netsharp.api.models import load
 from netsharp.errors import NetsharpError
-from netsharp.loading import load
 from netsharp.model import Model
 from netsharp.model.predictor import TRAINING_ROWS
+from netsharp.web.endpoint import Predict
 from netsharp.web.panel import describe_model
-from netsharp.web.predicting import Predict
 from netsharp.web.refusals import Refusal
 from netsharp.web.studio.choices import Draft, Export, Order, Reading
 from netsharp.web.studio.editor import check_script

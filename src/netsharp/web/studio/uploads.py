@@ -16,7 +16,7 @@ from netsharp.errors import NetsharpError
 from netsharp.files import WINDOWS_DEVICE
 from netsharp.model.labels import labels_of
 from netsharp.web.refusals import Refusal
-from netsharp.web.studio.apart import READER
+from netsharp.web.studio.worker import READER
 from netsharp.web.studio.workspace import DataRecord, Shelf
 
 MOST_BYTES = 1_000_000_000

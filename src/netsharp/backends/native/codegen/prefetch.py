@@ -14,7 +14,8 @@ from netsharp.backends.native.ir.index import Index
 from netsharp.backends.native.ir.nests import Load, loads
 from netsharp.backends.native.ir.stages import Lookahead, Stage
 from netsharp.llvm.builder import BYTE, WORD, Value, constant
-from netsharp.llvm.target import CACHE_LINE, ceil_div
+from netsharp.llvm.sizes import ceil_div
+from netsharp.llvm.target import CACHE_LINE
 
 MOST_LINES_IN_A_STEP = 2
 

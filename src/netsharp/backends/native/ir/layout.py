@@ -8,7 +8,7 @@ import numpy as np
 
 from netsharp.backends.native.ir.index import Index, flattened
 from netsharp.graph import Array
-from netsharp.llvm.target import ceil_div, round_up
+from netsharp.llvm.sizes import ceil_div, round_up
 
 
 @dataclass(frozen=True)

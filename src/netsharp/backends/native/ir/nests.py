@@ -13,7 +13,7 @@ from typing import Literal, TypeAlias
 from netsharp.backends.native.ir.index import Atom, Axis, Index
 from netsharp.forking import cached_property
 from netsharp.graph import DType
-from netsharp.llvm.target import ceil_div
+from netsharp.llvm.sizes import ceil_div
 
 Indices: TypeAlias = tuple[Index, ...]
 Pattern: TypeAlias = Literal["invariant", "contiguous", "scattered"]

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from netsharp.backends.native.ir.index import Axis, Index
 from netsharp.backends.native.ir.layout import Panels
 from netsharp.backends.native.ir.nests import Buffer, Load, Nest, loads
-from netsharp.llvm.target import ceil_div, round_up
+from netsharp.llvm.sizes import ceil_div, round_up
 
 SCAN_WIDTH = 64
 """How many values are tested for zero at once. Each takes one bit of an integer register."""

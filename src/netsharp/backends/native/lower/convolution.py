@@ -21,7 +21,7 @@ from netsharp.backends.native.lower.nest_builder import (
 )
 from netsharp.graph import BATCH, Node
 from netsharp.graph.windows import Slides, counts, kernels
-from netsharp.llvm.target import round_up
+from netsharp.llvm.sizes import round_up
 
 CACHED_VALUES = 50_000
 

@@ -23,7 +23,7 @@ from netsharp.graph.leaves import State
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
 from netsharp.graph.windows import Fold, Unfold
-from netsharp.llvm.target import ceil_div, round_up
+from netsharp.llvm.sizes import ceil_div, round_up
 
 Depths: TypeAlias = tuple[int | None, ...]
 """For each axis, how far in it lies. An axis of size 1 may have no preference."""

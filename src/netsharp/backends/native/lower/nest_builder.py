@@ -33,7 +33,7 @@ from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transp
 from netsharp.graph.leaves import Constant, Input, Iota, State
 from netsharp.graph.node import with_rows
 from netsharp.graph.windows import Unfold
-from netsharp.llvm.target import ceil_div
+from netsharp.llvm.sizes import ceil_div
 
 Reader = Callable[[Indices], Expr]
 Term = Callable[[Index, Indices, Indices], Expr]

@@ -21,7 +21,7 @@ from netsharp.backends.native.request import Request
 from netsharp.graph import Array, Node, Shape, Slide
 from netsharp.graph.convolution import Convolve, FilterGradient, ImageGradient
 from netsharp.graph.node import with_rows
-from netsharp.llvm.target import ceil_div
+from netsharp.llvm.sizes import ceil_div
 
 _FINITE_POINTS = {
     1: (),

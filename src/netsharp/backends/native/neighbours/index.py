@@ -24,7 +24,8 @@ from netsharp.llvm.builder import REAL
 from netsharp.llvm.pool import one_blas_thread
 from netsharp.llvm.routines import Code, Memory, Scratch, Term, aligned, routine
 from netsharp.llvm.routines.tiles import TILE_ROWS, Form, strip_width, tile
-from netsharp.llvm.target import ceil_div, host, round_up
+from netsharp.llvm.sizes import ceil_div, round_up
+from netsharp.llvm.target import host
 
 DEPTHS = (16, 32, 48, 64, 96, 128)
 _ROWS_A_TASK = 16 * TILE_ROWS

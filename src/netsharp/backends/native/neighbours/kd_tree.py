@@ -15,7 +15,7 @@ from netsharp.graph.neighbours import Metric
 from netsharp.llvm.builder import INT, REAL
 from netsharp.llvm.routines import Code, Memory, Term, aligned, routine
 from netsharp.llvm.routines.tiles import TERMS, TILE_ROWS, Form, pack, strip_width, tile
-from netsharp.llvm.target import ceil_div
+from netsharp.llvm.sizes import ceil_div
 
 LEAF_ROWS = 64
 MOST_IN_A_GROUP = 192

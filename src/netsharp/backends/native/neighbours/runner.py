@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from netsharp.backends.native.neighbours.index import Index
-from netsharp.backends.native.runner import NativeRunner
+from netsharp.backends.native.runtime.runner import NativeRunner
 from netsharp.backends.runner import joined
 from netsharp.graph import Array, name_of
 from netsharp.graph.neighbours import DISTANCES, POSITIONS, ROWS, Metric, Search

@@ -5,14 +5,15 @@ from time import perf_counter
 
 import numpy as np
 
-from netsharp.backends.native import cache
 from netsharp.backends.native.request import PREPARE, Request
+from netsharp.backends.native.runtime import cache
+from netsharp.forking import fork_safe_lock
 from netsharp.graph import Array
 from netsharp.llvm.abi import ENTRY, Call
-from netsharp.llvm.locks import fork_safe_lock
 from netsharp.llvm.pacing import Pace
 from netsharp.llvm.pool import Launcher, allocate, shared_pool
-from netsharp.llvm.target import CACHE_LINE, round_up
+from netsharp.llvm.sizes import round_up
+from netsharp.llvm.target import CACHE_LINE
 
 CYCLES_PER_SECOND = 2e9
 CYCLES_WORTH_WAKING_A_THREAD = 500_000

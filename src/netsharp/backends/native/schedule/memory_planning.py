@@ -16,7 +16,8 @@ from netsharp.backends.native.ir.nests import Buffer, Indices, Load
 from netsharp.backends.native.ir.stages import Ownership, Schedule, Stage, runs
 from netsharp.backends.native.request import Heuristics, Request
 from netsharp.graph import DType
-from netsharp.llvm.target import CACHE_LINE, round_up
+from netsharp.llvm.sizes import round_up
+from netsharp.llvm.target import CACHE_LINE
 
 Arena: TypeAlias = Literal["state", "shared", "private"]
 """State lasts; shared scratch belongs to a call; private scratch belongs to one part of a call."""

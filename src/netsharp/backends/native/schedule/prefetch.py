@@ -5,7 +5,8 @@ from math import prod
 
 from netsharp.backends.native import cost_model
 from netsharp.backends.native.ir.stages import Lookahead, Stage
-from netsharp.llvm.target import CACHE_LINE, Target, ceil_div
+from netsharp.llvm.sizes import ceil_div
+from netsharp.llvm.target import CACHE_LINE, Target
 
 MOST_LINES_AT_ONCE = 16
 MOST_BYTES = 1 << 20

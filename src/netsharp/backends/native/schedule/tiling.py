@@ -12,7 +12,7 @@ from netsharp.backends.native.ir.layout import Panels
 from netsharp.backends.native.ir.nests import Buffer, Load, Nest
 from netsharp.backends.native.ir.stages import WIDEST_SINGLE_ROW, Stage, vector_operands
 from netsharp.backends.native.request import Request
-from netsharp.llvm.target import ceil_div
+from netsharp.llvm.sizes import ceil_div
 
 WIDEST_BLOCKED_BYTES = 448
 """Sixty-four rows of a panel this wide, and the sums beside them, fit in the L1 cache."""

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from netsharp.graph import Array
 from netsharp.llvm.builder import DOUBLE, WORD
 from netsharp.llvm.routines import Code, Memory, Term, routine
-from netsharp.llvm.routines.terms import Variable
+from netsharp.llvm.routines.language import Variable
 
 _PIPE, _LINE_FEED, _HASH = b"|\n#"
 _ENDS_A_WORD = np.isin(np.arange(256), list(b" \t\r\n|"))

@@ -10,8 +10,7 @@ from netsharp.model.export.native.csharp import class_name, csharp_text
 from netsharp.model.export.native.entry_points import add_entries
 from netsharp.model.export.native.header import header_text
 from netsharp.model.export.native.interface import MARK, Interface, symbol_prefix
-from netsharp.model.export.native.linking import check_linker, linked
-from netsharp.model.export.native.platforms import platform_for, stack_bytes
+from netsharp.model.export.native.platforms import check_linker, linked, platform_for, stack_bytes
 from netsharp.model.predictor import Predictor
 from netsharp.model.schema import Schema
 

@@ -14,12 +14,12 @@ from netsharp.data.dataset import FEATURES
 from netsharp.graph import Program
 from netsharp.llvm.builder import BIT, BYTE, INT, POINTER, REAL, Function, Value, Variable, constant
 from netsharp.llvm.library import Library
-from netsharp.llvm.target import round_up
+from netsharp.llvm.sizes import round_up
 from netsharp.model.export.native.categories import add_lookup
 from netsharp.model.export.native.interface import Fault, Field, Interface
 from netsharp.model.export.native.resize import Resizing, add_resizing
 from netsharp.model.predictor import DOUBTFUL, PREDICTION, Predictor
-from netsharp.model.running import reading_bytes
+from netsharp.model.runners import reading_bytes
 from netsharp.model.tensors import bad_index_count
 
 

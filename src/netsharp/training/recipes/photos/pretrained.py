@@ -18,7 +18,7 @@ from netsharp.frontends.networks import network_from_module
 from netsharp.frontends.vision import ResNet18
 from netsharp.graph.network import RandomStart
 from netsharp.model import Label, Model, Schema
-from netsharp.model.answers import class_answers
+from netsharp.model.heads import class_answers
 from netsharp.model.predictor import Predictor, features_input
 from netsharp.wording import show_some
 

@@ -14,11 +14,12 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node
 from netsharp.model import Label, Model
 from netsharp.model.predictor import Predictor
-from netsharp.model.running import runner_for
+from netsharp.model.runners import runner_for
 from netsharp.options import Settings
 from netsharp.training.checkpoint import Run, read_checkpoint, write_checkpoint
 from netsharp.training.checkpointer import Checkpointer
 from netsharp.training.continuation import Continuation
+from netsharp.training.design_step import DesignStep, inputs_for
 from netsharp.training.designers import Net
 from netsharp.training.distributed import Share, agreed_start, check_agreement, parallel_runner
 from netsharp.training.driver import DivergenceError
@@ -28,11 +29,10 @@ from netsharp.training.loop import Loop
 from netsharp.training.plan import with_circumstances
 from netsharp.training.problem.preparation import Preparation
 from netsharp.training.problem.problem import Problem, stream
+from netsharp.training.progress import Observer, Plan
 from netsharp.training.recipes.design import Design
 from netsharp.training.recipes.initialisation import initial_state
-from netsharp.training.reports import Observer, Plan
 from netsharp.training.result import TrainingResult
-from netsharp.training.stepping import Stepping, inputs_for
 from netsharp.training.validation import Scorer
 
 
@@ -59,12 +59,12 @@ def train(
     if saved and not saved.run.preparation.is_that_of(problem):
         _require_sound(saved.run.preparation.suits(problem), settings)
         problem, design, plan = replace(job, earlier=saved.run.preparation).designed(None)
-    stepping, arrays = _untrained(problem, design)
+    design_step, arrays = _untrained(problem, design)
     if ranks.count > 1:
         arrays = agreed_start(ranks, arrays)
     preparation = Preparation(problem.schema, problem.validation_rows)
-    state, source = stepping.state(arrays), design.network.source
-    run = Run(_answers(design), stepping.program, state, design.recipe, preparation, source=source)
+    state, source = design_step.state(arrays), design.network.source
+    run = Run(_answers(design), design_step.program, state, design.recipe, preparation, source=source)
     if saved:
         _require_sound(saved.run.could_be(run, len(problem.training_rows)), settings)
         run = saved.run
@@ -88,7 +88,7 @@ def train(
         if settings.save_to and ranks.is_first:
             checkpointer.finish(partial(model.save, settings.save_to))
 
-    continuation = Continuation(model, stepping, arrays, plan.learning_rate, is_trained=True)
+    continuation = Continuation(model, design_step, arrays, plan.learning_rate, is_trained=True)
     rows, history = (problem.training_rows, problem.validation_rows), tuple(standing.history)
     return TrainingResult(
         model, plan, *rows, scorer.evaluate, problem, history, standing.best_epoch, continuation
@@ -101,9 +101,9 @@ def begin(
     """An untrained model, with the scaling and the categories of these first rows."""
     settings = replace(settings, validation_fraction=0, early_stopping=False, class_weight=None)
     problem, design, plan = Job(dataset, net, settings, classes=classes, is_partial=True).designed(None)
-    stepping, arrays = _untrained(problem, design)
+    design_step, arrays = _untrained(problem, design)
     model = _model(problem, design, _answers(design), arrays)
-    return model, plan, Continuation(model, stepping, arrays, plan.learning_rate, is_trained=False)
+    return model, plan, Continuation(model, design_step, arrays, plan.learning_rate, is_trained=False)
 
 
 def _designed(job: Job, observer: Observer | None) -> tuple[Problem, Design, Plan]:
@@ -126,10 +126,10 @@ def _require_sound(is_sound: bool, settings: Settings) -> None:
         raise NetsharpError(f"{path} is damaged: its training step doesn't suit its data; delete it")
 
 
-def _untrained(problem: Problem, design: Design) -> tuple[Stepping, dict[str, Array]]:
+def _untrained(problem: Problem, design: Design) -> tuple[DesignStep, dict[str, Array]]:
     rng = stream(problem.settings, "start")
     arrays = {**initial_state(design.network, rng, design.init_diameter), **design.objective.arrays}
-    return Stepping.of(design, problem.row_weights is not None, problem.settings.seed), arrays
+    return DesignStep.of(design, problem.row_weights is not None, problem.settings.seed), arrays
 
 
 def _answers(design: Design) -> dict[str, Node]:

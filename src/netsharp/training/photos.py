@@ -15,10 +15,10 @@ from netsharp.graph import Shape
 from netsharp.model.script_file import stated_schema
 from netsharp.options import Settings
 from netsharp.training.designers import Net, is_built_in
+from netsharp.training.progress import Observer
+from netsharp.training.recipes.custom import NetworkMaker
 from netsharp.training.recipes.design import Facts
-from netsharp.training.recipes.layered import NetworkMaker
 from netsharp.training.recipes.photos import choose_for_photos
-from netsharp.training.reports import Observer
 
 _USUAL_SIDE = 32
 """For a network of the user's that doesn't give its input's size."""

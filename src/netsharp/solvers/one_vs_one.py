@@ -7,7 +7,7 @@ import numpy as np
 
 from netsharp.graph import Array, DType
 from netsharp.llvm.routines import aligned
-from netsharp.llvm.target import round_up
+from netsharp.llvm.sizes import round_up
 from netsharp.solvers.dual import WORKING_SET, DualSolution, DualSolver, Stopping, solve_small
 from netsharp.solvers.kernels import PADDING, KernelMatrix
 

@@ -12,7 +12,8 @@ from netsharp.errors import ShapeError
 from netsharp.graph import BATCH, Array, Program
 from netsharp.graph.node import show_shape
 from netsharp.llvm.pool import thread_limit
-from netsharp.llvm.target import Target, ceil_div, host
+from netsharp.llvm.sizes import ceil_div
+from netsharp.llvm.target import Target, host
 
 LEAST_WIDTH_FOR_SKIPPING = 64
 SAMPLED_ROWS = 256

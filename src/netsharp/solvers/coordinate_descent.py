@@ -8,9 +8,9 @@ from netsharp.graph import Array
 from netsharp.llvm.builder import DOUBLE, INT
 from netsharp.llvm.routines import Code, Memory, Scratch, Term, routine
 from netsharp.solvers.kernels import squared_norms
+from netsharp.solvers.lbfgs import Minimum
 from netsharp.solvers.linear_loss import Labels
 from netsharp.solvers.matrix import DENSE_LANES, Matrix
-from netsharp.solvers.quasi_newton import Minimum
 
 _NEAR = 0.05
 _GAP_PER_TOLERANCE = 0.1

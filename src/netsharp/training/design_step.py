@@ -1,4 +1,4 @@
-"""A design's training step, and what a back end needs to run it."""
+"""The training step of a design, with the state and the inputs that it needs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _ROW_WEIGHTS = "training/row weights"
 
 
 @dataclass(frozen=True, eq=False)
-class Stepping:
+class DesignStep:
     row_losses: Node
     rate: Node
     updates: Updates
@@ -30,12 +30,12 @@ class Stepping:
     is_weighted: bool
 
     @staticmethod
-    def of(design: Design, is_weighted: bool, seed: int) -> "Stepping":
+    def of(design: Design, is_weighted: bool, seed: int) -> "DesignStep":
         recipe = design.recipe
         usual_rate = g.state(step.PEAK_RATE) if recipe.reduction else step.warmup_then_decay()
         rate = usual_rate if design.rate is None else design.rate
         numbers = {step.WARMUP_STEPS: recipe.warmup_steps, step.TOTAL_STEPS: recipe.steps, SEED: seed % 2**31}
-        return Stepping(
+        return DesignStep(
             design.objective.row_losses, rate, design.updates, numbers, recipe.batch_size, is_weighted
         )
 
@@ -64,6 +64,6 @@ def inputs_for(
     return inputs
 
 
-def _unpickle(graph: Any, *others: Any) -> Stepping:
+def _unpickle(graph: Any, *others: Any) -> DesignStep:
     row_losses, rate = g.graph_from_json(graph)
-    return Stepping(row_losses, rate, *others)
+    return DesignStep(row_losses, rate, *others)

@@ -10,7 +10,7 @@ from netsharp.graph import Array
 from netsharp.llvm.builder import DOUBLE, REAL
 from netsharp.llvm.pool import thread_limit
 from netsharp.llvm.routines import Code, Memory, Term, aligned, routine
-from netsharp.llvm.target import round_up
+from netsharp.llvm.sizes import round_up
 
 _LANES = 16
 _ROWS_AT_ONCE = 4

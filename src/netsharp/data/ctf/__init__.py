@@ -1,3 +1,0 @@
-"""Shim: run data_imports"""
-# ruff: noqa
-# fmt: off

@@ -1,5 +1,0 @@
-"""Shim: run data_imports"""
-
-# ruff: noqa
-# fmt: off
-from netsharp.data.formats.frames import *

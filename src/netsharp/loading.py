@@ -1,1 +1,0 @@
-from netsharp.api.models import load as load

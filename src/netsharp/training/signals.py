@@ -1,1 +1,0 @@
-from netsharp.training.checkpointer import HeldSignals as HeldSignals
