@@ -154,9 +154,20 @@ class ShapeError(NetsharpError):
     """An operation was given operands that don't fit it."""
 
 
+class NetsharpWarning(UserWarning):
+    """Its argument is a plain string, since tools such as pytest-xdist send that between processes."""
+
+    def __init__(self, *parts: Part) -> None:
+        self._message = Message(*parts)
+        super().__init__(reword(self._message, str))
+
+    def __str__(self) -> str:
+        return self._message
+
+
 def warn(*parts: Part) -> None:
     """Issue a warning that points at the user's own line, however deep in netsharp it arose."""
-    warnings.warn(Message(*parts), stacklevel=_users_frame()[1])
+    warnings.warn(NetsharpWarning(*parts), stacklevel=_users_frame()[1])
 
 
 def users_line() -> str:

@@ -86,3 +86,10 @@ def test_only_the_command_line_names_flags():
             if is_text and FLAG.search(re.sub("`netsharp [^`]*(`|$)", "", node.value)):
                 found.append(f"{path.relative_to(root)}:{node.lineno}")
     assert not found, " ".join(found)
+
+
+def test_a_warning_keeps_its_options_but_has_a_plain_argument():
+    with pytest.warns(UserWarning) as caught:
+        warn("see ", Option("split_by"))
+    warning = caught[0].message
+    assert [type(x) for x in warning.args] == [str] and reword(str(warning), as_flag) == "see --split-by"
