@@ -88,7 +88,7 @@ class Message(str):
         return self.parts
 
     def __str__(self) -> Self:
-        """Keeps the parts through `str(error)` and `str(warning)`."""
+        """Keeps the parts through `str(error)`."""
         return self
 
     def __add__(self, other: Part) -> "Message":
@@ -155,14 +155,16 @@ class ShapeError(NetsharpError):
 
 
 class NetsharpWarning(UserWarning):
-    """Its argument is a plain string, since tools such as pytest-xdist send that between processes."""
+    """Its text is a plain string, since tools such as pytest-xdist send that between processes."""
 
     def __init__(self, *parts: Part) -> None:
-        self._message = Message(*parts)
-        super().__init__(reword(self._message, str))
+        self.message = Message(*parts)
+        super().__init__(reword(self.message, str))
 
-    def __str__(self) -> str:
-        return self._message
+
+def message_of(warning: Warning | str) -> str:
+    """A warning's text, with its parts if the warning is one of ours."""
+    return warning.message if isinstance(warning, NetsharpWarning) else str(warning)
 
 
 def warn(*parts: Part) -> None:

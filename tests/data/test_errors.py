@@ -10,7 +10,7 @@ import pytest
 
 import netsharp
 from netsharp.cli import terminal
-from netsharp.errors import Message, NetsharpError, Option, Place, as_flag, reword, warn
+from netsharp.errors import Message, NetsharpError, Option, Place, as_flag, message_of, reword, warn
 
 FLAG = re.compile(r"(?<![\w(-])--[A-Za-z][\w-]*+(?!:)")
 """A colon after it makes it a property in CSS."""
@@ -92,4 +92,5 @@ def test_a_warning_keeps_its_options_but_has_a_plain_argument():
     with pytest.warns(UserWarning) as caught:
         warn("see ", Option("split_by"))
     warning = caught[0].message
-    assert [type(x) for x in warning.args] == [str] and reword(str(warning), as_flag) == "see --split-by"
+    assert [type(x) for x in warning.args] == [str] and type(str(warning)) is str
+    assert reword(message_of(warning), as_flag) == "see --split-by"

@@ -14,7 +14,7 @@ from netsharp.api.training import checkpoint_beside
 from netsharp.backends.devices import require_torch
 from netsharp.cli.terminal import show_diagnostic, show_notes, worded
 from netsharp.data.spool import spooling
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, message_of
 from netsharp.options import Settings
 from netsharp.ranks import RankLost
 from netsharp.wording import printable
@@ -69,7 +69,7 @@ def stoppable(model: Path) -> Iterator[None]:
         return {(path, path.stat().st_mtime_ns) for path in advice if os.path.isfile(path)}  # noqa: PTH113
 
     def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-        show_diagnostic(f"warning: {printable(worded(str(message)))}")
+        show_diagnostic(f"warning: {printable(worded(message_of(message)))}")
 
     before = written()
     try:

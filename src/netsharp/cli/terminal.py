@@ -13,7 +13,7 @@ from rich.console import Console, ConsoleOptions, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from netsharp.errors import Message, Wording, as_flag, reword
+from netsharp.errors import Message, Wording, as_flag, message_of, reword
 from netsharp.wording import printable
 
 # A file or a pipe has no width, and tables must not be cut to fit a guess.
@@ -122,7 +122,7 @@ def warnings_as_notes() -> Iterator[None]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         yield
-    show_notes(str(warning.message) for warning in caught if warning.category is UserWarning)
+    show_notes(message_of(x.message) for x in caught if issubclass(x.category, UserWarning))
 
 
 def show_error(error: Exception) -> None:
