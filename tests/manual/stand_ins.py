@@ -1,10 +1,9 @@
-"""Small made-up files under the names that the manual uses, and the variables that its fragments assume."""
+"""Small made-up files under the names that the manual uses."""
 
 import gzip
 import re
 import shutil
 import struct
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -13,7 +12,6 @@ from manual.pages import ROOT
 from PIL import Image
 
 import netsharp as ns
-import netsharp.cntk as C
 
 _MAKERS = {}
 _TINY = "input X auto; hidden H [4] from X all; output Y auto from H all;"
@@ -49,12 +47,7 @@ def _examples(path):
     shutil.copytree(ROOT / "examples", path)
 
 
-@_makes("digits.nn")
-def _example_script(path):
-    shutil.copy(ROOT / "examples" / path.name, path)
-
-
-@_makes("net.nn", "script.nn")
+@_makes("script.nn")
 def _script(path):
     path.write_text(_TINY)
 
@@ -114,17 +107,11 @@ def _digits_table(path):
     pl.from_numpy(pixels).with_columns(label=labels).write_csv(path)
 
 
-@_makes("train-images-idx3-ubyte.gz", "t10k-images-idx3-ubyte.gz")
 def _digits_idx(path):
     pixels, labels = _digits()
     path.write_bytes(gzip.compress(struct.pack(">4i", 0x803, 120, 28, 28) + pixels.tobytes()))
     beside = path.with_name(path.name.replace("images-idx3", "labels-idx1"))
     beside.write_bytes(gzip.compress(struct.pack(">2i", 0x801, 120) + labels.tobytes()))
-
-
-@_makes("digits.netsharp")
-def _digits_model(path):
-    _fitted(*_digits()).save(path)
 
 
 @_makes("digits.wasm")
@@ -146,27 +133,17 @@ def _heic_photo(path):
     shutil.copy(ROOT / "tests" / "photos" / "sideways.heic", path)
 
 
-@_makes("photos", "more-photos", "folder", "new")
+@_makes("photos", "more-photos", "folder")
 def _photo_folders(path):
     for n in range(12):
         _photo(path / "cat" / f"{n}.jpg", (200, 40, 9 * n))
         _photo(path / "dog" / f"{n}.jpg", (40, 200, 9 * n))
 
 
-def _pets():
-    return _fitted(
-        _random().integers(256, size=(20, 8, 8, 3), dtype=np.uint8), ["cat", "dog"] * 10, _PHOTO_NET
-    )
-
-
 @_makes("pets.netsharp")
 def _photo_model(path):
-    _pets().save(path)
-
-
-@_makes("pets.h")
-def _photo_header(path):
-    _pets().export(path.with_suffix(".o"))
+    photos = _random().integers(256, size=(20, 8, 8, 3), dtype=np.uint8)
+    _fitted(photos, ["cat", "dog"] * 10, _PHOTO_NET).save(path)
 
 
 # CNTK's files
@@ -177,7 +154,6 @@ def _write_ctf(path, features, labels):
     path.write_text("".join(f"|labels {' '.join(y)} |features {' '.join(x)}\n" for y, x in rows))
 
 
-@_makes("Train-28x28_cntk_text.txt", "Test-28x28_cntk_text.txt")
 def _digits_ctf(path):
     pixels, labels = _digits()
     _write_ctf(path, pixels, np.eye(10, dtype=int)[labels])
@@ -206,13 +182,6 @@ def _mnist_folder(path):
         _digits_ctf(path / f"{name}-28x28_cntk_text.txt")
 
 
-@_makes("train_map.txt", "test_map.txt")
-def _map_file(path):
-    provide("photos", path.parent)
-    photos = sorted(path.parent.glob("photos/*/*.jpg"))
-    path.write_text("".join(f"{photo}\t{int(photo.parent.name == 'dog')}\n" for photo in photos))
-
-
 @_makes("02_OneConv.cntk")
 def _config(path):
     """Our example, with CNTK's name for the block that trains."""
@@ -235,20 +204,3 @@ def _rows_for_the_cntk_model(path):
 @_makes("classes.txt")
 def _classes_of_the_cntk_model(path):
     path.write_text("cat\ndog\neel\n")
-
-
-@_makes("cifar10.pretrained.cmf", "01_OneHidden.dnn")
-def _function_of_the_same_shape(path):
-    C.layers.Dense(10)(C.input_variable((3, 32, 32) if "cifar" in path.name else 784)).save(path)
-
-
-def variables_of(page):
-    """Only fragments need any. A page's other snippets define all that they use."""
-    if Path(page.name).name != "data.md":
-        return {}
-    rows = [
-        {"tenure": n, "Contract": ["Month-to-month", "Two year"][n % 2], "TotalCharges": n % 9}
-        for n in range(40)
-    ]
-    images, labels = _digits()
-    return {"model": _fitted(rows, [0, 1] * 20).model_, "numpy": np, "images": images, "labels": labels}

@@ -9,7 +9,7 @@ import pytest
 from dotnet_projects import Project
 from manual.pages import PAGES
 from manual.shell import Shell, commands_in, output_of
-from manual.stand_ins import provide, variables_of
+from manual.stand_ins import provide
 
 import netsharp as ns
 from netsharp import brainscript
@@ -22,7 +22,7 @@ class Reader:
     """Has a method for each language."""
 
     def __init__(self, page, shell):
-        self._page, self._shell, self._variables = page, shell, variables_of(page)
+        self._page, self._shell, self._variables = page, shell, {}
         self._project_items = self._reply = ""
 
     def follow(self, block):
