@@ -1,5 +1,6 @@
 """The PyTorch back end computes what the reference does. Where there is a GPU, these run on it too."""
 
+import pickle
 import re
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from netsharp.backends import devices
 from netsharp.backends.pytorch.compilation import can_fuse
 from netsharp.backends.pytorch.engines import Engine, engine_for, faithful_convolutions
 from netsharp.backends.pytorch.fx_builder import DTYPES
-from netsharp.backends.pytorch.lowering import lower_program
+from netsharp.backends.pytorch.lowering import as_module, lower_program
 from netsharp.backends.pytorch.runner import TorchRunner
 from netsharp.backends.reference import ReferenceRunner
 from netsharp.errors import NetsharpError
@@ -309,3 +310,22 @@ def test_a_chunk_can_be_replayed():
     program, state, inputs, _, order = random_perceptron(1, 1.0)
     assert_matches_reference(Replaying(torch.device("cpu")), program, state, inputs, 2, np.resize(order, 135))
     assert keys == [64, 64, 7]
+
+
+@pytest.mark.parametrize(
+    ("name", "argument"),
+    [
+        ("tokens", "tokens"),
+        ("size", "size"),
+        *((x, "x0") for x in ("torch", "self", "if", "slice", "a):#")),
+    ],
+)
+def test_a_module_takes_inputs_by_name_and_refuses_what_it_is_told_to(name, argument):
+    positions, scale = g.batch_input(name, (), "int32"), g.batch_input("scale", ())
+    y = g.gather(g.parameter("table", (3,)), positions) * scale
+    module = as_module(y, {"table": np.float32([5, 6, 7])}, refusals={'too "large"\n': positions > 2})
+    for each in (module, pickle.loads(pickle.dumps(module))):
+        others = {"scale" if argument == name else "x1": torch.tensor([1.0, 2.0])}
+        assert each.forward(**{argument: torch.tensor([2, 0])}, **others).tolist() == [7, 10]
+        with pytest.raises(RuntimeError, match='too "large"'):
+            each(torch.tensor([0, 3]), torch.ones(2))

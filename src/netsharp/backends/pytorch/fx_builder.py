@@ -27,10 +27,9 @@ class FxBuilder:
     def __init__(self, inputs: Sequence[str]) -> None:
         self._root, self._graph = torch.nn.Module(), fx.Graph()
         self._tracer = fx.proxy.GraphAppendingTracer(self._graph)
-        names = ["x"] if len(inputs) == 1 else [f"x{number}" for number in range(len(inputs))]
         self.inputs = {
             name: self._tracer.create_proxy("placeholder", argument, (), {})
-            for name, argument in zip(inputs, names, strict=True)
+            for name, argument in zip(inputs, _argument_names(inputs), strict=True)
         }
         self._first: Value = self.inputs[inputs[0]]
         self._rows: Value = self._first.size(0)
@@ -87,3 +86,12 @@ class FxBuilder:
     def module(self, result: Value | Sequence[Value] | dict[str, Value]) -> fx.GraphModule:
         self._graph.output(self._tracer.create_arg(result))
         return fx.GraphModule(self._root, self._graph, "Network")
+
+
+def _argument_names(inputs: Sequence[str]) -> Sequence[str]:
+    """Several inputs keep their own names, if FX finds them all safe to appear in code."""
+    if len(inputs) == 1:
+        return ["x"]
+    trial = fx.Graph()
+    are_safe = all(name.isidentifier() and trial.placeholder(name).name == name != "self" for name in inputs)
+    return inputs if are_safe else [f"x{number}" for number in range(len(inputs))]

@@ -102,25 +102,36 @@ def _with_hidden_divisors(program: Program) -> tuple[Program, dict[str, np.float
 
 
 def as_module(
-    output: Node | Mapping[str, Node], arrays: Mapping[str, Array], inputs: Mapping[str, Node] | None = None
+    output: Node | Mapping[str, Node],
+    arrays: Mapping[str, Array],
+    inputs: Mapping[str, Node] | None = None,
+    refusals: Mapping[str, Node] | None = None,
 ) -> torch.nn.Module:
     """A module that autograd can train. It has copies of the arrays, and needs nothing of netsharp.
 
-    It takes `inputs` in that order, or else the graph's own. Named outputs come back as a dict.
+    It takes `inputs` in that order, or else the graph's own. Named outputs come back as a dict. `refusals`
+    maps each message to a condition, and the module raises it if that is true in any row.
     """
     program = Program(output if isinstance(output, Mapping) else {"output": output})
-    inputs = inputs or program.inputs
+    checks = Program(refusals or {})
+    inputs = inputs or program.inputs | checks.inputs
     require(bool(inputs), "to_torch needs a function that has an input")
-    state = {name: torch.tensor(arrays[name]) for name in program.state}
+    state = {name: torch.tensor(arrays[name]) for name in program.state | checks.state}
     state |= {name: torch.nn.Parameter(state[name]) for name in map(g.name_of, g.parameters(program.roots))}
-    roots = expand_composites(program.roots, _COMPOSITES)
     builder = FxBuilder(list(inputs))
     named = _held(builder, state)
     if reals := [named[name] for name, tensor in state.items() if tensor.is_floating_point()]:
         builder.follow_precision_of(reals[0])
     named |= {name: builder.checked(name, leaf) for name, leaf in inputs.items()}
-    values = _lower(builder, list(roots), named, _sum)
-    results = {name: values[root] for name, root in zip(program.outputs, roots, strict=True)}
+
+    def lowered(part: Program) -> dict[str, Value]:
+        roots = expand_composites(part.roots, _COMPOSITES)
+        values = _lower(builder, roots, named, _sum)
+        return {name: values[root] for name, root in zip(part.outputs, roots, strict=True)}
+
+    for message, is_refused in lowered(checks).items():
+        builder.call(torch._assert_async, ~is_refused.any(), message)  # which torch.compile can trace
+    results = lowered(program)
     return builder.module(results if isinstance(output, Mapping) else results["output"]).eval()
 
 
