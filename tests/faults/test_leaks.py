@@ -8,7 +8,7 @@ PROGRAM = """
 import gc, json, sys
 import numpy as np, psutil
 import netsharp as ns
-from netsharp.backends.native import cache
+from netsharp.backends.native.runtime import cache
 
 cache._loaded = cache.lru_cache(4)(cache._loaded.__wrapped__)  # so that it is full early
 rng, process, facts, count = np.random.default_rng(0), psutil.Process(), [], int(sys.argv[1])
