@@ -145,3 +145,13 @@ def test_winograds_method_stores_no_more_results_than_an_axis_has():
     y = g.convolve(g.batch_input("x", (64, 7, 18)), filters, [g.Slide(7, 1), g.Slide(3, 16)])
     state, inputs = {"filters": rng.normal(size=filters.shape)}, {"x": rng.normal(size=(9, 64, 7, 18))}
     assert_native_matches_reference(g.Program({"y": y}), state, inputs, 32)
+
+
+@pytest.mark.parametrize(("time", "tiled_along_batch"), [(2, True), (5, True), (6, False), (40, False)])
+def test_a_product_of_short_sequences_has_tiles_along_the_batch(time, tiled_along_batch):
+    rng = np.random.default_rng(0)
+    program = g.Program({"y": g.relu(g.batch_input("x", (time, 24)) @ g.state("weights", (24, 40)))})
+    (product,) = [s for s in stages(plan_stages(Request(program, 32, 1, (), host()))) if s.nest.reduction]
+    assert product.row_axis.is_batch == tiled_along_batch
+    state, inputs = {"weights": rng.normal(size=(24, 40))}, {"x": rng.normal(size=(45, time, 24))}
+    assert_native_matches_reference(program, state, inputs, 32)

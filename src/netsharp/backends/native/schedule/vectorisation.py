@@ -54,9 +54,16 @@ def _row_axis(nest: Nest, is_weight_bound: bool) -> Axis | None:
     # A tile may hold rows past the batch's end, which must not be added to a sum that counts.
     axes = [axis for axis in nest.axes[:-1] if not nest.scatters or axis in nest.writes()[0].axes]
     sharing = sharing_vectors(nest, axes)
-    if len(sharing) > 1 and sharing[-1].extent < FEWEST_TILE_ROWS and is_weight_bound:
+    # A convolution's tile keeps to one image, however narrow, so that images can be blocked for the cache.
+    may_cross_rows = is_weight_bound or (_is_product_of_sequences(nest) and not nest.scatters)
+    if len(sharing) > 1 and sharing[-1].extent < FEWEST_TILE_ROWS and may_cross_rows:
         return max(reversed(sharing), key=lambda axis: axis.extent)
     return (sharing or axes)[-1] if axes else None
+
+
+def _is_product_of_sequences(nest: Nest) -> bool:
+    """Whether the nest has the loops of `[batch, time, d] @ [d, e]`."""
+    return [axis.is_batch for axis in nest.all_axes] == [True, False, False, False] and len(nest.axes) == 3
 
 
 def _horizontal_rows(nest: Nest) -> Axis | None:
