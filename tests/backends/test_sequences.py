@@ -11,6 +11,7 @@ from random_networks import dense
 from netsharp import graph as g
 from netsharp.backends.devices import runner_on
 from netsharp.backends.reference import ReferenceRunner, evaluate
+from netsharp.errors import ShapeError
 from netsharp.graph import BATCH
 from netsharp.graph.data_parallel import as_mean, cut_at_sums
 from netsharp.graph.node import with_rows
@@ -114,3 +115,11 @@ def test_random_graphs_match_in_onnx(seed):
     outputs, state, inputs = random_outputs(seed, sequences=True)
     if outputs:
         assert_runtime_matches_reference(outputs, state, inputs)
+
+
+def test_merging_time_with_a_batch_that_follows_it_says_what_to_do():
+    time_first = g.transpose(g.batch_input("x", (6, 4)), (1, 0, 2))
+    with pytest.raises(ShapeError, match=r"\[6, batch, 4\] to \[batch\*6, 4\]; only a transposition can"):
+        g.reshape(time_first, (BATCH * 6, 4))
+    with pytest.raises(ShapeError, match=r"to \[batch\*5, 4\]$"):
+        g.reshape(time_first, (BATCH * 5, 4))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from math import prod
 
 import numpy as np
 
@@ -45,8 +46,11 @@ class Reshape(Op):
 
     def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         (x,) = operands
-        if _sizes_between_batch_axes(x.shape) != _sizes_between_batch_axes(self.shape):
-            raise ShapeError(f"cannot reshape {show_shape(x.shape)} to {show_shape(self.shape)}")
+        old, new = _sizes_between_batch_axes(x.shape), _sizes_between_batch_axes(self.shape)
+        if old != new:
+            mixes_rows = (len(old), prod(old)) == (len(new), prod(new))
+            advice = "; only a transposition can move the batch past another axis" * mixes_rows
+            raise ShapeError(f"cannot reshape {show_shape(x.shape)} to {show_shape(self.shape)}{advice}")
         return self.shape, x.dtype
 
     def value(self, operands: Sequence[Array], shape: Shape) -> Array:
