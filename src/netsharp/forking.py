@@ -68,9 +68,6 @@ class Helper:
                 self._process.kill()
 
 
-_Helper = Helper
-
-
 _helper: Helper | None = None
 
 
@@ -88,10 +85,17 @@ def needs_polars(function: Callable[Arguments, Result]) -> Callable[Arguments, R
 
 
 def to_numpy(values: Any, dtype: Any = None) -> "NDArray[Any]":
-    """Do as `np.asarray` does, but safely after a fork, when a Polars frame would wait for its threads."""
+    """Do as `np.asarray` does, for what it would refuse or hang on too.
+
+    It refuses a PyTorch tensor that has a gradient, is on a GPU or is bfloat16. After a fork, a Polars frame
+    would wait for its threads.
+    """
     import numpy as np
 
-    polars = sys.modules.get("polars")
+    torch, polars = sys.modules.get("torch"), sys.modules.get("polars")
+    if torch and isinstance(values, torch.Tensor):
+        values = values.detach().cpu()
+        values = values.float() if values.dtype == torch.bfloat16 else values
     if _helper and polars and isinstance(values, polars.DataFrame):
         values = _helper.call((np.asarray, (values,), {}))
     return np.asarray(values, dtype)

@@ -11,7 +11,7 @@ import pytest
 
 from netsharp.data import ReadOptions, read_dataset
 from netsharp.data.formats import file
-from netsharp.data.formats.arrays import read_arrays
+from netsharp.data.formats.arrays import array_names, read_arrays
 from netsharp.errors import NetsharpError
 
 IMAGES = np.arange(24, dtype=np.uint8).reshape(4, 2, 3)
@@ -179,7 +179,9 @@ def test_arrays_keep_their_names_shapes_and_types(tmp_path):
     tokens, mask = np.arange(24, dtype=np.int16).reshape(2, 3, 4), np.array([True, False])
     np.savez_compressed(tmp_path / "t.npz", tokens=np.asfortranarray(tokens), mask=mask)
     np.save(tmp_path / "t.npy", tokens)
-    found = read_arrays(tmp_path / "t.npz") | read_arrays(tmp_path / "t.npy")
+    found = {}
+    for path in (tmp_path / "t.npz", tmp_path / "t.npy"):
+        found |= read_arrays(path, array_names(path))
     assert list(found) == ["tokens", "mask", "X"]
     for array, expected in zip(found.values(), (tokens, mask, tokens), strict=True):
         np.testing.assert_array_equal(array, expected, strict=True)
@@ -188,9 +190,13 @@ def test_arrays_keep_their_names_shapes_and_types(tmp_path):
 def test_only_plain_numpy_arrays_are_read_by_name(tmp_path):
     (tmp_path / "t.csv").write_text("a,b\n1,2\n")
     np.save(tmp_path / "objects.npy", np.array([{}]))
-    for name, message in (("t.csv", "not a NumPy"), ("objects.npy", "unsafe"), ("none.npz", "cannot read")):
+    for name, message in (
+        ("t.csv", "no array named X"),
+        ("objects.npy", "unsafe"),
+        ("none.npz", "cannot read"),
+    ):
         with pytest.raises(NetsharpError, match=message):
-            read_arrays(tmp_path / name)
+            read_arrays(tmp_path / name, ["X"])
 
 
 @pytest.mark.parametrize("mode", ["w", "w:gz"])

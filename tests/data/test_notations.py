@@ -11,6 +11,7 @@ from netsharp.data.cells.categories import matcher
 from netsharp.data.cells.dates import first_year_for
 from netsharp.data.schema import NUMBER, UNSEEN, Column, Ranges
 from netsharp.errors import NetsharpError
+from netsharp.model import Schema
 from netsharp.model.inputs import as_dataset
 
 QUESTION = "could be a point or a comma"
@@ -260,3 +261,30 @@ def test_several_labels(read_text):
     assert dataset.labels.tolist() == [[1, 3.5], [6, 8]] and dataset.feature_names == ("a", "kind")
     with pytest.raises(NetsharpError, match='column "kind" holds no numbers'):
         read_text(text, label="y", other_labels=("kind",))
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "options", "days"),
+    [
+        ("Order Date", ["45352", "45353.5", "25569"], {}, [19783, 19784.5, 0]),
+        ("sold", ["45352", "12345", "45354"], {"kinds": (("sold", "date"),)}, [19783, -13224, 19785]),
+        ("sold", ["2024-03-01", "45353", "13/3/2024", "2024-03-04"], {}, [19783, 19784, 19795, 19786]),
+        ("sold", ["45352", "45353", "45354"], {}, None),
+        ("sales to date", ["45352", "45353", "45354"], {}, None),
+        ("date", ["45352", "99999", "45354"], {}, None),
+    ],
+)
+def test_a_spreadsheets_serial_numbers_are_dates_where_dates_are_meant(read_text, name, cells, options, days):
+    dataset = read_text(f"{name},label\n" + "".join(f"{cell},a\n" for cell in cells), **options)
+    if days is None:
+        assert dataset.columns is None and dataset.features[:, 0].tolist() == list(map(float, cells))
+    else:
+        (column,) = dataset.columns
+        assert column.kind == "date" and (dataset.features[:, 0] + column.origin).tolist() == days
+
+
+def test_a_model_of_dates_takes_serial_numbers_only_under_the_columns_name():
+    schema = Schema("regress", 1, feature_names=("sold",), columns=(Column("date"),))
+    assert as_dataset([{"sold": 45352}], schema=schema).features.tolist() == [[19783]]
+    with pytest.raises(NetsharpError, match="expected a date"):
+        as_dataset([[19783]], schema=schema)

@@ -114,7 +114,7 @@ def test_columns_match_by_name_and_extra_ones_are_ignored(largest, frame):
         "c",
         "b",
     ]
-    with pytest.raises(NetsharpError, match=r'lacks .*"y".* it has "w"'):
+    with pytest.raises(NetsharpError, match=r'lacks 1 of .*"y"; its own are .*"w"'):
         model.predict(frame({"x": [1], "w": [1], "z": [1]}))
 
 

@@ -94,7 +94,7 @@ def test_a_classifier_of_tokens_takes_arrays_and_their_files(tokens, tmp_path):
     X = rows(6)["tokens"]
     y = np.array(list("abcd"))[probabilities_of(X).argmax(1)]
     np.save(tmp_path / "lone.npy", X)
-    np.savez(tmp_path / "named.npz", input=X, y=y)
+    np.savez(tmp_path / "named.npz", input=X, y=y, remark=np.array({"unread": 1}))
     for given in (X, X.tolist(), {"input": X}, tmp_path / "lone.npy", str(tmp_path / "named.npz")):
         np.testing.assert_allclose(tokens.predict_proba(given), probabilities_of(X), atol=1e-6)
     assert tokens.run(X)["prediction"].tolist() == y.tolist()
@@ -103,6 +103,16 @@ def test_a_classifier_of_tokens_takes_arrays_and_their_files(tokens, tmp_path):
         tokens.evaluate(tmp_path / "lone.npy")
     with pytest.raises(ns.NetsharpError, match="gives the index 9"):
         tokens.predict([[9, 0, 0]])
+
+
+def test_any_tensor_of_pytorch_and_nullable_frames_are_taken(model, largest):
+    import torch
+
+    given = rows(2) | {"sensor window": np.arange(20.0).reshape(2, 5, 2)}
+    window = torch.tensor(given["sensor window"], dtype=torch.bfloat16, requires_grad=True)
+    odd = {"sensor window": window, "tokens": pd.DataFrame(given["tokens"]).astype("Int64")}
+    assert_outputs(model.run(given | odd), given)
+    assert largest().predict(window[0, :3].T).tolist() == ["c", "c"]
 
 
 def test_a_table_is_the_case_of_one_input(largest):

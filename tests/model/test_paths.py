@@ -35,8 +35,11 @@ def test_the_reading_options_are_keywords(model, tmp_path):
     assert model.evaluate(path, label="truth", **options).accuracy == 1
     with pytest.raises(ns.NetsharpError, match="did you mean sheet"):
         model.predict(path, sheets="a")
-    with pytest.raises(ns.NetsharpError, match="X is not a path"):
-        model.predict(FRAME, decimal="comma")
+    written = pl.DataFrame({"age": ["2,500"], "town": ["Köln"]})
+    np.testing.assert_array_equal(model.predict_proba(written, decimal="comma"), expected)
+    for method in (model.predict, model.evaluate):
+        with pytest.raises(ns.NetsharpError, match="X is not a path"):
+            method(FRAME.with_columns(LABELS), separator="tab")
 
 
 def test_far_values_in_a_file_are_pointed_out(model, tmp_path):
@@ -64,3 +67,33 @@ def test_a_frame_may_hold_its_own_labels(model):
     assert model.evaluate(renamed.to_dicts(), label="truth").to_dict() == scores
     with pytest.raises(ns.NetsharpError, match="label"):
         model.evaluate(FRAME)
+
+
+def test_a_file_of_arrays_is_read_as_its_arrays_are(tmp_path):
+    """Far from zero, float32 alone would make every row the same."""
+    offsets = np.random.default_rng(0).normal(size=(40, 2))
+    X, y = 1e9 + offsets, offsets[:, 0]
+    np.savez(archive := tmp_path / "rows.npz", X=X, y=y)
+    np.save(lone := tmp_path / "rows.npy", X)
+    for model in (ns.LinearRegression().fit(X, y).model_, ns.train(archive, learner="linear").model):
+        for given in (X, archive, lone):
+            np.testing.assert_allclose(model.predict(given), y, atol=0.05)
+    np.save(lone, X[:, :1])
+    with pytest.raises(ns.NetsharpError, match=r"rows.npy has 1 features, but .* 2"):
+        model.predict(lone)
+
+
+@pytest.mark.parametrize("name", ["a long text " * 100, "a\0b"], ids=["long", "zero"])
+def test_text_that_can_be_no_file_is_refused(model, name):
+    with pytest.raises(ns.NetsharpError, match="cannot read a"):
+        model.predict(name)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_frame_with_its_labels_trains_as_its_file_does(tmp_path):
+    codes = {"zip": [10001, 94110, 60601] * 10, "day": [20240301, 20231111] * 15, "n": [1, 2, 3] * 10}
+    (frame := pl.DataFrame(codes).with_columns(LABELS)).write_csv(path := tmp_path / "old.csv")
+    a, b = (ns.train(data, label="stays", learner="linear").model for data in (frame, path))
+    assert [x.kind for x in a.schema.columns] == ["category", "date", "number"] and a.schema == b.schema
+    np.testing.assert_array_equal(a.predict_proba(path), b.predict_proba(frame))
+    assert ns.LogisticRegression().fit(pl.DataFrame(codes), LABELS).model_.schema.takes_numbers

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from numbers import Integral
@@ -180,7 +180,7 @@ def select(header: Header, options: ReadOptions) -> Selection:
     notes: list[str] = []
     if header.is_named and options.model_features:
         names = options.model_features
-        features = _match_by_name(header, names, ignored)
+        features = match_by_name(header, names, ignored)
     elif options.model_width:
         features = _match_by_position(header, options, features, set(kept.values()))
     else:
@@ -258,7 +258,8 @@ def _find_labels(header: Header, options: ReadOptions) -> tuple[int, ...]:
     )
 
 
-def _match_by_name(header: Header, names: Sequence[str], ignored: set[int]) -> list[int]:
+def match_by_name(header: Header, names: Sequence[str], ignored: Container[int] = ()) -> list[int]:
+    """Find the positions of a model's columns, whatever their letter case and spacing."""
     found = [header.find(name) for name in names]
     missing = [name for name, at in zip(names, found, strict=True) if at is None or at in ignored]
     if missing:

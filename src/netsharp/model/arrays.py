@@ -9,13 +9,14 @@ import numpy as np
 
 from netsharp.data import Dataset
 from netsharp.data.columns.codes import NO_FILLS, TOO_LARGE
-from netsharp.data.columns.heuristics import columns_with_origins
 from netsharp.data.dataset import Features, is_sparse
+from netsharp.data.header import Header
+from netsharp.data.origins import less_origins
 from netsharp.data.schema import are_zeros_and_ones
 from netsharp.errors import NetsharpError
+from netsharp.forking import to_numpy
 from netsharp.graph import Array
 from netsharp.model.schema import Schema
-from netsharp.wording import quoted
 
 _CACHED_VALUES = 1 << 18
 """Checks take this many values at a time, so that their temporaries stay in the processor's cache."""
@@ -40,9 +41,10 @@ def require_finite(
             row, column = divmod(at, features.shape[1])
             if is_sparse(features):
                 row, column = int(features.indptr.searchsorted(at, "right")) - 1, int(features.indices[at])
-            where = f"X[{row}, {column}]" + (f" (column {quoted(names[column])})" if names else "")
+            header = Header(names or (), bool(names), "X")
+            place = header.place(column, row, str(original[row, column]))
             problem = NO_FILLS if np.isnan(flat[at]) else f"is {original[row, column]}, {TOO_LARGE}"
-            raise NetsharpError(f"{where} {problem}")
+            raise NetsharpError(place, f" {problem}")
 
 
 def is_ready(X: Any, schema: Schema | None) -> bool:
@@ -105,12 +107,11 @@ def from_numbers(
     with np.errstate(over="ignore"):
         features = np.ascontiguousarray(table, np.uint8 if is_bytes else np.float32)
     require_finite(features, names, table, allows_gaps(schema))
-    columns = schema.columns if schema else columns_with_origins(features, table) if finds_origins else None
-    if columns and not (schema and schema.is_plain):
-        features = features.astype(np.float32)  # a copy, since this may be the user's own array
-        for position, column in enumerate(columns):
-            if column.origin:
-                features[:, position] = table[:, position].astype(np.float64) - column.origin
+    if schema:
+        columns = schema.columns
+        features = features if schema.is_plain else less_origins(features, table, columns)[0]
+    else:
+        features, columns = less_origins(features, table, None if finds_origins else ())
     return Dataset(features, feature_names=names, columns=columns)
 
 
@@ -118,7 +119,7 @@ def as_array(X: Any) -> Array:
     if np.ma.is_masked(X):
         return np.asarray(X.astype(np.float64 if X.dtype.kind in "iufb" else object).filled(np.nan))
     try:
-        table = np.asarray(X)
+        table = to_numpy(X)
     except ValueError as error:
         raise NetsharpError("X has rows of different lengths; give each the same features") from error
     if table.ndim == 0:

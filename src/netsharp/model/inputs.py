@@ -12,7 +12,7 @@ from netsharp.data import Dataset, ReadOptions, Selection, read_frame
 from netsharp.data.columns.codes import recoded
 from netsharp.data.columns.heuristics import is_id_name
 from netsharp.data.dataset import TensorSpec, is_sparse
-from netsharp.data.header import Header, column_names
+from netsharp.data.header import Header, column_names, match_by_name
 from netsharp.data.schema import NUMBER, Source
 from netsharp.errors import NetsharpError
 from netsharp.forking import to_numpy
@@ -30,7 +30,6 @@ from netsharp.model.arrays import (
 from netsharp.model.labels import as_number, checked_labels, with_class_spellings, with_note_on_variants
 from netsharp.model.schema import Schema
 from netsharp.model.tensors import are_several, as_tensors
-from netsharp.wording import show_some
 
 
 def as_dataset(
@@ -92,7 +91,7 @@ def _is_table(X: Any) -> bool:
         return False
     if isinstance(X, Dataset) or hasattr(X, "columns") or hasattr(X, "tocsr") or column_names(X):
         return True
-    array = as_array(X.detach().cpu() if hasattr(X, "detach") else X)
+    array = as_array(X)
     return array.dtype.kind not in "iuf" or (array.ndim == 2 and array.dtype.kind == "f")
 
 
@@ -189,6 +188,7 @@ def _from_table(X: Any, schema: Schema | None, earlier: Schema | None) -> Datase
 
 
 def for_schema(dataset: Dataset, schema: Schema) -> Dataset:
+    """Give a table's rows as a model takes them: in its order of columns, with its codes and origins."""
     width = dataset.features.shape[1]
     wanted = positions_for(dataset.feature_names, width, schema, dataset.origin)
     if wanted is not None:
@@ -222,15 +222,7 @@ def positions_for(names: Sequence[str] | None, width: int, schema: Schema, origi
         )
     if names == schema.feature_names:
         return None
-    found: dict[str, int | None] = {name: position for position, name in enumerate(names)}
-    if lacking := [name for name in schema.feature_names if name not in found]:
-        needed = set(schema.feature_names)
-        others = Header(["" if name in needed else name for name in names], True, origin)
-        found |= {name: others.find(name) for name in lacking}
-    if missing := [name for name in lacking if found[name] is None]:
-        extra = [name for name in others.names if name]
-        raise NetsharpError(
-            f"{origin} lacks columns that the model was trained on: {show_some(missing)}. Columns are "
-            "matched by name, so add or rename them" + (f"; it has {show_some(extra)}" if extra else "")
-        )
-    return [found[name] or 0 for name in schema.feature_names]
+    found = {name: position for position, name in enumerate(names)}
+    if found.keys() >= set(schema.feature_names):  # far quicker than a header, for a wide table
+        return [found[name] for name in schema.feature_names]
+    return match_by_name(Header(names, True, origin), schema.feature_names)

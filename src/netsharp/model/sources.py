@@ -1,7 +1,7 @@
 """A file, a folder or photos as the data set that a model takes, for the commands and for Python."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from pathlib import Path
@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from netsharp.data import Dataset, ReadOptions, columns_for, read_dataset
-from netsharp.data.formats.arrays import read_arrays, refuse_column_options
+from netsharp.data import Dataset, ReadOptions, columns_for, read_blocks, read_dataset
+from netsharp.data.dataset import TensorSpec
+from netsharp.data.formats.arrays import array_names, read_arrays, refuse_column_options
 from netsharp.data.header import column_names
 from netsharp.data.photos import as_photos, find_photos, holds_photos
 from netsharp.data.photos.formats import FORMAT_NAMES
 from netsharp.data.schema import ImageFormat
-from netsharp.errors import NetsharpError
-from netsharp.model.inputs import as_dataset, for_model
+from netsharp.errors import NetsharpError, Option
+from netsharp.model.inputs import as_dataset, for_model, for_schema
 from netsharp.model.labels import checked_labels
 from netsharp.model.schema import Schema
 from netsharp.model.tensors import as_tensors
@@ -27,8 +28,13 @@ _NO_PHOTOS = (
     "a CNTK model doesn't say how its pixels were ordered and scaled, so it takes photos only after "
     "`netsharp import OLD -o NEW.netsharp --channels rgb|bgr|grey --scale X`"
 )
-_READING_OPTIONS = ("ignore", "separator", "header", "decimal", "date_order", "sheet", "encoding")
+_ONLY_FOR_FILES = ("separator", "header", "sheet", "encoding")
+_READING_OPTIONS = ("ignore", "decimal", "date_order", *_ONLY_FOR_FILES)
 """A model knows its columns' kinds, so these and `label` are all that a file can need."""
+_PHOTOS = (
+    "give the path of an image, a folder or a zip, a list of paths or of Pillow images, "
+    "or uint8 arrays of [photos, height, width, 3]"
+)
 
 
 def dataset_for(
@@ -43,17 +49,15 @@ def dataset_for(
     if reading:
         check_keywords(reading, (*_READING_OPTIONS, *["label"] * labelled), "reading a table")
     holds_labels = labelled and y is None
-    if isinstance(X, str | os.PathLike):
-        dataset = read_for(
-            schema, Path(X), columns_for(vars(picked(Reading, reading)), holds_labels), threads
-        )
+    is_path = isinstance(X, str | os.PathLike)
+    is_table = (holds_labels or reading) and not (schema.image or schema.takes_tensors) and column_names(X)
+    for name in () if is_path else reading:
+        if name in _ONLY_FOR_FILES or not is_table:
+            raise NetsharpError(Option(name), " says how to read a file, but X is not a path; leave it out")
+    if is_path or is_table:
+        wanted = columns_for(vars(picked(Reading, reading)), holds_labels)
+        dataset = read_for(schema, Path(X), wanted, threads) if is_path else _read_table(schema, X, wanted)
         return dataset if y is None else as_dataset(dataset, y, None if schema.image else schema)
-    if holds_labels and not (schema.image or schema.takes_tensors) and column_names(X):
-        return read_dataset(X, for_model(columns_for(vars(picked(Reading, reading))), schema))
-    if reading:
-        raise NetsharpError(
-            f"{next(iter(reading))} says how to read a file, but X is not a path; leave it out"
-        )
     if schema.image:
         return photo_dataset(X, y, schema.image, threads, labelled=labelled)
     if schema.is_imported and not isinstance(X, Mapping):
@@ -78,57 +82,67 @@ def read_for(
         return (photos.for_scoring() if wanted.labelled else photos).decoded(schema.image, threads, progress)
     if schema.takes_tensors:
         refuse_column_options(wanted, path.name)
-        return _read_tensors(schema, path, wanted.labelled)
-    return read_dataset(path, for_model(wanted, schema))
+        return read_tensors(path, schema.inputs, wanted.labelled)
+    return _read_table(schema, path, wanted)
+
+
+def _read_table(schema: Schema, source: Any, wanted: ReadOptions) -> Dataset:
+    # The readers of arrays know nothing of a model's columns, so their rows must still be fitted to it.
+    return for_schema(read_dataset(source, for_model(wanted, schema)), schema)
+
+
+def blocks_for(schema: Schema, path: Path, wanted: ReadOptions) -> Iterator[Dataset]:
+    """Read a table or a file of arrays in blocks, for a model to answer. Tensors come as one block."""
+    if schema.takes_tensors:
+        yield read_for(schema, path, wanted)
+    else:
+        yield from (for_schema(block, schema) for block in read_blocks(path, for_model(wanted, schema)))
 
 
 def takes_photos(schema: Schema, paths: Sequence[Path]) -> bool:
     """Whether the model takes photos. Photos are refused for a model that doesn't, and the reverse."""
-    if schema.image is None:
-        for path in paths:
-            if schema.is_imported and path.exists() and holds_photos(path):
-                raise NetsharpError(f"cannot use {path}: {_NO_PHOTOS}")
-            refuse_photos(path, schema.input_summary if schema.takes_tensors else "the rows of a table")
-        if len(paths) > 1:
-            raise NetsharpError(f"this model takes one table at a time, not {counted(len(paths), 'file')}")
-    elif len(paths) == 1 and paths[0].exists() and not holds_photos(paths[0]):
-        raise NetsharpError(
-            f"this model takes photos, but {paths[0]} is neither an image ({FORMAT_NAMES}) "
-            "nor a folder or a sound zip of them"
-        )
-    return schema.image is not None
-
-
-def refuse_photos(path: Path, wanted: str = "the rows of a table") -> None:
-    """Refuse a folder, or a file of photos, where something else is needed."""
-    if path.exists() and holds_photos(path):
+    present = [path for path in paths if os.path.exists(path)]  # noqa: PTH110  (pathlib raises for an odd name)
+    if schema.image:
+        if len(paths) == len(present) == 1 and not holds_photos(paths[0]):
+            raise NetsharpError(
+                f"this model takes photos, but {paths[0]} is neither an image ({FORMAT_NAMES}) "
+                "nor a folder or a sound zip of them"
+            )
+        return True
+    for path in filter(holds_photos, present):
+        if schema.is_imported:
+            raise NetsharpError(f"cannot use {path}: {_NO_PHOTOS}")
         kind = "is a folder" if path.is_dir() else "holds photos"
+        wanted = schema.input_summary if schema.takes_tensors else "the rows of a table"
         raise NetsharpError(
             f"{path} {kind}, but this model takes {wanted}; give it a file of those, "
             "or use a model that was trained on photos"
         )
+    if len(paths) > 1:
+        raise NetsharpError(f"this model takes one table at a time, not {counted(len(paths), 'file')}")
+    return False
 
 
-def _read_tensors(schema: Schema, path: Path, labelled: bool) -> Dataset:
-    """An archive holds each input under its name, and the labels as `y`. A lone input may be `X`."""
-    arrays, names = read_arrays(path), [x.name for x in schema.inputs]
-    if len(names) == 1 and "X" in arrays:
-        arrays.setdefault(names[0], arrays["X"])
+def read_tensors(path: Path, specs: Sequence[TensorSpec] | None = None, labelled: bool = True) -> Dataset:
+    """Read a NumPy file that holds each input under its name, and the labels as `y`. A lone input may be `X`.
+
+    Without `specs`, every array but the labels is an input. With them, other arrays are left unread.
+    """
+    if not (present := array_names(path)):
+        raise NetsharpError(f"{path.name} is not a NumPy .npz or .npy file")
+    names = [spec.name for spec in specs] if specs else [name for name in present if name != "y"] or ["X"]
+    is_lone = len(names) == 1 and "X" in present and (not specs or names[0] not in present)
     needed = [*names, *["y"] * labelled]
-    if not arrays.keys() >= set(needed):
+    stored = ["X", *needed[1:]] if is_lone else needed
+    if not set(stored) <= set(present):
         raise NetsharpError(
-            f"{path.name} must have the arrays {listed(needed)}, but has {listed(list(arrays))}; "
+            f"{path.name} must have the arrays {listed(needed)}, but has {listed(present)}; "
             "save them with numpy.savez(file, **arrays)"
         )
-    tensors = as_tensors({name: arrays[name] for name in names}, schema.inputs, path.name)
-    dataset = Dataset.of_tensors(tensors, path.name)
+    arrays = read_arrays(path, stored)
+    inputs = arrays["X"] if is_lone else {name: arrays[name] for name in names}
+    dataset = Dataset.of_tensors(as_tensors(inputs, specs, path.name), path.name)
     return replace(dataset, labels=checked_labels(arrays["y"], dataset.rows)) if labelled else dataset
-
-
-_PHOTOS = (
-    "give the path of an image, a folder or a zip, a list of paths or of Pillow images, "
-    "or uint8 arrays of [photos, height, width, 3]"
-)
 
 
 def photo_dataset(

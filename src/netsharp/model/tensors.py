@@ -1,14 +1,15 @@
 """Named inputs of any shape: converting the user's arrays, and checking the integers that index tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import isfinite
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from netsharp import graph as g
 from netsharp.data.dataset import TensorSpec
 from netsharp.errors import NetsharpError, Place
+from netsharp.forking import to_numpy
 from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.indexing import Gather
 from netsharp.graph.layout import Broadcast, Reshape, Transpose, unmerged
@@ -36,80 +37,73 @@ def as_tensors(X: Any, specs: Sequence[TensorSpec] | None = None, origin: str = 
     With `specs`, X must have those names, shapes and types. Without them, real numbers become float32 and
     integers int32. An array that is already right is not copied.
     """
-    tensors = {name: _converted(value, spec, place) for name, value, spec, place in _parts(X, specs, origin)}
+    values, wanted = _by_name(X, specs, origin), {spec.name: spec for spec in specs or ()}
+    tensors = {name: _converted(value, wanted.get(name), what) for name, (what, value) in values.items()}
     if len(tensors) > 1 and len({len(array) for array in tensors.values()}) > 1:
         counts = ", ".join(f"{len(array):,} for {quoted(name)}" for name, array in tensors.items())
         raise NetsharpError(f"{origin} has more rows for one input than for another: {counts}")
     return tensors
 
 
-def _parts(
-    X: Any, specs: Sequence[TensorSpec] | None, origin: str
-) -> Iterator[tuple[str, Any, TensorSpec | None, tuple[str, str | int | None]]]:
-    """For each input: its name, the user's value, what it must be, and where in X it was found."""
+def _by_name(X: Any, specs: Sequence[TensorSpec] | None, origin: str) -> dict[str, tuple[str, Any]]:
+    """For each input's name, give what messages call it, such as `X["tokens"]`, and the user's value."""
+    names = [spec.name for spec in specs or ()]
     if isinstance(X, Mapping):
         if not (X and all(isinstance(name, str) for name in X)):
             raise NetsharpError(f"{origin} is a dict, whose keys must be the names of inputs, as strings")
-        names = [spec.name for spec in specs] if specs else list(X)
-        if X.keys() != set(names):
+        if names and X.keys() != set(names):
             raise NetsharpError(f"the model's inputs are {listed(names)}, but {origin} has {listed(list(X))}")
-        for at, name in enumerate(names):
-            yield name, X[name], specs[at] if specs else None, (origin, name)
-        return
-    is_tuple = isinstance(X, tuple) and (are_several(X) or len(specs or ()) > 1)
-    values = X if is_tuple else (X,)
+        return {name: (f"{origin}[{quoted(name)}]", X[name]) for name in names or X}
+    is_tuple = isinstance(X, tuple) and (are_several(X) or len(names) > 1)
+    values = [(f"{origin}[{at}]", value) for at, value in enumerate(X)] if is_tuple else [(origin, X)]
     if specs and len(values) != len(specs):
         raise NetsharpError(
             f"the model takes {', '.join(map(str, specs))}, but {origin} is {counted(len(values), 'array')}; "
             "pass a dict with an array for each name, or a tuple in that order"
         )
-    for at, value in enumerate(values):
-        name = specs[at].name if specs else f"{INPUT}_{at}" if len(values) > 1 else INPUT
-        yield name, value, specs[at] if specs else None, (origin, at if is_tuple else None)
+    names = names or ([INPUT] if len(values) == 1 else [f"{INPUT}_{at}" for at in range(len(values))])
+    return dict(zip(names, values, strict=True))
 
 
-def _converted(value: Any, spec: TensorSpec | None, place: tuple[str, str | int | None]) -> Array:
-    given = value if type(value) is np.ndarray else _as_array(value, place)
+def _converted(value: Any, spec: TensorSpec | None, what: str) -> Array:
+    given = value if type(value) is np.ndarray else _as_array(value, what)
     if given.dtype.kind not in _TYPES:
-        raise NetsharpError(f"{_spelled(place)} holds values of type {given.dtype}; an input takes numbers")
+        raise NetsharpError(f"{what} holds values of type {given.dtype}; an input takes numbers")
     if spec and (not given.ndim or given.shape[1:] != spec.shape):
         advice = "; for a single row, add an axis in front with x[None]" * (given.shape == spec.shape)
-        raise NetsharpError(
-            f"{_spelled(place)} is of shape {list(given.shape)}, but the model takes {spec}{advice}"
-        )
+        raise NetsharpError(f"{what} is of shape {list(given.shape)}, but the model takes {spec}{advice}")
     if not given.ndim or 0 in given.shape[1:]:
         raise NetsharpError(
-            f"{_spelled(place)} must be an array with a row for each example, but has the shape "
-            f"{list(given.shape)}"
+            f"{what} must be an array with a row for each example, but has the shape {list(given.shape)}"
         )
     dtype = spec.dtype if spec else _TYPES[given.dtype.kind]
     if dtype == "float32":
-        return _as_reals(given, place)
+        return _as_reals(given, what)
     if given.dtype.kind == "f":
         raise NetsharpError(
-            f"{_spelled(place)} holds {given.dtype}, but the model takes {spec}; if the values are whole "
+            f"{what} holds {given.dtype}, but the model takes {spec}; if the values are whole "
             f'numbers, convert them with astype("{dtype}")'
         )
     low, high = WHOLE_RANGES[dtype]
     if given.dtype != dtype and given.size and not low <= int(given.min()) <= int(given.max()) <= high:
         advice = "number ids from 0, or pass a measurement as floats" if dtype == "int32" else "correct it"
         fault = f"outside the range of {dtype}, {low:,} to {high:,}; {advice}"
-        raise _bad_value(given, (given < low) | (given > high), place, fault)
+        raise _bad_value(given, (given < low) | (given > high), what, fault)
     return np.ascontiguousarray(given, dtype)
 
 
-def _as_array(value: Any, place: tuple[str, str | int | None]) -> Array:
-    if hasattr(value, "detach"):  # a PyTorch tensor
-        value = value.detach().cpu()
+def _as_array(value: Any, what: str) -> Array:
     if np.ma.is_masked(value):
-        raise NetsharpError(f"{_spelled(place)} has masked values; fill them, since an input takes no gaps")
+        raise NetsharpError(f"{what} has masked values; fill them, since an input takes no gaps")
     try:
-        return np.asarray(value)
+        array = to_numpy(value)
+        # pandas gives objects for its nullable types, even where no value is missing.
+        return np.array(array.tolist()) if array.dtype == object and array.ndim else array
     except ValueError:
-        raise NetsharpError(f"{_spelled(place)} has rows of different lengths; pad them alike") from None
+        raise NetsharpError(f"{what} has rows of different lengths; pad them alike") from None
 
 
-def _as_reals(given: Array, place: tuple[str, str | int | None]) -> Array:
+def _as_reals(given: Array, what: str) -> Array:
     if given.dtype == np.float32:
         reals = np.ascontiguousarray(given)
     else:
@@ -117,31 +111,19 @@ def _as_reals(given: Array, place: tuple[str, str | int | None]) -> Array:
             reals = np.ascontiguousarray(given, np.float32)
     # The sum of squares is finite for nearly all sound data, and needs no temporary array.
     if not isfinite(np.vdot(reals, reals)) and (unusable := ~np.isfinite(reals)).any():
-        raise _bad_value(given, unusable, place, "but this input takes finite float32 numbers; replace it")
+        raise _bad_value(given, unusable, what, "but this input takes finite float32 numbers; replace it")
     return reals
 
 
-def _bad_value(given: Array, is_bad: Array, place: tuple[str, str | int | None], fault: str) -> NetsharpError:
+def _bad_value(given: Array, is_bad: Array, what: str, fault: str) -> NetsharpError:
     at = np.unravel_index(is_bad.argmax(), is_bad.shape)
-    return NetsharpError(f"{_spelled(place)}[{', '.join(map(str, at))}] is {given[at]}, {fault}")
+    return NetsharpError(f"{what}[{', '.join(map(str, at))}] is {given[at]}, {fault}")
 
 
-def _spelled(place: tuple[str, str | int | None]) -> str:
-    """One input as Python would select it, such as `X["tokens"]`."""
-    origin, key = place
-    return origin if key is None else f"{origin}[{quoted(key) if isinstance(key, str) else key}]"
-
-
-class _Lookup(NamedTuple):
-    """A table lookup whose indices come from an integer input, directly or by integer arithmetic."""
-
-    indices: Node
-    table_rows: int
-
-
-def _lookups(roots: Sequence[Node]) -> list[_Lookup]:
+def _lookups(roots: Sequence[Node]) -> list[tuple[Node, int]]:
+    """Find the indices that come from an integer input, even by arithmetic, each with its table's size."""
     from_inputs: set[Node] = set()
-    found: dict[_Lookup, None] = {}
+    found: dict[tuple[Node, int], None] = {}
     for node in g.walk(roots):
         is_from_input = isinstance(node.op, Input) or not from_inputs.isdisjoint(node.operands)
         if is_from_input and node.dtype != "float32":
@@ -150,7 +132,7 @@ def _lookups(roots: Sequence[Node]) -> list[_Lookup]:
             while isinstance(indices.op, Reshape | Transpose | Broadcast):  # these change no value
                 (indices,) = indices.operands
             if BATCH in (shape := unmerged(indices.shape)):
-                found[_Lookup(g.reshape(indices, shape), node.operands[0].shape[node.op.stacked])] = None
+                found[g.reshape(indices, shape), node.operands[0].shape[node.op.stacked]] = None
     return list(found)
 
 

@@ -39,6 +39,9 @@ _SHORT_FORMS = {
     r"^((?:19|20)\d\d)(\d\d)(\d\d)$": "$1-$2-$3",
 }
 _ISO_BY_LENGTH = {10: "%Y-%m-%d", 19: "%Y-%m-%d %H:%M:%S"}
+_SERIAL = r"^(\d{5}(?:[.,]\d+)?)$"
+_SERIAL_OF_1970, _LEAST_SERIAL, _SERIAL_OF_2100 = 25_569, 10_000, 73_051
+"""A spreadsheet stores a date as its serial number, the days since 1899-12-30, and may show only that."""
 _YEARS_TO_SPARE, _MOST_YEARS_AHEAD = 10, 35
 
 
@@ -73,6 +76,19 @@ def are_dates_in_digits(numbers: Array) -> bool:
     distinct = np.unique(numbers[~np.isnan(numbers)])
     days = _days(distinct // 10_000, distinct // 100 % 100, distinct % 100)
     return len(np.unique(distinct // 100)) > 1 and bool((days % 1 == 0).all())
+
+
+def are_serials(numbers: Array) -> bool:
+    """Whether all the numbers could be a spreadsheet's dates, such as 45352 for 2024-03-01."""
+    return bool(_LEAST_SERIAL <= np.nanmin(numbers) <= np.nanmax(numbers) < _SERIAL_OF_2100)
+
+
+def days_of_serials(cells: pl.Series) -> Array:
+    """Convert a spreadsheet's serial numbers to days since 1970, with NaN for any other text."""
+    serials = _numbers(cells.str.extract(_SERIAL).str.replace(",", ".", literal=True))
+    return np.where(
+        (serials >= _LEAST_SERIAL) & (serials < _SERIAL_OF_2100), serials - _SERIAL_OF_1970, np.nan
+    )
 
 
 def days_of(dates: pl.Series) -> Array:

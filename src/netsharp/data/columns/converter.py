@@ -11,11 +11,11 @@ import polars as pl
 from netsharp.data.cells.dates import are_mostly_dates, are_mostly_times, are_times
 from netsharp.data.cells.numbers import are_numbers, filled
 from netsharp.data.columns.codes import NO_FILLS, TOO_LARGE, unseen_note
-from netsharp.data.columns.heuristics import in_whole_weeks, origins_for
 from netsharp.data.columns.text import CodeReader, TextReader
 from netsharp.data.columns.values import DateReader, NumberReader, TimeReader, ValueReader
 from netsharp.data.dataset import narrowed
 from netsharp.data.options import ReadOptions
+from netsharp.data.origins import in_whole_weeks, origins_for
 from netsharp.data.schema import NUMBER, Column
 from netsharp.data.table import Block, Table, as_text
 from netsharp.errors import NetsharpError

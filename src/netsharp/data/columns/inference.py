@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from netsharp.data.cells.dates import are_dates_in_digits
+from netsharp.data.cells.dates import are_dates_in_digits, are_serials
 from netsharp.data.columns.codes import apply_codes
 from netsharp.data.columns.converter import Converter
-from netsharp.data.columns.heuristics import are_codes, is_code_name, numeric_ids
+from netsharp.data.columns.heuristics import are_codes, is_code_name, is_date_name, numeric_ids
 from netsharp.data.columns.text import TextReader
 from netsharp.data.columns.values import NumberReader, ValueReader
-from netsharp.data.header import Header
+from netsharp.data.header import Header, Selection
 from netsharp.data.schema import NUMBER, Column
 from netsharp.errors import Message, NetsharpError, Place
 from netsharp.graph.node import Array
@@ -28,25 +28,33 @@ class InferredColumns:
 
 
 def disguised_columns(
-    converter: Converter, header: Header, positions: Sequence[int], features: Array
+    converter: Converter, header: Header, selection: Selection, features: Array
 ) -> dict[int, Column]:
     """Find the columns that only look like numbers: codes such as 02134, and dates such as 20240301.
 
-    A frame's integers are always numbers, since they have that type.
+    A frame that holds its labels is read as its file would be. In an X that comes with a separate y, as an
+    estimator's does, a column of a numeric type is always numbers.
     """
-    found = {}
-    for index, position in enumerate(positions):
+    found, is_guessed = {}, header.is_file or bool(selection.labels)
+    for index, position in enumerate(selection.features):
         reader = converter.readers.get(position)
         if position in converter.columns or not isinstance(reader, NumberReader | None):
             continue
-        is_so_named = header.is_file and is_code_name(header.names[position])
+        is_so_named = is_guessed and is_code_name(header.names[position])
         may_be_codes = is_so_named or (reader and reader.is_padded)
-        may_be_dates = header.is_file and reader and reader.column.origin
-        if (may_be_codes or may_be_dates) and (values := converter.numbers(features, index)) is not None:
-            if may_be_dates and are_dates_in_digits(values):
-                found[position] = Column("date")
-            elif may_be_codes and are_codes(values, is_so_named):
-                found[position] = Column("category")
+        may_be_dates = is_guessed and reader and reader.column.origin
+        may_be_serials = is_guessed and is_date_name(header.names[position])
+        if not (may_be_codes or may_be_dates or may_be_serials) or not converter.has_values(index):
+            continue
+        values = converter.numbers(features, index)
+        assert values is not None
+        is_bare = not (reader and (reader.column.unit or reader.column.thousands))
+        if (may_be_dates and are_dates_in_digits(values)) or (
+            may_be_serials and is_bare and are_serials(values)
+        ):
+            found[position] = Column("date")
+        elif may_be_codes and are_codes(values, is_so_named):
+            found[position] = Column("category")
     return found
 
 

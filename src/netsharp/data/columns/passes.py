@@ -57,7 +57,7 @@ def read_table(table: Table, selection: Selection, options: ReadOptions) -> Data
             converter.refuse_words()
             if dates := converter.settle_dates():
                 known.columns |= dates
-            elif learns and (disguised := disguised_columns(converter, header, selection.features, features)):
+            elif learns and (disguised := disguised_columns(converter, header, selection, features)):
                 known.columns |= disguised
                 known.remarks |= {at: _on_disguise(header, at, x) for at, x in disguised.items()}
             else:

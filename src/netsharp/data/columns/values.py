@@ -15,6 +15,7 @@ from netsharp.data.cells.dates import (
     are_monthly,
     are_times,
     days_of,
+    days_of_serials,
     first_year_for,
     parse_dates,
     seconds_of,
@@ -263,6 +264,10 @@ class DateReader(ValueReader):
         cells, values = filled(cells), np.full(len(cells), np.nan)
         rows, cells = cells.is_not_null().arg_true().to_numpy(), cells.drop_nulls()
         days = parse_dates(cells, self.column.first_year or USUAL_FIRST_YEAR)
+        # In a bare array, such a number may as well be days since 1970, which is what exports take.
+        if (self._header.is_file or self._header.is_named) and np.isnan(days[self._orders[0]]).any():
+            serials = days_of_serials(cells)
+            days = {order: np.fmin(found, serials) for order, found in days.items()}
         failures = {order: np.count_nonzero(np.isnan(days[order])) for order in self._orders}
         self._orders = [order for order in self._orders if failures[order] == min(failures.values())]
         values[rows] = chosen = days[self._orders[0]]

@@ -55,8 +55,8 @@ def _starts(pattern: bytes) -> Callable[[DataFile], object]:
     return lambda file: re.match(pattern, file.start)
 
 
-def _is_npz(file: DataFile) -> bool:
-    return any(name.endswith(".npy") for name in file.members)
+def _is_numpy(file: DataFile) -> bool:
+    return file.start.startswith(b"\x93NUMPY") or any(name.endswith(".npy") for name in file.members)
 
 
 def _is_workbook(file: DataFile) -> bool:
@@ -77,7 +77,7 @@ def is_ctf(start: bytes) -> bool:
 
 FORMATS = (
     Format("Parquet", _starts(PARQUET_MAGIC), "records:read_parquet"),
-    Format("NPZ", _is_npz, "arrays:read_npz"),
+    Format("NPZ", _is_numpy, "arrays:read_numpy"),
     Format("xlsx", _is_workbook, "workbook:read_workbook"),
     Format("IDX", _starts(b"\0\0"), "arrays:read_idx"),
     Format("JSON Lines", _starts(_JSON_START), "records:read_json", (".jsonl", ".ndjson")),

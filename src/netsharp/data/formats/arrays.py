@@ -1,4 +1,4 @@
-"""Files of arrays: NumPy's NPZ, and IDX, the format of MNIST.
+"""Files of arrays: NumPy's NPZ and NPY, and IDX, the format of MNIST.
 
 A header's sizes are never trusted, and nothing is ever unpickled.
 """
@@ -7,8 +7,7 @@ import re
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from math import prod
 from pathlib import Path
 from tokenize import TokenError
@@ -28,6 +27,7 @@ from netsharp.data.formats.file import (
     reading,
 )
 from netsharp.data.options import ReadOptions
+from netsharp.data.origins import less_origins
 from netsharp.data.spool import spooled
 from netsharp.errors import NetsharpError, Option, Place
 from netsharp.graph.node import Array
@@ -49,13 +49,13 @@ def read_idx(file: DataFile, options: ReadOptions) -> Dataset:
         raise NetsharpError(f"{path.name} holds only labels; name the images file, and this one is found too")
     refuse_column_options(options, path.name)
     if not options.labelled:
-        return _as_dataset(images, None, path.name, "")
+        return _as_dataset(images, None, options, path.name)
     labels_path = labels_beside(path)
     if not labels_path:
         names = _labels_names(path)
         advice = f"put {names[0]} beside it, plain or gzipped" if names else _HOW_TO_NAME
         raise NetsharpError(f"cannot find the labels of {path.name}; {advice}")
-    return _as_dataset(images, _idx_array(labels_path), path.name, labels_path.name)
+    return _as_dataset(images, _idx_array(labels_path), options, path.name, labels_path.name)
 
 
 def _idx_array(path: Path) -> Array:
@@ -90,50 +90,61 @@ def _labels_names(images: Path) -> list[str]:
     return [*names, *(f"{name}.gz" for name in names)]
 
 
-def read_npz(file: DataFile, options: ReadOptions) -> Dataset:
+def read_numpy(file: DataFile, options: ReadOptions) -> Dataset:
     """Read the examples from the array `X`, and their labels from `y`."""
-    path = file.path
-    with _numpy_errors(path), zipfile.ZipFile(path) as archive:
-        examples = _read_member(archive, "X", "buif", path)
-        refuse_column_options(options, path.name)
-        labels = _read_member(archive, "y", "buifSU", path) if options.labelled else None
-    return _as_dataset(examples, labels, path.name, f"{path.name}'s y")
+    examples = _named_array(file, "X", "buif")
+    refuse_column_options(options, file.origin)
+    labels = _named_array(file, "y", "buifSU") if options.labelled else None
+    return _as_dataset(examples, labels, options, file.origin, f"{file.origin}'s y")
 
 
-def read_arrays(path: Path) -> dict[str, Array]:
-    """Every array of an .npz file by its name, in its own shape and type. That of an .npy file is "X"."""
+def array_names(path: Path) -> list[str]:
+    """Name the arrays of a NumPy file, without reading them. Any other file has none."""
+    with reading(path):
+        return list(_members(DataFile(path, path.name)))
+
+
+def read_arrays(path: Path, names: Sequence[str]) -> dict[str, Array]:
+    """Read these arrays of a NumPy file, each in its own shape and type."""
     with reading(path):
         file = DataFile(path, path.name)
-        if file.start.startswith(npy.MAGIC_PREFIX):
-            with _numpy_errors(path), file.open(is_bounded=False) as stream:
-                return {"X": _npy_array(stream, "X", "buifSU", path, path.name)}
-        names = [name.removesuffix(".npy") for name in file.members if name.endswith(".npy")]
-    if not names:
-        raise NetsharpError(f"{path.name} is not a NumPy .npz or .npy file")
-    with _numpy_errors(path), zipfile.ZipFile(path) as archive:
         # Each array has a limit of its own, which many of them together could get round.
         file.check_size(sum(file.members.values()))
-        return {name: _read_member(archive, name, "buifSU", path) for name in names}
+        return {name: _named_array(file, name, "buifSU") for name in names}
 
 
-@contextmanager
-def _numpy_errors(path: Path) -> Iterator[None]:
+def _members(file: DataFile) -> dict[str, str | None]:
+    """Map each array's name to its member of the archive. An NPY file is the one array `X` itself."""
+    if file.start.startswith(npy.MAGIC_PREFIX):
+        return {"X": None}
+    return {member.removesuffix(".npy"): member for member in file.members if member.endswith(".npy")}
+
+
+def _named_array(file: DataFile, name: str, kinds: str) -> Array:
+    """Read an array whose type is of one of these `kinds`, which are NumPy's letters for them."""
+    members = _members(file)
+    spelling = name if name in members else name.swapcase()
+    if spelling not in members:
+        raise NetsharpError(
+            f"{file.origin} has no array named {name}, only {listed([*members])}; {_HOW_TO_SAVE}"
+        )
+    member, origin = members[spelling], f"{file.origin}'s {printable(name)}"
     try:
-        yield
+        if member is None:
+            with file.open(is_bounded=False) as stream:
+                return _npy_array(stream, name, kinds, file.path, file.origin)
+        with zipfile.ZipFile(file.path) as archive:
+            # zipfile unpacks the other methods without a bound.
+            if archive.getinfo(member).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise NetsharpError(
+                    f"{origin} is compressed in a way that NumPy doesn't write; {_HOW_TO_SAVE}"
+                )
+            with archive.open(member) as packed:
+                return _npy_array(packed, name, kinds, file.path, origin)
     except NetsharpError:
         raise
     except (*_DAMAGE, SyntaxError):
-        raise NetsharpError(f"{path.name} is cut short or damaged; copy or save it again") from None
-
-
-def _read_member(archive: zipfile.ZipFile, name: str, kinds: str, path: Path) -> Array:
-    member = _find(archive, name, path)
-    origin = f"{path.name}'s {printable(name)}"
-    # zipfile unpacks the other methods without a bound.
-    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise NetsharpError(f"{origin} is compressed in a way that NumPy doesn't write; {_HOW_TO_SAVE}")
-    with archive.open(member) as stream:
-        return _npy_array(stream, name, kinds, path, origin)
+        raise damaged(file.origin) from None
 
 
 def _npy_array(stream: IO[bytes], name: str, kinds: str, path: Path, origin: str) -> Array:
@@ -147,14 +158,6 @@ def _npy_array(stream: IO[bytes], name: str, kinds: str, path: Path, origin: str
     values = _values(stream, shape, dtype, path.stat().st_size, origin)
     values = values.reshape(shape, order="F" if by_columns else "C")
     return np.strings.decode(values) if dtype.kind == "S" else values
-
-
-def _find(archive: zipfile.ZipFile, name: str, path: Path) -> zipfile.ZipInfo:
-    members = {m.filename.removesuffix(".npy"): m for m in archive.infolist() if m.filename.endswith(".npy")}
-    for spelling in (name, name.swapcase()):
-        if spelling in members:
-            return members[spelling]
-    raise NetsharpError(f"{path.name} has no array named {name}, only {listed([*members])}; {_HOW_TO_SAVE}")
 
 
 def _values(
@@ -193,13 +196,19 @@ def refuse_column_options(options: ReadOptions, origin: str) -> None:
         )
 
 
-def _as_dataset(examples: Array, labels: Array | None, origin: str, labels_origin: str) -> Dataset:
+def _as_dataset(
+    examples: Array, labels: Array | None, options: ReadOptions, origin: str, labels_origin: str = ""
+) -> Dataset:
     """Check examples and their labels, and flatten each example into a row."""
-    features = examples.reshape(len(examples), -1)
+    features, columns = examples.reshape(len(examples), -1), None
     if features.dtype != np.uint8:
         with np.errstate(over="ignore"):
             values = features.astype(np.float32, order="C", copy=False)
         _refuse(np.isinf(values), features, origin)
+        known = options.earlier[1] if options.earlier else options.model_columns
+        values, columns = less_origins(
+            values, features, known if len(known or ()) == values.shape[1] else None
+        )
         features = narrowed(values)
     if labels is not None:
         if labels.size != len(labels):
@@ -214,7 +223,7 @@ def _as_dataset(examples: Array, labels: Array | None, origin: str, labels_origi
         labels = labels.reshape(-1).astype(labels.dtype.newbyteorder("="))
         if labels.dtype.kind == "f":
             _refuse(~np.isfinite(labels[:, None]), labels[:, None], labels_origin)
-    return Dataset(spooled(np.ascontiguousarray(features)), labels, origin=origin)
+    return Dataset(spooled(np.ascontiguousarray(features)), labels, origin=origin, columns=columns)
 
 
 def _refuse(unusable: Array, originals: Array, origin: str) -> None:

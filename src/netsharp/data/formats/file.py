@@ -18,7 +18,7 @@ from typing import Any, BinaryIO
 
 from netsharp.errors import NetsharpError
 from netsharp.forking import cached_property
-from netsharp.wording import quoted
+from netsharp.wording import printable, quoted
 
 GZIP_MAGIC = b"\x1f\x8b"
 PARQUET_MAGIC = b"PAR1"
@@ -30,6 +30,8 @@ DAMAGE = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZip
 
 _BYTES_IN_A_CELL = 4
 _SNIFFED_BYTES = 65_536
+_LONGEST_PATH = 300
+"""Messages show no more of a name, which may be a whole text that was passed by mistake."""
 
 # A file may always unpack to this much, and beyond it to a multiple of its size. MNIST's is 5.
 FREE_BYTES = 256_000_000
@@ -124,9 +126,12 @@ def damaged(origin: str) -> NetsharpError:
 def reading(path: Path) -> Iterator[None]:
     """Turn an OSError about this file, or about another that it leads to, into an error for the user."""
     try:
+        if "\0" in str(path):  # Python would raise a ValueError
+            raise OSError(0, "no file can have that name")
         yield
     except OSError as error:
-        raise NetsharpError(f"cannot read {error.filename or path}: {error.strerror or error}") from None
+        name = printable(str(error.filename or path)[:_LONGEST_PATH])
+        raise NetsharpError(f"cannot read {name}: {error.strerror or error}") from None
 
 
 def most_unpacked(stored: int) -> int:

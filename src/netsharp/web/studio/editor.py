@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from netsharp.data.schema import ImageFormat
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, reword
 from netsharp.frontends.netsharp import Diagnostic, Script, ScriptError, parse_script
+from netsharp.views.controls import as_control
 from netsharp.views.diagram import diagram, plan_of, sketch_of_plan
 from netsharp.views.markup import as_html
 
@@ -25,7 +26,8 @@ def check_script(text: str, sizes_for: Callable[[Script], Mapping[str, int] | No
     except ScriptError as error:
         faults = [_placed(diagnostic, text) for diagnostic in error.diagnostics]
     except NetsharpError as error:
-        faults = [{"severity": "error", "message": str(error), "hints": [], "line": 1, "from": 0, "to": 0}]
+        message = reword(str(error), as_control)
+        faults = [{"severity": "error", "message": message, "hints": [], "line": 1, "from": 0, "to": 0}]
     warnings = [_placed(warning, text) for warning in plan.warnings] if plan else []
     return {"diagnostics": faults + warnings, "diagram": plan and as_html(diagram(sketch_of_plan(plan)))}
 
