@@ -122,6 +122,28 @@ def test_default_options_nest_and_end():
     assert (z.shape, len(z.parameters), Convolution2D(3, 2)(x).shape) == ((2, 3, 3), 1, (2, 2, 2))
 
 
+def test_an_argument_in_any_form_overrides_a_default():
+    x = C.input_variable((1, 4, 4))
+    with C.default_options(pad=True, init=2, activation=C.negate, map_rank=1):
+        assert MaxPooling((2, 2), 1, False)(x).shape == MaxPooling((2, 2), pad=False)(x).shape == (1, 3, 3)
+        assert Dense(1)(x).eval(np.ones((1, 4, 4))) == -32  # Dense takes no default for its map_rank
+        assert Dense(1, None)(x).eval(np.ones((1, 4, 4))) == 32
+        assert C.layers.Activation()(x).eval(np.ones((1, 4, 4))).max() == -1
+        assert C.layers.BatchNormalization()(x).scale.shape == (1,)
+        assert C.layers.Embedding(3)(x).E.value.min() == 2
+        assert not C.layers.Embedding(weights=np.eye(4))(x).parameters
+    with C.default_options_for(C.layers.Convolution, pad=True):  # as in CNTK, each rank is a kind of its own
+        assert [make((3, 3), 1)(x).shape[1] for make in (C.layers.Convolution, Convolution2D)] == [4, 2]
+
+
+def test_a_convolution_of_one_rank_has_cntks_order_of_arguments():
+    arguments = 2, 4, None, 1, False, 1, True, 0, 1, 2, 2, "maps"
+    z = Convolution2D(*arguments)(C.input_variable((2, 5, 5)))
+    assert (z.name, z.shape, z.W.shape) == ("maps", (4, 3, 3), (4, 1, 2, 2))
+    with pytest.raises(NetsharpError, match="too many arguments"):
+        Convolution2D(*arguments, 0)
+
+
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 def test_a_deep_network_is_copied_before_and_after_it_is_applied(duplicate):
     layers, x = For(range(200), lambda: Dense(3, lambda h: h * 1.1)), C.input_variable(3)

@@ -69,3 +69,27 @@ def test_a_product_along_the_last_axis_trains_saves_and_predicts(tmp_path):
     np.testing.assert_allclose(C.load_model(tmp_path / "z.model").eval(data), data @ start, atol=1e-5)
     predicted = ns.load(tmp_path / "z.model").predict(data.reshape(5, 12))
     np.testing.assert_allclose(predicted, (data @ start).reshape(5, 8), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("module", "wanted"),
+    [
+        ("", "relu MAX_POOLING REFLECT_PAD Function CloneMethod top_k xavier IGNORE adam FULL_DATA_SWEEP"),
+        (".layers", "Dense Convolution2D Sequential default_options"),
+        (".learners", "sgd momentum_schedule UnitType IGNORE"),
+        (".io", "StreamDefs MinibatchSourceFromData INFINITELY_REPEAT"),
+    ],
+)
+def test_a_star_takes_the_api_and_not_what_it_is_made_of(module, wanted):
+    names = {}
+    exec(f"from netsharp.cntk{module} import *", names)
+    assert names.keys() >= set(wanted.split())
+    assert names.keys().isdisjoint(["g", "Node", "prod", "position", "operation", "learner", "trainer"])
+
+
+def test_a_test_of_a_used_up_source_says_so():
+    x = C.input_variable(1)
+    source = C.io.MinibatchSourceFromData({"x": np.float32([[1], [3]])}, max_samples=2)
+    assert C.abs(x).test(source, streams=[source["x"]]).metric == 2
+    with pytest.raises(ns.NetsharpError, match="no samples left"):
+        C.abs(x).test(source, streams=[source["x"]])

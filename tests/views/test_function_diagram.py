@@ -4,7 +4,7 @@ from xml.etree.ElementTree import fromstring
 
 import netsharp.cntk as C
 from netsharp.cntk.diagram import sketch_of_function
-from netsharp.cntk.ops.functions import block_output
+from netsharp.cntk.model_files.saved_graph import block_output
 
 
 def drawn(function):

@@ -5,19 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from netsharp.cntk.core.execution import Feeder
+from netsharp.cntk.arguments import checked_list
+from netsharp.cntk.core.feeder import Feeder
 from netsharp.cntk.core.functions import Function, as_variable, combine
 from netsharp.cntk.errors import call_error
 from netsharp.cntk.logging import ProgressWriter
-from netsharp.cntk.variables import Variable, as_list
-
-
-def checked_list(items: Any, kind: type, what: str) -> list[Any]:
-    """An argument as a list of items of one kind. None is an empty list, and a lone item a list of one."""
-    found = [] if items is None else as_list(items)
-    if not all(isinstance(item, kind) for item in found):
-        raise call_error(f"expected a list of {what}, not {items!r:.80}")
-    return found
+from netsharp.cntk.variables import Variable
 
 
 def as_function(variable: Variable) -> Function:

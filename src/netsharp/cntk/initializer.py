@@ -6,20 +6,9 @@ from typing import Literal
 
 import numpy as np
 
+from netsharp.cntk.exports import export_definitions
 from netsharp.graph import Array, Shape
 from netsharp.nn import init
-
-__all__ = [
-    "glorot_normal",
-    "glorot_uniform",
-    "he_normal",
-    "he_uniform",
-    "initializer_with_rank",
-    "normal",
-    "truncated_normal",
-    "uniform",
-    "xavier",
-]
 
 
 @dataclass(frozen=True)
@@ -95,3 +84,6 @@ def initializer_with_rank(
         output_rank=output_rank if initializer.output_rank is None else initializer.output_rank,
         filter_rank=filter_rank if initializer.filter_rank is None else initializer.filter_rank,
     )
+
+
+export_definitions(__name__)

@@ -5,7 +5,7 @@ from typing import Any
 from netsharp import graph as g
 from netsharp.cntk.axis import Axis
 from netsharp.cntk.core.functions import operation
-from netsharp.cntk.losses import classes_last
+from netsharp.cntk.core.rules import classes_last
 from netsharp.cntk.ops.reductions import reduce_mean, reduce_sum
 from netsharp.graph import Node
 from netsharp.graph.node import require

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,18 +14,16 @@ from weakref import WeakSet
 
 import numpy as np
 
+from netsharp.cntk.arguments import InferredDimension, as_array, as_shape, check_dtype
 from netsharp.cntk.axis import Axis
 from netsharp.cntk.cntk_py import next_seed
 from netsharp.cntk.errors import call_error, refuse, refuse_sequences
 from netsharp.cntk.initializer import Initializer
 from netsharp.errors import ShapeError
 from netsharp.graph import Array, Shape
+from netsharp.graph.node import topological_order
 
-Item = TypeVar("Item")
-
-InferredDimension = -1
 UNKNOWN_SHAPE = (-2,)
-FreeDimension = -3
 
 _numbers = count()
 
@@ -128,53 +125,11 @@ def _has_batch_axis(dynamic_axes: Sequence[Axis] | Axis | None) -> bool:
     return bool(axes)
 
 
-def check_dtype(dtype: Any) -> None:
-    if dtype is not None and np.dtype(dtype) != np.float32:
-        refuse(f"dtype {np.dtype(dtype)}", "leave it out: all is float32, and other arrays are converted")
-
-
-def as_list(value: Any) -> list[Any]:
-    """The items of a list or a tuple. Anything else is a list of one, as everywhere in CNTK's API."""
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def as_integers(values: Any) -> tuple[int, ...]:
-    try:
-        return tuple(map(operator.index, values if np.iterable(values) else [values]))
-    except TypeError:
-        raise call_error(f"expected whole numbers, not {values!r}", ShapeError) from None
-
-
-def as_shape(shape: Any) -> Shape:
-    sizes = as_integers(shape)
-    if FreeDimension in sizes:
-        refuse("FreeDimension", "give every axis its size")
-    if any(size < 1 and size != InferredDimension for size in sizes):
-        raise call_error(f"{sizes} is not a shape: every size must be at least 1", ShapeError)
-    return sizes
-
-
 def walk(
     roots: Iterable[Variable], inputs_of: Callable[[Variable], Sequence[Variable]] = lambda v: v.inputs
 ) -> list[Variable]:
     """List the roots and all that they depend on, with operands before their users."""
-    return in_order(roots, inputs_of)
-
-
-def in_order(roots: Iterable[Item], inputs_of: Callable[[Item], Sequence[Item]]) -> list[Item]:
-    """Sort any graph topologically. It doesn't recurse, because networks can be very deep."""
-    order: list[Item] = []
-    seen: set[Item] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        variable, finished = stack.pop()
-        if finished:
-            order.append(variable)
-        elif variable not in seen:
-            seen.add(variable)
-            stack.append((variable, True))
-            stack.extend((operand, False) for operand in reversed(inputs_of(variable)))
-    return order
+    return topological_order(roots, inputs_of)
 
 
 class Holder(Protocol):
@@ -315,19 +270,6 @@ class Constant(Stored):
 
 parameter, constant = Parameter, Constant
 INFERRED = (InferredDimension,)
-
-
-def as_array(value: Any, what: str) -> Array:
-    """Convert to a float32 array. `what` names the value in an error."""
-    try:
-        array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
-        if array.dtype.kind == "O" and any(item is None for item in array.flat):
-            raise TypeError("None is not a number")
-        return array.astype(
-            np.float32, casting="unsafe" if array.dtype == object else "same_kind", copy=False
-        )
-    except (TypeError, ValueError) as error:
-        raise call_error(f"{what} must be an array of numbers ({error})") from None
 
 
 @contextmanager

@@ -21,8 +21,9 @@ from netsharp.brainscript.library.registry import (
 from netsharp.brainscript.library.variables import check_layout
 from netsharp.brainscript.limits import MAX_NODE_VALUES
 from netsharp.cntk import Variable
+from netsharp.cntk.arguments import per_axis
 from netsharp.cntk.ops.legacy import fitted
-from netsharp.cntk.ops.windows import Padding, per_axis
+from netsharp.cntk.ops.windows import Padding
 from netsharp.cntk.variables import Stored
 from netsharp.frontends.diagnostics import Code
 from netsharp.graph import Shape

@@ -3,6 +3,7 @@
 - `rules.py` has the conventions by which an operation is written in graph nodes.
 - `functions.py` has `Operation` and `Function`, and the ways to compose and copy functions.
 - `lowering.py` turns a network of functions into one graph.
-- `execution.py` feeds data to a compiled graph, and keeps its weights in step with the variables.
+- `feeder.py` checks and converts the data for a function's inputs.
+- `execution.py` compiles a graph, runs it, and keeps its weights in step with the variables.
 - `evaluation.py` gives a function's values and gradients.
 """

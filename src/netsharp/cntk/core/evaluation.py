@@ -10,7 +10,7 @@ from netsharp import graph as g
 from netsharp.backends.devices import require_torch
 from netsharp.cntk.cntk_py import next_seed
 from netsharp.cntk.core.execution import Executable
-from netsharp.cntk.core.functions import Function, as_variable
+from netsharp.cntk.core.functions import Function, as_variable, as_variables
 from netsharp.cntk.core.lowering import Lowering
 from netsharp.cntk.core.rules import as_result, leaf
 from netsharp.cntk.errors import call_error, refuse
@@ -20,8 +20,6 @@ from netsharp.graph.random import SEED
 
 if TYPE_CHECKING:
     import torch
-from netsharp.cntk.core.functions import as_variables
-
 Variables = tuple[Variable, ...]
 
 

@@ -10,9 +10,10 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from enum import StrEnum
 from functools import update_wrapper
 from numbers import Real
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from netsharp import graph as g
+from netsharp.cntk.arguments import as_array
 from netsharp.cntk.core.rules import stand_in
 from netsharp.cntk.errors import call_error, refuse_sequences
 from netsharp.cntk.variables import (
@@ -23,7 +24,6 @@ from netsharp.cntk.variables import (
     Stored,
     TensorType,
     Variable,
-    as_array,
     input_of_type,
     only_match,
     placeholder,
@@ -32,9 +32,6 @@ from netsharp.cntk.variables import (
 from netsharp.errors import ShapeError, users_line
 from netsharp.forking import cached_property
 from netsharp.graph import BATCH, Node
-
-if TYPE_CHECKING:
-    pass
 
 _COMBINE = "Combine"
 

@@ -7,11 +7,13 @@ axis of size 1 for a value that doesn't depend on the data.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 from netsharp import graph as g
+from netsharp.cntk.arguments import as_integers
 from netsharp.cntk.axis import Axis
-from netsharp.cntk.variables import Variable, as_integers
+from netsharp.cntk.variables import Variable
 from netsharp.graph import BATCH, Node
 from netsharp.graph.leaves import State
 from netsharp.graph.node import require
@@ -81,3 +83,30 @@ def stand_in(x: Variable) -> Node:
 def as_result(node: Node) -> Node:
     """Bring a rule's node into the form that users see, which has a leading axis only for the batch."""
     return node if node.shape[0] == BATCH else g.reshape(node, node.shape[1:])
+
+
+def as_number(truth: Node) -> Node:
+    return g.cast(truth, "float32")
+
+
+def quotient(a: Node | float, b: Node) -> Node:
+    """Divide, but give 0 where b is 0, in the value and in the gradients."""
+    is_zero = g.equal(b, 0)
+    return g.select(is_zero, 0, a / g.select(is_zero, 1, b))
+
+
+def classes_last(output: Node, target: Node, axis: Any) -> tuple[Node, Node, list[int]]:
+    """Move the class axis to the end of both. Also give the result's shape, where that axis is 1."""
+    sizes = [[size for size in x.shape[1:] if size != 1] for x in (output, target)]
+    require(
+        sizes[0] == sizes[1], "the target must have the output's shape: one-hot, not the number of a class"
+    )
+    output, target = broadcast_together(output, with_sample_shape(target, output.shape[1:]))
+    rows, *sample = output.shape
+    if axis == Axis.all_static_axes() or (axis == -1 and len(sizes[0]) <= 1):
+        flat = (rows, prod(sample))
+        return g.reshape(output, flat), g.reshape(target, flat), [rows, *[1] * len(sample)]
+    at = position(axis, len(sample))
+    order = [*range(at), *range(at + 1, len(output.shape)), at]
+    kept = [1 if index == at else size for index, size in enumerate(output.shape)]
+    return g.transpose(output, order), g.transpose(target, order), kept

@@ -1,6 +1,10 @@
 """Minibatches from CNTK's data files. See docs/cntk-data.md."""
 
-from netsharp.cntk.io import transforms as transforms
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
+from netsharp.cntk.exports import export_definitions
+from netsharp.cntk.io import transforms
 from netsharp.cntk.io.deserializers import (
     CTFDeserializer,
     ImageDeserializer,
@@ -18,17 +22,4 @@ from netsharp.cntk.io.sources import (
     MinibatchSourceFromData,
 )
 
-__all__ = [
-    "DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS",
-    "FULL_DATA_SWEEP",
-    "INFINITELY_REPEAT",
-    "CTFDeserializer",
-    "ImageDeserializer",
-    "MinibatchData",
-    "MinibatchSource",
-    "MinibatchSourceFromData",
-    "Record",
-    "StreamDef",
-    "StreamDefs",
-    "StreamInformation",
-]
+export_definitions(__name__, "DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS", "FULL_DATA_SWEEP", "INFINITELY_REPEAT")

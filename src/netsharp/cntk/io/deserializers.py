@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from netsharp.cntk.arguments import as_shape
 from netsharp.cntk.errors import call_error
 from netsharp.cntk.io.transforms import Crop, Scale, Transform
-from netsharp.cntk.variables import Variable, as_shape
+from netsharp.cntk.variables import Variable
 from netsharp.data.dataset import Features
 from netsharp.data.formats.file import DataFile, reading
 from netsharp.data.photos import Photos

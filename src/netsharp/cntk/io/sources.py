@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from netsharp.cntk.core.execution import StreamData
+from netsharp.cntk.arguments import as_array, as_list
+from netsharp.cntk.core.feeder import StreamData
 from netsharp.cntk.errors import call_error, refuse, refuse_sequences
 from netsharp.cntk.io.deserializers import Corpus, Deserializer, Record, StreamInformation
-from netsharp.cntk.variables import Variable, as_array, as_list
+from netsharp.cntk.variables import Variable
 from netsharp.data.dataset import Features, is_sparse
 from netsharp.errors import NetsharpError, ShapeError
 from netsharp.graph import Array, Shape

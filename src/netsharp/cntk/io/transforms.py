@@ -11,8 +11,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from netsharp.cntk.arguments import as_integers
 from netsharp.cntk.errors import call_error, refuse
-from netsharp.cntk.variables import as_integers
 from netsharp.data.formats.file import reading
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
@@ -27,7 +27,7 @@ Range = tuple[float, float]
 
 def _require(holds: bool, message: str) -> None:
     if not holds:
-        raise call_error(f"{message}")
+        raise call_error(message)
 
 
 @dataclass(frozen=True)

@@ -4,78 +4,30 @@ In a sample of an image, the channels come first.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from netsharp.cntk import ops
+from netsharp.cntk.arguments import as_integers, as_shape
 from netsharp.cntk.core.functions import Function, Operation, block, operation
-from netsharp.cntk.default_options import DEFAULT, option
+from netsharp.cntk.default_options import defaults_for, takes_defaults
 from netsharp.cntk.errors import call_error, refuse, refuse_sequences
+from netsharp.cntk.exports import export_definitions
 from netsharp.cntk.initializer import Initializer, glorot_uniform, initializer_with_rank
-from netsharp.cntk.ops.products import linear
 from netsharp.cntk.ops.windows import convolution, convolution_transpose
-from netsharp.cntk.variables import (
-    INFERRED,
-    Constant,
-    Parameter,
-    Variable,
-    as_integers,
-    as_shape,
-    placeholder,
-)
+from netsharp.cntk.variables import INFERRED, Constant, Parameter, Variable, placeholder
 from netsharp.errors import ShapeError
 from netsharp.graph import Node, Shape
 
-__all__ = [
-    "Activation",
-    "AveragePooling",
-    "BatchNormalization",
-    "Convolution",
-    "Convolution1D",
-    "Convolution2D",
-    "Convolution3D",
-    "ConvolutionTranspose",
-    "ConvolutionTranspose1D",
-    "ConvolutionTranspose2D",
-    "ConvolutionTranspose3D",
-    "Dense",
-    "Dropout",
-    "Embedding",
-    "GlobalAveragePooling",
-    "GlobalMaxPooling",
-    "Label",
-    "LayerNormalization",
-    "MaxPooling",
-    "MaxUnpooling",
-]
+_GLOROT = glorot_uniform()
+_WEIGHT_OPTIONS = "activation", "init", "bias", "init_bias"
 
 
-@dataclass(frozen=True)
-class _WeightOptions:
-    """The options that all layers with weights have, with `default_options` applied."""
-
-    activation: Callable[[Variable], Any] | None
-    init: Any
-    bias: bool
-    init_bias: Any
-
-    @staticmethod
-    def of(
-        layer: Callable[..., Any], activation: Any, init: Any, bias: Any, init_bias: Any
-    ) -> "_WeightOptions":
-        return _WeightOptions(
-            option(layer, "activation", activation, None),
-            option(layer, "init", init, glorot_uniform()),
-            option(layer, "bias", bias, True),
-            option(layer, "init_bias", init_bias, 0),
-        )
-
-    def weights(self, shape: tuple[int, ...], output_rank: int, filter_rank: int = 0) -> Parameter:
-        is_random = isinstance(self.init, Initializer)
-        init = initializer_with_rank(self.init, output_rank, filter_rank) if is_random else self.init
-        return Parameter(shape, init, name="W")
+def _weights(shape: Shape, init: Any, output_rank: int, filter_rank: int = 0) -> Parameter:
+    if isinstance(init, Initializer):
+        init = initializer_with_rank(init, output_rank, filter_rank)
+    return Parameter(shape, init, name="W")
 
 
 def _activated(x: Variable, activation: Any) -> Any:
@@ -84,47 +36,58 @@ def _activated(x: Variable, activation: Any) -> Any:
     return x if activation is None else activation(x)
 
 
+@operation("Dense")
+def _linear(weights: Node, bias: Node, x: Node, output_rank: int, infer_input_rank_to_map: int) -> Node:
+    """A product and a bias as one operation, which makes the two neighbours in `parameters`."""
+    return ops.plus.rule(ops.times.rule(x, weights, output_rank), bias)
+
+
+@_linear.inferring
+def _infer_linear_weights(weights: Variable, bias: Variable, x: Variable, **ranks: int) -> None:
+    ops.times.infer(x, weights, **ranks)
+
+
+@takes_defaults(*_WEIGHT_OPTIONS)
 def Dense(
     shape: Any,
-    activation: Any = DEFAULT,
-    init: Any = DEFAULT,
+    activation: Any = None,
+    init: Any = _GLOROT,
     input_rank: int | None = None,
     map_rank: int | None = None,
-    bias: bool = DEFAULT,
-    init_bias: Any = DEFAULT,
+    bias: bool = True,
+    init_bias: Any = 0,
     name: str = "",
 ) -> Function:
     """A fully connected layer over all axes of its input, the last `input_rank`, or all after `map_rank`."""
     if input_rank is not None and map_rank is not None:
         raise call_error("Dense takes input_rank or map_rank, not both")
-    given, outputs = _WeightOptions.of(Dense, activation, init, bias, init_bias), as_shape(shape)
-    array_rank = np.ndim(given.init) - len(outputs)
-    weights = given.weights(INFERRED * (input_rank or max(1, array_rank)) + outputs, len(outputs))
+    outputs = as_shape(shape)
+    input_axes = input_rank or max(1, np.ndim(init) - len(outputs))
+    weights = _weights(INFERRED * input_axes + outputs, init, len(outputs))
     ranks, x = (len(outputs), -1 if input_rank else map_rank or 0), placeholder(name="x")
-    if given.bias:
-        y = linear(weights, Parameter(outputs, given.init_bias, name="b"), x, *ranks)
+    if bias:
+        y = _linear(weights, Parameter(outputs, init_bias, name="b"), x, *ranks)
     else:
         y = ops.times(x, weights, *ranks)
-    return block(_activated(y, given.activation), "Dense", name)
+    return block(_activated(y, activation), "Dense", name)
 
 
-def Embedding(shape: Any = None, init: Any = DEFAULT, weights: Any = None, name: str = "") -> Function:
+def Embedding(shape: Any = None, init: Any = None, weights: Any = None, name: str = "") -> Function:
     """Map a one-hot last axis to a row of a table. A table given as `weights` is not trained."""
     table: Variable
-    if weights is not None and shape is None and init is DEFAULT:
+    if weights is not None and shape is None and init is None:
         table = Constant(weights, name="E")
     elif weights is None and shape is not None:
-        table = Parameter(
-            INFERRED + as_shape(shape), option(Embedding, "init", init, glorot_uniform()), name="E"
-        )
+        start = defaults_for(Embedding).get("init", _GLOROT) if init is None else init
+        table = Parameter(INFERRED + as_shape(shape), start, name="E")
     else:
         raise call_error("Embedding takes either a shape, or weights without shape and init")
     return block(ops.times(placeholder(name="x"), table, len(table.shape) - 1), "Embedding", name)
 
 
-def Activation(activation: Any = DEFAULT, name: str = "") -> Function:
-    chosen = option(Activation, "activation", activation, None)
-    return block(_activated(placeholder(name="x"), chosen), "Activation", name)
+@takes_defaults("activation")
+def Activation(activation: Any = None, name: str = "") -> Function:
+    return block(_activated(placeholder(name="x"), activation), "Activation", name)
 
 
 def Label(name: str) -> Function:
@@ -141,18 +104,18 @@ def Dropout(
     return ops.dropout(placeholder(name="x"), rate, seed, name)
 
 
+@takes_defaults("map_rank", "normalization_time_constant", "epsilon", "disable_regularization")
 def BatchNormalization(
-    map_rank: int | None = DEFAULT,
+    map_rank: int | None = None,
     init_scale: Any = 1,
-    normalization_time_constant: float = DEFAULT,
+    normalization_time_constant: float = 5000,
     blend_time_constant: float = 0,
-    epsilon: float = DEFAULT,
-    use_cntk_engine: bool = DEFAULT,
-    disable_regularization: bool = DEFAULT,
+    epsilon: float = 1e-5,
+    use_cntk_engine: bool = False,
+    disable_regularization: bool = False,
     name: str = "",
 ) -> Function:
     """Normalise each element over the batch, or with `map_rank=1` each channel."""
-    map_rank = option(BatchNormalization, "map_rank", map_rank, None)
     if map_rank not in (None, 1):
         refuse(f"map_rank={map_rank}", "it is None for each element, or 1 for each channel")
     return ops.batch_normalization(
@@ -162,30 +125,25 @@ def BatchNormalization(
         Constant(0, INFERRED, name="aggregate_mean"),
         Constant(0, INFERRED, name="aggregate_variance"),
         map_rank == 1,
-        option(BatchNormalization, "normalization_time_constant", normalization_time_constant, 5000),
+        normalization_time_constant,
         blend_time_constant,
-        option(BatchNormalization, "epsilon", epsilon, 1e-5),
-        disable_regularization=option(
-            BatchNormalization, "disable_regularization", disable_regularization, False
-        ),
+        epsilon,
+        disable_regularization=disable_regularization,
         name=name,
         running_count=Constant(0, name="aggregate_count"),
     )
 
 
+@takes_defaults("epsilon")
 def LayerNormalization(
-    initial_scale: Any = 1, initial_bias: Any = 0, epsilon: float = DEFAULT, name: str = ""
+    initial_scale: Any = 1, initial_bias: Any = 0, epsilon: float = 1e-5, name: str = ""
 ) -> Function:
     """Normalise each whole sample, with a scale and a bias for each place along its last axis."""
     x = placeholder(name="x")
     centred = x - ops.reduce_mean(x)
-    spread = ops.sqrt(
-        ops.reduce_mean(centred * centred) + option(LayerNormalization, "epsilon", epsilon, 1e-5)
-    )
-    scale, bias = (
-        Parameter(INFERRED, initial_scale, name="scale"),
-        Parameter(INFERRED, initial_bias, name="bias"),
-    )
+    spread = ops.sqrt(ops.reduce_mean(centred * centred) + epsilon)
+    scale = Parameter(INFERRED, initial_scale, name="scale")
+    bias = Parameter(INFERRED, initial_bias, name="bias")
     return block(centred / spread * scale + bias, "LayerNormalization", name)
 
 
@@ -196,9 +154,12 @@ def _per_axis(values: Any, rank: int, what: str) -> tuple[int, ...]:
     return given * (rank // len(given))
 
 
-def _geometry(window: Shape, strides: Any, pad: Any) -> dict[str, Any]:
-    padding = (False, *_per_axis(pad, len(window), "pad"))
-    return {"strides": _per_axis(strides, len(window), "strides"), "auto_padding": padding}
+def _geometry(window: Shape, strides: Any, pad: Any, dilation: Any = None) -> dict[str, Any]:
+    """A layer's window arguments as the operations take them. The channel axis is never padded."""
+    rank = len(window)
+    padding = (False, *_per_axis(pad, rank, "pad"))
+    settings = {"strides": _per_axis(strides, rank, "strides"), "auto_padding": padding}
+    return settings if dilation is None else settings | {"dilation": _per_axis(dilation, rank, "dilation")}
 
 
 @operation("Convolution")
@@ -214,30 +175,28 @@ def _infer_weights(
     kind.infer(weights, x, **settings)
 
 
-def _convolved(
-    kind: Operation, given: _WeightOptions, shape: Shape, filters: int, settings: dict[str, Any]
-) -> Function:
-    """Apply either kind of convolution to a placeholder, with new weights of this shape and any bias."""
-    rank, x = len(shape) - 2, placeholder(name="x")
-    weights = given.weights(shape, -1, rank)
-    if not given.bias:
-        return kind(weights, x, **settings)
-    return _with_bias(
-        weights, Parameter((filters, *[1] * rank), given.init_bias, name="b"), x, kind, settings
-    )
+def _convolved(kind: Operation, weights: Parameter, bias: Parameter | None, **settings: Any) -> Function:
+    """Apply either kind of convolution to a placeholder."""
+    x = placeholder(name="x")
+    return kind(weights, x, **settings) if bias is None else _with_bias(weights, bias, x, kind, settings)
 
 
+def _bias(filters: int, window: Shape, start: Any) -> Parameter:
+    return Parameter((filters, *[1] * len(window)), start, name="b")
+
+
+@takes_defaults(*_WEIGHT_OPTIONS, "pad")
 def Convolution(
     filter_shape: Any,
     num_filters: Any = None,
     sequential: bool = False,
-    activation: Any = DEFAULT,
-    init: Any = DEFAULT,
-    pad: Any = DEFAULT,
+    activation: Any = None,
+    init: Any = _GLOROT,
+    pad: Any = False,
     strides: Any = 1,
     sharing: bool = True,
-    bias: bool = DEFAULT,
-    init_bias: Any = DEFAULT,
+    bias: bool = True,
+    init_bias: Any = 0,
     reduction_rank: int = 1,
     transpose_weight: bool = False,
     dilation: Any = 1,
@@ -251,46 +210,48 @@ def Convolution(
         refuse_sequences("sequential=True")
     if transpose_weight:
         refuse("transpose_weight")
-    given, window = _WeightOptions.of(Convolution, activation, init, bias, init_bias), as_shape(filter_shape)
-    filters = _count(1 if num_filters in (None, ()) else num_filters)
-    settings = _geometry(window, strides, option(Convolution, "pad", pad, False)) | {
-        "dilation": _per_axis(dilation, len(window), "dilation"),
-        "sharing": sharing,
-        "reduction_rank": reduction_rank,
-        "groups": _count(groups),
-    }
-    y = _convolved(convolution, given, (filters, *INFERRED, *window), filters, settings)
-    return block(
-        _activated(ops.squeeze(y, 0) if num_filters in (None, ()) else y, given.activation), op_name, name
+    has_filter_axis = num_filters not in (None, ())
+    window, filters = as_shape(filter_shape), _count(num_filters if has_filter_axis else 1)
+    y = _convolved(
+        convolution,
+        _weights((filters, *INFERRED, *window), init, -1, len(window)),
+        _bias(filters, window, init_bias) if bias else None,
+        **_geometry(window, strides, pad, dilation),
+        sharing=sharing,
+        reduction_rank=reduction_rank,
+        groups=_count(groups),
     )
+    return block(_activated(y if has_filter_axis else ops.squeeze(y, 0), activation), op_name, name)
 
 
+@takes_defaults(*_WEIGHT_OPTIONS, "pad")
 def ConvolutionTranspose(
     filter_shape: Any,
     num_filters: Any,
-    activation: Any = DEFAULT,
-    init: Any = DEFAULT,
-    pad: Any = DEFAULT,
+    activation: Any = None,
+    init: Any = _GLOROT,
+    pad: Any = False,
     strides: Any = 1,
     sharing: bool = True,
-    bias: bool = DEFAULT,
-    init_bias: Any = DEFAULT,
+    bias: bool = True,
+    init_bias: Any = 0,
     output_shape: Any = None,
     reduction_rank: int = 1,
     dilation: Any = 1,
     max_temp_mem_size_in_samples: int = 0,
     name: str = "",
 ) -> Function:
-    given = _WeightOptions.of(ConvolutionTranspose, activation, init, bias, init_bias)
     window, filters = as_shape(filter_shape), _count(num_filters)
-    settings = _geometry(window, strides, option(ConvolutionTranspose, "pad", pad, False)) | {
-        "dilation": _per_axis(dilation, len(window), "dilation"),
-        "sharing": sharing,
-        "reduction_rank": reduction_rank,
-        "output_shape": output_shape,
-    }
-    y = _convolved(convolution_transpose, given, (*INFERRED, filters, *window), filters, settings)
-    return block(_activated(y, given.activation), "ConvolutionTranspose", name)
+    y = _convolved(
+        convolution_transpose,
+        _weights((*INFERRED, filters, *window), init, -1, len(window)),
+        _bias(filters, window, init_bias) if bias else None,
+        **_geometry(window, strides, pad, dilation),
+        sharing=sharing,
+        reduction_rank=reduction_rank,
+        output_shape=output_shape,
+    )
+    return block(_activated(y, activation), "ConvolutionTranspose", name)
 
 
 def _count(value: Any) -> int:
@@ -306,24 +267,25 @@ def _of_rank(general: Callable[..., Function], rank: int, *later: str) -> Callab
     `later` names the positional parameters that come after `init_bias`.
     """
 
+    @takes_defaults(*_WEIGHT_OPTIONS, "pad")
     def layer(
         filter_shape: Any,
         num_filters: Any = None,
-        activation: Any = DEFAULT,
-        init: Any = DEFAULT,
-        pad: Any = DEFAULT,
+        activation: Any = None,
+        init: Any = _GLOROT,
+        pad: Any = False,
         strides: Any = 1,
-        bias: bool = DEFAULT,
-        init_bias: Any = DEFAULT,
+        bias: bool = True,
+        init_bias: Any = 0,
         *more: Any,
         **others: Any,
     ) -> Function:
+        if len(more) > len(later):
+            raise call_error(f"there are too many arguments: only {', '.join(later)} come after init_bias")
         given = {"activation": activation, "init": init, "pad": pad, "bias": bias, "init_bias": init_bias}
-        options = {key: option(layer, key, value, DEFAULT) for key, value in given.items()}
-        others |= zip(later[: len(more)], more, strict=True)
-        return general(
-            _per_axis(filter_shape, rank, "filter_shape"), num_filters, strides=strides, **options, **others
-        )
+        given |= zip(later, more, strict=False)
+        window = _per_axis(filter_shape, rank, "filter_shape")
+        return general(window, num_filters, strides=strides, **given, **others)
 
     return layer
 
@@ -347,16 +309,15 @@ def _pooling(kind: int, op_name: str, filter_shape: Any, strides: Any, pad: Any,
     )
 
 
-def MaxPooling(filter_shape: Any, strides: Any = 1, pad: Any = DEFAULT, name: str = "") -> Function:
+@takes_defaults("pad")
+def MaxPooling(filter_shape: Any, strides: Any = 1, pad: Any = False, name: str = "") -> Function:
     """Take the largest value of each window. The stride is 1 unless given, not the window's size."""
-    return _pooling(
-        ops.MAX_POOLING, "MaxPooling", filter_shape, strides, option(MaxPooling, "pad", pad, False), name
-    )
+    return _pooling(ops.MAX_POOLING, "MaxPooling", filter_shape, strides, pad, name)
 
 
-def AveragePooling(filter_shape: Any, strides: Any = 1, pad: Any = DEFAULT, name: str = "") -> Function:
+@takes_defaults("pad")
+def AveragePooling(filter_shape: Any, strides: Any = 1, pad: Any = False, name: str = "") -> Function:
     """Take the mean of each window, in which padding doesn't count."""
-    pad = option(AveragePooling, "pad", pad, False)
     return _pooling(ops.AVG_POOLING, "AveragePooling", filter_shape, strides, pad, name)
 
 
@@ -373,3 +334,6 @@ def GlobalMaxPooling(name: str = "") -> Function:
 
 def GlobalAveragePooling(name: str = "") -> Function:
     return block(ops.pooling(placeholder(name="x"), ops.AVG_POOLING, None), "GlobalAveragePooling", name)
+
+
+export_definitions(__name__)

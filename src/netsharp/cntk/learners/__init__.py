@@ -1,30 +1,18 @@
 """CNTK's learners, each of which picks a rule of `nn.update_rules`. All of them also take `Options`."""
 
-# ruff: noqa: F403
-# Each module lists its own public names.
+
+# ruff: noqa: F401, F403
+# mypy: implicit-reexport
 
 from collections.abc import Iterable
 from typing import Any
 
+from netsharp.cntk.exports import export_definitions
 from netsharp.cntk.learners import schedules
 from netsharp.cntk.learners.learner import IGNORE, Learner, Numbers, Options
 from netsharp.cntk.learners.schedules import *
 from netsharp.cntk.variables import Parameter
 from netsharp.nn.update_rules import SGD, Adadelta, CntkAdagrad, CntkAdam, CntkRMSProp, FSAdagrad
-
-__all__ = [
-    "IGNORE",
-    "Learner",
-    "adadelta",
-    "adagrad",
-    "adam",
-    "fsadagrad",
-    "momentum_sgd",
-    "nesterov",
-    "rmsprop",
-    "sgd",
-]
-__all__ += schedules.__all__
 
 _VARIANCE_MOMENTUM = schedules.momentum_as_time_constant_schedule(720_000)
 _ONE_PER_SAMPLE = schedules.learning_parameter_schedule_per_sample(1)
@@ -129,3 +117,6 @@ def rmsprop(
 ) -> Learner:
     rule = CntkRMSProp(gamma, inc, dec, max, min, need_ave_multiplier)
     return Learner(parameters, lr, lambda _: rule, Options(*more, **options))
+
+
+export_definitions(__name__, "IGNORE")

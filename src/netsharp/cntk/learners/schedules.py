@@ -8,17 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 from netsharp.cntk.errors import call_error
-
-__all__ = [
-    "UnitType",
-    "learning_parameter_schedule",
-    "learning_parameter_schedule_per_sample",
-    "learning_rate_schedule",
-    "momentum_as_time_constant_schedule",
-    "momentum_schedule",
-    "momentum_schedule_per_sample",
-    "training_parameter_schedule",
-]
+from netsharp.cntk.exports import export_definitions
 
 
 class UnitType(Enum):
@@ -105,3 +95,6 @@ def momentum_as_time_constant_schedule(momentum: Any, epoch_size: int | None = N
     if min(constants.values) < 0:
         raise call_error("a time constant cannot be negative")
     return replace(constants, values=tuple(math.exp(-1 / t) if t else 0.0 for t in constants.values))
+
+
+export_definitions(__name__)

@@ -1,5 +1,8 @@
 """Progress reports, and searching a network."""
 
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
 from netsharp.cntk.logging.graph import (
     depth_first_search,
     find_all_with_name,
@@ -8,14 +11,3 @@ from netsharp.cntk.logging.graph import (
     get_node_outputs,
 )
 from netsharp.cntk.logging.progress_print import ProgressPrinter, ProgressWriter, log_number_of_parameters
-
-__all__ = [
-    "ProgressPrinter",
-    "ProgressWriter",
-    "depth_first_search",
-    "find_all_with_name",
-    "find_by_name",
-    "find_by_uid",
-    "get_node_outputs",
-    "log_number_of_parameters",
-]

@@ -18,11 +18,11 @@ from netsharp.cntk.model_files.saved_graph import (
     SavedGraph,
     SavedNode,
     Unsupported,
+    block_output,
     refuse_operations,
     unsupported,
 )
 from netsharp.cntk.model_files.window_rules import MOST_CROPS, given_offsets
-from netsharp.cntk.ops.functions import block_output
 from netsharp.cntk.variables import Constant, Input, Parameter, Variable, walk
 from netsharp.errors import NetsharpError, ShapeError
 from netsharp.graph.composite import expand_composites

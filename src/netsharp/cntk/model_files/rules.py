@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from netsharp.cntk import losses, metrics, ops, random
+from netsharp.cntk.arguments import InferredDimension
 from netsharp.cntk.axis import Axis
 from netsharp.cntk.errors import NO_SEQUENCES
 from netsharp.cntk.model_files import window_rules
@@ -21,7 +22,7 @@ from netsharp.cntk.model_files.saved_graph import (
     unsupported,
 )
 from netsharp.cntk.ops.legacy import elementwise_operations, fitted, total, with_rank
-from netsharp.cntk.variables import Constant, InferredDimension, Stored, Variable
+from netsharp.cntk.variables import Constant, Stored, Variable
 from netsharp.graph.node import require
 
 _MOST_PIECES = 2000

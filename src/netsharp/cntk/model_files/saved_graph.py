@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NoReturn
 
+from netsharp.cntk.core.functions import operation
 from netsharp.cntk.errors import NO_SEQUENCES
-from netsharp.cntk.variables import Variable, in_order, walk
+from netsharp.cntk.variables import Variable, walk
 from netsharp.errors import NetsharpError
-from netsharp.graph.node import require
+from netsharp.graph import Node
+from netsharp.graph.node import require, topological_order
 from netsharp.wording import listed, quoted
 
 MOST_AXES = 16
@@ -106,7 +108,7 @@ class SavedGraph:
             require(uid in self.nodes, f"it refers to {quoted(uid)}, which is not in it")
             return self.nodes[uid].operands
 
-        return in_order(uids, operands)
+        return topological_order(uids, operands)
 
     def title(self, uid: str) -> str:
         return self.nodes[uid].name or uid
@@ -157,3 +159,12 @@ def named(saved: SavedGraph, name: str) -> str:
             f"has no node named {quoted(name)}" + (f"; it has {listed(names)}" if names else "")
         )
     return found[0]
+
+
+@operation("Block")
+def block_output(*operands: Node) -> Node:
+    """A block from a CNTK file, whose value is its last operand.
+
+    The block's own operands come first, so that `parameters` and `arguments` have CNTK's order.
+    """
+    return operands[-1]

@@ -8,12 +8,11 @@ import numpy as np
 
 from netsharp import graph as g
 from netsharp.cntk import ops
+from netsharp.cntk.arguments import per_axis
 from netsharp.cntk.core.functions import Function
 from netsharp.cntk.errors import NO_SEQUENCES
-from netsharp.cntk.model_files.saved_graph import Fields, unsupported
-from netsharp.cntk.ops.functions import block_output
+from netsharp.cntk.model_files.saved_graph import Fields, block_output, unsupported
 from netsharp.cntk.ops.legacy import fitted
-from netsharp.cntk.ops.windows import per_axis
 from netsharp.cntk.variables import UNKNOWN_SHAPE, Variable, walk
 from netsharp.graph import Array
 from netsharp.graph.node import require

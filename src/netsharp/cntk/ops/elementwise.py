@@ -5,79 +5,10 @@ from functools import reduce
 
 from netsharp import graph as g
 from netsharp.cntk.core.functions import operation
-from netsharp.cntk.core.rules import broadcast_together
+from netsharp.cntk.core.rules import as_number, broadcast_together, quotient
+from netsharp.cntk.exports import export_definitions
 from netsharp.graph import Node
 from netsharp.graph.activations import rectified_sqrt
-
-__all__ = [
-    "abs",
-    "acos",
-    "asin",
-    "asinh",
-    "atan",
-    "atanh",
-    "ceil",
-    "clip",
-    "cos",
-    "cosh",
-    "element_and",
-    "element_divide",
-    "element_max",
-    "element_min",
-    "element_not",
-    "element_or",
-    "element_select",
-    "element_times",
-    "element_xor",
-    "elu",
-    "equal",
-    "exp",
-    "floor",
-    "greater",
-    "greater_equal",
-    "hard_sigmoid",
-    "leaky_relu",
-    "less",
-    "less_equal",
-    "log",
-    "log_add_exp",
-    "mean",
-    "minus",
-    "negate",
-    "not_equal",
-    "ones_like",
-    "param_relu",
-    "per_dim_mean_variance_normalize",
-    "plus",
-    "pow",
-    "reciprocal",
-    "relu",
-    "round",
-    "selu",
-    "sigmoid",
-    "sin",
-    "sinh",
-    "softplus",
-    "softsign",
-    "sqrt",
-    "square",
-    "stop_gradient",
-    "straight_through_impl",
-    "sum",
-    "tan",
-    "tanh",
-    "zeros_like",
-]
-
-
-def as_number(truth: Node) -> Node:
-    return g.cast(truth, "float32")
-
-
-def quotient(a: Node | float, b: Node) -> Node:
-    """Divide, but give 0 where b is 0, in the value and in the gradients."""
-    is_zero = g.equal(b, 0)
-    return g.select(is_zero, 0, a / g.select(is_zero, 1, b))
 
 
 @operation("Plus")
@@ -397,3 +328,6 @@ def zeros_like(x: Node) -> Node:
 @operation("OnesLike")
 def ones_like(x: Node) -> Node:
     return g.broadcast(g.constant(1), x.shape)
+
+
+export_definitions(__name__)

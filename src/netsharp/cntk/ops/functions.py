@@ -5,19 +5,11 @@ from enum import Enum
 from os import PathLike
 from typing import Any
 
-from netsharp.cntk.core.functions import CloneMethod, Function, block, operation, trace
+from netsharp.cntk.core.functions import CloneMethod as CloneMethod
+from netsharp.cntk.core.functions import Function as Function
+from netsharp.cntk.core.functions import block, trace
+from netsharp.cntk.exports import export_definitions
 from netsharp.cntk.variables import Variable
-from netsharp.graph import Node
-
-__all__ = [
-    "BlockFunction",
-    "CloneMethod",
-    "Function",
-    "ModelFormat",
-    "as_block",
-    "as_composite",
-    "load_model",
-]
 
 
 def as_block(
@@ -52,15 +44,6 @@ class ModelFormat(Enum):
     ONNX = 1
 
 
-@operation("Block")
-def block_output(*operands: Node) -> Node:
-    """A block from a CNTK file, whose value is its last operand.
-
-    The block's own operands come first, so that `parameters` and `arguments` have CNTK's order.
-    """
-    return operands[-1]
-
-
 def load_model(
     model: str | PathLike[str] | bytes,
     device: Any = None,
@@ -74,3 +57,6 @@ def load_model(
     left, from 0, or names any nodes to have instead.
     """
     return Function.load(model, device, format, output=output)
+
+
+export_definitions(__name__, "CloneMethod", "Function")

@@ -5,12 +5,10 @@ from math import prod
 from netsharp import graph as g
 from netsharp.cntk.core.functions import operation
 from netsharp.cntk.core.rules import reshaped, with_sample_shape
-from netsharp.cntk.ops.elementwise import plus
+from netsharp.cntk.exports import export_definitions
 from netsharp.cntk.variables import Stored, Variable
 from netsharp.graph import BATCH, Node
 from netsharp.graph.node import require
-
-__all__ = ["times", "times_transpose"]
 
 
 @operation("Times")
@@ -52,12 +50,4 @@ def _infer_transposed_weights(left: Variable, right: Variable) -> None:
         right.infer_shape(right.shape[:-1] + left.shape[-1:])
 
 
-@operation("Dense")
-def linear(weights: Node, bias: Node, x: Node, output_rank: int, infer_input_rank_to_map: int) -> Node:
-    """A product and a bias as one operation, which makes the two neighbours in `parameters`."""
-    return plus.rule(times.rule(x, weights, output_rank), bias)
-
-
-@linear.inferring
-def _infer_linear_weights(weights: Variable, bias: Variable, x: Variable, **ranks: int) -> None:
-    times.infer(x, weights, **ranks)
+export_definitions(__name__)

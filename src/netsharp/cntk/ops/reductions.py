@@ -6,34 +6,16 @@ from math import inf, prod
 from typing import Any
 
 from netsharp import graph as g
+from netsharp.cntk.arguments import as_integers, as_list
 from netsharp.cntk.axis import Axis
 from netsharp.cntk.core.functions import Function, combine, operation
-from netsharp.cntk.core.rules import position, swapped, with_sample_shape
-from netsharp.cntk.ops.elementwise import as_number
+from netsharp.cntk.core.rules import as_number, position, swapped, with_sample_shape
+from netsharp.cntk.exports import export_definitions
 from netsharp.cntk.ops.shapes import swapaxes
-from netsharp.cntk.variables import as_integers, as_list
 from netsharp.graph import BATCH, Node
 from netsharp.graph.activations import rectified_sqrt
 from netsharp.graph.indexing import Gather
 from netsharp.graph.node import require
-
-__all__ = [
-    "argmax",
-    "argmin",
-    "hardmax",
-    "log_softmax",
-    "reduce_l1",
-    "reduce_l2",
-    "reduce_log_sum_exp",
-    "reduce_max",
-    "reduce_mean",
-    "reduce_min",
-    "reduce_prod",
-    "reduce_sum",
-    "reduce_sum_square",
-    "softmax",
-    "top_k",
-]
 
 _WHOLE = (None, Axis.all_static_axes(), Axis.all_axes())
 
@@ -62,7 +44,7 @@ def _product(x: Node, axes: list[int], keepdims: bool) -> Node:
     return x
 
 
-def first_largest(x: Node, axes: list[int], keepdims: bool = True) -> Node:
+def _first_largest(x: Node, axes: list[int], keepdims: bool = True) -> Node:
     """The position of the first largest value, counted through the axes as if they were one."""
     sizes = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
     require(BATCH not in sizes, "it cannot work along the batch axis")
@@ -117,7 +99,7 @@ def reduce_l2(x: Node, axis: Any = None, keepdims: bool = True) -> Node:
 
 @operation("Argmax")
 def argmax(x: Node, axis: Any = None) -> Node:
-    return as_number(_reduced(first_largest, x, axis, True))
+    return as_number(_reduced(_first_largest, x, axis, True))
 
 
 @operation("Argmin")
@@ -178,3 +160,6 @@ def log_softmax(x: Node, axis: Any = None) -> Node:
 def hardmax(x: Node) -> Node:
     """Give 1 at the sample's first largest value, and 0 elsewhere."""
     return _along(lambda z: g.one_hot(g.argmax(z), z.shape[-1]), x, None)
+
+
+export_definitions(__name__)

@@ -6,30 +6,13 @@ from math import prod
 from typing import Any
 
 from netsharp import graph as g
+from netsharp.cntk.arguments import InferredDimension, as_integers, as_list
 from netsharp.cntk.axis import Axis
 from netsharp.cntk.core.functions import operation
 from netsharp.cntk.core.rules import aligned, position, reshaped, swapped, with_sample_shape
-from netsharp.cntk.variables import InferredDimension, as_integers, as_list
+from netsharp.cntk.exports import export_definitions
 from netsharp.graph import BATCH, Node
 from netsharp.graph.node import require
-
-__all__ = [
-    "CONSTANT_PAD",
-    "REFLECT_PAD",
-    "SYMMETRIC_PAD",
-    "expand_dims",
-    "flatten",
-    "gather",
-    "one_hot",
-    "pad",
-    "reconcile_dynamic_axes",
-    "reshape",
-    "slice",
-    "splice",
-    "squeeze",
-    "swapaxes",
-    "transpose",
-]
 
 CONSTANT_PAD, REFLECT_PAD, SYMMETRIC_PAD = range(3)
 
@@ -194,3 +177,6 @@ def gather(reference: Node, indices: Node) -> Node:
     """Look up rows of a parameter or a constant. An index past either end takes the row at that end."""
     require(reference.shape[0] != BATCH, "the rows must come from a parameter or a constant")
     return g.gather(reshaped(reference, reference.shape[1:]), g.cast(indices, "int32"))
+
+
+export_definitions(__name__, "CONSTANT_PAD", "REFLECT_PAD", "SYMMETRIC_PAD")

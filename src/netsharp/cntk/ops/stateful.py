@@ -8,14 +8,13 @@ from netsharp.cntk.core.functions import Function, operation
 from netsharp.cntk.core.lowering import ASSIGN
 from netsharp.cntk.core.rules import reshaped, seeded
 from netsharp.cntk.errors import call_error, refuse
+from netsharp.cntk.exports import export_definitions
 from netsharp.cntk.variables import Constant, Stored, Variable
 from netsharp.graph import BATCH, Node
 from netsharp.graph.leaves import State
 from netsharp.graph.modes import tracking
 from netsharp.graph.node import require
 from netsharp.graph.normalisation import NormaliseByBatch
-
-__all__ = ["assign", "batch_normalization", "dropout"]
 
 
 @operation(ASSIGN)
@@ -123,3 +122,6 @@ def _infer_sizes(*operands: Variable, spatial: bool, **others: Any) -> None:
     for array in arrays:
         if isinstance(array, Stored) and x.has_shape:
             array.infer_shape((math.prod(x.shape[:1] if spatial else x.shape),))
+
+
+export_definitions(__name__)

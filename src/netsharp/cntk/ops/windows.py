@@ -7,26 +7,16 @@ from typing import Any
 import numpy as np
 
 from netsharp import graph as g
+from netsharp.cntk.arguments import as_integers, per_axis
 from netsharp.cntk.core.functions import operation
 from netsharp.cntk.core.rules import reshaped, with_sample_shape
 from netsharp.cntk.errors import refuse
-from netsharp.cntk.variables import Item, Stored, Variable, as_integers
+from netsharp.cntk.exports import export_definitions
+from netsharp.cntk.variables import Stored, Variable
 from netsharp.graph import BATCH, Node, Shape, Slide
 from netsharp.graph.convolution import ImageGradient
 from netsharp.graph.node import require
 from netsharp.graph.windows import counts
-
-__all__ = [
-    "AVG_POOLING",
-    "MAX_POOLING",
-    "MAX_UNPOOLING",
-    "convolution",
-    "convolution_transpose",
-    "local_response_normalization",
-    "pooling",
-    "roipooling",
-    "unpooling",
-]
 
 MAX_POOLING, AVG_POOLING = range(2)
 MAX_UNPOOLING = MAX_POOLING
@@ -35,7 +25,7 @@ Padding = bool | tuple[int, ...]
 """The padding of one axis: whether it is automatic, or else the cells that go before and after."""
 
 
-def slide(
+def _slide(
     size: int, kernel: int, stride: int, padding: Padding, dilation: int = 1, round_up: bool = False
 ) -> Slide:
     """Place a window along an axis.
@@ -64,17 +54,13 @@ def _paddings(values: Any, rank: int) -> tuple[Padding, ...]:
     return per_axis(tuple(as_integers(x) if np.iterable(x) else bool(x) for x in given), rank)
 
 
-def per_axis(given: tuple[Item, ...], rank: int) -> tuple[Item, ...]:
-    """One value for each of the last `rank` axes. A short list's first value also serves the axes before."""
-    require(bool(given), "a list of strides, paddings or dilations is empty")
-    return (given[:1] * rank + given)[-rank:]
-
-
 def _slides(
     sizes: Shape, kernel: Shape, strides: Any, padding: Any, dilation: Any = 1, round_up: bool = False
 ) -> list[Slide]:
     along = _settings(len(kernel), strides, padding, dilation)
-    return [slide(size, cells, *own, round_up) for size, cells, own in zip(sizes, kernel, along, strict=True)]
+    return [
+        _slide(size, cells, *own, round_up) for size, cells, own in zip(sizes, kernel, along, strict=True)
+    ]
 
 
 def _settings(rank: int, strides: Any, padding: Any, dilation: Any) -> list[tuple[int, Padding, int]]:
@@ -224,7 +210,7 @@ def local_response_normalization(
     """Scale each value down by the squares of its neighbouring channels."""
     require(len(operand.shape) > 1, "the input needs a channel axis")
     slides = [
-        slide(operand.shape[1], 2 * depth_radius + 1, 1, True),
+        _slide(operand.shape[1], 2 * depth_radius + 1, 1, True),
         *(Slide(1, n) for n in operand.shape[2:]),
     ]
     return g.response_norm(operand, slides, alpha, beta, bias)
@@ -263,3 +249,6 @@ def _bins(first: Node, last: Node, count: int, size: int) -> Node:
     length, places = g.maximum(last - first + 1, 1), cells - first
     # Whole numbers throughout, so that no rounding of length / count moves an edge.
     return ((places + 1) * count > numbers * length) & (places * count < (numbers + 1) * length)
+
+
+export_definitions(__name__, "AVG_POOLING", "MAX_POOLING", "MAX_UNPOOLING")

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
+from netsharp.cntk.arguments import checked_list
 from netsharp.cntk.core.functions import Function
 from netsharp.cntk.errors import call_error, refuse
-from netsharp.cntk.eval import Evaluator, checked_list
+from netsharp.cntk.eval import Evaluator
 from netsharp.cntk.io import MinibatchSource, Record
 from netsharp.cntk.logging.progress_print import ProgressWriter, Span, mean_over
 from netsharp.cntk.train.trainer import Trainer
@@ -34,6 +35,8 @@ class _Collector(ProgressWriter):
     def on_write_test_summary(
         self, samples: int, updates: int, summaries: int, metric: float, milliseconds: float
     ) -> None:
+        if not samples:
+            raise call_error("the source has no samples left; make a new one for each test")
         self.record = Record(metric=metric / samples, samples=samples)
 
 

@@ -72,14 +72,13 @@ class Passes:
         self._streams = {name: (input_map[x], x.shape) for name, x in lowered.arguments.items()}
         self._in_place = all(isinstance(stream.values, np.ndarray) for stream, _ in self._streams.values())
         sums = {f"sum {index}": g.reduce_sum(lowered[x], 0) for index, x in enumerate(values)}
-        """The names of the state that the driver reads after each pass. The values' sums come first."""
         if learners:
             program = _learning(lowered[values[0]], lowered, learners, {}, sums)
         else:
             settled = g.for_prediction(list(sums.values()))
             program = Program({}, running_sums(dict(zip(sums, settled, strict=True))))
         self.sums = [*sums, DIVERGED_AT] if learners else list(sums)
-        """For the driver. The values' sums come first."""
+        """The names of the state that the driver reads after each pass. The values' sums come first."""
         self.executable = _executable(program.transformed(self._reading_bytes), lowered)
 
     def _reading_bytes(self, roots: Sequence[Node]) -> list[Node]:

@@ -8,10 +8,11 @@ from typing import Annotated, Any
 import msgspec
 
 from netsharp.cntk import files
+from netsharp.cntk.arguments import checked_list
 from netsharp.cntk.cntk_py import next_seed
 from netsharp.cntk.core.functions import Function, as_variables, combine
 from netsharp.cntk.errors import call_error
-from netsharp.cntk.eval import Evaluator, as_function, checked_list
+from netsharp.cntk.eval import Evaluator, as_function
 from netsharp.cntk.learners import Learner
 from netsharp.cntk.learners.learner import moments_of
 from netsharp.cntk.learners.schedules import Schedule
