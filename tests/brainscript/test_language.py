@@ -24,6 +24,8 @@ from netsharp.frontends.diagnostics import ScriptError
         ("v = LayerStack {3, i => x => x * 10 + i} (1)", 1012),
         ("v = Parallel ((Identity : (x => -x)), r => r[0] * r[1]) (3)", -9),
         ("v = Max (Mod (7, 4), IntDiv (9, 2)) + Floor (2.5) + Length (Repeat (3, 1:2))", 12),
+        ("v = Min (Ceil (-2.5), 0) * 100 + Round (2.5) * 10 + Mod (-7, 4) - IntDiv (-9, 2)", -169),
+        ("v = if IsArray (1:2) && IsDouble (1) && IsBool (true) && !IsDouble (true) then 1 else 0", 1),
         ("v = if BS.Constants.IsNone (None) then Input {(3:4)}.dim else 0", 12),
     ],
 )
@@ -72,6 +74,8 @@ X = np.arange(12.0).reshape(1, 3, 4) - 5  # [4 x 3 x 1] in BrainScript
         ("FlattenDimensions (x, 1, 2)", X.reshape(1, 12)),
         ("Clip (-1, 2, x) .* (x != 0)", X.clip(-1, 2)),
         ("MaxPoolingLayer {(2:3), stride = (2:1)} (x)", [[[4, 6]]]),
+        ("MaxPooling (x, 2, 3, 2, 1) - AveragePooling (x, 2, 3, 2, 1)", [[[4.5, 4.5]]]),
+        ("Floor (x / 2)", X // 2),
         ("AveragePoolingLayer {(3:3), stride = 3, lowerPad = (2:0)} (x)", [[[-1, 1]]]),
         ("Convolution (ConstantTensor (1, (2:12)), x, (4:3:1), autoPadding = false)", [[[6]], [[6]]]),
         ("ConvolutionalLayer {2, (3:1), init = 'zero', initBias = 7} (x)", np.full((2, 3, 2), 7)),

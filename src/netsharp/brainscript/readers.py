@@ -33,17 +33,6 @@ _IGNORED = [
 """These settings concern speed, memory or logging. All the data is in memory, and is shuffled whole."""
 
 
-@dataclass(frozen=True)
-class OpenReader:
-    """A reader's data, with the notes from reading it."""
-
-    source: MinibatchSource
-    notes: list[str]
-
-    def streams_for(self, nodes: Iterable[Variable]) -> dict[Variable, StreamInformation]:
-        return {x: self.source.streams[x.name] for x in walk(nodes) if x.is_input}
-
-
 @dataclass
 class Reader:
     """A `reader` block whose settings have been checked, but whose files have not been read yet."""
@@ -85,21 +74,18 @@ class Reader:
                 help = f"change one of them; the input takes {prod(x.shape):,} values"
                 fail(Code.DATA_MISMATCH, message, self.places[x.name], help)
 
-    def open(self, in_order: bool = False) -> OpenReader:
+    def open(self, note: Callable[[str], None], in_order: bool = False) -> MinibatchSource:
+        """Read the files. `note` hears of anything in them that was skipped."""
         corpora = [deserializer.read(self.max_errors) for deserializer in self.deserializers]
         for corpus in corpora:
             if (line := corpus.first_long_sequence) is not None:
                 message = f"{corpus.origin} line {line} starts a sequence, and those are not supported"
-                fail(
-                    Code.UNSUPPORTED,
-                    message,
-                    self.place,
-                    "to take each line alone, set `skipSequenceIds = true`",
-                )
-        source = MinibatchSource(
-            corpora, randomization_seed=self.seed, randomize=self.shuffles and not in_order
-        )
-        return OpenReader(source, [f"{corpus.origin}: {note}" for corpus in corpora for note in corpus.notes])
+                help = "to take each line alone, set `skipSequenceIds = true`"
+                fail(Code.UNSUPPORTED, message, self.place, help)
+            for text in corpus.notes:
+                note(f"{corpus.origin}: {text}")
+        shuffles = self.shuffles and not in_order
+        return MinibatchSource(corpora, randomization_seed=self.seed, randomize=shuffles)
 
 
 def reader_of(setting: Setting) -> Reader:

@@ -102,18 +102,18 @@ def sgd_of(block: Block) -> Sgd:
         message = "the first rate is below `minLearningRatePerSample`, so nothing would be learned"
         fail(Code.TYPE, message, rates_place(block), "raise the rate, or lower that bound")
     sgd = Sgd(
-        last,
-        last < epochs,
-        epoch_size_in(block),
-        sizes,
-        rates,
-        momenta,
-        _below_one(setting) if (setting := block.find("dropoutRate")) else [0],
-        method,
-        arguments,
-        block.number("L1RegWeight", 0, high=_LARGEST),
-        block.number("L2RegWeight", 0, high=_LARGEST),
-        block.boolean("disableRegInBatchNormalization", False),
+        epochs=last,
+        is_cut_short=last < epochs,
+        epoch_size=epoch_size_in(block),
+        minibatch_sizes=sizes,
+        rates=rates,
+        momenta=momenta,
+        dropout_rates=_below_one(setting) if (setting := block.find("dropoutRate")) else [0],
+        method=method,
+        arguments=arguments,
+        l1=block.number("L1RegWeight", 0, high=_LARGEST),
+        l2=block.number("L2RegWeight", 0, high=_LARGEST),
+        spares_batch_norm=block.boolean("disableRegInBatchNormalization", False),
     )
     block.finish(IGNORED_SETTINGS)
     return sgd

@@ -16,6 +16,33 @@ CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
 _SHOWN_BEFORE, _SHOWN_IN_ALL = 60, 100  # characters of a long line
 
 
+class Code(StrEnum):
+    """The kinds of mistake, whose numbers docs/netsharp.md lists. BrainScript uses them too."""
+
+    BAD_TEXT = "N001"
+    SYNTAX = "N002"
+    LIMIT = "N003"
+    UNSUPPORTED = "N004"
+    DUPLICATE = "N010"
+    UNKNOWN_CONSTANT = "N011"
+    UNKNOWN_LAYER = "N012"
+    UNKNOWN_FUNCTION = "N013"
+    ATTRIBUTE = "N014"
+    CYCLE = "N015"
+    TYPE = "N020"
+    ARITHMETIC = "N021"
+    SIZE = "N030"
+    STRUCTURE = "N031"
+    VALUE_COUNT = "N032"
+    SHARING = "N033"
+    WINDOW = "N034"
+    DATA_MISMATCH = "N040"
+    NEEDS_DATA = "N041"
+    UNUSED_LAYER = "N050"
+    NO_EDGES = "N051"
+    LOOSE_WINDOWS = "N052"
+
+
 class Span(NamedTuple):
     """The characters `text[start:end]` of a source."""
 
@@ -38,10 +65,12 @@ class Excerpt:
     after: str
 
     def __str__(self) -> str:
+        from rich.cells import cell_len  # some characters take two columns of a terminal, and some none
+
         place = f"  {printable(self.filename)}:{self.line}:{self.column}"
-        carets = " " * _width(self.before) + "^" * max(1, _width(self.marked))
+        carets = " " * cell_len(self.before) + "^" * max(1, cell_len(self.marked))
         text = f"{place} | {self.before}{self.marked}{self.after}".rstrip()
-        return f"{text}\n{' ' * _width(place)} | {carets}"
+        return f"{text}\n{' ' * cell_len(place)} | {carets}"
 
 
 class Source:
@@ -103,6 +132,14 @@ class ScriptError(NetsharpError):
         if len(parts) >= MAX_ERRORS:
             parts.append(f"stopped after {MAX_ERRORS} errors")
         return "\n\n".join(parts)
+
+
+class Mistake(Exception):
+    """A fault found by code that doesn't know its place in the text. The caller who does know reports it."""
+
+    def __init__(self, code: Code, message: str, help: str | None = None) -> None:
+        super().__init__(message)
+        self.code, self.message, self.help = code, message, help
 
 
 class Report:
@@ -182,34 +219,3 @@ def _shown(code: str) -> str:
     return printable(
         "".join(" " if unicodedata.category(c) == "Zs" else c for c in code.replace("\t", "    "))
     )
-
-
-def _width(text: str) -> int:
-    """Returns the number of columns that the text takes in a terminal."""
-    spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me"))
-    return sum(2 if unicodedata.east_asian_width(c) in ("W", "F") else 1 for c in spacing)
-
-
-class Code(StrEnum):
-    BAD_TEXT = "N001"
-    SYNTAX = "N002"
-    LIMIT = "N003"
-    UNSUPPORTED = "N004"
-    DUPLICATE = "N010"
-    UNKNOWN_CONSTANT = "N011"
-    UNKNOWN_LAYER = "N012"
-    UNKNOWN_FUNCTION = "N013"
-    ATTRIBUTE = "N014"
-    CYCLE = "N015"
-    TYPE = "N020"
-    ARITHMETIC = "N021"
-    SIZE = "N030"
-    STRUCTURE = "N031"
-    VALUE_COUNT = "N032"
-    SHARING = "N033"
-    WINDOW = "N034"
-    DATA_MISMATCH = "N040"
-    NEEDS_DATA = "N041"
-    UNUSED_LAYER = "N050"
-    NO_EDGES = "N051"
-    LOOSE_WINDOWS = "N052"

@@ -1,7 +1,7 @@
 """What all actions share: the session's state, its listener, and checks of the files to be written."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
@@ -14,7 +14,8 @@ from netsharp.brainscript.config.blocks import Block, Setting
 from netsharp.brainscript.limits import MAX_MINIBATCH_VALUES
 from netsharp.brainscript.network import Network, load_network
 from netsharp.brainscript.places import Place, fail
-from netsharp.brainscript.readers import OpenReader, Reader, reader_of
+from netsharp.brainscript.readers import Reader, reader_of
+from netsharp.cntk.io import MinibatchSource
 from netsharp.cntk.train.step import Passes
 from netsharp.cntk.variables import Variable, walk
 from netsharp.files import check_writable
@@ -100,16 +101,6 @@ class Action:
         self.session.inputs += reader.paths
         return reader
 
-    def open(self, reader: Reader, in_order: bool = False) -> OpenReader:
-        feed = reader.open(in_order)
-        for note in feed.notes:
-            self.listener.note(note)
-        return feed
-
-    def passes(self, nodes: Mapping[str, Variable], feed: OpenReader, size: int, place: Place) -> Passes:
-        check_minibatch(nodes.values(), size, place)
-        return Passes(list(nodes.values()), feed.source, feed.streams_for(nodes.values()), size)
-
     def means(self, names: Iterable[str], passes: Passes, samples: int) -> dict[str, float]:
         sums = Driver(passes.sums).run(
             passes.over(samples), lambda done: self.listener.advanced(done, samples)
@@ -122,10 +113,20 @@ def means_of(names: Iterable[str], passes: Passes, sums: Sums, samples: int) -> 
 
 
 def check_minibatch(nodes: Iterable[Variable], size: int, place: Place) -> None:
-    widest = max((prod(x.shape) for x in walk(nodes) if x.has_batch_axis), default=1)
+    widest = widest_in(nodes)
     if size * widest > MAX_MINIBATCH_VALUES:
         message = f"{size:,} samples of {widest:,} values are more than the limit of {MAX_MINIBATCH_VALUES:,}"
         fail(Code.LIMIT, message, place, f"set `minibatchSize` to at most {MAX_MINIBATCH_VALUES // widest:,}")
+
+
+def widest_in(nodes: Iterable[Variable]) -> int:
+    """The most values for one sample in these nodes, or in any that they depend on."""
+    return max((prod(x.shape) for x in walk(nodes) if x.has_batch_axis), default=1)
+
+
+def checked_passes(nodes: Collection[Variable], source: MinibatchSource, size: int, place: Place) -> Passes:
+    check_minibatch(nodes, size, place)
+    return Passes(list(nodes), source, size)
 
 
 def prepare_output(path: Path, setting: Setting, inputs: Iterable[Path]) -> None:

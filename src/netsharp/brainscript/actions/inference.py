@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 
 import netsharp.cntk as C
-from netsharp.brainscript.actions.action import Action, Session
+from netsharp.brainscript.actions.action import Action, Session, checked_passes, widest_in
 from netsharp.brainscript.config.blocks import Block
 from netsharp.brainscript.language.values import show_shape
 from netsharp.brainscript.limits import MAX_MINIBATCH_VALUES
 from netsharp.brainscript.network import Network, load_network
 from netsharp.brainscript.places import fail
-from netsharp.brainscript.readers import OpenReader
 from netsharp.brainscript.sgd import epoch_size_in, minibatch_place
 from netsharp.cntk import Variable
+from netsharp.cntk.io import MinibatchSource
 from netsharp.cntk.variables import Stored, walk
 from netsharp.data.formats.file import reading
 from netsharp.files import write_whole
@@ -40,6 +40,15 @@ class _Inference(Action):
         self.data.check(self.expected.values())
 
     def nodes_in(self, network: Network) -> dict[str, Variable]:
+        """The nodes that the action needs, by name."""
+        raise NotImplementedError
+
+    def run(self) -> None:
+        nodes = self.nodes_in(load_network(self.model.path()))
+        source = self.data.open(self.listener.note, in_order=True)
+        self.run_on(nodes, source, self.samples or source.samples_per_sweep)
+
+    def run_on(self, nodes: dict[str, Variable], source: MinibatchSource, samples: int) -> None:
         raise NotImplementedError
 
 
@@ -55,10 +64,8 @@ class Test(_Inference):
             fail(Code.STRUCTURE, message, self.model.place, "name nodes in `evalNodeNames`")
         return network.among(network.criteria) | nodes
 
-    def run(self) -> None:
-        nodes, feed = self.nodes_in(load_network(self.model.path())), self.open(self.data, in_order=True)
-        samples = self.samples or feed.source.samples_per_sweep
-        passes = self.passes(nodes, feed, min(self.size, samples), minibatch_place(self.block))
+    def run_on(self, nodes: dict[str, Variable], source: MinibatchSource, samples: int) -> None:
+        passes = checked_passes(nodes.values(), source, min(self.size, samples), minibatch_place(self.block))
         self.session.results.test = means = self.means(nodes, passes, samples)
         self.listener.tested(self.name, samples, means)
 
@@ -151,11 +158,9 @@ class Write(_Inference):
             fail(Code.STRUCTURE, message, place, help)
         return nodes
 
-    def run(self) -> None:
-        nodes, feed = self.nodes_in(load_network(self.model.path())), self.open(self.data, in_order=True)
-        samples = self.samples or feed.source.samples_per_sweep
+    def run_on(self, nodes: dict[str, Variable], source: MinibatchSource, samples: int) -> None:
         for name, x in nodes.items():
-            pieces = (text.encode(errors="replace") for text in self._pieces(name, x, feed, samples))
+            pieces = (text.encode(errors="replace") for text in self._pieces(name, x, source, samples))
             if self._base == _STANDARD_OUTPUT:
                 sys.stdout.flush()
                 sys.stdout.buffer.writelines(pieces)
@@ -165,13 +170,13 @@ class Write(_Inference):
             self.session.results.written.append(self._path(name))
             self.listener.say(f"{self.name}: wrote {counted(samples, 'sample')} to {self._path(name)}")
 
-    def _pieces(self, name: str, x: Variable, feed: OpenReader, samples: int) -> Iterator[str]:
-        function, streams = C.combine([x]), feed.streams_for([x])
-        size = 1 + _VALUES_AT_ONCE // max(prod(y.shape) for y in walk([x]) if y.has_batch_axis)
-        feed.source.position = 0
+    def _pieces(self, name: str, x: Variable, source: MinibatchSource, samples: int) -> Iterator[str]:
+        function, size = C.combine([x]), 1 + _VALUES_AT_ONCE // widest_in([x])
+        streams = {y: source[y.name] for y in function.arguments}
+        source.position = 0
         yield self._format.fragment("prologue", name)
         for first in range(0, samples, size):
-            values = function.eval(feed.source.next_minibatch(min(size, samples - first), streams))
+            values = function.eval(source.next_minibatch(min(size, samples - first), streams))
             yield self._format.lines(name, values.reshape(len(values), -1), first)
         yield self._format.fragment("epilogue", name)
 
@@ -185,10 +190,8 @@ class Dump(Action):
     def __init__(self, name: str, block: Block, session: Session) -> None:
         super().__init__(name, block, session)
         block.refuse({"nodeNameRegex": ""}, "name one node in `nodeName`, or none for all")
-        self._values, self._metadata = (
-            block.boolean("printValues", True),
-            block.boolean("printMetadata", True),
-        )
+        self._values = block.boolean("printValues", True)
+        self._metadata = block.boolean("printMetadata", True)
         self._nodes_in(self.expected_network())
         target = block.find("outputFile")
         self._path = (

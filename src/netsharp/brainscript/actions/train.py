@@ -7,20 +7,28 @@ from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 import msgspec
 import numpy as np
 
 import netsharp.cntk as C
-from netsharp.brainscript.actions.action import Action, Epoch, Session, check_minibatch, means_of
+from netsharp.brainscript.actions.action import (
+    Action,
+    Epoch,
+    Session,
+    check_minibatch,
+    checked_passes,
+    means_of,
+)
 from netsharp.brainscript.builders import build, builder_in
 from netsharp.brainscript.config.blocks import Block
 from netsharp.brainscript.digest import recipe_digest
 from netsharp.brainscript.network import looks_like_model, recipe_of
 from netsharp.brainscript.places import fail, is_file, warning
-from netsharp.brainscript.readers import OpenReader
 from netsharp.brainscript.sgd import at_epoch, minibatch_place, rates_place, sgd_of
 from netsharp.cntk import files
+from netsharp.cntk.io import MinibatchSource
 from netsharp.cntk.learners.learner import moments_of
 from netsharp.cntk.train.step import Passes
 from netsharp.cntk.variables import walk
@@ -36,36 +44,31 @@ _VALIDATED_AT_ONCE = 256
 
 
 @dataclass(kw_only=True)
-class _Progress(Position):
-    """What a checkpoint holds beside the network and the learners' moments."""
+class _Checkpoint(Position):
+    """How far a training had come, with the digest of its config and the seconds that it had taken."""
 
     recipe: str | None = None
     seconds: float = 0.0
+    values: Any = None
+    """The network and the learners' moments."""
 
-
-@dataclass(frozen=True)
-class _Checkpoint:
-    values: list[C.Variable]
-    position: Position
-    identity: Mapping[str, str]
-    seconds: float
+    @property
+    def identity(self) -> Mapping[str, str]:
+        return {CONFIG: str(self.recipe)}
 
 
 def _read_checkpoint(path: Path) -> _Checkpoint:
     network, moments, facts = files.read(path)
     with checking(path):
-        progress = msgspec.convert(facts or {}, _Progress)
-    return _Checkpoint([network, *moments], progress, {CONFIG: str(progress.recipe)}, progress.seconds)
+        return replace(msgspec.convert(facts or {}, _Checkpoint), values=[network, *moments])
 
 
 class Train(Action):
     def __init__(self, name: str, block: Block, session: Session) -> None:
         super().__init__(name, block, session)
         builder = builder_in(block) or block.require("BrainScriptNetworkBuilder", "{ ... }")
-        self._settings = settings = block.require(
-            "SGD", "{ maxEpochs = 10 ; learningRatesPerSample = 0.01 }"
-        ).block
-        self._sgd, self._resumes = sgd_of(settings), block.boolean("makeMode", True)
+        self._settings = block.require("SGD", "{ maxEpochs = 10 ; learningRatesPerSample = 0.01 }").block
+        self._sgd, self._resumes = sgd_of(self._settings), block.boolean("makeMode", True)
         seed = block.count("randomSeedOffset", 0)
         C.cntk_py.set_fixed_random_seed(seed)
         network, self._context = build(builder, any(self._sgd.dropout_rates))
@@ -122,31 +125,29 @@ class Train(Action):
             return
         if self._resumes and is_file(self._path):
             self.listener.note(f"{self._path} came from other settings or data, so this training replaces it")
-        feed = self.open(self._reader)
-        samples = self._sgd.epoch_size or feed.source.samples_per_sweep
+        source = self._reader.open(self.listener.note)
+        samples = self._sgd.epoch_size or source.samples_per_sweep
         sizes = [min(size, samples) for size in self._sgd.minibatch_sizes]
         check_minibatch(self._monitored.values(), max(sizes), minibatch_place(self._settings))
         weights = counted(sum(math.prod(x.shape) for x in self._parameters), "parameter")
-        self.listener.say(
-            f"{self.name}: training {weights} on {counted(feed.source.samples_per_sweep, 'sample')}"
-        )
+        self.listener.say(f"{self.name}: training {weights} on {counted(source.samples_per_sweep, 'sample')}")
         if self._sgd.is_cut_short:
             self.listener.note(
                 f"training ends after {counted(self._sgd.epochs, 'epoch')}, as in CNTK, because the rate "
                 "then falls below minLearningRatePerSample"
             )
-        self._take_statistics(feed, min(sizes))
-        self._train(feed, samples, sizes)
+        self._take_statistics(source, min(sizes))
+        self._train(source, samples, sizes)
         self.session.results.written.append(self._path)
         self.listener.say(f"Saved {self._path}")
 
-    def _take_statistics(self, feed: OpenReader, size: int) -> None:
+    def _take_statistics(self, source: MinibatchSource, size: int) -> None:
         """Compute the constants of `Mean` and `InvStdDev` nodes over the training data."""
-        samples = feed.source.samples_per_sweep
+        samples = source.samples_per_sweep
 
         def mean(x: C.Variable) -> C.Constant:
-            feed.source.position = 0
-            passes = self.passes({"": x}, feed, size, self._context.place)
+            source.position = 0
+            passes = checked_passes([x], source, size, self._context.place)
             (total,) = Driver(passes.sums).run(passes.over(samples)).values()
             return C.Constant(np.reshape(total / samples, x.shape))
 
@@ -156,31 +157,32 @@ class Train(Action):
 
     def _learners(self, epoch_size: int) -> list[C.Learner]:
         """Make one learner for each group of parameters that share a rate and a regularisation."""
-        normalising = [
-            x for x in walk([self._loss]) if isinstance(x, C.Function) and x.op_name == "BatchNormalization"
-        ]
-        unregularised = (
-            {y for x in normalising for y in x.inputs[:2]} if self._sgd.spares_batch_norm else set()
-        )
-        unregularised |= self._context.unregularised
+        unregularised = set(self._context.unregularised)
+        for x in walk([self._loss]):
+            if (
+                self._sgd.spares_batch_norm
+                and isinstance(x, C.Function)
+                and x.op_name == "BatchNormalization"
+            ):
+                unregularised.update(x.inputs[:2])  # its scale and its bias
         groups = defaultdict(list)
         for x in self._parameters:
             groups[self._context.multipliers.get(x, 1), x in unregularised].append(x)
         return [self._sgd.learner(group, *key, epoch_size) for key, group in groups.items()]
 
-    def _train(self, feed: OpenReader, samples: int, sizes: list[int]) -> None:
+    def _train(self, source: MinibatchSource, samples: int, sizes: list[int]) -> None:
         learners, nodes = self._learners(samples), list(self._monitored.values())
 
         @cache
         def passes_for(size: int) -> Passes:
-            return Passes(nodes, feed.source, feed.streams_for(nodes), size, learners)
+            return Passes(nodes, source, size, learners)
 
         passes = passes_for(sizes[0])  # which gives the learners their moments
         whole, moments = C.combine(list(dict.fromkeys(self._network.nodes.values()))), moments_of(learners)
         path = self._path.with_name(f"{self._path.name}.resume")
         checkpointer = Checkpointer(path, lambda: {CONFIG: str(self._network.recipe)})
         start = self._resumed(checkpointer, [whole, *moments]) if self._resumes else Position()
-        feed.source.position = start.epochs * samples
+        source.position = start.epochs * samples
         for learner in learners:
             learner.move_to(start.epochs * samples, 0, 0)
         driver = Driver(passes.sums, start, checkpointer.between_steps)
@@ -228,18 +230,21 @@ class Train(Action):
             error.add_note("to start afresh, pass makeMode=false")
             raise
         if saved:
-            epoch = saved.position.epochs + 1
+            epoch = saved.epochs + 1
             self.listener.note(f"resuming in epoch {epoch}; to start afresh, pass makeMode=false")
         elif path.exists():
             self.listener.note(f"{path} came from other settings or data, so training starts afresh")
-        return saved.position if saved else Position()
+        return saved or Position()
 
     def _validator(self) -> Callable[[], dict[str, float]]:
+        """A function that gives the means on the `cvReader`'s data, or none if there is no such reader."""
         if not self._validation:
             return dict
-        feed = self.open(self._validation, in_order=True)
-        samples = feed.source.samples_per_sweep
-        passes = self.passes(self._monitored, feed, min(samples, _VALIDATED_AT_ONCE), self._validation.place)
+        source = self._validation.open(self.listener.note, in_order=True)
+        samples = source.samples_per_sweep
+        passes = checked_passes(
+            self._monitored.values(), source, min(samples, _VALIDATED_AT_ONCE), self._validation.place
+        )
         return lambda: self.means(self._monitored, passes, samples)
 
     def _refuse_divergence(self, epoch: int) -> None:

@@ -1,8 +1,8 @@
 """The evaluator, which computes the values of expressions. Members and arguments are evaluated lazily."""
 
 import math
-import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import add, eq, ge, gt, le, lt, mul, ne, sub, truediv
 from typing import Any, NoReturn
 
 from netsharp.brainscript.language import syntax as s
@@ -13,23 +13,14 @@ from netsharp.cntk import Variable
 from netsharp.frontends.diagnostics import Code, did_you_mean
 from netsharp.wording import shortened
 
-_COMPARISONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le}
-_COMPARISONS |= {">": operator.gt, ">=": operator.ge}
-_ARITHMETIC: dict[str, Callable[[float, float], float]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
+_COMPARISONS = {"==": eq, "!=": ne, "<": lt, "<=": le, ">": gt, ">=": ge}
+_ARITHMETIC: dict[str, Callable[[float, float], float]]
+_ARITHMETIC = {"+": add, "-": sub, "*": mul, ".*": mul, "/": truediv, "%": math.fmod, "**": math.pow}
+_ON_NODES = {
+    **{"+": "Plus", "-": "Minus", "*": "Times", ".*": "ElementTimes", "/": "ElementDivide"},
+    **{"==": "Equal", "!=": "NotEqual", "<": "Less", "<=": "LessEqual", ">": "Greater", ">=": "GreaterEqual"},
 }
-_ARITHMETIC |= {".*": operator.mul, "/": operator.truediv, "%": math.fmod, "**": math.pow}
-_ON_NODES = {"+": "Plus", "-": "Minus", "*": "Times", ".*": "ElementTimes", "/": "ElementDivide"}
-_ON_NODES |= {
-    "==": "Equal",
-    "!=": "NotEqual",
-    "<": "Less",
-    "<=": "LessEqual",
-    ">": "Greater",
-    ">=": "GreaterEqual",
-}
+"""The function of the library that each operator stands for where an operand is a node."""
 
 
 class Evaluator:

@@ -93,20 +93,16 @@ def items_of(value: Value) -> list[Value]:
 Named = Mapping[str, tuple[Place, Thunk]]
 
 
+@dataclass(eq=False)
 class Callee:
     """A function of the user's or of the library's. This base class checks the arguments of a call."""
 
-    def __init__(
-        self, name: str, positional: Sequence[str], named: Sequence[str], budget: Budget, place: Place
-    ):
-        """`place` is where errors point when the library calls it."""
-        self.name, self.positional, self.named, self.budget, self.place = (
-            name,
-            positional,
-            named,
-            budget,
-            place,
-        )
+    name: str
+    positional: Sequence[str]
+    named: Sequence[str]
+    budget: Budget
+    place: Place
+    """Where errors point when the library calls it."""
 
     def __call__(self, *values: Value) -> Value:
         return self.call([Thunk(None, self.place, value) for value in values], {}, self.place)

@@ -5,10 +5,10 @@ from math import prod
 import netsharp.cntk as C
 from netsharp.brainscript.language.values import show_shape
 from netsharp.brainscript.library.operations import python_axis
-from netsharp.brainscript.library.registry import CallError, builtin
+from netsharp.brainscript.library.registry import builtin
 from netsharp.cntk import Variable
 from netsharp.cntk.ops.legacy import fitted, total
-from netsharp.frontends.diagnostics import Code
+from netsharp.frontends.diagnostics import Code, Mistake
 
 
 def _flat(labels: Variable, output: Variable) -> tuple[Variable, Variable]:
@@ -16,15 +16,13 @@ def _flat(labels: Variable, output: Variable) -> tuple[Variable, Variable]:
     size = prod(output.shape)
     if prod(labels.shape) != size:
         message = f"the labels are {show_shape(labels.shape)}, but the output is {show_shape(output.shape)}"
-        raise CallError(Code.SIZE, message, "give the last layer the size of the labels")
+        raise Mistake(Code.SIZE, message, "give the last layer the size of the labels")
     return fitted(output, (size,)), fitted(labels, (size,))
 
 
 def _check_order(labels: Variable, output: Variable) -> None:
     if output.is_input and not labels.is_input:
-        raise CallError(
-            Code.TYPE, "the labels must come first, and then the output", "swap the two arguments"
-        )
+        raise Mistake(Code.TYPE, "the labels must come first, and then the output", "swap the two arguments")
 
 
 @builtin("CrossEntropyWithSoftmax")

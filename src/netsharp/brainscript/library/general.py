@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from netsharp.brainscript.language.values import ArrayValue, Callee, Thunk, Value, describe, items_of
-from netsharp.brainscript.library.registry import BUILTINS, BuildContext, CallError, builtin
+from netsharp.brainscript.library.registry import BUILTINS, BuildContext, builtin
 from netsharp.brainscript.limits import MAX_OPERATIONS
-from netsharp.frontends.diagnostics import Code
+from netsharp.frontends.diagnostics import Code, Mistake
 
 
 def _functions(array: Value) -> list[Callee]:
     for position, function in enumerate(functions := items_of(array), 1):
         if not isinstance(function, Callee):
             help = "list each layer without its input"
-            raise CallError(Code.TYPE, f"item {position} is {describe(function)}, and not a function", help)
+            raise Mistake(Code.TYPE, f"item {position} is {describe(function)}, and not a function", help)
     return functions
 
 
@@ -54,7 +55,7 @@ def identity(x: Value) -> Value:
 
 @builtin("Fail")
 def refuse(message: str) -> Value:
-    raise CallError(Code.STRUCTURE, message[:500])
+    raise Mistake(Code.STRUCTURE, message[:500])
 
 
 @builtin("Length")
@@ -66,7 +67,7 @@ def length(x: Value) -> float:
 def repeat(count: int, what: Value, context: BuildContext) -> ArrayValue:
     thunks = what.thunks if isinstance(what, ArrayValue) else [Thunk(None, context.place, what)]
     if count * len(thunks) > MAX_OPERATIONS:
-        raise CallError(Code.LIMIT, f"`Repeat` makes at most {MAX_OPERATIONS:,} items")
+        raise Mistake(Code.LIMIT, f"`Repeat` makes at most {MAX_OPERATIONS:,} items")
     return ArrayValue(list(thunks) * count)
 
 
@@ -80,28 +81,32 @@ def sign(x: float) -> float:
     return float((x > 0) - (x < 0))
 
 
-def _of_two_numbers(function: Callable[[float, float], float], divides: bool) -> Callable[..., float]:
-    def apply(a: float, b: float) -> float:
-        if divides and not int(b):
-            raise CallError(Code.ARITHMETIC, "this divides by zero")
-        return float(function(a, b))
-
-    return apply
+@builtin("Min")
+def smaller(a: float, b: float) -> float:
+    return min(a, b)
 
 
-def _is(kind: type) -> Callable[..., bool]:
-    def apply(x: Value) -> bool:
-        return isinstance(x, kind)
-
-    return apply
+@builtin("Max")
+def larger(a: float, b: float) -> float:
+    return max(a, b)
 
 
-BUILTINS.update(
-    Min=_of_two_numbers(min, False),
-    Max=_of_two_numbers(max, False),
-    Mod=_of_two_numbers(lambda a, b: math.fmod(int(a), int(b)), True),
-    IntDiv=_of_two_numbers(lambda a, b: int(int(a) / int(b)), True),
-    IsArray=_is(ArrayValue),
-    IsDouble=_is(float),
-    IsBool=_is(bool),
-)
+@builtin("IntDiv")
+def whole_quotient(a: float, b: float) -> float:
+    if not int(b):
+        raise Mistake(Code.ARITHMETIC, "this divides by zero")
+    return float(int(int(a) / int(b)))
+
+
+@builtin("Mod")
+def remainder(a: float, b: float) -> float:
+    if not int(b):
+        raise Mistake(Code.ARITHMETIC, "this divides by zero")
+    return math.fmod(int(a), int(b))
+
+
+def _is(kind: type, x: Value) -> bool:
+    return isinstance(x, kind)
+
+
+BUILTINS.update(IsArray=partial(_is, ArrayValue), IsDouble=partial(_is, float), IsBool=partial(_is, bool))

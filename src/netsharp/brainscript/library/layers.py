@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import netsharp.cntk as C
@@ -11,7 +12,6 @@ from netsharp.brainscript.library.operations import times
 from netsharp.brainscript.library.registry import (
     BUILTINS,
     BuildContext,
-    CallError,
     Flags,
     OpenSizes,
     Sizes,
@@ -22,7 +22,7 @@ from netsharp.brainscript.library.variables import check_layout, initializer
 from netsharp.brainscript.limits import MAX_DIMENSIONS
 from netsharp.cntk import Variable
 from netsharp.cntk.variables import INFERRED
-from netsharp.frontends.diagnostics import Code
+from netsharp.frontends.diagnostics import Code, Mistake
 
 Layer = Callable[..., Value]
 
@@ -43,7 +43,7 @@ def linear_layer(
     init_bias: float = 0,
 ) -> Layer:
     if not all(0 <= (rank or 0) <= MAX_DIMENSIONS for rank in (input_rank, map_rank)):
-        raise CallError(Code.SIZE, f"`inputRank` and `mapRank` must be from 0 to {MAX_DIMENSIONS}")
+        raise Mistake(Code.SIZE, f"`inputRank` and `mapRank` must be from 0 to {MAX_DIMENSIONS}")
     layer = C.layers.Dense(
         out_dim, None, initializer(init, init_value_scale), input_rank, map_rank, bias, init_bias
     )
@@ -92,7 +92,7 @@ def _biased(filters: int, window: Sizes, start: float | None) -> Callable[[Varia
 def _count(filters: Sizes) -> int:
     if len(filters) > 1:
         help = "the filters come first, as in `ConvolutionalLayer {16, (5:5)}`"
-        raise CallError(Code.TYPE, "the number of filters must be one number", help)
+        raise Mistake(Code.TYPE, "the number of filters must be one number", help)
     return filters[0]
 
 
@@ -151,23 +151,21 @@ def convolution_transpose_layer(
     return apply
 
 
-def _pooling_layer(kind: str) -> Callable[..., Layer]:
-    @with_options_of(_geometry)
-    def make(
-        window: Sizes, *, ceil_out_dim: bool = False, include_pad: bool = False, **options: Any
-    ) -> Layer:
-        def apply(x: Variable) -> Value:
-            geometry = vars(_geometry(**options))
-            return windows.pooling(
-                x, kind, window, ceil_out_dim=ceil_out_dim, include_pad=include_pad, **geometry
-            )
+@with_options_of(_geometry)
+def _pooling_layer(
+    kind: str, window: Sizes, *, ceil_out_dim: bool = False, include_pad: bool = False, **options: Any
+) -> Layer:
+    def apply(x: Variable) -> Value:
+        geometry = vars(_geometry(**options))
+        return windows.pooling(
+            x, kind, window, ceil_out_dim=ceil_out_dim, include_pad=include_pad, **geometry
+        )
 
-        return apply
-
-    return make
+    return apply
 
 
-BUILTINS.update(MaxPoolingLayer=_pooling_layer("max"), AveragePoolingLayer=_pooling_layer("average"))
+BUILTINS["MaxPoolingLayer"] = partial(_pooling_layer, "max")
+BUILTINS["AveragePoolingLayer"] = partial(_pooling_layer, "average")
 
 
 @builtin("MaxUnpoolingLayer")
@@ -226,7 +224,7 @@ def batch_normalization(
     running = [run_mean, run_variance, *filter(None, [run_count])]
     if not all(node.is_constant for node in running) or len(set(running)) < len(running):
         help = "make each with `initValue = 0, learningRateMultiplier = 0`"
-        raise CallError(
+        raise Mistake(
             Code.TYPE, "the running statistics must be parameters of their own that don't learn", help
         )
     context.unregularised.update((scale, bias) if disable_regularization else ())
@@ -238,7 +236,7 @@ def batch_normalization(
 
 def _check_blending(time_constant: float) -> None:
     if time_constant:
-        raise CallError(Code.UNSUPPORTED, "a `blendTimeConstant` other than 0 is not supported")
+        raise Mistake(Code.UNSUPPORTED, "a `blendTimeConstant` other than 0 is not supported")
 
 
 @builtin("LayerNormalizationLayer")

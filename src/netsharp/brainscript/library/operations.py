@@ -1,27 +1,28 @@
 """Arithmetic, products, reductions and changes of shape. Axes count from 1, and 0 means all of them."""
 
 from collections.abc import Callable
-from math import prod
+from functools import partial
+from math import ceil, floor, prod
 from typing import Any
 
 import netsharp.cntk as C
 from netsharp import graph as g
 from netsharp.brainscript.language.values import Value, describe, show_shape
-from netsharp.brainscript.library.registry import BUILTINS, BuildContext, CallError, Nodes, OpenSizes, builtin
+from netsharp.brainscript.library.registry import BUILTINS, BuildContext, Nodes, OpenSizes, builtin
 from netsharp.brainscript.limits import MAX_DIMENSIONS, MAX_OPERATIONS
 from netsharp.cntk import Variable
 from netsharp.cntk.core.functions import operation
 from netsharp.cntk.ops.legacy import elementwise_operations, fitted, total, with_rank
 from netsharp.cntk.variables import Stored
-from netsharp.frontends.diagnostics import Code
+from netsharp.frontends.diagnostics import Code, Mistake
 from netsharp.graph import Node
 
 
 def python_axis(axis: int) -> int:
     if axis < 0:
-        raise CallError(Code.UNSUPPORTED, "a negative axis is that of a sequence, which is not supported")
+        raise Mistake(Code.UNSUPPORTED, "a negative axis is that of a sequence, which is not supported")
     if not 1 <= axis <= MAX_DIMENSIONS:
-        raise CallError(Code.SIZE, f"there is no axis {axis}", "axes count from 1")
+        raise Mistake(Code.SIZE, f"there is no axis {axis}", "axes count from 1")
     return -axis
 
 
@@ -35,7 +36,7 @@ def _broadcasting(op: Any, *nodes: Variable) -> Variable:
     sizes = [set(along) - {1} for along in zip(*known, strict=True)]
     if any(len(along) > 1 for along in sizes):
         shapes = " and ".join(show_shape(x.shape) for x in nodes)
-        raise CallError(
+        raise Mistake(
             Code.SIZE, f"the shapes {shapes} do not fit", "along each axis, sizes must be equal or 1"
         )
     for x in nodes:
@@ -48,39 +49,29 @@ def _broadcasting(op: Any, *nodes: Variable) -> Variable:
     return result
 
 
-def _unary(op: Any, on_number: Callable[[float], float] | None = None) -> Callable[..., Value]:
-    def on_node(x: Variable) -> Value:
-        return op(x)
-
-    def on_either(x: Value) -> Value:
-        if on_number and isinstance(x, float) and abs(x) < 1e300:
-            return float(on_number(x))
-        if not isinstance(x, Variable):
-            raise CallError(Code.TYPE, f"expected a node or a finite number, found {describe(x)}")
-        return op(x)
-
-    return on_either if on_number else on_node
+def _unary(op: Any, x: Variable) -> Value:
+    return op(x)
 
 
-def _binary(op: Any) -> Callable[..., Variable]:
-    def apply(a: Variable, b: Variable) -> Variable:
-        return _broadcasting(op, a, b)
-
-    return apply
+def _binary(op: Any, a: Variable, b: Variable) -> Variable:
+    return _broadcasting(op, a, b)
 
 
-def _ternary(op: Any) -> Callable[..., Variable]:
-    def apply(a: Variable, b: Variable, c: Variable) -> Variable:
-        return _broadcasting(op, a, b, c)
-
-    return apply
+def _ternary(op: Any, a: Variable, b: Variable, c: Variable) -> Variable:
+    return _broadcasting(op, a, b, c)
 
 
-def _along(op: Any) -> Callable[..., Value]:
-    def apply(x: Variable, *, axis: int | None = None) -> Value:
-        return op(_with_axis(x, axis), python_axis(axis)) if axis else op(x)
+def _along(op: Any, x: Variable, *, axis: int | None = None) -> Value:
+    return op(_with_axis(x, axis), python_axis(axis)) if axis else op(x)
 
-    return apply
+
+def _rounding(op: Any, on_number: Callable[[float], float], x: Value) -> Value:
+    """Round a node or a number. A number stays one, so that it can serve as a size."""
+    if isinstance(x, float) and abs(x) < 1e300:
+        return float(on_number(x))
+    if not isinstance(x, Variable):
+        raise Mistake(Code.TYPE, f"expected a node or a finite number, found {describe(x)}")
+    return op(x)
 
 
 _UNARY = elementwise_operations("ReLU RectifiedLinear Sigmoid Tanh ELU ExponentialLinearUnit StopGradient")
@@ -98,17 +89,17 @@ _ALONG: dict[str, Any] = {
     "Softmax": C.softmax,
     "LogSoftmax": C.log_softmax,
 }
-BUILTINS.update({name: _unary(op) for name, op in _UNARY.items()})
-BUILTINS.update({name: _binary(op) for name, op in _BINARY.items()})
-BUILTINS.update({name: _along(op) for name, op in _ALONG.items()})
+BUILTINS.update({name: partial(_unary, op) for name, op in _UNARY.items()})
+BUILTINS.update({name: partial(_binary, op) for name, op in _BINARY.items()})
+BUILTINS.update({name: partial(_along, op) for name, op in _ALONG.items()})
 BUILTINS.update(
-    Floor=_unary(C.floor, lambda x: x // 1),
-    Ceil=_unary(C.ceil, lambda x: -(-x // 1)),
-    Round=_unary(C.round, lambda x: (x + 0.5) // 1),
-    If=_ternary(C.element_select),
-    Clip=_ternary(lambda low, high, x: C.clip(x, low, high)),
-    PerDimMeanVarNormalization=_ternary(C.per_dim_mean_variance_normalize),
-    PerDimMeanVarDeNormalization=_ternary(lambda x, mean, inverse: x / inverse + mean),
+    Floor=partial(_rounding, C.floor, floor),
+    Ceil=partial(_rounding, C.ceil, ceil),
+    Round=partial(_rounding, C.round, lambda x: floor(x + 0.5)),
+    If=partial(_ternary, C.element_select),
+    Clip=partial(_ternary, lambda low, high, x: C.clip(x, low, high)),
+    PerDimMeanVarNormalization=partial(_ternary, C.per_dim_mean_variance_normalize),
+    PerDimMeanVarDeNormalization=partial(_ternary, lambda x, mean, inverse: x / inverse + mean),
 )
 
 
@@ -124,7 +115,7 @@ def times(a: Variable, b: Variable, *, output_rank: int = 1, infer_input_rank_to
             help = (
                 "`*` is the matrix product, as in `W * x` with W of [outputs x inputs]; `.*` is element-wise"
             )
-            raise CallError(Code.SIZE, message, help)
+            raise Mistake(Code.SIZE, message, help)
         b = fitted(b, inner)
     return C.times(b, a, output_rank, infer_input_rank_to_map)
 
@@ -155,7 +146,7 @@ def _dropout_by(x: Node, rate: Node, stream: int = 0) -> Node:
 @builtin("Dropout")
 def dropout(x: Variable, context: BuildContext) -> Variable:
     if not x.has_batch_axis:
-        raise CallError(Code.UNSUPPORTED, "dropout is supported only for a node that depends on an input")
+        raise Mistake(Code.UNSUPPORTED, "dropout is supported only for a node that depends on an input")
     context.has_dropout = True
     return C.alias(x) if context.dropout_rate is None else _dropout_by(x, context.dropout_rate)
 
@@ -163,7 +154,7 @@ def dropout(x: Variable, context: BuildContext) -> Variable:
 @builtin("Splice", "RowStack")
 def splice(nodes: Nodes, *, axis: int = 1) -> Variable:
     if len(nodes) > MAX_OPERATIONS:
-        raise CallError(Code.LIMIT, f"at most {MAX_OPERATIONS:,} nodes can be joined")
+        raise Mistake(Code.LIMIT, f"at most {MAX_OPERATIONS:,} nodes can be joined")
     return C.splice(*nodes, axis=python_axis(axis))
 
 
@@ -187,7 +178,7 @@ def reshape(x: Variable, shape: OpenSizes, *, begin_axis: int = 0, end_axis: int
     rank = len(x.shape)
     begin, end = begin_axis or 1, end_axis or rank + 1
     if not 1 <= begin <= end <= rank + 1:
-        raise CallError(Code.SIZE, f"{show_shape(x.shape)} has no axes from {begin} to before {end}")
+        raise Mistake(Code.SIZE, f"{show_shape(x.shape)} has no axes from {begin} to before {end}")
     return C.reshape(x, [size or C.InferredDimension for size in shape], rank + 1 - end, rank + 1 - begin)
 
 

@@ -27,7 +27,7 @@ from netsharp.brainscript.language.values import (
 from netsharp.brainscript.places import Place
 from netsharp.cntk.core.functions import as_variable
 from netsharp.errors import NetsharpError
-from netsharp.frontends.diagnostics import Code, ScriptError, did_you_mean, listed
+from netsharp.frontends.diagnostics import Code, Mistake, ScriptError, did_you_mean, listed
 from netsharp.graph import Shape
 
 Sizes = Annotated[Shape, "sizes of at least 1"]
@@ -120,13 +120,6 @@ class BuildContext:
     operations: int = 0
 
 
-class CallError(Exception):
-    """A mistake in a call of a built-in function. `Builtin` adds the call's place."""
-
-    def __init__(self, code: Code, message: str, help: str | None = None) -> None:
-        self.code, self.message, self.help = code, message, help
-
-
 def builtin(*names: str) -> Callable[[Implementation], Implementation]:
     def register(implementation: Implementation) -> Implementation:
         BUILTINS.update(dict.fromkeys(names, implementation))
@@ -150,7 +143,7 @@ def with_options_of(other: Callable[..., Value]) -> Callable[[Implementation], I
 def one_of(text: str, choices: Sequence[str], what: str) -> str:
     if text not in choices:
         help = did_you_mean(text, choices) or f"it may be {listed(choices, 'or')}"
-        raise CallError(Code.UNSUPPORTED, f"`{text:.40}` is not supported for `{what}`", help)
+        raise Mistake(Code.UNSUPPORTED, f"`{text:.40}` is not supported for `{what}`", help)
     return text
 
 
@@ -159,7 +152,7 @@ def _camel_case(name: str) -> str:
 
 
 class Builtin(Callee):
-    """A Python function as BrainScript calls it. If it returns a function, as a layer does, so is that."""
+    """A Python function as BrainScript calls it. Any function that it returns is wrapped too."""
 
     def __init__(
         self, name: str, function: Callable[..., Value], context: BuildContext, budget: Budget, place: Place
@@ -183,13 +176,13 @@ class Builtin(Callee):
             value = thunk.get()
             if not (parameter.default is None and isinstance(value, ArrayValue) and not value.thunks):
                 arguments[parameter.name] = self._converted(key, parameter.annotation, thunk)
+        if self._takes_context:
+            arguments["context"] = self._context
         try:
-            result = self._function(
-                **arguments, **({"context": self._context} if self._takes_context else {})
-            )
+            result = self._function(**arguments)
             if isinstance(result, C.Variable):
                 self._record(result, tag, place)
-        except CallError as error:
+        except Mistake as error:
             self.budget.fail(error.code, error.message, place, error.help)
         except ScriptError:
             raise
@@ -208,13 +201,11 @@ class Builtin(Callee):
             group = one_of("evaluation" if tag == "eval" else tag, TAGS, "tag")
             context.tagged.setdefault(group, []).append(node)
         if context.operations > limits.MAX_OPERATIONS:
-            raise CallError(
+            raise Mistake(
                 Code.LIMIT, f"the network has more than the limit of {limits.MAX_OPERATIONS:,} nodes"
             )
         if node.is_output and not node.has_shape:
-            raise CallError(
-                Code.SIZE, "a parameter's size of 0 cannot be inferred here", "write the size out"
-            )
+            raise Mistake(Code.SIZE, "a parameter's size of 0 cannot be inferred here", "write the size out")
         check_size(node.shape, limits.MAX_NODE_VALUES if node.has_batch_axis else limits.MAX_WEIGHTS)
 
     def _reworded(self, error: NetsharpError, arguments: list[Any]) -> str:
@@ -245,6 +236,6 @@ class Builtin(Callee):
 
 def check_size(shape: Shape, most: int) -> None:
     if len(shape) > limits.MAX_DIMENSIONS:
-        raise CallError(Code.LIMIT, f"this has {len(shape)} axes, and the limit is {limits.MAX_DIMENSIONS}")
+        raise Mistake(Code.LIMIT, f"this has {len(shape)} axes, and the limit is {limits.MAX_DIMENSIONS}")
     if abs(math.prod(shape)) > most:
-        raise CallError(Code.LIMIT, f"{show_shape(shape)} is more than the limit of {most:,} values")
+        raise Mistake(Code.LIMIT, f"{show_shape(shape)} is more than the limit of {most:,} values")

@@ -10,7 +10,6 @@ import netsharp.cntk as C
 from netsharp.brainscript.language.values import show_shape
 from netsharp.brainscript.library.registry import (
     BuildContext,
-    CallError,
     OpenSizes,
     Sizes,
     builtin,
@@ -22,7 +21,7 @@ from netsharp.brainscript.limits import MAX_WEIGHTS
 from netsharp.brainscript.places import as_path, is_file, looked_in
 from netsharp.cntk.initializer import Initializer
 from netsharp.data.formats.file import reading
-from netsharp.frontends.diagnostics import Code
+from netsharp.frontends.diagnostics import Code, Mistake
 from netsharp.graph import Array, Shape
 
 _FAMILIES: dict[str, Any] = {
@@ -47,7 +46,7 @@ def initializer(name: str, scale: float) -> Initializer:
 @builtin("Input")
 def input_node(shape: Sizes, *, sparse: bool = False, dynamic_axis: str = "") -> C.Variable:
     if dynamic_axis:
-        raise CallError(Code.UNSUPPORTED, "`dynamicAxis` is for sequences, which are not supported")
+        raise Mistake(Code.UNSUPPORTED, "`dynamicAxis` is for sequences, which are not supported")
     return C.input_variable(shape, is_sparse=sparse)
 
 
@@ -85,11 +84,11 @@ def parameter_tensor(
 ) -> C.Variable:
     check_size(tuple(size or 1 for size in shape), MAX_WEIGHTS)
     if value and init != "fixedValue":
-        raise CallError(Code.ATTRIBUTE, "`value` counts only with `init = 'fixedValue'`", "write `initValue`")
+        raise Mistake(Code.ATTRIBUTE, "`value` counts only with `init = 'fixedValue'`", "write `initValue`")
     if learning_rate_multiplier < 0:
-        raise CallError(Code.TYPE, "`learningRateMultiplier` cannot be negative")
+        raise Mistake(Code.TYPE, "`learningRateMultiplier` cannot be negative")
     if not 0 <= init_filter_rank <= len(shape) - abs(init_output_rank):
-        raise CallError(Code.SIZE, "`initFilterRank` and `initOutputRank` count more axes than there are")
+        raise Mistake(Code.SIZE, "`initFilterRank` and `initOutputRank` count more axes than there are")
     sizes = tuple(size or C.InferredDimension for size in shape)
     start: Any
     if init_from_file_path or init_from_literal:
@@ -115,7 +114,7 @@ def matrix(rows: OpenSizes, cols: OpenSizes, context: BuildContext, **options: A
 
 def _text_of(name: str, context: BuildContext) -> str:
     if not is_file(path := as_path(name)):
-        raise CallError(Code.NEEDS_DATA, f"there is no file {path}", looked_in(path))
+        raise Mistake(Code.NEEDS_DATA, f"there is no file {path}", looked_in(path))
     context.files.append(path)
     with reading(path):
         return path.read_text("utf-8-sig", "replace")
@@ -128,12 +127,12 @@ def _table(text: str, shape: Shape) -> Array:
     except ValueError:
         table = np.zeros(0, np.float32)
     if not table.size or not np.isfinite(table).all():
-        raise CallError(Code.BAD_TEXT, "the starting values must be lines of equally many numbers")
+        raise Mistake(Code.BAD_TEXT, "the starting values must be lines of equally many numbers")
     if 0 in shape:
         return table[0] if len(table) == 1 else table
     if table.size != prod(shape) or table.shape[1] != shape[-1]:
         message = f"the starting values are {show_shape(table.shape)}, not {show_shape(shape)}"
-        raise CallError(Code.VALUE_COUNT, message)
+        raise Mistake(Code.VALUE_COUNT, message)
     return table.reshape(shape)
 
 
@@ -154,7 +153,7 @@ def constant_from_string(literal: str) -> C.Variable:
 
 def _statistic(x: C.Variable, context: BuildContext, is_deviation: bool) -> C.Variable:
     if not x.has_batch_axis:
-        raise CallError(Code.TYPE, "statistics are taken of a node that depends on an input")
+        raise Mistake(Code.TYPE, "statistics are taken of a node that depends on an input")
     context.statistics.append((found := C.Constant(0, x.shape), x, is_deviation))
     return found
 

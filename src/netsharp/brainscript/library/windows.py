@@ -1,7 +1,7 @@
 """Convolution and pooling, with weights and windows given. The layers are made of these."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -9,7 +9,6 @@ import netsharp.cntk as C
 from netsharp.brainscript.language.values import show_shape
 from netsharp.brainscript.library.registry import (
     BUILTINS,
-    CallError,
     Flags,
     OpenSizes,
     Sizes,
@@ -25,7 +24,7 @@ from netsharp.cntk.arguments import per_axis
 from netsharp.cntk.ops.legacy import fitted
 from netsharp.cntk.ops.windows import Padding
 from netsharp.cntk.variables import Stored
-from netsharp.frontends.diagnostics import Code
+from netsharp.frontends.diagnostics import Code, Mistake
 from netsharp.graph import Shape
 
 _LARGEST_BOX = 1_000
@@ -53,9 +52,9 @@ def image(x: Variable, window: Shape) -> Variable:
     return fitted(x, (1, *x.shape)[extra + 1 :])
 
 
-def _cannot_slide(x: Variable, window: Shape) -> CallError:
+def _cannot_slide(x: Variable, window: Shape) -> Mistake:
     message = f"a window of {show_shape(window)} cannot slide over {show_shape(x.shape)}"
-    return CallError(Code.WINDOW, message, "give an image its shape, as in `Input {(28:28:1)}`")
+    return Mistake(Code.WINDOW, message, "give an image its shape, as in `Input {(28:28:1)}`")
 
 
 def _paddings(x: Variable | None, window: Shape, geometry: Geometry) -> list[Padding]:
@@ -73,12 +72,12 @@ def _paddings(x: Variable | None, window: Shape, geometry: Geometry) -> list[Pad
     ):
         if is_on and (before or after):
             message = "`lowerPad` and `upperPad` cannot be combined with automatic padding"
-            raise CallError(Code.WINDOW, message, "set `pad` or `autoPadding` to `false`")
+            raise Mistake(Code.WINDOW, message, "set `pad` or `autoPadding` to `false`")
         if max(before, after) >= cells:
-            raise CallError(Code.WINDOW, f"a padding must be smaller than its window of {show_shape(window)}")
+            raise Mistake(Code.WINDOW, f"a padding must be smaller than its window of {show_shape(window)}")
         if x and cells > before + size + after and not is_on:
             message = f"a window of {show_shape(window)} does not fit into {show_shape(x.shape)}"
-            raise CallError(Code.WINDOW, message, "use a smaller window, or `pad = true`")
+            raise Mistake(Code.WINDOW, message, "use a smaller window, or `pad = true`")
         paddings.append(is_on or (before, after))
     return paddings
 
@@ -123,26 +122,26 @@ def convolution(
     """
     geometry = Geometry(**options)
     if not all(sharing):
-        raise CallError(Code.UNSUPPORTED, "`sharing = false` is not supported", "Net# has unshared kernels")
+        raise Mistake(Code.UNSUPPORTED, "`sharing = false` is not supported", "Net# has unshared kernels")
     has_depth = len(kernel_dims) == len(x.shape) > 1
     if transpose and not has_depth:
-        raise CallError(Code.SIZE, "a transposed kernel's sizes must end in the result's channels")
+        raise Mistake(Code.SIZE, "a transposed kernel's sizes must end in the result's channels")
     if output_shape and not transpose:
-        raise CallError(Code.ATTRIBUTE, "`outputShape` counts only for a transposed convolution")
+        raise Mistake(Code.ATTRIBUTE, "`outputShape` counts only for a transposed convolution")
     window = kernel_dims[has_depth:]
     x = image(x, window)
     channels, rank = kernel_dims[0] if transpose else x.shape[0], len(window) + 1
     slides = per_axis(geometry.auto_padding, rank)[0] and per_axis(geometry.stride, rank)[0] < channels
     if has_depth and (kernel_dims[0] != channels or slides):
         help = f"end the kernel's sizes in {channels}, and `autoPadding` in `false`"
-        raise CallError(Code.UNSUPPORTED, "a kernel that slides along the channels is not supported", help)
+        raise Mistake(Code.UNSUPPORTED, "a kernel that slides along the channels is not supported", help)
     filters = prod(map_dims) or (weights.shape[-1 if len(weights.shape) == 2 else 0] if weights.shape else 1)
     shape = (filters, channels, *window)
     if isinstance(weights, Stored) and filters > 0:
         weights.infer_shape((prod(shape[1:]), filters) if len(weights.shape) == 2 else shape)
     if prod(weights.shape) != prod(shape) or not weights.has_shape:
         message = f"the weights are {show_shape(weights.shape)}, but the kernels need {show_shape(shape)}"
-        raise CallError(Code.VALUE_COUNT, message)
+        raise Mistake(Code.VALUE_COUNT, message)
     is_plain = filters == channels == prod(geometry.stride + dilation) == 1 and not transpose
     if is_plain and (gain := _box_gain(weights)):
         return gain * C.pooling(x, C.AVG_POOLING, window, 1, _paddings(x, window, geometry), include_pad=True)
@@ -193,18 +192,14 @@ def pooling(
     return C.pooling(x, kind, *window, ceil_out_dim, include_pad)
 
 
-def _plain_pooling(kind: str) -> Callable[..., Variable]:
-    def apply(
-        x: Variable, width: int, height: int, across: int, down: int, *, image_layout: str = "CHW"
-    ) -> Variable:
-        return pooling(
-            x, kind, (height, width), stride=(down, across), auto_padding=(False,), image_layout=image_layout
-        )
-
-    return apply
+def _plain_pooling(
+    kind: str, x: Variable, width: int, height: int, across: int, down: int, *, image_layout: str = "CHW"
+) -> Variable:
+    check_layout(image_layout)
+    return pooling(x, kind, (height, width), stride=(down, across), auto_padding=(False,))
 
 
-BUILTINS.update(MaxPooling=_plain_pooling("max"), AveragePooling=_plain_pooling("average"))
+BUILTINS.update(MaxPooling=partial(_plain_pooling, "max"), AveragePooling=partial(_plain_pooling, "average"))
 
 
 @builtin("MaxUnpooling")

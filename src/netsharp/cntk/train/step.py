@@ -9,7 +9,7 @@ from netsharp import graph as g
 from netsharp.cntk.core.execution import Executable
 from netsharp.cntk.core.lowering import Lowering
 from netsharp.cntk.core.rules import as_result
-from netsharp.cntk.io import MinibatchSource, StreamInformation
+from netsharp.cntk.io import MinibatchSource
 from netsharp.cntk.learners.learner import Learner, Numbers
 from netsharp.cntk.variables import Constant, Variable
 from netsharp.data.dataset import is_sparse
@@ -53,23 +53,19 @@ class Step:
 
 
 class Passes:
-    """Gives the driver many minibatches of a source at once, over which the step sums each value.
+    """Gives the driver many minibatches of `size` samples at once, over which the step sums each value.
 
-    With learners, the first value is the loss that they train on. Each sequence must be a single sample.
+    Each input reads the stream of its name, whose sequences must be single samples. With learners, the first
+    value is the loss that they train on.
     """
 
     def __init__(
-        self,
-        values: Sequence[Variable],
-        source: MinibatchSource,
-        input_map: Mapping[Variable, StreamInformation],
-        minibatch_size: int,
-        learners: Sequence[Learner] = (),
+        self, values: Sequence[Variable], source: MinibatchSource, size: int, learners: Sequence[Learner] = ()
     ) -> None:
-        self._source, self._size, self._learners = source, minibatch_size, learners
+        self._source, self._size, self._learners = source, size, learners
         self._has_run = False
         lowered = Lowering(values)
-        self._streams = {name: (input_map[x], x.shape) for name, x in lowered.arguments.items()}
+        self._streams = {name: (source[x.name], x.shape) for name, x in lowered.arguments.items()}
         self._in_place = all(isinstance(stream.values, np.ndarray) for stream, _ in self._streams.values())
         sums = {f"sum {index}": g.reduce_sum(lowered[x], 0) for index, x in enumerate(values)}
         if learners:

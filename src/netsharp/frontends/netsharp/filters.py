@@ -10,21 +10,20 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from netsharp.forking import cached_property
-from netsharp.frontends.diagnostics import Code, Report, Span
+from netsharp.frontends.diagnostics import Code, Mistake, Report, Span
 from netsharp.frontends.netsharp import syntax
-from netsharp.frontends.netsharp.constants import (
+from netsharp.frontends.netsharp.constants import Constants
+from netsharp.frontends.netsharp.limits import MAX_FILTER_STEPS, MAX_PAIRS
+from netsharp.frontends.netsharp.syntax import Expression
+from netsharp.frontends.netsharp.values import (
     MIXED_TUPLE,
     ORDERINGS,
-    BadValue,
-    Constants,
     Value,
     arithmetic,
     bit_test,
     in_range,
     item_at,
 )
-from netsharp.frontends.netsharp.limits import MAX_FILTER_STEPS, MAX_PAIRS
-from netsharp.frontends.netsharp.syntax import Expression
 from netsharp.graph import Array, Shape
 from netsharp.wording import counted
 
@@ -157,7 +156,7 @@ def _coordinates(nodes: slice, shape: Shape, orientation: Shape) -> list[Array]:
 
 
 class _BadCondition(Exception):
-    def __init__(self, problem: BadValue, span: Span, notes: Sequence[str] = ()) -> None:
+    def __init__(self, problem: Mistake, span: Span, notes: Sequence[str] = ()) -> None:
         super().__init__(problem.message)
         self.problem, self.span, self.notes = problem, span, notes
 
@@ -331,7 +330,7 @@ class _VectorEvaluator:
 
         try:
             operation(*map(at_pair, operands))
-        except BadValue as problem:
+        except Mistake as problem:
             nodes = {name: [at_pair(axis) for axis in index] for name, index in self._indices.items()}
             shown = (f"`{name}` is {node if len(node) > 1 else node[0]}" for name, node in nodes.items())
             raise _BadCondition(problem, whole.span, [f"this happens when {' and '.join(shown)}"]) from None
@@ -353,8 +352,8 @@ def _integer_arithmetic(symbol: str, left: Array, right: Array) -> tuple[Array, 
 
 def _check_alike(arrays: Sequence[Array], message: str, whole: Expression) -> None:
     if len({array.dtype == bool for array in arrays}) > 1:
-        raise _BadCondition(BadValue(Code.TYPE, message), whole.span)
+        raise _BadCondition(Mistake(Code.TYPE, message), whole.span)
 
 
 def _wrong_type(wanted: str, found: str, expression: Expression, help: str | None = None) -> _BadCondition:
-    return _BadCondition(BadValue(Code.TYPE, f"expected {wanted}, found {found}", help), expression.span)
+    return _BadCondition(Mistake(Code.TYPE, f"expected {wanted}, found {found}", help), expression.span)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netsharp.frontends.diagnostics import Code, Report, Source, Span, explain_stray
+from netsharp.frontends.diagnostics import Code, Mistake, Report, Source, Span, explain_stray
 from netsharp.frontends.netsharp.limits import INTEGERS, MAX_NAME_LENGTH, MAX_TOKENS
 from netsharp.graph import Array
 
@@ -170,8 +170,8 @@ class _Lexer:
         text = self._text[span.start : span.end]
         try:
             value = _number_value(text) if kind == "number" else _string_value(text)
-        except _BadLiteral as problem:
-            return self._add("invalid", span, problem.args)
+        except Mistake as problem:
+            return self._add("invalid", span, (problem.message, problem.help))
         return self._add(kind, span, value)
 
     def _string_end(self, opening: Span) -> int:
@@ -211,28 +211,24 @@ def _explain_stray(text: str) -> tuple[str, str | None]:
     return explain_stray(text, "Net#")
 
 
-class _BadLiteral(Exception):
-    """A malformed number or string. Its arguments are a message and, optionally, help."""
-
-
 def _number_value(text: str) -> int | float:
     if len(text) > 400:
-        raise _BadLiteral("this number has too many digits")
+        raise Mistake(Code.BAD_TEXT, "this number has too many digits")
     if integer := _INTEGER.fullmatch(text):
         value = int(integer["hex"], 16) if integer["hex"] else int(integer["decimal"])
         if value not in INTEGERS:
-            raise _BadLiteral("this integer does not fit in 64 bits")
+            raise Mistake(Code.BAD_TEXT, "this integer does not fit in 64 bits")
         return value
     if real := _REAL.fullmatch(text):
         if math.isinf(float(real[1])):
-            raise _BadLiteral("this number is too large for a real")
+            raise Mistake(Code.BAD_TEXT, "this number is too large for a real")
         return float(real[1])
     message = f"`{text}` is not a number"
     if re.fullmatch(r"[0-9]+\.", text):
-        raise _BadLiteral(message, f"a dot needs a digit after it: `{text}0`")
+        raise Mistake(Code.BAD_TEXT, message, f"a dot needs a digit after it: `{text}0`")
     if re.fullmatch(r"[0-9]+(x[0-9]+)+", text):
-        raise _BadLiteral(message, f"commas separate dimensions: `{text.replace('x', ', ')}`")
-    raise _BadLiteral(message)
+        raise Mistake(Code.BAD_TEXT, message, f"commas separate dimensions: `{text.replace('x', ', ')}`")
+    raise Mistake(Code.BAD_TEXT, message)
 
 
 def _number_run_value(text: str) -> Array:
@@ -253,7 +249,7 @@ def _unescape(escape: re.Match[str]) -> str:
         return chr(int(code[1:], 16))
     if letter in _ESCAPED:
         return _ESCAPED[letter]
-    raise _BadLiteral(f"`{escape[0]}` is not an escape", "a backslash is written `\\\\`")
+    raise Mistake(Code.BAD_TEXT, f"`{escape[0]}` is not an escape", "a backslash is written `\\\\`")
 
 
 def role_pattern(role: str) -> str:

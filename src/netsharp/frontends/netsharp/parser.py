@@ -28,6 +28,7 @@ from netsharp.frontends.netsharp.syntax import (
     Role,
 )
 from netsharp.graph import ACTIVATIONS
+from netsharp.wording import shortened
 
 Item = TypeVar("Item")
 
@@ -111,14 +112,15 @@ class _Cursor:
         if not (starts_item or self.at("}", "from", *DECLARATION_KEYWORDS) or self.token.kind == "end"):
             self.expected("`;`")
         end = self.previous.span.end
-        self._report_syntax(f"expected `;` after `{_shortened(self.previous.text)}`", Span(end, end))
+        self._report_syntax(f"expected `;` after `{shortened(self.previous.text)}`", Span(end, end))
 
     def expected(self, what: str, help: str | None = None, spellings: Sequence[str] = ()) -> NoReturn:
         token = self.token
         if token.kind == "invalid":
-            self.report.error(Code.BAD_TEXT, token.value[0], token.span, *token.value[1:])
+            message, advice = token.value
+            self.report.error(Code.BAD_TEXT, message, token.span, advice)
             raise _ParseError
-        found = "the end of the script" if token.kind == "end" else f"`{_shortened(token.text)}`"
+        found = "the end of the script" if token.kind == "end" else f"`{shortened(token.text)}`"
         suggestion = did_you_mean(token.text, spellings) if token.kind == "name" else None
         self.fail(f"expected {what}, found {found}", token.span, suggestion or help)
 
@@ -190,10 +192,6 @@ class _Cursor:
             notes.append(f"the `//` comment on line {source.line_of(found[0])} has code inside it")
             notes.append(LOST_LINE_BREAK)
         self.report.error(Code.SYNTAX, message, span, help, notes)
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= 40 else f"{text[:37]}..."
 
 
 class _Parser:

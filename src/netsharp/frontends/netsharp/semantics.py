@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from netsharp.frontends.diagnostics import Code, Report, Span, did_you_mean, listed
+from netsharp.frontends.diagnostics import Code, Mistake, Report, Span, did_you_mean, listed
 from netsharp.frontends.netsharp import syntax
-from netsharp.frontends.netsharp.constants import Constants, as_numbers, as_shape
+from netsharp.frontends.netsharp.constants import Constants
 from netsharp.frontends.netsharp.filters import Filter, check_filter
 from netsharp.frontends.netsharp.limits import MAX_BUNDLES, MAX_LAYERS, MAX_SHARED_ITEMS
 from netsharp.frontends.netsharp.names import MissingNames, by_name, dependency_order
 from netsharp.frontends.netsharp.syntax import BUNDLE_ATTRIBUTES, Binding, Declarations, Name, Role, ShareItem
+from netsharp.frontends.netsharp.values import as_numbers, as_shape
 from netsharp.frontends.netsharp.windows import Attributes, evaluate_attributes
 from netsharp.graph import ACTIVATIONS, Array, Shape
 from netsharp.wording import counted
@@ -260,10 +261,6 @@ class Tie(NamedTuple):
     span: Span
 
 
-class _CannotShare(Exception):
-    """An item cannot be shared. The arguments are a message and, optionally, help."""
-
-
 def resolve_shares(
     shares: Sequence[Sequence[ShareItem]], layers: Layers, report: Report, missing: MissingNames
 ) -> list[Tie]:
@@ -284,11 +281,11 @@ def resolve_shares(
             try:
                 slots = _slots(item, layers[item.layer.text])
                 if slots[0] in members:
-                    raise _CannotShare("this is already in the list")
+                    raise Mistake(Code.SHARING, "this is already in the list")
                 first = next(iter(members.values()), slots)
                 _check_same_kind(first[0], slots[0], layers)
-            except _CannotShare as problem:
-                report.error(Code.SHARING, problem.args[0], item.span, *problem.args[1:])
+            except Mistake as problem:
+                report.error(problem.code, problem.message, item.span, problem.help)
                 continue
             members[slots[0]] = slots
             ties.append(Tie(tuple(zip(first, slots, strict=True)), item.span))
@@ -298,15 +295,15 @@ def resolve_shares(
 def _slots(item: ShareItem, layer: CheckedLayer) -> tuple[Slot, ...]:
     name = layer.name.text
     if layer.role == "input":
-        raise _CannotShare(f"`{name}` is an input, so it has nothing to share")
+        raise Mistake(Code.SHARING, f"`{name}` is an input, so it has nothing to share")
     if item.form == "biases":
         if not layer.has_biases:
-            raise _CannotShare(f"`{name}` has no biases to share")
+            raise Mistake(Code.SHARING, f"`{name}` has no biases to share")
         return (Slot(name),)
     position = _bundle_position(item, layer)
     bundle = layer.bundles[position]
     if not bundle.has_weights:
-        raise _CannotShare(f"a `{bundle.kind}` bundle has no weights to share")
+        raise Mistake(Code.SHARING, f"a `{bundle.kind}` bundle has no weights to share")
     weights = Slot(name, position)
     return (weights, Slot(name)) if item.form == "layer" and layer.has_biases else (weights,)
 
@@ -316,19 +313,24 @@ def _bundle_position(item: ShareItem, layer: CheckedLayer) -> int:
     if item.source is None:
         if len(layer.bundles) != 1:
             message = f"`{name}` has {counted(len(layer.bundles), 'bundle')}, and cannot be shared as a whole"
-            raise _CannotShare(
-                message, f"name one bundle as `Source => {name}`, or the biases as `1 => {name}`"
+            raise Mistake(
+                Code.SHARING,
+                message,
+                f"name one bundle as `Source => {name}`, or the biases as `1 => {name}`",
             )
         return 0
     source = item.source.text
     positions = [position for position, bundle in enumerate(layer.bundles) if bundle.source == source]
     if not positions:
-        raise _CannotShare(
-            f"`{name}` has no bundle from `{source}`", "a bundle is named `Source => Destination`"
+        raise Mistake(
+            Code.SHARING,
+            f"`{name}` has no bundle from `{source}`",
+            "a bundle is named `Source => Destination`",
         )
     if len(positions) > 1:
-        raise _CannotShare(
-            f"`{name}` has {len(positions)} bundles from `{source}`, and this could be any of them"
+        raise Mistake(
+            Code.SHARING,
+            f"`{name}` has {len(positions)} bundles from `{source}`, and this could be any of them",
         )
     return positions[0]
 
@@ -337,6 +339,6 @@ def _check_same_kind(first: Slot, other: Slot, layers: Layers) -> None:
     if first.bundle is not None and other.bundle is not None:
         kinds = layers[first.layer].bundles[first.bundle].kind, layers[other.layer].bundles[other.bundle].kind
         if kinds[0] != kinds[1]:
-            raise _CannotShare(
-                "bundles of different kinds, `{}` and `{}`, cannot share weights".format(*kinds)
+            raise Mistake(
+                Code.SHARING, "bundles of different kinds, `{}` and `{}`, cannot share weights".format(*kinds)
             )

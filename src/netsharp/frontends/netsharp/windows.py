@@ -10,18 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netsharp.frontends.diagnostics import Code, Report, Span
-from netsharp.frontends.netsharp.constants import (
-    BadValue,
-    Constants,
-    Value,
-    as_boolean,
-    as_number,
-    as_shape,
-    wrong_type,
-)
+from netsharp.frontends.diagnostics import Code, Mistake, Report, Span
+from netsharp.frontends.netsharp.constants import Constants
 from netsharp.frontends.netsharp.limits import MAX_DIMENSIONS, MAX_NODES
 from netsharp.frontends.netsharp.syntax import BUNDLE_ATTRIBUTES, Binding, BundleDeclaration
+from netsharp.frontends.netsharp.values import Value, as_boolean, as_number, as_shape, wrong_type
 from netsharp.graph import Shape, Slide
 from netsharp.wording import counted
 
@@ -276,9 +269,9 @@ def _one_or_tuple(kind: str, wanted: str, least: int) -> Callable[[Value], Any]:
             raise wrong_type(wanted, value)
         if items.size > MAX_DIMENSIONS:
             message = f"this tuple has {items.size:,} dimensions, over the limit of {MAX_DIMENSIONS}"
-            raise BadValue(Code.LIMIT, message)
+            raise Mistake(Code.LIMIT, message)
         if items.min() < least:
-            raise BadValue(Code.WINDOW, f"expected {wanted}, found {items.tolist()}")
+            raise Mistake(Code.WINDOW, f"expected {wanted}, found {items.tolist()}")
         return tuple(items.tolist()) if items.ndim else value
 
     return convert
@@ -287,7 +280,7 @@ def _one_or_tuple(kind: str, wanted: str, least: int) -> Callable[[Value], Any]:
 def _as_real(value: Value) -> float:
     number = float(as_number(value))
     if abs(number) > float(np.finfo(np.float32).max):
-        raise BadValue(Code.ARITHMETIC, f"{number} is not a finite 32-bit real")
+        raise Mistake(Code.ARITHMETIC, f"{number} is not a finite 32-bit real")
     return number
 
 

@@ -16,7 +16,6 @@ from netsharp.errors import NetsharpError
 from netsharp.forking import needs_polars
 from netsharp.frontends.diagnostics import Source
 from netsharp.frontends.netsharp.bundles import Connection, Convolution, Weighted
-from netsharp.frontends.netsharp.constants import Value
 from netsharp.frontends.netsharp.filters import Filter
 from netsharp.frontends.netsharp.lexer import RESERVED
 from netsharp.frontends.netsharp.limits import INTEGERS, MAX_CHARACTERS, MAX_NAME_LENGTH
@@ -24,6 +23,7 @@ from netsharp.frontends.netsharp.script import Script, parse_script
 from netsharp.frontends.netsharp.semantics import Bundle, CheckedLayer, Slot, with_role
 from netsharp.frontends.netsharp.shapes import DataSizes, Parameter, Plan
 from netsharp.frontends.netsharp.syntax import Role
+from netsharp.frontends.netsharp.values import Value
 from netsharp.frontends.netsharp.windows import Windows
 from netsharp.graph import Array, Shape
 
