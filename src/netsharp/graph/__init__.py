@@ -1,4 +1,11 @@
-"""The graph: a few primitives with static shapes, and everything that is composed from them."""
+"""The graph: a few primitives with static shapes, and everything that is composed from them.
+
+Start reading at `node.py`, then `elementwise.py` and `autodiff.py`. The names below are what front ends build
+with, as `g.relu(x @ w)`.
+"""
+
+# ruff: noqa: F401
+# mypy: implicit-reexport
 
 from netsharp.graph.activations import (
     ACTIVATIONS,
@@ -44,82 +51,3 @@ from netsharp.graph.random import dropout, uniform
 from netsharp.graph.reductions import argmax, reduce_max, reduce_mean, reduce_min, reduce_sum, row_count
 from netsharp.graph.serialise import graph_from_json, graph_to_json
 from netsharp.graph.windows import Slide, unfold
-
-__all__ = [
-    "ACTIVATIONS",
-    "BATCH",
-    "Array",
-    "DType",
-    "Node",
-    "Program",
-    "Shape",
-    "Slide",
-    "argmax",
-    "batch_input",
-    "batch_moments",
-    "batch_norm",
-    "broadcast",
-    "cast",
-    "concat",
-    "constant",
-    "convolve",
-    "convolve_groups",
-    "cos",
-    "dropout",
-    "equal",
-    "exp",
-    "fill_gaps",
-    "floor",
-    "for_prediction",
-    "for_training",
-    "gather",
-    "gather_in_rows",
-    "gradients",
-    "graph_from_json",
-    "graph_to_json",
-    "iota",
-    "log",
-    "log_softmax",
-    "log_sum_exp",
-    "matrix_transpose",
-    "max_pool",
-    "maximum",
-    "mean_pool",
-    "minimum",
-    "name_of",
-    "nearest",
-    "normalise",
-    "one_hot",
-    "one_minus_exp",
-    "pad",
-    "parameter",
-    "parameters",
-    "reduce_max",
-    "reduce_mean",
-    "reduce_min",
-    "reduce_sum",
-    "relu",
-    "reshape",
-    "response_norm",
-    "row_count",
-    "select",
-    "sigmoid",
-    "sigmoid_cross_entropy",
-    "sin",
-    "slice_axis",
-    "softmax",
-    "softmax_cross_entropy",
-    "softplus",
-    "sqrt",
-    "squared_error",
-    "state",
-    "stop_gradient",
-    "substitute",
-    "sum_pool",
-    "tanh",
-    "transpose",
-    "unfold",
-    "uniform",
-    "walk",
-    "when_training",
-]

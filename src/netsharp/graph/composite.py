@@ -30,6 +30,11 @@ class Composed(Op, abstract=True):
         result = self.body(*operands)
         return result.shape, result.dtype
 
+    def isolated_body(self, operands: Sequence[Node]) -> tuple[Node, list[Node]]:
+        """The body on new leaves like the operands, and those leaves. A walk over it stops at them."""
+        leaves = [Node(Op(), (), x.shape, x.dtype) for x in operands]
+        return self.body(*leaves), leaves
+
 
 @dataclass(frozen=True)
 class Composite(Composed):
@@ -59,15 +64,13 @@ def composite(gradient: Callable[..., Gradients]) -> Callable[[Callable[..., Nod
 
 
 def expand_composites(roots: Sequence[Node], kept: Container[Op] = ()) -> list[Node]:
-    """Rewrites the graph in primitives, but for the `kept` composites, which a back end has of its own."""
+    """Decomposes composites into primitives, but for the `kept` ones, which a back end has of its own."""
 
     def expand(node: Node) -> Node:
         if not isinstance(node.op, Composed) or node.op in kept:
             return node
-        # Expanding on stand-ins keeps nested composites from walking the whole graph above them.
-        stand_ins = [Node(Op(), (), x.shape, x.dtype) for x in node.operands]
-        real = dict(zip(stand_ins, node.operands, strict=True))
-        body = node.op.body(*stand_ins)
+        body, leaves = node.op.isolated_body(node.operands)
+        real = dict(zip(leaves, node.operands, strict=True))
         return rewrite([body], lambda inner: real[inner] if inner in real else expand(inner))[0]
 
     return rewrite(roots, expand)

@@ -50,6 +50,7 @@ def cut_at_sums(step: Program) -> Halves:
 
 
 def _above_the_cut(step: Program) -> set[Node]:
+    """The nodes between the updates and the last sums over the batch, with both ends."""
     above = set(step.roots)
     for node in reversed(walk(step.roots)):
         if node in above and node.label != _MEAN and not _reduces_rows(node):

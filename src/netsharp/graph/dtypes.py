@@ -1,6 +1,8 @@
 """The types of a value's elements."""
 
-from enum import StrEnum
+from enum import StrEnum, auto
+
+import numpy as np
 
 from netsharp.errors import ShapeError
 
@@ -8,18 +10,15 @@ from netsharp.errors import ShapeError
 class DType(StrEnum):
     """An element type. It equals its name, which is also NumPy's, so `"float32"` can stand for one."""
 
-    size: int
-    """The bytes that one element takes in memory."""
+    FLOAT32 = auto()
+    INT32 = auto()
+    UINT8 = auto()
+    BOOL = auto()
 
-    FLOAT32 = "float32", 4
-    INT32 = "int32", 4
-    UINT8 = "uint8", 1
-    BOOL = "bool", 1
-
-    def __new__(cls, name: str, size: int) -> "DType":
-        dtype = str.__new__(cls, name)
-        dtype._value_, dtype.size = name, size
-        return dtype
+    @property
+    def size(self) -> int:
+        """The bytes that one element takes in memory."""
+        return np.dtype(self).itemsize
 
     def __repr__(self) -> str:
         return repr(self.value)

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from netsharp.graph.dtypes import DType
 from netsharp.graph.layout import broadcast, broadcast_shapes
 from netsharp.graph.leaves import constant
 from netsharp.graph.node import Array, Gradients, Node, Op, Operand, Shape, method, require, show_shape
@@ -14,16 +15,18 @@ REAL: tuple[str, ...] = ("float32",)
 NUMBER: tuple[str, ...] = ("float32", "int32")
 INTEGER: tuple[str, ...] = ("int32",)
 BOOLEAN: tuple[str, ...] = ("bool",)
-ANY: tuple[str, ...] = ("float32", "int32", "uint8", "bool")
+ANY: tuple[str, ...] = tuple(DType)
 
 
 @dataclass(frozen=True)
 class ScalarFunction:
+    """A row of `FUNCTIONS`. Each back end has a table of its own with the same names."""
+
     arity: int
     accepts: tuple[str, ...]
     value: Callable[..., Array]
     gradient: Callable[..., Gradients] | None = None
-    """It builds the operands' gradients from the result's gradient, the result and the operands."""
+    """The rule that builds the operands' gradients from `dy`, the result and the operands."""
     kind: Literal["arithmetic", "comparison", "choice"] = "arithmetic"
 
 
@@ -40,6 +43,7 @@ def _shifted_right(x: Array, places: Array) -> Array:
 
 
 def _routed(first: Node, dy: Node) -> Gradients:
+    """Sends the gradient to the first of two operands where `first` is true, and elsewhere to the second."""
     return [select(first, dy, 0), select(first, 0, dy)]
 
 

@@ -1,4 +1,4 @@
-"""Operations that move values about without computing. None of them cuts or extends the batch axis."""
+"""Operations that move values about without computing. None of them slices or pads the batch axis."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -8,7 +8,7 @@ from netsharp.graph.reductions import reduce_sum
 
 
 def _require_one_shape(outputs: Node, targets: Node) -> None:
-    """Refuse two shapes, because broadcasting would pair a column of outputs with every target."""
+    """Refuses two shapes, because broadcasting would pair a column of outputs with every target."""
     given = f"{show_shape(outputs.shape)} and {show_shape(targets.shape)}"
     require(outputs.shape == targets.shape, f"a loss takes operands of one shape, not {given}")
 

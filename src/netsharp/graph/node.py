@@ -28,6 +28,7 @@ OPERATIONS: dict[str, type[Op]] = {}
 """Every operation by its class name, which is also its name in model files."""
 
 _METHODS: dict[str, Callable[..., Node]] = {}
+"""The functions behind a node's operators. Their modules import this one, so they register themselves."""
 _Item = TypeVar("_Item")
 _Builder = TypeVar("_Builder", bound=Callable[..., Any])
 
@@ -63,6 +64,13 @@ class Op:
         return [None] * len(node.operands)
 
 
+def _operator(function: str, swapped: bool = False) -> Callable[[Node, Operand], Node]:
+    """Makes the method that applies a scalar function to a node and another operand."""
+    if swapped:
+        return lambda self, other: _METHODS["apply"](function, other, self)
+    return lambda self, other: _METHODS["apply"](function, self, other)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
     """The value of an operation. Nodes are immutable and compare by identity."""
@@ -88,67 +96,29 @@ class Node:
     def sum(self, axes: int | Sequence[int] | None = None, keepdims: bool = False) -> Node:
         return _METHODS["reduce_sum"](self, axes, keepdims)
 
-    def __add__(self, other: Operand) -> Node:
-        return _apply("add", self, other)
-
-    def __radd__(self, other: float) -> Node:
-        return _apply("add", other, self)
-
-    def __sub__(self, other: Operand) -> Node:
-        return _apply("subtract", self, other)
-
-    def __rsub__(self, other: float) -> Node:
-        return _apply("subtract", other, self)
-
-    def __mul__(self, other: Operand) -> Node:
-        return _apply("multiply", self, other)
-
-    def __rmul__(self, other: float) -> Node:
-        return _apply("multiply", other, self)
-
-    def __truediv__(self, other: Operand) -> Node:
-        return _apply("divide", self, other)
-
-    def __rtruediv__(self, other: float) -> Node:
-        return _apply("divide", other, self)
+    __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swapped=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", swapped=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swapped=True)
+    __lt__, __gt__ = _operator("less"), _operator("less", swapped=True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", swapped=True)
+    __and__, __or__ = _operator("and"), _operator("or")
 
     def __neg__(self) -> Node:
-        return _apply("negate", self)
+        return _METHODS["apply"]("negate", self)
 
     def __abs__(self) -> Node:
-        return _apply("abs", self)
-
-    def __lt__(self, other: Operand) -> Node:
-        return _apply("less", self, other)
-
-    def __le__(self, other: Operand) -> Node:
-        return _apply("less_equal", self, other)
-
-    def __gt__(self, other: Operand) -> Node:
-        return _apply("less", other, self)
-
-    def __ge__(self, other: Operand) -> Node:
-        return _apply("less_equal", other, self)
-
-    def __and__(self, other: Node) -> Node:
-        return _apply("and", self, other)
-
-    def __or__(self, other: Node) -> Node:
-        return _apply("or", self, other)
+        return _METHODS["apply"]("abs", self)
 
     def __invert__(self) -> Node:
-        return _apply("not", self)
+        return _METHODS["apply"]("not", self)
 
     def __matmul__(self, other: Node) -> Node:
         return _METHODS["matmul"](self, other)
 
 
-def _apply(function: str, *operands: Operand) -> Node:
-    return _METHODS["apply"](function, *operands)
-
-
 def method(function: _Builder) -> _Builder:
-    """Registers a function that `Node` calls for a method or an operator. Its module is built on this one."""
+    """Registers a function that `Node` calls for a method or an operator."""
     _METHODS[function.__name__] = function
     return function
 

@@ -18,7 +18,7 @@ def batch_moments(x: Node, axes: Sequence[int] = (0,)) -> tuple[Node, Node]:
 
 
 def normalise(x: Node, mean: Node, variance: Node, scale: Node, shift: Node, epsilon: float = 1e-5) -> Node:
-    """Standardise, scale and shift x. The moments are the batch's in training, and else running ones."""
+    """Standardises, scales and shifts x. The moments are the batch's in training, and else running ones."""
     return (x - mean) * (scale / sqrt(variance + epsilon)) + shift
 
 

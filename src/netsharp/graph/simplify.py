@@ -1,4 +1,4 @@
-"""Exact rewrites that clear up after differentiation: constants are evaluated, and equal nodes shared."""
+"""Constant folding, algebraic simplification and common subexpression elimination. All are exact."""
 
 from collections.abc import Sequence
 
@@ -11,11 +11,11 @@ from netsharp.graph.node import Node, rewrite
 
 
 def simplify(roots: Sequence[Node]) -> list[Node]:
-    return share_equal_nodes(rewrite(roots, _simplified))
+    return eliminate_common_subexpressions(rewrite(roots, _simplified))
 
 
-def share_equal_nodes(roots: Sequence[Node]) -> list[Node]:
-    # By repr, because 0.0 equals -0.0.
+def eliminate_common_subexpressions(roots: Sequence[Node]) -> list[Node]:
+    # Operations are compared as text, because the constants 0.0 and -0.0 would be equal.
     seen: dict[tuple[str, tuple[Node, ...]], Node] = {}
     return rewrite(roots, lambda node: seen.setdefault((repr(node.op), node.operands), node))
 
@@ -33,7 +33,7 @@ def _simplified(node: Node) -> Node:
         case Elementwise("select"), [_, a, b] if a is b:
             return a
         case Elementwise() | Cast(), operands:
-            return _evaluated(node) if None not in map(number_in, operands) else _before_broadcasting(node)
+            return _folded(node) if None not in map(number_in, operands) else _before_broadcasting(node)
         case Reshape(shape), [x] if isinstance(x.op, Reshape):
             return reshape(x.operands[0], shape)
         case Reshape() | Broadcast() | Transpose(), [x] if x.shape and (single := _single(x)) is not None:
@@ -42,7 +42,7 @@ def _simplified(node: Node) -> Node:
 
 
 def _is_whole(node: Node) -> bool:
-    """Whether it only holds integers, and so no NaN."""
+    """Whether the value holds only integers, and so no NaN."""
     while node.dtype == "float32" and isinstance(node.op, Cast | Reshape | Transpose | Slice):
         (node,) = node.operands
     return node.dtype != "float32"
@@ -61,7 +61,7 @@ def number_in(node: Node) -> float | None:
     return single.op.number if single is not None and isinstance(single.op, Constant) else None
 
 
-def _evaluated(node: Node) -> Node:
+def _folded(node: Node) -> Node:
     with np.errstate(all="ignore"):
         operands = [np.asarray(number_in(x)).astype(x.dtype) for x in node.operands]
         value = np.asarray(node.op.value(operands, ())).astype(node.dtype)

@@ -1,4 +1,4 @@
-"""Sliding windows over the last axes of a value: as a view, and the transpose of that."""
+"""Sliding windows over the last axes of a value: `Unfold` (im2col) and its transpose, `Fold` (col2im)."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,6 +22,7 @@ from netsharp.graph.node import (
 from netsharp.graph.reductions import Reduce
 
 MAX_REACH = 2**30
+"""How far windows may reach, so that their indices fit in 32 bits."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from netsharp.graph.indexing import Gather
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from netsharp.graph.leaves import Input, State
 from netsharp.graph.neighbours import Metric, Nearest, SquaredDistances
-from netsharp.graph.node import Op
 from netsharp.graph.pooling import MaxPool
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
@@ -82,8 +81,8 @@ def _spelled_out(node: Node, operands: list[Value]) -> Value:
     if not isinstance(node.op, Composed):
         name = node.op.function if isinstance(node.op, Elementwise) else type(node.op).__name__
         raise NetsharpError(f"the network uses the operation {name}, which cannot be exported to ONNX")
-    stand_ins = [Node(Op(), (), x.shape, x.dtype) for x in node.operands]
-    return _lower([node.op.body(*stand_ins)], dict(zip(stand_ins, operands, strict=True)))[0]
+    body, leaves = node.op.isolated_body(node.operands)
+    return _lower([body], dict(zip(leaves, operands, strict=True)))[0]
 
 
 def _operator(

@@ -17,7 +17,7 @@ from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transp
 from netsharp.graph.node import rewrite
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
-from netsharp.graph.simplify import share_equal_nodes
+from netsharp.graph.simplify import eliminate_common_subexpressions
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def pad_images(roots: Sequence[Node], request: Request) -> list[Node]:
         zeros = mostly_zero_nodes(node.operands, request.sparse_inputs) if has_zeros else set()
         return node if cuts_for(node, request, zeros) else _padded_first(node)
 
-    return share_equal_nodes(rewrite(roots, rule))
+    return eliminate_common_subexpressions(rewrite(roots, rule))
 
 
 def _padded_first(node: Node) -> Node:
