@@ -1,43 +1,36 @@
 """A module of LLVM IR for other people's programs: functions and constants, and nothing that changes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from netsharp.llvm.builder import POINTER, Function, Value
-from netsharp.llvm.module import function_attributes, probe_definition
+from netsharp.llvm.module import Module
 from netsharp.llvm.target import Target
 
 FAST_SUFFIX = "_avx2"
 
 
-class Library:
+class Library(Module):
     """A module to export. With a `faster` target, each function is compiled for both."""
 
     def __init__(self, target: Target, faster: Target | None = None, is_dll: bool = False) -> None:
-        self.target, self._faster, self._is_dll = target, faster, is_dll
+        super().__init__(target)
+        self._faster, self._is_dll = faster, is_dll
         self.symbols: list[str] = []
-        self._names: dict[str, str] = {}
-        self._declarations: dict[str, None] = {}
         self._constants: dict[tuple[bytes, int], str] = {}
-        self._exports: list[str] = []
+        # Debuggers, profilers and Windows itself walk a caller's stack by these tables.
+        self._attributes += " uwtable" * (target.pointer_bytes == 8)
 
     @property
     def scheduled_for(self) -> Target:
         """The target that loops are shaped for. LLVM splits its vectors for the narrower target."""
         return self._faster or self.target
 
-    def add(self, function: Function) -> str:
-        return self._add(function.text(), list(function.declarations))
-
     def add_stage(self, function: Function) -> str:
         """Adds a stage. On 32-bit processors its indices are narrowed, or dividing would need a library."""
         texts = [function.text(), *function.declarations]
         text, *declarations = map(_narrowed, texts) if self.target.pointer_bytes == 4 else texts
         return self._add(text, declarations)
-
-    def _add(self, text: str, declarations: Sequence[str]) -> str:
-        self._declarations |= dict.fromkeys(declarations)
-        return self._names.setdefault(text, f"@f{len(self._names)}")
 
     def constant(self, data: bytes, alignment: int = 8) -> Value:
         return Value(self._constants.setdefault((data, alignment), f"@c{len(self._constants)}"), POINTER)
@@ -62,24 +55,20 @@ class Library:
                 symbol + FAST_SUFFIX, _twin(function) if self._faster else function, parameters, result
             )
 
-    def text(self) -> str:
-        functions = [f"define internal fastcc void {name}{text}" for text, name in self._names.items()]
-        # Debuggers, profilers and Windows itself walk a caller's stack by these tables.
-        attributes = function_attributes(self.target) + " uwtable" * (self.target.pointer_bytes == 8)
-        lines = [*functions, *self._exports, probe_definition(self.target), *self._declarations]
-        lines.append(f"attributes #0 = {{ {attributes} }}")
+    def text(self, entries: Mapping[str, Function] | None = None) -> str:
+        lines = [super().text(entries)]
         if self._faster:
-            lines += [_twin(text).replace(") #0 {", ") #1 {") for text in functions]
-            lines.append(f'attributes #1 = {{ {attributes} "target-features"="{self._faster.features}" }}')
+            lines += [_twin(text).replace(") #0 {", ") #1 {") for text in self._internal_definitions()]
+            features = f'"target-features"="{self._faster.features}"'
+            lines.append(f"attributes #1 = {{ {self._attributes} {features} }}")
         for (data, alignment), name in self._constants.items():
-            escaped = data and "\\" + data.hex("\\")
-            lines.append(
-                f'{name} = private constant [{len(data)} x i8] c"{escaped or ""}", align {alignment}'
-            )
+            escaped = "\\" + data.hex("\\") if data else ""
+            lines.append(f'{name} = private constant [{len(data)} x i8] c"{escaped}", align {alignment}')
         return "\n".join(lines)
 
 
 def _twin(text: str) -> str:
+    """Renames the functions in some IR to their copies for the faster target."""
     return re.sub(r"@f(?=\d)", "@fast", text)
 
 

@@ -1,80 +1,39 @@
-"""Modules of LLVM IR, and the stack probes that their functions need.
+"""Modules of LLVM IR: some functions, with the declarations and attributes that they need."""
 
-Windows grows a stack only when the page just below it is touched, so a frame that skips that page crashes.
-LLVM writes the probe inline for other systems. For Windows it calls a routine of the C runtime, which an
-export must do without, so each module has its own.
-"""
-
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from netsharp.llvm.builder import Function
+from netsharp.llvm.stack_probes import probe_attribute, probe_definition
 from netsharp.llvm.target import Target
-
-# The routine has a calling convention of its own, which IR cannot express. It is given as machine code
-# because llvmlite has an assembler only for the processor that it runs on.
-_X86_PROBE = (  # rax holds the frame's size, and every register is kept
-    "50",  # push rax
-    "51",  # push rcx
-    "48 89 e1",  # mov rcx, rsp
-    "48 81 e9 00 10 00 00",  # again: sub rcx, 4096
-    "84 01",  # test [rcx], al
-    "48 2d 00 10 00 00",  # sub rax, 4096
-    "77 ef",  # ja again
-    "59",  # pop rcx
-    "58",  # pop rax
-    "c3",  # ret
-)
-_ARM_PROBE = (  # x15 holds a sixteenth of the size, and only x16 and x17 may change
-    "f0 03 00 91",  # mov x16, sp
-    "11 12 0f cb",  # sub x17, x16, x15, lsl 4
-    "1f 02 40 39",  # again: ldrb wzr, [x16]
-    "1f 02 11 eb",  # cmp x16, x17
-    "10 06 40 d1",  # sub x16, x16, 4096
-    "a8 ff ff 54",  # b.hi again
-    "c0 03 5f d6",  # ret
-)
-_ROUTINE = "__chkstk"
-"""The only name that LLVM calls on Arm. Being internal, it doesn't clash with the C runtime's."""
-
-
-def function_attributes(target: Target) -> str:
-    return f'noinline nounwind "no-builtins" "min-legal-vector-width"="512" {probe_attribute(target)}'
 
 
 class Module:
     def __init__(self, target: Target) -> None:
-        self._target = target
+        self.target = target
         self._names: dict[str, str] = {}
         self._declarations: dict[str, None] = {}
+        self._exports: list[str] = []
+        self._attributes = (
+            f'noinline nounwind "no-builtins" "min-legal-vector-width"="512" {probe_attribute(target)}'
+        )
 
     def add(self, function: Function) -> str:
         """Adds a function and gives its name. Equal functions, as of two like layers, are merged."""
-        self._declarations |= function.declarations
-        return self._names.setdefault(function.text(), f"@f{len(self._names)}")
+        return self._add(function.text(), function.declarations)
 
-    def text(self, entries: Mapping[str, Function]) -> str:
+    def _add(self, text: str, declarations: Iterable[str]) -> str:
+        self._declarations |= dict.fromkeys(declarations)
+        return self._names.setdefault(text, f"@f{len(self._names)}")
+
+    def text(self, entries: Mapping[str, Function] | None = None) -> str:
         """The module's IR, with `entries` as the functions that can be called from outside."""
-        definitions = [f"define internal fastcc void {name}{text}" for text, name in self._names.items()]
-        declarations = dict(self._declarations)
-        for name, entry in entries.items():
+        definitions = [*self._internal_definitions(), *self._exports]
+        for name, entry in (entries or {}).items():
             kind = entry.result.type if entry.result else "void"
             definitions.append(f"define {kind} @{name}{entry.text()}")
-            declarations |= entry.declarations
-        attributes = f"attributes #0 = {{ {function_attributes(self._target)} }}"
-        return "\n".join([*definitions, probe_definition(self._target), *declarations, attributes])
+            self._declarations |= entry.declarations
+        attributes = f"attributes #0 = {{ {self._attributes} }}"
+        return "\n".join([*definitions, probe_definition(self.target), *self._declarations, attributes])
 
-
-def probe_attribute(target: Target) -> str:
-    """The attribute that makes a function touch a large stack frame a page at a time."""
-    if target.is_windows:
-        return f'"probe-stack"="{_ROUTINE}"'
-    return '"probe-stack"="inline-asm"' if target.pointer_bytes == 8 else ""
-
-
-def probe_definition(target: Target) -> str:
-    """The IR of the routine that the attribute names, if it names one."""
-    if not target.is_windows:
-        return ""
-    code = bytes.fromhex(" ".join(_X86_PROBE if target.is_x86 else _ARM_PROBE))
-    body = f'[{len(code)} x i8] c"\\' + code.hex("\\") + '"'
-    return f"define internal void @{_ROUTINE}() naked nounwind prologue {body} {{ unreachable }}"
+    def _internal_definitions(self) -> list[str]:
+        return [f"define internal fastcc void {name}{text}" for text, name in self._names.items()]

@@ -1,7 +1,5 @@
 """Rounding sizes up to whole units."""
 
-from __future__ import annotations
-
 
 def ceil_div(size: int, unit: int) -> int:
     return -(-size // unit)

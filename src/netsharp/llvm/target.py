@@ -1,7 +1,5 @@
 """The processor that code is made for."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache
 

@@ -1,4 +1,10 @@
-"""The routine language: numbers, vectors, arrays and control flow, whose use writes instructions."""
+"""The routine language: numbers, vectors, arrays and control flow, whose use writes instructions.
+
+    with code.loop(count) as i, code.when(x[i] > 0):
+        y[i] = 2 * x[i]
+
+Python runs this once, and what it leaves in `code` is a loop with a branch.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +23,16 @@ Number: TypeAlias = "Term | float"
 
 _RANKS = (BIT, BYTE, INT, WORD, REAL, DOUBLE)
 """Mixed operands take the later type. Integers that widen must not be negative."""
+
+
+def _function(name: str, swapped: bool = False) -> Callable[[Term, Number], Term]:
+    """Makes the method that applies one of the graph's functions to a term and another operand."""
+    return lambda x, other: Term(x.f, FUNCTIONS[name](x.f, *x._values(other)[:: -1 if swapped else 1]))
+
+
+def _instruction(opcode: str) -> Callable[[Term, Number], Term]:
+    """Makes the method that emits one of LLVM's instructions on integers."""
+    return lambda x, other: Term(x.f, x.f.binary(opcode, *x._values(other)))
 
 
 class Term:
@@ -61,85 +77,31 @@ class Term:
         return Term(self.f, self.f.convert(opcode, self.value, element))
 
     def _values(self, other: Number) -> tuple[Value, Value]:
+        """This term and another operand, converted to one type."""
         if not isinstance(other, Term):
             assert self.value.is_real or other == int(other)
             return self.value, constant(other, self.element)
         element = max(self.element, other.element, key=_RANKS.index)
         return self.to(element).value, other.to(element).value
 
-    def _apply(self, function: str, other: Number, swapped: bool = False) -> Term:
-        return Term(self.f, FUNCTIONS[function](self.f, *self._values(other)[:: -1 if swapped else 1]))
-
-    def _binary(self, opcode: str, other: Number) -> Term:
-        return Term(self.f, self.f.binary(opcode, *self._values(other)))
-
-    def __add__(self, other: Number) -> Term:
-        return self._apply("add", other)
-
-    def __sub__(self, other: Number) -> Term:
-        return self._apply("subtract", other)
-
-    def __rsub__(self, other: float) -> Term:
-        return self._apply("subtract", other, swapped=True)
-
-    def __mul__(self, other: Number) -> Term:
-        return self._apply("multiply", other)
-
-    __radd__, __rmul__ = __add__, __mul__
-
-    def __truediv__(self, other: Number) -> Term:
-        return self._apply("divide", other)
-
-    def __rtruediv__(self, other: float) -> Term:
-        return self._apply("divide", other, swapped=True)
-
-    def __floordiv__(self, other: Number) -> Term:
-        return self._binary("udiv", other)
-
-    def __lshift__(self, other: Number) -> Term:
-        return self._binary("shl", other)
-
-    def __rshift__(self, other: Number) -> Term:
-        return self._binary("lshr", other)
-
-    def __and__(self, other: Number) -> Term:
-        return self._binary("and", other)
-
-    def __or__(self, other: Number) -> Term:
-        return self._binary("or", other)
-
-    def __xor__(self, other: Number) -> Term:
-        return self._binary("xor", other)
+    __add__ = __radd__ = _function("add")
+    __mul__ = __rmul__ = _function("multiply")
+    __sub__, __rsub__ = _function("subtract"), _function("subtract", swapped=True)
+    __truediv__, __rtruediv__ = _function("divide"), _function("divide", swapped=True)
+    __lt__, __gt__ = _function("less"), _function("less", swapped=True)
+    __le__, __ge__ = _function("less_equal"), _function("less_equal", swapped=True)
+    equals, at_most, at_least = _function("equal"), _function("minimum"), _function("maximum")
+    __and__, __or__, __xor__ = _instruction("and"), _instruction("or"), _instruction("xor")
+    __floordiv__, __lshift__, __rshift__ = _instruction("udiv"), _instruction("shl"), _instruction("lshr")
 
     def __invert__(self) -> Term:
-        return self._binary("xor", 1 if self.element == BIT else -1)
+        return self ^ (1 if self.element == BIT else -1)
 
     def __neg__(self) -> Term:
         return self * -1
 
     def __abs__(self) -> Term:
         return self.function("abs")
-
-    def __lt__(self, other: Number) -> Term:
-        return self._apply("less", other)
-
-    def __le__(self, other: Number) -> Term:
-        return self._apply("less_equal", other)
-
-    def __gt__(self, other: Number) -> Term:
-        return self._apply("less", other, swapped=True)
-
-    def __ge__(self, other: Number) -> Term:
-        return self._apply("less_equal", other, swapped=True)
-
-    def equals(self, other: Number) -> Term:
-        return self._apply("equal", other)
-
-    def at_most(self, other: Number) -> Term:
-        return self._apply("minimum", other)
-
-    def at_least(self, other: Number) -> Term:
-        return self._apply("maximum", other)
 
     def function(self, name: str) -> Term:
         """Applies one of the graph's functions of one operand."""
@@ -161,6 +123,7 @@ class Term:
         return Term(self.f, packed if packed.element == WORD else self.f.convert("zext", packed, WORD))
 
     def pieces(self, lanes: int) -> list[Term]:
+        """Cuts a vector into shorter ones."""
         f, value, starts = self.f, self.value, range(0, self.lanes, lanes)
         if lanes == self.lanes:
             return [Term(f, value)]
@@ -187,6 +150,7 @@ class Variable(Term):
 
     @property
     def now(self) -> Term:
+        """The present value, which later changes leave alone."""
         return Term(self.f, self.value)
 
 
