@@ -12,6 +12,7 @@ from netsharp.solvers import linear, linear_objective
 from netsharp.solvers.coordinate_descent import Effort, descend
 from netsharp.solvers.lbfgs import Goal, Minimum
 from netsharp.solvers.linear_loss import Labels, LinearLoss
+from netsharp.solvers.linear_objective import LinearProblem
 from netsharp.solvers.matrix import matrix_for
 from netsharp.solvers.moments import second_moments
 from netsharp.solvers.newton import Newton
@@ -46,9 +47,9 @@ def test_a_pass_matches_the_plain_loss_and_its_slope(rows, width, outputs, densi
         plain_loss(X, y, costs, weights + step * direction, loss) for step in (-1e-6, 0, 1e-6)
     )
     for real, tolerance in ((np.float64, 1e-12), (np.float32, 1e-5)):
-        sums = passes.gradient(weights, real)
-        assert sums.loss == pytest.approx(at, rel=tolerance)
-        assert np.vdot(sums.by_weight, direction) == pytest.approx((above - below) / 2e-6, rel=1e-4)
+        value, slopes = passes.gradient(weights, real)
+        assert value == pytest.approx(at, rel=tolerance)
+        assert np.vdot(slopes, direction) == pytest.approx((above - below) / 2e-6, rel=1e-4)
 
 
 @pytest.mark.parametrize(("rows", "width"), [(1, 1), (97, 14), (9001, 35)])
@@ -136,8 +137,8 @@ def test_newtons_method_ends_where_the_slope_is_zero(rows, width, classes, penal
     y, costs = guarded(np.arange(rows, dtype=np.int32) % classes), guarded(rng.uniform(0.1, 1, rows))
     matrix, labels = matrix_for(X, 2, may_centre=False), Labels(y, outputs, costs, costs)
     start = Minimum(np.zeros((outputs, width + 1)), 0, False)
-    found = Newton(matrix, outputs, loss, penalty, 2).minimise(labels, start, Goal(1e-13), 30)
-    slopes = LinearLoss(matrix, labels, loss, 1).gradient(found.point, np.float64).by_weight
+    found = Newton(LinearProblem(matrix, labels, loss, penalty, 2)).minimise(labels, start, Goal(1e-13), 30)
+    slopes = LinearLoss(matrix, labels, loss, 1).gradient(found.point, np.float64)[1]
     slopes += found.point * np.append(np.ones(width), penalty or 0)
     assert found.converged
     np.testing.assert_allclose(slopes[:, : width + (penalty is not None)], 0, atol=0.01)
@@ -152,7 +153,9 @@ def test_coordinate_descent_reads_dense_rows_as_it_reads_sparse_ones(loss, any_p
     )
     labels = Labels(y, 3, np.ones(23), np.ones(23))
     dense, listed = (
-        descend(matrix_for(rows, 2, may_centre=False), labels, loss != "hinge", 1.0, 1e-6, Effort(50, 4), 2)
+        descend(
+            LinearProblem(matrix_for(rows, 2, may_centre=False), labels, loss, 1.0, 2), 1e-6, Effort(50, 4)
+        )
         for rows in (guarded(X), sparse.csr_array(X))
     )
     assert dense.converged

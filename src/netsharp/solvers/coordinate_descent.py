@@ -10,9 +10,11 @@ from netsharp.llvm.routines import Code, Memory, Scratch, Term, routine
 from netsharp.solvers.kernels import squared_norms
 from netsharp.solvers.lbfgs import Minimum
 from netsharp.solvers.linear_loss import Labels
+from netsharp.solvers.linear_objective import LinearProblem
 from netsharp.solvers.matrix import DENSE_LANES, Matrix
 
 _NEAR = 0.05
+"""A row whose violation is within this of zero counts as near the margin."""
 _GAP_PER_TOLERANCE = 0.1
 _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407
 """These are the constants of Knuth's linear congruential generator."""
@@ -34,17 +36,11 @@ class _State(NamedTuple):
     """The duality gap, as the last whole pass saw it."""
 
 
-def descend(
-    matrix: Matrix,
-    labels: Labels,
-    is_squared: bool,
-    intercept_penalty: float | None,
-    tolerance: float,
-    effort: Effort,
-    threads: int,
-) -> Minimum:
+def descend(problem: LinearProblem, tolerance: float, effort: Effort) -> Minimum:
     """Runs coordinate descent on each output. The point is laid out as in `solve_linear`."""
-    outputs, norms = labels.outputs, squared_norms(matrix, threads)
+    matrix, outputs, threads = problem.matrix, problem.labels.outputs, problem.threads
+    reach = 1 / problem.intercept_penalty if problem.intercept_penalty else 0.0
+    given = matrix, squared_norms(matrix, threads), problem.labels, problem.loss == "squared_hinge", reach
     state = _State(
         np.zeros((outputs, matrix.width + DENSE_LANES)),
         np.zeros((outputs, matrix.rows)),
@@ -52,26 +48,11 @@ def descend(
         np.zeros(outputs),
     )
     unfinished: Array = np.arange(outputs)
-    reach, rounds = 1 / intercept_penalty if intercept_penalty else 0.0, 0
+    order, rounds = Scratch(matrix.rows, np.int32), 0
     while len(unfinished) and rounds < effort.rounds:
-        _round(
-            len(unfinished),
-            threads,
-            unfinished,
-            rounds,
-            effort.short_passes,
-            matrix,
-            norms,
-            labels,
-            is_squared,
-            reach,
-            state,
-            Scratch(matrix.rows, np.int32),
-        )
-        unfinished, rounds = (
-            np.flatnonzero(~(state.gaps <= _GAP_PER_TOLERANCE * tolerance * state.duals)),
-            rounds + 1,
-        )
+        _round(len(unfinished), threads, unfinished, rounds, effort.short_passes, *given, state, order)
+        unfinished = np.flatnonzero(~(state.gaps <= _GAP_PER_TOLERANCE * tolerance * state.duals))
+        rounds += 1
     return Minimum(state.weights[:, : matrix.width + 1], rounds, not len(unfinished))
 
 
@@ -92,15 +73,11 @@ def _round(
 ) -> None:
     """Runs one output's round. `reach` is the square of the constant feature that carries the intercept."""
     output, one = outputs[task], code.constant(1, DOUBLE)
-    weights, multipliers = (
-        state.weights + output * (matrix.width + DENSE_LANES),
-        state.multipliers + output * matrix.rows,
-    )
-    random, count, dual = (
-        code.variable(number),
-        code.variable(matrix.rows),
-        code.variable(state.duals[output]),
-    )
+    weights = state.weights + output * (matrix.width + DENSE_LANES)
+    multipliers = state.multipliers + output * matrix.rows
+    random = code.variable(number)
+    count = code.variable(matrix.rows)
+    dual = code.variable(state.duals[output])
     with code.loop(matrix.rows) as row:
         order[row] = row
     with code.loop(1 + short_passes) as pass_:

@@ -11,7 +11,7 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node
 from netsharp.llvm.builder import DOUBLE, REAL
 from netsharp.llvm.routines import Code, Fixed, Memory, Scratch, Term, routine
-from netsharp.llvm.routines.tiles import TILE_ROWS, pack, strip_width, tile
+from netsharp.llvm.routines.tiles import TILE_ROWS, Form, pack, strip_width, tile
 from netsharp.llvm.sizes import ceil_div, round_up
 from netsharp.llvm.target import host
 from netsharp.solvers.matrix import Matrix
@@ -47,6 +47,8 @@ def power(base: _Real, degree: int) -> _Real:
 
 
 class _Formula(NamedTuple):
+    """A `Kernel` as a routine takes it."""
+
     name: Any
     gamma: Any
     degree: Any
@@ -67,6 +69,8 @@ def squared_norms(matrix: Matrix, threads: int) -> Array:
 
 
 class KernelMatrix:
+    """The kernel between every two rows of a matrix, of which `fill` computes a part."""
+
     def __init__(self, matrix: Matrix, kernel: Kernel, norms: Array) -> None:
         largest = float(norms.max())
         base = kernel.gamma * largest + abs(kernel.coef0) if kernel.name == "poly" else 1
@@ -93,19 +97,9 @@ class KernelMatrix:
         dense = None if skips_zeros else matrix.dense(left).astype(np.float32, copy=False)
         sides = _Rows(left, len(left)), _Rows(right, len(right))
         room = Scratch(span * matrix.width), Scratch(span)
-        _fill(
-            ceil_div(len(right), span),
-            threads,
-            matrix,
-            self._formula,
-            *sides,
-            dense,
-            span,
-            out,
-            out.shape[1],
-            places,
-            *room,
-        )
+        tasks = ceil_div(len(right), span)
+        results = out, out.shape[1], places
+        _fill(tasks, threads, matrix, self._formula, *sides, dense, span, *results, *room)
 
 
 @routine
@@ -116,9 +110,8 @@ def _squared_norms(code: Code, task: Term, matrix: Matrix, norms: Memory) -> Non
         total = code.variable(0, DOUBLE, code.lanes)
 
         def add(at: Term, read: Callable[[Memory], Term]) -> None:
-            values = (
-                read(matrix.values + first).to(REAL) - (0 if matrix.is_sparse else read(matrix.centre))
-            ).to(DOUBLE)
+            stored = read(matrix.values + first).to(REAL)
+            values = (stored - (0 if matrix.is_sparse else read(matrix.centre))).to(DOUBLE)
             total.add(values * values)
 
         code.along(size, code.lanes, add)
@@ -187,18 +180,14 @@ def _fill(
                 dense_left + (first + row).at_most(left.size - 1) * matrix.width for row in range(TILE_ROWS)
             ]
             zero, held = code.constant(0, REAL, width), code.local(REAL, TILE_ROWS * width)
-            for number, sums in enumerate(
-                tile(code, rows, strip, matrix.width, "product" if formula.norms else "euclidean", zero)
-            ):
+            form: Form = "product" if formula.norms else "euclidean"
+            for number, sums in enumerate(tile(code, rows, strip, matrix.width, form, zero)):
                 held[number * width] = sums
             with code.loop((left.size - first).at_most(TILE_ROWS)) as row:
                 finish(first + row, at, held.vector(row * width, width))
         else:
-            finish(
-                first,
-                at,
-                matrix.product(code, left.numbers[first], lambda column: strip.vector(column * width, width)),
-            )
+            sums = matrix.product(code, left.numbers[first], lambda k: strip.vector(k * width, width))
+            finish(first, at, sums)
     if matrix.is_sparse:
         scatter(lambda value: value.like(0))
 
@@ -221,24 +210,14 @@ class KernelCache:
 
     def weighted_sum(self, members: Array, weights: Array, will_recur: Array) -> Array:
         """Sums these members' kernel rows in float64. Those that will not recur are evicted first."""
-        total, ranked = (
-            np.zeros(self._values.shape[1]),
-            np.argsort(self._place_of[members] == _NOWHERE, kind="stable"),
-        )
+        total = np.zeros(self._values.shape[1])
+        ranked = np.argsort(self._place_of[members] == _NOWHERE, kind="stable")
+        tasks = ceil_div(len(total), _COLUMNS_A_TASK)
         for start in range(0, len(members), len(self._owners)):
             some = ranked[start : start + len(self._owners)]
             places = self._fetch(members[some])
             self._last_uses[places[~will_recur[some]]] = -1
-            _add_rows(
-                ceil_div(len(total), _COLUMNS_A_TASK),
-                self._threads,
-                self._values,
-                len(total),
-                places,
-                weights[some],
-                len(some),
-                total,
-            )
+            _add_rows(tasks, self._threads, self._values, len(total), places, weights[some], len(some), total)
         return total[: len(self._rows)]
 
     def _fetch(self, members: Array) -> Array:

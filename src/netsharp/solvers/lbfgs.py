@@ -44,14 +44,17 @@ class Objective(Protocol):
 
 @dataclass(frozen=True)
 class Goal:
-    """When to stop. All but the last are shares of the value. A step *promises* its predicted decrease."""
+    """When to stop. All fields but the last are shares of the objective's value.
+
+    The *promise* of a step is the decrease that the gradient predicts for it.
+    """
 
     gain: float
-    """What a whole step may still promise."""
+    """The most that a whole step may still promise."""
     slope: float = inf
     """With a larger squared gradient the promise is doubted, since a far row or column can hide a gain."""
     doubted_gain: float = inf
-    """What a step may promise if the doubt is great."""
+    """The most that a step may promise if the doubt is great."""
     value: float = 0
     """A value that is low enough, whatever more there is to gain."""
 

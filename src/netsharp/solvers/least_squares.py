@@ -68,6 +68,7 @@ def _are_alike(features: Features) -> bool:
 def _by_columns(
     features: Features, targets: Array, roots: Array | None, has_intercept: bool, threads: int
 ) -> LeastSquares:
+    """Solves the normal equations, which have a row for each column."""
     width = features.shape[1]
     means, products = _centred_products(features, targets, roots, has_intercept, threads)
     sizes = _sizes(products.diagonal()[:width], means[:width], features, roots)
@@ -183,13 +184,12 @@ def _shortest(equations: Array, order: Array, wanted: Array) -> Array:
 def _by_iteration(
     features: Features, targets: Array, row_weights: Array, has_intercept: bool, most_steps: int | None
 ) -> LeastSquares:
+    """Solves by LSQR. Centring is part of the operator, so the matrix stays sparse."""
     from scipy.sparse.linalg import LinearOperator, lsqr
 
-    features, shares, roots = (
-        features.astype(np.float64),
-        row_weights / row_weights.sum() * has_intercept,
-        np.sqrt(row_weights),
-    )
+    features = features.astype(np.float64)
+    shares = row_weights / row_weights.sum() * has_intercept
+    roots = np.sqrt(row_weights)
     transposed = features.T
     centre, means = transposed @ shares, shares @ targets
     centred = LinearOperator(
@@ -198,18 +198,8 @@ def _by_iteration(
         lambda r: transposed @ (r * roots) - centre * (r @ roots),
         dtype=np.float64,
     )
-    found = [
-        lsqr(
-            centred,
-            column * roots,
-            atol=_ITERATION_TOLERANCE,
-            btol=_ITERATION_TOLERANCE,
-            conlim=0,
-            iter_lim=most_steps,
-        )
-        for column in (targets - means).T
-    ]
+    limits = {"atol": _ITERATION_TOLERANCE, "btol": _ITERATION_TOLERANCE, "conlim": 0, "iter_lim": most_steps}
+    found = [lsqr(centred, column * roots, **limits) for column in (targets - means).T]
     weights = np.stack([result[0] for result in found])
-    return LeastSquares(
-        weights, means - weights @ centre, None, all(result[1] != _OUT_OF_ITERATIONS for result in found)
-    )
+    converged = all(result[1] != _OUT_OF_ITERATIONS for result in found)
+    return LeastSquares(weights, means - weights @ centre, None, converged)

@@ -1,6 +1,9 @@
-"""Logistic regression and linear SVMs: half the squared weights plus the rows' weighted losses, minimised."""
+"""Logistic regression and linear SVMs: half the squared weights plus the rows' weighted losses, minimised.
 
-from collections.abc import Iterator
+Wide rows go to coordinate descent, and few weights to Newton's method. L-BFGS takes all other problems, and
+those that the first two leave unfinished.
+"""
+
 from dataclasses import replace
 from math import ceil, inf, log
 
@@ -32,19 +35,18 @@ _STAGE_RATIO, _ROUGH_TOLERANCE = 6, 0.01
 
 def solve_linear(problem: LinearProblem, tolerance: float, most_steps: int) -> Minimum:
     """Minimises the loss. The point is [outputs, columns + 1], intercepts last, for the centred rows."""
-    matrix, labels, loss, penalty = problem.matrix, problem.labels, problem.loss, problem.intercept_penalty
-    stiffness = _stiffness(problem)
+    matrix, stiffness = problem.matrix, _stiffness(problem)
     problem = replace(problem, is_stiff=stiffness > _GREAT_STIFFNESS_A_COLUMN * matrix.width)
     if effort := _effort_for_descent(problem):
         effort = effort._replace(rounds=min(effort.rounds, most_steps))
-        quick = descend(matrix, labels, loss == "squared_hinge", penalty, tolerance, effort, problem.threads)
+        quick = descend(problem, tolerance, effort)
         if quick.converged:
             return quick
-    found = Minimum(np.zeros((labels.outputs, matrix.width + 1)), 0, False)
+    found = Minimum(np.zeros((problem.labels.outputs, matrix.width + 1)), 0, False)
     with one_blas_thread(matrix.values.size):
         stages = _stages(problem, stiffness, tolerance)
-        if suits_newton(matrix, labels, loss):
-            newton = Newton(matrix, labels.outputs, loss, penalty, problem.threads)
+        if suits_newton(problem):
+            newton = Newton(problem)
             for easier, goal in stages:
                 found = newton.minimise(easier, found, goal, most_steps)
             stages = [] if found.converged else stages[-1:]
@@ -105,6 +107,7 @@ def _stages(problem: LinearProblem, stiffness: float, tolerance: float) -> list[
 
 
 def _ladder(first: float, last: float) -> list[float]:
+    """A geometric sequence between two numbers, whose ratio is at most _STAGE_RATIO."""
     steps = ceil(abs(log(last / first, _STAGE_RATIO)))
     return [first * (last / first) ** (step / steps) for step in range(steps)] + [last]
 
@@ -117,22 +120,11 @@ def _solve_stage(problem: LinearProblem, found: Minimum, goal: Goal, most_steps:
         found = _continue(problem, found, goal, min(most_steps, found.steps + _MOST_SHARED_STEPS))
         if found.converged:
             return found
-    starts = (replace(found, point=weights[None]) for weights in found.point)
-    return _joined(
-        [
-            _continue(part, start, goal, most_steps)
-            for part, start in zip(_each_output(problem), starts, strict=True)
-        ]
-    )
-
-
-def _each_output(problem: LinearProblem) -> Iterator[LinearProblem]:
-    for output in range(problem.labels.outputs):
+    parts = []
+    for output, weights in enumerate(found.point):
         is_own = (problem.labels.classes == output).astype(np.int32)
-        yield replace(problem, labels=problem.labels._replace(classes=is_own, outputs=1))
-
-
-def _joined(parts: list[Minimum]) -> Minimum:
+        alone = replace(problem, labels=problem.labels._replace(classes=is_own, outputs=1))
+        parts.append(_continue(alone, replace(found, point=weights[None]), goal, most_steps))
     points = np.concatenate([part.point for part in parts])
     return Minimum(points, max(part.steps for part in parts), all(part.converged for part in parts))
 

@@ -37,19 +37,14 @@ class Labels(NamedTuple):
 
 
 class _Padded(NamedTuple):
+    """The arrays that a pass works on, each of which is padded to whole vectors."""
+
     values: Any
     """The weights, and then each part's gradient."""
     parts: Any
     size: Any
     output_step: Any
     column_step: Any
-
-
-@dataclass(frozen=True)
-class Sums:
-    loss: float
-    by_weight: Array
-    """The sum for each weight, as [outputs, columns + 1]."""
 
 
 class Derivatives(NamedTuple):
@@ -62,8 +57,9 @@ class Derivatives(NamedTuple):
 
 
 class Layer(NamedTuple):
+    """The weights: [output, column] for dense rows, and transposed for sparse ones. The intercept is last."""
+
     weights: Any
-    """They are [output, column] for dense rows, and the transpose for sparse ones. The intercept is last."""
     outputs: Any
     columns: Any
     """Both of these counts include their padding."""
@@ -73,6 +69,8 @@ class Layer(NamedTuple):
 
 @dataclass(frozen=True)
 class _Block:
+    """Emits the products of up to BLOCK_ROWS rows. `scores` holds their scores, and then their slopes."""
+
     code: Code
     matrix: Matrix
     layer: Layer
@@ -93,13 +91,11 @@ class DenseBlock(_Block):
         return self.scores + start
 
     def forward(self) -> None:
-        code, matrix, layer, lanes, real = (
-            self.code,
-            self.matrix,
-            self.layer,
-            self._lanes,
-            self.scores.element,
-        )
+        code = self.code
+        matrix = self.matrix
+        layer = self.layer
+        lanes = self._lanes
+        real = self.scores.element
         with code.loop(self.count) as row:
             source, copy = matrix.values + (self.first + row) * matrix.width, self.row(row)
 
@@ -193,44 +189,31 @@ class LinearLoss:
         self._parts = 1 << min(max(1, matrix.values.size // least), _MOST_PARTS).bit_length() - 1
         self._room: dict[type, Array] = {}
 
-    def gradient(self, weights: Array, real: type) -> Sums:
+    def gradient(self, weights: Array, real: type) -> tuple[float, Array]:
+        """The loss, and its gradient as [outputs, columns + 1]."""
         return self._sums(weights, real, None)
 
     def curvature(self, weights: Array, real: type) -> tuple[Array, Array]:
         """The Hessian's diagonal, and each row's second derivative summed over the outputs."""
         by_row = np.zeros(round_up(self._matrix.rows, BLOCK_ROWS), np.float32)
-        return self._sums(weights, real, by_row).by_weight, by_row[: self._matrix.rows]
+        return self._sums(weights, real, by_row)[1], by_row[: self._matrix.rows]
 
-    def _sums(self, weights: Array, real: type, curvatures: Array | None) -> Sums:
+    def _sums(self, weights: Array, real: type, curvatures: Array | None) -> tuple[float, Array]:
         matrix, (outputs, columns), parts = self._matrix, self._shape, self._parts
         if real not in self._room:
             self._room[real] = aligned((parts + 1, *self._shape[:: -1 if matrix.is_sparse else 1]), real)
         room, losses = self._room[real], np.zeros(parts)
         steps = (1, outputs) if matrix.is_sparse else (columns, 1)
-        padded, weights = (
-            _Padded(room, parts, room[0].size, *steps),
-            np.ascontiguousarray(weights, np.float64),
-        )
+        padded = _Padded(room, parts, room[0].size, *steps)
+        weights = np.ascontiguousarray(weights, np.float64)
         tasks, found = ceil_div(matrix.width + 1, _COLUMNS_A_TASK), np.empty_like(weights)
         _exchange(tasks, self._threads, padded, weights, *weights.shape, False)
         layer = Layer(room[0], outputs, columns, Fixed(self._chunk))
         scratch = Scratch(BLOCK_ROWS * (outputs + (0 if matrix.is_sparse else columns)), real)
-        kind = kind_of(self._loss, len(weights))
-        _pass(
-            parts,
-            self._threads,
-            parts,
-            matrix,
-            self._labels,
-            kind,
-            layer,
-            room[1:],
-            losses,
-            curvatures,
-            scratch,
-        )
+        problem = matrix, self._labels, kind_of(self._loss, len(weights))
+        _pass(parts, self._threads, parts, *problem, layer, room[1:], losses, curvatures, scratch)
         _exchange(tasks, self._threads, padded, found, *found.shape, True)
-        return Sums(losses.sum(), found)
+        return losses.sum(), found
 
 
 @routine
@@ -331,10 +314,8 @@ def derive(
             violation = (1 - sign * score).at_least(0)
             rounded = violation.at_most(labels.rounding.to(real))
             loss.add(rounded * (2 * violation - rounded) * cost)
-            slope, bend = (
-                -2 * sign * rounded * cost,
-                ((violation > 0) & violation.equals(rounded)).choose(2 * cost, 0),
-            )
+            slope = -2 * sign * rounded * cost
+            bend = ((violation > 0) & violation.equals(rounded)).choose(2 * cost, 0)
         root = share * costs.function("sqrt") if kind == "softmax" else bend.function("sqrt")
         keep(output * BLOCK_ROWS, Derivatives(slope, bend, root))
     return loss.now

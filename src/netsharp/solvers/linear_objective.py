@@ -32,7 +32,7 @@ class LinearProblem:
     labels: Labels
     loss: Loss
     intercept_penalty: float | None
-    """Its square's weight in the penalty, or None for no intercept. Only a free one allows a centre."""
+    """The intercept's weight in the penalty, or None for no intercept. Only 0 allows centred rows."""
     threads: int
     negligible: float = 0
     """A value that is as good as the least."""
@@ -43,12 +43,28 @@ class LinearProblem:
     def is_large(self) -> bool:
         return bool(self.matrix.values.size > _MANY_VALUES)
 
+    @property
+    def penalties(self) -> Array:
+        """The weight in the penalty of each column's weight, and last of the intercept."""
+        return np.append(np.ones(self.matrix.width), self.intercept_penalty or 0)
+
+    @property
+    def free_weights(self) -> int:
+        """The number of weights that each output may change, with the intercept if there is one."""
+        return int(self.matrix.width + (self.intercept_penalty is not None))
+
 
 class LinearObjective:
+    """The `Objective` of a linear problem.
+
+    The preconditioner starts as the Hessian's diagonal. The inverse of a whole Hessian has a *price* in
+    steps, and is *bought* once the steps taken so far have cost about as much.
+    """
+
     def __init__(self, problem: LinearProblem) -> None:
         self._problem, matrix = problem, problem.matrix
         self._loss = LinearLoss(matrix, problem.labels, problem.loss, problem.threads)
-        self._penalties = np.append(np.ones(matrix.width), problem.intercept_penalty or 0)
+        self._penalties = problem.penalties
         self._real: type = np.float32 if problem.is_large else np.float64
         self.rounding = _ROUNDINGS_OF[self._real]
         self._sample_size = max(_FEWEST_SAMPLED_ROWS, _SAMPLED_ROWS_A_COLUMN * matrix.width)
@@ -71,10 +87,10 @@ class LinearObjective:
         return before is not np.float64
 
     def __call__(self, point: Array) -> tuple[float, Array]:
-        sums, pull = self._loss.gradient(point, self._real), self._penalties * point
+        loss, gradient = self._loss.gradient(point, self._real)
+        pull = self._penalties * point
         self._steps_saved += 1
-        value = sums.loss + float(np.vdot(pull, point)) / 2
-        return value, np.add(pull, sums.by_weight, out=pull)
+        return loss + float(np.vdot(pull, point)) / 2, np.add(pull, gradient, out=pull)
 
     def preconditioner(self, point: Array) -> Preconditioner:
         """Makes the first inverse once the steps have cost half its price, and later ones more rarely."""
@@ -87,9 +103,8 @@ class LinearObjective:
     def _preconditioner(self, point: Array, buys_inverse: bool) -> Preconditioner:
         problem = self._problem
         diagonal, by_row = self._loss.curvature(point, self._real)
-        free = problem.matrix.width + (problem.intercept_penalty is not None)
         # Rows that are all far from the boundary leave a free intercept no curvature.
-        diagonal = np.maximum(diagonal + self._penalties, 1e-12)[:, :free]
+        diagonal = np.maximum(diagonal + self._penalties, 1e-12)[:, : problem.free_weights]
         if buys_inverse:
             self._steps_saved, self._purchases = _FIRST_SAVINGS, self._purchases + 1
             self._inverse = self._shared_inverse(diagonal.mean(0), by_row), diagonal.mean(0)

@@ -21,26 +21,11 @@ _MOST_PARTS, _ROWS_A_COLUMN = 16, 32
 def second_moments(features: Array, others: Array, centre: Array, roots: Array | None, threads: int) -> Array:
     """The products of the features and the others side by side, less `centre`, each row times its root."""
     rows, width = len(features), len(centre)
-    side, parts = (
-        round_up(width, _PADDING),
-        int(np.clip(rows // (_ROWS_A_COLUMN * max(width, 64)), 1, _MOST_PARTS)),
-    )
-    sums, sides = (
-        aligned((parts, side, side), np.float64),
-        (features, features.shape[1], others, others.shape[1]),
-    )
-    _sum_part(
-        parts,
-        threads,
-        parts,
-        rows,
-        *sides,
-        centre,
-        roots,
-        sums,
-        side,
-        room_for_rows(side),
-    )
+    side = round_up(width, _PADDING)
+    parts = int(np.clip(rows // (_ROWS_A_COLUMN * max(width, 64)), 1, _MOST_PARTS))
+    sums = aligned((parts, side, side), np.float64)
+    sides = features, features.shape[1], others, others.shape[1]
+    _sum_part(parts, threads, parts, rows, *sides, centre, roots, sums, side, room_for_rows(side))
     upper = np.triu(sums.sum(0)[:width, :width])
     return np.asarray(upper + np.triu(upper, 1).T)
 

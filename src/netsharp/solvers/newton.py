@@ -10,16 +10,8 @@ from netsharp.llvm.builder import DOUBLE
 from netsharp.llvm.routines import Code, Fixed, Memory, Scratch, Term, aligned, routine
 from netsharp.llvm.sizes import round_up
 from netsharp.solvers.lbfgs import SUFFICIENT_DECREASE, Goal, Minimum
-from netsharp.solvers.linear_loss import (
-    BLOCK_ROWS,
-    DenseBlock,
-    Derivatives,
-    Labels,
-    Layer,
-    Loss,
-    derive,
-    kind_of,
-)
+from netsharp.solvers.linear_loss import BLOCK_ROWS, DenseBlock, Derivatives, Labels, Layer, derive, kind_of
+from netsharp.solvers.linear_objective import LinearProblem
 from netsharp.solvers.matrix import Matrix
 from netsharp.solvers.moments import PRODUCT_ROWS, add_products, room_for_rows, stride_for
 
@@ -33,26 +25,26 @@ _LAST_FALL = 0.02
 _VALUES_WORTH_A_THREAD = 20_000
 
 
-def suits_newton(matrix: Matrix, labels: Labels, loss: Loss) -> bool:
+def suits_newton(problem: LinearProblem) -> bool:
     """Whether the problem is small enough. The plain hinge never suits, having too little curvature."""
-    weights = (matrix.width + 1) * (labels.outputs if loss == "logistic" else 1)
+    matrix, loss = problem.matrix, problem.loss
+    weights = (matrix.width + 1) * (problem.labels.outputs if loss == "logistic" else 1)
     work = matrix.rows * max(weights, _NARROWEST) ** 2
     return bool(loss != "hinge" and weights <= _MOST_WEIGHTS and work <= _MOST_WORK)
 
 
 class Newton:
-    def __init__(
-        self, matrix: Matrix, outputs: int, loss: Loss, intercept_penalty: float | None, threads: int
-    ) -> None:
+    def __init__(self, problem: LinearProblem) -> None:
+        matrix, outputs = problem.matrix, problem.labels.outputs
         if matrix.is_sparse:
             values = matrix.dense(np.arange(matrix.rows))
             matrix = Matrix(matrix.rows, matrix.width, values, np.zeros_like(matrix.centre))
-        self._matrix, self._kind = matrix, kind_of(loss, outputs)
-        self._threads = threads if matrix.values.size * outputs > _VALUES_WORTH_A_THREAD else 1
+        self._matrix, self._kind = matrix, kind_of(problem.loss, outputs)
+        self._threads = problem.threads if matrix.values.size * outputs > _VALUES_WORTH_A_THREAD else 1
         self._tied = outputs if self._kind == "softmax" else 1
-        self._free = matrix.width + (intercept_penalty is not None)
-        penalties = np.append(np.ones(matrix.width), intercept_penalty or 0)[: self._free]
-        self._penalties = np.tile(penalties, self._tied)
+        """The number of outputs in each of the separate problems."""
+        self._free = problem.free_weights
+        self._penalties = np.tile(problem.penalties[: self._free], self._tied)
         self._is_upper = np.tri(len(self._penalties), dtype=bool).T
 
     def minimise(self, labels: Labels, start: Minimum, goal: Goal, most_steps: int) -> Minimum:

@@ -11,7 +11,6 @@ import numpy as np
 from netsharp.graph import Array
 from netsharp.llvm.builder import DOUBLE, INT, REAL
 from netsharp.llvm.routines import Code, Memory, Scratch, Term, routine
-from netsharp.llvm.routines.language import Variable
 from netsharp.llvm.sizes import round_up
 from netsharp.solvers.kernels import PADDING
 
@@ -118,6 +117,7 @@ def _optimise(
     most_steps: Term,
     room: Memory,
 ) -> Term:
+    """Emits the steps for one problem, and gives their number. Each raises one weight and lowers another."""
     lanes, (weights, lows, highs, given_slopes) = 2 * code.lanes, duals
     # The last two hold 0 for a weight that may rise, or fall, and otherwise an infinity that rules it out.
     slopes, diagonal, may_rise, may_fall = (room + stride * number for number in range(4))
@@ -128,6 +128,7 @@ def _optimise(
         may_fall[row] = (weights[row] > lows[row]).choose(zero, inf)
 
     def steepest_after(move: Term, up: Term, down: Term) -> tuple[Term, Term]:
+        """Corrects the slopes for a move, and gives the steepest that may rise, with its row."""
         with code.scope():
             best = _Best(code, lanes)
             with code.loop(size, step=lanes) as at:
@@ -135,6 +136,18 @@ def _optimise(
                 slopes[at] = slope = slopes.vector(at, lanes) - move * change
                 best.see(slope + may_rise.vector(at, lanes), at)
         return best.found()
+
+    def partner_for(top: Term, kernel_row: Memory, own: Term) -> tuple[Term, Term]:
+        """The largest violation, and the row whose weight gains most by falling."""
+        with code.scope():
+            best, widest = _Best(code, lanes), code.variable(0, REAL, lanes)
+            with code.loop(size, step=lanes) as at:
+                rise = (top - (slopes.vector(at, lanes) + may_fall.vector(at, lanes))).at_least(0)
+                curvature = own + diagonal.vector(at, lanes) - 2 * kernel_row.vector(at, lanes)
+                curvature = curvature.at_least(_LEAST_CURVATURE)
+                best.see((rise > 0).choose(rise * rise / curvature, -inf), at)
+                widest.set(rise.at_least(widest))
+        return widest.reduce(Term.at_least), best.found()[1]
 
     with code.loop(stride, start=size) as row:
         slopes[row], diagonal[row], may_rise[row], may_fall[row] = 0, 0, -inf, inf
@@ -144,13 +157,11 @@ def _optimise(
     top, up = map(code.variable, steepest_after(zero, code.constant(0), code.constant(0)))
     steps, gap = code.variable(0), code.variable(inf, REAL)
     with code.while_(lambda: (steps < most_steps) & (gap >= tolerance)):
-        down = _partner(
-            code, lanes, size, top.now, gap, gram + up * stride, diagonal[up], diagonal, slopes, may_fall
-        )
+        violation, down = partner_for(top.now, gram + up * stride, diagonal[up])
+        gap.set(violation)
         with code.when(gap >= tolerance):
-            curvature = (diagonal[up].to(DOUBLE) + diagonal[down] - 2 * gram[up * stride + down]).at_least(
-                _LEAST_CURVATURE
-            )
+            curvature = diagonal[up].to(DOUBLE) + diagonal[down] - 2 * gram[up * stride + down]
+            curvature = curvature.at_least(_LEAST_CURVATURE)
             headroom, footroom = highs[up] - weights[up], weights[down] - lows[down]
             move = ((top - slopes[down]) / curvature).at_most(headroom).at_most(footroom)
             weights[up] = move.equals(headroom).choose(highs[up], weights[up] + move)
@@ -161,29 +172,3 @@ def _optimise(
                 variable.set(value)
             steps.add(1)
     return steps.now
-
-
-def _partner(
-    code: Code,
-    lanes: int,
-    size: Term,
-    top: Term,
-    gap: Variable,
-    kernel_row: Memory,
-    own: Term,
-    diagonal: Memory,
-    slopes: Memory,
-    may_fall: Memory,
-) -> Term:
-    """Finds the row whose weight gains most by falling, and sets `gap` to the largest violation."""
-    with code.scope():
-        best, widest = _Best(code, lanes), code.variable(0, REAL, lanes)
-        with code.loop(size, step=lanes) as at:
-            rise = (top - (slopes.vector(at, lanes) + may_fall.vector(at, lanes))).at_least(0)
-            curvature = (own + diagonal.vector(at, lanes) - 2 * kernel_row.vector(at, lanes)).at_least(
-                _LEAST_CURVATURE
-            )
-            best.see((rise > 0).choose(rise * rise / curvature, -inf), at)
-            widest.set(rise.at_least(widest))
-    gap.set(widest.reduce(Term.at_least))
-    return best.found()[1]

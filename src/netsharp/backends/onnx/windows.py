@@ -16,10 +16,8 @@ _MOST_POOLED_AXES = 3
 def convolve(images: Value, filters: Value, slides: Slides) -> Value:
     (rows, groups, channels, *sizes), maps = images.shape, filters.shape[1]
     x = _cropped(reshape(images, (rows, groups * channels, *sizes)), slides)
-    shape, attributes = (
-        (rows, groups * maps, *counts(slides)),
-        _convolution_attributes(slides, tuple(sizes), groups),
-    )
+    shape = rows, groups * maps, *counts(slides)
+    attributes = _convolution_attributes(slides, tuple(sizes), groups)
     result = apply("Conv", x, _ungrouped(filters), shape=shape, **attributes)
     return reshape(result, (rows, groups, maps, *counts(slides)))
 

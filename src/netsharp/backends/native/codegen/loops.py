@@ -152,10 +152,8 @@ class NonzeroLoops:
         """Stores the bits of `height` rows in `scans`, and gives a bit for each row that has any."""
         f, occupied = self._f, Variable(constant(0))
         with self._loops.steps(axis, corner[axis], height, 1, [occupied]) as at:
-            row, found = (
-                self._evaluator.integer(at - corner[axis]),
-                self._nonzero_bits(skip, {**corner, axis: at}),
-            )
+            row = self._evaluator.integer(at - corner[axis])
+            found = self._nonzero_bits(skip, {**corner, axis: at})
             f.store(f.element_at(scans, WORD, row), found)
             any_found = f.convert("zext", f.binary("icmp ne", found, 0), WORD)
             occupied.value = f.binary("or", occupied.value, f.binary("shl", any_found, row))

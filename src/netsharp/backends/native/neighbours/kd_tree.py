@@ -192,13 +192,11 @@ class _Group:
     def __init__(
         self, code: Code, number: Term, tree: Tree, queries: Queries, form: Form, originals: Originals
     ) -> None:
-        self._code, self._tree, self._queries, self._form, self._originals = (
-            code,
-            tree,
-            queries,
-            form,
-            originals,
-        )
+        self._code = code
+        self._tree = tree
+        self._queries = queries
+        self._form = form
+        self._originals = originals
         self._is_product = form == "product"
         self._metric: Metric = "manhattan" if form == "manhattan" else "euclidean"
         self._members = queries.order + number * queries.group_size
@@ -305,10 +303,8 @@ class _Group:
             )
             norm = queries.norms[query] if self._is_product else 0
             reach = heap.distances[0] + queries.margin.to(REAL) * (heap.distances[0] + norm)
-            self._reaches[member], self._bars[member] = (
-                reach,
-                (norm - reach) * 0.5 if self._is_product else reach,
-            )
+            self._reaches[member] = reach
+            self._bars[member] = (norm - reach) * 0.5 if self._is_product else reach
 
 
 def _best(vectors: list[Term], is_product: bool) -> Term:
