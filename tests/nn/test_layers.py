@@ -181,7 +181,7 @@ def test_noise_in_forward_is_normal():
         ("MaxPool2d(2, return_indices=True)", [], "MaxPool2d: .*return_indices"),
         ("Embedding(4, 3, max_norm=1)", [], "max_norm"),
         ("Embedding(4, 3)", [ROWS], "an embedding takes integers, not float32"),
-        ("Embedding(4, 3)", [LABELS], "from 0 to 3, but was given 4"),
+        ("Embedding(4, 3)", [LABELS], "from 0 to 3, but was given 5 in row 2"),
         ("BatchNorm2d(3)", [IMAGES], "must have 3 channels"),
         ("LayerNorm(3)", [IMAGES], r"must end in \[3\]"),
         ("Dropout(2)", [ROWS], "from 0 to 1"),

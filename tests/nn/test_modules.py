@@ -13,6 +13,7 @@ from nn.twins import assert_alike, close, integers, reals, twins
 
 from netsharp import NetsharpError, nn
 from netsharp.nn import execution
+from netsharp.nn.tracing import Tracer
 
 
 def residual(nn):
@@ -149,8 +150,10 @@ def test_a_state_dict_that_does_not_fit_changes_nothing():
 
 def test_a_tensor_that_a_trainer_holds_is_never_stale():
     layer = nn.Linear(1, 1)
+    tracer = Tracer(layer.named_tensors())
+    tracer.leaf(layer.bias)
     for read in (layer.state_dict, lambda: copy.deepcopy(layer).state_dict()):
-        layer.bias.zero_().refresh = lambda: layer.bias.fill_(7)
+        layer.bias.zero_().refresh = lambda: tracer.write({"bias": 7})
         assert read()["bias"] == 7 and layer.bias.refresh is None
 
 
@@ -205,3 +208,9 @@ def test_it_needs_neither_pytorch_nor_the_compiler_to_build_a_module():
         "import sys; from netsharp import nn; nn.Linear(1, 1); print({'torch', 'llvmlite'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_slice_of_a_module_list_keeps_its_parameters():
+    holder = nn.Module()
+    holder.first = nn.ModuleList([nn.Linear(2, 2), nn.Linear(2, 2)])[:1]
+    assert list(holder.state_dict()) == ["first.0.weight", "first.0.bias"]

@@ -24,7 +24,12 @@ x.view(x.shape[0] * 4, 6).view(-1, 2, 12); x.unflatten(-1, (2, 3)); x[:, :1].squ
 x.sum(1); x.mean((0, 2), keepdim=True); x.var(-1); x.std(0, unbiased=False); x.norm(); x.norm(1, 2)
 (x * 0).norm(dim=1); x.logsumexp(1); x.max(); x.max(1)[0]; x.min(dim=2, keepdim=True).values; x.max(1).indices
 x.argmin(-1, keepdim=True); t.max(x, x * x); t.minimum(x, -x); x.amax((1, 2)); x.clamp(-0.5, 1)
-k.clamp(max=2)
+k.clamp(max=2); (k > 0) + (k > 1); ((k > 0) + (k > 1)).sum(); ~((k > 0) * (y > 0)); (k - 2).abs()
+k**2; k.square(); x.sum(axis=1, keepdims=True); t.concat([y, y], axis=1)
+x.add(x, alpha=2).sub(1, alpha=3); (y > 1).any(1); (x > -1).all(2)
+(x.clone().relu_() + 0).clamp_(max=1).masked_fill_(x < 0, 3); (x > 0).tril()
+t.full_like(y, 2) * t.linspace(0, 1, 6) * y
+t.unsqueeze(t.std(x, dim=1), 1); y.to(device=y.device, dtype=t.int64); k.type(t.float)
 x.softmax(1); x.log_softmax(0); t.where(x > 0, x, 0.5); x.masked_fill(x < 0, 2); t.tril(x, 1); t.triu(x, 1)
 x[:, 1]; x[..., -1]; x[:, 1:3, None, ::2]; x[:, -3:, 1::4]; x[:, [2, -1]]; x[:, :, t.tensor([[0, 5], [1, 1]])]
 y.sum(0)[k]; y.gather(1, k); x.gather(1, k[:, None]); x.chunk(4, 2)[2]; x.split([1, 3], 1)[1]; x.unbind(1)[3]

@@ -18,3 +18,8 @@ from netsharp.nn.modules import *
 from netsharp.nn.normalisation import *
 from netsharp.nn.tensors import Parameter as Parameter
 from netsharp.nn.tensors import Tensor as Tensor
+
+# The dtypes. Integers have 32 bits, whichever name they go by.
+float = float32 = "float32"
+long = int64 = int32 = "int32"
+bool = "bool"

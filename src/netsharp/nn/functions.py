@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,61 +13,53 @@ from netsharp.graph import BATCH, Node
 from netsharp.graph.node import require, show_shape
 from netsharp.nn.context import GRADIENTS_FLOW, TRACER, setting
 from netsharp.nn.shapes import Size, listed, shape_of
-from netsharp.nn.tensors import (
-    Tensor,
-    as_dtype,
-    as_node,
-    as_tensor,
-    promoted,
-)
+from netsharp.nn.tensors import Tensor, as_dtype, as_node, as_tensor, numpy_spelling, promoted
 
 __all__ = [
-    "abs", "arange", "argmax", "bmm", "cat", "chunk", "clamp", "cos", "empty", "exp", "eye", "flatten",
-    "float32", "full", "gather", "log", "logsumexp", "long", "matmul", "max", "maximum", "mean", "min",
-    "minimum", "no_grad", "ones", "ones_like", "pow", "rand", "rand_like", "randn", "randn_like", "rsqrt",
-    "sin", "split", "sqrt", "square", "stack", "sum", "tensor", "transpose", "tril", "triu", "where", "zeros",
-    "zeros_like",
+    "abs", "add", "arange", "argmax", "argmin", "bmm", "cat", "chunk", "clamp", "concat", "cos", "empty",
+    "exp", "eye", "flatten", "from_numpy", "full", "full_like", "gather", "linspace", "log", "logsumexp",
+    "matmul", "max", "maximum", "mean", "min", "minimum", "mm", "mul", "no_grad", "norm", "ones", "ones_like",
+    "permute", "pow", "rand", "rand_like", "randn", "randn_like", "reshape", "rsqrt", "sin", "split", "sqrt",
+    "square", "squeeze", "stack", "std", "sum", "tensor", "transpose", "tril", "triu", "unsqueeze", "var",
+    "where", "zeros", "zeros_like",
 ]  # fmt: skip
 
 
-float32, long = "float32", "int32"
+def _of_methods(*names: str) -> list[Callable[..., Any]]:
+    """Functions that call the methods of these names, on a tensor or on an array."""
+
+    def function_of(name: str) -> Callable[..., Any]:
+        return lambda input, *args, **kwargs: getattr(as_tensor(input), name)(*args, **kwargs)
+
+    return list(map(function_of, names))
 
 
-def _of_method(method: Any) -> Callable[..., Any]:
-    return lambda input, *args, **kwargs: method(as_tensor(input), *args, **kwargs)
+add, mul, matmul, mm, bmm, pow = _of_methods("add", "mul", "matmul", "mm", "bmm", "pow")
+abs, exp, log, sin, cos, clamp = _of_methods("abs", "exp", "log", "sin", "cos", "clamp")
+sqrt, rsqrt, square, maximum, minimum = _of_methods("sqrt", "rsqrt", "square", "maximum", "minimum")
+sum, mean, var, std, norm, logsumexp = _of_methods("sum", "mean", "var", "std", "norm", "logsumexp")
+max, min, argmax, argmin = _of_methods("max", "min", "argmax", "argmin")
+reshape, flatten, squeeze, unsqueeze = _of_methods("reshape", "flatten", "squeeze", "unsqueeze")
+permute, transpose, split, chunk = _of_methods("permute", "transpose", "split", "chunk")
+gather, tril, triu = _of_methods("gather", "tril", "triu")
 
 
-abs, exp, log, pow = map(_of_method, (Tensor.abs, Tensor.exp, Tensor.log, Tensor.pow))
-sqrt, rsqrt, square = map(_of_method, (Tensor.sqrt, Tensor.rsqrt, Tensor.square))
-sin, cos, clamp, matmul, bmm = map(
-    _of_method, (Tensor.sin, Tensor.cos, Tensor.clamp, Tensor.matmul, Tensor.bmm)
-)
-sum, mean, logsumexp, argmax = map(_of_method, (Tensor.sum, Tensor.mean, Tensor.logsumexp, Tensor.argmax))
-max, min, maximum, minimum = map(_of_method, (Tensor.max, Tensor.min, Tensor.maximum, Tensor.minimum))
-flatten, transpose, gather = map(_of_method, (Tensor.flatten, Tensor.transpose, Tensor.gather))
-split, chunk = map(_of_method, (Tensor.split, Tensor.chunk))
-
-
+@numpy_spelling
 def cat(tensors: Sequence[Any], dim: int = 0) -> Tensor:
     parts = [as_node(x) for x in tensors]
     return Tensor(g.concat(parts if len({x.dtype for x in parts}) == 1 else promoted(*parts), dim))
 
 
+concat = cat
+
+
+@numpy_spelling
 def stack(tensors: Sequence[Any], dim: int = 0) -> Tensor:
     return cat([as_tensor(x).unsqueeze(dim) for x in tensors], dim)
 
 
 def where(condition: Any, input: Any, other: Any) -> Tensor:
     return Tensor(g.select(as_node(condition), *promoted(input, other)))
-
-
-def tril(input: Any, diagonal: int = 0) -> Tensor:
-    x = as_tensor(input)
-    return where(np.tri(x.shape[-2], x.shape[-1], diagonal, bool), x, 0).to(x)
-
-
-def triu(input: Any, diagonal: int = 0) -> Tensor:
-    return tril(as_tensor(input).transpose(-2, -1), -diagonal).transpose(-2, -1).clone()
 
 
 def no_grad() -> AbstractContextManager[None]:
@@ -79,6 +72,13 @@ def no_grad() -> AbstractContextManager[None]:
 
 def tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
     return Tensor(data if dtype is None else np.asarray(data).astype(as_dtype(dtype)))
+
+
+from_numpy = tensor
+
+
+def linspace(start: float, end: float, steps: int, device: Any = None) -> Tensor:
+    return tensor(np.linspace(start, end, steps))
 
 
 def arange(*limits: float, dtype: Any = None, device: Any = None) -> Tensor:
@@ -110,12 +110,11 @@ def ones(*size: Any, dtype: Any = None, device: Any = None) -> Tensor:
     return full(listed(size), 1.0, dtype)
 
 
-def zeros_like(input: Tensor) -> Tensor:
-    return zeros(input.shape, dtype=input.dtype)
+def full_like(input: Tensor, fill_value: float, dtype: Any = None, device: Any = None) -> Tensor:
+    return full(input.shape, fill_value, dtype or input.dtype)
 
 
-def ones_like(input: Tensor) -> Tensor:
-    return ones(input.shape, dtype=input.dtype)
+zeros_like, ones_like = partial(full_like, fill_value=0), partial(full_like, fill_value=1)
 
 
 def rand(*size: Any, device: Any = None) -> Tensor:

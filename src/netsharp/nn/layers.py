@@ -20,7 +20,7 @@ __all__ = [
     "AvgPool2d", "Conv1d", "Conv2d", "Dropout", "Dropout1d", "Dropout2d", "Embedding", "Flatten", "Identity",
     "Linear", "MaxPool1d", "MaxPool2d", "Unflatten", "adaptive_avg_pool1d", "adaptive_avg_pool2d",
     "adaptive_max_pool1d", "adaptive_max_pool2d", "avg_pool1d", "avg_pool2d", "conv1d", "conv2d", "dropout",
-    "embedding", "linear", "max_pool1d", "max_pool2d", "one_hot", "pad",
+    "dropout1d", "dropout2d", "embedding", "linear", "max_pool1d", "max_pool2d", "one_hot", "pad",
 ]  # fmt: skip
 
 Sizes: TypeAlias = int | Sequence[int]
@@ -335,18 +335,23 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
 # Dropout, and layers that only rearrange
 
 
-def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """Zero each value with the chance `p`, and scale the rest to keep the mean."""
-    return _dropped(as_tensor(input), p, training, inplace, shared_axes=0)
+def _dropout(shared_axes: int) -> Callable[..., Tensor]:
+    def drop(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+        """Zero each value or channel with the chance `p`, and scale the rest to keep the mean."""
+        require(0 <= p <= 1, f"the dropout probability p must be from 0 to 1, not {p}")
+        x = as_tensor(input)
+        if shared_axes:
+            _images(x, shared_axes)
+        if not (training and p):
+            return x
+        draws = rand(*x.shape[: x.ndim - shared_axes], *[1] * shared_axes)
+        result = where(draws < p, 0, x * (1 / (1 - p) if p < 1 else 0.0))
+        return x.become(result) if inplace else result
+
+    return drop
 
 
-def _dropped(x: Tensor, p: float, training: bool, inplace: bool, shared_axes: int) -> Tensor:
-    require(0 <= p <= 1, f"the dropout probability p must be from 0 to 1, not {p}")
-    if not (training and p):
-        return x
-    draws = rand(*x.shape[: x.ndim - shared_axes], *[1] * shared_axes)
-    result = where(draws < p, 0, x * (1 / (1 - p) if p < 1 else 0.0))
-    return x.become(result) if inplace else result
+dropout, dropout1d, dropout2d = map(_dropout, range(3))
 
 
 class Dropout(Module):
@@ -358,9 +363,7 @@ class Dropout(Module):
         self.p, self.inplace = p, inplace
 
     def forward(self, input: Tensor) -> Tensor:
-        if self._shared_axes:
-            _images(input, self._shared_axes)
-        return _dropped(input, self.p, self.training, self.inplace, self._shared_axes)
+        return _dropout(self._shared_axes)(input, self.p, self.training, self.inplace)
 
 
 class Dropout1d(Dropout):

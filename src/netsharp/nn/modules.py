@@ -6,7 +6,7 @@ import inspect
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from textwrap import indent
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from netsharp.graph import Array, Node
 from netsharp.nn.context import TRACER
 from netsharp.nn.execution import call_on_arrays
 from netsharp.nn.tensors import Parameter, Tensor, as_array, as_tensor
-from netsharp.nn.tracing import Call, Tracer, found, mapped, nodes_of
+from netsharp.nn.tracing import Tracer, found, mapped
 
 __all__ = ["Module", "ModuleDict", "ModuleList", "ParameterList", "Sequential"]
 
@@ -46,9 +46,8 @@ class Module:
         if not isinstance(tracer, Tracer):
             return call_on_arrays(self, args, kwargs)
         tracer.open_calls.append(self)
-        inputs = nodes_of(args)
         result = self.forward(*args, **kwargs)
-        tracer.calls.append(Call(tracer.open_calls.pop(), inputs, nodes_of(result)))
+        tracer.open_calls.pop()
         return result
 
     def trace_modes(self, tracer: Tracer, *inputs: Node) -> Any:
@@ -196,6 +195,9 @@ class Module:
             parameter.requires_grad = requires_grad
         return self
 
+    def zero_grad(self) -> NoReturn:
+        raise NetsharpError("gradients are compiled into the step; use ns.Trainer(module, loss, optimizer)")
+
     def to(self, device: str) -> Self:
         if device != Tensor.device:
             raise NetsharpError(f"a module is not moved to {device!r}; choose the device in ns.Trainer")
@@ -247,7 +249,7 @@ class _List(Module):
         return iter(self._members(self._kind).values())
 
     def __getitem__(self, index: int | slice) -> Any:
-        return list(self)[index]
+        return type(self)(list(self)[index]) if isinstance(index, slice) else list(self)[index]
 
     def __setitem__(self, index: int, item: Any) -> None:
         self._put(list(self._members(self._kind))[operator.index(index)], item)

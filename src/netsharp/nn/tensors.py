@@ -11,8 +11,9 @@ import builtins
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from functools import wraps
 from itertools import accumulate, count
-from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
+from typing import Any, NamedTuple, NoReturn, Self, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -33,8 +34,9 @@ from netsharp.nn.shapes import BatchSize, Size, listed
 Number: TypeAlias = float
 """Inside the class, `float` names a method."""
 Method: TypeAlias = Callable[["Tensor", Any], "Tensor"]
+Result = TypeVar("Result")
 
-
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 _EAGER_ARRAYS: WeakKeyDictionary[Node, Array] = WeakKeyDictionary()
 """The arrays behind the leaves of a graph that is computed at once, and not traced."""
 _EAGER_NUMBERS = count()
@@ -92,8 +94,32 @@ def _logical(function: str) -> Method:
     return lambda self, other: Tensor(apply(function, self.node, as_node(other)))
 
 
-def _in_place(method: Method) -> Method:
-    return lambda self, other: self.become(method(self, other))
+def _logical_for_masks(function: str, arithmetic: Method) -> Method:
+    """As in PyTorch, the sum of two masks is their `or`, and their product is their `and`."""
+
+    def method(self: Tensor, other: Any) -> Tensor:
+        are_masks = self.dtype == "bool" and as_node(other).dtype == "bool"
+        return (_logical(function) if are_masks else arithmetic)(self, other)
+
+    return method
+
+
+def _with_alpha(method: Method) -> Callable[..., Tensor]:
+    return lambda self, other, alpha=1: method(self, other if alpha == 1 else alpha * other)
+
+
+def _in_place(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda self, *args, **kwargs: self.become(method(self, *args, **kwargs))
+
+
+def numpy_spelling(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Lets a function take `axis` for `dim` and `keepdims` for `keepdim`, as PyTorch's do."""
+
+    @wraps(function)
+    def either_way(*args: Any, **kwargs: Any) -> Result:
+        return function(*args, **{_NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()})
+
+    return either_way
 
 
 def _augmented(method: Method) -> Method:
@@ -116,7 +142,7 @@ def _power(x: Node, exponent: float) -> Node:
     if exponent == 0.5:
         return g.sqrt(x)
     if exponent == int(exponent):
-        half = _power(x * x, exponent // 2) if exponent > 1 else g.broadcast(g.constant(1), x.shape)
+        half = _power(x * x, exponent // 2) if exponent > 1 else g.broadcast(g.constant(1, x.dtype), x.shape)
         return half * x if exponent % 2 else half
     # The logarithm never sees 0, which would make the gradient NaN.
     is_zero = g.equal(x, 0)
@@ -135,7 +161,7 @@ class Tensor:
     device = "cpu"
     requires_grad = False
     refresh: Callable[[], None] | None = None
-    """Set by a trainer that holds newer values. It is called once, before the next read or write."""
+    """Set by a trainer that holds newer values. It is called before a read or a write, and stores them."""
     _value: Array | Node
     _tracer: Recorder | None = None
     """The trace in which it was made, if any."""
@@ -194,8 +220,7 @@ class Tensor:
 
     def numpy(self) -> Array:
         """The stored array. It is read-only, and a write to the tensor replaces it with another."""
-        if (refresh := self.refresh) is not None:
-            self.refresh = None
+        if (refresh := self.refresh) is not None and not self._is_state():
             refresh()
         if isinstance(self._value, Node) or self._is_state():
             raise NetsharpError(
@@ -352,12 +377,12 @@ class Tensor:
 
     cpu = contiguous
 
-    def to(self, target: Any = "cpu", dtype: Any = None) -> Tensor:
+    def to(self, target: Any = "cpu", dtype: Any = None, device: Any = None) -> Tensor:
         """Convert to a dtype, or to that of another tensor. The device is the trainer's to choose."""
         dtype = dtype or (target.dtype if isinstance(target, Tensor) else target)
         return self if dtype == self.device else Tensor(g.cast(self.node, as_dtype(dtype)))
 
-    type_as = to
+    type = type_as = to
 
     def float(self) -> Tensor:
         return self.to("float32")
@@ -370,10 +395,11 @@ class Tensor:
 
     # Arithmetic
 
-    __add__ = __radd__ = add = _arithmetic(operator.add)
-    __sub__ = sub = _arithmetic(operator.sub)
+    __add__ = __radd__ = _logical_for_masks("or", _arithmetic(operator.add))
+    __sub__ = _arithmetic(operator.sub)
     __rsub__ = _arithmetic(lambda a, b: b - a)
-    __mul__ = __rmul__ = mul = _arithmetic(operator.mul)
+    add, sub = _with_alpha(__add__), _with_alpha(__sub__)
+    __mul__ = __rmul__ = mul = _logical_for_masks("and", _arithmetic(operator.mul))
     __truediv__ = div = _arithmetic(lambda a, b: real(a) / real(b))
     __rtruediv__ = _arithmetic(lambda a, b: real(b) / real(a))
     __matmul__ = matmul = mm = bmm = _arithmetic(lambda a, b: shapes.matmul(real(a), real(b)))
@@ -405,12 +431,17 @@ class Tensor:
     def __invert__(self) -> Tensor:
         return Tensor(~self.node)
 
-    __abs__ = abs = _of_reals(operator.abs)
+    def abs(self) -> Tensor:
+        return Tensor(abs(self.node)) if self.dtype == "float32" else self.maximum(-self)
+
+    def square(self) -> Tensor:
+        return self * self
+
+    __abs__ = abs
     exp = _of_reals(g.exp)
     log = _of_reals(g.log)
     sqrt = _of_reals(g.sqrt)
     rsqrt = _of_reals(lambda x: 1 / g.sqrt(x))
-    square = _of_reals(lambda x: x * x)
     sin = _of_reals(g.sin)
     cos = _of_reals(g.cos)
     floor = _of_reals(g.floor)
@@ -420,7 +451,8 @@ class Tensor:
 
     def pow(self, exponent: Number) -> Tensor:
         require(isinstance(exponent, int | float | np.number), "an exponent must be a plain number")
-        return Tensor(_power(real(self), exponent))
+        is_whole = self.dtype != "float32" and isinstance(exponent, int) and exponent >= 0
+        return Tensor(_power(promoted(self)[0] if is_whole else real(self), exponent))
 
     __pow__ = pow
 
@@ -435,6 +467,15 @@ class Tensor:
     def masked_fill(self, mask: Any, value: Any) -> Tensor:
         return Tensor(g.select(as_node(mask), *promoted(value, self)))
 
+    def tril(self, diagonal: int = 0) -> Tensor:
+        return self.masked_fill(~np.tri(self.shape[-2], self.shape[-1], diagonal, bool), 0).to(self)
+
+    def triu(self, diagonal: int = 0) -> Tensor:
+        return self.masked_fill(np.tri(self.shape[-2], self.shape[-1], diagonal - 1, bool), 0).to(self)
+
+    clip = clamp
+    relu_, clamp_, masked_fill_ = _in_place(relu), _in_place(clamp), _in_place(masked_fill)
+
     def softmax(self, dim: int) -> Tensor:
         return Tensor(shapes.move_axis(g.softmax(shapes.move_axis(real(self), dim, -1)), -1, dim))
 
@@ -443,16 +484,20 @@ class Tensor:
 
     # Reductions
 
+    @numpy_spelling
     def sum(self, dim: Axes = None, keepdim: builtins.bool = False) -> Tensor:
         return Tensor(g.reduce_sum(promoted(self)[0], dim, keepdim))
 
+    @numpy_spelling
     def mean(self, dim: Axes = None, keepdim: builtins.bool = False) -> Tensor:
         return Tensor(g.reduce_mean(real(self), dim, keepdim))
 
+    @numpy_spelling
     def var(self, dim: Axes = None, unbiased: builtins.bool = True, keepdim: builtins.bool = False) -> Tensor:
         squares = (self - self.mean(dim, keepdim=True)).square().sum(dim, keepdim)
         return squares / (cell_count(self.node, dim) - unbiased)
 
+    @numpy_spelling
     def std(self, dim: Axes = None, unbiased: builtins.bool = True, keepdim: builtins.bool = False) -> Tensor:
         return self.var(dim, unbiased, keepdim)._root(2)
 
@@ -464,6 +509,12 @@ class Tensor:
         """At 0 its gradient is 0, as that of PyTorch's norms is, and not infinite."""
         return self.masked_fill(self == 0, 1).pow(1 / degree).masked_fill(self == 0, 0)
 
+    def any(self, dim: Axes = None, keepdim: builtins.bool = False) -> Tensor:
+        return self.bool().amax(dim, keepdim).bool()
+
+    def all(self, dim: Axes = None, keepdim: builtins.bool = False) -> Tensor:
+        return self.bool().amin(dim, keepdim).bool()
+
     def logsumexp(self, dim: Axes, keepdim: builtins.bool = False) -> Tensor:
         return Tensor(g.log_sum_exp(real(self), dim)).sum(dim, keepdim)
 
@@ -473,19 +524,23 @@ class Tensor:
     def amin(self, dim: Axes = None, keepdim: builtins.bool = False) -> Tensor:
         return Tensor(g.reduce_min(promoted(self)[0], dim, keepdim))
 
+    @numpy_spelling
     def argmax(self, dim: int, keepdim: builtins.bool = False) -> Tensor:
         places = Tensor(g.argmax(shapes.move_axis(promoted(self)[0], dim, -1)))
         return places.unsqueeze(dim) if keepdim else places
 
+    @numpy_spelling
     def argmin(self, dim: int, keepdim: builtins.bool = False) -> Tensor:
         return (-self).argmax(dim, keepdim)
 
+    @numpy_spelling
     def max(self, dim: int | Tensor | None = None, keepdim: builtins.bool = False) -> Any:
         """The largest value; along `dim`, the values and their indices; or the larger of two tensors."""
         if isinstance(dim, Tensor):
             return self.maximum(dim)
         return self.amax() if dim is None else Extremes(self.amax(dim, keepdim), self.argmax(dim, keepdim))
 
+    @numpy_spelling
     def min(self, dim: int | Tensor | None = None, keepdim: builtins.bool = False) -> Any:
         if isinstance(dim, Tensor):
             return self.minimum(dim)
@@ -613,11 +668,13 @@ def expect_range(positions: Node, size: int, user: str, ignored: int | None = No
         check_range(Tensor(positions).numpy(), size, user, ignored)
 
 
-def check_range(positions: Array, size: int, user: str, ignored: int | None) -> None:
+def check_range(positions: Array, size: int, user: str, ignored: int | None, rows: int = 0) -> None:
+    """If the positions lie along `rows` rows of a batch, the error says in which."""
     if positions.size and not 0 <= positions.min() <= positions.max() < size:
-        for value in np.unique(positions):
-            if value != ignored and not 0 <= value < size:
-                raise NetsharpError(f"{user} takes integers from 0 to {size - 1}, but was given {value}")
+        for at in np.flatnonzero(((positions < 0) | (positions >= size)) & (positions != ignored))[:1]:
+            row = f" in row {1 + at * rows // positions.size:,}" if rows else ""
+            given = f"was given {positions.flat[at]}{row}"
+            raise NetsharpError(f"{user} takes integers from 0 to {size - 1}, but {given}")
 
 
 def _numpy_key(key: Any) -> Any:

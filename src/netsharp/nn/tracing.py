@@ -9,23 +9,16 @@ from typing import Any
 from netsharp import graph as g
 from netsharp.backends.reference import evaluate
 from netsharp.errors import Message, NetsharpError, users_line
-from netsharp.graph import Array, Node, Shape
+from netsharp.forking import cached_property
+from netsharp.graph import BATCH, Array, Node, Shape
 from netsharp.graph.leaves import Input, State, named_leaves
 from netsharp.graph.modes import tracking
+from netsharp.graph.node import batch_axes
 from netsharp.nn.context import TRACER, setting
 from netsharp.nn.tensors import Tensor, check_range
 
 _FIRST_STREAM = 0x6E6E
 """Of random numbers. It is clear of the streams that the recipes use round a module."""
-
-
-@dataclass(frozen=True, eq=False)
-class Call:
-    """One call of a module, with the nodes of its arguments and of its result."""
-
-    module: Any
-    inputs: Any
-    output: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +29,12 @@ class Range:
     size: int
     user: str
     ignored: int | None
+
+    @cached_property
+    def formula(self) -> tuple[Node, list[str]] | None:
+        """The node as in prediction, and the state that it reads. It is None if that is learned."""
+        (node,) = g.for_prediction([self.node])
+        return None if g.parameters([node]) else (node, list(named_leaves([node], State)))
 
 
 class Tracer:
@@ -51,8 +50,6 @@ class Tracer:
         self.tensors: dict[str, Tensor] = {}
         """The stored tensors that have been used so far, by their names as state."""
         self.ranges: list[Range] = []
-        self.calls: list[Call] = []
-        """Of the latest trace, in the order in which they finished."""
         self.open_calls: list[Any] = []
         """The modules whose `forward` is running, outermost first."""
         self.training: bool | None = None
@@ -66,10 +63,10 @@ class Tracer:
 
         What it writes to buffers is tracked by each result: see `graph.modes.for_training`.
         """
-        self.calls, self.open_calls, self._assigned, self.training = [], [], {}, training
+        self.open_calls, self._assigned, self.training = [], {}, training
         try:
             with setting(TRACER, self):
-                results = nodes_of(function(*mapped(Tensor, inputs, Node)))
+                results = mapped(lambda tensor: tensor.node, function(*mapped(Tensor, inputs, Node)), Tensor)
         except NetsharpError as error:
             error.args = (Message(_users_line(error), self._failed_call(), ": ", str(error)),)
             raise
@@ -101,13 +98,14 @@ class Tracer:
         for entry in self.ranges:
             if isinstance(entry.node.op, Input):
                 positions = inputs[entry.node.op.name]
+            elif entry.formula and all(name in self.tensors for name in entry.formula[1]):
+                node, state = entry.formula
+                (positions,) = evaluate([node], {**inputs, **{x: self.tensors[x].numpy() for x in state}})
             else:
-                state = named_leaves([entry.node], State)
-                if g.parameters([entry.node]) or not state.keys() <= self.tensors.keys():
-                    continue
-                arrays = {name: self.tensors[name].numpy() for name in state}
-                (positions,) = evaluate(g.for_prediction([entry.node]), {**inputs, **arrays})
-            check_range(positions, entry.size, entry.user, entry.ignored)
+                continue
+            # A first size of BATCH times n means that each row has n of the positions' first axis.
+            rows = len(positions) * BATCH // entry.node.shape[0] if batch_axes(entry.node.shape[:1]) else 0
+            check_range(positions, entry.size, entry.user, entry.ignored, rows)
 
     def leaf(self, tensor: Tensor, name: str | None = None) -> Node:
         """The state that holds a stored tensor. `name` is for one that has none yet."""
@@ -153,10 +151,6 @@ def found(value: Any, kind: type) -> list[Any]:
     items: list[Any] = []
     mapped(items.append, value, kind)
     return items
-
-
-def nodes_of(value: Any) -> Any:
-    return mapped(lambda tensor: tensor.node, value, Tensor)
 
 
 def _users_line(error: Exception) -> str:
