@@ -1,10 +1,11 @@
 """`netsharp.Trainer`: trains any module on any loss, with the whole step as machine code."""
 
-import operator
 import os
+import threading
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache, partial
-from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -18,14 +19,15 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.node import show_shape
 from netsharp.graph.random import ROW_NUMBERS, SEED, STEP
-from netsharp.model import Model
+from netsharp.model import Model, Schema
 from netsharp.model.tensors import are_several, as_tensors
+from netsharp.nn.snapshot import Snapshot
 from netsharp.nn.tracing import Tracer, mapped
 from netsharp.options import CPU, Settings
-from netsharp.training.checkpoint import Run, Standing, read_checkpoint, write_checkpoint
+from netsharp.training.checkpoint import History, Run, read_checkpoint, write_checkpoint
 from netsharp.training.checkpointer import DATA, NETWORK, Checkpointer
 from netsharp.training.digests import digest, spelled
-from netsharp.training.driver import DivergenceError, Driver, Pass, mean_loss, shuffled_epochs
+from netsharp.training.driver import DivergenceError, Driver, Pass, epoch_orders, mean_loss, require_finite
 from netsharp.training.problem.preparation import Preparation
 from netsharp.training.progress import Epoch
 from netsharp.training.recipes.recipe import Recipe, count_steps
@@ -42,7 +44,8 @@ class Trainer:
     The inputs are an array, a tuple of arrays, or a dict of arrays for `forward`'s keywords. Without a
     target the loss takes only the module's output. `seed` decides the shuffles and the dropout.
 
-    The module and the optimiser can be read or changed between any two calls, and are never out of date.
+    The module, the loss and the optimiser can be read or changed between any two calls, and are never out
+    of date. A thread that uses them during a call waits until it ends.
     """
 
     def __init__(
@@ -66,6 +69,8 @@ class Trainer:
         """The number of steps taken."""
         self._compiled: dict[object, _CompiledStep] = {}
         self._latest: _Batch | None = None
+        """No rows of the latest batch, for its names, shapes and types."""
+        self._lock = threading.RLock()
 
     def __enter__(self) -> Self:
         return self
@@ -75,19 +80,29 @@ class Trainer:
         while self._compiled:
             self._compiled.popitem()[1].release()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy compiles its own steps."""
+        return vars(self) | {"_compiled": {}, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
+
     def step(self, x: Any, y: Any = None) -> float:
         """Takes one step on a batch, and gives its loss from before the step."""
         batch = _Batch.of(x, y)
-        compiled = self._compiled.get(key := batch.key)
-        if compiled is None or batch.rows > compiled.capacity or not compiled.is_current():
-            # Doubling bounds the compilations where batches vary in size.
-            has_grown = compiled and batch.rows > compiled.capacity
-            capacity = 1 << (batch.rows - 1).bit_length() if has_grown else batch.rows
-            compiled = self._compile(batch, max(capacity, compiled.capacity if compiled else 0), key)
-        compiled.tracer.check(batch.arrays)
-        compiled.hold(self.steps)
-        self.steps += 1
-        return float(compiled.runner.run(compiled.inputs(batch))[_LOSS])
+        with self._lock:
+            compiled = self._compiled.get(batch.key)
+            if compiled is None:
+                compiled = self._compile(batch, batch.rows)
+            elif batch.rows > compiled.capacity:
+                # Doubling bounds the compilations where batches vary in size.
+                compiled = self._compile(batch, 1 << (batch.rows - 1).bit_length())
+            elif not compiled.is_current():
+                compiled = self._compile(batch, compiled.capacity)
+            compiled.tracer.check(batch.arrays)
+            compiled.hold(self.steps)
+            self.steps, self._latest = self.steps + 1, compiled.example
+            return float(compiled.runner.run(compiled.inputs(batch))[_LOSS])
 
     def fit(
         self,
@@ -107,56 +122,22 @@ class Trainer:
         chosen = {"epochs": epochs, "batch_size": batch_size, "shuffle": shuffle, "seed": self.settings.seed}
         Settings(**chosen, checkpoint=checkpoint, resume=resume)  # type: ignore[arg-type]
         data = _Batch.of(X, y)
-        compiled = self._compile(data, min(batch_size, data.rows), data.key)
-        compiled.tracer.check(data.arrays)
-        steps = count_steps(epochs, data.rows, compiled.capacity)
-        recipe = Recipe(epochs, compiled.capacity, steps, None, None, 0, 0)
-        # A checkpoint is a model file too.
-        model = self._model(data, compiled.tracer) if checkpoint else None
-        checkpointer = Checkpointer(checkpoint, cache(partial(self._identity, data, chosen, compiled)))
-        saved = checkpointer.resumed(read_checkpoint, resume)
-        first_step = saved.run.first_step if saved else self.steps
-        history = saved.run.standing.history if saved else []
-        if saved:
-            compiled.restore(saved.run.state)
-
-        def write(path: Path, identity: Mapping[str, str], seconds: float) -> None:
-            assert model
-            outputs, state = model.predictor.program.outputs, model.predictor.arrays | compiled.runner.read()
-            # A run that is resumed after its last step reports its last epoch again.
-            standing, preparation = Standing(history[: epochs - 1]), Preparation(model.schema, np.zeros(0))
-            run = Run(outputs, compiled.program, state, recipe, preparation, standing, None, first_step)
-            write_checkpoint(run, path, identity, seconds)
-
-        rows, rng = np.arange(data.rows), np.random.default_rng([self.settings.seed, first_step])
-        orders = islice(shuffled_epochs(rows, rng) if shuffle else repeat(rows), len(history), None)
-        passes = ([Pass(compiled.runner, compiled.inputs(data), order)] for order in orders)
-        start = saved.run.position(data.rows) if saved else None
-        driver = Driver(start=start, between_steps=checkpointer.between_steps)
-        compiled.hold(first_step + (saved.run.steps_taken if saved else 0))
-        try:
-            with checkpointer.writing(write):
-                for number, sums in driver.epochs(epochs, lambda _: next(passes)):
-                    history.append(Epoch(number, mean_loss(sums)))
-                if not all(np.isfinite(array).all() for array in compiled.trained().values()):
-                    raise DivergenceError("the weights are no longer finite numbers", first_step + steps)
-                checkpointer.finish()
-        except DivergenceError as error:
-            compiled.abandon()
-            raise DivergenceError(
-                f"training diverged in epoch {min(epochs, len(history) + 1):,}: {error}. The module has its "
-                "weights from before this call; lower the learning rate, or scale the inputs to about 1",
-                error.step,
-            ) from None
-        finally:
-            if compiled.is_holding:
-                self.steps = int(compiled.runner.read([STEP])[STEP])
-        return [epoch.loss for epoch in history]
+        with self._lock:
+            compiled = self._compile(data, min(batch_size, data.rows))
+            compiled.tracer.check(data.arrays)
+            self._latest = compiled.example
+            run = self._new_run(compiled, epochs, data.rows, is_saved=bool(checkpoint))
+            checkpointer = Checkpointer(checkpoint, cache(partial(self._identity, data, chosen, compiled)))
+            if saved := checkpointer.resumed(read_checkpoint, resume):
+                compiled.restore(saved.run.state)
+                run = replace(saved.run, step=run.step)
+            self._train(run, compiled, data, shuffle, checkpointer)
+        return [epoch.loss for epoch in run.history.epochs]
 
     def model(self, example: Any = None) -> Model:
         """The module in evaluation mode with its present weights, as a model to save, serve and export.
 
-        It takes inputs like those that it was trained on, or like `example`.
+        It takes inputs like those that it was last trained on, or like `example`.
         """
         batch = self._latest if example is None else _Batch.of(example, None)
         if batch is None:
@@ -165,16 +146,61 @@ class Trainer:
 
     def _model(self, batch: "_Batch", tracer: Tracer) -> Model:
         results = tracer.trace(partial(_forward, self.module), batch.input_nodes(), training=False)
-        outputs = dict(_named_outputs(results, _OUTPUT))
-        specs = [TensorSpec.of(name, batch.arrays[name]) for name in batch.input_names]
-        return Model.from_graph(outputs, tracer.arrays(), specs, self.settings.threads, self.settings.device)
+        outputs, settings = dict(_named_outputs(results, _OUTPUT)), self.settings
+        arrays = tracer.arrays() | {SEED: np.array(0), STEP: np.array(0)}  # so that noise is refused by name
+        return Model.from_graph(outputs, arrays, batch.specs, settings.threads, settings.device)
 
-    def _compile(self, batch: "_Batch", capacity: int, key: object) -> "_CompiledStep":
-        compiled = _CompiledStep(self, batch, capacity)
-        self._compiled.pop(key, None)
-        self._compiled = dict([*self._compiled.items(), (key, compiled)][-_KEPT_STEPS:])
-        self._latest = batch._replace(arrays={name: array[:0].copy() for name, array in batch.arrays.items()})
+    def _compile(self, batch: "_Batch", capacity: int) -> "_CompiledStep":
+        compiled = _CompiledStep(self, batch, capacity, self._lock)
+        self._compiled.pop(batch.key, None)
+        self._compiled = dict([*self._compiled.items(), (batch.key, compiled)][-_KEPT_STEPS:])
         return compiled
+
+    def _new_run(self, compiled: "_CompiledStep", epochs: int, rows: int, is_saved: bool) -> Run:
+        """A checkpoint is a model file too, but it has no outputs if `model` would refuse the module."""
+        steps = count_steps(epochs, rows, compiled.capacity)
+        recipe = Recipe(epochs, compiled.capacity, steps, None, None, 0, 0)
+        outputs: Mapping[str, Node] = {}
+        schema = Schema(None, 0, inputs=compiled.example.specs, outputs=(TensorSpec(_LOSS, ()),))
+        state = {STEP: np.array(self.steps)}
+        if is_saved:
+            with suppress(NetsharpError):
+                model = self._model(compiled.example, compiled.tracer)
+                outputs, schema = model.predictor.program.outputs, model.schema
+                state |= model.predictor.arrays
+        preparation = Preparation(schema, np.zeros(0))
+        return Run(outputs, compiled.program, state, recipe, preparation, first_step=self.steps)
+
+    def _train(
+        self, run: Run, compiled: "_CompiledStep", data: "_Batch", shuffle: bool, checkpointer: Checkpointer
+    ) -> None:
+        """Trains the epochs that the run's history lacks, and adds them to it."""
+        done, epochs, runner = run.history.epochs, run.recipe.epochs, compiled.runner
+
+        def write(path: Path, identity: Mapping[str, str], seconds: float) -> None:
+            # A run that is resumed after its last step reports its last epoch again.
+            now = replace(run, state={**run.state, **runner.read()}, history=History(done[: epochs - 1]))
+            write_checkpoint(now, path, identity, seconds)
+
+        rng = np.random.default_rng([self.settings.seed, run.first_step])
+        orders, inputs = epoch_orders(np.arange(data.rows), shuffle, rng, len(done)), compiled.inputs(data)
+        driver = Driver(start=run.position(data.rows), between_steps=checkpointer.between_steps)
+        try:
+            with compiled.holding(run.first_step + run.steps_taken), checkpointer.writing(write):
+                for number, sums in driver.epochs(epochs, lambda _: [Pass(runner, inputs, next(orders))]):
+                    done.append(Epoch(number, mean_loss(sums)))
+                require_finite(compiled.trained(), run.first_step + run.recipe.steps)
+                checkpointer.finish()
+        except DivergenceError as error:
+            compiled.abandon()
+            raise DivergenceError(
+                f"training diverged in epoch {min(epochs, len(done) + 1):,}: {error}. The module has its "
+                "weights from before this call; lower the learning rate, or scale the inputs to about 1",
+                error.step,
+            ) from None
+        finally:
+            if compiled.is_holding:
+                self.steps = int(runner.read([STEP])[STEP])
 
     def _identity(self, data: "_Batch", chosen: Mapping[str, Any], step: "_CompiledStep") -> dict[str, str]:
         """The starting weights are no part of it, since a program that is run again draws new ones."""
@@ -224,6 +250,10 @@ class _Batch(NamedTuple):
         kinds = [(name, array.shape[1:], array.dtype) for name, array in self.arrays.items()]
         return self.are_keywords, type(self.target_names), *kinds
 
+    @property
+    def specs(self) -> tuple[TensorSpec, ...]:
+        return tuple(TensorSpec.of(name, self.arrays[name]) for name in self.input_names)
+
     def nodes(self, names: Any) -> Any:
         return mapped(lambda name: TensorSpec.of(name, self.arrays[name]).node(), names, str)
 
@@ -233,12 +263,12 @@ class _Batch(NamedTuple):
 
 
 class _CompiledStep:
-    """A step's machine code. While it holds the weights, the newest are in its runner and not the module.
+    """A step's machine code. While it *holds* the weights, the newest are in its runner and not the module.
 
-    Any use of one of the module's or the optimiser's tensors makes it release them first.
+    Any use of one of the module's or the optimiser's tensors makes it *release* them first.
     """
 
-    def __init__(self, trainer: Trainer, batch: _Batch, capacity: int) -> None:
+    def __init__(self, trainer: Trainer, batch: _Batch, capacity: int, lock: "threading.RLock") -> None:
         module, self._optimizer, settings = trainer.module, trainer.optimizer, trainer.settings
 
         def loss_of(inputs: Any, target: Any) -> Any:
@@ -248,18 +278,18 @@ class _CompiledStep:
         self.tracer = Tracer(module.named_tensors())
         loss = _scalar(self.tracer.trace(loss_of, batch.input_nodes(), batch.nodes(batch.target_names)))
         self.program = step_program(loss, self._updates, outputs={_LOSS: loss})
-        self.capacity, self.is_holding = capacity, False
+        self.example = batch._replace(arrays={name: x[:0].copy() for name, x in batch.arrays.items()})
+        self.capacity, self.is_holding, self._lock = capacity, False, lock
         self._written, self._settings = self.tracer.arrays(), self._optimizer.settings()
         state: dict[str, Any] = {**self._written, **self._settings, SEED: settings.seed % 2**31}
         self.runner = runner_on(
             settings.device, self.program, state, capacity, settings.threads, batch.arrays
         )
 
-        losses = trainer.loss.modules() if isinstance(trainer.loss, nn.Module) else ()
-        self._attributes = [vars(part) for part in chain(module.modules(), losses)]
-        self._parameters = list(module.parameters())
-        self._traced_with, self._structure = self._facts(), self._optimizer.structure()
-        self._trainer, self._parts = trainer, (module, trainer.loss, trainer.optimizer)
+        self._trainer = trainer
+        self._parameters = [x for x in self.tracer.tensors.values() if isinstance(x, nn.Parameter)]
+        self._snapshot = Snapshot(module, trainer.loss, self._optimizer.state)
+        self._traced_with = self._structure()
 
     def _updates(self, gradients: Mapping[Node, Node]) -> dict[Node, Node]:
         if not (updates := self._optimizer.updates(self.tracer, gradients)):
@@ -269,20 +299,13 @@ class _CompiledStep:
             )
         return updates
 
-    def _facts(self) -> list[Any]:
-        """Every attribute of the modules, such as a mode or a dropout rate, and which parameters learn."""
-        attributes = chain.from_iterable(map(dict.values, self._attributes))
-        return [*attributes, *(parameter.requires_grad for parameter in self._parameters)]
+    def _structure(self) -> object:
+        trainer, learns = self._trainer, [parameter.requires_grad for parameter in self._parameters]
+        return trainer.module, trainer.loss, trainer.optimizer, trainer.optimizer.structure(), learns
 
     def is_current(self) -> bool:
         """Whether tracing again would give the same step."""
-        trainer, facts = self._trainer, self._facts()
-        return (
-            self._parts == (trainer.module, trainer.loss, trainer.optimizer)
-            and len(facts) == len(self._traced_with)
-            and all(map(operator.is_, facts, self._traced_with))
-            and self._optimizer.structure() == self._structure
-        )
+        return self._structure() == self._traced_with and self._snapshot.is_current()
 
     def inputs(self, batch: _Batch) -> dict[str, Array]:
         if ROW_NUMBERS not in self.program.inputs:
@@ -300,15 +323,25 @@ class _CompiledStep:
             self.runner.write({STEP: steps_taken})
             self._set_holding(True)
 
+    @contextmanager
+    def holding(self, steps_taken: int) -> Iterator[None]:
+        """For a long run, which a signal handler may interrupt to read the weights, and so release them."""
+        self.hold(steps_taken)
+        try:
+            yield
+        finally:
+            self._set_holding(True)
+
     def trained(self) -> dict[str, Array]:
         """The values of the tensors that the step changes."""
         return self.runner.read(self.tracer.tensors.keys() & map(g.name_of, self.program.updates))
 
     def release(self) -> None:
-        if self.is_holding:
-            self._set_holding(False)
-            self.tracer.write(self.trained())
-            self._written = self.tracer.arrays()
+        with self._lock:
+            if self.is_holding:
+                self.tracer.write(self.trained())
+                self._set_holding(False)
+                self._written = self.tracer.arrays()
 
     def abandon(self) -> None:
         """Leaves the tensors with the values that they had when it took hold."""

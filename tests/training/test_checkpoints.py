@@ -176,7 +176,7 @@ def test_a_crash_loses_only_what_followed_the_last_checkpoint(settings):
     data, crash = RUNS["plain"][0], Mock(epoch_finished=Mock(side_effect=[None, MemoryError]))
     with pytest.raises(MemoryError):
         train(data, SMALL, replace(settings, checkpoint_seconds=1e-9, batch_size=64), crash)
-    assert len(read_checkpoint(settings.checkpoint).run.standing.history) == 1
+    assert len(read_checkpoint(settings.checkpoint).run.history.epochs) == 1
 
 
 def test_a_short_run_writes_nothing(settings):

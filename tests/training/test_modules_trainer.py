@@ -3,6 +3,8 @@
 import copy
 import pickle
 import signal
+import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -157,6 +159,112 @@ def test_a_stopped_fit_resumes_to_the_same_bits(tmp_path, monkeypatch, after):
     assert resumed.steps == 12 and not (tmp_path / "run").exists()
 
 
+def test_a_module_that_draws_noise_is_no_model_but_its_fit_resumes(tmp_path, monkeypatch):
+    class Noisy(nn.Linear):
+        def forward(self, x):
+            return super().forward(x + nn.randn_like(x))
+
+    def trainer():
+        nn.manual_seed(0)
+        return ns.Trainer(module := Noisy(7, 3), nn.CrossEntropyLoss(), nn.optim.SGD(module.parameters()))
+
+    options = {"epochs": 2, "checkpoint": tmp_path / "run", "resume": True}
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(checkpointer.Checkpointer, "between_steps", lambda self: (self._write(), 1 / 0))
+        trainer().fit(X, Y, **options)
+    assert (tmp_path / "run").exists()
+    assert trainer().fit(X, Y, **options) == trainer().fit(X, Y, epochs=2)
+    with pytest.raises(ns.NetsharpError, match="draws random numbers"):
+        trainer().model(X)
+
+
+GLOBAL_FACTOR = 1.0
+
+
+def test_steps_see_changes_to_whatever_the_loss_names(monkeypatch):
+    module, critic = nn.Linear(7, 2), nn.Sequential(nn.Identity())
+    factor, listed, config = 1.0, {"factors": [1.0]}, SimpleNamespace(factor=1.0, count=0)
+
+    def scaled(value):
+        return value * config.factor * GLOBAL_FACTOR
+
+    def loss(output):
+        return scaled(critic(output * 0 - 1).mean() * factor * listed["factors"][0])
+
+    trainer = ns.Trainer(module, loss, nn.optim.SGD(module.parameters()))
+    assert trainer.step(X) == -1
+    factor = 2.0
+    assert trainer.step(X) == -2
+    listed["factors"][0] = 3.0
+    assert trainer.step(X) == -6
+    config.factor = 5.0
+    assert trainer.step(X) == -30
+    monkeypatch.setitem(globals(), "GLOBAL_FACTOR", 7.0)
+    assert trainer.step(X) == -210
+    critic[0] = nn.ReLU()
+    assert trainer.step(X) == 0
+    config.count, factor = 1, factor + 0
+    monkeypatch.setattr(trainer, "_compile", None)  # nothing that matters has changed
+    assert trainer.step(X) == 0
+
+
+def test_one_optimiser_serves_two_trainers_with_a_head_each():
+    def parts(nn):
+        return nn.ModuleList([nn.Linear(7, 4), nn.Linear(4, 3), nn.Linear(4, 3)])
+
+    ours, theirs = parts(nn), parts(torch.nn)
+    ours.load_state_dict(theirs.state_dict())
+    optimizer, twin = nn.optim.Adam(ours.parameters(), 0.1), torch.optim.Adam(theirs.parameters(), 0.1)
+    trainers = {
+        n: ns.Trainer(nn.Sequential(ours[0], ours[n]), nn.CrossEntropyLoss(), optimizer) for n in (1, 2)
+    }
+    for head in (1, 2, 1, 1, 2, 1):
+        trainers[head].step(X, Y)
+        twin.zero_grad()
+        torch.nn.functional.cross_entropy(
+            theirs[head](theirs[0](torch.tensor(X))), torch.tensor(Y)
+        ).backward()
+        twin.step()
+    for name, array in ours.state_dict().items():
+        np.testing.assert_allclose(array, theirs.state_dict()[name], atol=1e-3, err_msg=name)
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_of_a_trainer_goes_on_by_itself(copied):
+    trainer = trainer_of(0.3)
+    trainer.step(X[:16], Y[:16])
+    other = copied(trainer)
+    assert other.fit(X, Y, batch_size=16) == trainer.fit(X, Y, batch_size=16)
+
+
+@pytest.mark.parametrize("in_thread", [False, True])
+def test_reading_the_module_during_a_fit_loses_no_training(monkeypatch, in_thread):
+    alone, trainer = trainer_of(), trainer_of()
+    alone.fit(X, Y, epochs=3, batch_size=16)
+    readers = []
+
+    def read(_):  # as a monitor's thread would, or a signal's handler
+        readers.append(threading.Thread(target=trainer.module.state_dict))
+        readers[-1].start() if in_thread else readers[-1].run()
+
+    monkeypatch.setattr(checkpointer.Checkpointer, "between_steps", read)
+    trainer.fit(X, Y, epochs=3, batch_size=16)
+    for reader in readers if in_thread else ():
+        reader.join()
+    np.testing.assert_equal(trainer.module.state_dict(), alone.module.state_dict())
+    assert trainer.steps == alone.steps
+
+
+def test_a_refused_read_inside_a_loss_loses_no_training():
+    trainer, alone = trainer_of(), trainer_of()
+    for each in (trainer, alone):
+        each.step(X[:16], Y[:16])
+    trainer.loss = lambda output, target: output.sum() * trainer.module[4].bias.numpy()[0]
+    with pytest.raises(ns.NetsharpError, match="has no values"):
+        trainer.step(X[:16], Y[:16])
+    np.testing.assert_equal(trainer.module.state_dict(), alone.module.state_dict())
+
+
 def test_divergence_leaves_the_module_as_it_was():
     module = nn.Linear(7, 1)
     before, optimizer = module.state_dict(), nn.optim.SGD(module.parameters(), lr=1e6)
@@ -178,7 +286,7 @@ def test_divergence_leaves_the_module_as_it_was():
         (lambda t: t.fit(X, Y[1:]), "53 rows, but y has 52"),
         (lambda t: t.fit(X, Y, epochs=0), "epochs must be"),
         (lambda t: t.fit(X[:0], Y[:0]), "no rows"),
-        (lambda t: t.step(X, Y + 1), "3"),
+        (lambda t: t.step(X[:4], [0, 2, 3, 1]), "was given 3 in row 3"),
         (lambda t: t.step(X[:, :5], Y), "test_modules_trainer.py"),
         (lambda t: t.model(), "pass an example"),
     ],

@@ -4,7 +4,7 @@ To add one, subclass `Optimizer`: pass its settings to the constructor, and writ
 """
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -32,7 +32,6 @@ class Optimizer:
         self.defaults = defaults
         self.param_groups: list[dict[str, Any]] = []
         self.state: dict[Parameter, dict[str, Tensor]] = {}
-        self._loads = 0
         given = [] if isinstance(params, Tensor) or not isinstance(params, Iterable) else list(params)
         if not given:
             raise NetsharpError("an optimiser needs some parameters, such as module.parameters()")
@@ -94,18 +93,13 @@ class Optimizer:
             if name in self.defaults
         }
 
-    def structure(self) -> Hashable:
+    def structure(self) -> list[object]:
         """A value that changes whenever `updates` would give another graph."""
-        return self._loads, *(
-            (
-                len(group["params"]),
-                *(
-                    name == "lr" or bool(group[name]) if name in _LIVE else str(group[name])
-                    for name in self.defaults
-                ),
-            )
-            for group in self.param_groups
-        )
+        shapes: list[object] = [id(self.state)]
+        for group in self.param_groups:
+            shapes.append(len(group["params"]))
+            shapes += [bool(group[x]) if x in _LIVE else str(group[x]) for x in self.defaults if x != "lr"]
+        return shapes
 
     def updates(self, tracer: Tracer, gradients: Mapping[Node, Node]) -> dict[Node, Node]:
         """The new values of its weights and its own state, which joins the tracer's tensors."""
@@ -173,7 +167,7 @@ class Optimizer:
             if any(array.shape != parameters[number].shape for array in arrays.values()):
                 raise NetsharpError(f"the state of parameter {number} is not in that parameter's shape")
             state[parameters[number]] = {_STEP: step} | {kind: Tensor(x) for kind, x in arrays.items()}
-        self.state, self._loads = state, self._loads + 1
+        self.state = state
         for group, given in zip(self.param_groups, saved, strict=True):
             group.update({name: given[name] for name in self.defaults if name in given})
 

@@ -32,10 +32,10 @@ _HELD_OUT = "training/held out"
 
 
 @dataclass
-class Standing:
+class History:
     """What the finished epochs have shown."""
 
-    history: list[Epoch] = field(default_factory=list)
+    epochs: list[Epoch] = field(default_factory=list)
     best_weights: dict[str, Array] = field(default_factory=dict)
     best_epoch: int = 0
 
@@ -51,7 +51,7 @@ class Run:
     """The state of the outputs and of the step. What is missing is zero."""
     recipe: Recipe
     preparation: Preparation
-    standing: Standing = field(default_factory=Standing)
+    history: History = field(default_factory=History)
     source: str | None = None
     """The network's Net# script."""
     first_step: int = 0
@@ -63,7 +63,7 @@ class Run:
 
     def position(self, rows: int) -> Position:
         """Where it stands among epochs of so many rows."""
-        epochs = len(self.standing.history)
+        epochs = len(self.history.epochs)
         steps = self.steps_taken - epochs * self.recipe.steps_per_epoch
         return Position(epochs, rows=min(rows, steps * self.recipe.batch_size))
 
@@ -76,7 +76,7 @@ class Run:
             given.issuperset(x.op for x in Program(self.outputs, self.step.updates).inputs.values())
             and mine == other
             and recipe.steps == count_steps(recipe.epochs, rows, recipe.batch_size)
-            and 0 <= self.steps_taken - each * len(self.standing.history) <= each
+            and 0 <= self.steps_taken - each * len(self.history.epochs) <= each
         )
 
 
@@ -99,17 +99,17 @@ class _Progress(msgspec.Struct, omit_defaults=True):
 
 
 def write_checkpoint(run: Run, path: Path, identity: Mapping[str, str], seconds: float) -> None:
-    standing, roots = run.standing, dict(run.outputs)
+    history, roots = run.history, dict(run.outputs)
     for old, new in run.step.updates.items():
         roots |= {_OLD + g.name_of(old): old, _NEW + g.name_of(old): new}
-        if g.name_of(old) in standing.best_weights:
+        if g.name_of(old) in history.best_weights:
             roots[_BEST + g.name_of(old)] = g.state(_BEST + g.name_of(old), old.shape, old.dtype)
     arrays = {name: np.asarray(value) for name, value in run.state.items()}
-    arrays |= {_BEST + name: array for name, array in standing.best_weights.items()}
+    arrays |= {_BEST + name: array for name, array in history.best_weights.items()}
     if len(held_out := run.preparation.validation_rows):
         roots[_HELD_OUT], arrays[_HELD_OUT] = g.state(_HELD_OUT, held_out.shape, "int32"), held_out
     progress = _Progress(
-        dict(identity), run.recipe, standing.history, standing.best_epoch, seconds, run.first_step
+        dict(identity), run.recipe, history.epochs, history.best_epoch, seconds, run.first_step
     )
     description = {
         "schema": schema_to_json(run.preparation.schema),
@@ -132,11 +132,11 @@ def read_checkpoint(path: Path) -> Checkpoint:
         recipe = progress.recipe
         counts = recipe.epochs, recipe.batch_size, recipe.steps, getattr(recipe.reduction, "epochs", 1)
         require(min(counts) >= 1 and len(progress.history) < recipe.epochs, "its epochs don't add up")
-        standing = Standing(progress.history, {x: arrays[_BEST + x] for x in best}, progress.best_epoch)
+        history = History(progress.history, {x: arrays[_BEST + x] for x in best}, progress.best_epoch)
         schema = schema_from_json(description.get("schema"))
         preparation = Preparation(schema, arrays.pop(_HELD_OUT, np.zeros(0, np.int32)))
         source = msgspec.convert(description.get("source"), str | None)
-        run = Run(outputs, step, arrays, recipe, preparation, standing, source, progress.first_step)
+        run = Run(outputs, step, arrays, recipe, preparation, history, source, progress.first_step)
         return Checkpoint(run, progress.identity, progress.seconds)
 
 

@@ -17,7 +17,7 @@ from netsharp.model.runners import runner_for
 from netsharp.options import Settings
 from netsharp.training import step
 from netsharp.training.design_step import DesignStep, inputs_for
-from netsharp.training.driver import DivergenceError, Driver, Pass, mean_loss
+from netsharp.training.driver import DivergenceError, Driver, Pass, mean_loss, require_finite
 from netsharp.training.problem.targets import Targets, given_weights, targets_for
 from netsharp.training.recipes.objectives import scaled_targets
 
@@ -75,8 +75,7 @@ class Continuation:
         try:
             loss = mean_loss(Driver().run([Pass(runner, inputs, rows)]))
             state = runner.read(map(g.name_of, self._design_step.program.updates))
-            if not all(np.isfinite(array).all() for array in state.values()):
-                raise DivergenceError("the weights are no longer finite numbers", int(state[step.STEP]))
+            require_finite(state, int(state[step.STEP]))
         except DivergenceError as error:
             raise DivergenceError(
                 "training diverged on these rows, so the model is left as it was. Look for values far "

@@ -7,6 +7,7 @@ keeps running sums in its own state, which the driver sets to zero before a pass
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice, repeat
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -131,8 +132,22 @@ def mean_loss(sums: Sums) -> float:
     return float(sums[LOSS_SUM]) / float(sums[WEIGHT_SUM])
 
 
+def are_finite(arrays: Mapping[str, Array]) -> bool:
+    return all(np.isfinite(array).all() for array in arrays.values())
+
+
+def require_finite(weights: Mapping[str, Array], step: int) -> None:
+    if not are_finite(weights):
+        raise DivergenceError("the weights are no longer finite numbers", step)
+
+
+def epoch_orders(rows: Array, shuffle: bool, rng: np.random.Generator, epochs_done: int) -> Iterator[Array]:
+    """The order of the rows in each epoch that is left. Earlier ones are drawn again, so none is stored."""
+    return islice(shuffled_epochs(rows, rng) if shuffle else repeat(rows), epochs_done, None)
+
+
 def shuffled_epochs(rows: Array, rng: np.random.Generator) -> Iterator[Array]:
-    """The order of the rows in each epoch.
+    """A random order of the rows for each epoch.
 
     With many rows, each order is the last one put through a fixed permutation that is rotated at random.
     That is several times quicker than shuffling afresh, which would take a tenth of a small network's time.

@@ -73,7 +73,7 @@ def train(
 
     model = _model(problem, design, run.outputs, run.state)
     scorer = Scorer(model.predictor, problem.dataset.inputs, problem.targets, problem.row_weights)
-    loop, standing = _loop(problem, design, run, scorer, observer), run.standing
+    loop, history = _loop(problem, design, run, scorer, observer), run.history
     with checkpointer.writing(lambda *file: write_checkpoint(loop.now(), *file)):
         try:
             loop.finish(stream(settings, "shuffle"), checkpointer)
@@ -82,16 +82,16 @@ def train(
                 model.predictor.write(error.weights)
                 error.model = model
             raise
-        model.predictor.write(standing.best_weights)
+        model.predictor.write(history.best_weights)
         if design.finish:
             design.finish(model.predictor)
         if settings.save_to and ranks.is_first:
             checkpointer.finish(partial(model.save, settings.save_to))
 
     continuation = Continuation(model, design_step, arrays, plan.learning_rate, is_trained=True)
-    rows, history = (problem.training_rows, problem.validation_rows), tuple(standing.history)
+    rows, epochs = (problem.training_rows, problem.validation_rows), tuple(history.epochs)
     return TrainingResult(
-        model, plan, *rows, scorer.evaluate, problem, history, standing.best_epoch, continuation
+        model, plan, *rows, scorer.evaluate, problem, epochs, history.best_epoch, continuation
     )
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import count, islice, repeat
+from itertools import count, islice
 
 import numpy as np
 
@@ -13,7 +13,16 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.training.checkpoint import Run
 from netsharp.training.checkpointer import Checkpointer
-from netsharp.training.driver import DivergenceError, Driver, Pass, Sums, mean_loss, shuffled_epochs
+from netsharp.training.driver import (
+    DivergenceError,
+    Driver,
+    Pass,
+    Sums,
+    are_finite,
+    epoch_orders,
+    mean_loss,
+    require_finite,
+)
 from netsharp.training.progress import Epoch, Observer
 from netsharp.training.step import PEAK_RATE, STEP
 
@@ -26,7 +35,7 @@ _PROBE_ROWS = 256
 
 @dataclass(eq=False)
 class Loop:
-    """Takes a run from its state to its end, and keeps its standing up to date."""
+    """Takes a run from its state to its end, and keeps its history up to date."""
 
     run: Run
     runner: Runner
@@ -49,14 +58,14 @@ class Loop:
 
     def finish(self, rng: np.random.Generator, checkpointer: Checkpointer) -> None:
         """Trains the epochs that are left. Without validation, the last weights are the best."""
-        standing = self.run.standing
-        least = reduce(_lesser, standing.history, Epoch(0, math.inf, math.inf))
+        history = self.run.history
+        least = reduce(_lesser, history.epochs, Epoch(0, math.inf, math.inf))
         try:
             for epoch, weights in self._epochs(rng, checkpointer):
-                standing.history.append(epoch)
+                history.epochs.append(epoch)
                 least = _lesser(least, epoch)
                 if self._is_best(epoch, weights, least):
-                    standing.best_weights, standing.best_epoch = weights, epoch.epoch
+                    history.best_weights, history.best_epoch = weights, epoch.epoch
                 if self.observer:
                     self.observer.epoch_finished(epoch)
                 has_stalled = self.validate and epoch.epoch - least.epoch >= self.run.recipe.patience
@@ -64,27 +73,26 @@ class Loop:
                     break
             # The last check spoils the state. A run resumed from before it scores its last epoch again.
             if checkpointer.path:
-                earlier = replace(standing, history=standing.history[:-1])
-                self._at_last_step = replace(self.now(), standing=earlier)
+                earlier = replace(history, epochs=history.epochs[:-1])
+                self._at_last_step = replace(self.now(), history=earlier)
             self._check(weights, epoch.loss, rng)
         except DivergenceError as error:
             raise self._explained(error) from None
         if not self.validate:
-            standing.best_weights, standing.best_epoch = weights, epoch.epoch
+            history.best_weights, history.best_epoch = weights, epoch.epoch
 
     def _is_best(self, epoch: Epoch, weights: Mapping[str, Array], least: Epoch) -> bool:
         if epoch.validation_loss is None or least.validation_loss is None:
-            return epoch.loss < _HOPELESS * self.guessing_loss and _are_finite(weights)
+            return epoch.loss < _HOPELESS * self.guessing_loss and are_finite(weights)
         return epoch.validation_loss <= least.validation_loss * (1 + self.run.recipe.tolerance)
 
     def _epochs(
         self, rng: np.random.Generator, checkpointer: Checkpointer
     ) -> Iterator[tuple[Epoch, dict[str, Array]]]:
         """Trains each epoch that the history lacks, and gives its scores and the weights after it."""
-        recipe, history = self.run.recipe, self.run.standing.history
-        # A resumed run draws its earlier shuffles and works out its rate again, so neither is stored.
-        orders = shuffled_epochs(self.rows, rng) if self.shuffle else repeat(self.rows)
-        orders, rates = islice(orders, len(history), None), islice(self._rates(), len(history), None)
+        recipe, done = self.run.recipe, self.run.history.epochs
+        orders = epoch_orders(self.rows, self.shuffle, rng, len(done))
+        rates = islice(self._rates(), len(done), None)  # a resumed run works out its rate again
 
         def passes(number: int) -> list[Pass]:
             self.runner.write({PEAK_RATE: next(rates)})
@@ -101,7 +109,7 @@ class Loop:
         for epochs in count(1):
             yield rate
             if reduction := self.run.recipe.reduction:
-                rate *= reduction.factor_after([epoch.loss for epoch in self.run.standing.history[:epochs]])
+                rate *= reduction.factor_after([epoch.loss for epoch in self.run.history.epochs[:epochs]])
 
     def _scored(self, number: int, loss: float, rng: np.random.Generator) -> tuple[Epoch, dict[str, Array]]:
         weights = self.runner.read(self.weight_names)
@@ -125,8 +133,7 @@ class Loop:
     def _check(self, weights: Mapping[str, Array], last_loss: float, rng: np.random.Generator) -> None:
         """No loss has seen the last update yet, so this tries it on some rows with the rate at zero."""
         step = self._steps_taken()
-        if not _are_finite(weights):
-            raise DivergenceError("the weights are no longer finite numbers", step)
+        require_finite(weights, step)
         self.runner.write({PEAK_RATE: 0})
         probe = rng.choice(self.rows, min(_PROBE_ROWS, len(self.rows)), replace=False)
         try:
@@ -148,7 +155,7 @@ class Loop:
         )
         when = f"step {step:,} (epoch {math.ceil(step / recipe.steps_per_epoch):,} of {recipe.epochs:,})"
         error = DivergenceError(f"training diverged at {when}: {symptom}. {advice}", step)
-        error.weights = self.run.standing.best_weights
+        error.weights = self.run.history.best_weights
         return error
 
 
@@ -157,7 +164,3 @@ def _lesser(least: Epoch, later: Epoch) -> Epoch:
     if later.validation_loss is None or least.validation_loss is None:
         return least
     return later if later.validation_loss <= least.validation_loss else least
-
-
-def _are_finite(weights: Mapping[str, Array]) -> bool:
-    return all(np.isfinite(array).all() for array in weights.values())

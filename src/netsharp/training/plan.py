@@ -39,7 +39,7 @@ def with_circumstances(plan: Plan, settings: Settings, run: Run) -> Plan:
     if settings.device != CPU:
         facts["Device"] = f"{settings.device}, through PyTorch"
     if run.steps_taken:
-        epoch = len(run.standing.history) + 1
+        epoch = len(run.history.epochs) + 1
         facts["Resuming"] = (
             f"in epoch {epoch:,}, after {run.steps_taken:,} of {counted(recipe.steps, 'step')}"
         )

@@ -1,0 +1,126 @@
+"""Noticing that Python values which a traced function reads have changed, so that it must be traced again.
+
+A graph holds such values as constants: a layer's dropout rate, a module's mode, or the weight of a loss's
+term in a variable outside it. Comparing them takes a few microseconds, where tracing takes milliseconds.
+"""
+
+import dis
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
+from itertools import chain
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from netsharp.nn.modules import Module
+from netsharp.nn.tensors import Tensor
+
+_MOST_ITEMS = 1000
+"""A longer list or dict is data, and not a setting."""
+
+
+class Snapshot:
+    """The values that some functions, modules and containers can reach by name.
+
+    It follows closures, global variables, lists, dicts, and the attributes that the user's code names.
+    It does not look inside arrays.
+    """
+
+    def __init__(self, *roots: Any) -> None:
+        self._collections: list[Iterable[Any]] = []
+        """Lists, and live views of dicts."""
+        self._variables: list[tuple[Mapping[str, Any], str]] = []
+        self._cells: list[Any] = []
+        self._attribute_names = {"forward", "__call__"}
+        self._namespaces: list[Mapping[str, Any]] = []
+
+        seen, pending = dict[int, Any](), list(roots)
+        named = set[tuple[int, str]]()
+        while pending:
+            if id(value := pending.pop()) not in seen:
+                seen[id(value)] = value
+                pending += self._watch(value)
+            # Code that is found later may name more attributes of the objects that were found before.
+            for namespace in () if pending else self._namespaces:
+                for name in self._attribute_names.intersection(namespace):
+                    if (id(namespace), name) not in named:
+                        named.add((id(namespace), name))
+                        self._variables.append((namespace, name))
+                        pending.append(namespace[name])
+        self._values = self._read()
+
+    def is_current(self) -> bool:
+        now, then = self._read(), self._values
+        return len(now) == len(then) and (all(map(operator.is_, now, then)) or all(map(_is_same, now, then)))
+
+    def _read(self) -> list[Any]:
+        return [
+            *chain.from_iterable(self._collections),
+            *[namespace.get(name) for namespace, name in self._variables],
+            *[cell.cell_contents for cell in self._cells],
+        ]
+
+    def _watch(self, value: Any) -> Iterable[Any]:
+        """Starts to watch what is directly inside a value, and returns what to look into next."""
+        match value:
+            case FunctionType():
+                return () if _is_ours(value) else list(self._watch_function(value))
+            case MethodType():
+                return value.__func__, value.__self__
+            case partial():
+                return value.func, value.args, value.keywords
+            case list() | tuple() | dict() if len(value) <= _MOST_ITEMS:
+                self._collections.append(items := value.values() if isinstance(value, dict) else value)
+                return items
+            case Module():
+                self._collections.append(vars(value).values())
+                self._namespaces.append(vars(value))
+                return type(value), *value.children()
+            case type() if not _is_ours(value):
+                self._namespaces.append(vars(value))
+                return value.__bases__
+            case _ if hasattr(value, "__dict__") and not isinstance(value, type | Tensor):
+                self._namespaces.append(vars(value))
+                return (type(value),)
+        return ()
+
+    def _watch_function(self, function: FunctionType) -> Iterator[Any]:
+        global_names, attribute_names = _names_in(function.__code__)
+        self._attribute_names |= attribute_names
+        for name in global_names & function.__globals__.keys():
+            self._variables.append((function.__globals__, name))
+            yield function.__globals__[name]
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # the variable has no value yet
+                yield cell.cell_contents
+                self._cells.append(cell)
+        yield from function.__defaults__ or ()
+
+
+@lru_cache(maxsize=256)
+def _names_in(code: CodeType) -> tuple[set[str], set[str]]:
+    """The global variables and the attributes that some code reads, with the functions inside it."""
+    global_names, attribute_names = set[str](), set[str]()
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "LOAD_GLOBAL":
+            global_names.add(instruction.argval)
+        elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            attribute_names.add(instruction.argval)
+        elif isinstance(instruction.argval, CodeType):
+            inner_globals, inner_attributes = _names_in(instruction.argval)
+            global_names |= inner_globals
+            attribute_names |= inner_attributes
+    return global_names, attribute_names
+
+
+def _is_ours(value: FunctionType | type) -> bool:
+    """netsharp's own code reads nothing but its arguments and its modules' attributes."""
+    return str(value.__module__).startswith(("netsharp.", "builtins"))
+
+
+def _is_same(now: Any, then: Any) -> bool:
+    """A traced tensor that `forward` left on its module is a result, and no later trace can read it."""
+    if isinstance(now, Tensor) and isinstance(then, Tensor):
+        return now is then or not (now.is_stored or then.is_stored)
+    return now is then or (type(now) is type(then) and isinstance(now, int | float | str) and now == then)
