@@ -5,6 +5,7 @@ from scipy.special import softmax
 
 from netsharp import graph as g
 from netsharp.data.dataset import TensorSpec
+from netsharp.data.schema import Column
 from netsharp.model import Model, Schema
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor
 
@@ -75,3 +76,12 @@ def classifier():
 
 def probabilities_of(tokens):
     return softmax(TABLE[tokens].sum(1), 1)
+
+
+def table_with_ids():
+    """A table's first column is cast to integers that index. The second has an origin."""
+    x = g.batch_input("features", (2,))
+    ids, other = (g.reshape(g.slice_axis(x, 1, at, at + 1), (g.BATCH,)) for at in (0, 1))
+    answer = g.gather(g.parameter("table", (7,)), g.cast(ids, "int32")) + other
+    schema = Schema("regress", 2, columns=(Column(), Column(origin=1000.0)))
+    return Model(schema, Predictor({PREDICTION: answer}, {"table": np.arange(7, dtype="f") ** 2}, 1))

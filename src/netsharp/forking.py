@@ -8,8 +8,8 @@ import os
 import pickle
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from netsharp.errors import NetsharpError
@@ -43,7 +43,7 @@ class Helper:
     def call(self, request: tuple[Any, ...]) -> Any:
         """Call a function, given with its arguments and its keywords."""
         with _in_transit():
-            message = pickle.dumps(request)
+            message = pickle.dumps((os.path.realpath(os.curdir), *request))
         with self._lock:
             if self._process is None or self._process.poll() is not None:
                 self._process = _started()
@@ -72,13 +72,16 @@ _helper: Helper | None = None
 
 
 def needs_polars(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Make a function run in a helper process after a fork. It and its values must be picklable."""
+    """Make a function run in a helper process after a fork. It and its values must be picklable.
+
+    A generator then gives all its items at once.
+    """
 
     @functools.wraps(function)
     def safely(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        result: Result = (
-            _helper.call((safely, arguments, options)) if _helper else function(*arguments, **options)
-        )
+        if not _helper:
+            return function(*arguments, **options)
+        result: Result = _helper.call((safely, arguments, options))
         return result
 
     return safely
@@ -156,8 +159,10 @@ def _serve() -> None:
 def _answer(message: bytes) -> tuple[Exception | None, Any]:
     try:
         with _in_transit():
-            function, arguments, options = pickle.loads(message)
-        return None, function(*arguments, **options)
+            folder, function, arguments, options = pickle.loads(message)
+        with chdir(folder):  # the caller may have moved since this process started
+            result = function(*arguments, **options)
+            return None, list(result) if isinstance(result, Generator) else result
     except Exception as error:
         return error, None
 

@@ -2,7 +2,9 @@
 
 import ctypes
 import json
+import struct
 import subprocess
+from math import prod
 
 import numpy as np
 import onnx
@@ -10,7 +12,7 @@ import onnxruntime
 import pytest
 from dotnet_projects import Project
 from exports.native_cases import LIBRARY
-from tensor_models import assert_outputs, classifier, probabilities_of, rows, several
+from tensor_models import assert_outputs, classifier, probabilities_of, rows, several, table_with_ids
 
 from netsharp.model.export.native.interface import Fault
 
@@ -68,6 +70,93 @@ def test_a_library_takes_and_fills_typed_arrays(tmp_path):
     assert status == 0
     assert_outputs(outputs, given)
     assert [predict(given | mistake)[0] for mistake in MISTAKES] == [Fault.BAD_INPUT] * len(MISTAKES)
+
+
+def test_exports_check_the_ids_among_a_tables_numbers(tmp_path):
+    session = session_of(model := table_with_ids(), tmp_path / "model.onnx")[0]
+    assert session.run(None, {"input": np.array([[3, 1000.5]])})[0].tolist() == [9.5]
+    with pytest.raises(Exception, match="refuse an index outside its table"):
+        session.run(None, {"input": np.array([[7, 1000.5]])})
+
+    model.export(path := tmp_path / f"ids{LIBRARY}")
+    library, answer = ctypes.CDLL(path), ctypes.c_float()
+    scratch = ctypes.create_string_buffer(library.ids_scratch_bytes())
+    for index, status in ((7, Fault.BAD_INPUT), (3, 0)):
+        row = struct.pack("@fd", index, 1000.5)
+        assert (
+            library.ids_predict(row, ctypes.byref(answer), scratch, ctypes.c_size_t(len(scratch))) == status
+        )
+    assert answer.value == 9.5
+
+
+def stored(model, given):
+    """One row's inputs, and zeros for its outputs, in the order of the parameters."""
+    return [*typed(model, given), *(np.zeros((1, *y.shape), y.dtype) for y in model.schema.outputs)]
+
+
+def assert_printed(model, given, printed):
+    """The bytes are the outputs of a sound row, and then its status and that of each mistake."""
+    found = {}
+    for y in model.schema.outputs:
+        found[y.name] = np.frombuffer(printed, y.dtype, prod(y.shape)).reshape(1, *y.shape)
+        printed = printed[found[y.name].nbytes :]
+    assert_outputs(found, given)
+    assert np.frombuffer(printed, "<i4").tolist() == [0] + [Fault.BAD_INPUT] * len(MISTAKES)
+
+
+@pytest.mark.linux("its compilers and emulators")
+@pytest.mark.parametrize(
+    ("target", "system", "emulator"),
+    [
+        ("pi64", "aarch64-linux-gnu", "qemu-aarch64"),
+        ("pi32", "arm-linux-gnueabihf", "qemu-arm"),
+        ("pi32-neon", "arm-linux-gnueabihf", "qemu-arm"),
+    ],
+)
+def test_arm_takes_and_fills_typed_arrays(tmp_path, need, target, system, emulator):
+    need(f"{system}-gcc", emulator)
+    (model := several()).export(tmp_path / "net.o", target)
+    given, calls = {name: x[2:] for name, x in rows(3).items()}, []
+    for number, mistake in enumerate([{}, *MISTAKES]):
+        arrays = [str(list(x.tobytes()))[1:-1] for x in stored(model, given | mistake)]
+        calls += ["{", *(f"_Alignas(4) unsigned char a{at}[] = {{{x}}};" for at, x in enumerate(arrays))]
+        passed = "".join(f"(void *)a{at}, " for at in range(len(arrays)))
+        calls += [f"statuses[{number}] = net_predict({passed}scratch, sizeof scratch);"]
+        calls += [f"fwrite(a{at}, sizeof a{at}, 1, stdout);" for at in range(5, len(arrays)) if not mistake]
+        calls += ["}"]
+    (tmp_path / "main.c").write_text(f"""
+        #include <stdio.h>
+        #include "net.h"
+        char scratch[NET_SCRATCH_BYTES];
+        int32_t statuses[{1 + len(MISTAKES)}];
+        int main(void) {{ {" ".join(calls)} fwrite(statuses, sizeof statuses, 1, stdout); }}
+    """)
+    subprocess.run([f"{system}-gcc", "-static", "main.c", "net.o", "-o", "main"], cwd=tmp_path, check=True)
+    assert_printed(model, given, subprocess.check_output([emulator, tmp_path / "main"]))
+
+
+NODE = """
+const fs = require("fs");
+const model = new WebAssembly.Instance(new WebAssembly.Module(fs.readFileSync("net.wasm"))).exports;
+const start = model.memory.grow(1) * 65536, memory = new Uint8Array(model.memory.buffer);
+const statuses = JSON.parse(process.argv[1]).map((arrays, number) => {
+  const places = arrays.map((bytes, n) => (memory.set(bytes, start + 256 * n), start + 256 * n));
+  const status = model.net_predict(...places, start + 4096, model.net_scratch_bytes());
+  if (!number) for (let n = 5; n < arrays.length; n++) fs.writeSync(1, memory, places[n], arrays[n].length);
+  return status;
+});
+fs.writeSync(1, Int32Array.from(statuses));
+"""
+
+
+@pytest.mark.linux("Node")
+def test_webassembly_takes_and_fills_typed_arrays(tmp_path, need):
+    need("node")
+    (model := several()).export(tmp_path / "net.wasm")
+    given = {name: x[2:] for name, x in rows(3).items()}
+    calls = [[list(x.tobytes()) for x in stored(model, given | mistake)] for mistake in [{}, *MISTAKES]]
+    printed = subprocess.check_output(["node", "-e", NODE, json.dumps(calls)], cwd=tmp_path)
+    assert_printed(model, given, printed)
 
 
 @pytest.mark.slow

@@ -5,7 +5,15 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from tensor_models import LARGE_ID, assert_outputs, classifier, probabilities_of, rows, several
+from tensor_models import (
+    LARGE_ID,
+    assert_outputs,
+    classifier,
+    probabilities_of,
+    rows,
+    several,
+    table_with_ids,
+)
 
 import netsharp as ns
 from netsharp import graph as g
@@ -88,6 +96,22 @@ def test_indices_are_checked_where_batch_and_time_are_merged():
     assert model.predict([[0, 2, -1]]).tolist() == [[6, 8, 5]]
     with pytest.raises(ns.NetsharpError, match=r"row 2: .* index 4"):
         model.predict([[0, 0, 0], [0, 0, 3]])
+
+
+def test_ids_among_a_tables_numbers_are_checked_too():
+    model = table_with_ids()
+    assert model.predict([[2, 1000.5], [6, 1000]]).tolist() == [4.5, 36]
+    with pytest.raises(ns.NetsharpError, match=r"row 3: .* index 7, .* 0 to 6"):
+        model.predict([[2, 1000], [6, 1000], [7, 1000]])
+
+
+def test_a_module_of_pytorch_refuses_an_index_outside_its_table(tokens):
+    import torch
+
+    module = tokens.to_torch()
+    for index in (-1, 7):
+        with pytest.raises(RuntimeError, match="outside its table"):
+            module(torch.tensor([[0, 1, 2], [0, index, 2]]))
 
 
 def test_a_classifier_of_tokens_takes_arrays_and_their_files(tokens, tmp_path):

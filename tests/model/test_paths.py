@@ -1,12 +1,17 @@
 """A model reads a path as the commands do."""
 
+import multiprocessing
+
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from model.samples import PHOTOS, SAVED
 from PIL import Image
 
 import netsharp as ns
+from netsharp.data import ReadOptions, read_dataset
+from netsharp.model.sources import blocks_for
 
 FRAME = pl.DataFrame({"age": np.arange(30) + 0.5, "town": ["Köln", "Bonn"] * 15})
 LABELS = pl.Series("stays", ["yes" if n > 12 else "no" for n in range(30)])
@@ -97,3 +102,30 @@ def test_a_frame_with_its_labels_trains_as_its_file_does(tmp_path):
     assert [x.kind for x in a.schema.columns] == ["category", "date", "number"] and a.schema == b.schema
     np.testing.assert_array_equal(a.predict_proba(path), b.predict_proba(frame))
     assert ns.LogisticRegression().fit(pl.DataFrame(codes), LABELS).model_.schema.takes_numbers
+
+
+def test_a_frame_is_read_in_blocks_with_its_kept_columns(model):
+    wanted = ReadOptions(labelled=False, keep=("stays",))
+    block, _ = blocks_for(model.schema, FRAME.with_columns(LABELS), wanted)
+    assert block.kept["stays"].tolist() == LABELS.to_list()
+    assert model.predict(block).tolist() == model.predict(FRAME).tolist()
+    with pytest.raises(ns.NetsharpError, match="collect"):
+        read_dataset(FRAME.lazy())
+
+
+def test_a_frames_numbered_columns_go_by_their_own_numbers():
+    frame = pd.DataFrame([[10, 20, 30], [11, 21, 31]], columns=[1, 2, 3])
+    assert read_dataset(frame, ReadOptions(label="2")).labels.tolist() == [20, 21]
+    with pytest.raises(ns.NetsharpError, match="positions count from 1 to 2"):
+        read_dataset(FRAME, ReadOptions(label="0"))
+
+
+@pytest.mark.posix("forks")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_reads_a_path(model, tmp_path, monkeypatch):
+    """Polars' threads are lost in a fork, and it would wait for them for ever."""
+    FRAME.write_csv(tmp_path / "new.csv")
+    expected = model.predict(tmp_path / "new.csv").tolist()
+    monkeypatch.chdir(tmp_path)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(model.predict, ["new.csv"]).get(60).tolist() == expected

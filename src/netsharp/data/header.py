@@ -83,6 +83,8 @@ class Header:
                 f"it seems to have no header, so give a position from 1 to {len(names)}, or ",
                 Option("header", True, lead="pass"),
             )
+        elif name.lstrip("-").isdecimal() and self.is_named:
+            advice = f"positions count from 1 to {len(self.names):,}"
         elif self.is_named and (close := get_close_matches(name, names, n=1)):
             advice = f"did you mean {quoted(close[0])}?"
         else:

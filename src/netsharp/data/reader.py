@@ -2,10 +2,11 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,21 +16,18 @@ from netsharp.data.header import Header, Selection, column_names, select
 from netsharp.data.options import ReadOptions
 from netsharp.errors import NetsharpError
 from netsharp.forking import needs_polars
-from netsharp.graph.node import Array
+
+if TYPE_CHECKING:
+    from netsharp.data.table import Table
 
 _VALUES_AT_ONCE = 1 << 22
 
 
+@needs_polars
 def read_dataset(source: Any, options: ReadOptions | None = None) -> Dataset:
     """Read a data file, or a table in memory: a frame, a list of dicts, or an array of two axes."""
     options = options or ReadOptions()
-    if not isinstance(source, str | os.PathLike):
-        names = column_names(source)
-        source = source if names or hasattr(source, "columns") else _matrix(source)
-        positions = names or [str(position) for position in range(source.shape[1])]
-        header = Header(positions, names is not None, "X", takes_options=True)
-        return read_frame(source, header, select(header, options), options)
-    with open_file(Path(source), options) as content:
+    with _opened(source, options) as content:
         if isinstance(content, Dataset):
             return content
         from netsharp.data.columns.passes import read_table
@@ -37,11 +35,19 @@ def read_dataset(source: Any, options: ReadOptions | None = None) -> Dataset:
         return read_table(content, select(content.header, options), options)
 
 
-def _matrix(rows: Any) -> Array:
-    matrix = rows if isinstance(rows, np.ndarray) else np.array(rows, object)
-    if matrix.ndim != 2:
-        raise NetsharpError("X is no table; give a path, a frame, a list of dicts, or rows of one length")
-    return matrix
+@needs_polars
+def read_blocks(source: Any, options: ReadOptions) -> Iterable[Dataset]:
+    """Read the same in blocks, for a model to answer. A block may be empty.
+
+    CSV and Parquet files take bounded memory.
+    """
+    with _opened(source, options, is_streamed=True) as content:
+        if isinstance(content, Dataset):
+            yield from _dense_parts(content)
+        else:
+            from netsharp.data.columns.passes import stream_table
+
+            yield from stream_table(content, select(content.header, options), options)
 
 
 @needs_polars
@@ -62,18 +68,24 @@ def read_csv_blocks(content: bytes, origin: str, options: ReadOptions) -> Iterat
     return stream_table(table, select(table.header, options), options)
 
 
-def read_blocks(path: Path, options: ReadOptions) -> Iterator[Dataset]:
-    """Read a file's rows in blocks for a model to answer. A block may be empty.
+def _opened(
+    source: Any, options: ReadOptions, is_streamed: bool = False
+) -> AbstractContextManager["Table | Dataset"]:
+    if isinstance(source, str | os.PathLike):
+        return open_file(Path(source), options, is_streamed)
+    from netsharp.data.formats.frames import frame_table
 
-    CSV and Parquet files take bounded memory.
-    """
-    with open_file(path, options, is_streamed=True) as content:
-        if isinstance(content, Dataset):
-            yield from _dense_parts(content)
-        else:
-            from netsharp.data.columns.passes import stream_table
-
-            yield from stream_table(content, select(content.header, options), options)
+    if hasattr(source, "collect") and not hasattr(source, "shape"):
+        raise NetsharpError("X is a lazy frame; call its collect() first")
+    names = column_names(source)
+    if not (names or hasattr(source, "columns")):
+        source = source if isinstance(source, np.ndarray) else np.array(source, object)
+        if source.ndim != 2:
+            raise NetsharpError("X is no table; give a path, a frame, a list of dicts, or rows of one length")
+    # Columns without names go by the numbers that pandas shows for them, or by their index in the array.
+    shown = names or list(map(str, source.columns if hasattr(source, "columns") else range(source.shape[1])))
+    header = Header(shown, names is not None, "X", takes_options=True)
+    return nullcontext(frame_table(source, header, options.decimal_mark))
 
 
 def _dense_parts(whole: Dataset) -> Iterator[Dataset]:

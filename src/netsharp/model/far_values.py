@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 
 from netsharp.data.dataset import Features, column_name, is_sparse
-from netsharp.data.schema import NUMBER
 from netsharp.model.schema import Schema
 from netsharp.wording import counted
 
@@ -48,7 +47,7 @@ class FarValues:
     def _described(self, at: int) -> str:
         schema, (rows, first) = self._schema, self._found[at]
         assert schema.ranges
-        column, name = schema.columns[at] if schema.columns else NUMBER, column_name(schema, at)
+        column, name = schema.all_columns[at], column_name(schema, at)
         value, low, high = (
             column.spelled(x, partial(_digits, 10 if column.origin else 6))
             for x in (first + column.origin, schema.ranges.low[at], schema.ranges.high[at])

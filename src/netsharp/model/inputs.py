@@ -13,7 +13,7 @@ from netsharp.data.columns.codes import recoded
 from netsharp.data.columns.heuristics import is_id_name
 from netsharp.data.dataset import TensorSpec, is_sparse
 from netsharp.data.header import Header, column_names, match_by_name
-from netsharp.data.schema import NUMBER, Source
+from netsharp.data.schema import Source
 from netsharp.errors import NetsharpError
 from netsharp.forking import to_numpy
 from netsharp.model.arrays import (
@@ -199,10 +199,8 @@ def for_schema(dataset: Dataset, schema: Schema) -> Dataset:
             feature_names=schema.feature_names,
             columns=dataset.columns and tuple(dataset.columns[position] for position in wanted),
         )
-    if schema.columns is not None:
-        dataset = recoded(dataset, schema.columns)
-    elif dataset.columns:
-        dataset = replace(recoded(dataset, [NUMBER] * schema.feature_count), columns=None)
+    if dataset.columns or schema.columns:
+        dataset = replace(recoded(dataset, schema.all_columns), columns=schema.columns)
     if not schema.takes_gaps:
         require_finite(dataset.features, dataset.feature_names, dataset.features, allows_gaps=False)
     return dataset

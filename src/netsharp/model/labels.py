@@ -13,11 +13,12 @@ import numpy as np
 
 from netsharp.data import Dataset
 from netsharp.data.cells.categories import as_classes, caseless, remarks, tidy
+from netsharp.data.schema import LARGEST
 from netsharp.errors import NetsharpError
 from netsharp.forking import to_numpy
 from netsharp.graph import Array
 from netsharp.options import Label
-from netsharp.wording import counted, show_some
+from netsharp.wording import counted, quoted, show_some
 
 UNKNOWN = -1
 """The class number of a label that is none of the classes."""
@@ -25,7 +26,6 @@ UNKNOWN = -1
 _NUMBER = re.compile(r"[+-]?([0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})([eE][+-]?[0-9]{1,3})?")
 _PLAIN_INTEGER = re.compile(r"-?(0|[1-9][0-9]*)(\.0+)?")
 _ROWS_AT_ONCE = 100_000
-_LARGEST_TARGET = float(np.finfo(np.float32).max)
 
 
 def labels_of(dataset: Dataset) -> Array:
@@ -73,7 +73,7 @@ def describe_labels(dataset: Dataset) -> str:
     """What a message calls the labels."""
     if dataset.origin == "X":
         return "y"
-    return f'{dataset.origin}, column "{dataset.label_name}"' if dataset.label_name else dataset.origin
+    return f"{dataset.origin}, column {quoted(dataset.label_name)}" if dataset.label_name else dataset.origin
 
 
 def as_number(label: Label) -> Decimal | None:
@@ -216,7 +216,7 @@ def regression_targets(dataset: Dataset, count: int | None = None) -> Array:
             f"but each has {counted(given, 'label')}"
         )
     targets = as_numbers(labels)
-    unusable = np.flatnonzero(~(np.abs(targets) <= _LARGEST_TARGET))
+    unusable = np.flatnonzero(~(np.abs(targets) <= LARGEST))
     if len(unusable):
         found = show_some(labels.reshape(-1)[unusable[:1]].tolist())
         raise NetsharpError(

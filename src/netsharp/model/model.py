@@ -45,7 +45,7 @@ from netsharp.model.predictor import (
 from netsharp.model.schema import Schema
 from netsharp.model.script_file import NAMING_CLASSES, read_script_file
 from netsharp.model.sources import dataset_for, read_for
-from netsharp.model.tensors import check_indices
+from netsharp.model.tensors import bad_index_count, check_indices
 from netsharp.options import CPU
 from netsharp.wording import LONGEST_LIST, quoted, show_some
 
@@ -241,7 +241,10 @@ class Model:
         outputs, inputs = self.predictor.program.outputs, {x.name: x.node() for x in self.schema.graph_inputs}
         names = [y.name for y in self.schema.outputs] or [numbers_among(outputs)]
         chosen = {name: outputs[name] for name in names} if len(names) > 1 else outputs[names[0]]
-        return as_module(chosen, self.predictor.arrays, inputs)
+        refusals = (
+            {} if (count := self._bad_indices) is None else {"an index is outside its table": count > 0}
+        )
+        return as_module(chosen, self.predictor.arrays, inputs, refusals)
 
     def _disclose(self, path: str | os.PathLike[str]) -> None:
         if TRAINING_ROWS in self.predictor.arrays:
@@ -249,6 +252,10 @@ class Model:
                 f"{os.fspath(path)} contains rows of the training data, which this kind of model predicts "
                 "from; share it only with those who may see them"
             )
+
+    @cached_property
+    def _bad_indices(self) -> Node | None:
+        return bad_index_count(self.predictor.program.roots)
 
     @cached_property
     def _classes(self) -> Array:
@@ -287,7 +294,9 @@ class Model:
 
     def _look_into(self, outputs: dict[str, Array], dataset: Dataset, X: Any) -> None:
         """Find out why some row is DOUBTFUL. A caller that passes a Dataset reports far values itself."""
-        check_indices(self.predictor.program.roots, dataset.tensors, self.predictor.arrays, dataset.origin)
+        if self._bad_indices is not None:
+            roots, rows = self.predictor.program.roots, np.flatnonzero(outputs[DOUBTFUL])
+            check_indices(roots, dataset.inputs, self.predictor.arrays, dataset.origin, rows)
         if self.schema.task:
             require_finite_answers(outputs, dataset)
         if not isinstance(X, Dataset):

@@ -10,6 +10,7 @@ from netsharp import graph as g
 from netsharp.backends.runner import Runner
 from netsharp.data.dataset import FEATURES as FEATURES
 from netsharp.data.dataset import Features
+from netsharp.data.schema import LARGEST
 from netsharp.graph import Array, Node, Program
 from netsharp.graph.node import batch_axes
 from netsharp.graph.windows import window_views
@@ -40,7 +41,6 @@ _VALUES_PER_BATCH = 1 << 22
 """Very wide layers get smaller batches, to bound the scratch memory."""
 _MORE_ON_A_GPU = 8
 _LOW, _HIGH = "bounds/low", "bounds/high"
-_LARGEST = float(np.finfo(np.float32).max)
 _MOST_CHECKED_BYTES = 256
 """Wider rows of bytes are pixels, which can't be far off."""
 
@@ -109,7 +109,7 @@ class Predictor:
             program = Program({**program.outputs, DOUBTFUL: ~(sum(doubts[1:], doubts[0]) < inf)})
         arrays = {**self.arrays, **self._bounds}
         if _LOW in program.state and not self._bounds:
-            widest = np.full(program.state[_LOW].shape, _LARGEST, np.float32)
+            widest = np.full(program.state[_LOW].shape, LARGEST, np.float32)
             arrays |= {_LOW: -widest, _HIGH: widest}
         rows = rows_at_a_time(program, self.device)
         return runner_for(program, arrays, rows, self.threads, inputs, self.device)

@@ -86,6 +86,11 @@ class Schema:
             return TensorSpec(PREDICTION, (), "int32"), TensorSpec(self.per_class, (len(self.classes),))
         return self.outputs or (TensorSpec(PREDICTION, (self.target_count,) * (self.target_count > 1)),)
 
+    @property
+    def all_columns(self) -> tuple[Column, ...]:
+        """A description of each feature, even where `columns` is None."""
+        return self.columns or (NUMBER,) * self.feature_count
+
     @cached_property
     def bounds(self) -> Array | None:
         """The limits, as [2, features], beyond which a value is far outside the training data's range."""

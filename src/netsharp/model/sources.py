@@ -91,12 +91,12 @@ def _read_table(schema: Schema, source: Any, wanted: ReadOptions) -> Dataset:
     return for_schema(read_dataset(source, for_model(wanted, schema)), schema)
 
 
-def blocks_for(schema: Schema, path: Path, wanted: ReadOptions) -> Iterator[Dataset]:
-    """Read a table or a file of arrays in blocks, for a model to answer. Tensors come as one block."""
+def blocks_for(schema: Schema, source: Any, wanted: ReadOptions) -> Iterator[Dataset]:
+    """Read a file or a table in memory in blocks, for a model to answer. A file of tensors is one block."""
     if schema.takes_tensors:
-        yield read_for(schema, path, wanted)
+        yield read_for(schema, Path(source), wanted)
     else:
-        yield from (for_schema(block, schema) for block in read_blocks(path, for_model(wanted, schema)))
+        yield from (for_schema(block, schema) for block in read_blocks(source, for_model(wanted, schema)))
 
 
 def takes_photos(schema: Schema, paths: Sequence[Path]) -> bool:

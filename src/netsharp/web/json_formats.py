@@ -7,7 +7,7 @@ import numpy as np
 from pydantic_core import core_schema as core
 
 from netsharp.data.dataset import TensorSpec
-from netsharp.data.schema import CLOCK, ISO_DATE, NUMBER, Column
+from netsharp.data.schema import CLOCK, ISO_DATE, Column
 from netsharp.model import Schema
 from netsharp.model.tensors import WHOLE_RANGES
 
@@ -71,7 +71,7 @@ class RowFormat:
     """A table's row in JSON. It is an object if the model's columns have names, and else a list."""
 
     def __init__(self, schema: Schema) -> None:
-        self.names, self.columns = schema.feature_names, schema.columns or (NUMBER,) * schema.feature_count
+        self.names, self.columns = schema.feature_names, schema.all_columns
         self.is_matrix = not self.names and all(_form(column) == "number" for column in self.columns)
         self._allows_gaps, self._ranges = schema.takes_gaps, schema.ranges
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from netsharp.data.dataset import feature_names
 from netsharp.data.digits import BRIGHTEST, SIDE
-from netsharp.data.schema import NUMBER, ImageFormat
+from netsharp.data.schema import ImageFormat
 from netsharp.model import Model
 from netsharp.model.scaling import FACTOR, OFFSET
 from netsharp.views.pictures import picture_format
@@ -27,7 +27,7 @@ def describe_model(model: Model, name: str) -> dict[str, Any]:
         brightest = 255 if schema.image else _brightest(model, picture)
         drawing = {"height": picture.height, "width": picture.width, "brightest": brightest}
     has_form = not schema.image and schema.feature_count <= MOST_FIELDS
-    columns = schema.columns or (NUMBER,) * schema.feature_count if has_form else ()
+    columns = schema.all_columns if has_form else ()
     fields = [
         {
             "name": name,

@@ -90,7 +90,7 @@ def stream_table(table: Table, selection: Selection, options: ReadOptions) -> It
         yield replace(empty, features=features, notes=notes, kept=_kept(block, selection))
         done += block.rows
         unfilled += int(np.isnan(features[np.isnan(features[:, 0])]).all(1).sum())
-    if not done:
+    if not done and header.is_file:
         raise NetsharpError(f"{header.origin} has a header but no rows")
     warning = f"answered {counted(unfilled, 'row')} with none of the model's columns filled in"
     yield replace(empty, notes=(*current.converter.unseen_notes, *[warning] * bool(unfilled)))

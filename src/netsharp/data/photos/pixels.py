@@ -35,6 +35,12 @@ LONGEST_SIDE = 65_535
 MOST_PIXELS = 80_000_000
 MOST_JPEG_PIXELS = 210_000_000
 """Phones take 200 megapixels, and a JPEG is decoded at a fraction of its size."""
+WEIGHT_BITS, GREY_BITS, GREY_SHARES = 22, 16, (19595, 38470, 7471)
+"""Pillow's fixed-point arithmetic, which exports follow to get a photo's very bytes.
+
+These are the fractional bits of the resizing filter's weights, those of the shares of red, green and blue
+in grey, and the shares themselves, which are ITU-R 601's.
+"""
 _DRAFT_MARGIN = 3
 """JPEG's own shrinking leaves this many times the wanted size, so that the filter decides the result."""
 _DEEP_MODES = ("I;16", "I;16L", "I;16B", "I;16N", "I", "F")

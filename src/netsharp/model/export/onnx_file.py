@@ -20,15 +20,15 @@ from netsharp.backends.onnx.functions import cast, elementwise, select
 from netsharp.backends.onnx.layout import concat, reshape, take
 from netsharp.backends.onnx.values import Value, apply, constant, input_value
 from netsharp.data.cells.categories import matcher
-from netsharp.data.dataset import TensorSpec
+from netsharp.data.dataset import FEATURES, TensorSpec
 from netsharp.data.photos import as_photos
 from netsharp.data.schema import Column, ImageFormat
 from netsharp.errors import NetsharpError
 from netsharp.files import write_whole
 from netsharp.graph import BATCH, Array
 from netsharp.model.export.onnx_photos import photo_input
-from netsharp.model.export.onnx_tables import columns_of, input_names, is_matrix, is_text, table_inputs
-from netsharp.model.predictor import DOUBTFUL, FEATURES, PREDICTION, Predictor, numbers_among
+from netsharp.model.export.onnx_tables import input_names, is_matrix, is_text, table_inputs
+from netsharp.model.predictor import PREDICTION, Predictor, numbers_among
 from netsharp.model.schema import Schema
 from netsharp.model.tensors import bad_index_count
 from netsharp.wording import counted, quoted
@@ -84,9 +84,13 @@ def onnx_model(
         numbers = outputs[PREDICTION]
         is_narrowed = numbers.operator == "Cast" and numbers.operands[0].dtype == np.int64
         outputs[PREDICTION] = numbers.operands[0] if is_narrowed else cast(numbers, np.int64)
-    if refuses and not schema.image:  # bytes are never out of range
+    if refuses and (faults or not schema.image):  # a photo's bytes are never out of range
         faults += [_unusable_numbers(x, schema) for x in feeds.values() if x.dtype == np.float32]
-        outputs = _with_refusal(outputs, faults, misread, schema)
+        faults += [_is_beyond(outputs[numbers_among(outputs)])] if schema.task else []
+        reason = (
+            f"refuse {'an index outside its table, or ' * (bad_indices is not None)}{_bad_number(schema)}"
+        )
+        outputs = _with_refusal(outputs, faults, misread, reason)
     if predictor.label_origin is not None:
         origin = constant(predictor.label_origin, np.float64, "label origin")
         outputs[PREDICTION] = elementwise("Add", cast(outputs[PREDICTION], np.float64), origin)
@@ -133,7 +137,7 @@ def _metadata(inputs: list[Value], schema: Schema) -> dict[str, str]:
             {"name": name, "input": x.name, "kind": column.kind}
             | ({"categories": column.categories} if column.kind == "category" else {})
             | ({"unit": column.unit} if column.unit else {})
-            for name, x, column in zip(names, inputs, columns_of(schema), strict=True)
+            for name, x, column in zip(names, inputs, schema.all_columns, strict=True)
         ]
     return {key: json.dumps(value) for key, value in {"task": schema.task, **facts}.items()}
 
@@ -156,18 +160,17 @@ def _summary(inputs: list[Value], schema: Schema) -> str:
 
 
 def _with_refusal(
-    outputs: Mapping[str, Value], faults: Sequence[Value], misread: Mapping[int, Value], schema: Schema
+    outputs: Mapping[str, Value], faults: Sequence[Value], misread: Mapping[int, Value], reason: str
 ) -> dict[str, Value]:
     """The outputs, made to depend on a lookup that fails for a row that has any of the `faults`.
 
     ONNX has no assertion, but an index outside a table is an error. A runtime that lets it pass gives NaN.
+    The `reason` names the node that fails, which runtimes put in their message.
     """
-    if schema.task:
-        faults = [*faults, _is_beyond(outputs[numbers_among(outputs)])]
     if not faults:
         return dict(outputs)
     is_refused = reduce(partial(elementwise, "Or"), map(_in_any_column, faults))
-    zeros = take(constant([0], np.int64), cast(is_refused, np.int64)).named(_reason(schema))
+    zeros = take(constant([0], np.int64), cast(is_refused, np.int64)).named(reason)
     if misread:
         # A runtime's message has the index, which thus tells the input.
         numbers = constant([position + 1 for position in misread], np.int32)
@@ -184,12 +187,9 @@ def _with_refusal(
     return {name: guarded(y) for name, y in outputs.items()}
 
 
-def _reason(schema: Schema) -> str:
-    """The name of the node that fails, which runtimes put in their message."""
-    if schema.takes_tensors:
-        return "refuse an index outside its table, or a number that is not finite or far out of range"
+def _bad_number(schema: Schema) -> str:
     gap, percentage = ", missing" * (not schema.takes_gaps), ", 12 for 12%" * bool(schema.percentages)
-    return f"refuse a number that is infinite{gap}{percentage} or far out of range"
+    return f"a number that is infinite{gap}{percentage} or far out of range"
 
 
 def _unusable_numbers(features: Value, schema: Schema) -> Value:
@@ -222,15 +222,16 @@ def _check_answers(content: bytes, inputs: list[Value], schema: Schema, predicto
     rng = np.random.default_rng(0)
     if schema.takes_tensors:
         given = [_made_up(x, rng) for x in schema.inputs]
-        outputs = predictor.run({x.name: array for x, array in zip(schema.inputs, given, strict=True)})
+        fed = {x.name: array for x, array in zip(schema.inputs, given, strict=True)}
     else:
         given, features = _photos(schema.image, rng) if schema.image else _rows(inputs, schema, rng)
-        outputs = predictor.run(features)
+        fed = {FEATURES: features}
+    outputs = predictor.run(fed)
     names = [y.name for y in schema.outputs] or [numbers_among(outputs)]
     expected = [outputs[name].reshape(len(given[0]), -1).astype(np.float64) for name in names]
     is_answered = np.isfinite(np.hstack(expected)).all(1)  # the export refuses the other rows
-    if schema.takes_tensors and DOUBTFUL in outputs:
-        is_answered &= ~outputs[DOUBTFUL]
+    if (count := bad_index_count(predictor.program.roots)) is not None:
+        is_answered &= Predictor({"count": count}, predictor.arrays, 1).run(fed)["count"] == 0
     given, expected = ([array[is_answered] for array in arrays] for arrays in (given, expected))
     if not (rows := int(is_answered.sum())):
         return
@@ -269,7 +270,7 @@ def _photos(image: ImageFormat, rng: np.random.Generator) -> tuple[list[Array], 
 
 def _rows(inputs: list[Value], schema: Schema, rng: np.random.Generator) -> tuple[list[Array], Array]:
     """Made-up rows of a table, as the export takes them and as features."""
-    columns = columns_of(schema)
+    columns = schema.all_columns
     features = rng.standard_normal((_ROWS, len(columns)), np.float32)
     for position, column in schema.percentages.items():
         features[:, position] = rng.uniform(0, column.limit / 2, _ROWS) - column.origin

@@ -11,9 +11,9 @@ import numpy as np
 from netsharp.backends.onnx.functions import cast, clip, elementwise
 from netsharp.backends.onnx.layout import concat, reshape, size_of, take, transpose
 from netsharp.backends.onnx.values import Value, apply, constant, input_value, integers
+from netsharp.data.photos.pixels import GREY_BITS, GREY_SHARES, WEIGHT_BITS
 from netsharp.data.schema import ImageFormat
 from netsharp.graph import BATCH
-from netsharp.model.export.photo_arithmetic import GREY_BITS, GREY_SHARES, WEIGHT_BITS
 from netsharp.model.tensors import INPUT
 
 _WHOLE = 2**WEIGHT_BITS

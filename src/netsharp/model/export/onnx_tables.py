@@ -20,7 +20,7 @@ from netsharp.backends.onnx.layout import concat
 from netsharp.backends.onnx.values import Value, apply, constant, input_value
 from netsharp.backends.onnx.writer import Names
 from netsharp.data.cells.categories import lookups, matcher
-from netsharp.data.schema import NUMBER, UNSEEN, Column
+from netsharp.data.schema import UNSEEN, Column
 from netsharp.graph import BATCH
 from netsharp.model.schema import Schema
 from netsharp.model.tensors import INPUT
@@ -35,23 +35,19 @@ _LAST_WITH_FORMS = 0x2FFFF
 """No later character has a lower case or a decomposition."""
 
 
-def columns_of(schema: Schema) -> Sequence[Column]:
-    return schema.columns or (NUMBER,) * schema.feature_count
-
-
 def is_text(column: Column) -> bool:
     return column.kind in ("category", "boolean")
 
 
 def is_matrix(schema: Schema) -> bool:
     """Whether the export takes one matrix, and not an input for each column."""
-    numbers = schema.is_plain or not any(map(is_text, columns_of(schema)))
+    numbers = schema.is_plain or not any(map(is_text, schema.all_columns))
     return schema.feature_names is None and numbers
 
 
 def table_inputs(schema: Schema) -> tuple[list[Value], Value, dict[int, Value]]:
     """Gives the inputs, the features, and for each text input's position which of its cells are misread."""
-    columns = columns_of(schema)
+    columns = schema.all_columns
     if is_matrix(schema):
         matrix = input_value(INPUT, (BATCH, len(columns)), np.float32 if schema.is_plain else np.float64)
         return [matrix], _from_origins(matrix, columns), {}

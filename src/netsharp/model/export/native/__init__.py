@@ -13,6 +13,7 @@ from netsharp.model.export.native.interface import MARK, Interface, symbol_prefi
 from netsharp.model.export.native.platforms import check_linker, linked, platform_for, stack_bytes
 from netsharp.model.predictor import Predictor
 from netsharp.model.schema import Schema
+from netsharp.model.tensors import bad_index_count
 
 
 def export_native(path: Path, schema: Schema, predictor: Predictor, target: str | None) -> tuple[str, ...]:
@@ -24,7 +25,7 @@ def export_native(path: Path, schema: Schema, predictor: Predictor, target: str 
     if suffix != ".o":
         check_linker(path)
 
-    interface = Interface(symbol_prefix(path), schema)
+    interface = Interface(symbol_prefix(path), schema, bad_index_count(predictor.program.roots) is not None)
     library = Library(platform.target, platform.faster, is_dll=suffix == ".dll")
     limits = add_entries(library, interface, predictor, platform.is_microcontroller)
     module = library.text()

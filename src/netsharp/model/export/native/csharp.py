@@ -72,7 +72,7 @@ class _Class:
         yield from self._imports(library_name)
 
     def _row(self) -> str:
-        gaps = "A field left null is a gap." if self._interface.takes_gaps else "Every field must be set."
+        gaps = "A field left null is a gap." if self._schema.takes_gaps else "Every field must be set."
         lines = [
             f"/// <summary>One row, as in the training data. {gaps}</summary>",
             "public sealed class Row",
@@ -111,7 +111,6 @@ public sealed class Prediction
         return "\n".join([*lines, "}"])
 
     def _predict(self) -> Iterator[str]:
-        count = self._schema.feature_count
         if self._schema.image:
             yield f"""\
 /// <summary>An upright photo of any size: a red, a green and a blue byte for each pixel.</summary>
@@ -125,8 +124,8 @@ public static {self._result} Predict(byte[] rgb, int width, int height, int? str
 }}"""
         elif self._interface.fields:
             features = "".join(
-                f"        {_feature(*entry)},\n"
-                for entry in zip(range(count), self._names, self._interface.fields, strict=True)
+                f"        {_feature(at, self._names[at], field)},\n"
+                for at, field in enumerate(self._interface.fields)
             )
             yield f"""\
 public static {self._result} Predict(Row row)
@@ -177,8 +176,7 @@ static float Code(int column, string text) => NativeCode(
     return {self._answer};"""
 
     def _helpers(self) -> str:
-        bad_number = self._interface.bad_number.replace("NAN", "missing").capitalize() + "."
-        bad_input = "The photo's size or stride is out of range." if self._schema.image else bad_number
+        bad_input = self._interface.bad_input.replace("NAN", "missing").capitalize() + "."
         return f"""\
 static void Check(int status)
 {{

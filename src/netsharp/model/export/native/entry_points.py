@@ -37,7 +37,7 @@ def add_entries(library: Library, interface: Interface, predictor: Predictor, ha
 
 
 class _Entries:
-    """The scratch memory holds the network's values, and then any features or count of bad indices."""
+    """The scratch memory holds the network's values, then any count of bad indices, then any features."""
 
     def __init__(self, library: Library, interface: Interface, predictor: Predictor) -> None:
         self._library, self._interface, self._schema = library, interface, interface.schema
@@ -46,16 +46,15 @@ class _Entries:
             program = Program({**program.outputs, DOUBTFUL: count})
         self._program = program.transformed(reading_bytes) if self._schema.image else program
         self._network = add_program(library, self._program, predictor.arrays)
-        self._features_start, self._scratch_bytes = self._network.scratch_bytes, 0
+        self._count_start = self._features_start = self._scratch_bytes = 0
 
     def add(self, has_little_ram: bool) -> Limits:
         interface, image, count = self._interface, self._schema.image, self._schema.feature_count
         resizing = add_resizing(self._library, image, has_little_ram) if image else None
-        if resizing:
-            self._features_start = max(self._features_start, resizing.scratch_bytes)
-        self._features_start = round_up(self._features_start, self._network.alignment)
+        used = max(self._network.scratch_bytes, resizing.scratch_bytes if resizing else 0)
+        self._count_start = round_up(used, self._network.alignment)
+        self._features_start = self._count_start + self._network.alignment * interface.checks_indices
         made = count if image else 0 if self._schema.is_plain else 4 * count
-        made += 4 * (DOUBTFUL in self._program.outputs)
         self._scratch_bytes = self._features_start + made + self._network.alignment - 1
 
         if resizing:
@@ -73,13 +72,8 @@ class _Entries:
         return Limits(self._scratch_bytes, (resizing.widest, resizing.tallest) if resizing else None)
 
     def _add_for_features(self, name: str) -> None:
-        with self._entry(name, [POINTER] * len(self._interface.inputs)) as (
-            f,
-            inputs,
-            outputs,
-            scratch,
-            status,
-        ):
+        pointers = [POINTER] * len(self._interface.inputs)
+        with self._entry(name, pointers) as (f, inputs, outputs, scratch, status):
             f.invoke(self._answering(), *inputs, *outputs, scratch, status)
 
     def _add_for_rows(self) -> None:
@@ -130,7 +124,7 @@ class _Entries:
         if schema.task:
             (numbers,) = outputs.values()
             outputs = {schema.per_class: numbers, PREDICTION: status if schema.classes else numbers}
-        outputs[DOUBTFUL] = f.element_at(scratch, BYTE, self._features_start)
+        outputs[DOUBTFUL] = f.element_at(scratch, BYTE, self._count_start)
         f.store(status, constant(Fault.BAD_INPUT, INT))
         with f.when(self._are_usable(f, inputs)):
             f.store(status, constant(0, INT))
@@ -141,7 +135,7 @@ class _Entries:
                 is_finite = _none_infinite(f, numbers, schema.answer_size, 1, "one")
                 is_sound = f.binary("and", is_finite, f.binary("icmp ult", answer, schema.answer_size))
                 answer = f.select(is_sound, answer, Fault.OVERFLOW)
-            if DOUBTFUL in self._program.outputs:
+            if interface.checks_indices:
                 are_inside = f.binary("fcmp oeq", f.load(outputs[DOUBTFUL], REAL), 0.0)
                 answer = f.select(are_inside, answer, Fault.BAD_INPUT)
             f.store(status, answer)
@@ -150,7 +144,7 @@ class _Entries:
     def _are_usable(self, f: Function, inputs: Mapping[str, Value]) -> Value:
         """Whether no number is infinite, a gap that the model can't fill, or a percentage given as 12."""
         schema, lanes = self._schema, self._library.scheduled_for.lanes
-        reals = [x for x in self._interface.inputs if x.spec.dtype == "float32" and not schema.image]
+        reals = [x for x in self._interface.inputs if x.spec.dtype == "float32"]
         relation = "une" if schema.takes_gaps else "one"
         checks = [_none_infinite(f, inputs[x.spec.name], x.size, lanes, relation) for x in reals]
         for position, column in schema.percentages.items():

@@ -57,21 +57,15 @@ class _Header:
     def _constants(self) -> Iterator[str]:
         schema, macro = self._schema, self._macro
         yield f"#define {macro}_SCRATCH_BYTES {self._limits.scratch_bytes} /* at any address */"
-        if not schema.takes_tensors:
-            yield f"#define {macro}_FEATURES {schema.feature_count}"
-        if schema.task:
-            yield f"#define {macro}_{'CLASSES' if schema.classes else 'TARGETS'} {schema.answer_size}"
-        for x in self._interface.inputs * schema.takes_tensors + self._interface.outputs * (not schema.task):
-            yield f"#define {self._size(x)} {x.size} /* {c_remark(x.spec.name)}{x.remark} */"
+        for x in (*self._interface.inputs, *self._interface.outputs):
+            yield f"#define {macro}_{x.macro} {x.size} /* {c_remark(x.spec.name)}{x.remark} */"
         if (image := schema.image) and (largest := self._limits.largest_photo):
             sizes = {"WIDTH": image.width, "HEIGHT": image.height, "CHANNELS": image.channels}
             for name, size in (sizes | {"MAX_WIDTH": largest[0], "MAX_HEIGHT": largest[1]}).items():
                 yield f"#define {macro}_{name} {size}"
         yield f"#define {macro}_SIGNATURE {self._interface.signature}\n"
         reasons = {
-            Fault.BAD_INPUT: "a size or the stride is out of range"
-            if schema.image
-            else self._interface.bad_number,
+            Fault.BAD_INPUT: self._interface.bad_input,
             Fault.OVERFLOW: "the answer isn't finite: an input is far outside the training data's range",
             Fault.SMALL_SCRATCH: "the scratch is smaller than the linked code needs",
         }
@@ -85,7 +79,7 @@ class _Header:
     def _row(self) -> Iterator[str]:
         kinds = {field.column.kind for field in self._interface.fields}
         notes = ["One row, as in the training data."]
-        if self._interface.takes_gaps:
+        if self._schema.takes_gaps:
             notes[0] += " A gap is NAN" + ", or NULL for text" * ("category" in kinds) + "; it is not 0."
         if "date" in kinds:
             notes.append("A date is Unix time / 86400.0, in UTC if the training data had time zones.")
@@ -100,14 +94,8 @@ class _Header:
 
     def _parameters(self) -> dict[str, str]:
         """The parameters of each function that predicts, by its name."""
-        interface, schema = self._interface, self._schema
-        features = f"const {'uint8_t' if schema.image else 'float'} features[{self._macro}_FEATURES]"
-        if schema.takes_tensors:
-            features = ", ".join(f"const {self._declared(x)}" for x in interface.inputs)
-        answer = ", ".join(map(self._declared, interface.outputs))
-        if schema.task:
-            count = "CLASSES" if schema.classes else "TARGETS"
-            answer = f"float {interface.outputs[0].name}[{self._macro}_{count}]"
+        features = ", ".join(f"const {self._declared(x)}" for x in self._interface.inputs)
+        answer = ", ".join(map(self._declared, self._interface.outputs))
         raw = f"const {self._name}_row *row"
         if self._schema.image:
             raw = "const uint8_t *rgb, int32_t width, int32_t height, int32_t stride"
@@ -120,11 +108,8 @@ class _Header:
             f"{self._name}_{name}": f"{x},\n    {answer}, {_LAST_PARAMETERS}" for name, x in inputs.items()
         }
 
-    def _size(self, array: Parameter) -> str:
-        return f"{self._macro}_{array.name.upper()}_SIZE"
-
     def _declared(self, array: Parameter) -> str:
-        return f"{_ELEMENTS[array.spec.dtype]} {array.name}[{self._size(array)}]"
+        return f"{_ELEMENTS[array.spec.dtype]} {array.name}[{self._macro}_{array.macro}]"
 
     def _functions(self) -> Iterator[str]:
         image, result = self._schema.image, "the class's position" if self._schema.classes else "0"
@@ -144,7 +129,7 @@ class _Header:
             remarks.append("The same, for a float for each field, in order." + "".join(shifts))
         elif self._schema.takes_tensors:
             remarks[0] += "\n * Each array holds one row, with its last axis varying fastest."
-        elif self._interface.takes_gaps:
+        elif self._schema.takes_gaps:
             remarks[0] += " A gap is NAN."
         for remark, (function, parameters) in zip(remarks, self._parameters().items(), strict=True):
             yield f"/* {remark} */\nint32_t {function}({parameters});\n"

@@ -11,8 +11,8 @@ from math import prod
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from netsharp.data.dataset import TensorSpec
-from netsharp.data.schema import NUMBER, Column
+from netsharp.data.dataset import FEATURES, TensorSpec
+from netsharp.data.schema import Column
 from netsharp.forking import cached_property
 from netsharp.model.schema import Schema, schema_to_json
 from netsharp.wording import printable
@@ -78,6 +78,8 @@ class Parameter(NamedTuple):
     name: str
     """Its identifier, in C and C# alike."""
     spec: TensorSpec
+    macro: str
+    """The end of the name that the header gives to its size."""
 
     @property
     def size(self) -> int:
@@ -94,6 +96,8 @@ class Interface:
     prefix: str
     """The start of every symbol."""
     schema: Schema
+    checks_indices: bool = False
+    """Whether the inputs index a table, which they may miss."""
 
     @cached_property
     def fields(self) -> list[Field]:
@@ -102,14 +106,21 @@ class Interface:
         if schema.image or (schema.feature_names is None and schema.is_plain):
             return []
         names = schema.feature_names or [f"column {n + 1}" for n in range(schema.feature_count)]
-        return list(map(Field, names, schema.columns or [NUMBER] * len(names)))
+        return list(map(Field, names, schema.all_columns))
 
     @cached_property
     def _parameters(self) -> list[Parameter]:
         schema = self.schema
+        features = TensorSpec(FEATURES, (schema.feature_count,), "uint8" if schema.image else "float32")
         answer = TensorSpec(schema.per_class if schema.classes else "values", (schema.answer_size,))
-        specs = [*schema.graph_inputs, *(schema.outputs or [answer])]
-        return list(map(Parameter, c_names((x.name for x in specs), are_parameters=True), specs))
+        specs = [*(schema.inputs if schema.takes_tensors else [features]), *(schema.outputs or [answer])]
+        names = c_names((x.name for x in specs), are_parameters=True)
+        macros = [f"{name.upper()}_SIZE" for name in names]
+        if not schema.takes_tensors:
+            macros[0] = "FEATURES"
+        if schema.task:
+            macros[-1] = "CLASSES" if schema.classes else "TARGETS"
+        return list(map(Parameter, names, specs, macros))
 
     @property
     def inputs(self) -> list[Parameter]:
@@ -127,19 +138,16 @@ class Interface:
         return not (self.fields or self.schema.image)
 
     @property
-    def takes_gaps(self) -> bool:
-        return self.schema.takes_gaps
-
-    @property
-    def bad_number(self) -> str:
-        """What BAD_INPUT means for a table or for tensors."""
-        if self.schema.takes_tensors:
-            return "a number is not finite, or an index is outside its table"
+    def bad_input(self) -> str:
+        """What BAD_INPUT means for this model."""
+        schema, index = self.schema, ", or an index is outside its table" * self.checks_indices
+        if schema.image:
+            return f"the photo's size or stride is out of range{index}"
         gap, percentage = (
-            " or NAN" * (not self.takes_gaps),
-            ", or 12% is given as 12" * bool(self.schema.percentages),
+            " or NAN" * (not schema.takes_gaps),
+            ", or 12% is given as 12" * bool(schema.percentages),
         )
-        return f"a number is infinite{gap}{percentage}"
+        return f"a number is infinite{gap}{percentage}{index}"
 
     @property
     def has_categories(self) -> bool:
@@ -228,14 +236,8 @@ def c_remark(text: str) -> str:
 
 def csharp_string(text: str) -> str:
     def escaped(char: str) -> str:
-        if char in '"\\':
-            return f"\\{char}"
-        return (
-            char
-            if char.isprintable()
-            else f"\\U{ord(char):08x}"
-            if char > "\uffff"
-            else f"\\u{ord(char):04x}"
-        )
+        if char.isprintable():
+            return f"\\{char}" if char in '"\\' else char
+        return f"\\U{ord(char):08x}" if char > "\uffff" else f"\\u{ord(char):04x}"
 
     return '"' + "".join(map(escaped, text)) + '"'

@@ -191,13 +191,6 @@ def _arguments(platform: Platform, file_name: str, symbols: Sequence[str]) -> li
             return ["build-lib", "-dynamic", "-target", system, *bare, *names]
         case ".wasm":
             exports = [f"--export={symbol}" for symbol in (*symbols, "__heap_base")]
-            return [
-                "wasm-ld",
-                "--no-entry",
-                *exports,
-                "-z",
-                f"stack-size={_WASM_STACK_BYTES}",
-                "-o",
-                output,
-            ]
+            stack = ["-z", f"stack-size={_WASM_STACK_BYTES}"]
+            return ["wasm-ld", "--no-entry", *exports, *stack, "-o", output]
     return ["ld.lld", "-shared", "--no-undefined", f"--soname={file_name}", "-o", output]

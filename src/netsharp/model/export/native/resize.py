@@ -8,12 +8,11 @@ time, so the memory that it needs doesn't grow with the photo.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from netsharp.data.photos.pixels import LONGEST_SIDE
+from netsharp.data.photos.pixels import GREY_BITS, GREY_SHARES, LONGEST_SIDE, WEIGHT_BITS
 from netsharp.data.schema import ImageFormat
 from netsharp.llvm.builder import BYTE, INT, POINTER, REAL, WORD, Function, Value, Variable, constant
 from netsharp.llvm.library import Library
 from netsharp.llvm.sizes import ceil_div
-from netsharp.model.export.photo_arithmetic import GREY_BITS, GREY_SHARES, WEIGHT_BITS
 
 _MOST_SHRINKING, _MOST_SHRINKING_IN_LITTLE_RAM = 2048, 128
 
