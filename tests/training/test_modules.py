@@ -280,7 +280,7 @@ def test_layers_and_roles_are_read_from_the_graph():
     assert [tuple(vars(layer).values()) for layer in network.layers] == [
         ("x", (4, 4, 5), 0, None, (), 0),
         ("conv", (4, 2, 3), 76, "rlinear", ("x",), 24 * 18),
-        ("hidden", (5,), 135, "linear", ("conv",), 120),
+        ("hidden", (5,), 135, "nonlinear", ("conv",), 120),
         ("output", (3,), 18 + 72, "softmax", ("conv", "hidden"), 15 + 72),
     ]
     assert {name: role for name, role in network.roles.items() if not role.is_bias} == {

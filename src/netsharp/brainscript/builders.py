@@ -45,6 +45,7 @@ def builder_in(action: Block) -> Setting | None:
 
 
 def build(builder: Setting, drops_out: bool) -> tuple[Network, BuildContext]:
+    """Make the network. `drops_out` says whether any epoch has a dropout rate above 0."""
     context = BuildContext(builder.key, Constant(0, name="dropoutRate") if drops_out else None)
     if builder.name.lower() == SIMPLE_KEY.lower():
         network = simple_network(builder.block, context)
@@ -71,10 +72,11 @@ def _deep_stack() -> Iterator[None]:
 
 
 def _scripted(builder: Setting, context: BuildContext) -> Network:
+    """Evaluate a network's text, with the members that later settings override."""
     texts = [tokenise(body, builder.owner.expand, builder.owner.files) for body in builder.bodies()]
     context.text = " ".join(token.text for tokens in texts for token in tokens)
     whole, *overrides = map(parse, texts)
-    for override in overrides:  # blocks, and so records
+    for override in overrides:  # only blocks are merged, and each parses as a record
         assert isinstance(whole, syntax.RecordOf) and isinstance(override, syntax.RecordOf)
         whole.members.update(override.members)
     budget = Budget()

@@ -87,11 +87,12 @@ def recipe_of(path: Path) -> str | None:
 
 
 def looks_like_model(path: Path) -> bool:
-    """Whether it is CNTK's or netsharp's. The latter starts with a JSON header's length, in 8 bytes."""
+    """Whether the file is a model of CNTK's or of netsharp's, which starts with a JSON header's length."""
     return is_from_cntk(path) or first_bytes(path, 9)[4:] == b"\0\0\0\0{"
 
 
 def _named(criteria: list[Variable], evaluations: list[Variable], outputs: list[Variable]) -> Network:
+    """Make a network of nodes that carry their own names. Outputs without one are numbered."""
     for position, x in enumerate(outputs):
         x.name = x.name or f"output{position}"
     nodes = {x.name: x for x in [*walk([*criteria, *evaluations, *outputs]), *outputs] if x.name}

@@ -119,6 +119,7 @@ def _shuffles(block: Block) -> bool:
 
 
 def _add(reader: Reader, block: Block, images: dict[Setting, StreamDef] | None) -> None:
+    """Add the deserializer of a block: that of a map file if there are `images`, or else of a text file."""
     path, streams = block.require("file", '"train.txt"').existing_path(), images or _text_streams(block)
     for setting in streams:
         if setting.name in reader.places:

@@ -45,6 +45,7 @@ _LARGEST = 1e30
 
 
 def at_epoch(schedule: Sequence[T], epoch: int) -> T:
+    """The schedule's item for an epoch, counted from 0. The last item holds for ever."""
     return schedule[min(epoch, len(schedule) - 1)]
 
 
@@ -147,6 +148,7 @@ def _check_truncation(block: Block, sizes: list[int], has_momentum: bool) -> Non
 
 
 def _only(block: Block, *keys: str) -> tuple[str, Setting] | None:
+    """The one of these settings that is given, with its key, or None. Several are an error."""
     found = [(key, setting) for key in keys if (setting := block.find(key))]
     if len(found) > 1:
         message = f"`{found[0][0]}` and `{found[1][0]}` cannot both be given"
@@ -155,6 +157,7 @@ def _only(block: Block, *keys: str) -> tuple[str, Setting] | None:
 
 
 def _with_sizes(values: list[float], sizes: list[int]) -> list[tuple[float, int]]:
+    """Pair each epoch's value with that epoch's minibatch size."""
     return [
         (at_epoch(values, epoch), at_epoch(sizes, epoch)) for epoch in range(max(len(values), len(sizes)))
     ]

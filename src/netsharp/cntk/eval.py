@@ -19,6 +19,8 @@ def as_function(variable: Variable) -> Function:
 
 
 class Evaluator:
+    """Computes a metric on minibatches, and tells the progress writers."""
+
     def __init__(
         self, eval_function: Variable | None, progress_writers: Iterable[ProgressWriter] | None = None
     ) -> None:

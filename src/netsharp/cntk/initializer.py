@@ -13,6 +13,8 @@ from netsharp.nn import init
 
 @dataclass(frozen=True)
 class Initializer:
+    """A distribution of starting values, which is drawn from once a parameter's shape is known."""
+
     distribution: Literal["uniform", "normal", "truncated"]
     scale: float
     fans: Literal["none", "in", "both"] = "none"

@@ -219,6 +219,7 @@ class Stored(Variable):
                 user.stale.add(self)
 
     def _fitted(self, array: Any, shape: Shape | None = None) -> Array:
+        """The array in the variable's shape. It may differ only in axes of size 1, or be one number."""
         shape = self.shape if shape is None else shape
         if array.ndim == 0:
             return np.asarray(array)

@@ -27,6 +27,7 @@ from netsharp.wording import counted
 
 _LAYER_OPERATIONS = MatMul, Convolve, ImageGradient, Gather
 _LINEAR_FUNCTIONS = set(map(Elementwise, ["add", "subtract", "multiply", "divide", "negate"]))
+_SELECT = Elementwise("select")
 _PROBE = g.batch_input("x", (1,))
 ACTIVATION_NAMES = {function(_PROBE).op: name for name, function in g.ACTIVATIONS.items() if name != "linear"}
 """The names in Net# of the activations' operations."""
@@ -99,6 +100,10 @@ class _Summary:
         latest = self._layers[max(nearest)]
         latest = replace(latest, multiply_adds=latest.multiply_adds + _multiply_adds(node))
         self._layers[max(nearest)] = latest
+        if _is_nonlinear(node):  # such as a step of GELU, which is made of many operations and has no name
+            for number in nearest:
+                if self._layers[number].activation == "linear":
+                    self._layers[number] = replace(self._layers[number], activation="nonlinear")
         if node.op in ACTIVATION_NAMES:
             for number in unactivated:
                 self._layers[number] = replace(self._layers[number], activation=ACTIVATION_NAMES[node.op])
@@ -186,6 +191,12 @@ def has_unbounded_logits(network: Network) -> bool:
         if passes_on or isinstance(node.op, _LAYER_OPERATIONS):
             open_ended.add(node)
     return logits in open_ended
+
+
+def _is_nonlinear(node: Node) -> bool:
+    """A selection doesn't count, since dropout is one. If data decides it, the comparison counts."""
+    is_scalar_function = isinstance(node.op, Elementwise) or node.op in ACTIVATION_NAMES
+    return is_scalar_function and node.op not in _LINEAR_FUNCTIONS and node.op != _SELECT
 
 
 def _row_shape(node: Node) -> Shape:

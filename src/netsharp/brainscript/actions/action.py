@@ -80,6 +80,8 @@ class Session:
 
 
 class Action:
+    """One action of a command. Making it checks its settings, and `run` does the work."""
+
     def __init__(self, name: str, block: Block, session: Session) -> None:
         self.name, self.block, self.session, self.listener = name, block, session, session.listener
         self.model = block.require("modelPath", '"models/net.model"')

@@ -64,6 +64,8 @@ def _read_checkpoint(path: Path) -> _Checkpoint:
 
 
 class Train(Action):
+    """Builds a network, trains it and saves it. It goes on from a checkpoint of the same training."""
+
     def __init__(self, name: str, block: Block, session: Session) -> None:
         super().__init__(name, block, session)
         builder = builder_in(block) or block.require("BrainScriptNetworkBuilder", "{ ... }")

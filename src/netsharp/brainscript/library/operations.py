@@ -19,6 +19,7 @@ from netsharp.graph import Node
 
 
 def python_axis(axis: int) -> int:
+    """Convert BrainScript's axis, which counts from the fastest, to Python's."""
     if axis < 0:
         raise Mistake(Code.UNSUPPORTED, "a negative axis is that of a sequence, which is not supported")
     if not 1 <= axis <= MAX_DIMENSIONS:
@@ -31,6 +32,7 @@ def _with_axis(x: Variable, axis: int) -> Variable:
 
 
 def _broadcasting(op: Any, *nodes: Variable) -> Variable:
+    """Apply an element-wise operation, after checking the shapes and inferring parameters' open sizes."""
     rank = max(len(x.shape) for x in nodes)
     known = [(1,) * (rank - len(x.shape)) + x.shape for x in nodes if x.has_shape]
     sizes = [set(along) - {1} for along in zip(*known, strict=True)]

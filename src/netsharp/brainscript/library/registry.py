@@ -121,6 +121,8 @@ class BuildContext:
 
 
 def builtin(*names: str) -> Callable[[Implementation], Implementation]:
+    """A decorator that adds a function to the library under these names."""
+
     def register(implementation: Implementation) -> Implementation:
         BUILTINS.update(dict.fromkeys(names, implementation))
         return implementation

@@ -117,6 +117,7 @@ class Function(Variable):
         return self.lower([stand_in(x) for x in self.inputs], stream=0)
 
     def _become(self, other: Function) -> None:
+        """Turn this object into the other function, for the methods that change a function in place."""
         self.__dict__ = vars(other) | {"executables": {}}
 
     @property
@@ -174,6 +175,7 @@ class Function(Variable):
         return self.eval(given)
 
     def argument_map(self, *arguments: Any, **named: Any) -> dict[Variable, Any]:
+        """Pair a call's arguments with the variables of the signature."""
         values = [y for x in arguments for y in (x.outputs if isinstance(x, Variable) else [x])]
         signature = self.signature
         rest = signature[len(values) :]
@@ -230,7 +232,7 @@ class Function(Variable):
 
 
 def _weights_first(x: Variable) -> Sequence[Variable]:
-    """The operands in CNTK's order, which `parameters` follows. It keeps a product's the other way round."""
+    """The operands in the order that `parameters` follows. CNTK lists a product's right operand first."""
     return (
         x.inputs[::-1] if isinstance(x, Function) and x.op_name in ("Times", "TransposeTimes") else x.inputs
     )
@@ -299,6 +301,7 @@ def operation(op_name: str) -> Callable[[Rule], Operation]:
 
 
 def _infer_by_broadcasting(*operands: Variable, **attributes: Any) -> None:
+    """Give each open size of a parameter the size of the same axis in the operand of highest rank."""
     known = max((x.shape for x in operands if x.has_shape), key=len, default=())
     for x in operands:
         if isinstance(x, Stored) and len(known) >= len(x.shape):
@@ -425,6 +428,7 @@ def _clone(function: Function, method: Any, substitutions: Mapping[Variable, Any
 
 
 def _metadata(function: Function) -> tuple[Mapping[str, Any], str, str, str]:
+    """What `Function.of` takes after the operands."""
     return function.attributes, function.name, function.op_name, function.origin
 
 

@@ -32,6 +32,8 @@ def _require(holds: bool, message: str) -> None:
 
 @dataclass(frozen=True)
 class Crop:
+    """Cuts out a part of the photo. `side`, `area` and `aspect` are ranges to draw its ratios from."""
+
     is_moved: bool
     mirrors: bool
     size: tuple[int, ...]

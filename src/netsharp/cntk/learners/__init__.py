@@ -77,7 +77,7 @@ def adam(
     adamax: bool = False,
     **options: Any,
 ) -> Learner:
-    """A plain `lr` is divided by the minibatch's size, though the steps don't grow with it."""
+    """As in CNTK, a plain `lr` is divided by the minibatch's size, so steps are smaller than PyTorch's."""
 
     def rule(numbers: Numbers) -> CntkAdam:
         return CntkAdam(numbers.decay("momentum"), numbers.decay("variance"), epsilon, adamax)

@@ -35,7 +35,7 @@ class Options:
 
 @dataclass(frozen=True)
 class Numbers:
-    """The state through which one learner's graph gets its settings."""
+    """Gives a learner's settings as graph state, so that a new rate needs no new machine code."""
 
     prefix: str
 
@@ -47,6 +47,8 @@ class Numbers:
 
 
 class Learner:
+    """Updates some parameters by one rule. Functions such as `sgd` and `adam` make one."""
+
     def __init__(
         self,
         parameters: Iterable[Parameter],
@@ -76,6 +78,7 @@ class Learner:
         self._forget()
 
     def _forget(self) -> None:
+        """Drop the cached settings."""
         self._settings: dict[int, dict[str, float]] = {}
         self._valid_until = 0.0
 
@@ -94,6 +97,7 @@ class Learner:
         self.move_to(self.samples, self.sweeps, self._count(self.rate))
 
     def move_to(self, samples: int, sweeps: int, rate_start: int) -> None:
+        """Set the samples and the sweeps seen, and the count at which the rate's schedule began."""
         self.samples, self.sweeps, self.rate_start = samples, sweeps, rate_start
         self._forget()
 
@@ -121,7 +125,10 @@ class Learner:
             self.move_to(self.samples, self.sweeps + 1, self.rate_start)
 
     def settings(self, rows: int) -> dict[str, float]:
-        """The numbers for the next minibatch. While they stay the same, so does the object."""
+        """The rate and the other numbers for the next minibatch.
+
+        The same dictionary comes back until they change, so that a trainer need not compare its values.
+        """
         if self.samples >= self._valid_until:
             self._forget()
             starts = [(self.rate, self.rate_start), *((schedule, 0) for schedule in self.momenta.values())]
@@ -183,5 +190,5 @@ class Learner:
 
 
 def moments_of(learners: Iterable[Learner]) -> list[Stored]:
-    """The learners' moments in the order that checkpoints have, whichever a rule makes first."""
+    """The learners' moments sorted by name, so that a checkpoint doesn't depend on which came first."""
     return [learner.moments[name] for learner in learners for name in sorted(learner.moments)]

@@ -386,6 +386,7 @@ def _groups(cursor: Cursor, nodes: dict[str, SavedNode]) -> dict[str, list[str]]
 
 
 def _put_in_v2_order(node: SavedNode, nodes: dict[str, SavedNode]) -> None:
+    """Reorder a node's operands where the two formats list them differently."""
     operands = list(node.operands)
     if node.op in LOSSES:  # the labels come first
         node.compared = operands[:2] = operands[:2][::-1]

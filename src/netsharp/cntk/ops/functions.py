@@ -1,4 +1,4 @@
-"""Blocks and loading. CNTK's programs also import `Function` and `CloneMethod` from here."""
+"""Marking blocks and loading models. CNTK's programs also import `Function` and `CloneMethod` from here."""
 
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum

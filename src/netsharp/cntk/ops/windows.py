@@ -64,6 +64,7 @@ def _slides(
 
 
 def _settings(rank: int, strides: Any, padding: Any, dilation: Any) -> list[tuple[int, Padding, int]]:
+    """The stride, the padding and the dilation along each axis."""
     return list(
         zip(_integers(strides, rank), _paddings(padding, rank), _integers(dilation, rank), strict=True)
     )

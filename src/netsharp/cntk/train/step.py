@@ -78,7 +78,7 @@ class Passes:
         self.executable = _executable(program.transformed(self._reading_bytes), lowered)
 
     def _reading_bytes(self, roots: Sequence[Node]) -> list[Node]:
-        """Streams of bytes are read as bytes, which is a quarter of the traffic."""
+        """Make the graph read streams of bytes as they are, which is a quarter of the memory traffic."""
         byte_inputs = {
             node: g.cast(g.batch_input(node.op.name, node.shape[1:], "uint8"), "float32")
             for node in g.walk(roots)
@@ -101,7 +101,7 @@ class Passes:
             yield Pass(self.executable.runner(arrays, self._size), arrays, order)
 
     def hold_values(self) -> None:
-        """Call this after reading variables in the midst of a pass, which goes on to change them."""
+        """Mark the step's own weights as the newest again, after a checkpoint read them during a pass."""
         if self._has_run:
             self.executable.runner({}, 0)
 
@@ -131,6 +131,8 @@ def _learning(
     outputs: Mapping[str, Node],
     sums: Mapping[str, Node],
 ) -> Program:
+    """The training step, in which each learner updates its own parameters."""
+
     def update(gradients: dict[Node, Node]) -> dict[Node, Node]:
         updates: dict[Node, Node] = {}
         for index, learner in enumerate(learners):
@@ -141,14 +143,14 @@ def _learning(
 
 
 def _executable(program: Program, lowered: Lowering) -> Executable:
-    """An executable updates only variables, so the step's counters each get one."""
+    """Wrap the program. An executable updates only variables, so each of the step's counters gets one."""
     names = {g.name_of(old): old.shape for old in program.updates}
     counters = {name: Constant(0, shape) for name, shape in names.items() if name not in lowered.stored}
     return Executable(program, {**lowered.stored, **counters}, lowered.arguments)
 
 
 def _at_step_zero(roots: Sequence[Node]) -> list[Node]:
-    """A trainer's random numbers follow the samples seen, which its checkpoint holds, and not the steps."""
+    """Make random numbers depend on the samples seen, which a checkpoint holds, and not on the steps."""
     step = g.state(STEP, dtype="int32").op
     return rewrite(roots, lambda node: g.constant(0, "int32") if node.op == step else node)
 

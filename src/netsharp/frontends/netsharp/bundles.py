@@ -1,6 +1,7 @@
 """The connection that each kind of bundle makes once its sizes are known.
 
-It knows its arrays, its graph, and the order in which a script lists its weights. `sparse` has `where`.
+A connection knows its arrays, its graph, and the order in which a script lists its weights. Those of
+`where` bundles are in `sparse.py`.
 """
 
 from abc import ABC, abstractmethod
@@ -105,6 +106,12 @@ class Connection(ABC):
 
 
 class Weighted(Connection, WeightLayout):
+    """A connection with weights, which by default has one for each edge."""
+
+    @property
+    def edges(self) -> int:
+        return self.count
+
     @property
     def multiply_adds(self) -> int:
         return self.edges
@@ -131,10 +138,6 @@ class Dense(Weighted):
     @property
     def count(self) -> int:
         return self.sources * self.destinations
-
-    @property
-    def edges(self) -> int:
-        return self.count
 
     @property
     def parts(self) -> Mapping[str, Trainable]:
@@ -183,6 +186,8 @@ class Pooling(Connection):
 
 
 class _Axis(NamedTuple):
+    """An axis of an array or a value, as one measure of one of a bundle's dimensions."""
+
     dimension: int
     measure: str
     """The attribute of Dimension that gives its length."""
@@ -217,6 +222,7 @@ def _has_own_kernels(dimension: Dimension) -> bool:
 
 
 def _role(dimension: Dimension) -> str:
+    """What the dimension is to the graph's convolution, as `Convolution` explains."""
     if dimension.slide == g.Slide(dimension.size, 1, dimension.stride):
         return "channels"
     return "groups" if dimension.kernel == 1 and not dimension.sharing else "sliding"

@@ -32,15 +32,13 @@ _LEAST_GAIN_OF_TIERS, _LEAST_COST_FOR_TIERS = 2, 100_000
 
 @dataclass(frozen=True)
 class _Sparse(Weighted):
+    """What the four formats share: the edges that a filter kept, and a cost by which to choose."""
+
     kept: Edges
 
     @property
     def count(self) -> int:
         return int(self.kept.degrees.sum(dtype=np.int64))
-
-    @property
-    def edges(self) -> int:
-        return self.count
 
     @property
     @abstractmethod
