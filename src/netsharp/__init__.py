@@ -11,7 +11,9 @@ from netsharp.errors import NetsharpError
 
 if TYPE_CHECKING:
     from netsharp import nn
+    from netsharp.api.evaluation import evaluate
     from netsharp.api.models import info, load
+    from netsharp.api.prediction import predict
     from netsharp.api.training import compare, train
     from netsharp.estimators import (
         SVC,
@@ -45,18 +47,21 @@ __all__ = [
     "NeuralNetRegressor",
     "Trainer",
     "compare",
+    "evaluate",
     "info",
     "load",
     "nn",
     "parse",
     "plot_confusion",
     "plot_history",
+    "predict",
     "show_images",
     "train",
 ]
 
 _HOMES = {"DivergenceError": "training", "Model": "model", "Trainer": "trainer", "parse": "parsing"}
 _HOMES |= {"load": "api.models", "info": "api.models", "train": "api.training", "compare": "api.training"}
+_HOMES |= {"evaluate": "api.evaluation", "predict": "api.prediction"}
 _HOMES |= dict.fromkeys(("plot_confusion", "plot_history", "show_images"), "views.plots")
 """The module of each name. The names that are not here are estimators."""
 

@@ -10,6 +10,7 @@ imports no library, so that --help stays quick.
 import math
 import os
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
@@ -35,7 +36,7 @@ SeparatorName: TypeAlias = Literal["comma", "semicolon", "tab", "pipe", "space"]
 Label: TypeAlias = str | int | float | bool
 FilePath: TypeAlias = str | os.PathLike[str]
 ColumnNames: TypeAlias = Sequence[str]
-"""Python users may also give a single name."""
+"""Python users may also give a single name, and a whole number in the place of its digits."""
 
 CPU = "cpu"
 """The device of the native back end. PyTorch runs all the others."""
@@ -84,8 +85,19 @@ def _is_class_weight(value: Any) -> bool:
     return str(value) == "balanced"
 
 
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str) or is_whole(value, -sys.maxsize)
+
+
 def _are_names(value: Any) -> bool:
-    return isinstance(value, Collection) and all(isinstance(name, str) for name in value)
+    return _is_name(value) or (isinstance(value, Collection) and all(map(_is_name, value)))
+
+
+def _are_numbers(value: Any) -> bool:
+    """Whether it is a number, or lists or an array of them."""
+    if isinstance(value, Collection) and not isinstance(value, str):
+        return all(map(_are_numbers, value))
+    return isinstance(value, Real)
 
 
 COUNT: Rule = (lambda value: is_whole(value, 1), "a whole number, 1 or more")
@@ -105,9 +117,12 @@ _NOT_NEGATIVE: Rule = (is_real, "a number, 0 or more")
 _FRACTION: Rule = (lambda value: is_real(value, 1), "at least 0 and less than 1")
 _PROPER_FRACTION: Rule = (lambda value: is_real(value, 1) and value > 1e-37, "between 0 and 1")
 _PATH: Rule = (lambda value: isinstance(value, str | os.PathLike), "a path")
-_NAME: Rule = (lambda value: isinstance(value, str), 'a name, or a position from 1 as text, such as "3"')
-_NAMES: Rule = (_are_names, f"{_NAME[1]}, or a list of those")
-_ANYTHING: Rule = (lambda value: True, "")
+_NAME: Rule = (_is_name, "a name or a position")
+_NAMES: Rule = (_are_names, "a name or a position, or a list of those")
+_DATA: Rule = (
+    lambda value: not isinstance(value, Real),
+    "a path, a frame or a pair (X, y) (validation_fraction holds out a share of the rows)",
+)
 _NEURAL = ("neural",)
 _WITH_A_RATE = tuple(name for name in get_args(OptimizerName) if name != "adadelta")
 
@@ -183,7 +198,7 @@ class _Checked:
 
 @dataclass(frozen=True, kw_only=True)
 class Request(_Checked):
-    """What `train` or `compare` is to fit and score it on, and the files to write."""
+    """What a command is to fit, what it is to score that on, and what it is to write."""
 
     output: FilePath | None = _option(None, COMMON, "Where to save the model.", _PATH, metavar="MODEL")
     learner: LearnerName = _option("neural", COMMON, "The kind of model (neural).")
@@ -191,11 +206,11 @@ class Request(_Checked):
         None,
         COMMON,
         "A Net# script, mlp, or for photos cnn or resnet18; without one, a suitable network.",
-        _ANYTHING,
+        (lambda value: True, "checked when it is opened"),
         metavar="NET.nn",
     )
     test: FilePath | Any = _option(
-        None, COMMON, "Score the finished model on this data too.", _ANYTHING, metavar="DATA"
+        None, COMMON, "Score the finished model on this data too.", _DATA, metavar="DATA"
     )
     report: FilePath | None = _option(
         None, COMMON, "Write the results as a page too, with the worst rows.", _PATH, metavar="FILE.html"
@@ -204,7 +219,7 @@ class Request(_Checked):
         None,
         VALIDATION,
         "Pick the best epoch on this data, and train on all rows.",
-        _ANYTHING,
+        _DATA,
         metavar="DATA",
     )
     k: int | None = _option(None, CLASSIC, "For knn: the neighbours that vote (5).", COUNT, learners=("knn",))
@@ -221,6 +236,7 @@ class Request(_Checked):
         "Skip a k-NN or kernel SVM that would take longer than about this (120).",
         (lambda value: is_real(value) or value == math.inf, _NOT_NEGATIVE[1]),
     )
+    top: int | None = _option(None, COMMON, "For photos: only the N likeliest classes.", COUNT)
     log: FilePath | None = _option(
         None, RUNNING, "Write the progress here, as lines of JSON.", _PATH, metavar="FILE.jsonl"
     )
@@ -262,7 +278,7 @@ class Reading(_Checked):
         None,
         FORMAT,
         "A text file's encoding, such as cp1252 or utf-16, if not UTF-8.",
-        (_NAME[0], 'a name such as "cp1252"'),
+        (lambda value: isinstance(value, str), 'a name such as "cp1252"'),
         metavar="NAME",
     )
 
@@ -270,7 +286,43 @@ class Reading(_Checked):
         super().__post_init__()
         for name, value in vars(self).items():
             if OPTIONS[name].rule is _NAMES:
-                vars(self)[name] = (value,) if isinstance(value, str) else tuple(value)
+                vars(self)[name] = tuple(map(str, [value] if _is_name(value) else value))
+            elif OPTIONS[name].rule is _NAME and value is not None:
+                vars(self)[name] = str(value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Importing(_Checked):
+    """What the file of a CNTK model leaves out: its classes' names, and how it takes photos."""
+
+    channels: Channels | None = _option(
+        None, COMMON, "Take photos, in this order of channels. CNTK's image reader gave bgr."
+    )
+    scale: str | float | None = _option(
+        None,
+        COMMON,
+        "The network gets (value - mean) * X, such as 1 or 1/255.",
+        (lambda value: isinstance(value, str | Real), "a number"),
+        metavar="X",
+    )
+    mean: str | Any = _option(
+        None,
+        COMMON,
+        "A number, one for each channel, or CNTK's XML mean file (0).",
+        (lambda value: _PATH[0](value) or _are_numbers(value), "a number, a list of numbers or a path"),
+        metavar="X|X,Y,Z|FILE",
+    )
+    labels: str | Any = _option(
+        None,
+        COMMON,
+        "The classes' names in order; a file has one on each line.",
+        (
+            lambda value: _PATH[0](value) or (isinstance(value, Collection) and _are_names(value)),
+            "a list of names or a path",
+        ),
+        metavar="A,B|FILE",
+    )
+    softmax: bool = _option(False, COMMON, "The outputs are logits: turn them into probabilities.")
 
 
 # The estimators inherit their parameters from this class. scikit-learn sets those as attributes, and checks
@@ -445,12 +497,16 @@ class Settings(_Checked, NetworkOptions):
         return self.validation_fraction
 
 
-OPTIONS = specs_of(Reading) | specs_of(Request) | specs_of(Settings)
+OPTIONS = specs_of(Reading) | specs_of(Request) | specs_of(Settings) | specs_of(Importing)
 CIRCUMSTANCES = ("ranks", "save_to", *(x.name for x in OPTIONS.values() if not x.changes_model))
 """The settings that change a model by no more than rounding."""
 
 FORMAT_OPTIONS = tuple(x.name for x in OPTIONS.values() if x.group == FORMAT)
-TRAIN_OPTIONS = tuple(name for name in OPTIONS if name not in ("keep", "max_seconds"))
+IMPORT_OPTIONS = (*specs_of(Importing), "task")
+EVALUATE_OPTIONS = ("label", "ignore", "report", *FORMAT_OPTIONS)
+PREDICT_OPTIONS = ("keep", "ignore", "output", "top", *FORMAT_OPTIONS)
+PREDICT_HELP = {"output": "Write the table to this file too, as CSV."}
+TRAIN_OPTIONS = tuple(x for x in OPTIONS if x not in ("keep", "top", "max_seconds", *specs_of(Importing)))
 COMPARE_OPTIONS = (
     *(name for name in specs_of(Reading) if name != "keep"),
     *("output", "test", "task", "validation_fraction", "k", "C", "max_seconds", "seed", "threads"),
@@ -464,7 +520,7 @@ COMPARE_HELP = {
 
 _ELSEWHERE = {"random_state": "seed", "n_jobs": "threads", "lr": "learning_rate", "target": "label"}
 """What other libraries call some options, for suggesting ours."""
-_Options = TypeVar("_Options", Request, Reading, Settings)
+_Options = TypeVar("_Options", Request, Reading, Importing, Settings)
 
 
 def by_group(names: Iterable[str]) -> dict[str, list[OptionSpec]]:
@@ -484,7 +540,7 @@ def check_keywords(keywords: Collection[str], known: Collection[str], function: 
     for name in (name for name in keywords if name not in known):
         spellings = {option.lower(): option for option in known}
         spellings |= {other: option for other, option in _ELSEWHERE.items() if option in known}
-        close = [] if name in OPTIONS else get_close_matches(name.lower(), spellings, n=1, cutoff=0.7)
+        close = [] if name in TRAIN_OPTIONS else get_close_matches(name.lower(), spellings, n=1, cutoff=0.7)
         advice = (
             f"did you mean {spellings[close[0]]}?" if close else f"its options are {', '.join(sorted(known))}"
         )
@@ -494,12 +550,6 @@ def check_keywords(keywords: Collection[str], known: Collection[str], function: 
 def picked(kind: type[_Options], keywords: Mapping[str, Any]) -> _Options:
     """The options of one class, from keywords that may hold others too. None stands for the default."""
     return kind(**{x.name: keywords[x.name] for x in fields(kind) if keywords.get(x.name) is not None})
-
-
-def from_keywords(kind: type[_Options], keywords: Mapping[str, Any], function: str) -> _Options:
-    """The same, for a function that takes no other keywords."""
-    check_keywords(keywords, specs_of(kind), function)
-    return picked(kind, keywords)
 
 
 def check_rules(settings: object, rules: Mapping[str, Rule]) -> None:

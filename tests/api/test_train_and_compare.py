@@ -123,7 +123,10 @@ def test_a_checkpoint_is_resumed_and_then_deleted(customers, monkeypatch):
         ({"qqq": 3}, "its options are C, "),
         ({"epochs": 0}, "epochs must be a whole number, 1 or more, not 0"),
         ({"learner": "forest"}, 'learner must be "neural" or "knn"'),
-        ({"label": 5}, "label must be a name, or a position from 1 as text"),
+        ({"label": 2.5}, "label must be a name or a position"),
+        ({"label": 0}, 'no column "0" for label'),
+        ({"labels": "Churn"}, "did you mean label?"),
+        ({"test": 0.2}, "validation_fraction holds out a share"),
         ({"label": None}, "pass label="),
         ({"k": 3}, 'k is for learner="knn", not neural'),
         ({"learner": "knn", "resume": True}, 'resume is for networks, not for learner="knn"'),
@@ -191,3 +194,28 @@ def test_estimators_take_paths(customers):
     assert pickle.loads(pickle.dumps(regressor)).score("new.csv") == pytest.approx(
         regressor.evaluate("new.csv").r2
     )
+
+
+def test_a_whole_number_is_a_position_as_on_the_command_line(customers):
+    for data in ("churn.csv", customers):
+        model = ns.train(data, label=6, ignore=[1, np.int64(5)], learner="linear").model
+        assert (model.schema.label_name, model.schema.feature_names) == ("Churn", ("months", "plan", "zone"))
+    array = customers[["months", "zone", "fee"]].to_numpy()
+    model = ns.train(array, label=2, ignore=range(1), learner="linear").model
+    assert model.schema.source.features == [1]
+
+
+@pytest.mark.parametrize("fit", [ns.train, ns.NeuralNetRegressor().fit, ns.LinearRegression().fit])
+def test_several_arrays_need_a_module(fit):
+    X = np.zeros((6, 3))
+    for several in ((X, X), {"a": X, "b": X}):
+        with pytest.raises(ns.NetsharpError, match="several arrays, which only a module"):
+            fit(several, np.arange(6.0))
+
+
+def test_an_estimator_names_only_options_that_can_be_passed(customers):
+    customers.assign(id=range(200)).to_csv("ids.csv", index=False)
+    with pytest.warns(UserWarning, match=r'pass number="id" \(an option of netsharp.train\)'):
+        ns.LogisticRegression().fit("ids.csv", "Churn")
+    with pytest.raises(ns.NetsharpError, match="pass y= with the column"):
+        ns.LogisticRegression().fit("ids.csv")

@@ -1,3 +1,4 @@
+import re
 import shutil
 from types import SimpleNamespace
 
@@ -5,8 +6,19 @@ import numpy as np
 import pytest
 
 from netsharp.cli import main
+from netsharp.errors import Message, NetsharpError, as_flag, reword
+from netsharp.options import OPTIONS
 
 SCRIPT = "input In [2];\nhidden H [8] from In all;\noutput Out [3] softmax from H all;\n"
+PYTHONS_WORDING = re.compile(
+    rf"(?<![\w-])(?:(?:{'|'.join(OPTIONS)})=|(?:{'|'.join(x for x in OPTIONS if '_' in x)})\b(?!\"))"
+)
+
+
+def _format_without_options(message, spec):
+    text = str(message)
+    assert reword(text, as_flag) == text, f"an f-string dropped the options of {text!r}; use Message"
+    return str.__format__(text, spec)
 
 
 @pytest.fixture(scope="session")
@@ -37,11 +49,16 @@ def folder(originals, tmp_path, monkeypatch):
 
 @pytest.fixture
 def run(folder, capsys):
+    """Runs a command, and fails the test if that names an option as Python would."""
+
     def run(command):
         capsys.readouterr()
-        with pytest.raises(SystemExit) as ending:
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ending:
+            for kind in (Message, NetsharpError):
+                patch.setattr(kind, "__format__", _format_without_options, raising=False)
             main(command.split())
         out, err = capsys.readouterr()
+        assert not PYTHONS_WORDING.findall(out + err)
         return SimpleNamespace(code=ending.value.code, out=out, err=err)
 
     return run

@@ -9,7 +9,7 @@ import shutil
 import numpy as np
 import pytest
 
-from netsharp.cli import predict
+from netsharp.api import prediction
 from netsharp.data.formats import csv as csv_file
 from netsharp.estimators import NeuralNetRegressor
 
@@ -89,7 +89,7 @@ def test_blocks_change_no_prediction(run, shop, monkeypatch, option):
     whole = run(f"predict shop.netsharp shop.csv --keep customer {option}").out
     monkeypatch.setattr(csv_file, "TOP_BYTES", 20)
     monkeypatch.setattr(csv_file, "BLOCK_BYTES", 2000)
-    monkeypatch.setattr(predict, "_ANSWERS_AT_ONCE", 50)
+    monkeypatch.setattr(prediction, "_ANSWERS_AT_ONCE", 50)
     assert run(f"predict shop.netsharp shop.csv --keep customer {option}").out == whole
 
 

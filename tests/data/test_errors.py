@@ -3,14 +3,23 @@
 import ast
 import pickle
 import re
-import warnings
 from pathlib import Path
 
 import pytest
 
 import netsharp
 from netsharp.cli import terminal
-from netsharp.errors import Message, NetsharpError, Option, Place, as_flag, message_of, reword, warn
+from netsharp.errors import (
+    Message,
+    NetsharpError,
+    NetsharpWarning,
+    Option,
+    Place,
+    as_flag,
+    message_of,
+    reword,
+    warn,
+)
 
 FLAG = re.compile(r"(?<![\w(-])--[A-Za-z][\w-]*+(?!:)")
 """A colon after it makes it a property in CSS."""
@@ -52,11 +61,10 @@ def test_an_error_keeps_its_place_and_options_through_a_pickle():
 def test_the_command_rewords_options_and_never_the_users_text(capsys):
     message = Message('found label="x" and --label; pass ', Option("label", "x"))
     terminal.show_error(NetsharpError(message))
-    with warnings.catch_warnings(), terminal.warnings_as_notes():
-        warn(message)
+    terminal.show_warning(NetsharpWarning(message))
     terminal.show_json({"notes": [message]})
     printed, worded = capsys.readouterr(), 'found label="x" and --label; pass --label x'
-    assert printed.err == f"error: {worded}\nnote: {worded}\n"
+    assert printed.err == f"error: {worded}\nwarning: {worded}\n"
     assert "pass --label x" in printed.out
 
 

@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 
 import netsharp as ns
+from netsharp.api import prediction
 from netsharp.cli import main
-from netsharp.cli import predict as photo_predictions
 
 SCRIPT = "input Photo [3, 4, 4];\noutput Colour [3] softmax from Photo all;\n"
 # Folders whose names look like amounts are still classes.
@@ -90,7 +90,7 @@ def test_evaluate_scores_the_test_folder(run):
 
 
 def test_predictions_name_their_files_and_match_python(run, monkeypatch):
-    monkeypatch.setattr(photo_predictions, "_BYTES_AT_ONCE", 100)
+    monkeypatch.setattr(prediction, "_PHOTO_BYTES_AT_ONCE", 100)
     heading, *rows = run("predict colours.netsharp set/val/10/2.jpg set/test").rows
     model = ns.load("colours.netsharp")
     assert heading == ["file", "prediction", *(f"probability_{label}" for label in model.schema.classes)]
@@ -103,7 +103,7 @@ def test_predictions_name_their_files_and_match_python(run, monkeypatch):
 
 
 def test_a_broken_photo_keeps_an_empty_row(run, monkeypatch):
-    monkeypatch.setattr(photo_predictions, "_BYTES_AT_ONCE", 100)
+    monkeypatch.setattr(prediction, "_PHOTO_BYTES_AT_ONCE", 100)
     broken = Path("set/test/10/1.jpg")
     broken.write_text("Not found")
     result = run("predict colours.netsharp set/test")

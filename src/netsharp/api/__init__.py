@@ -1,4 +1,4 @@
-"""What Python users and the commands call: training, comparing, and loading and describing a model.
+"""What Python users and the commands call: a function for each command, and `load`.
 
 Nothing is imported here, so that loading a model doesn't import training.
 """

@@ -1,17 +1,19 @@
 """`ns.load` and `ns.info`: opening a model, and saying what it takes, gives and holds."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from netsharp.api.interface import Listener, is_path, takes_options
 from netsharp.backends.devices import check_device
 from netsharp.errors import NetsharpError
 from netsharp.model import Model
 from netsharp.model import load as load_file
 from netsharp.model.file import SavedFunction, is_from_cntk
-from netsharp.options import CPU, OPTIONS, FilePath
+from netsharp.options import CPU, IMPORT_OPTIONS, OPTIONS, FilePath, given
 from netsharp.views.notebook import show_models_as_diagrams
 
 
@@ -38,6 +40,7 @@ _RESNET = ReadyMade(
 READY_MADE = (_RESNET,)
 
 
+@takes_options(IMPORT_OPTIONS)
 def load(
     path: FilePath,
     threads: int | None = None,
@@ -45,29 +48,46 @@ def load(
     weights: FilePath | None = None,
     output: int | str | None = None,
     device: str = CPU,
+    **options: Any,
 ) -> Model:
     """Open a model file, a Net# script with all its weights, or a CNTK model. None can run code of its own.
 
     "resnet18", where no file has that name, is ImageNet's classifier; `weights` is then a folder to take it
     from. `threads` is the most that predictions may use; by default, all that the process has.
     `output` chooses among a CNTK model's outputs by its place from 0, or names any node of it.
+    The other options are for a CNTK model too, and are those of `netsharp import`.
     """
     OPTIONS["threads"].check(threads)
     check_device(device)
-    if os.fspath(path) == _RESNET.name and not Path(path).is_file():
+    if not is_path(path):
+        raise NetsharpError(f"expected a model or the path of one, not {path!r:.60}")
+    if os.fspath(path) == _RESNET.name and not (Path(path).is_file() or given(options)):
         from netsharp.training.recipes.photos import imagenet_model
 
         model = imagenet_model(Path(weights) if weights else None, threads)
     elif weights:
         raise NetsharpError(f"weights are for the model {_RESNET.name}; {os.fspath(path)} has its own")
     else:
-        model = _from_file(Path(path), output)
+        model = _from_file(Path(path), output, options)
     model.predictor.threads, model.predictor.device = threads, device
     show_models_as_diagrams()
     return model
 
 
-def info(model: Model | FilePath | None = None) -> dict[str, Any]:
+def opened(model: Any, options: Mapping[str, Any] = {}, listener: Listener | None = None) -> Model:
+    """The model of a result or a fitted estimator, or that in a file, whose notes the listener is told."""
+    for held in (model, getattr(model, "model", None), getattr(model, "model_", None)):
+        if isinstance(held, Model):
+            return held
+    loaded = load(
+        model, **{name: options[name] for name in ("threads", "weights", "device") if name in options}
+    )
+    if listener:
+        listener.noted(loaded.notes, Path(model).name)
+    return loaded
+
+
+def info(model: Any = None) -> dict[str, Any]:
     """Describe what a model takes, gives and holds, as `netsharp info --json` does.
 
     Without a model, it lists the ready-made ones, with their sizes and licences.
@@ -76,14 +96,13 @@ def info(model: Model | FilePath | None = None) -> dict[str, Any]:
         return {"models": list(map(asdict, READY_MADE))}
     from netsharp.views.models import describe_model
 
-    return describe_model(model if isinstance(model, Model) else load(model))
+    return describe_model(opened(model))
 
 
-def _from_file(path: Path, output: int | str | None) -> Model:
-    if output is None and not is_from_cntk(path):
+def _from_file(path: Path, output: int | str | None, options: Mapping[str, Any]) -> Model:
+    if output is None and not (given(options) or is_from_cntk(path)):
         with suppress(SavedFunction):
             return load_file(path)
-    from netsharp.cntk.conversion import as_model
-    from netsharp.cntk.files import load_model
+    from netsharp.api.cntk_models import import_model
 
-    return as_model(load_model(path, output=output), title=str(path))
+    return import_model(path, output, options)

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Iterable
-from itertools import chain
 from pathlib import Path
 
 from netsharp.data.formats.arrays import labels_beside
 from netsharp.errors import NetsharpError, Option
-from netsharp.files import check_replaceable, check_writable, write_whole
+from netsharp.files import check_replaceable, check_writable
 from netsharp.model.file import first_bytes
 from netsharp.options import FilePath
 
@@ -19,7 +18,7 @@ _DATA_SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".txt", ".ctf", *_BINARY_SUFF
 _OUTPUT = Option("output")
 
 # Each kind of file has two patterns: one marks it as ours, and one shows that any other is someone's work.
-_PREDICTIONS = rb'\A(?:[^\n]*\bprediction(?:_1)?\b|\{"rows": )', rb"\n\s*\S|\0|\A\s*[\[{]"
+PREDICTIONS = rb'\A(?:[^\n]*\bprediction(?:_1)?\b|\{"rows": )', rb"\n\s*\S|\0|\A\s*[\[{]"
 _EXTRAS = {
     "report": ((".html", ".htm"), (rb">netsharp report</p>", rb"<\w")),
     "diagram": ((".svg",), (rb'\A<svg [^>]*color="#1b1c22"', rb"<\w")),
@@ -96,14 +95,6 @@ def refuse_photo_name(output: Path | None) -> None:
 
     if output and is_photo_name(output.name):
         raise NetsharpError(f"{output} would be taken for a photo; give ", _OUTPUT, " another name")
-
-
-def write_predictions(target: Path, pieces: Iterable[bytes]) -> None:
-    """Write predictions, but never over a table of something else."""
-    pieces = iter(pieces)
-    first = next(pieces, b"")  # so that a fault in the first rows of the input is reported first
-    check_replaceable(target, *_PREDICTIONS)
-    write_whole(target, chain([first], pieces))
 
 
 def _paths(inputs: Iterable[object]) -> list[Path]:

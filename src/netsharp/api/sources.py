@@ -4,6 +4,7 @@ Data is a table's file, a folder or zip of photos, a frame that holds its labels
 """
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from netsharp import nn
+from netsharp.api.interface import is_path, refuse_options_of_files
 from netsharp.api.outputs import MODEL_SUFFIX
 from netsharp.data import Dataset, columns_for, read_dataset
 from netsharp.data.formats.arrays import refuse_column_options
@@ -29,12 +31,7 @@ from netsharp.training.problem.preparation import schema_for
 from netsharp.training.recipes.modules import dataset_for_module
 from netsharp.training.recipes.scripts import script_for
 
-_ONLY_FOR_FILES = ("separator", "header", "sheet", "encoding")
 _AS_FOUND = Reading()
-
-
-def is_path(data: object) -> bool:
-    return isinstance(data, str | os.PathLike)
 
 
 def read_training_data(
@@ -60,8 +57,8 @@ def read_training_data(
     if (photos := _photos_in(X, y, reading)) is not None:
         return photos
     if not is_path(X):
-        for option in (option for option in options if option.name in _ONLY_FOR_FILES):
-            raise NetsharpError(Option(option.name), " is for files, but the data is in memory; leave it out")
+        refuse_options_of_files(vars(reading))
+        _refuse_several_inputs(X)
         if isinstance(X, Dataset) or (y is not None and not options):
             return as_dataset(X, y, for_training=True, earlier=earlier)
         if y is None and not (reading.label or column_names(X)):
@@ -125,6 +122,16 @@ def _are_tensors(X: Any) -> bool:
     if isinstance(X, np.ndarray):
         return X.dtype.kind in "biuf"
     return are_several(X) or not (is_path(X) or as_photos(X, labelled=False))
+
+
+def _refuse_several_inputs(X: Any) -> None:
+    parts = X.values() if isinstance(X, Mapping) else X
+    if are_several(X) and any(len(getattr(part, "shape", ())) > 1 for part in parts):
+        raise NetsharpError(
+            "X holds several arrays, which only a module of netsharp.nn can take, as ",
+            Option("net"),
+            " with the labels as y; otherwise give one table as X, and its labels as y",
+        )
 
 
 def _photos_in(X: Any, y: Any, reading: Reading) -> Photos | None:

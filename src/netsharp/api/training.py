@@ -1,27 +1,25 @@
 """`ns.train` and `ns.compare`. The commands of those names run the same code, with a listener that prints."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
-from inspect import Parameter, signature
 from itertools import count
-from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+from netsharp.api.evaluation import scored
+from netsharp.api.interface import Listener, located, takes_options
 from netsharp.api.outputs import checked_extra, checked_model_output, refuse_photo_name
 from netsharp.api.results import ComparisonResult, Result, skipping_notes
-from netsharp.api.sources import is_path, network_for, read_held_out, read_training_data
+from netsharp.api.sources import network_for, read_held_out, read_training_data
 from netsharp.backends.devices import check_device
 from netsharp.data import Dataset
-from netsharp.data.header import column_names
 from netsharp.data.photos import Photos
-from netsharp.errors import Message, NetsharpError, Option, Wording, warn
+from netsharp.errors import Message, NetsharpError, Option
 from netsharp.learners import ClassicResult, catalogue, train_classic
 from netsharp.learners.comparison import Comparison, Entry, Skipped
 from netsharp.model import Model
-from netsharp.model.far_values import FarValues
 from netsharp.model.labels import known_class_numbers, regression_targets
 from netsharp.options import (
     COMPARE_HELP,
@@ -32,8 +30,6 @@ from netsharp.options import (
     Reading,
     Request,
     Settings,
-    by_group,
-    check_keywords,
     given,
     picked,
 )
@@ -43,33 +39,14 @@ from netsharp.training.checkpoint import resumed_schema
 from netsharp.training.checkpointer import HeldSignals
 from netsharp.training.designers import Net
 from netsharp.views.notebook import show_models_as_diagrams
-from netsharp.views.progress import EventLog, Observers, live_progress
+from netsharp.views.progress import EventLog, Observers
 
 _NOT_CONVERGED = Message(
     "the solver did not converge, so a better model may exist; a lower ", Option("C"), " makes that easier"
 )
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def _with_options(names: Iterable[str], helps: Mapping[str, str]) -> Callable[[_Function], _Function]:
-    """Put the options in the place of a function's `**options`, for `help` and for completion."""
-
-    def document(function: _Function) -> _Function:
-        whole, doc = signature(function), function.__doc__ or ""
-        *parameters, _ = whole.parameters.values()
-        for group, specs in by_group(names).items():
-            parameters += [Parameter(x.name, Parameter.KEYWORD_ONLY, default=x.default) for x in specs]
-            doc += f"\n    {group}:\n"
-            for spec in specs:
-                choices = f" ({' | '.join(spec.choices)})" if spec.choices else ""
-                doc += f"        {spec.name}{choices}: {helps.get(spec.name, spec.help)}\n"
-        vars(function)["__signature__"], function.__doc__ = whole.replace(parameters=parameters), doc
-        return function
-
-    return document
-
-
-@_with_options(TRAIN_OPTIONS, {})
+@takes_options(TRAIN_OPTIONS)
 def train(data: Any, y: Any = None, **options: Any) -> Result:
     """Train a model as `netsharp train` does, and return it with its scores.
 
@@ -77,56 +54,16 @@ def train(data: Any, y: Any = None, **options: Any) -> Result:
     It may also be X, with the labels in `y`. `test` and `validation` take the same, or a pair (X, y).
     Nothing is written unless an option names a file. The result's notes are also issued as warnings.
     """
-    check_keywords(options, TRAIN_OPTIONS, "train")
-    result = run_training(data, y, options, Listener())
-    for note in result.notes:
-        warn(note)
-    return result
+    return run_training(data, y, options, Listener())
 
 
-@_with_options(COMPARE_OPTIONS, COMPARE_HELP)
+@takes_options(COMPARE_OPTIONS, COMPARE_HELP)
 def compare(data: Any, y: Any = None, **options: Any) -> ComparisonResult:
     """Train every learner on one split as `netsharp compare` does, and rank them.
 
     It takes data in the forms that `train` takes.
     """
-    check_keywords(options, COMPARE_OPTIONS, "compare")
-    result = run_comparison(data, y, options, Listener())
-    for note in result.notes:
-        warn(note)
-    return result
-
-
-class Listener:
-    """Is told how the work goes. This one shows only a notebook's live chart; the command's prints it all."""
-
-    wording: Wording = str
-    """How a report names options."""
-
-    def busy(self, activity: str) -> AbstractContextManager[object]:
-        """Surrounds a step whose progress is not known."""
-        return nullcontext()
-
-    def decoding(self) -> AbstractContextManager[Callable[[int, int], None] | None]:
-        """Surrounds the decoding of test photos, and may give a function to call with (done, total)."""
-        return nullcontext()
-
-    def training(self, data: Dataset | Photos) -> AbstractContextManager[Observer | None]:
-        """Surrounds training. The observer that it gives shows the plan's notes itself."""
-        return live_progress()
-
-    def comparing(self, data: Dataset | Photos, test: Dataset | Photos | None, outline: Outline) -> None:
-        """A comparison is about to start. The outline's notes follow."""
-
-    def saving(self) -> AbstractContextManager[object]:
-        """Surrounds saving, which warns if the model holds rows of the data."""
-        return nullcontext()
-
-    def noted(self, note: str) -> None:
-        """There is something that the user should know."""
-
-    def wrote(self, sentence: str) -> None:
-        """A file has been written."""
+    return run_comparison(data, y, options, Listener())
 
 
 def checkpoint_beside(model: FilePath) -> Path:
@@ -158,7 +95,7 @@ def run_training(data: Any, y: Any, options: Mapping[str, Any], listener: Listen
     validation, test = (work.read_held_out(option, training) for option in ("validation", "test"))
 
     with ExitStack() as stack:
-        observers = [stack.enter_context(listener.training(training)), _LabelCheck(test)]
+        observers = [stack.enter_context(listener.training(training)), _PlanCheck(test, listener)]
         if log:
             # Ranks resume unasked, and a run that should have been asked to is about to be refused.
             goes_on = settings.resume or (settings.checkpoint and Path(settings.checkpoint).exists())
@@ -166,8 +103,7 @@ def run_training(data: Any, y: Any, options: Mapping[str, Any], listener: Listen
                 EventLog(stack.enter_context(log.open("a" if goes_on else "w", encoding="utf-8")))
             )
         outcome = work.fit(training, net, validation, Observers(observers))
-    plan = outcome.plan
-    work.notes += (*(plan.warnings if isinstance(plan, Plan) else ()), *plan.notes)
+    work.notes += notes_of(outcome.plan)
     if not is_first:
         return Result(outcome, None, None, ())
     if isinstance(outcome, ClassicResult):
@@ -202,8 +138,7 @@ def run_comparison(data: Any, y: Any, options: Mapping[str, Any], listener: List
         for note in skipping_notes(skipped):
             error.add_note(note)
         raise error
-    for note in skipping_notes(skipped):
-        listener.noted(note)
+    listener.noted(skipping_notes(skipped))
     work.note(Message(f"{entry.name}: ", _NOT_CONVERGED) for entry in ranking if not entry.converged)
     work.note(ranking[0].scores.notes)
     work.save(ranking[0].model, f", the {ranking[0].name} model")
@@ -215,8 +150,6 @@ class _Work:
 
     def __init__(self, data: Any, options: Mapping[str, Any], listener: Listener) -> None:
         self._data, self._listener = data, listener
-        if not (is_path(data) or column_names(data)):  # columns without names go by their indices
-            options = {name: _as_names(x) if _names_columns(name) else x for name, x in options.items()}
         self.request, self.reading = picked(Request, options), picked(Reading, options)
         self.settings = picked(Settings, options)
         self.notes: list[str] = []
@@ -243,13 +176,12 @@ class _Work:
             )
 
     def note(self, notes: Iterable[str], origin: str | None = None) -> None:
-        for note in notes:
-            self.notes.append(Message(f"{origin}: ", note) if origin not in (None, "X") else note)
-            self._listener.noted(self.notes[-1])
+        self.notes += (notes := located(notes, origin))
+        self._listener.noted(notes)
 
     def read_training_data(self, y: Any) -> Dataset | Photos:
         earlier = resumed_schema(self.settings.checkpoint, self.settings.resume)
-        with self._reading(self._data):
+        with self._listener.reading(self._data):
             data = read_training_data(
                 self._data, y, self.reading, self.settings.task, earlier, self.request.net
             )
@@ -260,7 +192,7 @@ class _Work:
     def read_held_out(self, option: str, training: Dataset | Photos) -> Dataset | Photos | None:
         if (source := getattr(self.request, option)) is None:
             return training.splits.get("test") if option == "test" and isinstance(training, Photos) else None
-        with self._reading(source):
+        with self._listener.reading(source):
             data = read_held_out(option, source, training, self.reading, self.settings.task)
         return self._without_notes(data)
 
@@ -287,7 +219,7 @@ class _Work:
 
     def save(self, model: Model, remark: str) -> None:
         if self.target:
-            with HeldSignals(is_wanted=True), self._listener.saving():
+            with HeldSignals(is_wanted=True):
                 model.save(self.target)
                 self._listener.wrote(f"Saved {self._output}{remark}")
 
@@ -298,13 +230,11 @@ class _Work:
             with self._listener.decoding() as progress:
                 test = test.decoded(model.schema.image, model.predictor.threads, progress)
             self.note(test.notes, test.origin)
-        scores = model.evaluate(test) if test else None
-        if test and scores:
-            self.note((*scores.notes, *FarValues(model.schema).add(test.features).notes), test.origin)
+        scores = None
+        if test:
+            scores, notes = scored(model, test)
+            self.note(notes, test.origin)
         return Result(outcome, scores, test, tuple(self.notes))
-
-    def _reading(self, source: Any) -> AbstractContextManager[object]:
-        return self._listener.busy(f"Reading {Path(source).name}") if is_path(source) else nullcontext()
 
     def _without_notes(self, data: Dataset | Photos) -> Dataset | Photos:
         """Pass a table's notes on. Those on photos come later, with what decoding adds to them."""
@@ -326,16 +256,6 @@ class _Work:
             Path(self.settings.checkpoint).unlink(missing_ok=True)
 
 
-def _names_columns(option: str) -> bool:
-    return option in OPTIONS and OPTIONS[option].metavar == "COLUMN"
-
-
-def _as_names(indices: Any) -> Any:
-    if isinstance(indices, list | tuple):
-        return list(map(_as_names, indices))
-    return str(indices) if isinstance(indices, Integral) else indices
-
-
 def _refuse_options_of_other_learners(learner: str, options: Mapping[str, Any]) -> None:
     others = [spec.name for spec in OPTIONS.values() if learner not in spec.learners]
     for spec in given({name: options.get(name) for name in others}):
@@ -346,13 +266,19 @@ def _refuse_options_of_other_learners(learner: str, options: Mapping[str, Any]) 
         raise NetsharpError(Option(spec.name), *rest)
 
 
-class _LabelCheck(Observer):
-    """Refuses before training the test labels that scoring would refuse after it."""
+def notes_of(plan: Outline) -> tuple[str, ...]:
+    """A plan's notes, after any warnings about its Net# script."""
+    return (*(plan.warnings if isinstance(plan, Plan) else ()), *plan.notes)
 
-    def __init__(self, test: Dataset | Photos | None) -> None:
-        self._test = test
+
+class _PlanCheck(Observer):
+    """Passes the plan's notes on, and refuses before training the test labels that scoring would refuse."""
+
+    def __init__(self, test: Dataset | Photos | None, listener: Listener) -> None:
+        self._test, self._listener = test, listener
 
     def planned(self, plan: Outline) -> None:
+        self._listener.planned(notes_of(plan))
         if isinstance(self._test, Dataset) and plan.task == "regress":
             regression_targets(self._test)
         elif isinstance(self._test, Dataset):

@@ -6,12 +6,13 @@ import glob
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from netsharp.cli.signals import unwinding_when_stopped
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, NetsharpWarning
 
 INTERRUPTED = 130
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
@@ -24,6 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # commands use BLAS little, and its idle threads spin
     _prepare_streams()
+    _prepare_warnings()
     try:
         from netsharp.cli.commands import app
 
@@ -63,6 +65,19 @@ def _prepare_streams() -> None:
             setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
         if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
             stream.reconfigure(encoding=encoding, errors="backslashreplace")  # a locale may lack a letter
+
+
+def _prepare_warnings() -> None:
+    """Print each warning as one line, in the command's terms."""
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        from netsharp.cli.terminal import show_warning
+
+        show_warning(message)
+
+    warnings.showwarning = show
+    warnings.simplefilter("always", NetsharpWarning)
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # of damaged camera notes, in photos that decode well
 
 
 def _drop_unwritable_output() -> None:

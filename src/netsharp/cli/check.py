@@ -8,7 +8,7 @@ from rich.table import Table
 from netsharp.api.outputs import checked_extra
 from netsharp.api.sources import read_script
 from netsharp.cli.scores import text_table
-from netsharp.cli.terminal import messages, plain, results, show, show_diagnostic, show_json
+from netsharp.cli.terminal import results, say, show, show_diagnostic, show_json
 from netsharp.files import write_whole
 from netsharp.frontends.netsharp import Code, Diagnostic, ScriptError
 from netsharp.graph.network import Network
@@ -36,7 +36,7 @@ def run_check(
     if diagram:
         boxes = sketch_of_script(script, {"features": features, "classes": classes, "targets": targets})
         write_whole(diagram, [diagram_file(boxes).encode()])
-        messages().print(plain(f"Wrote {diagram}"))
+        say(f"Wrote {diagram}")
     network = fitted.network
     if json:
         layers = [vars(layer) | {"nodes": layer.nodes} for layer in network.layers]

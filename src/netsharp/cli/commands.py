@@ -8,7 +8,14 @@ from typer import Argument, Option
 
 from netsharp import __version__
 from netsharp.cli.parameters import GroupedCommand, with_options
-from netsharp.options import COMPARE_HELP, COMPARE_OPTIONS, FORMAT_OPTIONS, TRAIN_OPTIONS, Channels
+from netsharp.options import (
+    COMPARE_HELP,
+    COMPARE_OPTIONS,
+    EVALUATE_OPTIONS,
+    IMPORT_OPTIONS,
+    PREDICT_OPTIONS,
+    TRAIN_OPTIONS,
+)
 
 # Rich's help screens would double the time of --help, and would read a user's brackets as markup.
 app = typer.Typer(
@@ -78,7 +85,7 @@ def compare(data: DataFile, json: Json = False, **options: Any) -> None:
 
 
 @app.command(cls=GroupedCommand)
-@with_options(["label", "ignore", "report", "threads", "device", *FORMAT_OPTIONS])
+@with_options([*EVALUATE_OPTIONS, "threads", "device"])
 def evaluate(model: ModelFile, data: DataFile, json: Json = False, **options: Any) -> None:
     """Score a model on a file with known answers."""
     from netsharp.cli.models import run_evaluate
@@ -87,15 +94,12 @@ def evaluate(model: ModelFile, data: DataFile, json: Json = False, **options: An
 
 
 @app.command(cls=GroupedCommand)
-@with_options(["keep", "ignore", "weights", "threads", "device", *FORMAT_OPTIONS])
+@with_options([*(name for name in PREDICT_OPTIONS if name != "output"), "weights", "threads", "device"])
 def predict(
     model: ModelFile,
     data: Annotated[list[Path], Argument(metavar="DATA...", help=_DATA_HELP)],
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="OUT.csv", help="Write here, not to standard output.")
-    ] = None,
-    top: Annotated[
-        int | None, Option(min=1, metavar="N", help="For photos: only the N likeliest classes.")
     ] = None,
     json: Annotated[bool, Option("--json", help="Write one JSON object instead of CSV.")] = False,
     **options: Any,
@@ -106,7 +110,7 @@ def predict(
     """
     from netsharp.cli.predict import run_predict
 
-    run_predict(model, data, output, top, options, json)
+    run_predict(model, data, {**options, "output": output}, json)
 
 
 @app.command()
@@ -202,27 +206,10 @@ def check(
 
 
 @app.command("import")
-@with_options(["task"])
+@with_options(IMPORT_OPTIONS)
 def import_(
     old: Annotated[Path, Argument(metavar="OLD", help="A model that CNTK or netsharp.cntk saved.")],
     output: ModelOutput,
-    channels: Annotated[
-        Channels | None, Option(help="Take photos, in this order of channels. CNTK's image reader gave bgr.")
-    ] = None,
-    scale: Annotated[
-        str | None, Option(metavar="X", help="The network gets (value - mean) * X, such as 1 or 1/255.")
-    ] = None,
-    mean: Annotated[
-        str | None,
-        Option(metavar="X|X,Y,Z|FILE", help="A number, one for each channel, or CNTK's XML mean file (0)."),
-    ] = None,
-    labels: Annotated[
-        str | None,
-        Option(metavar="A,B|FILE", help="The classes' names in order; a file has one on each line."),
-    ] = None,
-    softmax: Annotated[
-        bool, Option("--softmax", help="The outputs are logits: turn them into probabilities.")
-    ] = False,
     node: Annotated[
         str | None, Option(metavar="NAME|N", help="The output, by its name or its number from 0.")
     ] = None,
@@ -232,9 +219,9 @@ def import_(
 
     The options name its classes, and say how it takes photos.
     """
-    from netsharp.cli.cntk_import import run_import
+    from netsharp.cli.models import run_import
 
-    run_import(old, output, node, channels, scale, mean, labels, options["task"], softmax)
+    run_import(old, output, node, options)
 
 
 @app.command()

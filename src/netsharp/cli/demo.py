@@ -10,7 +10,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from netsharp.api.training import run_training
-from netsharp.cli.progress import Printer
+from netsharp.cli.progress import TrainingPrinter
 from netsharp.cli.terminal import messages, results, show
 from netsharp.cli.train import show_result
 from netsharp.data import Dataset
@@ -32,7 +32,7 @@ def run_demo(output: Path | None) -> None:
     show(notes, Padding(Text(SCRIPT, "cyan"), (1, 0, 1, 4), expand=False))
     training_set, test_set = _digits()
     options = {"net": SCRIPT, "task": "classify", "test": test_set, "output": output}
-    result = run_training(training_set, None, options, Printer())
+    result = run_training(training_set, None, options, TrainingPrinter())
     show_result(result)
     _show_examples(results(), result.model, test_set)
     notes.print("\nNow with a file of your own:")

@@ -1,52 +1,23 @@
-"""`netsharp evaluate`, `netsharp info` and `netsharp export`."""
+"""The commands that open a model and print the outcome: `evaluate`, `info`, `export` and `import`."""
 
 from collections.abc import Mapping
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from netsharp.api.evaluation import run_evaluation
 from netsharp.api.models import READY_MADE, info, load
-from netsharp.api.outputs import checked_extra, checked_output
-from netsharp.cli import terminal
-from netsharp.cli.bars import DecodingBar
+from netsharp.api.outputs import checked_model_output, checked_output
+from netsharp.cli.printer import Printer
 from netsharp.cli.scores import show_classes, show_scores, text_table
-from netsharp.cli.terminal import (
-    messages,
-    plain,
-    results,
-    show,
-    show_facts,
-    show_json,
-    show_notes,
-    warnings_as_notes,
-)
-from netsharp.data import columns_for
+from netsharp.cli.terminal import results, say, show, show_facts, show_json, show_notes
 from netsharp.model import ClassificationEvaluation
 from netsharp.model.export import check_export_name
-from netsharp.model.far_values import FarValues
 from netsharp.views.measures import byte_size
-from netsharp.views.models import column_rows, model_facts
+from netsharp.views.models import column_rows, model_facts, what_it_gives, what_it_takes
 
 
-def run_evaluate(model_path: Path, data: Path, options: Mapping[str, Any], json: bool) -> None:
-    report = options["report"] and checked_extra("report", options["report"], [model_path, data])
-    model = load(model_path, options["threads"], device=options["device"])
-    show_notes(model.notes, model_path.name)
-    if model.schema.image:
-        with closing(DecodingBar()) as bar:
-            dataset = model.read(data, columns_for(options), bar)
-    else:
-        with messages().status(plain(f"Reading {data.name}"), spinner="line"):
-            dataset = model.read(data, columns_for(options))
-    show_notes(dataset.notes, dataset.origin)
-    scores = model.evaluate(dataset)
-    show_notes((*scores.notes, *FarValues(model.schema).add(dataset.features).notes), dataset.origin)
-    if report:
-        from netsharp.views.report import Findings, write_report
-
-        findings = Findings.of_scoring(model, dataset, {"score": scores})
-        write_report(report, findings, model_path.name, f"Scored on {dataset.origin}", terminal.wording)
-        messages().print(plain(f"Wrote {report}, which shows some rows of the data"))
+def run_evaluate(model: Path, data: Path, options: Mapping[str, Any], json: bool) -> None:
+    scores = run_evaluation(model, data, None, options, Printer())
     if json:
         show_json(scores.to_dict())
         return
@@ -79,7 +50,15 @@ def run_info(model_path: Path | None, weights: Path | None, json: bool) -> None:
 def run_export(model_path: Path, output: Path, target: str | None, weights: Path | None) -> None:
     check_export_name(output, target)
     file = checked_output(output, [model_path])
-    model = load(model_path, weights=weights)
-    with warnings_as_notes():
-        for line in model.export(file, target):
-            messages().print(plain(line))
+    for line in load(model_path, weights=weights).export(file, target):
+        say(line)
+
+
+def run_import(old: Path, output: Path, node: str | None, options: Mapping[str, Any]) -> None:
+    from netsharp.api.cntk_models import WHOLE_NUMBER, import_model
+
+    target = checked_model_output(output, [old, options["mean"], options["labels"]])
+    model = import_model(old, int(node) if node and WHOLE_NUMBER.fullmatch(node) else node, options)
+    model.save(target)
+    show_notes(model.notes, old.name)
+    say(f"Wrote {output}. It takes {what_it_takes(model.schema)}, and gives {what_it_gives(model.schema)}")

@@ -2,14 +2,13 @@
 
 import math
 import time
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, closing
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
-from netsharp.api.training import Listener
-from netsharp.cli import terminal
-from netsharp.cli.bars import DecodingBar
+from netsharp.cli.printer import CountingBar, Printer
 from netsharp.cli.terminal import messages, plain, show, show_diagnostic, show_facts, show_notes
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
@@ -24,17 +23,11 @@ MOST_LINES = 20
 SECONDS_BETWEEN_LINES = 5
 
 
-class Printer(Listener):
-    """Prints how `train` or `compare` goes, on standard error."""
+class TrainingPrinter(Printer):
+    """Also prints the columns, the plan and the epochs of `train` or `compare`."""
 
-    def __init__(self) -> None:
-        self.wording = terminal.wording
-
-    def busy(self, activity: str) -> AbstractContextManager[object]:
-        return messages().status(plain(activity), spinner="line")
-
-    def decoding(self) -> AbstractContextManager[DecodingBar]:
-        return closing(DecodingBar())
+    def planned(self, notes: Iterable[str]) -> None:
+        """The observer of training has printed these, above its bar."""
 
     def training(self, data: Dataset | Photos) -> AbstractContextManager[Observer]:
         _show_columns(data)
@@ -45,15 +38,6 @@ class Printer(Listener):
         scored = f"{test.rows:,} of {test.origin}" if test else f"{outline.validation_rows:,}"
         split, scaling = split_fact(outline, f"{scored} to score on"), describe_scaling(outline.normalizer)
         show_facts(messages(), {**data_facts(data, outline), "Split": split, "Scaling": scaling})
-
-    def saving(self) -> AbstractContextManager[object]:
-        return terminal.warnings_as_notes()
-
-    def noted(self, note: str) -> None:
-        show_notes([note])
-
-    def wrote(self, sentence: str) -> None:
-        messages().print(plain(sentence))
 
 
 def _show_columns(data: Dataset | Photos) -> None:
@@ -78,7 +62,7 @@ class _Display(Observer):
 
     def __init__(self, dataset: Dataset | Photos) -> None:
         self._dataset = dataset
-        self._console, self._decoding = messages(), DecodingBar()
+        self._console, self._decoding = messages(), CountingBar()
         self._bar = Progress(
             TextColumn("{task.description}"),
             BarColumn(bar_width=20),

@@ -3,21 +3,18 @@
 import os
 import signal
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from netsharp.api.training import checkpoint_beside
 from netsharp.backends.devices import require_torch
-from netsharp.cli.terminal import show_diagnostic, show_notes, worded
+from netsharp.cli.terminal import show_notes
 from netsharp.data.spool import spooling
-from netsharp.errors import NetsharpError, message_of
+from netsharp.errors import NetsharpError
 from netsharp.options import Settings
 from netsharp.ranks import RankLost
-from netsharp.wording import printable
 
 
 def is_one_of_several() -> bool:
@@ -62,20 +59,15 @@ def launched(settings: Settings) -> Iterator[Settings]:
 
 @contextmanager
 def stoppable(model: Path) -> Iterator[None]:
-    """Print warnings as they come, and if the run is stopped, say where the work so far is."""
+    """If the run is stopped, say where the work so far is."""
     advice = {model: "", checkpoint_beside(model): "; to go on, run the same command with --resume"}
 
     def written() -> set[tuple[Path, int]]:
         return {(path, path.stat().st_mtime_ns) for path in advice if os.path.isfile(path)}  # noqa: PTH113
 
-    def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-        show_diagnostic(f"warning: {printable(worded(message_of(message)))}")
-
     before = written()
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = show_warning
-            yield
+        yield
     except (KeyboardInterrupt, SystemExit, RankLost):
         show_notes(f"saved {path}{advice[path]}" for path, _ in written() - before)
         raise

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 
 from netsharp.brainscript import Epoch, Listener, run
-from netsharp.cli.bars import CountingBar
+from netsharp.cli.printer import CountingBar
 from netsharp.cli.terminal import messages, new_table, plain, results, show_diagnostic, show_json, show_notes
 from netsharp.frontends.diagnostics import Diagnostic
 from netsharp.wording import counted

@@ -2,9 +2,7 @@
 
 import json
 import sys
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rich import box
@@ -53,6 +51,10 @@ def _console(stderr: bool) -> Console:
 def plain(value: object, style: str = "") -> Text:
     """Make one line that shows a user's text as it is."""
     return Text(printable(worded(str(value))), style)
+
+
+def say(sentence: str) -> None:
+    messages().print(plain(sentence))
 
 
 class _Lines(box.Box):
@@ -117,12 +119,8 @@ def show_notes(notes: Iterable[str], origin: str | None = None) -> None:
         show_diagnostic(printable(f"note: {origin}: {note}" if origin else f"note: {note}"))
 
 
-@contextmanager
-def warnings_as_notes() -> Iterator[None]:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        yield
-    show_notes(message_of(x.message) for x in caught if issubclass(x.category, UserWarning))
+def show_warning(warning: Warning | str) -> None:
+    show_diagnostic(f"warning: {printable(worded(message_of(warning)))}")
 
 
 def show_error(error: Exception) -> None:

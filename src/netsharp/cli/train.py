@@ -8,7 +8,7 @@ import numpy as np
 
 from netsharp.api.results import Result
 from netsharp.api.training import run_comparison, run_training
-from netsharp.cli.progress import Printer
+from netsharp.cli.progress import TrainingPrinter
 from netsharp.cli.ranks import launched, stoppable
 from netsharp.cli.scores import show_scores, text_table
 from netsharp.cli.terminal import (
@@ -34,7 +34,7 @@ def run_train(data: Path, output: Path, options: Mapping[str, Any], json: bool) 
     with launched(Settings(device=options["device"], threads=options["threads"])) as own, stoppable(output):
         chosen = {"output": output, "ranks": own.ranks, "device": own.device, "threads": own.threads}
         chosen["net"] = str(net) if net and not net.suffix else net  # it may be a built-in network's name
-        result = run_training(data, None, {**options, **chosen}, Printer())
+        result = run_training(data, None, {**options, **chosen}, TrainingPrinter())
         if json and own.ranks.is_first:
             show_json({"model": str(output), **result.to_dict()})
         elif own.ranks.is_first:
@@ -42,7 +42,7 @@ def run_train(data: Path, output: Path, options: Mapping[str, Any], json: bool) 
 
 
 def run_compare(data: Path, options: Mapping[str, Any], json: bool) -> None:
-    result, output = run_comparison(data, None, options, Printer()), options["output"]
+    result, output = run_comparison(data, None, options, TrainingPrinter()), options["output"]
     if output:
         show_facts(messages(), stored_text(result.model.schema))
     if json:

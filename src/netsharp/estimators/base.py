@@ -2,6 +2,8 @@
 
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
@@ -11,11 +13,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from netsharp.api.sources import is_path, read_training_data
+from netsharp.api.interface import is_path
+from netsharp.api.sources import read_training_data
+from netsharp.api.training import notes_of
 from netsharp.data import Dataset
 from netsharp.data.header import column_names
 from netsharp.data.photos import Photos, as_photos
-from netsharp.errors import NetsharpError, warn
+from netsharp.errors import Message, NetsharpError, Option, Part, warn
 from netsharp.graph import Array
 from netsharp.model import Evaluation, Label, Model, Schema, Task
 from netsharp.model.labels import (
@@ -26,9 +30,13 @@ from netsharp.model.labels import (
     labels_of,
     regression_targets,
 )
-from netsharp.training import Outline, Plan
+from netsharp.options import TRAIN_OPTIONS
+from netsharp.training import Outline
 from netsharp.training.problem.split import TOO_FEW_ROWS
 from netsharp.wording import show_some
+
+_OWN_NAMES = {"label": "y", "seed": "random_state", "threads": "n_jobs"}
+"""What an estimator calls some options of `train`."""
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
@@ -59,7 +67,36 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if is_classifier and isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
         task: Task | None = "classify" if is_classifier else None
-        return read_training_data(X, y, task=task, earlier=self._earlier(), net=getattr(self, "net", None))
+        with self._in_own_terms():
+            return read_training_data(
+                X, y, task=task, earlier=self._earlier(), net=getattr(self, "net", None)
+            )
+
+    def _worded(self, message: str) -> Message:
+        """A message that calls options by this estimator's names, and says where to find those it lacks."""
+        parts: list[Part] = []
+        for part in Message(message).parts:
+            if not isinstance(part, Option) or hasattr(self, part.name) or part.name not in TRAIN_OPTIONS:
+                parts.append(part)
+            elif part.name in _OWN_NAMES:
+                parts.append(Option(_OWN_NAMES[part.name], *part.values, lead=part.lead))
+            else:
+                parts += part, " (an option of netsharp.train)"
+        return Message(*parts)
+
+    @contextmanager
+    def _in_own_terms(self) -> Iterator[None]:
+        try:
+            yield
+        except NetsharpError as error:
+            if error.options:
+                error.args = (self._worded(str(error)),)
+            raise
+
+    def _warn_of(self, dataset: Dataset | Photos, plan: Outline) -> None:
+        for note in (*(dataset.notes if isinstance(dataset, Dataset) else ()), *notes_of(plan)):
+            if note != TOO_FEW_ROWS:  # every toy example would warn, and there is nothing to put right
+                warn(self._worded(note))
 
     def _earlier(self) -> Schema | None:
         """The schema of the run that `fit` is to resume."""
@@ -149,13 +186,6 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
-
-
-def warn_of(dataset: Dataset | Photos, plan: Outline) -> None:
-    notes = dataset.notes if isinstance(dataset, Dataset) else ()
-    for note in (*notes, *(plan.warnings if isinstance(plan, Plan) else ()), *plan.notes):
-        if note != TOO_FEW_ROWS:  # every toy example would warn, and there is nothing to put right
-            warn(note)
 
 
 def seed_for(random_state: Any) -> int:

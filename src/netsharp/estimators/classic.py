@@ -9,14 +9,14 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 
-from netsharp.api.sources import is_path
+from netsharp.api.interface import is_path
 from netsharp.data import Dataset
 from netsharp.data.columns.heuristics import origins_for
 from netsharp.data.dataset import is_sparse
 from netsharp.data.photos import Photos
 from netsharp.data.schema import NUMBER
 from netsharp.errors import NetsharpError
-from netsharp.estimators.base import Classifier, Estimator, Regressor, seed_for, threads_for, warn_of
+from netsharp.estimators.base import Classifier, Estimator, Regressor, seed_for, threads_for
 from netsharp.forking import to_numpy
 from netsharp.graph import Array
 from netsharp.learners import ClassicResult, Learner, train_classic
@@ -56,10 +56,10 @@ class Classic(Estimator):
         )
         classes = None if labels is None else self._ordered_classes(labels)
         precise = _precise(X, dataset)
-        result = train_classic(
-            _with_origins(X, dataset), learner, settings, None, sample_weight, classes, None, precise
-        )
-        warn_of(dataset, result.plan)
+        with self._in_own_terms():
+            shifted = _with_origins(X, dataset)
+            result = train_classic(shifted, learner, settings, None, sample_weight, classes, None, precise)
+        self._warn_of(dataset, result.plan)
         if not result.fitted.converged:
             advice = "scale the features, lower C or raise max_iter"
             warnings.warn(

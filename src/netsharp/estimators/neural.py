@@ -7,18 +7,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from netsharp.api.sources import is_path, network_for, read_held_out
+from netsharp.api.interface import is_path
+from netsharp.api.sources import network_for, read_held_out
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
 from netsharp.errors import NetsharpError
-from netsharp.estimators.base import (
-    Classifier,
-    Estimator,
-    Regressor,
-    seed_for,
-    threads_for,
-    warn_of,
-)
+from netsharp.estimators.base import Classifier, Estimator, Regressor, seed_for, threads_for
 from netsharp.graph import Array
 from netsharp.model import Label, Model, Schema, Task
 from netsharp.options import NetworkOptions
@@ -78,13 +72,13 @@ class _NeuralNet(Estimator, NetworkOptions):
         seed = seed_for(0 if self.checkpoint and self.random_state is None else self.random_state)
         settings = self._settings("classify" if classes else "regress", seed)
         held_out = _validation_set(*validation, dataset)
-        with live_progress() as observer:
+        with self._in_own_terms(), live_progress() as observer:
             result = train(
                 dataset, network_for(self.net), settings, observer, sample_weight, classes, held_out
             )
         if self.checkpoint:
             Path(self.checkpoint).unlink(missing_ok=True)
-        warn_of(dataset, result.plan)
+        self._warn_of(dataset, result.plan)
         self._keep(result.model, X)
         self._continuation, self._sketch = result.continuation, sketch_of_network(result.plan.network)
         self.history_ = [asdict(epoch) for epoch in result.history]
@@ -94,7 +88,7 @@ class _NeuralNet(Estimator, NetworkOptions):
         dataset = self._dataset(X, y)
         settings = self._settings("classify" if classes else "regress", seed_for(self.random_state))
         model, plan, self._continuation = begin(dataset, network_for(self.net), settings, classes)
-        warn_of(dataset, plan)
+        self._warn_of(dataset, plan)
         self._keep(model, X)
         self.history_, self._sketch = [], sketch_of_network(plan.network)
 

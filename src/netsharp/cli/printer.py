@@ -1,19 +1,19 @@
-"""Progress bars that count things, such as photos as they are decoded."""
+"""The listener that prints how the API's work goes, on standard error."""
 
-import warnings
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, closing
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from netsharp.cli.terminal import messages
-
-# Pillow warns of damaged camera notes in photos that it decodes well.
-warnings.filterwarnings("ignore", module=r"PIL\.")
+from netsharp.api.interface import Listener
+from netsharp.cli import terminal
+from netsharp.cli.terminal import messages, plain, say, show_notes
 
 
 class CountingBar:
     """Call it with the things done and their total. It shows on a terminal, until they are all done."""
 
-    def __init__(self, title: str) -> None:
+    def __init__(self, title: str = "Reading photos") -> None:
         columns = TextColumn(title), BarColumn(bar_width=20), MofNCompleteColumn()
         self._bar = Progress(
             *columns,
@@ -36,6 +36,18 @@ class CountingBar:
             self._bar.stop()
 
 
-class DecodingBar(CountingBar):
+class Printer(Listener):
     def __init__(self) -> None:
-        super().__init__("Reading photos")
+        self.wording = terminal.wording
+
+    def noted(self, notes: Iterable[str], origin: str | None = None) -> None:
+        show_notes(notes, origin)
+
+    def wrote(self, sentence: str) -> None:
+        say(sentence)
+
+    def busy(self, activity: str) -> AbstractContextManager[object]:
+        return messages().status(plain(activity), spinner="line")
+
+    def decoding(self) -> AbstractContextManager[CountingBar]:
+        return closing(CountingBar())
