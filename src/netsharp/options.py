@@ -550,11 +550,3 @@ def check_keywords(keywords: Collection[str], known: Collection[str], function: 
 def picked(kind: type[_Options], keywords: Mapping[str, Any]) -> _Options:
     """The options of one class, from keywords that may hold others too. None stands for the default."""
     return kind(**{x.name: keywords[x.name] for x in fields(kind) if keywords.get(x.name) is not None})
-
-
-def check_rules(settings: object, rules: Mapping[str, Rule]) -> None:
-    """Check an object's attributes. A default needs no check, so None is allowed where it is the default."""
-    for name, (is_valid, expected) in rules.items():
-        value = getattr(settings, name)
-        if not (value is getattr(type(settings), name, ...) or is_valid(value)):
-            raise NetsharpError(f"{name} must be {expected}, not {value!r:.60}")

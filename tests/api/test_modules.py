@@ -49,3 +49,11 @@ def test_whole_numbers_that_do_not_index_are_a_table_in_the_test_data_too():
     result = ns.train(WORDS, KINDS, net=nn.Linear(3, 2), test=(WORDS, KINDS), **SETTINGS)
     assert result.model.schema.feature_count == 3
     assert result.test.accuracy > 0.9
+
+
+def test_a_numpy_file_holds_a_modules_inputs_by_name(tmp_path):
+    np.savez(path := tmp_path / "rows.npz", levels=LEVELS, words=WORDS, y=KINDS)
+    nn.manual_seed(0)
+    result = ns.train(path, net=Tagger(), test=path, **SETTINGS)
+    assert result.test.accuracy > 0.95
+    assert (ns.predict(result, path)["prediction"].to_numpy() == KINDS).mean() == result.test.accuracy

@@ -126,6 +126,7 @@ def test_a_checkpoint_is_resumed_and_then_deleted(customers, monkeypatch):
         ({"label": 2.5}, "label must be a name or a position"),
         ({"label": 0}, 'no column "0" for label'),
         ({"labels": "Churn"}, "did you mean label?"),
+        ({"output": "m.netsharp", "checkpoint": "./m.netsharp"}, "m.netsharp is already in use"),
         ({"test": 0.2}, "validation_fraction holds out a share"),
         ({"label": None}, "pass label="),
         ({"k": 3}, 'k is for learner="knn", not neural'),

@@ -1,7 +1,7 @@
 """Checks on the files that are to be written, made before the work so that a slip loses nothing."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from netsharp.data.formats.arrays import labels_beside
@@ -77,16 +77,21 @@ def checked_table_output(path: Path, inputs: Iterable[object]) -> Path:
     return target
 
 
-def checked_extra(kind: str, given: FilePath, others: Iterable[object]) -> Path:
+def checked_extra(kind: str, given: FilePath, others: Sequence[object]) -> Path:
     """Check a report, diagram or log. Its suffix is fixed, so that it can't replace data or a model."""
-    path, (suffixes, patterns), others = Path(given), _EXTRAS[kind], _paths(others)
+    path, (suffixes, patterns) = Path(given), _EXTRAS[kind]
     if path.suffix.lower() not in suffixes:
         raise NetsharpError(Option(kind), f" needs a name that ends in {suffixes[0]}, not {path}")
-    if os.path.realpath(path) in map(os.path.realpath, others):
-        raise NetsharpError(f"{path} is already in use; give ", Option(kind), " a name of its own")
+    refuse_shared_name(path, Option(kind), others)
     target = checked_output(path, others, Option(kind))
     check_replaceable(target, *patterns)
     return target
+
+
+def refuse_shared_name(path: Path, option: Option, others: Iterable[object]) -> None:
+    """Refuse an output that is also another of the run's files, which need not exist yet."""
+    if os.path.realpath(path) in map(os.path.realpath, _paths(others)):
+        raise NetsharpError(f"{path} is already in use; give ", option, " a name of its own")
 
 
 def refuse_photo_name(output: Path | None) -> None:

@@ -14,14 +14,13 @@ import polars as pl
 from netsharp.api.interface import Listener, is_path, refuse_options_of_files, takes_options
 from netsharp.api.models import opened
 from netsharp.api.outputs import PREDICTIONS, checked_table_output, refuse_photo_name
-from netsharp.data import Dataset, columns_for, read_blocks, read_dataset
+from netsharp.data import Dataset, columns_for
 from netsharp.data.formats.arrays import refuse_column_options
 from netsharp.data.photos import find_photos
 from netsharp.errors import NetsharpError, Option, warn
 from netsharp.files import check_replaceable, write_whole
 from netsharp.model.far_values import FarValues
-from netsharp.model.inputs import for_model
-from netsharp.model.sources import takes_photos
+from netsharp.model.sources import blocks_for, takes_photos
 from netsharp.options import PREDICT_HELP, PREDICT_OPTIONS, Request, picked
 from netsharp.views.answers import Answers, as_csv
 from netsharp.wording import counted
@@ -73,20 +72,20 @@ class Prediction:
             )
 
     def blocks(self) -> Iterator[Answers]:
-        schema = self.model.schema
+        schema, wanted = self.model.schema, self._wanted
         if schema.image and self._paths:
             yield self._of_photos()
-        elif self._paths and not schema.takes_tensors:
-            yield from self._of_table(read_blocks(self._paths[0], for_model(self._wanted, schema)))
-        elif self._paths:
-            yield self._answers(self.model.read(self._paths[0], self._wanted))
+        elif schema.takes_tensors and self._paths:
+            yield self._answers(self.model.read(self._paths[0], wanted))
         elif schema.takes_tensors or schema.image:
-            refuse_column_options(self._wanted, "X")
+            refuse_column_options(wanted, "X")
             yield self._answers(self.model.dataset(self._data))
-        elif self._wanted == columns_for({}, labelled=False):
-            yield from self._of_table([replace(self.model.dataset(self._data), notes=())])  # it has warned
+        elif self._paths or wanted != columns_for({}, labelled=False):
+            yield from self._of_table(
+                blocks_for(schema, self._paths[0] if self._paths else self._data, wanted)
+            )
         else:
-            yield from self._of_table([read_dataset(self._data, for_model(self._wanted, schema))])
+            yield from self._of_table([replace(self.model.dataset(self._data), notes=())])  # it has warned
 
     def write(self, pieces: Iterable[bytes]) -> None:
         """Write the output, but never over a table of something else."""

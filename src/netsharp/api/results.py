@@ -1,9 +1,9 @@
 """What `train` and `compare` return."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from netsharp.api.outputs import checked_extra
 from netsharp.data import Dataset
@@ -15,22 +15,37 @@ from netsharp.model import Evaluation, Model, Task
 from netsharp.options import FilePath
 from netsharp.training import Epoch, Outcome, TrainingResult
 from netsharp.training.verdict import Verdict
-from netsharp.views.facts import Summary, ranking_summary
-from netsharp.views.measures import score_table
-from netsharp.wording import quoted
+from netsharp.views.markup import as_html, table, tag
+from netsharp.views.measures import BASELINES, aligned, byte_size, measures, score_table
+from netsharp.wording import counted, printable, quoted
+
+_RANKED_MEASURES = ("Accuracy", "Log loss", "AUC", "RMSE", "MAE", "R squared")
+
+
+class Summary(NamedTuple):
+    """A table of results, whose first row holds the headings, with the sentences above and below it."""
+
+    title: str
+    rows: Sequence[Sequence[str]]
+    conclusion: str
+    notes: Sequence[str]
 
 
 class _Summarised:
-    """Shows as a table of scores, in a terminal and in a notebook."""
+    """Shows as its summary, in a terminal and in a notebook."""
 
     def summary(self) -> Summary:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return self.summary().as_text()
+        title, rows, conclusion, notes = self.summary()
+        lines = [title, "", *aligned(rows), "", conclusion, *(f"Note: {note}" for note in notes)]
+        return "\n".join(map(printable, lines))
 
     def _repr_html_(self) -> str:
-        return self.summary().as_html()
+        title, (headings, *rows), conclusion, notes = self.summary()
+        below = tag("p", conclusion), (tag("p", f"Note: {note}") for note in notes)
+        return as_html(tag("div", tag("p", tag("b", title)), table(headings, rows, title), below))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -157,7 +172,21 @@ class ComparisonResult(_Summarised):
         }
 
     def summary(self) -> Summary:
-        return ranking_summary(self.ranking, (*self.notes, *skipping_notes(self.skipped)))
+        best = measures(self.best.scores)
+        shown = [name for name in _RANKED_MEASURES if name in best]
+        rows = [["Learner", *shown, "Fit time", "Predict time", "Size"]]
+        for entry in self.ranking:
+            scores, times = measures(entry.scores), map(_duration, (entry.fit_seconds, entry.predict_seconds))
+            rows.append([entry.name, *(scores[name] for name in shown), *times, byte_size(entry.size)])
+        baseline = next(f"{name}: {best[name]}" for name in BASELINES if name in best)
+        order = "One class is rare, so the order is by AUC. " * self.best.is_ranked_by_auc
+        conclusion = f"{order}{baseline}. Predict times are for all {best['Rows']} rows."
+        title = f"The best of {counted(len(self.ranking), 'learner')} is {self.best.name}"
+        return Summary(title, rows, conclusion, (*self.notes, *skipping_notes(self.skipped)))
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:,.1f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
 
 
 def skipping_notes(skipped: Mapping[str, str]) -> list[str]:

@@ -15,7 +15,7 @@ from netsharp import nn
 from netsharp.api.interface import is_path, refuse_options_of_files
 from netsharp.api.outputs import MODEL_SUFFIX
 from netsharp.data import Dataset, columns_for, read_dataset
-from netsharp.data.formats.arrays import refuse_column_options
+from netsharp.data.formats.arrays import array_names, refuse_column_options
 from netsharp.data.header import column_names
 from netsharp.data.photos import Photos, as_photos, find_photos, holds_photos
 from netsharp.errors import NetsharpError, Option
@@ -23,6 +23,7 @@ from netsharp.frontends.netsharp import Script
 from netsharp.model import Schema, Task
 from netsharp.model.inputs import as_dataset, as_earlier, for_model
 from netsharp.model.labels import as_number, distinct_labels, labels_of
+from netsharp.model.sources import read_for, read_tensors
 from netsharp.model.tensors import are_several
 from netsharp.options import Reading, given
 from netsharp.parsing import ParsedNetwork
@@ -52,8 +53,8 @@ def read_training_data(
     if isinstance(y, str):
         reading, y = replace(reading, label=y), None
     options = given(vars(reading))
-    if isinstance(net, nn.Module) and y is not None and not options and _are_tensors(X):
-        return dataset_for_module(net, as_dataset(X, y, for_training=True, earlier=earlier, tensors=True))
+    if isinstance(net, nn.Module) and not options and (tensors := _tensors_in(X, y, earlier)) is not None:
+        return dataset_for_module(net, tensors)
     if (photos := _photos_in(X, y, reading)) is not None:
         return photos
     if not is_path(X):
@@ -82,7 +83,7 @@ def read_held_out(
     wanted = replace(columns_for(vars(reading), y is None), label=None, other_labels=())
     wanted = replace(wanted, ignore=(), kinds=(), split_by=None)
     if is_path(X):
-        return as_dataset(read_dataset(X, for_model(wanted, _expected(training, task))), y)
+        return as_dataset(read_for(_expected(training, task), Path(X), wanted), y)
     if isinstance(X, Dataset):
         return as_dataset(X, y, schema_for(training))
     if y is None and not (column_names(X) or (reading.label and not training.feature_names)):
@@ -115,6 +116,18 @@ def read_script(net: str | os.PathLike[str]) -> Script:
     if Path(net).suffix.lower() == MODEL_SUFFIX:
         raise NetsharpError(f"{net} names a model, not a script; `netsharp export` writes it as one")
     return script_for(net)
+
+
+def _tensors_in(X: Any, y: Any, earlier: Schema | None) -> Dataset | None:
+    """The data as a module takes it, if it is arrays: in memory with y, or in a NumPy file that has `y`."""
+    origin = "X"
+    if y is None and is_path(X) and os.path.isfile(X) and "y" in array_names(Path(X)):  # noqa: PTH113
+        stored = read_tensors(Path(X))
+        first, *others = stored.tensors.values()
+        X, y, origin = stored.tensors if others else first, stored.labels, stored.origin
+    if y is None or not _are_tensors(X):
+        return None
+    return replace(as_dataset(X, y, for_training=True, earlier=earlier, tensors=True), origin=origin)
 
 
 def _are_tensors(X: Any) -> bool:

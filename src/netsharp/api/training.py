@@ -10,7 +10,7 @@ from typing import Any
 
 from netsharp.api.evaluation import scored
 from netsharp.api.interface import Listener, located, takes_options
-from netsharp.api.outputs import checked_extra, checked_model_output, refuse_photo_name
+from netsharp.api.outputs import checked_extra, checked_model_output, refuse_photo_name, refuse_shared_name
 from netsharp.api.results import ComparisonResult, Result, skipping_notes
 from netsharp.api.sources import network_for, read_held_out, read_training_data
 from netsharp.backends.devices import check_device
@@ -159,11 +159,16 @@ class _Work:
         """The file behind the output, if that is a link."""
         if self._output and self.settings.ranks.is_first:
             self.target = checked_model_output(self._output, self._inputs)
+            refuse_shared_name(self._output, Option("output"), [self.settings.checkpoint])
         show_models_as_diagrams()
 
     def extra_file(self, option: str) -> Path | None:
         path = getattr(self.request, option) if self.settings.ranks.is_first else None
-        return checked_extra(option, path, [*self._inputs, self._output]) if path else None
+        return (
+            checked_extra(option, path, [*self._inputs, self._output, self.settings.checkpoint])
+            if path
+            else None
+        )
 
     def refuse_other_splits(self, option: str, purpose: str) -> None:
         """Where an option gives the held-out rows, refuse those that would choose them."""

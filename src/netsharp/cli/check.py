@@ -3,16 +3,14 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from rich.table import Table
-
 from netsharp.api.outputs import checked_extra
 from netsharp.api.sources import read_script
 from netsharp.cli.scores import text_table
 from netsharp.cli.terminal import results, say, show, show_diagnostic, show_json
 from netsharp.files import write_whole
 from netsharp.frontends.netsharp import Code, Diagnostic, ScriptError
-from netsharp.graph.network import Network
 from netsharp.views.diagram import diagram_file, sketch_of_script
+from netsharp.views.measures import layer_table
 
 
 def run_check(
@@ -42,23 +40,11 @@ def run_check(
         layers = [vars(layer) | {"nodes": layer.nodes} for layer in network.layers]
         show_json({"parameters": network.parameter_count, "layers": layers})
     else:
-        show(results(), _layer_table(network))
+        table = text_table(layer_table(network), bold=["Total"])
+        table.columns[-2].justify = table.columns[-1].justify = "left"
+        show(results(), table)
 
 
 def _show_warnings(warnings: Iterable[Diagnostic]) -> None:
     for warning in warnings:
         show_diagnostic(f"{warning}\n")
-
-
-def _layer_table(network: Network) -> Table:
-    rows = [["Layer", "Shape", "Nodes", "Parameters", "Multiply-adds", "Function", "From"]]
-    for layer in network.layers:
-        costs = [
-            f"{count:,}" if layer.activation else "" for count in (layer.parameters, layer.multiply_adds)
-        ]
-        sizes = [str(list(layer.shape)), f"{layer.nodes:,}", *costs]
-        rows.append([layer.name, *sizes, layer.activation or "input", ", ".join(layer.sources)])
-    table = text_table(rows)
-    table.columns[-2].justify = table.columns[-1].justify = "left"
-    table.add_row("Total", "", "", f"{network.parameter_count:,}", f"{network.multiply_adds:,}", style="bold")
-    return table

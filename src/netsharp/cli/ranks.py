@@ -1,4 +1,4 @@
-"""How the process of `netsharp train` was started, and how it ends if it is stopped."""
+"""Makes `netsharp train` one of several ranks, if a launcher such as torchrun started it so."""
 
 import os
 import signal
@@ -8,13 +8,10 @@ from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdo
 from dataclasses import replace
 from pathlib import Path
 
-from netsharp.api.training import checkpoint_beside
 from netsharp.backends.devices import require_torch
-from netsharp.cli.terminal import show_notes
 from netsharp.data.spool import spooling
 from netsharp.errors import NetsharpError
 from netsharp.options import Settings
-from netsharp.ranks import RankLost
 
 
 def is_one_of_several() -> bool:
@@ -55,19 +52,3 @@ def launched(settings: Settings) -> Iterator[Settings]:
             error.add_note(f"that happened on rank {cluster.rank}")
         raise
     cluster.leave()
-
-
-@contextmanager
-def stoppable(model: Path) -> Iterator[None]:
-    """If the run is stopped, say where the work so far is."""
-    advice = {model: "", checkpoint_beside(model): "; to go on, run the same command with --resume"}
-
-    def written() -> set[tuple[Path, int]]:
-        return {(path, path.stat().st_mtime_ns) for path in advice if os.path.isfile(path)}  # noqa: PTH113
-
-    before = written()
-    try:
-        yield
-    except (KeyboardInterrupt, SystemExit, RankLost):
-        show_notes(f"saved {path}{advice[path]}" for path, _ in written() - before)
-        raise

@@ -1,6 +1,5 @@
 """`netsharp run`, which runs a BrainScript config and prints how it goes."""
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 
@@ -16,17 +15,8 @@ def run_config(config: str, settings: Sequence[str], threads: int | None, json: 
     with closing(CountingBar("Samples")) as bar:
         outcome = run(config, *settings, *limit, listener=_Shown(bar, shows_scores=not json))
     if json:
-        history = [
-            vars(epoch) | {"means": _finite(epoch.means), "validation": _finite(epoch.validation)}
-            for epoch in outcome.history
-        ]
-        test = {"test": _finite(outcome.test)} if outcome.test else {}
+        history, test = list(map(vars, outcome.history)), {"test": outcome.test} if outcome.test else {}
         show_json({**test, "history": history, "written": list(map(str, outcome.written))})
-
-
-def _finite(means: Mapping[str, float]) -> dict[str, float | None]:
-    """Replace NaN and infinity, which JSON lacks, with None."""
-    return {name: mean if math.isfinite(mean) else None for name, mean in means.items()}
 
 
 class _Shown(Listener):

@@ -1,6 +1,7 @@
 """Results go to standard output, and all else to standard error. No text is ever taken for markup."""
 
 import json
+import math
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -94,14 +95,17 @@ def show_facts(console: Console, facts: Mapping[str, str | list[str]]) -> None:
 
 
 def show_json(content: Mapping[str, Any]) -> None:
-    print(json.dumps(_all_worded(content)), flush=True)
+    print(json.dumps(_for_json(content)), flush=True)
 
 
-def _all_worded(content: object) -> object:
+def _for_json(content: object) -> object:
+    """Word the messages, and replace NaN and infinity, which JSON lacks, with None."""
+    if isinstance(content, float) and not math.isfinite(content):
+        return None
     if isinstance(content, Mapping):
-        return {key: _all_worded(value) for key, value in content.items()}
+        return {key: _for_json(value) for key, value in content.items()}
     if isinstance(content, list | tuple):
-        return list(map(_all_worded, content))
+        return list(map(_for_json, content))
     return worded(content) if isinstance(content, Message) else content
 
 
@@ -114,8 +118,7 @@ def show_diagnostic(message: str) -> None:
 
 
 def show_notes(notes: Iterable[str], origin: str | None = None) -> None:
-    for note in notes:
-        note = worded(note)
+    for note in map(worded, notes):
         show_diagnostic(printable(f"note: {origin}: {note}" if origin else f"note: {note}"))
 
 

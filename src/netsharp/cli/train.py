@@ -1,27 +1,22 @@
 """`netsharp train` and `netsharp compare`, which print what the API's functions of those names do."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from netsharp.api.results import Result
-from netsharp.api.training import run_comparison, run_training
+from netsharp.api.training import checkpoint_beside, run_comparison, run_training
 from netsharp.cli.progress import TrainingPrinter
-from netsharp.cli.ranks import launched, stoppable
+from netsharp.cli.ranks import launched
 from netsharp.cli.scores import show_scores, text_table
-from netsharp.cli.terminal import (
-    messages,
-    new_table,
-    plain,
-    results,
-    show,
-    show_facts,
-    show_json,
-)
+from netsharp.cli.terminal import messages, new_table, plain, results, show, show_facts, show_json, show_notes
 from netsharp.learners import ClassicResult, LinearSvm
 from netsharp.options import Settings
+from netsharp.ranks import RankLost
 from netsharp.training.problem.categories import stored_text
 from netsharp.views.measures import number
 from netsharp.wording import quoted, shortened
@@ -31,7 +26,7 @@ _MOST_INPUTS_SHOWN, _MOST_CLASSES_SHOWN, _MOST_CATEGORIES_SHOWN = 60, 10, 12
 
 def run_train(data: Path, output: Path, options: Mapping[str, Any], json: bool) -> None:
     net = options["net"]
-    with launched(Settings(device=options["device"], threads=options["threads"])) as own, stoppable(output):
+    with launched(Settings(device=options["device"], threads=options["threads"])) as own, _stoppable(output):
         chosen = {"output": output, "ranks": own.ranks, "device": own.device, "threads": own.threads}
         chosen["net"] = str(net) if net and not net.suffix else net  # it may be a built-in network's name
         result = run_training(data, None, {**options, **chosen}, TrainingPrinter())
@@ -39,6 +34,22 @@ def run_train(data: Path, output: Path, options: Mapping[str, Any], json: bool) 
             show_json({"model": str(output), **result.to_dict()})
         elif own.ranks.is_first:
             show_result(result)
+
+
+@contextmanager
+def _stoppable(model: Path) -> Iterator[None]:
+    """If the run is stopped, say where the work so far is."""
+    advice = {model: "", checkpoint_beside(model): "; to go on, run the same command with --resume"}
+
+    def written() -> set[tuple[Path, int]]:
+        return {(path, path.stat().st_mtime_ns) for path in advice if os.path.isfile(path)}  # noqa: PTH113
+
+    before = written()
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit, RankLost):
+        show_notes(f"saved {path}{advice[path]}" for path, _ in written() - before)
+        raise
 
 
 def run_compare(data: Path, options: Mapping[str, Any], json: bool) -> None:

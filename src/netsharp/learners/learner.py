@@ -12,7 +12,7 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node
 from netsharp.model import Task
 from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, is_blurring
-from netsharp.options import Rule, check_rules
+from netsharp.options import Rule
 from netsharp.training.problem.one_hot import MOST_CATEGORIES
 
 MOST_SPREAD_VALUES = 1 << 29
@@ -73,10 +73,14 @@ class Learner:
     """The most categories of a column that get an input. Rarer ones count as unseen."""
 
     def __post_init__(self) -> None:
-        check_rules(self, self.rules)
+        for name, (is_valid, expected) in self.rules.items():
+            value = getattr(self, name)
+            if not (value is getattr(type(self), name) or is_valid(value)):  # a default may be None
+                raise NetsharpError(f"{name} must be {expected}, not {value!r:.60}")
 
     @property
     def description(self) -> str:
+        """The learner and its main settings, in words."""
         raise NotImplementedError
 
     @property

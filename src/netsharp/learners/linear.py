@@ -31,10 +31,7 @@ class LeastSquares(Learner):
     fit_intercept: bool = True
     rules: ClassVar[dict[str, Rule]] = {"fit_intercept": SWITCH}
     tasks = ("regress",)
-
-    @property
-    def description(self) -> str:
-        return "linear regression, by least squares"
+    description = "linear regression, by least squares"
 
     @property
     def ignores_shifts(self) -> bool:
@@ -131,15 +128,11 @@ class LinearSvm(Learner):
         "loss": one_of(("squared_hinge", "hinge")),
         "probability": SWITCH,
     }
+    ignores_shifts = False  # the intercept is penalised like a weight
 
     @property
     def description(self) -> str:
         return f"linear SVM, C = {self.C:g}"
-
-    @property
-    def ignores_shifts(self) -> bool:
-        """It doesn't, because the intercept is penalised like a weight."""
-        return False
 
     def fit(self, examples: Examples) -> Fitted:
         matrix = matrix_for(examples.features, examples.threads, may_centre=False)

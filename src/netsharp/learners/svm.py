@@ -60,6 +60,7 @@ class KernelSvm(Learner):
         "break_ties": SWITCH,
     }
     most_categories = 100
+    squares_features = True
 
     @property
     def description(self) -> str:
@@ -68,10 +69,6 @@ class KernelSvm(Learner):
     @property
     def ignores_shifts(self) -> bool:
         return self.kernel != "poly"
-
-    @property
-    def squares_features(self) -> bool:
-        return True
 
     def fit(self, examples: Examples) -> Fitted:
         matrix = matrix_for(examples.features, examples.threads, may_centre=self.ignores_shifts)
@@ -108,21 +105,23 @@ class KernelSvm(Learner):
         support = np.flatnonzero(pairs.multipliers.any(1))
         support = support[examples.targets[support].argsort(kind="stable")]
         x, centre = centred(examples.node, matrix.centre)
-        classes, weights = examples.targets[support], None
+        state, count, classes, weights = _State(), examples.class_count, examples.targets[support], None
         if self.kernel == "linear":
             weights = _pair_weights(matrix, support, classes, pairs)
-            leads, arrays = _linear_scores(x, weights, pairs)
+            products = x @ state("svm/weights", weights.reshape(count * count, -1).T)
+            leads = g.reshape(products, (BATCH, count, count))
         else:
-            leads, arrays = _kernel_scores(x, kernel, support, classes, pairs)
+            leads = _kernel_scores(x, kernel, support, classes, pairs, state)
+        leads = leads + state("svm/intercepts", pairs.intercepts)
 
         by_class = _ranked(leads)
         outputs = {PREDICTION: g.argmax(by_class if self.break_ties else _votes(leads))}
         outputs |= (
             {PROBABILITIES: _coupled(leads * g.state(SHARPNESS))} if self.probability else {SCORES: by_class}
         )
-        scores = leads if self.decision_function_shape == "ovo" and examples.class_count > 2 else by_class
+        scores = leads if self.decision_function_shape == "ovo" and count > 2 else by_class
         details = _details(examples, kernel, support, pairs, weights)
-        return Fitted(outputs, {**arrays, **centre, **sharpness}, details, scores, pairs.converged)
+        return Fitted(outputs, {**state.arrays, **centre, **sharpness}, details, scores, pairs.converged)
 
     def _gamma(self, matrix: Matrix, norms: Array, origins: Array) -> float:
         if self.gamma != "scale" or self.kernel == "linear":
@@ -185,28 +184,10 @@ def _pair_weights(matrix: Matrix, support: Array, classes: Array, pairs: Pairs) 
     return np.asarray(contributions - contributions.swapaxes(0, 1))
 
 
-def _linear_scores(x: Node, weights: Array, pairs: Pairs) -> tuple[Node, dict[str, Array]]:
-    """`leads` and its arrays, from `_pair_weights`."""
-    state, count = _State(), len(pairs.intercepts)
-    leads = g.reshape(x @ state("svm/weights", weights.reshape(count * count, -1).T), (BATCH, count, count))
-    return leads + state("svm/intercepts", pairs.intercepts), state.arrays
-
-
 def _kernel_scores(
-    x: Node, kernel: KernelMatrix, support: Array, classes: Array, pairs: Pairs
-) -> tuple[Node, dict[str, Array]]:
-    """`leads` and its arrays. The support vectors are in the order of their classes."""
-    state = _State()
-    contributions = _contributions(x, kernel, support, classes, pairs, state)
-    return contributions - g.transpose(contributions, (0, 2, 1)) + state(
-        "svm/intercepts", pairs.intercepts
-    ), state.arrays
-
-
-def _contributions(
     x: Node, kernel: KernelMatrix, support: Array, classes: Array, pairs: Pairs, state: _State
 ) -> Node:
-    """What each class's support vectors add to its score against each rival, as [batch, class, rival].
+    """Each pair's score before its intercept, from support vectors that are in the order of their classes.
 
     They are in padded blocks of one class each, so a vector needs a multiplier for each class, not each pair.
     """
@@ -230,7 +211,8 @@ def _contributions(
     by_block = values @ state("svm/multipliers", multipliers.reshape(total, width, count))
     own = g.gather(by_block, state("svm/blocks", firsts[:, None] + np.arange(most)))
     is_used = state("svm/used blocks", (np.arange(most) < blocks[:, None]).reshape(count, most, 1, 1) * 1.0)
-    return g.transpose(g.reduce_sum(own * is_used, 1), (1, 0, 2))
+    contributions = g.transpose(g.reduce_sum(own * is_used, 1), (1, 0, 2))  # [batch, class, rival]
+    return contributions - g.transpose(contributions, (0, 2, 1))
 
 
 def _kernel_values(x: Node, kernel: KernelMatrix, vectors: Array, state: _State) -> Node:

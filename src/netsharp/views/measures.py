@@ -1,9 +1,10 @@
-"""Scores and other numbers as text."""
+"""Scores and other numbers as text, and the rows of the tables that every interface lays out."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from netsharp.graph.network import Network
 from netsharp.model import ClassificationEvaluation, Evaluation, Task
 from netsharp.wording import shortened
 
@@ -23,6 +24,7 @@ def percent(share: float | None) -> str:
 
 
 def number(value: float) -> str:
+    """A number with four significant digits, or whole if it is large."""
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:#.4g}"
 
 
@@ -74,6 +76,22 @@ def weakest_classes(scores: ClassificationEvaluation) -> Iterator[tuple[str, ...
             percent(recall),
             rival if mistakes.any() else "",
         )
+
+
+def layer_table(network: Network) -> list[list[str]]:
+    """A row of headings, a row for each layer, and a row of totals."""
+    rows = [["Layer", "Shape", "Nodes", "Parameters", "Multiply-adds", "Function", "From"]]
+    for layer in network.layers:
+        costs = [f"{x:,}" if layer.activation else "" for x in (layer.parameters, layer.multiply_adds)]
+        sizes = [str(list(layer.shape)), f"{layer.nodes:,}", *costs]
+        rows.append([layer.name, *sizes, layer.activation or "input", ", ".join(layer.sources)])
+    return [*rows, ["Total", "", "", f"{network.parameter_count:,}", f"{network.multiply_adds:,}", "", ""]]
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A table as lines of plain text, with its first column to the left and the others to the right."""
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip() for name, *cells in rows]
 
 
 def epoch_scores(epoch: "Epoch", task: Task) -> str:
