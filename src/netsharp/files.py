@@ -22,7 +22,7 @@ WINDOWS_DEVICE = re.compile(r"(?i)^(?=(con|prn|aux|nul|com\d|lpt\d) *(\.|$))")
 _NOT_IN_WINDOWS_NAMES = re.compile(r'[<>:"|?*\x00-\x1f]|[. ]$')
 _CHECKPOINT_SUFFIXES = (".checkpoint", ".resume")
 _PAUSES = (0.01, 0.03, 0.1, 0.3, 0.6) if sys.platform == "win32" else ()
-"""In seconds. Windows cannot replace or delete an open file, and virus scanners briefly open each new one."""
+"""The seconds between tries. Windows cannot replace an open file, and virus scanners open each new one."""
 
 
 def write_whole(path: Path, pieces: Iterable[bytes]) -> None:

@@ -8,8 +8,9 @@ from netsharp.data import ReadOptions
 from netsharp.data.columns.passes import read_table
 from netsharp.data.columns.plain_rows import PlainRows
 from netsharp.data.formats.frames import frame_table
-from netsharp.data.header import Header, Selection
+from netsharp.data.header import Header
 from netsharp.data.schema import NUMBER, Column
+from netsharp.data.selection import Selection
 
 COLUMNS = {
     "size": NUMBER,

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from netsharp import graph as g
+from netsharp.data.dataset import FEATURES
 from netsharp.model import Model, Schema
-from netsharp.model.predictor import FEATURES, PREDICTION, PROBABILITIES, Predictor
+from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor
 
 
 @pytest.fixture

@@ -14,9 +14,10 @@ from playwright.sync_api import expect, sync_playwright
 from netsharp import graph as g
 from netsharp.api.models import load
 from netsharp.cli import main
+from netsharp.data.dataset import FEATURES
 from netsharp.data.schema import ImageFormat
 from netsharp.model import Model, Schema
-from netsharp.model.predictor import FEATURES, PREDICTION, PROBABILITIES, Predictor
+from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor
 from netsharp.web import Listener, create_app
 from netsharp.web.studio import Runs, Workspace, create_studio
 from netsharp.web.studio.access import new_key

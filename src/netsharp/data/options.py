@@ -24,7 +24,7 @@ class ReadOptions:
     """How to read a file or a frame. The defaults suit training."""
 
     label: str | None = None
-    """The user's choice: a name, or a position counted from 1."""
+    """The label's column as the user gave it: a name, or a position counted from 1."""
     ignore: tuple[str, ...] = ()
     labelled: bool = True
     """False for prediction, which doesn't read labels even if the file has them."""
@@ -35,7 +35,7 @@ class ReadOptions:
     kinds: tuple[tuple[str, Kind], ...] = ()
     """Columns whose kind is not to be guessed."""
     other_labels: tuple[str, ...] = ()
-    """More numbers to predict."""
+    """The further label columns, where several numbers are predicted."""
     earlier: tuple[Source, tuple[Column, ...]] | None = None
     """How the run that is being resumed read the same table, which another release may do otherwise."""
 

@@ -12,8 +12,9 @@ import numpy as np
 
 from netsharp.data.dataset import Dataset, is_sparse
 from netsharp.data.formats import open_file
-from netsharp.data.header import Header, Selection, column_names, select
+from netsharp.data.header import Header, column_names
 from netsharp.data.options import ReadOptions
+from netsharp.data.selection import Selection, select
 from netsharp.errors import NetsharpError
 from netsharp.forking import needs_polars
 

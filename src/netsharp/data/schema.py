@@ -53,7 +53,7 @@ class Column:
     date_order: DateOrder | None = None
     """How the training data wrote dates such as 01/02/2024, if it had any."""
     first_year: int | None = field(default=None, compare=False)
-    """Of the hundred years that two digits stand for, if not the usual ones."""
+    """The first of the hundred years that two digits stand for, if it is not the usual one."""
     words_are_gaps: bool = False
     """Whether text that isn't a number or a date counts as missing. Otherwise it is refused."""
     variants: tuple[str, ...] = field(default=(), compare=False)
@@ -142,7 +142,7 @@ class Source:
     other_labels: tuple[int, ...] = ()
     """Where several numbers are predicted, the positions of all but the first."""
     label_names: tuple[str, ...] = ()
-    """Of them all, if the table had names."""
+    """The names of all the labels, if the table had names."""
 
     @property
     def labels(self) -> tuple[int, ...]:
@@ -190,7 +190,7 @@ class Ranges:
     low: Array
     high: Array
     gaps: Array
-    """Whether each column has any."""
+    """Whether each column has any gap."""
 
     @property
     def are_finite(self) -> bool:
@@ -206,15 +206,10 @@ class Ranges:
         """
         origins = _origins(columns)
         low, high = self.low + origins, self.high + origins
-        if (
-            len(low) >= _FEWEST_ALIKE
-            and low.min() == np.median(low)
-            and np.median(high) >= 0.9 * high.max() > 0
-        ):
-            low, high = (
-                np.full_like(low, low.min()),
-                np.full_like(high, high.max()),
-            )  # as pixels share a scale
+        is_wide = len(low) >= _FEWEST_ALIKE
+        # Many columns with much the same range are taken to share one scale, as pixels do.
+        if is_wide and low.min() == np.median(low) and np.median(high) >= 0.9 * high.max() > 0:
+            low, high = np.full_like(low, low.min()), np.full_like(high, high.max())
         width = np.where(high > low, high - low, np.abs(high))
         digits = 1 - np.floor(np.log10(np.where(width > 0, width, 1)))
         up, down = 10 ** np.maximum(digits, 0), 10 ** np.maximum(-digits, 0)

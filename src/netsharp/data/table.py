@@ -18,7 +18,7 @@ class Block:
     """Some consecutive rows of a table, in the columns that were asked for."""
 
     cells: dict[int, pl.Series]
-    """By position, each with a name of its own: text, numbers, Booleans, dates, times or categoricals."""
+    """The columns by position. Each has a name of its own, and a type that is not nested."""
     header: Header
     line: Callable[[int], int]
     """The number that the user knows a row by. Finding it may take a moment."""

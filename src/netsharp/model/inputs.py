@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from netsharp.data import Dataset, ReadOptions, Selection, read_frame
+from netsharp.data import Dataset, ReadOptions
 from netsharp.data.columns.codes import recoded
 from netsharp.data.columns.heuristics import is_id_name
 from netsharp.data.dataset import TensorSpec, is_sparse
-from netsharp.data.header import Header, column_names, match_by_name
+from netsharp.data.header import Header, column_names
+from netsharp.data.reader import read_frame
 from netsharp.data.schema import Source
+from netsharp.data.selection import Selection, match_by_name
 from netsharp.errors import NetsharpError
 from netsharp.forking import to_numpy
 from netsharp.model.arrays import (
@@ -199,7 +201,7 @@ def for_schema(dataset: Dataset, schema: Schema) -> Dataset:
             feature_names=schema.feature_names,
             columns=dataset.columns and tuple(dataset.columns[position] for position in wanted),
         )
-    if dataset.columns or schema.columns:
+    if dataset.columns is not schema.columns:
         dataset = replace(recoded(dataset, schema.all_columns), columns=schema.columns)
     if not schema.takes_gaps:
         require_finite(dataset.features, dataset.feature_names, dataset.features, allows_gaps=False)

@@ -1,6 +1,6 @@
 """Runners for a program whose features may be bytes or a sparse matrix, which back ends don't take."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,15 +50,15 @@ def runner_for(
     return runner_on(device, program, state, batch_size, threads, sample, is_lasting, is_ragged)
 
 
-def reading_bytes(roots: Sequence[Node]) -> list[Node]:
-    def is_features(node: Node) -> bool:
-        return isinstance(node.op, g.leaves.Input) and node.op.name == FEATURES and node.dtype == "float32"
-
-    leaves = list(filter(is_features, g.walk(roots)))
-    if not leaves:
-        return list(roots)
-    source = g.cast(g.batch_input(FEATURES, leaves[0].shape[1:], "uint8"), "float32")
-    return g.substitute(roots, dict.fromkeys(leaves, source))
+def reading_bytes(roots: Sequence[Node], names: Container[str] = (FEATURES,)) -> list[Node]:
+    """Rebuild the roots so that these float32 inputs are fed as bytes."""
+    leaves = [x for x in g.walk(roots) if isinstance(x.op, Input) and g.name_of(x) in names]
+    as_bytes = {
+        x: g.cast(g.batch_input(g.name_of(x), x.shape[1:], "uint8"), "float32")
+        for x in leaves
+        if x.dtype == "float32"
+    }
+    return g.substitute(roots, as_bytes) if as_bytes else list(roots)
 
 
 DENSE_VALUES = 1 << 21

@@ -9,7 +9,7 @@ from starlette.routing import Route
 from netsharp.model import Model
 from netsharp.web.endpoint import Predict
 from netsharp.web.openapi import openapi_document
-from netsharp.web.pages import fixed, page_routes
+from netsharp.web.pages import page_routes
 from netsharp.web.panel import describe_model
 from netsharp.web.refusals import JSON, Refusal
 
@@ -18,17 +18,17 @@ _ROUTES = "this server has a page at /, POST /predict, GET /health and GET /open
 
 def create_app(model: Model, most_bytes: int, name: str = "model") -> FastAPI:
     predict = Predict(model, most_bytes)
-    document = json.dumps(openapi_document(model.schema, predict.most_rows)).encode()
-    panel = json.dumps(describe_model(model, name)).encode()
+    documents = {
+        "/health": {"status": "ok"},
+        "/openapi.json": openapi_document(model.schema, predict.most_rows),
+        "/panel.json": describe_model(model, name),
+    }
     # FastAPI's own pages of docs would load their scripts from the internet.
     app = FastAPI(openapi_url=None, redirect_slashes=False)
-    app.router.routes += [
-        Route("/predict", predict, methods=["POST"]),
-        Route("/health", fixed(b'{"status":"ok"}', JSON)),
-        Route("/openapi.json", fixed(document, JSON)),
-        Route("/panel.json", fixed(panel, JSON)),
-        *page_routes("serve"),
-    ]
+    app.router.routes += [Route("/predict", predict, methods=["POST"]), *page_routes("serve")]
+    for path, document in documents.items():
+        reply = Response(json.dumps(document, separators=(",", ":")), media_type=JSON)
+        app.router.routes.append(Route(path, reply, methods=["GET"]))
     app.add_exception_handler(HTTPException, _no_route)
     return app
 

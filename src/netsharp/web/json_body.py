@@ -26,7 +26,7 @@ from netsharp.wording import counted, listed, quoted, shortened, show_some
 MOST_BRACKETS = 1_000_000
 """Two bytes of JSON can ask for a list of 60, so these are counted before parsing."""
 _CELLS_AT_ONCE = 20_000
-"""No other thread runs while so many values are checked."""
+"""Rows are checked in pieces of this many values, since no other thread runs meanwhile."""
 
 
 class JsonRows:
@@ -47,11 +47,10 @@ class JsonRows:
 
     def dataset(self, rows: list[Any]) -> Dataset:
         """Check and convert what `parse` gave, which this changes."""
-        _validate(rows, self._validator, self._schema.feature_count, self._explained)
+        width = self._schema.feature_count
+        _validate(rows, self._validator, width, self._explained)
         if not rows:
-            return Dataset(
-                np.zeros((0, self._schema.feature_count), np.float32), columns=self._schema.columns
-            )
+            return Dataset(np.zeros((0, width), np.float32), columns=self._schema.columns)
         table = rows if self._format.names else np.array(rows, float if self._format.is_matrix else object)
         try:
             return replace(as_dataset(table, schema=self._schema), origin="rows")

@@ -1,6 +1,5 @@
 """The built pages and their scripts. Their source is in the repository's `frontend` folder."""
 
-from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from starlette.requests import Request
@@ -22,13 +21,6 @@ def page_routes(name: str) -> list[BaseRoute]:
         return FileResponse(STATIC / f"{name}.html", headers=PAGE_HEADERS)
 
     return [Route("/", page), Mount("/static", _Assets(directory=STATIC))]
-
-
-def fixed(content: bytes, media_type: str) -> Callable[[Request], Awaitable[Response]]:
-    async def endpoint(request: Request) -> Response:
-        return Response(content, media_type=media_type)
-
-    return endpoint
 
 
 class _Assets(StaticFiles):

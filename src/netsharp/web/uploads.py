@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from python_multipart import FormParser
 
-from netsharp.data import Dataset, ReadOptions, read_csv_blocks
+from netsharp.data import Dataset, ReadOptions
 from netsharp.data.formats.file import copy_as_utf8
 from netsharp.data.photos import Photos
 from netsharp.data.photos.formats import format_of
+from netsharp.data.reader import read_csv_blocks
 from netsharp.data.schema import ImageFormat
 from netsharp.errors import NetsharpError
 from netsharp.model import Schema

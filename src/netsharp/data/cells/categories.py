@@ -27,7 +27,7 @@ GAPS = frozenset(
         "#num!",
     }
 )
-"""In lower case, as are the next two."""
+"""The text that marks a missing value in any column. This set and the next two are in lower case."""
 GAPS_AMONG_VALUES = GAPS | {
     "none",
     "nil",

@@ -12,7 +12,7 @@ from netsharp.options import DateOrder
 
 ORDER_NAMES: dict[DateOrder, str] = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 USUAL_FIRST_YEAR = 1950
-"""Of the hundred that two digits stand for."""
+"""A year of two digits is one of the hundred that start here, unless its column shows otherwise."""
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
 _MONTH = (
     "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"

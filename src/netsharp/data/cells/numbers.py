@@ -29,7 +29,7 @@ _UNUSUAL = r"[^0-9.,+eE-]|-$"
 _NUMBER_LIKE = re.compile(rf"[-+\u2212($€£¥₹\s]*[.,]?\d[\d.,{_SPACES}\xa0\u202f]*([eE][-+]?\d+)?[-)%$€£\s]*")
 _DIGIT = re.compile(r"\d")
 _EITHER_WAY = r"^[^0-9.,]*([1-9]\d{0,2})([.,])(\d{3})[^0-9.,]*$"
-"""As in 1.234 and 1,234, which may be about one or about a thousand."""
+"""Matches numbers such as 1.234 and 1,234, which may be about one or about a thousand."""
 _IN_POINT_COUNTRIES = r"[$£¥₹]\s*\d+,\d{3}"
 _SAMPLE_CELLS = 1000
 _MOST_SLIPS = 2
@@ -111,7 +111,7 @@ class _Ambiguity:
     thousands: int
     """The most that any such number of the column has, if the mark stands between thousands."""
     seem_thousands: bool
-    """As in 1.243 beside 914, in 45.000 and 12.500, and in 240.118, which is no coordinate."""
+    """Whether it looks grouped: 1.243 beside 914, 45.000 beside 12.500, or 240.118 (no coordinate)."""
 
 
 class DecimalMarks:

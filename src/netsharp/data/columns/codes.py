@@ -1,9 +1,7 @@
 """Renumbering a data set's categories, and shifting its origins, to those of a model."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
@@ -13,13 +11,11 @@ from netsharp.data.schema import NUMBER, UNSEEN, Column, are_plain
 from netsharp.data.spool import stacked
 from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
-from netsharp.wording import counted, quoted
 
 NO_FILLS = "is missing (NaN), and this model has no value to put in a gap; fill it in or leave that row out"
 TOO_LARGE = "which is infinite as a float32; correct or rescale it"
 
 _CACHED_VALUES = 1 << 18
-_MOST_SHOWN = 5
 
 
 def recoded(dataset: Dataset, columns: Sequence[Column]) -> Dataset:
@@ -79,18 +75,3 @@ def apply_codes(features: Array, tables: Mapping[int, Array]) -> None:
         for position, table in ended.items():
             codes = features[start : start + step, position]
             codes[:] = table[np.fmax(codes, UNSEEN - 1).astype(np.intp)]
-
-
-def unseen_note(unseen: Mapping[str, Counter[str]]) -> str:
-    """Write the note on unknown categories. `unseen` counts each column's rows by category."""
-
-    def describe(rows: Counter[str]) -> str:
-        shown = [(name, count) for name, count in rows.most_common(3) if name]
-        rest = rows.total() - sum(count for _, count in shown)
-        parts = [f"{quoted(name)} in {counted(count, 'row')}" for name, count in shown]
-        return ", ".join([*parts, f"others in {counted(rest, 'row')}"] if rest else parts)
-
-    columns = [f"{column} has {describe(rows)}" for column, rows in islice(unseen.items(), _MOST_SHOWN)]
-    if len(unseen) > _MOST_SHOWN:
-        columns.append(f"and {counted(len(unseen) - _MOST_SHOWN, 'more column')}")
-    return f"categories that training never saw, or saw too rarely, are read as unknown: {'; '.join(columns)}"

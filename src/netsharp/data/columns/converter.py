@@ -10,8 +10,8 @@ import polars as pl
 
 from netsharp.data.cells.dates import are_mostly_dates, are_mostly_times, are_times
 from netsharp.data.cells.numbers import are_numbers, filled
-from netsharp.data.columns.codes import NO_FILLS, TOO_LARGE, unseen_note
-from netsharp.data.columns.text import CodeReader, TextReader
+from netsharp.data.columns.codes import NO_FILLS, TOO_LARGE
+from netsharp.data.columns.text import CodeReader, TextReader, unseen_note
 from netsharp.data.columns.values import DateReader, NumberReader, TimeReader, ValueReader
 from netsharp.data.dataset import narrowed
 from netsharp.data.options import ReadOptions
@@ -37,7 +37,7 @@ class Converter:
     def __init__(
         self, table: Table, positions: Sequence[int], columns: Mapping[int, Column], options: ReadOptions
     ) -> None:
-        self._table, self._positions, self._wanted = table, positions, options
+        self._table, self._positions, self._options = table, positions, options
         self._learns = options.model_width is None
         self._allows_gaps = self._learns or (options.model_columns is not None and options.model_takes_gaps)
         self.columns = dict(columns)
@@ -68,7 +68,7 @@ class Converter:
         if features.dtype == np.uint8:
             return features
         self._refuse_unusable(features, block)
-        if fresh and not self._wanted.earlier:
+        if fresh and not self._options.earlier:
             self._choose_origins(features, columns, fresh)
         is_plain = all(isinstance(reader, NumberReader) for reader in self.readers.values())
         return narrowed(features) if is_plain else features
@@ -85,7 +85,7 @@ class Converter:
         }
         shown = {reader.column.date_order for reader in dates.values() if not reader.is_text}
         settled = {at: column for at, reader in dates.items() if (column := reader.settled(shown))}
-        if settled or not self._learns or self._wanted.earlier:
+        if settled or not self._learns or self._options.earlier:
             return settled
         return {at: column for at, reader in dates.items() if (column := reader.in_its_century())}
 
@@ -125,14 +125,14 @@ class Converter:
         return (unseen_note(unseen),) if unseen else ()
 
     def _reader(self, index: int, column: Column) -> Reader:
-        header, position, ranges = self._table.header, self._positions[index], self._wanted.model_ranges
+        header, position, ranges = self._table.header, self._positions[index], self._options.model_ranges
         if column.kind == "number":
             column = replace(column, largest=column.largest or (ranges.largest(index) if ranges else None))
             reader = NumberReader(column, header, position, self._table.marks, not self._learns)
             reader.values = self._numbers_seen[index]
             return reader
         if column.kind == "date":
-            column = replace(column, date_order=self._wanted.date_order or column.date_order)
+            column = replace(column, date_order=self._options.date_order or column.date_order)
             return DateReader(column, header, position)
         if column.kind == "time":
             return TimeReader(column, header, position)

@@ -11,8 +11,9 @@ from netsharp.data.columns.converter import Converter
 from netsharp.data.columns.heuristics import are_codes, is_code_name, is_date_name, numeric_ids
 from netsharp.data.columns.text import TextReader
 from netsharp.data.columns.values import NumberReader, ValueReader
-from netsharp.data.header import Header, Selection
+from netsharp.data.header import Header
 from netsharp.data.schema import NUMBER, Column
+from netsharp.data.selection import Selection
 from netsharp.errors import Message, NetsharpError, Place
 from netsharp.graph.node import Array
 from netsharp.wording import counted, listed
@@ -23,7 +24,7 @@ class InferredColumns:
     """The columns' types, and the notes on them for the user."""
 
     columns: dict[int, Column] = field(default_factory=dict)
-    """By position in the table, without those that are set aside."""
+    """Each column's type by its position in the table. Those that are set aside are left out."""
     notes: list[str] = field(default_factory=list)
 
 

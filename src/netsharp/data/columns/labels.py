@@ -27,7 +27,7 @@ class LabelReader:
         """If the user says that it `is_category`, every spelling is a class, even NA."""
         self._is_category = is_category
         self._names_classes = is_category or options.label_names_classes
-        self._table, self._position, self._wanted = table, position, options
+        self._table, self._position, self._options = table, position, options
         self.place = table.header.place(position)
         self._spellings = Spellings()
         self._are_booleans = False
@@ -135,7 +135,7 @@ class LabelReader:
         """Refuse a word among many numbers, which would turn prices into thousands of classes."""
         cells = filled(self._spellings.texts).drop_nulls()
         numbers = int(are_numbers(cells).sum())
-        is_free = not self._names_classes and self._wanted.model_classes is None
+        is_free = not self._names_classes and self._options.model_classes is None
         if self._stray and is_free and numbers > max(FEW_VALUES, 10 * (len(cells) - numbers)):
             raise self._stray
 
@@ -159,7 +159,7 @@ class LabelReader:
                 return plain.to_list()
         self._refuse_stray_words()
         names = [tidy(text) if "\n" not in text else text.strip() for text in texts]
-        classes = self._wanted.model_classes or ()
+        classes = self._options.model_classes or ()
         kept = merged(names, counts.tolist())
         chosen = as_classes(
             {name: kept[name] or name if self._is_category else kept[name] for name in kept}, classes

@@ -17,9 +17,10 @@ from netsharp.data.columns.labels import LabelReader, finished_labels, with_labe
 from netsharp.data.columns.text import TextReader
 from netsharp.data.columns.totals import MOST_COLUMNS, Totals
 from netsharp.data.dataset import Dataset, SplitKey
-from netsharp.data.header import Header, Selection
+from netsharp.data.header import Header
 from netsharp.data.options import ReadOptions
 from netsharp.data.schema import NUMBER, Column, Source
+from netsharp.data.selection import Selection
 from netsharp.data.spool import Buffer
 from netsharp.data.table import Block, Needs, Table, as_text, is_filled
 from netsharp.errors import Message, NetsharpError, Option
@@ -102,11 +103,11 @@ class Known:
 
     columns: dict[int, Column]
     text: set[int] = field(default_factory=set)
-    """Columns that only look like numbers or dates."""
+    """The columns of text that began like numbers or dates."""
     totals: Array | None = None
-    """Their rows among those with a label, once any are found."""
+    """The rows of totals, numbered among the rows with a label. It is None until some are found."""
     remarks: dict[int, str] = field(default_factory=dict)
-    """On columns that are not read as they look."""
+    """A note for each column that is not read as it looks."""
 
 
 class Pass:

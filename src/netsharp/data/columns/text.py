@@ -1,8 +1,10 @@
 """The readers for categories and Booleans. Each spelling is looked at once, however many rows have it."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -13,15 +15,17 @@ from netsharp.data.header import Where
 from netsharp.data.schema import UNSEEN, Column, are_zeros_and_ones
 from netsharp.data.table import as_text
 from netsharp.graph.node import Array
+from netsharp.wording import counted, quoted
 
 MOST_CATEGORIES = 250_000
 _MOST_BYTES = 32_000_000
 _FEW_ROWS = 4000
 """Up to here a dict is quicker than setting Polars up for a column."""
 _FEW_CATEGORIES = 200
-"""Polars goes through all of an enum's categories at each cast."""
+"""An enum may have this many categories. Polars goes through them all at each cast."""
 _USUAL_TRUTHS = tuple(spell(word) for word in TRUTHS for spell in (str.lower, str.title, str.upper))
 _MOST_UNSEEN_NAMES = 1000
+_MOST_SHOWN = 5
 
 
 class Spellings:
@@ -127,7 +131,7 @@ class CodeReader:
     def __init__(self, column: Column) -> None:
         self.column, self._lookup = column, _lookup(column, column.variants)
         self.unseen: Counter[str] = Counter()
-        """Rows by text. Beyond a limit they are counted under the empty one."""
+        """How many rows have each unknown text. Past a limit, further texts are all counted under ""."""
         self._rows = 0
         self._spellings: Spellings | None = None
         self._codes = np.zeros(0, np.float32)
@@ -167,3 +171,18 @@ class CodeReader:
         numbers = self._spellings.number(cells.fill_null("")).to_numpy()
         self._codes = np.concatenate([self._codes, self._codes_of(self._spellings.texts[len(self._codes) :])])
         return np.asarray(self._codes[numbers])
+
+
+def unseen_note(unseen: Mapping[str, Counter[str]]) -> str:
+    """Write the note on unknown categories. `unseen` counts each column's rows by category."""
+
+    def describe(rows: Counter[str]) -> str:
+        shown = [(name, count) for name, count in rows.most_common(3) if name]
+        rest = rows.total() - sum(count for _, count in shown)
+        parts = [f"{quoted(name)} in {counted(count, 'row')}" for name, count in shown]
+        return ", ".join([*parts, f"others in {counted(rest, 'row')}"] if rest else parts)
+
+    columns = [f"{column} has {describe(rows)}" for column, rows in islice(unseen.items(), _MOST_SHOWN)]
+    if len(unseen) > _MOST_SHOWN:
+        columns.append(f"and {counted(len(unseen) - _MOST_SHOWN, 'more column')}")
+    return f"categories that training never saw, or saw too rarely, are read as unknown: {'; '.join(columns)}"

@@ -9,7 +9,7 @@ from netsharp.data.table import Block
 from netsharp.graph.node import Array
 
 MOST_COLUMNS = 16
-"""So many columns of numbers are evidence enough."""
+"""Only this many columns of numbers are searched, which is evidence enough."""
 
 _WORD = (
     r"(?:(?:grand|sub|sous)[- ]?)?tota(?:ls?|le|al)|sum|overall|average|avg|mean|total g[eé]n[eé]ral"

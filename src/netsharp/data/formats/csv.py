@@ -203,7 +203,7 @@ class BlockParser:
         between = re.escape(separator)
         self._bare_separators = re.compile(rf'(?m)^[ "]*+{between}[ \t"{between}]*+$'.encode())
         self._empty_rows, self._first_empty = 0, 0
-        """Those that wait for a filled row below them, and the line of the first."""
+        """How many empty rows wait for a filled row below them, and the line of the first."""
         sample = {at: [row.cells[at] for row in layout.rows if at < len(row.cells)] for at in needs.used}
         marks.learn_from_top([sample[at] for at in sample if at not in needs.as_text or at in needs.labels])
         is_plain = _PLAIN[marks.usual or "."].fullmatch

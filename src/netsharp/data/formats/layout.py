@@ -85,11 +85,9 @@ class _Top:
     """The first records of a table. Their later half shows what rows of data look like."""
 
     def __init__(self, sample: list[Record], options: ReadOptions) -> None:
-        self._sample, self._wanted = sample, options
-        self._expected, self._features = (
-            expected_names(options),
-            set(map(folded, options.model_features or ())),
-        )
+        self._sample, self._options = sample, options
+        self._expected = expected_names(options)
+        self._features = set(map(folded, options.model_features or ()))
         self._body = body = sample[len(sample) // 2 :]
         self.width = median_high(len(record.cells) for record in body)
         self._filled = median_high(map(_filled, body))
@@ -167,7 +165,6 @@ class _Top:
         has_all = self._features <= names
 
         def is_no_chance(number: str) -> bool:
-            """Beside all the model's other names, or at the top and too large for a position."""
             if number in self._features:
                 return has_all
             return at == self._wide[0] and not (number.isdecimal() and float(number) <= self.width)
@@ -181,7 +178,7 @@ class _Top:
         below = {
             pair for record in self._sample[at + 1 :] for pair in enumerate(map(str.strip, record.cells))
         }
-        known = {name for column in self._wanted.model_columns or () for name in column.categories}
+        known = {name for column in self._options.model_columns or () for name in column.categories}
         again = sum((position, cell) in below or cell in known for position, cell in enumerate(cells) if cell)
         return None if again and 3 * again >= len(cells) else at
 

@@ -136,10 +136,8 @@ def _scan_xlsx(archive: ZipFile, sheet: str) -> SheetMetadata:
             if cells := _FILLED_CELL.findall(xml):
                 letters, digits = map(set, zip(*cells, strict=True))
                 metadata.columns = max(metadata.columns, 1 + max(map(_column, letters)))
-                metadata.filled, metadata.rows = (
-                    metadata.filled + len(cells),
-                    max(metadata.rows, *map(int, digits)),
-                )
+                metadata.rows = max(metadata.rows, *map(int, digits))
+                metadata.filled += len(cells)
             for column, row in percentage.findall(xml) if styles else ():
                 metadata.percentages[_column(column)].append(_one(int(row)))
             for column, top, bottom in _MERGE.findall(xml):

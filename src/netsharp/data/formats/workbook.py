@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from pathlib import Path
 
 import fastexcel
 import numpy as np
@@ -32,21 +33,17 @@ def read_workbook(file: DataFile, options: ReadOptions) -> Table:
     file.check_size(sum(file.members.values()))
     for name in ("fastexcel.types.dtype", "calamine"):  # they warn of every empty column, and of charts
         logging.getLogger(name).setLevel(logging.ERROR)
-    metadata_of = metadata_reader(path, origin)
     try:
-        return _table(fastexcel.read_excel(path.read_bytes()), metadata_of, origin, options)
+        return _table(path, origin, options)
     except fastexcel.FastExcelError:
         raise NetsharpError(
             f"{origin} is damaged, locked with a password, or not a workbook; save it again, or as CSV"
         ) from None
 
 
-def _table(
-    book: fastexcel.ExcelReader,
-    metadata_of: Callable[[str], SheetMetadata],
-    origin: str,
-    options: ReadOptions,
-) -> Table:
+def _table(path: Path, origin: str, options: ReadOptions) -> Table:
+    metadata_of = metadata_reader(path, origin)  # first, since it refuses what would abort fastexcel
+    book = fastexcel.read_excel(path.read_bytes())
     name, sample, metadata = _choose_sheet(book, metadata_of, origin, options)
     layout = find_layout(sample, options, origin, "row")
     header, first_row = layout.header, layout.lines_before_data + 1

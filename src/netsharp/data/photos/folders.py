@@ -55,7 +55,7 @@ Entry: TypeAlias = tuple[Parts, str | Member]
 class Listing:
     photos: list[Entry] = field(default_factory=list)
     folders: set[Parts] = field(default_factory=set)
-    """It may lack those that hold photos, which a zip need not list."""
+    """The folders found. It may lack those that hold photos, since a zip need not list them."""
     skipped: set[Parts] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
 

@@ -31,7 +31,7 @@ class Photos:
     splits: Mapping[str, "Photos"] = field(default_factory=dict)
     """The "validation" and "test" photos, which are not among `rows`."""
     from_class_folders: bool = False
-    """Then the labels are classes even if they look like numbers, and no caller counts on the rows' order."""
+    """Whether folders gave the labels. They are then classes, and broken photos may be left out."""
 
     def __repr__(self) -> str:
         return f"<{counted(self.rows, 'photo')} of {self.origin}>"

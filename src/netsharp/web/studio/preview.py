@@ -22,8 +22,8 @@ from netsharp.data.table import Needs, as_text
 from netsharp.errors import NetsharpError, reword
 from netsharp.frontends.netsharp import Script
 from netsharp.graph import Array
-from netsharp.model import Label
 from netsharp.model.labels import labels_of
+from netsharp.options import Label
 from netsharp.training import Settings
 from netsharp.training.job import Job
 from netsharp.training.photos import format_for

@@ -38,7 +38,7 @@ class Runs:
         self._workspace, self._shelf = workspace, workspace.runs
         self._turns, self._lock = ThreadPoolExecutor(1), threading.Lock()
         self._active: dict[int, subprocess.Popen[bytes] | None] = {}
-        """None for a run that waits."""
+        """The process of each run that hasn't ended, or None for a run that waits."""
         self._stopping: set[int] = set()
 
     def submit(self, order: Order, data: Path) -> int:

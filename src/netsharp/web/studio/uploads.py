@@ -23,7 +23,7 @@ MOST_BYTES = 1_000_000_000
 MOST_UNPACKED_BYTES = 4_000_000_000
 _DEMO_NAME = "digits.csv"
 _LONGEST_NAME = 50
-"""In characters, which may take four bytes each."""
+"""The most characters in a file's name. Each may take four bytes."""
 
 
 def add_files(shelf: Shelf[DataRecord], files: Sequence[tuple[str, IO[bytes]]]) -> int:

@@ -11,7 +11,7 @@ from netsharp.forking import Helper
 Result = TypeVar("Result")
 
 _SECONDS_OF_A_LARGE_JOB = 1.5
-"""After one, the process ends, since an allocator would keep its memory from the run that follows."""
+"""After a job this long the process ends, or it would keep its memory from the run that follows."""
 
 
 class Reader(Helper):

@@ -60,9 +60,9 @@ class Fields:
 class Numbers(NamedTuple):
     values: Array
     indices: Array | None
-    """Of `index:value` pairs."""
+    """The indices, if the stretches hold `index:value` pairs."""
     counts: Array
-    """For each stretch, also where that is more than it had room for."""
+    """How many numbers each stretch has, including any that it had no room for."""
     faults: Array
     """For each stretch, where its first malformed word starts, or SOUND."""
 

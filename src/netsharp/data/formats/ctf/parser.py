@@ -16,7 +16,7 @@ from netsharp.graph import Array
 from netsharp.wording import counted, listed, quoted
 
 MOST_VALUES = 50_000_000
-"""In one sample."""
+"""The most values that one sample may have."""
 _SHORTEST_PAIR = len(" 0:1")
 _SAMPLED_FIELDS = 100
 _TOO_LARGE = "a number is not between -3.4e38 and 3.4e38"
@@ -51,7 +51,7 @@ class Samples:
 class Content:
     streams: dict[Stream, Samples]
     lines: Array
-    """Where each sequence starts."""
+    """The line on which each sequence starts."""
     ids: Array
     """Each sequence's number, or else its position."""
     notes: tuple[str, ...]
@@ -277,9 +277,8 @@ class _Parser:
             word = fields.word_at(fields.starts[position])
             name = word.decode(errors="surrogateescape")
             self._others[name], is_left[position] = None, False
-            is_left[self._learn(name, fields, position) if self._learns_streams else fields.named(word)] = (
-                False
-            )
+            own = self._learn(name, fields, position) if self._learns_streams else fields.named(word)
+            is_left[own] = False
             if len(self._lines) > 2 and not self._learns_streams:
                 break  # these names only serve a message
         self._faults.check()
@@ -328,10 +327,8 @@ class _Parser:
             raise NetsharpError(f"{self._origin} holds no samples")
         lengths = {stream: self._lengths(stream, firsts) for stream in self._collectors}
         self._faults.check()
-        is_kept = np.ones(len(firsts), bool)
-        is_kept[
-            np.intersect1d(np.searchsorted(firsts, self._faults.lines, "right") - 1, range(len(firsts)))
-        ] = 0
+        faulty = np.searchsorted(firsts, self._faults.lines, "right") - 1
+        is_kept = ~np.isin(np.arange(len(firsts)), faulty)
         if not is_kept.any():
             raise self._faults.error()
         streams = {}
