@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from netsharp.brainscript.actions.action import Action, Listener, Results, Session, prepare_output
-from netsharp.brainscript.actions.inference import Dump, Test, Write
+from netsharp.brainscript.actions.dump import Dump
+from netsharp.brainscript.actions.inference import Test, Write
 from netsharp.brainscript.actions.train import Train
 from netsharp.brainscript.config.blocks import Block, Setting
 from netsharp.brainscript.limits import MAX_ACTIONS

@@ -1,8 +1,8 @@
 """The compiler of Net#, which turns a script into a `Network`.
 
-Its stages are `lexer`, `parser`, `semantics` (with `names`, `constants` and `values`), `shapes` (with
-`windows` and `filters`) and `lowering` (with `bundles` and `sparse`). `script` runs them, and `writer` goes
-the other way, from trained weights to text.
+Its stages are `lexer`, `parser`, `semantics` (with `names`, `constants`, `values` and `shares`), `shapes`
+(with `windows` and `filters`) and `lowering` (with `bundles` and `sparse`). `script` runs them, and `writer`
+goes the other way, from trained weights to text.
 """
 
 # ruff: noqa: F401

@@ -12,8 +12,9 @@ from netsharp.frontends.netsharp.limits import MAX_CHARACTERS
 from netsharp.frontends.netsharp.lowering import build_network
 from netsharp.frontends.netsharp.names import MissingNames
 from netsharp.frontends.netsharp.parser import parse_declarations
-from netsharp.frontends.netsharp.semantics import Layers, Tie, check_layers, resolve_shares
+from netsharp.frontends.netsharp.semantics import Layers, check_layers
 from netsharp.frontends.netsharp.shapes import DataSizes, Plan, infer_shapes
+from netsharp.frontends.netsharp.shares import Tie, resolve_shares
 from netsharp.frontends.netsharp.syntax import Binding, names_in
 from netsharp.graph import Shape
 from netsharp.graph.network import Network

@@ -28,11 +28,11 @@ from netsharp.frontends.netsharp.semantics import (
     GivenValues,
     Layers,
     Slot,
-    Tie,
     reaching_output,
     warn_of_unused_layers,
     with_role,
 )
+from netsharp.frontends.netsharp.shares import Tie
 from netsharp.frontends.netsharp.sparse import sparse_connection
 from netsharp.frontends.netsharp.windows import Windows, place_windows
 from netsharp.graph import Shape
