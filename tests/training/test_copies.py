@@ -27,8 +27,8 @@ def rng():
     return np.random.default_rng(0)
 
 
-def posed(dataset, task="classify", **settings):
-    return Job(dataset, None, Settings(task=task, **settings)).posed(None)[1]
+def prepared(dataset, task="classify", **settings):
+    return Job(dataset, None, Settings(task=task, **settings)).problem()
 
 
 def copied(rng, features, times=4, classes=2):
@@ -64,7 +64,7 @@ def test_copies_stay_together_in_the_wanted_shares(rng, kind):
         dataset = replace(dataset, features=sparse.csr_array(dataset.features))
     elif kind == "photos":
         dataset = replace(dataset, image=ImageFormat(3, 5, 5))
-    problem = posed(dataset, validation_fraction=0.2)
+    problem = prepared(dataset, validation_fraction=0.2)
     assert not straddling(problem, originals)
     held_out = np.bincount(dataset.labels[problem.validation_rows])
     np.testing.assert_allclose(held_out, 0.2 * np.bincount(dataset.labels), atol=6)
@@ -74,24 +74,24 @@ def test_signs_of_zeros_and_of_gaps_make_no_difference(rng):
     dataset, originals = copied(rng, measurements(rng))
     dataset.features[:, :2] = np.array([0, np.nan], np.float32)
     dataset.features[::2, :2] *= -1
-    assert not straddling(posed(dataset), originals)
+    assert not straddling(prepared(dataset), originals)
 
 
 def test_a_category_of_one_row_makes_no_difference(rng):
     dataset, originals = copied(rng, measurements(rng))
     dataset.features[:, 0] = np.arange(dataset.rows)
     names = Column("category", tuple(f"remark {row}" for row in range(dataset.rows)))
-    assert not straddling(posed(replace(dataset, columns=(names, *[NUMBER] * 5))), originals)
+    assert not straddling(prepared(replace(dataset, columns=(names, *[NUMBER] * 5))), originals)
 
 
 def test_equal_measurements_stay_together_whatever_their_labels(rng):
     dataset, originals = copied(rng, measurements(rng))
-    assert not straddling(posed(replace(dataset, labels=rng.random(dataset.rows)), "regress"), originals)
+    assert not straddling(prepared(replace(dataset, labels=rng.random(dataset.rows)), "regress"), originals)
 
 
 def test_an_oversampled_class_is_held_out_by_whole_rows(rng):
     originals = np.r_[np.arange(900), np.arange(900, 930).repeat(30)]
-    problem = posed(Dataset(measurements(rng, 930, 2)[originals], (originals >= 900).astype(int)))
+    problem = prepared(Dataset(measurements(rng, 930, 2)[originals], (originals >= 900).astype(int)))
     assert not straddling(problem, originals)
     assert np.bincount(problem.targets.values[problem.validation_rows]).tolist() == [90, 90]
 
@@ -99,19 +99,19 @@ def test_an_oversampled_class_is_held_out_by_whole_rows(rng):
 def test_a_row_with_a_great_many_copies_is_trained_on(rng):
     dataset, originals = copied(rng, measurements(rng, 700), [300, *[1] * 699])
     for seed in range(5):
-        problem = posed(dataset, seed=seed)
+        problem = prepared(dataset, seed=seed)
         assert len(problem.validation_rows) == 100 and 0 not in originals[problem.validation_rows]
 
 
 def test_many_small_classes_each_keep_a_row(rng):
     originals = np.arange(180).repeat(4)
-    problem = posed(Dataset(measurements(rng, 180)[originals], originals % 60))
+    problem = prepared(Dataset(measurements(rng, 180)[originals], originals % 60))
     assert len(problem.validation_rows) == 72 and not straddling(problem, originals)
     assert len(set(problem.targets.values[problem.training_rows])) == 60
 
 
 def test_a_table_without_copies_is_split_row_by_row(rng):
-    assert is_split_row_by_row(posed(copied(rng, measurements(rng, columns=50), 1)[0]))
+    assert is_split_row_by_row(prepared(copied(rng, measurements(rng, columns=50), 1)[0]))
 
 
 @pytest.mark.parametrize(
@@ -119,21 +119,21 @@ def test_a_table_without_copies_is_split_row_by_row(rng):
 )
 def test_columns_of_few_values_are_split_row_by_row(rng, columns, values, rows):
     features = rng.integers(values, size=(rows, columns)).astype(np.float32)
-    assert is_split_row_by_row(posed(Dataset(features, features.sum(1) % 2)))
+    assert is_split_row_by_row(prepared(Dataset(features, features.sum(1) % 2)))
 
 
 def test_a_list_of_products_keeps_every_product_for_training(rng):
     products = np.arange(100).repeat(8)
     columns = tuple(Column("category", tuple(map(str, range(size)))) for size in (100, 10))
     dataset = Dataset(np.c_[products, products % 10].astype(np.float32), products % 3, columns=columns)
-    assert is_split_row_by_row(posed(dataset))
+    assert is_split_row_by_row(prepared(dataset))
 
 
 def test_groups_that_share_rows_stay_together(rng):
     originals = np.tile(np.arange(400), 2)
     patients = np.arange(800) // 10  # each is in the file twice, under two numbers
     dataset = Dataset(measurements(rng, 400)[originals], originals % 2, split_key=SplitKey("id", patients))
-    problem = posed(dataset)
+    problem = prepared(dataset)
     assert not straddling(problem, originals) and not straddling(problem, patients)
     assert len(problem.validation_rows) == 80
 
@@ -142,7 +142,7 @@ def test_groups_that_share_rows_stay_together(rng):
 def test_copies_stay_together_where_all_groups_share_some(rng, is_date):
     dataset, originals = copied(rng, measurements(rng, 1000), rng.integers(1, 3, 1000))
     key = SplitKey("key", rng.integers(50, size=dataset.rows).astype(float), is_date)
-    problem = posed(replace(dataset, split_key=key))
+    problem = prepared(replace(dataset, split_key=key))
     assert not straddling(problem, originals)
     assert 0.07 < len(problem.validation_rows) / dataset.rows < 0.13
 
@@ -165,7 +165,7 @@ def test_a_categorys_effect_never_shows_a_row_its_copys_label(rng):
     columns = (Column("category", tuple(map(str, range(40)))), NUMBER)
 
     def seen_by_each_row(labels):
-        table = Table(posed(replace(dataset, columns=columns, labels=labels), validation_fraction=0))
+        table = Table(prepared(replace(dataset, columns=columns, labels=labels), validation_fraction=0))
         inputs = target_encoding(table, 0)
         rows = {g.name_of(table.raw): table.problem.dataset.features, ROW_NUMBERS: np.arange(dataset.rows)}
         return evaluate(g.for_training([inputs.values])[0], inputs.arrays | rows)[0][:, 0]
@@ -188,5 +188,5 @@ def test_a_name_does_not_make_copies_into_separate_examples(rng):
     features = np.c_[people, rng.integers(20, 80, 300)[people]].astype(np.float32)
     columns = (Column("category", tuple(map(str, range(300)))), Column())
     assert not straddling(
-        posed(Dataset(features, rng.integers(2, size=300)[people], columns=columns)), people
+        prepared(Dataset(features, rng.integers(2, size=300)[people], columns=columns)), people
     )

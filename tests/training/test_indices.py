@@ -7,7 +7,7 @@ import netsharp as ns
 import netsharp.cntk as C
 from netsharp.cntk.layers import Dense, Embedding
 from netsharp.cntk.networks import maker_for
-from netsharp.training.recipes.scaling import used_as_indices
+from netsharp.training.recipes.inputs import used_as_indices
 
 IDS = 40
 

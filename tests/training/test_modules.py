@@ -194,6 +194,37 @@ def test_integers_are_scaled_only_if_they_are_measurements(function, is_scaled):
     assert [x.dtype for x in dataset.specs] == ([] if is_scaled else ["int32"])
 
 
+@pytest.mark.parametrize("shape", [(3,), (3, 1)])
+@pytest.mark.parametrize(
+    ("function", "is_left_raw"),
+    [
+        (lambda x: x / 255, True),
+        (lambda x: (x - 128) / 70, True),
+        (lambda x: x.log() - 4, True),
+        (lambda x: (x > 128).float(), True),
+        (lambda x: x, False),
+        (lambda x: x * 0.5, False),
+        (lambda x: nn.cat([x, x * x], 1)[:, 2:5], False),
+    ],
+)
+def test_inputs_that_a_module_scales_itself_are_left_raw(shape, function, is_left_raw):
+    X = RNG.uniform(1, 255, (200, *shape)).astype(np.float32)
+    module = Lambda(lambda self, x: self.out(function(x).flatten(1)), out=nn.Linear(3, 3))
+    data = as_dataset(X, SIDES, tensors=len(shape) > 1)
+    network = Job(data, module, Settings(task="classify")).designed()[1].network
+    (logits,) = evaluate(g.for_prediction([network.logits]), {**network.starts, **data.inputs})
+    assert np.allclose(logits, module(X), atol=1e-4) == is_left_raw
+
+
+def test_an_id_beside_a_category_is_checked_with_its_row():
+    table = pl.DataFrame(
+        {"id": np.arange(200.0) % 20 + (np.arange(200) == 30) * 50, "kind": ["a", "b"] * 100}
+    )
+    module = Lambda(lambda self, x: self.table(x[:, 0].long()) + x[:, 1:2], table=nn.Embedding(20, 3))
+    with pytest.raises(ns.NetsharpError, match="from 0 to 19, but was given 60 in row 31"):
+        classifier(module).fit(table, SIDES)
+
+
 def test_real_masks_and_indices_are_not_scaled():
     class Masked(nn.Module):
         def __init__(self):
@@ -225,7 +256,7 @@ def test_a_last_softmax_or_sigmoid_is_not_applied_twice(ending, outputs):
         (Lambda(lambda self, x: (x, x)), POINTS, "one tensor.*but it gives a tuple"),
         (Lambda(lambda self, x: self.net(x).sum(0), net=mlp(3, 3)), POINTS, r"it gives float32 \[3\]"),
         (Lambda(lambda self, x: self.net(x + nn.randn_like(x)), net=mlp(3, 3)), POINTS, "must repeat"),
-        (Lambda(lambda self, x: self.net(x).sum(1), net=nn.Embedding(19, 3)), TOKENS, "row .* index 19"),
+        (Lambda(lambda self, x: self.net(x).sum(1), net=nn.Embedding(19, 3)), TOKENS, "given 19 in row 9"),
         (
             Lambda(lambda self, x: self.net(x[:, 0].long()), net=nn.Embedding(9, 3)),
             TOKENS * 1.0,

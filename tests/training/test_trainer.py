@@ -1,3 +1,4 @@
+import warnings
 from unittest.mock import Mock
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from sklearn import datasets
 
 from netsharp import NetsharpError
+from netsharp.data import Dataset
 from netsharp.model.inputs import as_dataset
 from netsharp.training import DivergenceError, Settings, train
 from netsharp.training.recipes.scripts import DEFAULT_SCRIPT
@@ -259,3 +261,15 @@ def test_the_verdict_tells_fitting_from_memorising_and_from_failing():
     hopeless = as_dataset(np.ones((300, 1)), blobs().labels)
     kinds = [train(data, SMALL, settings).verdict.kind for data in (blobs(), memorised, hopeless)]
     assert kinds == ["good", "overfitting", "not learning"]
+
+
+def test_further_training_widens_the_ranges_that_prediction_warns_by():
+    features = np.random.default_rng(0).uniform(10, 11, (64, 2)).astype(np.float32)
+    settings = Settings(task="regress", epochs=1)
+    continuation = train(Dataset(features, features[:, 0]), "mlp", settings).continuation
+    later = features + np.array([5, np.nan], np.float32)
+    continuation.learn(Dataset(later, features[:, 0]), settings)
+    ranges = continuation.model.schema.ranges
+    np.testing.assert_allclose([ranges.low, ranges.high], [[10, 10], [16, 11]], atol=0.1)
+    with warnings.catch_warnings(action="error"):
+        continuation.model.predict(features + np.array([5, 0], np.float32))

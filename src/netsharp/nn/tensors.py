@@ -668,11 +668,11 @@ def expect_range(positions: Node, size: int, user: str, ignored: int | None = No
         check_range(Tensor(positions).numpy(), size, user, ignored)
 
 
-def check_range(positions: Array, size: int, user: str, ignored: int | None, rows: int = 0) -> None:
-    """If the positions lie along `rows` rows of a batch, the error says in which."""
+def check_range(positions: Array, size: int, user: str, ignored: int | None, rows: range = range(0)) -> None:
+    """If the positions belong to some `rows` of the data, in their order, the error names the row."""
     if positions.size and not 0 <= positions.min() <= positions.max() < size:
         for at in np.flatnonzero(((positions < 0) | (positions >= size)) & (positions != ignored))[:1]:
-            row = f" in row {1 + at * rows // positions.size:,}" if rows else ""
+            row = f" in row {1 + rows[at * len(rows) // positions.size]:,}" if rows else ""
             given = f"was given {positions.flat[at]}{row}"
             raise NetsharpError(f"{user} takes integers from 0 to {size - 1}, but {given}")
 

@@ -90,7 +90,7 @@ class Tracer:
             self.tensors[name].refresh = None
             self.tensors[name].copy_(arrays[name])
 
-    def check(self, inputs: Mapping[str, Array]) -> None:
+    def check(self, inputs: Mapping[str, Array], first_row: int = 0) -> None:
         """Refuse inputs that would give an embedding or a loss an index outside its range.
 
         Indices that depend on what is learned, such as an argmax, are not checked.
@@ -105,7 +105,7 @@ class Tracer:
                 continue
             # A first size of BATCH times n means that each row has n of the positions' first axis.
             rows = len(positions) * BATCH // entry.node.shape[0] if batch_axes(entry.node.shape[:1]) else 0
-            check_range(positions, entry.size, entry.user, entry.ignored, rows)
+            check_range(positions, entry.size, entry.user, entry.ignored, range(first_row, first_row + rows))
 
     def leaf(self, tensor: Tensor, name: str | None = None) -> Node:
         """The state that holds a stored tensor. `name` is for one that has none yet."""

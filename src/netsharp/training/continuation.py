@@ -9,6 +9,7 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.backends.runner import Runner
 from netsharp.data.dataset import Dataset, is_sparse
+from netsharp.data.schema import Ranges
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node
 from netsharp.graph.random import SEED
@@ -16,9 +17,10 @@ from netsharp.model import Model
 from netsharp.model.runners import runner_for
 from netsharp.options import Settings
 from netsharp.training import step
-from netsharp.training.design_step import DesignStep, inputs_for
 from netsharp.training.driver import DivergenceError, Driver, Pass, mean_loss, require_finite
+from netsharp.training.problem.statistics import column_ranges
 from netsharp.training.problem.targets import Targets, given_weights, targets_for
+from netsharp.training.recipes.design import DesignStep, inputs_for
 from netsharp.training.recipes.objectives import scaled_targets
 
 _WARMUP_STEPS = 20
@@ -28,7 +30,10 @@ _SHARE_OF_PEAK = {False: 0.5, True: 0.1}
 
 
 class Continuation:
-    """Keeps the optimiser's moments from piece to piece. Scaling and categories stay as they are."""
+    """Trains `model` further, and keeps the optimiser's moments from piece to piece.
+
+    The scaling and the categories stay as they are. The ranges widen, which replaces `model` with another.
+    """
 
     def __init__(
         self,
@@ -38,7 +43,7 @@ class Continuation:
         peak_rate: float | None,
         is_trained: bool,
     ) -> None:
-        self._model, self._design_step = model, design_step
+        self.model, self._design_step = model, design_step
         self._state = {**arrays, **model.predictor.arrays}
         # A checkpoint brings its own network, which another release may have designed otherwise.
         self._is_same_network = all(
@@ -58,7 +63,7 @@ class Continuation:
             raise NetsharpError(f"{dataset.origin} has no rows to train on")
         if settings.class_weight == "balanced":
             raise NetsharpError('class_weight="balanced" needs all the rows at once; give a dict of weights')
-        schema = self._model.schema
+        schema = self.model.schema
         targets = Targets(targets_for(dataset, schema), schema.classes)
         weights = given_weights(targets, settings, sample_weight)
         values = targets.values if schema.classes else scaled_targets(targets.values, self._state)
@@ -66,9 +71,8 @@ class Continuation:
 
         rows = np.arange(dataset.rows) if weights is None else np.flatnonzero(weights)
         if settings.shuffle:
-            rows = np.random.default_rng([int(self._design_step.numbers[SEED]), self._passes]).permutation(
-                rows
-            )
+            seed = int(self._design_step.numbers[SEED])
+            rows = np.random.default_rng([seed, self._passes]).permutation(rows)
         rate = settings.learning_rate or self._usual_rate or 1.0
         runner.write({step.PEAK_RATE: rate})
         self._runner = None  # after a failure or Ctrl-C, the next call starts from the last good state
@@ -84,8 +88,26 @@ class Continuation:
             ) from None
         self._state |= state
         self._runner, self._passes = runner, self._passes + 1
-        self._model.predictor.write(state)
+        self.model.predictor.write(state)
+        self._widen_ranges(dataset, np.sort(rows), settings)
         return loss
+
+    def _widen_ranges(self, dataset: Dataset, rows: Array, settings: Settings) -> None:
+        """Without this, prediction would warn of values that the model has now been trained on."""
+        schema = self.model.schema
+        if not (schema.ranges and schema.columns):
+            return
+        old, new = schema.ranges, column_ranges(dataset.features, rows, settings.threads)
+        origins = np.array([column.origin for column in schema.columns])
+        has_values = ~(new.gaps & (new.low == 0) & (new.high == 0))
+        is_wider = has_values & ((new.low + origins < old.low) | (new.high + origins > old.high))
+        if is_wider.any():
+            low, high = np.minimum(new.low, old.low - origins), np.maximum(new.high, old.high - origins)
+            both = Ranges(low, high, old.gaps).to_keep(schema.columns)
+            ranges = Ranges(
+                np.where(is_wider, both.low, old.low), np.where(is_wider, both.high, old.high), old.gaps
+            )
+            self.model = replace(self.model, schema=replace(schema, ranges=ranges))
 
     def _ready(
         self, dataset: Dataset, targets: Array, weights: Array | None, settings: Settings

@@ -1,6 +1,5 @@
 """Chooses the recipe that designs the network, from what the user gave as `net` and from the data."""
 
-from functools import partial
 from typing import TypeAlias
 
 from netsharp import nn
@@ -9,12 +8,12 @@ from netsharp.frontends.netsharp import Script
 from netsharp.options import Settings
 from netsharp.training.problem.problem import Problem
 from netsharp.training.recipes.custom import NetworkMaker, design_from_maker, design_from_script
-from netsharp.training.recipes.design import Designer
+from netsharp.training.recipes.design import Design
 from netsharp.training.recipes.modules import design_from_module
 from netsharp.training.recipes.photos import NAMES, design_for_photos
-from netsharp.training.recipes.presets import PRESET_SCRIPT
+from netsharp.training.recipes.recipe import PRESET_SCRIPT
 from netsharp.training.recipes.scripts import DEFAULT_SCRIPT, ScriptSource, script_for
-from netsharp.training.recipes.tables import design_for_table, suits_table
+from netsharp.training.recipes.tables.designer import design_for_table, suits_table
 
 Net: TypeAlias = ScriptSource | NetworkMaker | nn.Module | None
 """A string is a built-in name, Net# text or a path."""
@@ -36,7 +35,7 @@ def with_script_read(net: Net, settings: Settings) -> Net:
     return script_for(DEFAULT_SCRIPT if isinstance(net, str) and net == PLAIN else net)
 
 
-def designer_for(net: Net, problem: Problem) -> Designer:
+def design_for(net: Net, problem: Problem) -> Design:
     settings, has_photos = problem.settings, problem.schema.image is not None
     if not has_photos and (is_built_in(net) or settings.image_size):
         raise NetsharpError(
@@ -45,16 +44,16 @@ def designer_for(net: Net, problem: Problem) -> Designer:
             "uint8 array of [photos, height, width] or [photos, height, width, 3]"
         )
     if is_built_in(net):
-        return partial(design_for_photos, str(net))
+        return design_for_photos(str(net), problem)
     if settings.weights:
         raise NetsharpError("weights names the folder of a pretrained network, but this network is not one")
     if isinstance(net, nn.Module):
-        return partial(design_from_module, net)
+        return design_from_module(net, problem)
     if isinstance(net, NetworkMaker):
-        return partial(design_from_maker, net)
+        return design_from_maker(net, problem)
     if isinstance(net, Script):
-        return partial(design_from_script, net)
+        return design_from_script(net, problem)
     # The table recipe needs the whole table before it starts.
     if not problem.is_partial and suits_table(problem):
-        return design_for_table
-    return partial(design_from_script, script_for(DEFAULT_SCRIPT))
+        return design_for_table(problem)
+    return design_from_script(script_for(DEFAULT_SCRIPT), problem)

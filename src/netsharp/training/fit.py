@@ -1,6 +1,6 @@
 """The one path from a data set and a network to a model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -14,23 +14,21 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node
 from netsharp.model import Label, Model
 from netsharp.model.predictor import Predictor
-from netsharp.model.runners import runner_for
 from netsharp.options import Settings
-from netsharp.training.checkpoint import Run, read_checkpoint, write_checkpoint
+from netsharp.training.checkpoint import Checkpoint, Run, read_checkpoint, write_checkpoint
 from netsharp.training.checkpointer import Checkpointer
 from netsharp.training.continuation import Continuation
-from netsharp.training.design_step import DesignStep, inputs_for
 from netsharp.training.designers import Net
-from netsharp.training.distributed import Share, agreed_start, check_agreement, parallel_runner
+from netsharp.training.distributed import agreed_start, check_agreement
 from netsharp.training.driver import DivergenceError
 from netsharp.training.identity import identity_of
 from netsharp.training.job import Job
 from netsharp.training.loop import Loop
-from netsharp.training.plan import with_circumstances
+from netsharp.training.plan import plan_for, with_circumstances
 from netsharp.training.problem.preparation import Preparation
 from netsharp.training.problem.problem import Problem, stream
 from netsharp.training.progress import Observer, Plan
-from netsharp.training.recipes.design import Design
+from netsharp.training.recipes.design import Design, DesignStep
 from netsharp.training.recipes.initialisation import initial_state
 from netsharp.training.result import TrainingResult
 from netsharp.training.validation import Scorer
@@ -49,16 +47,17 @@ def train(
     settings = settings or Settings()
     check_device(settings.device)
     job = Job(dataset, net, settings, sample_weight, classes, validation)
-    problem, design, plan = _designed(job, observer)
+    read = cache(read_checkpoint)
+    problem, design = _designed(job, observer, read)
     ranks, identity = settings.ranks, cache(partial(identity_of, job, problem, design))
     checkpointer = Checkpointer(settings.checkpoint, identity, settings.checkpoint_seconds, ranks)
     if ranks.count > 1:
         check_agreement(ranks, identity(), problem.validation_rows)
     # torchrun restarts a job with its first command line, so ranks go on unasked from their own checkpoint.
-    saved = checkpointer.resumed(read_checkpoint, settings.resume or (None if ranks.count > 1 else False))
+    saved = checkpointer.resumed(read, settings.resume or (None if ranks.count > 1 else False))
     if saved and not saved.run.preparation.is_that_of(problem):
         _require_sound(saved.run.preparation.suits(problem), settings)
-        problem, design, plan = replace(job, earlier=saved.run.preparation).designed(None)
+        problem, design = replace(job, earlier=saved.run.preparation).designed()
     design_step, arrays = _untrained(problem, design)
     if ranks.count > 1:
         arrays = agreed_start(ranks, arrays)
@@ -68,15 +67,16 @@ def train(
     if saved:
         _require_sound(saved.run.could_be(run, len(problem.training_rows)), settings)
         run = saved.run
+    plan = plan_for(problem, design)
     if observer:
         observer.planned(with_circumstances(plan, settings, run))
 
     model = _model(problem, design, run.outputs, run.state)
     scorer = Scorer(model.predictor, problem.dataset.inputs, problem.targets, problem.row_weights)
-    loop, history = _loop(problem, design, run, scorer, observer), run.history
+    loop, history = Loop(run, problem, design.objective, scorer, observer), run.history
     with checkpointer.writing(lambda *file: write_checkpoint(loop.now(), *file)):
         try:
-            loop.finish(stream(settings, "shuffle"), checkpointer)
+            loop.finish(checkpointer)
         except DivergenceError as error:
             if error.weights:
                 model.predictor.write(error.weights)
@@ -100,13 +100,15 @@ def begin(
 ) -> tuple[Model, Plan, Continuation]:
     """An untrained model, with the scaling and the categories of these first rows."""
     settings = replace(settings, validation_fraction=0, early_stopping=False, class_weight=None)
-    problem, design, plan = Job(dataset, net, settings, classes=classes, is_partial=True).designed(None)
-    design_step, arrays = _untrained(problem, design)
+    problem, design = Job(dataset, net, settings, classes=classes, is_partial=True).designed()
+    plan, (design_step, arrays) = plan_for(problem, design), _untrained(problem, design)
     model = _model(problem, design, _answers(design), arrays)
     return model, plan, Continuation(model, design_step, arrays, plan.learning_rate, is_trained=False)
 
 
-def _designed(job: Job, observer: Observer | None) -> tuple[Problem, Design, Plan]:
+def _designed(
+    job: Job, observer: Observer | None, read: Callable[[Path], Checkpoint]
+) -> tuple[Problem, Design]:
     """A network with a fixed number of inputs may fit only the categories that its checkpoint kept."""
     try:
         return job.designed(observer)
@@ -114,10 +116,10 @@ def _designed(job: Job, observer: Observer | None) -> tuple[Problem, Design, Pla
         path = job.settings.checkpoint
         if not (job.settings.resume and path and Path(path).is_file()):
             raise
-        earlier = read_checkpoint(Path(path)).run.preparation
-        if not earlier.suits(job.posed(None)[1]):
+        earlier = read(Path(path)).run.preparation
+        if not earlier.suits(job.problem()):
             raise
-        return replace(job, earlier=earlier).designed(None)
+        return replace(job, earlier=earlier).designed()
 
 
 def _require_sound(is_sound: bool, settings: Settings) -> None:
@@ -140,33 +142,3 @@ def _answers(design: Design) -> dict[str, Node]:
 def _model(problem: Problem, design: Design, outputs: Mapping[str, Node], state: Mapping[str, Any]) -> Model:
     predictor = Predictor(outputs, state, problem.settings.threads, problem.settings.device)
     return Model(problem.schema, predictor, design.network.source)
-
-
-def _loop(problem: Problem, design: Design, run: Run, scorer: Scorer, observer: Observer | None) -> Loop:
-    settings, held_out, batch_size = problem.settings, problem.validation_rows, run.recipe.batch_size
-    inputs = inputs_for(run.step, problem.dataset, design.objective.targets, problem.row_weights)
-    if settings.ranks.count == 1:
-        runner = runner_for(run.step, run.state, batch_size, settings.threads, inputs, settings.device, True)
-    else:
-        share = Share.of(problem.dataset.rows, settings.ranks)
-        inputs, held_out = share.taken_from(inputs), share.own(held_out)
-        scorer = scorer.on(share.rows, {name: inputs[name] for name in problem.dataset.inputs})
-        runner = parallel_runner(run.step, run.state, batch_size, inputs, share, settings)
-
-    def validate(trained: Mapping[str, Array]) -> tuple[float, float]:
-        scorer.predictor.write(trained)
-        return scorer.loss_and_score(held_out, settings.ranks)
-
-    changing = {g.name_of(leaf) for leaf in run.step.updates}
-    return Loop(
-        run,
-        runner,
-        inputs,
-        problem.training_rows,
-        weight_names=[name for name in scorer.predictor.arrays if name in changing],
-        guessing_loss=design.objective.guessing_loss,
-        validate=validate if len(problem.validation_rows) else None,
-        shuffle=settings.shuffle,
-        early_stopping=settings.early_stopping,
-        observer=observer,
-    )

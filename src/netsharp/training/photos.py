@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Protocol
 
 from netsharp import nn
@@ -17,39 +17,44 @@ from netsharp.options import Settings
 from netsharp.training.designers import Net, is_built_in
 from netsharp.training.progress import Observer
 from netsharp.training.recipes.custom import NetworkMaker
-from netsharp.training.recipes.design import Facts
 from netsharp.training.recipes.photos import choose_for_photos
 
 _USUAL_SIDE = 32
 """For a network of the user's that doesn't give its input's size."""
 
 
-@dataclass(frozen=True, eq=False)
-class DecodedPhotos:
-    dataset: Dataset
-    validation: Dataset | None
-    net: Net
-    facts: Facts
+def choose_format(
+    photos: Photos, net: Net, settings: Settings, earlier: ImageFormat | None
+) -> tuple[Net, ImageFormat, dict[str, str]]:
+    """Returns the network, the format to decode the photos in, and what to tell the user of both.
+
+    Any script has been read by now. A resumed run passes its `earlier` format, and keeps it.
+    """
+    reason = None
+    if net is None or is_built_in(net):
+        net, image, reason = choose_for_photos(photos, None if net is None else str(net), settings)
+    else:
+        assert isinstance(net, Script | NetworkMaker | nn.Module)
+        image = format_for(photos, net, settings.image_size)
+    image = earlier or photos.fitted(image, settings.threads)
+    facts = {
+        "Photos": f"resized to {image.width} by {image.height}, {'grey' if image.channels == 1 else 'colour'}"
+    }
+    if image.levels:
+        facts["Photos"] += f", with {image.levels[0][0]:,g} as black and {image.levels[-1][0]:,g} as white"
+    if reason:
+        facts["Choice"] = f"{net}: {reason}"
+    return net, image, facts
 
 
 def decode_photos(
     photos: Photos,
     validation: Dataset | Photos | None,
-    net: Net,
+    image: ImageFormat,
     settings: Settings,
     observer: Observer | None,
-    earlier: ImageFormat | None,
-) -> DecodedPhotos:
-    """Any script has been read by now. A resumed run passes its `earlier` format."""
-    reason = None
-    if net is None or is_built_in(net):
-        choice = choose_for_photos(photos, None if net is None else str(net), settings)
-        net, image, reason = choice.name, choice.image, choice.reason
-    else:
-        assert isinstance(net, Script | NetworkMaker | nn.Module)
-        image = format_for(photos, net, settings.image_size)
-
-    image = earlier or photos.fitted(image, settings.threads)
+) -> tuple[Dataset, Dataset | None]:
+    """Returns the training and the validation data. A folder of photos may bring its own for validation."""
     progress = observer.decoded if observer else None
     dataset = photos.decoded(image, settings.threads, progress)
     if validation is None and settings.validation_fraction is None:
@@ -57,17 +62,11 @@ def decode_photos(
     if isinstance(validation, Photos):
         validation = validation.decoded(image, settings.threads, progress)
         dataset = replace(dataset, notes=(*dataset.notes, *validation.notes))
-    colours = "grey" if image.channels == 1 else "colour"
-    facts = {"Photos": f"resized to {image.width} by {image.height}, {colours}"}
-    if image.levels:
-        facts["Photos"] += f", with {image.levels[0][0]:,g} as black and {image.levels[-1][0]:,g} as white"
-    if reason:
-        facts["Choice"] = f"{net}: {reason}"
-    return DecodedPhotos(dataset, validation, net, facts)
+    return dataset, validation
 
 
 class Looks(Protocol):
-    """What of photos decides their format."""
+    """The facts about some photos that decide their format."""
 
     @property
     def typical_size(self) -> tuple[int, int]: ...
@@ -76,7 +75,7 @@ class Looks(Protocol):
 
 
 def format_for(photos: Looks, net: Script | NetworkMaker | nn.Module, size: int | None) -> ImageFormat:
-    """What photos are brought to for a network of the user's."""
+    """Returns the size and colours that photos are brought to for a network of the user's."""
     stated = stated_schema(net) if isinstance(net, Script) else None
     shapes = [None] if isinstance(net, nn.Module) else _input_shapes(net)
     if shapes == [None] and not (stated and stated.image):

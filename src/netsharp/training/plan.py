@@ -18,10 +18,10 @@ from netsharp.training.recipes.design import Design, Facts
 from netsharp.wording import counted, show_some
 
 
-def plan_for(problem: Problem, design: Design, task_reason: str | None) -> Plan:
+def plan_for(problem: Problem, design: Design) -> Plan:
     notes = (*design.notes, *design.objective.notes)
     return Plan(
-        **vars(outline_for(problem, task_reason, design.description, design.normalizer, design.facts, notes)),
+        **vars(outline_of(problem, design.description, design.normalizer, notes, design.facts)),
         network=design.network,
         epochs=design.recipe.epochs,
         batch_size=design.recipe.batch_size,
@@ -57,25 +57,36 @@ def with_circumstances(plan: Plan, settings: Settings, run: Run) -> Plan:
 
 def outline_for(
     problem: Problem,
-    task_reason: str | None,
+    reason: str | None,
     description: str,
     normalizer: str,
     facts: Facts,
     notes: tuple[str, ...],
 ) -> Outline:
+    return outline_of(problem, description, normalizer, notes, facts)
+
+
+def outline_of(
+    problem: Problem,
+    description: str = "",
+    normalizer: str = "auto",
+    notes: tuple[str, ...] = (),
+    facts: Facts | None = None,
+) -> Outline:
+    """Describes a problem, with what a learner says of itself."""
     assert problem.schema.task
     class_counts = _class_counts(problem.targets)
     photo_notes = problem.dataset.notes if problem.dataset.image else ()  # they arise in decoding
     return Outline(
         task=problem.schema.task,
-        task_reason=task_reason,
+        task_reason=problem.task_reason,
         class_counts=class_counts,
         training_rows=len(problem.training_rows),
         validation_rows=len(problem.validation_rows),
         split=describe_split(problem.dataset.split_key, problem.validation_rows, problem.copies),
         description=description,
         normalizer=normalizer,
-        facts={**facts, **stored_text(problem.schema)},
+        facts={**problem.facts, **(facts or {}), **stored_text(problem.schema)},
         notes=(*photo_notes, *notes, *_notes(problem, class_counts), *leak_notes(problem)),
     )
 

@@ -50,7 +50,7 @@ class Preparation:
         return mine == other and self.validation_rows.size < rows
 
 
-def pose_problem(
+def prepare_problem(
     dataset: Dataset,
     settings: Settings,
     sample_weight: Any,

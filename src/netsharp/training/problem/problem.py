@@ -1,6 +1,7 @@
 """A data set made ready to learn from: its task, targets, split and ranges."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -32,6 +33,10 @@ class Problem:
     rng: np.random.Generator
     is_partial: bool = False
     """More rows are to come, so a column that is constant so far may yet matter."""
+    task_reason: str | None = None
+    """Why the task was guessed so, or None if the user chose it."""
+    facts: Mapping[str, str] = field(default_factory=dict)
+    """What to tell the user about the photos, by heading."""
 
 
 _STREAMS = ("split", "design", "start", "shuffle")

@@ -17,16 +17,10 @@ from netsharp.options import Settings
 from netsharp.training.problem.one_hot import Expansion
 from netsharp.training.problem.problem import Problem
 from netsharp.training.recipes.design import Design
+from netsharp.training.recipes.inputs import used_as_indices
 from netsharp.training.recipes.objectives import objective_for
-from netsharp.training.recipes.presets import with_preset
-from netsharp.training.recipes.recipe import choose_recipe
-from netsharp.training.recipes.scaling import (
-    keeping_constants,
-    learn_fills,
-    learn_scaling,
-    scale_tensors,
-    used_as_indices,
-)
+from netsharp.training.recipes.recipe import choose_recipe, with_preset
+from netsharp.training.recipes.scaling import keeping_constants, learn_fills, learn_scaling, scale_tensors
 from netsharp.training.recipes.updates import choose_updates
 
 _INDICES = "scaling/is index"

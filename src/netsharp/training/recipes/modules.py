@@ -26,13 +26,12 @@ from netsharp.frontends.networks import (
     network_from_trace,
     output_activation,
 )
-from netsharp.graph import BATCH, Node
+from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.layout import Reshape
 from netsharp.graph.modes import Tracking, WhenTraining
 from netsharp.graph.network import Network
 from netsharp.graph.node import show_shape
 from netsharp.model.inputs import as_real
-from netsharp.model.tensors import check_indices
 from netsharp.nn.tracing import Tracer
 from netsharp.training.problem.one_hot import Expansion
 from netsharp.training.problem.problem import Problem
@@ -43,7 +42,7 @@ from netsharp.training.recipes.custom import (
     explaining_inputs,
 )
 from netsharp.training.recipes.design import Design
-from netsharp.training.recipes.scaling import is_measurement
+from netsharp.training.recipes.inputs import is_measurement, sample_rows, scales_itself
 
 _ROWS_AT_ONCE = 4096
 
@@ -61,32 +60,43 @@ def dataset_for_module(module: nn.Module, dataset: Dataset) -> Dataset:
 
 
 def design_from_module(module: nn.Module, problem: Problem) -> Design:
-    schema, dataset = problem.schema, problem.dataset
     if problem.settings.init_diameter:
         raise NetsharpError(
             Option("init_diameter"), " is for Net# scripts; a module starts from its own weights"
         )
-    if schema.takes_tensors:
-        tracer, network = _network(module, schema.inputs, problem)
-        check_indices(g.for_prediction([network.logits]), dataset.tensors, network.starts, dataset.origin)
-        tracer.check(dataset.tensors)
-        return replace(
-            design_on_tensors(network, problem, _given(network)), as_written=list(_as_written(module))
-        )
+    design = (_on_tensors if problem.schema.takes_tensors else _on_rows)(module, problem)
+    return replace(design, as_written=list(_as_written(module)))
 
+
+def _on_tensors(module: nn.Module, problem: Problem) -> Design:
+    tracer, network = _network(module, problem.schema.inputs, problem)
+    tracer.check(problem.dataset.tensors)
+    return design_on_tensors(network, problem, _given(network))
+
+
+def _on_rows(module: nn.Module, problem: Problem) -> Design:
+    """The module takes a table's row with its categories one-hot, or a photo with its channels first."""
+    schema, dataset = problem.schema, problem.dataset
     expansion = Expansion(schema.columns, schema.feature_count)
     shape = schema.image.shape if schema.image else (expansion.width,)
     with explaining_inputs(expansion, problem):
         tracer, network = _network(module, [TensorSpec(FEATURES, shape)], problem)
-    if tracer.ranges and not expansion.has_categories:
-        for rows in np.array_split(np.arange(dataset.rows), 1 + dataset.rows // _ROWS_AT_ONCE):
-            values = np.nan_to_num(dense_rows(dataset.features, rows).astype(np.float32))
-            tracer.check({FEATURES: values.reshape(-1, *shape)})
+
+    def unscaled(rows: Array) -> dict[str, Array]:
+        values = dense_rows(dataset.features, rows).astype(np.float32)
+        values = np.where(np.isnan(values), problem.ranges.low, values)[:, expansion.sources]
+        values = np.where(expansion.is_one_hot, values == expansion.codes, values)
+        return {FEATURES: values.astype(np.float32).reshape(-1, *shape)}
+
+    for start in range(0, dataset.rows if tracer.ranges else 0, _ROWS_AT_ONCE):
+        tracer.check(unscaled(np.arange(start, min(dataset.rows, start + _ROWS_AT_ONCE))), start)
+    given = _given(network)
+    if scales_itself(network, network.features, unscaled(sample_rows(problem))):
+        given = replace(given, fix_features=True, meet_raw_values=False)
     flat = g.batch_input(FEATURES, (expansion.width,))
     network = network.behind([flat], [g.reshape(flat, (BATCH, *shape))], {})
     images = [slice(0, expansion.width)] if schema.image else []
-    design = design_on_rows(network, problem, expansion, images, _given(network))
-    return replace(design, as_written=list(_as_written(module)))
+    return design_on_rows(network, problem, expansion, images, given)
 
 
 def _given(network: Network) -> GivenWeights:

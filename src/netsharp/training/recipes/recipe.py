@@ -1,12 +1,12 @@
-"""The hyperparameters that the user left open, chosen from the size of the data and of the network."""
+"""The hyperparameters that the user left open, chosen from the size of the problem, or by a preset."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from netsharp.errors import NetsharpError
 from netsharp.graph.network import Network
-from netsharp.options import Settings
+from netsharp.options import Normalizer, Preset, Settings
 
 _MANY_ROWS = 4096
 _FULL_BATCH = 128
@@ -66,9 +66,8 @@ def choose_recipe(
     few_rows = rows < _MANY_ROWS
     # Only two default sizes, so that similar data sets share compiled code.
     default_batch = _FULL_BATCH // 4 if few_rows else _FULL_BATCH
-    batch_size = int(min(settings.batch_size, rows) if settings.batch_size else default_batch)
-    epochs = int(settings.epochs or _epochs(rows, math.ceil(rows / default_batch), network))
-    steps = count_steps(epochs, rows, batch_size)
+    batch_size = _batch_size(settings, rows, default_batch)
+    epochs = _epochs(rows, math.ceil(rows / default_batch), network)
 
     optimizer, regression = settings.chosen_optimizer, settings.task == "regress"
     # A smaller batch's gradient is noisier by this root, so rates and decay shrink with it.
@@ -86,10 +85,34 @@ def choose_recipe(
     else:
         rate = _stable_regression_rate(network) if regression else 0.3 * boost
         decay, rate = 0, rate * (1 - settings.momentum) / (feature_size * target_size) ** 2
-    rate = float(settings.learning_rate or f"{rate * calm:.2g}")  # two digits read better in the plan
-    decay = float(decay if settings.weight_decay is None else settings.weight_decay)
-    learning_rate = rate if settings.has_rate else None
-    return Recipe(epochs, batch_size, steps, learning_rate, rate_reduction(settings), decay, beta2)
+    rate = float(f"{rate * calm:.2g}")  # two digits read better in the plan
+    return with_defaults(settings, rows, epochs, batch_size, rate, decay, beta2)
+
+
+def with_defaults(
+    settings: Settings,
+    rows: int,
+    epochs: int,
+    batch_size: int,
+    learning_rate: float,
+    weight_decay: float,
+    beta2: float = 0.95,
+) -> Recipe:
+    """Returns the recipe that has the user's settings, and these values where the user set none."""
+    epochs, batch_size = int(settings.epochs or epochs), _batch_size(settings, rows, batch_size)
+    return Recipe(
+        epochs,
+        batch_size,
+        count_steps(epochs, rows, batch_size),
+        float(settings.learning_rate or learning_rate) if settings.has_rate else None,
+        _rate_reduction(settings),
+        float(weight_decay if settings.weight_decay is None else settings.weight_decay),
+        beta2,
+    )
+
+
+def _batch_size(settings: Settings, rows: int, default: int) -> int:
+    return int(min(settings.batch_size, rows) if settings.batch_size else default)
 
 
 def count_steps(epochs: int, rows: int, batch_size: int) -> int:
@@ -99,7 +122,7 @@ def count_steps(epochs: int, rows: int, batch_size: int) -> int:
     return steps
 
 
-def rate_reduction(settings: Settings) -> RateReduction | None:
+def _rate_reduction(settings: Settings) -> RateReduction | None:
     if settings.has_rate and not (settings.rate_reduction_ratio or settings.preset):
         return None
     return RateReduction(
@@ -135,3 +158,38 @@ def _stable_regression_rate(network: Network) -> float:
     """Returns a rate at which SGD doesn't overshoot. Each node that feeds the output adds curvature."""
     feeding = sum(layer.nodes for layer in network.layers if layer.name in network.layers[-1].sources)
     return min(0.03, 2 / feeding)
+
+
+# The presets are the settings of the two trainers that Net# was made for. Both take a step of plain SGD after
+# every row, at a constant rate, train on all rows, and leave regression targets unscaled.
+
+PRESET_SCRIPT = """\
+input Data auto;
+hidden H [100] sigmoid from Data all;
+output Result auto from H all;
+"""
+
+_PRESET_EPOCHS = 100
+_PRESET_DIAMETER = 0.1
+_PRESET_NORMALIZERS: dict[Preset, Normalizer] = {"azureml": "min-max", "microsoftml": "max-min"}
+_PRESET_RATES = {
+    "azureml": {"classify": 0.1, "regress": 0.005},
+    "microsoftml": {"classify": 0.001, "regress": 0.001},
+}
+
+
+def with_preset(settings: Settings) -> Settings:
+    """Fills in the settings that the user left open. The task must be known."""
+    if settings.preset is None:
+        return settings
+    assert settings.task
+    # The published rates would wreck another optimizer.
+    rate = _PRESET_RATES[settings.preset][settings.task] if settings.chosen_optimizer == "sgd" else None
+    return replace(
+        settings,
+        epochs=settings.epochs or _PRESET_EPOCHS,
+        batch_size=settings.batch_size or 1,
+        learning_rate=settings.learning_rate or rate,
+        init_diameter=settings.init_diameter or _PRESET_DIAMETER,
+        normalizer=settings.normalizer or _PRESET_NORMALIZERS[settings.preset],
+    )

@@ -1,30 +1,21 @@
-"""The normalizers, which learn how to bring features to a common size, and the search for indices.
+"""The normalizers, which learn how to bring features to a common size, and the values that fill gaps."""
 
-An input that a network uses as a position in a table must not be scaled.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.backends.reference import evaluate
 from netsharp.data.dataset import Features, dense_rows, is_sparse
 from netsharp.data.schema import Ranges
 from netsharp.errors import NetsharpError, Option
 from netsharp.frontends.networks import input_channel_axes
 from netsharp.graph import Array, Node
-from netsharp.graph.composite import expand_composites
-from netsharp.graph.elementwise import Cast, Elementwise
-from netsharp.graph.indexing import Gather
-from netsharp.graph.layout import Concat, Pad, Reshape, Slice, Transpose
-from netsharp.graph.leaves import Input, Iota, State, named_leaves
 from netsharp.graph.network import Network
-from netsharp.graph.pooling import MaxPool
 from netsharp.model.scaling import FACTOR, OFFSET, Fills, Scaling
 from netsharp.training.problem.problem import Problem
 from netsharp.training.problem.statistics import column_means, column_moments
+from netsharp.training.recipes.inputs import indices_in, sample_rows, scales_itself
 
 _SAMPLE_VALUES = 1 << 19
 _FEWEST_SAMPLE_ROWS = 1000
@@ -36,8 +27,6 @@ _SMALLEST_SPREAD = 1e-37
 """The reciprocal of less overflows float32."""
 _MOST_BINS = 1024
 _COLUMNS_AT_ONCE = 16
-
-_INPUTS_AT_ONCE = 256
 
 
 def learn_scaling(
@@ -65,8 +54,7 @@ def learn_scaling(
             return _binning(features, rows)
     if is_sparse(features):
         return _dividing(zeros, _sparse_spread(low, high))
-    size = max(_FEWEST_SAMPLE_ROWS, _SAMPLE_VALUES // features.shape[1])
-    sample = features[rows if len(rows) <= size else np.sort(rng.choice(rows, size, replace=False))]
+    sample = _sample(features, rows, rng)
     offset, spread = _automatic(sample, low, high)
     for image in images:
         # A kernel meets every pixel with the same weights, so the pixels must keep one meaning.
@@ -91,6 +79,11 @@ def learn_fills(features: Features, rows: Array) -> Fills:
     return Fills(column_means(features, rows[:: 1 + len(rows) // size]).astype(np.float32))
 
 
+def _sample(values: Array, rows: Array, rng: np.random.Generator) -> Array:
+    size = max(_FEWEST_SAMPLE_ROWS, _SAMPLE_VALUES // values[0].size)
+    return np.asarray(values[rows if len(rows) <= size else np.sort(rng.choice(rows, size, replace=False))])
+
+
 def _sparse_spread(low: Array, high: Array) -> Array:
     """Gives columns of about the usual size one unit, so that a rare word doesn't count for more."""
     reach = np.maximum(high, -low) * (high > low)
@@ -98,10 +91,14 @@ def _sparse_spread(low: Array, high: Array) -> Array:
     return np.where((usual / _FURTHEST < reach) & (reach < usual * _FURTHEST), usual, reach)
 
 
+def reciprocals(spreads: Array) -> Array:
+    """Returns the factors that divide by these spreads. A column that doesn't vary gets 0."""
+    return np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads >= _SMALLEST_SPREAD)
+
+
 def _dividing(offset: Array, spread: Array) -> Scaling:
-    used = spread >= _SMALLEST_SPREAD
-    factor = np.divide(1, spread, out=np.zeros_like(spread), where=used)
-    return Scaling((offset * used).astype(np.float32), factor.astype(np.float32))
+    factor = reciprocals(spread)
+    return Scaling((offset * (factor != 0)).astype(np.float32), factor.astype(np.float32))
 
 
 def _automatic(sample: Array, low: Array, high: Array) -> tuple[Array, Array]:
@@ -158,15 +155,18 @@ def scale_tensors(network: Network, problem: Problem, normalizer: str) -> tuple[
 
     Each channel has one scale, so that a weight which is shared along an axis meets values of one meaning.
     Integers are left as they are, and so are real numbers that index or that are all 0 or 1, as in a mask.
+    Unless the user chose a normalizer, so are those that the network scales itself.
     """
     if normalizer == "binning":
         raise NetsharpError(
             Option("normalizer", "binning"), " is for tables; choose another for these arrays"
         )
-    indexing, scaled, arrays = set(g.walk(_indices(network))), [], dict[str, Array]()
+    indexing, scaled, arrays = set(g.walk(indices_in(network))), [], dict[str, Array]()
+    sample = {name: values[sample_rows(problem)] for name, values in problem.dataset.tensors.items()}
     for name, x in network.inputs.items():
         values = problem.dataset.tensors[name]
-        if x.dtype != "float32" or x in indexing or normalizer == "none" or _is_mask(values, problem):
+        is_kept = x.dtype != "float32" or x in indexing or normalizer == "none" or _is_mask(values, problem)
+        if is_kept or (normalizer == "auto" and scales_itself(network, x, sample)):
             scaled.append(x)
             continue
         scaling = _by_channel(values, input_channel_axes(network, x), problem, normalizer)
@@ -190,66 +190,8 @@ def _by_channel(values: Array, axes: Sequence[int], problem: Problem, normalizer
     high = values.max(others, initial=-np.inf, where=is_training).astype(np.float64).ravel()
     ranges = Ranges(low, high, np.zeros(len(low), bool))
 
-    size = max(_FEWEST_SAMPLE_ROWS, _SAMPLE_VALUES // values[0].size)
-    sample = values[rows if len(rows) <= size else np.sort(problem.rng.choice(rows, size, replace=False))]
+    sample = _sample(values, rows, problem.rng)
     table = np.ascontiguousarray(sample.transpose(*others, *axes)).reshape(-1, len(low))
     scaling = learn_scaling(table, np.arange(len(table)), ranges, problem.rng, normalizer)
     scaling = keeping_constants(scaling, ranges) if problem.is_partial else scaling
     return Scaling(scaling.offset.reshape(shape), scaling.factor.reshape(shape))
-
-
-def is_measurement(x: Node, output: Node) -> bool:
-    """Whether all that a network does with an integer input is combine it with weights, as layers do."""
-    views, from_inputs, is_used = {x}, set[Node](), False
-    for node in g.walk(g.for_prediction([output])):
-        if isinstance(node.op, Input) or not from_inputs.isdisjoint(node.operands):
-            from_inputs.add(node)
-        if views.isdisjoint(node.operands):
-            continue
-        if isinstance(node.op, Reshape | Transpose | Slice | Concat | Pad | Cast | MaxPool):
-            views.add(node)
-            continue
-        others = [y for y in node.operands if y not in views]
-        has_weights = from_inputs.isdisjoint(others) and bool(named_leaves(others, State))
-        if isinstance(node.op, Gather) or node.dtype != "float32" or not has_weights:
-            return False
-        is_used = True
-    return is_used
-
-
-def used_as_indices(network: Network, low: Array, high: Array) -> Array:
-    """Returns, for each input, whether moving it between these ends changes an index.
-
-    Trained weights are taken as zero, since an index that the network learns to compute needs no raw input.
-    """
-    found = np.zeros(len(low), bool)
-    if not (indices := list(_indices(network))):
-        return found
-    arrays = {
-        name: np.zeros(leaf.shape) if name in network.roles else np.asarray(network.starts[name])
-        for name, leaf in named_leaves(indices, State).items()
-    }
-    high = np.maximum(high, low + 1)
-    for start in range(0, len(low), _INPUTS_AT_ONCE):
-        some = np.arange(start, min(len(low), start + _INPUTS_AT_ONCE))
-        for usual, other in ((low, high), (high, low)):
-            rows = np.tile(usual, (1 + len(some), 1))  # all but the first have one input changed
-            rows[1 + np.arange(len(some)), some] = other[some]
-            for values in evaluate(indices, {**arrays, g.name_of(network.features): rows}):
-                values = np.nan_to_num(values).reshape(len(rows), -1)
-                found[some] |= (values[1:] != values[0]).any(1)
-    return found
-
-
-def _indices(network: Network) -> Iterator[Node]:
-    """Finds the real values, made from the input, that become integers or are matched with a list."""
-    from_input, from_list = set(network.inputs.values()), set[Node]()
-    for node in g.walk(expand_composites(g.for_prediction([network.output]))):
-        if isinstance(node.op, State | Iota) or from_list.intersection(node.operands):
-            from_list.add(node)
-        if not (operands := [x for x in node.operands if x in from_input]):
-            continue
-        from_input.add(node)
-        is_match = node.op == Elementwise("equal") and (set(node.operands) - from_input) & from_list
-        if (node.op == Cast("int32") or is_match) and operands[0].dtype == "float32":
-            yield from (x for x in operands if x.shape[:1] == (g.BATCH,))

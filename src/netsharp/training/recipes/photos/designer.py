@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from netsharp.training.recipes.objectives import TARGETS, Objective, objective_f
 from netsharp.training.recipes.photos.augmentation import Symmetry, find_symmetry
 from netsharp.training.recipes.photos.head import PhotoNetwork
 from netsharp.training.recipes.photos.pretrained import UnavailableError, pretrained_resnet18, weights_file
-from netsharp.training.recipes.recipe import Recipe, count_steps, rate_reduction
+from netsharp.training.recipes.recipe import Recipe, with_defaults
 from netsharp.training.recipes.updates import Updates, choose_updates
 
 _MUON = "muon"
@@ -71,8 +72,7 @@ _DEFAULTS = {
 NAMES = tuple(_DEFAULTS)
 
 
-@dataclass(frozen=True)
-class PhotoChoice:
+class PhotoChoice(NamedTuple):
     name: str
     image: ImageFormat
     reason: str | None
@@ -84,10 +84,6 @@ def choose_for_photos(photos: Photos, name: str | None, settings: Settings) -> P
     reason = None
     if name is None:
         name, reason = _suitable_network(photos, settings)
-    elif name not in NAMES:
-        raise NetsharpError(
-            f'there is no built-in network "{name}"; those for photos are {" and ".join(NAMES)}'
-        )
     _check_settings(name, settings)
     if name == "resnet18":
         weights_file(settings.weights)
@@ -163,19 +159,10 @@ def _optimizer(name: str, settings: Settings) -> str:
 
 def _recipe(defaults: _Defaults, settings: Settings, rows: int) -> Recipe:
     usual_epochs = min(defaults.most_epochs, round(defaults.epochs_of_100_rows * math.sqrt(100 / rows)))
-    epochs = int(settings.epochs or max(_FEWEST_EPOCHS, usual_epochs))
-    batch_size = int(min(rows, settings.batch_size or _even_batch(rows, defaults.batch_size)))
+    epochs, batch_size = max(_FEWEST_EPOCHS, usual_epochs), min(rows, _even_batch(rows, defaults.batch_size))
     is_adamw = settings.chosen_optimizer == "adamw"
-    usual_rate = defaults.learning_rate if is_adamw else _SGD_RATE * (1 - settings.momentum)
-    return Recipe(
-        epochs,
-        batch_size,
-        count_steps(epochs, rows, batch_size),
-        (settings.learning_rate or usual_rate) if settings.has_rate else None,
-        rate_reduction(settings),
-        _WEIGHT_DECAY if settings.weight_decay is None else settings.weight_decay,
-        beta2=0.95,
-    )
+    rate = defaults.learning_rate if is_adamw else _SGD_RATE * (1 - settings.momentum)
+    return with_defaults(settings, rows, epochs, batch_size, rate, _WEIGHT_DECAY)
 
 
 def _updates(optimizer: str, settings: Settings, recipe: Recipe, network: Network) -> Updates:

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ from netsharp.data.schema import NUMBER
 from netsharp.options import Settings
 from netsharp.training.problem.problem import Problem
 from netsharp.training.recipes.design import Design
-from netsharp.training.recipes.recipe import Recipe, count_steps, rate_reduction
+from netsharp.training.recipes.recipe import Recipe, with_defaults
 from netsharp.training.recipes.tables.encoding import learn_encoding
 from netsharp.training.recipes.tables.ensemble import DEPTH, FIRST_WEIGHTS, Size, build_ensemble
 from netsharp.training.recipes.tables.objective import (
@@ -84,19 +85,9 @@ def design_for_table(problem: Problem) -> Design:
 
 
 def _recipe(settings: Settings, size: Size, rows: int, validation_rows: int) -> Recipe:
-    epochs = int(settings.epochs or size.epochs)
-    batch_size = int(min(settings.batch_size, rows) if settings.batch_size else size.batch_size)
     decay = round(min(1, _ROWS_FOR_FULL_DECAY / rows) ** 0.5, 3)
-    return Recipe(
-        epochs,
-        batch_size,
-        count_steps(epochs, rows, batch_size),
-        float(settings.learning_rate or _RATE),
-        rate_reduction(settings),
-        float(decay if settings.weight_decay is None else settings.weight_decay),
-        beta2=0.95,
-        tolerance=0 if settings.early_stopping else _LUCK / max(1, validation_rows) ** 0.5,
-    )
+    recipe = with_defaults(settings, rows, size.epochs, size.batch_size, _RATE, decay)
+    return replace(recipe, tolerance=0 if settings.early_stopping else _LUCK / max(1, validation_rows) ** 0.5)
 
 
 def choose_size(rows: int, inputs: int, outputs: int) -> Size:

@@ -19,6 +19,7 @@ from netsharp.graph.random import ROW_NUMBERS
 from netsharp.model.predictor import features_input
 from netsharp.model.scaling import take_columns
 from netsharp.training.problem.problem import Problem
+from netsharp.training.recipes.scaling import reciprocals
 
 _T = TypeVar("_T")
 
@@ -29,8 +30,6 @@ _FEWEST_SAMPLE_ROWS = 2000
 _CLIP = 3
 _FAR = 1e4
 """Scaled values stop here, long before their squares overflow."""
-_SMALLEST_SPREAD = 1e-37
-"""The reciprocal of less overflows float32."""
 _BINS, _BIN_THRESHOLDS = (0, 8, 32, 48, 64), (100, 400, 2000, 8000)
 """The number of bins for each column, which grows as the rows pass these thresholds."""
 _MOST_RAMPS = 512
@@ -146,7 +145,7 @@ def _scaled_numbers(table: Table) -> _Block | None:
     middles, spreads = np.array([_middle_and_spread(table.known(column)) for column in columns]).T
     block = _Block("numbers", columns)
     values = block.read(table.raw) - block.state("middles", middles)
-    scaled = g.fill_gaps(values * block.state("factors", _reciprocals(spreads)), 0)
+    scaled = g.fill_gaps(values * block.state("factors", reciprocals(spreads)), 0)
     near = g.minimum(_FAR, g.maximum(-_FAR, scaled))
     return block.giving(near / g.sqrt(1 + near * near * _CLIP**-2))
 
@@ -185,7 +184,7 @@ def _ramps_of(column: int, table: Table, bins: int) -> list[tuple[int, float, fl
     if len(edges) <= 2:
         return []
     size = _RAMPS_SIZE / math.sqrt(len(edges) - 1)
-    facts = zip(edges[:-1], _reciprocals(np.diff(edges)), _mean_heights(values, edges), strict=True)
+    facts = zip(edges[:-1], reciprocals(np.diff(edges)), _mean_heights(values, edges), strict=True)
     return [(column, start, slope, mean, size) for start, slope, mean in facts]
 
 
@@ -319,7 +318,3 @@ def _shrunk_means(sums: Array, counts: Array) -> Array:
 def _padded(inputs: list[_T], idle: _T, step: int, most: float = math.inf) -> list[_T]:
     """Adds idle inputs up to a round number, so that the folds of a search share their compiled code."""
     return inputs + [idle] * int(min(-len(inputs) % step, most - len(inputs)))
-
-
-def _reciprocals(spreads: Array) -> Array:
-    return np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads >= _SMALLEST_SPREAD)
