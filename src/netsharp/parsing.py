@@ -1,6 +1,5 @@
 """`netsharp.parse`, which gives a Net# script to look at and to run without training it."""
 
-from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +13,7 @@ from netsharp.model.inputs import as_dataset
 from netsharp.model.predictor import Predictor, features_input
 from netsharp.training.recipes.initialisation import initial_state
 from netsharp.views.diagram import diagram_file, sketch_of_script
+from netsharp.views.measures import aligned, layer_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,26 +36,11 @@ class ParsedNetwork:
     def summary(self, *, features: int | None = None, classes: int | None = None) -> str:
         """Returns a table of the layers. `features` and `classes` size an `auto` input and output."""
         network = self.script.lower(features=features, classes=classes)
-        words = [("layer", "shape", "function", "from")]
-        numbers = [("nodes", "parameters", "multiply-adds")]
-        for layer in network.layers:
-            sources = ", ".join(layer.sources)
-            words.append((layer.name, str(list(layer.shape)), layer.activation or "input", sources))
-            numbers.append((f"{layer.nodes:,}", f"{layer.parameters:,}", f"{layer.multiply_adds:,}"))
-        words.append(("total", "", "", ""))
-        numbers.append(("", f"{network.parameter_count:,}", f"{network.multiply_adds:,}"))
-        columns = [*_padded(words, str.ljust), *_padded(numbers, str.rjust)]
-        return "\n".join("  ".join(row) for row in zip(*columns, strict=True))
+        return "\n".join(aligned(layer_table(network)))
 
     def _repr_svg_(self) -> str:
         """Returns the diagram that a notebook shows."""
         return diagram_file(sketch_of_script(self.script))
-
-
-def _padded(rows: Sequence[Sequence[str]], pad: Callable[[str, int], str]) -> Iterator[list[str]]:
-    for column in zip(*rows, strict=True):
-        width = max(map(len, column))
-        yield [pad(cell, width) for cell in column]
 
 
 def parse(text: str) -> ParsedNetwork:

@@ -25,11 +25,11 @@ def test_other_weights_come_from_the_seed():
 
 def test_the_summary_is_a_table():
     assert ns.parse(AUTOMATIC).summary(features=400, classes=3).splitlines() == [
-        "layer  shape  function  from  nodes  parameters  multiply-adds",
-        "X      [400]  input             400           0              0",
-        "H      [5]    sigmoid   X         5       2,005          2,000",
-        "Y      [3]    softmax   H         3          18             15",
-        "total                                     2,023          2,015",
+        "Layer  Shape  Nodes  Parameters  Multiply-adds  Function  From",
+        "X      [400]    400                                input",
+        "H        [5]      5       2,005          2,000   sigmoid     X",
+        "Y        [3]      3          18             15   softmax     H",
+        "Total                     2,023          2,015",
     ]
 
 

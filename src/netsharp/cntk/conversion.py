@@ -20,9 +20,9 @@ from netsharp.data.schema import ImageFormat
 from netsharp.errors import NetsharpError, Option
 from netsharp.graph import BATCH, Node, Program
 from netsharp.graph.random import ROW_NUMBERS
-from netsharp.model import Label, Model, Schema, Task
+from netsharp.model import Model, Schema
 from netsharp.model.predictor import PREDICTION, Predictor, features_input, is_row_wise
-from netsharp.options import Channels
+from netsharp.options import Channels, Label, Task
 from netsharp.wording import counted, quoted
 
 _MOST_OUTPUT_VALUES = 1 << 24

@@ -1,6 +1,7 @@
 """The training step of a CNTK criterion, and the passes that run it over a source."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -16,6 +17,7 @@ from netsharp.data.dataset import is_sparse
 from netsharp.graph import Array, Node, Program
 from netsharp.graph.node import rewrite
 from netsharp.graph.random import ROW_NUMBERS, SEED, STEP
+from netsharp.model.runners import reading_bytes
 from netsharp.training.driver import Pass
 from netsharp.training.step import DIVERGED_AT, running_sums, step_program
 
@@ -75,17 +77,11 @@ class Passes:
             program = Program({}, running_sums(dict(zip(sums, settled, strict=True))))
         self.sums = [*sums, DIVERGED_AT] if learners else list(sums)
         """The names of the state that the driver reads after each pass. The values' sums come first."""
-        self.executable = _executable(program.transformed(self._reading_bytes), lowered)
-
-    def _reading_bytes(self, roots: Sequence[Node]) -> list[Node]:
-        """Make the graph read streams of bytes as they are, which is a quarter of the memory traffic."""
-        byte_inputs = {
-            node: g.cast(g.batch_input(node.op.name, node.shape[1:], "uint8"), "float32")
-            for node in g.walk(roots)
-            if isinstance(node.op, g.leaves.Input) and node.op.name in self._streams
-            if getattr(self._streams[node.op.name][0].values, "dtype", None) == np.uint8
-        }
-        return g.substitute(roots, byte_inputs)
+        # Streams of bytes are read as they are, which is a quarter of the memory traffic.
+        of_bytes = [
+            name for name, (x, _) in self._streams.items() if getattr(x.values, "dtype", None) == np.uint8
+        ]
+        self.executable = _executable(program.transformed(partial(reading_bytes, names=of_bytes)), lowered)
 
     def over(self, samples: int) -> Iterator[Pass]:
         """The passes over the source's next samples. No learner's schedule may change among them."""
