@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from guard_pages import fenced, fenced_copy, with_fences
 from random_graphs import KINDS, Case, assert_native_matches_reference, pick, random_case, results
-from random_networks import random_convolutional, random_grouped, random_perceptron
+from random_networks import dense, random_convolutional, random_grouped, random_perceptron
 
 from netsharp import graph as g
 from netsharp.backends.native import NativeRunner, compile
+from netsharp.backends.native.heuristics import Heuristics
 from netsharp.backends.native.lower import winograd
-from netsharp.backends.native.request import Heuristics
 from netsharp.backends.native.runtime import cache, executable
 from netsharp.backends.native.schedule import memory_planning
 from netsharp.llvm import jit
@@ -146,6 +146,19 @@ def test_random_graph(kind, seed, monkeypatch):
 @pytest.mark.parametrize("kind", KINDS)
 def test_random_graph_of_sequences(kind, seed, monkeypatch):
     check(random_case(seed, kind, sequences=True), seed, monkeypatch)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_training_on_short_sequences_of_mostly_zeros(seed, monkeypatch):
+    rng, state = np.random.default_rng(seed), {}
+    row = pick(rng, [2, 3, 5]), pick(rng, [33, 70, 130])
+    hidden = g.tanh(dense(g.batch_input("x", row), "first", pick(rng, [3, 16, 40]), state, rng))
+    y = dense(hidden, "last", pick(rng, [1, 17]), state, rng)
+    weights = g.parameters([y])
+    slopes = g.gradients(g.reduce_mean(y * y), weights)
+    updates = {w: w - 0.1 * slope for w, slope in zip(weights, slopes, strict=True)}
+    x = (rng.normal(size=(41, *row)) * (rng.random((41, *row)) < 0.1)).astype(np.float32)
+    check(Case(g.Program({"y": y}, updates), state, {"x": x}, pick(rng, [7, 16, 33])), seed, monkeypatch)
 
 
 def test_a_product_that_gathers_from_far_memory_can_prefetch():

@@ -13,7 +13,8 @@ from random_networks import dense, random_convolutional, random_perceptron, row_
 
 from netsharp import graph as g
 from netsharp.backends.native import NativeRunner, compile
-from netsharp.backends.native.request import Heuristics, Request
+from netsharp.backends.native.heuristics import Heuristics
+from netsharp.backends.native.request import Request
 from netsharp.backends.native.runtime import cache, executable, runner
 from netsharp.backends.reference import ReferenceRunner
 from netsharp.llvm import jit

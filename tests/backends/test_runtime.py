@@ -14,7 +14,8 @@ from random_networks import dense, labelled_rows, row_losses
 
 from netsharp import graph as g
 from netsharp.backends.native import NativeRunner, compile
-from netsharp.backends.native.request import Heuristics, Request
+from netsharp.backends.native.heuristics import Heuristics
+from netsharp.backends.native.request import Request
 from netsharp.backends.native.runtime import cache, executable
 from netsharp.errors import ShapeError
 from netsharp.llvm import cache as disk_cache

@@ -153,6 +153,7 @@ def _exchange(f: Function, a: Value, b: Value, block: int) -> tuple[Value, Value
 
 
 def transposed(f: Function, square: Sequence[Value]) -> list[Value]:
+    """Transposes as many vectors as each has lanes, by shuffles."""
     rows = list(square)
     for block in (1 << level for level in range(len(rows).bit_length() - 1)):
         for row in range(len(rows)):

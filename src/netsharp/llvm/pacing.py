@@ -15,6 +15,8 @@ BATCHES_TO_WARM_UP = 4
 
 
 class Pace:
+    """Times one program's calls. Now and then a short *trial* runs the other way, and the faster stays."""
+
     def __init__(self, seconds_per_batch: float, has_team: bool) -> None:
         self.together = True
         self._has_team, self._is_timed = has_team, False

@@ -4,10 +4,10 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import joblib
 import numpy as np
@@ -21,10 +21,6 @@ from netsharp.llvm.target import CACHE_LINE, host
 MAX_THREADS = 64
 _METH_FASTCALL = 0x80
 _making = fork_safe_lock()
-_FEWEST_VALUES_FOR_BLAS = 10_000
-
-_blas_limits: list[Any] = []
-_blas_lock = fork_safe_lock()
 
 
 def thread_limit(wanted: int | None) -> int:
@@ -109,6 +105,7 @@ class Pool:
         return min(wanted, self._threads)
 
     def _sit(self, worker: int) -> None:
+        """Runs in a new thread, which fills in its seat and then serves jobs for ever."""
         # Ctrl-C during `start` leaves a thread uncounted, and a second one on its seat would spin for ever.
         if self._seated.setdefault(worker, threading.get_ident()) != threading.get_ident():
             return
@@ -163,31 +160,3 @@ def _waiting_functions() -> tuple[int, int]:
         return _address(ctypes.windll.kernel32.SwitchToThread), _address(ctypes.windll.kernel32.Sleep)
     library = ctypes.CDLL(None)
     return _address(library.sched_yield), _address(library.usleep)
-
-
-@cache
-def _blas_controller() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-@contextmanager
-def one_blas_thread(values: int) -> Iterator[None]:
-    """Keeps NumPy to one thread, since its others spin after each product on cores that routines need.
-
-    The limit is the whole process's, so the last thread to leave lifts it. `values` is the size of the data:
-    finding the libraries would take longer than a small job.
-    """
-    if values < _FEWEST_VALUES_FOR_BLAS:
-        yield
-        return
-    with _blas_lock:
-        _blas_limits.append(_blas_limits[0] if _blas_limits else _blas_controller().limit(limits=1))
-    try:
-        yield
-    finally:
-        with _blas_lock:
-            limit = _blas_limits.pop()
-            if not _blas_limits:
-                limit.restore_original_limits()

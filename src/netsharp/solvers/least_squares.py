@@ -7,7 +7,7 @@ import numpy as np
 
 from netsharp.data.dataset import Features, dense_rows, is_sparse
 from netsharp.graph import Array
-from netsharp.llvm.pool import one_blas_thread
+from netsharp.llvm.blas import one_blas_thread
 from netsharp.solvers.moments import second_moments
 
 _SAMPLED_ROWS = 32

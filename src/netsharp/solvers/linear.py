@@ -9,7 +9,7 @@ from math import ceil, inf, log
 
 import numpy as np
 
-from netsharp.llvm.pool import one_blas_thread
+from netsharp.llvm.blas import one_blas_thread
 from netsharp.llvm.sizes import ceil_div
 from netsharp.solvers.coordinate_descent import Effort, descend
 from netsharp.solvers.lbfgs import Goal, Minimum, minimise

@@ -7,6 +7,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import count
 from typing import ParamSpec
 
 from netsharp.backends.native import cost_model
@@ -50,7 +51,7 @@ def dump(
 
 def show_loops(nests: Sequence[Nest]) -> str:
     """Each nest as a loop over its axes. Indices are in the order in which the axes lie in memory."""
-    names, lines = _BufferNames(nests), []
+    names, lines = _buffer_names(nests), []
     for number, nest in enumerate(nests, 1):
         lines.append(f"nest {number}: {_loops(nest.axes) if nest.axes else 'once'}")
         lines += [f"    {line}" for line in _Body(nest, names).lines]
@@ -59,7 +60,7 @@ def show_loops(nests: Sequence[Nest]) -> str:
 
 def show_schedule(schedule: Schedule, memory: MemoryPlan, target: Target) -> str:
     """How each nest of `show_loops` runs, in the order of running, and then where each buffer lies."""
-    names = _BufferNames(schedule.nests)
+    names = _buffer_names(schedule.nests, memory.slots)
     lines = [
         f"parts: {schedule.parts}, lanes: {target.lanes}, cycles for a batch: about {schedule.cycles:.0f}"
     ]
@@ -96,7 +97,7 @@ def _origin(nest: Nest, nests: Sequence[Nest]) -> str:
     raise AssertionError("every stage comes from a nest")
 
 
-def _choices(stage: Stage, names: "_BufferNames", parts: int, target: Target) -> Iterator[str]:
+def _choices(stage: Stage, names: dict[Buffer, str], parts: int, target: Target) -> Iterator[str]:
     if stage.horizontal_axis:
         yield f"reduce in vectors along {stage.horizontal_axis.name}"
     if stage.vector_axis:
@@ -122,41 +123,29 @@ def _loops(axes: Sequence[Axis]) -> str:
     return f"for {', '.join(ranges)}"
 
 
-class _BufferNames(dict[Buffer, str]):
+def _buffer_names(nests: Sequence[Nest], others: Iterable[Buffer] = ()) -> dict[Buffer, str]:
     """Buffers that have no name of their own are numbered as they are first written."""
-
-    def __init__(self, nests: Sequence[Nest]) -> None:
-        self._unnamed = 0
-        for place in (place for nest in nests for place in nest.writes()):
-            self[place.buffer]
-
-    def __missing__(self, buffer: Buffer) -> str:
-        self[buffer] = show_name(buffer.name) if buffer.name else f"t{self._unnamed}"
-        self._unnamed += not buffer.name
-        return self[buffer]
+    buffers = dict.fromkeys([*(x.buffer for nest in nests for x in nest.reads() + nest.writes()), *others])
+    numbers = count()
+    return {buffer: show_name(buffer.name) if buffer.name else f"t{next(numbers)}" for buffer in buffers}
 
 
 class _Body:
     """The statements of a nest. An expression that is used twice gets a variable."""
 
-    def __init__(self, nest: Nest, names: _BufferNames) -> None:
+    def __init__(self, nest: Nest, names: dict[Buffer, str]) -> None:
         self.lines: list[str] = []
         self._names, self._variables = names, dict[Expr, str]()
         self._uses = Counter(part for expr in {*nest.term(), *nest.epilogue()} for part in expr.parts())
         self._uses.update(store.value for store in nest.stores)
         if reduction := nest.reduction:
             term = self._text(reduction.term)
-            step = (
-                f"total += {term}"
-                if reduction.reducer == "add"
-                else f"total = {reduction.reducer}(total, {term})"
-            )
+            reducer = reduction.reducer
+            step = f"total += {term}" if reducer == "add" else f"total = {reducer}(total, {term})"
             self.lines = [_loops(reduction.axes), *(f"    {line}" for line in (*self.lines, step))]
         for store in nest.stores:
-            statement = (
-                f"{self._text(store.place)} {'+=' if nest.scatters else '='} {self._text(store.value)}"
-            )
-            self.lines.append(statement)
+            place, value = self._text(store.place), self._text(store.value)
+            self.lines.append(f"{place} {'+=' if nest.scatters else '='} {value}")
 
     def _text(self, expr: Expr, is_operand: bool = False) -> str:
         if expr in self._variables:

@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -43,12 +44,10 @@ def add_program(library: Library, program: Program, state: Mapping[str, Array]) 
     request = Request(program, 1, 1, (), target, prepares=True)
     schedule = plan_stages(request)
     # There is no next batch to fetch, and a scan for zeros needs registers of 64 bits.
+    can_scan = target.pointer_bytes == 8
     stages = [
-        replace(
-            stage, lookahead=None, prefetches=False, skip=stage.skip if target.pointer_bytes == 8 else None
-        )
-        for phase in schedule.phases
-        for stage in phase
+        replace(stage, lookahead=None, prefetches=False, skip=stage.skip if can_scan else None)
+        for stage in chain(*schedule.phases)
     ]
     schedule = replace(schedule, phases=[stages])
     plan = plan_memory(schedule, request)
@@ -98,11 +97,8 @@ def _add_search(library: Library, program: Program, search: Search, state: Mappi
         arrays[name], size = f.element_at(scratch, BYTE, start), start + length
     points = library.constant(state[name_of(search.points)].tobytes())
     f.invoke(before.function, scratch, *(arrays[name] for name in (*search.before.inputs, ROWS)))
-    f.invoke(
-        library.add_stage(scan(search, library.scheduled_for)),
-        points,
-        *(arrays[name] for name in (ROWS, DISTANCES, POSITIONS)),
-    )
+    scanning = library.add_stage(scan(search, library.scheduled_for))
+    f.invoke(scanning, points, *(arrays[name] for name in (ROWS, DISTANCES, POSITIONS)))
     f.invoke(after.function, scratch, *(arrays[name] for name in search.after.inputs), *outputs.values())
     return Standalone(library.add(f), size, before.alignment)
 

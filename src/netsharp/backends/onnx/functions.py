@@ -1,4 +1,4 @@
-"""The scalar functions, and casts."""
+"""The graph's scalar functions and casts as ONNX operators."""
 
 from math import isnan, prod
 
@@ -67,11 +67,8 @@ def _before_reshaping(values: list[Value]) -> list[Value] | None:
     if len(varying) != 1 or varying[0].operator != "Reshape" or varying[0].shape != _joint_shape(values):
         return None
     (reshaped,), source = varying, varying[0].operands[0]
-    if (
-        not has_batch(source.shape[:1])
-        or source.shape[:1] != reshaped.shape[:1]
-        or has_batch(source.shape[1:])
-    ):
+    keeps_rows = has_batch(source.shape[:1]) and source.shape[:1] == reshaped.shape[:1]
+    if not keeps_rows or has_batch(source.shape[1:]):
         return None
     moved = [source if x is reshaped else _relaid(x, reshaped.shape[1:], source.shape[1:]) for x in values]
     grows = (x.is_constant and prod(y.shape) > prod(x.shape) for x, y in zip(values, moved, strict=True))

@@ -1,7 +1,7 @@
 """Lowering a graph's nodes to ONNX operators. Whatever doesn't depend on the inputs is computed here."""
 
-from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -22,8 +22,6 @@ from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
 from netsharp.graph.windows import Fold, Unfold
 
-_Searches: TypeAlias = dict[tuple[Value, Value, int, Metric], dict[str, Value]]
-"""The results of `_nearest`, by its arguments, so that each search is written once."""
 _ACTIVATIONS = {"sigmoid": "Sigmoid", "relu": "Relu", "softplus": "Softplus"}
 
 
@@ -40,14 +38,14 @@ def lower(roots: Sequence[Node], inputs: Mapping[str, Value], arrays: Mapping[st
 
 def _lower(roots: Sequence[Node], values: dict[Node, Value]) -> list[Value]:
     nodes = [node for node in walk(roots) if node not in values]
-    searches: _Searches = {}
+    nearest = cache(_nearest)  # one search gives both the distances and the positions
     logged = _before_logarithms(nodes)
     for node in nodes:
         operands = [values[operand] for operand in node.operands]
         # The Sigmoid operator is good to 1e-7 of one, which leaves the logarithm of a small result no digits.
         needs_digits = node in logged and node.op == Composite("sigmoid")
         value = (
-            None if needs_digits else _computed(node, operands) or _operator(node, operands, values, searches)
+            None if needs_digits else _computed(node, operands) or _operator(node, operands, values, nearest)
         )
         values[node] = value = value or _spelled_out(node, operands)
         (value.operands[0] if value.operator == "Reshape" else value).named(node.label)
@@ -66,6 +64,7 @@ def _before_logarithms(nodes: list[Node]) -> set[Node]:
 
 
 def _computed(node: Node, operands: list[Value]) -> Value | None:
+    """Folds a node whose operands are all constants into a constant."""
     sources = list(map(layout.unexpanded, operands))
     shapes = [x.shape for x in (node, *node.operands)]
     is_fixed = all(x.is_constant for x in sources) and not any(map(has_batch, shapes))
@@ -78,6 +77,7 @@ def _computed(node: Node, operands: list[Value]) -> Value | None:
 
 
 def _spelled_out(node: Node, operands: list[Value]) -> Value:
+    """Lowers a composite by its body. Any other node that comes here has no rule."""
     if not isinstance(node.op, Composed):
         name = node.op.function if isinstance(node.op, Elementwise) else type(node.op).__name__
         raise NetsharpError(f"the network uses the operation {name}, which cannot be exported to ONNX")
@@ -86,7 +86,7 @@ def _spelled_out(node: Node, operands: list[Value]) -> Value:
 
 
 def _operator(
-    node: Node, operands: list[Value], values: Mapping[Node, Value], searches: _Searches
+    node: Node, operands: list[Value], values: Mapping[Node, Value], nearest: Callable[..., dict[str, Value]]
 ) -> Value | None:
     x = operands[0]
     match node.op:
@@ -117,9 +117,7 @@ def _operator(
         case SquaredDistances() if operands[1].is_constant:
             return _squared_distances(x, operands[1])
         case Nearest(k, metric, gives):
-            if (key := (x, operands[1], k, metric)) not in searches:
-                searches[key] = _nearest(*key)
-            return searches[key][gives]
+            return nearest(x, operands[1], k, metric)[gives]
         case Reduce():
             return _pooled(node, values) or _argmax(x, node.op) or _reduce(x, node.op, node)
         case Unfold(slides, padding):

@@ -1,4 +1,4 @@
-"""Convolution, pooling and other sliding windows."""
+"""Convolution, pooling and other sliding windows as ONNX operators."""
 
 from math import prod
 from typing import Any

@@ -112,11 +112,8 @@ class _Writer:
     def _tensor(self, value: Value) -> onnx.TensorProto:
         """Stores a constant. Equal arrays are stored once, as are the weights that a photo's views share."""
         array = value.array
-        key = (
-            value
-            if array.dtype == object
-            else (array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest())
-        )
+        is_text = array.dtype == object
+        key = value if is_text else (array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest())
         if key not in self.tensors:
             self._bytes += array.nbytes
             if self._bytes > _MOST_BYTES:

@@ -75,9 +75,7 @@ class _BatchLoop:
     def _run(self, stage: Stage, given: dict[Argument, Value], start: Value) -> None:
         kernel, part = emit_stage(stage, self._plan, self._target), given["part"]
         busy = self._schedule.parts if stage.replicated else stage.split.parts if stage.split else 1
-        with ExitStack() as guards:
-            if busy < self._schedule.parts:
-                guards.enter_context(self.f.when(self.f.compare("lt", part, busy)))
+        with self.f.when(self.f.compare("lt", part, busy)) if busy < self._schedule.parts else nullcontext():
             arguments = [
                 self._address(wanted, given, start) if isinstance(wanted, Buffer) else given[wanted]
                 for wanted in kernel.arguments
@@ -95,9 +93,8 @@ class _BatchLoop:
         slot, sizes = self._plan.slots[buffer], self._plan.sizes
         arena = self._word(Call.STATE if slot.arena == "state" else Call.SCRATCH, POINTER)
         if slot.arena == "private":
-            arena = f.element_at(
-                arena, BYTE, f.add(f.multiply(given["part"], sizes["private"] - slot.stride), sizes["shared"])
-            )
+            earlier_parts = f.multiply(given["part"], sizes["private"] - slot.stride)
+            arena = f.element_at(arena, BYTE, f.add(earlier_parts, sizes["shared"]))
         if slot.chunk_stride:
             arena = f.element_at(arena, BYTE, f.multiply(given["chunk"], -slot.chunk_stride))
         return f.element_at(arena, BYTE, slot.offset)

@@ -143,6 +143,7 @@ class Evaluator:
         return atom.value.lanes > 1 if isinstance(atom, Register) else True
 
     def _is_run(self, index: Index) -> bool:
+        """Whether the index rises by one from lane to lane."""
         return index.terms.get(self.lane) == 1 and not self._varies(index.without(self.lane))
 
     def inside(self, index: Index, limit: Value | int) -> Value | None:

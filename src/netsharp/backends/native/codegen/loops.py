@@ -160,16 +160,13 @@ class NonzeroLoops:
         return occupied.value
 
     def _scan_across(self, skip: Skip, corner: Point, axis: Axis, height: int, scans: Value) -> Value:
-        """Does the same for rows that lie side by side. Each has a lane, which gathers its bits."""
+        """Scans as `_scan_along` does, for rows that lie side by side. Each row's lane gathers its bits."""
         f, element = self._f, WORD if skip.width > 32 else INT
         found, bit = Variable(constant(0, element, height)), Variable(constant(1, element, self._stage.lanes))
         with self._loops.steps(skip.axis, corner[skip.axis], skip.width, 1, [found, bit]) as at:
             values = f.load(self._evaluator.first_lane(skip.load, {**corner, skip.axis: at}), REAL, height)
-            marked = f.binary(
-                "or",
-                found.value,
-                f.shuffle(bit.value, bit.value, [lane % bit.value.lanes for lane in range(height)]),
-            )
+            bits = f.shuffle(bit.value, bit.value, [lane % bit.value.lanes for lane in range(height)])
+            marked = f.binary("or", found.value, bits)
             found.value = f.select(f.binary("fcmp une", values, 0), marked, found.value)
             bit.value = f.add(bit.value, bit.value)
         f.store(scans, found.value if element == WORD else f.convert("zext", found.value, WORD))

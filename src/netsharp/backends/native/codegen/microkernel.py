@@ -5,7 +5,7 @@ a tile of horizontal reductions, a square that is transposed, or a plain row of 
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from math import prod
 
@@ -97,7 +97,7 @@ class _Reductions:
         return self._f.pure(f"extractelement {total}, i32 0", total.element) if self._lanes > 1 else total
 
     def horizontal_tile(self, rows: list[Point]) -> Callable[[Index], Value]:
-        """Does the same for a vector of results in each row of a tile, and gives them by the row's number."""
+        """Reduces a vector of results in each row of a tile horizontally, and gives them by row number."""
         axis, lanes = self._stage.vector_axis, self._lanes
         assert axis
         is_long = len(rows) > 1 or prod(over.extent for over in self._reduction.axes) > lanes
@@ -153,6 +153,8 @@ class _Spill:
 
 
 class _Microkernel:
+    """Emits one stage. The loops are, from the outside in: the outer axes, the panels, and a tile's rows."""
+
     def __init__(self, stage: Stage, evaluator: Evaluator, target: Target) -> None:
         self.stage, self.nest, self.lanes = stage, stage.nest, target.lanes
         self.evaluator, self.f = evaluator, evaluator.f
@@ -171,11 +173,9 @@ class _Microkernel:
         stage, nest = self.stage, self.nest
         if nest.scatters:
             clearing = _clearing(stage)
-            with ExitStack() as guards:
-                if stage.chunks and not clearing.chunks:  # a sum over all the chunks
-                    guards.enter_context(
-                        self.f.when(self.f.compare("eq", self.evaluator.argument("chunk"), 0))
-                    )
+            is_cleared_once = stage.chunks and not clearing.chunks  # a sum over all the chunks
+            f, argument = self.f, self.evaluator.argument
+            with f.when(f.compare("eq", argument("chunk"), 0)) if is_cleared_once else nullcontext():
                 _Microkernel(clearing, self.evaluator, self._target).emit()
         inside = self._axes_inside_panels()
         with ExitStack() as loops:
@@ -197,18 +197,12 @@ class _Microkernel:
         )
         if stage.row_axis is None or not (nest.reduction or stage.transposes or stage.skip or in_panels):
             return []
+        batch_inside = stage.is_weight_bound
+        others = [a for a in nest.axes[:-1] if a != stage.row_axis and (batch_inside or not a.is_batch)]
         if stage.transposes and any(load.buffer.space == "input" for load in nest.reads()):
             # The caller's rows come from far away, so each is read to its end while it is near.
-            return [
-                *(axis for axis in nest.axes[:-1] if axis != stage.row_axis and not axis.is_batch),
-                stage.row_axis,
-            ]
-        rows_inside = stage.is_weight_bound
-        others = [
-            axis for axis in nest.axes[:-1] if axis != stage.row_axis and (rows_inside or not axis.is_batch)
-        ]
-        reusing = sharing_vectors(nest, others)
-        return [*(reusing if cost_model.is_product(stage) else []), stage.row_axis]
+            return [*others, stage.row_axis]
+        return [*(sharing_vectors(nest, others) if cost_model.is_product(stage) else []), stage.row_axis]
 
     def _rows(self, columns: list[Point], axis: Axis | None) -> None:
         skip = self.stage.skip
@@ -250,11 +244,11 @@ class _Microkernel:
                 self._finish(point, {})
 
     def _finish(self, point: Point, known: dict[Expr, Value]) -> None:
-        # Values come before any store that may be over something that they read. A block's never is.
-        values = (self.evaluator.value(store.value, point, known) for store in self.nest.stores)
-        for store, value in zip(
-            self.nest.stores, values if self.nest.is_block else list(values), strict=True
-        ):
+        """Emits the epilogue and the stores at one point."""
+        stores = self.nest.stores
+        # A store may overwrite what a later value reads, so all values come first. A block's stores never do.
+        values = (self.evaluator.value(store.value, point, known) for store in stores)
+        for store, value in zip(stores, values if self.nest.is_block else list(values), strict=True):
             masks = [self.loops.own_lanes(axis, point[axis]) for axis in [self.stage.vector_axis] if axis]
             for axis in store.place.unpadded_axes:
                 real = self.evaluator.inside(point[axis], axis.extent)
@@ -278,14 +272,8 @@ class _Microkernel:
         across, down = self.stage.vector_axis, self.stage.row_axis
         assert across and down
         corner = rows[0]
-        columns: list[Point] = [
-            {
-                **corner,
-                across: corner[across].without(self.evaluator.lane) + column,
-                down: corner[down] + self._lane,
-            }
-            for column in range(self.lanes)
-        ]
+        left, downwards = corner[across].without(self.evaluator.lane), corner[down] + self._lane
+        columns = [{**corner, across: left + column, down: downwards} for column in range(self.lanes)]
         squares = {
             load: intrinsics.transposed(self.f, [self.evaluator.value(load, point, {}) for point in columns])
             for load in self.nest.reads()

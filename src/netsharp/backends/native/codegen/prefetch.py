@@ -21,6 +21,8 @@ MOST_LINES_IN_A_STEP = 2
 
 
 class Prefetches:
+    """Emits one stage's prefetches: of the next panel, of the next block, and of the next batch's rows."""
+
     def __init__(self, stage: Stage, evaluator: Evaluator) -> None:
         self._stage, self._evaluator, self._f = stage, evaluator, evaluator.f
         is_tiled = cost_model.is_product(stage) and stage.row_axis and stage.vector_axis and not stage.skip

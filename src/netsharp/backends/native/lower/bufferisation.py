@@ -1,57 +1,25 @@
-"""Bufferisation: which values of a graph get a buffer, and which of those are mostly zeros.
+"""Bufferisation: which values of a graph get a buffer.
 
 Every other value is recomputed inside the nests that use it.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Set
-from math import prod
+from collections.abc import Iterable, Iterator, Set
 
-from netsharp.backends.native.request import MOST_DENSITY_FOR_SKIPPING
 from netsharp.graph import Node, Program, walk
 from netsharp.graph.convolution import ConvolutionOp
 from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.indexing import Gather, ScatterAdd
-from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
+from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Transpose
 from netsharp.graph.leaves import Input, State
 from netsharp.graph.node import with_rows
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
-from netsharp.graph.simplify import number_in
 from netsharp.graph.windows import Fold, Unfold
 
 MAX_INLINED_DEPTH = 24
 _MANY = 2
-_KEEP_ZEROS = (Cast, Reshape, Transpose, Slice, Pad)
-
-
-def mostly_zero_nodes(roots: Iterable[Node], sparse_inputs: Collection[str]) -> set[Node]:
-    """The values that keep the zeros of the sparse inputs, or those of max pooling's gradient."""
-    density: dict[Node, float] = {}
-    for node in walk(roots):
-        known = [density[x] for x in node.operands if x in density]
-        match node.op, node.operands:
-            case Input(name), _ if name in sparse_inputs:
-                density[node] = MOST_DENSITY_FOR_SKIPPING
-            case Fold(slides), [cells] if _is_gate(cells):  # one winner to a window
-                density[node] = 1 / prod(slide.stride for slide in slides)
-            case Elementwise("multiply"), _ if known:
-                density[node] = min(known)
-            case Elementwise("select"), [_, x, _] if x in density and _is_gate(node):
-                density[node] = density[x] / 2
-            case Elementwise("select"), [test, x, _] if x in density and _is_not_nan(test, x):
-                density[node] = density[x]
-            case op, [x, *_] if x in density and (isinstance(op, _KEEP_ZEROS) or op == Elementwise("divide")):
-                density[node] = density[x]
-    return {node for node, share in density.items() if share <= MOST_DENSITY_FOR_SKIPPING}
-
-
-def _is_gate(node: Node) -> bool:
-    return node.op == Elementwise("select") and number_in(node.operands[2]) == 0
-
-
-def _is_not_nan(test: Node, x: Node) -> bool:
-    return test.op == Elementwise("equal") and test.operands == (x, x)
+"""The count of evaluations that stands for any number above one."""
 
 
 def bufferise(program: Program, capacity: int, reordered: Set[Node]) -> set[Node]:

@@ -103,13 +103,8 @@ def filter_gradient(builder: NestBuilder, node: Node, slides: Slides, maps_mostl
     images, maps = node.operands
     groups, map_count, channels, *kernel = node.shape
     by_rows = images.shape[0] == BATCH and prod(counts(slides)) >= builder.heuristics.least_terms_by_rows
-    if (
-        by_rows
-        and maps_mostly_zeros
-        and groups == 1
-        and 2 * channels > builder.lanes
-        and builder.order(images)[-1] == 2
-    ):
+    channels_fill_vectors = 2 * channels > builder.lanes and builder.order(images)[-1] == 2
+    if by_rows and maps_mostly_zeros and groups == 1 and channels_fill_vectors:
         return _over_nonzero_maps(builder, node, slides)
     # A tile's rows are any weights of one filter. Its vectors are maps or, failing those, groups.
     outer, inner = (1, groups) if map_count == 1 else (groups, map_count)

@@ -28,6 +28,7 @@ from netsharp.llvm.sizes import ceil_div, round_up
 Depths: TypeAlias = tuple[int | None, ...]
 """For each axis, how far in it lies. An axis of size 1 may have no preference."""
 ROWS, PLACES, CHANNELS, MAPS, ROWS_LAST = range(5)
+"""The depths, from the outermost to the innermost. So [rows, channels, height, width] lies as NHWC."""
 
 LEAST_GAIN, _GAIN_FOR_ONE_ROW = 1.2, 1.3
 _NEAR_BYTES, _FROM_FAR = 2 << 20, 1.4
@@ -126,11 +127,9 @@ def _of_products(node: Node, rows: int, request: Request, layers: set[Node]) -> 
     if node not in layers:
         return
     weights = node.operands[1]
-    lanes, inputs = request.target.lanes, node.operands[0].shape
+    lanes, either, inputs = request.target.lanes, request.heuristics.either, node.operands[0].shape
     can_be_narrow = len(inputs) == 2 and inputs[0] == BATCH and BATCH not in weights.shape
-    if can_be_narrow and request.heuristics.either(
-        "rows last", node.shape, is_narrow_product(node, rows, lanes)
-    ):
+    if can_be_narrow and either("rows last", node.shape, is_narrow_product(node, rows, lanes)):
         yield node, (ROWS_LAST, PLACES)
         yield weights, (MAPS, CHANNELS)
     elif isinstance(weights.op, Transpose):
@@ -180,9 +179,8 @@ def is_narrow_product(product: Node, rows: int, lanes: int) -> bool:
     usual = vectors * (2 * terms * cost_model.multiply_add(vectors) + _ROUND_EACH_VECTOR)
     backwards = width * round_up(terms, lanes) / lanes * cost_model.INSTRUCTION
     if rows == 1:  # only the weights are transposed, so that each node's lie side by side
-        return (
-            cost_model.by_dot_products(1, width, terms, lanes, along=width) + backwards
-        ) * _GAIN_FOR_ONE_ROW < usual
+        forwards = cost_model.by_dot_products(1, width, terms, lanes, along=width)
+        return (forwards + backwards) * _GAIN_FOR_ONE_ROW < usual
     forwards = min(
         cost_model.by_dot_products(rows, width, terms, lanes, along=rows) / rows,
         cost_model.by_packing(width, rows, terms, lanes) / rows,
@@ -202,9 +200,8 @@ def are_narrow_maps(images: Node, filters: Node, rows: int, lanes: int) -> bool:
     groups, maps, channels, *kernel = filters.shape
     width, vectors = maps if maps > 1 else groups, round_up(rows, lanes) // lanes
     step = max(width * vectors * cost_model.multiply_add(vectors), cost_model.FMA_LATENCY)
-    transposing = (
-        2 * cost_model.TRANSPOSE / prod(kernel) if channels >= lanes else 0
-    )  # of a wide layer's maps, and back
+    # The maps of a wide layer before this one must be transposed, and their gradient transposed back.
+    transposing = 2 * cost_model.TRANSPOSE / prod(kernel) if channels >= lanes else 0
     is_far = rows * prod(images.shape[1:]) * images.dtype.size > _NEAR_BYTES
     cycles = (step / rows + transposing) * (_FROM_FAR if is_far else 1)
     return width < lanes and cycles * LEAST_GAIN < cost_model.multiply_add(1)

@@ -7,7 +7,7 @@ size `BATCH * time`, is split in two again, and no data moves.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from netsharp.backends.native.lower.bufferisation import mostly_zero_nodes
+from netsharp.backends.native.lower.sparsity import mostly_zero_nodes
 from netsharp.backends.native.lower.winograd import cuts_for
 from netsharp.backends.native.request import Request
 from netsharp.graph import BATCH, Node, Shape, Slide, broadcast, pad, reshape, transpose, walk

@@ -7,7 +7,6 @@ from math import prod
 from netsharp.backends.native.ir.index import Index
 from netsharp.backends.native.ir.nests import Buffer, Expr, Indices, Nest
 from netsharp.backends.native.lower import convolution, winograd
-from netsharp.backends.native.lower.bufferisation import mostly_zero_nodes
 from netsharp.backends.native.lower.nest_builder import (
     BufferView,
     NestBuilder,
@@ -17,6 +16,7 @@ from netsharp.backends.native.lower.nest_builder import (
     reshaped,
 )
 from netsharp.backends.native.lower.packing import lower_product
+from netsharp.backends.native.lower.sparsity import mostly_zero_nodes
 from netsharp.backends.native.lower.winograd import cuts_for
 from netsharp.backends.native.request import Request
 from netsharp.graph import BATCH, Node, Program, walk

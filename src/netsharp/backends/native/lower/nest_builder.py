@@ -36,7 +36,9 @@ from netsharp.graph.windows import Unfold
 from netsharp.llvm.sizes import ceil_div
 
 Reader = Callable[[Indices], Expr]
+"""It gives the expression for a stored value's element at some indices."""
 Term = Callable[[Index, Indices, Indices], Expr]
+"""It gives a term of a sum over rows from the row, the element of the result, and the place in the row."""
 
 CACHED_SUMS = 150_000
 LEAST_TERMS_FOR_UNCACHED_SUMS = 128
@@ -64,6 +66,7 @@ class NestBuilder:
         self.nests: list[Nest] = []
         self.stored: dict[Node, Reader] = {}
         self.transformed: dict[object, Reader] = {}
+        """Winograd's transforms of images, which several convolutions may share."""
         self._leaves: dict[Node, BufferView] = {}
         self._orders = orders
         self._packed: dict[tuple[Node, tuple[int, ...]], Node] = {}
@@ -99,11 +102,8 @@ class NestBuilder:
         return BufferView(with_rows(node.shape, self.capacity), order, buffer)
 
     def scratch(self, shape: Shape, mostly_zeros: bool = False) -> BufferView:
-        return BufferView(
-            with_rows(shape, self.capacity),
-            range(len(shape)),
-            Buffer(DType.FLOAT32, mostly_zeros=mostly_zeros),
-        )
+        buffer = Buffer(DType.FLOAT32, mostly_zeros=mostly_zeros)
+        return BufferView(with_rows(shape, self.capacity), range(len(shape)), buffer)
 
     def leaf(self, node: Node) -> BufferView:
         if node not in self._leaves:
@@ -125,9 +125,8 @@ class NestBuilder:
             for d in (range(len(shape)) if order is None else order)
             if sizes[d] > 1
         }
-        return tuple(axes.values()), tuple(
-            Index.of(axes[d]) if d in axes else Index() for d in range(len(shape))
-        )
+        at = tuple(Index.of(axes[d]) if d in axes else Index() for d in range(len(shape)))
+        return tuple(axes.values()), at
 
     def add_nest(
         self,
@@ -252,6 +251,7 @@ def shifted(at: Indices, axis: int, distance: Index | int) -> Indices:
 
 
 def places(slides: Sequence[Slide], windows: Sequence[Index], cells: Sequence[Index]) -> Indices:
+    """Where a cell of a window lies on each axis that the windows slide over."""
     return tuple(
         window * slide.stride + cell * slide.dilation + slide.first
         for slide, window, cell in zip(slides, windows, cells, strict=True)

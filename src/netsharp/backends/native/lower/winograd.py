@@ -4,6 +4,7 @@ A piece of a line and a line of the filter are both polynomials, whose product i
 few points. Six multiplications then give four results of a 3-cell kernel, and in a plane 36 replace 144.
 
 So each convolution is two transforms to the points, a matrix product at every point, and a transform back.
+The literature calls a piece a tile, and writes F(results, kernel) for a `Cut`.
 """
 
 import itertools

@@ -20,8 +20,8 @@ from netsharp.backends.native.neighbours.kd_tree import (
 )
 from netsharp.graph import Array
 from netsharp.graph.neighbours import Metric
+from netsharp.llvm.blas import one_blas_thread
 from netsharp.llvm.builder import REAL
-from netsharp.llvm.pool import one_blas_thread
 from netsharp.llvm.routines import Code, Memory, Scratch, Term, aligned, routine
 from netsharp.llvm.routines.tiles import TILE_ROWS, Form, strip_width, tile
 from netsharp.llvm.sizes import ceil_div, round_up
@@ -53,6 +53,8 @@ def principal_axes(sample: Array, count: int) -> Array:
 
 
 class Projection:
+    """Maps rows to `depth` coordinates: their first principal components, and the length of the rest."""
+
     def __init__(self, centre: Array, axes: Array, depth: int) -> None:
         width = strip_width(host())
         self._centre, self.depth = centre, depth
@@ -186,6 +188,7 @@ def _choose_method(points: Array, metric: Metric) -> _Method:
         needless = (lower <= reach).mean() - 1 / lower.shape[1]
         return float(depth + needless * (width + 32) * _CHECKING_COST)
 
+    # The costs are by depth, in which 0 stands for comparing by differences.
     costs = {0: 2.0 * width, width: cost(width, distances)}
     if depths := [depth for depth in DEPTHS if depth <= min(width // 2, rows**2 // _PAIRS_A_COMPONENT)]:
         axes = principal_axes(sample[:-_PROBES] / np.sqrt(norms.max() or 1), depths[-1])
@@ -195,8 +198,6 @@ def _choose_method(points: Array, metric: Metric) -> _Method:
             rest = np.sqrt(np.maximum(norms - np.einsum("ij,ij->i", kept, kept), 0))
             costs[depth] = cost(depth, bounds(kept, rest))
     depth = min(costs, key=costs.__getitem__)
-    return (
-        _Method("product", centre, Projection(centre, axes, depth) if depth < width else None)
-        if depth
-        else direct
-    )
+    if not depth:
+        return direct
+    return _Method("product", centre, Projection(centre, axes, depth) if depth < width else None)

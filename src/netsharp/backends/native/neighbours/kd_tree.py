@@ -4,6 +4,7 @@ A group of queries that are near each other walks the tree together. Each leaf i
 with the queries whose reach touches its box. Where no box rules anything out, that is a blocked product.
 """
 
+from functools import reduce
 from math import inf
 from typing import Any, NamedTuple
 
@@ -189,14 +190,13 @@ def search(code: Code, task: Term, tree: Tree, queries: Queries, form: Form, ori
 
 
 class _Group:
+    """Emits the search for one group of queries, which are its members."""
+
     def __init__(
         self, code: Code, number: Term, tree: Tree, queries: Queries, form: Form, originals: Originals
     ) -> None:
-        self._code = code
-        self._tree = tree
-        self._queries = queries
-        self._form = form
-        self._originals = originals
+        self._code, self._tree, self._queries = code, tree, queries
+        self._form, self._originals = form, originals
         self._is_product = form == "product"
         self._metric: Metric = "manhattan" if form == "manhattan" else "euclidean"
         self._members = queries.order + number * queries.group_size
@@ -276,7 +276,7 @@ class _Group:
             sums = tile(code, rows, tree.strips + place * tree.depth, tree.depth, self._form, start)
             passing = code.constant(0)
             for row, (member, total) in enumerate(zip(members, sums, strict=True)):
-                best = _best(total.pieces(code.lanes), self._is_product)
+                best = reduce(Term.at_least if self._is_product else Term.at_most, total.pieces(code.lanes))
                 passing |= (self._passes(best, member).bits() > 0).to(passing.element) << row
             with code.when(passing > 0):
                 for row, total in enumerate(sums):
@@ -297,18 +297,9 @@ class _Group:
             code.when(self._passes(sums[lane], member) & (place + lane < tree.rows)),
         ):
             position, (points, given, width) = tree.order[place + lane], self._originals
-            heap.offer(
-                distance(code, given + query * width, points + position * width, width, self._metric),
-                position,
-            )
+            exact = distance(code, given + query * width, points + position * width, width, self._metric)
+            heap.offer(exact, position)
             norm = queries.norms[query] if self._is_product else 0
             reach = heap.distances[0] + queries.margin.to(REAL) * (heap.distances[0] + norm)
             self._reaches[member] = reach
             self._bars[member] = (norm - reach) * 0.5 if self._is_product else reach
-
-
-def _best(vectors: list[Term], is_product: bool) -> Term:
-    best = vectors[0]
-    for vector in vectors[1:]:
-        best = best.at_least(vector) if is_product else best.at_most(vector)
-    return best

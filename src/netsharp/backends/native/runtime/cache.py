@@ -15,6 +15,8 @@ MAX_LOADED = 64
 
 @dataclass(frozen=True)
 class _Keyed:
+    """A request that `lru_cache` knows by its key, since equal graphs are different objects."""
+
     key: str
     dump: str | None
     request: Request = field(compare=False)

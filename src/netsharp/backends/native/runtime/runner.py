@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from netsharp.backends.native.request import MOST_DENSITY_FOR_SKIPPING, Heuristics, Request
+from netsharp.backends.native.heuristics import MOST_DENSITY_FOR_SKIPPING, Heuristics
+from netsharp.backends.native.request import Request
 from netsharp.backends.native.runtime.executable import Executable
 from netsharp.backends.runner import MOST_ROWS, checked_order
 from netsharp.errors import ShapeError

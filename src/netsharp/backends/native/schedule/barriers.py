@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from netsharp.backends.native import cost_model
+from netsharp.backends.native.heuristics import Heuristics
 from netsharp.backends.native.ir.nests import Buffer, Nest
 from netsharp.backends.native.ir.stages import Ownership, Stage
-from netsharp.backends.native.request import Heuristics
 
 
 def dependencies(stages: Mapping[Nest, Sequence[Stage]]) -> dict[Stage, list[Stage]]:

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 
+from netsharp.backends.native.heuristics import Heuristics
 from netsharp.backends.native.ir.index import Index
 from netsharp.backends.native.ir.stages import Chunks, Stage
-from netsharp.backends.native.request import Heuristics
 from netsharp.backends.native.schedule.barriers import in_levels
 
 
@@ -42,6 +42,7 @@ def _is_row_by_row(stage: Stage, heuristics: Heuristics) -> bool:
 
 
 def _chunks(stages: list[Stage], heuristics: Heuristics) -> Chunks | None:
+    """The largest equal chunks that fit in the cache, or None if blocking would gain nothing."""
     shares = {stage.span(stage.nest.axes[0]) for stage in stages}
     if len(stages) < 2 or len(shares) > 1:
         return None
@@ -52,9 +53,6 @@ def _chunks(stages: list[Stage], heuristics: Heuristics) -> Chunks | None:
         if stage.nest.axes[0] in access.axes
     }
     share, row_bytes = shares.pop(), sum(buffer.dtype.size * prod(buffer.shape[1:]) for buffer in buffers)
-    rows = max(
-        size
-        for size in range(1, max(1, min(share, heuristics.chunk_bytes // max(row_bytes, 1))) + 1)
-        if share % size == 0
-    )
+    fitting = max(1, heuristics.chunk_bytes // max(row_bytes, 1))
+    rows = max(size for size in range(1, min(share, fitting) + 1) if share % size == 0)
     return Chunks(rows, share // rows) if rows < share else None

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from graphlib import TopologicalSorter
 from math import prod
 
+from netsharp.backends.native.heuristics import Heuristics
 from netsharp.backends.native.ir.nests import Apply, Buffer, Expr, Load, Nest, Store, loads
-from netsharp.backends.native.request import Heuristics
 
 MAX_FUSED_EXPRESSIONS = 120
 
@@ -20,34 +20,29 @@ def fuse(nests: Sequence[Nest], heuristics: Heuristics) -> list[Nest]:
     kept: dict[Nest, int] = {}
     writer: dict[Buffer, Nest] = {}
     readers: dict[Buffer, set[Nest]] = defaultdict(set)
-    for nest in _needed(nests):
+    for nest in _without_dead_nests(nests):
         place = nest.writes()[0]
         sources = {load.buffer for load in nest.reads()}
-        producers = {writer[buffer] for buffer in sources if buffer.space == "scratch"}
+        scratch = [buffer for buffer in sources if buffer.space == "scratch"]
+        producers = {writer[buffer] for buffer in scratch}
         nest.after = producers | readers[place.buffer]
         latest_first = sorted(producers, key=kept.__getitem__, reverse=True)
         # Two nests that go through the same large buffer had better fetch it once.
-        large = [
-            buffer
-            for buffer in sources
-            if buffer.space == "scratch" and prod(buffer.shape) >= heuristics.large_buffer
-        ]
-        siblings = sorted(
-            {other for buffer in large for other in readers[buffer] if not other.reduction},
-            key=kept.__getitem__,
-        )
-        home = next((producer for producer in latest_first + siblings if _absorbed(producer, nest)), nest)
+        large = [buffer for buffer in scratch if prod(buffer.shape) >= heuristics.large_buffer]
+        siblings = {other for buffer in large for other in readers[buffer] if not other.reduction}
+        candidates = latest_first + sorted(siblings, key=kept.__getitem__)
+        home = next((other for other in candidates if _absorbed(other, nest)), nest)
         kept.setdefault(home, len(kept))
         writer[place.buffer] = home
         for buffer in sources:
             readers[buffer].add(home)
-    _drop_unread_stores(kept)
+    _drop_dead_stores(kept)
     graph = {nest: sorted(nest.after, key=kept.__getitem__) for nest in kept}
     return list(TopologicalSorter(graph).static_order())
 
 
-def _needed(nests: Sequence[Nest]) -> list[Nest]:
-    """Drops the nests whose values are never read, as can happen once an index is simplified."""
+def _without_dead_nests(nests: Sequence[Nest]) -> list[Nest]:
+    """Eliminates dead code: nests whose values are never read, as can happen once an index is simplified."""
     needed: list[Nest] = []
     read: set[Buffer] = set()
     for nest in reversed(nests):
@@ -95,6 +90,7 @@ def _absorbed(producer: Nest, consumer: Nest) -> bool:
 
 
 def _may_overwrite(nest: Nest, state: Buffer) -> bool:
+    """Whether the nest may update the state in place, because each point reads only its own element."""
     # Scalars are copied apart, so that every thread can compute the new value for itself.
     if not nest.axes or any(load.buffer is state for load in loads(nest.term())):
         return False
@@ -110,7 +106,7 @@ def _depends_on(nests: set[Nest], earlier: Nest) -> bool:
     return earlier in seen
 
 
-def _drop_unread_stores(nests: Iterable[Nest]) -> None:
+def _drop_dead_stores(nests: Iterable[Nest]) -> None:
     read = {load.buffer for nest in nests for load in nest.reads()}
     for nest in nests:
         wanted = [store for store in nest.stores if _is_wanted(store, read)]

@@ -1,4 +1,7 @@
-"""Hoisting: work that is the same for every batch, such as transforming fixed weights, is done only once."""
+"""Hoisting, or loop-invariant code motion, for the loop over batches.
+
+Work that is the same for every batch, such as packing fixed weights, is done only when the state is set.
+"""
 
 from collections.abc import Sequence
 

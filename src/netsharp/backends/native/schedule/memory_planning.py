@@ -10,11 +10,12 @@ from math import inf, prod
 from typing import Literal, TypeAlias
 
 from netsharp.backends.native import cost_model
+from netsharp.backends.native.heuristics import Heuristics
 from netsharp.backends.native.ir.index import Atom, Axis, Index
 from netsharp.backends.native.ir.layout import Layout
 from netsharp.backends.native.ir.nests import Buffer, Indices, Load
 from netsharp.backends.native.ir.stages import Ownership, Schedule, Stage, runs
-from netsharp.backends.native.request import Heuristics, Request
+from netsharp.backends.native.request import Request
 from netsharp.graph import DType
 from netsharp.llvm.sizes import round_up
 from netsharp.llvm.target import CACHE_LINE
@@ -35,7 +36,7 @@ class Slot:
     stride: int
     """If a part has room only for its own rows, this is the bytes that each part before it has."""
     chunk_stride: int
-    """The same for chunks, which all use the room of the first if no other stage needs their rows."""
+    """The bytes of a chunk, if all chunks use the room of the first because no other stage needs them."""
 
 
 @dataclass(frozen=True)
@@ -55,14 +56,15 @@ class _Use:
     is_write: bool
     phase: int
     turn: int
+    """The number of its run of stages, counted through all the phases."""
 
     def reached(self) -> Indices:
+        """The access's indices, with each axis as long as the stage's loops really run."""
+
         def widened(atom: Atom) -> Index:
-            return Index.of(
-                replace(atom, extent=self.stage.reach(atom, self.is_write))
-                if isinstance(atom, Axis)
-                else atom
-            )
+            if isinstance(atom, Axis):
+                atom = replace(atom, extent=self.stage.reach(atom, self.is_write))
+            return Index.of(atom)
 
         return tuple(index.substituted(widened) for index in self.access.indices)
 
@@ -77,9 +79,8 @@ def plan_memory(schedule: Schedule, request: Request) -> MemoryPlan:
         start = arenas[slot.arena].take(size, *_lifetime(slot.arena, size, uses, schedule, heuristics))
         slots[buffer] = replace(slot, offset=start + slot.offset)
     sizes = {name: arena.size for name, arena in arenas.items()}
-    return MemoryPlan(
-        slots, sizes, _far_buffers(slots, schedule.parts, heuristics.cached_lines), heuristics.cached_lines
-    )
+    far = _far_buffers(slots, schedule.parts, heuristics.cached_lines)
+    return MemoryPlan(slots, sizes, far, heuristics.cached_lines)
 
 
 def _room_for(buffer: Buffer, uses: list[_Use], schedule: Schedule, lanes: int) -> tuple[Slot, int]:
@@ -117,6 +118,7 @@ def alignment_for(lanes: int) -> int:
 def _lifetime(
     arena: Arena, size: int, uses: list[_Use], schedule: Schedule, heuristics: Heuristics
 ) -> tuple[int, float]:
+    """When a buffer is first and last in use: in turns if it is private, and otherwise in phases."""
     if arena == "private":
         return uses[0].turn, uses[-1].turn
     is_reused = arena == "shared" and schedule.waits_at_end and size >= heuristics.least_reused_bytes
@@ -153,7 +155,7 @@ def _rows_of_a_part(uses: list[_Use]) -> tuple[int, int]:
 
 
 def _rows_of_a_chunk(uses: list[_Use]) -> tuple[int, int]:
-    """The same for chunks, if no stage outside their run needs the rows."""
+    """The length and number of the chunks, if no stage outside their run needs the rows."""
     first, chunks = uses[0], uses[0].stage.chunks
     if chunks and first.stage.nest.axes[0] in first.access.axes and first.turn == uses[-1].turn:
         return chunks.rows, chunks.count

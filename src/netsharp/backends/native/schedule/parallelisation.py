@@ -6,10 +6,9 @@ the choices are made together, to minimise computing plus moving.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -19,29 +18,24 @@ from netsharp.backends.native.ir.index import Axis, Index
 from netsharp.backends.native.ir.nests import Buffer, Load, Nest, Reduced, Reduction, Store
 from netsharp.backends.native.ir.stages import FIRST_PART, Ownership, Schedule, Stage
 from netsharp.backends.native.request import Request
+from netsharp.backends.native.schedule.pbqp import Cost, cheapest
 from netsharp.backends.native.schedule.tiling import tiled
 from netsharp.backends.native.schedule.vectorisation import vectorise
-from netsharp.graph import BATCH, Array, walk
+from netsharp.graph import BATCH, walk
 from netsharp.graph.composite import expand_composites
 from netsharp.graph.node import batch_axes
 
 CYCLES_WORTH_A_THREAD = 8000
 LEAST_GAIN_FROM_THREADS = 1.1
-LARGEST_TABLE = 200_000
-
-Cost = tuple[tuple[int, ...], Array]
-"""A term of a total cost: some variables, in rising order, and a table with an axis for each."""
 
 
 def has_independent_rows(request: Request) -> bool:
-    """Whether threads can each take whole batches. A single row is quicker shared."""
+    """Whether threads can each take whole batches. A batch of one row is quicker when they share it."""
     program = request.program
-    if (
-        request.capacity == 1
-        or program.updates
-        or any(BATCH not in y.shape for y in program.outputs.values())
-    ):
+    outputs_have_rows = all(BATCH in y.shape for y in program.outputs.values())
+    if request.capacity == 1 or program.updates or not outputs_have_rows:
         return False
+    # Rows meet only where a node drops a batch axis, or has two.
     batches = {node: len(batch_axes(node.shape)) for node in walk(expand_composites(program.roots))}
     return all(
         max(map(batches.__getitem__, node.operands), default=0) <= count <= 1
@@ -115,9 +109,7 @@ def parallelise(
         for n, best in enumerate(cheapest(sizes, terms))
     ]
     cycles = sum(float(table[tuple(chosen[n] for n in variables)]) for variables, table in terms)
-    return {
-        nest: own[choice].stages for nest, own, choice in zip(nests, strategies, chosen, strict=True)
-    }, cycles
+    return {nest: strategies[n][chosen[n]].stages for n, nest in enumerate(nests)}, cycles
 
 
 def _handover(buffer: Buffer, writer: _Strategy, reader: _Strategy, request: Request, parts: int) -> float:
@@ -141,16 +133,16 @@ def _cycles(stage: Stage, request: Request) -> float:
 def _options(stage: Stage, request: Request, parts: int) -> list[list[Stage]]:
     # Finding the non-zeros doesn't pay when each serves only a vector or two.
     stages = [stage, replace(stage, skip=None)] if stage.skip else [stage]
-    return [option for each in stages for option in _shared(each, request, parts)]
+    return [option for each in stages for option in _ways_to_share(each, request, parts)]
 
 
-def _shared(stage: Stage, request: Request, parts: int) -> list[list[Stage]]:
+def _ways_to_share(stage: Stage, request: Request, parts: int) -> list[list[Stage]]:
     nest = stage.nest
     if nest.part:
         return [[stage.divided(nest.axes[0], parts)]]
     if parts == 1:
         return [[stage]]
-    options = [[option] for option in _whole_results(stage, parts)]
+    options = [[option] for option in _without_partial_sums(stage, parts)]
     costly = _cycles(stage, request) > request.heuristics.cycles_worth_partial_sums
     if nest.reduction and nest.axes and not nest.scatters and costly:
         longest = max(
@@ -159,8 +151,8 @@ def _shared(stage: Stage, request: Request, parts: int) -> list[list[Stage]]:
         split = stage.divided(longest, parts).split
         assert split
         if split.parts > 1:
-            partial_sums, finish = _in_two_steps(nest, split.parts)
-            finishes = _whole_results(vectorise(finish, request), parts)
+            partial_sums, finish = _factored(nest, split.parts)
+            finishes = _without_partial_sums(vectorise(finish, request), parts)
             options += [
                 [replace(stage, nest=partial_sums, split=split, is_weight_bound=False), second]
                 for second in finishes
@@ -168,7 +160,8 @@ def _shared(stage: Stage, request: Request, parts: int) -> list[list[Stage]]:
     return options
 
 
-def _whole_results(stage: Stage, parts: int) -> list[Stage]:
+def _without_partial_sums(stage: Stage, parts: int) -> list[Stage]:
+    """The stage repeated by every part, left to the first, and split along each axis, where that is safe."""
     nest, options = stage.nest, [stage]
     if all(place.buffer.space == "scratch" for place in nest.writes()):
         options.insert(0, replace(stage, replicated=True))
@@ -186,55 +179,11 @@ def _adds_to_own_places(scatter: Stage, axis: Axis) -> bool:
     return owned is not None and place.buffer.shape[owned.dimension] == axis.extent
 
 
-def _in_two_steps(nest: Nest, parts: int) -> tuple[Nest, Nest]:
+def _factored(nest: Nest, parts: int) -> tuple[Nest, Nest]:
+    """Factors a reduction into a nest of each part's partial sums, and a nest that adds those up."""
     assert nest.reduction
     dtype, part, each = nest.reduction.term.dtype, Axis("part", parts), Axis("k0", parts)
     sums = Buffer(dtype, shape=(parts, *(axis.extent for axis in nest.axes)))
     own_sum, each_sum = (Load(dtype, (Index.of(axis), *nest.point), sums) for axis in (part, each))
     partial_sums = Nest(nest.axes, [Store(own_sum, Reduced(dtype))], nest.reduction, part=part)
     return partial_sums, Nest(nest.axes, nest.stores, Reduction(nest.reduction.reducer, (each,), each_sum))
-
-
-def cheapest(sizes: Sequence[int], costs: Sequence[Cost]) -> list[int]:
-    """Chooses an option for each variable by variable elimination, which is exact while its tables fit."""
-    involving: dict[int, dict[int, Cost]] = defaultdict(dict)
-
-    def add(cost: Cost) -> None:
-        for variable in cost[0]:
-            involving[variable][id(cost)] = cost
-
-    def scope(variable: int) -> list[int]:
-        return sorted({variable, *(other for cost in involving[variable].values() for other in cost[0])})
-
-    def table_size(variable: int) -> int:
-        return prod(sizes[other] for other in scope(variable))
-
-    for cost in costs:
-        add(cost)
-    pending = {variable: table_size(variable) for variable in range(len(sizes))}
-    decisions: list[tuple[int, tuple[int, ...], Array]] = []
-    while pending:
-        variable = min(pending, key=pending.__getitem__)
-        everyone, own = scope(variable), list(involving.pop(variable).values())
-        others = tuple(other for other in everyone if other != variable)
-        for cost in own:
-            for other in set(cost[0]) - {variable}:
-                del involving[other][id(cost)]
-        if pending.pop(variable) <= LARGEST_TABLE:
-            total = np.zeros([sizes[each] for each in everyone])
-            for variables, table in own:
-                total += table.reshape([sizes[each] if each in variables else 1 for each in everyone])
-            add((others, total.min(everyone.index(variable))))
-            decisions.append((variable, others, total.argmin(everyone.index(variable))))
-        else:  # Settle it now, as if each neighbour would then do what suits it best.
-            tables = [np.moveaxis(table, variables.index(variable), 0) for variables, table in own]
-            best = np.argmin(sum(table.reshape(len(table), -1).min(1) for table in tables))
-            for (variables, _), table in zip(own, tables, strict=True):
-                add((tuple(other for other in variables if other != variable), table[best]))
-            decisions.append((variable, (), np.asarray(best)))
-        pending.update({other: table_size(other) for other in others})
-
-    chosen = [0] * len(sizes)
-    for variable, others, best_given in reversed(decisions):
-        chosen[variable] = int(best_given[tuple(chosen[other] for other in others)])
-    return chosen

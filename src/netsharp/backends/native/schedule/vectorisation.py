@@ -6,10 +6,11 @@ memory, a transposition in registers, or loops that skip zeros.
 
 from math import prod
 
+from netsharp.backends.native.heuristics import Heuristics
 from netsharp.backends.native.ir.index import Axis, Index
 from netsharp.backends.native.ir.nests import Apply, Expr, Load, Nest, Number, Reduced, Store, loads
 from netsharp.backends.native.ir.stages import Skip, Stage, sharing_vectors
-from netsharp.backends.native.request import Heuristics, Request
+from netsharp.backends.native.request import Request
 
 FEWEST_TILE_ROWS = 6
 
@@ -79,6 +80,7 @@ def _horizontal_rows(nest: Nest) -> Axis | None:
 
 
 def _skips(accesses: list[Load], axis: Axis, vector_axis: Axis) -> list[Skip]:
+    """The loads of mostly zeros that can be scanned along the axis, and are the same for all lanes."""
     return [
         Skip(axis, load)
         for load in accesses
@@ -113,15 +115,17 @@ def ignores_zero_sums(nest: Nest) -> bool:
 
 
 def _vanishes(expr: Expr, zero: Expr) -> bool:
-    if isinstance(expr, Apply) and expr.function in ("multiply", "negate"):
-        return any(_vanishes(operand, zero) for operand in dict.fromkeys(expr.operands))
+    """Whether the expression is zero wherever `zero` is."""
     match expr:
+        case Apply(_, "multiply" | "negate", operands):
+            return any(_vanishes(operand, zero) for operand in dict.fromkeys(operands))
         case Apply(_, "select", [_, chosen, Number(_, 0)]):
             return _vanishes(chosen, zero)
     return expr is zero
 
 
 def _keeps(store: Store, zero: Expr) -> bool:
+    """Whether the store writes back the old value wherever `zero` is zero."""
     match store.value:
         case Apply(_, "add" | "subtract", [Load(_, indices, buffer), change]):
             return (buffer, indices) == (store.place.buffer, store.place.indices) and _vanishes(change, zero)
