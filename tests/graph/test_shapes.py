@@ -8,6 +8,7 @@ from netsharp.errors import ShapeError
 from netsharp.graph import BATCH
 from netsharp.graph.indexing import ScatterAdd
 from netsharp.graph.leaves import Input
+from netsharp.graph.reductions import Reduce
 from netsharp.graph.windows import window_views
 
 ROWS = g.batch_input("rows", (6,))
@@ -72,6 +73,7 @@ REFUSALS = [
     (lambda: Input("late", (2, BATCH))(), "batch as its first axis"),
     (lambda: g.reshape(ROWS, (BATCH, 5)), r"cannot reshape \[batch, 6\] to \[batch, 5\]"),
     (lambda: g.reshape(ROWS, (2, BATCH, 3)), "cannot reshape"),
+    (lambda: Reduce("add", ())(ROWS), r"cannot reduce float32\[batch, 6\] over \(\)"),
     (lambda: g.reshape(ROWS, (BATCH, -2, -3)), r"to \[batch, batch\*2, batch\*3\]"),
     (lambda: g.reshape(g.transpose(IMAGES, (1, 0, 2)), (BATCH * 2, 3)), "cannot reshape"),
     (lambda: g.slice_axis(STEPS, 0, 0, 1), "no axis 0 of fixed size"),

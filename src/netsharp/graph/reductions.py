@@ -40,7 +40,8 @@ class Reduce(Op):
     def infer(self, operands: Sequence[Node]) -> tuple[Shape, str]:
         (x,) = operands
         valid = list(self.axes) == [axis for axis in range(len(x.shape)) if axis in self.axes]
-        require(valid and x.dtype in NUMBER, f"cannot reduce {x.dtype}{show_shape(x.shape)} over {self.axes}")
+        fits = bool(self.axes) and valid and x.dtype in NUMBER
+        require(fits, f"cannot reduce {x.dtype}{show_shape(x.shape)} over {self.axes}")
         return tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape)), x.dtype
 
     def value(self, operands: Sequence[Array], shape: Shape) -> Array:

@@ -152,8 +152,6 @@ def _product(a: Value, b: Value, node: Node) -> Value:
 
 
 def _reduce(x: Value, op: Reduce, node: Node) -> Value:
-    if not op.axes:
-        return x
     if op.reducer == "add":
         return apply("ReduceSum", x, integers(op.axes), shape=node.shape)
     return apply("ReduceMax" if op.reducer == "maximum" else "ReduceMin", x, shape=node.shape, axes=op.axes)
