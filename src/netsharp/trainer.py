@@ -349,8 +349,8 @@ class _CompiledStep:
         self._written = {}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self.tracer.write(state)
         self.runner.write(state)
+        self.tracer.write(state)
 
     def _set_holding(self, is_holding: bool) -> None:
         self.is_holding = is_holding

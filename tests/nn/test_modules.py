@@ -153,7 +153,7 @@ def test_a_tensor_that_a_trainer_holds_is_never_stale():
     tracer = Tracer(layer.named_tensors())
     tracer.leaf(layer.bias)
     for read in (layer.state_dict, lambda: copy.deepcopy(layer).state_dict()):
-        layer.bias.zero_().refresh = lambda: tracer.write({"bias": 7})
+        layer.bias.zero_().refresh = lambda: tracer.write({"bias": np.full(1, 7, np.float32)})
         assert read()["bias"] == 7 and layer.bias.refresh is None
 
 
@@ -214,3 +214,10 @@ def test_a_slice_of_a_module_list_keeps_its_parameters():
     holder = nn.Module()
     holder.first = nn.ModuleList([nn.Linear(2, 2), nn.Linear(2, 2)])[:1]
     assert list(holder.state_dict()) == ["first.0.weight", "first.0.bias"]
+
+
+def test_a_buffer_that_was_made_as_a_view_can_be_loaded():
+    module = nn.Module()
+    module.register_buffer("mask", nn.tril(nn.ones(2, 2)).view(1, 2, 2))
+    module.load_state_dict({"mask": np.full((1, 2, 2), 3.0)})
+    assert module.mask.tolist() == [[[3, 3], [3, 3]]]

@@ -273,3 +273,14 @@ def test_further_training_widens_the_ranges_that_prediction_warns_by():
     np.testing.assert_allclose([ranges.low, ranges.high], [[10, 10], [16, 11]], atol=0.1)
     with warnings.catch_warnings(action="error"):
         continuation.model.predict(features + np.array([5, 0], np.float32))
+
+
+def test_further_training_fills_gaps_that_the_first_rows_lacked():
+    features = np.random.default_rng(0).uniform(10, 11, (64, 2)).astype(np.float32)
+    settings, losses = Settings(task="regress", epochs=1, validation_fraction=0), []
+    for value in (np.nan, features[:, 1].mean()):
+        continuation = train(Dataset(features, features[:, 0]), "mlp", settings).continuation
+        later = features.copy()
+        later[::3, 1] = value
+        losses.append(continuation.learn(Dataset(later, features[:, 0]), settings))
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)

@@ -15,7 +15,7 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node
 from netsharp.nn.context import TRACER
 from netsharp.nn.execution import call_on_arrays
-from netsharp.nn.tensors import Parameter, Tensor, as_array, as_tensor
+from netsharp.nn.tensors import Parameter, Tensor, as_array, unshared
 from netsharp.nn.tracing import Tracer, found, mapped
 
 __all__ = ["Module", "ModuleDict", "ModuleList", "ParameterList", "Sequential"]
@@ -70,7 +70,7 @@ class Module:
         elif name in self._buffers and TRACER.get() is not None:
             raise NetsharpError(f"`forward` cannot replace the buffer {name}; use self.{name}.copy_(values)")
         elif name in self._buffers:
-            value = as_tensor(value)
+            value = unshared(value)
         object.__setattr__(self, name, value)
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:

@@ -73,6 +73,11 @@ def as_tensor(value: Any) -> Tensor:
     return value if isinstance(value, Tensor) else Tensor(value)
 
 
+def unshared(value: Any) -> Tensor:
+    """The tensor itself, or a copy if it is a view, since a view refuses writes."""
+    return value if isinstance(value, Tensor) and not value._is_view else Tensor(value)
+
+
 def real(value: Any) -> Node:
     """The same as `as_node`, converted to float32."""
     return g.constant(value) if isinstance(value, int | float) else g.cast(as_node(value), "float32")
@@ -176,14 +181,15 @@ class Tensor:
     def __init__(self, data: Any) -> None:
         self._tracer = TRACER.get()
         if not isinstance(data, Node):
-            self._store(as_array(data))
+            self.store(as_array(data))
         elif self._tracer is not None:
             self._value = data if GRADIENTS_FLOW.get() else g.stop_gradient(data)
         else:
             arrays = {g.name_of(x): _EAGER_ARRAYS[x] for x in g.walk([data]) if x in _EAGER_ARRAYS}
-            self._store(evaluate([data], arrays)[0])
+            self.store(evaluate([data], arrays)[0])
 
-    def _store(self, array: Array) -> None:
+    def store(self, array: Array) -> None:
+        """Keep a copy of an array as the values, with none of the checks of `copy_`."""
         self._value, self._constant = np.array(array, order="C"), None
         self._value.flags.writeable = False
 
@@ -264,7 +270,7 @@ class Tensor:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if not isinstance(self._value, Node):
-            self._store(self._value)
+            self.store(self._value)
 
     @property
     def dtype(self) -> Any:
@@ -315,7 +321,7 @@ class Tensor:
         if tracer is None or (self._is_constant() and as_tensor(values)._is_constant()):
             old, given = self.numpy(), as_array(values)
             try:
-                self._store(np.broadcast_to(given, shape).astype(old.dtype, copy=False))
+                self.store(np.broadcast_to(given, shape).astype(old.dtype, copy=False))
             except ValueError:
                 raise ShapeError(f"cannot copy {list(given.shape)} into {list(shape)}") from None
             return self

@@ -87,8 +87,8 @@ class Tracer:
     def write(self, arrays: Mapping[str, Array]) -> None:
         """Put values back into the stored tensors. Other names are ignored."""
         for name in arrays.keys() & self.tensors.keys():
+            self.tensors[name].store(arrays[name])
             self.tensors[name].refresh = None
-            self.tensors[name].copy_(arrays[name])
 
     def check(self, inputs: Mapping[str, Array], first_row: int = 0) -> None:
         """Refuse inputs that would give an embedding or a loss an index outside its range.

@@ -12,9 +12,13 @@ from netsharp.data.dataset import Dataset, is_sparse
 from netsharp.data.schema import Ranges
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node
+from netsharp.graph.leaves import Input, State, named_leaves
+from netsharp.graph.modes import WhenTraining
+from netsharp.graph.node import rewrite
 from netsharp.graph.random import SEED
 from netsharp.model import Model
 from netsharp.model.runners import runner_for
+from netsharp.model.scaling import FILLS
 from netsharp.options import Settings
 from netsharp.training import step
 from netsharp.training.driver import DivergenceError, Driver, Pass, mean_loss, require_finite
@@ -53,7 +57,7 @@ class Continuation:
         self._usual_rate = peak_rate and peak_rate * _SHARE_OF_PEAK[is_trained]
         self._runner: Runner | None = None
         self._compiled_for: object = None
-        self._passes = 0
+        self._passes, self._has_gaps = 0, False
 
     def learn(self, dataset: Dataset, settings: Settings, sample_weight: Any = None) -> float:
         """One pass over rows that have the model's columns. Gives their mean loss."""
@@ -112,19 +116,21 @@ class Continuation:
     def _ready(
         self, dataset: Dataset, targets: Array, weights: Array | None, settings: Settings
     ) -> tuple[Runner, dict[str, Any]]:
-        features = dataset.features
-        is_steady = settings.learning_rate is not None or self._usual_rate is None
-        needs = (
-            features.dtype,
-            is_sparse(features),
-            weights is None,
-            is_steady,
-            settings.threads,
-            settings.device,
+        """Returns the runner and its inputs. It compiles again if these rows or settings need other code."""
+        features, is_weighted = dataset.features, weights is not None
+        self._has_gaps = self._has_gaps or bool(
+            np.isnan(features.data if is_sparse(features) else features).any()
         )
+        is_steady = settings.learning_rate is not None or self._usual_rate is None
+        kind_of_rows = features.dtype, is_sparse(features), self._has_gaps, is_weighted
+        needs = kind_of_rows, is_steady, settings.threads, settings.device
         if self._runner is None or needs != self._compiled_for:
             rate = g.state(step.PEAK_RATE) if is_steady else _settling_rate()
-            self._design_step = replace(self._design_step, rate=rate, is_weighted=weights is not None)
+            losses = self._design_step.row_losses
+            losses = _filling_gaps(losses) if self._has_gaps else losses
+            self._design_step = replace(
+                self._design_step, row_losses=losses, rate=rate, is_weighted=is_weighted
+            )
             self._runner, self._compiled_for = None, needs
         design_step, program = self._design_step, self._design_step.program
         inputs = inputs_for(program, dataset, targets, weights)
@@ -140,6 +146,16 @@ class Continuation:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_runner": None}
+
+
+def _filling_gaps(losses: Node) -> Node:
+    """If the first rows had no gaps, the graph fills gaps only in prediction. This has training do so too."""
+
+    def filling(node: Node) -> Node:
+        is_fill = isinstance(node.op, WhenTraining) and FILLS in named_leaves(node.operands[1:], State)
+        return node.operands[1] if is_fill and isinstance(node.operands[0].op, Input) else node
+
+    return rewrite([losses], filling)[0]
 
 
 def _settling_rate() -> Node:

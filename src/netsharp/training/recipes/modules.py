@@ -184,7 +184,7 @@ def _as_written(module: nn.Module) -> Iterator[Any]:
         settings = {key: value for key, value in vars(part).items() if key[0] != "_" and _is_setting(value)}
         yield [name, type(part).__name__, settings]
         forward: Any = getattr(part, "forward", None)
-        if hasattr(forward, "__code__") and not forward.__module__.startswith("netsharp."):
+        if hasattr(forward, "__code__") and not str(forward.__module__).startswith("netsharp."):
             code = forward.__code__
             yield [sorted(code.co_names), [str(x) for x in code.co_consts if isinstance(x, float)]]
     for name, tensor in module.named_tensors():
