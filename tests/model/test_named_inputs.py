@@ -18,7 +18,9 @@ from tensor_models import (
 import netsharp as ns
 from netsharp import graph as g
 from netsharp.data.dataset import TensorSpec
+from netsharp.graph.random import uniform
 from netsharp.model import Model
+from netsharp.model.indices import bad_index_count
 from netsharp.model.inputs import as_dataset, as_real
 
 
@@ -84,7 +86,11 @@ def test_what_cannot_work_is_refused_by_name(model, tmp_path):
     with pytest.raises(ns.NetsharpError, match="Net# cannot express"):
         model.export(tmp_path / "model.nn")
     x = g.batch_input("x", (2,))
-    for output, message in [(g.reduce_sum(x), "no axis of rows"), (x - g.reduce_sum(x), "mixes rows")]:
+    for output, message in [
+        (g.reduce_sum(x), "no axis of rows"),
+        (x - g.reduce_sum(x), "mixes rows"),
+        (x + uniform((2,), 1), "random"),
+    ]:
         with pytest.raises(ns.NetsharpError, match=message):
             Model.from_graph({"y": output}, {})
 
@@ -103,6 +109,12 @@ def test_ids_among_a_tables_numbers_are_checked_too():
     assert model.predict([[2, 1000.5], [6, 1000]]).tolist() == [4.5, 36]
     with pytest.raises(ns.NetsharpError, match=r"row 3: .* index 7, .* 0 to 6"):
         model.predict([[2, 1000], [6, 1000], [7, 1000]])
+
+
+def test_a_built_in_network_pays_for_no_check_of_its_categories_codes():
+    frame = pd.DataFrame({"town": [f"town {n % 50}" for n in range(400)]})
+    predictor = ns.NeuralNetRegressor(epochs=1).fit(frame, np.arange(400.0) % 50).model_.predictor
+    assert "effects 0/table" in predictor.arrays and bad_index_count(predictor.program.roots) is None
 
 
 def test_a_module_of_pytorch_refuses_an_index_outside_its_table(tokens):

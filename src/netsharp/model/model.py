@@ -18,9 +18,9 @@ from netsharp.data.schema import NUMBER
 from netsharp.errors import NetsharpError, Place, warn
 from netsharp.forking import cached_property
 from netsharp.frontends.netsharp import without_weights
-from netsharp.graph import BATCH, Array, Node
+from netsharp.graph import BATCH, Array, Node, Program
 from netsharp.graph.node import require, with_rows
-from netsharp.graph.random import ROW_NUMBERS
+from netsharp.graph.random import ROW_NUMBERS, SEED
 from netsharp.model.arrays import is_ready
 from netsharp.model.evaluation import Evaluation, evaluate_classes, evaluate_numbers
 from netsharp.model.export import export_model
@@ -32,6 +32,7 @@ from netsharp.model.file import (
     read_model_file,
     write_model_file,
 )
+from netsharp.model.indices import bad_index_count, check_indices
 from netsharp.model.labels import describe_labels, known_class_numbers, regression_targets
 from netsharp.model.predictor import (
     DOUBTFUL,
@@ -45,7 +46,6 @@ from netsharp.model.predictor import (
 from netsharp.model.schema import Schema
 from netsharp.model.script_file import NAMING_CLASSES, read_script_file
 from netsharp.model.sources import dataset_for, read_for
-from netsharp.model.tensors import bad_index_count, check_indices
 from netsharp.options import CPU
 from netsharp.wording import LONGEST_LIST, quoted, show_some
 
@@ -93,14 +93,14 @@ class Model:
             require(is_free, f"netsharp itself uses the name {quoted(name)}; give that output another")
             has_rows = root.shape[:1] == (BATCH,)
             require(has_rows, f"a model answers each row, but the output {quoted(name)} has no axis of rows")
-        predictor = Predictor(roots, arrays, threads, device)
-        is_alone = is_row_wise(predictor.program) and ROW_NUMBERS not in predictor.program.inputs
+        program = Program(roots)
+        is_alone = is_row_wise(program) and ROW_NUMBERS not in program.inputs and SEED not in program.state
         require(is_alone, "the network draws random numbers or mixes rows, so a row has no one answer")
-        inputs = inputs or [TensorSpec.of(name, leaf) for name, leaf in predictor.program.inputs.items()]
+        inputs = inputs or [TensorSpec.of(name, leaf) for name, leaf in program.inputs.items()]
         specs = tuple(TensorSpec.of(name, root) for name, root in roots.items())
         schema = Schema(None, 0, inputs=tuple(inputs), outputs=specs)
-        check_interface(predictor.program, schema)
-        return Model(schema, predictor)
+        check_interface(program, schema)
+        return Model(schema, Predictor(roots, arrays, threads, device))
 
     def __post_init__(self) -> None:
         if self.schema.bounds is not None:
@@ -296,7 +296,7 @@ class Model:
         """Find out why some row is DOUBTFUL. A caller that passes a Dataset reports far values itself."""
         if self._bad_indices is not None:
             roots, rows = self.predictor.program.roots, np.flatnonzero(outputs[DOUBTFUL])
-            check_indices(roots, dataset.inputs, self.predictor.arrays, dataset.origin, rows)
+            check_indices(roots, self.predictor.arrays, dataset, rows)
         if self.schema.task:
             require_finite_answers(outputs, dataset)
         if not isinstance(X, Dataset):

@@ -14,9 +14,9 @@ from netsharp.data.schema import LARGEST
 from netsharp.graph import Array, Node, Program
 from netsharp.graph.node import batch_axes
 from netsharp.graph.windows import window_views
+from netsharp.model.indices import bad_index_count, row_sums
 from netsharp.model.runners import runner_for
 from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, is_blurring
-from netsharp.model.tensors import bad_index_count, row_sums
 from netsharp.options import CPU
 
 PREDICTION = "prediction"

@@ -1,4 +1,4 @@
-"""Named inputs of any shape: converting the user's arrays, and checking the integers that index tables."""
+"""The user's arrays as named inputs of any shape, checked against what a model takes."""
 
 from collections.abc import Mapping, Sequence
 from math import isfinite
@@ -6,15 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from netsharp import graph as g
-from netsharp.data.dataset import Features, TensorSpec, dense_rows
-from netsharp.errors import NetsharpError, Place
+from netsharp.data.dataset import TensorSpec
+from netsharp.errors import NetsharpError
 from netsharp.forking import to_numpy
-from netsharp.graph import BATCH, Array, Node
-from netsharp.graph.elementwise import Cast
-from netsharp.graph.indexing import Gather
-from netsharp.graph.layout import Broadcast, Reshape, Transpose, unmerged
-from netsharp.graph.leaves import Input, State, named_leaves
+from netsharp.graph import Array
 from netsharp.wording import counted, listed, quoted
 
 INPUT = "input"
@@ -119,73 +114,3 @@ def _as_reals(given: Array, what: str) -> Array:
 def _bad_value(given: Array, is_bad: Array, what: str, fault: str) -> NetsharpError:
     at = np.unravel_index(is_bad.argmax(), is_bad.shape)
     return NetsharpError(f"{what}[{', '.join(map(str, at))}] is {given[at]}, {fault}")
-
-
-_TARGET_ENCODING = "effects "
-"""The names of the tables that a category's code indexes start so. The schema keeps codes in range."""
-
-
-def _lookups(roots: Sequence[Node]) -> list[tuple[Node, int]]:
-    """Find the indices that the user's data supplies, each with the number of rows in its table.
-
-    They are an integer input, or a real one that is cast to integers, and what integer arithmetic makes
-    of those.
-    """
-    from_inputs: set[Node] = set()
-    supplied: set[Node] = set()
-    found: dict[tuple[Node, int], None] = {}
-    for node in g.walk(roots):
-        if not isinstance(node.op, Input) and from_inputs.isdisjoint(node.operands):
-            continue
-        from_inputs.add(node)
-        is_cast = isinstance(node.op, Cast) and node.operands[0].dtype == "float32" and node.dtype == "int32"
-        is_supplied = is_cast or isinstance(node.op, Input) or not supplied.isdisjoint(node.operands)
-        if is_supplied and node.dtype != "float32":
-            supplied.add(node)
-        if isinstance(node.op, Gather) and node.operands[1] in supplied:
-            table, indices = node.operands
-            while isinstance(indices.op, Reshape | Transpose | Broadcast):  # these change no value
-                (indices,) = indices.operands
-            is_own = isinstance(table.op, State) and table.op.name.startswith(_TARGET_ENCODING)
-            if BATCH in (shape := unmerged(indices.shape)) and not is_own:
-                found[g.reshape(indices, shape), table.shape[node.op.stacked]] = None
-    return list(found)
-
-
-def row_sums(x: Node) -> Node:
-    """The sum over every axis but the batch."""
-    axes = tuple(axis for axis, size in enumerate(x.shape) if size != BATCH)
-    return g.reduce_sum(x, axes) if axes else x
-
-
-def bad_index_count(roots: Sequence[Node]) -> Node | None:
-    """How many of each row's indices lie outside their tables. None if no input indexes a table.
-
-    The back ends clamp such an index, which keeps memory safe but would give a wrong answer in silence.
-    """
-    counts = [row_sums(g.select((x < 0) | (x >= size), 1.0, 0.0)) for x, size in _lookups(roots)]
-    return sum(counts[1:], counts[0]) if counts else None
-
-
-def check_indices(
-    roots: Sequence[Node],
-    inputs: Mapping[str, Features],
-    state: Mapping[str, Any],
-    origin: str = "X",
-    rows: Array | None = None,
-) -> None:
-    """Raise an error for the first of these rows, or of all, that indexes outside a table."""
-    from netsharp.backends.reference import evaluate
-
-    for node, size in _lookups(roots):
-        leaves = named_leaves([node], Input)
-        fed = {name: inputs[name] if rows is None else dense_rows(inputs[name], rows) for name in leaves}
-        (indices,) = evaluate([node], {**state, **{x: np.asarray(fed[x], leaves[x].dtype) for x in fed}})
-        indices = np.moveaxis(indices, node.shape.index(BATCH), 0)
-        if (is_outside := (indices < 0) | (indices >= size)).any():
-            at = np.unravel_index(is_outside.argmax(), indices.shape)
-            fault = (
-                f"the input {listed(list(leaves))} gives the index {indices[at]:,}, but "
-                f"the table that it looks up takes 0 to {size - 1:,}; correct it, or train a larger table"
-            )
-            raise NetsharpError(Place(origin, row=int(at[0] if rows is None else rows[at[0]])), ": ", fault)

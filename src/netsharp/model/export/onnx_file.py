@@ -28,9 +28,9 @@ from netsharp.files import write_whole
 from netsharp.graph import BATCH, Array
 from netsharp.model.export.onnx_photos import photo_input
 from netsharp.model.export.onnx_tables import input_names, is_matrix, is_text, table_inputs
+from netsharp.model.indices import bad_index_count
 from netsharp.model.predictor import PREDICTION, Predictor, numbers_among
 from netsharp.model.schema import Schema
-from netsharp.model.tensors import bad_index_count
 from netsharp.wording import counted, quoted
 
 _TYPE_NAMES = {"float32": "float", "float64": "double", "object": "string"}

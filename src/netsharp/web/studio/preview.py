@@ -27,7 +27,7 @@ from netsharp.options import Label
 from netsharp.training import Settings
 from netsharp.training.job import Job
 from netsharp.training.photos import format_for
-from netsharp.training.plan import outline_for
+from netsharp.training.plan import outline_of
 from netsharp.training.problem.problem import Problem
 from netsharp.views.columns import cell_value, summarise
 from netsharp.views.controls import as_control
@@ -111,13 +111,13 @@ def _look_at_table(found: Preview, path: Path, reading: Reading) -> None:
     if found.shown.get("needsLabel"):
         return
     dataset = dataset or read_dataset(path, options)
-    _, problem, reason, _ = Job(dataset, None, Settings(task=reading.task)).posed(None)
-    outline, schema = outline_for(problem, reason, "", "", {}, dataset.notes), problem.schema
+    problem = Job(dataset, None, Settings(task=reading.task)).problem()
+    outline, schema = outline_of(problem, notes=dataset.notes), problem.schema
     image, source = picture_format(schema, None, dataset.features), schema.source
     found._sizes = input_sizes(schema)
     found.shown |= {
         "task": schema.task,
-        "reason": reason,
+        "reason": problem.task_reason,
         "rows": dataset.rows,
         "features": schema.feature_count,
         "notes": outline.notes,

@@ -11,9 +11,9 @@ from netsharp.model.export.native.entry_points import add_entries
 from netsharp.model.export.native.header import header_text
 from netsharp.model.export.native.interface import MARK, Interface, symbol_prefix
 from netsharp.model.export.native.platforms import check_linker, linked, platform_for, stack_bytes
+from netsharp.model.indices import bad_index_count
 from netsharp.model.predictor import Predictor
 from netsharp.model.schema import Schema
-from netsharp.model.tensors import bad_index_count
 
 
 def export_native(path: Path, schema: Schema, predictor: Predictor, target: str | None) -> tuple[str, ...]:

@@ -18,9 +18,9 @@ from netsharp.llvm.sizes import round_up
 from netsharp.model.export.native.categories import add_lookup
 from netsharp.model.export.native.interface import Fault, Field, Interface
 from netsharp.model.export.native.resize import Resizing, add_resizing
+from netsharp.model.indices import bad_index_count
 from netsharp.model.predictor import DOUBTFUL, PREDICTION, Predictor
 from netsharp.model.runners import reading_bytes
-from netsharp.model.tensors import bad_index_count
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,78 @@
+"""Checking the integers that a user's data supplies as indices, such as tokens, against their tables."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.data.dataset import Dataset, dense_rows
+from netsharp.errors import NetsharpError, Place
+from netsharp.graph import BATCH, Array, Node
+from netsharp.graph.elementwise import Cast
+from netsharp.graph.indexing import Gather
+from netsharp.graph.layout import Broadcast, Reshape, Transpose, unmerged
+from netsharp.graph.leaves import Input, State, named_leaves
+from netsharp.wording import listed
+
+_TARGET_ENCODING = "effects "
+"""The names of the tables that a category's code indexes start so. The schema keeps codes in range."""
+
+
+def _lookups(roots: Sequence[Node]) -> list[tuple[Node, int]]:
+    """Find the indices that the user's data supplies, each with the number of rows in its table.
+
+    They are an integer input, or a real one that is cast to integers, and what integer arithmetic makes
+    of those.
+    """
+    from_inputs: set[Node] = set()
+    supplied: set[Node] = set()
+    found: dict[tuple[Node, int], None] = {}
+    for node in g.walk(roots):
+        if not isinstance(node.op, Input) and from_inputs.isdisjoint(node.operands):
+            continue
+        from_inputs.add(node)
+        is_cast = isinstance(node.op, Cast) and node.operands[0].dtype == "float32" and node.dtype == "int32"
+        is_supplied = is_cast or isinstance(node.op, Input) or not supplied.isdisjoint(node.operands)
+        if is_supplied and node.dtype != "float32":
+            supplied.add(node)
+        if isinstance(node.op, Gather) and node.operands[1] in supplied:
+            table, indices = node.operands
+            while isinstance(indices.op, Reshape | Transpose | Broadcast):  # these change no value
+                (indices,) = indices.operands
+            is_own = isinstance(table.op, State) and table.op.name.startswith(_TARGET_ENCODING)
+            if BATCH in (shape := unmerged(indices.shape)) and not is_own:
+                found[g.reshape(indices, shape), table.shape[node.op.stacked]] = None
+    return list(found)
+
+
+def row_sums(x: Node) -> Node:
+    """The sum over every axis but the batch."""
+    axes = tuple(axis for axis, size in enumerate(x.shape) if size != BATCH)
+    return g.reduce_sum(x, axes) if axes else x
+
+
+def bad_index_count(roots: Sequence[Node]) -> Node | None:
+    """How many of each row's indices lie outside their tables. None if no input indexes a table.
+
+    The back ends clamp such an index, which keeps memory safe but would give a wrong answer in silence.
+    """
+    counts = [row_sums(g.select((x < 0) | (x >= size), 1.0, 0.0)) for x, size in _lookups(roots)]
+    return sum(counts[1:], counts[0]) if counts else None
+
+
+def check_indices(roots: Sequence[Node], state: Mapping[str, Array], dataset: Dataset, rows: Array) -> None:
+    """Raise an error for the first of these rows that indexes outside a table."""
+    from netsharp.backends.reference import evaluate
+
+    for node, size in _lookups(roots):
+        leaves = named_leaves([node], Input)
+        fed = {name: dense_rows(dataset.inputs[name], rows).astype(x.dtype) for name, x in leaves.items()}
+        (indices,) = evaluate([node], {**state, **fed})
+        indices = np.moveaxis(indices, node.shape.index(BATCH), 0)
+        if (is_outside := (indices < 0) | (indices >= size)).any():
+            at = np.unravel_index(is_outside.argmax(), indices.shape)
+            fault = (
+                f"the input {listed(list(leaves))} gives the index {indices[at]:,}, but "
+                f"the table that it looks up takes 0 to {size - 1:,}; correct it, or train a larger table"
+            )
+            raise NetsharpError(Place(dataset.origin, row=int(rows[at[0]])), ": ", fault)
