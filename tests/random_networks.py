@@ -4,6 +4,8 @@ import numpy as np
 from random_graphs import LOSSES, SIZES, Case, pick, well_conditioned
 
 from netsharp import graph as g
+from netsharp.graph.modes import tracking
+from netsharp.graph.normalisation import NormaliseByBatch
 from netsharp.graph.windows import kernels
 from netsharp.nn.update_rules import SGD, AdamW
 from netsharp.training import step
@@ -18,6 +20,15 @@ def dense(x, name, width, state, rng):
     state.setdefault(f"{name}/weight", rng.normal(0, shape[0] ** -0.5, shape).astype(np.float32))
     state.setdefault(f"{name}/bias", rng.normal(0, 0.2, width).astype(np.float32))
     return x @ g.parameter(f"{name}/weight", shape) + g.parameter(f"{name}/bias", (width,))
+
+
+def batch_norm(x, scale, shift, running):
+    """Normalises over the axes where `scale` has size 1. Training moves the running moments a tenth."""
+    axes = tuple(axis for axis, size in enumerate(scale.shape) if size == 1)
+    moments = g.batch_moments(x, axes)
+    moved = {old: old + 0.1 * (new - old) for old, new in zip(running, moments, strict=True)}
+    training = tracking(NormaliseByBatch(axes, 1e-5)(x, scale, shift), moved)
+    return g.when_training(training, g.normalise(x, *running, scale, shift))
 
 
 def labelled_rows(rng, rows, features, classes, density=1.0):
@@ -54,7 +65,7 @@ def _convolutional_case(rng, number):
         if pick(rng, [False, False, True]):
             state[f"{layer}/scale"] = np.ones(each_map, np.float32)
             running = g.state(f"{layer}/mean", each_map), g.state(f"{layer}/variance", each_map)
-            values = g.batch_norm(values, g.parameter(f"{layer}/scale", each_map), bias, running)
+            values = batch_norm(values, g.parameter(f"{layer}/scale", each_map), bias, running)
         values = g.tanh(values + bias)
         if window := pick(rng, [(2, 2), (2, 2), (3, 2), (3, 3), None]):
             slides = [g.Slide.over(size, min(size, window[0]), window[1]) for size in values.shape[2:]]

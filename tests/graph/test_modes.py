@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from random_networks import batch_norm
 from scipy import stats
 
 from netsharp import graph as g
@@ -48,7 +49,7 @@ def test_batch_norm_uses_the_batch_in_training_and_the_running_moments_in_predic
     rng, names = np.random.default_rng(0), ["scale", "shift", "mean", "variance"]
     values = {name: rng.uniform(1, 2, (1, 3, 1)) for name in names} | {"x": rng.normal(5, 3, (9, 3, 4))}
     scale, shift, *running = (g.state(name, (1, 3, 1)) for name in names)
-    y = g.batch_norm(g.batch_input("x", (3, 4)), scale, shift, tuple(running))
+    y = batch_norm(g.batch_input("x", (3, 4)), scale, shift, tuple(running))
 
     def expected(mean, variance):
         return (values["x"] - mean) / np.sqrt(variance + 1e-5) * values["scale"] + values["shift"]

@@ -43,7 +43,7 @@ from netsharp.graph.losses import sigmoid_cross_entropy, softmax_cross_entropy, 
 from netsharp.graph.modes import for_prediction, for_training, when_training
 from netsharp.graph.neighbours import nearest
 from netsharp.graph.node import BATCH, Array, Node, Shape, substitute, walk
-from netsharp.graph.normalisation import batch_moments, batch_norm, normalise
+from netsharp.graph.normalisation import batch_moments, normalise
 from netsharp.graph.pooling import max_pool, mean_pool, response_norm, sum_pool
 from netsharp.graph.products import matrix_transpose
 from netsharp.graph.program import Program

@@ -1,11 +1,10 @@
-"""Batch normalisation."""
+"""The arithmetic of batch normalisation. Each front end keeps the running moments in its own way."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from netsharp.graph.composite import Composed
 from netsharp.graph.elementwise import sqrt
-from netsharp.graph.modes import tracking, when_training
 from netsharp.graph.node import Gradients, Node, require
 from netsharp.graph.reductions import cell_count, reduce_mean, reduce_sum
 
@@ -46,22 +45,3 @@ class NormaliseByBatch(Composed):
         d_scale = reduce_sum(dy * (x - mean), self.axes, keepdims=True) / spread
         explained = d_shift * share + (x - mean) * (d_scale * share / spread)
         return [(dy - explained) * (scale / spread), d_scale, d_shift]
-
-
-def batch_norm(
-    x: Node,
-    scale: Node,
-    shift: Node,
-    running: tuple[Node, Node],
-    blend: Node | float = 0.1,
-    epsilon: float = 1e-5,
-) -> Node:
-    """Batch norm over the axes where `scale` has size 1, for both training and prediction.
-
-    `scale`, `shift` and the `running` mean and variance have x's rank.
-    Each training step moves the running moments by the share `blend` towards the batch's.
-    """
-    axes = tuple(axis for axis, size in enumerate(scale.shape) if size == 1)
-    moved = {old: old + blend * (new - old) for old, new in zip(running, batch_moments(x, axes), strict=True)}
-    training = tracking(NormaliseByBatch(axes, float(epsilon))(x, scale, shift), moved)
-    return when_training(training, normalise(x, *running, scale, shift, epsilon))

@@ -8,17 +8,12 @@ from typing import Any, TypeAlias
 import torch
 from torch import fx
 
-from netsharp.graph import BATCH, Array, Node
+from netsharp.graph import BATCH, Array, DType, Node
 
 Value: TypeAlias = Any
 """An `fx.Proxy`, which stands in wherever PyTorch takes a tensor or a size."""
 
-DTYPES: dict[str, torch.dtype] = {
-    "float32": torch.float32,
-    "int32": torch.int32,
-    "uint8": torch.uint8,
-    "bool": torch.bool,
-}
+DTYPES: dict[str, torch.dtype] = {dtype: getattr(torch, dtype) for dtype in DType}
 
 
 class FxBuilder:
