@@ -2,86 +2,73 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from netsharp.brainscript.places import Place
 
 
-@dataclass(frozen=True, eq=False)
-class Expression:
+class Expression(Struct, frozen=True):
     place: Place
 
 
-@dataclass(frozen=True, eq=False)
-class Literal(Expression):
+class Literal(Expression, frozen=True):
     value: float | bool | str
 
 
-@dataclass(frozen=True, eq=False)
-class Name(Expression):
+class Name(Expression, frozen=True):
     name: str
 
 
-@dataclass(frozen=True, eq=False)
-class RecordOf(Expression):
+class RecordOf(Expression, frozen=True):
     members: dict[str, Expression]
 
 
-@dataclass(frozen=True, eq=False)
-class Member(Expression):
+class Member(Expression, frozen=True):
     record: Expression
     name: str
     name_place: Place
 
 
-@dataclass(frozen=True, eq=False)
-class ArrayOf(Expression):
+class ArrayOf(Expression, frozen=True):
     items: list[Expression]
 
 
-@dataclass(frozen=True, eq=False)
-class Comprehension(Expression):
+class Comprehension(Expression, frozen=True):
     first: Expression
     last: Expression
     function: Expression
 
 
-@dataclass(frozen=True, eq=False)
-class Index(Expression):
+class Index(Expression, frozen=True):
     array: Expression
     index: Expression
 
 
-@dataclass(frozen=True, eq=False)
-class Lambda(Expression):
+class Lambda(Expression, frozen=True):
     name: str
     positional: list[str]
     defaults: dict[str, Expression]
     body: Expression
 
 
-@dataclass(frozen=True, eq=False)
-class Call(Expression):
+class Call(Expression, frozen=True):
     function: Expression
     positional: list[Expression]
     named: dict[str, tuple[Place, Expression]]
 
 
-@dataclass(frozen=True, eq=False)
-class Conditional(Expression):
+class Conditional(Expression, frozen=True):
     condition: Expression
     then: Expression
     otherwise: Expression
 
 
-@dataclass(frozen=True, eq=False)
-class Unary(Expression):
+class Unary(Expression, frozen=True):
     operator: str
     operand: Expression
 
 
-@dataclass(frozen=True, eq=False)
-class Binary(Expression):
+class Binary(Expression, frozen=True):
     operator: str
     left: Expression
     right: Expression

@@ -1,10 +1,10 @@
 """Constant evaluation, which gives the values of constants, sizes and attributes."""
 
 from collections.abc import Callable, Container, Iterable
-from dataclasses import replace
 from typing import NoReturn, TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from netsharp.frontends.diagnostics import Code, Mistake, Report, Span, did_you_mean, listed
 from netsharp.frontends.netsharp import syntax

@@ -5,8 +5,9 @@ number of a tuple. It also could not resume after an error at the item that the 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NoReturn, TypeVar
+
+from msgspec.structs import replace
 
 from netsharp.frontends.diagnostics import Code, Report, Span, did_you_mean, listed
 from netsharp.frontends.netsharp import syntax

@@ -1,8 +1,9 @@
 """The syntax tree. Every node knows the text that it came from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
+
+from msgspec import Struct, field
 
 from netsharp.frontends.diagnostics import Span
 from netsharp.graph import Array
@@ -10,8 +11,7 @@ from netsharp.graph import Array
 Role: TypeAlias = Literal["input", "hidden", "output"]
 
 
-@dataclass(frozen=True)
-class Expression:
+class Expression(Struct, frozen=True):
     span: Span
 
     @property
@@ -19,37 +19,31 @@ class Expression:
         return ()
 
 
-@dataclass(frozen=True)
-class Scalar(Expression):
+class Scalar(Expression, frozen=True):
     value: bool | int | float
 
 
-@dataclass(frozen=True)
-class String(Expression):
+class String(Expression, frozen=True):
     text: str
 
 
-@dataclass(frozen=True)
-class NumberRun(Expression):
+class NumberRun(Expression, frozen=True):
     """Many neighbouring items of a tuple, which the lexer read at once."""
 
     numbers: Array
 
 
-@dataclass(frozen=True)
-class Folded(Expression):
+class Folded(Expression, frozen=True):
     """A part of a filter's condition that is the same for every pair of nodes."""
 
     value: bool | int | float | Array
 
 
-@dataclass(frozen=True)
-class Name(Expression):
+class Name(Expression, frozen=True):
     text: str
 
 
-@dataclass(frozen=True)
-class Compound(Expression):
+class Compound(Expression, frozen=True):
     operands: tuple[Expression, ...]
 
     @property
@@ -57,30 +51,27 @@ class Compound(Expression):
         return self.operands
 
 
-class Tuple(Compound):
+class Tuple(Compound, frozen=True):
     """`[a, b, c]`"""
 
 
-class Index(Compound):
+class Index(Compound, frozen=True):
     """`a[b]`"""
 
 
-class Conditional(Compound):
+class Conditional(Compound, frozen=True):
     """`a ? b : c`"""
 
 
-@dataclass(frozen=True)
-class Call(Compound):
+class Call(Compound, frozen=True):
     function: Name
 
 
-@dataclass(frozen=True)
-class Prefix(Compound):
+class Prefix(Compound, frozen=True):
     operator: str
 
 
-@dataclass(frozen=True)
-class Chain(Compound):
+class Chain(Compound, frozen=True):
     """Operands joined by operators of one precedence. It is flat, so a long sum needs no deep recursion."""
 
     operators: tuple[str, ...]
@@ -93,16 +84,14 @@ def names_in(expression: Expression) -> Iterator[Name]:
         yield from names_in(part)
 
 
-@dataclass(frozen=True)
-class Binding:
+class Binding(Struct, frozen=True):
     """`name = value;`, as a constant or an attribute."""
 
     name: Name
     value: Expression
 
 
-@dataclass(frozen=True)
-class Predicate:
+class Predicate(Struct, frozen=True):
     """`(source, destination) => condition`"""
 
     source: Name
@@ -111,8 +100,7 @@ class Predicate:
     span: Span
 
 
-@dataclass(frozen=True)
-class BundleDeclaration:
+class BundleDeclaration(Struct, frozen=True):
     source: Name
     kind: str
     """One of the keys of BUNDLE_ATTRIBUTES."""
@@ -137,8 +125,7 @@ BUNDLE_ATTRIBUTES = {
 """The kinds of bundle, and the attributes that each takes."""
 
 
-@dataclass(frozen=True)
-class LayerDeclaration:
+class LayerDeclaration(Struct, frozen=True):
     role: Role
     name: Name
     size: Expression | None
@@ -153,8 +140,7 @@ class LayerDeclaration:
         return any(bundle.has_windows for bundle in self.bundles)
 
 
-@dataclass(frozen=True)
-class ShareItem:
+class ShareItem(Struct, frozen=True):
     form: Literal["layer", "bundle", "biases"]
     """These are written `A`, `Source => A` and `1 => A`."""
     layer: Name
@@ -162,8 +148,7 @@ class ShareItem:
     span: Span
 
 
-@dataclass
-class Declarations:
+class Declarations(Struct):
     """A whole script, with groups flattened."""
 
     comments: list[Span]
