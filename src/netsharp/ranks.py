@@ -1,4 +1,4 @@
-"""The processes that share one training run. `pytorch.cluster` has the kind with more than one."""
+"""The processes that share one training run, which are called its ranks."""
 
 from typing import Any
 
@@ -10,7 +10,10 @@ class RankLost(NetsharpError):
 
 
 class Ranks:
-    """A process on its own. All ranks must make the same calls in the same order."""
+    """The ranks of a run that has only one. `backends.pytorch.cluster` has the subclass for several.
+
+    All ranks must make the same calls in the same order.
+    """
 
     rank = 0
     count = 1
@@ -20,11 +23,11 @@ class Ranks:
         return self.rank == 0
 
     def added_up(self, values: Any) -> Any:
-        """The sum of every rank's array."""
+        """Returns the sum of every rank's array."""
         return values
 
     def from_first(self, content: bytes) -> bytes:
-        """What the first rank passed."""
+        """Returns what the first rank passed."""
         return content
 
 

@@ -225,6 +225,12 @@ def test_an_id_beside_a_category_is_checked_with_its_row():
         classifier(module).fit(table, SIDES)
 
 
+def test_a_module_whose_answer_depends_on_other_rows_is_refused():
+    module = Lambda(lambda self, x: self.out(x - x.mean(0)), out=nn.Linear(3, 3))
+    with pytest.raises(ns.NetsharpError, match="mixes the rows"):
+        classifier(module).fit(POINTS, SIDES)
+
+
 def test_real_masks_and_indices_are_not_scaled():
     class Masked(nn.Module):
         def __init__(self):

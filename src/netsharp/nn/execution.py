@@ -25,7 +25,7 @@ from netsharp.nn.tracing import Tracer, found, mapped
 from netsharp.options import CPU
 
 _BATCH_SIZE = 64
-"""For a module that treats each row by itself."""
+"""A module that treats each row by itself runs on so many at a time."""
 _KEPT_PROGRAMS = 4
 
 
@@ -40,7 +40,10 @@ _COMPILED: WeakKeyDictionary[Any, dict[Hashable, _Compiled]] = WeakKeyDictionary
 
 
 def call_on_arrays(module: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-    """Arrays as long as the first are batches of rows. Any others, such as a mask, are constants."""
+    """Runs a module, compiled, and returns arrays.
+
+    Arrays as long as the first are batches of rows. Any others, such as a mask, are constants.
+    """
     inputs: dict[str, Array] = {}
 
     def entered(array: Array) -> Node | Tensor:

@@ -118,7 +118,7 @@ zeros_like, ones_like = partial(full_like, fill_value=0), partial(full_like, fil
 
 
 def rand(*size: Any, device: Any = None) -> Tensor:
-    """Uniform from 0 to below 1. Inside `forward`, each row of each step draws its own."""
+    """Draws uniformly from 0 to below 1. Inside `forward`, each row of each step draws its own."""
     return Tensor(_uniform(listed(size))) if TRACER.get() else zeros(*size).uniform_()
 
 

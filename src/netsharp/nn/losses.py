@@ -37,7 +37,7 @@ def _reduced(losses: Node, reduction: str, shares: Node | None = None) -> Tensor
 
 
 def _pair(input: Tensor, target: Tensor) -> tuple[Node, Node]:
-    """Their shapes must be equal: broadcasting would compare each row's output with every row's target."""
+    """Refuses unequal shapes, since broadcasting would compare each output with every row's target."""
     x, y = real(input), real(target)
     given = f"the output is {show_shape(x.shape)} and the target is {show_shape(y.shape)}"
     require(x.shape == y.shape, f"{given}, but this loss needs one shape; reshape either of them")
@@ -127,7 +127,7 @@ def _classes_last(input: Tensor, weight: Any) -> tuple[Node, Node]:
 
 
 def _one_hot(scores: Node, target: Tensor, ignore_index: int) -> Node:
-    """It is all zeros where the target is ignored."""
+    """Returns the classes one-hot, with all zeros where the target is ignored."""
     labels, classes = as_node(target), scores.shape[-1]
     given = f"{labels.dtype}{show_shape(labels.shape)}"
     fits = labels.shape == scores.shape[:-1] and labels.dtype != "float32"
@@ -162,7 +162,7 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """From logits. The target holds class numbers, or probabilities in the shape of the logits."""
+    """The input holds logits, and the target class numbers, or probabilities in the logits' shape."""
     require(0 <= label_smoothing <= 1, f"label_smoothing must be from 0 to 1, not {label_smoothing}")
     logits, weights = _classes_last(input, weight)
     if as_node(target).shape == as_node(input).shape and as_node(target).dtype == "float32":

@@ -32,7 +32,7 @@ from netsharp.nn.context import GRADIENTS_FLOW, TRACER, Recorder, setting
 from netsharp.nn.shapes import BatchSize, Size, listed
 
 Number: TypeAlias = float
-"""Inside the class, `float` names a method."""
+"""This stands for `float`, which inside the class names a method."""
 Method: TypeAlias = Callable[["Tensor", Any], "Tensor"]
 Result = TypeVar("Result")
 
@@ -128,7 +128,7 @@ def numpy_spelling(function: Callable[..., Result]) -> Callable[..., Result]:
 
 
 def _augmented(method: Method) -> Method:
-    """For `+=` and its kin. In `weight[0] += 1`, Python itself assigns the result to the whole tensor."""
+    """Makes `+=` and its kin. In `weight[0] += 1`, Python itself assigns the result to the whole tensor."""
 
     def augmented(self: Tensor, other: Any) -> Tensor:
         result = method(self, other)
@@ -512,7 +512,7 @@ class Tensor:
         return (self if p == 2 else self.abs()).pow(p).sum(dim, keepdim)._root(p)
 
     def _root(self, degree: Number) -> Tensor:
-        """At 0 its gradient is 0, as that of PyTorch's norms is, and not infinite."""
+        """Takes a root whose gradient at 0 is 0, as that of PyTorch's norms is, and not infinite."""
         return self.masked_fill(self == 0, 1).pow(1 / degree).masked_fill(self == 0, 0)
 
     def any(self, dim: Axes = None, keepdim: builtins.bool = False) -> Tensor:

@@ -18,7 +18,7 @@ from netsharp.nn.context import TRACER, setting
 from netsharp.nn.tensors import Tensor, check_range
 
 _FIRST_STREAM = 0x6E6E
-"""Of random numbers. It is clear of the streams that the recipes use round a module."""
+"""The first stream of random numbers. It is clear of those that the recipes use round a module."""
 
 
 @dataclass(frozen=True, eq=False)

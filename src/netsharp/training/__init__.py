@@ -1,4 +1,9 @@
-"""Training: from a network and arrays to a model."""
+"""Training: from a network and arrays to a model. Start reading at `fit.train`.
+
+A `Job` is what the user asked for. It is prepared as a `Problem`: the task, the targets and the split of the
+rows. A recipe then makes a `Design` for that: the network, its loss and its optimiser. `loop` trains the
+design's step epoch by epoch through the `driver`, which `ns.Trainer`, `netsharp.cntk` and BrainScript share.
+"""
 
 from netsharp.options import Settings
 from netsharp.training.driver import DivergenceError

@@ -33,7 +33,7 @@ _HELD_OUT = "training/held out"
 
 @dataclass
 class History:
-    """What the finished epochs have shown."""
+    """The scores of the finished epochs, and the best weights among them."""
 
     epochs: list[Epoch] = field(default_factory=list)
     best_weights: dict[str, Array] = field(default_factory=dict)
@@ -42,7 +42,7 @@ class History:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """All that training goes on from."""
+    """A training run, with all that it needs to go on from where it is."""
 
     outputs: Mapping[str, Node]
     """The graph of the model's answers."""
@@ -62,7 +62,7 @@ class Run:
         return int(self.state.get(STEP, 0)) - self.first_step
 
     def position(self, rows: int) -> Position:
-        """Where it stands among epochs of so many rows."""
+        """Works out the driver's position from the steps taken, for epochs of so many rows."""
         epochs = len(self.history.epochs)
         steps = self.steps_taken - epochs * self.recipe.steps_per_epoch
         return Position(epochs, rows=min(rows, steps * self.recipe.batch_size))

@@ -23,7 +23,7 @@ SECONDS_APART = 30
 _WORK_FOR_EACH_WRITE = 20
 """Unless the user says how often, writing takes no more than one part in this many of the time."""
 _SECONDS_OF_ECHO = 0.5
-"""A launcher passes on a signal that its whole group of processes has had already."""
+"""A second Ctrl-C within this time is the first again, since launchers such as torchrun pass signals on."""
 
 
 class Saved(Protocol):
@@ -42,7 +42,7 @@ _Saved = TypeVar("_Saved", bound=Saved)
 
 
 def difference(mine: Mapping[str, str], other: Mapping[str, str]) -> str | None:
-    """The first thing that the other identity has and this one doesn't, in words."""
+    """Describes the first way in which the other identity differs from mine, or returns None."""
     for name in sorted(mine.keys() | other.keys(), key=lambda name: (name == DATA, name in _OTHER, name)):
         if mine.get(name) != other.get(name):
             setting = f"{name} {other.get(name, 'left out')!s:.60}, where this has {mine.get(name, 'none')}"
@@ -70,7 +70,10 @@ class Checkpointer:
         self._is_finished = False
 
     def resumed(self, read: Callable[[Path], _Saved], resume: bool | None) -> _Saved | None:
-        """The checkpoint to go on from, on every rank. With `resume` None, only if it is of this run."""
+        """Returns the checkpoint to go on from, if any, on every rank.
+
+        If `resume` is None, a checkpoint of this same run is taken up unasked, and any other is not.
+        """
         saved = self._found(read, resume)
         content = self.path.read_bytes() if saved and self.path and self._ranks.count > 1 else b""
         if (content := self._ranks.from_first(content)) and not self._ranks.is_first:
@@ -103,7 +106,7 @@ class Checkpointer:
         return None
 
     def writing(self, write: Callable[[Path, Mapping[str, str], float], None]) -> Self:
-        """For a `with` block, in which Ctrl-C and SIGTERM wait until the work is in a file.
+        """Opens a `with` block, in which Ctrl-C and SIGTERM wait until the work is in a file.
 
         `write` takes the path, the identity and the seconds of training.
         """
@@ -124,6 +127,7 @@ class Checkpointer:
             self._signals.__exit__()
 
     def between_steps(self) -> None:
+        """Writes a checkpoint if one is due, or if a signal is waiting to stop the run."""
         # All stop at the same step. Under NCCL, a rank that went on would wait in vain, and save nothing.
         held = self._signals.held or 0
         if held if self._ranks.count == 1 else self._ranks.added_up(np.array([held]))[0]:
@@ -182,7 +186,7 @@ class HeldSignals:
             signal.raise_signal(self.held)
 
     def deliver(self) -> None:
-        """Let a held one have its usual effect. If the program outlives that, the next is held again."""
+        """Lets a held signal have its usual effect. If the program outlives that, the next is held again."""
         number, self.held = self.held, None
         if number:
             signal.signal(number, self._usual[number])

@@ -29,6 +29,8 @@ _DEVIATIONS = 3
 
 @dataclass(frozen=True, eq=False)
 class Share:
+    """The rows that one rank keeps and trains on."""
+
     rows: Array
     _places: Array
     """For each row of the whole, its position among `rows`, or -1."""
@@ -48,12 +50,13 @@ class Share:
         return taken
 
     def own(self, rows: Array) -> Array:
-        """The positions in the share of those that are in it."""
+        """Returns the positions in the share of those of these rows that belong to it."""
         places = self._places[rows]
         return np.asarray(places[places >= 0])
 
 
 def check_agreement(ranks: Ranks, identity: Mapping[str, str], validation_rows: Array) -> None:
+    """Refuses a rank whose data, settings or release differ from the first rank's."""
     mine = {**identity, DATA: digest([identity[DATA], validation_rows]), "version": __version__}
     if other := difference(mine, json.loads(ranks.from_first(json.dumps(mine).encode()))):
         raise NetsharpError(
@@ -62,7 +65,7 @@ def check_agreement(ranks: Ranks, identity: Mapping[str, str], validation_rows: 
 
 
 def agreed_start(ranks: Ranks, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    """The first rank's arrays, since other processors may round differently in making them."""
+    """Returns the first rank's arrays, since other processors may round differently in making them."""
     plain = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     return safetensors.numpy.load(ranks.from_first(safetensors.numpy.save(plain)))
 

@@ -34,13 +34,15 @@ class DivergenceError(NetsharpError):
         super().__init__(message)
         self.step = step
         self.weights: Mapping[str, Array] = {}
-        """The best before that, or without validation the last that were sound. Empty if there were none."""
+        """The best weights before that, or without validation the last sound ones. There may be none."""
         self.model: Model | None = None
         """A model with those weights."""
 
 
 @dataclass(frozen=True, eq=False)
 class Pass:
+    """One call of a compiled step, over many batches."""
+
     runner: Runner
     inputs: Mapping[str, Any]
     order: Array
@@ -63,7 +65,10 @@ class Position:
 
 
 class Driver:
-    """`between_steps` is called about ten times a second, at moments when a checkpoint can be taken."""
+    """Runs epochs from a given position, and keeps track of how far they have come.
+
+    It calls `between_steps` about ten times a second, at moments when a checkpoint can be taken.
+    """
 
     def __init__(
         self,
@@ -100,7 +105,7 @@ class Driver:
                 self._between_steps()
 
     def run(self, passes: Iterable[Pass], progress: Callable[[int], None] | None = None) -> Sums:
-        """The sums over these passes, in a resumed epoch without doing again what was done."""
+        """Runs these passes and returns their sums. A resumed epoch skips what it has done already."""
         at, rows_before = self._at, 0
         for index, rows in enumerate(passes):
             if index == at.passes:

@@ -43,7 +43,10 @@ def train(
     classes: Sequence[Label] | None = None,
     validation: Dataset | Photos | None = None,
 ) -> TrainingResult:
-    """`classes` orders the classes, and must list them all. With `validation`, no rows are held out."""
+    """Trains a network on a data set, from a checkpoint if the settings say so.
+
+    `classes` orders the classes, and must list them all. With `validation`, no rows are held out.
+    """
     settings = settings or Settings()
     check_device(settings.device)
     job = Job(dataset, net, settings, sample_weight, classes, validation)
@@ -98,7 +101,7 @@ def train(
 def begin(
     dataset: Dataset | Photos, net: Net, settings: Settings, classes: Sequence[Label] | None
 ) -> tuple[Model, Plan, Continuation]:
-    """An untrained model, with the scaling and the categories of these first rows."""
+    """Makes an untrained model for `partial_fit`, with the scaling and categories of these first rows."""
     settings = replace(settings, validation_fraction=0, early_stopping=False, class_weight=None)
     problem, design = Job(dataset, net, settings, classes=classes, is_partial=True).designed()
     plan, (design_step, arrays) = plan_for(problem, design), _untrained(problem, design)
@@ -109,7 +112,10 @@ def begin(
 def _designed(
     job: Job, observer: Observer | None, read: Callable[[Path], Checkpoint]
 ) -> tuple[Problem, Design]:
-    """A network with a fixed number of inputs may fit only the categories that its checkpoint kept."""
+    """Designs the job, or failing that tries again with the categories that its checkpoint kept.
+
+    A network with a fixed number of inputs may fit only those.
+    """
     try:
         return job.designed(observer)
     except NetsharpError:

@@ -142,7 +142,7 @@ class Loop:
         return int(self.runner.read([STEP])[STEP])
 
     def _check(self, weights: Mapping[str, Array], last_loss: float) -> None:
-        """No loss has seen the last update yet, so this tries it on some rows with the rate at zero."""
+        """Checks for divergence in the last update, which no loss has seen, by trying it on some rows."""
         step = self._steps_taken()
         require_finite(weights, step)
         self.runner.write({PEAK_RATE: 0})
@@ -157,7 +157,7 @@ class Loop:
             raise DivergenceError(f"the loss has grown to {last_loss:.2g}", step)
 
     def _explained(self, symptom: DivergenceError) -> DivergenceError:
-        """The same error, with when it arose and what to do."""
+        """Returns the same error, with when it arose and what to do."""
         recipe, step = self.run.recipe, symptom.step or 0
         advice = (
             f"Lower the learning rate from {rate:g}, to {min(rate / 10, 0.01):g} or less"
@@ -171,7 +171,7 @@ class Loop:
 
 
 def _lesser(least: Epoch, later: Epoch) -> Epoch:
-    """The epoch with the lesser validation loss."""
+    """Returns the epoch with the lesser validation loss."""
     if later.validation_loss is None or least.validation_loss is None:
         return least
     return later if later.validation_loss <= least.validation_loss else least

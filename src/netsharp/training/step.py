@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
 
 from netsharp import graph as g
 from netsharp.graph import Node, Program
@@ -73,16 +72,16 @@ def step_program(
     return Program(dict(zip(outputs, others, strict=False)), {**updates, **statistics, **update(gradients)})
 
 
-def weight_updates(slopes: Mapping[Node, Node], optimiser: UpdateRule, rate: Node) -> dict[Node, Node]:
-    step = g.cast(g.state(STEP, dtype="int32") + 1, "float32")
-    updates: dict[Node, Node] = {}
-    for weight, slope in slopes.items():
-        updates |= optimiser.update(weight, slope, rate, step)
-    return updates
-
-
 def training_step(
     row_losses: Node, optimiser: UpdateRule, rate: Node, row_weights: Node | None = None
 ) -> Program:
-    """The step in which one optimiser updates every parameter."""
-    return step_program(row_losses, partial(weight_updates, optimiser=optimiser, rate=rate), row_weights)
+    """Builds the step in which one optimiser updates every parameter."""
+
+    def update(gradients: Mapping[Node, Node]) -> dict[Node, Node]:
+        step = g.cast(g.state(STEP, dtype="int32") + 1, "float32")
+        updates: dict[Node, Node] = {}
+        for weight, gradient in gradients.items():
+            updates |= optimiser.update(weight, gradient, rate, step)
+        return updates
+
+    return step_program(row_losses, update, row_weights)

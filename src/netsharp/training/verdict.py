@@ -258,7 +258,7 @@ def _shortage(part: Scored) -> str | None:
 
 
 def _gap(better: Scored, worse: Scored, training: Scored, are_both_samples: bool = False) -> str | None:
-    """The name of a measure by which one is clearly worse."""
+    """Returns the name of a measure by which `worse` is clearly worse than `better`, if there is one."""
     shared = None
     if isinstance(better.scores, ClassificationEvaluation):
         assert isinstance(worse.scores, ClassificationEvaluation)

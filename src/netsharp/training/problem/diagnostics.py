@@ -21,7 +21,10 @@ _SHARE_LEFT = {"classify": 0.03, "regress": 0.005}
 
 
 def leak_notes(problem: Problem) -> list[str]:
-    """Sorting by such a column puts like labels side by side, whether it holds numbers or categories."""
+    """Warns of each column that alone gives the label away.
+
+    Sorting by such a column puts like labels side by side, whether it holds numbers or categories.
+    """
     dataset, targets = problem.dataset, problem.targets
     is_bare_array = dataset.origin == "X" and not dataset.feature_names
     if is_bare_array or dataset.image or targets.count > 1 or dataset.features.shape[1] > _MOST_COLUMNS:
@@ -56,18 +59,19 @@ def leak_notes(problem: Problem) -> list[str]:
 
 
 def _unevenness(labels: Array, is_classes: bool) -> float:
+    """Measures how much the labels change from each row to the next."""
     steps = np.diff(labels.astype(np.float64))
     return float(np.count_nonzero(steps) if is_classes else np.square(steps).sum())
 
 
 _SAMPLE_VALUES = 1 << 20
 _MANY = 0.2
-"""Of the rows, beyond what chance explains."""
+"""A difference is worth telling if it concerns this share of the rows, beyond what chance explains."""
 _MOST_COLUMNS_NAMED = 3
 
 
 def differences(problem: Problem, other: Dataset) -> list[str]:
-    """`other` has the model's columns."""
+    """Says how other rows, which have the model's columns, differ from the training rows."""
     has_columns = not (other.image or other.tensors or is_sparse(other.features))
     found = list(_in_columns(problem, other)) if has_columns else []
     if (more := len(found) - _MOST_COLUMNS_NAMED) > 0:

@@ -14,11 +14,13 @@ from netsharp.wording import shortened
 
 SOURCES, CODES = "inputs/columns", "inputs/codes"
 MOST_CATEGORIES = 1000
-"""Rarer ones get no input, like those that training never saw."""
+"""Categories beyond this many get no input, like those that training never saw."""
 _NOT_A_CATEGORY = -2
 
 
 class Expansion:
+    """The map from a table's columns to a network's inputs, in which each category has its own."""
+
     def __init__(
         self, columns: Sequence[Column] | None, count: int, most_categories: int = MOST_CATEGORIES
     ) -> None:
@@ -44,7 +46,7 @@ class Expansion:
         return {SOURCES: self.sources, CODES: self.codes.astype(np.float32)} if self.has_categories else {}
 
     def input_names(self, names: Sequence[str], columns: Sequence[Column] | None) -> list[str]:
-        """A category's is `column=category`."""
+        """Names each input after its column, or as `column=category`."""
         listed = []
         for source, code in zip(self.sources.tolist(), self.codes.tolist(), strict=True):
             categories = columns[source].categories if columns else ()
@@ -60,7 +62,7 @@ class Expansion:
         return g.select(g.equal(codes, _NOT_A_CATEGORY), take_columns(scaled, sources), lit)
 
     def mapping(self, schema: Schema) -> list[str]:
-        """Which input nodes, counted from 0, each column feeds."""
+        """Lists which input nodes, counted from 0, each column feeds."""
         lines, names = [], feature_names(schema, schema.feature_count)
         for position, (first, width) in enumerate(zip(self._firsts, self._widths, strict=True)):
             name = shortened(names[position]) if schema.feature_names else f"column {names[position]}"

@@ -16,7 +16,7 @@ from netsharp.training.problem.targets import Targets
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Whatever a model learns must come from `training_rows`."""
+    """The data as every learner takes it. Whatever a model learns must come from `training_rows`."""
 
     dataset: Dataset
     """Its columns are the schema's: the categories that the model keeps, the commonest first."""
@@ -29,7 +29,7 @@ class Problem:
     ranges: Ranges
     """The columns' ranges on the training rows."""
     settings: Settings
-    """Their task is filled in."""
+    """The user's settings, with the task filled in."""
     rng: np.random.Generator
     is_partial: bool = False
     """More rows are to come, so a column that is constant so far may yet matter."""

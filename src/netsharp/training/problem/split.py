@@ -17,7 +17,7 @@ from netsharp.training.problem.targets import Targets, class_weights, targets_fo
 from netsharp.wording import counted, quoted
 
 _FEWEST_VALIDATION_ROWS = 10
-"""A score on fewer says too little to be worth the rows."""
+"""A score on fewer rows says too little to be worth the rows."""
 TOO_FEW_ROWS = "there are too few rows to hold some out for validation, so all are used for training"
 
 

@@ -33,10 +33,12 @@ _START_ANEW = "to train it for something else, delete its `// netsharp` comments
 
 @dataclass(frozen=True, eq=False)
 class Targets:
+    """Each row's right answer."""
+
     values: Array
-    """int32 class numbers, or float64 numbers: [rows], or [rows, n] for several."""
+    """Class numbers as int32, or numbers as float64. The shape is [rows], or [rows, n] for several."""
     classes: tuple[Label, ...] = ()
-    """Empty for regression."""
+    """The classes' labels. There are none for regression."""
 
     @property
     def count(self) -> int:
@@ -68,7 +70,7 @@ def guess_task(dataset: Dataset, output_nodes: int | None) -> tuple[Task, str]:
 
 
 def _refuse_stray_words(dataset: Dataset) -> None:
-    """One "N/A" must not turn a column of prices into thousands of classes."""
+    """Refuses numbers with a few words among them, so that one "N/A" doesn't make classes of prices."""
     spellings = np.array(distinct_labels(labels_of(dataset))[0])
     words = spellings[~np.isfinite(as_numbers(spellings))].tolist()
     if len(spellings) - len(words) > max(_FEW_VALUES, 10 * len(words)):
@@ -128,7 +130,7 @@ def encode_targets(dataset: Dataset, task: Task, classes: Sequence[Label] | None
 
 
 def targets_for(dataset: Dataset, schema: Schema) -> Array:
-    """The `values` of more rows, for a model whose classes are settled."""
+    """Returns the `Targets.values` of more rows, for a model whose classes are settled."""
     if not schema.classes:
         return regression_targets(dataset, schema.target_count)
     values, unknown = known_class_numbers(dataset, schema.classes)

@@ -28,7 +28,7 @@ _INDICES = "scaling/is index"
 
 @dataclass(frozen=True)
 class GivenWeights:
-    """What a network settles about its own training."""
+    """Which scaling training must leave out, because the network's weights or code expect raw values."""
 
     fix_features: bool = False
     """Whether its first layer's weights were made for the features as they are."""

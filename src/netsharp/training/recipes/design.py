@@ -23,6 +23,8 @@ Facts: TypeAlias = Mapping[str, str | list[str]]
 
 @dataclass(frozen=True, eq=False)
 class Design:
+    """A network with its loss, its optimiser and its hyperparameters, ready to be trained."""
+
     network: Network
     """It takes the data set's inputs as they are, so fills, scaling and augmentation are part of it."""
     objective: Objective

@@ -32,6 +32,7 @@ from netsharp.graph.modes import Tracking, WhenTraining
 from netsharp.graph.network import Network
 from netsharp.graph.node import show_shape
 from netsharp.model.inputs import as_real
+from netsharp.model.predictor import is_row_wise
 from netsharp.nn.tracing import Tracer
 from netsharp.training.problem.one_hot import Expansion
 from netsharp.training.problem.problem import Problem
@@ -100,7 +101,7 @@ def _on_rows(module: nn.Module, problem: Problem) -> Design:
 
 
 def _given(network: Network) -> GivenWeights:
-    """A module that limits its own range, as `5 * sigmoid(x)` does, could not reach standardised labels."""
+    """Leaves the labels unscaled if the module limits its own range, as `5 * sigmoid(x)` does."""
     return GivenWeights(fix_targets=not has_unbounded_logits(network))
 
 
@@ -123,6 +124,11 @@ def _network(module: nn.Module, specs: Sequence[TensorSpec], problem: Problem) -
             "nn.ModuleList, and leave requires_grad on for some"
         )
     check_repeatable(network)
+    if not is_row_wise(g.Program({"output": g.for_prediction([network.output])[0]})):
+        raise NetsharpError(
+            "net mixes the rows of a batch outside training, so a row would have no one answer; "
+            "leave out reductions over axis 0, and let batch norm keep its running statistics"
+        )
     return tracer, network
 
 

@@ -20,6 +20,8 @@ _REDUCTION_EPOCHS = 100
 
 @dataclass(frozen=True)
 class RateReduction:
+    """Multiplies the rate by `ratio` every so many `epochs`, and when the loss falls too little."""
+
     ratio: float
     epochs: int
     error_ratio: float
@@ -32,6 +34,8 @@ class RateReduction:
 
 @dataclass(frozen=True)
 class Recipe:
+    """The hyperparameters of a run."""
+
     epochs: int
     batch_size: int
     steps: int

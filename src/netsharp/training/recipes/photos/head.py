@@ -65,6 +65,9 @@ class _ZeroLinear(nn.Linear):
 
 
 def _pose_terms(change: Change, symmetry: Symmetry) -> list[Node]:
-    """Once round the circle serves for what points, and twice for what lies along a line."""
+    """Returns the numbers that tell the head a photo's pose: whether it was mirrored, and its angle.
+
+    Waves of the angle serve for things that point, and waves of twice the angle for those along a line.
+    """
     waves = [wave(change.angle * n) for n in (1, 2) for wave in (g.cos, g.sin)] if symmetry.turns else []
     return [*waves, change.mirror, *(change.mirror * wave for wave in waves)] if symmetry.mirrors else waves
