@@ -147,8 +147,7 @@ class Trainer:
     def _model(self, batch: "_Batch", tracer: Tracer) -> Model:
         results = tracer.trace(partial(_forward, self.module), batch.input_nodes(), training=False)
         outputs, settings = dict(_named_outputs(results, _OUTPUT)), self.settings
-        arrays = tracer.arrays() | {SEED: np.array(0), STEP: np.array(0)}  # so that noise is refused by name
-        return Model.from_graph(outputs, arrays, batch.specs, settings.threads, settings.device)
+        return Model.from_graph(outputs, tracer.arrays(), batch.specs, settings.threads, settings.device)
 
     def _compile(self, batch: "_Batch", capacity: int) -> "_CompiledStep":
         compiled = _CompiledStep(self, batch, capacity, self._lock)

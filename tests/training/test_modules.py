@@ -231,6 +231,13 @@ def test_a_module_whose_answer_depends_on_other_rows_is_refused():
         classifier(module).fit(POINTS, SIDES)
 
 
+def test_partial_fit_refuses_an_id_outside_the_table():
+    module = Lambda(lambda self, x: self.table(x).mean(1), table=nn.Embedding(20, 3))
+    fitted = classifier(module).partial_fit(TOKENS, SIDES, classes=[0, 1, 2])
+    with pytest.raises(ns.NetsharpError, match="index 20"):
+        fitted.partial_fit(TOKENS + 1, SIDES)
+
+
 def test_real_masks_and_indices_are_not_scaled():
     class Masked(nn.Module):
         def __init__(self):

@@ -185,8 +185,13 @@ def test_steps_see_changes_to_whatever_the_loss_names(monkeypatch):
     module, critic = nn.Linear(7, 2), nn.Sequential(nn.Identity())
     factor, listed, config = 1.0, {"factors": [1.0]}, SimpleNamespace(factor=1.0, count=0)
 
-    def scaled(value):
-        return value * config.factor * GLOBAL_FACTOR
+    class Scale:
+        @property
+        def factor(self):
+            return config.factor * GLOBAL_FACTOR
+
+    def scaled(value, scale=Scale()):  # noqa: B008
+        return value * scale.factor * np.mean([1.0])
 
     def loss(output):
         return scaled(critic(output * 0 - 1).mean() * factor * listed["factors"][0])

@@ -6,6 +6,7 @@ term in a variable outside it. Comparing them takes a few microseconds, where tr
 
 import dis
 import operator
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -18,6 +19,7 @@ from netsharp.nn.tensors import Tensor
 
 _MOST_ITEMS = 1000
 """A longer list or dict is data, and not a setting."""
+_LIBRARIES = {"netsharp", "numpy", "pandas", "polars", "scipy", "sklearn", "torch"}
 
 
 class Snapshot:
@@ -40,7 +42,7 @@ class Snapshot:
         while pending:
             if id(value := pending.pop()) not in seen:
                 seen[id(value)] = value
-                pending += self._watch(value)
+                pending.extend(self._watch(value))
             # Code that is found later may name more attributes of the objects that were found before.
             for namespace in () if pending else self._namespaces:
                 for name in self._attribute_names.intersection(namespace):
@@ -51,7 +53,10 @@ class Snapshot:
         self._values = self._read()
 
     def is_current(self) -> bool:
-        now, then = self._read(), self._values
+        try:
+            now, then = self._read(), self._values
+        except ValueError:  # a closure's variable has been deleted
+            return False
         return len(now) == len(then) and (all(map(operator.is_, now, then)) or all(map(_is_same, now, then)))
 
     def _read(self) -> list[Any]:
@@ -65,7 +70,11 @@ class Snapshot:
         """Starts to watch what is directly inside a value, and returns what to look into next."""
         match value:
             case FunctionType():
-                return () if _is_ours(value) else list(self._watch_function(value))
+                return list(self._watch_function(value))
+            case property():
+                return (value.fget,)
+            case staticmethod() | classmethod():
+                return (value.__func__,)
             case MethodType():
                 return value.__func__, value.__self__
             case partial():
@@ -77,7 +86,7 @@ class Snapshot:
                 self._collections.append(vars(value).values())
                 self._namespaces.append(vars(value))
                 return type(value), *value.children()
-            case type() if not _is_ours(value):
+            case type() if not _is_from_library(value):
                 self._namespaces.append(vars(value))
                 return value.__bases__
             case _ if hasattr(value, "__dict__") and not isinstance(value, type | Tensor):
@@ -86,7 +95,10 @@ class Snapshot:
         return ()
 
     def _watch_function(self, function: FunctionType) -> Iterator[Any]:
-        global_names, attribute_names = _names_in(function.__code__)
+        # A library's decorator holds the user's function in its closure, so that is followed in any case.
+        global_names, attribute_names = (
+            (set(), set()) if _is_from_library(function) else _names_in(function.__code__)
+        )
         self._attribute_names |= attribute_names
         for name in global_names & function.__globals__.keys():
             self._variables.append((function.__globals__, name))
@@ -114,9 +126,10 @@ def _names_in(code: CodeType) -> tuple[set[str], set[str]]:
     return global_names, attribute_names
 
 
-def _is_ours(value: FunctionType | type) -> bool:
-    """netsharp's own code reads nothing but its arguments and its modules' attributes."""
-    return str(value.__module__).startswith(("netsharp.", "builtins"))
+def _is_from_library(value: FunctionType | type) -> bool:
+    """A library's own variables are caches and the like, and hold none of the user's settings."""
+    package = str(value.__module__).partition(".")[0]
+    return package in sys.stdlib_module_names or package in _LIBRARIES
 
 
 def _is_same(now: Any, then: Any) -> bool:

@@ -11,12 +11,14 @@ from netsharp.backends.runner import Runner
 from netsharp.data.dataset import Dataset, is_sparse
 from netsharp.data.schema import Ranges
 from netsharp.errors import NetsharpError
+from netsharp.forking import cached_property
 from netsharp.graph import Array, Node
 from netsharp.graph.leaves import Input, State, named_leaves
 from netsharp.graph.modes import WhenTraining
 from netsharp.graph.node import rewrite
 from netsharp.graph.random import SEED
 from netsharp.model import Model
+from netsharp.model.indices import bad_index_count, check_indices
 from netsharp.model.runners import runner_for
 from netsharp.model.scaling import FILLS
 from netsharp.options import Settings
@@ -71,6 +73,9 @@ class Continuation:
         targets = Targets(targets_for(dataset, schema), schema.classes)
         weights = given_weights(targets, settings, sample_weight)
         values = targets.values if schema.classes else scaled_targets(targets.values, self._state)
+        if self._looks_up:
+            predictor = self.model.predictor
+            check_indices(predictor.program.roots, predictor.arrays, dataset, np.arange(dataset.rows))
         runner, inputs = self._ready(dataset, values, weights, settings)
 
         rows = np.arange(dataset.rows) if weights is None else np.flatnonzero(weights)
@@ -95,6 +100,11 @@ class Continuation:
         self.model.predictor.write(state)
         self._widen_ranges(dataset, np.sort(rows), settings)
         return loss
+
+    @cached_property
+    def _looks_up(self) -> bool:
+        """Whether an input indexes a table. The step would clamp a bad index, and train the wrong entry."""
+        return bad_index_count(self.model.predictor.program.roots) is not None
 
     def _widen_ranges(self, dataset: Dataset, rows: Array, settings: Settings) -> None:
         """Without this, prediction would warn of values that the model has now been trained on."""

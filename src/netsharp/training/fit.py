@@ -12,9 +12,9 @@ from netsharp.data import Dataset
 from netsharp.data.photos import Photos
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node
-from netsharp.model import Label, Model
+from netsharp.model import Model
 from netsharp.model.predictor import Predictor
-from netsharp.options import Settings
+from netsharp.options import Label, Settings
 from netsharp.training.checkpoint import Checkpoint, Run, read_checkpoint, write_checkpoint
 from netsharp.training.checkpointer import Checkpointer
 from netsharp.training.continuation import Continuation

@@ -8,10 +8,9 @@ from netsharp.data import Dataset
 from netsharp.data.photos import Photos
 from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import Script
-from netsharp.model import Label
 from netsharp.model.inputs import as_dataset
 from netsharp.model.script_file import stated_schema
-from netsharp.options import Settings
+from netsharp.options import Label, Settings
 from netsharp.training.designers import Net, design_for, with_script_read
 from netsharp.training.photos import choose_format, decode_photos
 from netsharp.training.problem.preparation import Preparation, prepare_problem

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from netsharp.data.dataset import column_name
-from netsharp.model import Label
-from netsharp.options import CPU, Settings
+from netsharp.options import CPU, Label, Settings
 from netsharp.training.checkpoint import Run
 from netsharp.training.problem.categories import stored_text
 from netsharp.training.problem.diagnostics import leak_notes

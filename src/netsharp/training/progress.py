@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from netsharp.graph.network import Network
-from netsharp.model import Label, Task
+from netsharp.options import Label, Task
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,9 +13,9 @@ from netsharp.data.dataset import is_sparse
 from netsharp.data.schema import NUMBER, Column, Ranges
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
-from netsharp.model import Label, Schema
+from netsharp.model import Schema
 from netsharp.model.arrays import require_finite
-from netsharp.options import Settings
+from netsharp.options import Label, Settings
 from netsharp.training.problem.categories import (
     count_categories,
     residuals,

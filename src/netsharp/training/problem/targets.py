@@ -10,7 +10,7 @@ from netsharp.data import Dataset
 from netsharp.errors import NetsharpError
 from netsharp.frontends.netsharp import Script
 from netsharp.graph import Array
-from netsharp.model import Label, Schema, Task
+from netsharp.model import Schema
 from netsharp.model.labels import (
     UNKNOWN,
     as_numbers,
@@ -22,7 +22,7 @@ from netsharp.model.labels import (
     labels_of,
     regression_targets,
 )
-from netsharp.options import Settings
+from netsharp.options import Label, Settings, Task
 from netsharp.training.problem.one_hot import Expansion
 from netsharp.wording import show_some
 

@@ -17,9 +17,10 @@ from netsharp.errors import NetsharpError, Option, needs_extra
 from netsharp.frontends.networks import network_from_module
 from netsharp.frontends.vision import ResNet18
 from netsharp.graph.network import RandomStart
-from netsharp.model import Label, Model, Schema
+from netsharp.model import Model, Schema
 from netsharp.model.heads import class_answers
 from netsharp.model.predictor import Predictor, features_input
+from netsharp.options import Label
 from netsharp.wording import show_some
 
 WEIGHTS_MODEL, WEIGHTS_FILE = "timm/resnet18.a1_in1k", "model.safetensors"
