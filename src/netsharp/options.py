@@ -12,6 +12,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -90,14 +91,13 @@ def _is_name(value: Any) -> bool:
 
 
 def _are_names(value: Any) -> bool:
-    return _is_name(value) or (isinstance(value, Collection) and all(map(_is_name, value)))
+    is_listed = isinstance(value, Collection) and getattr(value, "ndim", 1) == 1
+    return _is_name(value) or (is_listed and all(map(_is_name, value)))
 
 
-def _are_numbers(value: Any) -> bool:
-    """Whether it is a number, or lists or an array of them."""
-    if isinstance(value, Collection) and not isinstance(value, str):
-        return all(map(_are_numbers, value))
-    return isinstance(value, Real)
+def _are_labels(value: Any) -> bool:
+    is_ordered = isinstance(value, Collection) and not isinstance(value, AbstractSet | Mapping)
+    return isinstance(value, os.PathLike) or (is_ordered and _are_names(value))
 
 
 COUNT: Rule = (lambda value: is_whole(value, 1), "a whole number, 1 or more")
@@ -123,6 +123,7 @@ _DATA: Rule = (
     lambda value: not isinstance(value, Real),
     "a path, a frame or a pair (X, y) (validation_fraction holds out a share of the rows)",
 )
+_CHECKED_LATER: Rule = (lambda value: True, "")
 _NEURAL = ("neural",)
 _WITH_A_RATE = tuple(name for name in get_args(OptimizerName) if name != "adadelta")
 
@@ -206,7 +207,7 @@ class Request(_Checked):
         None,
         COMMON,
         "A Net# script, mlp, or for photos cnn or resnet18; without one, a suitable network.",
-        (lambda value: True, "checked when it is opened"),
+        _CHECKED_LATER,
         metavar="NET.nn",
     )
     test: FilePath | Any = _option(
@@ -309,17 +310,14 @@ class Importing(_Checked):
         None,
         COMMON,
         "A number, one for each channel, or CNTK's XML mean file (0).",
-        (lambda value: _PATH[0](value) or _are_numbers(value), "a number, a list of numbers or a path"),
+        _CHECKED_LATER,
         metavar="X|X,Y,Z|FILE",
     )
     labels: str | Any = _option(
         None,
         COMMON,
         "The classes' names in order; a file has one on each line.",
-        (
-            lambda value: _PATH[0](value) or (isinstance(value, Collection) and _are_names(value)),
-            "a list of names or a path",
-        ),
+        (_are_labels, "a list of names in the order of the classes, or a path"),
         metavar="A,B|FILE",
     )
     softmax: bool = _option(False, COMMON, "The outputs are logits: turn them into probabilities.")

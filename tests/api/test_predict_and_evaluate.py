@@ -69,7 +69,7 @@ def test_evaluate_scores_and_reports_as_the_command_does(result, command):
     assert ns.evaluate("m.netsharp", "new.csv", report="python.html").to_dict() == printed
     assert Path("python.html").read_bytes() == Path("command.html").read_bytes()
     frame = pd.read_csv("new.csv")
-    assert ns.evaluate(result, frame, report="frame.html").to_dict() == printed
+    assert ns.evaluate(result, frame, report="frame.html", sheet=None).to_dict() == printed
     assert ns.evaluate(result, frame.drop(columns="Churn"), frame["Churn"]).to_dict() == printed
 
 
@@ -88,9 +88,13 @@ def test_load_imports_a_cntk_model_as_the_command_does(customers, command):
     photos = np.random.default_rng(0).integers(0, 9, (5, 4, 4, 3), np.uint8)
     assert_frame_equal(ns.predict(model, photos), ns.predict("command.netsharp", photos))
     assert model.schema.classes == ("cat", "dog")
-    for wrong, message in (
-        ({"channels": "gbr"}, "channels must be"),
-        ({"labels": ["a"]}, "but labels names 1"),
+    for path, wrong, message in (
+        ("old.model", {"channels": "gbr"}, "channels must be"),
+        ("old.model", {"labels": ["a"]}, "but labels names 1"),
+        ("old.model", {"labels": {"cat", "dog"}}, "in the order of the classes"),
+        ("old.model", {"mean": [[1], [2, 3]]}, "mean must be numbers"),
+        ("old.model", {"thread": 1}, "did you mean threads"),
+        ("command.netsharp", {"labels": ["a", "b"]}, "labels is for CNTK's models"),
     ):
         with pytest.raises(ns.NetsharpError, match=message):
-            ns.load("old.model", **wrong)
+            ns.load(path, **wrong)

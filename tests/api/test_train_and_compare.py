@@ -53,6 +53,9 @@ def test_labels_may_come_beside_a_frame_or_an_array(customers):
     apart = ns.train(X, y, ignore="shop", learner="linear", test=(X, y))
     assert apart.to_dict()["coefficients"] == together.to_dict()["coefficients"]
     assert apart.test.rows == 200
+    renamed = customers.rename(columns={"Churn": "Left"})
+    named = ns.train(customers, "Churn", ignore="shop", learner="linear", test=(renamed, "Left"))
+    assert named.test.to_dict() == apart.test.to_dict()
 
     array = customers[["months", "fee"]].to_numpy()
     result = ns.train(array, 3 * array[:, 0], ignore=[1], learner="linear", task="regress")
@@ -127,6 +130,7 @@ def test_a_checkpoint_is_resumed_and_then_deleted(customers, monkeypatch):
         ({"label": 0}, 'no column "0" for label'),
         ({"labels": "Churn"}, "did you mean label?"),
         ({"output": "m.netsharp", "checkpoint": "./m.netsharp"}, "m.netsharp is already in use"),
+        ({"learner": "knn", "momentum": np.ones(2)}, "momentum must be"),
         ({"test": 0.2}, "validation_fraction holds out a share"),
         ({"label": None}, "pass label="),
         ({"k": 3}, 'k is for learner="knn", not neural'),

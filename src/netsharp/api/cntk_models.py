@@ -31,7 +31,7 @@ def import_model(path: Path, output: int | str | None, options: Mapping[str, Any
     conventions = Conventions(
         given.channels,
         _number(given.scale, "scale") if isinstance(given.scale, str) else given.scale,
-        _mean(os.fspath(given.mean)) if is_path(given.mean) else 0 if given.mean is None else given.mean,
+        0 if given.mean is None else _mean(given.mean),
         () if given.labels is None else _labels(given.labels),
         picked(Settings, options).task,
         given.softmax,
@@ -45,8 +45,14 @@ def _number(text: str, option: str) -> float:
     return float(Fraction(text))
 
 
-def _mean(text: str) -> Any:
-    if os.path.isfile(text) or text.lower().endswith(".xml"):  # noqa: PTH113
+def _mean(given: Any) -> Any:
+    """Take numbers, numbers between commas, or CNTK's file of the mean photo."""
+    if not is_path(given):
+        try:
+            return np.array(given, float)
+        except (TypeError, ValueError):
+            raise NetsharpError(Option("mean"), f" must be numbers or a path, not {given!r:.60}") from None
+    if os.path.isfile(text := os.fspath(given)) or text.lower().endswith(".xml"):  # noqa: PTH113
         from netsharp.cntk.io.transforms import mean
 
         return mean(text).pixels

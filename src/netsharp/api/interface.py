@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from netsharp.errors import Message, NetsharpError, Option, Wording, warn
-from netsharp.options import by_group, check_keywords
+from netsharp.options import OPTIONS, by_group, check_keywords
 
 if TYPE_CHECKING:  # predicting needs none of training
     from netsharp.data import Dataset
@@ -40,7 +40,12 @@ def takes_options(
 
         @wraps(function)
         def checked(*arguments: _P.args, **keywords: _P.kwargs) -> _R:
-            check_keywords(keywords.keys() - {x.name for x in own}, names, function.__name__)
+            check_keywords(keywords, [*names, *(x.name for x in own)], function.__name__)
+            for name in keywords.keys() & names:
+                if keywords[name] is None:  # it stands for the default
+                    del keywords[name]
+                else:
+                    OPTIONS[name].check(keywords[name])
             return function(*arguments, **keywords)
 
         vars(checked)["__signature__"], checked.__doc__ = whole.replace(parameters=own + options), doc

@@ -9,7 +9,7 @@ from typing import Any
 
 from netsharp.api.interface import Listener, is_path, takes_options
 from netsharp.backends.devices import check_device
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Option
 from netsharp.model import Model
 from netsharp.model import load as load_file
 from netsharp.model.file import SavedFunction, is_from_cntk
@@ -61,10 +61,10 @@ def load(
     check_device(device)
     if not is_path(path):
         raise NetsharpError(f"expected a model or the path of one, not {path!r:.60}")
-    if os.fspath(path) == _RESNET.name and not (Path(path).is_file() or given(options)):
+    if os.fspath(path) == _RESNET.name and not Path(path).is_file():
         from netsharp.training.recipes.photos import imagenet_model
 
-        model = imagenet_model(Path(weights) if weights else None, threads)
+        model = _without_options(imagenet_model(Path(weights) if weights else None, threads), path, options)
     elif weights:
         raise NetsharpError(f"weights are for the model {_RESNET.name}; {os.fspath(path)} has its own")
     else:
@@ -100,9 +100,15 @@ def info(model: Any = None) -> dict[str, Any]:
 
 
 def _from_file(path: Path, output: int | str | None, options: Mapping[str, Any]) -> Model:
-    if output is None and not (given(options) or is_from_cntk(path)):
+    if output is None and not is_from_cntk(path):
         with suppress(SavedFunction):
-            return load_file(path)
+            return _without_options(load_file(path), path, options)
     from netsharp.api.cntk_models import import_model
 
     return import_model(path, output, options)
+
+
+def _without_options(model: Model, path: FilePath, options: Mapping[str, Any]) -> Model:
+    for spec in given(options):
+        raise NetsharpError(Option(spec.name), f" is for CNTK's models, and {os.fspath(path)} is not one")
+    return model

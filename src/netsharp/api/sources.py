@@ -79,8 +79,9 @@ def read_held_out(
     if is_path(X) and holds_photos(X):
         kind = "is a folder" if Path(X).is_dir() else "holds photos"
         raise NetsharpError(Option(option), f" {X} {kind}, but the training data is a table")
+    label, y = (y, None) if isinstance(y, str) else (None, y)
     # The columns that options name may be missing here. The training data's layout stands in for them.
-    wanted = replace(columns_for(vars(reading), y is None), label=None, other_labels=())
+    wanted = replace(columns_for(vars(reading), y is None), label=label, other_labels=())
     wanted = replace(wanted, ignore=(), kinds=(), split_by=None)
     if is_path(X):
         return as_dataset(read_for(_expected(training, task), Path(X), wanted), y)

@@ -10,6 +10,7 @@ import numpy as np
 from netsharp.api.interface import is_path
 from netsharp.api.sources import network_for, read_held_out
 from netsharp.data import Dataset
+from netsharp.data.header import column_names
 from netsharp.data.photos import Photos
 from netsharp.errors import NetsharpError
 from netsharp.estimators.base import Classifier, Estimator, Regressor, seed_for, threads_for
@@ -103,7 +104,7 @@ class _NeuralNet(Estimator, NetworkOptions):
 def _validation_set(X: Any, y: Any, training: Dataset | Photos) -> Dataset | Photos | None:
     if X is None and y is None:
         return None
-    if X is None or (y is None and not (is_path(X) or isinstance(training, Photos))):
+    if X is None or (y is None and not (is_path(X) or column_names(X) or isinstance(training, Photos))):
         raise NetsharpError("X_val and y_val go together; give both")
     return read_held_out("X_val", (X, y), training)
 
