@@ -112,7 +112,7 @@ COST: Rule = (
     lambda value: POSITIVE[0](value) or (isinstance(value, Real) and float(value) > MOST_COST),
     POSITIVE[1],
 )
-"""For a learner's C, which may be infinite."""
+"""The rule for a learner's C, which may be infinite."""
 _NOT_NEGATIVE: Rule = (is_real, "a number, 0 or more")
 _FRACTION: Rule = (lambda value: is_real(value, 1), "at least 0 and less than 1")
 _PROPER_FRACTION: Rule = (lambda value: is_real(value, 1) and value > 1e-37, "between 0 and 1")
@@ -136,13 +136,13 @@ class OptionSpec:
     group: str
     help: str
     rule: Rule | None = None
-    """A choice or a switch needs none, since its type says what is valid."""
+    """What a valid value is. A choice or a switch needs no rule, since its type says that."""
     metavar: str | None = None
     """What stands for the value in --help, if it is no number."""
     learners: tuple[str, ...] = get_args(LearnerName)
     """The learners that it has an effect on. It is refused for the others."""
     optimizers: tuple[str, ...] = get_args(OptimizerName)
-    """The same for a network's optimisers."""
+    """The optimisers that it has an effect on."""
     needs: str | None = None
     """Another option, without which it has no effect."""
     changes_model: bool = True
@@ -514,7 +514,7 @@ COMPARE_HELP = {
     "test": "Score on this data, and train on all rows.",
     "validation_fraction": "The share of rows held out for the scores (0.2).",
 }
-"""What these options do in a comparison."""
+"""The help for options that mean something else in a comparison."""
 
 _ELSEWHERE = {"random_state": "seed", "n_jobs": "threads", "lr": "learning_rate", "target": "label"}
 """What other libraries call some options, for suggesting ours."""

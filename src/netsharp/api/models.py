@@ -1,4 +1,4 @@
-"""`ns.load` and `ns.info`: opening a model, and saying what it takes, gives and holds."""
+"""`ns.load` opens a model, and `ns.info` says what one takes, gives and holds."""
 
 import os
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ class ReadyMade:
     """The size of the download."""
     licence: str
     weights: str
-    """Its publisher's name for it on Hugging Face."""
+    """The name of its weights on Hugging Face."""
 
 
 _RESNET = ReadyMade(

@@ -46,7 +46,7 @@ def checked_output(path: Path, inputs: Iterable[object], option: Option = _OUTPU
 
 
 def checked_model_output(path: Path, inputs: Iterable[object]) -> Path:
-    """As `checked_output`, and never in the place of a script or of data."""
+    """Check a model's output as `checked_output` does, and refuse the name of a script or of data."""
     target, suffix = checked_output(path, inputs), path.suffix.lower()
     if suffix == ".nn":
         raise NetsharpError(
@@ -66,7 +66,7 @@ def checked_model_output(path: Path, inputs: Iterable[object]) -> Path:
 
 
 def checked_table_output(path: Path, inputs: Iterable[object]) -> Path:
-    """As `checked_output`, and never in the place of a model or of a script."""
+    """Check the output of predictions as `checked_output` does, and refuse a model's or a script's name."""
     target = checked_output(path, inputs)
     if path.suffix.lower() in (MODEL_SUFFIX, ".nn"):
         raise NetsharpError(
@@ -120,6 +120,6 @@ def _check_existing(path: Path, inputs: list[Path], option: Option) -> None:
 
 
 def _holds_something_else(path: Path) -> bool:
-    """Whether it is no model file, which starts with its header's length in 8 bytes and then that header."""
+    """Whether the file holds anything but a model, which starts with 8 bytes of length and then a header."""
     start = first_bytes(path, _SNIFFED_BYTES)
     return bool(start) and not start[8:].startswith(b'{"__metadata__":{"netsharp"')

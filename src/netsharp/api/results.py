@@ -79,7 +79,7 @@ class Result(_Summarised):
 
     @property
     def scores(self) -> dict[str, Evaluation]:
-        """Those of "training", "validation" and "test" that there are."""
+        """The scores under "training", "validation" and "test", leaving out any that have no rows."""
         scores = {"training": self.training, "validation": self.validation, "test": self.test}
         return {name: evaluation for name, evaluation in scores.items() if evaluation}
 
@@ -132,7 +132,7 @@ class Result(_Summarised):
 
 
 def _coefficients(outcome: ClassicResult) -> dict[str, Any]:
-    """A linear model's. With one output each is a number, and otherwise a list."""
+    """A linear model's intercept and coefficients. Each is a number, or a list for several outputs."""
     if not outcome.coefficients:
         return {}
     weights, intercepts = outcome.coefficients
@@ -158,7 +158,7 @@ class ComparisonResult(_Summarised):
 
     @property
     def model(self) -> Model:
-        """The best learner's."""
+        """The model of the best learner."""
         return self.best.model
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Whatever the user gives to train on, as a data set and a network.
+"""Turns whatever the user gives to train on into a data set and a network.
 
 Data is a table's file, a folder or zip of photos, a frame that holds its labels, or X with y.
 """

@@ -37,6 +37,8 @@ class CountingBar:
 
 
 class Printer(Listener):
+    """Prints notes, and shows a spinner or a bar while a step runs."""
+
     def __init__(self) -> None:
         self.wording = terminal.wording
 

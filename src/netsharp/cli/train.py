@@ -13,7 +13,7 @@ from netsharp.api.training import checkpoint_beside, run_comparison, run_trainin
 from netsharp.cli.progress import TrainingPrinter
 from netsharp.cli.ranks import launched
 from netsharp.cli.scores import show_scores, text_table
-from netsharp.cli.terminal import messages, new_table, plain, results, show, show_facts, show_json, show_notes
+from netsharp.cli.terminal import messages, plain, results, show, show_facts, show_json, show_notes
 from netsharp.learners import ClassicResult, LinearSvm
 from netsharp.options import Settings
 from netsharp.ranks import RankLost
@@ -86,9 +86,9 @@ def _show_coefficients(outcome: ClassicResult) -> None:
     shown = np.lexsort([-strengths, codes])[:_MOST_INPUTS_SHOWN]
     shown = np.sort(shown[codes[shown] < _MOST_CATEGORIES_SHOWN])
     outputs = [shortened(str(label)) for label in schema.classes or schema.target_names]
-    table = new_table("Input", *(outputs[:_MOST_CLASSES_SHOWN] if len(weights) > 1 else ["Coefficient"]))
+    rows = [["Input", *(outputs[:_MOST_CLASSES_SHOWN] if len(weights) > 1 else ["Coefficient"])]]
     for name, values in [("(intercept)", intercepts), *((names[at], weights[:, at]) for at in shown)]:
-        table.add_row(plain(name), *map(_precisely, values[:_MOST_CLASSES_SHOWN]))
+        rows.append([name, *map(_precisely, values[:_MOST_CLASSES_SHOWN])])
 
     console, kinds = results(), {column.kind for column in schema.columns or ()}
     units = " (a date counts in days since 1970)" * ("date" in kinds)
@@ -96,7 +96,7 @@ def _show_coefficients(outcome: ClassicResult) -> None:
     console.line()
     console.print(plain(f"What one more unit of each input adds to {_what_is_summed(outcome)}{units}:"))
     console.line()
-    show(console, table)
+    show(console, text_table(rows))
     if len(shown) < len(names) or len(weights) > _MOST_CLASSES_SHOWN:
         which = f"That is {len(shown)} of {len(names):,} inputs. " * (len(shown) < len(names))
         console.print(f"\n{which}--json gives all the coefficients.")

@@ -40,6 +40,8 @@ _OWN_NAMES = {"label": "y", "seed": "random_state", "threads": "n_jobs"}
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
+    """Reads what `fit` is given, and keeps the model that it makes as `model_`."""
+
     n_jobs: int | None
 
     def evaluate(self, X: Any, y: Any = None) -> Evaluation:

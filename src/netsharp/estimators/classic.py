@@ -32,6 +32,8 @@ _LEAST_STEPS = 1 << 18
 
 
 class Classic(Estimator):
+    """An estimator that fits a `Learner`, whose fields it has as parameters."""
+
     _learner: ClassVar[type[Learner]]
     _supported: ClassVar[Mapping[str, Sequence[Any]]] = {}
     """scikit-learn's parameters that choose an objective, with the values for the one that is solved here."""
@@ -143,7 +145,7 @@ class MarginClassifier(Classifier, Classic):
 
 
 def _precise(X: Any, dataset: Dataset | Photos) -> Array | None:
-    """X in float64, if it is just the numbers that the features were rounded from."""
+    """X as an array, if it holds the same numbers as the features but more precisely than float32."""
     if not isinstance(dataset, Dataset) or is_sparse(dataset.features) or dataset.features.dtype == np.uint8:
         return None
     if (

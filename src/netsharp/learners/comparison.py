@@ -79,12 +79,14 @@ class Entry:
 
 @dataclass(frozen=True)
 class Skipped:
+    """A learner that was not trained."""
+
     name: str
     reason: str
 
 
 class Comparison:
-    """The split. No learner sees the held-out rows: a network validates on some of its training rows."""
+    """Trains learners on one split. None sees the held-out rows; a network validates on other rows."""
 
     def __init__(self, data: Dataset | Photos, test: Dataset | Photos | None, settings: Settings) -> None:
         fraction = HELD_OUT if settings.validation_fraction is None else settings.validation_fraction
@@ -146,7 +148,7 @@ class Comparison:
         return Entry(name, model, scores, fit_seconds, perf_counter() - started, converged)
 
     def _estimate(self, learner: Learner) -> float:
-        """The seconds that it takes at worst, if its time grows with the square of the rows, and else 0."""
+        """The seconds that a learner takes at worst. It is 0 unless they grow with the square of the rows."""
         rows, asked = self._training.rows, self._held_out.rows
         width = Expansion(self._schema.columns, self._schema.feature_count, learner.most_categories).width
         work = 0.0
@@ -159,6 +161,7 @@ class Comparison:
 
 
 def _some(data: Dataset | Photos, rows: Array) -> Dataset | Photos:
+    """The data of these rows alone."""
     if isinstance(data, Photos):
         return data[rows]
     labels = None if data.labels is None else data.labels[rows]

@@ -32,7 +32,7 @@ class Examples:
     """What has been subtracted from each column, where the learner allows that."""
     targets: Array
     class_count: int
-    """It is 0 for regression."""
+    """The number of classes, or 0 for regression."""
     row_weights: Array | None
     class_weights: Array
     threads: int
@@ -59,7 +59,7 @@ class Fitted:
     details: Mapping[str, Any] = field(default_factory=dict)
     """What was learned, under the names of scikit-learn's attributes."""
     scores: Node | None = None
-    """scikit-learn's decision function."""
+    """The values of scikit-learn's `decision_function`, if the learner has one."""
     converged: bool = True
 
 

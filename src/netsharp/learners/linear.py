@@ -176,7 +176,10 @@ def _labels(examples: Examples, costs: Array, other_costs: Array) -> Labels:
 def _affine(
     examples: Examples, centre: Array, weights: Array, intercepts: Array
 ) -> tuple[Node, dict[str, Array], dict[str, Any]]:
-    """The scores, their arrays and the coefficients. `weights` is [outputs, columns], for centred rows."""
+    """Build the graph of a linear model's scores, and give it with its arrays and its `details`.
+
+    `weights` is [outputs, columns], and applies to rows from which `centre` has been subtracted.
+    """
     x, arrays = centred(examples.node, centre)
     with np.errstate(over="ignore"):
         arrays |= {

@@ -66,6 +66,8 @@ def cell_value(column: Column, feature: float) -> str | float | bool | None:
 
 
 class _Summary:
+    """Adds up one column's values, a piece at a time, and describes them."""
+
     def __init__(self, column: Column) -> None:
         self._column = column
         self.rows, self._sum, self._low, self._high = 0, 0.0, np.inf, -np.inf

@@ -27,7 +27,7 @@ _CHOICES = {
 
 
 def as_control(option: Option) -> str:
-    """The studio's wording. An option that has no control is named as on the command line."""
+    """Name an option by its control. An option that has no control is named as on the command line."""
     if option.name == "ignore":
         return "under Columns" if option.lead else "Columns"
     if option.name in ("number", "category", "date"):

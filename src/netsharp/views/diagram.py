@@ -24,14 +24,14 @@ from netsharp.wording import counted
 
 @dataclass(frozen=True)
 class Box:
-    """A layer. What waits for the data's sizes is None."""
+    """A layer as the diagram shows it. Sizes that depend on data that is not yet known are None."""
 
     name: str
     shape: Shape | None
     function: str | None
     parameters: int | None
     sources: Mapping[str, str]
-    """The kind of bundle from each, if that is known."""
+    """The layers that feed it, each with the kind of its connection, or "" if that is not known."""
 
 
 def sketch_of_network(network: Network) -> list[Box]:
@@ -42,7 +42,7 @@ def sketch_of_network(network: Network) -> list[Box]:
 
 
 def sketch_of_plan(plan: Plan) -> list[Box]:
-    """Sources come before the layers that they feed."""
+    """The boxes of a Net# script's layers, in an order in which each follows those that feed it."""
     inputs = [layer.name.text for layer in with_role(plan.layers, "input")]
     boxes = [Box(name, plan.shapes.get(name), None, 0, {}) for name in inputs]
     counted: set[Slot] = set()
@@ -67,12 +67,12 @@ def sketch_of_plan(plan: Plan) -> list[Box]:
 
 
 def sketch_of_script(script: Script, sizes: Mapping[str, int | None] | None = None) -> list[Box]:
-    """`sizes` has some of the arguments of `Script.lower`."""
+    """The boxes of a script. `sizes` may give the data's "features", "classes" and "targets"."""
     return sketch_of_plan(plan_of(script, sizes))
 
 
 def sketch_of_model(model: Model) -> list[Box] | None:
-    """A model keeps its layers only as Net# text, which may not stand without its weights."""
+    """The boxes of a model's Net# script, or None if it has no script that is valid without its weights."""
     with suppress(NetsharpError):
         if model.source:
             return sketch_of_script(parse_script(without_weights(model.source)), input_sizes(model.schema))
@@ -80,7 +80,7 @@ def sketch_of_model(model: Model) -> list[Box] | None:
 
 
 def input_sizes(schema: Schema) -> dict[str, int]:
-    """As a script meets them, with a feature for each category."""
+    """The sizes of a model's data as its script sees them, with a feature for each category."""
     return {**schema.sizes, "features": Expansion(schema.columns, schema.feature_count).width}
 
 
@@ -88,15 +88,15 @@ def plan_of(script: Script, sizes: Mapping[str, int | None] | None) -> Plan:
     return script.plan(DataSizes(*map(sizes.get, ("features", "classes", "targets"))) if sizes else None)
 
 
-def times(shape: Shape) -> str:
+def _dimensions(shape: Shape) -> str:
     return " \N{MULTIPLICATION SIGN} ".join(f"{size:,}" for size in shape)
 
 
 def _window(plan: Plan, slot: Slot) -> str:
-    """Its size along the dimensions that it moves in."""
+    """The size of a bundle's kernel along the dimensions that it slides in, or "" if it has none."""
     dimensions = plan.windows[slot].dimensions if slot in plan.windows else ()
     kernel = tuple(d.kernel for d in dimensions if d.count > 1 and d.kernel > 1)
-    return f" {times(kernel)}" if prod(kernel) > 1 else ""
+    return f" {_dimensions(kernel)}" if prod(kernel) > 1 else ""
 
 
 _WIDTH, _HEIGHT, _BESIDE, _BELOW, _MARGIN = 300, 54, 20, 36, 16
@@ -182,7 +182,7 @@ def _layer(box: Box, x: float, y: float, is_output: bool) -> Element:
     function = (
         "input" if not box.sources else box.function if has_weights or box.function != "linear" else None
     )
-    detail = " · ".join(filter(None, (times(box.shape) if box.shape else "auto", function)))
+    detail = " · ".join(filter(None, (_dimensions(box.shape) if box.shape else "auto", function)))
     weights = [
         tag("text", f"{box.parameters:,}", x=_WIDTH - 14, y=23, font_size=13, text_anchor="end"),
         _text("weights", _WIDTH - 14, 40, 11, "end"),
@@ -216,7 +216,7 @@ def _layer(box: Box, x: float, y: float, is_output: bool) -> Element:
 
 
 def _glyph(box: Box) -> Iterator[Element]:
-    """A stack of maps, or a cluster of nodes, in a square of 28."""
+    """The layer's icon, 28 pixels square: a stack of maps, or a cluster of nodes."""
     shape = box.shape or (9,)
     if len(shape) > 1:
         maps = min(3, prod(shape[:-2]))

@@ -33,7 +33,7 @@ def describe_model(model: Model) -> dict[str, Any]:
 
 
 def model_facts(model: Model) -> dict[str, str]:
-    """The same for a reader, by heading."""
+    """What a model takes, gives and holds, as a sentence under each of those headings."""
     schema, arrays = model.schema, model.predictor.arrays
     numbers, size = (sum(getattr(array, key) for array in arrays.values()) for key in ("size", "nbytes"))
     held = [f"{counted(numbers, 'number')} ({byte_size(size)})"]

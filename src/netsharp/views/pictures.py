@@ -97,7 +97,7 @@ class Filters:
     """A first layer's weights as pictures."""
 
     pictures: Sequence[Array]
-    """Those of the first few filters."""
+    """The pictures of the first few filters, of which there are `count`."""
     count: int
     are_kernels: bool
     """Whether they are a convolution's. Otherwise each is the weights from every pixel into one node."""

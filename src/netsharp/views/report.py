@@ -149,14 +149,13 @@ def _sections(findings: Findings, wording: Wording) -> Iterator[Child]:
         hint = "Perfect answers would lie on the dashed line."
         yield _card("Predicted against actual", hint, scatter(findings.truth, findings.outputs[PREDICTION]))
     elif len(scores.classes) > MOST_CLASSES_SHOWN:
-        yield _card(
-            "The weakest classes", f"Of {len(scores.classes):,}, lowest recall first.", _confusion(scores)
-        )
+        weakest = table(WEAKEST_HEADINGS, weakest_classes(scores), "The weakest classes")
+        yield _card("The weakest classes", f"Of {len(scores.classes):,}, lowest recall first.", weakest)
     else:
         hint = "Each line is a true class, and each column a predicted one."
         yield _card("Confusion matrix", hint, _confusion(scores), is_wide=len(scores.classes) > 12)
     headings, *lines = score_table(findings.evaluations)
-    # "The scores are close" speaks of these. Under the tiles it would seem to speak of the baseline.
+    # A good verdict compares these scores. Under the tiles, it would seem to be about the baseline.
     compared = table(headings, lines, "Scores")
     yield _card("Scores", None, compared, verdict if is_sound else None, _facts(outcome))
     order = "that it was surest of" if findings.model.schema.classes else "with the largest errors"
@@ -230,9 +229,7 @@ def _filters(findings: Findings) -> Element | None:
 
 
 def _confusion(scores: ClassificationEvaluation) -> Element:
-    """The matrix where it fits, and else the classes that most need attention."""
-    if len(scores.classes) > MOST_CLASSES_SHOWN:
-        return table(WEAKEST_HEADINGS, weakest_classes(scores), "The weakest classes")
+    """The confusion matrix as a table, in which a cell's shade shows its share of its true class."""
     names = [shortened(str(label)) for label in scores.classes]
     is_upright = len(names) > _FEW_CLASSES and max(map(len, names)) > _LONGEST_LEVEL_NAME
     head = (tag("th.upright" if is_upright else "th", tag("span", name), scope="col") for name in names)
