@@ -190,6 +190,11 @@ def test_estimators_take_paths(customers):
         classifier.predict("new.csv") == pd.read_csv("new.csv")["Churn"]
     )
 
+    of_frames = ns.NeuralNetRegressor("mlp", epochs=1).fit(customers, "fee", X_val=pd.read_csv("new.csv"))
+    assert of_frames.history_[0]["validation_score"] == pytest.approx(
+        of_frames.evaluate("new.csv").rmse, rel=1e-4
+    )
+
     regressor = ns.NeuralNetRegressor("mlp", epochs=2, random_state=0).fit(
         Path("churn.csv"), "fee", X_val="new.csv"
     )

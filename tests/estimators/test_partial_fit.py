@@ -83,3 +83,13 @@ def test_mistakes_are_explained():
         classifier(class_weight="balanced").partial_fit(X, Y, classes=[0, 1, 2])
     with pytest.raises(ns.NetsharpError, match="not the same as before"):
         classifier().partial_fit(X, Y, classes=[0, 1, 2]).partial_fit(X, Y, classes=[0, 1, 2, 3])
+
+
+@pytest.mark.filterwarnings("error")
+def test_values_of_later_pieces_are_not_far_from_the_training_data():
+    X = np.random.default_rng(0).uniform(10, 11, (64, 2))
+    y = np.sin(9 * X).sum(1)
+    regressor = ns.NeuralNetRegressor("mlp", epochs=1, random_state=0).fit(X, y)
+    with pytest.warns(UserWarning, match="far outside"):
+        regressor.predict(X[:1] + 50)
+    assert np.isfinite(regressor.partial_fit(X + 50, y).predict(X[:1] + 50)).all()

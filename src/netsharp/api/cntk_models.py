@@ -16,8 +16,8 @@ from netsharp.api.interface import is_path
 from netsharp.cntk.conversion import Conventions, as_model
 from netsharp.cntk.files import load_model
 from netsharp.errors import NetsharpError, Option
-from netsharp.model import Label, Model
-from netsharp.options import Importing, Settings, picked
+from netsharp.model import Model
+from netsharp.options import Importing, Label, Settings, picked
 from netsharp.wording import quoted
 
 _LABELS = Option("labels")

@@ -11,8 +11,8 @@ from netsharp.errors import Message, Wording
 from netsharp.forking import cached_property
 from netsharp.learners import ClassicResult
 from netsharp.learners.comparison import Entry
-from netsharp.model import Evaluation, Model, Task
-from netsharp.options import FilePath
+from netsharp.model import Evaluation, Model
+from netsharp.options import FilePath, Task
 from netsharp.training import Epoch, Outcome, TrainingResult
 from netsharp.training.verdict import Verdict
 from netsharp.views.markup import as_html, table, tag

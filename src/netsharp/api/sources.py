@@ -20,12 +20,12 @@ from netsharp.data.header import column_names
 from netsharp.data.photos import Photos, as_photos, find_photos, holds_photos
 from netsharp.errors import NetsharpError, Option
 from netsharp.frontends.netsharp import Script
-from netsharp.model import Schema, Task
+from netsharp.model import Schema
 from netsharp.model.inputs import as_dataset, as_earlier, for_model
 from netsharp.model.labels import as_number, distinct_labels, labels_of
 from netsharp.model.sources import read_for, read_tensors
 from netsharp.model.tensors import are_several
-from netsharp.options import Reading, given
+from netsharp.options import Reading, Task, given
 from netsharp.parsing import ParsedNetwork
 from netsharp.training.designers import PLAIN, Net, is_built_in
 from netsharp.training.problem.preparation import schema_for

@@ -21,7 +21,7 @@ from netsharp.data.header import column_names
 from netsharp.data.photos import Photos, as_photos
 from netsharp.errors import Message, NetsharpError, Option, Part, warn
 from netsharp.graph import Array
-from netsharp.model import Evaluation, Label, Model, Schema, Task
+from netsharp.model import Evaluation, Model, Schema
 from netsharp.model.labels import (
     UNKNOWN,
     class_numbers,
@@ -30,7 +30,7 @@ from netsharp.model.labels import (
     labels_of,
     regression_targets,
 )
-from netsharp.options import TRAIN_OPTIONS
+from netsharp.options import TRAIN_OPTIONS, Label, Task
 from netsharp.training import Outline
 from netsharp.training.problem.split import TOO_FEW_ROWS
 from netsharp.wording import show_some

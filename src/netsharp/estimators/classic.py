@@ -11,8 +11,8 @@ from sklearn.utils.metaestimators import available_if
 
 from netsharp.api.interface import is_path
 from netsharp.data import Dataset
-from netsharp.data.columns.heuristics import origins_for
 from netsharp.data.dataset import is_sparse
+from netsharp.data.origins import origins_for
 from netsharp.data.photos import Photos
 from netsharp.data.schema import NUMBER
 from netsharp.errors import NetsharpError
@@ -23,8 +23,7 @@ from netsharp.learners import ClassicResult, Learner, train_classic
 from netsharp.model.inputs import as_dataset
 from netsharp.model.model import require_finite_answers
 from netsharp.model.predictor import SCORES, Predictor
-from netsharp.options import alternatives
-from netsharp.training import Settings
+from netsharp.options import Settings, alternatives
 from netsharp.training.problem.preparation import schema_for
 
 _LEAST_STEPS = 1 << 18

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from netsharp.data.dataset import FEATURES
 from netsharp.errors import NetsharpError
 from netsharp.estimators.base import Classifier
 from netsharp.estimators.classic import Classic, ClassicRegressor
@@ -12,7 +13,7 @@ from netsharp.graph import Array, Node, batch_input
 from netsharp.graph.neighbours import DISTANCES, POSITIONS
 from netsharp.learners import Neighbours
 from netsharp.model import Model
-from netsharp.model.predictor import FEATURES, TRAINING_ROWS, Predictor
+from netsharp.model.predictor import TRAINING_ROWS, Predictor
 
 _OTHER_NAMES: dict[str, Any] = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan"}
 

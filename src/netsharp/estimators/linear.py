@@ -10,8 +10,7 @@ import numpy as np
 from netsharp.errors import NetsharpError
 from netsharp.estimators.classic import ClassicRegressor, MarginClassifier
 from netsharp.learners import Learner, LeastSquares, Logistic
-from netsharp.model import Label
-from netsharp.options import Balanced
+from netsharp.options import Balanced, Label
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -15,9 +15,9 @@ from netsharp.data.photos import Photos
 from netsharp.errors import NetsharpError
 from netsharp.estimators.base import Classifier, Estimator, Regressor, seed_for, threads_for
 from netsharp.graph import Array
-from netsharp.model import Label, Model, Schema, Task
-from netsharp.options import NetworkOptions
-from netsharp.training import Epoch, Settings, train
+from netsharp.model import Model, Schema
+from netsharp.options import Label, NetworkOptions, Settings, Task
+from netsharp.training import Epoch, train
 from netsharp.training.checkpoint import resumed_schema
 from netsharp.training.fit import begin
 from netsharp.views.diagram import diagram_file, sketch_of_model, sketch_of_network
@@ -97,6 +97,7 @@ class _NeuralNet(Estimator, NetworkOptions):
         model = self._fitted()
         settings = self._settings("classify" if model.schema.classes else "regress", 0)
         loss = self._continuation.learn(model.dataset(X, y, labelled=True), settings, sample_weight)
+        self.model_ = self._continuation.model  # its ranges now cover these rows
         self.best_epoch_ = self.n_iter_ = len(self.history_) + 1
         self.history_.append(asdict(Epoch(self.n_iter_, loss)))
 
@@ -104,7 +105,10 @@ class _NeuralNet(Estimator, NetworkOptions):
 def _validation_set(X: Any, y: Any, training: Dataset | Photos) -> Dataset | Photos | None:
     if X is None and y is None:
         return None
-    if X is None or (y is None and not (is_path(X) or column_names(X) or isinstance(training, Photos))):
+    holds_labels = (
+        is_path(X) or isinstance(training, Photos) or training.label_name in (column_names(X) or ())
+    )
+    if X is None or (y is None and not holds_labels):
         raise NetsharpError("X_val and y_val go together; give both")
     return read_held_out("X_val", (X, y), training)
 

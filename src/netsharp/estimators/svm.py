@@ -8,8 +8,7 @@ import numpy as np
 
 from netsharp.estimators.classic import MarginClassifier
 from netsharp.learners import KernelSvm, LinearSvm
-from netsharp.model import Label
-from netsharp.options import Balanced
+from netsharp.options import Balanced, Label
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

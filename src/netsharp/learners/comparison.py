@@ -21,7 +21,7 @@ from netsharp.llvm.pool import thread_limit
 from netsharp.model import ClassificationEvaluation, Evaluation, Model
 from netsharp.options import Settings
 from netsharp.training.fit import train
-from netsharp.training.plan import outline_for
+from netsharp.training.plan import outline_of
 from netsharp.training.problem.one_hot import Expansion
 from netsharp.training.result import Outcome
 from netsharp.training.verdict import is_led_by_auc
@@ -92,7 +92,7 @@ class Comparison:
         fraction = HELD_OUT if settings.validation_fraction is None else settings.validation_fraction
         whole = replace(data, splits={}) if isinstance(data, Photos) else data
         job = classic_job(whole, replace(settings, validation_fraction=0 if test else fraction))
-        _, problem, reason, _ = job.posed(None)
+        problem = job.problem()
         if not (test or len(problem.validation_rows)):
             raise NetsharpError(
                 f"{data.origin} has too few rows to hold some out for scoring; raise ",
@@ -100,7 +100,7 @@ class Comparison:
                 ", or give ",
                 Option("test"),
             )
-        self.outline = outline_for(problem, reason, "", "auto", {}, ())
+        self.outline = outline_of(problem)
         self._schema = problem.schema
         self._settings = replace(settings, task=problem.schema.task, validation_fraction=None)
         self._training = whole if test else _some(whole, problem.training_rows)

@@ -15,12 +15,12 @@ from netsharp.graph import Array
 from netsharp.learners.encoding import Encoding
 from netsharp.learners.learner import Examples, Fitted, Learner
 from netsharp.llvm.pool import thread_limit
-from netsharp.model import Label, Model
+from netsharp.model import Model
 from netsharp.model.predictor import SCORES, TRAINING_ROWS, Predictor
-from netsharp.options import Settings
+from netsharp.options import Label, Settings
 from netsharp.training.designers import PLAIN
 from netsharp.training.job import Job
-from netsharp.training.plan import outline_for
+from netsharp.training.plan import outline_of
 from netsharp.training.problem.problem import Problem
 from netsharp.training.problem.targets import checked_sample_weight, class_weights, require_some_weight
 from netsharp.training.progress import Observer
@@ -64,7 +64,7 @@ def train_classic(
     """Fit the learner, or the first of several that suits the task. `precise` is as in `Examples`."""
     # Each learner applies the class weights in its own way.
     job = classic_job(data, replace(settings, class_weight=None), classes, validation)
-    _, problem, task_reason, facts = job.posed(observer)
+    problem = job.problem(observer)
     learner = _suitable(learner if isinstance(learner, Sequence) else [learner], problem)
     normalizer = settings.normalizer or "auto"
     spread = (problem.ranges.high - problem.ranges.low).max()
@@ -74,7 +74,7 @@ def train_classic(
             "float32; scale the features"
         )
     encoding = Encoding(problem, learner, normalizer)
-    outline = outline_for(problem, task_reason, learner.description, normalizer, facts, encoding.notes)
+    outline = outline_of(problem, learner.description, normalizer, encoding.notes)
     if observer:
         observer.planned(outline)
 

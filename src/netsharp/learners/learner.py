@@ -10,9 +10,8 @@ from netsharp import graph as g
 from netsharp.data.dataset import Features
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node
-from netsharp.model import Task
 from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, is_blurring
-from netsharp.options import Rule
+from netsharp.options import Rule, Task
 from netsharp.training.problem.one_hot import MOST_CATEGORIES
 
 MOST_SPREAD_VALUES = 1 << 29

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from netsharp.graph import Array
-from netsharp.model import Task
+from netsharp.options import Task
 from netsharp.training import Epoch
 from netsharp.views.markup import Child, tag
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from netsharp.graph.network import Network
-from netsharp.model import ClassificationEvaluation, Evaluation, Task
+from netsharp.model import ClassificationEvaluation, Evaluation
+from netsharp.options import Task
 from netsharp.wording import shortened
 
 if TYPE_CHECKING:  # scoring a model needs none of training
