@@ -89,6 +89,7 @@ def test_what_cannot_work_is_refused_by_name(model, tmp_path):
     for output, message in [
         (g.reduce_sum(x), "no axis of rows"),
         (x - g.reduce_sum(x), "mixes rows"),
+        (x @ g.transpose(x, (1, 0)) @ x, "mixes rows"),
         (x + uniform((2,), 1), "random"),
     ]:
         with pytest.raises(ns.NetsharpError, match=message):

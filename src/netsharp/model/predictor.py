@@ -127,10 +127,12 @@ def numbers_among(outputs: Container[str]) -> str:
 
 def is_row_wise(program: Program) -> bool:
     """Whether no result depends on which rows share a batch."""
-    return not program.updates and all(
-        batch_axes(node.shape) or not any(batch_axes(x.shape) for x in node.operands)
-        for node in g.walk(program.roots)
-    )
+    for node in g.walk(program.roots):
+        axes = len(batch_axes(node.shape))
+        pairs_rows, sums_rows = axes > 1, not axes and any(batch_axes(x.shape) for x in node.operands)
+        if pairs_rows or sums_rows:
+            return False
+    return not program.updates
 
 
 def rows_at_a_time(program: Program, device: str = CPU) -> int:

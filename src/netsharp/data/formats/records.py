@@ -24,21 +24,32 @@ def read_parquet(file: DataFile, options: ReadOptions) -> Table:
     """Open a Parquet file, to be read a slice of rows at a time."""
     with _polars_errors(file.origin):
         scan = pl.scan_parquet(file.path.resolve(), glob=False, hive_partitioning=False)
-        return _table(scan, file.origin, DecimalMarks(options.decimal_mark))
+        header, row_count = _header(scan, file.origin), int(scan.select(pl.len()).collect().item())
+
+    def blocks(needs: Needs) -> Iterator[Block]:
+        columns, size = scan.select(pl.nth(*needs.used)), rows_in_a_block(needs)
+        # A slice of Parquet decodes whole row groups, so it takes several blocks' worth.
+        for start in range(0, row_count, 4 * size):
+            with _polars_errors(file.origin):
+                frame = columns.slice(start, 4 * size).collect()
+            for index, rows in enumerate(frame.iter_slices(size)):
+                yield typed_block(dict(zip(needs.used, rows, strict=True)), header, 1 + start + index * size)
+
+    return Table(header, blocks, DecimalMarks(options.decimal_mark))
 
 
 def read_json(file: DataFile, options: ReadOptions) -> Table:
     """Read an object on each line, or one list of objects. A key that an object lacks is a gap."""
     with file.open() as stream:
         content, origin = with_line_feeds(stream.read()), file.origin
-    text, marks = decoded(content, 1, origin), DecimalMarks(options.decimal_mark)
+    text = decoded(content, 1, origin)
     lines = text.count("\n") + 1
     # Polars is ten times as fast, but it refuses NaN and mixed types, and names no line.
     if "[" not in text and text.count("{") <= lines:
         with suppress(*_POLARS_ERRORS):
             scan = pl.scan_ndjson(content.removeprefix(codecs.BOM_UTF8), infer_schema_length=None)
             _check_keys(lines * len(scan.collect_schema()), text, origin)
-            return _table(scan.collect().lazy(), origin, marks)
+            return frame_table(scan.collect(), _header(scan, origin), options.decimal_mark)
     pieces = [text] if text.lstrip().startswith("[") else text.split("\n")
     rows = [row for at, piece in enumerate(pieces) if piece.strip() for row in _rows(piece, 1 + at, origin)]
     names = list({name: None for row in rows for name in row})
@@ -69,21 +80,8 @@ def _check_keys(cells: int, text: str, origin: str) -> None:
         raise NetsharpError(f"{origin}: its objects have few keys in common; give each the same ones")
 
 
-def _table(scan: pl.LazyFrame, origin: str, marks: DecimalMarks) -> Table:
-    header = Header([name.strip() for name in scan.collect_schema().names()], True, origin, "row")
-    row_count = int(scan.select(pl.len()).collect().item())
-
-    def blocks(needs: Needs) -> Iterator[Block]:
-        columns = scan.select(pl.nth(*needs.used))
-        # A slice of Parquet decodes whole row groups, so it takes several blocks' worth.
-        size = rows_in_a_block(needs)
-        for start in range(0, row_count, 4 * size):
-            with _polars_errors(origin):
-                frame = columns.slice(start, 4 * size).collect()
-            for index, rows in enumerate(frame.iter_slices(size)):
-                yield typed_block(dict(zip(needs.used, rows, strict=True)), header, 1 + start + index * size)
-
-    return Table(header, blocks, marks)
+def _header(scan: pl.LazyFrame, origin: str) -> Header:
+    return Header([name.strip() for name in scan.collect_schema().names()], True, origin, "row")
 
 
 @contextmanager

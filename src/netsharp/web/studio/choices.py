@@ -25,17 +25,14 @@ MENUS = {"net": get_args(BuiltInNet)} | {
 _BOUNDED: dict[Any, Any] = {str: Name, int: Count}
 
 
-class _Options(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    def arguments(self) -> Iterator[str]:
-        for name, value in self.model_dump(exclude_none=True).items():
-            flag = as_flag(Option(name, value) if isinstance(value, bool) else Option(name))
-            if isinstance(value, bool):
-                yield flag
-            else:
-                for item in value if isinstance(value, tuple) else [value]:
-                    yield from (flag, str(item))
+def as_arguments(**options: Any) -> Iterator[str]:
+    """Give the command's arguments for the options that have a value. A tuple repeats its flag."""
+    for name, value in options.items():
+        if isinstance(value, bool):
+            yield as_flag(Option(name, value))
+        elif value is not None:
+            for item in value if isinstance(value, tuple) else [value]:
+                yield from (as_flag(Option(name)), str(item))
 
 
 def _form(*names: str) -> Any:
@@ -44,7 +41,9 @@ def _form(*names: str) -> Any:
     for name in names:
         kind = OPTIONS[name].types[0]
         fields[name] = (Names, ()) if kind == ColumnNames else (_BOUNDED.get(kind, kind) | None, None)
-    return create_model("Form", __base__=_Options, **fields)
+    return create_model(
+        "Form", __config__=ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False), **fields
+    )
 
 
 class Reading(_form("task", "ignore", "number", "category", "date", *FORMAT_OPTIONS)):  # type: ignore[misc]

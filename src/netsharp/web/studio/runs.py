@@ -14,10 +14,10 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 from msgspec.structs import replace
 
-from netsharp.errors import NetsharpError, Option, as_flag
+from netsharp.errors import NetsharpError
 from netsharp.files import write_whole
 from netsharp.web.refusals import Refusal
-from netsharp.web.studio.choices import Export, Order
+from netsharp.web.studio.choices import Export, Order, as_arguments
 from netsharp.web.studio.workspace import RunRecord, Workspace
 
 MODEL, REPORT, SCRIPT, LOG, MESSAGES = "model.netsharp", "report.html", "net.nn", "log.jsonl", "messages.txt"
@@ -45,12 +45,12 @@ class Runs:
         if len(self._active) >= _MOST_WAITING:
             raise Refusal(429, "body", f"{_MOST_WAITING} runs are waiting; let some finish, or stop them")
         number, relative = self._shelf.add(), self._workspace.relative
-        arguments = ["train", relative(data), *order.reading.arguments(), *order.method.arguments()]
+        reading, method = (form.model_dump(exclude_none=True) for form in (order.reading, order.method))
+        arguments = ["train", relative(data), *as_arguments(**reading, **method)]
         if order.script is not None:
             script = self._shelf.path(number) / SCRIPT
             script.write_text(order.script, "utf-8")
-            arguments += _flags(net=relative(script))
-        reading, method = (form.model_dump(exclude_none=True) for form in (order.reading, order.method))
+            arguments += as_arguments(net=relative(script))
         with self._lock:
             self._active[number] = None
         self._shelf.write(number, RunRecord(order.data, data.name, reading, method, arguments, "stopped"))
@@ -108,12 +108,11 @@ class Runs:
     def _train(self, number: int, record: RunRecord) -> RunRecord | None:
         folder = self._shelf.path(number)
         model, report, log = (self._workspace.relative(folder / name) for name in (MODEL, REPORT, LOG))
+        resume = (folder / CHECKPOINT).exists() or None
         arguments = [
             *record.arguments,
-            *_flags(output=model, report=report, log=log),
-            as_flag(Option("json")),
+            *as_arguments(output=model, report=report, log=log, json=True, resume=resume),
         ]
-        arguments += [as_flag(Option("resume"))] * (folder / CHECKPOINT).exists()
         with self._lock:
             if number not in self._active:  # it was stopped while it waited
                 return None
@@ -128,11 +127,6 @@ class Runs:
         return replace(
             record, status="failed", error=_error_in((folder / MESSAGES).read_text("utf-8", "replace"), code)
         )
-
-
-def _flags(**options: str | None) -> list[str]:
-    """Give the command's arguments for the options that have a value."""
-    return [word for name, value in options.items() if value for word in (as_flag(Option(name)), value)]
 
 
 def _let_go(child: "subprocess.Popen[bytes]") -> None:
@@ -161,7 +155,11 @@ def export_run(workspace: Workspace, number: int, export: Export) -> tuple[Path,
     exports.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, f"model{export.suffix}")
-        arguments = ["export", str(exports.with_name(MODEL)), *_flags(output=str(path), target=export.target)]
+        arguments = [
+            "export",
+            str(exports.with_name(MODEL)),
+            *as_arguments(output=path, target=export.target),
+        ]
         with workspace.start(arguments, subprocess.DEVNULL, subprocess.PIPE) as child:
             assert child.stderr
             printed = child.stderr.read()
