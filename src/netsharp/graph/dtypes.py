@@ -5,6 +5,7 @@ from enum import StrEnum, auto
 import numpy as np
 
 from netsharp.errors import ShapeError
+from netsharp.forking import cached_property
 
 
 class DType(StrEnum):
@@ -15,7 +16,7 @@ class DType(StrEnum):
     UINT8 = auto()
     BOOL = auto()
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The bytes that one element takes in memory."""
         return np.dtype(self).itemsize

@@ -2,7 +2,8 @@
 
     graph --lower/--> loop nests --schedule/--> stages and a memory plan --codegen/--> LLVM IR --> object code
 
-`ir/` defines the nests and the stages, and `printer.py` shows each of these forms.
+`ir/` defines the nests and the stages, and `printer.py` shows each of these forms. In the order of running:
+`plan_stages` rewrites the graph, `_schedule` lowers and schedules it, and `generate` does the rest.
 """
 
 from dataclasses import replace

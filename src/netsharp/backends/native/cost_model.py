@@ -1,4 +1,4 @@
-"""The cost model: rough costs in processor cycles. They only choose between schedules that are all right."""
+"""The cost model: rough costs in processor cycles. They only choose between correct schedules."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -20,13 +20,16 @@ DENSITY = 0.2
 SCAN = 25
 """The cost of finding some non-zeros, and of mispredicting the end of the loop over them."""
 LINE_FROM_MEMORY = 3
+"""The cost of a cache line of the caller's rows, which are prefetched."""
 BARRIER = 1000
 LINE_BETWEEN_CORES = 25
 """One processor measured 13 between cores that share a cache, and 44 between those that don't."""
 LINE_FROM_FAR = 6
+"""The cost of a line of a buffer that overflows the L2 cache."""
 SUMS_SIDE_BY_SIDE = 4
 """A long sum waits on its own additions, so this many run together."""
 SHORT_SUM = 9
+"""A sum of up to this many terms is unrolled."""
 HORIZONTAL_SUM = 2.5
 """The cost of adding up the lanes of one sum."""
 TRANSPOSE = 0.3

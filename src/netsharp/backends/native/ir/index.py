@@ -1,4 +1,7 @@
-"""Integer index expressions: sums of multiples of atoms, with divisions removed wherever ranges allow."""
+"""Quasi-affine index expressions, such as `4*i + k // 3 + 1`: a constant plus multiples of some atoms.
+
+Every atom has a known range, which removes most divisions: `(4*i + k) // 4` is `i` if k is below 4.
+"""
 
 from __future__ import annotations
 

@@ -1,7 +1,12 @@
 """Loop nests: the one form that every operation is lowered to.
 
 A nest runs over its axes. At each point it may reduce a scalar expression over further axes, and it then
-stores any number of scalar expressions, which can use the reduced value.
+stores any number of scalar expressions, which can use the reduced value. This one is a dense layer:
+
+    for i0 < rows, i1 < 48
+        for k0 < 200
+            total += x[i0, k0] * weights[k0, i1]
+        y[i0, i1] = maximum(0, total + biases[i1])
 """
 
 from __future__ import annotations

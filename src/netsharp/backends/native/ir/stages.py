@@ -50,6 +50,7 @@ class Ownership(NamedTuple):
 
 
 FIRST_PART = Ownership(-1, 0)
+"""The ownership of a buffer that only part 0 touches."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class Stage:
     transposes: bool = False
     """Whether a tile is a square that is read along its rows and transposed in registers."""
     is_weight_bound: bool = False
-    """Whether what every row of its sum reads is so large that rows should share it, piece by piece."""
+    """Whether its weights overflow the cache, so that all rows should use a panel before the next is read."""
     skip: Skip | None = None
     split: Split | None = None
     replicated: bool = False
@@ -103,7 +104,7 @@ class Stage:
     """Whether it asks for the next batch's inputs itself, as it reads this one's."""
 
     def unit(self, axis: Axis) -> int:
-        """The size of which loops over the axis cover whole multiples."""
+        """The step of the loops over the axis, to a multiple of which they round its length up."""
         if self.skip and axis == self.skip.axis:
             return self.skip.width
         in_vectors = axis in (self.vector_axis, self.horizontal_axis) or self._is_transposed(axis)
@@ -155,7 +156,7 @@ class Stage:
 
     @property
     def is_blocked(self) -> bool:
-        """Whether many rows each take one scan's terms before any goes on, to share those in cache."""
+        """Whether a block of rows all finish one scan before the next, to share its weights in cache."""
         if not (self.skip and self.row_axis and self.nest.reduction and len(self.nest.reduction.axes) == 1):
             return False
         # Between scans the sums wait in memory, which costs a very wide tile more than it gains.

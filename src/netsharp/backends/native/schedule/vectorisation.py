@@ -133,7 +133,7 @@ def _keeps(store: Store, zero: Expr) -> bool:
 
 
 def _is_weight_bound(nest: Nest, heuristics: Heuristics) -> bool:
-    """Whether what every row of a sum reads is so large that rows should share it, piece by piece."""
+    """Compares the weights, which are whatever all the rows read, with the cache and with one row."""
     if not (nest.reduction and nest.axes and nest.axes[0].is_batch):
         return False
     buffers = {access.buffer: nest.axes[0] in access.axes for access in loads(nest.term()) + nest.writes()}
