@@ -33,10 +33,12 @@ def run_standalone(program, state, inputs, outputs, target):
     assert (scratch[:GUARD_BYTES] == 255).all() and (scratch[-GUARD_BYTES:] == 255).all()
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(
+    ("seed", "sequences"), [*((seed, False) for seed in range(12)), (4, True), (9, True)]
+)
 @pytest.mark.parametrize("kind", ["values", "gradients"])
-def test_one_row_matches_the_reference(kind, seed):
-    case = random_case(seed, kind)
+def test_one_row_matches_the_reference(kind, seed, sequences):
+    case = random_case(seed, kind, sequences)
     inputs = {name: np.ascontiguousarray(rows[:1]) for name, rows in case.inputs.items()}
     expected = ReferenceRunner(case.program, case.state, 1).run(inputs, np.arange(1))
     for name in ("cortex-m4", "wasm", "host"):
