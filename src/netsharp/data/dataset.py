@@ -91,7 +91,7 @@ class Dataset:
     @property
     def inputs(self) -> dict[str, Features]:
         """What a graph is fed, by name. A table is the case of one input."""
-        return dict(self.tensors) or {FEATURES: self.features}
+        return dict(self.tensors) if self.tensors else {FEATURES: self.features}
 
     @property
     def specs(self) -> tuple[TensorSpec, ...]:

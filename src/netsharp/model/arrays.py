@@ -119,7 +119,7 @@ def as_array(X: Any) -> Array:
     if np.ma.is_masked(X):
         return np.asarray(X.astype(np.float64 if X.dtype.kind in "iufb" else object).filled(np.nan))
     try:
-        table = to_numpy(X)
+        table = np.asarray(X) if type(X) in (np.ndarray, list) else to_numpy(X)
     except ValueError as error:
         raise NetsharpError("X has rows of different lengths; give each the same features") from error
     if table.ndim == 0:

@@ -178,7 +178,9 @@ def _from_table(X: Any, schema: Schema | None, earlier: Schema | None) -> Datase
     if is_plain and (not earlier or earlier.is_plain) and hasattr(X, "shape"):
         part = X if wanted is None else getattr(X, "iloc", X)[:, wanted]
         if all(map(is_real, part.dtypes if is_frame else [part.dtype])):
-            dataset = from_numbers(to_numpy(part), used, schema, finds_origins=not earlier)
+            dataset = from_numbers(
+                to_numpy(part) if is_frame else part, used, schema, finds_origins=not earlier
+            )
             if not schema or is_within_bounds(dataset.features, schema):
                 return dataset
 

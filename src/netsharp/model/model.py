@@ -148,7 +148,7 @@ class Model:
         if not schema.task:
             outputs = self._outputs(inputs, reading)
             return {y.name: outputs[y.name] for y in schema.outputs}
-        predictions, per_class = self.answers(inputs, **reading)
+        predictions, per_class = self._answers(self._outputs(inputs, reading))
         return {PREDICTION: predictions} | ({} if per_class is None else {schema.per_class: per_class})
 
     def predict(self, X: Any, **reading: Any) -> Any:
@@ -157,7 +157,7 @@ class Model:
         A model with no task gives its output, or a dict of them if it has several.
         """
         if self.schema.task:
-            return self.answers(X, **reading)[0]
+            return self._answers(self._outputs(X, reading))[0]
         outputs = self.run(X, **reading)
         return outputs if len(outputs) > 1 else outputs[self.schema.outputs[0].name]
 
@@ -177,7 +177,9 @@ class Model:
         """The predictions and a classifier's probabilities or scores, computed together."""
         if not self.schema.task:
             raise _no_task("predictions of classes or numbers")
-        outputs = self._outputs(X, reading)
+        return self._answers(self._outputs(X, reading))
+
+    def _answers(self, outputs: dict[str, Array]) -> tuple[Array, Array | None]:
         if self.schema.task == "regress":
             return outputs[PREDICTION], None
         try:

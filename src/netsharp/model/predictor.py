@@ -8,8 +8,7 @@ import numpy as np
 
 from netsharp import graph as g
 from netsharp.backends.runner import Runner
-from netsharp.data.dataset import FEATURES as FEATURES
-from netsharp.data.dataset import Features
+from netsharp.data.dataset import FEATURES, Features
 from netsharp.data.schema import LARGEST
 from netsharp.graph import Array, Node, Program
 from netsharp.graph.node import batch_axes

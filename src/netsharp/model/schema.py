@@ -55,11 +55,11 @@ class Schema:
     outputs: tuple[TensorSpec, ...] = ()
     """What a model with no task gives."""
 
-    @property
+    @cached_property
     def takes_tensors(self) -> bool:
         return not self.feature_count
 
-    @property
+    @cached_property
     def is_imported(self) -> bool:
         """Whether it describes a CNTK network, whose file says little about its data."""
         return bool(self.inputs and self.feature_count)
@@ -107,7 +107,7 @@ class Schema:
         named = self.source.label_names if self.source else ()
         return named or tuple(str(1 + at) for at in range(self.target_count))
 
-    @property
+    @cached_property
     def takes_gaps(self) -> bool:
         return self.has_fills and self.columns is not None
 
@@ -123,7 +123,7 @@ class Schema:
     def percentages(self) -> dict[int, Column]:
         return {at: column for at, column in self.bounded.items() if column.is_percentage}
 
-    @property
+    @cached_property
     def per_class(self) -> str:
         """What a classifier's numbers for its classes are called, wherever they are given out."""
         return SCORES if self.has_scores else PROBABILITIES
@@ -158,12 +158,11 @@ class Schema:
         return {"features": self.feature_count, **answers}
 
 
-# The classes below are the schema as files store it. See docs/model-file.md.
-
 _Count: TypeAlias = Annotated[int, Meta(ge=0, le=_MOST_FEATURES)]
 _Real: TypeAlias = Annotated[float, Meta(gt=-1e40, lt=1e40)]
 
 
+# The structs below are the schema as files store it. See docs/model-file.md.
 class _StoredLabel(Struct, omit_defaults=True, kw_only=True):
     name: str | None = ""  # not None, which is then written out as null
     classes: tuple[Label, ...]

@@ -49,7 +49,7 @@ def dataset_for(
     if reading:
         check_keywords(reading, (*_READING_OPTIONS, *["label"] * labelled), "reading a table")
     holds_labels = labelled and y is None
-    is_path = isinstance(X, str | os.PathLike)
+    is_path = isinstance(X, str) or hasattr(X, "__fspath__")  # far quicker than asking os.PathLike
     is_table = (holds_labels or reading) and not (schema.image or schema.takes_tensors) and column_names(X)
     for name in () if is_path else reading:
         if name in _ONLY_FOR_FILES or not is_table:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from netsharp.data.origins import origins_for as origins_for
 from netsharp.graph.node import Array
 
 _ID_NAME = re.compile(
