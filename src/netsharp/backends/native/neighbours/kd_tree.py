@@ -301,5 +301,5 @@ class _Group:
             heap.offer(exact, position)
             norm = queries.norms[query] if self._is_product else 0
             reach = heap.distances[0] + queries.margin.to(REAL) * (heap.distances[0] + norm)
-            self._reaches[member] = reach
-            self._bars[member] = (norm - reach) * 0.5 if self._is_product else reach
+            bar = (norm - reach) * 0.5 if self._is_product else reach
+            self._reaches[member], self._bars[member] = reach, bar
