@@ -80,7 +80,7 @@ def are_dates_in_digits(numbers: Array) -> bool:
 
 def are_serials(numbers: Array) -> bool:
     """Whether all the numbers could be a spreadsheet's dates, such as 45352 for 2024-03-01."""
-    return bool(_LEAST_SERIAL <= np.nanmin(numbers) <= np.nanmax(numbers) < _SERIAL_OF_2100)
+    return bool(_LEAST_SERIAL <= np.fmin.reduce(numbers) <= np.fmax.reduce(numbers) < _SERIAL_OF_2100)
 
 
 def days_of_serials(cells: pl.Series) -> Array:

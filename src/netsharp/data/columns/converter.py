@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from netsharp.data.cells.dates import are_mostly_dates, are_mostly_times, are_times
+from netsharp.data.cells.dates import are_mostly_dates, are_mostly_times, are_times, days_of_serials
 from netsharp.data.cells.numbers import are_numbers, filled
 from netsharp.data.columns.codes import NO_FILLS, TOO_LARGE
 from netsharp.data.columns.text import CodeReader, TextReader, unseen_note
@@ -193,6 +193,12 @@ def _joined_columns(columns: Sequence[pl.Series | Array]) -> Array:
         return np.array(arrays, np.float32).T.copy()
 
 
+def _are_dates_and_serials(cells: pl.Series) -> bool:
+    """Whether dates stand among serial numbers, as where a sheet has lost the format of some cells."""
+    others = cells.filter(np.isnan(days_of_serials(cells)))
+    return 0 < len(others) < len(cells) and not are_numbers(others).any() and are_mostly_dates(others)
+
+
 def guess_kind(cells: pl.Series) -> Column | None:
     """Guess a column's type from most of its cells, or give None if all are gaps.
 
@@ -211,7 +217,7 @@ def guess_kind(cells: pl.Series) -> Column | None:
         for some in (sample, sample.unique()):
             is_wordy = 2 * some.str.contains("[A-Za-z]{4}").sum() > len(some)  # quick to rule out
             if not is_wordy and 2 * are_numbers(some).sum() >= len(some):
-                return NUMBER
+                return Column("date") if _are_dates_and_serials(some) else NUMBER
             if are_mostly_times(some):
                 return Column("time")
             if are_mostly_dates(some):
