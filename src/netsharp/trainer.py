@@ -70,7 +70,7 @@ class Trainer:
         self._compiled: dict[object, _CompiledStep] = {}
         self._latest: _Batch | None = None
         """No rows of the latest batch, for its names, shapes and types."""
-        self._lock = threading.RLock()
+        self._locks: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -82,10 +82,12 @@ class Trainer:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy compiles its own steps."""
-        return vars(self) | {"_compiled": {}, "_lock": None}
+        return vars(self) | {"_compiled": {}, "_locks": {}}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.RLock())
+    @property
+    def _lock(self) -> Any:
+        """Each process has its own, since a fork may inherit one that another thread has closed."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
 
     def step(self, x: Any, y: Any = None) -> float:
         """Takes one step on a batch, and gives its loss from before the step."""
@@ -150,7 +152,7 @@ class Trainer:
         return Model.from_graph(outputs, tracer.arrays(), batch.specs, settings.threads, settings.device)
 
     def _compile(self, batch: "_Batch", capacity: int) -> "_CompiledStep":
-        compiled = _CompiledStep(self, batch, capacity, self._lock)
+        compiled = _CompiledStep(self, batch, capacity)
         self._compiled.pop(batch.key, None)
         self._compiled = dict([*self._compiled.items(), (batch.key, compiled)][-_KEPT_STEPS:])
         return compiled
@@ -267,7 +269,7 @@ class _CompiledStep:
     Any use of one of the module's or the optimiser's tensors makes it *release* them first.
     """
 
-    def __init__(self, trainer: Trainer, batch: _Batch, capacity: int, lock: "threading.RLock") -> None:
+    def __init__(self, trainer: Trainer, batch: _Batch, capacity: int) -> None:
         module, self._optimizer, settings = trainer.module, trainer.optimizer, trainer.settings
 
         def loss_of(inputs: Any, target: Any) -> Any:
@@ -278,7 +280,7 @@ class _CompiledStep:
         loss = _scalar(self.tracer.trace(loss_of, batch.input_nodes(), batch.nodes(batch.target_names)))
         self.program = step_program(loss, self._updates, outputs={_LOSS: loss})
         self.example = batch._replace(arrays={name: x[:0].copy() for name, x in batch.arrays.items()})
-        self.capacity, self.is_holding, self._lock = capacity, False, lock
+        self.capacity, self.is_holding = capacity, False
         self._written, self._settings = self.tracer.arrays(), self._optimizer.settings()
         state: dict[str, Any] = {**self._written, **self._settings, SEED: settings.seed % 2**31}
         self.runner = runner_on(
@@ -336,7 +338,7 @@ class _CompiledStep:
         return self.runner.read(self.tracer.tensors.keys() & map(g.name_of, self.program.updates))
 
     def release(self) -> None:
-        with self._lock:
+        with self._trainer._lock:
             if self.is_holding:
                 self.tracer.write(self.trained())
                 self._set_holding(False)

@@ -221,3 +221,7 @@ def test_a_buffer_that_was_made_as_a_view_can_be_loaded():
     module.register_buffer("mask", nn.tril(nn.ones(2, 2)).view(1, 2, 2))
     module.load_state_dict({"mask": np.full((1, 2, 2), 3.0)})
     assert module.mask.tolist() == [[[3, 3], [3, 3]]]
+
+
+def test_functional_has_only_names_that_pytorchs_has():
+    assert {name for name in vars(nn.functional) if name[0] != "_"} <= set(dir(torch.nn.functional))

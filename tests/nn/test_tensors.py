@@ -62,7 +62,7 @@ def test_an_operation_in_place_shows_under_every_name():
         relu(y, inplace=True)
         return alias
 
-    assert_alike(lambda x: forward(x, nn.relu), lambda x: forward(x, torch.nn.functional.relu), X)
+    assert_alike(lambda x: forward(x, nn.functional.relu), lambda x: forward(x, torch.nn.functional.relu), X)
 
 
 def test_a_tensor_that_forward_makes_can_be_written_to():

@@ -9,6 +9,7 @@ from netsharp import NetsharpError
 from netsharp.data import Dataset
 from netsharp.data.dataset import SplitKey
 from netsharp.data.schema import NUMBER, Column
+from netsharp.errors import Option
 from netsharp.training import Settings, train
 
 NET = "input X auto; hidden H [16] tanh from X all; output Y auto from H all;"
@@ -94,7 +95,7 @@ PRICES = np.exp(NOISE[:, 0] + RNG.normal(size=ROWS))
 )
 def test_a_column_that_gives_the_label_away_is_named(column, labels):
     (note,) = leak_notes(column, labels)
-    assert '"suspect"' in note and "--ignore" in note
+    assert '"suspect"' in note and Option("ignore", lead="with") in note.parts
 
 
 @pytest.mark.parametrize(

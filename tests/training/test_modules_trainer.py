@@ -4,6 +4,7 @@ import copy
 import pickle
 import signal
 import threading
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -211,6 +212,24 @@ def test_steps_see_changes_to_whatever_the_loss_names(monkeypatch):
     config.count, factor = 1, factor + 0
     monkeypatch.setattr(trainer, "_compile", None)  # nothing that matters has changed
     assert trainer.step(X) == 0
+
+
+def test_a_loss_may_be_a_method_or_a_partial_function():
+    class Experiment:
+        factor = 1.0
+
+        def loss(self, output, offset):
+            return output.sum() * 0 + self.factor + offset[0]
+
+    module, experiment, offset = nn.Linear(7, 1), Experiment(), [0.0]
+    trainer = ns.Trainer(module, partial(experiment.loss, offset=offset), nn.optim.SGD(module.parameters()))
+    assert trainer.step(X) == 1
+    Experiment.factor = 2.0
+    assert trainer.step(X) == 2
+    experiment.factor = 3.0
+    assert trainer.step(X) == 3
+    offset[0] = 1.0
+    assert trainer.step(X) == 4
 
 
 def test_one_optimiser_serves_two_trainers_with_a_head_each():

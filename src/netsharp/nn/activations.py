@@ -1,6 +1,7 @@
 """Activations. Each is a function, for `nn.functional`, and a module that calls it.
 
-To add one, write the two here and list them in `__all__`. Its gradient is derived.
+To add one, write the two here, and list the module in `__all__` and the function in `functional.py`. Its
+gradient is derived.
 """
 
 import math
@@ -13,8 +14,7 @@ from netsharp.nn.tensors import Tensor, as_tensor, real
 
 __all__ = [
     "ELU", "GELU", "Hardtanh", "LeakyReLU", "LogSigmoid", "LogSoftmax", "Mish", "ReLU", "ReLU6", "SiLU",
-    "Sigmoid", "Softmax", "Softplus", "Tanh", "elu", "gelu", "hardtanh", "leaky_relu", "log_softmax",
-    "logsigmoid", "mish", "relu", "relu6", "sigmoid", "silu", "softmax", "softplus", "tanh",
+    "Sigmoid", "Softmax", "Softplus", "Tanh",
 ]  # fmt: skip
 
 

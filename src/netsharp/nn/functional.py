@@ -1,8 +1,19 @@
 """The layers, activations and losses as functions, usually imported as `F`. Each lives beside its module."""
 
-# ruff: noqa: F403
+# ruff: noqa: F401, I001
+# mypy: implicit-reexport
 
-from netsharp.nn.activations import *
-from netsharp.nn.layers import *
-from netsharp.nn.losses import *
-from netsharp.nn.normalisation import *
+from netsharp.nn.activations import (
+    elu, gelu, hardtanh, leaky_relu, log_softmax, logsigmoid, mish, relu, relu6, sigmoid, silu, softmax,
+    softplus, tanh,
+)  # fmt: skip
+from netsharp.nn.layers import (
+    adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_max_pool1d, adaptive_max_pool2d, avg_pool1d,
+    avg_pool2d, conv1d, conv2d, dropout, dropout1d, dropout2d, embedding, linear, max_pool1d, max_pool2d,
+    one_hot, pad,
+)  # fmt: skip
+from netsharp.nn.losses import (
+    binary_cross_entropy, binary_cross_entropy_with_logits, cross_entropy, huber_loss, l1_loss, mse_loss,
+    nll_loss, smooth_l1_loss,
+)  # fmt: skip
+from netsharp.nn.normalisation import batch_norm, group_norm, layer_norm, normalize

@@ -17,11 +17,11 @@ from netsharp.nn.tensors import Tensor, as_dtype, as_node, as_tensor, numpy_spel
 
 __all__ = [
     "abs", "add", "arange", "argmax", "argmin", "bmm", "cat", "chunk", "clamp", "concat", "cos", "empty",
-    "exp", "eye", "flatten", "from_numpy", "full", "full_like", "gather", "linspace", "log", "logsumexp",
-    "matmul", "max", "maximum", "mean", "min", "minimum", "mm", "mul", "no_grad", "norm", "ones", "ones_like",
-    "permute", "pow", "rand", "rand_like", "randn", "randn_like", "reshape", "rsqrt", "sin", "split", "sqrt",
-    "square", "squeeze", "stack", "std", "sum", "tensor", "transpose", "tril", "triu", "unsqueeze", "var",
-    "where", "zeros", "zeros_like",
+    "exp", "eye", "flatten", "from_numpy", "full", "full_like", "gather", "linspace", "log", "log_softmax",
+    "logsumexp", "matmul", "max", "maximum", "mean", "min", "minimum", "mm", "mul", "no_grad", "norm", "ones",
+    "ones_like", "permute", "pow", "rand", "rand_like", "randn", "randn_like", "relu", "reshape", "rsqrt",
+    "sigmoid", "sin", "softmax", "split", "sqrt", "square", "squeeze", "stack", "std", "sum", "tanh",
+    "tensor", "transpose", "tril", "triu", "unsqueeze", "var", "where", "zeros", "zeros_like",
 ]  # fmt: skip
 
 
@@ -41,6 +41,7 @@ sum, mean, var, std, norm, logsumexp = _of_methods("sum", "mean", "var", "std", 
 max, min, argmax, argmin = _of_methods("max", "min", "argmax", "argmin")
 reshape, flatten, squeeze, unsqueeze = _of_methods("reshape", "flatten", "squeeze", "unsqueeze")
 permute, transpose, split, chunk = _of_methods("permute", "transpose", "split", "chunk")
+relu, sigmoid, tanh, softmax, log_softmax = _of_methods("relu", "sigmoid", "tanh", "softmax", "log_softmax")
 gather, tril, triu = _of_methods("gather", "tril", "triu")
 
 

@@ -18,9 +18,7 @@ from netsharp.nn.tensors import Parameter, Tensor, as_node, as_tensor, expect_ra
 __all__ = [
     "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveMaxPool1d", "AdaptiveMaxPool2d", "AvgPool1d",
     "AvgPool2d", "Conv1d", "Conv2d", "Dropout", "Dropout1d", "Dropout2d", "Embedding", "Flatten", "Identity",
-    "Linear", "MaxPool1d", "MaxPool2d", "Unflatten", "adaptive_avg_pool1d", "adaptive_avg_pool2d",
-    "adaptive_max_pool1d", "adaptive_max_pool2d", "avg_pool1d", "avg_pool2d", "conv1d", "conv2d", "dropout",
-    "dropout1d", "dropout2d", "embedding", "linear", "max_pool1d", "max_pool2d", "one_hot", "pad",
+    "Linear", "MaxPool1d", "MaxPool2d", "Unflatten",
 ]  # fmt: skip
 
 Sizes: TypeAlias = int | Sequence[int]

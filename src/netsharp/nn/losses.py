@@ -12,8 +12,7 @@ from netsharp.nn.tensors import Tensor, as_node, expect_range, real
 
 __all__ = [
     "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "HuberLoss", "L1Loss", "MSELoss", "NLLLoss",
-    "SmoothL1Loss", "binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "huber_loss",
-    "l1_loss", "mse_loss", "nll_loss", "smooth_l1_loss",
+    "SmoothL1Loss",
 ]  # fmt: skip
 
 _LOWEST_LOGIT = -1e30

@@ -12,10 +12,7 @@ from netsharp.nn.functions import ones, zeros
 from netsharp.nn.modules import Module
 from netsharp.nn.tensors import Parameter, Tensor, as_tensor, real
 
-__all__ = [
-    "BatchNorm1d", "BatchNorm2d", "GroupNorm", "LayerNorm", "batch_norm", "group_norm", "layer_norm",
-    "normalize",
-]  # fmt: skip
+__all__ = ["BatchNorm1d", "BatchNorm2d", "GroupNorm", "LayerNorm"]
 
 
 class _Affine(Module):

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import chain
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from netsharp.nn.modules import Module
@@ -89,7 +89,10 @@ class Snapshot:
             case type() if not _is_from_library(value):
                 self._namespaces.append(vars(value))
                 return value.__bases__
+            case ModuleType():
+                self._namespaces.append(vars(value))
             case _ if hasattr(value, "__dict__") and not isinstance(value, type | Tensor):
+                self._collections.append(vars(value).keys())  # a new attribute may hide its class's
                 self._namespaces.append(vars(value))
                 return (type(value),)
         return ()

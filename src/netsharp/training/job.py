@@ -17,7 +17,7 @@ from netsharp.training.problem.preparation import Preparation, prepare_problem
 from netsharp.training.problem.problem import Problem
 from netsharp.training.problem.targets import choose_task, in_order_of
 from netsharp.training.progress import Observer
-from netsharp.training.recipes.design import Design, Facts
+from netsharp.training.recipes.design import Design
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +40,6 @@ class Job:
         """Makes the problem, and chooses the network and how to train it."""
         net, problem = self._prepared(observer)
         return problem, design_for(net, problem)
-
-    def posed(self, observer: Observer | None) -> tuple[None, Problem, None, Facts]:
-        return None, self.problem(observer), None, {}
 
     def _prepared(self, observer: Observer | None) -> tuple[Net, Problem]:
         net, settings, classes = with_script_read(self.net, self.settings), self.settings, self.classes

@@ -54,17 +54,6 @@ def with_circumstances(plan: Plan, settings: Settings, run: Run) -> Plan:
     )
 
 
-def outline_for(
-    problem: Problem,
-    reason: str | None,
-    description: str,
-    normalizer: str,
-    facts: Facts,
-    notes: tuple[str, ...],
-) -> Outline:
-    return outline_of(problem, description, normalizer, notes, facts)
-
-
 def outline_of(
     problem: Problem,
     description: str = "",
