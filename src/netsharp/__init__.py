@@ -15,16 +15,10 @@ if TYPE_CHECKING:
     from netsharp.api.models import info, load
     from netsharp.api.prediction import predict
     from netsharp.api.training import compare, train
-    from netsharp.estimators import (
-        SVC,
-        KNeighborsClassifier,
-        KNeighborsRegressor,
-        LinearRegression,
-        LinearSVC,
-        LogisticRegression,
-        NeuralNetClassifier,
-        NeuralNetRegressor,
-    )
+    from netsharp.estimators.knn import KNeighborsClassifier, KNeighborsRegressor
+    from netsharp.estimators.linear import LinearRegression, LogisticRegression
+    from netsharp.estimators.neural import NeuralNetClassifier, NeuralNetRegressor
+    from netsharp.estimators.svm import SVC, LinearSVC
     from netsharp.model import Model
     from netsharp.parsing import parse
     from netsharp.trainer import Trainer
@@ -59,19 +53,30 @@ __all__ = [
     "train",
 ]
 
-_HOMES = {"DivergenceError": "training", "Model": "model", "Trainer": "trainer", "parse": "parsing"}
-_HOMES |= {"load": "api.models", "info": "api.models", "train": "api.training", "compare": "api.training"}
-_HOMES |= {"evaluate": "api.evaluation", "predict": "api.prediction"}
-_HOMES |= dict.fromkeys(("plot_confusion", "plot_history", "show_images"), "views.plots")
-"""The module of each name. The names that are not here are estimators."""
+_NAMES_BY_MODULE = {
+    "api.evaluation": ["evaluate"],
+    "api.models": ["info", "load"],
+    "api.prediction": ["predict"],
+    "api.training": ["compare", "train"],
+    "estimators.knn": ["KNeighborsClassifier", "KNeighborsRegressor"],
+    "estimators.linear": ["LinearRegression", "LogisticRegression"],
+    "estimators.neural": ["NeuralNetClassifier", "NeuralNetRegressor"],
+    "estimators.svm": ["SVC", "LinearSVC"],
+    "model": ["Model"],
+    "parsing": ["parse"],
+    "trainer": ["Trainer"],
+    "training": ["DivergenceError"],
+    "views.plots": ["plot_confusion", "plot_history", "show_images"],
+}
+_MODULES = {name: f"netsharp.{module}" for module, names in _NAMES_BY_MODULE.items() for name in names}
 
 
 def __getattr__(name: str) -> object:
-    if name not in __all__:
-        raise AttributeError(f"module 'netsharp' has no attribute {name!r}")
     if name == "nn":
         return import_module("netsharp.nn")
-    return getattr(import_module(f"netsharp.{_HOMES.get(name, 'estimators')}"), name)
+    if name not in _MODULES:
+        raise AttributeError(f"module 'netsharp' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -32,7 +32,7 @@ def people():
 
 
 def categories(frame, labels, task):
-    problem = Job(as_dataset(frame, labels), None, Settings(task=task, validation_fraction=0)).posed(None)[1]
+    problem = Job(as_dataset(frame, labels), None, Settings(task=task, validation_fraction=0)).problem()
     return problem.schema.columns[0].categories
 
 

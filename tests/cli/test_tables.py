@@ -11,7 +11,7 @@ import pytest
 
 from netsharp.api import prediction
 from netsharp.data.formats import csv as csv_file
-from netsharp.estimators import NeuralNetRegressor
+from netsharp.estimators.neural import NeuralNetRegressor
 
 LABELS = {
     "adult-test.csv": "15",

@@ -9,8 +9,8 @@ from netsharp.api.outputs import checked_extra
 from netsharp.data import Dataset
 from netsharp.errors import Message, Wording
 from netsharp.forking import cached_property
-from netsharp.learners import ClassicResult
 from netsharp.learners.comparison import Entry
+from netsharp.learners.fit import ClassicResult
 from netsharp.model import Evaluation, Model
 from netsharp.options import FilePath, Task
 from netsharp.training import Epoch, Outcome, TrainingResult

@@ -105,6 +105,10 @@ def network_for(net: Any) -> Net:
         return net
     if is_path(net):
         return read_script(net)
+    if any(base.__module__.startswith("torch.") for base in type(net).__mro__):
+        raise NetsharpError(
+            Option("net"), " must be a module of netsharp.nn, not one of PyTorch's, which has the same names"
+        )
     if isinstance(net, list) or (callable(net) and not isinstance(net, nn.Module)):
         from netsharp.cntk.networks import maker_for
 

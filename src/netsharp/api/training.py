@@ -17,8 +17,9 @@ from netsharp.backends.devices import check_device
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
 from netsharp.errors import Message, NetsharpError, Option
-from netsharp.learners import ClassicResult, catalogue, train_classic
+from netsharp.learners import catalogue
 from netsharp.learners.comparison import Comparison, Entry, Skipped
+from netsharp.learners.fit import ClassicResult, train_classic
 from netsharp.model import Model
 from netsharp.model.labels import known_class_numbers, regression_targets
 from netsharp.options import (
@@ -114,7 +115,7 @@ def run_training(data: Any, y: Any, options: Mapping[str, Any], listener: Listen
 
     result = work.tested(outcome, test)
     if report:
-        result.report(report, Path(request.output or report).name, listener.wording)
+        result.report(report, Path(request.output).name if request.output else None, listener.wording)
         listener.wrote(f"Wrote {report}, which shows some rows of the data")
     return result
 

@@ -14,7 +14,8 @@ from netsharp.cli.progress import TrainingPrinter
 from netsharp.cli.ranks import launched
 from netsharp.cli.scores import show_scores, text_table
 from netsharp.cli.terminal import messages, plain, results, show, show_facts, show_json, show_notes
-from netsharp.learners import ClassicResult, LinearSvm
+from netsharp.learners.fit import ClassicResult
+from netsharp.learners.linear import LinearSvm
 from netsharp.options import Settings
 from netsharp.ranks import RankLost
 from netsharp.training.problem.categories import stored_text

@@ -19,7 +19,8 @@ from netsharp.errors import NetsharpError
 from netsharp.estimators.base import Classifier, Estimator, Regressor, seed_for, threads_for
 from netsharp.forking import to_numpy
 from netsharp.graph import Array
-from netsharp.learners import ClassicResult, Learner, train_classic
+from netsharp.learners.fit import ClassicResult, train_classic
+from netsharp.learners.learner import Learner
 from netsharp.model.inputs import as_dataset
 from netsharp.model.model import require_finite_answers
 from netsharp.model.predictor import SCORES, Predictor

@@ -11,7 +11,7 @@ from netsharp.estimators.base import Classifier
 from netsharp.estimators.classic import Classic, ClassicRegressor
 from netsharp.graph import Array, Node, batch_input
 from netsharp.graph.neighbours import DISTANCES, POSITIONS
-from netsharp.learners import Neighbours
+from netsharp.learners.knn import Neighbours
 from netsharp.model import Model
 from netsharp.model.predictor import TRAINING_ROWS, Predictor
 

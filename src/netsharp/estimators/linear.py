@@ -9,7 +9,8 @@ import numpy as np
 
 from netsharp.errors import NetsharpError
 from netsharp.estimators.classic import ClassicRegressor, MarginClassifier
-from netsharp.learners import Learner, LeastSquares, Logistic
+from netsharp.learners.learner import Learner
+from netsharp.learners.linear import LeastSquares, Logistic
 from netsharp.options import Balanced, Label
 
 

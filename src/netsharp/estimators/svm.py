@@ -7,7 +7,8 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from netsharp.estimators.classic import MarginClassifier
-from netsharp.learners import KernelSvm, LinearSvm
+from netsharp.learners.linear import LinearSvm
+from netsharp.learners.svm import KernelSvm
 from netsharp.options import Balanced, Label
 
 

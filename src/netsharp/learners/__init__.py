@@ -3,23 +3,10 @@
 A new one is a module with a subclass of `Learner`, an entry in `catalogue`, and its name in options.py.
 """
 
-from netsharp.learners.fit import ClassicResult, train_classic
 from netsharp.learners.knn import Neighbours
 from netsharp.learners.learner import Learner
 from netsharp.learners.linear import LeastSquares, LinearSvm, Logistic
 from netsharp.learners.svm import KernelSvm
-
-__all__ = [
-    "ClassicResult",
-    "KernelSvm",
-    "Learner",
-    "LeastSquares",
-    "LinearSvm",
-    "Logistic",
-    "Neighbours",
-    "catalogue",
-    "train_classic",
-]
 
 
 def catalogue(k: int | None = None, cost: float | None = None) -> dict[str, tuple[Learner, ...]]:
