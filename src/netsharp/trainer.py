@@ -87,7 +87,7 @@ class Trainer:
     @property
     def _lock(self) -> Any:
         """Each process has its own, since a fork may inherit one that another thread has closed."""
-        return self._locks.setdefault(os.getpid(), threading.RLock())
+        return self._locks.get(pid := os.getpid()) or self._locks.setdefault(pid, threading.RLock())
 
     def step(self, x: Any, y: Any = None) -> float:
         """Takes one step on a batch, and gives its loss from before the step."""

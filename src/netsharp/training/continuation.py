@@ -62,7 +62,7 @@ class Continuation:
         self._passes, self._has_gaps = 0, False
 
     def learn(self, dataset: Dataset, settings: Settings, sample_weight: Any = None) -> float:
-        """One pass over rows that have the model's columns. Gives their mean loss."""
+        """Makes one pass over rows that have the model's columns, and returns their mean loss."""
         if not self._is_same_network:
             raise NetsharpError("this model was resumed from another release's network; fit it afresh first")
         if not dataset.rows:
@@ -98,7 +98,7 @@ class Continuation:
         self._state |= state
         self._runner, self._passes = runner, self._passes + 1
         self.model.predictor.write(state)
-        self._widen_ranges(dataset, np.sort(rows), settings)
+        self._widen_ranges(dataset, rows, settings)
         return loss
 
     @cached_property
@@ -107,11 +107,13 @@ class Continuation:
         return bad_index_count(self.model.predictor.program.roots) is not None
 
     def _widen_ranges(self, dataset: Dataset, rows: Array, settings: Settings) -> None:
-        """Without this, prediction would warn of values that the model has now been trained on."""
-        schema = self.model.schema
-        if not (schema.ranges and schema.columns):
+        """Widens the ranges if prediction would warn of values that the model has now been trained on."""
+        schema, features = self.model.schema, dataset.features
+        if not (schema.ranges and schema.columns) or (bounds := schema.bounds) is None:
             return
-        old, new = schema.ranges, column_ranges(dataset.features, rows, settings.threads)
+        if not (is_sparse(features) or (features < bounds[0]).any() or (features > bounds[1]).any()):
+            return
+        old, new = schema.ranges, column_ranges(features, np.sort(rows), settings.threads)
         origins = np.array([column.origin for column in schema.columns])
         has_values = ~(new.gaps & (new.low == 0) & (new.high == 0))
         is_wider = has_values & ((new.low + origins < old.low) | (new.high + origins > old.high))
