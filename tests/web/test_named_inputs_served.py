@@ -29,6 +29,7 @@ def test_a_classifier_answers_as_for_a_table(serve):
     reply = client.post("/predict", json={"inputs": {"input": X.tolist()}}).json()
     np.testing.assert_allclose(reply["probabilities"], probabilities_of(X), atol=1e-6)
     assert reply["predictions"] == ["abcd"[at] for at in probabilities_of(X).argmax(1)]
+    assert client.post("/predict", json={"inputs": {"input": (X + 0.0).tolist()}}).json() == reply
     assert client.post("/predict", json={"inputs": {"input": []}}).json()["predictions"] == []
     example = json.loads(client.get("/panel.json").json()["example"])
     assert client.post("/predict", json=example).status_code == 200

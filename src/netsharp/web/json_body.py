@@ -19,7 +19,7 @@ from netsharp.data.schema import PERCENT
 from netsharp.errors import NetsharpError
 from netsharp.model import Schema
 from netsharp.model.inputs import as_dataset
-from netsharp.web.json_formats import RowFormat, TensorFormat
+from netsharp.web.json_formats import RowFormat, check_for, tensor_cell, tensor_schema
 from netsharp.web.refusals import Refusal
 from netsharp.wording import counted, listed, quoted, shortened, show_some
 
@@ -36,7 +36,7 @@ class JsonRows:
 
     def __init__(self, schema: Schema, most_rows: int) -> None:
         self._schema, self._most_rows, self._format = schema, most_rows, RowFormat(schema)
-        self._validator = _rows_validator(self._format.check())
+        self._validator = _rows_validator(self._format.json_schema())
 
     def parse(self, body: bytes) -> tuple[Any, int]:
         """The content, not yet checked, and its number of rows."""
@@ -98,7 +98,7 @@ class JsonTensors:
 
     def __init__(self, schema: Schema, most_rows: int) -> None:
         self._specs, self._most_rows = schema.inputs, most_rows
-        self._validators = [_rows_validator(TensorFormat(spec).check()) for spec in self._specs]
+        self._validators = [_rows_validator(tensor_schema(spec)) for spec in self._specs]
 
     def parse(self, body: bytes) -> tuple[Any, int]:
         inputs, names = _parsed(body, self.field), [spec.name for spec in self._specs]
@@ -127,11 +127,12 @@ class JsonTensors:
     @staticmethod
     def _explained(spec: TensorSpec, value: Any, at: int, keys: list[Any]) -> Refusal:
         """`keys` lead from the row to the list or the number that is at fault."""
+        keys = keys[: len(spec.shape)]  # any further one names the type that was tried
         field = f"inputs.{spec.name}" + "".join(f"[{key}]" for key in (at, *keys))
         for key in keys:
             value = value[key]
         sizes = spec.shape[len(keys) :]
-        expected = f"a list of {counted(sizes[0], 'value')}" if sizes else TensorFormat(spec).cell.expected
+        expected = f"a list of {counted(sizes[0], 'value')}" if sizes else tensor_cell(spec).expected
         return Refusal(
             422, field, f"{field}: expected {expected}, found {_shown(value)}; the input is {spec}"
         )
@@ -157,8 +158,8 @@ def _counted_rows(rows: list[Any], most: int, field: str) -> int:
     return len(rows)
 
 
-def _rows_validator(row: core.CoreSchema) -> SchemaValidator:
-    return SchemaValidator(core.list_schema(row, fail_fast=True))
+def _rows_validator(row: dict[str, Any]) -> SchemaValidator:
+    return SchemaValidator(core.list_schema(check_for(row), fail_fast=True))
 
 
 def _validate(

@@ -1,4 +1,4 @@
-"""What a request's JSON may hold for a model: each check, and beside it the same as JSON Schema."""
+"""What a request's JSON may hold for a model, as JSON Schema, and the checks that follow from that."""
 
 from math import prod
 from typing import Any, NamedTuple
@@ -19,52 +19,54 @@ _PERCENTAGE = r"^-?[0-9]{1,20}(\.[0-9]{1,20})? ?%$"
 
 
 class Cell(NamedTuple):
-    """What one value may be: in words, as a check, and as JSON Schema's types and limits."""
+    """What one value may be: in words, and as JSON Schema's types and limits."""
 
     expected: str
-    check: core.CoreSchema
     types: list[str]
     limits: dict[str, Any]
 
 
-_TEXT, _TRUTH = core.str_schema(strict=True), core.bool_schema(strict=True)
-_NUMBER = core.float_schema(strict=True, ge=-_LARGEST, le=_LARGEST)
 _RANGE = {"minimum": -_LARGEST, "maximum": _LARGEST}
-_CELLS: dict[str, Cell] = {
-    "number": Cell("a number within float32's range", _NUMBER, ["number"], _RANGE),
+_CELLS = {
+    "number": Cell("a number within float32's range", ["number"], _RANGE),
     "percentage": Cell(
         'a share such as 0.12, or text such as "12%"',
-        core.union_schema([_NUMBER, core.str_schema(strict=True, pattern=_PERCENTAGE)]),
         ["number", "string"],
         {**_RANGE, "pattern": _PERCENTAGE},
     ),
-    "category": Cell(
-        "a category, as text or a number",
-        core.union_schema([_TEXT, _TRUTH, core.int_schema(strict=True), core.float_schema(strict=True)]),
-        ["string", "number", "boolean"],
-        {},
-    ),
+    "category": Cell("a category, as text or a number", ["string", "integer", "number", "boolean"], {}),
     "boolean": Cell(
         'true or false, 1 or 0, or text such as "yes"',
-        core.union_schema(
-            [_TRUTH, _TEXT, core.int_schema(strict=True, ge=0, le=1), core.literal_schema([0.0, 1.0])]
-        ),
         ["boolean", "string", "integer"],
         {"minimum": 0, "maximum": 1},
     ),
-    "date": Cell(
-        'a date such as "2024-12-31" or "2024-12-31T23:59:00Z"',
-        core.str_schema(strict=True, pattern=_DATE),
-        ["string"],
-        {"pattern": _DATE},
-    ),
-    "time": Cell(
-        'a time such as "23:59" or "23:59:30"',
-        core.str_schema(strict=True, pattern=_TIME),
-        ["string"],
-        {"pattern": _TIME},
-    ),
+    "date": Cell('a date such as "2024-12-31" or "2024-12-31T23:59:00Z"', ["string"], {"pattern": _DATE}),
+    "time": Cell('a time such as "23:59" or "23:59:30"', ["string"], {"pattern": _TIME}),
 }
+
+
+def check_for(described: dict[str, Any]) -> core.CoreSchema:
+    """Translate the JSON Schema of this module to a check, so that the server keeps to its document."""
+    types, limits = described["type"], {"ge": described.get("minimum"), "le": described.get("maximum")}
+    if types == "object":
+        fields = described["properties"].items()
+        return core.typed_dict_schema({name: core.typed_dict_field(check_for(x)) for name, x in fields})
+    if "prefixItems" in described:
+        return core.tuple_schema(list(map(check_for, described["prefixItems"])))
+    if types == "array":
+        size = described["minItems"]
+        return core.list_schema(
+            check_for(described["items"]), min_length=size, max_length=size, fail_fast=True
+        )
+    whole_real = core.chain_schema([core.float_schema(strict=True), core.int_schema(**limits)])  # such as 3.0
+    checks: dict[str, list[Any]] = {
+        "string": [core.str_schema(strict=True, pattern=described.get("pattern"))],
+        "boolean": [core.bool_schema(strict=True)],
+        "number": [core.float_schema(strict=True, **limits)],
+        "integer": [core.int_schema(strict=True, **limits), whole_real],
+    }
+    check = core.union_schema([x for name in types for x in checks.get(name, ())], mode="left_to_right")
+    return core.nullable_schema(check) if "null" in types else check
 
 
 class RowFormat:
@@ -78,19 +80,6 @@ class RowFormat:
     def expected(self, position: int) -> str:
         gaps = ", or null for a gap" if self._allows_gaps else " (this model has no value to put in a gap)"
         return _CELLS[_form(self.columns[position])].expected + gaps
-
-    def check(self) -> core.CoreSchema:
-        checks = {
-            kind: core.nullable_schema(cell.check) if self._allows_gaps else cell.check
-            for kind, cell in _CELLS.items()
-        }
-        width = len(self.columns)
-        if self.is_matrix:
-            return core.list_schema(checks["number"], min_length=width, max_length=width, fail_fast=True)
-        cells = [checks[_form(column)] for column in self.columns]
-        if not self.names:
-            return core.tuple_schema(cells)
-        return core.typed_dict_schema(dict(zip(self.names, map(core.typed_dict_field, cells), strict=True)))
 
     def json_schema(self) -> dict[str, Any]:
         width = len(self.columns)
@@ -120,29 +109,22 @@ class RowFormat:
         return {"type": types, "description": self.expected(position), **cell.limits, **known}
 
 
-class TensorFormat:
-    """One row of a named input or output in JSON, as nested lists."""
+def tensor_cell(spec: TensorSpec) -> Cell:
+    if spec.dtype == "float32":
+        return _CELLS["number"]
+    if spec.dtype == "bool":
+        return Cell("true or false", ["boolean"], {})
+    low, high = WHOLE_RANGES[spec.dtype]
+    return Cell(f"a whole number within {spec.dtype}'s range", ["integer"], {"minimum": low, "maximum": high})
 
-    def __init__(self, spec: TensorSpec) -> None:
-        self._shape, self.cell = spec.shape, _CELLS["number"]
-        if spec.dtype == "bool":
-            self.cell = Cell("true or false", _TRUTH, ["boolean"], {})
-        elif spec.dtype != "float32":
-            low, high = WHOLE_RANGES[spec.dtype]
-            check, limits = core.int_schema(strict=True, ge=low, le=high), {"minimum": low, "maximum": high}
-            self.cell = Cell(f"a whole number within {spec.dtype}'s range", check, ["integer"], limits)
 
-    def check(self) -> core.CoreSchema:
-        check = self.cell.check
-        for size in reversed(self._shape):
-            check = core.list_schema(check, min_length=size, max_length=size, fail_fast=True)
-        return check
-
-    def json_schema(self, is_nullable: bool = False) -> dict[str, Any]:
-        described = {"type": [*self.cell.types, *["null"] * is_nullable], **self.cell.limits}
-        for size in reversed(self._shape):
-            described = {"type": "array", "minItems": size, "maxItems": size, "items": described}
-        return described
+def tensor_schema(spec: TensorSpec, is_nullable: bool = False) -> dict[str, Any]:
+    """Describe one row of a named input or output, as nested lists."""
+    cell = tensor_cell(spec)
+    described = {"type": [*cell.types, *["null"] * is_nullable], **cell.limits}
+    for size in reversed(spec.shape):
+        described = {"type": "array", "minItems": size, "maxItems": size, "items": described}
+    return described
 
 
 def example_body(schema: Schema) -> dict[str, Any] | None:

@@ -108,12 +108,6 @@ def is_deep(source: Any) -> bool:
         return False
 
 
-def read_deep_values(source: Any) -> Array | None:
-    """Read a photo's values as they are stored, or give None if it has only 8 bits."""
-    with _opened(source) as photo:
-        return _deep_values(photo, source)
-
-
 def read_pixels(source: Any, image: ImageFormat) -> Array:
     """Decode one photo to [height, width, 1 or 3]. A grey one has one channel even if `image` has three."""
     size = image.width, image.height
@@ -330,13 +324,11 @@ def decode_all(
         channels_last[:] = whole if whole.ndim == 4 else whole[..., None]
         return pixels, faults
 
-    def decode(rows: range) -> int:
-        for row in rows:
-            try:
-                channels_last[row] = read_pixels(sources[row], image)
-            except BrokenPhoto as fault:
-                faults[row] = str(fault)
-        return rows.stop
+    def decode(row: int) -> None:
+        try:
+            channels_last[row] = read_pixels(sources[row], image)
+        except BrokenPhoto as fault:
+            faults[row] = str(fault)
 
     with closing(_in_tasks(decode, range(total), threads)) as tasks:  # Ctrl-C drops those that wait
         for done in tasks:
@@ -349,15 +341,12 @@ def sample_deep_values(sources: Sequence[Any], threads: int | None) -> list[Arra
     """Take a sample from each photo of more than 8 bits. A broken one is named when it is decoded."""
     samples: list[Array] = []
 
-    def sample(rows: range) -> int:
-        for row in rows:
-            with suppress(BrokenPhoto):
-                if (values := read_deep_values(sources[row])) is not None:
-                    samples.append(sample_of(values, len(sources)))
-        return rows.stop
+    def sample(row: int) -> None:
+        with suppress(BrokenPhoto), _opened(sources[row]) as photo:
+            if (values := _deep_values(photo, sources[row])) is not None:
+                samples.append(sample_of(values, len(sources)))
 
-    with closing(_in_tasks(sample, range(len(sources)), threads)) as tasks:
-        deque(tasks, 0)
+    deque(_in_tasks(sample, range(len(sources)), threads), 0)
     return samples
 
 
@@ -365,8 +354,14 @@ def _is_ready(shape: tuple[int, ...], image: ImageFormat) -> bool:
     return shape[:2] == (image.height, image.width) and shape[2:] in ((), (1,), (image.channels,))
 
 
-def _in_tasks(decode: Callable[[range], int], rows: range, threads: int | None) -> Generator[int, None, None]:
-    """Run `decode` on ranges of rows, and yield how many are done. Threads start only for slow photos."""
+def _in_tasks(work: Callable[[int], None], rows: range, threads: int | None) -> Generator[int, None, None]:
+    """Do the work on each row, and yield how many are done. Threads start only for slow photos."""
+
+    def decode(task: range) -> int:
+        for row in task:
+            work(row)
+        return task.stop
+
     step, slow_tasks = 1, 0
     while rows and slow_tasks < 2:  # one slow task may have been an import
         task, rows, started = rows[:step], rows[step:], perf_counter()

@@ -7,7 +7,7 @@ from netsharp.files import check_replaceable, write_whole
 from netsharp.llvm.jit import assembly, loaded_bytes, object_code
 from netsharp.llvm.library import Library
 from netsharp.model.export.native.csharp import class_name, csharp_text
-from netsharp.model.export.native.entry_points import add_entries
+from netsharp.model.export.native.entry_points import EntryPoints
 from netsharp.model.export.native.header import header_text
 from netsharp.model.export.native.interface import MARK, Interface, symbol_prefix
 from netsharp.model.export.native.platforms import check_linker, linked, platform_for, stack_bytes
@@ -27,19 +27,19 @@ def export_native(path: Path, schema: Schema, predictor: Predictor, target: str 
 
     interface = Interface(symbol_prefix(path), schema, bad_index_count(predictor.program.roots) is not None)
     library = Library(platform.target, platform.faster, is_dll=suffix == ".dll")
-    limits = add_entries(library, interface, predictor, platform.is_microcontroller)
+    entries = EntryPoints(library, interface, predictor, platform.is_microcontroller)
     module = library.text()
     code = object_code(module, platform.target, for_linker=True)
     files = {
         path: code if suffix == ".o" else linked(code, platform, path.name, library.symbols),
-        header: header_text(interface, limits, platform, path.name).encode(),
+        header: header_text(interface, entries, platform, path.name).encode(),
     }
     if source:
         files[source] = csharp_text(interface, _library_name(path)).encode()
     for name, data in files.items():
         write_whole(name, [data])
 
-    memory = f"{limits.scratch_bytes:,} bytes of scratch"
+    memory = f"{entries.scratch_bytes:,} bytes of scratch"
     if platform.is_microcontroller:
         memory += f" and {stack_bytes(assembly(module, platform.target)):,} of stack"
     return (

@@ -149,16 +149,12 @@ static float Code(int column, string text) => NativeCode(
     column, text == null ? null : Encoding.UTF8.GetBytes(text.Replace('\\0', '\\uffff') + '\\0'));"""
 
     def _predict_from_arrays(self) -> str:
-        inputs, lines = self._interface.inputs, []
-        if self._schema.takes_tensors:
-            lines.append(
-                "/// <summary>Each array holds one row, with its last axis varying fastest.</summary>"
-            )
-            lines += [f'/// <param name="{x.name}">{_described(x)}</param>' for x in inputs]
+        inputs = self._interface.inputs
+        lines = ["/// <summary>Each array holds one row, with its last axis varying fastest.</summary>"]
+        lines += [f'/// <param name="{x.name}">{_described(x)}</param>' for x in inputs]
         lines += [f"public static {self._result} Predict({_declared(inputs)})", "{"]
         for x in inputs:
-            takes = f"{x.size} values for {x.name}" if self._schema.takes_tensors else f"{x.size} features"
-            message = f'"The model takes {takes}, not " + {x.name}.Length + "."'
+            message = f'"The model takes {x.size} values for {x.name}, not " + {x.name}.Length + "."'
             lines.append(f"    if ({x.name}.Length != {x.size})")
             lines.append(f"        throw new ArgumentException({message});")
         return "\n".join([*lines, self._call(", ".join(x.name for x in inputs)), "}"])

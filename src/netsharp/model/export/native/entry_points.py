@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial, reduce
 from math import inf
 
@@ -23,39 +22,28 @@ from netsharp.model.predictor import DOUBTFUL, PREDICTION, Predictor
 from netsharp.model.runners import reading_bytes
 
 
-@dataclass(frozen=True)
-class Limits:
-    """What the header must state about the code that was made."""
+class EntryPoints:
+    """Adds the functions to a library as it is made, and keeps the limits that the header must state.
 
-    scratch_bytes: int
-    largest_photo: tuple[int, int] | None
-    """The greatest width and height that a photo may have."""
+    The scratch memory holds the network's values, then any count of bad indices, then any features.
+    """
 
-
-def add_entries(library: Library, interface: Interface, predictor: Predictor, has_little_ram: bool) -> Limits:
-    return _Entries(library, interface, predictor).add(has_little_ram)
-
-
-class _Entries:
-    """The scratch memory holds the network's values, then any count of bad indices, then any features."""
-
-    def __init__(self, library: Library, interface: Interface, predictor: Predictor) -> None:
+    def __init__(
+        self, library: Library, interface: Interface, predictor: Predictor, has_little_ram: bool
+    ) -> None:
         self._library, self._interface, self._schema = library, interface, interface.schema
-        program = predictor.program
+        program, image, width = predictor.program, self._schema.image, self._schema.feature_count
         if (count := bad_index_count(program.roots)) is not None:
             program = Program({**program.outputs, DOUBTFUL: count})
-        self._program = program.transformed(reading_bytes) if self._schema.image else program
+        self._program = program.transformed(reading_bytes) if image else program
         self._network = add_program(library, self._program, predictor.arrays)
-        self._count_start = self._features_start = self._scratch_bytes = 0
+        self.resizing = resizing = add_resizing(library, image, has_little_ram) if image else None
 
-    def add(self, has_little_ram: bool) -> Limits:
-        interface, image, count = self._interface, self._schema.image, self._schema.feature_count
-        resizing = add_resizing(self._library, image, has_little_ram) if image else None
         used = max(self._network.scratch_bytes, resizing.scratch_bytes if resizing else 0)
         self._count_start = round_up(used, self._network.alignment)
         self._features_start = self._count_start + self._network.alignment * interface.checks_indices
-        made = count if image else 0 if self._schema.is_plain else 4 * count
-        self._scratch_bytes = self._features_start + made + self._network.alignment - 1
+        made = width if image else 0 if self._schema.is_plain else 4 * width
+        self.scratch_bytes = self._features_start + made + self._network.alignment - 1
 
         if resizing:
             self._add_for_photos(resizing)
@@ -65,11 +53,10 @@ class _Entries:
             self._add_for_features("predict")
         if not interface.takes_features:
             self._add_for_features("predict_features")
-        for name, number in (("scratch_bytes", self._scratch_bytes), ("signature", interface.signature)):
+        for name, number in (("scratch_bytes", self.scratch_bytes), ("signature", interface.signature)):
             f = Function()
             f.store(f.parameter(POINTER), constant(number, INT))
-            self._library.export(f"{interface.prefix}_{name}", self._library.add(f), [], INT)
-        return Limits(self._scratch_bytes, (resizing.widest, resizing.tallest) if resizing else None)
+            library.export(f"{interface.prefix}_{name}", library.add(f), [], INT)
 
     def _add_for_features(self, name: str) -> None:
         pointers = [POINTER] * len(self._interface.inputs)
@@ -109,7 +96,7 @@ class _Entries:
         parameters = [*elements, *[POINTER] * len(self._interface.outputs), POINTER, size_type]
         *arrays, scratch, size, status = map(f.parameter, [*parameters, POINTER])
         f.store(status, constant(Fault.SMALL_SCRATCH, INT))
-        with f.when(f.binary("icmp uge", size, self._scratch_bytes)):
+        with f.when(f.binary("icmp uge", size, self.scratch_bytes)):
             negated = f.multiply(f.convert("ptrtoint", scratch, INT), -1)
             aligned = f.element_at(scratch, BYTE, f.binary("and", negated, self._network.alignment - 1))
             yield f, arrays[: len(elements)], arrays[len(elements) :], aligned, status

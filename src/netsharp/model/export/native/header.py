@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from netsharp.data.schema import UNSEEN
 from netsharp.llvm.library import FAST_SUFFIX
-from netsharp.model.export.native.entry_points import Limits
+from netsharp.model.export.native.entry_points import EntryPoints
 from netsharp.model.export.native.interface import (
     MARK,
     Fault,
@@ -23,13 +23,13 @@ _MEANINGS = {"boolean": ": 0 or 1", "date": ": days since 1970-01-01", "time": "
 _LAST_PARAMETERS = "void *scratch, size_t scratch_bytes"
 
 
-def header_text(interface: Interface, limits: Limits, platform: Platform, file_name: str) -> str:
-    return "\n".join(_Header(interface, limits).lines(platform, file_name)) + "\n"
+def header_text(interface: Interface, entries: EntryPoints, platform: Platform, file_name: str) -> str:
+    return "\n".join(_Header(interface, entries).lines(platform, file_name)) + "\n"
 
 
 class _Header:
-    def __init__(self, interface: Interface, limits: Limits) -> None:
-        self._interface, self._schema, self._limits = interface, interface.schema, limits
+    def __init__(self, interface: Interface, entries: EntryPoints) -> None:
+        self._interface, self._schema, self._entries = interface, interface.schema, entries
         self._name, self._macro = interface.prefix, interface.prefix.upper()
         self._members = c_names(field.name for field in interface.fields)
 
@@ -56,12 +56,14 @@ class _Header:
 
     def _constants(self) -> Iterator[str]:
         schema, macro = self._schema, self._macro
-        yield f"#define {macro}_SCRATCH_BYTES {self._limits.scratch_bytes} /* at any address */"
+        yield f"#define {macro}_SCRATCH_BYTES {self._entries.scratch_bytes} /* at any address */"
         for x in (*self._interface.inputs, *self._interface.outputs):
             yield f"#define {macro}_{x.macro} {x.size} /* {c_remark(x.spec.name)}{x.remark} */"
-        if (image := schema.image) and (largest := self._limits.largest_photo):
+        if (image := schema.image) and (resizing := self._entries.resizing):
             sizes = {"WIDTH": image.width, "HEIGHT": image.height, "CHANNELS": image.channels}
-            for name, size in (sizes | {"MAX_WIDTH": largest[0], "MAX_HEIGHT": largest[1]}).items():
+            for name, size in (
+                sizes | {"MAX_WIDTH": resizing.widest, "MAX_HEIGHT": resizing.tallest}
+            ).items():
                 yield f"#define {macro}_{name} {size}"
         yield f"#define {macro}_SIGNATURE {self._interface.signature}\n"
         reasons = {
