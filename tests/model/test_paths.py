@@ -60,6 +60,8 @@ def test_photos_and_tables_are_not_taken_for_each_other(model, tmp_path):
     np.testing.assert_array_equal(photo_model.predict_proba(photo), photo_model.predict_proba(PHOTOS[:1]))
     with pytest.raises(ns.NetsharpError, match="this model takes photos"):
         photo_model.predict(table)
+    with pytest.raises(ns.NetsharpError, match="cannot read nowhere"):
+        photo_model.predict("nowhere")
     with pytest.raises(ns.NetsharpError, match="holds photos, but"):
         model.predict(photo)
 

@@ -202,7 +202,6 @@ def test_a_model_takes_flat_pixels_and_explains_the_rest():
         (list(batch / 255), "float64"),
         (batch.transpose(0, 3, 1, 2), r"\[2, 3, 16, 24\]"),
         (noise(2, 5), "5 features"),
-        ("nowhere", "doesn't exist"),
         ([UPRIGHT, "a.jpg"], r"X\[1\] is not a photo"),
     ]:
         with pytest.raises(NetsharpError, match=fault):

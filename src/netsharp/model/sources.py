@@ -156,9 +156,6 @@ def photo_dataset(
     if photos is not None:
         photos = photos.for_scoring() if labelled and y is None else photos
         return as_dataset(photos.decoded(image, threads), y)
-    if isinstance(X, str | os.PathLike):
-        fault = "holds none" if os.path.exists(X) else "doesn't exist"  # noqa: PTH110
-        raise NetsharpError(f"this model takes photos, but {os.fspath(X)} {fault}; {_PHOTOS}")
     first = X[0] if isinstance(X, list | tuple) and X else None
     if getattr(X, "ndim", 0) > 2 or getattr(first, "ndim", 0) > 1:
         array = X if first is None else first
