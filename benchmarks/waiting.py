@@ -13,8 +13,9 @@ from benchmarks.report import Report, verdict
 from benchmarks.tasks import Task
 from netsharp import graph as g
 from netsharp.backends.native import NativeRunner
+from netsharp.data.dataset import FEATURES
 from netsharp.frontends.netsharp import parse_script
-from netsharp.model.predictor import FEATURES, features_input
+from netsharp.model.predictor import features_input
 from netsharp.nn.update_rules import AdamW
 from netsharp.training.step import training_step, warmup_then_decay
 

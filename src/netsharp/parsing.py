@@ -12,7 +12,8 @@ from netsharp.model.heads import fed
 from netsharp.model.inputs import as_dataset
 from netsharp.model.predictor import Predictor, features_input
 from netsharp.training.recipes.initialisation import initial_state
-from netsharp.views.diagram import diagram_file, sketch_of_script
+from netsharp.views.diagram import diagram_file
+from netsharp.views.layers import boxes_of_script
 from netsharp.views.measures import aligned, layer_table
 
 
@@ -40,7 +41,7 @@ class ParsedNetwork:
 
     def _repr_svg_(self) -> str:
         """Returns the diagram that a notebook shows."""
-        return diagram_file(sketch_of_script(self.script))
+        return diagram_file(boxes_of_script(self.script))
 
 
 def parse(text: str) -> ParsedNetwork:

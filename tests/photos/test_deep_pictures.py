@@ -15,7 +15,8 @@ from netsharp.cli import main
 from netsharp.data.photos import as_photos
 from netsharp.data.schema import ImageFormat
 from netsharp.errors import ShapeError
-from netsharp.model.schema import Schema, schema_from_json, schema_to_json
+from netsharp.model.schema import Schema
+from netsharp.model.stored_schema import schema_from_json, schema_to_json
 
 GREY = ImageFormat(1, 16, 16)
 

@@ -9,7 +9,7 @@ from netsharp import NetsharpError
 from netsharp.data import Dataset
 from netsharp.model.inputs import as_dataset
 from netsharp.training import DivergenceError, Settings, train
-from netsharp.training.recipes.scripts import DEFAULT_SCRIPT
+from netsharp.training.designers import DEFAULT_SCRIPT
 
 
 def net(output):

@@ -6,7 +6,7 @@ import pytest
 import netsharp as ns
 from netsharp.cli import main
 from netsharp.frontends.netsharp import parse_script
-from netsharp.views.diagram import sketch_of_script
+from netsharp.views.layers import boxes_of_script
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.nn"))
 SHARING = """
@@ -26,7 +26,7 @@ def test_it_agrees_with_the_network(text):
     script = parse_script(text)
     boxes = [
         (box.name, box.shape, box.function, box.parameters, tuple(box.sources))
-        for box in sketch_of_script(script)
+        for box in boxes_of_script(script)
     ]
     assert boxes == [(x.name, x.shape, x.activation, x.parameters, x.sources) for x in script.lower().layers]
 

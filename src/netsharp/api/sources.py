@@ -27,10 +27,9 @@ from netsharp.model.sources import read_for, read_tensors
 from netsharp.model.tensors import are_several
 from netsharp.options import Reading, Task, given
 from netsharp.parsing import ParsedNetwork
-from netsharp.training.designers import PLAIN, Net, is_built_in
+from netsharp.training.designers import PLAIN, Net, is_built_in, script_for
 from netsharp.training.problem.preparation import schema_for
 from netsharp.training.recipes.modules import dataset_for_module
-from netsharp.training.recipes.scripts import script_for
 
 _AS_FOUND = Reading()
 

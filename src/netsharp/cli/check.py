@@ -9,7 +9,8 @@ from netsharp.cli.scores import text_table
 from netsharp.cli.terminal import results, say, show, show_diagnostic, show_json
 from netsharp.files import write_whole
 from netsharp.frontends.netsharp import Code, Diagnostic, ScriptError
-from netsharp.views.diagram import diagram_file, sketch_of_script
+from netsharp.views.diagram import diagram_file
+from netsharp.views.layers import boxes_of_script
 from netsharp.views.measures import layer_table
 
 
@@ -32,7 +33,7 @@ def run_check(
         raise
     _show_warnings(fitted.warnings)
     if diagram:
-        boxes = sketch_of_script(script, {"features": features, "classes": classes, "targets": targets})
+        boxes = boxes_of_script(script, {"features": features, "classes": classes, "targets": targets})
         write_whole(diagram, [diagram_file(boxes).encode()])
         say(f"Wrote {diagram}")
     network = fitted.network

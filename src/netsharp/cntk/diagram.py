@@ -7,7 +7,7 @@ from math import prod
 
 from netsharp.cntk.core.functions import Function, alias, is_identity
 from netsharp.cntk.variables import Variable, walk
-from netsharp.views.diagram import Box
+from netsharp.views.layers import Box
 
 _ACTIVATIONS = {"ReLU", "LeakyReLU", "ELU", "SELU", "StableSigmoid", "Tanh", "Softplus", "Softmax"}
 _LABELS = {alias.op_name, "Activation", "Label"}

@@ -20,7 +20,8 @@ from netsharp.options import Label, NetworkOptions, Settings, Task
 from netsharp.training import Epoch, train
 from netsharp.training.checkpoint import resumed_schema
 from netsharp.training.fit import begin
-from netsharp.views.diagram import diagram_file, sketch_of_model, sketch_of_network
+from netsharp.views.diagram import diagram_file
+from netsharp.views.layers import boxes_of_model, boxes_of_network
 from netsharp.views.progress import live_progress
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class _NeuralNet(Estimator, NetworkOptions):
         """A notebook shows a fitted network's diagram, below scikit-learn's table of its settings."""
         shown: dict[str, str] = super()._repr_mimebundle_(**options)
         if hasattr(self, "_sketch"):
-            shown["image/svg+xml"] = diagram_file(sketch_of_model(self.model_) or self._sketch)
+            shown["image/svg+xml"] = diagram_file(boxes_of_model(self.model_) or self._sketch)
             if "text/html" in shown:  # a notebook prefers that
                 shown["text/html"] += shown["image/svg+xml"]
         return shown
@@ -81,7 +82,7 @@ class _NeuralNet(Estimator, NetworkOptions):
             Path(self.checkpoint).unlink(missing_ok=True)
         self._warn_of(dataset, result.plan)
         self._keep(result.model, X)
-        self._continuation, self._sketch = result.continuation, sketch_of_network(result.plan.network)
+        self._continuation, self._sketch = result.continuation, boxes_of_network(result.plan.network)
         self.history_ = [asdict(epoch) for epoch in result.history]
         self.best_epoch_, self.n_iter_ = result.best_epoch, len(result.history)
 
@@ -91,7 +92,7 @@ class _NeuralNet(Estimator, NetworkOptions):
         model, plan, self._continuation = begin(dataset, network_for(self.net), settings, classes)
         self._warn_of(dataset, plan)
         self._keep(model, X)
-        self.history_, self._sketch = [], sketch_of_network(plan.network)
+        self.history_, self._sketch = [], boxes_of_network(plan.network)
 
     def _continue(self, X: Any, y: Any, sample_weight: Any) -> None:
         model = self._fitted()

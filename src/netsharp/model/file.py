@@ -14,7 +14,8 @@ from netsharp.graph.neighbours import split_at_search
 from netsharp.graph.node import require
 from netsharp.model.graph_file import checking, read_graph_file, write_graph_file
 from netsharp.model.predictor import Predictor
-from netsharp.model.schema import Schema, schema_from_json, schema_to_json
+from netsharp.model.schema import Schema
+from netsharp.model.stored_schema import schema_from_json, schema_to_json
 
 ONLY_FOR_TRAINING = "training/"
 """The start of the names of a checkpoint's further outputs, which a model leaves out."""

@@ -20,7 +20,7 @@ from netsharp.graph import Array, Node
 from netsharp.graph.leaves import State, named_leaves
 from netsharp.graph.node import OPERATIONS, batch_axes, require, show_shape
 from netsharp.graph.windows import window_views
-from netsharp.model.schema import MOST_AXES, as_json
+from netsharp.model.stored_schema import MOST_AXES, as_json
 from netsharp.wording import show_some
 
 FORMAT_VERSION = 3

@@ -17,7 +17,8 @@ from netsharp.graph.node import require
 from netsharp.model.heads import class_answers, fed, number_answer
 from netsharp.model.predictor import PREDICTION, Predictor, features_input
 from netsharp.model.scaling import BIN_EDGES, FACTOR, OFFSET, TARGET_OFFSET, TARGET_SPREAD
-from netsharp.model.schema import Schema, schema_from_json, schema_to_json
+from netsharp.model.schema import Schema
+from netsharp.model.stored_schema import schema_from_json, schema_to_json
 from netsharp.wording import show_some
 
 _HEADING = """\

@@ -19,7 +19,8 @@ from netsharp.graph import Array, Node, Program
 from netsharp.graph.node import require
 from netsharp.graph.random import ROW_NUMBERS
 from netsharp.model.graph_file import checking, read_graph_file, write_graph_file
-from netsharp.model.schema import Schema, schema_from_json, schema_to_json
+from netsharp.model.schema import Schema
+from netsharp.model.stored_schema import schema_from_json, schema_to_json
 from netsharp.training.driver import Position
 from netsharp.training.problem.preparation import Preparation
 from netsharp.training.progress import Epoch

@@ -1,10 +1,14 @@
-"""Chooses the recipe that designs the network, from what the user gave as `net` and from the data."""
+"""What the user may give as `net`, and the choice of the recipe that makes a design of it and the data."""
 
+import os
+from functools import lru_cache
+from pathlib import Path
 from typing import TypeAlias
 
 from netsharp import nn
 from netsharp.errors import NetsharpError
-from netsharp.frontends.netsharp import Script
+from netsharp.frontends.netsharp import Script, parse_script, read_script
+from netsharp.model.file import is_from_cntk
 from netsharp.options import Settings
 from netsharp.training.problem.problem import Problem
 from netsharp.training.recipes.custom import NetworkMaker, design_from_maker, design_from_script
@@ -12,8 +16,17 @@ from netsharp.training.recipes.design import Design
 from netsharp.training.recipes.modules import design_from_module
 from netsharp.training.recipes.photos import NAMES, design_for_photos
 from netsharp.training.recipes.recipe import PRESET_SCRIPT
-from netsharp.training.recipes.scripts import DEFAULT_SCRIPT, ScriptSource, script_for
 from netsharp.training.recipes.tables.designer import design_for_table, suits_table
+
+ScriptSource: TypeAlias = str | os.PathLike[str] | Script
+
+DEFAULT_SCRIPT = """\
+input Features auto;
+hidden First [128] rlinear from Features all;
+hidden Second [128] rlinear from First all;
+output Result auto from Second all;
+"""
+_LONGEST_CACHED = 100_000
 
 Net: TypeAlias = ScriptSource | NetworkMaker | nn.Module | None
 """A string is a built-in name, Net# text or a path."""
@@ -57,3 +70,41 @@ def design_for(net: Net, problem: Problem) -> Design:
     if not problem.is_partial and suits_table(problem):
         return design_for_table(problem)
     return design_from_script(script_for(DEFAULT_SCRIPT), problem)
+
+
+def script_for(net: ScriptSource) -> Script:
+    if isinstance(net, Script):
+        return net
+    if isinstance(net, str) and _is_text(net):
+        return _parsed(net) if len(net) <= _LONGEST_CACHED else _parsed.__wrapped__(net)
+    if isinstance(net, str | os.PathLike):
+        return script_at(Path(net))
+    raise NetsharpError(
+        f"net must be a path, Net# text, a built-in name, a module, layers or None, not {net!r:.60}"
+    )
+
+
+def script_at(path: Path) -> Script:
+    if not path.suffix and not os.path.lexists(path):
+        raise NetsharpError(
+            f"cannot read the script {path}: there is no such file, "
+            "and the built-in networks are mlp, cnn and resnet18"
+        )
+    if is_from_cntk(path):
+        raise NetsharpError(
+            f"{path} is a CNTK model, not a script; to train it further, open it in Python with "
+            "netsharp.cntk.load_model, and give that to a Trainer or as an estimator's net"
+        )
+    return read_script(path)
+
+
+def _is_text(net: str) -> bool:
+    # Path.is_file would raise for a name as long as most scripts.
+    looks_like_script = any(mark in net for mark in ";{\n") or net.startswith(("input ", "const "))
+    return looks_like_script and not os.path.isfile(net)  # noqa: PTH113
+
+
+@lru_cache(maxsize=8)
+def _parsed(text: str) -> Script:
+    """Parses through a cache, because a search over settings fits one script many times."""
+    return parse_script(text, filename="net")

@@ -21,8 +21,7 @@ from netsharp.training.continuation import Continuation
 from netsharp.training.designers import Net
 from netsharp.training.distributed import agreed_start, check_agreement
 from netsharp.training.driver import DivergenceError
-from netsharp.training.identity import identity_of
-from netsharp.training.job import Job
+from netsharp.training.job import Job, identity_of
 from netsharp.training.loop import Loop
 from netsharp.training.plan import plan_for, with_circumstances
 from netsharp.training.problem.preparation import Preparation

@@ -20,7 +20,8 @@ def show_models_as_diagrams() -> None:
 
 
 def _drawn(model: Model) -> str | None:
-    from netsharp.views.diagram import diagram_file, sketch_of_model
+    from netsharp.views.diagram import diagram_file
+    from netsharp.views.layers import boxes_of_model
 
-    boxes = sketch_of_model(model)
+    boxes = boxes_of_model(model)
     return diagram_file(boxes) if boxes else None

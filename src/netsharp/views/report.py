@@ -22,8 +22,9 @@ from netsharp.training import Outcome, TrainingResult
 from netsharp.training.verdict import Verdict, is_led_by_auc
 from netsharp.views.charts import curves, scatter
 from netsharp.views.columns import cell_value
-from netsharp.views.diagram import diagram, sketch_of_model, sketch_of_network
+from netsharp.views.diagram import diagram
 from netsharp.views.facts import method_facts
+from netsharp.views.layers import boxes_of_model, boxes_of_network
 from netsharp.views.markup import Child, as_html, scrolling, table, tag
 from netsharp.views.measures import (
     MOST_CLASSES_SHOWN,
@@ -168,9 +169,9 @@ def _sections(findings: Findings, wording: Wording) -> Iterator[Child]:
             "Training", hint, curves({"This model": outcome.history}, outcome.plan.task), is_wide=True
         )
     yield _filters(findings)
-    boxes = sketch_of_model(findings.model)
+    boxes = boxes_of_model(findings.model)
     if not boxes and isinstance(outcome, TrainingResult):
-        boxes = sketch_of_network(outcome.plan.network)
+        boxes = boxes_of_network(outcome.plan.network)
     if boxes:
         yield _card("Network", None, scrolling(diagram(boxes), "The network"))
 

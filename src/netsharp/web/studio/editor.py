@@ -7,7 +7,8 @@ from netsharp.data.schema import ImageFormat
 from netsharp.errors import NetsharpError, reword
 from netsharp.frontends.netsharp import Diagnostic, Script, ScriptError, parse_script
 from netsharp.views.controls import as_control
-from netsharp.views.diagram import diagram, plan_of, sketch_of_plan
+from netsharp.views.diagram import diagram
+from netsharp.views.layers import boxes_of_plan, plan_of
 from netsharp.views.markup import as_html
 
 _OUTPUT = "output Result auto from {} all;\n"
@@ -29,7 +30,7 @@ def check_script(text: str, sizes_for: Callable[[Script], Mapping[str, int] | No
         message = reword(str(error), as_control)
         faults = [{"severity": "error", "message": message, "hints": [], "line": 1, "from": 0, "to": 0}]
     warnings = [_placed(warning, text) for warning in plan.warnings] if plan else []
-    return {"diagnostics": faults + warnings, "diagram": plan and as_html(diagram(sketch_of_plan(plan)))}
+    return {"diagnostics": faults + warnings, "diagram": plan and as_html(diagram(boxes_of_plan(plan)))}
 
 
 def _placed(diagnostic: Diagnostic, text: str) -> dict[str, Any]:

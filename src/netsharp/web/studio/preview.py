@@ -31,7 +31,7 @@ from netsharp.training.plan import outline_of
 from netsharp.training.problem.problem import Problem
 from netsharp.views.columns import cell_value, summarise
 from netsharp.views.controls import as_control
-from netsharp.views.diagram import input_sizes
+from netsharp.views.layers import input_sizes
 from netsharp.views.measures import brief
 from netsharp.views.pictures import as_pictures, data_url, picture_format
 from netsharp.web.panel import MOST_FIELDS

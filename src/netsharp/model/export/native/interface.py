@@ -14,7 +14,8 @@ from typing import Literal, NamedTuple
 from netsharp.data.dataset import FEATURES, TensorSpec
 from netsharp.data.schema import Column
 from netsharp.forking import cached_property
-from netsharp.model.schema import Schema, schema_to_json
+from netsharp.model.schema import Schema
+from netsharp.model.stored_schema import schema_to_json
 from netsharp.wording import printable
 
 MARK = "Written by netsharp export, which replaces this file while this line is here."
