@@ -49,7 +49,7 @@ def python(program, folder, **variables):
 @pytest.mark.posix("fork")
 @pytest.mark.parametrize("program", [SAVING, CHECKPOINTING], ids=["saving", "checkpointing"])
 def test_a_kill_at_any_moment_leaves_a_whole_file(program, tmp_path, times):
-    path, rng, steps = tmp_path / "file", np.random.default_rng(0), [0]
+    path, rng, steps = tmp_path / "file", np.random.default_rng(0), [(0, 0)]
     with python(program + FORKING, tmp_path) as parent:
         for _ in range(times(10, 100)):
             before = path.exists() and path.stat().st_mtime_ns
@@ -62,7 +62,8 @@ def test_a_kill_at_any_moment_leaves_a_whole_file(program, tmp_path, times):
             parent.stdout.readline()
             assert ns.load(path).schema.feature_count == 300
             if program is CHECKPOINTING:
-                steps.append(read_checkpoint(path).run.steps_taken)
+                run = read_checkpoint(path).run  # an epoch's end is saved before and after it is scored
+                steps.append((run.steps_taken, len(run.history.epochs)))
                 assert steps[-1] > steps[-2]
 
 
@@ -92,6 +93,7 @@ print(net.set_params(batch_size=5, epochs=20).fit(X, X[:, 0] > 0).score(X, X[:, 
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == dict.fromkeys(names, old)
 
 
+@pytest.mark.slow
 def test_the_cache_changes_nothing_but_the_time(tmp_path, times):
     cache = tmp_path / "cache"
 

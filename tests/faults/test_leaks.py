@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 PROGRAM = """
 import gc, json, sys
 import numpy as np, psutil
@@ -26,6 +28,7 @@ print(json.dumps(facts))
 """
 
 
+@pytest.mark.slow
 def test_they_leak_no_memory_threads_or_files(times):
     fits = times(30, 1000)
     halfway, end = json.loads(subprocess.check_output([sys.executable, "-c", PROGRAM, str(fits)]))

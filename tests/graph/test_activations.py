@@ -22,8 +22,8 @@ POINTS = np.array([[-200, -20, -1.5, -1, -0.25, 0, 1e-30, 0.25, 1, 1.5, 20, 200]
 X = g.batch_input("x", POINTS.shape[1:])
 
 
-def test_net_sharp_has_these_ten():
-    assert g.ACTIVATIONS.keys() == FORMULAS.keys() | {"softmax"}
+def test_every_activation_has_a_formula_and_a_range():
+    assert g.ACTIVATIONS.keys() == g.activations.RANGES.keys() == FORMULAS.keys() | {"softmax"}
 
 
 @pytest.mark.parametrize("name", FORMULAS)

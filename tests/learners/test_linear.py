@@ -97,7 +97,10 @@ def test_coefficients_are_scikit_learns_on_unscaled_columns(load, options):
 
 
 @pytest.mark.parametrize("loss", ["logistic", "squared_hinge", "hinge"])
-@pytest.mark.parametrize("form", ["dense", "by L-BFGS", "in float32", "wide", "wide and sparse"])
+@pytest.mark.parametrize(
+    "form",
+    ["dense", "by L-BFGS", "in float32", "wide", pytest.param("wide and sparse", marks=pytest.mark.slow)],
+)
 def test_the_default_tolerance_reaches_the_objective(loss, form, monkeypatch):
     X, y = datasets.load_digits(return_X_y=True)
     X, y = X[:600] / 16, y[:600]

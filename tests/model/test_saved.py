@@ -44,7 +44,7 @@ def test_no_file_is_left_out():
 
 
 def test_every_operation_is_in_a_file():
-    """So that none can be renamed, or given another meaning, unnoticed. A new one needs a new sample."""
+    """So that none can change its name or meaning unnoticed. A new one needs an entry in adding.py."""
     names = [name for name in EXPECTED if "rows" in EXPECTED[name] and not name.endswith(".nn")]
     roots = [root for name in names for root in read_graph_file(samples.copied(name))[1].values()]
     found = {node.op for node in g.walk(roots)}

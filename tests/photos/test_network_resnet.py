@@ -84,6 +84,7 @@ def test_the_trunk_to_fine_tune_matches_pytorch_on_grey_photos_of_an_odd_size(pu
     assert {name[:6] for name in trunk.roles} == {"layer3", "layer4"}
 
 
+@pytest.mark.slow
 def test_fine_tuning_learns_from_a_few_photos():
     rng = np.random.default_rng(0)
     labels, corners = np.arange(72) % 2, rng.integers(120, 240, (72, 2))

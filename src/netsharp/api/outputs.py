@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from netsharp.data.formats import BINARY_SUFFIXES, TEXT_SUFFIXES
 from netsharp.data.formats.arrays import labels_beside
 from netsharp.errors import NetsharpError, Option
 from netsharp.files import check_replaceable, check_writable
@@ -13,8 +14,8 @@ from netsharp.options import FilePath
 MODEL_SUFFIX = ".netsharp"
 _SNIFFED_BYTES = 64
 _PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
-_BINARY_SUFFIXES = (".parquet", ".pq", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".npz", *_PACKED_SUFFIXES)
-_DATA_SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".txt", ".ctf", *_BINARY_SUFFIXES)
+_BINARY_SUFFIXES = (*BINARY_SUFFIXES, *_PACKED_SUFFIXES)
+_DATA_SUFFIXES = (*TEXT_SUFFIXES, ".txt", *_BINARY_SUFFIXES)
 _OUTPUT = Option("output")
 
 # Each kind of file has two patterns: one marks it as ours, and one shows that any other is someone's work.

@@ -26,7 +26,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
-_DATA_HELP = "A CSV, Parquet, xlsx, IDX, NPZ or CNTK text file, or a folder or zip of photos."
+_DATA_HELP = "A table (CSV, xlsx, Parquet and others), a file of arrays, or a folder or zip of photos."
 _MODEL_HELP = "A file that netsharp wrote, a script with its weights, or a CNTK model."
 DataFile = Annotated[Path, Argument(metavar="DATA", help=_DATA_HELP)]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help=_MODEL_HELP)]

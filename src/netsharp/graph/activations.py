@@ -4,6 +4,7 @@ Each lets NaN through, so that divergence reaches the loss. Other activations ar
 """
 
 from collections.abc import Callable
+from math import inf
 
 from netsharp.graph.composite import composite
 from netsharp.graph.elementwise import exp, log, maximum, minimum, select, sqrt, stop_gradient, tanh
@@ -78,3 +79,10 @@ ACTIVATIONS: dict[str, Callable[[Node], Node]] = {
     "brlinear": bounded_relu,
 }
 """The activations of Net#, by their names there."""
+RANGES: dict[str, tuple[float, float]] = {
+    "linear": (-inf, inf),
+    "tanh": (-1.0, 1.0),
+    **dict.fromkeys(("sigmoid", "softmax", "brlinear"), (0.0, 1.0)),
+    **dict.fromkeys(("rlinear", "square", "sqrt", "srlinear", "abs"), (0.0, inf)),
+}
+"""The least and greatest value of each. Labels outside an output layer's range could never be reached."""

@@ -47,8 +47,10 @@ class Format(NamedTuple):
     """Whether a file is in this format, by its `start` or its `members`."""
     reader: str
     """The module in this package and its function. It is imported only when such a file is read."""
-    text_suffixes: tuple[str, ...] = ()
-    """Only for a format that is text: how it is named in a zip archive. Its reader always gets UTF-8."""
+    suffixes: tuple[str, ...] = ()
+    """Its usual names' endings, which find a table in a zip and keep outputs from posing as data."""
+    is_text: bool = False
+    """The reader of a text format always gets UTF-8."""
 
 
 def _starts(pattern: bytes) -> Callable[[DataFile], object]:
@@ -76,15 +78,17 @@ def is_ctf(start: bytes) -> bool:
 
 
 FORMATS = (
-    Format("Parquet", _starts(PARQUET_MAGIC), "records:read_parquet"),
-    Format("NPZ", _is_numpy, "arrays:read_numpy"),
-    Format("xlsx", _is_workbook, "workbook:read_workbook"),
+    Format("Parquet", _starts(PARQUET_MAGIC), "records:read_parquet", (".parquet", ".pq")),
+    Format("NPZ", _is_numpy, "arrays:read_numpy", (".npz", ".npy")),
+    Format("xlsx", _is_workbook, "workbook:read_workbook", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")),
     Format("IDX", _starts(b"\0\0"), "arrays:read_idx"),
-    Format("JSON Lines", _starts(_JSON_START), "records:read_json", (".jsonl", ".ndjson")),
-    Format("CNTK Text Format", lambda file: is_ctf(file.start), "ctf.dataset:read_ctf", (".ctf",)),
-    Format("CSV", lambda file: True, "csv:read_csv", (".csv", ".tsv", ".tab", ".data")),
+    Format("JSON Lines", _starts(_JSON_START), "records:read_json", (".jsonl", ".ndjson"), is_text=True),
+    Format("CNTK Text Format", lambda x: is_ctf(x.start), "ctf.dataset:read_ctf", (".ctf",), is_text=True),
+    Format("CSV", lambda file: True, "csv:read_csv", (".csv", ".tsv", ".tab", ".data"), is_text=True),
 )
 """The first that matches is taken, and binary formats are tried before text. So CSV stays last."""
+TEXT_SUFFIXES = tuple(suffix for each in FORMATS if each.is_text for suffix in each.suffixes)
+BINARY_SUFFIXES = tuple(suffix for each in FORMATS if not each.is_text for suffix in each.suffixes)
 
 
 @contextmanager
@@ -102,7 +106,7 @@ def open_file(path: Path, options: ReadOptions, is_streamed: bool = False) -> It
         if not path.is_file():  # a pipe can't be read a second time
             with path.open("rb") as pipe:
                 file = copy(lambda target: shutil.copyfileobj(pipe, target))
-        found = next((x for x in FORMATS if not x.text_suffixes and x.matches(file)), None)
+        found = next((x for x in FORMATS if not x.is_text and x.matches(file)), None)
         if found is None:
             if _TAR_START.match(file.start):
                 advice = "unpack it, and name the folder of photos or the table that it holds"
@@ -115,15 +119,14 @@ def open_file(path: Path, options: ReadOptions, is_streamed: bool = False) -> It
                 with file.open() as text:
                     file = copy(lambda target: copy_as_utf8(text, encoding, path.name, target))
             candidates = FORMATS[-1:] if options.separator else FORMATS
-            found = next(x for x in candidates if x.text_suffixes and x.matches(file))
+            found = next(x for x in candidates if x.is_text and x.matches(file))
         yield pkgutil.resolve_name(f"{__name__}.{found.reader}")(file, options)
 
 
 def _only_table(archive: DataFile) -> str:
     """Find the table among a zip archive's members, which may include a read-me and the litter of macOS."""
     files = [x for x in archive.members if not x.endswith("/") and not PurePosixPath(x).name.startswith(".")]
-    suffixes = tuple(suffix for each in FORMATS for suffix in each.text_suffixes)
-    tables = [name for name in files if name.lower().endswith(suffixes)]
+    tables = [name for name in files if name.lower().endswith(TEXT_SUFFIXES)]
     tables = tables or [name for name in files if name.lower().endswith(".txt")]
     if len(tables) != 1:
         found = f"several tables, {listed(tables)}" if tables else "no CSV file"

@@ -10,6 +10,7 @@ from zipfile import ZipFile
 
 import numpy as np
 
+from netsharp.data.formats import BINARY_SUFFIXES, TEXT_SUFFIXES
 from netsharp.data.formats.file import reading
 from netsharp.data.photos.folders import (
     TRAINING,
@@ -33,7 +34,7 @@ from netsharp.wording import counted, show_some
 AnyPath: TypeAlias = str | os.PathLike[str]
 
 _ZIP_START = b"PK"
-_TABLE_SUFFIXES = (".csv", ".tsv", ".npy", ".xlsx", ".parquet")
+_TABLE_SUFFIXES = (*TEXT_SUFFIXES, *BINARY_SUFFIXES)
 _WORKBOOK_MEMBERS = frozenset({"[Content_Types].xml", "mimetype"})
 
 

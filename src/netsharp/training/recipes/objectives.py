@@ -9,6 +9,7 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH, Array, Node
+from netsharp.graph.activations import RANGES
 from netsharp.graph.network import Network
 from netsharp.model.heads import class_answers, number_answer
 from netsharp.model.predictor import PREDICTION
@@ -17,15 +18,6 @@ from netsharp.training.problem.targets import Targets
 
 TARGETS = "training/targets"
 _TARGET_REST = "scaling/target rest"
-
-_RANGES = {
-    "linear": (-math.inf, math.inf),
-    "tanh": (-1.0, 1.0),
-    "sigmoid": (0.0, 1.0),
-    "brlinear": (0.0, 1.0),
-}
-_NOT_NEGATIVE = (0.0, math.inf)
-"""The range of every other output function."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +66,7 @@ def _classification(network: Network, targets: Targets) -> Objective:
 def _regression(network: Network, values: Array, training_rows: Array, scale: bool) -> Objective:
     """With `scale`, targets are brought to size 1, as far as that keeps the output function's range."""
     layer, seen = network.layers[-1], values[training_rows]
-    low, high = _RANGES.get(layer.activation or "linear", _NOT_NEGATIVE)
+    low, high = RANGES.get(layer.activation or "linear", RANGES["linear"])
     if seen.min() < low or seen.max() > high:
         raise NetsharpError(
             f"`{layer.name}` is `{layer.activation}`, which gives values from {low:g} to {high:g}, but the "
@@ -93,7 +85,7 @@ def standardised_regression(
     row_losses: Node,
     values: Array,
     training_rows: Array,
-    answer_range: tuple[float, float] = _RANGES["linear"],
+    answer_range: tuple[float, float] = RANGES["linear"],
 ) -> Objective:
     """Makes the objective of an `answer` and losses in scaled units. A finite end of the range stays put."""
     seen, shape, (low, high) = values[training_rows], values.shape[1:], answer_range

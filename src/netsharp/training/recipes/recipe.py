@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import assert_never
 
 from netsharp.errors import NetsharpError
 from netsharp.graph.network import Network
@@ -81,14 +82,17 @@ def choose_recipe(
     # Few rows are soon fitted. A long memory of early gradients then shortens the steps, where a short
     # one would go on to make the model overconfident.
     beta2, decay = (0.999, 0.2) if few_rows else (0.95, 0.06)
-    if optimizer == "adamw":
-        if regression:  # decay pulls predictions towards the mean, which shows when the labels are exact
-            decay = 0.02
-        stride = _narrowness(network)
-        decay, rate = decay * calm / stride, 0.008 * boost * stride / feature_size
-    else:
-        rate = _stable_regression_rate(network) if regression else 0.3 * boost
-        decay, rate = 0, rate * (1 - settings.momentum) / (feature_size * target_size) ** 2
+    match optimizer:
+        case "adamw":
+            if regression:  # decay pulls predictions towards the mean, which shows when the labels are exact
+                decay = 0.02
+            stride = _narrowness(network)
+            decay, rate = decay * calm / stride, 0.008 * boost * stride / feature_size
+        case "sgd" | "adadelta":  # the second ignores the rate
+            rate = _stable_regression_rate(network) if regression else 0.3 * boost
+            decay, rate = 0, rate * (1 - settings.momentum) / (feature_size * target_size) ** 2
+        case _:
+            assert_never(optimizer)
     rate = float(f"{rate * calm:.2g}")  # two digits read better in the plan
     return with_defaults(settings, rows, epochs, batch_size, rate, decay, beta2)
 
