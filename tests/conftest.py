@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -23,6 +24,8 @@ RUNS_HERE = {"posix": os.name == "posix", "linux": sys.platform == "linux", "win
 
 
 def pytest_configure(config):
+    # A shell starts a background job with Ctrl-C ignored, and tests of stopping would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for mark, meaning in MARKS.items():
         config.addinivalue_line("markers", f"{mark}: {meaning}")
 

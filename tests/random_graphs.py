@@ -27,6 +27,7 @@ from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
 from netsharp.graph.windows import Fold
 
+_ACTIVATIONS = g.ACTIVATIONS | {"gelu": g.gelu}
 SIZES = (1, 2, 3, 7, 8, 15, 16, 17, 33, 64, 100, 257)
 DTYPES = ("float32", "int32", "uint8", "bool")
 LOSSES = (g.softmax_cross_entropy, g.sigmoid_cross_entropy, g.squared_error)
@@ -331,9 +332,9 @@ class _RandomGraph:
         return apply("shift_right", apply("xor", *self.either_way(x)), self.pick([29, 30]))
 
     def activation(self, x):
-        name = self.pick([name for name in g.ACTIVATIONS if x.shape or name != "softmax"])
+        name = self.pick([name for name in _ACTIVATIONS if x.shape or name != "softmax"])
         # The root's slope has no bound near zero.
-        return g.ACTIVATIONS[name](g.select(x > 0, x + 0.25, x) if name == "sqrt" else x)
+        return _ACTIVATIONS[name](g.select(x > 0, x + 0.25, x) if name == "sqrt" else x)
 
     def arithmetic(self, x):
         name = self.pick(["add", "subtract", "multiply", "maximum", "minimum"])

@@ -201,6 +201,7 @@ FILTERS = """
     hidden Blocks [32] tanh from Tiers where (s, d) => s < 40 && s / 20 == d / 16 && s != d;
     output Y auto softmax from Blocks where (s, d) => s % 11 == d && s != 0;
 """
+WITH_GELU = ns.nn.Sequential(ns.nn.Linear(3, 4), ns.nn.GELU(), ns.nn.Linear(4, 3))
 KINDS_OF_FILE = {
     "table.netsharp": (TABLE_ROWS, trained(samples.train_table)),
     "table.checkpoint.gz": (TABLE_ROWS, stopped(samples.train_table)),
@@ -215,6 +216,7 @@ KINDS_OF_FILE = {
     "studio.zip": (None, studio),
     "unapplied.model": (None, unapplied),
     "targets.netsharp": fitted(ns.NeuralNetRegressor(SMALL, random_state=0), POINTS, TARGETS),
+    "gelu.netsharp": fitted(ns.NeuralNetClassifier(WITH_GELU, random_state=0), POINTS, KINDS),
     "filters.netsharp": fitted(ns.NeuralNetClassifier(FILTERS, random_state=0), POINTS, NAMES),
     "knn.netsharp": fitted(ns.KNeighborsClassifier(3), POINTS, NAMES),
     "knn-regression.netsharp": fitted(ns.KNeighborsRegressor(3, metric="manhattan"), POINTS, TARGETS[:, 0]),

@@ -13,6 +13,7 @@ from netsharp import graph as g
 from netsharp import nn
 from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH, Array, Node, Shape
+from netsharp.graph.composite import Composite
 from netsharp.graph.convolution import Convolve, ImageGradient
 from netsharp.graph.elementwise import Elementwise
 from netsharp.graph.indexing import Gather
@@ -100,7 +101,7 @@ class _Summary:
         latest = self._layers[max(nearest)]
         latest = replace(latest, multiply_adds=latest.multiply_adds + _multiply_adds(node))
         self._layers[max(nearest)] = latest
-        if _is_nonlinear(node):  # such as a step of GELU, which is made of many operations and has no name
+        if _is_nonlinear(node):  # such as a step of ELU, which is made of many operations and has no name
             for number in nearest:
                 if self._layers[number].activation == "linear":
                     self._layers[number] = replace(self._layers[number], activation="nonlinear")
@@ -195,7 +196,7 @@ def has_unbounded_logits(network: Network) -> bool:
 
 def _is_nonlinear(node: Node) -> bool:
     """A selection doesn't count, since dropout is one. If data decides it, the comparison counts."""
-    is_scalar_function = isinstance(node.op, Elementwise) or node.op in ACTIVATION_NAMES
+    is_scalar_function = isinstance(node.op, Elementwise | Composite)
     return is_scalar_function and node.op not in _LINEAR_FUNCTIONS and node.op != _SELECT
 
 

@@ -9,6 +9,7 @@ with, as `g.relu(x @ w)`.
 
 from netsharp.graph.activations import (
     ACTIVATIONS,
+    gelu,
     log_softmax,
     log_sum_exp,
     one_minus_exp,

@@ -3,8 +3,8 @@
 Each lets NaN through, so that divergence reaches the loss. Other activations are in `nn/activations.py`.
 """
 
+import math
 from collections.abc import Callable
-from math import inf
 
 from netsharp.graph.composite import composite
 from netsharp.graph.elementwise import exp, log, maximum, minimum, select, sqrt, stop_gradient, tanh
@@ -49,6 +49,24 @@ def rectified_sqrt(x: Node) -> Node:
     return sqrt(maximum(0, x))
 
 
+def _normal_density(x: Node) -> Node:
+    return exp(-0.5 * x * x) * math.sqrt(0.5 / math.pi)
+
+
+def _normal_distribution(x: Node) -> Node:
+    """The chance that a normal value is below x, within 7.5e-8: formula 26.2.17 of Abramowitz and Stegun."""
+    t = 1 / (1 + 0.2316419 * abs(x))
+    series = t * (0.319381530 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429))))
+    tail = _normal_density(x) * series
+    return select(x < 0, tail, 1 - tail)
+
+
+# A gradient derived through the series would store a dozen values for each x.
+@composite(lambda dy, y, x: [dy * (_normal_distribution(x) + x * _normal_density(x))])
+def gelu(x: Node) -> Node:
+    return x * _normal_distribution(x)
+
+
 def log_sum_exp(x: Node, axes: Axes) -> Node:
     """The logarithm of the sum of exp(x), without overflow. The axes are kept with size 1."""
     largest = stop_gradient(reduce_max(x, axes, keepdims=True))
@@ -80,9 +98,9 @@ ACTIVATIONS: dict[str, Callable[[Node], Node]] = {
 }
 """The activations of Net#, by their names there."""
 RANGES: dict[str, tuple[float, float]] = {
-    "linear": (-inf, inf),
+    "linear": (-math.inf, math.inf),
     "tanh": (-1.0, 1.0),
     **dict.fromkeys(("sigmoid", "softmax", "brlinear"), (0.0, 1.0)),
-    **dict.fromkeys(("rlinear", "square", "sqrt", "srlinear", "abs"), (0.0, inf)),
+    **dict.fromkeys(("rlinear", "square", "sqrt", "srlinear", "abs"), (0.0, math.inf)),
 }
 """The least and greatest value of each. Labels outside an output layer's range could never be reached."""

@@ -70,11 +70,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
         return Tensor(x * g.sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x)))
     if approximate != "none":
         raise NetsharpError(f'approximate must be "none" or "tanh", not {approximate!r}')
-    # Formula 26.2.17 of Abramowitz and Stegun, which is within 7.5e-8 of the normal distribution's tail.
-    t = 1 / (1 + 0.2316419 * abs(x))
-    series = t * (0.319381530 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429))))
-    tail = g.exp(-0.5 * x * x) * (series * (1 / math.sqrt(2 * math.pi)))
-    return Tensor(x * g.select(x < 0, tail, 1 - tail))
+    return Tensor(g.gelu(x))
 
 
 class GELU(FunctionModule):
