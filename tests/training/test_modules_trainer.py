@@ -173,10 +173,26 @@ def test_a_module_that_draws_noise_is_no_model_but_its_fit_resumes(tmp_path, mon
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(checkpointer.Checkpointer, "between_steps", lambda self: (self._write(), 1 / 0))
         trainer().fit(X, Y, **options)
-    assert (tmp_path / "run").exists()
+    with pytest.raises(ns.NetsharpError, match="can only be resumed"):
+        ns.load(tmp_path / "run")
     assert trainer().fit(X, Y, **options) == trainer().fit(X, Y, epochs=2)
     with pytest.raises(ns.NetsharpError, match="draws random numbers"):
         trainer().model(X)
+
+
+def test_a_model_refuses_a_number_that_one_hot_has_no_place_for(tmp_path):
+    class Coded(nn.Linear):
+        def forward(self, codes):
+            return super().forward(nn.functional.one_hot(codes, 3).float())
+
+    trainer = ns.Trainer(module := Coded(3, 3), nn.CrossEntropyLoss(), nn.optim.SGD(module.parameters()))
+    trainer.fit(Y, Y)
+    model = trainer.model()
+    expected = module.weight.numpy().T[Y] + module.bias.numpy()
+    np.testing.assert_allclose(model.predict(Y), expected, atol=1e-6)
+    assert model.export(tmp_path / "coded.onnx")
+    with pytest.raises(ns.NetsharpError, match="index 3"):
+        model.predict(np.array([0, 3]))
 
 
 GLOBAL_FACTOR = 1.0

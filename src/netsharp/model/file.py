@@ -52,6 +52,10 @@ def read_model_file(path: Path) -> tuple[Schema, Predictor, str | None]:
     if "cntk" in description:
         raise SavedFunction(f"{path} was saved through netsharp.cntk; open it with netsharp.load")
     outputs = {name: y for name, y in outputs.items() if not name.startswith(ONLY_FOR_TRAINING)}
+    if not outputs and "checkpoint" in description:
+        raise NetsharpError(
+            f"{path} is the checkpoint of a module that makes no model; it can only be resumed"
+        )
     with checking(path):
         schema = schema_from_json(description.get("schema"))
         check_interface(Program(outputs), schema)

@@ -100,7 +100,9 @@ class Embedding(Module):
 
 def one_hot(tensor: Tensor, num_classes: int) -> Tensor:
     expect_range(as_node(tensor), num_classes, "one_hot")
-    return Tensor(g.one_hot(as_node(tensor), num_classes)).long()
+    # As a lookup, since a model and its exports refuse an index outside the table that it looks up.
+    numbers = g.gather(g.iota(num_classes), g.cast(as_node(tensor), "int32"))
+    return Tensor(g.one_hot(numbers, num_classes)).long()
 
 
 # Convolution and pooling
