@@ -197,11 +197,13 @@ class Train(Action):
             return passes.over(samples)
 
         def write(path: Path, identity: Mapping[str, str], seconds: float) -> None:
-            facts = asdict(driver.position()) | {"recipe": identity[CONFIG], "seconds": seconds}
+            position = driver.position()
+            facts = asdict(position) | {"recipe": identity[CONFIG], "seconds": seconds}
             try:
                 files.save(whole, path, moments, facts)
             finally:
-                passes.hold_values()
+                if position.rows:  # a pass is under way
+                    passes.hold_values()
 
         def progress(number: int, done: int) -> None:
             self.listener.advanced(done, samples)

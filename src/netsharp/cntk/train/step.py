@@ -65,7 +65,6 @@ class Passes:
         self, values: Sequence[Variable], source: MinibatchSource, size: int, learners: Sequence[Learner] = ()
     ) -> None:
         self._source, self._size, self._learners = source, size, learners
-        self._has_run = False
         lowered = Lowering(values)
         self._streams = {name: (source[x.name], x.shape) for name, x in lowered.arguments.items()}
         self._in_place = all(isinstance(stream.values, np.ndarray) for stream, _ in self._streams.values())
@@ -93,13 +92,11 @@ class Passes:
                 learner.advance(count, False)
             # The position decides the dropout, so a resumed run draws the same.
             self.executable.write({SEED: (self._source.seed * 1_000_003 + start) % 2**31, STEP: 0})
-            self._has_run = True
             yield Pass(self.executable.runner(arrays, self._size), arrays, order)
 
     def hold_values(self) -> None:
         """Mark the step's own weights as the newest again, after a checkpoint read them during a pass."""
-        if self._has_run:
-            self.executable.runner({}, 0)
+        self.executable.runner({}, 0)
 
     def _sizes(self, samples: int) -> Iterator[int]:
         """Split the samples into passes. A short last minibatch has its own, since its rate differs."""
