@@ -106,7 +106,7 @@ def add_huge_node(description, arrays):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda d, a: d.update(format=4), "needs a newer netsharp: it has format 4"),
+        (lambda d, a: d.update(format=5), "needs a newer netsharp: it has format 5"),
         (lambda d, a: d["graph"]["nodes"][-1].update(op="Wavelet"), 'newer netsharp.*"Wavelet"'),
         (lambda d, a: d["schema"]["label"]["classes"].pop(), "outputs don't suit"),
         (lambda d, a: d["schema"]["features"].update(count=5, names=None), "doesn't take 5 features"),
