@@ -1,8 +1,15 @@
 """The processes that share one training run, which are called its ranks."""
 
+import os
 from typing import Any
 
 from netsharp.errors import NetsharpError
+
+
+def is_one_of_several() -> bool:
+    """Whether torchrun, or a launcher that sets the same variables, started this among other ranks."""
+    count, rank = os.environ.get("WORLD_SIZE", ""), os.environ.get("RANK", "")
+    return count.isdecimal() and int(count) > 1 and rank.isdecimal() and "MASTER_ADDR" in os.environ
 
 
 class RankLost(NetsharpError):

@@ -12,12 +12,7 @@ from netsharp.backends.devices import require_torch
 from netsharp.data.spool import spooling
 from netsharp.errors import NetsharpError
 from netsharp.options import Settings
-
-
-def is_one_of_several() -> bool:
-    """Whether torchrun, or a launcher that sets the same variables, started this among other ranks."""
-    count, rank = os.environ.get("WORLD_SIZE", ""), os.environ.get("RANK", "")
-    return count.isdecimal() and int(count) > 1 and rank.isdecimal() and "MASTER_ADDR" in os.environ
+from netsharp.ranks import is_one_of_several
 
 
 @contextmanager

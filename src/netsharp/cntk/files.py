@@ -5,6 +5,7 @@ and the description lists their kinds, names and operands, so loading gives the 
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -45,6 +46,7 @@ class _SavedVariable(msgspec.Struct, omit_defaults=True):
     name: str
     op: str | None = None
     operands: list[Index] | None = None
+    takes: list[Index] = []
 
 
 class _Description(msgspec.Struct):
@@ -83,12 +85,15 @@ def save(function: Function, filename: Filename, extra: Sequence[Variable] = (),
     }
     roots = {str(place[x]): node for x, node in lowered.nodes.items()}
     zero = np.zeros((), np.int32)
+    with suppress(OSError):  # writing the file then says what is wrong
+        Path(filename).parent.mkdir(parents=True, exist_ok=True)
     write_graph_file(Path(filename), roots, arrays | {SEED: zero, STEP: zero}, {_KEY: description})
 
 
 def _describe(x: Variable, place: Mapping[Variable, int]) -> _SavedVariable:
     if isinstance(x, Function):
-        return _SavedVariable("Function", x.name, x.op_name, [place[y] for y in x.inputs])
+        takes = [place[y] for y in x.takes if y in place]
+        return _SavedVariable("Function", x.name, x.op_name, [place[y] for y in x.inputs], takes)
     kind: Any = next(
         kind.__name__ for kind in (Parameter, Constant, Input, Placeholder) if isinstance(x, kind)
     )
@@ -202,9 +207,9 @@ def _variables(
             tracked = [x.operands[1] for x in nodes if isinstance(x.op, Tracking)]
             require(all(map(_is_variable, tracked)), "a function changes the random numbers")
             require(entry.op != "Combine", "a function has several outputs")
-            variables.append(
-                Function.of(_replay, operands, {"body": bodies[root], "takes": takes}, name, entry.op)
-            )
+            function = Function.of(_replay, operands, {"body": bodies[root], "takes": takes}, name, entry.op)
+            function.takes = tuple(_at(entry.takes, variables))
+            variables.append(function)
         elif kind in ("Parameter", "Constant"):
             require(isinstance(root.op, g.leaves.State), "a parameter has no array")
             array = arrays[g.name_of(root)]

@@ -51,6 +51,8 @@ class Function(Variable):
     """The file and line of the user's call that made it."""
     declared: tuple[Variable, ...] | None = None
     """The arguments in their declared order, if it was made from a Python function or a chain."""
+    takes: tuple[Variable, ...] = ()
+    """For the output of a named layer, the variables that the layer was applied to."""
     executables: dict[Any, Any]
     """The compiled programs that evaluate this function, by the outputs or gradients that they give."""
 
@@ -159,7 +161,7 @@ class Function(Variable):
         """Find the nearest variable of this name, as in `model.hidden.W`."""
         if name.startswith("_") or (found := _find_nearest(self, name)) is None:
             raise AttributeError(f"the function has no attribute, layer or parameter named {name!r}")
-        return found
+        return _NamedLayer(found) if isinstance(found, Function) and found.takes else found
 
     def __getitem__(self, index: Any) -> Any:
         return self.outputs[index] if len(self.outputs) > 1 else Variable.__getitem__(self, index)
@@ -229,6 +231,33 @@ class Function(Variable):
         takes = ", ".join(f"{x.name}: {shown(x)}" if x.name else shown(x) for x in self.signature)
         title = f"{self.name}: {self.op_name}" if self.name else self.op_name
         return f"{title}({takes}) -> {', '.join(map(shown, self.outputs))}"
+
+
+class _NamedLayer(Function):
+    """What `model.hidden` gives. It equals the layer's output, but a call applies that layer alone."""
+
+    __slots__ = ("_output",)
+
+    def __init__(self, output: Function) -> None:
+        self._output, self.__dict__ = output, vars(output)
+
+    def __eq__(self, other: object) -> bool:
+        return self._output == other
+
+    def __hash__(self) -> int:
+        return hash(self._output)
+
+    @property
+    def outputs(self) -> tuple[Variable, ...]:
+        return self._output.outputs
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        if not any(isinstance(x, Variable) for x in (*arguments, *named.values())):
+            return self._output(*arguments, **named)
+        own = {x: placeholder(name=x.name) for x in self.takes}
+        layer = self._output.clone("share", own)
+        layer.declared = tuple(own.values())
+        return layer(*arguments, **named)
 
 
 def _weights_first(x: Variable) -> Sequence[Variable]:
@@ -361,7 +390,13 @@ def block(result: Any, op_name: str, name: str = "") -> Function:
     together = combine(result, name=name)
     if len(together.outputs) > 1:
         return together
-    return Function.of(alias, together.outputs, {}, name, op_name)
+    return as_layer(Function.of(alias, together.outputs, {}, name, op_name))
+
+
+def as_layer(function: Function) -> Function:
+    """Record where a named layer begins, so that it can be taken out of a network and applied again."""
+    function.takes = function.placeholders if function.name else ()
+    return function
 
 
 def chain(steps: Sequence[Any], name: str = "") -> Function:
@@ -412,7 +447,9 @@ def _clone(function: Function, method: Any, substitutions: Mapping[Variable, Any
         if isinstance(x, Function):
             inputs = tuple(new[operand] for operand in x.inputs)
             unchanged = inputs == x.inputs and x is not function
-            new[x] = x if unchanged else Function.of(x.operation, inputs, *_metadata(x))
+            new[x] = copy = x if unchanged else Function.of(x.operation, inputs, *_metadata(x))
+            if all(y in new for y in x.takes):
+                copy.takes = tuple(new[y] for y in x.takes)
         elif isinstance(x, Stored) and method != CloneMethod.share:
             new[x] = Constant(x.current(), name=x.name) if method == CloneMethod.freeze else x.copied()
         else:
@@ -436,7 +473,7 @@ def _flattened(function: Function) -> tuple[list[Any], tuple[Variable, ...] | No
     """The function as a flat list, because pickle would recurse once for each layer of a deep network."""
     place = {x: index for index, x in enumerate(walk([function]))}
     steps = [
-        (x.operation, [place[operand] for operand in x.inputs], _metadata(x))
+        (x.operation, [place[y] for y in x.inputs], [place[y] for y in x.takes if y in place], _metadata(x))
         if isinstance(x, Function)
         else x
         for x in place
@@ -450,8 +487,9 @@ def _rebuilt(steps: Sequence[Any], declared: tuple[Variable, ...] | None) -> Fun
         if isinstance(step, Variable):
             made.append(step)
         else:
-            operation, places, metadata = step
+            operation, places, takes, metadata = step
             made.append(Function.of(operation, [made[place] for place in places], *metadata))
+            made[-1].takes = tuple(made[place] for place in takes)
     function: Function = made[-1]
     function.declared = declared
     return function

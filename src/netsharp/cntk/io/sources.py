@@ -9,7 +9,7 @@ import numpy as np
 
 from netsharp.cntk.arguments import as_array, as_list
 from netsharp.cntk.core.feeder import StreamData
-from netsharp.cntk.errors import call_error, refuse, refuse_sequences
+from netsharp.cntk.errors import call_error, refuse_sequences
 from netsharp.cntk.io.deserializers import Corpus, Deserializer, Record, StreamInformation
 from netsharp.cntk.variables import Variable
 from netsharp.data.dataset import Features, is_sparse
@@ -165,20 +165,28 @@ class MinibatchSource:
         num_data_partitions: int | None = None,
         partition_index: int | None = None,
     ) -> dict[Any, MinibatchData]:
-        """The next data, under `input_map`'s keys or else by stream. It is empty after the end."""
-        if (num_data_partitions or 1) != 1:
-            refuse("num_data_partitions")
+        """The next data, under `input_map`'s keys or else by stream. It is empty after the end.
+
+        With partitions, it is one rank's part of that minibatch, which may be empty.
+        """
+        parts, part = num_data_partitions or 1, partition_index or 0
+        if not 0 <= part < parts:
+            raise call_error(f"partition_index must be from 0 to {parts - 1}, not {part}")
         if minibatch_size_in_samples < 1:
             raise call_error("a minibatch needs at least 1 sample")
-        own = self.streams.values()
-        if input_map and not all(stream in own for stream in input_map.values()):
-            raise call_error("input_map's values must be among this source's .streams")
+        if input_map and not all(isinstance(x, StreamInformation) for x in input_map.values()):
+            raise call_error("input_map's values must be among a source's .streams")
+        wanted = input_map or {x: x for x in self.streams.values()}
+        # By name, since programs use their training source's map for the test source too.
+        streams = {key: self.stream_info(x.name) for key, x in wanted.items()}
         start = self.position
         sequences = self.advance(int(minibatch_size_in_samples))
+        if parts > 1:
+            sequences = np.array_split(sequences, parts)[part]
         ends_sweep = self.position // self.samples_per_sweep > start // self.samples_per_sweep
         minibatch = {}
-        for key, stream in (input_map or {x: x for x in own}).items() if len(sequences) else ():
-            samples, lengths = stream.take(sequences, (self.seed, start))
+        for key, stream in streams.items() if len(sequences) else ():
+            samples, lengths = stream.take(sequences, (self.seed, start + part))
             minibatch[key] = MinibatchData(stream, samples, lengths, ends_sweep)
         return minibatch
 

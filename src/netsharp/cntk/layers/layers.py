@@ -10,7 +10,7 @@ import numpy as np
 
 from netsharp.cntk import ops
 from netsharp.cntk.arguments import as_integers, as_shape
-from netsharp.cntk.core.functions import Function, Operation, block, operation
+from netsharp.cntk.core.functions import Function, Operation, as_layer, block, operation
 from netsharp.cntk.default_options import defaults_for, takes_defaults
 from netsharp.cntk.errors import call_error, refuse, refuse_sequences
 from netsharp.cntk.exports import export_definitions
@@ -101,7 +101,7 @@ def Dropout(
     if (dropout_rate is None) == (keep_prob is None):
         raise call_error("Dropout takes one of dropout_rate and keep_prob")
     rate = dropout_rate or 0 if keep_prob is None else 1 - keep_prob
-    return ops.dropout(placeholder(name="x"), rate, seed, name)
+    return as_layer(ops.dropout(placeholder(name="x"), rate, seed, name))
 
 
 @takes_defaults("map_rank", "normalization_time_constant", "epsilon", "disable_regularization")
@@ -118,7 +118,7 @@ def BatchNormalization(
     """Normalise each element over the batch, or with `map_rank=1` each channel."""
     if map_rank not in (None, 1):
         refuse(f"map_rank={map_rank}", "it is None for each element, or 1 for each channel")
-    return ops.batch_normalization(
+    normalised = ops.batch_normalization(
         placeholder(name="x"),
         Parameter(INFERRED, init_scale, name="scale"),
         Parameter(INFERRED, 0, name="bias"),
@@ -132,6 +132,7 @@ def BatchNormalization(
         name=name,
         running_count=Constant(0, name="aggregate_count"),
     )
+    return as_layer(normalised)
 
 
 @takes_defaults("epsilon")

@@ -13,6 +13,7 @@ from netsharp.cntk.learners.schedules import Schedule, learning_parameter_schedu
 from netsharp.cntk.variables import Constant, Parameter, Stored
 from netsharp.graph import Node, Program
 from netsharp.nn.update_rules import SGD, Decay, OnSums, Regularised, UpdateRule
+from netsharp.ranks import ALONE, Ranks
 
 IGNORE = 0
 """A learner with this `minibatch_size` works on the mean gradient, and not on the sum."""
@@ -48,6 +49,9 @@ class Numbers:
 
 class Learner:
     """Updates some parameters by one rule. Functions such as `sgd` and `adam` make one."""
+
+    ranks: Ranks = ALONE
+    """The processes whose gradients it adds up."""
 
     def __init__(
         self,

@@ -12,7 +12,8 @@ from netsharp.cntk.core.lowering import Lowering
 from netsharp.cntk.core.rules import as_result
 from netsharp.cntk.io import MinibatchSource
 from netsharp.cntk.learners.learner import Learner, Numbers
-from netsharp.cntk.variables import Constant, Variable
+from netsharp.cntk.train.distributed import SharedStep
+from netsharp.cntk.variables import Constant, Stored, Variable
 from netsharp.data.dataset import is_sparse
 from netsharp.graph import Array, Node, Program
 from netsharp.graph.node import rewrite
@@ -45,7 +46,12 @@ class Step:
         totals = [g.reduce_sum(losses), g.constant(0) if metric is None else g.reduce_sum(metrics)]
         results = {str(index): as_result(value) for index, value in enumerate(values)}
         results[TOTALS] = g.concat([g.reshape(total, (1,)) for total in totals], 0)
-        self.executable = _executable(_learning(losses, lowered, learners, results, {}), lowered)
+        program, ranks = _learning(losses, lowered, learners, results, {}), learners[0].ranks
+        self.executable: Executable | SharedStep = (
+            _executable(program, lowered)
+            if ranks.count == 1
+            else SharedStep(program, _with_counters(program, lowered), lowered.arguments, [TOTALS], ranks)
+        )
         self.settings: list[dict[str, float] | None] = [None] * len(learners)
         """The settings of each learner as they were last written."""
 
@@ -136,10 +142,14 @@ def _learning(
 
 
 def _executable(program: Program, lowered: Lowering) -> Executable:
-    """Wrap the program. An executable updates only variables, so each of the step's counters gets one."""
+    return Executable(program, _with_counters(program, lowered), lowered.arguments)
+
+
+def _with_counters(program: Program, lowered: Lowering) -> dict[str, Stored]:
+    """The stored values. An executable updates only variables, so each of the step's counters gets one."""
     names = {g.name_of(old): old.shape for old in program.updates}
     counters = {name: Constant(0, shape) for name, shape in names.items() if name not in lowered.stored}
-    return Executable(program, {**lowered.stored, **counters}, lowered.arguments)
+    return {**lowered.stored, **counters}
 
 
 def _at_step_zero(roots: Sequence[Node]) -> list[Node]:
@@ -148,5 +158,5 @@ def _at_step_zero(roots: Sequence[Node]) -> list[Node]:
     return rewrite(roots, lambda node: g.constant(0, "int32") if node.op == step else node)
 
 
-def _write_settings(executable: Executable, index: int, settings: dict[str, float]) -> None:
+def _write_settings(executable: Executable | SharedStep, index: int, settings: dict[str, float]) -> None:
     executable.write({f"learner {index}/{name}": value for name, value in settings.items()})

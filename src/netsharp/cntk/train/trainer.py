@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 
 from netsharp.cntk import files
 from netsharp.cntk.arguments import checked_list
@@ -16,6 +17,7 @@ from netsharp.cntk.eval import Evaluator, as_function
 from netsharp.cntk.learners import Learner
 from netsharp.cntk.learners.learner import moments_of
 from netsharp.cntk.learners.schedules import Schedule
+from netsharp.cntk.train.distributed import wait_for_all
 from netsharp.cntk.train.step import TOTALS, Step
 from netsharp.cntk.variables import Variable
 from netsharp.errors import NetsharpError
@@ -68,6 +70,7 @@ class Trainer(Evaluator):
         self._criteria = loss, metrics[0] if metrics else None
         self._whole = combine([x for x in (model, loss, *metrics) if x is not None])
         self._check_learners()
+        self.ranks = self.parameter_learners[0].ranks
         self.total_number_of_samples_seen = self.previous_minibatch_sample_count = 0
         self._totals: Array | tuple[float, float] = (0.0, 0.0)
         self._seed = next_seed()
@@ -82,6 +85,8 @@ class Trainer(Evaluator):
             raise call_error("a trainer needs a learner")
         if len(set(trained)) < len(trained):
             raise call_error("two learners have the same parameter")
+        if len({learner.ranks for learner in self.parameter_learners}) > 1:
+            raise call_error("either all learners are distributed, or none")
         if unknown := next((x for x in trained if x not in known), None):
             raise call_error(f"a learner has {unknown}, which is not part of this network")
 
@@ -94,9 +99,15 @@ class Trainer(Evaluator):
     def train_minibatch(
         self, arguments: Any, outputs: Any = None, device: Any = None, is_sweep_end: bool | None = None
     ) -> Any:
-        """Take one step. Gives True, or with `outputs` also their values from before the step."""
+        """Take one step. Gives True, or with `outputs` also their values from before the step.
+
+        The empty minibatch that a source gives after its end takes no step, and gives False.
+        """
         step = self._plain_step if outputs is None else self._step_for(as_variables(outputs))
-        arrays, rows = step.executable.feed(arguments)
+        is_over = type(arguments) is dict and not arguments and self.ranks.count == 1
+        arrays, rows = ({}, 0) if is_over and self._whole.arguments else step.executable.feed(arguments)
+        if not rows:
+            return False if outputs is None else (False, {})
         for index, learner in enumerate(self.parameter_learners):
             if (settings := learner.settings(rows)) is not step.settings[index]:
                 step.write_settings(index, settings)
@@ -106,6 +117,8 @@ class Trainer(Evaluator):
         self.total_number_of_samples_seen += rows
         if is_sweep_end is None and type(arguments) is dict:
             is_sweep_end = getattr(next(iter(arguments.values()), None), "end_of_sweep", None)
+        if self.ranks.count > 1:  # a rank whose part is empty cannot tell
+            is_sweep_end = bool(self.ranks.added_up(np.array([int(bool(is_sweep_end))])))
         for learner in self.parameter_learners:
             learner.advance(rows, is_sweep_end)
         for writer in self._writers:
@@ -142,6 +155,9 @@ class Trainer(Evaluator):
         for writer in self._writers:
             writer.write_training_summary()
 
+    def print_node_timing(self) -> None:
+        """Do nothing, since the whole step is one piece of machine code."""
+
     def save_checkpoint(
         self, filename: files.Filename, external_state: Mapping[str, Any] | None = None
     ) -> None:
@@ -154,7 +170,9 @@ class Trainer(Evaluator):
             raise call_error("external_state can hold numbers, text, lists and dictionaries") from None
         learners = [_LearnerState(x.samples, x.sweeps, x.rate_start, x.rate) for x in self.parameter_learners]
         state = _TrainerState(self.total_number_of_samples_seen, self._seed, learners, external)
-        files.save(self._whole, filename, moments_of(self.parameter_learners), state)
+        if self.ranks.is_first:
+            files.save(self._whole, filename, moments_of(self.parameter_learners), state)
+        wait_for_all(self.ranks)
 
     def restore_from_checkpoint(self, filename: files.Filename) -> dict[str, Any]:
         """Restore the training, learning rates included, and give its `external_state`."""
