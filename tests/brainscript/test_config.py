@@ -77,7 +77,7 @@ def test_an_error_shows_its_place(refusal):
         ("0.02", "0.02 ; learningRatesPerMB = 1", 10, "cannot both be given"),
         ("0.02", "0.02 ; momentumPerMB = 1", 20, "below 1"),
         ("0.02", "0.02 ; gradUpdateType = adam", 4, "it may be"),
-        ("0.02", "0.02 ; AutoAdjust = [ autoAdjustLR = adjustAfterEpoch ]", 4, "would change the result"),
+        ("0.02", "0.02 ; AutoAdjust = [ autoAdjustLR = adjustAfterEpochs ]", 4, "`adjustAfterEpoch`?"),
         ("command", "truncated = true ; truncationLength = 5\ncommand", 4, "would round `minibatchSize`"),
         ("command", "truncated = true ; truncationLength = 4\ncommand", 4, "would rescale"),
         ('file = "train.ctf"', 'file = "train.ctf" ; truncated = true', 4, "would change the result"),

@@ -140,6 +140,18 @@ def test_photos_have_the_values_that_cntk_gave(pictures, transforms, from_cntk):
     np.testing.assert_allclose(pictures(transforms).ravel(), list(map(int, from_cntk.split())), atol=1)
 
 
+@pytest.mark.parametrize(
+    ("interpolation", "from_opencv"),
+    [
+        ("cubic", "0 156 173 11 132 115 82 57 255 74 0 103"),
+        ("lanczos", "0 161 178 6 131 116 82 58 255 71 0 110"),
+    ],
+)
+def test_the_wider_kernels_are_opencvs(interpolation, from_opencv):
+    scaled = T.scale(4, 3, 1, interpolation)(np.uint8([[10, 200, 30], [250, 0, 90]])[..., None], None)
+    np.testing.assert_allclose(scaled.ravel(), list(map(int, from_opencv.split())), atol=1)
+
+
 def test_random_crops_reach_every_place_and_mirror(pictures):
     whole = pictures([T.scale(7, 5, 3)])[0]
     parts = [whole[:, top : top + 4, left : left + 4] for top in range(2) for left in range(4)]

@@ -38,6 +38,7 @@ def _sgd(sgd: Sgd) -> list[Any]:
         sgd.l1,
         sgd.l2,
         sgd.spares_batch_norm,
+        *([list(vars(sgd.adjusting).values())] if sgd.adjusting else []),
     ]
 
 
@@ -59,7 +60,7 @@ def _transform(step: Transform) -> list[Any]:
                 step.width,
                 step.height,
                 step.channels,
-                step.is_smooth,
+                {"nearest": False, "linear": True}.get(step.interpolation, step.interpolation),
                 step.mode,
                 step.pad_value,
             ]

@@ -47,11 +47,12 @@ class Network:
     def chosen(self, setting: Setting) -> dict[str, Variable]:
         """The nodes that a setting lists. As in CNTK, letter case doesn't count there."""
         folded = {name.lower(): x for name, x in self.nodes.items()}
-        for name in setting.items():
+        names = [name.strip(" \"'") for item in setting.items() for name in item.split(",")]
+        for name in names:
             if name.lower() not in folded:
                 help = did_you_mean(name, self.nodes) or f"it has {show_some(list(self.nodes), 10)}"
                 fail(Code.UNKNOWN_LAYER, f"the network has no node `{shortened(name)}`", setting.place, help)
-        return {name: self.nodes.get(name, folded[name.lower()]) for name in setting.items()}
+        return {name: self.nodes.get(name, folded[name.lower()]) for name in names}
 
     def save(self, path: Path) -> None:
         """Write a model file. To other readers, it is a function whose outputs are the output nodes."""

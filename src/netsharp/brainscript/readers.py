@@ -232,7 +232,7 @@ def _crop(block: Block) -> Transform:
 
 def _scale(block: Block) -> Transform:
     width, height, channels = (block.require(key, "32").count(1) for key in ("width", "height", "channels"))
-    way = block.choice("interpolations", ["linear", "nearest"])
+    way = block.choice("interpolations", list(transforms.KERNELS))
     mode = block.choice("scaleMode", ["fill", "crop", "pad"])
     return transforms.scale(width, height, channels, way, mode, block.count("padValue", -1, -1, 255))
 

@@ -1,19 +1,18 @@
 """Turning an `SGD` block into learners of the layers API."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, TypeVar
+from typing import Any
 
 import netsharp.cntk as C
+from netsharp.brainscript.auto_adjust import AutoAdjust, at_epoch, auto_adjust_of
 from netsharp.brainscript.config.blocks import Block, Setting
 from netsharp.brainscript.limits import MAX_EPOCH_SAMPLES, MAX_EPOCHS, MAX_MINIBATCH_VALUES
 from netsharp.brainscript.places import Place, fail
 from netsharp.cntk.learners import schedules
 from netsharp.frontends.diagnostics import Code
-
-T = TypeVar("T")
 
 _NEUTRAL = {
     **dict.fromkeys(["gradientCheck", "saveBestModelPerCriterion"], "false"),
@@ -31,6 +30,7 @@ IGNORED_SETTINGS = [
     *("tensorBoardLogDir", "tensorBoardNumMBsToLogResult", "keepCheckPointFiles", "executionEngine"),
     *("maxTempMemSizeInSamplesForCNN", "packThresholdSizeInKB"),
     "disableWkInBatchNormal",  # CNTK 2.7 doesn't read it
+    "loadBestModel",  # it counts only in `autoAdjust`
     "truncationLength",  # it counts only with `truncated`
     "parallelTrain",  # CNTK too trains alone when it is one process
 ]
@@ -41,12 +41,8 @@ _RMS_PROP = {
     "rms_wgt_max": 10,
     "rms_wgt_min": 0.1,
 }
+_RATES = "learningRatesPerSample", "learningRatesPerMB"
 _LARGEST = 1e30
-
-
-def at_epoch(schedule: Sequence[T], epoch: int) -> T:
-    """The schedule's item for an epoch, counted from 0. The last item holds for ever."""
-    return schedule[min(epoch, len(schedule) - 1)]
 
 
 @dataclass(frozen=True)
@@ -69,34 +65,31 @@ class Sgd:
     l1: float
     l2: float
     spares_batch_norm: bool
+    adjusting: AutoAdjust | None
 
-    def learner(
-        self, parameters: list[C.Parameter], multiplier: float, is_unregularised: bool, epoch_size: int
-    ) -> C.Learner:
-        def schedule(values: Sequence[float]) -> Any:
-            runs = [(len(list(run)), value) for value, run in groupby(values)]
-            return schedules.learning_parameter_schedule_per_sample(runs, epoch_size)
-
+    def learner(self, parameters: list[C.Parameter], is_unregularised: bool, epoch_size: int) -> C.Learner:
+        """Make a learner, whose rate is yet to be set for each epoch."""
         options = dict(self.arguments)
         if not is_unregularised:
             options |= {"l1_regularization_weight": self.l1, "l2_regularization_weight": self.l2}
         if self.method not in ("sgd", "adagrad", "rmsprop"):
-            options["momentum"] = schedule(self.momenta)
+            runs = [(len(list(run)), value) for value, run in groupby(self.momenta)]
+            options["momentum"] = schedules.learning_parameter_schedule_per_sample(runs, epoch_size)
         make: Callable[..., C.Learner] = getattr(C, self.method)
-        return make(parameters, schedule([rate * multiplier for rate in self.rates]), **options)
+        return make(parameters, schedules.learning_parameter_schedule_per_sample(0), **options)
 
 
 def sgd_of(block: Block) -> Sgd:
     block.refuse(_NEUTRAL)
     block.refuse({"batchNormalizationTimeConstant": "0"}, "give each layer a `normalizationTimeConstant`")
-    if adjusting := block.find("autoAdjust"):
-        neutral = {"autoAdjustLR": "none", "autoAdjustMinibatch": "false"}
-        adjusting.block.refuse(neutral, "remove it, and write a schedule such as `0.1*5:0.01`")
     sizes = setting.counts(1, MAX_MINIBATCH_VALUES) if (setting := block.find("minibatchSize")) else [256]
-    rates, momenta = _rates(block, sizes), _momenta(block, sizes)
+    least_rate = block.number("minLearningRatePerSample", 1e-9)
+    given = _only(block, *_RATES)
+    adjusting = auto_adjust_of(block, sizes, len(given[1].items()) if given else 0, least_rate)
+    rates = _rates(block, sizes) if given or not (adjusting and adjusting.searches) else []
+    momenta = _momenta(block, sizes)
     _check_truncation(block, sizes, any(momenta))
     epochs = block.require("maxEpochs", "10").count(1, MAX_EPOCHS)
-    least_rate = block.number("minLearningRatePerSample", 1e-9)
     method, arguments = _method(block, any(momenta))
     last = next((epoch for epoch, rate in enumerate(rates[:epochs]) if rate < least_rate), epochs)
     if not last:
@@ -115,6 +108,7 @@ def sgd_of(block: Block) -> Sgd:
         l1=block.number("L1RegWeight", 0, high=_LARGEST),
         l2=block.number("L2RegWeight", 0, high=_LARGEST),
         spares_batch_norm=block.boolean("disableRegInBatchNormalization", False),
+        adjusting=adjusting,
     )
     block.finish(IGNORED_SETTINGS)
     return sgd
@@ -125,7 +119,7 @@ def epoch_size_in(block: Block) -> int:
 
 
 def rates_place(block: Block) -> Place:
-    return (block.find("learningRatesPerSample") or block.require("learningRatesPerMB")).place
+    return given[1].place if (given := _only(block, *_RATES)) else block.place
 
 
 def minibatch_place(block: Block) -> Place:
@@ -164,8 +158,8 @@ def _with_sizes(values: list[float], sizes: list[int]) -> list[tuple[float, int]
 
 
 def _rates(block: Block, sizes: list[int]) -> list[float]:
-    key = "learningRatesPerSample"
-    given, setting = _only(block, key, "learningRatesPerMB") or (key, block.require(key, "0.01"))
+    key = _RATES[0]
+    given, setting = _only(block, *_RATES) or (key, block.require(key, "0.01"))
     rates = setting.numbers(0, _LARGEST)
     return rates if given == key else [rate / size for rate, size in _with_sizes(rates, sizes)]
 

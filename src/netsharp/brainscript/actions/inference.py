@@ -55,6 +55,7 @@ class Test(_Inference):
 
     def nodes_in(self, network: Network) -> dict[str, Variable]:
         """The criteria and the evaluation nodes. Unlike in CNTK, `evalNodeNames` keeps the criteria."""
+        self.block.find("outputNodeNames")  # CNTK's own examples have it here, where it does nothing
         names = self.block.find("evalNodeNames")
         nodes = network.chosen(names) if names and names.text else network.among(network.evaluations)
         if not nodes and not network.criteria:

@@ -2,65 +2,28 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
-from functools import cache
-from pathlib import Path
-from time import perf_counter
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
 
-import msgspec
 import numpy as np
 
 import netsharp.cntk as C
-from netsharp.brainscript.actions.action import (
-    Action,
-    Epoch,
-    Session,
-    check_minibatch,
-    checked_passes,
-    means_of,
-)
+from netsharp.brainscript.actions.action import Action, Session, check_minibatch, checked_passes
+from netsharp.brainscript.actions.epochs import Training
 from netsharp.brainscript.builders import build, builder_in
 from netsharp.brainscript.config.blocks import Block
 from netsharp.brainscript.digest import recipe_digest
 from netsharp.brainscript.network import looks_like_model, recipe_of
 from netsharp.brainscript.places import fail, is_file, warning
-from netsharp.brainscript.sgd import at_epoch, minibatch_place, rates_place, sgd_of
-from netsharp.cntk import files
+from netsharp.brainscript.sgd import minibatch_place, rates_place, sgd_of
 from netsharp.cntk.io import MinibatchSource
-from netsharp.cntk.learners.learner import moments_of
-from netsharp.cntk.train.step import Passes
 from netsharp.cntk.variables import walk
-from netsharp.errors import NetsharpError
 from netsharp.frontends.diagnostics import Code
-from netsharp.model.graph_file import checking
-from netsharp.training.checkpointer import CONFIG, Checkpointer
-from netsharp.training.driver import DivergenceError, Driver, Pass, Position
+from netsharp.training.driver import DivergenceError, Driver
 from netsharp.wording import counted
 
 _LEAST_VARIANCE = 1e-10
 _VALIDATED_AT_ONCE = 256
-
-
-@dataclass(kw_only=True)
-class _Checkpoint(Position):
-    """How far a training had come, with the digest of its config and the seconds that it had taken."""
-
-    recipe: str | None = None
-    seconds: float = 0.0
-    values: Any = None
-    """The network and the learners' moments."""
-
-    @property
-    def identity(self) -> Mapping[str, str]:
-        return {CONFIG: str(self.recipe)}
-
-
-def _read_checkpoint(path: Path) -> _Checkpoint:
-    network, moments, facts = files.read(path)
-    with checking(path):
-        return replace(msgspec.convert(facts or {}, _Checkpoint), values=[network, *moments])
 
 
 class Train(Action):
@@ -139,7 +102,13 @@ class Train(Action):
                 "then falls below minLearningRatePerSample"
             )
         self._take_statistics(source, min(sizes))
-        self._train(source, samples, sizes)
+        parts = self._network, self._monitored, self._sgd, self._learners(samples), self._context.dropout_rate
+        try:
+            Training(*parts, source, samples, self._validator(), self.session).run(self._path, self._resumes)
+        except DivergenceError as error:
+            message = f"training diverged in epoch {error.step}, so no model was saved"
+            help = "lower the learning rate, or scale the inputs to about 1"
+            fail(Code.ARITHMETIC, message, rates_place(self._settings), help)
         self.session.results.written.append(self._path)
         self.listener.say(f"Saved {self._path}")
 
@@ -157,8 +126,8 @@ class Train(Action):
             found = mean(C.square(x - mean(x))) if is_deviation else mean(x)
             constant.value = np.maximum(found.value, _LEAST_VARIANCE) ** -0.5 if is_deviation else found.value
 
-    def _learners(self, epoch_size: int) -> list[C.Learner]:
-        """Make one learner for each group of parameters that share a rate and a regularisation."""
+    def _learners(self, epoch_size: int) -> dict[C.Learner, float]:
+        """Make a learner, with its factor on the rate, for each group of like parameters."""
         unregularised = set(self._context.unregularised)
         for x in walk([self._loss]):
             if (
@@ -170,75 +139,10 @@ class Train(Action):
         groups = defaultdict(list)
         for x in self._parameters:
             groups[self._context.multipliers.get(x, 1), x in unregularised].append(x)
-        return [self._sgd.learner(group, *key, epoch_size) for key, group in groups.items()]
-
-    def _train(self, source: MinibatchSource, samples: int, sizes: list[int]) -> None:
-        learners, nodes = self._learners(samples), list(self._monitored.values())
-
-        @cache
-        def passes_for(size: int) -> Passes:
-            return Passes(nodes, source, size, learners)
-
-        passes = passes_for(sizes[0])  # which gives the learners their moments
-        whole, moments = C.combine(list(dict.fromkeys(self._network.nodes.values()))), moments_of(learners)
-        path = self._path.with_name(f"{self._path.name}.resume")
-        checkpointer = Checkpointer(path, lambda: {CONFIG: str(self._network.recipe)})
-        start = self._resumed(checkpointer, [whole, *moments]) if self._resumes else Position()
-        source.position = start.epochs * samples
-        for learner in learners:
-            learner.move_to(start.epochs * samples, 0, 0)
-        driver = Driver(passes.sums, start, checkpointer.between_steps)
-
-        def passes_of(number: int) -> Iterator[Pass]:
-            nonlocal passes
-            passes = passes_for(at_epoch(sizes, number - 1))
-            if self._context.dropout_rate:
-                self._context.dropout_rate.value = at_epoch(self._sgd.dropout_rates, number - 1)
-            return passes.over(samples)
-
-        def write(path: Path, identity: Mapping[str, str], seconds: float) -> None:
-            position = driver.position()
-            facts = asdict(position) | {"recipe": identity[CONFIG], "seconds": seconds}
-            try:
-                files.save(whole, path, moments, facts)
-            finally:
-                if position.rows:  # a pass is under way
-                    passes.hold_values()
-
-        def progress(number: int, done: int) -> None:
-            self.listener.advanced(done, samples)
-
-        validate, history, started = self._validator(), self.session.results.history, perf_counter()
-        history.clear()
-        with checkpointer.writing(write):
-            try:
-                for number, sums in driver.epochs(self._sgd.epochs, passes_of, progress):
-                    means = means_of(self._monitored, passes, sums, samples)
-                    history.append(Epoch(number, samples, perf_counter() - started, means, validate()))
-                    self.listener.trained(history[-1], self._sgd.epochs)
-                    started = perf_counter()
-            except DivergenceError:
-                self._refuse_divergence(driver.position().epochs)
-            if not all(np.isfinite(x.current()).all() for x in self._parameters):
-                self._refuse_divergence(self._sgd.epochs - 1)
-            checkpointer.finish(lambda: self._network.save(self._path))
-
-    def _resumed(self, checkpointer: Checkpointer, values: list[C.Variable]) -> Position:
-        """The position to go on from. A checkpoint of this very training also restores the values."""
-        path = checkpointer.path
-        assert path
-        try:
-            if saved := checkpointer.resumed(_read_checkpoint, None):
-                files.copy_values(files.stored_in(saved.values), files.stored_in(values), path)
-        except NetsharpError as error:
-            error.add_note("to start afresh, pass makeMode=false")
-            raise
-        if saved:
-            epoch = saved.epochs + 1
-            self.listener.note(f"resuming in epoch {epoch}; to start afresh, pass makeMode=false")
-        elif path.exists():
-            self.listener.note(f"{path} came from other settings or data, so training starts afresh")
-        return saved or Position()
+        return {
+            self._sgd.learner(group, is_unregularised, epoch_size): multiplier
+            for (multiplier, is_unregularised), group in groups.items()
+        }
 
     def _validator(self) -> Callable[[], dict[str, float]]:
         """A function that gives the means on the `cvReader`'s data, or none if there is no such reader."""
@@ -250,8 +154,3 @@ class Train(Action):
             self._monitored.values(), source, min(samples, _VALIDATED_AT_ONCE), self._validation.place
         )
         return lambda: self.means(self._monitored, passes, samples)
-
-    def _refuse_divergence(self, epoch: int) -> None:
-        message = f"training diverged in epoch {epoch + 1}, so no model was saved"
-        help = "lower the learning rate, or scale the inputs to about 1"
-        fail(Code.ARITHMETIC, message, rates_place(self._settings), help)

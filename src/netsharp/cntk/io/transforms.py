@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from math import sqrt
 from os import PathLike
 from pathlib import Path
@@ -105,12 +107,41 @@ def crop(
     return Crop(is_moved, is_moved if hflip is None else hflip, size, side, area, aspect)
 
 
+def _cubic(distance: Array) -> Array:
+    """Keys's kernel, with OpenCV's sharpness of -0.75."""
+    near, far = (1.25 * distance - 2.25) * distance**2 + 1, -0.75 * (distance - 1) * (distance - 2) ** 2
+    return np.asarray(np.where(distance <= 1, near, far))
+
+
+KERNELS: dict[str, tuple[int, Callable[[Array], Array]]] = {
+    "linear": (2, lambda distance: 1 - distance),
+    "nearest": (1, np.ones_like),
+    "cubic": (4, _cubic),
+    "lanczos": (8, lambda distance: np.sinc(distance) * np.sinc(distance / 4)),
+}
+"""For each interpolation, how many neighbours it takes along an axis, and their weight by distance."""
+
+
+@lru_cache(1024)
+def _taps(interpolation: str, old: int, new: int) -> tuple[Array, Array]:
+    """The old pixels that each new one along an axis is made of, and their weights.
+
+    As in OpenCV, shrinking doesn't average, and the nearest pixel is that at a cell's corner.
+    """
+    count, kernel = KERNELS[interpolation]
+    cells = np.arange(new)[:, None]
+    centres = cells * old // new if count == 1 else (cells + 0.5) * old / new - 0.5
+    places = np.floor(centres).astype(np.int64) + np.arange(count) - (count - 1) // 2
+    weights = kernel(np.abs(places - centres))
+    return places.clip(0, old - 1), (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+
+
 @dataclass(frozen=True)
 class Scale:
     width: int
     height: int
     channels: int
-    is_smooth: bool
+    interpolation: str
     mode: str
     pad_value: int
     is_random = False
@@ -124,7 +155,7 @@ class Scale:
         top, left = max(0, height - self.height) // 2, max(0, width - self.width) // 2
         size = min(width, self.width), min(height, self.height)
         if (rows, columns) != (height, width):
-            pixels = self._sampled(pixels, size, columns / width, rows / height, left, top)
+            pixels = self._sampled(pixels, (height, top, size[1]), (width, left, size[0]))
         else:
             pixels = pixels[top : top + size[1], left : left + size[0]]
         if size == (self.width, self.height):
@@ -135,21 +166,14 @@ class Scale:
             return np.pad(pixels, borders, "edge")
         return np.pad(pixels, borders, constant_values=self.pad_value)
 
-    def _sampled(
-        self, pixels: Array, size: tuple[int, int], dx: float, dy: float, left: int, top: int
-    ) -> Array:
-        """Resample as OpenCV does: shrinking doesn't average, and the nearest pixel is at a cell's corner."""
-        from PIL import Image
-
-        shift = 0 if self.is_smooth else 1e-6 - 0.5
-        placing = dx, 0, (left + shift) * dx, 0, dy, (top + shift) * dy
-        way = Image.Resampling.BILINEAR if self.is_smooth else Image.Resampling.NEAREST
-        # In reals, because Pillow rounds bytes down, which would darken every photo.
-        planes = (Image.fromarray(plane) for plane in pixels.transpose(2, 0, 1).astype(np.float32))
-        scaled = np.stack(
-            [np.asarray(x.transform(size, Image.Transform.AFFINE, placing, way)) for x in planes], -1
-        )
-        return (scaled + 0.5).astype(np.uint8) if pixels.dtype == np.uint8 else scaled
+    def _sampled(self, pixels: Array, *axes: tuple[int, int, int]) -> Array:
+        """Resample each axis to a new size, of which only a part, from a start, is wanted."""
+        scaled = pixels
+        for new, start, count in axes:
+            places, weights = (x[start : start + count] for x in _taps(self.interpolation, len(scaled), new))
+            lines = weights[:, None] @ scaled[places].reshape(*places.shape, -1).astype(np.float32)
+            scaled = lines.reshape(count, *scaled.shape[1:]).swapaxes(0, 1)
+        return (scaled + 0.5).clip(0, 255).astype(np.uint8) if pixels.dtype == np.uint8 else scaled
 
 
 def scale(
@@ -165,14 +189,14 @@ def scale(
     The mode "fill" stretches, "crop" cuts off the rest, and "pad" adds `pad_value`, or for -1 the edge.
     """
     width, height, channels = as_integers((width, height, channels))
-    if interpolations.lower() not in ("linear", "nearest"):
-        refuse(f"the interpolation {interpolations}", "use linear or nearest")
+    if interpolations.lower() not in KERNELS:
+        refuse(f"the interpolation {interpolations}", f"use one of {', '.join(KERNELS)}")
     fits = min(width, height) > 0 and width * height <= MOST_PIXELS
     _require(fits, f"a photo must be scaled to between 1 and {MOST_PIXELS:,} pixels")
     _require(channels in (1, 3), "a photo has 1 or 3 channels")
     _require(scale_mode in ("fill", "crop", "pad"), "a scale mode is fill, crop or pad")
     _require(-1 <= pad_value <= 255, "a pad value is from 0 to 255, or -1 to repeat the edge")
-    return Scale(width, height, channels, interpolations.lower() == "linear", scale_mode, pad_value)
+    return Scale(width, height, channels, interpolations.lower(), scale_mode, pad_value)
 
 
 @dataclass(frozen=True, eq=False)
