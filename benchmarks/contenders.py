@@ -1,8 +1,9 @@
 """Timed training, for us and for the peers alike. This runs in the worker processes."""
 
 import time
+from collections.abc import Callable, Hashable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,7 +11,7 @@ import netsharp as ns
 from benchmarks.datasets import training_data
 from benchmarks.layers import Array
 from benchmarks.peers import Peer, peer_factory, shuffled_batches, whole_steps
-from benchmarks.peers.setups import Setup
+from benchmarks.peers.setups import Setup, switches_for
 from benchmarks.tasks import Task
 from netsharp.frontends.netsharp import parse_script
 
@@ -85,11 +86,29 @@ class Theirs:
         return batches.size
 
 
+class Rules(NamedTuple):
+    """How a kind of task is raced. The functions are sent to the workers by name."""
+
+    contender: Callable[[Any, Setup | None], Contender]
+    """A peer, or netsharp when there is no setup."""
+    switches: Callable[[Any, str], list[str]]
+    """Those that are worth trying for a task and a peer."""
+
+
+def _contender(task: Task, setup: Setup | None) -> Contender:
+    return Theirs(task, setup) if setup else Ours(task)
+
+
+def _switches(task: Task, peer: str) -> list[str]:
+    return switches_for(peer, task.net)
+
+
+NET_SHARP = Rules(_contender, _switches)
+
+
 class Stopwatch:
-    def __init__(self, task: Task, setup: Setup | None) -> None:
-        self.task = task
-        self.contender: Contender = Theirs(task, setup) if setup else Ours(task)
-        self.speed = 0.0
+    def __init__(self, task: Any, contender: Contender) -> None:
+        self.task, self.contender, self.speed = task, contender, 0.0
 
     def run(self, seconds: float) -> float:
         """Train for about this long, and give the best speed so far in rows a second."""
@@ -119,28 +138,24 @@ class Stopwatch:
             return float(np.mean(found == labels))
         return float(1 - np.mean((found - labels) ** 2) / labels.var())
 
+    def fact(self, name: str) -> Any:
+        return getattr(self.contender, name)
+
 
 @lru_cache(maxsize=1)
-def _stopwatches(task: Task) -> dict[Setup | None, Stopwatch]:
+def _stopwatches(task: Hashable) -> dict[Setup | None, Stopwatch]:
     """Those of the last task are let go, with their copies of the data."""
     return {}
 
 
-def _stopwatch(task: Task, setup: Setup | None) -> Stopwatch:
+def prepare(rules: Rules, task: Hashable, setup: Setup | None) -> None:
+    """Load and compile for a peer, or for netsharp when `setup` is None."""
     known = _stopwatches(task)
     if setup not in known:
-        known[setup] = Stopwatch(task, setup)
-    return known[setup]
+        known[setup] = Stopwatch(task, rules.contender(task, setup))
 
 
-def prepare(task: Task, setup: Setup | None) -> None:
-    """Load and compile for a peer, or for netsharp when `setup` is None."""
-    _stopwatch(task, setup)
-
-
-def best_speed(task: Task, setup: Setup | None, seconds: float) -> float:
-    return _stopwatch(task, setup).run(seconds)
-
-
-def learned(task: Task, setup: Setup | None) -> bool:
-    return _stopwatch(task, setup).learned()
+def call(rules: Rules, task: Hashable, setup: Setup | None, method: Callable[..., Any], *more: object) -> Any:
+    """Calls a method of a contender's stopwatch."""
+    prepare(rules, task, setup)
+    return method(_stopwatches(task)[setup], *more)

@@ -6,6 +6,7 @@
 They have 1 to 6 layers of odd widths, any activation and kind of bundle, batches of 1 to 1,024, SGD or AdamW,
 and made-up data that is dense or mostly zeros. The rate is tiny, so none diverges, and none need learn.
 The target is a geometric mean of 3x, with no ratio under 1.2x unless at 78% of the multiply-add peak.
+`benchmarks.sequences` draws recurrent networks and transformers.
 """
 
 import argparse
@@ -35,7 +36,7 @@ def draw_task(seed: int, number: int) -> tuple[Task, float]:
     while True:
         net, percent = _net(rng), rng.choice([100, 100, 50, 15, 3])
         data = random_name(prod(net.input), percent, net.shapes[-1][0])
-        task = Task(net, _between(rng, 1, 1024), data, rng.choice(["sgd", "adamw"]))
+        task = Task(net, between(rng, 1, 1024), data, rng.choice(["sgd", "adamw"]))
         widest = max(
             prod(source) * prod(layer.shape(source)) for layer, source in net.connections() if _is_full(layer)
         )
@@ -47,7 +48,7 @@ def _is_full(layer: Layer) -> bool:
     return isinstance(layer, Dense | Nearby)
 
 
-def _between(rng: Random, low: int, high: int) -> int:
+def between(rng: Random, low: int, high: int) -> int:
     """Evenly on a logarithmic scale."""
     return round(low * (high / low) ** rng.random())
 
@@ -57,11 +58,11 @@ def _net(rng: Random) -> Net:
     side = rng.randint(9, 40)
     shapes = {
         "image": (rng.choice([1, 3, 4]), side, rng.randint(9, 40)),
-        "signal": (rng.randint(1, 9), _between(rng, 30, 500)),
+        "signal": (rng.randint(1, 9), between(rng, 30, 500)),
         "filter": (min(side, 30), rng.randint(9, 30)),
     }
     kind = kind if depth > 1 else "table"
-    first = shape = shapes.get(kind, (_between(rng, 3, 2000),))
+    first = shape = shapes.get(kind, (between(rng, 3, 2000),))
     layers: list[Layer] = []
     if kind == "filter":
         layers.append(Nearby(rng.randint(2, 20), rng.choice(ELEMENTWISE)))
@@ -71,8 +72,8 @@ def _net(rng: Random) -> Net:
         layers.append(_windowed(rng, shape, layers[-1] if layers else None))
         shape = layers[-1].shape(shape)
     while len(layers) < depth - 1:
-        layers.append(Dense(_between(rng, 5, 700) | 1, rng.choice([*ELEMENTWISE, "softmax"])))
-    outputs = rng.choice([1, 2, _between(rng, 3, 60), _between(rng, 3, 60)])
+        layers.append(Dense(between(rng, 5, 700) | 1, rng.choice([*ELEMENTWISE, "softmax"])))
+    outputs = rng.choice([1, 2, between(rng, 3, 60), between(rng, 3, 60)])
     layers.append(Dense(outputs, "linear" if outputs == 1 else "softmax"))
     return Net(", ".join(["x".join(map(str, first)), *map(_named, layers)]), first, tuple(layers))
 
@@ -85,7 +86,7 @@ def _windowed(rng: Random, source: Shape, last: Layer | None) -> Layer:
         )
     kernel = rng.choice([size for size in (1, 3, 3, 5, 7) if size <= min(source[1:])])
     pad, is_depthwise = rng.choice([0, kernel // 2]), source[0] > 1 and rng.random() < 0.2
-    maps = source[0] * rng.randint(1, 3) if is_depthwise else _between(rng, 4, 96) | 1
+    maps = source[0] * rng.randint(1, 3) if is_depthwise else between(rng, 4, 96) | 1
     return Convolution(
         maps, kernel, min(kernel, rng.choice([1, 1, 2])), (pad, pad), is_depthwise, rng.choice(ELEMENTWISE)
     )

@@ -123,9 +123,9 @@ def measure_calls(report: Report, name: str, case: Case, folder: Path) -> list[f
         for _ in range(ROUNDS):
             # A session lasts for one turn, since its idle threads spin on the cores that the others need.
             theirs = min(_runtime_seconds(exported, threads, given) for threads in {1, machine.CORES})
-            rounds.append([*(_seconds(predict, given) for predict in ours), theirs])
+            rounds.append([*(call_seconds(predict, given) for predict in ours), theirs])
         expected = ours[0](given)
-        np.testing.assert_allclose(_runtime(exported, 1)(given), expected, atol=1e-4 * np.abs(expected).max())
+        np.testing.assert_allclose(runtime(exported, 1)(given), expected, atol=1e-4 * np.abs(expected).max())
         loaded, fitted, theirs = np.min(rounds, 0)
         ratios = f"{theirs / loaded:.2f}x, {theirs / fitted:.2f}x"
         result = (f"{target}x", verdict(bool(theirs / max(loaded, fitted) >= target))) if target else ("", "")
@@ -151,16 +151,16 @@ def measure_command(report: Report, folder: Path) -> None:
 
 
 def _runtime_seconds(path: Path, threads: int, X: Any) -> float:
-    predict = _runtime(path, threads)
+    predict = runtime(path, threads)
 
     def in_pieces(size: int, X: Any) -> Any:
         return np.concatenate([predict(X[start : start + size]) for start in range(0, len(X), size)])
 
     ways = [predict, *(partial(in_pieces, size) for size in PIECES if size < len(X))]
-    return min(_seconds(way, X) for way in ways)
+    return min(call_seconds(way, X) for way in ways)
 
 
-def _runtime(path: Path, threads: int) -> Callable[[Any], Any]:
+def runtime(path: Path, threads: int) -> Callable[[Any], Any]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
@@ -178,7 +178,7 @@ def _runtime(path: Path, threads: int) -> Callable[[Any], Any]:
     return on_table
 
 
-def _seconds(predict: Callable[[Any], Any], X: Any) -> float:
+def call_seconds(predict: Callable[[Any], Any], X: Any) -> float:
     """For a call: the mean of the fastest of several runs, each of about a tenth of the round."""
     predict(X)
     calls, best, deadline = 1, np.inf, time.perf_counter() + SECONDS_A_ROUND

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from benchmarks.datasets import REPOSITORY
 
@@ -79,6 +79,11 @@ def repeats_within(seconds: float) -> Iterator[int]:
             return
 
 
+def peak_bytes(usage: Any) -> int:
+    """From a process's resource usage."""
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 class Finished(NamedTuple):
     seconds: float
     peak_bytes: int
@@ -106,4 +111,4 @@ def run_command(
             raise TimeoutError(f"{' '.join(command)} took over {limit:.1f} s")
         if process.returncode:
             raise RuntimeError(f"{' '.join(command)} failed:\n{errors.read()}")
-        return Finished(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), output.read())
+        return Finished(seconds, peak_bytes(usage), output.read())

@@ -104,18 +104,29 @@ def step(plan: Plan, state: State, data: tuple[jax.Array, ...], rows: jax.Array,
         slopes[index] *= mask
     if plan.task.optimiser == "sgd":
         return (jax.tree.map(lambda weight, slope: weight - rate * slope, state[0], slopes),)
+    return adamw(state, slopes, rate, BETAS, plan.task.weight_decay)
 
+
+def adamw(state: State, slopes: Any, rate: Any, betas: tuple[float, float], decay: float) -> State:
     weights, means, squares, taken = state
-    (beta1, beta2), taken = BETAS, taken + 1
+    (beta1, beta2), taken = betas, taken + 1
     means = jax.tree.map(lambda mean, slope: beta1 * mean + (1 - beta1) * slope, means, slopes)
     squares = jax.tree.map(lambda square, slope: beta2 * square + (1 - beta2) * slope**2, squares, slopes)
     root = jnp.sqrt(1 - beta2**taken)
-    size, keep = rate * root / (1 - beta1**taken), 1 - rate * plan.task.weight_decay
-    weights = [
-        keep * weight - size * mean / (jnp.sqrt(square) + EPSILON * root)
-        for weight, mean, square in zip(weights, means, squares, strict=True)
-    ]
-    return weights, means, squares, taken
+    size, keep = rate * root / (1 - beta1**taken), 1 - rate * decay
+
+    def moved(weight: jax.Array, mean: jax.Array, square: jax.Array) -> jax.Array:
+        return keep * weight - size * mean / (jnp.sqrt(square) + EPSILON * root)
+
+    return jax.tree.map(moved, weights, means, squares), means, squares, taken
+
+
+def compiled(advance: Callable[..., Any], switches: frozenset[str]) -> Callable[..., Any]:
+    """Its first argument is the state, which it may overwrite."""
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    if EIGEN in switches:  # XLA's older matrix products, which are up to 40% faster on some small nets
+        options["xla_cpu_experimental_ynn_fusion_type"] = ""
+    return jax.jit(advance, donate_argnums=0, compiler_options=options)
 
 
 def scan(
@@ -139,10 +150,7 @@ class Stepped:
         self.state = jax.device_put(
             (weights,) if task.optimiser == "sgd" else (weights, *moments, np.float32(0))
         )
-        options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-        if EIGEN in switches:  # XLA's older matrix products, which are up to 40% faster on some small nets
-            options["xla_cpu_experimental_ynn_fusion_type"] = ""
-        self.advance = jax.jit(partial(self.traced, self.plan), donate_argnums=0, compiler_options=options)
+        self.advance = compiled(partial(self.traced, self.plan), switches)
         self.forward = jax.jit(partial(outputs, self.plan))
 
     def train(self, batches: Array, rates: Array) -> None:
