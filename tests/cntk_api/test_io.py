@@ -99,13 +99,17 @@ def test_a_trainer_takes_minibatches_and_hears_of_sweeps(source_of):
     assert learner.learning_rate() == 0.01
     limited = source_of(max_sweeps=3)
     record = loss.train(limited, 2, streams=limited.stream_infos(), parameter_learners=learner)
-    assert [epoch.samples for epoch in record.epoch_summaries] == [5, 5, 5]
+    assert [epoch.samples for epoch in record.epoch_summaries] == [6, 4, 5]  # none is cut short
     assert loss.test(source, 2, streams=source.stream_infos()).samples == 5
 
 
 def test_arrays_as_a_source():
     source = C.io.MinibatchSourceFromData({"x": np.arange(12).reshape(3, 2, 2)}, max_samples=4)
-    assert source.next_minibatch(9)[source.streams.x].asarray()[:, 0, 1, 1].tolist() == [3, 7, 11, 3]
+    assert source.next_minibatch(9)[source.streams.x].asarray()[:, 0, 1, 1].tolist() == [
+        3,
+        7,
+        11,
+    ]  # as far as the end
 
 
 @pytest.fixture

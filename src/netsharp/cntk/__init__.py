@@ -7,6 +7,10 @@ model files, and then training. `methods.py` comes last, and gives `Function` th
 # ruff: noqa: F401, F403
 # mypy: implicit-reexport
 
+import sys
+
+import numpy as np
+
 from netsharp.cntk import (
     cntk_py,
     debugging,
@@ -22,6 +26,7 @@ from netsharp.cntk import (
     metrics,
     ops,
     random,
+    tests,
     train,
 )
 from netsharp.cntk.arguments import FreeDimension, InferredDimension
@@ -42,8 +47,12 @@ from netsharp.cntk.learners import *
 from netsharp.cntk.losses import *
 from netsharp.cntk.metrics import *
 from netsharp.cntk.ops import *
-from netsharp.cntk.train import Evaluator, Trainer
+from netsharp.cntk.standin import install_as_cntk
+from netsharp.cntk.train import *
 from netsharp.cntk.variables import Constant, Parameter, Variable
+
+_cntk_py = cntk_py
+C = vars(layers)["C"] = sys.modules[__name__]  # programs take `C` and `np` from `import *` too
 
 __version__ = "2.7"
 """The version of CNTK whose interface this is, for programs that check it."""

@@ -29,6 +29,9 @@ class Record(dict[str, Any]):
             raise AttributeError(name)
         return self[name]
 
+    def updated_with(self, **changes: Any) -> "Record":
+        return Record(self, **changes)
+
 
 StreamDefs = Record
 

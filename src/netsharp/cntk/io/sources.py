@@ -101,6 +101,9 @@ class MinibatchSource:
     nothing.
     """
 
+    _spans_sweeps = True
+    """Whether a minibatch may run on into the next sweep."""
+
     def __init__(
         self,
         deserializers: Any,
@@ -194,6 +197,8 @@ class MinibatchSource:
         """Move past the sequences that fit into so many samples, at least one, and list them."""
         stop = min(self.position + samples, self._end)
         parts: list[Array] = []
+        if not self._spans_sweeps:
+            stop = min(stop, (self.position // self.samples_per_sweep + 1) * self.samples_per_sweep)
         while self.position < stop:
             sweep, done = divmod(self.position, self.samples_per_sweep)
             if sweep != self._sweep:
@@ -250,4 +255,6 @@ def MinibatchSourceFromData(
     if len(counts) != 1 or 0 in counts:
         raise call_error("the arrays need one number of samples, and at least 1")
     streams = tuple(StreamInformation(name, array.shape[1:], array) for name, array in arrays.items())
-    return MinibatchSource(Corpus("the arrays", streams, np.arange(*counts)), max_samples, randomize=False)
+    source = MinibatchSource(Corpus("the arrays", streams, np.arange(*counts)), max_samples, randomize=False)
+    source._spans_sweeps = False
+    return source

@@ -3,6 +3,7 @@
 # ruff: noqa: F401
 # mypy: implicit-reexport
 
+from netsharp.cntk.cntk_py import TraceLevel, get_trace_level, set_trace_level
 from netsharp.cntk.logging.graph import (
     depth_first_search,
     find_all_with_name,
@@ -10,4 +11,10 @@ from netsharp.cntk.logging.graph import (
     find_by_uid,
     get_node_outputs,
 )
-from netsharp.cntk.logging.progress_print import ProgressPrinter, ProgressWriter, log_number_of_parameters
+from netsharp.cntk.logging.progress_print import (
+    ProgressPrinter,
+    ProgressWriter,
+    TrainingSummaryProgressCallback,
+    log_number_of_parameters,
+)
+from netsharp.cntk.logging.tensorboard import TensorBoardProgressWriter

@@ -1,12 +1,11 @@
 """Reports on training and testing, in the layout that CNTK prints."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
 from typing import Any
-
-from netsharp.cntk.errors import refuse
 
 Span = tuple[float, float]
 """A running total as it was at the last report, and as it is now."""
@@ -59,10 +58,14 @@ class ProgressWriter:
         *_: Any,
     ) -> None:
         self._training, self._testing = _Tally(freq, first), _Tally(test_freq, test_first)
-        self._epochs = self._tests = 0
+        self._epochs = self._tests = self._updates = 0
+
+    def total_training_updates(self) -> int:
+        return self._updates
 
     def update_training(self, samples: int, loss: float, metric: float) -> None:
         """The loss and the metric are sums over the samples."""
+        self._updates += 1
         if spans := self._training.add(samples, loss, metric):
             self.on_write_training_update(*spans)
 
@@ -118,9 +121,10 @@ class ProgressPrinter(ProgressWriter):
         test_freq: int | None = None,
         test_first: int = 0,
         metric_is_pct: bool = True,
+        distributed_freq: int | None = None,
+        distributed_first: int = 0,
     ) -> None:
-        if gen_heartbeat:
-            refuse("gen_heartbeat")
+        """`gen_heartbeat` and the last two only served CNTK's clusters, and do nothing."""
         super().__init__(freq, first, test_freq, test_first)
         self._tag, self._num_epochs, self._metric_is_pct = tag and f"[{tag}] ", num_epochs, metric_is_pct
         self._file = Path(f"{log_to_file}{'' if rank is None else f'rank{rank}'}") if log_to_file else None
@@ -192,6 +196,19 @@ class ProgressPrinter(ProgressWriter):
     ) -> None:
         shown = self._metric(metric / max(1, samples), samples)
         self.log(f"Finished Evaluation [{summaries}]: Minibatch[1-{updates}]: {shown};")
+
+
+class TrainingSummaryProgressCallback(ProgressWriter):
+    """Calls `callback(epoch, loss, metric, samples)` at each summary, with sums over the samples."""
+
+    def __init__(self, epoch_size: int, callback: Callable[[int, float, float, int], object]) -> None:
+        super().__init__()
+        self._callback = callback
+
+    def on_write_training_summary(
+        self, samples: int, updates: int, summaries: int, loss: float, metric: float, milliseconds: float
+    ) -> None:
+        self._callback(summaries - 1, loss, metric, samples)
 
 
 def log_number_of_parameters(model: Any, trace_level: int = 0) -> None:
