@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from netsharp.graph import BATCH, Array, Node, Program, name_of, walk
 from netsharp.graph.composite import expand_composites
 from netsharp.graph.leaves import Input, State
+from netsharp.graph.loops import Carry, Final, Loop, Stack, Step, in_order
 from netsharp.graph.node import with_rows
 
 
@@ -19,19 +20,49 @@ def evaluate(
     `rows` is the size of the batch when there is no input to tell it.
     """
     roots = expand_composites(roots)
-    order = walk(roots)
-    rows = next((len(arrays[node.op.name]) for node in order if isinstance(node.op, Input)), rows)
+    rows = next((len(arrays[node.op.name]) for node in walk(roots) if isinstance(node.op, Input)), rows)
     values: dict[Node, Array] = {}
+
+    def compute(node: Node) -> None:
+        shape = with_rows(node.shape, rows)
+        if isinstance(node.op, Input | State):
+            value = arrays[node.op.name]
+        else:
+            value = node.op.value([values[operand] for operand in node.operands], shape)
+        values[node] = np.asarray(value).astype(real if node.dtype == "float32" else node.dtype)
+        assert values[node].shape == shape, f"{node} came out as {values[node].shape}"
+
     with np.errstate(all="ignore"):
-        for node in order:
-            shape = with_rows(node.shape, rows)
-            if isinstance(node.op, Input | State):
-                value = arrays[node.op.name]
+        for unit in in_order(roots):
+            if isinstance(unit, Loop):
+                _run_loop(unit, values, compute)
             else:
-                value = node.op.value([values[operand] for operand in node.operands], shape)
-            values[node] = np.asarray(value).astype(real if node.dtype == "float32" else node.dtype)
-            assert values[node].shape == shape, f"{node} came out as {values[node].shape}"
+                compute(unit)
     return [values[root] for root in roots]
+
+
+def _run_loop(loop: Loop, values: dict[Node, Array], compute: Callable[[Node], None]) -> None:
+    recurrence, direction = loop.recurrence, -1 if loop.recurrence.reverse else 1
+    state = [values[x] for x in recurrence.initial]
+    stacks: dict[Node, list[Array]] = {y: [] for y in loop.results if isinstance(y.op, Stack)}
+    for time in range(recurrence.length)[::direction]:
+        for node in loop.body:
+            match node.op:
+                case Step(axis):
+                    values[node] = np.moveaxis(values[node.operands[0]], axis, 0)[time, ...]
+                case Carry(slot):
+                    values[node] = state[slot]
+                case _:
+                    compute(node)
+        state = [values[x] for x in recurrence.updates]
+        for y, items in stacks.items():
+            items.append(values[y.operands[-1]])
+    for y in loop.results:
+        match y.op:
+            case Stack(axis=axis):
+                values[y] = np.stack(stacks[y][::direction], axis)
+            case Final(slot=slot):
+                values[y] = state[slot]
 
 
 class ReferenceRunner:

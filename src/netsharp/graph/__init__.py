@@ -50,5 +50,6 @@ from netsharp.graph.products import matrix_transpose
 from netsharp.graph.program import Program
 from netsharp.graph.random import dropout, uniform
 from netsharp.graph.reductions import argmax, reduce_max, reduce_mean, reduce_min, reduce_sum, row_count
+from netsharp.graph.scan import scan
 from netsharp.graph.serialise import graph_from_json, graph_to_json
 from netsharp.graph.windows import Slide, unfold

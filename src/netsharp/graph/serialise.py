@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 import msgspec
 
 from netsharp.errors import ShapeError
+from netsharp.graph.loops import in_order
 from netsharp.graph.node import OPERATIONS, Node, require, walk
 
 
@@ -39,7 +40,9 @@ def graph_from_json(value: Any) -> list[Node]:
         for index, entry in enumerate(graph.nodes):
             op = _checked(entry.attributes, OPERATIONS[entry.op])
             nodes[index] = op(*(nodes[operand] for operand in entry.operands)).labelled(entry.label)
-        return [nodes[root] for root in graph.roots]
+        roots = [nodes[root] for root in graph.roots]
+        in_order(roots)  # which checks each loop as a whole
+        return roots
     except msgspec.ValidationError as error:
         raise ShapeError(f"the graph is malformed ({error})") from error
     except (LookupError, TypeError, AttributeError, OverflowError) as error:
