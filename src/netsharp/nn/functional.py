@@ -7,6 +7,7 @@ from netsharp.nn.activations import (
     elu, gelu, hardtanh, leaky_relu, log_softmax, logsigmoid, mish, relu, relu6, sigmoid, silu, softmax,
     softplus, tanh,
 )  # fmt: skip
+from netsharp.nn.attention import scaled_dot_product_attention
 from netsharp.nn.layers import (
     adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_max_pool1d, adaptive_max_pool2d, avg_pool1d,
     avg_pool2d, conv1d, conv2d, dropout, dropout1d, dropout2d, embedding, linear, max_pool1d, max_pool2d,

@@ -620,6 +620,12 @@ class Tensor:
         spread = self.view([x for size in old for x in (1, size)]).expand([x for pair in pairs for x in pair])
         return spread.view([a * b for a, b in pairs]).clone()
 
+    def repeat_interleave(self, repeats: int, dim: int | None = None) -> Tensor:
+        require(isinstance(repeats, int), "repeat_interleave takes one number of repeats, for every element")
+        x, dim = (self.flatten(), 0) if dim is None else (self, positive_axis(self.node, dim))
+        spread = x.unsqueeze(dim + 1).expand(*x.shape[: dim + 1], repeats, *x.shape[dim + 1 :])
+        return spread.flatten(dim, dim + 1).clone()
+
     def __getitem__(self, key: Any) -> Tensor:
         if TRACER.get() is None:
             return self._view(self.numpy()[_numpy_key(key)])

@@ -1,7 +1,8 @@
 """Tracing: running a function of tensors once, to record it as a graph."""
 
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -57,6 +58,8 @@ class Tracer:
         self._leaves: dict[Tensor, Node] = {}
         self._assigned: dict[Tensor, Node] = {}
         self._stream = _FIRST_STREAM
+        self._turn: Node | None = None
+        """Inside the step of a loop, the number of that step."""
 
     def trace(self, function: Callable[..., Any], *inputs: Any, training: bool | None = None) -> Any:
         """The nodes that `function` gives for tensors of these nodes, in its own tuples, lists and dicts.
@@ -117,6 +120,17 @@ class Tracer:
 
     # What tensors call while they are traced
 
+    @contextmanager
+    def in_loop(self, turn: Node) -> Iterator[list[Range]]:
+        """Traces the step of a loop. It gives the ranges expected there, which only the loop can check."""
+        if self._turn is not None:
+            raise NetsharpError("loops cannot nest; inside nn.scan use a cell, such as LSTMCell, or a `for`")
+        outer, self.ranges, self._turn = self.ranges, [], turn
+        try:
+            yield self.ranges
+        finally:
+            self.ranges, self._turn = outer, None
+
     def read(self, tensor: Tensor) -> Node:
         return self._assigned[tensor] if tensor in self._assigned else self.leaf(tensor)
 
@@ -124,11 +138,13 @@ class Tracer:
         name = g.name_of(self.leaf(tensor))
         if tensor.requires_grad:
             raise NetsharpError(f"`forward` cannot change the parameter {name}")
+        if self._turn is not None:
+            raise NetsharpError(f"the step of nn.scan cannot change the buffer {name}; keep it in the state")
         self._assigned[tensor] = g.stop_gradient(value)
 
     def uniform(self, row_shape: Shape) -> Node:
         self._stream += 1
-        return g.uniform(row_shape, self._stream)
+        return g.uniform(row_shape, self._stream, self._turn)
 
     def expect_range(self, positions: Node, size: int, user: str, ignored: int | None) -> None:
         self.ranges.append(Range(positions, size, user, ignored))
