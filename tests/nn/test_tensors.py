@@ -38,6 +38,13 @@ y.mean(0).expand(y.size(0), -1); y.mean(0).repeat(y.size(0), 2, 1); y[:, :1].exp
 t.zeros(x.size(0), 6, device=x.device) + y; t.ones_like(k); t.full((x.size(0), 2), 3.0); y @ t.eye(6)
 F.normalize(x, dim=-1); F.one_hot(k, 5); F.pad(x, (1, 2, 0, 1)); F.pad(y, (2, 0), value=3)
 F.cross_entropy(x.transpose(1, 2).reshape(-1, 4), k.view(-1))
+x.flip(1); t.flip(x, dims=[1, -1]); x.roll((1, -8), (1, 2)); x.cumsum(2); t.cumsum(k > 1, dim=1); x.mT
+x.narrow(2, -4, 3); x.index_select(1, t.tensor([3, 0])); y.repeat_interleave(2, 0); k.repeat_interleave(3, -1)
+x[t.arange(x.size(0)), k[:, 0] - 1]; x[t.arange(x.size(0))[:, None], k, 1:]; x[t.arange(x.size(0)), -1]
+x.transpose(0, 1)[k[:, 0], t.arange(x.size(0))]; k.new_ones(x.size(0), 2); y.new_full((6,), 2) + y.new_zeros(6)
+t.logical_or(k.gt(2), y.le(0)).logical_and(k).logical_not(); (k > 0).masked_fill(y > 0, True); y.clamp_min(0)
+t.pow(3, y); t.outer(y.sum(0), t.arange(2)); t.einsum("btd,bsd->bts", x, x); t.einsum("btd,cd->ctb", x, y)
+t.einsum("...d,d", x, y.sum(0)); t.einsum("btd,bd,be->e", [x, y, y]); t.einsum("b...d -> ...b", x)
 """
 
 
@@ -75,6 +82,18 @@ def test_a_tensor_that_forward_makes_can_be_written_to():
         return before + masked + mask
 
     assert_alike(lambda y: forward(y, nn), lambda y: forward(y, torch), Y)
+
+
+def test_forward_can_assign_to_slices_and_under_a_mask():
+    def forward(x, library):
+        out = library.zeros(x.size(0), 4, 6)
+        for step in range(1, 4):
+            out[:, step] = x[:, step] * out[:, step - 1] + 1
+        out[..., 1::2] = x[:, :1, :3].exp()
+        out[x[:, :, 0] > 0] = 7
+        return out
+
+    assert_alike(lambda x: forward(x, nn), lambda x: forward(x, torch), X)
 
 
 def test_stored_tensors_are_written_as_in_pytorch():
@@ -120,7 +139,10 @@ def test_no_gradient_flows_through_a_block_without_it():
         ("x.view(3, 24)", "cannot reshape"),
         ("x + y", "cannot broadcast"),
         ("x @ x", r"cannot multiply \[batch, 4, 6\] by \[batch, 4, 6\]"),
-        ("x.__setitem__(0, 1)", "cannot assign to part"),
+        ("x.__setitem__(x > 0, x)", "assigns only to slices"),
+        ("x[:, t.arange(x.size(0)) + 1]", "can only index the batch"),
+        ("t.arange(k.max())", "count to `x.size"),
+        ("t.einsum('btd,bt', x, y)", "differ in the size of the axis t"),
         ("t.randn(4)", "has no batch axis"),
         ("x.to('cuda')", "chosen in ns.Trainer"),
         ("x.sum().backward()", "ns.Trainer"),

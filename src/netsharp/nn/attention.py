@@ -12,7 +12,7 @@ from netsharp.nn import init
 from netsharp.nn.functions import cat, where, zeros
 from netsharp.nn.layers import Linear, dropout, linear, pad
 from netsharp.nn.modules import Module
-from netsharp.nn.tensors import Parameter, Tensor, as_tensor
+from netsharp.nn.tensors import Parameter, Tensor, as_tensor, shaped
 from netsharp.nn.utils.rnn import batch_major
 
 __all__ = ["MultiheadAttention"]
@@ -80,7 +80,8 @@ def scaled_dot_product_attention(
         require(fits, f"attention takes [batch, ..., time, features], not {list(x.shape)}")
     if enable_gqa:
         key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
-    biases = [] if attn_mask is None else [_bias(attn_mask, "attn_mask", hides=False)]
+    shared = query.shape[-2], key.shape[-2]
+    biases = [] if attn_mask is None else [_bias(shaped(attn_mask, shared), "attn_mask", hides=False)]
     return attend(query, key, value, biases, is_causal, dropout_p, scale)[0]
 
 
@@ -186,8 +187,8 @@ class MultiheadAttention(Module):
             )
             biases.append(bias.view(batch, 1, 1, keys))
         if mask is not None:
-            bias = _bias(mask, "attn_mask")
             shared, each = [queries, keys], [batch * self.num_heads, queries, keys]
+            bias = _bias(shaped(mask, shared, each), "attn_mask")
             given = list(bias.shape)
             require(given in (shared, each), f"attn_mask must be {shared} or {each}, not {given}")
             biases.append(bias if given == shared else bias.view(batch, self.num_heads, queries, keys))

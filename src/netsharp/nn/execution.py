@@ -5,7 +5,7 @@ the graph comes out the same, and only the weights that have changed are copied 
 """
 
 import threading
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,11 +15,13 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.backends.devices import runner_on
 from netsharp.backends.runner import Runner
-from netsharp.graph import BATCH, Array, Node, Program
+from netsharp.graph import BATCH, Array, Node, Program, Shape
+from netsharp.graph.layout import unmerged
 from netsharp.graph.modes import in_mode
 from netsharp.graph.node import batch_axes, require, with_rows
 from netsharp.graph.random import ROW_NUMBERS, SEED
 from netsharp.nn.context import GENERATOR
+from netsharp.nn.shapes import move_axis
 from netsharp.nn.tensors import Tensor, as_array
 from netsharp.nn.tracing import Tracer, found, mapped
 from netsharp.options import CPU
@@ -39,31 +41,57 @@ class _Compiled:
 _COMPILED: WeakKeyDictionary[Any, dict[Hashable, _Compiled]] = WeakKeyDictionary()
 
 
+class _Call(Tracer):
+    """Traces a call on arrays, which become the inputs."""
+
+    def __init__(self, module: Any, rows: int) -> None:
+        super().__init__(module.named_tensors())
+        self.inputs: dict[str, Array] = {}
+        self._rows = rows
+        self._arguments: dict[Node, Array] = {}
+
+    def entered(self, array: Array) -> Node | Tensor:
+        """An array as long as the first is a batch of rows. Any other, such as a mask, is a constant."""
+        if array.shape[:1] == (self._rows,):
+            return self._as_shape(array, (BATCH, *array.shape[1:]))
+        constant = Tensor(array)
+        self._arguments[self.leaf(constant)] = array
+        return constant
+
+    def shaped(self, value: Node, shapes: Sequence[Shape]) -> Node:
+        array = self._arguments.get(value)
+        if array is None or value.shape in shapes:
+            return value
+        fitting = (shape for shape in shapes if with_rows(shape, self._rows) == array.shape)
+        return next((self._as_shape(array, shape) for shape in fitting), value)
+
+    def _as_shape(self, array: Array, shape: Shape) -> Node:
+        if not batch_axes(shape):
+            return Tensor(array).node
+        (axis,) = batch_axes(shape)
+        moved = (shape[axis], *shape[:axis], *shape[axis + 1 :])
+        rows = np.moveaxis(array, axis, 0).reshape(with_rows(unmerged(moved), self._rows))
+        self.inputs[name := f"input {len(self.inputs)}"] = rows
+        x = move_axis(g.reshape(g.batch_input(name, rows.shape[1:], str(rows.dtype)), moved), 0, axis)
+        self._arguments[x] = array
+        return x
+
+
 def call_on_arrays(module: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-    """Runs a module, compiled, and returns arrays.
-
-    Arrays as long as the first are batches of rows. Any others, such as a mask, are constants.
-    """
-    inputs: dict[str, Array] = {}
-
-    def entered(array: Array) -> Node | Tensor:
-        if not array.ndim or len(array) != len(next(iter(inputs.values()), array)):
-            return Tensor(array)
-        inputs[name := f"input {len(inputs)}"] = array
-        return g.batch_input(name, array.shape[1:], str(array.dtype))
-
-    arguments = mapped(
-        entered, [[*map(_arrays, args)], {k: _arrays(x) for k, x in kwargs.items()}], np.ndarray
-    )
-    tracer = Tracer(module.named_tensors())
+    """Runs a module, compiled, and returns arrays."""
+    arguments = [[*map(_arrays, args)], {k: _arrays(x) for k, x in kwargs.items()}]
+    rows = next((len(x) for x in found(arguments, np.ndarray) if x.ndim), 1)
+    tracer = _Call(module, rows)
+    arguments = mapped(tracer.entered, arguments, np.ndarray)
     results = tracer.trace(lambda given, named: module(*given, **named), *arguments)
-    tracer.check(inputs)
+    tracer.check(tracer.inputs)
     outputs, updates = g.for_training(in_mode(found(results, Node), module.training))
-    program = Program({str(number): _with_rows_first(y) for number, y in enumerate(outputs)}, updates)
-    rows = len(next(iter(inputs.values()), [0]))
-    values = _run(module, program, tracer, inputs | {ROW_NUMBERS: np.arange(rows, dtype=np.int32)})
+    moved = [move_axis(y, _batch_axis(y), 0) if y.shape else y for y in outputs]
+    program = Program({str(n): g.reshape(y, unmerged(y.shape)) for n, y in enumerate(moved)}, updates)
+    values = _run(module, program, tracer, tracer.inputs | {ROW_NUMBERS: np.arange(rows, dtype=np.int32)})
     arrays = (
-        value.reshape(with_rows(y.shape, rows)) for y, value in zip(outputs, values.values(), strict=True)
+        np.moveaxis(value.reshape(with_rows(first.shape, rows)), 0, _batch_axis(y)) if y.shape else value
+        for y, first, value in zip(outputs, moved, values.values(), strict=True)
     )
     return mapped(lambda _: next(arrays), results, Node)
 
@@ -73,7 +101,7 @@ def _arrays(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _arrays(item) for key, item in value.items()}
     if isinstance(value, tuple | list) and any(map(_has_axes, value)):
-        return [*map(_arrays, value)] if isinstance(value, list) else tuple(map(_arrays, value))
+        return getattr(value, "_make", type(value))(map(_arrays, value))
     return as_array(value) if isinstance(value, list) or _has_axes(value) else value
 
 
@@ -81,9 +109,9 @@ def _has_axes(value: Any) -> bool:
     return bool(getattr(value, "shape", ()))
 
 
-def _with_rows_first(y: Node) -> Node:
-    require(not batch_axes(y.shape[1:]), "the batch must be the first axis of a module's result")
-    return g.reshape(y, (BATCH, -y.shape[0], *y.shape[1:])) if y.shape and y.shape[0] < BATCH else y
+def _batch_axis(y: Node) -> int:
+    require(len(batch_axes(y.shape)) < 2, "a module's result can have the batch as one of its axes only")
+    return max(batch_axes(y.shape), default=0)
 
 
 def _run(module: Any, program: Program, tracer: Tracer, inputs: Mapping[str, Array]) -> dict[str, Array]:

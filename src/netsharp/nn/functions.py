@@ -12,16 +12,19 @@ from netsharp import graph as g
 from netsharp.graph import BATCH, Node
 from netsharp.graph.node import require, show_shape
 from netsharp.nn.context import GRADIENTS_FLOW, TRACER, setting
-from netsharp.nn.shapes import Size, listed, shape_of
-from netsharp.nn.tensors import Tensor, as_dtype, as_node, as_tensor, numpy_spelling, promoted
+from netsharp.nn.contraction import contraction
+from netsharp.nn.shapes import BatchSize, EachRow, Size, listed, shape_of
+from netsharp.nn.tensors import Tensor, as_dtype, as_node, as_tensor, numpy_spelling, promoted, real
 
 __all__ = [
-    "abs", "add", "arange", "argmax", "argmin", "bmm", "cat", "chunk", "clamp", "concat", "cos", "empty",
-    "exp", "eye", "flatten", "from_numpy", "full", "full_like", "gather", "linspace", "log", "log_softmax",
-    "logsumexp", "matmul", "max", "maximum", "mean", "min", "minimum", "mm", "mul", "no_grad", "norm", "ones",
-    "ones_like", "permute", "pow", "rand", "rand_like", "randn", "randn_like", "relu", "reshape", "rsqrt",
-    "sigmoid", "sin", "softmax", "split", "sqrt", "square", "squeeze", "stack", "std", "sum", "tanh",
-    "tensor", "transpose", "tril", "triu", "unsqueeze", "var", "where", "zeros", "zeros_like",
+    "abs", "add", "arange", "argmax", "argmin", "bmm", "cat", "chunk", "clamp", "concat", "cos", "cumsum",
+    "div", "einsum", "empty", "eq", "exp", "eye", "finfo", "flatten", "flip", "from_numpy", "full",
+    "full_like", "gather", "ge", "gt", "index_select", "isnan", "le", "linspace", "log", "log_softmax",
+    "logical_and", "logical_not", "logical_or", "logsumexp", "lt", "matmul", "max", "maximum", "mean", "min",
+    "minimum", "mm", "mul", "narrow", "ne", "no_grad", "norm", "ones", "ones_like", "outer", "permute", "pow",
+    "rand", "rand_like", "randn", "randn_like", "relu", "repeat_interleave", "reshape", "roll", "rsqrt",
+    "sigmoid", "sin", "softmax", "split", "sqrt", "square", "squeeze", "stack", "std", "sub", "sum", "tanh",
+    "tensor", "transpose", "tril", "triu", "unbind", "unsqueeze", "var", "where", "zeros", "zeros_like",
 ]  # fmt: skip
 
 
@@ -42,7 +45,12 @@ max, min, argmax, argmin = _of_methods("max", "min", "argmax", "argmin")
 reshape, flatten, squeeze, unsqueeze = _of_methods("reshape", "flatten", "squeeze", "unsqueeze")
 permute, transpose, split, chunk = _of_methods("permute", "transpose", "split", "chunk")
 relu, sigmoid, tanh, softmax, log_softmax = _of_methods("relu", "sigmoid", "tanh", "softmax", "log_softmax")
-gather, tril, triu = _of_methods("gather", "tril", "triu")
+gather, index_select, narrow, tril, triu = _of_methods("gather", "index_select", "narrow", "tril", "triu")
+cumsum, flip, roll, unbind = _of_methods("cumsum", "flip", "roll", "unbind")
+eq, ne, lt, le, gt, ge, isnan = _of_methods("eq", "ne", "lt", "le", "gt", "ge", "isnan")
+logical_and, logical_or, logical_not = _of_methods("logical_and", "logical_or", "logical_not")
+repeat_interleave, div, sub = _of_methods("repeat_interleave", "div", "sub")
+finfo = np.finfo
 
 
 @numpy_spelling
@@ -61,6 +69,15 @@ def stack(tensors: Sequence[Any], dim: int = 0) -> Tensor:
 
 def where(condition: Any, input: Any, other: Any) -> Tensor:
     return Tensor(g.select(as_node(condition), *promoted(input, other)))
+
+
+def outer(input: Any, vec2: Any) -> Tensor:
+    return as_tensor(input).unsqueeze(1) * as_tensor(vec2)
+
+
+def einsum(equation: str, *operands: Any) -> Tensor:
+    """Einstein's notation, as in "bqd,bkd->bqk". The operands are multiplied from left to right."""
+    return Tensor(contraction(equation, [real(x) for x in listed(operands)]))
 
 
 def no_grad() -> AbstractContextManager[None]:
@@ -82,10 +99,11 @@ def linspace(start: float, end: float, steps: int, device: Any = None) -> Tensor
     return tensor(np.linspace(start, end, steps))
 
 
-def arange(*limits: float, dtype: Any = None, device: Any = None) -> Tensor:
-    require(
-        all(isinstance(x, int | float | np.number) for x in limits), "arange cannot count the batch's rows"
-    )
+def arange(*limits: Any, dtype: Any = None, device: Any = None) -> Any:
+    if limits in ((BatchSize(),), (0, BatchSize())):
+        return EachRow()
+    plain = all(isinstance(x, int | float | np.number) for x in limits)
+    require(plain, "arange takes plain numbers; for a mask, count to `x.size(1)`, not to the longest length")
     return tensor(np.arange(*limits), dtype)
 
 
@@ -94,10 +112,7 @@ def eye(n: int, m: int | None = None, dtype: Any = None, device: Any = None) -> 
 
 
 def full(size: Sequence[Size], fill_value: float, dtype: Any = None, device: Any = None) -> Tensor:
-    shape, value = shape_of(size), tensor(fill_value, dtype)
-    if all(size > 0 for size in shape):
-        return Tensor(np.broadcast_to(value.numpy(), shape))
-    return Tensor(g.broadcast(g.constant(value.item(), value.dtype), shape))
+    return tensor(fill_value, dtype).new_full(size, fill_value)
 
 
 def zeros(*size: Any, dtype: Any = None, device: Any = None) -> Tensor:

@@ -1,7 +1,6 @@
 """Recurrent networks: each cell's formula, the loop over layers and time, and the modules."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 from netsharp.graph.node import require
@@ -10,7 +9,7 @@ from netsharp.nn.functions import cat, stack, zeros
 from netsharp.nn.layers import dropout, linear, pad
 from netsharp.nn.loops import scan
 from netsharp.nn.modules import Module
-from netsharp.nn.tensors import Parameter, Tensor, as_tensor
+from netsharp.nn.tensors import Parameter, Tensor, shaped
 from netsharp.nn.utils.rnn import PackedSequence, batch_major
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"]
@@ -152,7 +151,7 @@ class _Recurrent(Module):
         shapes = [[*leading, size] for size in self._state_sizes]
         if hx is None:
             return tuple(map(zeros, shapes))
-        parts = tuple(map(as_tensor, hx if isinstance(hx, tuple | list) else [hx]))
+        parts = tuple(shaped(x, *shapes) for x in (hx if isinstance(hx, tuple | list) else [hx]))
         given = [list(part.shape) for part in parts]
         wanted, found = (" and ".join(map(str, x)) for x in (shapes, given))
         pair = "a pair (h, c) of " * (len(shapes) == 2)
@@ -203,7 +202,7 @@ class _Layers(_Recurrent):
         initial = self._initial(hx, sum(map(len, layers)), x.shape[0])
         state, y = recur_layers(CELLS[self.mode], x, initial, layers, self.dropout * self.training, mask)
         if isinstance(input, PackedSequence):
-            return replace(input, padded=y), _unpacked(state)
+            return input._replace(padded=y), _unpacked(state)
         return y if self.batch_first else y.transpose(0, 1), _unpacked(state)
 
 

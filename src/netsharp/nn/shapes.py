@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias, cast
 
 from netsharp import graph as g
 from netsharp.errors import ShapeError
@@ -40,7 +40,22 @@ class BatchSize:
         return "batch" if self.factor == 1 else f"batch * {self.factor}"
 
 
+class EachRow:
+    """What `arange(x.size(0))` gives. Rows have no numbers, so it serves only to index the batch axis."""
+
+    def _same(self, *args: Any, **kwargs: Any) -> "EachRow":
+        return self
+
+    to = long = unsqueeze = __getitem__ = _same
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ShapeError("arange(x.size(0)) can only index the batch, as in x[arange(x.size(0)), places]")
+
+    __add__ = __radd__ = __mul__ = __rmul__ = __array__
+
+
 Size: TypeAlias = int | BatchSize
+RangeCheck: TypeAlias = Callable[[Node, int, str], None]
 
 
 def sizes_of(shape: Shape) -> tuple[Size, ...]:
@@ -104,11 +119,13 @@ def matmul(a: Node, b: Node) -> Node:
     return a @ b
 
 
-def index(x: Node, keys: Sequence[Any], expect_range: Callable[[Node, int, str], None]) -> Node:
+def index(x: Node, keys: Sequence[Any], expect_range: RangeCheck) -> Node:
     """`x[keys]`, for integers, slices, None, an ellipsis and at most one node of positions."""
     spare = len(x.shape) - sum(key is not None and key is not ... for key in keys)
     require(spare >= 0, f"there are too many indices for {show_shape(x.shape)}")
     require(sum(isinstance(key, Node) for key in keys) <= 1, "only one index can be a tensor; use gather()")
+    if any(isinstance(key, EachRow) for key in keys):
+        return _index_in_rows(x, keys, expect_range)
     axis = 0
     for key in keys:
         if key is ...:
@@ -116,11 +133,7 @@ def index(x: Node, keys: Sequence[Any], expect_range: Callable[[Node, int, str],
         elif key is None:
             x, axis = unsqueeze(x, axis), axis + 1
         elif isinstance(key, Node):
-            advice = "a mask would make the shape depend on the data, so use where() or masked_fill()"
-            require(key.dtype == "int32", f"a tensor that indexes must hold integers; {advice}")
-            positions = g.select(key < 0, key + fixed_size(x, axis), key)
-            expect_range(positions, x.shape[axis], "indexing")
-            x, axis = _take(x, axis, positions), axis + len(key.shape)
+            x, axis = take(x, axis, _positions(x, axis, key, expect_range)), axis + len(key.shape)
         elif isinstance(key, slice):
             x, axis = _slice(x, axis, key), axis + 1
         else:
@@ -129,6 +142,44 @@ def index(x: Node, keys: Sequence[Any], expect_range: Callable[[Node, int, str],
             one = g.slice_axis(x, axis, int(key % size), int(key % size) + 1)
             x = g.reshape(one, x.shape[:axis] + x.shape[axis + 1 :])
     return x
+
+
+def _positions(x: Node, axis: int, key: Node, expect_range: RangeCheck) -> Node:
+    advice = "a mask would make the shape depend on the data, so use where() or masked_fill()"
+    require(key.dtype == "int32", f"a tensor that indexes must hold integers; {advice}")
+    positions = g.select(key < 0, key + fixed_size(x, axis), key)
+    expect_range(positions, x.shape[axis], "indexing")
+    return positions
+
+
+def _index_in_rows(x: Node, keys: Sequence[Any], expect_range: RangeCheck) -> Node:
+    """`x[arange(batch), places]`, which takes from each row at its own places, or the same time first."""
+    if len(keys) > 1 and isinstance(keys[1], EachRow):
+        x, keys = move_axis(x, 1, 0), [keys[1], keys[0], *keys[2:]]
+    rows, places, *rest = keys if len(keys) > 1 else [*keys, ...]
+    fits = isinstance(rows, EachRow) and x.shape[0] == BATCH and not any(isinstance(k, Node) for k in rest)
+    require(fits, "arange(x.size(0)) can only index the batch, as in x[arange(x.size(0)), places]")
+    if not isinstance(places, Node):
+        return index(x, [slice(None), places, *rest], expect_range)
+    x = index(x, [slice(None), slice(None), *rest], expect_range)
+    return g.gather_in_rows(x, _positions(x, 1, places, expect_range))
+
+
+def assigned(x: Node, keys: Sequence[Any], values: Node) -> Node:
+    """x after `x[keys] = values`."""
+    mask = keys[0] if len(keys) == 1 and isinstance(keys[0], Node) else None
+    if mask is not None and mask.dtype == "bool" and not values.shape:
+        require(mask.shape == x.shape[: len(mask.shape)], f"the mask does not fit {show_shape(x.shape)}")
+        return g.select(g.reshape(mask, mask.shape + (1,) * (len(x.shape) - len(mask.shape))), values, x)
+    plain = not any(isinstance(key, Node | EachRow) for key in keys)
+    require(plain, "`forward` assigns only to slices, or one number under a mask; use nn.where")
+    part = index(x, keys, lambda *_: None)
+    values = g.reshape(values, values.shape[-len(part.shape) :]) if part.shape else g.reshape(values, ())
+    spread, inside = (g.broadcast(y, part.shape) for y in (values, g.constant(1)))
+    while part is not x:  # The gradient of a slice puts its values back where they came from.
+        spread, inside = (cast(Node, part.op.gradient(part, y)[0]) for y in (spread, inside))
+        part = part.operands[0]
+    return g.select(inside > 0, spread, x)
 
 
 def _slice(x: Node, axis: int, key: slice) -> Node:
@@ -144,7 +195,7 @@ def _slice(x: Node, axis: int, key: slice) -> Node:
     return g.reshape(g.slice_axis(runs, axis + 1, 0, 1), (*before, count, *after))
 
 
-def _take(x: Node, axis: int, positions: Node) -> Node:
+def take(x: Node, axis: int, positions: Node) -> Node:
     taken = g.gather(move_axis(x, axis, 0), positions)
     for _ in range(axis):
         taken = move_axis(taken, len(positions.shape) + axis - 1, 0)

@@ -73,6 +73,15 @@ def as_tensor(value: Any) -> Tensor:
     return value if isinstance(value, Tensor) else Tensor(value)
 
 
+def shaped(value: Any, *sizes: Sequence[Size]) -> Tensor:
+    """The tensor for a layer that needs one of these shapes, which say where the batch is in it.
+
+    A module that is called on arrays must guess that, and it would guess wrong for an initial state.
+    """
+    tracer = TRACER.get()
+    return Tensor(tracer.shaped(as_node(value), [*map(shapes.shape_of, sizes)]) if tracer else value)
+
+
 def unshared(value: Any) -> Tensor:
     """The tensor itself, or a copy if it is a view, since a view refuses writes."""
     return value if isinstance(value, Tensor) and not value._is_view else Tensor(value)
@@ -348,11 +357,14 @@ class Tensor:
         return self.is_stored and not self._is_state()
 
     def __setitem__(self, key: Any, values: Any) -> None:
-        if not (self._is_constant() and as_tensor(values)._is_constant()):
-            raise NetsharpError("`forward` cannot assign to part of a tensor; use nn.cat or nn.where")
-        changed = self.numpy().copy()
-        changed[_numpy_key(key)] = as_array(values)
-        self.copy_(changed)
+        if all(x._is_constant() for x in (self, as_tensor(values), *_keys(key)) if isinstance(x, Tensor)):
+            changed = self.numpy().copy()
+            changed[_numpy_key(key)] = as_array(values)
+            self.copy_(changed)
+        else:
+            self.become(
+                Tensor(shapes.assigned(self.node, _node_key(key), g.cast(as_node(values), self.dtype)))
+            )
 
     def fill_(self, value: Number) -> Self:
         return self.copy_(value)
@@ -390,6 +402,22 @@ class Tensor:
 
     type = type_as = to
 
+    def new_full(
+        self, size: Sequence[Size], fill_value: Number, dtype: Any = None, device: Any = None
+    ) -> Tensor:
+        shape, value = shapes.shape_of(size), np.asarray(fill_value).astype(as_dtype(dtype or self.dtype))
+        if all(size > 0 for size in shape):
+            return Tensor(np.broadcast_to(value, shape))
+        return Tensor(g.broadcast(g.constant(value.item(), str(value.dtype)), shape))
+
+    def new_zeros(self, *size: Any, dtype: Any = None, device: Any = None) -> Tensor:
+        return self.new_full(listed(size), 0, dtype)
+
+    def new_ones(self, *size: Any, dtype: Any = None, device: Any = None) -> Tensor:
+        return self.new_full(listed(size), 1, dtype)
+
+    new_empty = new_zeros
+
     def float(self) -> Tensor:
         return self.to("float32")
 
@@ -412,12 +440,14 @@ class Tensor:
     __rmatmul__ = _arithmetic(lambda a, b: shapes.matmul(real(b), real(a)))
     add_, sub_, mul_, div_ = map(_in_place, (add, sub, mul, div))
     __iadd__, __isub__, __imul__, __itruediv__ = map(_augmented, (add, sub, mul, div))
-    __lt__ = _arithmetic(operator.lt)
-    __le__ = _arithmetic(operator.le)
-    __gt__ = _arithmetic(operator.gt)
-    __ge__ = _arithmetic(operator.ge)
+    __lt__ = lt = _arithmetic(operator.lt)
+    __le__ = le = _arithmetic(operator.le)
+    __gt__ = gt = _arithmetic(operator.gt)
+    __ge__ = ge = _arithmetic(operator.ge)
     __and__ = _logical("and")
     __or__ = _logical("or")
+    logical_and = _arithmetic(lambda a, b: g.cast(a, "bool") & g.cast(b, "bool"))
+    logical_or = _arithmetic(lambda a, b: g.cast(a, "bool") | g.cast(b, "bool"))
     eq = _arithmetic(g.equal)
     ne = _arithmetic(lambda a, b: ~g.equal(a, b))
     maximum = _arithmetic(g.maximum)
@@ -437,6 +467,12 @@ class Tensor:
     def __invert__(self) -> Tensor:
         return Tensor(~self.node)
 
+    def logical_not(self) -> Tensor:
+        return ~self.bool()
+
+    def isnan(self) -> Tensor:
+        return self.ne(self)
+
     def abs(self) -> Tensor:
         return Tensor(abs(self.node)) if self.dtype == "float32" else self.maximum(-self)
 
@@ -455,8 +491,11 @@ class Tensor:
     sigmoid = _of_reals(g.sigmoid)
     relu = _of_reals(g.relu)
 
-    def pow(self, exponent: Number) -> Tensor:
-        require(isinstance(exponent, int | float | np.number), "an exponent must be a plain number")
+    def pow(self, exponent: Number | Tensor) -> Tensor:
+        if isinstance(exponent, Tensor) and not self.ndim and self._is_constant() and self.item() > 0:
+            return exponent.__rpow__(self.item())
+        if not isinstance(exponent, int | float | np.number):
+            raise ShapeError("an exponent must be a plain number, unless the base is a positive one")
         is_whole = self.dtype != "float32" and isinstance(exponent, int) and exponent >= 0
         return Tensor(_power(promoted(self)[0] if is_whole else real(self), exponent))
 
@@ -471,7 +510,10 @@ class Tensor:
         return x if max is None else Tensor(g.minimum(*promoted(max, x)))
 
     def masked_fill(self, mask: Any, value: Any) -> Tensor:
-        return Tensor(g.select(as_node(mask), *promoted(value, self)))
+        operands = (
+            [g.cast(as_node(value), "bool"), self.node] if self.dtype == "bool" else promoted(value, self)
+        )
+        return Tensor(g.select(as_node(mask), *operands))
 
     def tril(self, diagonal: int = 0) -> Tensor:
         return self.masked_fill(~np.tri(self.shape[-2], self.shape[-1], diagonal, bool), 0).to(self)
@@ -479,7 +521,10 @@ class Tensor:
     def triu(self, diagonal: int = 0) -> Tensor:
         return self.masked_fill(np.tri(self.shape[-2], self.shape[-1], diagonal - 1, bool), 0).to(self)
 
-    clip = clamp
+    def clamp_max(self, max: Any) -> Tensor:
+        return self.clamp(max=max)
+
+    clip = clamp_min = clamp
     relu_, clamp_, masked_fill_ = _in_place(relu), _in_place(clamp), _in_place(masked_fill)
 
     def softmax(self, dim: int) -> Tensor:
@@ -520,6 +565,15 @@ class Tensor:
 
     def all(self, dim: Axes = None, keepdim: builtins.bool = False) -> Tensor:
         return self.bool().amin(dim, keepdim).bool()
+
+    @numpy_spelling
+    def cumsum(self, dim: int) -> Tensor:
+        """Each round doubles how far back the sums reach, so the graph grows with the length's logarithm."""
+        x = promoted(self)[0]
+        size = shapes.fixed_size(x, dim)
+        for shift in (2**n for n in range((size - 1).bit_length())):
+            x = x + g.pad(g.slice_axis(x, dim, 0, size - shift), dim, shift, 0)
+        return Tensor(x)
 
     def logsumexp(self, dim: Axes, keepdim: builtins.bool = False) -> Tensor:
         return Tensor(g.log_sum_exp(real(self), dim)).sum(dim, keepdim)
@@ -601,6 +655,8 @@ class Tensor:
         return self.permute(range(self.ndim)[::-1])
 
     T = property(t)
+    mT = property(lambda self: self.transpose(-2, -1))
+    swapaxes = transpose
 
     def expand(self, *sizes: Any) -> Tensor:
         new = listed(sizes)
@@ -629,9 +685,29 @@ class Tensor:
     def __getitem__(self, key: Any) -> Tensor:
         if TRACER.get() is None:
             return self._view(self.numpy()[_numpy_key(key)])
-        keys = key if isinstance(key, tuple) else (key,)
-        nodes = [as_node(x) if isinstance(x, Tensor | list | np.ndarray) else x for x in keys]
-        return self._view(shapes.index(self.node, nodes, expect_range))
+        return self._view(shapes.index(self.node, _node_key(key), expect_range))
+
+    def index_select(self, dim: int, index: Any) -> Tensor:
+        return self[(*[slice(None)] * positive_axis(self.node, dim), index)].clone()
+
+    def narrow(self, dim: int, start: int, length: int) -> Tensor:
+        start %= shapes.fixed_size(self.node, dim)
+        return self._view(g.slice_axis(self.node, dim, start, start + length))
+
+    def flip(self, *axes: Any, dims: Any = None) -> Tensor:
+        x = self.node
+        for dim in listed(axes or [dims]):
+            size = shapes.fixed_size(x, dim)
+            x = shapes.take(x, positive_axis(x, dim), size - 1 - g.iota(size))
+        return Tensor(x)
+
+    def roll(self, shifts: Any, dims: Any) -> Tensor:
+        x = self.node
+        for shift, dim in zip(listed([shifts]), listed([dims]), strict=True):
+            size = shapes.fixed_size(x, dim)
+            if cut := -shift % size:
+                x = g.concat([g.slice_axis(x, dim, cut, size), g.slice_axis(x, dim, 0, cut)], dim)
+        return Tensor(x)
 
     def gather(self, dim: int, index: Tensor) -> Tensor:
         table, places = (shapes.move_axis(as_node(x), dim, -1) for x in (self, index))
@@ -689,6 +765,13 @@ def check_range(positions: Array, size: int, user: str, ignored: int | None, row
             raise NetsharpError(f"{user} takes integers from 0 to {size - 1}, but {given}")
 
 
+def _keys(key: Any) -> tuple[Any, ...]:
+    return key if isinstance(key, tuple) else (key,)
+
+
 def _numpy_key(key: Any) -> Any:
-    keys = key if isinstance(key, tuple) else (key,)
-    return tuple(x.numpy() if isinstance(x, Tensor) else x for x in keys)
+    return tuple(x.numpy() if isinstance(x, Tensor) else x for x in _keys(key))
+
+
+def _node_key(key: Any) -> list[Any]:
+    return [as_node(x) if isinstance(x, Tensor | list | np.ndarray) else x for x in _keys(key)]

@@ -1,7 +1,7 @@
 """Tracing: running a function of tensors once, to record it as a graph."""
 
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
@@ -141,6 +141,10 @@ class Tracer:
         if self._turn is not None:
             raise NetsharpError(f"the step of nn.scan cannot change the buffer {name}; keep it in the state")
         self._assigned[tensor] = g.stop_gradient(value)
+
+    def shaped(self, value: Node, shapes: Sequence[Shape]) -> Node:
+        """See `tensors.shaped`. Here every input's batch axis is known already."""
+        return value
 
     def uniform(self, row_shape: Shape) -> Node:
         self._stream += 1

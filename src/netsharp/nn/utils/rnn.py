@@ -1,8 +1,7 @@
-"""Sequences of different lengths. Shapes are static, so a packed sequence stays padded, beside its lengths."""
+"""Sequences of different lengths. Shapes are static, so a packed one stays padded, beside its lengths."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -13,8 +12,7 @@ from netsharp.nn.functions import where
 from netsharp.nn.tensors import Tensor, as_array, as_tensor, expect_range
 
 
-@dataclass(frozen=True, eq=False)
-class PackedSequence:
+class PackedSequence(NamedTuple):
     """Values of [batch, time, ...], of which each row's first `lengths` steps are real."""
 
     padded: Tensor
@@ -23,23 +21,19 @@ class PackedSequence:
     @property
     def mask(self) -> Tensor:
         """Which steps of [batch, time] are real."""
-        return Tensor(g.iota(self.padded.shape[1])) < self.lengths.unsqueeze(1)
+        return Tensor(g.iota(self.padded.shape[1])) < as_tensor(self.lengths).unsqueeze(1)
 
     def filled(self, value: float) -> Tensor:
         """The values, with this one as the padding."""
-        mask = self.mask
-        return where(mask.view(*mask.shape, *[1] * (self.padded.ndim - 2)), self.padded, value).to(
-            self.padded
-        )
+        x, mask = as_tensor(self.padded), self.mask
+        return where(mask.view(*mask.shape, *[1] * (x.ndim - 2)), x, value).to(x)
 
     @property
     def data(self) -> NoReturn:
         raise NetsharpError(
-            "a packed sequence has no `data` or `batch_sizes`, whose sizes would depend on the lengths; "
+            "a packed sequence has no `data`, whose size would depend on the lengths; "
             "use pad_packed_sequence, and a mask or a loss's ignore_index"
         )
-
-    batch_sizes = data
 
 
 def batch_major(x: Tensor, batch_first: bool, features: int | None = None, name: str = "the input") -> Tensor:
@@ -75,12 +69,12 @@ def pad_packed_sequence(
 ) -> tuple[Tensor, Tensor]:
     """The values and the lengths. There are as many steps as were packed, even if no row is that long."""
     require(isinstance(sequence, PackedSequence), "this sequence is not packed; see pack_padded_sequence")
-    x, steps = sequence.padded, sequence.padded.shape[1]
+    (x, lengths), steps = map(as_tensor, sequence), sequence.padded.shape[1]
     if total_length is not None:
-        expect_range(sequence.lengths.node, total_length + 1, f"`lengths`, for total_length={total_length},")
+        expect_range(lengths.node, total_length + 1, f"`lengths`, for total_length={total_length},")
         x = Tensor(g.pad(x.node, 1, 0, total_length - steps)) if total_length > steps else x[:, :total_length]
-    x = PackedSequence(x, sequence.lengths).filled(padding_value)
-    return x if batch_first else x.transpose(0, 1), sequence.lengths
+    x = PackedSequence(x, lengths).filled(padding_value)
+    return x if batch_first else x.transpose(0, 1), lengths
 
 
 def pad_sequence(
