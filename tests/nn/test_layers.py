@@ -3,13 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from nn.twins import assert_alike, close, inputs_for, integers, reals, twins
-from scipy.stats import ks_2samp
+from nn.twins import assert_alike, assert_one_distribution, close, drawn, integers, reals, twins
 
 from netsharp import NetsharpError, nn
 from netsharp import graph as g
 from netsharp.backends.reference import evaluate
-from netsharp.graph.random import ROW_NUMBERS, SEED, STEP
 from netsharp.nn import activations, layers, losses, normalisation
 from netsharp.nn.tracing import Tracer
 
@@ -106,10 +104,6 @@ def test_binary_cross_entropy_is_finite_at_certainty():
     close(nn.functional.binary_cross_entropy(x, y, reduction="none"), [[0, 100, 100, 0]])
 
 
-def assert_one_distribution(ours, theirs):
-    assert ks_2samp(np.ravel(ours), np.ravel(theirs)).pvalue > 1e-3
-
-
 @pytest.mark.parametrize(
     "call",
     [
@@ -146,12 +140,6 @@ def test_initialisers_draw_as_pytorchs_do(call):
 def test_orthogonal_weights_are_so():
     x = nn.init.orthogonal_(np.empty((4, 9)))
     close(x @ x.T, np.eye(4))
-
-
-def drawn(function, x):
-    named, inputs = inputs_for([x])
-    state = {SEED: np.int32(1), STEP: np.int32(0), ROW_NUMBERS: np.arange(len(x))}
-    return evaluate([Tracer().trace(function, *inputs)], named | state)[0]
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():

@@ -88,7 +88,7 @@ def test_forward_can_assign_to_slices_and_under_a_mask():
     def forward(x, library):
         out = library.zeros(x.size(0), 4, 6)
         for step in range(1, 4):
-            out[:, step] = x[:, step] * out[:, step - 1] + 1
+            out[:, step] = x[:, step] + out[:, step - 1] * 2
         out[..., 1::2] = x[:, :1, :3].exp()
         out[x[:, :, 0] > 0] = 7
         return out

@@ -2,10 +2,12 @@
 
 import numpy as np
 import torch
+from scipy.stats import ks_2samp
 
 from netsharp import graph as g
 from netsharp import nn
 from netsharp.backends.reference import evaluate
+from netsharp.graph.random import ROW_NUMBERS, SEED, STEP
 from netsharp.nn.tensors import as_array
 from netsharp.nn.tracing import Tracer
 
@@ -62,3 +64,13 @@ def assert_alike(ours, theirs, *arrays):
     tracer.write({g.name_of(old): new for old, new in zip(tracked, others[len(slopes) :], strict=True)})
     for key, array in ours.state_dict().items() if is_module else ():
         close(array, theirs.state_dict()[key])
+
+
+def assert_one_distribution(ours, theirs):
+    assert ks_2samp(np.ravel(ours), np.ravel(theirs)).pvalue > 1e-3
+
+
+def drawn(function, x):
+    named, inputs = inputs_for([x])
+    state = {SEED: np.int32(1), STEP: np.int32(0), ROW_NUMBERS: np.arange(len(x))}
+    return evaluate([Tracer().trace(function, *inputs)], named | state)[0]

@@ -100,7 +100,7 @@ def linspace(start: float, end: float, steps: int, device: Any = None) -> Tensor
 
 
 def arange(*limits: Any, dtype: Any = None, device: Any = None) -> Any:
-    if limits in ((BatchSize(),), (0, BatchSize())):
+    if isinstance(limits[-1], BatchSize) and limits in ((BatchSize(),), (0, BatchSize())):
         return EachRow()
     plain = all(isinstance(x, int | float | np.number) for x in limits)
     require(plain, "arange takes plain numbers; for a mask, count to `x.size(1)`, not to the longest length")
