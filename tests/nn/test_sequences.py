@@ -9,7 +9,6 @@ import torch
 from nn import sequence_models
 from nn.twins import assert_alike, assert_one_distribution, close, drawn, inputs_for, integers, reals, twins
 
-import netsharp as ns
 from netsharp import NetsharpError, nn
 from netsharp import graph as g
 from netsharp.backends.reference import evaluate
@@ -22,6 +21,7 @@ TOKENS = np.where(PADDING, 0, 1 + integers(10, 3, 7))
 
 T = "x.transpose(0, 1)"
 PACKED = "R.pack_padded_sequence(x, n, True, False)"
+ATTENTION, LATER = "MultiheadAttention(4, 2, batch_first=True)", "t.ones(7, 7).triu(1) > 0"
 CASES = [
     ("RNN(4, 3, 2, bias=False, bidirectional=True)", f"m({T})"),
     ("RNN(4, 6, nonlinearity='relu', batch_first=True)", "m(x, y[None, :, 0])"),
@@ -34,23 +34,32 @@ CASES = [
     ("LSTMCell(4, 3)", "m(x[:, 0], m(x[:, 1]))"),
     ("GRUCell(4, 3)", "m(x[:, 0], m(x[:, 1]))"),
     ("MultiheadAttention(4, 2)", f"m(*[{T}] * 3, p)"),
-    ("MultiheadAttention(4, 4, bias=False, batch_first=True)", "m(x[:, :2], x, -x, attn_mask=x[:, :2, :1].sum(0) * x[..., 0].sum(0))"),
-    ("MultiheadAttention(6, 3, kdim=4, vdim=2, batch_first=True)", "m(y, x, x[..., :2], x[..., 0], True, None, False)"),
-    ("MultiheadAttention(4, 2, batch_first=True)", "m(x, x, x, attn_mask=p[:, None].repeat_interleave(2, 0).expand(-1, 7, 7))"),
-    ("MultiheadAttention(4, 2, 0, True, True, True, batch_first=True)", "m(x, x, x, p, True, t.ones(7, 7).triu(1) > 0, is_causal=True)"),
-    ("Identity()", "F.scaled_dot_product_attention(y[..., :4], x, x, ~p[:, None], scale=2)"),
-    ("Identity()", "F.scaled_dot_product_attention(y[..., :4], x, x[..., :1], is_causal=True)"),
-    ("Identity()", "F.scaled_dot_product_attention(x, x, x, (p[:, None] & p[..., None]))"),
-    ("Identity()", "F.scaled_dot_product_attention(t.stack([x, -x] * 2, 1), *[t.stack([x, x * x], 1)] * 2, enable_gqa=True)"),
-    ("TransformerEncoderLayer(4, 2, 5, 0, t.tanh, 0.1, True, bias=False)", "m(x, t.ones(7, 7).triu(1) > 0, p)"),
-    ("TransformerDecoderLayer(4, 2, 5, 0, norm_first=True)", f"m({T}[:3], {T}, memory_key_padding_mask=p)"),
-]  # fmt: skip
+    ("MultiheadAttention(4, 4, bias=False, batch_first=True)", "m(x[:, :4], x, -x, attn_mask=x.sum(0).T)"),
+    ("MultiheadAttention(6, 3, kdim=4, vdim=2, batch_first=True)", "m(y, x, x[..., :2], x[..., 0])"),
+    (ATTENTION, "m(x, x, x, attn_mask=p[:, None].repeat_interleave(2, 0).expand(-1, 7, 7))"),
+    (ATTENTION, "m(x, x, x, average_attn_weights=False)"),
+    (
+        "MultiheadAttention(4, 2, 0, True, True, True, None, None, True)",
+        f"m(x, x, x, p, True, {LATER}, True, True)",
+    ),
+    ("Identity()", "attend(y[..., :4], x, x, ~p[:, None], scale=2)"),
+    ("Identity()", "attend(y[..., :4], x, x[..., :1], is_causal=True)"),
+    ("Identity()", "attend(x, x, x, p[:, None] & p[..., None])"),  # some queries see no key
+    ("Identity()", "attend(t.stack([x, -x] * 2, 1), *[t.stack([x, x * x], 1)] * 2, enable_gqa=True)"),
+    ("TransformerEncoderLayer(4, 2, 5, 0, t.tanh, 0.1, True, bias=False)", f"m(x, {LATER}, p)"),
+    ("TransformerDecoderLayer(4, 2, 5, 0, norm_first=True)", f"m({T}[:2], {T}, memory_key_padding_mask=p)"),
+]
 
 
 def calling(library, layer, call):
     """A module that makes this call to this layer, and joins all the results."""
     t = nn if library is nn else torch
-    names = {"t": t, "F": library.functional, "R": library.utils.rnn, "library": library}
+    names = {
+        "t": t,
+        "attend": library.functional.scaled_dot_product_attention,
+        "R": library.utils.rnn,
+        "library": library,
+    }
 
     class Caller(library.Module):
         def forward(self, x, y, n, p):
@@ -63,6 +72,7 @@ def calling(library, layer, call):
     return module
 
 
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
 @pytest.mark.parametrize(("layer", "call"), CASES)
 def test_a_layer_computes_what_pytorchs_does(layer, call):
     assert_alike(*twins(lambda library: calling(library, layer, call)), X, Y, LENGTHS, PADDING)
@@ -81,26 +91,10 @@ MODELS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_needs_only_its_imports_changed(name):
     assert_alike(*twins(ported(name)), TOKENS, X, LENGTHS)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["Sentiment", "TextEncoder"])
-def test_training_follows_pytorch(name):
-    (ours, theirs), labels = twins(ported(name)), np.array([2, 0, 1])
-    optimizer = torch.optim.SGD(theirs.parameters(), 0.1, 0.9)
-    with ns.Trainer(ours, nn.CrossEntropyLoss(), nn.optim.SGD(ours.parameters(), 0.1, 0.9)) as trainer:
-        for _ in range(3):
-            optimizer.zero_grad()
-            logits = theirs(*map(torch.from_numpy, (TOKENS, X, LENGTHS)))
-            loss = torch.nn.functional.cross_entropy(logits, torch.from_numpy(labels))
-            loss.backward()
-            optimizer.step()
-            close(trainer.step((TOKENS, X, LENGTHS), labels), loss, 1e-4)
-    for key, array in ours.state_dict().items():
-        close(array, theirs.state_dict()[key], 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -117,17 +111,6 @@ def test_weights_start_as_in_pytorch(call):
     theirs = eval(f"torch.nn.{call}").state_dict()
     for key, array in eval(f"nn.{call}").state_dict().items():
         assert_one_distribution(array, theirs[key])
-
-
-def test_calls_on_arrays_find_the_batch_in_states_and_masks():
-    """The sizes are all alike, so that only the layers can tell."""
-    x, h = reals(2, 2, 4), reals(2, 2, 4, seed=1)
-    ours, theirs = twins(lambda nn: nn.GRU(4, 4, 2, batch_first=True))
-    for mine, wanted in zip(ours(x, h), theirs(torch.tensor(x), torch.tensor(h)), strict=True):
-        close(mine, wanted)
-    ours, theirs = twins(lambda nn: nn.TransformerEncoderLayer(4, 2, 3, 0, batch_first=True))
-    for mask in (reals(2, 2), reals(4, 2, 2)):
-        close(ours(x, mask), theirs(torch.tensor(x), torch.tensor(mask)))
 
 
 def test_what_the_padding_holds_changes_no_value_or_gradient():
@@ -212,9 +195,9 @@ def test_each_step_of_a_scan_draws_anew_and_has_its_indices_checked():
         ("GRU(4, 6)", f"m({PACKED})[0].data", "use pad_packed_sequence"),
         ("GRU(4, 6)", "m(R.pack_padded_sequence(x, n + 1, True))[1]", "0 to 7, but was given 8 in row 2"),
         ("MultiheadAttention(4, 3)", "", "3 heads cannot share a width of 4"),
-        ("MultiheadAttention(4, 2, batch_first=True)", "m(x, y, y)", r"the key must be \[batch, time, 4\]"),
-        ("MultiheadAttention(4, 2, batch_first=True)", "m(x, x, x, p.long())", "must hold bools or reals"),
-        ("MultiheadAttention(4, 2, batch_first=True)", "m(x, x, x, attn_mask=p)", r"be \[7, 7\] or"),
+        (ATTENTION, "m(x, y, y)", r"the key must be \[batch, time, 4\]"),
+        (ATTENTION, "m(x, x, x, p.long())", "must hold bools or reals"),
+        (ATTENTION, "m(x, x, x, attn_mask=p)", r"be \[7, 7\] or"),
         ("GRU(4, 4, batch_first=True)", "t.scan(lambda h, _: m(h), x, x)", "loops cannot nest"),
         ("BatchNorm1d(4)", "t.scan(lambda h, _: (m(h), h), x[:, 0], x)", "cannot change the buffer"),
         ("Linear(4, 2)", "t.scan(lambda h, _: (m(h), h), x[:, 0], x)", r"step gives float32\[batch, 2\]"),

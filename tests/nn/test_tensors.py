@@ -41,7 +41,7 @@ F.cross_entropy(x.transpose(1, 2).reshape(-1, 4), k.view(-1))
 x.flip(1); t.flip(x, dims=[1, -1]); x.roll((1, -8), (1, 2)); x.cumsum(2); t.cumsum(k > 1, dim=1); x.mT
 x.narrow(2, -4, 3); x.index_select(1, t.tensor([3, 0])); y.repeat_interleave(2, 0); k.repeat_interleave(3, -1)
 x[t.arange(x.size(0)), k[:, 0] - 1]; x[t.arange(x.size(0))[:, None], k, 1:]; x[t.arange(x.size(0)), -1]
-x.transpose(0, 1)[k[:, 0], t.arange(x.size(0))]; k.new_ones(x.size(0), 2); y.new_full((6,), 2) + y.new_zeros(6)
+x.transpose(0, 1)[k[:, 0], t.arange(x.size(0))]; k.new_ones(x.size(0), 2); y.new_full((6,), 2) + y
 t.logical_or(k.gt(2), y.le(0)).logical_and(k).logical_not(); (k > 0).masked_fill(y > 0, True); y.clamp_min(0)
 t.pow(3, y); t.outer(y.sum(0), t.arange(2)); t.einsum("btd,bsd->bts", x, x); t.einsum("btd,cd->ctb", x, y)
 t.einsum("...d,d", x, y.sum(0)); t.einsum("btd,bd,be->e", [x, y, y]); t.einsum("b...d -> ...b", x)

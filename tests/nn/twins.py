@@ -73,4 +73,5 @@ def assert_one_distribution(ours, theirs):
 def drawn(function, x):
     named, inputs = inputs_for([x])
     state = {SEED: np.int32(1), STEP: np.int32(0), ROW_NUMBERS: np.arange(len(x))}
-    return evaluate([Tracer().trace(function, *inputs)], named | state)[0]
+    tracer = Tracer()
+    return evaluate([tracer.trace(function, *inputs)], tracer.arrays() | named | state)[0]
