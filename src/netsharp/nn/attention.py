@@ -146,7 +146,7 @@ class MultiheadAttention(Module):
         """A mask of bools is true where a key is hidden. `is_causal` needs no mask beside it."""
         q, k, v = self._projected(query, key, value)
         biases = self._biases(key_padding_mask, attn_mask, q.shape[0], q.shape[1], k.shape[1])
-        extras = [] if self.bias_k is None else [(self.bias_k, self.bias_v)]
+        extras: list[Any] = [] if self.bias_k is None else [(self.bias_k, self.bias_v)]
         extras += [(zeros(1), zeros(1))] if self.add_zero_attn else []
         if extras and is_causal:
             biases, is_causal = [*biases, causal_bias(q.shape[1], k.shape[1])], False

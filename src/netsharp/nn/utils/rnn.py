@@ -90,7 +90,10 @@ def pad_sequence(
     )
     alike = len({x.shape[1:] for x in arrays}) == 1 and all(x.ndim for x in arrays)
     require(alike, "pad_sequence needs some arrays of [time, ...] that differ only in their first axis")
-    steps, dtype = max(map(len, arrays)), np.result_type(*{x.dtype for x in arrays if x.size} or {"float32"})
+    steps, dtype = (
+        max(map(len, arrays)),
+        np.result_type(*{x.dtype for x in arrays if x.size} or {arrays[0].dtype}),
+    )
     padded = np.full((len(arrays), steps, *arrays[0].shape[1:]), padding_value, dtype)
     for row, x in zip(padded, arrays, strict=True):
         start = steps - len(x) if padding_side == "left" else 0
