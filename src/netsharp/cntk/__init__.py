@@ -47,6 +47,7 @@ from netsharp.cntk.learners import *
 from netsharp.cntk.losses import *
 from netsharp.cntk.metrics import *
 from netsharp.cntk.ops import *
+from netsharp.cntk.sampling import *
 from netsharp.cntk.standin import install_as_cntk
 from netsharp.cntk.train import *
 from netsharp.cntk.variables import Constant, Parameter, Variable

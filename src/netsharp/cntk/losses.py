@@ -1,15 +1,18 @@
 """Losses. Each takes the prediction first, and gives values for each sample."""
 
+from math import prod
 from typing import Any
 
 from netsharp import graph as g
 from netsharp.cntk.axis import Axis
 from netsharp.cntk.core.functions import operation
-from netsharp.cntk.core.rules import broadcast_together, classes_last, quotient
+from netsharp.cntk.core.rules import broadcast_together, classes_last, quotient, with_sample_shape
 from netsharp.cntk.exports import export_definitions
 from netsharp.cntk.ops.elementwise import log
 from netsharp.cntk.ops.reductions import reduce_l2, reduce_mean, reduce_sum
-from netsharp.graph import Node
+from netsharp.graph import BATCH, Node
+from netsharp.graph.node import require
+from netsharp.graph.random import ROW_NUMBERS
 
 _INSIDE_LOG = 1e-6
 
@@ -55,6 +58,23 @@ def cosine_distance(x: Node, y: Node) -> Node:
     """The cosine of the angle, despite the name: it is 1 for samples that point the same way."""
     x, y = broadcast_together(x, y)
     return quotient(reduce_sum.rule(x * y), reduce_l2.rule(x) * reduce_l2.rule(y))
+
+
+@operation("CosDistanceWithNegativeSamples")
+def cosine_distance_with_negative_samples(x: Node, y: Node, shift: int, num_negative_samples: int) -> Node:
+    """Each x's cosine with its own y, and then with those from `shift` rows on, round the minibatch."""
+    require(x.shape == y.shape and x.shape[0] == BATCH, "they need one shape, and must depend on inputs")
+    require(min(shift, num_negative_samples) >= 0, "the shift and the number cannot be negative")
+    vectors = [with_sample_shape(z, (prod(z.shape[1:]),)) for z in (x, y)]
+    a, b = (quotient(z, reduce_l2.rule(z, -1)) for z in vectors)
+    cosines = a @ g.matrix_transpose(b)
+    numbers, rows = g.batch_input(ROW_NUMBERS, (), "int32"), g.row_count()
+    apart = g.cast(g.reshape(numbers, (1, BATCH)) - g.reshape(numbers, (BATCH, 1)), "float32")
+    columns = []
+    for offset in [0, *range(shift, shift + num_negative_samples)]:
+        turns = g.floor((apart - offset) / rows + 0.5)
+        columns.append(g.reduce_sum(g.select(g.equal(turns * rows, apart - offset), cosines, 0), 1, True))
+    return g.concat(columns, 1)
 
 
 export_definitions(__name__)

@@ -55,11 +55,12 @@ def batch_normalization(
     name: str = "",
     running_count: Any = None,
 ) -> Function:
-    """`running_inv_std` holds the variance, whatever its name. `spatial` means one mean for each channel."""
+    """`running_inv_std` holds the variance, whatever its name. `spatial` means one mean for each channel.
+
+    `disable_regularization` does nothing, as in CNTK, where only BrainScript's learners looked at it.
+    """
     if blend_time_constant not in (0, math.inf):
         refuse("a blend_time_constant other than 0 or infinity")
-    if disable_regularization:
-        refuse("disable_regularization", "give the scale and the bias a learner of their own")
     arrays = (
         scale,
         bias,

@@ -91,9 +91,18 @@ def convolution(
     groups: int = 1,
     max_temp_mem_size_in_samples: int = 0,
 ) -> Node:
-    """Convolve with a kernel of shape (filters, channels / groups, *window)."""
+    """Convolve with a kernel of shape (filters, channels / groups, *window).
+
+    A kernel with no more axes than the operand is one filter, which slides along the channels too.
+    """
     if sequential:
         refuse("sequential=True", "netsharp has no sequences")
+    if _lacks_axes(convolution_map.shape[1:], operand.shape[1:], reduction_rank):
+        window = convolution_map.shape[1 - len(operand.shape) :]
+        filters = prod(convolution_map.shape[1:]) // prod(window)
+        whole = with_sample_shape(convolution_map, (filters, 1, *window))
+        y = convolution.rule(whole, operand, strides, sharing, auto_padding, False, dilation, 0, groups)
+        return with_sample_shape(y, y.shape[2:]) if reduction_rank else y
     images = _images(convolution_map, operand, reduction_rank, sharing)
     (rows, channels, *sizes), (_, filters, depth, *kernel) = images.shape, convolution_map.shape
     require(depth * groups == channels, f"the kernel is for {depth * groups} channels, not {channels}")
@@ -107,8 +116,15 @@ def convolution(
     return g.reshape(maps, (rows, filters, *counts(slides)))
 
 
+def _lacks_axes(kernel: Shape, x: Shape, reduction_rank: int) -> bool:
+    """Whether the kernel has no axis for filters, or with `reduction_rank=0` none for channels."""
+    return 0 < len(x) <= len(kernel) <= len(x) + 1 - reduction_rank and min(kernel) > 0
+
+
 @convolution.inferring
 def _infer_depth(kernel: Variable, x: Variable, reduction_rank: int, groups: int, **others: Any) -> None:
+    if _lacks_axes(kernel.shape, x.shape, reduction_rank):
+        return
     channels = _channels(kernel, x, reduction_rank)
     if isinstance(kernel, Stored) and channels:
         kernel.infer_shape((kernel.shape[0], max(1, channels // groups), *kernel.shape[2:]))
