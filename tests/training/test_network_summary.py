@@ -5,7 +5,8 @@ import pytest
 from netsharp import graph as g
 from netsharp import nn
 from netsharp.frontends.netsharp import parse_script
-from netsharp.frontends.networks import network_from_graph, network_from_module
+from netsharp.frontends.networks import input_channel_axes, network_from_graph, network_from_module
+from netsharp.graph.network import Layer, ParameterRole
 
 
 @pytest.mark.parametrize(
@@ -36,3 +37,22 @@ def test_a_scripts_graph_gives_the_layers_and_roles_that_the_script_states():
     for one, other in zip(read.layers, stated.layers, strict=True):
         for fact in ("nodes", "parameters", "multiply_adds", "activation"):
             assert getattr(one, fact) == getattr(other, fact)
+
+
+def test_a_loop_is_one_layer_whose_work_counts_every_step():
+    class Reader(nn.Module):
+        def __init__(self):
+            self.lstm, self.head = nn.LSTM(4, 5, 2, batch_first=True), nn.Linear(5, 3)
+
+        def forward(self, x):
+            return self.head(self.lstm(x)[1][0][-1])
+
+    x = g.batch_input("x", (7, 4))
+    network = network_from_module(Reader(), [x])
+    assert network.layers[1:] == (
+        Layer("lstm", (7, 5), 20 * (4 + 5 + 2), "recurrent", ("x",), 7 * 20 * (4 + 5)),
+        Layer("lstm 2", (5,), 20 * (5 + 5 + 2), "recurrent", ("lstm",), 7 * 20 * (5 + 5)),
+        Layer("output", (3,), 18, "linear", ("lstm 2",), 15),
+    )
+    assert network.roles["lstm.weight_hh_l0"] == ParameterRole((1,), False, True)
+    assert network.roles["lstm.bias_hh_l1"].is_bias and input_channel_axes(network, x) == (2,)

@@ -5,7 +5,7 @@ the same weight decay and the same summary as a built-in one.
 """
 
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 
@@ -19,6 +19,7 @@ from netsharp.graph.elementwise import Elementwise
 from netsharp.graph.indexing import Gather
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from netsharp.graph.leaves import Input, State
+from netsharp.graph.loops import Loop, Result, Step, in_order
 from netsharp.graph.network import Layer, Network, ParameterRole
 from netsharp.graph.products import MatMul
 from netsharp.graph.random import ROW_NUMBERS
@@ -63,7 +64,7 @@ class _Summary:
     """Finds the layers of a graph, and the roles of its parameters.
 
     A layer is a product, a convolution or a lookup that applies weights to data. Any other parameter, such as
-    a bias or a norm's scale, belongs to the layer that comes before it.
+    a bias or a norm's scale, belongs to the layer that comes before it. A loop with weights is one layer.
     """
 
     def __init__(self, inputs: Sequence[Node], parameters: Container[str], logits: Node) -> None:
@@ -79,28 +80,41 @@ class _Summary:
         """For each weight matrix or kernel, the layers that use it and its incoming axes there."""
         self._unactivated: dict[Node, set[int]] = {}
         """For each node, the layers whose results come to it with no activation and no fork on the way."""
-        nodes = g.walk([logits])
-        self._uses = Counter(x for node in nodes for x in node.operands)
-        for node in nodes:
-            self._add(node)
+        self._modules: dict[int, str] = {}
+        """For each layer, the module that holds its weights."""
+        self._uses = Counter(x for node in g.walk([logits]) for x in node.operands)
+        for unit in in_order([logits]):
+            if isinstance(unit, Loop):
+                self._add_loop(unit)
+            else:
+                self._add(unit)
+
+    def _parameters_behind(self, values: Iterable[Node]) -> list[State]:
+        return [x.op for x in g.walk(values) if isinstance(x.op, State) and x.op.name in self._parameters]
+
+    def _nearest_to(self, values: Iterable[Node]) -> set[int]:
+        return set[int]().union(*(self._nearest.get(x, ()) for x in values))
+
+    def _charge(self, number: int, states: Iterable[State], multiply_adds: int) -> None:
+        """Gives a layer some work, and those of these parameters that have no layer yet."""
+        for state in states:
+            self._owners.setdefault(state.name, (state, number))
+        layer = self._layers[number]
+        self._layers[number] = replace(layer, multiply_adds=layer.multiply_adds + multiply_adds)
 
     def _add(self, node: Node) -> None:
         data = [x for x in node.operands if x in self._nearest]
         if not data:
             return
-        nearest = set[int]().union(*(self._nearest[x] for x in data))
-        others = [x for x in node.operands if x not in data]
-        used = [x.op for x in g.walk(others) if isinstance(x.op, State) and x.op.name in self._parameters]
+        nearest, others = self._nearest_to(data), [x for x in node.operands if x not in data]
+        used = self._parameters_behind(others)
         unactivated = {n for x in data if self._uses[x] == 1 for n in self._unactivated.get(x, ())}
         if used and isinstance(node.op, _LAYER_OPERATIONS):
-            nearest = unactivated = {self._add_layer(node, others[0], used[0].name, nearest)}
-        for state in used:
-            self._owners.setdefault(state.name, (state, max(nearest)))
+            number = self._new_layer(used[0].name, _row_shape(node), nearest)
+            self._add_matrices(number, node, others[0])
+            nearest = unactivated = {number}
         self._nearest[node] = nearest
-
-        latest = self._layers[max(nearest)]
-        latest = replace(latest, multiply_adds=latest.multiply_adds + _multiply_adds(node))
-        self._layers[max(nearest)] = latest
+        self._charge(max(nearest), used, _multiply_adds(node))
         if _is_nonlinear(node):  # such as a step of ELU, which is made of many operations and has no name
             for number in nearest:
                 if self._layers[number].activation == "linear":
@@ -111,16 +125,48 @@ class _Summary:
         else:
             self._unactivated[node] = unactivated
 
-    def _add_layer(self, node: Node, weights: Node, name: str, sources: set[int]) -> int:
-        number = len(self._layers)
-        for matrix, axes in _leaves_behind(weights, _incoming_axes(node, weights)).items():
+    def _add_loop(self, loop: Loop) -> None:
+        if not (nearest := self._nearest_to(loop.operands)):
+            return
+        fixed = [x for x in loop.operands if x not in self._nearest]
+        products = [
+            (node, x, used[0].name)
+            for node in loop.body
+            for x in node.operands
+            if isinstance(node.op, _LAYER_OPERATIONS)
+            and x in fixed
+            and (used := self._parameters_behind([x]))
+        ]
+        if products:
+            # The input's share of the gates is computed before the loop, but is part of the same layer.
+            name, sequences = products[0][2], [x.operands[0] for x in loop.body if isinstance(x.op, Step)]
+            before = {n for x in sequences if self._uses[x] == 1 for n in self._unactivated.get(x, ())}
+            own = [number for number in before if self._modules[number] == name.rpartition(".")[0]]
+            shape = max(map(_row_shape, loop.results), key=len)
+            number = max(own) if own else self._new_layer(name, shape, nearest)
+            if max(nearest) > number:  # Its initial state comes from a later layer, which must precede it.
+                number = self._new_layer(name, shape, nearest)
+            self._layers[number] = replace(self._layers[number], shape=shape, activation="recurrent")
+            self._sources[number] |= nearest - {number}
+            for node, weights, _ in products:
+                self._add_matrices(number, node, weights)
+            nearest = {number}
+        work = loop.recurrence.length * sum(map(_multiply_adds, loop.body))
+        self._charge(max(nearest), self._parameters_behind(fixed), work)
+        self._nearest |= dict.fromkeys(loop.results, nearest)
+
+    def _add_matrices(self, number: int, product: Node, weights: Node) -> None:
+        for matrix, axes in _leaves_behind(weights, _incoming_axes(product, weights)).items():
             self._matrices.setdefault(matrix, []).append((number, axes))
-        title = name.rpartition(".")[0]
+
+    def _new_layer(self, parameter: str, shape: Shape, sources: set[int]) -> int:
+        number = len(self._layers)
+        title = self._modules[number] = parameter.rpartition(".")[0]
         title = f"layer {title}" if title[:1].isdigit() else title
         if not title or title in ("output", *(layer.name for layer in self._layers)):
             title = f"{title or 'layer'} {number - self._input_count + 1}"
-        self._layers.append(Layer(title, _row_shape(node), 0, "linear"))
-        self._sources.append(sources)
+        self._layers.append(Layer(title, shape, 0, "linear"))
+        self._sources.append(set(sources))
         return number
 
     def result(self, activation: str) -> tuple[tuple[Layer, ...], dict[str, ParameterRole]]:
@@ -187,7 +233,9 @@ def has_unbounded_logits(network: Network) -> bool:
     open_ended = set[Node]()
     (logits,) = g.for_prediction([network.logits])
     for node in g.walk([logits]):
-        is_view = isinstance(node.op, Reshape | Transpose | Broadcast | Slice | Concat | Reduce)
+        is_view = isinstance(
+            node.op, Reshape | Transpose | Broadcast | Slice | Concat | Reduce | Step | Result
+        )
         passes_on = (is_view or node.op in _LINEAR_FUNCTIONS) and not open_ended.isdisjoint(node.operands)
         if passes_on or isinstance(node.op, _LAYER_OPERATIONS):
             open_ended.add(node)
@@ -241,6 +289,8 @@ def _leaves_behind(value: Node, axes: set[int]) -> dict[str, tuple[int, ...]]:
         for x in node.operands:
             if isinstance(node.op, Transpose):
                 pending.append((x, {node.op.axes[axis] for axis in axes}))
+            elif isinstance(node.op, Step):
+                pending.append((x, {axis + (axis >= node.op.axis) for axis in axes}))
             elif isinstance(node.op, Reshape):
                 pending.append((x, _axes_before_reshape(x.shape, node.shape, axes)))
             elif isinstance(node.op, Slice | Concat | Pad) or (

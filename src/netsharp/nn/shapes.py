@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeAlias, cast
 from netsharp import graph as g
 from netsharp.errors import ShapeError
 from netsharp.graph import BATCH, Node, Shape
-from netsharp.graph.layout import positive_axis
+from netsharp.graph.layout import Concat, positive_axis
 from netsharp.graph.node import require, show_shape
 
 
@@ -139,9 +139,16 @@ def index(x: Node, keys: Sequence[Any], expect_range: RangeCheck) -> Node:
         else:
             size = fixed_size(x, axis)
             require(-size <= key < size, f"index {key} is outside axis {axis} of {show_shape(x.shape)}")
-            one = g.slice_axis(x, axis, int(key % size), int(key % size) + 1)
-            x = g.reshape(one, x.shape[:axis] + x.shape[axis + 1 :])
+            x = g.reshape(_one_place(x, axis, int(key % size)), x.shape[:axis] + x.shape[axis + 1 :])
     return x
+
+
+def _one_place(x: Node, axis: int, place: int) -> Node:
+    """From values that were joined, as in `h[-1]`, it takes only the one, so the rest need not be computed."""
+    if isinstance(x.op, Concat) and x.op.axis == axis:
+        spans = zip(x.operands, x.op.spans(x), strict=True)
+        x, place = next((part, place - start) for part, (start, stop) in spans if place < stop)
+    return g.slice_axis(x, axis, place, place + 1)
 
 
 def _positions(x: Node, axis: int, key: Node, expect_range: RangeCheck) -> Node:
@@ -173,10 +180,11 @@ def assigned(x: Node, keys: Sequence[Any], values: Node) -> Node:
         return g.select(g.reshape(mask, mask.shape + (1,) * (len(x.shape) - len(mask.shape))), values, x)
     plain = not any(isinstance(key, Node | EachRow) for key in keys)
     require(plain, "`forward` assigns only to slices, or one number under a mask; use nn.where")
-    part = index(x, keys, lambda *_: None)
+    whole = g.broadcast(g.constant(0), x.shape)
+    part = index(whole, keys, lambda *_: None)
     values = g.reshape(values, values.shape[-len(part.shape) :]) if part.shape else g.reshape(values, ())
     spread, inside = (g.broadcast(y, part.shape) for y in (values, g.constant(1)))
-    while part is not x:  # The gradient of a slice puts its values back where they came from.
+    while part is not whole:  # The gradient of a slice puts its values back where they came from.
         spread, inside = (cast(Node, part.op.gradient(part, y)[0]) for y in (spread, inside))
         part = part.operands[0]
     return g.select(inside > 0, spread, x)
