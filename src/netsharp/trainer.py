@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -43,6 +44,7 @@ class Trainer:
 
     The inputs are an array, a tuple of arrays, or a dict of arrays for `forward`'s keywords. Without a
     target the loss takes only the module's output. `seed` decides the shuffles and the dropout.
+    `max_grad_norm` shortens the gradients before each step, as PyTorch's `clip_grad_norm_` does.
 
     The module, the loss and the optimiser can be read or changed between any two calls, and are never out
     of date. A thread that uses them during a call waits until it ends.
@@ -54,6 +56,7 @@ class Trainer:
         loss: Callable[..., Any],
         optimizer: nn.optim.Optimizer,
         *,
+        max_grad_norm: float | None = None,
         seed: int = 0,
         threads: int | None = None,
         device: str = CPU,
@@ -62,7 +65,9 @@ class Trainer:
         _require_kind(optimizer, nn.optim.Optimizer, "optimizer", "an optimiser of netsharp.nn.optim")
         if not callable(loss) or isinstance(loss, type):
             raise NetsharpError(f"loss must be a function, such as nn.CrossEntropyLoss(), not {loss!r:.60}")
-        self.module, self.loss, self.optimizer = module, loss, optimizer
+        if max_grad_norm is not None and not (isinstance(max_grad_norm, Real) and max_grad_norm > 0):
+            raise NetsharpError(f"max_grad_norm must be a number above 0, or None, not {max_grad_norm!r:.60}")
+        self.module, self.loss, self.optimizer, self.max_grad_norm = module, loss, optimizer, max_grad_norm
         self.settings = Settings(seed=seed, threads=threads, device=device)
         check_device(device)
         self.steps = 0
@@ -209,6 +214,7 @@ class Trainer:
         loss = getattr(self.loss, "__name__", type(self.loss).__name__)
         groups = [{k: v for k, v in group.items() if k != "params"} for group in self.optimizer.param_groups]
         settings = {**chosen, "optimizer": [type(self.optimizer).__name__, groups], "loss": loss}
+        settings |= {"max_grad_norm": self.max_grad_norm} if self.max_grad_norm else {}
         return {
             **{name: spelled(value) for name, value in settings.items()},
             NETWORK: digest([[type(module).__name__ for module in self.module.modules()], shapes]),
@@ -271,6 +277,7 @@ class _CompiledStep:
 
     def __init__(self, trainer: Trainer, batch: _Batch, capacity: int) -> None:
         module, self._optimizer, settings = trainer.module, trainer.optimizer, trainer.settings
+        self._trainer = trainer
 
         def loss_of(inputs: Any, target: Any) -> Any:
             output = _forward(module, inputs)
@@ -287,13 +294,12 @@ class _CompiledStep:
             settings.device, self.program, state, capacity, settings.threads, batch.arrays
         )
 
-        self._trainer = trainer
         self._parameters = [x for x in self.tracer.tensors.values() if isinstance(x, nn.Parameter)]
         self._snapshot = Snapshot(module, trainer.loss, self._optimizer.state)
         self._traced_with = self._structure()
 
     def _updates(self, gradients: Mapping[Node, Node]) -> dict[Node, Node]:
-        if not (updates := self._optimizer.updates(self.tracer, gradients)):
+        if not (updates := self._optimizer.updates(self.tracer, gradients, self._trainer.max_grad_norm)):
             raise NetsharpError(
                 "the loss depends on none of the optimiser's parameters, so nothing can be learned; give the "
                 "optimiser this module's parameters(), and leave some with requires_grad"
@@ -302,7 +308,8 @@ class _CompiledStep:
 
     def _structure(self) -> object:
         trainer, learns = self._trainer, [parameter.requires_grad for parameter in self._parameters]
-        return trainer.module, trainer.loss, trainer.optimizer, trainer.optimizer.structure(), learns
+        parts = trainer.module, trainer.loss, trainer.optimizer, trainer.max_grad_norm
+        return *parts, trainer.optimizer.structure(), learns
 
     def is_current(self) -> bool:
         """Whether tracing again would give the same step."""

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from nn.twins import close, reals, twins
 
 import netsharp as ns
 from netsharp import nn
@@ -334,3 +335,16 @@ def test_divergence_leaves_the_module_as_it_was():
 def test_mistakes_are_named(mistake, words):
     with pytest.raises(ns.NetsharpError, match=words):
         mistake(trainer_of())
+
+
+def test_gradients_are_clipped_together_as_in_pytorch():
+    ours, theirs = twins(lambda nn: nn.Linear(3, 2))
+    x, y, optimizer = reals(5, 3), reals(5, 2), torch.optim.SGD(theirs.parameters(), 0.1)
+    trainer = ns.Trainer(ours, nn.MSELoss(), nn.optim.SGD(ours.parameters(), 0.1), max_grad_norm=5)
+    for scale in (100, 1):  # only the first needs clipping
+        optimizer.zero_grad()
+        torch.nn.functional.mse_loss(theirs(torch.tensor(x)), torch.tensor(y * scale)).backward()
+        assert (torch.nn.utils.clip_grad_norm_(theirs.parameters(), 5) > 5) == (scale > 1)
+        optimizer.step()
+        trainer.step(x, y * scale)
+        close(ours.weight, theirs.weight)

@@ -5,6 +5,8 @@ To add one, subclass `Optimizer`: pass its settings to the constructor, and writ
 
 import math
 from collections.abc import Iterable, Mapping
+from functools import reduce
+from operator import add
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -101,10 +103,20 @@ class Optimizer:
             shapes += [bool(group[x]) if x in _LIVE else str(group[x]) for x in self.defaults if x != "lr"]
         return shapes
 
-    def updates(self, tracer: Tracer, gradients: Mapping[Node, Node]) -> dict[Node, Node]:
-        """The new values of its weights and its own state, which joins the tracer's tensors."""
+    def updates(
+        self, tracer: Tracer, gradients: Mapping[Node, Node], max_norm: float | None = None
+    ) -> dict[Node, Node]:
+        """The new values of its weights and its own state, which joins the tracer's tensors.
+
+        `max_norm` limits the length of all its weights' gradients, taken as one vector.
+        """
         slopes = {tracer.tensors.get(g.name_of(weight)): slope for weight, slope in gradients.items()}
-        self._share_steps([parameter for parameter in self._parameters() if parameter in slopes])
+        learning = [parameter for parameter in self._parameters() if parameter in slopes]
+        if max_norm and learning:
+            length = g.sqrt(reduce(add, (g.reduce_sum(slopes[x] * slopes[x]) for x in learning)))
+            factor = g.minimum(1, max_norm / (length + 1e-6))
+            slopes = {x: slopes[x] * factor for x in learning}
+        self._share_steps(learning)
         updates: dict[Node, Node] = {}
         for number, group in enumerate(self.param_groups):
             self._check(group)

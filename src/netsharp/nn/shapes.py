@@ -144,7 +144,7 @@ def index(x: Node, keys: Sequence[Any], expect_range: RangeCheck) -> Node:
 
 
 def _one_place(x: Node, axis: int, place: int) -> Node:
-    """From values that were joined, as in `h[-1]`, it takes only the one, so the rest need not be computed."""
+    """Of values that were joined, as in `h[-1]`, it takes only the one, so the rest are not computed."""
     if isinstance(x.op, Concat) and x.op.axis == axis:
         spans = zip(x.operands, x.op.spans(x), strict=True)
         x, place = next((part, place - start) for part, (start, stop) in spans if place < stop)
