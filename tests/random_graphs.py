@@ -131,16 +131,16 @@ def pick(rng, choices):
     return choices[rng.integers(len(choices))]
 
 
-def random_case(seed, kind, sequences=False):
+def random_case(seed, kind, sequences=False, loops=False):
     """A program of one of `KINDS`. Its size grows with `seed % 12`, so low seeds are the ones to debug.
 
     "values" has several outputs; "gradients" has the output "loss" and, for each real array, its
     gradient "d NAME"; "updates" has outputs and changes state. With `sequences`, it starts by merging
-    the batch with time, and its moves often merge and split them.
+    the batch with time, and its moves often merge and split them. With `loops`, some moves are loops.
     """
 
     def draw(rng):
-        graph = _RandomGraph(rng, moves=3 + seed % 12, sequences=sequences)
+        graph = (_RandomLoops if loops else _RandomGraph)(rng, moves=3 + seed % 12, sequences=sequences)
         program = getattr(graph, f"{kind}_program")()
         order = pick(rng, [None, rng.permutation(graph.rows), rng.integers(graph.rows, size=graph.rows + 1)])
         inputs = {name: graph.inputs[name] for name in program.inputs}
@@ -182,8 +182,11 @@ class _RandomGraph:
         for _ in range(self.pick([2, 2, 3] if sequences else [1, 1, 1, 2, 2, 3])):
             shape += (self.size_beside(shape),)
         self.values = [self.merge(self.leaf(shape)) if sequences else self.leaf(shape)]
+        self.grow(moves)
+
+    def grow(self, moves):
         for _ in range(moves):
-            source = self.values[-1] if rng.random() < 0.7 else self.pick(self.values)
+            source = self.values[-1] if self.rng.random() < 0.7 else self.pick(self.values)
             move = self.pick(self.real_moves() if source.dtype == "float32" else self.discrete_moves(source))
             self.values.append(self.tamed(move(source)))
 
@@ -533,3 +536,95 @@ class _RandomGraph:
         axes = tuple(_batch_axes(x) or self.some_axes(x))
         shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
         return NormaliseByBatch(axes, 0.1)(x, self.like(shape), self.like(shape))
+
+
+class _RandomLoops(_RandomGraph):
+    """One to three loops, each of whose bodies grows by the usual moves from its state and its items."""
+
+    is_in_body = False
+
+    def grow(self, moves):
+        self.length = self.pick([1, 2, 3, 5, 9])
+        self.stacks = []
+        for _ in range(1 + moves // 6):
+            super().grow(self.rng.integers(2))
+            self.loop(self.rng.integers(moves // 2 + 1))
+        super().grow(self.rng.integers(2))
+
+    def tamed(self, x):
+        """A body's values can't be looked at, so they are bounded whatever they are."""
+        if not self.is_in_body:
+            return super().tamed(x)
+        if x.dtype == "int32":
+            return g.maximum(-20, g.minimum(x, 20))
+        grows = isinstance(x.op, MatMul | Reduce | ConvolutionOp) or x.op == Elementwise("exp")
+        return g.tanh(x * 0.2) if x.dtype == "float32" and grows else x
+
+    def loop(self, moves):
+        # A stack of an earlier loop is often a sequence of this one.
+        sequences = [self.sequence() for _ in range(self.pick([0, 1, 1, 1, 2, 3]))]
+        initial = [self.initial() for _ in range(self.pick([0, 1, 1, 1, 2, 2, 3]) or not sequences)]
+        outside, carried = self.values, self.rng.random() < 0.8
+
+        def step(state, items):
+            self.values, self.is_in_body = [*outside, *items, *state], True
+            if items and state:
+                self.values.append(self.real(state[0]) + self.fitted(items[0], state[0].shape))
+            super(_RandomLoops, self).grow(moves)
+            inside = self.values[len(outside) :]
+            new = [self.next_state(x, inside, carried) for x in state]
+            chosen = [
+                self.pick([*inside, *new, inside[-1]]) for _ in range(self.pick([0, 1, 1, 2]) or not new)
+            ]
+            return new, [self.with_rows(y) if mask is not None else _as_output(y) for y in chosen]
+
+        can_mask = all(g.BATCH in x.shape for x in initial) and self.rng.random() < 0.4
+        mask = self.leaf((g.BATCH, self.length), "bool") if can_mask else None
+        finals, stacks = g.scan(step, initial, sequences, self.pick([False, True]), mask, self.length)
+        self.values, self.is_in_body = outside, False
+        self.stacks += stacks
+        results = [*finals, *stacks]
+        # Some results go unused.
+        self.values += [x for x in results[:-1] if self.rng.random() < 0.7] + results[-1:]
+
+    def small_shape(self):
+        return self.pick([(), *[(size,) for size in SIZES[:9]], (2, 3), (3, 17)])
+
+    def dtype(self):
+        return self.pick(["float32"] * 8 + list(DTYPES))
+
+    def sequence(self):
+        if self.stacks and self.rng.random() < 0.6:
+            return self.pick(self.stacks)
+        shape = (*self.pick([(g.BATCH,)] * 5 + [()]), self.length, *self.small_shape())
+        return self.pick([self.leaf(shape, self.dtype()), self.fitted(self.values[-1], shape)])
+
+    def initial(self):
+        shape, dtype = (*self.pick([(g.BATCH,)] * 5 + [()]), *self.small_shape()), self.dtype()
+        zeros = g.broadcast(g.constant(0, dtype), shape)
+        return self.pick([zeros, self.like(shape, dtype), self.fitted(self.values[-1], shape, dtype)])
+
+    def next_state(self, old, inside, carried):
+        new = self.fitted(self.pick([inside[-1], self.pick(inside)]), old.shape, old.dtype)
+        if carried and old.dtype == "float32":
+            new = self.pick([g.tanh(new + 0.5 * old), g.sigmoid(new) * old + 0.1, new])
+        elif carried and old.dtype == "int32":
+            new = self.pick([new, old + 1, g.maximum(old, new)])
+        # As it was, another part of the state, an item, or a value from outside.
+        return self.like(old.shape, old.dtype) if self.rng.random() < 0.2 else new
+
+    def with_rows(self, x):
+        x = _as_output(x)
+        return x if _batch_axes(x) else g.broadcast(self.lifted(x, 0), (g.BATCH, *x.shape))
+
+    def fitted(self, x, shape, dtype="float32"):
+        """A value of any shape and type that depends on `x`, through a product."""
+        x = self.real(_as_output(x))
+        if _batch_axes(x) and g.BATCH not in shape:
+            x = g.reduce_mean(x, 0)
+        rows = g.BATCH if _batch_axes(x) else 1
+        x = g.reshape(x, (rows, abs(prod(x.shape))))
+        x = g.slice_axis(x, 1, 0, min(x.shape[1], 33))
+        y = g.tanh(x @ self.leaf((x.shape[1], abs(prod(shape)))) * (0.5 / x.shape[1] ** 0.5))
+        y = g.broadcast(g.reshape(y, [rows if size == g.BATCH else size for size in shape]), shape)
+        return y if dtype == "float32" else y > 0 if dtype == "bool" else g.cast(y * 4 + 4.5, dtype)

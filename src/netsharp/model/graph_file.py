@@ -18,6 +18,7 @@ from netsharp.errors import NetsharpError, ShapeError
 from netsharp.files import write_whole
 from netsharp.graph import Array, Node
 from netsharp.graph.leaves import State, named_leaves
+from netsharp.graph.loops import Loop, in_order
 from netsharp.graph.node import OPERATIONS, batch_axes, require, show_shape
 from netsharp.graph.windows import window_views
 from netsharp.model.stored_schema import MOST_AXES, as_json
@@ -34,6 +35,8 @@ MOST_VALUES = 1 << 27
 """The most values in a node for one row, unless an array is larger. A few bytes must not claim terabytes."""
 _MOST_WINDOW_CELLS = 1 << 37
 """The cells of sliding windows cost time but no memory. A Net# script's own limit is just below this."""
+_MOST_LOOP_VALUES = 1 << 37
+"""So do the values of a loop's steps. This is for all the steps of one loop."""
 
 
 class _StoredNode(msgspec.Struct):
@@ -187,3 +190,8 @@ def check_sizes(roots: Sequence[Node], largest_array: int) -> None:
             raise ShapeError(
                 f"its graph has a value of shape {show_shape(node.shape):.80}, which is too large"
             )
+    for loop in in_order(roots):
+        if isinstance(loop, Loop):
+            length, values = loop.recurrence.length, sum(abs(prod(x.shape)) for x in loop.body)
+            is_short = length <= MOST_VALUES and length * values <= _MOST_LOOP_VALUES
+            require(is_short, f"its graph has a loop of {length:,} steps, which is too long")

@@ -1,11 +1,11 @@
 """Lowering a graph's nodes to ONNX operators. Whatever doesn't depend on the inputs is computed here."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
-from netsharp.backends.onnx import functions, layout, windows
+from netsharp.backends.onnx import functions, layout, loops, windows
 from netsharp.backends.onnx.functions import elementwise
 from netsharp.backends.onnx.values import Value, apply, constant, has_batch, integers
 from netsharp.errors import NetsharpError
@@ -16,6 +16,7 @@ from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.indexing import Gather
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from netsharp.graph.leaves import Input, State
+from netsharp.graph.loops import Loop, in_order
 from netsharp.graph.neighbours import Metric, Nearest, SquaredDistances
 from netsharp.graph.pooling import MaxPool
 from netsharp.graph.products import MatMul
@@ -33,14 +34,24 @@ def lower(roots: Sequence[Node], inputs: Mapping[str, Value], arrays: Mapping[st
             values[node] = inputs[node.op.name]
         elif isinstance(node.op, State):
             values[node] = constant(arrays[node.op.name], node.dtype, node.op.name)
-    return _lower(roots, values)
-
-
-def _lower(roots: Sequence[Node], values: dict[Node, Value]) -> list[Value]:
-    nodes = [node for node in walk(roots) if node not in values]
     nearest = cache(_nearest)  # one search gives both the distances and the positions
-    logged = _before_logarithms(nodes)
-    for node in nodes:
+    add = partial(_add, nearest=nearest, logged=_before_logarithms(walk(roots)))
+    for unit in in_order(roots):
+        if isinstance(unit, Loop):
+            values |= loops.lower_loop(unit, values, add)
+        else:
+            add([unit], values)
+    return [values[root] for root in roots]
+
+
+def _add(
+    nodes: Sequence[Node],
+    values: dict[Node, Value],
+    nearest: Callable[..., dict[str, Value]],
+    logged: set[Node],
+) -> None:
+    """Lowers those of the nodes that `values` lacks, into it."""
+    for node in (node for node in nodes if node not in values):
         operands = [values[operand] for operand in node.operands]
         # The Sigmoid operator is good to 1e-7 of one, which leaves the logarithm of a small result no digits.
         needs_digits = node in logged and node.op == Composite("sigmoid")
@@ -49,7 +60,6 @@ def _lower(roots: Sequence[Node], values: dict[Node, Value]) -> list[Value]:
         )
         values[node] = value = value or _spelled_out(node, operands)
         (value.operands[0] if value.operator == "Reshape" else value).named(node.label)
-    return [values[root] for root in roots]
 
 
 def _before_logarithms(nodes: list[Node]) -> set[Node]:
@@ -82,7 +92,9 @@ def _spelled_out(node: Node, operands: list[Value]) -> Value:
         name = node.op.function if isinstance(node.op, Elementwise) else type(node.op).__name__
         raise NetsharpError(f"the network uses the operation {name}, which cannot be exported to ONNX")
     body, leaves = node.op.isolated_body(node.operands)
-    return _lower([body], dict(zip(leaves, operands, strict=True)))[0]
+    values, nodes = dict(zip(leaves, operands, strict=True)), walk([body])
+    _add(nodes, values, _nearest, _before_logarithms(nodes))
+    return values[body]
 
 
 def _operator(

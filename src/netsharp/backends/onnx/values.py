@@ -20,7 +20,7 @@ Sizes: TypeAlias = tuple[Any, ...]
 @dataclass(eq=False, repr=False)
 class Value:
     operator: str
-    """ONNX's name for the operator, or "Input", "Constant", or "Parameter" for the input of a Scan's body."""
+    """ONNX's name for the operator, or "Input", "Constant", "Parameter" of a body, CAPTURED or RESULT."""
     operands: tuple[Value, ...]
     shape: Sizes
     dtype: np.dtype[Any]
@@ -46,6 +46,22 @@ class Value:
         self.name = self.name or name
         return self
 
+
+@dataclass(eq=False)
+class Body:
+    """The body of a Scan with several results. The Scan's last operands are those that the body captures."""
+
+    parameters: list[Value]
+    captured: list[Value]
+    outputs: list[Value]
+    results: list[tuple[Sizes, np.dtype[Any]]]
+    """The shape and type of each of the Scan's own outputs."""
+
+
+CAPTURED = "Captured"
+"""The operator that stands, in a body, for a value from outside."""
+RESULT = "Result"
+"""The operator that picks its operand's output number `place`."""
 
 ROWS = Value("Rows", (), (1,), np.dtype(np.int64))
 """The size of the batch. Writing replaces it with the length of the first input."""

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 from netsharp import __version__
 from netsharp.backends.onnx.fusion import fuse
 from netsharp.backends.onnx.layout import size_of
-from netsharp.backends.onnx.values import ROWS, Value, apply, has_batch, integers, walk
+from netsharp.backends.onnx.values import RESULT, ROWS, Body, Value, apply, has_batch, integers, walk
 from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH
 
@@ -62,13 +62,18 @@ class _Writer:
         self.domains = {""}
         self._free = Names([*self.names.values(), *outputs])
         self._rows = size_of(inputs[0], [0]).named("rows")
+        self._results: dict[Value, list[str]] = {}
         self._bytes = 0
 
-    def graph(self, title: str, outputs: Mapping[str, Value]) -> onnx.GraphProto:
+    def graph(
+        self, title: str, outputs: Mapping[str, Value], parameters: Sequence[Value] = ()
+    ) -> onnx.GraphProto:
         graph = helper.make_graph([], title, [], [_described(*output) for output in outputs.items()])
+        for parameter in parameters:
+            self._add(graph, parameter)
         ends: dict[Value, str] = {}
         for name, value in outputs.items():
-            needs_copy = value.is_constant or value in ends or value in self.names
+            needs_copy = value.is_constant or value.operator == RESULT or value in ends or value in self.names
             ends[apply("Identity", value) if needs_copy else value] = name
         for value in walk(ends):
             self._add(graph, value, ends.get(value))
@@ -86,6 +91,10 @@ class _Writer:
             graph.input.append(_described(self.names[value], value))
         elif value.is_constant:
             self.names[value] = self._tensor(value).name
+        elif value.operator == RESULT:
+            self.names[value] = self._results[value.operands[0]][value.attributes["place"]]
+        elif isinstance(body := value.attributes.get("body"), Body):
+            self._add_scan(graph, value, body)
         else:
             title = self._free.new(value.name or _title(value))
             attributes: dict[str, Any] = {
@@ -108,6 +117,17 @@ class _Writer:
             self.domains.add(domain)
             if output is None:
                 graph.value_info.append(_described(edge, value))
+
+    def _add_scan(self, graph: onnx.GraphProto, scan: Value, body: Body) -> None:
+        self.names[scan] = title = self._free.new("Scan")
+        operands, count = [self.names[x] for x in scan.operands], len(body.parameters)
+        self.names |= zip(body.captured, operands[count:], strict=True)
+        outputs = {self._free.new(f"{title}/next"): y for y in body.outputs}
+        attributes = scan.attributes | {"body": self.graph(title, outputs, body.parameters)}
+        self._results[scan] = edges = [self._free.new(f"{title}/result") for _ in body.results]
+        graph.node.append(helper.make_node("Scan", operands[:count], edges, title, **attributes))
+        for edge, (shape, dtype) in zip(edges, body.results, strict=True):
+            graph.value_info.append(_described(edge, Value(RESULT, (), shape, dtype)))
 
     def _tensor(self, value: Value) -> onnx.TensorProto:
         """Stores a constant. Equal arrays are stored once, as are the weights that a photo's views share."""

@@ -2,11 +2,13 @@
 
 import warnings
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any
 
 import torch
 from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
 
+from netsharp.backends.pytorch.loops import BODY
 from netsharp.graph import Node, Program
 from netsharp.graph.composite import expand_composites
 from netsharp.graph.elementwise import Cast, Elementwise
@@ -54,8 +56,18 @@ def _reads_transposed(new: Node, old: Node) -> bool:
     return False
 
 
-class FusedStep:
-    """A compiled step that falls back to the plain one, since only trying tells if Triton can run here."""
+def fused(module: torch.nn.Module, is_ragged: bool) -> Callable[..., list[torch.Tensor]]:
+    """Compiles a step, or else only its loops' bodies, since the compiler would unroll the loops."""
+    if not any(hasattr(child, BODY) for child in module.children()):
+        return _Compiled(module, is_ragged)
+    twin = deepcopy(module, {id(state): state for state in module.buffers()})
+    for loop in twin.children():
+        vars(loop)[BODY] = _Compiled(getattr(loop, BODY), is_ragged)
+    return twin
+
+
+class _Compiled:
+    """A compiled module that falls back to the plain one, since only trying tells if Triton can run here."""
 
     def __init__(self, module: torch.nn.Module, is_ragged: bool) -> None:
         self._module = module
@@ -63,7 +75,7 @@ class FusedStep:
             module, fullgraph=True, dynamic=is_ragged, options=_OPTIONS
         )
 
-    def __call__(self, *batch: torch.Tensor) -> list[torch.Tensor]:
+    def __call__(self, *batch: Any) -> list[torch.Tensor]:
         try:
             return self._step(*batch)
         except (TorchDynamoException, FailOnRecompileLimitHit) as error:  # raised before any of it runs

@@ -19,17 +19,27 @@ DTYPES: dict[str, torch.dtype] = {dtype: getattr(torch, dtype) for dtype in DTyp
 class FxBuilder:
     """Writes one FX module, whose inputs have these names."""
 
-    def __init__(self, inputs: Sequence[str]) -> None:
+    def __init__(self, inputs: Sequence[str], is_nested: bool = False) -> None:
+        """A nested module's first input is a list that starts with the `context` of the outer one."""
         self._root, self._graph = torch.nn.Module(), fx.Graph()
         self._tracer = fx.proxy.GraphAppendingTracer(self._graph)
         self.inputs = {
             name: self._tracer.create_proxy("placeholder", argument, (), {})
             for name, argument in zip(inputs, _argument_names(inputs), strict=True)
         }
-        self._first: Value = self.inputs[inputs[0]]
+        first = self.inputs[inputs[0]]
+        self._first: Value = first[0] if is_nested else first
         self._rows: Value = self._first.size(0)
         self._suffixes = count()
         self._dtypes: dict[str, Any] = dict(DTYPES)
+        self.context: list[Value] = [self._first]
+        """The tensors that tell the batch's size, the device and perhaps the precision."""
+
+    def nested(self, inputs: Sequence[str]) -> "FxBuilder":
+        inner = FxBuilder(inputs, is_nested=True)
+        if len(self.context) > 1:
+            inner.follow_precision_of(inner.inputs[inputs[0]][1])
+        return inner
 
     def dtype(self, name: str) -> Any:
         return self._dtypes[name]
@@ -37,6 +47,7 @@ class FxBuilder:
     def follow_precision_of(self, tensor: Value) -> None:
         """Gives real numbers this tensor's type from here on, so that they follow `double()`."""
         self._dtypes["float32"] = tensor.dtype
+        self.context.append(tensor)
 
     def checked(self, name: str, leaf: Node) -> Value:
         """An input in the module's own type. One of another shape is refused, since it might broadcast."""
@@ -66,14 +77,14 @@ class FxBuilder:
         """The int64 numbers from 0 to below a size, which may be that of the batch."""
         return self.call(torch.arange, *self.shape([size]), device=self._first.device)
 
-    def held(self, name: str, tensor: torch.Tensor) -> Value:
-        """Keeps a tensor in the module, under an attribute that is safe to appear in code."""
+    def held(self, name: str, tensor: torch.Tensor | torch.nn.Module) -> Value:
+        """Keeps a tensor or a submodule in the module, under an attribute that is safe to appear in code."""
         stem = attribute = re.sub(r"^(?![a-zA-Z])", "n", re.sub(r"[^a-zA-Z0-9]+", "_", name))
         # Keywords have no underscore.
         while "_" not in attribute or hasattr(self._root, attribute) or hasattr(fx.GraphModule, attribute):
             attribute = f"{stem}_{next(self._suffixes)}"
-        if isinstance(tensor, torch.nn.Parameter):
-            self._root.register_parameter(attribute, tensor)
+        if isinstance(tensor, torch.nn.Parameter | torch.nn.Module):
+            setattr(self._root, attribute, tensor)
         else:
             self._root.register_buffer(attribute, tensor)
         return self._tracer.create_proxy("get_attr", attribute, (), {})

@@ -12,6 +12,7 @@ from torch.nn import functional
 from netsharp import graph as g
 from netsharp.backends.pytorch import windows
 from netsharp.backends.pytorch.fx_builder import DTYPES, FxBuilder, Value
+from netsharp.backends.pytorch.loops import lower_loop
 from netsharp.graph import Array, Node, Program
 from netsharp.graph.composite import expand_composites
 from netsharp.graph.convolution import ConvolutionOp
@@ -19,6 +20,7 @@ from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.indexing import Gather, ScatterAdd
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from netsharp.graph.leaves import Constant, Input, Iota, State
+from netsharp.graph.loops import Loop, in_order
 from netsharp.graph.neighbours import Nearest, SquaredDistances
 from netsharp.graph.node import Op, require, rewrite
 from netsharp.graph.products import MatMul
@@ -147,11 +149,14 @@ def _lower(
     builder: FxBuilder, roots: list[Node], named: Mapping[str, Value], scatter_add: _ScatterAdd
 ) -> dict[Node, Value]:
     values: dict[Node, Value] = {}
-    for node in g.walk(roots):
-        if isinstance(node.op, Input | State):
-            values[node] = named[node.op.name]
+    lower = partial(_value, scatter_add=scatter_add)
+    for unit in in_order(roots):
+        if isinstance(unit, Loop):
+            values |= lower_loop(builder, unit, values, lower)
+        elif isinstance(unit.op, Input | State):
+            values[unit] = named[unit.op.name]
         else:
-            values[node] = _value(builder, node, [values[x] for x in node.operands], scatter_add)
+            values[unit] = lower(builder, unit, [values[x] for x in unit.operands])
     return values
 
 

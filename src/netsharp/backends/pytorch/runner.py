@@ -13,7 +13,8 @@ from netsharp.backends.pytorch.engines import Engine
 from netsharp.backends.pytorch.fx_builder import DTYPES
 from netsharp.backends.pytorch.lowering import ROWS, lower_program
 from netsharp.backends.runner import checked_order
-from netsharp.graph import BATCH, Array, Node, Program, batch_input
+from netsharp.graph import BATCH, Array, Node, Program, batch_input, walk
+from netsharp.graph.loops import Result
 from netsharp.graph.node import with_rows
 
 _STEPS_IN_A_CHUNK = 32
@@ -44,7 +45,9 @@ class TorchRunner:
         self._inputs = program.inputs or {ROWS: batch_input(ROWS, (), "uint8")}
         self._is_replayed = bool(program.updates) and not is_ragged
         values = batch_size * sum(prod(x.shape[1:]) for x in self._inputs.values())
-        steps = max(1, min(_STEPS_IN_A_CHUNK, _VALUES_IN_A_CHUNK // values))
+        # A CUDA graph holds every step of every loop.
+        length = max((x.op.length for x in walk(program.roots) if isinstance(x.op, Result)), default=1)
+        steps = max(1, min(_STEPS_IN_A_CHUNK // length, _VALUES_IN_A_CHUNK // values))
         self._chunk_size, self._lock = batch_size * (steps if self._is_replayed else 1), threading.RLock()
         with engine.working():
             module, self.tensors = lower_program(program, engine.device)
@@ -54,10 +57,10 @@ class TorchRunner:
             self._resident = self._kept_on_device(lasting or {})
         self._full_step: Callable[..., list[torch.Tensor]] = module
         if engine.fuses and program.updates:
-            from netsharp.backends.pytorch.compilation import FusedStep, can_fuse
+            from netsharp.backends.pytorch.compilation import can_fuse, fused
 
             if can_fuse(program):
-                self._full_step = FusedStep(module, is_ragged)
+                self._full_step = fused(module, is_ragged)
         self._short_step = self._full_step if is_ragged else module
         self.write(state)
 
