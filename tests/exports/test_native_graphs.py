@@ -38,7 +38,10 @@ def run_standalone(program, state, inputs, outputs, target):
 )
 @pytest.mark.parametrize("kind", ["values", "gradients"])
 def test_one_row_matches_the_reference(kind, seed, sequences):
-    case = random_case(seed, kind, sequences)
+    assert_one_row_matches(random_case(seed, kind, sequences))
+
+
+def assert_one_row_matches(case):
     inputs = {name: np.ascontiguousarray(rows[:1]) for name, rows in case.inputs.items()}
     expected = ReferenceRunner(case.program, case.state, 1).run(inputs, np.arange(1))
     for name in ("cortex-m4", "wasm", "host"):

@@ -45,7 +45,11 @@ def assert_runtime_matches_reference(outputs, state, inputs):
 
 
 def random_outputs(seed, sequences=False):
-    program, state, inputs, batch_size, order = random_case(seed, "values", sequences)
+    return outputs_of(random_case(seed, "values", sequences))
+
+
+def outputs_of(case):
+    program, state, inputs, batch_size, order = case
     # The last batch, which is the one that sums over the batch axis were tried on.
     order = np.arange(len(next(iter(inputs.values())))) if order is None else order
     rows = order[(len(order) - 1) // batch_size * batch_size :]

@@ -20,7 +20,10 @@ def without_stop_gradient(node):
 @pytest.mark.parametrize("seed", range(200))
 @pytest.mark.slow
 def test_gradients_equal_finite_differences(seed):
-    case = random_case(seed, "gradients")
+    assert_slopes_are_finite_differences(random_case(seed, "gradients"), seed)
+
+
+def assert_slopes_are_finite_differences(case, seed):
     (loss,) = rewrite([case.program.outputs["loss"]], without_stop_gradient)
     arrays = case.state | {name: rows[: case.batch_size] for name, rows in case.inputs.items()}
     leaves = case.program.inputs | case.program.state

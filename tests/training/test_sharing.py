@@ -32,7 +32,10 @@ def test_shares_are_even_and_mix_labels_that_repeat(count):
 
 @pytest.mark.parametrize("case", [*(random_perceptron(n, 1.0) for n in range(6)), random_convolutional(1)])
 def test_halves_on_parts_of_a_batch_make_the_same_step(case):
-    program, state, inputs, _, _ = case
+    assert_halves_make_the_same_step(*case[:3])
+
+
+def assert_halves_make_the_same_step(program, state, inputs):
     step, batch = g.Program(updates=program.updates), np.arange(3)
     whole = ReferenceRunner(step, state, len(batch))
     whole.run(inputs, batch)

@@ -34,21 +34,13 @@ def lower_loop(
     body = _body(builder, loop, fixed, items, ends, lower)
     step = builder.held("loop", _step(body, len(items), len(recurrence.initial), len(stacks)))
     sequences = [values[x.operands[0]].unbind(axes[x]) for x in items]
-    lists = [builder.call(list) for _ in stacks]
-    state, lists = _pair(
-        builder.call(
-            reduce,
-            builder.call(partial, step, [*builder.context, *(values[x] for x in fixed)], sequences),
-            range(recurrence.length)[::direction],
-            ([values[x] for x in recurrence.initial], lists),
-        )
-    )
+    # The state has the same strides at every step, or a compiled body would be compiled twice.
+    start = [values[x].contiguous() for x in recurrence.initial], [builder.call(list) for _ in stacks]
+    bound = builder.call(partial, step, [*builder.context, *(values[x] for x in fixed)], sequences)
+    end = builder.call(reduce, bound, range(recurrence.length)[::direction], start)
+    state, lists = end[0], end[1]
     finals = {y: state[y.op.slot] for y in loop.results if isinstance(y.op, Final)}
     return finals | {y: torch.stack(lists[n][::direction], axes[y]) for n, y in enumerate(stacks)}
-
-
-def _pair(value: Value) -> tuple[Value, Value]:
-    return value[0], value[1]
 
 
 def _body(
@@ -73,10 +65,10 @@ def _step(body: fx.GraphModule, sequences: int, slots: int, stacks: int) -> fx.G
     fixed, unbound, before, time = (
         tracer.create_proxy("placeholder", name, (), {}) for name in ("fixed", "sequences", "before", "time")
     )
-    state, lists = _pair(before)
+    state, lists = before[0], before[1]
     items = [unbound[n][time] for n in range(sequences)]
     ends = tracer.create_proxy("call_module", BODY, (fixed, items, state), {})
     for n in range(stacks):
         lists[n].append(ends[slots + n])
-    graph.output(tracer.create_arg((ends[:slots], lists)))
+    graph.output(tracer.create_arg(([ends[n].contiguous() for n in range(slots)], lists)))
     return fx.GraphModule(root, graph, "Step")
