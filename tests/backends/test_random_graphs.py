@@ -20,9 +20,9 @@ def test_native_matches_reference(kind, seed):
 
 def test_the_graphs_cover_every_operation():
     """A new primitive or composite fails here until the generator has a move for it."""
-    nodes = [
-        node for kind in KINDS for seed in SEEDS for node in g.walk(random_case(seed, kind).program.roots)
-    ]
+    cases = [random_case(seed, kind) for kind in KINDS for seed in SEEDS]
+    cases.append(random_case(0, "gradients", loops=True))
+    nodes = [node for case in cases for node in g.walk(case.program.roots)]
     ops = {node.op for node in nodes}
     assert {type(op).__name__ for op in ops} == OPERATIONS.keys() - {
         "WhenTraining",

@@ -73,7 +73,8 @@ def test_random_graphs_match_and_cover_every_operation():
                 raise
             seen |= {name_of(node.op) for node in g.walk(outputs.values())}
     everything = {*OPERATIONS, *FUNCTIONS, *DEFINITIONS} - {"Elementwise", "Composite"}
-    assert everything - FOR_TRAINING - seen == {"Nearest", "SquaredDistances"}  # in test_classic.py
+    elsewhere = {"Nearest", "SquaredDistances", "Step", "Carry", "Final", "Stack"}
+    assert everything - FOR_TRAINING - seen == elsewhere  # in test_classic.py and test_loops.py
 
 
 def test_what_only_training_needs_is_refused_by_name():

@@ -103,6 +103,28 @@ def add_huge_node(description, arrays):
     roots[0] = at + 2
 
 
+def with_loop(length=4, slot=0, axis=1, update=2, root=4):
+    """Adds an output from a loop that doubles the features. The defaults make a sound loop."""
+
+    def damage(description, arrays):
+        nodes = description["graph"]["nodes"]
+        at, x = len(nodes), next(n for n, node in enumerate(nodes) if node["op"] == "Input")
+        added = [
+            ("Carry", {"slot": slot}, [x]),
+            ("Step", {"axis": axis}, [x]),
+            ("Elementwise", {"function": "add"}, [at, at]),
+            ("Elementwise", {"function": "negate"}, [x]),
+            ("Final", {"length": length, "reverse": False, "slot": 0}, [x, at + update]),
+            ("Stack", {"length": length + 1, "reverse": False, "axis": 1}, [at + 1]),
+            ("Step", {"axis": 1}, [at]),
+        ]
+        nodes += [dict(zip(("op", "attributes", "operands"), node, strict=True)) for node in added]
+        description["graph"]["roots"].append(at + root)
+        description["outputs"].append("loop")
+
+    return damage
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -115,6 +137,16 @@ def add_huge_node(description, arrays):
         (lambda d, a: a.update({"H.biases": a["H.biases"].astype(np.float64)}), '"H.biases" is F64'),
         (lambda d, a: a["H.biases"].fill(np.nan), '"H.biases" holds NaN'),
         (add_huge_node, "too large"),
+        (with_loop(length=0), "at least one step"),
+        (with_loop(length=2**31, update=3), "loop of 2,147,483,648 steps, which is too long"),
+        (with_loop(length=10**30), "too long"),
+        (with_loop(slot=1), "no such state"),
+        (with_loop(slot=-1), "no such state"),
+        (with_loop(axis=0), "no axis of steps"),
+        (with_loop(update=1), "keep the shapes and types"),
+        (with_loop(root=2), "used outside its loop"),
+        (with_loop(root=6), "used outside its loop"),
+        (with_loop(root=5), "differ in length"),
     ],
 )
 def test_damage_is_named(tmp_path, damage, message):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def lower_loop(loop: Loop, values: Mapping[Node, Value], lower: _Lower) -> dict[
         sequences.append(constant(np.zeros(recurrence.length, np.float32), name="steps"))
         parameters.append(Value("Parameter", (), (), sequences[0].dtype, name="item"))
     ends, captured = _capturing(ends, parameters)
-    attributes = {
+    attributes: dict[str, Any] = {
         "num_scan_inputs": len(sequences),
         "scan_input_axes": list(items.values()),
         "scan_output_axes": list(stacks.values()),

@@ -123,7 +123,7 @@ class _Writer:
         operands, count = [self.names[x] for x in scan.operands], len(body.parameters)
         self.names |= zip(body.captured, operands[count:], strict=True)
         outputs = {self._free.new(f"{title}/next"): y for y in body.outputs}
-        attributes = scan.attributes | {"body": self.graph(title, outputs, body.parameters)}
+        attributes: dict[str, Any] = scan.attributes | {"body": self.graph(title, outputs, body.parameters)}
         self._results[scan] = edges = [self._free.new(f"{title}/result") for _ in body.results]
         graph.node.append(helper.make_node("Scan", operands[:count], edges, title, **attributes))
         for edge, (shape, dtype) in zip(edges, body.results, strict=True):

@@ -23,7 +23,7 @@ class FxBuilder:
         """A nested module's first input is a list that starts with the `context` of the outer one."""
         self._root, self._graph = torch.nn.Module(), fx.Graph()
         self._tracer = fx.proxy.GraphAppendingTracer(self._graph)
-        self.inputs = {
+        self.inputs: dict[str, Value] = {
             name: self._tracer.create_proxy("placeholder", argument, (), {})
             for name, argument in zip(inputs, _argument_names(inputs), strict=True)
         }

@@ -61,7 +61,7 @@ def _step(body: fx.GraphModule, sequences: int, slots: int, stacks: int) -> fx.G
     """Hands the body its items, and appends its outputs to their lists."""
     root, graph = torch.nn.Module(), fx.Graph()
     root.add_module(BODY, body)
-    tracer = fx.proxy.GraphAppendingTracer(graph)
+    tracer: Value = fx.proxy.GraphAppendingTracer(graph)
     fixed, unbound, before, time = (
         tracer.create_proxy("placeholder", name, (), {}) for name in ("fixed", "sequences", "before", "time")
     )
