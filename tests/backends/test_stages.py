@@ -25,7 +25,7 @@ def planned(optimiser, batch_size, sparse=(), shift=0, widths=(784, 100, 10)):
 
 
 def stages(schedule):
-    return [stage for phase in schedule.phases for stage in phase]
+    return schedule.stages
 
 
 def first_layer_update(schedule):

@@ -1,9 +1,11 @@
 """Reverse-mode differentiation. Gradients are ordinary graph, so every back end has them."""
 
+import operator
 from collections.abc import Iterable, Iterator, Sequence, Set
+from functools import reduce
 from math import prod
 
-from netsharp.graph.layout import Broadcast, Reshape, Slice, Transpose, broadcast, reshape
+from netsharp.graph.layout import Broadcast, Pad, Reshape, Slice, Transpose, broadcast, concat, reshape
 from netsharp.graph.leaves import constant
 from netsharp.graph.loops import Carry, Final, Loop, Recurrence, Stack, Step, in_order, item_of
 from netsharp.graph.node import Node, batch_axes, topological_order, walk
@@ -30,7 +32,7 @@ class _Sums:
     """The gradients that have been found so far."""
 
     def __init__(self) -> None:
-        self._sums: dict[object, Node] = {}
+        self._parts: dict[object, list[Node]] = {}
 
     @staticmethod
     def _key(node: Node) -> object:
@@ -39,14 +41,33 @@ class _Sums:
 
     def add(self, node: Node, part: Node) -> None:
         assert part.shape == node.shape, f"{part} cannot be the gradient of {node}"
-        key = self._key(node)
-        self._sums[key] = self._sums[key] + part if key in self._sums else part
+        self._parts.setdefault(self._key(node), []).append(part)
 
     def __contains__(self, node: Node) -> bool:
-        return self._key(node) in self._sums
+        return self._key(node) in self._parts
 
     def total(self, node: Node) -> Node:
-        return self._sums[self._key(node)] if node in self else broadcast(constant(0), node.shape)
+        if node not in self:
+            return broadcast(constant(0), node.shape)
+        parts = self._parts[self._key(node)]
+        parts[:] = [reduce(operator.add, _with_slices_joined(parts))]
+        return parts[0]
+
+
+def _with_slices_joined(parts: list[Node]) -> list[Node]:
+    """Joins the gradients of slices that make up a whole, such as a cell's gates, and so adds no zeros."""
+    slices = sorted(
+        (x.op.axis, x.op.before, x.op.after, n) for n, x in enumerate(parts) if isinstance(x.op, Pad)
+    )
+    if len({axis for axis, *_ in slices}) != 1:
+        return parts
+    axis, size = slices[0][0], parts[0].shape[slices[0][0]]
+    if [before for _, before, _, _ in slices] + [size] != [0] + [size - after for _, _, after, _ in slices]:
+        return parts
+    return [
+        concat([parts[n].operands[0] for *_, n in slices], axis),
+        *(x for x in parts if not isinstance(x.op, Pad)),
+    ]
 
 
 def _depending_on(sources: Iterable[Node], order: Iterable[Node]) -> set[Node]:

@@ -14,7 +14,7 @@ from netsharp.backends.native.cost_model import BARRIER
 from netsharp.backends.native.ir.stages import Schedule
 from netsharp.backends.native.lower.bufferisation import bufferise
 from netsharp.backends.native.lower.layout_assignment import assign_layouts
-from netsharp.backends.native.lower.legalisation import pad_images, split_merged_axes
+from netsharp.backends.native.lower.legalisation import pad_images, separate_loops, split_merged_axes
 from netsharp.backends.native.lower.lowering import lower
 from netsharp.backends.native.printer import dump, show_loops, show_schedule
 from netsharp.backends.native.request import Manifest, Request
@@ -71,7 +71,8 @@ def plan_stages(request: Request) -> Schedule:
     """Rewrites the graph, and then schedules it for as many threads as pay their way."""
     program = request.program
     dump("graph", show_program, program)
-    for graph_pass in (expand_composites, split_merged_axes, simplify, partial(pad_images, request=request)):
+    padding = partial(pad_images, request=request)
+    for graph_pass in (expand_composites, split_merged_axes, simplify, padding, separate_loops):
         program = program.transformed(graph_pass)
     dump("primitives", show_program, program)
     schedule = choose_parts(partial(_schedule, program, request), request)
@@ -94,9 +95,10 @@ def _schedule(program: Program, request: Request, parts: int) -> Schedule:
     preparation = [stage for nest in hoisted for stage in stages.pop(nest)]
 
     earlier = dependencies(stages)
-    phases = place_barriers(earlier, parts, request.heuristics)
-    phases = [block_for_cache(phase, earlier, request.heuristics) for phase in phases]
-    phases = plan_prefetches(phases, request.target)
-    waits_at_end = parts > 1 and needs_final_barrier(phases)
-    cycles += BARRIER * (len(phases) - 1 + waits_at_end)
-    return Schedule(nests, preparation, phases, waits_at_end, parts, panels, cycles)
+    segments = place_barriers(earlier, parts, request.heuristics)
+    segments = [block_for_cache(segment, earlier, request.heuristics) for segment in segments]
+    segments = plan_prefetches(segments, request.target)
+    waits_at_end = parts > 1 and needs_final_barrier(segments)
+    if parts > 1:
+        cycles += BARRIER * (sum(segment.barriers + 1 for segment in segments) - 1 + waits_at_end)
+    return Schedule(nests, preparation, segments, waits_at_end, parts, panels, cycles)

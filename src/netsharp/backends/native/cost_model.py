@@ -115,6 +115,8 @@ def uncached_cycles(stage: Stage, cached_lines: int) -> float:
     parts = stage.split.parts if stage.split else 1
     accesses = stage.nest.reads() + stage.nest.writes()
     lines = {a.buffer: lines_in(a.buffer) / (parts if stage.owned(a) else 1) for a in accesses}
+    if stage.nest.loop:  # a step uses one item of each sequence
+        lines |= {a.buffer: 0 for a in accesses if any(stage.nest.loop in at.leaves() for at in a.indices)}
     return sum(max(0, count - cached_lines) for count in lines.values()) * LINE_FROM_FAR
 
 

@@ -22,6 +22,7 @@ from netsharp.backends.native.ir.nests import (
     Nest,
     Number,
     Position,
+    Time,
 )
 from netsharp.backends.native.ir.stages import Schedule, Stage
 from netsharp.backends.native.request import DUMP_VARIABLE
@@ -53,7 +54,8 @@ def show_loops(nests: Sequence[Nest]) -> str:
     """Each nest as a loop over its axes. Indices are in the order in which the axes lie in memory."""
     names, lines = _buffer_names(nests), []
     for number, nest in enumerate(nests, 1):
-        lines.append(f"nest {number}: {_loops(nest.axes) if nest.axes else 'once'}")
+        steps = f"{_steps(nest.loop)}, " if nest.loop else ""
+        lines.append(f"nest {number}: {steps}{_loops(nest.axes) if nest.axes else 'once'}")
         lines += [f"    {line}" for line in _Body(nest, names).lines]
     return "\n".join(lines)
 
@@ -74,8 +76,13 @@ def show_schedule(schedule: Schedule, memory: MemoryPlan, target: Target) -> str
 
     if schedule.preparation:
         add("when the state is set:", schedule.preparation)
-    for number, phase in enumerate(schedule.phases):
-        add("after a barrier:" if number else "for each batch:", phase)
+    for segment in schedule.segments:
+        is_first = segment is schedule.segments[0]
+        title = "for each batch" if is_first else "after a barrier" if schedule.parts > 1 else "then"
+        for number, phase in enumerate(segment.phases):
+            steps = f", {_steps(segment.loop)}" if segment.loop else ""
+            add(f"after a barrier{' in the step' * bool(steps)}:" if number else f"{title}{steps}:", phase)
+        lines += ["a barrier ends the step"] * segment.waits_for_step
     lines += ["a barrier ends the batch"] * schedule.waits_at_end
     lines.append("bytes of memory: " + ", ".join(f"{size} {arena}" for arena, size in memory.sizes.items()))
     for buffer, slot in memory.slots.items():
@@ -116,6 +123,10 @@ def _choices(stage: Stage, names: dict[Buffer, str], parts: int, target: Target)
         yield f"block the rows {stage.chunks.rows} at a time"
     if stage.lookahead:
         yield f"prefetch the next batch of {names[stage.lookahead.load.buffer]}"
+
+
+def _steps(loop: Time) -> str:
+    return f"at each time < {loop.extent}{' in reverse' * loop.reverse}"
 
 
 def _loops(axes: Sequence[Axis]) -> str:
@@ -185,5 +196,4 @@ class _Body:
             return f"({dividend} {'%' if atom.is_remainder else '//'} {atom.divisor})"
         if isinstance(atom, Lookup):
             return f"clamp({self._text(atom.position)})"
-        assert isinstance(atom, Axis)
-        return atom.name
+        return atom.name if isinstance(atom, Axis) else "time"

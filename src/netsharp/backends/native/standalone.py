@@ -8,6 +8,7 @@ from itertools import chain
 
 import numpy as np
 
+from netsharp.backends.native.codegen.driver import each_step
 from netsharp.backends.native.codegen.microkernel import emit_stage
 from netsharp.backends.native.compile import plan_stages
 from netsharp.backends.native.ir.nests import Buffer
@@ -45,15 +46,16 @@ def add_program(library: Library, program: Program, state: Mapping[str, Array]) 
     schedule = plan_stages(request)
     # There is no next batch to fetch, and a scan for zeros needs registers of 64 bits.
     can_scan = target.pointer_bytes == 8
-    stages = [
-        replace(stage, lookahead=None, prefetches=False, skip=stage.skip if can_scan else None)
-        for stage in chain(*schedule.phases)
-    ]
-    schedule = replace(schedule, phases=[stages])
+
+    def alone(stage: Stage) -> Stage:
+        return replace(stage, lookahead=None, prefetches=False, skip=stage.skip if can_scan else None)
+
+    schedule = replace(schedule, segments=[segment.mapped(alone) for segment in schedule.segments])
     plan = plan_memory(schedule, request)
     dump("schedule", show_schedule, schedule, plan, target)
     alignment = alignment_for(target.lanes)
-    data, offsets = _kept(_prepared(schedule.preparation, plan, target, state), plan, stages, alignment)
+    prepared = _prepared(schedule.preparation, plan, target, state)
+    data, offsets = _kept(prepared, plan, schedule.stages, alignment)
     weights, first_row = library.constant(data, alignment), library.constant(bytes(DType.INT32.size))
 
     f = Function()
@@ -72,10 +74,13 @@ def add_program(library: Library, program: Program, state: Mapping[str, Array]) 
 
     # The 32-bit processors have no penalty for denormals, or no mode for them.
     with flushing_denormals(f, target) if target.pointer_bytes == 8 else nullcontext():
-        for stage in stages:
-            kernel = emit_stage(stage, plan, target)
-            arguments = [address(x) if isinstance(x, Buffer) else given[x] for x in kernel.arguments]
-            f.invoke(library.add_stage(kernel.f), *arguments)
+        for segment in schedule.segments:
+            with each_step(f, segment.loop) as time:
+                given["time"] = time if one.element == WORD else f.convert("trunc", time, INT)
+                for stage in chain(*segment.phases):
+                    kernel = emit_stage(stage, plan, target)
+                    arguments = [address(x) if isinstance(x, Buffer) else given[x] for x in kernel.arguments]
+                    f.invoke(library.add_stage(kernel.f), *arguments)
     return Standalone(library.add(f), plan.sizes["shared"] + plan.sizes["private"], alignment)
 
 

@@ -1,11 +1,12 @@
-"""The driver: the loop over batches that calls each stage's function, with barriers between the phases."""
+"""The driver: the loops over batches and steps that call each stage's function, and their barriers."""
 
-from contextlib import ExitStack, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from math import prod
 
 from netsharp.backends.native.codegen.expressions import Argument
 from netsharp.backends.native.codegen.microkernel import emit_stage
-from netsharp.backends.native.ir.nests import Buffer
+from netsharp.backends.native.ir.nests import Buffer, Time
 from netsharp.backends.native.ir.stages import Schedule, Stage, runs
 from netsharp.backends.native.request import PREPARE, Request
 from netsharp.backends.native.schedule.memory_planning import MemoryPlan
@@ -26,6 +27,13 @@ def emit_module(schedule: Schedule, plan: MemoryPlan, request: Request) -> str:
     return module.text({name: entry_point(module.add(body), target) for name, body in bodies.items()})
 
 
+@contextmanager
+def each_step(f: Function, loop: Time | None) -> Iterator[Value]:
+    """Emits the loop over a sequence's steps, if there is one, and gives the step."""
+    with f.loop(loop.extent) if loop else nullcontext(constant(0)) as done:
+        yield f.subtract(constant(loop.extent - 1), done) if loop and loop.reverse else done
+
+
 class _BatchLoop:
     """Emits the body of an entry point, and adds the stages' functions to the module."""
 
@@ -41,7 +49,7 @@ class _BatchLoop:
         return self.f.word(self._call, position, element)
 
     def emit(self, capacity: int) -> Function:
-        f, parts = self.f, self._schedule.parts
+        f = self.f
         with f.loop(self._word(Call.STOP), start=self._word(Call.FIRST), step=capacity) as start:
             left = f.subtract(self._word(Call.STOP), start)
             given: dict[Argument, Value] = {
@@ -50,16 +58,28 @@ class _BatchLoop:
                 "rows left": left,
                 "order": f.element_at(self._word(Call.ORDER, POINTER), INT, start),
             }
-            for phase in self._schedule.phases:
-                with ExitStack() as loops:
-                    if parts > 1:
-                        own_parts = f.loop(parts, start=self._worker, step=self._word(Call.WORKERS))
-                        given["part"] = loops.enter_context(own_parts)
-                    for run in runs(phase):
-                        self._run_chunks(run, given, start)
-                if phase is not self._schedule.phases[-1] or self._schedule.waits_at_end:
-                    f.invoke(self._module.add(barrier(self._target)), self._call, self._worker)
+            for segment in self._schedule.segments:
+                with each_step(f, segment.loop) as given["time"]:
+                    for phase in segment.phases:
+                        self._run_phase(phase, given, start)
+                        if phase is not segment.phases[-1] or segment.waits_for_step:
+                            self._wait()
+                is_last = segment is self._schedule.segments[-1]
+                if not segment.waits_for_step and (self._schedule.waits_at_end or not is_last):
+                    self._wait()
         return f
+
+    def _wait(self) -> None:
+        if self._schedule.parts > 1:
+            self.f.invoke(self._module.add(barrier(self._target)), self._call, self._worker)
+
+    def _run_phase(self, phase: list[Stage], given: dict[Argument, Value], start: Value) -> None:
+        with ExitStack() as loops:
+            if (parts := self._schedule.parts) > 1:
+                own_parts = self.f.loop(parts, start=self._worker, step=self._word(Call.WORKERS))
+                given["part"] = loops.enter_context(own_parts)
+            for run in runs(phase):
+                self._run_chunks(run, given, start)
 
     def emit_preparation(self) -> Function:
         for stage in self._schedule.preparation:

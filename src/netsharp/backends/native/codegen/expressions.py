@@ -18,6 +18,7 @@ from netsharp.backends.native.ir.nests import (
     Lookup,
     Number,
     Position,
+    Time,
 )
 from netsharp.backends.native.schedule.memory_planning import MemoryPlan
 from netsharp.llvm import intrinsics
@@ -29,7 +30,7 @@ ROWS_AHEAD = 16
 
 Point: TypeAlias = Mapping[Axis, Index]
 """The index at which each axis stands. At most one of them has the lane axis in it."""
-Argument: TypeAlias = Buffer | Literal["part", "chunk", "rows", "rows left", "order"]
+Argument: TypeAlias = Buffer | Literal["part", "chunk", "time", "rows", "rows left", "order"]
 """What the driver can pass to a stage. `order` starts at this batch and has `rows left` entries."""
 
 
@@ -105,6 +106,8 @@ class Evaluator:
                 return Index.of(
                     Register(self.f.minimum(self.f.maximum(position, 0), atom.extent - 1), atom.extent)
                 )
+            if isinstance(atom, Time):
+                return Index.of(Register(self.argument("time"), atom.extent))
             assert isinstance(atom, Axis)
             return point[atom]
 

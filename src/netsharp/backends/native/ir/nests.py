@@ -7,6 +7,8 @@ stores any number of scalar expressions, which can use the reduced value. This o
         for k0 < 200
             total += x[i0, k0] * weights[k0, i1]
         y[i0, i1] = maximum(0, total + biases[i1])
+
+Nests with the same `loop` run in turn at each step of a sequence, as a recurrent layer's do.
 """
 
 from __future__ import annotations
@@ -38,6 +40,22 @@ class Buffer:
     """The sizes of its axes as they are stored, outermost first."""
     order: tuple[int, ...] = ()
     """The logical axis that each of those is."""
+    places: int = 1
+    """The number of steps' values that it holds, if a loop writes it."""
+    is_carried: bool = False
+    """Whether it holds a loop's state. Then it has two writers: one before the loop, and one inside."""
+
+
+@dataclass(frozen=True, eq=False)
+class Time(Atom):
+    """The step that a loop over a sequence is at."""
+
+    extent: int
+    reverse: bool
+
+    @property
+    def index(self) -> Index:
+        return Index(0, {self: 1})
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,6 +155,11 @@ class Load(Indexed):
 
 
 @dataclass(frozen=True, eq=False)
+class PreviousStep(Load):
+    """A load of a loop's state. It waits for no nest of the current step, which writes to another place."""
+
+
+@dataclass(frozen=True, eq=False)
 class Lookup(Atom):
     """An index that comes from data, clamped to its range."""
 
@@ -180,6 +203,12 @@ class Nest:
     """If it is set, each part sums its own rows, and this axis indexes the place of that part's sum."""
     after: set[Nest] = field(default_factory=set)
     """The nests that must finish first."""
+    loop: Time | None = None
+    """The loop at each step of which it runs."""
+
+    @property
+    def repeats(self) -> int:
+        return self.loop.extent if self.loop else 1
 
     @property
     def point(self) -> Indices:

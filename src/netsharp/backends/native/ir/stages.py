@@ -6,14 +6,14 @@ gives the same bits for them.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
 from netsharp.backends.native.ir.index import Axis, Index
 from netsharp.backends.native.ir.layout import Panels
-from netsharp.backends.native.ir.nests import Buffer, Load, Nest, loads
+from netsharp.backends.native.ir.nests import Buffer, Load, Nest, Time, loads
 from netsharp.llvm.sizes import ceil_div, round_up
 
 SCAN_WIDTH = 64
@@ -175,6 +175,24 @@ def sharing_vectors(nest: Nest, axes: Iterable[Axis]) -> list[Axis]:
 
 
 @dataclass(frozen=True)
+class Segment:
+    """The stages of one loop over steps, or of what lies between two. A barrier separates segments."""
+
+    loop: Time | None
+    phases: list[list[Stage]]
+    """A barrier makes all parts finish a phase before any starts the next."""
+    waits_for_step: bool = False
+    """Whether they also finish a step's last phase before any starts the loop's next step."""
+
+    @property
+    def barriers(self) -> int:
+        return (len(self.phases) - 1 + self.waits_for_step) * (self.loop.extent if self.loop else 1)
+
+    def mapped(self, change: Callable[[Stage], Stage]) -> Segment:
+        return replace(self, phases=[list(map(change, phase)) for phase in self.phases])
+
+
+@dataclass(frozen=True)
 class Schedule:
     """The stages of a whole program, in the order in which they run."""
 
@@ -182,14 +200,22 @@ class Schedule:
     """The nests that the stages were made from."""
     preparation: list[Stage]
     """The hoisted stages, which run on one thread when the state is set."""
-    phases: list[list[Stage]]
-    """The stages of a batch. A barrier makes all parts finish a phase before any starts the next."""
+    segments: list[Segment]
+    """The stages of a batch."""
     waits_at_end: bool
-    """Whether they also finish a batch's last phase before any starts the next batch."""
+    """Whether all parts finish a batch's last phase before any starts the next batch."""
     parts: int
     panels: dict[Buffer, Panels]
     cycles: float
     """An estimate of one batch's time."""
+
+    @property
+    def stages(self) -> list[Stage]:
+        return stages_in(self.segments)
+
+
+def stages_in(segments: Iterable[Segment]) -> list[Stage]:
+    return [stage for segment in segments for phase in segment.phases for stage in phase]
 
 
 def runs(phase: Sequence[Stage]) -> Iterator[list[Stage]]:

@@ -12,6 +12,7 @@ from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.indexing import Gather, ScatterAdd
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Transpose
 from netsharp.graph.leaves import Input, State
+from netsharp.graph.loops import Carry, Result, Step, varying
 from netsharp.graph.node import with_rows
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
@@ -27,7 +28,13 @@ def bufferise(program: Program, capacity: int, reordered: Set[Node]) -> set[Node
     stored = set(program.updates.values())
     evaluations = Counter(program.outputs.values())
     depth: Counter[Node] = Counter()
-    for node in reversed(walk(program.roots)):
+    in_loops = varying(nodes := walk(program.roots))
+    for node in reversed(nodes):
+        if isinstance(node.op, Result):
+            stored.update(in_loops.intersection(node.operands))
+            evaluations.update(x for x in node.operands if not evaluations[x])
+        if isinstance(node.op, Result | Carry):  # the loop has buffers for these
+            continue
         computes = isinstance(node.op, Elementwise | Cast | Input | Pad | Concat)
         transposes = _transposes(node, capacity, reordered)
         # A bound on depth bounds the recursion of everything that walks expressions.
@@ -46,7 +53,8 @@ def bufferise(program: Program, capacity: int, reordered: Set[Node]) -> set[Node
             is_positions = isinstance(node.op, ScatterAdd) and operand is node.operands[1]
             twice = not isinstance(node.op, Elementwise) and node.operands.count(operand) > 1
             once = 1 if node in stored else evaluations[node]
-            evaluations[operand] += _MANY if repeats or is_positions or twice else once
+            every_step = node in in_loops and operand not in in_loops and not isinstance(node.op, Step)
+            evaluations[operand] += _MANY if repeats or is_positions or twice or every_step else once
             depth[operand] = max(depth[operand], 1 if node in stored else depth[node] + 1)
     return stored
 

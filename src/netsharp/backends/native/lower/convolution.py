@@ -11,9 +11,9 @@ from netsharp.backends.native.ir.index import Index, flattened, unflattened
 from netsharp.backends.native.ir.nests import Expr, Indices, Load
 from netsharp.backends.native.ir.stages import WIDEST_SINGLE_ROW
 from netsharp.backends.native.lower.nest_builder import (
-    BufferView,
     NestBuilder,
     Reader,
+    Writer,
     places,
     product,
     shifted,
@@ -26,7 +26,7 @@ from netsharp.llvm.sizes import round_up
 CACHED_VALUES = 50_000
 
 
-def convolve(builder: NestBuilder, node: Node, slides: Slides, result: BufferView) -> None:
+def convolve(builder: NestBuilder, node: Node, slides: Slides, result: Writer) -> None:
     images, filters = node.operands
     images = builder.with_rows_last(images) if builder.has_rows_last(node) else images
     axes, at = builder.loops(node.shape, order=builder.order(node))

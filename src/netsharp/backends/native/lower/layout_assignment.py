@@ -20,6 +20,7 @@ from netsharp.graph.convolution import Convolve, FilterGradient, ImageGradient
 from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from netsharp.graph.leaves import State
+from netsharp.graph.loops import Carry, Final, Loop, Recurrence, Stack, Step, in_order
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
 from netsharp.graph.windows import Fold, Unfold
@@ -42,9 +43,14 @@ def assign_layouts(program: Program, request: Request, parts: int) -> dict[Node,
     nodes, rows = walk(program.roots), ceil_div(request.capacity, parts)
     neighbours: dict[Node, list[tuple[Node, Node]]] = defaultdict(list)
     for node in nodes:
-        for operand in node.operands:
+        for operand in _laid_out_like(node):
             neighbours[node].append((operand, node))
             neighbours[operand].append((node, node))
+    for loop in (unit for unit in in_order(program.roots) if isinstance(unit, Loop)):
+        for carry in loop.body:
+            if isinstance(carry.op, Carry):
+                neighbours[carry].append((update := loop.recurrence.updates[carry.op.slot], carry))
+                neighbours[update].append((carry, carry))
     for old, new in program.updates.items():
         neighbours[old].append((new, old))
         neighbours[new].append((old, old))
@@ -68,6 +74,16 @@ def assign_layouts(program: Program, request: Request, parts: int) -> dict[Node,
                     pending.append(other)
     orders = {node: sorted(range(len(d)), key=lambda axis: d[axis] or 0) for node, d in depths.items()}
     return {node: tuple(order) for node, order in orders.items() if _reorders(node.shape, order)}
+
+
+def _laid_out_like(node: Node) -> tuple[Node, ...]:
+    """The operands whose order has a bearing on the node's."""
+    match node.op:
+        case Stack():
+            return node.operands[-1:]
+        case Final(slot=slot):
+            return (Recurrence.of(node).updates[slot],)
+    return node.operands
 
 
 def _reorders(shape: Shape, order: list[int]) -> bool:
@@ -147,6 +163,12 @@ def _carried(depths: Depths, known: Node, other: Node, link: Node) -> Depths | N
             depths = tuple(depths[axis] for axis in moved)
         case Unfold(slides) | Fold(slides):
             depths = (*depths, *[PLACES] * len(slides))[: len(other.shape)]
+        case Step(axis) | Stack(axis=axis) if len(other.shape) > len(depths):
+            depths = (*depths[:axis], ROWS, *depths[axis:])
+        case Step(axis) | Stack(axis=axis):
+            depths = depths[:axis] + depths[axis + 1 :]
+        case Carry() | Final():
+            pass
         case Elementwise() | Cast() | Broadcast() | Reduce() | Pad() | Slice() | Concat():
             pass
         case _ if link.operands:

@@ -14,6 +14,7 @@ from netsharp.graph import BATCH, Node, Shape, Slide, broadcast, pad, reshape, t
 from netsharp.graph.convolution import ConvolutionOp, Convolve, FilterGradient, ImageGradient
 from netsharp.graph.indexing import Gather, ScatterAdd
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose, unmerged
+from netsharp.graph.loops import Loop, Stack, Step, in_order
 from netsharp.graph.node import rewrite
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
@@ -63,8 +64,10 @@ def _on_split_axes(node: Node, operands: Sequence[Node]) -> Node:
             pairs = zip(source, shape, strict=True)
             sizes = [size if old != 1 else 1 for old, new in pairs for size in unmerged((new,))]
             return broadcast(reshape(x, sizes), unmerged(shape))
-        case Slice(axis) | Pad(axis) | Concat(axis):
+        case Slice(axis) | Pad(axis) | Concat(axis) | Step(axis):
             return replace(node.op, axis=start(axis))(*operands)
+        case Stack(axis=axis):
+            return replace(node.op, axis=len(unmerged(node.shape[:axis])))(*operands)
         case Reduce(reducer, axes):
             return Reduce(reducer, split(axes))(x)
         case Gather(stacked) | ScatterAdd(_, stacked):
@@ -108,3 +111,14 @@ def _padded_first(node: Node) -> Node:
     for axis, slide in enumerate(slides, 3):
         images = pad(images, axis, max(-slide.first, 0), max(slide.stop - images.shape[axis], 0))
     return type(node.op)(tuple(replace(slide, first=max(slide.first, 0)) for slide in slides))(images, other)
+
+
+def separate_loops(roots: Sequence[Node]) -> list[Node]:
+    """Gives each loop a body of its own, so that a node has one buffer and one layout."""
+    new: dict[Node, Node] = {}
+    for unit in in_order(roots):
+        for node in (*unit.body, *unit.results) if isinstance(unit, Loop) else [unit]:
+            new[node] = Node(
+                node.op, tuple(new[x] for x in node.operands), node.shape, node.dtype, node.label
+            )
+    return [new[root] for root in roots]

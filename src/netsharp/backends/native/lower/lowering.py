@@ -5,24 +5,27 @@ from itertools import pairwise
 from math import prod
 
 from netsharp.backends.native.ir.index import Index
-from netsharp.backends.native.ir.nests import Buffer, Expr, Indices, Nest
+from netsharp.backends.native.ir.nests import Buffer, Expr, Indices, Nest, Store
 from netsharp.backends.native.lower import convolution, winograd
+from netsharp.backends.native.lower.loops import lower_loop
 from netsharp.backends.native.lower.nest_builder import (
-    BufferView,
     NestBuilder,
     Reader,
+    Writer,
     covering,
     padded,
     reshaped,
+    shifted,
 )
 from netsharp.backends.native.lower.packing import lower_product
 from netsharp.backends.native.lower.sparsity import mostly_zero_nodes
 from netsharp.backends.native.lower.winograd import cuts_for
 from netsharp.backends.native.request import Request
-from netsharp.graph import BATCH, Node, Program, walk
+from netsharp.graph import BATCH, Node, Program
 from netsharp.graph.convolution import Convolve, FilterGradient, ImageGradient
 from netsharp.graph.indexing import ScatterAdd
-from netsharp.graph.layout import Reshape
+from netsharp.graph.layout import Concat, Reshape
+from netsharp.graph.loops import Loop, in_order
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
 from netsharp.graph.windows import Fold, Slides, counts, kernels
@@ -34,9 +37,16 @@ def lower(
     """Makes nests that write one buffer each, in an order that is right. The last copy new state over old."""
     mostly_zeros = mostly_zero_nodes(program.roots, request.sparse_inputs)
     builder = NestBuilder(request, parts, orders)
-    for node in walk(program.roots):
+
+    def lower_node(node: Node) -> None:
         if node in stored:
             builder.stored[node] = _compute(builder, node, request, mostly_zeros)
+
+    for unit in in_order(program.roots):
+        if isinstance(unit, Loop):
+            lower_loop(builder, unit, lower_node)
+        else:
+            lower_node(unit)
     for name, node in program.outputs.items():
         output = builder.array(node, Buffer(node.dtype, "output", name, has_rows=BATCH in node.shape))
         builder.copy(node, output, range(len(node.shape)))
@@ -46,8 +56,9 @@ def lower(
 
 
 def _compute(builder: NestBuilder, node: Node, request: Request, mostly_zeros: set[Node]) -> Reader:
+    home = None if isinstance(node.op, ScatterAdd) else builder.homes.get(node)  # a scatter clears its buffer
     if cuts := cuts_for(node, request, mostly_zeros):
-        result = builder.array(node, Buffer(node.dtype))
+        result = home or builder.array(node, Buffer(node.dtype))
         winograd.lower(builder, node, cuts, result)
         return result
     match node.op:
@@ -61,7 +72,7 @@ def _compute(builder: NestBuilder, node: Node, request: Request, mostly_zeros: s
             return convolution.filter_gradient(builder, node, slides, node.operands[1] in mostly_zeros)
         case Reduce("add", axes) if _sums_images(builder, node.operands[0], axes):
             return _sum_by_rows(builder, node, axes)
-    result = builder.array(node, Buffer(node.dtype, mostly_zeros=node in mostly_zeros))
+    result = home or builder.array(node, Buffer(node.dtype, mostly_zeros=node in mostly_zeros))
     match node.op:
         case Convolve(slides):
             convolution.convolve(builder, node, slides, result)
@@ -73,6 +84,8 @@ def _compute(builder: NestBuilder, node: Node, request: Request, mostly_zeros: s
             _fold(builder, node, slides, result)
         case ScatterAdd(_, stacked):
             _scatter(builder, node, stacked, result)
+        case Concat(axis) if len({x.shape for x in node.operands}) == 1 and node.operands[0].shape[axis] > 1:
+            _join_equal_pieces(builder, node, axis, result)
         case Reshape() if builder.is_reordered(node.operands[0]) and not builder.is_reordered(node):
             _flatten(builder, node, result)
         case _:
@@ -80,7 +93,16 @@ def _compute(builder: NestBuilder, node: Node, request: Request, mostly_zeros: s
     return result
 
 
-def _flatten(builder: NestBuilder, node: Node, result: BufferView) -> None:
+def _join_equal_pieces(builder: NestBuilder, node: Node, axis: int, result: Writer) -> None:
+    """Lowers a concatenation as one nest with a store for each piece, which needs no choice between them."""
+    shape = node.operands[0].shape
+    axes, at = builder.loops(shape, order=builder.order(node))
+    places = [result(shifted(at, axis, start)) for start in range(0, node.shape[axis], shape[axis])]
+    values = [builder.value(x, at) for x in node.operands]
+    builder.nests.append(Nest(axes, list(map(Store, places, values))))
+
+
+def _flatten(builder: NestBuilder, node: Node, result: Writer) -> None:
     """Lowers a reshape. It loops over the source's axes, so that tiles can be transposed in registers."""
     (x,) = node.operands
     order = [d for d in builder.order(x) if x.shape[d] != 1]
@@ -96,9 +118,7 @@ def _flatten(builder: NestBuilder, node: Node, result: BufferView) -> None:
     builder.add_nest(axes, result(place), builder.value(x, source))
 
 
-def _reduce(
-    builder: NestBuilder, node: Node, reducer: str, reduced: Sequence[int], result: BufferView
-) -> None:
+def _reduce(builder: NestBuilder, node: Node, reducer: str, reduced: Sequence[int], result: Writer) -> None:
     (x,) = node.operands
     axes, at = builder.loops(node.shape, order=builder.order(node))
     over, along = builder.loops(
@@ -128,7 +148,7 @@ def _sum_by_rows(builder: NestBuilder, node: Node, reduced: Sequence[int]) -> Re
     return lambda at: total(tuple(at[d] for d in kept))
 
 
-def _fold(builder: NestBuilder, node: Node, slides: Slides, result: BufferView) -> None:
+def _fold(builder: NestBuilder, node: Node, slides: Slides, result: Writer) -> None:
     """Lowers `Fold`. Each place gathers from the windows that lie on it, so nothing is added in memory."""
     axes, at = builder.loops(node.shape, order=builder.order(node))
     leading, places = at[: -len(slides)], at[-len(slides) :]
@@ -139,7 +159,7 @@ def _fold(builder: NestBuilder, node: Node, slides: Slides, result: BufferView) 
     builder.add_nest(axes, result(at), term, tuple(axis for axis in tries if axis.extent > 1))
 
 
-def _scatter(builder: NestBuilder, node: Node, stacked: int, result: BufferView) -> None:
+def _scatter(builder: NestBuilder, node: Node, stacked: int, result: Writer) -> None:
     rows, positions = node.operands
     axes, at = builder.loops(rows.shape)
     place = result(builder.looked_up(positions, node.shape, stacked, at))

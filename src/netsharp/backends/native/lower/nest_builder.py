@@ -23,6 +23,7 @@ from netsharp.backends.native.ir.nests import (
     Reduced,
     Reduction,
     Store,
+    Time,
     subexpressions,
 )
 from netsharp.backends.native.request import Request
@@ -31,12 +32,15 @@ from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.indexing import Gather
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from netsharp.graph.leaves import Constant, Input, Iota, State
+from netsharp.graph.loops import Step
 from netsharp.graph.node import with_rows
 from netsharp.graph.windows import Unfold
 from netsharp.llvm.sizes import ceil_div
 
 Reader = Callable[[Indices], Expr]
 """It gives the expression for a stored value's element at some indices."""
+Writer = Callable[[Indices], Load]
+"""It gives the place of a stored value's element."""
 Term = Callable[[Index, Indices, Indices], Expr]
 """It gives a term of a sum over rows from the row, the element of the result, and the place in the row."""
 
@@ -67,6 +71,10 @@ class NestBuilder:
         self.stored: dict[Node, Reader] = {}
         self.transformed: dict[object, Reader] = {}
         """Winograd's transforms of images, which several convolutions may share."""
+        self.time: Time | None = None
+        self.body: set[Node] = set()
+        self.homes: dict[Node, Writer] = {}
+        """While a loop is lowered: its step, its nodes, and where it keeps those that outlast a step."""
         self._leaves: dict[Node, BufferView] = {}
         self._orders = orders
         self._packed: dict[tuple[Node, tuple[int, ...]], Node] = {}
@@ -81,7 +89,7 @@ class NestBuilder:
         real = [node.shape[axis] for axis in self.order(node) if node.shape[axis] != 1]
         return self.is_reordered(node) and real[-1] == BATCH
 
-    def copy(self, node: Node, result: BufferView, order: Sequence[int]) -> None:
+    def copy(self, node: Node, result: Writer, order: Sequence[int]) -> None:
         axes, at = self.loops(node.shape, order=order)
         self.add_nest(axes, result(at), self.value(node, at))
 
@@ -192,6 +200,9 @@ class NestBuilder:
             case Gather(stacked):
                 table, positions = node.operands
                 return self.value(table, self.looked_up(positions, table.shape, stacked, at))
+            case Step(axis):
+                assert self.time
+                return self.value(node.operands[0], (*at[:axis], self.time.index, *at[axis:]))
             case Pad(axis, before):
                 (x,), at = node.operands, shifted(at, axis, -before)
                 return padded(self.value(x, at), [at[axis]], [x.shape[axis]])

@@ -9,14 +9,14 @@ from netsharp.backends.native import cost_model
 from netsharp.backends.native.ir.index import Axis, Index
 from netsharp.backends.native.ir.nests import Expr, loads, subexpressions
 from netsharp.backends.native.lower.legalisation import Contraction
-from netsharp.backends.native.lower.nest_builder import BufferView, NestBuilder, product
+from netsharp.backends.native.lower.nest_builder import NestBuilder, Writer, product
 from netsharp.graph import Node
 from netsharp.graph.node import with_rows
 
 ROWS_WORTH_PACKING_FOR = 2
 
 
-def lower_product(builder: NestBuilder, node: Node, result: BufferView) -> None:
+def lower_product(builder: NestBuilder, node: Node, result: Writer) -> None:
     """Adds the nest of a matrix product, after one that packs an operand if that pays."""
     axes, at = builder.loops(node.shape, order=builder.order(node))
     m, k, n = node.op.ranks if isinstance(node.op, Contraction) else (1, 1, 1)
@@ -29,6 +29,8 @@ def lower_product(builder: NestBuilder, node: Node, result: BufferView) -> None:
         factors = [builder.value(x, place) for x, place in zip(operands, places, strict=True)]
         sizes = with_rows(node.shape, builder.capacity)
         height = prod(sizes[-m - n : -n] if side else sizes[-n:])
+        if builder.time and operands[side] not in builder.body:  # it is packed once for all steps
+            height *= builder.time.extent
         is_worth_it = _is_worth_packing(factors, side, height, axes[-1], over[-1], builder.lanes)
         if builder.heuristics.either("packing", node.shape, is_worth_it):
             order = sorted(range(len(places[side])), key=lambda d: places[side][d] == along)

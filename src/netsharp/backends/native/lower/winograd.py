@@ -17,7 +17,13 @@ import numpy as np
 
 from netsharp.backends.native.ir.index import Axis, Index, flattened
 from netsharp.backends.native.ir.nests import Apply, Expr, Indices, Load, Nest, Number, Store
-from netsharp.backends.native.lower.nest_builder import BufferView, NestBuilder, Reader, padded, product
+from netsharp.backends.native.lower.nest_builder import (
+    NestBuilder,
+    Reader,
+    Writer,
+    padded,
+    product,
+)
 from netsharp.backends.native.request import Request
 from netsharp.graph import Array, Node, Shape, Slide
 from netsharp.graph.convolution import Convolve, FilterGradient, ImageGradient
@@ -132,7 +138,7 @@ def _backwards(slide: Slide, size: int) -> Slide:
     return Slide(slide.kernel, size, first=1 - slide.kernel - slide.first)
 
 
-def lower(builder: NestBuilder, node: Node, cuts: Cuts, result: BufferView) -> None:
+def lower(builder: NestBuilder, node: Node, cuts: Cuts, result: Writer) -> None:
     """Adds the nests of a convolution or of one of its gradients."""
     images, other = node.operands
     values = _image_values(builder, images, cuts)
@@ -166,7 +172,7 @@ def lower(builder: NestBuilder, node: Node, cuts: Cuts, result: BufferView) -> N
 
 
 def _filter_gradient(
-    builder: NestBuilder, images: Reader, maps: Node, channels: int, cuts: Cuts, result: BufferView
+    builder: NestBuilder, images: Reader, maps: Node, channels: int, cuts: Cuts, result: Writer
 ) -> None:
     rows, _, map_count = maps.shape[:3]
     map_values = _to_points(builder, maps, cuts, [cut.map_matrix() for cut in cuts], [0] * len(cuts))

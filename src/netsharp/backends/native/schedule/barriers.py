@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from netsharp.backends.native import cost_model
 from netsharp.backends.native.heuristics import Heuristics
-from netsharp.backends.native.ir.nests import Buffer, Nest
-from netsharp.backends.native.ir.stages import Ownership, Stage
+from netsharp.backends.native.ir.nests import Buffer, Nest, Time
+from netsharp.backends.native.ir.stages import Ownership, Segment, Stage
+from netsharp.llvm.sizes import round_up
 
 
 def dependencies(stages: Mapping[Nest, Sequence[Stage]]) -> dict[Stage, list[Stage]]:
@@ -20,19 +21,41 @@ def dependencies(stages: Mapping[Nest, Sequence[Stage]]) -> dict[Stage, list[Sta
 
 def place_barriers(
     earlier: Mapping[Stage, Iterable[Stage]], parts: int, heuristics: Heuristics
-) -> list[list[Stage]]:
-    """Groups the stages into as few phases as will do. There is always at least one."""
+) -> list[Segment]:
+    """Groups the stages into segments, and those into as few phases as will do. There is at least one."""
     footprints = {stage: _Footprint([stage]) for stage in earlier}
 
     def barriers(first: Stage, second: Stage) -> int:
         return parts > 1 and footprints[first].conflicts(footprints[second])
 
-    return in_levels(list(earlier), earlier, heuristics, barriers) or [[]]
+    segments = []
+    for stages in _between_loops(earlier):
+        loop, phases = stages[0].nest.loop, in_levels(stages, earlier, heuristics, barriers)
+        segments.append(Segment(loop, phases, bool(loop) and parts > 1 and _conflict(phases[-1], phases[0])))
+    return segments or [Segment(None, [[]])]
 
 
-def needs_final_barrier(phases: Sequence[Sequence[Stage]]) -> bool:
+def _between_loops(earlier: Mapping[Stage, Iterable[Stage]]) -> list[list[Stage]]:
+    """Groups the stages of each loop, under an odd number, and puts the others as early as they can go."""
+    loops: dict[Time, int] = {}
+    number: dict[Stage, int] = {}
+    groups: dict[int, list[Stage]] = defaultdict(list)
+    for stage, before in earlier.items():
+        if stage.nest.loop:
+            number[stage] = loops.setdefault(stage.nest.loop, 2 * len(loops) + 1)
+        else:
+            number[stage] = max((round_up(number[other], 2) for other in before), default=0)
+        groups[number[stage]].append(stage)
+    return [groups[each] for each in sorted(groups)]
+
+
+def needs_final_barrier(segments: Sequence[Segment]) -> bool:
     """Whether the first phase of a batch conflicts with the last phase of the batch before."""
-    return _Footprint(phases[-1]).conflicts(_Footprint(phases[0]))
+    return _conflict(segments[-1].phases[-1], segments[0].phases[0])
+
+
+def _conflict(first: Iterable[Stage], second: Iterable[Stage]) -> bool:
+    return _Footprint(first).conflicts(_Footprint(second))
 
 
 def in_levels(
@@ -71,7 +94,7 @@ def in_levels(
 
 def _is_large_copy(stage: Stage, heuristics: Heuristics) -> bool:
     nest = stage.nest
-    return not any(axis.is_batch for axis in nest.all_axes) and all(
+    return not (nest.loop or any(axis.is_batch for axis in nest.all_axes)) and all(
         place.buffer.space == "scratch" and cost_model.lines_in(place.buffer) >= heuristics.cached_lines / 4
         for place in nest.writes()
     )

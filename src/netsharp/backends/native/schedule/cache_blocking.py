@@ -6,11 +6,19 @@ from math import prod
 
 from netsharp.backends.native.heuristics import Heuristics
 from netsharp.backends.native.ir.index import Index
-from netsharp.backends.native.ir.stages import Chunks, Stage
+from netsharp.backends.native.ir.stages import Chunks, Segment, Stage
 from netsharp.backends.native.schedule.barriers import in_levels
 
 
 def block_for_cache(
+    segment: Segment, earlier: Mapping[Stage, Iterable[Stage]], heuristics: Heuristics
+) -> Segment:
+    if segment.loop:  # a step's rows are small, and its buffers hold every step's
+        return segment
+    return replace(segment, phases=[_blocked(phase, earlier, heuristics) for phase in segment.phases])
+
+
+def _blocked(
     phase: Sequence[Stage], earlier: Mapping[Stage, Iterable[Stage]], heuristics: Heuristics
 ) -> list[Stage]:
     """Brings the stages of a phase that work row by row together, and sets their chunks."""

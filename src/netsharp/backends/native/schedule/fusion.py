@@ -10,7 +10,17 @@ from graphlib import TopologicalSorter
 from math import prod
 
 from netsharp.backends.native.heuristics import Heuristics
-from netsharp.backends.native.ir.nests import Apply, Buffer, Expr, Load, Nest, Store, loads
+from netsharp.backends.native.ir.nests import (
+    Apply,
+    Buffer,
+    Expr,
+    Load,
+    Nest,
+    PreviousStep,
+    Store,
+    Time,
+    loads,
+)
 
 MAX_FUSED_EXPRESSIONS = 120
 
@@ -20,12 +30,17 @@ def fuse(nests: Sequence[Nest], heuristics: Heuristics) -> list[Nest]:
     kept: dict[Nest, int] = {}
     writer: dict[Buffer, Nest] = {}
     readers: dict[Buffer, set[Nest]] = defaultdict(set)
-    for nest in _without_dead_nests(nests):
-        place = nest.writes()[0]
-        sources = {load.buffer for load in nest.reads()}
+    nests = _without_dead_nests(nests)
+    before_loop: dict[Time | None, set[Nest]] = {None: set()}
+    for nest in nests:
+        place, sources = nest.writes()[0], _sources(nest)
         scratch = [buffer for buffer in sources if buffer.space == "scratch"]
         producers = {writer[buffer] for buffer in scratch}
-        nest.after = producers | readers[place.buffer]
+        if nest.loop not in before_loop:
+            # A loop runs as a whole, so each of its nests waits for all that any of them needs.
+            used = (x.buffer for own in nests if own.loop is nest.loop for x in own.reads() + own.writes())
+            before_loop[nest.loop] = _with_whole_loops({writer[x] for x in used if x in writer}, nest, kept)
+        nest.after = _with_whole_loops(producers | readers[place.buffer], nest, kept) | before_loop[nest.loop]
         latest_first = sorted(producers, key=kept.__getitem__, reverse=True)
         # Two nests that go through the same large buffer had better fetch it once.
         large = [buffer for buffer in scratch if prod(buffer.shape) >= heuristics.large_buffer]
@@ -41,6 +56,16 @@ def fuse(nests: Sequence[Nest], heuristics: Heuristics) -> list[Nest]:
     return list(TopologicalSorter(graph).static_order())
 
 
+def _sources(nest: Nest) -> set[Buffer]:
+    return {load.buffer for load in nest.reads() if not isinstance(load, PreviousStep)}
+
+
+def _with_whole_loops(earlier: set[Nest], nest: Nest, kept: Iterable[Nest]) -> set[Nest]:
+    """The earlier nests, with the rest of their loops, unless `nest` is in the same one."""
+    loops = {other.loop for other in earlier} - {None, nest.loop}
+    return earlier | {other for other in kept if other.loop in loops} if loops else earlier
+
+
 def _without_dead_nests(nests: Sequence[Nest]) -> list[Nest]:
     """Eliminates dead code: nests whose values are never read, as can happen once an index is simplified."""
     needed: list[Nest] = []
@@ -53,14 +78,15 @@ def _without_dead_nests(nests: Sequence[Nest]) -> list[Nest]:
 
 
 def _is_wanted(store: Store, read: set[Buffer]) -> bool:
-    return store.place.buffer.space != "scratch" or store.place.buffer in read
+    buffer = store.place.buffer
+    return buffer.space != "scratch" or buffer.is_carried or buffer in read
 
 
 def _absorbed(producer: Nest, consumer: Nest) -> bool:
     """Moves the consumer's store into the producer, if that is right and worthwhile, and says if it did."""
     if consumer.reduction or consumer.scatters or producer.scatters or consumer.axes != producer.axes:
         return False
-    if producer.is_block or consumer.is_block:
+    if producer.is_block or consumer.is_block or producer.loop is not consumer.loop:
         return False
     if len(producer.epilogue()) + len(consumer.epilogue()) > MAX_FUSED_EXPRESSIONS:
         return False
@@ -71,14 +97,14 @@ def _absorbed(producer: Nest, consumer: Nest) -> bool:
     inlined: dict[Expr, Expr] = {}
 
     def inline(expr: Expr) -> Expr:
-        if isinstance(expr, Load) and (own := produced.get(expr.buffer)):
+        if type(expr) is Load and (own := produced.get(expr.buffer)):
             return own.value if expr.indices == own.place.indices else expr
         if isinstance(expr, Apply) and expr not in inlined:
             inlined[expr] = Apply(expr.dtype, expr.function, tuple(map(inline, expr.operands)))
         return inlined.get(expr, expr)
 
     moved = Store(store.place, inline(store.value))
-    still_read = {load.buffer for load in Nest(consumer.axes, [moved]).reads()} - {store.place.buffer}
+    still_read = _sources(Nest(consumer.axes, [moved])) - {store.place.buffer}
     others = consumer.after - {producer}
     if any(buffer.space == "scratch" for buffer in still_read & produced.keys()):
         return False

@@ -5,6 +5,7 @@ uses. That is safe because every buffer is given room for all that any loop can 
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import inf, prod
 from typing import Literal, TypeAlias
@@ -14,7 +15,7 @@ from netsharp.backends.native.heuristics import Heuristics
 from netsharp.backends.native.ir.index import Atom, Axis, Index
 from netsharp.backends.native.ir.layout import Layout
 from netsharp.backends.native.ir.nests import Buffer, Indices, Load
-from netsharp.backends.native.ir.stages import Ownership, Schedule, Stage, runs
+from netsharp.backends.native.ir.stages import Ownership, Schedule, Segment, Stage, runs
 from netsharp.backends.native.request import Request
 from netsharp.graph import DType
 from netsharp.llvm.sizes import round_up
@@ -54,9 +55,9 @@ class _Use:
     stage: Stage
     access: Load
     is_write: bool
-    phase: int
-    turn: int
-    """The number of its run of stages, counted through all the phases."""
+    phases: range
+    turns: range
+    """Its phase, and its run of stages as counted through all phases. In a loop, these are all the loop's."""
 
     def reached(self) -> Indices:
         """The access's indices, with each axis as long as the stage's loops really run."""
@@ -120,9 +121,9 @@ def _lifetime(
 ) -> tuple[int, float]:
     """When a buffer is first and last in use: in turns if it is private, and otherwise in phases."""
     if arena == "private":
-        return uses[0].turn, uses[-1].turn
+        return uses[0].turns[0], uses[-1].turns[-1]
     is_reused = arena == "shared" and schedule.waits_at_end and size >= heuristics.least_reused_bytes
-    return uses[0].phase, uses[-1].phase if is_reused else inf
+    return uses[0].phases[0], uses[-1].phases[-1] if is_reused else inf
 
 
 def _reach(layout: Layout, uses: list[_Use]) -> tuple[int, int]:
@@ -157,7 +158,7 @@ def _rows_of_a_part(uses: list[_Use]) -> tuple[int, int]:
 def _rows_of_a_chunk(uses: list[_Use]) -> tuple[int, int]:
     """The length and number of the chunks, if no stage outside their run needs the rows."""
     first, chunks = uses[0], uses[0].stage.chunks
-    if chunks and first.stage.nest.axes[0] in first.access.axes and first.turn == uses[-1].turn:
+    if chunks and first.stage.nest.axes[0] in first.access.axes and first.turns == uses[-1].turns:
         return chunks.rows, chunks.count
     return 0, 1
 
@@ -165,14 +166,26 @@ def _rows_of_a_chunk(uses: list[_Use]) -> tuple[int, int]:
 def _uses(schedule: Schedule) -> dict[Buffer, list[_Use]]:
     """Every use of each buffer that needs a place. The buffers are in the order of their first use."""
     uses: dict[Buffer, list[_Use]] = defaultdict(list)
-    phases = enumerate((schedule.preparation, *schedule.phases))
-    turns = enumerate((number, run) for number, phase in phases for run in runs(phase))
-    for phase, turn, stage in ((phase, turn, stage) for turn, (phase, run) in turns for stage in run):
+    for stage, phases, turns in _when(schedule):
         for is_write, accesses in ((False, stage.nest.reads()), (True, stage.nest.writes())):
             for access in accesses:
                 if access.buffer.space in ("state", "prepared", "scratch"):
-                    uses[access.buffer].append(_Use(stage, access, is_write, phase, turn))
+                    uses[access.buffer].append(_Use(stage, access, is_write, phases, turns))
     return uses
+
+
+def _when(schedule: Schedule) -> Iterator[tuple[Stage, range, range]]:
+    """Yields each stage with its phases and turns."""
+    phase = turn = 0
+    for segment in (Segment(None, [schedule.preparation]), *schedule.segments):
+        grouped = [list(runs(stages)) for stages in segment.phases]
+        whole = range(phase, phase + len(grouped)), range(turn, turn + sum(map(len, grouped)))
+        for own_runs in grouped:
+            for run in own_runs:
+                own = whole if segment.loop else (range(phase, phase + 1), range(turn, turn + 1))
+                yield from ((stage, *own) for stage in run)
+                turn += 1
+            phase += 1
 
 
 def _padded_shape(buffer: Buffer, uses: list[_Use], lanes: int) -> tuple[int, ...]:

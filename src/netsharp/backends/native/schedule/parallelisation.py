@@ -69,7 +69,7 @@ class _Strategy:
     """One way to run a nest: a stage, or a stage of partial sums and one that finishes them."""
 
     def __init__(self, stages: list[Stage], request: Request, parts: int) -> None:
-        self.stages = stages
+        self.stages, self.loop = stages, stages[0].nest.loop
         self.reads: dict[Buffer, set[_Access]] = defaultdict(set)
         self.writes: dict[Buffer, _Access] = {}
         self.cycles = 0.0
@@ -79,7 +79,7 @@ class _Strategy:
             for place in stage.nest.writes():
                 self.writes[place.buffer] = _Access(stage.owned(place), stage.replicated)
             uncached = cost_model.uncached_cycles(stage, request.heuristics.cached_lines)
-            self.cycles += _cycles(stage, request) + uncached
+            self.cycles += (_cycles(stage, request) + uncached) * stage.nest.repeats
         self.cycles += sum(_handover(buffer, self, self, request, parts) for buffer in self.writes)
 
 
@@ -95,10 +95,13 @@ def parallelise(
     terms: list[Cost] = [
         ((n,), np.array([strategy.cycles for strategy in own])) for n, own in enumerate(strategies)
     ]
-    writer = {place.buffer: n for n, nest in enumerate(nests) for place in nest.writes()}
+    writers: dict[Buffer, set[int]] = defaultdict(set)
     for n, nest in enumerate(nests):
+        for place in nest.writes():
+            writers[place.buffer].add(n)
+    for n, nest in enumerate(nests if parts > 1 else []):
         for buffer in dict.fromkeys(load.buffer for load in nest.reads()):
-            if parts > 1 and (w := writer.get(buffer, n)) != n:
+            for w in sorted(writers[buffer] - {n}):
                 table = np.array(
                     [[_handover(buffer, a, b, request, parts) for b in strategies[n]] for a in strategies[w]]
                 )
@@ -115,15 +118,18 @@ def parallelise(
 def _handover(buffer: Buffer, writer: _Strategy, reader: _Strategy, request: Request, parts: int) -> float:
     """What it costs for a part to get what it reads of the buffer from the parts that wrote it."""
     written, cycles = writer.writes[buffer], 0.0
+    repeats = writer.loop.extent if writer.loop and writer.loop is reader.loop else 1
+    # Of a loop's buffer, a step writes one place. So does the nest that sets its state.
+    places = 1 if writer.loop and repeats == 1 else buffer.places
     for read in reader.reads.get(buffer, ()):
         if not written.replicated and (read.owned != written.owned or read.owned is None):
             wanted = 1 if read.owned in (None, FIRST_PART) else 1 / parts
             foreign = 1 if written.owned == FIRST_PART else 1 - 1 / parts
-            lines = min(cost_model.lines_in(buffer) * wanted, 2 * request.heuristics.cached_lines)
+            lines = min(cost_model.lines_in(buffer) / places * wanted, 2 * request.heuristics.cached_lines)
             # State is usually read a whole step after it was written, with barriers between anyway.
             waiting = cost_model.BARRIER * (0.1 if buffer.space == "state" or not buffer.shape else 1)
             cycles = max(cycles, waiting + lines * foreign * cost_model.LINE_BETWEEN_CORES)
-    return cycles
+    return cycles * repeats
 
 
 def _cycles(stage: Stage, request: Request) -> float:
@@ -163,7 +169,7 @@ def _ways_to_share(stage: Stage, request: Request, parts: int) -> list[list[Stag
 def _without_partial_sums(stage: Stage, parts: int) -> list[Stage]:
     """The stage repeated by every part, left to the first, and split along each axis, where that is safe."""
     nest, options = stage.nest, [stage]
-    if all(place.buffer.space == "scratch" for place in nest.writes()):
+    if all(place.buffer.space == "scratch" and not place.buffer.is_carried for place in nest.writes()):
         options.insert(0, replace(stage, replicated=True))
     for axis in nest.axes:
         option = stage.divided(axis, parts)
@@ -185,5 +191,8 @@ def _factored(nest: Nest, parts: int) -> tuple[Nest, Nest]:
     dtype, part, each = nest.reduction.term.dtype, Axis("part", parts), Axis("k0", parts)
     sums = Buffer(dtype, shape=(parts, *(axis.extent for axis in nest.axes)))
     own_sum, each_sum = (Load(dtype, (Index.of(axis), *nest.point), sums) for axis in (part, each))
-    partial_sums = Nest(nest.axes, [Store(own_sum, Reduced(dtype))], nest.reduction, part=part)
-    return partial_sums, Nest(nest.axes, nest.stores, Reduction(nest.reduction.reducer, (each,), each_sum))
+    partial_sums = Nest(
+        nest.axes, [Store(own_sum, Reduced(dtype))], nest.reduction, part=part, loop=nest.loop
+    )
+    total = Reduction(nest.reduction.reducer, (each,), each_sum)
+    return partial_sums, Nest(nest.axes, nest.stores, total, loop=nest.loop)
