@@ -7,9 +7,11 @@ from typing import Any, Literal, Protocol, Self, TypeAlias
 import msgspec
 import numpy as np
 
+from netsharp.backends.ragged import Ragged
 from netsharp.data.schema import Column, ImageFormat, Source
 from netsharp.graph.leaves import batch_input
 from netsharp.graph.node import Array, Node, Shape
+from netsharp.graph.padding import STEPS
 from netsharp.wording import quoted
 
 Features: TypeAlias = Any
@@ -25,18 +27,29 @@ class TensorSpec(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     shape: Shape
     dtype: Literal["float32", "int32", "uint8", "bool"] = "float32"
+    lengths: str | None = None
+    """For a sequence, whose shape has STEPS: the graph's input or output that holds each row's length."""
+    gaps: bool = False
+    """Whether NaN is allowed, as a gap that the graph fills."""
 
     @classmethod
-    def of(cls, name: str, value: Array | Node) -> Self:
+    def of(cls, name: str, value: Array | Node | Ragged) -> Self:
         """Describe an array or a node whose first axis is the rows."""
-        return cls(name, tuple(value.shape[1:]), str(value.dtype))  # type: ignore[arg-type]
+        lengths = value.lengths_name if isinstance(value, Ragged) else None
+        return cls(name, tuple(value.shape[1:]), str(value.dtype), lengths)  # type: ignore[arg-type]
+
+    def sized(self, steps: int) -> Self:
+        """The same, padded to so many steps."""
+        shape = tuple(steps if size == STEPS else size for size in self.shape)
+        return msgspec.structs.replace(self, shape=shape, lengths=None)
 
     def node(self) -> Node:
         """The leaf that stands for this input in a graph."""
         return batch_input(self.name, self.shape, self.dtype)
 
     def __str__(self) -> str:
-        return f"{quoted(self.name)} ({self.dtype} [{', '.join(['rows', *map(str, self.shape)])}])"
+        sizes = ("steps" if size == STEPS else str(size) for size in self.shape)
+        return f"{quoted(self.name)} ({self.dtype} [{', '.join(['rows', *sizes])}])"
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,11 +93,11 @@ class Dataset:
     """The layout of the source table, or None if the features were its only columns."""
     labels_are_classes: bool = False
     """Whether the source shows that the labels are classes, as one-hot rows do, though they are numbers."""
-    tensors: Mapping[str, Array] = field(default_factory=dict)
-    """Inputs of any shape, by name. Each is C-contiguous and finite, with the rows on its first axis."""
+    tensors: Mapping[str, Any] = field(default_factory=dict)
+    """Inputs of any shape, by name. Each is `Ragged` or C-contiguous, with the rows on its first axis."""
 
     @classmethod
-    def of_tensors(cls, tensors: Mapping[str, Array], origin: str = "X") -> Self:
+    def of_tensors(cls, tensors: Mapping[str, Any], origin: str = "X") -> Self:
         rows = len(next(iter(tensors.values())))
         return cls(np.empty((rows, 0), np.float32), origin=origin, tensors=tensors)
 

@@ -1,6 +1,7 @@
 """The model file: a graph file that has a schema. See docs/model-file.md."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -8,13 +9,16 @@ import msgspec
 from netsharp import graph as g
 from netsharp.data.dataset import TensorSpec
 from netsharp.errors import NetsharpError
-from netsharp.graph import BATCH, Program
+from netsharp.graph import BATCH, Node, Program
+from netsharp.graph.leaves import Input
 from netsharp.graph.modes import Tracking, WhenTraining
 from netsharp.graph.neighbours import split_at_search
 from netsharp.graph.node import require
+from netsharp.graph.padding import STEPS
 from netsharp.model.graph_file import checking, read_graph_file, write_graph_file
 from netsharp.model.predictor import Predictor
 from netsharp.model.schema import Schema
+from netsharp.model.sequences import by_size, predictor_for
 from netsharp.model.stored_schema import schema_from_json, schema_to_json
 
 ONLY_FOR_TRAINING = "training/"
@@ -44,7 +48,7 @@ def is_from_cntk(path: Path) -> bool:
 
 def write_model_file(path: Path, schema: Schema, predictor: Predictor, source: str | None) -> None:
     description = {"schema": schema_to_json(schema), "source": source}
-    write_graph_file(path, predictor.program.outputs, predictor.arrays, description)
+    write_graph_file(path, predictor.roots, predictor.arrays, description)
 
 
 def read_model_file(path: Path) -> tuple[Schema, Predictor, str | None]:
@@ -58,19 +62,31 @@ def read_model_file(path: Path) -> tuple[Schema, Predictor, str | None]:
         )
     with checking(path):
         schema = schema_from_json(description.get("schema"))
-        check_interface(Program(outputs), schema)
-        return schema, Predictor(outputs, arrays), msgspec.convert(description.get("source"), str | None)
+        check_interface(outputs, schema)
+        predictor = predictor_for(schema, outputs, arrays)
+        return schema, predictor, msgspec.convert(description.get("source"), str | None)
 
 
-def check_interface(program: Program, schema: Schema) -> None:
-    """Require that the graph takes and gives what the schema says, and that it can predict."""
-    inputs = {TensorSpec.of(name, leaf) for name, leaf in program.inputs.items()}
+def check_interface(roots: Mapping[str, Node], schema: Schema) -> None:
+    """Require that each graph takes and gives what the schema says, and that it can predict."""
+    for size, outputs in (by_size(roots, schema) if schema.padded_sizes else {0: roots}).items():
+        _check_program(Program(outputs), schema, size)
+
+
+def _check_program(program: Program, schema: Schema, size: int) -> None:
+    def suits(spec: TensorSpec) -> bool:
+        y, wanted = program.outputs[spec.name], (BATCH, *spec.shape)
+        has_axes = len(y.shape) == len(wanted) and y.dtype == spec.dtype
+        return has_axes and all(a in (b, STEPS) for a, b in zip(wanted, y.shape, strict=True))
+
+    inputs = {leaf.op for leaf in program.inputs.values()}
+    given = {Input(x.name, (BATCH, *x.sized(size).shape), x.dtype) for x in schema.graph_inputs}
+    require(bool(inputs) and inputs <= given, f"its graph doesn't take {schema.input_summary}")
+    are_alike = program.outputs.keys() == {y.name for y in schema.graph_outputs}
     require(
-        bool(inputs) and inputs <= set(schema.graph_inputs), f"its graph doesn't take {schema.input_summary}"
+        are_alike and all(map(suits, schema.graph_outputs)),
+        "its graph's outputs don't suit its task and classes",
     )
-    outputs = {TensorSpec.of(name, y) for name, y in program.outputs.items() if y.shape[:1] == (BATCH,)}
-    are_alike = outputs == set(schema.graph_outputs) and len(outputs) == len(program.outputs)
-    require(are_alike, "its graph's outputs don't suit its task and classes")
     split_at_search(program)  # refuses what no back end can run
     is_settled = not any(isinstance(node.op, WhenTraining | Tracking) for node in g.walk(program.roots))
     require(is_settled, "its graph has parts that are only for training")

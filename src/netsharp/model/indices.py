@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.data.dataset import Dataset, dense_rows
 from netsharp.errors import NetsharpError, Place
 from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.elementwise import Cast
@@ -60,14 +59,13 @@ def bad_index_count(roots: Sequence[Node]) -> Node | None:
     return sum(counts[1:], counts[0]) if counts else None
 
 
-def check_indices(roots: Sequence[Node], state: Mapping[str, Array], dataset: Dataset, rows: Array) -> None:
-    """Raise an error for the first of these rows that indexes outside a table."""
+def check_indices(roots: Sequence[Node], arrays: Mapping[str, Array], origin: str, rows: Array) -> None:
+    """Raise an error for the first row that indexes outside a table. `arrays` has the state and the rows."""
     from netsharp.backends.reference import evaluate
 
     for node, size in _lookups(roots):
         leaves = named_leaves([node], Input)
-        fed = {name: dense_rows(dataset.inputs[name], rows).astype(x.dtype) for name, x in leaves.items()}
-        (indices,) = evaluate([node], {**state, **fed})
+        (indices,) = evaluate([node], arrays)
         indices = np.moveaxis(indices, node.shape.index(BATCH), 0)
         if (is_outside := (indices < 0) | (indices >= size)).any():
             at = np.unravel_index(is_outside.argmax(), indices.shape)
@@ -75,4 +73,4 @@ def check_indices(roots: Sequence[Node], state: Mapping[str, Array], dataset: Da
                 f"the input {listed(list(leaves))} gives the index {indices[at]:,}, but "
                 f"the table that it looks up takes 0 to {size - 1:,}; correct it, or train a larger table"
             )
-            raise NetsharpError(Place(dataset.origin, row=int(rows[at[0]])), ": ", fault)
+            raise NetsharpError(Place(origin, row=int(rows[at[0]])), ": ", fault)

@@ -32,7 +32,7 @@ from netsharp.model.file import (
     read_model_file,
     write_model_file,
 )
-from netsharp.model.indices import bad_index_count, check_indices
+from netsharp.model.indices import bad_index_count
 from netsharp.model.labels import describe_labels, known_class_numbers, regression_targets
 from netsharp.model.predictor import (
     DOUBTFUL,
@@ -45,6 +45,15 @@ from netsharp.model.predictor import (
 )
 from netsharp.model.schema import Schema
 from netsharp.model.script_file import NAMING_CLASSES, read_script_file
+from netsharp.model.sequences import (
+    check_lengths,
+    flattened,
+    graphs_up_to_limit,
+    on_padding,
+    output_specs,
+    predictor_for,
+    with_fixed_size,
+)
 from netsharp.model.sources import dataset_for, read_for
 from netsharp.options import CPU
 from netsharp.wording import LONGEST_LIST, quoted, show_some
@@ -64,7 +73,8 @@ class Model:
 
     For a table, X is an array, a list of rows, a pandas or Polars frame, or a Dataset. Where both the
     training data and X name their columns, they are matched by name and extra ones are ignored.
-    For a model of tensors, X is an array, or a tuple or dict with an array for each input.
+    For a model of tensors, X is an array, or a tuple or dict with an array for each input. An input with
+    steps may also be a list of rows of different lengths.
 
     X may also be a path, which is read as the commands read it. The keywords `ignore`, `separator`,
     `header`, `decimal`, `date_order`, `sheet` and `encoding` then say how, and so does `label` in `evaluate`.
@@ -87,20 +97,35 @@ class Model:
 
         `inputs` sets the order of the graph's inputs, and may add some that the graph ignores.
         """
-        roots = dict(zip(outputs, g.for_prediction(list(outputs.values())), strict=True))
-        for name, root in roots.items():
-            is_free = name != DOUBTFUL and not name.startswith(ONLY_FOR_TRAINING)
-            require(is_free, f"netsharp itself uses the name {quoted(name)}; give that output another")
-            has_rows = root.shape[:1] == (BATCH,)
-            require(has_rows, f"a model answers each row, but the output {quoted(name)} has no axis of rows")
-        program = Program(roots)
-        is_alone = is_row_wise(program) and ROW_NUMBERS not in program.inputs and SEED not in program.state
-        require(is_alone, "the network draws random numbers or mixes rows, so a row has no one answer")
-        inputs = inputs or [TensorSpec.of(name, leaf) for name, leaf in program.inputs.items()]
+        roots = _for_answers(outputs)
+        inputs = inputs or [TensorSpec.of(name, leaf) for name, leaf in Program(roots).inputs.items()]
         specs = tuple(TensorSpec.of(name, root) for name, root in roots.items())
         schema = Schema(None, 0, inputs=tuple(inputs), outputs=specs)
-        check_interface(program, schema)
+        check_interface(roots, schema)
         return Model(schema, Predictor(roots, arrays, threads, device))
+
+    @staticmethod
+    def from_graphs(
+        outputs_at: Callable[[int], Mapping[str, Node]],
+        arrays: Mapping[str, Array],
+        inputs: Sequence[TensorSpec],
+        longest: int,
+        lengths: Mapping[str, str] | None = None,
+        threads: int | None = None,
+        device: str = CPU,
+    ) -> "Model":
+        """Make a model with no task, for rows of any length up to a limit well above the `longest`.
+
+        `outputs_at` builds the graph of a size, in which no padding may change an answer. It may add to
+        `arrays`, and to `lengths`, which names the input or output with the lengths of each output of steps.
+        """
+        graphs = graphs_up_to_limit(lambda size: _for_answers(outputs_at(size)), longest)
+        specs = output_specs(list(graphs.values()), lengths or {})
+        schema = Schema(
+            None, 0, inputs=tuple(inputs), outputs=specs, padded_sizes=tuple(graphs), longest=longest
+        )
+        check_interface(roots := flattened(graphs), schema)
+        return Model(schema, predictor_for(schema, roots, arrays, threads, device))
 
     def __post_init__(self) -> None:
         if self.schema.bounds is not None:
@@ -136,18 +161,20 @@ class Model:
             return "the model", "use `netsharp import OLD --labels NAMES`"
         return "the script", NAMING_CLASSES
 
-    def run(self, inputs: Any, **reading: Any) -> dict[str, Array]:
+    def run(self, inputs: Any, **reading: Any) -> dict[str, Any]:
         """Compute every output, by name, from a dict of named inputs or from whatever `predict` takes.
 
         A table is the one input `features`. A model with a task gives `prediction`, and a classifier
-        also `probabilities` or `scores`.
+        also `probabilities` or `scores`. An output with steps is a list, with an array for each row.
         """
         schema = self.schema
         if type(inputs) is dict and not schema.inputs and list(inputs) == [FEATURES]:
             inputs = inputs[FEATURES]
         if not schema.task:
             outputs = self._outputs(inputs, reading)
-            return {y.name: outputs[y.name] for y in schema.outputs}
+            return {
+                y.name: list(outputs[y.name]) if y.lengths else outputs[y.name] for y in schema.given_outputs
+            }
         predictions, per_class = self._answers(self._outputs(inputs, reading))
         return {PREDICTION: predictions} | ({} if per_class is None else {schema.per_class: per_class})
 
@@ -159,7 +186,7 @@ class Model:
         if self.schema.task:
             return self._answers(self._outputs(X, reading))[0]
         outputs = self.run(X, **reading)
-        return outputs if len(outputs) > 1 else outputs[self.schema.outputs[0].name]
+        return outputs if len(outputs) > 1 else next(iter(outputs.values()))
 
     def predict_proba(self, X: Any, **reading: Any) -> Array:
         """Each row's probability of each class, as [rows, classes] in the order of `schema.classes`."""
@@ -221,13 +248,19 @@ class Model:
         )
         self._disclose(path)
 
-    def export(self, path: str | os.PathLike[str], target: str | None = None) -> tuple[str, ...]:
+    def export(
+        self, path: str | os.PathLike[str], target: str | None = None, max_length: int | None = None
+    ) -> tuple[str, ...]:
         """Write the model in the form that the name's suffix stands for, as safely as `save` does.
 
         `.onnx`, `.nn` (Net# with its weights), or machine code for `target`: `.o`, `.so`, `.dll`, `.dylib`
         or `.wasm`. Each takes raw inputs and predicts the same. Gives lines that say what was written.
+
+        Rows that differ in length come padded to `max_length` steps, by default the most in training.
         """
-        lines = export_model(Path(path), self.schema, self.predictor, self.source, target)
+        schema, predictor = with_fixed_size(self.schema, self.predictor, max_length)
+        lines = export_model(Path(path), schema, predictor, self.source, target)
+        lines += on_padding(self.schema, schema)
         self._disclose(path)
         return lines
 
@@ -238,6 +271,8 @@ class Model:
         order. It returns the probabilities, scores or numbers; with no task, what `predict` gives.
         """
         require_torch("to_torch")
+        if self.schema.padded_sizes:
+            return Model(*with_fixed_size(self.schema, self.predictor, None)).to_torch()
         from netsharp.backends.pytorch.lowering import as_module
 
         outputs, inputs = self.predictor.program.outputs, {x.name: x.node() for x in self.schema.graph_inputs}
@@ -289,6 +324,8 @@ class Model:
         if not dataset.rows:
             empty = self.predictor.program.outputs
             return {name: np.zeros(with_rows(y.shape, 0), y.dtype) for name, y in empty.items()}
+        if self.schema.padded_sizes:
+            check_lengths(self.schema, dataset.inputs, dataset.origin)
         outputs = self.predictor.run(dataset.inputs)
         if DOUBTFUL in outputs and 1 in outputs[DOUBTFUL].tobytes():
             self._look_into(outputs, dataset, X)
@@ -297,13 +334,26 @@ class Model:
     def _look_into(self, outputs: dict[str, Array], dataset: Dataset, X: Any) -> None:
         """Find out why some row is DOUBTFUL. A caller that passes a Dataset reports far values itself."""
         if self._bad_indices is not None:
-            roots, rows = self.predictor.program.roots, np.flatnonzero(outputs[DOUBTFUL])
-            check_indices(roots, self.predictor.arrays, dataset, rows)
+            self.predictor.check_indices(dataset, np.flatnonzero(outputs[DOUBTFUL]))
         if self.schema.task:
             require_finite_answers(outputs, dataset)
         if not isinstance(X, Dataset):
             for note in FarValues(self.schema).add(dataset.features).notes:
                 warn(note)
+
+
+def _for_answers(outputs: Mapping[str, Node]) -> dict[str, Node]:
+    """The outputs as in prediction, if each row has an answer of its own."""
+    roots = dict(zip(outputs, g.for_prediction(list(outputs.values())), strict=True))
+    for name, root in roots.items():
+        is_free = name != DOUBTFUL and not name.startswith(ONLY_FOR_TRAINING)
+        require(is_free, f"netsharp itself uses the name {quoted(name)}; give that output another")
+        has_rows = root.shape[:1] == (BATCH,)
+        require(has_rows, f"a model answers each row, but the output {quoted(name)} has no axis of rows")
+    program = Program(roots)
+    is_alone = is_row_wise(program) and ROW_NUMBERS not in program.inputs and SEED not in program.state
+    require(is_alone, "the network draws random numbers or mixes rows, so a row has no one answer")
+    return roots
 
 
 def _no_task(wanted: str) -> NetsharpError:

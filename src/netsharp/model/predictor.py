@@ -8,12 +8,12 @@ import numpy as np
 
 from netsharp import graph as g
 from netsharp.backends.runner import Runner
-from netsharp.data.dataset import FEATURES, Features
+from netsharp.data.dataset import FEATURES, Dataset, Features, dense_rows
 from netsharp.data.schema import LARGEST
 from netsharp.graph import Array, Node, Program
 from netsharp.graph.node import batch_axes
 from netsharp.graph.windows import window_views
-from netsharp.model.indices import bad_index_count, row_sums
+from netsharp.model.indices import bad_index_count, check_indices, row_sums
 from netsharp.model.runners import runner_for
 from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, is_blurring
 from netsharp.options import CPU
@@ -66,6 +66,11 @@ class Predictor:
         self._bounds: dict[str, Array] = {}
         self._runners: dict[tuple[object, ...], Runner] = {}
 
+    @property
+    def roots(self) -> Mapping[str, Node]:
+        """The outputs that a file stores."""
+        return self.program.outputs
+
     def run(self, inputs: dict[str, Features] | Features, rows: Array | None = None) -> dict[str, Array]:
         """Compute every output, for the listed rows or for all. A bare matrix is a table's features."""
         if type(inputs) is not dict:
@@ -79,6 +84,11 @@ class Predictor:
         if self.label_origin is not None:
             outputs[PREDICTION] = outputs[PREDICTION] + self.label_origin
         return outputs
+
+    def check_indices(self, dataset: Dataset, rows: Array) -> None:
+        """Raise an error for the first of these rows that indexes outside a table."""
+        fed = {name: dense_rows(x, rows) for name, x in dataset.inputs.items()}
+        check_indices(self.program.roots, {**self.arrays, **fed}, dataset.origin, rows)
 
     def watch(self, bounds: Array) -> None:
         """Make a row DOUBTFUL if a feature is outside the bounds, [2, features]. The code stays."""

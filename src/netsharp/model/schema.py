@@ -44,6 +44,10 @@ class Schema:
     """The range of each column in the training data, in the user's units."""
     outputs: tuple[TensorSpec, ...] = ()
     """What a model with no task gives."""
+    padded_sizes: tuple[int, ...] = ()
+    """If rows differ in length, the numbers of steps that it has graphs for. The last is the limit."""
+    longest: int = 0
+    """The most steps that a row had in training."""
 
     @cached_property
     def takes_tensors(self) -> bool:
@@ -57,7 +61,15 @@ class Schema:
     @property
     def graph_inputs(self) -> tuple[TensorSpec, ...]:
         """What the graph takes. A table is the case of one input."""
-        return self.inputs if self.takes_tensors else (TensorSpec(FEATURES, (self.feature_count,)),)
+        lengths = {TensorSpec(x.lengths, (), "int32"): None for x in self.inputs if x.lengths}
+        return (
+            (*self.inputs, *lengths) if self.takes_tensors else (TensorSpec(FEATURES, (self.feature_count,)),)
+        )
+
+    @property
+    def given_outputs(self) -> tuple[TensorSpec, ...]:
+        """The outputs but for those that only tell the others' lengths."""
+        return tuple(y for y in self.outputs if all(y.name != other.lengths for other in self.outputs))
 
     @property
     def input_summary(self) -> str:
@@ -66,8 +78,8 @@ class Schema:
 
     @property
     def answer_size(self) -> int:
-        """How many numbers the model gives for each row, apart from a classifier's choice of class."""
-        return sum(prod(y.shape) for y in self.outputs) or len(self.classes) or self.target_count
+        """How many numbers the model gives for each row or step, apart from a classifier's choice."""
+        return sum(prod(y.sized(1).shape) for y in self.outputs) or len(self.classes) or self.target_count
 
     @property
     def graph_outputs(self) -> tuple[TensorSpec, ...]:

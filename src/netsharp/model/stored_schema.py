@@ -13,6 +13,7 @@ from netsharp.data.dataset import TensorSpec
 from netsharp.data.schema import NUMBER, Column, ImageFormat, Ranges, Source
 from netsharp.errors import ShapeError
 from netsharp.graph.node import require
+from netsharp.graph.padding import STEPS
 from netsharp.model.schema import Schema
 from netsharp.options import Label, Task
 
@@ -57,6 +58,8 @@ class _StoredFeatures(Struct, omit_defaults=True):
     source: _StoredSource | None = None
     ranges: _StoredRanges | None = None
     inputs: tuple[TensorSpec, ...] = ()
+    sizes: tuple[_Count, ...] = ()
+    longest: _Count = 0
 
 
 class _StoredSchema(Struct, omit_defaults=True):
@@ -80,6 +83,7 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
     features = _StoredFeatures(
         schema.feature_count, schema.feature_names, None, schema.has_fills, schema.image, inputs=schema.inputs
     )
+    features.sizes, features.longest = schema.padded_sizes, schema.longest
     if schema.columns is not None:
         features.columns = [
             {"position": position, **entry}
@@ -120,6 +124,7 @@ def schema_from_json(value: Any) -> Schema:
     require(len(set(map(type, classes))) <= 1, "its classes are not of one plain type")
     require(len(set(classes)) == len(classes), "it lists a class twice")
     require(not names or len(names) == len(set(names)) == count, "it doesn't have one name for each feature")
+    _check_sequences(stored)
     _check_tensors(stored)
     if features.image:
         _check_image(features.image, count)
@@ -139,6 +144,8 @@ def schema_from_json(value: Any) -> Schema:
         features.fills,
         _ranges(features.ranges, count) if features.ranges and columns else None,
         stored.outputs,
+        features.sizes,
+        features.longest,
     )
 
 
@@ -156,13 +163,29 @@ def _columns(entries: list[dict[str, Any]], count: int) -> tuple[Column, ...]:
 
 
 def _check_tensors(stored: _StoredSchema) -> None:
-    inputs, count = stored.features.inputs, stored.features.count
+    inputs, count = [x.sized(1) for x in stored.features.inputs], stored.features.count
     sizes = [prod(x.shape) if len(x.shape) < MOST_AXES and min((1, *x.shape)) > 0 else 0 for x in inputs]
     are_shapes = all(0 < size <= _MOST_FEATURES for size in sizes)
     fit = sum(sizes) in (0, count) if count else len({x.name for x in inputs}) == len(inputs) > 0
     require(are_shapes and fit, "its inputs don't suit its features")
     has_outputs = len({y.name for y in stored.outputs}) == len(stored.outputs) > 0 and not count
     require(not stored.outputs if stored.task else has_outputs, "its outputs don't suit its task")
+
+
+def _check_sequences(stored: _StoredSchema) -> None:
+    features, sizes = stored.features, stored.features.sizes
+    lengths = {x.lengths for x in features.inputs if x.lengths}
+    counts = {y.name for y in stored.outputs if (y.shape, y.dtype) == ((), "int32")}
+    are_sound = (
+        all(x.shape.count(STEPS) == (x.shape[:1] == (STEPS,)) == bool(x.lengths) for x in features.inputs)
+        and all(y.lengths in lengths | counts if STEPS in y.shape else not y.lengths for y in stored.outputs)
+        and lengths.isdisjoint(x.name for x in (*features.inputs, *stored.outputs))
+        and bool(lengths) == bool(sizes) == bool(features.longest)
+        and all(a < b for a, b in pairwise((0, *sizes)))
+        and features.longest <= max(sizes, default=0)
+        and not (sizes and features.count)
+    )
+    require(are_sound, "its sequences don't suit its sizes")
 
 
 def _check_image(image: ImageFormat, count: int) -> None:

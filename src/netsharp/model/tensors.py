@@ -1,13 +1,15 @@
 """The user's arrays as named inputs of any shape, checked against what a model takes."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from math import isfinite
 from typing import Any
 
 import numpy as np
 
+from netsharp.backends.ragged import Ragged, as_ragged, is_ragged, lengths_in, lengths_name, sharing_lengths
 from netsharp.data.dataset import TensorSpec
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Place
 from netsharp.forking import to_numpy
 from netsharp.graph import Array
 from netsharp.wording import counted, listed, quoted
@@ -23,22 +25,48 @@ WHOLE_RANGES = {"int32": (-(2**31), 2**31 - 1), "uint8": (0, 255), "bool": (0, 1
 def are_several(X: Any) -> bool:
     """Whether X is a dict or a tuple of arrays, as opposed to the rows of one array."""
     if isinstance(X, tuple):
-        return bool(X) and all(getattr(part, "shape", ()) for part in X)
+        return bool(X) and all(getattr(part, "shape", ()) or is_ragged(part) for part in X)
     return isinstance(X, Mapping) and not hasattr(X, "shape")
 
 
-def as_tensors(X: Any, specs: Sequence[TensorSpec] | None = None, origin: str = "X") -> dict[str, Array]:
+def as_tensors(X: Any, specs: Sequence[TensorSpec] | None = None, origin: str = "X") -> dict[str, Any]:
     """Convert an array, or a tuple or dict of arrays, to contiguous arrays by name.
 
     With `specs`, X must have those names, shapes and types. Without them, real numbers become float32 and
-    integers int32. An array that is already right is not copied.
+    integers int32. An array that is already right is not copied. Rows of different lengths become `Ragged`.
     """
     values, wanted = _by_name(X, specs, origin), {spec.name: spec for spec in specs or ()}
-    tensors = {name: _converted(value, wanted.get(name), what) for name, (what, value) in values.items()}
+    tensors = {name: _input(value, wanted.get(name), what, name) for name, (what, value) in values.items()}
     if len(tensors) > 1 and len({len(array) for array in tensors.values()}) > 1:
         counts = ", ".join(f"{len(array):,} for {quoted(name)}" for name, array in tensors.items())
         raise NetsharpError(f"{origin} has more rows for one input than for another: {counts}")
+    if not specs:
+        return sharing_lengths(tensors)
+    lengths = lengths_in(tensors)
+    for x in tensors.values():
+        if isinstance(x, Ragged) and (differs := x.lengths != lengths[x.lengths_name]).any():
+            row, others = int(differs.argmax()), [y.name for y in specs if y.lengths == x.lengths_name]
+            fault = f"the inputs {listed(others)} must have the same number of steps"
+            raise NetsharpError(Place(origin, row=row), ": ", fault)
     return tensors
+
+
+def _input(value: Any, spec: TensorSpec | None, what: str, name: str) -> Array | Ragged:
+    if not (spec.lengths if spec else is_ragged(value)):
+        return _converted(value, spec, what)
+    if spec and not isinstance(value, Ragged) and not len(value if hasattr(value, "__len__") else [0]):
+        value = np.zeros((0, *spec.sized(1).shape), spec.dtype)
+    rows = as_ragged(value, spec.lengths if spec and spec.lengths else lengths_name(name), what)
+    if spec and rows.shape[1:] != spec.shape:
+        found = ", ".join(["rows", "steps", *map(str, rows.shape[2:])])
+        advice = "; for a single row, pass [x]" * (len(rows.shape) == len(spec.shape))
+        raise NetsharpError(f"{what} is of shape [{found}], but the model takes {spec}{advice}")
+    try:
+        return replace(rows, values=_converted(rows.values, spec, what, 1))
+    except NetsharpError:
+        for at, row in enumerate(rows):  # this finds the row at fault
+            _converted(row, spec, f"{what}[{at}]", 1)
+        raise
 
 
 def _by_name(X: Any, specs: Sequence[TensorSpec] | None, origin: str) -> dict[str, tuple[str, Any]]:
@@ -61,11 +89,12 @@ def _by_name(X: Any, specs: Sequence[TensorSpec] | None, origin: str) -> dict[st
     return dict(zip(names, values, strict=True))
 
 
-def _converted(value: Any, spec: TensorSpec | None, what: str) -> Array:
+def _converted(value: Any, spec: TensorSpec | None, what: str, skipped: int = 0) -> Array:
+    """The value lacks the first `skipped` axes of the spec's shape."""
     given = value if type(value) is np.ndarray else _as_array(value, what)
     if given.dtype.kind not in _TYPES:
         raise NetsharpError(f"{what} holds values of type {given.dtype}; an input takes numbers")
-    if spec and (not given.ndim or given.shape[1:] != spec.shape):
+    if spec and (not given.ndim or given.shape[1:] != spec.shape[skipped:]):
         advice = "; for a single row, add an axis in front with x[None]" * (given.shape == spec.shape)
         raise NetsharpError(f"{what} is of shape {list(given.shape)}, but the model takes {spec}{advice}")
     if not given.ndim or 0 in given.shape[1:]:
@@ -74,7 +103,7 @@ def _converted(value: Any, spec: TensorSpec | None, what: str) -> Array:
         )
     dtype = spec.dtype if spec else _TYPES[given.dtype.kind]
     if dtype == "float32":
-        return _as_reals(given, what)
+        return _as_reals(given, what, bool(spec and spec.gaps))
     if given.dtype.kind == "f":
         raise NetsharpError(
             f"{what} holds {given.dtype}, but the model takes {spec}; if the values are whole "
@@ -96,17 +125,22 @@ def _as_array(value: Any, what: str) -> Array:
         # pandas gives objects for its nullable types, even where no value is missing.
         return np.array(array.tolist()) if array.dtype == object and array.ndim else array
     except ValueError:
-        raise NetsharpError(f"{what} has rows of different lengths; pad them alike") from None
+        raise NetsharpError(
+            f"{what} has rows of different lengths, but this input takes rows of one shape"
+        ) from None
 
 
-def _as_reals(given: Array, what: str) -> Array:
+def _as_reals(given: Array, what: str, allows_gaps: bool) -> Array:
     if given.dtype == np.float32:
         reals = np.ascontiguousarray(given)
     else:
         with np.errstate(over="ignore"):
             reals = np.ascontiguousarray(given, np.float32)
     # The sum of squares is finite for nearly all sound data, and needs no temporary array.
-    if not isfinite(np.vdot(reals, reals)) and (unusable := ~np.isfinite(reals)).any():
+    if (
+        not isfinite(np.vdot(reals, reals))
+        and (unusable := np.isinf(reals) if allows_gaps else ~np.isfinite(reals)).any()
+    ):
         raise _bad_value(given, unusable, what, "but this input takes finite float32 numbers; replace it")
     return reals
 

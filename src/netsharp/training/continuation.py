@@ -18,7 +18,7 @@ from netsharp.graph.modes import WhenTraining
 from netsharp.graph.node import rewrite
 from netsharp.graph.random import SEED
 from netsharp.model import Model
-from netsharp.model.indices import bad_index_count, check_indices
+from netsharp.model.indices import bad_index_count
 from netsharp.model.runners import runner_for
 from netsharp.model.scaling import FILLS
 from netsharp.options import Settings
@@ -74,8 +74,7 @@ class Continuation:
         weights = given_weights(targets, settings, sample_weight)
         values = targets.values if schema.classes else scaled_targets(targets.values, self._state)
         if self._looks_up:
-            predictor = self.model.predictor
-            check_indices(predictor.program.roots, predictor.arrays, dataset, np.arange(dataset.rows))
+            self.model.predictor.check_indices(dataset, np.arange(dataset.rows))
         runner, inputs = self._ready(dataset, values, weights, settings)
 
         rows = np.arange(dataset.rows) if weights is None else np.flatnonzero(weights)

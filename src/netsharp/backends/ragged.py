@@ -1,0 +1,295 @@
+"""Rows of different lengths: their arrays, and a graph for each size that no padding changes."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.backends.reference import evaluate
+from netsharp.errors import NetsharpError
+from netsharp.forking import cached_property, to_numpy
+from netsharp.graph import BATCH, Array, Node, Shape
+from netsharp.graph.elementwise import Elementwise
+from netsharp.graph.leaves import State, named_leaves
+from netsharp.graph.node import batch_axes, rewrite
+from netsharp.graph.padding import STEPS, Masked, are_alike, masked
+from netsharp.graph.random import ROW_NUMBERS
+
+_TRIAL_SIZE = 16
+_TRIAL_ROWS = 3
+_TOLERANCE = 1e-7
+"""The trial runs in float64, so any larger difference is not rounding."""
+
+
+@dataclass(frozen=True, eq=False)
+class Ragged:
+    """An array of [rows, steps, ...] whose rows have their own numbers of steps, at least one."""
+
+    values: Array
+    """The steps of all the rows, one after another."""
+    lengths: Array
+    lengths_name: str
+    """The graph's input for the lengths. Arrays that name the same one have the same lengths."""
+
+    @classmethod
+    def of(cls, rows: Sequence[Array] | Array, lengths_name: str) -> Self:
+        if isinstance(rows, np.ndarray):
+            lengths = np.full(len(rows), rows.shape[1], np.int32)
+            return cls(rows.reshape(len(rows) * rows.shape[1], *rows.shape[2:]), lengths, lengths_name)
+        return cls(np.concatenate(rows), np.fromiter(map(len, rows), np.int32, len(rows)), lengths_name)
+
+    @property
+    def shape(self) -> Shape:
+        return (len(self), STEPS, *self.values.shape[1:])
+
+    @property
+    def dtype(self) -> Any:
+        return self.values.dtype
+
+    @cached_property
+    def starts(self) -> Array:
+        return np.asarray(self.lengths.cumsum(dtype=np.int64) - self.lengths)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self.values[at : at + n] for at, n in zip(self.starts, self.lengths, strict=True))
+
+    def __getitem__(self, rows: Array | slice) -> "Ragged":
+        lengths = self.lengths[rows]
+        shifts = self.starts[rows] - (lengths.cumsum() - lengths)
+        return Ragged(
+            self.values[shifts.repeat(lengths) + np.arange(lengths.sum())], lengths, self.lengths_name
+        )
+
+    def astype(self, dtype: Any) -> "Ragged":
+        return Ragged(self.values.astype(dtype), self.lengths, self.lengths_name)
+
+    def padded(self, size: int, rows: Array | slice = slice(None)) -> Array:
+        """The rows as [rows, size, ...], cut short or with their last steps repeated.
+
+        Zeros might be no valid index, or have no logarithm, whose NaN would reach the gradients.
+        """
+        steps = np.minimum(np.arange(size), self.lengths[rows, None] - 1)
+        return np.asarray(self.values.take(self.starts[rows, None] + steps, 0))
+
+
+Inputs: TypeAlias = Mapping[str, Any]
+"""Arrays by name, some of which may be `Ragged`."""
+
+
+def is_ragged(rows: Any) -> bool:
+    """Whether it is a list, or an array or a column of objects, whose rows differ in length."""
+    if not (isinstance(rows, list) or (getattr(rows, "dtype", None) == np.dtype(object) and rows.ndim == 1)):
+        return isinstance(rows, Ragged)
+    are_rows = all(isinstance(row, list | tuple) or getattr(row, "shape", ()) for row in rows)
+    return are_rows and len(set(map(len, rows))) > 1
+
+
+def as_ragged(given: Any, lengths_name: str, what: str) -> Ragged:
+    """Converts a user's rows, whatever their lengths. `what` is their name in an error."""
+    if isinstance(given, Ragged):
+        return replace(given, lengths_name=lengths_name)
+    if getattr(given, "ndim", 0) > 1 and given.shape[1]:
+        return Ragged.of(to_numpy(given), lengths_name)
+    if isinstance(given, str | Mapping) or not hasattr(given, "__len__"):
+        raise NetsharpError(f"{what} must be a list with a sequence for each row, not {given!r:.60}")
+    rows: list[Array] = []
+    for at, item in enumerate(given):
+        try:
+            row = np.asarray(item) if isinstance(item, list | tuple) else to_numpy(item)
+        except ValueError:
+            raise NetsharpError(
+                f"{what}[{at}] has steps of different shapes; give each the same values"
+            ) from None
+        if not row.ndim or row.dtype.kind not in "fiub":
+            advice = "; for a single row, pass [x]" * (row.dtype.kind in "fiub")
+            raise NetsharpError(f"{what}[{at}] must be a sequence of numbers, not {item!r:.60}{advice}")
+        if not len(row):
+            raise NetsharpError(f"{what}[{at}] is empty; a sequence needs at least one step")
+        if rows and row.shape[1:] != rows[0].shape[1:]:
+            raise NetsharpError(
+                f"{what}[{at}] is of shape {list(row.shape)} and {what}[0] of {list(rows[0].shape)}, but "
+                "rows may differ only in their first axis, the steps; transpose [channels, steps]"
+            )
+        rows.append(row)
+    return Ragged.of(rows, lengths_name)
+
+
+def lengths_name(name: str) -> str:
+    return f"{name}/lengths"
+
+
+def sharing_lengths(inputs: Inputs) -> dict[str, Any]:
+    """The arrays, of which those that have the same lengths share the input for them."""
+    firsts: dict[bytes, str] = {}
+    return {
+        name: replace(x, lengths_name=firsts.setdefault(x.lengths.tobytes(), lengths_name(name)))
+        if isinstance(x, Ragged)
+        else x
+        for name, x in inputs.items()
+    }
+
+
+def lengths_in(inputs: Inputs) -> dict[str, Array]:
+    """The ragged arrays' lengths, by their names as inputs."""
+    return {x.lengths_name: x.lengths for x in inputs.values() if isinstance(x, Ragged)}
+
+
+def steps_needed(inputs: Inputs) -> Array:
+    """The length of each row's longest sequence."""
+    return np.asarray(np.maximum.reduce(list(lengths_in(inputs).values())))
+
+
+def padded_batch(inputs: Inputs, size: int, rows: Array | slice = slice(None)) -> dict[str, Array]:
+    """Some rows as the graph of this size takes them."""
+    arrays = {name: x.padded(size, rows) if isinstance(x, Ragged) else x[rows] for name, x in inputs.items()}
+    return arrays | {name: lengths[rows] for name, lengths in lengths_in(inputs).items()}
+
+
+class PaddingError(NetsharpError):
+    """Padding would change a result."""
+
+
+class AnyLength:
+    """The graphs of one function for any size, masked so that each row's result is that of the row unpadded.
+
+    `build` takes the inputs and their lengths by name, and gives the roots. `state` gives the arrays of all
+    that has been built. Whatever `graph.padding.masked` cannot mend shows in a trial, and is refused.
+    """
+
+    def __init__(
+        self,
+        build: Callable[[dict[str, Node]], Sequence[Node]],
+        example: Inputs,
+        state: Callable[[], Mapping[str, Array]] = dict,
+    ) -> None:
+        self._build, self._state = build, state
+        rows = np.arange(_TRIAL_ROWS + 1) % len(next(iter(example.values())))
+        self._example = {name: x[rows] for name, x in example.items()}
+        self._lengths = {name: g.batch_input(name, (), "int32") for name in lengths_in(example)}
+        self._graphs: dict[int, Masked] = {}
+        self._tried: set[int] = set()
+        """The numbers of nodes in the graphs that have passed a trial. Others like them need none."""
+
+    def at(self, size: int) -> Masked:
+        """The graph of this size. An error is that of `build`, unless it is a PaddingError."""
+        if size not in self._graphs:
+            roots = self._built(dict.fromkeys(self._lengths, size))
+            smaller = (1 << bits for bits in range(_TRIAL_SIZE.bit_length() - 1, (size - 1).bit_length()))
+            for other in smaller:  # a trial is quicker on few steps
+                if not self._tried:
+                    self.fits(other)
+            graph = self._masked(roots, size)
+            if (count := len(g.walk(graph.roots))) not in self._tried:
+                self._try(graph, size)
+                self._tried.add(count)
+            self._graphs[size] = graph
+        return self._graphs[size]
+
+    def fits(self, size: int) -> bool:
+        """Whether this size has a graph. A table of positions may be too short, or a kernel too long."""
+        try:
+            self.at(size)
+        except PaddingError:
+            raise
+        except NetsharpError:
+            return False
+        return True
+
+    def _built(self, sizes: Mapping[str, int]) -> Sequence[Node]:
+        def leaf(name: str, x: Any) -> Node:
+            shape = (sizes[x.lengths_name], *x.shape[2:]) if isinstance(x, Ragged) else x.shape[1:]
+            return g.batch_input(name, shape, str(x.dtype))
+
+        return self._build({name: leaf(name, x) for name, x in self._example.items()} | self._lengths)
+
+    def _others(self, firsts: Iterable[int]) -> Iterator[tuple[dict[str, int], Sequence[Node]]]:
+        """The graphs that can be built at these sizes, in which each further input of lengths is one less."""
+        for first in firsts:
+            sizes = {name: first - at for at, name in enumerate(self._lengths)}
+            with suppress(NetsharpError):
+                if min(sizes.values()) > 0:
+                    yield sizes, self._built(sizes)
+
+    def _masked(self, roots: Sequence[Node], size: int) -> Masked:
+        graph = Masked(list(roots), [{} for _ in roots])
+        for sizes, twins in self._others([size // 2, 2 * size + len(self._lengths), size - 1]):
+            graph = masked(roots, twins, {(size, sizes[name]): x for name, x in self._lengths.items()})
+            if are_alike(roots, twins):
+                break
+        return graph
+
+    def _try(self, graph: Masked, size: int) -> None:
+        """Compares the graph on padded rows with those of the rows' own lengths, on random weights."""
+        padded, rng = _settled(graph.roots), np.random.default_rng(0)
+        is_by_row = not any(map(_sums_rows, g.walk(padded)))
+        for sizes, roots in self._others(sorted({size - 1, size - 2, size // 2 + 1, 3} & {*range(size)})):
+            exact = _settled(roots)
+            arrays = _trial_state([*padded, *exact], self._state(), rng)
+            # A longer row beside them shows a length that is taken from the wrong row.
+            lengths = {name: np.array([n] * _TRIAL_ROWS + [size] * is_by_row) for name, n in sizes.items()}
+            found = evaluate(padded, arrays | self._rows(lengths, size), np.float64)
+            lengths = {name: x[:_TRIAL_ROWS] for name, x in lengths.items()}
+            wanted = evaluate(exact, arrays | self._rows(lengths, None), np.float64)
+            if len(found) != len(wanted) or not all(map(_agree, found, wanted, padded)):
+                raise PaddingError(
+                    "rows of different lengths are padded alike, and the padding would change this network's "
+                    "results. It uses the number of steps in a way that cannot be masked for it, such as a "
+                    "Python loop over the steps or a flip. Give `forward` an argument `lengths`, and leave "
+                    "out each row's steps from its length on; or give all rows one length"
+                )
+
+    def _rows(self, lengths: Mapping[str, Array], size: int | None) -> dict[str, Array]:
+        count = len(next(iter(lengths.values())))
+
+        def made(x: Any) -> Any:
+            if not isinstance(x, Ragged):
+                return x[:count]
+            own = lengths[x.lengths_name]
+            rows = [np.resize(row, (n, *row.shape[1:])) for row, n in zip(x, own, strict=False)]
+            return Ragged.of(rows, x.lengths_name).padded(size or own[0])
+
+        return {name: made(x) for name, x in self._example.items()} | {
+            **lengths,
+            ROW_NUMBERS: np.arange(count),
+        }
+
+
+def _settled(roots: Sequence[Node]) -> list[Node]:
+    """The results in training and in prediction, and the updates, with dropout that keeps everything."""
+
+    def steady(node: Node) -> Node:
+        return g.broadcast(g.constant(-1, "int32"), node.shape) if node.op == Elementwise("xor") else node
+
+    training, updates = g.for_training(roots)
+    return rewrite([*training, *updates.values(), *g.for_prediction(roots)], steady)
+
+
+def _sums_rows(node: Node) -> bool:
+    return not batch_axes(node.shape) and any(batch_axes(x.shape) for x in node.operands)
+
+
+def _trial_state(
+    roots: Sequence[Node], given: Mapping[str, Array], rng: np.random.Generator
+) -> dict[str, Array]:
+    """The weights get noise, since those that start at zero would hide a difference."""
+    arrays = {}
+    for name, leaf in named_leaves(roots, State).items():
+        array = given[name] if name in given else np.ones(leaf.shape, leaf.dtype)
+        is_weight = isinstance(leaf.op, State) and leaf.op.trainable
+        noise = rng.random(leaf.shape, np.float32) - 0.5 if is_weight else 0
+        arrays[name] = array + noise * max(leaf.shape[1:], default=1) ** -0.5 if is_weight else array
+    return arrays
+
+
+def _agree(found: Array, wanted: Array, node: Node) -> bool:
+    if found.ndim != wanted.ndim or any(size < BATCH for size in node.shape):
+        return False
+    found = found[tuple(map(slice, wanted.shape))]
+    scale = np.abs(wanted[np.isfinite(wanted)].astype(np.float64)).max(initial=0)
+    return found.shape == wanted.shape and np.allclose(found, wanted, 0, _TOLERANCE * scale, equal_nan=True)

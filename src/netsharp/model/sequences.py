@@ -1,0 +1,248 @@
+"""Models whose rows differ in length. Each has graphs of a few sizes over one set of weights."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace as replace_fields
+
+from netsharp import graph as g
+from netsharp.backends.ragged import PaddingError, padded_batch, steps_needed
+from netsharp.data.dataset import Dataset, TensorSpec
+from netsharp.errors import NetsharpError, Option, Place
+from netsharp.graph import BATCH, Array, Node
+from netsharp.graph.leaves import Input, State, named_leaves
+from netsharp.graph.node import require, rewrite
+from netsharp.graph.padding import STEPS, step_mask, steps_from
+from netsharp.model.graph_file import check_sizes
+from netsharp.model.indices import check_indices
+from netsharp.model.predictor import Predictor
+from netsharp.model.schema import Schema
+from netsharp.options import CPU
+from netsharp.wording import quoted
+
+_SMALLEST_SIZE = 8
+_USUAL_LIMIT = 4096
+_ROOM = 4
+"""A model takes rows this many times as long as the longest that it has seen, if that is above the usual."""
+_MOST_NODES, _MOST_CONSTANTS = 5000, 1 << 18
+"""A graph that grows with its size, by a Python loop or a stored mask, ends sooner, for a small file."""
+_VALUES_AT_ONCE = 1 << 22
+
+Graphs = Mapping[int, Mapping[str, Node]]
+"""The named outputs at each size, smallest first."""
+
+
+def graphs_up_to_limit(outputs_at: Callable[[int], Mapping[str, Node]], longest: int) -> Graphs:
+    """Builds the graphs of the powers of two, or of as many steps as the network can take."""
+    graphs = {longest: outputs_at(longest)}
+    weights = named_leaves(graphs[longest].values(), State)
+
+    def added(size: int) -> bool:
+        try:
+            outputs = outputs_at(size)
+            check_sizes(
+                roots := list(outputs.values()), max((prod(x.shape) for x in weights.values()), default=0)
+            )
+        except PaddingError:
+            raise
+        except NetsharpError:
+            return False
+        own = sum(prod(x.shape) for name, x in named_leaves(roots, State).items() if name not in weights)
+        if size > longest and (own > _MOST_CONSTANTS or len(g.walk(roots)) > _MOST_NODES):
+            return False
+        graphs[size] = outputs
+        return True
+
+    size = _SMALLEST_SIZE
+    while size < 2 * max(_USUAL_LIMIT, _ROOM * longest) and (added(size) or size < longest):
+        size *= 2
+    if max(graphs) < max(_USUAL_LIMIT, _ROOM * longest):
+        low, between = max(graphs), set[int]()
+        while size - low > 1:  # a table of positions may end anywhere
+            middle = (low + size) // 2
+            low, size = (middle, size) if added(middle) else (low, middle)
+            between.add(middle)
+        graphs = {n: outputs for n, outputs in graphs.items() if n == low or n not in between}
+    if len(graphs) == 1:  # a second shows which axes are steps
+        added(longest - 1)
+    return dict(sorted(graphs.items()))
+
+
+def flattened(graphs: Graphs) -> dict[str, Node]:
+    """The outputs of all sizes, by the names that they have in a file."""
+    return {f"{size}/{name}": y for size, outputs in graphs.items() for name, y in outputs.items()}
+
+
+def by_size(roots: Mapping[str, Node], schema: Schema) -> Graphs:
+    """The inverse of `flattened`."""
+    names = [y.name for y in schema.graph_outputs]
+    wanted = {f"{size}/{name}" for size in schema.padded_sizes for name in names}
+    require(roots.keys() == wanted, "its graphs don't suit its sizes")
+    return {size: {name: roots[f"{size}/{name}"] for name in names} for size in schema.padded_sizes}
+
+
+def predictor_for(
+    schema: Schema,
+    roots: Mapping[str, Node],
+    arrays: Mapping[str, Any],
+    threads: int | None = None,
+    device: str = CPU,
+) -> Predictor:
+    """Makes the predictor of a model's `roots`."""
+    if schema.padded_sizes:
+        return SequencePredictor(schema, roots, arrays, threads, device)
+    return Predictor(roots, arrays, threads, device)
+
+
+class SequencePredictor(Predictor):
+    """Runs each row in the smallest graph that holds it, which is compiled when it is first needed.
+
+    Its `program` is that of the longest row in training. An output with steps is an array of arrays.
+    """
+
+    def __init__(
+        self,
+        schema: Schema,
+        roots: Mapping[str, Node],
+        arrays: Mapping[str, Array],
+        threads: int | None,
+        device: str,
+    ) -> None:
+        self._schema, self._roots = schema, roots
+        self._sized = {size: Predictor(outputs, arrays) for size, outputs in by_size(roots, schema).items()}
+        super().__init__(self.at(schema.longest).program.outputs, arrays, threads, device)
+        self.arrays = {name: arrays[name] for name in named_leaves(roots.values(), State)}
+
+    @property
+    def roots(self) -> Mapping[str, Node]:
+        return self._roots
+
+    def size_for(self, length: int) -> int:
+        return next(size for size in self._sized if size >= length)
+
+    def at(self, length: int) -> Predictor:
+        return self._sized[self.size_for(length)]
+
+    def run(self, inputs: Any, rows: Array | None = None) -> dict[str, Array]:
+        needed, sizes = steps_needed(inputs), np.array(self._schema.padded_sizes)
+        rows = np.arange(len(needed)) if rows is None else rows
+        choices, outputs = sizes.searchsorted(needed[rows]), dict[str, Array]()
+        stepwise = {y.name: y for y in self._schema.outputs if y.lengths}
+        width = sum(prod(x.shape[1:]) for x in self._schema.inputs) + self._schema.answer_size
+        for size, places in ((int(sizes[at]), np.flatnonzero(choices == at)) for at in np.unique(choices)):
+            predictor, step = self._sized[size], 1 + _VALUES_AT_ONCE // (size * width)
+            predictor.threads, predictor.device = self.threads, self.device
+            for some in (places[start : start + step] for start in range(0, len(places), step)):
+                batch = padded_batch(inputs, size, rows[some])
+                results = predictor.run(batch)
+                for name, y in results.items():
+                    y = _cut(y, stepwise[name], batch | results) if name in stepwise else y
+                    if name not in outputs:
+                        outputs[name] = np.empty((len(rows), *y.shape[1:]), y.dtype)
+                    outputs[name][some] = y
+        return outputs
+
+    def check_indices(self, dataset: Dataset, rows: Array) -> None:
+        size = self.size_for(steps_needed(dataset.inputs)[rows[0]])
+        fed = padded_batch(dataset.inputs, size, rows[:1])
+        check_indices(self.at(size).program.roots, {**self.arrays, **fed}, dataset.origin, rows)
+
+    def write(self, arrays: Mapping[str, Array]) -> None:
+        super().write(arrays)
+        for predictor in self._sized.values():
+            predictor.write(arrays)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        graph = g.graph_to_json(list(self._roots.values()))
+        return _unpickle, (self._schema, list(self._roots), graph, self.arrays, self.threads)
+
+
+def _unpickle(
+    schema: Schema, names: list[str], graph: Any, arrays: dict[str, Array], threads: int | None
+) -> Predictor:
+    return predictor_for(schema, dict(zip(names, g.graph_from_json(graph), strict=True)), arrays, threads)
+
+
+def _cut(padded: Array, spec: TensorSpec, named: Mapping[str, Array]) -> Array:
+    rows = np.empty(len(padded), object)
+    for at, length in enumerate(named[str(spec.lengths)].clip(0).tolist()):
+        rows[at] = padded[at][tuple(slice(length if size == STEPS else None) for size in spec.shape)].copy()
+    return rows
+
+
+def output_specs(graphs: Sequence[Mapping[str, Node]], lengths: Mapping[str, str]) -> tuple[TensorSpec, ...]:
+    """Describes the outputs of two graphs of different sizes. Their axes of steps are those that differ."""
+    specs = []
+    for name, y in graphs[0].items():
+        sizes = zip(y.shape[1:], graphs[-1][name].shape[1:], strict=False)
+        shape = tuple(a if a == b else STEPS for a, b in sizes)
+        is_known = name in lengths or STEPS not in shape
+        require(is_known, f"the output {name!r} has steps, but their number in each row is not known")
+        specs.append(
+            replace_fields(
+                TensorSpec.of(name, y), shape=shape, lengths=lengths[name] if STEPS in shape else None
+            )
+        )
+    return tuple(specs)
+
+
+def check_lengths(schema: Schema, inputs: Mapping[str, Any], origin: str) -> None:
+    needed, limit = steps_needed(inputs), schema.padded_sizes[-1]
+    for row in np.flatnonzero(needed > limit)[:1].tolist():
+        fault = f"it has {needed[row]:,} steps, and this model takes up to {limit:,}; shorten it"
+        raise NetsharpError(Place(origin, row=row), ": ", fault)
+
+
+def with_fixed_size(schema: Schema, predictor: Predictor, steps: int | None) -> tuple[Schema, Predictor]:
+    """The model for exports: it takes rows that the caller has padded to so many steps, and their lengths.
+
+    The padding may hold any numbers. In the outputs it is zero.
+    """
+    if not isinstance(predictor, SequencePredictor):
+        if steps is not None:
+            raise NetsharpError(Option("max_length"), " is for a model whose rows differ in length")
+        return schema, predictor
+    steps = schema.longest if steps is None else steps
+    if not (isinstance(steps, int | np.integer) and 0 < steps <= schema.padded_sizes[-1]):
+        raise NetsharpError(
+            Option("max_length"), f" must be from 1 to {schema.padded_sizes[-1]:,}, not {steps!r:.60}"
+        )
+    steps = int(steps)
+    inputs = [x.sized(steps) for x in schema.graph_inputs]
+    leaves = {x.name: x.node() for x in inputs}
+    # A lookup, so that a length outside 1 to `steps` is refused as any index outside its table is.
+    lengths = {
+        x.lengths: g.gather(g.iota(steps), leaves[x.lengths] - 1) + 1 for x in schema.inputs if x.lengths
+    }
+    size, first = predictor.size_for(steps), g.constant(0, "int32")
+    padded = {
+        x.name: steps_from(leaves[x.name], first, size, lengths[x.lengths])
+        for x in schema.inputs
+        if x.lengths
+    }
+    new, old = leaves | lengths | padded, predictor.at(steps).program.outputs
+    roots = rewrite(list(old.values()), lambda x: new.get(x.op.name, x) if isinstance(x.op, Input) else x)
+    outputs = dict(zip(old, roots, strict=True))
+    for spec in schema.outputs:
+        for axis in (1 + at for at, n in enumerate(spec.shape) if n == STEPS):
+            y = outputs[spec.name]
+            y = g.slice_axis(y, axis, 0, min(steps, y.shape[axis])) if spec.lengths in lengths else y
+            mask = step_mask((lengths | outputs)[str(spec.lengths)], y.shape[axis])
+            shape = [BATCH, *(n if at == axis else 1 for at, n in enumerate(y.shape) if at)]
+            outputs[spec.name] = g.select(g.reshape(mask, shape), y, 0)
+    specs = tuple(replace_fields(y, shape=outputs[y.name].shape[1:], lengths=None) for y in schema.outputs)
+    fixed = replace(schema, inputs=tuple(inputs), outputs=specs, padded_sizes=(), longest=0)
+    return fixed, Predictor(outputs, predictor.arrays, predictor.threads, predictor.device)
+
+
+def on_padding(schema: Schema, fixed: Schema) -> tuple[str, ...]:
+    """What the user of an export must know."""
+    return tuple(
+        f"Pad each row of {quoted(x.name)} to {sized.shape[0]:,} steps, and give its real length, from 1 to "
+        f"{sized.shape[0]:,}, in {quoted(x.lengths)}"
+        for x, sized in zip(schema.inputs, fixed.inputs, strict=True)
+        if x.lengths
+    )
