@@ -16,6 +16,7 @@ from netsharp.backends.native.lower.bufferisation import bufferise
 from netsharp.backends.native.lower.layout_assignment import assign_layouts
 from netsharp.backends.native.lower.legalisation import pad_images, separate_loops, split_merged_axes
 from netsharp.backends.native.lower.lowering import lower
+from netsharp.backends.native.lower.sparse_updates import update_sparsely
 from netsharp.backends.native.printer import dump, show_loops, show_schedule
 from netsharp.backends.native.request import Manifest, Request
 from netsharp.backends.native.schedule.barriers import dependencies, needs_final_barrier, place_barriers
@@ -71,9 +72,9 @@ def plan_stages(request: Request) -> Schedule:
     """Rewrites the graph, and then schedules it for as many threads as pay their way."""
     program = request.program
     dump("graph", show_program, program)
-    padding = partial(pad_images, request=request)
-    for graph_pass in (expand_composites, split_merged_axes, simplify, padding, separate_loops):
-        program = program.transformed(graph_pass)
+    program = program.transformed(expand_composites).transformed(split_merged_axes).transformed(simplify)
+    program = update_sparsely(program, request)
+    program = program.transformed(partial(pad_images, request=request)).transformed(separate_loops)
     dump("primitives", show_program, program)
     schedule = choose_parts(partial(_schedule, program, request), request)
     dump("loops", show_loops, schedule.nests)

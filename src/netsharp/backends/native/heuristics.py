@@ -41,8 +41,8 @@ class Heuristics:
     ) -> _Option:
         """Settles a decision, for which the cost model favours `best` and any of the options is right.
 
-        The decisions are "rows last", "winograd", "sum by lines", "packing", "tile width" and
-        "parallelisation". A subclass may take another option, but always the same one for the same subject.
+        The decisions are "sparse update", "rows last", "winograd", "sum by lines", "packing", "tile width"
+        and "parallelisation". A subclass may take another option, but always the same for the same subject.
         """
         return best
 

@@ -171,7 +171,7 @@ class _Microkernel:
 
     def emit(self) -> None:
         stage, nest = self.stage, self.nest
-        if nest.scatters:
+        if nest.scatters and not nest.adds_to:
             clearing = _clearing(stage)
             is_cleared_once = stage.chunks and not clearing.chunks  # a sum over all the chunks
             f, argument = self.f, self.evaluator.argument

@@ -42,8 +42,13 @@ class Buffer:
     """The logical axis that each of those is."""
     places: int = 1
     """The number of steps' values that it holds, if a loop writes it."""
-    is_carried: bool = False
-    """Whether it holds a loop's state. Then it has two writers: one before the loop, and one inside."""
+    has_two_writers: bool = False
+    """Whether one nest gives it first values and another goes on from those, as with a loop's state."""
+
+    @property
+    def is_temporary(self) -> bool:
+        """Whether it is scratch that one nest fills, which may therefore run earlier, or in every part."""
+        return self.space == "scratch" and not self.has_two_writers
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,13 +203,23 @@ class Nest:
     """Change these only through `set_stores`, which drops what was derived from them."""
     reduction: Reduction | None = None
     scatters: bool = False
-    """Whether it clears its buffer and then adds to places that may repeat."""
+    """Whether it adds to places that may repeat. It first clears its buffer, unless another nest has."""
     part: Axis | None = None
     """If it is set, each part sums its own rows, and this axis indexes the place of that part's sum."""
     after: set[Nest] = field(default_factory=set)
     """The nests that must finish first."""
     loop: Time | None = None
     """The loop at each step of which it runs."""
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether its loops must stop at the real rows, because others would land on places that count."""
+        return self.scatters or any(place.parts() for place in self.writes())
+
+    @property
+    def adds_to(self) -> list[Load]:
+        """The places where it goes on from another nest's values, and so reads too."""
+        return [place for place in self.writes() if self.scatters and place.buffer.has_two_writers]
 
     @property
     def repeats(self) -> int:

@@ -6,6 +6,7 @@ Every other value is recomputed inside the nests that use it.
 from collections import Counter
 from collections.abc import Iterable, Iterator, Set
 
+from netsharp.backends.native.lower.sparse_updates import SetRows, SumsAt
 from netsharp.graph import Node, Program, walk
 from netsharp.graph.convolution import ConvolutionOp
 from netsharp.graph.elementwise import Cast, Elementwise
@@ -25,7 +26,7 @@ _MANY = 2
 
 def bufferise(program: Program, capacity: int, reordered: Set[Node]) -> set[Node]:
     """The values to store: results of sums, operands of products, and whatever would be computed twice."""
-    stored = set(program.updates.values())
+    stored = {new.operands[2] if isinstance(new.op, SetRows) else new for new in program.updates.values()}
     evaluations = Counter(program.outputs.values())
     depth: Counter[Node] = Counter()
     in_loops = varying(nodes := walk(program.roots))
@@ -39,7 +40,7 @@ def bufferise(program: Program, capacity: int, reordered: Set[Node]) -> set[Node
         transposes = _transposes(node, capacity, reordered)
         # A bound on depth bounds the recursion of everything that walks expressions.
         too_deep = node.operands and depth[node] > MAX_INLINED_DEPTH
-        always = isinstance(node.op, Reduce | MatMul | ScatterAdd | Fold | ConvolutionOp)
+        always = isinstance(node.op, Reduce | MatMul | ScatterAdd | SumsAt | Fold | ConvolutionOp)
         if always or too_deep or ((computes or transposes) and evaluations[node] > 1):
             stored.add(node)
         if isinstance(node.op, MatMul):
@@ -50,7 +51,7 @@ def bufferise(program: Program, capacity: int, reordered: Set[Node]) -> set[Node
         for operand in dict.fromkeys(node.operands):
             if isinstance(node.op, MatMul) and isinstance(operand.op, Transpose):
                 continue  # what lies behind it is stored
-            is_positions = isinstance(node.op, ScatterAdd) and operand is node.operands[1]
+            is_positions = isinstance(node.op, ScatterAdd | SumsAt | SetRows) and operand.dtype == "int32"
             twice = not isinstance(node.op, Elementwise) and node.operands.count(operand) > 1
             once = 1 if node in stored else evaluations[node]
             every_step = node in in_loops and operand not in in_loops and not isinstance(node.op, Step)

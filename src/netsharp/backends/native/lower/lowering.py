@@ -5,7 +5,7 @@ from itertools import pairwise
 from math import prod
 
 from netsharp.backends.native.ir.index import Index
-from netsharp.backends.native.ir.nests import Buffer, Expr, Indices, Nest, Store
+from netsharp.backends.native.ir.nests import Buffer, Expr, Indices, Load, Nest, Number, Store
 from netsharp.backends.native.lower import convolution, winograd
 from netsharp.backends.native.lower.loops import lower_loop
 from netsharp.backends.native.lower.nest_builder import (
@@ -18,10 +18,11 @@ from netsharp.backends.native.lower.nest_builder import (
     shifted,
 )
 from netsharp.backends.native.lower.packing import lower_product
+from netsharp.backends.native.lower.sparse_updates import SetRows, SumsAt
 from netsharp.backends.native.lower.sparsity import mostly_zero_nodes
 from netsharp.backends.native.lower.winograd import cuts_for
 from netsharp.backends.native.request import Request
-from netsharp.graph import BATCH, Node, Program
+from netsharp.graph import BATCH, Node, Program, Shape
 from netsharp.graph.convolution import Convolve, FilterGradient, ImageGradient
 from netsharp.graph.indexing import ScatterAdd
 from netsharp.graph.layout import Concat, Reshape
@@ -51,7 +52,10 @@ def lower(
         output = builder.array(node, Buffer(node.dtype, "output", name, has_rows=BATCH in node.shape))
         builder.copy(node, output, range(len(node.shape)))
     for old, new in program.updates.items():
-        builder.copy(new, builder.leaf(old), builder.order(old))
+        if isinstance(new.op, SetRows):
+            _set_rows(builder, *new.operands)
+        else:
+            builder.copy(new, builder.leaf(old), builder.order(old))
     return builder.nests
 
 
@@ -70,6 +74,8 @@ def _compute(builder: NestBuilder, node: Node, request: Request, mostly_zeros: s
             return convolution.image_gradient(builder, node, slides)
         case FilterGradient(slides):
             return convolution.filter_gradient(builder, node, slides, node.operands[1] in mostly_zeros)
+        case SumsAt(size):
+            return _sums_at(builder, node, size)
         case Reduce("add", axes) if _sums_images(builder, node.operands[0], axes):
             return _sum_by_rows(builder, node, axes)
     result = home or builder.array(node, Buffer(node.dtype, mostly_zeros=node in mostly_zeros))
@@ -83,7 +89,7 @@ def _compute(builder: NestBuilder, node: Node, request: Request, mostly_zeros: s
         case Fold(slides):
             _fold(builder, node, slides, result)
         case ScatterAdd(_, stacked):
-            _scatter(builder, node, stacked, result)
+            _scatter(builder, node, node.shape, stacked, result)
         case Concat(axis) if len({x.shape for x in node.operands}) == 1 and node.operands[0].shape[axis] > 1:
             _join_equal_pieces(builder, node, axis, result)
         case Reshape() if builder.is_reordered(node.operands[0]) and not builder.is_reordered(node):
@@ -159,8 +165,29 @@ def _fold(builder: NestBuilder, node: Node, slides: Slides, result: Writer) -> N
     builder.add_nest(axes, result(at), term, tuple(axis for axis in tries if axis.extent > 1))
 
 
-def _scatter(builder: NestBuilder, node: Node, stacked: int, result: Writer) -> None:
-    rows, positions = node.operands
+def _scatter(builder: NestBuilder, node: Node, table: Shape, stacked: int, result: Writer) -> None:
+    rows, positions, *_ = node.operands
     axes, at = builder.loops(rows.shape)
-    place = result(builder.looked_up(positions, node.shape, stacked, at))
+    place = result(builder.looked_up(positions, table, stacked, at))
     builder.add_nest(axes, place, builder.value(rows, at), scatters=True)
+
+
+def _sums_at(builder: NestBuilder, node: Node, size: int) -> Reader:
+    """Adds into a whole table, of which only the wanted rows are cleared or read."""
+    wanted = node.operands[2]
+    shape = (size, *node.shape[len(wanted.shape) :])
+    table, (axes, at) = builder.scratch(shape), builder.loops(node.shape)
+    table.buffer.has_two_writers = True
+
+    def row(at: Indices) -> Load:
+        return table(builder.looked_up(wanted, shape, 0, at))
+
+    builder.add_nest(axes, row(at), Number(node.dtype, 0))
+    _scatter(builder, node, shape, 0, table)
+    return row
+
+
+def _set_rows(builder: NestBuilder, table: Node, positions: Node, rows: Node) -> None:
+    axes, at = builder.loops(rows.shape)
+    place = builder.leaf(table)(builder.looked_up(positions, table.shape, 0, at))
+    builder.add_nest(axes, place, builder.value(rows, at))

@@ -107,7 +107,7 @@ class _Footprint:
         self._reads: dict[Buffer, set[Ownership | None]] = defaultdict(set)
         self._writes: dict[Buffer, Ownership | None] = {}
         for stage in stages:
-            for load in stage.nest.reads():
+            for load in stage.nest.reads() + stage.nest.adds_to:
                 self._reads[load.buffer].add(stage.owned(load))
             if not stage.replicated:
                 self._writes |= {place.buffer: stage.owned(place) for place in stage.nest.writes()}

@@ -57,7 +57,7 @@ def fuse(nests: Sequence[Nest], heuristics: Heuristics) -> list[Nest]:
 
 
 def _sources(nest: Nest) -> set[Buffer]:
-    return {load.buffer for load in nest.reads() if not isinstance(load, PreviousStep)}
+    return {load.buffer for load in nest.reads() + nest.adds_to if not isinstance(load, PreviousStep)}
 
 
 def _with_whole_loops(earlier: set[Nest], nest: Nest, kept: Iterable[Nest]) -> set[Nest]:
@@ -78,13 +78,12 @@ def _without_dead_nests(nests: Sequence[Nest]) -> list[Nest]:
 
 
 def _is_wanted(store: Store, read: set[Buffer]) -> bool:
-    buffer = store.place.buffer
-    return buffer.space != "scratch" or buffer.is_carried or buffer in read
+    return not store.place.buffer.is_temporary or store.place.buffer in read
 
 
 def _absorbed(producer: Nest, consumer: Nest) -> bool:
     """Moves the consumer's store into the producer, if that is right and worthwhile, and says if it did."""
-    if consumer.reduction or consumer.scatters or producer.scatters or consumer.axes != producer.axes:
+    if consumer.reduction or consumer.is_exact or producer.is_exact or consumer.axes != producer.axes:
         return False
     if producer.is_block or consumer.is_block or producer.loop is not consumer.loop:
         return False

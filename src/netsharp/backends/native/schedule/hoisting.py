@@ -20,9 +20,7 @@ def hoist(nests: Sequence[Nest]) -> list[Nest]:
     for nest in nests:
         if (
             not (nest.loop or any(axis.is_batch for axis in nest.all_axes))
-            and all(
-                place.buffer.space == "scratch" and not place.buffer.is_carried for place in nest.writes()
-            )
+            and all(place.buffer.is_temporary for place in nest.writes())
             and all(is_fixed(load.buffer) for load in nest.reads())
         ):
             for place in nest.writes():

@@ -74,7 +74,7 @@ class _Strategy:
         self.writes: dict[Buffer, _Access] = {}
         self.cycles = 0.0
         for stage in stages:
-            for load in stage.nest.reads():
+            for load in stage.nest.reads() + stage.nest.adds_to:
                 self.reads[load.buffer].add(_Access(stage.owned(load), stage.replicated))
             for place in stage.nest.writes():
                 self.writes[place.buffer] = _Access(stage.owned(place), stage.replicated)
@@ -100,7 +100,7 @@ def parallelise(
         for place in nest.writes():
             writers[place.buffer].add(n)
     for n, nest in enumerate(nests if parts > 1 else []):
-        for buffer in dict.fromkeys(load.buffer for load in nest.reads()):
+        for buffer in dict.fromkeys(load.buffer for load in nest.reads() + nest.adds_to):
             for w in sorted(writers[buffer] - {n}):
                 table = np.array(
                     [[_handover(buffer, a, b, request, parts) for b in strategies[n]] for a in strategies[w]]
@@ -169,7 +169,7 @@ def _ways_to_share(stage: Stage, request: Request, parts: int) -> list[list[Stag
 def _without_partial_sums(stage: Stage, parts: int) -> list[Stage]:
     """The stage repeated by every part, left to the first, and split along each axis, where that is safe."""
     nest, options = stage.nest, [stage]
-    if all(place.buffer.space == "scratch" and not place.buffer.is_carried for place in nest.writes()):
+    if all(place.buffer.is_temporary for place in nest.writes()):
         options.insert(0, replace(stage, replicated=True))
     for axis in nest.axes:
         option = stage.divided(axis, parts)

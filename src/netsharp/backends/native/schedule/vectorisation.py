@@ -36,7 +36,7 @@ def vectorise(nest: Nest, request: Request) -> Stage:
         row_axis = _row_axis(nest, is_weight_bound)
         skip = _skipped_terms(nest, vector_axis, row_axis)
         return Stage(nest, lanes, vector_axis, row_axis, is_weight_bound=is_weight_bound, skip=skip)
-    if vector_axis and len(nest.axes) > 1 and not nest.scatters:
+    if vector_axis and len(nest.axes) > 1 and not nest.is_exact:
         for load in [] if nest.is_block else nest.reads():
             for axis in nest.axes[:-1]:
                 if is_transposed(load, vector_axis, axis, lanes):
