@@ -10,12 +10,25 @@ from netsharp.cntk.core.feeder import Feeder
 from netsharp.cntk.core.functions import Function, as_variable, combine
 from netsharp.cntk.errors import call_error
 from netsharp.cntk.logging import ProgressWriter
-from netsharp.cntk.variables import Variable
+from netsharp.cntk.ops import sequence
+from netsharp.cntk.variables import Variable, walk
 
 
 def as_function(variable: Variable) -> Function:
     output = as_variable(variable)
     return output if isinstance(output, Function) else combine(output)
+
+
+def counted_variable(criterion: Variable) -> Variable:
+    """The variable whose samples count: the criterion, or if it sums the minibatch, what it sums."""
+    below = walk([criterion], lambda x: () if x.has_batch_axis else x.inputs)
+    return next((x for x in below if x.has_batch_axis), criterion)
+
+
+def sample_counter(criterion: Variable) -> Function | None:
+    """If the criterion's samples are the steps of sequences, the function that counts those of each."""
+    counted = counted_variable(criterion)
+    return sequence.reduce_sum(sequence.broadcast_as(1, counted)) if counted.sequence_axis else None
 
 
 class Evaluator:
@@ -25,6 +38,7 @@ class Evaluator:
         self, eval_function: Variable | None, progress_writers: Iterable[ProgressWriter] | None = None
     ) -> None:
         self.evaluation_function = None if eval_function is None else as_function(eval_function)
+        self._counter = None if eval_function is None else sample_counter(as_variable(eval_function))
         self._writers: list[ProgressWriter] = checked_list(
             progress_writers, ProgressWriter, "progress writers"
         )
@@ -39,7 +53,10 @@ class Evaluator:
         metric = self._metric()
         values = metric.eval(arguments)
         if metric.output.has_batch_axis:
+            values = np.concatenate(values) if metric.output.sequence_axis else values
             samples = len(values)
+        elif self._counter is not None:
+            samples = int(self._counter.eval(arguments).sum())
         else:
             _, samples = Feeder({x.uid: x for x in metric.arguments})(arguments)
         total = float(np.sum(values, dtype=np.float64))

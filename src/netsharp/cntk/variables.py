@@ -14,14 +14,14 @@ from weakref import WeakSet
 
 import numpy as np
 
-from netsharp.cntk.arguments import InferredDimension, as_array, as_shape, check_dtype
+from netsharp.cntk.arguments import FreeDimension, InferredDimension, as_array, as_shape, check_dtype, checked_list
 from netsharp.cntk.axis import Axis
 from netsharp.cntk.cntk_py import next_seed
-from netsharp.cntk.errors import call_error, refuse, refuse_sequences
+from netsharp.cntk.errors import call_error, refuse
 from netsharp.cntk.initializer import Initializer
 from netsharp.errors import ShapeError
 from netsharp.graph import Array, Shape
-from netsharp.graph.node import topological_order
+from netsharp.graph.node import require, topological_order
 
 UNKNOWN_SHAPE = (-2,)
 
@@ -40,6 +40,9 @@ class Variable:
     dtype = np.float32
     inputs: tuple[Variable, ...] = ()
     """The operands. Only a `Function` has any."""
+    op_name = ""
+    sequence_axis: Axis | None = None
+    """The axis of time, if each row of the batch is a sequence of samples."""
 
     __array_ufunc__ = None  # so that `array * variable` comes to __rmul__
 
@@ -49,11 +52,12 @@ class Variable:
 
     @property
     def has_shape(self) -> bool:
-        return all(size > 0 for size in self.shape)
+        return all(size > 0 or size == FreeDimension for size in self.shape)
 
     @property
     def dynamic_axes(self) -> tuple[Axis, ...]:
-        return (Axis.default_batch_axis(),) if self.has_batch_axis else ()
+        axes = (Axis.default_batch_axis() if self.has_batch_axis else None, self.sequence_axis)
+        return tuple(axis for axis in axes if axis)
 
     @property
     def outputs(self) -> tuple[Variable, ...]:
@@ -61,7 +65,9 @@ class Variable:
 
     def __repr__(self) -> str:
         sizes = " x ".join(str(size) if size > 0 else "?" for size in self.shape)
-        return f"{type(self).__name__}({self.name or self.uid!r}, [{'#' * self.has_batch_axis}], [{sizes}])"
+        short = {Axis.default_batch_axis(): "#", Axis.default_dynamic_axis(): "*"}
+        axes = ", ".join(short.get(axis, axis.name) for axis in self.dynamic_axes)
+        return f"{type(self).__name__}({self.name or self.uid!r}, [{axes}], [{sizes}])"
 
     # The operators are calls of `cntk.ops`, which lies above this module, so `cntk/methods.py` attaches them.
     __add__: ClassVar[Operator]
@@ -103,7 +109,7 @@ def input_variable(
     name: str = "",
 ) -> Input:
     check_dtype(dtype)
-    variable = Input(as_shape(shape), _has_batch_axis(dynamic_axes), name)
+    variable = _with_axes(Input(as_shape(shape), True, name), dynamic_axes)
     if not variable.has_shape:
         refuse(f"an input of shape {variable.shape}", "give every axis its size")
     variable.needs_gradient, variable.is_sparse = needs_gradient, is_sparse
@@ -111,24 +117,27 @@ def input_variable(
 
 
 def placeholder(shape: Any = None, dynamic_axes: Sequence[Axis] | None = None, name: str = "") -> Placeholder:
-    return Placeholder(
-        UNKNOWN_SHAPE if shape is None else as_shape(shape), _has_batch_axis(dynamic_axes), name
-    )
+    return _with_axes(Placeholder(UNKNOWN_SHAPE if shape is None else as_shape(shape), True, name), dynamic_axes)
 
 
-def _has_batch_axis(dynamic_axes: Sequence[Axis] | Axis | None) -> bool:
+_Leaf = TypeVar("_Leaf", bound=Variable)
+
+
+def _with_axes(x: _Leaf, dynamic_axes: Sequence[Axis] | Axis | None) -> _Leaf:
     if dynamic_axes is None:
-        return True
-    axes = [dynamic_axes] if isinstance(dynamic_axes, Axis) else list(dynamic_axes)
-    if axes not in ([], [Axis.default_batch_axis()]):
-        refuse_sequences("a dynamic axis other than the batch")
-    return bool(axes)
+        return x
+    axes = checked_list(dynamic_axes, Axis, "dynamic axes")
+    x.has_batch_axis = bool(axes)
+    x.sequence_axis = next((axis for axis in axes if axis.is_sequence_axis), None)
+    if sorted(axes, key=repr) != sorted(x.dynamic_axes, key=repr):
+        raise call_error(f"the dynamic axes are the batch's and then at most one of sequences, not {axes}")
+    return x
 
 
 def walk(
     roots: Iterable[Variable], inputs_of: Callable[[Variable], Sequence[Variable]] = lambda v: v.inputs
 ) -> list[Variable]:
-    """List the roots and all that they depend on, with operands before their users."""
+    """List the roots and all that they depend on, with operands before their users but in loops."""
     return topological_order(roots, inputs_of)
 
 
@@ -173,6 +182,7 @@ class Stored(Variable):
         """Take this shape, unless the variable already has a complete one."""
         if self.has_shape:
             return
+        require(FreeDimension not in shape, "weights cannot take their size from an axis that varies")
         if self._array is not None and self._array.ndim:
             self._array = self._fitted(self._array, shape)
         if (record := _inferred.get()) is not None:
@@ -302,6 +312,7 @@ class TensorType:
 
     shape: Shape = ()
     is_sparse: bool = False
+    sequence_axis: Axis | None = None
 
     def __getitem__(self, shape: Any) -> TensorType:
         return TensorType(as_shape(shape), self.is_sparse)
@@ -310,7 +321,8 @@ class TensorType:
 def input_of_type(kind: Any, name: str) -> Input:
     """Make an input from a `TensorType`, a shape, or a variable that it should resemble."""
     if isinstance(kind, TensorType | Variable):
-        return input_variable(kind.shape, is_sparse=kind.is_sparse, name=name)
+        axes = kind.sequence_axis and [Axis.default_batch_axis(), kind.sequence_axis]
+        return input_variable(kind.shape, is_sparse=kind.is_sparse, dynamic_axes=axes, name=name)
     return input_variable(() if kind is float else kind, name=name)
 
 

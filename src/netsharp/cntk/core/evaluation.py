@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from netsharp import graph as g
 from netsharp.backends.devices import require_torch
 from netsharp.cntk.cntk_py import next_seed
-from netsharp.cntk.core.execution import Executable
-from netsharp.cntk.core.functions import Function, as_variable, as_variables
-from netsharp.cntk.core.lowering import Lowering
-from netsharp.cntk.core.rules import as_result, leaf
+from netsharp.cntk.core.execution import Executable, SequenceExecutable, executable_for
+from netsharp.cntk.core.functions import Function, as_variable, as_variables, operation
+from netsharp.cntk.core.lowering import LENGTHS, Lowering, read_results
+from netsharp.cntk.core.rules import as_result, broadcast_together
 from netsharp.cntk.errors import call_error, refuse
-from netsharp.cntk.variables import Input, Variable
-from netsharp.graph import Array, Program
+from netsharp.cntk.variables import Variable, input_variable
+from netsharp.graph import Array, Node, Program
 from netsharp.graph.random import SEED
 
 if TYPE_CHECKING:
@@ -98,6 +98,8 @@ def to_torch(function: Function) -> torch.nn.Module:
     lowered = Lowering([function.output])
     if not all(x.has_batch_axis for x in function.arguments):
         refuse("to_torch of a function with an input that has no batch axis")
+    if lowered.sequences:
+        refuse("to_torch of a function of sequences")
     (output,) = g.for_prediction([as_result(lowered[function.output])])
     return as_module(output, {name: x.current() for name, x in lowered.stored.items()})
 
@@ -115,33 +117,42 @@ def _values(
     function: Function, wanted: Variables, arguments: Any, seed: int | None = None
 ) -> dict[Variable, Array]:
     """Compute the wanted values: as in training if there is a seed, and otherwise as in prediction."""
+
+    def build(lowered: Lowering) -> Program:
+        program = Program(lowered.results(wanted), lowered.assigned)
+        return program.transformed(g.for_prediction if seed is None else lambda x: g.for_training(x)[0])
+
     key = (wanted, seed is None)
     if key not in function.executables:
-        lowered = Lowering(wanted, within=function)
-        program = _program([as_result(lowered[x]) for x in wanted], lowered.assigned)
-        program = program.transformed(g.for_prediction if seed is None else lambda x: g.for_training(x)[0])
-        function.executables[key] = Executable(program, lowered.stored, lowered.arguments)
+        function.executables[key] = executable_for(Lowering(wanted, within=function), build)
     return _run(function.executables[key], wanted, arguments, seed)
+
+
+@operation("ElementTimes")
+def _weighted(x: Node, weights: Node) -> Node:
+    return Node.__mul__(*broadcast_together(x, weights))
 
 
 def _gradients(
     function: Function, roots: Variables, sources: Variables, at: Any, seed: int, is_weighted: bool = False
 ) -> dict[Variable, Array]:
-    key = (roots, sources, is_weighted)
-    if key not in function.executables:
-        lowered, total = Lowering(roots, within=function), g.constant(0)
+    def build(lowered: Lowering) -> Program:
         for x in sources:
             if x.is_output or x not in lowered.nodes:
                 raise call_error(f"{x} is not an input or a parameter of the function")
-        for index, root in enumerate(roots):
-            value = as_result(lowered[root])
-            if is_weighted:
-                name = _weight_name(index)
-                lowered.arguments[name] = Input(root.shape, root.has_batch_axis, name)
-                value = value * leaf(lowered.arguments[name], name)
-            total = total + g.reduce_sum(value)
+            if x in lowered.sequences and lowered.sequences[x].entries:
+                raise call_error(f"the gradient of the sparse {x} needs needs_gradient=True")
+        total = sum((g.reduce_sum(lowered[x]) for x in terms), g.constant(0))
         nodes = g.gradients(g.for_training([total])[0][0], [lowered.nodes[x] for x in sources])
-        function.executables[key] = Executable(_program(nodes, {}), lowered.stored, lowered.arguments)
+        lengths = {name: node for name, node in lowered.results(sources).items() if name.endswith(LENGTHS)}
+        return Program({str(index): node for index, node in enumerate(nodes)} | lengths)
+
+    key = (roots, sources, is_weighted)
+    if key not in function.executables:
+        terms = [
+            _weighted(x, input_variable(x.shape, dynamic_axes=x.dynamic_axes, name=_weight_name(index))) if is_weighted else x for index, x in enumerate(roots)
+        ]
+        function.executables[key] = executable_for(Lowering(terms, within=function), build)
     return _run(function.executables[key], sources, at, seed)
 
 
@@ -149,12 +160,9 @@ def _weight_name(index: int) -> str:
     return f"root gradient {index}"
 
 
-def _program(nodes: list[g.Node], updates: Mapping[g.Node, g.Node]) -> Program:
-    return Program({str(index): node for index, node in enumerate(nodes)}, updates)
-
-
-def _run(executable: Executable, keys: Variables, arguments: Any, seed: int | None) -> dict[Variable, Array]:
+def _run(
+    executable: Executable | SequenceExecutable, keys: Variables, arguments: Any, seed: int | None
+) -> dict[Variable, Array]:
     if executable.is_random:
         executable.write({SEED: next_seed() if seed is None else seed})
-    results = executable.run(*executable.feed(arguments))
-    return dict(zip(keys, results.values(), strict=True))
+    return read_results(executable.run(*executable.feed(arguments)), keys)

@@ -1,6 +1,6 @@
 """Running a lowered program: compiling it, and keeping its copies of the weights current."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -9,12 +9,16 @@ from netsharp.backends.devices import runner_on
 from netsharp.backends.runner import Runner
 from netsharp.cntk.cntk_py import SETTINGS
 from netsharp.cntk.core.feeder import Feeder
+from netsharp.cntk.core.lowering import Lowering
+from netsharp.cntk.errors import call_error
 from netsharp.cntk.variables import Stored, Variable
+from netsharp.errors import ShapeError
 from netsharp.graph import Array, Program
 from netsharp.graph.random import ROW_NUMBERS
 from netsharp.model.predictor import is_row_wise, rows_at_a_time
 
 _LEAST_GROWN_CAPACITY = 64
+_FAULT = "fault"
 
 
 class Executable:
@@ -87,3 +91,57 @@ class Executable:
         self._runner = runner_on(SETTINGS.device, self._program, state, capacity, SETTINGS.threads, sample)
         self._most_rows = most_rows
         self.stale.clear()
+
+
+class SequenceExecutable:
+    """Runs like an `Executable`, and has one for each size that its sequences have been padded to."""
+
+    def __init__(self, lowered: Lowering, build: Callable[[Lowering], Program]) -> None:
+        self._lowered, self._build = lowered, build
+        self.feed = Feeder(lowered.arguments, lowered.exact_axes)
+        self.is_random = ROW_NUMBERS in build(lowered).inputs
+        given = set(lowered.lengths.values())
+        makers = {y.lengths: x for x, y in reversed(lowered.sequences.items()) if y.lengths not in given}
+        self._checked = list(makers.values())
+        """The first variable of each set of lengths that the program computes, the latest first."""
+        self._by_size: dict[tuple[object, ...], Executable] = {}
+        self._settings: dict[str, Array | float] = {}
+        self._informed: set[Executable] = set()
+
+    def write(self, settings: Mapping[str, Array | float]) -> None:
+        self._settings.update(settings)
+        self._informed.clear()
+
+    def run(self, arrays: dict[str, Array], rows: int, position: int = 0) -> dict[str, Array]:
+        key = tuple(array.shape[1:] for array in arrays.values())
+        if (executable := self._by_size.get(key)) is None:
+            executable = self._by_size[key] = self._sized(arrays)
+        if executable not in self._informed:
+            executable.write(self._settings)
+            self._informed.add(executable)
+        results = executable.run(arrays, rows, position)
+        if self._checked and (faults := results.pop(_FAULT)).any():
+            x = self._checked[faults.max() - 1]
+            raise call_error(
+                f"{x.op_name} (made at {getattr(x, 'origin', '')}) cannot take sequence {faults.argmax()}: it would "
+                "have no steps or more than before, or its operands' lengths differ",
+                ShapeError,
+            )
+        return results
+
+    def _sized(self, arrays: Mapping[str, Array]) -> Executable:
+        lowered = self._lowered.sized(arrays)
+        program = self._build(lowered)
+        if self._checked:
+            fault = g.constant(0, "int32")
+            for number, y in enumerate((lowered.sequences[x] for x in self._checked), 1):
+                fault = g.select((y.lengths < 1) | (y.lengths > y.size), number, fault)
+            program = Program({**program.outputs, _FAULT: g.for_prediction([fault])[0]}, program.updates)
+        return Executable(program, lowered.stored, lowered.arguments)
+
+
+def executable_for(lowered: Lowering, build: Callable[[Lowering], Program]) -> Executable | SequenceExecutable:
+    """The program that `build` makes of a lowering, ready for any data. It may add to `lowered.stored`."""
+    if lowered.sequences:
+        return SequenceExecutable(lowered, build)
+    return Executable(build(lowered), lowered.stored, lowered.arguments)

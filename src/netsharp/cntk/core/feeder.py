@@ -1,54 +1,50 @@
 """Turning the data that a user passes into the arrays that a compiled program reads."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from netsharp.cntk.arguments import as_array, check_dtype
-from netsharp.cntk.errors import call_error, refuse_sequences
+from netsharp.cntk.arguments import as_array
+from netsharp.cntk.axis import Axis
+from netsharp.cntk.core.lowering import LENGTHS, POSITIONS
+from netsharp.cntk.core.values import Sequences, as_sequences, not_a_sequence, padded
+from netsharp.cntk.errors import call_error
 from netsharp.cntk.variables import Variable
 from netsharp.errors import ShapeError
 from netsharp.graph import Array
 from netsharp.wording import counted
 
 _FLOAT32 = np.dtype(np.float32)
+_SPARSE_BELOW = 1 / 8
+"""Sparse samples with a larger share of entries are quicker to multiply when they are dense."""
 
 
-class Value:
-    """CNTK's wrapper for data. netsharp takes plain arrays, so each way to make a Value gives an array."""
-
-    def __new__(cls, batch: Any, device: Any = None) -> Any:
-        return as_array(batch, "a Value")
-
-    @staticmethod
-    def one_hot(batch: Any, num_classes: int, dtype: Any = None, device: Any = None) -> Array:
-        check_dtype(dtype)
-        classes = as_array(batch, "the classes")
-        if not np.isin(classes, np.arange(num_classes)).all():
-            raise call_error(f"classes must be whole numbers from 0 to {num_classes - 1}")
-        return np.equal.outer(classes, np.arange(num_classes)).astype(np.float32)
-
-
-class StreamData:
-    """A reader's data for one input. Unlike a plain array, it knows its own samples and sequences."""
-
-    def rows_for(self, x: Variable) -> Array:
-        """The data as a dense array with a row for each sample, in the input's shape."""
-        raise NotImplementedError
+def padded_length(length: int) -> int:
+    return 1 << (length - 1).bit_length()
 
 
 class Feeder:
-    """Turns the data that a user passes into one float32 array for each argument."""
+    """Turns the data that a user passes into arrays for the arguments' leaves.
 
-    def __init__(self, arguments: Mapping[str, Variable]) -> None:
-        self._arguments = [(name, x, x.shape if x.has_batch_axis else None) for name, x in arguments.items()]
+    Sequences are padded to one of a few lengths, or along the `exact` axes only to the longest of them.
+    """
+
+    def __init__(self, arguments: Mapping[str, Variable], exact: Container[Axis] = ()) -> None:
+        self._variables, self._exact = arguments, exact
+        self._arguments = [
+            (name, x, x.shape if x.has_batch_axis else None) for name, x in arguments.items() if not x.sequence_axis
+        ]
+        self._sequences = [(name, x, x.sequence_axis) for name, x in arguments.items() if x.sequence_axis]
+        self._usual: dict[Axis, int] = {}
+        """The length that all the first minibatch's sequences had, which then needs no padding."""
 
     def __call__(self, given: Any) -> tuple[dict[str, Array], int]:
         """Give the arrays by their leaves' names, and the number of rows. It runs for every minibatch."""
         if type(given) is not dict:
             given = self._as_dict(given)
-        arrays, rows = {}, 0
+        arrays, rows = self._padded(given) if self._sequences else ({}, 0)
         for name, x, shape in self._arguments:
             data = given.get(x)
             if not (
@@ -65,26 +61,69 @@ class Feeder:
                 rows = len(data)
         return arrays, rows or 1
 
+    def _padded(self, given: Mapping[Any, Any]) -> tuple[dict[str, Array], int]:
+        arrays: dict[str, Array] = {}
+        known: dict[Axis, tuple[Variable, Array, int]] = {}
+        rows = 0
+        for name, x, axis in self._sequences:
+            data = as_sequences(given[x] if x in given else self._by_name(x, given), x.shape, f"the data for {x.name or x.uid}")
+            data.check_fits(x)
+            lengths = np.ones(len(data), np.int32) if data.lengths is None else data.lengths.astype(np.int32)
+            if rows not in (0, len(lengths)):
+                counts = f"{counted(len(lengths), 'sequence')}, but the one before has {rows}"
+                raise call_error(f"the data for {x} has {counts}", ShapeError)
+            if axis not in known:
+                known[axis], arrays[name + LENGTHS] = (x, lengths, self._size(x, axis, lengths)), lengths
+            first, shared, size = known[axis]
+            if shared is not lengths and not np.array_equal(shared, lengths):
+                at = int((shared != lengths).argmax())
+                raise call_error(
+                    f"sequence {at} has {counted(int(lengths[at]), 'step')} for {x} and {shared[at]} for {first}; "
+                    "inputs of different lengths need a sequence_axis each, and one sample needs none",
+                    ShapeError,
+                )
+            arrays |= {name + kind: padded(part, lengths, size) for kind, part in _parts(data, x).items()}
+            rows = len(lengths)
+        return arrays, rows
+
+    def _size(self, x: Variable, axis: Axis, lengths: Array) -> int:
+        if not len(lengths) or not (shortest := lengths.min()):
+            raise call_error(f"the data for {x} needs sequences of at least one step", ShapeError)
+        longest = int(lengths.max())
+        usual = self._usual.setdefault(axis, longest if shortest == longest else 0)
+        return longest if longest == usual or axis in self._exact else padded_length(longest)
+
     def _as_dict(self, given: Any) -> dict[Any, Any]:
         if given is None or isinstance(given, Mapping):
             return dict(given or {})
-        if len(self._arguments) != 1:
-            count = len(self._arguments)
-            raise call_error(f"there are {count} inputs; pass {{variable: data, ...}}")
-        return {self._arguments[0][1]: given}
+        if len(self._variables) != 1:
+            raise call_error(f"there are {len(self._variables)} inputs; pass {{variable: data, ...}}")
+        return dict.fromkeys(self._variables.values(), given)
 
     def _by_name(self, x: Variable, given: Mapping[Any, Any]) -> Any:
         if not x.name or x.name not in given:
             raise call_error(f"no data was given for {x}")
-        if sum(other.name == x.name for _, other, _ in self._arguments) > 1:
+        if sum(other.name == x.name for other in self._variables.values()) > 1:
             raise call_error(f"several inputs are named {x.name!r}; use the variables as keys")
         return given[x.name]
 
 
+def _parts(data: Sequences, x: Variable) -> dict[str, Array]:
+    """The samples, by the ending of their leaf's name. Sparse ones are their entries' values and positions."""
+    if data.is_sparse and not x.needs_gradient:
+        counts = np.diff(data.samples.indptr)
+        most = int(counts.max())
+        if (width := padded_length(most) if most > 1 else 1) <= _SPARSE_BELOW * prod(x.shape):
+            values, positions = data.samples.data.astype(np.float32), data.samples.indices.astype(np.int32)
+            return {"": padded(values, counts, width), POSITIONS: padded(positions, counts, width)}
+    return {"": data.dense().reshape(-1, *x.shape)}
+
+
 def _converted(x: Variable, data: Any) -> Array:
     """Bring data into a variable's shape. A lone sample is a batch of one, and axes of size 1 are ignored."""
-    if isinstance(data, StreamData):
-        return data.rows_for(x)
+    if isinstance(data, Sequences):
+        data.check_fits(x)
+        return data.dense().reshape(-1, *x.shape)
     if isinstance(data, list) and data and hasattr(data[0], "toarray"):
         data = [row.toarray() for row in data]
     array = as_array(data, f"the data for {x}")
@@ -94,6 +133,6 @@ def _converted(x: Variable, data: Any) -> Array:
     if array.squeeze().shape == sample:
         return array.reshape((1, *x.shape) if x.has_batch_axis else x.shape)
     if x.has_batch_axis and array.ndim > 1 and array.shape[2:] == x.shape:
-        refuse_sequences(f"data of shape {array.shape} for {x}, which is a sequence for each sample,")
+        raise call_error(f"data of shape {array.shape} has sequences; {not_a_sequence(x)}", ShapeError)
     wanted = ", ".join(["samples"] * x.has_batch_axis + [str(size) for size in x.shape])
     raise call_error(f"the data for {x} must have shape ({wanted}), not {array.shape}", ShapeError)

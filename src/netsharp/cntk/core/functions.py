@@ -7,15 +7,21 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import suppress
 from enum import StrEnum
 from functools import update_wrapper
+from math import prod
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
+from weakref import WeakKeyDictionary, WeakSet
 
 from netsharp import graph as g
-from netsharp.cntk.arguments import as_array
-from netsharp.cntk.core.rules import stand_in
-from netsharp.cntk.errors import call_error, refuse_sequences
+from netsharp.cntk.arguments import FreeDimension, as_array
+from netsharp.cntk.axis import Axis
+from netsharp.cntk.core.recurrence import components, is_delay, is_loop
+from netsharp.cntk.core.rules import TRIAL_SIZE, stand_in
+from netsharp.cntk.core.sequences import Lowered, Padded, at_each_step
+from netsharp.cntk.errors import call_error, refuse
 from netsharp.cntk.variables import (
     UNKNOWN_SHAPE,
     Constant,
@@ -27,13 +33,17 @@ from netsharp.cntk.variables import (
     input_of_type,
     only_match,
     placeholder,
+    temporary_shapes,
     walk,
 )
 from netsharp.errors import ShapeError, users_line
 from netsharp.forking import cached_property
-from netsharp.graph import BATCH, Node
+from netsharp.graph import BATCH, Node, Shape
+from netsharp.graph.node import require
 
 _COMBINE = "Combine"
+_users: WeakKeyDictionary[Variable, WeakSet[Function]] = WeakKeyDictionary()
+"""The functions that take each variable, which must learn of it when a loop is closed."""
 
 
 class Function(Variable):
@@ -46,7 +56,6 @@ class Function(Variable):
 
     operation: Operation
     attributes: Mapping[str, Any]
-    op_name: str
     origin: str
     """The file and line of the user's call that made it."""
     declared: tuple[Variable, ...] | None = None
@@ -89,8 +98,8 @@ class Function(Variable):
         self.operation, self.inputs, self.attributes = operation, tuple(inputs), attributes
         self.op_name, self.origin = op_name or operation.op_name, origin or users_line()
         self.executables = {}
-        if len(self.outputs) == 1 and all(x.has_shape or isinstance(x, Stored) for x in inputs):
-            self._infer_shape()
+        self._register()
+        self._infer_shape()
         return self
 
     @staticmethod
@@ -98,29 +107,69 @@ class Function(Variable):
         """A function that has these outputs and computes nothing itself."""
         return Function.of(alias, outputs, {}, name, _COMBINE)
 
+    def _register(self) -> None:
+        for x in self.inputs:
+            if x.is_output or x.is_placeholder:
+                _users.setdefault(x, WeakSet()).add(self)
+
     def _infer_shape(self) -> None:
+        if len(self.outputs) > 1 or not all(map(_is_ready, self.inputs)):
+            return
         try:
-            self.operation.infer(*self.inputs, **self.attributes)
-            if all(x.has_shape for x in self.inputs):
-                node = self.subgraph()
-                self.shape, self.has_batch_axis = node.shape[1:], node.shape[0] == BATCH
+            self._infer()
         except ShapeError as error:
+            if self.operation.is_over_sequences and self.placeholders:  # they may yet become sequences
+                self.shape = UNKNOWN_SHAPE
+                return
             made = "" if users_line() == self.origin else f" (made at {self.origin})"
             given = ", ".join(f"{x.name} {x.shape}".strip() for x in self.inputs)
             raise call_error(f"{self.op_name}{made} cannot take {given}: {error.fault}", ShapeError) from None
 
-    def lower(self, operands: Sequence[Node], stream: int) -> Node:
+    def _infer(self) -> None:
+        self.operation.infer(*self.inputs, **self.attributes)
+        if not all(x.has_shape for x in self.inputs):
+            return
+        result = self._tried(TRIAL_SIZE)
+        shape, is_batched = _sample_of(result), isinstance(result, Padded) or result.shape[0] == BATCH
+        if self.operation.is_over_sequences or any(FreeDimension in x.shape for x in self.inputs):
+            others = _sample_of(self._tried(2 * TRIAL_SIZE))
+            shape = tuple(a if a == b else FreeDimension for a, b in zip(shape, others, strict=True))
+        has_steps = isinstance(result, Padded) if self.operation.is_over_sequences else is_batched
+        self.sequence_axis = self.operation.axis(*self.inputs, **self.attributes) if has_steps else None
+        self.shape, self.has_batch_axis = shape, is_batched
+
+    def lower(self, operands: Sequence[Lowered], stream: int) -> Lowered:
         """Apply the operation's rule to graph nodes. `stream` selects the random numbers that it draws."""
-        extra = {"stream": stream} if self.operation.is_random else {}
-        return self.operation.rule(*operands, **{**self.attributes, **extra})
+        operation = self.operation
+        attributes = {**self.attributes, "stream": stream} if operation.is_random else self.attributes
+        if operation.is_over_sequences:
+            for x, kind in zip(operands, operation.kinds, strict=True):
+                require(kind != "Padded" or isinstance(x, Padded), "it needs a sequence.input_variable's steps")
+                require(kind != "Node" or isinstance(x, Node), "an operand is a sequence already")
+        elif any(isinstance(x, Padded) for x in operands):
+            return at_each_step(lambda nodes: operation.rule(*nodes, **attributes), operands)
+        result: Lowered = operation.rule(*operands, **attributes)
+        return result
+
+    def _tried(self, size: int) -> Lowered:
+        """The result for leaves as the operands. Only operations over sequences see those as sequences."""
+        operands: list[Lowered] = []
+        for x in self.inputs:
+            operands.append(node := stand_in(x, size))
+            if x.sequence_axis and self.operation.is_over_sequences:
+                values = g.batch_input(x.uid, (size, *node.shape[1:]))
+                operands[-1] = Padded(values, g.batch_input(f"{x.uid} lengths", (), "int32"))
+        return self.lower(operands, stream=0)
 
     def subgraph(self) -> Node:
         """The graph of this one operation, with a leaf in the place of each operand."""
-        return self.lower([stand_in(x) for x in self.inputs], stream=0)
+        result = self._tried(TRIAL_SIZE)
+        return result.values if isinstance(result, Padded) else result
 
     def _become(self, other: Function) -> None:
         """Turn this object into the other function, for the methods that change a function in place."""
         self.__dict__ = vars(other) | {"executables": {}}
+        self._register()
 
     @property
     def outputs(self) -> tuple[Variable, ...]:
@@ -203,10 +252,12 @@ class Function(Variable):
         return _clone(self, method, substitutions or {})
 
     def replace_placeholders(self, substitutions: Mapping[Variable, Any]) -> Function:
-        """Replace placeholders in this function itself, rather than in a copy."""
-        if self in walk(map(as_variable, substitutions.values())):
-            refuse_sequences("a function that feeds itself")
-        self._become(self.clone("share", substitutions))
+        """Replace placeholders in this function itself. A value that depends on them closes a loop."""
+        sources = {old: as_variable(value) for old, value in substitutions.items()}
+        if set(self.placeholders).isdisjoint(walk(sources.values())):
+            self._become(self.clone("share", sources))
+        else:
+            close_loops(sources)
         return self
 
     def replace_placeholder(self, substitution: Any) -> Function:
@@ -226,7 +277,8 @@ class Function(Variable):
 
     def __repr__(self) -> str:
         def shown(x: Variable) -> str:
-            return f"Tensor[{','.join(map(str, x.shape)) if x.has_shape else '?'}]"
+            tensor = f"Tensor[{','.join(map(str, x.shape)) if x.has_shape else '?'}]"
+            return f"Sequence[{tensor}]" if x.sequence_axis else tensor
 
         takes = ", ".join(f"{x.name}: {shown(x)}" if x.name else shown(x) for x in self.signature)
         title = f"{self.name}: {self.op_name}" if self.name else self.op_name
@@ -260,6 +312,71 @@ class _NamedLayer(Function):
         return layer(*arguments, **named)
 
 
+def _is_ready(x: Variable) -> bool:
+    """Whether a function of x can infer its shape. Weights may take theirs from it."""
+    return x.has_shape or isinstance(x, Stored)
+
+
+def _sample_of(value: Lowered) -> Shape:
+    return value.sample if isinstance(value, Padded) else value.shape[1:]
+
+
+def close_loops(sources: Mapping[Variable, Variable]) -> None:
+    """Replace placeholders, in every function that takes them, by variables that may depend on them."""
+    if odd := next((x for x in sources if not x.is_placeholder), None):
+        raise call_error(f"{odd} is not a placeholder")
+    changed = {x: None for x in walk(sources, lambda x: list(_users.get(x, ()))) if isinstance(x, Function)}
+    for x in changed:
+        x.inputs, x.takes = (tuple(sources.get(y, y) for y in own) for own in (x.inputs, x.takes))
+        x.declared = tuple(y for y in x.declared or () if y not in sources) or None
+        x.shape, x.executables = UNKNOWN_SHAPE, {}
+        vars(x).pop("arguments", None)
+        x._register()
+    for part in components(changed, lambda x: [y for y in x.inputs if y in changed]):
+        members = [x for x in part if isinstance(x, Function)]
+        if is_loop(part):
+            _infer_loop(members)
+        else:
+            members[0]._infer_shape()
+
+
+def _infer_loop(members: Sequence[Function]) -> None:
+    """Find the shapes in a loop as a fixed point. Its states start as single numbers, which broadcast."""
+    inside, delays = set(members), [x for x in members if is_delay(x)]
+    body = members[len(delays) :]
+    if len({x.op_name for x in delays}) > 1:
+        raise call_error("a loop cannot have both past and future values")
+    if odd := next((x for x in body if x.operation.is_over_sequences), None):
+        refuse(f"{odd.op_name} (made at {odd.origin}) inside a recurrence", "it needs the whole sequence")
+    if not all(y in inside or _is_ready(y) for x in members for y in x.inputs):
+        return
+    for x in delays:
+        initial = x.inputs[1].shape
+        x.shape, x.has_batch_axis, x.sequence_axis = initial if prod(initial) > 1 else (), True, None
+    for _ in range(2 * len(delays) + 2):
+        before = [(x.shape, x.sequence_axis) for x in delays]
+        with temporary_shapes():
+            for x in body:
+                x.shape = UNKNOWN_SHAPE
+                with suppress(ShapeError):
+                    x._infer()
+                if not x.has_shape:
+                    x.shape = x.operation.guess(*x.inputs, **x.attributes)
+                    x.sequence_axis = next((y.sequence_axis for y in x.inputs if y.sequence_axis), None)
+        for x in delays:
+            x.shape, x.sequence_axis = x.inputs[0].shape, x.inputs[0].sequence_axis
+        if before == [(x.shape, x.sequence_axis) for x in delays]:
+            break
+    assumed = [x.shape for x in delays]
+    for x in (*body, *delays):
+        x._infer_shape()
+    if not all(x.has_shape for x in members):
+        for x in members:
+            x.shape = UNKNOWN_SHAPE
+    elif assumed != [x.shape for x in delays]:
+        raise call_error("a recurrence's state must have the same shape at every step", ShapeError)
+
+
 def _weights_first(x: Variable) -> Sequence[Variable]:
     """The operands in the order that `parameters` follows. CNTK lists a product's right operand first."""
     return (
@@ -277,7 +394,8 @@ def _find_nearest(function: Function, name: str) -> Variable | None:
     return only_match([x for x in level if x.name == name], name)
 
 
-Rule = Callable[..., Node]
+Rule = Callable[..., Any]
+_KINDS = {Node: "Node", Padded: "Padded", Lowered: "Lowered"}
 
 
 class Operation:
@@ -285,6 +403,8 @@ class Operation:
 
     It is called like its rule, with an optional `name`, and gives a `Function`. The rule's `Node` parameters
     are the operands, which may be variables, arrays or numbers. The others are attributes.
+
+    It applies to each step of a sequence, unless the rule takes or gives whole sequences as `Padded`.
     """
 
     __qualname__: str
@@ -294,7 +414,14 @@ class Operation:
         self.op_name, self.rule = op_name, rule
         self.infer: Callable[..., None] = _infer_by_broadcasting
         """Gives parameters the sizes that they left open, from the other operands and the attributes."""
-        self._signature = inspect.signature(rule)
+        self.axis: Callable[..., Axis | None] = _common_axis
+        """Gives the result's sequence axis, from the operands and the attributes."""
+        self.guess: Callable[..., Shape] = lambda *operands, **attributes: ()
+        """Gives what it can of the result's shape, while an operand in a loop still has the wrong one."""
+        self._signature = inspect.signature(rule, eval_str=True)
+        annotations = [x.annotation for x in self._signature.parameters.values()]
+        self.kinds = [_KINDS[x] for x in annotations if x in _KINDS]
+        self.is_over_sequences = Padded in (*annotations, self._signature.return_annotation)
         self.is_random = "stream" in self._signature.parameters
         """Whether the rule takes a `stream`, which gives each use its own random numbers."""
 
@@ -314,7 +441,7 @@ class Operation:
         attributes = {}
         for key, value in bound.arguments.items():
             declared = self._signature.parameters[key]
-            if declared.annotation not in (Node, "Node"):
+            if declared.annotation not in _KINDS:
                 attributes[key] = value
             else:
                 operands += value if declared.kind is declared.VAR_POSITIONAL else [value]
@@ -327,6 +454,13 @@ class Operation:
 def operation(op_name: str) -> Callable[[Rule], Operation]:
     """A decorator that makes a rule into an operation. `op_name` is the operation's name in CNTK."""
     return lambda rule: Operation(op_name, rule)
+
+
+def _common_axis(*operands: Variable, **attributes: Any) -> Axis | None:
+    axes = list(dict.fromkeys(x.sequence_axis for x in operands if x.sequence_axis))
+    advice = "if their lengths are equal, use reconcile_dynamic_axes"
+    require(len(axes) <= 1, f"they are sequences along {' and '.join(x.name for x in axes)}; {advice}")
+    return axes[0] if axes else None
 
 
 def _infer_by_broadcasting(*operands: Variable, **attributes: Any) -> None:
@@ -441,19 +575,18 @@ def _clone(function: Function, method: Any, substitutions: Mapping[Variable, Any
         if not old.is_output and old.has_shape and value.has_shape and old.shape != value.shape:
             raise call_error(f"{old} cannot be replaced by a value of shape {value.shape}", ShapeError)
     replaced = set(new)
-    for x in walk([function], lambda x: () if x in replaced else x.inputs):
+    pending: dict[Variable, Variable] = {}
+    for part in components([function], lambda x: () if x in replaced else x.inputs):
+        x = part[0]
         if x in replaced:
             continue
-        if isinstance(x, Function):
-            inputs = tuple(new[operand] for operand in x.inputs)
-            unchanged = inputs == x.inputs and x is not function
-            new[x] = copy = x if unchanged else Function.of(x.operation, inputs, *_metadata(x))
-            if all(y in new for y in x.takes):
-                copy.takes = tuple(new[y] for y in x.takes)
-        elif isinstance(x, Stored) and method != CloneMethod.share:
+        if isinstance(x, Stored) and method != CloneMethod.share:
             new[x] = Constant(x.current(), name=x.name) if method == CloneMethod.freeze else x.copied()
-        else:
-            new[x] = x
+            continue
+        stays = function not in part and all(new.get(y, y) is y for x in part for y in x.inputs)
+        for x in part:
+            new[x] = x if stays or not isinstance(x, Function) else _copy(x, new, pending)
+    close_loops({stand_in: new[x] for x, stand_in in pending.items()})
     result = new[function]
     if function in replaced or not isinstance(result, Function):
         return Function.combining([result])
@@ -462,6 +595,15 @@ def _clone(function: Function, method: Any, substitutions: Mapping[Variable, Any
         if all(x.is_input or x.is_placeholder for x in declared) and set(result.arguments) <= set(declared):
             result.declared = tuple(dict.fromkeys(declared))
     return result
+
+
+def _copy(x: Function, new: Mapping[Variable, Variable], pending: dict[Variable, Variable]) -> Function:
+    """The function with new operands. Those that a loop makes later get placeholders, in `pending`."""
+    inputs = [new[y] if y in new else pending.setdefault(y, placeholder()) for y in x.inputs]
+    copy = Function.of(x.operation, inputs, *_metadata(x))
+    if all(y in new for y in x.takes):
+        copy.takes = tuple(new[y] for y in x.takes)
+    return copy
 
 
 def _metadata(function: Function) -> tuple[Mapping[str, Any], str, str, str]:
@@ -481,16 +623,38 @@ def _flattened(function: Function) -> tuple[list[Any], tuple[Variable, ...] | No
     return steps, function.declared
 
 
+class MadeInOrder:
+    """Variables that are being rebuilt from a list, in which a loop's members refer to later ones."""
+
+    def __init__(self) -> None:
+        self.variables: list[Variable] = []
+        self._pending: dict[int, Variable] = {}
+
+    def add(self, x: Variable) -> None:
+        self.variables.append(x)
+
+    def at(self, places: Sequence[int]) -> tuple[Variable, ...]:
+        count = len(self.variables)
+        return tuple(
+            self.variables[at] if at < count else self._pending.setdefault(at, placeholder()) for at in places
+        )
+
+    def close(self) -> None:
+        close_loops({x: self.variables[at] for at, x in self._pending.items()})
+
+
 def _rebuilt(steps: Sequence[Any], declared: tuple[Variable, ...] | None) -> Function:
-    made: list[Any] = []
+    made = MadeInOrder()
     for step in steps:
         if isinstance(step, Variable):
-            made.append(step)
+            made.add(step)
         else:
             operation, places, takes, metadata = step
-            made.append(Function.of(operation, [made[place] for place in places], *metadata))
-            made[-1].takes = tuple(made[place] for place in takes)
-    function: Function = made[-1]
+            function = Function.of(operation, made.at(places), *metadata)
+            function.takes = made.at(takes)
+            made.add(function)
+    made.close()
+    function = cast(Function, made.variables[-1])
     function.declared = declared
     return function
 

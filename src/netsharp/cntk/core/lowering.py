@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
+from netsharp import graph as g
+from netsharp.cntk.arguments import FreeDimension
+from netsharp.cntk.axis import Axis
 from netsharp.cntk.core.functions import Function
-from netsharp.cntk.core.rules import as_result, leaf, with_leading_axis
-from netsharp.cntk.errors import call_error
+from netsharp.cntk.core.recurrence import PAST_VALUE, components, is_delay, is_loop
+from netsharp.cntk.core.rules import TRIAL_SIZE, as_result, leaf, with_leading_axis
+from netsharp.cntk.core.sequences import Lowered, Padded, as_state, common_steps, mixes_rows, own_nodes
+from netsharp.cntk.errors import call_error, refuse
 from netsharp.cntk.variables import Stored, Variable, walk
-from netsharp.graph import Node
+from netsharp.graph import Array, Node
 from netsharp.graph.layout import Reshape
+from netsharp.graph.random import ROW_NUMBERS
 
+UNPACK = "UnpackSequenceOp"
+LENGTHS, POSITIONS = " lengths", " positions"
+"""The endings of the names of the further leaves that sequences have. Only sparse ones have positions."""
 ASSIGN = "Assign"
 
 
@@ -19,39 +29,160 @@ class Lowering:
 
     Leaves are named by their position, so equal networks share their machine code. With `separate`, each
     function ends in a node of its own, as a model file needs. Roots that are parts of one function, `within`,
-    draw the same random numbers whichever of them are lowered.
+    draw the same random numbers whichever of them are lowered. Sequences get the sizes of the arrays `fed`.
     """
 
     def __init__(
-        self, roots: Iterable[Variable], separate: bool = False, within: Variable | None = None
+        self,
+        roots: Iterable[Variable],
+        separate: bool = False,
+        within: Variable | None = None,
+        fed: Mapping[str, Array] | None = None,
     ) -> None:
         self.nodes: dict[Variable, Node] = {}
+        self.sequences: dict[Variable, Padded] = {}
         self.stored: dict[str, Stored] = {}
         self.arguments: dict[str, Variable] = {}
+        self.lengths: dict[Axis, Node] = {}
+        """The leaf with the lengths of the sequences, for each axis that inputs have."""
         self.assigned: dict[Node, Node] = {}
         """The new values that `assign` stores in evaluation. In training, the graph itself tracks them."""
-        variables = walk(output for root in roots for output in root.outputs)
-        streams = {x: place for place, x in enumerate(walk([within, *variables]) if within else variables)}
+        self._roots = [output for root in roots for output in root.outputs]
+        self._within, variables = within, walk(self._roots)
+        self._streams = {x: at for at, x in enumerate(walk([within, *variables]) if within else variables)}
         for x in sorted(variables, key=lambda x: isinstance(x, Stored)):
             if not (x.has_shape or x.is_output):
                 raise call_error(
                     f"the shape of {x} is not known yet; apply the function to an "
                     "input_variable, or call its update_signature"
                 )
-        for place, x in enumerate(variables):
-            if isinstance(x, Function):
-                node = x.lower([self[operand] for operand in x.inputs], streams[x])
-                if x.op_name == ASSIGN and isinstance(x.inputs[0], Stored):
-                    self.assigned[self.nodes[x.inputs[0]]] = as_result(node)
-                self.nodes[x] = Reshape(node.shape)(node) if separate else node
-                continue
-            name = f"{place} {type(x).__name__.lower()}"
-            self.nodes[x] = leaf(x, name)
-            if isinstance(x, Stored):
-                self.stored[name] = x
+        places = {x: place for place, x in enumerate(variables)}
+        for part in components(self._roots):
+            x = part[0]
+            if not isinstance(x, Function):
+                self._add_leaf(x, f"{places[x]} {type(x).__name__.lower()}", fed or {})
+            elif is_loop(part):
+                self._add_loop([x for x in part if isinstance(x, Function)])
             else:
-                self.arguments[name] = x
+                value = x.lower([self._value(operand) for operand in x.inputs], self._streams[x])
+                if x.op_name == ASSIGN and isinstance(x.inputs[0], Stored) and isinstance(value, Node):
+                    self.assigned[self.nodes[x.inputs[0]]] = as_result(value)
+                self._add(x, Reshape(value.shape)(value) if separate and isinstance(value, Node) else value)
+
+    def sized(self, fed: Mapping[str, Array]) -> Lowering:
+        """The same roots, lowered for the sizes of these arrays."""
+        return Lowering(self._roots, within=self._within, fed=fed)
 
     def __getitem__(self, x: Variable) -> Node:
-        """A variable's node as rules take it, with an axis in front of the sample's."""
+        """A variable's node, with an axis in front of the sample's. Sequences have two, and zeros as padding."""
+        value = self._value(x)
+        return value.filled() if isinstance(value, Padded) else value
+
+    def results(self, wanted: Sequence[Variable]) -> dict[str, Node]:
+        """A program's outputs for these variables, which `read_results` turns into what users see."""
+        results = {str(at): as_result(self[x]) for at, x in enumerate(wanted)}
+        sequences = {at: self.sequences[x] for at, x in enumerate(wanted) if x in self.sequences}
+        return results | {f"{at}{LENGTHS}": y.lengths for at, y in sequences.items()}
+
+    @property
+    def exact_axes(self) -> set[Axis]:
+        """The axes whose padding shows as a `FreeDimension`, and so must end with the longest sequence."""
+        shown = [x for x in self._roots if FreeDimension in x.shape]
+        shown += [x for x in self.nodes if x.op_name == UNPACK]
+        return {x.sequence_axis for x in walk(shown) if x.sequence_axis}
+
+    def _value(self, x: Variable) -> Lowered:
+        if x in self.sequences:
+            return self.sequences[x]
         return self.nodes[x] if x.is_output else with_leading_axis(x, self.nodes[x])
+
+    def _add(self, x: Variable, value: Lowered) -> None:
+        if isinstance(value, Padded):
+            self.sequences[x], value = value, value.values
+        self.nodes[x] = value
+
+    def _add_leaf(self, x: Variable, name: str, fed: Mapping[str, Array]) -> None:
+        if isinstance(x, Stored):
+            self.stored[name] = x
+        else:
+            self.arguments[name] = x
+        if x.sequence_axis is None:
+            self.nodes[x] = leaf(x, name)
+            return
+        lengths = self.lengths.setdefault(x.sequence_axis, g.batch_input(name + LENGTHS, (), "int32"))
+        values = g.batch_input(name, fed[name].shape[1:] if name in fed else (TRIAL_SIZE, *x.shape))
+        if name + POSITIONS in fed:
+            positions = g.batch_input(name + POSITIONS, values.shape[1:], "int32")
+            self._add(x, Padded.of_entries(positions, values, x.shape, lengths))
+        else:
+            self._add(x, Padded(values, lengths))
+
+    def _add_loop(self, members: Sequence[Function]) -> None:
+        """Lower a cycle to a scan. Its state is what the delays hold, and every member is an output."""
+        inside, delays = set(members), [x for x in members if is_delay(x)]
+        body, forwards = members[len(delays) :], delays[0].op_name == PAST_VALUE
+        taken = list(dict.fromkeys(y for x in body for y in x.inputs if y not in inside))
+        sources = [y for y in taken if y in self.sequences]
+        if not sources:
+            raise call_error(f"the recurrence made at {delays[0].origin} needs a sequence to run along")
+        steps = common_steps([self.sequences[y] for y in sources])
+        items = [self.sequences[y].resized(steps.size).values for y in sources]
+        is_random = any(node.op == _ROWS.op for x in body for node in g.walk([x.subgraph()]))
+        # A delay of several steps is a queue of as many states.
+        depths = [x.attributes["time_step"] for x in delays]
+        shapes = _state_shapes(delays)
+        initial = [as_state(self._value(x.inputs[1]), shape, forwards) for x, shape in zip(delays, shapes, strict=True)]
+
+        def step(state: list[Node], given: list[Node]) -> tuple[list[Node], list[Node]]:
+            held = iter(state)
+            queues = [[next(held) for _ in range(depth)] for depth in depths]
+            now = {y: self[y] for y in taken if y not in self.sequences}
+            now |= dict(zip([*delays, *sources], [queue[0] for queue in queues] + given, strict=False))
+            for x in body:
+                now[x] = self._in_step(x, [now[y] for y in x.inputs], given[-1] if is_random else None)
+            moved = [[*queue[1:], now[x.inputs[0]]] for x, queue in zip(delays, queues, strict=True)]
+            return [node for queue in moved for node in queue], [now[x] for x in members]
+
+        _, stacks = g.scan(
+            step,
+            [state for state, depth in zip(initial, depths, strict=True) for _ in range(depth)],
+            [*items, steps.row_numbers] if is_random else items,
+            reverse=not forwards,
+            mask=steps.mask,
+        )
+        for x, stack in zip(members, stacks, strict=True):
+            self._add(x, Padded(stack, steps.lengths))
+
+    def _in_step(self, x: Function, operands: list[Node], row_numbers: Node | None) -> Node:
+        """A member of a loop at one step. It draws its random numbers by that step's `row_numbers`."""
+        result = x.lower(operands, self._streams[x])
+        assert isinstance(result, Node)
+        new = {operand: operand for operand in operands}
+        for node in own_nodes(result, new):
+            if node in new:
+                continue
+            if mixes_rows(node):
+                refuse(f"{x.op_name} over the minibatch (made at {x.origin}) inside a recurrence")
+            if node.op == _ROWS.op and row_numbers is not None:
+                new[node] = row_numbers
+            else:
+                new[node] = node.op(*(new[y] for y in node.operands)) if node.operands else node
+        return new[result]
+
+
+def read_results(results: Mapping[str, Array], wanted: Sequence[Variable]) -> dict[Variable, Any]:
+    """Each variable's array, or for sequences a list of arrays."""
+    values: dict[Variable, Any] = {x: results[str(at)] for at, x in enumerate(wanted)}
+    for at, x in enumerate(wanted):
+        if x.sequence_axis:
+            values[x] = [row[:n] for row, n in zip(values[x], results[f"{at}{LENGTHS}"].tolist(), strict=True)]
+    return values
+
+
+_ROWS = g.batch_input(ROW_NUMBERS, (), "int32")
+
+
+def _state_shapes(delays: Sequence[Function]) -> list[tuple[int, ...]]:
+    if odd := next((x for x in delays if FreeDimension in x.shape), None):
+        refuse(f"a recurrence's state with a FreeDimension (made at {odd.origin})")
+    return [x.shape for x in delays]

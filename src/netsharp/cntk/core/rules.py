@@ -11,7 +11,7 @@ from math import prod
 from typing import Any
 
 from netsharp import graph as g
-from netsharp.cntk.arguments import as_integers
+from netsharp.cntk.arguments import FreeDimension, as_integers
 from netsharp.cntk.axis import Axis
 from netsharp.cntk.variables import Variable
 from netsharp.graph import BATCH, Node
@@ -63,6 +63,10 @@ def position(axis: Any, rank: int) -> int:
     return 1 + index % rank
 
 
+TRIAL_SIZE = 251
+"""Stands for the length of sequences, and for a `FreeDimension`, until there is data."""
+
+
 def leaf(x: Variable, name: str) -> Node:
     """The graph's leaf for a variable. An input without a batch axis is state that is set for each run."""
     if x.has_batch_axis:
@@ -75,9 +79,12 @@ def with_leading_axis(x: Variable, node: Node) -> Node:
     return reshaped(node, (BATCH if x.has_batch_axis else 1, *x.shape))
 
 
-def stand_in(x: Variable) -> Node:
-    """A node with the variable's shape, for trying a rule on."""
-    return with_leading_axis(x, leaf(x, x.uid))
+def stand_in(x: Variable, free: int = TRIAL_SIZE) -> Node:
+    """A node for a batch of the variable's samples, for trying a rule on. `free` is any size that varies."""
+    if FreeDimension not in x.shape:
+        return with_leading_axis(x, leaf(x, x.uid))
+    shape = tuple(free if size == FreeDimension else size for size in x.shape)
+    return g.batch_input(x.uid, shape) if x.has_batch_axis else g.state(x.uid, (1, *shape))
 
 
 def as_result(node: Node) -> Node:

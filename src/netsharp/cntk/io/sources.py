@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from netsharp.cntk.arguments import as_array, as_list
-from netsharp.cntk.core.feeder import StreamData
+from netsharp.cntk.core.values import Sequences, as_sequences
 from netsharp.cntk.errors import call_error, refuse_sequences
 from netsharp.cntk.io.deserializers import Corpus, Deserializer, Record, StreamInformation
 from netsharp.cntk.variables import Variable
@@ -18,71 +18,15 @@ from netsharp.graph import Array, Shape
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MinibatchData(StreamData):
+class MinibatchData(Sequences):
     """One stream's part of a minibatch."""
 
     stream: StreamInformation
-    samples: Features
-    lengths: Array | None
-    """The length of each sequence, or None if all are 1."""
     end_of_sweep: bool
 
     @property
-    def num_samples(self) -> int:
-        return int(self.samples.shape[0])
-
-    @property
-    def num_sequences(self) -> int:
-        return self.num_samples if self.lengths is None else len(self.lengths)
-
-    def __len__(self) -> int:
-        return self.num_sequences
-
-    @property
-    def is_sparse(self) -> bool:
-        return is_sparse(self.samples)
-
-    @property
-    def shape(self) -> Shape:
-        """The number of sequences, the length of the longest, and then a sample's axes."""
-        longest = 1 if self.lengths is None else int(self.lengths.max())
-        return (self.num_sequences, longest, *self.stream.sample_shape)
-
-    @property
-    def data(self) -> "MinibatchData":
-        return self
-
-    def asarray(self) -> Array:
-        """The data as a dense array, with zeros after the end of each shorter sequence."""
-        if self.lengths is None:
-            return self._dense().reshape(self.shape)
-        padded = np.zeros(self.shape, np.float32)
-        padded[np.arange(self.shape[1]) < self.lengths[:, None]] = self._dense()
-        return padded
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self.asarray(), dtype)
-
-    def as_sequences(self, variable: Variable | None = None) -> list[Features]:
-        """The data as one array for each sequence, or for a sparse stream a sparse matrix."""
-        samples = self.samples if self.is_sparse else self._dense()
-        ends = np.arange(1, len(self) + 1) if self.lengths is None else self.lengths.cumsum()
-        return [samples[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-
-    def rows_for(self, x: Variable) -> Array:
-        if self.num_samples != self.num_sequences:
-            refuse_sequences(f"the stream {self.stream.name!r}, which has sequences of several samples,")
-        if not self.stream.fits(x):
-            raise call_error(
-                f"the stream {self.stream.name!r} has samples of shape "
-                f"{self.stream.sample_shape}, which do not fit {x}",
-                ShapeError,
-            )
-        return self._dense().reshape(-1, *x.shape)
-
-    def _dense(self) -> Array:
-        values = self.samples.toarray() if self.is_sparse else self.samples
-        return np.asarray(values, np.float32).reshape(-1, *self.stream.sample_shape)
+    def title(self) -> str:
+        return f"the stream {self.stream.name!r}"
 
     def __repr__(self) -> str:
         return f"MinibatchData({self.stream.name!r}, shape={self.shape})"
@@ -190,7 +134,7 @@ class MinibatchSource:
         minibatch = {}
         for key, stream in streams.items() if len(sequences) else ():
             samples, lengths = stream.take(sequences, (self.seed, start + part))
-            minibatch[key] = MinibatchData(stream, samples, lengths, ends_sweep)
+            minibatch[key] = MinibatchData(samples, lengths, stream.sample_shape, stream, ends_sweep)
         return minibatch
 
     def advance(self, samples: int) -> Array:
@@ -245,16 +189,27 @@ def _joined(corpora: Sequence[Corpus]) -> Record:
 def MinibatchSourceFromData(
     data_streams: Mapping[str, Any], max_samples: int = INFINITELY_REPEAT
 ) -> MinibatchSource:
-    """A source of arrays or sparse matrices, with a row for each sample. It doesn't shuffle."""
-    given = {name: data[0] if isinstance(data, tuple) else data for name, data in data_streams.items()}
-    arrays = {
-        name: data.tocsr() if hasattr(data, "tocsr") else as_array(data, f"the stream {name!r}")
-        for name, data in given.items()
-    }
-    counts = {array.shape[0] if array.ndim else 0 for array in arrays.values()}
+    """A source of arrays or sparse matrices, with a row for each sample. It doesn't shuffle.
+
+    Sequences are a list of those, which may come in a pair with their variable or type.
+    """
+    streams = tuple(_stream(name, *(data if isinstance(data, tuple) else [data])) for name, data in data_streams.items())
+    counts = {x.values.shape[0] if x.starts is None else len(x.starts) - 1 for x in streams}
     if len(counts) != 1 or 0 in counts:
         raise call_error("the arrays need one number of samples, and at least 1")
-    streams = tuple(StreamInformation(name, array.shape[1:], array) for name, array in arrays.items())
     source = MinibatchSource(Corpus("the arrays", streams, np.arange(*counts)), max_samples, randomize=False)
     source._spans_sweeps = False
     return source
+
+
+def _stream(name: str, data: Any, kind: Any = None) -> StreamInformation:
+    what = f"the stream {name!r}"
+    if getattr(kind, "sequence_axis", None) or isinstance(data, Sequences):
+        given = as_sequences(data, kind.shape if kind else (), what)
+    elif kind is None and isinstance(data, list) and data and hasattr(data[0], "shape"):
+        given = as_sequences(data, data[0].shape[1:], what)
+    else:
+        array = data.tocsr() if hasattr(data, "tocsr") else np.atleast_1d(as_array(data, what))
+        return StreamInformation(name, array.shape[1:], array)
+    starts = None if given.lengths is None else np.append(0, given.lengths.cumsum())
+    return StreamInformation(name, given.sample_shape, given.samples, starts)

@@ -11,12 +11,12 @@ import numpy as np
 from netsharp.cntk.arguments import InferredDimension
 from netsharp.cntk.axis import Axis
 from netsharp.cntk.default_options import default_options, default_options_for
-from netsharp.cntk.errors import recurrent as _recurrent
 from netsharp.cntk.initializer import glorot_uniform
 from netsharp.cntk.io import Record
 from netsharp.cntk.layers import typing
 from netsharp.cntk.layers.higher_order_layers import *
 from netsharp.cntk.layers.layers import *
+from netsharp.cntk.layers.recurrent import *
 from netsharp.cntk.layers.typing import Signature, SparseTensor, Tensor
 from netsharp.cntk.ops import (
     BlockFunction,
@@ -43,9 +43,3 @@ from netsharp.cntk.ops import (
     unpooling,
 )
 from netsharp.cntk.variables import Constant, Parameter, Variable
-
-LSTM, GRU, RNNStep = map(_recurrent, ["LSTM", "GRU", "RNNStep"])
-Recurrence, RecurrenceFrom, Fold = map(_recurrent, ["Recurrence", "RecurrenceFrom", "Fold"])
-UnfoldFrom, Delay, PastValueWindow = map(_recurrent, ["UnfoldFrom", "Delay", "PastValueWindow"])
-AttentionModel, ForwardDeclaration = map(_recurrent, ["AttentionModel", "ForwardDeclaration"])
-SequentialConvolution = _recurrent("SequentialConvolution")

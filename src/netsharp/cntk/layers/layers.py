@@ -47,6 +47,9 @@ def _infer_linear_weights(weights: Variable, bias: Variable, x: Variable, **rank
     ops.times.infer(x, weights, **ranks)
 
 
+_linear.guess = lambda weights, bias, x, **ranks: bias.shape
+
+
 @takes_defaults(*_WEIGHT_OPTIONS)
 def Dense(
     shape: Any,

@@ -1,18 +1,26 @@
 """Types for the arguments of a Python function under `@C.Function`."""
 
-from typing import Any, NoReturn
+from dataclasses import dataclass, replace
+from typing import Any
 
-from netsharp.cntk.errors import refuse_sequences
+from netsharp.cntk.axis import Axis
 from netsharp.cntk.variables import Signature, TensorType
 
 __all__ = ["Sequence", "SequenceOver", "Signature", "SparseTensor", "Tensor", "tensor"]
 
 
+@dataclass(frozen=True)
 class _Sequence:
-    def __getitem__(self, item: Any) -> NoReturn:
-        refuse_sequences("a sequence type")
+    """Written `Sequence[Tensor[3]]`, or for another axis `SequenceOver[axis][Tensor[3]]`."""
+
+    axis: Axis
+
+    def __getitem__(self, item: Any) -> Any:
+        if isinstance(item, Axis):
+            return _Sequence(item)
+        return replace(Tensor if item is float else item, sequence_axis=self.axis)
 
 
 Tensor = tensor = TensorType()
 SparseTensor = TensorType(is_sparse=True)
-Sequence = SequenceOver = _Sequence()
+Sequence = SequenceOver = _Sequence(Axis.default_dynamic_axis())

@@ -7,7 +7,7 @@ from netsharp.cntk.core.functions import operation
 from netsharp.cntk.core.rules import reshaped, with_sample_shape
 from netsharp.cntk.exports import export_definitions
 from netsharp.cntk.variables import Stored, Variable
-from netsharp.graph import BATCH, Node
+from netsharp.graph import BATCH, Node, Shape
 from netsharp.graph.node import require
 
 
@@ -34,6 +34,14 @@ def _infer_weights(left: Variable, right: Variable, output_rank: int, infer_inpu
         kept = infer_input_rank_to_map if infer_input_rank_to_map >= 0 else len(left.shape) - cut
         require(kept >= 0 and (kept < len(left.shape) or not kept), "the input has too few axes")
         right.infer_shape(left.shape[kept:] + right.shape[cut:])
+
+
+def _output_axes(left: Variable, right: Variable, output_rank: int, **others: int) -> Shape:
+    outputs = right.shape[len(right.shape) - output_rank :]
+    return outputs if min(outputs, default=0) > 0 else ()
+
+
+times.guess = _output_axes
 
 
 @operation("TransposeTimes")

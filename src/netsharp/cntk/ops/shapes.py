@@ -41,8 +41,11 @@ def reshape(x: Node, shape: Any, begin_axis: Any = None, end_axis: Any = None) -
 
 @operation("ReconcileDynamicAxis")
 def reconcile_dynamic_axes(x: Node, dynamic_axes_as: Node) -> Node:
-    """Repeat `x` for each sample of the other operand."""
+    """Repeat `x` for each sample of the other operand, or put a sequence of equal lengths on its axis."""
     return g.broadcast(x, (min(x.shape[0], dynamic_axes_as.shape[0]), *x.shape[1:]))
+
+
+reconcile_dynamic_axes.axis = lambda x, like: like.sequence_axis or x.sequence_axis
 
 
 @operation("Flatten")

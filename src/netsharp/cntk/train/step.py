@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.cntk.core.execution import Executable
+from netsharp.cntk.core.execution import Executable, SequenceExecutable, executable_for
 from netsharp.cntk.core.lowering import Lowering
-from netsharp.cntk.core.rules import as_result
+from netsharp.cntk.errors import refuse
+from netsharp.cntk.eval import counted_variable, sample_counter
 from netsharp.cntk.io import MinibatchSource
 from netsharp.cntk.learners.learner import Learner, Numbers
 from netsharp.cntk.train.distributed import SharedStep
@@ -40,20 +42,33 @@ class Step:
         outputs: Sequence[Variable],
         learners: Sequence[Learner],
     ) -> None:
-        roots = [loss, loss if metric is None else metric, *outputs]
-        lowered = Lowering(roots)
-        losses, metrics, *values = _at_step_zero([lowered[x] for x in roots])
-        totals = [g.reduce_sum(losses), g.constant(0) if metric is None else g.reduce_sum(metrics)]
-        results = {str(index): as_result(value) for index, value in enumerate(values)}
-        results[TOTALS] = g.concat([g.reshape(total, (1,)) for total in totals], 0)
-        program, ranks = _learning(losses, lowered, learners, results, {}), learners[0].ranks
-        self.executable: Executable | SharedStep = (
-            _executable(program, lowered)
+        def build(lowered: Lowering) -> Program:
+            totals = [g.reduce_sum(lowered[loss]), g.constant(0) if metric is None else g.reduce_sum(lowered[metric])]
+            results = {**lowered.results(outputs), TOTALS: g.concat([g.reshape(x, (1,)) for x in totals], 0)}
+            mean, *values = _at_step_zero([_loss(loss, lowered), *results.values()])
+            program = _learning(mean, lowered, learners, dict(zip(results, values, strict=True)), {})
+            lowered.stored = _with_counters(program, lowered)
+            return program
+
+        lowered, ranks = Lowering([loss, loss if metric is None else metric, *outputs]), learners[0].ranks
+        if ranks.count > 1 and lowered.sequences:
+            refuse("training on sequences with several ranks")
+        self.executable: Executable | SequenceExecutable | SharedStep = (
+            executable_for(lowered, build)
             if ranks.count == 1
-            else SharedStep(program, _with_counters(program, lowered), lowered.arguments, [TOTALS], ranks)
+            else SharedStep(build(lowered), lowered.stored, lowered.arguments, [TOTALS], ranks)
         )
+        counted = counted_variable(loss)
+        leaf = lowered.lengths.get(counted.sequence_axis) if counted.sequence_axis else None
+        self._lengths, self._counter = None if leaf is None else g.name_of(leaf), sample_counter(loss)
         self.settings: list[dict[str, float] | None] = [None] * len(learners)
         """The settings of each learner as they were last written."""
+
+    def samples(self, arguments: Any, arrays: Mapping[str, Array], rows: int) -> int:
+        """The number of samples in a minibatch: the loss's rows, or for sequences their steps."""
+        if self._counter is None:
+            return rows
+        return int(arrays[self._lengths].sum() if self._lengths else self._counter.eval(arguments).sum())
 
     def write_settings(self, index: int, settings: dict[str, float]) -> None:
         self.settings[index] = settings
@@ -123,6 +138,14 @@ class Passes:
         return arrays | {ROW_NUMBERS: numbers}, rows if self._in_place else numbers
 
 
+def _loss(loss: Variable, lowered: Lowering) -> Node:
+    """The loss as a step takes it: for each row, or where samples are steps of sequences as their mean."""
+    steps = lowered.sequences.get(counted_variable(loss))
+    if steps is None:
+        return lowered[loss]
+    return g.reduce_sum(lowered[loss]) / g.cast(g.reduce_sum(steps.lengths), "float32")
+
+
 def _learning(
     loss: Node,
     lowered: Lowering,
@@ -158,5 +181,5 @@ def _at_step_zero(roots: Sequence[Node]) -> list[Node]:
     return rewrite(roots, lambda node: g.constant(0, "int32") if node.op == step else node)
 
 
-def _write_settings(executable: Executable | SharedStep, index: int, settings: dict[str, float]) -> None:
+def _write_settings(executable: Executable | SequenceExecutable | SharedStep, index: int, settings: dict[str, float]) -> None:
     executable.write({f"learner {index}/{name}": value for name, value in settings.items()})

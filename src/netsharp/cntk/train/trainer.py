@@ -12,6 +12,7 @@ from netsharp.cntk import files
 from netsharp.cntk.arguments import checked_list
 from netsharp.cntk.cntk_py import next_seed
 from netsharp.cntk.core.functions import Function, as_variables, combine
+from netsharp.cntk.core.lowering import read_results
 from netsharp.cntk.errors import call_error
 from netsharp.cntk.eval import Evaluator, as_function
 from netsharp.cntk.learners import Learner
@@ -108,24 +109,25 @@ class Trainer(Evaluator):
         arrays, rows = ({}, 0) if is_over and self._whole.arguments else step.executable.feed(arguments)
         if not rows:
             return False if outputs is None else (False, {})
+        samples = step.samples(arguments, arrays, rows)
         for index, learner in enumerate(self.parameter_learners):
-            if (settings := learner.settings(rows)) is not step.settings[index]:
+            if (settings := learner.settings(samples)) is not step.settings[index]:
                 step.write_settings(index, settings)
                 self._announce(index, learner)
         results = step.executable.run(arrays, rows, self.total_number_of_samples_seen)
-        self._totals, self.previous_minibatch_sample_count = results[TOTALS], rows
-        self.total_number_of_samples_seen += rows
+        self._totals, self.previous_minibatch_sample_count = results[TOTALS], samples
+        self.total_number_of_samples_seen += samples
         if is_sweep_end is None and type(arguments) is dict:
             is_sweep_end = getattr(next(iter(arguments.values()), None), "end_of_sweep", None)
         if self.ranks.count > 1:  # a rank whose part is empty cannot tell
             is_sweep_end = bool(self.ranks.added_up(np.array([int(bool(is_sweep_end))])))
         for learner in self.parameter_learners:
-            learner.advance(rows, is_sweep_end)
+            learner.advance(samples, is_sweep_end)
         for writer in self._writers:
-            writer.update_training(rows, *results[TOTALS].tolist())
+            writer.update_training(samples, *results[TOTALS].tolist())
         if outputs is None:
             return True
-        return True, {x: results[str(index)] for index, x in enumerate(as_variables(outputs))}
+        return True, read_results(results, as_variables(outputs))
 
     def _announce(self, index: int, learner: Learner) -> None:
         """Tell the progress writers of a learning rate or a momentum that has changed."""
