@@ -9,7 +9,7 @@ from cntk_programs import numbers
 
 import netsharp.cntk as C
 from netsharp import NetsharpError
-from netsharp.cntk.layers import LSTM, Convolution2D, Dense, For, MaxPooling, Sequential
+from netsharp.cntk.layers import Convolution2D, Dense, For, MaxPooling, Sequential
 from netsharp.cntk.layers.typing import Tensor
 from netsharp.cntk.ops.functions import CloneMethod
 
@@ -198,9 +198,7 @@ def test_a_shape_mistake_names_the_users_lines():
         (lambda x: C.relu(None), "None is not a number"),
         (lambda x: Dense(2, init=C.he_normal), "must be called"),
         (lambda x: C.relu(x).save("a.onnx", format=C.ModelFormat.ONNX), "not supported"),
-        (lambda x: LSTM(3), "not supported.*recurrent"),
-        (lambda x: C.sequence.input_variable(3), "not supported.*recurrent"),
-        (lambda x: (x + 1).eval(np.ones((2, 5, 3))), "not supported.*recurrent"),
+        (lambda x: (x + 1).eval(np.ones((2, 5, 3))), "sequence.input_variable"),
     ],
 )
 def test_a_mistake_is_named_with_its_line(mistake, message):

@@ -64,7 +64,7 @@ def test_real_files_give_the_values_that_cntk_read(mnist_dir, name, dims, sparse
     np.testing.assert_allclose(*both, 1e-5)
 
 
-def test_sequences_are_read_whole_but_do_not_feed_a_network(source_of):
+def test_sequences_are_read_whole_and_need_a_sequence_input(source_of):
     source = source_of("5 |a 1 2 |b 0:1\n|a 3 4\n9 |a 5 6 |b 1:1\n5 |a 7 8 |b 2:1\n", randomize=False)
     x = C.input_variable(2)
     minibatch = source.next_minibatch(3, {x: source.streams.x})

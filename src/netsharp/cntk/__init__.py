@@ -31,7 +31,7 @@ from netsharp.cntk import (
 )
 from netsharp.cntk.arguments import FreeDimension, InferredDimension
 from netsharp.cntk.axis import Axis
-from netsharp.cntk.core.feeder import Value
+from netsharp.cntk.core.values import Value
 from netsharp.cntk.default_options import default_options, default_options_for
 from netsharp.cntk.device import (
     DeviceDescriptor,

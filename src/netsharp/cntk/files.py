@@ -2,23 +2,30 @@
 
 The file's graph is the whole network, for training and evaluation alike. Each variable is one of its roots,
 and the description lists their kinds, names and operands, so loading gives the same variables again.
+
+The graph is for single samples. An operation on whole sequences has no graph until their length is known, so
+the description has its key and its attributes instead.
 """
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar, cast
 
 import msgspec
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.cntk.core.functions import Function, combine, operation
-from netsharp.cntk.core.lowering import Lowering
-from netsharp.cntk.core.rules import reshaped
+from netsharp.cntk.arguments import FreeDimension
+from netsharp.cntk.axis import Axis
+from netsharp.cntk.core.functions import OPERATIONS, Function, MadeInOrder, as_variables, combine, operation
+from netsharp.cntk.core.lowering import check_shapes
+from netsharp.cntk.core.recurrence import components
+from netsharp.cntk.core.rules import leaf, reshaped, with_leading_axis
 from netsharp.cntk.errors import refuse
 from netsharp.cntk.ops.functions import ModelFormat
+from netsharp.cntk.ops.shapes import reconcile_dynamic_axes
 from netsharp.cntk.variables import Constant, Input, Parameter, Placeholder, Stored, Variable, walk
 from netsharp.errors import NetsharpError, ShapeError
 from netsharp.graph import BATCH, Array, Node
@@ -31,6 +38,7 @@ from netsharp.wording import counted, quoted
 
 Filename = str | PathLike[str]
 
+_Item = TypeVar("_Item")
 _KEY = "cntk"
 _RANDOM_LEAVES = {
     node.op for node in g.walk([g.uniform((), 0)]) if isinstance(node.op, g.leaves.Input | g.leaves.State)
@@ -47,6 +55,9 @@ class _SavedVariable(msgspec.Struct, omit_defaults=True):
     op: str | None = None
     operands: list[Index] | None = None
     takes: list[Index] = []
+    sequence_axis: str | None = None
+    key: str | None = None
+    attributes: dict[str, Any] = {}
 
 
 class _Description(msgspec.Struct):
@@ -68,8 +79,8 @@ def save_model(function: Function, filename: Filename, format: ModelFormat | Non
 
 def save(function: Function, filename: Filename, extra: Sequence[Variable] = (), facts: Any = None) -> None:
     """Write a function. A checkpoint adds `extra` variables, and `facts` in a struct or a dictionary."""
-    lowered = Lowering([function, *extra], separate=True)
-    place = {x: index for index, x in enumerate(lowered.nodes)}
+    nodes = _roots(as_variables([function, *extra]))
+    place = {x: index for index, x in enumerate(nodes)}
     description = _Description(
         variables=[_describe(x, place) for x in place],
         outputs=[place[x] for x in function.outputs],
@@ -78,26 +89,77 @@ def save(function: Function, filename: Filename, extra: Sequence[Variable] = (),
         extra=[place[x] for x in extra],
         checkpoint=facts,
     )
-    arrays = {name: x.current() for name, x in lowered.stored.items()}
     # An input without a batch axis is state too, and the file has an array for all state.
-    arrays |= {
-        name: np.zeros(x.shape, np.float32) for name, x in lowered.arguments.items() if not x.has_batch_axis
+    arrays = {
+        g.name_of(node): x.current() if isinstance(x, Stored) else np.zeros(x.shape, np.float32)
+        for x, node in nodes.items()
+        if not (x.is_output or x.has_batch_axis)
     }
-    roots = {str(place[x]): node for x, node in lowered.nodes.items()}
+    roots = {str(place[x]): node for x, node in nodes.items()}
     zero = np.zeros((), np.int32)
     with suppress(OSError):  # writing the file then says what is wrong
         Path(filename).parent.mkdir(parents=True, exist_ok=True)
     write_graph_file(Path(filename), roots, arrays | {SEED: zero, STEP: zero}, {_KEY: description})
 
 
+def _roots(outputs: Sequence[Variable]) -> dict[Variable, Node]:
+    """A node of its own for each variable, in which a function's graph ends."""
+    streams = {x: place for place, x in enumerate(walk(outputs))}
+    check_shapes(streams)
+    nodes: dict[Variable, Node] = {}
+    for x in (x for part in components(outputs) for x in part):
+        if not isinstance(x, Function):
+            nodes[x] = leaf(x, f"{len(nodes)} {type(x).__name__.lower()}")
+            continue
+        if _depends_on_length(x):
+            node = g.broadcast(g.constant(0), (BATCH if x.has_batch_axis else 1, *map(abs, x.shape)))
+        else:
+            operands = [nodes[y] if y.is_output else with_leading_axis(y, nodes[y]) for y in x.inputs]
+            node = cast(Node, x.lower(operands, streams[x]))
+        nodes[x] = g.layout.Reshape(node.shape)(node)
+    return nodes
+
+
+def _depends_on_length(x: Function) -> bool:
+    """Whether the graph for single samples cannot say what the function does."""
+    is_on_sequences = x.operation.is_over_sequences or (
+        x.operation is reconcile_dynamic_axes and x.sequence_axis
+    )
+    return bool(is_on_sequences) or any(FreeDimension in y.shape for y in x.inputs)
+
+
+def _spelled(value: Any) -> Any:
+    """An attribute as JSON. What JSON lacks is an object with one key, which says what it is."""
+    plain = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(plain, Axis | float | list | tuple | int | str | None):
+        refuse(f"saving an operation with {value!r:.40} along an axis that sequence.unpack made")
+    if isinstance(plain, list | tuple):
+        return list(map(_spelled, plain))
+    if isinstance(plain, Axis):
+        return {"axis": plain.key}
+    return {"real": repr(plain)} if isinstance(plain, float) else plain
+
+
+def _meant(value: Any) -> Any:
+    match value:
+        case {"axis": int() | str() as key}:
+            return Axis(key)
+        case {"real": str(number)}:
+            return float(number)
+    return tuple(map(_meant, value)) if isinstance(value, list) else value
+
+
 def _describe(x: Variable, place: Mapping[Variable, int]) -> _SavedVariable:
     if isinstance(x, Function):
         takes = [place[y] for y in x.takes if y in place]
-        return _SavedVariable("Function", x.name, x.op_name, [place[y] for y in x.inputs], takes)
+        entry = _SavedVariable("Function", x.name, x.op_name, [place[y] for y in x.inputs], takes)
+        if _depends_on_length(x):
+            entry.key, entry.attributes = x.operation.key, {k: _spelled(v) for k, v in x.attributes.items()}
+        return entry
     kind: Any = next(
         kind.__name__ for kind in (Parameter, Constant, Input, Placeholder) if isinstance(x, kind)
     )
-    return _SavedVariable(kind, x.name)
+    return _SavedVariable(kind, x.name, sequence_axis=x.sequence_axis.name if x.sequence_axis else None)
 
 
 def check_format(format: ModelFormat | None) -> None:
@@ -180,7 +242,7 @@ def copy_values(saved: Sequence[Stored], own: Sequence[Stored], filename: Filena
         target.value = source.current()
 
 
-def _at(indices: Sequence[int], variables: Sequence[Variable]) -> list[Variable]:
+def _at(indices: Sequence[int], variables: Sequence[_Item]) -> list[_Item]:
     require(all(index < len(variables) for index in indices), "it refers to a variable that it doesn't have")
     return [variables[index] for index in indices]
 
@@ -191,40 +253,60 @@ def _variables(
     """Rebuild the variables from a file's description and graph, checking that the two agree."""
     require(len(entries) == len(roots) == len(set(roots)), "its graph and its variables disagree")
     bodies, stand_ins = _split(roots)
-    variables: list[Variable] = []
-    for entry, root in zip(entries, roots, strict=True):
-        kind, name = entry.kind, entry.name
-        has_samples = not batch_axes(root.shape[1:]) and min(root.shape, default=1) >= BATCH
-        require(root.dtype == "float32" and has_samples, "a variable is not of real samples")
-        if kind == "Function":
+    made = MadeInOrder()
+    with _rebuilding():
+        for entry, root in zip(entries, roots, strict=True):
+            has_samples = not batch_axes(root.shape[1:]) and min(root.shape, default=1) >= BATCH
+            require(root.dtype == "float32" and has_samples, "a variable is not of real samples")
+            if entry.kind != "Function":
+                made.add(_leaf(entry, root, arrays))
+                continue
             if entry.op is None or entry.operands is None:
                 raise ShapeError("a function has no operation or no operands")
-            operands = _at(entry.operands, variables)
-            takes = tuple(stand_ins[roots[place]] for place in entry.operands)
-            require(root in bodies and root.shape[:1] in ((1,), (BATCH,)), "a function has no result")
-            nodes = g.walk([bodies[root]])
-            require(set(filter(_is_variable, nodes)) <= set(takes), "a function uses more than its operands")
-            tracked = [x.operands[1] for x in nodes if isinstance(x.op, Tracking)]
-            require(all(map(_is_variable, tracked)), "a function changes the random numbers")
             require(entry.op != "Combine", "a function has several outputs")
-            function = Function.of(_replay, operands, {"body": bodies[root], "takes": takes}, name, entry.op)
-            function.takes = tuple(_at(entry.takes, variables))
-            variables.append(function)
-        elif kind in ("Parameter", "Constant"):
-            require(isinstance(root.op, g.leaves.State), "a parameter has no array")
-            array = arrays[g.name_of(root)]
-            variables.append(
-                Parameter(init=array, name=name) if kind == "Parameter" else Constant(array, name=name)
-            )
-        else:
-            require(
-                isinstance(root.op, g.leaves.Input | g.leaves.State), "an input is not a leaf of the graph"
-            )
-            is_batched = BATCH in root.shape
-            variables.append(
-                (Input if kind == "Input" else Placeholder)(root.shape[is_batched:], is_batched, name)
-            )
-    return variables
+            takes = tuple(stand_ins[x] for x in _at(entry.operands, roots))
+            if entry.key is None:
+                require(root in bodies and root.shape[:1] in ((1,), (BATCH,)), "a function has no result")
+                kind, attributes = _replay, {"body": _checked_body(bodies[root], takes), "takes": takes}
+            else:
+                require(OPERATIONS.get(entry.key, _replay) is not _replay, f"{quoted(entry.key)} is unknown")
+                kind, attributes = OPERATIONS[entry.key], {k: _meant(v) for k, v in entry.attributes.items()}
+            function = Function.of(kind, made.at(entry.operands), attributes, entry.name, entry.op)
+            function.takes = made.at(_at(entry.takes, range(len(roots))))
+            made.add(function)
+        made.close()
+    return made.variables
+
+
+@contextmanager
+def _rebuilding() -> Iterator[None]:
+    """Count it as damage when an operation cannot take what a file gives it."""
+    try:
+        yield
+    except NetsharpError as error:
+        raise ShapeError(error.fault) from error
+    except (TypeError, ValueError, KeyError, IndexError, AttributeError) as error:
+        raise ShapeError("an operation's attributes are malformed") from error
+
+
+def _checked_body(body: Node, takes: Sequence[Node]) -> Node:
+    nodes = g.walk([body])
+    require(set(filter(_is_variable, nodes)) <= set(takes), "a function uses more than its operands")
+    tracked = [x.operands[1] for x in nodes if isinstance(x.op, Tracking)]
+    require(all(map(_is_variable, tracked)), "a function changes the random numbers")
+    return body
+
+
+def _leaf(entry: _SavedVariable, root: Node, arrays: Mapping[str, Array]) -> Variable:
+    if entry.kind in ("Parameter", "Constant"):
+        require(isinstance(root.op, g.leaves.State), "a parameter has no array")
+        array, name = arrays[g.name_of(root)], entry.name
+        return Parameter(init=array, name=name) if entry.kind == "Parameter" else Constant(array, name=name)
+    require(isinstance(root.op, g.leaves.Input | g.leaves.State), "an input is not a leaf of the graph")
+    is_batched = BATCH in root.shape
+    x = (Input if entry.kind == "Input" else Placeholder)(root.shape[is_batched:], is_batched, entry.name)
+    x.sequence_axis = Axis(entry.sequence_axis) if is_batched and entry.sequence_axis is not None else None
+    return x
 
 
 def _is_variable(node: Node) -> bool:
@@ -258,3 +340,6 @@ def _replay(*operands: Node, body: Node, takes: tuple[Node, ...]) -> Node:
         require(fits, "a loaded function keeps the shapes that it was saved with")
         given[old] = reshaped(new, old.shape)
     return g.substitute([body], given)[0]
+
+
+_replay.guess = lambda *operands, body, takes: body.shape[1:]

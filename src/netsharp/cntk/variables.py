@@ -14,7 +14,14 @@ from weakref import WeakSet
 
 import numpy as np
 
-from netsharp.cntk.arguments import FreeDimension, InferredDimension, as_array, as_shape, check_dtype, checked_list
+from netsharp.cntk.arguments import (
+    FreeDimension,
+    InferredDimension,
+    as_array,
+    as_shape,
+    check_dtype,
+    checked_list,
+)
 from netsharp.cntk.axis import Axis
 from netsharp.cntk.cntk_py import next_seed
 from netsharp.cntk.errors import call_error, refuse
@@ -117,7 +124,9 @@ def input_variable(
 
 
 def placeholder(shape: Any = None, dynamic_axes: Sequence[Axis] | None = None, name: str = "") -> Placeholder:
-    return _with_axes(Placeholder(UNKNOWN_SHAPE if shape is None else as_shape(shape), True, name), dynamic_axes)
+    return _with_axes(
+        Placeholder(UNKNOWN_SHAPE if shape is None else as_shape(shape), True, name), dynamic_axes
+    )
 
 
 _Leaf = TypeVar("_Leaf", bound=Variable)

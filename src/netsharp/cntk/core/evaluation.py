@@ -150,7 +150,10 @@ def _gradients(
     key = (roots, sources, is_weighted)
     if key not in function.executables:
         terms = [
-            _weighted(x, input_variable(x.shape, dynamic_axes=x.dynamic_axes, name=_weight_name(index))) if is_weighted else x for index, x in enumerate(roots)
+            _weighted(x, input_variable(x.shape, dynamic_axes=x.dynamic_axes, name=_weight_name(index)))
+            if is_weighted
+            else x
+            for index, x in enumerate(roots)
         ]
         function.executables[key] = executable_for(Lowering(terms, within=function), build)
     return _run(function.executables[key], sources, at, seed)

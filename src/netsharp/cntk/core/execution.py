@@ -123,8 +123,8 @@ class SequenceExecutable:
         if self._checked and (faults := results.pop(_FAULT)).any():
             x = self._checked[faults.max() - 1]
             raise call_error(
-                f"{x.op_name} (made at {getattr(x, 'origin', '')}) cannot take sequence {faults.argmax()}: it would "
-                "have no steps or more than before, or its operands' lengths differ",
+                f"{x.op_name} (made at {getattr(x, 'origin', '')}) cannot take sequence "
+                f"{faults.argmax()}: it would have no steps or more than before, or its operands' lengths differ",
                 ShapeError,
             )
         return results
@@ -140,7 +140,9 @@ class SequenceExecutable:
         return Executable(program, lowered.stored, lowered.arguments)
 
 
-def executable_for(lowered: Lowering, build: Callable[[Lowering], Program]) -> Executable | SequenceExecutable:
+def executable_for(
+    lowered: Lowering, build: Callable[[Lowering], Program]
+) -> Executable | SequenceExecutable:
     """The program that `build` makes of a lowering, ready for any data. It may add to `lowered.stored`."""
     if lowered.sequences:
         return SequenceExecutable(lowered, build)

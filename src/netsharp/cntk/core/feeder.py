@@ -34,7 +34,9 @@ class Feeder:
     def __init__(self, arguments: Mapping[str, Variable], exact: Container[Axis] = ()) -> None:
         self._variables, self._exact = arguments, exact
         self._arguments = [
-            (name, x, x.shape if x.has_batch_axis else None) for name, x in arguments.items() if not x.sequence_axis
+            (name, x, x.shape if x.has_batch_axis else None)
+            for name, x in arguments.items()
+            if not x.sequence_axis
         ]
         self._sequences = [(name, x, x.sequence_axis) for name, x in arguments.items() if x.sequence_axis]
         self._usual: dict[Axis, int] = {}
@@ -66,7 +68,11 @@ class Feeder:
         known: dict[Axis, tuple[Variable, Array, int]] = {}
         rows = 0
         for name, x, axis in self._sequences:
-            data = as_sequences(given[x] if x in given else self._by_name(x, given), x.shape, f"the data for {x.name or x.uid}")
+            data = as_sequences(
+                given[x] if x in given else self._by_name(x, given),
+                x.shape,
+                f"the data for {x.name or x.uid}",
+            )
             data.check_fits(x)
             lengths = np.ones(len(data), np.int32) if data.lengths is None else data.lengths.astype(np.int32)
             if rows not in (0, len(lengths)):
@@ -78,8 +84,9 @@ class Feeder:
             if shared is not lengths and not np.array_equal(shared, lengths):
                 at = int((shared != lengths).argmax())
                 raise call_error(
-                    f"sequence {at} has {counted(int(lengths[at]), 'step')} for {x} and {shared[at]} for {first}; "
-                    "inputs of different lengths need a sequence_axis each, and one sample needs none",
+                    f"sequence {at} has {counted(int(lengths[at]), 'step')} for {x} and {shared[at]} "
+                    f"for {first}; give inputs of different lengths a sequence_axis each, and make "
+                    "one that has a single sample with C.input_variable",
                     ShapeError,
                 )
             arrays |= {name + kind: padded(part, lengths, size) for kind, part in _parts(data, x).items()}
@@ -109,7 +116,7 @@ class Feeder:
 
 
 def _parts(data: Sequences, x: Variable) -> dict[str, Array]:
-    """The samples, by the ending of their leaf's name. Sparse ones are their entries' values and positions."""
+    """The samples, by the ending of their leaf's name. Sparse ones have values and positions."""
     if data.is_sparse and not x.needs_gradient:
         counts = np.diff(data.samples.indptr)
         most = int(counts.max())

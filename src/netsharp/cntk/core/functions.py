@@ -144,12 +144,13 @@ class Function(Variable):
         attributes = {**self.attributes, "stream": stream} if operation.is_random else self.attributes
         if operation.is_over_sequences:
             for x, kind in zip(operands, operation.kinds, strict=True):
-                require(kind != "Padded" or isinstance(x, Padded), "it needs a sequence.input_variable's steps")
+                require(
+                    kind != "Padded" or isinstance(x, Padded), "it needs a sequence.input_variable's steps"
+                )
                 require(kind != "Node" or isinstance(x, Node), "an operand is a sequence already")
         elif any(isinstance(x, Padded) for x in operands):
             return at_each_step(lambda nodes: operation.rule(*nodes, **attributes), operands)
-        result: Lowered = operation.rule(*operands, **attributes)
-        return result
+        return operation.rule(*operands, **attributes)
 
     def _tried(self, size: int) -> Lowered:
         """The result for leaves as the operands. Only operations over sequences see those as sequences."""
@@ -394,8 +395,12 @@ def _find_nearest(function: Function, name: str) -> Variable | None:
     return only_match([x for x in level if x.name == name], name)
 
 
-Rule = Callable[..., Any]
+Rule = Callable[..., Node]
 _KINDS = {Node: "Node", Padded: "Padded", Lowered: "Lowered"}
+
+
+OPERATIONS: dict[str, Operation] = {}
+"""Every operation by its key, under which a file has those whose graph depends on the sequences' length."""
 
 
 class Operation:
@@ -411,7 +416,8 @@ class Operation:
 
     def __init__(self, op_name: str, rule: Rule) -> None:
         update_wrapper(self, rule)
-        self.op_name, self.rule = op_name, rule
+        self.op_name, self.rule, self.key = op_name, rule, f"{op_name} {rule.__name__}"
+        OPERATIONS[self.key] = self
         self.infer: Callable[..., None] = _infer_by_broadcasting
         """Gives parameters the sizes that they left open, from the other operands and the attributes."""
         self.axis: Callable[..., Axis | None] = _common_axis
@@ -451,9 +457,9 @@ class Operation:
         return self.__qualname__
 
 
-def operation(op_name: str) -> Callable[[Rule], Operation]:
+def operation(op_name: str) -> Callable[[Callable[..., Lowered]], Operation]:
     """A decorator that makes a rule into an operation. `op_name` is the operation's name in CNTK."""
-    return lambda rule: Operation(op_name, rule)
+    return lambda rule: Operation(op_name, cast(Rule, rule))
 
 
 def _common_axis(*operands: Variable, **attributes: Any) -> Axis | None:

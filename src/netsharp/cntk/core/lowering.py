@@ -15,7 +15,6 @@ from netsharp.cntk.core.sequences import Lowered, Padded, as_state, common_steps
 from netsharp.cntk.errors import call_error, refuse
 from netsharp.cntk.variables import Stored, Variable, walk
 from netsharp.graph import Array, Node
-from netsharp.graph.layout import Reshape
 from netsharp.graph.random import ROW_NUMBERS
 
 UNPACK = "UnpackSequenceOp"
@@ -24,18 +23,24 @@ LENGTHS, POSITIONS = " lengths", " positions"
 ASSIGN = "Assign"
 
 
+def check_shapes(variables: Iterable[Variable]) -> None:
+    for x in sorted(variables, key=lambda x: (x.is_output, isinstance(x, Stored))):
+        if not x.has_shape:
+            advice = "apply the function to an input_variable, or call its update_signature"
+            raise call_error(f"the shape of {x} is not known yet; {advice}")
+
+
 class Lowering:
     """The graph of some roots, with the node for each variable and the variable for each leaf.
 
-    Leaves are named by their position, so equal networks share their machine code. With `separate`, each
-    function ends in a node of its own, as a model file needs. Roots that are parts of one function, `within`,
-    draw the same random numbers whichever of them are lowered. Sequences get the sizes of the arrays `fed`.
+    Leaves are named by their position, so equal networks share their machine code. Roots that are parts of
+    one function, `within`, draw the same random numbers whichever of them are lowered. Sequences get the
+    sizes of the arrays `fed`.
     """
 
     def __init__(
         self,
         roots: Iterable[Variable],
-        separate: bool = False,
         within: Variable | None = None,
         fed: Mapping[str, Array] | None = None,
     ) -> None:
@@ -50,12 +55,7 @@ class Lowering:
         self._roots = [output for root in roots for output in root.outputs]
         self._within, variables = within, walk(self._roots)
         self._streams = {x: at for at, x in enumerate(walk([within, *variables]) if within else variables)}
-        for x in sorted(variables, key=lambda x: isinstance(x, Stored)):
-            if not (x.has_shape or x.is_output):
-                raise call_error(
-                    f"the shape of {x} is not known yet; apply the function to an "
-                    "input_variable, or call its update_signature"
-                )
+        check_shapes(variables)
         places = {x: place for place, x in enumerate(variables)}
         for part in components(self._roots):
             x = part[0]
@@ -67,14 +67,14 @@ class Lowering:
                 value = x.lower([self._value(operand) for operand in x.inputs], self._streams[x])
                 if x.op_name == ASSIGN and isinstance(x.inputs[0], Stored) and isinstance(value, Node):
                     self.assigned[self.nodes[x.inputs[0]]] = as_result(value)
-                self._add(x, Reshape(value.shape)(value) if separate and isinstance(value, Node) else value)
+                self._add(x, value)
 
     def sized(self, fed: Mapping[str, Array]) -> Lowering:
         """The same roots, lowered for the sizes of these arrays."""
         return Lowering(self._roots, within=self._within, fed=fed)
 
     def __getitem__(self, x: Variable) -> Node:
-        """A variable's node, with an axis in front of the sample's. Sequences have two, and zeros as padding."""
+        """A variable's node, with an axis in front of the sample's. Sequences have two, and end in zeros."""
         value = self._value(x)
         return value.filled() if isinstance(value, Padded) else value
 
@@ -131,7 +131,10 @@ class Lowering:
         # A delay of several steps is a queue of as many states.
         depths = [x.attributes["time_step"] for x in delays]
         shapes = _state_shapes(delays)
-        initial = [as_state(self._value(x.inputs[1]), shape, forwards) for x, shape in zip(delays, shapes, strict=True)]
+        initial = [
+            as_state(self._value(x.inputs[1]), shape, forwards)
+            for x, shape in zip(delays, shapes, strict=True)
+        ]
 
         def step(state: list[Node], given: list[Node]) -> tuple[list[Node], list[Node]]:
             held = iter(state)
@@ -175,7 +178,9 @@ def read_results(results: Mapping[str, Array], wanted: Sequence[Variable]) -> di
     values: dict[Variable, Any] = {x: results[str(at)] for at, x in enumerate(wanted)}
     for at, x in enumerate(wanted):
         if x.sequence_axis:
-            values[x] = [row[:n] for row, n in zip(values[x], results[f"{at}{LENGTHS}"].tolist(), strict=True)]
+            values[x] = [
+                row[:n] for row, n in zip(values[x], results[f"{at}{LENGTHS}"].tolist(), strict=True)
+            ]
     return values
 
 

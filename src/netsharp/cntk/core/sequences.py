@@ -12,7 +12,7 @@ from math import inf, prod
 from netsharp import graph as g
 from netsharp.cntk.core.rules import aligned
 from netsharp.errors import ShapeError
-from netsharp.graph import BATCH, Node
+from netsharp.graph import BATCH, DType, Node
 from netsharp.graph.composite import Composed
 from netsharp.graph.elementwise import Elementwise
 from netsharp.graph.indexing import ScatterAdd
@@ -71,7 +71,11 @@ class Padded:
     def moved(self, move: Callable[[Node], Node], lengths: Node) -> Padded:
         """The sequences after `move` has rearranged the steps of their arrays. Sparse ones stay sparse."""
         entries = self.entries and (move(self.entries[0]), move(self.entries[1]))
-        return Padded.of_entries(*entries, self.sample, lengths) if entries else Padded(move(self.values), lengths)
+        return (
+            Padded.of_entries(*entries, self.sample, lengths)
+            if entries
+            else Padded(move(self.values), lengths)
+        )
 
     def resized(self, size: int) -> Padded:
         """The same sequences with more padding, or less."""
@@ -126,7 +130,7 @@ def at_each_step(rule: Callable[[list[Node]], Node], operands: Sequence[Lowered]
             given[x] = x
             continue
         sample = x.sample if isinstance(x, Padded) else x.shape[1:]
-        stand_ins.append(Node(Op(), (), (BATCH, *sample), "float32"))
+        stand_ins.append(Node(Op(), (), (BATCH, *sample), DType("float32")))
         given[stand_ins[-1]] = x.resized(size) if isinstance(x, Padded) else _repeated(x, steps)
     body = rule(stand_ins)
     if isinstance(same := given.get(body), Padded):
@@ -187,7 +191,10 @@ class _Mapping:
         if op in _UNBOUNDED and batch_axes(node.shape):
             # Even a gradient of zero would turn an infinity in the padding into NaN.
             return op(*(self._masked(x, 1) for x in operands))
-        if isinstance(op, MatMul) and (product := self._sparse_product(node.operands[0], operands[1])) is not None:
+        if (
+            isinstance(op, MatMul)
+            and (product := self._sparse_product(node.operands[0], operands[1])) is not None
+        ):
             return product
         return op(*operands) if operands else node
 

@@ -58,7 +58,10 @@ class Sequences:
     @property
     def mask(self) -> Array:
         """For each sequence and step: 2 at its start, 1 after that, and 0 past its end."""
-        steps, lengths = np.arange(self.shape[1]), np.ones(len(self)) if self.lengths is None else self.lengths
+        steps, lengths = (
+            np.arange(self.shape[1]),
+            np.ones(len(self)) if self.lengths is None else self.lengths,
+        )
         return np.asarray((steps < lengths[:, None]) + (steps == 0).astype(np.int32))
 
     def asarray(self) -> Array:
@@ -83,9 +86,13 @@ class Sequences:
 
     def check_fits(self, x: Variable) -> None:
         if not fits(self.sample_shape, x.shape):
-            raise call_error(f"{self.title} has samples of shape {self.sample_shape}, which do not fit {x}", ShapeError)
+            raise call_error(
+                f"{self.title} has samples of shape {self.sample_shape}, which do not fit {x}", ShapeError
+            )
         if x.sequence_axis is None and self.num_samples != self.num_sequences:
-            raise call_error(f"{self.title} has sequences of several samples; {not_a_sequence(x)}", ShapeError)
+            raise call_error(
+                f"{self.title} has sequences of several samples; {not_a_sequence(x)}", ShapeError
+            )
 
 
 def not_a_sequence(x: Variable) -> str:
@@ -115,7 +122,7 @@ def as_sequences(data: Any, shape: Shape, what: str) -> Sequences:
     if isinstance(data, np.ndarray) and data.dtype != object and data.ndim > len(shape) + 1:
         steps = _steps(data.reshape(-1, *data.shape[2:]), shape, what)
         return Sequences(steps, np.full(len(data), data.shape[1]), shape)
-    is_list = isinstance(data, list | tuple) or getattr(data, "dtype", None) == object
+    is_list = isinstance(data, list | tuple) or (isinstance(data, np.ndarray) and data.dtype.kind == "O")
     parts = [_steps(part, shape, what) for part in (data if is_list else [data])]
     lengths = np.array([part.shape[0] for part in parts], np.int32)
     if not parts:
@@ -149,7 +156,9 @@ class Value:
         return as_array(batch, "a Value")
 
     @staticmethod
-    def create(var: Variable, data: Any, seq_starts: Any = None, device: Any = None, read_only: bool = False) -> Any:
+    def create(
+        var: Variable, data: Any, seq_starts: Any = None, device: Any = None, read_only: bool = False
+    ) -> Any:
         what = f"the data for {var}"
         if seq_starts is not None and not all(seq_starts):
             return data, seq_starts
@@ -159,7 +168,7 @@ class Value:
     def one_hot(batch: Any, num_classes: int, dtype: Any = None, device: Any = None) -> Any:
         """Take a class for each sample, or a list of classes for each sequence, which stay sparse."""
         check_dtype(dtype)
-        is_nested = np.iterable(batch) and len(batch) and np.iterable(batch[0])
+        is_nested = hasattr(batch, '__len__') and len(batch) > 0 and hasattr(batch[0], '__len__')
         parts = [as_array(part, "the classes") for part in (batch if is_nested else [batch])]
         classes = np.concatenate([part.ravel() for part in parts])
         if not ((classes >= 0) & (classes < num_classes) & (classes == np.floor(classes))).all():

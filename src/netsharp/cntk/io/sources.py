@@ -11,10 +11,8 @@ from netsharp.cntk.arguments import as_array, as_list
 from netsharp.cntk.core.values import Sequences, as_sequences
 from netsharp.cntk.errors import call_error, refuse_sequences
 from netsharp.cntk.io.deserializers import Corpus, Deserializer, Record, StreamInformation
-from netsharp.cntk.variables import Variable
-from netsharp.data.dataset import Features, is_sparse
-from netsharp.errors import NetsharpError, ShapeError
-from netsharp.graph import Array, Shape
+from netsharp.errors import NetsharpError
+from netsharp.graph import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -193,7 +191,9 @@ def MinibatchSourceFromData(
 
     Sequences are a list of those, which may come in a pair with their variable or type.
     """
-    streams = tuple(_stream(name, *(data if isinstance(data, tuple) else [data])) for name, data in data_streams.items())
+    streams = tuple(
+        _stream(name, *(data if isinstance(data, tuple) else [data])) for name, data in data_streams.items()
+    )
     counts = {x.values.shape[0] if x.starts is None else len(x.starts) - 1 for x in streams}
     if len(counts) != 1 or 0 in counts:
         raise call_error("the arrays need one number of samples, and at least 1")

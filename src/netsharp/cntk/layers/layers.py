@@ -12,7 +12,7 @@ from netsharp.cntk import ops
 from netsharp.cntk.arguments import as_integers, as_shape
 from netsharp.cntk.core.functions import Function, Operation, as_layer, block, operation
 from netsharp.cntk.default_options import defaults_for, takes_defaults
-from netsharp.cntk.errors import call_error, refuse, refuse_sequences
+from netsharp.cntk.errors import call_error, refuse
 from netsharp.cntk.exports import export_definitions
 from netsharp.cntk.initializer import Initializer, glorot_uniform, initializer_with_rank
 from netsharp.cntk.ops.windows import convolution, convolution_transpose
@@ -209,23 +209,53 @@ def Convolution(
     op_name: str = "Convolution",
     name: str = "",
 ) -> Function:
-    """With `reduction_rank=0` the input has no channel axis. Without `num_filters`, the output has none."""
-    if sequential:
-        refuse_sequences("sequential=True")
+    """With `reduction_rank=0` the input has no channel axis. Without `num_filters`, the output has none.
+
+    With `sequential`, the window's first axis lies along a sequence.
+    """
     if transpose_weight:
         refuse("transpose_weight")
     has_filter_axis = num_filters not in (None, ())
     window, filters = as_shape(filter_shape), _count(num_filters if has_filter_axis else 1)
+    geometry = _geometry(window, strides, pad, dilation)
+    _, pads_time, *others = geometry["auto_padding"]
+    if sequential:
+        if (geometry["strides"][0], geometry["dilation"][0]) != (1, 1):
+            refuse("a stride or a dilation along a sequence")
+        geometry["auto_padding"] = (False, False, *others)
     y = _convolved(
         convolution,
         _weights((filters, *INFERRED, *window), init, -1, len(window)),
         _bias(filters, window, init_bias) if bias else None,
-        **_geometry(window, strides, pad, dilation),
+        **geometry,
         sharing=sharing,
         reduction_rank=reduction_rank,
         groups=_count(groups),
     )
+    if sequential:
+        y = ops.squeeze(y(_neighbours(placeholder(name="x"), window, pads_time)), 1)
     return block(_activated(y if has_filter_axis else ops.squeeze(y, 0), activation), op_name, name)
+
+
+def _neighbours(x: Variable, window: Shape, pads: bool) -> Function:
+    """Lay the steps around each step along a new axis of the sample, where the window begins."""
+    before, after, at = (window[0] - 1) // 2, window[0] // 2, -len(window)
+    step = ops.reshape(x, 1, at + 1, at + 1) if len(window) > 1 else ops.expand_dims(x, -1)
+    near = ops.splice(*(ops.sequence.delay(step, 0, -time) for time in range(-before, after + 1)), axis=at)
+    return near if pads else ops.sequence.slice(near, before, -after)
+
+
+@takes_defaults("activation", "init", "pad")
+def SequentialConvolution(
+    filter_shape: Any,
+    num_filters: Any = None,
+    activation: Any = None,
+    init: Any = _GLOROT,
+    pad: Any = False,
+    *more: Any,
+    **others: Any,
+) -> Function:
+    return Convolution(filter_shape, num_filters, True, activation, init, pad, *more, **others)
 
 
 @takes_defaults(*_WEIGHT_OPTIONS, "pad")

@@ -134,7 +134,9 @@ def RNNStep(
     """The step (h, x) -> activation(x W + h H + b)."""
     cell = _Cell(shape, cell_shape, init, enable_self_stabilization)
     driven = cell.x @ cell.weights("W", *INFERRED, cell.size)
-    total = driven + cell.from_state(cell.stabilized(cell.h, "dh"), 1) + Parameter(cell.size, init_bias, name="b")
+    total = (
+        driven + cell.from_state(cell.stabilized(cell.h, "dh"), 1) + Parameter(cell.size, init_bias, name="b")
+    )
     return _layer(cell.projected(activation(total)), (cell.h, cell.x), "RNNStep", name)
 
 
@@ -151,11 +153,15 @@ def _step(step_function: Any) -> Function:
     step = _as_function(step_function, "a recurrence's step")
     if len(step.signature) != len(step.outputs) + 1:
         counts = f"takes {len(step.signature)} and gives {len(step.outputs)}"
-        raise call_error(f"a step takes its states and one input, and gives the new states; this one {counts}")
+        raise call_error(
+            f"a step takes its states and one input, and gives the new states; this one {counts}"
+        )
     return step
 
 
-def _states(step: Function, initial: Any, x: Variable, go_backwards: bool, all_of_them: bool) -> list[Variable]:
+def _states(
+    step: Function, initial: Any, x: Variable, go_backwards: bool, all_of_them: bool
+) -> list[Variable]:
     """The sequence of each state, or only of the first."""
     count = len(step.outputs)
     given = initial if isinstance(initial, tuple) else (initial,)
@@ -189,7 +195,9 @@ def RecurrenceFrom(
     """Like `Recurrence`, but the layer takes the initial states, and then the sequence."""
     step, x = _step(step_function), placeholder(name="x")
     initial = tuple(placeholder(name=y.name) for y in step.signature[:-1])
-    return _layer(_states(step, initial, x, go_backwards, return_full_state), [*initial, x], "Recurrence", name)
+    return _layer(
+        _states(step, initial, x, go_backwards, return_full_state), [*initial, x], "Recurrence", name
+    )
 
 
 @takes_defaults("go_backwards", "initial_state")
@@ -216,7 +224,11 @@ def UnfoldFrom(
     generator = _as_function(generator_function, "the generator")
     if len(generator.signature) != 1 or len(generator.outputs) > 2:
         raise call_error("a generator takes its state, and gives an output or (output, state)")
-    initial, like, later = placeholder(name="initial_state"), placeholder(name="dynamic_axes_like"), placeholder()
+    initial, like, later = (
+        placeholder(name="initial_state"),
+        placeholder(name="dynamic_axes_like"),
+        placeholder(),
+    )
     steps: Variable = like
     if length_increase != 1:
         steps = sequence._where(sequence.broadcast_as(length_increase, like), length_increase)
@@ -245,7 +257,9 @@ def PastValueWindow(window_size: int, axis: Any, go_backwards: bool = False, nam
         steps = [final(sequence.delay(y, 0, -age if go_backwards else age)) for age in range(window_size)]
         return ops.splice(*steps, axis=axis, name=name)
 
-    return _layer([window(x, "value"), window(sequence.broadcast_as(1, x), "valid")], [x], "PastValueWindow", name)
+    return _layer(
+        [window(x, "value"), window(sequence.broadcast_as(1, x), "valid")], [x], "PastValueWindow", name
+    )
 
 
 @takes_defaults("init", "go_backwards", "enable_self_stabilization")
@@ -266,10 +280,10 @@ def AttentionModel(
         raise call_error("give both attention_span and attention_axis, or neither")
     encoded, state = placeholder(name="encoder_hidden_state"), placeholder(name="decoder_hidden_state")
 
-    def stabilized(x: Variable) -> Variable:
+    def stabilized(x: Variable) -> Any:
         return Stabilizer(4, enable_self_stabilization)(x)
 
-    def projected(x: Variable, size: Any) -> Variable:
+    def projected(x: Variable, size: Any) -> Any:
         return Dense(size, None, init, input_rank=1, bias=False)(stabilized(x))
 
     if attention_span is None:

@@ -10,6 +10,7 @@ from netsharp.cntk.ops.elementwise import *
 from netsharp.cntk.ops.functions import *
 from netsharp.cntk.ops.products import *
 from netsharp.cntk.ops.reductions import *
+from netsharp.cntk.ops.sequence import to_sequence, to_sequence_like
 from netsharp.cntk.ops.shapes import *
 from netsharp.cntk.ops.stateful import *
 from netsharp.cntk.ops.windows import *
@@ -17,4 +18,3 @@ from netsharp.cntk.variables import constant, input_variable, parameter, placeho
 
 input = input_variable
 optimized_rnnstack = _recurrent("optimized_rnnstack")
-to_sequence = _recurrent("to_sequence")

@@ -10,10 +10,9 @@ from netsharp import graph as g
 from netsharp.cntk import variables
 from netsharp.cntk.arguments import as_integers
 from netsharp.cntk.axis import Axis
-from netsharp.cntk.core.functions import Function, Operation, alias, as_variable, combine, operation
+from netsharp.cntk.core.functions import Function, Operation, alias, combine, operation
 from netsharp.cntk.core.lowering import UNPACK
 from netsharp.cntk.core.recurrence import FUTURE_VALUE, PAST_VALUE
-from netsharp.cntk.core.rules import as_number
 from netsharp.cntk.core.sequences import Lowered, Padded, as_state, chosen
 from netsharp.cntk.errors import call_error
 from netsharp.cntk.exports import export_definitions
@@ -92,7 +91,7 @@ def _future_value(x: Padded, initial_state: Lowered, time_step: int) -> Padded:
 
 
 def past_value(x: Any, initial_state: Any = None, time_step: int = 1, name: str = "") -> Function:
-    """The value so many steps before. Before the first it is `initial_state`, or that sequence's last step."""
+    """The value so many steps before. Before the first it is `initial_state`, or its last step."""
     return _past_value(x, 0 if initial_state is None else initial_state, *as_integers(time_step), name=name)
 
 
@@ -212,13 +211,17 @@ def to_sequence(
 ) -> Function:
     """Make a sample's first axis the steps of a sequence, of which only so many may count."""
     if sequence_lengths is None:
-        return _to_sequence(x, sequence_axis_name_prefix, name=name)
-    return _shortened(_to_sequence(x, sequence_axis_name_prefix), sequence_lengths, name=name)
+        return _to_sequence(x, prefix=sequence_axis_name_prefix, name=name)
+    return _shortened(_to_sequence(x, prefix=sequence_axis_name_prefix), sequence_lengths, name=name)
 
 
 @_along(lambda x, prefix: Axis(prefix + x.uid))
 @operation("ToSequenceOp")
 def _to_sequence(x: Node, prefix: str) -> Padded:
+    return _whole(x)
+
+
+def _whole(x: Node) -> Padded:
     require(x.shape[0] == BATCH and len(x.shape) > 1, "it needs an axis in each sample of an input")
     return Padded(x, g.broadcast(g.constant(x.shape[1], "int32"), (BATCH,)))
 
@@ -234,12 +237,14 @@ def _shortened(x: Padded, lengths: Node) -> Padded:
 @operation("ToSequenceLikeOp")
 def to_sequence_like(x: Node, dynamic_axes_like: Padded) -> Padded:
     """Make a sample's first axis the steps of a sequence, with the lengths of another."""
-    return replace(_to_sequence.rule(x, ""), lengths=dynamic_axes_like.lengths)
+    return replace(_whole(x), lengths=dynamic_axes_like.lengths)
 
 
 def _running_total(x: Node) -> Node:
     _, (totals,) = g.scan(
-        lambda state, items: ([total := state[0] + items[0]], [total]), [g.broadcast(g.constant(0), (BATCH,))], [x]
+        lambda state, items: ([total := state[0] + items[0]], [total]),
+        [g.broadcast(g.constant(0), (BATCH,))],
+        [x],
     )
     return totals
 
@@ -263,6 +268,10 @@ def where(condition: Any, name: str = "") -> Function:
 @_along(_axis_of_choice)
 @operation("Sequence::Where")
 def _where(condition: Padded, most: float) -> Padded:
+    return _chosen_times(condition, most)
+
+
+def _chosen_times(condition: Padded, most: float) -> Padded:
     """A condition above 1 repeats its step, and `most` bounds the condition's mean."""
     require(0 < most <= _MOST_DELAY, f"a sequence cannot grow {most} times")
     counts, size = _counts(condition), ceil(most * condition.size)
@@ -279,14 +288,14 @@ def gather(seq: Any, condition: Any, new_sequence_axis_typeinfo: Any = None, nam
 @_along(_axis_of_choice)
 @operation("Sequence::Gather")
 def _gather(seq: Padded, condition: Padded) -> Padded:
-    times = _where.rule(condition, 1)
+    times = _chosen_times(condition, 1)
     lengths = g.select(g.equal(seq.lengths, condition.lengths), times.lengths, 0)
     return _at_times(seq, g.cast(times.values, "int32"), lengths)
 
 
 def scatter(seq: Any, condition: Any, new_sequence_axis_typeinfo: Any = None, name: str = "") -> Function:
     """Undo `gather`: put the steps where the condition is 1, and zeros between them."""
-    return _scatter(seq, as_variable(condition), name=name)
+    return _scatter(seq, condition, name=name)
 
 
 @_along(_last_axis)
@@ -294,8 +303,7 @@ def scatter(seq: Any, condition: Any, new_sequence_axis_typeinfo: Any = None, na
 def _scatter(seq: Lowered, condition: Padded) -> Padded:
     if isinstance(seq, Node):
         rows = g.broadcast(seq, (BATCH, *seq.shape[1:]))
-        seq = _to_sequence.rule(g.reshape(rows, (BATCH, 1, *seq.shape[1:])), "")
-    assert isinstance(seq, Padded)
+        seq = _whole(g.reshape(rows, (BATCH, 1, *seq.shape[1:])))
     counts = _counts(condition)
     values = chosen(counts > _shifted(counts, 1), g.gather_in_rows(seq.values, counts - 1), 0)
     return Padded(values, g.select(g.equal(g.reduce_max(counts, 1), seq.lengths), condition.lengths, 0))

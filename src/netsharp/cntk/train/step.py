@@ -43,7 +43,10 @@ class Step:
         learners: Sequence[Learner],
     ) -> None:
         def build(lowered: Lowering) -> Program:
-            totals = [g.reduce_sum(lowered[loss]), g.constant(0) if metric is None else g.reduce_sum(lowered[metric])]
+            totals = [
+                g.reduce_sum(lowered[loss]),
+                g.constant(0) if metric is None else g.reduce_sum(lowered[metric]),
+            ]
             results = {**lowered.results(outputs), TOTALS: g.concat([g.reshape(x, (1,)) for x in totals], 0)}
             mean, *values = _at_step_zero([_loss(loss, lowered), *results.values()])
             program = _learning(mean, lowered, learners, dict(zip(results, values, strict=True)), {})
@@ -181,5 +184,7 @@ def _at_step_zero(roots: Sequence[Node]) -> list[Node]:
     return rewrite(roots, lambda node: g.constant(0, "int32") if node.op == step else node)
 
 
-def _write_settings(executable: Executable | SequenceExecutable | SharedStep, index: int, settings: dict[str, float]) -> None:
+def _write_settings(
+    executable: Executable | SequenceExecutable | SharedStep, index: int, settings: dict[str, float]
+) -> None:
     executable.write({f"learner {index}/{name}": value for name, value in settings.items()})
