@@ -73,7 +73,7 @@ L.UnfoldFrom(lambda h: (h * 2, h + 0.7), lambda y: C.greater(C.reduce_max(y), 4)
 TRAININGS = """
 C.sgd(w, 0.1); L.Recurrence(L.LSTM(3)); each
 C.momentum_sgd(w, per_sample(0.02), C.momentum_as_time_constant_schedule(20)); L.Recurrence(L.GRU(3)); each
-C.adam(w, 0.05, 0.9, gradient_clipping_threshold_per_sample=0.1); L.Fold(L.LSTM(3)); whole
+C.adam(w, 0.05, 0.9, True, 0.99, gradient_clipping_threshold_per_sample=0.1); L.Fold(L.LSTM(3)); whole
 C.sgd(w, C.learning_parameter_schedule([0.1, 0.02], 4, 12)); L.Recurrence(L.RNNStep(3)); summed
 C.fsadagrad(w, per_sample(0.01), 0.9); L.Recurrence(L.GRU(3)); shifted
 """.strip().splitlines()
@@ -94,7 +94,9 @@ def words(lengths, salt, count=1):
 def set_weights(function):
     """The values depend on the name and the shape, and not on the order."""
     for weights in function.parameters:
-        weights.value = np.array(0.4 * numbers(weights.shape, zlib.crc32(weights.name.encode()) % 50), np.float32)
+        weights.value = np.array(
+            0.4 * numbers(weights.shape, zlib.crc32(weights.name.encode()) % 50), np.float32
+        )
 
 
 def digests(values):
@@ -205,10 +207,7 @@ if __name__ == "__main__":
 
     entries = []
     for source, program in PROGRAMS.items():
-        try:
-            result = program(cntk, source)
-        except Exception as e:
-            import sys; print("FAILED", source, str(e)[:300], file=sys.stderr); continue
+        result = program(cntk, source)
         result["numbers"] = [float(format(number, ".7g")) for number in result["numbers"]]
         entries.append(json.dumps(source) + ": " + json.dumps(result))
     print("{\n" + ",\n".join(entries) + "\n}")

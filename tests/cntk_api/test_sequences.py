@@ -4,7 +4,6 @@ import json
 import pickle
 from pathlib import Path
 
-import numpy as np
 import pytest
 from cntk_sequence_programs import EXPRESSIONS, PROGRAMS, built, digests
 

@@ -124,7 +124,7 @@ class SequenceExecutable:
             x = self._checked[faults.max() - 1]
             raise call_error(
                 f"{x.op_name} (made at {getattr(x, 'origin', '')}) cannot take sequence "
-                f"{faults.argmax()}: it would have no steps or more than before, or its operands' lengths differ",
+                f"{faults.argmax()}: it would have no steps or too many, or its operands' lengths differ",
                 ShapeError,
             )
         return results

@@ -168,7 +168,7 @@ class Value:
     def one_hot(batch: Any, num_classes: int, dtype: Any = None, device: Any = None) -> Any:
         """Take a class for each sample, or a list of classes for each sequence, which stay sparse."""
         check_dtype(dtype)
-        is_nested = hasattr(batch, '__len__') and len(batch) > 0 and hasattr(batch[0], '__len__')
+        is_nested = hasattr(batch, "__len__") and len(batch) > 0 and hasattr(batch[0], "__len__")
         parts = [as_array(part, "the classes") for part in (batch if is_nested else [batch])]
         classes = np.concatenate([part.ravel() for part in parts])
         if not ((classes >= 0) & (classes < num_classes) & (classes == np.floor(classes))).all():

@@ -117,7 +117,7 @@ class Learner:
             slopes = {lowered.nodes[x]: g.state(name, x.shape) / numbers["rows"] for name, x in sums.items()}
             program = Program({}, self.updates(slopes, lowered, numbers))
             self._own_step = Executable(program, lowered.stored, sums)
-        settings = self.settings(training_sample_count) | {"rows": training_sample_count}
+        settings = self.settings(training_sample_count)
         self._own_step.write({f"{_OWN}/{name}": value for name, value in settings.items()})
         self._own_step.run(*self._own_step.feed(gradient_values))
         self.advance(training_sample_count, is_sweep_end)
@@ -149,6 +149,7 @@ class Learner:
         rate = self.learning_rate() * (rows / size if size else 1)
         numbers = {
             "rate": rate,  # for the mean gradient
+            "rows": rows,
             "samples": 1 if self._size == IGNORE else rows,
             "l1 step": rate * options.l1_regularization_weight,
             "l2": options.l2_regularization_weight,
