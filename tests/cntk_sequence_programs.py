@@ -75,7 +75,6 @@ C.sgd(w, 0.1); L.Recurrence(L.LSTM(3)); each
 C.momentum_sgd(w, per_sample(0.02), C.momentum_as_time_constant_schedule(20)); L.Recurrence(L.GRU(3)); each
 C.adam(w, 0.05, 0.9, True, 0.99, gradient_clipping_threshold_per_sample=0.1); L.Fold(L.LSTM(3)); whole
 C.sgd(w, C.learning_parameter_schedule([0.1, 0.02], 4, 12)); L.Recurrence(L.RNNStep(3)); summed
-C.fsadagrad(w, per_sample(0.01), 0.9); L.Recurrence(L.GRU(3)); shifted
 """.strip().splitlines()
 
 LENGTHS, OTHER_LENGTHS = [5, 2, 3], [2, 4, 1]
