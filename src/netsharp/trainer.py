@@ -22,6 +22,7 @@ from netsharp.graph.node import show_shape
 from netsharp.graph.random import ROW_NUMBERS, SEED, STEP
 from netsharp.model import Model, Schema
 from netsharp.model.tensors import are_several, as_tensors
+from netsharp.nn.shapes import rows_first
 from netsharp.nn.snapshot import Snapshot
 from netsharp.nn.tracing import Tracer, mapped
 from netsharp.options import CPU, Settings
@@ -380,7 +381,7 @@ def _scalar(loss: Any) -> Node:
 def _named_outputs(result: Any, name: str) -> Iterator[tuple[str, Node]]:
     """A dict or a named tuple names its own. Others are `output`, or `output_0`, `output_1` and so on."""
     if isinstance(result, Node):
-        yield name, result
+        yield name, rows_first(result)
     elif isinstance(result, dict) or hasattr(result, "_asdict"):
         for key, item in (result if isinstance(result, dict) else result._asdict()).items():
             yield from _named_outputs(item, str(key) if name == _OUTPUT else f"{name}_{key}")

@@ -9,6 +9,7 @@ import torch
 from nn import sequence_models
 from nn.twins import assert_alike, assert_one_distribution, close, drawn, inputs_for, integers, reals, twins
 
+import netsharp as ns
 from netsharp import NetsharpError, nn
 from netsharp import graph as g
 from netsharp.backends.reference import evaluate
@@ -207,3 +208,41 @@ def test_each_step_of_a_scan_draws_anew_and_has_its_indices_checked():
 def test_mistakes_are_named(layer, call, message):
     with pytest.raises(NetsharpError, match=message):
         calling(nn, layer, call)(X, Y, LENGTHS, PADDING)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["Sentiment", "TextEncoder"])
+def test_training_follows_pytorch(name):
+    (ours, theirs), labels = twins(ported(name)), np.array([2, 0, 1])
+    optimizer = torch.optim.SGD(theirs.parameters(), 0.1, 0.9)
+    with ns.Trainer(ours, nn.CrossEntropyLoss(), nn.optim.SGD(ours.parameters(), 0.1, 0.9)) as trainer:
+        for _ in range(3):
+            optimizer.zero_grad()
+            logits = theirs(*map(torch.from_numpy, (TOKENS, X, LENGTHS)))
+            loss = torch.nn.functional.cross_entropy(logits, torch.from_numpy(labels))
+            loss.backward()
+            optimizer.step()
+            close(trainer.step((TOKENS, X, LENGTHS), labels), loss, 1e-4)
+    for key, array in ours.state_dict().items():
+        close(array, theirs.state_dict()[key], 1e-4)
+
+
+def test_calls_on_arrays_find_the_batch_in_states_and_masks():
+    """The sizes are all alike, so that only the layers can tell."""
+    x, h = reals(2, 2, 4), reals(2, 2, 4, seed=1)
+    ours, theirs = twins(lambda nn: nn.GRU(4, 4, 2, batch_first=True))
+    for mine, wanted in zip(ours(x, h), theirs(torch.tensor(x), torch.tensor(h)), strict=True):
+        close(mine, wanted)
+    ours, theirs = twins(lambda nn: nn.TransformerEncoderLayer(4, 2, 3, 0, batch_first=True))
+    for mask in (reals(2, 2), reals(4, 2, 2)):
+        close(ours(x, mask), theirs(torch.tensor(x), torch.tensor(mask)))
+
+
+def test_a_model_gives_its_states_by_rows(tmp_path):
+    ours, theirs = twins(lambda nn: nn.GRU(4, 2, 2, batch_first=True))
+    trainer = ns.Trainer(ours, lambda out: out[0].mean(), nn.optim.SGD(ours.parameters(), 0.1))
+    trainer.model(X).save(tmp_path / "gru.netsharp")
+    close(
+        ns.load(tmp_path / "gru.netsharp").run({"input": X})["output_1"],
+        theirs(torch.tensor(X))[1].transpose(0, 1),
+    )

@@ -44,6 +44,8 @@ x[t.arange(x.size(0)), k[:, 0] - 1]; x[t.arange(x.size(0))[:, None], k, 1:]; x[t
 x.transpose(0, 1)[k[:, 0], t.arange(x.size(0))]; k.new_ones(x.size(0), 2); y.new_full((6,), 2) + y
 t.logical_or(k.gt(2), y.le(0)).logical_and(k).logical_not(); (k > 0).masked_fill(y > 0, True); y.clamp_min(0)
 t.pow(3, y); t.outer(y.sum(0), t.arange(2)); t.einsum("btd,bsd->bts", x, x); t.einsum("btd,cd->ctb", x, y)
+(k - 2) // 2; (k * 99999989 - 5) % 7 * 1.0; y % 0.75; k.int().to(t.device("cpu")); t.Tensor(6).fill_(2) * y
+t.take_along_dim(x, k[:, :2, None], 1); x.select(-1, 2); t.ones(6, 6).triu_(1) @ y.T; y + t.LongTensor([2])
 t.einsum("...d,d", x, y.sum(0)); t.einsum("btd,bd,be->e", [x, y, y]); t.einsum("b...d -> ...b", x)
 """
 

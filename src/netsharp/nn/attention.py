@@ -190,6 +190,7 @@ class MultiheadAttention(Module):
             shared, each = [queries, keys], [batch * self.num_heads, queries, keys]
             bias = _bias(shaped(mask, shared, each), "attn_mask")
             given = list(bias.shape)
-            require(given in (shared, each), f"attn_mask must be {shared} or {each}, not {given}")
+            hint = f"; use repeat_interleave({self.num_heads}, 0)" * (given == [batch, *shared])
+            require(given in (shared, each), f"attn_mask must be {shared} or {each}, not {given}{hint}")
             biases.append(bias if given == shared else bias.view(batch, self.num_heads, queries, keys))
         return biases

@@ -14,17 +14,18 @@ from netsharp.graph.node import require, show_shape
 from netsharp.nn.context import GRADIENTS_FLOW, TRACER, setting
 from netsharp.nn.contraction import contraction
 from netsharp.nn.shapes import BatchSize, EachRow, Size, listed, shape_of
-from netsharp.nn.tensors import Tensor, as_dtype, as_node, as_tensor, numpy_spelling, promoted, real
+from netsharp.nn.tensors import Tensor, as_array, as_dtype, as_node, as_tensor, numpy_spelling, promoted, real
 
 __all__ = [
-    "abs", "add", "arange", "argmax", "argmin", "bmm", "cat", "chunk", "clamp", "concat", "cos", "cumsum",
-    "div", "einsum", "empty", "eq", "exp", "eye", "finfo", "flatten", "flip", "from_numpy", "full",
-    "full_like", "gather", "ge", "gt", "index_select", "isnan", "le", "linspace", "log", "log_softmax",
-    "logical_and", "logical_not", "logical_or", "logsumexp", "lt", "matmul", "max", "maximum", "mean", "min",
-    "minimum", "mm", "mul", "narrow", "ne", "no_grad", "norm", "ones", "ones_like", "outer", "permute", "pow",
-    "rand", "rand_like", "randn", "randn_like", "relu", "repeat_interleave", "reshape", "roll", "rsqrt",
-    "sigmoid", "sin", "softmax", "split", "sqrt", "square", "squeeze", "stack", "std", "sub", "sum", "tanh",
-    "tensor", "transpose", "tril", "triu", "unbind", "unsqueeze", "var", "where", "zeros", "zeros_like",
+    "FloatTensor", "LongTensor", "abs", "add", "arange", "argmax", "argmin", "bmm", "cat", "chunk", "clamp",
+    "concat", "cos", "cumsum", "device", "div", "einsum", "empty", "eq", "exp", "eye", "finfo", "flatten",
+    "flip", "from_numpy", "full", "full_like", "gather", "ge", "gt", "index_select", "isnan", "le",
+    "linspace", "log", "log_softmax", "logical_and", "logical_not", "logical_or", "logsumexp", "lt", "matmul",
+    "max", "maximum", "mean", "min", "minimum", "mm", "mul", "narrow", "ne", "no_grad", "norm", "ones",
+    "ones_like", "outer", "permute", "pow", "rand", "rand_like", "randn", "randn_like", "relu",
+    "repeat_interleave", "reshape", "roll", "rsqrt", "sigmoid", "sin", "softmax", "split", "sqrt", "square",
+    "squeeze", "stack", "std", "sub", "sum", "take_along_dim", "tanh", "tensor", "transpose", "tril", "triu",
+    "unbind", "unsqueeze", "var", "where", "zeros", "zeros_like",
 ]  # fmt: skip
 
 
@@ -49,7 +50,7 @@ gather, index_select, narrow, tril, triu = _of_methods("gather", "index_select",
 cumsum, flip, roll, unbind = _of_methods("cumsum", "flip", "roll", "unbind")
 eq, ne, lt, le, gt, ge, isnan = _of_methods("eq", "ne", "lt", "le", "gt", "ge", "isnan")
 logical_and, logical_or, logical_not = _of_methods("logical_and", "logical_or", "logical_not")
-repeat_interleave, div, sub = _of_methods("repeat_interleave", "div", "sub")
+repeat_interleave, take_along_dim, div, sub = _of_methods("repeat_interleave", "take_along_dim", "div", "sub")
 finfo = np.finfo
 
 
@@ -86,13 +87,16 @@ def no_grad() -> AbstractContextManager[None]:
 
 
 # New tensors. They take `device`, since code often passes `x.device`; the trainer chooses the real one.
+# Only parameters learn, so `requires_grad` changes nothing either.
 
 
 def tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
-    return Tensor(data if dtype is None else np.asarray(data).astype(as_dtype(dtype)))
+    return Tensor(as_array(data) if dtype is None else np.asarray(data).astype(as_dtype(dtype)))
 
 
 from_numpy = tensor
+FloatTensor, LongTensor = (lambda *data: Tensor(*data).float()), (lambda *data: Tensor(*data).long())
+device = str
 
 
 def linspace(start: float, end: float, steps: int, device: Any = None) -> Tensor:
@@ -115,7 +119,7 @@ def full(size: Sequence[Size], fill_value: float, dtype: Any = None, device: Any
     return tensor(fill_value, dtype).new_full(size, fill_value)
 
 
-def zeros(*size: Any, dtype: Any = None, device: Any = None) -> Tensor:
+def zeros(*size: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False) -> Tensor:
     return full(listed(size), 0.0, dtype)
 
 

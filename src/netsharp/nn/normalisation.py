@@ -92,7 +92,7 @@ class _BatchNorm(_Affine):
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
         running = {"running_mean": zeros(num_features), "running_var": ones(num_features)}
-        for name, start in (running | {"num_batches_tracked": Tensor(0)}).items():
+        for name, start in (running | {"num_batches_tracked": as_tensor(0)}).items():
             self.register_buffer(name, start if track_running_stats else None)
 
     def forward(self, input: Tensor) -> Tensor:

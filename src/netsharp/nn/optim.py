@@ -141,7 +141,7 @@ class Optimizer:
 
         Each has its own in PyTorch, but with one the bias corrections are computed only once.
         """
-        counters = {x: self.state.setdefault(x, {}).setdefault(_STEP, Tensor(0)) for x in learning}
+        counters = {x: self.state.setdefault(x, {}).setdefault(_STEP, Tensor(np.int32(0))) for x in learning}
         resting = {state[_STEP] for x, state in self.state.items() if x not in counters}
         shared: dict[int, Tensor] = {}
         for parameter, counter in counters.items():
@@ -175,7 +175,7 @@ class Optimizer:
         for number, own in state_dict["state"].items():
             arrays = {kind: as_array(x) for kind, x in own.items() if x is not None}
             # PyTorch's SGD counts no steps, but has a momentum buffer only once it has taken one.
-            step = Tensor(int(arrays.pop(_STEP, 1)))
+            step = Tensor(np.int32(arrays.pop(_STEP, 1)))
             if any(array.shape != parameters[number].shape for array in arrays.values()):
                 raise NetsharpError(f"the state of parameter {number} is not in that parameter's shape")
             state[parameters[number]] = {_STEP: step} | {kind: Tensor(x) for kind, x in arrays.items()}

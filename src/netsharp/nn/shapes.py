@@ -9,8 +9,8 @@ from typing import Any, NoReturn, TypeAlias, cast
 from netsharp import graph as g
 from netsharp.errors import ShapeError
 from netsharp.graph import BATCH, Node, Shape
-from netsharp.graph.layout import Concat, positive_axis
-from netsharp.graph.node import require, show_shape
+from netsharp.graph.layout import Concat, positive_axis, unmerged
+from netsharp.graph.node import batch_axes, require, show_shape
 
 
 @dataclass(frozen=True, repr=False)
@@ -106,6 +106,13 @@ def move_axis(x: Node, source: int, destination: int) -> Node:
     order = list(range(len(x.shape)))
     order.insert(positive_axis(x, destination), order.pop(positive_axis(x, source)))
     return x if order == sorted(order) else g.transpose(x, order)
+
+
+def rows_first(x: Node) -> Node:
+    """The value as [batch, ...], if it has the batch on another axis, or merged with one."""
+    for axis in batch_axes(x.shape)[:1]:
+        x = move_axis(x, axis, 0)
+    return g.reshape(x, unmerged(x.shape))
 
 
 def matmul(a: Node, b: Node) -> Node:

@@ -66,11 +66,11 @@ def as_node(value: Any) -> Node:
         return g.row_count() * value.factor
     if isinstance(value, Node):
         return value
-    return value.node if isinstance(value, Tensor) else Tensor(value).node
+    return as_tensor(value).node
 
 
 def as_tensor(value: Any) -> Tensor:
-    return value if isinstance(value, Tensor) else Tensor(value)
+    return value if isinstance(value, Tensor) else Tensor(np.asarray(value) if type(value) is int else value)
 
 
 def shaped(value: Any, *sizes: Sequence[Size]) -> Tensor:
@@ -79,12 +79,14 @@ def shaped(value: Any, *sizes: Sequence[Size]) -> Tensor:
     A module that is called on arrays must guess that, and it would guess wrong for an initial state.
     """
     tracer = TRACER.get()
-    return Tensor(tracer.shaped(as_node(value), [*map(shapes.shape_of, sizes)]) if tracer else value)
+    return Tensor(
+        tracer.shaped(as_node(value), [*map(shapes.shape_of, sizes)]) if tracer else as_array(value)
+    )
 
 
 def unshared(value: Any) -> Tensor:
     """The tensor itself, or a copy if it is a view, since a view refuses writes."""
-    return value if isinstance(value, Tensor) and not value._is_view else Tensor(value)
+    return value if isinstance(value, Tensor) and not value._is_view else Tensor(as_array(value))
 
 
 def real(value: Any) -> Node:
@@ -150,6 +152,14 @@ def _of_reals(function: Callable[[Node], Node]) -> Callable[[Tensor], Tensor]:
     return lambda self: Tensor(function(real(self)))
 
 
+def _floor_quotient(a: Node, b: Node) -> Node:
+    quotient = g.cast(g.floor(real(a) / real(b)), a.dtype)
+    if a.dtype == "float32":
+        return quotient
+    # A real holds only 24 of an integer's bits, so what remains is divided again.
+    return quotient + g.cast(g.floor(real(a - quotient * b) / real(b)), a.dtype)
+
+
 def _power(x: Node, exponent: float) -> Node:
     if exponent < 0:
         return 1 / _power(x, -exponent)
@@ -169,10 +179,11 @@ class Extremes(NamedTuple):
 
 
 class Tensor:
-    """An array with PyTorch's methods. It is made from an array, which it copies, or from a node."""
+    """An array with PyTorch's methods, made from an array, which it copies, from sizes, or from a node."""
 
     __array_ufunc__ = None  # so that `array * tensor` comes to __rmul__
     device = "cpu"
+    is_cuda = False
     requires_grad = False
     refresh: Callable[[], None] | None = None
     """Set by a trainer that holds newer values. It is called before a read or a write, and stores them."""
@@ -187,9 +198,11 @@ class Tensor:
     _is_stale = False
     """Whether another of its family has been written to, so that PyTorch would see other values here."""
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, *sizes: int) -> None:
         self._tracer = TRACER.get()
-        if not isinstance(data, Node):
+        if type(data) is int:
+            self.store(np.zeros(shapes.shape_of([data, *sizes]), np.float32))
+        elif not isinstance(data, Node):
             self.store(as_array(data))
         elif self._tracer is not None:
             self._value = data if GRADIENTS_FLOW.get() else g.stop_gradient(data)
@@ -416,7 +429,7 @@ class Tensor:
     def new_ones(self, *size: Any, dtype: Any = None, device: Any = None) -> Tensor:
         return self.new_full(listed(size), 1, dtype)
 
-    new_empty = new_zeros
+    new = new_empty = new_zeros
 
     def float(self) -> Tensor:
         return self.to("float32")
@@ -436,6 +449,8 @@ class Tensor:
     __mul__ = __rmul__ = mul = _logical_for_masks("and", _arithmetic(operator.mul))
     __truediv__ = div = _arithmetic(lambda a, b: real(a) / real(b))
     __rtruediv__ = _arithmetic(lambda a, b: real(b) / real(a))
+    __floordiv__ = _arithmetic(_floor_quotient)
+    __mod__ = _arithmetic(lambda a, b: a - _floor_quotient(a, b) * b)
     __matmul__ = matmul = mm = bmm = _arithmetic(lambda a, b: shapes.matmul(real(a), real(b)))
     __rmatmul__ = _arithmetic(lambda a, b: shapes.matmul(real(b), real(a)))
     add_, sub_, mul_, div_ = map(_in_place, (add, sub, mul, div))
@@ -525,6 +540,7 @@ class Tensor:
         return self.clamp(max=max)
 
     clip = clamp_min = clamp
+    tril_, triu_ = _in_place(tril), _in_place(triu)
     relu_, clamp_, masked_fill_ = _in_place(relu), _in_place(clamp), _in_place(masked_fill)
 
     def softmax(self, dim: int) -> Tensor:
@@ -688,7 +704,10 @@ class Tensor:
         return self._view(shapes.index(self.node, _node_key(key), expect_range))
 
     def index_select(self, dim: int, index: Any) -> Tensor:
-        return self[(*[slice(None)] * positive_axis(self.node, dim), index)].clone()
+        return self.select(dim, index).clone()
+
+    def select(self, dim: int, index: Any) -> Tensor:
+        return self[(*[slice(None)] * positive_axis(self.node, dim), index)]
 
     def narrow(self, dim: int, start: int, length: int) -> Tensor:
         start %= shapes.fixed_size(self.node, dim)
@@ -714,6 +733,10 @@ class Tensor:
         expect_range(places, shapes.fixed_size(table, -1), "gather")
         return Tensor(shapes.move_axis(Gather(stacked=self.ndim - 1)(table, places), -1, dim))
 
+    def take_along_dim(self, indices: Tensor, dim: int) -> Tensor:
+        dim = positive_axis(self.node, dim)
+        return self.gather(dim, indices.expand([*self.shape[:dim], -1, *self.shape[dim + 1 :]]))
+
     def split(self, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
         x = self.node
         size = shapes.fixed_size(x, dim)
@@ -727,6 +750,9 @@ class Tensor:
 
     def unbind(self, dim: int = 0) -> tuple[Tensor, ...]:
         return tuple(part.squeeze(dim) for part in self.split(1, dim))
+
+
+Tensor.int = Tensor.long  # type: ignore[attr-defined]  # Inside the class it would hide the type.
 
 
 class Parameter(Tensor):
