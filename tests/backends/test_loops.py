@@ -8,10 +8,14 @@ import pytest
 import torch
 from exports.test_onnx_graphs import assert_runtime_matches_reference, outputs_of
 from graph.test_gradients import assert_slopes_are_finite_differences
+from nn.test_sequences import LENGTHS, MODELS, TOKENS, X, ported
+from onnx_running import exported
 from random_graphs import KINDS, assert_same_arrays, random_case, results
 from training.test_sharing import assert_halves_make_the_same_step
 
+import netsharp as ns
 from netsharp import graph as g
+from netsharp import nn
 from netsharp.backends.pytorch.engines import engine_for
 from netsharp.backends.pytorch.lowering import as_module, lower_program
 from netsharp.backends.pytorch.runner import TorchRunner
@@ -135,8 +139,8 @@ def test_a_module_for_autograd_pickles_without_netsharp_exports_and_changes_type
         np.testing.assert_allclose(parameter.grad, slope, atol=1e-4)
     saved = pickle.dumps(module)
     assert b"netsharp" not in saved
-    exported = torch.export.export(module, (x[:3],), dynamic_shapes=({0: torch.export.Dim("rows")},))
-    for each in (pickle.loads(saved), exported.module()):
+    program = torch.export.export(module, (x[:3],), dynamic_shapes=({0: torch.export.Dim("rows")},))
+    for each in (pickle.loads(saved), program.module()):
         for _ in range(2):
             np.testing.assert_allclose(each(x).detach(), wanted, atol=1e-5)
     assert module.double()(x).dtype == torch.float64
@@ -159,3 +163,15 @@ def test_fusing_compiles_each_body_once(monkeypatch):
 
 def test_ranks_share_a_step_with_loops():
     assert_halves_make_the_same_step(descent(5), WEIGHTS, sequences(3, 5))
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "LanguageModel"])  # which gives a loss
+def test_sequence_models_go_to_onnx_and_pytorch_for_any_batch(name, tmp_path):
+    module, inputs = ported(name)(nn), {"tokens": TOKENS.astype("i4"), "x": X, "lengths": LENGTHS.astype("i4")}
+    model = ns.Trainer(module, nn.MSELoss(), nn.optim.SGD(module.parameters())).model(inputs)
+    (wanted,) = evaluate(model.predictor.program.roots, model.predictor.arrays | inputs)
+    session, twin = exported(model, tmp_path)[0], model.to_torch()
+    for rows in (1, 3):
+        some = {name: x[:rows] for name, x in inputs.items()}
+        np.testing.assert_allclose(session.run(None, some)[0], wanted[:rows], atol=1e-5)
+        np.testing.assert_allclose(twin(*map(torch.tensor, some.values())).detach(), wanted[:rows], atol=1e-5)

@@ -15,6 +15,7 @@ from random_networks import dense
 
 import netsharp as ns
 from netsharp import graph as g
+from netsharp import nn
 from netsharp.data.schema import NUMBER, Column, ImageFormat
 from netsharp.frontends.netsharp import parse_script
 from netsharp.model.heads import class_answers, fed
@@ -191,6 +192,27 @@ def svm():
     return Case("svm", ns.SVC().fit(X, X[:, :3].argmax(1)).model_, _numbers(5))
 
 
+class SequenceNet(nn.Module):
+    """An LSTM in both directions and a transformer, on rows that are cut into steps of `channels`."""
+
+    def __init__(self, channels):
+        super().__init__()
+        self.lstm = nn.LSTM(channels, 3, batch_first=True, bidirectional=True)
+        self.encoder = nn.TransformerEncoderLayer(6, 2, 5, 0.0, batch_first=True)
+        self.head = nn.Linear(6, 3)
+
+    def forward(self, x):
+        steps, (_, cells) = self.lstm(x.unflatten(1, (-1, self.lstm.input_size)))
+        return self.head(self.encoder(steps).mean(1)) + cells[0]
+
+
+@cache
+def sequences():
+    X = np.random.default_rng(0).normal(size=(9, 14))
+    classifier = ns.NeuralNetClassifier(SequenceNet(2), epochs=1, random_state=0)
+    return Case("sequences", classifier.fit(X, np.arange(9) % 3).model_, _numbers(14))
+
+
 def all_cases():
     return [
         table(),
@@ -203,4 +225,5 @@ def all_cases():
         grey_echo(),
         neighbours(),
         svm(),
+        sequences(),
     ]

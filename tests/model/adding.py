@@ -19,6 +19,7 @@ import numpy as np
 import polars as pl
 import tensor_models
 from cntk_files.recording import recorded
+from exports.native_cases import SequenceNet
 from model import samples
 from model.recognising import DIGESTS, SOURCES, digest_of
 from model.samples import CUSTOMERS, KINDS, NAMES, PHOTOS, POINTS, SAVED, SMALL, TARGETS
@@ -217,6 +218,7 @@ KINDS_OF_FILE = {
     "unapplied.model": (None, unapplied),
     "targets.netsharp": fitted(ns.NeuralNetRegressor(SMALL, random_state=0), POINTS, TARGETS),
     "gelu.netsharp": fitted(ns.NeuralNetClassifier(WITH_GELU, random_state=0), POINTS, KINDS),
+    "loops.netsharp": fitted(ns.NeuralNetClassifier(SequenceNet(1), random_state=0), POINTS, KINDS),
     "filters.netsharp": fitted(ns.NeuralNetClassifier(FILTERS, random_state=0), POINTS, NAMES),
     "knn.netsharp": fitted(ns.KNeighborsClassifier(3), POINTS, NAMES),
     "knn-regression.netsharp": fitted(ns.KNeighborsRegressor(3, metric="manhattan"), POINTS, TARGETS[:, 0]),
