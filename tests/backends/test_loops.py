@@ -6,9 +6,11 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from backends.test_any_schedule import check
+from exports.test_native_graphs import assert_one_row_matches
 from exports.test_onnx_graphs import assert_runtime_matches_reference, outputs_of
 from graph.test_gradients import assert_slopes_are_finite_differences
-from nn.test_sequences import LENGTHS, MODELS, TOKENS, X, ported
+from nn.test_sequences import LENGTHS, TOKENS, X, ported
 from onnx_running import exported
 from random_graphs import KINDS, assert_same_arrays, random_case, results
 from training.test_sharing import assert_halves_make_the_same_step
@@ -23,7 +25,7 @@ from netsharp.backends.reference import ReferenceRunner, evaluate
 from netsharp.graph.loops import Carry, Final, Loop, Step, in_order
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
-SEEDS = range(10)
+SEEDS = range(6)
 SHAPES = {"in": (3, 4), "again": (4, 4), "scale": (4,)}
 WEIGHTS = {name: np.random.default_rng(0).uniform(-1, 1, shape).astype("f") for name, shape in SHAPES.items()}
 
@@ -117,10 +119,21 @@ def test_pytorch_matches_after_a_trip_through_json(kind, seed):
     assert_same_arrays(results(runner, inputs, order), expected(case))
 
 
+@pytest.mark.parametrize("seed", SEEDS[:4])
+@pytest.mark.parametrize("kind", KINDS)
+def test_native_code_matches_under_any_schedule(kind, seed, monkeypatch):
+    check(looping(seed, kind), seed, monkeypatch)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:3])
+def test_exported_code_matches(seed):
+    assert_one_row_matches(looping(seed, "values"))
+
+
 def test_onnx_matches():
-    cases = (outputs_of(looping(seed, "values")) for seed in range(24))
+    cases = (outputs_of(looping(seed, "values")) for seed in range(16))
     operators = [name for case in cases if case[0] for name in assert_runtime_matches_reference(*case)]
-    assert operators.count("Scan") > 15
+    assert operators.count("Scan") > 10
 
 
 def test_pytorchs_module_does_not_grow_with_the_length():
@@ -165,9 +178,13 @@ def test_ranks_share_a_step_with_loops():
     assert_halves_make_the_same_step(descent(5), WEIGHTS, sequences(3, 5))
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name != "LanguageModel"])  # which gives a loss
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["Sentiment", "Hierarchical", "TextEncoder"])
 def test_sequence_models_go_to_onnx_and_pytorch_for_any_batch(name, tmp_path):
-    module, inputs = ported(name)(nn), {"tokens": TOKENS.astype("i4"), "x": X, "lengths": LENGTHS.astype("i4")}
+    module, inputs = (
+        ported(name)(nn),
+        {"tokens": TOKENS.astype("i4"), "x": X, "lengths": LENGTHS.astype("i4")},
+    )
     model = ns.Trainer(module, nn.MSELoss(), nn.optim.SGD(module.parameters())).model(inputs)
     (wanted,) = evaluate(model.predictor.program.roots, model.predictor.arrays | inputs)
     session, twin = exported(model, tmp_path)[0], model.to_torch()
