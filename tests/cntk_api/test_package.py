@@ -1,6 +1,9 @@
 """The package's layout as CNTK's programs see it, and its errors as data."""
 
+import copy
 import importlib
+import runpy
+import sys
 
 import numpy as np
 import pytest
@@ -93,3 +96,56 @@ def test_a_test_of_a_used_up_source_says_so():
     assert C.abs(x).test(source, streams=[source["x"]]).metric == 2
     with pytest.raises(ns.NetsharpError, match="no samples left"):
         C.abs(x).test(source, streams=[source["x"]])
+
+
+def test_a_script_runs_unchanged_with_its_arguments_and_its_neighbours(tmp_path, monkeypatch, capsys):
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old" / "beside_it.py").write_text("from cntk.layers.layers import Dense")
+    (tmp_path / "old" / "train.py").write_text(
+        "import sys, _cntk_py, cntk.tests.test_utils, beside_it\n"
+        "from cntk.train.training_session import CheckpointConfig\n"
+        "cntk.tests.test_utils.set_device_from_pytest_env()\n"
+        "cntk.debugging.start_profiler(sync_gpu=True)\n"
+        "_cntk_py.set_fixed_random_seed(1)\n"
+        "print(__name__, sys.argv[1:], beside_it.Dense is cntk.layers.Dense)"
+    )
+    monkeypatch.setattr("sys.argv", ["-m", "old/train.py", "-n", "2"])
+    monkeypatch.setattr("sys.path", sys.path[:])
+    try:
+        runpy.run_module("netsharp.cntk", run_name="__main__")
+    finally:
+        for name in [
+            name for name in sys.modules if name.startswith(("cntk.", "_cntk_py")) or name == "cntk"
+        ]:
+            del sys.modules[name]
+    assert capsys.readouterr().out == "__main__ ['-n', '2'] True\n"
+
+
+@pytest.mark.usefixtures("without_compiling")
+def test_a_named_layer_is_its_output_but_applies_alone_even_after_copying_and_saving():
+    layers = [C.layers.Dense(3, name="a"), C.layers.Dropout(0.5, name="d"), C.layers.Dense(3, name="c")]
+    model, x, data = C.layers.Sequential(layers), C.input_variable(3), np.eye(3, dtype=np.float32)
+    model.update_signature(3)
+    model.save("new/folder/z.model")
+    for z in model, copy.deepcopy(model), C.load_model("new/folder/z.model"):
+        np.testing.assert_allclose(z.c(z.d(x)).eval(data), model.c.W.value, atol=1e-6)
+        np.testing.assert_allclose(z.eval(data, [z.a, z.c])[z.c], model.c.eval(data), atol=1e-6)
+        assert z.c == z.find_by_name("c") and z.clone("share", {z.d: x}).arguments == (x,)
+
+
+def test_plot_draws_a_file_and_lists_the_operations(tmp_path):
+    z = C.layers.Dense(2, C.tanh, name="hidden")(C.input_variable(3))
+    assert "Tanh(" in C.logging.plot(z, "z.svg") and "hidden" in (tmp_path / "z.svg").read_text("utf-8")
+
+
+@pytest.mark.usefixtures("without_compiling")
+@pytest.mark.parametrize(
+    ("duplicates", "expected"), [(True, [0.2, 0.4, 0, 0.6, 0.8]), (False, [0.235, 0.441, 0, 0.608, 0.716])]
+)
+def test_classes_are_sampled_by_their_weights(duplicates, expected):
+    arguments = [1, 2, 0, 3, 4], 2, duplicates
+    sample = C.random_sample(*arguments)
+    counts = np.array([sample.eval().sum(0) for _ in range(300)])
+    assert (counts.sum(1) == 2).all() and counts.max() == 1 + duplicates and not counts[:, 2].any()
+    assert counts.mean(0) == pytest.approx(expected, abs=0.1)
+    assert C.random_sample_inclusion_frequency(*arguments).eval() == pytest.approx(expected, abs=0.03)

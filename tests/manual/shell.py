@@ -65,6 +65,7 @@ def check_module(name, *arguments):
     """The benchmarks take minutes, and import peers that the tests don't install."""
     stem = name.replace(".", "/")
     sources = [*ROOT.glob(f"{stem}.py"), *ROOT.glob(f"{stem}/*.py"), *ROOT.glob(f"tests/{stem}.py")]
+    sources += ROOT.glob(f"src/{stem}/__main__.py")
     text = "".join(source.read_text("utf-8") for source in sources)
     assert text, f"there is no module {name}"
     assert [

@@ -53,6 +53,15 @@ def weighted_binary_cross_entropy(output: Node, target: Node, weight: Node) -> N
     return reduce_sum.rule(losses * weight, Axis.all_axes()) / reduce_mean.rule(weight, Axis.all_axes())
 
 
+@operation("FMeasure")
+def fmeasure(output: Node, target: Node, beta: float = 1) -> Node:
+    """1 minus the F-measure of probabilities: of each channel of an image, or else of the whole sample."""
+    output, target = broadcast_together(output, target)
+    axes = (1, 2) if len(output.shape) == 4 else None
+    both, found, wanted = (reduce_sum.rule(x, axes) for x in (output * target, output, target))
+    return 1 - quotient((1 + beta**2) * both, beta**2 * wanted + found)
+
+
 @operation("CosDistance")
 def cosine_distance(x: Node, y: Node) -> Node:
     """The cosine of the angle, despite the name: it is 1 for samples that point the same way."""

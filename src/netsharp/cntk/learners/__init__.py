@@ -18,6 +18,10 @@ _VARIANCE_MOMENTUM = schedules.momentum_as_time_constant_schedule(720_000)
 _ONE_PER_SAMPLE = schedules.learning_parameter_schedule_per_sample(1)
 
 
+def default_unit_gain_value() -> bool:
+    return True
+
+
 def sgd(parameters: Iterable[Parameter], lr: Any, *more: Any, **options: Any) -> Learner:
     return Learner(parameters, lr, lambda _: SGD(), Options(*more, **options))
 

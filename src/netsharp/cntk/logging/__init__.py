@@ -10,6 +10,7 @@ from netsharp.cntk.logging.graph import (
     find_by_name,
     find_by_uid,
     get_node_outputs,
+    plot,
 )
 from netsharp.cntk.logging.progress_print import (
     ProgressPrinter,

@@ -2,8 +2,10 @@
 
 import math
 from functools import reduce
+from typing import Any
 
 from netsharp import graph as g
+from netsharp.cntk.arguments import check_dtype
 from netsharp.cntk.core.functions import operation
 from netsharp.cntk.core.rules import as_number, broadcast_together, quotient
 from netsharp.cntk.exports import export_definitions
@@ -328,6 +330,12 @@ def zeros_like(x: Node) -> Node:
 @operation("OnesLike")
 def ones_like(x: Node) -> Node:
     return g.broadcast(g.constant(1), x.shape)
+
+
+@operation("Cast")
+def cast(node_input: Node, dtype: Any) -> Node:
+    check_dtype(dtype)
+    return node_input
 
 
 export_definitions(__name__)

@@ -206,14 +206,16 @@ class TrainingSession:
         self._minibatches, self._goes_on = 0, True
 
     def train(self, device: Any = None) -> None:
+        """Train until the samples run out, the callback says stop, or every learner's rate is 0."""
         trainer, checkpoints, ranks = self._trainer, self._checkpoints, self._trainer.ranks
         if checkpoints.filename and checkpoints.restore and (newest := checkpoints.newest()):
             self.restore_from_checkpoint(newest)
         for action in self._actions:
             action.start_at(self._counts())
-        while self._goes_on and trainer.train_minibatch(
-            self._data.next(trainer.total_number_of_samples_seen, self._limit, ranks.rank, ranks.count)
-        ):
+        while self._goes_on and any(learner.learning_rate() for learner in trainer.parameter_learners):
+            seen = trainer.total_number_of_samples_seen
+            if not trainer.train_minibatch(self._data.next(seen, self._limit, ranks.rank, ranks.count)):
+                break
             self._minibatches += 1
             self._run_actions()
         self._run_actions(is_end=True)
