@@ -123,6 +123,14 @@ C.convolution(P(2, 3, 3), im, auto_padding=[False, True, True])
 C.convolution(P(3, 3), plane, reduction_rank=0)
 C.cosine_distance_with_negative_samples(x, y, 1, 2)
 C.cosine_distance_with_negative_samples(x, y, 3, 3)
+C.image_scaler(im, 0.5, [1, -2])
+C.mean_variance_normalization(im, 0.1)
+C.mean_variance_normalization(im, use_stats_across_channels=True, do_variance_scaling=False)
+C.depth_to_space(C.reshape(cube, (12, 2, 3)), 2)
+C.space_to_depth(C.reshape(cube, (3, 4, 6)), 2)
+C.crop_manual(im, im[:, 2:, 3:], 2, 1)
+C.fmeasure(C.sigmoid(im), C.abs(im), 2)
+(L.Sequential([L.Dense(3), L.Dense(3, name="last")]).last << L.Dense(3))(x)
 C.convolution(P(4, 1, 3, 3), im, auto_padding=[False, True, True], groups=2)
 L.MaxPooling((2, 2))(im)
 L.MaxPooling((3, 3), 2, pad=True)(im)
@@ -274,6 +282,28 @@ def printer(C, source):
     return {"lines": re.sub(r"[\d.]+s \(.*\)", "TIME", printed.getvalue()).splitlines()}
 
 
+def session(C, source):
+    """What a session prints, and what it tells its callback, between minibatches of changing size."""
+    x, weight = C.input_variable(1), C.parameter(1, init=1)
+    loss, data = C.square(weight * x - 1), np.arange(7, dtype=np.float32).reshape(7, 1) / 8
+    criterion = C.combine([loss, loss / 2])
+
+    def told(index, error, samples, minibatches):
+        print(index, round(error, 4), samples, minibatches)
+        return index < 3
+
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        frequency = eval(source, {"C": C})
+        callbacks = [
+            C.logging.ProgressPrinter(),
+            C.CrossValidationConfig((data[:5],), frequency, 2, told, criterion=criterion),
+            C.TestConfig((data[2:],), criterion=criterion),
+        ]
+        sizes, learners = C.minibatch_size_schedule([2, 3], 5), [C.sgd([weight], 0.125)]
+        criterion.train((data,), sizes, None, None, learners, callbacks, max_epochs=5, epoch_size=4)
+    return {"lines": re.sub(r"[\d.]+s \(.*\)", "TIME", printed.getvalue()).splitlines()[1:]}
+
+
 PROGRAMS = {
     source: program
     for program, sources in [
@@ -281,6 +311,7 @@ PROGRAMS = {
         (learner, LEARNERS),
         (batch_norm, BATCH_NORMS),
         (printer, PRINTERS),
+        (session, ["6", "None", "(2, C.DataUnit.sweep)", "(1, C.DataUnit.minibatch)"]),
     ]
     for source in sources
 }

@@ -78,7 +78,8 @@ def test_a_product_along_the_last_axis_trains_saves_and_predicts(tmp_path):
     ("module", "wanted"),
     [
         ("", "relu MAX_POOLING REFLECT_PAD Function CloneMethod top_k xavier IGNORE adam FULL_DATA_SWEEP"),
-        (".layers", "Dense Convolution2D Sequential default_options"),
+        (".layers", "Dense Convolution2D Sequential default_options glorot_uniform np C"),
+        (".logging", "ProgressPrinter TensorBoardProgressWriter sys"),
         (".learners", "sgd momentum_schedule UnitType IGNORE"),
         (".io", "StreamDefs MinibatchSourceFromData INFINITELY_REPEAT"),
     ],
@@ -149,3 +150,13 @@ def test_classes_are_sampled_by_their_weights(duplicates, expected):
     assert (counts.sum(1) == 2).all() and counts.max() == 1 + duplicates and not counts[:, 2].any()
     assert counts.mean(0) == pytest.approx(expected, abs=0.1)
     assert C.random_sample_inclusion_frequency(*arguments).eval() == pytest.approx(expected, abs=0.03)
+
+
+def test_what_is_not_supported_can_be_imported_and_is_refused_by_name():
+    class Mine(C.ops.functions.UserFunction):
+        def __init__(self):
+            pass
+
+    for call, name in (Mine, "UserFunction"), (C.nce_loss, "nce_loss"), (C.io.CBFDeserializer, "CBF"):
+        with pytest.raises(ns.NetsharpError, match=f"{name}.* is not supported"):
+            call()

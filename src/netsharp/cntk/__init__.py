@@ -7,10 +7,6 @@ model files, and then training. `methods.py` comes last, and gives `Function` th
 # ruff: noqa: F401, F403
 # mypy: implicit-reexport
 
-import sys
-
-import numpy as np
-
 from netsharp.cntk import (
     cntk_py,
     debugging,
@@ -26,6 +22,7 @@ from netsharp.cntk import (
     metrics,
     ops,
     random,
+    standin,
     tests,
     train,
 )
@@ -35,6 +32,7 @@ from netsharp.cntk.core.values import Value
 from netsharp.cntk.default_options import default_options, default_options_for
 from netsharp.cntk.device import (
     DeviceDescriptor,
+    DeviceKind,
     all_devices,
     cpu,
     gpu,
@@ -53,7 +51,7 @@ from netsharp.cntk.train import *
 from netsharp.cntk.variables import Constant, Parameter, Variable
 
 _cntk_py = cntk_py
-C = vars(layers)["C"] = sys.modules[__name__]  # programs take `C` and `np` from `import *` too
+standin.add_other_names()
 
 __version__ = "2.7"
 """The version of CNTK whose interface this is, for programs that check it."""

@@ -10,3 +10,5 @@
 - `execution.py` compiles a graph, runs it, and keeps its weights in step with the variables.
 - `evaluation.py` gives a function's values and gradients.
 """
+
+from netsharp.cntk.core.values import Value as Value  # CNTK has it here

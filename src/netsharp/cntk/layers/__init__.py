@@ -6,8 +6,6 @@ Programs rely on `from cntk.layers import *` for some names of other modules, so
 # ruff: noqa: F401, F403
 # mypy: implicit-reexport
 
-import numpy as np
-
 from netsharp.cntk.arguments import InferredDimension
 from netsharp.cntk.axis import Axis
 from netsharp.cntk.default_options import default_options, default_options_for

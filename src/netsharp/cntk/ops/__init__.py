@@ -8,6 +8,7 @@ from netsharp.cntk.errors import recurrent as _recurrent
 from netsharp.cntk.ops import functions, sequence
 from netsharp.cntk.ops.elementwise import *
 from netsharp.cntk.ops.functions import *
+from netsharp.cntk.ops.images import *
 from netsharp.cntk.ops.products import *
 from netsharp.cntk.ops.reductions import *
 from netsharp.cntk.ops.sequence import to_sequence, to_sequence_like
