@@ -7,7 +7,7 @@ import pytest
 import torch
 from nn.twins import close, inputs_for, reals, twins
 
-from netsharp import NetsharpError, nn
+from netsharp import NetsharpError, Trainer, nn
 from netsharp import graph as g
 from netsharp.backends.reference import evaluate
 from netsharp.nn.tracing import Tracer
@@ -62,7 +62,7 @@ def assert_equal_state(modules, optimizers, tolerance=2e-5):
 
 
 def test_every_optimiser_has_a_case():
-    assert {call.partition("(")[0] for call in CALLS} == {
+    assert {call.partition("(")[0] for call in CALLS} | {"SparseAdam"} == {
         x.__name__ for x in nn.optim.Optimizer.__subclasses__()
     }
 
@@ -78,6 +78,21 @@ def test_steps_match_pytorchs_as_rates_change_and_a_layer_rests(call, monkeypatc
             step(module, optimizer, seed)
             optimizer.param_groups[0]["lr"] *= 0.7
     assert_equal_state(modules, optimizers, 2e-4 if "Muon" in call else 2e-5)
+
+
+def test_sparse_adam_moves_only_the_rows_that_a_step_looks_up_as_pytorchs_does():
+    modules = twins(lambda nn: nn.Embedding(200, 3, padding_idx=0, sparse=True))
+    optimizers = [
+        x.SparseAdam(list(m.parameters()), 0.1, eps=0.01)
+        for x, m in zip((nn.optim, torch.optim), modules, strict=True)
+    ]
+    trainer = Trainer(modules[0], lambda y: y.sin().mean(), optimizers[0])
+    for tokens in np.random.default_rng(0).integers(12, size=(6, 2, 4)):
+        trainer.step(tokens)
+        optimizers[1].zero_grad()
+        modules[1](torch.from_numpy(tokens)).sin().mean().backward()
+        optimizers[1].step()
+    assert_equal_state(modules, optimizers)
 
 
 @pytest.mark.parametrize("call", ["SGD(p, 0.1, 0.9, 0.3)", "AdamW(p, 0.1)"])

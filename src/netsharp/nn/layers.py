@@ -61,8 +61,13 @@ class Linear(_Weighted):
         return linear(input, self.weight, self.bias)
 
 
-def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
-    """The rows of `weight` at these indices. The row at `padding_idx` gets no gradient."""
+def embedding(
+    input: Tensor, weight: Tensor, padding_idx: int | None = None, *, sparse: bool = False
+) -> Tensor:
+    """The rows of `weight` at these indices. The row at `padding_idx` gets no gradient.
+
+    `sparse` changes nothing: the compiler skips the other rows whenever the optimiser leaves them alone.
+    """
     indices, table = as_node(input), real(weight)
     expect_range(indices, table.shape[0], "an embedding")
     rows = g.gather(table, indices)
@@ -75,7 +80,9 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
 class Embedding(Module):
     _shown = ("num_embeddings", "embedding_dim", "padding_idx")
 
-    def __init__(self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None) -> None:
+    def __init__(
+        self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None, *, sparse: bool = False
+    ) -> None:
         self.num_embeddings, self.embedding_dim, self.padding_idx = num_embeddings, embedding_dim, padding_idx
         inside = -num_embeddings <= (padding_idx or 0) < num_embeddings
         require(inside, f"padding_idx is {padding_idx}, but there are {num_embeddings} embeddings")
@@ -88,7 +95,9 @@ class Embedding(Module):
             self.weight[self.padding_idx] = 0
 
     @classmethod
-    def from_pretrained(cls, embeddings: Any, freeze: bool = True, padding_idx: int | None = None) -> Self:
+    def from_pretrained(
+        cls, embeddings: Any, freeze: bool = True, padding_idx: int | None = None, *, sparse: bool = False
+    ) -> Self:
         weight = Parameter(embeddings, requires_grad=not freeze)
         layer = cls(weight.shape[0], weight.shape[1], padding_idx)
         layer.weight = weight

@@ -5,6 +5,7 @@ To add one, subclass `Optimizer`: pass its settings to the constructor, and writ
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from types import SimpleNamespace
@@ -15,6 +16,8 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.errors import NetsharpError
 from netsharp.graph import Node
+from netsharp.graph.elementwise import Elementwise
+from netsharp.graph.indexing import ScatterAdd
 from netsharp.nn import update_rules
 from netsharp.nn.tensors import Parameter, Tensor, as_array
 from netsharp.nn.tracing import Tracer
@@ -256,6 +259,42 @@ class AdamW(Optimizer):
 def _adam(group: Any, weight_decay: Node | None) -> update_rules.AdamW:
     beta1, beta2 = group.betas
     return update_rules.AdamW(beta1, beta2, group.eps, weight_decay, ("exp_avg", "exp_avg_sq"))
+
+
+class SparseAdam(Optimizer):
+    """A lazy Adam for embeddings: a row and its moments change only in the steps that look it up.
+
+    PyTorch's refuses other weights. This one gives them Adam's update, so it can take a whole module.
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+    ) -> None:
+        super().__init__(params, lr=lr, betas=betas, eps=eps)
+
+    def update(self, weight: Node, gradient: Node, step: Node, group: Any) -> dict[Node, Node]:
+        new = replace(_adam(group, None), corrects_epsilon=False).update(weight, gradient, group.lr, step)
+        if not (lookups := _lookups(gradient)):
+            return new
+        counts = (ScatterAdd(weight.shape[0])(g.broadcast(g.constant(1), x.shape), x) for x in lookups)
+        is_used = g.reshape(reduce(add, counts) > 0, (weight.shape[0], *[1] * len(weight.shape[1:])))
+        return {old: g.select(is_used, value, old) for old, value in new.items()}
+
+
+def _lookups(gradient: Node) -> list[Node]:
+    """The positions of the rows that have a gradient. There are none unless only lookups use the weight."""
+    match gradient.op, gradient.operands:
+        case ScatterAdd(stacked=0), [_, positions]:
+            return [positions]
+        case Elementwise("multiply"), [a, b]:
+            return _lookups(a) or _lookups(b)
+        case Elementwise("add"), [a, b] if (first := _lookups(a)) and (second := _lookups(b)):
+            return first + second
+    return []
 
 
 class RMSprop(Optimizer):

@@ -55,6 +55,8 @@ class AdamW:
     epsilon: float = 1e-8
     weight_decay: Node | float | None = 0.01
     moments: tuple[str, str] = ("mean", "square")
+    corrects_epsilon: bool = True
+    """Whether epsilon is added after the bias correction. PyTorch's SparseAdam adds it before."""
 
     def update(self, weight: Node, gradient: Node, rate: Node, step: Node) -> dict[Node, Node]:
         mean, square = (moment(weight, kind) for kind in self.moments)
@@ -63,7 +65,8 @@ class AdamW:
         # Both bias corrections are folded into scalars, which leaves one root and one division a weight.
         root_correction = g.sqrt(_correction(self.beta2, step))
         step_size = rate * root_correction / _correction(self.beta1, step)
-        direction = new_mean / (g.sqrt(new_square) + self.epsilon * root_correction)
+        epsilon = self.epsilon * root_correction if self.corrects_epsilon else self.epsilon
+        direction = new_mean / (g.sqrt(new_square) + epsilon)
         new_weight = decayed(weight, rate, self.weight_decay) - step_size * direction
         return {mean: new_mean, square: new_square, weight: new_weight}
 

@@ -12,7 +12,7 @@ from netsharp.backends.native.ir.layout import Panels
 from netsharp.backends.native.ir.nests import Buffer, Load, Nest
 from netsharp.backends.native.ir.stages import WIDEST_SINGLE_ROW, Stage, vector_operands
 from netsharp.backends.native.request import Request
-from netsharp.llvm.sizes import ceil_div
+from netsharp.llvm.sizes import ceil_div, round_up
 
 WIDEST_BLOCKED_BYTES = 448
 """Sixty-four rows of a panel this wide, and the sums beside them, fit in the L1 cache."""
@@ -42,8 +42,13 @@ def tiled(stage: Stage, request: Request) -> Stage:
         return replace(stage, vectors=next((w for w in widths if _has_fixed_offsets(stage, w)), widths[0]))
     elif stage.is_blocked and not stage.nest.scatters:  # a scatter's windows overlap, and so take less cache
         most = min(WIDEST_SINGLE_ROW, WIDEST_BLOCKED_BYTES // (reduction.term.dtype.size * stage.lanes))
-    elif stage.skip or not stage.row_axis:
+    elif stage.skip:
         most = WIDEST_SINGLE_ROW
+    elif (
+        not stage.row_axis
+    ):  # in threes, so that the weights' gradient can have tall tiles in the same panels
+        even = ceil_div(width, ceil_div(width, WIDEST_SINGLE_ROW))
+        return replace(stage, vectors=even if even == width or even % 4 == 0 else round_up(even, 3))
     else:
         rows, terms = stage.span(stage.row_axis), prod(map(stage.span, reduction.axes))
         best = cost_model.best_vectors(rows, width, terms, request.target.registers)
@@ -93,11 +98,21 @@ class _Tiler:
         if not stage.has_tile:
             return stage
         if not stage.nest.is_block and (panels := self._panels_along(stage)):
-            stage = replace(stage, vectors=min(stage.span(stage.nest.axes[-1]), panels.width) // stage.lanes)
+            stage = self._within(panels, stage)
         if cost_model.is_product(stage):
             for load in filter(self._suits_panels, vector_operands(stage.nest)):
                 self._keep_in_panels(load, stage)
         return stage
+
+    def _within(self, panels: Panels, stage: Stage) -> Stage:
+        """The stage with tiles that never straddle two panels. One row's wide panels hold several tiles."""
+        width = min(stage.span(stage.nest.axes[-1]), panels.width) // stage.lanes
+        if not (cost_model.is_product(stage) and stage.row_axis and not stage.skip):
+            return replace(stage, vectors=width)
+        options = [replace(stage, vectors=n) for n in range(width, 0, -1) if width % n == 0]
+        return min(
+            options, key=lambda option: cost_model.stage_cycles(option, self._request.target.registers)
+        )
 
     def _panels_along(self, stage: Stage) -> Panels | None:
         for access in stage.nest.reads() + stage.nest.writes():
