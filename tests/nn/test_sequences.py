@@ -246,3 +246,25 @@ def test_a_model_gives_its_states_by_rows(tmp_path):
         ns.load(tmp_path / "gru.netsharp").run({"input": X})["output_1"],
         theirs(torch.tensor(X))[1].transpose(0, 1),
     )
+
+
+@pytest.mark.slow
+def test_a_net_that_reads_its_inputs_inside_a_loop_is_trained_and_has_them_checked():
+    class Net(nn.Module):
+        def __init__(self):
+            self.words, self.mix = nn.Embedding(11, 2), nn.Linear(8, 2)
+
+        def step(self, h, item):
+            return self.mix(nn.cat([h, self.words(item[0]), item[1]], 1)).tanh(), None
+
+        def forward(self, tokens, x, lengths):
+            mask = pack_padded_sequence(x, lengths, True).mask
+            return nn.scan(self.step, x.new_zeros(x.size(0), 2), (tokens, x), mask=mask)[0]
+
+    nn.manual_seed(0)
+    tokens, x, lengths = integers(11, 200, 7), reals(200, 7, 4) * 100 + 500, 1 + integers(7, 200)
+    result = ns.train((tokens, x, lengths), x[range(200), lengths - 1, 0] > 500, net=Net(), epochs=60)
+    assert result.training.accuracy > 0.9
+    for inputs, limit in [((tokens + 1, x, lengths), 10), ((tokens, x, lengths + 1), 7)]:
+        with pytest.raises(NetsharpError, match=f"takes 0 to {limit}"):
+            result.model.predict(inputs)

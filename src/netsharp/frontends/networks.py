@@ -69,7 +69,7 @@ class _Summary:
 
     def __init__(self, inputs: Sequence[Node], parameters: Container[str], logits: Node) -> None:
         self._parameters, self._logits = parameters, logits
-        self._layers = [Layer(g.name_of(x), x.shape[1:], 0) for x in inputs]
+        self._layers = [Layer(g.name_of(x), x.shape[1:] or (1,), 0) for x in inputs]
         self._input_count = len(inputs)
         self._sources = [set[int]() for _ in inputs]
         self._nearest = {x: {number} for number, x in enumerate(inputs)}

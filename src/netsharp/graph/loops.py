@@ -160,6 +160,12 @@ def varying(nodes: Iterable[Node]) -> set[Node]:
     return inside
 
 
+def at_all_steps(values: Sequence[Node], roots: Iterable[Node]) -> list[Node]:
+    """Some of the roots' nodes, made fit to compute by themselves: those in a loop's body are stacked."""
+    loops = {x: unit.recurrence for unit in in_order(roots) if isinstance(unit, Loop) for x in unit.body}
+    return [loops[x].stack(x) if x in loops else x for x in values]
+
+
 def _loop(recurrence: Recurrence, results: list[Node], inside: set[Node]) -> Loop:
     ends = [x for result in results for x in result.operands if x in inside]
     body = topological_order(ends, lambda node: filter(inside.__contains__, node.operands))

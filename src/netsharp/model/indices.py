@@ -11,6 +11,7 @@ from netsharp.graph.elementwise import Cast
 from netsharp.graph.indexing import Gather
 from netsharp.graph.layout import Broadcast, Reshape, Transpose, unmerged
 from netsharp.graph.leaves import Input, State, named_leaves
+from netsharp.graph.loops import at_all_steps
 from netsharp.wording import listed
 
 _TARGET_ENCODING = "effects "
@@ -25,7 +26,7 @@ def _lookups(roots: Sequence[Node]) -> list[tuple[Node, int]]:
     """
     from_inputs: set[Node] = set()
     supplied: set[Node] = set()
-    found: dict[tuple[Node, int], None] = {}
+    lookups: list[Node] = []
     for node in g.walk(roots):
         if not isinstance(node.op, Input) and from_inputs.isdisjoint(node.operands):
             continue
@@ -35,12 +36,16 @@ def _lookups(roots: Sequence[Node]) -> list[tuple[Node, int]]:
         if is_supplied and node.dtype != "float32":
             supplied.add(node)
         if isinstance(node.op, Gather) and node.operands[1] in supplied:
-            table, indices = node.operands
-            while isinstance(indices.op, Reshape | Transpose | Broadcast):  # these change no value
-                (indices,) = indices.operands
-            is_own = isinstance(table.op, State) and table.op.name.startswith(_TARGET_ENCODING)
-            if BATCH in (shape := unmerged(indices.shape)) and not is_own:
-                found[g.reshape(indices, shape), table.shape[node.op.stacked]] = None
+            lookups.append(node)
+    found: dict[tuple[Node, int], None] = {}
+    for node, indices in zip(lookups, at_all_steps([x.operands[1] for x in lookups], roots), strict=True):
+        table, op = node.operands[0], node.op
+        assert isinstance(op, Gather)
+        while isinstance(indices.op, Reshape | Transpose | Broadcast):  # these change no value
+            (indices,) = indices.operands
+        is_own = isinstance(table.op, State) and table.op.name.startswith(_TARGET_ENCODING)
+        if BATCH in (shape := unmerged(indices.shape)) and not is_own:
+            found[g.reshape(indices, shape), table.shape[op.stacked]] = None
     return list(found)
 
 

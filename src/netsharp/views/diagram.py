@@ -116,7 +116,7 @@ def _layer(box: Box, x: float, y: float, is_output: bool) -> Element:
         tag("g", _glyph(box), fill=colour, stroke=colour, transform="translate(14 13)"),
         tag(
             "text",
-            _cut(box.name, _NAME_LETTERS + 6 * (not weights)),
+            _cut(box.name, _NAME_LETTERS + 6 * (not weights), keep_end="." in box.name),
             x=56,
             y=23,
             font_size=14,
@@ -190,5 +190,8 @@ def _text(text: str, x: float, y: float, size: int, anchor: str | None = None) -
     return tag("text", text, x=x, y=y, font_size=size, text_anchor=anchor, opacity=0.72)
 
 
-def _cut(text: str, letters: int) -> str:
-    return text if len(text) <= letters else text[: letters - 1] + "…"
+def _cut(text: str, letters: int, keep_end: bool = False) -> str:
+    """The end tells more of a module's path, such as `encoder.layers.0.linear1`."""
+    if len(text) <= letters:
+        return text
+    return "…" + text[1 - letters :] if keep_end else text[: letters - 1] + "…"

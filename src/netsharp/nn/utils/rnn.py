@@ -57,6 +57,8 @@ def pack_padded_sequence(
     x, lengths = batch_major(input, batch_first), as_tensor(lengths).long()
     require(lengths.shape == x.shape[:1], f"lengths must be {list(x.shape[:1])}, not {list(lengths.shape)}")
     expect_range(lengths.node, x.shape[1] + 1, "`lengths`")
+    # As a lookup, since a model and its exports refuse an index outside the table that it looks up.
+    lengths = Tensor(g.gather(g.iota(x.shape[1] + 1), lengths.node))
     # Even a NaN in the padding must not reach a gradient.
     return PackedSequence(PackedSequence(x, lengths).filled(0), lengths)
 

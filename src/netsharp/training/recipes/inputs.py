@@ -16,6 +16,7 @@ from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.indexing import Gather
 from netsharp.graph.layout import Concat, Pad, Reshape, Slice, Transpose
 from netsharp.graph.leaves import Input, Iota, State, named_leaves
+from netsharp.graph.loops import Step, at_all_steps
 from netsharp.graph.network import Network
 from netsharp.graph.pooling import MaxPool
 from netsharp.graph.products import MatMul
@@ -35,7 +36,7 @@ def is_measurement(x: Node, output: Node) -> bool:
             from_inputs.add(node)
         if views.isdisjoint(node.operands):
             continue
-        if isinstance(node.op, Reshape | Transpose | Slice | Concat | Pad | Cast | MaxPool):
+        if isinstance(node.op, Reshape | Transpose | Slice | Concat | Pad | Cast | MaxPool | Step):
             views.add(node)
             continue
         others = [y for y in node.operands if y not in views]
@@ -57,13 +58,14 @@ def scales_itself(network: Network, x: Node, sample: Mapping[str, Array]) -> boo
     That is so after `x / 255`, `(x - mean) / std` or `log(x)`. `sample` has some rows of every input.
     """
     reached, layer_inputs = {x}, list[Node]()
-    for node in g.walk(g.for_prediction([network.logits])):
+    for node in g.walk(roots := g.for_prediction([network.logits])):
         data = [y for y in node.operands if y in reached]
         others = [y for y in node.operands if y not in reached]
         if data and isinstance(node.op, MatMul | Convolve) and named_leaves(others, State):
             layer_inputs += data
         elif data and node.dtype != "int32":
             reached.add(node)
+    layer_inputs = at_all_steps(layer_inputs, roots)
 
     def misfit(inputs: Mapping[str, Array]) -> float:
         """The largest factor by which a layer's input varies less than 1, or is larger."""
@@ -109,7 +111,7 @@ def used_as_indices(network: Network, low: Array, high: Array) -> Array:
 def indices_in(network: Network) -> Iterator[Node]:
     """Finds the real values, made from the input, that become integers or are matched with a list."""
     from_input, from_list = set(network.inputs.values()), set[Node]()
-    for node in g.walk(expand_composites(g.for_prediction([network.output]))):
+    for node in g.walk(roots := expand_composites(g.for_prediction([network.output]))):
         if isinstance(node.op, State | Iota) or from_list.intersection(node.operands):
             from_list.add(node)
         if not (operands := [x for x in node.operands if x in from_input]):
@@ -117,4 +119,4 @@ def indices_in(network: Network) -> Iterator[Node]:
         from_input.add(node)
         is_match = node.op == Elementwise("equal") and (set(node.operands) - from_input) & from_list
         if (node.op == Cast("int32") or is_match) and operands[0].dtype == "float32":
-            yield from (x for x in operands if x.shape[:1] == (g.BATCH,))
+            yield from at_all_steps([x for x in operands if x.shape[:1] == (g.BATCH,)], roots)
