@@ -11,7 +11,7 @@ from netsharp.backends.devices import require_torch
 from netsharp.cntk.cntk_py import next_seed
 from netsharp.cntk.core.execution import Executable, SequenceExecutable, executable_for
 from netsharp.cntk.core.functions import Function, as_variable, as_variables, operation
-from netsharp.cntk.core.lowering import LENGTHS, Lowering, read_results
+from netsharp.cntk.core.lowering import Lowering, read_results
 from netsharp.cntk.core.rules import as_result, broadcast_together
 from netsharp.cntk.errors import call_error, refuse
 from netsharp.cntk.variables import Variable, input_variable
@@ -143,9 +143,12 @@ def _gradients(
             if x in lowered.sequences and lowered.sequences[x].entries:
                 raise call_error(f"the gradient of the sparse {x} needs needs_gradient=True")
         total = sum((g.reduce_sum(lowered[x]) for x in terms), g.constant(0))
-        nodes = g.gradients(g.for_training([total])[0][0], [lowered.nodes[x] for x in sources])
-        lengths = {name: node for name, node in lowered.results(sources).items() if name.endswith(LENGTHS)}
-        return Program({str(index): node for index, node in enumerate(nodes)} | lengths)
+        others = lowered.bookkeeping(sources)
+        (total, *values), _ = g.for_training([total, *others.values()])
+        nodes = g.gradients(total, [lowered.nodes[x] for x in sources])
+        return Program(
+            {str(at): node for at, node in enumerate(nodes)} | dict(zip(others, values, strict=True))
+        )
 
     key = (roots, sources, is_weighted)
     if key not in function.executables:

@@ -9,7 +9,7 @@ from netsharp.backends.devices import runner_on
 from netsharp.backends.runner import Runner
 from netsharp.cntk.cntk_py import SETTINGS
 from netsharp.cntk.core.feeder import Feeder
-from netsharp.cntk.core.lowering import Lowering
+from netsharp.cntk.core.lowering import CARRIED, FAULT, STARTS, Lowering
 from netsharp.cntk.errors import call_error
 from netsharp.cntk.variables import Stored, Variable
 from netsharp.errors import ShapeError
@@ -18,7 +18,6 @@ from netsharp.graph.random import ROW_NUMBERS
 from netsharp.model.predictor import is_row_wise, rows_at_a_time
 
 _LEAST_GROWN_CAPACITY = 64
-_FAULT = "fault"
 
 
 class Executable:
@@ -30,7 +29,7 @@ class Executable:
     def __init__(
         self, program: Program, stored: Mapping[str, Stored], arguments: Mapping[str, Variable]
     ) -> None:
-        self._program = program
+        self.program = program
         self.feed = Feeder(arguments)
         self._unbatched = [name for name, x in arguments.items() if not x.has_batch_axis]
         self.is_random = ROW_NUMBERS in program.inputs
@@ -81,14 +80,14 @@ class Executable:
         return value
 
     def _compile(self, sample: Mapping[str, Array], rows: int) -> None:
-        if is_row_wise(self._program):
-            capacity, most_rows = rows_at_a_time(self._program, SETTINGS.device), 2**63
+        if is_row_wise(self.program):
+            capacity, most_rows = rows_at_a_time(self.program, SETTINGS.device), 2**63
         else:
             # Most programs keep to their first size. For the others, doubling bounds the compilations.
             grown = max(_LEAST_GROWN_CAPACITY, 1 << (rows - 1).bit_length())
             capacity = most_rows = grown if self._most_rows else rows
         state = self._settings | {name: x.current() for x, name in self._names.items()}
-        self._runner = runner_on(SETTINGS.device, self._program, state, capacity, SETTINGS.threads, sample)
+        self._runner = runner_on(SETTINGS.device, self.program, state, capacity, SETTINGS.threads, sample)
         self._most_rows = most_rows
         self.stale.clear()
 
@@ -100,13 +99,10 @@ class SequenceExecutable:
         self._lowered, self._build = lowered, build
         self.feed = Feeder(lowered.arguments, lowered.exact_axes)
         self.is_random = ROW_NUMBERS in build(lowered).inputs
-        given = set(lowered.lengths.values())
-        makers = {y.lengths: x for x, y in reversed(lowered.sequences.items()) if y.lengths not in given}
-        self._checked = list(makers.values())
-        """The first variable of each set of lengths that the program computes, the latest first."""
         self._by_size: dict[tuple[object, ...], Executable] = {}
         self._settings: dict[str, Array | float] = {}
         self._informed: set[Executable] = set()
+        self._carried: dict[str, Array] = {}
 
     def write(self, settings: Mapping[str, Array | float]) -> None:
         self._settings.update(settings)
@@ -119,25 +115,33 @@ class SequenceExecutable:
         if executable not in self._informed:
             executable.write(self._settings)
             self._informed.add(executable)
+        if STARTS in arrays:
+            arrays |= self._continued(arrays[STARTS], executable.program)
         results = executable.run(arrays, rows, position)
-        if self._checked and (faults := results.pop(_FAULT)).any():
-            x = self._checked[faults.max() - 1]
+        if FAULT in results and (faults := results[FAULT]).any():
+            x = self._lowered.checked[faults.max() - 1]
             raise call_error(
-                f"{x.op_name} (made at {getattr(x, 'origin', '')}) cannot take sequence "
-                f"{faults.argmax()}: it would have no steps or too many, or its operands' lengths differ",
+                f"{x.op_name} (made at {x.origin}) cannot take sequence {faults.argmax()}: "
+                "it would have no steps or too many, or its operands' lengths differ",
                 ShapeError,
             )
+        self._carried = {name: value for name, value in results.items() if name.endswith(CARRIED)}
         return results
+
+    def _continued(self, starts: Array, program: Program) -> dict[str, Array]:
+        """What each delay held at the end of the last minibatch, for the sequences that go on."""
+        shapes = {name: x.shape[1:] for name, x in program.inputs.items() if name.endswith(CARRIED)}
+        before = [self._carried.get(name, np.zeros(0, np.float32)) for name in shapes]
+        if before and not starts[len(before[0]) :].all():
+            raise call_error("a sequence cannot go on, as the call before had no seq_starts for it")
+        return {
+            name: np.resize(old, (len(starts), *shapes[name]))
+            for name, old in zip(shapes, before, strict=True)
+        }
 
     def _sized(self, arrays: Mapping[str, Array]) -> Executable:
         lowered = self._lowered.sized(arrays)
-        program = self._build(lowered)
-        if self._checked:
-            fault = g.constant(0, "int32")
-            for number, y in enumerate((lowered.sequences[x] for x in self._checked), 1):
-                fault = g.select((y.lengths < 1) | (y.lengths > y.size), number, fault)
-            program = Program({**program.outputs, _FAULT: g.for_prediction([fault])[0]}, program.updates)
-        return Executable(program, lowered.stored, lowered.arguments)
+        return Executable(self._build(lowered), lowered.stored, lowered.arguments)
 
 
 def executable_for(

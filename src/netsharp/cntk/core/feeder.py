@@ -8,21 +8,18 @@ import numpy as np
 
 from netsharp.cntk.arguments import as_array
 from netsharp.cntk.axis import Axis
-from netsharp.cntk.core.lowering import LENGTHS, POSITIONS
+from netsharp.cntk.core.lowering import LENGTHS, POSITIONS, STARTS
 from netsharp.cntk.core.values import Sequences, as_sequences, not_a_sequence, padded
 from netsharp.cntk.errors import call_error
 from netsharp.cntk.variables import Variable
 from netsharp.errors import ShapeError
 from netsharp.graph import Array
+from netsharp.graph.padding import padded_size
 from netsharp.wording import counted
 
 _FLOAT32 = np.dtype(np.float32)
 _SPARSE_BELOW = 1 / 8
 """Sparse samples with a larger share of entries are quicker to multiply when they are dense."""
-
-
-def padded_length(length: int) -> int:
-    return 1 << (length - 1).bit_length()
 
 
 class Feeder:
@@ -45,6 +42,12 @@ class Feeder:
     def __call__(self, given: Any) -> tuple[dict[str, Array], int]:
         """Give the arrays by their leaves' names, and the number of rows. It runs for every minibatch."""
         if type(given) is not dict:
+            if (
+                type(given) is tuple
+                and len(given) == 2
+                and (self._sequences or isinstance(given[0], Mapping))
+            ):
+                return self._with_starts(*given)
             given = self._as_dict(given)
         arrays, rows = self._padded(given) if self._sequences else ({}, 0)
         for name, x, shape in self._arguments:
@@ -62,6 +65,15 @@ class Feeder:
                     raise call_error(f"the data for {x} has {counts}", ShapeError)
                 rows = len(data)
         return arrays, rows or 1
+
+    def _with_starts(self, given: Any, seq_starts: Any) -> tuple[dict[str, Array], int]:
+        """Take a flag for each sequence, which is false if it continues that of the minibatch before."""
+        (arrays, rows), starts = self(given), as_array(seq_starts, "seq_starts")
+        if starts.shape != (rows,):
+            raise call_error(
+                f"(data, seq_starts) needs a flag for each of {counted(rows, 'sequence')}", ShapeError
+            )
+        return arrays | {STARTS: starts}, rows
 
     def _padded(self, given: Mapping[Any, Any]) -> tuple[dict[str, Array], int]:
         arrays: dict[str, Array] = {}
@@ -98,7 +110,7 @@ class Feeder:
             raise call_error(f"the data for {x} needs sequences of at least one step", ShapeError)
         longest = int(lengths.max())
         usual = self._usual.setdefault(axis, longest if shortest == longest else 0)
-        return longest if longest == usual or axis in self._exact else padded_length(longest)
+        return longest if longest == usual or axis in self._exact else padded_size(longest)
 
     def _as_dict(self, given: Any) -> dict[Any, Any]:
         if given is None or isinstance(given, Mapping):
@@ -120,7 +132,7 @@ def _parts(data: Sequences, x: Variable) -> dict[str, Array]:
     if data.is_sparse and not x.needs_gradient:
         counts = np.diff(data.samples.indptr)
         most = int(counts.max())
-        if (width := padded_length(most) if most > 1 else 1) <= _SPARSE_BELOW * prod(x.shape):
+        if (width := padded_size(most) if most > 1 else 1) <= _SPARSE_BELOW * prod(x.shape):
             values, positions = data.samples.data.astype(np.float32), data.samples.indices.astype(np.int32)
             return {"": padded(values, counts, width), POSITIONS: padded(positions, counts, width)}
     return {"": data.dense().reshape(-1, *x.shape)}

@@ -11,15 +11,29 @@ from netsharp.cntk.axis import Axis
 from netsharp.cntk.core.functions import Function
 from netsharp.cntk.core.recurrence import PAST_VALUE, components, is_delay, is_loop
 from netsharp.cntk.core.rules import TRIAL_SIZE, as_result, leaf, with_leading_axis
-from netsharp.cntk.core.sequences import Lowered, Padded, as_state, common_steps, mixes_rows, own_nodes
+from netsharp.cntk.core.sequences import (
+    Lowered,
+    Padded,
+    as_state,
+    chosen,
+    common_steps,
+    mixes_rows,
+    own_nodes,
+)
 from netsharp.cntk.errors import call_error, refuse
 from netsharp.cntk.variables import Stored, Variable, walk
-from netsharp.graph import Array, Node
+from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.random import ROW_NUMBERS
 
 UNPACK = "UnpackSequenceOp"
 LENGTHS, POSITIONS = " lengths", " positions"
 """The endings of the names of the further leaves that sequences have. Only sparse ones have positions."""
+STARTS = "starts"
+"""An input that is 0 for a sequence that continues one of the minibatch before."""
+CARRIED = " carried"
+"""This ends the name of what a delay holds from one minibatch to the next, as an input and as an output."""
+FAULT = "fault"
+"""An output that is above 0 for a sequence that an operation could not take."""
 ASSIGN = "Assign"
 
 
@@ -56,13 +70,18 @@ class Lowering:
         self._within, variables = within, walk(self._roots)
         self._streams = {x: at for at, x in enumerate(walk([within, *variables]) if within else variables)}
         check_shapes(variables)
-        places = {x: place for place, x in enumerate(variables)}
+        self._places, self._fed = {x: place for place, x in enumerate(variables)}, fed or {}
+        self._queues: dict[Function, Node] = {}
         for part in components(self._roots):
             x = part[0]
             if not isinstance(x, Function):
-                self._add_leaf(x, f"{places[x]} {type(x).__name__.lower()}", fed or {})
+                self._add_leaf(x, f"{self._places[x]} {type(x).__name__.lower()}", self._fed)
             elif is_loop(part):
                 self._add_loop([x for x in part if isinstance(x, Function)])
+            elif self._continues(x):
+                source = self.sequences[x.inputs[0]]
+                values = g.concat([self._queue(x), source.values], 1)
+                self._add(x, Padded(g.slice_axis(values, 1, 0, source.size), source.lengths))
             else:
                 value = x.lower([self._value(operand) for operand in x.inputs], self._streams[x])
                 if x.op_name == ASSIGN and isinstance(x.inputs[0], Stored) and isinstance(value, Node):
@@ -80,9 +99,29 @@ class Lowering:
 
     def results(self, wanted: Sequence[Variable]) -> dict[str, Node]:
         """A program's outputs for these variables, which `read_results` turns into what users see."""
-        results = {str(at): as_result(self[x]) for at, x in enumerate(wanted)}
-        sequences = {at: self.sequences[x] for at, x in enumerate(wanted) if x in self.sequences}
-        return results | {f"{at}{LENGTHS}": y.lengths for at, y in sequences.items()}
+        return {str(at): as_result(self[x]) for at, x in enumerate(wanted)} | self.bookkeeping(wanted)
+
+    def bookkeeping(self, wanted: Sequence[Variable]) -> dict[str, Node]:
+        """The further outputs that sequences need: these variables' lengths, faults, and carried states."""
+        outputs = {
+            f"{at}{LENGTHS}": self.sequences[x].lengths for at, x in enumerate(wanted) if x.sequence_axis
+        }
+        for number, y in enumerate((self.sequences[x] for x in self.checked), 1):
+            is_wrong = (y.lengths < 1) | (y.lengths > y.size)
+            outputs[FAULT] = g.select(is_wrong, number, outputs.get(FAULT, g.constant(0, "int32")))
+        for x, queue in self._queues.items():
+            source = self.sequences[x.inputs[0]]
+            ends = g.reshape(source.lengths, (BATCH, 1)) + g.iota(queue.shape[1])
+            outputs[f"{self._places[x]}{CARRIED}"] = g.gather_in_rows(
+                g.concat([queue, source.values], 1), ends
+            )
+        return outputs
+
+    @property
+    def checked(self) -> list[Function]:
+        """The functions that compute new lengths, the latest first. FAULT counts them from 1."""
+        makers = {y.lengths: x for x, y in reversed(self.sequences.items())}
+        return [x for x in makers.values() if isinstance(x, Function)]
 
     @property
     def exact_axes(self) -> set[Axis]:
@@ -117,6 +156,30 @@ class Lowering:
         else:
             self._add(x, Padded(values, lengths))
 
+    def _continues(self, x: Function) -> bool:
+        return STARTS in self._fed and x.operation.op_name == PAST_VALUE
+
+    def _start(self, delay: Function) -> Node:
+        if FreeDimension in delay.shape:
+            refuse(f"a recurrence's state with a FreeDimension (made at {delay.origin})")
+        return as_state(self._value(delay.inputs[1]), delay.shape, delay.operation.op_name == PAST_VALUE)
+
+    def _queue(self, delay: Function) -> Node:
+        """What a delay gives at its first steps, as [batch, steps, *sample], if sequences may continue."""
+        carried = g.batch_input(
+            f"{self._places[delay]}{CARRIED}", (delay.attributes["time_step"], *delay.shape)
+        )
+        start = g.reshape(self._start(delay), (BATCH, 1, *delay.shape))
+        self._queues[delay] = chosen(g.equal(g.batch_input(STARTS, ()), 0), carried, start)
+        return self._queues[delay]
+
+    def _initial_states(self, delay: Function) -> list[Node]:
+        depth = delay.attributes["time_step"]
+        if not self._continues(delay):
+            return [self._start(delay)] * depth
+        queue = self._queue(delay)
+        return [g.reshape(g.slice_axis(queue, 1, at, at + 1), (BATCH, *delay.shape)) for at in range(depth)]
+
     def _add_loop(self, members: Sequence[Function]) -> None:
         """Lower a cycle to a scan. Its state is what the delays hold, and every member is an output."""
         inside, delays = set(members), [x for x in members if is_delay(x)]
@@ -130,11 +193,7 @@ class Lowering:
         is_random = any(node.op == _ROWS.op for x in body for node in g.walk([x.subgraph()]))
         # A delay of several steps is a queue of as many states.
         depths = [x.attributes["time_step"] for x in delays]
-        shapes = _state_shapes(delays)
-        initial = [
-            as_state(self._value(x.inputs[1]), shape, forwards)
-            for x, shape in zip(delays, shapes, strict=True)
-        ]
+        initial = [node for x in delays for node in self._initial_states(x)]
 
         def step(state: list[Node], given: list[Node]) -> tuple[list[Node], list[Node]]:
             held = iter(state)
@@ -148,7 +207,7 @@ class Lowering:
 
         _, stacks = g.scan(
             step,
-            [state for state, depth in zip(initial, depths, strict=True) for _ in range(depth)],
+            initial,
             [*items, steps.row_numbers] if is_random else items,
             reverse=not forwards,
             mask=steps.mask,
@@ -185,9 +244,3 @@ def read_results(results: Mapping[str, Array], wanted: Sequence[Variable]) -> di
 
 
 _ROWS = g.batch_input(ROW_NUMBERS, (), "int32")
-
-
-def _state_shapes(delays: Sequence[Function]) -> list[tuple[int, ...]]:
-    if odd := next((x for x in delays if FreeDimension in x.shape), None):
-        refuse(f"a recurrence's state with a FreeDimension (made at {odd.origin})")
-    return [x.shape for x in delays]

@@ -18,6 +18,7 @@ from netsharp.graph.elementwise import Elementwise
 from netsharp.graph.indexing import ScatterAdd
 from netsharp.graph.layout import Broadcast, Reshape
 from netsharp.graph.node import Op, batch_axes, topological_order
+from netsharp.graph.padding import step_mask
 from netsharp.graph.products import MatMul
 from netsharp.graph.random import ROW_NUMBERS
 from netsharp.graph.reductions import Reduce
@@ -56,7 +57,7 @@ class Padded:
     @property
     def mask(self) -> Node:
         """Which steps are real, as [batch, time]."""
-        return g.iota(self.size) < g.reshape(self.lengths, (BATCH, 1))
+        return step_mask(self.lengths, self.size)
 
     @property
     def row_numbers(self) -> Node:

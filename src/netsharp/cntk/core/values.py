@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from netsharp.cntk.arguments import as_array, check_dtype
-from netsharp.cntk.errors import call_error
+from netsharp.cntk.errors import call_error, refuse
 from netsharp.cntk.variables import Variable
 from netsharp.data.dataset import Features, is_sparse
 from netsharp.errors import ShapeError
@@ -161,7 +161,7 @@ class Value:
     ) -> Any:
         what = f"the data for {var}"
         if seq_starts is not None and not all(seq_starts):
-            return data, seq_starts
+            refuse("seq_starts in a Value", "pass ({variable: data}, seq_starts) as the arguments")
         return as_sequences(data, var.shape, what) if var.sequence_axis else as_array(data, what)
 
     @staticmethod

@@ -2,14 +2,14 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from netsharp.cntk.arguments import as_array, as_list
 from netsharp.cntk.core.values import Sequences, as_sequences
-from netsharp.cntk.errors import call_error, refuse_sequences
+from netsharp.cntk.errors import call_error, refuse
 from netsharp.cntk.io.deserializers import Corpus, Deserializer, Record, StreamInformation
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
@@ -65,7 +65,7 @@ class MinibatchSource:
         if not given or not all(isinstance(x, Deserializer | Corpus) for x in given):
             raise call_error("expected a CTFDeserializer or an ImageDeserializer")
         if truncation_length:
-            refuse_sequences("truncation_length")
+            refuse("truncation_length", "cut the sequences yourself, and pass (data, seq_starts)")
         if INFINITELY_REPEAT not in (max_samples, max_sweeps):
             raise call_error("a source takes max_samples or max_sweeps, not both")
         corpora = [x if isinstance(x, Corpus) else x.read(max_errors) for x in given]
@@ -76,7 +76,12 @@ class MinibatchSource:
                 self._lengths = np.maximum(self._lengths, np.diff(stream.starts))
         self.samples_per_sweep = int(self._lengths.sum())
         if frame_mode and self.samples_per_sweep > len(self._lengths):
-            refuse_sequences("frame_mode for sequences of several samples")
+            if any(
+                x.starts is None or (np.diff(x.starts) < self._lengths).any() for x in self.streams.values()
+            ):
+                raise call_error("frame_mode needs the same number of samples in each stream of a sequence")
+            self.streams = Record({name: replace(x, starts=None) for name, x in self.streams.items()})
+            self._lengths = np.ones(self.samples_per_sweep, np.int64)
         if FULL_DATA_SWEEP in (max_samples, max_sweeps):
             max_samples, max_sweeps = INFINITELY_REPEAT, 1
         self._end = min(max_samples, max_sweeps * self.samples_per_sweep)
