@@ -44,9 +44,8 @@ def tiled(stage: Stage, request: Request) -> Stage:
         most = min(WIDEST_SINGLE_ROW, WIDEST_BLOCKED_BYTES // (reduction.term.dtype.size * stage.lanes))
     elif stage.skip:
         most = WIDEST_SINGLE_ROW
-    elif (
-        not stage.row_axis
-    ):  # in threes, so that the weights' gradient can have tall tiles in the same panels
+    elif not stage.row_axis:
+        # In threes or fours, so that the weights' gradient can have tall tiles in the same panels.
         even = ceil_div(width, ceil_div(width, WIDEST_SINGLE_ROW))
         return replace(stage, vectors=even if even == width or even % 4 == 0 else round_up(even, 3))
     else:
