@@ -1,6 +1,7 @@
 """Turns whatever the user gives to train on into a data set and a network.
 
-Data is a table's file, a folder or zip of photos, a frame that holds its labels, or X with y.
+Data is a table's file, a folder or zip of photos, a frame that holds its labels, or X with y. Series
+come as X or in a file.
 """
 
 import os
@@ -23,6 +24,7 @@ from netsharp.frontends.netsharp import Script
 from netsharp.model import Schema
 from netsharp.model.inputs import as_dataset, as_earlier, for_model
 from netsharp.model.labels import as_number, distinct_labels, labels_of
+from netsharp.model.series import as_series, read_series
 from netsharp.model.sources import read_for, read_tensors
 from netsharp.model.tensors import are_several
 from netsharp.options import Reading, Task, given
@@ -56,6 +58,8 @@ def read_training_data(
         return dataset_for_module(net, tensors)
     if (photos := _photos_in(X, y, reading)) is not None:
         return photos
+    if net is None and (series := _series_in(X, y, reading)) is not None:
+        return series
     if not is_path(X):
         refuse_options_of_files(vars(reading))
         _refuse_several_inputs(X)
@@ -132,6 +136,19 @@ def _tensors_in(X: Any, y: Any, earlier: Schema | None) -> Dataset | None:
     if y is None or not _are_tensors(X):
         return None
     return replace(as_dataset(X, y, for_training=True, earlier=earlier, tensors=True), origin=origin)
+
+
+def _series_in(X: Any, y: Any, reading: Reading) -> Dataset | None:
+    series = read_series(Path(X), labelled=y is None) if is_path(X) else as_series(X)
+    if series is None:
+        return None
+    for option in given(vars(reading)):
+        raise NetsharpError(
+            f"{series.origin} holds series, so ", Option(option.name), " doesn't apply; leave it out"
+        )
+    if y is None and series.labels is None:
+        raise NetsharpError("X holds series, so give the labels as y")
+    return as_dataset(series, y, for_training=True)
 
 
 def _are_tensors(X: Any) -> bool:

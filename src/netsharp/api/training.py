@@ -111,7 +111,8 @@ def run_training(data: Any, y: Any, options: Mapping[str, Any], listener: Listen
         work.note([_NOT_CONVERGED] * (not outcome.fitted.converged))
         work.save(outcome.model, "")
     elif work.target:
-        listener.wrote(f"Saved {request.output}, with the weights of epoch {outcome.best_epoch}")
+        which = f", with the weights of epoch {outcome.best_epoch}" if outcome.history else ""
+        listener.wrote(f"Saved {request.output}{which}")
 
     result = work.tested(outcome, test)
     if report:

@@ -69,7 +69,8 @@ def run_compare(data: Path, options: Mapping[str, Any], json: bool) -> None:
 
 def show_result(result: Result) -> None:
     console, outcome = results(), result.outcome
-    if isinstance(outcome, ClassicResult) and not result.model.schema.image:  # a list of pixels says nothing
+    schema = result.model.schema
+    if isinstance(outcome, ClassicResult) and not (schema.image or schema.takes_tensors):  # too many to read
         _show_coefficients(outcome)
     console.line()
     show_scores(console, result.scores)

@@ -95,6 +95,8 @@ class Dataset:
     """Whether the source shows that the labels are classes, as one-hot rows do, though they are numbers."""
     tensors: Mapping[str, Any] = field(default_factory=dict)
     """Inputs of any shape, by name. Each is `Ragged` or C-contiguous, with the rows on its first axis."""
+    is_series: bool = False
+    """Whether its one tensor is [rows, steps, channels] for a network of our choice, and may have gaps."""
 
     @classmethod
     def of_tensors(cls, tensors: Mapping[str, Any], origin: str = "X") -> Self:
@@ -109,7 +111,8 @@ class Dataset:
     @property
     def specs(self) -> tuple[TensorSpec, ...]:
         """A description of each of the tensors."""
-        return tuple(TensorSpec.of(name, array) for name, array in self.tensors.items())
+        specs = (TensorSpec.of(name, array) for name, array in self.tensors.items())
+        return tuple(msgspec.structs.replace(spec, gaps=self.is_series) for spec in specs)
 
     @property
     def rows(self) -> int:

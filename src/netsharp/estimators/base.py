@@ -32,6 +32,7 @@ from netsharp.model.labels import (
 )
 from netsharp.options import TRAIN_OPTIONS, Label, Task
 from netsharp.training import Outline
+from netsharp.training.designers import PLAIN
 from netsharp.training.problem.split import TOO_FEW_ROWS
 from netsharp.wording import show_some
 
@@ -70,9 +71,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             y = column_or_1d(y, warn=True)
         task: Task | None = "classify" if is_classifier else None
         with self._in_own_terms():
-            return read_training_data(
-                X, y, task=task, earlier=self._earlier(), net=getattr(self, "net", None)
-            )
+            # A classic estimator takes what the plain network does, and so no series.
+            net = getattr(self, "net", PLAIN)
+            return read_training_data(X, y, task=task, earlier=self._earlier(), net=net)
 
     def _worded(self, message: str) -> Message:
         """A message that calls options by this estimator's names, and says where to find those it lacks."""

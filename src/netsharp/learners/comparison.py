@@ -140,7 +140,7 @@ class Comparison:
             return Skipped(name, str(error))
         fit_seconds, model = perf_counter() - started, result.model
         rows, started = model.dataset(self._held_out, labelled=True), perf_counter()
-        model.predictor.run(rows.features[:2])  # compiling and indexing count as fitting
+        model.predictor.run(rows.inputs, np.arange(rows.rows)[:2])  # compiling and indexing count as fitting
         fit_seconds += perf_counter() - started
         scores, started = model.evaluate(rows), perf_counter()
         model.predict(rows)
@@ -167,6 +167,7 @@ def _some(data: Dataset | Photos, rows: Array) -> Dataset | Photos:
     labels = None if data.labels is None else data.labels[rows]
     key = data.split_key and replace(data.split_key, values=data.split_key.values[rows])
     is_splittable = key is not None and len(np.unique(key.values)) > 1
+    features, tensors = data.features[rows], {name: x[rows] for name, x in data.tensors.items()}
     return replace(
-        data, features=data.features[rows], labels=labels, split_key=key if is_splittable else None
+        data, features=features, tensors=tensors, labels=labels, split_key=key if is_splittable else None
     )

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from netsharp import graph as g
 from netsharp.data import Dataset
+from netsharp.data.dataset import FEATURES, TensorSpec
 from netsharp.data.photos import Photos
 from netsharp.errors import NetsharpError, Option
 from netsharp.forking import cached_property
@@ -88,9 +90,24 @@ def train_classic(
     if TRAINING_ROWS in arrays and len(rows) > _MOST_SCORED_ROWS:
         rows = rows[np.linspace(0, len(rows) - 1, _MOST_SCORED_ROWS).astype(int)]
     scorer = Scorer(predictor, problem.dataset.features, problem.targets, None)
+    if isinstance(data, Dataset) and data.is_series:
+        model, problem = _on_series(model, problem, *data.specs)
     return ClassicResult(
         model, outline, rows, problem.validation_rows, scorer.evaluate, problem, learner, fitted, encoding
     )
+
+
+def _on_series(model: Model, problem: Problem, spec: TensorSpec) -> tuple[Model, Problem]:
+    """The model and the problem of flat rows, made to take the series that those came from."""
+    predictor, dataset = model.predictor, problem.dataset
+    flat = predictor.program.inputs[FEATURES]
+    program = predictor.program.transformed(
+        partial(g.substitute, leaves={flat: g.reshape(spec.node(), flat.shape)})
+    )
+    schema = replace(model.schema, feature_count=0, columns=None, ranges=None, inputs=(spec,))
+    dataset = replace(dataset, tensors={spec.name: dataset.features.reshape(-1, *spec.shape)}, is_series=True)
+    model = Model(schema, Predictor(program.outputs, predictor.arrays, predictor.threads))
+    return model, replace(problem, dataset=dataset)
 
 
 def classic_job(
@@ -99,10 +116,11 @@ def classic_job(
     classes: Sequence[Label] | None = None,
     validation: Dataset | Photos | None = None,
 ) -> Job:
-    """The job of a classic learner. Photos are brought to the size that the plain network takes."""
-    if isinstance(data, Dataset) and data.tensors:
+    """The job of a classic learner. It takes photos and series as the plain network does."""
+    if isinstance(data, Dataset) and data.tensors and not data.is_series:
         raise NetsharpError("k-NN, SVMs and linear models take a table or photos; only networks take tensors")
-    return Job(data, PLAIN if isinstance(data, Photos) else None, settings, None, classes, validation)
+    net = PLAIN if isinstance(data, Photos) or data.is_series else None
+    return Job(data, net, settings, None, classes, validation)
 
 
 def _suitable(learners: Sequence[Learner], problem: Problem) -> Learner:

@@ -12,6 +12,7 @@ import numpy as np
 from netsharp.data import Dataset, ReadOptions, columns_for, read_blocks, read_dataset
 from netsharp.data.dataset import TensorSpec
 from netsharp.data.formats.arrays import array_names, read_arrays, refuse_column_options
+from netsharp.data.formats.ts import is_ts, read_ts
 from netsharp.data.header import column_names
 from netsharp.data.photos import as_photos, find_photos, holds_photos
 from netsharp.data.photos.formats import FORMAT_NAMES
@@ -128,8 +129,13 @@ def read_tensors(path: Path, specs: Sequence[TensorSpec] | None = None, labelled
 
     Without `specs`, every array but the labels is an input. With them, other arrays are left unread.
     """
+    if is_ts(path):
+        rows, labels, _ = read_ts(path, labelled)
+        return replace(Dataset.of_tensors(as_tensors(rows, specs, path.name), path.name), labels=labels)
     if not (present := array_names(path)):
-        raise NetsharpError(f"{path.name} is not a NumPy .npz or .npy file")
+        raise NetsharpError(f"{path.name} is not a NumPy .npz or .npy file, nor a .ts file")
+    if specs:  # as for a table, they may be spelled x and Y
+        present += [name for name in "Xy" if name.swapcase() in present and name not in present]
     names = [spec.name for spec in specs] if specs else [name for name in present if name != "y"] or ["X"]
     is_lone = len(names) == 1 and "X" in present and (not specs or names[0] not in present)
     needed = [*names, *["y"] * labelled]

@@ -16,6 +16,7 @@ from netsharp.training.recipes.design import Design
 from netsharp.training.recipes.modules import design_from_module
 from netsharp.training.recipes.photos import NAMES, design_for_photos
 from netsharp.training.recipes.recipe import PRESET_SCRIPT
+from netsharp.training.recipes.series.designer import design_for_series
 from netsharp.training.recipes.tables.designer import design_for_table, suits_table
 
 ScriptSource: TypeAlias = str | os.PathLike[str] | Script
@@ -66,6 +67,8 @@ def design_for(net: Net, problem: Problem) -> Design:
         return design_from_maker(net, problem)
     if isinstance(net, Script):
         return design_from_script(net, problem)
+    if problem.dataset.is_series:
+        return design_for_series(problem)
     # The table recipe needs the whole table before it starts.
     if not problem.is_partial and suits_table(problem):
         return design_for_table(problem)

@@ -51,6 +51,8 @@ def train(
     job = Job(dataset, net, settings, sample_weight, classes, validation)
     read = cache(read_checkpoint)
     problem, design = _designed(job, observer, read)
+    if not design.recipe.epochs:
+        return _solved(problem, design, observer)
     ranks, identity = settings.ranks, cache(partial(identity_of, job, problem, design))
     checkpointer = Checkpointer(settings.checkpoint, identity, settings.checkpoint_seconds, ranks)
     if ranks.count > 1:
@@ -95,6 +97,25 @@ def train(
     return TrainingResult(
         model, plan, *rows, scorer.evaluate, problem, epochs, history.best_epoch, continuation
     )
+
+
+def _solved(problem: Problem, design: Design, observer: Observer | None) -> TrainingResult:
+    """The result of a design whose first weights are already its last."""
+    settings, plan, (design_step, arrays) = (
+        problem.settings,
+        plan_for(problem, design),
+        _untrained(problem, design),
+    )
+    if observer:
+        observer.planned(plan)
+    model = _model(problem, design, _answers(design), arrays)
+    if settings.save_to and settings.ranks.is_first:
+        model.save(settings.save_to)
+    evaluate = Scorer(model.predictor, problem.dataset.inputs, problem.targets, None).evaluate
+    continuation = Continuation(model, design_step, arrays, plan.learning_rate, is_trained=True)
+    rows = problem.training_rows, problem.validation_rows
+    left_out = None if len(problem.validation_rows) else design.left_out
+    return TrainingResult(model, plan, *rows, evaluate, problem, (), 0, continuation, left_out=left_out)
 
 
 def begin(

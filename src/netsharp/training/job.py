@@ -24,6 +24,7 @@ from netsharp.frontends.netsharp import Script
 from netsharp.graph import Array
 from netsharp.model.inputs import as_dataset
 from netsharp.model.script_file import stated_schema
+from netsharp.model.series import as_table
 from netsharp.options import CIRCUMSTANCES, Label, Settings
 from netsharp.training.checkpointer import DATA, NETWORK
 from netsharp.training.designers import PLAIN, Net, design_for, is_built_in, with_script_read
@@ -34,6 +35,7 @@ from netsharp.training.problem.problem import Problem
 from netsharp.training.problem.targets import choose_task, in_order_of
 from netsharp.training.progress import Observer
 from netsharp.training.recipes.design import Design
+from netsharp.training.recipes.series.designer import is_solved
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +72,11 @@ class Job:
             raise NetsharpError(f"{validation.origin} holds photos, but {dataset.origin} does not")
         if not dataset.rows:
             raise NetsharpError(f"{dataset.origin} has no rows to train on")
+
+        if dataset.is_series and net is not None:
+            dataset, validation = as_table(dataset), validation and as_table(validation)
+        elif dataset.is_series and settings.validation_fraction is None and is_solved(dataset.rows, settings):
+            settings = replace(settings, validation_fraction=0)  # it is scored by leaving each row out
 
         script = net if isinstance(net, Script) else None
         stated = stated_schema(script) if script else None

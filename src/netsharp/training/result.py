@@ -1,7 +1,7 @@
 """What training hands back."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from netsharp.data import Dataset
 from netsharp.forking import cached_property
@@ -11,6 +11,7 @@ from netsharp.training.continuation import Continuation
 from netsharp.training.problem.diagnostics import differences
 from netsharp.training.problem.problem import Problem
 from netsharp.training.progress import Epoch, Outline, Plan
+from netsharp.training.validation import scores_of
 from netsharp.training.verdict import Scored, Verdict, judge
 
 
@@ -24,6 +25,8 @@ class Outcome:
     validation_rows: Array
     _evaluate: Callable[[Array], Evaluation]
     problem: Problem
+    left_out: Mapping[str, Array] | None = field(default=None, kw_only=True)
+    """Each training row's outputs had it been left out, where those stand in for validation rows."""
 
     @cached_property
     def training(self) -> Evaluation:
@@ -31,6 +34,8 @@ class Outcome:
 
     @cached_property
     def validation(self) -> Evaluation | None:
+        if self.left_out:
+            return scores_of(self.left_out, self.problem.targets, self.training_rows)
         return self._evaluate(self.validation_rows) if len(self.validation_rows) else None
 
     @property
@@ -39,7 +44,7 @@ class Outcome:
 
     def verdict_with(self, test: Evaluation | None, test_set: Dataset | None = None) -> Verdict:
         """The verdict that also weighs a test score. The test's rows may show why that is worse."""
-        rows = self.validation_rows
+        rows = self.training_rows if self.left_out else self.validation_rows
         distinct_share = len(self.problem.copies.distinct(rows)) / max(1, len(rows))
         return judge(
             Scored("training", self.training),
@@ -56,5 +61,5 @@ class TrainingResult(Outcome):
     plan: Plan
     history: tuple[Epoch, ...]
     best_epoch: int
-    """The epoch whose weights the model has, counted from 1."""
+    """The epoch whose weights the model has, counted from 1. It is 0 for a network that was solved."""
     continuation: Continuation

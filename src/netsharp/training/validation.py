@@ -1,5 +1,6 @@
 """The scores of a model in training, on rows of its own data set."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -49,7 +50,10 @@ class Scorer:
         return Scorer(self.predictor, inputs, targets, None if self.weights is None else self.weights[rows])
 
     def evaluate(self, rows: Array) -> Evaluation:
-        outputs, truth = self.predictor.run(self.inputs, rows), self.targets.values[rows]
-        if self.targets.classes:
-            return evaluate_classes(outputs, truth, self.targets.classes, {})
-        return evaluate_numbers(outputs[PREDICTION], truth)
+        return scores_of(self.predictor.run(self.inputs, rows), self.targets, rows)
+
+
+def scores_of(outputs: Mapping[str, Array], targets: Targets, rows: Array) -> Evaluation:
+    if targets.classes:
+        return evaluate_classes(outputs, targets.values[rows], targets.classes, {})
+    return evaluate_numbers(outputs[PREDICTION], targets.values[rows])

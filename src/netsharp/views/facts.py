@@ -3,6 +3,7 @@
 from itertools import islice
 
 from netsharp.data import Dataset
+from netsharp.data.dataset import TensorSpec
 from netsharp.data.photos import Photos
 from netsharp.errors import Message, Option
 from netsharp.training import Outline, Plan
@@ -26,12 +27,18 @@ def data_facts(data: Dataset | Photos, plan: Outline) -> Facts:
 def _describe(data: Dataset | Photos) -> str:
     if isinstance(data, Dataset):
         label = f", label {quoted(data.label_name)}" if data.label_name else ""
-        return (
-            f"{data.origin}: {counted(data.rows, 'row')}, {counted(data.features.shape[1], 'feature')}{label}"
-        )
+        content = counted(data.features.shape[1], "feature")
+        if data.tensors:
+            content = ", ".join(map(_describe_series if data.is_series else str, data.specs))
+        return f"{data.origin}: {counted(data.rows, 'row')}, {content}{label}"
     height, width = data.typical_size
     splits = "".join(f"; {x.rows:,} in its {role} folder" for role, x in sorted(data.splits.items())[::-1])
     return f"{data.origin}: {counted(data.rows, 'photo')}, typically {width} x {height}{splits}"
+
+
+def _describe_series(spec: TensorSpec) -> str:
+    steps = "varying numbers of steps" if spec.lengths else counted(spec.shape[0], "step")
+    return f"{steps} of {counted(spec.shape[1], 'channel')}"
 
 
 def method_facts(plan: Outline) -> Facts:
@@ -42,12 +49,15 @@ def method_facts(plan: Outline) -> Facts:
         return {"Learner": plan.description, **plan.facts, "Split": split, "Scaling": scaling}
     epochs = counted(plan.epochs, "epoch")
     rate = f", learning rate {plan.learning_rate:g}" if plan.learning_rate else ""
+    training = f"{epochs} of {plan.optimizer}, batch size {plan.batch_size:,}{rate}"
+    if not (plan.epochs or plan.validation_rows):
+        split = split_fact(plan, "each validated as if it had been left out")
     return {
         "Network": f"{plan.description}, {counted(plan.network.parameter_count, 'parameter')}",
         **plan.facts,
         "Split": split,
         "Scaling": plan.normalizer,
-        "Training": f"{epochs} of {plan.optimizer}, batch size {plan.batch_size:,}{rate}",
+        "Training": training if plan.epochs else "the head is solved by ridge regression, with no epochs",
     }
 
 

@@ -84,7 +84,7 @@ class Findings:
         if test_set:
             findings = Findings.of_scoring(model, test_set, evaluations)
         else:
-            rows = outcome.validation_rows if outcome.validation else outcome.training_rows
+            rows = outcome.validation_rows if len(outcome.validation_rows) else outcome.training_rows
             findings = Findings(model, evaluations, problem.dataset, rows, problem.targets.values[rows])
         return replace(findings, outcome=outcome, verdict=verdict)
 
@@ -98,6 +98,8 @@ class Findings:
 
     @cached_property
     def outputs(self) -> dict[str, Array]:
+        if self.outcome and self.outcome.left_out and self.dataset is self.outcome.problem.dataset:
+            return dict(self.outcome.left_out)
         return self.model.predictor.run(self.dataset.inputs, self.rows)
 
     def worst(self, most: int) -> Array:
@@ -162,7 +164,7 @@ def _sections(findings: Findings, wording: Wording) -> Iterator[Child]:
     order = "that it was surest of" if findings.model.schema.classes else "with the largest errors"
     yield _card("Worst mistakes", f"Of the {rows}, those {order}.", _worst_mistakes(findings), is_wide=True)
 
-    if isinstance(outcome, TrainingResult):
+    if isinstance(outcome, TrainingResult) and outcome.history:
         why = ", chosen by the loss on the validation rows" if outcome.validation else ""
         hint = f"The model has the weights of epoch {outcome.best_epoch:,}{why}."
         yield _card(

@@ -7,7 +7,8 @@ import re
 import struct
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from math import prod
 from pathlib import Path
 from tokenize import TokenError
@@ -120,8 +121,22 @@ def _members(file: DataFile) -> dict[str, str | None]:
     return {member.removesuffix(".npy"): member for member in file.members if member.endswith(".npy")}
 
 
+def array_header(path: Path, name: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """The shape and the type of an array in a NumPy file."""
+    with reading(path), _opened(DataFile(path, path.name), name) as (stream, origin):
+        shape, _, dtype = _npy_header(stream, origin)
+        return shape, dtype
+
+
 def _named_array(file: DataFile, name: str, kinds: str) -> Array:
     """Read an array whose type is of one of these `kinds`, which are NumPy's letters for them."""
+    with _opened(file, name) as (stream, origin):
+        return _npy_array(stream, name, kinds, file.path, origin)
+
+
+@contextmanager
+def _opened(file: DataFile, name: str) -> Iterator[tuple[IO[bytes], str]]:
+    """Open an array's bytes, and give what messages call it."""
     members = _members(file)
     spelling = name if name in members else name.swapcase()
     if spelling not in members:
@@ -132,7 +147,8 @@ def _named_array(file: DataFile, name: str, kinds: str) -> Array:
     try:
         if member is None:
             with file.open(is_bounded=False) as stream:
-                return _npy_array(stream, name, kinds, file.path, file.origin)
+                yield stream, file.origin
+            return
         with zipfile.ZipFile(file.path) as archive:
             # zipfile unpacks the other methods without a bound.
             if archive.getinfo(member).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -140,17 +156,21 @@ def _named_array(file: DataFile, name: str, kinds: str) -> Array:
                     f"{origin} is compressed in a way that NumPy doesn't write; {_HOW_TO_SAVE}"
                 )
             with archive.open(member) as packed:
-                return _npy_array(packed, name, kinds, file.path, origin)
+                yield packed, origin
     except NetsharpError:
         raise
     except (*_DAMAGE, SyntaxError):
         raise damaged(file.origin) from None
 
 
-def _npy_array(stream: IO[bytes], name: str, kinds: str, path: Path, origin: str) -> Array:
+def _npy_header(stream: IO[bytes], origin: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     if npy.read_magic(stream) != (1, 0):  # later versions exist only for tables of named fields
         raise NetsharpError(f"{origin} is not a plain array; {_HOW_TO_SAVE}")
-    shape, by_columns, dtype = npy.read_array_header_1_0(stream)
+    return npy.read_array_header_1_0(stream)
+
+
+def _npy_array(stream: IO[bytes], name: str, kinds: str, path: Path, origin: str) -> Array:
+    shape, by_columns, dtype = _npy_header(stream, origin)
     if dtype.kind not in kinds:
         found = "Python objects, which are unsafe to load" if dtype.hasobject else f"{dtype} values"
         fix = "y.astype(str)" if name == "y" else f'{printable(name)}.astype("float32")'

@@ -39,6 +39,8 @@ class Design:
     """A learning-rate schedule to replace the usual one, made from the state that `step` names."""
     finish: Callable[[Predictor], None] | None = None
     """This is called with the best weights in place, to calibrate or otherwise change the model's arrays."""
+    left_out: Mapping[str, Array] | None = None
+    """If the network is solved and needs no epochs: each training row's outputs, had it been left out."""
     facts: Facts = field(default_factory=dict)
     """More to tell the user before training, by heading."""
     notes: tuple[str, ...] = ()

@@ -1,0 +1,217 @@
+"""The design for series. The head is solved outright, and gradient descent goes on only for many rows."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.backends.ragged import Ragged
+from netsharp.data.dataset import TensorSpec
+from netsharp.errors import Message, NetsharpError, Option
+from netsharp.graph import BATCH, Array, Node
+from netsharp.graph.network import Layer, Network, ParameterRole
+from netsharp.llvm.blas import one_blas_thread
+from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor
+from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD
+from netsharp.options import OPTIMISER, OPTIONS, Settings
+from netsharp.training.problem.problem import Problem
+from netsharp.training.recipes.design import Design
+from netsharp.training.recipes.objectives import objective_for
+from netsharp.training.recipes.recipe import Recipe, with_defaults
+from netsharp.training.recipes.series.features import TAPS, Bank
+from netsharp.training.recipes.series.head import Head, calibrated, softmax, solve_head
+from netsharp.training.recipes.updates import choose_updates
+from netsharp.wording import counted
+
+_MOST_SOLVED_ROWS = 2048
+"""Solving takes time with the cube of the rows."""
+_OF_DESCENT = (
+    *("epochs", "batch_size", "early_stopping"),
+    *(x.name for x in OPTIONS.values() if x.group == OPTIMISER),
+)
+_ROWS_TO_SEE, _FEWEST_EPOCHS, _MOST_EPOCHS = 100_000, 2, 20
+_BATCH_SIZE = 64
+_RATE, _SGD_RATE = 0.02, 10.0
+
+_SAMPLED_ROWS, _SAMPLED_VALUES = 64, 1 << 15
+_VALUES_AT_ONCE = 1 << 22
+_LEAST_SPREAD = 0.1
+"""This share of its group's usual spread is added to a feature's, so that a rare blip is not blown up."""
+_ROUNDING = 1e-5
+_FARTHEST = 6
+"""A feature counts up to this many spreads from its mean."""
+
+_FEATURES = "features"
+_MEANS, _FACTORS, _SCALES = "head.means", "head.factors", "head.scales"
+_WEIGHTS, _BIASES = "head.weight", "head.bias"
+
+
+def is_solved(rows: int, settings: Settings) -> bool:
+    """Whether no gradient descent follows. Any of its settings asks for it."""
+    return rows <= _MOST_SOLVED_ROWS and all(
+        getattr(settings, x) == getattr(Settings, x) for x in _OF_DESCENT
+    )
+
+
+def design_for_series(problem: Problem) -> Design:
+    settings, (spec,), rows = problem.settings, problem.schema.inputs, problem.training_rows
+    _check_settings(settings)
+    series = problem.dataset.tensors[spec.name]
+    steps = int(np.median(series.lengths[rows])) if spec.lengths else spec.shape[0]
+    # One step is no series, so [rows, 1, n] can only mean one channel.
+    bank = Bank(*spec.shape[::-1]) if spec.shape[0] == 1 else Bank(steps, spec.shape[1])
+
+    # Copies of a row count as one, or they would give each other away when left out.
+    originals, of_row = np.unique(problem.copies.originals(rows), return_inverse=True)
+    chosen = problem.rng.permutation(len(originals))[:_MOST_SOLVED_ROWS]
+    arrays = bank.drawn(_sample(bank, series, originals[chosen]), problem.rng)
+    features = _features(bank, arrays, series, originals[chosen], settings)
+    arrays |= _standardise(features, bank.groups)
+
+    longest = int(series.lengths[rows].max()) if spec.lengths else steps
+    network = _network(bank, spec, longest, arrays, problem)
+    objective = objective_for(network, problem.targets, rows, scale_targets=True)
+    head = _head(features, bank.groups, objective.targets, of_row, chosen, problem)
+    solved = {_SCALES: head.scales, _WEIGHTS: head.weights, _BIASES: head.biases}
+    arrays |= {name: np.asarray(x, np.float32) for name, x in solved.items()}
+
+    recipe = _recipe(problem)
+    left_out = None if recipe.epochs else head.left_out[chosen.argsort()[of_row]]
+    return Design(
+        replace(network, starts=arrays),
+        objective,
+        recipe,
+        choose_updates(settings, recipe, network.roles),
+        description=f"{bank.kernels:,} random convolutions under a linear head",
+        optimizer=settings.chosen_optimizer,
+        normalizer="auto",
+        notes=_notes(bank, problem),
+        left_out=None if left_out is None else _answers(left_out, objective.arrays, problem),
+    )
+
+
+def _check_settings(settings: Settings) -> None:
+    for name in ("normalizer", "init_diameter", "max_norm"):
+        if getattr(settings, name) not in (None, "auto"):
+            raise NetsharpError(
+                Option(name),
+                " cannot be set for the network that is chosen for series; leave it out, or choose a ",
+                Option("net"),
+            )
+
+
+def _notes(bank: Bank, problem: Problem) -> tuple[str, ...]:
+    if bank.steps >= bank.channels or problem.schema.inputs[0].lengths:
+        return ()
+    return (
+        Message(
+            f"each row is taken as {counted(bank.steps, 'step')} of {bank.channels:,} channels; if the "
+            "channels come first, as in aeon and sktime, use X.transpose(0, 2, 1)"
+        ),
+    )
+
+
+def _padded(series: Array | Ragged, rows: Array, size: int) -> Array:
+    """Some rows with gaps after their ends, which the features take as no steps at all."""
+    if not isinstance(series, Ragged):
+        return series[rows]
+    is_real = np.arange(size) < series.lengths[rows, None]
+    return np.where(is_real[..., None], series.padded(size, rows), np.float32("nan"))
+
+
+def _sample(bank: Bank, series: Array | Ragged, rows: Array) -> Array:
+    rows = rows[
+        : max(_SAMPLED_ROWS // 4, min(_SAMPLED_ROWS, _SAMPLED_VALUES // (bank.steps * bank.channels)))
+    ]
+    return _padded(series, rows, 2 * bank.steps).reshape(len(rows), -1, bank.channels)
+
+
+def _features(
+    bank: Bank, arrays: Mapping[str, Array], series: Array | Ragged, rows: Array, settings: Settings
+) -> Array:
+    """Rows of different lengths are padded to a few sizes, each a quarter of the one before."""
+    sizes = np.full(len(rows), series.shape[1])
+    if isinstance(series, Ragged):
+        lengths = series.lengths[rows]
+        sizes = -(-lengths.max() // 4 ** np.floor(np.emath.logn(4, lengths.max() / lengths)).astype(int))
+    features = np.empty((len(rows), len(bank.groups)), np.float32)
+    for size in np.unique(sizes).tolist():
+        x, places = g.batch_input("series", (size, series.shape[2])), np.flatnonzero(sizes == size)
+        predictor = Predictor({_FEATURES: bank.features(x, None)}, arrays, settings.threads, settings.device)
+        for some in np.array_split(places, min(len(places), 1 + len(places) * size // _VALUES_AT_ONCE)):
+            features[some] = predictor.run({"series": _padded(series, rows[some], size)})[_FEATURES]
+    return features
+
+
+def _standardise(features: Array, groups: Array) -> dict[str, Array]:
+    """Changes the features in place, as the network will with the arrays that this returns."""
+    features -= (means := features.mean(0, np.float64).astype(np.float32))
+    spreads = np.sqrt(np.einsum("ij,ij->j", features, features) / len(features))
+    usual = (np.bincount(groups, spreads) / np.bincount(groups))[groups]
+    varies = spreads > _ROUNDING * np.abs(means)
+    factors = (varies / (spreads + _LEAST_SPREAD * usual + _ROUNDING)).astype(np.float32)
+    features *= factors
+    features.clip(-_FARTHEST, _FARTHEST, features)
+    return {_MEANS: means, _FACTORS: factors}
+
+
+def _head(
+    features: Array, groups: Array, targets: Array, of_row: Array, chosen: Array, problem: Problem
+) -> Head:
+    """`of_row` numbers the training rows, with one number for all copies, and `chosen` lists some numbers."""
+    rows, classes = problem.training_rows, len(problem.schema.classes)
+    weights = np.ones(len(rows)) if problem.row_weights is None else problem.row_weights[rows]
+    places = np.full(of_row.max() + 1, len(chosen))
+    places[chosen] = np.arange(len(chosen))
+    sums = np.zeros((len(chosen) + 1, classes or targets.shape[1]))
+    if classes:
+        np.add.at(sums, (places[of_row], targets[rows]), weights)
+    else:
+        np.add.at(sums, places[of_row], weights[:, None] * targets[rows])
+    totals = np.bincount(of_row, weights)[chosen]
+    wanted = sums[:-1] / totals[:, None]
+    with one_blas_thread(features.size):
+        head = solve_head(features, groups, wanted, totals)
+    return calibrated(head, wanted, totals) if classes else head
+
+
+def _answers(left_out: Array, arrays: Mapping[str, Array], problem: Problem) -> dict[str, Array]:
+    if problem.schema.classes:
+        return {PREDICTION: left_out.argmax(1), PROBABILITIES: softmax(left_out)}
+    numbers = left_out.reshape(-1, *problem.targets.values.shape[1:])
+    return {PREDICTION: numbers * arrays[TARGET_SPREAD] + arrays[TARGET_OFFSET]}
+
+
+def _network(
+    bank: Bank, spec: TensorSpec, size: int, arrays: Mapping[str, Array], problem: Problem
+) -> Network:
+    inputs = {spec.name: spec.sized(size).node()}
+    if spec.lengths:
+        inputs[spec.lengths] = g.batch_input(spec.lengths, (), "int32")
+    features = bank.features(inputs[spec.name], inputs.get(spec.lengths or ""))
+    classes, count = len(problem.schema.classes), features.shape[1]
+    outputs = classes or problem.schema.target_count
+
+    means, factors, scales = (g.state(name, (count,)) for name in (_MEANS, _FACTORS, _SCALES))
+    scaled = g.minimum(g.maximum((features - means) * factors, -_FARTHEST), _FARTHEST) * scales
+    logits: Node = scaled @ g.parameter(_WEIGHTS, (count, outputs)) + g.parameter(_BIASES, (outputs,))
+    assert logits.shape == (BATCH, outputs)
+    activation, maps = "softmax" if classes else "linear", (bank.steps, bank.kernels)
+    layers = (
+        Layer(spec.name, (bank.steps, bank.channels), 0),
+        Layer("convolutions", maps, bank.kernels * TAPS, "linear", (spec.name,), math.prod(maps) * TAPS),
+        Layer("pooling", (count,), 0, "linear", ("convolutions",)),
+        Layer("head", (outputs,), (count + 1) * outputs, activation, ("pooling",), count * outputs),
+    )
+    roles = {_WEIGHTS: ParameterRole((0,), False, False), _BIASES: ParameterRole((), True, False)}
+    return Network(inputs, g.softmax(logits) if classes else logits, logits, layers, arrays, roles=roles)
+
+
+def _recipe(problem: Problem) -> Recipe:
+    settings, rows = problem.settings, len(problem.training_rows)
+    epochs = min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, round(_ROWS_TO_SEE / rows)))
+    rate = _RATE if settings.chosen_optimizer == "adamw" else _SGD_RATE * (1 - settings.momentum)
+    recipe = with_defaults(settings, rows, epochs, _BATCH_SIZE, rate, weight_decay=0)
+    return replace(recipe, epochs=0, steps=0) if is_solved(rows, settings) else recipe
