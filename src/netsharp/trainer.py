@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache, partial
 from numbers import Real
@@ -15,17 +16,22 @@ import numpy as np
 from netsharp import graph as g
 from netsharp import nn
 from netsharp.backends.devices import check_device, runner_on
+from netsharp.backends.ragged import as_ragged, lengths_in, sharing_lengths, steps_needed
+from netsharp.backends.runner import Runner
 from netsharp.data.dataset import TensorSpec
-from netsharp.errors import NetsharpError
-from netsharp.graph import BATCH, Array, Node
+from netsharp.errors import NetsharpError, warn
+from netsharp.graph import BATCH, Array, Node, Program, Shape
 from netsharp.graph.node import show_shape
+from netsharp.graph.padding import STEPS, padded_size
 from netsharp.graph.random import ROW_NUMBERS, SEED, STEP
 from netsharp.model import Model, Schema
 from netsharp.model.tensors import are_several, as_tensors
+from netsharp.nn.lengths import AnyLengthTrace, lengths_argument, needs_lengths, output_lengths
 from netsharp.nn.shapes import rows_first
 from netsharp.nn.snapshot import Snapshot
 from netsharp.nn.tracing import Tracer, mapped
 from netsharp.options import CPU, Settings
+from netsharp.training.buckets import LEAST_SIZE, BucketRunner, bucket_sizes, in_buckets
 from netsharp.training.checkpoint import History, Run, read_checkpoint, write_checkpoint
 from netsharp.training.checkpointer import DATA, NETWORK, Checkpointer
 from netsharp.training.digests import digest, spelled
@@ -36,8 +42,11 @@ from netsharp.training.recipes.recipe import Recipe, count_steps
 from netsharp.training.step import step_program
 
 _LOSS, _OUTPUT, _TARGET = "loss", "output", "target/"
-_KEPT_STEPS = 8
-"""Batches of other shapes, such as longer sequences, each have a compiled step of their own."""
+_KEPT_STEPS = 32
+"""Batches of other shapes each have a compiled step of their own."""
+_EXAMPLE_ROWS = 4
+_EXACT_SHAPES = 2
+"""Batches that come in more sizes than these along axis 1 are padded to a few, as sequences are."""
 
 
 class Trainer:
@@ -45,6 +54,7 @@ class Trainer:
 
     The inputs are an array, a tuple of arrays, or a dict of arrays for `forward`'s keywords. Without a
     target the loss takes only the module's output. `seed` decides the shuffles and the dropout.
+    An input or a target may also be a list of sequences of different lengths: see docs/sequences.md.
     `max_grad_norm` shortens the gradients before each step, as PyTorch's `clip_grad_norm_` does.
 
     The module, the loss and the optimiser can be read or changed between any two calls, and are never out
@@ -75,7 +85,10 @@ class Trainer:
         """The number of steps taken."""
         self._compiled: dict[object, _CompiledStep] = {}
         self._latest: _Batch | None = None
-        """No rows of the latest batch, for its names, shapes and types."""
+        """The latest batch with few rows or none, for its names, shapes and types."""
+        self._shapes: dict[object, set[tuple[Shape, ...]]] = {}
+        """The shapes that `step` has met, among batches that are otherwise alike."""
+        self._unmaskable: set[object] = set()
         self._locks: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -97,20 +110,49 @@ class Trainer:
 
     def step(self, x: Any, y: Any = None) -> float:
         """Takes one step on a batch, and gives its loss from before the step."""
-        batch = _Batch.of(x, y)
+        batch = _Batch.of(x, y, self.module)
         with self._lock:
-            compiled = self._compiled.get(batch.key)
-            if compiled is None:
-                compiled = self._compile(batch, batch.rows)
-            elif batch.rows > compiled.capacity:
-                # Doubling bounds the compilations where batches vary in size.
-                compiled = self._compile(batch, 1 << (batch.rows - 1).bit_length())
-            elif not compiled.is_current():
-                compiled = self._compile(batch, compiled.capacity)
-            compiled.tracer.check(batch.arrays)
+            compiled, batch = self._step_for_any_length(batch) or (self._step_for(batch), batch)
+            compiled.check(batch)
             compiled.hold(self.steps)
             self.steps, self._latest = self.steps + 1, compiled.example
             return float(compiled.runner.run(compiled.inputs(batch))[_LOSS])
+
+    def _step_for(self, batch: "_Batch") -> "_CompiledStep":
+        compiled = self._compiled.get(batch.key)
+        if compiled is None:
+            if len(self._compiled) == _KEPT_STEPS:
+                warn(
+                    f"the batches have had over {_KEPT_STEPS} shapes, and each is compiled anew; pad them "
+                    "to a few sizes, or give the rows as a list with the steps on each one's first axis"
+                )
+            return self._compile(batch, batch.rows)
+        if batch.rows > compiled.capacity:
+            # Doubling bounds the compilations where batches vary in size.
+            return self._compile(batch, 1 << (batch.rows - 1).bit_length())
+        if not compiled.is_current():
+            return self._compile(batch, compiled.capacity)
+        compiled.make_room(batch)
+        return compiled
+
+    def _step_for_any_length(self, batch: "_Batch") -> tuple["_CompiledStep", "_Batch"] | None:
+        """Batches that the user padded to many lengths share a few sizes. Masking keeps their results."""
+        family, shapes = batch.family, tuple(x.shape[1:2] for x in batch.arrays.values())
+        seen = self._shapes.setdefault(family, set())
+        if family not in self._unmaskable:
+            seen.add(shapes)
+        if family in self._unmaskable or (
+            len(seen) <= _EXACT_SHAPES and all((STEPS,) not in x for x in seen)
+        ):
+            return None
+        sizes = zip(batch.arrays, zip(*seen, strict=True), strict=True)
+        ragged = batch.with_steps([name for name, along in sizes if len(set(along)) > 1])
+        try:
+            return self._step_for(ragged), ragged
+        except NetsharpError:
+            if not batch.is_ragged:
+                self._unmaskable.add(family)
+            return None
 
     def fit(
         self,
@@ -129,10 +171,10 @@ class Trainer:
         """
         chosen = {"epochs": epochs, "batch_size": batch_size, "shuffle": shuffle, "seed": self.settings.seed}
         Settings(**chosen, checkpoint=checkpoint, resume=resume)  # type: ignore[arg-type]
-        data = _Batch.of(X, y)
+        data = _Batch.of(X, y, self.module)
         with self._lock:
-            compiled = self._compile(data, min(batch_size, data.rows))
-            compiled.tracer.check(data.arrays)
+            compiled = self._compile(data, min(batch_size, data.rows), epochs)
+            compiled.check(data)
             self._latest = compiled.example
             run = self._new_run(compiled, epochs, data.rows, is_saved=bool(checkpoint))
             checkpointer = Checkpointer(checkpoint, cache(partial(self._identity, data, chosen, compiled)))
@@ -147,18 +189,43 @@ class Trainer:
 
         It takes inputs like those that it was last trained on, or like `example`.
         """
-        batch = self._latest if example is None else _Batch.of(example, None)
+        batch = self._latest if example is None else _Batch.of(example, None, self.module)
         if batch is None:
             raise NetsharpError("the inputs' shapes are not known before the first step; pass an example")
         return self._model(batch, Tracer(self.module.named_tensors()))
 
     def _model(self, batch: "_Batch", tracer: Tracer) -> Model:
-        results = tracer.trace(partial(_forward, self.module), batch.input_nodes(), training=False)
-        outputs, settings = dict(_named_outputs(results, _OUTPUT)), self.settings
-        return Model.from_graph(outputs, tracer.arrays(), batch.specs, settings.threads, settings.device)
+        settings, names = self.settings, list[str]()
 
-    def _compile(self, batch: "_Batch", capacity: int) -> "_CompiledStep":
-        compiled = _CompiledStep(self, batch, capacity)
+        def forward(given: Any, named: Any) -> Any:
+            return self.module(*given, **named)
+
+        def trace(leaves: Mapping[str, Node]) -> list[Node]:
+            results = tracer.trace(forward, *batch.arguments(leaves, self.module), training=False)
+            outputs = dict(_named_outputs(results, _OUTPUT))
+            names[:] = outputs
+            return list(outputs.values())
+
+        inputs = {name: batch.arrays[name] for name in batch.input_names}
+        if not lengths_in(inputs):
+            roots = trace(batch.leaves)
+            outputs = dict(zip(names, roots, strict=True))
+            return Model.from_graph(outputs, tracer.arrays(), batch.specs, settings.threads, settings.device)
+        graphs, arrays, lengths = AnyLengthTrace(tracer, trace, inputs), dict[str, Array](), dict[str, str]()
+
+        def outputs_at(size: int) -> dict[str, Node]:
+            outputs, told_by = output_lengths(graphs.at(size), names)
+            arrays.update(tracer.arrays())
+            lengths.update(told_by)
+            return outputs
+
+        longest = max(batch.longest, LEAST_SIZE)
+        return Model.from_graphs(
+            outputs_at, arrays, batch.specs, longest, lengths, settings.threads, settings.device
+        )
+
+    def _compile(self, batch: "_Batch", capacity: int, epochs: int = 0) -> "_CompiledStep":
+        compiled = _CompiledStep(self, batch, capacity, epochs)
         self._compiled.pop(batch.key, None)
         self._compiled = dict([*self._compiled.items(), (batch.key, compiled)][-_KEPT_STEPS:])
         return compiled
@@ -168,12 +235,17 @@ class Trainer:
         steps = count_steps(epochs, rows, compiled.capacity)
         recipe = Recipe(epochs, compiled.capacity, steps, None, None, 0, 0)
         outputs: Mapping[str, Node] = {}
-        schema = Schema(None, 0, inputs=compiled.example.specs, outputs=(TensorSpec(_LOSS, ()),))
+        schema = Schema(
+            None,
+            0,
+            inputs=tuple(x.sized(1) for x in compiled.example.specs),
+            outputs=(TensorSpec(_LOSS, ()),),
+        )
         state = {STEP: np.array(self.steps)}
         if is_saved:
             with suppress(NetsharpError):
                 model = self._model(compiled.example, compiled.tracer)
-                outputs, schema = model.predictor.program.outputs, model.schema
+                outputs, schema = model.predictor.roots, model.schema
                 state |= model.predictor.arrays
         preparation = Preparation(schema, np.zeros(0))
         return Run(outputs, compiled.program, state, recipe, preparation, first_step=self.steps)
@@ -191,10 +263,14 @@ class Trainer:
 
         rng = np.random.default_rng([self.settings.seed, run.first_step])
         orders, inputs = epoch_orders(np.arange(data.rows), shuffle, rng, len(done)), compiled.inputs(data)
+
+        def passes(_: int) -> list[Pass]:
+            return [Pass(runner, inputs, in_buckets(runner, inputs, next(orders), shuffle))]
+
         driver = Driver(start=run.position(data.rows), between_steps=checkpointer.between_steps)
         try:
             with compiled.holding(run.first_step + run.steps_taken), checkpointer.writing(write):
-                for number, sums in driver.epochs(epochs, lambda _: [Pass(runner, inputs, next(orders))]):
+                for number, sums in driver.epochs(epochs, passes):
                     done.append(Epoch(number, mean_loss(sums)))
                 require_finite(compiled.trained(), run.first_step + run.recipe.steps)
                 checkpointer.finish()
@@ -226,15 +302,17 @@ class Trainer:
 class _Batch(NamedTuple):
     """Inputs and targets as arrays by name, with the way in which the user had packed them."""
 
-    arrays: dict[str, Array]
+    arrays: dict[str, Any]
     rows: int
     input_names: tuple[str, ...]
     are_keywords: bool
     target_names: Any
     """A name, a tuple or dict of names, or None."""
+    longest: int = 0
+    """The most steps in a row, if some arrays are ragged."""
 
     @staticmethod
-    def of(x: Any, y: Any) -> "_Batch":
+    def of(x: Any, y: Any, module: nn.Module) -> "_Batch":
         arrays = as_tensors(x)
         names, rows = tuple(arrays), len(next(iter(arrays.values())))
         if not rows:
@@ -250,24 +328,55 @@ class _Batch(NamedTuple):
                 target_names = dict(zip(targets, target_names, strict=True))
             elif not are_several(y):
                 (target_names,) = target_names
-        return _Batch(arrays, rows, names, isinstance(x, Mapping), target_names)
+        batch = _Batch(arrays, rows, names, isinstance(x, Mapping), target_names)
+        if lengths_in(arrays):
+            return batch.with_steps(())
+        if arrays[names[0]].ndim > 1 and needs_lengths(module, *batch._filled):
+            steps = arrays[names[0]].shape[1:2]
+            return batch.with_steps([name for name, array in arrays.items() if array.shape[1:2] == steps])
+        return batch
+
+    def with_steps(self, names: Sequence[str]) -> "_Batch":
+        """The same, with these arrays taken as sequences too."""
+        arrays = sharing_lengths(
+            self.arrays | {name: as_ragged(self.arrays[name], name, name) for name in names}
+        )
+        return self._replace(arrays=arrays, longest=int(steps_needed(arrays).max()))
+
+    @property
+    def is_ragged(self) -> bool:
+        return bool(self.longest)
 
     @property
     def key(self) -> object:
         """Batches with equal keys can share a compiled step."""
-        kinds = [(name, array.shape[1:], array.dtype) for name, array in self.arrays.items()]
+        return self.family, *[getattr(x, "lengths_name", x.shape[1:2]) for x in self.arrays.values()]
+
+    @property
+    def family(self) -> object:
+        """What batches have in common if they differ only along axis 1."""
+        kinds = [(name, len(x.shape), x.shape[2:], x.dtype) for name, x in self.arrays.items()]
         return self.are_keywords, type(self.target_names), *kinds
 
     @property
     def specs(self) -> tuple[TensorSpec, ...]:
         return tuple(TensorSpec.of(name, self.arrays[name]) for name in self.input_names)
 
-    def nodes(self, names: Any) -> Any:
-        return mapped(lambda name: TensorSpec.of(name, self.arrays[name]).node(), names, str)
+    @property
+    def leaves(self) -> dict[str, Node]:
+        """The graph's inputs, for those arrays that are not ragged."""
+        specs = (TensorSpec.of(name, x) for name, x in self.arrays.items())
+        return {x.name: x.node() for x in specs if not x.lengths}
 
-    def input_nodes(self) -> Any:
-        names = self.input_names
-        return self.nodes(dict(zip(names, names, strict=True)) if self.are_keywords else names)
+    def arguments(self, leaves: Mapping[str, Node], module: nn.Module) -> tuple[list[Node], dict[str, Node]]:
+        """The arguments of `forward`, by position and by name."""
+        given = {name: leaves[name] for name in self.input_names}
+        lengths = lengths_argument(module, *self._filled, {name: self.arrays[name] for name in given}, leaves)
+        return ([], given | lengths) if self.are_keywords else (list(given.values()), lengths)
+
+    @property
+    def _filled(self) -> tuple[int, tuple[str, ...]]:
+        return (0, self.input_names) if self.are_keywords else (len(self.input_names), ())
 
 
 class _CompiledStep:
@@ -276,28 +385,63 @@ class _CompiledStep:
     Any use of one of the module's or the optimiser's tensors makes it *release* them first.
     """
 
-    def __init__(self, trainer: Trainer, batch: _Batch, capacity: int) -> None:
+    def __init__(self, trainer: Trainer, batch: _Batch, capacity: int, epochs: int) -> None:
+        """With `epochs`, the batch is all the data, and sequences get the sizes that suit it."""
         module, self._optimizer, settings = trainer.module, trainer.optimizer, trainer.settings
-        self._trainer = trainer
+        self._trainer, self.capacity, self.is_holding = trainer, capacity, False
+        self.tracer = Tracer(module.named_tensors())
+        # A few rows are kept, on which a model's masking is tried.
+        few = slice(_EXAMPLE_ROWS * batch.is_ragged)
+        example = self.example = batch._replace(arrays={k: deepcopy(x[few]) for k, x in batch.arrays.items()})
 
-        def loss_of(inputs: Any, target: Any) -> Any:
-            output = _forward(module, inputs)
+        def loss_of(given: Any, named: Any, target: Any) -> Any:
+            output = module(*given, **named)
             return trainer.loss(output) if target is None else trainer.loss(output, target)
 
-        self.tracer = Tracer(module.named_tensors())
-        loss = _scalar(self.tracer.trace(loss_of, batch.input_nodes(), batch.nodes(batch.target_names)))
-        self.program = step_program(loss, self._updates, outputs={_LOSS: loss})
-        self.example = batch._replace(arrays={name: x[:0].copy() for name, x in batch.arrays.items()})
-        self.capacity, self.is_holding = capacity, False
+        def trace(leaves: Mapping[str, Node]) -> list[Node]:
+            target = mapped(leaves.__getitem__, example.target_names, str)
+            return [_scalar(self.tracer.trace(loss_of, *example.arguments(leaves, module), target))]
+
+        self._graphs = AnyLengthTrace(self.tracer, trace, batch.arrays) if batch.is_ragged else None
+        losses = self._losses(self._graphs, batch, epochs) if self._graphs else {0: trace(batch.leaves)}
+        self._programs = {size: self._program(*roots) for size, roots in losses.items()}
+        self.program = self._programs[max(losses)]
         self._written, self._settings = self.tracer.arrays(), self._optimizer.settings()
         state: dict[str, Any] = {**self._written, **self._settings, SEED: settings.seed % 2**31}
-        self.runner = runner_on(
-            settings.device, self.program, state, capacity, settings.threads, batch.arrays
+        make = partial(runner_on, settings.device, batch_size=capacity, threads=settings.threads)
+        self.runner: Runner = (
+            BucketRunner(self._programs, state, capacity, partial(make, sample={}))
+            if self._graphs
+            else make(self.program, state, sample=batch.arrays)
         )
 
         self._parameters = [x for x in self.tracer.tensors.values() if isinstance(x, nn.Parameter)]
         self._snapshot = Snapshot(module, trainer.loss, self._optimizer.state)
         self._traced_with = self._structure()
+
+    @staticmethod
+    def _losses(graphs: AnyLengthTrace, batch: _Batch, epochs: int) -> dict[int, list[Node]]:
+        needed = steps_needed(batch.arrays)
+        *smaller, largest = bucket_sizes(needed, epochs) if epochs else [graphs.size_for(batch.longest)]
+        losses = {largest: graphs.at(largest).roots}
+        return losses | {size: graphs.at(size).roots for size in smaller if graphs.fits(size)}
+
+    def _program(self, loss: Node) -> Program:
+        return step_program(loss, self._updates, outputs={_LOSS: loss})
+
+    def make_room(self, batch: _Batch) -> None:
+        """Adds a size for a batch of sequences, unless one that it has is near enough."""
+        if not self._graphs:
+            return
+        if not any(batch.longest <= size <= padded_size(batch.longest) for size in self._programs):
+            self.release()
+            size = self._graphs.size_for(batch.longest)
+            self._programs[size] = self._program(*self._graphs.at(size).roots)
+        if batch.longest > self.example.longest:
+            self.example = self.example._replace(longest=batch.longest)
+
+    def check(self, batch: _Batch) -> None:
+        (self._graphs or self.tracer).check(batch.arrays)
 
     def _updates(self, gradients: Mapping[Node, Node]) -> dict[Node, Node]:
         if not (updates := self._optimizer.updates(self.tracer, gradients, self._trainer.max_grad_norm)):
@@ -316,7 +460,7 @@ class _CompiledStep:
         """Whether tracing again would give the same step."""
         return self._structure() == self._traced_with and self._snapshot.is_current()
 
-    def inputs(self, batch: _Batch) -> dict[str, Array]:
+    def inputs(self, batch: _Batch) -> dict[str, Any]:
         if ROW_NUMBERS not in self.program.inputs:
             return batch.arrays
         return batch.arrays | {ROW_NUMBERS: np.arange(batch.rows, dtype=np.int32)}
@@ -365,10 +509,6 @@ class _CompiledStep:
         self.is_holding = is_holding
         for tensor in self.tracer.tensors.values():
             tensor.refresh = self.release if is_holding else None
-
-
-def _forward(module: nn.Module, inputs: Any) -> Any:
-    return module(**inputs) if isinstance(inputs, dict) else module(*inputs)
 
 
 def _scalar(loss: Any) -> Node:

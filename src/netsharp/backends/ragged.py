@@ -1,8 +1,11 @@
 """Rows of different lengths: their arrays, and a graph for each size that no padding changes."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -15,10 +18,11 @@ from netsharp.graph import BATCH, Array, Node, Shape
 from netsharp.graph.elementwise import Elementwise
 from netsharp.graph.leaves import State, named_leaves
 from netsharp.graph.node import batch_axes, rewrite
-from netsharp.graph.padding import STEPS, Masked, are_alike, masked
+from netsharp.graph.padding import STEPS, Masked, masked, padded_size
 from netsharp.graph.random import ROW_NUMBERS
+from netsharp.wording import quoted
 
-_TRIAL_SIZE = 16
+_TRIAL_SIZES = 16, 64
 _TRIAL_ROWS = 3
 _TOLERANCE = 1e-7
 """The trial runs in float64, so any larger difference is not rounding."""
@@ -151,8 +155,13 @@ def padded_batch(inputs: Inputs, size: int, rows: Array | slice = slice(None)) -
     return arrays | {name: lengths[rows] for name, lengths in lengths_in(inputs).items()}
 
 
-class PaddingError(NetsharpError):
-    """Padding would change a result."""
+def unpadded(padded: Array, lengths: Array, axes: Container[int]) -> Array:
+    """The rows as an array of arrays, each cut to its length along these axes of the whole."""
+    rows = np.empty(len(padded), object)
+    for at, length in enumerate(lengths.clip(0).tolist()):
+        cut = tuple(slice(length if axis in axes else None) for axis in range(1, padded.ndim))
+        rows[at] = padded[at][cut].copy()
+    return rows
 
 
 class AnyLength:
@@ -172,22 +181,21 @@ class AnyLength:
         rows = np.arange(_TRIAL_ROWS + 1) % len(next(iter(example.values())))
         self._example = {name: x[rows] for name, x in example.items()}
         self._lengths = {name: g.batch_input(name, (), "int32") for name in lengths_in(example)}
+        self._why_inflexible = _why_inflexible(example)
         self._graphs: dict[int, Masked] = {}
-        self._tried: set[int] = set()
-        """The numbers of nodes in the graphs that have passed a trial. Others like them need none."""
+        self._tried: list[Counter[type]] = []
+        """The operations in the graphs that have passed a trial. Others like them need none."""
 
     def at(self, size: int) -> Masked:
-        """The graph of this size. An error is that of `build`, unless it is a PaddingError."""
         if size not in self._graphs:
             roots = self._built(dict.fromkeys(self._lengths, size))
-            smaller = (1 << bits for bits in range(_TRIAL_SIZE.bit_length() - 1, (size - 1).bit_length()))
-            for other in smaller:  # a trial is quicker on few steps
+            for other in (n for n in _TRIAL_SIZES if n < size):  # a trial is quicker on few steps
                 if not self._tried:
                     self.fits(other)
             graph = self._masked(roots, size)
-            if (count := len(g.walk(graph.roots))) not in self._tried:
+            if (kinds := Counter(type(x.op) for x in g.walk(graph.roots))) not in self._tried:
                 self._try(graph, size)
-                self._tried.add(count)
+                self._tried.append(kinds)
             self._graphs[size] = graph
         return self._graphs[size]
 
@@ -195,11 +203,16 @@ class AnyLength:
         """Whether this size has a graph. A table of positions may be too short, or a kernel too long."""
         try:
             self.at(size)
-        except PaddingError:
-            raise
         except NetsharpError:
             return False
         return True
+
+    def size_for(self, length: int) -> int:
+        """The `padded_size`, or as near to it as the network can go."""
+        sizes = range(length, padded_size(length) + 1)
+        if self.fits(sizes[-1]):
+            return sizes[-1]
+        return sizes[max(0, bisect_left(sizes, True, key=lambda size: not self.fits(size)) - 1)]
 
     def _built(self, sizes: Mapping[str, int]) -> Sequence[Node]:
         def leaf(name: str, x: Any) -> Node:
@@ -217,10 +230,10 @@ class AnyLength:
                     yield sizes, self._built(sizes)
 
     def _masked(self, roots: Sequence[Node], size: int) -> Masked:
-        graph = Masked(list(roots), [{} for _ in roots])
+        graph = Masked(list(roots), [{} for _ in roots], False)
         for sizes, twins in self._others([size // 2, 2 * size + len(self._lengths), size - 1]):
             graph = masked(roots, twins, {(size, sizes[name]): x for name, x in self._lengths.items()})
-            if are_alike(roots, twins):
+            if graph.is_rewritten:
                 break
         return graph
 
@@ -228,16 +241,19 @@ class AnyLength:
         """Compares the graph on padded rows with those of the rows' own lengths, on random weights."""
         padded, rng = _settled(graph.roots), np.random.default_rng(0)
         is_by_row = not any(map(_sums_rows, g.walk(padded)))
-        for sizes, roots in self._others(sorted({size - 1, size - 2, size // 2 + 1, 3} & {*range(size)})):
-            exact = _settled(roots)
-            arrays = _trial_state([*padded, *exact], self._state(), rng)
+        others = list(self._others(sorted(n for n in {size - 1, size - 2, size // 2 + 1, 3} if n < size)))
+        if not others:
+            raise NetsharpError(self._why_inflexible)
+        exacts = [_settled(roots) for _, roots in others]
+        arrays = _trial_state([*padded, *chain(*exacts)], self._state(), rng)
+        for (sizes, _), exact in zip(others, exacts, strict=True):
             # A longer row beside them shows a length that is taken from the wrong row.
             lengths = {name: np.array([n] * _TRIAL_ROWS + [size] * is_by_row) for name, n in sizes.items()}
             found = evaluate(padded, arrays | self._rows(lengths, size), np.float64)
             lengths = {name: x[:_TRIAL_ROWS] for name, x in lengths.items()}
             wanted = evaluate(exact, arrays | self._rows(lengths, None), np.float64)
             if len(found) != len(wanted) or not all(map(_agree, found, wanted, padded)):
-                raise PaddingError(
+                raise NetsharpError(
                     "rows of different lengths are padded alike, and the padding would change this network's "
                     "results. It uses the number of steps in a way that cannot be masked for it, such as a "
                     "Python loop over the steps or a flip. Give `forward` an argument `lengths`, and leave "
@@ -258,6 +274,22 @@ class AnyLength:
             **lengths,
             ROW_NUMBERS: np.arange(count),
         }
+
+
+def _why_inflexible(inputs: Inputs) -> str:
+    """Explains why a network that can be built for one size might not be for others."""
+    first, *others = (x for x in inputs.values() if isinstance(x, Ragged))
+    for other in others:
+        for row in np.flatnonzero(first.lengths != other.lengths)[:1]:
+            names = (quoted(x.lengths_name.removesuffix(lengths_name(""))) for x in (first, other))
+            return (
+                f"the network takes {' and '.join(names)} step by step together, but in row {row + 1:,} they "
+                f"have {first.lengths[row]:,} and {other.lengths[row]:,} steps; give them the same number"
+            )
+    return (
+        "the rows differ in length, but the network takes only one number of steps, as a Linear layer after "
+        "a flatten does; take a mean, a maximum or the last step in its place"
+    )
 
 
 def _settled(roots: Sequence[Node]) -> list[Node]:

@@ -139,6 +139,10 @@ def export(
             "or an LLVM triple.",
         ),
     ] = None,
+    max_length: Annotated[
+        int | None,
+        Option(metavar="N", help="If rows differ in length: the steps to which the caller pads each."),
+    ] = None,
     **options: Any,
 ) -> None:
     """Write a model for use without netsharp.
@@ -148,7 +152,7 @@ def export(
     """
     from netsharp.cli.models import run_export
 
-    run_export(model, output, target, options["weights"])
+    run_export(model, output, target, options["weights"], max_length)
 
 
 @app.command()

@@ -47,10 +47,12 @@ def run_info(model_path: Path | None, weights: Path | None, json: bool) -> None:
         )
 
 
-def run_export(model_path: Path, output: Path, target: str | None, weights: Path | None) -> None:
+def run_export(
+    model_path: Path, output: Path, target: str | None, weights: Path | None, max_length: int | None
+) -> None:
     check_export_name(output, target)
     file = checked_output(output, [model_path])
-    for line in load(model_path, weights=weights).export(file, target):
+    for line in load(model_path, weights=weights).export(file, target, max_length):
         say(line)
 
 

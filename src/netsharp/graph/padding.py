@@ -52,26 +52,38 @@ class Masked(NamedTuple):
     roots: list[Node]
     steps: list[dict[int, Node | None]]
     """Each root's axes of steps, with the rows' lengths along them, or None if those are not known."""
+    is_rewritten: bool
 
 
 def masked(roots: Sequence[Node], twins: Sequence[Node], lengths: Lengths) -> Masked:
     """Rewrites a graph to give what it would for each row without its padding, as far as the rules reach.
 
     The twins are the same graph at another size, so whatever differs between the two depends on the length.
-    The caller must check the result. Unless `are_alike`, the graph stays as it is.
+    The caller must check the result. If the two differ in their operations, the graph stays as it is.
     """
-    if not are_alike(roots, twins):
-        pairs = zip(roots, twins, strict=True)
-        return Masked(list(roots), [_steps(x.shape, y.shape, lengths) for x, y in pairs])
-    roots, twins = _expanded(roots), _expanded(twins)
-    masker = _Masker(dict(zip(walk(roots), walk(twins), strict=True)), lengths)
-    return Masked([masker.new[x] for x in roots], [masker.steps(x) for x in roots])
+    ends = _expanded(roots)
+    if (pairs := _paired(ends, _expanded(twins))) is None:
+        steps = [_steps(x.shape, y.shape, lengths) for x, y in zip(roots, twins, strict=True)]
+        return Masked(list(roots), steps, False)
+    masker = _Masker({node: pairs[node] for node in walk(ends)}, lengths)
+    return Masked([masker.new[x] for x in ends], [masker.steps(x) for x in ends], True)
 
 
-def are_alike(roots: Sequence[Node], twins: Sequence[Node]) -> bool:
-    """Whether two graphs have the same kinds of operation in the same places."""
-    mine, other = ([(type(x.op), len(x.shape)) for x in walk(_expanded(ends))] for ends in (roots, twins))
-    return mine == other
+def _paired(roots: Sequence[Node], twins: Sequence[Node]) -> dict[Node, Node] | None:
+    """Each node's twin, or None if the graphs differ."""
+    pairs: dict[Node, Node] = {}
+    pending = list(zip(roots, twins, strict=True))
+    while pending:
+        node, twin = pending.pop()
+        if node not in pairs:
+            pairs[node] = twin
+            # `table[:steps]` leaves no node where it takes the whole table.
+            if isinstance(twin.op, Slice) and not isinstance(node.op, Slice):
+                (twin,) = twin.operands
+            if len({(type(x.op), len(x.shape), len(x.operands)) for x in (node, twin)}) > 1:
+                return None
+            pending += zip(node.operands, twin.operands, strict=True)
+    return pairs
 
 
 def _expanded(roots: Sequence[Node]) -> list[Node]:

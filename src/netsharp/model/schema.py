@@ -67,6 +67,11 @@ class Schema:
         )
 
     @property
+    def most_steps(self) -> int:
+        """The longest row that a model of sequences takes, or 0 for any other model."""
+        return max(self.padded_sizes, default=0)
+
+    @property
     def given_outputs(self) -> tuple[TensorSpec, ...]:
         """The outputs but for those that only tell the others' lengths."""
         return tuple(y for y in self.outputs if all(y.name != other.lengths for other in self.outputs))

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace as replace_fields
 
 from netsharp import graph as g
-from netsharp.backends.ragged import PaddingError, padded_batch, steps_needed
+from netsharp.backends.ragged import padded_batch, steps_needed, unpadded
 from netsharp.data.dataset import Dataset, TensorSpec
 from netsharp.errors import NetsharpError, Option, Place
 from netsharp.graph import BATCH, Array, Node
@@ -46,8 +46,6 @@ def graphs_up_to_limit(outputs_at: Callable[[int], Mapping[str, Node]], longest:
             check_sizes(
                 roots := list(outputs.values()), max((prod(x.shape) for x in weights.values()), default=0)
             )
-        except PaddingError:
-            raise
         except NetsharpError:
             return False
         own = sum(prod(x.shape) for name, x in named_leaves(roots, State).items() if name not in weights)
@@ -139,7 +137,8 @@ class SequencePredictor(Predictor):
                 batch = padded_batch(inputs, size, rows[some])
                 results = predictor.run(batch)
                 for name, y in results.items():
-                    y = _cut(y, stepwise[name], batch | results) if name in stepwise else y
+                    if spec := stepwise.get(name):
+                        y = unpadded(y, (batch | results)[str(spec.lengths)], _axes_of_steps(spec))
                     if name not in outputs:
                         outputs[name] = np.empty((len(rows), *y.shape[1:]), y.dtype)
                     outputs[name][some] = y
@@ -166,11 +165,8 @@ def _unpickle(
     return predictor_for(schema, dict(zip(names, g.graph_from_json(graph), strict=True)), arrays, threads)
 
 
-def _cut(padded: Array, spec: TensorSpec, named: Mapping[str, Array]) -> Array:
-    rows = np.empty(len(padded), object)
-    for at, length in enumerate(named[str(spec.lengths)].clip(0).tolist()):
-        rows[at] = padded[at][tuple(slice(length if size == STEPS else None) for size in spec.shape)].copy()
-    return rows
+def _axes_of_steps(spec: TensorSpec) -> list[int]:
+    return [axis for axis, size in enumerate(spec.shape, 1) if size == STEPS]
 
 
 def output_specs(graphs: Sequence[Mapping[str, Node]], lengths: Mapping[str, str]) -> tuple[TensorSpec, ...]:
@@ -190,7 +186,7 @@ def output_specs(graphs: Sequence[Mapping[str, Node]], lengths: Mapping[str, str
 
 
 def check_lengths(schema: Schema, inputs: Mapping[str, Any], origin: str) -> None:
-    needed, limit = steps_needed(inputs), schema.padded_sizes[-1]
+    needed, limit = steps_needed(inputs), schema.most_steps
     for row in np.flatnonzero(needed > limit)[:1].tolist():
         fault = f"it has {needed[row]:,} steps, and this model takes up to {limit:,}; shorten it"
         raise NetsharpError(Place(origin, row=row), ": ", fault)
@@ -206,9 +202,9 @@ def with_fixed_size(schema: Schema, predictor: Predictor, steps: int | None) -> 
             raise NetsharpError(Option("max_length"), " is for a model whose rows differ in length")
         return schema, predictor
     steps = schema.longest if steps is None else steps
-    if not (isinstance(steps, int | np.integer) and 0 < steps <= schema.padded_sizes[-1]):
+    if not (isinstance(steps, int | np.integer) and 0 < steps <= schema.most_steps):
         raise NetsharpError(
-            Option("max_length"), f" must be from 1 to {schema.padded_sizes[-1]:,}, not {steps!r:.60}"
+            Option("max_length"), f" must be from 1 to {schema.most_steps:,}, not {steps!r:.60}"
         )
     steps = int(steps)
     inputs = [x.sized(steps) for x in schema.graph_inputs]
@@ -227,7 +223,7 @@ def with_fixed_size(schema: Schema, predictor: Predictor, steps: int | None) -> 
     roots = rewrite(list(old.values()), lambda x: new.get(x.op.name, x) if isinstance(x.op, Input) else x)
     outputs = dict(zip(old, roots, strict=True))
     for spec in schema.outputs:
-        for axis in (1 + at for at, n in enumerate(spec.shape) if n == STEPS):
+        for axis in _axes_of_steps(spec):
             y = outputs[spec.name]
             y = g.slice_axis(y, axis, 0, min(steps, y.shape[axis])) if spec.lengths in lengths else y
             mask = step_mask((lengths | outputs)[str(spec.lengths)], y.shape[axis])

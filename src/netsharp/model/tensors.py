@@ -25,8 +25,16 @@ WHOLE_RANGES = {"int32": (-(2**31), 2**31 - 1), "uint8": (0, 255), "bool": (0, 1
 def are_several(X: Any) -> bool:
     """Whether X is a dict or a tuple of arrays, as opposed to the rows of one array."""
     if isinstance(X, tuple):
-        return bool(X) and all(getattr(part, "shape", ()) or is_ragged(part) for part in X)
+        return bool(X) and all(_has_axes(part) or is_ragged(part) or _is_list_of_arrays(part) for part in X)
     return isinstance(X, Mapping) and not hasattr(X, "shape")
+
+
+def _has_axes(value: Any) -> bool:
+    return bool(getattr(value, "shape", ()))
+
+
+def _is_list_of_arrays(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and _has_axes(value[0])
 
 
 def as_tensors(X: Any, specs: Sequence[TensorSpec] | None = None, origin: str = "X") -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
+from types import UnionType
 from typing import Any
 
 from netsharp import graph as g
@@ -76,6 +77,10 @@ class Tracer:
         updates = {self._leaves[tensor]: value for tensor, value in self._assigned.items()}
         return mapped(lambda node: tracking(node, updates), results, Node)
 
+    def restart(self) -> None:
+        """Get ready to trace the same function for other shapes."""
+        self.ranges, self._stream = [], _FIRST_STREAM
+
     def _failed_call(self) -> str:
         if not self.open_calls:
             return ""
@@ -93,12 +98,14 @@ class Tracer:
             self.tensors[name].store(arrays[name])
             self.tensors[name].refresh = None
 
-    def check(self, inputs: Mapping[str, Array], first_row: int = 0) -> None:
+    def check(
+        self, inputs: Mapping[str, Array], first_row: int = 0, ranges: Sequence[Range] | None = None
+    ) -> None:
         """Refuse inputs that would give an embedding or a loss an index outside its range.
 
         Indices that depend on what is learned, such as an argmax, are not checked.
         """
-        for entry in self.ranges:
+        for entry in self.ranges if ranges is None else ranges:
             if isinstance(entry.node.op, Input):
                 positions = inputs[entry.node.op.name]
             elif entry.formula and all(name in self.tensors for name in entry.formula[1]):
@@ -154,7 +161,7 @@ class Tracer:
         self.ranges.append(Range(positions, size, user, ignored))
 
 
-def mapped(function: Callable[[Any], Any], value: Any, kind: type) -> Any:
+def mapped(function: Callable[[Any], Any], value: Any, kind: type | UnionType) -> Any:
     """Apply a function to each item of a kind, in any nest of tuples, lists and dicts."""
     if isinstance(value, kind):
         return function(value)
@@ -166,7 +173,7 @@ def mapped(function: Callable[[Any], Any], value: Any, kind: type) -> Any:
     return value
 
 
-def found(value: Any, kind: type) -> list[Any]:
+def found(value: Any, kind: type | UnionType) -> list[Any]:
     """The items that `mapped` would visit, in its order."""
     items: list[Any] = []
     mapped(items.append, value, kind)

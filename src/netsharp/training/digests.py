@@ -5,12 +5,14 @@ import json
 import zlib
 from collections.abc import Iterable, Mapping
 from functools import partial
+from itertools import chain
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from netsharp.backends.ragged import Ragged
 from netsharp.data.dataset import narrowed
 from netsharp.graph import Array
 
@@ -21,7 +23,7 @@ _BYTES_AT_ONCE = 1 << 20
 def digest(parts: Iterable[Any]) -> str:
     """The SHA-256 of arrays, and of whatever `spelled` takes."""
     total = hashlib.sha256()
-    for part in parts:
+    for part in chain.from_iterable((x.lengths, x.values) if isinstance(x, Ragged) else [x] for x in parts):
         is_array = isinstance(part, np.ndarray)
         total.update(spelled(part.shape if is_array else part).encode() + b"\n")
         for start in range(0, part.size if is_array else 0, VALUES_AT_ONCE):

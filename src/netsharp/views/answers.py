@@ -16,6 +16,7 @@ import polars as pl
 
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
+from netsharp.graph.padding import STEPS
 from netsharp.model import Schema
 from netsharp.model.labels import as_number
 from netsharp.model.predictor import PREDICTION
@@ -32,7 +33,7 @@ class Answers:
     """The answers for a block of rows."""
 
     schema: Schema
-    outputs: Mapping[str, Array]
+    outputs: Mapping[str, Any]
     """What `Model.run` gave."""
     kept: Mapping[str, Array]
     """The columns of text that stand before the answers. Photos have `file`."""
@@ -61,9 +62,7 @@ class Answers:
         """The entries of the JSON that have an item for each row. Each is an array, or a dict of arrays."""
         schema, outputs = self.schema, self.outputs
         if not schema.task:  # JSON has no NaN
-            return {
-                "outputs": {name: np.where(np.isfinite(y), y, np.array(None)) for name, y in outputs.items()}
-            }
+            return {"outputs": {name: _with_nulls(y) for name, y in outputs.items()}}
         lists = {"predictions": outputs[PREDICTION]}
         if self.top:
             lists["top_classes"], lists[f"top_{schema.per_class}"] = self._likeliest()
@@ -79,7 +78,9 @@ class Answers:
     def _columns(self) -> Iterator[tuple[str, Array]]:
         schema, outputs = self.schema, self.outputs
         if not schema.task:
-            for name, y in outputs.items():
+            for name, y in (
+                _by_step(schema, outputs) if any(y.lengths for y in schema.outputs) else outputs
+            ).items():
                 for at, column in enumerate(y.reshape(len(y), prod(y.shape[1:])).T):
                     yield name if y.ndim == 1 else f"{name}_{at}", column
         elif self.top:
@@ -105,6 +106,28 @@ class Answers:
         else:
             numbers = np.argsort(-probabilities, axis=1, kind="stable")[:, : self.top]
         return np.array(self.schema.classes)[numbers], np.take_along_axis(probabilities, numbers, 1)
+
+
+def _with_nulls(y: Array | list[Array]) -> Array:
+    if isinstance(y, list):
+        return np.fromiter((_with_nulls(row).tolist() for row in y), object, len(y))
+    return np.where(np.isfinite(y), y, np.array(None))
+
+
+def _by_step(schema: Schema, outputs: Mapping[str, Any]) -> dict[str, Array]:
+    """The outputs with a line for each step, after the numbers of its row and of the step, from 1."""
+    stepwise = [y for y in schema.outputs if y.lengths]
+    are_plain = all(y.shape[0] == STEPS not in y.shape[1:] for y in stepwise)
+    if not are_plain or len({y.lengths for y in stepwise}) > 1 or {"row", "step"} & outputs.keys():
+        raise NetsharpError(
+            "these outputs don't fit a table with a line for each step; use `netsharp predict --json`"
+        )
+    lengths = np.array(list(map(len, outputs[stepwise[0].name])), int)
+    rows = np.arange(len(lengths)).repeat(lengths)
+    lines = {"row": rows + 1, "step": np.arange(len(rows)) - (lengths.cumsum() - lengths)[rows] + 1}
+    return lines | {
+        name: np.concatenate(y or [[]]) if isinstance(y, list) else y[rows] for name, y in outputs.items()
+    }
 
 
 def as_csv(blocks: Iterable[Answers], to_terminal: bool = False) -> Iterator[bytes]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from netsharp.data.dataset import TensorSpec, feature_names
 from netsharp.data.schema import NUMBER
+from netsharp.graph.padding import STEPS
 from netsharp.model import Model, Schema
 from netsharp.model.predictor import TRAINING_ROWS
 from netsharp.views.measures import brief, byte_size
@@ -21,7 +22,8 @@ def describe_model(model: Model) -> dict[str, Any]:
         "label": schema.label_name,
         "classes": list(schema.classes),
         "inputs": list(map(_tensor, schema.inputs or schema.graph_inputs)),
-        "outputs": list(map(_tensor, schema.graph_outputs)),
+        "outputs": list(map(_tensor, schema.given_outputs or schema.graph_outputs)),
+        **({"max_length": schema.most_steps} if schema.most_steps else {}),
         "image": image,
         "columns": _columns(schema),
         "numbers": sum(array.size for array in arrays.values()),
@@ -50,7 +52,7 @@ def what_it_takes(schema: Schema) -> str:
     if image := schema.image:
         return f"photos, which it brings to {image.width} x {image.height}"
     if schema.takes_tensors:
-        return schema.input_summary
+        return schema.input_summary + f", with up to {schema.most_steps:,} steps" * bool(schema.most_steps)
     if schema.feature_names:
         return f"a table with {counted(schema.feature_count, 'column')}, matched by name"
     return f"rows of {counted(schema.feature_count, 'number' if schema.takes_numbers else 'value')}"
@@ -58,7 +60,7 @@ def what_it_takes(schema: Schema) -> str:
 
 def what_it_gives(schema: Schema) -> str:
     if not schema.task:
-        return ", ".join(map(str, schema.outputs))
+        return ", ".join(map(str, schema.given_outputs))
     label = f"{quoted(schema.label_name)}: " if schema.label_name else ""
     if schema.classes:
         return f"{label}{schema.per_class} for {show_some(schema.classes)}"
@@ -84,7 +86,11 @@ def column_rows(schema: Schema) -> list[list[str]]:
 
 
 def _tensor(spec: TensorSpec) -> dict[str, Any]:
-    return {"name": spec.name, "shape": list(spec.shape), "dtype": str(spec.dtype)}
+    return {
+        "name": spec.name,
+        "shape": [None if size == STEPS else size for size in spec.shape],
+        "dtype": str(spec.dtype),
+    }
 
 
 def _has_columns(schema: Schema) -> bool:

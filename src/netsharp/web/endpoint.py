@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
+from math import prod
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 import orjson
@@ -16,10 +18,12 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
+from netsharp.backends.ragged import Ragged, steps_needed
 from netsharp.backends.runner import joined
 from netsharp.data import Dataset
 from netsharp.errors import NetsharpError, as_flag, reword
 from netsharp.graph import Array
+from netsharp.graph.padding import STEPS
 from netsharp.model import Model, Schema
 from netsharp.model.far_values import FarValues
 from netsharp.model.predictor import PREDICTION
@@ -129,7 +133,8 @@ class Answerer:
         self._classes = f'"classes":{json.dumps(schema.classes)},'.encode() if schema.classes else b""
         self._per_class = f',"{schema.per_class}":'.encode()
         seconds = min(self._time(rows) for rows in (2, 1, 1, 1))
-        self.quick_rows = int(_QUICK_SECONDS / (seconds + numbers * _SECONDS_TO_WRITE_A_NUMBER))
+        quick_rows = int(_QUICK_SECONDS / (seconds + numbers * _SECONDS_TO_WRITE_A_NUMBER))
+        self.quick_rows = 0 if schema.most_steps else quick_rows  # a new length may need compiling
         """The most rows that are answered too quickly to be worth another thread."""
 
     def reply(self, blocks: Iterable[Dataset], field: str, files: Sequence[str] = ()) -> bytes:
@@ -141,6 +146,8 @@ class Answerer:
                 if (rows := rows + block.rows) > self.most_rows:
                     detail = f"{field}: more than the limit of {self.most_rows:,} rows; send fewer at a time"
                     raise Refusal(422, field, detail)
+                if any(y.lengths for y in schema.outputs):
+                    self._check_steps(block, field)
                 notes += block.notes
                 far.add(block.features)
                 if block.features.dtype != self._dtype:  # each type has machine code of its own
@@ -165,15 +172,29 @@ class Answerer:
         notes = [reword(note, as_flag) for note in (*notes, *far.notes)]
         return b"".join([*parts, b'"notes":', json.dumps(notes).encode(), b"}"])
 
+    def _check_steps(self, block: Dataset, field: str) -> None:
+        """An answer for each step can make a reply far larger than its request."""
+        needed, outputs = steps_needed(block.inputs).astype(np.float64), self._model.schema.outputs
+        if (
+            sum((needed ** y.shape.count(STEPS)).sum() * prod(y.sized(1).shape) for y in outputs)
+            > MOST_NUMBERS
+        ):
+            detail = (
+                f"{field}: the reply would have over {MOST_NUMBERS:,} numbers; send fewer steps at a time"
+            )
+            raise Refusal(422, field, detail)
+
     def _time(self, rows: int) -> float:
         # Zeros would get the code for sparse rows.
         types = {"float32": self._dtype}
-        specs = self._model.schema.graph_inputs
-        inputs = {x.name: np.ones((rows, *x.shape), types.get(x.dtype, x.dtype)) for x in specs}
+        schema, inputs = self._model.schema, dict[str, Any]()
+        for x in schema.inputs if schema.takes_tensors else schema.graph_inputs:
+            ones = np.ones((rows, *x.sized(schema.longest).shape), types.get(x.dtype, x.dtype))
+            inputs[x.name] = Ragged.of(ones, x.lengths) if x.lengths else ones
         started = perf_counter()
         self._model.predictor.run(inputs)
         return perf_counter() - started
 
 
-def _numbers(array: Array) -> bytes:
+def _numbers(array: Array | list[Array]) -> bytes:
     return orjson.dumps(array, option=orjson.OPT_SERIALIZE_NUMPY)

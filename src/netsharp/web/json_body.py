@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from math import prod
 from typing import Any
 
@@ -13,10 +14,12 @@ import orjson
 from pydantic_core import SchemaValidator, ValidationError
 from pydantic_core import core_schema as core
 
+from netsharp.backends.ragged import Ragged
 from netsharp.data import Dataset
 from netsharp.data.dataset import TensorSpec
 from netsharp.data.schema import PERCENT
 from netsharp.errors import NetsharpError
+from netsharp.graph.padding import STEPS
 from netsharp.model import Schema
 from netsharp.model.inputs import as_dataset
 from netsharp.web.json_formats import RowFormat, check_for, tensor_cell, tensor_schema
@@ -98,7 +101,8 @@ class JsonTensors:
 
     def __init__(self, schema: Schema, most_rows: int) -> None:
         self._specs, self._most_rows = schema.inputs, most_rows
-        self._validators = [_rows_validator(tensor_schema(spec)) for spec in self._specs]
+        self._most_steps = steps = schema.most_steps
+        self._validators = [_rows_validator(tensor_schema(spec, most_steps=steps)) for spec in self._specs]
 
     def parse(self, body: bytes) -> tuple[Any, int]:
         inputs, names = _parsed(body, self.field), [spec.name for spec in self._specs]
@@ -118,14 +122,18 @@ class JsonTensors:
         return inputs, first
 
     def dataset(self, inputs: dict[str, list[Any]]) -> Dataset:
-        tensors = {}
+        tensors: dict[str, Any] = {}
         for spec, validator in zip(self._specs, self._validators, strict=True):
-            _validate(rows := inputs[spec.name], validator, prod(spec.shape), partial(self._explained, spec))
-            tensors[spec.name] = np.array(rows, spec.dtype).reshape(len(rows), *spec.shape)
+            width = prod(spec.sized(self._most_steps).shape)
+            _validate(rows := inputs[spec.name], validator, width, partial(self._explained, spec))
+            if spec.lengths:
+                steps = np.array(list(chain.from_iterable(rows)), spec.dtype).reshape(-1, *spec.shape[1:])
+                tensors[spec.name] = Ragged(steps, np.array(list(map(len, rows)), np.int32), spec.lengths)
+            else:
+                tensors[spec.name] = np.array(rows, spec.dtype).reshape(len(rows), *spec.shape)
         return Dataset.of_tensors(tensors, self.field)
 
-    @staticmethod
-    def _explained(spec: TensorSpec, value: Any, at: int, keys: list[Any]) -> Refusal:
+    def _explained(self, spec: TensorSpec, value: Any, at: int, keys: list[Any]) -> Refusal:
         """`keys` lead from the row to the list or the number that is at fault."""
         keys = keys[: len(spec.shape)]  # any further one names the type that was tried
         field = f"inputs.{spec.name}" + "".join(f"[{key}]" for key in (at, *keys))
@@ -133,6 +141,8 @@ class JsonTensors:
             value = value[key]
         sizes = spec.shape[len(keys) :]
         expected = f"a list of {counted(sizes[0], 'value')}" if sizes else tensor_cell(spec).expected
+        if sizes[:1] == (STEPS,):
+            expected = f"a list of 1 to {self._most_steps:,} steps"
         return Refusal(
             422, field, f"{field}: expected {expected}, found {_shown(value)}; the input is {spec}"
         )

@@ -8,12 +8,14 @@ from pydantic_core import core_schema as core
 
 from netsharp.data.dataset import TensorSpec
 from netsharp.data.schema import CLOCK, ISO_DATE, Column
+from netsharp.graph.padding import STEPS
 from netsharp.model import Schema
 from netsharp.model.tensors import WHOLE_RANGES
 
 _LARGEST = 3.4e38
 _MOST_EXAMPLES = 20
 _MOST_EXAMPLE_VALUES = 20_000
+_EXAMPLE_STEPS = 5
 _DATE, _TIME = f"^{ISO_DATE}$", f"^{CLOCK}$"
 _PERCENTAGE = r"^-?[0-9]{1,20}(\.[0-9]{1,20})? ?%$"
 
@@ -54,9 +56,9 @@ def check_for(described: dict[str, Any]) -> core.CoreSchema:
     if "prefixItems" in described:
         return core.tuple_schema(list(map(check_for, described["prefixItems"])))
     if types == "array":
-        size = described["minItems"]
+        least, most = described["minItems"], described.get("maxItems")
         return core.list_schema(
-            check_for(described["items"]), min_length=size, max_length=size, fail_fast=True
+            check_for(described["items"]), min_length=least, max_length=most, fail_fast=True
         )
     whole_real = core.chain_schema([core.float_schema(strict=True), core.int_schema(**limits)])  # such as 3.0
     checks: dict[str, list[Any]] = {
@@ -118,12 +120,16 @@ def tensor_cell(spec: TensorSpec) -> Cell:
     return Cell(f"a whole number within {spec.dtype}'s range", ["integer"], {"minimum": low, "maximum": high})
 
 
-def tensor_schema(spec: TensorSpec, is_nullable: bool = False) -> dict[str, Any]:
+def tensor_schema(
+    spec: TensorSpec, is_nullable: bool = False, most_steps: int | None = None
+) -> dict[str, Any]:
     """Describe one row of a named input or output, as nested lists."""
     cell = tensor_cell(spec)
     described = {"type": [*cell.types, *["null"] * is_nullable], **cell.limits}
     for size in reversed(spec.shape):
-        described = {"type": "array", "minItems": size, "maxItems": size, "items": described}
+        steps = {"minItems": 1, "maxItems": most_steps} if most_steps else {"minItems": 0}
+        limits = steps if size == STEPS else {"minItems": size, "maxItems": size}
+        described = {"type": "array", **limits, "items": described}
     return described
 
 
@@ -131,9 +137,10 @@ def example_body(schema: Schema) -> dict[str, Any] | None:
     """A request for one row. A model of tensors gets zeros, or None if there would be too many."""
     if not schema.takes_tensors:
         return {"rows": [RowFormat(schema).example()]}
-    if sum(prod(x.shape) for x in schema.inputs) > _MOST_EXAMPLE_VALUES:
+    specs = [x.sized(min(_EXAMPLE_STEPS, schema.longest)) for x in schema.inputs]
+    if sum(prod(x.shape) for x in specs) > _MOST_EXAMPLE_VALUES:
         return None
-    return {"inputs": {x.name: np.zeros((1, *x.shape), x.dtype).tolist() for x in schema.inputs}}
+    return {"inputs": {x.name: np.zeros((1, *x.shape), x.dtype).tolist() for x in specs}}
 
 
 def _form(column: Column) -> str:

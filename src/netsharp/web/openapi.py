@@ -45,7 +45,10 @@ def openapi_document(schema: Schema, most_rows: int) -> dict[str, Any]:
 
 def _bodies(schema: Schema, most_rows: int) -> dict[str, Any]:
     if schema.takes_tensors:
-        inputs = {x.name: _list(tensor_schema(x), maxItems=most_rows) for x in schema.inputs}
+        inputs = {
+            x.name: _list(tensor_schema(x, most_steps=schema.most_steps), maxItems=most_rows)
+            for x in schema.inputs
+        }
         body = _object(inputs={**_object(**inputs), "additionalProperties": False})
         example = example_body(schema)
         return {JSON: {"schema": body} | ({"example": example} if example else {})}
@@ -62,7 +65,7 @@ def _bodies(schema: Schema, most_rows: int) -> dict[str, Any]:
 
 def _answers(schema: Schema) -> dict[str, Any]:
     if not schema.task:  # JSON has null for a number that is not finite
-        rows = {y.name: tensor_schema(y, y.dtype == "float32") for y in schema.outputs}
+        rows = {y.name: tensor_schema(y, y.dtype == "float32") for y in schema.given_outputs}
         fields = {"outputs": _object(**{name: _list(row) for name, row in rows.items()})}
     elif schema.classes:
         label = {"type": _LABEL_TYPES[type(schema.classes[0])], "enum": schema.classes}
