@@ -15,6 +15,11 @@ from netsharp.nn.tracing import Tracer
 CALLS = [
     *("SGD(p, 0.1)", "SGD(p, 0.1, 0.9, 0.3, 0.2)", "SGD(p, 0.1, momentum=0.5, nesterov=True)"),
     *("Adam(p)", "Adam(p, 0.1, (0.5, 0.8), 0.01, 0.2)", "AdamW(p)", "AdamW(p, 0.1, weight_decay=0.3)"),
+    *(
+        "Adam(p, 0.1, (0.0, 0.5), amsgrad=True)",
+        "Adam(p, 0.1, weight_decay=0.3, decoupled_weight_decay=True)",
+    ),
+    *(f"{name}(p, 0.1, weight_decay=0.2, maximize=True)" for name in ("SGD", "AdamW", "RMSprop", "Adagrad")),
     *("RMSprop(p)", "RMSprop(p, 0.05, 0.8, 0.01, 0.2, 0.5, True)"),
     *(
         "Adagrad(p)",
@@ -126,8 +131,8 @@ def test_only_some_changes_need_new_code():
         ("SGD(p, np.nan)", "lr=nan is outside"),
         ("SGD(p, nesterov=True)", "needs a momentum"),
         ("Adam(p, betas=(0.9, 1))", "betas="),
-        ("Adam(p, amsgrad=True)", "amsgrad"),
-        ("Adam([{'params': p, 'maximize': True}])", "does not support the setting maximize"),
+        ("Adam(p, fused=True)", "fused"),
+        ("Adam([{'params': p, 'momentum': 0.9}])", "does not support the setting momentum"),
         ("Adam([{'params': p}, {'params': p[0]}])", "two groups"),
         ("Adam(torch.nn.Linear(1, 1).parameters())", "a module of netsharp.nn"),
         ("Muon(p)", "two axes"),
@@ -137,3 +142,16 @@ def test_only_some_changes_need_new_code():
 def test_mistakes_are_named(call, message):
     with pytest.raises((NetsharpError, TypeError), match=message):
         eval(f"nn.optim.{call}", {"nn": nn, "np": np, "torch": torch, "p": [*nn.Linear(2, 2).parameters()]})
+
+
+def test_a_weight_that_is_read_only_through_detach_is_not_decayed():
+    module = network(nn)
+    before = module[0].weight.numpy()
+    detached = nn.Sequential(module[0], Detach(), module[2])
+    step(detached, nn.optim.AdamW(module.parameters(), 0.1, weight_decay=0.5), 0)
+    assert np.array_equal(module[0].weight, before)
+
+
+class Detach(nn.Module):
+    def forward(self, x):
+        return x.detach()

@@ -18,12 +18,14 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Node
 from netsharp.graph.elementwise import Elementwise
 from netsharp.graph.indexing import ScatterAdd
+from netsharp.graph.layout import Broadcast, Reshape
+from netsharp.graph.leaves import Constant
 from netsharp.nn import update_rules
 from netsharp.nn.tensors import Parameter, Tensor, as_array
 from netsharp.nn.tracing import Tracer
-from netsharp.nn.update_rules import NEWTON_SCHULZ, decayed, moment
+from netsharp.nn.update_rules import NEWTON_SCHULZ, Decay, decayed, moment
 
-_LIVE = ("lr", "weight_decay", "momentum")
+_LIVE = ("lr", "weight_decay", "momentum", "betas")
 """The settings that are state, so that they can change between steps with no new code."""
 _BELOW_ONE = ("betas",)
 _UP_TO_ONE = ("alpha", "rho")
@@ -47,7 +49,7 @@ class Optimizer:
         """The new values of a weight and of its moments, which `moment` makes and which start at zero.
 
         `step` counts from 1. `group` has the settings as attributes: `lr` is a node, and so are
-        `weight_decay` and `momentum`, unless they are 0, when they are None.
+        `weight_decay` and `momentum`, unless they are 0, when they are None. Each of `betas` is a `Decay`.
         """
         raise NotImplementedError
 
@@ -92,18 +94,30 @@ class Optimizer:
     def settings(self) -> dict[str, float]:
         """The present values of the settings that are state, by their names in the graph."""
         return {
-            f"optimizer/{number}/{name}": float(group[name])
+            f"optimizer/{number}/{name}": value
             for number, group in enumerate(self.param_groups)
-            for name in _LIVE
-            if name in self.defaults
+            for name, value in self._live_values(group).items()
         }
+
+    def _live_values(self, group: Mapping[str, Any]) -> dict[str, float]:
+        values = {name: float(group[name]) for name in _LIVE[:-1] if name in self.defaults}
+        for number, beta in enumerate(group.get("betas", ())):
+            values |= {f"beta{number + 1} {form}": x for form, x in vars(Decay.of(float(beta))).items()}
+        return values
+
+    def _live_nodes(self, number: int, group: Mapping[str, Any]) -> dict[str, Any]:
+        nodes: dict[str, Any] = {x: g.state(f"optimizer/{number}/{x}") for x in self._live_values(group)}
+        live = {x: nodes.pop(x) for x in _LIVE if x in nodes}
+        forms = list(nodes.values())
+        betas = {"betas": (Decay(*forms[:3]), Decay(*forms[3:]))} if forms else {}
+        return {x: node if x == "lr" or group[x] else None for x, node in live.items()} | betas
 
     def structure(self) -> list[object]:
         """A value that changes whenever `updates` would give another graph."""
         shapes: list[object] = [id(self.state)]
         for group in self.param_groups:
             shapes.append(len(group["params"]))
-            shapes += [bool(group[x]) if x in _LIVE else str(group[x]) for x in self.defaults if x != "lr"]
+            shapes += [bool(group[x]) if x in _LIVE else repr(group[x]) for x in self.defaults if x != "lr"]
         return shapes
 
     def updates(
@@ -114,7 +128,8 @@ class Optimizer:
         `max_norm` limits the length of all its weights' gradients, taken as one vector.
         """
         slopes = {tracer.tensors.get(g.name_of(weight)): slope for weight, slope in gradients.items()}
-        learning = [parameter for parameter in self._parameters() if parameter in slopes]
+        learning = [x for x in self._parameters() if x in slopes and not _is_absent(slopes[x])]
+        slopes = {x: slopes[x] for x in learning}
         if max_norm and learning:
             length = g.sqrt(reduce(add, (g.reduce_sum(slopes[x] * slopes[x]) for x in learning)))
             factor = g.minimum(1, max_norm / (length + 1e-6))
@@ -123,16 +138,13 @@ class Optimizer:
         updates: dict[Node, Node] = {}
         for number, group in enumerate(self.param_groups):
             self._check(group)
-            live = {
-                name: g.state(f"optimizer/{number}/{name}") if name == "lr" or group[name] else None
-                for name in _LIVE
-                if name in self.defaults
-            }
+            settings = SimpleNamespace(**group | self._live_nodes(number, group))
             for parameter in filter(slopes.__contains__, group["params"]):
                 weight, state = tracer.leaf(parameter), self.state[parameter]
                 taken = tracer.leaf(state[_STEP], f"{g.name_of(weight)}/{_STEP}")
                 step = g.cast(updates.setdefault(taken, taken + 1), "float32")
-                new = self.update(weight, slopes[parameter], step, SimpleNamespace(**group | live))
+                slope = -slopes[parameter] if group.get("maximize") else slopes[parameter]
+                new = self.update(weight, slope, step, settings)
                 for old in (old for old in new if old is not weight):
                     kind = g.name_of(old).rpartition("/")[2]
                     tracer.leaf(state.setdefault(kind, Tensor(np.zeros(old.shape))), g.name_of(old))
@@ -168,9 +180,6 @@ class Optimizer:
         saved = state_dict["param_groups"]
         if [len(group["params"]) for group in saved] != [len(group["params"]) for group in self.param_groups]:
             raise NetsharpError("the state dict has other groups of parameters than this optimiser")
-        for name in ("amsgrad", "maximize"):
-            if name not in self.defaults and any(group.get(name) for group in saved):
-                raise NetsharpError(f"the state dict sets {name}, which is not supported")
         parameters = dict(
             zip((x for group in saved for x in group["params"]), self._parameters(), strict=True)
         )
@@ -187,6 +196,13 @@ class Optimizer:
             group.update({name: given[name] for name in self.defaults if name in given})
 
 
+def _is_absent(gradient: Node) -> bool:
+    """Whether the loss reads the weight only through `detach`. PyTorch then doesn't even decay it."""
+    while isinstance(gradient.op, Broadcast | Reshape):
+        (gradient,) = gradient.operands
+    return isinstance(gradient.op, Constant) and not gradient.op.number
+
+
 def _penalised(weight: Node, gradient: Node, group: Any) -> Node:
     """The gradient with weight decay added to it, as an L2 penalty."""
     return gradient if group.weight_decay is None else gradient + group.weight_decay * weight
@@ -201,6 +217,8 @@ class SGD(Optimizer):
         dampening: float = 0,
         weight_decay: float = 0,
         nesterov: bool = False,
+        *,
+        maximize: bool = False,
     ) -> None:
         if nesterov and (dampening or not momentum):
             raise NetsharpError("nesterov needs a momentum and no dampening")
@@ -211,6 +229,7 @@ class SGD(Optimizer):
             dampening=dampening,
             weight_decay=weight_decay,
             nesterov=nesterov,
+            maximize=maximize,
         )
 
     def update(self, weight: Node, gradient: Node, step: Node, group: Any) -> dict[Node, Node]:
@@ -232,10 +251,17 @@ class Adam(Optimizer):
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        decoupled_weight_decay: bool = False,
     ) -> None:
-        super().__init__(params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
+        kinds = {"amsgrad": amsgrad, "maximize": maximize, "decoupled_weight_decay": decoupled_weight_decay}
+        super().__init__(params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, **kinds)
 
     def update(self, weight: Node, gradient: Node, step: Node, group: Any) -> dict[Node, Node]:
+        if group.decoupled_weight_decay:
+            return _adam(group, group.weight_decay).update(weight, gradient, group.lr, step)
         return _adam(group, None).update(weight, _penalised(weight, gradient, group), group.lr, step)
 
 
@@ -249,16 +275,21 @@ class AdamW(Optimizer):
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
     ) -> None:
-        super().__init__(params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
+        kinds = {"amsgrad": amsgrad, "maximize": maximize}
+        super().__init__(params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, **kinds)
 
     def update(self, weight: Node, gradient: Node, step: Node, group: Any) -> dict[Node, Node]:
         return _adam(group, group.weight_decay).update(weight, gradient, group.lr, step)
 
 
 def _adam(group: Any, weight_decay: Node | None) -> update_rules.AdamW:
-    beta1, beta2 = group.betas
-    return update_rules.AdamW(beta1, beta2, group.eps, weight_decay, ("exp_avg", "exp_avg_sq"))
+    (beta1, beta2), amsgrad = group.betas, getattr(group, "amsgrad", False)
+    moments = "exp_avg", "exp_avg_sq"
+    return update_rules.AdamW(beta1, beta2, group.eps, weight_decay, moments, amsgrad=amsgrad)
 
 
 class SparseAdam(Optimizer):
@@ -273,8 +304,9 @@ class SparseAdam(Optimizer):
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
+        maximize: bool = False,
     ) -> None:
-        super().__init__(params, lr=lr, betas=betas, eps=eps)
+        super().__init__(params, lr=lr, betas=betas, eps=eps, maximize=maximize)
 
     def update(self, weight: Node, gradient: Node, step: Node, group: Any) -> dict[Node, Node]:
         new = replace(_adam(group, None), corrects_epsilon=False).update(weight, gradient, group.lr, step)
@@ -290,6 +322,8 @@ def _lookups(gradient: Node) -> list[Node]:
     match gradient.op, gradient.operands:
         case ScatterAdd(stacked=0), [_, positions]:
             return [positions]
+        case Elementwise("negate"), [a]:
+            return _lookups(a)
         case Elementwise("multiply"), [a, b]:
             return _lookups(a) or _lookups(b)
         case Elementwise("add"), [a, b] if (first := _lookups(a)) and (second := _lookups(b)):
@@ -307,6 +341,8 @@ class RMSprop(Optimizer):
         weight_decay: float = 0,
         momentum: float = 0,
         centered: bool = False,
+        *,
+        maximize: bool = False,
     ) -> None:
         super().__init__(
             params,
@@ -316,6 +352,7 @@ class RMSprop(Optimizer):
             weight_decay=weight_decay,
             momentum=momentum,
             centered=centered,
+            maximize=maximize,
         )
 
     def update(self, weight: Node, gradient: Node, step: Node, group: Any) -> dict[Node, Node]:
@@ -341,9 +378,11 @@ class Adagrad(Optimizer):
         weight_decay: float = 0,
         initial_accumulator_value: float = 0,
         eps: float = 1e-10,
+        *,
+        maximize: bool = False,
     ) -> None:
-        start = {"initial_accumulator_value": initial_accumulator_value}
-        super().__init__(params, lr=lr, lr_decay=lr_decay, weight_decay=weight_decay, eps=eps, **start)
+        others = {"initial_accumulator_value": initial_accumulator_value, "maximize": maximize}
+        super().__init__(params, lr=lr, lr_decay=lr_decay, weight_decay=weight_decay, eps=eps, **others)
 
     def update(self, weight: Node, gradient: Node, step: Node, group: Any) -> dict[Node, Node]:
         gradient, total = _penalised(weight, gradient, group), moment(weight, "sum")
@@ -360,8 +399,10 @@ class Adadelta(Optimizer):
         rho: float = 0.9,
         eps: float = 1e-6,
         weight_decay: float = 0,
+        *,
+        maximize: bool = False,
     ) -> None:
-        super().__init__(params, lr=lr, rho=rho, eps=eps, weight_decay=weight_decay)
+        super().__init__(params, lr=lr, rho=rho, eps=eps, weight_decay=weight_decay, maximize=maximize)
 
     def update(self, weight: Node, gradient: Node, step: Node, group: Any) -> dict[Node, Node]:
         rule = update_rules.Adadelta(group.rho, group.eps, ("square_avg", "acc_delta"))

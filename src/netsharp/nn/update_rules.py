@@ -49,30 +49,51 @@ class SGD:
 
 
 @dataclass(frozen=True)
+class Decay:
+    """The share of an average that a step keeps. The host computes each form: float32 blurs those near 1."""
+
+    kept: Node | float
+    gain: Node | float
+    """The new value's weight: 1 - kept, or 1 without CNTK's unit gain."""
+    logarithm: Node | float
+
+    @staticmethod
+    def of(kept: float) -> "Decay":
+        return Decay(kept, 1 - kept, math.log(kept) if kept else -math.inf)
+
+    def average(self, old: Node, new: Node) -> Node:
+        return self.kept * old + self.gain * new
+
+    def correction(self, step: Node) -> Node:
+        return g.one_minus_exp(step * self.logarithm)
+
+
+@dataclass(frozen=True)
 class AdamW:
-    beta1: float = 0.9
-    beta2: float = 0.95
+    beta1: Decay | float = 0.9
+    beta2: Decay | float = 0.95
     epsilon: float = 1e-8
     weight_decay: Node | float | None = 0.01
     moments: tuple[str, str] = ("mean", "square")
     corrects_epsilon: bool = True
     """Whether epsilon is added after the bias correction. PyTorch's SparseAdam adds it before."""
+    amsgrad: bool = False
+    """Whether to divide by the largest mean square so far."""
 
     def update(self, weight: Node, gradient: Node, rate: Node, step: Node) -> dict[Node, Node]:
         mean, square = (moment(weight, kind) for kind in self.moments)
-        new_mean = self.beta1 * mean + (1 - self.beta1) * gradient
-        new_square = self.beta2 * square + (1 - self.beta2) * gradient * gradient
+        first, second = (x if isinstance(x, Decay) else Decay.of(x) for x in (self.beta1, self.beta2))
+        spread = second.kept * square + second.gain * gradient * gradient
+        new = {mean: first.average(mean, gradient), square: spread}
+        if self.amsgrad:
+            largest = moment(weight, f"max_{self.moments[1]}")
+            spread = new[largest] = g.maximum(largest, spread)
         # Both bias corrections are folded into scalars, which leaves one root and one division a weight.
-        root_correction = g.sqrt(_correction(self.beta2, step))
-        step_size = rate * root_correction / _correction(self.beta1, step)
+        root_correction = g.sqrt(second.correction(step))
+        step_size = rate * root_correction / first.correction(step)
         epsilon = self.epsilon * root_correction if self.corrects_epsilon else self.epsilon
-        direction = new_mean / (g.sqrt(new_square) + epsilon)
-        new_weight = decayed(weight, rate, self.weight_decay) - step_size * direction
-        return {mean: new_mean, square: new_square, weight: new_weight}
-
-
-def _correction(beta: float, step: Node) -> Node:
-    return 1 - g.exp(step * (math.log(beta) if beta else -math.inf))
+        direction = new[mean] / (g.sqrt(spread) + epsilon)
+        return new | {weight: decayed(weight, rate, self.weight_decay) - step_size * direction}
 
 
 @dataclass(frozen=True)
@@ -147,22 +168,6 @@ class MaxNorm:
 
 
 # The formulas that are CNTK's own
-
-
-@dataclass(frozen=True)
-class Decay:
-    """A momentum for one minibatch. The host computes each form, since float32 blurs values near 1."""
-
-    kept: Node
-    gain: Node
-    """The new value's weight: 1 - kept, or 1 without unit gain."""
-    logarithm: Node
-
-    def average(self, old: Node, new: Node) -> Node:
-        return self.kept * old + self.gain * new
-
-    def correction(self, step: Node) -> Node:
-        return g.one_minus_exp(step * self.logarithm)
 
 
 def _descent(gradient: Node, scales: Node, rate: Node, normalises: bool) -> Node:
