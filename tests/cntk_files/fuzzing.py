@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from cntk_files.recording import recorded
+from cntk_files.recording_sequences import ARCHIVE
 from cntk_files.writing import dictionary, pack
 
 from netsharp import graph as g
@@ -46,7 +47,8 @@ _MOST_VALUES = 20_000
 
 
 def seeds(version):
-    return [result[version] for result in recorded().values() if version in result]
+    results = (*recorded().values(), *recorded(ARCHIVE).values())
+    return [result[version] for result in results if version in result]
 
 
 def mutated_v1(content, others, rng):
@@ -110,9 +112,9 @@ def check(content):
         return False
     roots = predictor.program.roots
     if all(abs(prod(node.shape)) <= _MOST_VALUES for node in g.walk(roots)):
-        (features,) = predictor.program.inputs.values()
+        rows = {name: np.ones((2, *x.shape[1:]), x.dtype) for name, x in predictor.program.inputs.items()}
         with np.errstate(all="ignore"):
-            results = evaluate(roots, predictor.arrays | {"features": np.ones((2, features.shape[1]))})
+            results = evaluate(roots, predictor.arrays | rows)
         assert all(len(result) == 2 for result in results)
     return True
 

@@ -108,14 +108,20 @@ C.convolution(P(3, 2, 1, 3, 5), C.reshape(plane[:, :5], (1, 5, 5)), sharing=[Tru
 EVALUATED = cntk_programs.EXPRESSIONS + cntk_programs.WITHOUT_GRADIENTS + MORE
 
 
-@functools.lru_cache(1)
-def recorded():
+@functools.lru_cache(2)
+def recorded(path=ARCHIVE):
     """By expression: "value" and "shape" if it was evaluated, and the files "v2" and perhaps "v1"."""
-    with zipfile.ZipFile(str(ARCHIVE)) as archive:
+    with zipfile.ZipFile(str(path)) as archive:
         results = json.loads(archive.read("models.json"))
     for result in results.values():
         result.update({key: base64.b64decode(text) for key, text in result.items() if isinstance(text, str)})
     return results
+
+
+def write_archive(path, results):
+    with zipfile.ZipFile(str(path), "w", zipfile.ZIP_LZMA) as archive:
+        text = json.dumps(results, default=lambda content: base64.b64encode(content).decode())
+        archive.writestr("models.json", text)
 
 
 def data_for(x):
@@ -194,6 +200,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         results = {source: record(cntk, source, folder + "/model") for source in EVALUATED + NOT_EVALUATED}
         results.update({name: record_old(cntk, old, folder + "/model") for name, old in OLD_FILES.items()})
-    with zipfile.ZipFile(str(ARCHIVE), "w", zipfile.ZIP_LZMA) as archive:
-        text = json.dumps(results, default=lambda content: base64.b64encode(content).decode())
-        archive.writestr("models.json", text)
+    write_archive(ARCHIVE, results)

@@ -109,10 +109,6 @@ def test_a_file_cut_short_anywhere(version):
 @pytest.mark.parametrize(
     ("start", "version", "message"),
     [
-        ("L.Recurrence", "v2", '"PastValue".*not recurrent'),
-        ("L.Recurrence", "v1", '"PastValue".*not recurrent'),
-        ("C.sequence.last", "v2", '"FutureValue"'),
-        ("C.sequence.reduce_sum", "v2", '"UnpackSequence"'),
         ("C.to_batch", "v2", '"ToBatch"'),
         ("C.relu(C.input_variable", "v2", "FreeDimension"),
         ("C.convolution(P(4, 3, 3, 3), photo)", "v2", "along the channel axis"),
@@ -145,7 +141,7 @@ def test_what_is_not_supported_is_named(start, version, message, saved):
         *((v1_file(14, X, (op, "z", b"", "x")), f'"{op}"') for op in ("Input", "Constant", "Block")),
         (v2_file((3, 3), (CROP, ["x", "x"], {"offset": np.ones(2)})), '"offset" is missing or of the wrong'),
         (v2_file((3,), (200, ["x"], {})), "number 200"),
-        (v2_file((3,), (REDUCE, ["x"], {"axis": "sequence", "reductionOpName": "Sum"})), "along a sequence"),
+        (v2_file((3,), (REDUCE, ["x"], {"axis": "sequence", "reductionOpName": "Min"})), "along a sequence"),
         (v2_file((3,), (REDUCE, ["x"], {"axis": 0})), '"reductionOpName" is missing'),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -92,11 +92,6 @@ def test_a_real_file_natively_and_as_onnx(name, real_models):
     assert actual.ravel() == pytest.approx(expected.ravel(), abs=1e-4)
 
 
-def test_a_real_lstm_is_refused(real_models):
-    with pytest.raises(ns.NetsharpError, match=r'"PastValue".*not recurrent'):
-        ns.load(real_models / "anndotnet_StackedLSTM.model")
-
-
 def test_a_real_files_groups(real_models, without_compiling):
     groups = read_groups(real_models / "MC.dnn")
     (x, y), (z,), (loss,), (errors,) = (

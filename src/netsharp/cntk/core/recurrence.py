@@ -1,9 +1,13 @@
 """Recurrences. As in CNTK, one is a cycle of functions that passes through a delay, such as `past_value`."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from netsharp.cntk.errors import call_error
 from netsharp.cntk.variables import Variable, walk
+from netsharp.graph.node import topological_order
+
+T = TypeVar("T")
 
 PAST_VALUE, FUTURE_VALUE = DELAYS = "PastValue", "FutureValue"
 
@@ -15,22 +19,26 @@ def is_delay(x: Variable) -> bool:
 def components(
     roots: Iterable[Variable], inputs_of: Callable[[Variable], Sequence[Variable]] = lambda x: x.inputs
 ) -> list[list[Variable]]:
-    """Group the variables, operands first, into single ones and loops, by Kosaraju's algorithm.
+    """Group the variables, operands first, into single ones and loops.
 
     A loop lists its delays, and then the other members in the order in which one step computes them.
     """
-    order = walk(roots, inputs_of)
-    users: dict[Variable, list[Variable]] = {x: [] for x in order}
+    return [_one_step(part) if is_loop(part) else part for part in strong_components(roots, inputs_of)]
+
+
+def strong_components(roots: Iterable[T], inputs_of: Callable[[T], Sequence[T]]) -> list[list[T]]:
+    """Group what depends on each other, operands first, by Kosaraju's algorithm."""
+    order = topological_order(roots, inputs_of)
+    users: dict[T, list[T]] = {x: [] for x in order}
     for x in order:
         for operand in inputs_of(x):
             users[operand].append(x)
-    parts: list[list[Variable]] = []
-    placed: set[Variable] = set()
+    parts: list[list[T]] = []
+    placed: set[T] = set()
     for x in reversed(order):
         if x not in placed:
-            part = walk([x], lambda y: [user for user in users[y] if user not in placed])
-            placed.update(part)
-            parts.append(_one_step(part) if is_loop(part) else part)
+            parts.append(topological_order([x], lambda y: [user for user in users[y] if user not in placed]))
+            placed.update(parts[-1])
     return parts[::-1]
 
 

@@ -10,8 +10,7 @@ import numpy as np
 from netsharp.cntk import losses, metrics, ops, random
 from netsharp.cntk.arguments import InferredDimension
 from netsharp.cntk.axis import Axis
-from netsharp.cntk.errors import NO_SEQUENCES
-from netsharp.cntk.model_files import window_rules
+from netsharp.cntk.model_files import sequence_rules, window_rules
 from netsharp.cntk.model_files.saved_graph import (
     ALIAS,
     ALL_AXES,
@@ -19,6 +18,7 @@ from netsharp.cntk.model_files.saved_graph import (
     END_OF_AXES,
     MOST_AXES,
     Fields,
+    is_sequence_axis,
     unsupported,
 )
 from netsharp.cntk.ops.legacy import elementwise_operations, fitted, total, with_rank
@@ -45,8 +45,8 @@ _REDUCTIONS: dict[str, Callable[..., Variable]] = {
 
 
 def _axis(saved: int | str) -> Any:
-    if saved == "sequence":
-        unsupported("an operation along a sequence", NO_SEQUENCES)
+    if is_sequence_axis(saved):
+        unsupported("an operation of this kind along a sequence")
     if saved in _NAMED_AXES:
         return _NAMED_AXES[saved]
     require(isinstance(saved, int) and abs(saved) < MOST_AXES, f"there is no axis {saved!r:.20}")
@@ -99,7 +99,11 @@ def _slice(attributes: Fields, x: Variable) -> Variable:
 
 
 def _reduce(attributes: Fields, x: Variable) -> Variable:
-    kind, axes = attributes.one("reductionOpName", str), _axes(attributes)
+    kind = attributes.one("reductionOpName", str)
+    saved = _listed(attributes, "axis", int, str)
+    if kind in ("Sum", "Max") and len(saved) == 1 and is_sequence_axis(saved[0]):
+        return (ops.sequence.reduce_sum if kind == "Sum" else ops.sequence.reduce_max)(x)
+    axes = _axes(attributes)
     if kind not in _REDUCTIONS:
         unsupported(f"the reduction {kind!r:.40}")
     x = _with_axes(x, axes)
@@ -162,12 +166,18 @@ _BINARY: dict[str, Callable[..., Variable]] = {
 }
 
 
+def sums_over_sequence(product: Fields) -> bool:
+    return bool(product.one("inferInputRankToMap", int, default=-1) == _SUM_OVER_SEQUENCE)
+
+
 def _times(attributes: Fields, weights: Variable, x: Variable) -> Variable:
-    if attributes.one("inferInputRankToMap", int, default=-1) == _SUM_OVER_SEQUENCE:
-        unsupported("a product that sums over a sequence", NO_SEQUENCES)
+    product = _product(weights, x, attributes.one("outputRank", int))
+    return ops.sequence.reduce_sum(product) if sums_over_sequence(attributes) else product
+
+
+def _product(weights: Variable, x: Variable, rank: int) -> Variable:
     if not (weights.shape and x.shape):
         return ops.element_times(x, weights)
-    rank = attributes.one("outputRank", int)
     require(0 <= rank <= len(weights.shape), f"the weights have no {rank} output axes")
     inner = weights.shape[: len(weights.shape) - rank]
     if x.shape[max(0, len(x.shape) - len(inner)) :] != inner:  # v1 lets a matrix take an image
@@ -272,6 +282,7 @@ RULES: dict[str, Rule] = {
     "Squeeze": _squeeze,
     "Gather": lambda attributes, indices, reference: ops.gather(reference, indices),
     **window_rules.RULES,
+    **sequence_rules.RULES,
     "Clip": lambda attributes, x, low, high: ops.clip(x, low, high),
     "Select": lambda attributes, flag, then, otherwise: ops.element_select(flag, then, otherwise),
     "Times": _times,

@@ -9,7 +9,6 @@ from math import prod
 from typing import Any, NoReturn
 
 from netsharp.cntk.core.functions import operation
-from netsharp.cntk.errors import NO_SEQUENCES
 from netsharp.cntk.variables import Variable, walk
 from netsharp.errors import NetsharpError
 from netsharp.graph import Node
@@ -29,11 +28,8 @@ LOSSES = frozenset(
     "WeightedBinaryCrossEntropy CrossEntropy LambdaRank NDCG EditDistanceError".split()
 )
 """Operations and blocks that compare a prediction with labels."""
-_SEQUENCE_OPERATIONS = (
-    *("PastValue", "FutureValue", "OptimizedRNNStack"),
-    *("Where", "PackedIndex", "GatherPacked", "ScatterPacked", "ToSequence", "ToSequenceLike"),
-    *("UnpackSequence", "LabelsToGraph", "ForwardBackward", "LatticeSequenceWithSoftmax"),
-)
+SEQUENCE = "sequence"
+"""A sequence's axis is a text that starts so, and goes on with its name."""
 
 
 class Unsupported(NetsharpError):
@@ -45,10 +41,11 @@ def unsupported(what: str, advice: str = "") -> NoReturn:
 
 
 def refuse_operations(names: Iterable[str]) -> NoReturn:
-    """Refuse unknown operations. One for sequences is named first, since it explains the rest."""
-    listed = sorted(names)
-    name = next((name for name in _SEQUENCE_OPERATIONS if name in listed), listed[0])
-    unsupported(f"the operation {quoted(name)}", NO_SEQUENCES if name in _SEQUENCE_OPERATIONS else "")
+    unsupported(f"the operation {quoted(min(names))}")
+
+
+def is_sequence_axis(axis: Any) -> bool:
+    return isinstance(axis, str) and axis.startswith(SEQUENCE)
 
 
 class Fields:
@@ -92,6 +89,8 @@ class SavedNode:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     compared: Sequence[str] = ()
     """For a loss, these are the prediction and the labels, in either order."""
+    declared: Mapping[str, Any] | None = None
+    """The `shape` and the `axes`, as an input has them, if the file has these for an output in a loop."""
 
 
 @dataclass

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from netsharp.cntk.core.recurrence import DELAYS
 from netsharp.cntk.model_files.saved_graph import (
     ALL_AXES,
     ALL_STATIC_AXES,
@@ -19,6 +20,7 @@ from netsharp.cntk.model_files.saved_graph import (
     LOSSES,
     MOST_AXES,
     MOST_SAVED_NODES,
+    SEQUENCE,
     SavedGraph,
     SavedNode,
     Unsupported,
@@ -40,6 +42,8 @@ class Cursor:
 
     def __init__(self, content: bytes) -> None:
         self._content, self._at = memoryview(content), 0
+        self.real = "f"
+        """The format code of the present node's numbers."""
 
     def _take(self, size: int) -> memoryview:
         require(size <= len(self._content) - self._at, _CUT_SHORT)
@@ -109,7 +113,8 @@ class Cursor:
 Attributes = dict[str, Any]
 
 _PLANAR = 1
-_SPECIAL_AXES: dict[int, int | str] = {0: ALL_STATIC_AXES, -1: ALL_AXES, -2: "sequence", -3: "batch"}
+_NO_SEQUENCE, _ANY_AXIS = "__noSequenceAxis", "WhereNodeAxis"
+_SPECIAL_AXES: dict[int, int | str] = {0: ALL_STATIC_AXES, -1: ALL_AXES, -2: SEQUENCE, -3: "batch"}
 
 
 def _axis(number: int) -> int | str:
@@ -125,10 +130,31 @@ def _parameter(cursor: Cursor, version: int) -> Attributes:
 
 def _input(cursor: Cursor, version: int) -> Attributes:
     (rows, _), shape = cursor.several("QQ"), cursor.shape()
-    if version >= 8 and cursor.count(1, "dynamic axes", "I"):
-        cursor.text()
+    axis = cursor.text() if version >= 8 and cursor.count(1, "dynamic axes", "I") else ""
     cursor.several("f" * (version >= 10))
-    return {"shape": shape if rows in (0, prod(shape)) else [rows], "has_batch_axis": True}
+    name = "defaultDynamicAxis" if axis in ("", "*") else axis
+    return {
+        "shape": shape if rows in (0, prod(shape)) else [rows],
+        "axes": ["batch"] if axis.startswith(_NO_SEQUENCE) else [f"{SEQUENCE} {name}", "batch"],
+    }
+
+
+def _delay(cursor: Cursor, version: int) -> Attributes:
+    steps, shape = cursor.one("i"), cursor.shape() if version > 3 else cursor.several("QQ")[:1]
+    return {"offset": steps, "shape": list(shape), "axes": ["batch"], "initial": cursor.one(cursor.real)}
+
+
+def _where(cursor: Cursor, version: int) -> Attributes:
+    """Only files that Python saved say whether the steps that are picked are still a sequence."""
+    axis = cursor.text() if version >= 11 else _ANY_AXIS
+    return {} if axis.startswith(_ANY_AXIS) else {"keeps_sequence": not axis.startswith(_NO_SEQUENCE)}
+
+
+def _rnn_stack(cursor: Cursor, version: int) -> Attributes:
+    require(version >= 14, "its OptimizedRNNStack is from before CNTK 1.7")
+    (both_ways, layers, size), cell = cursor.several("QQQ"), cursor.text()
+    sizes = {"bidirectional": bool(both_ways), "numLayers": layers, "hiddenSize": size}
+    return sizes | {"recurrentOp": cell, "axis": cursor.one("i")}
 
 
 def _statistic(cursor: Cursor, version: int) -> Attributes:
@@ -284,6 +310,14 @@ READERS: dict[str, Callable[[Cursor, int], Attributes]] = {
     "ReduceElements": _reduction,
     "SumColumnElements": lambda cursor, version: {"axis": 0, "reductionOpName": "Sum"},
     "Crop": _crop,
+    "PastValue": _delay,
+    "FutureValue": _delay,
+    "Where": _where,
+    "OptimizedRNNStack": _rnn_stack,
+    "ToSequence": lambda cursor, version: {"axis name": cursor.text()},
+    "UnpackSequence": lambda cursor, version: {
+        "sequenceUnpackPaddingValue": cursor.several(f"{cursor.real}?")[0]
+    },
 }
 
 
@@ -351,6 +385,7 @@ def _node(cursor: Cursor, version: int) -> tuple[str, SavedNode]:
     if version >= 7:
         precision = cursor.text()
         require(precision.startswith(NODE_STARTS[:-1]), f"a node has the precision {quoted(precision)}")
+        cursor.real = "d" if precision == "double" else "f"
     op, uid = cursor.text(), cursor.text()
     attributes = READERS[op](cursor, version) if op in READERS else {}
     if op not in READERS and not _is_next_node(cursor, version):
@@ -360,7 +395,8 @@ def _node(cursor: Cursor, version: int) -> tuple[str, SavedNode]:
     if op in _SAVED_IN_PART:
         unsupported(f"the operation {quoted(op)} in the v1 format", "CNTK saves its settings only in v2")
     kind = "Constant" if attributes.get("is_constant") else _NAMES_IN_V2.get(op, op)
-    return uid, SavedNode(kind, (), _NAME_FROM_V2.sub("", uid), attributes)
+    declared = attributes if op in DELAYS else None
+    return uid, SavedNode(kind, (), _NAME_FROM_V2.sub("", uid), attributes, declared=declared)
 
 
 def _is_next_node(cursor: Cursor, version: int) -> bool:
@@ -390,6 +426,12 @@ def _put_in_v2_order(node: SavedNode, nodes: dict[str, SavedNode]) -> None:
     operands = list(node.operands)
     if node.op in LOSSES:  # the labels come first
         node.compared = operands[:2] = operands[:2][::-1]
+    elif node.op in ("OptimizedRNNStack", "GatherPacked", "ScatterPacked"):
+        operands.reverse()
+    elif node.op == "OutputMultiplexer" and operands and nodes[operands[0]].op == "UnpackSequence":
+        unpacking = nodes[operands[0]]  # whose only further output is its mask
+        node.op, node.attributes = unpacking.op, {**unpacking.attributes, "output": 1}
+        operands = list(unpacking.operands)
     elif node.op == "Clip":
         operands = operands[2:] + operands[:2]
     elif node.op == "Constant" and operands:  # a statistic of its operand, stored flat

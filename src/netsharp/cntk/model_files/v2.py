@@ -11,10 +11,12 @@ from netsharp.cntk.model_files.saved_graph import (
     LOSSES,
     MOST_AXES,
     MOST_SAVED_NODES,
+    SEQUENCE,
     Fields,
     SavedGraph,
     SavedNode,
     Unsupported,
+    is_sequence_axis,
 )
 from netsharp.errors import NetsharpError, ShapeError, needs_extra
 from netsharp.graph import Array
@@ -83,7 +85,7 @@ def _dictionary_class() -> Any:
 def read_dictionary(content: bytes) -> dict[str, Any]:
     """Decode the message into dictionaries, lists, tuples for shapes, and arrays in Python's order.
 
-    An axis becomes its index, or else "batch" or "sequence".
+    An axis becomes its index, or else "batch", or "sequence" and its name.
     """
     message, body, rest = _dictionary_class()(), memoryview(content), memoryview(b"")
     from google.protobuf.message import DecodeError
@@ -119,7 +121,7 @@ class _Converter:
             case "shape":
                 return tuple(self._counted(payload.sizes))
             case "axis" if payload.index == _DYNAMIC_AXIS:
-                return "sequence" if payload.is_ordered else "batch"
+                return f"{SEQUENCE} {_text(payload.name)}" if payload.is_ordered else "batch"
             case "axis":
                 return payload.index
             case "list":
@@ -198,6 +200,7 @@ def read_v2(content: bytes) -> SavedGraph:
             require(len(seen) <= MOST_SAVED_NODES, f"it has more than {MOST_SAVED_NODES:,} nodes")
             if uid not in nodes:
                 nodes[uid] = _output(uid, functions)
+                nodes[uid].declared = _leaf(leaves[uid]).attributes if uid in leaves else None
             pending += [*nodes[uid].operands, *nodes[uid].compared]
     return SavedGraph(nodes, outputs)
 
@@ -211,7 +214,7 @@ def _leaf(variable: Fields) -> SavedNode:
     require(kind in _LEAVES, f"there is no variable of kind {kind}")
     attributes = {
         "shape": variable.per_axis("shape", int),
-        "has_batch_axis": bool(variable.several("dynamic_axis", str, int)),
+        "axes": variable.several("dynamic_axis", str, int),
         "value": variable.raw("value"),
     }
     return SavedNode(_LEAVES[kind], (), variable.one("name", str, default=""), attributes)
@@ -257,4 +260,7 @@ def _output(uid: str, functions: dict[str, Fields]) -> SavedNode:
         body, attributes = f"{_last_of(function)}{_OUTPUT}{index}", {"layer": layer, "arguments": arguments}
         return SavedNode(op, [*own, body], name, attributes, arguments if layer in LOSSES else ())
     attributes = function.one("attributes", dict, default={}) | {"output": index}
+    if op == "Where":
+        axes = Fields(attributes).several("newDynamicAxes", str, int, default=[SEQUENCE])
+        attributes["keeps_sequence"] = any(map(is_sequence_axis, axes))
     return SavedNode(op, operands, name, attributes, operands[:2] if op in LOSSES else ())

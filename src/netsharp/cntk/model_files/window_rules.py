@@ -10,7 +10,6 @@ from netsharp import graph as g
 from netsharp.cntk import ops
 from netsharp.cntk.arguments import per_axis
 from netsharp.cntk.core.functions import Function
-from netsharp.cntk.errors import NO_SEQUENCES
 from netsharp.cntk.model_files.saved_graph import Fields, block_output, unsupported
 from netsharp.cntk.ops.legacy import fitted
 from netsharp.cntk.variables import UNKNOWN_SHAPE, Variable, walk
@@ -38,7 +37,7 @@ def _paddings(attributes: Fields, rank: int) -> list[Any]:
 def _convolution(attributes: Fields, kernel: Variable, x: Variable) -> Variable:
     require_planar(attributes)
     if attributes.one("sequential", bool, default=False):
-        unsupported("a convolution along a sequence", NO_SEQUENCES)
+        unsupported("a convolution along a sequence")
     rank = len(x.shape)
     require(rank > 0, "its input has no axes")
     if not all(_per_axis(attributes, "sharing", rank, True)):

@@ -1,5 +1,6 @@
 """The conventions of CNTK's first engine, which BrainScript networks and CNTK's model files share."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
@@ -7,7 +8,7 @@ from netsharp.cntk.axis import Axis
 from netsharp.cntk.core.functions import Operation
 from netsharp.cntk.ops import elementwise
 from netsharp.cntk.ops.reductions import reduce_sum
-from netsharp.cntk.ops.shapes import reshape
+from netsharp.cntk.ops.shapes import reconcile_dynamic_axes, reshape
 from netsharp.cntk.variables import Variable
 from netsharp.graph import Shape
 
@@ -41,3 +42,14 @@ def with_rank(x: Variable, rank: int) -> Variable:
 def total(x: Variable) -> Variable:
     """The sum over the whole minibatch, which is what the first engine's losses give."""
     return reduce_sum(x, Axis.all_axes())
+
+
+def on_one_axis(operands: Sequence[Variable]) -> list[Variable]:
+    """Put sequences on the first one's axis. The first engine only checked that their lengths agreed."""
+    first = next((x for x in operands if x.sequence_axis), None)
+    return [
+        reconcile_dynamic_axes(x, first)
+        if first and x.sequence_axis not in (None, first.sequence_axis)
+        else x
+        for x in operands
+    ]

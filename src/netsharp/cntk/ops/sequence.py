@@ -162,7 +162,9 @@ def _slice(seq: Padded, begin: int, end: int) -> Padded:
 
 
 def _at_times(seq: Padded, times: Node, lengths: Node) -> Padded:
-    return seq.moved(lambda x: g.gather_in_rows(x, times), lengths)
+    """The steps at these times. In the padding a time may be any number, which is no fault of the data."""
+    inside = g.maximum(0, g.minimum(times, seq.size - 1))
+    return seq.moved(lambda x: g.gather_in_rows(x, inside), lengths)
 
 
 @operation("Sequence::ReduceSum")
@@ -305,7 +307,7 @@ def _scatter(seq: Lowered, condition: Padded) -> Padded:
         rows = g.broadcast(seq, (BATCH, *seq.shape[1:]))
         seq = _whole(g.reshape(rows, (BATCH, 1, *seq.shape[1:])))
     counts = _counts(condition)
-    values = chosen(counts > _shifted(counts, 1), g.gather_in_rows(seq.values, counts - 1), 0)
+    values = chosen(counts > _shifted(counts, 1), _at_times(seq, counts - 1, condition.lengths).values, 0)
     return Padded(values, g.select(g.equal(g.reduce_max(counts, 1), seq.lengths), condition.lengths, 0))
 
 
