@@ -164,7 +164,7 @@ def test_one_run_shows_each_independent_mistake_once(refusal):
         ("v = (1, 2)", 2, ",", "put `:` between items"),
         ("v = if true then 1", 2, "}", "expected `else`"),
         ("v = new ComputationNode {}", 4, "ComputationNode", "not supported"),
-        ("v = PastValue (1, x)", 4, "PastValue", "for sequences"),
+        ("v = Shift (1, x)", 4, "Shift", "not supported"),
         ("v = 1 ; v = 2", 10, "v", "defined twice"),
         ("v = Relu (x)", 13, "Relu", "did you mean `ReLU`?"),
         ("v = { long = 1 }.lung", 11, "lung", "did you mean `long`?"),

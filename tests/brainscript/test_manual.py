@@ -26,7 +26,9 @@ def test_every_limit_is_listed():
 
 
 def test_the_whole_library_is_listed():
-    assert set(re.findall(r"`(\w+)`", table("Kind"))) - {"Constants"} == set(library.NAMES)
+    members = (row.split("|")[1:3] for row in table("Record").splitlines()[2:])
+    dotted = {f"{record.strip(' `')}.{x}" for record, names in members for x in re.findall(r"`(\w+)`", names)}
+    assert set(re.findall(r"`(\w+)`", table("Kind"))) | dotted == set(library.NAMES)
 
 
 @pytest.fixture

@@ -1,10 +1,11 @@
 """Building a network with new weights, from a `BrainScriptNetworkBuilder` or a `SimpleNetworkBuilder`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from math import prod
+from pathlib import Path
 
 from netsharp.brainscript import library
 from netsharp.brainscript.config.blocks import Block, Setting
@@ -15,7 +16,7 @@ from netsharp.brainscript.language.lexer import tokenise
 from netsharp.brainscript.language.parser import parse
 from netsharp.brainscript.language.values import ArrayValue, Budget, Record, Thunk, describe, items_of
 from netsharp.brainscript.library import BuildContext
-from netsharp.brainscript.library.registry import TAGS
+from netsharp.brainscript.library.registry import TAGS, NeedsSequences
 from netsharp.brainscript.limits import MAX_DEPTH, MAX_WEIGHTS
 from netsharp.brainscript.network import Network
 from netsharp.brainscript.places import fail
@@ -44,14 +45,24 @@ def builder_in(action: Block) -> Setting | None:
     return found[0] if found else None
 
 
-def build(builder: Setting, drops_out: bool) -> tuple[Network, BuildContext]:
-    """Make the network. `drops_out` says whether any epoch has a dropout rate above 0."""
-    context = BuildContext(builder.key, Constant(0, name="dropoutRate") if drops_out else None)
+def build(
+    builder: Setting, drops_out: bool, planned: Mapping[Path, Network] | None = None
+) -> tuple[Network, BuildContext]:
+    """Make the network. `drops_out` says whether any epoch has a dropout rate above 0.
+
+    It may load models if it is told of those that are `planned`.
+    """
+    rate = Constant(0, name="dropoutRate") if drops_out else None
+    context = BuildContext(builder.key, rate, planned=planned)
     if builder.name.lower() == SIMPLE_KEY.lower():
         network = simple_network(builder.block, context)
     else:
         with _deep_stack():
-            network = _scripted(builder, context)
+            try:
+                network = _scripted(builder, context)
+            except NeedsSequences:
+                context = BuildContext(builder.key, rate, planned=planned, has_sequences=True)
+                network = _scripted(builder, context)
     stored = [x for x in walk(network.nodes.values()) if isinstance(x, Stored)]
     if (weights := sum(prod(x.shape) for x in stored)) > MAX_WEIGHTS:
         fail(
@@ -89,6 +100,8 @@ def _scripted(builder: Setting, context: BuildContext) -> Network:
             "enclose it in `{ }`",
         )
     _compute_all(record)
+    for thunk in context.awaited:  # one that only a delay needs may still be open
+        thunk.get()
     groups = {tag: list(context.tagged.get(tag, ())) for tag in TAGS}
     for key in filter(record.members.__contains__, _GROUPS):
         member = record.members[key]
@@ -128,7 +141,7 @@ def _name_nodes(
         return path.partition("[")[0] in _GROUPS, path.count(".") + path.count("["), is_reference
 
     nodes: dict[str, Variable] = {}
-    named: set[Variable] = set()
+    named = {x for x in context.loaded if x.name}
     grouped = [(f"{tag}{position}", x) for tag, group in groups.items() for position, x in enumerate(group)]
     for position, (path, x) in enumerate([*((p, t.known) for p, t in sorted(paths, key=rank)), *grouped]):
         if not x.has_shape:
@@ -138,6 +151,8 @@ def _name_nodes(
             named.add(x)
         elif position < len(paths) and path.partition("[")[0] not in _GROUPS:
             nodes[path] = x
+        elif x in context.loaded:
+            nodes.setdefault(x.name, x)
     return nodes
 
 

@@ -27,6 +27,7 @@ _IGNORED = [
     *("deviceId", "stderr", "timestamping", "progressTracing", "forceDeterministicAlgorithms", "prefetch"),
     *("distributedMBReading", "enableDistributedMBReading", "numCPUThreads", "traceGPUMemoryAllocations"),
     *("shareNodeValueMatrices", "hyperCompressMemory", "optimizeGradientAccumulation", "profilerEnabled"),
+    "defaultHiddenActivity",  # CNTK reads it only in a network builder
     *("maxSamplesInRAM", "numSubminibatches"),  # the `SGD` block refuses them for training
 ]
 """These settings only choose hardware or logging, so they are accepted and do nothing."""

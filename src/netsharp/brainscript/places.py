@@ -46,8 +46,15 @@ class Place(NamedTuple):
 def fail(
     code: Code, message: str, place: Place, help: str | None = None, notes: Sequence[str] = ()
 ) -> NoReturn:
-    excerpt = place.source.excerpt(place.span)
-    raise ScriptError([Diagnostic("error", code, message, place.span, excerpt, tuple(notes), help)])
+    raise ScriptError([error_at(code, message, place, help, notes)])
+
+
+def error_at(
+    code: Code, message: str, place: Place, help: str | None = None, notes: Sequence[str] = ()
+) -> Diagnostic:
+    return Diagnostic(
+        "error", code, message, place.span, place.source.excerpt(place.span), tuple(notes), help
+    )
 
 
 def warning(code: Code, message: str, place: Place, help: str | None = None) -> Diagnostic:

@@ -78,10 +78,6 @@ class Reader:
         """Read the files. `note` hears of anything in them that was skipped."""
         corpora = [deserializer.read(self.max_errors) for deserializer in self.deserializers]
         for corpus in corpora:
-            if (line := corpus.first_long_sequence) is not None:
-                message = f"{corpus.origin} line {line} starts a sequence, and those are not supported"
-                help = "to take each line alone, set `skipSequenceIds = true`"
-                fail(Code.UNSUPPORTED, message, self.place, help)
             for text in corpus.notes:
                 note(f"{corpus.origin}: {text}")
         shuffles = self.shuffles and not in_order

@@ -1,26 +1,24 @@
 """What all actions share: the session's state, its listener, and checks of the files to be written."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
 from typing import NoReturn
 
-import numpy as np
-
-from netsharp.brainscript.builders import BUILDER_KEYS
+from netsharp.brainscript.actions.passes import AnyPasses, means_of, passes_of
+from netsharp.brainscript.builders import BUILDER_KEYS, build, builder_in
 from netsharp.brainscript.config.blocks import Block, Setting
 from netsharp.brainscript.limits import MAX_MINIBATCH_VALUES
 from netsharp.brainscript.network import Network, load_network
 from netsharp.brainscript.places import Place, fail
 from netsharp.brainscript.readers import Reader, reader_of
 from netsharp.cntk.io import MinibatchSource
-from netsharp.cntk.train.step import Passes
 from netsharp.cntk.variables import Variable, walk
 from netsharp.files import check_writable
 from netsharp.frontends.diagnostics import Code, Diagnostic
-from netsharp.training.driver import Driver, Sums
+from netsharp.training.driver import Driver
 
 
 @dataclass(frozen=True)
@@ -90,28 +88,27 @@ class Action:
     def run(self) -> None:
         raise NotImplementedError
 
-    def expected_network(self) -> Network:
-        """A network with the names and the shapes of the model that `run` will find."""
-        if builder := next(filter(None, map(self.block.own, BUILDER_KEYS)), None):
-            help = "remove it: the network comes from `modelPath`"
-            fail(Code.UNSUPPORTED, "only a `train` action can build a network", builder.key, help)
-        path = self.model.path()
-        return self.session.planned.get(path.absolute()) or load_network(self.model.existing_path())
+    def network(self, planned: Mapping[Path, Network]) -> Network:
+        """The saved model, or one built on it. Before the run, a `planned` one has its names and shapes."""
+        if not (builder := next(filter(None, map(self.block.own, BUILDER_KEYS)), None)):
+            return planned.get(self.model.path().absolute()) or load_network(self.model.existing_path())
+        network, context = build(builder_in(self.block) or builder, False, planned)
+        if not context.loaded or context.statistics:
+            help = "remove it: the network comes from `modelPath`; or start from `BS.Network.Load`"
+            fail(Code.UNSUPPORTED, "only a `train` action can build a new network", builder.key, help)
+        self.session.models += context.files
+        return network
 
     def reader(self, setting: Setting | None = None) -> Reader:
         reader = reader_of(setting or self.block.require("reader", "{ ... }"))
         self.session.inputs += reader.paths
         return reader
 
-    def means(self, names: Iterable[str], passes: Passes, samples: int) -> dict[str, float]:
+    def means(self, names: Iterable[str], passes: AnyPasses, samples: int) -> dict[str, float]:
         sums = Driver(passes.sums).run(
             passes.over(samples), lambda done: self.listener.advanced(done, samples)
         )
-        return means_of(names, passes, sums, samples)
-
-
-def means_of(names: Iterable[str], passes: Passes, sums: Sums, samples: int) -> dict[str, float]:
-    return {name: float(np.sum(sums[key])) / samples for name, key in zip(names, passes.sums, strict=False)}
+        return means_of(names, sums, samples)
 
 
 def check_minibatch(nodes: Iterable[Variable], size: int, place: Place) -> None:
@@ -126,9 +123,11 @@ def widest_in(nodes: Iterable[Variable]) -> int:
     return max((prod(x.shape) for x in walk(nodes) if x.has_batch_axis), default=1)
 
 
-def checked_passes(nodes: Collection[Variable], source: MinibatchSource, size: int, place: Place) -> Passes:
+def checked_passes(
+    nodes: Collection[Variable], source: MinibatchSource, size: int, place: Place
+) -> AnyPasses:
     check_minibatch(nodes, size, place)
-    return Passes(list(nodes), source, size)
+    return passes_of(list(nodes), source, size)
 
 
 def prepare_output(path: Path, setting: Setting, inputs: Iterable[Path]) -> None:

@@ -7,7 +7,7 @@ import netsharp.cntk as C
 from netsharp.brainscript.actions.action import Action, Session
 from netsharp.brainscript.config.blocks import Block
 from netsharp.brainscript.language.values import show_shape
-from netsharp.brainscript.network import Network, load_network
+from netsharp.brainscript.network import Network
 from netsharp.cntk import Variable
 from netsharp.cntk.variables import Stored, walk
 from netsharp.files import write_whole
@@ -23,7 +23,7 @@ class Dump(Action):
         block.refuse({"nodeNameRegex": ""}, "name one node in `nodeName`, or none for all")
         self._values = block.boolean("printValues", True)
         self._metadata = block.boolean("printMetadata", True)
-        self._nodes_in(self.expected_network())
+        self._nodes_in(self.network(session.planned))
         target = block.find("outputFile")
         self._path = (
             target.path() if target else Path(f"{self.model.path()}.{block.text('nodeName', _ALL)}.txt")
@@ -37,7 +37,7 @@ class Dump(Action):
         return walk(network.nodes.values())
 
     def run(self) -> None:
-        network = load_network(self.model.path())
+        network = self.network({})
         everything = walk(network.nodes.values())
         is_own = set(network.nodes.values())
         names = {x: x.name if x in is_own else f"{x.name or 'node'}_{at}" for at, x in enumerate(everything)}

@@ -12,7 +12,8 @@ import msgspec
 import numpy as np
 
 import netsharp.cntk as C
-from netsharp.brainscript.actions.action import Epoch, Session, means_of, widest_in
+from netsharp.brainscript.actions.action import Epoch, Session, widest_in
+from netsharp.brainscript.actions.passes import means_of, passes_of
 from netsharp.brainscript.auto_adjust import Tuner, Tuning, Verdict, at_epoch
 from netsharp.brainscript.limits import MAX_MINIBATCH_VALUES
 from netsharp.brainscript.network import Network
@@ -20,7 +21,6 @@ from netsharp.brainscript.sgd import Sgd
 from netsharp.cntk import files
 from netsharp.cntk.io import MinibatchSource
 from netsharp.cntk.learners.learner import moments_of
-from netsharp.cntk.train.step import Passes
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array
 from netsharp.model.graph_file import checking
@@ -65,7 +65,7 @@ class Training:
 
     def __post_init__(self) -> None:
         sgd, nodes = self.sgd, list(self.monitored.values())
-        self._passes_for = lru_cache(4)(partial(Passes, nodes, self.source, learners=list(self.learners)))
+        self._passes_for = lru_cache(4)(partial(passes_of, nodes, self.source, learners=list(self.learners)))
         self._passes = self._passes_for(min(sgd.minibatch_sizes[0], self.samples))  # it makes the moments
         whole = C.combine(list(dict.fromkeys(self.network.nodes.values())))
         self._saved: list[Any] = [whole, *moments_of(self.learners)]
@@ -113,7 +113,7 @@ class Training:
             self._listener.say(f"Rate {state.rate:.6g} per sample, in minibatches of {state.size:,}")
         return True
 
-    def _passes_of(self, epoch: int, samples: int, rate: float, size: int) -> Iterator[Pass]:
+    def _epochs_passes(self, epoch: int, samples: int, rate: float, size: int) -> Iterator[Pass]:
         self._passes = self._passes_for(min(size, self.samples))
         self.source.position = epoch * self.samples
         for learner, multiplier in self.learners.items():
@@ -128,7 +128,7 @@ class Training:
         tuner, started, history = self._tuner, perf_counter(), self.session.results.history
         rate = tuner.state.rate if tuner else at_epoch(self.sgd.rates, epoch)
         size = tuner.state.size if tuner else at_epoch(self.sgd.minibatch_sizes, epoch)
-        passes = self._passes_of(epoch, self.samples, rate, size)
+        passes = self._epochs_passes(epoch, self.samples, rate, size)
         try:
             sums = self._driver.run(passes, lambda done: self._listener.advanced(done, self.samples))
         except DivergenceError as error:
@@ -136,7 +136,7 @@ class Training:
                 raise DivergenceError(error.fault, epoch + 1) from None
             training, validation = [math.nan], []
         else:
-            means = means_of(self.monitored, self._passes, sums, self.samples)
+            means = means_of(self.monitored, sums, self.samples)
             history.append(Epoch(epoch + 1, self.samples, perf_counter() - started, means, self.validate()))
             self._listener.trained(history[-1], self.sgd.epochs)
             training, validation = list(means.values()), list(history[-1].validation.values())
@@ -153,10 +153,10 @@ class Training:
 
     def _trial(self, epoch: int, samples: int, rate: float, size: int) -> float:
         self._before_trial = [x.value for x in self._stored]
-        passes = self._passes_of(epoch, samples, rate, size)
+        passes = self._epochs_passes(epoch, samples, rate, size)
         try:
             sums = Driver(self._passes.sums, None, self._checkpointer.between_steps).run(passes)
-            return next(iter(means_of(self.monitored, self._passes, sums, samples).values()))
+            return next(iter(means_of(self.monitored, sums, samples).values()))
         except DivergenceError:
             return math.nan
         finally:

@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from math import prod
 from pathlib import Path
 
@@ -10,9 +11,10 @@ import numpy as np
 
 import netsharp.cntk as C
 from netsharp.brainscript.actions.action import Action, Session, checked_passes, widest_in
+from netsharp.brainscript.actions.passes import inputs_from
 from netsharp.brainscript.config.blocks import Block
 from netsharp.brainscript.limits import MAX_MINIBATCH_VALUES
-from netsharp.brainscript.network import Network, load_network
+from netsharp.brainscript.network import Network
 from netsharp.brainscript.places import fail
 from netsharp.brainscript.sgd import epoch_size_in, minibatch_place
 from netsharp.cntk import Variable
@@ -34,7 +36,7 @@ class _Inference(Action):
         self.samples = epoch_size_in(block)
         """The number of samples to take, or 0 for all."""
         self.data = self.reader()
-        self.expected = self.nodes_in(self.expected_network())
+        self.expected = self.nodes_in(self.network(session.planned))
         self.data.check(self.expected.values())
 
     def nodes_in(self, network: Network) -> dict[str, Variable]:
@@ -42,7 +44,7 @@ class _Inference(Action):
         raise NotImplementedError
 
     def run(self) -> None:
-        nodes = self.nodes_in(load_network(self.model.path()))
+        nodes = self.nodes_in(self.network({}))
         source = self.data.open(self.listener.note, in_order=True)
         self.run_on(nodes, source, self.samples or source.samples_per_sweep)
 
@@ -55,7 +57,8 @@ class Test(_Inference):
 
     def nodes_in(self, network: Network) -> dict[str, Variable]:
         """The criteria and the evaluation nodes. Unlike in CNTK, `evalNodeNames` keeps the criteria."""
-        self.block.find("outputNodeNames")  # CNTK's own examples have it here, where it does nothing
+        for key in ("outputNodeNames", "outputPath"):  # CNTK's examples have them here, where they do nothing
+            self.block.find(key)
         names = self.block.find("evalNodeNames")
         nodes = network.chosen(names) if names and names.text else network.among(network.evaluations)
         if not nodes and not network.criteria:
@@ -71,7 +74,7 @@ class Test(_Inference):
 
 _VALUES_AT_ONCE = 1 << 22
 _FRAGMENTS = {"prologue": "", "epilogue": "", "sequenceSeparator": "", "sequencePrologue": ""}
-_FRAGMENTS |= {"sequenceEpilogue": "\n", "elementSeparator": " "}
+_FRAGMENTS |= {"sequenceEpilogue": "\n", "elementSeparator": " ", "sampleSeparator": "\n"}
 _STANDARD_OUTPUT = Path("-")
 
 
@@ -93,22 +96,33 @@ class _Format:
         if precision and not re.fullmatch(r"[0-9]{0,2}(\.[0-9]{1,2})?", precision.text):
             precision.refuse_value('a width and decimals, such as ".4"', precision.text)
         self._number = f"%{precision.text if precision else ''}f"
-        block.refuse({"transpose": "true"})
+        self._is_by_step = block.boolean("transpose", True)
         self.place = block.place
 
     def fragment(self, key: str, name: str) -> str:
         text = self._fragments[key].replace("\\n", "\n").replace("\\r", "\r").replace("\\t", "\t")
         return text.replace("\\s", " ").replace("%s", name)
 
-    def lines(self, name: str, values: Array, first: int) -> str:
-        """The text for some samples, the first of which has the number `first`."""
-        between, before, after, gap = (
-            self.fragment(key, name)
-            for key in ("sequenceSeparator", "sequencePrologue", "sequenceEpilogue", "elementSeparator")
+    def lines(self, name: str, sequences: Sequence[Array], first: int) -> str:
+        """The text for some sequences of flat samples. The first sequence has the number `first`."""
+        keys = (
+            "sequenceSeparator",
+            "sequencePrologue",
+            "sequenceEpilogue",
+            "elementSeparator",
+            "sampleSeparator",
         )
+        between, before, after, gap, step = (self.fragment(key, name) for key in keys)
+        if self._is_by_step:
+            texts = iter(self._texts(np.concatenate(sequences), gap))
+            bodies = [step.join(islice(texts, len(steps))) for steps in sequences]
+        elif self.kind == "real":  # a line for each of a sample's values
+            bodies = [step.join(self._texts(steps.T, gap)) for steps in sequences]
+        else:
+            bodies = [gap.join(self._texts(steps, gap)) for steps in sequences]
         return "".join(
             between * (at > 0) + before.replace("%d", str(at)) + text + after.replace("%d", str(at))
-            for at, text in enumerate(self._texts(values, gap), first)
+            for at, text in enumerate(bodies, first)
         )
 
     def _texts(self, values: Array, gap: str) -> list[str]:
@@ -134,7 +148,7 @@ class Write(_Inference):
         self._base = target.path()
         self._format = _Format(layout.block if layout else Block("", block.place, [], block.files))
         if layout:
-            layout.block.finish(["sampleSeparator"])  # a sequence has one sample
+            layout.block.finish()
         session.inputs += self._format.inputs
         for key, x in self.expected.items():
             if (count := len(self._format.labels)) not in (0, prod(x.shape)):
@@ -174,7 +188,13 @@ class Write(_Inference):
         streams = {y: source[y.name] for y in function.arguments}
         source.position = 0
         yield self._format.fragment("prologue", name)
-        for first in range(0, samples, size):
-            values = function.eval(source.next_minibatch(min(size, samples - first), streams))
-            yield self._format.lines(name, values.reshape(len(values), -1), first)
+        first = 0
+        while source.position < samples:
+            minibatch = source.next_minibatch(min(size, samples - source.position), streams)
+            values, data = function.eval(inputs_from(minibatch)), next(iter(minibatch.values()))
+            if data.lengths is not None and len(values) > len(data):  # the steps were its rows
+                values = np.split(values, data.lengths.cumsum()[:-1])
+            sequences = [np.reshape(steps, (-1, prod(x.shape))) for steps in values]
+            yield self._format.lines(name, sequences, first)
+            first += len(sequences)
         yield self._format.fragment("epilogue", name)

@@ -10,6 +10,7 @@ import numpy as np
 import netsharp.cntk as C
 from netsharp.brainscript.actions.action import Action, Session, check_minibatch, checked_passes
 from netsharp.brainscript.actions.epochs import Training
+from netsharp.brainscript.actions.passes import mean_at
 from netsharp.brainscript.builders import build, builder_in
 from netsharp.brainscript.config.blocks import Block
 from netsharp.brainscript.digest import recipe_digest
@@ -119,8 +120,8 @@ class Train(Action):
         def mean(x: C.Variable) -> C.Constant:
             source.position = 0
             passes = checked_passes([x], source, size, self._context.place)
-            (total,) = Driver(passes.sums).run(passes.over(samples)).values()
-            return C.Constant(np.reshape(total / samples, x.shape))
+            sums = Driver(passes.sums).run(passes.over(samples))
+            return C.Constant(mean_at(0, sums, samples).reshape(x.shape))
 
         for constant, x, is_deviation in self._context.statistics:
             found = mean(C.square(x - mean(x))) if is_deviation else mean(x)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from netsharp.brainscript.limits import MAX_DEPTH, MAX_STEPS
-from netsharp.brainscript.places import Place, fail
-from netsharp.cntk import Variable
+from netsharp.brainscript.places import Place, error_at, fail
+from netsharp.cntk import Axis, Variable
 from netsharp.frontends.diagnostics import Code, ScriptError, did_you_mean, listed
 from netsharp.graph import Shape
 from netsharp.wording import counted, shortened
@@ -46,28 +46,46 @@ class Budget:
         fail(code, message, place, help, [f"in `{name}`, which is called at {at}" for name, at in calls])
 
 
+class CycleError(ScriptError):
+    """A value needs itself. That is no mistake if a delay lies between, which catches this."""
+
+    thunk: Thunk
+
+
 class Thunk:
     """A value that is computed when it is first needed."""
 
     def __init__(self, compute: Callable[[], Value] | None, place: Place, value: Value = None) -> None:
         self._compute, self.place, self.known = compute, place, value
-        self._is_computing = False
+        self.is_computing = False
+        self.waiting: list[Callable[[], object]] = []
+        """What to do once the value is known."""
         self._failure: ScriptError | None = None
 
     def get(self) -> Value:
         if self._failure:
             raise self._failure.with_traceback(None)
         if self._compute:
-            if self._is_computing:
-                help = "a value never changes, so give the new one a name of its own"
-                fail(Code.CYCLE, "this value depends on itself", self.place, help)
-            self._is_computing = True
+            if self.is_computing:
+                raise self._cycle()
+            self.is_computing = True
             try:
                 self.known, self._compute = self._compute(), None
+                while self.waiting:
+                    self.waiting.pop()()
             except ScriptError as failure:
-                self._failure = failure
+                if not isinstance(failure, CycleError) or failure.thunk is self:
+                    self._failure = failure
                 raise
+            finally:
+                self.is_computing = False
         return self.known
+
+    def _cycle(self) -> CycleError:
+        help = "give the new value a name of its own; for that of the step before, use `PastValue`"
+        error = CycleError([error_at(Code.CYCLE, "this value depends on itself", self.place, help)])
+        error.thunk = self
+        return error
 
 
 @dataclass(eq=False)
@@ -83,6 +101,10 @@ class ArrayValue:
     thunks: Sequence[Thunk]
     first: int = 0
     """The index of the first item."""
+
+
+def record_of(place: Place, members: Mapping[str, Value]) -> Record:
+    return Record({name: Thunk(None, place, value) for name, value in members.items()})
 
 
 def items_of(value: Value) -> list[Value]:
@@ -145,4 +167,4 @@ def describe(value: Value) -> str:
         return f"a node of {show_shape(value.shape)}"
     if isinstance(value, Callee):
         return f"the function `{shortened(value.name)}`" if value.name else "a function"
-    return {str: "a string", ArrayValue: "an array", Record: "a record"}[type(value)]
+    return {str: "a string", ArrayValue: "an array", Record: "a record", Axis: "an axis"}[type(value)]

@@ -7,7 +7,7 @@ from netsharp.brainscript.language.values import show_shape
 from netsharp.brainscript.library.operations import python_axis
 from netsharp.brainscript.library.registry import builtin
 from netsharp.cntk import Variable
-from netsharp.cntk.ops.legacy import fitted, total
+from netsharp.cntk.ops.legacy import fitted, on_one_axis, total
 from netsharp.frontends.diagnostics import Code, Mistake
 
 
@@ -17,6 +17,7 @@ def _flat(labels: Variable, output: Variable) -> tuple[Variable, Variable]:
     if prod(labels.shape) != size:
         message = f"the labels are {show_shape(labels.shape)}, but the output is {show_shape(output.shape)}"
         raise Mistake(Code.SIZE, message, "give the last layer the size of the labels")
+    output, labels = on_one_axis([output, labels])
     return fitted(output, (size,)), fitted(labels, (size,))
 
 

@@ -71,11 +71,6 @@ def repeat(count: int, what: Value, context: BuildContext) -> ArrayValue:
     return ArrayValue(list(thunks) * count)
 
 
-@builtin("IsNone")
-def is_none(x: Value) -> bool:
-    return isinstance(x, ArrayValue) and not x.thunks
-
-
 @builtin("Sign")
 def sign(x: float) -> float:
     return float((x > 0) - (x < 0))

@@ -12,7 +12,7 @@ from netsharp.brainscript.library.registry import BUILTINS, BuildContext, Nodes,
 from netsharp.brainscript.limits import MAX_DIMENSIONS, MAX_OPERATIONS
 from netsharp.cntk import Variable
 from netsharp.cntk.core.functions import operation
-from netsharp.cntk.ops.legacy import elementwise_operations, fitted, total, with_rank
+from netsharp.cntk.ops.legacy import elementwise_operations, fitted, on_one_axis, total, with_rank
 from netsharp.cntk.variables import Stored
 from netsharp.frontends.diagnostics import Code, Mistake
 from netsharp.graph import Node
@@ -21,14 +21,14 @@ from netsharp.graph import Node
 def python_axis(axis: int) -> int:
     """Convert BrainScript's axis, which counts from the fastest, to Python's."""
     if axis < 0:
-        raise Mistake(Code.UNSUPPORTED, "a negative axis is that of a sequence, which is not supported")
+        raise Mistake(Code.UNSUPPORTED, "only `Slice` takes a negative axis, which is that of a sequence")
     if not 1 <= axis <= MAX_DIMENSIONS:
         raise Mistake(Code.SIZE, f"there is no axis {axis}", "axes count from 1")
     return -axis
 
 
 def _with_axis(x: Variable, axis: int) -> Variable:
-    return with_rank(x, -python_axis(axis))
+    return with_rank(x, -python_axis(axis)) if x.has_shape else x
 
 
 def _broadcasting(op: Any, *nodes: Variable) -> Variable:
@@ -47,7 +47,7 @@ def _broadcasting(op: Any, *nodes: Variable) -> Variable:
             x.infer_shape(
                 tuple(max(b, default=1) if a < 0 else a for a, b in zip(x.shape, others, strict=True))
             )
-    result: Variable = op(*nodes)
+    result: Variable = op(*on_one_axis(nodes))
     return result
 
 
@@ -103,6 +103,11 @@ BUILTINS.update(
     PerDimMeanVarNormalization=partial(_ternary, C.per_dim_mean_variance_normalize),
     PerDimMeanVarDeNormalization=partial(_ternary, lambda x, mean, inverse: x / inverse + mean),
 )
+BUILTINS["BS.Boolean.If"] = BUILTINS["If"]
+BUILTINS["BS.Boolean.And"] = BUILTINS["ElementTimes"]
+BUILTINS["BS.Boolean.Or"] = partial(_binary, lambda a, b: a + b - a * b)
+BUILTINS["BS.Boolean.Xor"] = partial(_binary, lambda a, b: a + b - 2 * a * b)
+BUILTINS["BS.Boolean.Not"] = partial(_unary, lambda x: 1 - x)
 
 
 @builtin("Times")
@@ -119,6 +124,7 @@ def times(a: Variable, b: Variable, *, output_rank: int = 1, infer_input_rank_to
             )
             raise Mistake(Code.SIZE, message, help)
         b = fitted(b, inner)
+    b, a = on_one_axis([b, a])
     return C.times(b, a, output_rank, infer_input_rank_to_map)
 
 
@@ -157,7 +163,7 @@ def dropout(x: Variable, context: BuildContext) -> Variable:
 def splice(nodes: Nodes, *, axis: int = 1) -> Variable:
     if len(nodes) > MAX_OPERATIONS:
         raise Mistake(Code.LIMIT, f"at most {MAX_OPERATIONS:,} nodes can be joined")
-    return C.splice(*nodes, axis=python_axis(axis))
+    return C.splice(*on_one_axis(nodes), axis=python_axis(axis))
 
 
 @builtin("RowRepeat")
@@ -166,13 +172,18 @@ def row_repeat(x: Variable, count: int) -> Variable:
 
 
 @builtin("Slice")
-def sliced(begin_index: int, end_index: int, x: Variable, *, axis: int = 1) -> Variable:
+def sliced(
+    begin_index: int, end_index: int, x: Variable, context: BuildContext, *, axis: int = 1
+) -> Variable:
+    if axis == -1:
+        context.require_sequences()
+        return C.sequence.slice(x, begin_index, end_index) if begin_index or end_index else C.alias(x)
     return C.slice(_with_axis(x, axis), python_axis(axis), begin_index, end_index)
 
 
 @builtin("RowSlice")
-def row_slice(begin_index: int, rows: int, x: Variable) -> Variable:
-    return sliced(begin_index, begin_index + rows, x)
+def row_slice(begin_index: int, rows: int, x: Variable, context: BuildContext) -> Variable:
+    return sliced(begin_index, begin_index + rows, x, context)
 
 
 @builtin("NewReshape")

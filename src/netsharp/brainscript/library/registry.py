@@ -1,7 +1,8 @@
 """How a Python function becomes a built-in function of BrainScript.
 
 Its annotations say what each argument must be. Keyword-only parameters are the optional ones, and get their
-names in camelCase. A parameter named `context` gets the network's `BuildContext`.
+names in camelCase. A parameter named `context` gets the network's `BuildContext`, and one of the type
+`Thunk` gets its argument unevaluated.
 """
 
 import inspect
@@ -24,6 +25,7 @@ from netsharp.brainscript.language.values import (
     items_of,
     show_shape,
 )
+from netsharp.brainscript.network import Network
 from netsharp.brainscript.places import Place
 from netsharp.cntk.core.functions import as_variable
 from netsharp.errors import NetsharpError
@@ -118,6 +120,22 @@ class BuildContext:
     places: dict[C.Variable, Place] = field(default_factory=dict)
     """Where each node was made."""
     operations: int = 0
+    has_sequences: bool = False
+    """Whether inputs are sequences. In CNTK all are, but most networks run faster without."""
+    axes: int = 0
+    awaited: list[Thunk] = field(default_factory=list)
+    """The values that delays have had to wait for."""
+    planned: Mapping[Path, Network] | None = None
+    """The models that earlier commands will save, or None if the network may load none."""
+    loaded: set[C.Variable] = field(default_factory=set)
+
+    def require_sequences(self) -> None:
+        if not self.has_sequences:
+            raise NeedsSequences
+
+
+class NeedsSequences(Exception):
+    """The network must be built again, with sequences as its inputs."""
 
 
 def builtin(*names: str) -> Callable[[Implementation], Implementation]:
@@ -140,6 +158,11 @@ def with_options_of(other: Callable[..., Value]) -> Callable[[Implementation], I
         return function
 
     return declare
+
+
+@builtin("IsNone", "BS.Constants.IsNone")
+def is_none(x: Value) -> bool:
+    return isinstance(x, ArrayValue) and not x.thunks
 
 
 def one_of(text: str, choices: Sequence[str], what: str) -> str:
@@ -172,11 +195,12 @@ class Builtin(Callee):
         self.budget.spend(_COST, place)
         given = dict(zip(self.positional, positional, strict=True)) | dict(named)
         tag = self._converted("tag", str, given.pop("tag")) if "tag" in given else ""
-        arguments = {}
+        arguments: dict[str, Any] = {}
         for key, thunk in given.items():
             parameter = self._parameters[key]
-            value = thunk.get()
-            if not (parameter.default is None and isinstance(value, ArrayValue) and not value.thunks):
+            if parameter.annotation is Thunk:
+                arguments[parameter.name] = thunk
+            elif not (parameter.default is None and is_none(thunk.get())):
                 arguments[parameter.name] = self._converted(key, parameter.annotation, thunk)
         if self._takes_context:
             arguments["context"] = self._context
@@ -206,18 +230,13 @@ class Builtin(Callee):
             raise Mistake(
                 Code.LIMIT, f"the network has more than the limit of {limits.MAX_OPERATIONS:,} nodes"
             )
-        if node.is_output and not node.has_shape:
+        if isinstance(node, C.Function) and not node.has_shape and not node.placeholders:
             raise Mistake(Code.SIZE, "a parameter's size of 0 cannot be inferred here", "write the size out")
         check_size(node.shape, limits.MAX_NODE_VALUES if node.has_batch_axis else limits.MAX_WEIGHTS)
 
     def _reworded(self, error: NetsharpError, arguments: list[Any]) -> str:
         """Reword an error of the layers API, which lists a shape's axes the other way round."""
-        reason = re.sub(r"^.*? cannot take .*?\): ", "", error.fault)
-        reason = re.sub(
-            r"\((-?\d+(?:, -?\d+)*),?\)",
-            lambda match: show_shape(tuple(map(int, match[1].split(",")))),
-            reason,
-        )
+        reason = reversed_shapes(re.sub(r"^.*? cannot take .*?\): ", "", error.fault))
         nodes = [x for value in arguments for x in (value if isinstance(value, list) else [value])]
         shapes = " and ".join(show_shape(x.shape) for x in nodes[:5] if isinstance(x, C.Variable))
         return f"`{self.name}` cannot take {shapes}: {reason}" if shapes else reason
@@ -234,6 +253,13 @@ class Builtin(Callee):
             message = f"`{key}` of `{self.name}` must be {wanted}, not {describe(value)}"
             self.budget.fail(Code.TYPE, message, thunk.place, help)
         return converted
+
+
+def reversed_shapes(text: str) -> str:
+    """Write the shapes in a message of the layers API in BrainScript's way."""
+    return re.sub(
+        r"\((-?\d+(?:, -?\d+)*),?\)", lambda match: show_shape(tuple(map(int, match[1].split(",")))), text
+    )
 
 
 def check_size(shape: Shape, most: int) -> None:

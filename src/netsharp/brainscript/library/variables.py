@@ -1,14 +1,16 @@
 """Inputs, parameters and constants."""
 
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
 import netsharp.cntk as C
-from netsharp.brainscript.language.values import show_shape
+from netsharp.brainscript.language.values import Value, show_shape
 from netsharp.brainscript.library.registry import (
+    BUILTINS,
     BuildContext,
     OpenSizes,
     Sizes,
@@ -44,21 +46,35 @@ def initializer(name: str, scale: float) -> Initializer:
 
 
 @builtin("Input")
-def input_node(shape: Sizes, *, sparse: bool = False, dynamic_axis: str = "") -> C.Variable:
-    if dynamic_axis:
-        raise Mistake(Code.UNSUPPORTED, "`dynamicAxis` is for sequences, which are not supported")
-    return C.input_variable(shape, is_sparse=sparse)
+def input_node(
+    shape: Sizes, context: BuildContext, *, sparse: bool = False, dynamic_axis: Value = ""
+) -> C.Variable:
+    if not isinstance(dynamic_axis, C.Axis) and dynamic_axis != "":
+        raise Mistake(Code.TYPE, "`dynamicAxis` must be an axis", "make one, as in `time = DynamicAxis ()`")
+    if not context.has_sequences:
+        return C.input_variable(shape, is_sparse=sparse)
+    return C.sequence.input_variable(
+        shape, is_sparse=sparse, sequence_axis=dynamic_axis or C.Axis.default_dynamic_axis()
+    )
 
 
 @builtin("SparseInput")
-def sparse_input(shape: Sizes) -> C.Variable:
-    return input_node(shape, sparse=True)
+def sparse_input(shape: Sizes, context: BuildContext, *, dynamic_axis: Value = "") -> C.Variable:
+    return input_node(shape, context, sparse=True, dynamic_axis=dynamic_axis)
 
 
 @builtin("ImageInput")
-def image_input(width: int, height: int, channels: int, *, image_layout: str = "CHW") -> C.Variable:
+def image_input(
+    width: int,
+    height: int,
+    channels: int,
+    context: BuildContext,
+    *,
+    image_layout: str = "CHW",
+    dynamic_axis: Value = "",
+) -> C.Variable:
     check_layout(image_layout)
-    return input_node((channels, height, width))
+    return input_node((channels, height, width), context, dynamic_axis=dynamic_axis)
 
 
 def check_layout(image_layout: str) -> None:
@@ -144,6 +160,18 @@ def constant(value: float, *, rows: Sizes = (1,), cols: Sizes = (1,)) -> C.Varia
 @builtin("ConstantTensor")
 def constant_tensor(value: float, shape: Sizes) -> C.Variable:
     return C.Constant(value, shape)
+
+
+@builtin("BS.Constants.OnesTensor")
+def ones(shape: Sizes) -> C.Variable:
+    return constant_tensor(1, shape)
+
+
+def _like(number: float, x: C.Variable) -> C.Variable:
+    return C.reconcile_dynamic_axes(number, x)
+
+
+BUILTINS.update({"BS.Constants.ZeroesLike": partial(_like, 0), "BS.Constants.OnesLike": partial(_like, 1)})
 
 
 @builtin("ConstantFromString")

@@ -84,8 +84,6 @@ class Corpus:
     keys: Array
     """The identifier of each sequence."""
     notes: tuple[str, ...] = ()
-    first_long_sequence: int | None = None
-    """The line on which the first sequence of several samples starts, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +129,7 @@ class CTFDeserializer(Deserializer):
             for name, stream in wanted.items()
             for x in [content.streams[stream]]
         )
-        return Corpus(path.name, streams, content.ids, content.notes, content.first_long_sequence)
+        return Corpus(path.name, streams, content.ids, content.notes)
 
 
 class ImageDeserializer(Deserializer):
