@@ -15,6 +15,7 @@ import numpy as np
 from netsharp import nn
 from netsharp.api.interface import is_path, refuse_options_of_files
 from netsharp.api.outputs import MODEL_SUFFIX
+from netsharp.backends.ragged import is_ragged
 from netsharp.data import Dataset, columns_for, read_dataset
 from netsharp.data.formats.arrays import array_names, refuse_column_options
 from netsharp.data.header import column_names
@@ -153,7 +154,7 @@ def _series_in(X: Any, y: Any, reading: Reading) -> Dataset | None:
 
 def _are_tensors(X: Any) -> bool:
     """Whether a module is to get X as it is. Paths, images and the contents of files may be photos."""
-    if isinstance(X, np.ndarray):
+    if isinstance(X, np.ndarray) and not is_ragged(X):
         return X.dtype.kind in "biuf"
     return are_several(X) or not (is_path(X) or as_photos(X, labelled=False))
 

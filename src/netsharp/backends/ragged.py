@@ -50,6 +50,10 @@ class Ragged:
         return (len(self), STEPS, *self.values.shape[1:])
 
     @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
     def dtype(self) -> Any:
         return self.values.dtype
 
@@ -122,6 +126,14 @@ def as_ragged(given: Any, lengths_name: str, what: str) -> Ragged:
             )
         rows.append(row)
     return Ragged.of(rows, lengths_name)
+
+
+def concatenated(parts: Sequence[Any]) -> Any:
+    """The rows of several arrays, or of several ragged ones, in turn."""
+    if not isinstance(parts[0], Ragged):
+        return np.concatenate(parts)
+    values, lengths = np.concatenate([x.values for x in parts]), np.concatenate([x.lengths for x in parts])
+    return Ragged(values, lengths, parts[0].lengths_name)
 
 
 def lengths_name(name: str) -> str:

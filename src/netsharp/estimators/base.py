@@ -53,9 +53,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """Write a model file, for `netsharp.load` and the command line."""
         self._fitted().save(path)
 
-    def export(self, path: str | os.PathLike[str], target: str | None = None) -> tuple[str, ...]:
+    def export(
+        self, path: str | os.PathLike[str], target: str | None = None, max_length: int | None = None
+    ) -> tuple[str, ...]:
         """Write the model in the form that the suffix stands for, as `Model.export` does."""
-        return self._fitted().export(path, target)
+        return self._fitted().export(path, target, max_length)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

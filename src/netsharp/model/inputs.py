@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from netsharp.backends.ragged import is_ragged
 from netsharp.data import Dataset, ReadOptions
 from netsharp.data.columns.codes import recoded
 from netsharp.data.columns.heuristics import is_id_name
@@ -81,7 +82,7 @@ def as_real(dataset: Dataset, names: Collection[str]) -> Dataset:
     A lone matrix becomes an ordinary table, which training then scales.
     """
     (first, *others) = dataset.tensors.values()
-    if names and not others and first.ndim == 2:
+    if names and not others and isinstance(first, np.ndarray) and first.ndim == 2:
         table = as_dataset(first)
         return replace(dataset, features=table.features, columns=table.columns, tensors={})
     return replace(dataset, tensors={**dataset.tensors, **{x: dataset.tensors[x].astype("f") for x in names}})
@@ -89,7 +90,7 @@ def as_real(dataset: Dataset, names: Collection[str]) -> Dataset:
 
 def _is_table(X: Any) -> bool:
     """Whether X is a table even for a network that takes tensors. Integers are not, since they may index."""
-    if are_several(X):
+    if are_several(X) or is_ragged(X):
         return False
     if isinstance(X, Dataset) or hasattr(X, "columns") or hasattr(X, "tocsr") or column_names(X):
         return True

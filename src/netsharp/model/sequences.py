@@ -23,7 +23,7 @@ from netsharp.model.schema import Schema
 from netsharp.options import CPU
 from netsharp.wording import quoted
 
-_SMALLEST_SIZE = 8
+_SMALLEST_SIZE = 16
 _USUAL_LIMIT = 4096
 _ROOM = 4
 """A model takes rows this many times as long as the longest that it has seen, if that is above the usual."""

@@ -9,26 +9,30 @@ from typing import Any
 
 import numpy as np
 
+from netsharp.backends.ragged import Ragged
 from netsharp.data import Dataset, ReadOptions, columns_for, read_blocks, read_dataset
 from netsharp.data.dataset import TensorSpec
-from netsharp.data.formats.arrays import array_names, read_arrays, refuse_column_options
+from netsharp.data.formats.arrays import array_header, array_names, read_arrays, refuse_column_options
 from netsharp.data.formats.ts import is_ts, read_ts
 from netsharp.data.header import column_names
 from netsharp.data.photos import as_photos, find_photos, holds_photos
 from netsharp.data.photos.formats import FORMAT_NAMES
 from netsharp.data.schema import ImageFormat
 from netsharp.errors import NetsharpError, Option
+from netsharp.graph import Array, Shape
+from netsharp.graph.padding import STEPS
 from netsharp.model.inputs import as_dataset, for_model, for_schema
 from netsharp.model.labels import checked_labels
 from netsharp.model.schema import Schema
 from netsharp.model.tensors import as_tensors
 from netsharp.options import Reading, check_keywords, picked
-from netsharp.wording import counted, listed
+from netsharp.wording import counted, listed, printable
 
 _NO_PHOTOS = (
     "a CNTK model doesn't say how its pixels were ordered and scaled, so it takes photos only after "
     "`netsharp import OLD -o NEW.netsharp --channels rgb|bgr|grey --scale X`"
 )
+_LENGTHS = "_lengths"
 _ONLY_FOR_FILES = ("separator", "header", "sheet", "encoding")
 _READING_OPTIONS = ("ignore", "decimal", "date_order", *_ONLY_FOR_FILES)
 """A model knows its columns' kinds, so these and `label` are all that a file can need."""
@@ -128,6 +132,7 @@ def read_tensors(path: Path, specs: Sequence[TensorSpec] | None = None, labelled
     """Read a NumPy file that holds each input under its name, and the labels as `y`. A lone input may be `X`.
 
     Without `specs`, every array but the labels is an input. With them, other arrays are left unread.
+    An input `X` is a sequence if there is also `X_lengths`: see `_sequences`.
     """
     if is_ts(path):
         rows, labels, _ = read_ts(path, labelled)
@@ -136,7 +141,12 @@ def read_tensors(path: Path, specs: Sequence[TensorSpec] | None = None, labelled
         raise NetsharpError(f"{path.name} is not a NumPy .npz or .npy file, nor a .ts file")
     if specs:  # as for a table, they may be spelled x and Y
         present += [name for name in "Xy" if name.swapcase() in present and name not in present]
-    names = [spec.name for spec in specs] if specs else [name for name in present if name != "y"] or ["X"]
+    lengths = {name + _LENGTHS for name in present} & set(present) - {spec.name for spec in specs or ()}
+    names = (
+        [spec.name for spec in specs]
+        if specs
+        else [x for x in present if x != "y" and x not in lengths] or ["X"]
+    )
     is_lone = len(names) == 1 and "X" in present and (not specs or names[0] not in present)
     needed = [*names, *["y"] * labelled]
     stored = ["X", *needed[1:]] if is_lone else needed
@@ -145,10 +155,44 @@ def read_tensors(path: Path, specs: Sequence[TensorSpec] | None = None, labelled
             f"{path.name} must have the arrays {listed(needed)}, but has {listed(present)}; "
             "save them with numpy.savez(file, **arrays)"
         )
-    arrays = read_arrays(path, stored)
+    sequences = [name for name in stored if name + _LENGTHS in lengths]
+    arrays: dict[str, Any] = read_arrays(path, [*stored, *(name + _LENGTHS for name in sequences)])
+    arrays |= {name: _sequences(arrays[name], arrays[name + _LENGTHS], name, path) for name in sequences}
     inputs = arrays["X"] if is_lone else {name: arrays[name] for name in names}
     dataset = Dataset.of_tensors(as_tensors(inputs, specs, path.name), path.name)
     return replace(dataset, labels=checked_labels(arrays["y"], dataset.rows)) if labelled else dataset
+
+
+def stored_row_shape(path: Path, name: str) -> Shape:
+    """The shape of a row of an input in a NumPy file, without reading its values."""
+    shape = array_header(path, name)[0]
+    if name + _LENGTHS not in array_names(path):
+        return shape[1:]
+    lengths = read_arrays(path, [name + _LENGTHS])[name + _LENGTHS]
+    return (STEPS, *shape[1 if _are_joined(shape, lengths) else 2 :])
+
+
+def _are_joined(shape: Shape, lengths: Array) -> bool:
+    return lengths.dtype.kind in "iu" and shape[:1] == (lengths.sum(),)
+
+
+def _sequences(values: Array, lengths: Array, name: str, path: Path) -> Ragged:
+    """The values are the steps of all the rows in turn, or else the rows padded at their ends."""
+    what = f"{path.name}'s {printable(name + _LENGTHS)}"
+    if lengths.ndim != 1 or lengths.dtype.kind not in "iu":
+        raise NetsharpError(f"{what} must be a list of integers, with each row's number of steps")
+    is_padded = values.ndim > 1 and len(values) == len(lengths) and not _are_joined(values.shape, lengths)
+    most = values.shape[int(is_padded)]
+    for row in np.flatnonzero((lengths < 1) | (lengths > most))[:1]:
+        raise NetsharpError(f"{what}[{row}] is {lengths[row]:,}, but a row must have 1 to {most:,} steps")
+    if is_padded:
+        values = values[np.arange(most) < lengths[:, None]]
+    elif not _are_joined(values.shape, lengths):
+        raise NetsharpError(
+            f"{what} has {counted(len(lengths), 'row')} with {lengths.sum():,} steps in all, but "
+            f"{printable(name)} is of shape {list(values.shape)}; concatenate or pad the rows"
+        )
+    return Ragged(values, lengths.astype(np.int32), "")
 
 
 def photo_dataset(

@@ -61,6 +61,8 @@ def as_tensors(X: Any, specs: Sequence[TensorSpec] | None = None, origin: str = 
 
 def _input(value: Any, spec: TensorSpec | None, what: str, name: str) -> Array | Ragged:
     if not (spec.lengths if spec else is_ragged(value)):
+        if isinstance(value, Ragged):  # they suit a model of one length if they all have it
+            value = list(value)
         return _converted(value, spec, what)
     if spec and not isinstance(value, Ragged) and not len(value if hasattr(value, "__len__") else [0]):
         value = np.zeros((0, *spec.sized(1).shape), spec.dtype)

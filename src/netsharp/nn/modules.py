@@ -50,13 +50,16 @@ class Module:
         tracer.open_calls.pop()
         return result
 
-    def trace_modes(self, tracer: Tracer, *inputs: Node) -> Any:
+    def trace_modes(self, tracer: Tracer, *inputs: Node, **named: Node) -> Any:
         """Trace it for training and for prediction, and give one graph that holds both.
 
         While the module is in training mode, any part of it that is not, such as a frozen norm, stays so.
         """
-        training = iter(found(tracer.trace(self, *inputs, training=None if self._training else True), Node))
-        predicting = tracer.trace(self, *inputs, training=False)
+
+        def traced(training: bool | None) -> Any:
+            return tracer.trace(lambda args, kwargs: self(*args, **kwargs), inputs, named, training=training)
+
+        training, predicting = iter(found(traced(None if self._training else True), Node)), traced(False)
         return mapped(lambda node: g.when_training(next(training), node), predicting, Node)
 
     # Members

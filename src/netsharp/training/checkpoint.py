@@ -70,15 +70,18 @@ class Run:
 
     def could_be(self, fresh: "Run", rows: int) -> bool:
         """Whether a stored run takes and gives what a fresh one does, and stopped where one could have."""
-        recipe, each = self.recipe, self.recipe.steps_per_epoch
         given = {x.op for x in fresh.step.inputs.values()} | {g.batch_input(ROW_NUMBERS, (), "int32").op}
         mine, other = ({name: (y.shape, y.dtype) for name, y in x.outputs.items()} for x in (self, fresh))
         return (
             given.issuperset(x.op for x in Program(self.outputs, self.step.updates).inputs.values())
             and mine == other
-            and recipe.steps == count_steps(recipe.epochs, rows, recipe.batch_size)
-            and 0 <= self.steps_taken - each * len(self.history.epochs) <= each
+            and self.has_stopped_soundly(rows)
         )
+
+    def has_stopped_soundly(self, rows: int) -> bool:
+        recipe, each = self.recipe, self.recipe.steps_per_epoch
+        is_in_epoch = 0 <= self.steps_taken - each * len(self.history.epochs) <= each
+        return is_in_epoch and recipe.steps == count_steps(recipe.epochs, rows, recipe.batch_size)
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from netsharp.graph.leaves import Input, State, named_leaves
 from netsharp.graph.modes import WhenTraining
 from netsharp.graph.node import rewrite
 from netsharp.graph.random import SEED
-from netsharp.model import Model
+from netsharp.model import Model, Schema
 from netsharp.model.indices import bad_index_count
 from netsharp.model.runners import runner_for
 from netsharp.model.scaling import FILLS
@@ -63,6 +63,7 @@ class Continuation:
 
     def learn(self, dataset: Dataset, settings: Settings, sample_weight: Any = None) -> float:
         """Makes one pass over rows that have the model's columns, and returns their mean loss."""
+        refuse_sequences(self.model.schema)
         if not self._is_same_network:
             raise NetsharpError("this model was resumed from another release's network; fit it afresh first")
         if not dataset.rows:
@@ -157,6 +158,14 @@ class Continuation:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_runner": None}
+
+
+def refuse_sequences(schema: Schema) -> None:
+    if any(x.lengths for x in schema.inputs):
+        raise NetsharpError(
+            "partial_fit cannot take rows that differ in length; use fit, or give a module one batch at a "
+            "time with ns.Trainer's step"
+        )
 
 
 def _filling_gaps(losses: Node) -> Node:

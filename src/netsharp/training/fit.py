@@ -11,13 +11,13 @@ from netsharp.backends.devices import check_device
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
 from netsharp.errors import NetsharpError
-from netsharp.graph import Array, Node
-from netsharp.model import Model
-from netsharp.model.predictor import Predictor
+from netsharp.graph import Node
+from netsharp.model import Model, Schema
+from netsharp.model.sequences import predictor_for
 from netsharp.options import Label, Settings
 from netsharp.training.checkpoint import Checkpoint, Run, read_checkpoint, write_checkpoint
 from netsharp.training.checkpointer import Checkpointer
-from netsharp.training.continuation import Continuation
+from netsharp.training.continuation import Continuation, refuse_sequences
 from netsharp.training.designers import Net
 from netsharp.training.distributed import agreed_start, check_agreement
 from netsharp.training.driver import DivergenceError
@@ -25,11 +25,11 @@ from netsharp.training.job import Job, identity_of
 from netsharp.training.loop import Loop
 from netsharp.training.plan import plan_for, with_circumstances
 from netsharp.training.problem.preparation import Preparation
-from netsharp.training.problem.problem import Problem, stream
+from netsharp.training.problem.problem import Problem
 from netsharp.training.progress import Observer, Plan
-from netsharp.training.recipes.design import Design, DesignStep
-from netsharp.training.recipes.initialisation import initial_state
+from netsharp.training.recipes.design import Design
 from netsharp.training.result import TrainingResult
+from netsharp.training.start import Start
 from netsharp.training.validation import Scorer
 
 
@@ -53,6 +53,8 @@ def train(
     problem, design = _designed(job, observer, read)
     if not design.recipe.epochs:
         return _solved(problem, design, observer)
+    if design.network_at and settings.ranks.count > 1:
+        raise NetsharpError("several ranks cannot share rows that differ in length; train in one process")
     ranks, identity = settings.ranks, cache(partial(identity_of, job, problem, design))
     checkpointer = Checkpointer(settings.checkpoint, identity, settings.checkpoint_seconds, ranks)
     if ranks.count > 1:
@@ -62,22 +64,27 @@ def train(
     if saved and not saved.run.preparation.is_that_of(problem):
         _require_sound(saved.run.preparation.suits(problem), settings)
         problem, design = replace(job, earlier=saved.run.preparation).designed()
-    design_step, arrays = _untrained(problem, design)
-    if ranks.count > 1:
-        arrays = agreed_start(ranks, arrays)
-    preparation = Preparation(problem.schema, problem.validation_rows)
-    state, source = design_step.state(arrays), design.network.source
-    run = Run(_answers(design), design_step.program, state, design.recipe, preparation, source=source)
-    if saved:
+    start = Start.of(problem, design)
+    arrays = agreed_start(ranks, start.arrays) if ranks.count > 1 else start.arrays
+    preparation = Preparation(start.schema, problem.validation_rows)
+    state, source = start.step.state(arrays), design.network.source
+    run = Run(start.outputs, start.step.program, state, design.recipe, preparation, source=source)
+    if saved and start.steps_by_size:
+        # The file has only one of the steps, so its state goes on in the fresh ones.
+        _require_sound(saved.run.step.updates.keys() == run.step.updates.keys(), settings)
+        state |= {name: saved.run.state[name] for name in map(g.name_of, run.step.updates)}
+        run = replace(run, state=state, history=saved.run.history)
+        _require_sound(run.has_stopped_soundly(len(problem.training_rows)), settings)
+    elif saved:
         _require_sound(saved.run.could_be(run, len(problem.training_rows)), settings)
         run = saved.run
     plan = plan_for(problem, design)
     if observer:
         observer.planned(with_circumstances(plan, settings, run))
 
-    model = _model(problem, design, run.outputs, run.state)
+    model = _model(problem, design, start.schema, run.outputs, run.state)
     scorer = Scorer(model.predictor, problem.dataset.inputs, problem.targets, problem.row_weights)
-    loop, history = Loop(run, problem, design.objective, scorer, observer), run.history
+    loop, history = Loop(run, problem, design.objective, scorer, observer, start.steps_by_size), run.history
     with checkpointer.writing(lambda *file: write_checkpoint(loop.now(), *file)):
         try:
             loop.finish(checkpointer)
@@ -92,7 +99,7 @@ def train(
         if settings.save_to and ranks.is_first:
             checkpointer.finish(partial(model.save, settings.save_to))
 
-    continuation = Continuation(model, design_step, arrays, plan.learning_rate, is_trained=True)
+    continuation = Continuation(model, start.step, arrays, plan.learning_rate, is_trained=True)
     rows, epochs = (problem.training_rows, problem.validation_rows), tuple(history.epochs)
     return TrainingResult(
         model, plan, *rows, scorer.evaluate, problem, epochs, history.best_epoch, continuation
@@ -101,18 +108,14 @@ def train(
 
 def _solved(problem: Problem, design: Design, observer: Observer | None) -> TrainingResult:
     """The result of a design whose first weights are already its last."""
-    settings, plan, (design_step, arrays) = (
-        problem.settings,
-        plan_for(problem, design),
-        _untrained(problem, design),
-    )
+    settings, plan, start = problem.settings, plan_for(problem, design), Start.of(problem, design)
     if observer:
         observer.planned(plan)
-    model = _model(problem, design, _answers(design), arrays)
+    model = _model(problem, design, start.schema, start.outputs, start.arrays)
     if settings.save_to and settings.ranks.is_first:
         model.save(settings.save_to)
     evaluate = Scorer(model.predictor, problem.dataset.inputs, problem.targets, None).evaluate
-    continuation = Continuation(model, design_step, arrays, plan.learning_rate, is_trained=True)
+    continuation = Continuation(model, start.step, start.arrays, plan.learning_rate, is_trained=True)
     rows = problem.training_rows, problem.validation_rows
     left_out = None if len(problem.validation_rows) else design.left_out
     return TrainingResult(model, plan, *rows, evaluate, problem, (), 0, continuation, left_out=left_out)
@@ -124,9 +127,10 @@ def begin(
     """Makes an untrained model for `partial_fit`, with the scaling and categories of these first rows."""
     settings = replace(settings, validation_fraction=0, early_stopping=False, class_weight=None)
     problem, design = Job(dataset, net, settings, classes=classes, is_partial=True).designed()
-    plan, (design_step, arrays) = plan_for(problem, design), _untrained(problem, design)
-    model = _model(problem, design, _answers(design), arrays)
-    return model, plan, Continuation(model, design_step, arrays, plan.learning_rate, is_trained=False)
+    refuse_sequences(problem.schema)
+    plan, start = plan_for(problem, design), Start.of(problem, design)
+    model = _model(problem, design, start.schema, start.outputs, start.arrays)
+    return model, plan, Continuation(model, start.step, start.arrays, plan.learning_rate, is_trained=False)
 
 
 def _designed(
@@ -154,17 +158,8 @@ def _require_sound(is_sound: bool, settings: Settings) -> None:
         raise NetsharpError(f"{path} is damaged: its training step doesn't suit its data; delete it")
 
 
-def _untrained(problem: Problem, design: Design) -> tuple[DesignStep, dict[str, Array]]:
-    rng = stream(problem.settings, "start")
-    arrays = {**initial_state(design.network, rng, design.init_diameter), **design.objective.arrays}
-    return DesignStep.of(design, problem.row_weights is not None, problem.settings.seed), arrays
-
-
-def _answers(design: Design) -> dict[str, Node]:
-    outputs = design.objective.outputs
-    return dict(zip(outputs, g.for_prediction(list(outputs.values())), strict=True))
-
-
-def _model(problem: Problem, design: Design, outputs: Mapping[str, Node], state: Mapping[str, Any]) -> Model:
-    predictor = Predictor(outputs, state, problem.settings.threads, problem.settings.device)
-    return Model(problem.schema, predictor, design.network.source)
+def _model(
+    problem: Problem, design: Design, schema: Schema, outputs: Mapping[str, Node], state: Mapping[str, Any]
+) -> Model:
+    predictor = predictor_for(schema, outputs, state, problem.settings.threads, problem.settings.device)
+    return Model(schema, predictor, design.network.source)

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import count, islice
 
 from netsharp import graph as g
+from netsharp.backends.devices import runner_on
+from netsharp.backends.runner import Runner
 from netsharp.errors import NetsharpError
-from netsharp.graph import Array
+from netsharp.graph import Array, Program
 from netsharp.model.runners import runner_for
+from netsharp.training.buckets import BucketRunner, in_buckets
 from netsharp.training.checkpoint import Run
 from netsharp.training.checkpointer import Checkpointer
 from netsharp.training.distributed import Share, parallel_runner
@@ -41,7 +44,13 @@ class Loop:
     """Takes a run from its state to its end, and keeps its history up to date."""
 
     def __init__(
-        self, run: Run, problem: Problem, objective: Objective, scorer: Scorer, observer: Observer | None
+        self,
+        run: Run,
+        problem: Problem,
+        objective: Objective,
+        scorer: Scorer,
+        observer: Observer | None,
+        steps_by_size: dict[int, Program],
     ) -> None:
         self.run, self.settings, self.observer = run, problem.settings, observer
         self.rows, self.guessing_loss = problem.training_rows, objective.guessing_loss
@@ -53,7 +62,10 @@ class Loop:
 
         settings, held_out, size = problem.settings, problem.validation_rows, run.recipe.batch_size
         inputs = inputs_for(run.step, problem.dataset, objective.targets, problem.row_weights)
-        if settings.ranks.count == 1:
+        if steps_by_size:
+            make = partial(runner_on, settings.device, batch_size=size, threads=settings.threads, sample={})
+            runner: Runner = BucketRunner(steps_by_size, run.state, size, make)
+        elif settings.ranks.count == 1:
             runner = runner_for(run.step, run.state, size, settings.threads, inputs, settings.device, True)
         else:
             share = Share.of(problem.dataset.rows, settings.ranks)
@@ -104,7 +116,8 @@ class Loop:
 
         def passes(number: int) -> list[Pass]:
             self.runner.write({PEAK_RATE: next(rates)})
-            return [Pass(self.runner, self.inputs, next(orders))]
+            order = in_buckets(self.runner, self.inputs, next(orders), self.settings.shuffle)
+            return [Pass(self.runner, self.inputs, order)]
 
         progress = self.observer.progressed if self.observer else None
         driver = Driver(start=self.run.position(len(self.rows)), between_steps=checkpointer.between_steps)

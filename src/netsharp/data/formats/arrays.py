@@ -174,6 +174,8 @@ def _npy_array(stream: IO[bytes], name: str, kinds: str, path: Path, origin: str
     if dtype.kind not in kinds:
         found = "Python objects, which are unsafe to load" if dtype.hasobject else f"{dtype} values"
         fix = "y.astype(str)" if name == "y" else f'{printable(name)}.astype("float32")'
+        if dtype.hasobject and name != "y":
+            fix += f" (or join rows of different lengths, and add the array {printable(name)}_lengths)"
         raise NetsharpError(f"{origin} holds {found}; convert it with {fix} and save it again")
     values = _values(stream, shape, dtype, path.stat().st_size, origin)
     values = values.reshape(shape, order="F" if by_columns else "C")

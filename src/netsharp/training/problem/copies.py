@@ -5,8 +5,11 @@ values, separate examples coincide, and will again in new data. A model must lea
 those rows are split like any others.
 """
 
+import zlib
+
 import numpy as np
 
+from netsharp.backends.ragged import Ragged
 from netsharp.data import Dataset
 from netsharp.data.columns.codes import apply_codes
 from netsharp.data.dataset import Features, dense_rows, is_sparse
@@ -74,8 +77,16 @@ def _as_table(dataset: Dataset) -> Dataset:
     """The values of any tensors become a row's features."""
     if not dataset.tensors:
         return dataset
-    parts = [array.reshape(dataset.rows, -1) for array in dataset.tensors.values()]
+    parts = [
+        _checksums(x) if isinstance(x, Ragged) else x.reshape(len(x), -1) for x in dataset.tensors.values()
+    ]
     return Dataset(parts[0] if len(parts) == 1 else np.concatenate(parts, 1, dtype=np.float32))
+
+
+def _checksums(rows: Ragged) -> Array:
+    """Three columns that stand for each sequence. They are fractions, which don't coincide by chance."""
+    sums = np.array([zlib.crc32(row.data) for row in rows], np.int64)
+    return np.stack([sums >> 16, sums & 0xFFFF, rows.lengths], 1).astype(np.float32) + 0.5
 
 
 def _masking_single_categories(dataset: Dataset) -> dict[int, Array]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from netsharp.backends.ragged import concatenated
 from netsharp.data import Dataset
 from netsharp.data.dataset import SplitKey, is_sparse
 from netsharp.data.spool import stacked
@@ -103,7 +104,7 @@ def with_validation(
         features = sparse.vstack(list(map(sparse.csr_array, parts)), "csr", np.float32)
     else:
         features = np.concatenate(parts) if dataset.tensors else stacked(parts)
-    tensors = {name: np.concatenate([x, validation.tensors[name]]) for name, x in dataset.tensors.items()}
+    tensors = {name: concatenated([x, validation.tensors[name]]) for name, x in dataset.tensors.items()}
     joined = replace(dataset, features=features, tensors=tensors, labels=None, split_key=None, kept={})
     return joined, replace(targets, values=np.concatenate([targets.values, values])), weights
 

@@ -1,6 +1,6 @@
 """The design for a network that the user wrote: the scaling of its inputs, and a recipe to suit it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
@@ -20,7 +20,13 @@ from netsharp.training.recipes.design import Design
 from netsharp.training.recipes.inputs import used_as_indices
 from netsharp.training.recipes.objectives import objective_for
 from netsharp.training.recipes.recipe import choose_recipe, with_preset
-from netsharp.training.recipes.scaling import keeping_constants, learn_fills, learn_scaling, scale_tensors
+from netsharp.training.recipes.scaling import (
+    keeping_constants,
+    learn_fills,
+    learn_scaling,
+    learn_tensor_scaling,
+    with_scaled_tensors,
+)
 from netsharp.training.recipes.updates import choose_updates
 
 _INDICES = "scaling/is index"
@@ -130,11 +136,14 @@ def design_on_rows(
     return replace(design, facts=facts)
 
 
-def design_on_tensors(bare: Network, problem: Problem, given: GivenWeights) -> Design:
-    """Puts scaling before the real inputs of a network that takes named tensors."""
+def design_on_tensors(
+    bare: Network, problem: Problem, given: GivenWeights, bare_at: Callable[[int], Network] | None = None
+) -> Design:
+    """Puts scaling before the real inputs of a network that takes named tensors. See `Design.network_at`."""
     settings = with_preset(problem.settings)
-    scaled, arrays = scale_tensors(bare, problem, settings.normalizer or "auto")
-    return _design(bare.behind(list(bare.inputs.values()), scaled, arrays), problem, settings, given)
+    arrays = learn_tensor_scaling(bare, problem, settings.normalizer or "auto")
+    design = _design(with_scaled_tensors(bare, arrays), problem, settings, given)
+    return replace(design, network_at=bare_at and (lambda size: with_scaled_tensors(bare_at(size), arrays)))
 
 
 def _design(

@@ -1,7 +1,7 @@
 """A design, which is a network with its loss and the way to train it, and the training step made of it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -47,6 +47,16 @@ class Design:
     warnings: tuple[str, ...] = ()
     as_written: Sequence[Any] = ()
     """What a checkpoint knows a user's network by when it has no script, in a form that `digest` takes."""
+    network_at: Callable[[int], Network] | None = None
+    """If rows differ in length: the network for those padded to so many steps, which masks the padding."""
+
+    def at(self, size: int) -> "Design":
+        """The design for rows that are padded to so many steps."""
+        assert self.network_at
+        network, old = self.network_at(size), self.objective
+        roots = g.substitute([old.row_losses, *old.outputs.values()], {self.network.logits: network.logits})
+        objective = replace(old, row_losses=roots[0], outputs=dict(zip(old.outputs, roots[1:], strict=True)))
+        return replace(self, network=network, objective=objective)
 
 
 _ROW_WEIGHTS = "training/row weights"

@@ -5,7 +5,7 @@ The module gives logits or numbers. Training starts from its weights, and change
 
 import copy
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from math import prod
@@ -15,6 +15,7 @@ import numpy as np
 
 from netsharp import graph as g
 from netsharp import nn
+from netsharp.backends.ragged import Inputs, as_ragged, lengths_in, sharing_lengths
 from netsharp.data import Dataset
 from netsharp.data.dataset import FEATURES, TensorSpec, dense_rows
 from netsharp.errors import NetsharpError, Option
@@ -33,7 +34,9 @@ from netsharp.graph.network import Network
 from netsharp.graph.node import show_shape
 from netsharp.model.inputs import as_real
 from netsharp.model.predictor import is_row_wise
+from netsharp.nn.lengths import LENGTHS, AnyLengthTrace, needs_lengths, open_lengths
 from netsharp.nn.tracing import Tracer
+from netsharp.training.buckets import LEAST_SIZE
 from netsharp.training.problem.one_hot import Expansion
 from netsharp.training.problem.problem import Problem
 from netsharp.training.recipes.custom import (
@@ -53,9 +56,14 @@ def dataset_for_module(module: nn.Module, dataset: Dataset) -> Dataset:
 
     Any others, such as indices, lengths and masks, stay as they are.
     """
+    tensors, first = dataset.tensors, next(iter(dataset.tensors.values()), None)
+    if isinstance(first, np.ndarray) and first.ndim > 1 and needs_lengths(module, len(tensors), tensors):
+        sequences = {k: as_ragged(x, k, k) for k, x in tensors.items() if x.shape[1:2] == first.shape[1:2]}
+        dataset = replace(dataset, tensors=sharing_lengths({**tensors, **sequences}))
     if all(spec.dtype != "int32" for spec in dataset.specs):
         return dataset
-    _, inputs, output = _trace(module, dataset.specs)
+    traced = _Traced(module, dataset.specs)
+    inputs, output = traced.trace(traced.leaves(dataset.tensors))
     names = [g.name_of(x) for x in inputs if x.dtype == "int32" and is_measurement(x, output)]
     return as_real(dataset, names)
 
@@ -70,9 +78,32 @@ def design_from_module(module: nn.Module, problem: Problem) -> Design:
 
 
 def _on_tensors(module: nn.Module, problem: Problem) -> Design:
-    tracer, network = _network(module, problem.schema.inputs, problem)
-    tracer.check(problem.dataset.tensors)
-    return design_on_tensors(network, problem, _given(network))
+    traced, tensors = _Traced(module, problem.schema.inputs), problem.dataset.tensors
+    if not lengths_in(tensors):
+        network = _network(traced, traced.leaves(tensors), problem)
+        traced.tracer.check(tensors)
+        return design_on_tensors(network, problem, _given(network))
+
+    def logits(leaves: dict[str, Node]) -> list[Node]:
+        return [_logits(traced.trace(leaves)[1], problem)[0]]
+
+    graphs = AnyLengthTrace(traced.tracer, logits, tensors)
+    graphs.at(_longest(tensors))
+    graphs.check(tensors)
+    # The layers are read from the graph without its masks, which would look like activations.
+    network = _network(traced, traced.leaves(tensors), problem)
+
+    def network_at(size: int) -> Network:
+        (masked,) = graphs.at(size).roots
+        (output,) = g.substitute([network.output], {network.logits: masked})
+        inputs = {x.name: x.sized(size).node() for x in traced.specs}
+        return replace(network, inputs=inputs, output=output, logits=masked, starts=traced.tracer.arrays())
+
+    return design_on_tensors(network, problem, _given(network), network_at)
+
+
+def _longest(tensors: Inputs) -> int:
+    return max([LEAST_SIZE, *(int(x.max()) for x in lengths_in(tensors).values())])
 
 
 def _on_rows(module: nn.Module, problem: Problem) -> Design:
@@ -81,7 +112,8 @@ def _on_rows(module: nn.Module, problem: Problem) -> Design:
     expansion = Expansion(schema.columns, schema.feature_count)
     shape = schema.image.shape if schema.image else (expansion.width,)
     with explaining_inputs(expansion, problem):
-        tracer, network = _network(module, [TensorSpec(FEATURES, shape)], problem)
+        traced = _Traced(module, [TensorSpec(FEATURES, shape)])
+        tracer, network = traced.tracer, _network(traced, traced.leaves({}), problem)
 
     def unscaled(rows: Array) -> dict[str, Array]:
         values = dense_rows(dataset.features, rows).astype(np.float32)
@@ -105,9 +137,9 @@ def _given(network: Network) -> GivenWeights:
     return GivenWeights(fix_targets=not has_unbounded_logits(network))
 
 
-def _network(module: nn.Module, specs: Sequence[TensorSpec], problem: Problem) -> tuple[Tracer, Network]:
+def _logits(output: Node, problem: Problem) -> tuple[Node, str]:
+    """Returns the output without any last activation, and the activation to train it by."""
     classes = len(problem.schema.classes)
-    tracer, inputs, output = _trace(module, specs)
     check_output(output.shape[1:], classes, 0 if classes else problem.schema.target_count)
     width, ends = prod(output.shape[1:]), _last_operations(output)
     names = {ACTIVATION_NAMES.get(x.op) for x in ends}
@@ -117,7 +149,12 @@ def _network(module: nn.Module, specs: Sequence[TensorSpec], problem: Problem) -
     activation = output_activation(last, width, classes)
     if activation == last:
         (output,) = g.substitute([output], {x: x.operands[0] for x in ends})
-    network = network_from_trace(tracer, inputs, g.reshape(output, (BATCH, width)), activation)
+    return g.reshape(output, (BATCH, width)), activation
+
+
+def _network(traced: "_Traced", leaves: Mapping[str, Node], problem: Problem) -> Network:
+    inputs, output = traced.trace(leaves)
+    network = network_from_trace(traced.tracer, inputs, *_logits(output, problem))
     if not network.roles:
         raise NetsharpError(
             "net has no parameters to learn that its output depends on. Keep layers in attributes or in an "
@@ -129,17 +166,34 @@ def _network(module: nn.Module, specs: Sequence[TensorSpec], problem: Problem) -
             "net mixes the rows of a batch outside training, so a row would have no one answer; "
             "leave out reductions over axis 0, and let batch norm keep its running statistics"
         )
-    return tracer, network
+    return network
 
 
-def _trace(module: nn.Module, specs: Sequence[TensorSpec]) -> tuple[Tracer, list[Node], Node]:
-    """Traces a copy, since `forward` may set attributes. Returns the tracer, the inputs and the output."""
-    module, inputs = copy.deepcopy(module), [spec.node() for spec in specs]
-    tracer, given = Tracer(module.named_tensors()), f"net was given {', '.join(map(str, specs))}"
-    try:
-        output = module.trace_modes(tracer, *_in_order_of_forward(module, inputs))
-    except NetsharpError as error:
-        raise NetsharpError(str(error), f"; {given}") from error
+class _Traced:
+    """Traces a copy of a module, since `forward` may set attributes."""
+
+    def __init__(self, module: nn.Module, specs: Sequence[TensorSpec]) -> None:
+        self._module, self.specs = copy.deepcopy(module), specs
+        self.tracer = Tracer(self._module.named_tensors())
+
+    def leaves(self, tensors: Inputs) -> dict[str, Node]:
+        """The graph's inputs, with sequences as long as the longest in these tensors."""
+        lengths = {name: g.batch_input(name, (), "int32") for name in lengths_in(tensors)}
+        return {x.name: x.sized(_longest(tensors)).node() for x in self.specs} | lengths
+
+    def trace(self, leaves: Mapping[str, Node]) -> tuple[list[Node], Node]:
+        """Returns the inputs and the output."""
+        module, inputs = self._module, [leaves[x.name] for x in self.specs]
+        lengths = [leaves[x.lengths] for x in self.specs if x.lengths]
+        named = {LENGTHS: lengths[0]} if lengths and open_lengths(module, len(inputs), ()) else {}
+        try:
+            output = module.trace_modes(self.tracer, *_in_order_of_forward(module, inputs, named), **named)
+        except NetsharpError as error:
+            raise NetsharpError(str(error), f"; net was given {', '.join(map(str, self.specs))}") from error
+        return inputs, _checked_output(output)
+
+
+def _checked_output(output: Any) -> Node:
     if not (isinstance(output, Node) and output.dtype == "float32" and _is_by_row(output)):
         is_tensor = isinstance(output, Node)
         found = f"{output.dtype} {show_shape(output.shape)}" if is_tensor else f"a {type(output).__name__}"
@@ -147,14 +201,16 @@ def _trace(module: nn.Module, specs: Sequence[TensorSpec]) -> tuple[Tracer, list
             f"net must give one tensor of logits or numbers, as [batch, outputs], but it gives {found}; "
             "ns.Trainer trains any module on any loss"
         )
-    return tracer, inputs, output
+    return output
 
 
 def _is_by_row(output: Node) -> bool:
     return output.shape[:1] == (BATCH,) and all(size > 0 for size in output.shape[1:])
 
 
-def _in_order_of_forward(module: nn.Module, inputs: Sequence[Node]) -> Sequence[Node]:
+def _in_order_of_forward(
+    module: nn.Module, inputs: Sequence[Node], keywords: Mapping[str, Node]
+) -> Sequence[Node]:
     """Inputs that are named after the arguments of `forward` go by name, and others by position."""
     if not hasattr(module, "forward"):
         return inputs  # calling it gives the error
@@ -164,7 +220,8 @@ def _in_order_of_forward(module: nn.Module, inputs: Sequence[Node]) -> Sequence[
         return [named[name] for name in names]
     with suppress(TypeError):
         if all(x == name or x not in signature.parameters for x, name in zip(named, names, strict=False)):
-            return signature.bind(*inputs).args
+            signature.bind(*inputs, **keywords)
+            return inputs
     raise NetsharpError(f"net's forward takes ({', '.join(signature.parameters)})")
 
 

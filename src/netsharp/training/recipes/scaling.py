@@ -1,11 +1,12 @@
 """The normalizers, which learn how to bring features to a common size, and the values that fill gaps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from netsharp import graph as g
+from netsharp.backends.ragged import Ragged, padded_batch
 from netsharp.data.dataset import Features, dense_rows, is_sparse
 from netsharp.data.schema import Ranges
 from netsharp.errors import NetsharpError, Option
@@ -150,8 +151,8 @@ def _edges(ordered: Array) -> Array:
     return np.asarray(np.where((below < halfway) & (halfway < above), halfway, below))
 
 
-def scale_tensors(network: Network, problem: Problem, normalizer: str) -> tuple[list[Node], dict[str, Array]]:
-    """Returns the network's inputs scaled, and the arrays that do it.
+def learn_tensor_scaling(network: Network, problem: Problem, normalizer: str) -> dict[str, Array]:
+    """Returns the arrays for `with_scaled_tensors`.
 
     Each channel has one scale, so that a weight which is shared along an axis meets values of one meaning.
     Integers are left as they are, and so are real numbers that index or that are all 0 or 1, as in a mask.
@@ -161,30 +162,47 @@ def scale_tensors(network: Network, problem: Problem, normalizer: str) -> tuple[
         raise NetsharpError(
             Option("normalizer", "binning"), " is for tables; choose another for these arrays"
         )
-    indexing, scaled, arrays = set(g.walk(indices_in(network))), [], dict[str, Array]()
-    sample = {name: values[sample_rows(problem)] for name, values in problem.dataset.tensors.items()}
+    indexing, arrays, tensors = set(g.walk(indices_in(network))), dict[str, Array](), problem.dataset.tensors
+    size = max(
+        (network.inputs[name].shape[1] for name, x in tensors.items() if isinstance(x, Ragged)), default=0
+    )
+    sample = padded_batch(tensors, size, sample_rows(problem))
     for name, x in network.inputs.items():
-        values = problem.dataset.tensors[name]
-        is_kept = x.dtype != "float32" or x in indexing or normalizer == "none" or _is_mask(values, problem)
+        values, rows = tensors[name], problem.training_rows
+        if is_sequence := isinstance(values, Ragged):  # each step counts as a row, and padding not at all
+            is_training = np.isin(np.arange(len(values)), rows).repeat(values.lengths)
+            values, rows = values.values, np.flatnonzero(is_training)
+        is_kept = x.dtype != "float32" or x in indexing or normalizer == "none" or _is_mask(values, rows)
         if is_kept or (normalizer == "auto" and scales_itself(network, x, sample)):
-            scaled.append(x)
             continue
-        scaling = _by_channel(values, input_channel_axes(network, x), problem, normalizer)
+        axes = [axis - is_sequence for axis in input_channel_axes(network, x) if axis > is_sequence]
+        scaling = _by_channel(values, axes, rows, problem, normalizer)
+        arrays |= {f"{OFFSET}/{name}": scaling.offset, f"{FACTOR}/{name}": scaling.factor}
+    return arrays
+
+
+def with_scaled_tensors(network: Network, arrays: Mapping[str, Array]) -> Network:
+    def scaled(name: str, x: Node) -> Node:
         offset, factor = f"{OFFSET}/{name}", f"{FACTOR}/{name}"
-        arrays |= {offset: scaling.offset, factor: scaling.factor}
-        scaled.append((x - g.state(offset, scaling.offset.shape)) * g.state(factor, scaling.factor.shape))
-    return scaled, arrays
+        if offset not in arrays:
+            return x
+        return (x - g.state(offset, arrays[offset].shape)) * g.state(factor, arrays[factor].shape)
+
+    inputs = network.inputs
+    return network.behind(list(inputs.values()), list(map(scaled, inputs, inputs.values())), arrays)
 
 
-def _is_mask(values: Array, problem: Problem) -> bool:
+def _is_mask(values: Array, rows: Array) -> bool:
     is_binary = ((values == 0) | (values == 1)).reshape(len(values), -1).all(1)
-    return bool(is_binary[problem.training_rows].all())
+    return bool(is_binary[rows].all())
 
 
-def _by_channel(values: Array, axes: Sequence[int], problem: Problem, normalizer: str) -> Scaling:
+def _by_channel(
+    values: Array, axes: Sequence[int], rows: Array, problem: Problem, normalizer: str
+) -> Scaling:
     """Learns a scaling whose arrays lie along these axes, and broadcast along the others."""
     shape = [size if axis in axes else 1 for axis, size in enumerate(values.shape)][1:]
-    rows, others = problem.training_rows, tuple(axis for axis in range(values.ndim) if axis not in axes)
+    others = tuple(axis for axis in range(values.ndim) if axis not in axes)
     is_training = np.isin(np.arange(len(values)), rows).reshape(-1, *[1] * len(shape))
     low = values.min(others, initial=np.inf, where=is_training).astype(np.float64).ravel()
     high = values.max(others, initial=-np.inf, where=is_training).astype(np.float64).ravel()
