@@ -42,13 +42,13 @@ class Buffer:
     """The logical axis that each of those is."""
     places: int = 1
     """The number of steps' values that it holds, if a loop writes it."""
-    has_two_writers: bool = False
-    """Whether one nest gives it first values and another goes on from those, as with a loop's state."""
+    has_many_writers: bool = False
+    """Whether nests write it in pieces, or one goes on from another's values, as with a loop's state."""
 
     @property
     def is_temporary(self) -> bool:
         """Whether it is scratch that one nest fills, which may therefore run earlier, or in every part."""
-        return self.space == "scratch" and not self.has_two_writers
+        return self.space == "scratch" and not self.has_many_writers
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,7 +219,7 @@ class Nest:
     @property
     def adds_to(self) -> list[Load]:
         """The places where it goes on from another nest's values, and so reads too."""
-        return [place for place in self.writes() if self.scatters and place.buffer.has_two_writers]
+        return [place for place in self.writes() if self.scatters and place.buffer.has_many_writers]
 
     @property
     def repeats(self) -> int:

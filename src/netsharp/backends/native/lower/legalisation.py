@@ -33,6 +33,12 @@ class Contraction(MatMul, abstract=True):
         return a.shape[:-k] + b.shape[-n:], a.dtype
 
 
+def is_stack(product: Node) -> bool:
+    """Whether a matrix product is one of many, each with operands of its own, as attention's are."""
+    rows, _, columns = product.op.ranks if isinstance(product.op, Contraction) else (1, 1, 1)
+    return len(product.shape) > rows + columns
+
+
 def split_merged_axes(roots: Sequence[Node]) -> list[Node]:
     """The same graph, with [batch, time] wherever it had an axis of `BATCH * time`."""
     new: dict[Node, Node] = {}

@@ -23,11 +23,11 @@ class _Places:
     view: BufferView
 
     @staticmethod
-    def of(builder: NestBuilder, node: Node, count: int, has_two_writers: bool) -> "_Places":
+    def of(builder: NestBuilder, node: Node, count: int, has_many_writers: bool) -> "_Places":
         """A row's places lie together, so that a thread keeps to its rows. They are never innermost."""
         order = [axis + 1 for axis in builder.order(node) if node.shape[axis] != 1]
         order.insert(int(len(order) > 1 and node.shape[order[0] - 1] < 0), 0)
-        buffer = Buffer(node.dtype, places=count, has_two_writers=has_two_writers)
+        buffer = Buffer(node.dtype, places=count, has_many_writers=has_many_writers)
         return _Places(BufferView((count, *with_rows(node.shape, builder.capacity)), order, buffer))
 
     def at(self, place: Index) -> Callable[[Indices], Load]:
@@ -51,7 +51,7 @@ def lower_loop(builder: NestBuilder, loop: Loop, lower_node: Callable[[Node], No
     for slot, (initial, update) in enumerate(zip(recurrence.initial, recurrence.updates, strict=True)):
         carries = [x for x in loop.body if x.op == Carry(slot)]
         count = 2 if stacked.keys().isdisjoint([*carries, update]) else length + 1
-        places = _Places.of(builder, update, count, has_two_writers=True)
+        places = _Places.of(builder, update, count, has_many_writers=True)
         builder.copy(initial, places.at(Index(before * length % count)), builder.order(update))
         builder.stored |= dict.fromkeys(carries, places.carried(divmod(now + before, count)[1]))
         writes.append((update, places.at(divmod(now + after, count)[1])))
@@ -59,7 +59,7 @@ def lower_loop(builder: NestBuilder, loop: Loop, lower_node: Callable[[Node], No
         stacks |= dict.fromkeys(carries, (places, before)) | {update: (places, after)}
     for value in stacked:
         if value not in stacks:
-            stacks[value] = (places := _Places.of(builder, value, length, has_two_writers=False)), 0
+            stacks[value] = (places := _Places.of(builder, value, length, has_many_writers=False)), 0
             writes.append((value, places.at(now)))
 
     first = len(builder.nests)

@@ -1,11 +1,12 @@
 """Lowering a graph of primitives to loop nests: one rule for each kind of value that is stored."""
 
 from collections.abc import Sequence, Set
+from functools import partial
 from itertools import pairwise
 from math import prod
 
-from netsharp.backends.native.ir.index import Index
-from netsharp.backends.native.ir.nests import Buffer, Expr, Indices, Load, Nest, Number, Store
+from netsharp.backends.native.ir.index import Division, Index
+from netsharp.backends.native.ir.nests import Buffer, Expr, Indices, Load, Nest, Number, Store, loads, subexpressions
 from netsharp.backends.native.lower import convolution, winograd
 from netsharp.backends.native.lower.loops import lower_loop
 from netsharp.backends.native.lower.nest_builder import (
@@ -90,13 +91,56 @@ def _compute(builder: NestBuilder, node: Node, request: Request, mostly_zeros: s
             _fold(builder, node, slides, result)
         case ScatterAdd(_, stacked):
             _scatter(builder, node, node.shape, stacked, result)
+        case Concat(axis) if all(_run_length(builder, x) for x in node.operands) and not builder.is_reordered(node):
+            _join_piece_by_piece(builder, node, axis, result)
         case Concat(axis) if len({x.shape for x in node.operands}) == 1 and node.operands[0].shape[axis] > 1:
             _join_equal_pieces(builder, node, axis, result)
         case Reshape() if builder.is_reordered(node.operands[0]) and not builder.is_reordered(node):
             _flatten(builder, node, result)
         case _:
-            builder.copy(node, result, builder.order(node))
+            _copy(builder, node, result)
     return result
+
+
+def _run_length(builder: NestBuilder, node: Node) -> int | None:
+    """The length of the runs, if the node's last axis joins runs that lie apart, as attention's heads do."""
+    if builder.is_reordered(node) or not node.shape or node.shape[-1] == BATCH:
+        return None
+    _, at = builder.loops(node.shape)
+    indices = (index for load in loads(subexpressions([builder.value(node, at)])) for index in load.indices)
+    divisions = (atom for index in indices for atom in index.terms if isinstance(atom, Division))
+    lengths = (atom.divisor for atom in divisions if atom.is_remainder and atom.dividend == at[-1])
+    return next((length for length in lengths if node.shape[-1] % length == 0), None)
+
+
+def _copy(builder: NestBuilder, node: Node, result: Writer) -> None:
+    """Stores a value. Runs get a loop of their own, and are then moved in vectors and not gathered."""
+    if not (run := _run_length(builder, node)):
+        builder.copy(node, result, builder.order(node))
+        return
+    shape = (*node.shape[:-1], node.shape[-1] // run, run)
+
+    def joined(at: Indices) -> Indices:
+        return (*at[:-2], at[-2] * run + at[-1])
+
+    # With the loops of its source's nest, it can be fused with that.
+    _, at = builder.loops(shape)
+    read = loads(subexpressions([builder.value(node, joined(at))]))
+    source = max((load.indices for load in read), key=len)
+    outer = sorted(range(len(shape) - 1), key=lambda d: source.index(at[d]) if at[d] in source else -1)
+    axes, at = builder.loops(shape, order=[*outer, len(outer)])
+    builder.add_nest(axes, result(joined(at)), builder.value(node, joined(at)))
+
+
+def _join_piece_by_piece(builder: NestBuilder, node: Node, axis: int, result: Writer) -> None:
+    """Lowers a concatenation as a nest for each piece, which can be fused with the one that computes it."""
+
+    def place(start: int, at: Indices) -> Load:
+        return result(shifted(at, axis, start))
+
+    for x, (start, _) in zip(node.operands, Concat(axis).spans(node), strict=True):
+        _copy(builder, x, partial(place, start))
+    builder.nests[-1].writes()[0].buffer.has_many_writers = True
 
 
 def _join_equal_pieces(builder: NestBuilder, node: Node, axis: int, result: Writer) -> None:
@@ -177,7 +221,7 @@ def _sums_at(builder: NestBuilder, node: Node, size: int) -> Reader:
     wanted = node.operands[2]
     shape = (size, *node.shape[len(wanted.shape) :])
     table, (axes, at) = builder.scratch(shape), builder.loops(node.shape)
-    table.buffer.has_two_writers = True
+    table.buffer.has_many_writers = True
 
     def row(at: Indices) -> Load:
         return table(builder.looked_up(wanted, shape, 0, at))

@@ -105,18 +105,18 @@ class _Footprint:
 
     def __init__(self, stages: Iterable[Stage]) -> None:
         self._reads: dict[Buffer, set[Ownership | None]] = defaultdict(set)
-        self._writes: dict[Buffer, Ownership | None] = {}
+        self._writes: set[tuple[Buffer, Ownership | None]] = set()
         for stage in stages:
             for load in stage.nest.reads() + stage.nest.adds_to:
                 self._reads[load.buffer].add(stage.owned(load))
             if not stage.replicated:
-                self._writes |= {place.buffer: stage.owned(place) for place in stage.nest.writes()}
+                self._writes |= {(place.buffer, stage.owned(place)) for place in stage.nest.writes()}
 
     def conflicts(self, other: "_Footprint") -> bool:
         """Whether one part writes what another part reads."""
         return any(
             owned is None or reader._reads[buffer] != {owned}
             for writer, reader in ((self, other), (other, self))
-            for buffer, owned in writer._writes.items()
+            for buffer, owned in writer._writes
             if buffer in reader._reads
         )

@@ -28,18 +28,18 @@ MAX_FUSED_EXPRESSIONS = 120
 def fuse(nests: Sequence[Nest], heuristics: Heuristics) -> list[Nest]:
     """Fuses the nests. Each that is left has its `after` filled in, and is listed behind those."""
     kept: dict[Nest, int] = {}
-    writer: dict[Buffer, Nest] = {}
+    writers: dict[Buffer, set[Nest]] = defaultdict(set)
     readers: dict[Buffer, set[Nest]] = defaultdict(set)
     nests = _without_dead_nests(nests)
     before_loop: dict[Time | None, set[Nest]] = {None: set()}
     for nest in nests:
         place, sources = nest.writes()[0], _sources(nest)
         scratch = [buffer for buffer in sources if buffer.space == "scratch"]
-        producers = {writer[buffer] for buffer in scratch}
+        producers = {writer for buffer in scratch for writer in writers[buffer]}
         if nest.loop not in before_loop:
             # A loop runs as a whole, so each of its nests waits for all that any of them needs.
             used = (x.buffer for own in nests if own.loop is nest.loop for x in own.reads() + own.writes())
-            before_loop[nest.loop] = _with_whole_loops({writer[x] for x in used if x in writer}, nest, kept)
+            before_loop[nest.loop] = _with_whole_loops({w for x in used for w in writers[x]}, nest, kept)
         nest.after = _with_whole_loops(producers | readers[place.buffer], nest, kept) | before_loop[nest.loop]
         latest_first = sorted(producers, key=kept.__getitem__, reverse=True)
         # Two nests that go through the same large buffer had better fetch it once.
@@ -48,7 +48,7 @@ def fuse(nests: Sequence[Nest], heuristics: Heuristics) -> list[Nest]:
         candidates = latest_first + sorted(siblings, key=kept.__getitem__)
         home = next((other for other in candidates if _absorbed(other, nest)), nest)
         kept.setdefault(home, len(kept))
-        writer[place.buffer] = home
+        writers[place.buffer].add(home)
         for buffer in sources:
             readers[buffer].add(home)
     _drop_dead_stores(kept)
@@ -93,6 +93,8 @@ def _absorbed(producer: Nest, consumer: Nest) -> bool:
     if store.place.buffer.space == "state" and not _may_overwrite(producer, store.place.buffer):
         return False
     produced = {own.place.buffer: own for own in producer.stores}
+    if store.place.buffer in produced:
+        return False
     inlined: dict[Expr, Expr] = {}
 
     def inline(expr: Expr) -> Expr:
