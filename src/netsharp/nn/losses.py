@@ -168,7 +168,7 @@ def cross_entropy(
         chances, counted, shares = move_axis(real(target), 1, -1), g.constant(1), None
     else:
         chances = _one_hot(logits, target, ignore_index)
-        counted, shares = g.reduce_sum(chances, -1, keepdims=True), chances * weights
+        counted, shares = (g.reduce_sum(x, -1, keepdims=True) for x in (chances, chances * weights))
     if label_smoothing:
         chances = chances * (1 - label_smoothing) + counted * (label_smoothing / logits.shape[-1])
     losses = g.softmax_cross_entropy(g.maximum(_LOWEST_LOGIT, logits), chances * weights)

@@ -20,7 +20,7 @@ from netsharp.backends.native.lower.sparse_updates import update_sparsely
 from netsharp.backends.native.printer import dump, show_loops, show_schedule
 from netsharp.backends.native.request import Manifest, Request
 from netsharp.backends.native.schedule.barriers import dependencies, needs_final_barrier, place_barriers
-from netsharp.backends.native.schedule.cache_blocking import block_for_cache
+from netsharp.backends.native.schedule.cache_blocking import block_for_cache, blockable
 from netsharp.backends.native.schedule.fusion import fuse
 from netsharp.backends.native.schedule.hoisting import hoist
 from netsharp.backends.native.schedule.memory_planning import plan_memory
@@ -96,8 +96,9 @@ def _schedule(program: Program, request: Request, parts: int) -> Schedule:
     preparation = [stage for nest in hoisted for stage in stages.pop(nest)]
 
     earlier = dependencies(stages)
-    segments = place_barriers(earlier, parts, request.heuristics)
-    segments = [block_for_cache(segment, earlier, request.heuristics) for segment in segments]
+    by_rows = blockable(earlier, request, parts)
+    segments = place_barriers(earlier, by_rows, parts, request.heuristics)
+    segments = [block_for_cache(segment, earlier, by_rows, request.heuristics) for segment in segments]
     segments = plan_prefetches(segments, request.target)
     waits_at_end = parts > 1 and needs_final_barrier(segments)
     if parts > 1:

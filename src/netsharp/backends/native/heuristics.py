@@ -21,6 +21,10 @@ class Heuristics:
     """Nor is a nest with no more weights than this for each value of a row."""
     chunk_bytes: int = 512 * 1024
     """Cache blocking takes as many rows at a time as fit in this."""
+    chunk_to_weights: float = 2
+    """Or as fit in so many times the size of the weights that they meet."""
+    small_stage: float = 0.01
+    """Up to this share of their cycles, a stage that prefers many rows joins those that are blocked."""
     large_row: int = 2048
     """Flat rows of fewer elements are not blocked, because they feed products, whose tiles want many rows."""
     large_buffer: int = 100_000

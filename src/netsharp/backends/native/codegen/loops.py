@@ -32,14 +32,18 @@ class Loops:
         return first + self._chunk * chunks.rows if chunks and axis.is_batch else first
 
     def stop(self, axis: Axis) -> Value | int:
-        """Where this part's real positions on the axis end."""
+        """Where this part's real positions on the axis end, or else its chunk's."""
         stop = self._evaluator.argument("rows") if axis.is_batch else axis.extent
         if share := self._stage.share(axis):
-            return self._f.minimum(self._evaluator.integer(self.first(axis) + share), stop)
+            stop = self._f.minimum(self._evaluator.integer(self.part * share + share), stop)
+        if (chunks := self._stage.chunks) and axis.is_batch:
+            stop = self._f.minimum(self._evaluator.integer(self.first(axis) + chunks.rows), stop)
         return stop
 
-    def own_lanes(self, axis: Axis, at: Index) -> Value | None:
-        """The mask of the lanes that are in this part's share, if some may be in the next part's."""
+    def own(self, axis: Axis, at: Index) -> Value | None:
+        """The mask of a tile's positions that are in this part's share and chunk, if some may not be."""
+        if self._stage.chunks and axis.is_batch:
+            return self._evaluator.inside(at, self.stop(axis))
         share = self._stage.share(axis)
         return self._evaluator.inside(at - self.first(axis), share) if share else None
 

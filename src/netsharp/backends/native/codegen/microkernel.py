@@ -245,11 +245,12 @@ class _Microkernel:
 
     def _finish(self, point: Point, known: dict[Expr, Value]) -> None:
         """Emits the epilogue and the stores at one point."""
-        stores = self.nest.stores
+        stores, stage = self.nest.stores, self.stage
+        tile_axes = stage.vector_axis, stage.row_axis if stage.chunks else None
         # A store may overwrite what a later value reads, so all values come first. A block's stores never do.
         values = (self.evaluator.value(store.value, point, known) for store in stores)
         for store, value in zip(stores, values if self.nest.is_block else list(values), strict=True):
-            masks = [self.loops.own_lanes(axis, point[axis]) for axis in [self.stage.vector_axis] if axis]
+            masks = [self.loops.own(axis, point[axis]) for axis in tile_axes if axis]
             for axis in store.place.unpadded_axes:
                 real = self.evaluator.inside(point[axis], axis.extent)
                 if real and self.nest.scatters:  # adding zeros is quicker than a masked store

@@ -41,6 +41,13 @@ class Layout:
         return prod(self._in_panels() if self.panels else self.padded)
 
     @property
+    def row_size(self) -> int | None:
+        """The distance between positions on the first axis, if each has a stretch of memory to itself."""
+        if self.panels and not (self.panels.stacked and self._in_panels()[0] == 1):
+            return None
+        return self.size // prod(self.padded[:1])
+
+    @property
     def panel_size(self) -> int:
         assert self.panels
         return prod(self.padded[self.panels.stacked : -1]) * self.panels.width

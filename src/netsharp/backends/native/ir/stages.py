@@ -36,7 +36,7 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Chunks:
-    """Cache blocking: stages that follow each other take a part's rows in `count` turns of `rows`."""
+    """Cache blocking: stages that follow each other take a part's rows in `count` turns of up to `rows`."""
 
     rows: int
     count: int
@@ -123,7 +123,7 @@ class Stage:
     def span(self, axis: Axis) -> int:
         """How much of the axis one part's loops cover in a call."""
         if self.chunks and axis.is_batch:
-            return self.chunks.rows
+            return round_up(self.chunks.rows, self.unit(axis))
         return round_up(self.share(axis) or axis.extent, self.unit(axis))
 
     def reach(self, axis: Axis, writing: bool) -> int:
@@ -131,7 +131,9 @@ class Stage:
         if writing and self._is_transposed(axis) and axis.extent < self.lanes:
             return axis.extent
         before_last = (self.split.parts - 1) * (self.share(axis) or 0) if self.split else 0
-        return before_last + self.span(axis) * (self.chunks.count if self.chunks and axis.is_batch else 1)
+        if self.chunks and axis.is_batch:
+            before_last += self.chunks.rows * (self.chunks.count - 1)
+        return before_last + self.span(axis)
 
     def divided(self, axis: Axis, parts: int) -> Stage:
         """Splits the axis. Shares depend little on the stage, so that the next stage can have the same."""

@@ -6,7 +6,17 @@ from itertools import pairwise
 from math import prod
 
 from netsharp.backends.native.ir.index import Division, Index
-from netsharp.backends.native.ir.nests import Buffer, Expr, Indices, Load, Nest, Number, Store, loads, subexpressions
+from netsharp.backends.native.ir.nests import (
+    Buffer,
+    Expr,
+    Indices,
+    Load,
+    Nest,
+    Number,
+    Store,
+    loads,
+    subexpressions,
+)
 from netsharp.backends.native.lower import convolution, winograd
 from netsharp.backends.native.lower.loops import lower_loop
 from netsharp.backends.native.lower.nest_builder import (
@@ -91,7 +101,9 @@ def _compute(builder: NestBuilder, node: Node, request: Request, mostly_zeros: s
             _fold(builder, node, slides, result)
         case ScatterAdd(_, stacked):
             _scatter(builder, node, node.shape, stacked, result)
-        case Concat(axis) if all(_run_length(builder, x) for x in node.operands) and not builder.is_reordered(node):
+        case Concat(axis) if all(_run_length(builder, x) for x in node.operands) and not builder.is_reordered(
+            node
+        ):
             _join_piece_by_piece(builder, node, axis, result)
         case Concat(axis) if len({x.shape for x in node.operands}) == 1 and node.operands[0].shape[axis] > 1:
             _join_equal_pieces(builder, node, axis, result)

@@ -1,7 +1,7 @@
 """Barrier placement: grouping stages into phases, within which no part reads what another writes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 
 from netsharp.backends.native import cost_model
 from netsharp.backends.native.heuristics import Heuristics
@@ -20,7 +20,7 @@ def dependencies(stages: Mapping[Nest, Sequence[Stage]]) -> dict[Stage, list[Sta
 
 
 def place_barriers(
-    earlier: Mapping[Stage, Iterable[Stage]], parts: int, heuristics: Heuristics
+    earlier: Mapping[Stage, Iterable[Stage]], by_rows: Set[Stage], parts: int, heuristics: Heuristics
 ) -> list[Segment]:
     """Groups the stages into segments, and those into as few phases as will do. There is at least one."""
     footprints = {stage: _Footprint([stage]) for stage in earlier}
@@ -30,7 +30,7 @@ def place_barriers(
 
     segments = []
     for stages in _between_loops(earlier):
-        loop, phases = stages[0].nest.loop, in_levels(stages, earlier, heuristics, barriers)
+        loop, phases = stages[0].nest.loop, in_levels(stages, earlier, by_rows, heuristics, barriers)
         segments.append(Segment(loop, phases, bool(loop) and parts > 1 and _conflict(phases[-1], phases[0])))
     return segments or [Segment(None, [[]])]
 
@@ -61,6 +61,7 @@ def _conflict(first: Iterable[Stage], second: Iterable[Stage]) -> bool:
 def in_levels(
     stages: Sequence[Stage],
     earlier: Mapping[Stage, Iterable[Stage]],
+    by_rows: Set[Stage],
     heuristics: Heuristics,
     gap: Callable[[Stage, Stage], int],
     lowest: Callable[[Stage], int] = lambda stage: 0,
@@ -69,13 +70,20 @@ def in_levels(
 
     A large copy of weights waits for nothing, and goes as late as it can: it is then still in the cache
     when it is used, and its memory serves the next copy too.
+
+    The network's stages that go `by_rows` start only when all that they need from outside is ready, such as
+    the count of the labels. Waiting for that halfway would cut their run in two.
     """
     level: dict[Stage, int] = {}
     later: dict[Stage, list[Stage]] = defaultdict(list)
     copies: dict[Stage, None] = {}
-    for stage in stages:
+    network, start = _in_network(stages, earlier, by_rows), 0
+    for stage in sorted(stages, key=network.__contains__):
+        if stage in network and network[stage] == 0:
+            needs = ((a, b) for b in network if b in by_rows for a in earlier[b] if a in level)
+            start = max((level[a] + gap(a, b) for a, b in needs), default=0)
         before = [other for other in earlier[stage] if other in level]
-        level[stage] = max([lowest(stage), *(level[other] + gap(other, stage) for other in before)])
+        level[stage] = max([lowest(stage), start, *(level[other] + gap(other, stage) for other in before)])
         for other in before:
             later[other].append(stage)
         if all(other in copies for other in before) and _is_large_copy(stage, heuristics):
@@ -90,6 +98,18 @@ def in_levels(
     for stage in sorted(stages, key=position.__getitem__):
         groups[level[stage]].append(stage)
     return [groups[number] for number in sorted(groups)]
+
+
+def _in_network(
+    stages: Sequence[Stage], earlier: Mapping[Stage, Iterable[Stage]], by_rows: Set[Stage]
+) -> dict[Stage, int]:
+    """Numbers the stages from those on in which rows meet weights."""
+    found: dict[Stage, int] = {}
+    for stage in stages:
+        has_weights = any(load.buffer.space == "state" and load.indices for load in stage.nest.reads())
+        if (stage in by_rows and has_weights) or not found.keys().isdisjoint(earlier[stage]):
+            found[stage] = len(found)
+    return found
 
 
 def _is_large_copy(stage: Stage, heuristics: Heuristics) -> bool:

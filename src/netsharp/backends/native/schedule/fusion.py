@@ -111,6 +111,9 @@ def _absorbed(producer: Nest, consumer: Nest) -> bool:
         return False
     if _depends_on(others, producer):
         return False
+    # One number is not worth delaying the sum's other readers for.
+    if producer.reduction and not producer.axes and not all(_depends_on({producer}, x) for x in others):
+        return False
     producer.set_stores([*producer.stores, moved])
     producer.after |= others
     return True

@@ -7,7 +7,7 @@ uses. That is safe because every buffer is given room for all that any loop can 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from math import inf, prod
+from math import inf
 from typing import Literal, TypeAlias
 
 from netsharp.backends.native import cost_model
@@ -57,7 +57,8 @@ class _Use:
     is_write: bool
     phases: range
     turns: range
-    """Its phase, and its run of stages as counted through all phases. In a loop, these are all the loop's."""
+    """Its phase, and the turns of its run's stages, counted through all phases. In a loop, all the loop's."""
+    turn: int
 
     def reached(self) -> Indices:
         """The access's indices, with each axis as long as the stage's loops really run."""
@@ -75,10 +76,12 @@ def plan_memory(schedule: Schedule, request: Request) -> MemoryPlan:
     lanes, heuristics = request.target.lanes, request.heuristics
     slots: dict[Buffer, Slot] = {}
     arenas: dict[Arena, _Allocator] = {"state": _Allocator(), "shared": _Allocator(), "private": _Allocator()}
+    needs = []
     for buffer, uses in _uses(schedule).items():
         slot, size = _room_for(buffer, uses, schedule, lanes)
-        start = arenas[slot.arena].take(size, *_lifetime(slot.arena, size, uses, schedule, heuristics))
-        slots[buffer] = replace(slot, offset=start + slot.offset)
+        needs.append((_lifetime(slot, size, uses, schedule, heuristics), buffer, slot, size))
+    for lifetime, buffer, slot, size in sorted(needs, key=lambda need: need[0][0]):
+        slots[buffer] = replace(slot, offset=arenas[slot.arena].take(size, *lifetime) + slot.offset)
     sizes = {name: arena.size for name, arena in arenas.items()}
     far = _far_buffers(slots, schedule.parts, heuristics.cached_lines)
     return MemoryPlan(slots, sizes, far, heuristics.cached_lines)
@@ -92,8 +95,8 @@ def _room_for(buffer: Buffer, uses: list[_Use], schedule: Schedule, lanes: int) 
     before = round_up(before, alignment)
     arena = _arena(buffer, uses, layout, after * (schedule.parts - 1))
     stride = chunk_stride = 0
-    if arena == "private" and not layout.panels:
-        row_bytes = prod(layout.padded[1:]) * item
+    if arena == "private" and layout.row_size:
+        row_bytes = layout.row_size * item
         (rows, parts), (chunk_rows, chunks) = _rows_of_a_part(uses), _rows_of_a_chunk(uses)
         stride, chunk_stride = rows * row_bytes, chunk_rows * row_bytes
         after -= stride * (parts - 1) + chunk_stride * (chunks - 1)
@@ -117,12 +120,14 @@ def alignment_for(lanes: int) -> int:
 
 
 def _lifetime(
-    arena: Arena, size: int, uses: list[_Use], schedule: Schedule, heuristics: Heuristics
+    slot: Slot, size: int, uses: list[_Use], schedule: Schedule, heuristics: Heuristics
 ) -> tuple[int, float]:
     """When a buffer is first and last in use: in turns if it is private, and otherwise in phases."""
-    if arena == "private":
+    if slot.chunk_stride:  # nothing in it outlasts a chunk
+        return uses[0].turn, uses[-1].turn
+    if slot.arena == "private":
         return uses[0].turns[0], uses[-1].turns[-1]
-    is_reused = arena == "shared" and schedule.waits_at_end and size >= heuristics.least_reused_bytes
+    is_reused = slot.arena == "shared" and schedule.waits_at_end and size >= heuristics.least_reused_bytes
     return uses[0].phases[0], uses[-1].phases[-1] if is_reused else inf
 
 
@@ -139,7 +144,7 @@ def _arena(buffer: Buffer, uses: list[_Use], layout: Layout, bytes_for_copies: i
         return "private"
     if _owner(uses) is None:
         return "shared"
-    needs_no_copies = _rows_of_a_part(uses)[0] and not layout.panels
+    needs_no_copies = _rows_of_a_part(uses)[0] and layout.row_size
     return "private" if needs_no_copies or bytes_for_copies <= MOST_SPARE_BYTES else "shared"
 
 
@@ -158,7 +163,8 @@ def _rows_of_a_part(uses: list[_Use]) -> tuple[int, int]:
 def _rows_of_a_chunk(uses: list[_Use]) -> tuple[int, int]:
     """The length and number of the chunks, if no stage outside their run needs the rows."""
     first, chunks = uses[0], uses[0].stage.chunks
-    if chunks and first.stage.nest.axes[0] in first.access.axes and first.turns == uses[-1].turns:
+    has_rows = any(axis.is_batch for axis in first.access.axes)
+    if chunks and has_rows and first.turns == uses[-1].turns:
         return chunks.rows, chunks.count
     return 0, 1
 
@@ -166,11 +172,11 @@ def _rows_of_a_chunk(uses: list[_Use]) -> tuple[int, int]:
 def _uses(schedule: Schedule) -> dict[Buffer, list[_Use]]:
     """Every use of each buffer that needs a place. The buffers are in the order of their first use."""
     uses: dict[Buffer, list[_Use]] = defaultdict(list)
-    for stage, phases, turns in _when(schedule):
+    for turn, (stage, phases, turns) in enumerate(_when(schedule)):
         for is_write, accesses in ((False, stage.nest.reads()), (True, stage.nest.writes())):
             for access in accesses:
                 if access.buffer.space in ("state", "prepared", "scratch"):
-                    uses[access.buffer].append(_Use(stage, access, is_write, phases, turns))
+                    uses[access.buffer].append(_Use(stage, access, is_write, phases, turns, turn))
     return uses
 
 
@@ -178,13 +184,12 @@ def _when(schedule: Schedule) -> Iterator[tuple[Stage, range, range]]:
     """Yields each stage with its phases and turns."""
     phase = turn = 0
     for segment in (Segment(None, [schedule.preparation]), *schedule.segments):
-        grouped = [list(runs(stages)) for stages in segment.phases]
-        whole = range(phase, phase + len(grouped)), range(turn, turn + sum(map(len, grouped)))
-        for own_runs in grouped:
-            for run in own_runs:
-                own = whole if segment.loop else (range(phase, phase + 1), range(turn, turn + 1))
+        whole = range(phase, phase + len(segment.phases)), range(turn, turn + sum(map(len, segment.phases)))
+        for stages in segment.phases:
+            for run in runs(stages):
+                own = whole if segment.loop else (range(phase, phase + 1), range(turn, turn + len(run)))
                 yield from ((stage, *own) for stage in run)
-                turn += 1
+                turn += len(run)
             phase += 1
 
 

@@ -151,18 +151,18 @@ def _ways_to_share(stage: Stage, request: Request, parts: int) -> list[list[Stag
     options = [[option] for option in _without_partial_sums(stage, parts)]
     costly = _cycles(stage, request) > request.heuristics.cycles_worth_partial_sums
     if nest.reduction and nest.axes and not nest.scatters and costly:
-        longest = max(
-            nest.reduction.axes, key=lambda a: (a == stage.horizontal_axis and a.is_batch, a.extent)
-        )
-        split = stage.divided(longest, parts).split
-        assert split
-        if split.parts > 1:
-            partial_sums, finish = _factored(nest, split.parts)
-            finishes = _without_partial_sums(vectorise(finish, request), parts)
-            options += [
-                [replace(stage, nest=partial_sums, split=split, is_weight_bound=False), second]
-                for second in finishes
-            ]
+        over = nest.reduction.axes
+        longest = max(over, key=lambda a: (a == stage.horizontal_axis and a.is_batch, a.extent))
+        # Split by rows, each part sums what it has just computed.
+        for axis in (a for a in over if a == longest or a.is_batch):
+            split = stage.divided(axis, parts).split
+            assert split
+            if split.parts > 1:
+                partial_sums, finish = _factored(nest, split.parts)
+                first = replace(stage, nest=partial_sums, split=split, is_weight_bound=False)
+                options += [
+                    [first, last] for last in _without_partial_sums(vectorise(finish, request), parts)
+                ]
     return options
 
 
