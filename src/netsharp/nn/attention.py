@@ -31,24 +31,20 @@ def attend(
 
     A bias of minus infinity hides a key. A query that sees no key at all gives zeros.
     """
-    scores = (query * (query.shape[-1] ** -0.5 if scale is None else scale)) @ key.transpose(-2, -1)
+    scores = query @ key.transpose(-2, -1) * (query.shape[-1] ** -0.5 if scale is None else scale)
     for bias in biases:
         sizes = zip(bias.shape[::-1], scores.shape[::-1], strict=False)
         fits = bias.ndim <= scores.ndim and all(size in (1, wanted) for size, wanted in sizes)
         require(fits, f"a mask of {list(bias.shape)} does not broadcast to the scores' {list(scores.shape)}")
     parts = [*biases, *([causal_bias(*scores.shape[-2:])] if is_causal else [])]
-    is_blind = None
     if parts:  # They are joined while they are small, so that the scores see one addition.
-        bias = reduce(add, parts)
-        if biases:
-            is_blind = bias.detach().amax(-1, keepdim=True) == -math.inf
-            bias = bias.masked_fill(is_blind, 0)
-        scores = scores + bias
-    weights = dropout(scores.softmax(-1), dropout_p)
-    mixed = weights @ value
-    if is_blind is None:
-        return mixed, weights
-    return mixed.masked_fill(is_blind, 0), weights.masked_fill(is_blind, 0)
+        scores = scores + reduce(add, parts)
+    # Dividing after the product spares a pass over the scores, and two in the gradient.
+    largest = scores.detach().amax(-1, keepdim=True)
+    powers = (scores - largest.masked_fill(largest == -math.inf, 0)).exp()
+    total = powers.sum(-1, keepdim=True)
+    powers, share = dropout(powers, dropout_p), 1 / total.masked_fill(total == 0, 1)
+    return powers @ value * share, powers * share
 
 
 def causal_bias(queries: int, keys: int) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from netsharp import graph as g
 from netsharp.graph import Node, Shape
+from netsharp.graph.activations import square
 from netsharp.graph.node import require, show_shape
 from netsharp.graph.normalisation import NormaliseByBatch
 from netsharp.graph.reductions import cell_count
@@ -42,7 +43,9 @@ def _by_channel(x: Node, values: Tensor | None, default: float) -> Node:
 
 
 def _standardised(x: Node, axes: Sequence[int], eps: float) -> Node:
-    mean, variance = g.batch_moments(x, axes)
+    mean = g.reduce_mean(x, axes, keepdims=True)
+    # The variance has no slope along the mean, and saying so spares its gradient a sum.
+    variance = g.reduce_mean(square(x - g.stop_gradient(mean)), axes, keepdims=True)
     return (x - mean) * (1 / g.sqrt(variance + eps))
 
 

@@ -45,8 +45,9 @@ class Heuristics:
     ) -> _Option:
         """Settles a decision, for which the cost model favours `best` and any of the options is right.
 
-        The decisions are "sparse update", "rows last", "winograd", "sum by lines", "packing", "tile width"
-        and "parallelisation". A subclass may take another option, but always the same for the same subject.
+        The decisions are "sparse update", "rows last", "winograd", "sum by lines", "packing", "tile width",
+        "data parallel" and "parallelisation". A subclass may take another option, but always the same for the
+        same subject.
         """
         return best
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from netsharp.backends.native import cost_model
 from netsharp.backends.native.ir.index import Axis, Index
-from netsharp.backends.native.ir.nests import Buffer, Load, Nest, Reduced, Reduction, Store
+from netsharp.backends.native.ir.nests import Buffer, Load, Nest, Reduced, Reduction, Store, loads
 from netsharp.backends.native.ir.stages import FIRST_PART, Ownership, Schedule, Stage
 from netsharp.backends.native.request import Request
 from netsharp.backends.native.schedule.pbqp import Cost, cheapest
@@ -24,9 +24,12 @@ from netsharp.backends.native.schedule.vectorisation import vectorise
 from netsharp.graph import BATCH, walk
 from netsharp.graph.composite import expand_composites
 from netsharp.graph.node import batch_axes
+from netsharp.llvm.sizes import round_up
 
 CYCLES_WORTH_A_THREAD = 8000
 LEAST_GAIN_FROM_THREADS = 1.1
+MOST_IMBALANCE = 1.15
+VALUES_TO_A_WEIGHT = 4
 
 
 def has_independent_rows(request: Request) -> bool:
@@ -88,8 +91,10 @@ def parallelise(
 ) -> tuple[dict[Nest, list[Stage]], float]:
     """Gives each nest's stages, and an estimate of the cycles that one part takes for all of them."""
     nests = list(vectorised)
+    is_clear = _is_clearly_data_parallel(nests, request.capacity, parts)
+    by_rows = parts > 1 and request.heuristics.either("data parallel", parts, is_clear)
     strategies = [
-        [_Strategy(stages, request, parts) for stages in _options(stage, request, parts)]
+        [_Strategy(stages, request, parts) for stages in _options(stage, request, parts, by_rows)]
         for stage in vectorised.values()
     ]
     terms: list[Cost] = [
@@ -115,6 +120,17 @@ def parallelise(
     return {nest: strategies[n][chosen[n]].stages for n, nest in enumerate(nests)}, cycles
 
 
+def _is_clearly_data_parallel(nests: list[Nest], rows: int, parts: int) -> bool:
+    """Whether the rows divide evenly and outweigh the weights, so that other splits need not be weighed."""
+    values = weights = 0
+    for nest in nests:
+        if nest.axes and nest.axes[0].is_batch:
+            values += sum(cost_model.lines_in(place.buffer) for place in nest.writes() if not nest.is_exact)
+            common = (load.buffer for load in loads(nest.term()) if nest.axes[0] not in load.axes)
+            weights += sum(map(cost_model.lines_in, common)) * nest.repeats
+    return round_up(rows, parts) <= rows * MOST_IMBALANCE and values >= weights * VALUES_TO_A_WEIGHT
+
+
 def _handover(buffer: Buffer, writer: _Strategy, reader: _Strategy, request: Request, parts: int) -> float:
     """What it costs for a part to get what it reads of the buffer from the parts that wrote it."""
     written, cycles = writer.writes[buffer], 0.0
@@ -136,19 +152,21 @@ def _cycles(stage: Stage, request: Request) -> float:
     return cost_model.stage_cycles(tiled(stage, request), request.target.registers)
 
 
-def _options(stage: Stage, request: Request, parts: int) -> list[list[Stage]]:
+def _options(stage: Stage, request: Request, parts: int, by_rows: bool) -> list[list[Stage]]:
     # Finding the non-zeros doesn't pay when each serves only a vector or two.
     stages = [stage, replace(stage, skip=None)] if stage.skip else [stage]
-    return [option for each in stages for option in _ways_to_share(each, request, parts)]
+    return [option for each in stages for option in _ways_to_share(each, request, parts, by_rows)]
 
 
-def _ways_to_share(stage: Stage, request: Request, parts: int) -> list[list[Stage]]:
+def _ways_to_share(stage: Stage, request: Request, parts: int, by_rows: bool) -> list[list[Stage]]:
     nest = stage.nest
     if nest.part:
         return [[stage.divided(nest.axes[0], parts)]]
     if parts == 1:
         return [[stage]]
     options = [[option] for option in _without_partial_sums(stage, parts)]
+    if by_rows and len(nest.all_axes) > 2 and nest.axes[:1] and nest.axes[0].is_batch:
+        return [[option] for (option,) in options if option.share(nest.axes[0])] or options
     costly = _cycles(stage, request) > request.heuristics.cycles_worth_partial_sums
     if nest.reduction and nest.axes and not nest.scatters and costly:
         over = nest.reduction.axes
