@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from math import prod
 
 from netsharp.backends.native.codegen.expressions import Argument
-from netsharp.backends.native.codegen.microkernel import emit_stage
+from netsharp.backends.native.codegen.kernels import Kernels
 from netsharp.backends.native.ir.nests import Buffer, Time
 from netsharp.backends.native.ir.stages import Schedule, Stage, runs
 from netsharp.backends.native.request import PREPARE, Request
@@ -42,7 +42,7 @@ class _BatchLoop:
         arrays = [("input", name) for name in request.program.inputs]
         arrays += [("output", name) for name in request.program.outputs]
         self._arrays = {array: position for position, array in enumerate(arrays, len(Call))}
-        self.f = Function()
+        self._kernels, self.f = Kernels(module, plan), Function()
         self._call, self._worker = self.f.parameter(POINTER), self.f.parameter(WORD)
 
     def _word(self, position: int, element: str = WORD) -> Value:
@@ -93,14 +93,14 @@ class _BatchLoop:
                 self._run(stage, {**given, "chunk": chunk}, start)
 
     def _run(self, stage: Stage, given: dict[Argument, Value], start: Value) -> None:
-        kernel, part = emit_stage(stage, self._plan, self._target), given["part"]
+        (name, parameters), part = self._kernels.of(stage), given["part"]
         busy = self._schedule.parts if stage.replicated else stage.split.parts if stage.split else 1
         with self.f.when(self.f.compare("lt", part, busy)) if busy < self._schedule.parts else nullcontext():
             arguments = [
                 self._address(wanted, given, start) if isinstance(wanted, Buffer) else given[wanted]
-                for wanted in kernel.arguments
+                for wanted in parameters
             ]
-            self.f.invoke(self._module.add(kernel.f), *arguments)
+            self.f.invoke(name, *arguments)
 
     def _address(self, buffer: Buffer, given: dict[Argument, Value], start: Value) -> Value:
         f = self.f

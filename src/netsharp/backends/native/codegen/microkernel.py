@@ -334,7 +334,7 @@ def _clearing(scatter: Stage) -> Stage:
     """A stage that zeroes the places that one part of the scatter is about to add to."""
     (place,) = scatter.nest.writes()
     axes = tuple(Axis(f"c{d}", size) for d, size in enumerate(place.buffer.shape))
-    chunks = scatter.chunks if scatter.chunks and scatter.nest.axes[0] in place.axes else None
+    chunks = scatter.chunks if any(axis.is_batch for axis in place.axes) else None
     axes = (scatter.nest.axes[0], *axes[1:]) if chunks else axes
     whole = Load(place.dtype, tuple(map(Index.of, axes)), place.buffer)
     nest = Nest(axes, [Store(whole, Number(place.dtype, 0))])

@@ -13,6 +13,7 @@ from math import prod
 from typing import TypeAlias
 
 from netsharp.backends.native import cost_model
+from netsharp.backends.native.lower.legalisation import is_stack
 from netsharp.backends.native.lower.winograd import LEAST_CHANNELS
 from netsharp.backends.native.request import Request
 from netsharp.graph import BATCH, Node, Program, Shape, walk
@@ -20,7 +21,7 @@ from netsharp.graph.convolution import Convolve, FilterGradient, ImageGradient
 from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from netsharp.graph.leaves import State
-from netsharp.graph.loops import Carry, Final, Loop, Recurrence, Stack, Step, in_order
+from netsharp.graph.loops import Carry, Final, Loop, Recurrence, Stack, Step, in_order, varying
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
 from netsharp.graph.windows import Fold, Unfold
@@ -34,6 +35,7 @@ ROWS, PLACES, CHANNELS, MAPS, ROWS_LAST = range(5)
 LEAST_GAIN, _GAIN_FOR_ONE_ROW = 1.2, 1.3
 _NEAR_BYTES, _FROM_FAR = 2 << 20, 1.4
 """Rows that lie last are not blocked, so images of more bytes than this leave the cache, and cost more."""
+_NEGLIGIBLE_SHARE = 0.02
 _ROUND_EACH_VECTOR = 12
 """The cycles of the functions and their gradients that follow a layer, for a vector of its values."""
 
@@ -56,8 +58,9 @@ def assign_layouts(program: Program, request: Request, parts: int) -> dict[Node,
         neighbours[new].append((old, old))
 
     depths: dict[Node, Depths] = {}
+    of_products = partial(_of_products, layers=_dense_layers(nodes), negligible=_negligible_layers(nodes))
     # Each kind of preference spreads as far as it can before a weaker one is heard.
-    for preferences in (_of_maps_and_filters, _of_images, partial(_of_products, layers=_dense_layers(nodes))):
+    for preferences in (_of_maps_and_filters, _of_images, of_products):
         preferred = {
             x: preference
             for node in nodes
@@ -138,14 +141,27 @@ def _dense_layers(nodes: list[Node]) -> set[Node]:
     return layers
 
 
-def _of_products(node: Node, rows: int, request: Request, layers: set[Node]) -> Iterator[tuple[Node, Depths]]:
+def _negligible_layers(nodes: list[Node]) -> set[Node]:
+    """The products that are tiny beside the stacks of them. Rows last, they would stop those being blocked."""
+    work = {x: abs(prod(x.shape) * x.operands[0].shape[-1]) for x in nodes if isinstance(x.op, MatMul)}
+    in_stacks = sum(size for x, size in work.items() if is_stack(x) and BATCH in x.shape)
+    return {x for x, size in work.items() if size < in_stacks * _NEGLIGIBLE_SHARE} - varying(nodes)
+
+
+def _of_products(
+    node: Node, rows: int, request: Request, layers: set[Node], negligible: set[Node]
+) -> Iterator[tuple[Node, Depths]]:
     """Weights lie as their layer reads them, even if the graph holds them transposed, as PyTorch does."""
     if node not in layers:
         return
     weights = node.operands[1]
     lanes, either, inputs = request.target.lanes, request.heuristics.either, node.operands[0].shape
     can_be_narrow = len(inputs) == 2 and inputs[0] == BATCH and BATCH not in weights.shape
-    if can_be_narrow and either("rows last", node.shape, is_narrow_product(node, rows, lanes)):
+    if (
+        can_be_narrow
+        and node not in negligible
+        and either("rows last", node.shape, is_narrow_product(node, rows, lanes))
+    ):
         yield node, (ROWS_LAST, PLACES)
         yield weights, (MAPS, CHANNELS)
     elif isinstance(weights.op, Transpose):
