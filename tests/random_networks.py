@@ -7,6 +7,10 @@ from netsharp import graph as g
 from netsharp.graph.modes import tracking
 from netsharp.graph.normalisation import NormaliseByBatch
 from netsharp.graph.windows import kernels
+from netsharp.nn.attention import attend, join_heads, split_heads
+from netsharp.nn.normalisation import layer_norm
+from netsharp.nn.tensors import Tensor
+from netsharp.nn.tracing import Tracer
 from netsharp.nn.update_rules import SGD, AdamW
 from netsharp.training import step
 
@@ -94,6 +98,26 @@ def _grouped_case(rng):
     if pick(rng, [False, True]):
         values = g.max_pool(values, [g.Slide.over(size, min(size, 2), 2) for size in values.shape[3:]])
     return _classifying(values, features, state, SGD(), pick(rng, [1, 2, 5, 19]), rng)
+
+
+def random_transformer(number):
+    return well_conditioned(lambda rng: _transformer_case(rng, number), number)
+
+
+def _transformer_case(rng, number):
+    """Layer norm and attention, whose heads are cut from one product and joined again."""
+    steps, heads, size = pick(rng, [2, 5, 17, 37]), pick(rng, [1, 2, 3, 3]), pick(rng, [2, 3, 16, 19])
+    state = {"places": rng.normal(size=(steps, 3)).astype(np.float32)}
+    x = g.reshape(g.batch_input("x", (steps * 3,)), (g.BATCH, steps, 3)) + g.parameter("places", (steps, 3))
+
+    def block(x):
+        x = layer_norm(Tensor(dense(x.node, "first", 7, state, rng)), [7]).node
+        pieces = Tensor(dense(x, "heads", 3 * heads * size, state, rng)).chunk(3, -1)
+        mixed, _ = attend(*(split_heads(y, heads) for y in pieces), is_causal=pick(rng, [False, True]))
+        return Tensor(g.gelu(x + dense(join_heads(mixed).node, "out", 7, state, rng)))
+
+    x = Tracer().trace(block, x)
+    return _classifying(g.reduce_mean(x, 1), steps * 3, state, SGD(), (1, 2, 7, 13, 22, 37)[number % 6], rng)
 
 
 def _classifying(maps, features, state, optimiser, batch_size, rng):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from guard_pages import fenced, fenced_copy, with_fences
 from random_graphs import KINDS, Case, assert_native_matches_reference, pick, random_case, results
-from random_networks import dense, random_convolutional, random_grouped, random_perceptron
+from random_networks import dense, random_convolutional, random_grouped, random_perceptron, random_transformer
 
 from netsharp import graph as g
 from netsharp.backends.native import NativeRunner, compile
@@ -64,6 +64,9 @@ def arbitrary_schedule(seed, *decisions):
         limits = ("cached_lines", "cached_weights", "least_reused_bytes", "large_row", "large_buffer")
         heuristics = replace(heuristics, weights_to_a_row=choices.choice([0, 1]), **dict.fromkeys(limits, 0))
     threads, target = choices.choice([1, 2, 2, 3, 5, 16]), choices.choice(runnable_targets())
+    heuristics = replace(
+        heuristics, chunk_to_weights=choices.choice([0, 2]), small_stage=choices.choice([0, 99])
+    )
     return {"threads": threads, "target": target, "heuristics": heuristics}
 
 
@@ -179,6 +182,13 @@ def test_random_perceptron(density, seed, monkeypatch):
 @pytest.mark.slow
 def test_random_convolutional_network(seed, monkeypatch):
     check(random_convolutional(seed), seed, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 12))]
+)
+def test_random_transformer(seed, monkeypatch):
+    check(random_transformer(seed), seed, monkeypatch)
 
 
 @pytest.mark.parametrize("seed", range(24))
