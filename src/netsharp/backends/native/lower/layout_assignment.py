@@ -142,7 +142,7 @@ def _dense_layers(nodes: list[Node]) -> set[Node]:
 
 
 def _negligible_layers(nodes: list[Node]) -> set[Node]:
-    """The products that are tiny beside the stacks of them. Rows last, they would stop those being blocked."""
+    """Products that are tiny beside attention's. With their rows last, they would stop its blocking."""
     work = {x: abs(prod(x.shape) * x.operands[0].shape[-1]) for x in nodes if isinstance(x.op, MatMul)}
     in_stacks = sum(size for x, size in work.items() if is_stack(x) and BATCH in x.shape)
     return {x for x, size in work.items() if size < in_stacks * _NEGLIGIBLE_SHARE} - varying(nodes)

@@ -63,7 +63,7 @@ def _sums_rows(stage: Stage) -> bool:
 
 
 def _is_row_by_row(stage: Stage, share: int) -> bool:
-    """Whether it could take its part's rows in chunks. A loop's buffers hold every step's, and so gain nothing."""
+    """Whether it could take its part's rows in chunks. A loop keeps every step's values, so gains nothing."""
     nest = stage.nest
     if nest.loop or sum(axis.is_batch for axis in nest.all_axes) != 1:
         return False
