@@ -49,6 +49,6 @@ class Kernels:
             own = [form(getattr(x, field.name)) for field in fields(x) if field.name not in _IGNORED_FIELDS]
             if isinstance(x, Buffer) and x in self._plan.slots:
                 own += [self._plan.slots[x].layout, x in self._plan.far]
-            return type(x), *own
+            return type(x).__name__, *own
 
         return form(stage), [x for x in seen if isinstance(x, Buffer)]

@@ -11,6 +11,7 @@ from math import prod
 from netsharp.backends.native import cost_model
 from netsharp.backends.native.heuristics import Heuristics
 from netsharp.backends.native.ir.index import Axis, Index
+from netsharp.backends.native.ir.nests import Buffer
 from netsharp.backends.native.ir.stages import Chunks, Segment, Stage
 from netsharp.backends.native.request import Request
 from netsharp.backends.native.schedule.barriers import in_levels
@@ -91,7 +92,7 @@ def _wants_many_rows(stage: Stage, heuristics: Heuristics) -> bool:
 
 def _chunks(stages: Iterable[Stage], heuristics: Heuristics) -> Chunks | None:
     """Chunks that fit in the cache, or None if blocking would gain nothing."""
-    share, own, common = 1, {}, {}
+    share, own, common = 1, dict[Buffer, int](), dict[Buffer, int]()
     for stage in stages:
         rows = _rows(stage)
         share = stage.share(rows) or rows.extent
