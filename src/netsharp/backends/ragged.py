@@ -242,8 +242,8 @@ class AnyLength:
                     yield sizes, self._built(sizes)
 
     def _masked(self, roots: Sequence[Node], size: int) -> Masked:
-        graph = Masked(list(roots), [{} for _ in roots], False)
-        for sizes, twins in self._others([size // 2, 2 * size + len(self._lengths), size - 1]):
+        graph, more = Masked(list(roots), [{} for _ in roots], False), len(self._lengths)
+        for sizes, twins in self._others([size // 2, 2 * size + more, size - 1, size + more]):
             graph = masked(roots, twins, {(size, sizes[name]): x for name, x in self._lengths.items()})
             if graph.is_rewritten:
                 break

@@ -27,8 +27,10 @@ _SMALLEST_SIZE = 16
 _USUAL_LIMIT = 4096
 _ROOM = 4
 """A model takes rows this many times as long as the longest that it has seen, if that is above the usual."""
+_GROWING_LIMIT = 256
+"""The limit for a graph that gains operations with its size, since the masking of each must be tried."""
 _MOST_NODES, _MOST_CONSTANTS = 5000, 1 << 18
-"""A graph that grows with its size, by a Python loop or a stored mask, ends sooner, for a small file."""
+"""A Python loop over the steps or a stored mask ends it sooner still, for a small file."""
 _VALUES_AT_ONCE = 1 << 22
 
 Graphs = Mapping[int, Mapping[str, Node]]
@@ -54,10 +56,15 @@ def graphs_up_to_limit(outputs_at: Callable[[int], Mapping[str, Node]], longest:
         graphs[size] = outputs
         return True
 
-    size = _SMALLEST_SIZE
-    while size < 2 * max(_USUAL_LIMIT, _ROOM * longest) and (added(size) or size < longest):
+    def nodes(size: int) -> int:
+        return len(g.walk(graphs.get(size, {}).values()))
+
+    size, limit = _SMALLEST_SIZE, max(_USUAL_LIMIT, _ROOM * longest)
+    while size < 2 * limit and (added(size) or size < longest):
+        if size >= max(_GROWING_LIMIT, longest) and nodes(size) > nodes(size // 2) > 0:
+            limit = size
         size *= 2
-    if max(graphs) < max(_USUAL_LIMIT, _ROOM * longest):
+    if max(graphs) < limit:
         low, between = max(graphs), set[int]()
         while size - low > 1:  # a table of positions may end anywhere
             middle = (low + size) // 2
