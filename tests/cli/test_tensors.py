@@ -3,7 +3,10 @@
 import json
 
 import numpy as np
+import ragged_models
 import tensor_models
+
+import netsharp as ns
 
 
 def test_predict_writes_each_output_of_a_model_with_no_task(run):
@@ -27,3 +30,15 @@ def test_a_classifier_of_tensors_predicts_and_is_scored(run):
     assert [line[0] for line in run("predict m rows.npz").out.splitlines()[1:]] == list(best)
     assert json.loads(run("predict m rows.npz --json").out)["rows"] == 5
     assert json.loads(run("evaluate m rows.npz --json --report r.html").out)["accuracy"] == 1
+
+
+def test_predict_writes_a_line_for_each_step(run):
+    ragged_models.model_of(layer := ns.nn.Embedding(7, 2)).save("m")
+    np.savez("rows.npz", X=[4, 5, 6], X_lengths=[1, 2])
+    headings, *lines = (line.split(",") for line in run("predict m rows.npz").out.splitlines())
+    assert headings == ["row", "step", "output_0", "output_1"]
+    wanted = np.hstack([[[1, 1], [2, 1], [2, 2]], layer.weight.numpy()[4:]])
+    np.testing.assert_allclose(np.array(lines, float), wanted, atol=1e-5)
+    assert list(map(len, json.loads(run("predict m rows.npz --json").out)["outputs"]["output"])) == [1, 2]
+    assert "with up to 4,096 steps" in run("info m").out
+    assert "to 9 steps" in run("export m -o m.onnx --max-length 9").err

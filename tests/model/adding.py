@@ -17,6 +17,7 @@ from unittest.mock import Mock, patch
 import msgspec
 import numpy as np
 import polars as pl
+import ragged_models
 import tensor_models
 from cntk_files.recording import recorded
 from exports.native_cases import SequenceNet
@@ -195,6 +196,16 @@ def tensors(path):
     return {"inputs": inputs, "outputs": {name: y.tolist() for name, y in ns.load(path).run(inputs).items()}}
 
 
+def sequences(path):
+    """Rows that differ in length."""
+    ragged_models.model_of(ragged_models.Tagger()).save(path)
+    rows = [row.tolist() for row in ragged_models.WORDS]
+    return {
+        "inputs": rows,
+        "outputs": {k: [x.tolist() for x in y] for k, y in ns.load(path).run(rows).items()},
+    }
+
+
 FILTERS = """
     input X auto;
     hidden Masked [330] tanh from X where (s, d) => s != d % 3;
@@ -238,6 +249,7 @@ KINDS_OF_FILE = {
     "tokens.checkpoint.gz": ([[0, 1, 10]], stopped(samples.train_tokens)),
     "module.checkpoint.gz": (None, stopped_trainer),
     "tensors.netsharp": (None, tensors),
+    "sequences.netsharp": (None, sequences),
     "tokens.netsharp": ([[0, 1, 4], [6, 6, 2]], lambda path: tensor_models.classifier().save(path)),
 }
 

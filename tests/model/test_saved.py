@@ -11,6 +11,7 @@ import pytest
 from model import samples
 from model.recognising import DIGESTS, SOURCES, digest_of
 from model.samples import PHOTOS, POINTS, SAVED
+from ragged_models import assert_outputs_close, saved_tagger
 from scipy.special import softmax
 
 import netsharp as ns
@@ -75,6 +76,11 @@ def test_a_model_with_no_task_gives_the_same_outputs():
     assert list(outputs) == list(expected["outputs"])
     for name, values in outputs.items():
         np.testing.assert_allclose(values.astype(float), expected["outputs"][name], rtol=0, atol=1e-5)
+
+
+def test_a_model_of_sequences_gives_the_same_outputs():
+    expected = EXPECTED["format-4-sequences.netsharp"]
+    assert_outputs_close(saved_tagger().run(expected["inputs"]), expected["outputs"])
 
 
 @pytest.mark.parametrize("name", ["format-1-filters.netsharp", "format-1-windows.netsharp"])

@@ -59,7 +59,9 @@ class Pair:
 
     def traced(self, leaves):
         def function(x, y, n):
-            return eval(self.formula, {"nn": nn, "F": nn.functional, "m": self.module, "x": x, "y": y, "n": n})
+            return eval(
+                self.formula, {"nn": nn, "F": nn.functional, "m": self.module, "x": x, "y": y, "n": n}
+            )
 
         return [self.tracer.trace(function, leaves["x"], leaves["y"], leaves["n"])]
 

@@ -4,6 +4,7 @@ import pytest
 import schemathesis
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from ragged_models import saved_tagger
 from schemathesis import GenerationMode
 from schemathesis.specs.openapi.checks import positive_data_acceptance
 from tensor_models import several
@@ -15,7 +16,7 @@ from netsharp.model import Schema
 BEYOND_THE_SCHEMA = ("expected a date", "overflowed", "gives the index", ", as in sensor window")
 
 
-@pytest.fixture(params=["churn", "colours", "matrix", "odd names", "tensors"])
+@pytest.fixture(params=["churn", "colours", "matrix", "odd names", "tensors", "sequences"])
 def client(request, serve, linear):
     if request.param == "matrix":
         return serve(linear(Schema("regress", 3, target_count=2)))
@@ -23,6 +24,8 @@ def client(request, serve, linear):
         return serve(linear(Schema("classify", 3, (0.5, 1.5), ("$ref", 'a "b"/~', "größe"))))
     if request.param == "tensors":
         return serve(several())
+    if request.param == "sequences":
+        return serve(saved_tagger())
     return request.getfixturevalue(request.param)
 
 

@@ -243,9 +243,10 @@ def with_fixed_size(schema: Schema, predictor: Predictor, steps: int | None) -> 
 
 def on_padding(schema: Schema, fixed: Schema) -> tuple[str, ...]:
     """What the user of an export must know."""
+    steps = {x.name: x.shape[0] for x in fixed.inputs if x.shape}
     return tuple(
-        f"Pad each row of {quoted(x.name)} to {sized.shape[0]:,} steps, and give its real length, from 1 to "
-        f"{sized.shape[0]:,}, in {quoted(x.lengths)}"
-        for x, sized in zip(schema.inputs, fixed.inputs, strict=True)
+        f"Pad each row of {quoted(x.name)} to {steps[x.name]:,} steps, and give its real length in "
+        f"{quoted(x.lengths)}"
+        for x in schema.inputs
         if x.lengths
     )

@@ -71,7 +71,7 @@ def train(
     run = Run(start.outputs, start.step.program, state, design.recipe, preparation, source=source)
     if saved and start.steps_by_size:
         # The file has only one of the steps, so its state goes on in the fresh ones.
-        _require_sound(saved.run.step.updates.keys() == run.step.updates.keys(), settings)
+        _require_sound({x.op for x in saved.run.step.updates} == {x.op for x in run.step.updates}, settings)
         state |= {name: saved.run.state[name] for name in map(g.name_of, run.step.updates)}
         run = replace(run, state=state, history=saved.run.history)
         _require_sound(run.has_stopped_soundly(len(problem.training_rows)), settings)

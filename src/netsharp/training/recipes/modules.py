@@ -29,6 +29,7 @@ from netsharp.frontends.networks import (
 )
 from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.layout import Reshape
+from netsharp.graph.leaves import Input, named_leaves
 from netsharp.graph.modes import Tracking, WhenTraining
 from netsharp.graph.network import Network
 from netsharp.graph.node import show_shape
@@ -96,7 +97,7 @@ def _on_tensors(module: nn.Module, problem: Problem) -> Design:
     def network_at(size: int) -> Network:
         (masked,) = graphs.at(size).roots
         (output,) = g.substitute([network.output], {network.logits: masked})
-        inputs = {x.name: x.sized(size).node() for x in traced.specs}
+        inputs = named_leaves([masked], Input)
         return replace(network, inputs=inputs, output=output, logits=masked, starts=traced.tracer.arrays())
 
     return design_on_tensors(network, problem, _given(network), network_at)
