@@ -46,6 +46,7 @@ def tagger(time, width, hidden):
         ((2, 3), (BATCH, 3, 5)),
         ((BATCH, 1, 2, 3), (6, 3, 5)),
         ((2, 5, 3), (3, 2)),
+        ((1, 1, 1, 4, 3), (5, BATCH, 3, 2)),
     ],
 )
 def test_a_product_broadcasts_as_numpy_does(left, right):
@@ -70,6 +71,16 @@ def test_a_shared_matrix_has_one_product_as_its_gradient():
     (slope,) = g.gradients(g.batch_input("x", (5, 3)) @ weights, [weights])
     assert slope.op == MatMul()
     assert [x.shape for x in slope.operands] == [(3, BATCH * 5), (BATCH * 5, 2)]
+
+
+@pytest.mark.parametrize("columns", [1, 2])
+def test_so_has_one_that_multiplies_a_few_columns_from_the_left(columns):
+    weights, rng = g.parameter("weights", (7, 3)), np.random.default_rng(0)
+    y = weights @ g.batch_input("x", (3, columns))
+    arrays = {"weights": rng.normal(size=(7, 3)), "x": rng.normal(size=(4, 3, columns))}
+    np.testing.assert_allclose(evaluate([y], arrays, np.float64)[0], arrays["weights"] @ arrays["x"])
+    products = [x.shape for x in g.walk(g.gradients(y, [weights])) if x.op == MatMul()]
+    assert products == [(3, 7)]
 
 
 @pytest.mark.parametrize("device", ["cpu", "torch-cpu"])

@@ -90,6 +90,14 @@ def test_weights_that_are_held_transposed_give_the_same_code(batch_size):
     assert turned.splitlines() == plain.splitlines()
 
 
+def test_weights_whose_vectors_are_gathered_take_no_more_room():
+    weights = g.broadcast(g.state("w", (1, 5000, 10)), (g.BATCH, 5000, 10))
+    narrow = g.batch_input("x", (200,)) @ g.state("v", (200, 10))  # which lies with its rows last
+    columns = g.reshape(narrow, (g.BATCH, 10, 1))
+    manifest, _ = generate(Request(g.Program({"y": weights @ columns}), 32, 1, (), host()))
+    assert manifest.state_bytes < 400_000
+
+
 def test_threads_follow_the_size_of_the_work():
     assert planned(SGD(), 32).parts == 2
     assert planned(SGD(), 4, widths=(4, 8, 3)).parts == 1

@@ -45,6 +45,9 @@ def matmul(a: Node, b: Node) -> Node:
     stack = broadcast_shapes([left, right])
     if set(right) <= {1} and len(batch_axes(a.shape[:-1])) <= 1:
         return _by_one_matrix(reshape(a, stack + a.shape[-2:]), reshape(b, b.shape[-2:]))
+    if set(left) <= {1} and 0 < b.shape[-1] < min(a.shape[-2:]) and len(batch_axes(right)) <= 1:
+        columns = reshape(matrix_transpose(b), (*stack, b.shape[-1], b.shape[-2]))  # few, so they become rows
+        return matrix_transpose(_by_one_matrix(columns, matrix_transpose(reshape(a, a.shape[-2:]))))
     return MatMul()(broadcast(a, stack + a.shape[-2:]), broadcast(b, stack + b.shape[-2:]))
 
 

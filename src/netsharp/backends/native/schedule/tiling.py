@@ -100,7 +100,8 @@ class _Tiler:
             stage = self._within(panels, stage)
         if cost_model.is_product(stage):
             for load in filter(self._suits_panels, vector_operands(stage.nest)):
-                self._keep_in_panels(load, stage)
+                if load.indices[-1] == stage.nest.point[-1]:  # or else its vectors are gathered
+                    self._keep_in_panels(load, stage)
         return stage
 
     def _within(self, panels: Panels, stage: Stage) -> Stage:
