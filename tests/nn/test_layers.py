@@ -8,10 +8,11 @@ from nn.twins import assert_alike, assert_one_distribution, close, drawn, intege
 from netsharp import NetsharpError, nn
 from netsharp import graph as g
 from netsharp.backends.reference import evaluate
-from netsharp.nn import activations, layers, losses, normalisation
+from netsharp.nn import activations, layers, losses, normalisation, resampling
 from netsharp.nn.tracing import Tracer
 
 ROWS, LINES, IMAGES = reals(5, 6), reals(3, 4, 9), reals(3, 4, 7, 10)
+VOLUMES = reals(2, 4, 3, 4, 5)
 POINTS = np.float32([[-90, -30, -6, -3.3, -1, -0.4, -1e-3, 0, 1e-3, 0.4, 1, 3.3, 6, 30, 90]])
 LABELS, CHANCES = np.array([0, 5, 2, 2, 4]), 1 / (1 + np.exp(reals(5, 6, seed=1)))
 WEIGHTS = torch.tensor([0.5, 2, 1, 3, 0.2, 1.5])
@@ -36,6 +37,21 @@ CASES = {
     "Conv2d(4, 2, 1, padding=2)": [IMAGES],
     "Conv2d(4, 2, (2, 3), padding='same', dilation=3)": [IMAGES],
     "Conv2d(4, 2, 2, padding='valid')": [IMAGES],
+    "Conv2d(4, 2, 3, padding=(2, 1), padding_mode='reflect')": [IMAGES],
+    "Conv1d(4, 2, 3, padding=2, padding_mode='circular')": [LINES],
+    "Conv3d(4, 2, 2, padding=1, padding_mode='replicate')": [VOLUMES],
+    "ConvTranspose1d(4, 2, 2, 2, 3)": [LINES],
+    "ConvTranspose2d(4, 6, (3, 2), (2, 3), (1, 0), (1, 2), groups=2, dilation=(1, 2))": [IMAGES],
+    "Upsample(scale_factor=2)": [IMAGES],
+    "Upsample((5, 13), mode='nearest-exact')": [IMAGES],
+    "Upsample(scale_factor=1.7, mode='linear')": [LINES],
+    "Upsample(scale_factor=2, mode='bilinear')": [IMAGES],
+    "Upsample((9, 1), mode='bilinear', align_corners=True)": [IMAGES],
+    "Upsample((4, 15), mode='bicubic')": [IMAGES],
+    "PixelShuffle(2)": [IMAGES],
+    "PixelUnshuffle(2)": [IMAGES[:, :, :6]],
+    "MaxPool3d(2)": [VOLUMES],
+    "AvgPool3d(2, 1, 1)": [VOLUMES],
     "MaxPool1d(2)": [LINES],
     "MaxPool2d(3, 2, 1)": [np.round(IMAGES)],
     "MaxPool2d((2, 3), dilation=2, ceil_mode=True)": [IMAGES],
@@ -87,7 +103,9 @@ def built(call):
 
 
 def test_every_module_has_a_case():
-    public = {name for part in (activations, layers, losses, normalisation) for name in part.__all__}
+    public = {
+        name for part in (activations, layers, losses, normalisation, resampling) for name in part.__all__
+    }
     assert {call.partition("(")[0] for call in CASES} == {name for name in public if name[0].isupper()}
 
 
@@ -97,6 +115,14 @@ def test_it_computes_what_pytorch_does(call):
     ours, theirs = twins(built(call))
     for training in (True, True, False) if "BatchNorm" in call else (True,):
         assert_alike(ours.train(training), theirs.train(training), *CASES[call])
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "replicate"])
+def test_a_negative_width_crops(mode):
+    widths = (-2, 3, 1, -1)
+    close(
+        nn.functional.pad(IMAGES, widths, mode), torch.nn.functional.pad(torch.tensor(IMAGES), widths, mode)
+    )
 
 
 def test_binary_cross_entropy_is_finite_at_certainty():
@@ -164,7 +190,7 @@ def test_noise_in_forward_is_normal():
         ("Linear(6, 3)", [ROWS[0]], "the first axis is the batch"),
         ("Conv2d(3, 3, 3)", [IMAGES], r"\[batch, 3, height, width\], not \[batch, 4, 7, 10\]"),
         ("Conv2d(4, 3, 8)", [IMAGES], "a kernel of 8 does not fit in a size of 7"),
-        ("Conv2d(4, 3, 3, padding_mode='reflect')", [], "padding_mode='reflect' is not supported"),
+        ("Conv2d(4, 3, 3, padding_mode='mirror')", [], "padding_mode='mirror' is not supported"),
         ("Conv2d(4, 3, 3, groups=2)", [], "groups=2 must divide"),
         ("MaxPool2d(2, return_indices=True)", [], "MaxPool2d: .*return_indices"),
         ("Embedding(4, 3, max_norm=1)", [], "max_norm"),

@@ -20,6 +20,7 @@ from netsharp.nn.losses import *
 from netsharp.nn.modules import *
 from netsharp.nn.normalisation import *
 from netsharp.nn.recurrent import *
+from netsharp.nn.resampling import *
 from netsharp.nn.tensors import Parameter as Parameter
 from netsharp.nn.tensors import Tensor as Tensor
 from netsharp.nn.transformer import *

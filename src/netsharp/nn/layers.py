@@ -2,23 +2,27 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
 from netsharp import graph as g
 from netsharp.graph import Node, Shape, Slide
+from netsharp.graph.convolution import ImageGradient
 from netsharp.graph.node import require, show_shape
 from netsharp.nn import init
 from netsharp.nn.functions import rand, where, zeros
 from netsharp.nn.modules import FunctionModule, Module
-from netsharp.nn.shapes import matmul
+from netsharp.nn.resampling import resample
+from netsharp.nn.shapes import fixed_size, matmul
 from netsharp.nn.tensors import Parameter, Tensor, as_node, as_tensor, expect_range, real
 
 __all__ = [
     "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveMaxPool1d", "AdaptiveMaxPool2d", "AvgPool1d",
-    "AvgPool2d", "Conv1d", "Conv2d", "Dropout", "Dropout1d", "Dropout2d", "Embedding", "Flatten", "Identity",
-    "Linear", "MaxPool1d", "MaxPool2d", "Unflatten",
+    "AvgPool2d", "AvgPool3d", "Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "Dropout",
+    "Dropout1d", "Dropout2d", "Embedding", "Flatten", "Identity", "Linear", "MaxPool1d", "MaxPool2d",
+    "MaxPool3d", "Unflatten",
 ]  # fmt: skip
 
 Sizes: TypeAlias = int | Sequence[int]
@@ -126,21 +130,72 @@ def _each(rank: int, name: str, value: Sizes, least: int = 1) -> Shape:
 
 def _images(input: Tensor, rank: int, channels: int | None = None) -> Node:
     x = real(input)
-    wanted = f"[batch, {channels or 'channels'}, {'length' if rank == 1 else 'height, width'}]"
+    wanted = (
+        f"[batch, {channels or 'channels'}, {('length', 'height, width', 'depth, height, width')[rank - 1]}]"
+    )
     fits = len(x.shape) == rank + 2 and channels in (None, x.shape[1]) and min(x.shape[1:]) > 0
     require(fits, f"the input must be {wanted}, not {show_shape(x.shape)}")
     return x
 
 
-def _slide(
-    size: int, kernel: int, stride: int, padding: int, dilation: int, ceil_mode: bool = False
+def slide_along(
+    size: int,
+    kernel: int,
+    stride: int,
+    padding: int,
+    dilation: int,
+    ceil_mode: bool = False,
+    after: int | None = None,
 ) -> Slide:
-    room = size + 2 * padding - (kernel - 1) * dilation - 1 + (stride - 1) * ceil_mode
+    """As many windows as fit in an axis. `after` is the padding at its end, where that differs."""
+    after = padding if after is None else after
+    room = size + padding + after - (kernel - 1) * dilation - 1 + (stride - 1) * ceil_mode
     require(room >= 0, f"a kernel of {kernel} does not fit in a size of {size} with a padding of {padding}")
     count = room // stride + 1
     # Rounding up adds no window that would start in the padding.
     count -= ceil_mode and (count - 1) * stride >= size + padding
     return Slide(kernel, count, stride, -padding, dilation)
+
+
+def convolve_windows(
+    x: Node, filters: Node, bias: Tensor | None, slides: Sequence[Slide], groups: int
+) -> Tensor:
+    """Convolves [batch, channels, *sizes] with [maps, channels / groups, *kernel], at any windows."""
+    (maps, channels, *kernel), slides = filters.shape, list(slides)
+    for at, slide in enumerate(slides):
+        before, after = max(-slide.first, 0), max(slide.stop - x.shape[2 + at], 0)
+        if max(before, after) > (slide.kernel - 1) * slide.dilation:  # no window may be all padding
+            x, slides[at] = g.pad(x, 2 + at, before, after), replace(slide, first=slide.first + before)
+    y = g.convolve_groups(
+        g.reshape(x, (x.shape[0], groups, channels, *x.shape[2:])),
+        g.reshape(filters, (groups, maps // groups, channels, *kernel)),
+        slides,
+    )
+    return _with_bias(y, bias)
+
+
+def spread_windows(
+    x: Node, filters: Node, bias: Tensor | None, slides: Sequence[Slide], groups: int, sizes: Sequence[int]
+) -> Tensor:
+    """The transpose of `convolve_windows`: each place of x spreads over its window in an image of `sizes`."""
+    (channels, maps, *kernel), slides = filters.shape, list(slides)
+    for at, (slide, size) in enumerate(zip(slides, sizes, strict=True)):
+        # Windows that miss the image are left out.
+        first = max(0, -((slide.first + (slide.kernel - 1) * slide.dilation) // slide.stride))
+        stop = min(slide.count, (size - 1 - slide.first) // slide.stride + 1)
+        x = g.slice_axis(x, 2 + at, first, stop)
+        slides[at] = replace(slide, count=stop - first, first=slide.first + first * slide.stride)
+    y = ImageGradient(tuple(slides), tuple(sizes))(
+        g.reshape(x, (x.shape[0], groups, channels // groups, *x.shape[2:])),
+        g.reshape(filters, (groups, channels // groups, maps, *kernel)),
+    )
+    return _with_bias(y, bias)
+
+
+def _with_bias(grouped: Node, bias: Tensor | None) -> Tensor:
+    rows, groups, maps, *sizes = grouped.shape
+    y = g.reshape(grouped, (rows, groups * maps, *sizes))
+    return Tensor(y if bias is None else y + g.reshape(real(bias), (groups * maps, *[1] * len(sizes))))
 
 
 def _convolution(rank: int) -> Callable[..., Tensor]:
@@ -155,37 +210,57 @@ def _convolution(rank: int) -> Callable[..., Tensor]:
     ) -> Tensor:
         filters = real(weight)
         require(len(filters.shape) == rank + 2, f"the weight must have {rank + 2} axes")
-        maps, channels, *kernel = filters.shape
+        _, channels, *kernel = filters.shape
         x = _images(input, rank, channels * groups)
         strides, dilations = _each(rank, "stride", stride), _each(rank, "dilation", dilation)
         require(padding != "same" or max(strides) == 1, 'padding="same" needs a stride of 1')
         paddings = _each(rank, "padding", 0 if padding in ("same", "valid") else padding, least=0)  # type: ignore[arg-type]
-        slides = []
-        for axis, (k, step, margin, gap) in enumerate(
-            zip(kernel, strides, paddings, dilations, strict=True), 2
-        ):
-            reach = (k - 1) * gap
-            if margin > reach:  # The graph has no windows that are all padding.
-                x, margin = g.pad(x, axis, margin, margin), 0
-            same = Slide(k, x.shape[axis], 1, -(reach // 2), gap)
-            slides.append(same if padding == "same" else _slide(x.shape[axis], k, step, margin, gap))
-        y = g.convolve_groups(
-            g.reshape(x, (x.shape[0], groups, channels, *x.shape[2:])),
-            g.reshape(filters, (groups, maps // groups, channels, *kernel)),
-            slides,
-        )
-        y = g.reshape(y, (x.shape[0], maps, *y.shape[3:]))
-        return Tensor(y if bias is None else y + g.reshape(real(bias), (maps, *[1] * rank)))
+        slides = [
+            Slide(k, size, 1, -((k - 1) * gap // 2), gap)
+            if padding == "same"
+            else slide_along(size, k, step, margin, gap)
+            for size, k, step, margin, gap in zip(
+                x.shape[2:], kernel, strides, paddings, dilations, strict=True
+            )
+        ]
+        return convolve_windows(x, filters, bias, slides, groups)
 
     return convolve
 
 
-conv1d, conv2d = _convolution(1), _convolution(2)
+def _transposed_convolution(rank: int) -> Callable[..., Tensor]:
+    def conv_transpose(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        dilation: Sizes = 1,
+    ) -> Tensor:
+        filters = real(weight)
+        require(len(filters.shape) == rank + 2, f"the weight must have {rank + 2} axes")
+        x = _images(input, rank, filters.shape[0])
+        strides, dilations = _each(rank, "stride", stride), _each(rank, "dilation", dilation)
+        firsts = [-margin for margin in _each(rank, "padding", padding, least=0)]
+        slides = list(map(Slide, filters.shape[2:], x.shape[2:], strides, firsts, dilations))
+        extras = _each(rank, "output_padding", output_padding, least=0)
+        sizes = [slide.stop + slide.first + extra for slide, extra in zip(slides, extras, strict=True)]
+        require(min(sizes) > 0, f"padding={padding} leaves nothing of the result")
+        return spread_windows(x, filters, bias, slides, groups, sizes)
+
+    return conv_transpose
+
+
+conv1d, conv2d, conv3d = map(_convolution, (1, 2, 3))
+conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed_convolution, (1, 2, 3))
 
 
 class _Conv(_Weighted):
     _rank: ClassVar[int]
     _shown = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups")
+    padding_mode = "zeros"
 
     def __init__(
         self,
@@ -199,7 +274,12 @@ class _Conv(_Weighted):
         bias: bool = True,
         padding_mode: str = "zeros",
     ) -> None:
-        require(padding_mode == "zeros", f'padding_mode={padding_mode!r} is not supported; only "zeros" is')
+        is_known = padding_mode == "zeros" or (
+            padding_mode in _PADDING_MODES and not isinstance(padding, str)
+        )
+        require(is_known, f"padding_mode={padding_mode!r} is not supported with padding={padding!r}")
+        if padding_mode != "zeros":  # a checkpoint lists a module's settings, and older ones lack this
+            self.padding_mode = padding_mode
         divides = groups > 0 and in_channels % groups == out_channels % groups == 0
         require(
             divides, f"groups={groups} must divide in_channels={in_channels} and out_channels={out_channels}"
@@ -212,7 +292,10 @@ class _Conv(_Weighted):
         super().__init__((out_channels, in_channels // groups, *self.kernel_size), bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        settings = self.stride, self.padding, self.dilation, self.groups
+        padding: Any = self.padding
+        if self.padding_mode != "zeros":
+            input, padding = pad(input, np.repeat(padding[::-1], 2).tolist(), self.padding_mode), 0
+        settings = self.stride, padding, self.dilation, self.groups
         return _convolution(self._rank)(input, self.weight, self.bias, *settings)
 
 
@@ -221,6 +304,45 @@ class Conv1d(_Conv):
 
 
 class Conv2d(_Conv):
+    _rank = 2
+
+
+class Conv3d(_Conv):
+    _rank = 3
+
+
+class _ConvTranspose(_Conv):
+    _shown = (*_Conv._shown, "output_padding")
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+    ) -> None:
+        # The weight is that of the convolution which goes the other way.
+        super().__init__(out_channels, in_channels, kernel_size, stride, padding, dilation, groups, False)
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.output_padding = _each(self._rank, "output_padding", output_padding, least=0)
+        self.bias = Parameter(zeros(out_channels)) if bias else None
+        self.reset_parameters()
+
+    def forward(self, input: Tensor) -> Tensor:
+        settings = self.stride, self.padding, self.output_padding, self.groups, self.dilation
+        return _transposed_convolution(self._rank)(input, self.weight, self.bias, *settings)
+
+
+class ConvTranspose1d(_ConvTranspose):
+    _rank = 1
+
+
+class ConvTranspose2d(_ConvTranspose):
     _rank = 2
 
 
@@ -233,7 +355,7 @@ def _pooling_slides(
     require(fits, f"padding={padding} must be at most half of kernel_size={kernel_size}")
     strides, dilations = _each(rank, "stride", stride or kernel), _each(rank, "dilation", dilation)
     axes = zip(x.shape[2:], kernel, strides, paddings, dilations, strict=True)
-    return [_slide(*axis, ceil_mode=bool(ceil_mode)) for axis in axes]
+    return [slide_along(*axis, ceil_mode=bool(ceil_mode)) for axis in axes]
 
 
 def _max_pooling(rank: int) -> Callable[..., Tensor]:
@@ -292,8 +414,8 @@ def _adaptive_pooling(
     return adaptive_pool
 
 
-max_pool1d, max_pool2d = _max_pooling(1), _max_pooling(2)
-avg_pool1d, avg_pool2d = _average_pooling(1), _average_pooling(2)
+max_pool1d, max_pool2d, max_pool3d = map(_max_pooling, (1, 2, 3))
+avg_pool1d, avg_pool2d, avg_pool3d = map(_average_pooling, (1, 2, 3))
 adaptive_max_pool1d, adaptive_max_pool2d = (_adaptive_pooling(n, g.reduce_max, g.max_pool) for n in (1, 2))
 adaptive_avg_pool1d, adaptive_avg_pool2d = (_adaptive_pooling(n, g.reduce_mean, g.mean_pool) for n in (1, 2))
 
@@ -306,12 +428,20 @@ class MaxPool2d(FunctionModule):
     function = max_pool2d
 
 
+class MaxPool3d(FunctionModule):
+    function = max_pool3d
+
+
 class AvgPool1d(FunctionModule):
     function = avg_pool1d
 
 
 class AvgPool2d(FunctionModule):
     function = avg_pool2d
+
+
+class AvgPool3d(FunctionModule):
+    function = avg_pool3d
 
 
 class AdaptiveMaxPool1d(FunctionModule):
@@ -330,15 +460,33 @@ class AdaptiveAvgPool2d(FunctionModule):
     function = adaptive_avg_pool2d
 
 
-def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
-    """`pad` has a pair of widths, before and after, for each axis from the last backwards."""
-    require(mode == "constant", f'mode={mode!r} is not supported; only "constant" is')
+_PADDING_MODES: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+"""NumPy's names for them."""
+
+
+def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Any = None) -> Tensor:
+    """`pad` has a pair of widths, before and after, for each axis from the last backwards.
+
+    A negative width crops.
+    """
+    modes = ", ".join(["constant", *_PADDING_MODES])
+    require(mode == "constant" or mode in _PADDING_MODES, f"mode must be one of {modes}, not {mode!r}")
     require(len(pad) % 2 == 0, f"pad needs two widths for each axis, not {list(pad)}")
     x = as_node(input)
     inside = g.broadcast(g.constant(1), x.shape)
-    for number, widths in enumerate(zip(pad[::2], pad[1::2], strict=True), 1):
-        x, inside = g.pad(x, -number, *widths), g.pad(inside, -number, *widths)
-    return where(inside > 0, x, value) if value else Tensor(x)
+    for number, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True), 1):
+        if before == after == 0:
+            continue
+        size, widths = fixed_size(x, -number), (max(before, 0), max(after, 0))
+        kept = max(-before, 0), size + sum(widths) - max(-after, 0)
+        if mode == "constant":
+            x, inside = (g.slice_axis(g.pad(y, -number, *widths), -number, *kept) for y in (x, inside))
+        else:
+            places = np.pad(np.arange(size), widths, _PADDING_MODES[mode])[slice(*kept)]
+            x = resample(x, -number, places[:, None])
+    if mode != "constant" or not (isinstance(value, Tensor) or value):
+        return Tensor(x)
+    return Tensor(g.select(inside > 0, x, g.cast(as_node(value), x.dtype)))
 
 
 # Dropout, and layers that only rearrange

@@ -16,6 +16,7 @@ __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"]
 
 State: TypeAlias = tuple[Tensor, ...]
 """The hidden values, which are also the output, and for an LSTM its cells'."""
+Activation: TypeAlias = Callable[[Tensor], Tensor]
 
 
 class Weights(NamedTuple):
@@ -27,6 +28,8 @@ class Weights(NamedTuple):
     bias_hh: Tensor | None = None
     weight_hr: Tensor | None = None
     """An LSTM's projection."""
+    weight_ch: Tensor | None = None
+    """An LSTM's peepholes, by which the input, forget and output gates see its cells."""
 
 
 class Cell(NamedTuple):
@@ -41,16 +44,24 @@ def _with_both_biases(w: Weights, x: Tensor) -> Tensor:
     return linear(x, w.weight_ih, None if w.bias_ih is None else w.bias_ih + w.bias_hh)
 
 
-def _elman(activation: Callable[[Tensor], Tensor]) -> Cell:
+def elman_cell(activation: Activation) -> Cell:
     return Cell(1, _with_both_biases, lambda w, x, state: (activation(x + linear(state[0], w.weight_hh)),))
 
 
-def _lstm_step(w: Weights, x: Tensor, state: State) -> State:
-    h, c = state
-    enter, keep, new, show = (x + linear(h, w.weight_hh)).chunk(4, -1)
-    c = keep.sigmoid() * c + enter.sigmoid() * new.tanh()
-    h = show.sigmoid() * c.tanh()
-    return h if w.weight_hr is None else linear(h, w.weight_hr), c
+def lstm_cell(
+    gate: Activation = Tensor.sigmoid, inwards: Activation = Tensor.tanh, outwards: Activation = Tensor.tanh
+) -> Cell:
+    def step(w: Weights, x: Tensor, state: State) -> State:
+        def peeping(total: Tensor, number: int) -> Tensor:
+            return gate(total if w.weight_ch is None else total + w.weight_ch.chunk(3)[number] * c)
+
+        h, c = state
+        enter, keep, new, show = (x + linear(h, w.weight_hh)).chunk(4, -1)
+        c = peeping(keep, 1) * c + peeping(enter, 0) * inwards(new)
+        h = peeping(show, 2) * outwards(c)
+        return h if w.weight_hr is None else linear(h, w.weight_hr), c
+
+    return Cell(4, _with_both_biases, step)
 
 
 def _gru_from_input(w: Weights, x: Tensor) -> Tensor:
@@ -61,20 +72,32 @@ def _gru_from_input(w: Weights, x: Tensor) -> Tensor:
     )
 
 
-def _gru_step(w: Weights, x: Tensor, state: State) -> State:
-    (h,) = state
-    x_reset, x_keep, x_new = x.chunk(3, -1)
-    h_reset, h_keep, h_new = linear(h, w.weight_hh).chunk(3, -1)
-    h_new = h_new if w.bias_hh is None else h_new + w.bias_hh.chunk(3)[2]
-    new = (x_new + (x_reset + h_reset).sigmoid() * h_new).tanh()
-    return (new + (x_keep + h_keep).sigmoid() * (h - new),)
+def gru_cell(
+    gate: Activation = Tensor.sigmoid, inwards: Activation = Tensor.tanh, resets_first: bool = False
+) -> Cell:
+    """With `resets_first`, the reset gate comes before the product, as in the first paper on the GRU."""
+
+    def step(w: Weights, x: Tensor, state: State) -> State:
+        (h,) = state
+        x_reset, x_keep, x_new = x.chunk(3, -1)
+        if resets_first:
+            of_gates, of_new = w.weight_hh.split(2 * h.shape[-1])
+            h_reset, h_keep = linear(h, of_gates).chunk(2, -1)
+            new = inwards(x_new + linear(gate(x_reset + h_reset) * h, of_new))
+        else:
+            h_reset, h_keep, h_new = linear(h, w.weight_hh).chunk(3, -1)
+            h_new = h_new if w.bias_hh is None else h_new + w.bias_hh.chunk(3)[2]
+            new = inwards(x_new + gate(x_reset + h_reset) * h_new)
+        return (new + gate(x_keep + h_keep) * (h - new),)
+
+    return Cell(3, _with_both_biases if resets_first else _gru_from_input, step)
 
 
 CELLS = {
-    "RNN_TANH": _elman(Tensor.tanh),
-    "RNN_RELU": _elman(Tensor.relu),
-    "LSTM": Cell(4, _with_both_biases, _lstm_step),
-    "GRU": Cell(3, _gru_from_input, _gru_step),
+    "RNN_TANH": elman_cell(Tensor.tanh),
+    "RNN_RELU": elman_cell(Tensor.relu),
+    "LSTM": lstm_cell(),
+    "GRU": gru_cell(),
 }
 """By PyTorch's names for them."""
 
