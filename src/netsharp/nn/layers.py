@@ -259,7 +259,15 @@ conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed_convoluti
 
 class _Conv(_Weighted):
     _rank: ClassVar[int]
-    _shown = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups")
+    _shown: tuple[str, ...] = (
+        "in_channels",
+        "out_channels",
+        "kernel_size",
+        "stride",
+        "padding",
+        "dilation",
+        "groups",
+    )
     padding_mode = "zeros"
 
     def __init__(
