@@ -23,7 +23,7 @@ _MOST_MIXED = 9
 """The most channels that one kernel sees."""
 _UNCENTRED_SHARE = 0.2
 """The other kernels sum to zero, so they see shapes at any height."""
-_THRESHOLDS = 4
+_THRESHOLDS = 5
 _RAMP = 0.03
 """Over this share of its responses, a threshold's count rises from 0 to 1, so rounding flips nothing."""
 _LEAST_RAMP = 1e-5
@@ -70,7 +70,7 @@ class Bank:
     @property
     def groups(self) -> Array:
         """For each feature, the number of its group. A group has one level, one view and one statistic."""
-        statistics = np.array([0] * _THRESHOLDS + [1, 2])
+        statistics = np.array([0] * (_THRESHOLDS - 1) + [1, 2])
         level, statistic, view = np.ix_(np.arange(self.levels), statistics, np.arange(_VIEWS))
         of_kernels = np.repeat(1 + (level * 3 + statistic) * _VIEWS + view, self.width)
         return np.concatenate([of_kernels, np.zeros(self.channels * self.waves, int)])
@@ -111,12 +111,11 @@ class Bank:
             patches = _patches(views, lengths.ravel(), 2**level, rng)
             responses = np.einsum("pvkt,vkt->pvk", mixing @ patches, taps)
             low, ramp = _ramps(responses, rng)
-            shape = (_VIEWS, self.width) if self.channels == 1 else (_VIEWS * self.width, 1)
             arrays |= {
                 f"level {level}.taps": taps[:, :, None],
                 f"level {level}.mixing": mixing[..., None],
-                f"level {level}.low": low.reshape(-1, *shape),
-                f"level {level}.ramp": ramp.reshape(-1, *shape),
+                f"level {level}.low": low,
+                f"level {level}.ramp": ramp,
             }
         return {name: np.asarray(array, np.float32) for name, array in arrays.items()}
 
@@ -198,22 +197,22 @@ def _statistics(responses: Node, length: Node, stride: int, level: int) -> Seque
 
     They are the share above each threshold, how late the places above one of those are, and the maximum.
     """
-    _, *kernels, places = responses.shape
-    low, ramp = (g.state(f"level {level}.{name}", (_THRESHOLDS, *kernels)) for name in ("low", "ramp"))
-    length, times = (
-        g.reshape(length, (BATCH, 1, 1, 1, 1)),
-        g.reshape(_times(places) * stride, (places, 1, 1, 1)),
-    )
-    share = g.reshape(1 / g.floor((length + (stride - 0.5)) / stride), (BATCH, 1, 1, 1))
-    y = g.reshape(g.transpose(responses, (0, 3, 1, 2)), (BATCH, places, 1, *kernels))
+    _, groups, maps, places = responses.shape
+    kernels = _VIEWS, groups * maps // _VIEWS
+    lows, ramps = (g.state(f"level {level}.{name}", (_THRESHOLDS, *kernels)) for name in ("low", "ramp"))
+    times, length = g.reshape(_times(places) * stride, (places, 1, 1)), g.reshape(length, (BATCH, 1, 1, 1))
+    y = g.reshape(g.transpose(responses, (0, 3, 1, 2)), (BATCH, places, *kernels))
     y = g.select(times < length, y, -_FARTHEST)
+    share = 1 / g.floor((length + (stride - 0.5)) / stride)
 
-    one_low, one_ramp = (g.slice_axis(x, 0, 0, 1) for x in (low, ramp))
-    lateness = (2 * times + 1) / length - 1
-    most = g.reduce_max(y, 1)
+    def above(threshold: int, weights: Node | float) -> Node:
+        low, ramp = (g.slice_axis(x, 0, threshold, threshold + 1) for x in (lows, ramps))
+        return g.reduce_sum(_clipped(y - low, 0, ramp) * weights, 1, keepdims=True) * share / ramp
+
+    most = g.reduce_max(y, 1, keepdims=True)
     return [
-        g.reduce_sum(_clipped(y - low, 0, ramp), 1) * share / ramp,
-        g.reduce_sum(_clipped(y - one_low, 0, one_ramp) * lateness, 1) * share / one_ramp,
+        *(above(threshold, 1) for threshold in range(_THRESHOLDS - 1)),
+        above(_THRESHOLDS - 1, (2 * times + 1) / length - 1),
         most / g.sqrt(1 + abs(most)),  # so that one spike doesn't outweigh all other rows
     ]
 
