@@ -34,10 +34,12 @@ SETS = (
     *("ACSF1", "ArrowHead", "BasicMotions", "Covid3Month_disc", "GunPoint", "ItalyPowerDemand"),
     *("JapaneseVowels", "OSULeaf", "PickupGestureWiimoteZ", "UnitTest"),
 )
-SIZES = ((20, 16, 1), (200, 5000, 1), (500, 128, 100), (2000, 128, 6), (20_000, 128, 3))
+SIZES = ((20, 16, 1), (200, 5000, 1), (500, 128, 100), (2000, 128, 6), (50_000, 128, 3))
 """Rows, steps and channels."""
 _JOB = str(Path(__file__).parent / "peers" / "series_job.py")
 _LONGEST = 300
+_MOST_ROWS_FOR_PEER = 5000
+"""MiniRocketClassifier's head takes minutes and gigabytes beyond this."""
 _FOLDER_OF_AEON = "import importlib.util as x; print(x.find_spec('aeon').submodule_search_locations[0])"
 
 
@@ -109,13 +111,15 @@ def main() -> None:
             np.savez(data := Path(temporary, "data.npz"), **arrays)
             shape = arrays["X_train"].shape
             for learner, python in learners.items():
+                if learner != "netsharp" and shape[0] > _MOST_ROWS_FOR_PEER:
+                    continue
                 cache = Path(temporary, f"{learner} {number if learner == 'netsharp' else shape[2] > 1}")
                 job = python, learner, data, options.threads
                 cold = 0 if cache.exists() else runs(*job, 1, cache)[0, 1:].sum()
                 each = runs(*job, seeds, cache)
                 found[learner].append([each[:, 0].mean(), *each[1:, 1:].min(0), each[0, 1:].sum(), cold])
                 report.row(name, " x ".join(f"{x:,}" for x in shape), learner, *cells(found[learner][-1]))
-    for learner, figures in found.items():
+    for learner, figures in () if options.sizes else found.items():
         accuracies, *seconds = np.transpose(figures)
         means = [geometric_mean(x[x > 0]) for x in seconds]
         report.row("Mean; geometric for times", "", learner, *cells([accuracies.mean(), *means]))

@@ -116,6 +116,8 @@ class Schema:
 
     @cached_property
     def takes_gaps(self) -> bool:
+        if self.takes_tensors:
+            return bool(self.inputs) and all(x.gaps for x in self.inputs)
         return self.has_fills and self.columns is not None
 
     @cached_property

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 
 from netsharp import graph as g
 from netsharp.backends.ragged import Ragged
 from netsharp.data.dataset import TensorSpec
-from netsharp.errors import Message, NetsharpError, Option
+from netsharp.errors import NetsharpError, Option
 from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.network import Layer, Network, ParameterRole
 from netsharp.llvm.blas import one_blas_thread
@@ -58,27 +59,28 @@ def is_solved(rows: int, settings: Settings) -> bool:
 def design_for_series(problem: Problem) -> Design:
     settings, (spec,), rows = problem.settings, problem.schema.inputs, problem.training_rows
     _check_settings(settings)
-    series = problem.dataset.tensors[spec.name]
-    steps = int(np.median(series.lengths[rows])) if spec.lengths else spec.shape[0]
-    # One step is no series, so [rows, 1, n] can only mean one channel.
-    bank = Bank(*spec.shape[::-1]) if spec.shape[0] == 1 else Bank(steps, spec.shape[1])
-
     # Copies of a row count as one, or they would give each other away when left out.
     originals, of_row = np.unique(problem.copies.originals(rows), return_inverse=True)
     chosen = problem.rng.permutation(len(originals))[:_MOST_SOLVED_ROWS]
-    arrays = bank.drawn(_sample(bank, series, originals[chosen]), problem.rng)
-    features = _features(bank, arrays, series, originals[chosen], settings)
-    arrays |= _standardise(features, bank.groups)
 
-    longest = int(series.lengths[rows].max()) if spec.lengths else steps
-    network = _network(bank, spec, longest, arrays, problem)
-    objective = objective_for(network, problem.targets, rows, scale_targets=True)
-    head = _head(features, bank.groups, objective.targets, of_row, chosen, problem)
+    series = problem.dataset.tensors[spec.name]
+    longest = int(series.lengths[rows].max()) if spec.lengths else spec.shape[0]
+    solutions = []
+    for bank in _banks(series, rows):
+        network = _network(bank, spec, longest, problem)
+        objective = objective_for(network, problem.targets, rows, scale_targets=True)
+        wanted, weights = _targets(objective.targets, of_row, chosen, problem)
+        head, arrays = _solved(bank, series, originals[chosen], wanted, weights, problem)
+        error = weights @ np.square(head.left_out - wanted).sum(1)
+        solutions.append((error, bank, network, objective, head, arrays))
+    _, bank, network, objective, head, arrays = min(solutions, key=itemgetter(0))
+    head = calibrated(head, wanted, weights) if problem.schema.classes else head
     solved = {_SCALES: head.scales, _WEIGHTS: head.weights, _BIASES: head.biases}
     arrays |= {name: np.asarray(x, np.float32) for name, x in solved.items()}
 
     recipe = _recipe(problem)
     left_out = None if recipe.epochs else head.left_out[chosen.argsort()[of_row]]
+    order = f"{counted(bank.channels, 'channel')} of {bank.steps:,} steps, with the channels first"
     return Design(
         replace(network, starts=arrays),
         objective,
@@ -87,9 +89,29 @@ def design_for_series(problem: Problem) -> Design:
         description=f"{bank.kernels:,} random convolutions under a linear head",
         optimizer=settings.chosen_optimizer,
         normalizer="auto",
-        notes=_notes(bank, problem),
+        facts={"Axes": f"each row is taken as {order}"} if bank.channels_first else {},
         left_out=None if left_out is None else _answers(left_out, objective.arrays, problem),
     )
+
+
+def _banks(series: Array | Ragged, rows: Array) -> list[Bank]:
+    """The ways to read a row. With fewer steps than channels it may be [channels, steps], as aeon has it."""
+    _, steps, channels = series.shape
+    if isinstance(series, Ragged):
+        return [Bank(int(np.median(series.lengths[rows])), channels)]
+    usual, turned = Bank(steps, channels), Bank(channels, steps, channels_first=True)
+    return [usual] if steps >= channels else [turned] if steps == 1 else [usual, turned]
+
+
+def _solved(
+    bank: Bank, series: Array | Ragged, rows: Array, targets: Array, weights: Array, problem: Problem
+) -> tuple[Head, dict[str, Array]]:
+    """The head for these rows, and the arrays of the layers before it."""
+    arrays = bank.drawn(_sample(bank, series, rows), problem.rng)
+    features = _features(bank, arrays, series, rows, problem.settings)
+    arrays |= _standardise(features, bank.groups)
+    with one_blas_thread(features.size):
+        return solve_head(features, bank.groups, targets, weights), arrays
 
 
 def _check_settings(settings: Settings) -> None:
@@ -102,17 +124,6 @@ def _check_settings(settings: Settings) -> None:
             )
 
 
-def _notes(bank: Bank, problem: Problem) -> tuple[str, ...]:
-    if bank.steps >= bank.channels or problem.schema.inputs[0].lengths:
-        return ()
-    return (
-        Message(
-            f"each row is taken as {counted(bank.steps, 'step')} of {bank.channels:,} channels; if the "
-            "channels come first, as in aeon and sktime, use X.transpose(0, 2, 1)"
-        ),
-    )
-
-
 def _padded(series: Array | Ragged, rows: Array, size: int) -> Array:
     """Some rows with gaps after their ends, which the features take as no steps at all."""
     if not isinstance(series, Ragged):
@@ -122,10 +133,8 @@ def _padded(series: Array | Ragged, rows: Array, size: int) -> Array:
 
 
 def _sample(bank: Bank, series: Array | Ragged, rows: Array) -> Array:
-    rows = rows[
-        : max(_SAMPLED_ROWS // 4, min(_SAMPLED_ROWS, _SAMPLED_VALUES // (bank.steps * bank.channels)))
-    ]
-    return _padded(series, rows, 2 * bank.steps).reshape(len(rows), -1, bank.channels)
+    count = np.clip(_SAMPLED_VALUES // (bank.steps * bank.channels), _SAMPLED_ROWS // 4, _SAMPLED_ROWS)
+    return _padded(series, rows[:count], 2 * bank.steps)
 
 
 def _features(
@@ -157,10 +166,11 @@ def _standardise(features: Array, groups: Array) -> dict[str, Array]:
     return {_MEANS: means, _FACTORS: factors}
 
 
-def _head(
-    features: Array, groups: Array, targets: Array, of_row: Array, chosen: Array, problem: Problem
-) -> Head:
-    """`of_row` numbers the training rows, with one number for all copies, and `chosen` lists some numbers."""
+def _targets(targets: Array, of_row: Array, chosen: Array, problem: Problem) -> tuple[Array, Array]:
+    """The mean target of each chosen row and its copies, with classes as one-hot rows, and their weight.
+
+    `of_row` numbers the training rows, with one number for all copies, and `chosen` lists some numbers.
+    """
     rows, classes = problem.training_rows, len(problem.schema.classes)
     weights = np.ones(len(rows)) if problem.row_weights is None else problem.row_weights[rows]
     places = np.full(of_row.max() + 1, len(chosen))
@@ -171,10 +181,7 @@ def _head(
     else:
         np.add.at(sums, places[of_row], weights[:, None] * targets[rows])
     totals = np.bincount(of_row, weights)[chosen]
-    wanted = sums[:-1] / totals[:, None]
-    with one_blas_thread(features.size):
-        head = solve_head(features, groups, wanted, totals)
-    return calibrated(head, wanted, totals) if classes else head
+    return sums[:-1] / totals[:, None], totals
 
 
 def _answers(left_out: Array, arrays: Mapping[str, Array], problem: Problem) -> dict[str, Array]:
@@ -184,9 +191,7 @@ def _answers(left_out: Array, arrays: Mapping[str, Array], problem: Problem) -> 
     return {PREDICTION: numbers * arrays[TARGET_SPREAD] + arrays[TARGET_OFFSET]}
 
 
-def _network(
-    bank: Bank, spec: TensorSpec, size: int, arrays: Mapping[str, Array], problem: Problem
-) -> Network:
+def _network(bank: Bank, spec: TensorSpec, size: int, problem: Problem) -> Network:
     inputs = {spec.name: spec.sized(size).node()}
     if spec.lengths:
         inputs[spec.lengths] = g.batch_input(spec.lengths, (), "int32")
@@ -206,7 +211,7 @@ def _network(
         Layer("head", (outputs,), (count + 1) * outputs, activation, ("pooling",), count * outputs),
     )
     roles = {_WEIGHTS: ParameterRole((0,), False, False), _BIASES: ParameterRole((), True, False)}
-    return Network(inputs, g.softmax(logits) if classes else logits, logits, layers, arrays, roles=roles)
+    return Network(inputs, g.softmax(logits) if classes else logits, logits, layers, {}, roles=roles)
 
 
 def _recipe(problem: Problem) -> Recipe:

@@ -28,7 +28,7 @@ _RAMP = 0.03
 """Over this share of its responses, a threshold's count rises from 0 to 1, so rounding flips nothing."""
 _LEAST_RAMP = 1e-5
 _PATCHES = 128
-_FEWEST_PLACES = 128
+_FEWEST_PLACES = 48
 """A long series is matched at fewer places than it has steps, but never at fewer than this."""
 _MOST_WAVES, _MOST_WAVE_FEATURES = 32, 1024
 _GAP_REACH = 8
@@ -44,6 +44,8 @@ class Bank:
 
     steps: int
     channels: int
+    channels_first: bool = False
+    """Whether a row is [channels, steps]."""
 
     @property
     def levels(self) -> int:
@@ -76,9 +78,8 @@ class Bank:
         return np.concatenate([of_kernels, np.zeros(self.channels * self.waves, int)])
 
     def features(self, x: Node, lengths: Node | None) -> Node:
-        """Gives [batch, features] for x of [batch, steps, channels], which may have gaps."""
-        steps = math.prod(x.shape[1:]) // self.channels
-        series, length = _filled(g.reshape(x, (BATCH, steps, self.channels)), lengths)
+        """Gives [batch, features] for a batch of rows, which may have gaps."""
+        series, length = _filled(g.transpose(x, (0, 2, 1)) if self.channels_first else x, lengths)
         parts = [
             part
             for level, views in enumerate(_views(series, length, self.levels))
@@ -102,6 +103,7 @@ class Bank:
 
     def drawn(self, sample: Array, rng: np.random.Generator) -> dict[str, Array]:
         """Draws the kernels, and sets the scaling and the thresholds from some rows, padded with gaps."""
+        sample = sample.transpose(0, 2, 1) if self.channels_first else sample
         arrays = _scaling(sample)
         series, length = _filled(g.batch_input("sample", sample.shape[1:]), None)
         roots = [length, *_views(series, length, self.levels)]
@@ -195,7 +197,8 @@ def _views(series: Node, length: Node, levels: int) -> Iterator[Node]:
 def _statistics(responses: Node, length: Node, stride: int, level: int) -> Sequence[Node]:
     """Pools [batch, groups, maps, places] over the places, into parts of [batch, statistics, groups, maps].
 
-    They are the share above each threshold, how late the places above one of those are, and the maximum.
+    They are the share above each threshold but the last, how late the places above that one are, and the
+    maximum. Each is a reduction of its own over two axes of kernels, which cache blocking keeps together.
     """
     _, groups, maps, places = responses.shape
     kernels = _VIEWS, groups * maps // _VIEWS

@@ -46,7 +46,7 @@ def solve_head(features: Array, groups: Array, targets: Array, row_weights: Arra
     def solved(evidence: slice) -> tuple[Array, Array, Array]:
         """Gives the scales, the dual weights and the left-out errors, with penalties chosen on some rows."""
         chosen = targets[: len(some)][evidence], row_noises[: len(some)][evidence]
-        shares, noise = _likeliest(grams[:, evidence, evidence], np.sqrt(sizes), *chosen)
+        shares, noise = _likeliest(grams[:, evidence, evidence], sizes, *chosen)
         scales = np.sqrt(shares / sizes).astype(np.float32)[groups]
         gram = _mixed(grams, shares) if rows == len(some) else (scaled := features * scales) @ scaled.T
         inverse = _inverse(gram, noise * row_noises)
