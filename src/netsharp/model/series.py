@@ -14,7 +14,7 @@ from netsharp.errors import NetsharpError
 from netsharp.graph import Shape
 from netsharp.graph.padding import STEPS
 from netsharp.model.arrays import as_array
-from netsharp.model.sources import read_tensors
+from netsharp.model.sources import read_tensors, stored_row_shape
 from netsharp.model.tensors import INPUT, as_tensors
 
 
@@ -40,14 +40,12 @@ def read_series(path: Path, labelled: bool) -> Dataset | None:
         series = as_series(rows, path.name)
         assert series
         return replace(series, labels=labels, labels_are_classes=are_classes)
-    if not (path.is_file() and {"X", "x"} & set(names := array_names(path))):
+    if not (path.is_file() and {"X", "x"} & set(array_names(path))):
         return None
-    shape, dtype = array_header(path, "X")
-    is_ragged = "X_lengths" in names
-    if len(shape) != 3 - is_ragged or dtype == np.uint8:
+    shape = stored_row_shape(path, "X")
+    if len(shape) != 2 or (shape[0] != STEPS and array_header(path, "X")[1] == np.uint8):
         return None
-    spec = _spec((STEPS, shape[1]) if is_ragged else shape[1:])
-    return replace(read_tensors(path, [spec], labelled), is_series=True)
+    return replace(read_tensors(path, [_spec(shape)], labelled), is_series=True)
 
 
 def as_table(dataset: Dataset) -> Dataset:

@@ -113,7 +113,8 @@ class RowFormat:
 
 def tensor_cell(spec: TensorSpec) -> Cell:
     if spec.dtype == "float32":
-        return _CELLS["number"]
+        expected, types, limits = number = _CELLS["number"]
+        return Cell(f"{expected}, or null for a gap", [*types, "null"], limits) if spec.gaps else number
     if spec.dtype == "bool":
         return Cell("true or false", ["boolean"], {})
     low, high = WHOLE_RANGES[spec.dtype]

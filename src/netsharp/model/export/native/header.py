@@ -131,6 +131,7 @@ class _Header:
             remarks.append("The same, for a float for each field, in order." + "".join(shifts))
         elif self._schema.takes_tensors:
             remarks[0] += "\n * Each array holds one row, with its last axis varying fastest."
+            remarks[0] += " A gap is NAN." * self._schema.takes_gaps
         elif self._schema.takes_gaps:
             remarks[0] += " A gap is NAN."
         for remark, (function, parameters) in zip(remarks, self._parameters().items(), strict=True):

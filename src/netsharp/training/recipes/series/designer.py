@@ -41,7 +41,7 @@ _VALUES_AT_ONCE = 1 << 22
 _LEAST_SPREAD = 0.1
 """This share of its group's usual spread is added to a feature's, so that a rare blip is not blown up."""
 _ROUNDING = 1e-5
-_FARTHEST = 6
+_FARTHEST = 4
 """A feature counts up to this many spreads from its mean."""
 
 _FEATURES = "features"
@@ -78,11 +78,14 @@ def design_for_series(problem: Problem) -> Design:
     solved = {_SCALES: head.scales, _WEIGHTS: head.weights, _BIASES: head.biases}
     arrays |= {name: np.asarray(x, np.float32) for name, x in solved.items()}
 
+    def network_at(size: int) -> Network:
+        return replace(network if size == longest else _network(bank, spec, size, problem), starts=arrays)
+
     recipe = _recipe(problem)
     left_out = None if recipe.epochs else head.left_out[chosen.argsort()[of_row]]
     order = f"{counted(bank.channels, 'channel')} of {bank.steps:,} steps, with the channels first"
     return Design(
-        replace(network, starts=arrays),
+        network_at(longest),
         objective,
         recipe,
         choose_updates(settings, recipe, network.roles),
@@ -90,6 +93,7 @@ def design_for_series(problem: Problem) -> Design:
         optimizer=settings.chosen_optimizer,
         normalizer="auto",
         facts={"Axes": f"each row is taken as {order}"} if bank.channels_first else {},
+        network_at=network_at if spec.lengths else None,
         left_out=None if left_out is None else _answers(left_out, objective.arrays, problem),
     )
 

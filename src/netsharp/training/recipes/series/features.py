@@ -5,8 +5,9 @@ Half of its kernels see the series smoothed to suit that dilation, and half see 
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 
@@ -31,6 +32,7 @@ _PATCHES = 128
 _FEWEST_PLACES = 48
 """A long series is matched at fewer places than it has steps, but never at fewer than this."""
 _MOST_WAVES, _MOST_WAVE_FEATURES = 32, 1024
+_DURATIONS = 128
 _GAP_REACH = 8
 _FARTHEST = 1e6
 """Values are held within this many typical deviations, so that no sum overflows."""
@@ -74,19 +76,18 @@ class Bank:
         """For each feature, the number of its group. A group has one level, one view and one statistic."""
         statistics = np.array([0] * (_THRESHOLDS - 1) + [1, 2])
         level, statistic, view = np.ix_(np.arange(self.levels), statistics, np.arange(_VIEWS))
-        of_kernels = np.repeat(1 + (level * 3 + statistic) * _VIEWS + view, self.width)
-        return np.concatenate([of_kernels, np.zeros(self.channels * self.waves, int)])
+        of_kernels = np.repeat(2 + (level * 3 + statistic) * _VIEWS + view, self.width)
+        return np.concatenate([of_kernels, np.repeat([0, 1], [self.channels * self.waves, _DURATIONS])])
 
     def features(self, x: Node, lengths: Node | None) -> Node:
         """Gives [batch, features] for a batch of rows, which may have gaps."""
         series, length = _filled(g.transpose(x, (0, 2, 1)) if self.channels_first else x, lengths)
-        parts = [
-            part
-            for level, views in enumerate(_views(series, length, self.levels))
-            for part in _statistics(self._responses(views, level), length, self.stride(level), level)
-        ]
-        pooled = g.concat(parts, 1)
-        return g.concat([_flat(pooled), _flat(_profile(series, length, self.waves))], 1)
+        weights, parts = cache(partial(_weights, length)), []
+        for level, views in enumerate(_views(series, length, self.levels)):
+            responses = self._responses(views, level)
+            parts += _pooled(responses, *weights(responses.shape[3], self.stride(level)), level)
+        whole = g.concat(parts, 2), _profile(series, length, self.waves), _duration(length, self.steps)
+        return g.concat(list(map(_flat, whole)), 1)
 
     def _responses(self, views: Node, level: int) -> Node:
         """Convolves [batch, views, channels, steps]. A kernel's channels share its taps, after a mixing."""
@@ -112,12 +113,12 @@ class Bank:
             taps, mixing = self._taps(rng), self._mixing(rng)
             patches = _patches(views, lengths.ravel(), 2**level, rng)
             responses = np.einsum("pvkt,vkt->pvk", mixing @ patches, taps)
-            low, ramp = _ramps(responses, rng)
+            low, ramp = _ramps(responses.reshape(_PATCHES, -1), rng)
             arrays |= {
                 f"level {level}.taps": taps[:, :, None],
                 f"level {level}.mixing": mixing[..., None],
-                f"level {level}.low": low,
-                f"level {level}.ramp": ramp,
+                f"level {level}.slopes": 1 / ramp,
+                f"level {level}.offsets": -low / ramp,
             }
         return {name: np.asarray(array, np.float32) for name, array in arrays.items()}
 
@@ -167,16 +168,10 @@ def _filled(x: Node, lengths: Node | None) -> tuple[Node, Node]:
     values = g.select(is_known, _clipped(scaled, -_FARTHEST, _FARTHEST), 0.0)
     length = g.maximum(1, g.reduce_max(known * (_times(steps) + 1), (1, 2), keepdims=True))
 
-    both = g.concat([values, known], 1)
-    nearness = g.reshape(g.state(_NEARNESS, (2 * _GAP_REACH + 1,)), (1, 1, 1, 2 * _GAP_REACH + 1))
-    nearby = g.convolve_groups(
-        g.reshape(both, (BATCH, 2 * channels, 1, steps)),
-        g.broadcast(nearness, (2 * channels, *nearness.shape[1:])),
-        [g.Slide(nearness.shape[3], steps, first=-_GAP_REACH)],
-    )
-    sums, weights = (
-        g.slice_axis(g.reshape(nearby, both.shape), 1, at, at + channels) for at in (0, channels)
-    )
+    # Windows, since a convolution this narrow would have the compiler put the rows last throughout.
+    nearness = g.state(_NEARNESS, (2 * _GAP_REACH + 1,))
+    windows = [g.Slide(2 * _GAP_REACH + 1, steps, first=-_GAP_REACH)]
+    sums, weights = (g.reduce_sum(g.unfold(part, windows) * nearness, 3) for part in (values, known))
     mean = g.reduce_sum(values, 2, keepdims=True) / g.maximum(1, g.reduce_sum(known, 2, keepdims=True))
     slight = _GAP_REACH**-3.0
     return _ended(g.select(is_known, values, (sums + slight * mean) / (weights + slight)), length), length
@@ -194,36 +189,39 @@ def _views(series: Node, length: Node, levels: int) -> Iterator[Node]:
         yield g.concat([g.reshape(x, (BATCH, 1, *x.shape[1:])) for x in (smooth, changes)], 1)
 
 
-def _statistics(responses: Node, length: Node, stride: int, level: int) -> Sequence[Node]:
-    """Pools [batch, groups, maps, places] over the places, into parts of [batch, statistics, groups, maps].
+def _weights(length: Node, places: int, stride: int) -> tuple[Node, Node]:
+    """Which places are inside each row, and what each counts for a threshold, as [batch, places, n, 1].
 
-    They are the share above each threshold but the last, how late the places above that one are, and the
-    maximum. Each is a reduction of its own over two axes of kernels, which cache blocking keeps together.
+    All thresholds but the last give the share of places above them. The last tells how late those are.
     """
-    _, groups, maps, places = responses.shape
-    kernels = _VIEWS, groups * maps // _VIEWS
-    lows, ramps = (g.state(f"level {level}.{name}", (_THRESHOLDS, *kernels)) for name in ("low", "ramp"))
     times, length = g.reshape(_times(places) * stride, (places, 1, 1)), g.reshape(length, (BATCH, 1, 1, 1))
-    y = g.reshape(g.transpose(responses, (0, 3, 1, 2)), (BATCH, places, *kernels))
-    y = g.select(times < length, y, -_FARTHEST)
-    share = 1 / g.floor((length + (stride - 0.5)) / stride)
+    is_inside, is_share = times < length, g.reshape(g.iota(_THRESHOLDS) < _THRESHOLDS - 1, (_THRESHOLDS, 1))
+    share = g.select(is_inside, 1 / g.floor((length + (stride - 0.5)) / stride), 0.0)
+    return is_inside, g.select(is_share, share, share * ((2 * times + 1) / length - 1))
 
-    def above(threshold: int, weights: Node | float) -> Node:
-        low, ramp = (g.slice_axis(x, 0, threshold, threshold + 1) for x in (lows, ramps))
-        return g.reduce_sum(_clipped(y - low, 0, ramp) * weights, 1, keepdims=True) * share / ramp
 
-    most = g.reduce_max(y, 1, keepdims=True)
-    return [
-        *(above(threshold, 1) for threshold in range(_THRESHOLDS - 1)),
-        above(_THRESHOLDS - 1, (2 * times + 1) / length - 1),
-        most / g.sqrt(1 + abs(most)),  # so that one spike doesn't outweigh all other rows
-    ]
+def _pooled(responses: Node, is_inside: Node, weights: Node, level: int) -> list[Node]:
+    """Pools [batch, groups, maps, places] by thresholds and by the maximum, into [batch, 1, n, kernels]."""
+    _, groups, maps, places = responses.shape
+    kernels, y = groups * maps, g.transpose(responses, (0, 3, 1, 2))
+    slopes, offsets = (g.state(f"level {level}.{x}", (_THRESHOLDS, kernels)) for x in ("slopes", "offsets"))
+    above = _clipped(g.reshape(y, (BATCH, places, 1, kernels)) * slopes + offsets, 0, 1)
+    # With two axes of kernels, cache blocking takes the maximum along with the other loops.
+    y = g.select(is_inside, g.reshape(y, (BATCH, places, _VIEWS, kernels // _VIEWS)), -_FARTHEST)
+    most = g.reshape(g.reduce_max(y, 1, keepdims=True), (BATCH, 1, 1, kernels))
+    # The root is so that one spike doesn't outweigh all other rows.
+    return [g.reduce_sum(above * weights, 1, keepdims=True), most / g.sqrt(1 + abs(most))]
 
 
 def _profile(series: Node, length: Node, waves: int) -> Node:
     """The first terms of each channel's cosine transform, for tasks in which height and place matter."""
     phases = g.transpose((_times(series.shape[2]) + 0.5) * (math.pi / length), (0, 2, 1))
     return (series @ g.cos(phases * _times(waves))) / length
+
+
+def _duration(length: Node, usual: int) -> Node:
+    """Whether the row is longer than each of many lengths round the usual one, which shares cannot tell."""
+    return g.tanh(4 * g.log(length / usual) + (_times(_DURATIONS) * (12 / _DURATIONS) - 6))
 
 
 def _patches(views: Array, lengths: Array, dilation: int, rng: np.random.Generator) -> Array:
@@ -237,7 +235,7 @@ def _patches(views: Array, lengths: Array, dilation: int, rng: np.random.Generat
 def _ramps(responses: Array, rng: np.random.Generator) -> tuple[Array, Array]:
     """Gives the start and the width of each threshold, which lie at spread-out quantiles of the responses."""
     ordered, places = np.sort(responses, 0), round(_RAMP * _PATCHES)
-    shares = (np.arange(_THRESHOLDS)[:, None, None] / _THRESHOLDS + rng.random(responses.shape[1:])) % 1
+    shares = (np.arange(_THRESHOLDS)[:, None] / _THRESHOLDS + rng.random(responses.shape[1:])) % 1
     first = (shares * (_PATCHES - places)).astype(int)
     low, high = (np.take_along_axis(ordered, at, 0) for at in (first, first + places))
     # A flat stretch gives many equal responses, which must stay below the ramp however they are rounded.
