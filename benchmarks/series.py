@@ -5,14 +5,14 @@
     python -m benchmarks.series aeon/bin/python GunPoint --seeds 2 --threads 1 --alone
     python -m benchmarks.series aeon/bin/python --sizes       made-up series, from few rows to many
 
-Each set has its own split, and accuracy is the mean over the seeds. The peer is aeon's MiniRocketClassifier with
-its defaults, on as many threads. It takes only rows of one length, so others are padded with zeros for it, as
-aeon's Padder does.
+Each set has its own split, and accuracy is the mean over the seeds. The peer is aeon's MiniRocketClassifier
+with its defaults, on as many threads. It takes only rows of one length, so others are padded with zeros for
+it, as aeon's Padder does.
 
-Times leave out imports. "Warm" is the best of the later fits in one process. "First" is a fit and a prediction
-in a new process, with the library's cache of compiled code filled, and "cold" is the same with that cache empty.
-Numba compiles alike for every set of one channel, and for every set of several, so MiniRocket's cold time is
-measured only for the first of each.
+Times leave out imports. "Warm" is the best of the later fits in one process. "First" is a fit and a
+prediction in a new process, with the library's cache of compiled code filled, and "cold" is the same with
+that cache empty. Numba compiles alike for every set of one channel, and for every set of several, so
+MiniRocket's cold time is measured only for the first of each.
 """
 
 import argparse

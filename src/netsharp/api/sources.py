@@ -17,6 +17,7 @@ from netsharp.api.interface import is_path, refuse_options_of_files
 from netsharp.api.outputs import MODEL_SUFFIX
 from netsharp.backends.ragged import is_ragged
 from netsharp.data import Dataset, columns_for, read_dataset
+from netsharp.data.formats import is_ts
 from netsharp.data.formats.arrays import array_names, refuse_column_options
 from netsharp.data.header import column_names
 from netsharp.data.photos import Photos, as_photos, find_photos, holds_photos
@@ -128,15 +129,17 @@ def read_script(net: str | os.PathLike[str]) -> Script:
 
 
 def _tensors_in(X: Any, y: Any, earlier: Schema | None) -> Dataset | None:
-    """The data as a module takes it, if it is arrays: in memory with y, or in a NumPy file that has `y`."""
-    origin = "X"
-    if y is None and is_path(X) and os.path.isfile(X) and "y" in array_names(Path(X)):  # noqa: PTH113
+    """The data as a module takes it, if it is arrays: in memory with y, or in a file that has labels."""
+    origin, are_classes = "X", False
+    if y is None and is_path(X) and os.path.isfile(X) and (is_ts(Path(X)) or "y" in array_names(Path(X))):  # noqa: PTH113
         stored = read_tensors(Path(X))
         first, *others = stored.tensors.values()
         X, y, origin = stored.tensors if others else first, stored.labels, stored.origin
+        are_classes = stored.labels_are_classes
     if y is None or not _are_tensors(X):
         return None
-    return replace(as_dataset(X, y, for_training=True, earlier=earlier, tensors=True), origin=origin)
+    dataset = as_dataset(X, y, for_training=True, earlier=earlier, tensors=True)
+    return replace(dataset, origin=origin, labels_are_classes=are_classes)
 
 
 def _series_in(X: Any, y: Any, reading: Reading) -> Dataset | None:

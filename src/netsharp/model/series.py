@@ -8,8 +8,9 @@ import numpy as np
 
 from netsharp.backends.ragged import Ragged, lengths_name
 from netsharp.data.dataset import Dataset, TensorSpec
+from netsharp.data.formats import is_ts
 from netsharp.data.formats.arrays import array_header, array_names
-from netsharp.data.formats.ts import is_ts, read_ts
+from netsharp.data.formats.ts import read_ts
 from netsharp.errors import NetsharpError
 from netsharp.graph import Shape
 from netsharp.graph.padding import STEPS

@@ -12,8 +12,9 @@ import numpy as np
 from netsharp.backends.ragged import Ragged
 from netsharp.data import Dataset, ReadOptions, columns_for, read_blocks, read_dataset
 from netsharp.data.dataset import TensorSpec
+from netsharp.data.formats import is_ts
 from netsharp.data.formats.arrays import array_header, array_names, read_arrays, refuse_column_options
-from netsharp.data.formats.ts import is_ts, read_ts
+from netsharp.data.formats.ts import read_ts
 from netsharp.data.header import column_names
 from netsharp.data.photos import as_photos, find_photos, holds_photos
 from netsharp.data.photos.formats import FORMAT_NAMES
@@ -135,8 +136,9 @@ def read_tensors(path: Path, specs: Sequence[TensorSpec] | None = None, labelled
     An input `X` is a sequence if there is also `X_lengths`: see `_sequences`.
     """
     if is_ts(path):
-        rows, labels, _ = read_ts(path, labelled)
-        return replace(Dataset.of_tensors(as_tensors(rows, specs, path.name), path.name), labels=labels)
+        rows, labels, are_classes = read_ts(path, labelled)
+        dataset = Dataset.of_tensors(as_tensors(rows, specs, path.name), path.name)
+        return replace(dataset, labels=labels, labels_are_classes=are_classes)
     if not (present := array_names(path)):
         raise NetsharpError(f"{path.name} is not a NumPy .npz or .npy file, nor a .ts file")
     if specs:  # as for a table, they may be spelled x and Y

@@ -2,10 +2,11 @@
 
 from itertools import islice
 
+from netsharp.backends.ragged import Ragged
 from netsharp.data import Dataset
-from netsharp.data.dataset import TensorSpec
 from netsharp.data.photos import Photos
 from netsharp.errors import Message, Option
+from netsharp.graph import Array
 from netsharp.training import Outline, Plan
 from netsharp.training.recipes.design import Facts
 from netsharp.wording import counted, quoted, shortened
@@ -29,16 +30,22 @@ def _describe(data: Dataset | Photos) -> str:
         label = f", label {quoted(data.label_name)}" if data.label_name else ""
         content = counted(data.features.shape[1], "feature")
         if data.tensors:
-            content = ", ".join(map(_describe_series if data.is_series else str, data.specs))
+            content = (
+                _describe_series(*data.tensors.values())
+                if data.is_series
+                else ", ".join(map(str, data.specs))
+            )
         return f"{data.origin}: {counted(data.rows, 'row')}, {content}{label}"
     height, width = data.typical_size
     splits = "".join(f"; {x.rows:,} in its {role} folder" for role, x in sorted(data.splits.items())[::-1])
     return f"{data.origin}: {counted(data.rows, 'photo')}, typically {width} x {height}{splits}"
 
 
-def _describe_series(spec: TensorSpec) -> str:
-    steps = "varying numbers of steps" if spec.lengths else counted(spec.shape[0], "step")
-    return f"{steps} of {counted(spec.shape[1], 'channel')}"
+def _describe_series(series: Array | Ragged) -> str:
+    if isinstance(series, Ragged):
+        steps = f"{series.lengths.min():,} to {series.lengths.max():,} steps"
+        return f"{steps} of {counted(series.shape[2], 'channel')}"
+    return f"each {series.shape[1]:,} x {series.shape[2]:,}"
 
 
 def method_facts(plan: Outline) -> Facts:

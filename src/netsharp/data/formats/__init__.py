@@ -77,11 +77,17 @@ def is_ctf(start: bytes) -> bool:
     return any(2 * sum(name in line for line in lines) > len(lines) for name in set().union(*lines))
 
 
+def is_ts(path: Path) -> bool:
+    """Whether it is a file of series. Only its name tells, since comments of any length may come first."""
+    return re.search(r"\.ts(\.(gz|bz2|xz))?$", path.name, re.IGNORECASE) is not None
+
+
 FORMATS = (
     Format("Parquet", _starts(PARQUET_MAGIC), "records:read_parquet", (".parquet", ".pq")),
     Format("NPZ", _is_numpy, "arrays:read_numpy", (".npz", ".npy")),
     Format("xlsx", _is_workbook, "workbook:read_workbook", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")),
     Format("IDX", _starts(b"\0\0"), "arrays:read_idx"),
+    Format(".ts", lambda file: is_ts(file.path), "ts:read_ts_as_table", (".ts",), is_text=True),
     Format("JSON Lines", _starts(_JSON_START), "records:read_json", (".jsonl", ".ndjson"), is_text=True),
     Format("CNTK Text Format", lambda x: is_ctf(x.start), "ctf.dataset:read_ctf", (".ctf",), is_text=True),
     Format("CSV", lambda file: True, "csv:read_csv", (".csv", ".tsv", ".tab", ".data"), is_text=True),

@@ -50,13 +50,13 @@ def read_idx(file: DataFile, options: ReadOptions) -> Dataset:
         raise NetsharpError(f"{path.name} holds only labels; name the images file, and this one is found too")
     refuse_column_options(options, path.name)
     if not options.labelled:
-        return _as_dataset(images, None, options, path.name)
+        return flat_dataset(images, None, options, path.name)
     labels_path = labels_beside(path)
     if not labels_path:
         names = _labels_names(path)
         advice = f"put {names[0]} beside it, plain or gzipped" if names else _HOW_TO_NAME
         raise NetsharpError(f"cannot find the labels of {path.name}; {advice}")
-    return _as_dataset(images, _idx_array(labels_path), options, path.name, labels_path.name)
+    return flat_dataset(images, _idx_array(labels_path), options, path.name, labels_path.name)
 
 
 def _idx_array(path: Path) -> Array:
@@ -96,7 +96,7 @@ def read_numpy(file: DataFile, options: ReadOptions) -> Dataset:
     examples = _named_array(file, "X", "buif")
     refuse_column_options(options, file.origin)
     labels = _named_array(file, "y", "buifSU") if options.labelled else None
-    return _as_dataset(examples, labels, options, file.origin, f"{file.origin}'s y")
+    return flat_dataset(examples, labels, options, file.origin, f"{file.origin}'s y")
 
 
 def array_names(path: Path) -> list[str]:
@@ -218,7 +218,7 @@ def refuse_column_options(options: ReadOptions, origin: str) -> None:
         )
 
 
-def _as_dataset(
+def flat_dataset(
     examples: Array, labels: Array | None, options: ReadOptions, origin: str, labels_origin: str = ""
 ) -> Dataset:
     """Check examples and their labels, and flatten each example into a row."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 
 import numpy as np
@@ -22,9 +23,9 @@ from netsharp.training.recipes.design import Design
 from netsharp.training.recipes.objectives import objective_for
 from netsharp.training.recipes.recipe import Recipe, with_defaults
 from netsharp.training.recipes.series.features import TAPS, Bank
-from netsharp.training.recipes.series.head import Head, calibrated, softmax, solve_head
+from netsharp.training.recipes.series.head import Head, calibrated, shrunk, softmax, solve_head
+from netsharp.training.recipes.tables.objective import best_sharpness
 from netsharp.training.recipes.updates import choose_updates
-from netsharp.wording import counted
 
 _MOST_SOLVED_ROWS = 2048
 """Solving takes time with the cube of the rows."""
@@ -32,7 +33,8 @@ _OF_DESCENT = (
     *("epochs", "batch_size", "early_stopping"),
     *(x.name for x in OPTIONS.values() if x.group == OPTIMISER),
 )
-_ROWS_TO_SEE, _FEWEST_EPOCHS, _MOST_EPOCHS = 100_000, 2, 20
+_EPOCHS = 4
+"""Descent starts from the solved head, and soon overfits."""
 _BATCH_SIZE = 64
 _RATE, _SGD_RATE = 0.02, 10.0
 
@@ -74,7 +76,7 @@ def design_for_series(problem: Problem) -> Design:
         error = weights @ np.square(head.left_out - wanted).sum(1)
         solutions.append((error, bank, network, objective, head, arrays))
     _, bank, network, objective, head, arrays = min(solutions, key=itemgetter(0))
-    head = calibrated(head, wanted, weights) if problem.schema.classes else head
+    head = (calibrated if problem.schema.classes else shrunk)(head, wanted, weights)
     solved = {_SCALES: head.scales, _WEIGHTS: head.weights, _BIASES: head.biases}
     arrays |= {name: np.asarray(x, np.float32) for name, x in solved.items()}
 
@@ -83,7 +85,6 @@ def design_for_series(problem: Problem) -> Design:
 
     recipe = _recipe(problem)
     left_out = None if recipe.epochs else head.left_out[chosen.argsort()[of_row]]
-    order = f"{counted(bank.channels, 'channel')} of {bank.steps:,} steps, with the channels first"
     return Design(
         network_at(longest),
         objective,
@@ -92,7 +93,10 @@ def design_for_series(problem: Problem) -> Design:
         description=f"{bank.kernels:,} random convolutions under a linear head",
         optimizer=settings.chosen_optimizer,
         normalizer="auto",
-        facts={"Axes": f"each row is taken as {order}"} if bank.channels_first else {},
+        finish=partial(_calibrate, problem)
+        if problem.schema.classes and len(problem.validation_rows)
+        else None,
+        facts={"Axes": f"[rows, {'channels, steps' if bank.channels_first else 'steps, channels'}]"},
         network_at=network_at if spec.lengths else None,
         left_out=None if left_out is None else _answers(left_out, objective.arrays, problem),
     )
@@ -188,6 +192,12 @@ def _targets(targets: Array, of_row: Array, chosen: Array, problem: Problem) -> 
     return sums[:-1] / totals[:, None], totals
 
 
+def _calibrate(problem: Problem, predictor: Predictor) -> None:
+    """Gradient descent leaves the head too sure of itself."""
+    sharpness = best_sharpness(problem, predictor)
+    predictor.write({name: predictor.arrays[name] * sharpness for name in (_WEIGHTS, _BIASES)})
+
+
 def _answers(left_out: Array, arrays: Mapping[str, Array], problem: Problem) -> dict[str, Array]:
     if problem.schema.classes:
         return {PREDICTION: left_out.argmax(1), PROBABILITIES: softmax(left_out)}
@@ -220,7 +230,6 @@ def _network(bank: Bank, spec: TensorSpec, size: int, problem: Problem) -> Netwo
 
 def _recipe(problem: Problem) -> Recipe:
     settings, rows = problem.settings, len(problem.training_rows)
-    epochs = min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, round(_ROWS_TO_SEE / rows)))
     rate = _RATE if settings.chosen_optimizer == "adamw" else _SGD_RATE * (1 - settings.momentum)
-    recipe = with_defaults(settings, rows, epochs, _BATCH_SIZE, rate, weight_decay=0)
+    recipe = with_defaults(settings, rows, _EPOCHS, _BATCH_SIZE, rate, weight_decay=0)
     return replace(recipe, epochs=0, steps=0) if is_solved(rows, settings) else recipe

@@ -104,6 +104,15 @@ def calibrated(head: Head, targets: Array, row_weights: Array) -> Head:
     return Head(head.scales, factor * head.weights, factor * head.biases + shifts, factor * scores + shifts)
 
 
+def shrunk(head: Head, targets: Array, row_weights: Array) -> Head:
+    """Draws a head's numbers towards the mean, as far as the left-out answers show them to be noise."""
+    mean = np.average(targets, 0, row_weights)
+    answers = head.left_out - mean
+    factors = (row_weights @ (answers * (targets - mean)) / (row_weights @ answers**2 + _TINY)).clip(0, 1)
+    biases = mean + factors * (head.biases - mean)
+    return Head(head.scales, factors * head.weights, biases, mean + factors * answers)
+
+
 def softmax(logits: Array) -> Array:
     powers = np.exp(logits - logits.max(1, keepdims=True))
     return np.asarray(powers / powers.sum(1, keepdims=True))

@@ -97,10 +97,14 @@ def _guessing_loss(prior: Array, problem: Problem) -> float:
 
 
 def calibrate(problem: Problem, predictor: Predictor) -> None:
+    predictor.write({SHARPNESS: best_sharpness(problem, predictor)})
+
+
+def best_sharpness(problem: Problem, predictor: Predictor) -> Array:
     """Temperature scaling, which makes the probabilities as confident as the validation rows bear out."""
     rows = problem.validation_rows
     rows = rows[:: 1 + len(rows) * len(problem.targets.classes) // _MOST_VALUES]
-    probabilities = predictor.run(problem.dataset.features, rows)[PROBABILITIES].astype(np.float64)
+    probabilities = predictor.run(problem.dataset.inputs, rows)[PROBABILITIES].astype(np.float64)
     logits = np.log(np.maximum(probabilities, 1e-30))
     of_truth = logits[np.arange(len(rows)), problem.targets.values[rows]]
     weights = np.ones(len(rows)) if problem.row_weights is None else problem.row_weights[rows]
@@ -110,7 +114,7 @@ def calibrate(problem: Problem, predictor: Predictor) -> None:
         losses = np.log(np.exp(logits * sharpness).sum(1)) - of_truth * sharpness
         return float(losses @ weights + (candidate / _USUAL_DISTANCE) ** 2 / 2)
 
-    predictor.write({SHARPNESS: np.array(np.exp(min(_CANDIDATES, key=penalised_loss)), np.float32)})
+    return np.array(np.exp(min(_CANDIDATES, key=penalised_loss)), np.float32)
 
 
 def with_noise_estimate(objective: Objective, steps_an_epoch: int) -> Objective:
