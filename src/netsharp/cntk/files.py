@@ -4,7 +4,8 @@ The file's graph is the whole network, for training and evaluation alike. Each v
 and the description lists their kinds, names and operands, so loading gives the same variables again.
 
 The graph is for single samples. An operation on whole sequences has no graph until their length is known, so
-the description has its key and its attributes instead.
+the description has its key and its attributes instead. So it has for a function of placeholders that have no
+shapes yet.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,7 +27,16 @@ from netsharp.cntk.core.rules import leaf, reshaped, with_leading_axis
 from netsharp.cntk.errors import refuse
 from netsharp.cntk.ops.functions import ModelFormat
 from netsharp.cntk.ops.shapes import reconcile_dynamic_axes
-from netsharp.cntk.variables import Constant, Input, Parameter, Placeholder, Stored, Variable, walk
+from netsharp.cntk.variables import (
+    Constant,
+    Input,
+    Parameter,
+    Placeholder,
+    Stored,
+    Variable,
+    placeholder,
+    walk,
+)
 from netsharp.errors import NetsharpError, ShapeError
 from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.modes import Tracking
@@ -56,6 +66,7 @@ class _SavedVariable(msgspec.Struct, omit_defaults=True):
     operands: list[Index] | None = None
     takes: list[Index] = []
     sequence_axis: str | None = None
+    has_shape: bool = True
     key: str | None = None
     attributes: dict[str, Any] = {}
 
@@ -93,7 +104,7 @@ def save(function: Function, filename: Filename, extra: Sequence[Variable] = (),
     arrays = {
         g.name_of(node): x.current() if isinstance(x, Stored) else np.zeros(x.shape, np.float32)
         for x, node in nodes.items()
-        if not (x.is_output or x.has_batch_axis)
+        if x.has_shape and not (x.is_output or x.has_batch_axis)
     }
     roots = {str(place[x]): node for x, node in nodes.items()}
     zero = np.zeros((), np.int32)
@@ -105,13 +116,14 @@ def save(function: Function, filename: Filename, extra: Sequence[Variable] = (),
 def _roots(outputs: Sequence[Variable]) -> dict[Variable, Node]:
     """A node of its own for each variable, in which a function's graph ends."""
     streams = {x: place for place, x in enumerate(walk(outputs))}
-    check_shapes(streams)
+    check_shapes(x for x in streams if isinstance(x, Stored))
     nodes: dict[Variable, Node] = {}
     for x in (x for part in components(outputs) for x in part):
         if not isinstance(x, Function):
-            nodes[x] = leaf(x, f"{len(nodes)} {type(x).__name__.lower()}")
+            name = f"{len(nodes)} {type(x).__name__.lower()}"
+            nodes[x] = leaf(x, name) if x.has_shape else g.batch_input(name, ())
             continue
-        if _depends_on_length(x):
+        if _has_no_graph(x):
             node = g.broadcast(g.constant(0), (BATCH if x.has_batch_axis else 1, *map(abs, x.shape)))
         else:
             operands = [nodes[y] if y.is_output else with_leading_axis(y, nodes[y]) for y in x.inputs]
@@ -120,19 +132,19 @@ def _roots(outputs: Sequence[Variable]) -> dict[Variable, Node]:
     return nodes
 
 
-def _depends_on_length(x: Function) -> bool:
+def _has_no_graph(x: Function) -> bool:
     """Whether the graph for single samples cannot say what the function does."""
     is_on_sequences = x.operation.is_over_sequences or (
         x.operation is reconcile_dynamic_axes and x.sequence_axis
     )
-    return bool(is_on_sequences) or any(FreeDimension in y.shape for y in x.inputs)
+    return bool(is_on_sequences) or not x.has_shape or any(FreeDimension in y.shape for y in x.inputs)
 
 
 def _spelled(value: Any) -> Any:
     """An attribute as JSON. What JSON lacks is an object with one key, which says what it is."""
     plain = value.item() if isinstance(value, np.generic) else value
     if not isinstance(plain, Axis | float | list | tuple | int | str | None):
-        refuse(f"saving an operation with {value!r:.40} along an axis that sequence.unpack made")
+        refuse(f"saving an operation with {value!r:.40} whose operands have no fixed shapes")
     if isinstance(plain, list | tuple):
         return list(map(_spelled, plain))
     if isinstance(plain, Axis):
@@ -153,13 +165,14 @@ def _describe(x: Variable, place: Mapping[Variable, int]) -> _SavedVariable:
     if isinstance(x, Function):
         takes = [place[y] for y in x.takes if y in place]
         entry = _SavedVariable("Function", x.name, x.op_name, [place[y] for y in x.inputs], takes)
-        if _depends_on_length(x):
+        if _has_no_graph(x):
             entry.key, entry.attributes = x.operation.key, {k: _spelled(v) for k, v in x.attributes.items()}
         return entry
     kind: Any = next(
         kind.__name__ for kind in (Parameter, Constant, Input, Placeholder) if isinstance(x, kind)
     )
-    return _SavedVariable(kind, x.name, sequence_axis=x.sequence_axis.name if x.sequence_axis else None)
+    axis = x.sequence_axis.name if x.sequence_axis else None
+    return _SavedVariable(kind, x.name, sequence_axis=axis, has_shape=x.has_shape)
 
 
 def check_format(format: ModelFormat | None) -> None:
@@ -303,6 +316,8 @@ def _leaf(entry: _SavedVariable, root: Node, arrays: Mapping[str, Array]) -> Var
         array, name = arrays[g.name_of(root)], entry.name
         return Parameter(init=array, name=name) if entry.kind == "Parameter" else Constant(array, name=name)
     require(isinstance(root.op, g.leaves.Input | g.leaves.State), "an input is not a leaf of the graph")
+    if entry.kind == "Placeholder" and not entry.has_shape:
+        return placeholder(name=entry.name)
     is_batched = BATCH in root.shape
     x = (Input if entry.kind == "Input" else Placeholder)(root.shape[is_batched:], is_batched, entry.name)
     x.sequence_axis = Axis(entry.sequence_axis) if is_batched and entry.sequence_axis is not None else None

@@ -14,6 +14,7 @@ _PASSED_ON = {
     ".debugging": "sys",
     ".io": "np warnings",
     ".layers": "C np",
+    ".layers.blocks": "np",
     ".layers.typing": "np",
     ".learners": "np warnings",
     ".logging": "os sys time",

@@ -220,11 +220,12 @@ class Function(Variable):
         return iter(self.outputs)
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
-        """Applied to variables it gives a function with the same weights; applied to data, the result."""
+        """Applied to variables it gives a function with the same weights; to data, the result or a tuple."""
         given = self.argument_map(*arguments, **named)
         if any(isinstance(value, Variable) for value in given.values()):
             return self.clone("share", given)
-        return self.eval(given)
+        results = self.eval(given)
+        return tuple(results[x] for x in self.outputs) if isinstance(results, dict) else results
 
     def argument_map(self, *arguments: Any, **named: Any) -> dict[Variable, Any]:
         """Pair a call's arguments with the variables of the signature."""
@@ -539,6 +540,13 @@ def as_layer(function: Function) -> Function:
     return function
 
 
+def layer_of(result: Any, arguments: Sequence[Variable], op_name: str, name: str) -> Function:
+    """A layer that takes these placeholders in this order, whatever else its result depends on."""
+    function = block(result, op_name, name)
+    function.declared = tuple(arguments)
+    return as_layer(function)
+
+
 def chain(steps: Sequence[Any], name: str = "") -> Function:
     """Compose steps so that each takes the outputs of the one before. A tuple's steps run side by side."""
     first = steps[0] if steps else None
@@ -556,7 +564,10 @@ def chain(steps: Sequence[Any], name: str = "") -> Function:
 
 def _apply_step(before: Function, step: Any) -> Function:
     if isinstance(step, tuple):
-        return combine([_apply_step(before, branch) for branch in step])
+        shares = [combine(x) for x in before.outputs] * (len(step) if len(before.outputs) == 1 else 1)
+        if len(shares) != len(step):
+            raise call_error(f"a tuple of {len(step)} layers cannot take {len(shares)} outputs")
+        return combine([_apply_step(x, branch) for x, branch in zip(shares, step, strict=True)])
     if isinstance(step, list):
         step = chain(step)
     if not callable(step):

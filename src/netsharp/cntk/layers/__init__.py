@@ -1,6 +1,7 @@
 """CNTK's layers. Applying one layer object twice shares its weights.
 
-Programs rely on `from cntk.layers import *` for some names of other modules, so those are here too.
+Programs rely on `from cntk.layers import *` for some names of other modules, so those are here too. As in
+CNTK, `sequence` is that of `ops`, and hides this package's module from all but `from ... import`.
 """
 
 # ruff: noqa: F401, F403
@@ -12,10 +13,12 @@ from netsharp.cntk.default_options import default_options, default_options_for
 from netsharp.cntk.initializer import glorot_uniform
 from netsharp.cntk.io import Record
 from netsharp.cntk.layers import typing
+from netsharp.cntk.layers.blocks import *
 from netsharp.cntk.layers.higher_order_layers import *
 from netsharp.cntk.layers.layers import *
-from netsharp.cntk.layers.recurrent import *
-from netsharp.cntk.layers.typing import Signature, SparseTensor, Tensor
+from netsharp.cntk.layers.models import *
+from netsharp.cntk.layers.sequence import *
+from netsharp.cntk.layers.typing import *
 from netsharp.cntk.ops import (
     BlockFunction,
     Function,
