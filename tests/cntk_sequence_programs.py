@@ -59,6 +59,10 @@ L.Recurrence(L.LSTM(4))(x)
 L.Recurrence(L.LSTM(2, 4, use_peepholes=True, enable_self_stabilization=True), initial_state=0.1)(x)
 C.splice(*L.Fold(L.LSTM(2, activation=C.softsign), True, return_full_state=True)(x).outputs)
 L.Sequential([L.Embedding(3), (L.Recurrence(L.GRU(2)), L.Recurrence(L.GRU(3), True)), C.splice])(word)
+L.Sequential([L.Fold(L.LSTM(2), return_full_state=True), (C.exp, L.Dense(3)), C.splice])(x)
+L.SequentialClique([L.Dense(3), L.Recurrence(L.GRU(3)), L.Dense(3)])(x)
+L.BatchNormalization()(x)
+L.Recurrence(lambda h, x: h + C.log(x) + 1 / x)(far)
 L.For(range(2), lambda i: L.Recurrence(L.LSTM(2 + i)))(x)
 L.RecurrenceFrom(L.LSTM(3))(*L.Fold(L.LSTM(3), return_full_state=True)(other).outputs + (x,))
 (lambda dense: L.Recurrence(lambda h, x: dense(C.splice(h, x))))(L.Dense(3, C.tanh))(x)
@@ -75,7 +79,15 @@ C.sgd(w, 0.1); L.Recurrence(L.LSTM(3)); each
 C.momentum_sgd(w, per_sample(0.02), C.momentum_as_time_constant_schedule(20)); L.Recurrence(L.GRU(3)); each
 C.adam(w, 0.05, 0.9, True, 0.99, gradient_clipping_threshold_per_sample=0.1); L.Fold(L.LSTM(3)); whole
 C.sgd(w, C.learning_parameter_schedule([0.1, 0.02], 4, 12)); L.Recurrence(L.RNNStep(3)); summed
+C.sgd(w, 0.1); L.Recurrence(L.GRU(3)); shifted
 """.strip().splitlines()
+
+CONTINUED = """
+L.Recurrence(L.LSTM(3), initial_state=0.1)
+L.Delay(2, 0.5) >> L.Recurrence(L.GRU(3))
+""".strip().splitlines()
+
+READINGS = ["4; each", "7; whole"]
 
 LENGTHS, OTHER_LENGTHS = [5, 2, 3], [2, 4, 1]
 
@@ -199,11 +211,57 @@ def training(C, source):
     return {"numbers": found + digests(z.eval({x: data[x]}))}
 
 
-PROGRAMS = dict([(x, expression) for x in EXPRESSIONS] + [(x, training) for x in TRAININGS])
+def continued(C, source):
+    """Evaluation and training, in which some sequences go on from the minibatch before."""
+    x, found = C.sequence.input_variable(3), []
+    z = eval(source, {"L": C.layers})(x)
+    set_weights(z)
+    trainer = C.Trainer(z, C.squared_error(z, x), [C.sgd(z.parameters, 0.1)])
+    minibatches = [([3, 3], [True, True]), ([4, 4], [False, True]), ([20, 20], [False, False])]
+    for salt, (lengths, starts) in enumerate(minibatches):
+        found += digests(z.eval(({x: sequences(lengths, (3,), salt)}, starts)))
+    for salt, (lengths, starts) in enumerate(minibatches):
+        trainer.train_minibatch(({x: sequences(lengths, (3,), salt)}, starts))
+        found.append(trainer.previous_minibatch_loss_average)
+    return {"numbers": found}
+
+
+def reading(C, source):
+    """A session on sequences from the Text Format, in minibatches of so many steps."""
+    size, kind = source.split("; ")
+    with open("sequences.ctf", "w") as file:
+        for key, length in enumerate([3, 1, 6, 2, 2, 5, 1]):
+            for step in range(length):
+                label = " |y " + str(step * key % 2) + ":1" if kind == "each" or not step else ""
+                file.write(str(key) + " |x " + str((7 * key + step) % 40) + ":1" + label + "\n")
+
+    def opened():
+        streams = C.io.StreamDefs(x=C.io.StreamDef("x", 40, True), y=C.io.StreamDef("y", 2, True))
+        deserializer = C.io.CTFDeserializer("sequences.ctf", streams)
+        return C.io.MinibatchSource(deserializer, max_sweeps=2, randomize=False)
+
+    x, L = C.sequence.input_variable(40, is_sparse=True), C.layers
+    y = (C.sequence if kind == "each" else C).input_variable(2, is_sparse=True)
+    z = L.Sequential([L.Embedding(3), (L.Recurrence if kind == "each" else L.Fold)(L.GRU(2))])(x)
+    set_weights(z)
+    loss, found, data = C.cross_entropy_with_softmax(z, y), [], opened()
+    for minibatch in iter(lambda: data.next_minibatch(int(size), {x: data["x"], y: data["y"]}), {}):
+        found += [minibatch[x].num_sequences, minibatch[x].num_samples, minibatch[y].num_samples]
+    trainer, data = C.Trainer(z, (loss, loss), [C.sgd(z.parameters, 0.5)]), opened()
+    C.training_session(trainer, data, int(size), {x: data["x"], y: data["y"]}).train()
+    return {"numbers": [*found, trainer.total_number_of_samples_seen, *digests(z.eval(words(LENGTHS, 0)))]}
+
+
+KINDS = {expression: EXPRESSIONS, training: TRAININGS, continued: CONTINUED, reading: READINGS}
+PROGRAMS = {source: program for program, sources in KINDS.items() for source in sources}
 
 if __name__ == "__main__":
+    import os
+    import tempfile
+
     import cntk
 
+    os.chdir(tempfile.mkdtemp())
     entries = []
     for source, program in PROGRAMS.items():
         result = program(cntk, source)

@@ -20,6 +20,7 @@ from netsharp.errors import as_flag, reword
         *("axis.Axis", "cntk_py.set_fixed_random_seed", "debugging.force_deterministic", "device.cpu"),
         *("default_options.default_options", "eval.Evaluator", "initializer.xavier", "io.transforms.crop"),
         *("layers.layers.Dense", "layers.higher_order_layers.Sequential", "layers.typing.Tensor"),
+        *("layers.blocks.LSTM", "layers.sequence.Fold", "layers.models.attention.AttentionModel"),
         *("learners.sgd", "logging.graph.find_by_name", "logging.progress_print.ProgressPrinter"),
         *("losses.squared_error", "metrics.classification_error", "random.normal", "variables.Parameter"),
         *("ops.functions.load_model", "ops.functions.ModelFormat", "train.trainer.Trainer"),
@@ -78,7 +79,7 @@ def test_a_product_along_the_last_axis_trains_saves_and_predicts(tmp_path):
     ("module", "wanted"),
     [
         ("", "relu MAX_POOLING REFLECT_PAD Function CloneMethod top_k xavier IGNORE adam FULL_DATA_SWEEP"),
-        (".layers", "Dense Convolution2D Sequential default_options glorot_uniform np C"),
+        (".layers", "Dense Convolution2D Sequential default_options glorot_uniform np C SequenceOver"),
         (".logging", "ProgressPrinter TensorBoardProgressWriter sys"),
         (".learners", "sgd momentum_schedule UnitType IGNORE"),
         (".io", "StreamDefs MinibatchSourceFromData INFINITELY_REPEAT"),

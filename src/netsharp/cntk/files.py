@@ -143,6 +143,10 @@ def _has_no_graph(x: Function) -> bool:
 def _spelled(value: Any) -> Any:
     """An attribute as JSON. What JSON lacks is an object with one key, which says what it is."""
     plain = value.item() if isinstance(value, np.generic) else value
+    if plain is ...:
+        return {"ellipsis": None}
+    if isinstance(plain, slice):
+        return {"slice": _spelled([plain.start, plain.stop, plain.step])}
     if not isinstance(plain, Axis | float | list | tuple | int | str | None):
         refuse(f"saving an operation with {value!r:.40} whose operands have no fixed shapes")
     if isinstance(plain, list | tuple):
@@ -158,6 +162,10 @@ def _meant(value: Any) -> Any:
             return Axis(key)
         case {"real": str(number)}:
             return float(number)
+        case {"slice": [start, stop, step]}:
+            return slice(start, stop, step)
+        case {"ellipsis": None}:
+            return ...
     return tuple(map(_meant, value)) if isinstance(value, list) else value
 
 

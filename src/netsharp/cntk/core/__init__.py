@@ -6,6 +6,7 @@
 - `functions.py` has `Operation` and `Function`, and the ways to compose and copy functions.
 - `lowering.py` turns a network of functions into one graph.
 - `values.py` has the forms in which users pass sequences.
+- `sizes.py` chooses the lengths that sequences are padded to.
 - `feeder.py` checks and converts the data for a function's inputs.
 - `execution.py` compiles a graph, runs it, and keeps its weights in step with the variables.
 - `evaluation.py` gives a function's values and gradients.

@@ -9,7 +9,7 @@ from netsharp.backends.devices import runner_on
 from netsharp.backends.runner import Runner
 from netsharp.cntk.cntk_py import SETTINGS
 from netsharp.cntk.core.feeder import Feeder
-from netsharp.cntk.core.lowering import CARRIED, FAULT, STARTS, Lowering
+from netsharp.cntk.core.lowering import CARRIED, FAULT, LENGTHS, STARTS, Lowering
 from netsharp.cntk.errors import call_error
 from netsharp.cntk.variables import Stored, Variable
 from netsharp.errors import ShapeError
@@ -27,9 +27,13 @@ class Executable:
     """
 
     def __init__(
-        self, program: Program, stored: Mapping[str, Stored], arguments: Mapping[str, Variable]
+        self,
+        program: Program,
+        stored: Mapping[str, Stored],
+        arguments: Mapping[str, Variable],
+        expected_rows: int = 0,
     ) -> None:
-        self.program = program
+        self.program, self._expected_rows = program, expected_rows
         self.feed = Feeder(arguments)
         self._unbatched = [name for name, x in arguments.items() if not x.has_batch_axis]
         self.is_random = ROW_NUMBERS in program.inputs
@@ -85,7 +89,7 @@ class Executable:
         else:
             # Most programs keep to their first size. For the others, doubling bounds the compilations.
             grown = max(_LEAST_GROWN_CAPACITY, 1 << (rows - 1).bit_length())
-            capacity = most_rows = grown if self._most_rows else rows
+            capacity = most_rows = grown if self._most_rows else max(rows, self._expected_rows)
         state = self._settings | {name: x.current() for x, name in self._names.items()}
         self._runner = runner_on(SETTINGS.device, self.program, state, capacity, SETTINGS.threads, sample)
         self._most_rows = most_rows
@@ -111,7 +115,7 @@ class SequenceExecutable:
     def run(self, arrays: dict[str, Array], rows: int, position: int = 0) -> dict[str, Array]:
         key = tuple(array.shape[1:] for array in arrays.values())
         if (executable := self._by_size.get(key)) is None:
-            executable = self._by_size[key] = self._sized(arrays)
+            executable = self._by_size[key] = self._sized(arrays, rows)
         if executable not in self._informed:
             executable.write(self._settings)
             self._informed.add(executable)
@@ -139,9 +143,13 @@ class SequenceExecutable:
             for name, old in zip(shapes, before, strict=True)
         }
 
-    def _sized(self, arrays: Mapping[str, Array]) -> Executable:
+    def _sized(self, arrays: Mapping[str, Array], rows: int) -> Executable:
         lowered = self._lowered.sized(arrays)
-        return Executable(self._build(lowered), lowered.stored, lowered.arguments)
+        program = self._build(lowered)
+        self.feed.sizes.estimate_costs(program)
+        # A source fills a minibatch with steps, so where lengths differ, so does the number of sequences.
+        is_ragged = any(x.min() < x.max() for name, x in arrays.items() if name.endswith(LENGTHS))
+        return Executable(program, lowered.stored, lowered.arguments, 2 * rows + 2 if is_ragged else rows)
 
 
 def executable_for(

@@ -9,6 +9,7 @@ import numpy as np
 from netsharp.cntk.arguments import as_array
 from netsharp.cntk.axis import Axis
 from netsharp.cntk.core.lowering import LENGTHS, POSITIONS, STARTS
+from netsharp.cntk.core.sizes import SizeChooser
 from netsharp.cntk.core.values import Sequences, as_sequences, not_a_sequence, padded
 from netsharp.cntk.errors import call_error
 from netsharp.cntk.variables import Variable
@@ -29,24 +30,19 @@ class Feeder:
     """
 
     def __init__(self, arguments: Mapping[str, Variable], exact: Container[Axis] = ()) -> None:
-        self._variables, self._exact = arguments, exact
+        self._variables, self.sizes = arguments, SizeChooser(exact)
         self._arguments = [
             (name, x, x.shape if x.has_batch_axis else None)
             for name, x in arguments.items()
             if not x.sequence_axis
         ]
         self._sequences = [(name, x, x.sequence_axis) for name, x in arguments.items() if x.sequence_axis]
-        self._usual: dict[Axis, int] = {}
-        """The length that all the first minibatch's sequences had, which then needs no padding."""
 
     def __call__(self, given: Any) -> tuple[dict[str, Array], int]:
         """Give the arrays by their leaves' names, and the number of rows. It runs for every minibatch."""
         if type(given) is not dict:
-            if (
-                type(given) is tuple
-                and len(given) == 2
-                and (self._sequences or isinstance(given[0], Mapping))
-            ):
+            is_pair = type(given) is tuple and len(given) == 2
+            if is_pair and (self._sequences or isinstance(given[0], Mapping)):
                 return self._with_starts(*given)
             given = self._as_dict(given)
         arrays, rows = self._padded(given) if self._sequences else ({}, 0)
@@ -59,10 +55,10 @@ class Feeder:
             arrays[name] = data
             if shape is not None:
                 if not len(data) or rows not in (0, len(data)):
-                    counts = counted(len(data), "sample") + (
-                        f", but the one before has {rows}" if rows else ""
+                    before = f", but the one before has {rows}" if rows else ""
+                    raise call_error(
+                        f"the data for {x} has {counted(len(data), 'sample')}{before}", ShapeError
                     )
-                    raise call_error(f"the data for {x} has {counts}", ShapeError)
                 rows = len(data)
         return arrays, rows or 1
 
@@ -76,41 +72,32 @@ class Feeder:
         return arrays | {STARTS: starts}, rows
 
     def _padded(self, given: Mapping[Any, Any]) -> tuple[dict[str, Array], int]:
+        data = [self._sequences_for(x, given) for _, x, _ in self._sequences]
         arrays: dict[str, Array] = {}
-        known: dict[Axis, tuple[Variable, Array, int]] = {}
-        rows = 0
-        for name, x, axis in self._sequences:
-            data = as_sequences(
-                given[x] if x in given else self._by_name(x, given),
-                x.shape,
-                f"the data for {x.name or x.uid}",
-            )
-            data.check_fits(x)
-            lengths = np.ones(len(data), np.int32) if data.lengths is None else data.lengths.astype(np.int32)
-            if rows not in (0, len(lengths)):
-                counts = f"{counted(len(lengths), 'sequence')}, but the one before has {rows}"
+        lengths: dict[Axis, Array] = {}
+        firsts: dict[Axis, Variable] = {}
+        for (name, x, axis), own in zip(self._sequences, data, strict=True):
+            if len(own) != len(data[0]):
+                counts = f"{counted(len(own), 'sequence')}, but the one before has {len(data[0])}"
                 raise call_error(f"the data for {x} has {counts}", ShapeError)
-            if axis not in known:
-                known[axis], arrays[name + LENGTHS] = (x, lengths, self._size(x, axis, lengths)), lengths
-            first, shared, size = known[axis]
-            if shared is not lengths and not np.array_equal(shared, lengths):
-                at = int((shared != lengths).argmax())
-                raise call_error(
-                    f"sequence {at} has {counted(int(lengths[at]), 'step')} for {x} and {shared[at]} "
-                    f"for {first}; give inputs of different lengths a sequence_axis each, and make "
-                    "one that has a single sample with C.input_variable",
-                    ShapeError,
-                )
-            arrays |= {name + kind: padded(part, lengths, size) for kind, part in _parts(data, x).items()}
-            rows = len(lengths)
-        return arrays, rows
+            if axis in lengths:
+                _check_lengths(x, own.steps, firsts[axis], lengths[axis])
+            else:
+                firsts[axis] = x
+                lengths[axis] = arrays[name + LENGTHS] = own.steps
+        sizes = self.sizes(lengths)
+        for (name, x, axis), own in zip(self._sequences, data, strict=True):
+            for ending, part in _parts(own, x).items():
+                arrays[name + ending] = padded(part, lengths[axis], sizes[axis])
+        return arrays, len(data[0])
 
-    def _size(self, x: Variable, axis: Axis, lengths: Array) -> int:
-        if not len(lengths) or not (shortest := lengths.min()):
+    def _sequences_for(self, x: Variable, given: Mapping[Any, Any]) -> Sequences:
+        what = f"the data for {x.name or x.uid}"
+        data = as_sequences(given[x] if x in given else self._by_name(x, given), x.shape, what)
+        data.check_fits(x)
+        if not len(data) or not data.steps.all():
             raise call_error(f"the data for {x} needs sequences of at least one step", ShapeError)
-        longest = int(lengths.max())
-        usual = self._usual.setdefault(axis, longest if shortest == longest else 0)
-        return longest if longest == usual or axis in self._exact else padded_size(longest)
+        return data
 
     def _as_dict(self, given: Any) -> dict[Any, Any]:
         if given is None or isinstance(given, Mapping):
@@ -125,6 +112,17 @@ class Feeder:
         if sum(other.name == x.name for other in self._variables.values()) > 1:
             raise call_error(f"several inputs are named {x.name!r}; use the variables as keys")
         return given[x.name]
+
+
+def _check_lengths(x: Variable, lengths: Array, first: Variable, shared: Array) -> None:
+    if (differ := lengths != shared).any():
+        at = int(differ.argmax())
+        raise call_error(
+            f"sequence {at} has {counted(int(lengths[at]), 'step')} for {x} and {shared[at]} "
+            f"for {first}; give inputs of different lengths a sequence_axis each, and make "
+            "one that has a single sample with C.input_variable",
+            ShapeError,
+        )
 
 
 def _parts(data: Sequences, x: Variable) -> dict[str, Array]:

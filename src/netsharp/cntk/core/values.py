@@ -13,6 +13,7 @@ from netsharp.cntk.errors import call_error, refuse
 from netsharp.cntk.variables import Variable
 from netsharp.data.dataset import Features, is_sparse
 from netsharp.errors import ShapeError
+from netsharp.forking import cached_property
 from netsharp.graph import Array, Shape
 
 
@@ -41,6 +42,11 @@ class Sequences:
     def __len__(self) -> int:
         return self.num_sequences
 
+    @cached_property
+    def steps(self) -> Array:
+        """The length of each sequence."""
+        return np.ones(len(self), np.int32) if self.lengths is None else self.lengths.astype(np.int32)
+
     @property
     def is_sparse(self) -> bool:
         return is_sparse(self.samples)
@@ -58,17 +64,12 @@ class Sequences:
     @property
     def mask(self) -> Array:
         """For each sequence and step: 2 at its start, 1 after that, and 0 past its end."""
-        steps, lengths = (
-            np.arange(self.shape[1]),
-            np.ones(len(self)) if self.lengths is None else self.lengths,
-        )
-        return np.asarray((steps < lengths[:, None]) + (steps == 0).astype(np.int32))
+        times = np.arange(self.shape[1])
+        return np.asarray((times < self.steps[:, None]) + (times == 0).astype(np.int32))
 
     def asarray(self) -> Array:
         """The data as a dense array, with zeros after the end of each shorter sequence."""
-        if self.lengths is None:
-            return self.dense().reshape(self.shape)
-        return padded(self.dense(), self.lengths, self.shape[1])
+        return padded(self.dense(), self.steps, self.shape[1])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.asarray(), dtype)
@@ -76,7 +77,7 @@ class Sequences:
     def as_sequences(self, variable: Variable | None = None) -> list[Features]:
         """The data as one array for each sequence, or for sparse data a sparse matrix."""
         samples = self.samples if self.is_sparse else self.dense()
-        ends = np.arange(1, len(self) + 1) if self.lengths is None else self.lengths.cumsum()
+        ends = self.steps.cumsum()
         return [samples[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
     def dense(self) -> Array:
@@ -152,6 +153,9 @@ def _steps(part: Any, shape: Shape, what: str) -> Features:
 class Value:
     """CNTK's wrapper for data. Here it gives an array, or `Sequences`, which every input takes too."""
 
+    ONE_HOT_SKIP = 2**32 - 1
+    """The class that stands for a row of zeros."""
+
     def __new__(cls, batch: Any, device: Any = None) -> Any:
         return as_array(batch, "a Value")
 
@@ -171,12 +175,14 @@ class Value:
         is_nested = hasattr(batch, "__len__") and len(batch) > 0 and hasattr(batch[0], "__len__")
         parts = [as_array(part, "the classes") for part in (batch if is_nested else [batch])]
         classes = np.concatenate([part.ravel() for part in parts])
+        is_given = classes != np.float32(Value.ONE_HOT_SKIP)
+        classes = classes[is_given]
         if not ((classes >= 0) & (classes < num_classes) & (classes == np.floor(classes))).all():
             raise call_error(f"classes must be whole numbers from 0 to {num_classes - 1}")
         if not is_nested or parts[0].ndim > 1:
             return np.equal.outer(as_array(batch, "the classes"), np.arange(num_classes)).astype(np.float32)
         from scipy.sparse import csr_matrix
 
-        entries = np.ones(len(classes), np.float32), classes.astype(np.int32), np.arange(len(classes) + 1)
+        entries = np.ones(len(classes), np.float32), classes.astype(np.int32), np.append(0, is_given.cumsum())
         lengths = np.array([len(part) for part in parts])
-        return Sequences(csr_matrix(entries, (len(classes), num_classes)), lengths, (num_classes,))
+        return Sequences(csr_matrix(entries, (len(is_given), num_classes)), lengths, (num_classes,))

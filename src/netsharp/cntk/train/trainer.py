@@ -59,17 +59,14 @@ class Trainer(Evaluator):
     def __init__(
         self, model: Function | None, criterion: Any, parameter_learners: Any, progress_writers: Any = None
     ) -> None:
-        parts = [x for x in criterion if x is not None] if isinstance(criterion, list | tuple) else criterion
-        loss, *metrics = combine(parts).outputs
-        if len(metrics) > 1:
-            raise call_error("the criterion must be a loss, or a loss and one metric")
-        super().__init__(metrics[0] if metrics else None, progress_writers)
-        self.model, self.loss_function = model, as_function(loss)
+        loss, metric = self._get_loss_metric(criterion)
+        super().__init__(metric, progress_writers)
+        self.model, self.loss_function = model, loss
         self.parameter_learners: tuple[Learner, ...] = tuple(
             checked_list(parameter_learners, Learner, "learners")
         )
-        self._criteria = loss, metrics[0] if metrics else None
-        self._whole = combine([x for x in (model, loss, *metrics) if x is not None])
+        self._criteria = loss.output, None if metric is None else metric.output
+        self._whole = combine([x for x in (model, loss, metric) if x is not None])
         self._check_learners()
         self.ranks = self.parameter_learners[0].ranks
         self.total_number_of_samples_seen = self.previous_minibatch_sample_count = 0
@@ -78,6 +75,15 @@ class Trainer(Evaluator):
         self._announced: dict[tuple[int, str], float] = {}
         self._steps: dict[tuple[Variable, ...], Step] = {}
         self._plain_step = self._step_for(())
+
+    @staticmethod
+    def _get_loss_metric(criterion: Any) -> tuple[Function, Function | None]:
+        """Split a criterion. It keeps CNTK's name, because programs call it."""
+        parts = [x for x in criterion if x is not None] if isinstance(criterion, list | tuple) else criterion
+        loss, *metrics = map(as_function, combine(parts).outputs)
+        if len(metrics) > 1:
+            raise call_error("the criterion must be a loss, or a loss and one metric")
+        return loss, metrics[0] if metrics else None
 
     def _check_learners(self) -> None:
         trained = [x for learner in self.parameter_learners for x in learner.parameters]
