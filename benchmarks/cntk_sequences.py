@@ -44,8 +44,7 @@ TRAINING = """
 import importlib, json, sys, time
 C, path, threads = importlib.import_module(sys.argv[1]), sys.argv[2], int(sys.argv[3])
 words, embedding, hidden, classes, labels_each_step, _, size, learner = json.loads(sys.argv[4])
-if C.__name__ != "cntk":  # which goes by OMP_NUM_THREADS
-    C.cntk_py.set_max_num_cpu_threads(threads)
+C.cntk_py.set_max_num_cputhreads(threads)
 x, L = C.sequence.input_variable(words, is_sparse=True), C.layers
 y = (C.sequence if labels_each_step else C).input_variable(classes, is_sparse=True)
 along = L.Recurrence if labels_each_step else L.Fold

@@ -7,6 +7,7 @@ Run with real CNTK, it records what they give:
 
 import json
 import zlib
+from pathlib import Path
 
 import numpy as np
 import scipy.sparse
@@ -229,7 +230,7 @@ def continued(C, source):
 def reading(C, source):
     """A session on sequences from the Text Format, in minibatches of so many steps."""
     size, kind = source.split("; ")
-    with open("sequences.ctf", "w") as file:
+    with Path("sequences.ctf").open("w", encoding="utf-8") as file:
         for key, length in enumerate([3, 1, 6, 2, 2, 5, 1]):
             for step in range(length):
                 label = " |y " + str(step * key % 2) + ":1" if kind == "each" or not step else ""

@@ -39,6 +39,9 @@ def set_max_num_cpu_threads(count: int) -> None:
     SETTINGS.threads = int(count)
 
 
+set_max_num_cputhreads = set_max_num_cpu_threads  # as CNTK 2.7 spells it
+
+
 def set_trace_level(value: TraceLevel) -> None:
     """Keep the level for `get_trace_level`. netsharp writes no trace."""
     SETTINGS.trace_level = TraceLevel(value)

@@ -8,6 +8,7 @@ which Python runs before any submodule, so they are always there.
 from netsharp.cntk import files, ops
 from netsharp.cntk.core import evaluation
 from netsharp.cntk.core.functions import Function, Operation
+from netsharp.cntk.errors import refuse
 from netsharp.cntk.logging import graph
 from netsharp.cntk.train import sessions
 from netsharp.cntk.variables import Operator, Variable
@@ -47,4 +48,5 @@ Function.find_by_name, Function.find_all_with_name = graph.find_by_name, graph.f
 Function.train, Function.test = sessions.train, sessions.test
 Function.save, Function.restore = files.save_model, files.restore
 Function.load = staticmethod(files.load_model)
+Function.set_attribute = lambda *given: refuse("set_attribute", "build the network with the new value")
 Function._repr_svg_ = _repr_svg_

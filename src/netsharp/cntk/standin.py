@@ -27,7 +27,8 @@ _REFUSED = {
     ".ops.functions": "UserFunction native_user_function register_native_user_function",
     ".ops": "crop_automatic crop_automatic_with_ancestors eye_like forward_backward labels_to_graph "
     "output_variable to_batch unpack_batch",
-    ".core": "NDArrayView user_function",
+    ".core": "NDArrayView asarray asvalue user_function",
+    ".device": "get_gpu_properties set_excluded_devices",
     ".debugging": "debug_model dump_function dump_signature save_as_legacy_model",
     ".initializer": "bilinear",
     ".io": "Base64ImageDeserializer CBFDeserializer HTKFeatureDeserializer HTKMLFBinaryDeserializer "

@@ -76,6 +76,7 @@ class Function(Variable):
     train: ClassVar[Callable[..., Any]]
     test: ClassVar[Callable[..., Any]]
     save: ClassVar[Callable[..., None]]
+    set_attribute: ClassVar[Callable[..., None]]
     restore: ClassVar[Callable[..., None]]
     load: ClassVar[staticmethod[..., Function]]
     _repr_svg_: ClassVar[Callable[..., str | None]]
