@@ -49,22 +49,22 @@ def rectified_sqrt(x: Node) -> Node:
     return sqrt(maximum(0, x))
 
 
-def _normal_density(x: Node) -> Node:
+def normal_density(x: Node) -> Node:
     return exp(-0.5 * x * x) * math.sqrt(0.5 / math.pi)
 
 
-def _normal_distribution(x: Node) -> Node:
+def normal_distribution(x: Node) -> Node:
     """The chance that a normal value is below x, within 7.5e-8: formula 26.2.17 of Abramowitz and Stegun."""
     t = 1 / (1 + 0.2316419 * abs(x))
     series = t * (0.319381530 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429))))
-    tail = _normal_density(x) * series
+    tail = normal_density(x) * series
     return select(x < 0, tail, 1 - tail)
 
 
 # A gradient derived through the series would store a dozen values for each x.
-@composite(lambda dy, y, x: [dy * (_normal_distribution(x) + x * _normal_density(x))])
+@composite(lambda dy, y, x: [dy * (normal_distribution(x) + x * normal_density(x))])
 def gelu(x: Node) -> Node:
-    return x * _normal_distribution(x)
+    return x * normal_distribution(x)
 
 
 def log_sum_exp(x: Node, axes: Axes) -> Node:

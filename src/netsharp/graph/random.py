@@ -22,16 +22,19 @@ _BITS = 24
 """The bits in each random number: as many as a float32 holds exactly."""
 
 
-def uniform(row_shape: Shape, stream: int, turn: Node | None = None) -> Node:
+def uniform(row_shape: Shape, stream: int, turn: Node | None = None, by_row: bool = True) -> Node:
     """Random numbers from 0 to below 1, as [batch, *row_shape]. Each use needs a `stream` of its own.
 
-    In a loop, the number of its `turn` makes each turn draw anew.
+    In a loop, the number of its `turn` makes each turn draw anew. Unless they are drawn `by_row`, they have
+    no batch axis, and all the rows of a step share them, as they share noise on a weight.
     """
     key = _mixed(_mixed(state(SEED, dtype="int32") + stream * 0x10001 % 2**31) + state(STEP, dtype="int32"))
-    row_keys = _mixed(key + batch_input(ROW_NUMBERS, (), "int32") * _GOLDEN)
+    if by_row:
+        row_keys = _mixed(key + batch_input(ROW_NUMBERS, (), "int32") * _GOLDEN)
+        key = reshape(row_keys, (BATCH, *[1] * len(row_shape)))
     places = reshape(iota(prod(row_shape)), row_shape)
     places = (places if turn is None else places + turn * prod(row_shape)) * _GOLDEN
-    bits = _mixed(reshape(row_keys, (BATCH, *[1] * len(row_shape))) + places)
+    bits = _mixed(key + places)
     return cast(apply("shift_right", bits, 32 - _BITS), "float32") * 2.0**-_BITS
 
 

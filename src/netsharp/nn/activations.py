@@ -8,13 +8,14 @@ import math
 
 from netsharp import graph as g
 from netsharp.errors import NetsharpError
-from netsharp.nn.functions import where
-from netsharp.nn.modules import FunctionModule
-from netsharp.nn.tensors import Tensor, as_tensor, real
+from netsharp.nn.functions import full, where
+from netsharp.nn.modules import FunctionModule, Module
+from netsharp.nn.tensors import Parameter, Tensor, as_tensor, real
 
 __all__ = [
-    "ELU", "GELU", "Hardtanh", "LeakyReLU", "LogSigmoid", "LogSoftmax", "Mish", "ReLU", "ReLU6", "SiLU",
-    "Sigmoid", "Softmax", "Softplus", "Tanh",
+    "CELU", "ELU", "GELU", "GLU", "SELU", "Hardsigmoid", "Hardswish", "Hardtanh", "LeakyReLU", "LogSigmoid",
+    "LogSoftmax", "Mish", "PReLU", "ReLU", "ReLU6", "SiLU", "Sigmoid", "Softmax", "Softplus", "Softsign",
+    "Tanh",
 ]  # fmt: skip
 
 
@@ -38,6 +39,22 @@ class LeakyReLU(FunctionModule):
     function = leaky_relu
 
 
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`weight` has one slope, or one for each channel of [batch, channels, ...]."""
+    x, slopes = as_tensor(input), as_tensor(weight)
+    return where(x > 0, x, x * slopes.view(-1, *[1] * (x.ndim - 2)))
+
+
+class PReLU(Module):
+    _shown = ("num_parameters",)
+
+    def __init__(self, num_parameters: int = 1, init: float = 0.25) -> None:
+        self.num_parameters, self.weight = num_parameters, Parameter(full([num_parameters], float(init)))
+
+    def forward(self, input: Tensor) -> Tensor:
+        return prelu(input, self.weight)
+
+
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     return _result(input, where(input <= min_val, min_val, where(input >= max_val, max_val, input)), inplace)
 
@@ -54,6 +71,22 @@ class ReLU6(FunctionModule):
     function = relu6
 
 
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    return _result(input, relu6(input + 3) / 6, inplace)
+
+
+class Hardsigmoid(FunctionModule):
+    function = hardsigmoid
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    return _result(input, input * hardsigmoid(input), inplace)
+
+
+class Hardswish(FunctionModule):
+    function = hardswish
+
+
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     negative = -alpha * g.one_minus_exp(g.minimum(0, real(input)))
     return _result(input, where(input > 0, input, negative), inplace)
@@ -61,6 +94,33 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 class ELU(FunctionModule):
     function = elu
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    negative = -alpha * g.one_minus_exp(g.minimum(0, real(input)) / alpha)
+    return _result(input, where(input > 0, input, negative), inplace)
+
+
+class CELU(FunctionModule):
+    function = celu
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    return _result(input, 1.0507009873554805 * elu(input, 1.6732632423543772), inplace)
+
+
+class SELU(FunctionModule):
+    function = selu
+
+
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    x = as_tensor(input)
+    values, gates = x.split([x.size(dim) // 2] * 2, dim)
+    return values * gates.sigmoid()
+
+
+class GLU(FunctionModule):
+    function = glu
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
@@ -123,6 +183,14 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
 
 class Softplus(FunctionModule):
     function = softplus
+
+
+def softsign(input: Tensor) -> Tensor:
+    return input / (1 + as_tensor(input).abs())
+
+
+class Softsign(FunctionModule):
+    function = softsign
 
 
 def softmax(input: Tensor, dim: int) -> Tensor:

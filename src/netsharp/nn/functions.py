@@ -138,7 +138,7 @@ zeros_like, ones_like = partial(full_like, fill_value=0), partial(full_like, fil
 
 
 def rand(*size: Any, device: Any = None) -> Tensor:
-    """Draws uniformly from 0 to below 1. Inside `forward`, each row of each step draws its own."""
+    """Draws uniformly from 0 to below 1. Inside `forward`, each step draws anew, and so does each row."""
     return Tensor(_uniform(listed(size))) if TRACER.get() else zeros(*size).uniform_()
 
 
@@ -161,10 +161,10 @@ def randn_like(input: Tensor) -> Tensor:
 def _uniform(sizes: Sequence[Size]) -> Node:
     shape, tracer = shape_of(sizes), TRACER.get()
     axes = [axis for axis, size in enumerate(shape) if size < 0]
-    require(
-        len(axes) == 1, f"random numbers are drawn for each row, but {show_shape(shape)} has no batch axis"
-    )
+    require(len(axes) < 2, f"random numbers are drawn for each row, but {show_shape(shape)} pairs the rows")
     assert tracer is not None
+    if not axes:
+        return tracer.uniform(shape, by_row=False)
     (axis,) = axes
     row = (*shape[:axis], shape[axis] // BATCH, *shape[axis + 1 :])
     order = [*range(1, axis + 1), 0, *range(axis + 1, len(shape) + 1)]

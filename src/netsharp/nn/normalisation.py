@@ -177,6 +177,35 @@ class GroupNorm(_Affine):
         return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
 
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Standardises each channel of each row. The running moments follow the mean of the rows' own."""
+    if not use_input_stats:
+        return batch_norm(input, running_mean, running_var, weight, bias, eps=eps)
+    x = as_tensor(input)
+    for tensor, moment in ((running_mean, x.mean), (running_var, x.var)):
+        if tensor is not None:
+            tensor.copy_(tensor + momentum * (moment(range(2, x.ndim)).mean(0) - tensor))
+    return group_norm(x, x.shape[1], weight, bias, eps)
+
+
+def rms_norm(
+    input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
+) -> Tensor:
+    x = as_tensor(input)
+    squares = x.square().mean(range(-len(normalized_shape), 0), keepdim=True)
+    y = x * (squares + (2.0**-23 if eps is None else eps)).rsqrt()
+    return y if weight is None else y * weight
+
+
 def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
     """Scale each vector along `dim` to a length of 1."""
     return input / as_tensor(input).norm(p, dim, keepdim=True).clamp(min=eps)

@@ -27,7 +27,7 @@ from netsharp.graph.indexing import Gather
 from netsharp.graph.layout import positive_axis
 from netsharp.graph.node import require, show_shape
 from netsharp.graph.reductions import Axes, cell_count
-from netsharp.nn import init, shapes
+from netsharp.nn import init, mathematics, shapes
 from netsharp.nn.context import GRADIENTS_FLOW, TRACER, Recorder, setting
 from netsharp.nn.shapes import BatchSize, Size, listed
 
@@ -505,19 +505,30 @@ class Tensor:
     tanh = _of_reals(g.tanh)
     sigmoid = _of_reals(g.sigmoid)
     relu = _of_reals(g.relu)
+    ceil = _of_reals(mathematics.ceil)
+    trunc = _of_reals(mathematics.trunc)
+    round = _of_reals(mathematics.round_to_even)
+    erf = _of_reals(mathematics.erf)
+    log1p = _of_reals(mathematics.log1p)
+    expm1 = _of_reals(mathematics.expm1)
+    atan = _of_reals(mathematics.atan)
+
+    def sign(self) -> Tensor:
+        return Tensor(mathematics.sign(promoted(self)[0]))
 
     def pow(self, exponent: Number | Tensor) -> Tensor:
         if isinstance(exponent, Tensor) and not self.ndim and self._is_constant() and self.item() > 0:
             return exponent.__rpow__(self.item())
         if not isinstance(exponent, int | float | np.number):
-            raise ShapeError("an exponent must be a plain number, unless the base is a positive one")
+            result = Tensor(mathematics.power(real(self), real(exponent)))
+            return result if promoted(self, exponent)[0].dtype == "float32" else result.round().long()
         is_whole = self.dtype != "float32" and isinstance(exponent, int) and exponent >= 0
         return Tensor(_power(promoted(self)[0] if is_whole else real(self), exponent))
 
     __pow__ = pow
 
     def __rpow__(self, base: Number) -> Tensor:
-        return (self * math.log(base)).exp()
+        return (self * math.log(base)).exp() if base > 0 else Tensor(as_node(base)).pow(self)
 
     def clamp(self, min: Any = None, max: Any = None) -> Tensor:
         # The tensor is the second operand, so that a NaN passes and a tie keeps its gradient.
@@ -590,6 +601,31 @@ class Tensor:
         for shift in (2**n for n in range((size - 1).bit_length())):
             x = x + g.pad(g.slice_axis(x, dim, 0, size - shift), dim, shift, 0)
         return Tensor(x)
+
+    @numpy_spelling
+    def cumprod(self, dim: int) -> Tensor:
+        x = promoted(self)[0]
+        size = shapes.fixed_size(x, dim)
+        for shift in (2**n for n in range((size - 1).bit_length())):
+            later = g.slice_axis(x, dim, shift, size) * g.slice_axis(x, dim, 0, size - shift)
+            x = g.concat([g.slice_axis(x, dim, 0, shift), later], dim)
+        return Tensor(x)
+
+    @numpy_spelling
+    def prod(self, dim: int | None = None, keepdim: builtins.bool = False) -> Tensor:
+        if dim is None:
+            return self.view(-1).prod(0)
+        last = self.cumprod(dim).narrow(dim, -1, 1)
+        return (last if keepdim else last.squeeze(dim)).clone()
+
+    def topk(self, k: int, dim: int = -1, largest: builtins.bool = True, sorted: Any = True) -> Extremes:
+        x = shapes.move_axis(promoted(self)[0], dim, -1)
+        places = mathematics.places_of_largest(x if largest else -x, k)
+        values = Gather(stacked=self.ndim - 1)(x, places)
+        return Extremes(*(Tensor(shapes.move_axis(y, -1, dim)) for y in (values, places)))
+
+    def sort(self, dim: int = -1, descending: builtins.bool = False, stable: Any = True) -> Extremes:
+        return self.topk(shapes.fixed_size(self.node, dim), dim, descending)
 
     def logsumexp(self, dim: Axes, keepdim: builtins.bool = False) -> Tensor:
         return Tensor(g.log_sum_exp(real(self), dim)).sum(dim, keepdim)

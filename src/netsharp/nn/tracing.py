@@ -153,9 +153,9 @@ class Tracer:
         """See `tensors.shaped`. Here every input's batch axis is known already."""
         return value
 
-    def uniform(self, row_shape: Shape) -> Node:
+    def uniform(self, row_shape: Shape, by_row: bool = True) -> Node:
         self._stream += 1
-        return g.uniform(row_shape, self._stream, self._turn)
+        return g.uniform(row_shape, self._stream, self._turn, by_row)
 
     def expect_range(self, positions: Node, size: int, user: str, ignored: int | None) -> None:
         self.ranges.append(Range(positions, size, user, ignored))
