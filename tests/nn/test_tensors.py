@@ -47,6 +47,8 @@ t.pow(3, y); t.outer(y.sum(0), t.arange(2)); t.einsum("btd,bsd->bts", x, x); t.e
 (k - 2) // 2; (k * 99999989 - 5) % 7 * 1.0; y % 0.75; k.int().to(t.device("cpu")); t.Tensor(6).fill_(2) * y
 t.take_along_dim(x, k[:, :2, None], 1); x.select(-1, 2); t.ones(6, 6).triu_(1) @ y.T; y + t.LongTensor([2])
 t.einsum("...d,d", x, y.sum(0)); t.einsum("btd,bd,be->e", [x, y, y]); t.einsum("b...d -> ...b", x)
+x.erf() + x.atan() + x.expm1() + x.abs().log1p(); (k / 2).round() + y.ceil() * y.trunc() * y.sign()
+x.prod(1) + y.cumprod(1); x.topk(2, 1).values; x.flatten(1).sort().indices; y.abs()**y
 """
 
 
@@ -145,7 +147,7 @@ def test_no_gradient_flows_through_a_block_without_it():
         ("x[:, t.arange(x.size(0)) + 1]", "can only index the batch"),
         ("t.arange(k.max())", "count to `x.size"),
         ("t.einsum('btd,bt', x, y)", "differ in the size of the axis t"),
-        ("t.randn(4)", "has no batch axis"),
+        ("t.randn(x.size(0), x.size(0))", "pairs the rows"),
         ("x.to('cuda')", "chosen in ns.Trainer"),
         ("x.sum().backward()", "ns.Trainer"),
     ],

@@ -13,7 +13,7 @@ from netsharp.nn.modules import FunctionModule, Module
 from netsharp.nn.tensors import Parameter, Tensor, as_tensor, real
 
 __all__ = [
-    "CELU", "ELU", "GELU", "GLU", "SELU", "Hardsigmoid", "Hardswish", "Hardtanh", "LeakyReLU", "LogSigmoid",
+    "CELU", "ELU", "GELU", "SELU", "Hardsigmoid", "Hardswish", "Hardtanh", "LeakyReLU", "LogSigmoid",
     "LogSoftmax", "Mish", "PReLU", "ReLU", "ReLU6", "SiLU", "Sigmoid", "Softmax", "Softplus", "Softsign",
     "Tanh",
 ]  # fmt: skip
@@ -117,10 +117,6 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     x = as_tensor(input)
     values, gates = x.split([x.size(dim) // 2] * 2, dim)
     return values * gates.sigmoid()
-
-
-class GLU(FunctionModule):
-    function = glu
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:

@@ -37,7 +37,7 @@ _ARRAYS = np.ndarray | torch.Tensor
 
 
 class Twins:
-    """The tensor of `nn` that stands for each of PyTorch's. It starts as a copy, and tied weights share it."""
+    """The tensor of `nn` that stands for each of PyTorch's. It starts as a copy. Tied weights share it."""
 
     def __init__(self) -> None:
         self._twins: dict[torch.Tensor, nn.Tensor] = {}
@@ -106,10 +106,10 @@ def capture(
     export = _Export(function, tuple(example), parts, for_training, _ROWS)
     program, stored = export.program, export.stored
     if export.carried:  # A cache is filled by the first call only.
-        for name in _Export(function, tuple(example), parts, for_training, _ROWS, calls=2).carried:
+        for attribute in _Export(function, tuple(example), parts, for_training, _ROWS, calls=2).carried:
             raise UnsupportedError(
-                f"each call changes {name} and the next one reads it, which a compiled call would not; keep "
-                "it in a buffer, or pass it as an input"
+                f"each call changes {attribute} and the next reads it, which a compiled call would not; "
+                "keep it in a buffer, or pass it as an input"
             )
     weights: dict[Name, Any] = {}
     if export.is_fixed:
@@ -156,7 +156,7 @@ class _Export:
         class Whole(torch.nn.Module):
             def forward(self, *batches: torch.Tensor) -> list[torch.Tensor]:
                 for batch in batches[1:]:
-                    torch._check(batch.shape[0] == batches[0].shape[0])
+                    torch._check(batch.shape[0] == batches[0].shape[0])  # type: ignore[no-untyped-call]
                 arguments = _filled(example, batches, _ARRAYS)
                 with side_effects.attributes_restored(parts), side_effects.no_other_randomness():
                     for _ in range(calls):

@@ -89,7 +89,7 @@ class _Converter:
 
 def _name_of(target: Any) -> str:
     if isinstance(target, torch._ops.HigherOrderOperator):
-        return f"higher_order.{target.name()}"
+        return f"higher_order.{target.__name__}"
     is_aten = isinstance(target, torch._ops.OpOverload)
     return operation_name(str(target) if is_aten else f"{target.__module__}.{target.__name__}")
 
@@ -110,7 +110,7 @@ def _decomposed(node: fx.Node) -> fx.Graph | None:
     target = node.target
     if not isinstance(target, torch._ops.OpOverload):
         return None
-    if target.name().startswith("prims") or not (target._can_decompose() or target in _decompositions()):
+    if target.namespace == "prims" or not (target._can_decompose() or target in _decompositions()):
         return None
     operands: list[Any] = []
     fx.node.map_arg((node.args, node.kwargs), lambda x: operands.append(x.meta["val"]))
@@ -123,7 +123,7 @@ def _decomposed(node: fx.Node) -> fx.Graph | None:
     # Each operand is made a tensor of its own, so that one which is given twice has two names.
     operands = [x.detach() if isinstance(x, torch.Tensor) else x for x in operands]
     try:
-        return make_fx(call, _decompositions(), "symbolic")(*operands).graph  # type: ignore[no-any-return]
+        return make_fx(call, _decompositions(), "symbolic")(*operands).graph
     except Exception:  # such as a size that depends on the data
         return None
 

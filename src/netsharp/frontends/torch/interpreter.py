@@ -25,7 +25,6 @@ _MOST_VALUES = 2**31
 _IGNORED = {"dtype", "device", "layout", "pin_memory", "memory_format", "non_blocking", "copy", "implicit"}
 """Keywords that change no value. Every result is given the type that PyTorch recorded for it."""
 _CONVERSIONS = {"to", "type_as", "contiguous"}
-_KEEPING_PLACES = {"unsqueeze", "expand", "expand_as", "detach", "lift_fresh_copy", *RESHAPES, *_CONVERSIONS}
 _STOP_GRADIENT = Elementwise("stop_gradient")
 
 
@@ -111,14 +110,16 @@ def _results(program: Program, operation: Operation, values: Mapping[Name, Any])
     given = mapped(values.__getitem__, list(operation.args), Name)
     keywords = {key: x for key, x in operation.kwargs.items() if key not in _IGNORED}
     args, kwargs = _read(given), _read(mapped(values.__getitem__, keywords, Name))
-    if args and isinstance(args[0], RowPlaces) and name in _KEEPING_PLACES:
+    if args and isinstance(args[0], RowPlaces):
+        is_moved = name in (*VIEWS, *RESHAPES, *_CONVERSIONS, "lift_fresh_copy") and len(layouts) == 1
+        require(bool(is_moved and layouts[0] and program.rows in layouts[0].sizes), rearranging.ONLY_INDEXES)
         return {names[0]: args[0]}
     if program.is_static:
         name, args = with_any_batch(name, args, layouts[0] if layouts else None, program.rows)
     compute = partial(_computed, program, replace(operation, name=name), args[1:], kwargs)
     results = compute(*args[:1])
 
-    target = given[0] if given else None
+    target: Any = given[0] if given else None
     if operation.is_in_place and name not in VIEWS:
         target.write(g.broadcast(results[0].node, args[0].node.shape), operation.has_gradient)
         return dict.fromkeys(names, target)

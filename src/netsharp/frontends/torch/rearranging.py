@@ -22,6 +22,7 @@ ORDERING = {
 }  # fmt: skip
 """The operations whose rules say for themselves whether a result is `Interleaved`."""
 _DEPENDS_ON_DATA = "a mask gives a size that depends on the data; use torch.where, or multiply by the mask"
+ONLY_INDEXES = "arange(x.size(0)) can only index the batch, as in x[arange(x.size(0)), places]"
 _MOST_PARTS = 100_000
 
 
@@ -237,7 +238,7 @@ def index(x: Tensor, indices: Sequence[Any]) -> Tensor:
     """NumPy's advanced indexing. None stands for an axis that is not indexed."""
     keys = {axis: key for axis, key in enumerate(indices) if isinstance(key, Tensor)}
     rows = [axis for axis, key in enumerate(indices) if isinstance(key, RowPlaces)]
-    require(all(x.node.shape[axis] == BATCH for axis in rows), "arange(x.size(0)) can only index the batch")
+    require(all(x.node.shape[axis] == BATCH for axis in rows), ONLY_INDEXES)
     if not keys:
         return x
     places, axes = _places(x, keys), sorted([*keys, *rows])
@@ -268,9 +269,7 @@ def index_put(x: Tensor, indices: Sequence[Any], values: Tensor, accumulate: boo
         return nn.where(mask, x + values if accumulate else values, x)
     require(list(keys) == list(range(first, first + len(keys))), "the indexed axes must be together")
     by_row = isinstance(key, RowPlaces)
-    require(
-        not by_row or (first == 0 and x.node.shape[0] == BATCH), "arange(x.size(0)) can only index the batch"
-    )
+    require(not by_row or (first == 0 and x.node.shape[0] == BATCH), ONLY_INDEXES)
     places = _places(x, dict(others) if by_row else keys)
     table = x.flatten(first + by_row, first + len(keys) - 1).node
     stack = table.shape[: first + by_row]

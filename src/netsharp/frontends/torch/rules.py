@@ -62,7 +62,7 @@ def _on_sizes(function: Rule, on_tensors: Rule | None = None) -> Rule:
 # Arithmetic
 
 
-def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Tensor:
+def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
     if rounding_mode == "floor":
         return _tensor(a) // b
     quotient = _tensor(a) / b
@@ -121,7 +121,7 @@ def _variance(
     if correction in (None, 0, 1):
         return x.var(dim, unbiased if correction is None else bool(correction), keepdim)
     count = Tensor(cell_count(x.node, dim))
-    return x.var(dim, False, keepdim) * count / (count - correction)
+    return x.var(dim, False, keepdim) * count / (count - correction)  # type: ignore[no-any-return]
 
 
 def _with_mean(spread: Rule) -> Rule:
@@ -199,7 +199,7 @@ def _normal(mean: Any, std: Any = 1.0, size: Any = None) -> Tensor:
 
 def _integers(*args: Any) -> Tensor:
     low, high, size = (0, *args)[-3:]
-    return (nn.rand(size) * (high - low)).floor() + low  # type: ignore[no-any-return]
+    return (nn.rand(size) * (high - low)).floor() + low
 
 
 def _multinomial(chances: Tensor, count: int, replacement: bool = False) -> Tensor:
@@ -216,7 +216,7 @@ def _alpha_dropout(x: Tensor, p: float, train: bool) -> Tensor:
     if not (train and p):
         return x
     scale = ((1 - p) * (1 + p * _SELU_SATURATION**2)) ** -0.5
-    return (x.masked_fill(nn.rand_like(x) < p, -_SELU_SATURATION) + p * _SELU_SATURATION) * scale
+    return (x.masked_fill(nn.rand_like(x) < p, -_SELU_SATURATION) + p * _SELU_SATURATION) * scale  # type: ignore[no-any-return]
 
 
 # Layers
@@ -265,15 +265,13 @@ def _embedding(
 
 
 def _embedding_bag(
-    weight: Tensor, indices: Tensor, offsets: Any, by_frequency: bool = False, mode: int = 0, sparse: bool = False,
-    shares: Tensor | None = None, has_last_offset: bool = False, padding: int | None = None,
+    weight: Tensor, indices: Tensor, offsets: Any, by_frequency: bool = False, mode: int = 0,
+    sparse: bool = False, shares: Any = None, has_last_offset: bool = False, padding: int | None = None,
 ) -> Tensor:  # fmt: skip
     require(isinstance(offsets, RowPlaces), "give the indices as [batch, count], without offsets")
     bags = indices.view(-1, offsets.step)
-    rows, is_real = (
-        _embedding(weight, bags, -1, by_frequency),
-        bags.ne(-1 if padding is None else padding).unsqueeze(2),
-    )
+    rows = _embedding(weight, bags, -1, by_frequency)
+    is_real = bags.ne(-1 if padding is None else padding).unsqueeze(2)
     if mode == 2:
         return rows.masked_fill(~is_real, -math.inf).amax(1).masked_fill(~is_real.any(1), 0)
     total = ((rows if shares is None else rows * shares.view(-1, offsets.step, 1)) * is_real).sum(1)

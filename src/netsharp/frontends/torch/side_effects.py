@@ -34,23 +34,23 @@ def refuse_custom_gradients(results: Iterable[torch.Tensor]) -> None:
         if kind := getattr(node, "_forward_cls", None):
             code = inspect.unwrap(kind.backward).__code__
             raise UnsupportedError(
-                f"cannot compile {kind.__name__}, at {code.co_filename}:{code.co_firstlineno}: it has a `backward` "
-                "of its own. Say the same with detach(), as in `x + (x.round() - x).detach()`"
+                f"cannot compile {kind.__name__}, at {code.co_filename}:{code.co_firstlineno}: it has a "
+                "`backward` of its own. Say the same with detach(), as in `x + (x.round() - x).detach()`"
             )
 
 
 @contextmanager
 def no_other_randomness() -> Iterator[None]:
     def states() -> dict[str, Any]:
-        return {"Python's random": random.getstate(), "numpy.random": repr(np.random.get_state()[1:][::-1])}
+        return {"Python's random": random.getstate(), "numpy.random": repr(np.random.get_state(legacy=False))}
 
     before = states()
     yield
     for name, state in states().items():
         if state != before[name]:
             raise UnsupportedError(
-                f"the code draws from {name}, and a compiled call would repeat one draw; use torch.rand, with "
-                "torch.where in place of `if`"
+                f"the code draws from {name}, and a compiled call would repeat one draw; use torch.rand, "
+                "with torch.where in place of `if`"
             )
 
 
