@@ -6,6 +6,7 @@
     python -m benchmarks.sequences --kinds LSTM GRU --peers jax.scan torch --avx2
     python -m benchmarks.sequences predict                   their prediction, beside PyTorch and ONNX Runtime
     python -m benchmarks.sequences lengths                   compile time and memory at up to 10,000 steps
+    python -m benchmarks.sequences ragged                    rows of different lengths, beside PyTorch
 
 The draw (cases.py) has RNNs, LSTMs, GRUs and transformer encoders of 1 to 3 layers and odd widths, on 5 to
 300 steps of numbers or tokens, in batches of 1 to 256. The loss is the cross-entropy of the last step, of the
@@ -26,4 +27,8 @@ predict: `Model.run` on one row and on a batch, timed as in `benchmarks.inferenc
 inference mode. ONNX Runtime runs PyTorch's export, with its fused recurrent operators, and netsharp's.
 
 lengths: a step of AdamW in a new process. Memory is the rise of that process's peak, compiler included.
+
+ragged: netsharp is timed over a whole `Trainer.fit` of 10 epochs on a list of 4,096 rows, with a warm cache.
+PyTorch is eager, on one thread or all, with the rows sorted by length, so that its batches have next to no
+padding. It packs them, or where that gives the same loss, only pads them. The first losses must agree.
 """

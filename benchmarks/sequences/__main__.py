@@ -8,6 +8,7 @@ from benchmarks.drawn import DRAWN
 from benchmarks.report import Report
 from benchmarks.sequences.cases import GATES, TRANSFORMER, draw_case
 from benchmarks.sequences.lengths import measure_lengths
+from benchmarks.sequences.ragged import measure_ragged
 from benchmarks.sequences.training import measure_training
 
 PEERS, KINDS = ["jax.scan", "jax.jit", "torch", "torch.compile"], [*GATES, TRANSFORMER]
@@ -17,7 +18,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=sequences.__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("part", nargs="?", choices=["train", "predict", "lengths"], default="train")
+    parser.add_argument("part", nargs="?", choices=["train", "predict", "lengths", "ragged"], default="train")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", type=int, nargs="+", default=range(DRAWN), metavar="NUMBER")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
@@ -40,6 +41,8 @@ def main() -> int:
             measure_training(report, cases, options.peers)
         elif options.part == "lengths":
             measure_lengths(report, options.kinds)
+        elif options.part == "ragged":
+            measure_ragged(report, options.kinds)
         else:
             from benchmarks.sequences.prediction import measure_prediction  # PyTorch is slow to import
 

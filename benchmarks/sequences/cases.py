@@ -168,7 +168,7 @@ def module(nn: Any, case: Case, tensor: Any = ns.nn.Tensor) -> Any:
             self.register_buffer("mask", tensor(causal_mask(case.length)) if case.causal else None, False)
 
         def encode(self, x: Any) -> Any:
-            x = x + self.positions.weight
+            x = x + self.positions.weight[: x.size(1)]
             for layer in self.body:
                 x = layer(x, self.mask, is_causal=case.causal)
             return x
