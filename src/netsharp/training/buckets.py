@@ -12,14 +12,14 @@ from netsharp.backends.ragged import Inputs, Ragged, padded_batch, steps_needed
 from netsharp.backends.runner import Runner
 from netsharp.graph import Array, Program
 
-_MOST_SIZES = 4
+_MOST_SIZES = 6
 LEAST_SIZE = 4
 _LEAST_SAVING = 0.08
-_STEPS_WORTH_COMPILING = 200_000
+_STEPS_WORTH_COMPILING = 400_000
 """So many steps of single rows take about as long as a compilation, in a small recurrent network."""
 _COPIED_FOR_A_STEP = 100
 """Copying so many values of state takes about a tenth of the time that one step of a row does."""
-_LONGEST_RUN = 16
+_LONGEST_RUN = 8
 _VALUES_AT_ONCE = 1 << 22
 
 

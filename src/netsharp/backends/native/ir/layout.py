@@ -76,22 +76,22 @@ class Layout:
     def view(self, shape: tuple[int, ...], memory: Array) -> Array:
         """The logical array, as a view of the memory. A layout with panels has no such view."""
         kept = [size for size in shape if size != 1]
-        ((_, block),) = self._blocks(tuple(kept[axis] for axis in self.order), memory)
+        ((_, block),) = self.blocks(shape, memory)
         permuted = block.transpose(sorted(range(len(kept)), key=self.order.__getitem__))
         return permuted[(*(None if size == 1 else slice(None) for size in shape), ...)]
 
+    def permuted(self, array: Array) -> Array:
+        """A view of the logical array with its axes as they are stored."""
+        return array.squeeze().transpose(self.order)
+
     def pack(self, array: Array, memory: Array) -> None:
-        permuted = array.squeeze().transpose(self.order)
-        for columns, block in self._blocks(permuted.shape, memory):
-            block[...] = permuted[columns]
+        for columns, block in self.blocks(array.shape, memory):
+            block[...] = self.permuted(array)[columns]
 
-    def unpack(self, memory: Array, array: Array) -> None:
-        permuted = array.squeeze().transpose(self.order)
-        for columns, block in self._blocks(permuted.shape, memory):
-            permuted[columns] = block
-
-    def _blocks(self, shape: tuple[int, ...], memory: Array) -> Iterator[tuple[tuple[slice, ...], Array]]:
-        """Yields the pieces of the logical array, each with a view of where it is stored."""
+    def blocks(self, logical: tuple[int, ...], memory: Array) -> Iterator[tuple[tuple[slice, ...], Array]]:
+        """Yields the pieces of the `permuted` array, each with a view of where it is stored."""
+        kept = [size for size in logical if size != 1]
+        shape = [kept[axis] for axis in self.order]
         live = tuple(slice(size) for size in shape)
         if self.panels is None:
             whole = memory[: self.size].reshape(self.padded)

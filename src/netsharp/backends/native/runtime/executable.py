@@ -40,6 +40,11 @@ class Executable:
             for name, (_, layout) in manifest.slots.items()
             if not layout.panels
         }
+        self._blocks = {
+            name: list(layout.blocks(self._leaves[name].shape, self._stored(name)))
+            for name, (_, layout) in manifest.slots.items()
+            if layout.panels
+        }
         self._prepared_from = set(manifest.prepared_from)
         self._preparer: Launcher | None = None
         self._spare: list[tuple[int, Launcher]] = []
@@ -59,15 +64,19 @@ class Executable:
         if name in self._views:
             array[...] = self._views[name]
         else:
-            self.manifest.slots[name][1].unpack(self._stored(name), array)
+            permuted = self.manifest.slots[name][1].permuted(array)
+            for columns, block in self._blocks[name]:
+                permuted[columns] = block
 
     def write(self, values: Mapping[str, Array | float]) -> None:
         for name, value in values.items():
             if name in self._views:
                 self._views[name][...] = value
-            elif name in self.manifest.slots:
+            elif name in self._blocks:
                 array = np.broadcast_to(value, self._leaves[name].shape)
-                self.manifest.slots[name][1].pack(array, self._stored(name))
+                permuted = self.manifest.slots[name][1].permuted(array)
+                for columns, block in self._blocks[name]:
+                    block[...] = permuted[columns]
         if self._preparer is None or not self._prepared_from.isdisjoint(values):
             self._prepare()
 
