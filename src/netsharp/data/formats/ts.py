@@ -70,7 +70,7 @@ def _series(file: DataFile, labelled: bool) -> Series:
             raise NetsharpError(place, ": the label is missing; add it, or delete the line")
         rows.append(_row(channels, length, place))
     if not rows:
-        raise NetsharpError(f"{file.origin} has no rows after a line @data")
+        raise NetsharpError(f"{file.origin} has no rows after its line @data")
     return Series(rows, np.array(labels) if labelled else None, are_classes)
 
 
@@ -99,6 +99,8 @@ def _header(lines: Iterator[tuple[Place, str]], origin: str) -> dict[str, str]:
         if tag[0] != "@":
             raise NetsharpError(place, f": expected @data before {quoted(text[:20])}")
         stated[tag] = words[0] if words else ""
+    else:
+        raise NetsharpError(f"{origin} has no line @data, so it is empty or no file of series")
     if stated.get("@timestamps") == "true":
         raise NetsharpError(f"{origin} has time stamps; resample it to even steps, and save it without them")
     return stated

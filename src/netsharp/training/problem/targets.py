@@ -50,7 +50,7 @@ def guess_task(dataset: Dataset, output_nodes: int | None) -> tuple[Task, str]:
     if output_nodes is not None and output_nodes > 1:
         return "classify", f"the network has {output_nodes:,} output nodes"
     if dataset.labels_are_classes:
-        return "classify", "the file says so" if dataset.is_series else "the labels are one-hot"
+        return "classify", "the file gives the labels as classes"
     labels = labels_of(dataset)
     if labels.ndim > 1:
         return "regress", "each row has several labels"
