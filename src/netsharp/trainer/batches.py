@@ -1,0 +1,127 @@
+"""The user's inputs and targets, as arrays by name."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from copy import deepcopy
+from dataclasses import replace
+from functools import cache, partial
+from numbers import Real
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp import nn
+from netsharp.backends.devices import check_device, runner_on
+from netsharp.backends.ragged import as_ragged, lengths_in, sharing_lengths, steps_needed
+from netsharp.backends.runner import Runner
+from netsharp.data.dataset import TensorSpec
+from netsharp.errors import NetsharpError, warn
+from netsharp.graph import BATCH, Array, Node, Program, Shape
+from netsharp.graph.node import show_shape
+from netsharp.graph.padding import STEPS, padded_size
+from netsharp.graph.random import ROW_NUMBERS, SEED, STEP
+from netsharp.model import Model, Schema
+from netsharp.model.tensors import are_several, as_tensors
+from netsharp.nn.lengths import AnyLengthTrace, lengths_argument, needs_lengths, output_lengths
+from netsharp.nn.shapes import rows_first
+from netsharp.nn.snapshot import Snapshot
+from netsharp.nn.tracing import Tracer, mapped
+from netsharp.options import CPU, Settings
+from netsharp.training.buckets import LEAST_SIZE, BucketRunner, bucket_sizes, in_buckets
+from netsharp.training.checkpoint import History, Run, read_checkpoint, write_checkpoint
+from netsharp.training.checkpointer import DATA, NETWORK, Checkpointer
+from netsharp.training.digests import digest, spelled
+from netsharp.training.driver import DivergenceError, Driver, Pass, epoch_orders, mean_loss, require_finite
+from netsharp.training.problem.preparation import Preparation
+from netsharp.training.progress import Epoch
+from netsharp.training.recipes.recipe import Recipe, count_steps
+from netsharp.training.step import step_program
+
+
+_TARGET = "target/"
+
+
+class Batch(NamedTuple):
+    """Inputs and targets as arrays by name, with the way in which the user had packed them."""
+
+    arrays: dict[str, Any]
+    rows: int
+    input_names: tuple[str, ...]
+    are_keywords: bool
+    target_names: Any
+    """A name, a tuple or dict of names, or None."""
+    longest: int = 0
+    """The most steps in a row, if some arrays are ragged."""
+
+    @staticmethod
+    def of(x: Any, y: Any, module: nn.Module) -> "Batch":
+        arrays = as_tensors(x)
+        names, rows = tuple(arrays), len(next(iter(arrays.values())))
+        if not rows:
+            raise NetsharpError("X has no rows to train on")
+        target_names: Any = None
+        if y is not None:
+            targets = as_tensors(y, origin="y")
+            if (count := len(next(iter(targets.values())))) != rows:
+                raise NetsharpError(f"X has {rows:,} rows, but y has {count:,}; give a target for each row")
+            arrays |= {_TARGET + name: array for name, array in targets.items()}
+            target_names = tuple(arrays)[len(names) :]
+            if isinstance(y, Mapping):
+                target_names = dict(zip(targets, target_names, strict=True))
+            elif not are_several(y):
+                (target_names,) = target_names
+        batch = Batch(arrays, rows, names, isinstance(x, Mapping), target_names)
+        if lengths_in(arrays):
+            return batch.with_steps(())
+        if arrays[names[0]].ndim > 1 and needs_lengths(module, *batch._filled):
+            steps = arrays[names[0]].shape[1:2]
+            return batch.with_steps([name for name, array in arrays.items() if array.shape[1:2] == steps])
+        return batch
+
+    def with_steps(self, names: Sequence[str]) -> "Batch":
+        """The same, with these arrays taken as sequences too."""
+        arrays = sharing_lengths(
+            self.arrays | {name: as_ragged(self.arrays[name], name, name) for name in names}
+        )
+        return self._replace(arrays=arrays, longest=int(steps_needed(arrays).max()))
+
+    @property
+    def is_ragged(self) -> bool:
+        return bool(self.longest)
+
+    @property
+    def key(self) -> object:
+        """Batches with equal keys can share a compiled step."""
+        return self.family, *[getattr(x, "lengths_name", x.shape[1:2]) for x in self.arrays.values()]
+
+    @property
+    def family(self) -> object:
+        """What batches have in common if they differ only along axis 1."""
+        kinds = [(name, len(x.shape), x.shape[2:], x.dtype) for name, x in self.arrays.items()]
+        return self.are_keywords, type(self.target_names), *kinds
+
+    @property
+    def specs(self) -> tuple[TensorSpec, ...]:
+        return tuple(TensorSpec.of(name, self.arrays[name]) for name in self.input_names)
+
+    @property
+    def leaves(self) -> dict[str, Node]:
+        """The graph's inputs, for those arrays that are not ragged."""
+        specs = (TensorSpec.of(name, x) for name, x in self.arrays.items())
+        return {x.name: x.node() for x in specs if not x.lengths}
+
+    def arguments(self, leaves: Mapping[str, Node], module: nn.Module) -> tuple[list[Node], dict[str, Node]]:
+        """The arguments of `forward`, by position and by name."""
+        given = {name: leaves[name] for name in self.input_names}
+        lengths = lengths_argument(module, *self._filled, {name: self.arrays[name] for name in given}, leaves)
+        return ([], given | lengths) if self.are_keywords else (list(given.values()), lengths)
+
+    @property
+    def _filled(self) -> tuple[int, tuple[str, ...]]:
+        return (0, self.input_names) if self.are_keywords else (len(self.input_names), ())
+
+
