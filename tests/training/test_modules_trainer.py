@@ -320,7 +320,7 @@ def test_divergence_leaves_the_module_as_it_was():
 @pytest.mark.parametrize(
     ("mistake", "words"),
     [
-        (lambda t: ns.Trainer(network(torch.nn), t.loss, t.optimizer), "not one of PyTorch's"),
+        (lambda t: ns.Trainer(network(torch.nn), t.loss, t.optimizer), "an optimiser of torch.optim"),
         (lambda t: ns.Trainer(t.module, nn.MSELoss, t.optimizer), "loss must be a function"),
         (lambda t: ns.Trainer(network(nn), t.loss, t.optimizer).step(X, Y), "none of the optimiser's"),
         (lambda t: ns.Trainer(t.module, lambda a, b: a, t.optimizer).step(X, Y), r"not float32 \[batch, 3\]"),

@@ -23,6 +23,7 @@ from netsharp.data.header import column_names
 from netsharp.data.photos import Photos, as_photos, find_photos, holds_photos
 from netsharp.errors import NetsharpError, Option
 from netsharp.frontends.netsharp import Script
+from netsharp.frontends.networks import as_module
 from netsharp.model import Schema
 from netsharp.model.inputs import as_dataset, as_earlier, for_model
 from netsharp.model.labels import as_number, distinct_labels, labels_of
@@ -55,7 +56,7 @@ def read_training_data(
         raise NetsharpError("give the labels as y or name their column with ", Option("label"), ", not both")
     if isinstance(y, str):
         reading, y = replace(reading, label=y), None
-    options = given(vars(reading))
+    options, net = given(vars(reading)), as_module(net)
     if isinstance(net, nn.Module) and not options and (tensors := _tensors_in(X, y, earlier)) is not None:
         return dataset_for_module(net, tensors)
     if (photos := _photos_in(X, y, reading)) is not None:
@@ -110,10 +111,7 @@ def network_for(net: Any) -> Net:
         return net
     if is_path(net):
         return read_script(net)
-    if any(base.__module__.startswith("torch.") for base in type(net).__mro__):
-        raise NetsharpError(
-            Option("net"), " must be a module of netsharp.nn, not one of PyTorch's, which has the same names"
-        )
+    net = as_module(net)
     if isinstance(net, list) or (callable(net) and not isinstance(net, nn.Module)):
         from netsharp.cntk.networks import maker_for
 

@@ -25,6 +25,7 @@ from netsharp.model.labels import known_class_numbers, regression_targets
 from netsharp.options import (
     COMPARE_HELP,
     COMPARE_OPTIONS,
+    CPU,
     OPTIONS,
     TRAIN_OPTIONS,
     FilePath,
@@ -39,6 +40,7 @@ from netsharp.training import train as train_network
 from netsharp.training.checkpoint import resumed_schema
 from netsharp.training.checkpointer import HeldSignals
 from netsharp.training.designers import Net
+from netsharp.training.distributed import with_ranks
 from netsharp.views.notebook import show_models_as_diagrams
 from netsharp.views.progress import EventLog, Observers
 
@@ -54,7 +56,11 @@ def train(data: Any, y: Any = None, **options: Any) -> Result:
     `data` is a table's file, a folder or zip of photos, or a frame; `label` names the column to predict.
     It may also be X, with the labels in `y`. `test` and `validation` take the same, or a pair (X, y).
     Nothing is written unless an option names a file. The result's notes are also issued as warnings.
+    Under torchrun, all ranks train one network, and only the first writes files and scores `test`.
     """
+    own = with_ranks(Settings(device=options.get("device", CPU), threads=options.get("threads")))
+    if own.ranks.count > 1:
+        options |= {"ranks": own.ranks, "device": own.device, "threads": own.threads}
     return run_training(data, y, options, Listener())
 
 

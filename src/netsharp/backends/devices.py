@@ -1,6 +1,8 @@
 """Choosing a back end by the name of a device."""
 
+import sys
 from collections.abc import Mapping
+from operator import attrgetter
 from types import ModuleType
 
 from netsharp.backends.runner import Runner
@@ -19,6 +21,11 @@ def require_torch(purpose: str) -> ModuleType:
     except ImportError as error:
         raise NetsharpError(needs_extra(purpose, "torch")) from error
     return torch
+
+
+def is_from_torch(value: object, kind: str) -> bool:
+    """Whether it is of a class such as "nn.Module". It cannot be unless the user has imported PyTorch."""
+    return "torch" in sys.modules and isinstance(value, attrgetter(kind)(sys.modules["torch"]))
 
 
 def check_device(name: str) -> None:

@@ -5,7 +5,6 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
-from dataclasses import replace
 from pathlib import Path
 
 from netsharp.backends.devices import require_torch
@@ -26,10 +25,8 @@ def launched(settings: Settings) -> Iterator[Settings]:
         return
     require_torch("training with several ranks")
     from netsharp.backends.pytorch.cluster import Cluster
-    from netsharp.llvm.pool import thread_limit
 
     cluster = Cluster(settings.device)
-    threads = settings.threads or max(1, thread_limit(None) // cluster.on_this_machine)
     try:
         cluster.join()
         with spooling(), ExitStack() as silence:
@@ -37,7 +34,7 @@ def launched(settings: Settings) -> Iterator[Settings]:
                 nowhere = silence.enter_context(Path(os.devnull).open("w", errors="ignore"))
                 silence.enter_context(redirect_stdout(nowhere))
                 silence.enter_context(redirect_stderr(nowhere))
-            yield replace(settings, device=cluster.device, ranks=cluster, threads=threads)
+            yield cluster.own(settings)
     except NetsharpError as error:
         # torchrun stops all ranks once one has ended, which may be before this one has said why.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)

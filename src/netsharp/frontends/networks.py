@@ -8,9 +8,11 @@ from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
+from typing import Any
 
 from netsharp import graph as g
 from netsharp import nn
+from netsharp.backends.devices import is_from_torch
 from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH, Array, Node, Shape
 from netsharp.graph.composite import Composite
@@ -33,6 +35,15 @@ _SELECT = Elementwise("select")
 _PROBE = g.batch_input("x", (1,))
 ACTIVATION_NAMES = {function(_PROBE).op: name for name, function in g.ACTIVATIONS.items() if name != "linear"}
 """The names in Net# of the activations' operations."""
+
+
+def as_module(module: Any) -> Any:
+    """One of PyTorch's modules as one of ours. Anything else stays as it is."""
+    if not is_from_torch(module, "nn.Module"):
+        return module
+    from netsharp.frontends.torch.twin_module import TwinModule
+
+    return TwinModule(module)
 
 
 def network_from_module(module: nn.Module, inputs: Sequence[Node], activation: str = "linear") -> Network:

@@ -14,11 +14,18 @@ from itertools import chain
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
+
+from netsharp.backends.devices import is_from_torch
 from netsharp.nn.modules import Module
 from netsharp.nn.tensors import Tensor
 
 _MOST_ITEMS = 1000
 """A longer list or dict is data, and not a setting."""
+_TORCH_MEMBERS = (
+    *("_parameters", "_buffers", "_modules"),
+    *("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"),
+)
 _LIBRARIES = {"netsharp", "numpy", "pandas", "polars", "scipy", "sklearn", "torch"}
 
 
@@ -36,6 +43,9 @@ class Snapshot:
         self._cells: list[Any] = []
         self._attribute_names = {"forward", "__call__"}
         self._namespaces: list[Mapping[str, Any]] = []
+        self.is_complete = True
+        """Whether it met no array or long list, which it doesn't look into."""
+        self.torch_modules: list[Any] = []
 
         seen, pending = dict[int, Any](), list(roots)
         named = set[tuple[int, str]]()
@@ -82,6 +92,12 @@ class Snapshot:
             case list() | tuple() | dict() if len(value) <= _MOST_ITEMS:
                 self._collections.append(items := value.values() if isinstance(value, dict) else value)
                 return items
+            case list() | tuple() | dict() | np.ndarray():
+                self.is_complete = False
+            case _ if is_from_torch(value, "Tensor"):  # its values are state of the graph
+                pass
+            case _ if is_from_torch(value, "nn.Module"):
+                return self._watch_torch_module(value)
             case Module():
                 self._collections.append(vars(value).values())
                 self._namespaces.append(vars(value))
@@ -96,6 +112,16 @@ class Snapshot:
                 self._namespaces.append(vars(value))
                 return (type(value),)
         return ()
+
+    def _watch_torch_module(self, module: Any) -> Iterable[Any]:
+        """PyTorch's own private attributes are caches, which calls and `torch.export` replace."""
+        self.torch_modules.append(module)
+        own = vars(module)
+        self._namespaces.append(own)
+        self._variables += [(own, name) for name in own if name[0] != "_"]
+        members = [own[name].values() for name in _TORCH_MEMBERS]
+        self._collections += members
+        return type(module), *chain.from_iterable(members)
 
     def _watch_function(self, function: FunctionType) -> Iterator[Any]:
         # A library's decorator holds the user's function in its closure, so that is followed in any case.

@@ -1,8 +1,9 @@
 """`netsharp.Trainer`: trains any module on any loss, with the whole step as machine code."""
 
+import math
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
@@ -15,11 +16,12 @@ import numpy as np
 
 from netsharp import graph as g
 from netsharp import nn
-from netsharp.backends.devices import check_device, runner_on
+from netsharp.backends.devices import check_device, is_from_torch, runner_on
 from netsharp.backends.ragged import as_ragged, lengths_in, sharing_lengths, steps_needed
 from netsharp.backends.runner import Runner
 from netsharp.data.dataset import TensorSpec
 from netsharp.errors import NetsharpError, warn
+from netsharp.frontends.networks import as_module
 from netsharp.graph import BATCH, Array, Node, Program, Shape
 from netsharp.graph.node import show_shape
 from netsharp.graph.padding import STEPS, padded_size
@@ -31,25 +33,20 @@ from netsharp.nn.shapes import rows_first
 from netsharp.nn.snapshot import Snapshot
 from netsharp.nn.tracing import Tracer, mapped
 from netsharp.options import CPU, Settings
+from netsharp.trainer.batches import Batch
+from netsharp.trainer.compiled import LOSS, CompiledStep
+from netsharp.trainer.loaders import batches_of, is_loader, whole_data
+from netsharp.trainer.subjects import Subject
 from netsharp.training.buckets import LEAST_SIZE, BucketRunner, bucket_sizes, in_buckets
 from netsharp.training.checkpoint import History, Run, read_checkpoint, write_checkpoint
 from netsharp.training.checkpointer import DATA, NETWORK, Checkpointer
 from netsharp.training.digests import digest, spelled
+from netsharp.training.distributed import check_agreement, with_ranks
 from netsharp.training.driver import DivergenceError, Driver, Pass, epoch_orders, mean_loss, require_finite
 from netsharp.training.problem.preparation import Preparation
 from netsharp.training.progress import Epoch
 from netsharp.training.recipes.recipe import Recipe, count_steps
 from netsharp.training.step import step_program
-
-from netsharp.trainer.batches import Batch
-from netsharp.trainer.compiled import LOSS, CompiledStep
-from netsharp.trainer.loaders import batches_of, is_loader, whole_data
-from netsharp.trainer.subjects import Subject
-from netsharp.training.distributed import check_agreement, with_ranks
-from netsharp.frontends.networks import as_module
-from netsharp.forking import is_from_torch
-from collections.abc import Iterable
-import math
 
 _OUTPUT = "output"
 _KEPT_STEPS = 32
@@ -201,7 +198,9 @@ class Trainer:
                 if value is not None:
                     raise NetsharpError(f"a DataLoader makes its own batches, so leave out {name}")
             if checkpoint or resume:
-                raise NetsharpError("a DataLoader's place cannot be kept in a checkpoint; give fit the arrays")
+                raise NetsharpError(
+                    "a DataLoader's place cannot be kept in a checkpoint; give fit the arrays"
+                )
         batch_size, shuffle = 32 if batch_size is None else batch_size, True if shuffle is None else shuffle
         chosen = {"epochs": epochs, "batch_size": batch_size, "shuffle": shuffle, "seed": self.settings.seed}
         Settings(**chosen, checkpoint=checkpoint, resume=resume)  # type: ignore[arg-type]
@@ -219,13 +218,23 @@ class Trainer:
                 subject.after_steps(settles=True)
 
     def _fit(
-        self, data: Batch, chosen: dict[str, Any], orders: Iterator[Array] | None, checkpoint: Any, resume: bool
+        self,
+        data: Batch,
+        chosen: dict[str, Any],
+        orders: Iterator[Array] | None,
+        checkpoint: Any,
+        resume: bool,
     ) -> list[float]:
         epochs, capacity, ranks = chosen["epochs"], min(chosen["batch_size"], data.rows), self.settings.ranks
         compiled = self._compiled.get(data.key)
         # A new trace also reads the arrays that `forward` names, which a snapshot doesn't look into.
         is_reusable = compiled and compiled.snapshot.is_complete and not data.is_ragged and ranks.count == 1
-        if not (compiled and is_reusable and compiled.capacity == capacity and compiled.is_current(self.max_grad_norm)):
+        if not (
+            compiled
+            and is_reusable
+            and compiled.capacity == capacity
+            and compiled.is_current(self.max_grad_norm)
+        ):
             compiled = self._compile(data, capacity, epochs)
         compiled.release()  # the module has these weights again if the run diverges
         compiled.check(data)
@@ -331,7 +340,13 @@ class Trainer:
         return Run(outputs, compiled.program, state, recipe, preparation, first_step=self.steps)
 
     def _train(
-        self, run: Run, compiled: CompiledStep, data: Batch, orders: Iterator[Array], shuffle: bool, checkpointer: Checkpointer
+        self,
+        run: Run,
+        compiled: CompiledStep,
+        data: Batch,
+        orders: Iterator[Array],
+        shuffle: bool,
+        checkpointer: Checkpointer,
     ) -> None:
         """Trains the epochs that the run's history lacks, and adds them to it."""
         done, epochs, runner = run.history.epochs, run.recipe.epochs, compiled.runner
@@ -383,13 +398,17 @@ def _subject_of(module: Any, loss: Any, optimizer: Any, lock: Callable[[], Any])
     is_torch = is_from_torch(module, "nn.Module")
     if not (is_torch or isinstance(module, nn.Module)):
         raise NetsharpError(f"module must be a module of torch.nn or netsharp.nn, not {module!r:.60}")
-    if not (is_from_torch(optimizer, "optim.Optimizer") if is_torch else isinstance(optimizer, nn.optim.Optimizer)):
+    if not (
+        is_from_torch(optimizer, "optim.Optimizer") if is_torch else isinstance(optimizer, nn.optim.Optimizer)
+    ):
         wanted, kind = "torch.optim" if is_torch else "netsharp.nn.optim", type(optimizer)
         found = f"{kind.__module__}.{kind.__name__}" if hasattr(optimizer, "state") else f"{optimizer!r:.60}"
         raise NetsharpError(f"optimizer must be an optimiser of {wanted}, to suit the module, not {found}")
     is_other_kind = isinstance(loss, nn.Module) if is_torch else is_from_torch(loss, "nn.Module")
     if is_other_kind:
-        raise NetsharpError(f"loss must be one of {'torch' if is_torch else 'netsharp'}.nn, to suit the module")
+        raise NetsharpError(
+            f"loss must be one of {'torch' if is_torch else 'netsharp'}.nn, to suit the module"
+        )
     if not callable(loss) or isinstance(loss, type):
         raise NetsharpError(f"loss must be a function, such as nn.CrossEntropyLoss(), not {loss!r:.60}")
     if not is_torch:
@@ -409,5 +428,3 @@ def _named_outputs(result: Any, name: str) -> Iterator[tuple[str, Node]]:
     elif isinstance(result, tuple | list):
         for number, item in enumerate(result):
             yield from _named_outputs(item, f"{name}_{number}")
-
-

@@ -1,46 +1,15 @@
 """The user's inputs and targets, as arrays by name."""
 
-import os
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from copy import deepcopy
-from dataclasses import replace
-from functools import cache, partial
-from numbers import Real
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from netsharp import graph as g
 from netsharp import nn
-from netsharp.backends.devices import check_device, runner_on
 from netsharp.backends.ragged import as_ragged, lengths_in, sharing_lengths, steps_needed
-from netsharp.backends.runner import Runner
 from netsharp.data.dataset import TensorSpec
-from netsharp.errors import NetsharpError, warn
-from netsharp.graph import BATCH, Array, Node, Program, Shape
-from netsharp.graph.node import show_shape
-from netsharp.graph.padding import STEPS, padded_size
-from netsharp.graph.random import ROW_NUMBERS, SEED, STEP
-from netsharp.model import Model, Schema
+from netsharp.errors import NetsharpError
+from netsharp.graph import Node
 from netsharp.model.tensors import are_several, as_tensors
-from netsharp.nn.lengths import AnyLengthTrace, lengths_argument, needs_lengths, output_lengths
-from netsharp.nn.shapes import rows_first
-from netsharp.nn.snapshot import Snapshot
-from netsharp.nn.tracing import Tracer, mapped
-from netsharp.options import CPU, Settings
-from netsharp.training.buckets import LEAST_SIZE, BucketRunner, bucket_sizes, in_buckets
-from netsharp.training.checkpoint import History, Run, read_checkpoint, write_checkpoint
-from netsharp.training.checkpointer import DATA, NETWORK, Checkpointer
-from netsharp.training.digests import digest, spelled
-from netsharp.training.driver import DivergenceError, Driver, Pass, epoch_orders, mean_loss, require_finite
-from netsharp.training.problem.preparation import Preparation
-from netsharp.training.progress import Epoch
-from netsharp.training.recipes.recipe import Recipe, count_steps
-from netsharp.training.step import step_program
-
+from netsharp.nn.lengths import lengths_argument, needs_lengths
 
 _TARGET = "target/"
 
@@ -123,5 +92,3 @@ class Batch(NamedTuple):
     @property
     def _filled(self) -> tuple[int, tuple[str, ...]]:
         return (0, self.input_names) if self.are_keywords else (len(self.input_names), ())
-
-

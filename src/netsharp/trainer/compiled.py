@@ -1,53 +1,34 @@
 """A trainer's compiled step, and how the weights pass between it and the module."""
 
-import os
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import replace
-from functools import cache, partial
-from numbers import Real
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from functools import partial
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
 from netsharp import graph as g
 from netsharp import nn
-from netsharp.backends.devices import check_device, runner_on
-from netsharp.backends.ragged import as_ragged, lengths_in, sharing_lengths, steps_needed
+from netsharp.backends.devices import runner_on
+from netsharp.backends.ragged import steps_needed
 from netsharp.backends.runner import Runner
-from netsharp.data.dataset import TensorSpec
-from netsharp.errors import NetsharpError, warn
-from netsharp.graph import BATCH, Array, Node, Program, Shape
+from netsharp.errors import NetsharpError
+from netsharp.graph import BATCH, Array, Node, Program
 from netsharp.graph.node import show_shape
-from netsharp.graph.padding import STEPS, padded_size
+from netsharp.graph.padding import padded_size
 from netsharp.graph.random import ROW_NUMBERS, SEED, STEP
-from netsharp.model import Model, Schema
-from netsharp.model.tensors import are_several, as_tensors
-from netsharp.nn.lengths import AnyLengthTrace, lengths_argument, needs_lengths, output_lengths
-from netsharp.nn.shapes import rows_first
-from netsharp.nn.snapshot import Snapshot
+from netsharp.nn.lengths import AnyLengthTrace
 from netsharp.nn.tracing import Tracer, mapped
-from netsharp.options import CPU, Settings
-from netsharp.training.buckets import LEAST_SIZE, BucketRunner, bucket_sizes, in_buckets
-from netsharp.training.checkpoint import History, Run, read_checkpoint, write_checkpoint
-from netsharp.training.checkpointer import DATA, NETWORK, Checkpointer
-from netsharp.training.digests import digest, spelled
-from netsharp.training.driver import DivergenceError, Driver, Pass, epoch_orders, mean_loss, require_finite
-from netsharp.training.problem.preparation import Preparation
-from netsharp.training.progress import Epoch
-from netsharp.training.recipes.recipe import Recipe, count_steps
-from netsharp.training.step import step_program
-
+from netsharp.options import Settings
+from netsharp.ranks import ALONE
 from netsharp.trainer.batches import Batch
 from netsharp.trainer.subjects import Subject
+from netsharp.training.buckets import BucketRunner, bucket_sizes
 from netsharp.training.distributed import Share, agreed_start, parallel_runner
-from netsharp.ranks import ALONE
-from operator import attrgetter
-from collections.abc import Iterable
-from netsharp.training.step import LOSS_SUM, WEIGHT_SUM
+from netsharp.training.driver import mean_loss
+from netsharp.training.step import LOSS_SUM, WEIGHT_SUM, step_program
 
 LOSS = "loss"
 _EXAMPLE_ROWS = 4
@@ -76,7 +57,7 @@ class CompiledStep:
         module, self._optimizer, self._ranks = subject.module, subject.optimizer, settings.ranks
         self.subject, self.capacity, self._max_grad_norm, self._lock = subject, capacity, max_grad_norm, lock
         if batch.is_ragged and self._ranks.count > 1:
-            raise NetsharpError("ranks cannot share rows of different lengths; pad them, or train without torchrun")
+            raise NetsharpError("ranks cannot share rows of different lengths; pad them to one length")
         self.tracer = Tracer(module.named_tensors())
         # A few rows are kept, on which a model's masking is tried.
         few = slice(_EXAMPLE_ROWS * batch.is_ragged)
@@ -257,5 +238,3 @@ def _scalar(loss: Any) -> Node:
         return g.reduce_mean(loss) if loss.shape else loss
     found = f"{loss.dtype} {show_shape(loss.shape)}" if isinstance(loss, Node) else type(loss).__name__
     raise NetsharpError(f"the loss must give one real number, or one for each row, not {found}; use .mean()")
-
-

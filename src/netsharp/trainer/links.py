@@ -12,7 +12,6 @@ from collections.abc import Callable, Container
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 
 from netsharp import nn
@@ -26,7 +25,10 @@ _LARGE = 1 << 16
 """A frozen table of more values is not compared at each step, unless PyTorch has counted a write to it."""
 _unguarded: Any = torch._C.DisableTorchFunction
 _NEEDS_NO_VALUES = {
-    *(getattr(torch.Tensor, x).__get__ for x in ("shape", "ndim", "dtype", "device", "grad", "requires_grad")),
+    *(
+        getattr(torch.Tensor, x).__get__
+        for x in ("shape", "ndim", "dtype", "device", "grad", "requires_grad")
+    ),
     *(torch.Tensor.size, torch.Tensor.numel, torch.Tensor.dim),
 }
 

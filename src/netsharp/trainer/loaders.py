@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from netsharp.backends.devices import is_from_torch
 from netsharp.errors import NetsharpError
-from netsharp.forking import is_from_torch
 from netsharp.graph import Array
 
 
@@ -22,7 +22,7 @@ class WholeData(NamedTuple):
 
 def is_loader(X: Any) -> bool:
     if is_from_torch(X, "utils.data.Dataset"):
-        raise NetsharpError("X is a Dataset of PyTorch's; pass DataLoader(dataset, batch_size=32, shuffle=True)")
+        raise NetsharpError("X is a Dataset; pass DataLoader(X, batch_size=32, shuffle=True)")
     return is_from_torch(X, "utils.data.DataLoader")
 
 

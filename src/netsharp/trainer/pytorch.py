@@ -26,7 +26,9 @@ _STEP = "step"
 
 
 class TorchSubject(Subject):
-    def __init__(self, module: Any, loss: Callable[..., Any], optimizer: Any, lock: Callable[[], Any]) -> None:
+    def __init__(
+        self, module: Any, loss: Callable[..., Any], optimizer: Any, lock: Callable[[], Any]
+    ) -> None:
         self._module, self._twins, self._links = module, Twins(), Links(lock)
         self._twin_module = TwinModule(module, self._twins)
         self._optimizer = _TwinOptimizer(optimizer, self._twins, lock)

@@ -1,15 +1,18 @@
 """One rank's share of the rows, and the runner that trains on it together with the others."""
 
+import atexit
 import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 import safetensors.numpy
 
 from netsharp import __version__
-from netsharp.backends.devices import runner_on
+from netsharp.backends.devices import require_torch, runner_on
 from netsharp.backends.runner import Runner
 from netsharp.data import spool as spooling
 from netsharp.data.dataset import Features
@@ -18,9 +21,12 @@ from netsharp.graph import Array, Program
 from netsharp.graph.data_parallel import cut_at_sums
 from netsharp.model.runners import runner_for
 from netsharp.options import Settings
-from netsharp.ranks import Ranks
+from netsharp.ranks import Ranks, is_one_of_several
 from netsharp.training.checkpointer import DATA, difference
 from netsharp.training.digests import digest
+
+if TYPE_CHECKING:
+    from netsharp.backends.pytorch.cluster import Cluster
 
 _GOLDEN = np.uint32(0x9E3779B9)
 _DEVIATIONS = 3
@@ -53,6 +59,24 @@ class Share:
         """Returns the positions in the share of those of these rows that belong to it."""
         places = self._places[rows]
         return np.asarray(places[places >= 0])
+
+
+def with_ranks(settings: Settings) -> Settings:
+    """The settings of this rank, if torchrun started several. They stay joined until the program ends."""
+    if not is_one_of_several():
+        return settings
+    return _joined(settings.device).own(settings)
+
+
+@cache
+def _joined(device: str) -> "Cluster":
+    require_torch("training with several ranks")
+    from netsharp.backends.pytorch.cluster import Cluster
+
+    cluster = Cluster(device)
+    cluster.join()
+    atexit.register(cluster.leave)
+    return cluster
 
 
 def check_agreement(ranks: Ranks, identity: Mapping[str, str], validation_rows: Array) -> None:

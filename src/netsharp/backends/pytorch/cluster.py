@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import timedelta
 from ipaddress import ip_address
 from typing import Any
@@ -17,6 +18,8 @@ import torch
 from netsharp.backends.pytorch.engines import check_gpu
 from netsharp.errors import NetsharpError, Option, needs_extra
 from netsharp.graph import Array
+from netsharp.llvm.pool import thread_limit
+from netsharp.options import Settings
 from netsharp.ranks import RankLost, Ranks
 
 distributed: Any = torch.distributed
@@ -46,7 +49,16 @@ class Cluster(Ranks):
         self.memory = torch.device("cpu")
         """Where the tensors for `add_up` must be."""
 
+    def own(self, settings: Settings) -> Settings:
+        """The settings for this rank, which shares its machine's cores with the others there."""
+        threads = settings.threads or max(1, thread_limit(None) // self.on_this_machine)
+        return replace(settings, device=self.device, ranks=self, threads=threads)
+
     def join(self) -> None:
+        if distributed.is_initialized():  # by the user's own program, which then ends it too
+            if distributed.get_backend() == "nccl":
+                self.memory = torch.device("cuda", torch.cuda.current_device())
+            return
         with self._in_contact():
             store = next(distributed.rendezvous("env://", timeout=self._patience))[0]
             self._store = distributed.PrefixStore(self._name_this_attempt(store), store)
@@ -71,7 +83,8 @@ class Cluster(Ranks):
             )
 
     def leave(self) -> None:
-        distributed.destroy_process_group()
+        if self._store is not None and distributed.is_initialized():
+            distributed.destroy_process_group()
 
     def add_up(self, tensor: torch.Tensor) -> None:
         """Replaces the tensor with its sum over all ranks."""

@@ -1,6 +1,5 @@
 """Data-parallel training on the ranks that torchrun starts. A program that runs alone is its only rank."""
 
-import atexit
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.backends.devices import require_torch
 from netsharp.cntk.cntk_py import SETTINGS
 from netsharp.cntk.core.execution import Executable
 from netsharp.cntk.errors import refuse
@@ -18,8 +16,9 @@ from netsharp.cntk.learners import Learner
 from netsharp.cntk.variables import Input, Stored, Variable
 from netsharp.graph import BATCH, Array, Program
 from netsharp.graph.data_parallel import cut_at_sums
+from netsharp.options import Settings
 from netsharp.ranks import ALONE, Ranks, is_one_of_several
-from netsharp.training.distributed import agreed_start
+from netsharp.training.distributed import agreed_start, with_ranks
 
 __all__ = [
     "Communicator",
@@ -36,16 +35,9 @@ def _ranks() -> Ranks:
         if any(os.environ.get(name, "1") != "1" for name in ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")):
             refuse("mpiexec", "start the ranks with torchrun")
         return ALONE
-    require_torch("training with several ranks")
-    from netsharp.backends.pytorch.cluster import Cluster
-    from netsharp.llvm.pool import thread_limit
-
-    cluster = Cluster(SETTINGS.device.partition(":")[0])
-    cluster.join()
-    atexit.register(cluster.leave)
-    SETTINGS.device = cluster.device
-    SETTINGS.threads = SETTINGS.threads or max(1, thread_limit(None) // cluster.on_this_machine)
-    return cluster
+    own = with_ranks(Settings(device=SETTINGS.device.partition(":")[0], threads=SETTINGS.threads))
+    SETTINGS.device, SETTINGS.threads = own.device, own.threads
+    return own.ranks
 
 
 def wait_for_all(ranks: Ranks) -> None:
