@@ -225,3 +225,32 @@ def test_machines_with_different_data_are_refused(folder, two_machines):
         file.write("cat,9,0\n")
     (code, _, _), (other_code, _, err) = map(finished, two_machines(f"{LONG} -o both.netsharp"))
     assert code and other_code and "error: the first rank runs with other data" in err
+
+
+IN_PYTHON = """
+import os, torch, netsharp as ns
+rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+ns.train("pets.csv", net="pets.nn", epochs=2, output=f"{ranks}.netsharp")
+
+torch.manual_seed(0)
+X, y = torch.randn(50, 4), torch.randn(50, 1)
+torch.manual_seed(rank)  # the first rank's weights count
+module = torch.nn.Linear(4, 1)
+with ns.Trainer(module, torch.nn.MSELoss(), torch.optim.SGD(module.parameters(), 0.1, 0.5)) as trainer:
+    losses = trainer.fit(X, y, epochs=2, batch_size=8)
+    losses += [trainer.step(X[:9][rank::ranks], y[:9][rank::ranks]) for _ in range(2)]
+torch.save([losses, module.state_dict()], f"{rank} of {ranks}.pt")
+"""
+
+
+def test_ns_train_and_a_trainer_use_the_ranks(folder, torchrun):
+    import torch
+
+    (folder / "program.py").write_text(IN_PYTHON)
+    job = torchrun("", module="program")
+    exec(IN_PYTHON, {})
+    code, _, err = finished(job)
+    assert code == 0, err
+    assert_alike("1.netsharp", "2.netsharp")
+    for rank in range(2):
+        torch.testing.assert_close(torch.load(f"{rank} of 2.pt"), torch.load("0 of 1.pt"), rtol=1e-4, atol=1e-5)
