@@ -253,4 +253,6 @@ def test_ns_train_and_a_trainer_use_the_ranks(folder, torchrun):
     assert code == 0, err
     assert_alike("1.netsharp", "2.netsharp")
     for rank in range(2):
-        torch.testing.assert_close(torch.load(f"{rank} of 2.pt"), torch.load("0 of 1.pt"), rtol=1e-4, atol=1e-5)
+        torch.testing.assert_close(
+            torch.load(f"{rank} of 2.pt"), torch.load("0 of 1.pt"), rtol=1e-4, atol=1e-5
+        )

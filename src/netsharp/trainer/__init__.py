@@ -3,41 +3,35 @@
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from copy import deepcopy
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from numbers import Real
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from netsharp import graph as g
 from netsharp import nn
-from netsharp.backends.devices import check_device, is_from_torch, runner_on
-from netsharp.backends.ragged import as_ragged, lengths_in, sharing_lengths, steps_needed
-from netsharp.backends.runner import Runner
+from netsharp.backends.devices import check_device, is_from_torch
+from netsharp.backends.ragged import lengths_in
 from netsharp.data.dataset import TensorSpec
 from netsharp.errors import NetsharpError, warn
 from netsharp.frontends.networks import as_module
-from netsharp.graph import BATCH, Array, Node, Program, Shape
-from netsharp.graph.node import show_shape
-from netsharp.graph.padding import STEPS, padded_size
-from netsharp.graph.random import ROW_NUMBERS, SEED, STEP
+from netsharp.graph import Array, Node, Shape
+from netsharp.graph.padding import STEPS
+from netsharp.graph.random import STEP
 from netsharp.model import Model, Schema
-from netsharp.model.tensors import are_several, as_tensors
-from netsharp.nn.lengths import AnyLengthTrace, lengths_argument, needs_lengths, output_lengths
+from netsharp.nn.lengths import AnyLengthTrace, output_lengths
 from netsharp.nn.shapes import rows_first
-from netsharp.nn.snapshot import Snapshot
-from netsharp.nn.tracing import Tracer, mapped
+from netsharp.nn.tracing import Tracer
 from netsharp.options import CPU, Settings
 from netsharp.trainer.batches import Batch
 from netsharp.trainer.compiled import LOSS, CompiledStep
 from netsharp.trainer.loaders import batches_of, is_loader, whole_data
 from netsharp.trainer.subjects import Subject
-from netsharp.training.buckets import LEAST_SIZE, BucketRunner, bucket_sizes, in_buckets
+from netsharp.training.buckets import LEAST_SIZE, in_buckets
 from netsharp.training.checkpoint import History, Run, read_checkpoint, write_checkpoint
 from netsharp.training.checkpointer import DATA, NETWORK, Checkpointer
 from netsharp.training.digests import digest, spelled
@@ -46,7 +40,6 @@ from netsharp.training.driver import DivergenceError, Driver, Pass, epoch_orders
 from netsharp.training.problem.preparation import Preparation
 from netsharp.training.progress import Epoch
 from netsharp.training.recipes.recipe import Recipe, count_steps
-from netsharp.training.step import step_program
 
 _OUTPUT = "output"
 _KEPT_STEPS = 32
@@ -86,6 +79,8 @@ class Trainer:
         self.steps = 0
         """The number of steps taken."""
         self._compiled: dict[object, CompiledStep] = {}
+        self._last_step: CompiledStep | None = None
+        self._latest_rows = 0
         self._latest: Batch | None = None
         """The latest batch with few rows or none, for its names, shapes and types."""
         self._shapes: dict[object, set[tuple[Shape, ...]]] = {}
@@ -108,11 +103,11 @@ class Trainer:
                 self._subject.after_steps(settles=True)
             while self._compiled:
                 self._compiled.popitem()[1].release()
-            self._subject = None
+            self._subject = self._last_step = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy compiles its own steps."""
-        return vars(self) | {"_compiled": {}, "_locks": {}, "_subject": None}
+        return vars(self) | {"_compiled": {}, "_locks": {}, "_subject": None, "_last_step": None}
 
     def _lock(self) -> Any:
         """Each process has its own, since a fork may inherit one that another thread has closed."""
@@ -131,8 +126,17 @@ class Trainer:
         """Takes one step on a batch, and gives its loss from before the step."""
         with self._lock():
             subject = self._current_subject()
-            batch = Batch.of(x, y, subject.module)
-            compiled, batch = self._step_for_any_length(batch) or (self._step_for(batch), batch)
+            compiled = self._last_step
+            batch = compiled and compiled.example.like(x, y)
+            if not (
+                compiled
+                and batch
+                and batch.rows <= compiled.capacity
+                and compiled.is_current(self.max_grad_norm)
+            ):
+                batch = Batch.of(x, y, subject.module)
+                compiled, batch = self._step_for_any_length(batch) or (self._step_for(batch), batch)
+                self._last_step = compiled
             compiled.check(batch)
             self.steps, self._latest, self._latest_rows = self.steps + 1, compiled.example, batch.rows
             try:
@@ -316,6 +320,7 @@ class Trainer:
         # A rank's step for whole data knows its share of those rows, so `step` must not find it.
         key = None if epochs and settings.ranks.count > 1 else batch.key
         self._compiled.pop(key, None)
+        self._last_step = None
         self._compiled = dict([*self._compiled.items(), (key, compiled)][-_KEPT_STEPS:])
         return compiled
 

@@ -1,13 +1,16 @@
 """The user's inputs and targets, as arrays by name."""
 
 from collections.abc import Mapping, Sequence
+from math import isfinite
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from netsharp import nn
 from netsharp.backends.ragged import as_ragged, lengths_in, sharing_lengths, steps_needed
 from netsharp.data.dataset import TensorSpec
 from netsharp.errors import NetsharpError
-from netsharp.graph import Node
+from netsharp.graph import Array, Node
 from netsharp.model.tensors import are_several, as_tensors
 from netsharp.nn.lengths import lengths_argument, needs_lengths
 
@@ -51,6 +54,36 @@ class Batch(NamedTuple):
             return batch.with_steps([name for name, array in arrays.items() if array.shape[1:2] == steps])
         return batch
 
+    def like(self, x: Any, y: Any) -> "Batch | None":
+        """Does as `of` for sound arrays that have this batch's names, shapes and types, but far sooner."""
+        if (
+            self.longest
+            or self.are_keywords != (type(x) is dict)
+            or (y is None) != (self.target_names is None)
+        ):
+            return None
+        inputs = (
+            [x.get(name) for name in self.input_names]
+            if self.are_keywords
+            else x
+            if type(x) is tuple
+            else [x]
+        )
+        if len(inputs) != len(self.input_names) or (self.are_keywords and len(x) != len(inputs)):
+            return None
+        arrays, rows = {}, None
+        if type(self.target_names) is tuple and type(y) is tuple and len(y) == len(self.target_names):
+            values = [*inputs, *y]
+        elif y is None or type(self.target_names) is str:
+            values = [*inputs, y]
+        else:
+            return None
+        for (name, old), value in zip(self.arrays.items(), values, strict=False):
+            if (array := _as_like(value, old)) is None or rows not in (None, len(array)):
+                return None
+            arrays[name], rows = array, len(array)
+        return Batch(arrays, rows, *self[2:]) if rows else None
+
     def with_steps(self, names: Sequence[str]) -> "Batch":
         """The same, with these arrays taken as sequences too."""
         arrays = sharing_lengths(
@@ -92,3 +125,19 @@ class Batch(NamedTuple):
     @property
     def _filled(self) -> tuple[int, tuple[str, ...]]:
         return (0, self.input_names) if self.are_keywords else (len(self.input_names), ())
+
+
+def _as_like(value: Any, old: Array) -> Array | None:
+    """The value as an array of the old one's kind, or None if it needs a closer look."""
+    try:
+        array: Array = value if type(value) is np.ndarray else value.numpy()
+    except (AttributeError, RuntimeError, TypeError):  # it is no tensor, has a gradient, or is on a GPU
+        return None
+    if not array.ndim or array.shape[1:] != old.shape[1:]:
+        return None
+    if array.dtype == old.dtype:
+        return array if old.dtype.kind != "f" or isfinite(np.vdot(array, array)) else None
+    if array.dtype.kind != "i" or old.dtype.kind != "i":
+        return None
+    narrow = array.astype(old.dtype)
+    return narrow if narrow.astype(array.dtype).tobytes() == array.tobytes() else None
