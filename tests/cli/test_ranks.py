@@ -239,6 +239,11 @@ module = torch.nn.Linear(4, 1)
 with ns.Trainer(module, torch.nn.MSELoss(), torch.optim.SGD(module.parameters(), 0.1, 0.5)) as trainer:
     losses = trainer.fit(X, y, epochs=2, batch_size=8)
     losses += [trainer.step(X[:9][rank::ranks], y[:9][rank::ranks]) for _ in range(2)]
+    trainer.loss = torch.nn.MSELoss(reduction="sum")
+    try:
+        trainer.fit(X, y) if ranks > 1 else None
+    except ns.NetsharpError as error:
+        print(error)
 torch.save([losses, module.state_dict()], f"{rank} of {ranks}.pt")
 """
 
@@ -249,8 +254,8 @@ def test_ns_train_and_a_trainer_use_the_ranks(folder, torchrun):
     (folder / "program.py").write_text(IN_PYTHON)
     job = torchrun("", module="program")
     exec(IN_PYTHON, {})
-    code, _, err = finished(job)
-    assert code == 0, err
+    code, out, err = finished(job)
+    assert code == 0 and "only if the loss is a mean" in out, err
     assert_alike("1.netsharp", "2.netsharp")
     for rank in range(2):
         torch.testing.assert_close(

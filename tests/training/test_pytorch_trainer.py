@@ -17,6 +17,7 @@ import netsharp as ns
 from netsharp.backends.reference import ReferenceRunner
 from netsharp.trainer import compiled
 
+ADAM = partial(optim.Adam, lr=0.05)
 _GENERATOR = torch.Generator().manual_seed(0)
 X, Y = torch.randn(22, 4, generator=_GENERATOR), torch.randint(3, (22,), generator=_GENERATOR)
 
@@ -65,7 +66,7 @@ class Plain:
         return [sum(x) / len(loader.dataset) for x in losses]
 
 
-def same(program, build=network, optimizer=partial(optim.Adam, lr=0.05), loss=F.cross_entropy, **options):
+def same(program, build=network, optimizer=ADAM, loss=F.cross_entropy, **options):
     """Runs a program on a trainer and on `Plain`. What it gives and what it leaves must agree."""
     ends = []
     for kind in (ns.Trainer, Plain):

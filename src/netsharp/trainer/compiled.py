@@ -13,6 +13,7 @@ from netsharp import graph as g
 from netsharp import nn
 from netsharp.backends.devices import runner_on
 from netsharp.backends.ragged import steps_needed
+from netsharp.backends.reference import ReferenceRunner
 from netsharp.backends.runner import Runner
 from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH, Array, Node, Program
@@ -22,7 +23,6 @@ from netsharp.graph.random import ROW_NUMBERS, SEED, STEP
 from netsharp.nn.lengths import AnyLengthTrace
 from netsharp.nn.tracing import Tracer, mapped
 from netsharp.options import Settings
-from netsharp.ranks import ALONE
 from netsharp.trainer.batches import Batch
 from netsharp.trainer.subjects import Subject
 from netsharp.training.buckets import BucketRunner, bucket_sizes
@@ -31,7 +31,7 @@ from netsharp.training.driver import mean_loss
 from netsharp.training.step import LOSS_SUM, WEIGHT_SUM, step_program
 
 LOSS = "loss"
-_EXAMPLE_ROWS = 4
+_EXAMPLE_ROWS, _TRIED_ROWS = 4, 16
 _LEARNS = attrgetter("requires_grad")
 _ROWS_OF_A_RANK = 1 << 20
 """Each rank numbers its own batch's rows from a multiple of this, and so draws other random numbers."""
@@ -88,10 +88,23 @@ class CompiledStep:
             self.runner = make(self.program, state, sample=batch.arrays)
         else:
             # The ranks deal out the rows of whole data. In `step`, each brings a batch of its own.
-            share = Share.of(batch.rows, self._ranks) if epochs else Share.of(capacity, ALONE)
+            if epochs:
+                self._require_a_mean(batch, state)
+            share = Share.of(batch.rows, self._ranks) if epochs else Share.whole(capacity)
             self._share, size = (share, capacity) if epochs else (None, capacity * self._ranks.count)
             self.runner = parallel_runner(self.program, state, size, self.inputs(batch), share, settings)
             self.runner.write(state)
+
+    def _require_a_mean(self, data: Batch, state: Mapping[str, Any]) -> None:
+        """Ranks average their losses, which gives the whole batch's only if repeating rows changes nothing."""
+        rows, inputs = np.arange(min(data.rows, _TRIED_ROWS)), self.inputs(data)
+        runner = ReferenceRunner(Program(self.program.outputs), state, 2 * len(rows))
+        once, twice = (float(runner.run(inputs, np.tile(rows, n))[LOSS]) for n in (1, 2))
+        if abs(twice - once) > 0.1 * abs(once):
+            raise NetsharpError(
+                "ranks can share a batch only if the loss is a mean over its rows, but this one depends on "
+                "their number; divide a sum by the number of rows, or train without torchrun"
+            )
 
     @property
     def is_holding(self) -> bool:

@@ -133,6 +133,10 @@ class Links:
             tensor = link.tensor
             if isinstance(link.twin, nn.Parameter):
                 link.twin.requires_grad = tensor.requires_grad
+            if tensor.requires_grad and tensor.dtype != torch.float32:
+                raise NetsharpError(
+                    f"a parameter is {tensor.dtype}, but netsharp trains in float32; call module.float() first"
+                )
             if tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
                 raise NetsharpError(
                     f"a parameter of shape {list(tensor.shape)} has a hook on its gradient, which a compiled "

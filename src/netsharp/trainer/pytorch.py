@@ -16,9 +16,9 @@ from netsharp.frontends.torch.capture import Twins
 from netsharp.frontends.torch.twin_module import TwinModule
 from netsharp.nn.snapshot import Snapshot
 from netsharp.nn.tensors import as_array
+from netsharp.options import alternatives
 from netsharp.trainer.links import Links
 from netsharp.trainer.subjects import Subject
-from netsharp.wording import alternatives
 
 _OPTIMIZERS = ("SGD", "Adam", "AdamW", "SparseAdam", "RMSprop", "Adagrad", "Adadelta")
 """Those of `nn.optim` that give PyTorch's results. Its Muon does not, since PyTorch's rounds to bfloat16."""
@@ -132,12 +132,6 @@ class _TwinOptimizer:
     def _load(self) -> None:
         self.links.fetch(everything=True)
         self.links, self.changes = Links(self._lock), self.changes + 1
-        for parameter in self.parameters():
-            if parameter.dtype != torch.float32:
-                raise NetsharpError(
-                    f"the optimiser has a parameter of {parameter.dtype}, but netsharp trains in float32; "
-                    "call module.float() first"
-                )
         groups = self._optimizer.param_groups
         self._names = list(self._kind([nn.Parameter(np.zeros(1))]).defaults)
         self._values_in = operator.itemgetter(*self._names)

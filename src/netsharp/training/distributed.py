@@ -50,6 +50,10 @@ class Share:
         places[rows] = np.arange(len(rows))
         return Share(rows, places)
 
+    @staticmethod
+    def whole(total: int) -> "Share":
+        return Share(np.arange(total), np.arange(total, dtype=np.int32))
+
     def taken_from(self, inputs: Mapping[str, Features]) -> dict[str, Features]:
         taken = {name: data[self.rows] for name, data in inputs.items()}
         spooling.release()
