@@ -7,7 +7,7 @@ term in a variable outside it. Comparing them takes a few microseconds, where tr
 import dis
 import operator
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import chain
@@ -46,6 +46,8 @@ class Snapshot:
         self.is_complete = True
         """Whether it met no array or long list, which it doesn't look into."""
         self.torch_modules: list[Any] = []
+        self.torch_tensors: list[Any] = []
+        self._results = set[int]()
 
         seen, pending = dict[int, Any](), list(roots)
         named = set[tuple[int, str]]()
@@ -67,7 +69,16 @@ class Snapshot:
             now, then = self._read(), self._values
         except ValueError:  # a closure's variable has been deleted
             return False
-        return len(now) == len(then) and (all(map(operator.is_, now, then)) or all(map(_is_same, now, then)))
+        if len(now) != len(then):
+            return False
+        return all(map(operator.is_, now, then)) or all(
+            _is_same(a, b) or (id(b) in self._results and is_from_torch(a, "Tensor"))
+            for a, b in zip(now, then, strict=True)
+        )
+
+    def ignore_results(self, is_read: Callable[[Any], bool]) -> None:
+        """Lets each of PyTorch's tensors that the trace didn't read be replaced, as a call's results are."""
+        self._results = {id(x) for x in self._values if is_from_torch(x, "Tensor") and not is_read(x)}
 
     def _read(self) -> list[Any]:
         return [
@@ -94,8 +105,8 @@ class Snapshot:
                 return items
             case list() | tuple() | dict() | np.ndarray():
                 self.is_complete = False
-            case _ if is_from_torch(value, "Tensor"):  # its values are state of the graph
-                pass
+            case _ if is_from_torch(value, "Tensor"):
+                self.torch_tensors.append(value)
             case _ if is_from_torch(value, "nn.Module"):
                 return self._watch_torch_module(value)
             case Module():

@@ -96,7 +96,7 @@ class CompiledStep:
             self.runner.write(state)
 
     def _require_a_mean(self, data: Batch, state: Mapping[str, Any]) -> None:
-        """Ranks average their losses, which gives the whole batch's only if repeating rows changes nothing."""
+        """Ranks average their losses. That is the whole batch's only if repeating rows changes nothing."""
         rows, inputs = np.arange(min(data.rows, _TRIED_ROWS)), self.inputs(data)
         runner = ReferenceRunner(Program(self.program.outputs), state, 2 * len(rows))
         once, twice = (float(runner.run(inputs, np.tile(rows, n))[LOSS]) for n in (1, 2))

@@ -135,7 +135,7 @@ class Links:
                 link.twin.requires_grad = tensor.requires_grad
             if tensor.requires_grad and tensor.dtype != torch.float32:
                 raise NetsharpError(
-                    f"a parameter is {tensor.dtype}, but netsharp trains in float32; call module.float() first"
+                    f"a parameter is {tensor.dtype}, but netsharp trains in float32; call module.float()"
                 )
             if tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
                 raise NetsharpError(

@@ -37,7 +37,8 @@ def whole_data(loader: Any) -> WholeData | None:
 
     dataset, subsets, batches = loader.dataset, list[Array](), loader.batch_sampler
     while type(dataset) is data.Subset:
-        dataset, subsets = dataset.dataset, [*subsets, np.asarray(dataset.indices)]
+        subsets.append(np.asarray(dataset.indices))
+        dataset = dataset.dataset
     is_plain = type(loader) is data.DataLoader and loader.collate_fn is data.default_collate
     if not (is_plain and type(dataset) is data.TensorDataset and type(batches) is data.BatchSampler):
         return None

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import is_fake
 from torch.optim import optimizer as every_optimizer
 
 from netsharp import nn
@@ -41,11 +42,15 @@ class TorchSubject(Subject):
             return self.loss(output) if target is None else self.loss(output, target)
 
         # The loss may use other modules, such as a teacher, and parameters of its own.
-        modules = Snapshot(self._module, self.loss).torch_modules
-        return self._twin_module.call(loss_of, (given, named, target), modules, self._optimizer.parameters())
+        reached = Snapshot(self._module, self.loss)
+        tensors = [*self._optimizer.parameters(), *filter(_has_memory, reached.torch_tensors)]
+        return self._twin_module.call(loss_of, (given, named, target), reached.torch_modules, tensors)
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self._module, self.loss)
+        snapshot = Snapshot(self._module, self.loss)
+        read = {x.untyped_storage().data_ptr() for x, _ in self._twins.pairs()}
+        snapshot.ignore_results(lambda x: _has_memory(x) and x.untyped_storage().data_ptr() in read)
+        return snapshot
 
     def structure(self) -> object:
         return self._links.changes, self._optimizer.changes
@@ -170,6 +175,11 @@ _NO_BETAS = (0.0, 0.0)
 _PARAMETERS_OF = operator.itemgetter("params")
 
 
+def _has_memory(x: torch.Tensor) -> bool:
+    """A capture may leave its stand-ins wherever the code keeps a result."""
+    return x.layout == torch.strided and not is_fake(x)
+
+
 def _refuse_shared_memory(pairs: Iterable[tuple[torch.Tensor, nn.Tensor]]) -> None:
     """Twins are separate arrays, so a step that changes one would leave the other behind."""
     spans = sorted(
@@ -193,7 +203,7 @@ def _kind_of(optimizer: Any) -> Any:
     """The optimiser of `nn.optim` that takes the same steps. A subclass counts, unless it has its own."""
     for base in type(optimizer).__mro__:
         if base.__name__ in _OPTIMIZERS and base is getattr(torch.optim, base.__name__):
-            if unwrap(type(optimizer).step) is unwrap(base.step):  # type: ignore[attr-defined]
+            if unwrap(type(optimizer).step) is unwrap(base.step):
                 return getattr(nn.optim, base.__name__)
             break
     kind = type(optimizer)

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from netsharp.frontends.torch.capture import Twins, capture
 
 from netsharp import nn
+from netsharp.errors import NetsharpError
+from netsharp.frontends.torch.capture import Twins, capture
 from netsharp.nn.context import TRACER, setting
 from netsharp.nn.tracing import mapped
 
@@ -16,6 +17,13 @@ class TwinModule(nn.Module):
     """It can only be traced. Its tensors are twins of the module's, which it never changes."""
 
     def __init__(self, module: torch.nn.Module, twins: Twins | None = None) -> None:
+        for part in module.modules():
+            if isinstance(part, torch.jit.ScriptModule):
+                raise NetsharpError("a TorchScript module cannot be captured; pass the one it was made from")
+            if any(map(torch.nn.parameter.is_lazy, part.parameters(recurse=False))):
+                raise NetsharpError(
+                    f"{type(part).__name__} has no weights yet; call the module on a batch first"
+                )
         self.original, self._twins = module, Twins() if twins is None else twins
         self.forward = module.forward
         """For those who read its signature."""
@@ -49,7 +57,7 @@ class TwinModule(nn.Module):
         return iter(self._twins.named(self.original))
 
     def named_modules(self) -> Iterator[tuple[str, Any]]:
-        return iter(self.original.named_modules())
+        yield from self.original.named_modules()
 
     @property
     def _training(self) -> bool:  # type: ignore[override]

@@ -61,8 +61,18 @@ def dataset_for_module(module: nn.Module, dataset: Dataset) -> Dataset:
     if isinstance(first, np.ndarray) and first.ndim > 1 and needs_lengths(module, len(tensors), tensors):
         sequences = {k: as_ragged(x, k, k) for k, x in tensors.items() if x.shape[1:2] == first.shape[1:2]}
         dataset = replace(dataset, tensors=sharing_lengths({**tensors, **sequences}))
-    if all(spec.dtype != "int32" for spec in dataset.specs):
+    if not (integers := [spec.name for spec in dataset.specs if spec.dtype == "int32"]):
         return dataset
+    try:
+        return _with_real_measurements(module, dataset)
+    except NetsharpError:  # PyTorch's layers with weights take no integers at all
+        for names in dict.fromkeys([*zip(integers), tuple(integers)]):
+            with suppress(NetsharpError):
+                return _with_real_measurements(module, as_real(dataset, list(names)))
+        raise
+
+
+def _with_real_measurements(module: nn.Module, dataset: Dataset) -> Dataset:
     traced = _Traced(module, dataset.specs)
     inputs, output = traced.trace(traced.leaves(dataset.tensors))
     names = [g.name_of(x) for x in inputs if x.dtype == "int32" and is_measurement(x, output)]
