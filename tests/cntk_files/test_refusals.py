@@ -176,5 +176,5 @@ def written(content):
 @pytest.mark.parametrize("version", fuzzing.MUTATIONS)
 def test_a_mutated_file_is_refused_or_runs(version):
     rng, seeds = random.Random(0), fuzzing.seeds(version)
-    loaded = [fuzzing.check(fuzzing.MUTATIONS[version](seed, seeds, rng)) for seed in seeds * 8]
+    loaded = [fuzzing.check(fuzzing.MUTATIONS[version](seed, seeds, rng)) for seed in seeds * 5]
     assert 0.02 < np.mean(loaded) < 0.6

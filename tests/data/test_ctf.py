@@ -80,7 +80,7 @@ def test_streams_are_chosen_by_name(read_text):
         read_text(text, labelled=False, model_label="y", model_width=3)
 
 
-def test_sequences_are_refused(read_text):
+def test_sequences_are_not_taken_for_rows(read_text):
     with pytest.raises(NetsharpError, match="line 2 starts a sequence"):
         read_text("0 |x 1 |labels 1\n1 |x 1 |labels 1\n1 |x 2\n")
 

@@ -157,7 +157,7 @@ class Model:
 
     @property
     def _naming_classes(self) -> tuple[str, str]:
-        if self.schema.is_imported:
+        if self.schema.inputs:  # which no script has
             return "the model", "use `netsharp import OLD --labels NAMES`"
         return "the script", NAMING_CLASSES
 
@@ -195,7 +195,7 @@ class Model:
         if self.schema.task == "regress":
             raise NetsharpError("this model predicts a number, so it has no probabilities; use predict")
         if self.schema.has_scores:
-            is_imported = self.schema.is_imported
+            is_imported = bool(self.schema.inputs)
             advice = "`netsharp import OLD --softmax`" if is_imported else "fit it with probability=True"
             raise NetsharpError(f"this model gives scores, not probabilities; use `answers`, or {advice}")
         return self._outputs(X, reading)[PROBABILITIES]

@@ -12,8 +12,9 @@ import numpy as np
 from netsharp.backends.ragged import Ragged
 from netsharp.data import Dataset, ReadOptions, columns_for, read_blocks, read_dataset
 from netsharp.data.dataset import TensorSpec
-from netsharp.data.formats import is_ts
+from netsharp.data.formats import is_ctf, is_ts
 from netsharp.data.formats.arrays import array_header, array_names, read_arrays, refuse_column_options
+from netsharp.data.formats.file import DataFile, reading
 from netsharp.data.formats.ts import read_ts
 from netsharp.data.header import column_names
 from netsharp.data.photos import as_photos, find_photos, holds_photos
@@ -86,10 +87,18 @@ def read_for(
         refuse_column_options(wanted, "a set of photos")
         photos = find_photos(path, wanted.labelled, wanted.encoding)
         return (photos.for_scoring() if wanted.labelled else photos).decoded(schema.image, threads, progress)
+    if schema.padded_sizes and _is_text_format(path):
+        dataset = read_dataset(path, for_model(wanted, schema))
+        return replace(dataset, tensors=as_tensors(dataset.tensors, schema.inputs, path.name))
     if schema.takes_tensors:
         refuse_column_options(wanted, path.name)
         return read_tensors(path, schema.inputs, wanted.labelled)
     return _read_table(schema, path, wanted)
+
+
+def _is_text_format(path: Path) -> bool:
+    with reading(path):
+        return is_ctf(DataFile(path, path.name).start)
 
 
 def _read_table(schema: Schema, source: Any, wanted: ReadOptions) -> Dataset:
@@ -140,7 +149,8 @@ def read_tensors(path: Path, specs: Sequence[TensorSpec] | None = None, labelled
         dataset = Dataset.of_tensors(as_tensors(rows, specs, path.name), path.name)
         return replace(dataset, labels=labels, labels_are_classes=are_classes)
     if not (present := array_names(path)):
-        raise NetsharpError(f"{path.name} is not a NumPy .npz or .npy file, nor a .ts file")
+        others = "a .ts file" + " or CNTK's Text Format" * any(x.lengths for x in specs or ())
+        raise NetsharpError(f"{path.name} is not a NumPy .npz or .npy file, nor {others}")
     if specs:  # as for a table, they may be spelled x and Y
         present += [name for name in "Xy" if name.swapcase() in present and name not in present]
     lengths = {name + _LENGTHS for name in present} & set(present) - {spec.name for spec in specs or ()}

@@ -1,4 +1,7 @@
-"""A CNTK Text Format file as a Dataset: one stream is the label, and the others are the features."""
+"""A CNTK Text Format file as a Dataset: one stream is the label, and the others are the features.
+
+For a model of sequences, each stream is an input of its own.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,18 +9,21 @@ from math import prod
 
 import numpy as np
 
+from netsharp.backends.ragged import Ragged, lengths_name
 from netsharp.data.dataset import Dataset, Features, is_sparse, narrowed
 from netsharp.data.formats.arrays import refuse_column_options
-from netsharp.data.formats.ctf.parser import parse
+from netsharp.data.formats.ctf.parser import Samples, parse
 from netsharp.data.formats.file import LARGEST_EXPANSION, DataFile
 from netsharp.data.options import ReadOptions
 from netsharp.errors import Message, NetsharpError, Option, Place
 from netsharp.graph import Array, Shape
+from netsharp.graph.padding import STEPS
 from netsharp.wording import counted, listed, quoted
 
 _LABEL_NAMES = ("labels", "label")
 _FREE_INDICES = 1 << 22
 _MOST_VALUES_MADE_DENSE = 1 << 22
+_MOST_VALUES_OF_STEPS = 500_000_000
 
 
 def read_ctf(file: DataFile, options: ReadOptions) -> Dataset:
@@ -25,24 +31,34 @@ def read_ctf(file: DataFile, options: ReadOptions) -> Dataset:
     refuse_column_options(replace(options, label=None, ignore=()), origin)
     with file.open() as stream:
         content = parse(stream, origin)
-    if (line := content.first_long_sequence) is not None:
+    takes_sequences = any(STEPS in shape for _, shape in options.model_inputs)
+    if not takes_sequences and (line := content.first_long_sequence) is not None:
         raise NetsharpError(
             Place(origin, line),
-            " starts a sequence of several samples, which needs a recurrent network; "
-            "to take each line as a row, remove the numbers before the first |",
+            " starts a sequence of several samples, which only a recurrent model, BrainScript and "
+            "netsharp.cntk take; to take each line as a row, remove the numbers before the first |",
         )
     # Fields may come in any order, so their names decide that of the features.
-    streams = dict(sorted((key.field, samples.values) for key, samples in content.streams.items()))
+    samples = dict(sorted((key.field, stream) for key, stream in content.streams.items()))
+    streams = {name: stream.values for name, stream in samples.items()}
     label = _label(list(streams), options, origin)
     others = {label, *(_required(name, list(streams), Option("ignore"), origin) for name in options.ignore)}
     chosen = {name: values for name, values in streams.items() if name not in others}
-    if len(options.model_inputs) > 1 or any(name in chosen for name, _ in options.model_inputs):
-        features, notes = _for_inputs(chosen, options.model_inputs, origin)
+    if takes_sequences:
+        tensors, notes = _tensors({name: samples[name] for name in chosen}, options, content.lines, origin)
+        dataset = Dataset.of_tensors(tensors, origin)
     else:
-        features, notes = _joined(chosen, options.model_width, origin)
-    dataset = Dataset(features, origin=origin, notes=(*content.notes, *notes))
+        are_named = len(options.model_inputs) > 1 or any(name in chosen for name, _ in options.model_inputs)
+        features, notes = (
+            _for_inputs(chosen, options.model_inputs, origin)
+            if are_named
+            else _joined(chosen, options.model_width, origin)
+        )
+        dataset = Dataset(features, origin=origin)
+    dataset = replace(dataset, notes=(*content.notes, *notes))
     if label is None or not options.labelled:
         return dataset
+    _check_single(samples[label], label, "has one label", content.lines, origin)
     labels, are_classes = _labels(streams[label], content.lines, options, f"stream {quoted(label)}", origin)
     return replace(dataset, labels=labels, label_name=label, labels_are_classes=are_classes)
 
@@ -119,6 +135,48 @@ def _for_inputs(
         parts.append(part)
         notes += more
     return _joined_columns(parts), notes
+
+
+def _tensors(
+    streams: dict[str, Samples], options: ReadOptions, lines: Array, origin: str
+) -> tuple[dict[str, Array | Ragged], list[str]]:
+    """A row for each sequence. An input takes the stream of its name, or a lone input the lone stream."""
+    tensors: dict[str, Array | Ragged] = {}
+    notes, names = [], list(streams)
+    for name, shape in options.model_inputs:
+        is_lone = len(options.model_inputs) == 1
+        if is_lone and len(names) > 1 and not _found(name, names):
+            raise NetsharpError(
+                f"{origin} has no stream {quoted(name)} for the model's input, but {listed(names)}; "
+                "leave all but one out ",
+                Option("ignore", lead="with"),
+            )
+        purpose = "the model's input of that name"
+        found = names[0] if is_lone and len(names) == 1 else _required(name, names, purpose, origin)
+        stream, sample = streams[found], tuple(size for size in shape if size != STEPS)
+        if stream.values.shape[0] * prod(sample) > _MOST_VALUES_OF_STEPS and is_sparse(stream.values):
+            raise NetsharpError(
+                f"{origin}: stream {quoted(found)} would have more than {_MOST_VALUES_OF_STEPS:,} values "
+                "with its zeros; split the file"
+            )
+        values, more = _joined({found: stream.values}, prod(sample), origin)
+        values = (values.toarray() if is_sparse(values) else values).reshape(-1, *sample)
+        notes += more
+        if STEPS in shape:
+            tensors[name] = Ragged(values, np.diff(stream.starts).astype(np.int32), lengths_name(name))
+        else:
+            _check_single(stream, found, "gives this input one sample", lines, origin)
+            tensors[name] = values
+    return tensors, notes
+
+
+def _check_single(stream: Samples, name: str, rule: str, lines: Array, origin: str) -> None:
+    if stream.has_sequences:
+        counts = np.diff(stream.starts)
+        raise NetsharpError(
+            Place(origin, int(lines[(counts > 1).argmax()])),
+            f", stream {quoted(name)}: a sequence {rule}, but this one has {counts[counts > 1][0]:,}",
+        )
 
 
 def _joined_columns(parts: list[Features]) -> Features:
