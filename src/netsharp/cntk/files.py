@@ -357,7 +357,8 @@ def _split(roots: list[Node]) -> tuple[dict[Node, Node], dict[Node, Node]]:
 @operation("Loaded")
 def _replay(*operands: Node, body: Node, takes: tuple[Node, ...]) -> Node:
     """The rule of every loaded function: its saved subgraph, with the operands in place of the stand-ins."""
-    given = {}
+    # Each use has constants of its own, since no two functions in a file share a node.
+    given = {x: Node(x.op, (), x.shape, x.dtype) for x in g.walk([body]) if not x.operands}
     for old, new in zip(takes, operands, strict=True):
         fits = new.shape == old.shape or (isinstance(old.op, g.leaves.State) and new.shape == (1, *old.shape))
         require(fits, "a loaded function keeps the shapes that it was saved with")
