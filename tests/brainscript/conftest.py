@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import netsharp.cntk as C
+from netsharp.backends.reference import ReferenceRunner
 from netsharp.brainscript import Listener, run
 from netsharp.brainscript.builders import build
 from netsharp.brainscript.config.blocks import Block
@@ -42,6 +43,11 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "c.cntk").write_text(CONFIG)
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def without_compiling(monkeypatch):
+    monkeypatch.setattr("netsharp.backends.native.NativeRunner", lambda *given: ReferenceRunner(*given[:3]))
 
 
 class Heard(Listener):
@@ -95,7 +101,6 @@ def nodes_of(block_of):
 def value_of():
     """By the reference back end, which spares these small graphs their compiling."""
     from netsharp import graph as g
-    from netsharp.backends.reference import ReferenceRunner
     from netsharp.cntk.core.lowering import Lowering
     from netsharp.cntk.core.rules import as_result
 

@@ -8,17 +8,13 @@ from scipy.special import expit as sigmoid
 from scipy.special import softmax
 
 import netsharp.cntk as C
-from netsharp.backends.reference import ReferenceRunner
 from netsharp.brainscript import run
-from netsharp.brainscript.network import load_network
+from netsharp.brainscript.builders import build
+from netsharp.brainscript.network import Network, load_network
 from netsharp.frontends.diagnostics import ScriptError
 
+pytestmark = pytest.mark.usefixtures("without_compiling")
 ROWS = [np.float32([[1], [2], [4]]), np.float32([[3], [5]])]
-
-
-@pytest.fixture(autouse=True)
-def without_compiling(monkeypatch):
-    monkeypatch.setattr("netsharp.backends.native.NativeRunner", lambda *given: ReferenceRunner(*given[:3]))
 
 
 @pytest.fixture
@@ -143,7 +139,8 @@ def test_attention_weighs_the_steps_that_exist(nodes_of):
         ("v = PastValue (1, x, timeStep = 0)", "from 1 to 1,000"),
         ("v = Input {1, dynamicAxis = x}", "must be an axis"),
         ("v = BS.RNNs.RecurrentLSTMP (2, x, previousHook = (s => x))", "a record with the nodes `h` and `c`"),
-        ("v = BS.Network.Load ('m')", "only in `test` and `write`"),
+        ("v = BS.Network.Load ('m')", "there is no file m"),
+        ("v = BS.Seq2Seq.GreedySequenceDecoderFrom ({ z = x })", "has the node `decoderHistoryHook`"),
         ("v = BS.Network.Edit", "`BS.Network.Edit` is not supported"),
     ],
 )
@@ -198,3 +195,43 @@ def test_a_network_without_sequences_takes_each_step_alone(sums):
     )
     assert next(iter(run("s.cntk").history[0].means.values())) == pytest.approx(55 / 5)
     assert (sums / "o.h").read_text() == "0:0.89\n1.78\n3.56\n1:2.67\n4.45\n"
+
+
+def test_a_summed_criterions_momentum_goes_by_the_steps(sums):
+    (sums / "s.cntk").write_text(SUMS.replace("momentumPerMB = 0", "momentumPerMB = 0.75"))
+    run("s.cntk", "command=T")
+    assert load_network(sums / "m").nodes["w"].value == pytest.approx([1 - 0.25 * 0.062])
+
+
+def test_one_stream_may_define_the_minibatchs_size(sums):
+    (sums / "s.cntk").write_text(SUMS.replace("y = { dim = 1", "y = { definesMBSize = true ; dim = 1"))
+    (epoch,) = run("s.cntk", "command=T", "T=[SGD=[minibatchSize=2]]").history
+    assert (epoch.samples, next(iter(epoch.means.values()))) == (2, pytest.approx((1 + 9) / 2))
+
+
+def test_truncated_gradients_are_refused(sums):
+    with pytest.raises(ScriptError, match="a gradient spans a whole sequence"):
+        run("s.cntk", "truncated=true", "truncationLength=5")
+
+
+@pytest.mark.parametrize(("text", "transposes"), [("1 2 3\n4 5 6", "false"), ("1 4\n2 5\n3 6", "true")])
+def test_an_embedding_from_a_file_is_fixed(folder, nodes_of, text, transposes):
+    (folder / "e.txt").write_text(text)
+    layer = f"EmbeddingLayer {{2, embeddingPath = 'e.txt', transpose = {transposes}}}"
+    v = nodes_of(f"v = {layer} (Input {{3}})")["v"]
+    assert not v.parameters and v.eval(np.eye(3)).tolist() == [[1, 4], [2, 5], [3, 6]]
+    with pytest.raises(ScriptError, match="has 2 values for each word, not 4"):
+        nodes_of(f"v = {layer.replace('2', '4')}")
+
+
+def test_the_greedy_decoder_reads_its_own_output(folder, nodes_of, block_of):
+    text = """x = Input {3} ; inputSequence = Pass (x) ; labelSequence = Pass (x)
+        decoderHistoryHook = Pass (x) ; decoderHistoryFromOutput = Hardmax (z)
+        before = BS.Loop.PreviousOrDefault (decoderHistoryHook, defaultValue = BS.Sequences.First (x))
+        z = Splice (Slice (2, 3, before) : Slice (0, 2, before)) + x / 2 ; outputNodes = z"""
+    Network(nodes_of(text), [], [], ["z"]).save(folder / "m")
+    decoder = "BrainScriptNetworkBuilder = (BS.Seq2Seq.GreedySequenceDecoderFrom (BS.Network.Load ('m')))"
+    network, _ = build(block_of(decoder).require("BrainScriptNetworkBuilder"), False)
+    assert network.outputs == ["decodeOut", "inputsOut", "labelsOut"]
+    (steps,) = network.nodes["decodeOut"].eval([np.eye(3)[[0, 0, 0, 0]]])
+    assert steps.argmax(1).tolist() == [1, 2, 0, 1]

@@ -46,14 +46,12 @@ def builder_in(action: Block) -> Setting | None:
 
 
 def build(
-    builder: Setting, drops_out: bool, planned: Mapping[Path, Network] | None = None
+    builder: Setting, drops_out: bool, planned: Mapping[Path, Network] | None = None, trains: bool = False
 ) -> tuple[Network, BuildContext]:
-    """Make the network. `drops_out` says whether any epoch has a dropout rate above 0.
-
-    It may load models if it is told of those that are `planned`.
-    """
+    """Make the network. `drops_out` says whether any epoch has a dropout rate above 0."""
     rate = Constant(0, name="dropoutRate") if drops_out else None
-    context = BuildContext(builder.key, rate, planned=planned)
+    new_context = partial(BuildContext, builder.key, rate, planned=planned or {}, trains=trains)
+    context = new_context()
     if builder.name.lower() == SIMPLE_KEY.lower():
         network = simple_network(builder.block, context)
     else:
@@ -61,7 +59,7 @@ def build(
             try:
                 network = _scripted(builder, context)
             except NeedsSequences:
-                context = BuildContext(builder.key, rate, planned=planned, has_sequences=True)
+                context = new_context(has_sequences=True)
                 network = _scripted(builder, context)
     stored = [x for x in walk(network.nodes.values()) if isinstance(x, Stored)]
     if (weights := sum(prod(x.shape) for x in stored)) > MAX_WEIGHTS:
@@ -134,6 +132,9 @@ def _name_nodes(
 ) -> dict[str, Variable]:
     """Name each node by its shortest path. Of equal paths, that of the member which made it wins."""
     paths = [(path, thunk) for path, thunk in _paths(record) if thunk.known.has_shape]
+    own = [thunk.known for path, thunk in paths if thunk.known not in context.loaded or "." not in path]
+    used = set(walk([*own, *(x for group in groups.values() for x in group)]))
+    paths = [(path, thunk) for path, thunk in paths if thunk.known in used]  # not what was only copied
 
     def rank(entry: tuple[str, Thunk]) -> tuple[bool, int, bool]:
         path, thunk = entry

@@ -28,6 +28,7 @@ _IGNORED = [
     *("distributedMBReading", "enableDistributedMBReading", "numCPUThreads", "traceGPUMemoryAllocations"),
     *("shareNodeValueMatrices", "hyperCompressMemory", "optimizeGradientAccumulation", "profilerEnabled"),
     "defaultHiddenActivity",  # CNTK reads it only in a network builder
+    *("outputNodeNames", "outputPath"),  # CNTK's examples have them in other actions than `write` too
     *("maxSamplesInRAM", "numSubminibatches"),  # the `SGD` block refuses them for training
 ]
 """These settings only choose hardware or logging, so they are accepted and do nothing."""

@@ -45,6 +45,7 @@ def _sgd(sgd: Sgd) -> list[Any]:
 def _deserializer(part: Deserializer) -> list[Any]:
     streams = {
         name: [x.field, x.shape, x.is_sparse, list(map(_transform, x.transforms or ()))]
+        + ["defines the size"] * x.defines_mb_size
         for name, x in part.streams.items()
     }
     return [streams, isinstance(part, CTFDeserializer) and part.skip_sequence_ids]

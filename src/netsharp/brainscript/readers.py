@@ -139,8 +139,10 @@ def _text_streams(block: Block) -> dict[Setting, StreamDef]:
             own.own("format"),
         )
         is_sparse = bool(form and form.choice(["dense", "sparse"]) == "sparse")
-        streams[setting] = StreamDef(alias.text if alias else setting.name, (dim,), is_sparse)
-        own.finish(["definesMBSize"])
+        counts = own.boolean("definesMBSize", False)
+        name = alias.text if alias else setting.name
+        streams[setting] = StreamDef(name, (dim,), is_sparse, defines_mb_size=counts)
+        own.finish()
     return streams
 
 

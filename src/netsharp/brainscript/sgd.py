@@ -127,7 +127,7 @@ def minibatch_place(block: Block) -> Place:
 
 
 def _check_truncation(block: Block, sizes: list[int], has_momentum: bool) -> None:
-    """Accept `truncated` only where it would change no more than the order of the samples."""
+    """Accept `truncated` only where it would change no more than the order of single samples."""
     if not block.boolean("truncated", False):
         return
     length = block.require("truncationLength", "5").count(1)
@@ -138,7 +138,7 @@ def _check_truncation(block: Block, sizes: list[int], has_momentum: bool) -> Non
         reason = "CNTK would rescale a rate or a momentum that is given for a minibatch"
     else:
         return
-    block.refuse({"truncated": "false"}, f"{reason}; remove it, since it is meant for sequences")
+    block.refuse({"truncated": "false"}, f"{reason}; remove it")
 
 
 def _only(block: Block, *keys: str) -> tuple[str, Setting] | None:

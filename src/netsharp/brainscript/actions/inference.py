@@ -57,8 +57,6 @@ class Test(_Inference):
 
     def nodes_in(self, network: Network) -> dict[str, Variable]:
         """The criteria and the evaluation nodes. Unlike in CNTK, `evalNodeNames` keeps the criteria."""
-        for key in ("outputNodeNames", "outputPath"):  # CNTK's examples have them here, where they do nothing
-            self.block.find(key)
         names = self.block.find("evalNodeNames")
         nodes = network.chosen(names) if names and names.text else network.among(network.evaluations)
         if not nodes and not network.criteria:

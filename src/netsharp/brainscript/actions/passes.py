@@ -1,6 +1,7 @@
 """Passes of a network over a reader's data, for the driver. Sequences go one minibatch to a pass."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from typing import Any, cast
 
 import numpy as np
@@ -40,26 +41,32 @@ class SequencePasses:
         learners: Sequence[C.Learner] = (),
     ) -> None:
         self._source, self._size, self._learners = source, size, learners
-        counts = [total(C.reconcile_dynamic_axes(1, counted_variable(x))) for x in values]
+        counts = [_count(counted_variable(x)) for x in values]
         self._outputs = C.combine([*map(_summed, values), *counts])
         self._streams = {x: source[x.name] for x in self._outputs.arguments}
-        self._step = Step(values[0], None, self._outputs.outputs, learners) if learners else None
+        loss = values[0]
+        self._is_summed = not loss.has_batch_axis
+        """For a loss that is one sum, CNTK's momentum, clipping and decay go by the inputs' steps."""
+        if self._is_summed:  # the step divides by the loss's own samples
+            loss = loss * (counts[0] / reduce(C.element_max, map(_count, self._streams)))
+        self._step = Step(loss, None, self._outputs.outputs, learners) if learners else None
         self.sums = [f"{kind} {index}" for kind in ("sum", "count") for index in range(len(values))]
         self.sums.append(DIVERGED_AT)
         self._latest: dict[str, Any] = {}
-        self._start = 0
+        self._start = self._most_steps = 0
 
     def over(self, samples: int) -> Iterator[Pass]:
         source, end = self._source, self._source.position + samples
         while (start := source.position) < end:
             self._start = start
-            data = inputs_from(source.next_minibatch(min(self._size, end - start), self._streams))
+            minibatch = source.next_minibatch(min(self._size, end - start), self._streams)
+            self._most_steps, data = max(x.num_samples for x in minibatch.values()), inputs_from(minibatch)
             yield Pass(cast(Runner, self), cast(Any, data), np.arange(min(source.position, end) - start))
 
     def run(self, data: Any, order: Array, report: Callable[[int], None]) -> None:
         if step := self._step:
             arrays, rows = step.executable.feed(data)
-            samples = step.samples(data, arrays, rows)
+            samples = self._most_steps if self._is_summed else step.samples(data, arrays, rows)
             for index, learner in enumerate(self._learners):
                 if (settings := learner.settings(samples)) is not step.settings[index]:
                     step.write_settings(index, settings)
@@ -82,6 +89,10 @@ class SequencePasses:
 
     def hold_values(self) -> None:
         """Every minibatch does so by itself."""
+
+
+def _count(x: Variable) -> Variable:
+    return total(C.reconcile_dynamic_axes(1, x))
 
 
 def _summed(x: Variable) -> Variable:

@@ -37,7 +37,10 @@ class Train(Action):
         self._sgd, self._resumes = sgd_of(self._settings), block.boolean("makeMode", True)
         seed = block.count("randomSeedOffset", 0)
         C.cntk_py.set_fixed_random_seed(seed)
-        network, self._context = build(builder, any(self._sgd.dropout_rates))
+        network, self._context = build(builder, any(self._sgd.dropout_rates), session.planned, trains=True)
+        if self._context.has_sequences:
+            help = "remove it, and cut long sequences in the file; here a gradient spans a whole sequence"
+            self._settings.refuse({"truncated": "false"}, help)
         self._reader = self.reader()
         self._validation = self.reader(setting) if (setting := block.find("cvReader")) else None
         if not network.criteria:

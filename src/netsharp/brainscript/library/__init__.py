@@ -14,9 +14,9 @@ _CONSTANTS = {"None": ArrayValue([]), "Inferred": 0.0, "BS.Constants.None": Arra
 _CONSTANTS |= dict.fromkeys(["BS.Constants.Zero", "BS.Constants.False", "BS.Boolean.False"], 0.0)
 _CONSTANTS |= dict.fromkeys(["BS.Constants.One", "BS.Constants.True", "BS.Boolean.True"], 1.0)
 _UNSUPPORTED = """
-ROIPooling BilinearUpsamplingLayer Crop LambdaRank Reshape Shift RNNStack PackedIndex GatherPacked
-ScatterPacked EditDistanceError BS.Network.CloneFunction BS.Network.Edit BS.Network.Editing
-BS.RNNs.LSTMBlock BS.Seq2Seq.GreedySequenceDecoderFrom BS.Seq2Seq.BeamSearchSequenceDecoderFrom
+BilinearUpsamplingLayer Crop LambdaRank Reshape Shift RNNStack PackedIndex GatherPacked
+ScatterPacked EditDistanceError BS.Network.Edit BS.Network.Editing
+BS.RNNs.LSTMBlock BS.Seq2Seq.BeamSearchSequenceDecoderFrom
 """.split()  # noqa: SIM905
 NAMES = [*BUILTINS, *_CONSTANTS]
 """A name with dots is a member of the record `BS`."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from math import prod
 from typing import Any
 
 import netsharp.cntk as C
@@ -18,7 +19,7 @@ from netsharp.brainscript.library.registry import (
     builtin,
     with_options_of,
 )
-from netsharp.brainscript.library.variables import check_layout, initializer
+from netsharp.brainscript.library.variables import check_layout, initializer, table_in
 from netsharp.brainscript.limits import MAX_DIMENSIONS
 from netsharp.cntk import Variable
 from netsharp.cntk.variables import INFERRED
@@ -66,8 +67,26 @@ def dense_layer(out_dim: Sizes, *, activation: Callee | None = None, **options: 
 
 
 @builtin("EmbeddingLayer")
-def embedding_layer(out_dim: Sizes, *, init: str = "glorotUniform", init_value_scale: float = 1) -> Layer:
-    table = C.Parameter(INFERRED + out_dim, initializer(init, init_value_scale), name="E")
+def embedding_layer(
+    out_dim: Sizes,
+    context: BuildContext,
+    *,
+    init: str = "glorotUniform",
+    init_value_scale: float = 1,
+    embedding_path: str = "",
+    transpose: bool = False,
+) -> Layer:
+    """A file's table stays fixed. It has a line for each output, or with `transpose` for each word."""
+    table: Variable
+    if embedding_path:
+        values = table_in(embedding_path, context)
+        values = values.T if transpose else values
+        if values.shape[1] != prod(out_dim):
+            message = f"{embedding_path} has {values.shape[1]:,} values for each word, not {prod(out_dim):,}"
+            raise Mistake(Code.VALUE_COUNT, message, "`transpose = true` means a line for each word")
+        table = C.Constant(values.reshape(-1, *out_dim), name="E")
+    else:
+        table = C.Parameter(INFERRED + out_dim, initializer(init, init_value_scale), name="E")
 
     def apply(x: Variable) -> Value:
         return times(table, x, output_rank=len(out_dim))

@@ -125,13 +125,21 @@ class BuildContext:
     axes: int = 0
     awaited: list[Thunk] = field(default_factory=list)
     """The values that delays have had to wait for."""
-    planned: Mapping[Path, Network] | None = None
-    """The models that earlier commands will save, or None if the network may load none."""
+    planned: Mapping[Path, Network] = field(default_factory=dict)
+    """The models that earlier commands will save."""
+    trains: bool = False
     loaded: set[C.Variable] = field(default_factory=set)
 
     def require_sequences(self) -> None:
         if not self.has_sequences:
             raise NeedsSequences
+
+    def spend_nodes(self, count: int) -> None:
+        self.operations += count
+        if self.operations > limits.MAX_OPERATIONS:
+            raise Mistake(
+                Code.LIMIT, f"the network has more than the limit of {limits.MAX_OPERATIONS:,} nodes"
+            )
 
 
 class NeedsSequences(Exception):
@@ -222,14 +230,10 @@ class Builtin(Callee):
         context = self._context
         if node not in context.places:
             context.places[node] = place
-            context.operations += max(1, len(node.inputs) // 2)
+            context.spend_nodes(max(1, len(node.inputs) // 2))
         if tag:
             group = one_of("evaluation" if tag == "eval" else tag, TAGS, "tag")
             context.tagged.setdefault(group, []).append(node)
-        if context.operations > limits.MAX_OPERATIONS:
-            raise Mistake(
-                Code.LIMIT, f"the network has more than the limit of {limits.MAX_OPERATIONS:,} nodes"
-            )
         if isinstance(node, C.Function) and not node.has_shape and not node.placeholders:
             raise Mistake(Code.SIZE, "a parameter's size of 0 cannot be inferred here", "write the size out")
         check_size(node.shape, limits.MAX_NODE_VALUES if node.has_batch_axis else limits.MAX_WEIGHTS)

@@ -136,7 +136,11 @@ def _text_of(name: str, context: BuildContext) -> str:
         return path.read_text("utf-8-sig", "replace")
 
 
-def _table(text: str, shape: Shape) -> Array:
+def table_in(name: str, context: BuildContext) -> Array:
+    return _numbers(_text_of(name, context))
+
+
+def _numbers(text: str) -> Array:
     """Parse starting values, which have a line for each position along BrainScript's first axis."""
     try:
         table = np.array([line.split() for line in text.splitlines() if line.strip()], np.float32).T
@@ -144,6 +148,11 @@ def _table(text: str, shape: Shape) -> Array:
         table = np.zeros(0, np.float32)
     if not table.size or not np.isfinite(table).all():
         raise Mistake(Code.BAD_TEXT, "the starting values must be lines of equally many numbers")
+    return table
+
+
+def _table(text: str, shape: Shape) -> Array:
+    table = _numbers(text)
     if 0 in shape:
         return table[0] if len(table) == 1 else table
     if table.size != prod(shape) or table.shape[1] != shape[-1]:

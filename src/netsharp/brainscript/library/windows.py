@@ -202,6 +202,13 @@ def _plain_pooling(
 BUILTINS.update(MaxPooling=partial(_plain_pooling, "max"), AveragePooling=partial(_plain_pooling, "average"))
 
 
+@builtin("ROIPooling")
+def region_pooling(
+    x: Variable, regions: Variable, shape: Sizes, *, spatial_scale: float = 0.0625
+) -> Variable:
+    return C.roipooling(x, regions, C.MAX_POOLING, shape, spatial_scale)
+
+
 @builtin("MaxUnpooling")
 @with_options_of(Geometry)
 def max_unpooling(pooled: Variable, source: Variable, kernel_dims: Sizes, **options: Any) -> Variable:

@@ -44,6 +44,8 @@ class StreamDef:
     shape: Any = None
     is_sparse: bool = False
     transforms: Sequence[Any] | None = None
+    defines_mb_size: bool = False
+    """Whether its samples count towards a minibatch's size, and not those of a sequence's longest stream."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,7 @@ class StreamInformation:
     """An array [samples, values], or a function that makes the rows for positions and a seed."""
     starts: Array | None = field(default=None, repr=False)
     """Where each sequence starts and the last one ends, or None if each is one sample."""
+    defines_mb_size: bool = False
 
     @property
     def m_name(self) -> str:
@@ -125,7 +128,13 @@ class CTFDeserializer(Deserializer):
         with reading(path), DataFile(path, path.name).open(is_bounded=True) as file:
             content = parse(file, path.name, list(wanted.values()), self.skip_sequence_ids, max_errors)
         streams = tuple(
-            StreamInformation(name, self._shape(name), x.values, x.starts if x.has_sequences else None)
+            StreamInformation(
+                name,
+                self._shape(name),
+                x.values,
+                x.starts if x.has_sequences else None,
+                self.streams[name].defines_mb_size,
+            )
             for name, stream in wanted.items()
             for x in [content.streams[stream]]
         )

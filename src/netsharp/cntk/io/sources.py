@@ -71,7 +71,11 @@ class MinibatchSource:
         corpora = [x if isinstance(x, Corpus) else x.read(max_errors) for x in given]
         self.streams = _joined(corpora)
         self._lengths = np.ones(len(corpora[0].keys), np.int64)
-        for stream in self.streams.values():
+        counted = [x for x in self.streams.values() if x.defines_mb_size]
+        if len(counted) > 1:
+            names = " and ".join(repr(x.name) for x in counted)
+            raise call_error(f"only one stream can define a minibatch's size, but {names} do")
+        for stream in counted or self.streams.values():
             if stream.starts is not None:
                 self._lengths = np.maximum(self._lengths, np.diff(stream.starts))
         self.samples_per_sweep = int(self._lengths.sum())
