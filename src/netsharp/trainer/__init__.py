@@ -44,6 +44,8 @@ from netsharp.training.recipes.recipe import Recipe, count_steps
 _OUTPUT = "output"
 _KEPT_STEPS = 32
 """Batches of other shapes each have a compiled step of their own."""
+_LEFT_OUT_UNLESS_SET = ("amsgrad", "maximize", "decoupled_weight_decay")
+"""A checkpoint's identity lacks these settings if it is older than they are."""
 _EXACT_SHAPES = 2
 """Batches that come in more sizes than these along axis 1 are padded to a few, as sequences are."""
 
@@ -389,7 +391,10 @@ class Trainer:
         shapes = {name: tensor.shape for name, tensor in step.tracer.tensors.items()}
         loss = getattr(self.loss, "__name__", type(self.loss).__name__)
         optimizer = step.subject.optimizer
-        groups = [{k: v for k, v in group.items() if k != "params"} for group in optimizer.param_groups]
+        groups = [
+            {k: v for k, v in group.items() if k != "params" and (k not in _LEFT_OUT_UNLESS_SET or v)}
+            for group in optimizer.param_groups
+        ]
         settings = {**chosen, "optimizer": [type(optimizer).__name__, groups], "loss": loss}
         settings |= {"max_grad_norm": self.max_grad_norm} if self.max_grad_norm else {}
         return {
