@@ -6,6 +6,7 @@ import pickle
 
 import numpy as np
 import onnx
+import polars as pl
 import pytest
 from exports.native_cases import LIBRARY
 from model.samples import SAVED
@@ -36,7 +37,8 @@ def test_rows_come_as_lists_arrays_or_files(tmp_path):
     model, wanted = saved_tagger(), saved_tagger().run(WORDS)
     np.savez(joined := tmp_path / "joined.npz", X=np.concatenate(WORDS), X_lengths=LENGTHS)
     np.savez(padded := tmp_path / "padded.npz", input=PADDED, input_lengths=LENGTHS)
-    for rows in ([row.tolist() for row in WORDS], np.array(WORDS, object), {"input": WORDS}, joined, padded):
+    lists = [row.tolist() for row in WORDS]
+    for rows in (lists, pl.Series(lists), np.array(WORDS, object), {"input": WORDS}, joined, padded):
         assert_outputs_close(model.run(rows), wanted)
     assert_outputs_close(model.run(WORDS[1][None]), {name: y[1:2] for name, y in wanted.items()})
     assert [len(y) for y in model.run([]).values()] == [0, 0, 0]

@@ -85,6 +85,28 @@ def test_batches_that_the_user_padded_share_a_few_sizes():
     assert len(pooled._compiled) == 3
 
 
+class Mixture(nn.Module):
+    def __init__(self):
+        super().__init__()
+        nn.manual_seed(0)
+        self.front = nn.Sequential(nn.Conv1d(2, 2, 3, padding=1), nn.BatchNorm1d(2))
+        self.gru = nn.GRU(2, 1, batch_first=True, bidirectional=True)
+        self.attention = nn.MultiheadAttention(2, 1, batch_first=True)
+
+    def forward(self, x):
+        x = self.gru(self.front(x.mT).mT)[0]
+        return self.attention(x, x, x)[0].mean(1) + x.amax(1)
+
+
+@pytest.mark.slow
+def test_machine_code_learns_the_same_with_more_padding():
+    """`fit` pads these rows to 5 steps, and `step` to 16."""
+    rows, tight, loose = [row[:5] for row in ROWS[:11]], trainer_for(Mixture()), trainer_for(Mixture())
+    losses = [loose.step(rows, MEANS[:11]) for _ in range(3)]
+    assert tight.fit(rows, MEANS[:11], epochs=3) == pytest.approx(losses, 1e-4)
+    assert_outputs_close(*({k: [x] for k, x in t.module.state_dict().items()} for t in (tight, loose)))
+
+
 def by_trainer(**options):
     return trainer_for(Pooled()).fit(ROWS, MEANS, epochs=3, batch_size=7, **options)
 

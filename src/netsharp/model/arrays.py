@@ -121,7 +121,10 @@ def as_array(X: Any) -> Array:
     try:
         table = np.asarray(X) if type(X) in (np.ndarray, list) else to_numpy(X)
     except ValueError as error:
-        raise NetsharpError("X has rows of different lengths; give each the same features") from error
+        raise NetsharpError(
+            "X has rows of different lengths; give each the same features. If they are sequences, train a "
+            "module on them, or the default network on rows of [steps, channels]"
+        ) from error
     if table.ndim == 0:
         wanted = f"X must be an array or a frame with a row for each example, not {X!r:.60}"
         raise NetsharpError(wanted + _way_to_rows(X))

@@ -47,11 +47,10 @@ class AnyLengthTrace(AnyLength):
 
 def open_lengths(module: Any, positional: int, keywords: Collection[str]) -> inspect.Parameter | None:
     """The argument LENGTHS of a module's `forward`, if it has one that these arguments don't fill."""
-    if LENGTHS not in getattr(
-        getattr(getattr(module, "forward", None), "__code__", None), "co_varnames", [LENGTHS]
-    ):
-        return None  # this is far quicker than a signature
-    parameters = inspect.signature(module.forward).parameters if hasattr(module, "forward") else {}
+    code = getattr(forward := getattr(module, "forward", None), "__code__", None)
+    if forward is None or (code and LENGTHS not in code.co_varnames):  # far quicker than a signature
+        return None
+    parameters = inspect.signature(forward).parameters
     is_filled = LENGTHS in (*list(parameters)[:positional], *keywords)
     return None if is_filled else parameters.get(LENGTHS)
 
