@@ -1,6 +1,8 @@
 """Sequences. The expected values are the formulas of CNTK's library, written out step by step."""
 
 import re
+import signal
+from itertools import count
 
 import numpy as np
 import pytest
@@ -8,10 +10,11 @@ from scipy.special import expit as sigmoid
 from scipy.special import softmax
 
 import netsharp.cntk as C
-from netsharp.brainscript import run
+from netsharp.brainscript import Listener, run
 from netsharp.brainscript.builders import build
 from netsharp.brainscript.network import Network, load_network
 from netsharp.frontends.diagnostics import ScriptError
+from netsharp.training import checkpointer
 
 pytestmark = pytest.mark.usefixtures("without_compiling")
 ROWS = [np.float32([[1], [2], [4]]), np.float32([[3], [5]])]
@@ -207,6 +210,34 @@ def test_one_stream_may_define_the_minibatchs_size(sums):
     (sums / "s.cntk").write_text(SUMS.replace("y = { dim = 1", "y = { definesMBSize = true ; dim = 1"))
     (epoch,) = run("s.cntk", "command=T", "T=[SGD=[minibatchSize=2]]").history
     assert (epoch.samples, next(iter(epoch.means.values()))) == (2, pytest.approx((1 + 9) / 2))
+
+
+def test_training_resumes_within_an_epoch(sums, monkeypatch):
+    class Interrupting(Listener):
+        reports = count(1)
+
+        def advanced(self, done, total):
+            if next(self.reports) == 3:
+                signal.raise_signal(signal.SIGINT)
+
+    settings = "command=T", "T=[SGD=[maxEpochs=2;minibatchSize=3;momentumPerMB=0.5]]"
+    whole = run("s.cntk", *settings, "modelPath=whole").history
+    monkeypatch.setattr(checkpointer, "SECONDS_APART", 0)
+    monkeypatch.setattr(checkpointer, "_WORK_FOR_EACH_WRITE", 0)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            run("s.cntk", *settings, listener=Interrupting())
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    assert [epoch.means for epoch in run("s.cntk", *settings).history] == [whole[1].means]
+    assert load_network(sums / "m").nodes["w"].value == load_network(sums / "whole").nodes["w"].value
+
+
+def test_divergence_saves_no_model(sums):
+    with pytest.raises(ScriptError, match="training diverged"):
+        run("s.cntk", "T=[SGD=[maxEpochs=9;learningRatesPerSample=1e9]]")
+    assert not (sums / "m").exists()
 
 
 def test_truncated_gradients_are_refused(sums):

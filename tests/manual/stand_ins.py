@@ -8,6 +8,7 @@ import struct
 import numpy as np
 import polars as pl
 from cntk_files.recording import recorded
+from cntk_files.recording_sequences import ARCHIVE
 from manual.pages import ROOT
 from PIL import Image
 
@@ -194,6 +195,16 @@ def _config(path):
 def _cntk_model(path):
     """CNTK itself saved it. It takes photos of 3 x 6 x 7, and has three classes."""
     path.write_bytes(recorded()["L.Dense(3)(photo)"]["v2"])
+
+
+@_makes("tagger.model")
+def _recurrent_cntk_model(path):
+    path.write_bytes(recorded(ARCHIVE)["by_hand(s)"]["v2"])
+
+
+@_makes("sentences.ctf")
+def _sentences(path):
+    path.write_text("0 |words 2:1 |tags 0:1\n0 |words 0:1 |tags 1:1\n1 |words 1:1 |tags 0:1\n")
 
 
 @_makes("rows.csv")

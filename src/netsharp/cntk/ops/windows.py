@@ -96,7 +96,7 @@ def convolution(
     A kernel with no more axes than the operand is one filter, which slides along the channels too.
     """
     if sequential:
-        refuse("sequential=True", "netsharp has no sequences")
+        refuse("sequential=True", "splice each step with its past_value and future_value instead")
     if _lacks_axes(convolution_map.shape[1:], operand.shape[1:], reduction_rank):
         window = convolution_map.shape[1 - len(operand.shape) :]
         filters = prod(convolution_map.shape[1:]) // prod(window)
