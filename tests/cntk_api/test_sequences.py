@@ -6,10 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
 from cntk_sequence_programs import CONTINUED, EXPRESSIONS, PROGRAMS, built, digests, sequences
 
 import netsharp as ns
 import netsharp.cntk as C
+from netsharp import graph as g
+from netsharp.backends.reference import ReferenceRunner
 from netsharp.cntk.core.sizes import SizeChooser
 
 RECORDED = json.loads(Path(__file__).with_name("recorded_sequences.json").read_text("utf-8"))
@@ -89,3 +92,30 @@ def test_bad_sequences_are_refused_with_the_cause(x_lengths, y_lengths, starts, 
     data = {x: [np.ones((n, 3)) for n in x_lengths], y: [np.ones((n, 3)) for n in y_lengths]}
     with pytest.raises(ns.NetsharpError, match=words):
         C.sequence.slice(C.layers.Recurrence(C.plus)(x + y), 1, 0).eval((data, starts) if starts else data)
+
+
+@pytest.mark.parametrize("takes_sequences", [False, True])
+def test_sparse_data_trains_as_dense_data_does_without_ever_being_dense(takes_sequences, monkeypatch):
+    programs = []
+
+    def runner(program, *others):
+        programs.append(program)
+        return ReferenceRunner(program, *others[:2])
+
+    monkeypatch.setattr("netsharp.backends.native.NativeRunner", runner)
+    rows = scipy.sparse.random(6, 3000, 0.002, "csr", np.float32, np.random.default_rng(0))
+    x = (C.sequence if takes_sequences else C).input_variable(3000, is_sparse=True)
+    first = (C.layers.Fold(C.layers.GRU(2)) if takes_sequences else C.layers.Dense(2))(x)
+    results = []
+    for z, data in (first.clone("clone"), rows.toarray()), (first, rows):
+        programs.clear()
+        given = {x: [data[:2], data[2:]] if takes_sequences else data}
+        C.Trainer(z, C.square(z - 1), C.sgd(z.parameters, 0.1)).train_minibatch(given)
+        results.append([z.eval(given), *(weights.value for weights in z.parameters)])
+    nodes = g.walk(
+        [y for program in programs for y in (*program.outputs.values(), *program.updates.values())]
+    )
+    assert not any(3000 in node.shape and min(node.shape) < 0 for node in nodes)
+    for dense, sparse in zip(*results, strict=True):
+        np.testing.assert_allclose(sparse, dense, atol=1e-6)
+    assert np.abs(first.grad(given, [x])[0]).min() > 0

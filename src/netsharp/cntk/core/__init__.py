@@ -1,6 +1,7 @@
 """The machinery under the public API. Each module builds only on those before it.
 
 - `rules.py` has the conventions by which an operation is written in graph nodes.
+- `sparse.py` has sparse samples, and turns their products into lookups.
 - `sequences.py` has padded sequences, and maps a rule over their steps.
 - `recurrence.py` finds the loops in a network.
 - `functions.py` has `Operation` and `Function`, and the ways to compose and copy functions.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from netsharp import graph as g
 from netsharp.backends.devices import require_torch
 from netsharp.cntk.cntk_py import next_seed
-from netsharp.cntk.core.execution import Executable, SequenceExecutable, executable_for
+from netsharp.cntk.core.execution import Executable, SizedExecutable, executable_for
 from netsharp.cntk.core.functions import Function, as_variable, as_variables, operation
 from netsharp.cntk.core.lowering import Lowering, read_results
 from netsharp.cntk.core.rules import as_result, broadcast_together
@@ -140,8 +140,6 @@ def _gradients(
         for x in sources:
             if x.is_output or x not in lowered.nodes:
                 raise call_error(f"{x} is not an input or a parameter of the function")
-            if x in lowered.sequences and lowered.sequences[x].entries:
-                raise call_error(f"the gradient of the sparse {x} needs needs_gradient=True")
         total = sum((g.reduce_sum(lowered[x]) for x in terms), g.constant(0))
         others = lowered.bookkeeping(sources)
         (total, *values), _ = g.for_training([total, *others.values()])
@@ -158,7 +156,7 @@ def _gradients(
             else x
             for index, x in enumerate(roots)
         ]
-        function.executables[key] = executable_for(Lowering(terms, within=function), build)
+        function.executables[key] = executable_for(Lowering(terms, within=function), build, dense=sources)
     return _run(function.executables[key], sources, at, seed)
 
 
@@ -167,7 +165,7 @@ def _weight_name(index: int) -> str:
 
 
 def _run(
-    executable: Executable | SequenceExecutable, keys: Variables, arguments: Any, seed: int | None
+    executable: Executable | SizedExecutable, keys: Variables, arguments: Any, seed: int | None
 ) -> dict[Variable, Array]:
     if executable.is_random:
         executable.write({SEED: next_seed() if seed is None else seed})

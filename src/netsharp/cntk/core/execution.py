@@ -1,6 +1,6 @@
 """Running a lowered program: compiling it, and keeping its copies of the weights current."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from netsharp import graph as g
 from netsharp.backends.devices import runner_on
 from netsharp.backends.runner import Runner
 from netsharp.cntk.cntk_py import SETTINGS
-from netsharp.cntk.core.feeder import Feeder
+from netsharp.cntk.core.feeder import Feeder, can_stay_sparse
 from netsharp.cntk.core.lowering import CARRIED, FAULT, LENGTHS, STARTS, Lowering
 from netsharp.cntk.errors import call_error
 from netsharp.cntk.variables import Stored, Variable
@@ -96,12 +96,14 @@ class Executable:
         self.stale.clear()
 
 
-class SequenceExecutable:
-    """Runs like an `Executable`, and has one for each size that its sequences have been padded to."""
+class SizedExecutable:
+    """Runs like an `Executable`, and has one for each size that its data has been padded to."""
 
-    def __init__(self, lowered: Lowering, build: Callable[[Lowering], Program]) -> None:
+    def __init__(
+        self, lowered: Lowering, build: Callable[[Lowering], Program], sparse: Container[Variable]
+    ) -> None:
         self._lowered, self._build = lowered, build
-        self.feed = Feeder(lowered.arguments, lowered.exact_axes)
+        self.feed = Feeder(lowered.arguments, lowered.exact_axes, sparse)
         self.is_random = ROW_NUMBERS in build(lowered).inputs
         self._by_size: dict[tuple[object, ...], Executable] = {}
         self._settings: dict[str, Array | float] = {}
@@ -153,9 +155,13 @@ class SequenceExecutable:
 
 
 def executable_for(
-    lowered: Lowering, build: Callable[[Lowering], Program]
-) -> Executable | SequenceExecutable:
-    """The program that `build` makes of a lowering, ready for any data. It may add to `lowered.stored`."""
-    if lowered.sequences:
-        return SequenceExecutable(lowered, build)
+    lowered: Lowering, build: Callable[[Lowering], Program], dense: Container[Variable] = ()
+) -> Executable | SizedExecutable:
+    """The program that `build` makes of a lowering, ready for any data. It may add to `lowered.stored`.
+
+    The `dense` inputs, whose gradients it needs, have all their values as leaves even for sparse data.
+    """
+    sparse = {x for x in lowered.arguments.values() if can_stay_sparse(x) and x not in dense}
+    if lowered.sequences or sparse:
+        return SizedExecutable(lowered, build, sparse)
     return Executable(build(lowered), lowered.stored, lowered.arguments)

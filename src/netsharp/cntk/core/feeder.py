@@ -1,6 +1,7 @@
 """Turning the data that a user passes into the arrays that a compiled program reads."""
 
 from collections.abc import Container, Mapping
+from itertools import chain
 from math import prod
 from typing import Any
 
@@ -15,37 +16,47 @@ from netsharp.cntk.errors import call_error
 from netsharp.cntk.variables import Variable
 from netsharp.errors import ShapeError
 from netsharp.graph import Array
-from netsharp.graph.padding import padded_size
 from netsharp.wording import counted
 
 _FLOAT32 = np.dtype(np.float32)
 _SPARSE_BELOW = 1 / 8
 """Sparse samples with a larger share of entries are quicker to multiply when they are dense."""
+_LEAST_SPARSE_WIDTH = 2048
+
+
+def can_stay_sparse(x: Variable) -> bool:
+    """Whether sparse data for this input is worth feeding as its entries."""
+    is_wide = x.is_sparse and x.has_batch_axis and prod(x.shape) >= _LEAST_SPARSE_WIDTH
+    return not x.needs_gradient and (is_wide or x.sequence_axis is not None)
 
 
 class Feeder:
     """Turns the data that a user passes into arrays for the arguments' leaves.
 
-    Sequences are padded to one of a few lengths, or along the `exact` axes only to the longest of them.
+    Sequences are padded to one of a few lengths, or along the `exact` axes only to the longest of them. For
+    the `sparse` inputs, sparse data comes as each sample's entries, which are padded likewise.
     """
 
-    def __init__(self, arguments: Mapping[str, Variable], exact: Container[Axis] = ()) -> None:
-        self._variables, self.sizes = arguments, SizeChooser(exact)
+    def __init__(
+        self, arguments: Mapping[str, Variable], exact: Container[Axis] = (), sparse: Container[Variable] = ()
+    ) -> None:
+        self._variables, self._sparse, self.sizes = arguments, sparse, SizeChooser(exact)
+        self._padded_inputs = {name: x for name, x in arguments.items() if x.sequence_axis or x in sparse}
         self._arguments = [
             (name, x, x.shape if x.has_batch_axis else None)
             for name, x in arguments.items()
-            if not x.sequence_axis
+            if name not in self._padded_inputs
         ]
-        self._sequences = [(name, x, x.sequence_axis) for name, x in arguments.items() if x.sequence_axis]
+        self._has_sequences = any(x.sequence_axis for x in arguments.values())
 
     def __call__(self, given: Any) -> tuple[dict[str, Array], int]:
         """Give the arrays by their leaves' names, and the number of rows. It runs for every minibatch."""
         if type(given) is not dict:
             is_pair = type(given) is tuple and len(given) == 2
-            if is_pair and (self._sequences or isinstance(given[0], Mapping)):
+            if is_pair and (self._has_sequences or isinstance(given[0], Mapping)):
                 return self._with_starts(*given)
             given = self._as_dict(given)
-        arrays, rows = self._padded(given) if self._sequences else ({}, 0)
+        arrays, rows = self._padded(given) if self._padded_inputs else ({}, 0)
         for name, x, shape in self._arguments:
             data = given.get(x)
             if not (
@@ -72,31 +83,39 @@ class Feeder:
         return arrays | {STARTS: starts}, rows
 
     def _padded(self, given: Mapping[Any, Any]) -> tuple[dict[str, Array], int]:
-        data = [self._sequences_for(x, given) for _, x, _ in self._sequences]
+        data = {x: self._sequences_for(x, given) for x in self._padded_inputs.values()}
+        firsts = _first_along_each_axis(data)
+        lengths = {axis: data[x].steps for axis, x in firsts.items()}
+        counts = {x: _entry_counts(own) for x, own in data.items() if x in self._sparse}
+        sizes = self.sizes(dict(chain(lengths.items(), counts.items())))
         arrays: dict[str, Array] = {}
-        lengths: dict[Axis, Array] = {}
-        firsts: dict[Axis, Variable] = {}
-        for (name, x, axis), own in zip(self._sequences, data, strict=True):
-            if len(own) != len(data[0]):
-                counts = f"{counted(len(own), 'sequence')}, but the one before has {len(data[0])}"
-                raise call_error(f"the data for {x} has {counts}", ShapeError)
-            if axis in lengths:
-                _check_lengths(x, own.steps, firsts[axis], lengths[axis])
+        for name, x in self._padded_inputs.items():
+            own, axis = data[x], x.sequence_axis
+            if own.is_sparse and x in counts and sizes[x] <= _SPARSE_BELOW * prod(x.shape):
+                values, positions = own.samples.data.astype(np.float32), own.samples.indices.astype(np.int32)
+                parts = {name: values, name + POSITIONS: positions}
+                parts = {key: padded(part, counts[x], sizes[x]) for key, part in parts.items()}
             else:
-                firsts[axis] = x
-                lengths[axis] = arrays[name + LENGTHS] = own.steps
-        sizes = self.sizes(lengths)
-        for (name, x, axis), own in zip(self._sequences, data, strict=True):
-            for ending, part in _parts(own, x).items():
-                arrays[name + ending] = padded(part, lengths[axis], sizes[axis])
-        return arrays, len(data[0])
+                parts = {name: own.dense().reshape(-1, *x.shape)}
+            if axis:
+                parts = {key: padded(part, lengths[axis], sizes[axis]) for key, part in parts.items()}
+                parts |= {name + LENGTHS: lengths[axis]} if firsts[axis] is x else {}
+            arrays |= parts
+        return arrays, len(own)
 
     def _sequences_for(self, x: Variable, given: Mapping[Any, Any]) -> Sequences:
-        what = f"the data for {x.name or x.uid}"
-        data = as_sequences(given[x] if x in given else self._by_name(x, given), x.shape, what)
+        """The data for an input. Where that takes single samples, each is a sequence of one."""
+        data = given[x] if x in given else self._by_name(x, given)
+        if x.sequence_axis:
+            data = as_sequences(data, x.shape, f"the data for {x.name or x.uid}")
+        elif hasattr(data, "tocsr") and data.shape[1:] == (prod(x.shape),):
+            data = Sequences(data.tocsr(), None, x.shape)
+        elif not isinstance(data, Sequences):
+            data = Sequences(_converted(x, data), None, x.shape)
         data.check_fits(x)
         if not len(data) or not data.steps.all():
-            raise call_error(f"the data for {x} needs sequences of at least one step", ShapeError)
+            least = "sequences of at least one step" if x.sequence_axis else "at least one sample"
+            raise call_error(f"the data for {x} needs {least}", ShapeError)
         return data
 
     def _as_dict(self, given: Any) -> dict[Any, Any]:
@@ -114,26 +133,29 @@ class Feeder:
         return given[x.name]
 
 
-def _check_lengths(x: Variable, lengths: Array, first: Variable, shared: Array) -> None:
-    if (differ := lengths != shared).any():
-        at = int(differ.argmax())
-        raise call_error(
-            f"sequence {at} has {counted(int(lengths[at]), 'step')} for {x} and {shared[at]} "
-            f"for {first}; give inputs of different lengths a sequence_axis each, and make "
-            "one that has a single sample with C.input_variable",
-            ShapeError,
-        )
+def _first_along_each_axis(data: Mapping[Variable, Sequences]) -> dict[Axis, Variable]:
+    """The input whose lengths stand for each axis. It checks that the others' data agrees."""
+    firsts: dict[Axis, Variable] = {}
+    rows = len(next(iter(data.values())))
+    for x, own in data.items():
+        if len(own) != rows:
+            count = counted(len(own), "sequence" if x.sequence_axis else "sample")
+            raise call_error(f"the data for {x} has {count}, but the one before has {rows}", ShapeError)
+        first = firsts.setdefault(x.sequence_axis, x) if x.sequence_axis else x
+        if first is not x and (differ := own.steps != data[first].steps).any():
+            at = int(differ.argmax())
+            raise call_error(
+                f"sequence {at} has {counted(int(own.steps[at]), 'step')} for {x} and "
+                f"{data[first].steps[at]} for {first}; give inputs of different lengths a sequence_axis "
+                "each, and make one that has a single sample with C.input_variable",
+                ShapeError,
+            )
+    return firsts
 
 
-def _parts(data: Sequences, x: Variable) -> dict[str, Array]:
-    """The samples, by the ending of their leaf's name. Sparse ones have values and positions."""
-    if data.is_sparse and not x.needs_gradient:
-        counts = np.diff(data.samples.indptr)
-        most = int(counts.max())
-        if (width := padded_size(most) if most > 1 else 1) <= _SPARSE_BELOW * prod(x.shape):
-            values, positions = data.samples.data.astype(np.float32), data.samples.indices.astype(np.int32)
-            return {"": padded(values, counts, width), POSITIONS: padded(positions, counts, width)}
-    return {"": data.dense().reshape(-1, *x.shape)}
+def _entry_counts(data: Sequences) -> Array:
+    """The number of entries in each sample. Dense data has no use for them."""
+    return np.diff(data.samples.indptr) if data.is_sparse else np.ones(1, np.int32)
 
 
 def _converted(x: Variable, data: Any) -> Array:

@@ -20,14 +20,16 @@ from netsharp.cntk.core.sequences import (
     mixes_rows,
     own_nodes,
 )
+from netsharp.cntk.core.sparse import as_lookup, scattered
 from netsharp.cntk.errors import call_error, refuse
 from netsharp.cntk.variables import Stored, Variable, walk
 from netsharp.graph import BATCH, Array, Node
+from netsharp.graph.node import rewrite
 from netsharp.graph.random import ROW_NUMBERS
 
 UNPACK = "UnpackSequenceOp"
 LENGTHS, POSITIONS = " lengths", " positions"
-"""The endings of the names of the further leaves that sequences have. Only sparse ones have positions."""
+"""The endings of the names of the further leaves that sequences and sparse samples have."""
 STARTS = "starts"
 """An input that is 0 for a sequence that continues one of the minibatch before."""
 CARRIED = " carried"
@@ -35,6 +37,7 @@ CARRIED = " carried"
 FAULT = "fault"
 """An output that is above 0 for a sequence that an operation could not take."""
 ASSIGN = "Assign"
+_ROWS = g.batch_input(ROW_NUMBERS, (), "int32")
 
 
 def check_shapes(variables: Iterable[Variable]) -> None:
@@ -48,8 +51,8 @@ class Lowering:
     """The graph of some roots, with the node for each variable and the variable for each leaf.
 
     Leaves are named by their position, so equal networks share their machine code. Roots that are parts of
-    one function, `within`, draw the same random numbers whichever of them are lowered. Sequences get the
-    sizes of the arrays `fed`.
+    one function, `within`, draw the same random numbers whichever of them are lowered. Sequences and
+    sparse samples get the sizes of the arrays `fed`.
     """
 
     def __init__(
@@ -75,18 +78,15 @@ class Lowering:
         for part in components(self._roots):
             x = part[0]
             if not isinstance(x, Function):
-                self._add_leaf(x, f"{self._places[x]} {type(x).__name__.lower()}", self._fed)
+                self._add_leaf(x, f"{self._places[x]} {type(x).__name__.lower()}")
             elif is_loop(part):
                 self._add_loop([x for x in part if isinstance(x, Function)])
             elif self._continues(x):
-                source = self.sequences[x.inputs[0]]
-                values = g.concat([self._queue(x), source.values], 1)
-                self._add(x, Padded(g.slice_axis(values, 1, 0, source.size), source.lengths))
+                self._add_continued_delay(x)
             else:
-                value = x.lower([self._value(operand) for operand in x.inputs], self._streams[x])
-                if x.op_name == ASSIGN and isinstance(x.inputs[0], Stored) and isinstance(value, Node):
-                    self.assigned[self.nodes[x.inputs[0]]] = as_result(value)
-                self._add(x, value)
+                self._add_function(x)
+        if any(name.endswith(POSITIONS) for name in self._fed):
+            self._look_up_products()
 
     def sized(self, fed: Mapping[str, Array]) -> Lowering:
         """The same roots, lowered for the sizes of these arrays."""
@@ -140,21 +140,45 @@ class Lowering:
             self.sequences[x], value = value, value.values
         self.nodes[x] = value
 
-    def _add_leaf(self, x: Variable, name: str, fed: Mapping[str, Array]) -> None:
+    def _add_leaf(self, x: Variable, name: str) -> None:
         if isinstance(x, Stored):
             self.stored[name] = x
         else:
             self.arguments[name] = x
-        if x.sequence_axis is None:
-            self.nodes[x] = leaf(x, name)
-            return
-        lengths = self.lengths.setdefault(x.sequence_axis, g.batch_input(name + LENGTHS, (), "int32"))
-        values = g.batch_input(name, fed[name].shape[1:] if name in fed else (TRIAL_SIZE, *x.shape))
-        if name + POSITIONS in fed:
-            positions = g.batch_input(name + POSITIONS, values.shape[1:], "int32")
-            self._add(x, Padded.of_entries(positions, values, x.shape, lengths))
+        if name + POSITIONS in self._fed:
+            shape = self._fed[name].shape[1:]
+            positions = g.batch_input(name + POSITIONS, shape, "int32")
+            node = scattered(g.batch_input(name, shape), positions, x.shape)
+        elif x.sequence_axis:
+            size = self._fed[name].shape[1] if name in self._fed else TRIAL_SIZE
+            node = g.batch_input(name, (size, *x.shape))
         else:
-            self._add(x, Padded(values, lengths))
+            node = leaf(x, name)
+        self.nodes[x] = node
+        if x.sequence_axis:
+            lengths = self.lengths.setdefault(x.sequence_axis, g.batch_input(name + LENGTHS, (), "int32"))
+            self.sequences[x] = Padded(node, lengths)
+
+    def _add_function(self, x: Function) -> None:
+        value = x.lower([self._value(operand) for operand in x.inputs], self._streams[x])
+        if x.op_name == ASSIGN and isinstance(x.inputs[0], Stored) and isinstance(value, Node):
+            self.assigned[self.nodes[x.inputs[0]]] = as_result(value)
+        self._add(x, value)
+
+    def _add_continued_delay(self, x: Function) -> None:
+        source = self.sequences[x.inputs[0]]
+        values = g.concat([self._queue(x), source.values], 1)
+        self._add(x, Padded(g.slice_axis(values, 1, 0, source.size), source.lengths))
+
+    def _look_up_products(self) -> None:
+        """It comes last, in order to find the products that `scan` has hoisted out of loops too."""
+        lengths = [y.lengths for y in self.sequences.values()]
+        old = [*self.nodes.values(), *lengths, *self._queues.values(), *self.assigned.values()]
+        new = dict(zip(old, rewrite(old, as_lookup), strict=True))
+        self.nodes = {x: new[node] for x, node in self.nodes.items()}
+        self.sequences = {x: Padded(new[y.values], new[y.lengths]) for x, y in self.sequences.items()}
+        self._queues = {x: new[node] for x, node in self._queues.items()}
+        self.assigned = {state: new[node] for state, node in self.assigned.items()}
 
     def _continues(self, x: Function) -> bool:
         return STARTS in self._fed and x.operation.op_name == PAST_VALUE
@@ -241,6 +265,3 @@ def read_results(results: Mapping[str, Array], wanted: Sequence[Variable]) -> di
                 row[:n] for row, n in zip(values[x], results[f"{at}{LENGTHS}"].tolist(), strict=True)
             ]
     return values
-
-
-_ROWS = g.batch_input(ROW_NUMBERS, (), "int32")

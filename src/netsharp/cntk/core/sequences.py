@@ -11,15 +11,14 @@ from math import inf, prod
 
 from netsharp import graph as g
 from netsharp.cntk.core.rules import aligned
+from netsharp.cntk.core.sparse import entries_of, scattered
 from netsharp.errors import ShapeError
 from netsharp.graph import BATCH, DType, Node
 from netsharp.graph.composite import Composed
 from netsharp.graph.elementwise import Elementwise
-from netsharp.graph.indexing import ScatterAdd
 from netsharp.graph.layout import Broadcast, Reshape
 from netsharp.graph.node import Op, batch_axes, topological_order
 from netsharp.graph.padding import step_mask
-from netsharp.graph.products import MatMul
 from netsharp.graph.random import ROW_NUMBERS
 from netsharp.graph.reductions import Reduce
 
@@ -37,13 +36,6 @@ class Padded:
     """They are [batch, time, *sample]."""
     lengths: Node
     """They are int32 [batch]."""
-    entries: tuple[Node, Node] | None = None
-    """For sparse data, the positions and the values that aren't zero, each as [batch, time, entries]."""
-
-    @staticmethod
-    def of_entries(positions: Node, values: Node, shape: Sequence[int], lengths: Node) -> Padded:
-        dense = ScatterAdd(prod(shape), stacked=2)(values, positions)
-        return Padded(g.reshape(dense, (*dense.shape[:2], *shape)), lengths, (positions, values))
 
     @property
     def size(self) -> int:
@@ -71,12 +63,10 @@ class Padded:
 
     def moved(self, move: Callable[[Node], Node], lengths: Node) -> Padded:
         """The sequences after `move` has rearranged the steps of their arrays. Sparse ones stay sparse."""
-        entries = self.entries and (move(self.entries[0]), move(self.entries[1]))
-        return (
-            Padded.of_entries(*entries, self.sample, lengths)
-            if entries
-            else Padded(move(self.values), lengths)
-        )
+        entries = entries_of(self.values, prod(self.sample))
+        if entries and entries[0].shape[:-1] == self.values.shape[:2]:
+            return Padded(scattered(move(entries[0]), move(entries[1]), self.sample), lengths)
+        return Padded(move(self.values), lengths)
 
     def resized(self, size: int) -> Padded:
         """The same sequences with more padding, or less."""
@@ -192,11 +182,6 @@ class _Mapping:
         if op in _UNBOUNDED and batch_axes(node.shape):
             # Even a gradient of zero would turn an infinity in the padding into NaN.
             return op(*(self._masked(x, 1) for x in operands))
-        if (
-            isinstance(op, MatMul)
-            and (product := self._sparse_product(node.operands[0], operands[1])) is not None
-        ):
-            return product
         return op(*operands) if operands else node
 
     def _masked(self, x: Node, fill: float) -> Node:
@@ -204,15 +189,3 @@ class _Mapping:
         mask = g.reshape(self._mask, (BATCH, self._steps.size, 1))
         mask = g.broadcast(mask, (*mask.shape[:2], -x.shape[axis] // self._steps.size))
         return g.select(g.reshape(mask, [n if n < 0 else 1 for n in x.shape]), x, fill)
-
-    def _sparse_product(self, left: Node, table: Node) -> Node | None:
-        """The product as a sum of the table's rows, if the left operand is sparse data."""
-        source = left
-        while isinstance(source.op, Reshape):
-            source = source.operands[0]
-        x = self._given.get(source)
-        if not (isinstance(x, Padded) and x.entries and left.shape == (BATCH, prod(x.sample))):
-            return None
-        positions, values = x.entries
-        rows = g.gather(table, positions) * g.reshape(values, (*values.shape, 1))
-        return _merged(g.reduce_sum(rows, 2))

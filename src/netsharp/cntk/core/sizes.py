@@ -1,15 +1,14 @@
-"""Choosing the sizes that a minibatch's sequences are padded to, one for each of their axes.
+"""Choosing the sizes that a minibatch's sequences are padded to, and the entries of its sparse samples.
 
 Every combination of sizes is a program of its own, which takes time to compile and has its own copy of the
 weights. So a larger one serves until its padding has cost as much as the change would.
 """
 
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Container, Hashable, Mapping
 from math import prod
 
 from netsharp import graph as g
-from netsharp.cntk.axis import Axis
 from netsharp.graph import Array, Program
 from netsharp.graph.node import batch_axes
 from netsharp.graph.padding import padded_size
@@ -30,14 +29,14 @@ Sizes = tuple[int, ...]
 class SizeChooser:
     """Along the `exact` axes the padding shows, so their size is always that of the longest sequence."""
 
-    def __init__(self, exact: Container[Axis] = ()) -> None:
+    def __init__(self, exact: Container[Hashable] = ()) -> None:
         self._exact = exact
-        self._usual: dict[Axis, int] = {}
+        self._usual: dict[Hashable, int] = {}
         """The length that all the first minibatch's sequences had, which then needs no padding."""
-        self._compiled: list[Sizes] = []
+        self._compiled: set[Sizes] = set()
         self._current: Sizes = ()
         self._lost_without: Counter[Sizes] = Counter()
-        """The padded steps that each program which doesn't exist yet would have saved."""
+        """The cycles that each program which doesn't exist yet would have saved."""
         self._lost_by_staying = 0
         self._step_cycles, self._moving_cycles = _REST_OF_A_STEP, 0
 
@@ -48,37 +47,38 @@ class SizeChooser:
         self._step_cycles = _REST_OF_A_STEP + weights // _WEIGHTS_IN_A_CYCLE
         self._moving_cycles = _MOVING_A_WEIGHT * sum(prod(x.shape) for x in program.updates)
 
-    def __call__(self, lengths: Mapping[Axis, Array]) -> dict[Axis, int]:
+    def __call__(self, lengths: Mapping[Hashable, Array]) -> dict[Hashable, int]:
+        """Give a size for each axis of steps or of entries, from the lengths along it."""
         least = tuple(self._least(axis, own) for axis, own in lengths.items())
-        chosen = least
-        if least != self._current:
-            rows = max(_FEWEST_ROWS, *map(len, lengths.values()))
-            chosen = self._chosen(least, [axis in self._exact for axis in lengths], rows)
+        chosen = least if least == self._current else self._chosen(least, lengths)
         if chosen != self._current:
             self._current, self._lost_by_staying = chosen, 0
-            self._compiled += [chosen] * (chosen not in self._compiled)
+            self._compiled.add(chosen)
         return dict(zip(lengths, chosen, strict=True))
 
-    def _least(self, axis: Axis, lengths: Array) -> int:
-        longest = int(lengths.max())
+    def _least(self, axis: Hashable, lengths: Array) -> int:
+        longest = max(1, int(lengths.max()))
         if axis not in self._usual:
-            self._usual[axis] = longest if lengths.min() == longest else 0
-        return longest if longest == self._usual[axis] or axis in self._exact else padded_size(longest)
+            self._usual[axis] = longest if lengths.min() == longest else 1
+        return longest if longest in (1, self._usual[axis]) or axis in self._exact else padded_size(longest)
 
-    def _chosen(self, least: Sizes, are_exact: list[bool], rows: int) -> Sizes:
+    def _chosen(self, least: Sizes, lengths: Mapping[Hashable, Array]) -> Sizes:
         def raised_to(sizes: Sizes) -> Sizes:
-            return tuple(
-                a if exact else max(a, b) for a, b, exact in zip(least, sizes, are_exact, strict=True)
-            )
+            along = zip(lengths, least, sizes, strict=True)
+            return tuple(need if axis in self._exact else max(need, size) for axis, need, size in along)
 
-        fitting = [sizes for sizes in self._compiled if raised_to(sizes) == sizes]
+        def cycles(sizes: Sizes) -> int:
+            along = zip(lengths.values(), sizes, strict=True)
+            return self._step_cycles * sum(max(_FEWEST_ROWS, len(own)) * size for own, size in along)
+
+        fitting = sorted(sizes for sizes in self._compiled if raised_to(sizes) == sizes)
         if not fitting:  # no axis shrinks meanwhile, or there would be a program for every pair of sizes
             return raised_to(self._current or least)
-        best = min(fitting, key=sum)
-        self._lost_without[least] += rows * (sum(best) - sum(least))
-        if self._lost_without[least] * self._step_cycles > _COMPILING:
+        best = min(fitting, key=cycles)
+        self._lost_without[least] += cycles(best) - cycles(least)
+        if self._lost_without[least] > _COMPILING:
             best = least
         if self._current not in fitting:
             return best
-        self._lost_by_staying += rows * (sum(self._current) - sum(best))
-        return best if self._lost_by_staying * self._step_cycles > self._moving_cycles else self._current
+        self._lost_by_staying += cycles(self._current) - cycles(best)
+        return best if self._lost_by_staying > self._moving_cycles else self._current

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.cntk.core.execution import Executable, SequenceExecutable, executable_for
+from netsharp.cntk.core.execution import Executable, SizedExecutable, executable_for
 from netsharp.cntk.core.lowering import Lowering
 from netsharp.cntk.errors import refuse
 from netsharp.cntk.eval import counted_variable, sample_counter
@@ -56,7 +56,7 @@ class Step:
         lowered, ranks = Lowering([loss, loss if metric is None else metric, *outputs]), learners[0].ranks
         if ranks.count > 1 and lowered.sequences:
             refuse("training on sequences with several ranks")
-        self.executable: Executable | SequenceExecutable | SharedStep = (
+        self.executable: Executable | SizedExecutable | SharedStep = (
             executable_for(lowered, build)
             if ranks.count == 1
             else SharedStep(build(lowered), lowered.stored, lowered.arguments, [TOTALS], ranks)
@@ -185,6 +185,6 @@ def _at_step_zero(roots: Sequence[Node]) -> list[Node]:
 
 
 def _write_settings(
-    executable: Executable | SequenceExecutable | SharedStep, index: int, settings: dict[str, float]
+    executable: Executable | SizedExecutable | SharedStep, index: int, settings: dict[str, float]
 ) -> None:
     executable.write({f"learner {index}/{name}": value for name, value in settings.items()})
