@@ -93,7 +93,7 @@ def test_python_functions_placeholders_and_blocks():
     def difference(a: Tensor[3], b: Tensor[3]):
         return b - a, a
 
-    assert difference(b=DATA * 3, a=DATA)[difference.outputs[0]] == pytest.approx(2 * DATA)
+    assert difference(b=DATA * 3, a=DATA)[0] == pytest.approx(2 * DATA)
     double = C.Function(lambda x: x + x)
     double.update_signature(3)
     assert np.array_equal(double(DATA), 2 * DATA)

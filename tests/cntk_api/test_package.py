@@ -2,8 +2,10 @@
 
 import copy
 import importlib
+import inspect
 import runpy
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import pytest
 import netsharp as ns
 import netsharp.cntk as C
 from netsharp.cntk.conversion import Conventions, as_model
+from netsharp.cntk.core.functions import OPERATIONS
 from netsharp.errors import as_flag, reword
 
 
@@ -35,6 +38,13 @@ def test_every_declared_method_is_attached():
     for kind in C.Variable, C.Function:
         declared = [name for name, hint in kind.__annotations__.items() if hint.startswith("ClassVar")]
         assert declared and all(callable(vars(kind).get(name)) for name in declared)
+
+
+def test_operations_keep_the_keys_and_attributes_that_files_hold():
+    """Add a new operation to the list, and never change a line of it."""
+    lines = Path(__file__).with_name("operations.txt").read_text("utf-8").splitlines()
+    found = {f"{key}: {' '.join(inspect.signature(x.rule).parameters)}" for key, x in OPERATIONS.items()}
+    assert set(lines) <= found
 
 
 def test_a_mistake_has_the_users_line_as_its_place():

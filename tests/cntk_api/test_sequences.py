@@ -46,7 +46,8 @@ def test_compiled_code_carries_the_state_and_the_weights_from_one_size_to_anothe
 
 def test_a_function_of_open_placeholders_is_saved_and_applied_later(without_compiling):
     L, x, data = C.layers, C.sequence.input_variable(3), sequences([4, 2], (3,), 0)
-    model = L.Sequential([L.Recurrence(L.LSTM(4)), lambda h: h[..., 1:], C.sequence.last, L.Dense(2, C.tanh)])
+    head = [lambda h: h[..., 1:], L.Convolution(2, 3, pad=True, reduction_rank=0), L.Dense(2)]
+    model = L.Sequential([L.Fold(L.LSTM(4)), head])
     with pytest.raises(ns.NetsharpError, match="not known yet"):
         model.save("z.model")
     expected = model(x).eval(data)

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
+from types import EllipsisType
 from typing import Annotated, Any, Literal, TypeVar, cast
 
 import msgspec
@@ -20,7 +21,15 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.cntk.arguments import FreeDimension
 from netsharp.cntk.axis import Axis
-from netsharp.cntk.core.functions import OPERATIONS, Function, MadeInOrder, as_variables, combine, operation
+from netsharp.cntk.core.functions import (
+    OPERATIONS,
+    Function,
+    MadeInOrder,
+    Operation,
+    as_variables,
+    combine,
+    operation,
+)
 from netsharp.cntk.core.lowering import check_shapes
 from netsharp.cntk.core.recurrence import components
 from netsharp.cntk.core.rules import leaf, reshaped, with_leading_axis
@@ -142,31 +151,53 @@ def _has_no_graph(x: Function) -> bool:
 
 def _spelled(value: Any) -> Any:
     """An attribute as JSON. What JSON lacks is an object with one key, which says what it is."""
-    plain = value.item() if isinstance(value, np.generic) else value
-    if plain is ...:
-        return {"ellipsis": None}
-    if isinstance(plain, slice):
-        return {"slice": _spelled([plain.start, plain.stop, plain.step])}
-    if not isinstance(plain, Axis | float | list | tuple | int | str | None):
-        refuse(f"saving an operation with {value!r:.40} whose operands have no fixed shapes")
-    if isinstance(plain, list | tuple):
-        return list(map(_spelled, plain))
-    if isinstance(plain, Axis):
-        return {"axis": plain.key}
-    return {"real": repr(plain)} if isinstance(plain, float) else plain
+    match value:
+        case np.generic():
+            return _spelled(value.item())
+        case int() | str() | None:
+            return value
+        case float():
+            return {"real": repr(value)}
+        case list() | tuple():
+            return list(map(_spelled, value))
+        case dict():
+            return {"named": {name: _spelled(item) for name, item in value.items()}}
+        case Axis():
+            return {"axis": value.key}
+        case slice():
+            return {"slice": _spelled([value.start, value.stop, value.step])}
+        case EllipsisType():
+            return {"ellipsis": None}
+        case Operation():
+            return {"operation": value.key}
+        case _:
+            refuse(
+                "saving this function while its sizes are open", "apply it to inputs of fixed shapes first"
+            )
 
 
 def _meant(value: Any) -> Any:
     match value:
-        case {"axis": int() | str() as key}:
-            return Axis(key)
         case {"real": str(number)}:
             return float(number)
+        case list():
+            return tuple(map(_meant, value))
+        case {"named": dict(items)}:
+            return {name: _meant(item) for name, item in items.items()}
+        case {"axis": int() | str() as key}:
+            return Axis(key)
         case {"slice": [start, stop, step]}:
             return slice(start, stop, step)
         case {"ellipsis": None}:
             return ...
-    return tuple(map(_meant, value)) if isinstance(value, list) else value
+        case {"operation": str(key)}:
+            return _operation(key)
+    return value
+
+
+def _operation(key: str) -> Operation:
+    require(OPERATIONS.get(key, _replay) is not _replay, f"{quoted(key)} is unknown")
+    return OPERATIONS[key]
 
 
 def _describe(x: Variable, place: Mapping[Variable, int]) -> _SavedVariable:
@@ -290,8 +321,7 @@ def _variables(
                 require(root in bodies and root.shape[:1] in ((1,), (BATCH,)), "a function has no result")
                 kind, attributes = _replay, {"body": _checked_body(bodies[root], takes), "takes": takes}
             else:
-                require(OPERATIONS.get(entry.key, _replay) is not _replay, f"{quoted(entry.key)} is unknown")
-                kind, attributes = OPERATIONS[entry.key], {k: _meant(v) for k, v in entry.attributes.items()}
+                kind, attributes = _operation(entry.key), {k: _meant(v) for k, v in entry.attributes.items()}
             function = Function.of(kind, made.at(entry.operands), attributes, entry.name, entry.op)
             function.takes = made.at(_at(entry.takes, range(len(roots))))
             made.add(function)

@@ -344,7 +344,7 @@ def close_loops(sources: Mapping[Variable, Variable]) -> None:
 
 
 def _infer_loop(members: Sequence[Function]) -> None:
-    """Find the shapes in a loop as a fixed point. Its states start as single numbers, which broadcast."""
+    """Find the shapes in a loop: guess those of its states, infer the rest, and check that they agree."""
     inside, delays = set(members), [x for x in members if is_delay(x)]
     body = members[len(delays) :]
     if len({x.op_name for x in delays}) > 1:
@@ -353,23 +353,7 @@ def _infer_loop(members: Sequence[Function]) -> None:
         refuse(f"{odd.op_name} (made at {odd.origin}) inside a recurrence", "it needs the whole sequence")
     if not all(y in inside or _is_ready(y) for x in members for y in x.inputs):
         return
-    for x in delays:
-        initial = x.inputs[1].shape
-        x.shape, x.has_batch_axis, x.sequence_axis = initial if prod(initial) > 1 else (), True, None
-    for _ in range(2 * len(delays) + 2):
-        before = [(x.shape, x.sequence_axis) for x in delays]
-        with temporary_shapes():
-            for x in body:
-                x.shape = UNKNOWN_SHAPE
-                with suppress(ShapeError):
-                    x._infer()
-                if not x.has_shape:
-                    x.shape = x.operation.guess(*x.inputs, **x.attributes)
-                    x.sequence_axis = next((y.sequence_axis for y in x.inputs if y.sequence_axis), None)
-        for x in delays:
-            x.shape, x.sequence_axis = x.inputs[0].shape, x.inputs[0].sequence_axis
-        if before == [(x.shape, x.sequence_axis) for x in delays]:
-            break
+    _guess_states(delays, body)
     assumed = [x.shape for x in delays]
     for x in (*body, *delays):
         x._infer_shape()
@@ -378,6 +362,31 @@ def _infer_loop(members: Sequence[Function]) -> None:
             x.shape = UNKNOWN_SHAPE
     elif assumed != [x.shape for x in delays]:
         raise call_error("a recurrence's state must have the same shape at every step", ShapeError)
+
+
+def _guess_states(delays: Sequence[Function], body: Sequence[Function]) -> None:
+    """Run the shapes round a loop until they settle. States start as single numbers, which broadcast."""
+    for x in delays:
+        initial = x.inputs[1].shape
+        x.shape, x.has_batch_axis, x.sequence_axis = initial if prod(initial) > 1 else (), True, None
+    for _ in range(2 * len(delays) + 2):  # each round carries a shape through one more delay
+        before = [(x.shape, x.sequence_axis) for x in delays]
+        with temporary_shapes():  # weights must not keep sizes that came from a guess
+            for x in body:
+                _guess_shape(x)
+        for x in delays:
+            x.shape, x.sequence_axis = x.inputs[0].shape, x.inputs[0].sequence_axis
+        if before == [(x.shape, x.sequence_axis) for x in delays]:
+            return
+
+
+def _guess_shape(x: Function) -> None:
+    x.shape = UNKNOWN_SHAPE
+    with suppress(ShapeError):
+        x._infer()
+    if not x.has_shape:
+        x.shape = x.operation.guess(*x.inputs, **x.attributes)
+        x.sequence_axis = next((y.sequence_axis for y in x.inputs if y.sequence_axis), None)
 
 
 def _weights_first(x: Variable) -> Sequence[Variable]:
@@ -402,7 +411,7 @@ _KINDS = {Node: "Node", Padded: "Padded", Lowered: "Lowered"}
 
 
 OPERATIONS: dict[str, Operation] = {}
-"""Every operation by its key, under which a file has those whose graph depends on the sequences' length."""
+"""Every operation by its key. Files may hold a key and attributes, so a rule's names must never change."""
 
 
 class Operation:
