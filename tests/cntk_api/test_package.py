@@ -168,6 +168,8 @@ def test_what_is_not_supported_can_be_imported_and_is_refused_by_name():
         def __init__(self):
             pass
 
-    for call, name in (Mine, "UserFunction"), (C.nce_loss, "nce_loss"), (C.io.CBFDeserializer, "CBF"):
+    calls = {"UserFunction": Mine, "nce_loss": C.nce_loss, "CBF": C.io.CBFDeserializer}
+    calls |= {"HTK": lambda: C.io.StreamDef(scp="a.scp"), "set_attribute": C.abs(1).set_attribute}
+    for name, call in calls.items():
         with pytest.raises(ns.NetsharpError, match=f"{name}.* is not supported"):
             call()

@@ -33,7 +33,7 @@ from netsharp.cntk.core.functions import (
 from netsharp.cntk.core.lowering import check_shapes
 from netsharp.cntk.core.recurrence import components
 from netsharp.cntk.core.rules import leaf, reshaped, with_leading_axis
-from netsharp.cntk.errors import refuse
+from netsharp.cntk.errors import call_error, refuse
 from netsharp.cntk.ops.functions import ModelFormat
 from netsharp.cntk.ops.shapes import reconcile_dynamic_axes
 from netsharp.cntk.variables import (
@@ -170,10 +170,7 @@ def _spelled(value: Any) -> Any:
             return {"ellipsis": None}
         case Operation():
             return {"operation": value.key}
-        case _:
-            refuse(
-                "saving this function while its sizes are open", "apply it to inputs of fixed shapes first"
-            )
+    raise call_error("this function cannot be saved while its sizes are open; apply it to an input first")
 
 
 def _meant(value: Any) -> Any:

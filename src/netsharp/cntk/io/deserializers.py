@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from netsharp.cntk.arguments import as_shape
-from netsharp.cntk.errors import call_error
+from netsharp.cntk.errors import call_error, refuse
 from netsharp.cntk.io.transforms import Crop, Scale, Transform
 from netsharp.cntk.variables import Variable
 from netsharp.data.dataset import Features
@@ -44,8 +44,20 @@ class StreamDef:
     shape: Any = None
     is_sparse: bool = False
     transforms: Sequence[Any] | None = None
+    context: Any = None
+    scp: Any = None
+    mlf: Any = None
+    broadcast: Any = None
     defines_mb_size: bool = False
     """Whether its samples count towards a minibatch's size, and not those of a sequence's longest stream."""
+    max_sequence_length: int = 65535
+    """Only HTK's deserializers looked at it."""
+
+    def __post_init__(self) -> None:
+        if self.context or self.scp or self.mlf or self.broadcast:
+            refuse(
+                "a stream of HTK's files (scp, mlf, context, broadcast)", "convert them to the Text Format"
+            )
 
 
 @dataclass(frozen=True, eq=False)
