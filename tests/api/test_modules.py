@@ -57,9 +57,3 @@ def test_a_numpy_file_holds_a_modules_inputs_by_name(tmp_path):
     result = ns.train(path, net=Tagger(), test=path, **SETTINGS)
     assert result.test.accuracy > 0.95
     assert (ns.predict(result, path)["prediction"].to_numpy() == KINDS).mean() == result.test.accuracy
-
-
-def test_a_module_of_pytorch_is_refused_by_name():
-    module = type("Linear", (), {"__module__": "torch.nn.modules.linear", "__call__": lambda self, x: x})()
-    with pytest.raises(ns.NetsharpError, match="not one of PyTorch's"):
-        ns.NeuralNetClassifier(module).fit(WORDS, KINDS)

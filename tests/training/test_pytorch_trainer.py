@@ -257,6 +257,18 @@ def test_tied_frozen_and_unused_weights_with_several_inputs_and_a_loss_with_no_t
     same(program, Tied, partial(optim.AdamW, lr=0.05, weight_decay=0.5))
 
 
+def test_values_outside_the_loss_may_change_and_a_tensor_of_them_compiles_nothing(compilations):
+    def program(trainer):
+        weights, number, array = torch.ones(3), torch.tensor(1.0), np.ones(3, np.float32)
+        trainer.loss = lambda out, y: F.cross_entropy(out * torch.tensor(array), y, weights) * number.item()
+        for change in (lambda: weights[:1].fill_(3), lambda: number.fill_(2), lambda: array.fill(3)):
+            steps(trainer, 1), change()
+        return steps(trainer, 1)
+
+    same(program)
+    assert len(compilations) == 3
+
+
 def test_two_trainers_share_a_module_as_in_a_gan():
     def program(trainer):
         critic, maker = trainer.module, nn.Linear(4, 4)

@@ -26,6 +26,7 @@ _TORCH_MEMBERS = (
     *("_parameters", "_buffers", "_modules"),
     *("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"),
 )
+_CONVERSIONS = {"item", "tolist", "float", "int", "bool", "math"}
 _LIBRARIES = {"netsharp", "numpy", "pandas", "polars", "scipy", "sklearn", "torch"}
 
 
@@ -33,7 +34,7 @@ class Snapshot:
     """The values that some functions, modules and containers can reach by name.
 
     It follows closures, global variables, lists, dicts, and the attributes that the user's code names.
-    It does not look inside arrays.
+    It looks inside arrays only if they are small.
     """
 
     def __init__(self, *roots: Any) -> None:
@@ -41,13 +42,15 @@ class Snapshot:
         """Lists, and live views of dicts."""
         self._variables: list[tuple[Mapping[str, Any], str]] = []
         self._cells: list[Any] = []
+        self._contents: list[tuple[Callable[[], object], object]] = []
+        """Ways to read an array, each with what it gave."""
         self._attribute_names = {"forward", "__call__"}
         self._namespaces: list[Mapping[str, Any]] = []
         self.is_complete = True
-        """Whether it met no array or long list, which it doesn't look into."""
+        """Whether it met no large array or long list, which it doesn't look into."""
         self.torch_modules: list[Any] = []
         self.torch_tensors: list[Any] = []
-        self._results = set[int]()
+        self._results, self._reads_numbers = set[int](), False
 
         seen, pending = dict[int, Any](), list(roots)
         named = set[tuple[int, str]]()
@@ -69,16 +72,26 @@ class Snapshot:
             now, then = self._read(), self._values
         except ValueError:  # a closure's variable has been deleted
             return False
-        if len(now) != len(then):
+        if len(now) != len(then) or (self._contents and any(read() != old for read, old in self._contents)):
             return False
         return all(map(operator.is_, now, then)) or all(
             _is_same(a, b) or (id(b) in self._results and is_from_torch(a, "Tensor"))
             for a, b in zip(now, then, strict=True)
         )
 
-    def ignore_results(self, is_read: Callable[[Any], bool]) -> None:
-        """Lets each of PyTorch's tensors that the trace didn't read be replaced, as a call's results are."""
-        self._results = {id(x) for x in self._values if is_from_torch(x, "Tensor") and not is_read(x)}
+    def sort_torch_tensors(self, has_values: Callable[[Any], bool], is_state: Callable[[Any], bool]) -> None:
+        """Decides about PyTorch's tensors that are not state of the graph.
+
+        One of a single number may have been read with `item`, and is then a constant. Any other is a result
+        that some call left behind, and the next may replace it.
+        """
+        unread = [
+            x for x in self._values if is_from_torch(x, "Tensor") and not (has_values(x) and is_state(x))
+        ]
+        named = set(map(id, self.torch_tensors)) if self._reads_numbers else set()
+        numbers = [x for x in unread if id(x) in named and has_values(x) and x.numel() == 1 and x.is_leaf]
+        self._contents += [(x.item, x.item()) for x in numbers if not x.isnan()]
+        self._results = set(map(id, unread)) - set(map(id, numbers))
 
     def _read(self) -> list[Any]:
         return [
@@ -103,6 +116,8 @@ class Snapshot:
             case list() | tuple() | dict() if len(value) <= _MOST_ITEMS:
                 self._collections.append(items := value.values() if isinstance(value, dict) else value)
                 return items
+            case np.ndarray() if value.size <= _MOST_ITEMS:
+                self._contents.append((value.tobytes, value.tobytes()))
             case list() | tuple() | dict() | np.ndarray():
                 self.is_complete = False
             case _ if is_from_torch(value, "Tensor"):
@@ -140,6 +155,7 @@ class Snapshot:
             (set(), set()) if _is_from_library(function) else _names_in(function.__code__)
         )
         self._attribute_names |= attribute_names
+        self._reads_numbers |= not _CONVERSIONS.isdisjoint(global_names | attribute_names)
         for name in global_names & function.__globals__.keys():
             self._variables.append((function.__globals__, name))
             yield function.__globals__[name]

@@ -49,7 +49,7 @@ class TorchSubject(Subject):
     def snapshot(self) -> Snapshot:
         snapshot = Snapshot(self._module, self.loss)
         read = {x.untyped_storage().data_ptr() for x, _ in self._twins.pairs()}
-        snapshot.ignore_results(lambda x: _has_memory(x) and x.untyped_storage().data_ptr() in read)
+        snapshot.sort_torch_tensors(_has_memory, lambda x: x.untyped_storage().data_ptr() in read)
         return snapshot
 
     def structure(self) -> object:
