@@ -352,3 +352,12 @@ def test_an_estimator_trains_a_copy_of_a_pytorch_module():
     assert fitted.score(rows, labels) > 0.9
     torch.testing.assert_close(module.state_dict(), before)
     assert module.training
+
+
+def test_compiling_at_every_step_is_warned_of(monkeypatch):
+    monkeypatch.setattr("netsharp.trainer._WASTED_BEFORE_WARNING", 2)
+    module, scale = nn.Linear(4, 1), 1
+    trainer = ns.Trainer(module, lambda out: scale * out.sum(), optim.SGD(module.parameters()))
+    with pytest.warns(UserWarning, match="compiled anew"):
+        for scale in range(3):  # noqa: B007
+            trainer.step(X)

@@ -46,6 +46,7 @@ _KEPT_STEPS = 32
 """Batches of other shapes each have a compiled step of their own."""
 _LEFT_OUT_UNLESS_SET = ("amsgrad", "maximize", "decoupled_weight_decay")
 """A checkpoint's identity lacks these settings if it is older than they are."""
+_WASTED_BEFORE_WARNING = 8
 _EXACT_SHAPES = 2
 """Batches that come in more sizes than these along axis 1 are padded to a few, as sequences are."""
 
@@ -82,6 +83,8 @@ class Trainer:
         """The number of steps taken."""
         self._compiled: dict[object, CompiledStep] = {}
         self._last_step: CompiledStep | None = None
+        self._wasted = 0
+        """How many compiled steps in a row were out of date after one use."""
         self._latest_rows = 0
         self._latest: Batch | None = None
         """The latest batch with few rows or none, for its names, shapes and types."""
@@ -130,12 +133,7 @@ class Trainer:
             subject = self._current_subject()
             compiled = self._last_step
             batch = compiled and compiled.example.like(x, y)
-            if not (
-                compiled
-                and batch
-                and batch.rows <= compiled.capacity
-                and compiled.is_current(self.max_grad_norm)
-            ):
+            if not (compiled and batch and compiled.serves(batch.rows, self.max_grad_norm)):
                 batch = Batch.of(x, y, subject.module)
                 compiled, batch = self._step_for_any_length(batch) or (self._step_for(batch), batch)
                 self._last_step = compiled
@@ -159,6 +157,12 @@ class Trainer:
             # Doubling bounds the compilations where batches vary in size.
             return self._compile(batch, 1 << (batch.rows - 1).bit_length())
         if not compiled.is_current(self.max_grad_norm):
+            self._wasted = self._wasted + 1 if compiled.steps_run < 2 else 0
+            if self._wasted == _WASTED_BEFORE_WARNING:
+                warn(
+                    "every step is being compiled anew, because something that the module or the loss reads "
+                    "keeps changing; keep a number that changes often in a tensor, and call its fill_"
+                )
             return self._compile(batch, compiled.capacity)
         compiled.make_room(batch)
         return compiled
@@ -233,14 +237,10 @@ class Trainer:
     ) -> list[float]:
         epochs, capacity, ranks = chosen["epochs"], min(chosen["batch_size"], data.rows), self.settings.ranks
         compiled = self._compiled.get(data.key)
-        # A new trace also reads the arrays that `forward` names, which a snapshot doesn't look into.
+        # Sequences and ranks get steps that suit the data, and a new trace reads large arrays again.
         is_reusable = compiled and compiled.snapshot.is_complete and not data.is_ragged and ranks.count == 1
-        if not (
-            compiled
-            and is_reusable
-            and compiled.capacity == capacity
-            and compiled.is_current(self.max_grad_norm)
-        ):
+        is_reusable = is_reusable and compiled and compiled.capacity == capacity
+        if not (compiled and is_reusable and compiled.is_current(self.max_grad_norm)):
             compiled = self._compile(data, capacity, epochs)
         compiled.release()  # the module has these weights again if the run diverges
         compiled.check(data)

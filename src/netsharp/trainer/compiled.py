@@ -72,7 +72,7 @@ class CompiledStep:
         self._programs = {size: self._program(*roots) for size, roots in losses.items()}
         self.program = self._programs[max(losses)]
         self._numbers_rows = ROW_NUMBERS in self.program.inputs
-        self._held, self._steps = set[str](), 0
+        self._held, self._steps, self.steps_run = set[str](), 0, 0
         self._share: Share | None = None
         self._after_trace()
         if self._ranks.count > 1 and (epochs or not subject.is_agreed):
@@ -159,6 +159,9 @@ class CompiledStep:
         groups = self._optimizer.param_groups
         return [id(self._optimizer.state), *[(*x.values(), len(x["params"])) for x in groups]]
 
+    def serves(self, rows: int, max_grad_norm: float | None) -> bool:
+        return rows <= self.capacity and self.is_current(max_grad_norm)
+
     def is_current(self, max_grad_norm: float | None) -> bool:
         """Whether tracing again would give the same step."""
         if (groups := self._groups()) != self._seen_groups:
@@ -177,7 +180,7 @@ class CompiledStep:
     def step(self, batch: Batch, steps_taken: int) -> float:
         """Takes one step, and gives the loss."""
         self.hold(steps_taken)
-        self._steps += 1
+        self._steps, self.steps_run = self._steps + 1, self.steps_run + 1
         if self._ranks.count == 1:
             return float(self.runner.run(self.inputs(batch))[LOSS])
         self.runner.write({LOSS_SUM: 0, WEIGHT_SUM: 0})
