@@ -6,7 +6,7 @@ import re
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr
+from contextlib import ExitStack, contextmanager, redirect_stderr
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
@@ -202,6 +202,7 @@ def _exported(whole: torch.nn.Module, batches: tuple[torch.Tensor, ...]) -> torc
     try:
         with (
             _quiet(),
+            _recurrences_in_one_step(),
             torch.enable_grad(),
             # PyTorch keeps only the frames called `forward`, which would lose the lines of a loss.
             patch.object(TracerBase, "_filter_traceback_frames", _users_frame),
@@ -219,6 +220,24 @@ def _exported(whole: torch.nn.Module, batches: tuple[torch.Tensor, ...]) -> torc
         elif "batch" in reason or str(len(batches[0])) in reason:
             reason += "; batches vary in size, so take theirs from x.size(0)"
         raise UnsupportedError(f"torch.export cannot capture {line or 'the module'}: {reason}") from error
+
+
+@contextmanager
+def _recurrences_in_one_step() -> Iterator[None]:
+    """An export learns a recurrent layer's shapes by going through every step, at several ms for each."""
+
+    def shapes(x: torch.Tensor, initial: Any, weights: Any, *options: Any) -> tuple[torch.Tensor, ...]:
+        # The sums keep the path of the gradients, which is searched for the user's own.
+        states, zero = found(initial, torch.Tensor), sum(y.sum() for y in (x, *weights))
+        width = states[0].shape[-1] * (2 if options[4] else 1)
+        return x.new_empty(*x.shape[:2], width) + zero + states[0].sum(), *(y + zero for y in states)
+
+    with ExitStack() as stack:
+        for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+            op = getattr(torch.ops.aten, name).input
+            stack.enter_context(patch.dict(op.py_kernels, dict.fromkeys(op.py_kernels, shapes)))
+            stack.enter_context(patch.dict(op._dispatch_cache, clear=True))
+        yield
 
 
 @contextmanager
