@@ -141,6 +141,14 @@ def unapplied(path):
     C.softmax(C.times(x, C.parameter(init=POINTS[:3] / 50)) - C.constant([1, 2, 3])).save(path)
 
 
+def recurrent(path):
+    """A function of sequences whose sizes are still open."""
+    model = C.layers.Sequential([C.layers.Fold(C.layers.LSTM(2)), lambda h: h[..., 1:], C.layers.Dense(2)])
+    scores = model(C.sequence.input_variable(3)).eval([POINTS[:4] / 50, POINTS[4:6] / 50])
+    model.save(path)
+    return {"scores": scores.tolist()}
+
+
 def script(path):
     ns.NeuralNetRegressor(SMALL, random_state=0).fit(POINTS, TARGETS).export(path)
 
@@ -227,6 +235,7 @@ KINDS_OF_FILE = {
     "script.nn": (POINT_ROWS, script),
     "studio.zip": (None, studio),
     "unapplied.model": (None, unapplied),
+    "recurrent.model": (None, recurrent),
     "targets.netsharp": fitted(ns.NeuralNetRegressor(SMALL, random_state=0), POINTS, TARGETS),
     "gelu.netsharp": fitted(ns.NeuralNetClassifier(WITH_GELU, random_state=0), POINTS, KINDS),
     "loops.netsharp": fitted(ns.NeuralNetClassifier(SequenceNet(1), random_state=0), POINTS, KINDS),

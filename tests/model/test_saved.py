@@ -127,6 +127,11 @@ def test_a_function_without_its_input_takes_one():
     assert_close(z.eval(POINTS[:4]), softmax(POINTS[:4] @ POINTS[:3] / 50 - [1, 2, 3], axis=1))
 
 
+def test_a_recurrent_function_with_open_sizes_takes_sequences():
+    z = C.load_model(SAVED / "format-4-recurrent.model")(C.sequence.input_variable(3))
+    assert_close(z.eval([POINTS[:4] / 50, POINTS[4:6] / 50]), EXPECTED["format-4-recurrent.model"]["scores"])
+
+
 def test_a_function_keeps_its_names_and_parameters():
     z, expected = C.load_model(SAVED / "format-1-function.model"), EXPECTED["format-1-function.model"]
     assert_close(z.eval({"point": expected["rows"]}), expected["scores"])
