@@ -4,6 +4,7 @@ import ctypes
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from exports.native_cases import LIBRARY
 from onnx_running import assert_answers_alike, exported
@@ -134,13 +135,20 @@ def test_settings_that_do_not_apply_are_refused(option):
         fitted(X, y, **option)
 
 
-def test_bytes_are_still_photos(tmp_path):
+def test_pictures_are_no_series(tmp_path):
     pixels = np.random.default_rng(0).integers(256, size=(6, 8, 8), dtype=np.uint8)
-    np.savez(tmp_path / "digits.npz", X=pixels, y=y[:6])
     assert read_training_data(pixels, y[:6]).typical_size == (8, 8)
-    assert read_training_data(tmp_path / "digits.npz", None).features.shape == (6, 64)
-    np.savez(tmp_path / "digits.npz", X=pixels / 255, y=y[:6])
-    assert read_training_data(tmp_path / "digits.npz", None, net="mlp").features.shape == (6, 64)
+    for images, net in (pixels[:, 1:], None), (pixels / 255, None), (pixels[:, 1:] / 255, "mlp"):
+        np.savez(tmp_path / "digits.npz", X=images, y=y[:6])
+        assert read_training_data(tmp_path / "digits.npz", None, net=net).features.shape == (
+            6,
+            images[0].size,
+        )
+
+
+def test_rows_may_be_frames():
+    (series,) = read_training_data([pd.DataFrame(row) for row in cut(X)], y).tensors.values()
+    np.testing.assert_equal(list(series), cut(X))
 
 
 def test_the_commands_take_ts_files(result, tmp_path, monkeypatch, capsys):

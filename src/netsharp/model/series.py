@@ -25,7 +25,7 @@ def as_series(X: Any, origin: str = "X") -> Dataset | None:
     if not (getattr(X, "ndim", 0) == 3 or (is_list and len(X) and _has_two_axes(X[0]))):
         return None
     if is_list and len({(len(row), np.size(row[:1])) if _has_two_axes(row) else () for row in X}) > 1:
-        spec = _spec((STEPS, len(X[0][0])))
+        spec = _spec((STEPS, np.shape(X[0][:1])[1]))
     else:
         X = as_array(list(X) if is_list else X)
         if 0 in X.shape[1:]:
@@ -44,8 +44,10 @@ def read_series(path: Path, labelled: bool) -> Dataset | None:
     if not (path.is_file() and {"X", "x"} & set(array_names(path))):
         return None
     shape = stored_row_shape(path, "X")
-    if len(shape) != 2 or (shape[0] != STEPS and array_header(path, "X")[1] == np.uint8):
+    if len(shape) != 2:
         return None
+    if shape[0] != STEPS and (shape[0] == shape[1] or array_header(path, "X")[1] == np.uint8):
+        return None  # these are pictures, such as MNIST's, whose pixels are read as a table
     return replace(read_tensors(path, [_spec(shape)], labelled), is_series=True)
 
 
