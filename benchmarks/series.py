@@ -87,7 +87,7 @@ def cases(options: argparse.Namespace) -> Iterator[tuple[str, dict[str, np.ndarr
 
 def cells(figures: Sequence[float]) -> list[str]:
     accuracy, fit, predict, first, cold = figures
-    return [f"{accuracy:.1%}", f"{fit:.3f}", f"{predict:.3f}", f"{first:.2f}", f"{cold:.1f}" * (cold > 0)]
+    return [f"{accuracy:.1%}", f"{fit:.3f}", f"{predict:.3f}", f"{first:.2f}", f"{cold:.1f}" if cold else ""]
 
 
 def main() -> None:

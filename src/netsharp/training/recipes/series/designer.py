@@ -38,7 +38,8 @@ _EPOCHS = 4
 _BATCH_SIZE = 64
 _RATE, _SGD_RATE = 0.02, 10.0
 
-_SAMPLED_ROWS, _SAMPLED_VALUES = 64, 1 << 15
+_SAMPLED_ROWS, _USUAL_VALUES = 64, 128
+"""Rows of more values are sampled less, by the square root."""
 _VALUES_AT_ONCE = 1 << 22
 _LEAST_SPREAD = 0.1
 """This share of its group's usual spread is added to a feature's, so that a rare blip is not blown up."""
@@ -83,7 +84,7 @@ def design_for_series(problem: Problem) -> Design:
     def network_at(size: int) -> Network:
         return replace(network if size == longest else _network(bank, spec, size, problem), starts=arrays)
 
-    recipe = _recipe(problem)
+    recipe, can_calibrate = _recipe(problem), problem.schema.classes and len(problem.validation_rows)
     left_out = None if recipe.epochs else head.left_out[chosen.argsort()[of_row]]
     return Design(
         network_at(longest),
@@ -93,9 +94,7 @@ def design_for_series(problem: Problem) -> Design:
         description=f"{bank.kernels:,} random convolutions under a linear head",
         optimizer=settings.chosen_optimizer,
         normalizer="auto",
-        finish=partial(_calibrate, problem)
-        if problem.schema.classes and len(problem.validation_rows)
-        else None,
+        finish=partial(_calibrate, problem) if can_calibrate else None,
         facts={"Axes": f"[rows, {'channels, steps' if bank.channels_first else 'steps, channels'}]"},
         network_at=network_at if spec.lengths else None,
         left_out=None if left_out is None else _answers(left_out, objective.arrays, problem),
@@ -141,7 +140,8 @@ def _padded(series: Array | Ragged, rows: Array, size: int) -> Array:
 
 
 def _sample(bank: Bank, series: Array | Ragged, rows: Array) -> Array:
-    count = np.clip(_SAMPLED_VALUES // (bank.steps * bank.channels), _SAMPLED_ROWS // 4, _SAMPLED_ROWS)
+    """The rows that set the thresholds. NumPy works on these, so large ones must be few."""
+    count = max(2, round(_SAMPLED_ROWS * min(1, _USUAL_VALUES / (bank.steps * bank.channels)) ** 0.5))
     return _padded(series, rows[:count], 2 * bank.steps)
 
 
