@@ -9,7 +9,7 @@
 
 The other features have modules of their own, each run as `python -m benchmarks.NAME`: tables, reading,
 photos, minibatch, learners, inference, exported, serving, studio, brainscript, ranks, gpu, strain, drawn,
-drawn_learners and sequences.
+drawn_learners, series and sequences.
 
 It needs the `benchmark` extra, a C++ compiler for torch.compile, and a folder named by NETSHARP_DATA
 with MNIST's four gzipped IDX files in mnist/, and cats-dogs.zip, which has JPEG files in

@@ -63,7 +63,7 @@ def made_up(rows: int, steps: int, channels: int) -> dict[str, np.ndarray]:
         for row, label in zip(X, y, strict=True):
             width = int(max(8, steps / 4) * rng.uniform(0.8, 1.25))
             start, places = rng.integers(steps - width + 1), np.linspace(0, 7, width)
-            shape = np.interp(places, np.arange(8), shapes[label]) * 8 / width**0.5
+            shape = np.interp(places, np.arange(8), shapes[label]) * 2
             row[start : start + width, where[label]] += shape
         arrays |= {f"X_{part}": X, f"y_{part}": y, f"lengths_{part}": np.full(count, steps)}
     return arrays
