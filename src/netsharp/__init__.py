@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from netsharp.api.evaluation import evaluate
     from netsharp.api.models import info, load
     from netsharp.api.prediction import predict
+    from netsharp.api.torch_models import from_torch
     from netsharp.api.training import compare, train
     from netsharp.estimators.knn import KNeighborsClassifier, KNeighborsRegressor
     from netsharp.estimators.linear import LinearRegression, LogisticRegression
@@ -42,6 +43,7 @@ __all__ = [
     "Trainer",
     "compare",
     "evaluate",
+    "from_torch",
     "info",
     "load",
     "nn",
@@ -57,6 +59,7 @@ _NAMES_BY_MODULE = {
     "api.evaluation": ["evaluate"],
     "api.models": ["info", "load"],
     "api.prediction": ["predict"],
+    "api.torch_models": ["from_torch"],
     "api.training": ["compare", "train"],
     "estimators.knn": ["KNeighborsClassifier", "KNeighborsRegressor"],
     "estimators.linear": ["LinearRegression", "LogisticRegression"],

@@ -12,7 +12,7 @@ from netsharp.backends.devices import check_device
 from netsharp.errors import NetsharpError, Option
 from netsharp.model import Model
 from netsharp.model import load as load_file
-from netsharp.model.file import SavedFunction, is_from_cntk
+from netsharp.model.file import SavedFunction, is_from_cntk, is_from_torch
 from netsharp.options import CPU, IMPORT_OPTIONS, OPTIONS, FilePath, given
 from netsharp.views.notebook import show_models_as_diagrams
 
@@ -50,7 +50,7 @@ def load(
     device: str = CPU,
     **options: Any,
 ) -> Model:
-    """Open a model file, a Net# script with all its weights, or a CNTK model. None can run code of its own.
+    """Open a model file, a Net# script with its weights, a .pt2 file or a CNTK model. None can run code.
 
     "resnet18", where no file has that name, is ImageNet's classifier; `weights` is then a folder to take it
     from. `threads` is the most that predictions may use; by default, all that the process has.
@@ -100,6 +100,12 @@ def info(model: Any = None) -> dict[str, Any]:
 
 
 def _from_file(path: Path, output: int | str | None, options: Mapping[str, Any]) -> Model:
+    if is_from_torch(path):
+        from netsharp.api.torch_models import import_archive
+
+        if output is not None:
+            raise NetsharpError(f"an output is chosen only of CNTK's models, and {path} is not one")
+        return _without_options(import_archive(path), path, options)
     if output is None and not is_from_cntk(path):
         with suppress(SavedFunction):
             return _without_options(load_file(path), path, options)

@@ -212,16 +212,16 @@ def check(
 @app.command("import")
 @with_options(IMPORT_OPTIONS)
 def import_(
-    old: Annotated[Path, Argument(metavar="OLD", help="A model that CNTK or netsharp.cntk saved.")],
+    old: Annotated[Path, Argument(metavar="OLD", help="A .pt2 file, or a model of CNTK's.")],
     output: ModelOutput,
     node: Annotated[
         str | None, Option(metavar="NAME|N", help="The output, by its name or its number from 0.")
     ] = None,
     **options: Any,
 ) -> None:
-    """Make a model file of a CNTK model.
+    """Make a model file of a PyTorch export or a CNTK model.
 
-    The options name its classes, and say how it takes photos.
+    The options name a CNTK model's classes, and say how it takes photos.
     """
     from netsharp.cli.models import run_import
 

@@ -12,6 +12,7 @@ from netsharp.cli.scores import show_classes, show_scores, text_table
 from netsharp.cli.terminal import results, say, show, show_facts, show_json, show_notes
 from netsharp.model import ClassificationEvaluation
 from netsharp.model.export import check_export_name
+from netsharp.model.file import is_from_torch
 from netsharp.views.measures import byte_size
 from netsharp.views.models import column_rows, model_facts, what_it_gives, what_it_takes
 
@@ -60,7 +61,8 @@ def run_import(old: Path, output: Path, node: str | None, options: Mapping[str, 
     from netsharp.api.cntk_models import WHOLE_NUMBER, import_model
 
     target = checked_model_output(output, [old, options["mean"], options["labels"]])
-    model = import_model(old, int(node) if node and WHOLE_NUMBER.fullmatch(node) else node, options)
+    chosen = int(node) if node and WHOLE_NUMBER.fullmatch(node) else node
+    model = load(old, output=chosen, **options) if is_from_torch(old) else import_model(old, chosen, options)
     model.save(target)
     show_notes(model.notes, old.name)
     say(f"Wrote {output}. It takes {what_it_takes(model.schema)}, and gives {what_it_gives(model.schema)}")

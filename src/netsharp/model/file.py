@@ -26,6 +26,7 @@ ONLY_FOR_TRAINING = "training/"
 CNTK_V1_START = "BCN\0".encode("utf-16-le")
 _CNTK_START = re.compile(re.escape(CNTK_V1_START) + rb"|(?:\x08[\x01\x02]\x12.|ktnc)(?!\0{4})", re.DOTALL)
 """A file of ours starts with its header's length in 8 bytes, of which the last four are zero."""
+_TORCH_START = re.compile(rb"PK\x03\x04.{26}[^/]*/(?:data|archive_format|models/)[^\0]*FB", re.DOTALL)
 
 
 class SavedFunction(NetsharpError):
@@ -44,6 +45,13 @@ def first_bytes(path: Path, count: int) -> bytes:
 def is_from_cntk(path: Path) -> bool:
     """Whether CNTK wrote the file, judged by its first bytes, since CNTK's files have any suffix."""
     return bool(_CNTK_START.match(first_bytes(path, 8)))
+
+
+def is_from_torch(path: Path) -> bool:
+    """Whether it is named as an export of PyTorch's, or starts as all its zips do, with a padded member."""
+    return bool(_TORCH_START.match(first_bytes(path, 512))) or (
+        path.suffix.lower() == ".pt2" and path.is_file()
+    )
 
 
 def write_model_file(path: Path, schema: Schema, predictor: Predictor, source: str | None) -> None:

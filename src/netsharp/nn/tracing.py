@@ -17,8 +17,10 @@ from netsharp.graph.leaves import Input, State, named_leaves
 from netsharp.graph.modes import tracking
 from netsharp.graph.node import batch_axes
 from netsharp.nn.context import TRACER, setting
+from netsharp.nn.shapes import rows_first
 from netsharp.nn.tensors import Tensor, check_range
 
+_OUTPUT = "output"
 _FIRST_STREAM = 0x6E6E
 """The first stream of random numbers. It is clear of those that the recipes use round a module."""
 
@@ -178,6 +180,18 @@ def found(value: Any, kind: type | UnionType) -> list[Any]:
     items: list[Any] = []
     mapped(items.append, value, kind)
     return items
+
+
+def named_outputs(result: Any, name: str = _OUTPUT) -> Iterator[tuple[str, Node]]:
+    """A dict or a named tuple names its own. Others are `output`, or `output_0`, `output_1` and so on."""
+    if isinstance(result, Node):
+        yield name, rows_first(result)
+    elif isinstance(result, dict) or hasattr(result, "_asdict"):
+        for key, item in (result if isinstance(result, dict) else result._asdict()).items():
+            yield from named_outputs(item, str(key) if name == _OUTPUT else f"{name}_{key}")
+    elif isinstance(result, tuple | list):
+        for number, item in enumerate(result):
+            yield from named_outputs(item, f"{name}_{number}")
 
 
 def _users_line(error: Exception) -> str:

@@ -217,7 +217,7 @@ def _exported(whole: torch.nn.Module, batches: tuple[torch.Tensor, ...]) -> torc
         reason = _SYMBOL.sub("batch", str(error).strip().partition("\n")[0])
         if isinstance(error, GuardOnDataDependentSymNode):
             reason = "Python's flow or a size depends on a tensor's values; use torch.where, or a mask"
-        elif "batch" in reason or str(len(batches[0])) in reason:
+        elif "batch" in reason and line and "reduction dim" not in reason:
             reason += "; batches vary in size, so take theirs from x.size(0)"
         raise UnsupportedError(f"torch.export cannot capture {line or 'the module'}: {reason}") from error
 

@@ -67,17 +67,14 @@ class _Converter:
         raise AssertionError("an FX graph ends with its output")
 
     def _added(self, node: fx.Node, operation: Operation, depth: int) -> Any:
-        args = operation.args
-        if operation.name == "higher_order.wrap_with_set_grad_enabled":
-            return self.inline(args[1].graph, args[2:], replace(operation, has_gradient=args[0]), depth)
-        if operation.name == "higher_order.wrap_with_autocast":
-            return self.inline(args[4].graph, args[5:], operation, depth)
+        if block := operation.block:
+            return self.inline(block.graph.graph, block.arguments, block.caller, depth)
         if (
             operation.functional_name not in RULES
             and depth < _DEEPEST_DECOMPOSITION
             and (parts := _decomposed(node))
         ):
-            operands = found([args, operation.kwargs], Name)
+            operands = found([operation.args, operation.kwargs], Name)
             return self.inline(
                 parts, operands, replace(operation, origin=operation.origin or operation.name), depth + 1
             )

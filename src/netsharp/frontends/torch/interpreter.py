@@ -88,7 +88,7 @@ def run(program: Program, inputs: Mapping[Name, Any]) -> Any:
             values |= _results(program, operation, values)
         except NetsharpError as error:
             raise operation.refusal(str(error)) from None
-        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
             raise operation.refusal("it is not supported with these arguments") from error
     return _read(mapped(values.__getitem__, program.outputs, Name))
 
@@ -108,7 +108,7 @@ def _results(program: Program, operation: Operation, values: Mapping[Name, Any])
         return {names[0]: None}  # The graph has no empty values. `cat` leaves these out.
 
     given = mapped(values.__getitem__, list(operation.args), Name)
-    keywords = {key: x for key, x in operation.kwargs.items() if key not in _IGNORED}
+    keywords = {key: x for key, x in operation.kwargs.items() if key not in (*_IGNORED, "out")}
     args, kwargs = _read(given), _read(mapped(values.__getitem__, keywords, Name))
     if args and isinstance(args[0], RowPlaces):
         is_moved = name in (*VIEWS, *RESHAPES, *_CONVERSIONS, "lift_fresh_copy") and len(layouts) == 1
@@ -119,10 +119,11 @@ def _results(program: Program, operation: Operation, values: Mapping[Name, Any])
     compute = partial(_computed, program, replace(operation, name=name), args[1:], kwargs)
     results = compute(*args[:1])
 
-    target: Any = given[0] if given else None
-    if operation.is_in_place and name not in VIEWS:
-        target.write(g.broadcast(results[0].node, args[0].node.shape), operation.has_gradient)
+    if operation.written and name not in VIEWS:
+        target = values[operation.written]
+        target.write(g.broadcast(results[0].node, target.read().node.shape), operation.has_gradient)
         return dict.fromkeys(names, target)
+    target = given[0] if given else None
     is_view = isinstance(target, _Variable) and _shares_memory(program, operation)
 
     def variable(number: int, result: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from operator import mul
 from typing import Any, NamedTuple
@@ -66,13 +66,33 @@ class Operation:
         return self.name if self.name.startswith("operator.") else self.name.removesuffix("_")
 
     @property
-    def is_in_place(self) -> bool:
-        return self.functional_name != self.name
+    def written(self) -> Name | None:
+        """The tensor that takes its result, if it works in place or has `out`."""
+        target: Name | None = self.args[0] if self.functional_name != self.name else self.kwargs.get("out")
+        return target
+
+    @property
+    def block(self) -> "Block | None":
+        """What is inside, if it stands for `with torch.no_grad()` or `with torch.autocast()`."""
+        if self.name == "higher_order.wrap_with_set_grad_enabled":
+            return Block(self.args[1], self.args[2:], replace(self, has_gradient=self.args[0] is True))
+        return (
+            Block(self.args[4], self.args[5:], self)
+            if self.name == "higher_order.wrap_with_autocast"
+            else None
+        )
 
     def refusal(self, reason: str) -> "UnsupportedError":
         name = self.origin or self.name
         called = f", called at {self.line}" if self.line else ""
         return UnsupportedError(f"cannot compile {name if '.' in name else 'aten.' + name}{called}: {reason}")
+
+
+class Block(NamedTuple):
+    graph: Any
+    arguments: Sequence[Any]
+    caller: Operation
+    """The operations inside take their line and their mode from it."""
 
 
 class UnsupportedError(NetsharpError):
@@ -99,7 +119,7 @@ class Program:
         """Drops the operations that reach no output and write to no tensor, such as assertions."""
         needed, kept = set(found(self.outputs, Name)), []
         for operation in reversed(self.operations):
-            writes = operation.is_in_place or operation.name in _TRACK_MOMENTS
+            writes = operation.written or operation.name in _TRACK_MOMENTS
             if writes or not needed.isdisjoint(found(operation.results, Name)):
                 needed.update(found([operation.args, operation.kwargs], Name))
                 kept.append(operation)
@@ -113,7 +133,11 @@ def operation_name(target: str) -> str:
 
 
 def is_users(file: str) -> bool:
-    return not (_LIBRARY.search(file) or file.endswith("contextlib.py"))
+    return not (
+        _LIBRARY.search(file)
+        or file.endswith("contextlib.py")
+        or file.startswith(("<string", "<frozen", "<eval"))
+    )
 
 
 def users_line(stack_trace: str) -> str:

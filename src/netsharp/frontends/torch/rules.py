@@ -27,6 +27,8 @@ from netsharp.nn.utils.rnn import batch_major
 Rule = Callable[..., Any]
 
 _REDUCTIONS = ("none", "mean", "sum")
+_MOST_WINDOWS, _LONGEST_AXIS = 1024, 1 << 22
+"""Limits for the layers that `nn` builds place by place."""
 _SELU_SATURATION = 1.0507009873554805 * 1.6732632423543772
 
 
@@ -257,6 +259,41 @@ def _max_pool(pool: Rule) -> Rule:
     )
 
 
+def _adaptive_pool(kind: str) -> Rule:
+    def rule(x: Tensor, sizes: list[int]) -> Tensor:
+        require(max(sizes) <= _MOST_WINDOWS, f"it takes at most {_MOST_WINDOWS:,} windows along an axis")
+        pool = getattr(F, f"adaptive_{kind}_pool1d")
+        if x.ndim == len(sizes) + 2 and len(sizes) < 3:
+            return getattr(F, f"adaptive_{kind}_pool{len(sizes)}d")(x, sizes)  # type: ignore[no-any-return]
+        for axis, size in enumerate(sizes, -len(sizes)):
+            moved = x.transpose(axis, -1)
+            x = (
+                pool(moved.view(x.shape[0], -1, x.shape[axis]), size)
+                .view(*moved.shape[:-1], size)
+                .transpose(axis, -1)
+            )
+        return x
+
+    return rule
+
+
+def _resize(mode: str) -> Rule:
+    def rule(x: Tensor, size: Any, *rest: Any) -> Tensor:
+        align_corners, *scales = (None, *rest) if "nearest" in mode else rest
+        require(len(scales) == 1 or not any(scales), "give either a size or factors")
+        factors = None if size else scales[0]
+        longest = max(size or [a * b for a, b in zip(factors or (), x.shape[2:], strict=True)])
+        require(longest <= _LONGEST_AXIS, f"it gives at most {_LONGEST_AXIS:,} values along an axis")
+        return F.interpolate(x, size, factors, mode, align_corners)
+
+    return rule
+
+
+def _pad(x: Tensor, widths: list[int], mode: str = "constant", value: Any = None) -> Tensor:
+    require(max(widths) <= _LONGEST_AXIS, f"it adds at most {_LONGEST_AXIS:,} values along an axis")
+    return F.pad(x, widths, mode, value)
+
+
 def _embedding(
     weight: Tensor, indices: Tensor, padding: int = -1, by_frequency: bool = False, sparse: bool = False
 ) -> Tensor:
@@ -456,6 +493,8 @@ RULES: dict[str, Rule] = {
     "acos": lambda x: _atan2(((1 - x) * (1 + x)).sqrt(), x),
     "atanh": lambda x: (x.log1p() - (-x).log1p()) / 2,
     "atan2": _atan2,
+    "hypot": lambda a, b: r.stack(_broadcast([a, b]), -1).norm(2, -1),
+    "erfc": lambda x: 1 - x.erf(),
     "isinf": lambda x: x.abs() == math.inf,
     "isfinite": lambda x: x.abs() < math.inf,
     "nan_to_num": _nan_to_num,
@@ -502,19 +541,30 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("log_softmax", "_log_softmax"), lambda x, dim, dtype=None: x.log_softmax(dim)),
     "_safe_softmax": _safe_softmax,
     # Layers
-    **_named(F, "linear one_hot pad scaled_dot_product_attention"),
+    **_named(F, "linear one_hot scaled_dot_product_attention"),
+    "pad": _pad,
+    **{f"reflection_pad{rank}d": partial(_pad, mode="reflect") for rank in (1, 2, 3)},
+    **{f"replication_pad{rank}d": partial(_pad, mode="replicate") for rank in (1, 2, 3)},
     "constant_pad_nd": lambda x, widths, value=0: F.pad(x, widths, value=value),
     "embedding": _embedding,
     "embedding_bag": _embedding_bag,
-    **{name: _spatial(rule) for name, rule in _named(F, "conv1d conv2d avg_pool1d avg_pool2d").items()},
+    **{
+        name: _spatial(getattr(F, name))
+        for layer in ("conv", "conv_transpose", "avg_pool")
+        for name in (f"{layer}{rank}d" for rank in (1, 2, 3))
+    },
     "convolution": _convolution,
     **{
-        f"max_pool{n}d{end}": _max_pool(getattr(F, f"max_pool{n}d"))
-        for n in (1, 2)
-        for end in ("", "_with_indices")
+        f"max_pool{rank}d{ending}": _max_pool(getattr(F, f"max_pool{rank}d"))
+        for rank in (1, 2, 3)
+        for ending in ("", "_with_indices")
     },
-    **_named(F, "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_max_pool1d adaptive_max_pool2d"),
-    "_adaptive_avg_pool2d": F.adaptive_avg_pool2d,
+    **{f"adaptive_{kind}_pool{rank}d": _adaptive_pool(kind) for kind in ("avg", "max") for rank in (1, 2, 3)},
+    **{f"_adaptive_avg_pool{rank}d": _adaptive_pool("avg") for rank in (2, 3)},
+    **{f"upsample_nearest{rank}d": _resize("nearest") for rank in (1, 2, 3)},
+    **{f"_upsample_nearest_exact{rank}d": _resize("nearest-exact") for rank in (1, 2, 3)},
+    **{f"upsample_{x}": _resize(x[:-2]) for x in ("linear1d", "bilinear2d", "bicubic2d", "trilinear3d")},
+    **_named(F, "pixel_shuffle pixel_unshuffle"),
     "batch_norm": _batch_norm,
     "_native_batch_norm_legit_no_training": lambda *args: _batch_norm(*args[:5], False, *args[5:]),
     "instance_norm": _instance_norm,
