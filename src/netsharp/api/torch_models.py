@@ -17,6 +17,7 @@ from netsharp.frontends.torch.program import UnsupportedError
 from netsharp.model import Model
 from netsharp.model.graph_file import check_sizes
 from netsharp.model.tensors import as_tensors
+from netsharp.nn.tensors import as_dtype
 from netsharp.nn.tracing import Tracer, named_outputs
 from netsharp.options import CPU, OPTIONS
 from netsharp.views.notebook import show_models_as_diagrams
@@ -63,7 +64,9 @@ def from_torch(module: Any, example: Any, threads: int | None = None, *, device:
 def import_archive(path: Path) -> Model:
     archive = read_archive(path)
     weights = {name: tensor for name, (_, tensor) in archive.weights.items()}
-    specs = [TensorSpec(name.name, x.sizes[1:], str(x.graph_dtype)) for name, x in archive.inputs.items()]
+    specs = [
+        TensorSpec(name.name, x.sizes[1:], as_dtype(x.graph_dtype)) for name, x in archive.inputs.items()
+    ]
 
     def call(*batches: nn.Tensor) -> Any:
         return interpreter.run(archive.program, weights | dict(zip(archive.inputs, batches, strict=True)))

@@ -176,8 +176,11 @@ def _arrays(file: Any, state: Mapping[str, Node]) -> dict[str, Array]:
 
 
 def _check_values(roots: Sequence[Node], arrays: Mapping[str, Array]) -> None:
+    learned = set(map(g.name_of, g.parameters(roots)))
     for name, array in arrays.items():
-        require(bool(np.isfinite(array).all()), f'the array "{name}" holds NaN or infinity')
+        # Minus infinity in what is not learned is no sign of divergence: it is how a mask hides a score.
+        is_sound = np.isfinite(array).all() or (name not in learned and (array < np.inf).all())
+        require(bool(is_sound), f'the array "{name}" holds NaN or infinity')
     check_sizes(roots, max((array.size for array in arrays.values()), default=0))
 
 

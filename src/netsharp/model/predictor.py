@@ -12,6 +12,7 @@ from netsharp.data.dataset import FEATURES, Dataset, Features, dense_rows
 from netsharp.data.schema import LARGEST
 from netsharp.graph import Array, Node, Program
 from netsharp.graph.node import batch_axes
+from netsharp.graph.normalisation import NormaliseByBatch
 from netsharp.graph.windows import window_views
 from netsharp.model.indices import bad_index_count, check_indices, row_sums
 from netsharp.model.runners import runner_for
@@ -137,6 +138,8 @@ def numbers_among(outputs: Container[str]) -> str:
 def is_row_wise(program: Program) -> bool:
     """Whether no result depends on which rows share a batch."""
     for node in g.walk(program.roots):
+        if isinstance(node.op, NormaliseByBatch):
+            return False
         axes = len(batch_axes(node.shape))
         pairs_rows, sums_rows = axes > 1, not axes and any(batch_axes(x.shape) for x in node.operands)
         if pairs_rows or sums_rows:

@@ -110,7 +110,7 @@ class _Reader:
         models = [name for name in self._members if name.startswith("models/") and name.endswith(".json")]
         if not models and any(name.endswith((".pkl", ".pt", ".so")) for name in self._members):
             raise NetsharpError(
-                f"it holds a pickle or compiled code, which could run anything, and no graph; write it with {_SAVING}"
+                f"it holds no graph, but a pickle or code that could run anything; write it with {_SAVING}"
             )
         if len(models) > 1:
             raise NetsharpError(f"it holds several programs, {show_some(models)}; save one by itself")
@@ -217,7 +217,7 @@ class _Reader:
         return list(map(value, graph["outputs"]))
 
     def _weights(self, model: str, keys: Mapping[Name, str]) -> dict[Name, tuple[str, nn.Tensor | None]]:
-        entries = {}
+        entries: dict[str, Any] = {}
         for folder in ("weights", "constants"):
             if (name := f"data/{folder}/{model}_{folder}_config.json") not in self._members:
                 raise NetsharpError(
@@ -249,7 +249,7 @@ class _Reader:
         return self._tensors[place, layout]
 
     def _array(self, member: str, offset: int, layout: Layout) -> Array:
-        order = ">" if "byteorder" in self._members and self._bytes("byteorder") == b"big" else "<"
+        order: Any = ">" if "byteorder" in self._members and self._bytes("byteorder") == b"big" else "<"
         # A bool is read as a byte, since NumPy misbehaves on one that is neither 0 nor 1.
         dtype = np.dtype(
             {"bfloat16": "uint16", "bool": "uint8"}.get(layout.dtype, layout.dtype)

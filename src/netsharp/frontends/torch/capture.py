@@ -24,6 +24,7 @@ from netsharp.frontends.torch.fx_graphs import program_of
 from netsharp.frontends.torch.program import Name, Program, UnsupportedError, is_users, users_line
 from netsharp.frontends.torch.rearranging import RowPlaces
 from netsharp.frontends.torch.static import DEPENDS_ON_ROWS, generalised
+from netsharp.frontends.torch.substitutes import Substitutes
 from netsharp.nn.context import TRACER, setting
 from netsharp.nn.tensors import as_array
 from netsharp.nn.tracing import found, mapped
@@ -100,6 +101,7 @@ def capture(
     parameters that belong to no module. `for_training` refuses what would change the gradients unseen.
     """
     parts = torch.nn.ModuleList([x for x in (function, *modules) if isinstance(x, torch.nn.Module)])
+    refuse_unready(parts)
     known = [*parts.parameters(), *parts.buffers(), *tensors]
     if for_training:
         side_effects.refuse_gradient_hooks(parts, known)
@@ -123,6 +125,14 @@ def capture(
         tensor = stored[name] if stored[name] in own else by_memory.get(_memory(stored[name]), stored[name])
         weights[name] = twins[tensor] if tensor.numel() else None
     return Captured(program, export.inputs, weights)
+
+
+def refuse_unready(module: torch.nn.Module) -> None:
+    for part in module.modules():
+        if isinstance(part, torch.jit.ScriptModule):
+            raise NetsharpError("a TorchScript module cannot be captured; pass the one it was made from")
+        if any(map(torch.nn.parameter.is_lazy, part.parameters(recurse=False))):
+            raise NetsharpError(f"{type(part).__name__} has no weights yet; call the module on a batch first")
 
 
 def _memory(tensor: torch.Tensor) -> object:
@@ -158,7 +168,11 @@ class _Export:
                 for batch in batches[1:]:
                     torch._check(batch.shape[0] == batches[0].shape[0])  # type: ignore[no-untyped-call]
                 arguments = _filled(example, batches, _ARRAYS)
-                with side_effects.attributes_restored(parts), side_effects.no_other_randomness():
+                with (
+                    side_effects.attributes_restored(parts),
+                    side_effects.no_other_randomness(),
+                    Substitutes(),
+                ):
                     for _ in range(calls):
                         with side_effects.carried_attributes(parts) as seen.carried:
                             seen.result = function(*arguments)

@@ -7,6 +7,7 @@ for a type or a device, and converts each result, so no rule deals with those.
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
@@ -22,7 +23,7 @@ from netsharp.nn import functional as F
 from netsharp.nn.recurrent import CELLS, Weights, recur_layers
 from netsharp.nn.shapes import BatchSize
 from netsharp.nn.tensors import Tensor, as_node
-from netsharp.nn.utils.rnn import batch_major
+from netsharp.nn.utils.rnn import PackedSequence, batch_major, pack_padded_sequence
 
 Rule = Callable[..., Any]
 
@@ -328,11 +329,19 @@ def _weight_norm(direction: Tensor, length: Tensor, dim: int = 0) -> Tensor:
     return direction * (length / direction.norm(2, axes, keepdim=True))
 
 
+@dataclass(frozen=True)
+class _Packed:
+    """See `substitutes.py`. It is no tuple, which would count as several results."""
+
+    sequence: PackedSequence
+
+
 def _recurrent(mode: str) -> Rule:
     def rule(
-        x: Tensor, initial: Any, parameters: list[Tensor], has_biases: bool, depth: int, dropout: float,
+        x: Any, initial: Any, parameters: list[Tensor], has_biases: bool, depth: int, dropout: float,
         train: bool, is_bidirectional: bool, batch_first: bool,
     ) -> Any:  # fmt: skip
+        x, mask = (x.sequence.padded, x.sequence.mask) if isinstance(x, _Packed) else (x, None)
         x, directions = batch_major(x, batch_first), 1 + is_bidirectional
         count = len(parameters) // (depth * directions)
         fields = [name for name in Weights._fields if has_biases or "bias" not in name]
@@ -342,7 +351,7 @@ def _recurrent(mode: str) -> Rule:
         ]
         layers = [weights[n : n + directions] for n in range(0, len(weights), directions)]
         state = tuple(part.expand(-1, x.shape[0], -1) for part in shapes.listed([initial]))
-        state, y = recur_layers(CELLS[mode], x, state, layers, dropout * train)
+        state, y = recur_layers(CELLS[mode], x, state, layers, dropout * train, mask)
         return y if batch_first else y.transpose(0, 1), *state
 
     return rule
@@ -407,7 +416,10 @@ RULES: dict[str, Rule] = {
     ),
     **dict.fromkeys(("cat", "concat", "concatenate"), r.cat),
     **_named(r, "stack repeat repeat_interleave index index_put gather scatter"),
-    **_named(Tensor, "flip index_select take_along_dim masked_fill"),
+    **_named(Tensor, "flip take_along_dim masked_fill"),
+    "index_select": lambda x, dim, index: r.index(
+        x, [*[None] * (dim % x.ndim), index if isinstance(index, RowPlaces) else index.flatten()]
+    ),
     "tile": r.repeat,
     "roll": lambda x, shifts, dims=(): (
         x.roll(shifts, dims) if dims else x.flatten().roll(shifts, 0).view_as(x)
@@ -577,6 +589,7 @@ RULES: dict[str, Rule] = {
     "_weight_norm": _weight_norm,
     **{mode.lower(): _recurrent(mode) for mode in CELLS},
     **{f"{mode.lower()}_cell": _cell(mode) for mode in CELLS},
+    "netsharp.with_lengths": lambda x, lengths: _Packed(pack_padded_sequence(x, lengths, batch_first=True)),
     # Losses
     "mse_loss": _loss(F.mse_loss, "reduction"),
     "l1_loss": _loss(F.l1_loss, "reduction"),

@@ -1,0 +1,78 @@
+"""Stands in, during an export, for two things that it cannot follow: `.data`, and packed sequences.
+
+A packed sequence stays padded, as `nn`'s do, and its lengths reach the recurrent layer through a marker.
+"""
+
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import pack_padded_sequence
+from torch.overrides import TorchFunctionMode
+
+from netsharp.nn.tracing import found
+
+_LIBRARY = torch.library.Library("netsharp", "FRAGMENT")  # type: ignore[no-untyped-call]
+_LIBRARY.define("with_lengths(Tensor x, Tensor lengths) -> Tensor")  # type: ignore[no-untyped-call]
+_LIBRARY.impl("with_lengths", lambda x, lengths: x.clone(), "CompositeImplicitAutograd")  # type: ignore[no-untyped-call]
+
+_TENSOR: Any = torch.Tensor
+_RECURRENT = torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu
+
+
+class Substitutes(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self._padded: dict[torch.Tensor, torch.Tensor] = {}
+        """For the `data` of each packed sequence, its values as [batch, time, ...]."""
+        self._steps: dict[torch.Tensor, int] = {}
+        """For the `batch_sizes` of each, which here are its lengths, the padded length."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        x = args[0] if args and isinstance(args[0], torch.Tensor) else None
+        if func == _TENSOR.data.__get__:
+            return args[0].detach()
+        if func == _TENSOR.data.__set__:
+            return args[0].detach().copy_(args[1].detach())
+        if func is torch.sort and _is_packing():  # The rows need no order here.
+            return x, torch.arange(args[0].shape[0])
+        if func in (torch.empty_like, _TENSOR.scatter_) and _is_packing():
+            return x  # That order is its own inverse.
+        if func is torch._pack_padded_sequence:
+            padded, lengths = args[0] if args[2] else args[0].transpose(0, 1), args[1].clone()
+            self._steps[lengths] = padded.shape[1]
+            return self._packed(padded), lengths
+        if x in self._steps and func in (_TENSOR.__getitem__, _TENSOR.size):
+            return self._steps[x] if func is _TENSOR.size else x.shape[0]
+        if x in self._padded and func in _RECURRENT:
+            y, *state = func(torch.ops.netsharp.with_lengths(self._padded[x], args[1]), *args[2:], True)
+            return self._packed(y), *state
+        if x in self._padded and func is torch._pad_packed_sequence:
+            return self._unpacked(self._padded[x], *args[1:])
+        result = func(*args, **kwargs or {})
+        if self._padded.keys() & found([args, kwargs], torch.Tensor) and found(result, torch.Tensor):
+            raise ValueError(
+                "a packed sequence's `data` has a size that depends on the lengths; unpack it first"
+            )
+        return result
+
+    def _packed(self, padded: torch.Tensor) -> torch.Tensor:
+        self._padded[data := padded.flatten(0, 1)] = padded
+        return data
+
+    @staticmethod
+    def _unpacked(x: torch.Tensor, lengths: torch.Tensor, batch_first: bool, fill: float, steps: int) -> Any:
+        x = torch.nn.functional.pad(x, [0, 0] * (x.ndim - 2) + [0, steps - x.shape[1]])
+        is_padding = torch.arange(steps) >= lengths.unsqueeze(1)
+        x = x.masked_fill(is_padding.view(-1, steps, *[1] * (x.ndim - 2)), fill)
+        return x if batch_first else x.transpose(0, 1), lengths.clone()
+
+
+def _is_packing() -> bool:
+    return any(
+        frame.f_code is pack_padded_sequence.__code__ for frame, _ in traceback.walk_stack(sys._getframe())
+    )
