@@ -19,7 +19,7 @@ _LIBRARY.define("with_lengths(Tensor x, Tensor lengths) -> Tensor")  # type: ign
 _LIBRARY.impl("with_lengths", lambda x, lengths: x.clone(), "CompositeImplicitAutograd")  # type: ignore[no-untyped-call]
 
 _TENSOR: Any = torch.Tensor
-_RECURRENT = torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu
+_RECURRENT: Any = torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu
 
 
 class Substitutes(TorchFunctionMode):
