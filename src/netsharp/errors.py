@@ -181,7 +181,8 @@ def users_line() -> str:
 def _users_frame() -> tuple[FrameType, int]:
     """The innermost frame outside netsharp, and its level, where that of this function's caller is 1."""
     frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    # By the module's file and not the code's, which a dataclass's generated methods lack.
+    while frame.f_back and str(frame.f_globals.get("__file__")).startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     return frame, level
 

@@ -171,5 +171,5 @@ def test_what_is_not_supported_can_be_imported_and_is_refused_by_name():
     calls = {"UserFunction": Mine, "nce_loss": C.nce_loss, "CBF": C.io.CBFDeserializer}
     calls |= {"HTK": lambda: C.io.StreamDef(scp="a.scp"), "set_attribute": C.abs(1).set_attribute}
     for name, call in calls.items():
-        with pytest.raises(ns.NetsharpError, match=f"{name}.* is not supported"):
+        with pytest.raises(ns.NetsharpError, match=f"test_package.py:.*{name}.* is not supported"):
             call()
