@@ -74,6 +74,7 @@ GROUPS = {
     "fixing the batch": """
         y.view(len(y), 2, 3); y.sum() / len(y); y * (2 / len(y)) / (len(y) - 1); y[range(len(y)), k[:, 0]]
         t.take_along_dim(x, k[:, :2, None], 1); t.zeros(len(y), 37) + y[:, :1]
+        t.tensor([[1, 2]] * len(y)) * y[:, :2]
     """,
     "decomposed": """
         F.kl_div(y.log_softmax(1), (k * 1.0).softmax(1), reduction="batchmean"); F.softshrink(y)

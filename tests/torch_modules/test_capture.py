@@ -67,7 +67,9 @@ def test_recurrent_layers_and_attention_match_with_time_first():
     def forward(self, x, k):
         x = x.transpose(0, 1)
         y, (h, _) = self.lstm(x)
-        z = self.encoder(self.gru(y)[0], src_key_padding_mask=(k > 0) & (torch.arange(4) > 0))
+        z = self.encoder(
+            self.gru(y)[0], torch.ones(4, 4).triu(1) > 0, src_key_padding_mask=(k > 0) & (torch.arange(4) > 0)
+        )
         return z, h, self.attention(z, x, x)[1], self.cell(x[0]), self.rnn(x, h[:1, :, :2])[1]
 
     layers = {
@@ -75,7 +77,9 @@ def test_recurrent_layers_and_attention_match_with_time_first():
         "gru": nn.GRU(6, 6, bias=False),
         "rnn": nn.RNN(6, 2, nonlinearity="relu"),
         "cell": nn.LSTMCell(6, 2),
-        "encoder": nn.TransformerEncoderLayer(6, 2, 8, dropout=0),
+        "encoder": nn.TransformerEncoder(
+            nn.TransformerEncoderLayer(6, 2, 8, 0), 1, enable_nested_tensor=False
+        ),
         "attention": nn.MultiheadAttention(6, 3),
     }
     assert_alike(Calling(forward, **layers), X, integers(2, 3, 4))

@@ -21,11 +21,12 @@ from netsharp import nn
 from netsharp.errors import NetsharpError
 from netsharp.frontends.torch import interpreter, side_effects
 from netsharp.frontends.torch.fx_graphs import program_of
-from netsharp.frontends.torch.program import Name, Program, UnsupportedError, is_users, users_line
+from netsharp.frontends.torch.program import Name, Operation, Program, UnsupportedError, is_users, users_line
 from netsharp.frontends.torch.rearranging import RowPlaces
 from netsharp.frontends.torch.static import DEPENDS_ON_ROWS, generalised
 from netsharp.frontends.torch.substitutes import Substitutes
 from netsharp.nn.context import TRACER, setting
+from netsharp.nn.shapes import BatchSize
 from netsharp.nn.tensors import as_array
 from netsharp.nn.tracing import found, mapped
 
@@ -117,7 +118,7 @@ def capture(
     if export.is_fixed:
         other = _Export(function, tuple(example), parts, for_training, _OTHER_ROWS)
         program = generalised(program, other.program)
-        weights = _made_from_rows(stored, other.stored)
+        weights = _made_from_rows(program, stored, other.stored)
 
     # A parameter that the function reaches outside its modules comes back as a constant on the same memory.
     own, by_memory = set(known), {_memory(x): x for x in known}
@@ -141,12 +142,25 @@ def _memory(tensor: torch.Tensor) -> object:
     return tensor.data_ptr(), tensor.shape, tensor.stride()
 
 
-def _made_from_rows(ours: dict[Name, torch.Tensor], theirs: dict[Name, torch.Tensor]) -> dict[Name, Any]:
-    """What stands for the constants that differ between two exports. Only `range(len(x))` may."""
-    differing = [name for name, x in ours.items() if x is not theirs[name] and not x.equal(theirs[name])]
-    if any(ours[name].tolist() != list(range(_ROWS)) for name in differing):
-        raise UnsupportedError(DEPENDS_ON_ROWS)
-    return dict.fromkeys(differing, RowPlaces())
+def _made_from_rows(program: Program, ours: dict[Name, Any], theirs: dict[Name, Any]) -> dict[Name, Any]:
+    """What stands for the constants that differ between two exports: `range(len(x))`, or a row repeated."""
+    made: dict[Name, Any] = {}
+    for name, x in ours.items():
+        if x is (y := theirs[name]) or x.equal(y):
+            continue
+        if x.tolist() == list(range(_ROWS)):
+            made[name] = RowPlaces()
+        elif (
+            x.shape[:1] == (_ROWS,)
+            and y.shape == (_OTHER_ROWS, *x.shape[1:])
+            and (torch.cat([x, y]) == x[0]).all()
+        ):
+            with setting(TRACER, None):
+                made[name], made[row := Name(f"row of {name.name}")] = None, nn.Tensor(as_array(x[0]))
+            program.operations.insert(0, Operation("expand", [row, [BatchSize(), *x.shape[1:]]], {}, name))
+        else:
+            raise UnsupportedError(DEPENDS_ON_ROWS)
+    return made
 
 
 class _Export:
@@ -224,8 +238,10 @@ def _exported(whole: torch.nn.Module, batches: tuple[torch.Tensor, ...]) -> torc
             patch.object(torch.distributions.Distribution, "_validate_args", False),
         ):
             return torch.export.export(whole, batches, dynamic_shapes=shapes, strict=False)
-    except NetsharpError:
-        raise
+    except UnsupportedError as error:
+        raise UnsupportedError(
+            error.reason
+        ) from None  # without PyTorch's frames, which would pass for the user's
     except Exception as error:
         line = users_line("".join(traceback.format_tb(error.__traceback__)))
         reason = _SYMBOL.sub("batch", str(error).strip().partition("\n")[0])

@@ -1,4 +1,4 @@
-"""Stands in, during an export, for two things that it cannot follow: `.data`, and packed sequences.
+"""Stands in, during an export, for what it cannot follow: `.data`, packed sequences, and a look at a mask.
 
 A packed sequence stays padded, as `nn`'s do, and its lengths reach the recurrent layer through a marker.
 """
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.nn.modules.transformer import _detect_is_causal_mask
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.overrides import TorchFunctionMode
 
@@ -38,9 +39,11 @@ class Substitutes(TorchFunctionMode):
             return args[0].detach()
         if func == _TENSOR.data.__set__:
             return args[0].detach().copy_(args[1].detach())
-        if func is torch.sort and _is_packing():  # The rows need no order here.
+        if func is _TENSOR.__bool__ and _is_inside(_detect_is_causal_mask):
+            return False  # A transformer then applies its mask as it would any other.
+        if func is torch.sort and _is_inside(pack_padded_sequence):  # The rows need no order here.
             return x, torch.arange(args[0].shape[0])
-        if func in (torch.empty_like, _TENSOR.scatter_) and _is_packing():
+        if func in (torch.empty_like, _TENSOR.scatter_) and _is_inside(pack_padded_sequence):
             return x  # That order is its own inverse.
         if func is torch._pack_padded_sequence:
             padded, lengths = args[0] if args[2] else args[0].transpose(0, 1), args[1].clone()
@@ -72,7 +75,5 @@ class Substitutes(TorchFunctionMode):
         return x if batch_first else x.transpose(0, 1), lengths.clone()
 
 
-def _is_packing() -> bool:
-    return any(
-        frame.f_code is pack_padded_sequence.__code__ for frame, _ in traceback.walk_stack(sys._getframe())
-    )
+def _is_inside(function: Any) -> bool:
+    return any(frame.f_code is function.__code__ for frame, _ in traceback.walk_stack(sys._getframe()))
