@@ -1,0 +1,89 @@
+"""The table of rules, one for each ONNX operator, and what a rule may ask of the lowering.
+
+A rule is a function. Its positional parameters are the operator's inputs, and any of its parameters may be
+an attribute of that name, so it also serves the older opsets in which an input was an attribute. The
+annotation says how an input arrives:
+
+    Tensor                 as a tensor of `netsharp.nn`
+    Ints, int, float       as Python numbers, which must be known at import, as a shape's are
+    Array                  likewise, as an array
+    Value                  as it is, so it may be a constant of any type, or `Labels`
+
+A parameter named `site` gets the `Site`. Every shape is known, since the graph is that of one example.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from inspect import Signature, signature
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+from netsharp.frontends.onnx.files import Graph
+from netsharp.graph import Array, Node, Shape
+from netsharp.nn import Tensor
+
+Ints: TypeAlias = list[int]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A choice among constants, which may be text: the value `classes[positions]`."""
+
+    classes: Array
+    positions: Node
+
+    @property
+    def shape(self) -> Shape:
+        return self.positions.shape
+
+
+Value: TypeAlias = Array | Node | Labels
+
+
+class Lowerer(Protocol):
+    opset: int
+    stretch: int
+    """The batch size that the file's constants assume, as a multiple of the one being lowered."""
+    counters: dict[Node, int]
+    """The number of the step in each open loop, with the loop's length."""
+
+    def tensor(self, value: Value | float) -> Tensor: ...
+    def known(self, value: Value) -> Array: ...
+    def weight(self, name: str, array: Array) -> Tensor: ...
+    def refusing(self, value: Tensor, is_bad: Tensor, reason: str) -> Tensor: ...
+    def placeholder(self, shape: Shape, dtype: str) -> Node: ...
+    def at_each(self, value: Value, placeholder: Node, items: Array) -> Array: ...
+    def run(self, graph: Graph, inputs: Sequence[Value | None], outer: Mapping[str, Value]) -> list[Value]: ...
+
+
+@dataclass(frozen=True)
+class Site:
+    """One use of an operator."""
+
+    lowerer: Lowerer
+    name: str
+    outputs: int
+    scope: Mapping[str, Value]
+
+
+@dataclass(frozen=True)
+class Rule:
+    function: Callable[..., Any]
+    signature: Signature
+    may_overflow: bool
+    """Whether its result on integers can pass 32 bits, and so must be checked."""
+    limit: str
+    """What it lacks of the standard. A rule without one passes all its conformance cases in float32."""
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(*kinds: str, may_overflow: bool = False, limit: str = "") -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        RULES.update(dict.fromkeys(kinds, Rule(function, signature(function), may_overflow, limit)))
+        return function
+
+    return register
