@@ -16,7 +16,7 @@ from netsharp.graph.elementwise import Cast, Elementwise
 from netsharp.graph.indexing import Gather, ScatterAdd
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose, broadcast, reshape
 from netsharp.graph.loops import Carry, Final, Loop, Stack, Step, in_order
-from netsharp.graph.node import BATCH, Node, Op, Shape
+from netsharp.graph.node import BATCH, Node, Op, Shape, walk
 from netsharp.graph.pooling import MaxPool
 from netsharp.graph.products import MatMul, matrix_transpose
 from netsharp.graph.reductions import Reduce
@@ -178,3 +178,44 @@ def _add_loop(loop: Loop, new: dict[Node, Node]) -> None:
             new[y] = _with_rows(_moved(x, 1, 1 + len(_compact(y.shape[:axis]))), _compact(y.shape))
         else:
             new[y] = _moved(x, 0, axis)
+
+
+def keeps_rows_apart(single: Sequence[Node], whole: Sequence[Node], inputs: Sequence[Node], rows: int) -> bool:
+    """Whether a graph of so many rows plainly does to each what the graph of a `single` row does.
+
+    The rows are on the first axis of the inputs. It says no to anything that moves them from there.
+    """
+    varying, nodes, twins = set(inputs), walk(whole), walk(single)
+    if len(nodes) != len(twins):
+        return False
+    for node, twin in zip(nodes, twins, strict=True):
+        if not node.operands:
+            is_alike = node in varying or node.op == twin.op
+        elif node.shape == twin.shape:
+            is_alike = node.op == twin.op and varying.isdisjoint(node.operands)
+        else:
+            varying.add(node)
+            is_alike = node.shape == (rows * twin.shape[0], *twin.shape[1:]) and _acts_on_rows(node, twin, varying)
+        if not is_alike:
+            return False
+    return varying.issuperset(whole)
+
+
+def _acts_on_rows(node: Node, twin: Node, varying: set[Node]) -> bool:
+    flags = [x in varying for x in node.operands]
+    match node.op:
+        case Reshape() | Broadcast():
+            return type(node.op) is type(twin.op)
+        case Concat(0) | Pad(0) | Slice(0) | Reduce(_, [0, *_]):
+            return False
+        case Elementwise() | Cast() | Concat() | Slice() | Pad() | Reduce():
+            return node.op == twin.op and all(flags)
+        case Composite() | MaxPool() | Unfold():
+            return node.op == twin.op and len(node.shape) > 1
+        case Transpose([0, *_]) | Convolve() | ImageGradient():
+            return node.op == twin.op and not any(flags[1:])
+        case MatMul():
+            return flags == [True, len(node.shape) > 2]
+        case Gather(0):
+            return flags == [False, True]
+    return False

@@ -7,8 +7,9 @@ import numpy as np
 
 from netsharp.graph.elementwise import cast, equal
 from netsharp.graph.layout import reshape
-from netsharp.graph.leaves import iota
+from netsharp.graph.leaves import State, iota, state
 from netsharp.graph.node import Array, Gradients, Node, Op, Shape, require, show_shape
+from netsharp.graph.reductions import reduce_max
 
 
 @dataclass(frozen=True)
@@ -77,3 +78,26 @@ def gather_in_rows(tables: Node, positions: Node) -> Node:
 
 def one_hot(positions: Node, size: int) -> Node:
     return cast(equal(reshape(positions, (*positions.shape, 1)), iota(size)), "float32")
+
+
+REFUSAL = "refusal: "
+"""The start of the name of a table that exists only to be missed. The rest of its name is the reason."""
+
+
+def refusing(value: Node, is_bad: Node, reason: str) -> tuple[Node, dict[str, Array]]:
+    """The value of one example, made to look outside a table if any of `is_bad` is true, and that table.
+
+    A graph has no assertion, but models and their exports all refuse such a lookup.
+    """
+    position = cast(reduce_max(cast(is_bad, "float32")), "int32")
+    zero = gather(state(REFUSAL + reason, (1,), "int32"), position)
+    total = cast(value, "float32" if value.dtype == "float32" else "int32")
+    return cast(total + cast(zero, total.dtype), value.dtype), {REFUSAL + reason: np.zeros(1, np.int32)}
+
+
+def without_refusal(value: Node) -> Node:
+    """The scalar integer that `refusing` was given."""
+    match value.operands:
+        case [x, Node(Gather(), [Node(State(name)), _])] if name.startswith(REFUSAL):
+            return x
+    return value
