@@ -294,7 +294,7 @@ class Reading(_Checked):
 
 @dataclass(frozen=True, kw_only=True)
 class Importing(_Checked):
-    """What the file of a CNTK model leaves out: its classes' names, and how it takes photos."""
+    """What a CNTK or ONNX file leaves out: its classes' names, how it takes photos, and its sizes."""
 
     channels: Channels | None = _option(
         None, COMMON, "Take photos, in this order of channels. CNTK's image reader gave bgr."
@@ -321,6 +321,13 @@ class Importing(_Checked):
         metavar="A,B|FILE",
     )
     softmax: bool = _option(False, COMMON, "The outputs are logits: turn them into probabilities.")
+    sizes: str | Any = _option(
+        None,
+        COMMON,
+        "The sizes of the axes that an ONNX file leaves open, such as steps=30.",
+        _CHECKED_LATER,
+        metavar="NAME=N,...",
+    )
 
 
 # The estimators inherit their parameters from this class. scikit-learn sets those as attributes, and checks

@@ -13,10 +13,9 @@ from typing import Any
 import numpy as np
 
 from netsharp.api.interface import is_path
-from netsharp.cntk.conversion import Conventions, as_model
-from netsharp.cntk.files import load_model
 from netsharp.errors import NetsharpError, Option
 from netsharp.model import Model
+from netsharp.model.conventions import Conventions
 from netsharp.options import Importing, Label, Settings, picked
 from netsharp.wording import quoted
 
@@ -27,8 +26,18 @@ WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 def import_model(path: Path, output: int | str | None, options: Mapping[str, Any]) -> Model:
+    from netsharp.cntk.conversion import as_model
+    from netsharp.cntk.files import load_model
+
+    if options.get("sizes") is not None:
+        raise NetsharpError(Option("sizes"), f" is for ONNX files, and {path} is not one")
+    conventions = conventions_in(options)
+    return as_model(load_model(path, output=output), conventions, str(path))
+
+
+def conventions_in(options: Mapping[str, Any]) -> Conventions:
     given = picked(Importing, options)
-    conventions = Conventions(
+    return Conventions(
         given.channels,
         _number(given.scale, "scale") if isinstance(given.scale, str) else given.scale,
         0 if given.mean is None else _mean(given.mean),
@@ -36,7 +45,6 @@ def import_model(path: Path, output: int | str | None, options: Mapping[str, Any
         picked(Settings, options).task,
         given.softmax,
     )
-    return as_model(load_model(path, output=output), conventions, str(path))
 
 
 def _number(text: str, option: str) -> float:

@@ -28,7 +28,7 @@ def run_evaluation(
     """Do the work of `evaluate`."""
     wanted = picked(Request, options).report
     report = wanted and checked_extra("report", wanted, [given, data])
-    model = opened(given, options, listener)
+    model = opened(given, options, listener).for_scoring()
     if is_path(data) and y is None:
         if model.schema.image:
             with listener.decoding() as progress:

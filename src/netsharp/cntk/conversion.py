@@ -1,8 +1,7 @@
 """Converting a function to a `Model`, with what its file leaves out: class names, and how to take photos."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
 from math import isqrt, prod
 from typing import Any
@@ -26,20 +25,18 @@ from netsharp.graph import BATCH, Array, Node, Program
 from netsharp.graph.padding import STEPS
 from netsharp.graph.random import ROW_NUMBERS
 from netsharp.model import Model, Schema
+from netsharp.model.conventions import Conventions, task_answers
 from netsharp.model.predictor import PREDICTION, Predictor, features_input, is_row_wise
 from netsharp.model.sequences import flattened, graphs_up_to_limit, predictor_for
 from netsharp.model.tensors import INPUT
-from netsharp.options import Channels, Label, Task
 from netsharp.wording import counted, quoted
 
 _MOST_OUTPUT_VALUES = 1 << 24
-_MOST_CLASSES = 1 << 20
 _OUTPUT = "output"
 _TRIED_STEPS = 3
 _USUAL_STEPS = 128
 """A file doesn't say how long its sequences were. An export has this length unless the user gives one."""
 _CHANNELS, _SCALE, _MEAN, _LABELS = map(Option, ("channels", "scale", "mean", "labels"))
-_SOFTMAX = Option("softmax", True)
 
 
 class _OutputOption(Option):
@@ -47,19 +44,6 @@ class _OutputOption(Option):
 
     def __str__(self) -> str:
         return "output="
-
-
-@dataclass(frozen=True)
-class Conventions:
-    """How a network's inputs and outputs are meant. The network gets (feature - mean) * scale."""
-
-    channels: Channels | None = None
-    scale: float | None = None
-    mean: Any = 0
-    """A number, one for each channel in the network's order, or an array [height, width, channels]."""
-    labels: Sequence[Label] = ()
-    task: Task | None = None
-    softmax: bool = False
 
 
 def as_model(
@@ -280,40 +264,6 @@ def _fitted_mean(mean: Any, image: ImageFormat | None) -> Any:
 def _answers(
     schema: Schema, values: Node, output: Variable, conventions: Conventions, title: str
 ) -> tuple[Schema, dict[str, Node]]:
-    """Decide the task, and build the model's outputs from the network's values.
-
-    Values along one axis stand for classes. They are probabilities only after a softmax or a lone sigmoid.
-    """
-    count, labels = values.shape[1], tuple(conventions.labels)
-    is_list = 1 < count == max(output.shape) <= _MOST_CLASSES
-    for_classes = bool(labels or conventions.softmax)
-    if conventions.task == "regress" and for_classes:
-        task = Option("task", "regress")
-        raise NetsharpError(_LABELS, " and ", _SOFTMAX, " are for classes, so they don't go with ", task)
-    if conventions.task == "regress" or not (conventions.task or for_classes or is_list):
-        number = g.reshape(values, (BATCH,)) if count == 1 else values
-        return replace(schema, target_count=count), {PREDICTION: number}
-
-    has_probabilities = bool(final_operation(output, ("Softmax",) if count > 1 else ("StableSigmoid",)))
-    if count == 1 and not (has_probabilities or conventions.softmax):
-        advice = "if it is the logit of the second class, add "
-        raise NetsharpError(f"{title} gives one number that is not a probability; {advice}", _SOFTMAX)
-    if count == 1:
-        values = g.concat([1 - values if has_probabilities else 0 * values, values], 1)
-    if conventions.softmax and not has_probabilities:
-        values, has_probabilities = g.softmax(values), True
-    classes = _classes(labels, values.shape[1], title)
-    schema = replace(
-        schema, task="classify", classes=classes, classes_assumed=not labels, has_scores=not has_probabilities
-    )
-    return schema, {PREDICTION: g.argmax(values), schema.per_class: values}
-
-
-def _classes(labels: tuple[Label, ...], count: int, title: str) -> tuple[Label, ...]:
-    if count > _MOST_CLASSES or (labels and len(labels) != count):
-        raise NetsharpError(f"{title} has {count:,} classes, but ", _LABELS, f" names {len(labels):,}")
-    if repeated := [label for label, uses in Counter(labels).items() if uses > 1]:
-        raise NetsharpError(
-            _LABELS, f" has {quoted(str(repeated[0]))} twice; give each class a name of its own"
-        )
-    return labels or tuple(range(count))
+    """The values are probabilities only after a softmax or a lone sigmoid."""
+    last = final_operation(output, ("Softmax",) if values.shape[1] > 1 else ("StableSigmoid",))
+    return task_answers(schema, values, output.shape, bool(last), conventions, title)

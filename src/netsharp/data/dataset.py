@@ -43,12 +43,19 @@ class TensorSpec(msgspec.Struct, frozen=True, omit_defaults=True):
         shape = tuple(steps if size == STEPS else size for size in self.shape)
         return msgspec.structs.replace(self, shape=shape, lengths=None)
 
+    def takes(self, shape: Shape) -> bool:
+        """Whether it takes rows of this shape. Without `lengths`, STEPS is any size that all rows share."""
+        return shape == self.shape or (
+            len(shape) == len(self.shape)
+            and all(a in (b, STEPS) and b for a, b in zip(self.shape, shape, strict=True))
+        )
+
     def node(self) -> Node:
         """The leaf that stands for this input in a graph."""
         return batch_input(self.name, self.shape, self.dtype)
 
     def __str__(self) -> str:
-        sizes = ("steps" if size == STEPS else str(size) for size in self.shape)
+        sizes = (("steps" if self.lengths else "any") if size == STEPS else str(size) for size in self.shape)
         return f"{quoted(self.name)} ({self.dtype} [{', '.join(['rows', *sizes])}])"
 
 

@@ -128,7 +128,9 @@ def _product(a: Node, b: Node, left: Shape, right: Shape) -> Node:
     if not (stack or _varies(b)):
         return _with_rows(a, (*_compact(left[:-1]), left[-1])) @ _reshaped(b, right[-2:])
     if not (stack or _varies(a)):
-        return matrix_transpose(matrix_transpose(_with_rows(b, right[-2:])) @ matrix_transpose(_reshaped(a, left[-2:])))
+        return matrix_transpose(
+            matrix_transpose(_with_rows(b, right[-2:])) @ matrix_transpose(_reshaped(a, left[-2:]))
+        )
     return _with_rows(a, stack + left[-2:]) @ _with_rows(b, stack + right[-2:])
 
 
@@ -170,7 +172,10 @@ def _add_loop(loop: Loop, new: dict[Node, Node]) -> None:
                 _add(node, new)
         return list(map(as_state, recurrence.updates)), [new[y.operands[-1]] for y in stacks]
 
-    initial, sequences = list(map(as_state, recurrence.initial)), list(map(as_sequence, items, items.values()))
+    initial, sequences = (
+        list(map(as_state, recurrence.initial)),
+        list(map(as_sequence, items, items.values())),
+    )
     finals, stacked = scan(step, initial, sequences, recurrence.reverse, length=recurrence.length)
     new.update((y, finals[y.op.slot]) for y in loop.results if isinstance(y.op, Final))
     for (y, axis), x in zip(stacks.items(), stacked, strict=True):
@@ -180,7 +185,9 @@ def _add_loop(loop: Loop, new: dict[Node, Node]) -> None:
             new[y] = _moved(x, 0, axis)
 
 
-def keeps_rows_apart(single: Sequence[Node], whole: Sequence[Node], inputs: Sequence[Node], rows: int) -> bool:
+def keeps_rows_apart(
+    single: Sequence[Node], whole: Sequence[Node], inputs: Sequence[Node], rows: int
+) -> bool:
     """Whether a graph of so many rows plainly does to each what the graph of a `single` row does.
 
     The rows are on the first axis of the inputs. It says no to anything that moves them from there.
@@ -195,7 +202,9 @@ def keeps_rows_apart(single: Sequence[Node], whole: Sequence[Node], inputs: Sequ
             is_alike = node.op == twin.op and varying.isdisjoint(node.operands)
         else:
             varying.add(node)
-            is_alike = node.shape == (rows * twin.shape[0], *twin.shape[1:]) and _acts_on_rows(node, twin, varying)
+            is_alike = node.shape == (rows * twin.shape[0], *twin.shape[1:]) and _acts_on_rows(
+                node, twin, varying
+            )
         if not is_alike:
             return False
     return varying.issuperset(whole)

@@ -8,18 +8,18 @@ from netsharp import graph as g
 from netsharp.errors import NetsharpError, Place
 from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.elementwise import Cast
-from netsharp.graph.indexing import Gather
+from netsharp.graph.indexing import REFUSAL, Gather
 from netsharp.graph.layout import Broadcast, Reshape, Transpose, unmerged
 from netsharp.graph.leaves import Input, State, named_leaves
 from netsharp.graph.loops import at_all_steps
-from netsharp.wording import listed
+from netsharp.wording import listed, printable
 
 _TARGET_ENCODING = "effects "
 """The names of the tables that a category's code indexes start so. The schema keeps codes in range."""
 
 
-def _lookups(roots: Sequence[Node]) -> list[tuple[Node, int]]:
-    """Find the indices that the user's data supplies, each with the number of rows in its table.
+def _lookups(roots: Sequence[Node]) -> list[tuple[Node, int, str]]:
+    """Find the indices that the user's data supplies, each with its table's size, and its name if a refusal.
 
     They are an integer input, or a real one that is cast to integers, and what integer arithmetic makes
     of those.
@@ -37,15 +37,17 @@ def _lookups(roots: Sequence[Node]) -> list[tuple[Node, int]]:
             supplied.add(node)
         if isinstance(node.op, Gather) and node.operands[1] in supplied:
             lookups.append(node)
-    found: dict[tuple[Node, int], None] = {}
+    found: dict[tuple[Node, int, str], None] = {}
     for node, indices in zip(lookups, at_all_steps([x.operands[1] for x in lookups], roots), strict=True):
         table, op = node.operands[0], node.op
         assert isinstance(op, Gather)
         while isinstance(indices.op, Reshape | Transpose | Broadcast):  # these change no value
             (indices,) = indices.operands
-        is_own = isinstance(table.op, State) and table.op.name.startswith(_TARGET_ENCODING)
-        if BATCH in (shape := unmerged(indices.shape)) and not is_own:
-            found[g.reshape(indices, shape), table.shape[op.stacked]] = None
+        name = table.op.name if isinstance(table.op, State) else ""
+        if BATCH in (shape := unmerged(indices.shape)) and not name.startswith(_TARGET_ENCODING):
+            found[
+                g.reshape(indices, shape), table.shape[op.stacked], name if name.startswith(REFUSAL) else ""
+            ] = None
     return list(found)
 
 
@@ -60,7 +62,7 @@ def bad_index_count(roots: Sequence[Node]) -> Node | None:
 
     The back ends clamp such an index, which keeps memory safe but would give a wrong answer in silence.
     """
-    counts = [row_sums(g.select((x < 0) | (x >= size), 1.0, 0.0)) for x, size in _lookups(roots)]
+    counts = [row_sums(g.select((x < 0) | (x >= size), 1.0, 0.0)) for x, size, _ in _lookups(roots)]
     return sum(counts[1:], counts[0]) if counts else None
 
 
@@ -68,13 +70,13 @@ def check_indices(roots: Sequence[Node], arrays: Mapping[str, Array], origin: st
     """Raise an error for the first row that indexes outside a table. `arrays` has the state and the rows."""
     from netsharp.backends.reference import evaluate
 
-    for node, size in _lookups(roots):
+    for node, size, refusal in _lookups(roots):
         leaves = named_leaves([node], Input)
         (indices,) = evaluate([node], arrays)
         indices = np.moveaxis(indices, node.shape.index(BATCH), 0)
         if (is_outside := (indices < 0) | (indices >= size)).any():
             at = np.unravel_index(is_outside.argmax(), indices.shape)
-            fault = (
+            fault = printable(refusal.removeprefix(REFUSAL)) or (
                 f"the input {listed(list(leaves))} gives the index {indices[at]:,}, but "
                 f"the table that it looks up takes 0 to {size - 1:,}; correct it, or train a larger table"
             )

@@ -55,6 +55,7 @@ from netsharp.model.sequences import (
     with_fixed_size,
 )
 from netsharp.model.sources import dataset_for, read_for
+from netsharp.model.tensors import ready_tensors
 from netsharp.options import CPU
 from netsharp.wording import LONGEST_LIST, quoted, show_some
 
@@ -168,6 +169,10 @@ class Model:
         also `probabilities` or `scores`. An output with steps is a list, with an array for each row.
         """
         schema = self.schema
+        if schema.outputs and not reading and (tensors := ready_tensors(inputs, schema.inputs)):
+            outputs = self.predictor.run(tensors)
+            if DOUBTFUL not in outputs or 1 not in outputs.pop(DOUBTFUL).tobytes():
+                return outputs
         if type(inputs) is dict and not schema.inputs and list(inputs) == [FEATURES]:
             inputs = inputs[FEATURES]
         if not schema.task:
@@ -240,6 +245,10 @@ class Model:
         if outputs[PREDICTION].view(np.uint32).max() >= len(classes):
             raise NetsharpError(_NO_SUCH_CLASS)
         return evaluate_classes(outputs, truth, classes, unknown)
+
+    def for_scoring(self) -> "Model":
+        """The model that `evaluate` scores. That of an ONNX file finds its task here."""
+        return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file. If that fails or is interrupted, a file already there stays whole."""
@@ -318,6 +327,10 @@ class Model:
             if 1 in outputs[DOUBTFUL].tobytes():  # several times quicker than `any` on a few rows
                 self._look_into(outputs, self.dataset(X), X)
             return outputs
+        if self.schema.takes_tensors and not reading and (tensors := ready_tensors(X, self.schema.inputs)):
+            outputs = self.predictor.run(tensors)
+            if DOUBTFUL not in outputs or 1 not in outputs[DOUBTFUL].tobytes():
+                return outputs
         return self._run(self.dataset(X, **reading), X)
 
     def _run(self, dataset: Dataset, X: Any) -> dict[str, Array]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from netsharp.backends.ragged import Ragged
 from netsharp.data import Dataset, ReadOptions, columns_for, read_blocks, read_dataset
-from netsharp.data.dataset import TensorSpec
+from netsharp.data.dataset import TensorSpec, dense_rows
 from netsharp.data.formats import is_ctf, is_ts
 from netsharp.data.formats.arrays import array_header, array_names, read_arrays, refuse_column_options
 from netsharp.data.formats.file import DataFile, reading
@@ -19,8 +19,8 @@ from netsharp.data.formats.ts import read_ts
 from netsharp.data.header import column_names
 from netsharp.data.photos import as_photos, find_photos, holds_photos
 from netsharp.data.photos.formats import FORMAT_NAMES
-from netsharp.data.schema import ImageFormat
-from netsharp.errors import NetsharpError, Option
+from netsharp.data.schema import NUMBER, ImageFormat
+from netsharp.errors import NetsharpError, Option, Place
 from netsharp.graph import Array, Shape
 from netsharp.graph.padding import STEPS
 from netsharp.model.inputs import as_dataset, for_model, for_schema
@@ -28,7 +28,7 @@ from netsharp.model.labels import checked_labels
 from netsharp.model.schema import Schema
 from netsharp.model.tensors import as_tensors
 from netsharp.options import Reading, check_keywords, picked
-from netsharp.wording import counted, listed, printable
+from netsharp.wording import counted, listed, printable, quoted
 
 _NO_PHOTOS = (
     "a CNTK model doesn't say how its pixels were ordered and scaled, so it takes photos only after "
@@ -57,6 +57,14 @@ def dataset_for(
         check_keywords(reading, (*_READING_OPTIONS, *["label"] * labelled), "reading a table")
     holds_labels = labelled and y is None
     is_path = isinstance(X, str) or hasattr(X, "__fspath__")  # far quicker than asking os.PathLike
+    if (
+        not is_path
+        and hasattr(X, "columns")
+        and _takes_rows(schema)
+        and (len(schema.inputs) > 1 or holds_labels or reading)
+    ):
+        dataset = _tensors_of_table(schema, X, columns_for(vars(picked(Reading, reading)), holds_labels))
+        return dataset if y is None else as_dataset(dataset, y, schema)
     is_table = (holds_labels or reading) and not (schema.image or schema.takes_tensors) and column_names(X)
     for name in () if is_path else reading:
         if name in _ONLY_FOR_FILES or not is_table:
@@ -90,10 +98,39 @@ def read_for(
     if schema.padded_sizes and _is_text_format(path):
         dataset = read_dataset(path, for_model(wanted, schema))
         return replace(dataset, tensors=as_tensors(dataset.tensors, schema.inputs, path.name))
+    if _takes_rows(schema) and not (array_names(path) or is_ts(path)):
+        return _tensors_of_table(schema, path, wanted)
     if schema.takes_tensors:
         refuse_column_options(wanted, path.name)
         return read_tensors(path, schema.inputs, wanted.labelled)
     return _read_table(schema, path, wanted)
+
+
+def _takes_rows(schema: Schema) -> bool:
+    """Whether a model of tensors also takes a table: each input is a column, or its only input is a row."""
+    shapes = [x.shape for x in schema.inputs] if schema.takes_tensors else []
+    return bool(shapes) and (all(prod(x) == 1 for x in shapes) or (len(shapes) == 1 and prod(shapes[0]) > 0))
+
+
+def _tensors_of_table(schema: Schema, source: Any, wanted: ReadOptions) -> Dataset:
+    specs, widths = schema.inputs, [prod(x.shape) for x in schema.inputs]
+    names = tuple(x.name for x in specs) if len(specs) > 1 else None
+    columns = (NUMBER,) * sum(widths) if schema.takes_gaps else None
+    as_table = replace(schema, feature_count=sum(widths), feature_names=names, columns=columns, inputs=())
+    table, tensors = _read_table(as_table, source, wanted), {}
+    features = dense_rows(table.features, np.arange(table.rows)).astype(np.float32, copy=False)
+    for spec, x in zip(specs, np.split(features, len(specs), 1), strict=True):
+        if spec.dtype != "float32":
+            # A table's numbers are float32, which has every integer only so far.
+            for row in np.flatnonzero(~((x == x.round()) & (abs(x) < 2**24)).all(1))[:1].tolist():
+                fault = (
+                    f"{quoted(spec.name)} takes whole numbers, and from a table only those below {2**24:,}"
+                )
+                raise NetsharpError(Place(table.origin, row=row), ": ", fault)
+            x = x.astype(np.int32)
+        tensors[spec.name] = x.reshape(len(x), *spec.shape)
+    tensors = as_tensors(tensors, specs, table.origin)
+    return replace(table, features=features[:, :0], feature_names=None, columns=None, tensors=tensors)
 
 
 def _is_text_format(path: Path) -> bool:

@@ -19,6 +19,7 @@ INPUT = "input"
 
 _TYPES = {"f": "float32", "i": "int32", "u": "int32", "b": "bool"}
 """What an array becomes, by NumPy's letter for its kind, unless a model asks for another type."""
+_FLOATS, _INTS, _LONGS = map(np.dtype, (np.float32, np.int32, np.int64))
 WHOLE_RANGES = {"int32": (-(2**31), 2**31 - 1), "uint8": (0, 255), "bool": (0, 1)}
 
 
@@ -35,6 +36,33 @@ def _has_axes(value: Any) -> bool:
 
 def _is_list_of_arrays(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and _has_axes(value[0])
+
+
+def ready_tensors(X: Any, specs: Sequence[TensorSpec]) -> dict[str, Array] | None:
+    """A quick `as_tensors` for sound NumPy arrays, since a call on one row would be mostly checks."""
+    if type(X) is np.ndarray:
+        X = {specs[0].name: X}
+    if type(X) is not dict or len(X) != len(specs):
+        return None
+    tensors, rows = {}, 0
+    for spec in specs:
+        x = X.get(spec.name)
+        if type(x) is not np.ndarray or not (x.ndim and x.size) or spec.lengths:
+            return None
+        shape, dtype = x.shape, x.dtype
+        if (shape[1:] != spec.shape and not spec.takes(shape[1:])) or rows not in (0, rows := shape[0]):
+            return None
+        if dtype is _FLOATS and spec.dtype == "float32":
+            if not isfinite(np.vdot(x, x)):
+                return None
+        elif dtype is _LONGS and spec.dtype == "int32":
+            wide, x = x, x.astype(_INTS)
+            if x.astype(_LONGS).tobytes() != wide.tobytes():
+                return None
+        elif dtype is not _INTS or spec.dtype != "int32":
+            return None
+        tensors[spec.name] = x
+    return tensors
 
 
 def as_tensors(X: Any, specs: Sequence[TensorSpec] | None = None, origin: str = "X") -> dict[str, Any]:
@@ -104,7 +132,7 @@ def _converted(value: Any, spec: TensorSpec | None, what: str, skipped: int = 0)
     given = value if type(value) is np.ndarray else _as_array(value, what)
     if given.dtype.kind not in _TYPES:
         raise NetsharpError(f"{what} holds values of type {given.dtype}; an input takes numbers")
-    if spec and (not given.ndim or given.shape[1:] != spec.shape[skipped:]):
+    if spec and (not given.ndim or not spec.takes(spec.sized(1).shape[:skipped] + given.shape[1:])):
         advice = "; for a single row, add an axis in front with x[None]" * (given.shape == spec.shape)
         raise NetsharpError(f"{what} is of shape {list(given.shape)}, but the model takes {spec}{advice}")
     if not given.ndim or 0 in given.shape[1:]:

@@ -124,11 +124,13 @@ class JsonTensors:
     def dataset(self, inputs: dict[str, list[Any]]) -> Dataset:
         tensors: dict[str, Any] = {}
         for spec, validator in zip(self._specs, self._validators, strict=True):
-            width = prod(spec.sized(self._most_steps).shape)
+            width = prod(spec.sized(self._most_steps or 1).shape)
             _validate(rows := inputs[spec.name], validator, width, partial(self._explained, spec))
             if spec.lengths:
                 steps = np.array(list(chain.from_iterable(rows)), spec.dtype).reshape(-1, *spec.shape[1:])
                 tensors[spec.name] = Ragged(steps, np.array(list(map(len, rows)), np.int32), spec.lengths)
+            elif STEPS in spec.shape:
+                tensors[spec.name] = _of_one_shape(rows, spec)
             else:
                 tensors[spec.name] = np.array(rows, spec.dtype).reshape(len(rows), *spec.shape)
         return Dataset.of_tensors(tensors, self.field)
@@ -142,10 +144,19 @@ class JsonTensors:
         sizes = spec.shape[len(keys) :]
         expected = f"a list of {counted(sizes[0], 'value')}" if sizes else tensor_cell(spec).expected
         if sizes[:1] == (STEPS,):
-            expected = f"a list of 1 to {self._most_steps:,} steps"
+            expected = f"a list of 1 to {self._most_steps:,} steps" if spec.lengths else "a list"
         return Refusal(
             422, field, f"{field}: expected {expected}, found {_shown(value)}; the input is {spec}"
         )
+
+
+def _of_one_shape(rows: list[Any], spec: TensorSpec) -> Any:
+    """The rows of an input whose sizes are open."""
+    try:
+        return np.array(rows, spec.dtype) if rows else np.zeros((0, *spec.sized(1).shape), spec.dtype)
+    except ValueError:
+        field = f"inputs.{spec.name}"
+        raise Refusal(422, field, f"{field}: the rows of one request must all have one shape") from None
 
 
 def _parsed(body: bytes, key: str) -> Any:

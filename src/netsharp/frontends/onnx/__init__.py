@@ -6,6 +6,6 @@ are the batch, and `graph/batching.py` then makes the graph of any number of row
 """
 
 from netsharp.frontends.onnx.module import OnnxModule
-from netsharp.frontends.onnx.network import OnnxNetwork, read_network
+from netsharp.frontends.onnx.network import OnnxNetwork
 
-__all__ = ["OnnxModule", "OnnxNetwork", "read_network"]
+__all__ = ["OnnxModule", "OnnxNetwork"]

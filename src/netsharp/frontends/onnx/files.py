@@ -69,6 +69,16 @@ class Graph:
     arrays: Mapping[str, Array]
     """Its initializers, or the defaults of a function's attributes."""
 
+    def giving(self, output: str) -> "Graph":
+        """The part that one value needs. An operator with a body may read any value before it."""
+        wanted, needed, has_body = {output}, [], False
+        for operator in reversed(self.operators):
+            if has_body or not wanted.isdisjoint(operator.outputs):
+                needed.append(operator)
+                wanted.update(operator.inputs)
+                has_body |= any(isinstance(x, Graph) for x in operator.attributes.values())
+        return replace(self, outputs=(output,), operators=tuple(reversed(needed)))
+
 
 @dataclass(frozen=True, eq=False)
 class OnnxFile:
@@ -183,7 +193,9 @@ class _Reader:
         if not tensor.HasField("shape"):
             raise NetsharpError(f"{what} has no shape; export the network with an example of its input")
         shape = tuple(
-            x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else _text(x.dim_param) or f"{name}_{at}"
+            x.dim_value
+            if x.HasField("dim_value") and x.dim_value >= 0
+            else _text(x.dim_param) or f"{name}_{at}"
             for at, x in enumerate(tensor.shape.dim)
         )
         check_size([1 if isinstance(size, str) else size for size in shape], f"the input {quoted(name)}")
@@ -233,7 +245,11 @@ class _Reader:
                 return np.array(_names(tensor.string_data), object).reshape(shape)
             array = self._external(tensor, what) if is_outside else numpy_helper.to_array(tensor)
             with np.errstate(over="ignore"):
-                return array.reshape(shape).astype(np.float32) if array.dtype.kind == "f" else array.reshape(shape)
+                return (
+                    array.reshape(shape).astype(np.float32)
+                    if array.dtype.kind == "f"
+                    else array.reshape(shape)
+                )
         except NetsharpError:
             raise
         except (ValueError, TypeError, OverflowError) as error:

@@ -46,7 +46,10 @@ def with_labels(rows: Rows) -> dict[str, Node]:
     """The outputs, with each label as its number. The tables of those join the arrays."""
     outputs = dict(rows.outputs)
     for name, classes in rows.classes.items():
-        require(classes.dtype != object, f"the output {quoted(name)} is text, which only a classifier's label may be")
+        require(
+            classes.dtype != object,
+            f"the output {quoted(name)} is text, which only a classifier's label may be",
+        )
         rows.arrays[f"labels/{name}"] = table = as_array(classes)
         outputs[name] = g.gather(g.state(f"labels/{name}", table.shape, str(table.dtype)), outputs[name])
     return outputs

@@ -164,7 +164,9 @@ class _Lowering:
         """Checks the nodes that are new, and tells whether this one varies."""
         for x in topological_order([node], lambda y: () if y in self._varies else y.operands):
             if x not in self._varies:
-                is_window = isinstance(x.op, Unfold) and prod(x.shape) <= MOST_VALUES << 4  # it takes no memory
+                is_window = (
+                    isinstance(x.op, Unfold) and prod(x.shape) <= MOST_VALUES << 4
+                )  # it takes no memory
                 check_size(() if is_window else x.shape)
                 self._varies[x] = isinstance(x.op, Step | Carry) or any(map(self._varies.get, x.operands))
         require(len(self._varies) <= _MOST_NODES, f"it needs more than {_MOST_NODES:,} operations")
@@ -231,7 +233,9 @@ class _Lowering:
         require(all(y is not None for y in outputs), "it is damaged: an output has no value")
         return outputs
 
-    def _applied(self, operator: Operator, given: list[Value | None], scope: Mapping[str, Value]) -> list[Value]:
+    def _applied(
+        self, operator: Operator, given: list[Value | None], scope: Mapping[str, Value]
+    ) -> list[Value]:
         self._operators += 1
         require(self._operators <= _MOST_OPERATORS, f"it has more than {_MOST_OPERATORS:,} operators")
         attributes = {
@@ -247,7 +251,9 @@ class _Lowering:
         try:
             site = Site(self, operator.name, len(operator.outputs), scope)
             results = self._by_rule(RULES[operator.kind], site, given, attributes)
-            require(not any(operator.outputs[len(results) :]), f"only {len(results)} of its outputs are supported")
+            require(
+                not any(operator.outputs[len(results) :]), f"only {len(results)} of its outputs are supported"
+            )
             return results
         except _FAULTS as error:
             kind = printable(shortened(operator.kind.removeprefix("ai.onnx.ml.")))
@@ -280,7 +286,9 @@ class _Lowering:
             reason = f"a result is outside the range of {result.dtype}, in which netsharp computes integers"
             result = self.refusing(result, ~((reals - result).abs() < float(half)), reason)
         is_constant = all(x is None or isinstance(x, np.ndarray) for x in given)
-        return [self._settled(y, is_constant) for y in (result if isinstance(result, tuple | list) else [result])]
+        return [
+            self._settled(y, is_constant) for y in (result if isinstance(result, tuple | list) else [result])
+        ]
 
     def _as(self, parameter: Parameter, value: Any) -> Any:
         """An input or an attribute in the form that the parameter's annotation asks for."""

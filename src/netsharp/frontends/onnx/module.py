@@ -51,7 +51,9 @@ class OnnxModule(nn.Module):
             roots = list(with_labels(rows).values())
         given = set(g.walk(map(as_node, (*inputs, *named.values()))))
         stored = {
-            leaf: self._weights[name.removeprefix(WEIGHT)] if name.startswith(WEIGHT) else nn.Tensor(rows.arrays[name])
+            leaf: self._weights[name.removeprefix(WEIGHT)]
+            if name.startswith(WEIGHT)
+            else nn.Tensor(rows.arrays[name])
             for leaf in g.walk(roots)
             if isinstance(leaf.op, State) and leaf not in given and (name := leaf.op.name)
         }
@@ -72,10 +74,15 @@ class OnnxModule(nn.Module):
             x, shape = given[port.name], shapes[port.name]
             if x.shape == (BATCH, prod(shape)):  # a table's row
                 x = g.reshape(x, (BATCH, *shape))
-            fits = len(x.shape) == 1 + len(shape) and all(a in (b, STEPS) for a, b in zip((BATCH, *shape), x.shape, strict=True))
+            fits = len(x.shape) == 1 + len(shape) and all(
+                a in (b, STEPS) for a, b in zip((BATCH, *shape), x.shape, strict=True)
+            )
             sizes = ", ".join(map(str, ["batch", *self._network.row_sizes(port)]))
             require(fits, f"the input {quoted(port.name)} must be [{sizes}], not {show_shape(x.shape)}")
-            require(port.dtype == "float32" or x.dtype != "float32", f"{quoted(port.name)} takes integers, not reals")
+            require(
+                port.dtype == "float32" or x.dtype != "float32",
+                f"{quoted(port.name)} takes integers, not reals",
+            )
             given[port.name] = g.cast(x, port.dtype)
         return given
 

@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
-from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -16,7 +15,7 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.backends.reference import evaluate
 from netsharp.errors import NetsharpError, Option
-from netsharp.frontends.onnx.files import OnnxFile, Port, read_file
+from netsharp.frontends.onnx.files import OnnxFile, Port
 from netsharp.frontends.onnx.lowering import Example, NeedsValues, check_operators, lower
 from netsharp.frontends.onnx.rules import Labels
 from netsharp.graph import BATCH, Array, Node, Shape
@@ -73,7 +72,9 @@ class OnnxNetwork:
     @property
     def open_axes(self) -> list[str]:
         """The names of the axes, other than the batch, whose sizes the file leaves open."""
-        return [*{size: None for x in self.file.inputs for size in self.row_sizes(x) if isinstance(size, str)}]
+        return [
+            *{size: None for x in self.file.inputs for size in self.row_sizes(x) if isinstance(size, str)}
+        ]
 
     def input_shapes(self, open_size: int = STEPS) -> Shapes:
         return {
@@ -87,7 +88,8 @@ class OnnxNetwork:
             name: shape if (at := self.input_axes[name]) is None else (*shape[:at], rows, *shape[at:])
             for name, shape in shapes.items()
         }
-        return lower(self.file, {**whole, **values}, self.file_rows if rows == 1 else 1)
+        empty = {x.name: x.shape for x in self.file.inputs if 0 in x.shape}
+        return lower(self.file, {**empty, **whole, **values}, self.file_rows if rows == 1 else 1)
 
     def on_rows(self, inputs: Mapping[str, Node], values: Mapping[str, Array] = {}) -> Rows:
         """The graph for these inputs, each of which is [batch, ...]."""
@@ -112,17 +114,14 @@ class OnnxNetwork:
         if (axis := self.output_axes.get(name)) is None:
             return rows[0, ...] if len(rows) == 1 else rows
         moved = np.moveaxis(rows, 0, axis)
-        return moved.reshape(*moved.shape[:axis], -1, *moved.shape[axis + 2 :]) if name in self.merged else moved
-
-
-def read_network(path: Path, sizes: Mapping[str, int] = {}) -> OnnxNetwork:
-    """`sizes` fixes some of the open axes, by name."""
-    file = read_file(path)
-    check_operators(file)
-    return network_of(file, sizes)
+        return (
+            moved.reshape(*moved.shape[:axis], -1, *moved.shape[axis + 2 :]) if name in self.merged else moved
+        )
 
 
 def network_of(file: OnnxFile, sizes: Mapping[str, int] = {}) -> OnnxNetwork:
+    """`sizes` fixes some of the open axes, by name."""
+    check_operators(file)
     names = [*{size: None for x in file.inputs for size in x.shape if isinstance(size, str)}]
     for name in sizes.keys() - set(names):
         known = f"its open axes are {listed(names)}" if names else "it has no open axes"
@@ -158,8 +157,12 @@ def _layouts(file: OnnxFile) -> Iterator[OnnxNetwork]:
     guesses += [(size, 1) for size in seconds[:1] if not named and (size == 1 or isinstance(size, str))]
     for size, usual in guesses:
         rows = size if isinstance(size, int) else 1
-        if rows == 1 or (rows > 1 and file.weights):  # a plain function of a matrix is no batch of rows
-            yield OnnxNetwork(file, {x.name: _batch_axis(x, size, usual) for x in file.inputs}, file_rows=rows)
+        if any(0 in shape for shape in shapes):
+            break
+        if rows == 1 or file.weights:  # a plain function of a matrix is no batch of rows
+            yield OnnxNetwork(
+                file, {x.name: _batch_axis(x, size, usual) for x in file.inputs}, file_rows=rows
+            )
     yield OnnxNetwork(file, {x.name: None for x in file.inputs})
 
 
@@ -192,8 +195,12 @@ def _tried(network: OnnxNetwork) -> OnnxNetwork | None:
     declared = [x.shape[at] for x in network.file.inputs if (at := network.input_axes[x.name]) is not None]
     if all(rows == 1 for rows in declared):  # then the file says nothing of more rows
         is_second = 0 not in network.input_axes.values()
-        axes = {name: _unit_axis(name, shape, is_second) if declared else None for name, shape in shapes.items()}
-        rows_of = {name: [n for at, n in enumerate(shape) if at != axes[name]] for name, shape in shapes.items()}
+        axes = {
+            name: _unit_axis(name, shape, is_second) if declared else None for name, shape in shapes.items()
+        }
+        rows_of = {
+            name: [n for at, n in enumerate(shape) if at != axes[name]] for name, shape in shapes.items()
+        }
         return replace(network, output_axes=axes, trial_size=size, output_shapes=_tuples(rows_of))
 
     rows = max(2, network.file_rows)
@@ -237,7 +244,10 @@ def _trials(network: OnnxNetwork) -> Iterator[tuple[int, Example]]:
             faults.append(error)
     if len(faults) == len(sizes) > 1:
         axes = listed(network.open_axes)
-        raise NetsharpError(f"{faults[0]}; that is with a size of {sizes[0]} for {axes}; give theirs ", Option("sizes", lead="with"))
+        raise NetsharpError(
+            f"{faults[0]}; that is with a size of {sizes[0]} for {axes}; give theirs ",
+            Option("sizes", lead="with"),
+        )
     if len(faults) == len(sizes):
         raise faults[0]
 
@@ -246,7 +256,10 @@ def made_up_rows(inputs: Mapping[str, Node], rows: int) -> dict[str, Array]:
     """Reals from 0 to 1, and integers of 0 or 1, suit nearly every network."""
     rng = np.random.default_rng(0)
     draws = {name: rng.random((rows, *x.shape[1:]), np.float32) for name, x in inputs.items()}
-    return {name: y if (kind := inputs[name].dtype) == "float32" else y.round().astype(kind) for name, y in draws.items()}
+    return {
+        name: y if (kind := inputs[name].dtype) == "float32" else y.round().astype(kind)
+        for name, y in draws.items()
+    }
 
 
 def _has_independent_rows(network: OnnxNetwork, one: Example, many: Example, rows: int) -> bool:

@@ -213,10 +213,14 @@ def _reduction(
     """The function keeps the axes that it reduces."""
 
     @rule(kind, may_overflow=may_overflow)
-    def apply(x: Tensor, axes: Ints | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Any:
+    def apply(
+        x: Tensor, axes: Ints | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    ) -> Any:
         require(all(-x.ndim <= axis < x.ndim for axis in axes or ()), f"{list(x.shape)} has no axes {axes}")
         chosen = [axis % x.ndim for axis in axes or range(0 if noop_with_empty_axes else x.ndim)]
-        shape = [1 if at in chosen else size for at, size in enumerate(x.shape) if keepdims or at not in chosen]
+        shape = [
+            1 if at in chosen else size for at, size in enumerate(x.shape) if keepdims or at not in chosen
+        ]
         if x.is_stored:
             return np.broadcast_to(np.array(of_nothing).astype(x.dtype), shape)
         y = function(x, chosen).view(shape)
@@ -226,7 +230,9 @@ def _reduction(
 _reduction("ReduceSum", lambda x, axes: x.sum(axes, True), 0, may_overflow=True)
 _reduction("ReduceSumSquare", lambda x, axes: x.square().sum(axes, True), 0, may_overflow=True)
 _reduction("ReduceL1", lambda x, axes: x.abs().sum(axes, True), 0, may_overflow=True)
-_reduction("ReduceProd", lambda x, axes: reduce(lambda y, at: y.prod(at, True), axes, x), 1, may_overflow=True)
+_reduction(
+    "ReduceProd", lambda x, axes: reduce(lambda y, at: y.prod(at, True), axes, x), 1, may_overflow=True
+)
 _reduction("ReduceL2", lambda x, axes: x.float().norm(2, axes, True), 0)
 _reduction("ReduceMean", lambda x, axes: x.mean(axes, True), math.nan)
 _reduction("ReduceMax", lambda x, axes: x.amax(axes, True), -math.inf)

@@ -44,7 +44,9 @@ def impute(
 ) -> Tensor:
     if x.dtype != "float32":
         return where(x == replaced_value_int64, imputed_value_int64s, x)
-    return where(x.isnan() if np.isnan(replaced_value_float) else x == replaced_value_float, imputed_value_floats, x)
+    return where(
+        x.isnan() if np.isnan(replaced_value_float) else x == replaced_value_float, imputed_value_floats, x
+    )
 
 
 @rule("ai.onnx.ml.OneHotEncoder", limit="of numbers")
@@ -52,7 +54,9 @@ def encode(x: Tensor, *, site: Site, cats_int64s: Tensor, zeros: int = 1) -> Ten
     is_hot = (x.trunc() if x.dtype == "float32" else x).unsqueeze(-1) == cats_int64s
     if zeros:
         return is_hot.float()
-    return site.lowerer.refusing(is_hot.float(), ~is_hot.any(-1), "a category is not one of those in training")
+    return site.lowerer.refusing(
+        is_hot.float(), ~is_hot.any(-1), "a category is not one of those in training"
+    )
 
 
 @rule("ai.onnx.ml.ArrayFeatureExtractor")
@@ -72,7 +76,13 @@ def _linear(site: Site, x: Tensor, coefficients: Array, intercepts: Array | None
 
 def _transformed(scores: Tensor, transform: str) -> Tensor:
     require(transform in ("NONE", "SOFTMAX", "LOGISTIC"), "post_transform must be NONE, SOFTMAX or LOGISTIC")
-    return scores.softmax(-1) if transform == "SOFTMAX" else scores.sigmoid() if transform == "LOGISTIC" else scores
+    return (
+        scores.softmax(-1)
+        if transform == "SOFTMAX"
+        else scores.sigmoid()
+        if transform == "LOGISTIC"
+        else scores
+    )
 
 
 @rule("ai.onnx.ml.LinearRegressor")
@@ -103,6 +113,8 @@ def classify(
     post_transform: str = "NONE",
 ) -> Any:
     scores = _linear(site, x, coefficients, intercepts)
-    classes = np.array(classlabels_strings, object) if classlabels_strings else np.array(classlabels_ints, np.int64)
+    classes = (
+        np.array(classlabels_strings, object) if classlabels_strings else np.array(classlabels_ints, np.int64)
+    )
     require(classes.shape == scores.shape[1:], "it needs coefficients for each class, even if there are two")
     return Labels(classes, g.argmax(scores.node)), _transformed(scores, post_transform)

@@ -88,7 +88,9 @@ def convolve_transposed(
 ) -> Tensor:
     rank, slides, sizes = x.ndim - 2, [], []
     pads, ones = pads or [0] * 2 * rank, [1] * rank
-    for at, slide in enumerate(map(Slide, w.shape[2:], x.shape[2:], strides or ones, [0] * rank, dilations or ones)):
+    for at, slide in enumerate(
+        map(Slide, w.shape[2:], x.shape[2:], strides or ones, [0] * rank, dilations or ones)
+    ):
         whole = slide.stop + (output_padding[at] if output_padding else 0)
         before, size = pads[at], whole - pads[at] - pads[rank + at]
         if output_shape or auto_pad.startswith("SAME"):
@@ -122,7 +124,8 @@ def max_pool(
     if storage_order:  # the first axis of the image is then the quickest
         numbers = numbers.view(*x.shape[:2], *x.shape[:1:-1]).permute(0, 1, *range(x.ndim - 1, 1, -1))
     cells, places = (
-        Tensor(g.unfold(z.float().view(x.shape).node, slides, -math.inf)).flatten(x.ndim) for z in (x, numbers)
+        Tensor(g.unfold(z.float().view(x.shape).node, slides, -math.inf)).flatten(x.ndim)
+        for z in (x, numbers)
     )
     return y.to(x), places.gather(-1, cells.argmax(-1, True)).squeeze(-1).long()
 
@@ -182,13 +185,21 @@ def _centres(mode: str, old: int, new: int, scale: float, span: Array) -> Array:
         case "align_corners":
             return counts * (old - 1) / max(old * scale - 1, 1)
     require(mode == "tf_crop_and_resize", "coordinate_transformation_mode has no such value")
-    return np.asarray((old - 1) * (np.linspace(span[0], span[1], new) if new > 1 else span.mean(keepdims=True)))
+    return np.asarray(
+        (old - 1) * (np.linspace(span[0], span[1], new) if new > 1 else span.mean(keepdims=True))
+    )
 
 
 @rule("Upsample")
 def upsample(x: Tensor, scales: Array, *, site: Site, mode: str = "nearest") -> Tensor:
     return resize(
-        x, None, scales, site=site, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
+        x,
+        None,
+        scales,
+        site=site,
+        mode=mode,
+        coordinate_transformation_mode="asymmetric",
+        nearest_mode="floor",
     )
 
 
@@ -288,7 +299,13 @@ def group_norm(
 
 @rule("LayerNormalization")
 def layer_norm(
-    x: Tensor, scale: Tensor, shift: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    x: Tensor,
+    scale: Tensor,
+    shift: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
 ) -> Any:
     axis = axis_among(x.ndim, axis)
     mean, variance = g.batch_moments(x.node, range(axis, x.ndim))
@@ -296,7 +313,9 @@ def layer_norm(
 
 
 @rule("RMSNormalization")
-def rms_norm(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Tensor:
+def rms_norm(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
     return F.rms_norm(x, x.shape[axis_among(x.ndim, axis) :], scale, epsilon)
 
 
@@ -307,7 +326,9 @@ def normalise(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
 
 
 @rule("LRN")
-def response_norm(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Node:
+def response_norm(
+    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Node:
     across = Slide(size, x.shape[1], 1, -((size - 1) // 2))
     return move_axis(g.response_norm(move_axis(x.node, 1, -1), [across], alpha, beta, bias), -1, 1)
 

@@ -63,7 +63,9 @@ def _recurrence(
         if site.lowerer.stretch > 1:  # a constant state has the file's batch size
             initial = [y[:, :rows] for y in initial]
         if lengths is not None:
-            lengths = site.lowerer.refusing(lengths, (lengths < 0) | (lengths > steps), "a length is not from 0 to the number of steps")
+            lengths = site.lowerer.refusing(
+                lengths, (lengths < 0) | (lengths > steps), "a length is not from 0 to the number of steps"
+            )
             mask = Tensor(g.iota(steps)).unsqueeze(1) < lengths
         results = []
         for at, reverse in enumerate(directions):
@@ -142,7 +144,10 @@ def loop(most: int | None = None, goes_on: int = 1, *initial: Value, site: Site,
     changing = [at for at in range(slots) if at not in fixed | counting]
 
     def whole(state: Sequence[Node], count: Value) -> list[Value]:
-        parts: dict[int, Value] = {**dict.fromkeys(counting, count), **dict(zip(changing, state, strict=True))}
+        parts: dict[int, Value] = {
+            **dict.fromkeys(counting, count),
+            **dict(zip(changing, state, strict=True)),
+        }
         return [parts.get(at, initial[at]) for at in range(slots)]
 
     def run(state: Sequence[Node], count: Node) -> list[Value]:

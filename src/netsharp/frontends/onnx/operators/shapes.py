@@ -148,7 +148,11 @@ def sliced(site: Site, x: Value, axis: int, places: range) -> Value:
     """The part of x at these places along an axis."""
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     if isinstance(x, np.ndarray):
-        key = slice(places.start, places.stop if places.stop >= 0 else None, places.step) if places else slice(0)
+        key = (
+            slice(places.start, places.stop if places.stop >= 0 else None, places.step)
+            if places
+            else slice(0)
+        )
         return x[(*[slice(None)] * axis, key)]
     node = site.lowerer.tensor(x).node
     if not places:
@@ -174,22 +178,33 @@ def slice_(
 def split(x: Value, split: Ints | None = None, *, site: Site, axis: int = 0, num_outputs: int = 0) -> Any:
     size = x.shape[axis := axis_among(len(x.shape), axis)]
     stops = list(accumulate(split or [ceil(size / site.outputs)] * site.outputs))
-    require(len(stops) == site.outputs and (not split or stops[-1] == size), f"cannot split {size} into {split}")
+    require(
+        len(stops) == site.outputs and (not split or stops[-1] == size), f"cannot split {size} into {split}"
+    )
     return [sliced(site, x, axis, range(size)[a:b]) for a, b in zip([0, *stops], stops, strict=False)]
 
 
 @rule("Pad")
-def pad(x: Tensor, pads: Ints, value: Tensor | None = None, axes: Ints | None = None, *, mode: str = "constant") -> Any:
+def pad(
+    x: Tensor, pads: Ints, value: Tensor | None = None, axes: Ints | None = None, *, mode: str = "constant"
+) -> Any:
     chosen = [axis_among(x.ndim, axis) for axis in axes or range(x.ndim)]
     widths = np.zeros((x.ndim, 2), np.int64)
     widths[chosen] = np.reshape(pads, (2, len(chosen))).T
-    check_size([size + max(before, 0) + max(after, 0) for size, (before, after) in zip(x.shape, widths.tolist(), strict=True)])
+    check_size(
+        [
+            size + max(before, 0) + max(after, 0)
+            for size, (before, after) in zip(x.shape, widths.tolist(), strict=True)
+        ]
+    )
     if 0 in (shape := widths.sum(1) + x.shape):
         return np.zeros(shape, x.dtype)
     require(mode in _PADDING_MODES, f"the mode must be one of {', '.join(_PADDING_MODES)}")
     is_zero = value is None or value.is_stored or value.node.op == g.constant(0, value.dtype).op
     cropped = F.pad(x, widths[::-1].clip(max=0).ravel().tolist())
-    return F.pad(cropped, widths[::-1].clip(0).ravel().tolist(), _PADDING_MODES[mode], None if is_zero else value)
+    return F.pad(
+        cropped, widths[::-1].clip(0).ravel().tolist(), _PADDING_MODES[mode], None if is_zero else value
+    )
 
 
 @rule("Trilu")

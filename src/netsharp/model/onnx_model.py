@@ -1,0 +1,324 @@
+"""The model that an ONNX file opens as. `run` takes and gives what the file does."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from math import prod
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from msgspec.structs import replace as replace_fields
+
+from netsharp import graph as g
+from netsharp.data.dataset import Dataset, TensorSpec
+from netsharp.errors import NetsharpError, Option
+from netsharp.forking import cached_property, to_numpy
+from netsharp.frontends.onnx import OnnxModule, OnnxNetwork
+from netsharp.frontends.onnx.labels import classifier_in, with_labels
+from netsharp.frontends.onnx.lowering import NeedsValues, all_operators
+from netsharp.frontends.onnx.network import Rows, network_of
+from netsharp.graph import BATCH, Array, Node, Shape
+from netsharp.graph.layout import Reshape
+from netsharp.graph.padding import STEPS
+from netsharp.model.conventions import Conventions, task_answers
+from netsharp.model.evaluation import Evaluation
+from netsharp.model.file import check_interface
+from netsharp.model.model import Model
+from netsharp.model.predictor import DOUBTFUL, PREDICTION, Predictor
+from netsharp.model.schema import Schema
+from netsharp.model.tensors import as_tensors
+from netsharp.wording import listed, quoted
+
+if TYPE_CHECKING:
+    import torch
+
+_Answering: TypeAlias = Callable[[Schema, Rows], tuple[Schema, dict[str, Node]]]
+"""Gives a model's outputs, and its schema, from that of its inputs and the file's graph."""
+_KEPT_SIZES = 32
+_FILLING = ("IsNaN", "ai.onnx.ml.Imputer")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class OnnxModel(Model):
+    """Everything but `run` has the rows first in each input and output, as any other model has."""
+
+    network: OnnxNetwork
+    conventions: Conventions
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return onnx_model, (self.network, self.conventions)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        axes = self.network.input_axes
+        if all(axis is None for axis in axes.values()):
+            note = "the file takes no batch of independent rows, so a row here is the whole of each input"
+        else:
+            moved = [name for name, axis in {**axes, **self.network.output_axes}.items() if axis != 0]
+            note = f"the file doesn't have the rows first in {listed(moved)}, as they are here" * bool(moved)
+        return (*super().notes, *[note] * bool(note))
+
+    def run(self, inputs: Any, **reading: Any) -> dict[str, Any]:
+        """With a dict, the inputs and outputs have the file's own names and order of axes."""
+        if reading or not (type(inputs) is dict or isinstance(inputs, Mapping)):
+            return Model.run(self, inputs, **reading)
+        if self._has_rows_first:
+            model, classes = self._as_in_file
+            outputs = model.run(inputs)
+        else:
+            outputs, classes = self._run_in_file_layout(inputs)
+        for name in classes:
+            outputs[name] = classes[name].take(outputs[name], mode="clip")
+        return outputs
+
+    @cached_property
+    def _has_rows_first(self) -> bool:
+        network = self.network
+        axes = [*network.input_axes.values(), *map(network.output_axes.get, network.file.graph.outputs)]
+        return set(axes) == {0} and not network.merged
+
+    @cached_property
+    def _as_in_file(self) -> tuple[Model, Mapping[str, Array]]:
+        """The model of the file's outputs, in which a label is a position, and the classes of each label."""
+        if not self.schema.task:
+            return Model(self.schema, self.predictor), {}
+        schema, predictor, rows = _assembled(self.network, _with_positions)
+        predictor.threads, predictor.device = self.predictor.threads, self.predictor.device
+        return Model(schema, predictor), rows.classes
+
+    def _run_in_file_layout(self, inputs: Mapping[str, Any]) -> tuple[dict[str, Array], Mapping[str, Array]]:
+        network, given = self.network, _declared(self.network, inputs)
+        axes = {name: axis for name, axis in network.input_axes.items() if axis is not None}
+        count = next((given[name].shape[axis] for name, axis in axes.items()), 1)
+        rows = {
+            name: np.moveaxis(x, axes[name], 0) if name in axes else np.broadcast_to(x, (count, *x.shape))
+            for name, x in given.items()
+        }
+        if axes:
+            model, classes = self._as_in_file
+            outputs, empty = model.run(rows), {}
+        else:
+            outputs, graph = self._run_whole(rows)
+            classes, empty = graph.classes, graph.empty
+        laid_out = {name: network.in_file_layout(name, y) for name, y in outputs.items()} | empty
+        return {name: laid_out[name] for name in network.file.graph.outputs if name in laid_out}, classes
+
+    def _run_whole(self, rows: dict[str, Array]) -> tuple[dict[str, Array], Rows]:
+        """Runs a plain function of tensors. It may take infinity, and inputs that decide its shapes."""
+        shapes, constants = tuple(x.shape[1:] for x in rows.values()), [x for x in rows if not rows[x].size]
+        while True:
+            values = tuple((x, rows[x].dtype.str, rows[x].tobytes()) for x in constants)
+            try:
+                model, graph = self._whole(shapes, values)
+                break
+            except NeedsValues as error:
+                constants += error.names
+        if not graph.outputs:
+            return {}, graph
+        others = [x for x in model.schema.inputs if x.name not in constants]
+        tensors = {
+            x.name: rows[x.name].astype(np.float32)
+            if x.dtype == "float32" and rows[x.name].dtype.kind == "f"
+            else as_tensors(rows[x.name], [x], f"X[{quoted(x.name)}]")[x.name]
+            for x in others
+        }
+        outputs = model._run(Dataset.of_tensors(tensors or {"": np.zeros(1)}), None)
+        return {name: outputs[name] for name in graph.outputs}, graph
+
+    @cached_property
+    def _whole(self) -> Callable[..., tuple[Model, Rows]]:
+        @lru_cache(_KEPT_SIZES)
+        def made(shapes: tuple[Shape, ...], values: tuple[tuple[str, str, bytes], ...]) -> tuple[Model, Rows]:
+            named = dict(zip(self.network.input_axes, shapes, strict=True))
+            arrays = {name: np.frombuffer(data, dtype).reshape(named[name]) for name, dtype, data in values}
+            schema, predictor, rows = _sized(self.network, _with_positions, named, arrays)
+            predictor.threads, predictor.device = self.predictor.threads, self.predictor.device
+            return Model(schema, predictor), rows
+
+        return made
+
+    def for_scoring(self) -> Model:
+        """Without a task, values along one axis are taken for classes, and a lone value for a number."""
+        if self.schema.task:
+            return self
+        schema, predictor, _ = _assembled(self.network, partial(_with_task, self.network, self.conventions))
+        predictor.threads, predictor.device = self.predictor.threads, self.predictor.device
+        return Model(schema, predictor)
+
+    def evaluate(self, X: Any, y: Any = None, **reading: Any) -> Evaluation:
+        return Model.evaluate(self.for_scoring(), X, y, **reading)
+
+    def to_module(self) -> OnnxModule:
+        """Convert to a module of `netsharp.nn`, with copies of the weights, which can be trained further."""
+        return OnnxModule(self.network)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        self._fixed().save(path)
+
+    def export(
+        self, path: str | os.PathLike[str], target: str | None = None, max_length: int | None = None
+    ) -> tuple[str, ...]:
+        """As `Model.export`. If the file has one open axis, `max_length` is its size."""
+        if max_length is not None and len(self.network.open_axes) == 1:
+            sized = network_of(self.network.file, {self.network.open_axes[0]: max_length})
+            return onnx_model(sized, self.conventions).export(path, target)
+        return (
+            *self._fixed().export(path, target, max_length),
+            *(f"Note: {x}" for x in self.notes[-1:] if not self._has_rows_first),
+        )
+
+    def to_torch(self) -> "torch.nn.Module":
+        return self._fixed().to_torch()
+
+    def _fixed(self) -> Model:
+        """The same as an ordinary model, which has one graph."""
+        network = self.network
+        if network.fault:
+            raise NetsharpError(f"{network.fault}, so only `run` can take it")
+        if axes := network.open_axes:
+            example = ",".join(f"{name}={network.trial_size}" for name in axes)
+            raise NetsharpError(
+                f"{network.file.title} leaves the size of {listed(axes)} open, and a model file or an export "
+                "needs it; give it as the file is opened, ",
+                Option("sizes", example, lead="such as"),
+            )
+        if not self.predictor.program.inputs:
+            raise NetsharpError(f"{network.file.title} gives the same values whatever its inputs are")
+        check_interface(self.predictor.roots, self.schema)
+        return Model(self.schema, self.predictor)
+
+
+def onnx_model(network: OnnxNetwork, conventions: Conventions) -> OnnxModel:
+    """It has a task if the file gives labels, or the conventions say how to take its output."""
+    if network.fault:
+        outputs = tuple(TensorSpec(name, (STEPS,)) for name in network.file.graph.outputs)
+        schema = Schema(None, 0, inputs=_specs(network, network.input_shapes()), outputs=outputs, longest=1)
+        predictor: Predictor = _AnySize(network, _without_task, Predictor({}, {}))
+    else:
+        has_task = conventions.task or conventions.labels or conventions.softmax
+        answering = partial(_with_task, network, conventions) if has_task else _without_task
+        schema, predictor, _ = _assembled(network, answering)
+    return OnnxModel(schema, predictor, network=network, conventions=conventions)
+
+
+def _declared(network: OnnxNetwork, inputs: Mapping[str, Any]) -> dict[str, Array]:
+    """The inputs as arrays, if they have the shapes that the file declares, but for the batch."""
+    if inputs.keys() != network.input_axes.keys():
+        names = listed(list(map(str, inputs)))
+        raise NetsharpError(f"the model's inputs are {listed(list(network.input_axes))}, but X has {names}")
+    arrays = {}
+    for port in network.file.inputs:
+        sizes = [
+            "rows" if at == network.input_axes[port.name] else size for at, size in enumerate(port.shape)
+        ]
+        what, wanted = f"X[{quoted(port.name)}]", f"[{', '.join(map(str, sizes))}]"
+        try:
+            x = arrays[port.name] = to_numpy(inputs[port.name])
+        except ValueError:
+            raise NetsharpError(f"{what} has rows of different lengths, but must be {wanted}") from None
+        pairs = zip(sizes, x.shape, strict=False)
+        if x.ndim != len(sizes) or any(isinstance(a, int) and a != b for a, b in pairs):
+            raise NetsharpError(f"{what} is of shape {list(x.shape)}, but the file takes {wanted}")
+        if x.dtype.kind not in "fiub":
+            raise NetsharpError(f"{what} holds values of type {x.dtype}; an input takes numbers")
+    return arrays
+
+
+def _specs(network: OnnxNetwork, shapes: Mapping[str, Shape]) -> tuple[TensorSpec, ...]:
+    fills = any(x.kind in _FILLING for x in all_operators(network.file))
+    return tuple(
+        TensorSpec(x.name, shapes[x.name], x.dtype, gaps=fills and x.dtype == "float32")  # type: ignore[arg-type]
+        for x in network.file.inputs
+    )
+
+
+def _sized(
+    network: OnnxNetwork, answering: _Answering, shapes: Mapping[str, Shape], values: Mapping[str, Array] = {}
+) -> tuple[Schema, Predictor, Rows]:
+    specs = _specs(network, shapes)
+    rows = network.on_rows({x.name: x.node() for x in specs if 0 not in x.shape}, values)
+    schema, outputs = answering(Schema(None, 0, inputs=specs), rows)
+    if taken := ({DOUBTFUL} & outputs.keys()) | (shapes.keys() & rows.arrays.keys()):
+        raise NetsharpError(f"netsharp itself uses the name {listed(list(taken))}; rename it in the file")
+    return schema, Predictor(outputs, rows.arrays), rows
+
+
+def _assembled(network: OnnxNetwork, answering: _Answering) -> tuple[Schema, Predictor, Rows]:
+    schema, predictor, rows = _sized(network, answering, network.input_shapes(network.trial_size))
+    if not network.open_axes:
+        return schema, predictor, rows
+    if schema.task and any(STEPS in shape for shape in network.output_shapes.values()):
+        raise NetsharpError(
+            f"{network.file.title} gives more values for a larger input, so it has no classes or targets"
+        )
+    outputs = tuple(replace_fields(y, shape=network.output_shapes[y.name]) for y in schema.outputs)
+    inputs = _specs(network, network.input_shapes())
+    schema = replace(schema, inputs=inputs, outputs=outputs, longest=network.trial_size)
+    return schema, _AnySize(network, answering, predictor), rows
+
+
+def _named(schema: Schema, outputs: dict[str, Node]) -> tuple[Schema, dict[str, Node]]:
+    return replace(schema, outputs=tuple(TensorSpec.of(name, y) for name, y in outputs.items())), outputs
+
+
+def _with_positions(schema: Schema, rows: Rows) -> tuple[Schema, dict[str, Node]]:
+    return _named(schema, rows.outputs)
+
+
+def _without_task(schema: Schema, rows: Rows) -> tuple[Schema, dict[str, Node]]:
+    """The outputs as they are, unless the file is plainly a classifier's."""
+    if not (found := classifier_in(rows)):
+        return _named(schema, with_labels(rows))
+    classes = tuple(found.classes.tolist())
+    schema = replace(schema, task="classify", classes=classes, has_scores=not found.has_probabilities)
+    return schema, {PREDICTION: found.choice, schema.per_class: found.scores}
+
+
+def _with_task(
+    network: OnnxNetwork, conventions: Conventions, schema: Schema, rows: Rows
+) -> tuple[Schema, dict[str, Node]]:
+    title = network.file.title
+    if found := classifier_in(rows):
+        y, are_shares = found.scores, found.has_probabilities
+        conventions = replace(conventions, labels=conventions.labels or found.classes.tolist())
+    elif len(rows.outputs) == 1:
+        (y,) = with_labels(rows).values()
+        last = y.operands[0] if isinstance(y.op, Reshape) else y
+        are_shares = last.op == (g.softmax if prod(y.shape[1:]) > 1 else g.sigmoid)
+    else:
+        raise NetsharpError(
+            f"{title} has the outputs {listed(list(rows.outputs))}, and a task needs one; choose it with ",
+            Option("node", lead="`netsharp import` and its"),
+        )
+    if are_shares and not conventions.task:
+        conventions = replace(conventions, task="classify")
+    values = g.reshape(g.cast(y, "float32"), (BATCH, prod(y.shape[1:])))
+    return task_answers(
+        replace(schema, task="regress"), values, y.shape[1:] or (1,), are_shares, conventions, title
+    )
+
+
+class _AnySize(Predictor):
+    """Compiles for each size of the open axes when it is first met. Its `program` is that of one size."""
+
+    def __init__(self, network: OnnxNetwork, answering: _Answering, first: Predictor) -> None:
+        super().__init__(first.program.outputs, first.arrays)
+        self._names = list(network.input_axes)
+
+        @lru_cache(_KEPT_SIZES)
+        def at(*shapes: Shape) -> Predictor:
+            return _sized(network, answering, dict(zip(self._names, shapes, strict=True)))[1]
+
+        self._at = at
+
+    def _for(self, inputs: Mapping[str, Array]) -> Predictor:
+        predictor = self._at(*[inputs[name].shape[1:] for name in self._names])
+        predictor.threads, predictor.device = self.threads, self.device
+        return predictor
+
+    def run(self, inputs: Any, rows: Array | None = None) -> dict[str, Array]:
+        return self._for(inputs).run(inputs, rows)
+
+    def check_indices(self, dataset: Dataset, rows: Array) -> None:
+        self._for(dataset.inputs).check_indices(dataset, rows)
