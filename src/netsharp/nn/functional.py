@@ -4,8 +4,8 @@
 # mypy: implicit-reexport
 
 from netsharp.nn.activations import (
-    elu, gelu, hardtanh, leaky_relu, log_softmax, logsigmoid, mish, relu, relu6, sigmoid, silu, softmax,
-    softplus, tanh,
+    celu, elu, gelu, glu, hardsigmoid, hardswish, hardtanh, leaky_relu, log_softmax, logsigmoid, mish, prelu,
+    relu, relu6, selu, sigmoid, silu, softmax, softplus, softsign, tanh,
 )  # fmt: skip
 from netsharp.nn.attention import scaled_dot_product_attention
 from netsharp.nn.layers import (
@@ -17,5 +17,5 @@ from netsharp.nn.losses import (
     binary_cross_entropy, binary_cross_entropy_with_logits, cross_entropy, huber_loss, l1_loss, mse_loss,
     nll_loss, smooth_l1_loss,
 )  # fmt: skip
-from netsharp.nn.normalisation import batch_norm, group_norm, layer_norm, normalize
+from netsharp.nn.normalisation import batch_norm, group_norm, instance_norm, layer_norm, normalize, rms_norm
 from netsharp.nn.resampling import interpolate, pixel_shuffle, pixel_unshuffle

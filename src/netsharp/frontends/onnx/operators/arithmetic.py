@@ -1,4 +1,4 @@
-"""Functions of each element, activations, reductions and products."""
+"""Functions of each element, activations, reductions and products. A tensor that `is_stored` is empty."""
 
 import math
 import operator
@@ -24,7 +24,7 @@ _NARROW = {3: np.int8, 4: np.uint16, 5: np.int16, 2: np.uint8}
 def _unary(kind: str, function: Callable[[Tensor], Any], may_overflow: bool = False) -> None:
     @rule(kind, may_overflow=may_overflow)
     def apply(x: Tensor) -> Any:
-        return function(x)
+        return x if x.is_stored and x.dtype == "float32" else function(x)
 
 
 def _chained(kind: str, function: Callable[[Tensor, Tensor], Any], may_overflow: bool = False) -> None:
@@ -200,8 +200,15 @@ def _along_an_axis(kind: str, function: Callable[[Tensor, int], Tensor]) -> None
         return function(x.flatten(1 if axis is None else axis), -1).view(x.shape)  # all axes from it on
 
 
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    """The largest term, which is 1, stays out of the sum, so that a result near 0 keeps its digits."""
+    shifted = x - x.amax(axis, True).detach()
+    is_top = (shifted == 0).float()
+    return shifted - ((shifted.exp() - is_top).sum(axis, True) + (is_top.sum(axis, True) - 1)).log1p()
+
+
 _along_an_axis("Softmax", F.softmax)
-_along_an_axis("LogSoftmax", F.log_softmax)
+_along_an_axis("LogSoftmax", _log_softmax)
 
 
 # Reductions
@@ -222,7 +229,7 @@ def _reduction(
             1 if at in chosen else size for at, size in enumerate(x.shape) if keepdims or at not in chosen
         ]
         if x.is_stored:
-            return np.broadcast_to(np.array(of_nothing).astype(x.dtype), shape)
+            return np.broadcast_to(np.array(of_nothing > 0 if x.dtype == "bool" else of_nothing).astype(x.dtype), shape)
         y = function(x, chosen).view(shape)
         return y if may_overflow else y.to(x)
 
@@ -282,15 +289,16 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Any:
+    swaps = transA and a.ndim > 1
     if a.is_stored or b.is_stored:
-        rows, columns = (a.shape[::-1] if transA else a.shape)[:-1], b.shape[0 if transB else 1]
-        if 0 in (shape := (*rows, columns)):
+        rows = (*a.shape[:-2], a.shape[-1]) if swaps else a.shape[:-1]
+        if 0 in (shape := (*rows, b.shape[0 if transB else 1])):
             return np.zeros(shape, np.float32)
         y = Tensor(g.broadcast(g.constant(0), shape))
     else:
-        y = (a.t() if transA else a) @ (b.t() if transB else b)
+        y = (a.transpose(-2, -1) if swaps else a) @ (b.t() if transB else b)
     y = y if alpha == 1 else alpha * y
-    return y if c is None else y.add(c, alpha=beta)
+    return y if c is None or not beta else y.add(c, alpha=beta)
 
 
 @rule("Einsum", limit="without a repeated letter in one operand")

@@ -24,6 +24,8 @@ def scale(x: Tensor, *, offset: Tensor, scale: Tensor) -> Tensor:
 def normalise(x: Tensor, *, norm: str = "MAX") -> Tensor:
     """A row of zeros stays as it is."""
     x = x.float()
+    if norm == "L1" and x.node.op == g.softmax:  # as skl2onnx writes it
+        return x
     size = x.amax(-1, True) if norm == "MAX" else x.norm({"L1": 1, "L2": 2}[norm], -1, True)
     return x / where(size == 0, 1, size)
 

@@ -183,7 +183,7 @@ def _centres(mode: str, old: int, new: int, scale: float, span: Array) -> Array:
         case "half_pixel_symmetric":
             return (counts + 0.5) / scale - 0.5 + (old - new / scale) / 2
         case "align_corners":
-            return counts * (old - 1) / max(old * scale - 1, 1)
+            return counts * (old - 1) / max(new - 1, 1)
     require(mode == "tf_crop_and_resize", "coordinate_transformation_mode has no such value")
     return np.asarray(
         (old - 1) * (np.linspace(span[0], span[1], new) if new > 1 else span.mean(keepdims=True))

@@ -201,10 +201,10 @@ def pad(
         return np.zeros(shape, x.dtype)
     require(mode in _PADDING_MODES, f"the mode must be one of {', '.join(_PADDING_MODES)}")
     is_zero = value is None or value.is_stored or value.node.op == g.constant(0, value.dtype).op
+    if mode == "constant":
+        return F.pad(x, widths[::-1].ravel().tolist(), value=None if is_zero else value)
     cropped = F.pad(x, widths[::-1].clip(max=0).ravel().tolist())
-    return F.pad(
-        cropped, widths[::-1].clip(0).ravel().tolist(), _PADDING_MODES[mode], None if is_zero else value
-    )
+    return F.pad(cropped, widths[::-1].clip(0).ravel().tolist(), _PADDING_MODES[mode])
 
 
 @rule("Trilu")
