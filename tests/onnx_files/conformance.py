@@ -1,4 +1,4 @@
-"""The onnx package's own cases, for the operators that have a rule without a limit.
+"""The onnx package's own cases, for the operators that have a rule. One with a limit may refuse some.
 
 `python -m onnx_files.conformance [OPERATOR...]` runs them as machine code, which takes some minutes.
 """
@@ -31,7 +31,7 @@ def cases():
         graph = case.model.graph
         types = {x.type.tensor_type.elem_type for x in (*graph.input, *graph.output)}
         rule = RULES.get(kind_of(graph.node[0])) if len(graph.node) == 1 else None
-        if rule and not rule.limit and types <= {FLOAT, *WHOLE}:
+        if rule and types <= {FLOAT, *WHOLE}:
             yield case
 
 
@@ -55,12 +55,13 @@ def failures(chosen, folder):
         try:
             check(case, folder / "case.onnx")
         except (AssertionError, ns.NetsharpError) as error:
-            yield f"{case.name}: {' '.join(str(error).split())[:300]}"
+            if isinstance(error, AssertionError) or not RULES[kind_of(case.model.graph.node[0])].limit:
+                yield f"{case.name}: {' '.join(str(error).split())[:300]}"
 
 
 if __name__ == "__main__":
     chosen = [x for x in cases() if x.model.graph.node[0].op_type in sys.argv[1:] or not sys.argv[1:]]
     with tempfile.TemporaryDirectory() as folder:
         failed = [print(line, flush=True) for line in failures(chosen, Path(folder))]
-    print(f"{len(chosen) - len(failed)} of {len(chosen)} cases pass")
+    print(f"{len(chosen) - len(failed)} of {len(chosen)} cases pass, or are refused within a stated limit")
     sys.exit(bool(failed))

@@ -14,6 +14,7 @@ import numpy as np
 
 from netsharp import nn
 from netsharp.api.interface import is_path, refuse_options_of_files
+from netsharp.api.onnx_models import import_onnx
 from netsharp.api.outputs import MODEL_SUFFIX
 from netsharp.backends.ragged import is_ragged
 from netsharp.data import Dataset, columns_for, read_dataset
@@ -56,7 +57,7 @@ def read_training_data(
         raise NetsharpError("give the labels as y or name their column with ", Option("label"), ", not both")
     if isinstance(y, str):
         reading, y = replace(reading, label=y), None
-    options, net = given(vars(reading)), as_module(net)
+    options, net = given(vars(reading)), _as_module(net)
     if isinstance(net, nn.Module) and not options and (tensors := _tensors_in(X, y, earlier)) is not None:
         return dataset_for_module(net, tensors)
     if (photos := _photos_in(X, y, reading)) is not None:
@@ -109,15 +110,22 @@ def network_for(net: Any) -> Net:
         return net.script
     if isinstance(net, str) and (net == PLAIN or is_built_in(net)):
         return net
+    net = _as_module(net)
     if is_path(net):
         return read_script(net)
-    net = as_module(net)
     if isinstance(net, list) or (callable(net) and not isinstance(net, nn.Module)):
         from netsharp.cntk.networks import maker_for
 
         net = maker_for(net) or net
     known: Net = net
     return known
+
+
+def _as_module(net: Any) -> Any:
+    """A module of PyTorch's, an ONNX file or its model as one of our modules. Anything else stays."""
+    if is_path(net) and os.fspath(net).lower().endswith(".onnx"):
+        net = import_onnx(Path(net), None, {})
+    return net.to_module() if hasattr(net, "to_module") else as_module(net)
 
 
 def read_script(net: str | os.PathLike[str]) -> Script:

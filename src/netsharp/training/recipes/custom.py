@@ -140,7 +140,10 @@ def design_on_tensors(
     bare: Network, problem: Problem, given: GivenWeights, bare_at: Callable[[int], Network] | None = None
 ) -> Design:
     """Puts scaling before the real inputs of a network that takes named tensors. See `Design.network_at`."""
-    settings = with_preset(problem.settings)
+    settings = problem.settings
+    if given.fix_features:
+        settings = replace(settings, normalizer=settings.normalizer or "none")
+    settings = with_preset(settings)
     arrays = learn_tensor_scaling(bare, problem, settings.normalizer or "auto")
     design = _design(with_scaled_tensors(bare, arrays), problem, settings, given)
     return replace(design, network_at=bare_at and (lambda size: with_scaled_tensors(bare_at(size), arrays)))

@@ -93,7 +93,7 @@ def _on_tensors(module: nn.Module, problem: Problem) -> Design:
     if not lengths_in(tensors):
         network = _network(traced, traced.leaves(tensors), problem)
         traced.tracer.check(tensors)
-        return design_on_tensors(network, problem, _given(network))
+        return design_on_tensors(network, problem, _given(module, network))
 
     def logits(leaves: dict[str, Node]) -> list[Node]:
         return [_logits(traced.trace(leaves)[1], problem)[0]]
@@ -110,7 +110,7 @@ def _on_tensors(module: nn.Module, problem: Problem) -> Design:
         inputs = named_leaves([masked], Input)
         return replace(network, inputs=inputs, output=output, logits=masked, starts=traced.tracer.arrays())
 
-    return design_on_tensors(network, problem, _given(network), network_at)
+    return design_on_tensors(network, problem, _given(module, network), network_at)
 
 
 def _longest(tensors: Inputs) -> int:
@@ -134,7 +134,7 @@ def _on_rows(module: nn.Module, problem: Problem) -> Design:
 
     for start in range(0, dataset.rows if tracer.ranges else 0, _ROWS_AT_ONCE):
         tracer.check(unscaled(np.arange(start, min(dataset.rows, start + _ROWS_AT_ONCE))), start)
-    given = _given(network)
+    given = _given(module, network)
     if scales_itself(network, network.features, unscaled(sample_rows(problem))):
         given = replace(given, fix_features=True, meet_raw_values=False)
     flat = g.batch_input(FEATURES, (expansion.width,))
@@ -143,8 +143,10 @@ def _on_rows(module: nn.Module, problem: Problem) -> Design:
     return design_on_rows(network, problem, expansion, images, given)
 
 
-def _given(network: Network) -> GivenWeights:
+def _given(module: nn.Module, network: Network) -> GivenWeights:
     """Leaves the labels unscaled if the module limits its own range, as `5 * sigmoid(x)` does."""
+    if getattr(module, "has_trained_weights", False):  # they were made for the data in its own units
+        return GivenWeights(fix_features=True, fix_targets=True)
     return GivenWeights(fix_targets=not has_unbounded_logits(network))
 
 

@@ -229,7 +229,9 @@ def _reduction(
             1 if at in chosen else size for at, size in enumerate(x.shape) if keepdims or at not in chosen
         ]
         if x.is_stored:
-            return np.broadcast_to(np.array(of_nothing > 0 if x.dtype == "bool" else of_nothing).astype(x.dtype), shape)
+            return np.broadcast_to(
+                np.array(of_nothing > 0 if x.dtype == "bool" else of_nothing).astype(x.dtype), shape
+            )
         y = function(x, chosen).view(shape)
         return y if may_overflow else y.to(x)
 

@@ -130,7 +130,7 @@ def max_pool(
     return y.to(x), places.gather(-1, cells.argmax(-1, True)).squeeze(-1).long()
 
 
-@rule("AveragePool")
+@rule("AveragePool", limit="without all of `ceil_mode`, `count_include_pad` and `dilations`")
 def average_pool(
     x: Tensor,
     *,
@@ -142,6 +142,10 @@ def average_pool(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Node:
+    is_settled = not (
+        ceil_mode and count_include_pad and max(dilations or [1]) > 1
+    )  # or else runtimes differ
+    require(is_settled, "ceil_mode, count_include_pad and dilations are not supported together")
     (slides, ends), node = _windows(x, kernel_shape, strides, pads, dilations, auto_pad, ceil_mode), x.node
     if count_include_pad:  # The graph's mean skips its own padding, but counts real zeros.
         for axis, (slide, after) in enumerate(zip(slides, ends, strict=True), 2):

@@ -1,0 +1,106 @@
+import argparse
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import torch
+
+import netsharp as ns
+from benchmarks import imported, machine
+from benchmarks.imported.networks import NETWORKS
+from benchmarks.inference import ROUNDS, call_seconds, runtime
+from benchmarks.report import Report, verdict
+
+BATCH, TARGET = 64, 2.0
+
+sys.modules["openvino_telemetry"] = None  # OpenVINO then reports nothing to its makers
+import openvino  # noqa: E402
+
+
+def with_openvino(path: Path, threads: int) -> Callable[[Any], Any]:
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": threads,
+    }
+    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    infer = partial(request.infer, share_inputs=True)
+    return lambda X: infer({"input": X})[0]
+
+
+def measure(report: Report, name: str, folder: Path, threads: int) -> list[float]:
+    make, draw = NETWORKS[name]
+    torch.manual_seed(0)
+    network, data = make().eval(), {rows: draw(rows) for rows in (1, BATCH)}
+    for rows, X in data.items():
+        names = {"input_names": ["input"], "output_names": ["output"]}
+        torch.onnx.export(network, (X,), folder / f"{rows}.onnx", dynamo=False, **names)
+    started = time.perf_counter()
+    run = ns.load(folder / "1.onnx", threads).run
+    run({"input": data[1].numpy()})
+    first, ratios = time.perf_counter() - started, []
+
+    def ours(X: Any) -> Any:
+        return run({"input": X})["output"]
+
+    for rows, X in ((rows, X.numpy()) for rows, X in data.items()):
+        path, expected, rounds = folder / f"{rows}.onnx", ours(X), []
+
+        def seconds(
+            peer: Callable[..., Any], count: int, path: Path = path, X: Any = X, y: Any = expected
+        ) -> float:
+            predict = peer(path, count)  # for one turn only, since its idle threads spin
+            np.testing.assert_allclose(predict(X), y, atol=1e-4 * np.abs(y).max())
+            return call_seconds(predict, X)
+
+        for _ in range(ROUNDS):
+            theirs = [min(seconds(peer, n) for n in {1, threads}) for peer in (runtime, with_openvino)]
+            rounds.append([call_seconds(ours, X), *theirs])
+        best = np.min(rounds, 0)
+        ratios.append(min(best[1:]) / best[0])
+        times = (f"{1e6 * x:,.1f}" for x in best)
+        report.row(name, rows, *times, f"{ratios[-1]:.2f}x", f"{first:.2f} s" if rows == 1 else "")
+    return ratios
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=imported.__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("networks", nargs="*", metavar="NETWORK", help=f"some of: {' '.join(NETWORKS)}")
+    parser.add_argument(
+        "--threads", type=int, default=machine.CORES, help="the most that any contender may use"
+    )
+    parser.add_argument("--save", type=Path, help="keep the table, for `python -m benchmarks --show`")
+    arguments, ratios = parser.parse_args(), []
+    if unknown := set(arguments.networks) - NETWORKS.keys():
+        parser.error(f"there is no network {unknown.pop()}")
+    warnings.simplefilter("ignore")
+    peers = f"ONNX Runtime {onnxruntime.__version__}, OpenVINO {openvino.__version__.partition('-')[0]}."
+    report = Report(f"{machine.description()} {peers}", arguments.save)
+    columns = "netsharp", "ONNX Runtime", "OpenVINO", "Speed-up", "First answer"
+    report.table("Prediction with an ONNX file, in microseconds a call", "Network", "Rows", *columns)
+    for name in arguments.networks or NETWORKS:
+        with report.surviving(name), tempfile.TemporaryDirectory() as folder:
+            ratios.append(measure(report, name, Path(folder), arguments.threads))
+    if ratios:
+        (one, many), least = map(geometric_mean, zip(*ratios, strict=True)), np.min(ratios)
+        report.note(
+            f"On one row the geometric mean is {one:.2f}x; a target of {TARGET:.0f}x is {verdict(one >= TARGET)}."
+        )
+        report.note(f"On {BATCH} rows it is {many:.2f}x.")
+        report.note(f"The least is {least:.2f}x; never being slower is {verdict(bool(least >= 1))}.")
+    report.print_notes()
+    return int(report.failed)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
