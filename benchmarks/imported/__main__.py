@@ -40,6 +40,8 @@ def measure(report: Report, name: str, folder: Path, threads: int) -> list[float
     make, draw = NETWORKS[name]
     torch.manual_seed(0)
     network, data = make().eval(), {rows: draw(rows) for rows in (1, BATCH)}
+    for values in network.state_dict().values():  # as after training, no two norms are alike
+        values += 0.01 * torch.rand(values.shape) if values.is_floating_point() else 0
     for rows, X in data.items():
         names = {"input_names": ["input"], "output_names": ["output"]}
         torch.onnx.export(network, (X,), folder / f"{rows}.onnx", dynamo=False, **names)
@@ -94,7 +96,7 @@ def main() -> int:
     if ratios:
         (one, many), least = map(geometric_mean, zip(*ratios, strict=True)), np.min(ratios)
         report.note(
-            f"On one row the geometric mean is {one:.2f}x; a target of {TARGET:.0f}x is {verdict(one >= TARGET)}."
+            f"On one row the geometric mean is {one:.2f}x; {TARGET:.0f}x is {verdict(one >= TARGET)}."
         )
         report.note(f"On {BATCH} rows it is {many:.2f}x.")
         report.note(f"The least is {least:.2f}x; never being slower is {verdict(bool(least >= 1))}.")

@@ -60,7 +60,7 @@ def _with_rows(x: Node, shape: Shape) -> Node:
 
 def _transposed(x: Node, axes: Sequence[int]) -> Node:
     if isinstance(x.op, Transpose):
-        x, axes = x.operands[0], [x.op.axes[axis] for axis in axes]
+        axes, x = [x.op.axes[axis] for axis in axes], x.operands[0]
     return x if list(axes) == sorted(axes) else Transpose(tuple(axes))(x)
 
 
@@ -108,7 +108,7 @@ def _on_rows(node: Node, operands: Sequence[Node]) -> Node:
             last = len(slides) * (1 + isinstance(op, Fold))
             return op(_with_rows(operands[0], _compact(shapes[0][:-last]) + shapes[0][-last:]))
         case MatMul():
-            return _product(*operands, *shapes)
+            return _product(operands[0], operands[1], *shapes)
         case Convolve() | ImageGradient() if not _varies(operands[1]):
             return op(_reshaped(operands[0], (BATCH * shapes[0][0], *shapes[0][1:])), operands[1])
         case Gather(0) if not _varies(operands[0]):

@@ -25,7 +25,7 @@ class Classifier(NamedTuple):
 
 
 def classifier_in(rows: Rows) -> Classifier | None:
-    """The classifier, if the outputs are just a label and a score for each class, or for the second of two."""
+    """The classifier, if the outputs are a label and a score for each class, or for the second of two."""
     if len(rows.classes) != 1 or len(rows.outputs) != 2:
         return None
     ((name, classes),) = rows.classes.items()

@@ -88,7 +88,7 @@ class OnnxNetwork:
             name: shape if (at := self.input_axes[name]) is None else (*shape[:at], rows, *shape[at:])
             for name, shape in shapes.items()
         }
-        empty = {x.name: x.shape for x in self.file.inputs if 0 in x.shape}
+        empty: dict[str, Any] = {x.name: x.shape for x in self.file.inputs if 0 in x.shape}
         return lower(self.file, {**empty, **whole, **values}, self.file_rows if rows == 1 else 1)
 
     def on_rows(self, inputs: Mapping[str, Node], values: Mapping[str, Array] = {}) -> Rows:

@@ -200,7 +200,7 @@ def _along_an_axis(kind: str, function: Callable[[Tensor, int], Tensor]) -> None
         return function(x.flatten(1 if axis is None else axis), -1).view(x.shape)  # all axes from it on
 
 
-def _log_softmax(x: Tensor, axis: int) -> Tensor:
+def _log_softmax(x: Tensor, axis: int) -> Any:
     """The largest term, which is 1, stays out of the sum, so that a result near 0 keeps its digits."""
     shifted = x - x.amax(axis, True).detach()
     is_top = (shifted == 0).float()

@@ -52,7 +52,7 @@ def impute(
 
 
 @rule("ai.onnx.ml.OneHotEncoder", limit="of numbers")
-def encode(x: Tensor, *, site: Site, cats_int64s: Tensor, zeros: int = 1) -> Tensor:
+def encode(x: Tensor, *, site: Site, cats_int64s: Tensor, zeros: int = 1) -> Any:
     is_hot = (x.trunc() if x.dtype == "float32" else x).unsqueeze(-1) == cats_int64s
     if zeros:
         return is_hot.float()

@@ -89,11 +89,10 @@ def size_of(x: Value) -> Array:
 def reshape(x: Value, shape: Ints, *, site: Site, allowzero: int = 0) -> Value:
     shape = [size if size or allowzero else x.shape[at] for at, size in enumerate(shape)]
     rows, is_open = site.lowerer.stretch, -1 in shape
-    if rows > 1 and not isinstance(x, np.ndarray):
-        # The file's batch size may be written into the shape. The caller checks what comes of this guess.
-        if prod(shape) == rows * prod(x.shape) or (is_open and shape[0] == rows and x.shape[0] == 1):
-            at = shape.index(rows) if rows in shape else [size % rows for size in shape].index(0)
-            shape[at] //= rows
+    has_rows = prod(shape) == rows * prod(x.shape) or (is_open and (shape[0], *x.shape[:1]) == (rows, 1))
+    if rows > 1 and has_rows:
+        # The file's batch size is written into the shape. The caller checks what comes of this guess.
+        shape[shape.index(rows) if rows in shape else [size % rows for size in shape].index(0)] //= rows
     if is_open:
         shape[shape.index(-1)] = prod(x.shape) // -prod(shape)
     return reshaped(x, shape)
