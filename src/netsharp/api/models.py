@@ -12,7 +12,7 @@ from netsharp.backends.devices import check_device
 from netsharp.errors import NetsharpError, Option
 from netsharp.model import Model
 from netsharp.model import load as load_file
-from netsharp.model.file import SavedFunction, is_from_cntk, is_from_torch
+from netsharp.model.file import SavedFunction, is_from_cntk, is_from_torch, is_onnx
 from netsharp.options import CPU, IMPORT_OPTIONS, OPTIONS, FilePath, given
 from netsharp.views.notebook import show_models_as_diagrams
 
@@ -50,12 +50,12 @@ def load(
     device: str = CPU,
     **options: Any,
 ) -> Model:
-    """Open a model file, a Net# script with its weights, a .pt2 file or a CNTK model. None can run code.
+    """Open a model file, a Net# script with weights, an ONNX or .pt2 file, or a CNTK model. None runs code.
 
     "resnet18", where no file has that name, is ImageNet's classifier; `weights` is then a folder to take it
     from. `threads` is the most that predictions may use; by default, all that the process has.
-    `output` chooses among a CNTK model's outputs by its place from 0, or names any node of it.
-    The other options are for a CNTK model too, and are those of `netsharp import`.
+    `output` chooses among a CNTK or ONNX model's outputs by its place from 0, or names any node of it.
+    The other options are for such a model too, and are those of `netsharp import`.
     """
     OPTIONS["threads"].check(threads)
     check_device(device)
@@ -100,6 +100,10 @@ def info(model: Any = None) -> dict[str, Any]:
 
 
 def _from_file(path: Path, output: int | str | None, options: Mapping[str, Any]) -> Model:
+    if is_onnx(path):
+        from netsharp.api.onnx_models import import_onnx
+
+        return import_onnx(path, output, options)
     if is_from_torch(path):
         from netsharp.api.torch_models import import_archive
 
@@ -116,5 +120,6 @@ def _from_file(path: Path, output: int | str | None, options: Mapping[str, Any])
 
 def _without_options(model: Model, path: FilePath, options: Mapping[str, Any]) -> Model:
     for spec in given(options):
-        raise NetsharpError(Option(spec.name), f" is for CNTK's models, and {os.fspath(path)} is not one")
+        kind = "ONNX files" if spec.name == "sizes" else "CNTK's models"
+        raise NetsharpError(Option(spec.name), f" is for {kind}, and {os.fspath(path)} is not one")
     return model

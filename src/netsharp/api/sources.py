@@ -26,6 +26,7 @@ from netsharp.errors import NetsharpError, Option
 from netsharp.frontends.netsharp import Script
 from netsharp.frontends.networks import as_module
 from netsharp.model import Schema
+from netsharp.model.file import is_onnx
 from netsharp.model.inputs import as_dataset, as_earlier, for_model
 from netsharp.model.labels import as_number, distinct_labels, labels_of
 from netsharp.model.series import as_series, read_series
@@ -123,7 +124,7 @@ def network_for(net: Any) -> Net:
 
 def _as_module(net: Any) -> Any:
     """A module of PyTorch's, an ONNX file or its model as one of our modules. Anything else stays."""
-    if is_path(net) and os.fspath(net).lower().endswith(".onnx"):
+    if is_path(net) and is_onnx(Path(net)):
         net = import_onnx(Path(net), None, {})
     return net.to_module() if hasattr(net, "to_module") else as_module(net)
 

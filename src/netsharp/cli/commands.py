@@ -127,7 +127,7 @@ def info(
 
 
 @app.command()
-@with_options(["weights"])
+@with_options(["weights", "sizes"])
 def export(
     model: ModelFile,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Its suffix chooses the form.")],
@@ -152,7 +152,7 @@ def export(
     """
     from netsharp.cli.models import run_export
 
-    run_export(model, output, target, options["weights"], max_length)
+    run_export(model, output, target, options, max_length)
 
 
 @app.command()
@@ -212,16 +212,16 @@ def check(
 @app.command("import")
 @with_options(IMPORT_OPTIONS)
 def import_(
-    old: Annotated[Path, Argument(metavar="OLD", help="A .pt2 file, or a model of CNTK's.")],
+    old: Annotated[Path, Argument(metavar="OLD", help="An ONNX or .pt2 file, or a model of CNTK's.")],
     output: ModelOutput,
     node: Annotated[
         str | None, Option(metavar="NAME|N", help="The output, by its name or its number from 0.")
     ] = None,
     **options: Any,
 ) -> None:
-    """Make a model file of a PyTorch export or a CNTK model.
+    """Make a model file of an ONNX file, a PyTorch export or a CNTK model.
 
-    The options name a CNTK model's classes, and say how it takes photos.
+    The options name the classes of an ONNX or CNTK model, and say how CNTK's takes photos.
     """
     from netsharp.cli.models import run_import
 

@@ -12,7 +12,7 @@ from netsharp.cli.scores import show_classes, show_scores, text_table
 from netsharp.cli.terminal import results, say, show, show_facts, show_json, show_notes
 from netsharp.model import ClassificationEvaluation
 from netsharp.model.export import check_export_name
-from netsharp.model.file import is_from_torch
+from netsharp.model.file import is_from_torch, is_onnx
 from netsharp.views.measures import byte_size
 from netsharp.views.models import column_rows, model_facts, what_it_gives, what_it_takes
 
@@ -49,11 +49,11 @@ def run_info(model_path: Path | None, weights: Path | None, json: bool) -> None:
 
 
 def run_export(
-    model_path: Path, output: Path, target: str | None, weights: Path | None, max_length: int | None
+    model_path: Path, output: Path, target: str | None, options: Mapping[str, Any], max_length: int | None
 ) -> None:
     check_export_name(output, target)
     file = checked_output(output, [model_path])
-    for line in load(model_path, weights=weights).export(file, target, max_length):
+    for line in load(model_path, **options).export(file, target, max_length):
         say(line)
 
 
@@ -62,7 +62,8 @@ def run_import(old: Path, output: Path, node: str | None, options: Mapping[str, 
 
     target = checked_model_output(output, [old, options["mean"], options["labels"]])
     chosen = int(node) if node and WHOLE_NUMBER.fullmatch(node) else node
-    model = load(old, output=chosen, **options) if is_from_torch(old) else import_model(old, chosen, options)
+    is_known = is_from_torch(old) or is_onnx(old)
+    model = load(old, output=chosen, **options) if is_known else import_model(old, chosen, options)
     model.save(target)
     show_notes(model.notes, old.name)
     say(f"Wrote {output}. It takes {what_it_takes(model.schema)}, and gives {what_it_gives(model.schema)}")

@@ -202,9 +202,8 @@ def keeps_rows_apart(
             is_alike = node.op == twin.op and varying.isdisjoint(node.operands)
         else:
             varying.add(node)
-            is_alike = node.shape == (rows * twin.shape[0], *twin.shape[1:]) and _acts_on_rows(
-                node, twin, varying
-            )
+            has_grown = bool(twin.shape) and node.shape == (rows * twin.shape[0], *twin.shape[1:])
+            is_alike = has_grown and _acts_on_rows(node, twin, varying)
         if not is_alike:
             return False
     return varying.issuperset(whole)

@@ -54,6 +54,12 @@ def is_from_torch(path: Path) -> bool:
     )
 
 
+def is_onnx(path: Path) -> bool:
+    """Whether it is named as ONNX, which has no mark of its own, and doesn't start as another model does."""
+    is_ours = first_bytes(path, 9)[4:] == b"\0\0\0\0{"
+    return path.suffix.lower() == ".onnx" and not (is_ours or is_from_cntk(path))
+
+
 def write_model_file(path: Path, schema: Schema, predictor: Predictor, source: str | None) -> None:
     description = {"schema": schema_to_json(schema), "source": source}
     write_graph_file(path, predictor.roots, predictor.arrays, description)

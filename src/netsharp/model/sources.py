@@ -57,12 +57,8 @@ def dataset_for(
         check_keywords(reading, (*_READING_OPTIONS, *["label"] * labelled), "reading a table")
     holds_labels = labelled and y is None
     is_path = isinstance(X, str) or hasattr(X, "__fspath__")  # far quicker than asking os.PathLike
-    if (
-        not is_path
-        and hasattr(X, "columns")
-        and _takes_rows(schema)
-        and (len(schema.inputs) > 1 or holds_labels or reading)
-    ):
+    is_frame = hasattr(X, "iloc") or hasattr(X, "to_series")
+    if is_frame and _takes_rows(schema) and (len(schema.inputs) > 1 or holds_labels or reading):
         dataset = _tensors_of_table(schema, X, columns_for(vars(picked(Reading, reading)), holds_labels))
         return dataset if y is None else as_dataset(dataset, y, schema)
     is_table = (holds_labels or reading) and not (schema.image or schema.takes_tensors) and column_names(X)

@@ -65,11 +65,12 @@ def lower(file: OnnxFile, inputs: Mapping[str, Shape | Array], stretch: int = 1)
             given = {x.name: lowering.input(x.name, inputs[x.name], x.dtype) for x in file.inputs}
             values = map(lowering.output, lowering.run(file.graph, [*map(given.get, file.graph.inputs)], {}))
             outputs = dict(zip(file.graph.outputs, values, strict=True))
+            arrays = lowering.arrays | lowering.tracer.arrays()
     except NetsharpError as error:
         error.args = (f"{file.title}: " + str(error),)
         raise
     leaves = {name: x for name, x in given.items() if isinstance(x, Node)}
-    return Example(leaves, outputs, lowering.arrays | lowering.tracer.arrays())
+    return Example(leaves, outputs, arrays)
 
 
 def all_operators(file: OnnxFile) -> Iterator[Operator]:

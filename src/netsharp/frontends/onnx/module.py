@@ -33,14 +33,14 @@ class OnnxModule(nn.Module):
         require(not network.fault, network.fault)
         self._network = network
         example = network.example(network.input_shapes(network.trial_size))
-        self._weights = {
-            name.removeprefix(WEIGHT): nn.Parameter(array)
-            for name, array in example.arrays.items()
-            if name.startswith(WEIGHT)
-        }
-
-    def _own_parameters(self) -> dict[str, Any]:
-        return self._weights
+        self._attributes: dict[str, str] = {}
+        """For each weight's name as state, the attribute that holds it."""
+        for name in (name for name in example.arrays if name.startswith(WEIGHT)):
+            attribute = name.removeprefix(WEIGHT)
+            while hasattr(self, attribute):
+                attribute += "_"
+            self._attributes[name] = attribute
+            self.register_parameter(attribute, nn.Parameter(example.arrays[name]))
 
     def forward(self, *inputs: nn.Tensor, **named: nn.Tensor) -> Any:
         rows = self._network.on_rows(self._by_name(list(map(as_node, inputs)), named))
@@ -51,7 +51,7 @@ class OnnxModule(nn.Module):
             roots = list(with_labels(rows).values())
         given = set(g.walk(map(as_node, (*inputs, *named.values()))))
         stored = {
-            leaf: self._weights[name.removeprefix(WEIGHT)]
+            leaf: getattr(self, self._attributes[name])
             if name.startswith(WEIGHT)
             else nn.Tensor(rows.arrays[name])
             for leaf in g.walk(roots)
