@@ -10,6 +10,7 @@ import polars as pl
 from cntk_files.recording import recorded
 from cntk_files.recording_sequences import ARCHIVE
 from manual.pages import ROOT
+from onnx_files.writing import TAGGER, written
 from PIL import Image
 
 import netsharp as ns
@@ -145,6 +146,25 @@ def _photo_folders(path):
 def _photo_model(path):
     photos = _random().integers(256, size=(20, 8, 8, 3), dtype=np.uint8)
     _fitted(photos, ["cat", "dog"] * 10, _PHOTO_NET).save(path)
+
+
+# ONNX files
+
+
+@_makes("net.onnx")
+def _onnx_network(path):
+    written("(float[1,4] input) => (float[1,3] output) { output = Gemm(input, w_4x3, b_3) }", path)
+
+
+@_makes("tagger.onnx")
+def _onnx_tagger(path):
+    written(TAGGER, path)
+
+
+@_makes("measurements.csv", "measured.csv")
+def _measurements(path):
+    table = pl.from_numpy(_random().random((60, 4)))
+    (table.with_columns(kind=np.arange(60) % 3) if path.stem == "measured" else table).write_csv(path)
 
 
 # CNTK's files

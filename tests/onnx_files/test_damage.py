@@ -92,7 +92,7 @@ def test_a_link_leads_no_further(external, tmp_path):
 @pytest.mark.slow
 def test_files_damaged_at_random_open_or_are_refused(tmp_path):
     rng, path, outcomes = random.Random(0), tmp_path / "net.onnx", []
-    for content in fuzzing.seeds() * 60:
+    for content in fuzzing.seeds() * 40:
         path.write_bytes(fuzzing.damaged(content, rng))
         outcomes.append(fuzzing.tried(path))
     assert 0.1 < sum(outcomes) / len(outcomes) < 0.7

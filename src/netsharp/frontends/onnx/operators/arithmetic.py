@@ -139,6 +139,8 @@ def cast_like(x: Tensor, target: Tensor, *, site: Site, saturate: int = 1, round
 def _converted(site: Site, x: Tensor, dtype: str, whole: Any) -> Any:
     if x.is_stored:
         return x.numpy().astype(dtype)
+    if (x.dtype, dtype) == ("bool", "int32"):  # a model checks the indices that were cast from reals
+        return x.float().long()
     if dtype in ("float32", "bool") or x.dtype in ("bool", np.dtype(whole).name):
         return x.to(dtype)
     limits, reals = np.iinfo(whole), x.float()
