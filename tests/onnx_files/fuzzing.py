@@ -20,7 +20,8 @@ from netsharp.frontends.onnx.lowering import RULES
 from netsharp.frontends.onnx.network import made_up_rows
 
 IMAGES = """(float[N,2,6,6] x) => (float[N,M] y)
-<float[4] scales = {1, 1, 2, 2}, int64[8] pads = {0, 0, 1, 1, 0, 0, 1, 1}, int64[1] one = {1}, int64[1] far = {9}> {
+<float[4] scales = {1, 1, 2, 2}, int64[8] pads = {0, 0, 1, 1, 0, 0, 1, 1},
+ int64[1] one = {1}, int64[1] far = {9}> {
     a = Conv<pads = [1, 1, 1, 1], strides = [2, 2], group = 2>(x, w_4x1x3x3, b_4)
     b = ConvTranspose<strides = [2, 2]>(a, w_4x2x2x2)
     c = Resize<mode = "linear">(b, , scales)

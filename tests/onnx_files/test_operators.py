@@ -43,7 +43,8 @@ CASES = {
     ),
     "peepholes and ReLU": (
         """(float[4,N,3] x) => (float[1,N,2] h) {
-            y, h = LSTM<hidden_size = 2, activations = ["Sigmoid", "Relu", "Tanh"]>(x, w_1x8x3, r_1x8x2, b_1x16, , , , p_1x6)
+            y, h = LSTM<hidden_size = 2, activations = ["Sigmoid", "Relu", "Tanh"]>
+                (x, w_1x8x3, r_1x8x2, b_1x16, , , , p_1x6)
         }""",
         {"x": reals(4, 3, 3)},
     ),

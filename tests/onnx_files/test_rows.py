@@ -45,7 +45,8 @@ def test_a_state_has_its_batch_second(file, batch, layers):
     direction = ["forward", "bidirectional"][layers - 1]
     text = f"""(float[{batch},4,3] x, float[{layers},{batch},2] h0) => (float[{layers},{batch},2] hidden) {{
         t = Transpose<perm = [1, 0, 2]>(x)
-        y, hidden = RNN<hidden_size = 2, direction = "{direction}">(t, w_{layers}x2x3, r_{layers}x2x2, , , h0) }}"""
+        y, hidden = RNN<hidden_size = 2, direction = "{direction}">
+            (t, w_{layers}x2x3, r_{layers}x2x2, , , h0) }}"""
     model, inputs = ns.load(file(text)), {"x": reals(2, 4, 3), "h0": reals(layers, 2, 2)}
     wanted = in_runtime(file(text.replace(f"[{batch},4", "[N,4").replace(f",{batch},2]", ",N,2]")), inputs)
     assert_same(model.run(inputs), wanted)

@@ -15,7 +15,8 @@ DENSE = """(float[N,4] x) => (float[N,3] y) {
 }"""
 LOGISTIC = """(float[N,2] X) => (string[N] label, float[N,3] shares) {
     s = ai.onnx.ml.Scaler<offset = [1.0, -1.0], scale = [0.5, 2.0]>(X)
-    label, p = ai.onnx.ml.LinearClassifier<classlabels_strings = ["cat", "dog", "eel"], post_transform = "SOFTMAX",
+    label, p = ai.onnx.ml.LinearClassifier<classlabels_strings = ["cat", "dog", "eel"],
+        post_transform = "SOFTMAX",
         coefficients = [1.0, 0.0, 0.0, 1.0, -1.0, -1.0], intercepts = [0.1, 0.2, 0.3]>(s)
     shares = ai.onnx.ml.Normalizer<norm = "L1">(p)
 }"""

@@ -25,7 +25,8 @@ def require_torch(purpose: str) -> ModuleType:
 
 def is_from_torch(value: object, kind: str) -> bool:
     """Whether it is of a class such as "nn.Module". It cannot be unless the user has imported PyTorch."""
-    return "torch" in sys.modules and isinstance(value, attrgetter(kind)(sys.modules["torch"]))
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, attrgetter(kind)(torch))
 
 
 def check_device(name: str) -> None:
