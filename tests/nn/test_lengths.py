@@ -34,6 +34,9 @@ CASES = [
     (LINEAR, "m(x).log_softmax(1)"),
     (LINEAR, "m(x).logsumexp(1)"),
     (LINEAR, "m(x).cumsum(1)"),
+    (LINEAR, "m(x)[:, :6].mean(1)"),
+    (LINEAR, "m(x)[:, -4:]"),
+    (GRU, "m(x[:, :4])[1][1]"),
     (LINEAR, "m(x) / n[:, None, None] ** 0.5"),
     (LINEAR, "m(x) - m(x).mean(1, keepdim=True)"),
     (LINEAR, "m(x) * m(x).argmax(1, keepdim=True)"),
@@ -126,6 +129,28 @@ def test_losses_and_statistics_over_steps_are_those_of_the_real_steps(layer, for
 
 
 @pytest.mark.parametrize(
+    ("formula", "alone"),
+    [
+        ("(x[:, 1:] * x[:, :-1]).sum(1)", lambda x: (x[1:] * x[:-1]).sum(0)),
+        ("x[:, 3:].mean(1)", lambda x: x[3:].mean(0) if len(x) > 3 else np.zeros(4)),
+        ("x.var(1)", lambda x: x.var(0, ddof=1) if len(x) > 1 else np.zeros(4)),
+    ],
+)
+def test_sums_and_means_of_no_steps_are_zero(formula, alone):
+    root, batch = Pair(LINEAR, formula).masked()
+    assert_all_close(evaluate([root], batch, np.float64)[0], [alone(x.astype(float)) for x in ROWS])
+
+
+def test_a_number_that_appears_only_at_a_larger_size_is_tried_too():
+    pair = Pair(LINEAR, "m(x).sum(1) * (x.size(1) // 20)")
+    graphs = AnyLengthTrace(
+        pair.tracer, pair.traced, {"x": Ragged.of(ROWS, "n"), "y": Ragged.of(LABELS, "n")}
+    )
+    assert graphs.fits(16)
+    assert not graphs.fits(32)
+
+
+@pytest.mark.parametrize(
     ("layer", "formula", "message"),
     [
         ("Linear(36, 2)", "m(x.flatten(1))", "only one number of steps"),
@@ -133,7 +158,7 @@ def test_losses_and_statistics_over_steps_are_those_of_the_real_steps(layer, for
         (LINEAR, "m(x)[:, x.size(1) // 2]", "padding would change"),
         (LINEAR, "m(x).flip(1)", "padding would change"),
         (LINEAR, "m(x) / x.size(1) ** 0.5", "padding would change"),
-        (LINEAR, "m(x)[:, :6].mean(1)", "padding would change"),
+        (LINEAR, "m(x).sum(1) / max(x.size(1), 2)", "padding would change"),
         (LINEAR, "F.adaptive_avg_pool1d(m(x).mT, 2)", "padding would change"),
     ],
 )

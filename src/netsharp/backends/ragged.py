@@ -16,7 +16,7 @@ from netsharp.errors import NetsharpError
 from netsharp.forking import cached_property, to_numpy
 from netsharp.graph import BATCH, Array, Node, Shape
 from netsharp.graph.elementwise import Elementwise
-from netsharp.graph.leaves import State, named_leaves
+from netsharp.graph.leaves import Constant, State, named_leaves
 from netsharp.graph.node import batch_axes, rewrite
 from netsharp.graph.padding import STEPS, Masked, masked, padded_size
 from netsharp.graph.random import ROW_NUMBERS
@@ -201,8 +201,8 @@ class AnyLength:
         self._lengths = {name: g.batch_input(name, (), "int32") for name in lengths_in(example)}
         self._why_inflexible = _why_inflexible(example)
         self._graphs: dict[int, Masked] = {}
-        self._tried: list[Counter[type]] = []
-        """The operations in the graphs that have passed a trial. Others like them need none."""
+        self._tried: list[Counter[object]] = []
+        """What is in the graphs that have passed a trial. Others like them need none."""
 
     def at(self, size: int) -> Masked:
         if size not in self._graphs:
@@ -211,7 +211,7 @@ class AnyLength:
                 if not self._tried:
                     self.fits(other)
             graph = self._masked(roots, size)
-            if (kinds := Counter(type(x.op) for x in g.walk(graph.roots))) not in self._tried:
+            if (kinds := Counter(map(_kind, g.walk(graph.roots)))) not in self._tried:
                 self._try(graph, size)
                 self._tried.append(kinds)
             self._graphs[size] = graph
@@ -248,18 +248,33 @@ class AnyLength:
                     yield sizes, self._built(sizes)
 
     def _masked(self, roots: Sequence[Node], size: int) -> Masked:
-        graph, more = Masked(list(roots), [{} for _ in roots], False), len(self._lengths)
-        for sizes, twins in self._others([size // 2, 2 * size + more, size - 1, size + more]):
-            graph = masked(roots, twins, {(size, sizes[name]): x for name, x in self._lengths.items()})
-            if graph.is_rewritten:
-                break
+        def beside(twin_sizes: Iterable[int]) -> Masked:
+            """Masks by the first of these sizes at which the graph has the same operations."""
+            graph = Masked(list(roots), [{} for _ in roots], False)
+            for sizes, twins in self._others(twin_sizes):
+                graph = masked(roots, twins, {(size, sizes[name]): x for name, x in self._lengths.items()})
+                if graph.is_rewritten:
+                    break
+            return graph
+
+        more = len(self._lengths)
+        graph = beside([size // 2, 2 * size + more, size - 1, size + more])
+        if graph.cut and (shorter := beside([(graph.cut + 1) // 2, graph.cut - 1])).is_rewritten:
+            return shorter
         return graph
 
     def _try(self, graph: Masked, size: int) -> None:
         """Compares the graph on padded rows with those of the rows' own lengths, on random weights."""
         padded, rng = _settled(graph.roots), np.random.default_rng(0)
         is_by_row = not any(map(_sums_rows, g.walk(padded)))
-        others = list(self._others(sorted(n for n in {size - 1, size - 2, size // 2 + 1, 3} if n < size)))
+        shorter = sorted(n for n in {1, 2, 3, size // 2 + 1, size - 2, size - 1} if n < size)
+        ranks = [len(y.shape) for y in graph.roots]
+        others = [
+            (sizes, roots)
+            for sizes, roots in self._others(shorter)
+            # `squeeze()` drops the axis of a single step, which nobody means it to.
+            if 1 not in sizes.values() or [len(y.shape) for y in roots] == ranks
+        ]
         if not others:
             raise NetsharpError(self._why_inflexible)
         exacts = [_settled(roots) for _, roots in others]
@@ -292,6 +307,11 @@ class AnyLength:
             **lengths,
             ROW_NUMBERS: np.arange(count),
         }
+
+
+def _kind(node: Node) -> object:
+    """What a node has in common with its like at other sizes, if the masks have replaced every count."""
+    return node.op if isinstance(node.op, Constant) and node.dtype == "float32" else type(node.op)
 
 
 def _why_inflexible(inputs: Inputs) -> str:
@@ -342,4 +362,7 @@ def _agree(found: Array, wanted: Array, node: Node) -> bool:
         return False
     found = found[tuple(map(slice, wanted.shape))]
     scale = np.abs(wanted[np.isfinite(wanted)].astype(np.float64)).max(initial=0)
-    return found.shape == wanted.shape and np.allclose(found, wanted, 0, _TOLERANCE * scale, equal_nan=True)
+    if found.shape != wanted.shape:
+        return False
+    # Any answer will do where the row alone has none, as for the variance of one step.
+    return bool((np.isclose(found, wanted, 0, _TOLERANCE * scale) | np.isnan(wanted)).all())

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 from netsharp.graph.activations import softmax
 from netsharp.graph.composite import Composite, expand_composites
 from netsharp.graph.convolution import Convolve
-from netsharp.graph.elementwise import Cast, Elementwise, cast, floor, maximum, minimum, select
+from netsharp.graph.elementwise import Cast, Elementwise, cast, equal, floor, maximum, minimum, select
 from netsharp.graph.indexing import gather_in_rows
 from netsharp.graph.layout import Broadcast, Pad, Reshape, Slice, broadcast, reshape, transpose
 from netsharp.graph.leaves import Constant, Input, iota
@@ -53,6 +53,9 @@ class Masked(NamedTuple):
     steps: list[dict[int, Node | None]]
     """Each root's axes of steps, with the rows' lengths along them, or None if those are not known."""
     is_rewritten: bool
+    cut: int | None = None
+    """The fewest steps that both graphs cut the rows to, as `x[:, :100]` does. Only a twin with fewer steps
+    than that shows what depends on the length after the cut."""
 
 
 def masked(roots: Sequence[Node], twins: Sequence[Node], lengths: Lengths) -> Masked:
@@ -66,7 +69,8 @@ def masked(roots: Sequence[Node], twins: Sequence[Node], lengths: Lengths) -> Ma
         steps = [_steps(x.shape, y.shape, lengths) for x, y in zip(roots, twins, strict=True)]
         return Masked(list(roots), steps, False)
     masker = _Masker({node: pairs[node] for node in walk(ends)}, lengths)
-    return Masked([masker.new[x] for x in ends], [masker.steps(x) for x in ends], True)
+    cut = min(masker.cuts, default=None)
+    return Masked([masker.new[x] for x in ends], [masker.steps(x) for x in ends], True, cut)
 
 
 def _paired(roots: Sequence[Node], twins: Sequence[Node]) -> dict[Node, Node] | None:
@@ -77,13 +81,21 @@ def _paired(roots: Sequence[Node], twins: Sequence[Node]) -> dict[Node, Node] | 
         node, twin = pending.pop()
         if node not in pairs:
             pairs[node] = twin
-            # `table[:steps]` leaves no node where it takes the whole table.
-            if isinstance(twin.op, Slice) and not isinstance(node.op, Slice):
+            # A slice leaves no node where it takes a whole axis, as `x[:, :100]` and `table[:steps]` may.
+            if _slices_alone(node, twin):
+                pending.append((node.operands[0], twin))
+                continue
+            if _slices_alone(twin, node):
                 (twin,) = twin.operands
             if len({(type(x.op), len(x.shape), len(x.operands)) for x in (node, twin)}) > 1:
                 return None
             pending += zip(node.operands, twin.operands, strict=True)
     return pairs
+
+
+def _slices_alone(node: Node, other: Node) -> bool:
+    """Whether the node is a slice, and the other no slice of that axis."""
+    return isinstance(node.op, Slice) and not (isinstance(other.op, Slice) and other.op.axis == node.op.axis)
 
 
 def _expanded(roots: Sequence[Node]) -> list[Node]:
@@ -101,7 +113,7 @@ def _lengths_along(size: int, twin: int, known: Lengths) -> Node | None:
     """An axis that is a fixed number of steps longer or shorter than a known one has such lengths too."""
     if (size, twin) in known:
         return known[size, twin]
-    shifted = (maximum(1, x + (size - a)) for (a, b), x in [*known.items()][::-1] if a - b == size - twin)
+    shifted = (maximum(0, x + (size - a)) for (a, b), x in [*known.items()][::-1] if a - b == size - twin)
     return next(shifted, None)
 
 
@@ -111,6 +123,7 @@ class _Masker:
     def __init__(self, twins: dict[Node, Node], lengths: Lengths) -> None:
         self._twins = twins
         self.new: dict[Node, Node] = {}
+        self.cuts: list[int] = []
         self._known: dict[Node, Lengths] = {}
         self._from_data: set[Node] = set()
         self._counts: set[Node] = set()
@@ -135,7 +148,7 @@ class _Masker:
         match node.op:
             case Reduce(reducer, axes):
                 neutral = {"add": 0, "maximum": -1, "minimum": 1}[reducer] * _FAR[first.dtype]
-                operands[0] = self._filled(first, axes, neutral)
+                operands[0] = self._filled(first, axes, neutral, keeps_one=reducer != "add")
             case Composite() if node.op == softmax:
                 operands[0] = self._filled(first, [last], -_FAR["float32"])
             case MatMul():
@@ -147,22 +160,26 @@ class _Masker:
                 outside = -_FAR["float32"] if isinstance(node.op, MaxPool) else getattr(node.op, "padding", 0)
                 operands[0] = self._filled(first, axes, outside)
                 self._note_windows(node, dict(zip(axes, slides, strict=True)))
-            case Slice(_, start) if start != vars(self._twins[node].op)["start"]:
-                return self._from_the_end(node)
+            case Slice(axis) if (lengths := self.steps(first).get(axis)) is not None:
+                return self._sliced(node, lengths)
             case Result():
                 operands = self._stopping(node, operands)
             case Elementwise() if node in self._from_data:
                 pairs = zip(node.operands, operands, strict=True)
                 operands = [self._count_for(node, x) if x in self._counts else new for x, new in pairs]
+                operands = self._without_zero_divisor(node, operands)
         return node.op(*operands).labelled(node.label)
 
-    def _filled(self, x: Node, axes: Sequence[int], value: float) -> Node:
-        """The new x, with this value in the padding of those of the axes that are steps."""
+    def _filled(self, x: Node, axes: Sequence[int], value: float, keeps_one: bool = False) -> Node:
+        """The new x, with this value in the padding of those of the axes that are steps.
+
+        A slice may leave a row no step. `keeps_one` is for a maximum, which would then be the filling.
+        """
         new, rows = self.new[x], batch_axes(x.shape)
         for axis, lengths in self.steps(x).items():
             if axis not in axes or lengths is None or len(rows) != 1:
                 continue
-            mask = step_mask(lengths, abs(x.shape[axis]))
+            mask = step_mask(maximum(1, lengths) if keeps_one else lengths, abs(x.shape[axis]))
             if axis == rows[0]:  # the steps are merged with the batch
                 mask = reshape(mask, [size if at == axis else 1 for at, size in enumerate(x.shape)])
             else:
@@ -171,25 +188,39 @@ class _Masker:
         return new
 
     def _note_windows(self, node: Node, slides: Mapping[int, Slide]) -> None:
-        """Works out each row's number of windows, given that both ends are padded alike."""
+        """Works out each row's number of windows. One that is shorter than the kernel has one window."""
         for axis, lengths in self.steps(node.operands[0]).items():
             pair = node.shape[axis], self._twins[node].shape[axis]
-            if lengths is not None and (slide := slides.get(axis)) and slide.stride > 1:
+            if lengths is None or not (slide := slides.get(axis)):
+                continue
+            if slide.stride > 1:  # given that both ends are padded alike
                 room = cast(lengths - (2 * slide.first + (slide.kernel - 1) * slide.dilation + 1), "float32")
-                count = maximum(1, cast(floor((room + 0.5) / slide.stride), "int32") + 1)
-                self._known[node] = {**self._known[node], pair: count}
+                count = cast(floor((room + 0.5) / slide.stride), "int32") + 1
+            elif pair not in self._known[node]:
+                count = lengths + (node.shape[axis] - node.operands[0].shape[axis])
+            else:
+                continue
+            self._known[node] = {**self._known[node], pair: maximum(1, count)}
 
-    def _from_the_end(self, node: Node) -> Node:
-        """A slice that is counted from the end, such as `[:, -1]`, starts at another step in each row."""
-        (x,), op = node.operands, node.op
+    def _sliced(self, node: Node, lengths: Node) -> Node:
+        """A slice of the steps. The twin shows which bounds count from the end, as those of `[:, -1]` do."""
+        (x,), op, twin = node.operands, node.op, self._twins[node]
         assert isinstance(op, Slice)
-        lengths = self.steps(x).get(op.axis)
-        if lengths is None or BATCH not in x.shape:
-            return op(self.new[x])
+        size, twin_size = x.shape[op.axis], self._twins[x].shape[op.axis]
+        count, twin_count = node.shape[op.axis], twin.shape[op.axis]
+        twin_start = 0 if _slices_alone(node, twin) else vars(twin.op)["start"]
+        first = op.start if op.start == twin_start else maximum(0, lengths - (size - op.start))
+        if count == twin_count > 1:
+            self.cuts.append(count)
+        elif count - twin_count not in (0, size - twin_size):  # the twin ends before the cut
+            stops_from_end = size - op.stop == twin_size - twin_start - twin_count
+            stop = lengths - (size - op.stop) if stops_from_end else minimum(lengths, op.stop)
+            self._known[node] = {**self._known[node], (count, twin_count): maximum(0, stop - first)}
+        if isinstance(first, int) or BATCH not in x.shape:
+            return op(self.new[x]).labelled(node.label)
         order = [rows := x.shape.index(BATCH), op.axis]
         order += [axis for axis in range(len(x.shape)) if axis not in (rows, op.axis)]
-        first = lengths - (x.shape[op.axis] - op.start)
-        taken = steps_from(transpose(self.new[x], order), first, op.stop - op.start, lengths)
+        taken = steps_from(transpose(self.new[x], order), first, count, lengths)
         return transpose(taken, [order.index(axis) for axis in range(len(order))])
 
     def _stopping(self, node: Node, operands: list[Node]) -> list[Node]:
@@ -226,7 +257,7 @@ class _Masker:
             if isinstance(x.op, Reshape | Broadcast):
                 return recomputed(x.operands[0])
             if x.operands:
-                operands = list(map(recomputed, x.operands))
+                operands = self._without_zero_divisor(x, list(map(recomputed, x.operands)))
                 shape = max((y.shape for y in operands), key=len)
                 return x.op(*(broadcast(y, shape) for y in operands))
             by_row = self._number(x, self._known[user])
@@ -234,6 +265,12 @@ class _Masker:
 
         value = recomputed(count)
         return broadcast(_along(value, user.shape) if value.shape else value, user.shape)
+
+    def _without_zero_divisor(self, node: Node, operands: list[Node]) -> list[Node]:
+        """Makes 0 of the mean of no steps and of the variance of one, since a NaN would ruin all training."""
+        if node.op != Elementwise("divide") or node.operands[1] not in self._counts:
+            return operands
+        return [operands[0], select(equal(operands[1], 0), 1, operands[1])]
 
     def _number(self, x: Node, known: Lengths) -> Node:
         """A constant for each row, if it is a whole multiple of a size or a fixed way from one."""
