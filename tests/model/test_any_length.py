@@ -17,7 +17,7 @@ from safetensors import safe_open
 from web.conftest import served
 
 import netsharp as ns
-from netsharp import NetsharpError
+from netsharp import NetsharpError, nn
 from netsharp.model.export.native.interface import Fault
 
 LENGTHS = np.array([len(row) for row in WORDS], np.int32)
@@ -33,12 +33,31 @@ def test_a_model_and_its_module_answer_as_for_each_row_alone():
     assert_outputs_close(pickle.loads(pickle.dumps(model_of(module))).run(rows), wanted)
 
 
+@pytest.mark.slow
+def test_an_output_that_is_cut_keeps_each_row_s_own_steps():
+    class Cutter(nn.Linear):
+        def forward(self, x):
+            return {"few": x[:, :5], "many": x[:, :20], "last": x[:, -4:]}
+
+    module, rows = Cutter(1, 1), [np.arange(n, dtype="f") for n in (1, 3, 25)]
+    wanted = {"few": [x[:5] for x in rows], "many": [x[:20] for x in rows], "last": [x[-4:] for x in rows]}
+    assert_outputs_close(module(rows), wanted)
+    assert_outputs_close(model_of(module, rows).run(rows), wanted)
+
+
+def test_a_file_of_sequences_is_never_read_as_a_table(tmp_path):
+    np.savez(tmp_path / "rows.npz", X=PADDED, X_lengths=LENGTHS, y=[0, 1, 0, 1])
+    with pytest.raises(NetsharpError, match="has X_lengths, so its rows are sequences"):
+        ns.train(tmp_path / "rows.npz")
+
+
 def test_rows_come_as_lists_arrays_or_files(tmp_path):
     model, wanted = saved_tagger(), saved_tagger().run(WORDS)
     np.savez(joined := tmp_path / "joined.npz", X=np.concatenate(WORDS), X_lengths=LENGTHS)
     np.savez(padded := tmp_path / "padded.npz", input=PADDED, input_lengths=LENGTHS)
+    np.savez(lower := tmp_path / "lower.npz", x=PADDED, x_lengths=LENGTHS)
     lists = [row.tolist() for row in WORDS]
-    for rows in (lists, pl.Series(lists), np.array(WORDS, object), {"input": WORDS}, joined, padded):
+    for rows in (lists, pl.Series(lists), np.array(WORDS, object), {"input": WORDS}, joined, padded, lower):
         assert_outputs_close(model.run(rows), wanted)
     assert_outputs_close(model.run(WORDS[1][None]), {name: y[1:2] for name, y in wanted.items()})
     assert [len(y) for y in model.run([]).values()] == [0, 0, 0]
@@ -50,6 +69,7 @@ def test_rows_come_as_lists_arrays_or_files(tmp_path):
         ([[1], []], r"X\[1\] is empty"),
         ([[1], [1] * 41], "row 2.*it has 41 steps, and this model takes up to 40"),
         ([[1], [1, 7]], "row 2.*the index 7"),
+        ([[1], np.ma.masked_equal([1, 2], 2)], r"X\[1\] has masked values"),
         ([[1], [1.5, 2]], "holds float64"),
         ([1, 2], r"for a single row, pass \[x\]"),
         ([[[1, 2]], [[1, 2, 3]]], "may differ only in their first axis"),

@@ -108,12 +108,14 @@ def as_ragged(given: Any, lengths_name: str, what: str) -> Ragged:
     """Converts a user's rows, whatever their lengths. `what` is their name in an error."""
     if isinstance(given, Ragged):
         return replace(given, lengths_name=lengths_name)
-    if getattr(given, "ndim", 0) > 1 and given.shape[1]:
+    if getattr(given, "ndim", 0) > 1 and given.shape[1] and not np.ma.is_masked(given):
         return Ragged.of(to_numpy(given), lengths_name)
     if isinstance(given, str | Mapping) or not hasattr(given, "__len__"):
         raise NetsharpError(f"{what} must be a list with a sequence for each row, not {given!r:.60}")
     rows: list[Array] = []
     for at, item in enumerate(_as_lists(given)):
+        if np.ma.is_masked(item):
+            raise NetsharpError(f"{what}[{at}] has masked values; fill them")
         try:
             row = np.asarray(item) if isinstance(item, list | tuple) else to_numpy(item)
         except ValueError:
@@ -259,9 +261,8 @@ class AnyLength:
 
         more = len(self._lengths)
         graph = beside([size // 2, 2 * size + more, size - 1, size + more])
-        if graph.cut and (shorter := beside([(graph.cut + 1) // 2, graph.cut - 1])).is_rewritten:
-            return shorter
-        return graph
+        shorter = beside(n for cut in graph.cuts for n in ((cut + 1) // 2, cut - 1))
+        return shorter if shorter.is_rewritten else graph
 
     def _try(self, graph: Masked, size: int) -> None:
         """Compares the graph on padded rows with those of the rows' own lengths, on random weights."""

@@ -116,7 +116,7 @@ def _sequence_model(function: Function, conventions: Conventions, title: str) ->
             for axis, leaf in sized.lengths.items()
         }
         roots = {_OUTPUT: sized[output]}
-        if output.sequence_axis and sized.sequences[output].lengths not in sized.lengths.values():
+        if output.sequence_axis:
             roots[lengths_name(_OUTPUT)] = sized.sequences[output].lengths
         return dict(zip(roots, g.substitute(g.for_prediction(list(roots.values())), leaves), strict=True))
 
@@ -125,8 +125,7 @@ def _sequence_model(function: Function, conventions: Conventions, title: str) ->
     if lowered.exact_axes:
         _check_padding([short, values_at(3 * _TRIED_STEPS)[_OUTPUT]], specs.values(), arrays, title)
     if output.sequence_axis:
-        lengths = {_OUTPUT: given.get(lowered.sequences[output].lengths, lengths_name(_OUTPUT))}
-        return Model.from_graphs(values_at, arrays, list(specs.values()), _USUAL_STEPS, lengths)
+        return Model.from_graphs(values_at, arrays, list(specs.values()), _USUAL_STEPS)
 
     schema = Schema("regress", 0, inputs=tuple(specs.values()))
 

@@ -53,9 +53,9 @@ class Masked(NamedTuple):
     steps: list[dict[int, Node | None]]
     """Each root's axes of steps, with the rows' lengths along them, or None if those are not known."""
     is_rewritten: bool
-    cut: int | None = None
-    """The fewest steps that both graphs cut the rows to, as `x[:, :100]` does. Only a twin with fewer steps
-    than that shows what depends on the length after the cut."""
+    cuts: tuple[int, ...] = ()
+    """The numbers of steps that both graphs cut the rows to, as `x[:, :100]` does. Only a twin with fewer
+    steps shows what depends on the length after such a cut."""
 
 
 def masked(roots: Sequence[Node], twins: Sequence[Node], lengths: Lengths) -> Masked:
@@ -69,8 +69,8 @@ def masked(roots: Sequence[Node], twins: Sequence[Node], lengths: Lengths) -> Ma
         steps = [_steps(x.shape, y.shape, lengths) for x, y in zip(roots, twins, strict=True)]
         return Masked(list(roots), steps, False)
     masker = _Masker({node: pairs[node] for node in walk(ends)}, lengths)
-    cut = min(masker.cuts, default=None)
-    return Masked([masker.new[x] for x in ends], [masker.steps(x) for x in ends], True, cut)
+    cuts = tuple(sorted(masker.cuts))
+    return Masked([masker.new[x] for x in ends], [masker.steps(x) for x in ends], True, cuts)
 
 
 def _paired(roots: Sequence[Node], twins: Sequence[Node]) -> dict[Node, Node] | None:
@@ -123,7 +123,7 @@ class _Masker:
     def __init__(self, twins: dict[Node, Node], lengths: Lengths) -> None:
         self._twins = twins
         self.new: dict[Node, Node] = {}
-        self.cuts: list[int] = []
+        self.cuts: set[int] = set()
         self._known: dict[Node, Lengths] = {}
         self._from_data: set[Node] = set()
         self._counts: set[Node] = set()
@@ -211,7 +211,7 @@ class _Masker:
         twin_start = 0 if _slices_alone(node, twin) else vars(twin.op)["start"]
         first = op.start if op.start == twin_start else maximum(0, lengths - (size - op.start))
         if count == twin_count > 1:
-            self.cuts.append(count)
+            self.cuts.add(count)
         elif count - twin_count not in (0, size - twin_size):  # the twin ends before the cut
             stops_from_end = size - op.stop == twin_size - twin_start - twin_count
             stop = lengths - (size - op.stop) if stops_from_end else minimum(lengths, op.stop)

@@ -123,7 +123,8 @@ def as_array(X: Any) -> Array:
     except ValueError as error:
         raise NetsharpError(
             "X has rows of different lengths; give each the same features. If they are sequences, train a "
-            "module on them, or the default network on rows of [steps, channels]"
+            "module on them, or the default network on rows of [steps, channels], as row[:, None] is for "
+            "one channel"
         ) from error
     if table.ndim == 0:
         wanted = f"X must be an array or a frame with a row for each example, not {X!r:.60}"

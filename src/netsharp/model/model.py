@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -111,17 +111,19 @@ class Model:
         arrays: Mapping[str, Array],
         inputs: Sequence[TensorSpec],
         longest: int,
-        lengths: Mapping[str, str] | None = None,
+        steps: Mapping[str, Container[int]] | None = None,
         threads: int | None = None,
         device: str = CPU,
     ) -> "Model":
         """Make a model with no task, for rows of any length up to a limit well above the `longest`.
 
-        `outputs_at` builds the graph of a size, in which no padding may change an answer. It may add to
-        `arrays`, and to `lengths`, which names the input or output with the lengths of each output of steps.
+        `outputs_at` builds the graph of a size, in which no padding may change an answer, and may add to
+        `arrays`. With each output that has steps, it gives the rows' lengths under its `lengths_name`.
+        An output's steps are along the axes that change with the size, and any that `steps` lists for it.
         """
         graphs = graphs_up_to_limit(lambda size: _for_answers(outputs_at(size)), longest)
-        specs = output_specs(list(graphs.values()), lengths or {})
+        specs = output_specs(list(graphs.values()), steps or {})
+        graphs = {size: {y.name: outputs[y.name] for y in specs} for size, outputs in graphs.items()}
         schema = Schema(
             None, 0, inputs=tuple(inputs), outputs=specs, padded_sizes=tuple(graphs), longest=longest
         )

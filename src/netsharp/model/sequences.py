@@ -1,6 +1,6 @@
 """Models whose rows differ in length. Each has graphs of a few sizes over one set of weights."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace as replace_fields
 
 from netsharp import graph as g
-from netsharp.backends.ragged import padded_batch, steps_needed, unpadded
+from netsharp.backends.ragged import lengths_name, padded_batch, steps_needed, unpadded
 from netsharp.data.dataset import Dataset, TensorSpec
 from netsharp.errors import NetsharpError, Option, Place
 from netsharp.graph import BATCH, Array, Node
@@ -21,7 +21,7 @@ from netsharp.model.indices import check_indices
 from netsharp.model.predictor import Predictor
 from netsharp.model.schema import Schema
 from netsharp.options import CPU
-from netsharp.wording import quoted
+from netsharp.wording import counted, quoted
 
 _SMALLEST_SIZE = 16
 _USUAL_LIMIT = 4096
@@ -176,20 +176,24 @@ def _axes_of_steps(spec: TensorSpec) -> list[int]:
     return [axis for axis, size in enumerate(spec.shape, 1) if size == STEPS]
 
 
-def output_specs(graphs: Sequence[Mapping[str, Node]], lengths: Mapping[str, str]) -> tuple[TensorSpec, ...]:
-    """Describes the outputs of two graphs of different sizes. Their axes of steps are those that differ."""
-    specs = []
+def output_specs(
+    graphs: Sequence[Mapping[str, Node]], steps: Mapping[str, Container[int]]
+) -> tuple[TensorSpec, ...]:
+    """Describes the outputs of `Model.from_graphs`, less those that only repeat an input's lengths."""
+    specs, repeated = [], set()
     for name, y in graphs[0].items():
-        sizes = zip(y.shape[1:], graphs[-1][name].shape[1:], strict=False)
-        shape = tuple(a if a == b else STEPS for a, b in sizes)
-        is_known = name in lengths or STEPS not in shape
-        require(is_known, f"the output {name!r} has steps, but their number in each row is not known")
-        specs.append(
-            replace_fields(
-                TensorSpec.of(name, y), shape=shape, lengths=lengths[name] if STEPS in shape else None
-            )
-        )
-    return tuple(specs)
+        sizes = enumerate(zip(y.shape[1:], graphs[-1][name].shape[1:], strict=False), 1)
+        shape = tuple(a if a == b and axis not in steps.get(name, ()) else STEPS for axis, (a, b) in sizes)
+        lengths = lengths_name(name) if STEPS in shape else None
+        if lengths:
+            is_known = all(lengths in outputs for outputs in graphs)
+            require(is_known, f"the output {name!r} has steps, but their number in each row is not known")
+            source, *others = {outputs[lengths] for outputs in graphs}
+            if isinstance(source.op, Input) and not others:
+                repeated.add(lengths)
+                lengths = source.op.name
+        specs.append(replace_fields(TensorSpec.of(name, y), shape=shape, lengths=lengths))
+    return tuple(y for y in specs if y.name not in repeated)
 
 
 def check_lengths(schema: Schema, inputs: Mapping[str, Any], origin: str) -> None:
@@ -245,7 +249,7 @@ def on_padding(schema: Schema, fixed: Schema) -> tuple[str, ...]:
     """What the user of an export must know."""
     steps = {x.name: x.shape[0] for x in fixed.inputs if x.shape}
     return tuple(
-        f"Pad each row of {quoted(x.name)} to {steps[x.name]:,} steps, and give its real length in "
+        f"Pad each row of {quoted(x.name)} to {counted(steps[x.name], 'step')}, and give its real length in "
         f"{quoted(x.lengths)}"
         for x in schema.inputs
         if x.lengths

@@ -13,7 +13,13 @@ from netsharp.backends.ragged import Ragged
 from netsharp.data import Dataset, ReadOptions, columns_for, read_blocks, read_dataset
 from netsharp.data.dataset import TensorSpec, dense_rows
 from netsharp.data.formats import is_ctf, is_ts
-from netsharp.data.formats.arrays import array_header, array_names, read_arrays, refuse_column_options
+from netsharp.data.formats.arrays import (
+    array_header,
+    array_names,
+    lengths_beside,
+    read_arrays,
+    refuse_column_options,
+)
 from netsharp.data.formats.file import DataFile, reading
 from netsharp.data.formats.ts import read_ts
 from netsharp.data.header import column_names
@@ -34,7 +40,6 @@ _NO_PHOTOS = (
     "a CNTK model doesn't say how its pixels were ordered and scaled, so it takes photos only after "
     "`netsharp import OLD -o NEW.netsharp --channels rgb|bgr|grey --scale X`"
 )
-_LENGTHS = "_lengths"
 _ONLY_FOR_FILES = ("separator", "header", "sheet", "encoding")
 _READING_OPTIONS = ("ignore", "decimal", "date_order", *_ONLY_FOR_FILES)
 """A model knows its columns' kinds, so these and `label` are all that a file can need."""
@@ -186,11 +191,12 @@ def read_tensors(path: Path, specs: Sequence[TensorSpec] | None = None, labelled
         raise NetsharpError(f"{path.name} is not a NumPy .npz or .npy file, nor {others}")
     if specs:  # as for a table, they may be spelled x and Y
         present += [name for name in "Xy" if name.swapcase() in present and name not in present]
-    lengths = {name + _LENGTHS for name in present} & set(present) - {spec.name for spec in specs or ()}
+    spare = set(present) - {spec.name for spec in specs or ()}
+    lengths = {name: found for name in present if (found := lengths_beside(name, spare))}
     names = (
         [spec.name for spec in specs]
         if specs
-        else [x for x in present if x != "y" and x not in lengths] or ["X"]
+        else [x for x in present if x != "y" and x not in lengths.values()] or ["X"]
     )
     is_lone = len(names) == 1 and "X" in present and (not specs or names[0] not in present)
     needed = [*names, *["y"] * labelled]
@@ -200,9 +206,9 @@ def read_tensors(path: Path, specs: Sequence[TensorSpec] | None = None, labelled
             f"{path.name} must have the arrays {listed(needed)}, but has {listed(present)}; "
             "save them with numpy.savez(file, **arrays)"
         )
-    sequences = [name for name in stored if name + _LENGTHS in lengths]
-    arrays: dict[str, Any] = read_arrays(path, [*stored, *(name + _LENGTHS for name in sequences)])
-    arrays |= {name: _sequences(arrays[name], arrays[name + _LENGTHS], name, path) for name in sequences}
+    sequences = [name for name in stored if name in lengths]
+    arrays: dict[str, Any] = read_arrays(path, [*stored, *map(lengths.__getitem__, sequences)])
+    arrays |= {x: _sequences(arrays[x], arrays[lengths[x]], x, lengths[x], path) for x in sequences}
     inputs = arrays["X"] if is_lone else {name: arrays[name] for name in names}
     dataset = Dataset.of_tensors(as_tensors(inputs, specs, path.name), path.name)
     return replace(dataset, labels=checked_labels(arrays["y"], dataset.rows)) if labelled else dataset
@@ -211,9 +217,9 @@ def read_tensors(path: Path, specs: Sequence[TensorSpec] | None = None, labelled
 def stored_row_shape(path: Path, name: str) -> Shape:
     """The shape of a row of an input in a NumPy file, without reading its values."""
     shape = array_header(path, name)[0]
-    if name + _LENGTHS not in array_names(path):
+    if not (found := lengths_beside(name, array_names(path))):
         return shape[1:]
-    lengths = read_arrays(path, [name + _LENGTHS])[name + _LENGTHS]
+    lengths = read_arrays(path, [found])[found]
     return (STEPS, *shape[1 if _are_joined(shape, lengths) else 2 :])
 
 
@@ -221,9 +227,9 @@ def _are_joined(shape: Shape, lengths: Array) -> bool:
     return lengths.dtype.kind in "iu" and shape[:1] == (lengths.sum(),)
 
 
-def _sequences(values: Array, lengths: Array, name: str, path: Path) -> Ragged:
+def _sequences(values: Array, lengths: Array, name: str, lengths_name: str, path: Path) -> Ragged:
     """The values are the steps of all the rows in turn, or else the rows padded at their ends."""
-    what = f"{path.name}'s {printable(name + _LENGTHS)}"
+    what = f"{path.name}'s {printable(lengths_name)}"
     if lengths.ndim != 1 or lengths.dtype.kind not in "iu":
         raise NetsharpError(f"{what} must be a list of integers, with each row's number of steps")
     is_padded = values.ndim > 1 and len(values) == len(lengths) and not _are_joined(values.shape, lengths)

@@ -17,6 +17,7 @@ from netsharp.wording import counted, listed, quoted
 INPUT = "input"
 """The name of a lone input that the user didn't name. Several are `input_0`, `input_1` and so on."""
 
+_MOST_SHOWN = 8
 _TYPES = {"f": "float32", "i": "int32", "u": "int32", "b": "bool"}
 """What an array becomes, by NumPy's letter for its kind, unless a model asks for another type."""
 _FLOATS, _INTS, _LONGS = map(np.dtype, (np.float32, np.int32, np.int64))
@@ -74,8 +75,11 @@ def as_tensors(X: Any, specs: Sequence[TensorSpec] | None = None, origin: str = 
     values, wanted = _by_name(X, specs, origin), {spec.name: spec for spec in specs or ()}
     tensors = {name: _input(value, wanted.get(name), what, name) for name, (what, value) in values.items()}
     if len(tensors) > 1 and len({len(array) for array in tensors.values()}) > 1:
-        counts = ", ".join(f"{len(array):,} for {quoted(name)}" for name, array in tensors.items())
-        raise NetsharpError(f"{origin} has more rows for one input than for another: {counts}")
+        counts = ", ".join(f"{len(x):,} for {quoted(name)}" for name, x in [*tensors.items()][:_MOST_SHOWN])
+        advice = ", ...; for the rows of one input, pass a list and not a tuple" * (
+            len(tensors) > _MOST_SHOWN
+        )
+        raise NetsharpError(f"{origin} has more rows for one input than for another: {counts}{advice}")
     if not specs:
         return sharing_lengths(tensors)
     lengths = lengths_in(tensors)

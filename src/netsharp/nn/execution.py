@@ -18,6 +18,7 @@ from netsharp.backends.ragged import (
     Ragged,
     as_ragged,
     is_ragged,
+    lengths_name,
     padded_batch,
     sharing_lengths,
     steps_needed,
@@ -31,7 +32,7 @@ from netsharp.graph.modes import in_mode
 from netsharp.graph.node import batch_axes, require, with_rows
 from netsharp.graph.random import ROW_NUMBERS, SEED
 from netsharp.nn.context import GENERATOR
-from netsharp.nn.lengths import AnyLengthTrace, lengths_argument, needs_lengths, output_lengths
+from netsharp.nn.lengths import AnyLengthTrace, lengths_argument, needs_lengths, with_lengths
 from netsharp.nn.shapes import move_axis, rows_first
 from netsharp.nn.tensors import Tensor, as_array
 from netsharp.nn.tracing import Tracer, found, mapped
@@ -147,14 +148,15 @@ def _call_on_sequences(module: Any, arguments: list[Any]) -> Any:
     for some in (np.flatnonzero(groups == group) for group in np.unique(groups)):
         size = graphs.size_for(int(needed[some].max()))
         graph, batch = graphs.at(size), padded_batch(inputs | {ROW_NUMBERS: np.arange(rows)}, size, some)
-        roots, told_by = output_lengths(graph, list(map(str, range(len(answers)))))
+        roots = with_lengths(graph, list(map(str, range(len(answers)))))
         outputs, updates = g.for_training(list(roots.values()))
         values = _run(module, Program(dict(zip(roots, outputs, strict=True)), updates), tracer, batch)
         for at, (answer, steps) in enumerate(zip(answers, graph.steps, strict=True)):
             value = values[str(at)]
             if steps:
-                require(str(at) in told_by, "a result has steps, but their number in each row is not known")
-                value = unpadded(value, (batch | values)[told_by[str(at)]], steps)
+                lengths = lengths_name(str(at))
+                require(lengths in values, "a result has steps, but their number in each row is not known")
+                value = unpadded(value, values[lengths], steps)
             answer.update(
                 zip(some.tolist(), value, strict=True) if BATCH in outputs[at].shape else {-1: value}
             )

@@ -6,7 +6,7 @@ from typing import Any
 
 from netsharp.backends.ragged import AnyLength, Inputs, Ragged, lengths_name, padded_batch, steps_needed
 from netsharp.graph import Node
-from netsharp.graph.leaves import Input, name_of, named_leaves
+from netsharp.graph.leaves import Input, named_leaves
 from netsharp.graph.padding import Masked
 from netsharp.nn.tracing import Range, Tracer
 
@@ -69,12 +69,10 @@ def needs_lengths(module: Any, positional: int, keywords: Collection[str]) -> bo
     return argument is not None and argument.default is argument.empty
 
 
-def output_lengths(graph: Masked, names: Sequence[str]) -> tuple[dict[str, Node], dict[str, str]]:
-    """The named roots with the outputs that tell their lengths, and which input or output tells each's."""
-    outputs, told_by = dict(zip(names, graph.roots, strict=True)), {}
+def with_lengths(graph: Masked, names: Sequence[str]) -> dict[str, Node]:
+    """The named roots, and for each that has steps a further output with their number in each row."""
+    outputs = dict(zip(names, graph.roots, strict=True))
     for name, steps in zip(names, graph.steps, strict=True):
         if len(kinds := set(steps.values())) == 1 and (lengths := kinds.pop()) is not None:
-            is_given = isinstance(lengths.op, Input)
-            told_by[name] = name_of(lengths) if is_given else lengths_name(name)
-            outputs |= {} if is_given else {told_by[name]: lengths}
-    return outputs, told_by
+            outputs[lengths_name(name)] = lengths
+    return outputs

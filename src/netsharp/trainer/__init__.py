@@ -23,7 +23,7 @@ from netsharp.graph import Array, Node, Shape
 from netsharp.graph.padding import STEPS
 from netsharp.graph.random import STEP
 from netsharp.model import Model, Schema
-from netsharp.nn.lengths import AnyLengthTrace, output_lengths
+from netsharp.nn.lengths import AnyLengthTrace, with_lengths
 from netsharp.nn.shapes import rows_first
 from netsharp.nn.tracing import Tracer
 from netsharp.options import CPU, Settings
@@ -302,17 +302,18 @@ class Trainer:
             roots = trace(batch.leaves)
             outputs = dict(zip(names, roots, strict=True))
             return Model.from_graph(outputs, tracer.arrays(), batch.specs, settings.threads, settings.device)
-        graphs, arrays, lengths = AnyLengthTrace(tracer, trace, inputs), dict[str, Array](), dict[str, str]()
+        graphs, arrays = AnyLengthTrace(tracer, trace, inputs), dict[str, Array]()
 
         def outputs_at(size: int) -> dict[str, Node]:
-            outputs, told_by = output_lengths(graphs.at(size), names)
+            outputs = with_lengths(graphs.at(size), names)
             arrays.update(tracer.arrays())
-            lengths.update(told_by)
             return outputs
 
         longest = max(batch.longest, LEAST_SIZE)
+        axes = graphs.at(longest).steps
+        steps = dict(zip(names, axes, strict=True))
         return Model.from_graphs(
-            outputs_at, arrays, batch.specs, longest, lengths, settings.threads, settings.device
+            outputs_at, arrays, batch.specs, longest, steps, settings.threads, settings.device
         )
 
     def _compile(self, batch: Batch, capacity: int, epochs: int = 0) -> CompiledStep:

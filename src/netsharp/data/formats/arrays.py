@@ -7,7 +7,7 @@ import re
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
 from pathlib import Path
@@ -37,6 +37,7 @@ from netsharp.wording import listed, printable
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _MOST_AXES = 8
 _HOW_TO_NAME = "name the two files like train-images-idx3-ubyte and train-labels-idx1-ubyte"
+_LENGTHS = "_lengths"
 _HOW_TO_SAVE = "save it with numpy.savez(file, X=examples, y=labels)"
 # NumPy's header parser and zipfile each raise several kinds for a damaged file.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, TypeError, TokenError)
@@ -93,6 +94,11 @@ def _labels_names(images: Path) -> list[str]:
 
 def read_numpy(file: DataFile, options: ReadOptions) -> Dataset:
     """Read the examples from the array `X`, and their labels from `y`."""
+    if lengths := lengths_beside("X", _members(file)):
+        raise NetsharpError(
+            f"{file.origin} has {lengths}, so its rows are sequences, which are no table. Train a module on "
+            "them, or the default network on rows of [steps, channels], as X[..., None] has for one channel"
+        )
     examples = _named_array(file, "X", "buif")
     refuse_column_options(options, file.origin)
     labels = _named_array(file, "y", "buifSU") if options.labelled else None
@@ -103,6 +109,12 @@ def array_names(path: Path) -> list[str]:
     """Name the arrays of a NumPy file, without reading them. Any other file has none."""
     with reading(path):
         return list(_members(DataFile(path, path.name)))
+
+
+def lengths_beside(name: str, present: Container[str]) -> str | None:
+    """Name the array with the lengths of this one's rows, if there is one. X may be spelled x in either."""
+    spellings = (name, name.swapcase()) if name in ("X", "x") else (name,)
+    return next((x + _LENGTHS for x in spellings if x + _LENGTHS in present), None)
 
 
 def read_arrays(path: Path, names: Sequence[str]) -> dict[str, Array]:
