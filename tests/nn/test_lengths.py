@@ -32,6 +32,8 @@ CASES = [
     (LINEAR, "m(x).sum(1) / x.size(1) + m(x).var(1, unbiased=False)"),
     (LINEAR, "(m(x).softmax(1) * x).sum(1)"),
     (LINEAR, "m(x).log_softmax(1)"),
+    (LINEAR, "(m(x).softmax(1) * m(x).softmax(1).log()).sum(1)"),
+    (LINEAR, "(x / m(x).softmax(1).sqrt()).mean(1)"),
     (LINEAR, "m(x).logsumexp(1)"),
     (LINEAR, "m(x).cumsum(1)"),
     (LINEAR, "m(x)[:, :6].mean(1)"),

@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from exports.native_cases import LIBRARY
 from onnx_running import assert_answers_alike, exported
@@ -151,6 +152,12 @@ def test_rows_may_be_frames():
     np.testing.assert_equal(list(series), cut(X))
 
 
+@pytest.mark.parametrize("column", [pd.Series, pl.Series])
+def test_rows_may_be_a_column(column):
+    (series,) = read_training_data(column([row.tolist() for row in cut(X)]), y).tensors.values()
+    np.testing.assert_equal(list(series), cut(X))
+
+
 def test_the_commands_take_ts_files(result, tmp_path, monkeypatch, capsys):
     def run(command):
         with pytest.raises(SystemExit, match="0"):
@@ -198,6 +205,10 @@ def test_rows_may_differ_in_length(tmp_path):
     estimator.save(tmp_path / "m.netsharp")
     alone = ns.load(tmp_path / "m.netsharp").predict_proba(rows[3:4])
     np.testing.assert_allclose(alone, estimator.predict_proba(rows)[3:4], atol=1e-5)
+    fed = {"input": np.nan_to_num(with_gaps(NEW)), "input/lengths": np.int32(list(map(len, rows)))}
+    for padded, row in zip(fed["input"], rows, strict=True):
+        padded[: len(row)] = row
+    assert_answers_alike(exported(estimator.model_, tmp_path)[0], fed, estimator.model_, rows)
 
 
 @pytest.mark.slow

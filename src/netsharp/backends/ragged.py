@@ -92,16 +92,18 @@ Inputs: TypeAlias = Mapping[str, Any]
 
 def is_ragged(rows: Any) -> bool:
     """Whether it is a list, or an array or a column of objects, whose rows differ in length."""
-    rows = _as_lists(rows)
-    if not (isinstance(rows, list) or (getattr(rows, "dtype", None) == np.dtype(object) and rows.ndim == 1)):
+    if not isinstance(rows := rows_as_list(rows), list):
         return isinstance(rows, Ragged)
     are_rows = all(isinstance(row, list | tuple) or getattr(row, "shape", ()) for row in rows)
     return are_rows and len(set(map(len, rows))) > 1
 
 
-def _as_lists(rows: Any) -> Any:
-    """Polars' columns of lists have nested columns as their rows, which NumPy can't convert."""
-    return rows.to_list() if type(getattr(rows, "dtype", None)).__name__ == "List" else rows
+def rows_as_list(rows: Any) -> Any:
+    """A column of objects, or Polars' column of lists, as a list. Anything else stays as it is."""
+    dtype = getattr(rows, "dtype", None)
+    if type(dtype).__name__ == "List":
+        return rows.to_list()
+    return rows.tolist() if isinstance(dtype, np.dtype) and dtype.kind == "O" and rows.ndim == 1 else rows
 
 
 def as_ragged(given: Any, lengths_name: str, what: str) -> Ragged:
@@ -113,9 +115,9 @@ def as_ragged(given: Any, lengths_name: str, what: str) -> Ragged:
     if isinstance(given, str | Mapping) or not hasattr(given, "__len__"):
         raise NetsharpError(f"{what} must be a list with a sequence for each row, not {given!r:.60}")
     rows: list[Array] = []
-    for at, item in enumerate(_as_lists(given)):
+    for at, item in enumerate(rows_as_list(given)):
         if np.ma.is_masked(item):
-            raise NetsharpError(f"{what}[{at}] has masked values; fill them")
+            raise NetsharpError(f"{what}[{at}] has masked values; fill them, as `filled` does")
         try:
             row = np.asarray(item) if isinstance(item, list | tuple) else to_numpy(item)
         except ValueError:

@@ -164,7 +164,10 @@ class _Masker:
                 return self._sliced(node, lengths)
             case Result():
                 operands = self._stopping(node, operands)
-            case Elementwise() if node in self._from_data:
+            case Elementwise(function) if node in self._from_data:
+                # An infinite slope in the padding would make NaN even of a gradient of zero.
+                if function in ("log", "sqrt", "divide") and (x := node.operands[-1]) in self._from_data:
+                    operands[-1] = self._filled(x, range(len(x.shape)), 1)
                 pairs = zip(node.operands, operands, strict=True)
                 operands = [self._count_for(node, x) if x in self._counts else new for x, new in pairs]
                 operands = self._without_zero_divisor(node, operands)

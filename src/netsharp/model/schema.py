@@ -117,7 +117,8 @@ class Schema:
     @cached_property
     def takes_gaps(self) -> bool:
         if self.takes_tensors:
-            return bool(self.inputs) and all(x.gaps for x in self.inputs)
+            # An integer, such as the lengths that an export takes, has no way to be a gap.
+            return {x.gaps for x in self.inputs if x.dtype == "float32"} == {True}
         return self.has_fills and self.columns is not None
 
     @cached_property

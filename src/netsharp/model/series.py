@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from netsharp.backends.ragged import Ragged, lengths_name
+from netsharp.backends.ragged import Ragged, lengths_name, rows_as_list
 from netsharp.data.dataset import Dataset, TensorSpec
 from netsharp.data.formats import is_ts
 from netsharp.data.formats.arrays import array_header, array_names
@@ -20,14 +20,15 @@ from netsharp.model.tensors import INPUT, as_tensors
 
 
 def as_series(X: Any, origin: str = "X") -> Dataset | None:
-    """Take an array of three axes, or a list of rows of two, as series. Give None for anything else."""
-    is_list = isinstance(X, list) or (isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 1)
-    if not (getattr(X, "ndim", 0) == 3 or (is_list and len(X) and _has_two_axes(X[0]))):
+    """Take an array of three axes, or a list or column of rows of two, as series. Give None for all else."""
+    X = rows_as_list(X)
+    is_list = isinstance(X, list)
+    if not (getattr(X, "ndim", 0) == 3 or (is_list and X and _has_two_axes(X[0]))):
         return None
     if is_list and len({(len(row), np.size(row[:1])) if _has_two_axes(row) else () for row in X}) > 1:
         spec = _spec((STEPS, np.shape(X[0][:1])[1]))
     else:
-        X = as_array(list(X) if is_list else X)
+        X = as_array(X)
         if 0 in X.shape[1:]:
             raise NetsharpError(f"{origin} is of shape {list(X.shape)}, but a row needs a step and a channel")
         spec = _spec(X.shape[1:])

@@ -161,7 +161,7 @@ def _converted(value: Any, spec: TensorSpec | None, what: str, skipped: int = 0)
 
 def _as_array(value: Any, what: str) -> Array:
     if np.ma.is_masked(value):
-        raise NetsharpError(f"{what} has masked values; fill them, since an input takes no gaps")
+        raise NetsharpError(f"{what} has masked values; fill them, as `filled` does")
     try:
         array = to_numpy(value)
         # pandas gives objects for its nullable types, even where no value is missing.
