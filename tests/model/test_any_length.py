@@ -87,6 +87,7 @@ def test_bad_rows_are_named(rows, message):
         ({"X": [1, 2, 3], "X_lengths": [3, 0]}, r"X_lengths\[1\] is 0"),
         ({"X": PADDED, "X_lengths": [1, 15, 1, 1]}, "is 15, but a row must have 1 to 14 steps"),
         ({"X": [1, 2], "X_lengths": [1.0, 1.0]}, "must be a list of integers"),
+        ({"X": [1, 2, 3]}, "add the array X_lengths"),
         ({"X": np.array(WORDS, object)}, "add the array X_lengths"),
     ],
 )

@@ -5,6 +5,7 @@ import pytest
 
 from netsharp import NetsharpError, nn
 from netsharp import graph as g
+from netsharp.backends.any_length import AnyLength
 from netsharp.backends.ragged import Ragged, padded_batch
 from netsharp.backends.reference import evaluate
 from netsharp.nn.lengths import AnyLengthTrace
@@ -141,6 +142,21 @@ def test_losses_and_statistics_over_steps_are_those_of_the_real_steps(layer, for
 def test_sums_and_means_of_no_steps_are_zero(formula, alone):
     root, batch = Pair(LINEAR, formula).masked()
     assert_all_close(evaluate([root], batch, np.float64)[0], [alone(x.astype(float)) for x in ROWS])
+
+
+def test_targets_that_are_all_ignored_have_no_loss_and_no_gradient():
+    pair = Pair(LINEAR, "F.cross_entropy(m(x).mT, y * 0 - 100)")
+    assert [np.abs(x).max() for x in pair.values(*pair.masked())] == [0, 0, 0]
+
+
+def test_the_inputs_that_must_have_the_same_steps_are_named():
+    given = {"a": ROWS, "b": ROWS[::-1], "c": [x[:2] for x in ROWS]}
+    inputs = {name: Ragged.of(rows, f"{name}/lengths") for name, rows in given.items()}
+    graphs = AnyLength(lambda x: [g.reduce_sum(x["a"], 1), x["b"] + x["c"]], inputs, dict)
+    with pytest.raises(
+        NetsharpError, match='"b" and "c" step by step together, but in row 1 they have 1 and 2'
+    ):
+        graphs.at(SIZE)
 
 
 def test_a_number_that_appears_only_at_a_larger_size_is_tried_too():

@@ -209,6 +209,12 @@ def read_tensors(path: Path, specs: Sequence[TensorSpec] | None = None, labelled
     sequences = [name for name in stored if name in lengths]
     arrays: dict[str, Any] = read_arrays(path, [*stored, *map(lengths.__getitem__, sequences)])
     arrays |= {x: _sequences(arrays[x], arrays[lengths[x]], x, lengths[x], path) for x in sequences}
+    for spec, name in zip(specs or (), stored, strict=False):
+        if spec.lengths and name not in lengths and arrays[name].ndim == len(spec.shape):
+            raise NetsharpError(
+                f"{path.name} doesn't say where the rows of {printable(name)} end; add the array "
+                f"{printable(name)}_lengths, with each row's number of steps"
+            )
     inputs = arrays["X"] if is_lone else {name: arrays[name] for name in names}
     dataset = Dataset.of_tensors(as_tensors(inputs, specs, path.name), path.name)
     return replace(dataset, labels=checked_labels(arrays["y"], dataset.rows)) if labelled else dataset

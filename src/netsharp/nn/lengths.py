@@ -4,7 +4,8 @@ import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from netsharp.backends.ragged import AnyLength, Inputs, Ragged, lengths_name, padded_batch, steps_needed
+from netsharp.backends.any_length import AnyLength
+from netsharp.backends.ragged import Inputs, Ragged, lengths_name, padded_batch, steps_needed
 from netsharp.graph import Node
 from netsharp.graph.leaves import Input, named_leaves
 from netsharp.graph.padding import Masked

@@ -26,10 +26,11 @@ class _Loss(FunctionModule):
 
 def _reduced(losses: Node, reduction: str, shares: Node | None = None) -> Tensor:
     """A mean divides by the sum of the `shares`, or by the number of losses if there are none."""
+    if reduction == "mean" and shares is not None:
+        total = g.reduce_sum(shares)  # it is 0 if all targets are ignored, and a NaN would reach the weights
+        return Tensor(g.reduce_sum(losses) / g.select(g.equal(total, 0), 1, total))
     if reduction == "mean":
-        return Tensor(
-            g.reduce_mean(losses) if shares is None else g.reduce_sum(losses) / g.reduce_sum(shares)
-        )
+        return Tensor(g.reduce_mean(losses))
     if reduction not in ("sum", "none"):
         raise NetsharpError(f'reduction must be "mean", "sum" or "none", not {reduction!r}')
     return Tensor(g.reduce_sum(losses) if reduction == "sum" else losses)
