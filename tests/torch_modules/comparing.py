@@ -11,11 +11,11 @@ from netsharp.graph.random import ROW_NUMBERS, SEED, STEP
 from netsharp.nn.tracing import Tracer, found
 
 
-def traced(function, arrays, modules=(), tensors=()):
+def traced(function, arrays, tensors=()):
     """Gives the function's nodes, its updates of buffers, its inputs, and a way to evaluate nodes."""
     twins, tracer = Twins(), Tracer()
     named, inputs = inputs_for(arrays)
-    results = tracer.trace(capture(function, arrays, twins, modules, tensors), *inputs)
+    results = tracer.trace(capture(function, arrays, twins, tensors), *inputs)
     nodes, updates = g.for_training(found(results, g.Node))
     sources = {tracer.leaf(twin): tensor for tensor, twin in twins.pairs()}
     draws = {SEED: np.int32(1), STEP: np.int32(0), ROW_NUMBERS: np.arange(len(arrays[0]))}
@@ -23,9 +23,10 @@ def traced(function, arrays, modules=(), tensors=()):
     return nodes, updates, inputs, sources, lambda roots: evaluate(roots, values, rows=len(arrays[0]))
 
 
-def assert_alike(function, *arrays, modules=(), tensors=(), labels=None, tolerance=1e-4):
+def assert_alike(function, *arrays, tensors=(), labels=None, tolerance=1e-4):
     """Each result agrees, and so do its gradients, and what is written to buffers."""
-    nodes, updates, inputs, sources, values_of = traced(function, arrays, modules, tensors)
+    nodes, updates, inputs, sources, values_of = traced(function, arrays, tensors)
+    names = {x: name for name, x in function.named_buffers()} if isinstance(function, torch.nn.Module) else {}
     given = [torch.tensor(x, requires_grad=x.dtype.kind == "f") for x in arrays]
     expected = found(function(*(x.clone() for x in given)), torch.Tensor)
     learning = {
@@ -52,4 +53,5 @@ def assert_alike(function, *arrays, modules=(), tensors=(), labels=None, toleran
         )
     buffers = {x: updates.get(x, x) for x, tensor in sources.items() if not tensor.requires_grad}
     for old, value in zip(buffers, values_of(list(buffers.values())), strict=True):
-        close(value, sources[old], "a buffer")
+        name = names.get(sources[old])  # `forward` may have assigned another tensor to it
+        close(value, function.get_buffer(name) if name else sources[old], f"buffer {name}")

@@ -8,7 +8,7 @@ import numpy as np
 
 from netsharp import graph as g
 from netsharp import nn
-from netsharp.backends.devices import check_device
+from netsharp.backends.devices import check_device, is_from_torch
 from netsharp.data.dataset import TensorSpec
 from netsharp.errors import NetsharpError, warn
 from netsharp.frontends.torch import interpreter
@@ -36,9 +36,9 @@ def from_torch(module: Any, example: Any, threads: int | None = None, *, device:
     """
     OPTIONS["threads"].check(threads)
     check_device(device)
-    if not any(kind.__module__ == "torch.nn.modules.module" for kind in type(module).__mro__):
+    if not is_from_torch(module, "nn.Module"):
         raise NetsharpError(f"expected a torch.nn.Module, not {module!r:.60}")
-    from netsharp.frontends.torch.capture import Twins, capture, evaluating
+    from netsharp.frontends.torch.capture import Twins, capture, in_mode
 
     arrays, twins = as_tensors(example, origin="the example"), Twins()
     if not all(isinstance(x, np.ndarray) for x in arrays.values()):
@@ -53,8 +53,8 @@ def from_torch(module: Any, example: Any, threads: int | None = None, *, device:
             else module(*batches)
         )
 
-    with evaluating(module):
-        captured = capture(call, list(arrays.values()), twins, [module], for_training=False)
+    with in_mode(module, training=False):
+        captured = capture(call, list(arrays.values()), twins, for_training=False)
     model = _model(captured, [TensorSpec.of(name, x) for name, x in arrays.items()], twins.named(module))
     model.predictor.threads, model.predictor.device = threads, device
     show_models_as_diagrams()

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._subclasses.fake_tensor import is_fake
 from torch.optim import optimizer as every_optimizer
 
 from netsharp import nn
 from netsharp.errors import NetsharpError
-from netsharp.frontends.torch.capture import Twins
+from netsharp.frontends.torch.capture import Twins, has_memory
 from netsharp.frontends.torch.twin_module import TwinModule
 from netsharp.nn.snapshot import Snapshot
 from netsharp.nn.tensors import as_array
@@ -37,19 +36,18 @@ class TorchSubject(Subject):
         self._link_new_twins()
 
     def loss_of(self, given: Any, named: Any, target: Any) -> Any:
-        def loss_of(given: Any, named: Any, target: Any) -> Any:
-            output = self._module(*given, **named)
-            return self.loss(output) if target is None else self.loss(output, target)
+        module, loss = self._module, self.loss
 
-        # The loss may use other modules, such as a teacher, and parameters of its own.
-        reached = Snapshot(self._module, self.loss)
-        tensors = [*self._optimizer.parameters(), *filter(_has_memory, reached.torch_tensors)]
-        return self._twin_module.call(loss_of, (given, named, target), reached.torch_modules, tensors)
+        def loss_of(given: Any, named: Any, target: Any) -> Any:
+            output = module(*given, **named)
+            return loss(output) if target is None else loss(output, target)
+
+        return self._twin_module.call(loss_of, (given, named, target), self._optimizer.parameters())
 
     def snapshot(self) -> Snapshot:
         snapshot = Snapshot(self._module, self.loss)
         read = {x.untyped_storage().data_ptr() for x, _ in self._twins.pairs()}
-        snapshot.sort_torch_tensors(_has_memory, lambda x: x.untyped_storage().data_ptr() in read)
+        snapshot.sort_torch_tensors(has_memory, lambda x: x.untyped_storage().data_ptr() in read)
         return snapshot
 
     def structure(self) -> object:
@@ -173,11 +171,6 @@ class _TwinOptimizer:
 
 _NO_BETAS = (0.0, 0.0)
 _PARAMETERS_OF = operator.itemgetter("params")
-
-
-def _has_memory(x: torch.Tensor) -> bool:
-    """A capture may leave its stand-ins wherever the code keeps a result."""
-    return x.layout == torch.strided and not is_fake(x)
 
 
 def _refuse_shared_memory(pairs: Iterable[tuple[torch.Tensor, nn.Tensor]]) -> None:

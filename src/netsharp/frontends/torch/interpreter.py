@@ -121,6 +121,9 @@ def _results(program: Program, operation: Operation, values: Mapping[Name, Any])
 
     if operation.written and name not in VIEWS:
         target = values[operation.written]
+        if name == "netsharp.set_data":  # The tensor gets new memory, and its views keep the old.
+            for view in [x for x in values.values() if isinstance(x, _Variable) and x.base is target]:
+                view.value, view.base = Interleaved.like(view.read(), view.read().node), None
         target.write(g.broadcast(results[0].node, target.read().node.shape), operation.has_gradient)
         return dict.fromkeys(names, target)
     target = given[0] if given else None

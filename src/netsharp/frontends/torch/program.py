@@ -1,6 +1,9 @@
 """What `torch.export` records, as plain data: a list of ATen's operations on named values."""
 
+import os
 import re
+import sys
+import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
@@ -11,7 +14,7 @@ from netsharp.errors import NetsharpError
 from netsharp.nn.tracing import found
 
 _FRAME = re.compile(r'^\s*File "([^"\n]+)", line (\d+)', re.MULTILINE)
-_LIBRARY = re.compile(r"(?:^|[/\\])(?:torch|(?:src|(?:site|dist)-packages)[/\\]netsharp)[/\\]")
+_LIBRARY = re.compile(r"[/\\](?:(?:site|dist)-packages[/\\](?:torch|netsharp)|src[/\\]netsharp)[/\\]")
 _TRACK_MOMENTS = ("batch_norm", "instance_norm")
 
 
@@ -133,14 +136,20 @@ def operation_name(target: str) -> str:
 
 
 def is_users(file: str) -> bool:
-    return not (
-        _LIBRARY.search(file)
-        or file.endswith("contextlib.py")
-        or file.startswith(("<string", "<frozen", "<eval"))
-    )
+    """A file's lines may come from another machine, so the pattern is needed beside PyTorch's own folder."""
+    pytorch = [x + os.sep for x in getattr(sys.modules.get("torch"), "__path__", ())]
+    is_generated = file.startswith(("<string", "<frozen", "<eval"))
+    is_library = _LIBRARY.search(file) or file.startswith(tuple(pytorch)) or file.endswith("contextlib.py")
+    return not (is_generated or is_library)
 
 
 def users_line(stack_trace: str) -> str:
     """The innermost line of a printed stack that is in neither PyTorch nor netsharp."""
     lines = [f"{file}:{line}" for file, line in _FRAME.findall(stack_trace) if is_users(file)]
     return lines[-1] if lines else ""
+
+
+def calling_line() -> str:
+    """The same for the code that is running."""
+    frames = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe()))
+    return next((f"{file}:{line}" for file, line in frames if is_users(file)), "")

@@ -425,6 +425,7 @@ RULES: dict[str, Rule] = {
         x.roll(shifts, dims) if dims else x.flatten().roll(shifts, 0).view_as(x)
     ),
     "copy": lambda x, source, non_blocking=False: _tensor(source).expand_as(x),
+    "netsharp.set_data": lambda x, new: new,
     "scatter_add": partial(r.scatter, reduce="add"),
     "index_add": lambda x, dim, index, source, alpha=1: r.index_put(
         x, [*[None] * (dim % x.ndim), index], source * alpha, True

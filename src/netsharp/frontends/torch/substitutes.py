@@ -15,9 +15,11 @@ from torch.overrides import TorchFunctionMode
 
 from netsharp.nn.tracing import found
 
-_LIBRARY = torch.library.Library("netsharp", "FRAGMENT")  # type: ignore[no-untyped-call]
-_LIBRARY.define("with_lengths(Tensor x, Tensor lengths) -> Tensor")  # type: ignore[no-untyped-call]
-_LIBRARY.impl("with_lengths", lambda x, lengths: x.clone(), "CompositeImplicitAutograd")  # type: ignore[no-untyped-call]
+_LIBRARY: Any = torch.library.Library("netsharp", "FRAGMENT")  # type: ignore[no-untyped-call]
+_LIBRARY.define("with_lengths(Tensor x, Tensor lengths) -> Tensor")
+_LIBRARY.impl("with_lengths", lambda x, lengths: x.clone(), "CompositeImplicitAutograd")
+_LIBRARY.define("set_data_(Tensor(a!) x, Tensor new) -> Tensor(a!)")
+_LIBRARY.impl("set_data_", lambda x, new: x.copy_(new), "CompositeImplicitAutograd")
 
 _TENSOR: Any = torch.Tensor
 _RECURRENT: Any = torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu
@@ -38,7 +40,8 @@ class Substitutes(TorchFunctionMode):
         if func == _TENSOR.data.__get__:
             return args[0].detach()
         if func == _TENSOR.data.__set__:
-            return args[0].detach().copy_(args[1].detach())
+            with torch.no_grad():
+                return torch.ops.netsharp.set_data_(args[0], args[1].detach())
         if func is _TENSOR.__bool__ and _is_inside(_detect_is_causal_mask):
             return False  # A transformer then applies its mask as it would any other.
         if func is torch.sort and _is_inside(pack_padded_sequence):  # The rows need no order here.

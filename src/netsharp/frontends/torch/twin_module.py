@@ -7,50 +7,38 @@ import numpy as np
 import torch
 
 from netsharp import nn
-from netsharp.errors import NetsharpError
-from netsharp.frontends.torch.capture import Twins, capture
+from netsharp.frontends.torch.capture import Twins, capture, in_mode, refuse_unready
+from netsharp.graph.node import batch_axes, with_rows
 from netsharp.nn.context import TRACER, setting
-from netsharp.nn.tracing import mapped
+from netsharp.nn.tracing import found, mapped
 
 
 class TwinModule(nn.Module):
     """It can only be traced. Its tensors are twins of the module's, which it never changes."""
 
     def __init__(self, module: torch.nn.Module, twins: Twins | None = None) -> None:
-        for part in module.modules():
-            if isinstance(part, torch.jit.ScriptModule):
-                raise NetsharpError("a TorchScript module cannot be captured; pass the one it was made from")
-            if any(map(torch.nn.parameter.is_lazy, part.parameters(recurse=False))):
-                raise NetsharpError(
-                    f"{type(part).__name__} has no weights yet; call the module on a batch first"
-                )
+        refuse_unready(module)
         self.original, self._twins = module, Twins() if twins is None else twins
         self.forward = module.forward
         """For those who read its signature."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         tracer, module = TRACER.get(), self.original
-        modes = {part: part.training for part in module.modules()}
-        try:
-            if tracer and tracer.training is not None:
-                module.train(tracer.training)
-            return self.call(lambda args, kwargs: module(*args, **kwargs), (args, kwargs), [module])
-        finally:
-            for part, mode in modes.items():
-                part.training = mode
+        with in_mode(module, tracer.training if tracer else None):
+            return self.call(lambda args, kwargs: module(*args, **kwargs), (args, kwargs))
 
     def call(
-        self,
-        function: Callable[..., Any],
-        arguments: tuple[Any, ...],
-        modules: list[torch.nn.Module],
-        tensors: Iterable[torch.Tensor] = (),
+        self, function: Callable[..., Any], arguments: tuple[Any, ...], tensors: Iterable[torch.Tensor] = ()
     ) -> Any:
-        """Traces any function of PyTorch's tensors, which may use these modules and loose parameters."""
+        """Traces any function of PyTorch's tensors, which may use other modules and these parameters.
+
+        Arguments without a batch axis are captured for their very shapes.
+        """
         learns = getattr(TRACER.get(), "training", None) is not False
-        examples = mapped(lambda x: np.zeros((0, *x.node.shape[1:]), x.dtype), arguments, nn.Tensor)
+        is_exact = not any(batch_axes(x.node.shape) for x in found(arguments, nn.Tensor))
+        examples = mapped(lambda x: np.empty(with_rows(x.node.shape, 0), x.dtype), arguments, nn.Tensor)
         with setting(TRACER, None):
-            traced = capture(function, examples, self._twins, modules, tensors, for_training=learns)
+            traced = capture(function, examples, self._twins, tensors, for_training=learns, is_exact=is_exact)
         return traced(*arguments)
 
     def named_tensors(self) -> Iterator[tuple[str, nn.Tensor]]:

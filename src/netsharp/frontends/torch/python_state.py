@@ -1,0 +1,164 @@
+"""What a function keeps in Python from one call to the next. A compiled call runs no Python.
+
+A cache or a log does no harm. A counter, a queue or a generator would be frozen, so those are refused.
+"""
+
+import random
+import re
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch._subclasses.fake_tensor import is_fake
+from torch.overrides import TorchFunctionMode
+
+from netsharp.frontends.torch.program import UnsupportedError, calling_line
+from netsharp.nn.snapshot import Snapshot
+from netsharp.nn.tracing import found, mapped
+
+_SYMBOLS = torch.SymInt | torch.SymFloat | torch.SymBool
+_CASTS = ("to", "type_as")
+_RANDOM = ("rand", "normal_", "uniform_", "bernoulli", "multinomial")
+_UNKNOWN = re.compile(r"\bz?uf?\d+\b|0x\w+")
+"""An export gives a new symbol to each `item()`, and an object's address tells nothing."""
+_ADVICE = "which a compiled call would not; keep it in a buffer of a fixed shape, or pass it as an input"
+
+
+class PythonState(Snapshot):
+    """The Python values that a function can reach, as they are now."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._containers: list[tuple[Any, Any]] = []
+        """Lists, queues and dicts, each with a copy."""
+        self._generators: list[Any] = [random, np.random]
+        self._has_iterator = False
+        super().__init__(function)
+        self._attributes = [(x, x.copy()) for part in self.torch_modules for x in (vars(part), part._buffers)]
+        self._named = [(namespace, name, namespace[name]) for namespace, name in self._variables]
+        self._enclosed = [(cell, cell.cell_contents) for cell in self._cells]
+        self._draws = list(map(_state_of, self._generators))
+
+    def _watch(self, value: Any) -> Iterable[Any]:
+        if isinstance(value, list | deque | dict):
+            self._containers.append((value, value.copy()))
+        elif isinstance(value, random.Random | np.random.Generator | np.random.RandomState):
+            self._generators += [] if isinstance(value, random.SystemRandom) else [value]
+        self._has_iterator |= isinstance(value, Iterator | deque)
+        return super()._watch(value)
+
+    def may_have_changed(self) -> bool:
+        are_longer = any(len(x) != len(old) for x, old in self._containers + self._attributes)
+        return self._has_iterator or are_longer or not self.is_current()
+
+    def refuse_draws(self) -> None:
+        for generator, before in zip(self._generators, self._draws, strict=True):
+            if _state_of(generator) != before:
+                name = "Python's random" if hasattr(generator, "getstate") else "numpy.random"
+                raise UnsupportedError(
+                    f"the code draws from {name}, and a compiled call would repeat one draw; use torch.rand, "
+                    "with torch.where in place of `if`"
+                )
+
+    def refuse_counters(self) -> None:
+        """A count may decide something many calls later, so it is refused even if it has no effect yet."""
+        changes = [(name, old, namespace.get(name)) for namespace, name, old in self._named]
+        changes += [("a variable outside the function", old, x.cell_contents) for x, old in self._enclosed]
+        for now, before in self._containers:
+            if isinstance(now, dict):
+                changes += [(f"the item {key!r}", old, now.get(key)) for key, old in before.items()]
+        for name, old, new in changes:
+            if type(old) is type(new) and type(old) in (int, float) and repr(old) != repr(new):
+                raise UnsupportedError(f"each call changes {name}, {_ADVICE}")
+
+    def restore(self) -> None:
+        """Puts the modules' attributes back, and takes the export's stand-ins out of anything else."""
+        for attributes, old in self._attributes:
+            attributes.clear()
+            attributes.update(old)
+        for container, old in self._containers:
+            if _has_stand_in(dict(container) if isinstance(container, dict) else list(container)):
+                container.clear()
+                (container.update if isinstance(container, dict) else container.extend)(old)
+        for namespace, name, old in self._named:
+            if isinstance(namespace, dict) and _has_stand_in(namespace.get(name)):
+                namespace[name] = old
+        for cell, old in self._enclosed:
+            if _has_stand_in(cell.cell_contents):
+                cell.cell_contents = old
+
+
+def _state_of(generator: Any) -> str:
+    if hasattr(generator, "getstate"):
+        return repr(generator.getstate())
+    is_new = isinstance(generator, np.random.Generator)
+    return repr(generator.bit_generator.state if is_new else generator.get_state(legacy=False))
+
+
+def _has_stand_in(value: Any) -> bool:
+    return any(isinstance(x, _SYMBOLS) or is_fake(x) for x in found(value, torch.Tensor | _SYMBOLS))
+
+
+@contextmanager
+def assigned_buffers_copied(module: torch.nn.Module) -> Iterator[None]:
+    """Turns `self.buffer = new` into a write to the old buffer, since an export records only those."""
+    before = [(part._buffers, name, x) for part in module.modules() for name, x in part._buffers.items()]
+    yield
+    assigned = [
+        (buffers, name, old, new.detach().clone())
+        for buffers, name, old in before
+        if (new := buffers.get(name)) is not old and old is not None and new is not None
+        if str(new.shape) == str(old.shape) and new.dtype == old.dtype  # any other is a cache, or is refused
+    ]
+    for buffers, name, old, new in assigned:
+        old.detach().copy_(new)
+        buffers[name] = old
+
+
+def refuse_carried_state(function: Callable[..., Any], arguments: Any, module: torch.nn.Module) -> None:
+    """Calls a function twice. The second call may leave out only what fills a cache of constants."""
+    with _Call(arguments, {}) as first, assigned_buffers_copied(module):
+        function(*first.arguments)
+    between = PythonState(function)
+    with _Call(arguments, first.varying) as second, assigned_buffers_copied(module):
+        function(*second.arguments)
+    between.refuse_counters()
+    pending = iter(first.operations)
+    differences = [line for text, _, line in second.operations if all(text != x for x, *_ in pending)]
+    if not differences and (skipped := first.varying_lines() - second.varying_lines()):
+        differences = list(skipped)
+    for line in [*second.carried, *differences]:
+        raise UnsupportedError(f"{line or 'the code'} depends on what an earlier call left, {_ADVICE}")
+
+
+class _Call(TorchFunctionMode):
+    """Records the operations of one call, and which tensors come from its inputs or from random numbers."""
+
+    def __init__(self, arguments: Any, earlier: dict[int, torch.Tensor]) -> None:
+        super().__init__()
+        self.arguments, self._earlier = mapped(torch.clone, arguments, torch.Tensor), earlier
+        self.varying = {id(x): x for x in found(self.arguments, torch.Tensor)}
+        self.operations: list[tuple[str, bool, str]] = []
+        """Each as text, whether it varies from call to call, and its line."""
+        self.carried: list[str] = []
+        """The lines that read a varying tensor of the earlier call."""
+
+    def varying_lines(self) -> Counter[str]:
+        return Counter(line for _, varies, line in self.operations if varies)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, name = func(*args, **kwargs or {}), func.__name__
+        if not (made := found(result, torch.Tensor)) and name not in ("__setitem__", "__set__"):
+            return result
+        given = found([args, kwargs], torch.Tensor)
+        # These take only a shape or a type from a tensor.
+        count = 0 if name.startswith("new_") or name.endswith("_like") else 1 if name in _CASTS else None
+        read, line = set(map(id, given[:count])), calling_line()
+        if varies := bool(read & self.varying.keys()) or any(word in name for word in _RANDOM):
+            self.varying |= {id(x): x for x in made if not any(x is y for y in given)}
+        self.carried += [line] * bool(read & self._earlier.keys())
+        shapes = mapped(lambda x: x.shape, [args, kwargs], torch.Tensor)
+        self.operations.append((f"{name}{_UNKNOWN.sub('', str(shapes))}", varies, line))
+        return result
