@@ -18,6 +18,7 @@ GROUPS = {
         (k != 2).logical_and(y).logical_xor(k.le(1)); ~k; (y / k).isinf(); (y / k).isfinite()
         (k > 0) + (k > 1); (y * 3).long(); k.bool().float(); k.type_as(y); y.detach() * y; y / y.size(0)
         y / (y.shape[0] - 1); y * y.shape[0] ** -0.5; y.sum() / y.numel(); y * y.max().item()
+        y.asinh() + (y.abs() + 2).acosh(); (y * 3).lgamma(); k.add(1).lgamma(); (y * 3).digamma()
     """,
     "reductions": """
         x.sum(1); x.mean((0, 2), keepdim=True); x.mean(); x.var(-1); x.std(0, unbiased=False)
@@ -29,6 +30,9 @@ GROUPS = {
         t.bmm(x, x.mT); t.addmm(y, y, y.t() @ y, beta=2, alpha=3); y @ y.mean(0); t.einsum("btd,bd->bt", x, y)
         t.outer(y.sum(0), y.mean(0)); F.cosine_similarity(x, y[:, None], 2); F.pairwise_distance(y, y * y)
         t.cdist(x, x[:, :2] + 1); F.normalize(x, dim=-1); F.bilinear(y, y, W(2, 6, 6), W(2))
+        x.median(2)[0]; x.sum(0).median(); x.kthvalue(2, 1, True)[1]
+        t.searchsorted(t.arange(3), k, right=True)
+        x.sum(t.arange(1, 3).tolist()) * int(t.tensor(x.shape[1:]).prod())
     """,
     "rearranging": """
         x.view(x.size(0), -1); x.reshape(-1, 3); x.flatten(1).unflatten(1, (2, -1)); t.flatten(x).view_as(x)
@@ -69,7 +73,7 @@ GROUPS = {
         F.smooth_l1_loss(y, y * y, reduction="none", beta=0.5); F.binary_cross_entropy(y.sigmoid(), k / 3)
         F.binary_cross_entropy_with_logits(y, k / 3, pos_weight=t.arange(6.0))
         F.nll_loss(x, k, ignore_index=1); F.cross_entropy(y, k[:, 0], t.arange(1.0, 7), label_smoothing=0.1)
-        F.cross_entropy(y, (k * 1.0).softmax(1))
+        F.cross_entropy(y, (k * 1.0).softmax(1)); F.gaussian_nll_loss(y, k * 1.0, y.exp())
     """,
     "fixing the batch": """
         y.view(len(y), 2, 3); y.sum() / len(y); y * (2 / len(y)) / (len(y) - 1); y[range(len(y)), k[:, 0]]

@@ -1,6 +1,8 @@
 """Capturing modules: their state, writes in place, randomness, and what is refused."""
 
+import itertools
 import random
+from collections import deque
 
 import numpy as np
 import pytest
@@ -33,6 +35,10 @@ def test_state_is_read_and_written_as_in_pytorch():
         with torch.no_grad():
             self.average = self.average.lerp(hidden.mean(0), 0.1)
         self.total.data[1:].add_(y.sum())
+        earlier, self.total.data = self.total.data, self.total.data + 1
+        with torch.inference_mode():
+            target = self.first(y)
+        hidden = hidden + target.clone() * earlier[0] + earlier[1]
         return self.spectral(hidden - self.average) * temperature * temperature.detach() * self.plain
 
     temperature = nn.Parameter(torch.tensor(2.0))
@@ -117,16 +123,17 @@ def test_random_numbers_have_pytorchs_distributions():
         assert_one_distribution(ours.round(4), theirs.numpy().round(4))
 
 
-def test_a_cache_is_no_state():
+def test_a_cache_or_a_log_is_no_state():
     def forward(self, y):
         if self.mask is None:
             self.mask = torch.arange(6) % 2
         self.latest = y
+        log.append(y.sum().item())
         return y * self.mask
 
-    module = Calling(forward, mask=None)
+    module, log = Calling(forward, mask=None), []
     traced(module, [Y])
-    assert module.mask is None
+    assert (module.mask, log) == (None, [])
     assert_alike(module, Y)
 
 
@@ -150,6 +157,27 @@ def remembering(self, y):
     return y - self.last
 
 
+def queueing(self, y):
+    self.queue.append(y.mean(0))
+    return y - torch.stack(list(self.queue)).mean(0)
+
+
+def centring_once(self, y):
+    if self.last is None:
+        self.last = y.mean(0)
+    return y - self.last
+
+
+def from_outside(source, function):
+    return lambda self, y: y * function(source)
+
+
+def written_to_a_constant(self, y):
+    constant = torch.zeros(6)
+    constant[:3] = y.sum()
+    return y * int(constant.sum())
+
+
 HERE = r"test_capture\.py:\d+"
 
 
@@ -163,7 +191,8 @@ HERE = r"test_capture\.py:\d+"
         (lambda self, y: y if y.sum() > 0 else -y, f"cannot capture {HERE}: Python's flow"),
         (lambda self, y: y.view(32, -1), f"cannot capture {HERE}: .*take theirs from x.size"),
         (lambda self, y: y if y.size(0) > 100 else -y, "depends on the number of rows"),
-        (lambda self, y: y * (len(y) % 5), "depends on the number of rows"),
+        (lambda self, y: y if len(y) > 1 else -y, f"at {HERE}, the code depends on the number of rows"),
+        (lambda self, y: y * (len(range(len(y))) % 5), "depends on the number of rows"),
         (lambda self, y: y * random.random(), "draws from Python's random"),
         (lambda self, y: y * np.random.rand(), "draws from numpy.random"),
         (lambda self, y: Reversal.apply(y * self.weight), f"Reversal, at {HERE}: it has a `backward`"),
@@ -172,15 +201,25 @@ HERE = r"test_capture\.py:\d+"
             lambda self, y: pack_padded_sequence(y, y[:, 0], True).data * 2,
             f"{HERE}: a packed sequence's `data`",
         ),
-        (counting, "each call changes Calling.calls"),
-        (remembering, "each call changes Calling.last"),
+        (counting, "each call changes `calls`"),
+        *[
+            (forward, f"{HERE} depends on what an earlier call left")
+            for forward in (remembering, queueing, centring_once, from_outside(itertools.count(), next))
+        ],
+        (from_outside(np.random.default_rng(0), np.random.Generator.random), "draws from numpy.random"),
+        (written_to_a_constant, f"cannot capture {HERE}: Python's flow"),
+        (lambda self, y: y * int(torch.rand(2).sum()), f"cannot capture {HERE}: Python's flow"),
+        (lambda self, y: (y * self.weight).register_hook(abs), f"register_hook, called at {HERE}"),
+        (lambda self, y: y * self.requires_grad_(False).weight, f"requires_grad, called at {HERE}"),
+        (lambda self, y: F.max_pool1d(y[:, None], 2, return_indices=True), "result number 2 is not"),
+        (lambda self, y: torch.cat([y, y]), r"rows in the order \[time \* batch\]"),
     ],
 )
 def test_what_cannot_be_compiled_is_refused(forward, message, capfd):
-    module = Calling(forward, weight=nn.Parameter(torch.ones(6)), calls=0, last=None)
+    module = Calling(forward, weight=nn.Parameter(torch.ones(6)), calls=0, last=None, queue=deque(maxlen=2))
     with pytest.raises(NetsharpError, match=message.replace(HERE, f".*{HERE}")):
         traced(module, [Y])
-    assert (module.calls, module.last, capfd.readouterr().err) == (0, None, "")
+    assert (module.calls, module.last, *module.queue, capfd.readouterr().err) == (0, None, "")
 
 
 def test_a_hook_on_a_gradient_is_refused():

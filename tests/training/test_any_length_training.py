@@ -82,7 +82,7 @@ def test_batches_that_the_user_padded_share_a_few_sizes():
     for steps in range(5, 15):
         x = RNG.normal(size=(4, steps, 2))
         assert pooled.step(x, MEANS[:4]) == pytest.approx(plain.step(x.mean(1), MEANS[:4]), 1e-4)
-    assert len(pooled._compiled) == 3
+    assert len(pooled._cache._compiled) == 3
 
 
 class Mixture(nn.Module):

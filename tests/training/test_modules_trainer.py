@@ -227,7 +227,7 @@ def test_steps_see_changes_to_whatever_the_loss_names(monkeypatch):
     critic[0] = nn.ReLU()
     assert trainer.step(X) == 0
     config.count, factor = 1, factor + 0
-    monkeypatch.setattr(trainer, "_compile", None)  # nothing that matters has changed
+    monkeypatch.setattr(trainer._cache, "_compile", None)  # nothing that matters has changed
     assert trainer.step(X) == 0
 
 

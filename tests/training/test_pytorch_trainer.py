@@ -289,6 +289,44 @@ def test_a_loader_gives_the_batches_that_it_gives_pytorch(collate, compilations)
     assert len(compilations) == 1
 
 
+class FixedBatch(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(2, 3)
+
+    def forward(self, x):
+        """The rows are the steps of two sequences."""
+        return self.lstm(x.view(-1, 2, 2), (torch.ones(1, 2, 3),) * 2)[0].sum(1)
+
+
+def test_code_that_depends_on_the_number_of_rows_gets_a_step_for_each_number(compilations):
+    def contrast(out, y):
+        return F.cross_entropy(out @ out.T, torch.arange(len(out))) * (2 if len(y) == 8 else 1)
+
+    def program(trainer):
+        return trainer.fit(DataLoader(TensorDataset(X[:11], Y[:11]), batch_size=8), epochs=2), steps(trainer)
+
+    same(program, FixedBatch, loss=contrast)
+    assert len(compilations) == 2
+
+
+@pytest.mark.slow
+def test_a_step_takes_arrays_whose_first_axes_differ():
+    def program(trainer):
+        return [trainer.step(X[:20].view(5, 4, 4) * scale, Y[:20]) for scale in (1, 2)]
+
+    same(program, loss=lambda out, y: F.cross_entropy(out.view(-1, 3), y))
+
+
+def test_a_large_frozen_table_follows_a_write_that_pytorch_does_not_count():
+    def program(trainer):
+        table = torch.ones(2**15, 3)
+        trainer.loss, array = lambda out, y: F.cross_entropy(out * table[7], y), table.numpy()
+        return [steps(trainer), array.fill(2), steps(trainer)][::2]
+
+    same(program)
+
+
 def test_divergence_leaves_the_module_and_the_optimiser_as_they_were():
     module = network()
     trainer = ns.Trainer(module, lambda out: (1e30 * out).square().mean(), optim.Adam(module.parameters()))
@@ -355,7 +393,7 @@ def test_an_estimator_trains_a_copy_of_a_pytorch_module():
 
 
 def test_compiling_at_every_step_is_warned_of(monkeypatch):
-    monkeypatch.setattr("netsharp.trainer._WASTED_BEFORE_WARNING", 2)
+    monkeypatch.setattr("netsharp.trainer.step_cache._WASTED_BEFORE_WARNING", 2)
     module, scale = nn.Linear(4, 1), 1
     trainer = ns.Trainer(module, lambda out: scale * out.sum(), optim.SGD(module.parameters()))
     with pytest.warns(UserWarning, match="compiled anew"):

@@ -15,23 +15,29 @@ import numpy as np
 
 from netsharp import nn
 from netsharp.backends.devices import check_device, is_from_torch
-from netsharp.backends.ragged import lengths_in
+from netsharp.backends.ragged import lengths_in as lengths_in
 from netsharp.data.dataset import TensorSpec
-from netsharp.errors import NetsharpError, warn
+from netsharp.errors import NetsharpError
+from netsharp.errors import warn as warn
 from netsharp.frontends.networks import as_module
-from netsharp.graph import Array, Node, Shape
-from netsharp.graph.padding import STEPS
+from netsharp.graph import Array, Node
+from netsharp.graph import Shape as Shape
+from netsharp.graph.padding import STEPS as STEPS
 from netsharp.graph.random import STEP
 from netsharp.model import Model, Schema
-from netsharp.nn.lengths import AnyLengthTrace, with_lengths
-from netsharp.nn.shapes import rows_first
+from netsharp.nn.lengths import AnyLengthTrace as AnyLengthTrace
+from netsharp.nn.lengths import with_lengths as with_lengths
+from netsharp.nn.shapes import rows_first as rows_first
 from netsharp.nn.tracing import Tracer
 from netsharp.options import CPU, Settings
 from netsharp.trainer.batches import Batch
 from netsharp.trainer.compiled import LOSS, CompiledStep
 from netsharp.trainer.loaders import batches_of, is_loader, whole_data
+from netsharp.trainer.models import model_of
+from netsharp.trainer.step_cache import StepCache
 from netsharp.trainer.subjects import Subject
-from netsharp.training.buckets import LEAST_SIZE, in_buckets
+from netsharp.training.buckets import LEAST_SIZE as LEAST_SIZE
+from netsharp.training.buckets import in_buckets
 from netsharp.training.checkpoint import History, Run, read_checkpoint, write_checkpoint
 from netsharp.training.checkpointer import DATA, NETWORK, Checkpointer
 from netsharp.training.digests import digest, spelled
@@ -41,14 +47,8 @@ from netsharp.training.problem.preparation import Preparation
 from netsharp.training.progress import Epoch
 from netsharp.training.recipes.recipe import Recipe, count_steps
 
-_OUTPUT = "output"
-_KEPT_STEPS = 32
-"""Batches of other shapes each have a compiled step of their own."""
 _LEFT_OUT_UNLESS_SET = ("amsgrad", "maximize", "decoupled_weight_decay")
 """A checkpoint's identity lacks these settings if it is older than they are."""
-_WASTED_BEFORE_WARNING = 8
-_EXACT_SHAPES = 2
-"""Batches that come in more sizes than these along axis 1 are padded to a few, as sequences are."""
 
 
 class Trainer:
@@ -81,22 +81,14 @@ class Trainer:
         check_device(device)
         self.steps = 0
         """The number of steps taken."""
-        self._compiled: dict[object, CompiledStep] = {}
-        self._last_step: CompiledStep | None = None
-        self._wasted = 0
-        """How many compiled steps in a row were out of date after one use."""
-        self._latest_rows = 0
+        self._cache: StepCache | None = None
         self._latest: Batch | None = None
         """The latest batch with few rows or none, for its names, shapes and types."""
-        self._shapes: dict[object, set[tuple[Shape, ...]]] = {}
-        """The shapes that `step` has met, among batches that are otherwise alike."""
-        self._unmaskable: set[object] = set()
         self._locks: dict[int, Any] = {}
-        self._subject: Subject | None = None
         self._given: tuple[Any, ...] = ()
-        """The module, the loss and the optimiser that the subject was made of."""
-        self._current_subject()
+        """The module, the loss and the optimiser that the cache was made for."""
         self.settings = with_ranks(self.settings)
+        self._current_cache()
 
     def __enter__(self) -> Self:
         return self
@@ -104,87 +96,41 @@ class Trainer:
     def __exit__(self, *_: object) -> None:
         """Puts the weights back in the module, and frees the memory of the compiled steps."""
         with self._lock():
-            if self._subject:
-                self._subject.after_steps(settles=True)
-            while self._compiled:
-                self._compiled.popitem()[1].release()
-            self._subject = self._last_step = None
+            if self._cache is not None:
+                self._cache.release()
+            self._cache = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy compiles its own steps."""
-        return vars(self) | {"_compiled": {}, "_locks": {}, "_subject": None, "_last_step": None}
+        return vars(self) | {"_cache": None, "_locks": {}}
 
     def _lock(self) -> Any:
         """Each process has its own, since a fork may inherit one that another thread has closed."""
         return self._locks.get(pid := os.getpid()) or self._locks.setdefault(pid, threading.RLock())
 
-    def _current_subject(self) -> Subject:
-        """What is trained, with everything that the user has changed since the last call."""
-        if self._subject is None or self._given != (self.module, self.loss, self.optimizer):
+    def _current_cache(self) -> StepCache:
+        """The compiled steps, whose subject has all that the user has changed since the last call."""
+        if self._cache is None or self._given != (self.module, self.loss, self.optimizer):
             self.__exit__()
             self._given = self.module, self.loss, self.optimizer
-            self._subject = _subject_of(*self._given, self._lock)
-        self._subject.before_call()
-        return self._subject
+            self._cache = StepCache(_subject_of(*self._given, self._lock), self.settings, self._lock)
+        self._cache.subject.before_call()
+        return self._cache
 
     def step(self, x: Any, y: Any = None) -> float:
         """Takes one step on a batch, and gives its loss from before the step."""
+        return self._step(x, y)[0]
+
+    def _step(self, x: Any, y: Any) -> tuple[float, Batch]:
         with self._lock():
-            subject = self._current_subject()
-            compiled = self._last_step
-            batch = compiled and compiled.example.like(x, y)
-            if not (compiled and batch and compiled.serves(batch.rows, self.max_grad_norm)):
-                batch = Batch.of(x, y, subject.module)
-                compiled, batch = self._step_for_any_length(batch) or (self._step_for(batch), batch)
-                self._last_step = compiled
+            steps = self._current_cache()
+            compiled, batch = steps.for_batch(x, y, self.max_grad_norm)
             compiled.check(batch)
-            self.steps, self._latest, self._latest_rows = self.steps + 1, compiled.example, batch.rows
+            self.steps, self._latest = self.steps + 1, compiled.example
             try:
-                return compiled.step(batch, self.steps - 1)
+                return compiled.step(batch, self.steps - 1), batch
             finally:
-                subject.after_steps(settles=False)
-
-    def _step_for(self, batch: Batch) -> CompiledStep:
-        compiled = self._compiled.get(batch.key)
-        if compiled is None:
-            if len(self._compiled) == _KEPT_STEPS:
-                warn(
-                    f"the batches have had over {_KEPT_STEPS} shapes, and each is compiled anew; pad them "
-                    "to a few sizes, or give the rows as a list with the steps on each one's first axis"
-                )
-            return self._compile(batch, batch.rows)
-        if batch.rows > compiled.capacity:
-            # Doubling bounds the compilations where batches vary in size.
-            return self._compile(batch, 1 << (batch.rows - 1).bit_length())
-        if not compiled.is_current(self.max_grad_norm):
-            self._wasted = self._wasted + 1 if compiled.steps_run < 2 else 0
-            if self._wasted == _WASTED_BEFORE_WARNING:
-                warn(
-                    "every step is being compiled anew, because something that the module or the loss reads "
-                    "keeps changing; keep a number that changes often in a tensor, and call its fill_"
-                )
-            return self._compile(batch, compiled.capacity)
-        compiled.make_room(batch)
-        return compiled
-
-    def _step_for_any_length(self, batch: Batch) -> tuple[CompiledStep, Batch] | None:
-        """Batches that the user padded to many lengths share a few sizes. Masking keeps their results."""
-        family, shapes = batch.family, tuple(x.shape[1:2] for x in batch.arrays.values())
-        seen = self._shapes.setdefault(family, set())
-        if family not in self._unmaskable:
-            seen.add(shapes)
-        if family in self._unmaskable or (
-            len(seen) <= _EXACT_SHAPES and all((STEPS,) not in x for x in seen)
-        ):
-            return None
-        sizes = zip(batch.arrays, zip(*seen, strict=True), strict=True)
-        ragged = batch.with_steps([name for name, along in sizes if len(set(along)) > 1])
-        try:
-            return self._step_for(ragged), ragged
-        except NetsharpError:
-            if not batch.is_ragged:
-                self._unmaskable.add(family)
-            return None
+                steps.subject.after_steps(settles=False)
 
     def fit(
         self,
@@ -215,20 +161,22 @@ class Trainer:
         chosen = {"epochs": epochs, "batch_size": batch_size, "shuffle": shuffle, "seed": self.settings.seed}
         Settings(**chosen, checkpoint=checkpoint, resume=resume)  # type: ignore[arg-type]
         with self._lock():
-            subject = self._current_subject()
+            steps = self._current_cache()
+            subject = steps.subject
             try:
                 if not is_loader(X):
-                    return self._fit(Batch.of(X, y, subject.module), chosen, None, checkpoint, resume)
+                    return self._fit(steps, Batch.of(X, y, subject.module), chosen, None, checkpoint, resume)
                 if self.settings.ranks.count == 1 and (whole := whole_data(X)):
                     data = Batch.of(whole.inputs, whole.target, subject.module)
                     chosen |= {"batch_size": whole.batch_size, "shuffle": False}
-                    return self._fit(data, chosen, whole.orders, None, False)
+                    return self._fit(steps, data, chosen, whole.orders, None, False)
                 return [self._epoch(batches_of(X), number + 1) for number in range(epochs)]
             finally:
                 subject.after_steps(settles=True)
 
     def _fit(
         self,
+        steps: StepCache,
         data: Batch,
         chosen: dict[str, Any],
         orders: Iterator[Array] | None,
@@ -236,12 +184,15 @@ class Trainer:
         resume: bool,
     ) -> list[float]:
         epochs, capacity, ranks = chosen["epochs"], min(chosen["batch_size"], data.rows), self.settings.ranks
-        compiled = self._compiled.get(data.key)
-        # Sequences and ranks get steps that suit the data, and a new trace reads large arrays again.
-        is_reusable = compiled and compiled.snapshot.is_complete and not data.is_ragged and ranks.count == 1
-        is_reusable = is_reusable and compiled and compiled.capacity == capacity
-        if not (compiled and is_reusable and compiled.is_current(self.max_grad_norm)):
-            compiled = self._compile(data, capacity, epochs)
+
+        def own_orders(first_step: int, done: int) -> Iterator[Array]:
+            rng = np.random.default_rng([self.settings.seed, first_step])
+            return epoch_orders(np.arange(data.rows), chosen["shuffle"], rng, done)
+
+        compiled = steps.for_data(data, capacity, epochs, self.max_grad_norm, needs_one_step=bool(checkpoint))
+        if compiled is None:
+            numbered = zip(range(1, epochs + 1), orders or own_orders(self.steps, 0), strict=False)
+            return [self._epoch(data.batches(order, capacity), number) for number, order in numbered]
         compiled.release()  # the module has these weights again if the run diverges
         compiled.check(data)
         self._latest = compiled.example
@@ -254,8 +205,7 @@ class Trainer:
         if saved := checkpointer.resumed(read_checkpoint, resume or (None if ranks.count > 1 else False)):
             compiled.restore(saved.run.state)
             run = replace(saved.run, step=run.step)
-        rng, done = np.random.default_rng([self.settings.seed, run.first_step]), len(run.history.epochs)
-        orders = orders or epoch_orders(np.arange(data.rows), chosen["shuffle"], rng, done)
+        orders = orders or own_orders(run.first_step, len(run.history.epochs))
         self._train(run, compiled, data, orders, chosen["shuffle"], checkpointer)
         return [epoch.loss for epoch in run.history.epochs]
 
@@ -263,13 +213,14 @@ class Trainer:
         """Takes a step on each batch, and gives their mean loss."""
         total, rows = 0.0, 0
         for x, y in batches:
-            if not math.isfinite(loss := self.step(x, y)):
+            loss, batch = self._step(x, y)
+            if not math.isfinite(loss):
                 raise DivergenceError(
                     f"training diverged in epoch {number:,}: the loss is no longer a finite number; start "
                     "again with a lower learning rate, or scale the inputs to about 1",
                     self.steps,
                 )
-            total, rows = total + loss * self._latest_rows, rows + self._latest_rows
+            total, rows = total + loss * batch.given_rows, rows + batch.given_rows
         if not rows:
             raise NetsharpError("the DataLoader gave no batches to train on")
         return total / rows
@@ -283,49 +234,7 @@ class Trainer:
         batch = self._latest if example is None else Batch.of(example, None, module)
         if batch is None:
             raise NetsharpError("the inputs' shapes are not known before the first step; pass an example")
-        return self._model(module, batch, Tracer(module.named_tensors()))
-
-    def _model(self, module: nn.Module, batch: Batch, tracer: Tracer) -> Model:
-        settings, names = self.settings, list[str]()
-
-        def forward(given: Any, named: Any) -> Any:
-            return module(*given, **named)
-
-        def trace(leaves: Mapping[str, Node]) -> list[Node]:
-            results = tracer.trace(forward, *batch.arguments(leaves, module), training=False)
-            outputs = dict(_named_outputs(results, _OUTPUT))
-            names[:] = outputs
-            return list(outputs.values())
-
-        inputs = {name: batch.arrays[name] for name in batch.input_names}
-        if not lengths_in(inputs):
-            roots = trace(batch.leaves)
-            outputs = dict(zip(names, roots, strict=True))
-            return Model.from_graph(outputs, tracer.arrays(), batch.specs, settings.threads, settings.device)
-        graphs, arrays = AnyLengthTrace(tracer, trace, inputs), dict[str, Array]()
-
-        def outputs_at(size: int) -> dict[str, Node]:
-            outputs = with_lengths(graphs.at(size), names)
-            arrays.update(tracer.arrays())
-            return outputs
-
-        longest = max(batch.longest, LEAST_SIZE)
-        axes = graphs.at(longest).steps
-        steps = dict(zip(names, axes, strict=True))
-        return Model.from_graphs(
-            outputs_at, arrays, batch.specs, longest, steps, settings.threads, settings.device
-        )
-
-    def _compile(self, batch: Batch, capacity: int, epochs: int = 0) -> CompiledStep:
-        assert self._subject
-        limit, settings = self.max_grad_norm, self.settings
-        compiled = CompiledStep(self._subject, batch, capacity, epochs, limit, settings, self._lock)
-        # A rank's step for whole data knows its share of those rows, so `step` must not find it.
-        key = None if epochs and settings.ranks.count > 1 else batch.key
-        self._compiled.pop(key, None)
-        self._last_step = None
-        self._compiled = dict([*self._compiled.items(), (key, compiled)][-_KEPT_STEPS:])
-        return compiled
+        return model_of(module, batch.as_given(), Tracer(module.named_tensors()), self.settings)
 
     def _new_run(self, compiled: CompiledStep, epochs: int, rows: int, is_saved: bool) -> Run:
         """A checkpoint is a model file too, but it has no outputs if `model` would refuse the module."""
@@ -341,7 +250,7 @@ class Trainer:
         state = {STEP: np.array(self.steps)}
         if is_saved:
             with suppress(NetsharpError):
-                model = self._model(compiled.subject.module, compiled.example, compiled.tracer)
+                model = model_of(compiled.subject.module, compiled.example, compiled.tracer, self.settings)
                 outputs, schema = model.predictor.roots, model.schema
                 state |= model.predictor.arrays
         preparation = Preparation(schema, np.zeros(0))
@@ -427,15 +336,3 @@ def _subject_of(module: Any, loss: Any, optimizer: Any, lock: Callable[[], Any])
     from netsharp.trainer.pytorch import TorchSubject
 
     return TorchSubject(module, loss, optimizer, lock)
-
-
-def _named_outputs(result: Any, name: str) -> Iterator[tuple[str, Node]]:
-    """A dict or a named tuple names its own. Others are `output`, or `output_0`, `output_1` and so on."""
-    if isinstance(result, Node):
-        yield name, rows_first(result)
-    elif isinstance(result, dict) or hasattr(result, "_asdict"):
-        for key, item in (result if isinstance(result, dict) else result._asdict()).items():
-            yield from _named_outputs(item, str(key) if name == _OUTPUT else f"{name}_{key}")
-    elif isinstance(result, tuple | list):
-        for number, item in enumerate(result):
-            yield from _named_outputs(item, f"{name}_{number}")

@@ -1,18 +1,21 @@
 """The user's inputs and targets, as arrays by name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from netsharp import graph as g
 from netsharp import nn
+from netsharp.backends.devices import is_from_torch
 from netsharp.backends.ragged import as_ragged, lengths_in, sharing_lengths, steps_needed
 from netsharp.data.dataset import TensorSpec
 from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node
 from netsharp.model.tensors import are_several, as_tensors
 from netsharp.nn.lengths import lengths_argument, needs_lengths
+from netsharp.nn.tracing import mapped
 
 _TARGET = "target/"
 
@@ -28,9 +31,21 @@ class Batch(NamedTuple):
     """A name, a tuple or dict of names, or None."""
     longest: int = 0
     """The most steps in a row, if some arrays are ragged."""
+    is_whole: bool = False
+    """Whether each array has a single row, which holds the user's whole batch: see `StepCache`."""
 
     @staticmethod
     def of(x: Any, y: Any, module: nn.Module) -> "Batch":
+        batch = Batch._packed(x, y)
+        arrays, first = batch.arrays, batch.arrays[batch.input_names[0]]
+        if lengths_in(arrays):
+            return batch.with_steps(())
+        if first.ndim > 1 and needs_lengths(module, *batch._filled):
+            return batch.with_steps([name for name, x in arrays.items() if x.shape[1:2] == first.shape[1:2]])
+        return batch
+
+    @staticmethod
+    def _packed(x: Any, y: Any) -> "Batch":
         arrays = as_tensors(x)
         names, rows = tuple(arrays), len(next(iter(arrays.values())))
         if not rows:
@@ -46,13 +61,17 @@ class Batch(NamedTuple):
                 target_names = dict(zip(targets, target_names, strict=True))
             elif not are_several(y):
                 (target_names,) = target_names
-        batch = Batch(arrays, rows, names, isinstance(x, Mapping), target_names)
-        if lengths_in(arrays):
-            return batch.with_steps(())
-        if arrays[names[0]].ndim > 1 and needs_lengths(module, *batch._filled):
-            steps = arrays[names[0]].shape[1:2]
-            return batch.with_steps([name for name, array in arrays.items() if array.shape[1:2] == steps])
-        return batch
+        return Batch(arrays, rows, names, isinstance(x, Mapping), target_names)
+
+    @staticmethod
+    def uneven(x: Any, y: Any) -> "Batch | None":
+        """A whole batch of arrays that differ along their first axis, as a mask or a flat target does."""
+        parts = [*_parts(x), *_parts(y)]
+        are_arrays = all((isinstance(p, np.ndarray) or is_from_torch(p, "Tensor")) and p.ndim for p in parts)
+        if not are_arrays or len(set(map(len, parts))) < 2:
+            return None
+        x, y = mapped(lambda part: part[None], (x, y), tuple(set(map(type, parts))))  # type: ignore[arg-type]
+        return Batch._packed(x, y)._replace(is_whole=True)
 
     def like(self, x: Any, y: Any) -> "Batch | None":
         """Does as `of` for sound arrays that have this batch's names, shapes and types, but far sooner."""
@@ -79,7 +98,7 @@ class Batch(NamedTuple):
         else:
             return None
         for (name, old), value in zip(self.arrays.items(), values, strict=False):
-            if (array := _as_like(value, old)) is None or rows not in (None, len(array)):
+            if (array := _as_like(value, old, self.is_whole)) is None or rows not in (None, len(array)):
                 return None
             arrays[name], rows = array, len(array)
         return Batch(arrays, rows, *self[2:]) if rows else None
@@ -90,6 +109,28 @@ class Batch(NamedTuple):
             self.arrays | {name: as_ragged(self.arrays[name], name, name) for name in names}
         )
         return self._replace(arrays=arrays, longest=int(steps_needed(arrays).max()))
+
+    def as_whole(self) -> "Batch":
+        return self._replace(arrays={name: x[None] for name, x in self.arrays.items()}, rows=1, is_whole=True)
+
+    def as_given(self) -> "Batch":
+        """Undoes `as_whole`, for the names, shapes and types alone."""
+        if not self.is_whole:
+            return self
+        arrays = {name: x.reshape(-1, *x.shape[2:]) for name, x in self.arrays.items()}
+        return self._replace(arrays=arrays, is_whole=False)
+
+    @property
+    def given_rows(self) -> int:
+        return int(self.arrays[self.input_names[0]].shape[1]) if self.is_whole else self.rows
+
+    def batches(self, order: Array, size: int) -> Iterator[tuple[Any, Any]]:
+        """Some of its rows at a time, as inputs and targets that are packed as the user's were."""
+        for start in range(0, len(order), size):
+            arrays = {name: x[order[start : start + size]] for name, x in self.arrays.items()}
+            inputs = {name: arrays[name] for name in self.input_names}
+            target = mapped(arrays.__getitem__, self.target_names, str)
+            yield inputs if self.are_keywords else tuple(inputs.values()), target
 
     @property
     def is_ragged(self) -> bool:
@@ -104,7 +145,7 @@ class Batch(NamedTuple):
     def family(self) -> object:
         """What batches have in common if they differ only along axis 1."""
         kinds = [(name, len(x.shape), x.shape[2:], x.dtype) for name, x in self.arrays.items()]
-        return self.are_keywords, type(self.target_names), *kinds
+        return self.is_whole, self.are_keywords, type(self.target_names), *kinds
 
     @property
     def specs(self) -> tuple[TensorSpec, ...]:
@@ -114,7 +155,7 @@ class Batch(NamedTuple):
     def leaves(self) -> dict[str, Node]:
         """The graph's inputs, for those arrays that are not ragged."""
         specs = (TensorSpec.of(name, x) for name, x in self.arrays.items())
-        return {x.name: x.node() for x in specs if not x.lengths}
+        return {x.name: _only_row(x.node()) if self.is_whole else x.node() for x in specs if not x.lengths}
 
     def arguments(self, leaves: Mapping[str, Node], module: nn.Module) -> tuple[list[Node], dict[str, Node]]:
         """The arguments of `forward`, by position and by name."""
@@ -127,12 +168,25 @@ class Batch(NamedTuple):
         return (0, self.input_names) if self.are_keywords else (len(self.input_names), ())
 
 
-def _as_like(value: Any, old: Array) -> Array | None:
+def _parts(value: Any) -> list[Any]:
+    if not are_several(value):
+        return [] if value is None else [value]
+    return list(value.values() if isinstance(value, Mapping) else value)
+
+
+def _only_row(x: Node) -> Node:
+    """The graph cannot index its batch, but the sum of one row is that row."""
+    return g.cast(g.reduce_sum(g.cast(x, "int32") if x.dtype == "bool" else x, 0), x.dtype)
+
+
+def _as_like(value: Any, old: Array, is_whole: bool) -> Array | None:
     """The value as an array of the old one's kind, or None if it needs a closer look."""
     try:
         array: Array = value if type(value) is np.ndarray else value.numpy()
     except (AttributeError, RuntimeError, TypeError):  # it is no tensor, has a gradient, or is on a GPU
         return None
+    if is_whole:
+        array = array[None]
     if not array.ndim or array.shape[1:] != old.shape[1:]:
         return None
     if array.dtype == old.dtype:

@@ -21,8 +21,8 @@ from netsharp.nn.context import TRACER, setting
 from netsharp.nn.tensors import as_array
 
 _LINK = "_netsharp_link"
-_LARGE = 1 << 16
-"""A frozen table of more values is not compared at each step, unless PyTorch has counted a write to it."""
+_LARGE, _SAMPLE = 1 << 16, 256
+"""A frozen table of more values is compared only in a sample, unless PyTorch has counted a write to it."""
 _unguarded: Any = torch._C.DisableTorchFunction
 _NEEDS_NO_VALUES = {
     *(
@@ -93,11 +93,16 @@ class Link:
             values = as_array(self.tensor if self._own is None else self._own)
         return None if values.shape == self._agreed.shape and (values == self._agreed).all() else values
 
+    def _agrees_in_a_sample(self) -> bool:
+        """PyTorch does not count a write through NumPy, or through a `.data` that the user has kept."""
+        sample = slice(None, None, self._agreed.size // _SAMPLE | 1)
+        return self._memory is None or bool((self._memory.flat[sample] == self._agreed.flat[sample]).all())
+
     def send(self) -> None:
         """Copies the tensor's values to the twin, if the user has changed them."""
         if self._own is not None and self._agreed.size > _LARGE and not self.twin.requires_grad:
             seen, self._version = self._version, 0 if self._own.is_inference() else self._own._version
-            if seen == self._version:
+            if seen == self._version and self._agrees_in_a_sample():
                 return
         if (values := self.edited_values()) is not None:
             self._links.changes += values.shape != self._agreed.shape

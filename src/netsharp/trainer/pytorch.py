@@ -16,6 +16,7 @@ from netsharp.frontends.torch.capture import Twins, has_memory
 from netsharp.frontends.torch.twin_module import TwinModule
 from netsharp.nn.snapshot import Snapshot
 from netsharp.nn.tensors import as_array
+from netsharp.nn.tracing import found
 from netsharp.options import alternatives
 from netsharp.trainer.links import Links
 from netsharp.trainer.subjects import Subject
@@ -26,6 +27,8 @@ _STEP = "step"
 
 
 class TorchSubject(Subject):
+    takes_whole_batches = True
+
     def __init__(
         self, module: Any, loss: Callable[..., Any], optimizer: Any, lock: Callable[[], Any]
     ) -> None:
@@ -42,7 +45,10 @@ class TorchSubject(Subject):
             output = module(*given, **named)
             return loss(output) if target is None else loss(output, target)
 
-        return self._twin_module.call(loss_of, (given, named, target), self._optimizer.parameters())
+        result = self._twin_module.call(loss_of, (given, named, target), self._optimizer.parameters())
+        # In a batch that is taken whole, nothing else marks a loss for each row as that.
+        rows = found([given, named], nn.Tensor)[0].shape[:1]
+        return result.mean() if isinstance(result, nn.Tensor) and result.shape == rows else result
 
     def snapshot(self) -> Snapshot:
         snapshot = Snapshot(self._module, self.loss)

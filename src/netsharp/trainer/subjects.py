@@ -8,8 +8,10 @@ from netsharp.nn.snapshot import Snapshot
 
 
 class Subject:
-    """Those of `netsharp.nn`. `trainer.pytorch` has the subclass for PyTorch's, which needs the last four."""
+    """Those of `netsharp.nn`. `trainer.pytorch` has the subclass for PyTorch's, which needs the rest."""
 
+    takes_whole_batches = False
+    """See `StepCache`. The layers of `netsharp.nn` need to know which axis is the batch."""
     is_agreed = False
     """Whether several ranks have all been given the first one's weights."""
 

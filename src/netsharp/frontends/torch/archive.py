@@ -226,8 +226,7 @@ class _Reader:
             entries |= {
                 key: (folder, entry) for key, entry in json.loads(self._bytes(name))["config"].items()
             }
-        program = self._program
-        used = set(found([program.outputs, [[x.args, x.kwargs] for x in program.operations]], Name))
+        used = self._program.used_names()
         return {name: (key, self._tensor(key, *entries[key])) for name, key in keys.items() if name in used}
 
     def _tensor(self, key: str, folder: str, entry: Mapping[str, Any]) -> nn.Tensor | None:

@@ -29,7 +29,7 @@ from netsharp.frontends.torch.program import (
     users_line,
 )
 from netsharp.frontends.torch.static import DEPENDS_ON_ROWS
-from netsharp.frontends.torch.substitutes import Substitutes
+from netsharp.frontends.torch.substitutes import Constants, Substitutes
 from netsharp.nn.tensors import as_array
 from netsharp.nn.tracing import found, mapped
 
@@ -66,7 +66,7 @@ def export(
         def forward(self, *batches: torch.Tensor) -> list[torch.Tensor]:
             for batch in batches[1:] if rows else ():
                 torch._check(batch.shape[0] == batches[0].shape[0])  # type: ignore[no-untyped-call]
-            with Substitutes(), _no_branches_on_rows():
+            with Substitutes(), Constants(), _no_branches_on_rows():
                 results.append(function(*_filled(example, batches, _ARRAYS)))
             return found(results, torch.Tensor)
 
@@ -146,7 +146,7 @@ def _no_branches_on_rows() -> Iterator[None]:
         def watch(value: Any) -> bool:
             result = decide(value)
             if is_users_call():
-                test = getattr(value if isinstance(value, torch.SymBool) else value != 0, "node", None)
+                test: Any = getattr(value if isinstance(value, torch.SymBool) else value != 0, "node", None)
                 # Each input has a symbol for its rows. SymPy settles what holds for any positive number.
                 symbols = list(test._expr.free_symbols) if test else []
                 if symbols and test._expr.xreplace(dict.fromkeys(symbols, symbols[0])).free_symbols:

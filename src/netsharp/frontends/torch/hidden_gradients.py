@@ -47,7 +47,7 @@ class AutogradWatch(TorchFunctionMode):
         if func in (torch.autograd.grad, torch.autograd.backward, _TENSOR.backward):
             raise _refusal(func.__name__, "the only gradient that a compiled step takes is that of the loss")
         if func in (_TENSOR.requires_grad_, _TENSOR.requires_grad.__set__):
-            x, wanted, *_ = *args, *(kwargs or {}).values(), True
+            x, wanted = args[0], args[1] if args[1:] else (kwargs or {}).get("requires_grad", True)
             if isinstance(x, torch.nn.Parameter) and x.requires_grad != wanted:
                 raise _refusal("a change of requires_grad", "make it between two steps, or use detach()")
         return func(*args, **kwargs or {})

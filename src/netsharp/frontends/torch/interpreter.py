@@ -9,9 +9,10 @@ from typing import Any
 from netsharp import graph as g
 from netsharp.errors import NetsharpError
 from netsharp.frontends.torch import rearranging
-from netsharp.frontends.torch.program import Name, Operation, Program
+from netsharp.frontends.torch.program import Name, Operation, Program, UnsupportedError
 from netsharp.frontends.torch.rearranging import Interleaved, RowPlaces
-from netsharp.frontends.torch.rules import RESHAPES, RULES, VIEWS
+from netsharp.frontends.torch.rules import RULES
+from netsharp.frontends.torch.rules.layout import RESHAPES, VIEWS
 from netsharp.frontends.torch.static import with_any_batch
 from netsharp.graph import Node
 from netsharp.graph.elementwise import Elementwise
@@ -83,14 +84,20 @@ def _put_back(part: Node, new: Node) -> Node:
 def run(program: Program, inputs: Mapping[Name, Any]) -> Any:
     """The program's outputs, for these tensors as its inputs and weights. A `Tracer` must be active."""
     values = {name: _Variable(x) if isinstance(x, Tensor) else x for name, x in inputs.items()}
+    used = program.used_names()
     for operation in program.operations:
         try:
             values |= _results(program, operation, values)
+            for number, name in enumerate(found(operation.results, Name), 1):
+                require(name in values or name not in used, f"its result number {number} is not supported")
         except NetsharpError as error:
             raise operation.refusal(str(error)) from None
         except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
             raise operation.refusal("it is not supported with these arguments") from error
-    return _read(mapped(values.__getitem__, program.outputs, Name))
+    outputs = _read(mapped(values.__getitem__, program.outputs, Name))
+    if found(outputs, Interleaved):
+        raise UnsupportedError("an output has its rows in the order [time * batch]; put the batch first")
+    return outputs
 
 
 def _read(nest: Any) -> Any:

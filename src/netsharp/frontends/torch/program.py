@@ -118,6 +118,9 @@ class Program:
     outputs: Any = None
     """Names, in any nest of tuples, lists and dicts."""
 
+    def used_names(self) -> set[Name]:
+        return set(found([self.outputs, [[x.args, x.kwargs] for x in self.operations]], Name))
+
     def prune(self) -> None:
         """Drops the operations that reach no output and write to no tensor, such as assertions."""
         needed, kept = set(found(self.outputs, Name)), []

@@ -8,6 +8,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,8 @@ class PythonState(Snapshot):
         self._generators: list[Any] = [random, np.random]
         self._has_iterator = False
         super().__init__(function)
-        self._attributes = [(x, x.copy()) for part in self.torch_modules for x in (vars(part), part._buffers)]
+        tables = [(vars(x), x._parameters, x._buffers, x._modules) for x in self.torch_modules]
+        self._attributes = [(table, table.copy()) for table in chain.from_iterable(tables)]
         self._named = [(namespace, name, namespace[name]) for namespace, name in self._variables]
         self._enclosed = [(cell, cell.cell_contents) for cell in self._cells]
         self._draws = list(map(_state_of, self._generators))
@@ -64,7 +66,7 @@ class PythonState(Snapshot):
 
     def refuse_counters(self) -> None:
         """A count may decide something many calls later, so it is refused even if it has no effect yet."""
-        changes = [(name, old, namespace.get(name)) for namespace, name, old in self._named]
+        changes = [(f"`{name}`", old, namespace.get(name)) for namespace, name, old in self._named]
         changes += [("a variable outside the function", old, x.cell_contents) for x, old in self._enclosed]
         for now, before in self._containers:
             if isinstance(now, dict):

@@ -1,19 +1,22 @@
-"""Stands in, during an export, for what it cannot follow: `.data`, packed sequences, and a look at a mask.
+"""Stands in, during an export, for what it cannot follow: `.data`, packed sequences, and looks at values.
 
 A packed sequence stays padded, as `nn`'s do, and its lengths reach the recurrent layer through a marker.
 """
 
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch.nn.modules.transformer import _detect_is_causal_mask
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import _disable_current_modes
 
-from netsharp.nn.tracing import found
+from netsharp.nn.tracing import found, mapped
 
 _LIBRARY: Any = torch.library.Library("netsharp", "FRAGMENT")  # type: ignore[no-untyped-call]
 _LIBRARY.define("with_lengths(Tensor x, Tensor lengths) -> Tensor")
@@ -23,6 +26,8 @@ _LIBRARY.impl("set_data_", lambda x, new: x.copy_(new), "CompositeImplicitAutogr
 
 _TENSOR: Any = torch.Tensor
 _RECURRENT: Any = torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu
+_UNKNOWN = torch.Tensor | torch.SymInt | torch.SymFloat | torch.Generator
+_READS = ("item", "tolist", "__bool__", "__int__", "__index__", "__float__")
 
 
 class Substitutes(TorchFunctionMode):
@@ -44,6 +49,9 @@ class Substitutes(TorchFunctionMode):
                 return torch.ops.netsharp.set_data_(args[0], args[1].detach())
         if func is _TENSOR.__bool__ and _is_inside(_detect_is_causal_mask):
             return False  # A transformer then applies its mask as it would any other.
+        if func is torch.nn.functional.gaussian_nll_loss:
+            with patch.object(torch, "any", lambda _: False):  # It checks that no variance is negative.
+                return func(*args, **kwargs or {})
         if func is torch.sort and _is_inside(pack_padded_sequence):  # The rows need no order here.
             return x, torch.arange(args[0].shape[0])
         if func in (torch.empty_like, _TENSOR.scatter_) and _is_inside(pack_padded_sequence):
@@ -76,6 +84,47 @@ class Substitutes(TorchFunctionMode):
         is_padding = torch.arange(steps) >= lengths.unsqueeze(1)
         x = x.masked_fill(is_padding.view(-1, steps, *[1] * (x.ndim - 2)), fill)
         return x if batch_first else x.transpose(0, 1), lengths.clone()
+
+
+class Constants(TorchFunctionMode):
+    """Lets Python read a tensor that the code made of plain numbers, as in `torch.arange(2, 4).tolist()`.
+
+    An export's tensors have no values, so each such tensor gets a real one beside it.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._real: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def _is_known(self, x: Any) -> bool:
+        """It is not, once something of unknown value has been written to it."""
+        return id(x) in self._real and x._version == self._real[id(x)][1]._version
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        call = args, kwargs or {}
+        if func.__name__ == "__get__" or not all(map(self._is_known, found(call, _UNKNOWN))):
+            return func(*call[0], **call[1])
+        real_args, real_kwargs = mapped(lambda x: self._real[id(x)][1], call, torch.Tensor)
+        if func.__name__ in _READS:
+            with _outside_the_export():
+                return func(*real_args, **real_kwargs)
+        made = found(result := func(*call[0], **call[1]), torch.Tensor)
+        if made or func.__name__ == "__setitem__":
+            with _outside_the_export():
+                before, real = torch.get_rng_state(), found(func(*real_args, **real_kwargs), torch.Tensor)
+                is_random = not before.equal(torch.get_rng_state())
+                torch.set_rng_state(before)
+            if is_random:
+                self._real.clear()  # It may have been drawn in place, into any view.
+            else:
+                self._real |= {id(x): (x, y) for x, y in zip(made, real, strict=True)}
+        return result
+
+
+@contextmanager
+def _outside_the_export() -> Iterator[None]:
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        yield
 
 
 def _is_inside(function: Any) -> bool:
