@@ -20,7 +20,7 @@ def import_onnx(path: Path, output: int | str | None, options: Mapping[str, Any]
     if not find_spec("onnx"):
         raise NetsharpError(needs_extra(f"opening {path}", "onnx"))
     from netsharp.frontends.onnx.files import read_file
-    from netsharp.frontends.onnx.network import network_of
+    from netsharp.frontends.onnx.layouts import network_of
     from netsharp.model.onnx_model import onnx_model
 
     for spec in given({name: options.get(name) for name in ("channels", "scale", "mean")}):

@@ -16,8 +16,9 @@ from netsharp.errors import NetsharpError, Option
 from netsharp.forking import cached_property, to_numpy
 from netsharp.frontends.onnx import OnnxModule, OnnxNetwork
 from netsharp.frontends.onnx.labels import classifier_in, with_labels
-from netsharp.frontends.onnx.lowering import NeedsValues, all_operators
-from netsharp.frontends.onnx.network import Rows, network_of
+from netsharp.frontends.onnx.layouts import network_of
+from netsharp.frontends.onnx.lowering import NeedsValues
+from netsharp.frontends.onnx.network import Rows
 from netsharp.graph import BATCH, Array, Node, Shape
 from netsharp.graph.layout import Reshape
 from netsharp.graph.padding import STEPS
@@ -226,7 +227,7 @@ def _declared(network: OnnxNetwork, inputs: Mapping[str, Any]) -> dict[str, Arra
 
 
 def _specs(network: OnnxNetwork, shapes: Mapping[str, Shape]) -> tuple[TensorSpec, ...]:
-    fills = any(x.kind in _FILLING for x in all_operators(network.file))
+    fills = any(x.kind in _FILLING for x in network.file.all_operators())
     return tuple(
         TensorSpec(x.name, shapes[x.name], x.dtype, gaps=fills and x.dtype == "float32")  # type: ignore[arg-type]
         for x in network.file.inputs

@@ -1,7 +1,7 @@
 """Reading an ONNX file into plain Python values. Nothing that it declares is trusted."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path, PureWindowsPath
@@ -21,6 +21,8 @@ MOST_VALUES, MOST_AXES = 1 << 27, 16
 """These limit one value for one row. A few bytes must not claim terabytes."""
 _MOST_BYTES = 1 << 31
 """Protobuf's own limit, which serves for external data too."""
+_STANDARD = ("", "ai.onnx")
+"""The two names of the standard operators' domain."""
 _LAYERS = ("Gemm", "MatMul", "Conv", "ConvTranspose", "PRelu", "BatchNormalization")
 
 TYPES: dict[int, str] = {
@@ -88,6 +90,15 @@ class OnnxFile:
     functions: Mapping[str, Graph]
     opset: int
     weights: tuple[str, ...]
+    """The names of the arrays that training may change."""
+
+    def all_operators(self) -> Iterator[Operator]:
+        """Those of its functions, loops and branches too."""
+        pending = [self.graph, *self.functions.values()]
+        while pending:
+            for operator in pending.pop().operators:
+                yield operator
+                pending += (x for x in operator.attributes.values() if isinstance(x, Graph))
 
 
 def read_file(path: Path) -> OnnxFile:
@@ -119,8 +130,17 @@ def _names(values: Any) -> tuple[str, ...]:
     return tuple(map(_text, values))
 
 
-def _kind(domain: str, name: str) -> str:
-    return _text(name) if domain in ("", "ai.onnx") else f"{_text(domain)}.{_text(name)}"
+def _kind(domain: str, name: str, overload: str) -> str:
+    """Functions of one name are told apart by their overloads."""
+    kind = _text(name) if domain in _STANDARD else f"{_text(domain)}.{_text(name)}"
+    return f"{kind}:{_text(overload)}" if overload else kind
+
+
+def _size(axis: onnx.TensorShapeProto.Dimension, unnamed: str) -> int | str:
+    """Some exporters call every open axis "?" or "-1", which doesn't make them one size."""
+    if axis.HasField("dim_value") and axis.dim_value >= 0:
+        return int(axis.dim_value)
+    return name if any(map(str.isalpha, name := _text(axis.dim_param))) else unnamed
 
 
 def _type_name(number: int) -> str:
@@ -158,7 +178,7 @@ class _Reader:
         for names in ([x.name for x in inputs], graph.outputs):
             require(len(set(names)) == len(names) and all(names), "an input or output has no name of its own")
         functions = {
-            _kind(x.domain, x.name): Graph(
+            _kind(x.domain, x.name, x.overload): Graph(
                 _names(x.input),
                 _names(x.output),
                 tuple(map(self._operator, x.node)),
@@ -166,7 +186,7 @@ class _Reader:
             )
             for x in model.functions
         }
-        opset = max((x.version for x in model.opset_import if x.domain in ("", "ai.onnx")), default=13)
+        opset = max((x.version for x in model.opset_import if x.domain in _STANDARD), default=13)
         return OnnxFile(str(self._path), inputs, graph, functions, opset, _weight_names(graph))
 
     def _untied(self, graph: Graph) -> Graph:
@@ -192,12 +212,7 @@ class _Reader:
             raise NetsharpError(f"{what} is {kind}, but netsharp takes only tensors of numbers from ONNX")
         if not tensor.HasField("shape"):
             raise NetsharpError(f"{what} has no shape; export the network with an example of its input")
-        shape = tuple(
-            x.dim_value
-            if x.HasField("dim_value") and x.dim_value >= 0
-            else _text(x.dim_param) or f"{name}_{at}"
-            for at, x in enumerate(tensor.shape.dim)
-        )
+        shape = tuple(_size(x, f"{name}_{at}") for at, x in enumerate(tensor.shape.dim))
         check_size([1 if isinstance(size, str) else size for size in shape], f"the input {quoted(name)}")
         return Port(name, shape, TYPES[tensor.elem_type])
 
@@ -215,7 +230,7 @@ class _Reader:
         attributes = {_text(x.name): self._attribute(x) for x in node.attribute}
         inputs, outputs = _names(node.input), _names(node.output)
         name = _text(node.name) or next(iter(outputs), "")
-        return Operator(_kind(node.domain, node.op_type), name, inputs, outputs, attributes)
+        return Operator(_kind(node.domain, node.op_type, node.overload), name, inputs, outputs, attributes)
 
     def _attribute(self, attribute: AttributeProto) -> Any:
         if attribute.ref_attr_name:
@@ -240,16 +255,12 @@ class _Reader:
             kind = _type_name(tensor.data_type)
             raise NetsharpError(f"{self._path}: {what} is of the type {kind}; export the network in float32")
         try:
-            is_outside = tensor.data_location == TensorProto.EXTERNAL
             if tensor.data_type == TensorProto.STRING:
                 return np.array(_names(tensor.string_data), object).reshape(shape)
+            is_outside = tensor.data_location == TensorProto.EXTERNAL
             array = self._external(tensor, what) if is_outside else numpy_helper.to_array(tensor)
             with np.errstate(over="ignore"):
-                return (
-                    array.reshape(shape).astype(np.float32)
-                    if array.dtype.kind == "f"
-                    else array.reshape(shape)
-                )
+                return array.reshape(shape).astype(np.float32 if array.dtype.kind == "f" else array.dtype)
         except NetsharpError:
             raise
         except (ValueError, TypeError, OverflowError) as error:

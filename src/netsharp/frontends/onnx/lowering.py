@@ -4,7 +4,7 @@ Small values that depend on no input are folded to arrays on the way, and so all
 """
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from inspect import Parameter
 from math import prod
@@ -17,7 +17,7 @@ from netsharp.backends.reference import evaluate
 from netsharp.errors import NetsharpError, ShapeError
 from netsharp.frontends.onnx import operators  # noqa: F401  (it fills the table)
 from netsharp.frontends.onnx.files import MOST_VALUES, Graph, OnnxFile, Operator, Reference, check_size
-from netsharp.frontends.onnx.rules import RULES, Ints, Labels, Rule, Site, Value
+from netsharp.frontends.onnx.rules import MOST_FOLDED, RULES, Ints, Labels, Rule, Site, Value
 from netsharp.graph import Array, Node, Shape
 from netsharp.graph.batching import batched
 from netsharp.graph.indexing import refusing
@@ -34,7 +34,8 @@ from netsharp.wording import printable, quoted, shortened, show_some
 WEIGHT = "onnx/"
 """The start of the names of the state that holds the file's own arrays."""
 _MOST_OPERATORS, _MOST_NODES, _MOST_DEPTH = 50_000, 200_000, 16
-_MOST_FOLDED, _MOST_COMPUTED = 1 << 12, 1 << 24
+_MOST_COMPUTED = 1 << 24
+"""The most work, in numbers gone through, that a shape may take."""
 _UNBOUNDED = 2**62
 """Exporters write an int64 this far out for "no bound"."""
 _FAULTS = ArithmeticError, AssertionError, AttributeError, LookupError, StopIteration, TypeError, ValueError
@@ -55,11 +56,15 @@ class Example:
     outputs: Mapping[str, Value]
     arrays: Mapping[str, Array]
     """All the state but the inputs."""
+    flows: Mapping[Operator, tuple[Sequence[Value | None], Sequence[Value]]]
+    """What each operator took and gave."""
+    short_axes: Sequence[int]
+    """See `rules.Lowerer`."""
 
 
-def lower(file: OnnxFile, inputs: Mapping[str, Shape | Array], stretch: int = 1) -> Example:
+def lower(file: OnnxFile, inputs: Mapping[str, Shape | Array], file_rows: int = 1) -> Example:
     """`inputs` has the shape of each input, or the value of one that is to be a constant."""
-    lowering = _Lowering(file, stretch)
+    lowering = _Lowering(file, file_rows)
     try:
         with setting(TRACER, lowering.tracer), np.errstate(all="ignore"):
             given = {x.name: lowering.input(x.name, inputs[x.name], x.dtype) for x in file.inputs}
@@ -70,20 +75,12 @@ def lower(file: OnnxFile, inputs: Mapping[str, Shape | Array], stretch: int = 1)
         error.args = (f"{file.title}: " + str(error),)
         raise
     leaves = {name: x for name, x in given.items() if isinstance(x, Node)}
-    return Example(leaves, outputs, arrays)
-
-
-def all_operators(file: OnnxFile) -> Iterator[Operator]:
-    pending = [file.graph, *file.functions.values()]
-    while pending:
-        for operator in pending.pop().operators:
-            yield operator
-            pending += (x for x in operator.attributes.values() if isinstance(x, Graph))
+    return Example(leaves, outputs, arrays, lowering.flows, lowering.short_axes)
 
 
 def check_operators(file: OnnxFile) -> None:
     """Refuses, all at once, the operators that have no rule."""
-    kinds = {x.kind for x in all_operators(file)}
+    kinds = {x.kind for x in file.all_operators()}
     if unknown := sorted(kinds - RULES.keys() - file.functions.keys()):
         names = show_some([kind.removeprefix("ai.onnx.ml.") for kind in unknown], 10)
         advice = "docs/onnx.md lists those that it has"
@@ -91,16 +88,20 @@ def check_operators(file: OnnxFile) -> None:
             advice = "it cannot import decision trees or forests yet"
         elif any("Quant" in kind or "QLinear" in kind or "Integer" in kind for kind in unknown):
             advice = "use the file from before it was quantised"
+        elif any(kind.startswith("Random") or kind in ("Bernoulli", "Multinomial") for kind in unknown):
+            advice = "a model draws no random numbers, so leave the noise out, or make it an input"
         raise NetsharpError(f"{file.title} uses operators that netsharp lacks: {names}; {advice}")
 
 
 class _Lowering:
     """See `rules.Lowerer`."""
 
-    def __init__(self, file: OnnxFile, stretch: int) -> None:
-        self.opset, self.stretch, self.tracer = file.opset, stretch, Tracer()
+    def __init__(self, file: OnnxFile, file_rows: int) -> None:
+        self.opset, self.file_rows, self.tracer = file.opset, file_rows, Tracer()
         self.counters: dict[Node, int] = {}
+        self.short_axes: list[int] = []
         self.arrays: dict[str, Array] = {}
+        self.flows: dict[Operator, tuple[Sequence[Value | None], Sequence[Value]]] = {}
         self._file, self._inputs = file, dict[Node, str]()
         self._varies: dict[Node, bool] = {}
         """For each node so far, whether it depends on an input or on the step of a loop."""
@@ -147,6 +148,7 @@ class _Lowering:
 
     def _constant(self, array: Array) -> Node:
         shape = array.shape
+        # An axis that NumPy broadcasts is stored once.
         array = array[tuple(slice(None if stride else 1) for stride in array.strides) or ...]
         if array.dtype == np.int64:
             array = np.where(array >= _UNBOUNDED, 2**31 - 1, np.where(array <= -_UNBOUNDED, -(2**31), array))
@@ -161,13 +163,12 @@ class _Lowering:
             x = where(np.isclose(array, number, equal_nan=True), number, x)
         return g.broadcast(x.node, shape)
 
-    def _note(self, node: Node) -> bool:
-        """Checks the nodes that are new, and tells whether this one varies."""
+    def varies(self, node: Node) -> bool:
+        """On the way, it checks the sizes of the nodes that are new."""
         for x in topological_order([node], lambda y: () if y in self._varies else y.operands):
             if x not in self._varies:
-                is_window = (
-                    isinstance(x.op, Unfold) and prod(x.shape) <= MOST_VALUES << 4
-                )  # it takes no memory
+                # Windows take no memory.
+                is_window = isinstance(x.op, Unfold) and prod(x.shape) <= MOST_VALUES << 4
                 check_size(() if is_window else x.shape)
                 self._varies[x] = isinstance(x.op, Step | Carry) or any(map(self._varies.get, x.operands))
         require(len(self._varies) <= _MOST_NODES, f"it needs more than {_MOST_NODES:,} operations")
@@ -182,7 +183,7 @@ class _Lowering:
         if isinstance(value, np.ndarray):
             return value
         node = self.tensor(value).node
-        if self._note(node):
+        if self.varies(node):
             nodes = g.walk([node])
             names = [self._inputs[x] for x in nodes if x in self._inputs]
             is_in_loop = any(isinstance(x.op, Step | Carry) for x in nodes)
@@ -195,7 +196,7 @@ class _Lowering:
 
     def at_each(self, value: Value, placeholder: Node, items: Array) -> Array:
         node = self.tensor(value).node
-        others = [x for x in g.walk([node]) if x is not placeholder and not x.operands and self._note(x)]
+        others = [x for x in g.walk([node]) if x is not placeholder and not x.operands and self.varies(x)]
         require(not others, "the number of its steps depends on the data")
         require(_work(node) * len(items) <= MOST_VALUES, "its condition takes too much work to compute")
         rows = g.batch_input("items", placeholder.shape, placeholder.dtype)
@@ -203,7 +204,7 @@ class _Lowering:
         return np.broadcast_to(self._computed(node, {"items": items}), (len(items), *node.shape[1:]))
 
     def refusing(self, value: Tensor, is_bad: Tensor, reason: str) -> Tensor:
-        if not self._note(is_bad.node):
+        if not self.varies(is_bad.node):
             require(not self.known(is_bad.node).any(), reason)
             return value
         node, state = refusing(value.node, is_bad.node, reason)
@@ -229,6 +230,7 @@ class _Lowering:
             self._depth += 1
             results = self._applied(operator, given, scope)
             self._depth -= 1
+            self.flows[operator] = given, results
             own |= {name: y for name, y in zip(operator.outputs, results, strict=False) if name}
         outputs = list(map(read, graph.outputs))
         require(all(y is not None for y in outputs), "it is damaged: an output has no value")
@@ -281,15 +283,19 @@ class _Lowering:
         result = rule.function(*inputs, **named)
         if rule.may_overflow and isinstance(result, Tensor) and result.dtype == "int32":
             reals = rule.function(*(x.float() if isinstance(x, Tensor) else x for x in inputs), **named)
-            result = result.to(inputs[0]) if inputs[0].dtype == "uint8" else result
-            half = 1 << 8 * np.dtype(result.dtype).itemsize - 1
-            # An integer that has wrapped is a multiple of twice this from the truth.
-            reason = f"a result is outside the range of {result.dtype}, in which netsharp computes integers"
-            result = self.refusing(result, ~((reals - result).abs() < float(half)), reason)
+            result = self._unless_wrapped(
+                result.to(inputs[0]) if inputs[0].dtype == "uint8" else result, reals
+            )
         is_constant = all(x is None or isinstance(x, np.ndarray) for x in given)
         return [
             self._settled(y, is_constant) for y in (result if isinstance(result, tuple | list) else [result])
         ]
+
+    def _unless_wrapped(self, integers: Tensor, reals: Tensor) -> Tensor:
+        """An integer that has wrapped is at least its type's whole range from the same result in reals."""
+        half_range = 2.0 ** (8 * np.dtype(integers.dtype).itemsize - 1)
+        reason = f"a result is outside the range of {integers.dtype}, in which netsharp computes integers"
+        return self.refusing(integers, ~((reals - integers).abs() < half_range), reason)
 
     def _as(self, parameter: Parameter, value: Any) -> Any:
         """An input or an attribute in the form that the parameter's annotation asks for."""
@@ -301,13 +307,14 @@ class _Lowering:
         is_list = kind in (Ints, Ints | None)
         if is_list or kind in (int, int | None, float, float | None):
             array = self.known(value) if isinstance(value, Node | Labels) else np.asarray(value)
-            require(array.size <= _MOST_FOLDED << 4, f"{parameter.name} is too long")
+            require(array.size <= MOST_FOLDED << 4, f"{parameter.name} is too long")
             if is_list:
                 return [int(x) for x in array.ravel()]
             return float(array.item()) if kind in (float, float | None) else int(array.item())
         return value
 
     def _settled(self, result: Any, is_constant: bool) -> Value:
+        """A rule's result as a value, which is an array if it is small and its inputs were arrays."""
         if isinstance(result, np.ndarray):
             check_size(result.shape)
             return result
@@ -316,8 +323,8 @@ class _Lowering:
         if isinstance(result, Tensor) and result.is_stored:
             return result.numpy()
         node = as_node(result)
-        is_foldable = not self._note(node) and is_constant and prod(node.shape) <= _MOST_FOLDED
-        return self._computed(node) if is_foldable and _work(node) <= _MOST_FOLDED << 6 else node
+        is_foldable = not self.varies(node) and is_constant and prod(node.shape) <= MOST_FOLDED
+        return self._computed(node) if is_foldable and _work(node) <= MOST_FOLDED << 6 else node
 
 
 def _work(node: Node) -> int:

@@ -10,6 +10,7 @@ annotation says how an input arrives:
     Value                  as it is, so it may be a constant of any type, or `Labels`
 
 A parameter named `site` gets the `Site`. Every shape is known, since the graph is that of one example.
+The graph has no empty values, so an empty tensor holds an array, and is the only kind that `is_stored`.
 """
 
 from __future__ import annotations
@@ -22,6 +23,9 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 from netsharp.frontends.onnx.files import Graph
 from netsharp.graph import Array, Node, Shape
 from netsharp.nn import Tensor
+
+MOST_FOLDED = 1 << 12
+"""A constant of up to so many numbers is computed at import, as an array."""
 
 Ints: TypeAlias = list[int]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -44,20 +48,34 @@ Value: TypeAlias = Array | Node | Labels
 
 class Lowerer(Protocol):
     opset: int
-    stretch: int
-    """The batch size that the file's constants assume, as a multiple of the one being lowered."""
+    file_rows: int
+    """If a file for several rows is being lowered for one, their number, which its constants assume. Or 1.
+
+    Rules guess where it is written, and `layouts.py` checks what comes of that.
+    """
     counters: dict[Node, int]
     """The number of the step in each open loop, with the loop's length."""
+    short_axes: list[int]
+    """The size of each axis that a slice would cut, if it were longer."""
 
     def tensor(self, value: Value | float) -> Tensor: ...
-    def known(self, value: Value) -> Array: ...
+
     def weight(self, name: str, array: Array) -> Tensor: ...
-    def refusing(self, value: Tensor, is_bad: Tensor, reason: str) -> Tensor: ...
-    def placeholder(self, shape: Shape, dtype: str) -> Node: ...
-    def at_each(self, value: Value, placeholder: Node, items: Array) -> Array: ...
-    def run(
-        self, graph: Graph, inputs: Sequence[Value | None], outer: Mapping[str, Value]
-    ) -> list[Value]: ...
+
+    def varies(self, node: Node) -> bool:
+        """Whether it depends on an input or on the step of a loop."""
+
+    def refusing(self, value: Tensor, is_bad: Tensor, reason: str) -> Tensor:
+        """The value, in a form that makes a model refuse the row if any of `is_bad` is true."""
+
+    def placeholder(self, shape: Shape, dtype: str) -> Node:
+        """A new leaf that varies."""
+
+    def at_each(self, value: Value, placeholder: Node, items: Array) -> Array:
+        """Computes the value for each of the items as the placeholder."""
+
+    def run(self, graph: Graph, inputs: Sequence[Value | None], outer: Mapping[str, Value]) -> list[Value]:
+        """Lowers a body, which may also read the values in `outer`."""
 
 
 @dataclass(frozen=True)

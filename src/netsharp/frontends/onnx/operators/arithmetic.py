@@ -1,8 +1,9 @@
-"""Functions of each element, activations, reductions and products. A tensor that `is_stored` is empty."""
+"""Functions of each element, activations, reductions and products."""
 
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -11,14 +12,16 @@ import numpy as np
 from netsharp import graph as g
 from netsharp import nn
 from netsharp.frontends.onnx.files import TYPES
+from netsharp.frontends.onnx.operators.shapes import for_one_row
 from netsharp.frontends.onnx.rules import Ints, Labels, Site, Value, rule
 from netsharp.graph.activations import normal_distribution
 from netsharp.graph.node import require
 from netsharp.nn import Tensor, where
 from netsharp.nn import functional as F
 
-_NARROW = {3: np.int8, 4: np.uint16, 5: np.int16, 2: np.uint8}
-"""The small integer types, by their numbers in ONNX."""
+_NARROW = {2: np.uint8, 3: np.int8, 4: np.uint16, 5: np.int16, 12: np.uint32, 13: np.uint64}
+"""The integer types that lack some values of int32, by their numbers in ONNX."""
+_MOST_EXACT = 1 << 22
 
 
 def _unary(kind: str, function: Callable[[Tensor], Any], may_overflow: bool = False) -> None:
@@ -29,8 +32,8 @@ def _unary(kind: str, function: Callable[[Tensor], Any], may_overflow: bool = Fa
 
 def _chained(kind: str, function: Callable[[Tensor, Tensor], Any], may_overflow: bool = False) -> None:
     @rule(kind, may_overflow=may_overflow)
-    def apply(*operands: Tensor) -> Any:
-        return reduce(function, operands)
+    def apply(*operands: Tensor, site: Site) -> Any:
+        return reduce(function, for_one_row(site, operands))
 
 
 def _quotient(a: Tensor, b: Tensor) -> Tensor:
@@ -40,6 +43,12 @@ def _quotient(a: Tensor, b: Tensor) -> Tensor:
     whole = a.abs() // b.abs()
     rest = a.abs() - whole * b.abs()  # rounding in the reals may have left it one off
     return (whole + (rest >= b.abs()) - (rest < 0)) * a.sign() * b.sign()
+
+
+def _exact(site: Site, y: Tensor, largest: Tensor) -> Tensor:
+    """An integer that was computed in reals, through values no further from 0 than `largest`."""
+    reason = f"a product, mean or norm of integers passes {_MOST_EXACT:,}, beyond which it may not be exact"
+    return site.lowerer.refusing(y.long(), largest >= float(_MOST_EXACT), reason)
 
 
 for _name in ("Ceil", "Cos", "Erf", "Exp", "Expm1", "Floor", "Log", "Log1p", "Round", "Sign", "Sin", "Sqrt"):
@@ -77,7 +86,6 @@ _chained("GreaterOrEqual", operator.ge)
 _chained("And", Tensor.logical_and)
 _chained("Or", Tensor.logical_or)
 _chained("Xor", Tensor.ne)
-_chained("MatMul", Tensor.matmul)
 _chained("PRelu", lambda x, slope: where(x < 0, x * slope, x))
 
 
@@ -112,7 +120,8 @@ def is_infinite(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1
 
 
 @rule("Where")
-def choose(condition: Tensor, a: Tensor, b: Tensor) -> Any:
+def choose(condition: Tensor, a: Tensor, b: Tensor, *, site: Site) -> Any:
+    condition, a, b = for_one_row(site, (condition, a, b))
     return b.masked_fill(condition, a)
 
 
@@ -123,11 +132,14 @@ def clip(x: Tensor, min: Tensor | None = None, max: Tensor | None = None) -> Ten
 
 @rule("Cast")
 def cast(x: Value, *, site: Site, to: int, saturate: int = 1, round_mode: str = "up") -> Any:
-    if isinstance(x, Labels) and (x.classes.dtype.kind, TYPES.get(to)) in (("i", "int32"), ("O", None)):
+    if isinstance(x, Labels) and x.classes.dtype == object and to not in TYPES:
         return x
     require(to in TYPES, f"the type number {to} is not supported")
+    stored = np.int64 if TYPES[to] == "int32" else TYPES[to]  # a constant may hold more than 32 bits
+    if isinstance(x, Labels) and x.classes.dtype != object and to not in _NARROW:
+        return replace(x, classes=x.classes.astype(stored))
     if isinstance(x, np.ndarray) and x.dtype.kind in "iu" and to not in _NARROW and x.size <= 64:
-        return x.astype(np.int64 if TYPES[to] == "int32" else TYPES[to])  # it may hold more than 32 bits
+        return x.astype(stored)
     return _converted(site, site.lowerer.tensor(x), TYPES[to], _NARROW.get(to, np.int32))
 
 
@@ -144,7 +156,7 @@ def _converted(site: Site, x: Tensor, dtype: str, whole: Any) -> Any:
     if dtype in ("float32", "bool") or x.dtype in ("bool", np.dtype(whole).name):
         return x.to(dtype)
     limits, reals = np.iinfo(whole), x.float()
-    fits = (reals >= float(limits.min)) & (reals < limits.max + 1.0)
+    fits = (reals >= float(limits.min)) & (reals < min(limits.max + 1.0, 2.0**31))
     reason = f"a number is outside the range of {limits.dtype}, to which the network converts it"
     return site.lowerer.refusing(x.long(), ~fits, reason).to(dtype)
 
@@ -223,7 +235,7 @@ def _reduction(
 
     @rule(kind, may_overflow=may_overflow)
     def apply(
-        x: Tensor, axes: Ints | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+        x: Tensor, axes: Ints | None = None, *, site: Site, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Any:
         require(all(-x.ndim <= axis < x.ndim for axis in axes or ()), f"{list(x.shape)} has no axes {axes}")
         chosen = [axis % x.ndim for axis in axes or range(0 if noop_with_empty_axes else x.ndim)]
@@ -235,7 +247,21 @@ def _reduction(
                 np.array(of_nothing > 0 if x.dtype == "bool" else of_nothing).astype(x.dtype), shape
             )
         y = function(x, chosen).view(shape)
+        if y.dtype == "float32" and x.dtype != "float32":
+            return _exact(site, y, x.float().abs().sum(chosen, True))
         return y if may_overflow else y.to(x)
+
+
+def _mean(x: Tensor, axes: Ints) -> Tensor:
+    if x.dtype == "float32":
+        return x.mean(axes, True)
+    # The half keeps a whole mean from being rounded to just under itself, and then cut to one less.
+    total = x.float().sum(axes, True)
+    return (total + total.sign() / 2) / math.prod(x.shape[axis] for axis in axes)
+
+
+def _log_sum_exp(x: Tensor, axes: Ints) -> Tensor:
+    return where(x.amax(axes, True) == -math.inf, -math.inf, x.logsumexp(axes, True))
 
 
 _reduction("ReduceSum", lambda x, axes: x.sum(axes, True), 0, may_overflow=True)
@@ -245,11 +271,11 @@ _reduction(
     "ReduceProd", lambda x, axes: reduce(lambda y, at: y.prod(at, True), axes, x), 1, may_overflow=True
 )
 _reduction("ReduceL2", lambda x, axes: x.float().norm(2, axes, True), 0)
-_reduction("ReduceMean", lambda x, axes: x.mean(axes, True), math.nan)
+_reduction("ReduceMean", _mean, math.nan)
 _reduction("ReduceMax", lambda x, axes: x.amax(axes, True), -math.inf)
 _reduction("ReduceMin", lambda x, axes: x.amin(axes, True), math.inf)
 _reduction("ReduceLogSum", lambda x, axes: x.sum(axes, True).log(), -math.inf)
-_reduction("ReduceLogSumExp", lambda x, axes: x.logsumexp(axes, True), -math.inf)
+_reduction("ReduceLogSumExp", _log_sum_exp, -math.inf)
 
 
 def _place_of_extreme(kind: str, function: Callable[..., Tensor]) -> None:
@@ -282,6 +308,11 @@ def cumulative_sum(x: Tensor, axis: int, *, exclusive: int = 0, reverse: int = 0
 # Products
 
 
+@rule("MatMul")
+def multiply_matrices(a: Tensor, b: Tensor, *, site: Site) -> Tensor:
+    return a @ b if a.dtype == "float32" else _exact(site, a @ b, a.float().abs() @ b.float().abs())
+
+
 @rule("Gemm")
 def gemm(
     a: Tensor,
@@ -293,6 +324,7 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Any:
+    require(a.dtype == "float32", "only reals are supported")
     swaps = transA and a.ndim > 1
     if a.is_stored or b.is_stored:
         rows = (*a.shape[:-2], a.shape[-1]) if swaps else a.shape[:-1]

@@ -61,6 +61,28 @@ def encode(x: Tensor, *, site: Site, cats_int64s: Tensor, zeros: int = 1) -> Any
     )
 
 
+@rule("ai.onnx.ml.LabelEncoder", limit="of numbers")
+def recode(
+    x: Tensor,
+    *,
+    keys_int64s: Tensor | None = None,
+    keys_floats: Tensor | None = None,
+    values_int64s: Tensor | None = None,
+    values_floats: Tensor | None = None,
+    default_int64: int = -1,
+    default_float: float = -0.0,
+    default_string: str = "",
+) -> Tensor:
+    keys = keys_floats if keys_int64s is None else keys_int64s
+    values, default = (
+        (values_floats, default_float) if values_int64s is None else (values_int64s, default_int64)
+    )
+    assert keys is not None and values is not None and keys.shape == values.shape, "each key needs a value"
+    x = x.unsqueeze(-1)
+    is_key = (x == keys) | (x.isnan() & keys.isnan()) if x.dtype == "float32" else x == keys
+    return where(is_key.any(-1), Tensor(g.gather(values.node, is_key.float().argmax(-1).node)), default)
+
+
 @rule("ai.onnx.ml.ArrayFeatureExtractor")
 def extract(x: Value, places: Value, *, site: Site) -> Value:
     flat = reshaped(places, [int(np.prod(places.shape))])
@@ -78,13 +100,7 @@ def _linear(site: Site, x: Tensor, coefficients: Array, intercepts: Array | None
 
 def _transformed(scores: Tensor, transform: str) -> Tensor:
     require(transform in ("NONE", "SOFTMAX", "LOGISTIC"), "post_transform must be NONE, SOFTMAX or LOGISTIC")
-    return (
-        scores.softmax(-1)
-        if transform == "SOFTMAX"
-        else scores.sigmoid()
-        if transform == "LOGISTIC"
-        else scores
-    )
+    return {"NONE": scores, "SOFTMAX": scores.softmax(-1), "LOGISTIC": scores.sigmoid()}[transform]
 
 
 @rule("ai.onnx.ml.LinearRegressor")

@@ -142,10 +142,8 @@ def average_pool(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Node:
-    is_settled = not (
-        ceil_mode and count_include_pad and max(dilations or [1]) > 1
-    )  # or else runtimes differ
-    require(is_settled, "ceil_mode, count_include_pad and dilations are not supported together")
+    runtimes_differ = ceil_mode and count_include_pad and max(dilations or [1]) > 1
+    require(not runtimes_differ, "ceil_mode, count_include_pad and dilations are not supported together")
     (slides, ends), node = _windows(x, kernel_shape, strides, pads, dilations, auto_pad, ceil_mode), x.node
     if count_include_pad:  # The graph's mean skips its own padding, but counts real zeros.
         for axis, (slide, after) in enumerate(zip(slides, ends, strict=True), 2):
@@ -166,6 +164,7 @@ def global_max_pool(x: Tensor) -> Tensor:
 
 # Resizing
 
+_BY_SCALE = "up if it shrinks, and otherwise down"
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
@@ -196,15 +195,9 @@ def _centres(mode: str, old: int, new: int, scale: float, span: Array) -> Array:
 
 @rule("Upsample")
 def upsample(x: Tensor, scales: Array, *, site: Site, mode: str = "nearest") -> Tensor:
-    return resize(
-        x,
-        None,
-        scales,
-        site=site,
-        mode=mode,
-        coordinate_transformation_mode="asymmetric",
-        nearest_mode="floor",
-    )
+    """This is also Resize in opset 10. Its rounding is ONNX Runtime's, since the standard names none."""
+    settings: Any = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": _BY_SCALE}
+    return resize(x, None, scales, site=site, mode=mode, **settings)
 
 
 @rule("Resize")
@@ -229,7 +222,7 @@ def resize(
         return upsample(x, roi, site=site, mode=mode)
     chosen = [axis_among(x.ndim, axis) for axis in axes or range(x.ndim)]
     olds = np.array([x.shape[axis] for axis in chosen])
-    if sizes and chosen[0] == 0 and sizes[0] == site.lowerer.stretch * x.shape[0]:
+    if sizes and chosen[0] == 0 and sizes[0] == site.lowerer.file_rows * x.shape[0]:
         sizes[0] = x.shape[0]
     factors = np.array(sizes) / olds if sizes else np.array(scales, np.float64)
     if sizes and keep_aspect_ratio_policy != "stretch":
@@ -251,7 +244,8 @@ def resize(
         require(stretch <= _MOST_TAPS and new * stretch <= 1 << 20, f"cannot resize {old:,} to {new:,}")
         centres = _centres(coordinate_transformation_mode, old, new, scale, span)
         if mode == "nearest":
-            y = resample(y, axis, _ROUNDINGS[nearest_mode](centres.round(6))[:, None])
+            rounding = ("ceil" if scale < 1 else "floor") if nearest_mode == _BY_SCALE else nearest_mode
+            y = resample(y, axis, _ROUNDINGS[rounding](centres.round(6))[:, None])
         else:
             places, weights = taps(centres, kernel, reach, stretch)
             if exclude_outside:

@@ -8,6 +8,7 @@ import numpy as np
 from netsharp import graph as g
 from netsharp import nn
 from netsharp.frontends.onnx.files import Graph
+from netsharp.frontends.onnx.operators.indexing import checked_lengths
 from netsharp.frontends.onnx.rules import Ints, Site, Value, rule
 from netsharp.graph import Node
 from netsharp.graph.elementwise import Elementwise
@@ -60,13 +61,10 @@ def _recurrence(
         (steps, rows, _), size, mask = x.shape, r.shape[-1], None
         zeros = site.lowerer.tensor(np.broadcast_to(np.float32(0), (len(directions), rows, size)))
         initial = [zeros if y is None else y.transpose(0, 1) if layout else y for y in (h, c)[:states]]
-        if site.lowerer.stretch > 1:  # a constant state has the file's batch size
+        if site.lowerer.file_rows > 1:  # a constant state has the file's batch size
             initial = [y[:, :rows] for y in initial]
         if lengths is not None:
-            lengths = site.lowerer.refusing(
-                lengths, (lengths < 0) | (lengths > steps), "a length is not from 0 to the number of steps"
-            )
-            mask = Tensor(g.iota(steps)).unsqueeze(1) < lengths
+            mask = Tensor(g.iota(steps)).unsqueeze(1) < checked_lengths(site, lengths, steps)
         results = []
         for at, reverse in enumerate(directions):
             settings = {"resets_first": not linear_before_reset} if kind == "GRU" else {}

@@ -1,5 +1,6 @@
 """Constants, shapes, and operators that rearrange a value."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 from math import ceil, prod
@@ -9,8 +10,8 @@ import numpy as np
 
 from netsharp import graph as g
 from netsharp import nn
-from netsharp.frontends.onnx.files import check_size
-from netsharp.frontends.onnx.rules import Ints, Labels, Site, Value, rule
+from netsharp.frontends.onnx.files import MOST_VALUES, check_size
+from netsharp.frontends.onnx.rules import MOST_FOLDED, Ints, Labels, Site, Value, rule
 from netsharp.graph import Array, Node
 from netsharp.graph.node import require
 from netsharp.nn import Tensor
@@ -31,6 +32,15 @@ def reshaped(x: Value, shape: Ints) -> Value:
     if isinstance(x, Labels):
         return replace(x, positions=g.reshape(x.positions, shape))
     return g.reshape(x, shape) if isinstance(x, Node) else x.reshape(shape)
+
+
+def for_one_row(site: Site, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Where one row meets a constant that has the file's number of rows, takes the first of those."""
+    rows, rank = site.lowerer.file_rows, max(x.ndim for x in operands)
+    widest = [x for x in operands if x.ndim == rank > 0 and not x.is_stored]
+    if rows > 1 and any(x.shape[0] == 1 and site.lowerer.varies(x.node) for x in widest):
+        return [x[:1] if (x.ndim, *x.shape[:1]) == (rank, rows) else x for x in operands]
+    return operands
 
 
 @rule("Identity", "ai.onnx.ml.ZipMap")
@@ -88,10 +98,9 @@ def size_of(x: Value) -> Array:
 @rule("Reshape")
 def reshape(x: Value, shape: Ints, *, site: Site, allowzero: int = 0) -> Value:
     shape = [size if size or allowzero else x.shape[at] for at, size in enumerate(shape)]
-    rows, is_open = site.lowerer.stretch, -1 in shape
+    rows, is_open = site.lowerer.file_rows, -1 in shape
     has_rows = prod(shape) == rows * prod(x.shape) or (is_open and (shape[0], *x.shape[:1]) == (rows, 1))
-    if rows > 1 and has_rows:
-        # The file's batch size is written into the shape. The caller checks what comes of this guess.
+    if rows > 1 and has_rows:  # their number is written into the shape, perhaps as a factor
         shape[shape.index(rows) if rows in shape else [size % rows for size in shape].index(0)] //= rows
     if is_open:
         shape[shape.index(-1)] = prod(x.shape) // -prod(shape)
@@ -125,6 +134,9 @@ def transpose(x: Tensor, *, perm: Ints | None = None) -> Any:
 @rule("Expand")
 def expand(x: Value, shape: Ints, *, site: Site) -> Value:
     check_size(shape)
+    is_row = isinstance(x, Node) and len(x.shape) == len(shape) and site.lowerer.varies(x)
+    if is_row and (*x.shape[:1], *shape[:1]) == (1, site.lowerer.file_rows):
+        shape[0] = 1
     check_size(whole := np.broadcast_shapes(x.shape, tuple(shape)))
     if isinstance(x, np.ndarray):
         return np.broadcast_to(x, whole)
@@ -138,20 +150,18 @@ def tile(x: Tensor, repeats: Ints) -> Tensor:
 
 @rule("Concat")
 def concat(*parts: Value, site: Site, axis: int) -> Any:
-    if all(isinstance(x, np.ndarray) for x in parts) and sum(prod(x.shape) for x in parts) <= 1 << 12:
+    if all(isinstance(x, np.ndarray) for x in parts) and sum(prod(x.shape) for x in parts) <= MOST_FOLDED:
         return np.concatenate(parts, axis)  # type: ignore[arg-type]
-    return nn.cat([site.lowerer.tensor(x) for x in parts if 0 not in x.shape], axis)
+    tensors = [site.lowerer.tensor(x) for x in parts if 0 not in x.shape]
+    return nn.cat(for_one_row(site, tensors) if axis % tensors[0].ndim else tensors, axis)
 
 
 def sliced(site: Site, x: Value, axis: int, places: range) -> Value:
     """The part of x at these places along an axis."""
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     if isinstance(x, np.ndarray):
-        key = (
-            slice(places.start, places.stop if places.stop >= 0 else None, places.step)
-            if places
-            else slice(0)
-        )
+        stop = places.stop if places.stop >= 0 else None
+        key = slice(places.start, stop, places.step) if places else slice(0)
         return x[(*[slice(None)] * axis, key)]
     node = site.lowerer.tensor(x).node
     if not places:
@@ -169,6 +179,8 @@ def slice_(
     each = axes or range(len(starts)), starts, ends, steps or [1] * len(starts)
     for axis, start, end, step in zip(*each, strict=True):
         size = x.shape[axis := axis_among(len(x.shape), axis)]
+        if isinstance(x, Node) and any(size < bound < MOST_VALUES for bound in (abs(start), abs(end))):
+            site.lowerer.short_axes.append(size)
         x = sliced(site, x, axis, range(size)[max(start, -size) : end : step])
     return x
 
@@ -190,12 +202,7 @@ def pad(
     chosen = [axis_among(x.ndim, axis) for axis in axes or range(x.ndim)]
     widths = np.zeros((x.ndim, 2), np.int64)
     widths[chosen] = np.reshape(pads, (2, len(chosen))).T
-    check_size(
-        [
-            size + max(before, 0) + max(after, 0)
-            for size, (before, after) in zip(x.shape, widths.tolist(), strict=True)
-        ]
-    )
+    check_size([size + sum(sides) for size, sides in zip(x.shape, widths.clip(0).tolist(), strict=True)])
     if 0 in (shape := widths.sum(1) + x.shape):
         return np.zeros(shape, x.dtype)
     require(mode in _PADDING_MODES, f"the mode must be one of {', '.join(_PADDING_MODES)}")
