@@ -126,7 +126,7 @@ def _as_module(net: Any) -> Any:
     """A module of PyTorch's, an ONNX file or its model as one of our modules. Anything else stays."""
     if is_path(net) and is_onnx(Path(net)):
         net = import_onnx(Path(net), None, {})
-    return net.to_module() if hasattr(net, "to_module") else as_module(net)
+    return net.as_net() if hasattr(net, "as_net") else as_module(net)
 
 
 def read_script(net: str | os.PathLike[str]) -> Script:

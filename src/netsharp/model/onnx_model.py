@@ -2,42 +2,42 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache, partial
-from math import prod
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from msgspec.structs import replace as replace_fields
 
-from netsharp import graph as g
-from netsharp.data.dataset import Dataset, TensorSpec
+from netsharp.data.dataset import Dataset
 from netsharp.errors import NetsharpError, Option
 from netsharp.forking import cached_property, to_numpy
 from netsharp.frontends.onnx import OnnxModule, OnnxNetwork
-from netsharp.frontends.onnx.labels import classifier_in, with_labels
 from netsharp.frontends.onnx.layouts import network_of
 from netsharp.frontends.onnx.lowering import NeedsValues
 from netsharp.frontends.onnx.network import Rows
-from netsharp.graph import BATCH, Array, Node, Shape
-from netsharp.graph.layout import Reshape
-from netsharp.graph.padding import STEPS
-from netsharp.model.conventions import Conventions, task_answers
+from netsharp.graph import Array, Shape
+from netsharp.model.conventions import Conventions
 from netsharp.model.evaluation import Evaluation
 from netsharp.model.file import check_interface
+from netsharp.model.labels import find_classes
 from netsharp.model.model import Model
-from netsharp.model.predictor import DOUBTFUL, PREDICTION, Predictor
+from netsharp.model.onnx_predictors import (
+    KEPT_SIZES,
+    answering_for,
+    at_any_size,
+    at_sizes,
+    sorted_logits,
+    with_positions,
+    with_task,
+    without_graph,
+)
+from netsharp.model.predictor import Predictor
 from netsharp.model.schema import Schema
 from netsharp.model.tensors import as_tensors
 from netsharp.wording import listed, quoted
 
 if TYPE_CHECKING:
     import torch
-
-_Answering: TypeAlias = Callable[[Schema, Rows], tuple[Schema, dict[str, Node]]]
-"""Gives a model's outputs, and its schema, from that of its inputs and the file's graph."""
-_KEPT_SIZES = 32
-_FILLING = ("IsNaN", "ai.onnx.ml.Imputer")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -52,13 +52,15 @@ class OnnxModel(Model):
 
     @property
     def notes(self) -> tuple[str, ...]:
+        return (*super().notes, *self._layout_notes)
+
+    @property
+    def _layout_notes(self) -> list[str]:
         axes = self.network.input_axes
         if all(axis is None for axis in axes.values()):
-            note = "the file takes no batch of independent rows, so a row here is the whole of each input"
-        else:
-            moved = [name for name, axis in {**axes, **self.network.output_axes}.items() if axis != 0]
-            note = f"the file doesn't have the rows first in {listed(moved)}, as they are here" * bool(moved)
-        return (*super().notes, *[note] * bool(note))
+            return ["the file takes no batch of independent rows, so a row here is the whole of each input"]
+        moved = [name for name, axis in [*axes.items(), *self.network.output_axes.items()] if axis != 0]
+        return [f"the file doesn't have the rows first in {listed(moved)}, as they are here"] if moved else []
 
     def run(self, inputs: Any, **reading: Any) -> dict[str, Any]:
         """With a dict, the inputs and outputs have the file's own names and order of axes."""
@@ -84,9 +86,13 @@ class OnnxModel(Model):
         """The model of the file's outputs, in which a label is a position, and the classes of each label."""
         if not self.schema.task:
             return Model(self.schema, self.predictor), {}
-        schema, predictor, rows = _assembled(self.network, _with_positions)
+        schema, predictor, rows = at_any_size(self.network, with_positions)
+        return self._sibling(schema, predictor), rows.classes
+
+    def _sibling(self, schema: Schema, predictor: Predictor) -> Model:
+        """Another model of the same file, which runs on the same threads and device."""
         predictor.threads, predictor.device = self.predictor.threads, self.predictor.device
-        return Model(schema, predictor), rows.classes
+        return Model(schema, predictor)
 
     def _run_in_file_layout(self, inputs: Mapping[str, Any]) -> tuple[dict[str, Array], Mapping[str, Array]]:
         network, given = self.network, _declared(self.network, inputs)
@@ -129,13 +135,14 @@ class OnnxModel(Model):
 
     @cached_property
     def _whole(self) -> Callable[..., tuple[Model, Rows]]:
-        @lru_cache(_KEPT_SIZES)
+        """Gives the model for the inputs' shapes, and the name, type and bytes of each that is a constant."""
+
+        @lru_cache(KEPT_SIZES)
         def made(shapes: tuple[Shape, ...], values: tuple[tuple[str, str, bytes], ...]) -> tuple[Model, Rows]:
             named = dict(zip(self.network.input_axes, shapes, strict=True))
             arrays = {name: np.frombuffer(data, dtype).reshape(named[name]) for name, dtype, data in values}
-            schema, predictor, rows = _sized(self.network, _with_positions, named, arrays)
-            predictor.threads, predictor.device = self.predictor.threads, self.predictor.device
-            return Model(schema, predictor), rows
+            schema, predictor, rows = at_sizes(self.network, with_positions, named, arrays)
+            return self._sibling(schema, predictor), rows
 
         return made
 
@@ -143,9 +150,8 @@ class OnnxModel(Model):
         """Without a task, values along one axis are taken for classes, and a lone value for a number."""
         if self.schema.task:
             return self
-        schema, predictor, _ = _assembled(self.network, partial(_with_task, self.network, self.conventions))
-        predictor.threads, predictor.device = self.predictor.threads, self.predictor.device
-        return Model(schema, predictor)
+        schema, predictor, _ = at_any_size(self.network, partial(with_task, self.network, self.conventions))
+        return self._sibling(schema, predictor)
 
     def evaluate(self, X: Any, y: Any = None, **reading: Any) -> Evaluation:
         return Model.evaluate(self.for_scoring(), X, y, **reading)
@@ -153,6 +159,12 @@ class OnnxModel(Model):
     def to_module(self) -> OnnxModule:
         """Convert to a module of `netsharp.nn`, with copies of the weights, which can be trained further."""
         return OnnxModule(self.network)
+
+    def as_net(self) -> OnnxModule:
+        """The module that training takes as `net`, whose outputs stand for the classes in sorted order."""
+        if self.schema.classes == find_classes(self.schema.classes):
+            return self.to_module()
+        return OnnxModule(self.network, partial(sorted_logits, answering_for(self.network, self.conventions)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         self._fixed().save(path)
@@ -164,10 +176,7 @@ class OnnxModel(Model):
         if max_length is not None and len(self.network.open_axes) == 1:
             sized = network_of(self.network.file, {self.network.open_axes[0]: max_length})
             return onnx_model(sized, self.conventions).export(path, target)
-        return (
-            *self._fixed().export(path, target, max_length),
-            *(f"Note: {x}" for x in self.notes[-1:] if not self._has_rows_first),
-        )
+        return (*self._fixed().export(path, target, max_length), *(f"Note: {x}" for x in self._layout_notes))
 
     def to_torch(self) -> "torch.nn.Module":
         return self._fixed().to_torch()
@@ -193,13 +202,9 @@ class OnnxModel(Model):
 def onnx_model(network: OnnxNetwork, conventions: Conventions) -> OnnxModel:
     """It has a task if the file gives labels, or the conventions say how to take its output."""
     if network.fault:
-        outputs = tuple(TensorSpec(name, (STEPS,)) for name in network.file.graph.outputs)
-        schema = Schema(None, 0, inputs=_specs(network, network.input_shapes()), outputs=outputs, longest=1)
-        predictor: Predictor = _AnySize(network, _without_task, Predictor({}, {}))
+        schema, predictor = without_graph(network)
     else:
-        has_task = conventions.task or conventions.labels or conventions.softmax
-        answering = partial(_with_task, network, conventions) if has_task else _without_task
-        schema, predictor, _ = _assembled(network, answering)
+        schema, predictor, _ = at_any_size(network, answering_for(network, conventions))
     return OnnxModel(schema, predictor, network=network, conventions=conventions)
 
 
@@ -224,102 +229,3 @@ def _declared(network: OnnxNetwork, inputs: Mapping[str, Any]) -> dict[str, Arra
         if x.dtype.kind not in "fiub":
             raise NetsharpError(f"{what} holds values of type {x.dtype}; an input takes numbers")
     return arrays
-
-
-def _specs(network: OnnxNetwork, shapes: Mapping[str, Shape]) -> tuple[TensorSpec, ...]:
-    fills = any(x.kind in _FILLING for x in network.file.all_operators())
-    return tuple(
-        TensorSpec(x.name, shapes[x.name], x.dtype, gaps=fills and x.dtype == "float32")  # type: ignore[arg-type]
-        for x in network.file.inputs
-    )
-
-
-def _sized(
-    network: OnnxNetwork, answering: _Answering, shapes: Mapping[str, Shape], values: Mapping[str, Array] = {}
-) -> tuple[Schema, Predictor, Rows]:
-    specs = _specs(network, shapes)
-    rows = network.on_rows({x.name: x.node() for x in specs if 0 not in x.shape}, values)
-    schema, outputs = answering(Schema(None, 0, inputs=specs), rows)
-    if taken := ({DOUBTFUL} & outputs.keys()) | (shapes.keys() & rows.arrays.keys()):
-        raise NetsharpError(f"netsharp itself uses the name {listed(list(taken))}; rename it in the file")
-    return schema, Predictor(outputs, rows.arrays), rows
-
-
-def _assembled(network: OnnxNetwork, answering: _Answering) -> tuple[Schema, Predictor, Rows]:
-    schema, predictor, rows = _sized(network, answering, network.input_shapes(network.trial_size))
-    if not network.open_axes:
-        return schema, predictor, rows
-    if schema.task and any(STEPS in shape for shape in network.output_shapes.values()):
-        raise NetsharpError(
-            f"{network.file.title} gives more values for a larger input, so it has no classes or targets"
-        )
-    outputs = tuple(replace_fields(y, shape=network.output_shapes[y.name]) for y in schema.outputs)
-    inputs = _specs(network, network.input_shapes())
-    schema = replace(schema, inputs=inputs, outputs=outputs, longest=network.trial_size)
-    return schema, _AnySize(network, answering, predictor), rows
-
-
-def _named(schema: Schema, outputs: dict[str, Node]) -> tuple[Schema, dict[str, Node]]:
-    return replace(schema, outputs=tuple(TensorSpec.of(name, y) for name, y in outputs.items())), outputs
-
-
-def _with_positions(schema: Schema, rows: Rows) -> tuple[Schema, dict[str, Node]]:
-    return _named(schema, rows.outputs)
-
-
-def _without_task(schema: Schema, rows: Rows) -> tuple[Schema, dict[str, Node]]:
-    """The outputs as they are, unless the file is plainly a classifier's."""
-    if not (found := classifier_in(rows)):
-        return _named(schema, with_labels(rows))
-    classes = tuple(found.classes.tolist())
-    schema = replace(schema, task="classify", classes=classes, has_scores=not found.has_probabilities)
-    return schema, {PREDICTION: found.choice, schema.per_class: found.scores}
-
-
-def _with_task(
-    network: OnnxNetwork, conventions: Conventions, schema: Schema, rows: Rows
-) -> tuple[Schema, dict[str, Node]]:
-    title = network.file.title
-    if found := classifier_in(rows):
-        y, are_shares = found.scores, found.has_probabilities
-        conventions = replace(conventions, labels=conventions.labels or found.classes.tolist())
-    elif len(rows.outputs) == 1:
-        (y,) = with_labels(rows).values()
-        last = y.operands[0] if isinstance(y.op, Reshape) else y
-        are_shares = last.op == (g.softmax if prod(y.shape[1:]) > 1 else g.sigmoid)
-    else:
-        raise NetsharpError(
-            f"{title} has the outputs {listed(list(rows.outputs))}, and a task needs one; choose it with ",
-            Option("node", lead="`netsharp import` and its"),
-        )
-    if are_shares and not conventions.task:
-        conventions = replace(conventions, task="classify")
-    values = g.reshape(g.cast(y, "float32"), (BATCH, prod(y.shape[1:])))
-    return task_answers(
-        replace(schema, task="regress"), values, y.shape[1:] or (1,), are_shares, conventions, title
-    )
-
-
-class _AnySize(Predictor):
-    """Compiles for each size of the open axes when it is first met. Its `program` is that of one size."""
-
-    def __init__(self, network: OnnxNetwork, answering: _Answering, first: Predictor) -> None:
-        super().__init__(first.program.outputs, first.arrays)
-        self._names = list(network.input_axes)
-
-        @lru_cache(_KEPT_SIZES)
-        def at(*shapes: Shape) -> Predictor:
-            return _sized(network, answering, dict(zip(self._names, shapes, strict=True)))[1]
-
-        self._at = at
-
-    def _for(self, inputs: Mapping[str, Array]) -> Predictor:
-        predictor = self._at(*[inputs[name].shape[1:] for name in self._names])
-        predictor.threads, predictor.device = self.threads, self.device
-        return predictor
-
-    def run(self, inputs: Any, rows: Array | None = None) -> dict[str, Array]:
-        return self._for(inputs).run(inputs, rows)
-
-    def check_indices(self, dataset: Dataset, rows: Array) -> None:
-        self._for(dataset.inputs).check_indices(dataset, rows)

@@ -9,10 +9,13 @@ from netsharp import graph as g
 from netsharp.backends.reference import evaluate
 from netsharp.frontends.onnx.network import Rows, made_up_rows
 from netsharp.graph import BATCH, Array, Node
+from netsharp.graph.layout import Reshape
 from netsharp.graph.leaves import Input, named_leaves
 from netsharp.graph.node import require
 from netsharp.nn.tensors import as_array
 from netsharp.wording import quoted
+
+_LEAST_PROBABILITY = 1e-30
 
 
 class Classifier(NamedTuple):
@@ -34,12 +37,30 @@ def classifier_in(rows: Rows) -> Classifier | None:
     fits = width == count or (width, count) == (1, 2)
     if not (fits and count == len(classes) > 1 and prod(choice.shape[1:]) == 1 and scores.dtype == "float32"):
         return None
-    scores = g.reshape(scores, (BATCH, width))
-    scores = g.concat([-scores, scores], 1) if width == 1 else scores
+    is_share, scores = gives_probabilities(scores), g.reshape(scores, (BATCH, width))
+    if width == 1:
+        scores = g.concat([1 - scores if is_share else 0 * scores, scores], 1)
     # Exporters spell probabilities in many ways, so they are known by what they add up to.
     trial = evaluate([scores], {**rows.arrays, **made_up_rows(named_leaves([scores], Input), 4)})[0]
     are_shares = bool((trial >= 0).all() and np.allclose(trial.sum(1), 1, 0, 1e-4))
     return Classifier(classes, g.reshape(choice, (BATCH,)), scores, are_shares)
+
+
+def gives_probabilities(y: Node) -> bool:
+    """Whether it is one softmax over all of a row's values, or the sigmoid of its only one."""
+    last, count = y.operands[0] if isinstance(y.op, Reshape) else y, prod(y.shape[1:])
+    return last.op == g.sigmoid if count == 1 else last.op == g.softmax and last.shape[-1] == count
+
+
+def as_logits(scores: Node, are_probabilities: bool) -> Node:
+    return g.log(g.maximum(_LEAST_PROBABILITY, scores)) if are_probabilities else scores
+
+
+def outputs_to_train(rows: Rows) -> list[Node]:
+    """The outputs, or else a classifier's logits."""
+    if found := classifier_in(rows):
+        return [as_logits(found.scores, found.has_probabilities)]
+    return list(with_labels(rows).values())
 
 
 def with_labels(rows: Rows) -> dict[str, Node]:

@@ -1,13 +1,14 @@
 """An ONNX network as a module of `netsharp.nn`, which can be trained further."""
 
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
 from netsharp import graph as g
 from netsharp import nn
-from netsharp.frontends.onnx.labels import classifier_in, with_labels
+from netsharp.frontends.onnx.labels import outputs_to_train
 from netsharp.frontends.onnx.lowering import WEIGHT
-from netsharp.frontends.onnx.network import OnnxNetwork
+from netsharp.frontends.onnx.network import OnnxNetwork, Rows
 from netsharp.graph import BATCH, Node
 from netsharp.graph.indexing import Gather
 from netsharp.graph.leaves import Input, State
@@ -16,8 +17,6 @@ from netsharp.graph.node import require, show_shape
 from netsharp.graph.padding import STEPS
 from netsharp.nn.tensors import as_node, expect_range
 from netsharp.wording import listed, quoted
-
-_LEAST_PROBABILITY = 1e-30
 
 
 class OnnxModule(nn.Module):
@@ -29,9 +28,11 @@ class OnnxModule(nn.Module):
     has_trained_weights = True
     """So its inputs and labels must keep their units."""
 
-    def __init__(self, network: OnnxNetwork) -> None:
+    def __init__(
+        self, network: OnnxNetwork, outputs: Callable[[Rows], list[Node]] = outputs_to_train
+    ) -> None:
         require(not network.fault, network.fault)
-        self._network = network
+        self._network, self._outputs = network, outputs
         example = network.example(network.input_shapes(network.trial_size))
         self._attributes: dict[str, str] = {}
         """For each weight's name as state, the attribute that holds it."""
@@ -44,11 +45,8 @@ class OnnxModule(nn.Module):
 
     def forward(self, *inputs: nn.Tensor, **named: nn.Tensor) -> Any:
         rows = self._network.on_rows(self._by_name(list(map(as_node, inputs)), named))
-        if classifier := classifier_in(rows):
-            scores = classifier.scores
-            roots = [g.log(g.maximum(_LEAST_PROBABILITY, scores)) if classifier.has_probabilities else scores]
-        else:
-            roots = list(with_labels(rows).values())
+        roots = self._outputs(rows)
+        # The graph's state becomes the module's tensors. The inputs may have state of their own.
         given = set(g.walk(map(as_node, (*inputs, *named.values()))))
         stored = {
             leaf: getattr(self, self._attributes[name])
