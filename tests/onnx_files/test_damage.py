@@ -18,6 +18,7 @@ import netsharp as ns
             "y = ai.onnx.ml.TreeEnsembleRegressor(x)",
             '"TreeEnsembleRegressor"; it cannot import decision trees',
         ),
+        ("y = RandomNormalLike(x)", "a model draws no random numbers"),
         ("y = Relu<fancy = 1>(x)", 'in Relu "y", the attribute "fancy" is not supported'),
         ("y = Relu(z)", 'nothing gives the value "z"'),
         ("y = Add(x, w_5)", 'in Add "y", cannot broadcast'),

@@ -62,6 +62,34 @@ def test_a_file_with_labels_is_a_classifier(file, tmp_path, uncompiled):
         assert each.evaluate(X, wanted["label"]).accuracy == 1
 
 
+def test_a_last_softmax_or_sigmoid_gives_probabilities(file, uncompiled):
+    x = reals(5, 4)
+    wanted = in_runtime(path := file(DENSE), {"x": x})["y"]
+    for options in ({"labels": "a,b,c"}, {"softmax": True}):
+        np.testing.assert_allclose(ns.load(path, **options).predict_proba(x), wanted, 1e-4)
+    path = file("(float[N,4] x) => (float[N,1] y) { z = MatMul(x, w_4x1) y = Sigmoid(z) }")
+    assert ns.load(path).evaluate(x, (in_runtime(path, {"x": x})["y"] > 0.5) * 1).accuracy == 1
+
+
+def test_the_files_own_label_counts_under_any_name(file, uncompiled):
+    path = file(
+        """(float[N,2] x) => (int64[N] label, float[N,2] y) <int64[2] classes = {4, 9}> {
+        y = Softmax(x) at = ArgMin<axis = 1, keepdims = 0>(x) c = Gather(classes, at)
+        real = Cast<to = 1>(c) label = Cast<to = 7>(real) }"""
+    )
+    x = np.float32([[0, 1], [1, 0]])
+    assert list(ns.load(path).predict(x)) == [4, 9]
+    assert list(ns.load(path, labels="a,b").predict(x)) == ["a", "b"]
+
+
+def test_gaps_are_taken_only_if_they_are_filled_before_a_layer(file, uncompiled):
+    text = "(float[N,2] x) => (float[N,2] y) {{ h = {} gap = IsNaN(h) y = Where(gap, b_2, h) }}"
+    x = np.float32([[1, np.nan]])
+    assert np.isfinite(ns.load(file(text.format("Neg(x)"))).predict(x)).all()
+    with pytest.raises(ns.NetsharpError, match="is nan"):
+        ns.load(file(text.format("MatMul(x, w_2x2)"))).predict(x)
+
+
 def test_inputs_that_are_columns_are_matched_by_name(file, tmp_path, uncompiled):
     model = ns.load(
         file("(float[N,1] a, int64[N,1] n) => (float[N,1] y) { f = Cast<to = 1>(n) y = Sub(a, f) }")
@@ -83,6 +111,10 @@ def test_the_server_takes_open_sizes(file, uncompiled):
         tags = post(tokens["tokens"].tolist()).json()["outputs"]["tags"]
         np.testing.assert_allclose(tags, in_runtime(path, tokens)["tags"], atol=1e-5)
         assert [post(rows).status_code for rows in ([], [[1], [1, 2]], [[]], [[9]], [1])] == [200, *[422] * 4]
+
+
+def test_the_pages_example_has_a_size_that_the_network_takes(file, uncompiled):
+    with served(ns.load(file("(float[N,width] x) => (float[N,2] y) { y = MatMul(x, w_16x2) }"))) as client:
         example = json.loads(client.get("/panel.json").json()["example"])
         assert client.post("/predict", json=example).status_code == 200
 
@@ -136,6 +168,20 @@ def test_as_net_it_starts_from_its_own_answers(file, text, width):
     for net in (path, ns.load(path)):
         fitted = ns.NeuralNetClassifier(net, epochs=1, learning_rate=1e-9, validation_fraction=0)
         np.testing.assert_allclose(fitted.fit(X, np.arange(60) % 3).predict_proba(X), wanted, atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_as_net_its_classes_keep_their_names(file):
+    X, model = reals(60, 4), ns.load(file(DENSE), labels="c,a,b")
+    fitted = ns.NeuralNetClassifier(model, epochs=1, learning_rate=1e-9, validation_fraction=0)
+    fitted.fit(X, np.array(list("abc") * 20))
+    np.testing.assert_allclose(fitted.predict_proba(X), model.predict_proba(X)[:, [1, 2, 0]], atol=1e-4)
+
+
+def test_data_that_does_not_fit_a_net_is_blamed_on_no_line_of_code(file):
+    with pytest.raises(ns.NetsharpError, match=r'^[^,]*net\.onnx: the input "x" must be \[batch, 4\]'):
+        ns.train(reals(30, 5), np.arange(30) % 3, net=file(DENSE))
 
 
 @pytest.mark.slow

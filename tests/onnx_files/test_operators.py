@@ -7,7 +7,7 @@ import pytest
 import torch
 from manual.pages import ROOT
 from onnx_files import conformance
-from onnx_files.writing import KERAS_LOOP, LOGISTIC, TAGGER, assert_same, in_runtime, reals
+from onnx_files.writing import KERAS_LOOP, LOGISTIC, TAGGER, assert_same, in_runtime, model_of, reals
 
 import netsharp as ns
 from netsharp.frontends.onnx.lowering import RULES
@@ -57,6 +57,29 @@ CASES = {
             q = Div(a, b) r = Mod(a, b) s = Mod<fmod = 1>(a, b) }""",
         {"a": np.array([[-7, 2**31 - 1], [7, 2**30 - 2]]), "b": np.array([[2, 3], [-2, 2**30 - 1]])},
     ),
+    "products and means of integers": (
+        """(int64[N,3] x) => (int64[N,1] y, int64[N,1] m) <int64[3,1] w = {1, -2, 3}, int64[1] last = {1}> {
+            y = MatMul(x, w) m = ReduceMean(x, last) }""",
+        {"x": np.array([[-7, 2, 1], [7, 7, 7], [9, 9, 8]])},
+    ),
+    "codes": (
+        """(int64[N] c) => (float[N] y) {
+            y = ai.onnx.ml.LabelEncoder<keys_int64s = [3, 7], values_floats = [0.5, 2.0],
+                default_float = 9.0>(c) }""",
+        {"c": np.array([7, 4, 3])},
+    ),
+    "rows that are sorted and put back": (
+        """(float[N,2] x, int64[N] n) => (float[N,2] y) <int64 zero = {0}, int64 one = {1}> {
+            rows = Shape(n) lengths, order = TopK(n, rows) sorted = Gather(x, order) a = Tanh(sorted)
+            count = Size(n) each = Range(zero, count, one) back = ScatterElements(n, order, each)
+            y = Gather(a, back) }""",
+        {"x": reals(4, 2), "n": np.array([2, 5, 1, 3])},
+    ),
+    "a sum of impossible events": (
+        """(float[N,2] x) => (float[N,1] y) <int64[1] last = {1}> {
+            l = Log(x) y = ReduceLogSumExp(l, last) }""",
+        {"x": np.float32([[0, 0], [0, 2]])},
+    ),
     "gaps and categories": (
         """(float[N,2] x, int64[N,1] c) => (float[N,2] y, float[N,1,3] hot) {
             y = ai.onnx.ml.Imputer<imputed_value_floats = [5.0, 6.0], replaced_value_float = nan>(x)
@@ -84,9 +107,19 @@ def test_a_batch_gets_what_onnx_runtime_gives(file, name):
     assert_same(model.run(inputs), in_runtime(path, inputs))
 
 
-def test_older_opsets_keep_their_meanings(file):
-    text = """(float[N,2,3,4] x) => (float[N,2,6,8] y) <float[4] scales = {1, 1, 2, 2}> {
-        a = Softmax<axis = 2>(x) b = Clip<max = 0.1>(a) y = Resize<mode = "linear">(b, scales) }"""
+def test_functions_of_one_name_are_told_apart(tmp_path):
+    function = '<domain: "local", opset_import: ["" : 18]> F (a) => (b) {{ b = {}(a) }}'.format
+    text = "(float[N,3] x) => (float[N,3] y) { h = local.F(x) y = local.F(h) }"
+    model = model_of(text + function("Abs") + function("Neg"))
+    model.functions[1].overload = model.graph.node[0].overload = "other"
+    (path := tmp_path / "net.onnx").write_bytes(model.SerializeToString())
+    np.testing.assert_array_equal(ns.load(path).predict(x := reals(2, 3)), abs(x))
+
+
+@pytest.mark.parametrize("mode", ["linear", "nearest"])
+def test_older_opsets_keep_their_meanings(file, mode):
+    text = f"""(float[N,2,3,4] x) => (float[N,2,6,3] y) <float[4] scales = {{1, 1, 2, 0.75}}> {{
+        a = Softmax<axis = 2>(x) b = Clip<max = 0.1>(a) y = Resize<mode = "{mode}">(b, scales) }}"""
     inputs = {"x": reals(2, 2, 3, 4)}
     assert_same(ns.load(path := file(text, opset=10)).run(inputs), in_runtime(path, inputs))
 
@@ -109,6 +142,9 @@ def test_a_loop_holds_only_the_product_with_its_state(file, text):
         ("c = Constant<value_int = 5000000000>() y = Add(x, c)", 1, "must fit in 32 bits"),
         ("c = Constant<value_int = 70000>() d = Mul(c, c) y = Add(x, d)", 1, "outside the range of int32"),
         ("c = Constant<value_ints = [4, 5]>() y = Gather(c, x)", -3, "row 2: .* index -3"),
+        ("c = Constant<value_ints = [4, 5]>() s = ReduceSum(x) y = Gather(c, s)", 1, "index 2"),
+        ("u = Cast<to = 12>(x) y = Cast<to = 7>(u)", -1, "outside the range of uint32"),
+        ("y = ReduceMean(x)", 2**24, "a product, mean or norm of integers passes"),
     ],
 )
 def test_integers_never_wrap(file, body, x, message):

@@ -1,10 +1,12 @@
 """Finding the batch, and axes whose sizes are open."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx_files.writing import DENSE, TAGGER, assert_same, in_runtime, reals
 
 import netsharp as ns
+from netsharp.graph.padding import STEPS
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
 FLAT = """(float[{0},2,3] x) => (float[{0},4] y) <int64[2] shape = {{{0}, {1}}}> {{
@@ -28,6 +30,10 @@ def test_a_fixed_batch_takes_any_number_of_rows(file, rows, rest):
         "n = Shape<end = 1>(x) p = Slice(w_40x3, first, n) y = Add(x, p)",
         "t = Transpose(x) s = MatMul(x, t) y = MatMul(s, x)",
         "y = CumSum(x, zero)",
+        "m = ReduceMin(x) c = Constant<value_float = 0.0>() n = Min(m, c) y = Sub(x, n)",
+        "m = ReduceMax(x, first) c = Constant<value_float = 1.0>() n = Max(m, c) y = Div(x, n)",
+        "e = Constant<value_ints = [4]>() y = Slice(x, first, e, first)",
+        "n = Shape(x) e = Shape<start = 1>(x) s = Concat<axis = 0>(n, e) f = Cast<to = 1>(s) y = Div(x, f)",
     ],
 )
 def test_rows_that_depend_on_each_other_stay_together(file, body):
@@ -74,6 +80,43 @@ def test_an_output_keeps_the_files_layout(file, shape, body):
     )
     assert_same(model.run(inputs), in_runtime(path, inputs))
     assert len(model.run(inputs["x"])["y"]) == 4
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "z = ConstantOfShape(whole) y = Add(z, x)",
+        "t = Expand(t_1x3, whole) y = Concat<axis = 1>(t, x)",
+        "m = ReduceMax(x, last) y = Expand(m, whole)",
+    ],
+)
+def test_constants_for_a_fixed_batch_serve_any_number_of_rows(file, body):
+    constants = "<int64[2] whole = {4, 3}, int64[1] last = {1}>"
+    path = file(f"(float[4,3] i) => (float[4,M] y) {constants} {{ x = MatMul(i, w_3x3) {body} }}")
+    model, x = ns.load(path), reals(4, 3)
+    assert_same(model.run({"i": x[:3]}), {"y": in_runtime(path, {"i": x})["y"][:3]})
+
+
+def test_an_output_that_all_rows_share_comes_once(file):
+    path = file("(float[N,2] x, float s) => (float[N,2] y, float c) { y = Mul(x, s) c = Neg(s) }")
+    inputs = {"x": reals(3, 2), "s": np.array(2, np.float32)}
+    assert_same(ns.load(path).run(inputs), in_runtime(path, inputs))
+
+
+def test_a_squeeze_of_every_axis_keeps_the_open_ones(file):
+    model = ns.load(file("(float[N,steps,1] x) => (float[N,steps] y) { y = Squeeze(x) }"))
+    for steps in (1, 3):
+        np.testing.assert_array_equal(model.predict(x := reals(2, steps, 1)), x[..., 0])
+
+
+def test_open_axes_are_apart_even_if_each_is_called_a_question_mark(file):
+    path = file("(float[N,h,w] x) => (float[N,h,2] y) { y = MatMul(x, w_32x2) }")
+    assert ns.load(path).schema.outputs[0].shape == (STEPS, 2)
+    model = onnx.load(path)
+    for axis in model.graph.input[0].type.tensor_type.shape.dim[1:]:
+        axis.dim_param = "?"
+    onnx.save(model, path)
+    assert ns.load(path, sizes="x_1=5,x_2=32").predict(reals(3, 5, 32)).shape == (3, 5, 2)
 
 
 def test_open_axes_take_any_size(file):

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-HEAD = '<ir_version: 9, opset_import: ["" : {}, "ai.onnx.ml" : 1, "local" : 1]>'
+HEAD = '<ir_version: 9, opset_import: ["" : {}, "ai.onnx.ml" : 2, "local" : 1]>'
 DENSE = """(float[N,4] x) => (float[N,3] y) {
     h = Gemm<transB = 1>(x, w_5x4, b_5)
     r = Relu(h)

@@ -27,12 +27,11 @@ Answering: TypeAlias = Callable[[Schema, Rows], tuple[Schema, dict[str, Node]]]
 """Gives a model's outputs, and its schema, from that of its inputs and the file's graph."""
 KEPT_SIZES = 32
 """So many compiled sizes of the open axes stay in memory."""
-_FILLING = ("IsNaN", "ai.onnx.ml.Imputer")
 _ORDER = "sorted classes"
 
 
 def input_specs(network: OnnxNetwork, shapes: Mapping[str, Shape]) -> tuple[TensorSpec, ...]:
-    fills = any(x.kind in _FILLING for x in network.file.all_operators())
+    fills = network.file.fills_gaps
     return tuple(
         TensorSpec(x.name, shapes[x.name], x.dtype, gaps=fills and x.dtype == "float32")  # type: ignore[arg-type]
         for x in network.file.inputs

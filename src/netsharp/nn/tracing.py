@@ -74,7 +74,7 @@ class Tracer:
             with setting(TRACER, self):
                 results = mapped(lambda tensor: tensor.node, function(*mapped(Tensor, inputs, Node)), Tensor)
         except NetsharpError as error:
-            error.args = (Message(_users_line(error), self._failed_call(), ": ", str(error)),)
+            error.args = (Message(self._place_of(error), ": ", str(error)),)
             raise
         updates = {self._leaves[tensor]: value for tensor, value in self._assigned.items()}
         return mapped(lambda node: tracking(node, updates), results, Node)
@@ -83,12 +83,14 @@ class Tracer:
         """Get ready to trace the same function for other shapes."""
         self.ranges, self._stream = [], _FIRST_STREAM
 
-    def _failed_call(self) -> str:
+    def _place_of(self, error: Exception) -> str:
+        """The user's line and the module that failed, or else the file that the module was read from."""
         if not self.open_calls:
-            return ""
-        inner = self.open_calls[-1]
+            return _users_line(error)
+        if file := getattr(inner := self.open_calls[-1], "_source_file", ""):
+            return str(file)
         name = next((name for name, module in self.open_calls[0].named_modules() if module is inner), "")
-        return f", in {type(inner).__name__}" + (name and f' "{name}"')
+        return f"{_users_line(error)}, in {type(inner).__name__}" + (name and f' "{name}"')
 
     def arrays(self) -> dict[str, Array]:
         """The present values of all the state, as read-only arrays."""

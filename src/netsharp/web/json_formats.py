@@ -138,7 +138,10 @@ def example_body(schema: Schema) -> dict[str, Any] | None:
     """A request for one row. A model of tensors gets zeros, or None if there would be too many."""
     if not schema.takes_tensors:
         return {"rows": [RowFormat(schema).example()]}
-    specs = [x.sized(min(_EXAMPLE_STEPS, schema.longest)) for x in schema.inputs]
+    # A sequence may have any length, but an ONNX file's open axis is known to work only at the longest.
+    specs = [
+        x.sized(min(_EXAMPLE_STEPS, schema.longest) if x.lengths else schema.longest) for x in schema.inputs
+    ]
     if sum(prod(x.shape) for x in specs) > _MOST_EXAMPLE_VALUES:
         return None
     return {"inputs": {x.name: np.zeros((1, *x.shape), x.dtype).tolist() for x in specs}}

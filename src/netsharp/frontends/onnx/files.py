@@ -100,6 +100,17 @@ class OnnxFile:
                 yield operator
                 pending += (x for x in operator.attributes.values() if isinstance(x, Graph))
 
+    @property
+    def fills_gaps(self) -> bool:
+        """Whether it looks for NaN before any layer. After one, that is only a guard, as in attention."""
+        raw = {x.name for x in self.inputs}
+        for x in self.graph.operators:
+            if x.kind not in (*_LAYERS, "Softmax") and not raw.isdisjoint(x.inputs):
+                if x.kind in ("IsNaN", "ai.onnx.ml.Imputer"):
+                    return True
+                raw.update(x.outputs)
+        return False
+
 
 def read_file(path: Path) -> OnnxFile:
     try:

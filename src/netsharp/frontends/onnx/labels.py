@@ -48,8 +48,10 @@ def classifier_in(rows: Rows) -> Classifier | None:
 
 def gives_probabilities(y: Node) -> bool:
     """Whether it is one softmax over all of a row's values, or the sigmoid of its only one."""
-    last, count = y.operands[0] if isinstance(y.op, Reshape) else y, prod(y.shape[1:])
-    return last.op == g.sigmoid if count == 1 else last.op == g.softmax and last.shape[-1] == count
+    count = prod(y.shape[1:])
+    while isinstance(y.op, Reshape):
+        (y,) = y.operands
+    return y.op == g.sigmoid if count == 1 else y.op == g.softmax and y.shape[-1] == count
 
 
 def as_logits(scores: Node, are_probabilities: bool) -> Node:

@@ -189,11 +189,17 @@ def _mixes_rows(network: OnnxNetwork, one: Example, many: Example) -> bool:
     return False
 
 
+def _have_same_arrays(one: Example, many: Example) -> bool:
+    """A constant may have been computed from the number of rows."""
+    pairs = ((one.arrays[name], many.arrays[name]) for name in one.arrays.keys() & many.arrays.keys())
+    return all(a is b or np.array_equal(a, b) for a, b in pairs)
+
+
 def _agrees(network: OnnxNetwork, one: Example, many: Example, rows: int) -> bool:
     """Whether the graph of many rows gives what that of one does, plainly or on made-up rows."""
     singles, whole = list(nodes_of(one).values()), list(nodes_of(many).values())
-    has_rows_first = set(network.input_axes.values()) == {0}
-    if has_rows_first and keeps_rows_apart(singles, whole, list(many.inputs.values()), rows):
+    inputs, has_rows_first = list(many.inputs.values()), set(network.input_axes.values()) == {0}
+    if has_rows_first and _have_same_arrays(one, many) and keeps_rows_apart(singles, whole, inputs, rows):
         return True
     if (work := sum(prod(x.shape) for x in g.walk(whole) if x.operands)) > _MOST_PROBED:
         return False

@@ -86,7 +86,7 @@ def check_operators(file: OnnxFile) -> None:
         advice = "docs/onnx.md lists those that it has"
         if any("TreeEnsemble" in kind for kind in unknown):
             advice = "it cannot import decision trees or forests yet"
-        elif any("Quant" in kind or "QLinear" in kind or "Integer" in kind for kind in unknown):
+        elif any("Quant" in kind or "QLinear" in kind for kind in unknown):
             advice = "use the file from before it was quantised"
         elif any(kind.startswith("Random") or kind in ("Bernoulli", "Multinomial") for kind in unknown):
             advice = "a model draws no random numbers, so leave the noise out, or make it an input"

@@ -33,6 +33,8 @@ class OnnxModule(nn.Module):
     ) -> None:
         require(not network.fault, network.fault)
         self._network, self._outputs = network, outputs
+        self._source_file = network.file.title
+        """Errors name this, since no line of the user's is at fault."""
         example = network.example(network.input_shapes(network.trial_size))
         self._attributes: dict[str, str] = {}
         """For each weight's name as state, the attribute that holds it."""
@@ -67,7 +69,7 @@ class OnnxModule(nn.Module):
         given = own if own.keys() == shapes.keys() else dict(zip(shapes, inputs, strict=False))
         given |= {name: as_node(x) for name, x in named.items()}
         fits = given.keys() == shapes.keys() and len(inputs) + len(named) == len(shapes)
-        require(fits, f"the network takes the inputs {listed(list(shapes))}")
+        require(fits, f"it takes an array for each of {listed(list(shapes))}, as in a dict or an .npz file")
         for port in ports:
             x, shape = given[port.name], shapes[port.name]
             if x.shape == (BATCH, prod(shape)):  # a table's row
