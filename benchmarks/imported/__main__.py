@@ -1,42 +1,43 @@
 import argparse
-import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
-from functools import partial
+from concurrent.futures import BrokenExecutor
+from importlib.metadata import version
+from math import inf
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import torch
 
 import netsharp as ns
 from benchmarks import imported, machine
 from benchmarks.imported.networks import NETWORKS
-from benchmarks.inference import ROUNDS, call_seconds, runtime
+from benchmarks.imported.peers import PEERS, peer_seconds
+from benchmarks.inference import ROUNDS, call_seconds
+from benchmarks.processes import Worker
 from benchmarks.report import Report, verdict
 
 BATCH, TARGET = 64, 2.0
 
-sys.modules["openvino_telemetry"] = None  # OpenVINO then reports nothing to its makers
-import openvino  # noqa: E402
+
+class Peers:
+    def __init__(self) -> None:
+        self.worker = Worker({})
+
+    def seconds(self, peer: str, path: Path, threads: int, X: Any, expected: Any) -> float:
+        """The better of one thread and all. It is infinite if the peer crashes."""
+        try:
+            jobs = (self.worker.start(peer_seconds, peer, path, n, X, expected) for n in {1, threads})
+            return min(map(self.worker.finish, jobs))
+        except BrokenExecutor:
+            self.worker = Worker({})
+            return inf
 
 
-def with_openvino(path: Path, threads: int) -> Callable[[Any], Any]:
-    settings = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",
-        "INFERENCE_NUM_THREADS": threads,
-    }
-    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
-    infer = partial(request.infer, share_inputs=True)
-    return lambda X: infer({"input": X})[0]
-
-
-def measure(report: Report, name: str, folder: Path, threads: int) -> list[float]:
+def measure(report: Report, peers: Peers, name: str, folder: Path, threads: int) -> list[float]:
     make, draw = NETWORKS[name]
     torch.manual_seed(0)
     network, data = make().eval(), {rows: draw(rows) for rows in (1, BATCH)}
@@ -56,19 +57,12 @@ def measure(report: Report, name: str, folder: Path, threads: int) -> list[float
     for rows, X in ((rows, X.numpy()) for rows, X in data.items()):
         path, expected, rounds = folder / f"{rows}.onnx", ours(X), []
 
-        def seconds(
-            peer: Callable[..., Any], count: int, path: Path = path, X: Any = X, y: Any = expected
-        ) -> float:
-            predict = peer(path, count)  # for one turn only, since its idle threads spin
-            np.testing.assert_allclose(predict(X), y, atol=1e-4 * np.abs(y).max())
-            return call_seconds(predict, X)
-
         for _ in range(ROUNDS):
-            theirs = [min(seconds(peer, n) for n in {1, threads}) for peer in (runtime, with_openvino)]
+            theirs = [peers.seconds(peer, path, threads, X, expected) for peer in PEERS]
             rounds.append([call_seconds(ours, X), *theirs])
         best = np.min(rounds, 0)
         ratios.append(min(best[1:]) / best[0])
-        times = (f"{1e6 * x:,.1f}" for x in best)
+        times = (f"{1e6 * x:,.1f}" if x < inf else "crashes" for x in best)
         report.row(name, rows, *times, f"{ratios[-1]:.2f}x", f"{first:.2f} s" if rows == 1 else "")
     return ratios
 
@@ -86,13 +80,14 @@ def main() -> int:
     if unknown := set(arguments.networks) - NETWORKS.keys():
         parser.error(f"there is no network {unknown.pop()}")
     warnings.simplefilter("ignore")
-    peers = f"ONNX Runtime {onnxruntime.__version__}, OpenVINO {openvino.__version__.partition('-')[0]}."
-    report = Report(f"{machine.description()} {peers}", arguments.save)
-    columns = "netsharp", "ONNX Runtime", "OpenVINO", "Speed-up", "First answer"
+    versions = f"ONNX Runtime {version('onnxruntime')}, OpenVINO {version('openvino')}."
+    report, peers = Report(f"{machine.description()} {versions}", arguments.save), Peers()
+    columns = "netsharp", *PEERS, "Speed-up", "First answer"
     report.table("Prediction with an ONNX file, in microseconds a call", "Network", "Rows", *columns)
     for name in arguments.networks or NETWORKS:
         with report.surviving(name), tempfile.TemporaryDirectory() as folder:
-            ratios.append(measure(report, name, Path(folder), arguments.threads))
+            ratios.append(measure(report, peers, name, Path(folder), arguments.threads))
+    peers.worker.stop()
     if ratios:
         (one, many), least = map(geometric_mean, zip(*ratios, strict=True)), np.min(ratios)
         report.note(

@@ -65,14 +65,20 @@ class Snapshot:
                         named.add((id(namespace), name))
                         self._variables.append((namespace, name))
                         pending.append(namespace[name])
+        # Most of PyTorch's tables of hooks are empty, and testing for that is quicker than reading them.
+        self._empty = [x for x in self._collections if not x]
+        self._collections = [x for x in self._collections if x]
+        self._owners, self._names = ([pair[side] for pair in self._variables] for side in (0, 1))
         self._values = self._read()
 
     def is_current(self) -> bool:
         try:
             now, then = self._read(), self._values
-        except ValueError:  # a closure's variable has been deleted
+        except (KeyError, ValueError):  # a variable has been deleted
             return False
-        if len(now) != len(then) or (self._contents and any(read() != old for read, old in self._contents)):
+        if len(now) != len(then) or any(self._empty):
+            return False
+        if self._contents and any(read() != old for read, old in self._contents):
             return False
         return all(map(operator.is_, now, then)) or all(
             _is_same(a, b) or (id(b) in self._results and is_from_torch(a, "Tensor"))
@@ -96,7 +102,7 @@ class Snapshot:
     def _read(self) -> list[Any]:
         return [
             *chain.from_iterable(self._collections),
-            *[namespace.get(name) for namespace, name in self._variables],
+            *map(operator.getitem, self._owners, self._names),
             *[cell.cell_contents for cell in self._cells],
         ]
 

@@ -16,6 +16,7 @@ from netsharp.backends.ragged import steps_needed
 from netsharp.backends.reference import ReferenceRunner
 from netsharp.backends.runner import Runner
 from netsharp.errors import NetsharpError
+from netsharp.forking import cached_property
 from netsharp.graph import BATCH, Array, Node, Program
 from netsharp.graph.node import show_shape
 from netsharp.graph.padding import padded_size
@@ -24,6 +25,7 @@ from netsharp.nn.lengths import AnyLengthTrace
 from netsharp.nn.tracing import Tracer, mapped
 from netsharp.options import Settings
 from netsharp.trainer.batches import Batch
+from netsharp.trainer.ranges import RangeTest
 from netsharp.trainer.subjects import Subject
 from netsharp.training.buckets import BucketRunner, bucket_sizes
 from netsharp.training.distributed import Share, agreed_start, parallel_runner
@@ -141,7 +143,16 @@ class CompiledStep:
             self.example = self.example._replace(longest=batch.longest)
 
     def check(self, batch: Batch) -> None:
-        (self._graphs or self.tracer).check(batch.arrays)
+        if self._graphs:
+            self._graphs.check(batch.arrays)
+        elif self.tracer.ranges and not (
+            batch.rows <= self.capacity and self._range_test.passes(batch.arrays)
+        ):
+            self.tracer.check(batch.arrays)
+
+    @cached_property
+    def _range_test(self) -> RangeTest:
+        return RangeTest(self.tracer, self.capacity)
 
     def _updates(self, gradients: Mapping[Node, Node]) -> dict[Node, Node]:
         if not (updates := self._optimizer.updates(self.tracer, gradients, self._max_grad_norm)):
