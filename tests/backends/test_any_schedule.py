@@ -50,7 +50,7 @@ def arbitrary_schedule(seed, *decisions):
     choices = random.Random(seed)
     decisions += ("parallelisation", "tile width")
     decisions += ("winograd",) * (choices.random() < 0.3)
-    decisions += ("rows last", "packing", "data parallel", "sum by lines") * (choices.random() < 0.5)
+    decisions += ("rows last", "packing", "data parallel", "sum by lines", "pad round") * (choices.random() < 0.5)
     heuristics = Arbitrary(
         seed=seed,
         decisions=decisions,

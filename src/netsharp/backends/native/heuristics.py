@@ -29,6 +29,8 @@ class Heuristics:
     """Flat rows of fewer elements are not blocked, because they feed products, whose tiles want many rows."""
     large_buffer: int = 100_000
     """Nests that read one buffer of this many elements are fused, so that it is fetched once."""
+    large_image: int = 8192
+    """From this many elements on, a value is computed straight into its padded buffer."""
     least_reused_bytes: int = 1 << 19
     """A smaller shared buffer keeps its place, or its lines would come from whichever core had them last."""
     least_terms_by_rows: int = 16
@@ -45,9 +47,9 @@ class Heuristics:
     ) -> _Option:
         """Settles a decision, for which the cost model favours `best` and any of the options is right.
 
-        The decisions are "sparse update", "rows last", "winograd", "sum by lines", "packing", "tile width",
-        "data parallel" and "parallelisation". A subclass may take another option, but always the same for the
-        same subject.
+        The decisions are "sparse update", "rows last", "winograd", "sum by lines", "packing", "pad round",
+        "tile width", "data parallel" and "parallelisation". A subclass may take another option, but always
+        the same for the same subject.
         """
         return best
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
-from netsharp.backends.native.ir.index import Axis, Index
+from netsharp.backends.native.ir.index import Axis
 from netsharp.backends.native.ir.layout import Panels
 from netsharp.backends.native.ir.nests import Buffer, Load, Nest, Time, loads
 from netsharp.llvm.sizes import ceil_div, round_up
@@ -148,8 +148,11 @@ class Stage:
             return None if self.replicated else FIRST_PART
         if self.nest.part and self.nest.part in access.axes:
             return Ownership(0, 1)
-        own = Index.of(self.split.axis)
-        return Ownership(access.indices.index(own), self.split.share) if own in access.indices else None
+        for dimension, index in enumerate(access.indices):
+            factor = index.terms.get(self.split.axis, 0)
+            if factor and index.without(self.split.axis).within(factor):
+                return Ownership(dimension, factor * self.split.share)
+        return None
 
     @property
     def has_tile(self) -> bool:

@@ -19,6 +19,7 @@ from netsharp.backends.native.request import Request
 from netsharp.graph import BATCH, Node, Program, Shape, walk
 from netsharp.graph.convolution import Convolve, FilterGradient, ImageGradient
 from netsharp.graph.elementwise import Cast, Elementwise
+from netsharp.graph.indexing import Gather, ScatterAdd
 from netsharp.graph.layout import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from netsharp.graph.leaves import State
 from netsharp.graph.loops import Carry, Final, Loop, Recurrence, Stack, Step, in_order, varying
@@ -183,6 +184,8 @@ def _carried(depths: Depths, known: Node, other: Node, link: Node) -> Depths | N
             depths = (*depths[:axis], ROWS, *depths[axis:])
         case Step(axis) | Stack(axis=axis):
             depths = depths[:axis] + depths[axis + 1 :]
+        case Gather() | ScatterAdd() if _picks_places(link) and link.operands[0] in (known, other):
+            pass
         case Carry() | Final():
             pass
         case Elementwise() | Cast() | Broadcast() | Reduce() | Pad() | Slice() | Concat():
@@ -191,6 +194,15 @@ def _carried(depths: Depths, known: Node, other: Node, link: Node) -> Depths | N
             return None
     complete = all(size == 1 or depth is not None for depth, size in zip(depths, other.shape, strict=True))
     return depths if complete else None
+
+
+def _picks_places(lookup: Node) -> bool:
+    """Whether all rows take the same places along one axis, as in resizing an image."""
+    values, positions = lookup.operands
+    keeps_axes = len(values.shape) == len(lookup.shape)
+    while isinstance(positions.op, Broadcast):
+        (positions,) = positions.operands
+    return keeps_axes and BATCH in values.shape and BATCH not in positions.shape
 
 
 def _reshaped(depths: Depths, shape: Shape, new_shape: Shape) -> Depths:

@@ -35,9 +35,11 @@ from netsharp.backends.native.lower.winograd import cuts_for
 from netsharp.backends.native.request import Request
 from netsharp.graph import BATCH, Node, Program, Shape
 from netsharp.graph.convolution import Convolve, FilterGradient, ImageGradient
+from netsharp.graph.elementwise import Elementwise
 from netsharp.graph.indexing import ScatterAdd
-from netsharp.graph.layout import Concat, Reshape
+from netsharp.graph.layout import Concat, Pad, Reshape
 from netsharp.graph.loops import Loop, in_order
+from netsharp.graph.node import with_rows
 from netsharp.graph.products import MatMul
 from netsharp.graph.reductions import Reduce
 from netsharp.graph.windows import Fold, Slides, counts, kernels
@@ -107,6 +109,8 @@ def _compute(builder: NestBuilder, node: Node, request: Request, mostly_zeros: s
             _join_piece_by_piece(builder, node, axis, result)
         case Concat(axis) if len({x.shape for x in node.operands}) == 1 and node.operands[0].shape[axis] > 1:
             _join_equal_pieces(builder, node, axis, result)
+        case Pad() if not home and _pads_lines(builder, node):
+            _pad_round(builder, node, result)
         case Reshape() if builder.is_reordered(node.operands[0]) and not builder.is_reordered(node):
             _flatten(builder, node, result)
         case _:
@@ -153,6 +157,42 @@ def _join_piece_by_piece(builder: NestBuilder, node: Node, axis: int, result: Wr
     for x, (start, _) in zip(node.operands, Concat(axis).spans(node), strict=True):
         _copy(builder, x, partial(place, start))
     builder.nests[-1].writes()[0].buffer.has_many_writers = True
+
+
+def _inside_pads(builder: NestBuilder, node: Node) -> tuple[Node, dict[int, int]]:
+    """The value inside the padding, and the width of the padding before it on each padded axis."""
+    margins: dict[int, int] = {}
+    while isinstance(node.op, Pad) and node not in builder.stored:
+        margins[node.op.axis] = margins.get(node.op.axis, 0) + node.op.before
+        (node,) = node.operands
+    return node, margins
+
+
+def _pads_lines(builder: NestBuilder, node: Node) -> bool:
+    """Whether it pads a value that is large and newly computed, and leaves its vectors whole."""
+    inner, margins = _inside_pads(builder, node)
+    last = [axis for axis in builder.order(node) if node.shape[axis] != 1][-1:]
+    size = prod(with_rows(inner.shape, builder.capacity))
+    while isinstance(inner.op, Reshape):
+        (inner,) = inner.operands
+    is_cheaper = size >= builder.heuristics.large_image and isinstance(inner.op, Elementwise)
+    return builder.heuristics.either("pad round", node.shape, is_cheaper and margins.keys().isdisjoint(last))
+
+
+def _pad_round(builder: NestBuilder, node: Node, result: Writer) -> None:
+    """Lowers padding as a nest for the inside, which fuses with the one that computes it, and the margins."""
+    inner, margins = _inside_pads(builder, node)
+    axes, at = builder.loops(inner.shape, order=builder.order(node))
+    place = result(tuple(index + margins.get(axis, 0) for axis, index in enumerate(at)))
+    builder.add_nest(axes, place, builder.value(inner, at))
+    place.buffer.has_many_writers = True
+    for axis, before in margins.items():
+        stop = before + inner.shape[axis]
+        for start, width in ((0, before), (stop, node.shape[axis] - stop)):
+            if width:
+                shape = (*node.shape[:axis], width, *node.shape[axis + 1 :])
+                axes, at = builder.loops(shape, order=builder.order(node))
+                builder.add_nest(axes, result(shifted(at, axis, start)), Number(node.dtype, 0))
 
 
 def _join_equal_pieces(builder: NestBuilder, node: Node, axis: int, result: Writer) -> None:
@@ -223,7 +263,9 @@ def _fold(builder: NestBuilder, node: Node, slides: Slides, result: Writer) -> N
 
 def _scatter(builder: NestBuilder, node: Node, table: Shape, stacked: int, result: Writer) -> None:
     rows, positions, *_ = node.operands
-    axes, at = builder.loops(rows.shape)
+    axes, at = builder.loops(
+        rows.shape, order=builder.order(node) if len(node.shape) == len(rows.shape) else None
+    )
     place = result(builder.looked_up(positions, table, stacked, at))
     builder.add_nest(axes, place, builder.value(rows, at), scatters=True)
 

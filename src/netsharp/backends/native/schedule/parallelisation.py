@@ -16,7 +16,7 @@ import numpy as np
 from netsharp.backends.native import cost_model
 from netsharp.backends.native.ir.index import Axis, Index
 from netsharp.backends.native.ir.nests import Buffer, Load, Nest, Reduced, Reduction, Store, loads
-from netsharp.backends.native.ir.stages import FIRST_PART, Ownership, Schedule, Stage
+from netsharp.backends.native.ir.stages import FIRST_PART, Ownership, Schedule, Split, Stage
 from netsharp.backends.native.request import Request
 from netsharp.backends.native.schedule.pbqp import Cost, cheapest
 from netsharp.backends.native.schedule.tiling import tiled
@@ -24,7 +24,7 @@ from netsharp.backends.native.schedule.vectorisation import vectorise
 from netsharp.graph import BATCH, walk
 from netsharp.graph.composite import expand_composites
 from netsharp.graph.node import batch_axes
-from netsharp.llvm.sizes import round_up
+from netsharp.llvm.sizes import ceil_div, round_up
 
 CYCLES_WORTH_A_THREAD = 8000
 LEAST_GAIN_FROM_THREADS = 1.1
@@ -63,9 +63,32 @@ def choose_parts(schedule_for: Callable[[int], Schedule], request: Request) -> S
     return best
 
 
+class _Band(NamedTuple):
+    """Part p touches `length` positions of a buffer's dimension, from `start + p * step`."""
+
+    dimension: int
+    start: int
+    step: int
+    length: int
+
+    def of(self, part: int, size: int) -> range:
+        first = self.start + part * self.step
+        return range(max(0, first), min(size, first + self.length))
+
+
 class _Access(NamedTuple):
     owned: Ownership | None
     replicated: bool
+    band: _Band | None
+
+
+def _access(stage: Stage, access: Load) -> _Access:
+    band = None
+    for dimension, index in enumerate(access.indices):
+        if (split := stage.split) and (factor := index.terms.get(split.axis, 0)) > 0:
+            rest, step = index.without(split.axis), factor * split.share
+            band = _Band(dimension, rest.lowest, step, step - factor + rest.highest - rest.lowest + 1)
+    return _Access(stage.owned(access), stage.replicated, band)
 
 
 class _Strategy:
@@ -78,9 +101,9 @@ class _Strategy:
         self.cycles = 0.0
         for stage in stages:
             for load in stage.nest.reads() + stage.nest.adds_to:
-                self.reads[load.buffer].add(_Access(stage.owned(load), stage.replicated))
+                self.reads[load.buffer].add(_access(stage, load))
             for place in stage.nest.writes():
-                self.writes[place.buffer] = _Access(stage.owned(place), stage.replicated)
+                self.writes[place.buffer] = _access(stage, place)
             uncached = cost_model.uncached_cycles(stage, request.heuristics.cached_lines)
             self.cycles += (_cycles(stage, request) + uncached) * stage.nest.repeats
         self.cycles += sum(_handover(buffer, self, self, request, parts) for buffer in self.writes)
@@ -139,13 +162,25 @@ def _handover(buffer: Buffer, writer: _Strategy, reader: _Strategy, request: Req
     places = 1 if writer.loop and repeats == 1 else buffer.places
     for read in reader.reads.get(buffer, ()):
         if not written.replicated and (read.owned != written.owned or read.owned is None):
-            wanted = 1 if read.owned in (None, FIRST_PART) else 1 / parts
-            foreign = 1 if written.owned == FIRST_PART else 1 - 1 / parts
+            wanted, foreign = _fetched(buffer, written, read, parts)
             lines = min(cost_model.lines_in(buffer) / places * wanted, 2 * request.heuristics.cached_lines)
             # State is usually read a whole step after it was written, with barriers between anyway.
             waiting = cost_model.BARRIER * (0.1 if buffer.space == "state" or not buffer.shape else 1)
             cycles = max(cycles, waiting + lines * foreign * cost_model.LINE_BETWEEN_CORES)
     return cycles * repeats
+
+
+def _fetched(buffer: Buffer, written: _Access, read: _Access, parts: int) -> tuple[float, float]:
+    """The share of the buffer that a part reads, and the share of that which other parts wrote."""
+    own, band = written.band, read.band
+    if own and band and own.dimension == band.dimension and own.length <= own.step:
+        # Bands of an image overlap only by a halo, where a window reaches over their edge.
+        size = buffer.shape[band.dimension]
+        pairs = [(band.of(part, size), own.of(part, size)) for part in {0, parts // 2, parts - 1}]
+        halo = max(len(a) - len(range(max(a.start, b.start), min(a.stop, b.stop))) for a, b in pairs)
+        return halo / size, 1
+    wanted = 1 if read.owned in (None, FIRST_PART) else 1 / parts
+    return wanted, 1 if written.owned == FIRST_PART else 1 - 1 / parts
 
 
 def _cycles(stage: Stage, request: Request) -> float:
@@ -165,6 +200,10 @@ def _ways_to_share(stage: Stage, request: Request, parts: int, by_rows: bool) ->
     if parts == 1:
         return [[stage]]
     options = [[option] for option in _without_partial_sums(stage, parts)]
+    if request.capacity < parts and not nest.scatters:
+        # With too few rows to share, the parts may take equal bands of an image or a sequence.
+        bands = (Split(axis, ceil_div(axis.extent, parts)) for axis in nest.axes if stage.unit(axis) == 1)
+        options += [[replace(stage, split=x)] for x in bands if x != stage.divided(x.axis, parts).split]
     if by_rows and len(nest.all_axes) > 2 and nest.axes[:1] and nest.axes[0].is_batch:
         return [[option] for (option,) in options if option.share(nest.axes[0])] or options
     costly = _cycles(stage, request) > request.heuristics.cycles_worth_partial_sums
