@@ -18,7 +18,8 @@ from netsharp.llvm.target import Target, host
 
 LEAST_WIDTH_FOR_SKIPPING = 64
 SAMPLED_ROWS = 256
-_FIRST_ROWS = np.arange(4096, dtype=np.int32)
+_FEW_ROWS, _UNKNOWN = 4096, MOST_ROWS + 1
+_FIRST_ROWS = np.arange(_FEW_ROWS, dtype=np.int32)
 
 
 class NativeRunner:
@@ -88,24 +89,22 @@ class NativeRunner:
         progress: Callable[[int], None] | None = None,
     ) -> dict[str, Array]:
         # A one-row call spends most of its time here, so this makes few calls and objects.
-        arrays, rows = [_FIRST_ROWS], MOST_ROWS + 1
+        arrays, rows = [_FIRST_ROWS], _UNKNOWN
         for name, dtype, row_shape in self._inputs:
             array = inputs[name]
-            if not (
-                type(array) is np.ndarray
-                and array.dtype == dtype
-                and array.flags.c_contiguous
-                and array.flags.aligned
-            ):
+            # `carray` means contiguous and aligned. It also means writable, which `_plain` doesn't need.
+            if type(array) is not np.ndarray or array.dtype is not dtype or not array.flags.carray:
                 array = _plain(array, dtype)
-            if array.shape[1:] != row_shape or not array.ndim:
+            shape = array.shape
+            if not shape or shape[1:] != row_shape:
                 wanted = show_shape((BATCH, *row_shape))
-                raise ShapeError(f"the input {name!r} is {wanted}, not {list(array.shape)}")
+                raise ShapeError(f"the input {name!r} is {wanted}, not {list(shape)}")
+            if shape[0] < rows:
+                rows = shape[0]
             arrays.append(array)
-        for array in inputs.values():
-            if len(array) < rows:
-                rows = len(array)
-        if order is not None or rows > len(_FIRST_ROWS):
+        if len(inputs) >= len(arrays):  # those that the program doesn't read have rows too
+            rows = min(map(len, inputs.values()))
+        if order is not None or rows > _FEW_ROWS:
             arrays[0] = order = checked_order(order, rows)
             rows = len(order)
         results = {}
@@ -126,7 +125,8 @@ class NativeRunner:
 
 
 def _plain(array: Array, dtype: np.dtype) -> Array:
-    return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
+    plain = np.asarray(array, dtype, "C")
+    return plain if plain.flags.aligned else plain.copy()
 
 
 def _is_sparse(data: Array | None) -> bool:
