@@ -1,5 +1,6 @@
 """Compiled programs, kept in this process and on disk."""
 
+import gc
 import os
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -45,4 +46,11 @@ def compiled(request: Request, key: str) -> tuple[Manifest, bytes]:
 def _compile(request: Request) -> tuple[Manifest, bytes]:
     from netsharp.backends.native.compile import compile_program  # a cached program needs none of the passes
 
-    return compile_program(request)
+    # The passes make objects enough to set off full collections, each 0.2 s once PyTorch is imported.
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        return compile_program(request)
+    finally:
+        if collects:
+            gc.enable()
