@@ -21,6 +21,7 @@ from netsharp.llvm import jit
 from netsharp.llvm.abi import ENTRY
 from netsharp.llvm.pool import Pool
 from netsharp.llvm.target import Target, host
+from netsharp.nn.shapes import take
 
 STEP = g.state("step")
 """Only a program that changes some state is split among threads."""
@@ -50,7 +51,9 @@ def arbitrary_schedule(seed, *decisions):
     choices = random.Random(seed)
     decisions += ("parallelisation", "tile width")
     decisions += ("winograd",) * (choices.random() < 0.3)
-    decisions += ("rows last", "packing", "data parallel", "sum by lines", "pad round") * (choices.random() < 0.5)
+    decisions += ("rows last", "packing", "data parallel", "sum by lines", "pad round") * (
+        choices.random() < 0.5
+    )
     heuristics = Arbitrary(
         seed=seed,
         decisions=decisions,
@@ -248,3 +251,18 @@ def test_one_worker_gives_the_same_bits_as_a_team(monkeypatch):
     alone = results(single, case.inputs, case.order)
     assert single._executables[case.batch_size].manifest.parts == 3
     assert all(np.array_equal(together[name], alone[name]) for name in together)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_resizing_between_convolutions(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    width = pick(rng, [3, 17])
+    state = {"first": rng.normal(size=(width, 2, 3, 3)), "second": rng.normal(size=(5, width, 3, 3))}
+    first, second = (g.state(name, x.shape) for name, x in state.items())
+    y = g.relu(g.convolve(g.batch_input("x", (2, 4, 5)), first, [g.Slide.over(n, 3, 1, 1) for n in (4, 5)]))
+    state["places"] = rng.integers(4, size=7).astype(np.int32)
+    y = take(y, 2, g.state("places", (7,), "int32")) * 0.5
+    y = g.convolve(y, second, [g.Slide.over(n, 3, 1, 1) for n in (7, 5)])
+    program = g.Program({"y": y, "slope": g.gradients(y * y, [first])[0]}, {STEP: STEP + 1})
+    case = Case(program, state, {"x": rng.normal(size=(6, 2, 4, 5))}, pick(rng, [1, 4]))
+    check(case, seed, monkeypatch, "pad round")
