@@ -68,7 +68,8 @@ class Snapshot:
         # Most of PyTorch's tables of hooks are empty, and testing for that is quicker than reading them.
         self._empty = [x for x in self._collections if not x]
         self._collections = [x for x in self._collections if x]
-        self._owners, self._names = ([pair[side] for pair in self._variables] for side in (0, 1))
+        self._owners: list[Any] = [owner for owner, _ in self._variables]
+        self._names = [name for _, name in self._variables]
         self._values = self._read()
 
     def is_current(self) -> bool:
