@@ -103,6 +103,12 @@ def test_an_output_that_all_rows_share_comes_once(file):
     assert_same(ns.load(path).run(inputs), in_runtime(path, inputs))
 
 
+def test_an_input_may_be_empty(file):
+    path = file("(float[N,0] a, float[N,2] x) => (float[N,2] y) { y = Relu(x) }")
+    inputs = {"a": reals(3, 0), "x": reals(3, 2)}
+    assert_same(ns.load(path).run(inputs), in_runtime(path, inputs))
+
+
 def test_a_squeeze_of_every_axis_keeps_the_open_ones(file):
     model = ns.load(file("(float[N,steps,1] x) => (float[N,steps] y) { y = Squeeze(x) }"))
     for steps in (1, 3):

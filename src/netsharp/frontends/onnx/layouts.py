@@ -44,7 +44,7 @@ def network_of(file: OnnxFile, sizes: Mapping[str, int] = {}) -> OnnxNetwork:
         raise NetsharpError(Option("sizes"), f" names {quoted(name)}, but {known}, in {file.title}")
     ports = (replace(x, shape=tuple(sizes.get(n, n) for n in x.shape)) for x in file.inputs)  # type: ignore[arg-type]
     file = replace(file, inputs=tuple(ports))
-    first: NetsharpError | None = None
+    reason: NetsharpError | None = None
     for guess in _layouts(file):
         try:
             if network := _tried(guess):
@@ -55,9 +55,10 @@ def network_of(file: OnnxFile, sizes: Mapping[str, int] = {}) -> OnnxNetwork:
                 raise
             return OnnxNetwork(file, dict.fromkeys(guess.input_axes), fault=str(error))
         except NetsharpError as error:
-            first = first if guess.open_axes and first else error
-    assert first
-    raise first
+            # A later layout's error says more, unless it comes from a size that was only made up.
+            reason = reason if guess.open_axes and reason else error
+    assert reason
+    raise reason
 
 
 def _is_setting(port: Port) -> bool:
@@ -71,10 +72,8 @@ def _layouts(file: OnnxFile) -> Iterator[OnnxNetwork]:
     seconds = [shape[1] for shape in shapes if len(shape) == 3 and shape[1] != shape[0]]
     guesses = [(size, 0) for size in named[:1] or [shape[0] for shape in shapes[:1]]]
     guesses += [(size, 1) for size in seconds[:1] if not named and (size == 1 or isinstance(size, str))]
-    for size, usual in guesses:
+    for size, usual in () if any(0 in shape for shape in shapes) else guesses:
         rows = size if isinstance(size, int) else 1
-        if any(0 in shape for shape in shapes):
-            break
         if rows == 1 or file.weights:  # a plain function of a matrix is no batch of rows
             yield OnnxNetwork(
                 file, {x.name: _batch_axis(x, size, usual) for x in file.inputs}, file_rows=rows

@@ -77,7 +77,12 @@ class OnnxNetwork:
             name: shape if (at := self.input_axes[name]) is None else (*shape[:at], rows, *shape[at:])
             for name, shape in shapes.items()
         }
-        empty: dict[str, Any] = {x.name: x.shape for x in self.file.inputs if 0 in x.shape}
+        # A graph has no empty input, so `shapes` may lack one.
+        empty = {
+            x.name: tuple(rows if isinstance(size, str) else size for size in x.shape)
+            for x in self.file.inputs
+            if 0 in x.shape
+        }
         return lower(self.file, {**empty, **whole, **values}, self.file_rows if rows == 1 else 1)
 
     def on_rows(self, inputs: Mapping[str, Node], values: Mapping[str, Array] = {}) -> Rows:
