@@ -1,5 +1,6 @@
 """Capturing modules: their state, writes in place, randomness, and what is refused."""
 
+import functools
 import itertools
 import random
 from collections import deque
@@ -113,6 +114,7 @@ def test_random_numbers_have_pytorchs_distributions():
                 torch.empty_like(x).uniform_(-1, 3),
             ),
             *(torch.bernoulli(x / 4), torch.randint(2, 6, (x.size(0),)), torch.multinomial(chances, 1)),
+            torch.randperm(2000) % 4,
             F.gumbel_softmax(chances.log())[:, 0],
         ]
 
@@ -129,9 +131,9 @@ def test_a_cache_or_a_log_is_no_state():
             self.mask = torch.arange(6) % 2
         self.latest = y
         log.append(y.sum().item())
-        return y * self.mask
+        return y * self.mask + places(6)
 
-    module, log = Calling(forward, mask=None), []
+    module, log, places = Calling(forward, mask=None), [], functools.cache(torch.arange)
     traced(module, [Y])
     assert (module.mask, log) == (None, [])
     assert_alike(module, Y)
@@ -162,6 +164,18 @@ def queueing(self, y):
     return y - torch.stack(list(self.queue)).mean(0)
 
 
+def decaying(self, y):
+    self.scale = self.scale * 0.5
+    return y * self.scale
+
+
+def resetting_once(self, y):
+    if self.last is None:
+        self.last = "done"
+        self.total.zero_()
+    return y * self.total.add_(1)
+
+
 def centring_once(self, y):
     if self.last is None:
         self.last = y.mean(0)
@@ -178,6 +192,7 @@ def written_to_a_constant(self, y):
     return y * int(constant.sum())
 
 
+ITERATING = from_outside(itertools.count(), next)
 HERE = r"test_capture\.py:\d+"
 
 
@@ -204,8 +219,15 @@ HERE = r"test_capture\.py:\d+"
         (counting, "each call changes `calls`"),
         *[
             (forward, f"{HERE} depends on what an earlier call left")
-            for forward in (remembering, queueing, centring_once, from_outside(itertools.count(), next))
+            for forward in (
+                remembering,
+                queueing,
+                decaying,
+                centring_once,
+                from_outside(itertools.count(), next),
+            )
         ],
+        (resetting_once, "the code depends on what an earlier call left"),
         (from_outside(np.random.default_rng(0), np.random.Generator.random), "draws from numpy.random"),
         (written_to_a_constant, f"cannot capture {HERE}: Python's flow"),
         (lambda self, y: y * int(torch.rand(2).sum()), f"cannot capture {HERE}: Python's flow"),
@@ -217,6 +239,7 @@ HERE = r"test_capture\.py:\d+"
 )
 def test_what_cannot_be_compiled_is_refused(forward, message, capfd):
     module = Calling(forward, weight=nn.Parameter(torch.ones(6)), calls=0, last=None, queue=deque(maxlen=2))
+    module.scale, module.total = torch.ones(6), nn.Buffer(torch.ones(6))
     with pytest.raises(NetsharpError, match=message.replace(HERE, f".*{HERE}")):
         traced(module, [Y])
     assert (module.calls, module.last, *module.queue, capfd.readouterr().err) == (0, None, "")

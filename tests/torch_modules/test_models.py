@@ -149,6 +149,14 @@ def test_what_makes_no_model_is_refused(module, message):
         ns.from_torch(module, reals(2, 3))
 
 
+def test_an_output_that_nothing_gives_is_refused(archive, tmp_path):
+    with zipfile.ZipFile(archive) as file:
+        document = json.loads(file.read(name := "mixed/models/model.json"))
+    document["graph_module"]["graph"]["outputs"][0]["as_tensor"]["name"] = "missing"
+    with pytest.raises(ns.NetsharpError, match="no operation gives"):
+        ns.load(rewritten(archive, tmp_path / "m.pt2", {name: json.dumps(document).encode()}))
+
+
 def test_a_damaged_file_opens_or_gets_a_clear_error(archive, tmp_path):
     refused = 0
     for seed in range(20):

@@ -358,6 +358,7 @@ def sharing(module):
         (lambda t: t.module.double(), r"call module.float\(\)"),
         (lambda t: sharing(t.module), "share their memory"),
         (lambda t: t.fit(DataLoader(TensorDataset(X, Y)), batch_size=4), "leave out batch_size"),
+        (lambda t: t.step((X, 2.0), Y), "each part of X must be an array"),
         (lambda t: t.fit(TensorDataset(X, Y)), "pass DataLoader"),
     ],
 )

@@ -46,6 +46,12 @@ class Batch(NamedTuple):
 
     @staticmethod
     def _packed(x: Any, y: Any) -> "Batch":
+        for name, value in {"X": x, "y": y}.items():
+            if type(value) is tuple and not are_several(value) and any(are_several((p,)) for p in value):
+                raise NetsharpError(
+                    f"each part of {name} must be an array with an axis of rows; unpack an inner tuple, and "
+                    "keep a single number in the module"
+                )
         arrays = as_tensors(x)
         names, rows = tuple(arrays), len(next(iter(arrays.values())))
         if not rows:

@@ -17,6 +17,7 @@ _KEPT_STEPS = 32
 _WASTED_BEFORE_WARNING = 8
 _EXACT_SHAPES = 2
 """Batches that come in more sizes than these along axis 1 are padded to a few, as sequences are."""
+_ONE_STEP = "With a checkpoint or ranks, `fit` needs code that takes any number of rows; `step` does not"
 
 
 class StepCache:
@@ -69,9 +70,11 @@ class StepCache:
         if not (may_be_whole and data.family in self._whole):
             try:
                 return self._compile(data, capacity, max_grad_norm, epochs)
-            except UnsupportedError:
-                if not may_be_whole:
+            except UnsupportedError as error:
+                if data.is_ragged:
                     raise
+                if not may_be_whole:
+                    raise UnsupportedError(f"{error}. {_ONE_STEP}") from None
         return None
 
     def _chosen(self, batch: Batch, max_grad_norm: float | None) -> tuple[CompiledStep, Batch]:

@@ -94,6 +94,7 @@ def run(program: Program, inputs: Mapping[Name, Any]) -> Any:
             raise operation.refusal(str(error)) from None
         except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
             raise operation.refusal("it is not supported with these arguments") from error
+    require(values.keys() >= set(found(program.outputs, Name)), "no operation gives one of its outputs")
     outputs = _read(mapped(values.__getitem__, program.outputs, Name))
     if found(outputs, Interleaved):
         raise UnsupportedError("an output has its rows in the order [time * batch]; put the batch first")

@@ -8,8 +8,9 @@ import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from netsharp.nn.snapshot import Snapshot
 from netsharp.nn.tracing import found, mapped
 
 _SYMBOLS = torch.SymInt | torch.SymFloat | torch.SymBool
+_MEMO: Any = type(cache(id))
 _CASTS = ("to", "type_as")
 _RANDOM = ("rand", "normal_", "uniform_", "bernoulli", "multinomial")
 _UNKNOWN = re.compile(r"\bz?uf?\d+\b|0x\w+")
@@ -35,6 +37,8 @@ class PythonState(Snapshot):
         self._containers: list[tuple[Any, Any]] = []
         """Lists, queues and dicts, each with a copy."""
         self._generators: list[Any] = [random, np.random]
+        self._memos: list[tuple[Any, int]] = []
+        """Functions under `functools.cache`, each with its count of misses."""
         self._has_iterator = False
         super().__init__(function)
         tables = [(vars(x), x._parameters, x._buffers, x._modules) for x in self.torch_modules]
@@ -48,6 +52,8 @@ class PythonState(Snapshot):
             self._containers.append((value, value.copy()))
         elif isinstance(value, random.Random | np.random.Generator | np.random.RandomState):
             self._generators += [] if isinstance(value, random.SystemRandom) else [value]
+        elif isinstance(value, _MEMO):
+            self._memos.append((value, value.cache_info().misses))
         self._has_iterator |= isinstance(value, Iterator | deque)
         return super()._watch(value)
 
@@ -87,6 +93,9 @@ class PythonState(Snapshot):
         for namespace, name, old in self._named:
             if isinstance(namespace, dict) and _has_stand_in(namespace.get(name)):
                 namespace[name] = old
+        for memo, misses in self._memos:
+            if memo.cache_info().misses != misses:
+                memo.cache_clear()
         for cell, old in self._enclosed:
             if _has_stand_in(cell.cell_contents):
                 cell.cell_contents = old
@@ -121,46 +130,71 @@ def assigned_buffers_copied(module: torch.nn.Module) -> Iterator[None]:
 
 def refuse_carried_state(function: Callable[..., Any], arguments: Any, module: torch.nn.Module) -> None:
     """Calls a function twice. The second call may leave out only what fills a cache of constants."""
-    with _Call(arguments, {}) as first, assigned_buffers_copied(module):
-        function(*first.arguments)
+    first, second = _Call(), _Call()
+    first.record(function, arguments, module)
     between = PythonState(function)
-    with _Call(arguments, first.varying) as second, assigned_buffers_copied(module):
-        function(*second.arguments)
+    second.record(function, arguments, module)
     between.refuse_counters()
-    pending = iter(first.operations)
-    differences = [line for text, _, line in second.operations if all(text != x for x, *_ in pending)]
-    if not differences and (skipped := first.varying_lines() - second.varying_lines()):
-        differences = list(skipped)
-    for line in [*second.carried, *differences]:
-        raise UnsupportedError(f"{line or 'the code'} depends on what an earlier call left, {_ADVICE}")
+
+    pending = iter(first.uses)
+    lines = [use.line for use in second.uses if not any(second.repeats(use, x) for x in pending)]
+    lines += first.varying_lines() - second.varying_lines()
+    if lines or first.writes != second.writes:
+        raise UnsupportedError(
+            f"{next(filter(None, lines), 'the code')} depends on what an earlier call left, {_ADVICE}"
+        )
+
+
+class _Use(NamedTuple):
+    """One use of a function of PyTorch's."""
+
+    text: str
+    """Its name and arguments, with shapes for the tensors."""
+    tensors: list[torch.Tensor]
+    varies: bool
+    """Whether its result comes from the inputs or from random numbers."""
+    line: str
 
 
 class _Call(TorchFunctionMode):
-    """Records the operations of one call, and which tensors come from its inputs or from random numbers."""
+    """A record of one call of the user's function."""
 
-    def __init__(self, arguments: Any, earlier: dict[int, torch.Tensor]) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.arguments, self._earlier = mapped(torch.clone, arguments, torch.Tensor), earlier
-        self.varying = {id(x): x for x in found(self.arguments, torch.Tensor)}
-        self.operations: list[tuple[str, bool, str]] = []
-        """Each as text, whether it varies from call to call, and its line."""
-        self.carried: list[str] = []
-        """The lines that read a varying tensor of the earlier call."""
+        self.uses: list[_Use] = []
+        self.writes: list[int] = []
+        """How often it wrote to each buffer."""
+        self._made: dict[int, torch.Tensor] = {}
+        self._varying: set[int] = set()
+
+    def record(self, function: Callable[..., Any], arguments: Any, module: torch.nn.Module) -> None:
+        arguments = mapped(torch.clone, arguments, torch.Tensor)
+        self._made = {id(x): x for x in found(arguments, torch.Tensor)}
+        self._varying = set(self._made)
+        versions = [(x, x._version) for x in module.buffers()]
+        with self, assigned_buffers_copied(module):
+            function(*arguments)
+        self.writes = [x._version - before for x, before in versions]
+
+    def repeats(self, use: _Use, earlier: _Use) -> bool:
+        """Whether a use is like one of an earlier call, and reads the same tensors from outside this call."""
+        pairs = zip(use.tensors, earlier.tensors, strict=True)
+        return use.text == earlier.text and all(x is y or id(x) in self._made for x, y in pairs)
 
     def varying_lines(self) -> Counter[str]:
-        return Counter(line for _, varies, line in self.operations if varies)
+        return Counter(use.line for use in self.uses if use.varies)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = func(*args, **kwargs or {}), func.__name__
-        if not (made := found(result, torch.Tensor)) and name not in ("__setitem__", "__set__"):
+        if not (results := found(result, torch.Tensor)) and name not in ("__setitem__", "__set__"):
             return result
         given = found([args, kwargs], torch.Tensor)
-        # These take only a shape or a type from a tensor.
+        # Some functions take only a shape or a type from a tensor.
         count = 0 if name.startswith("new_") or name.endswith("_like") else 1 if name in _CASTS else None
-        read, line = set(map(id, given[:count])), calling_line()
-        if varies := bool(read & self.varying.keys()) or any(word in name for word in _RANDOM):
-            self.varying |= {id(x): x for x in made if not any(x is y for y in given)}
-        self.carried += [line] * bool(read & self._earlier.keys())
+        varies = any(id(x) in self._varying for x in given[:count]) or any(word in name for word in _RANDOM)
+        made = {id(x): x for x in results if not any(x is y for y in given)}
+        self._made |= made
+        self._varying |= made.keys() if varies else set()
         shapes = mapped(lambda x: x.shape, [args, kwargs], torch.Tensor)
-        self.operations.append((f"{name}{_UNKNOWN.sub('', str(shapes))}", varies, line))
+        self.uses.append(_Use(name + _UNKNOWN.sub("", str(shapes)), given, varies, calling_line()))
         return result

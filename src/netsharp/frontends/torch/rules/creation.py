@@ -92,6 +92,7 @@ RULES: dict[str, Rule] = {
     # Random numbers
     **named(nn, "rand randn rand_like randn_like"),
     "normal": _normal,
+    "randperm": lambda count: nn.rand(count).sort().indices,
     "randint": _integers,
     "uniform": lambda x, low=0.0, high=1.0: nn.rand_like(x) * (high - low) + low,
     "bernoulli": lambda x, p=None: nn.rand_like(x) < (x if p is None else p),
