@@ -17,7 +17,7 @@ _KEPT_STEPS = 32
 _WASTED_BEFORE_WARNING = 8
 _EXACT_SHAPES = 2
 """Batches that come in more sizes than these along axis 1 are padded to a few, as sequences are."""
-_ONE_STEP = "With a checkpoint or ranks, `fit` needs code that takes any number of rows; `step` does not"
+_ONE_STEP = "With a checkpoint, the code must take any number of rows; without one, it need not"
 
 
 class StepCache:
@@ -38,6 +38,8 @@ class StepCache:
         self._unmaskable: set[object] = set()
         self._whole: set[object] = set()
         """The families whose batches are taken whole."""
+        # Ranks would add their batches up, as they do any sum over rows.
+        self._may_be_whole = subject.takes_whole_batches and settings.ranks.count == 1
 
     def release(self) -> None:
         self.subject.after_steps(settles=True)
@@ -50,7 +52,7 @@ class StepCache:
         batch = compiled and compiled.example.like(x, y)
         if compiled and batch and compiled.serves(batch.rows, max_grad_norm):
             return compiled, batch
-        if self.subject.takes_whole_batches and (batch := Batch.uneven(x, y)):
+        if self._may_be_whole and (batch := Batch.uneven(x, y)):
             compiled = self._for_shape(batch, max_grad_norm)
         else:
             compiled, batch = self._chosen(Batch.of(x, y, self.subject.module), max_grad_norm)
@@ -66,14 +68,13 @@ class StepCache:
         is_reusable = compiled and compiled.snapshot.is_complete and not data.is_ragged and is_alone
         if compiled and is_reusable and compiled.capacity == capacity and compiled.is_current(max_grad_norm):
             return compiled
-        may_be_whole = is_alone and not (needs_one_step or data.is_ragged)
-        if not (may_be_whole and data.family in self._whole):
+        if needs_one_step or data.is_ragged or data.family not in self._whole:
             try:
                 return self._compile(data, capacity, max_grad_norm, epochs)
             except UnsupportedError as error:
-                if data.is_ragged:
+                if data.is_ragged or not self._may_be_whole:
                     raise
-                if not may_be_whole:
+                if needs_one_step:
                     raise UnsupportedError(f"{error}. {_ONE_STEP}") from None
         return None
 
@@ -83,7 +84,7 @@ class StepCache:
                 padded = self._for_any_length(batch, max_grad_norm)
                 return padded or (self._for_shape(batch, max_grad_norm), batch)
             except UnsupportedError:
-                if batch.is_ragged:
+                if batch.is_ragged or not self._may_be_whole:
                     raise
         # If this is refused too, its reason is the one that the user must mend.
         compiled = self._for_shape(whole := batch.as_whole(), max_grad_norm)
