@@ -179,9 +179,10 @@ def mapped(function: Callable[[Any], Any], value: Any, kind: type | UnionType) -
 
 def found(value: Any, kind: type | UnionType) -> list[Any]:
     """The items that `mapped` would visit, in its order."""
-    items: list[Any] = []
-    mapped(items.append, value, kind)
-    return items
+    if isinstance(value, kind):
+        return [value]
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, tuple | list) else ()
+    return [item for part in parts for item in found(part, kind)]
 
 
 def named_outputs(result: Any, name: str = _OUTPUT) -> Iterator[tuple[str, Node]]:
