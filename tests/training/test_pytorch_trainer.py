@@ -2,7 +2,10 @@
 
 import copy
 import io
+import itertools
+import linecache
 import pickle
+import sys
 import warnings
 from functools import partial
 
@@ -15,7 +18,7 @@ from torch.utils.data import DataLoader, Subset, TensorDataset
 
 import netsharp as ns
 from netsharp.backends.reference import ReferenceRunner
-from netsharp.trainer import compiled
+from netsharp.trainer import compiled, links
 
 ADAM = partial(optim.Adam, lr=0.05)
 _GENERATOR = torch.Generator().manual_seed(0)
@@ -231,6 +234,34 @@ def test_an_exception_leaves_plain_tensors_with_the_trained_values():
     every = [*module.parameters(), *t.optimizer.state[module[0].weight].values()]
     assert {type(x) for x in every} == {nn.Parameter, torch.Tensor} and not any(map(vars, every))
     assert 0 < (module[0].weight - before).abs().max() < 0.01
+
+
+def test_ctrl_c_while_tensors_change_hands_loses_nothing():
+    module = nn.Linear(4, 3, bias=False)
+    trainer = ns.Trainer(module, F.cross_entropy, optim.SGD(module.parameters(), 0.1))
+    trainer.step(X, Y)
+
+    def interrupt(frame, event, _):
+        # A signal is never handled between the end of a `with` block and its `__exit__`.
+        is_line = event == "line" and "with " not in linecache.getline(links.__file__, frame.f_lineno)
+        if is_line and next(lines) == stop:
+            raise KeyboardInterrupt
+        return interrupt if frame.f_code.co_filename == links.__file__ else None
+
+    for stop in itertools.count():
+        lines = itertools.count()
+        sys.settrace(interrupt)
+        try:
+            trainer.step(X, Y), module.weight.sum()
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(None)
+        expected = F.cross_entropy(module(X), Y).item()
+        assert trainer.step(X, Y) == pytest.approx(expected, 1e-5), stop
+        module.weight.sum()
+    assert stop > 20
 
 
 class Tied(nn.Module):

@@ -44,20 +44,26 @@ class Link:
         """While it is guarded: a plain tensor on its memory."""
         self._memory: Array | None = None
         """The same as an array, unless it is on a GPU. PyTorch's copies wake threads, which slow ours."""
+        self._is_hidden = False
 
-    def guard(self, will_change: bool) -> bool:
-        """Starts to guard the tensor, and tells whether it has an alias."""
+    # Ctrl-C may stop `guard` and `unguard` at any line. In this order, either can safely run again.
+
+    def guard(self, will_change: bool) -> None:
+        """Starts to guard the tensor."""
         tensor = self.tensor
-        self._own = tensor.detach()  # another trainer's guard ends here
-        self._memory = self._own.numpy() if self._own.is_cpu and tensor.dtype != torch.bfloat16 else None
-        self._class, self._version, self._is_hidden = type(tensor), -1, False
-        is_aliased = self.is_aliased()
-        if will_change and not is_aliased and tensor.is_floating_point():
-            # `torch.tensor(x)` and a few other constructors pass by a guard. They must not get old values.
-            tensor.data, self._is_hidden = tensor.new_full((), torch.nan).expand(tensor.shape), True
+        own = tensor.detach()  # any other guard ends here
+        memory = own.numpy() if own.is_cpu and tensor.dtype != torch.bfloat16 else None
+        self._class, self._version, self._own, self._memory = type(tensor), -1, own, memory
+        if self.is_aliased():
+            self._links.aliased[self] = None
         vars(tensor)[_LINK] = self
         tensor.__class__ = _guarded(self._class)
-        return is_aliased
+        if will_change and self not in self._links.aliased and own.is_floating_point():
+            # `torch.tensor(x)` and a few other constructors pass by a guard. They must not get old values.
+            self._is_hidden = True
+            with _unguarded():
+                tensor.data = own.new_full((), torch.nan).expand(own.shape)
+        del self._links.unguarded[self]
 
     def is_aliased(self) -> bool:
         known = 3 + (self._memory is not None)  # the tensor, `_own`, the storage's object and `_memory`
@@ -68,12 +74,12 @@ class Link:
         with self._links.lock(), setting(TRACER, None), _unguarded():
             self.fetch()
             if self._own is not None:
+                self._links.unguarded[self] = None
+                self._links.aliased.pop(self, None)
                 if self._is_hidden:
-                    self.tensor.data = self._own
+                    self.tensor.data, self._is_hidden = self._own, False
                 self.tensor.__class__, self._own, self._memory = self._class, None, None
                 del vars(self.tensor)[_LINK]
-                self._links.aliased.pop(self, None)
-                self._links.unguarded.append(self)
 
     def fetch(self) -> None:
         """Copies the twin's values to the tensor, if they are newer."""
@@ -117,7 +123,7 @@ class Links:
         self.lock = lock
         self.changes = 0
         """It grows when a tensor changes in more than its values."""
-        self.unguarded: list[Link] = []
+        self.unguarded: dict[Link, None] = {}
         self.aliased: dict[Link, None] = {}
         self._all: dict[int, Link] = {}
 
@@ -125,7 +131,7 @@ class Links:
         """Links the two, and tells whether the tensor had another twin."""
         if (link := self._all.get(id(tensor))) is None:
             self._all[id(tensor)] = link = Link(self, tensor, twin)
-            self.unguarded.append(link)
+            self.unguarded[link] = None
         is_replaced, link.twin = link.twin is not twin, twin
         return is_replaced
 
@@ -133,7 +139,7 @@ class Links:
         """Gives the twins whatever the user has changed."""
         for link in self.aliased:
             link.send()
-        for link in self.unguarded:
+        for link in list(self.unguarded):
             link.send()
             tensor = link.tensor
             if isinstance(link.twin, nn.Parameter):
@@ -149,11 +155,8 @@ class Links:
                 )
 
     def guard(self, changing: Container[nn.Tensor]) -> None:
-        while self.unguarded:
-            link = self.unguarded[-1]
-            if link.guard(link.twin in changing):
-                self.aliased[link] = None
-            self.unguarded.pop()
+        for link in list(self.unguarded):
+            link.guard(link.twin in changing)
 
     def fetch(self, everything: bool) -> None:
         """Brings up to date the tensors that have aliases, or else all, which ends the guards."""
