@@ -51,6 +51,7 @@ GROUPS = {
         t.full((y.size(0), 2), 3); x.slice_scatter(x[:, :2], 1, 1, 3).select_scatter(y, 1, -1)
         (x.transpose(0, 1).reshape(-1, 6) @ W(6, 2)).relu().view(4, -1, 2); y.repeat(2, 1).view(2, -1, 6)
         t.cat([y, y * y]).exp().chunk(2)[1]; y.flatten().view(y.shape) + t.ones(y.shape)
+        y * t.Tensor(1, 6).fill_(2)
         F.cross_entropy(x.permute(2, 0, 1).reshape(-1, 4), k.t().flatten())
     """,
     "layers": """

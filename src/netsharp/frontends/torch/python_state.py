@@ -18,6 +18,7 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.overrides import TorchFunctionMode
 
 from netsharp.frontends.torch.program import UnsupportedError, calling_line
+from netsharp.frontends.torch.substitutes import is_exports_own_call
 from netsharp.nn.snapshot import Snapshot
 from netsharp.nn.tracing import found, mapped
 
@@ -186,7 +187,8 @@ class _Call(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = func(*args, **kwargs or {}), func.__name__
-        if not (results := found(result, torch.Tensor)) and name not in ("__setitem__", "__set__"):
+        results = found(result, torch.Tensor)
+        if is_exports_own_call() or not (results or name in ("__setitem__", "__set__")):
             return result
         given = found([args, kwargs], torch.Tensor)
         # Some functions take only a shape or a type from a tensor.

@@ -102,7 +102,8 @@ class Constants(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         call = args, kwargs or {}
-        if func.__name__ == "__get__" or not all(map(self._is_known, found(call, _UNKNOWN))):
+        is_users = func.__name__ != "__get__" and not is_exports_own_call()
+        if not (is_users and all(map(self._is_known, found(call, _UNKNOWN)))):
             return func(*call[0], **call[1])
         real_args, real_kwargs = mapped(lambda x: self._real[id(x)][1], call, torch.Tensor)
         if func.__name__ in _READS:
@@ -119,6 +120,11 @@ class Constants(TorchFunctionMode):
             else:
                 self._real |= {id(x): (x, y) for x, y in zip(made, real, strict=True)}
         return result
+
+
+def is_exports_own_call() -> bool:
+    """If a call passes by the modes, as `torch.Tensor(2, 3)` does, they see the export find its shape."""
+    return torch._C._meta_in_tls_dispatch_include()
 
 
 @contextmanager
