@@ -12,7 +12,7 @@ from netsharp.backends.devices import check_device
 from netsharp.errors import NetsharpError, Option
 from netsharp.model import Model
 from netsharp.model import load as load_file
-from netsharp.model.file import SavedFunction, is_from_cntk, is_from_torch, is_onnx
+from netsharp.model.file import SavedFunction, is_from_cntk, is_from_torch, is_onnx, tree_format
 from netsharp.options import CPU, IMPORT_OPTIONS, OPTIONS, FilePath, given
 from netsharp.views.notebook import show_models_as_diagrams
 
@@ -50,8 +50,9 @@ def load(
     device: str = CPU,
     **options: Any,
 ) -> Model:
-    """Open a model file, a Net# script with weights, an ONNX or .pt2 file, or a CNTK model. None runs code.
+    """Open a model file, a Net# script with weights, or a file of ONNX, PyTorch, LightGBM, XGBoost or CNTK.
 
+    None of them runs code.
     "resnet18", where no file has that name, is ImageNet's classifier; `weights` is then a folder to take it
     from. `threads` is the most that predictions may use; by default, all that the process has.
     `output` chooses among a CNTK or ONNX model's outputs by its place from 0, or names any node of it.
@@ -100,6 +101,10 @@ def info(model: Any = None) -> dict[str, Any]:
 
 
 def _from_file(path: Path, output: int | str | None, options: Mapping[str, Any]) -> Model:
+    if form := tree_format(path):
+        from netsharp.api.tree_models import import_trees
+
+        return import_trees(path, form, output, options)
     if is_onnx(path):
         from netsharp.api.onnx_models import import_onnx
 

@@ -212,16 +212,16 @@ def check(
 @app.command("import")
 @with_options(IMPORT_OPTIONS)
 def import_(
-    old: Annotated[Path, Argument(metavar="OLD", help="An ONNX or .pt2 file, or a model of CNTK's.")],
+    old: Annotated[Path, Argument(metavar="OLD", help="An ONNX, .pt2, LightGBM, XGBoost or CNTK file.")],
     output: ModelOutput,
     node: Annotated[
         str | None, Option(metavar="NAME|N", help="The output, by its name or its number from 0.")
     ] = None,
     **options: Any,
 ) -> None:
-    """Make a model file of an ONNX file, a PyTorch export or a CNTK model.
+    """Make a model file of an ONNX file, a PyTorch export, or a LightGBM, XGBoost or CNTK model.
 
-    The options name the classes of an ONNX or CNTK model, and say how CNTK's takes photos.
+    The options name its classes, and say how a CNTK model takes photos.
     """
     from netsharp.cli.models import run_import
 

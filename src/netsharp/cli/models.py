@@ -12,7 +12,7 @@ from netsharp.cli.scores import show_classes, show_scores, text_table
 from netsharp.cli.terminal import results, say, show, show_facts, show_json, show_notes
 from netsharp.model import ClassificationEvaluation
 from netsharp.model.export import check_export_name
-from netsharp.model.file import is_from_torch, is_onnx
+from netsharp.model.file import is_from_torch, is_onnx, tree_format
 from netsharp.views.measures import byte_size
 from netsharp.views.models import column_rows, model_facts, what_it_gives, what_it_takes
 
@@ -62,7 +62,7 @@ def run_import(old: Path, output: Path, node: str | None, options: Mapping[str, 
 
     target = checked_model_output(output, [old, options["mean"], options["labels"]])
     chosen = int(node) if node and WHOLE_NUMBER.fullmatch(node) else node
-    is_known = is_from_torch(old) or is_onnx(old)
+    is_known = is_from_torch(old) or is_onnx(old) or tree_format(old)
     model = load(old, output=chosen, **options) if is_known else import_model(old, chosen, options)
     model.save(target)
     show_notes(model.notes, old.name)

@@ -1,8 +1,10 @@
 """The model file: a graph file that has a schema. See docs/model-file.md."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 import msgspec
 
@@ -27,6 +29,14 @@ CNTK_V1_START = "BCN\0".encode("utf-16-le")
 _CNTK_START = re.compile(re.escape(CNTK_V1_START) + rb"|(?:\x08[\x01\x02]\x12.|ktnc)(?!\0{4})", re.DOTALL)
 """A file of ours starts with its header's length in 8 bytes, of which the last four are zero."""
 _TORCH_START = re.compile(rb"PK\x03\x04.{26}[^/]*/(?:data|archive_format|models/)[^\0]*FB", re.DOTALL)
+TreeFormat: TypeAlias = Literal["lightgbm", "xgboost", "xgboost binary", "xgboost dump", "lightgbm dump"]
+_TREE_STARTS: dict[TreeFormat, bytes] = {
+    "lightgbm": rb"tree\r?\n",
+    "xgboost": rb'\{\s*"(?:learner"|version"\s*:\s*\[)',
+    "xgboost binary": rb"\{L\0{7}\x07learner|binf(?!\0{4}\{)",
+    "xgboost dump": rb'booster\[0\]|\[\s*\{\s*"nodeid"',
+    "lightgbm dump": rb'\{\s*"name"\s*:\s*"tree"',
+}
 
 
 class SavedFunction(NetsharpError):
@@ -52,6 +62,12 @@ def is_from_torch(path: Path) -> bool:
     return bool(_TORCH_START.match(first_bytes(path, 512))) or (
         path.suffix.lower() == ".pt2" and path.is_file()
     )
+
+
+def tree_format(path: Path) -> TreeFormat | None:
+    """Which of LightGBM's and XGBoost's files it starts as, if any. They have any suffix."""
+    start = first_bytes(path, 256).removeprefix(BOM_UTF8)
+    return next((form for form, pattern in _TREE_STARTS.items() if re.match(pattern, start)), None)
 
 
 def is_onnx(path: Path) -> bool:

@@ -160,7 +160,7 @@ class Model:
 
     @property
     def _naming_classes(self) -> tuple[str, str]:
-        if self.schema.inputs:  # which no script has
+        if self.schema.inputs or not self.source:  # then it is no script
             return "the model", "use `netsharp import OLD --labels NAMES`"
         return "the script", NAMING_CLASSES
 
