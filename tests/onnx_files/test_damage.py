@@ -14,10 +14,7 @@ import netsharp as ns
     ("body", "message"),
     [
         ("y = Hardmax(x) z = Det(y)", 'operators that netsharp lacks: "Det", "Hardmax"'),
-        (
-            "y = ai.onnx.ml.TreeEnsembleRegressor(x)",
-            '"TreeEnsembleRegressor"; it cannot import decision trees',
-        ),
+        ("y = ai.onnx.ml.TreeEnsembleRegressor(x)", "the inputs or attributes are not valid"),
         ("y = RandomNormalLike(x)", "a model draws no random numbers"),
         ("y = Relu<fancy = 1>(x)", 'in Relu "y", the attribute "fancy" is not supported'),
         ("y = Relu(z)", 'nothing gives the value "z"'),

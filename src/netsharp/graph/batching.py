@@ -4,9 +4,10 @@ Between operations, a value is held as [batch, ...] without its axes of size 1. 
 transpositions that only move such axes about come to nothing.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
+from typing import TypeAlias
 
 from netsharp.errors import ShapeError
 from netsharp.graph.activations import softmax
@@ -23,13 +24,24 @@ from netsharp.graph.reductions import Reduce
 from netsharp.graph.scan import scan
 from netsharp.graph.windows import Fold, Unfold, counts, kernels
 
+Shortcut: TypeAlias = tuple[Node, Callable[[Node], Node]]
+"""All that a node varies with, and a function from that value's rows to the node's."""
 
-def batched(roots: Sequence[Node], inputs: Mapping[Node, Node]) -> list[Node]:
-    """Gives each root as [batch, *its shape]. `inputs` has the rows, as [batch, ...], of some leaves."""
+
+def batched(
+    roots: Sequence[Node], inputs: Mapping[Node, Node], shortcuts: Mapping[Node, Shortcut] = {}
+) -> list[Node]:
+    """Gives each root as [batch, *its shape]. `inputs` has the rows, as [batch, ...], of some leaves.
+
+    `shortcuts` are for the nodes that have a faster graph for a batch, such as one with the rows last.
+    """
     new = {leaf: _with_rows(rows, _compact(leaf.shape)) for leaf, rows in inputs.items()}
     for unit in in_order(roots):
         if isinstance(unit, Loop):
             _add_loop(unit, new)
+        elif unit in shortcuts and _varies(new[shortcuts[unit][0]]):
+            source, function = shortcuts[unit]
+            new[unit] = _with_rows(function(new[source]), _compact(unit.shape))
         elif unit not in new:
             _add(unit, new)
     return [_with_rows(new[root], root.shape) for root in roots]

@@ -1,1 +1,1 @@
-"""Other libraries' ensembles of trees. Each reader lists their nodes, and `trees.py` makes forests of those."""
+"""Other libraries' ensembles of trees. A reader lists their nodes, and `trees.py` makes forests of them."""

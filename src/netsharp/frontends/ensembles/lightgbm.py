@@ -104,7 +104,7 @@ def _objective(line: str) -> tuple[Callable[[Node], Node], Meaning]:
 
 
 def _tree(block: _Block, number: int, count: int, outputs: int) -> Trees:
-    """Its thresholds are still float64. A split that takes zero for a gap reads a second copy of the columns."""
+    """Its thresholds stay float64. A split that takes zero for a gap reads a second copy of the columns."""
     require(block.lines.get("is_linear", "0") == "0", "it has linear trees, which are not supported")
     try:
         splits = block.number("num_leaves") - 1

@@ -106,7 +106,7 @@ class OnnxFile:
         raw = {x.name for x in self.inputs}
         for x in self.graph.operators:
             if x.kind not in (*_LAYERS, "Softmax") and not raw.isdisjoint(x.inputs):
-                if x.kind in ("IsNaN", "ai.onnx.ml.Imputer"):
+                if x.kind in ("IsNaN", "ai.onnx.ml.Imputer") or x.kind.startswith("ai.onnx.ml.TreeEnsemble"):
                     return True
                 raw.update(x.outputs)
         return False

@@ -17,9 +17,9 @@ from netsharp.backends.reference import evaluate
 from netsharp.errors import NetsharpError, ShapeError
 from netsharp.frontends.onnx import operators  # noqa: F401  (it fills the table)
 from netsharp.frontends.onnx.files import MOST_VALUES, Graph, OnnxFile, Operator, Reference, check_size
-from netsharp.frontends.onnx.rules import MOST_FOLDED, RULES, Ints, Labels, Rule, Site, Value
+from netsharp.frontends.onnx.rules import MOST_FOLDED, RULES, Ints, Labels, OnRows, Rule, Site, Value
 from netsharp.graph import Array, Node, Shape
-from netsharp.graph.batching import batched
+from netsharp.graph.batching import Shortcut, batched
 from netsharp.graph.indexing import refusing
 from netsharp.graph.leaves import State, named_leaves
 from netsharp.graph.loops import Carry, Result, Step
@@ -60,6 +60,7 @@ class Example:
     """What each operator took and gave."""
     short_axes: Sequence[int]
     """See `rules.Lowerer`."""
+    shortcuts: Mapping[Node, Shortcut]
 
 
 def lower(file: OnnxFile, inputs: Mapping[str, Shape | Array], file_rows: int = 1) -> Example:
@@ -75,7 +76,7 @@ def lower(file: OnnxFile, inputs: Mapping[str, Shape | Array], file_rows: int = 
         error.args = (f"{file.title}: " + str(error),)
         raise
     leaves = {name: x for name, x in given.items() if isinstance(x, Node)}
-    return Example(leaves, outputs, arrays, lowering.flows, lowering.short_axes)
+    return Example(leaves, outputs, arrays, lowering.flows, lowering.short_axes, lowering.shortcuts)
 
 
 def check_operators(file: OnnxFile) -> None:
@@ -84,9 +85,7 @@ def check_operators(file: OnnxFile) -> None:
     if unknown := sorted(kinds - RULES.keys() - file.functions.keys()):
         names = show_some([kind.removeprefix("ai.onnx.ml.") for kind in unknown], 10)
         advice = "docs/onnx.md lists those that it has"
-        if any("TreeEnsemble" in kind for kind in unknown):
-            advice = "it cannot import decision trees or forests yet"
-        elif any("Quant" in kind or "QLinear" in kind for kind in unknown):
+        if any("Quant" in kind or "QLinear" in kind for kind in unknown):
             advice = "use the file from before it was quantised"
         elif any(kind.startswith("Random") or kind in ("Bernoulli", "Multinomial") for kind in unknown):
             advice = "a model draws no random numbers, so leave the noise out, or make it an input"
@@ -101,6 +100,7 @@ class _Lowering:
         self.counters: dict[Node, int] = {}
         self.short_axes: list[int] = []
         self.arrays: dict[str, Array] = {}
+        self.shortcuts: dict[Node, Shortcut] = {}
         self.flows: dict[Operator, tuple[Sequence[Value | None], Sequence[Value]]] = {}
         self._file, self._inputs = file, dict[Node, str]()
         self._varies: dict[Node, bool] = {}
@@ -132,6 +132,17 @@ class _Lowering:
     def weight(self, name: str, array: Array) -> Tensor:
         self.arrays[WEIGHT + name] = array
         return Tensor(g.parameter(WEIGHT + name, array.shape))
+
+    def by_rows(self, x: Tensor, function: OnRows) -> Tensor:
+        prefix = f"operator {self._operators}/"
+        y, arrays = function(x.node, prefix)
+        self.arrays |= arrays
+        if x.shape[0] == 1:
+            self.shortcuts[y] = (
+                x.node,
+                lambda rows: function(g.reshape(rows, (g.BATCH, x.shape[1])), prefix)[0],
+            )
+        return Tensor(y)
 
     def tensor(self, value: Value | float) -> Tensor:
         if isinstance(value, Labels):
@@ -271,14 +282,17 @@ class _Lowering:
         self, rule: Rule, site: Site, given: list[Value | None], attributes: Mapping[str, Any]
     ) -> list[Value]:
         parameters = rule.signature.parameters
-        for name in attributes.keys() - (parameters.keys() - {"site"}):
+        others = {name: x for name, x in attributes.items() if name == "site" or name not in parameters}
+        for name in others.keys() & {"site"} if "attributes" in parameters else others:
             raise ShapeError(f"the attribute {quoted(name)} is not supported")
-        places = [x for x in parameters.values() if x.kind != Parameter.KEYWORD_ONLY]
+        places = [x for x in parameters.values() if x.kind < Parameter.KEYWORD_ONLY]
         if places and places[-1].kind == Parameter.VAR_POSITIONAL:
             places += places[-1:] * len(given)
         require(len(given) <= len(places), f"there are {len(given)} inputs, which is too many")
         inputs = [x.default if y is None else self._as(x, y) for x, y in zip(places, given, strict=False)]
-        named = {name: self._as(parameters[name], x) for name, x in attributes.items()}
+        named = {
+            name: x if name in others else self._as(parameters[name], x) for name, x in attributes.items()
+        }
         named |= {"site": site} if "site" in parameters else {}
         result = rule.function(*inputs, **named)
         if rule.may_overflow and isinstance(result, Tensor) and result.dtype == "int32":

@@ -89,7 +89,8 @@ class OnnxNetwork:
         """The graph for these inputs, each of which is [batch, ...]."""
         example = self.example({name: x.shape[1:] for name, x in inputs.items()}, values)
         roots = nodes_of(example)
-        results = batched(list(roots.values()), {leaf: inputs[x] for x, leaf in example.inputs.items()})
+        given = {leaf: inputs[name] for name, leaf in example.inputs.items()}
+        results = batched(list(roots.values()), given, example.shortcuts)
         outputs = {}
         for name, y in zip(roots, results, strict=True):
             shape, axis = list(y.shape[1:]), self.output_axes.get(name)

@@ -9,7 +9,8 @@ annotation says how an input arrives:
     Array                  likewise, as an array
     Value                  as it is, so it may be a constant of any type, or `Labels`
 
-A parameter named `site` gets the `Site`. Every shape is known, since the graph is that of one example.
+A parameter named `site` gets the `Site`, and `**attributes` gets all the attributes that have no parameter.
+Every shape is known, since the graph is that of one example.
 The graph has no empty values, so an empty tensor holds an array, and is the only kind that `is_stored`.
 """
 
@@ -28,6 +29,8 @@ MOST_FOLDED = 1 << 12
 """A constant of up to so many numbers is computed at import, as an array."""
 
 Ints: TypeAlias = list[int]
+OnRows: TypeAlias = Callable[[Node, str], tuple[Node, dict[str, Array]]]
+"""Treats each row alike. It takes a prefix for the names of its state, and gives that with its result."""
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -61,6 +64,9 @@ class Lowerer(Protocol):
     def tensor(self, value: Value | float) -> Tensor: ...
 
     def weight(self, name: str, array: Array) -> Tensor: ...
+
+    def by_rows(self, x: Tensor, function: OnRows) -> Tensor:
+        """Applies the function to a matrix. If that is one row, a batch's graph applies it to all at once."""
 
     def varies(self, node: Node) -> bool:
         """Whether it depends on an input or on the step of a loop."""

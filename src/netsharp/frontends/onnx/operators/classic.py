@@ -98,9 +98,13 @@ def _linear(site: Site, x: Tensor, coefficients: Array, intercepts: Array | None
     return F.linear(x, *(site.lowerer.weight(f"{site.name}.{name}", y) for name, y in named.items()))
 
 
-def _transformed(scores: Tensor, transform: str) -> Tensor:
+def transformed(scores: Tensor, transform: str) -> Tensor:
     require(transform in ("NONE", "SOFTMAX", "LOGISTIC"), "post_transform must be NONE, SOFTMAX or LOGISTIC")
     return {"NONE": scores, "SOFTMAX": scores.softmax(-1), "LOGISTIC": scores.sigmoid()}[transform]
+
+
+def class_labels(integers: Sequence[int], strings: Sequence[str]) -> Array:
+    return np.array(strings, object) if strings else np.array(integers, np.int64)
 
 
 @rule("ai.onnx.ml.LinearRegressor")
@@ -115,7 +119,7 @@ def regress(
 ) -> Tensor:
     y = _linear(site, x, coefficients, intercepts)
     require(y.shape[1] == targets, f"it has no {targets:,} coefficients for each of {x.shape[-1]:,} features")
-    return _transformed(y, post_transform)
+    return transformed(y, post_transform)
 
 
 @rule("ai.onnx.ml.LinearClassifier")
@@ -131,8 +135,6 @@ def classify(
     post_transform: str = "NONE",
 ) -> Any:
     scores = _linear(site, x, coefficients, intercepts)
-    classes = (
-        np.array(classlabels_strings, object) if classlabels_strings else np.array(classlabels_ints, np.int64)
-    )
+    classes = class_labels(classlabels_ints, classlabels_strings)
     require(classes.shape == scores.shape[1:], "it needs coefficients for each class, even if there are two")
-    return Labels(classes, g.argmax(scores.node)), _transformed(scores, post_transform)
+    return Labels(classes, g.argmax(scores.node)), transformed(scores, post_transform)
