@@ -21,7 +21,7 @@ NODES = """nodes_treeids = [4, 4, 4, 4, 4, 4, 9, 9, 9], nodes_nodeids = [0, 1, 2
 def regressor(mode="LEQ"):
     return f"""(float[N,2] x) => (float[N,2] y) {{
         y = ai.onnx.ml.TreeEnsembleRegressor<{NODES.replace("KIND", "target").replace("MODE", mode)},
-        target_ids = [0, 1, 0, 1, 1], target_weights = [1.0, 2.0, 4.0, 8.0, 16.0], n_targets = 2,
+        target_ids = [0, 0, 0, 1, 1], target_weights = [1.0, 2.0, 4.0, 8.0, 16.0], n_targets = 2,
         aggregate_function = "AVERAGE", base_values = [0.5, 0.25]>(x) }}"""
 
 
@@ -39,7 +39,7 @@ def classifier(labels, ids, first, transform):
         classifier([5, 8], [0] * 5, 0.1, "NONE"),
         classifier([5, 8], [0] * 5, -0.1, "NONE"),
         classifier([5, 8], [0] * 5, -0.1, "LOGISTIC"),
-        classifier([5, 8, 2], [2, 2, 2, 1, 1], 0.1, "SOFTMAX"),
+        classifier([5, 8, 2], [2, 0, 2, 1, 1], 0.1, "SOFTMAX"),
     ],
     ids=range(10),
 )
@@ -51,7 +51,8 @@ def test_trees_answer_as_in_onnx_runtime(file, uncompiled, text):
 def test_the_newer_operator_with_a_set(tmp_path, uncompiled):
     model = model_of("""(float[N,2] x) => (float[N,2] y) {
         y = ai.onnx.ml.TreeEnsemble<tree_roots = [0, 2], n_targets = 2, nodes_modes = uint8[3] {6, 1, 3},
-        nodes_featureids = [0, 1, 1], nodes_splits = float[3] {0, 0, 1}, membership_values = float[3] {3, 0.5, nan},
+        nodes_featureids = [0, 1, 1], nodes_splits = float[3] {0, 0, 1},
+        membership_values = float[3] {3, 0.5, nan},
         nodes_truenodeids = [1, 1, 3], nodes_trueleafs = [0, 1, 1], nodes_falsenodeids = [0, 2, 4],
         nodes_falseleafs = [1, 1, 1], nodes_missing_value_tracks_true = [0, 1, 0],
         leaf_targetids = [0, 0, 0, 1, 1], leaf_weights = float[5] {1, 2, 4, 8, 16}>(x) }""")

@@ -108,13 +108,17 @@ def label_of(frame):
     return steps + 3000 * (frame.latitude - 59.9)
 
 
-def test_lightgbm_on_a_frame_of_float64_with_categories_by_name(tmp_path, frame):
+@pytest.mark.filterwarnings("ignore:categories that training never saw")
+@pytest.mark.parametrize("zero_as_missing", [False, True])
+def test_lightgbm_on_a_frame_of_float64_with_categories_by_name(tmp_path, frame, zero_as_missing):
     lgb = pytest.importorskip("lightgbm")
     frame["size"] = frame.town.cat.rename_categories(list("abcde")).cat.as_ordered()[::-1].array
     y = label_of(frame) + frame["size"].cat.codes
-    booster = lgb.train({"verbose": -1, "num_threads": 1, "min_data_per_group": 5}, lgb.Dataset(frame, y), 9)
+    settings = {"verbose": -1, "num_threads": 1, "min_data_per_group": 5, "zero_as_missing": zero_as_missing}
+    booster = lgb.train(settings, lgb.Dataset(frame, y), 9)
     booster.save_model(path := tmp_path / "model.txt")
     frame["unit price"] = (frame["unit price"] + 0.1).round(1)  # each is now midway between two
+    frame.loc[::9, "latitude"] = 0
     for name in ("town", "size"):
         frame[name] = frame[name].cat.rename_categories({"Bern": "Kiev", "c": "z"})
     frame[frame.columns[::-1]].to_csv(tmp_path / "new.csv", index=False)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from math import inf, nan
 
@@ -22,6 +22,7 @@ _ZERO = float(np.float32(1e-35))
 _BY_CATEGORY, _DEFAULT_LEFT = 1, 2
 _NONE_MISSING, _ZERO_MISSING = 0, 1
 """The bits of a `decision_type` after those two say which values take the default way. 2 is for NaN."""
+_ORIGINS = "trees/origins"
 _FAR = 16
 """A column that is so many times further from zero than it is wide gets an origin."""
 _PLAIN = "regression", "regression_l1", "huber", "fair", "quantile", "mape", "lambdarank", "rank_xendcg"
@@ -72,18 +73,19 @@ def read_lightgbm(data: bytes) -> Booster:
         trees = replace(trees, values=trees.values * (outputs / len(blocks)))
     categories = _categories(rest, infos)
     has_zeros_as_gaps = bool((trees.columns >= count).any())
-    origins = {} if has_zeros_as_gaps else _origins(infos)
+    origins = _origins(infos)
     trees = replace(trees, thresholds=_as_float32(trees, origins))
     ensemble = Ensemble(trees, count * (1 + has_zeros_as_gaps), outputs, _truncated)
 
     def build(x: Node) -> tuple[Node, dict[str, Array]]:
         if has_zeros_as_gaps:
-            x = g.concat([x, g.select(abs(x) <= _ZERO, nan, x)], 1)
+            x = g.concat([x, g.select(abs(x + g.state(_ORIGINS, (count,))) <= _ZERO, nan, x)], 1)
         sums, arrays = ensemble.sums(x)
-        return link(sums), arrays
+        return link(sums), {**arrays, _ORIGINS: origins}
 
     are_made_up = all(name == f"Column_{at}" for at, name in enumerate(names))
-    return Booster(count, () if are_made_up else names, categories, build, gives, origins)
+    shifted = {at: float(origins[at]) for at in np.flatnonzero(origins).tolist()}
+    return Booster(count, () if are_made_up else names, categories, build, gives, shifted)
 
 
 def _truncated(x: Node) -> Node:
@@ -149,7 +151,7 @@ def _sets(block: _Block, nodes: Array, thresholds: Array) -> dict[int, Array]:
     }
 
 
-def _as_float32(trees: Trees, origins: Mapping[int, float]) -> Array:
+def _as_float32(trees: Trees, origins: Array) -> Array:
     """LightGBM compares in float64, so the float32 nearest to a threshold stands for values on both sides.
 
     It is taken at its own value, unless the threshold is a short decimal. That of 0.1 and 0.3 is 0.2, and
@@ -159,9 +161,7 @@ def _as_float32(trees: Trees, origins: Mapping[int, float]) -> Array:
     exact = np.where(
         (exact >= -_ZERO) & (exact < _ZERO), np.where(exact < 0, -_ZERO * (1 + 1e-9), _ZERO), exact
     )
-    shifts = np.zeros(trees.columns.max() + 1)
-    shifts[[at for at in origins if at < len(shifts)]] = [x for at, x in origins.items() if at < len(shifts)]
-    shifts = shifts[trees.columns]
+    shifts = origins[trees.columns % len(origins)]
     with np.errstate(all="ignore"):
         near = (exact - shifts).astype(np.float32)
         distinct, places = np.unique(near, return_inverse=True)
@@ -183,14 +183,14 @@ def _range(info: str) -> tuple[float, float]:
     return float(numbers.min(initial=inf)), float(numbers.max(initial=-inf))
 
 
-def _origins(infos: Sequence[str]) -> dict[int, float]:
-    """The middle of each column, such as a latitude or a time stamp, that float32 would blur."""
-    origins = {}
+def _origins(infos: Sequence[str]) -> Array:
+    """The middle of each column, such as a latitude or a time stamp, that float32 would blur. Else 0."""
+    origins = np.zeros(len(infos), np.float32)
     for at, info in enumerate(infos):
         low, high = _range(info) if info.startswith("[") else (0.0, 0.0)
         are_small_integers = low % 1 == high % 1 == 0 and max(-low, high) < 2**22
         if 0 < _FAR * (high - low) < abs(low) < 1e38 and not are_small_integers:
-            origins[at] = float(np.float32((low + high) / 2))
+            origins[at] = (low + high) / 2
     return origins
 
 
