@@ -12,6 +12,7 @@ from cntk_files.recording_sequences import ARCHIVE
 from manual.pages import ROOT
 from onnx_files.writing import TAGGER, written
 from PIL import Image
+from trees.files import LIGHTGBM
 
 import netsharp as ns
 
@@ -146,6 +147,11 @@ def _photo_folders(path):
 def _photo_model(path):
     photos = _random().integers(256, size=(20, 8, 8, 3), dtype=np.uint8)
     _fitted(photos, ["cat", "dog"] * 10, _PHOTO_NET).save(path)
+
+
+@_makes("churn.txt")
+def _lightgbm_model(path):
+    path.write_text(LIGHTGBM)
 
 
 # ONNX files

@@ -40,6 +40,11 @@ def test_unnamed_classes_are_explained(file):
     assert "netsharp import OLD --labels" in ns.load(file(LIGHTGBM)).notes[0]
 
 
+def test_trees_are_no_network_to_train(file):
+    with pytest.raises(ns.NetsharpError, match="holds trees"):
+        ns.train(np.eye(4), [0, 1, 0, 1], net=file(LIGHTGBM))
+
+
 def test_no_threshold_is_denormal():
     tiny = np.finfo(np.float32).tiny
     assert at_most(np.array([0, 1e-42, -1e-42, tiny]), True).tolist() == [-tiny, 0, -tiny, 0]
@@ -49,6 +54,7 @@ def test_no_threshold_is_denormal():
     ("text", "old", "new", "message"),
     [
         (LIGHTGBM, "end of trees", "", "cut short"),
+        (LIGHTGBM, "pandas_categorical", "", "cut short"),
         (LIGHTGBM, "tree_sizes=1", "tree_sizes=1 1", "trees are missing"),
         (LIGHTGBM, "-1 2 0.5", "-1 2", "in Tree=0, leaf_value has 2 numbers, and needs 3"),
         (LIGHTGBM, "right_child=1", "right_child=0", "in Tree=0, its nodes don't form a tree"),

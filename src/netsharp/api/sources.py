@@ -26,7 +26,7 @@ from netsharp.errors import NetsharpError, Option
 from netsharp.frontends.netsharp import Script
 from netsharp.frontends.networks import as_module
 from netsharp.model import Schema
-from netsharp.model.file import is_onnx
+from netsharp.model.file import is_onnx, tree_format
 from netsharp.model.inputs import as_dataset, as_earlier, for_model
 from netsharp.model.labels import as_number, distinct_labels, labels_of
 from netsharp.model.series import as_series, read_series
@@ -132,6 +132,8 @@ def _as_module(net: Any) -> Any:
 def read_script(net: str | os.PathLike[str]) -> Script:
     if Path(net).suffix.lower() == MODEL_SUFFIX:
         raise NetsharpError(f"{net} names a model, not a script; `netsharp export` writes it as one")
+    if tree_format(Path(net)):
+        raise NetsharpError(f"{net} holds trees, which cannot be trained further; it can only predict")
     return script_for(net)
 
 

@@ -197,7 +197,7 @@ def _origins(infos: Sequence[str]) -> Array:
 def _categories(ending: str, infos: Sequence[str]) -> dict[int, Sequence[object]]:
     """The last line lists the categories of a frame's columns, but doesn't say which columns those were."""
     line = re.search(r"^pandas_categorical:(.*)", ending, re.MULTILINE)
-    is_whole = "\nparameters:" not in ending or "\nend of parameters" in ending
+    is_whole = bool(line) or "\nend of parameters" in ending
     require(is_whole, 'it is cut short: there is no line "end of parameters"')
     try:
         lists = msgspec.convert(
