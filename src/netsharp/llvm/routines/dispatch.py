@@ -8,7 +8,7 @@ from functools import partial
 from math import prod
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,7 +17,7 @@ from netsharp.graph import Array
 from netsharp.llvm.abi import ENTRY, FLAG_SPACING, Call
 from netsharp.llvm.builder import BYTE, DOUBLE, INT, POINTER, REAL, WORD
 from netsharp.llvm.cache import load_module, source_digest
-from netsharp.llvm.launcher import entry_point
+from netsharp.llvm.launcher import barrier, entry_point
 from netsharp.llvm.module import Module
 from netsharp.llvm.pacing import SECONDS_PER_CALL
 from netsharp.llvm.pool import Launcher, allocate, shared_pool
@@ -59,6 +59,19 @@ class Fixed:
     number: int
 
 
+class Team(NamedTuple):
+    """The threads of a call, as one of them sees it."""
+
+    member: Term
+    size: Term
+    wait: Callable[[], None]
+    """Emits a barrier, which every member must reach."""
+
+    def share(self, count: Term) -> tuple[Term, Term]:
+        """The start and the stop of this member's part of so many things."""
+        return count * self.member // self.size, count * (self.member + 1) // self.size
+
+
 def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
     """Makes an array of zeros that starts on a cache line."""
     return allocate(prod(shape) * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
@@ -79,20 +92,24 @@ class Routine:
     def __call__(self, tasks: int, threads: int, *arguments: Any) -> None:
         """Runs the tasks. Threads take them in turn, so results must not depend on which thread has which."""
         workers = shared_pool().team(max(1, min(threads, tasks)))
+        compiled, words, arrays = self._prepared(workers, arguments)
+        # Python gets control back now and then, for Ctrl-C.
+        done, at_once = 0, _FIRST_TASKS_EACH * workers
+        while done < tasks:
+            started, stop = perf_counter(), min(tasks, done + at_once)
+            words[_Word.NEXT_TASK], words[_Word.STOP] = done, stop
+            compiled.launch(workers, words, *arrays)
+            fitting = at_once * SECONDS_PER_CALL / (perf_counter() - started + 1e-6)
+            done, at_once = stop, round_up(1 + int(fitting), _FIRST_TASKS_EACH * workers)
+
+    def _prepared(self, workers: int, arguments: tuple[Any, ...]) -> tuple["_Compiled", Array, list[Array]]:
         call = _Arguments(workers)
         key = (host(), tuple(map(call.add, arguments)))
         if (compiled := self._compiled.get(key)) is None:
             compiled = self._compiled[key] = _Compiled(self, *key)
         words = np.zeros(_Word.NUMBERS + len(call.numbers), np.int64)
         words[_Word.NUMBERS :] = call.numbers
-        # Python gets control back now and then, for Ctrl-C.
-        done, at_once = 0, _FIRST_TASKS_EACH * workers
-        while done < tasks:
-            started, stop = perf_counter(), min(tasks, done + at_once)
-            words[_Word.NEXT_TASK], words[_Word.STOP] = done, stop
-            compiled.launch(workers, words, *call.arrays)
-            fitting = at_once * SECONDS_PER_CALL / (perf_counter() - started + 1e-6)
-            done, at_once = stop, round_up(1 + int(fitting), _FIRST_TASKS_EACH * workers)
+        return compiled, words, call.arrays
 
     @property
     def identity(self) -> list[str]:
@@ -120,18 +137,39 @@ class Routine:
                     return maker(*map(received, fields))
             return kind.number if isinstance(kind, Fixed) else kind
 
-        def next_task() -> Term:
-            return Term(f, f.fresh(f"atomicrmw add {words.pointer}, i64 1 monotonic", WORD))
+        module = Module(target)
 
-        arguments, stop, task = list(map(received, kinds)), words[_Word.STOP], code.variable(next_task())
+        def wait() -> None:
+            f.invoke(module.add(barrier(target)), call, worker.value)
+
+        team = Team(worker, Term(f, f.word(call, Call.WORKERS)), wait)
+        self._emit(code, team, words, list(map(received, kinds)))
+        return module.text({ENTRY: entry_point(module.add(f), target)})
+
+    def _emit(self, code: Code, team: Team, words: Memory, arguments: list[Any]) -> None:
+        def next_task() -> Term:
+            return Term(code.f, code.f.fresh(f"atomicrmw add {words.pointer}, i64 1 monotonic", WORD))
+
+        stop, task = words[_Word.STOP], code.variable(next_task())
         with code.while_(lambda: task < stop):
             self._write(code, task.now, *arguments)
             task.set(next_task())
-        module = Module(target)
-        return module.text({ENTRY: entry_point(module.add(f), target)})
 
 
-routine = Routine
+class TeamRoutine(Routine):
+    """A function `(code, team, *arguments)` that all threads run at once, for steps too short to be tasks."""
+
+    def __call__(self, threads: int, *arguments: Any) -> None:  # type: ignore[override]
+        """The team may be smaller than asked for. Nothing interrupts it, so a call should be short."""
+        workers = shared_pool().team(threads)
+        compiled, words, arrays = self._prepared(workers, arguments)
+        compiled.launch(workers, words, *arrays)
+
+    def _emit(self, code: Code, team: Team, words: Memory, arguments: list[Any]) -> None:
+        self._write(code, team, *arguments)
+
+
+routine, team_routine = Routine, TeamRoutine
 
 
 class _Arguments:

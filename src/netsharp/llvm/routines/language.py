@@ -114,6 +114,13 @@ class Term:
         """The position of the lowest bit that is set, or else the number of bits."""
         return Term(self.f, self.f.intrinsic("cttz", self.value, constant(0, BIT)))
 
+    def scrambled(self) -> Term:
+        """A hash of 32-bit integers, as reals that are spread evenly from 0 to below 1."""
+        x = self.to(INT)
+        for factor in (0x2C1B3C6D, 0x297A2D39):
+            x = (x ^ (x >> 15)) * factor
+        return (x >> 8).to(REAL) * 2.0**-24
+
     def bit_count(self) -> Term:
         return Term(self.f, self.f.intrinsic("ctpop", self.value))
 
