@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from netsharp.estimators.linear import LinearRegression, LogisticRegression
     from netsharp.estimators.neural import NeuralNetClassifier, NeuralNetRegressor
     from netsharp.estimators.svm import SVC, LinearSVC
+    from netsharp.estimators.trees import GradientBoostingClassifier, GradientBoostingRegressor
     from netsharp.model import Model
     from netsharp.parsing import parse
     from netsharp.trainer import Trainer
@@ -31,6 +32,8 @@ __version__ = "0.1.0"
 __all__ = [
     "SVC",
     "DivergenceError",
+    "GradientBoostingClassifier",
+    "GradientBoostingRegressor",
     "KNeighborsClassifier",
     "KNeighborsRegressor",
     "LinearRegression",
@@ -65,6 +68,7 @@ _NAMES_BY_MODULE = {
     "estimators.linear": ["LinearRegression", "LogisticRegression"],
     "estimators.neural": ["NeuralNetClassifier", "NeuralNetRegressor"],
     "estimators.svm": ["SVC", "LinearSVC"],
+    "estimators.trees": ["GradientBoostingClassifier", "GradientBoostingRegressor"],
     "model": ["Model"],
     "parsing": ["parse"],
     "trainer": ["Trainer"],

@@ -27,7 +27,7 @@ OptimizerName: TypeAlias = Literal["adamw", "sgd", "adadelta"]
 Preset: TypeAlias = Literal["azureml", "microsoftml"]
 Normalizer: TypeAlias = Literal["auto", "min-max", "max-min", "gaussian", "binning", "none"]
 Balanced: TypeAlias = Literal["balanced"]
-ClassicLearnerName: TypeAlias = Literal["knn", "rbf-svm", "linear-svm", "linear"]
+ClassicLearnerName: TypeAlias = Literal["trees", "knn", "rbf-svm", "linear-svm", "linear"]
 LearnerName: TypeAlias = Literal["neural", ClassicLearnerName]
 Channels: TypeAlias = Literal["rgb", "bgr", "grey"]
 DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
@@ -113,7 +113,8 @@ COST: Rule = (
     POSITIVE[1],
 )
 """The rule for a learner's C, which may be infinite."""
-_NOT_NEGATIVE: Rule = (is_real, "a number, 0 or more")
+NOT_NEGATIVE: Rule = (is_real, "a number, 0 or more")
+SHARE: Rule = (lambda value: is_real(value) and 0 < value <= 1, "above 0 and at most 1")
 _FRACTION: Rule = (lambda value: is_real(value, 1), "at least 0 and less than 1")
 _PROPER_FRACTION: Rule = (lambda value: is_real(value, 1) and value > 1e-37, "between 0 and 1")
 _PATH: Rule = (lambda value: isinstance(value, str | os.PathLike), "a path")
@@ -235,7 +236,7 @@ class Request(_Checked):
         120,
         CLASSIC,
         "Skip a k-NN or kernel SVM that would take longer than about this (120).",
-        (lambda value: is_real(value) or value == math.inf, _NOT_NEGATIVE[1]),
+        (lambda value: is_real(value) or value == math.inf, NOT_NEGATIVE[1]),
     )
     top: int | None = _option(None, COMMON, "For photos: only the N likeliest classes.", COUNT)
     log: FilePath | None = _option(
@@ -363,7 +364,12 @@ class NetworkOptions:
         (is_real, "a positive number, or 0 for no limit"),
     )
     shuffle: bool = _of_networks(True, NETWORKS, "Take the rows in a new order in each epoch.")
-    normalizer: Normalizer | None = _option(None, COLUMNS, "How the features are scaled.")
+    normalizer: Normalizer | None = _option(
+        None,
+        COLUMNS,
+        "How the features are scaled.",
+        learners=tuple(name for name in get_args(LearnerName) if name != "trees"),
+    )
     validation_fraction: float | None = _option(
         None, VALIDATION, "The share of rows held out to pick the best epoch, or 0.", _FRACTION
     )
@@ -388,14 +394,14 @@ class NetworkOptions:
         None,
         OPTIMISER,
         "Each step shrinks weights, not biases, by rate times X.",
-        _NOT_NEGATIVE,
+        NOT_NEGATIVE,
         optimizers=_WITH_A_RATE,
     )
     rate_reduction_ratio: float | None = _of_networks(
         None,
         OPTIMISER,
         "Hold the rate steady, and multiply it by X at times.",
-        (lambda value: is_real(value) and 0 < value <= 1, "above 0 and at most 1"),
+        SHARE,
         optimizers=_WITH_A_RATE,
     )
     rate_reduction_epochs: int | None = _of_networks(

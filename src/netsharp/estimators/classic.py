@@ -19,6 +19,7 @@ from netsharp.errors import NetsharpError
 from netsharp.estimators.base import Classifier, Estimator, Regressor, seed_for, threads_for
 from netsharp.forking import to_numpy
 from netsharp.graph import Array
+from netsharp.learners.encoding import Encoding
 from netsharp.learners.fit import ClassicResult, train_classic
 from netsharp.learners.learner import Learner
 from netsharp.model.inputs import as_dataset
@@ -53,7 +54,7 @@ class Classic(Estimator):
             normalizer="none",
             validation_fraction=0,
             class_weight=getattr(self, "class_weight", None),
-            seed=seed_for(getattr(self, "random_state", 0)) if getattr(self, "probability", False) else 0,
+            seed=seed_for(getattr(self, "random_state", 0)) if learner.is_random else 0,
             threads=threads_for(self.n_jobs),
         )
         classes = None if labels is None else self._ordered_classes(labels)
@@ -76,7 +77,7 @@ class Classic(Estimator):
         for name, value in result.fitted.details.items():
             setattr(self, f"{name}_", value)
         source = result.model.schema.source
-        if result.encoding.expansion.has_categories:
+        if isinstance(result.encoder, Encoding) and result.encoding.expansion.has_categories:
             self.input_names_ = np.array(result.encoding.input_names, object)
         elif (
             source
@@ -90,7 +91,7 @@ class Classic(Estimator):
         self._scorer = (
             None
             if scores is None
-            else Predictor({SCORES: scores}, {**result.encoding.arrays, **result.fitted.arrays})
+            else Predictor({SCORES: scores}, {**result.encoder.arrays, **result.fitted.arrays})
         )
         return result
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from netsharp.data.dataset import Features, column_name, feature_names, is_sparse
-from netsharp.graph import Array
+from netsharp.graph import Array, Node
 from netsharp.learners.learner import Learner
 from netsharp.model.predictor import Predictor, features_input
 from netsharp.model.scaling import Scaling
@@ -19,8 +19,21 @@ _ENCODED = "encoded"
 _VALUES_AT_ONCE = 1 << 22
 
 
-class Encoding:
-    """The encoding as a graph, `node`, with its `arrays`. It is learned from the training rows."""
+class Encoder:
+    """An encoding as a graph, `node`, with its `arrays`. It is learned from the training rows."""
+
+    node: Node
+    arrays: dict[str, Array]
+    origins: Array
+    """What has been subtracted from the user's numbers, if they are not scaled."""
+    notes: tuple[str, ...]
+
+    def training_features(self) -> Features:
+        raise NotImplementedError
+
+
+class Encoding(Encoder):
+    """For all learners but trees."""
 
     def __init__(self, problem: Problem, learner: Learner, normalizer: str) -> None:
         schema, features, rows = problem.schema, problem.dataset.features, problem.training_rows
@@ -30,7 +43,6 @@ class Encoding:
             np.zeros(count) if schema.is_plain else np.array([c.origin for c in schema.columns or ()])
         )
         self.origins = np.zeros(self.expansion.width)
-        """What has been subtracted from the user's numbers, if they are not scaled."""
         self.scaling = scaling = learn_scaling(
             features, rows, problem.ranges, problem.rng, normalizer, [slice(0, count)] * bool(schema.image)
         )

@@ -14,7 +14,10 @@ from netsharp.data.photos import Photos
 from netsharp.errors import NetsharpError, Option
 from netsharp.forking import cached_property
 from netsharp.graph import Array
-from netsharp.learners.encoding import Encoding
+from netsharp.learners.encoding import Encoder, Encoding
+from netsharp.learners.trees.boosting import Boosting
+from netsharp.learners.trees.encoding import TreeEncoding
+from netsharp.training.problem.split import choose_rows
 from netsharp.learners.learner import Examples, Fitted, Learner
 from netsharp.llvm.pool import thread_limit
 from netsharp.model import Model
@@ -40,7 +43,13 @@ class ClassicResult(Outcome):
 
     learner: Learner
     fitted: Fitted
-    encoding: Encoding
+    encoder: Encoder
+
+    @property
+    def encoding(self) -> Encoding:
+        """The encoder of any learner but trees."""
+        assert isinstance(self.encoder, Encoding)
+        return self.encoder
 
     @cached_property
     def coefficients(self) -> tuple[Array, Array] | None:
@@ -68,14 +77,15 @@ def train_classic(
     job = classic_job(data, replace(settings, class_weight=None), classes, validation)
     problem = job.problem(observer)
     learner = _suitable(learner if isinstance(learner, Sequence) else [learner], problem)
-    normalizer = settings.normalizer or "auto"
+    is_trees = isinstance(learner, Boosting)
+    normalizer = "none" if is_trees else settings.normalizer or "auto"
     spread = (problem.ranges.high - problem.ranges.low).max()
     if learner.squares_features and normalizer == "none" and 0 < spread < _LEAST_SPREAD:
         raise NetsharpError(
             f"no feature varies by more than {spread:.2g}, and the squares of such differences vanish in "
             "float32; scale the features"
         )
-    encoding = Encoding(problem, learner, normalizer)
+    encoding = TreeEncoding(problem) if is_trees else Encoding(problem, learner, normalizer)
     outline = outline_of(problem, learner.description, normalizer, encoding.notes)
     if observer:
         observer.planned(outline)
@@ -118,7 +128,7 @@ def classic_job(
 ) -> Job:
     """The job of a classic learner. It takes photos and series as the plain network does."""
     if isinstance(data, Dataset) and data.tensors and not data.is_series:
-        raise NetsharpError("k-NN, SVMs and linear models take a table or photos; only networks take tensors")
+        raise NetsharpError("only networks take tensors; the other learners take a table or photos")
     net = PLAIN if isinstance(data, Photos) or data.is_series else None
     return Job(data, net, settings, None, classes, validation)
 
@@ -131,7 +141,7 @@ def _suitable(learners: Sequence[Learner], problem: Problem) -> Learner:
         "the task is to predict a number, but an SVM, or any learner with ",
         Option("C"),
         ", predicts classes; ",
-        Option("learner", "linear", "knn", "neural", lead="use"),
+        Option("learner", "trees", "linear", "knn", "neural", lead="use"),
         " without it, or ",
         Option("task", "classify"),
         " if the labels name classes",
@@ -139,7 +149,7 @@ def _suitable(learners: Sequence[Learner], problem: Problem) -> Learner:
 
 
 def _examples(
-    problem: Problem, encoding: Encoding, settings: Settings, sample_weight: Any, precise: Array | None
+    problem: Problem, encoding: Encoder, settings: Settings, sample_weight: Any, precise: Array | None
 ) -> Examples:
     rows, targets = problem.training_rows, problem.targets
     weights = (
@@ -155,6 +165,11 @@ def _examples(
         require_some_weight(by_class[targets.values] * (1 if weights is None else weights))
     elif weights is not None:
         require_some_weight(weights)
+
+    def held_out(share: float) -> Array:
+        _, chosen = choose_rows(problem.dataset, rows, problem.targets, share, problem.rng, problem.copies)
+        return np.asarray(rows.searchsorted(chosen))
+
     return Examples(
         encoding.training_features(),
         encoding.node,
@@ -166,5 +181,6 @@ def _examples(
         thread_limit(settings.threads),
         problem.rng,
         partial(problem.copies.places, rows),
+        held_out,
         None if problem.ranges.gaps.any() else precise,
     )

@@ -9,6 +9,7 @@ import numpy as np
 from netsharp import graph as g
 from netsharp.data.dataset import Features
 from netsharp.errors import NetsharpError
+from netsharp.forking import cached_property
 from netsharp.graph import Array, Node
 from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, is_blurring
 from netsharp.options import Rule, Task
@@ -24,7 +25,7 @@ class Examples:
     """The training rows, encoded for a learner."""
 
     features: Features
-    """The rows as numbers, without gaps."""
+    """The rows as numbers. Only trees get gaps."""
     node: Node
     """The graph that encodes the rows to predict in the same way."""
     origins: Array
@@ -38,15 +39,16 @@ class Examples:
     rng: np.random.Generator
     originals: Callable[[], Array]
     """Finds for each row the first that it is a copy of, or else itself."""
+    held_out: Callable[[float], Array]
+    """Draws a share of the rows to validate on, by the rules of the outer split. There may be none."""
     precise: Array | None = None
     """The features before they were rounded to float32, if the caller has them."""
 
-    @property
+    @cached_property
     def weights(self) -> Array:
         """Each row's own weight times that of its class."""
-        return np.asarray(
-            self.class_weights[self.targets] * (1 if self.row_weights is None else self.row_weights)
-        )
+        by_class = self.class_weights[self.targets] if self.class_count else np.ones(len(self.targets))
+        return np.asarray(by_class * (1 if self.row_weights is None else self.row_weights))
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +88,11 @@ class Learner:
     def ignores_shifts(self) -> bool:
         """Whether adding a number to a column changes no prediction."""
         raise NotImplementedError
+
+    @property
+    def is_random(self) -> bool:
+        """Whether the seed has a bearing on the model."""
+        return bool(getattr(self, "probability", False))
 
     @property
     def squares_features(self) -> bool:

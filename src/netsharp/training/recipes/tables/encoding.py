@@ -34,15 +34,15 @@ _BINS, _BIN_THRESHOLDS = (0, 8, 32, 48, 64), (100, 400, 2000, 8000)
 """The number of bins for each column, which grows as the rows pass these thresholds."""
 _MOST_RAMPS = 512
 _RAMPS_SIZE = 2
-_YEAR = 365.2425
-_CYCLES = {1: 3, 7: 3, _YEAR / 12: 1, _YEAR: 3}
+YEAR = 365.2425
+_CYCLES = {1: 3, 7: 3, YEAR / 12: 1, YEAR: 3}
 """Periods in days, each with its number of harmonics. Three tell all the days of a week apart."""
 _FEWEST_PERIODS = 1.5
 
 _GAP = float(np.finfo(np.float32).min)
 """A code for NaN, which itself equals nothing."""
 _FEWEST_ROWS = 2
-_FEW_CATEGORIES = 16
+FEW_CATEGORIES = 16
 _MOST_FLAGS_A_COLUMN, _MOST_FLAGS = 128, 1024
 _FOLDS, _FOLD_SHIFT = 8, 29
 _SCRAMBLER = 0x61C88647
@@ -112,7 +112,7 @@ class Table:
         return np.where(values == values, values, gap).astype(np.int32)
 
 
-class _Block:
+class Block:
     """Some inputs of the network, each made from one column, and the arrays that their graph reads."""
 
     values: Node
@@ -137,13 +137,13 @@ class _Block:
         return self
 
 
-def _scaled_numbers(table: Table) -> _Block | None:
+def _scaled_numbers(table: Table) -> Block | None:
     """Robust scaling: each value's distance from the median in usual spreads, with outliers drawn in."""
     columns = table.positions("number", "boolean", "date", "time")
     if not columns:
         return None
     middles, spreads = np.array([_middle_and_spread(table.known(column)) for column in columns]).T
-    block = _Block("numbers", columns)
+    block = Block("numbers", columns)
     values = block.read(table.raw) - block.state("middles", middles)
     scaled = g.fill_gaps(values * block.state("factors", reciprocals(spreads)), 0)
     near = g.minimum(_FAR, g.maximum(-_FAR, scaled))
@@ -161,7 +161,7 @@ def _middle_and_spread(values: Array) -> tuple[float, float]:
     return middle, high - low if 2 * len(others) > len(values) and high > low else np.median(others)
 
 
-def _piecewise_linear(table: Table) -> _Block | None:
+def _piecewise_linear(table: Table) -> Block | None:
     """Makes ramps, which each rise across one bin of a column, so that its effect can take any shape."""
     columns = table.positions("number", "date", "time")
     by_rows = _BINS[bisect(_BIN_THRESHOLDS, len(table.problem.training_rows))]
@@ -171,7 +171,7 @@ def _piecewise_linear(table: Table) -> _Block | None:
         return None
     found = _padded(found, (0, 0.0, 0.0, 0.0, 0.0), 64, most=bins * len(columns))
     sources, starts, slopes, means, sizes = zip(*found, strict=True)
-    block = _Block("ramps", sources)
+    block = Block("ramps", sources)
     along = (block.read(table.raw) - block.state("starts", starts)) * block.state("slopes", slopes)
     centred = g.minimum(1, g.maximum(0, along)) - block.state("means", means)
     return block.giving(g.fill_gaps(centred, 0) * block.state("sizes", sizes))
@@ -207,53 +207,53 @@ def _mean_heights(values: Array, edges: Array) -> Array:
     return np.asarray((above + np.bincount(bins, places - bins, len(edges)))[:-1] / len(values))
 
 
-def _periodic(table: Table) -> _Block | None:
+def _periodic(table: Table) -> Block | None:
     """Makes waves that follow the day, the week, the month and the year, where the dates go round them."""
     waves = [
         (column, period, 2 * math.pi * harmonic / period, phase)
         for column in table.positions("date")
         for period, harmonics in _CYCLES.items()
-        if _goes_round(table.known(column), period)
+        if goes_round(table.known(column), period)
         for harmonic in range(1, harmonics + 1)
         for phase in (0, math.pi / 2)
     ]
     if not waves:
         return None
     columns, periods, speeds, phases = zip(*waves, strict=True)
-    block = _Block("cycles", columns)
+    block = Block("cycles", columns)
     days, period = block.read(table.raw), block.state("periods", periods)
     within = g.minimum(period, g.maximum(0, days - g.floor(days / period) * period))
     wave = g.sin(within * block.state("speeds", speeds) + block.state("phases", phases))
     return block.giving(g.select(g.equal(days, days), wave, 0))
 
 
-def _goes_round(days: Array, period: float) -> bool:
+def goes_round(days: Array, period: float) -> bool:
     return bool(len(days) and np.ptp(days) >= _FEWEST_PERIODS * period and np.ptp(days % period))
 
 
-def _one_hot(table: Table) -> _Block | None:
+def _one_hot(table: Table) -> Block | None:
     """Makes an input for each of a column's commonest categories, and one for its gaps if it has any."""
     pairs = [(column, _GAP) for column in np.flatnonzero(table.problem.ranges.gaps).tolist()]
     categorical = table.positions("category")
-    most = max(_FEW_CATEGORIES, min(_MOST_FLAGS_A_COLUMN, _MOST_FLAGS // max(1, len(categorical))))
+    most = max(FEW_CATEGORIES, min(_MOST_FLAGS_A_COLUMN, _MOST_FLAGS // max(1, len(categorical))))
     for column in categorical:
         counts = np.bincount(table.codes(column) + 1)[1:][: min(most, len(table.columns[column].categories))]
         pairs += [(column, code) for code in range(max(1, int((counts >= _FEWEST_ROWS).sum())))]
     if not pairs:
         return None
     columns, codes = zip(*_padded(sorted(pairs), (pairs[0][0], -_GAP), 16), strict=True)
-    block = _Block("flags", columns)
+    block = Block("flags", columns)
     is_lit = g.equal(g.fill_gaps(block.read(table.raw), _GAP), block.state("codes", codes))
     return block.giving(g.cast(is_lit, "float32"))
 
 
-def target_encoding(table: Table, column: int) -> _Block | None:
+def target_encoding(table: Table, column: int) -> Block | None:
     """Encodes a column of many categories by how the label differs in each, and how common each is.
 
     A training row is shown what the rows of the other folds say, and so never its own label or a copy's.
     """
     size = len(table.columns[column].categories)
-    if size <= _FEW_CATEGORIES:
+    if size <= FEW_CATEGORIES:
         return None
     originals, codes = table.problem.copies.originals(table.problem.training_rows), table.codes(column)
     folds = (originals.astype(np.uint32) * _SCRAMBLER >> _FOLD_SHIFT).astype(np.int32)
@@ -268,11 +268,11 @@ def target_encoding(table: Table, column: int) -> _Block | None:
     weights = table.problem.row_weights
     weights = np.ones(len(cells), np.float32) if weights is None else weights[table.problem.training_rows]
     counts = totals(weights)
-    means = [_shrunk_means(totals(signal * weights), counts) for signal in _signals(table, weights)]
+    means = [_shrunk_means(totals(signal * weights), counts) for signal in signals(table, weights)]
     rarity = (1 + np.vstack([counts[:-1], counts[-1] * (1 - 1 / _FOLDS)])) ** -0.5
     found = np.stack([*means, rarity], -1)
 
-    block = _Block(f"effects {column}", [column] * found.shape[-1])
+    block = Block(f"effects {column}", [column] * found.shape[-1])
     code = g.reshape(g.slice_axis(table.raw, 1, column, column + 1), (BATCH,))
     place = g.cast(g.fill_gaps(code, size) + 1, "int32")
     fold = apply("shift_right", _original_row(table, block) * _SCRAMBLER, _FOLD_SHIFT)
@@ -281,7 +281,7 @@ def target_encoding(table: Table, column: int) -> _Block | None:
     return block.giving(g.when_training(training, g.gather(block.state("table", found[-1]), place)))
 
 
-def _original_row(table: Table, block: _Block) -> Node:
+def _original_row(table: Table, block: Block) -> Node:
     """Builds the number of each row in a batch, or of the row that it is a copy of."""
     problem, row = table.problem, g.batch_input(ROW_NUMBERS, (), "int32")
     if not problem.copies.are_among(problem.training_rows):
@@ -292,7 +292,7 @@ def _original_row(table: Table, block: _Block) -> Node:
     return row - g.gather(g.state(_STEPS_TO_ORIGINAL, steps_back.shape, "int32"), row)
 
 
-def _signals(table: Table, weights: Array) -> list[Array]:
+def signals(table: Table, weights: Array) -> list[Array]:
     """Returns the targets, or whether a row has each of the commonest classes, standardised."""
     targets = table.problem.targets
     values = targets.values[table.problem.training_rows]

@@ -1,0 +1,177 @@
+"""The learner: its settings, the search for the number of rounds, and its graph."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.data.dataset import dense_rows, is_sparse
+from netsharp.errors import NetsharpError
+from netsharp.frontends.forest import Forest
+from netsharp.graph import BATCH, Array
+from netsharp.learners.learner import Examples, Fitted, Learner
+from netsharp.llvm.sizes import round_up
+from netsharp.model.predictor import PREDICTION, PROBABILITIES
+from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, in_label_units
+from netsharp.options import COUNT, NOT_NEGATIVE, POSITIVE, SHARE, SWITCH, Rule
+from netsharp.solvers.boosting.bins import CHUNK, MOST_BINS, Binning, Bins
+from netsharp.solvers.boosting.rounds import Booster, Loss, Recipe
+from netsharp.solvers.boosting.trees import MOST_LEAVES, Split
+
+import os, json
+K = dict(r0=.04, rp=.3, l0=24, lp=.25, depth=8, least=5, l2=3., mf=.5, sub=.8, sp=.4, bins=255, held=3000, pat=2.) | json.loads(os.environ.get("K", "{}"))
+_START = "trees/start"
+_MOST_ROUNDS, _ROUNDS_UNWATCHED = 2000, 100
+_HELD_OUT_SHARE, _MOST_HELD_OUT, _MOST_SPLITS = 0.2, 10_000, 5
+_SAMPLED_ROWS, _VALUES_AT_ONCE = 50_000, 1 << 23
+_MOST_BYTES = 1 << 33
+_LEAST_CHANCE = 1e-6
+
+
+def _from_2_to(most: int) -> Rule:
+    return lambda x: isinstance(x, Integral) and 2 <= int(x) <= most, f"a whole number from 2 to {most}"
+
+
+@dataclass(frozen=True)
+class Boosting(Learner):
+    """What is None is chosen by the number of rows."""
+
+    learning_rate: float | None = None
+    max_iter: int | None = None
+    max_leaf_nodes: int | None = None
+    max_depth: int | None = None
+    min_samples_leaf: int = K["least"]
+    l2_regularization: float = K["l2"]
+    max_features: float = K["mf"]
+    subsample: float | None = None
+    max_bins: int = K["bins"]
+    early_stopping: bool | Literal["auto"] = "auto"
+    rules: ClassVar[dict[str, Rule]] = {
+        "learning_rate": POSITIVE,
+        "max_iter": COUNT,
+        "max_leaf_nodes": _from_2_to(MOST_LEAVES),
+        "max_depth": COUNT,
+        "min_samples_leaf": COUNT,
+        "l2_regularization": NOT_NEGATIVE,
+        "max_features": SHARE,
+        "subsample": SHARE,
+        "max_bins": _from_2_to(MOST_BINS),
+        "early_stopping": (lambda value: SWITCH[0](value) or str(value) == "auto", 'True, False or "auto"'),
+    }
+    tasks = ("classify", "regress")
+    description = "gradient-boosted trees"
+    ignores_shifts = is_random = True
+
+    def fit(self, examples: Examples) -> Fitted:
+        job = _Job(examples, self._recipe(examples), self.max_bins)
+        watches = self.max_iter is None if self.early_stopping == "auto" else self.early_stopping
+        rounds, booster = self.max_iter or _ROUNDS_UNWATCHED, None
+        if watches and (splits := _held_out_rows(examples)):
+            boosters = [job.booster(rows) for rows in splits]
+            rounds = _best_rounds(boosters, self.max_iter or _MOST_ROUNDS, job.recipe.rate)
+            # So few rows of so many would add less than they cost in a second fit.
+            booster = boosters[0] if 10 * len(splits[0]) <= len(examples.targets) else None
+        booster = booster or job.booster(np.zeros(0, int))
+        booster.grow(rounds)
+        return job.fitted(booster, rounds)
+
+    def _recipe(self, examples: Examples) -> Recipe:
+        thousands = len(examples.targets) / 1000
+        return Recipe(
+            self.learning_rate or min(0.2, K["r0"] * max(1, thousands) ** K["rp"]),
+            self.max_leaf_nodes or int(np.clip(K["l0"] * thousands ** K["lp"], 8, 64)),
+            self.max_depth or K["depth"],
+            self.min_samples_leaf,
+            self.l2_regularization,
+            self.subsample or K["sub"] / max(1, thousands / 10) ** K["sp"],
+            self.max_features,
+            int(examples.rng.integers(2**31)),
+        )
+
+
+def _held_out_rows(examples: Examples) -> list[Array]:
+    """One or more sets of rows to stop by. A small table gets several, since one would stop at random."""
+    count, weights = len(examples.targets), examples.weights
+    share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / count)
+    splits = (examples.held_out(share) for _ in range(min(_MOST_SPLITS, math.ceil(K["held"] / (share * count)))))
+    return [rows for rows in splits if 0 < np.count_nonzero(weights[rows]) < np.count_nonzero(weights)]
+
+
+def _best_rounds(boosters: list[Booster], most: int, rate: float) -> int:
+    """Grows them side by side until their total held-out loss has long stopped falling."""
+    best, grown = 1, 0
+    while grown < (wanted := min(most, best + 10 + int(K["pat"] / rate))):
+        for booster in boosters:
+            booster.grow(grown := wanted)
+        best = max(1, int(np.argmin(sum(booster.losses for booster in boosters))))
+    return most if best == most - 1 else best  # the loss after the last round is not known
+
+
+class _Job:
+    """The binned rows and the labels as the solver takes them."""
+
+    def __init__(self, examples: Examples, recipe: Recipe, most_bins: int) -> None:
+        self._examples, self.recipe, classes = examples, recipe, examples.class_count
+        self._weights = examples.weights / examples.weights.mean(where=examples.weights > 0)
+        self._binning, self._bins = _binned(examples, most_bins, recipe.leaves)
+        self._loss: Loss = "softmax" if classes > 2 else "logistic" if classes else "squared"
+        self._targets = examples.targets
+        if classes:
+            shares = np.bincount(examples.targets, self._weights, classes) / self._weights.sum()
+            logits = np.log(shares + _LEAST_CHANCE)
+            self._start = logits if classes > 2 else logits[-1:] - logits[0]
+            self._scaling = {}
+        else:
+            offset = np.average(examples.targets, 0, self._weights).astype(np.float32)
+            spread = np.sqrt(np.average((examples.targets - offset) ** 2, 0, self._weights)).astype(np.float32)
+            scaled = (examples.targets - offset) / np.where(spread > 0, spread, 1)
+            self._targets = scaled.reshape(len(scaled), -1)
+            self._start = np.average(self._targets, 0, self._weights)
+            self._scaling = {TARGET_OFFSET: np.asarray(offset), TARGET_SPREAD: np.asarray(spread)}
+
+    def booster(self, held_out: Array) -> Booster:
+        weights = self._weights.copy()
+        weights[held_out] = 0
+        watched, threads = self._weights - weights, self._examples.threads
+        return Booster(self._bins, self._loss, self._targets, self._start, weights, watched, self.recipe, threads)
+
+    def fitted(self, booster: Booster, rounds: int) -> Fitted:
+        splits, values = booster.trees(rounds)
+        columns, cuts = (splits[..., field].clip(0) for field in (Split.COLUMN, Split.CUT))
+        thresholds = self._binning.thresholds(columns, cuts // 2)
+        sources, outputs = self._binning.sources[columns], len(self._start)
+        forest = Forest(splits[..., Split.LEAF], sources, thresholds, cuts % 2, values[..., None], outputs)
+        sums, arrays = forest.sums(self._examples.node)
+        scores = sums + g.state(_START, (outputs,))
+        arrays |= {_START: self._start.astype(np.float32), **self._scaling}
+        if self._loss == "squared":
+            shape = self._scaling[TARGET_SPREAD].shape
+            answers = in_label_units(scores, shape)
+            answers = g.reshape(answers, (BATCH,)) if outputs == 1 else answers
+            return Fitted({PREDICTION: answers}, arrays, {"n_iter": rounds})
+        logits = scores if outputs > 1 else g.concat([scores * -0.5, scores * 0.5], 1)
+        answers_by_name = {PREDICTION: g.argmax(logits), PROBABILITIES: g.softmax(logits)}
+        return Fitted(answers_by_name, arrays, {"n_iter": rounds}, scores)
+
+
+def _binned(examples: Examples, most_bins: int, leaves: int) -> tuple[Binning, Bins]:
+    features, (count, width) = examples.features, examples.features.shape
+    if 2 * count * width > _MOST_BYTES or 8 * leaves * width * min(count, most_bins) > _MOST_BYTES:
+        raise NetsharpError(
+            f"trees would need over {_MOST_BYTES >> 30} GiB for {count:,} rows of {width:,} columns; use fewer "
+            "columns or a linear learner"
+        )
+
+    def dense(rows: Array | slice) -> Array:
+        some = features[rows]
+        return np.ascontiguousarray(some.toarray() if is_sparse(some) else some, np.float32)
+
+    weighted = np.flatnonzero(examples.weights)
+    size = min(_SAMPLED_ROWS, max(2000, _VALUES_AT_ONCE // width))
+    sampled = weighted if len(weighted) <= size else np.sort(examples.rng.choice(weighted, size, replace=False))
+    binning, step = Binning(dense(sampled), most_bins), round_up(1 + _VALUES_AT_ONCE // width, CHUNK)
+    pieces = (dense(slice(start, start + step)) for start in range(0, count, step))
+    return binning, binning.binned(pieces, count, examples.threads)
