@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from netsharp.api.prediction import predict
     from netsharp.api.torch_models import from_torch
     from netsharp.api.training import compare, train
+    from netsharp.estimators.auto import AutoClassifier, AutoRegressor
     from netsharp.estimators.knn import KNeighborsClassifier, KNeighborsRegressor
     from netsharp.estimators.linear import LinearRegression, LogisticRegression
     from netsharp.estimators.neural import NeuralNetClassifier, NeuralNetRegressor
@@ -31,6 +32,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "SVC",
+    "AutoClassifier",
+    "AutoRegressor",
     "DivergenceError",
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
@@ -64,6 +67,7 @@ _NAMES_BY_MODULE = {
     "api.prediction": ["predict"],
     "api.torch_models": ["from_torch"],
     "api.training": ["compare", "train"],
+    "estimators.auto": ["AutoClassifier", "AutoRegressor"],
     "estimators.knn": ["KNeighborsClassifier", "KNeighborsRegressor"],
     "estimators.linear": ["LinearRegression", "LogisticRegression"],
     "estimators.neural": ["NeuralNetClassifier", "NeuralNetRegressor"],

@@ -28,7 +28,7 @@ Preset: TypeAlias = Literal["azureml", "microsoftml"]
 Normalizer: TypeAlias = Literal["auto", "min-max", "max-min", "gaussian", "binning", "none"]
 Balanced: TypeAlias = Literal["balanced"]
 ClassicLearnerName: TypeAlias = Literal["trees", "knn", "rbf-svm", "linear-svm", "linear"]
-LearnerName: TypeAlias = Literal["neural", ClassicLearnerName]
+LearnerName: TypeAlias = Literal["auto", "neural", ClassicLearnerName]
 Channels: TypeAlias = Literal["rgb", "bgr", "grey"]
 DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 DecimalName: TypeAlias = Literal["point", "comma"]
@@ -39,6 +39,7 @@ FilePath: TypeAlias = str | os.PathLike[str]
 ColumnNames: TypeAlias = Sequence[str]
 """Python users may also give a single name, and a whole number in the place of its digits."""
 
+LEARNERS = get_args(LearnerName)
 CPU = "cpu"
 """The device of the native back end. PyTorch runs all the others."""
 DEVICE_NAMES = '"cpu", "cuda", or a GPU\'s number as in "cuda:1"'
@@ -140,7 +141,7 @@ class OptionSpec:
     """What a valid value is. A choice or a switch needs no rule, since its type says that."""
     metavar: str | None = None
     """What stands for the value in --help, if it is no number."""
-    learners: tuple[str, ...] = get_args(LearnerName)
+    learners: tuple[str, ...] = LEARNERS
     """The learners that it has an effect on. It is refused for the others."""
     optimizers: tuple[str, ...] = get_args(OptimizerName)
     """The optimisers that it has an effect on."""
@@ -203,7 +204,9 @@ class Request(_Checked):
     """What a command is to fit, what it is to score that on, and what it is to write."""
 
     output: FilePath | None = _option(None, COMMON, "Where to save the model.", _PATH, metavar="MODEL")
-    learner: LearnerName = _option("neural", COMMON, "The kind of model (neural).")
+    learner: LearnerName = _option(
+        "auto", COMMON, "The kind of model (auto: a blend for a table, or else a network)."
+    )
     net: FilePath | Any = _of_networks(
         None,
         COMMON,
@@ -368,7 +371,7 @@ class NetworkOptions:
         None,
         COLUMNS,
         "How the features are scaled.",
-        learners=tuple(name for name in get_args(LearnerName) if name != "trees"),
+        learners=tuple(name for name in LEARNERS if name not in ("auto", "trees")),
     )
     validation_fraction: float | None = _option(
         None, VALIDATION, "The share of rows held out to pick the best epoch, or 0.", _FRACTION
@@ -461,7 +464,7 @@ class Settings(_Checked, NetworkOptions):
         COMMON,
         "Make rare classes count as much as common ones.",
         (_is_class_weight, '"balanced" or a dict from classes to weights of 0 or more'),
-        learners=tuple(name for name in get_args(LearnerName) if name != "knn"),
+        learners=tuple(name for name in LEARNERS if name != "knn"),
     )
     seed: int = _option(0, RUNNING, "Decides the split, first weights and shuffling (0).", WHOLE)
     threads: int | None = _option(None, RUNNING, "Use at most this many threads.", COUNT, changes_model=False)

@@ -9,11 +9,20 @@ EXPECTED_FAILURES = {
         f"check_sample_weight_equivalence_on_{kind}_data",
     ): "as in scikit-learn: `tol` is coarser than the check"
     for kind in ("dense", "sparse")
+} | {
+    (f"{family}{task}", f"check_sample_weight_equivalence_on_{kind}_data"): "repeats change what is drawn"
+    for family in ("Auto", "GradientBoosting")
+    for task in ("Classifier", "Regressor")
+    for kind in ("dense", "sparse")
 }
 
 
 @parametrize_with_checks(
     [
+        ns.AutoClassifier(n_jobs=1),
+        ns.AutoRegressor(n_jobs=1),
+        ns.GradientBoostingClassifier(max_leaf_nodes=4),
+        ns.GradientBoostingRegressor(max_leaf_nodes=4),
         ns.KNeighborsClassifier(),
         ns.KNeighborsRegressor(),
         ns.LinearRegression(),

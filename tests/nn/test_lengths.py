@@ -71,12 +71,12 @@ class Pair:
 
         return [self.tracer.trace(function, leaves["x"], leaves["y"], leaves["n"])]
 
-    def masked(self, rows=ROWS):
+    def masked(self, rows=ROWS, noise=5):
         inputs = {"x": Ragged.of(rows, "n"), "y": Ragged.of(LABELS, "n")}
         (root,) = AnyLengthTrace(self.tracer, self.traced, inputs).at(SIZE).roots
         batch = padded_batch(inputs, SIZE)
         is_padding = np.arange(SIZE) >= batch["n"][:, None]
-        batch["x"][is_padding] = RNG.normal(size=(is_padding.sum(), 4)) * 5
+        batch["x"][is_padding] = RNG.normal(size=(is_padding.sum(), 4)) * noise
         return root, batch
 
     def plain(self, x, y):
@@ -111,6 +111,11 @@ def test_a_row_s_answer_and_gradient_are_those_of_the_row_alone(layer, formula):
     answers, *gradients = pair.values(root, batch, slopes)
     assert_all_close([answers[place] for place, *_ in alone], [answer[0] for _, answer, *_ in alone])
     assert_all_close(gradients, [sum(parts) for parts in list(zip(*alone, strict=True))[2:]])
+
+
+def test_attention_that_overflows_only_in_the_padding_leaves_the_gradients_alone():
+    pair = Pair(ENCODER, "m(x).mean(1)")
+    assert_all_close(*(pair.values(*pair.masked(noise=noise)) for noise in (1e5, 0)))
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,8 @@ from netsharp.training import Settings, train
 from netsharp.training.job import Job
 from netsharp.training.problem.problem import stream
 from netsharp.training.problem.split import split_rows
-from netsharp.training.recipes.tables.encoding import Table, target_encoding
+from netsharp.training.recipes.tables.encoding import target_encoding
+from netsharp.training.recipes.tables.table import Table
 
 
 @pytest.fixture

@@ -39,11 +39,22 @@ const WITH_COST = ["C", "class_weight", ...FOR_ALL];
 
 export const LEARNERS = {
   script: { name: "Net#", settings: [...FOR_NETWORKS, "preset"] },
-  neural: {
+  auto: {
     name: "Automatic",
+    about:
+      "For a table, the blend of networks, trees and a linear model that does best on held-out rows. For photos, a network.",
+    settings: ["class_weight", ...FOR_ALL],
+  },
+  neural: {
+    name: "Network",
     about:
       "A network that netsharp designs: an ensemble for a table, and for photos a small cnn, or resnet18, whose pretrained weights it downloads.",
     settings: ["net", ...FOR_NETWORKS],
+  },
+  trees: {
+    name: "Trees",
+    about: "Gradient-boosted trees. Quick, and strong where the answer follows rules on a few columns.",
+    settings: ["class_weight", ...FOR_ALL],
   },
   knn: {
     name: "k-NN",
@@ -80,7 +91,7 @@ export function settingsFor(learner, preview) {
 export function methodFor({ learner, settings }, preview) {
   const given = settingsFor(learner, preview).filter((key) => (settings[key] ?? "") !== "");
   const method = Object.fromEntries(given.map((key) => [key, settings[key]]));
-  return learner === "script" || learner === "neural" ? method : { ...method, learner };
+  return learner === "script" ? method : { ...method, learner };
 }
 
 /** The task is spelled out, so that the run does what the page has shown, whatever the script suggests. */

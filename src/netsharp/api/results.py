@@ -15,6 +15,7 @@ from netsharp.model import Evaluation, Model
 from netsharp.options import FilePath, Task
 from netsharp.training import Epoch, Outcome, TrainingResult
 from netsharp.training.verdict import Verdict
+from netsharp.views.facts import blend_facts
 from netsharp.views.markup import as_html, table, tag
 from netsharp.views.measures import BASELINES, aligned, byte_size, measures, score_table
 from netsharp.wording import counted, printable, quoted
@@ -98,6 +99,11 @@ class Result(_Summarised):
         """The epoch whose weights a network has, counted from 1."""
         return self.outcome.best_epoch if isinstance(self.outcome, TrainingResult) else None
 
+    @property
+    def members(self) -> dict[str, float]:
+        """The share of each learner that a blend kept. Other models have none."""
+        return dict(self.outcome.members)
+
     def report(self, path: FilePath, title: str | None = None, wording: Wording = str) -> None:
         """Write the results as one HTML page. It shows some rows of the data: those that did worst."""
         from netsharp.views.report import Findings, write_report
@@ -118,6 +124,7 @@ class Result(_Summarised):
         return {
             **content,
             **scores,
+            **({"members": self.members} if self.members else {}),
             "parameters": outcome.plan.network.parameter_count,
             "best_epoch": outcome.best_epoch,
             "history": [asdict(epoch) for epoch in outcome.history],
@@ -125,9 +132,11 @@ class Result(_Summarised):
 
     def summary(self) -> Summary:
         label = self.model.schema.label_name
-        title = f"Trained {self.outcome.plan.description}" + (
-            f", to predict {quoted(label)}" if label else ""
+        what = (
+            "".join(f"a blend ({x})" for x in blend_facts(self.outcome).values())
+            or self.outcome.plan.description
         )
+        title = f"Trained {what}" + (f", to predict {quoted(label)}" if label else "")
         return Summary(title, score_table(self.scores), self.verdict.message, self.notes)
 
 

@@ -18,6 +18,7 @@ from netsharp.data import Dataset
 from netsharp.data.photos import Photos
 from netsharp.errors import Message, NetsharpError, Option
 from netsharp.learners import catalogue
+from netsharp.learners.auto.fit import train_auto
 from netsharp.learners.comparison import Comparison, Entry, Skipped
 from netsharp.learners.fit import ClassicResult, train_classic
 from netsharp.model import Model
@@ -26,6 +27,7 @@ from netsharp.options import (
     COMPARE_HELP,
     COMPARE_OPTIONS,
     CPU,
+    LEARNERS,
     OPTIONS,
     TRAIN_OPTIONS,
     FilePath,
@@ -35,6 +37,7 @@ from netsharp.options import (
     given,
     picked,
 )
+from netsharp.ranks import ALONE
 from netsharp.training import DivergenceError, Observer, Outcome, Outline, Plan, TrainingResult
 from netsharp.training import train as train_network
 from netsharp.training.checkpoint import resumed_schema
@@ -44,6 +47,7 @@ from netsharp.training.distributed import with_ranks
 from netsharp.views.notebook import show_models_as_diagrams
 from netsharp.views.progress import EventLog, Observers
 
+_WITH_NETWORKS = ("auto", "neural")
 _NOT_CONVERGED = Message(
     "the solver did not converge, so a better model may exist; a lower ", Option("C"), " makes that easier"
 )
@@ -79,9 +83,9 @@ def checkpoint_beside(model: FilePath) -> Path:
 
 def run_training(data: Any, y: Any, options: Mapping[str, Any], listener: Listener) -> Result:
     """Do the work of `train`. Of several ranks, only the first writes files and scores the test data."""
+    options = {**options, "learner": _learner_for(options)}
     request = picked(Request, options)
-    _refuse_options_of_other_learners(request.learner, options)
-    if request.learner == "neural" and request.output and not options.get("checkpoint"):
+    if request.learner in _WITH_NETWORKS and request.output and not options.get("checkpoint"):
         options = {**options, "checkpoint": checkpoint_beside(request.output)}
     work = _Work(data, options, listener)
     settings, is_first = work.settings, work.settings.ranks.is_first
@@ -113,8 +117,9 @@ def run_training(data: Any, y: Any, options: Mapping[str, Any], listener: Listen
     work.notes += notes_of(outcome.plan)
     if not is_first:
         return Result(outcome, None, None, ())
-    if isinstance(outcome, ClassicResult):
-        work.note([_NOT_CONVERGED] * (not outcome.fitted.converged))
+    if isinstance(outcome, ClassicResult) and not outcome.fitted.converged:
+        work.note([_NOT_CONVERGED])
+    if isinstance(outcome, ClassicResult) or outcome.members:
         work.save(outcome.model, "")
     elif work.target:
         which = f", with the weights of epoch {outcome.best_epoch}" if outcome.history else ""
@@ -213,14 +218,16 @@ class _Work:
         self, data: Dataset | Photos, net: Net, validation: Dataset | Photos | None, observer: Observer
     ) -> ClassicResult | TrainingResult:
         request, settings = self.request, self.settings
-        if request.learner != "neural":
+        if request.learner not in _WITH_NETWORKS:
             learners = catalogue(request.k, request.C)[request.learner]
             learners = learners if request.C is None else learners[:1]  # least squares has no C
             return train_classic(data, learners, settings, observer, validation=validation)
+        settings = replace(settings, save_to=self.target)
         try:
-            outcome = train_network(
-                data, net, replace(settings, save_to=self.target), observer, validation=validation
-            )
+            if request.learner == "auto":
+                outcome = train_auto(data, settings, observer, validation=validation)
+            else:
+                outcome = train_network(data, net, settings, observer, validation=validation)
         except DivergenceError as error:
             if settings.ranks.is_first:
                 self._rescue(error)
@@ -269,14 +276,20 @@ class _Work:
             Path(self.settings.checkpoint).unlink(missing_ok=True)
 
 
-def _refuse_options_of_other_learners(learner: str, options: Mapping[str, Any]) -> None:
-    others = [spec.name for spec in OPTIONS.values() if learner not in spec.learners]
-    for spec in given({name: options.get(name) for name in others}):
+def _learner_for(options: Mapping[str, Any]) -> str:
+    """`auto` gives way to a network's options and to ranks. Other learners refuse options that aren't theirs."""
+    learner = picked(Request, options).learner
+    specs = given({name: options.get(name) for name, spec in OPTIONS.items() if spec.learners != LEARNERS})
+    is_for_network = any("neural" in spec.learners and "auto" not in spec.learners for spec in specs)
+    if learner == "auto" and (is_for_network or options.get("ranks", ALONE).count > 1):
+        learner = "neural"
+    for spec in (spec for spec in specs if learner not in spec.learners):
         if spec.learners == ("neural",):
             rest = " is for networks, not for ", Option("learner", learner), "; leave it out"
         else:
             rest = " is for ", Option("learner", *spec.learners), f", not {learner}"
         raise NetsharpError(Option(spec.name), *rest)
+    return learner
 
 
 def notes_of(plan: Outline) -> tuple[str, ...]:

@@ -65,7 +65,7 @@ def demo(**options: Any) -> None:
 @app.command(cls=GroupedCommand)
 @with_options(name for name in TRAIN_OPTIONS if name not in ("output", "checkpoint"))
 def train(data: DataFile, output: ModelOutput, json: Json = False, **options: Any) -> None:
-    """Train a network or another learner, and save the model.
+    """Train a model, and save it.
 
     Without --label, the answers are in the column named `label`. Any other setting that you leave out is
     chosen for you, and printed before training starts.

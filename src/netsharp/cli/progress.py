@@ -106,6 +106,12 @@ class _Display(Observer):
             self._console.print(f"{self._heading(epoch.epoch)}  {scores}")
             self._last_line_at = now
 
+    def began(self, stage: str) -> None:
+        self._bar.remove_task(self._task)
+        self._task, self._bar.live.transient = self._bar.add_task(stage, total=None, scores=""), True
+        if not self._console.is_interactive:
+            self._console.print(stage)
+
     def close(self) -> None:
         self._decoding.close()
         if self._bar.live.is_started:

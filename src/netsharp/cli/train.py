@@ -19,6 +19,7 @@ from netsharp.learners.linear import LinearSvm
 from netsharp.options import Settings
 from netsharp.ranks import RankLost
 from netsharp.training.problem.categories import stored_text
+from netsharp.views.facts import blend_facts
 from netsharp.views.measures import number
 from netsharp.wording import quoted, shortened
 
@@ -72,6 +73,9 @@ def show_result(result: Result) -> None:
     schema = result.model.schema
     if isinstance(outcome, ClassicResult) and not (schema.image or schema.takes_tensors):  # too many to read
         _show_coefficients(outcome)
+    if facts := blend_facts(outcome):
+        console.line()
+        show_facts(console, facts)
     console.line()
     show_scores(console, result.scores)
     console.line()

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from joblib import cpu_count
@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from netsharp.api.interface import is_path
-from netsharp.api.sources import read_training_data
+from netsharp.api.sources import read_held_out, read_training_data
 from netsharp.api.training import notes_of
 from netsharp.data import Dataset
 from netsharp.data.header import column_names
@@ -44,6 +44,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     """Reads what `fit` is given, and keeps the model that it makes as `model_`."""
 
     n_jobs: int | None
+    _net: ClassVar[str | None] = PLAIN
+    """Without a `net` of its own, an estimator takes the data that this one does."""
 
     def evaluate(self, X: Any, y: Any = None) -> Evaluation:
         """Compute every measure at once. `score` gives just one."""
@@ -73,8 +75,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             y = column_or_1d(y, warn=True)
         task: Task | None = "classify" if is_classifier else None
         with self._in_own_terms():
-            # A classic estimator takes what the plain network does, and so no series.
-            net = getattr(self, "net", PLAIN)
+            net = getattr(self, "net", self._net)
             return read_training_data(X, y, task=task, earlier=self._earlier(), net=net)
 
     def _worded(self, message: str) -> Message:
@@ -191,6 +192,17 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+
+def validation_set(X: Any, y: Any, training: Dataset | Photos) -> Dataset | Photos | None:
+    if X is None and y is None:
+        return None
+    holds_labels = (
+        is_path(X) or isinstance(training, Photos) or training.label_name in (column_names(X) or ())
+    )
+    if X is None or (y is None and not holds_labels):
+        raise NetsharpError("X_val and y_val go together; give both")
+    return read_held_out("X_val", (X, y), training)
 
 
 def seed_for(random_state: Any) -> int:

@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from netsharp.api.interface import is_path
-from netsharp.api.sources import network_for, read_held_out
+from netsharp.api.sources import network_for
 from netsharp.data import Dataset
-from netsharp.data.header import column_names
 from netsharp.data.photos import Photos
 from netsharp.errors import NetsharpError
-from netsharp.estimators.base import Classifier, Estimator, Regressor, seed_for, threads_for
+from netsharp.estimators.base import Classifier, Estimator, Regressor, seed_for, threads_for, validation_set
 from netsharp.graph import Array
 from netsharp.model import Model, Schema
 from netsharp.options import Label, NetworkOptions, Settings, Task
@@ -73,7 +71,7 @@ class _NeuralNet(Estimator, NetworkOptions):
         # A seed that was drawn afresh could never resume.
         seed = seed_for(0 if self.checkpoint and self.random_state is None else self.random_state)
         settings = self._settings("classify" if classes else "regress", seed)
-        held_out = _validation_set(*validation, dataset)
+        held_out = validation_set(*validation, dataset)
         with self._in_own_terms(), live_progress() as observer:
             result = train(
                 dataset, network_for(self.net), settings, observer, sample_weight, classes, held_out
@@ -101,17 +99,6 @@ class _NeuralNet(Estimator, NetworkOptions):
         self.model_ = self._continuation.model  # its ranges now cover these rows
         self.best_epoch_ = self.n_iter_ = len(self.history_) + 1
         self.history_.append(asdict(Epoch(self.n_iter_, loss)))
-
-
-def _validation_set(X: Any, y: Any, training: Dataset | Photos) -> Dataset | Photos | None:
-    if X is None and y is None:
-        return None
-    holds_labels = (
-        is_path(X) or isinstance(training, Photos) or training.label_name in (column_names(X) or ())
-    )
-    if X is None or (y is None and not holds_labels):
-        raise NetsharpError("X_val and y_val go together; give both")
-    return read_held_out("X_val", (X, y), training)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

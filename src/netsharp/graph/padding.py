@@ -25,6 +25,7 @@ STEPS = 0
 """In the shape of a sequence, the axis whose size differs from row to row."""
 
 _SMALLEST_SIZE = 16
+_STEEP = ("log", "sqrt", "divide", "exp")
 _FAR = {"float32": 1e30, "int32": 2**31 - 1}
 
 Lengths: TypeAlias = Mapping[tuple[int, int], Node]
@@ -166,7 +167,7 @@ class _Masker:
                 operands = self._stopping(node, operands)
             case Elementwise(function) if node in self._from_data:
                 # An infinite slope in the padding would make NaN even of a gradient of zero.
-                if function in ("log", "sqrt", "divide") and (x := node.operands[-1]) in self._from_data:
+                if function in _STEEP and (x := node.operands[-1]) in self._from_data:
                     operands[-1] = self._filled(x, range(len(x.shape)), 1)
                 pairs = zip(node.operands, operands, strict=True)
                 operands = [self._count_for(node, x) if x in self._counts else new for x, new in pairs]

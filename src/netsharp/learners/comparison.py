@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from math import ceil, log2
 from time import perf_counter
 from typing import Any
@@ -13,6 +14,7 @@ from netsharp.data import Dataset
 from netsharp.data.photos import Photos
 from netsharp.errors import Message, NetsharpError, Option
 from netsharp.graph import Array
+from netsharp.learners.auto.fit import NETWORK, train_auto
 from netsharp.learners.fit import ClassicResult, classic_job, train_classic
 from netsharp.learners.knn import Neighbours
 from netsharp.learners.learner import Learner
@@ -23,10 +25,11 @@ from netsharp.options import Settings
 from netsharp.training.fit import train
 from netsharp.training.plan import outline_of
 from netsharp.training.problem.one_hot import Expansion
+from netsharp.training.recipes.tables.designer import suits_table
 from netsharp.training.result import Outcome
 from netsharp.training.verdict import is_led_by_auc
 
-NEURAL = "neural"
+_AUTO = "auto"
 HELD_OUT = 0.2
 _MULTIPLY_ADDS_A_SECOND = 4e10
 """What one thread does in a matrix product, on a middling processor."""
@@ -112,7 +115,7 @@ class Comparison:
         most_seconds: float,
         busy: Callable[[str], AbstractContextManager[object]] = nullcontext,
     ) -> Iterator[Entry | Skipped]:
-        """Train these learners and then a network, each inside `busy(name)`."""
+        """Train these learners and then a network and a blend, each inside `busy(name)`."""
         for name, choices in learners.items():
             learner = next((choice for choice in choices if self._schema.task in choice.tasks), None)
             if learner is None:
@@ -122,20 +125,18 @@ class Comparison:
                 yield Skipped(name, Message(reason, Option("max_seconds")))
             else:
                 with busy(name):
-                    yield self._entry(name, learner)
-        with busy(NEURAL):
-            yield self._entry(NEURAL, None)
+                    settings = replace(self._settings, validation_fraction=0)
+                    yield self._entry(name, partial(train_classic, self._training, learner, settings))
+        with busy(NETWORK):
+            yield self._entry(NETWORK, partial(train, self._training, None, self._settings))
+        if isinstance(self._training, Dataset) and suits_table(self._training, self._settings):
+            with busy(_AUTO):
+                yield self._entry(_AUTO, partial(train_auto, self._training, self._settings))
 
-    def _entry(self, name: str, learner: Learner | None) -> Entry | Skipped:
-        started, classes = perf_counter(), self._schema.classes or None
+    def _entry(self, name: str, fit: Callable[..., Outcome]) -> Entry | Skipped:
+        started = perf_counter()
         try:
-            result: Outcome = (
-                train_classic(
-                    self._training, learner, replace(self._settings, validation_fraction=0), classes=classes
-                )
-                if learner
-                else train(self._training, None, self._settings, classes=classes)
-            )
+            result = fit(classes=self._schema.classes or None)
         except NetsharpError as error:
             return Skipped(name, str(error))
         fit_seconds, model = perf_counter() - started, result.model

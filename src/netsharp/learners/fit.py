@@ -15,10 +15,9 @@ from netsharp.errors import NetsharpError, Option
 from netsharp.forking import cached_property
 from netsharp.graph import Array
 from netsharp.learners.encoding import Encoder, Encoding
+from netsharp.learners.learner import Examples, Fitted, Learner
 from netsharp.learners.trees.boosting import Boosting
 from netsharp.learners.trees.encoding import TreeEncoding
-from netsharp.training.problem.split import choose_rows
-from netsharp.learners.learner import Examples, Fitted, Learner
 from netsharp.llvm.pool import thread_limit
 from netsharp.model import Model
 from netsharp.model.predictor import SCORES, TRAINING_ROWS, Predictor
@@ -27,8 +26,10 @@ from netsharp.training.designers import PLAIN
 from netsharp.training.job import Job
 from netsharp.training.plan import outline_of
 from netsharp.training.problem.problem import Problem
+from netsharp.training.problem.split import choose_rows
 from netsharp.training.problem.targets import checked_sample_weight, class_weights, require_some_weight
 from netsharp.training.progress import Observer
+from netsharp.training.recipes.tables.table import Table
 from netsharp.training.result import Outcome
 from netsharp.training.validation import Scorer
 
@@ -85,7 +86,7 @@ def train_classic(
             f"no feature varies by more than {spread:.2g}, and the squares of such differences vanish in "
             "float32; scale the features"
         )
-    encoding = TreeEncoding(problem) if is_trees else Encoding(problem, learner, normalizer)
+    encoding = TreeEncoding(Table(problem)) if is_trees else Encoding(problem, learner, normalizer)
     outline = outline_of(problem, learner.description, normalizer, encoding.notes)
     if observer:
         observer.planned(outline)

@@ -70,7 +70,7 @@ def design_for(net: Net, problem: Problem) -> Design:
     if problem.dataset.is_series:
         return design_for_series(problem)
     # The table recipe needs the whole table before it starts.
-    if not problem.is_partial and suits_table(problem):
+    if not problem.is_partial and suits_table(problem.dataset, settings):
         return design_for_table(problem)
     return design_from_script(script_for(DEFAULT_SCRIPT), problem)
 

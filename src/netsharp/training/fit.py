@@ -50,7 +50,17 @@ def train(
     check_device(settings.device)
     job = Job(dataset, net, settings, sample_weight, classes, validation)
     read = cache(read_checkpoint)
-    problem, design = _designed(job, observer, read)
+    return train_design(job, *_designed(job, observer, read), observer, read)
+
+
+def train_design(
+    job: Job,
+    problem: Problem,
+    design: Design,
+    observer: Observer | None = None,
+    read: Callable[[Path], Checkpoint] = read_checkpoint,
+) -> TrainingResult:
+    settings = job.settings
     if not design.recipe.epochs:
         return _solved(problem, design, observer)
     if design.network_at and settings.ranks.count > 1:

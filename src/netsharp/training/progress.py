@@ -39,6 +39,8 @@ class Plan(Outline):
     """None for an optimiser that has no rate, such as Adadelta."""
     warnings: tuple[str, ...]
     """The warnings about the Net# script, ready to print."""
+    member: str | None = None
+    """What the network is, if it is only one member of the model that `description` names."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,9 @@ class Observer:
 
     def planned(self, plan: Outline) -> None:
         """Called once, before anything is compiled. It is a Plan if epochs are to follow."""
+
+    def began(self, stage: str) -> None:
+        """Called when work begins that has no epochs to show, after those that there were."""
 
     def progressed(self, epoch: int, rows_done: int) -> None:
         """Called about ten times a second and at the end of each epoch, with the rows done in that epoch."""

@@ -26,7 +26,13 @@ class Outcome:
     _evaluate: Callable[[Array], Evaluation]
     problem: Problem
     left_out: Mapping[str, Array] | None = field(default=None, kw_only=True)
-    """Each training row's outputs had it been left out, where those stand in for validation rows."""
+    """If the model has learned from the `scored_rows`: their outputs from before it had, or as if it hadn't."""
+    members: Mapping[str, float] = field(default_factory=dict, kw_only=True)
+    """If the model is a blend: the share of each learner that it kept. Any history is its first network's."""
+
+    @property
+    def scored_rows(self) -> Array:
+        return self.validation_rows if len(self.validation_rows) else self.training_rows
 
     @cached_property
     def training(self) -> Evaluation:
@@ -35,7 +41,7 @@ class Outcome:
     @cached_property
     def validation(self) -> Evaluation | None:
         if self.left_out:
-            return scores_of(self.left_out, self.problem.targets, self.training_rows)
+            return scores_of(self.left_out, self.problem.targets, self.scored_rows)
         return self._evaluate(self.validation_rows) if len(self.validation_rows) else None
 
     @property
@@ -44,7 +50,7 @@ class Outcome:
 
     def verdict_with(self, test: Evaluation | None, test_set: Dataset | None = None) -> Verdict:
         """The verdict that also weighs a test score. The test's rows may show why that is worse."""
-        rows = self.training_rows if self.left_out else self.validation_rows
+        rows = self.scored_rows
         distinct_share = len(self.problem.copies.distinct(rows)) / max(1, len(rows))
         return judge(
             Scored("training", self.training),

@@ -7,7 +7,7 @@ from netsharp.data import Dataset
 from netsharp.data.photos import Photos
 from netsharp.errors import Message, Option
 from netsharp.graph import Array
-from netsharp.training import Outline, Plan
+from netsharp.training import Outcome, Outline, Plan
 from netsharp.training.recipes.design import Facts
 from netsharp.wording import counted, quoted, shortened
 
@@ -60,12 +60,19 @@ def method_facts(plan: Outline) -> Facts:
     if not (plan.epochs or plan.validation_rows):
         split = split_fact(plan, "each validated as if it had been left out")
     return {
-        "Network": f"{plan.description}, {counted(plan.network.parameter_count, 'parameter')}",
+        **({"Learner": plan.description} if plan.member else {}),
+        "Network": f"{plan.member or plan.description}, {counted(plan.network.parameter_count, 'parameter')}",
         **plan.facts,
         "Split": split,
         "Scaling": plan.normalizer,
         "Training": training if plan.epochs else "the head is solved by ridge regression, with no epochs",
     }
+
+
+def blend_facts(outcome: Outcome) -> Facts:
+    """The members that a blend kept."""
+    shares = (f"{name} {share:.0%}" for name, share in outcome.members.items())
+    return {"Blend": ", ".join(shares)} if outcome.members else {}
 
 
 def split_fact(plan: Outline, held_out: str) -> str:

@@ -34,6 +34,10 @@ class Observers(Observer):
         for observer in self._all:
             observer.planned(plan)
 
+    def began(self, stage: str) -> None:
+        for observer in self._all:
+            observer.began(stage)
+
     def progressed(self, epoch: int, rows_done: int) -> None:
         for observer in self._all:
             observer.progressed(epoch, rows_done)
@@ -58,6 +62,9 @@ class EventLog(Observer):
         if isinstance(plan, Plan):
             sizes = {"epochs": plan.epochs, "parameters": plan.network.parameter_count}
         self._write("plan", task=plan.task, description=plan.description, rows=plan.training_rows, **sizes)
+
+    def began(self, stage: str) -> None:
+        self._write("stage", description=stage)
 
     def progressed(self, epoch: int, rows_done: int) -> None:
         if self._is_due():
@@ -112,12 +119,19 @@ class _Progress(Observer):
             share = (epoch - 1 + rows_done / self._plan.training_rows) / self._plan.epochs
             self._show(f"Epoch {epoch:,} of {self._plan.epochs:,}", share)
 
+    def began(self, stage: str) -> None:
+        if self._is_due():
+            self._show(stage, 1)
+
     def epoch_finished(self, epoch: Epoch) -> None:
         self._history.append(epoch)
 
     def finish(self) -> None:
         if self._plan and self._history:
-            self._show(f"{self._plan.description}, after {counted(len(self._history), 'epoch')}", None)
+            self._show(
+                f"{self._plan.member or self._plan.description}, after {counted(len(self._history), 'epoch')}",
+                None,
+            )
 
     def _is_due(self) -> bool:
         return time.monotonic() - self._shown_at >= _SECONDS_BETWEEN_UPDATES

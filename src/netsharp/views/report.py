@@ -23,7 +23,7 @@ from netsharp.training.verdict import Verdict, is_led_by_auc
 from netsharp.views.charts import curves, scatter
 from netsharp.views.columns import cell_value
 from netsharp.views.diagram import diagram
-from netsharp.views.facts import method_facts
+from netsharp.views.facts import blend_facts, method_facts
 from netsharp.views.layers import boxes_of_model, boxes_of_network
 from netsharp.views.markup import Child, as_html, scrolling, table, tag
 from netsharp.views.measures import (
@@ -84,7 +84,7 @@ class Findings:
         if test_set:
             findings = Findings.of_scoring(model, test_set, evaluations)
         else:
-            rows = outcome.validation_rows if len(outcome.validation_rows) else outcome.training_rows
+            rows = outcome.scored_rows
             findings = Findings(model, evaluations, problem.dataset, rows, problem.targets.values[rows])
         return replace(findings, outcome=outcome, verdict=verdict)
 
@@ -167,12 +167,12 @@ def _sections(findings: Findings, wording: Wording) -> Iterator[Child]:
     if isinstance(outcome, TrainingResult) and outcome.history:
         why = ", chosen by the loss on the validation rows" if outcome.validation else ""
         hint = f"The model has the weights of epoch {outcome.best_epoch:,}{why}."
-        yield _card(
-            "Training", hint, curves({"This model": outcome.history}, outcome.plan.task), is_wide=True
-        )
+        name = "The network" if outcome.plan.member else "This model"
+        hint = "The first of the blend's networks, on its own." if outcome.plan.member else hint
+        yield _card("Training", hint, curves({name: outcome.history}, outcome.plan.task), is_wide=True)
     yield _filters(findings)
     boxes = boxes_of_model(findings.model)
-    if not boxes and isinstance(outcome, TrainingResult):
+    if not boxes and isinstance(outcome, TrainingResult) and not outcome.plan.member:
         boxes = boxes_of_network(outcome.plan.network)
     if boxes:
         yield _card("Network", None, scrolling(diagram(boxes), "The network"))
@@ -206,7 +206,7 @@ def _facts(outcome: Outcome | None) -> Element | None:
     if not outcome:
         return None
     entries = []
-    for name, fact in method_facts(outcome.plan).items():
+    for name, fact in (method_facts(outcome.plan) | blend_facts(outcome)).items():
         items = [fact] if isinstance(fact, str) else fact
         more = f" and {len(items) - _MOST_ITEMS:,} more" if len(items) > _MOST_ITEMS else ""
         entries += [tag("dt", name), tag("dd", "; ".join(items[:_MOST_ITEMS]) + more)]

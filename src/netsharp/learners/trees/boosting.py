@@ -1,6 +1,8 @@
 """The learner: its settings, the search for the number of rounds, and its graph."""
 
+import json
 import math
+import os
 from dataclasses import dataclass
 from numbers import Integral
 from typing import ClassVar, Literal
@@ -8,7 +10,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.data.dataset import dense_rows, is_sparse
+from netsharp.data.dataset import is_sparse
 from netsharp.errors import NetsharpError
 from netsharp.frontends.forest import Forest
 from netsharp.graph import BATCH, Array
@@ -21,10 +23,23 @@ from netsharp.solvers.boosting.bins import CHUNK, MOST_BINS, Binning, Bins
 from netsharp.solvers.boosting.rounds import Booster, Loss, Recipe
 from netsharp.solvers.boosting.trees import MOST_LEAVES, Split
 
-import os, json
-K = dict(r0=.04, rp=.3, l0=24, lp=.25, depth=8, least=5, l2=3., mf=.5, sub=.8, sp=.4, bins=255, held=3000, pat=2.) | json.loads(os.environ.get("K", "{}"))
+K = dict(
+    r0=0.04,
+    rp=0.3,
+    l0=24,
+    lp=0.25,
+    depth=8,
+    least=5,
+    l2=3.0,
+    mf=0.5,
+    sub=0.8,
+    sp=0.4,
+    bins=255,
+    held=3000,
+    pat=2.0,
+) | json.loads(os.environ.get("K", "{}"))
 _START = "trees/start"
-_MOST_ROUNDS, _ROUNDS_UNWATCHED = 2000, 100
+MOST_ROUNDS, _ROUNDS_UNWATCHED, _LOOKS_IN_A_DOUBLING = 2000, 100, 12
 _HELD_OUT_SHARE, _MOST_HELD_OUT, _MOST_SPLITS = 0.2, 10_000, 5
 _SAMPLED_ROWS, _VALUES_AT_ONCE = 50_000, 1 << 23
 _MOST_BYTES = 1 << 33
@@ -66,17 +81,18 @@ class Boosting(Learner):
     ignores_shifts = is_random = True
 
     def fit(self, examples: Examples) -> Fitted:
-        job = _Job(examples, self._recipe(examples), self.max_bins)
+        job = self.job(examples)
         watches = self.max_iter is None if self.early_stopping == "auto" else self.early_stopping
         rounds, booster = self.max_iter or _ROUNDS_UNWATCHED, None
         if watches and (splits := _held_out_rows(examples)):
-            boosters = [job.booster(rows) for rows in splits]
-            rounds = _best_rounds(boosters, self.max_iter or _MOST_ROUNDS, job.recipe.rate)
+            trials = [job.booster(rows) for rows in splits]
+            rounds, _ = best_rounds(trials, self.max_iter or MOST_ROUNDS)
             # So few rows of so many would add less than they cost in a second fit.
-            booster = boosters[0] if 10 * len(splits[0]) <= len(examples.targets) else None
-        booster = booster or job.booster(np.zeros(0, int))
-        booster.grow(rounds)
-        return job.fitted(booster, rounds)
+            booster = trials[0] if 10 * len(splits[0]) <= len(examples.targets) else None
+        return job.fitted(rounds, booster)
+
+    def job(self, examples: Examples) -> "BoostingJob":
+        return BoostingJob(examples, self._recipe(examples), self.max_bins)
 
     def _recipe(self, examples: Examples) -> Recipe:
         thousands = len(examples.targets) / 1000
@@ -96,25 +112,30 @@ def _held_out_rows(examples: Examples) -> list[Array]:
     """One or more sets of rows to stop by. A small table gets several, since one would stop at random."""
     count, weights = len(examples.targets), examples.weights
     share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / count)
-    splits = (examples.held_out(share) for _ in range(min(_MOST_SPLITS, math.ceil(K["held"] / (share * count)))))
+    splits = (
+        examples.held_out(share) for _ in range(min(_MOST_SPLITS, math.ceil(K["held"] / (share * count))))
+    )
     return [rows for rows in splits if 0 < np.count_nonzero(weights[rows]) < np.count_nonzero(weights)]
 
 
-def _best_rounds(boosters: list[Booster], most: int, rate: float) -> int:
-    """Grows them side by side until their total held-out loss has long stopped falling."""
-    best, grown = 1, 0
-    while grown < (wanted := min(most, best + 10 + int(K["pat"] / rate))):
-        for booster in boosters:
-            booster.grow(grown := wanted)
-        best = max(1, int(np.argmin(sum(booster.losses for booster in boosters))))
-    return most if best == most - 1 else best  # the loss after the last round is not known
+def best_rounds(trials: list[Booster], most: int = MOST_ROUNDS) -> tuple[int, list[Array]]:
+    """Grows them side by side until their held-out loss has long stopped falling. It gives their scores too."""
+    least, best, scores, rounds = math.inf, 1, [], 0
+    while rounds < min(most, best + 10 + K["pat"] / trials[0].recipe.rate):
+        rounds = min(most, rounds + 1 + rounds // _LOOKS_IN_A_DOUBLING)
+        for booster in trials:
+            booster.grow(rounds)
+        if (loss := sum(booster.held_out_loss for booster in trials)) < least:
+            least, best, scores = loss, rounds, [booster.held_out_scores() for booster in trials]
+    return best, scores
 
 
-class _Job:
+class BoostingJob:
     """The binned rows and the labels as the solver takes them."""
 
     def __init__(self, examples: Examples, recipe: Recipe, most_bins: int) -> None:
         self._examples, self.recipe, classes = examples, recipe, examples.class_count
+        self.rows = len(examples.targets)
         self._weights = examples.weights / examples.weights.mean(where=examples.weights > 0)
         self._binning, self._bins = _binned(examples, most_bins, recipe.leaves)
         self._loss: Loss = "softmax" if classes > 2 else "logistic" if classes else "squared"
@@ -126,7 +147,9 @@ class _Job:
             self._scaling = {}
         else:
             offset = np.average(examples.targets, 0, self._weights).astype(np.float32)
-            spread = np.sqrt(np.average((examples.targets - offset) ** 2, 0, self._weights)).astype(np.float32)
+            spread = np.sqrt(np.average((examples.targets - offset) ** 2, 0, self._weights)).astype(
+                np.float32
+            )
             scaled = (examples.targets - offset) / np.where(spread > 0, spread, 1)
             self._targets = scaled.reshape(len(scaled), -1)
             self._start = np.average(self._targets, 0, self._weights)
@@ -136,9 +159,20 @@ class _Job:
         weights = self._weights.copy()
         weights[held_out] = 0
         watched, threads = self._weights - weights, self._examples.threads
-        return Booster(self._bins, self._loss, self._targets, self._start, weights, watched, self.recipe, threads)
+        return Booster(
+            self._bins, self._loss, self._targets, self._start, weights, watched, self.recipe, threads
+        )
 
-    def fitted(self, booster: Booster, rounds: int) -> Fitted:
+    def in_label_units(self, scores: Array) -> Array:
+        """A booster's scores as numbers or as each class's logit."""
+        if self._loss == "squared":
+            return np.asarray(scores * self._scaling[TARGET_SPREAD] + self._scaling[TARGET_OFFSET])
+        return scores if scores.shape[1] > 1 else scores * [-0.5, 0.5]
+
+    def fitted(self, rounds: int, booster: Booster | None = None) -> Fitted:
+        """The model of so many rounds: of that booster, or of a new one on all the rows."""
+        booster = booster or self.booster(np.zeros(0, int))
+        booster.grow(rounds)
         splits, values = booster.trees(rounds)
         columns, cuts = (splits[..., field].clip(0) for field in (Split.COLUMN, Split.CUT))
         thresholds = self._binning.thresholds(columns, cuts // 2)
@@ -171,7 +205,9 @@ def _binned(examples: Examples, most_bins: int, leaves: int) -> tuple[Binning, B
 
     weighted = np.flatnonzero(examples.weights)
     size = min(_SAMPLED_ROWS, max(2000, _VALUES_AT_ONCE // width))
-    sampled = weighted if len(weighted) <= size else np.sort(examples.rng.choice(weighted, size, replace=False))
+    sampled = (
+        weighted if len(weighted) <= size else np.sort(examples.rng.choice(weighted, size, replace=False))
+    )
     binning, step = Binning(dense(sampled), most_bins), round_up(1 + _VALUES_AT_ONCE // width, CHUNK)
     pieces = (dense(slice(start, start + step)) for start in range(0, count, step))
     return binning, binning.binned(pieces, count, examples.threads)

@@ -33,7 +33,7 @@ _SUM_AS_INTEGER = 2.0**28
 _LEAST_SUM, _FEWEST_DRAWN = 1e-6, 64
 _LONGEST_STEP = 5
 """In logits. A row that is confidently wrong has next to no Hessian, so Newton's step would have no bound."""
-_VALUES_FOR_A_THREAD = 100_000
+_VALUES_FOR_A_THREAD = 250_000
 _SCRAMBLER = 0x61C88647
 _TOTALS = _GRADIENTS, _HESSIANS, _HELD_OUT_LOSS = range(3)
 
@@ -112,7 +112,8 @@ class Booster:
         self._rows = _Rows(
             *map(padded, (targets, weights, held_out)), count, outputs, scores, normalisers, totals
         )
-        self._bins, self._loss, self._recipe, self._found = bins, loss, recipe, list[_Found]()
+        self._bins, self._loss, self.recipe, self._found = bins, loss, recipe, list[_Found]()
+        self._held_out = np.flatnonzero(held_out)
         self._drawn = max(recipe.row_share * count, _FEWEST_DRAWN)
         members = int(np.clip(min(count, self._drawn) * bins.width // _VALUES_FOR_A_THREAD, 1, threads))
         # A tree for each thread needs no waiting, if the outputs share out about evenly.
@@ -124,7 +125,7 @@ class Booster:
 
     def grow(self, rounds: int) -> None:
         """Goes on until there are so many rounds. Python gets control back now and then, for Ctrl-C."""
-        recipe = self._recipe
+        recipe = self.recipe
         limits = Limits(
             recipe.leaves, recipe.depth, *map(float, (recipe.least_rows, recipe.penalty, recipe.column_share))
         )
@@ -149,9 +150,13 @@ class Booster:
             self._at_once = 1 + int(shape[0] * SECONDS_PER_CALL / (perf_counter() - started + 1e-6))
 
     @property
-    def losses(self) -> Array:
-        """The held-out loss before each round."""
-        return np.concatenate([found.losses.sum(1) for found in self._found])
+    def held_out_loss(self) -> float:
+        """As it was before the last round."""
+        return float(self._found[-1].losses[-1].sum())
+
+    def held_out_scores(self) -> Array:
+        """[rows, outputs]."""
+        return np.asarray(self._rows.scores[:, self._held_out].T)
 
     def trees(self, rounds: int) -> tuple[Array, Array]:
         """The first rounds' splits, [trees, splits, Split] with -1 for none, and values, [trees, leaves]."""

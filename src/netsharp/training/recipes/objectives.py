@@ -88,15 +88,35 @@ def standardised_regression(
     answer_range: tuple[float, float] = RANGES["linear"],
 ) -> Objective:
     """Makes the objective of an `answer` and losses in scaled units. A finite end of the range stays put."""
-    seen, shape, (low, high) = values[training_rows], values.shape[1:], answer_range
+    arrays = target_scaling(values[training_rows], answer_range)
+    return scaled_regression(from_scaled(answer, arrays), row_losses, values, training_rows, arrays)
+
+
+def scaled_regression(
+    answer: Node, row_losses: Node, values: Array, training_rows: Array, arrays: Mapping[str, Array]
+) -> Objective:
+    """The same for an `answer` in the labels' units, and arrays that include a `target_scaling`."""
+    targets, seen = scaled_targets(values, arrays), values[training_rows]
+    notes = _notes(seen - seen.mean(0) * (arrays[TARGET_OFFSET] != 0))
+    return Objective(row_losses, targets, {PREDICTION: answer}, targets.shape[1], arrays, notes)
+
+
+def target_scaling(seen: Array, answer_range: tuple[float, float] = RANGES["linear"]) -> dict[str, Array]:
+    """The arrays that bring such labels to size 1."""
+    shape, (low, high) = seen.shape[1:], answer_range
     middle = seen.mean(0) if low == -math.inf else np.zeros(shape)
     spread = np.sqrt(np.square(seen - middle).mean(0)) if high == math.inf else np.ones(shape)
     arrays = {TARGET_OFFSET: np.array(middle, np.float32), TARGET_SPREAD: np.array(spread, np.float32)}
     if is_blurring(middle, spread):  # then float32's nearest offset may be many spreads away
         rest = (middle - arrays[TARGET_OFFSET]) / np.where(spread == 0, 1, spread)
-        arrays[_TARGET_REST], answer = np.array(rest, np.float32), answer + g.state(_TARGET_REST, shape)
-    outputs, notes = {PREDICTION: in_label_units(answer, shape)}, _notes(seen - middle)
-    return Objective(row_losses, scaled_targets(values, arrays), outputs, math.prod(shape), arrays, notes)
+        arrays[_TARGET_REST] = np.array(rest, np.float32)
+    return arrays
+
+
+def from_scaled(answer: Node, arrays: Mapping[str, Array]) -> Node:
+    """Undoes `scaled_targets`."""
+    shape = arrays[TARGET_SPREAD].shape
+    return in_label_units(answer + g.state(_TARGET_REST, shape) if _TARGET_REST in arrays else answer, shape)
 
 
 def _notes(labels: Array) -> tuple[str, ...]:

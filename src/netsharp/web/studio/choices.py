@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 from netsharp.data import ReadOptions
 from netsharp.data.options import columns_for
 from netsharp.errors import Option, as_flag
-from netsharp.options import FORMAT_OPTIONS, OPTIONS, ClassicLearnerName, ColumnNames
+from netsharp.options import FORMAT_OPTIONS, OPTIONS, ColumnNames, LearnerName
 
 LONGEST_SCRIPT = 1_000_000
 
@@ -57,7 +57,7 @@ _SETTINGS = "preset", "epochs", "batch_size", "optimizer", "learning_rate", "cla
 
 
 class Method(_form("k", "C", "validation_fraction", *_SETTINGS)):  # type: ignore[misc]
-    learner: ClassicLearnerName | None = None
+    learner: LearnerName | None = None
     net: BuiltInNet | None = None
     """Never a path, so that a run reads only what was uploaded."""
     seed: Annotated[int, Field(ge=0, le=2**53)] | None = None

@@ -65,6 +65,8 @@ class _Log:
             return f"Reading photos: {last.done:,} of {last.total:,}", last.done / last.total
         if not plan.task:
             return "Reading the data", None
+        if last.event == "stage":
+            return last.description or "", None
         if last is plan or not plan.epochs:
             return "Compiling" if plan.epochs else "Fitting", None
         done = last.epoch - (1 - last.rows / plan.rows if last.event == "step" else 0)

@@ -2,33 +2,37 @@
 
 import math
 from bisect import bisect
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from netsharp.data.dataset import is_sparse
+from netsharp.data.dataset import Dataset, is_sparse
 from netsharp.data.schema import NUMBER
 from netsharp.options import Settings
 from netsharp.training.problem.problem import Problem
+from netsharp.training.problem.statistics import column_ranges
 from netsharp.training.recipes.design import Design
 from netsharp.training.recipes.recipe import Recipe, with_defaults
 from netsharp.training.recipes.tables.encoding import learn_encoding
 from netsharp.training.recipes.tables.ensemble import DEPTH, FIRST_WEIGHTS, Size, build_ensemble
 from netsharp.training.recipes.tables.objective import (
     calibrate,
+    correct_mean,
     ensemble_objective,
     prior_of,
     with_noise_decay,
     with_noise_estimate,
 )
+from netsharp.training.recipes.tables.table import Table
+from netsharp.training.recipes.tables.target_scale import TargetScale, learn_target_scale
 from netsharp.training.recipes.updates import choose_updates
 
 _RATE = 0.008
 _ROWS_FOR_FULL_DECAY = 1000
 _LUCK = 3
 """Between two epochs, the validation loss differs by chance by up to this over the root of its rows."""
-_MOST_COLUMNS = 2000
 _FEWEST_PIXELS = 256
 
 _BUDGET = 2e12
@@ -41,46 +45,57 @@ _MEMBERS = (8, 4, 2)
 _BATCH_SIZES, _BATCH_THRESHOLDS = (32, 64, 128, 256, 512), (_FEW_ROWS, _SOME_ROWS, _MANY_ROWS, 100_000)
 
 
-def suits_table(problem: Problem) -> bool:
+def suits_table(dataset: Dataset, settings: Settings) -> bool:
     """Whether the ensemble suits the data and the settings. If not, a plain network does."""
-    settings, dataset = problem.settings, problem.dataset
     describes_plain_network = (
         settings.preset
         or settings.init_diameter
         or settings.chosen_optimizer != "adamw"
         or settings.normalizer not in (None, "auto")
     )
-    if describes_plain_network or dataset.image or is_sparse(dataset.features):
+    if describes_plain_network or dataset.image or dataset.tensors or is_sparse(dataset.features):
         return False
-    if any(column != NUMBER for column in problem.schema.columns or ()):
-        return True
-    return problem.schema.feature_count <= _MOST_COLUMNS and not _is_like_pixels(problem)
+    return any(column != NUMBER for column in dataset.columns or ()) or not _is_like_pixels(dataset, settings)
 
 
-def _is_like_pixels(problem: Problem) -> bool:
+def _is_like_pixels(dataset: Dataset, settings: Settings) -> bool:
     """Whether there are many columns on one scale that starts at 0."""
-    low, high = problem.ranges.low, problem.ranges.high
-    return bool(len(low) >= _FEWEST_PIXELS and low.min() == 0 and np.median(high) >= 0.9 * high.max())
+    if dataset.features.shape[1] < _FEWEST_PIXELS or not dataset.rows:
+        return False
+    ranges = column_ranges(dataset.features, np.arange(dataset.rows, dtype=np.int32), settings.threads)
+    return bool(ranges.low.min() == 0 and np.median(ranges.high) >= 0.9 * ranges.high.max())
 
 
 def design_for_table(problem: Problem) -> Design:
+    table = Table(problem)
+    scale = None if problem.targets.classes else learn_target_scale(table)
+    design = design_on(table.teaching(scale.values) if scale else table, scale, choose_size)
+    if scale and scale.is_logarithm:
+        return replace(design, finish=partial(correct_mean, scale))
+    can_calibrate = problem.targets.classes and len(problem.validation_rows)
+    return replace(design, finish=partial(calibrate, problem) if can_calibrate else None)
+
+
+def design_on(table: Table, scale: TargetScale | None, sizing: Callable[[int, int, int], Size]) -> Design:
+    """The ensemble for a table, which `sizing` sizes by the numbers of rows, inputs and outputs."""
+    problem = table.problem
     settings, rows = problem.settings, len(problem.training_rows)
-    encoding, prior = learn_encoding(problem), prior_of(problem)
-    size = choose_size(rows, len(encoding.columns), len(prior))
+    encoding, prior = learn_encoding(table), prior_of(problem)
+    size = sizing(rows, len(encoding.columns), len(prior))
     network = build_ensemble(encoding, size, prior, problem.rng)
     recipe = _recipe(settings, size, rows, len(problem.validation_rows))
     updates = choose_updates(settings, recipe, network.roles)
     shape = "-".join(map(str, [len(encoding.columns), *[size.width] * DEPTH, len(prior)]))
-    can_calibrate = problem.targets.classes and len(problem.validation_rows)
+    objective = ensemble_objective(network.output, prior, problem, scale)
     return Design(
         network,
-        with_noise_estimate(ensemble_objective(network.output, prior, problem), recipe.steps_per_epoch),
+        with_noise_estimate(objective, recipe.steps_per_epoch),
         recipe,
         with_noise_decay(updates, FIRST_WEIGHTS, recipe.weight_decay),
         description=f"an ensemble of {size.members}, each {shape}",
         optimizer=settings.chosen_optimizer,
         normalizer="robust",
-        finish=partial(calibrate, problem) if can_calibrate else None,
+        facts=scale.facts if scale else {},
     )
 
 

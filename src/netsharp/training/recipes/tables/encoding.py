@@ -5,29 +5,21 @@ Each encoding learns its arrays from the training rows, and is applied by graph,
 
 import math
 from bisect import bisect
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.data.schema import NUMBER, Kind
 from netsharp.graph import BATCH, Array, Node
 from netsharp.graph.elementwise import apply
 from netsharp.graph.random import ROW_NUMBERS
-from netsharp.model.predictor import features_input
-from netsharp.model.scaling import take_columns
-from netsharp.training.problem.problem import Problem
 from netsharp.training.recipes.scaling import reciprocals
+from netsharp.training.recipes.tables.table import Block, Table
 
 _T = TypeVar("_T")
 
-_SAMPLE_VALUES = 1 << 21
-_FEWEST_SAMPLE_ROWS = 2000
-"""Quantiles come from a sample, since they needn't be exact."""
-
-_CLIP = 3
+_CLIP, _LINEAR_CLIP = 3, 10
 _FAR = 1e4
 """Scaled values stop here, long before their squares overflow."""
 _BINS, _BIN_THRESHOLDS = (0, 8, 32, 48, 64), (100, 400, 2000, 8000)
@@ -53,9 +45,9 @@ _STEPS_TO_ORIGINAL = "effects/steps to original"
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """The graph from a table's `raw` columns to the network's inputs, and the arrays that it reads."""
+    """The graph from a table's columns to the network's inputs, and the arrays that it reads."""
 
-    raw: Node
+    table: Table
     values: Node
     """The inputs, as [batch, inputs]."""
     columns: Array
@@ -65,89 +57,38 @@ class Encoding:
     arrays: dict[str, Array]
 
 
-def learn_encoding(problem: Problem) -> Encoding:
-    table = Table(problem)
-    details = _piecewise_linear(table)
-    found = [_scaled_numbers(table), details, _periodic(table), _one_hot(table)]
+def learn_encoding(table: Table, is_linear: bool = False) -> Encoding:
+    """A linear model gets no ramps, and its numbers stay straight for longer."""
+    details = None if is_linear else _piecewise_linear(table)
+    found = [
+        _scaled_numbers(table, _LINEAR_CLIP if is_linear else _CLIP),
+        details,
+        periodic(table),
+        one_hot(table),
+    ]
     parts = [
         part for part in found + [target_encoding(table, at) for at in table.positions("category")] if part
     ]
     return Encoding(
-        table.raw,
+        table,
         g.concat([part.values for part in parts], 1),
         np.concatenate([part.columns for part in parts]),
         np.concatenate([np.full(len(part.columns), part is details) for part in parts]),
-        {name: array for part in parts for name, array in part.arrays.items()},
+        table.arrays | {name: array for part in parts for name, array in part.arrays.items()},
     )
 
 
-class Table:
-    """The training rows, column by column."""
-
-    def __init__(self, problem: Problem) -> None:
-        rows, count = problem.training_rows, problem.schema.feature_count
-        self.problem = problem
-        self.columns = problem.schema.columns or (NUMBER,) * count
-        self.raw = features_input(count)
-        size = max(_FEWEST_SAMPLE_ROWS, _SAMPLE_VALUES // count)
-        if len(rows) > size:
-            rows = rows[np.sort(problem.rng.integers(len(rows), size=size))]
-        self._sample = np.ascontiguousarray(problem.dataset.features[rows].T)
-
-    def positions(self, *kinds: Kind) -> list[int]:
-        return [position for position, column in enumerate(self.columns) if column.kind in kinds]
-
-    def known(self, column: int) -> Array:
-        """Returns a sample of a column's values, without the gaps, as float64."""
-        values = self._sample[column].astype(np.float64)
-        return np.asarray(values[~np.isnan(values)])
-
-    def codes(self, column: int) -> Array:
-        """Returns each training row's category, or UNSEEN for a rare one.
-
-        A gap is numbered after the last.
-        """
-        values = self.problem.dataset.features[self.problem.training_rows, column]
-        gap = np.float32(len(self.columns[column].categories))
-        return np.where(values == values, values, gap).astype(np.int32)
-
-
-class Block:
-    """Some inputs of the network, each made from one column, and the arrays that their graph reads."""
-
-    values: Node
-    """The inputs, as [batch, inputs]."""
-
-    def __init__(self, name: str, columns: Sequence[int]) -> None:
-        self.name, self.columns = name, np.array(columns, np.int32)
-        self.arrays: dict[str, Array] = {}
-
-    def state(self, name: str, values: Any, dtype: str = "float32") -> Node:
-        array = self.arrays[f"{self.name}/{name}"] = np.asarray(values, dtype)
-        return g.state(f"{self.name}/{name}", array.shape, dtype)
-
-    def read(self, raw: Node) -> Node:
-        """Picks out the column of each input."""
-        if np.array_equal(self.columns, np.arange(raw.shape[1])):
-            return raw
-        return take_columns(raw, self.state("columns", self.columns, "int32"))
-
-    def giving(self, values: Node) -> Self:
-        self.values = values
-        return self
-
-
-def _scaled_numbers(table: Table) -> Block | None:
+def _scaled_numbers(table: Table, clip: float) -> Block | None:
     """Robust scaling: each value's distance from the median in usual spreads, with outliers drawn in."""
     columns = table.positions("number", "boolean", "date", "time")
     if not columns:
         return None
     middles, spreads = np.array([_middle_and_spread(table.known(column)) for column in columns]).T
     block = Block("numbers", columns)
-    values = block.read(table.raw) - block.state("middles", middles)
+    values = block.read(table.node) - block.state("middles", middles)
     scaled = g.fill_gaps(values * block.state("factors", reciprocals(spreads)), 0)
     near = g.minimum(_FAR, g.maximum(-_FAR, scaled))
-    return block.giving(near / g.sqrt(1 + near * near * _CLIP**-2))
+    return block.giving(near / g.sqrt(1 + near * near * clip**-2))
 
 
 def _middle_and_spread(values: Array) -> tuple[float, float]:
@@ -169,10 +110,10 @@ def _piecewise_linear(table: Table) -> Block | None:
     found = [ramp for column in columns for ramp in _ramps_of(column, table, bins)] if bins > 2 else []
     if not found:
         return None
-    found = _padded(found, (0, 0.0, 0.0, 0.0, 0.0), 64, most=bins * len(columns))
+    found = padded(found, (0, 0.0, 0.0, 0.0, 0.0), 64, most=bins * len(columns))
     sources, starts, slopes, means, sizes = zip(*found, strict=True)
     block = Block("ramps", sources)
-    along = (block.read(table.raw) - block.state("starts", starts)) * block.state("slopes", slopes)
+    along = (block.read(table.node) - block.state("starts", starts)) * block.state("slopes", slopes)
     centred = g.minimum(1, g.maximum(0, along)) - block.state("means", means)
     return block.giving(g.fill_gaps(centred, 0) * block.state("sizes", sizes))
 
@@ -207,7 +148,7 @@ def _mean_heights(values: Array, edges: Array) -> Array:
     return np.asarray((above + np.bincount(bins, places - bins, len(edges)))[:-1] / len(values))
 
 
-def _periodic(table: Table) -> Block | None:
+def periodic(table: Table) -> Block | None:
     """Makes waves that follow the day, the week, the month and the year, where the dates go round them."""
     waves = [
         (column, period, 2 * math.pi * harmonic / period, phase)
@@ -221,7 +162,7 @@ def _periodic(table: Table) -> Block | None:
         return None
     columns, periods, speeds, phases = zip(*waves, strict=True)
     block = Block("cycles", columns)
-    days, period = block.read(table.raw), block.state("periods", periods)
+    days, period = block.read(table.node), block.state("periods", periods)
     within = g.minimum(period, g.maximum(0, days - g.floor(days / period) * period))
     wave = g.sin(within * block.state("speeds", speeds) + block.state("phases", phases))
     return block.giving(g.select(g.equal(days, days), wave, 0))
@@ -231,7 +172,7 @@ def goes_round(days: Array, period: float) -> bool:
     return bool(len(days) and np.ptp(days) >= _FEWEST_PERIODS * period and np.ptp(days % period))
 
 
-def _one_hot(table: Table) -> Block | None:
+def one_hot(table: Table) -> Block | None:
     """Makes an input for each of a column's commonest categories, and one for its gaps if it has any."""
     pairs = [(column, _GAP) for column in np.flatnonzero(table.problem.ranges.gaps).tolist()]
     categorical = table.positions("category")
@@ -241,9 +182,9 @@ def _one_hot(table: Table) -> Block | None:
         pairs += [(column, code) for code in range(max(1, int((counts >= _FEWEST_ROWS).sum())))]
     if not pairs:
         return None
-    columns, codes = zip(*_padded(sorted(pairs), (pairs[0][0], -_GAP), 16), strict=True)
+    columns, codes = zip(*padded(sorted(pairs), (pairs[0][0], -_GAP), 16), strict=True)
     block = Block("flags", columns)
-    is_lit = g.equal(g.fill_gaps(block.read(table.raw), _GAP), block.state("codes", codes))
+    is_lit = g.equal(g.fill_gaps(block.read(table.node), _GAP), block.state("codes", codes))
     return block.giving(g.cast(is_lit, "float32"))
 
 
@@ -295,7 +236,7 @@ def _original_row(table: Table, block: Block) -> Node:
 def signals(table: Table, weights: Array) -> list[Array]:
     """Returns the targets, or whether a row has each of the commonest classes, standardised."""
     targets = table.problem.targets
-    values = targets.values[table.problem.training_rows]
+    values = table.labels[table.problem.training_rows]
     if targets.classes:
         commonest = np.argsort(-np.bincount(values), kind="stable")
         signals = [values == number for number in commonest[: 1 if len(commonest) == 2 else _MOST_EFFECTS]]
@@ -315,6 +256,6 @@ def _shrunk_means(sums: Array, counts: Array) -> Array:
     return np.asarray(sums / (counts + within / between))
 
 
-def _padded(inputs: list[_T], idle: _T, step: int, most: float = math.inf) -> list[_T]:
+def padded(inputs: list[_T], idle: _T, step: int, most: float = math.inf) -> list[_T]:
     """Adds idle inputs up to a round number, so that the folds of a search share their compiled code."""
     return inputs + [idle] * int(min(-len(inputs) % step, most - len(inputs)))

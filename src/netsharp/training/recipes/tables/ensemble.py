@@ -35,10 +35,10 @@ def build_ensemble(encoding: Encoding, size: Size, prior: Array, rng: np.random.
     # AdamW moves every weight by about the rate, so a node with more sources needs a lower one.
     factors = {
         "importance": _IMPORTANCE_RATE,
-        FIRST_WEIGHTS: (16 / encoding.raw.shape[1]) ** 0.5,
+        FIRST_WEIGHTS: (16 / len(encoding.table.columns)) ** 0.5,
         "hidden2.weight": (128 / size.width) ** 0.5,
     }
-    return network.with_rate_factors(factors).behind([encoding.raw], [encoding.values], encoding.arrays)
+    return network.with_rate_factors(factors).behind([encoding.table.raw], [encoding.values], encoding.arrays)
 
 
 class _Ensemble(nn.Module):
@@ -47,7 +47,7 @@ class _Ensemble(nn.Module):
     columns: Tensor
 
     def __init__(self, encoding: Encoding, size: Size, prior: Array, rng: np.random.Generator) -> None:
-        members, width, columns = size.members, size.width, encoding.raw.shape[1]
+        members, width, columns = size.members, size.width, len(encoding.table.columns)
         self.register_buffer("columns", encoding.columns)
         self.importance = nn.Parameter(np.ones((columns, members)))
         self.hidden1 = _BatchedLinear(members, len(encoding.columns), width)

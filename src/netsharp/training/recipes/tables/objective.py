@@ -16,7 +16,8 @@ from netsharp.graph.modes import tracking
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor
 from netsharp.nn.update_rules import UpdateRule
 from netsharp.training.problem.problem import Problem
-from netsharp.training.recipes.objectives import TARGETS, Objective, standardised_regression
+from netsharp.training.recipes.objectives import TARGETS, Objective, scaled_regression
+from netsharp.training.recipes.tables.target_scale import TargetScale
 from netsharp.training.recipes.updates import Updates
 
 UNEXPLAINED = "training/unexplained share"
@@ -31,7 +32,7 @@ Some members keep to the trend, and others learn the details. Only among many is
 _MOST_A_STEP = 0.3
 _LONGEST_MEMORY = 100
 
-_LEAST_PROBABILITY = 1e-30
+LEAST_PROBABILITY = 1e-30
 _SMOOTHING = "training/label smoothing"
 _PSEUDO_ROWS = 2
 """As in Laplace's rule, rows that all agree still leave room for this many more that might be anything."""
@@ -55,31 +56,31 @@ def prior_of(problem: Problem) -> Array:
     return np.asarray(np.diff(logits) if classes == 2 else logits - logits.mean())
 
 
-def ensemble_objective(outputs: Node, prior: Array, problem: Problem) -> Objective:
+def pooled(outputs: Node, problem: Problem) -> Node:
+    """The members' mean: of their numbers, or the logarithm of that of their probabilities."""
+    if not problem.targets.classes:
+        return g.reduce_mean(outputs, 1)
+    each = g.sigmoid(g.concat([-outputs, outputs], 2)) if outputs.shape[2] == 1 else g.softmax(outputs)
+    return g.log(g.maximum(LEAST_PROBABILITY, g.reduce_mean(each, 1)))
+
+
+def ensemble_objective(outputs: Node, prior: Array, problem: Problem, scale: TargetScale | None) -> Objective:
     """Makes the objective of `outputs`, which is [batch, members, outputs]."""
     count = outputs.shape[2]
 
     def for_each_member(wanted: Node) -> Node:
         return g.broadcast(g.reshape(wanted, (BATCH, 1, count)), outputs.shape)
 
-    if not problem.targets.classes:
-        errors = g.squared_error(outputs, for_each_member(g.batch_input(TARGETS, (count,))))
-        answer = g.reshape(g.reduce_mean(outputs, 1), (BATCH, *problem.targets.values.shape[1:]))
-        return standardised_regression(
-            answer, g.reduce_mean(errors, 1), problem.targets.values, problem.training_rows
-        )
+    if scale:
+        errors = g.squared_error(outputs, for_each_member(scale.learned(g.batch_input(TARGETS, (count,)))))
+        answer, losses = scale.answers(pooled(outputs, problem)), g.reduce_mean(errors, 1)
+        return scaled_regression(answer, losses, problem.targets.values, problem.training_rows, scale.arrays)
 
     truth = g.batch_input(TARGETS, (), "int32")
     certain = g.cast(truth, "float32") if count == 1 else g.one_hot(truth, count)
     wanted = for_each_member(certain + (1 / max(2, count) - certain) * g.state(_SMOOTHING))
-    if count == 1:
-        losses = g.sigmoid_cross_entropy(outputs, wanted)
-        each = g.sigmoid(g.concat([-outputs, outputs], 2))
-    else:
-        losses = g.softmax_cross_entropy(outputs, wanted)
-        each = g.softmax(outputs)
-    pooled = g.maximum(_LEAST_PROBABILITY, g.reduce_mean(each, 1))
-    probabilities = g.softmax(g.log(pooled) * g.state(SHARPNESS))
+    losses = (g.sigmoid_cross_entropy if count == 1 else g.softmax_cross_entropy)(outputs, wanted)
+    probabilities = g.softmax(pooled(outputs, problem) * g.state(SHARPNESS))
     smoothing = _PSEUDO_ROWS / (len(problem.training_rows) + _PSEUDO_ROWS)
     return Objective(
         g.reduce_mean(losses, 1),
@@ -98,6 +99,11 @@ def _guessing_loss(prior: Array, problem: Problem) -> float:
 
 def calibrate(problem: Problem, predictor: Predictor) -> None:
     predictor.write({SHARPNESS: best_sharpness(problem, predictor)})
+
+
+def correct_mean(scale: TargetScale, predictor: Predictor) -> None:
+    rows = scale.table.sampled_rows
+    predictor.write(scale.smearing(predictor.run(scale.table.problem.dataset.inputs, rows)[PREDICTION], rows))
 
 
 def best_sharpness(problem: Problem, predictor: Predictor) -> Array:

@@ -1,0 +1,73 @@
+"""The default learner for tables as scikit-learn estimators."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from netsharp.data import Dataset
+from netsharp.data.photos import Photos
+from netsharp.estimators.base import Classifier, Estimator, Regressor, seed_for, threads_for, validation_set
+from netsharp.learners.auto.fit import NETWORK, train_auto
+from netsharp.options import Balanced, Label, Settings
+from netsharp.views.progress import live_progress
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Auto(Estimator):
+    random_state: int | np.random.RandomState | None = 0
+    n_jobs: int | None = None
+
+    _net = None
+
+    def _train(
+        self,
+        X: Any,
+        dataset: Dataset | Photos,
+        classes: Sequence[Label] | None,
+        sample_weight: Any,
+        validation: tuple[Any, Any],
+    ) -> None:
+        with self._in_own_terms(), live_progress() as observer:
+            settings = Settings(
+                task="classify" if classes else "regress",
+                class_weight=getattr(self, "class_weight", None),
+                seed=seed_for(self.random_state),
+                threads=threads_for(self.n_jobs),
+            )
+            held_out = validation_set(*validation, dataset)
+            result = train_auto(dataset, settings, observer, sample_weight, classes, held_out)
+        self._warn_of(dataset, result.plan)
+        self._keep(result.model, X)
+        self.members_ = dict(result.members) or {NETWORK: 1.0}
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class AutoClassifier(Classifier, _Auto):
+    """Predicts classes with the blend of networks, trees and a linear model that does best on held-out rows.
+
+    Gaps, categories, dates and scaling are handled inside the model. See docs/tables.md.
+    """
+
+    class_weight: Balanced | Mapping[Label, float] | None = None
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+    ) -> Self:
+        dataset = self._dataset(X, y)
+        labels = self._labels(dataset)
+        self._train(X, dataset, self._ordered_classes(labels), sample_weight, (X_val, y_val))
+        self._keep_classes(labels)
+        return self
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class AutoRegressor(Regressor, _Auto):
+    """The same as AutoClassifier, for one or several numbers."""
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+    ) -> Self:
+        self._train(X, self._dataset(X, y), None, sample_weight, (X_val, y_val))
+        return self

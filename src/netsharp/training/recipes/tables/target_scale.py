@@ -1,0 +1,176 @@
+"""The scale on which a number is learned: less its steady trends, and as a logarithm if it is skewed."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from netsharp import graph as g
+from netsharp.backends.reference import evaluate
+from netsharp.data.schema import LARGEST
+from netsharp.forking import cached_property
+from netsharp.graph import BATCH, Array, Node
+from netsharp.llvm.blas import one_blas_thread
+from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, is_blurring
+from netsharp.training.recipes.objectives import from_scaled, scaled_targets, target_scaling
+from netsharp.training.recipes.tables.table import Block, Table
+from netsharp.training.recipes.tables.trends import AdditiveModel
+
+K = dict(trend=1, log=1) | json.loads(os.environ.get("K", "{}"))
+
+SMEARING = "target/smearing"
+_SHIFT, _CEILING, _FLOOR = "target/shift", "target/ceiling", "target/floor"
+_CENTRE, _SIZE = "target/centre", "target/size"
+_LEAST_SIZE, _LEAST_VALUE = 1e-4, 1e-30
+_SOME_SKEW, _MUCH_SKEW = 0.5, 1.0
+_LONG_TAIL = 2
+"""Labels have one if their mean is this many times their median."""
+_ERRORS_BY_LUCK = 2
+_MOST_TIMES_LARGER = 100
+_USUAL_SMEARING = 1.3
+
+
+@dataclass(frozen=True, eq=False)
+class TargetScale:
+    """Converts between labels and the values that are learned, which are [batch, targets] and of size 1."""
+
+    table: Table
+    is_logarithm: bool
+    trend: Block | None
+    arrays: dict[str, Array]
+
+    def _state(self, name: str) -> Node:
+        return g.state(name, self.arrays[name].shape)
+
+    def learned(self, scaled: Node, trend: Node | None = None) -> Node:
+        """From the labels as `scaled_targets` gives them."""
+        values = g.log(g.maximum(_LEAST_VALUE, scaled + self._state(_SHIFT))) if self.is_logarithm else scaled
+        values = values if self.trend is None else values - (self.trend.values if trend is None else trend)
+        return (values - self._state(_CENTRE)) / self._state(_SIZE) if _SIZE in self.arrays else values
+
+    def answers(self, learned: Node, trend: Node | None = None) -> Node:
+        """Back to the labels' units and shape."""
+        values = learned * self._state(_SIZE) + self._state(_CENTRE) if _SIZE in self.arrays else learned
+        values = values if self.trend is None else values + (self.trend.values if trend is None else trend)
+        if self.is_logarithm:
+            values = g.exp(g.minimum(self._state(_CEILING), values)) * self._state(SMEARING) - self._state(
+                _SHIFT
+            )
+        answers = from_scaled(g.reshape(values, (BATCH, *self.arrays[TARGET_SPREAD].shape)), self.arrays)
+        return g.maximum(self._state(_FLOOR), answers) if _FLOOR in self.arrays else answers
+
+    @property
+    def facts(self) -> dict[str, str]:
+        """What to tell the user."""
+        facts = {"Label": "learned as its logarithm, since it is skewed"} if self.is_logarithm else {}
+        if self.trend is None:
+            return facts
+        names = ", ".join(map(self.table.name, np.unique(self.trend.columns).tolist()))
+        return facts | {"Trends": f"steady along {names}, so they go on past the rows"}
+
+    @cached_property
+    def values(self) -> Array:
+        """What each row of the data is to teach."""
+        return self.learned_values(np.arange(self.table.problem.dataset.rows, dtype=np.int32))
+
+    def learned_values(self, rows: Array) -> Array:
+        scaled = scaled_targets(self.table.problem.targets.values[rows], self.arrays)
+        return self._computed(self.learned, scaled, rows, self.arrays)
+
+    def answers_for(self, learned: Array, rows: Array) -> Array:
+        """The answers for these rows, in float64, since float32 may blur the offset."""
+        offset = self.arrays[TARGET_OFFSET] * (_FLOOR not in self.arrays)
+        arrays = self.arrays | {TARGET_OFFSET: self.arrays[TARGET_OFFSET] - offset}
+        return np.asarray(self._computed(self.answers, learned, rows, arrays) + offset.astype(np.float64))
+
+    def _computed(
+        self, convert: Callable[[Node, Node], Node], values: Array, rows: Array, arrays: dict[str, Array]
+    ) -> Array:
+        inputs = {"values": values}
+        if self.trend is not None:
+            inputs["trend"] = self.table.computed(self.trend.values, arrays, rows)
+        node = convert(*(g.batch_input(name, values.shape[1:]) for name in ("values", "trend")))
+        return evaluate([node], arrays | inputs)[0]
+
+    def smearing(self, answers: Array, rows: Array) -> dict[str, Array]:
+        """The arrays that make such answers for these rows right on average."""
+        if not self.is_logarithm:
+            return {}
+        problem, shift = self.table.problem, self.arrays[_SHIFT]
+        weights = np.ones(len(rows)) if problem.row_weights is None else problem.row_weights[rows]
+        pair = (scaled_targets(x, self.arrays) + shift for x in (answers, problem.targets.values[rows]))
+        return {SMEARING: _smearing(*pair, weights).astype(np.float32)}
+
+
+def learn_target_scale(table: Table) -> TargetScale:
+    problem = table.problem
+    seen = problem.targets.values[problem.training_rows]
+    with one_blas_thread(table.sample.size):
+        model, arrays = AdditiveModel(table), target_scaling(seen)
+        labels = problem.targets.values[model.rows]
+        scaled = scaled_targets(labels, arrays).astype(np.float64)
+        trends, skew = (
+            model.fit(scaled),
+            np.mean((scaled - scaled.mean(0)) ** 3, 0) / (scaled.std(0) ** 3 + 1e-30),
+        )
+        is_amount = (seen.min(0) >= 0) & (not is_blurring(arrays[TARGET_OFFSET], arrays[TARGET_SPREAD]))
+        # A falling line may go on through zero, unless the labels crowd against it.
+        has_floor = is_amount & ((skew > _SOME_SKEW) | ~trends.slopes.any(0)).reshape(np.shape(is_amount))
+        is_logarithm = False
+        if K["log"] and (is_amount & (skew > _MUCH_SKEW)).all():
+            from_zero = target_scaling(seen, (0, np.inf))
+            amounts = scaled_targets(labels, from_zero).astype(np.float64)
+            shift = np.array([np.quantile(x[x > 0], 0.1) for x in amounts.T]) * (seen.min(0) == 0)
+            of_logs = model.fit(logs := np.log(np.maximum(_LEAST_VALUE, amounts + shift)))
+            plain, curved = (
+                amounts + (trends.left_out - scaled) * _ratio(arrays, from_zero),
+                np.exp(of_logs.left_out.clip(max=logs.max(0))),
+            )
+            if is_logarithm := K["log"] == 2 or _suits_logarithm(
+                amounts + shift, plain + shift, curved, model.weights
+            ):
+                ceiling = logs.max(0) + np.log(_MOST_TIMES_LARGER)
+                arrays = from_zero | {_SHIFT: shift, _CEILING: ceiling, SMEARING: np.ones_like(shift)}
+                trends = of_logs
+    trend = model.lines(trends.slopes * K["trend"])
+    if has_floor.any():
+        arrays[_FLOOR] = np.where(has_floor, 0, -LARGEST)
+    arrays = (
+        {name: np.asarray(x, np.float32) for name, x in arrays.items()}
+        | table.arrays
+        | (trend.arrays if trend else {})
+    )
+    scale = TargetScale(table, is_logarithm, trend, arrays)
+    if is_logarithm or trend is not None:
+        values = scale.learned_values(table.sampled_rows)
+        arrays |= {_CENTRE: values.mean(0), _SIZE: values.std(0).clip(np.float32(_LEAST_SIZE))}
+    return scale
+
+
+def _ratio(one: dict[str, Array], other: dict[str, Array]) -> Array:
+    return np.asarray(one[TARGET_SPREAD] / other[TARGET_SPREAD])
+
+
+def _suits_logarithm(labels: Array, plain: Array, curved: Array, weights: Array) -> bool:
+    """Whether the answers of a fit to the logarithms are nearer, or for a long tail not clearly further."""
+    curved = curved * _smearing(curved, labels, weights)
+    extra = ((curved - labels) ** 2 - (plain - labels) ** 2) * weights[:, None]
+    has_tail = labels.mean(0) > _LONG_TAIL * np.median(labels, 0)
+    return bool((extra.mean(0) < has_tail * _ERRORS_BY_LUCK * extra.std(0) / len(extra) ** 0.5).all())
+
+
+def _smearing(answers: Array, labels: Array, weights: Array) -> Array:
+    """The factor from a typical value, which a fit to logarithms gives, to the mean (Duan, 1983).
+
+    A large one would make most answers far too high for the sake of a few rows. So it is used only as far as
+    it clearly lowers the squared error.
+    """
+    answers, labels = answers.astype(np.float64).clip(_LEAST_VALUE), labels.astype(np.float64)
+    usual, weighted = np.average(labels / answers, 0, weights), answers * weights[:, None]
+    best = (weighted * labels).sum(0) / (total := (weighted * answers).sum(0))
+    error = np.sqrt(np.square(weighted * (labels - best * answers)).sum(0)) / total
+    return np.asarray(
+        np.maximum(np.where(usual < _USUAL_SMEARING, usual, 1), best - _ERRORS_BY_LUCK * error).clip(1)
+    )
