@@ -95,7 +95,9 @@ def learner_for(name: str, kind: str, X: pd.DataFrame) -> tuple[Any, pd.DataFram
         import catboost
 
         texts = list(X.select_dtypes("category"))
-        return getattr(catboost, f"CatBoost{kind}")(cat_features=texts, verbose=0, allow_writing_files=False), X
+        return getattr(catboost, f"CatBoost{kind}")(
+            cat_features=texts, verbose=0, allow_writing_files=False
+        ), X
     if name == "LightGBM":
         import lightgbm
 
@@ -105,7 +107,9 @@ def learner_for(name: str, kind: str, X: pd.DataFrame) -> tuple[Any, pd.DataFram
 
         # It takes no gaps in numbers. For classes it is told to stop by the loss that is measured here.
         options = {"val_metric_name": "cross_entropy", "use_ls": False} if kind == "Classifier" else {}
-        return getattr(pytabkit, f"RealMLP_TD_{kind}")(random_state=0, **options), X.fillna(X.median(numeric_only=True))
+        return getattr(pytabkit, f"RealMLP_TD_{kind}")(random_state=0, **options), X.fillna(
+            X.median(numeric_only=True)
+        )
     return getattr(ns, f"{'NeuralNet' if name == 'network' else 'Auto'}{kind}")(random_state=0), X
 
 
@@ -135,7 +139,9 @@ def main() -> None:
     for table in options.tables or TABLES:
         data, kind = read(table, options.seed), "Regressor" if table in WITH_NUMBERS else "Classifier"
         results.append(found := [measure(name, kind, *data) for name in names])
-        report.row(table, f"{(~data[2]).sum():,}", *(f"{loss:,.5g}; {seconds:.1f}" for loss, seconds in found))
+        report.row(
+            table, f"{(~data[2]).sum():,}", *(f"{loss:,.5g}; {seconds:.1f}" for loss, seconds in found)
+        )
     ours, *others = np.transpose(results, (1, 2, 0))
     for name, theirs in zip(options.peers, others, strict=True):
         losses, times = ours / theirs

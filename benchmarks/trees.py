@@ -40,7 +40,9 @@ def table(rows: int, task: str, seed: int) -> tuple[np.ndarray, np.ndarray]:
     x = X.T
     signal = 2 * (x[0] > 0.3) * (x[1] < 0.5) + np.sin(2 * x[2]) + x[3] * x[4] / 2 + np.abs(x[5]) + x[20] / 2
     signal += x[6:11].sum(0) / 4 + rng.normal(0, 0.7, rows)
-    return X, signal if task == "number" else np.digitize(signal, [1.3] if task == "two classes" else [0, 1, 2, 3])
+    return X, signal if task == "number" else np.digitize(
+        signal, [1.3] if task == "two classes" else [0, 1, 2, 3]
+    )
 
 
 def learners(task: str) -> dict[str, Callable[[int], Any]]:
@@ -52,7 +54,9 @@ def learners(task: str) -> dict[str, Callable[[int], Any]]:
         "netsharp": lambda n: getattr(ns, f"GradientBoosting{kind}")(max_iter=n, **alike),
         "LightGBM": lambda n: getattr(lightgbm, f"LGBM{kind}")(n_estimators=n, verbose=-1, **common),
         "XGBoost": lambda n: getattr(xgboost, f"XGB{kind}")(n_estimators=n, **by_leaves),
-        "HistGradientBoosting": lambda n: getattr(ensemble, f"HistGradientBoosting{kind}")(max_iter=n, **alike),
+        "HistGradientBoosting": lambda n: getattr(ensemble, f"HistGradientBoosting{kind}")(
+            max_iter=n, **alike
+        ),
     }
 
 
@@ -69,7 +73,9 @@ def loss_curve(name: str, make: Callable[[int], Any], task: str, training: Any, 
         predict = getattr(make(ROUNDS[-1]).fit(*training), method)
         limits = ({"num_iteration": n} if name == "LightGBM" else {"iteration_range": (0, n)} for n in ROUNDS)
         answers = [predict(X, **limit) for limit in limits]
-    return [(metrics.root_mean_squared_error if task == "number" else metrics.log_loss)(y, x) for x in answers]
+    return [
+        (metrics.root_mean_squared_error if task == "number" else metrics.log_loss)(y, x) for x in answers
+    ]
 
 
 def best_seconds(call: Callable[[], object], budget: float) -> float:
@@ -89,14 +95,18 @@ def measure_fit(report: Report, rows: int, task: str) -> None:
         rounds = next(n for n, loss in zip(ROUNDS, curve, strict=True) if loss <= goal)
         seconds[name] = best_seconds(partial(makers[name](rounds).fit, *training), 0.4)
     ours, *peers = seconds.values()
-    report.row(f"{rows:,}", task, f"{goal:.3f}", *(f"{x:.3g}" for x in seconds.values()), f"{min(peers) / ours:.1f}x")
+    report.row(
+        f"{rows:,}", task, f"{goal:.3f}", *(f"{x:.3g}" for x in seconds.values()), f"{min(peers) / ours:.1f}x"
+    )
 
 
 def as_onnx(booster: lightgbm.Booster) -> bytes:
     from onnxmltools import convert_lightgbm
     from onnxmltools.convert.common.data_types import FloatTensorType
 
-    return convert_lightgbm(booster, initial_types=[("x", FloatTensorType([None, COLUMNS]))]).SerializeToString()
+    return convert_lightgbm(
+        booster, initial_types=[("x", FloatTensorType([None, COLUMNS]))]
+    ).SerializeToString()
 
 
 def measure_prediction(report: Report, trees: int, leaves: int, folder: Path) -> None:

@@ -34,7 +34,9 @@ def test_the_model_learns_from_the_validation_rows_but_their_score_is_from_befor
 
 
 def test_the_json_has_a_network_s_keys(result):
-    assert {"parameters", "best_epoch", "history", "members"} < json.loads(json.dumps(result.to_dict())).keys()
+    assert {"parameters", "best_epoch", "history", "members"} < json.loads(
+        json.dumps(result.to_dict())
+    ).keys()
     assert "a blend (" in repr(result)
 
 
@@ -87,14 +89,21 @@ def test_rows_given_for_validation_are_never_learned():
 @pytest.mark.slow
 def test_weights_and_several_classes_with_dates_and_categories(tmp_path):
     rng = np.random.default_rng(0)
-    day, kind = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(900, size=900), "D"), rng.integers(30, size=900)
-    frame = pd.DataFrame({"day": day, "kind": kind.astype(str) + "k", "size": rng.choice(["s", "m", "l", None], 900)})
+    day, kind = (
+        pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(900, size=900), "D"),
+        rng.integers(30, size=900),
+    )
+    frame = pd.DataFrame(
+        {"day": day, "kind": kind.astype(str) + "k", "size": rng.choice(["s", "m", "l", None], 900)}
+    )
     y = np.where(day.dayofweek == 6, "rest", np.where(kind % 3 == 0, "a", "b"))
     is_wrong = np.arange(900) % 3 == 0
     model = ns.AutoClassifier().fit(frame, np.where(is_wrong, "a", y), sample_weight=1 - is_wrong * 0.999)
     assert model.score(frame, y) > 0.98
     model.save(tmp_path / "m.netsharp")
-    np.testing.assert_array_equal(ns.load(tmp_path / "m.netsharp").predict_proba(frame), model.predict_proba(frame))
+    np.testing.assert_array_equal(
+        ns.load(tmp_path / "m.netsharp").predict_proba(frame), model.predict_proba(frame)
+    )
 
 
 @pytest.mark.slow

@@ -30,7 +30,9 @@ def test_rules_and_gaps_are_learned_and_exported(kind, y, tmp_path):
 
 
 def test_noise_stops_it_early_and_signal_does_not():
-    rounds = [ns.GradientBoostingRegressor(max_leaf_nodes=5).fit(X, y).n_iter_ for y in (RNG.random(1500), SIGNAL)]
+    rounds = [
+        ns.GradientBoostingRegressor(max_leaf_nodes=5).fit(X, y).n_iter_ for y in (RNG.random(1500), SIGNAL)
+    ]
     assert rounds[0] < 20 < 100 < rounds[1]
 
 
@@ -52,11 +54,15 @@ def test_weights_move_the_probabilities():
 
 def test_a_sparse_matrix_gives_the_same_trees():
     dense = np.where(X > 0.5, X, 0)
-    first, second = (ns.GradientBoostingRegressor(**SMALL).fit(x, SIGNAL) for x in (dense, sparse.csr_array(dense)))
+    first, second = (
+        ns.GradientBoostingRegressor(**SMALL).fit(x, SIGNAL) for x in (dense, sparse.csr_array(dense))
+    )
     np.testing.assert_allclose(first.predict(dense), second.predict(sparse.csr_array(dense)), atol=1e-6)
 
 
-@pytest.mark.parametrize("bad", [{"max_bins": 256}, {"subsample": 0}, {"max_leaf_nodes": 1}, {"early_stopping": "x"}])
+@pytest.mark.parametrize(
+    "bad", [{"max_bins": 256}, {"subsample": 0}, {"max_leaf_nodes": 1}, {"early_stopping": "x"}]
+)
 def test_a_bad_setting_is_named(bad):
     with pytest.raises(ns.NetsharpError, match=f"^{next(iter(bad))} must be"):
         ns.GradientBoostingRegressor(**bad).fit(X, SIGNAL)

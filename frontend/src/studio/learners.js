@@ -42,7 +42,7 @@ export const LEARNERS = {
   auto: {
     name: "Automatic",
     about:
-      "For a table, the blend of networks, trees and a linear model that does best on held-out rows. For photos, a network.",
+      "For a table, the blend of a network, trees and a linear model that does best on held-out rows. For photos, a network.",
     settings: ["class_weight", ...FOR_ALL],
   },
   neural: {

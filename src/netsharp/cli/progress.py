@@ -109,7 +109,9 @@ class _Display(Observer):
     def began(self, stage: str) -> None:
         self._bar.remove_task(self._task)
         self._task, self._bar.live.transient = self._bar.add_task(stage, total=None, scores=""), True
-        if not self._console.is_interactive:
+        if self._console.is_interactive:
+            self._bar.start()
+        elif hasattr(self, "_plan"):
             self._console.print(stage)
 
     def close(self) -> None:

@@ -45,7 +45,7 @@ class _Auto(Estimator):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class AutoClassifier(Classifier, _Auto):
-    """Predicts classes with the blend of networks, trees and a linear model that does best on held-out rows.
+    """Predicts classes with the blend of a network, trees and a linear model that does best on held-out rows.
 
     Gaps, categories, dates and scaling are handled inside the model. See docs/tables.md.
     """

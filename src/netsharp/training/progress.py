@@ -67,7 +67,7 @@ class Observer:
         """Called once, before anything is compiled. It is a Plan if epochs are to follow."""
 
     def began(self, stage: str) -> None:
-        """Called when work begins that has no epochs to show, after those that there were."""
+        """Called when work begins that has no epochs to show, which may be before the plan."""
 
     def progressed(self, epoch: int, rows_done: int) -> None:
         """Called about ten times a second and at the end of each epoch, with the rows done in that epoch."""

@@ -121,7 +121,7 @@ class _Progress(Observer):
 
     def began(self, stage: str) -> None:
         if self._is_due():
-            self._show(stage, 1)
+            self._show(stage, 1 if self._history else 0)
 
     def epoch_finished(self, epoch: Epoch) -> None:
         self._history.append(epoch)

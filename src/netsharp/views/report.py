@@ -168,7 +168,7 @@ def _sections(findings: Findings, wording: Wording) -> Iterator[Child]:
         why = ", chosen by the loss on the validation rows" if outcome.validation else ""
         hint = f"The model has the weights of epoch {outcome.best_epoch:,}{why}."
         name = "The network" if outcome.plan.member else "This model"
-        hint = "The first of the blend's networks, on its own." if outcome.plan.member else hint
+        hint = "The blend's network on its own, in its first trial." if outcome.plan.member else hint
         yield _card("Training", hint, curves({name: outcome.history}, outcome.plan.task), is_wide=True)
     yield _filters(findings)
     boxes = boxes_of_model(findings.model)

@@ -1,1 +1,1 @@
-"""`auto`, the default for tables: a blend of networks, trees and a linear model. See docs/tables.md."""
+"""`auto`, the default for tables: a blend of a network, trees and a linear model. See docs/tables.md."""

@@ -10,11 +10,11 @@ from netsharp.training.recipes.tables.table import Table
 
 _SHARE_DEVIATION = 0.25
 """How far a member's share is expected to be from its prior. It takes evidence to go further."""
-_TOTAL_DEVIATION = {True: 0.15, False: 0.03}
+_TOTAL_DEVIATION = {True: 0.12, False: 0.03}
 """The same for the total of the weights, from 1, for classes and for numbers."""
 _LEAST_SHARE = 0.06
 _MOST_VALUES, _MOST_STEPS, _SMALL_STEP, _LONGEST_STEP = 1 << 17, 30, 1e-3, 0.5
-_FOLDS = 5
+_FOLDS, _TINY = 5, 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +53,13 @@ class HeldOut:
         losses = np.logaddexp.reduce(scores, 1) - scores[np.arange(len(scores)), self.labels]
         return float(np.average(losses, weights=self.weights))
 
+    def unexplained(self, weights: Array) -> float:
+        """The loss as a share of that of guessing."""
+        if not self.has_classes:
+            return self.loss(weights) / (float(self.labels.var(0).mean()) + _TINY)
+        shares = np.bincount(self.labels, self.weights) / self.weights.sum()
+        return self.loss(weights) / (float(-shares @ np.log(shares + _TINY)) + _TINY)
+
     def derivatives(self, weights: Array) -> tuple[Array, Array]:
         """The gradient and the Hessian of the negative log-likelihood."""
         scores, blended = self.scores.astype(np.float64), self.blended(weights).astype(np.float64)
@@ -61,7 +68,7 @@ class HeldOut:
             errors = curvatures - (self.labels[:, None] == np.arange(blended.shape[1]))
             scores -= (scores * curvatures).sum(2, keepdims=True)
         else:
-            noise = np.average(np.square(blended - self.labels), 0, self.weights) + 1e-12
+            noise = np.average(np.square(blended - self.labels), 0, self.weights) + _TINY
             errors, curvatures = (blended - self.labels) / noise, 1 / noise
         weighted = scores * self.weights[:, None]
         return np.einsum("mro,ro->m", weighted, errors), np.einsum(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from netsharp.data import Dataset
 from netsharp.data.photos import Photos
 from netsharp.graph import Array, Node
 from netsharp.learners.auto.blend import HeldOut, blend_weights, cross_fitted, probabilities
-from netsharp.learners.auto.members import Linear, Networks, Part, Trees
+from netsharp.learners.auto.members import Linear, Network, Part, Trees
 from netsharp.model import Model
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor
 from netsharp.options import VALIDATION_FRACTION, Label, Settings
@@ -20,17 +21,18 @@ from netsharp.training.job import Job
 from netsharp.training.plan import plan_for
 from netsharp.training.problem.problem import Problem, stream
 from netsharp.training.problem.split import choose_rows
-from netsharp.training.progress import Epoch, Observer
+from netsharp.training.progress import Epoch, Observer, Plan
+from netsharp.training.recipes.design import Design
 from netsharp.training.recipes.tables.designer import suits_table
 from netsharp.training.recipes.tables.table import Table
 from netsharp.training.recipes.tables.target_scale import TargetScale, learn_target_scale
 from netsharp.training.result import TrainingResult
 from netsharp.training.validation import Scorer
 
-NETWORK, TREES, LINEAR = "neural", "trees", "linear"
-_PRIOR = {NETWORK: 0.5, TREES: 0.4, LINEAR: 0.1}
-_DESCRIPTION = "a blend of networks, trees and a linear model"
-_TRIAL_SHARE, _ENOUGH_HELD_OUT, _MOST_TRIALS = 0.2, 600, 5
+NETWORK = "neural"
+_NAMES, _PRIOR = (NETWORK, "trees", "linear"), np.array([0.55, 0.37, 0.08])
+_DESCRIPTION = "a blend of a network, trees and a linear model"
+_TRIAL_SHARE, _ENOUGH_HELD_OUT, _MOST_TRIALS = 0.2, 500, 4
 
 
 def train_auto(
@@ -97,63 +99,64 @@ def _trials(shown: Problem) -> Iterator[Problem]:
 
 
 def _blended(job: Job, shown: Problem, trials: list[Problem], observer: Observer) -> TrainingResult:
-    whole, tables = Table(_all_rows(shown, bool(job.validation))), [Table(trial) for trial in trials]
-    scale = None if shown.targets.classes else learn_target_scale(tables[0])
-    if scale:
-        whole, tables = whole.teaching(scale.values), [table.teaching(scale.values) for table in tables]
-    networks = Networks(job, scale, tables[0])
-    plan = plan_for(shown, networks.first_design)
-    plan = replace(plan, description=_DESCRIPTION, member=plan.description)
-    if len(shown.validation_rows) and not job.validation:
-        plan = replace(plan, facts={**plan.facts, "At the end": "it learns from the validation rows too"})
-    observer.planned(plan)
-
-    members: dict[str, Networks | Trees | Linear] = {NETWORK: networks, TREES: Trees(), LINEAR: Linear()}
-    networks.train_first(_Epochs(observer, len(shown.training_rows) / len(trials[0].training_rows)))
-    observer.began("Trying the other members")
-    held_out = HeldOut.of(tables, [member.trials(tables) for member in members.values()])
-    prior = np.array([_PRIOR[name] for name in members])
-    weights = blend_weights(held_out, prior)
+    observer.began("Trying trees and a linear model")
+    whole = Table(_all_rows(shown, bool(job.validation)))
+    scale = None if shown.targets.classes else learn_target_scale(Table(trials[0]))
+    whole = whole.teaching(scale.values) if scale else whole
+    tables, trees, linear = [whole.split_as(trial) for trial in trials], Trees(), Linear()
+    quick = [trees.trials(tables), linear.trials(tables)]
+    network = Network(job, scale, tables[0], min(map(HeldOut.of(tables, quick).unexplained, np.eye(2))))
+    observer.planned(plan := _plan(shown, network.first_design, bool(job.validation)))
+    epochs = _Epochs(observer, len(shown.training_rows) / len(trials[0].training_rows))
+    held_out = HeldOut.of(tables, [network.trials(tables, epochs), *quick])
+    weights = blend_weights(held_out, _PRIOR)
 
     observer.began("Learning from all rows")
-    kept = {name: weight for name, weight in zip(members, weights.tolist(), strict=True) if weight}
-    parts = [(name, part) for name in kept for part in members[name].fit(whole)]
+    fits = partial(network.fit, unexplained=held_out.unexplained(weights)), trees.fit, linear.fit
+    kept = {name: weight for name, weight in zip(_NAMES, weights.tolist(), strict=True) if weight}
+    parts = {name: fit(whole) for name, fit in zip(_NAMES, fits, strict=True) if name in kept}
     scores, arrays = _weighted_sum(parts, kept)
-    rows, own = shown.validation_rows, cross_fitted(held_out, prior, len(shown.validation_rows))
     if scale:
         answers = scale.answers_for(held_out.blended(weights), held_out.rows)
         scale = replace(scale, arrays=scale.arrays | scale.smearing(answers, held_out.rows))
     predictor = Predictor(
         _answers(scores, scale), arrays | (scale.arrays if scale else {}), job.settings.threads
     )
-    evaluate = Scorer(predictor, shown.dataset.features, shown.targets, None).evaluate
+    rows, first = shown.validation_rows, network.first
     return TrainingResult(
         Model(shown.schema, predictor),
         plan,
         shown.training_rows,
         rows,
-        evaluate,
+        Scorer(predictor, shown.dataset.features, shown.targets, None).evaluate,
         shown,
-        networks.first.history,
-        networks.first.best_epoch,
-        networks.first.continuation,
+        first.history,
+        first.best_epoch,
+        first.continuation,
         members={name: weight / sum(kept.values()) for name, weight in kept.items()},
-        left_out=_outputs(own, rows, scale) if len(rows) else None,
+        left_out=_outputs(cross_fitted(held_out, _PRIOR, len(rows)), rows, scale) if len(rows) else None,
     )
 
 
-def _weighted_sum(
-    parts: list[tuple[str, Part]], weights: Mapping[str, float]
-) -> tuple[Node, dict[str, Array]]:
-    """A member's parts share its weight. Each gets a prefix for its arrays."""
-    names, terms, arrays = [name for name, _ in parts], [], {}
-    for number, (name, part) in enumerate(parts):
-        prefix = f"{name} {names[: number + 1].count(name)}/"
-        arrays |= {prefix + own: array for own, array in part.arrays.items()}
-        arrays[f"{prefix}share"] = np.array(weights[name] / names.count(name), np.float32)
+def _plan(shown: Problem, design: Design, is_own_validation: bool) -> Plan:
+    plan = plan_for(shown, design)
+    learns_more = len(shown.validation_rows) and not is_own_validation
+    facts = {
+        **plan.facts,
+        **({"At the end": "it learns from the validation rows too"} if learns_more else {}),
+    }
+    return replace(plan, description=_DESCRIPTION, member=plan.description, facts=facts)
+
+
+def _weighted_sum(parts: Mapping[str, Part], weights: Mapping[str, float]) -> tuple[Node, dict[str, Array]]:
+    """Each member's arrays get its name as a prefix."""
+    terms, arrays = [], {}
+    for name, part in parts.items():
+        arrays |= {f"{name}/{own}": array for own, array in part.arrays.items()}
+        arrays[f"blend/{name}"] = np.array(weights[name], np.float32)
         leaves = g.Program({PREDICTION: part.scores}).state
-        moved = {leaf: replace(leaf.op, name=prefix + own)() for own, leaf in leaves.items()}
-        terms.append(g.substitute([part.scores], moved)[0] * g.state(f"{prefix}share"))
+        moved = {leaf: g.state(f"{name}/{own}", leaf.shape, leaf.dtype) for own, leaf in leaves.items()}
+        terms.append(g.substitute([part.scores], moved)[0] * g.state(f"blend/{name}"))
     return sum(terms[1:], terms[0]), arrays
 
 

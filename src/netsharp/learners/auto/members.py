@@ -17,7 +17,7 @@ from netsharp.graph import BATCH, Array, Node
 from netsharp.learners.auto.blend import HeldOut
 from netsharp.learners.learner import Examples, Fitted
 from netsharp.learners.linear import Logistic
-from netsharp.learners.trees.boosting import Boosting, BoostingJob, best_rounds
+from netsharp.learners.trees.boosting import Boosting, BoostingJob, best_rounds, for_all_rows
 from netsharp.learners.trees.encoding import TreeEncoding
 from netsharp.llvm.blas import one_blas_thread
 from netsharp.llvm.pool import thread_limit
@@ -26,7 +26,7 @@ from netsharp.training.fit import train_design
 from netsharp.training.job import Job
 from netsharp.training.progress import Observer
 from netsharp.training.recipes.design import Design
-from netsharp.training.recipes.tables.designer import choose_size, design_on
+from netsharp.training.recipes.tables.designer import FEW_ROWS, FEWEST_EPOCHS, design_on, size_for
 from netsharp.training.recipes.tables.encoding import learn_encoding
 from netsharp.training.recipes.tables.ensemble import Size
 from netsharp.training.recipes.tables.objective import pooled
@@ -36,7 +36,11 @@ from netsharp.training.result import TrainingResult
 
 _SCORES = "member/scores"
 _MOST_LINEAR_VALUES = 1 << 23
-_PENALTIES = (300, 30, 3, 0.3, 0.03, 0.003)
+_PENALTIES = (3000, 300, 30, 3, 0.3, 0.03)
+_EXACT = 0.3
+"""Labels are exact if less than this share of the loss of guessing is left. The pairs are for noisy and exact."""
+_WIDTHS, _RAMPS, _TRIAL_EPOCHS, _EPOCHS = (64, 128), (256, 384), (16, 28), (28, 64)
+_MEMBERS, _ROWS_FOR_ALL_EPOCHS = 4, 4000
 
 
 class Part(NamedTuple):
@@ -51,12 +55,12 @@ class Trees:
         jobs = [self._job(table)[0] for table in tables]
         firsts = [len(table.problem.training_rows) for table in tables]
         boosters = [job.booster(np.arange(first, job.rows)) for job, first in zip(jobs, firsts, strict=True)]
-        self.rounds, scores = best_rounds(boosters)
+        self._rounds, scores = best_rounds(boosters)
         return [job.in_label_units(found) for job, found in zip(jobs, scores, strict=True)]
 
-    def fit(self, table: Table) -> list[Part]:
+    def fit(self, table: Table) -> Part:
         job, encoding = self._job(table)
-        return [_part(job.fitted(self.rounds), encoding.arrays)]
+        return _part(job.fitted(for_all_rows(self._rounds)), encoding.arrays)
 
     def _job(self, table: Table) -> tuple[BoostingJob, TreeEncoding]:
         """Its rows are those to train on, and then those held out."""
@@ -78,16 +82,16 @@ class Linear:
             loss = HeldOut.of(tables, [scores]).loss(np.ones(1))
             if best and not loss < least:
                 break
-            least, best, self.penalty = loss, scores, penalty
+            least, best, self._penalty = loss, scores, penalty
         return best
 
-    def fit(self, table: Table) -> list[Part]:
-        return [_LinearFitter(table).part(self.penalty)]
+    def fit(self, table: Table) -> Part:
+        return _LinearFitter(table).part(self._penalty)
 
 
 class _LinearFitter:
     def __init__(self, table: Table) -> None:
-        self._table, self._encoding = table, learn_encoding(table, is_linear=True)
+        self._table, self._encoding = table, learn_encoding(table, most_ramps=0)
         node, rows = self._encoding.values, table.problem.training_rows
         # So few weights learn nothing more from further rows.
         rows = rows[:: 1 + len(rows) * node.shape[1] // _MOST_LINEAR_VALUES]
@@ -139,37 +143,35 @@ def _ridge(examples: Examples) -> Callable[[float], tuple[Array, Array]]:
     return solved
 
 
-class Networks:
-    """Small ensembles of the default network. That of the first trial is kept, so its work is not lost."""
+class Network:
+    """A small ensemble of the default network. Where the labels are noisy, a larger one learns no more."""
 
-    first: TrainingResult
+    def __init__(self, job: Job, scale: TargetScale | None, first: Table, unexplained: float) -> None:
+        self._job, self._scale, self._is_wide = job, scale, unexplained < _EXACT
+        self.first_design = self._design(first, _TRIAL_EPOCHS[self._is_wide])
 
-    def __init__(self, job: Job, scale: TargetScale | None, first: Table) -> None:
-        self._job, self._scale, self._first_table = job, scale, first
-        self.first_design = self._design(first)
-
-    def train_first(self, observer: Observer) -> None:
-        self.first = train_design(self._job, self._first_table.problem, self.first_design, observer)
-
-    def trials(self, tables: Sequence[Table]) -> list[Array]:
-        results = [self.first, *map(self._trained, tables[1:])]
+    def trials(self, tables: Sequence[Table], observer: Observer) -> list[Array]:
+        self.first = train_design(self._job, tables[0].problem, self.first_design, observer)
+        results = [self.first, *(self._trained(table, _TRIAL_EPOCHS[self._is_wide]) for table in tables[1:])]
         return [x.model.predictor.run(x.problem.dataset.inputs, x.validation_rows)[_SCORES] for x in results]
 
-    def fit(self, table: Table) -> list[Part]:
-        predictors = [result.model.predictor for result in (self.first, self._trained(table))]
-        return [Part(predictor.program.outputs[_SCORES], predictor.arrays) for predictor in predictors]
+    def fit(self, table: Table, unexplained: float) -> Part:
+        predictor = self._trained(table, _EPOCHS[unexplained < _EXACT]).model.predictor
+        return Part(predictor.program.outputs[_SCORES], predictor.arrays)
 
-    def _design(self, table: Table) -> Design:
-        design = design_on(table, self._scale, _size)
+    def _design(self, table: Table, epochs: int) -> Design:
+        encoding = learn_encoding(table, _RAMPS[self._is_wide])
+        size = size_for(encoding)
+        if len(table.rows) >= FEW_ROWS:
+            epochs = round(epochs * min(1, _ROWS_FOR_ALL_EPOCHS / len(table.rows)) ** 0.5)
+            epochs = max(FEWEST_EPOCHS, min(epochs, size.epochs * size.members // _MEMBERS))
+            size = Size(min(_MEMBERS, size.members), _WIDTHS[self._is_wide], epochs, size.batch_size)
+        design = design_on(encoding, size, self._scale)
         outputs = {**design.objective.outputs, _SCORES: pooled(design.network.output, table.problem)}
         return replace(design, objective=replace(design.objective, outputs=outputs))
 
-    def _trained(self, table: Table) -> TrainingResult:
-        return train_design(self._job, table.problem, self._design(table))
-
-
-def _size(rows: int, inputs: int, outputs: int) -> Size:
-    return replace(choose_size(rows, inputs, outputs), members=4, width=128, epochs=32)
+    def _trained(self, table: Table, epochs: int) -> TrainingResult:
+        return train_design(self._job, table.problem, self._design(table, epochs))
 
 
 def _examples(table: Table, rows: Array, features: Features, node: Node) -> Examples:

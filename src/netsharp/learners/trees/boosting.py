@@ -1,8 +1,6 @@
 """The learner: its settings, the search for the number of rounds, and its graph."""
 
-import json
 import math
-import os
 from dataclasses import dataclass
 from numbers import Integral
 from typing import ClassVar, Literal
@@ -23,24 +21,13 @@ from netsharp.solvers.boosting.bins import CHUNK, MOST_BINS, Binning, Bins
 from netsharp.solvers.boosting.rounds import Booster, Loss, Recipe
 from netsharp.solvers.boosting.trees import MOST_LEAVES, Split
 
-K = dict(
-    r0=0.04,
-    rp=0.3,
-    l0=24,
-    lp=0.25,
-    depth=8,
-    least=5,
-    l2=3.0,
-    mf=0.5,
-    sub=0.8,
-    sp=0.4,
-    bins=255,
-    held=3000,
-    pat=2.0,
-) | json.loads(os.environ.get("K", "{}"))
 _START = "trees/start"
-MOST_ROUNDS, _ROUNDS_UNWATCHED, _LOOKS_IN_A_DOUBLING = 2000, 100, 12
-_HELD_OUT_SHARE, _MOST_HELD_OUT, _MOST_SPLITS = 0.2, 10_000, 5
+_MOST_ROUNDS, _ROUNDS_UNWATCHED, _LOOKS_IN_A_DOUBLING = 2000, 100, 12
+_PATIENCE = 2
+"""The search ends when the rates of the rounds since the best add up to this."""
+_HELD_OUT_SHARE, _ENOUGH_HELD_OUT, _MOST_HELD_OUT, _MOST_SPLITS = 0.2, 3000, 10_000, 5
+_MORE_ROUNDS = 1.2
+"""All the rows bear more rounds than those of a trial."""
 _SAMPLED_ROWS, _VALUES_AT_ONCE = 50_000, 1 << 23
 _MOST_BYTES = 1 << 33
 _LEAST_CHANCE = 1e-6
@@ -58,11 +45,11 @@ class Boosting(Learner):
     max_iter: int | None = None
     max_leaf_nodes: int | None = None
     max_depth: int | None = None
-    min_samples_leaf: int = K["least"]
-    l2_regularization: float = K["l2"]
-    max_features: float = K["mf"]
+    min_samples_leaf: int = 5
+    l2_regularization: float = 5.0
+    max_features: float = 0.4
     subsample: float | None = None
-    max_bins: int = K["bins"]
+    max_bins: int = MOST_BINS
     early_stopping: bool | Literal["auto"] = "auto"
     rules: ClassVar[dict[str, Rule]] = {
         "learning_rate": POSITIVE,
@@ -86,9 +73,10 @@ class Boosting(Learner):
         rounds, booster = self.max_iter or _ROUNDS_UNWATCHED, None
         if watches and (splits := _held_out_rows(examples)):
             trials = [job.booster(rows) for rows in splits]
-            rounds, _ = best_rounds(trials, self.max_iter or MOST_ROUNDS)
+            rounds, _ = best_rounds(trials, most := self.max_iter or _MOST_ROUNDS)
             # So few rows of so many would add less than they cost in a second fit.
             booster = trials[0] if 10 * len(splits[0]) <= len(examples.targets) else None
+            rounds = rounds if booster else for_all_rows(rounds, most)
         return job.fitted(rounds, booster)
 
     def job(self, examples: Examples) -> "BoostingJob":
@@ -97,12 +85,12 @@ class Boosting(Learner):
     def _recipe(self, examples: Examples) -> Recipe:
         thousands = len(examples.targets) / 1000
         return Recipe(
-            self.learning_rate or min(0.2, K["r0"] * max(1, thousands) ** K["rp"]),
-            self.max_leaf_nodes or int(np.clip(K["l0"] * thousands ** K["lp"], 8, 64)),
-            self.max_depth or K["depth"],
+            self.learning_rate or min(0.2, 0.035 * max(1, thousands) ** 0.3),
+            self.max_leaf_nodes or int(np.clip(14 * thousands**0.3, 8, 64)),
+            self.max_depth or 8,
             self.min_samples_leaf,
             self.l2_regularization,
-            self.subsample or K["sub"] / max(1, thousands / 10) ** K["sp"],
+            self.subsample or 0.8 / max(1, thousands / 10) ** 0.4,
             self.max_features,
             int(examples.rng.integers(2**31)),
         )
@@ -113,21 +101,26 @@ def _held_out_rows(examples: Examples) -> list[Array]:
     count, weights = len(examples.targets), examples.weights
     share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / count)
     splits = (
-        examples.held_out(share) for _ in range(min(_MOST_SPLITS, math.ceil(K["held"] / (share * count))))
+        examples.held_out(share)
+        for _ in range(min(_MOST_SPLITS, math.ceil(_ENOUGH_HELD_OUT / (share * count))))
     )
     return [rows for rows in splits if 0 < np.count_nonzero(weights[rows]) < np.count_nonzero(weights)]
 
 
-def best_rounds(trials: list[Booster], most: int = MOST_ROUNDS) -> tuple[int, list[Array]]:
+def best_rounds(trials: list[Booster], most: int = _MOST_ROUNDS) -> tuple[int, list[Array]]:
     """Grows them side by side until their held-out loss has long stopped falling. It gives their scores too."""
     least, best, scores, rounds = math.inf, 1, [], 0
-    while rounds < min(most, best + 10 + K["pat"] / trials[0].recipe.rate):
+    while rounds < min(most, best + 10 + _PATIENCE / trials[0].recipe.rate):
         rounds = min(most, rounds + 1 + rounds // _LOOKS_IN_A_DOUBLING)
         for booster in trials:
             booster.grow(rounds)
         if (loss := sum(booster.held_out_loss for booster in trials)) < least:
             least, best, scores = loss, rounds, [booster.held_out_scores() for booster in trials]
     return best, scores
+
+
+def for_all_rows(rounds: int, most: int = _MOST_ROUNDS) -> int:
+    return min(most, round(rounds * _MORE_ROUNDS))
 
 
 class BoostingJob:

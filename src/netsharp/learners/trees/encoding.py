@@ -62,12 +62,14 @@ def _ranks(table: Table) -> Block | None:
     ]
     if not columns:
         return None
-    labels, size = signals(table, np.ones(len(table.problem.training_rows))), FEW_CATEGORIES + 2
+    rows, all_weights = table.problem.training_rows, table.problem.row_weights
+    weights = np.ones(len(rows)) if all_weights is None else all_weights[rows] / all_weights[rows].mean()
+    labels, size = signals(table, weights), FEW_CATEGORIES + 2
     means = []
     for column in columns:
-        codes = table.codes(column) + 1  # an unseen category comes first
-        counts = np.bincount(codes, minlength=size) + _PRIOR_ROWS
-        means += [np.bincount(codes, label, size) / counts for label in labels]
+        codes = table.codes(column, table.problem.training_rows) + 1  # an unseen category comes first
+        counts = np.bincount(codes, weights, size) + _PRIOR_ROWS
+        means += [np.bincount(codes, label * weights, size) / counts for label in labels]
     block = Block("ranks", np.repeat(columns, len(labels)).tolist())
     gaps = block.state("gaps", [len(table.columns[column].categories) for column in block.columns])
     places = g.cast(g.fill_gaps(block.read(table.node), gaps) + 1, "int32") + g.iota(len(means)) * size

@@ -63,10 +63,10 @@ class _Log:
         last, plan = self._last, self.plan
         if last.event == "photos":
             return f"Reading photos: {last.done:,} of {last.total:,}", last.done / last.total
-        if not plan.task:
-            return "Reading the data", None
         if last.event == "stage":
             return last.description or "", None
+        if not plan.task:
+            return "Reading the data", None
         if last is plan or not plan.epochs:
             return "Compiling" if plan.epochs else "Fitting", None
         done = last.epoch - (1 - last.rows / plan.rows if last.event == "step" else 0)

@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -15,7 +14,7 @@ from netsharp.training.problem.problem import Problem
 from netsharp.training.problem.statistics import column_ranges
 from netsharp.training.recipes.design import Design
 from netsharp.training.recipes.recipe import Recipe, with_defaults
-from netsharp.training.recipes.tables.encoding import learn_encoding
+from netsharp.training.recipes.tables.encoding import Encoding, learn_encoding
 from netsharp.training.recipes.tables.ensemble import DEPTH, FIRST_WEIGHTS, Size, build_ensemble
 from netsharp.training.recipes.tables.objective import (
     calibrate,
@@ -38,11 +37,11 @@ _FEWEST_PIXELS = 256
 _BUDGET = 2e12
 """The floating-point operations that a fit may take. Only a very large table takes more."""
 _BUDGET_A_ROW = 2e8
-_FEW_ROWS, _SOME_ROWS, _MANY_ROWS = 400, 2000, 8000
-_FEWEST_EPOCHS, _ENOUGH_EPOCHS = 2, 32
+FEW_ROWS, _SOME_ROWS, _MANY_ROWS = 400, 2000, 8000
+FEWEST_EPOCHS, _ENOUGH_EPOCHS = 2, 32
 _FEWEST_STEPS = 128
 _MEMBERS = (8, 4, 2)
-_BATCH_SIZES, _BATCH_THRESHOLDS = (32, 64, 128, 256, 512), (_FEW_ROWS, _SOME_ROWS, _MANY_ROWS, 100_000)
+_BATCH_SIZES, _BATCH_THRESHOLDS = (32, 64, 128, 256, 512), (FEW_ROWS, _SOME_ROWS, _MANY_ROWS, 100_000)
 
 
 def suits_table(dataset: Dataset, settings: Settings) -> bool:
@@ -69,19 +68,17 @@ def _is_like_pixels(dataset: Dataset, settings: Settings) -> bool:
 def design_for_table(problem: Problem) -> Design:
     table = Table(problem)
     scale = None if problem.targets.classes else learn_target_scale(table)
-    design = design_on(table.teaching(scale.values) if scale else table, scale, choose_size)
+    encoding = learn_encoding(table.teaching(scale.values) if scale else table)
+    design = design_on(encoding, size_for(encoding), scale)
     if scale and scale.is_logarithm:
         return replace(design, finish=partial(correct_mean, scale))
     can_calibrate = problem.targets.classes and len(problem.validation_rows)
     return replace(design, finish=partial(calibrate, problem) if can_calibrate else None)
 
 
-def design_on(table: Table, scale: TargetScale | None, sizing: Callable[[int, int, int], Size]) -> Design:
-    """The ensemble for a table, which `sizing` sizes by the numbers of rows, inputs and outputs."""
-    problem = table.problem
-    settings, rows = problem.settings, len(problem.training_rows)
-    encoding, prior = learn_encoding(table), prior_of(problem)
-    size = sizing(rows, len(encoding.columns), len(prior))
+def design_on(encoding: Encoding, size: Size, scale: TargetScale | None) -> Design:
+    problem = encoding.table.problem
+    settings, rows, prior = problem.settings, len(problem.training_rows), prior_of(problem)
     network = build_ensemble(encoding, size, prior, problem.rng)
     recipe = _recipe(settings, size, rows, len(problem.validation_rows))
     updates = choose_updates(settings, recipe, network.roles)
@@ -105,6 +102,11 @@ def _recipe(settings: Settings, size: Size, rows: int, validation_rows: int) -> 
     return replace(recipe, tolerance=0 if settings.early_stopping else _LUCK / max(1, validation_rows) ** 0.5)
 
 
+def size_for(encoding: Encoding) -> Size:
+    table = encoding.table
+    return choose_size(len(table.rows), len(encoding.columns), len(prior_of(table.problem)))
+
+
 def choose_size(rows: int, inputs: int, outputs: int) -> Size:
     """Shares the budget among width, members and epochs.
 
@@ -112,7 +114,7 @@ def choose_size(rows: int, inputs: int, outputs: int) -> Size:
     """
     batch_size = _BATCH_SIZES[bisect(_BATCH_THRESHOLDS, rows)]
     most_epochs = 48 if rows < _SOME_ROWS else 96
-    if rows < _FEW_ROWS:
+    if rows < FEW_ROWS:
         return Size(4, 64, max(most_epochs, _FEWEST_STEPS // math.ceil(rows / batch_size)), batch_size)
 
     def passes(width: int) -> int:
@@ -122,4 +124,4 @@ def choose_size(rows: int, inputs: int, outputs: int) -> Size:
 
     width = 256 if rows >= _MANY_ROWS and passes(256) >= 4 * _ENOUGH_EPOCHS else 128
     members = next((count for count in _MEMBERS if passes(width) >= count * _ENOUGH_EPOCHS), _MEMBERS[-1])
-    return Size(members, width, max(_FEWEST_EPOCHS, min(most_epochs, passes(width) // members)), batch_size)
+    return Size(members, width, max(FEWEST_EPOCHS, min(most_epochs, passes(width) // members)), batch_size)

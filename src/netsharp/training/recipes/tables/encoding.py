@@ -24,7 +24,7 @@ _FAR = 1e4
 """Scaled values stop here, long before their squares overflow."""
 _BINS, _BIN_THRESHOLDS = (0, 8, 32, 48, 64), (100, 400, 2000, 8000)
 """The number of bins for each column, which grows as the rows pass these thresholds."""
-_MOST_RAMPS = 512
+MOST_RAMPS = 512
 _RAMPS_SIZE = 2
 YEAR = 365.2425
 _CYCLES = {1: 3, 7: 3, YEAR / 12: 1, YEAR: 3}
@@ -57,11 +57,11 @@ class Encoding:
     arrays: dict[str, Array]
 
 
-def learn_encoding(table: Table, is_linear: bool = False) -> Encoding:
-    """A linear model gets no ramps, and its numbers stay straight for longer."""
-    details = None if is_linear else _piecewise_linear(table)
+def learn_encoding(table: Table, most_ramps: int = MOST_RAMPS) -> Encoding:
+    """Without ramps it suits a linear model, whose numbers stay straight for longer."""
+    details = _piecewise_linear(table, most_ramps)
     found = [
-        _scaled_numbers(table, _LINEAR_CLIP if is_linear else _CLIP),
+        _scaled_numbers(table, _CLIP if most_ramps else _LINEAR_CLIP),
         details,
         periodic(table),
         one_hot(table),
@@ -102,11 +102,11 @@ def _middle_and_spread(values: Array) -> tuple[float, float]:
     return middle, high - low if 2 * len(others) > len(values) and high > low else np.median(others)
 
 
-def _piecewise_linear(table: Table) -> Block | None:
+def _piecewise_linear(table: Table, most: int) -> Block | None:
     """Makes ramps, which each rise across one bin of a column, so that its effect can take any shape."""
     columns = table.positions("number", "date", "time")
-    by_rows = _BINS[bisect(_BIN_THRESHOLDS, len(table.problem.training_rows))]
-    bins = min(by_rows, _MOST_RAMPS // max(1, len(columns)))
+    by_rows = _BINS[bisect(_BIN_THRESHOLDS, len(table.rows))]
+    bins = min(by_rows, most // max(1, len(columns)))
     found = [ramp for column in columns for ramp in _ramps_of(column, table, bins)] if bins > 2 else []
     if not found:
         return None
@@ -178,7 +178,9 @@ def one_hot(table: Table) -> Block | None:
     categorical = table.positions("category")
     most = max(FEW_CATEGORIES, min(_MOST_FLAGS_A_COLUMN, _MOST_FLAGS // max(1, len(categorical))))
     for column in categorical:
-        counts = np.bincount(table.codes(column) + 1)[1:][: min(most, len(table.columns[column].categories))]
+        counts = np.bincount(table.codes(column, table.rows) + 1)[1:][
+            : min(most, len(table.columns[column].categories))
+        ]
         pairs += [(column, code) for code in range(max(1, int((counts >= _FEWEST_ROWS).sum())))]
     if not pairs:
         return None
@@ -196,7 +198,8 @@ def target_encoding(table: Table, column: int) -> Block | None:
     size = len(table.columns[column].categories)
     if size <= FEW_CATEGORIES:
         return None
-    originals, codes = table.problem.copies.originals(table.problem.training_rows), table.codes(column)
+    rows = table.problem.training_rows
+    originals, codes = table.problem.copies.originals(rows), table.codes(column, rows)
     folds = (originals.astype(np.uint32) * _SCRAMBLER >> _FOLD_SHIFT).astype(np.int32)
     cells = folds * (size + 2) + codes + 1  # an unseen category comes first
 
@@ -207,7 +210,7 @@ def target_encoding(table: Table, column: int) -> Block | None:
         return np.vstack([by_fold.sum(0) - by_fold, by_fold.sum(0)])
 
     weights = table.problem.row_weights
-    weights = np.ones(len(cells), np.float32) if weights is None else weights[table.problem.training_rows]
+    weights = np.ones(len(cells), np.float32) if weights is None else weights[rows]
     counts = totals(weights)
     means = [_shrunk_means(totals(signal * weights), counts) for signal in signals(table, weights)]
     rarity = (1 + np.vstack([counts[:-1], counts[-1] * (1 - 1 / _FOLDS)])) ** -0.5

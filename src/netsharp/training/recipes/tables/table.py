@@ -56,6 +56,8 @@ class Table:
     def __init__(self, problem: Problem) -> None:
         count = problem.schema.feature_count
         self.problem, self.labels = problem, problem.targets.values
+        self.rows = problem.training_rows
+        """The rows for all that is learned without the labels."""
         self.columns = problem.schema.columns or (NUMBER,) * count
         self.raw = self.node = features_input(count)
         self.arrays: dict[str, Array] = {}
@@ -71,7 +73,7 @@ class Table:
 
     @cached_property
     def sampled_rows(self) -> Array:
-        rows, size = self.problem.training_rows, max(_FEWEST_SAMPLE_ROWS, _SAMPLE_VALUES // self.raw.shape[1])
+        rows, size = self.rows, max(_FEWEST_SAMPLE_ROWS, _SAMPLE_VALUES // self.raw.shape[1])
         return rows if len(rows) <= size else rows[np.sort(self.problem.rng.integers(len(rows), size=size))]
 
     @cached_property
@@ -83,6 +85,12 @@ class Table:
         """The same table, whose encodings learn from other labels."""
         table = copy(self)
         table.labels = labels
+        return table
+
+    def split_as(self, problem: Problem) -> "Table":
+        """The table of another split. Its `rows` stay, so its inputs have the same shapes and share their code."""
+        table = copy(self)
+        table.problem, table.sampled_rows, table.sample = problem, self.sampled_rows, self.sample
         return table
 
     def positions(self, *kinds: Kind) -> list[int]:
@@ -100,12 +108,12 @@ class Table:
         values = self.sample[column].astype(np.float64)
         return np.asarray(values[np.isfinite(values)])
 
-    def codes(self, column: int) -> Array:
-        """Returns each training row's category, or UNSEEN for a rare one.
+    def codes(self, column: int, rows: Array) -> Array:
+        """Returns each row's category, or UNSEEN for a rare one.
 
         A gap is numbered after the last.
         """
-        values = self.problem.dataset.features[self.problem.training_rows, column]
+        values = self.problem.dataset.features[rows, column]
         gap = np.float32(len(self.columns[column].categories))
         return np.where(values == values, values, gap).astype(np.int32)
 

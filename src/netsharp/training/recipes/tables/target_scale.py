@@ -1,9 +1,7 @@
 """The scale on which a number is learned: less its steady trends, and as a logarithm if it is skewed."""
 
-import json
-import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,14 +16,12 @@ from netsharp.training.recipes.objectives import from_scaled, scaled_targets, ta
 from netsharp.training.recipes.tables.table import Block, Table
 from netsharp.training.recipes.tables.trends import AdditiveModel
 
-K = dict(trend=1, log=1) | json.loads(os.environ.get("K", "{}"))
-
 SMEARING = "target/smearing"
 _SHIFT, _CEILING, _FLOOR = "target/shift", "target/ceiling", "target/floor"
 _CENTRE, _SIZE = "target/centre", "target/size"
 _LEAST_SIZE, _LEAST_VALUE = 1e-4, 1e-30
-_SOME_SKEW, _MUCH_SKEW = 0.5, 1.0
-_LONG_TAIL = 2
+_SOME_SKEW, _MOST_ZEROS = 0.5, 0.1
+_SOME_TAIL, _LONG_TAIL = 1.5, 2
 """Labels have one if their mean is this many times their median."""
 _ERRORS_BY_LUCK = 2
 _MOST_TIMES_LARGER = 100
@@ -105,60 +101,52 @@ class TargetScale:
 
 
 def learn_target_scale(table: Table) -> TargetScale:
-    problem = table.problem
-    seen = problem.targets.values[problem.training_rows]
+    seen = table.problem.targets.values[table.problem.training_rows]
+    arrays = target_scaling(seen)
+    is_amount = (seen.min(0) >= 0) & (not is_blurring(arrays[TARGET_OFFSET], arrays[TARGET_SPREAD]))
     with one_blas_thread(table.sample.size):
-        model, arrays = AdditiveModel(table), target_scaling(seen)
-        labels = problem.targets.values[model.rows]
-        scaled = scaled_targets(labels, arrays).astype(np.float64)
-        trends, skew = (
-            model.fit(scaled),
-            np.mean((scaled - scaled.mean(0)) ** 3, 0) / (scaled.std(0) ** 3 + 1e-30),
-        )
-        is_amount = (seen.min(0) >= 0) & (not is_blurring(arrays[TARGET_OFFSET], arrays[TARGET_SPREAD]))
-        # A falling line may go on through zero, unless the labels crowd against it.
-        has_floor = is_amount & ((skew > _SOME_SKEW) | ~trends.slopes.any(0)).reshape(np.shape(is_amount))
-        is_logarithm = False
-        if K["log"] and (is_amount & (skew > _MUCH_SKEW)).all():
-            from_zero = target_scaling(seen, (0, np.inf))
-            amounts = scaled_targets(labels, from_zero).astype(np.float64)
-            shift = np.array([np.quantile(x[x > 0], 0.1) for x in amounts.T]) * (seen.min(0) == 0)
-            of_logs = model.fit(logs := np.log(np.maximum(_LEAST_VALUE, amounts + shift)))
-            plain, curved = (
-                amounts + (trends.left_out - scaled) * _ratio(arrays, from_zero),
-                np.exp(of_logs.left_out.clip(max=logs.max(0))),
-            )
-            if is_logarithm := K["log"] == 2 or _suits_logarithm(
-                amounts + shift, plain + shift, curved, model.weights
-            ):
-                ceiling = logs.max(0) + np.log(_MOST_TIMES_LARGER)
-                arrays = from_zero | {_SHIFT: shift, _CEILING: ceiling, SMEARING: np.ones_like(shift)}
-                trends = of_logs
-    trend = model.lines(trends.slopes * K["trend"])
-    if has_floor.any():
+        model = AdditiveModel(table)
+        logarithm = _logarithm(model, seen, table) if is_amount.all() else None
+        scaled = scaled_targets(table.problem.targets.values[model.rows], arrays).astype(np.float64)
+        arrays, slopes = logarithm or (arrays, model.fit(scaled).slopes)
+    # A falling line may go on through zero, unless the labels crowd against it.
+    may_cross = slopes.any(0) & (np.mean(scaled**3, 0) < _SOME_SKEW) & (not logarithm)
+    if (has_floor := is_amount & ~may_cross.reshape(seen.shape[1:])).any():
         arrays[_FLOOR] = np.where(has_floor, 0, -LARGEST)
-    arrays = (
-        {name: np.asarray(x, np.float32) for name, x in arrays.items()}
-        | table.arrays
-        | (trend.arrays if trend else {})
+    trend = model.lines(slopes)
+    arrays = {name: np.asarray(x, np.float32) for name, x in arrays.items()}
+    scale = TargetScale(
+        table, bool(logarithm), trend, arrays | table.arrays | (trend.arrays if trend else {})
     )
-    scale = TargetScale(table, is_logarithm, trend, arrays)
-    if is_logarithm or trend is not None:
-        values = scale.learned_values(table.sampled_rows)
-        arrays |= {_CENTRE: values.mean(0), _SIZE: values.std(0).clip(np.float32(_LEAST_SIZE))}
-    return scale
+    if not (logarithm or trend):
+        return scale
+    values = scale.learned_values(table.sampled_rows)
+    standard = {_CENTRE: values.mean(0), _SIZE: values.std(0).clip(np.float32(_LEAST_SIZE))}
+    return replace(scale, arrays=scale.arrays | standard)
 
 
-def _ratio(one: dict[str, Array], other: dict[str, Array]) -> Array:
-    return np.asarray(one[TARGET_SPREAD] / other[TARGET_SPREAD])
+def _logarithm(model: AdditiveModel, seen: Array, table: Table) -> tuple[dict[str, Array], Array] | None:
+    """The arrays and the slopes of a logarithmic scale, if that suits the labels.
 
-
-def _suits_logarithm(labels: Array, plain: Array, curved: Array, weights: Array) -> bool:
-    """Whether the answers of a fit to the logarithms are nearer, or for a long tail not clearly further."""
-    curved = curved * _smearing(curved, labels, weights)
-    extra = ((curved - labels) ** 2 - (plain - labels) ** 2) * weights[:, None]
-    has_tail = labels.mean(0) > _LONG_TAIL * np.median(labels, 0)
-    return bool((extra.mean(0) < has_tail * _ERRORS_BY_LUCK * extra.std(0) / len(extra) ** 0.5).all())
+    It does if they have a tail and a fit on that scale comes nearer to them, or for a long tail not clearly
+    further. With less of a tail, it would only raise the squared error.
+    """
+    arrays = target_scaling(seen, (0, np.inf))
+    amounts = scaled_targets(table.problem.targets.values[model.rows], arrays).astype(np.float64)
+    means, medians = amounts.mean(0), np.median(amounts, 0)
+    if not ((means > _SOME_TAIL * medians) & ((amounts == 0).mean(0) < _MOST_ZEROS)).all():
+        return None
+    shift = np.array([np.quantile(x[x > 0], _MOST_ZEROS) for x in amounts.T]) * (seen.min(0) == 0)
+    amounts = np.maximum(_LEAST_VALUE, amounts + shift)
+    plain, curved = model.fit(amounts), model.fit(logs := np.log(amounts))
+    answers = np.exp(curved.left_out.clip(max=logs.max(0)))
+    answers *= _smearing(answers, amounts, model.weights)
+    extra = ((answers - amounts) ** 2 - (plain.left_out - amounts) ** 2) * model.weights[:, None]
+    luck = _ERRORS_BY_LUCK * extra.std(0) / len(extra) ** 0.5
+    if not (extra.mean(0) < luck * (means > _LONG_TAIL * medians)).all():
+        return None
+    ceiling = np.log(_MOST_TIMES_LARGER * seen.max(0) / arrays[TARGET_SPREAD]).reshape(-1)
+    return arrays | {_SHIFT: shift, _CEILING: ceiling, SMEARING: np.ones_like(shift)}, curved.slopes
 
 
 def _smearing(answers: Array, labels: Array, weights: Array) -> Array:
