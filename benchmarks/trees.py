@@ -1,11 +1,11 @@
-"""Boosted trees beside LightGBM, XGBoost and HistGradientBoosting, at equal test loss. It needs an idle machine.
+"""Boosted trees beside LightGBM, XGBoost and HistGradientBoosting, at equal test loss, on an idle machine.
 
     python -m benchmarks.trees                      1,000 to 1,000,000 rows, in about five minutes
     python -m benchmarks.trees 5000 --avx2          one size, with narrower vectors
 
 - The tables are made up: 30 columns, of which 12 act through rules, curves and products, with noise.
 - All grow trees of 31 leaves at a rate of 0.1, and keep their other defaults.
-- The goal is the least test loss that every library reaches within 300 rounds, plus 0.5%. Each is timed over a
+- The goal is the least test loss that all of them reach within 300 rounds, plus 0.5%. Each is timed over a
   whole `fit` of the fewest rounds that reach it, with its code already compiled.
 - Prediction is timed on LightGBM's model, in each program that can open it.
 """

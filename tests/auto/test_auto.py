@@ -45,7 +45,7 @@ def test_the_blend_is_one_file_and_one_export(result, tmp_path):
     X[::5, 1] = np.nan
     result.model.save(tmp_path / "m.netsharp")
     np.testing.assert_array_equal(ns.load(tmp_path / "m.netsharp").predict(X), result.model.predict(X))
-    assert_answers_alike(exported(result.model, tmp_path)[0], {"features": X}, result.model, X)
+    assert_answers_alike(exported(result.model, tmp_path)[0], {"input": X}, result.model, X)
 
 
 def test_the_report_shows_the_blend(result, tmp_path):

@@ -246,6 +246,7 @@ KINDS_OF_FILE = {
     "poly-svm.netsharp": fitted(ns.SVC(kernel="poly", degree=2), POINTS, KINDS),
     "linear-svm.netsharp": fitted(ns.LinearSVC(), POINTS, KINDS == 2),
     "logistic.netsharp": fitted(ns.LogisticRegression(), CUSTOMERS, NAMES),
+    "trees.netsharp": fitted(ns.GradientBoostingClassifier(max_iter=3, max_leaf_nodes=4), CUSTOMERS, NAMES),
     "linear.netsharp": fitted(ns.LinearRegression(), CUSTOMERS, TARGETS),
     "units.netsharp": (PRICED_ROWS, lambda path: ns.LinearRegression().fit(PRICED, TARGETS[:, 0]).save(path)),
     "shifts.netsharp": (SHIFT_ROWS, shifts),

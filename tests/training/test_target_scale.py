@@ -25,11 +25,11 @@ def test_a_steady_trend_goes_on_but_not_to_a_wild_value(train, rng, tmp_path):
     day, other = np.arange(600.0), rng.normal(size=600)
     X, y = np.c_[day, other].astype(np.float32), 500 - 1.2 * day + 20 * other**2 + rng.normal(size=600)
     result = train(X[:390], y[:390])
-    assert result.outcome.plan.facts["Trends"].startswith("steady along column 0, so")
+    assert result.outcome.plan.facts["Trends"].startswith("steady along column 1, so")
     assert r2_score(y[390:], result.model.predict(X[390:])) > 0.98
     wild = result.model.predict(np.float32([[1e4, 0], [-3e38, 0], [3e38, 0], [np.nan, 0]]))
     assert ((wild > 0) & (wild < 600)).all()
-    assert_answers_alike(exported(result.model, tmp_path)[0], {"features": X}, result.model, X)
+    assert_answers_alike(exported(result.model, tmp_path)[0], {"input": X}, result.model, X)
 
 
 @pytest.mark.parametrize("shape", [lambda x: np.minimum(x, 0.7), lambda x: np.sqrt(x), lambda x: x > 0.5])
@@ -46,7 +46,7 @@ def test_labels_over_several_powers_of_ten_are_learned_as_logarithms(train, rng,
     assert np.median(np.abs(model.predict(X[390:]) / y[390:] - 1)) < 0.2
     far = model.predict(X * 7)
     assert ((far > 0) & (far < 200 * y[:390].max())).all()
-    assert_answers_alike(exported(model, tmp_path)[0], {"features": X}, model, X)
+    assert_answers_alike(exported(model, tmp_path)[0], {"input": X}, model, X)
 
 
 def test_skewed_noise_keeps_its_mean(train, rng):

@@ -26,7 +26,7 @@ def test_rules_and_gaps_are_learned_and_exported(kind, y, tmp_path):
     trees = kind(**SMALL).fit(X[:1000], y[:1000])
     assert trees.score(X[1000:], y[1000:]) > 0.96
     assert trees.n_iter_ == 20
-    assert_answers_alike(exported(trees.model_, tmp_path)[0], {"features": X}, trees.model_, X)
+    assert_answers_alike(exported(trees.model_, tmp_path)[0], {"input": X}, trees.model_, X)
 
 
 def test_noise_stops_it_early_and_signal_does_not():

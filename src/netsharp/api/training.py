@@ -277,7 +277,7 @@ class _Work:
 
 
 def _learner_for(options: Mapping[str, Any]) -> str:
-    """`auto` gives way to a network's options and to ranks. Other learners refuse options that aren't theirs."""
+    """`auto` gives way to a network's options and to ranks. Others refuse options that aren't theirs."""
     learner = picked(Request, options).learner
     specs = given({name: options.get(name) for name, spec in OPTIONS.items() if spec.learners != LEARNERS})
     is_for_network = any("neural" in spec.learners and "auto" not in spec.learners for spec in specs)

@@ -26,7 +26,7 @@ class Outcome:
     _evaluate: Callable[[Array], Evaluation]
     problem: Problem
     left_out: Mapping[str, Array] | None = field(default=None, kw_only=True)
-    """If the model has learned from the `scored_rows`: their outputs from before it had, or as if it hadn't."""
+    """If the model has learned from the `scored_rows`: the outputs that they got without that."""
     members: Mapping[str, float] = field(default_factory=dict, kw_only=True)
     """If the model is a blend: the share of each learner that it kept. Any history is its first network's."""
 

@@ -128,10 +128,8 @@ class _Progress(Observer):
 
     def finish(self) -> None:
         if self._plan and self._history:
-            self._show(
-                f"{self._plan.member or self._plan.description}, after {counted(len(self._history), 'epoch')}",
-                None,
-            )
+            network = self._plan.member or self._plan.description
+            self._show(f"{network}, after {counted(len(self._history), 'epoch')}", None)
 
     def _is_due(self) -> bool:
         return time.monotonic() - self._shown_at >= _SECONDS_BETWEEN_UPDATES

@@ -206,7 +206,7 @@ def _facts(outcome: Outcome | None) -> Element | None:
     if not outcome:
         return None
     entries = []
-    for name, fact in (method_facts(outcome.plan) | blend_facts(outcome)).items():
+    for name, fact in {**method_facts(outcome.plan), **blend_facts(outcome)}.items():
         items = [fact] if isinstance(fact, str) else fact
         more = f" and {len(items) - _MOST_ITEMS:,} more" if len(items) > _MOST_ITEMS else ""
         entries += [tag("dt", name), tag("dd", "; ".join(items[:_MOST_ITEMS]) + more)]

@@ -45,7 +45,7 @@ class _Block:
 
     def numbers(self, key: str, count: int | None, dtype: type = np.int64) -> Array:
         try:
-            numbers = np.array(self.lines.get(key, "").split(), dtype)
+            numbers: Array = np.array(self.lines.get(key, "").split(), dtype)
         except (ValueError, OverflowError):
             raise ShapeError(f"{key} has something that is not a number of its kind") from None
         require(count in (None, len(numbers)), f"{key} has {len(numbers):,} numbers, and needs {count}")
@@ -142,7 +142,8 @@ def _sets(block: _Block, nodes: Array, thresholds: Array) -> dict[int, Array]:
     bounds, words = block.numbers("cat_boundaries", len(nodes) + 1), block.numbers("cat_threshold", None)
     are_sound = are_below(bounds, len(words) + 1) and (np.diff(bounds) >= 0).all() and are_below(words, 2**32)
     require(
-        are_sound and sorted(thresholds[nodes]) == list(range(len(nodes))), "a set of categories is wrong"
+        bool(are_sound) and sorted(thresholds[nodes]) == list(range(len(nodes))),
+        "a set of categories is wrong",
     )
     octets = np.split(words.astype("<u4").view(np.uint8), 4 * bounds)[1:]
     return {

@@ -140,7 +140,7 @@ def _walked(trees: Trees) -> tuple[Array, Array, Array]:
     """
     sizes = np.zeros(len(trees.roots), np.int64)
     level = np.stack([np.arange(len(sizes)), trees.roots, sizes])
-    splits, leaves, count = [], [], len(sizes)
+    splits, leaves, count = list[Array](), [], len(sizes)
     while level.size:
         is_deep = len(splits) > min(MOST_DEPTH, len(trees.children))
         require(not is_deep, f"a tree leads back to itself, or has more than {MOST_DEPTH:,} levels")

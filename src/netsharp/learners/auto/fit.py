@@ -1,6 +1,6 @@
 """Tries each member on held-out rows, weighs them by that, and fits those that count to all the rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -80,7 +80,7 @@ def _all_rows(shown: Problem, is_own_validation: bool) -> Problem:
 
 
 def _trials(shown: Problem) -> Iterator[Problem]:
-    """Splits that each hold out other rows, starting with the one that is shown. A small table needs several."""
+    """Splits that each hold out other rows, the first being the one shown. A small table needs several."""
     left, held_out = shown.training_rows, len(shown.validation_rows)
     if held_out:
         yield shown
@@ -112,7 +112,8 @@ def _blended(job: Job, shown: Problem, trials: list[Problem], observer: Observer
     weights = blend_weights(held_out, _PRIOR)
 
     observer.began("Learning from all rows")
-    fits = partial(network.fit, unexplained=held_out.unexplained(weights)), trees.fit, linear.fit
+    fit_network = partial(network.fit, unexplained=held_out.unexplained(weights))
+    fits: list[Callable[[Table], Part]] = [fit_network, trees.fit, linear.fit]
     kept = {name: weight for name, weight in zip(_NAMES, weights.tolist(), strict=True) if weight}
     parts = {name: fit(whole) for name, fit in zip(_NAMES, fits, strict=True) if name in kept}
     scores, arrays = _weighted_sum(parts, kept)
@@ -150,7 +151,7 @@ def _plan(shown: Problem, design: Design, is_own_validation: bool) -> Plan:
 
 def _weighted_sum(parts: Mapping[str, Part], weights: Mapping[str, float]) -> tuple[Node, dict[str, Array]]:
     """Each member's arrays get its name as a prefix."""
-    terms, arrays = [], {}
+    terms, arrays = [], dict[str, Array]()
     for name, part in parts.items():
         arrays |= {f"{name}/{own}": array for own, array in part.arrays.items()}
         arrays[f"blend/{name}"] = np.array(weights[name], np.float32)

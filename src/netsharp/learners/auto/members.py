@@ -38,9 +38,9 @@ _SCORES = "member/scores"
 _MOST_LINEAR_VALUES = 1 << 23
 _PENALTIES = (3000, 300, 30, 3, 0.3, 0.03)
 _EXACT = 0.3
-"""Labels are exact if less than this share of the loss of guessing is left. The pairs are for noisy and exact."""
+"""Labels are exact if under this share of the loss of guessing is left. Each pair is for noisy and exact."""
 _WIDTHS, _RAMPS, _TRIAL_EPOCHS, _EPOCHS = (64, 128), (256, 384), (16, 28), (28, 64)
-_MEMBERS, _ROWS_FOR_ALL_EPOCHS = 4, 4000
+_MEMBERS, _ROWS_FOR_ALL_EPOCHS = 4, 7000
 
 
 class Part(NamedTuple):
@@ -76,7 +76,7 @@ class Linear:
 
     def trials(self, tables: Sequence[Table]) -> list[Array]:
         fitters = [_LinearFitter(table) for table in tables]
-        least, best = np.inf, []
+        least, best = np.inf, list[Array]()
         for penalty in _PENALTIES:
             scores = [fitter.held_out_scores(penalty) for fitter in fitters]
             loss = HeldOut.of(tables, [scores]).loss(np.ones(1))
@@ -147,7 +147,8 @@ class Network:
     """A small ensemble of the default network. Where the labels are noisy, a larger one learns no more."""
 
     def __init__(self, job: Job, scale: TargetScale | None, first: Table, unexplained: float) -> None:
-        self._job, self._scale, self._is_wide = job, scale, unexplained < _EXACT
+        self._job, self._scale = job, scale
+        self._is_wide = self._is_exact(unexplained)
         self.first_design = self._design(first, _TRIAL_EPOCHS[self._is_wide])
 
     def trials(self, tables: Sequence[Table], observer: Observer) -> list[Array]:
@@ -156,8 +157,11 @@ class Network:
         return [x.model.predictor.run(x.problem.dataset.inputs, x.validation_rows)[_SCORES] for x in results]
 
     def fit(self, table: Table, unexplained: float) -> Part:
-        predictor = self._trained(table, _EPOCHS[unexplained < _EXACT]).model.predictor
+        predictor = self._trained(table, _EPOCHS[self._is_exact(unexplained)]).model.predictor
         return Part(predictor.program.outputs[_SCORES], predictor.arrays)
+
+    def _is_exact(self, unexplained: float) -> bool:
+        return unexplained * (self._scale.share_left if self._scale else 1) < _EXACT
 
     def _design(self, table: Table, epochs: int) -> Design:
         encoding = learn_encoding(table, _RAMPS[self._is_wide])

@@ -108,7 +108,7 @@ def _held_out_rows(examples: Examples) -> list[Array]:
 
 
 def best_rounds(trials: list[Booster], most: int = _MOST_ROUNDS) -> tuple[int, list[Array]]:
-    """Grows them side by side until their held-out loss has long stopped falling. It gives their scores too."""
+    """Grows them side by side until their held-out loss has long stopped falling. Gives their scores too."""
     least, best, scores, rounds = math.inf, 1, [], 0
     while rounds < min(most, best + 10 + _PATIENCE / trials[0].recipe.rate):
         rounds = min(most, rounds + 1 + rounds // _LOOKS_IN_A_DOUBLING)
@@ -188,8 +188,8 @@ def _binned(examples: Examples, most_bins: int, leaves: int) -> tuple[Binning, B
     features, (count, width) = examples.features, examples.features.shape
     if 2 * count * width > _MOST_BYTES or 8 * leaves * width * min(count, most_bins) > _MOST_BYTES:
         raise NetsharpError(
-            f"trees would need over {_MOST_BYTES >> 30} GiB for {count:,} rows of {width:,} columns; use fewer "
-            "columns or a linear learner"
+            f"trees would need over {_MOST_BYTES >> 30} GiB for {count:,} rows of {width:,} columns; use "
+            "fewer columns or a linear learner"
         )
 
     def dense(rows: Array | slice) -> Array:

@@ -56,7 +56,7 @@ def _phases(table: Table) -> Block | None:
 
 
 def _ranks(table: Table) -> Block | None:
-    """Orders a column's few categories by their labels, so that one split can part the like from the unlike."""
+    """Orders a column's few categories by their labels, so that one split can part like from unlike."""
     columns = [
         at for at in table.positions("category") if 2 < len(table.columns[at].categories) <= FEW_CATEGORIES
     ]

@@ -1,1 +1,1 @@
-"""Gradient boosting on histograms. `bins.py` readies the rows, `trees.py` grows a tree, `rounds.py` the rest."""
+"""Gradient boosting on histograms. Start at `rounds.py`; `bins.py` readies rows, `trees.py` grows a tree."""

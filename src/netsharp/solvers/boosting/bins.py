@@ -1,7 +1,7 @@
 """Binning: each value becomes one byte, the number of its quantile. Trees split only between bins."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,17 +23,17 @@ _CHUNKS_IN_A_TASK = 4
 class Bins(NamedTuple):
     """The binned rows. Routines get it with Memory for the arrays, and terms for the numbers."""
 
-    by_row: Array
+    by_row: Any
     """[rows, width], for histograms."""
-    by_column: Array
+    by_column: Any
     """[columns, rows], for sending rows left or right."""
-    rows: int
-    columns: int
-    width: int
+    rows: Any
+    columns: Any
+    width: Any
     """The columns, rounded up to whole blocks."""
-    starts: Array
+    starts: Any
     """Where each block starts in a histogram, and where the last one ends."""
-    has_gaps: Array
+    has_gaps: Any
     """For each block."""
 
 

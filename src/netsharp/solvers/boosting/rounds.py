@@ -110,7 +110,7 @@ class Booster:
         scores = padded(np.broadcast_to(start, (bins.rows, outputs)))
         normalisers, totals = aligned((bins.rows,)), aligned((bins.rows // CHUNK, outputs, len(_TOTALS)))
         self._rows = _Rows(
-            *map(padded, (targets, weights, held_out)), count, outputs, scores, normalisers, totals
+            padded(targets), padded(weights), padded(held_out), count, outputs, scores, normalisers, totals
         )
         self._bins, self._loss, self.recipe, self._found = bins, loss, recipe, list[_Found]()
         self._held_out = np.flatnonzero(held_out)

@@ -4,8 +4,8 @@ A row's gradient and Hessian are rounded to integers, and kept as the two halves
 addition then sums both. Sums of integers are exact, so any number of threads gives the same tree, and a
 leaf's histogram is exactly its parent's less its sibling's.
 
-Each member of a team keeps to its own rows. After a split, each makes the histogram of its rows in the smaller
-child. They add those up and scan them, block by block, and then all choose the same next split.
+Each member of a team keeps to its own rows. After a split, each makes the histogram of its rows in the
+smaller child. They add those up and scan them, block by block, and then all choose the same next split.
 """
 
 from enum import IntEnum
@@ -207,7 +207,7 @@ class Tree:
                 self._scan(histogram, stop - start, is_small.choose(small_total, large_total), block, child)
 
     def _scan(self, histogram: Memory, size: Term, total: Term, block: Term, child: Term) -> None:
-        """Tries every cut of a block's columns, with the gaps on the left and, if there are any, the right."""
+        """Tries every cut of a block's columns, with any gaps on the left and then on the right."""
         code, work, limits = self._code, self._work, self._limits
         penalty, least = limits.penalty.to(REAL), limits.least_hessian.to(REAL)
         gradient, hessian, gaps = gradient_of(total), hessian_of(total), histogram.vector(0, BLOCK)
@@ -261,7 +261,8 @@ class Tree:
             kept[leaf] = splits[field * 2 * width + column]
 
     def _can_split(self, leaf: Term) -> Term:
-        return (self.count < self._limits.leaves) & (self._gains[leaf] > 0)
+        has_room: Term = self.count < self._limits.leaves
+        return has_room & (self._gains[leaf] > 0)
 
     def _split(self, leaf: Term) -> None:
         new, split = self.count.now, self.splits + (self.count - 1) * len(Split)
@@ -275,7 +276,8 @@ class Tree:
         """Whether either of two new leaves could be split."""
         limits, most = self._limits, hessian_of(self.sums[left]).at_least(hessian_of(self.sums[right]))
         has_room = (self.count < limits.leaves) & (self._depths[left] < limits.depth)
-        return has_room & (most >= 2 * limits.least_hessian)
+        can_split: Term = has_room & (most >= 2 * limits.least_hessian)
+        return can_split
 
     def _partition(self, left: Term, right: Term) -> None:
         """Moves the rows that go right behind the others, in their order. Nothing branches on a row."""

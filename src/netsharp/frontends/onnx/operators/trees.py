@@ -53,7 +53,8 @@ def _as_trees(nodes: _Nodes, targets: int) -> tuple[Trees, int]:
     require(are_nodes, "a tree leads to a node that it doesn't have")
     sets, if_false, gaps_are_true = _sets(nodes)
     true_is_left = np.isin(modes, (_LEQ, _LT, _NEQ))
-    children = np.where(true_is_left[:, None], np.c_[nodes.if_true, if_false], np.c_[if_false, nodes.if_true])
+    pairs = np.stack([nodes.if_true, if_false], 1)
+    children = np.where(true_is_left[:, None], pairs, pairs[:, ::-1])
     children[~is_split] = LEAF
 
     groups = _lone_targets(nodes, children) if targets > 1 else None

@@ -88,7 +88,7 @@ class Table:
         return table
 
     def split_as(self, problem: Problem) -> "Table":
-        """The table of another split. Its `rows` stay, so its inputs have the same shapes and share their code."""
+        """The table of another split. Its `rows` stay, so its inputs keep their shapes and their code."""
         table = copy(self)
         table.problem, table.sampled_rows, table.sample = problem, self.sampled_rows, self.sample
         return table
@@ -123,7 +123,8 @@ class Table:
         """The values of a graph of the columns, for these rows of the data."""
         features, arrays = self.problem.dataset.features, {**self.arrays, **arrays}
         if node is self.raw:
-            return features if len(rows) == features.shape[0] else features[rows]
+            some: Array = features if len(rows) == features.shape[0] else features[rows]
+            return some
         (node,) = g.for_training([node])[0] if in_training else g.for_prediction([node])
         widest = max(x.shape[-1] for x in g.walk([node]) if x.shape[:1] == (g.BATCH,))
         if len(rows) * widest < _VALUES_WORTH_COMPILING:

@@ -23,7 +23,7 @@ _LEAST_SIZE, _LEAST_VALUE = 1e-4, 1e-30
 _SOME_SKEW, _MOST_ZEROS = 0.5, 0.1
 _SOME_TAIL, _LONG_TAIL = 1.5, 2
 """Labels have one if their mean is this many times their median."""
-_ERRORS_BY_LUCK = 2
+_ERRORS_BY_LUCK, _ERRORS_IN_A_FACTOR = 2, 3
 _MOST_TIMES_LARGER = 100
 _USUAL_SMEARING = 1.3
 
@@ -36,6 +36,8 @@ class TargetScale:
     is_logarithm: bool
     trend: Block | None
     arrays: dict[str, Array]
+    share_left: float = 1.0
+    """The share of the variance that the trends leave to learn."""
 
     def _state(self, name: str) -> Node:
         return g.state(name, self.arrays[name].shape)
@@ -96,8 +98,8 @@ class TargetScale:
             return {}
         problem, shift = self.table.problem, self.arrays[_SHIFT]
         weights = np.ones(len(rows)) if problem.row_weights is None else problem.row_weights[rows]
-        pair = (scaled_targets(x, self.arrays) + shift for x in (answers, problem.targets.values[rows]))
-        return {SMEARING: _smearing(*pair, weights).astype(np.float32)}
+        found, labels = (scaled_targets(x, self.arrays) for x in (answers, problem.targets.values[rows]))
+        return {SMEARING: _smearing(found + shift, labels + shift, weights).astype(np.float32)}
 
 
 def learn_target_scale(table: Table) -> TargetScale:
@@ -122,7 +124,9 @@ def learn_target_scale(table: Table) -> TargetScale:
         return scale
     values = scale.learned_values(table.sampled_rows)
     standard = {_CENTRE: values.mean(0), _SIZE: values.std(0).clip(np.float32(_LEAST_SIZE))}
-    return replace(scale, arrays=scale.arrays | standard)
+    whole = replace(scale, trend=None).learned_values(table.sampled_rows)
+    share_left = float(np.mean(values.var(0) / whole.var(0).clip(_LEAST_VALUE)))
+    return replace(scale, arrays=scale.arrays | standard, share_left=share_left)
 
 
 def _logarithm(model: AdditiveModel, seen: Array, table: Table) -> tuple[dict[str, Array], Array] | None:
@@ -160,5 +164,5 @@ def _smearing(answers: Array, labels: Array, weights: Array) -> Array:
     best = (weighted * labels).sum(0) / (total := (weighted * answers).sum(0))
     error = np.sqrt(np.square(weighted * (labels - best * answers)).sum(0)) / total
     return np.asarray(
-        np.maximum(np.where(usual < _USUAL_SMEARING, usual, 1), best - _ERRORS_BY_LUCK * error).clip(1)
+        np.maximum(np.where(usual < _USUAL_SMEARING, usual, 1), best - _ERRORS_IN_A_FACTOR * error).clip(1)
     )

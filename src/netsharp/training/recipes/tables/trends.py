@@ -20,8 +20,8 @@ _QUANTILES = (0.02, 0.15, 0.5, 0.85, 0.98)
 """A column's usual range, with the places where its line may bend."""
 _PIECES = len(_QUANTILES) - 1
 _REACH = 3
-"""A line goes on for so many widths of the usual range. A value further out is ever likelier a mistake, so its
-effect then falls back, until at twice that distance it counts as the edge of the range."""
+"""A line goes on for so many widths of the usual range. A value further out is ever likelier a mistake, so
+its effect then falls back, until at twice that distance it counts as the edge of the range."""
 _RIDGE = 1e-6
 _ERRORS_FOR_A_SLOPE, _ERRORS_FOR_A_BEND = 10, 2.5
 """How many standard errors a slope must exceed, and a bend before it counts."""
@@ -62,7 +62,7 @@ class AdditiveModel:
             pieces = lines[:, :, None].clip(ends[:-1].T, ends[1:].T).reshape(len(lines), -1)
         blocks = [block for block in (periodic(table), one_hot(table)) if block]
         others = [table.computed(block.values, block.arrays, self.rows) for block in blocks]
-        few = np.setdiff1d(table.positions("number", "boolean"), numbers)
+        few = sorted({*table.positions("number", "boolean")} - {*numbers.tolist()})
         rest = np.hstack([*others, np.nan_to_num(table.sample[few, ::step].T)]).astype(np.float64)
         rest = rest[:, _most_telling(rest, labels, min(_MOST_OTHERS, len(self.rows) // _ROWS_FOR_ANOTHER))]
         design = np.hstack([pieces, rest / (rest.std(0) + 1e-30)])
