@@ -33,6 +33,16 @@ def test_the_model_learns_from_the_validation_rows_but_their_score_is_from_befor
     assert result.model.evaluate(X[rows], y[rows]).rmse < 0.7 * result.validation.rmse
 
 
+def test_that_trees_fit_their_own_rows_better_is_no_fault():
+    X, y = rules(1500, 0)
+    result = ns.train(
+        X, y + np.random.default_rng(1).normal(0, 1.5, 1500), learner="trees", validation_fraction=0.5
+    )
+    assert result.training.r2 > result.validation.r2 + 0.1
+    assert result.verdict.kind == "good"
+    assert "close" not in result.verdict.message
+
+
 def test_the_json_has_a_network_s_keys(result):
     assert {"parameters", "best_epoch", "history", "members"} < json.loads(
         json.dumps(result.to_dict())

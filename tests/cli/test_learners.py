@@ -68,11 +68,11 @@ def test_scores_are_never_called_probabilities(run):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("pets.csv --k 3", "--k is for --learner knn, not neural"),
+        ("pets.csv --k 3", "--k is for --learner knn, not auto"),
         ("pets.csv --learner knn --C 3", "--C is for --learner rbf-svm or"),
         ("pets.csv --learner linear --epochs 3", "--epochs is for networks"),
         ("pets.csv --learner knn --net pets.nn", "--net is for networks"),
-        ("pets.csv --learner knn --class-weight balanced", "--class-weight is for --learner neural or"),
+        ("pets.csv --learner knn --class-weight balanced", "--class-weight is for --learner auto or"),
         ("pets.csv --learner knn --k 500", "k is 500, but the model has only 108 training rows"),
         ("pets.csv --learner rbf-svm --C 0", "C must be a positive number"),
         ("houses.csv --label price --learner rbf-svm", "predicts classes"),
@@ -88,7 +88,7 @@ def test_an_option_that_does_not_apply_is_refused(run, houses, folder, options, 
 def test_compare_ranks_the_learners_and_saves_the_best(run, houses):
     result = run("compare houses.csv --label price -o best.netsharp --json")
     found = json.loads(result.out)
-    assert [entry["learner"] for entry in found["learners"]] == ["linear", "neural", "knn"]
+    assert [entry["learner"] for entry in found["learners"]] == ["linear", "auto", "neural", "trees", "knn"]
     assert {entry["rows"] for entry in found["learners"]} == {60}
     assert set(found["skipped"]) == {"linear-svm", "rbf-svm"}
     assert json.loads(run("evaluate best.netsharp houses.csv --json").out)["rmse"] < 1
@@ -97,7 +97,7 @@ def test_compare_ranks_the_learners_and_saves_the_best(run, houses):
 def test_compare_skips_what_would_take_too_long(run):
     result = run("compare pets.csv --test more.csv --max-seconds 0")
     assert "skipped rbf-svm: it could take about" in result.err
-    assert {"neural", "linear", "linear-svm"} == {
+    assert {"auto", "neural", "trees", "linear", "linear-svm"} == {
         line.split()[0] for line in result.out.splitlines() if "B" in line[-2:]
     }
     assert "too few rows to hold some out" in run("compare more.csv").err

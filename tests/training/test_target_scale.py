@@ -7,6 +7,9 @@ from onnx_running import assert_answers_alike, exported
 from sklearn.metrics import log_loss, r2_score
 
 import netsharp as ns
+from netsharp import training
+from netsharp.data import Dataset
+from netsharp.training.recipes.tables import target_scale
 
 pytestmark = pytest.mark.filterwarnings("ignore:values far outside")
 
@@ -49,6 +52,25 @@ def test_labels_over_several_powers_of_ten_are_learned_as_logarithms(train, rng,
     assert_answers_alike(exported(model, tmp_path)[0], {"input": X}, model, X)
 
 
+def test_a_run_from_before_that_resumes_on_its_own_scale(rng, tmp_path, monkeypatch):
+    class Stop(training.Observer):
+        def epoch_finished(self, epoch):
+            if epoch.epoch == 5:
+                raise KeyboardInterrupt
+
+    X = rng.normal(size=(390, 2)).astype(np.float32)
+    data, options = Dataset(X, np.exp(2 * X[:, 0])), {"threads": 1, "epochs": 10}
+    settings = training.Settings(checkpoint=tmp_path / "c", checkpoint_seconds=1e-9, resume=True, **options)
+    with monkeypatch.context() as patch:
+        patch.setattr(target_scale, "_logarithm", lambda *_: None)
+        unbroken = training.train(data, None, training.Settings(**options))
+        with pytest.raises(KeyboardInterrupt):
+            training.train(data, None, settings, Stop())
+    np.testing.assert_array_equal(
+        training.train(data, None, settings).model.predict(X), unbroken.model.predict(X)
+    )
+
+
 def test_skewed_noise_keeps_its_mean(train, rng):
     X = rng.normal(size=(390, 2))
     y = np.exp(X[:, 0] + rng.normal(0, 0.5, 390))
@@ -59,6 +81,12 @@ def test_amounts_that_are_often_zero_are_never_negative(train, rng):
     X = rng.normal(size=(390, 2))
     model = train(X, np.maximum(0, X.sum(1) + rng.normal(0, 0.1, 390))).model
     assert model.predict(rng.normal(size=(2000, 2)) * 2).min() == 0
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_constant_and_huge_columns_do_no_harm(train, rng):
+    X = np.c_[rng.normal(size=150), np.ones(150), rng.choice([-3e38, 3e38, 0, 1, 2, 3], 150)]
+    assert r2_score(X[:, 0], train(X, X[:, 0]).model.predict(X)) > 0.99
 
 
 def test_the_time_between_two_dates_is_a_feature(train, rng):

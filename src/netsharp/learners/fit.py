@@ -47,6 +47,10 @@ class ClassicResult(Outcome):
     encoder: Encoder
 
     @property
+    def is_tuned(self) -> bool:
+        return isinstance(self.learner, Boosting)
+
+    @property
     def encoding(self) -> Encoding:
         """The encoder of any learner but trees."""
         assert isinstance(self.encoder, Encoding)

@@ -13,6 +13,7 @@ from netsharp.data.photos import Photos
 from netsharp.errors import NetsharpError
 from netsharp.graph import Node
 from netsharp.model import Model, Schema
+from netsharp.model.scaling import TARGET_SPREAD
 from netsharp.model.sequences import predictor_for
 from netsharp.options import Label, Settings
 from netsharp.training.checkpoint import Checkpoint, Run, read_checkpoint, write_checkpoint
@@ -28,6 +29,7 @@ from netsharp.training.problem.preparation import Preparation
 from netsharp.training.problem.problem import Problem
 from netsharp.training.progress import Observer, Plan
 from netsharp.training.recipes.design import Design
+from netsharp.training.recipes.objectives import scaled_targets
 from netsharp.training.result import TrainingResult
 from netsharp.training.start import Start
 from netsharp.training.validation import Scorer
@@ -88,6 +90,9 @@ def train_design(
     elif saved:
         _require_sound(saved.run.could_be(run, len(problem.training_rows)), settings)
         run = saved.run
+        if TARGET_SPREAD in run.state:  # another release may have scaled the labels otherwise
+            targets = scaled_targets(problem.targets.values, run.state)
+            design = replace(design, objective=replace(design.objective, targets=targets))
     plan = plan_for(problem, design)
     if observer:
         observer.planned(with_circumstances(plan, settings, run))

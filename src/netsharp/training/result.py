@@ -31,6 +31,11 @@ class Outcome:
     """If the model is a blend: the share of each learner that it kept. Any history is its first network's."""
 
     @property
+    def is_tuned(self) -> bool:
+        """Whether held-out rows chose how closely the model fits."""
+        return "trees" in self.members
+
+    @property
     def scored_rows(self) -> Array:
         return self.validation_rows if len(self.validation_rows) else self.training_rows
 
@@ -57,6 +62,7 @@ class Outcome:
             Scored("validation", self.validation, distinct_share) if self.validation else None,
             Scored("test", test) if test else None,
             differences(self.problem, self.model.dataset(test_set, labelled=True)) if test_set else [],
+            self.is_tuned,
         )
 
 

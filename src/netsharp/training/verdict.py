@@ -114,9 +114,16 @@ def _has_rare_class(scores: Evaluation) -> bool:
 
 
 def judge(
-    training: Scored, validation: Scored | None, test: Scored | None = None, differences: Sequence[str] = ()
+    training: Scored,
+    validation: Scored | None,
+    test: Scored | None = None,
+    differences: Sequence[str] = (),
+    is_tuned: bool = False,
 ) -> Verdict:
-    """Give the verdict on these scores. `differences` says how the test rows are unlike the training rows."""
+    """Give the verdict on these scores. `differences` says how the test rows are unlike the training rows.
+
+    If held-out rows chose how closely the model fits, it `is_tuned`, and a simpler one would do no better.
+    """
     held_out = [part for part in (validation, test) if part]
     if test and (verdict := _on_the_test_rows(training, validation, test, differences)):
         return verdict
@@ -124,10 +131,16 @@ def judge(
     # A test score far above validation's suggests that the test rows repeat the training rows, so validation
     # then gets a say too. Otherwise the larger sample decides.
     is_test_too_good = bool(test and validation and _gap(test, validation, training, are_both_samples=True))
+    message = "The scores are close: no sign of harmful overfitting."
     for part in held_out:
         has_a_say = part is held_out[0] or (part is validation and not _shortage(part) and is_test_too_good)
         if has_a_say and (gap := _gap(training, part, training)):
-            return Verdict("overfitting", _overfitting(gap, training, part, held_out))
+            if not (is_tuned and part.beats_chance):
+                return Verdict("overfitting", _overfitting(gap, training, part, held_out))
+            message = (
+                f"Expect the {part.name} score. The training score is higher, as is usual with trees, but "
+                "held-out rows chose how closely the model fits."
+            )
     if training.gain < _LEAST_GAIN:
         answer = "commonest class" if isinstance(training.scores, ClassificationEvaluation) else "mean"
         return Verdict(
@@ -151,7 +164,7 @@ def judge(
                 f"On the {part.name} rows the model does no better than guessing, within what luck explains. "
                 "The features may say little about the label, or there may be too few rows.",
             )
-    return _on_the_classes(held_out[0])
+    return _on_the_classes(held_out[0], message)
 
 
 def _on_the_test_rows(
@@ -208,9 +221,9 @@ def _too_few(reason: str, part: Scored) -> Verdict:
     )
 
 
-def _on_the_classes(part: Scored) -> Verdict:
+def _on_the_classes(part: Scored, message: str) -> Verdict:
     """The verdict on a model that has learned and doesn't overfit, but may still miss a class."""
-    scores, message = part.scores, "The scores are close: no sign of harmful overfitting."
+    scores = part.scores
     if not isinstance(scores, ClassificationEvaluation):
         return Verdict("good", message)
     rows, found = scores.confusion.sum(1), scores.confusion.diagonal()

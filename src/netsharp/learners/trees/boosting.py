@@ -133,19 +133,14 @@ class BoostingJob:
         self._binning, self._bins = _binned(examples, most_bins, recipe.leaves)
         self._loss: Loss = "softmax" if classes > 2 else "logistic" if classes else "squared"
         self._targets = examples.targets
-        if classes:
-            shares = np.bincount(examples.targets, self._weights, classes) / self._weights.sum()
-            logits = np.log(shares + _LEAST_CHANCE)
-            self._start = logits if classes > 2 else logits[-1:] - logits[0]
-            self._scaling = {}
-        else:
+        self._scaling = {}
+        if not classes:
             offset = np.average(examples.targets, 0, self._weights).astype(np.float32)
             spread = np.sqrt(np.average((examples.targets - offset) ** 2, 0, self._weights)).astype(
                 np.float32
             )
             scaled = (examples.targets - offset) / np.where(spread > 0, spread, 1)
             self._targets = scaled.reshape(len(scaled), -1)
-            self._start = np.average(self._targets, 0, self._weights)
             self._scaling = {TARGET_OFFSET: np.asarray(offset), TARGET_SPREAD: np.asarray(spread)}
 
     def booster(self, held_out: Array) -> Booster:
@@ -153,8 +148,22 @@ class BoostingJob:
         weights[held_out] = 0
         watched, threads = self._weights - weights, self._examples.threads
         return Booster(
-            self._bins, self._loss, self._targets, self._start, weights, watched, self.recipe, threads
+            self._bins,
+            self._loss,
+            self._targets,
+            self._start(weights),
+            weights,
+            watched,
+            self.recipe,
+            threads,
         )
+
+    def _start(self, weights: Array) -> Array:
+        """The best scores that ignore the features."""
+        if not (classes := self._examples.class_count):
+            return np.asarray(np.average(self._targets, 0, weights))
+        logits = np.log(np.bincount(self._targets, weights, classes) / weights.sum() + _LEAST_CHANCE)
+        return np.asarray(logits if classes > 2 else logits[-1:] - logits[0])
 
     def in_label_units(self, scores: Array) -> Array:
         """A booster's scores as numbers or as each class's logit."""
@@ -169,11 +178,11 @@ class BoostingJob:
         splits, values = booster.trees(rounds)
         columns, cuts = (splits[..., field].clip(0) for field in (Split.COLUMN, Split.CUT))
         thresholds = self._binning.thresholds(columns, cuts // 2)
-        sources, outputs = self._binning.sources[columns], len(self._start)
+        sources, outputs = self._binning.sources[columns], len(booster.start)
         forest = Forest(splits[..., Split.LEAF], sources, thresholds, cuts % 2, values[..., None], outputs)
         sums, arrays = forest.sums(self._examples.node)
         scores = sums + g.state(_START, (outputs,))
-        arrays |= {_START: self._start.astype(np.float32), **self._scaling}
+        arrays |= {_START: booster.start.astype(np.float32), **self._scaling}
         if self._loss == "squared":
             shape = self._scaling[TARGET_SPREAD].shape
             answers = in_label_units(scores, shape)

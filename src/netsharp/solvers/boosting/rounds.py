@@ -113,7 +113,7 @@ class Booster:
             padded(targets), padded(weights), padded(held_out), count, outputs, scores, normalisers, totals
         )
         self._bins, self._loss, self.recipe, self._found = bins, loss, recipe, list[_Found]()
-        self._held_out = np.flatnonzero(held_out)
+        self.start, self._held_out = start, np.flatnonzero(held_out)
         self._drawn = max(recipe.row_share * count, _FEWEST_DRAWN)
         members = int(np.clip(min(count, self._drawn) * bins.width // _VALUES_FOR_A_THREAD, 1, threads))
         # A tree for each thread needs no waiting, if the outputs share out about evenly.

@@ -19,7 +19,7 @@ from netsharp.training.recipes.tables.trends import AdditiveModel
 SMEARING = "target/smearing"
 _SHIFT, _CEILING, _FLOOR = "target/shift", "target/ceiling", "target/floor"
 _CENTRE, _SIZE = "target/centre", "target/size"
-_LEAST_SIZE, _LEAST_VALUE = 1e-4, 1e-30
+_LEAST_SIZE, _LEAST_VALUE, _FURTHEST = 1e-4, 1e-30, 1e4
 _SOME_SKEW, _MOST_ZEROS = 0.5, 0.1
 _SOME_TAIL, _LONG_TAIL = 1.5, 2
 """Labels have one if their mean is this many times their median."""
@@ -70,8 +70,9 @@ class TargetScale:
 
     @cached_property
     def values(self) -> Array:
-        """What each row of the data is to teach."""
-        return self.learned_values(np.arange(self.table.problem.dataset.rows, dtype=np.int32))
+        """What each row of the data is to teach. Only a held-out row can be so far off as to be clipped."""
+        rows = np.arange(self.table.problem.dataset.rows, dtype=np.int32)
+        return np.asarray(self.learned_values(rows).clip(-_FURTHEST, _FURTHEST))
 
     def learned_values(self, rows: Array) -> Array:
         scaled = scaled_targets(self.table.problem.targets.values[rows], self.arrays)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netsharp import graph as g
+from netsharp.data.schema import LARGEST
 from netsharp.graph import Array
 from netsharp.training.recipes.tables.encoding import one_hot, padded, periodic
 from netsharp.training.recipes.tables.table import Block, Table
@@ -47,7 +48,8 @@ class AdditiveModel:
 
         numbers = np.array(table.positions("number", "date", "time"), int)
         sample = np.sort(table.sample[numbers, ::step], 1)
-        numbers = numbers[(sample[:, 1:] > sample[:, :-1]).sum(1) >= _FEWEST_VALUES - 1]
+        has_values = (sample[:, 1:] > sample[:, :-1]).sum(1) >= _FEWEST_VALUES - 1
+        numbers = numbers[has_values & ~(np.abs(sample) > LARGEST / 4).any(1)]  # or its width may overflow
         most = min(_MOST_COLUMNS, len(self.rows) // _ROWS_FOR_A_COLUMN)
         self._columns = numbers[_most_telling(table.sample[numbers, ::step].T, labels, most)]
         marks = [np.quantile(table.known(at), _QUANTILES, method="nearest") for at in self._columns]
@@ -64,8 +66,9 @@ class AdditiveModel:
         others = [table.computed(block.values, block.arrays, self.rows) for block in blocks]
         few = sorted({*table.positions("number", "boolean")} - {*numbers.tolist()})
         rest = np.hstack([*others, np.nan_to_num(table.sample[few, ::step].T)]).astype(np.float64)
+        rest = rest[:, np.ptp(rest, 0) > 0]
         rest = rest[:, _most_telling(rest, labels, min(_MOST_OTHERS, len(self.rows) // _ROWS_FOR_ANOTHER))]
-        design = np.hstack([pieces, rest / (rest.std(0) + 1e-30)])
+        design = np.hstack([pieces, (rest - rest.mean(0)) / rest.std(0)])
         self._design = design - np.average(design, 0, self.weights)
 
     @property
