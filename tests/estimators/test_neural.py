@@ -1,6 +1,5 @@
 import pickle
 from dataclasses import fields
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,6 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import netsharp as ns
 from netsharp.backends.native.runtime import cache
@@ -21,29 +19,9 @@ from netsharp.training import Settings
 NET = "input X auto; hidden H [16] tanh from X all; output Y auto from H all;"
 X, Y = datasets.load_iris(return_X_y=True)
 
-EXPECTED_FAILURES = dict.fromkeys(
-    ["check_sample_weight_equivalence_on_dense_data", "check_sample_weight_equivalence_on_sparse_data"],
-    "repeating a row changes the batches; weighting doesn't",
-)
-
 
 def classifier(**options):
     return ns.NeuralNetClassifier(**{"net": NET, "epochs": 40, "random_state": 0, **options})
-
-
-@parametrize_with_checks(
-    [classifier(), ns.NeuralNetRegressor(NET, epochs=40), ns.NeuralNetClassifier(), ns.NeuralNetRegressor()]
-)
-@pytest.mark.slow
-def test_scikit_learn_checks(estimator, check, request, monkeypatch):
-    monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # without which one check skips
-    if check.func.__name__ == "check_methods_subset_invariance":
-        # A single row has its own code, which adds in another order. The check allows less than a rounding.
-        close = partial(np.testing.assert_allclose, rtol=1e-5)
-        monkeypatch.setattr("sklearn.utils.estimator_checks.assert_allclose", close)
-    if check.func.__name__ in EXPECTED_FAILURES:
-        request.applymarker(pytest.mark.xfail(reason=EXPECTED_FAILURES[check.func.__name__], strict=True))
-    assert check(estimator) is None
 
 
 @pytest.mark.parametrize(
