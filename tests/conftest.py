@@ -48,9 +48,11 @@ def need():
 
 @pytest.fixture(scope="session", autouse=True)
 def private_compile_cache(tmp_path_factory):
-    """Tests neither read nor fill the user's own cache."""
+    """Tests neither read nor fill the user's own cache. The processes of one run share theirs."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("NETSHARP_CACHE_DIR", str(tmp_path_factory.mktemp("compile-cache")))
+        patch.setenv("NETSHARP_CACHE_DIR", str(folder / "compile-cache"))
         yield
 
 

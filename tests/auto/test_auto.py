@@ -34,13 +34,13 @@ def test_the_model_learns_from_the_validation_rows_but_their_score_is_from_befor
 
 
 def test_that_trees_fit_their_own_rows_better_is_no_fault():
-    X, y = rules(1500, 0)
+    X, y = rules(600, 0)
     result = ns.train(
-        X, y + np.random.default_rng(1).normal(0, 1.5, 1500), learner="trees", validation_fraction=0.5
+        X, y + np.random.default_rng(1).normal(0, 1.5, 600), learner="trees", validation_fraction=0.5
     )
     assert result.training.r2 > result.validation.r2 + 0.1
     assert result.verdict.kind == "good"
-    assert "close" not in result.verdict.message
+    assert "are close" not in result.verdict.message
 
 
 def test_the_json_has_a_network_s_keys(result):

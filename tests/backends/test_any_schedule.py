@@ -177,6 +177,7 @@ def test_a_product_that_gathers_from_far_memory_can_prefetch():
 
 @pytest.mark.parametrize("seed", range(100, 114))
 @pytest.mark.parametrize("density", [1.0, 0.1])
+@pytest.mark.slow
 def test_random_perceptron(density, seed, monkeypatch):
     check(random_perceptron(seed, density), seed, monkeypatch)
 
@@ -190,11 +191,13 @@ def test_random_convolutional_network(seed, monkeypatch):
 @pytest.mark.parametrize(
     "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 12))]
 )
+@pytest.mark.slow
 def test_random_transformer(seed, monkeypatch):
     check(random_transformer(seed), seed, monkeypatch)
 
 
 @pytest.mark.parametrize("seed", range(24))
+@pytest.mark.slow
 def test_random_grouped_convolution(seed, monkeypatch):
     check(random_grouped(seed), seed, monkeypatch)
 

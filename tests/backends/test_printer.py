@@ -44,6 +44,7 @@ def test_code_that_is_cached_is_printed_too(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("kind", [*KINDS, "convolutions"])
+@pytest.mark.slow
 def test_every_nest_of_a_random_program_is_in_its_schedule(kind, monkeypatch, capsys):
     case = random_case(11, kind) if kind in KINDS else random_convolutional(1)
     monkeypatch.setenv("NETSHARP_DUMP", "graph,primitives,loops,schedule")

@@ -45,6 +45,7 @@ def assert_matches_reference(engine, program, state, inputs, batch_size, order=N
 
 @pytest.mark.parametrize("seed", range(32))
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_random_graphs(engine, kind, seed):
     case = random_case(seed, kind)
     assert_matches_reference(engine, *case, lasting=case.inputs if seed % 2 else None)
@@ -73,6 +74,7 @@ def test_fused_steps_match_too(engine):
     assert_matches_reference(engine, whole, state, inputs, batch_size, order)
 
 
+@pytest.mark.slow
 def test_fused_steps_take_batches_of_any_size(engine):
     engine.fuses = True
     program, state, inputs, _, _ = random_perceptron(1, 1.0)

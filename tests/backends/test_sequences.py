@@ -112,6 +112,7 @@ def test_ranks_with_uneven_parts_of_a_batch_make_the_same_step():
 
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_random_graphs_match_in_native_code_and_pytorch_after_a_trip_through_json(kind, seed):
     program, state, inputs, batch_size, order = random_case(seed, kind, sequences=True)
     restored = program.transformed(lambda roots: g.graph_from_json(g.graph_to_json(roots)))

@@ -39,6 +39,7 @@ def categories(frame, labels, task):
 @pytest.mark.parametrize(
     "options", ["--epochs 2", "--net net.nn", "--learner linear", "--learner knn", "--learner rbf-svm"]
 )
+@pytest.mark.slow
 def test_no_file_holds_a_rare_value(run, folder, options):
     people().to_csv("people.csv", index=False)
     (folder / "net.nn").write_text(NET)

@@ -41,6 +41,7 @@ def shop(folder):
     (folder / "shop.csv").write_text("\n".join(["customer,town,spent,day,unused,label", *rows]))
 
 
+@pytest.mark.slow
 def test_every_shared_table_trains_as_it_is(run, tables):
     assert sorted(path.name for path in tables.iterdir()) == list(LABELS)
     for name, label in LABELS.items():

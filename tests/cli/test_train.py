@@ -139,6 +139,7 @@ def test_a_preset_sets_what_options_leave_open(run):
         assert words in ending.err
 
 
+@pytest.mark.slow
 def test_each_option_changes_the_model(run, folder):
     options = [
         "",

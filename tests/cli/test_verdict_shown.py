@@ -48,6 +48,7 @@ def test_columns_without_names_are_counted_as_in_the_file(run, folder):
     assert "column 4 alone gives" in told and "0-1: column 3" in told and "2 values of column 3" in told
 
 
+@pytest.mark.slow
 def test_a_comparison_with_a_rare_class_is_ranked_by_auc(run):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(600, 3)), columns=list("abc"))

@@ -174,6 +174,7 @@ def written(content):
 
 
 @pytest.mark.parametrize("version", fuzzing.MUTATIONS)
+@pytest.mark.slow
 def test_a_mutated_file_is_refused_or_runs(version):
     rng, seeds = random.Random(0), fuzzing.seeds(version)
     loaded = [fuzzing.check(fuzzing.MUTATIONS[version](seed, seeds, rng)) for seed in seeds * 5]

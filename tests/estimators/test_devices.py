@@ -37,6 +37,7 @@ def fitted(name, **more):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_the_model_is_the_same_on_any_device(name, device, tmp_path):
     (native, rows), (other, _) = fitted(name), fitted(name, device=device)
     expected = native.predict_proba(rows)

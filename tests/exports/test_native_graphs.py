@@ -37,6 +37,7 @@ def run_standalone(program, state, inputs, outputs, target):
     ("seed", "sequences"), [*((seed, False) for seed in range(12)), (4, True), (9, True)]
 )
 @pytest.mark.parametrize("kind", ["values", "gradients"])
+@pytest.mark.slow
 def test_one_row_matches_the_reference(kind, seed, sequences):
     assert_one_row_matches(random_case(seed, kind, sequences))
 

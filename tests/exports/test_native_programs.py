@@ -154,6 +154,7 @@ def assert_output(cases, output):
 
 
 @linux_tools
+@pytest.mark.slow
 def test_x86_with_and_without_avx2_in_c_and_cpp(tmp_path, need):
     need("gcc", "g++", "qemu-x86_64")
     cases = native_cases.all_cases()
@@ -193,6 +194,7 @@ def test_libraries_for_this_processor(tmp_path, need):
     ],
 )
 @linux_tools
+@pytest.mark.slow
 def test_raspberry_pi(tmp_path, need, target, system, emulator):
     need(f"{system}-gcc", emulator.split()[0])
     cases = native_cases.all_cases()
@@ -210,6 +212,7 @@ def test_the_first_raspberry_pi_with_no_library(tmp_path, need):
 
 
 @linux_tools
+@pytest.mark.slow
 def test_a_cortex_m4_board_needs_no_more_than_it_was_told(tmp_path, need):
     need("arm-linux-gnueabihf-gcc", "arm-linux-gnueabihf-size", "qemu-system-arm")
     cases, stacks = native_cases.all_cases(), []

@@ -56,6 +56,7 @@ GREY_SCRIPT = """
 
 
 @pytest.mark.parametrize("net", ["cnn", GREY_SCRIPT, cntk_layers], ids=["cnn", "script", "cntk"])
+@pytest.mark.slow
 def test_a_trained_network(net, tmp_path):
     X = photos(40, 12, 12)
     y = np.where(X[..., 1].mean((1, 2)) > 128, "light", "dark")

@@ -48,6 +48,7 @@ def python(program, folder, **variables):
 
 @pytest.mark.posix("fork")
 @pytest.mark.parametrize("program", [SAVING, CHECKPOINTING], ids=["saving", "checkpointing"])
+@pytest.mark.slow
 def test_a_kill_at_any_moment_leaves_a_whole_file(program, tmp_path, times):
     path, rng, steps = tmp_path / "file", np.random.default_rng(0), [(0, 0)]
     with python(program + FORKING, tmp_path) as parent:

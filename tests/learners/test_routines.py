@@ -71,6 +71,10 @@ ARM_CASES = {  # each is named for a routine that it must reach
     "_measure": (ns.LogisticRegression, 150),
     "_pass": (partial(ns.LogisticRegression, C=0.01), 150, WITHOUT_NEWTON),
     "_round": (partial(ns.LinearSVC, C=0.01), 100),
+    "_boost": (
+        partial(ns.GradientBoostingClassifier, max_iter=1, max_leaf_nodes=3, subsample=1, learning_rate=1),
+        150,
+    ),
     "_sum_part": (ns.LinearRegression, 150),
 }
 
@@ -81,7 +85,7 @@ def run_on_arm(answers, monkeypatch, folder):
         pytest.skip(f"needs {LINKER} and {EMULATOR}")
     for module in (dispatch, index, kernels, linear_loss, sparse_rows):
         monkeypatch.setattr(module, "host", lambda: NEON)
-    routines = [found for found in gc.get_objects() if type(found) is routine]
+    routines = [found for found in gc.get_objects() if issubclass(type(found), routine)]
     for found in routines:
         monkeypatch.setattr(found, "_compiled", {})
     monkeypatch.setattr(dispatch, "_Compiled", partial(Emulated, folder))
@@ -91,6 +95,7 @@ def run_on_arm(answers, monkeypatch, folder):
 @pytest.mark.parametrize("is_sparse", [False, True])
 @pytest.mark.parametrize("name", ARM_CASES)
 @pytest.mark.linux("runs a cross compiler and QEMU")
+@pytest.mark.slow
 def test_routines_give_the_same_answers_on_arm(name, is_sparse, monkeypatch, tmp_path):
     (make, rows, *patches), rng = ARM_CASES[name], np.random.default_rng(0)
     X = rng.normal(size=(rows, 3)) @ rng.normal(size=(3, 41))
@@ -110,6 +115,7 @@ def test_routines_give_the_same_answers_on_arm(name, is_sparse, monkeypatch, tmp
 
 @pytest.mark.parametrize("make", [ns.LinearSVC, partial(ns.LinearSVC, loss="hinge", C=0.01, tol=0.01)])
 @pytest.mark.linux("runs a cross compiler and QEMU")
+@pytest.mark.slow
 def test_hinges_and_sparse_predictions_are_the_same_on_arm(make, monkeypatch, tmp_path):
     X = sparse.random_array((150, 9), density=0.4, rng=0).tocsr()
     y = X.toarray()[:, :3].argmax(1)

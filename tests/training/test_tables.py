@@ -7,7 +7,7 @@ from netsharp import load
 from netsharp.data import Dataset
 from netsharp.data.schema import NUMBER, UNSEEN, Column
 from netsharp.training import DivergenceError, Settings, train
-from netsharp.training.recipes.tables.designer import choose_size
+from netsharp.training.recipes.tables.designer import choose_size, suits_table
 from netsharp.training.recipes.tables.objective import SHARPNESS
 
 
@@ -154,8 +154,14 @@ def test_settings_for_a_plain_network_get_one(rng, settings):
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_pixels_and_sparse_matrices_get_a_plain_network(rng, form):
-    pixels = form(255 * (rng.random((40, 300)) < 0.2).astype(np.float32))
+    pixels = form(255 * (rng.random((40, 100)) < 0.2).repeat(3, 1).astype(np.float32))
     assert fit(Dataset(pixels, np.arange(40) % 2), epochs=1).plan.description == "300-128-128-1"
+
+
+def test_many_flags_are_no_pixels(rng):
+    assert suits_table(
+        Dataset((rng.random((40, 300)) < 0.2).astype(np.float32), np.arange(40) % 2), Settings()
+    )
 
 
 def test_divergence_keeps_the_last_sound_weights(rng):

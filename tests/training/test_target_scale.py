@@ -7,9 +7,13 @@ from onnx_running import assert_answers_alike, exported
 from sklearn.metrics import log_loss, r2_score
 
 import netsharp as ns
+from netsharp import graph as g
 from netsharp import training
+from netsharp.backends.reference import evaluate
 from netsharp.data import Dataset
+from netsharp.training.job import Job
 from netsharp.training.recipes.tables import target_scale
+from netsharp.training.recipes.tables.table import Table
 
 pytestmark = pytest.mark.filterwarnings("ignore:values far outside")
 
@@ -42,13 +46,34 @@ def test_a_bent_line_does_not_go_on(train, rng, shape):
     assert model.predict([[2.5]]) < shape(1.0) + 0.4
 
 
+def test_a_mistyped_row_bends_no_line_and_a_long_tail_stays_on_it(rng):
+    def trend(x, y, at):
+        dataset = Dataset(x[:, None].astype(np.float32), y)
+        scale = target_scale.learn_target_scale(Table(Job(dataset, None, training.Settings()).problem()))
+        learned = evaluate(
+            [scale.answers(g.batch_input("z", (1,)))],
+            {**scale.arrays, "z": np.zeros((len(at), 1)), "features": at[:, None]},
+        )
+        return learned[0]
+
+    x = np.arange(300.0)
+    y = 2 * x + rng.normal(0, 5, 300)
+    for wrong in (400, 1200, 1e6):
+        assert np.diff(trend(np.where(x == 5, wrong, x), y, np.array([300, 450]))) == pytest.approx(
+            300, rel=0.02
+        )
+    assert np.diff(trend(x, np.where(x == 5, 3000, y), np.array([300, 450]))) == pytest.approx(300, rel=0.02)
+    x = rng.lognormal(0, 1.5, 2000)
+    assert trend(x, 3 * x - 10 + rng.normal(0, 0.1, 2000), x) == pytest.approx(3 * x - 10, abs=0.1)
+
+
 def test_labels_over_several_powers_of_ten_are_learned_as_logarithms(train, rng, tmp_path):
     X = rng.normal(size=(1390, 2)).astype(np.float32)
     y = np.exp(2.5 * X[:, 0] + np.abs(X[:, 1]) + rng.normal(0, 0.2, 1390))
     model = train(X[:390], y[:390]).model
     assert np.median(np.abs(model.predict(X[390:]) / y[390:] - 1)) < 0.2
     far = model.predict(X * 7)
-    assert ((far > 0) & (far < 200 * y[:390].max())).all()
+    assert ((far > 0) & (far < 20 * y[:390].max())).all()
     assert_answers_alike(exported(model, tmp_path)[0], {"input": X}, model, X)
 
 

@@ -48,6 +48,7 @@ def saved(result, path):
         (datasets.load_diabetes, 0.35),
     ],
 )
+@pytest.mark.slow
 def test_defaults_suit_the_bundled_data_sets(load, least):
     X, y = load(return_X_y=True)
     held_out = np.arange(len(y)) % 4 == 0

@@ -23,6 +23,7 @@ from netsharp.solvers.boosting.trees import MOST_LEAVES, Split
 
 _START = "trees/start"
 _MOST_ROUNDS, _ROUNDS_UNWATCHED, _LOOKS_IN_A_DOUBLING = 2000, 100, 12
+_LEAST_GAIN = 1e-4
 _PATIENCE = 2
 """The search ends when the rates of the rounds since the best add up to this."""
 _HELD_OUT_SHARE, _ENOUGH_HELD_OUT, _MOST_HELD_OUT, _MOST_SPLITS = 0.2, 3000, 10_000, 5
@@ -85,7 +86,8 @@ class Boosting(Learner):
     def _recipe(self, examples: Examples) -> Recipe:
         thousands = len(examples.targets) / 1000
         return Recipe(
-            self.learning_rate or min(0.2, 0.035 * max(1, thousands) ** 0.3),
+            self.learning_rate
+            or min(0.2, 0.035 * (max(1, thousands) * max(1, examples.class_count / 3)) ** 0.3),
             self.max_leaf_nodes or int(np.clip(14 * thousands**0.3, 8, 64)),
             self.max_depth or 8,
             self.min_samples_leaf,
@@ -114,7 +116,7 @@ def best_rounds(trials: list[Booster], most: int = _MOST_ROUNDS) -> tuple[int, l
         rounds = min(most, rounds + 1 + rounds // _LOOKS_IN_A_DOUBLING)
         for booster in trials:
             booster.grow(rounds)
-        if (loss := sum(booster.held_out_loss for booster in trials)) < least:
+        if (loss := sum(booster.held_out_loss for booster in trials)) < least * (1 - _LEAST_GAIN):
             least, best, scores = loss, rounds, [booster.held_out_scores() for booster in trials]
     return best, scores
 

@@ -32,7 +32,7 @@ _RATE = 0.008
 _ROWS_FOR_FULL_DECAY = 1000
 _LUCK = 3
 """Between two epochs, the validation loss differs by chance by up to this over the root of its rows."""
-_FEWEST_PIXELS = 256
+_FEWEST_PIXELS, _GLANCED_ROWS, _LEAST_CORRELATION = 256, 200, 0.3
 
 _BUDGET = 2e12
 """The floating-point operations that a fit may take. Only a very large table takes more."""
@@ -58,11 +58,15 @@ def suits_table(dataset: Dataset, settings: Settings) -> bool:
 
 
 def _is_like_pixels(dataset: Dataset, settings: Settings) -> bool:
-    """Whether there are many columns on one scale that starts at 0."""
+    """Whether there are many columns on one scale that starts at 0, each much like the one before."""
     if dataset.features.shape[1] < _FEWEST_PIXELS or not dataset.rows:
         return False
     ranges = column_ranges(dataset.features, np.arange(dataset.rows, dtype=np.int32), settings.threads)
-    return bool(ranges.low.min() == 0 and np.median(ranges.high) >= 0.9 * ranges.high.max())
+    if ranges.low.min() != 0 or np.median(ranges.high) < 0.9 * ranges.high.max():
+        return False
+    sample = np.nan_to_num(dataset.features[:: 1 + dataset.rows // _GLANCED_ROWS].astype(np.float64))
+    sample -= sample.mean(0)
+    return bool((sample[:, 1:] * sample[:, :-1]).sum() > _LEAST_CORRELATION * np.square(sample).sum())
 
 
 def design_for_table(problem: Problem) -> Design:

@@ -14,18 +14,19 @@ from netsharp.llvm.blas import one_blas_thread
 from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, is_blurring
 from netsharp.training.recipes.objectives import from_scaled, scaled_targets, target_scaling
 from netsharp.training.recipes.tables.table import Block, Table
-from netsharp.training.recipes.tables.trends import AdditiveModel
+from netsharp.training.recipes.tables.trends import AdditiveModel, Trends
 
 SMEARING = "target/smearing"
 _SHIFT, _CEILING, _FLOOR = "target/shift", "target/ceiling", "target/floor"
-_CENTRE, _SIZE = "target/centre", "target/size"
+_CENTRE, _SIZE, _LIMIT = "target/centre", "target/size", "target/smearing limit"
 _LEAST_SIZE, _LEAST_VALUE, _FURTHEST = 1e-4, 1e-30, 1e4
-_SOME_SKEW, _MOST_ZEROS = 0.5, 0.1
+_SOME_SKEW, _MOST_ZEROS = 0.5, 0.3
+_SHIFT_QUANTILE = 0.1
 _SOME_TAIL, _LONG_TAIL = 1.5, 2
 """Labels have one if their mean is this many times their median."""
 _ERRORS_BY_LUCK, _ERRORS_IN_A_FACTOR = 2, 3
-_MOST_TIMES_LARGER = 100
-_USUAL_SMEARING = 1.3
+_MOST_TIMES_LARGER = 10
+_MOST_SMEARING = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +101,11 @@ class TargetScale:
         problem, shift = self.table.problem, self.arrays[_SHIFT]
         weights = np.ones(len(rows)) if problem.row_weights is None else problem.row_weights[rows]
         found, labels = (scaled_targets(x, self.arrays) for x in (answers, problem.targets.values[rows]))
-        return {SMEARING: _smearing(found + shift, labels + shift, weights).astype(np.float32)}
+        return {
+            SMEARING: _smearing(found + shift, labels + shift, weights, self.arrays[_LIMIT]).astype(
+                np.float32
+            )
+        }
 
 
 def learn_target_scale(table: Table) -> TargetScale:
@@ -111,12 +116,12 @@ def learn_target_scale(table: Table) -> TargetScale:
         model = AdditiveModel(table)
         logarithm = _logarithm(model, seen, table) if is_amount.all() else None
         scaled = scaled_targets(table.problem.targets.values[model.rows], arrays).astype(np.float64)
-        arrays, slopes = logarithm or (arrays, model.fit(scaled).slopes)
+        arrays, trends = logarithm or (arrays, model.fit(scaled))
     # A falling line may go on through zero, unless the labels crowd against it.
-    may_cross = slopes.any(0) & (np.mean(scaled**3, 0) < _SOME_SKEW) & (not logarithm)
+    may_cross = trends.slopes.any(0) & (np.mean(scaled**3, 0) < _SOME_SKEW) & (not logarithm)
     if (has_floor := is_amount & ~may_cross.reshape(seen.shape[1:])).any():
         arrays[_FLOOR] = np.where(has_floor, 0, -LARGEST)
-    trend = model.lines(slopes)
+    trend = model.lines(trends)
     arrays = {name: np.asarray(x, np.float32) for name, x in arrays.items()}
     scale = TargetScale(
         table, bool(logarithm), trend, arrays | table.arrays | (trend.arrays if trend else {})
@@ -130,8 +135,8 @@ def learn_target_scale(table: Table) -> TargetScale:
     return replace(scale, arrays=scale.arrays | standard, share_left=share_left)
 
 
-def _logarithm(model: AdditiveModel, seen: Array, table: Table) -> tuple[dict[str, Array], Array] | None:
-    """The arrays and the slopes of a logarithmic scale, if that suits the labels.
+def _logarithm(model: AdditiveModel, seen: Array, table: Table) -> tuple[dict[str, Array], Trends] | None:
+    """The arrays and the trends of a logarithmic scale, if that suits the labels.
 
     It does if they have a tail and a fit on that scale comes nearer to them, or for a long tail not clearly
     further. With less of a tail, it would only raise the squared error.
@@ -141,29 +146,28 @@ def _logarithm(model: AdditiveModel, seen: Array, table: Table) -> tuple[dict[st
     means, medians = amounts.mean(0), np.median(amounts, 0)
     if not ((means > _SOME_TAIL * medians) & ((amounts == 0).mean(0) < _MOST_ZEROS)).all():
         return None
-    shift = np.array([np.quantile(x[x > 0], _MOST_ZEROS) for x in amounts.T]) * (seen.min(0) == 0)
+    shift = np.array([np.quantile(x[x > 0], _SHIFT_QUANTILE) for x in amounts.T]) * (seen.min(0) == 0)
     amounts = np.maximum(_LEAST_VALUE, amounts + shift)
-    plain, curved = model.fit(amounts), model.fit(logs := np.log(amounts))
-    answers = np.exp(curved.left_out.clip(max=logs.max(0)))
-    answers *= _smearing(answers, amounts, model.weights)
+    plain, curved = model.fit(amounts), model.fit(np.log(amounts))
+    answers = np.exp(curved.left_out)
+    limit = (_MOST_SMEARING**2 / np.average(amounts / answers, 0, model.weights)).clip(1)
+    answers *= _smearing(answers, amounts, model.weights, limit)
     extra = ((answers - amounts) ** 2 - (plain.left_out - amounts) ** 2) * model.weights[:, None]
     luck = _ERRORS_BY_LUCK * extra.std(0) / len(extra) ** 0.5
     if not (extra.mean(0) < luck * (means > _LONG_TAIL * medians)).all():
         return None
     ceiling = np.log(_MOST_TIMES_LARGER * seen.max(0) / arrays[TARGET_SPREAD]).reshape(-1)
-    return arrays | {_SHIFT: shift, _CEILING: ceiling, SMEARING: np.ones_like(shift)}, curved.slopes
+    return arrays | {_SHIFT: shift, _CEILING: ceiling, SMEARING: np.ones_like(shift), _LIMIT: limit}, curved
 
 
-def _smearing(answers: Array, labels: Array, weights: Array) -> Array:
+def _smearing(answers: Array, labels: Array, weights: Array, limit: Array) -> Array:
     """The factor from a typical value, which a fit to logarithms gives, to the mean (Duan, 1983).
 
-    A large one would make most answers far too high for the sake of a few rows. So it is used only as far as
-    it clearly lowers the squared error.
+    A large one would make most answers far too high for the sake of a few rows. So the `limit` falls as the
+    errors grow wilder, and is passed only as far as that clearly lowers the squared error.
     """
     answers, labels = answers.astype(np.float64).clip(_LEAST_VALUE), labels.astype(np.float64)
     usual, weighted = np.average(labels / answers, 0, weights), answers * weights[:, None]
     best = (weighted * labels).sum(0) / (total := (weighted * answers).sum(0))
     error = np.sqrt(np.square(weighted * (labels - best * answers)).sum(0)) / total
-    return np.asarray(
-        np.maximum(np.where(usual < _USUAL_SMEARING, usual, 1), best - _ERRORS_IN_A_FACTOR * error).clip(1)
-    )
+    return np.asarray(np.maximum(np.minimum(usual, limit), best - _ERRORS_IN_A_FACTOR * error).clip(1))
