@@ -51,6 +51,7 @@ class Emulated:
         image = np.memmap(self._folder / "image", np.uint8, "w+", shape=IMAGE_BYTES)
         offsets = np.cumsum([4096, *(-(-array.nbytes // 64) * 64 for array in arrays)])[:-1]
         image[:4096].view(np.int64)[Call.ORDER :][: len(arrays)] = IMAGE_ADDRESS + offsets
+        image[:4096].view(np.int64)[Call.WORKERS] = 1
         views = [
             np.ndarray(x.shape, x.dtype, image, offset) for x, offset in zip(arrays, offsets, strict=True)
         ]
@@ -72,7 +73,14 @@ ARM_CASES = {  # each is named for a routine that it must reach
     "_pass": (partial(ns.LogisticRegression, C=0.01), 150, WITHOUT_NEWTON),
     "_round": (partial(ns.LinearSVC, C=0.01), 100),
     "_boost": (
-        partial(ns.GradientBoostingClassifier, max_iter=1, max_leaf_nodes=3, subsample=1, learning_rate=1),
+        partial(
+            ns.GradientBoostingClassifier,
+            max_iter=1,
+            max_leaf_nodes=3,
+            subsample=1,
+            learning_rate=1,
+            n_jobs=1,
+        ),
         150,
     ),
     "_sum_part": (ns.LinearRegression, 150),

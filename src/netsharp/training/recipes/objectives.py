@@ -130,7 +130,7 @@ def _notes(labels: Array) -> tuple[str, ...]:
     )
 
 
-def scaled_targets(values: Array, arrays: Mapping[str, Array]) -> Array:
+def scaled_targets(values: Array, arrays: Mapping[str, Array | float]) -> Array:
     """Returns regression targets as [rows, targets], in the units of the network that has these arrays."""
     offset, spread = arrays.get(TARGET_OFFSET, 0), arrays.get(TARGET_SPREAD, 1)
     with np.errstate(over="ignore"):  # only a validation row can overflow, and it never reaches the loss
