@@ -7,7 +7,7 @@ from netsharp.model.predictor import Predictor, features_input
 
 
 @pytest.mark.parametrize(
-    ("trees", "splits", "groups", "width"), [(1, 1, 1, 1), (7, 13, 3, 1), (3, 5, 2, 3), (19, 150, 2, 1)]
+    ("trees", "splits", "groups", "width"), [(1, 1, 1, 1), (7, 13, 3, 1), (3, 5, 2, 3), (19, 300, 2, 1)]
 )
 def test_the_graph_finds_the_leaves_that_a_walk_does(trees, splits, groups, width):
     rng = np.random.default_rng(splits)

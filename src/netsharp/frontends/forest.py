@@ -12,7 +12,7 @@ from netsharp import graph as g
 from netsharp.graph import Array, Node
 
 NO_SPLIT = -1
-MOST_SWEPT_SPLITS = 63
+_MOST_SWEPT_SPLITS = 255
 LARGEST = np.finfo(np.float32).max
 
 
@@ -67,7 +67,7 @@ class _Builder:
         table = g.gather(g.transpose(x, (1, 0)), self._state("columns", used // 2))
         fills = self._state("gaps", np.where(used % 2, LARGEST, -LARGEST)[:, None])
         thresholds = self._trimmed(forest.thresholds).clip(-LARGEST, np.nextafter(LARGEST, np.float32(0)))
-        find = self._swept if self._splits <= MOST_SWEPT_SPLITS else self._descended
+        find = self._swept if self._splits <= _MOST_SWEPT_SPLITS else self._descended
         leaves = find(g.fill_gaps(table, fills), places.reshape(kinds.shape), thresholds)
 
         values = self._trimmed(forest.values, 1)

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.frontends.forest import MOST_SWEPT_SPLITS, NO_SPLIT, Forest
+from netsharp.frontends.forest import NO_SPLIT, Forest
 from netsharp.graph import Array, Node
 from netsharp.graph.node import require
 
 LEAF = -1
 MOST_LEAVES, MOST_IN_A_TREE, MOST_DEPTH, MOST_NUMBERS = 1 << 23, 1 << 18, 4096, 1 << 26
+_FEW_SPLITS = 63
+"""Trees up to this size share one forest, since padding them costs less than compiling another."""
 _SMALLEST = np.finfo(np.float32).tiny
 
 
@@ -167,7 +169,7 @@ def _forests(trees: Trees, columns: Array, thresholds: Array, groups: int) -> li
     np.maximum.at(largest, rounds, sizes)
     spans, first = [], 0
     while first < len(largest):
-        least = max(MOST_SWEPT_SPLITS, largest[first] // 4) if largest[first] > MOST_SWEPT_SPLITS else 0
+        least = max(_FEW_SPLITS, largest[first] // 4) if largest[first] > _FEW_SPLITS else 0
         end = int((largest > least).sum())
         spans.append((first, end))
         first = end
