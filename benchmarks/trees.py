@@ -1,6 +1,6 @@
 """Boosted trees beside LightGBM, XGBoost and HistGradientBoosting, at equal test loss, on an idle machine.
 
-    python -m benchmarks.trees                      1,000 to 1,000,000 rows, in about five minutes
+    python -m benchmarks.trees                      1,000 to 1,000,000 rows, in about twenty minutes
     python -m benchmarks.trees 5000 --avx2          one size, with narrower vectors
 
 - The tables are made up: 30 columns, of which 12 act through rules, curves and products, with noise.
