@@ -155,6 +155,7 @@ def test_an_option_of_files_is_refused_for_a_frame(customers):
         ns.train(customers, label="Churn", sheet="Sales")
 
 
+@pytest.mark.slow
 def test_compare_ranks_as_the_command_does(customers, command):
     printed = json.loads(command("compare churn.csv --label Churn --ignore shop --max-seconds 0 --json"))
     result = ns.compare(customers, label="Churn", ignore="shop", max_seconds=0)

@@ -150,6 +150,7 @@ def test_random_graph(kind, seed, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(100, 106))
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_random_graph_of_sequences(kind, seed, monkeypatch):
     check(random_case(seed, kind, sequences=True), seed, monkeypatch)
 
@@ -214,6 +215,7 @@ def test_flattening_groups_leaves_the_next_group_alone(seed, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(14))
+@pytest.mark.slow
 def test_winograd_matches_the_plain_convolution_and_its_gradients(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     sizes = pick(rng, [(13,), (16,), (5, 8), (1, 9), (7, 11), (4, 4)])

@@ -121,6 +121,7 @@ def test_pytorch_matches_after_a_trip_through_json(kind, seed):
 
 @pytest.mark.parametrize("seed", SEEDS[:4])
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_native_code_matches_under_any_schedule(kind, seed, monkeypatch):
     check(looping(seed, kind), seed, monkeypatch)
 

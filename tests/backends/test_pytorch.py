@@ -55,6 +55,7 @@ def test_random_graphs(engine, kind, seed):
 @pytest.mark.parametrize(
     "draw", [random_convolutional, random_grouped, lambda n: random_perceptron(n, 1.0)], ids=lambda _: ""
 )
+@pytest.mark.slow
 def test_random_networks_train_alike(engine, draw, number):
     assert_matches_reference(engine, *draw(number))
 
@@ -241,6 +242,7 @@ def test_ties_casts_and_extremes(engine):
     assert_matches_reference(engine, g.Program(outputs), {}, inputs, 1)
 
 
+@pytest.mark.slow
 def test_a_fused_quotient_that_is_whole_stays_whole(engine):
     """The compiler's code for a GPU multiplies by the reciprocal of any divisor that it knows."""
     x, total = g.batch_input("x", (1,)), g.state("total", (1,))

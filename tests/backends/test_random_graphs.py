@@ -18,6 +18,7 @@ def test_native_matches_reference(kind, seed):
     assert_native_matches_reference(*random_case(seed, kind))
 
 
+@pytest.mark.slow
 def test_the_graphs_cover_every_operation():
     """A new primitive or composite fails here until the generator has a move for it."""
     cases = [random_case(seed, kind) for kind in KINDS for seed in SEEDS]

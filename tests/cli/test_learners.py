@@ -94,6 +94,7 @@ def test_compare_ranks_the_learners_and_saves_the_best(run, houses):
     assert json.loads(run("evaluate best.netsharp houses.csv --json").out)["rmse"] < 1
 
 
+@pytest.mark.slow
 def test_compare_skips_what_would_take_too_long(run):
     result = run("compare pets.csv --test more.csv --max-seconds 0")
     assert "skipped rbf-svm: it could take about" in result.err

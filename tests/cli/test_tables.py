@@ -147,6 +147,7 @@ def test_digits_in_quotes_and_ratings_get_a_stated_task_and_keep_their_spelling(
 @pytest.mark.parametrize(
     "command", ["train a.ctf -o m.netsharp --validation b.ctf", "train a.ctf -o m.netsharp", "compare a.ctf"]
 )
+@pytest.mark.slow
 def test_one_hot_labels_are_classes_in_a_second_file_too(run, folder, command):
     for name in "a.ctf", "b.ctf":
         (folder / name).write_text(

@@ -75,6 +75,7 @@ def absurd_files():
 
 
 @pytest.mark.linux("its cap on memory")
+@pytest.mark.slow
 def test_absurd_files_are_refused_under_a_cap_on_memory():
     files = absurd_files()
     for number, (content, _) in enumerate(files):

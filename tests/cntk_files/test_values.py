@@ -71,6 +71,7 @@ def test_and_its_onnx():
 
 
 @pytest.mark.parametrize("name", REAL)
+@pytest.mark.slow
 def test_a_real_file_natively_and_as_onnx(name, real_models):
     path, known = (
         real_models / (name if "." in name else f"{name}.model"),

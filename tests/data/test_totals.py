@@ -96,6 +96,7 @@ def test_the_user_can_keep_them_as_a_category(read_text):
 
 
 @pytest.mark.parametrize("width", [1, 2, 5, 40])
+@pytest.mark.slow
 def test_no_row_adds_up_by_chance(read_text, width):
     rng = np.random.default_rng(width)
     draws = [

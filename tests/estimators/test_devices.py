@@ -56,6 +56,7 @@ def test_partial_fit_and_pickling(device):
 
 
 @pytest.mark.parametrize("name", ["script", "table", "photos"])
+@pytest.mark.slow
 def test_to_torch_predicts_the_same_and_trains(name):
     net, rows = fitted(name)
     module, before = net.to_torch(), net.predict_proba(rows)
@@ -74,6 +75,7 @@ def test_to_torch_predicts_the_same_and_trains(name):
 
 
 @pytest.mark.parametrize("name", ["script", "table", "photos"])
+@pytest.mark.slow
 def test_the_module_changes_type_exports_and_refuses_other_shapes(name):
     net, rows = fitted(name)
     module, expected = net.to_torch(), net.predict_proba(rows)

@@ -72,6 +72,7 @@ def test_net_may_be_text_a_path_or_parsed(tmp_path):
     np.testing.assert_array_equal(others, [first] * 3)
 
 
+@pytest.mark.slow
 def test_a_search_over_a_pipeline_in_two_processes():
     pipeline = make_pipeline(StandardScaler(), classifier())
     search = GridSearchCV(pipeline, {"neuralnetclassifier__learning_rate": [1e-7, 0.01]}, cv=2, n_jobs=2)

@@ -247,6 +247,7 @@ def test_only_a_library_needs_the_link_extra(tmp_path, monkeypatch):
         ("m.o", "thumbv8m.main-none-eabihf", b"\x7fELF\1"),
     ],
 )
+@pytest.mark.slow
 def test_triples(tmp_path, name, triple, start):
     native_cases.table().model.export(tmp_path / name, triple)
     assert (tmp_path / name).read_bytes().startswith(start)

@@ -203,6 +203,7 @@ def test_raspberry_pi(tmp_path, need, target, system, emulator):
 
 
 @linux_tools
+@pytest.mark.slow
 def test_the_first_raspberry_pi_with_no_library(tmp_path, need):
     need("arm-linux-gnueabihf-gcc", "qemu-arm")
     cases = native_cases.all_cases()

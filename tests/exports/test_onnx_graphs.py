@@ -61,6 +61,7 @@ def outputs_of(case):
     return outputs, state, {name: array[rows] for name, array in inputs.items()}
 
 
+@pytest.mark.slow
 def test_random_graphs_match_and_cover_every_operation():
     seen = set()
     for seed in SEEDS:

@@ -68,6 +68,7 @@ def test_a_trained_network(net, tmp_path):
         assert_answers_alike(session, {"input": pixels}, model, pixels)
 
 
+@pytest.mark.slow
 def test_resnet(tmp_path):
     rng, image = np.random.default_rng(0), ImageFormat(3, 36, 36)
     module = ResNet18()

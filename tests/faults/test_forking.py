@@ -55,6 +55,7 @@ def test_an_interrupted_call_leaves_no_process_and_no_answer(call):
 
 @pytest.mark.linux("fork, and /proc")
 @pytest.mark.parametrize("first", ["netsharp", "sys"])
+@pytest.mark.slow
 def test_a_fork_before_anything_of_netsharps_is_used(first):
     program = f"""
 import os, signal, {first}, polars as pl

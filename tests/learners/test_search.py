@@ -44,6 +44,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("kind", "rows", "width", "k", "metric"), CASES)
+@pytest.mark.slow
 def test_the_index_finds_exactly_the_nearest(kind, rows, width, k, metric, any_processor):
     rng = np.random.default_rng(rows)
     points = draw(kind, rows, width, rng)

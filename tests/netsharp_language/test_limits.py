@@ -85,6 +85,7 @@ def test_the_longest_chain_of_layers():
     assert parse_script(layer_chain(limits.MAX_LAYERS)).lower().parameter_count == 2 * (limits.MAX_LAYERS - 1)
 
 
+@pytest.mark.slow
 def test_mutated_scripts_lower_or_give_a_script_error():
     rng = random.Random(0)
     assert all(check(seed) for seed in SEEDS)

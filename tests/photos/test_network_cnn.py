@@ -117,6 +117,7 @@ def test_place_and_brightness_are_learned_though_augmentation_changes_both():
     assert errors.max() < 0.1
 
 
+@pytest.mark.slow
 def test_ten_tiny_images_of_uneven_classes_are_learned():
     digits = load_digits()
     zeros, ones = (digits.images[digits.target == n].astype(np.uint8) * 15 for n in (0, 1))
