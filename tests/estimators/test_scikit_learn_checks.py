@@ -7,6 +7,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import netsharp as ns
 
 NET = "input X auto; hidden H [16] tanh from X all; output Y auto from H all;"
+FAMILIES = ("Auto", "GradientBoosting", "NeuralNet")
 EXPECTED_FAILURES = {
     (
         "SVC",
@@ -15,7 +16,7 @@ EXPECTED_FAILURES = {
     for kind in ("dense", "sparse")
 } | {
     (f"{family}{task}", f"check_sample_weight_equivalence_on_{kind}_data"): "repeats change what is drawn"
-    for family in ("Auto", "GradientBoosting", "NeuralNet")
+    for family in FAMILIES
     for task in ("Classifier", "Regressor")
     for kind in ("dense", "sparse")
 }
@@ -23,12 +24,14 @@ EXPECTED_FAILURES = {
 
 @parametrize_with_checks(
     [
-        ns.AutoClassifier(n_jobs=1),  # which trains the default network on the checks' smallest tables
+        ns.AutoClassifier(n_jobs=1),
         ns.AutoRegressor(n_jobs=1),
         ns.GradientBoostingClassifier(max_leaf_nodes=4),
         ns.GradientBoostingRegressor(max_leaf_nodes=4),
         ns.NeuralNetClassifier(NET, epochs=40, random_state=0),
         ns.NeuralNetRegressor(NET, epochs=40),
+        ns.NeuralNetClassifier(),
+        ns.NeuralNetRegressor(),
         ns.KNeighborsClassifier(),
         ns.KNeighborsRegressor(),
         ns.LinearRegression(),
@@ -41,7 +44,9 @@ EXPECTED_FAILURES = {
 @pytest.mark.slow
 def test_scikit_learn_checks(estimator, check, request, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # without which one check skips
-    if check.func.__name__ == "check_methods_subset_invariance":
+    if check.func.__name__ == "check_methods_subset_invariance" and type(estimator).__name__.startswith(
+        FAMILIES
+    ):
         # A single row has its own code, which adds in another order. The check allows less than a rounding.
         close = partial(np.testing.assert_allclose, rtol=1e-5)
         monkeypatch.setattr("sklearn.utils.estimator_checks.assert_allclose", close)

@@ -132,10 +132,8 @@ class Result(_Summarised):
 
     def summary(self) -> Summary:
         label = self.model.schema.label_name
-        what = (
-            "".join(f"a blend ({x})" for x in blend_facts(self.outcome).values())
-            or self.outcome.plan.description
-        )
+        blend = blend_facts(self.outcome).get("Blend")
+        what = f"a blend ({blend})" if blend else self.outcome.plan.description
         title = f"Trained {what}" + (f", to predict {quoted(label)}" if label else "")
         return Summary(title, score_table(self.scores), self.verdict.message, self.notes)
 

@@ -2,13 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
-from netsharp.estimators.base import Classifier, Estimator, Regressor, seed_for, threads_for, validation_set
+from netsharp.estimators.base import (
+    Estimator,
+    TrainedClassifier,
+    TrainedRegressor,
+    seed_for,
+    threads_for,
+    validation_set,
+)
 from netsharp.learners.auto.fit import NETWORK, train_auto
 from netsharp.options import Balanced, Label, Settings
 from netsharp.views.progress import live_progress
@@ -44,7 +51,7 @@ class _Auto(Estimator):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class AutoClassifier(Classifier, _Auto):
+class AutoClassifier(TrainedClassifier, _Auto):
     """Predicts classes with the blend of a network, trees and a linear model that does best on held-out rows.
 
     Gaps, categories, dates and scaling are handled inside the model. See docs/tables.md.
@@ -52,22 +59,7 @@ class AutoClassifier(Classifier, _Auto):
 
     class_weight: Balanced | Mapping[Label, float] | None = None
 
-    def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
-    ) -> Self:
-        dataset = self._dataset(X, y)
-        labels = self._labels(dataset)
-        self._train(X, dataset, self._ordered_classes(labels), sample_weight, (X_val, y_val))
-        self._keep_classes(labels)
-        return self
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class AutoRegressor(Regressor, _Auto):
+class AutoRegressor(TrainedRegressor, _Auto):
     """The same as AutoClassifier, for one or several numbers."""
-
-    def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
-    ) -> Self:
-        self._train(X, self._dataset(X, y), None, sample_weight, (X_val, y_val))
-        return self

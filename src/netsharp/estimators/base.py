@@ -2,10 +2,10 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from joblib import cpu_count
@@ -192,6 +192,33 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+
+class TrainedClassifier(Classifier):
+    """A classifier whose `fit` may be given rows to validate on."""
+
+    _train: Callable[..., None]
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+    ) -> Self:
+        dataset = self._dataset(X, y)
+        labels = self._labels(dataset)
+        self._train(X, dataset, self._ordered_classes(labels), sample_weight, (X_val, y_val))
+        self._keep_classes(labels)
+        return self
+
+
+class TrainedRegressor(Regressor):
+    """The same for numbers."""
+
+    _train: Callable[..., None]
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+    ) -> Self:
+        self._train(X, self._dataset(X, y), None, sample_weight, (X_val, y_val))
+        return self
 
 
 def validation_set(X: Any, y: Any, training: Dataset | Photos) -> Dataset | Photos | None:

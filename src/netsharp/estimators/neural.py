@@ -11,7 +11,14 @@ from netsharp.api.sources import network_for
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
 from netsharp.errors import NetsharpError
-from netsharp.estimators.base import Classifier, Estimator, Regressor, seed_for, threads_for, validation_set
+from netsharp.estimators.base import (
+    Estimator,
+    TrainedClassifier,
+    TrainedRegressor,
+    seed_for,
+    threads_for,
+    validation_set,
+)
 from netsharp.graph import Array
 from netsharp.model import Model, Schema
 from netsharp.options import Label, NetworkOptions, Settings, Task
@@ -102,7 +109,7 @@ class _NeuralNet(Estimator, NetworkOptions):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class NeuralNetClassifier(Classifier, _NeuralNet):
+class NeuralNetClassifier(TrainedClassifier, _NeuralNet):
     """A neural network that predicts classes. Gaps, categories and scaling are handled inside the model.
 
     `net` is the path of a Net# script, Net# text, the result of `parse`, a built-in name, a module of
@@ -112,15 +119,6 @@ class NeuralNetClassifier(Classifier, _NeuralNet):
     """
 
     class_weight: Literal["balanced"] | Mapping[Label, float] | None = None
-
-    def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
-    ) -> Self:
-        dataset = self._dataset(X, y)
-        labels = self._labels(dataset)
-        self._train(X, dataset, self._ordered_classes(labels), sample_weight, (X_val, y_val))
-        self._keep_classes(labels)
-        return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """One pass over these rows. The first call must list all the `classes` that will ever come."""
@@ -136,17 +134,11 @@ class NeuralNetClassifier(Classifier, _NeuralNet):
         return self
 
 
-class NeuralNetRegressor(Regressor, _NeuralNet):
+class NeuralNetRegressor(TrainedRegressor, _NeuralNet):
     """A neural network that predicts one or several numbers. Targets are scaled inside the model.
 
     It takes the parameters of NeuralNetClassifier, except `class_weight`.
     """
-
-    def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
-    ) -> Self:
-        self._train(X, self._dataset(X, y), None, sample_weight, (X_val, y_val))
-        return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One pass over these rows."""

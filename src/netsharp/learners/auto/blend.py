@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from netsharp.graph import Array
+from netsharp.training.recipes.series.head import softmax
 from netsharp.training.recipes.tables.table import Table
 
 _SHARE_DEVIATION = 0.25
@@ -32,7 +33,7 @@ class HeldOut:
     def of(tables: Sequence[Table], by_member: Sequence[Sequence[Array]]) -> "HeldOut":
         """Each member has scores for each table's validation rows."""
         problem, rows = tables[0].problem, np.concatenate([table.problem.validation_rows for table in tables])
-        weights = np.ones(len(rows)) if problem.row_weights is None else problem.row_weights[rows]
+        weights = problem.weights_of(rows)
         scores = np.array([np.concatenate(found) for found in by_member], np.float32)
         return HeldOut(
             scores, rows, tables[0].labels[rows], weights / weights.mean(), bool(problem.targets.classes)
@@ -64,7 +65,7 @@ class HeldOut:
         """The gradient and the Hessian of the negative log-likelihood."""
         scores, blended = self.scores.astype(np.float64), self.blended(weights).astype(np.float64)
         if self.has_classes:
-            curvatures = probabilities(blended)
+            curvatures = softmax(blended)
             errors = curvatures - (self.labels[:, None] == np.arange(blended.shape[1]))
             scores -= (scores * curvatures).sum(2, keepdims=True)
         else:
@@ -74,11 +75,6 @@ class HeldOut:
         return np.einsum("mro,ro->m", weighted, errors), np.einsum(
             "mro,nro->mn", weighted * curvatures, scores
         )
-
-
-def probabilities(logits: Array) -> Array:
-    shares = np.exp(logits - logits.max(1, keepdims=True))
-    return np.asarray(shares / shares.sum(1, keepdims=True))
 
 
 def blend_weights(held_out: HeldOut, prior: Array) -> Array:

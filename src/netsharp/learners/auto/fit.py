@@ -11,7 +11,7 @@ from netsharp import graph as g
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
 from netsharp.graph import Array, Node
-from netsharp.learners.auto.blend import HeldOut, blend_weights, cross_fitted, probabilities
+from netsharp.learners.auto.blend import HeldOut, blend_weights, cross_fitted
 from netsharp.learners.auto.members import Linear, Network, Part, Trees
 from netsharp.model import Model
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor
@@ -23,6 +23,7 @@ from netsharp.training.problem.problem import Problem, stream
 from netsharp.training.problem.split import choose_rows
 from netsharp.training.progress import Epoch, Observer, Plan
 from netsharp.training.recipes.design import Design
+from netsharp.training.recipes.series.head import softmax
 from netsharp.training.recipes.tables.designer import suits_table
 from netsharp.training.recipes.tables.table import Table
 from netsharp.training.recipes.tables.target_scale import TargetScale, learn_target_scale
@@ -173,7 +174,7 @@ def _outputs(scores: Array, rows: Array, scale: TargetScale | None) -> dict[str,
         return {PREDICTION: scale.answers_for(scores.astype(np.float32), rows)}
     return {
         PREDICTION: scores.argmax(1).astype(np.int32),
-        PROBABILITIES: probabilities(scores).astype(np.float32),
+        PROBABILITIES: softmax(scores).astype(np.float32),
     }
 
 

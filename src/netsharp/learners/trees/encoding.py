@@ -62,8 +62,8 @@ def _ranks(table: Table) -> Block | None:
     ]
     if not columns:
         return None
-    rows, all_weights = table.problem.training_rows, table.problem.row_weights
-    weights = np.ones(len(rows)) if all_weights is None else all_weights[rows] / all_weights[rows].mean()
+    weights = table.problem.weights_of(table.problem.training_rows)
+    weights = weights / weights.mean()
     labels, size = signals(table, weights), FEW_CATEGORIES + 2
     means = []
     for column in columns:

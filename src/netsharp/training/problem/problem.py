@@ -38,6 +38,9 @@ class Problem:
     facts: Mapping[str, str] = field(default_factory=dict)
     """What to tell the user about the photos, by heading."""
 
+    def weights_of(self, rows: Array) -> Array:
+        return np.ones(len(rows)) if self.row_weights is None else self.row_weights[rows]
+
 
 _STREAMS = ("split", "design", "start", "shuffle")
 """The uses of randomness. A new one goes at the end, so that seeds keep their meaning."""

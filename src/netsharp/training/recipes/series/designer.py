@@ -180,7 +180,7 @@ def _targets(targets: Array, of_row: Array, chosen: Array, problem: Problem) -> 
     `of_row` numbers the training rows, with one number for all copies, and `chosen` lists some numbers.
     """
     rows, classes = problem.training_rows, len(problem.schema.classes)
-    weights = np.ones(len(rows)) if problem.row_weights is None else problem.row_weights[rows]
+    weights = problem.weights_of(rows)
     places = np.full(of_row.max() + 1, len(chosen))
     places[chosen] = np.arange(len(chosen))
     sums = np.zeros((len(chosen) + 1, classes or targets.shape[1]))

@@ -32,7 +32,7 @@ Some members keep to the trend, and others learn the details. Only among many is
 _MOST_A_STEP = 0.3
 _LONGEST_MEMORY = 100
 
-LEAST_PROBABILITY = 1e-30
+_LEAST_PROBABILITY = 1e-30
 _SMOOTHING = "training/label smoothing"
 _PSEUDO_ROWS = 2
 """As in Laplace's rule, rows that all agree still leave room for this many more that might be anything."""
@@ -61,7 +61,7 @@ def pooled(outputs: Node, problem: Problem) -> Node:
     if not problem.targets.classes:
         return g.reduce_mean(outputs, 1)
     each = g.sigmoid(g.concat([-outputs, outputs], 2)) if outputs.shape[2] == 1 else g.softmax(outputs)
-    return g.log(g.maximum(LEAST_PROBABILITY, g.reduce_mean(each, 1)))
+    return g.log(g.maximum(_LEAST_PROBABILITY, g.reduce_mean(each, 1)))
 
 
 def ensemble_objective(outputs: Node, prior: Array, problem: Problem, scale: TargetScale | None) -> Objective:
@@ -113,7 +113,7 @@ def best_sharpness(problem: Problem, predictor: Predictor) -> Array:
     probabilities = predictor.run(problem.dataset.inputs, rows)[PROBABILITIES].astype(np.float64)
     logits = np.log(np.maximum(probabilities, 1e-30))
     of_truth = logits[np.arange(len(rows)), problem.targets.values[rows]]
-    weights = np.ones(len(rows)) if problem.row_weights is None else problem.row_weights[rows]
+    weights = problem.weights_of(rows)
 
     def penalised_loss(candidate: float) -> float:
         sharpness = np.exp(candidate)

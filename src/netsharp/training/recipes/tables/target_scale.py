@@ -99,7 +99,7 @@ class TargetScale:
         if not self.is_logarithm:
             return {}
         problem, shift = self.table.problem, self.arrays[_SHIFT]
-        weights = np.ones(len(rows)) if problem.row_weights is None else problem.row_weights[rows]
+        weights = problem.weights_of(rows)
         found, labels = (scaled_targets(x, self.arrays) for x in (answers, problem.targets.values[rows]))
         return {
             SMEARING: _smearing(found + shift, labels + shift, weights, self.arrays[_LIMIT]).astype(

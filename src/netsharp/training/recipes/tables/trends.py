@@ -54,7 +54,7 @@ class AdditiveModel:
     def __init__(self, table: Table) -> None:
         self._table, step = table, -(-len(table.sampled_rows) // _MOST_ROWS)
         self.rows, problem = table.sampled_rows[::step], table.problem
-        weights = np.ones(len(self.rows)) if problem.row_weights is None else problem.row_weights[self.rows]
+        weights = problem.weights_of(self.rows)
         self.weights = weights / weights.mean()
         labels, sample = (
             problem.targets.values[self.rows].reshape(len(self.rows), -1),
