@@ -12,6 +12,7 @@ from netsharp.errors import NetsharpError
 if TYPE_CHECKING:
     from netsharp import nn
     from netsharp.api.evaluation import evaluate
+    from netsharp.api.explanation import explain
     from netsharp.api.models import info, load
     from netsharp.api.prediction import predict
     from netsharp.api.torch_models import from_torch
@@ -49,6 +50,7 @@ __all__ = [
     "Trainer",
     "compare",
     "evaluate",
+    "explain",
     "from_torch",
     "info",
     "load",
@@ -63,6 +65,7 @@ __all__ = [
 
 _NAMES_BY_MODULE = {
     "api.evaluation": ["evaluate"],
+    "api.explanation": ["explain"],
     "api.models": ["info", "load"],
     "api.prediction": ["predict"],
     "api.torch_models": ["from_torch"],

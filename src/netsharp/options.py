@@ -29,6 +29,7 @@ Normalizer: TypeAlias = Literal["auto", "min-max", "max-min", "gaussian", "binni
 Balanced: TypeAlias = Literal["balanced"]
 ClassicLearnerName: TypeAlias = Literal["trees", "knn", "rbf-svm", "linear-svm", "linear"]
 LearnerName: TypeAlias = Literal["auto", "neural", ClassicLearnerName]
+Metric: TypeAlias = Literal["accuracy", "balanced-accuracy", "f1", "auc", "pr-auc", "log-loss", "rmse", "mae"]
 Channels: TypeAlias = Literal["rgb", "bgr", "grey"]
 DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 DecimalName: TypeAlias = Literal["point", "comma"]
@@ -40,6 +41,10 @@ ColumnNames: TypeAlias = Sequence[str]
 """Python users may also give a single name, and a whole number in the place of its digits."""
 
 LEARNERS = get_args(LearnerName)
+OF_NUMBERS, LOSSES = ("rmse", "mae"), ("log-loss", "rmse", "mae")
+"""The metrics for regression, and those of which less is better."""
+OF_DECISIONS = ("f1", "balanced-accuracy")
+"""The metrics for which the likeliest class is not the best answer."""
 CPU = "cpu"
 """The device of the native back end. PyTorch runs all the others."""
 DEVICE_NAMES = '"cpu", "cuda", or a GPU\'s number as in "cuda:1"'
@@ -242,6 +247,13 @@ class Request(_Checked):
         (lambda value: is_real(value) or value == math.inf, NOT_NEGATIVE[1]),
     )
     top: int | None = _option(None, COMMON, "For photos: only the N likeliest classes.", COUNT)
+    interval: float | None = _option(
+        None,
+        COMMON,
+        "For numbers: add the bounds lower and upper, between which this share of the true values lie.",
+        (_PROPER_FRACTION[0], "between 0 and 1, such as 0.9"),
+    )
+    explain: int | None = _option(None, COMMON, "Add each row's N strongest reasons.", COUNT)
     log: FilePath | None = _option(
         None, RUNNING, "Write the progress here, as lines of JSON.", _PATH, metavar="FILE.jsonl"
     )
@@ -466,6 +478,34 @@ class Settings(_Checked, NetworkOptions):
         (_is_class_weight, '"balanced" or a dict from classes to weights of 0 or more'),
         learners=tuple(name for name in LEARNERS if name != "knn"),
     )
+    metric: Metric | None = _option(
+        None,
+        VALIDATION,
+        "The measure to go by. f1 and balanced-accuracy also choose a threshold, and mae sets the loss.",
+        metavar="NAME",
+    )
+    folds: int | None = _option(
+        None,
+        VALIDATION,
+        "Cross-validate, so that every row is scored (5 for a small table).",
+        (lambda value: is_whole(value, 2) and value <= 100, "a whole number from 2 to 100"),
+        changes_model=False,
+    )
+    threshold: float | None = _option(
+        None,
+        VALIDATION,
+        "Of two classes, answer with the positive one from this probability (0.5).",
+        (lambda value: is_real(value, 1) and value > 1e-30, "a probability between 0 and 1"),
+        changes_model=False,
+    )
+    positive: Label | None = _option(
+        None,
+        VALIDATION,
+        "Of two classes, the one to find; by default the rare one.",
+        (lambda value: isinstance(value, str | Real) or SWITCH[0](value), "one of the labels"),
+        metavar="CLASS",
+        changes_model=False,
+    )
     seed: int = _option(0, RUNNING, "Decides the split, first weights and shuffling (0).", WHOLE)
     threads: int | None = _option(None, RUNNING, "Use at most this many threads.", COUNT, changes_model=False)
     ranks: Ranks = ALONE
@@ -504,6 +544,11 @@ class Settings(_Checked, NetworkOptions):
         return self.chosen_optimizer in _WITH_A_RATE
 
     @property
+    def is_absolute(self) -> bool:
+        """Whether numbers are learned by their absolute error, and not by its square."""
+        return self.metric == "mae"
+
+    @property
     def held_out(self) -> float:
         """The share of the rows that is held out for validation."""
         if self.validation_fraction is None:
@@ -518,23 +563,38 @@ CIRCUMSTANCES = ("ranks", "save_to", *(x.name for x in OPTIONS.values() if not x
 FORMAT_OPTIONS = tuple(x.name for x in OPTIONS.values() if x.group == FORMAT)
 IMPORT_OPTIONS = (*specs_of(Importing), "task")
 EVALUATE_OPTIONS = ("label", "ignore", "report", *FORMAT_OPTIONS)
-PREDICT_OPTIONS = ("keep", "ignore", "output", "top", *FORMAT_OPTIONS)
+EXPLAIN_OPTIONS = ("metric", *EVALUATE_OPTIONS)
+EXPLAIN_HELP = {
+    "metric": "The score that a column's loss is measured in.",
+    "report": "Draw it on a page too.",
+}
+_OF_PREDICTING = ("keep", "top", "interval", "explain")
+PREDICT_OPTIONS = (*_OF_PREDICTING, "ignore", "output", *FORMAT_OPTIONS)
 PREDICT_HELP = {"output": "Write the table to this file too, as CSV."}
-TRAIN_OPTIONS = tuple(x for x in OPTIONS if x not in ("keep", "top", "max_seconds", *specs_of(Importing)))
+TRAIN_OPTIONS = tuple(x for x in OPTIONS if x not in (*_OF_PREDICTING, "max_seconds", *specs_of(Importing)))
 COMPARE_OPTIONS = (
     *(name for name in specs_of(Reading) if name != "keep"),
-    *("output", "test", "task", "validation_fraction", "k", "C", "max_seconds", "seed", "threads"),
+    *("output", "test", "task", "metric", "folds", "positive", "validation_fraction"),
+    *("k", "C", "max_seconds", "seed", "threads"),
 )
 COMPARE_HELP = {
     "output": "Save the best model here.",
     "test": "Score on this data, and train on all rows.",
+    "metric": "The measure to rank by; f1 and balanced-accuracy also choose thresholds.",
     "validation_fraction": "The share of rows held out for the scores (0.2).",
 }
 """The help for options that mean something else in a comparison."""
 
 _ELSEWHERE = {"random_state": "seed", "n_jobs": "threads", "lr": "learning_rate", "target": "label"}
+_ELSEWHERE |= {"cv": "folds", "scoring": "metric", "pos_label": "positive"}
 """What other libraries call some options, for suggesting ours."""
 _Options = TypeVar("_Options", Request, Reading, Importing, Settings)
+
+
+def metrics_for(classes: int) -> tuple[str, ...]:
+    """The metrics that suit so many classes, or with 0 numbers."""
+    unsuited = (*OF_NUMBERS, *("auc", "pr-auc") * (classes > 2))
+    return tuple(x for x in get_args(Metric) if x not in unsuited) if classes else OF_NUMBERS
 
 
 def by_group(names: Iterable[str]) -> dict[str, list[OptionSpec]]:

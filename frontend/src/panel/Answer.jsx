@@ -2,6 +2,8 @@ import { Bars, Card, Fault, Notes, Scrolls, counted, whole } from "../ui.jsx";
 
 const MOST_CLASSES = 10;
 const MOST_ROWS = 100;
+export const LEVEL = 0.9;
+export const MOST_REASONS = 4;
 
 const rounded = (value) =>
   value.toLocaleString("en", { maximumSignificantDigits: Math.abs(value) < 1e5 ? 5 : 7 });
@@ -18,6 +20,7 @@ export function Answer({ model, reply, error }) {
         ) : (
           !error && <p class="waiting">Give the model an input, and its answer shows here.</p>
         )}
+        {reply?.reasons?.length === 1 && <Reasons model={model} reply={reply} />}
       </div>
       <Notes notes={reply?.notes} />
     </Card>
@@ -48,6 +51,11 @@ function One({ model, reply }) {
     return (
       <p class="verdict">
         <b>{rounded(prediction)}</b>
+        {reply.lower && (
+          <span class="quiet">
+            {100 * LEVEL}% likely from {rounded(reply.lower[0])} to {rounded(reply.upper[0])}
+          </span>
+        )}
       </p>
     );
 
@@ -61,6 +69,7 @@ function One({ model, reply }) {
           {reply.probabilities ? `${text(value)} probability` : `score ${text(value)}`}
         </span>
       </p>
+      {model.decision && <p class="quiet">It answers with {model.decision}.</p>}
       {reply.probabilities ? (
         <Bars bars={ranked.map((at) => [model.classes[at], values[at], text(values[at])])} />
       ) : (
@@ -73,6 +82,17 @@ function One({ model, reply }) {
   );
 }
 
+function Reasons({ model, reply }) {
+  const text = reply.probabilities ? (share) => `${(100 * share).toFixed(1)}%` : rounded;
+  const signed = (effect) => (effect < 0 ? "−" : "+") + text(Math.abs(effect));
+  const lines = [
+    ["A typical row", text(reply.baselines[0])],
+    ...reply.reasons[0].map(({ column, effect }) => [column, signed(effect)]),
+    ...(model.features > MOST_REASONS ? [["The other columns", signed(reply.other_effects[0])]] : []),
+  ];
+  return <Listing label="Reasons" headings={["Why", `Adds to ${model.explained}`]} lines={lines} />;
+}
+
 /** What a model with no task gives. */
 function Outputs({ reply }) {
   const lines = Object.entries(reply.outputs).map(
@@ -83,11 +103,13 @@ function Outputs({ reply }) {
 
 function Many({ model, reply }) {
   const lines = reply.predictions.slice(0, MOST_ROWS).map((prediction, row) => {
-    if (!reply.classes) return [whole(row + 1), [prediction].flat().map(rounded).join("; ")];
+    const numbers = [prediction, reply.lower?.[row], reply.upper?.[row]].filter((x) => x !== undefined);
+    if (!reply.classes) return [whole(row + 1), ...numbers.map((x) => [x].flat().map(rounded).join("; "))];
     const { name, value, text } = classAnswer(model, reply, row);
     return [whole(row + 1), name, text(value)];
   });
-  const detail = reply.classes ? [reply.probabilities ? "Probability" : "Raw score"] : [];
+  const bounds = reply.lower ? [`${100 * LEVEL}% likely from`, "To"] : [];
+  const detail = reply.classes ? [reply.probabilities ? "Probability" : "Raw score"] : bounds;
   return (
     <Listing
       headings={["Row", "Prediction", ...detail]}
@@ -97,9 +119,9 @@ function Many({ model, reply }) {
   );
 }
 
-const Listing = ({ headings, lines, total }) => (
+const Listing = ({ headings, lines, total, label = "Answers" }) => (
   <>
-    <Scrolls label="Answers">
+    <Scrolls label={label}>
       <table class="grid">
         <thead>
           <tr>

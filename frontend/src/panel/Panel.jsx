@@ -2,11 +2,20 @@ import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { ask, formOf } from "../api.js";
 import { useLoaded } from "../hooks.js";
 import { Card, DropZone, Field, Segments } from "../ui.jsx";
-import { Answer } from "./Answer.jsx";
+import { Answer, LEVEL, MOST_REASONS } from "./Answer.jsx";
 import { Drawing } from "./Drawing.jsx";
 import { Form } from "./Form.jsx";
 
 export const useModel = (base) => useLoaded(base, () => ask(`${base}panel.json`));
+
+/** A row from the form also gets its reasons, and any number its bounds. */
+function queryFor({ extras }, way) {
+  const parts = [
+    extras.interval?.maximum >= LEVEL && `interval=${LEVEL}`,
+    extras.explain && way === "form" && `explain=${MOST_REASONS}`,
+  ].filter(Boolean);
+  return parts.length ? `?${parts.join("&")}` : "";
+}
 
 /** Try a model that answers at `base` + "predict". */
 export function Panel({ base, model }) {
@@ -20,7 +29,9 @@ export function Panel({ base, model }) {
   const [way, setWay] = useState(ways[0][0]);
   const [question, setQuestion] = useState(null);
   const asked = useRef(0);
-  const reply = useLoaded(question && question.number, () => ask(`${base}predict`, "POST", question.body));
+  const reply = useLoaded(question && question.number, () =>
+    ask(`${base}predict${queryFor(model, way)}`, "POST", question.body),
+  );
 
   const send = (body) => setQuestion(body ? { body, number: ++asked.current } : null);
   const sendRow = (row) =>

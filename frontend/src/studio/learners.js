@@ -30,10 +30,13 @@ export const SETTINGS = {
   class_weight: choice("Rare classes", "As they are"),
   image_size: count("Photo size"),
   validation_fraction: { label: "Validation share", placeholder: "0.1", min: 0, max: 0.99, step: "any" },
+  metric: choice("Metric", "Automatic"),
+  threshold: { label: "Threshold", placeholder: "0.5", min: 0, max: 1, step: "any" },
+  folds: { label: "Folds", placeholder: "auto", min: 2, max: 100, step: 1 },
   seed: { label: "Seed", placeholder: "0", min: 0, step: 1 },
 };
 
-const FOR_ALL = ["image_size", "validation_fraction", "seed"];
+const FOR_ALL = ["image_size", "metric", "threshold", "folds", "validation_fraction", "seed"];
 const FOR_NETWORKS = ["epochs", "batch_size", "learning_rate", "optimizer", "class_weight", ...FOR_ALL];
 const WITH_COST = ["C", "class_weight", ...FOR_ALL];
 

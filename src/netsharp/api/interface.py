@@ -88,6 +88,9 @@ class Listener:
     def wrote(self, sentence: str) -> None:
         """A file has been written."""
 
+    def explaining(self, what: str) -> None:
+        """Reasons are about to be found for this."""
+
     def busy(self, activity: str) -> AbstractContextManager[object]:
         """Surrounds a step whose progress is not known."""
         return nullcontext()

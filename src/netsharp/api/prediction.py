@@ -20,14 +20,16 @@ from netsharp.data.photos import find_photos
 from netsharp.errors import NetsharpError, Option, warn
 from netsharp.files import check_replaceable, write_whole
 from netsharp.model.far_values import FarValues
+from netsharp.model.reasons import Reasoner, Reasons, require_explainable
 from netsharp.model.sources import blocks_for, takes_photos
 from netsharp.options import PREDICT_HELP, PREDICT_OPTIONS, Request, picked
-from netsharp.views.answers import Answers, as_csv
+from netsharp.views.answers import Answers, as_csv, what_is_explained
 from netsharp.wording import counted
 
 _ANSWERS_AT_ONCE = 500_000
 """This counts numbers, since a thousand classes make each row's answer far larger than the row."""
 _PHOTO_BYTES_AT_ONCE = 64_000_000
+_ROWS_EXPLAINED_AT_ONCE = 2000
 
 
 @takes_options(PREDICT_OPTIONS, PREDICT_HELP)
@@ -35,6 +37,7 @@ def predict(model: Any, data: Any, **options: Any) -> pl.DataFrame:
     """Give the table that `netsharp predict` writes, as a Polars frame with a row for each row or photo.
 
     Its columns are those of `keep`, as text, then `prediction`, then `probability_CLASS` for each class.
+    `interval` adds `lower` and `upper`, and `explain` adds `baseline`, `reason_1`, `effect_1` and so on.
     `model` is a model, its file, a fitted estimator, or what `train` or `compare` returned.
     """
     prediction = Prediction(model, data, options, Listener())
@@ -48,12 +51,19 @@ def predict(model: Any, data: Any, **options: Any) -> pl.DataFrame:
 class Prediction:
     """The work of one call of `predict`. A file is read and answered in blocks, in bounded memory."""
 
+    _reasoner: Reasoner | None
+
     def __init__(self, model: Any, data: Any, options: Mapping[str, Any], listener: Listener) -> None:
         request, self._data, self._listener = picked(Request, options), data, listener
         self.top, self.output = request.top, Path(request.output) if request.output else None
         sources = data if isinstance(data, list | tuple) else [data]
         self._target = self.output and checked_table_output(self.output, [model, *sources])
         self.model = opened(model, options, listener)
+        if request.interval:
+            self.model = self.model.at_level(request.interval)
+        self._reasons_wanted, self._reasoner = request.explain or 0, None
+        if self._reasons_wanted:
+            require_explainable(self.model.schema)
         self._wanted, self._rows, schema = columns_for(options, labelled=False), 0, self.model.schema
 
         # For a model of a table, a list of strings is data.
@@ -98,11 +108,27 @@ class Prediction:
 
     def _answers(self, dataset: Dataset) -> Answers:
         self._rows += dataset.rows
-        return Answers(self.model.schema, self.model.run(dataset), dataset.kept, self.top)
+        outputs = self.model.run(dataset)
+        return Answers(
+            self.model.schema,
+            outputs,
+            dataset.kept,
+            self.top,
+            (),
+            self._reasons(dataset),
+            self._reasons_wanted,
+        )
+
+    def _reasons(self, dataset: Dataset) -> Reasons | None:
+        if self._reasons_wanted and not self._reasoner:
+            self._reasoner = self.model.reasoner(dataset)
+            self._listener.explaining(what_is_explained(self.model.schema))
+        return self._reasoner.reasons(dataset) if self._reasoner else None
 
     def _of_table(self, blocks: Iterable[Dataset]) -> Iterator[Answers]:
         schema, origin = self.model.schema, None
         size, far = 1 + _ANSWERS_AT_ONCE // max(len(schema.classes), schema.target_count), FarValues(schema)
+        size = min(size, _ROWS_EXPLAINED_AT_ONCE) if self._reasons_wanted else size
         for block in blocks:
             self._listener.noted(block.notes, origin := block.origin)
             far.add(block.features)
@@ -122,7 +148,7 @@ class Prediction:
         model, image = self.model, self.model.schema.image
         assert image
         step, pieces = max(1, _PHOTO_BYTES_AT_ONCE // prod(image.shape)), []
-        faults: dict[int, str] = {}
+        faults, reasons = dict[int, str](), list[Reasons]()
         with self._listener.decoding() as bar:
             for start in range(0, photos.rows, step):
 
@@ -134,12 +160,12 @@ class Prediction:
                 self._listener.noted(dataset.notes[len(photos.notes) :], photos.origin)
                 faults |= {start + row: fault for row, fault in broken.items()}
                 pieces.append(model.run(dataset))
+                reasons += filter(None, [self._reasons(dataset)])
         if len(faults) == photos.rows:
             raise NetsharpError(f"cannot read {photos.describe_faults(faults)}")
         if faults:
             warn(f"no prediction for {photos.describe_faults(faults)}")
         outputs = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
         self._rows = photos.rows
-        return Answers(
-            model.schema, outputs, {"file": np.array(photos.names, object)}, self.top, list(faults)
-        )
+        kept, found = {"file": np.array(photos.names, object)}, Reasons.joined(reasons) if reasons else None
+        return Answers(model.schema, outputs, kept, self.top, list(faults), found, self._reasons_wanted)

@@ -12,15 +12,23 @@ from netsharp.forking import cached_property
 from netsharp.learners.comparison import Entry
 from netsharp.learners.fit import ClassicResult
 from netsharp.model import Evaluation, Model
-from netsharp.options import FilePath, Task
+from netsharp.options import FilePath, Metric, Task
 from netsharp.training import Epoch, Outcome, TrainingResult
 from netsharp.training.verdict import Verdict
 from netsharp.views.facts import blend_facts
 from netsharp.views.markup import as_html, table, tag
-from netsharp.views.measures import BASELINES, aligned, byte_size, measures, score_table
+from netsharp.views.measures import (
+    INTERVAL_HEADING,
+    aligned,
+    byte_size,
+    lead_of,
+    measures,
+    on_metric,
+    score_table,
+)
 from netsharp.wording import counted, printable, quoted
 
-_RANKED_MEASURES = ("Accuracy", "Log loss", "AUC", "RMSE", "MAE", "R squared")
+_RANKED_MEASURES = ("accuracy", "log_loss", "auc", "rmse", "mae", "r2")
 
 
 class Summary(NamedTuple):
@@ -106,7 +114,8 @@ class Result(_Summarised):
 
     def report(self, path: FilePath, title: str | None = None, wording: Wording = str) -> None:
         """Write the results as one HTML page. It shows some rows of the data: those that did worst."""
-        from netsharp.views.report import Findings, write_report
+        from netsharp.views.findings import Findings
+        from netsharp.views.report import write_report
 
         findings = Findings.of_training(self.outcome, self.scores, self.verdict, self.test_set)
         tested = f", tested on {self.test_set.origin}" if self.test_set else ""
@@ -116,8 +125,13 @@ class Result(_Summarised):
     def to_dict(self) -> dict[str, Any]:
         """The results as plain values, as `netsharp train --json` prints them."""
         outcome, verdict = self.outcome, self.verdict
-        content = {"task": self.task, "verdict": verdict.kind, "verdict_message": verdict.message}
-        scores = {name: evaluation.to_dict() for name, evaluation in self.scores.items()}
+        content: dict[str, Any] = {
+            "task": self.task,
+            "verdict": verdict.kind,
+            "verdict_message": verdict.message,
+        }
+        content |= {"metric": list(self.scores.values())[-1].metric, "folds": outcome.plan.folds}
+        scores = {name: evaluation.to_dict(name != "training") for name, evaluation in self.scores.items()}
         if isinstance(outcome, ClassicResult):
             return {**content, **scores, "converged": outcome.fitted.converged, **_coefficients(outcome)}
         assert isinstance(outcome, TrainingResult)
@@ -135,7 +149,9 @@ class Result(_Summarised):
         blend = blend_facts(self.outcome).get("Blend")
         what = f"a blend ({blend})" if blend else self.outcome.plan.description
         title = f"Trained {what}" + (f", to predict {quoted(label)}" if label else "")
-        return Summary(title, score_table(self.scores), self.verdict.message, self.notes)
+        decision = f" It answers with {self.model.schema.decision}." if self.model.schema.decision else ""
+        metric = f"Go by {on_metric(list(self.scores.values())[-1])}.{decision} "
+        return Summary(title, score_table(self.scores), metric + self.verdict.message, self.notes)
 
 
 def _coefficients(outcome: ClassicResult) -> dict[str, Any]:
@@ -164,6 +180,11 @@ class ComparisonResult(_Summarised):
         return self.ranking[0]
 
     @property
+    def metric(self) -> Metric:
+        """What the ranking goes by."""
+        return self.best.scores.metric
+
+    @property
     def model(self) -> Model:
         """The model of the best learner."""
         return self.best.model
@@ -173,21 +194,27 @@ class ComparisonResult(_Summarised):
         return {
             "task": self.task,
             "best": self.best.name,
-            "ranked_by": "auc" if self.best.is_ranked_by_auc else "score",
+            "metric": self.metric,
+            "ranked_by": "score" if self.metric in ("accuracy", "rmse") else lead_of(self.best.scores),
             "learners": [entry.to_dict() for entry in self.ranking],
             "skipped": dict(self.skipped),
         }
 
     def summary(self) -> Summary:
-        best = measures(self.best.scores)
-        shown = [name for name in _RANKED_MEASURES if name in best]
-        rows = [["Learner", *shown, "Fit time", "Predict time", "Size"]]
+        best, lead = measures(self.best.scores), lead_of(self.best.scores)
+        others = [name for name in _RANKED_MEASURES if name in best and name != lead]
+        rows = [["Learner", best[lead].heading, INTERVAL_HEADING, *(best[x].heading for x in others)]]
+        rows[0] += "Fit time", "Predict time", "Size"
         for entry in self.ranking:
             scores, times = measures(entry.scores), map(_duration, (entry.fit_seconds, entry.predict_seconds))
-            rows.append([entry.name, *(scores[name] for name in shown), *times, byte_size(entry.size)])
-        baseline = next(f"{name}: {best[name]}" for name in BASELINES if name in best)
-        order = "One class is rare, so the order is by AUC. " * self.best.is_ranked_by_auc
-        conclusion = f"{order}{baseline}. Predict times are for all {best['Rows']} rows."
+            texts = scores[lead].text, scores[lead].interval, *(scores[name].text for name in others)
+            rows.append([entry.name, *texts, *times, byte_size(entry.size)])
+        level = " or ".join(", ".join(x.name for x in self.ranking[1:] if x.is_level).rsplit(", ", 1))
+        gap = f"These rows cannot tell {self.best.name} apart from {level}. " if level else ""
+        gap = gap or f"{self.best.name} is ahead by more than luck. " * (len(self.ranking) > 1)
+        baseline, count = f"{best['baseline'].heading}: {best['baseline'].text}", best["rows"].text
+        rest = f". {gap}{baseline}. Predict times are for all {count} rows."
+        conclusion = Message("The order is by ", on_metric(self.best.scores), rest)
         title = f"The best of {counted(len(self.ranking), 'learner')} is {self.best.name}"
         return Summary(title, rows, conclusion, (*self.notes, *skipping_notes(self.skipped)))
 

@@ -19,7 +19,8 @@ from netsharp.data.photos import Photos
 from netsharp.errors import Message, NetsharpError, Option
 from netsharp.learners import catalogue
 from netsharp.learners.auto.fit import train_auto
-from netsharp.learners.comparison import Comparison, Entry, Skipped
+from netsharp.learners.comparison import Comparison, Entry, Skipped, ranked
+from netsharp.learners.finishing import finished
 from netsharp.learners.fit import ClassicResult, train_classic
 from netsharp.model import Model
 from netsharp.model.labels import known_class_numbers, regression_targets
@@ -28,6 +29,8 @@ from netsharp.options import (
     COMPARE_OPTIONS,
     CPU,
     LEARNERS,
+    LOSSES,
+    OF_DECISIONS,
     OPTIONS,
     TRAIN_OPTIONS,
     FilePath,
@@ -44,6 +47,7 @@ from netsharp.training.checkpoint import resumed_schema
 from netsharp.training.checkpointer import HeldSignals
 from netsharp.training.designers import Net
 from netsharp.training.distributed import with_ranks
+from netsharp.training.problem.folds import with_default_folds
 from netsharp.views.notebook import show_models_as_diagrams
 from netsharp.views.progress import EventLog, Observers
 
@@ -98,7 +102,8 @@ def run_training(data: Any, y: Any, options: Mapping[str, Any], listener: Listen
         )
     report, log = work.extra_file("report"), work.extra_file("log")
     work.refuse_other_splits("validation", "validate")
-    if work.reading.split_by and not settings.held_out:
+    work.refuse_unscored_choices()
+    if work.reading.split_by and not (settings.held_out or settings.folds):
         fraction = Option("validation_fraction")
         raise NetsharpError(Option("split_by"), " chooses validation rows; set ", fraction, " above 0")
     net = network_for(request.net)
@@ -117,6 +122,14 @@ def run_training(data: Any, y: Any, options: Mapping[str, Any], listener: Listen
     work.notes += notes_of(outcome.plan)
     if not is_first:
         return Result(outcome, None, None, ())
+    if (
+        settings.metric in OF_DECISIONS
+        and outcome.model.schema.positive is not None
+        and not outcome.model.schema.threshold
+    ):
+        work.note(
+            ["too few rows were held out to choose a threshold, so the model answers with the likelier class"]
+        )
     if isinstance(outcome, ClassicResult) and not outcome.fitted.converged:
         work.note([_NOT_CONVERGED])
     if isinstance(outcome, ClassicResult) or outcome.members:
@@ -144,13 +157,14 @@ def run_comparison(data: Any, y: Any, options: Mapping[str, Any], listener: List
 
     learners = catalogue(request.k, request.C)
     tried = list(comparison.entries(learners, request.max_seconds, lambda x: listener.busy(f"Training {x}")))
-    ranking = sorted((x for x in tried if isinstance(x, Entry)), key=lambda entry: entry.merit, reverse=True)
+    trained = [x for x in tried if isinstance(x, Entry)]
     skipped = {x.name: x.reason for x in tried if isinstance(x, Skipped)}
-    if not ranking:
+    if not trained:
         error = NetsharpError(f"no learner could be trained on {training.origin}")
         for note in skipping_notes(skipped):
             error.add_note(note)
         raise error
+    ranking = ranked(trained, trained[0].scores.metric)
     listener.noted(skipping_notes(skipped))
     work.note(Message(f"{entry.name}: ", _NOT_CONVERGED) for entry in ranking if not entry.converged)
     work.note(ranking[0].scores.notes)
@@ -185,13 +199,37 @@ class _Work:
 
     def refuse_other_splits(self, option: str, purpose: str) -> None:
         """Where an option gives the held-out rows, refuse those that would choose them."""
-        if getattr(self.request, option) is None:
-            return
-        if self.reading.split_by or self.settings.validation_fraction is not None:
-            other = Option("split_by" if self.reading.split_by else "validation_fraction")
+        settings = self.settings
+        others = {
+            "split_by": self.reading.split_by,
+            "validation_fraction": settings.validation_fraction,
+            "folds": settings.folds,
+        }
+        for other in (name for name in others if others[name] is not None):
+            if getattr(self.request, option) is not None:
+                raise NetsharpError(
+                    Option(option), f" gives the rows to {purpose} on, so ", Option(other), " doesn't apply"
+                )
+        if settings.folds and settings.validation_fraction is not None and self.request.learner != "neural":
             raise NetsharpError(
-                Option(option), f" gives the rows to {purpose} on, so ", other, " doesn't apply"
+                Option("folds"), " scores every row, so ", Option("validation_fraction"), " doesn't apply"
             )
+
+    def refuse_unscored_choices(self) -> None:
+        settings, metric = self.settings, self.settings.metric
+        is_validated = settings.held_out or settings.folds or self.request.validation is not None
+        if metric in OF_DECISIONS and not (is_validated or settings.threshold):
+            raise NetsharpError(
+                Option("metric", metric),
+                " chooses a threshold on held-out rows; set ",
+                Option("validation_fraction"),
+                " above 0, or give ",
+                Option("threshold"),
+            )
+        # Each rank scores its own rows, and these metrics don't add up from parts.
+        if settings.ranks.count > 1 and (settings.folds or metric not in (None, "accuracy", *LOSSES)):
+            option = Option("folds") if settings.folds else Option("metric", metric)
+            raise NetsharpError(option, " is not for several ranks; run without torchrun")
 
     def note(self, notes: Iterable[str], origin: str | None = None) -> None:
         self.notes += (notes := located(notes, origin))
@@ -218,16 +256,17 @@ class _Work:
         self, data: Dataset | Photos, net: Net, validation: Dataset | Photos | None, observer: Observer
     ) -> ClassicResult | TrainingResult:
         request, settings = self.request, self.settings
+        settings = settings if validation or net is not None else with_default_folds(settings, data)
         if request.learner not in _WITH_NETWORKS:
             learners = catalogue(request.k, request.C)[request.learner]
             learners = learners if request.C is None else learners[:1]  # least squares has no C
-            return train_classic(data, learners, settings, observer, validation=validation)
+            return finished(train_classic(data, learners, settings, observer, validation=validation))
         settings = replace(settings, save_to=self.target)
         try:
             if request.learner == "auto":
                 outcome = train_auto(data, settings, observer, validation=validation)
             else:
-                outcome = train_network(data, net, settings, observer, validation=validation)
+                outcome = train_network(data, net, settings, observer, validation=validation, finish=finished)
         except DivergenceError as error:
             if settings.ranks.is_first:
                 self._rescue(error)

@@ -12,6 +12,8 @@ from netsharp.options import (
     COMPARE_HELP,
     COMPARE_OPTIONS,
     EVALUATE_OPTIONS,
+    EXPLAIN_HELP,
+    EXPLAIN_OPTIONS,
     IMPORT_OPTIONS,
     PREDICT_OPTIONS,
     TRAIN_OPTIONS,
@@ -78,7 +80,7 @@ def train(data: DataFile, output: ModelOutput, json: Json = False, **options: An
 @app.command(cls=GroupedCommand)
 @with_options(COMPARE_OPTIONS, COMPARE_HELP)
 def compare(data: DataFile, json: Json = False, **options: Any) -> None:
-    """Train and score every learner on one split."""
+    """Train every learner, and score them on the same rows."""
     from netsharp.cli.train import run_compare
 
     run_compare(data, options, json)
@@ -113,6 +115,18 @@ def predict(
     run_predict(model, data, {**options, "output": output}, json)
 
 
+@app.command(cls=GroupedCommand)
+@with_options([*EXPLAIN_OPTIONS, "weights", "threads", "device"], EXPLAIN_HELP)
+def explain(model: ModelFile, data: DataFile, json: Json = False, **options: Any) -> None:
+    """Show which columns a model goes by, or where it looks in photos.
+
+    A table needs its known answers, and should be one that the model was not trained on.
+    """
+    from netsharp.cli.explain import run_explain
+
+    run_explain(model, data, options, json)
+
+
 @app.command()
 @with_options(["weights"])
 def info(
@@ -127,7 +141,7 @@ def info(
 
 
 @app.command()
-@with_options(["weights", "sizes"])
+@with_options(["interval", "weights", "sizes"])
 def export(
     model: ModelFile,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Its suffix chooses the form.")],

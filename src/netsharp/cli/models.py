@@ -53,7 +53,9 @@ def run_export(
 ) -> None:
     check_export_name(output, target)
     file = checked_output(output, [model_path])
-    for line in load(model_path, **options).export(file, target, max_length):
+    model = load(model_path, weights=options["weights"], sizes=options["sizes"])
+    model = model if options["interval"] is None else model.with_interval(options["interval"])
+    for line in model.export(file, target, max_length):
         say(line)
 
 

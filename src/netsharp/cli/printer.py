@@ -48,6 +48,9 @@ class Printer(Listener):
     def wrote(self, sentence: str) -> None:
         say(sentence)
 
+    def explaining(self, what: str) -> None:
+        show_notes([f"the baseline and the effects add up to {what}"])
+
     def busy(self, activity: str) -> AbstractContextManager[object]:
         return messages().status(plain(activity), spinner="line")
 

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, closing
+from dataclasses import replace
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
@@ -35,8 +36,9 @@ class TrainingPrinter(Printer):
 
     def comparing(self, data: Dataset | Photos, test: Dataset | Photos | None, outline: Outline) -> None:
         _show_columns(data)
-        scored = f"{test.rows:,} of {test.origin}" if test else f"{outline.validation_rows:,}"
-        split, scaling = split_fact(outline, f"{scored} to score on"), describe_scaling(outline.normalizer)
+        shown = replace(outline, validation_rows=test.rows) if test else outline
+        split = split_fact(shown, f"of {test.origin} to score on" if test else "to score on")
+        scaling = describe_scaling(outline.normalizer)
         show_facts(messages(), {**data_facts(data, outline), "Split": split, "Scaling": scaling})
 
 

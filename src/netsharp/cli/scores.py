@@ -9,9 +9,11 @@ from rich.text import Text
 from netsharp.cli.terminal import new_table, plain, show
 from netsharp.model import ClassificationEvaluation, Evaluation
 from netsharp.views.measures import (
-    HEADLINES,
+    INTERVAL_HEADING,
     MOST_CLASSES_SHOWN,
     WEAKEST_HEADINGS,
+    lead_of,
+    measures,
     percent,
     score_table,
     weakest_classes,
@@ -24,15 +26,16 @@ def text_table(
 ) -> Table:
     """A table whose first row holds the headings. `bold` lists rows by their first cell."""
     table = new_table(*rows[0])
-    for column in table.columns[1:]:
-        column.justify = justify
+    for column, heading in zip(table.columns[1:], rows[0][1:], strict=True):
+        column.justify, column.style = justify, "dim" if heading == INTERVAL_HEADING else ""
     for row in rows[1:]:
         table.add_row(*map(plain, row), style="bold" if row[0] in bold else None)
     return table
 
 
 def show_scores(console: Console, scores: Mapping[str, Evaluation]) -> None:
-    console.print(text_table(score_table(scores), bold=HEADLINES))
+    last = list(scores.values())[-1]
+    show(console, text_table(score_table(scores), bold=[measures(last, False)[lead_of(last)].heading]))
 
 
 def show_classes(console: Console, scores: ClassificationEvaluation) -> None:

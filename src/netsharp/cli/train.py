@@ -19,7 +19,7 @@ from netsharp.learners.linear import LinearSvm
 from netsharp.options import Settings
 from netsharp.ranks import RankLost
 from netsharp.training.problem.categories import stored_text
-from netsharp.views.facts import blend_facts
+from netsharp.views.facts import outcome_facts
 from netsharp.views.measures import number
 from netsharp.wording import quoted, shortened
 
@@ -63,9 +63,9 @@ def run_compare(data: Path, options: Mapping[str, Any], json: bool) -> None:
         return
     summary, console = result.summary(), results()
     console.line()
-    console.print(text_table(summary.rows, bold=[result.best.name]))
+    show(console, text_table(summary.rows, bold=[result.best.name]))
     console.line()
-    console.print(summary.conclusion)
+    console.print(plain(summary.conclusion))
 
 
 def show_result(result: Result) -> None:
@@ -73,9 +73,8 @@ def show_result(result: Result) -> None:
     schema = result.model.schema
     if isinstance(outcome, ClassicResult) and not (schema.image or schema.takes_tensors):  # too many to read
         _show_coefficients(outcome)
-    if facts := blend_facts(outcome):
-        console.line()
-        show_facts(console, facts)
+    console.line()
+    show_facts(console, outcome_facts(outcome, list(result.scores.values())[-1]))
     console.line()
     show_scores(console, result.scores)
     console.line()

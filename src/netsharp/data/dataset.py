@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, Self, TypeAlias
 
 import msgspec
 import numpy as np
@@ -69,6 +69,23 @@ class SplitKey:
     is_date: bool = False
 
 
+class SpelledRow(NamedTuple):
+    """A row as its table has it."""
+
+    place: str
+    """What the user knows it by, such as "line 12"."""
+    features: list[str]
+    labels: list[str]
+
+
+class Cells(Protocol):
+    def after(self, rows: int) -> "Cells":
+        """The same for a data set that has so many other rows before these."""
+
+    def spelled(self, rows: Sequence[int]) -> list[SpelledRow] | None:
+        """Reads these rows again. It gives None if the table has changed or gone."""
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """Rows with their labels. A row is a table's features, or else a slice of each of some named tensors."""
@@ -104,6 +121,8 @@ class Dataset:
     """Inputs of any shape, by name. Each is `Ragged` or C-contiguous, with the rows on its first axis."""
     is_series: bool = False
     """Whether its one tensor is [rows, steps, channels] for a network of our choice, and may have gaps."""
+    cells: Cells | None = None
+    """Finds its rows again in the table that it was read from."""
 
     @classmethod
     def of_tensors(cls, tensors: Mapping[str, Any], origin: str = "X") -> Self:

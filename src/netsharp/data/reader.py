@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,12 +29,13 @@ _VALUES_AT_ONCE = 1 << 22
 def read_dataset(source: Any, options: ReadOptions | None = None) -> Dataset:
     """Read a data file, or a table in memory: a frame, a list of dicts, or an array of two axes."""
     options = options or ReadOptions()
+    reopen = partial(_opened_again, source, options, _stamp(source))
     with _opened(source, options) as content:
         if isinstance(content, Dataset):
             return content
         from netsharp.data.columns.passes import read_table
 
-        return read_table(content, select(content.header, options), options)
+        return read_table(content, select(content.header, options), options, reopen)
 
 
 @needs_polars
@@ -55,9 +57,10 @@ def read_blocks(source: Any, options: ReadOptions) -> Iterable[Dataset]:
 def read_frame(X: Any, header: Header, selection: Selection, options: ReadOptions) -> Dataset:
     """Read columns that are already chosen from a table in memory."""
     from netsharp.data.columns.passes import read_table
-    from netsharp.data.formats.frames import frame_table
 
-    return read_table(frame_table(X, header, options.decimal_mark), selection, options)
+    reopen = partial(_as_table, X, header, options)
+    with reopen() as table:
+        return read_table(table, selection, options, reopen)
 
 
 def read_csv_blocks(content: bytes, origin: str, options: ReadOptions) -> Iterator[Dataset]:
@@ -74,8 +77,6 @@ def _opened(
 ) -> AbstractContextManager["Table | Dataset"]:
     if isinstance(source, str | os.PathLike):
         return open_file(Path(source), options, is_streamed)
-    from netsharp.data.formats.frames import frame_table
-
     if hasattr(source, "collect") and not hasattr(source, "shape"):
         raise NetsharpError("X is a lazy frame; call its collect() first")
     names = column_names(source)
@@ -85,8 +86,27 @@ def _opened(
             raise NetsharpError("X is no table; give a path, a frame, a list of dicts, or rows of one length")
     # Columns without names go by the numbers that pandas shows for them, or by their index in the array.
     shown = names or list(map(str, source.columns if hasattr(source, "columns") else range(source.shape[1])))
-    header = Header(shown, names is not None, "X", takes_options=True)
-    return nullcontext(frame_table(source, header, options.decimal_mark))
+    return _as_table(source, Header(shown, names is not None, "X", takes_options=True), options)
+
+
+def _as_table(X: Any, header: Header, options: ReadOptions) -> AbstractContextManager["Table"]:
+    from netsharp.data.formats.frames import frame_table
+
+    return nullcontext(frame_table(X, header, options.decimal_mark))
+
+
+def _stamp(source: Any) -> tuple[int, ...] | None:
+    """What changes if a file does. A pipe or a file that is gone has None."""
+    if not isinstance(source, str | os.PathLike):
+        return ()
+    status = Path(source).stat() if os.path.isfile(source) else None  # noqa: PTH113
+    return status and (status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+def _opened_again(
+    source: Any, options: ReadOptions, stamp: tuple[int, ...] | None
+) -> AbstractContextManager["Table | Dataset | None"]:
+    return _opened(source, options) if stamp is not None and stamp == _stamp(source) else nullcontext()
 
 
 def _dense_parts(whole: Dataset) -> Iterator[Dataset]:

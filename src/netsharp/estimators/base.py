@@ -22,6 +22,7 @@ from netsharp.data.photos import Photos, as_photos
 from netsharp.errors import Message, NetsharpError, Option, Part, warn
 from netsharp.graph import Array
 from netsharp.model import Evaluation, Model, Schema
+from netsharp.model.explanation import Explanation, PhotoExplanation
 from netsharp.model.labels import (
     UNKNOWN,
     class_numbers,
@@ -30,7 +31,7 @@ from netsharp.model.labels import (
     labels_of,
     regression_targets,
 )
-from netsharp.options import TRAIN_OPTIONS, Label, Task
+from netsharp.options import TRAIN_OPTIONS, Label, Metric, Task
 from netsharp.training import Outline
 from netsharp.training.designers import PLAIN
 from netsharp.training.problem.split import TOO_FEW_ROWS
@@ -50,6 +51,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def evaluate(self, X: Any, y: Any = None) -> Evaluation:
         """Compute every measure at once. `score` gives just one."""
         return self._fitted().evaluate(X, y)
+
+    def explain(self, X: Any, y: Any = None, metric: Metric | None = None) -> Explanation | PhotoExplanation:
+        """Rank the columns, as `Model.explain` does."""
+        return self._fitted().explain(X, y, metric)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file, for `netsharp.load` and the command line."""

@@ -20,6 +20,7 @@ from netsharp.estimators.base import (
     validation_set,
 )
 from netsharp.graph import Array
+from netsharp.learners.finishing import finished
 from netsharp.model import Model, Schema
 from netsharp.options import Label, NetworkOptions, Settings, Task
 from netsharp.training import Epoch, train
@@ -81,7 +82,7 @@ class _NeuralNet(Estimator, NetworkOptions):
         held_out = validation_set(*validation, dataset)
         with self._in_own_terms(), live_progress() as observer:
             result = train(
-                dataset, network_for(self.net), settings, observer, sample_weight, classes, held_out
+                dataset, network_for(self.net), settings, observer, sample_weight, classes, held_out, finished
             )
         if self.checkpoint:
             Path(self.checkpoint).unlink(missing_ok=True)

@@ -39,7 +39,16 @@ from netsharp.graph.elementwise import (
 )
 from netsharp.graph.indexing import gather, gather_in_rows, one_hot
 from netsharp.graph.layout import broadcast, concat, pad, reshape, slice_axis, transpose
-from netsharp.graph.leaves import batch_input, constant, iota, name_of, parameter, parameters, state
+from netsharp.graph.leaves import (
+    batch_input,
+    constant,
+    iota,
+    name_of,
+    parameter,
+    parameters,
+    state,
+    with_prefix,
+)
 from netsharp.graph.losses import sigmoid_cross_entropy, softmax_cross_entropy, squared_error
 from netsharp.graph.modes import for_prediction, for_training, when_training
 from netsharp.graph.neighbours import nearest

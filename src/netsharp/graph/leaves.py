@@ -1,12 +1,23 @@
 """Operations without operands. Arrays are never part of a graph: they are state, found by name."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from netsharp.graph.dtypes import as_dtype
-from netsharp.graph.node import BATCH, Array, Node, Op, Shape, batch_axes, require, show_shape, walk
+from netsharp.graph.node import (
+    BATCH,
+    Array,
+    Node,
+    Op,
+    Shape,
+    batch_axes,
+    require,
+    show_shape,
+    substitute,
+    walk,
+)
 
 
 @dataclass(frozen=True)
@@ -90,6 +101,12 @@ def constant(number: float, dtype: str = "float32") -> Node:
 
 def iota(size: int) -> Node:
     return Iota(size)()
+
+
+def with_prefix(root: Node, arrays: Mapping[str, Array], prefix: str) -> tuple[Node, dict[str, Array]]:
+    """The graph and its arrays under other names, so that they can join another graph."""
+    moved = {x: state(prefix + name, x.shape, x.dtype) for name, x in named_leaves([root], State).items()}
+    return substitute([root], moved)[0], {prefix + name: array for name, array in arrays.items()}
 
 
 def name_of(leaf: Node) -> str:

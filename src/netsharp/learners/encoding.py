@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from netsharp.data.dataset import Features, column_name, feature_names, is_sparse
+from netsharp.errors import NetsharpError
 from netsharp.graph import Array, Node
 from netsharp.learners.learner import Learner
 from netsharp.model.predictor import Predictor, features_input
@@ -17,6 +18,7 @@ from netsharp.training.recipes.scaling import learn_fills, learn_scaling
 
 _ENCODED = "encoded"
 _VALUES_AT_ONCE = 1 << 22
+_LEAST_SPREAD = 1e-15
 
 
 class Encoder:
@@ -27,6 +29,7 @@ class Encoder:
     origins: Array
     """What has been subtracted from the user's numbers, if they are not scaled."""
     notes: tuple[str, ...]
+    normalizer = "none"
 
     def training_features(self) -> Features:
         raise NotImplementedError
@@ -35,7 +38,14 @@ class Encoder:
 class Encoding(Encoder):
     """For all learners but trees."""
 
-    def __init__(self, problem: Problem, learner: Learner, normalizer: str) -> None:
+    def __init__(self, problem: Problem, learner: Learner) -> None:
+        self.normalizer = normalizer = problem.settings.normalizer or "auto"
+        spread = (problem.ranges.high - problem.ranges.low).max()
+        if learner.squares_features and normalizer == "none" and 0 < spread < _LEAST_SPREAD:
+            raise NetsharpError(
+                f"no feature varies by more than {spread:.2g}, and the squares of such differences vanish in "
+                "float32; scale the features"
+            )
         schema, features, rows = problem.schema, problem.dataset.features, problem.training_rows
         self._problem, count = problem, schema.feature_count
         self.expansion = Expansion(schema.columns, count, learner.most_categories)

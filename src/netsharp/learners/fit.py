@@ -16,7 +16,6 @@ from netsharp.forking import cached_property
 from netsharp.graph import Array
 from netsharp.learners.encoding import Encoder, Encoding
 from netsharp.learners.learner import Examples, Fitted, Learner
-from netsharp.learners.trees.boosting import Boosting
 from netsharp.learners.trees.encoding import TreeEncoding
 from netsharp.llvm.pool import thread_limit
 from netsharp.model import Model
@@ -25,15 +24,14 @@ from netsharp.options import Label, Settings
 from netsharp.training.designers import PLAIN
 from netsharp.training.job import Job
 from netsharp.training.plan import outline_of
+from netsharp.training.problem.folds import fold_problems
 from netsharp.training.problem.problem import Problem
 from netsharp.training.problem.split import choose_rows
 from netsharp.training.problem.targets import checked_sample_weight, class_weights, require_some_weight
 from netsharp.training.progress import Observer
 from netsharp.training.recipes.tables.table import Table
-from netsharp.training.result import Outcome
-from netsharp.training.validation import Scorer
+from netsharp.training.result import Answered, Outcome
 
-_LEAST_SPREAD = 1e-15
 _MOST_SCORED_ROWS = 5000
 """The most training rows to score if the model stores them. All would take longer than the fit."""
 
@@ -48,7 +46,7 @@ class ClassicResult(Outcome):
 
     @property
     def is_tuned(self) -> bool:
-        return isinstance(self.learner, Boosting)
+        return self.learner.is_tuned
 
     @property
     def encoding(self) -> Encoding:
@@ -78,38 +76,47 @@ def train_classic(
     precise: Array | None = None,
 ) -> ClassicResult:
     """Fit the learner, or the first of several that suits the task. `precise` is as in `Examples`."""
-    # Each learner applies the class weights in its own way.
-    job = classic_job(data, replace(settings, class_weight=None), classes, validation)
-    problem = job.problem(observer)
+    # Each learner applies the class weights in its own way. With folds, it learns from all the rows.
+    own = replace(
+        settings, class_weight=None, validation_fraction=0 if settings.folds else settings.validation_fraction
+    )
+    problem = classic_job(data, own, classes, validation).problem(observer)
     learner = _suitable(learner if isinstance(learner, Sequence) else [learner], problem)
-    is_trees = isinstance(learner, Boosting)
-    normalizer = "none" if is_trees else settings.normalizer or "auto"
-    spread = (problem.ranges.high - problem.ranges.low).max()
-    if learner.squares_features and normalizer == "none" and 0 < spread < _LEAST_SPREAD:
-        raise NetsharpError(
-            f"no feature varies by more than {spread:.2g}, and the squares of such differences vanish in "
-            "float32; scale the features"
-        )
-    encoding = TreeEncoding(Table(problem)) if is_trees else Encoding(problem, learner, normalizer)
-    outline = outline_of(problem, learner.description, normalizer, encoding.notes)
+    encoder = _encoder_for(learner, problem)
+    outline = outline_of(problem, learner.description, encoder.normalizer, encoder.notes)
     if observer:
         observer.planned(outline)
 
-    fitted = learner.fit(_examples(problem, encoding, settings, sample_weight, precise))
-    arrays = {**encoding.arrays, **fitted.arrays}
-    if not all(np.isfinite(array).all() for name, array in arrays.items() if name != TRAINING_ROWS):
-        raise NetsharpError("the model's numbers overflow float32; scale the features or the labels")
-    predictor = Predictor(fitted.outputs, arrays, settings.threads)
+    def fit(problem: Problem, encoder: Encoder) -> tuple[Fitted, Predictor]:
+        fitted = learner.fit(_examples(problem, encoder, settings, sample_weight, precise))
+        arrays = {**encoder.arrays, **fitted.arrays}
+        if not all(np.isfinite(array).all() for name, array in arrays.items() if name != TRAINING_ROWS):
+            raise NetsharpError("the model's numbers overflow float32; scale the features or the labels")
+        return fitted, Predictor(fitted.outputs, arrays, settings.threads)
+
+    (fitted, predictor), answers = fit(problem, encoder), list[Answered]()
+    for (_, scored), part in zip(problem.folds, fold_problems(problem), strict=True):
+        if observer:
+            observer.began(f"Fold {len(answers) + 1} of {len(problem.folds)}")
+        answers.append(
+            Answered(
+                scored, fit(part, _encoder_for(learner, part))[1].run_once(problem.dataset.inputs, scored)
+            )
+        )
     model = Model(replace(problem.schema, has_scores=SCORES in fitted.outputs), predictor)
     rows = problem.training_rows
-    if TRAINING_ROWS in arrays and len(rows) > _MOST_SCORED_ROWS:
+    if TRAINING_ROWS in predictor.arrays and len(rows) > _MOST_SCORED_ROWS:
         rows = rows[np.linspace(0, len(rows) - 1, _MOST_SCORED_ROWS).astype(int)]
-    scorer = Scorer(predictor, problem.dataset.features, problem.targets, None)
     if isinstance(data, Dataset) and data.is_series:
         model, problem = _on_series(model, problem, *data.specs)
+    left_out = Answered.joined(answers) if answers else None
     return ClassicResult(
-        model, outline, rows, problem.validation_rows, scorer.evaluate, problem, learner, fitted, encoding
+        model, outline, rows, problem.validation_rows, problem, learner, fitted, encoder, left_out=left_out
     )
+
+
+def _encoder_for(learner: Learner, problem: Problem) -> Encoder:
+    return TreeEncoding(Table(problem)) if learner.splits_columns else Encoding(problem, learner)
 
 
 def _on_series(model: Model, problem: Problem, spec: TensorSpec) -> tuple[Model, Problem]:
@@ -188,4 +195,5 @@ def _examples(
         partial(problem.copies.places, rows),
         held_out,
         None if problem.ranges.gaps.any() else precise,
+        settings.is_absolute,
     )

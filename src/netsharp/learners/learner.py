@@ -43,6 +43,33 @@ class Examples:
     """Draws a share of the rows to validate on, by the rules of the outer split. There may be none."""
     precise: Array | None = None
     """The features before they were rounded to float32, if the caller has them."""
+    is_absolute: bool = False
+    """Whether numbers are to be learned by their absolute error, if the learner has a loss."""
+
+    @staticmethod
+    def plain(
+        features: Features,
+        node: Node,
+        targets: Array,
+        threads: int,
+        rng: np.random.Generator,
+        classes: int = 0,
+    ) -> "Examples":
+        """Rows of equal weight, with no copies, whose caller holds out what it wants."""
+        rows, origins = np.arange(len(targets)), np.zeros(node.shape[1])
+        return Examples(
+            features,
+            node,
+            origins,
+            targets,
+            classes,
+            None,
+            np.ones(classes),
+            threads,
+            rng,
+            lambda: rows,
+            lambda _: rows[:0],
+        )
 
     @cached_property
     def weights(self) -> Array:
@@ -70,6 +97,10 @@ class Learner:
 
     rules: ClassVar[Mapping[str, Rule]] = {}
     tasks: ClassVar[tuple[Task, ...]] = ("classify",)
+    splits_columns: ClassVar[bool] = False
+    """Whether it takes gaps and categories as they are, and needs no scaling."""
+    is_tuned: ClassVar[bool] = False
+    """Whether held-out rows choose how closely it fits."""
     most_categories: ClassVar[int] = MOST_CATEGORIES
     """The most categories of a column that get an input. Rarer ones count as unseen."""
 

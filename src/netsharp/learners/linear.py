@@ -14,7 +14,7 @@ from netsharp.model.predictor import PREDICTION, PROBABILITIES, SCORES
 from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, in_label_units
 from netsharp.options import COST, COUNT, POSITIVE, SWITCH, Rule, one_of
 from netsharp.solvers.lbfgs import Minimum
-from netsharp.solvers.least_squares import solve_least_squares
+from netsharp.solvers.least_squares import solve_least_absolute, solve_least_squares
 from netsharp.solvers.linear import solve_linear
 from netsharp.solvers.linear_loss import Labels, Loss
 from netsharp.solvers.linear_objective import LinearProblem
@@ -31,7 +31,7 @@ class LeastSquares(Learner):
     fit_intercept: bool = True
     rules: ClassVar[dict[str, Rule]] = {"fit_intercept": SWITCH}
     tasks = ("regress",)
-    description = "linear regression, by least squares"
+    description = "linear regression"
 
     @property
     def ignores_shifts(self) -> bool:
@@ -40,7 +40,8 @@ class LeastSquares(Learner):
     def fit(self, examples: Examples) -> Fitted:
         targets, is_precise = examples.targets, examples.precise is not None
         features = examples.precise if is_precise else examples.features
-        found = solve_least_squares(
+        solve = solve_least_absolute if examples.is_absolute else solve_least_squares
+        found = solve(
             features,
             targets.reshape(len(targets), -1),
             examples.row_weights,

@@ -11,12 +11,13 @@ import msgspec
 from netsharp import graph as g
 from netsharp.data.dataset import TensorSpec
 from netsharp.errors import NetsharpError
-from netsharp.graph import BATCH, Node, Program
+from netsharp.graph import BATCH, Array, Node, Program
 from netsharp.graph.leaves import Input
 from netsharp.graph.modes import Tracking, WhenTraining
 from netsharp.graph.neighbours import split_at_search
 from netsharp.graph.node import require
 from netsharp.graph.padding import STEPS
+from netsharp.model.bounds import PREFIX, Bounds
 from netsharp.model.graph_file import checking, read_graph_file, write_graph_file
 from netsharp.model.predictor import Predictor
 from netsharp.model.schema import Schema
@@ -76,12 +77,19 @@ def is_onnx(path: Path) -> bool:
     return path.suffix.lower() == ".onnx" and not (is_ours or is_from_cntk(path))
 
 
-def write_model_file(path: Path, schema: Schema, predictor: Predictor, source: str | None) -> None:
-    description = {"schema": schema_to_json(schema), "source": source}
-    write_graph_file(path, predictor.roots, predictor.arrays, description)
+def write_model_file(
+    path: Path, schema: Schema, predictor: Predictor, source: str | None, bounds: Bounds | None
+) -> None:
+    roots, arrays = dict(predictor.roots), predictor.arrays
+    if bounds:
+        roots, arrays = (
+            roots | {PREFIX + name: y for name, y in bounds.roots.items()},
+            arrays | {**bounds.arrays},
+        )
+    write_graph_file(path, roots, arrays, {"schema": schema_to_json(schema), "source": source})
 
 
-def read_model_file(path: Path) -> tuple[Schema, Predictor, str | None]:
+def read_model_file(path: Path) -> tuple[Schema, Predictor, str | None, Bounds | None]:
     description, outputs, arrays = read_graph_file(path)
     if "cntk" in description:
         raise SavedFunction(f"{path} was saved through netsharp.cntk; open it with netsharp.load")
@@ -92,9 +100,22 @@ def read_model_file(path: Path) -> tuple[Schema, Predictor, str | None]:
         )
     with checking(path):
         schema = schema_from_json(description.get("schema"))
+        bounds = _taken_bounds(outputs, arrays, schema)
         check_interface(outputs, schema)
         predictor = predictor_for(schema, outputs, arrays)
-        return schema, predictor, msgspec.convert(description.get("source"), str | None)
+        return schema, predictor, msgspec.convert(description.get("source"), str | None), bounds
+
+
+def _taken_bounds(outputs: dict[str, Node], arrays: Mapping[str, Array], schema: Schema) -> Bounds | None:
+    """Takes the graph of the bounds out of a file's outputs."""
+    roots = {
+        x.removeprefix(PREFIX): outputs.pop(x) for x in list(outputs) if schema.task and x.startswith(PREFIX)
+    }
+    if not roots:
+        return None
+    bounds = Bounds(roots, {name: arrays[name] for name in Program(roots).state})
+    bounds.check(schema)
+    return bounds
 
 
 def check_interface(roots: Mapping[str, Node], schema: Schema) -> None:

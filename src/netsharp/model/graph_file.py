@@ -24,7 +24,7 @@ from netsharp.graph.windows import window_views
 from netsharp.model.stored_schema import MOST_AXES, as_json
 from netsharp.wording import show_some
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 _METADATA_KEY = "netsharp"
 """The metadata's only key. safetensors would write several in a random order."""

@@ -202,6 +202,7 @@ def for_schema(dataset: Dataset, schema: Schema) -> Dataset:
             dataset,
             features=features if is_sparse(features) else np.ascontiguousarray(features),
             feature_names=schema.feature_names,
+            cells=None,
             columns=dataset.columns and tuple(dataset.columns[position] for position in wanted),
         )
     if dataset.columns is not schema.columns:

@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,14 +16,17 @@ from netsharp.backends.devices import require_torch
 from netsharp.data import Dataset, ReadOptions
 from netsharp.data.dataset import FEATURES, TensorSpec
 from netsharp.data.schema import NUMBER
-from netsharp.errors import NetsharpError, Place, warn
+from netsharp.errors import NetsharpError, Option, Place, warn
 from netsharp.forking import cached_property
 from netsharp.frontends.netsharp import without_weights
 from netsharp.graph import BATCH, Array, Node, Program
 from netsharp.graph.node import require, with_rows
 from netsharp.graph.random import ROW_NUMBERS, SEED
 from netsharp.model.arrays import is_ready
-from netsharp.model.evaluation import Evaluation, evaluate_classes, evaluate_numbers
+from netsharp.model.bounds import Bounds
+from netsharp.model.decision import decision_arrays, with_decision
+from netsharp.model.evaluation import Evaluation, evaluate_outputs
+from netsharp.model.explanation import Explanation, PhotoExplanation, explain_photos, explain_table
 from netsharp.model.export import export_model
 from netsharp.model.far_values import FarValues
 from netsharp.model.file import (
@@ -33,8 +37,10 @@ from netsharp.model.file import (
     write_model_file,
 )
 from netsharp.model.indices import bad_index_count
+from netsharp.model.inspection import Inspectable
 from netsharp.model.labels import describe_labels, known_class_numbers, regression_targets
 from netsharp.model.predictor import (
+    BOUNDS,
     DOUBTFUL,
     PREDICTION,
     PROBABILITIES,
@@ -43,10 +49,12 @@ from netsharp.model.predictor import (
     is_row_wise,
     numbers_among,
 )
+from netsharp.model.reasons import Reasoner, Reasons, require_explainable
 from netsharp.model.schema import Schema
 from netsharp.model.script_file import NAMING_CLASSES, read_script_file
 from netsharp.model.sequences import (
     check_lengths,
+    extended,
     flattened,
     graphs_up_to_limit,
     on_padding,
@@ -56,7 +64,7 @@ from netsharp.model.sequences import (
 )
 from netsharp.model.sources import dataset_for, read_for
 from netsharp.model.tensors import ready_tensors
-from netsharp.options import CPU
+from netsharp.options import CPU, OPTIONS, Metric
 from netsharp.wording import LONGEST_LIST, quoted, show_some
 
 if TYPE_CHECKING:
@@ -69,7 +77,7 @@ _NO_SUCH_CLASS = "the model's graph names a class that it doesn't have; train it
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(Inspectable):
     """A schema, a graph and its weights. It takes raw data, since any scaling is part of the graph.
 
     For a table, X is an array, a list of rows, a pandas or Polars frame, or a Dataset. Where both the
@@ -85,6 +93,7 @@ class Model:
     predictor: Predictor
     source: str | None = None
     """The Net# script of its network."""
+    bounds: Bounds | None = None
 
     @staticmethod
     def from_graph(
@@ -135,7 +144,7 @@ class Model:
             self.predictor.watch(self.schema.bounds)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.schema, self.predictor, self.source)
+        return Model, (self.schema, self.predictor, self.source, self.bounds)
 
     def __repr__(self) -> str:
         schema = self.schema
@@ -182,8 +191,13 @@ class Model:
             return {
                 y.name: list(outputs[y.name]) if y.lengths else outputs[y.name] for y in schema.given_outputs
             }
-        predictions, per_class = self._answers(self._outputs(inputs, reading))
-        return {PREDICTION: predictions} | ({} if per_class is None else {schema.per_class: per_class})
+        predictions, per_class = self._answers(outputs := self._outputs(inputs, reading))
+        more = (
+            {name: outputs[name] for name in schema.bound_names}
+            if per_class is None
+            else {schema.per_class: per_class}
+        )
+        return {PREDICTION: predictions, **more}
 
     def predict(self, X: Any, **reading: Any) -> Any:
         """For each row, its class as the training data spelled it, or its number.
@@ -233,7 +247,7 @@ class Model:
             raise NetsharpError(f"{dataset.origin} has no rows to evaluate")
         if self.schema.task == "regress":
             truth = regression_targets(dataset, self.schema.target_count)
-            return evaluate_numbers(self._run(dataset, X)[PREDICTION], truth)
+            return evaluate_outputs(self._run(dataset, X), truth, self.schema)
 
         classes = self.schema.classes
         truth, unknown = known_class_numbers(dataset, classes)
@@ -246,7 +260,89 @@ class Model:
         outputs = self._run(dataset, X)
         if outputs[PREDICTION].view(np.uint32).max() >= len(classes):
             raise NetsharpError(_NO_SUCH_CLASS)
-        return evaluate_classes(outputs, truth, classes, unknown)
+        return evaluate_outputs(outputs, truth, self.schema, None, unknown)
+
+    def explain(
+        self, X: Any, y: Any = None, metric: Metric | None = None, **reading: Any
+    ) -> Explanation | PhotoExplanation:
+        """Rank a table's columns by what the score loses without each. X and y are as for `evaluate`.
+
+        For photos, which need no labels, find where the model looks in up to 12 of them.
+        """
+        require_explainable(schema := self.schema)
+        OPTIONS["metric"].check(metric)
+        dataset = self.dataset(X, y, labelled=not schema.image, **reading)
+        if schema.image and metric:
+            raise NetsharpError(Option("metric"), " is for the columns of a table; leave it out")
+        if schema.image and dataset.rows:
+            return explain_photos(schema, self.predictor, dataset)
+        truth = self.evaluate(dataset).truth
+        return explain_table(schema, self.predictor, dataset.features, np.arange(dataset.rows), truth, metric)
+
+    def reasons(self, X: Any, **reading: Any) -> Reasons:
+        """What each column, or each ninth of a photo, adds to each row's answer, as Shapley values."""
+        require_explainable(self.schema)
+        dataset = self.dataset(X, **reading)
+        self._run(dataset, X)  # refuses what `predict` refuses
+        return self.reasoner(dataset).reasons(dataset)
+
+    def reasoner(self, rows: Dataset | None = None) -> Reasoner:
+        """A model that keeps no typical rows takes them from these."""
+        return (
+            Reasoner(self.schema, self.predictor, rows) if self.schema.background is None else self._reasoner
+        )
+
+    @cached_property
+    def _reasoner(self) -> Reasoner:
+        return Reasoner(self.schema, self.predictor)
+
+    def with_threshold(self, threshold: float) -> "Model":
+        """The same model of two classes, which answers with the positive one from this probability."""
+        OPTIONS["threshold"].check(threshold)
+        schema = self.schema
+        if len(schema.classes) != 2 or schema.has_scores:
+            raise NetsharpError("a threshold is for a model that gives the probabilities of two classes")
+        return self.deciding_by(replace(schema, threshold=float(threshold), positive=schema.positive_or_last))
+
+    def deciding_by(self, schema: Schema) -> "Model":
+        """The model under a schema that differs at most in how it decides, and in its summaries."""
+        predictor, arrays = self.predictor, decision_arrays(schema)
+        if arrays:
+            predictor = extended(
+                schema, predictor, lambda x: with_decision(x.program.outputs, schema), arrays
+            )
+        return Model(schema, predictor, self.source)
+
+    def with_interval(self, level: float) -> "Model":
+        """The same model of numbers, which also gives `lower` and `upper`, from `run` and in its exports.
+
+        That share of the true values lies between them, on rows like those that it was trained on.
+        """
+        bounds, schema = self.bounds_at(level), replace(self.schema, interval=float(level))
+        return Model(
+            schema, extended(schema, self.predictor, bounds.joined_to, bounds.arrays), self.source, bounds
+        )
+
+    def bounds_at(self, level: float) -> Bounds:
+        OPTIONS["interval"].check(level)
+        if self.schema.task != "regress":
+            raise NetsharpError(Option("interval"), " is for a model that predicts a number; leave it out")
+        if not self.bounds:
+            raise NetsharpError(
+                "this model has no intervals, which take 10 or more held-out rows; train it with "
+                "`netsharp train` or `ns.train`, and let that validate"
+            )
+        return replace(self.bounds, arrays=self.bounds.arrays_at(level))
+
+    def predict_interval(self, X: Any, level: float = 0.9, **reading: Any) -> tuple[Array, Array]:
+        """Each row's lower and upper bound. See `with_interval`."""
+        outputs = self.at_level(level).run(X, **reading)
+        return outputs[BOUNDS[0]], outputs[BOUNDS[1]]
+
+    @cached_property
+    def at_level(self) -> Callable[[float], "Model"]:
+        """Does as `with_interval`, and keeps the latest few with their code."""
+        return lru_cache(4)(partial(Model.with_interval, replace(self)))
 
     def for_scoring(self) -> "Model":
         """The model that `evaluate` scores. That of an ONNX file finds its task here."""
@@ -254,9 +350,8 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file. If that fails or is interrupted, a file already there stays whole."""
-        write_model_file(
-            Path(path), self.schema, self.predictor, self.source and without_weights(self.source)
-        )
+        script = self.source and without_weights(self.source)
+        write_model_file(Path(path), self.schema, self.predictor, script, self.bounds)
         self._disclose(path)
 
     def export(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from netsharp import graph as g
+from netsharp.backends.reference import evaluate
 from netsharp.backends.runner import Runner
 from netsharp.data.dataset import FEATURES, Dataset, Features, dense_rows
 from netsharp.data.schema import LARGEST
@@ -28,6 +29,8 @@ PROBABILITIES = "probabilities"
 """The name of a classifier's other output, which is float32 [batch, classes]."""
 SCORES = "scores"
 """This takes its place where a classifier has no probabilities. Higher is likelier, on no fixed scale."""
+BOUNDS = ("lower", "upper")
+"""The further outputs of a model that gives a prediction interval."""
 TRAINING_ROWS = "training rows"
 """The name of an array that holds rows of the training data, as k-NN and kernel SVMs need."""
 DOUBTFUL = "running/doubtful"
@@ -40,6 +43,7 @@ _LARGEST_BATCH = 256
 _VALUES_PER_BATCH = 1 << 22
 """Very wide layers get smaller batches, to bound the scratch memory."""
 _MORE_ON_A_GPU = 8
+_VALUES_WORTH_COMPILING = 1 << 25
 _LOW, _HIGH = "bounds/low", "bounds/high"
 _MOST_CHECKED_BYTES = 256
 """Wider rows of bytes are pixels, which can't be far off."""
@@ -82,8 +86,21 @@ class Predictor:
         if (runner := self._runners.get(key)) is None:
             runner = self._runners[key] = self._compile(inputs)
         outputs = runner.run(inputs, rows)
+        return outputs if self.label_origin is None else self._with_origin(outputs)
+
+    def run_once(self, inputs: dict[str, Features], rows: Array) -> dict[str, Array]:
+        """The same for a graph that won't run again. A little work is done sooner than it is compiled."""
+        program = self.less_origin
+        work = sum(-prod(x.shape) for x in g.walk(program.roots) if batch_axes(x.shape))
+        if len(rows) * (work + np.size(self.arrays.get(TRAINING_ROWS, 0))) > _VALUES_WORTH_COMPILING:
+            return self.run({name: inputs[name] for name in program.inputs}, rows)
+        fed = {name: dense_rows(inputs[name], rows) for name in program.inputs}
+        values = evaluate(list(program.outputs.values()), {**self.arrays, **fed}, rows=len(rows))
+        return self._with_origin(dict(zip(program.outputs, values, strict=True)))
+
+    def _with_origin(self, outputs: dict[str, Array]) -> dict[str, Array]:
         if self.label_origin is not None:
-            outputs[PREDICTION] = outputs[PREDICTION] + self.label_origin
+            outputs |= {x: outputs[x] + self.label_origin for x in (PREDICTION, *BOUNDS) if x in outputs}
         return outputs
 
     def check_indices(self, dataset: Dataset, rows: Array) -> None:

@@ -9,8 +9,9 @@ from netsharp.data.dataset import FEATURES, TensorSpec
 from netsharp.data.schema import NUMBER, Column, ImageFormat, Ranges, Source, are_bare, are_plain
 from netsharp.forking import cached_property
 from netsharp.graph.node import Array
-from netsharp.model.predictor import PREDICTION, PROBABILITIES, SCORES
-from netsharp.options import Label, Task
+from netsharp.model.predictor import BOUNDS, PREDICTION, PROBABILITIES, SCORES
+from netsharp.options import Label, Metric, Task
+from netsharp.wording import show_some
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,18 @@ class Schema:
     """If rows differ in length, the numbers of steps that it has graphs for. The last is the limit."""
     longest: int = 0
     """The most steps that a row had in training."""
+    metric: Metric | None = None
+    """The measure that training was told to go by."""
+    positive: int | None = None
+    """Of two classes, the position of the one to find."""
+    threshold: float | None = None
+    """The probability from which that class is the answer. With None, the likelier class is."""
+    class_factors: tuple[float, ...] = ()
+    """Of more classes: what their probabilities are multiplied by, before the greatest is chosen."""
+    interval: float | None = None
+    """If the model gives bounds beside each number, the share of the true values that lie between them."""
+    background: Array | None = field(default=None, compare=False)
+    """Some made-up typical rows of features, which a row's reasons set it against."""
 
     @cached_property
     def takes_tensors(self) -> bool:
@@ -91,7 +104,25 @@ class Schema:
         """What the graph gives. A classifier's prediction is the position of its class."""
         if self.task == "classify":
             return TensorSpec(PREDICTION, (), "int32"), TensorSpec(self.per_class, (len(self.classes),))
-        return self.outputs or (TensorSpec(PREDICTION, (self.target_count,) * (self.target_count > 1)),)
+        shape = (self.target_count,) * (self.target_count > 1)
+        return self.outputs or tuple(TensorSpec(name, shape) for name in (PREDICTION, *self.bound_names))
+
+    @property
+    def positive_or_last(self) -> int:
+        """Of two classes, the one that a threshold and reasons are about. It is 0 for a number."""
+        return max(0, len(self.classes) - 1) if self.positive is None else self.positive
+
+    @property
+    def decision(self) -> str | None:
+        """How the class is chosen, unless it is just the likeliest."""
+        if self.threshold:
+            name = show_some([self.classes[self.positive_or_last]])
+            return f"{name} from a probability of {self.threshold:.9g}"
+        return "the likeliest class, with the rare ones favoured" if self.class_factors else None
+
+    @property
+    def bound_names(self) -> tuple[str, ...]:
+        return BOUNDS if self.interval else ()
 
     @property
     def all_columns(self) -> tuple[Column, ...]:

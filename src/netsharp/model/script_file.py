@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from netsharp.errors import NetsharpError, ShapeError
+from netsharp.errors import NetsharpError, Option, ShapeError
 from netsharp.files import check_replaceable, write_whole
 from netsharp.frontends.netsharp import Script, read_script, write_script
 from netsharp.graph.network import Network, RandomStart
 from netsharp.graph.node import require
+from netsharp.model.decision import decision_arrays, with_decision
 from netsharp.model.heads import class_answers, fed, number_answer
 from netsharp.model.predictor import PREDICTION, Predictor, features_input
 from netsharp.model.scaling import BIN_EDGES, FACTOR, OFFSET, TARGET_OFFSET, TARGET_SPREAD
@@ -40,6 +41,8 @@ def write_script_file(path: Path, schema: Schema, predictor: Predictor, source: 
         )
     if source is None:
         raise NetsharpError("this model was not made from a Net# script, so it cannot be written as one")
+    if schema.interval:
+        raise NetsharpError("Net# cannot express an ", Option("interval"), "; export ONNX or machine code")
     if not schema.is_plain:
         raise NetsharpError("a Net# script takes plain numbers, and this model's columns are not all such")
     check_replaceable(path, rb"\A[^\n]*" + re.escape(_HEADING.partition("\n")[0].encode()))
@@ -53,7 +56,11 @@ def write_script_file(path: Path, schema: Schema, predictor: Predictor, source: 
         **schema.sizes,
     )
     write_whole(
-        path, map(str.encode, [_HEADING, *_schema_lines(replace(schema, has_fills=False)), "\n", text])
+        path,
+        map(
+            str.encode,
+            [_HEADING, *_schema_lines(replace(schema, has_fills=False, background=None)), "\n", text],
+        ),
     )
 
 
@@ -73,9 +80,14 @@ def read_script_file(path: Path) -> tuple[Schema, Predictor, str]:
         )
     schema = schema or _assumed_schema(script, network)
     outputs = class_answers(network) if schema.classes else {PREDICTION: number_answer(network)}
+    outputs = with_decision(outputs, schema)
     roots = fed(list(outputs.values()), network, features_input(schema.feature_count))
     arrays = {name: start for name, start in network.starts.items() if not isinstance(start, RandomStart)}
-    return schema, Predictor(dict(zip(outputs, roots, strict=True)), arrays), script.text
+    return (
+        schema,
+        Predictor(dict(zip(outputs, roots, strict=True)), arrays | decision_arrays(schema)),
+        script.text,
+    )
 
 
 def stated_schema(script: Script) -> Schema | None:
@@ -95,6 +107,7 @@ def stated_schema(script: Script) -> Schema | None:
             network = script.lower(classes=len(classes)) if classes else script.lower(targets=1)
             stored["features"] = {"count": network.features.shape[1]}
         schema = schema_from_json(stored)
+        require(not schema.interval, "a script has no intervals")
         require(not schema.takes_tensors, "its number of features is out of range")
         return schema
     except ShapeError as error:

@@ -102,6 +102,20 @@ def predictor_for(
     return Predictor(roots, arrays, threads, device)
 
 
+def extended(
+    schema: Schema,
+    old: Predictor,
+    change: Callable[[Predictor], Mapping[str, Node]],
+    arrays: Mapping[str, Array],
+) -> Predictor:
+    """Makes the predictor of a schema by changing the outputs of another, at each of its sizes."""
+    if isinstance(old, SequencePredictor):
+        roots: Mapping[str, Node] = flattened({size: change(old.at(size)) for size in schema.padded_sizes})
+    else:
+        roots = change(old)
+    return predictor_for(schema, roots, {**old.arrays, **arrays}, old.threads, old.device)
+
+
 class SequencePredictor(Predictor):
     """Runs each row in the smallest graph that holds it, which is compiled when it is first needed.
 

@@ -10,18 +10,20 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from netsharp.data.dataset import TensorSpec
-from netsharp.data.schema import NUMBER, Column, ImageFormat, Ranges, Source
+from netsharp.data.schema import LARGEST, NUMBER, Column, ImageFormat, Ranges, Source
 from netsharp.errors import ShapeError
-from netsharp.graph.node import require
+from netsharp.graph.node import Array, require
 from netsharp.graph.padding import STEPS
 from netsharp.model.schema import Schema
-from netsharp.options import Label, Task
+from netsharp.options import OF_NUMBERS, Label, Metric, Task
 
 _MOST_FEATURES = 1 << 27
+_MOST_BACKGROUND_ROWS = 256
 MOST_AXES = 64
 """This is NumPy's limit. Sliding windows have two axes for each of their dimensions."""
 _Count: TypeAlias = Annotated[int, Meta(ge=0, le=_MOST_FEATURES)]
 _Real: TypeAlias = Annotated[float, Meta(gt=-1e40, lt=1e40)]
+_Share: TypeAlias = Annotated[float, Meta(gt=0, lt=1)]
 
 
 class _StoredLabel(Struct, omit_defaults=True, kw_only=True):
@@ -32,6 +34,11 @@ class _StoredLabel(Struct, omit_defaults=True, kw_only=True):
     scores: bool = False
     unit: str | None = None
     largest: Annotated[float, Meta(ge=0, lt=1e39)] | None = None
+    metric: Metric | None = None
+    positive: Annotated[int, Meta(ge=0, le=1)] | None = None
+    threshold: _Share | None = None
+    factors: tuple[Annotated[float, Meta(gt=0, lt=1e30)], ...] = ()
+    interval: _Share | None = None
 
 
 class _StoredSource(Struct, omit_defaults=True):
@@ -60,6 +67,7 @@ class _StoredFeatures(Struct, omit_defaults=True):
     inputs: tuple[TensorSpec, ...] = ()
     sizes: tuple[_Count, ...] = ()
     longest: _Count = 0
+    background: list[list[Annotated[float, Meta(ge=-LARGEST, le=LARGEST)] | None]] | None = None
 
 
 class _StoredSchema(Struct, omit_defaults=True):
@@ -79,6 +87,11 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
         scores=schema.has_scores,
         unit=written.unit,
         largest=written.largest,
+        metric=schema.metric,
+        positive=schema.positive,
+        threshold=schema.threshold,
+        factors=schema.class_factors,
+        interval=schema.interval,
     )
     features = _StoredFeatures(
         schema.feature_count, schema.feature_names, None, schema.has_fills, schema.image, inputs=schema.inputs
@@ -96,6 +109,8 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
     if ranges := schema.ranges:
         gaps = np.flatnonzero(ranges.gaps).tolist()
         features.ranges = _StoredRanges(ranges.low.tolist(), ranges.high.tolist(), gaps)
+    if schema.background is not None:
+        features.background = [[x if x == x else None for x in row] for row in schema.background.tolist()]
     stored: dict[str, Any] = as_json(_StoredSchema(schema.task, label, features, schema.outputs))
     return stored
 
@@ -124,6 +139,7 @@ def schema_from_json(value: Any) -> Schema:
     require(len(set(map(type, classes))) <= 1, "its classes are not of one plain type")
     require(len(set(classes)) == len(classes), "it lists a class twice")
     require(not names or len(names) == len(set(names)) == count, "it doesn't have one name for each feature")
+    _check_decision(stored)
     _check_sequences(stored)
     _check_tensors(stored)
     if features.image:
@@ -146,7 +162,32 @@ def schema_from_json(value: Any) -> Schema:
         stored.outputs,
         features.sizes,
         features.longest,
+        label.metric,
+        label.positive,
+        label.threshold,
+        label.factors,
+        label.interval,
+        _background(features.background, count) if features.background else None,
     )
+
+
+def _check_decision(stored: _StoredSchema) -> None:
+    label, count = stored.label, len(stored.label.classes)
+    is_sound = (
+        (not label.metric or (label.metric in OF_NUMBERS) != bool(count))
+        and (label.positive is None or count == 2)
+        and (not label.threshold or label.positive is not None)
+        and len(label.factors) in (0, count * (count > 2))
+        and not (label.scores and (label.threshold or label.factors))
+        and (not label.interval or stored.task == "regress")
+    )
+    require(is_sound, "its metric, threshold or interval doesn't suit its task")
+
+
+def _background(rows: list[list[float | None]], count: int) -> Array:
+    fits = len(rows) <= _MOST_BACKGROUND_ROWS and {len(row) for row in rows} == {count}
+    require(fits, "its typical rows don't suit its features")
+    return np.array(rows, np.float32)
 
 
 def _columns(entries: list[dict[str, Any]], count: int) -> tuple[Column, ...]:

@@ -1,7 +1,7 @@
 """Least squares in float64. Of all the best fits, it gives the one with the shortest weights."""
 
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,7 @@ _LEAST_SINGULAR_VALUE = 4 * np.finfo(np.float32).eps
 """Columns are collinear if a mix of them is within float32's rounding of zero. A model couldn't use it."""
 _ITERATION_TOLERANCE = 1e-10
 _OUT_OF_ITERATIONS = 7
+_MOST_REWEIGHTINGS, _LEAST_FALL, _SMALL_ERROR = 60, 1e-5, 1e-3
 
 
 @dataclass(frozen=True)
@@ -203,3 +204,24 @@ def _by_iteration(
     weights = np.stack([result[0] for result in found])
     converged = all(result[1] != _OUT_OF_ITERATIONS for result in found)
     return LeastSquares(weights, means - weights @ centre, None, converged)
+
+
+def solve_least_absolute(
+    features: Features, targets: Array, row_weights: Array | None, has_intercept: bool, threads: int
+) -> LeastSquares:
+    """Minimises the errors' sizes, by least squares in which each row counts for one over its last error."""
+    given, found = np.ones(len(targets)) if row_weights is None else row_weights, []
+    for target in np.hsplit(targets, targets.shape[1]):
+        weights, least = given, np.inf
+        for _ in range(_MOST_REWEIGHTINGS):
+            fit = solve_least_squares(features, target, weights, has_intercept, threads)
+            errors = np.abs(features @ fit.weights[0] + fit.intercepts - target[:, 0])
+            if not 0 < (loss := float(np.average(errors, weights=given))) < least * (1 - _LEAST_FALL):
+                break
+            weights, least = given * loss / np.maximum(errors, _SMALL_ERROR * loss), loss
+        found.append(fit)
+    return replace(
+        fit,
+        weights=np.vstack([x.weights for x in found]),
+        intercepts=np.hstack([x.intercepts for x in found]),
+    )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from netsharp import graph as g
 from netsharp.backends.devices import check_device
@@ -25,14 +25,21 @@ from netsharp.training.driver import DivergenceError
 from netsharp.training.job import Job, identity_of
 from netsharp.training.loop import Loop
 from netsharp.training.plan import plan_for, with_circumstances
+from netsharp.training.problem.folds import fold_problems
 from netsharp.training.problem.preparation import Preparation
 from netsharp.training.problem.problem import Problem
 from netsharp.training.progress import Observer, Plan
 from netsharp.training.recipes.design import Design
 from netsharp.training.recipes.objectives import scaled_targets
-from netsharp.training.result import TrainingResult
+from netsharp.training.result import Answered, TrainingResult
 from netsharp.training.start import Start
 from netsharp.training.validation import Scorer
+
+Finish: TypeAlias = Callable[[TrainingResult], TrainingResult]
+
+
+def _unchanged(result: TrainingResult) -> TrainingResult:
+    return result
 
 
 def train(
@@ -43,16 +50,18 @@ def train(
     sample_weight: Any = None,
     classes: Sequence[Label] | None = None,
     validation: Dataset | Photos | None = None,
+    finish: Finish = _unchanged,
 ) -> TrainingResult:
     """Trains a network on a data set, from a checkpoint if the settings say so.
 
     `classes` orders the classes, and must list them all. With `validation`, no rows are held out.
+    `finish` may add to the model before it is saved.
     """
     settings = settings or Settings()
     check_device(settings.device)
     job = Job(dataset, net, settings, sample_weight, classes, validation)
     read = cache(read_checkpoint)
-    return train_design(job, *_designed(job, observer, read), observer, read)
+    return train_design(job, *_designed(job, observer, read), observer, read, finish)
 
 
 def train_design(
@@ -61,10 +70,11 @@ def train_design(
     design: Design,
     observer: Observer | None = None,
     read: Callable[[Path], Checkpoint] = read_checkpoint,
+    finish: Finish = _unchanged,
 ) -> TrainingResult:
     settings = job.settings
     if not design.recipe.epochs:
-        return _solved(problem, design, observer)
+        return _solved(job, problem, design, observer, finish)
     if design.network_at and settings.ranks.count > 1:
         raise NetsharpError("several ranks cannot share rows that differ in length; train in one process")
     ranks, identity = settings.ranks, cache(partial(identity_of, job, problem, design))
@@ -96,9 +106,12 @@ def train_design(
     plan = plan_for(problem, design)
     if observer:
         observer.planned(with_circumstances(plan, settings, run))
+    left_out = _cross_validated(job, problem, design, observer)
 
     model = _model(problem, design, start.schema, run.outputs, run.state)
-    scorer = Scorer(model.predictor, problem.dataset.inputs, problem.targets, problem.row_weights)
+    scorer = Scorer(
+        model.predictor, problem.dataset.inputs, problem.targets, problem.row_weights, model.schema
+    )
     loop, history = Loop(run, problem, design.objective, scorer, observer, start.steps_by_size), run.history
     with checkpointer.writing(lambda *file: write_checkpoint(loop.now(), *file)):
         try:
@@ -111,29 +124,52 @@ def train_design(
         model.predictor.write(history.best_weights)
         if design.finish:
             design.finish(model.predictor)
+        continuation = Continuation(model, start.step, arrays, plan.learning_rate, is_trained=True)
+        rows, epochs = (problem.training_rows, problem.validation_rows), tuple(history.epochs)
+        result = finish(
+            TrainingResult(
+                model, plan, *rows, problem, epochs, history.best_epoch, continuation, left_out=left_out
+            )
+        )
         if settings.save_to and ranks.is_first:
-            checkpointer.finish(partial(model.save, settings.save_to))
-
-    continuation = Continuation(model, start.step, arrays, plan.learning_rate, is_trained=True)
-    rows, epochs = (problem.training_rows, problem.validation_rows), tuple(history.epochs)
-    return TrainingResult(
-        model, plan, *rows, scorer.evaluate, problem, epochs, history.best_epoch, continuation
-    )
+            checkpointer.finish(partial(result.model.save, settings.save_to))
+    return result
 
 
-def _solved(problem: Problem, design: Design, observer: Observer | None) -> TrainingResult:
+def _solved(
+    job: Job, problem: Problem, design: Design, observer: Observer | None, finish: Finish
+) -> TrainingResult:
     """The result of a design whose first weights are already its last."""
-    settings, plan, start = problem.settings, plan_for(problem, design), Start.of(problem, design)
+    settings, plan, start = job.settings, plan_for(problem, design), Start.of(problem, design)
     if observer:
         observer.planned(plan)
+    left_out = _cross_validated(job, problem, design, observer)
+    if design.left_out and not (left_out or len(problem.validation_rows)):
+        left_out = Answered(problem.training_rows, design.left_out)
     model = _model(problem, design, start.schema, start.outputs, start.arrays)
-    if settings.save_to and settings.ranks.is_first:
-        model.save(settings.save_to)
-    evaluate = Scorer(model.predictor, problem.dataset.inputs, problem.targets, None).evaluate
     continuation = Continuation(model, start.step, start.arrays, plan.learning_rate, is_trained=True)
     rows = problem.training_rows, problem.validation_rows
-    left_out = None if len(problem.validation_rows) else design.left_out
-    return TrainingResult(model, plan, *rows, evaluate, problem, (), 0, continuation, left_out=left_out)
+    result = finish(TrainingResult(model, plan, *rows, problem, (), 0, continuation, left_out=left_out))
+    if settings.save_to and settings.ranks.is_first:
+        result.model.save(settings.save_to)
+    return result
+
+
+def _cross_validated(
+    job: Job, problem: Problem, design: Design, observer: Observer | None
+) -> Answered | None:
+    """Trains a network for each fold, in the way that the saved one is trained."""
+    job = replace(
+        job,
+        settings=replace(job.settings, checkpoint=None, checkpoint_seconds=None, resume=False, save_to=None),
+    )
+    parts: list[Answered] = []
+    for fold, own in zip(problem.folds, fold_problems(problem, problem.settings.held_out), strict=True):
+        assert design.for_fold
+        if observer:
+            observer.began(f"Fold {len(parts) + 1} of {len(problem.folds)}")
+        parts.append(train_design(job, own, design.for_fold(own)).answered(fold.scored_rows))
+    return Answered.joined(parts) if parts else None
 
 
 def begin(

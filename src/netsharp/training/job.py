@@ -8,6 +8,7 @@ import os
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ from netsharp.graph import Array
 from netsharp.model.inputs import as_dataset
 from netsharp.model.script_file import stated_schema
 from netsharp.model.series import as_table
-from netsharp.options import CIRCUMSTANCES, Label, Settings
+from netsharp.options import CIRCUMSTANCES, OF_NUMBERS, Label, Settings
 from netsharp.training.checkpointer import DATA, NETWORK
 from netsharp.training.designers import PLAIN, Net, design_for, is_built_in, with_script_read
 from netsharp.training.digests import VALUES_AT_ONCE, digest, size_and_checksum, spelled
@@ -57,7 +58,8 @@ class Job:
     def designed(self, observer: Observer | None = None) -> tuple[Problem, Design]:
         """Makes the problem, and chooses the network and how to train it."""
         net, problem = self._prepared(observer)
-        return problem, design_for(net, problem)
+        design = design_for(net, problem)
+        return problem, design if design.for_fold else replace(design, for_fold=partial(design_for, net))
 
     def _prepared(self, observer: Observer | None) -> tuple[Net, Problem]:
         net, settings, classes = with_script_read(self.net, self.settings), self.settings, self.classes
@@ -81,6 +83,11 @@ class Job:
         script = net if isinstance(net, Script) else None
         stated = stated_schema(script) if script else None
         task, reason = choose_task(dataset, settings.task, script, stated)
+        if settings.metric and not (settings.task or stated):
+            task, reason = (
+                "regress" if settings.metric in OF_NUMBERS else "classify",
+                f"the metric is {settings.metric}",
+            )
         if stated:
             dataset = as_dataset(dataset, schema=stated)
             if stated.classes and not stated.classes_assumed:

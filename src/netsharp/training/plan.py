@@ -65,17 +65,19 @@ def outline_of(
     assert problem.schema.task
     class_counts = _class_counts(problem.targets)
     photo_notes = problem.dataset.notes if problem.dataset.image else ()  # they arise in decoding
+    scored = np.concatenate([fold.scored_rows for fold in problem.folds] or [problem.validation_rows])
     return Outline(
         task=problem.schema.task,
         task_reason=problem.task_reason,
         class_counts=class_counts,
         training_rows=len(problem.training_rows),
         validation_rows=len(problem.validation_rows),
-        split=describe_split(problem.dataset.split_key, problem.validation_rows, problem.copies),
+        split=describe_split(problem.dataset.split_key, scored, problem.copies, bool(problem.folds)),
         description=description,
         normalizer=normalizer,
         facts={**problem.facts, **(facts or {}), **stored_text(problem.schema)},
         notes=(*photo_notes, *notes, *_notes(problem, class_counts), *leak_notes(problem)),
+        folds=len(problem.folds),
     )
 
 
@@ -88,7 +90,8 @@ def _class_counts(targets: Targets) -> dict[Label, int]:
 
 def _notes(problem: Problem, class_counts: dict[Label, int]) -> list[str]:
     notes = []
-    if problem.settings.held_out and not len(problem.validation_rows):
+    is_wanted = problem.settings.held_out or problem.settings.folds
+    if is_wanted and not (len(problem.validation_rows) or problem.folds):
         notes.append(TOO_FEW_ROWS)
     lonely = [label for label, count in class_counts.items() if count == 1]
     if lonely and not problem.is_partial:

@@ -25,6 +25,8 @@ class Outline:
     facts: Mapping[str, str | list[str]]
     """More about the learner, by heading."""
     notes: tuple[str, ...]
+    folds: int
+    """The number of folds that the validation score comes from, or 0."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +54,7 @@ class Epoch:
     loss: float
     """The mean over the epoch's rows, each as it was trained on. For regression, in scaled units."""
     validation_loss: float | None = None
-    """What chooses the best epoch: the weighted mean squared error of the probabilities or numbers."""
+    """What chooses the best epoch: the mean squared error of the answers, or the metric as a loss."""
     validation_score: float | None = None
     """Accuracy, or RMSE for regression."""
 

@@ -13,6 +13,7 @@ import numpy as np
 from netsharp.errors import Message, Option
 from netsharp.graph import Array
 from netsharp.model import ClassificationEvaluation, Evaluation, RegressionEvaluation
+from netsharp.model.evaluation import RARE_SHARE
 from netsharp.wording import counted, show_some
 
 _LEAST_GAIN = 0.02
@@ -25,7 +26,6 @@ RMSE's is in units of R squared.
 _ERRORS_IN_A_GAP, _ERRORS_OVER_CHANCE = 2, 2.5
 """These are in standard errors. Chance gets a try with each measure, so it must be beaten by more."""
 _FEWEST_ROWS, _FEWEST_OF_A_CLASS = 20, 10
-_RARE_SHARE = 0.2
 _LEAST_RECALL = 0.1
 _PROMISING_GAIN = 0.25
 
@@ -101,16 +101,6 @@ class Scored:
     def has_baseline(self) -> bool:
         """False if the rows all have one label, since they then can't show a gain."""
         return any(measure.chance for measure in self.measures().values())
-
-
-def is_led_by_auc(scores: Evaluation) -> bool:
-    """Whether to go by AUC. Where one of two classes is rare, accuracies differ mostly by luck."""
-    return isinstance(scores, ClassificationEvaluation) and scores.auc is not None and _has_rare_class(scores)
-
-
-def _has_rare_class(scores: Evaluation) -> bool:
-    """Whether one class is so common that accuracy says little of how well the others are found."""
-    return isinstance(scores, ClassificationEvaluation) and 1 - _RARE_SHARE < scores.baseline < 1
 
 
 def judge(
@@ -237,12 +227,12 @@ def _on_the_classes(part: Scored, message: str) -> Verdict:
                 "misses a class",
                 Message(
                     f"The model has learned something ({_summary(part)}), but finds {finds}. If that class "
-                    "matters, go by its probability, or give it more weight ",
-                    Option("class_weight", "balanced", lead="with"),
+                    "matters, let the model decide in its favour ",
+                    Option("metric", "f1", "balanced-accuracy", lead="with"),
                     ".",
                 ),
             )
-        if _has_rare_class(scores):
+        if scores.has_rare_class:
             alarms = counted(int(scores.confusion[:, weakest].sum() - found[weakest]), "false alarm")
             message += (
                 f" Accuracy says little where a class is rare: the model has {_summary(part)}, and finds "
@@ -264,7 +254,7 @@ def _shortage(part: Scored) -> str | None:
     if isinstance(scores := part.scores, ClassificationEvaluation):
         rows = scores.confusion.sum(1)
         others = round((rows.sum() - rows.max()) * part.distinct_share)
-        if others < min(_FEWEST_OF_A_CLASS, 1.5 * _RARE_SHARE * part.rows):
+        if others < min(_FEWEST_OF_A_CLASS, 1.5 * RARE_SHARE * part.rows):
             rare = show_some([label for at, label in enumerate(scores.classes) if at != rows.argmax()])
             return f"the {part.name} rows have {f'only {others}' if others else 'none'} of class {rare}"
     return None
@@ -319,7 +309,7 @@ def _measures_of_classes(
     rows = np.maximum(1, counts[is_counted] * distinct_share)
     all_rows = np.maximum(1, [scores.rows * distinct_share])
     accuracy = _mean_of_shares(np.array([scores.accuracy]), all_rows, np.array([scores.baseline]))
-    if not _has_rare_class(scores):
+    if not scores.has_rare_class:
         yield "accuracy", accuracy
     if len(rows) > 1:
         recall = scores.confusion.diagonal()[is_counted] / counts[is_counted]
@@ -335,7 +325,7 @@ def _measures_of_classes(
             "AUC",
             _Measure(f"{scores.auc:.2f}", 1 - scores.auc, error, 0.5, math.sqrt((1 / rows).sum() / 12)),
         )
-    if _has_rare_class(scores):
+    if scores.has_rare_class:
         yield "accuracy", accuracy
 
 

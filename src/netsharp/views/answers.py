@@ -19,8 +19,9 @@ from netsharp.graph import Array
 from netsharp.graph.padding import STEPS
 from netsharp.model import Schema
 from netsharp.model.labels import as_number
-from netsharp.model.predictor import PREDICTION
-from netsharp.wording import printable, quoted
+from netsharp.model.predictor import PREDICTION, numbers_among
+from netsharp.model.reasons import Reasons
+from netsharp.wording import printable, quoted, show_some
 
 _COPIED_BYTES = 1 << 20
 # Some spreadsheets start a new cell after a semicolon, a tab or a line break, whatever the quotes say.
@@ -41,13 +42,15 @@ class Answers:
     """How many of the likeliest classes to give, in the place of all classes."""
     broken: Sequence[int] = ()
     """The rows of photos that could not be read. Their answers are left empty."""
+    reasons: Reasons | None = None
+    reasons_wanted: int = 0
 
     @property
     def rows(self) -> int:
         return len(next(iter(self.outputs.values())))
 
     def table(self) -> pl.DataFrame:
-        columns = [pl.Series(name, values) for name, values in self._columns()]
+        columns = [pl.Series(name, values) for name, values in chain(self._columns(), self._reasons())]
         names = {column.name for column in columns}
         if len(names) < len(columns):
             raise NetsharpError("two outputs would have the same heading; use `netsharp predict --json`")
@@ -63,11 +66,13 @@ class Answers:
         schema, outputs = self.schema, self.outputs
         if not schema.task:  # JSON has no NaN
             return {"outputs": {name: _with_nulls(y) for name, y in outputs.items()}}
-        lists = {"predictions": outputs[PREDICTION]}
+        lists = {"predictions": outputs[PREDICTION], **{name: outputs[name] for name in schema.bound_names}}
         if self.top:
             lists["top_classes"], lists[f"top_{schema.per_class}"] = self._likeliest()
         elif schema.classes:
             lists[schema.per_class] = outputs[schema.per_class]
+        for name, items in self.reasons.lists(self.reasons_wanted).items() if self.reasons else ():
+            lists[name] = np.fromiter(items, object, len(items))
         if not schema.image:
             return lists | ({"kept": self.kept} if self.kept else {})
         lists = {name: np.fromiter(values.tolist(), object) for name, values in lists.items()}
@@ -90,22 +95,45 @@ class Answers:
                 yield f"prediction{suffix}", classes[:, place]
                 yield f"{schema.class_heading}{suffix}", probabilities[:, place]
         elif outputs[PREDICTION].ndim > 1:
-            yield from zip(
-                (f"prediction_{x}" for x in schema.target_names), outputs[PREDICTION].T, strict=True
-            )
+            for name in (PREDICTION, *schema.bound_names):
+                yield from zip((f"{name}_{x}" for x in schema.target_names), outputs[name].T, strict=True)
         else:
-            yield "prediction", outputs[PREDICTION]
+            yield from ((name, outputs[name]) for name in (PREDICTION, *schema.bound_names))
             for at, label in enumerate(schema.classes):
                 yield f"{schema.class_heading}_{label}", outputs[schema.per_class][:, at]
 
+    def _reasons(self) -> Iterator[tuple[str, Array]]:
+        if not self.reasons:
+            return
+        (names, effects, others), dtype = self.reasons.strongest(self.reasons_wanted), self._dtype
+        yield "baseline", self.reasons.baselines.astype(dtype)
+        for place in range(names.shape[1]):
+            yield f"reason_{place + 1}", names[:, place].astype(str)
+            yield f"effect_{place + 1}", effects[:, place].astype(dtype)
+        if names.shape[1] < len(self.reasons.columns):
+            yield "other_effects", others.astype(dtype)
+
+    @property
+    def _dtype(self) -> Any:
+        return self.outputs[numbers_among(self.outputs)].dtype
+
     def _likeliest(self) -> tuple[Array, Array]:
-        """The `top` classes and their probabilities, each [rows, top]. Of equals, the first class wins."""
-        probabilities = self.outputs[self.schema.per_class]
+        """The `top` classes and their probabilities, each [rows, top]. The prediction comes first."""
+        probabilities, classes = self.outputs[self.schema.per_class], np.array(self.schema.classes)
+        is_chosen = self.outputs[PREDICTION][:, None] == classes
         if self.top == 1:
-            numbers = probabilities.argmax(1, keepdims=True)
+            numbers = is_chosen.argmax(1, keepdims=True)
         else:
-            numbers = np.argsort(-probabilities, axis=1, kind="stable")[:, : self.top]
-        return np.array(self.schema.classes)[numbers], np.take_along_axis(probabilities, numbers, 1)
+            numbers = np.argsort(np.where(is_chosen, -np.inf, -probabilities), axis=1, kind="stable")[
+                :, : self.top
+            ]
+        return classes[numbers], np.take_along_axis(probabilities, numbers, 1)
+
+
+def what_is_explained(schema: Schema) -> str:
+    if len(schema.classes) == 2:
+        return f"the {schema.class_heading} of {show_some([schema.classes[schema.positive_or_last]])}"
+    return f"the {schema.class_heading} of the class predicted" if schema.classes else "the prediction"
 
 
 def _with_nulls(y: Array | list[Array]) -> Array:

@@ -7,8 +7,10 @@ from netsharp.data import Dataset
 from netsharp.data.photos import Photos
 from netsharp.errors import Message, Option
 from netsharp.graph import Array
+from netsharp.model import Evaluation
 from netsharp.training import Outcome, Outline, Plan
 from netsharp.training.recipes.design import Facts
+from netsharp.views.measures import on_metric
 from netsharp.wording import counted, quoted, shortened
 
 _MOST_CLASSES_LISTED = 12
@@ -50,15 +52,15 @@ def _describe_series(series: Array | Ragged) -> str:
 
 def method_facts(plan: Outline) -> Facts:
     """The learner and the settings that were chosen for it, by heading."""
-    split = split_fact(plan, f"{plan.validation_rows:,} to validate")
+    split = split_fact(plan, "to pick the epoch" if plan.folds else "to validate")
     if not isinstance(plan, Plan):
         scaling = describe_scaling(plan.normalizer)
         return {"Learner": plan.description, **plan.facts, "Split": split, "Scaling": scaling}
     epochs = counted(plan.epochs, "epoch")
     rate = f", learning rate {plan.learning_rate:g}" if plan.learning_rate else ""
     training = f"{epochs} of {plan.optimizer}, batch size {plan.batch_size:,}{rate}"
-    if not (plan.epochs or plan.validation_rows):
-        split = split_fact(plan, "each validated as if it had been left out")
+    if not (plan.epochs or plan.validation_rows or plan.folds):
+        split = f"{counted(plan.training_rows, 'row')} to train on, each validated as if it had been left out"
     return {
         **({"Learner": plan.description} if plan.member else {}),
         "Network": f"{plan.member or plan.description}, {counted(plan.network.parameter_count, 'parameter')}",
@@ -75,9 +77,17 @@ def blend_facts(outcome: Outcome) -> Facts:
     return {"Blend": ", ".join(shares)} if outcome.members else {}
 
 
-def split_fact(plan: Outline, held_out: str) -> str:
+def outcome_facts(outcome: Outcome, scores: Evaluation) -> Facts:
+    """What training found out, and the measure that these scores are read by."""
+    decision = outcome.model.schema.decision
+    return {**blend_facts(outcome), "Metric": on_metric(scores), **({"Answer": decision} if decision else {})}
+
+
+def split_fact(plan: Outline, purpose: str) -> str:
+    held_out = f", {plan.validation_rows:,} {purpose}" if plan.validation_rows or not plan.folds else ""
+    folds = f", cross-validated in {counted(plan.folds, 'fold')}" if plan.folds else ""
     how = f": {plan.split}" if plan.split else ""
-    return f"{counted(plan.training_rows, 'row')} to train on, {held_out}{how}"
+    return f"{counted(plan.training_rows, 'row')} to train on{held_out}{folds}{how}"
 
 
 def describe_scaling(normalizer: str) -> str:

@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
+from netsharp.errors import Message, Option
 from netsharp.graph.network import Network
 from netsharp.model import ClassificationEvaluation, Evaluation
 from netsharp.options import Task
-from netsharp.wording import shortened
+from netsharp.wording import shortened, show_some
 
 if TYPE_CHECKING:  # scoring a model needs none of training
     from netsharp.training import Epoch
 
 MOST_CLASSES_SHOWN = 26
 WEAKEST_HEADINGS = ("Class", "Rows", "Recall", "Most often taken for")
-HEADLINES = ("Accuracy", "RMSE")
-BASELINES = ("Commonest class alone", "RMSE of the mean alone")
+INTERVAL_HEADING = "95% interval"
+METRIC_NAMES = {"accuracy": "accuracy", "balanced-accuracy": "balanced accuracy", "log-loss": "log loss"}
+METRIC_NAMES |= {name: name.upper() for name in ("f1", "auc", "pr-auc", "rmse", "mae")}
 
 
 def percent(share: float | None) -> str:
@@ -38,30 +42,94 @@ def byte_size(size: int) -> str:
     return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"
 
 
-def measures(scores: Evaluation) -> dict[str, str]:
-    """Each measure as text, by its heading. The main one comes after the rows, and then its baseline."""
-    shown = {"Rows": f"{scores.rows:,}"}
+def spelled_measure(measure: str, value: float | None, is_rough: bool = False) -> str:
+    """The ends of an interval are rough."""
+    if value is None:
+        return "-"
+    if measure in ("rmse", "mae"):
+        return number(value)
+    if measure.replace("-", "_") in ("log_loss", "auc", "pr_auc", "f1", "r2"):
+        return f"{value:.{3 if is_rough and abs(value) < 0.995 else 4}f}"
+    return f"{value:.1%}" if is_rough and not 0.995 < value < 1 else percent(value)
+
+
+class Measure(NamedTuple):
+    heading: str
+    text: str
+    interval: str = ""
+
+
+def measures(scores: Evaluation, is_held_out: bool = True, rarest: int | None = None) -> dict[str, Measure]:
+    """Each measure as text, by its name. Of many classes, the `rarest` may get figures of its own."""
+
+    def shown(name: str, heading: str, source: Evaluation = scores) -> Measure:
+        text, ends = spelled_measure(name, source.value(name)), is_held_out and source.intervals.get(name)
+        return Measure(heading, text, " to ".join(spelled_measure(name, x, True) for x in ends or ()))
+
+    found = {"rows": Measure("Rows", f"{scores.rows:,}")}
     if not isinstance(scores, ClassificationEvaluation):
-        return shown | {
-            "RMSE": number(scores.rmse),
-            "RMSE of the mean alone": number(scores.baseline),
-            "MAE": number(scores.mae),
-            "R squared": f"{scores.r2:.4f}",
+        found |= {
+            "rmse": shown("rmse", "RMSE"),
+            "baseline": Measure("RMSE of the mean alone", number(scores.baseline)),
         }
-    shown |= {
-        "Accuracy": percent(scores.accuracy),
-        "Commonest class alone": percent(scores.baseline),
-        "Log loss": "-" if scores.log_loss is None else f"{scores.log_loss:.4f}",
+        return found | {"mae": shown("mae", "MAE"), "r2": shown("r2", "R squared")}
+    found |= {
+        "accuracy": shown("accuracy", "Accuracy"),
+        "baseline": Measure("Commonest class alone", percent(scores.baseline)),
     }
-    if len(scores.classes) == 2:
-        shown["AUC"] = "-" if scores.auc is None else f"{scores.auc:.4f}"
-    return shown
+    headings = {"balanced_accuracy": "Balanced accuracy", "log_loss": "Log loss"}
+    if scores.positive is not None:
+        of = f" of {show_some([scores.classes[scores.positive]])}"
+        headings |= {
+            "auc": "AUC",
+            "pr_auc": "PR-AUC",
+            "recall": f"Recall{of}",
+            "precision": f"Precision{of}",
+            "f1": f"F1{of}",
+        }
+    else:
+        headings |= {"precision": "Mean precision", "f1": "Mean F1"}
+    found |= {name: shown(name, heading) for name, heading in headings.items()}
+    if rarest is not None:
+        own, of = scores.of_class(rarest), f" of {show_some([scores.classes[rarest]])}"
+        found |= {f"rarest {x}": shown(x, x.capitalize() + of, own) for x in ("recall", "precision")}
+    return found
+
+
+def lead_of(scores: Evaluation) -> str:
+    """The name of the measure to go by."""
+    return scores.metric.replace("-", "_")
 
 
 def score_table(scores: Mapping[str, Evaluation]) -> list[list[str]]:
-    """A row of headings and then a row for each measure, with a column for each set of scores."""
-    columns = [measures(evaluation) for evaluation in scores.values()]
-    return [["", *map(str.capitalize, scores)], *([name, *(x[name] for x in columns)] for name in columns[0])]
+    """A row of headings and then a row for each measure. Held-out scores have two columns each."""
+    rarest, columns = _rarest(next(iter(scores.values()))), list[list[str]]()
+    for name, evaluation in scores.items():
+        found = measures(evaluation, name != "training", rarest).values()
+        columns += [] if columns else [["", *(x.heading for x in found)]]
+        columns.append([name.capitalize(), *(x.text for x in found)])
+        columns += [[INTERVAL_HEADING, *(x.interval for x in found)]] * (name != "training")
+    return list(map(list, zip(*columns, strict=True)))
+
+
+def _rarest(scores: Evaluation) -> int | None:
+    """Of many classes, the rarest, if it has under half of an even share."""
+    if not isinstance(scores, ClassificationEvaluation) or len(scores.classes) == 2:
+        return None
+    counts = scores.confusion.sum(1)
+    rarest = int(np.where(counts > 0, counts, np.inf).argmin())
+    return rarest if 2 * counts[rarest] < counts.mean() else None
+
+
+def on_metric(scores: Evaluation) -> str:
+    """Which measure is gone by, and why."""
+    name = METRIC_NAMES[scores.metric]
+    if scores.metric == scores.asked_metric:
+        return name
+    is_rare = isinstance(scores, ClassificationEvaluation) and scores.has_rare_class
+    return Message(
+        name, ", since a class is rare" if is_rare else ", by default", " (see ", Option("metric"), ")"
+    )
 
 
 def weakest_classes(scores: ClassificationEvaluation) -> Iterator[tuple[str, ...]]:

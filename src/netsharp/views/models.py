@@ -24,6 +24,9 @@ def describe_model(model: Model) -> dict[str, Any]:
         "inputs": list(map(_tensor, schema.inputs or schema.graph_inputs)),
         "outputs": list(map(_tensor, schema.given_outputs or schema.graph_outputs)),
         **({"max_length": schema.most_steps} if schema.most_steps else {}),
+        "positive": None if schema.positive is None else schema.classes[schema.positive],
+        "threshold": schema.threshold,
+        "highest_interval": model.bounds and model.bounds.highest_level,
         "image": image,
         "columns": _columns(schema),
         "numbers": sum(array.size for array in arrays.values()),
@@ -41,11 +44,15 @@ def model_facts(model: Model) -> dict[str, str]:
     held = [f"{counted(numbers, 'number')} ({byte_size(size)})"]
     if categories := sum(len(column.categories) for column in schema.columns or ()):
         held.append(f"{counted(categories, 'value')} of categories")
+    if schema.background is not None:
+        held.append(counted(len(schema.background), "made-up typical row"))
     if model.source:
         held.append("its Net# script")
     if TRAINING_ROWS in arrays:
         held.append("rows of the training data, so share it only with those who may see them")
-    return {"Takes": what_it_takes(schema), "Gives": what_it_gives(schema), "Holds": "; ".join(held)}
+    gives = [what_it_gives(schema), *[f"its answer is {schema.decision}"] * bool(schema.decision)]
+    gives += [f"intervals of up to {model.bounds.highest_level:.1%}"] if model.bounds else []
+    return {"Takes": what_it_takes(schema), "Gives": "; ".join(gives), "Holds": "; ".join(held)}
 
 
 def what_it_takes(schema: Schema) -> str:

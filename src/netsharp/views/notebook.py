@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from netsharp.model import Model
+from netsharp.model.explanation import Explanation, PhotoExplanation
 
 
 def notebook_shell() -> Any:
@@ -14,9 +15,18 @@ def notebook_shell() -> Any:
 
 
 def show_models_as_diagrams() -> None:
-    """Tell the notebook how to draw a model, since a model knows nothing of views."""
+    """Tell the notebook how to draw a model and its explanations, which know nothing of views."""
     if shell := notebook_shell():
         shell.display_formatter.formatters["image/svg+xml"].for_type(Model, _drawn)
+        for kind in (Explanation, PhotoExplanation):
+            shell.display_formatter.formatters["text/html"].for_type(kind, _plotted)
+
+
+def _plotted(found: Explanation | PhotoExplanation) -> str:
+    from netsharp.views.explanations import explanation_cards
+    from netsharp.views.markup import as_html, tag
+
+    return as_html(tag("div", explanation_cards(found)))
 
 
 def _drawn(model: Model) -> str | None:

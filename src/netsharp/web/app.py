@@ -20,7 +20,7 @@ def create_app(model: Model, most_bytes: int, name: str = "model") -> FastAPI:
     predict = Predict(model, most_bytes)
     documents = {
         "/health": {"status": "ok"},
-        "/openapi.json": openapi_document(model.schema, predict.most_rows),
+        "/openapi.json": openapi_document(model, predict.most_rows),
         "/panel.json": describe_model(model, name),
     }
     # FastAPI's own pages of docs would load their scripts from the internet.

@@ -27,7 +27,9 @@ from netsharp.graph.padding import STEPS
 from netsharp.model import Model, Schema
 from netsharp.model.far_values import FarValues
 from netsharp.model.predictor import PREDICTION
+from netsharp.model.reasons import Reasons
 from netsharp.web.exchange import PLACES, Exchange
+from netsharp.web.extras import NO_EXTRAS, Extras, extras_in
 from netsharp.web.json_body import JsonRows, JsonTensors
 from netsharp.web.refusals import JSON, Refusal
 from netsharp.web.uploads import FIELD, MOST_PHOTOS, Upload, csv_blocks, form_files, photo_blocks
@@ -57,7 +59,7 @@ class Predict:
     """The endpoint, as a bare ASGI app. FastAPI's parsing has no limits, and costs more than a prediction."""
 
     def __init__(self, model: Model, most_bytes: int) -> None:
-        self._schema, self._most_bytes = model.schema, most_bytes
+        self._model, self._schema, self._most_bytes = model, model.schema, most_bytes
         self._answerer = Answerer(model)
         self.most_rows = self._answerer.most_rows
         reader = JsonTensors if model.schema.takes_tensors else JsonRows
@@ -68,19 +70,27 @@ class Predict:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with closing(Exchange(receive, send, self._places)) as exchange, suppress(ClientDisconnect):
             try:
-                await exchange.reply(await self._answer(exchange, Headers(scope=scope)))
+                await exchange.reply(
+                    await self._answer(exchange, Headers(scope=scope), scope["query_string"])
+                )
             except Refusal as refusal:
                 response = refusal.response()
                 _release(refusal)
                 await response(scope, receive, send)
 
-    async def _answer(self, exchange: Exchange, headers: Headers) -> bytes:
-        kind = self._media_type(headers)
+    async def _answer(self, exchange: Exchange, headers: Headers, query: bytes) -> bytes:
+        kind, extras = self._media_type(headers), extras_in(query, self._model) if query else NO_EXTRAS
         body = await exchange.body(headers, self._most_bytes)
         if kind != JSON:
-            return await self._aside(exchange, lambda: self._answer_files(body, headers, kind == FORM))
-        quick = len(body) <= _QUICK_BYTES and self._answer_rows(body, if_quick=True)
-        return quick or await self._aside(exchange, lambda: self._answer_rows(body))
+            return await self._aside(
+                exchange, lambda: self._answer_files(body, headers, kind == FORM, extras)
+            )
+        quick = (
+            len(body) <= _QUICK_BYTES
+            and extras == NO_EXTRAS
+            and self._answer_rows(body, extras, if_quick=True)
+        )
+        return quick or await self._aside(exchange, lambda: self._answer_rows(body, extras))
 
     async def _aside(self, exchange: Exchange, work: Callable[[], bytes]) -> bytes:
         """Do the work on another thread, which leaves this one to /health and to quick requests."""
@@ -96,15 +106,15 @@ class Predict:
             raise Refusal(415, "Content-Type", detail)
         return kind
 
-    def _answer_rows(self, body: bytes, if_quick: bool = False) -> bytes:
+    def _answer_rows(self, body: bytes, extras: Extras, if_quick: bool = False) -> bytes:
         """With `if_quick`, too many rows get no answer. They then wait as text, which is far smaller."""
         assert self._reader
         content, rows = self._reader.parse(body)
         if if_quick and rows > self._answerer.quick_rows:
             return b""
-        return self._answerer.reply([self._reader.dataset(content)], self._reader.field)
+        return self._answerer.reply([self._reader.dataset(content)], self._reader.field, extras)
 
-    def _answer_files(self, body: bytes, headers: Headers, form: bool) -> bytes:
+    def _answer_files(self, body: bytes, headers: Headers, form: bool, extras: Extras) -> bytes:
         image, options = self._schema.image, parse_options_header(headers["content-type"])[1]
         uploads = [Upload("body", body)]
         if form:
@@ -112,9 +122,9 @@ class Predict:
         field = FIELD if form else "body"
         if image is None:
             encoding = options.get(b"charset", b"").decode("latin-1")
-            return self._answerer.reply(csv_blocks(uploads[0], encoding, field, self._schema), field)
+            return self._answerer.reply(csv_blocks(uploads[0], encoding, field, self._schema), field, extras)
         names = [upload.name for upload in uploads] if form else ()
-        return self._answerer.reply(photo_blocks(uploads, image), field, names)
+        return self._answerer.reply(photo_blocks(uploads, image), field, extras, names)
 
 
 def _release(error: BaseException) -> None:
@@ -131,20 +141,24 @@ class Answerer:
         self.most_rows = max(1, min(MOST_ROWS, MOST_NUMBERS // numbers))
         self._model, self._dtype = model, np.dtype(np.uint8 if schema.image else np.float32)
         self._classes = f'"classes":{json.dumps(schema.classes)},'.encode() if schema.classes else b""
+        self._classes += f'"threshold":{schema.threshold!r},'.encode() if schema.threshold else b""
         self._per_class = f',"{schema.per_class}":'.encode()
         seconds = min(self._time(rows) for rows in (2, 1, 1, 1))
         quick_rows = int(_QUICK_SECONDS / (seconds + numbers * _SECONDS_TO_WRITE_A_NUMBER))
         self.quick_rows = 0 if schema.longest else quick_rows  # a new length may need compiling
         """The most rows that are answered too quickly to be worth another thread."""
 
-    def reply(self, blocks: Iterable[Dataset], field: str, files: Sequence[str] = ()) -> bytes:
+    def reply(
+        self, blocks: Iterable[Dataset], field: str, extras: Extras, files: Sequence[str] = ()
+    ) -> bytes:
         """Answer the blocks of rows, which are read from the part of the request that `field` names."""
-        schema, pieces, notes, rows = self._model.schema, [], [*self._model.notes], 0
-        far = FarValues(schema)
+        model = self._model.at_level(extras.interval) if extras.interval else self._model
+        schema, pieces, reasons, notes, rows = model.schema, [], [], [*model.notes], 0
+        far, most_rows = FarValues(schema), min(self.most_rows, extras.most_rows(schema))
         try:
             for block in blocks:
-                if (rows := rows + block.rows) > self.most_rows:
-                    detail = f"{field}: more than the limit of {self.most_rows:,} rows; send fewer at a time"
+                if (rows := rows + block.rows) > most_rows:
+                    detail = f"{field}: more than the limit of {most_rows:,} rows; send fewer at a time"
                     raise Refusal(422, field, detail)
                 if any(y.lengths for y in schema.outputs):
                     self._check_steps(block, field)
@@ -152,7 +166,8 @@ class Answerer:
                 far.add(block.features)
                 if block.features.dtype != self._dtype:  # each type has machine code of its own
                     block = replace(block, features=block.features.astype(self._dtype))
-                pieces.append(self._model.run(block))
+                pieces.append(model.run(block))
+                reasons += [self._model.reasoner().reasons(block)] if extras.explain else []
         except NetsharpError as error:
             if field == "rows" and error.place and error.place.row is not None:
                 place = f"rows[{error.place.row}]"
@@ -167,6 +182,10 @@ class Answerer:
             parts = [b'{"predictions":', labels, self._per_class, _numbers(per_class), b",", self._classes]
         else:
             parts = [b'{"predictions":', _numbers(outputs[PREDICTION]), b","]
+        for name in schema.bound_names:
+            parts += [f'"{name}":'.encode(), _numbers(outputs[name]), b","]
+        if reasons:
+            parts += [json.dumps(Reasons.joined(reasons).lists(extras.explain))[1:-1].encode(), b","]
         if files:
             parts += [b'"files":', json.dumps(files).encode(), b","]
         notes = [reword(note, as_flag) for note in (*notes, *far.notes)]

@@ -1,11 +1,15 @@
 """The OpenAPI document of a model's service."""
 
+from collections.abc import Container
 from typing import Any
 
 import netsharp
 from netsharp.data.photos.formats import FORMAT_NAMES
-from netsharp.model import Schema
+from netsharp.model import Model, Schema
+from netsharp.model.predictor import BOUNDS
+from netsharp.options import OPTIONS
 from netsharp.web.endpoint import FORM, media_types
+from netsharp.web.extras import possible_extras
 from netsharp.web.json_formats import RowFormat, example_body, tensor_schema
 from netsharp.web.refusals import JSON
 from netsharp.web.uploads import FIELD, MOST_PHOTOS
@@ -22,17 +26,22 @@ _REFUSALS = {
 }
 
 
-def openapi_document(schema: Schema, most_rows: int) -> dict[str, Any]:
+def openapi_document(model: Model, most_rows: int) -> dict[str, Any]:
+    schema, extras = model.schema, possible_extras(model)
     refusals = {status: _response(text, _named("Refusal")) for status, text in _REFUSALS.items()}
     predict = {
         "operationId": "predict",
         "summary": f"Predict for {'photos' if schema.image else 'rows'}",
+        "parameters": [
+            {"name": name, "in": "query", "schema": x, "description": OPTIONS[name].help}
+            for name, x in extras.items()
+        ],
         "requestBody": {"required": True, "content": _bodies(schema, most_rows)},
         "responses": {"200": _response("An answer for each, in order.", _named("Answers")), **refusals},
     }
     is_ready = _response("The model is loaded.", _object(status={"type": "string", "enum": ["ok"]}))
     health = {"operationId": "health", "responses": {"200": is_ready, "403": refusals["403"]}}
-    schemas = {"Answers": _answers(schema), "Refusal": _object(detail=_TEXT, field=_TEXT)}
+    schemas = {"Answers": _answers(schema, extras), "Refusal": _object(detail=_TEXT, field=_TEXT)}
     if not (schema.image or schema.takes_tensors):
         schemas["Row"] = RowFormat(schema).json_schema()
     return {
@@ -63,7 +72,7 @@ def _bodies(schema: Schema, most_rows: int) -> dict[str, Any]:
     return bodies
 
 
-def _answers(schema: Schema) -> dict[str, Any]:
+def _answers(schema: Schema, extras: Container[str]) -> dict[str, Any]:
     if not schema.task:  # JSON has null for a number that is not finite
         rows = {y.name: tensor_schema(y, y.dtype == "float32") for y in schema.given_outputs}
         fields = {"outputs": _object(**{name: _list(row) for name, row in rows.items()})}
@@ -81,6 +90,17 @@ def _answers(schema: Schema) -> dict[str, Any]:
         count = schema.target_count
         fields = {"predictions": _list(_NUMBER if count == 1 else _exactly(count, _NUMBER))}
     answers = _object(**fields, notes=_list(_TEXT))
+    if schema.threshold:
+        answers["properties"]["threshold"] = {**_NUMBER, "description": f"It answers with {schema.decision}."}
+    if "interval" in extras:
+        answers["properties"] |= dict.fromkeys(BOUNDS, fields["predictions"])
+    if "explain" in extras:
+        reasons = _list(_list(_object(column=_TEXT, effect=_NUMBER)))
+        answers["properties"] |= {
+            "baselines": _list(_NUMBER),
+            "reasons": reasons,
+            "other_effects": _list(_NUMBER),
+        }
     if schema.image:
         answers["properties"]["files"] = _list(_TEXT, description="The names of a form's files.")
     return answers

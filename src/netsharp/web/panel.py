@@ -9,7 +9,9 @@ from netsharp.data.digits import BRIGHTEST, SIDE
 from netsharp.data.schema import ImageFormat
 from netsharp.model import Model
 from netsharp.model.scaling import FACTOR, OFFSET
+from netsharp.views.answers import what_is_explained
 from netsharp.views.pictures import picture_format
+from netsharp.web.extras import possible_extras
 from netsharp.web.json_formats import example_body
 
 MOST_FIELDS = 200
@@ -45,6 +47,9 @@ def describe_model(model: Model, name: str) -> dict[str, Any]:
         "names": schema.feature_names,
         "takesPhotos": bool(schema.image),
         "allowsGaps": schema.takes_gaps,
+        "extras": possible_extras(model),
+        "decision": schema.decision,
+        "explained": what_is_explained(schema),
         "drawing": drawing,
         "fields": fields,
         "inputs": list(map(str, schema.inputs)) if schema.takes_tensors else [],

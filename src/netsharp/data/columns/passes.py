@@ -3,9 +3,11 @@
 Column types are guessed from the first cells. If later ones prove a guess wrong, another pass is made.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -16,7 +18,7 @@ from netsharp.data.columns.inference import disguised_columns, infer_columns
 from netsharp.data.columns.labels import LabelReader, finished_labels, with_labels
 from netsharp.data.columns.text import TextReader
 from netsharp.data.columns.totals import MOST_COLUMNS, Totals
-from netsharp.data.dataset import Dataset, SplitKey
+from netsharp.data.dataset import Dataset, SpelledRow, SplitKey
 from netsharp.data.header import Header
 from netsharp.data.options import ReadOptions
 from netsharp.data.schema import NUMBER, Column, Source
@@ -24,13 +26,18 @@ from netsharp.data.selection import Selection
 from netsharp.data.spool import Buffer
 from netsharp.data.table import Block, Needs, Table, as_text, is_filled
 from netsharp.errors import Message, NetsharpError, Option
+from netsharp.forking import needs_polars
 from netsharp.graph.node import Array
 from netsharp.wording import counted, quoted
 
 _VALUES_AT_ONCE = 1 << 20
 
 
-def read_table(table: Table, selection: Selection, options: ReadOptions) -> Dataset:
+Reopen: TypeAlias = Callable[[], AbstractContextManager[Table | Dataset | None]]
+"""Opens a table again, or gives None if it has changed. It can be pickled."""
+
+
+def read_table(table: Table, selection: Selection, options: ReadOptions, reopen: Reopen) -> Dataset:
     """Read the whole table, in as many passes as it takes for every column's type to hold."""
     header, learns = table.header, options.model_width is None
     selection = _as_earlier(selection, options, header.width)
@@ -62,7 +69,7 @@ def read_table(table: Table, selection: Selection, options: ReadOptions) -> Data
                 known.columns |= disguised
                 known.remarks |= {at: _on_disguise(header, at, x) for at, x in disguised.items()}
             else:
-                return _dataset(current, features, options, known.remarks)
+                return _dataset(current, features, options, reopen)
         del features
 
 
@@ -114,7 +121,7 @@ class Pass:
     """One pass over a table, by what is known of its columns so far."""
 
     def __init__(self, table: Table, selection: Selection, options: ReadOptions, known: Known) -> None:
-        self.table, self.selection, self._known = table, selection, known
+        self.table, self.selection, self.known = table, selection, known
         self.converter = Converter(table, selection.features, known.columns, options)
         self.converter.readers |= {position: TextReader(declared=False) for position in known.text}
         self.labels = [LabelReader(table, at, options, at in selection.declared) for at in selection.labels]
@@ -134,7 +141,7 @@ class Pass:
 
     def read(self) -> Array:
         rows, split = _Rows(len(self.selection.features)), self.selection.split
-        for block in self._examples():
+        for block in self.examples():
             for labels in self.labels:
                 labels.read(block)
             rows.append(self.converter.convert(block))
@@ -144,7 +151,7 @@ class Pass:
 
     def totals(self, features: Array) -> Array:
         """Find the rows that sum others up. Without labels none is, since answers must line up with rows."""
-        if not self.labels or self._known.totals is not None:
+        if not self.labels or self.known.totals is not None:
             return np.zeros(0, np.intp)
         numbers = chain(
             (labels.numbers() for labels in self.labels),
@@ -152,8 +159,8 @@ class Pass:
         )
         return self._totals.among(list(islice((x for x in numbers if x is not None), MOST_COLUMNS)))
 
-    def _examples(self) -> Iterator[Block]:
-        totals, done = self._known.totals, 0
+    def examples(self) -> Iterator[Block]:
+        totals, done = self.known.totals, 0
         for whole in self.table.blocks(self.needs):
             block = with_labels(whole, self.selection.labels)
             self.unlabelled += whole.rows - block.rows
@@ -275,7 +282,7 @@ def _holds_dates(table: Table, position: int) -> bool:
     return False
 
 
-def _dataset(current: Pass, features: Array, options: ReadOptions, remarks: Mapping[int, str]) -> Dataset:
+def _dataset(current: Pass, features: Array, options: ReadOptions, reopen: Reopen) -> Dataset:
     table, selection, header = current.table, current.selection, current.table.header
     labels, rows, notes = None, None, [*table.notes, *selection.notes, *current.notes]
     if current.labels:
@@ -309,11 +316,56 @@ def _dataset(current: Pass, features: Array, options: ReadOptions, remarks: Mapp
             source=_source(current, used, label_names) if len(used) < header.width else None,
         )
         notes += learned.notes
-        notes += (Message(header.describe(at), " ", remark) for at, remark in remarks.items() if at in used)
+        notes += (
+            Message(header.describe(at), " ", remark)
+            for at, remark in current.known.remarks.items()
+            if at in used
+        )
     else:
         _refuse_empty_columns(table, features, selection, options)
     notes += current.converter.unseen_notes
-    return replace(dataset, features=compacted(features, rows, indices), notes=tuple(notes))
+    cells = _Cells(
+        reopen, selection, options, current.known, [selection.features[at] for at in indices], rows
+    )
+    return replace(dataset, features=compacted(features, rows, indices), notes=tuple(notes), cells=cells)
+
+
+@dataclass(frozen=True, eq=False)
+class _Cells:
+    """All that it takes to make the last pass again, and so to find a row as the table spells it."""
+
+    reopen: Reopen
+    selection: Selection
+    options: ReadOptions
+    known: Known
+    features: list[int]
+    is_kept: Array | None
+    first_row: int = 0
+
+    def after(self, rows: int) -> "_Cells":
+        return replace(self, first_row=self.first_row + rows)
+
+    @needs_polars
+    def spelled(self, rows: Sequence[int]) -> list[SpelledRow] | None:
+        wanted, found, start = np.array(rows, int) - self.first_row, {}, 0
+        if (wanted < 0).any():
+            return None
+        wanted = wanted if self.is_kept is None else np.flatnonzero(self.is_kept)[wanted]
+        with suppress(NetsharpError), self.reopen() as table:
+            if not isinstance(table, Table):
+                return None
+            again = Pass(table, self.selection, self.options, self.known)
+            again.needs = replace(again.needs, as_text=again.needs.used)
+            for block in again.examples():
+                for row in wanted[(wanted >= start) & (wanted < start + block.rows)].tolist():
+                    texts = (
+                        [as_text(block.cells[at].slice(row - start, 1)).item() or "" for at in positions]
+                        for positions in (self.features, self.selection.labels)
+                    )
+                    found[row] = SpelledRow(f"{table.header.unit or 'row'} {block.line(row - start)}", *texts)
+                if (start := start + block.rows) > wanted.max():
+                    return [found[row] for row in wanted.tolist()]
+        return None
 
 
 def _source(current: Pass, used: Collection[int], label_names: tuple[str, ...]) -> Source:

@@ -28,6 +28,7 @@ class HeldOut:
     labels: Array
     weights: Array
     has_classes: bool
+    is_absolute: bool = False
 
     @staticmethod
     def of(tables: Sequence[Table], by_member: Sequence[Sequence[Array]]) -> "HeldOut":
@@ -35,8 +36,10 @@ class HeldOut:
         problem, rows = tables[0].problem, np.concatenate([table.problem.validation_rows for table in tables])
         weights = problem.weights_of(rows)
         scores = np.array([np.concatenate(found) for found in by_member], np.float32)
+        labels = np.concatenate([table.labels[table.problem.validation_rows] for table in tables])
+        has_classes = bool(problem.targets.classes)
         return HeldOut(
-            scores, rows, tables[0].labels[rows], weights / weights.mean(), bool(problem.targets.classes)
+            scores, rows, labels, weights / weights.mean(), has_classes, problem.settings.is_absolute
         )
 
     def some(self, places: Array | slice) -> "HeldOut":
@@ -47,8 +50,10 @@ class HeldOut:
         return np.asarray(np.einsum("m,mro->ro", weights.astype(np.float32), self.scores))
 
     def loss(self, weights: Array) -> float:
-        """The mean log loss, or squared error."""
+        """The mean log loss, or the mean squared error, or the square of the mean absolute error."""
         scores = self.blended(weights).astype(np.float64)
+        if self.is_absolute:
+            return float(np.average(np.abs(scores - self.labels).mean(1), weights=self.weights)) ** 2
         if not self.has_classes:
             return float(np.average(np.square(scores - self.labels).mean(1), weights=self.weights))
         losses = np.logaddexp.reduce(scores, 1) - scores[np.arange(len(scores)), self.labels]
@@ -57,7 +62,9 @@ class HeldOut:
     def unexplained(self, weights: Array) -> float:
         """The loss as a share of that of guessing."""
         if not self.has_classes:
-            return self.loss(weights) / (float(self.labels.var(0).mean()) + _TINY)
+            centre = (np.median if self.is_absolute else np.mean)(self.labels, 0)
+            guesses = replace(self, scores=np.broadcast_to(centre, (1, *self.labels.shape)))
+            return self.loss(weights) / (guesses.loss(np.ones(1)) + _TINY)
         shares = np.bincount(self.labels, self.weights) / self.weights.sum()
         return self.loss(weights) / (float(-shares @ np.log(shares + _TINY)) + _TINY)
 
@@ -68,6 +75,9 @@ class HeldOut:
             curvatures = softmax(blended)
             errors = curvatures - (self.labels[:, None] == np.arange(blended.shape[1]))
             scores -= (scores * curvatures).sum(2, keepdims=True)
+        elif self.is_absolute:
+            noise = np.average(np.abs(blended - self.labels), 0, self.weights) + _TINY
+            errors, curvatures = np.sign(blended - self.labels) / noise, 1 / noise**2
         else:
             noise = np.average(np.square(blended - self.labels), 0, self.weights) + _TINY
             errors, curvatures = (blended - self.labels) / noise, 1 / noise
@@ -99,11 +109,10 @@ def blend_weights(held_out: HeldOut, prior: Array) -> Array:
         weights[least], kept = 0, kept[kept != least]
 
 
-def cross_fitted(held_out: HeldOut, prior: Array, count: int) -> Array:
-    """The blend's scores for the first so many rows, each by weights that were found without that row."""
-    places = np.arange(len(held_out.rows))
-    folds, scores = np.where(places < count, places % _FOLDS, -1), np.zeros((count, held_out.scores.shape[2]))
-    for fold in range(min(_FOLDS, count)):
-        others = held_out.some(folds != fold) if len(places) > 1 else held_out
+def cross_fitted(held_out: HeldOut, prior: Array) -> Array:
+    """The blend's scores, each row's by weights that were found without that row."""
+    folds, scores = np.arange(len(held_out.rows)) % _FOLDS, np.zeros(held_out.scores.shape[1:], np.float32)
+    for fold in range(min(_FOLDS, len(folds))):
+        others = held_out.some(folds != fold) if len(folds) > 1 else held_out
         scores[fold::_FOLDS] = held_out.some(folds == fold).blended(blend_weights(others, prior))
     return scores

@@ -13,12 +13,14 @@ from netsharp.data.photos import Photos
 from netsharp.graph import Array, Node
 from netsharp.learners.auto.blend import HeldOut, blend_weights, cross_fitted
 from netsharp.learners.auto.members import Linear, Network, Part, Trees
+from netsharp.learners.finishing import finished
 from netsharp.model import Model
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor
 from netsharp.options import VALIDATION_FRACTION, Label, Settings
 from netsharp.training.fit import train
 from netsharp.training.job import Job
 from netsharp.training.plan import plan_for
+from netsharp.training.problem.folds import with_default_folds
 from netsharp.training.problem.problem import Problem, stream
 from netsharp.training.problem.split import choose_rows
 from netsharp.training.progress import Epoch, Observer, Plan
@@ -27,13 +29,13 @@ from netsharp.training.recipes.series.head import softmax
 from netsharp.training.recipes.tables.designer import suits_table
 from netsharp.training.recipes.tables.table import Table
 from netsharp.training.recipes.tables.target_scale import TargetScale, learn_target_scale
-from netsharp.training.result import TrainingResult
-from netsharp.training.validation import Scorer
+from netsharp.training.result import Answered, TrainingResult
 
 NETWORK = "neural"
 _NAMES, _PRIOR = (NETWORK, "trees", "linear"), np.array([0.55, 0.37, 0.08])
 _DESCRIPTION = "a blend of a network, trees and a linear model"
 _TRIAL_SHARE, _ENOUGH_HELD_OUT, _MOST_TRIALS = 0.2, 500, 4
+_FEWEST_ROWS = 50
 
 
 def train_auto(
@@ -45,14 +47,19 @@ def train_auto(
     validation: Dataset | Photos | None = None,
 ) -> TrainingResult:
     """Trains a blend if the data is a table with rows to weigh it on, and otherwise a network."""
-    if isinstance(data, Dataset) and suits_table(data, settings):
-        job = Job(
-            data, None, replace(settings, checkpoint=None, save_to=None), sample_weight, classes, validation
+    if blends(data, settings):
+        own = replace(
+            settings if validation else with_default_folds(settings, data), checkpoint=None, save_to=None
         )
+        job = Job(data, None, own, sample_weight, classes, validation)
         shown = _shown_split(job)
         if trials := list(_trials(shown)):
-            return _blended(job, shown, trials, observer or Observer())
-    return train(data, None, settings, observer, sample_weight, classes, validation)
+            return finished(_blended(job, shown, trials, observer or Observer()))
+    return train(data, None, settings, observer, sample_weight, classes, validation, finished)
+
+
+def blends(data: Dataset | Photos, settings: Settings) -> bool:
+    return isinstance(data, Dataset) and data.rows >= _FEWEST_ROWS and suits_table(data, settings)
 
 
 def _shown_split(job: Job) -> Problem:
@@ -61,6 +68,8 @@ def _shown_split(job: Job) -> Problem:
         return job.problem()
     whole = replace(job, settings=replace(job.settings, validation_fraction=0)).problem()
     whole = replace(whole, settings=replace(job.settings, task=whole.schema.task))
+    if whole.folds:
+        return whole
     return _holding_out(whole, whole.training_rows, job.settings.held_out, stream(job.settings, "split"))
 
 
@@ -77,11 +86,14 @@ def _all_rows(shown: Problem, is_own_validation: bool) -> Problem:
     rows = (
         shown.training_rows if is_own_validation else np.union1d(shown.training_rows, shown.validation_rows)
     )
-    return replace(shown, training_rows=rows, validation_rows=rows[:0])
+    return replace(shown, training_rows=rows, validation_rows=rows[:0], folds=())
 
 
 def _trials(shown: Problem) -> Iterator[Problem]:
     """Splits that each hold out other rows, the first being the one shown. A small table needs several."""
+    if shown.folds:
+        yield from (replace(shown, training_rows=x, validation_rows=y, folds=()) for x, y in shown.folds)
+        return
     left, held_out = shown.training_rows, len(shown.validation_rows)
     if held_out:
         yield shown
@@ -103,10 +115,15 @@ def _blended(job: Job, shown: Problem, trials: list[Problem], observer: Observer
     observer.began("Trying trees and a linear model")
     whole = Table(_all_rows(shown, bool(job.validation)))
     scale = None if shown.targets.classes else learn_target_scale(Table(trials[0]))
-    whole = whole.teaching(scale.values) if scale else whole
-    tables, trees, linear = [whole.split_as(trial) for trial in trials], Trees(), Linear()
+    # Trends are learned from the labels, so each trial finds its own.
+    scales = [scale, *(scale and learn_target_scale(Table(trial), scale) for trial in trials[1:])]
+    tables = [
+        whole.split_as(x).teaching(own.values if own else whole.labels)
+        for x, own in zip(trials, scales, strict=True)
+    ]
+    whole, trees, linear = whole.teaching(tables[0].labels), Trees(), Linear()
     quick = [trees.trials(tables), linear.trials(tables)]
-    network = Network(job, scale, tables[0], min(map(HeldOut.of(tables, quick).unexplained, np.eye(2))))
+    network = Network(job, scales, tables[0], min(map(HeldOut.of(tables, quick).unexplained, np.eye(2))))
     observer.planned(plan := _plan(shown, network.first_design, bool(job.validation)))
     epochs = _Epochs(observer, len(shown.training_rows) / len(trials[0].training_rows))
     held_out = HeldOut.of(tables, [network.trials(tables, epochs), *quick])
@@ -119,24 +136,42 @@ def _blended(job: Job, shown: Problem, trials: list[Problem], observer: Observer
     parts = {name: fit(whole) for name, fit in zip(_NAMES, fits, strict=True) if name in kept}
     scores, arrays = _weighted_sum(parts, kept)
     if scale:
-        answers = scale.answers_for(held_out.blended(weights), held_out.rows)
-        scale = replace(scale, arrays=scale.arrays | scale.smearing(answers, held_out.rows))
+        answers = _answers_of_trials(held_out.blended(weights), trials, scales)
+        smearing = scale.smearing(answers, held_out.rows)
+        scale, *_ = scales = [own and replace(own, arrays=own.arrays | smearing) for own in scales]
     predictor = Predictor(
         _answers(scores, scale), arrays | (scale.arrays if scale else {}), job.settings.threads
     )
-    rows, first = shown.validation_rows, network.first
+    first, honest = network.first, cross_fitted(held_out, _PRIOR)
+    outputs = (
+        {PREDICTION: _answers_of_trials(honest, trials, scales)}
+        if scale
+        else {
+            PREDICTION: honest.argmax(1).astype(np.int32),
+            PROBABILITIES: softmax(honest).astype(np.float32),
+        }
+    )
     return TrainingResult(
         Model(shown.schema, predictor),
         plan,
         shown.training_rows,
-        rows,
-        Scorer(predictor, shown.dataset.features, shown.targets, None).evaluate,
+        shown.validation_rows,
         shown,
         first.history,
         first.best_epoch,
         first.continuation,
         members={name: weight / sum(kept.values()) for name, weight in kept.items()},
-        left_out=_outputs(cross_fitted(held_out, _PRIOR, len(rows)), rows, scale) if len(rows) else None,
+        left_out=Answered(held_out.rows, outputs),
+    )
+
+
+def _answers_of_trials(
+    scores: Array, trials: Sequence[Problem], scales: Sequence[TargetScale | None]
+) -> Array:
+    parts = np.split(scores, np.cumsum([len(trial.validation_rows) for trial in trials[:-1]], dtype=int))
+    by_trial = zip(parts, trials, scales, strict=True)
+    return np.concatenate(
+        [scale.answers_for(x, trial.validation_rows) for x, trial, scale in by_trial if scale]
     )
 
 
@@ -154,11 +189,9 @@ def _weighted_sum(parts: Mapping[str, Part], weights: Mapping[str, float]) -> tu
     """Each member's arrays get its name as a prefix."""
     terms, arrays = [], dict[str, Array]()
     for name, part in parts.items():
-        arrays |= {f"{name}/{own}": array for own, array in part.arrays.items()}
-        arrays[f"blend/{name}"] = np.array(weights[name], np.float32)
-        leaves = g.Program({PREDICTION: part.scores}).state
-        moved = {leaf: g.state(f"{name}/{own}", leaf.shape, leaf.dtype) for own, leaf in leaves.items()}
-        terms.append(g.substitute([part.scores], moved)[0] * g.state(f"blend/{name}"))
+        scores, own = g.with_prefix(part.scores, part.arrays, f"{name}/")
+        arrays |= own | {f"blend/{name}": np.array(weights[name], np.float32)}
+        terms.append(scores * g.state(f"blend/{name}"))
     return sum(terms[1:], terms[0]), arrays
 
 
@@ -167,15 +200,6 @@ def _answers(scores: Node, scale: TargetScale | None) -> dict[str, Node]:
         return {PREDICTION: scale.answers(scores)}
     chances = g.softmax(scores)
     return {PREDICTION: g.argmax(chances), PROBABILITIES: chances}
-
-
-def _outputs(scores: Array, rows: Array, scale: TargetScale | None) -> dict[str, Array]:
-    if scale:
-        return {PREDICTION: scale.answers_for(scores.astype(np.float32), rows)}
-    return {
-        PREDICTION: scores.argmax(1).astype(np.int32),
-        PROBABILITIES: softmax(scores).astype(np.float32),
-    }
 
 
 class _Epochs(Observer):

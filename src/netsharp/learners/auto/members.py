@@ -6,7 +6,6 @@ Each is first tried on tables that hold rows out, and then fitted to all rows. I
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -146,52 +145,52 @@ def _ridge(examples: Examples) -> Callable[[float], tuple[Array, Array]]:
 class Network:
     """A small ensemble of the default network. Where the labels are noisy, a larger one learns no more."""
 
-    def __init__(self, job: Job, scale: TargetScale | None, first: Table, unexplained: float) -> None:
-        self._job, self._scale = job, scale
+    def __init__(
+        self, job: Job, scales: Sequence[TargetScale | None], first: Table, unexplained: float
+    ) -> None:
+        """There is a scale for each trial. The first is also the final model's."""
+        self._job, self._scales = job, scales
         self._is_wide = self._is_exact(unexplained)
-        self.first_design = self._design(first, _TRIAL_EPOCHS[self._is_wide])
+        self.first_design = self._design(first, scales[0], _TRIAL_EPOCHS[self._is_wide])
 
     def trials(self, tables: Sequence[Table], observer: Observer) -> list[Array]:
         self.first = train_design(self._job, tables[0].problem, self.first_design, observer)
-        results = [self.first, *(self._trained(table, _TRIAL_EPOCHS[self._is_wide]) for table in tables[1:])]
-        return [x.model.predictor.run(x.problem.dataset.inputs, x.validation_rows)[_SCORES] for x in results]
+        later = zip(tables[1:], self._scales[1:], strict=True)
+        results = [self.first, *(self._trained(*trial, _TRIAL_EPOCHS[self._is_wide]) for trial in later)]
+        return [x.answered(x.validation_rows).outputs[_SCORES] for x in results]
 
     def fit(self, table: Table, unexplained: float) -> Part:
-        predictor = self._trained(table, _EPOCHS[self._is_exact(unexplained)]).model.predictor
+        predictor = self._trained(
+            table, self._scales[0], _EPOCHS[self._is_exact(unexplained)]
+        ).model.predictor
         return Part(predictor.program.outputs[_SCORES], predictor.arrays)
 
     def _is_exact(self, unexplained: float) -> bool:
-        return unexplained * (self._scale.share_left if self._scale else 1) < _EXACT
+        return unexplained * (self._scales[0].share_left if self._scales[0] else 1) < _EXACT
 
-    def _design(self, table: Table, epochs: int) -> Design:
+    def _design(self, table: Table, scale: TargetScale | None, epochs: int) -> Design:
         encoding = learn_encoding(table, _RAMPS[self._is_wide])
         size = size_for(encoding)
         if len(table.rows) >= FEW_ROWS:
             epochs = round(epochs * min(1, _ROWS_FOR_ALL_EPOCHS / len(table.rows)) ** 0.5)
             epochs = max(FEWEST_EPOCHS, min(epochs, size.epochs * size.members // _MEMBERS))
             size = Size(min(_MEMBERS, size.members), _WIDTHS[self._is_wide], epochs, size.batch_size)
-        design = design_on(encoding, size, self._scale)
+        design = design_on(encoding, size, scale)
         outputs = {**design.objective.outputs, _SCORES: pooled(design.network.output, table.problem)}
         return replace(design, objective=replace(design.objective, outputs=outputs))
 
-    def _trained(self, table: Table, epochs: int) -> TrainingResult:
-        return train_design(self._job, table.problem, self._design(table, epochs))
+    def _trained(self, table: Table, scale: TargetScale | None, epochs: int) -> TrainingResult:
+        return train_design(self._job, table.problem, self._design(table, scale, epochs))
 
 
 def _examples(table: Table, rows: Array, features: Features, node: Node) -> Examples:
-    problem, classes = table.problem, len(table.problem.targets.classes)
-    return Examples(
-        features,
-        node,
-        np.zeros(node.shape[1]),
-        table.labels[rows],
-        classes,
-        None if problem.row_weights is None else problem.row_weights[rows],
-        np.ones(classes),
-        thread_limit(problem.settings.threads),
-        problem.rng,
-        partial(problem.copies.places, rows),
-        lambda _: rows[:0],
+    problem, threads = table.problem, thread_limit(table.problem.settings.threads)
+    return replace(
+        Examples.plain(
+            features, node, table.labels[rows], threads, problem.rng, len(problem.targets.classes)
+        ),
+        row_weights=None if problem.row_weights is None else problem.row_weights[rows],
+        is_absolute=problem.settings.is_absolute,
     )
 
 

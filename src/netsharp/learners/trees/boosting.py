@@ -66,7 +66,7 @@ class Boosting(Learner):
     }
     tasks = ("classify", "regress")
     description = "gradient-boosted trees"
-    ignores_shifts = is_random = True
+    ignores_shifts = is_random = is_tuned = splits_columns = True
 
     def fit(self, examples: Examples) -> Fitted:
         job = self.job(examples)
@@ -133,7 +133,8 @@ class BoostingJob:
         self.rows = len(examples.targets)
         self._weights = examples.weights / examples.weights.mean(where=examples.weights > 0)
         self._binning, self._bins = _binned(examples, most_bins, recipe.leaves)
-        self._loss: Loss = "softmax" if classes > 2 else "logistic" if classes else "squared"
+        of_numbers: Loss = "absolute" if examples.is_absolute else "squared"
+        self._loss: Loss = "softmax" if classes > 2 else "logistic" if classes else of_numbers
         self._targets = examples.targets
         self._scaling = {}
         if not classes:
@@ -162,6 +163,8 @@ class BoostingJob:
 
     def _start(self, weights: Array) -> Array:
         """The best scores that ignore the features."""
+        if self._loss == "absolute":
+            return np.asarray(np.quantile(self._targets, 0.5, 0, method="inverted_cdf", weights=weights))
         if not (classes := self._examples.class_count):
             return np.asarray(np.average(self._targets, 0, weights))
         logits = np.log(np.bincount(self._targets, weights, classes) / weights.sum() + _LEAST_CHANCE)
@@ -169,7 +172,7 @@ class BoostingJob:
 
     def in_label_units(self, scores: Array) -> Array:
         """A booster's scores as numbers or as each class's logit."""
-        if self._loss == "squared":
+        if self._scaling:
             return np.asarray(scores * self._scaling[TARGET_SPREAD] + self._scaling[TARGET_OFFSET])
         return scores if scores.shape[1] > 1 else scores * [-0.5, 0.5]
 
@@ -185,7 +188,7 @@ class BoostingJob:
         sums, arrays = forest.sums(self._examples.node)
         scores = sums + g.state(_START, (outputs,))
         arrays |= {_START: booster.start.astype(np.float32), **self._scaling}
-        if self._loss == "squared":
+        if self._scaling:
             shape = self._scaling[TARGET_SPREAD].shape
             answers = in_label_units(scores, shape)
             answers = g.reshape(answers, (BATCH,)) if outputs == 1 else answers

@@ -46,20 +46,24 @@ def export_model(
         from netsharp.model.script_file import write_script_file
 
         write_script_file(path, schema, predictor, source)
-        return f"Wrote {path}", *_on_rounding(predictor)
+        lost = [f"Only netsharp reads the comment by which it answers with {schema.decision}"]
+        return f"Wrote {path}", *lost * bool(schema.decision), *_on_rounding(predictor)
     check_replaceable(path, *_MARKS[suffix])
     if suffix == _ONNX:
         from netsharp.model.export.onnx_file import export_onnx
 
-        return *export_onnx(path, schema, predictor), *_on_percentages(schema)
+        return *export_onnx(path, schema, predictor), *_remarks(schema)
     from netsharp.model.export.native import export_native
 
-    return *export_native(path, schema, predictor, target), *_on_percentages(schema), *_on_rounding(predictor)
+    return *export_native(path, schema, predictor, target), *_remarks(schema), *_on_rounding(predictor)
 
 
-def _on_percentages(schema: Schema) -> list[str]:
+def _remarks(schema: Schema) -> list[str]:
     names = [schema.feature_names[at] if schema.feature_names else at + 1 for at in schema.percentages]
-    return [f"Pass 12% as 0.12 in {show_some(names)}"] if names else []
+    return [
+        *[f"It answers with {schema.decision}"] * bool(schema.decision),
+        *[f"Pass 12% as 0.12 in {show_some(names)}"] * bool(names),
+    ]
 
 
 def _on_rounding(predictor: Predictor) -> list[str]:

@@ -93,7 +93,7 @@ def onnx_model(
         outputs = _with_refusal(outputs, faults, misread, reason)
     if predictor.label_origin is not None:
         origin = constant(predictor.label_origin, np.float64, "label origin")
-        outputs[PREDICTION] = elementwise("Add", cast(outputs[PREDICTION], np.float64), origin)
+        outputs = {name: elementwise("Add", cast(y, np.float64), origin) for name, y in outputs.items()}
     if schema.classes:
         outputs[PREDICTION] = take(_labels(schema), outputs[PREDICTION])
     return inputs, model_proto(inputs, outputs, _metadata(inputs, schema))
@@ -125,6 +125,10 @@ def _metadata(inputs: list[Value], schema: Schema) -> dict[str, str]:
     facts: dict[str, Any] = {"label": schema.label_name} if schema.label_name else {}
     if schema.classes:
         facts["classes"] = schema.classes
+    if schema.threshold:
+        facts |= {"positive": schema.classes[schema.positive_or_last], "threshold": schema.threshold}
+    if schema.interval:
+        facts["interval"] = schema.interval
     if schema.image:
         facts["image"] = {
             "height": schema.image.height,
@@ -227,7 +231,7 @@ def _check_answers(content: bytes, inputs: list[Value], schema: Schema, predicto
         given, features = _photos(schema.image, rng) if schema.image else _rows(inputs, schema, rng)
         fed = {FEATURES: features}
     outputs = predictor.run(fed)
-    names = [y.name for y in schema.outputs] or [numbers_among(outputs)]
+    names = [y.name for y in schema.outputs] or [numbers_among(outputs), *schema.bound_names]
     expected = [outputs[name].reshape(len(given[0]), -1).astype(np.float64) for name in names]
     is_answered = np.isfinite(np.hstack(expected)).all(1)  # the export refuses the other rows
     if (count := bad_index_count(predictor.program.roots)) is not None:

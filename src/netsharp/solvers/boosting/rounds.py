@@ -26,7 +26,7 @@ from netsharp.solvers.boosting.trees import (
     paired,
 )
 
-Loss: TypeAlias = Literal["squared", "logistic", "softmax"]
+Loss: TypeAlias = Literal["squared", "absolute", "logistic", "softmax"]
 
 _SUM_AS_INTEGER = 2.0**28
 """What all rows' gradients add up to once they are scaled, and their Hessians. A sample may have 8 times."""
@@ -35,7 +35,10 @@ _LONGEST_STEP = 5
 """In logits. A row that is confidently wrong has next to no Hessian, so Newton's step would have no bound."""
 _VALUES_FOR_A_THREAD = 250_000
 _SCRAMBLER = 0x61C88647
-_TOTALS = _GRADIENTS, _HESSIANS, _HELD_OUT_LOSS = range(3)
+_TOTALS = _GRADIENTS, _HESSIANS, _HELD_OUT_LOSS, _ROOT_ERRORS = range(4)
+_OF_NUMBERS = ("squared", "absolute")
+_STEP_FOR_ROOT_ERRORS = 1.85
+"""The absolute error has no Hessian, so its step follows the errors' size. This suits normal errors."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Recipe:
 
 class _Rows(NamedTuple):
     targets: Any
-    """[outputs, rows] for the squared loss, and otherwise each row's class."""
+    """[outputs, rows] for numbers, and otherwise each row's class."""
     weights: Any
     held_out: Any
     """Each row's weight in the loss that is watched."""
@@ -99,7 +102,7 @@ class Booster:
         recipe: Recipe,
         threads: int,
     ) -> None:
-        """`targets` is [rows, outputs] for the squared loss, and `start` has each output's first score."""
+        """`targets` is [rows, outputs] for numbers, and `start` has each output's first score."""
 
         def padded(values: Array) -> Array:
             whole = aligned((*values.shape[1:], bins.rows))
@@ -187,7 +190,7 @@ def _boost(
             objective.measure(chunk)
         everyone.wait()
         with code.loop(rows.outputs, teams.member, teams.size) as output:
-            gradients, hessians, held_out_loss = objective.totals(output)
+            gradients, hessians, held_out_loss, root_errors = objective.totals(output)
             g_scale, h_scale = _SUM_AS_INTEGER / gradients, _SUM_AS_INTEGER / hessians
             seed = ((steps.first + round_) * rows.outputs + output + steps.seed) * _SCRAMBLER
             first, last = team.share(chunks)
@@ -200,7 +203,10 @@ def _boost(
             with code.loop(tree.count) as leaf:
                 pair = tree.sums[leaf]
                 step = gradient_of(pair) / (hessian_of(pair) + own.penalty).at_least(1) * h_scale / g_scale
-                step = step if loss == "squared" else step.at_most(_LONGEST_STEP).at_least(-_LONGEST_STEP)
+                if loss == "absolute":
+                    step *= _STEP_FOR_ROOT_ERRORS * (root_errors / hessians) * (root_errors / hessians)
+                elif loss != "squared":
+                    step = step.at_most(_LONGEST_STEP).at_least(-_LONGEST_STEP)
                 values[leaf] = -steps.rate * step
             tree.add_to(rows.scores + output * bins.rows, values, first, last)
             with code.when(team.member.equals(0)):
@@ -226,8 +232,10 @@ class _Objective:
         """An output's gradient, Hessian and share of the loss, for a vector of rows."""
         rows = self._rows
         score, weight = self._read(rows.scores, at, output), self._read(rows.weights, at)
-        if self._loss == "squared":
+        if self._loss in _OF_NUMBERS:
             error = score - self._read(rows.targets, at, output)
+            if self._loss == "absolute":
+                return weight * ((error > 0).to(REAL) - (error < 0).to(REAL)), weight, abs(error)
             return weight * error, weight, error * error
         target = self._read(rows.targets, at)
         if self._loss == "logistic":
@@ -263,13 +271,15 @@ class _Objective:
                 totals[_GRADIENTS].add(abs(gradient))
                 totals[_HESSIANS].add(hessian)
                 totals[_HELD_OUT_LOSS].add(loss * self._read(rows.held_out, at))
+                if self._loss == "absolute":  # roots, so that a few wild labels don't lengthen the steps
+                    totals[_ROOT_ERRORS].add(hessian * loss.function("sqrt"))
             for kind in _TOTALS:
                 rows.totals[(chunk * rows.outputs + output) * len(_TOTALS) + kind] = totals[kind].sum()
 
     def totals(self, output: Term) -> list[Term]:
         code, rows = self._code, self._rows
         with code.scope():
-            totals = [code.variable(_LEAST_SUM * (kind != _HELD_OUT_LOSS), DOUBLE) for kind in _TOTALS]
+            totals = [code.variable(_LEAST_SUM * (kind < _HELD_OUT_LOSS), DOUBLE) for kind in _TOTALS]
             with code.loop(self._size // CHUNK) as chunk:
                 for kind in _TOTALS:
                     totals[kind].add(rows.totals[(chunk * rows.outputs + output) * len(_TOTALS) + kind])

@@ -11,11 +11,13 @@ from netsharp.data import Dataset
 from netsharp.data.columns.codes import recoded
 from netsharp.data.dataset import is_sparse
 from netsharp.data.schema import NUMBER, Column, Ranges
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Option
 from netsharp.graph import Array
 from netsharp.model import Schema
 from netsharp.model.arrays import require_finite
-from netsharp.options import Label, Settings
+from netsharp.model.decision import positive_class
+from netsharp.model.labels import UNKNOWN, class_numbers
+from netsharp.options import Label, Settings, metrics_for
 from netsharp.training.problem.categories import (
     count_categories,
     residuals,
@@ -24,10 +26,12 @@ from netsharp.training.problem.categories import (
     without_rare_categories,
 )
 from netsharp.training.problem.copies import Copies
+from netsharp.training.problem.folds import deal_folds
 from netsharp.training.problem.problem import Problem, stream
 from netsharp.training.problem.split import choose_rows, with_validation
 from netsharp.training.problem.statistics import column_ranges
 from netsharp.training.problem.targets import Targets, encode_targets, row_weights
+from netsharp.wording import show_some
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +68,7 @@ def prepare_problem(
     schema = replace(
         schema_for(dataset), task=settings.task, classes=targets.classes, target_count=targets.count
     )
+    schema = _with_aims(schema, settings, targets)
     weights = row_weights(targets, settings, sample_weight)
     usable = (np.arange(dataset.rows) if weights is None else np.flatnonzero(weights)).astype(np.int32)
     copies = Copies(dataset, usable, targets.values)
@@ -88,7 +93,29 @@ def prepare_problem(
         schema = replace(schema, ranges=ranges.to_keep(schema.columns))
     rng = stream(settings, "design")
     rows = training_rows, validation_rows
-    return Problem(dataset, schema, targets, weights, *rows, copies, ranges, settings, rng, is_partial)
+    problem = Problem(dataset, schema, targets, weights, *rows, copies, ranges, settings, rng, is_partial)
+    return replace(problem, folds=deal_folds(problem, settings.folds)) if settings.folds else problem
+
+
+def _with_aims(schema: Schema, settings: Settings, targets: Targets) -> Schema:
+    """Adds the metric and the class to find, and refuses the options that don't suit the task."""
+    classes, metric = targets.classes, settings.metric
+    task = f"the label has {len(classes):,} classes" if classes else "the task is to predict a number"
+    if metric and metric not in (suited := metrics_for(len(classes))):
+        raise NetsharpError(
+            f"{task}, so the metric cannot be {metric}; ", Option("metric", *suited, lead="use")
+        )
+    for name in ("threshold", "positive"):
+        if len(classes) != 2 and getattr(settings, name) is not None:
+            raise NetsharpError(Option(name), f" is for two classes, but {task}; leave it out")
+    if settings.positive is None:
+        return replace(
+            schema, metric=metric, positive=positive_class(targets.values) if len(classes) == 2 else None
+        )
+    if (positive := int(class_numbers([np.asarray(settings.positive).item()], classes)[0])) == UNKNOWN:
+        given = show_some([settings.positive])
+        raise NetsharpError(f"the label has no class {given}; ", Option("positive", *classes, lead="use"))
+    return replace(schema, metric=metric, positive=positive)
 
 
 def schema_for(dataset: Dataset) -> Schema:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,11 @@ from netsharp.model import Schema
 from netsharp.options import Settings
 from netsharp.training.problem.copies import Copies
 from netsharp.training.problem.targets import Targets
+
+
+class Fold(NamedTuple):
+    training_rows: Array
+    scored_rows: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +43,20 @@ class Problem:
     """Why the task was guessed so, or None if the user chose it."""
     facts: Mapping[str, str] = field(default_factory=dict)
     """What to tell the user about the photos, by heading."""
+    folds: tuple[Fold, ...] = ()
+    """If there are any, the validation score comes from a model for each."""
+
+    def groups_of(self, rows: Array) -> Array | None:
+        """A number that rows share if they are no separate evidence, as in a group. None if none do."""
+        if (key := self.dataset.split_key) and not key.is_date:
+            return np.asarray(key.values[rows])
+        return self.copies.originals(rows) if self.copies.are_among(rows) else None
 
     def weights_of(self, rows: Array) -> Array:
         return np.ones(len(rows)) if self.row_weights is None else self.row_weights[rows]
 
 
-_STREAMS = ("split", "design", "start", "shuffle")
+_STREAMS = ("split", "design", "start", "shuffle", "folds", "fits of folds", "summaries")
 """The uses of randomness. A new one goes at the end, so that seeds keep their meaning."""
 
 

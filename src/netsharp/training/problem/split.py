@@ -29,17 +29,14 @@ def choose_rows(
     key = dataset.split_key
     if key is None or not fraction:
         return split_rows(rows, targets.values if targets.classes else None, fraction, rng, copies)
-    _, groups, sizes = np.unique(key.values[rows], return_inverse=True, return_counts=True)
-    if len(sizes) < 2:
+    if not np.ptp(key.values[rows]):
         raise NetsharpError(
             f"{dataset.origin}: column {quoted(key.name)} has only one value, so the rows cannot be split "
             "by it; name another column"
         )
-    if copies.are_among(rows):
-        groups = _groups_with_copies(groups, copies.places(rows), key.is_date)
-        sizes = np.bincount(groups)
-        if len(sizes) < 2:
-            return rows, rows[:0]
+    groups = groups_among(dataset, rows, copies)
+    if len(sizes := np.bincount(groups)) < 2:
+        return rows, rows[:0]
     wanted = len(rows) * fraction
     if key.is_date:
         candidates = np.arange(len(sizes))[::-1]
@@ -49,6 +46,15 @@ def choose_rows(
     count = 1 + np.abs(sizes[candidates[:-1]].cumsum() - wanted).argmin()
     held_out = np.isin(groups, candidates[:count])
     return rows[~held_out], rows[held_out]
+
+
+def groups_among(dataset: Dataset, rows: Array, copies: Copies) -> Array:
+    """For each row, the number of the set that it must stay with. Dates are numbered in order."""
+    key = dataset.split_key
+    groups = np.unique(copies.originals(rows) if key is None else key.values[rows], return_inverse=True)[1]
+    if key and copies.are_among(rows):
+        return _groups_with_copies(groups, copies.places(rows), key.is_date)
+    return groups
 
 
 def _groups_with_copies(groups: Array, originals: Array, are_dates: bool) -> Array:
@@ -68,12 +74,16 @@ def _groups_with_copies(groups: Array, originals: Array, are_dates: bool) -> Arr
     return np.unique(first[originals], return_inverse=True)[1]
 
 
-def describe_split(key: SplitKey | None, validation_rows: Array, copies: Copies) -> str | None:
+def describe_split(
+    key: SplitKey | None, validation_rows: Array, copies: Copies, are_folds: bool
+) -> str | None:
     if not len(validation_rows):
         return None
     if key is None:
         return "copies of a row stay on one side" if copies.are_among(validation_rows) else None
     values = key.values[validation_rows]
+    if key.is_date and are_folds:
+        return f"each period of {quoted(key.name)} is predicted from those before it"
     if key.is_date:
         return f"those whose {quoted(key.name)} is {np.datetime64(int(values.min() // 1), 'D')} or later"
     return f"{counted(len(np.unique(values)), 'whole group')} of {quoted(key.name)}"
@@ -106,6 +116,7 @@ def with_validation(
         features = np.concatenate(parts) if dataset.tensors else stacked(parts)
     tensors = {name: concatenated([x, validation.tensors[name]]) for name, x in dataset.tensors.items()}
     joined = replace(dataset, features=features, tensors=tensors, labels=None, split_key=None, kept={})
+    joined = replace(joined, cells=validation.cells and validation.cells.after(dataset.rows))
     return joined, replace(targets, values=np.concatenate([targets.values, values])), weights
 
 

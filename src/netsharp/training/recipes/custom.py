@@ -153,7 +153,7 @@ def _design(
     network: Network, problem: Problem, settings: Settings, given: GivenWeights, feature_size: float = 1
 ) -> Design:
     rows = problem.training_rows
-    objective = objective_for(network, problem.targets, rows, not (given.fix_targets or settings.preset))
+    objective = objective_for(network, problem, not (given.fix_targets or settings.preset))
     recipe = choose_recipe(settings, network, len(rows), feature_size, objective.target_size)
     return Design(
         network,

@@ -14,6 +14,7 @@ from netsharp.graph.network import Network
 from netsharp.graph.random import ROW_NUMBERS, SEED
 from netsharp.model.predictor import Predictor
 from netsharp.training import step
+from netsharp.training.problem.problem import Problem
 from netsharp.training.recipes.objectives import TARGETS, Objective
 from netsharp.training.recipes.recipe import Recipe
 from netsharp.training.recipes.updates import Updates
@@ -49,6 +50,8 @@ class Design:
     """What a checkpoint knows a user's network by when it has no script, in a form that `digest` takes."""
     network_at: Callable[[int], Network] | None = None
     """If rows differ in length: the network for those padded to so many steps, which masks the padding."""
+    for_fold: Callable[[Problem], "Design"] | None = None
+    """Makes the same design for other rows, such that it shares this one's compiled code if it can."""
 
     def at(self, size: int) -> "Design":
         """The design for rows that are padded to so many steps."""

@@ -14,6 +14,7 @@ from netsharp.graph.network import Network
 from netsharp.model.heads import class_answers, number_answer
 from netsharp.model.predictor import PREDICTION
 from netsharp.model.scaling import TARGET_OFFSET, TARGET_SPREAD, in_label_units, is_blurring
+from netsharp.training.problem.problem import Problem
 from netsharp.training.problem.targets import Targets
 
 TARGETS = "training/targets"
@@ -37,10 +38,17 @@ class Objective:
     """The root mean square of regression targets that are left unscaled, if that is above 1."""
 
 
-def objective_for(network: Network, targets: Targets, training_rows: Array, scale_targets: bool) -> Objective:
-    if targets.classes:
-        return _classification(network, targets)
-    return _regression(network, targets.values, training_rows, scale_targets)
+def objective_for(network: Network, problem: Problem, scale_targets: bool) -> Objective:
+    if problem.targets.classes:
+        return _classification(network, problem.targets)
+    return _regression(network, problem, scale_targets)
+
+
+def error_of_numbers(outputs: Node, targets: Node, problem: Problem) -> Node:
+    """The sum over the outputs of the squared errors, or if the metric is MAE of their sizes."""
+    if not problem.settings.is_absolute:
+        return g.squared_error(outputs, targets)
+    return g.reduce_sum(abs(outputs - targets), -1)
 
 
 def _classification(network: Network, targets: Targets) -> Objective:
@@ -63,8 +71,9 @@ def _classification(network: Network, targets: Targets) -> Objective:
     return Objective(losses, targets.values, class_answers(network), guessing_loss, notes=notes)
 
 
-def _regression(network: Network, values: Array, training_rows: Array, scale: bool) -> Objective:
+def _regression(network: Network, problem: Problem, scale: bool) -> Objective:
     """With `scale`, targets are brought to size 1, as far as that keeps the output function's range."""
+    values, training_rows = problem.targets.values, problem.training_rows
     layer, seen = network.layers[-1], values[training_rows]
     low, high = RANGES.get(layer.activation or "linear", RANGES["linear"])
     if seen.min() < low or seen.max() > high:
@@ -72,7 +81,7 @@ def _regression(network: Network, values: Array, training_rows: Array, scale: bo
             f"`{layer.name}` is `{layer.activation}`, which gives values from {low:g} to {high:g}, but the "
             f"labels go from {seen.min():g} to {seen.max():g}; make it `linear`"
         )
-    losses = g.squared_error(network.output, g.batch_input(TARGETS, values.shape[1:] or (1,)))
+    losses = error_of_numbers(network.output, g.batch_input(TARGETS, values.shape[1:] or (1,)), problem)
     if scale:
         return standardised_regression(number_answer(network), losses, values, training_rows, (low, high))
     size = max(1.0, math.sqrt(np.square(seen).mean()))

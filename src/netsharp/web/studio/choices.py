@@ -19,7 +19,7 @@ Count = Annotated[int, Field(ge=1, le=10**9)]
 BuiltInNet = Literal["mlp", "cnn", "resnet18"]
 
 MENUS = {"net": get_args(BuiltInNet)} | {
-    x: OPTIONS[x].choices for x in ("optimizer", "preset", "class_weight")
+    x: OPTIONS[x].choices for x in ("optimizer", "preset", "class_weight", "metric")
 }
 """What the page offers for these fields of a `Method`."""
 _BOUNDED: dict[Any, Any] = {str: Name, int: Count}
@@ -56,7 +56,7 @@ class Reading(_form("task", "ignore", "number", "category", "date", *FORMAT_OPTI
 _SETTINGS = "preset", "epochs", "batch_size", "optimizer", "learning_rate", "class_weight", "image_size"
 
 
-class Method(_form("k", "C", "validation_fraction", *_SETTINGS)):  # type: ignore[misc]
+class Method(_form("k", "C", "validation_fraction", "metric", "folds", "threshold", *_SETTINGS)):  # type: ignore[misc]
     learner: LearnerName | None = None
     net: BuiltInNet | None = None
     """Never a path, so that a run reads only what was uploaded."""

@@ -42,7 +42,10 @@ class _Class:
         self._interface, self._schema = interface, interface.schema
         self._names = csharp_names((field.name for field in interface.fields), ["Row"])
         classes = self._schema.classes
-        self._properties = csharp_names((y.name for y in self._schema.outputs), ["Outputs"])
+        self._properties = csharp_names(
+            (y.name for y in self._schema.graph_outputs if not classes), ["Outputs"]
+        )
+        self._is_one_number = self._schema.task == "regress" and self._schema.target_count == 1
         self._result, self._answer = self._result_and_answer()
         is_short = all(type(label) is not int or abs(label) < 2**63 for label in classes)
         self._labels = classes if is_short else tuple(map(str, classes))
@@ -54,11 +57,13 @@ class _Class:
             members = f"Label = Classes[status], {schema.per_class.title()} = {first.name}"
             return "Prediction", f"new Prediction {{ {members} }}"
         if others:
-            pairs = zip(self._properties, self._interface.outputs, strict=True)
-            return "Outputs", f"new Outputs {{ {', '.join(f'{name} = {y.name}' for name, y in pairs)} }}"
-        if schema.task and first.size == 1:
-            return "float", f"{first.name}[0]"
-        return _array_type(first), first.name
+            pairs = zip(self._properties, map(self._typed, self._interface.outputs), strict=True)
+            return "Outputs", f"new Outputs {{ {', '.join(f'{name} = {y}' for name, (_, y) in pairs)} }}"
+        return self._typed(first)
+
+    def _typed(self, output: Parameter) -> tuple[str, str]:
+        """The type that the caller gets an output as, and the expression for it."""
+        return ("float", f"{output.name}[0]") if self._is_one_number else (_array_type(output), output.name)
 
     def members(self, library_name: str) -> Iterator[str]:
         if self._interface.fields:
@@ -107,7 +112,7 @@ public sealed class Prediction
         lines = ["public sealed class Outputs", "{"]
         for name, y in zip(self._properties, self._interface.outputs, strict=True):
             lines.append(f"    /// <summary>{_described(y)}</summary>")
-            lines.append(f"    public {_array_type(y)} {name} {{ get; internal set; }}")
+            lines.append(f"    public {self._typed(y)[0]} {name} {{ get; internal set; }}")
         return "\n".join([*lines, "}"])
 
     def _predict(self) -> Iterator[str]:

@@ -109,8 +109,8 @@ class EntryPoints:
         outputs = {y.spec.name: f.parameter(POINTER) for y in interface.outputs}
         scratch, status = f.parameter(POINTER), f.parameter(POINTER)
         if schema.task:
-            (numbers,) = outputs.values()
-            outputs = {schema.per_class: numbers, PREDICTION: status if schema.classes else numbers}
+            numbers, *_ = outputs.values()
+            outputs |= {schema.per_class: numbers, PREDICTION: status if schema.classes else numbers}
         outputs[DOUBTFUL] = f.element_at(scratch, BYTE, self._count_start)
         f.store(status, constant(Fault.BAD_INPUT, INT))
         with f.when(self._are_usable(f, inputs)):

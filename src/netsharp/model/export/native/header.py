@@ -116,6 +116,12 @@ class _Header:
     def _functions(self) -> Iterator[str]:
         image, result = self._schema.image, "the class's position" if self._schema.classes else "0"
         remarks = [f"Returns {result}, or one of the negative numbers above."]
+        if decision := self._schema.decision:
+            remarks[0] += f"\n * It answers with {c_remark(decision)[1:-1]}."
+        if self._schema.interval:
+            remarks[0] += (
+                f"\n * {100 * self._schema.interval:g}% of the true values lie from `lower` to `upper`."
+            )
         if image:
             remarks[0] += (
                 "\n * The photo is upright, with a red, a green and a blue byte for each pixel."

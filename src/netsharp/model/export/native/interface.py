@@ -114,13 +114,14 @@ class Interface:
         schema = self.schema
         features = TensorSpec(FEATURES, (schema.feature_count,), "uint8" if schema.image else "float32")
         answer = TensorSpec(schema.per_class if schema.classes else "values", (schema.answer_size,))
-        specs = [*(schema.inputs if schema.takes_tensors else [features]), *(schema.outputs or [answer])]
+        answers = [answer, *(TensorSpec(name, answer.shape) for name in schema.bound_names)]
+        specs = [*(schema.inputs if schema.takes_tensors else [features]), *(schema.outputs or answers)]
         names = c_names((x.name for x in specs), are_parameters=True)
         macros = [f"{name.upper()}_SIZE" for name in names]
         if not schema.takes_tensors:
             macros[0] = "FEATURES"
         if schema.task:
-            macros[-1] = "CLASSES" if schema.classes else "TARGETS"
+            macros[-len(answers)] = "CLASSES" if schema.classes else "TARGETS"
         return list(map(Parameter, names, specs, macros))
 
     @property
@@ -162,7 +163,9 @@ class Interface:
         """
         described = schema_to_json(self.schema)
         described["features"].pop("ranges", None)
-        described["label"].pop("largest", None)
+        described["features"].pop("background", None)
+        for key in ("largest", "metric", "positive", "threshold", "factors"):
+            described["label"].pop(key, None)
         columns = described["features"].get("columns", ())
         relied_on = ({key: x[key] for key in x if key in _RELIED_ON} for x in columns)
         described["features"]["columns"] = [entry for entry in relied_on if len(entry) > 1]

@@ -226,7 +226,7 @@ def _resnet18_trunk(settings: Settings) -> tuple[nn.Module, dict[str, float]]:
 
 
 def _objective(network: Network, problem: Problem) -> Objective:
-    objective = objective_for(network, problem.targets, problem.training_rows, scale_targets=True)
+    objective = objective_for(network, problem, scale_targets=True)
     if not (classes := len(problem.schema.classes)):
         return objective
     wanted = g.one_hot(g.batch_input(TARGETS, (), "int32"), classes) * (1 - _SMOOTHING) + _SMOOTHING / classes

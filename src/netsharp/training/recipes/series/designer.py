@@ -71,7 +71,7 @@ def design_for_series(problem: Problem) -> Design:
     solutions = []
     for bank in _banks(series, rows):
         network = _network(bank, spec, longest, problem)
-        objective = objective_for(network, problem.targets, rows, scale_targets=True)
+        objective = objective_for(network, problem, scale_targets=True)
         wanted, weights = _targets(objective.targets, of_row, chosen, problem)
         head, arrays = _solved(bank, series, originals[chosen], wanted, weights, problem)
         error = weights @ np.square(head.left_out - wanted).sum(1)

@@ -69,11 +69,15 @@ def _is_like_pixels(dataset: Dataset, settings: Settings) -> bool:
     return bool((sample[:, 1:] * sample[:, :-1]).sum() > _LEAST_CORRELATION * np.square(sample).sum())
 
 
-def design_for_table(problem: Problem) -> Design:
-    table = Table(problem)
-    scale = None if problem.targets.classes else learn_target_scale(table)
+def design_for_table(problem: Problem, shared: Table | None = None) -> Design:
+    """A fold takes what is learned without labels from the `shared` table, and so shares its code."""
+    own = Table(problem)
+    scale = None if problem.targets.classes else learn_target_scale(own)
+    table = shared.split_as(problem) if shared else own
     encoding = learn_encoding(table.teaching(scale.values) if scale else table)
-    design = design_on(encoding, size_for(encoding), scale)
+    design = replace(
+        design_on(encoding, size_for(encoding), scale), for_fold=partial(design_for_table, shared=own)
+    )
     if scale and scale.is_logarithm:
         return replace(design, finish=partial(correct_mean, scale))
     can_calibrate = problem.targets.classes and len(problem.validation_rows)

@@ -16,7 +16,7 @@ from netsharp.graph.modes import tracking
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, Predictor
 from netsharp.nn.update_rules import UpdateRule
 from netsharp.training.problem.problem import Problem
-from netsharp.training.recipes.objectives import TARGETS, Objective, scaled_regression
+from netsharp.training.recipes.objectives import TARGETS, Objective, error_of_numbers, scaled_regression
 from netsharp.training.recipes.tables.target_scale import TargetScale
 from netsharp.training.recipes.updates import Updates
 
@@ -72,7 +72,9 @@ def ensemble_objective(outputs: Node, prior: Array, problem: Problem, scale: Tar
         return g.broadcast(g.reshape(wanted, (BATCH, 1, count)), outputs.shape)
 
     if scale:
-        errors = g.squared_error(outputs, for_each_member(scale.learned(g.batch_input(TARGETS, (count,)))))
+        errors = error_of_numbers(
+            outputs, for_each_member(scale.learned(g.batch_input(TARGETS, (count,)))), problem
+        )
         answer, losses = scale.answers(pooled(outputs, problem)), g.reduce_mean(errors, 1)
         return scaled_regression(answer, losses, problem.targets.values, problem.training_rows, scale.arrays)
 

@@ -95,8 +95,8 @@ class TargetScale:
         return evaluate([node], arrays | inputs)[0]
 
     def smearing(self, answers: Array, rows: Array) -> dict[str, Array]:
-        """The arrays that make such answers for these rows right on average."""
-        if not self.is_logarithm:
+        """The arrays that make such answers for these rows right on average. MAE wants the typical value."""
+        if not self.is_logarithm or self.table.problem.settings.is_absolute:
             return {}
         problem, shift = self.table.problem, self.arrays[_SHIFT]
         weights = problem.weights_of(rows)
@@ -108,13 +108,15 @@ class TargetScale:
         }
 
 
-def learn_target_scale(table: Table) -> TargetScale:
+def learn_target_scale(table: Table, like: TargetScale | None = None) -> TargetScale:
+    """If it is to be `like` another, it takes the logarithm just if that one does."""
     seen = table.problem.targets.values[table.problem.training_rows]
     arrays = target_scaling(seen)
     is_amount = (seen.min(0) >= 0) & (not is_blurring(arrays[TARGET_OFFSET], arrays[TARGET_SPREAD]))
     with one_blas_thread(table.sample.size):
         model = AdditiveModel(table)
-        logarithm = _logarithm(model, seen, table) if is_amount.all() else None
+        may_suit = is_amount.all() and (not like or like.is_logarithm)
+        logarithm = _logarithm(model, seen, table, bool(like)) if may_suit else None
         scaled = scaled_targets(table.problem.targets.values[model.rows], arrays).astype(np.float64)
         arrays, trends = logarithm or (arrays, model.fit(scaled))
     # A falling line may go on through zero, unless the labels crowd against it.
@@ -135,7 +137,9 @@ def learn_target_scale(table: Table) -> TargetScale:
     return replace(scale, arrays=scale.arrays | standard, share_left=share_left)
 
 
-def _logarithm(model: AdditiveModel, seen: Array, table: Table) -> tuple[dict[str, Array], Trends] | None:
+def _logarithm(
+    model: AdditiveModel, seen: Array, table: Table, is_settled: bool
+) -> tuple[dict[str, Array], Trends] | None:
     """The arrays and the trends of a logarithmic scale, if that suits the labels.
 
     It does if they have a tail and a fit on that scale comes nearer to them, or for a long tail not clearly
@@ -144,7 +148,8 @@ def _logarithm(model: AdditiveModel, seen: Array, table: Table) -> tuple[dict[st
     arrays = target_scaling(seen, (0, np.inf))
     amounts = scaled_targets(table.problem.targets.values[model.rows], arrays).astype(np.float64)
     means, medians = amounts.mean(0), np.median(amounts, 0)
-    if not ((means > _SOME_TAIL * medians) & ((amounts == 0).mean(0) < _MOST_ZEROS)).all():
+    has_tail = ((means > _SOME_TAIL * medians) & ((amounts == 0).mean(0) < _MOST_ZEROS)).all()
+    if not (has_tail or (is_settled and means.all())):
         return None
     shift = np.array([np.quantile(x[x > 0], _SHIFT_QUANTILE) for x in amounts.T]) * (seen.min(0) == 0)
     amounts = np.maximum(_LEAST_VALUE, amounts + shift)
@@ -154,7 +159,7 @@ def _logarithm(model: AdditiveModel, seen: Array, table: Table) -> tuple[dict[st
     answers *= _smearing(answers, amounts, model.weights, limit)
     extra = ((answers - amounts) ** 2 - (plain.left_out - amounts) ** 2) * model.weights[:, None]
     luck = _ERRORS_BY_LUCK * extra.std(0) / len(extra) ** 0.5
-    if not (extra.mean(0) < luck * (means > _LONG_TAIL * medians)).all():
+    if not (is_settled or (extra.mean(0) < luck * (means > _LONG_TAIL * medians)).all()):
         return None
     ceiling = np.log(_MOST_TIMES_LARGER * seen.max(0) / arrays[TARGET_SPREAD]).reshape(-1)
     return arrays | {_SHIFT: shift, _CEILING: ceiling, SMEARING: np.ones_like(shift), _LIMIT: limit}, curved
