@@ -41,7 +41,7 @@ def test_train_scores_and_reports_on_an_array_of_three_axes(tmp_path):
     result = ns.train(LEVELS[:200], y[:200], net=net, test=(LEVELS[200:], y[200:]), **SETTINGS)
     assert result.test.r2 > 0.9
     result.report(tmp_path / "r.html")
-    assert ">Row<" in Path(tmp_path, "r.html").read_text("utf-8")
+    assert ">Row " in Path(tmp_path, "r.html").read_text("utf-8")
 
 
 def test_whole_numbers_that_do_not_index_are_a_table_in_the_test_data_too():

@@ -28,9 +28,8 @@ def test_trees_lead_where_the_label_follows_rules(result):
 
 
 def test_the_model_learns_from_the_validation_rows_but_their_score_is_from_before(result):
-    (X, y), rows = rules(390, 0), result.outcome.validation_rows
-    assert result.validation.rows == 39
-    assert result.model.evaluate(X[rows], y[rows]).rmse < 0.7 * result.validation.rmse
+    assert result.validation.rows == 390
+    assert result.model.evaluate(*rules(390, 0)).rmse < 0.7 * result.validation.rmse
 
 
 def test_that_trees_fit_their_own_rows_better_is_no_fault():

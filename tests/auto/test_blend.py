@@ -41,6 +41,6 @@ def test_a_row_that_is_scored_has_no_say_in_its_own_weights():
     rng = np.random.default_rng(3)
     scores, y = rng.normal(size=(3, 40, 1)), rng.normal(size=(40, 1))
     other = np.where(np.arange(40)[:, None] == 7, 50, y)
-    first, second = (cross_fitted(held_out(scores, labels), PRIOR, 20) for labels in (y, other))
+    first, second = (cross_fitted(held_out(scores, labels), PRIOR) for labels in (y, other))
     assert first[7] == second[7]
     assert first[8] != second[8]

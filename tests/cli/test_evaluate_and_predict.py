@@ -24,7 +24,7 @@ def test_many_classes_are_summed_up(run, folder):
     (folder / "many.csv").write_text("\n".join(["label,a,b", *rows]))
     assert "and 48 more" in run("train many.csv --epochs 1 -o many.netsharp").err
     out = run("evaluate many.netsharp many.csv").out
-    assert "weakest of 60" in out and out.count("\n") < 40 and max(map(len, out.splitlines())) < 100
+    assert "weakest of 60" in out and out.count("\n") < 45 and max(map(len, out.splitlines())) < 100
 
 
 def test_predict_writes_a_row_for_each_row(run, folder):

@@ -73,7 +73,7 @@ def test_scores_are_never_called_probabilities(run):
         ("pets.csv --learner linear --epochs 3", "--epochs is for networks"),
         ("pets.csv --learner knn --net pets.nn", "--net is for networks"),
         ("pets.csv --learner knn --class-weight balanced", "--class-weight is for --learner auto or"),
-        ("pets.csv --learner knn --k 500", "k is 500, but the model has only 108 training rows"),
+        ("pets.csv --learner knn --k 500", "k is 500, but the model has only 120 training rows"),
         ("pets.csv --learner rbf-svm --C 0", "C must be a positive number"),
         ("houses.csv --label price --learner rbf-svm", "predicts classes"),
         ("houses.csv --label price --learner linear --C 2", "predicts classes"),
@@ -89,7 +89,7 @@ def test_compare_ranks_the_learners_and_saves_the_best(run, houses):
     result = run("compare houses.csv --label price -o best.netsharp --json")
     found = json.loads(result.out)
     assert [entry["learner"] for entry in found["learners"]] == ["linear", "auto", "neural", "trees", "knn"]
-    assert {entry["rows"] for entry in found["learners"]} == {60}
+    assert {entry["rows"] for entry in found["learners"]} == {300}
     assert set(found["skipped"]) == {"linear-svm", "rbf-svm"}
     assert json.loads(run("evaluate best.netsharp houses.csv --json").out)["rmse"] < 1
 

@@ -12,7 +12,7 @@ TRAIN = "train pets.csv --net pets.nn -o new.netsharp"
 def test_scores_go_to_stdout_and_the_rest_to_stderr(run):
     ending = run(f"{TRAIN} --test more.csv")
     assert ending.code == 0
-    assert re.search(r"Training +Validation +Test", ending.out) and "overfitting" in ending.out
+    assert re.search(r"Training +Validation +95% interval +Test", ending.out) and "overfitting" in ending.out
     assert re.search(r"Rows +108 +12 +30", ending.out)
     for words in (
         "120 rows, 2 features",

@@ -39,7 +39,7 @@ def test_plain_values_are_read_as_in_any_table(rows):
     names, width = tuple(COLUMNS), len(COLUMNS)
     wanted = ReadOptions(model_width=width, model_columns=tuple(COLUMNS.values()))
     table = frame_table(rows, Header(names, True, "X"))
-    expected = read_table(table, Selection(tuple(range(width)), (), (), names), wanted)
+    expected = read_table(table, Selection(tuple(range(width)), (), (), names), wanted, None)
     np.testing.assert_allclose(QUICK.features(rows), expected.features, rtol=2e-7, atol=1e-9)
 
 

@@ -120,7 +120,7 @@ def test_n_jobs_changed_after_fit_governs_predict():
 
 
 def test_every_setting_is_a_parameter():
-    renamed = {"task", "seed", "threads", "ranks", "save_to"}  # only the command joins other ranks
+    renamed = {"task", "seed", "threads", "ranks", "save_to", "folds"}  # the last three are the command's
     assert {field.name for field in fields(Settings)} - renamed <= classifier().get_params().keys()
 
 

@@ -9,6 +9,7 @@ import shutil
 import signal
 import time
 from contextlib import chdir, suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -135,6 +136,19 @@ def rare_operations(path):
     Model(Schema("regress", 3), Predictor({"prediction": answer}, {})).save(path)
 
 
+def linear(labels, path, **options):
+    ns.train(POINTS, labels, learner="linear", output=path, **options)
+
+
+def intervals(path):
+    linear(TARGETS[:, 0] + POINTS[:, 1] * np.cos(np.arange(120)), path)
+    model = ns.load(path)
+    return {
+        "bounds": np.array(model.predict_interval(POINT_ROWS)).tolist(),
+        "reasons": model.reasons(POINT_ROWS).values.tolist(),
+    }
+
+
 def unapplied(path):
     """A function that still waits for its input."""
     x = C.placeholder(3, name="point")
@@ -247,6 +261,12 @@ KINDS_OF_FILE = {
     "linear-svm.netsharp": fitted(ns.LinearSVC(), POINTS, KINDS == 2),
     "logistic.netsharp": fitted(ns.LogisticRegression(), CUSTOMERS, NAMES),
     "trees.netsharp": fitted(ns.GradientBoostingClassifier(max_iter=3, max_leaf_nodes=4), CUSTOMERS, NAMES),
+    "threshold.netsharp": (POINT_ROWS, partial(linear, KINDS == 2, threshold=0.03)),
+    "factors.netsharp": (
+        POINT_ROWS,
+        partial(linear, KINDS * (np.arange(120) < 40), metric="balanced-accuracy"),
+    ),
+    "intervals.netsharp": (POINT_ROWS, intervals),
     "linear.netsharp": fitted(ns.LinearRegression(), CUSTOMERS, TARGETS),
     "units.netsharp": (PRICED_ROWS, lambda path: ns.LinearRegression().fit(PRICED, TARGETS[:, 0]).save(path)),
     "shifts.netsharp": (SHIFT_ROWS, shifts),

@@ -128,7 +128,7 @@ def with_loop(length=4, slot=0, axis=1, update=2, root=4):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda d, a: d.update(format=5), "needs a newer netsharp: it has format 5"),
+        (lambda d, a: d.update(format=6), "needs a newer netsharp: it has format 6"),
         (lambda d, a: d["graph"]["nodes"][-1].update(op="Wavelet"), 'newer netsharp.*"Wavelet"'),
         (lambda d, a: d["schema"]["label"]["classes"].pop(), "outputs don't suit"),
         (lambda d, a: d["schema"]["features"].update(count=5, names=None), "doesn't take 5 features"),

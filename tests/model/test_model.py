@@ -7,7 +7,8 @@ import pytest
 from sklearn import metrics
 
 from netsharp import NetsharpError
-from netsharp.model.evaluation import evaluate_numbers
+from netsharp.model import Schema
+from netsharp.model.evaluation import evaluate_outputs
 from netsharp.model.labels import find_classes
 
 ROWS = np.eye(3)
@@ -28,9 +29,13 @@ def test_class_measures_agree_with_scikit_learn(largest, count):
     assert json.loads(json.dumps(scores.to_dict(), allow_nan=False)).get("auc") == expected_auc
 
 
+def evaluate_numbers(predicted, truth):
+    return evaluate_outputs({"prediction": predicted}, truth, Schema("regress", 1))
+
+
 def test_regression_measures_agree_with_scikit_learn():
     predicted, truth = np.random.default_rng(0).normal(size=(2, 50))
-    assert evaluate_numbers(predicted, truth).to_dict() == pytest.approx(
+    assert evaluate_numbers(predicted, truth).to_dict(False) == pytest.approx(
         {
             "rows": 50,
             "rmse": metrics.root_mean_squared_error(truth, predicted),

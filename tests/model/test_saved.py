@@ -70,6 +70,12 @@ def test_a_model_gives_the_same_answers(name):
         assert_close(numbers, expected["scores" if model.schema.has_scores else "probabilities"])
 
 
+def test_a_model_gives_the_same_intervals_and_reasons():
+    model, expected = ns.load(SAVED / "format-5-intervals.netsharp"), EXPECTED["format-5-intervals.netsharp"]
+    assert_close(model.predict_interval(expected["rows"]), expected["bounds"])
+    assert_close(model.reasons(expected["rows"]).values, expected["reasons"], 1e-4)
+
+
 def test_a_model_with_no_task_gives_the_same_outputs():
     expected = EXPECTED["format-3-tensors.netsharp"]
     outputs = ns.load(SAVED / "format-3-tensors.netsharp").run(expected["inputs"])

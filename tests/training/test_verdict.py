@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from netsharp.model.evaluation import evaluate_classes, evaluate_numbers
+from netsharp.model import Schema
+from netsharp.model.evaluation import evaluate_outputs
 from netsharp.model.predictor import PREDICTION, PROBABILITIES
 from netsharp.training.verdict import Scored, judge
 
@@ -14,7 +15,11 @@ def classified(rng, counts, skill, is_balanced=False):
     evidence = rng.normal(size=(len(truth), len(counts))) + skill * np.eye(len(counts))[truth]
     odds = np.exp(max(skill, 0.5) * evidence) * (1 if is_balanced else np.array(counts))
     outputs = {PREDICTION: odds.argmax(1), PROBABILITIES: odds / odds.sum(1, keepdims=True)}
-    return evaluate_classes(outputs, truth, tuple("abcdef"[: len(counts)]), {})
+    return evaluate_outputs(outputs, truth, Schema("classify", 1, tuple("abcdef"[: len(counts)])))
+
+
+def evaluate_numbers(predicted, truth):
+    return evaluate_outputs({PREDICTION: predicted}, truth, Schema("regress", 1))
 
 
 def estimated(rng, rows, error):

@@ -21,8 +21,9 @@ from netsharp.data.schema import ImageFormat
 from netsharp.model import Schema
 from netsharp.training import Epoch
 from netsharp.views.charts import curves, scatter
+from netsharp.views.findings import Findings
 from netsharp.views.pictures import first_filters, picture_format
-from netsharp.views.report import Findings, report_page
+from netsharp.views.report import report_page
 
 MARKUP = "<script>x</script>"
 
@@ -77,10 +78,11 @@ def test_rows_of_a_validation_file_are_shown_with_their_own_labels(run):
     Path("other.csv").write_text(f"label,{MARKUP}\ndog,5\ndog,0.375\n{MARKUP},0\n")
     run("train pets.csv --learner linear --validation other.csv -o m --report r.html")
     texts = Page(Path("r.html").read_text("utf-8")).texts
-    assert texts[-4:-2] + texts[-1:] == ["dog", MARKUP, "0.375"]
+    mistake = texts[texts.index("Line 3") :][:5]
+    assert mistake[1:3] + mistake[-1:] == ["dog", MARKUP, "0.375"]
 
     run("evaluate m other.csv --report e.html")
-    assert Page(Path("e.html").read_text("utf-8")).texts[-4:] == texts[-4:]
+    assert Page(Path("e.html").read_text("utf-8")).texts[-5:] == mistake
 
 
 @pytest.mark.parametrize(

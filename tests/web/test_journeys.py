@@ -7,9 +7,11 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
+from decisions.tables import prices
 from PIL import Image
 from playwright.sync_api import expect
 
+import netsharp as ns
 from netsharp.api.models import load
 from netsharp.model import Model, Schema
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, SCORES, Predictor
@@ -187,6 +189,13 @@ def test_the_served_form_and_file_give_the_model_s_answers(churn, page, folder, 
     page.get_by_text("CSV file").click()
     choose_file(page, "customers.csv", (folder / "customers.csv").read_bytes())
     expect(page.get_by_text("The first 100 of 120 rows")).to_be_visible()
+
+
+def test_the_form_shows_bounds_and_reasons(serve, page):
+    page.goto(str(serve(ns.train(prices(300), label="price", learner="linear").model).base_url))
+    page.get_by_label("area").fill("190")
+    expect(page.locator(".answer")).to_contain_text("90% likely from")
+    expect(page.get_by_label("Reasons")).to_contain_text(re.compile(r"A typical row.*area\+2"))
 
 
 def test_scores_and_several_numbers_are_never_called_probabilities(serve, linear, page):

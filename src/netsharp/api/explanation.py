@@ -8,6 +8,7 @@ from netsharp.api.evaluation import dataset_of, title_for
 from netsharp.api.interface import Listener, takes_options
 from netsharp.api.models import opened
 from netsharp.api.outputs import checked_extra
+from netsharp.files import write_whole
 from netsharp.model.explanation import Explanation, PhotoExplanation
 from netsharp.model.reasons import require_explainable
 from netsharp.options import EXPLAIN_HELP, EXPLAIN_OPTIONS, Request, picked
@@ -35,10 +36,9 @@ def run_explanation(
         found = model.explain(dataset, metric=options.get("metric"))
     if report:
         from netsharp.views.explanations import explanation_cards
-        from netsharp.views.page import write_page
+        from netsharp.views.page import page
 
-        write_page(
-            Path(report), title_for(given, report), f"Explained on {dataset.origin}", explanation_cards(found)
-        )
+        content = page(title_for(given, report), f"Explained on {dataset.origin}", explanation_cards(found))
+        write_whole(Path(report), [content.encode()])
         listener.wrote(f"Wrote {report}" + ", which shows some of the photos" * bool(model.schema.image))
     return found

@@ -17,12 +17,13 @@ from netsharp.estimators.base import (
     validation_set,
 )
 from netsharp.learners.auto.fit import NETWORK, train_auto
-from netsharp.options import Balanced, Label, Settings
+from netsharp.options import Balanced, Label, Metric, Settings
 from netsharp.views.progress import live_progress
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class _Auto(Estimator):
+    metric: Metric | None = None
     random_state: int | np.random.RandomState | None = 0
     n_jobs: int | None = None
 
@@ -40,6 +41,9 @@ class _Auto(Estimator):
             settings = Settings(
                 task="classify" if classes else "regress",
                 class_weight=getattr(self, "class_weight", None),
+                metric=self.metric,
+                threshold=getattr(self, "threshold", None),
+                positive=getattr(self, "positive", None),
                 seed=seed_for(self.random_state),
                 threads=threads_for(self.n_jobs),
             )
@@ -58,6 +62,8 @@ class AutoClassifier(TrainedClassifier, _Auto):
     """
 
     class_weight: Balanced | Mapping[Label, float] | None = None
+    threshold: float | None = None
+    positive: Label | None = None
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -22,7 +22,7 @@ from netsharp.estimators.base import (
 from netsharp.graph import Array
 from netsharp.learners.finishing import finished
 from netsharp.model import Model, Schema
-from netsharp.options import Label, NetworkOptions, Settings, Task
+from netsharp.options import OF_DECISIONS, Label, Metric, NetworkOptions, Settings, Task
 from netsharp.training import Epoch, train
 from netsharp.training.checkpoint import resumed_schema
 from netsharp.training.fit import begin
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 class _NeuralNet(Estimator, NetworkOptions):
     net: Any = None
     _: KW_ONLY
+    metric: Metric | None = None
     random_state: int | np.random.RandomState | None = None
     n_jobs: int | None = None
 
@@ -120,9 +121,13 @@ class NeuralNetClassifier(TrainedClassifier, _NeuralNet):
     """
 
     class_weight: Literal["balanced"] | Mapping[Label, float] | None = None
+    threshold: float | None = None
+    positive: Label | None = None
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """One pass over these rows. The first call must list all the `classes` that will ever come."""
+        if self.threshold or self.metric in OF_DECISIONS:
+            raise NetsharpError("partial_fit keeps no threshold; leave it out, and use model_.with_threshold")
         listed: Array | None = None if classes is None else np.unique(np.array(np.asarray(classes).tolist()))
         if not hasattr(self, "model_"):
             if listed is None:
@@ -138,7 +143,7 @@ class NeuralNetClassifier(TrainedClassifier, _NeuralNet):
 class NeuralNetRegressor(TrainedRegressor, _NeuralNet):
     """A neural network that predicts one or several numbers. Targets are scaled inside the model.
 
-    It takes the parameters of NeuralNetClassifier, except `class_weight`.
+    It takes the parameters of NeuralNetClassifier, except `class_weight`, `threshold` and `positive`.
     """
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

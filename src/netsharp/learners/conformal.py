@@ -28,6 +28,7 @@ _TREES = Boosting(learning_rate=0.1, max_leaf_nodes=6, min_samples_leaf=10, max_
 _FOLDS, _MOST_ROUNDS = 5, 150
 _LEAST_ERROR = 0.5
 """Added to each error, in units of their median, before the logarithm. Tiny errors are only luck."""
+_STRETCH, _STRETCHES = "interval/stretch", [1 + step / 20 for step in range(17)]
 
 
 class Trial(NamedTuple):
@@ -87,7 +88,24 @@ def _expected_size(errors: Examples, folds: Array) -> tuple[Node, dict[str, Arra
     left_out = job.in_label_units(np.concatenate(scores))[np.concatenate(parts).argsort()]
     fitted = job.fitted(rounds)
     expected, arrays = g.with_prefix(fitted.outputs[PREDICTION], fitted.arrays, "interval/")
-    return g.exp(g.reshape(expected, (BATCH, logs.shape[1]))), arrays, np.exp(left_out)
+    stretch = _stretch(left_out, sizes / usual)
+    arrays[_STRETCH] = np.array(stretch, np.float32)
+    return (
+        g.exp(g.reshape(expected, (BATCH, logs.shape[1])) * g.state(_STRETCH)),
+        arrays,
+        np.exp(left_out * stretch),
+    )
+
+
+def _stretch(logs: Array, sizes: Array) -> float:
+    """The trees understate how far sizes differ. This is the factor on their logarithms that fits best."""
+
+    def misfit(stretch: float) -> float:  # of roots, so that one wild error decides nothing
+        return float(
+            np.log(np.sqrt(sizes / np.exp(logs * stretch)).mean(0)).mean() + stretch * logs.mean() / 2
+        )
+
+    return min(_STRETCHES, key=misfit)
 
 
 def _offsets(ratios: Array) -> Array:

@@ -43,7 +43,9 @@ class Estimate:
         parts, value = _by_group(each, groups), self.value
         variance, z = _variance(parts), _critical_value(parts)
         if self.trials is not None:
-            trials = self.trials * len(parts) / len(each) if not variance else self.trials
+            trials = self.trials * (
+                min(1, _variance(each) / variance) if variance else len(parts) / len(each)
+            )
             return _wilson(value, min(trials, value * (1 - value) / variance) if variance else trials)
         if not (variance and value):
             return value, value

@@ -177,7 +177,9 @@ def explain_table(
         )
     order, names = np.argsort(-losses, kind="stable").tolist(), feature_names(schema, width)
     effects = {
-        names[at]: _effect(schema, predictor, table, at) for at in order[:_MOST_EFFECTS] if losses[at] > 0
+        names[at]: _effect(schema, predictor, table, at)
+        for at in order[:_MOST_EFFECTS]
+        if losses[at] > margins[at] * (at != order[0])
     }
     by_column = ({names[at]: float(x[at]) for at in order} for x in (losses, margins))
     return Explanation(schema, metric, usual.value, len(table), next(by_column), next(by_column), effects)
@@ -185,6 +187,7 @@ def explain_table(
 
 def _effect(schema: Schema, predictor: Predictor, table: Array, position: int) -> Effect:
     column, known = schema.all_columns[position], table[:, position][np.isfinite(table[:, position])]
+    known = np.floor(known) if column.kind == "date" else known  # each row keeps its own time of day
     values, counts = np.unique(known[known >= 0] if column.kind == "category" else known, return_counts=True)
     if column.kind == "category":
         values = values[np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]]
@@ -194,8 +197,9 @@ def _effect(schema: Schema, predictor: Predictor, table: Array, position: int) -
         schema.target_names if schema.target_count > 1 else [schema.label_name or PREDICTION]
     )
     rows, means = table[:_ROWS_OF_AN_EFFECT].copy(), np.zeros((len(names), len(values)))
+    times_of_day = np.nan_to_num(rows[:, position] % 1) * (column.kind == "date")
     for at, value in enumerate(values):
-        rows[:, position] = value
+        rows[:, position] = value + times_of_day
         outputs = predictor.run(rows)
         means[:, at] = outputs[numbers_among(outputs)].mean(0, dtype=np.float64)
     moves = np.ptp(means, axis=1) if len(values) else np.zeros(len(names))

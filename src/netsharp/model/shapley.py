@@ -17,6 +17,7 @@ Function: TypeAlias = Callable[[Array], Array]
 """From [rows, features] to [rows, outputs]."""
 
 _VALUES_AT_ONCE = 1 << 21
+_MOST_ENUMERATED = 7
 _CANDIDATES, _BALANCED_PARTS = 384, 16
 _SHARED_WEIGHT = 0.3
 """How much it counts that the orders of all the background rows balance together, beside each one's own."""
@@ -33,7 +34,7 @@ class Shapley:
         self._count = count = count or background.shape[1]
         self._at_background = function(background).astype(np.float64)
         self.baselines = self._at_background.mean(0)
-        self._is_exact = count <= 6 or 2**count <= 3 * pairs * count
+        self._is_exact = count <= _MOST_ENUMERATED
         if not self._is_exact:
             rng = np.random.default_rng(0)
             self._places = _with_reverses(_shuffles(rng, len(background), 1, count))

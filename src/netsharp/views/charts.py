@@ -106,12 +106,15 @@ def graph(
     ranges: Sequence[tuple[float, float]] = (),
     is_whole: bool = False,
     column: Column | None = None,
+    reach: Sequence[float] = (),
 ) -> Element:
     """Lines and dots. `shares` says which axes show percentages, and with `is_whole` both go from 0 to 1.
 
     Dots with `ranges` get bars and a diagonal to be read against. A `column` spells the ticks below.
+    The upright axis also covers the values of `reach`.
     """
     points = [(0, 0), (1, 1)] if is_whole else [point for line in lines.values() for point in line]
+    points += [(points[0][0], y) for y in reach]
     across, up = (
         _Axis.around(min(x), max(x), is_share)
         for x, is_share in zip(zip(*points, strict=True), shares, strict=True)

@@ -9,7 +9,7 @@ from netsharp.graph import Array
 from netsharp.model import ClassificationEvaluation, Model
 from netsharp.model.estimates import Estimate
 from netsharp.model.labels import UNKNOWN
-from netsharp.views.charts import graph
+from netsharp.views.charts import graph, side_by_side
 from netsharp.views.markup import table, tag
 from netsharp.views.measures import brief
 from netsharp.views.page import card
@@ -58,7 +58,17 @@ def trade_card(scores: ClassificationEvaluation, wording: Wording) -> Element | 
         ["Threshold", "Found", "Missed", "False alarms", "Recall", "Precision"], lines, "Thresholds"
     )
     advice = Message(" The dot is the model's threshold, which ", Option("threshold"), " sets.")
-    return card("Precision against recall", hint + reword(advice, wording), chart, listed)
+    hint += reword(advice, wording)
+    if scores.confusion[:, scores.positive].sum() != sum(
+        ranking.counts_from(np.array(scores.threshold, np.float32))
+    ):
+        hint += " It was chosen on these rows, so the scores give each row a threshold chosen without it."
+    return card(
+        "Precision against recall",
+        hint,
+        side_by_side(chart, tag("div", listed, style="flex:1 1 280px;min-width:0")),
+        is_wide=True,
+    )
 
 
 def calibration_card(scores: ClassificationEvaluation, probabilities: Array) -> Element | None:
@@ -95,5 +105,5 @@ def interval_card(
         )
     hint = "How often the true value lies between a prediction's bounds, and how far apart those are."
     hint += " These rows also set the bounds, so other rows are the real test." * is_own
-    headings = ["Level", "Inside", "Narrowest tenth", "Usual width", "Widest tenth"]
+    headings = ["Level", "Inside", "Narrow", "Usual", "Wide"]
     return card("Prediction intervals", hint, table(headings, lines, "Prediction intervals"))

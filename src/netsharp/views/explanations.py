@@ -35,8 +35,11 @@ def explanation_cards(found: Explanation | PhotoExplanation, caution: str = "") 
     )
     yield card("Which columns matter", on_importance(found) + more + caution, bars(lines), is_wide=True)
     if found.effects:
+        reach = [y for effect in found.effects.values() for line in effect.answers.values() for y in line]
         charts = [
-            _chart(found.schema, name, effect) for name, effect in found.effects.items() if effect.values
+            _chart(found.schema, name, effect, reach)
+            for name, effect in found.effects.items()
+            if effect.values
         ]
         yield card("How the answer moves", on_effects(found.schema), side_by_side(charts), is_wide=True)
 
@@ -79,14 +82,15 @@ def spelled_answer(schema: Schema, answer: float) -> str:
     return f"{answer:.1%}" if schema.classes and not schema.has_scores else brief(answer)
 
 
-def _chart(schema: Schema, name: str, effect: Effect) -> Element:
+def _chart(schema: Schema, name: str, effect: Effect, reach: list[float]) -> Element:
+    """Curves share a scale, so that a small effect looks small."""
     title, is_share = shortened(name), bool(schema.classes) and not schema.has_scores
     if effect.has_order:
         lines = {
             shortened(label): list(zip(effect.values, x, strict=True)) for label, x in effect.answers.items()
         }
         spell = None if effect.column.kind == "number" and not effect.column.is_percentage else effect.column
-        return graph(title, "", lines, shares=(False, is_share), column=spell)
+        return graph(title, "", lines, shares=(False, is_share), column=spell, reach=reach)
     parts = []
     for label, answers in effect.answers.items():
         rows = [

@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # scoring a model needs none of training
 
 MOST_CLASSES_SHOWN = 26
 WEAKEST_HEADINGS = ("Class", "Rows", "Recall", "Most often taken for")
+_NARROW = 0.01
 INTERVAL_HEADING = "95% interval"
 METRIC_NAMES = {"accuracy": "accuracy", "balanced-accuracy": "balanced accuracy", "log-loss": "log loss"}
 METRIC_NAMES |= {name: name.upper() for name in ("f1", "auc", "pr-auc", "rmse", "mae")}
@@ -43,14 +44,18 @@ def byte_size(size: int) -> str:
 
 
 def spelled_measure(measure: str, value: float | None, is_rough: bool = False) -> str:
-    """The ends of an interval are rough."""
     if value is None:
         return "-"
     if measure in ("rmse", "mae"):
         return number(value)
     if measure.replace("-", "_") in ("log_loss", "auc", "pr_auc", "f1", "r2"):
-        return f"{value:.{3 if is_rough and abs(value) < 0.995 else 4}f}"
-    return f"{value:.1%}" if is_rough and not 0.995 < value < 1 else percent(value)
+        return f"{value:.{3 if is_rough else 4}f}"
+    return f"{value:.1%}" if is_rough else percent(value)
+
+
+def _spelled_interval(measure: str, ends: Sequence[float]) -> str:
+    is_rough = not ends or ends[1] - ends[0] > _NARROW
+    return " to ".join(spelled_measure(measure, x, is_rough) for x in ends)
 
 
 class Measure(NamedTuple):
@@ -64,7 +69,7 @@ def measures(scores: Evaluation, is_held_out: bool = True, rarest: int | None = 
 
     def shown(name: str, heading: str, source: Evaluation = scores) -> Measure:
         text, ends = spelled_measure(name, source.value(name)), is_held_out and source.intervals.get(name)
-        return Measure(heading, text, " to ".join(spelled_measure(name, x, True) for x in ends or ()))
+        return Measure(heading, text, _spelled_interval(name, ends or ()))
 
     found = {"rows": Measure("Rows", f"{scores.rows:,}")}
     if not isinstance(scores, ClassificationEvaluation):

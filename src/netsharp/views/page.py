@@ -1,17 +1,11 @@
 """A page of cards that needs no other file. The studio shows its `main` element."""
 
 from importlib.resources import files
-from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from netsharp.files import write_whole
 from netsharp.views.markup import Child, as_html, tag
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-
-
-def write_page(path: Path, title: str, subtitle: str, content: Child) -> None:
-    write_whole(path, [page(title, subtitle, content).encode()])
 
 
 def page(title: str, subtitle: str, content: Child) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from netsharp.errors import Wording, reword
+from netsharp.files import write_whole
 from netsharp.model import ClassificationEvaluation, Evaluation
 from netsharp.model.explanation import explain_table
 from netsharp.model.predictor import PREDICTION, PROBABILITIES
@@ -26,7 +27,7 @@ from netsharp.views.measures import (
     score_table,
     weakest_classes,
 )
-from netsharp.views.page import card, write_page
+from netsharp.views.page import card, page
 from netsharp.views.pictures import data_url, first_filters
 from netsharp.wording import counted, quoted, shortened
 
@@ -34,7 +35,11 @@ _MOST_ITEMS = 12
 _LONGEST_LEVEL_NAME = 4
 _FEW_CLASSES = 4
 _MOST_BOUNDED_ROWS, _MOST_EXPLAINED_COLUMNS, _PREDICTIONS_TO_EXPLAIN = 5000, 200, 100_000
-_TILES = ("accuracy", "rmse", "baseline", "recall", "precision", "auc", "mae", "r2")
+_TILES = ("accuracy", "rmse", "baseline", "recall", "precision", "mae", "r2")
+_ON_SEEN_ROWS = (
+    " The model has learned from these rows, so even a useless column may seem to help; "
+    "netsharp explain on new rows tells for sure."
+)
 _MEANINGS = {
     "baseline": "The baseline to beat",
     "recall": "The share of them that it finds",
@@ -45,14 +50,15 @@ _MEANINGS = {
 }
 
 
-def write_report(path: Path, findings: Findings, title: str, subtitle: str, wording: Wording = str) -> None:
-    """`wording` is how its notes and its verdict name options."""
+def write_report(path: Path, findings: Findings, title: str, subtitle: str, wording: Wording) -> None:
+    write_whole(path, [report_page(findings, title, subtitle, wording).encode()])
+
+
+def report_page(findings: Findings, title: str, subtitle: str, wording: Wording = str) -> str:
+    """The page's HTML. `wording` is how its notes and its verdict name options."""
     label = findings.model.schema.label_name
-    write_page(
-        path,
-        title,
-        f"Predicts {quoted(label)}. {subtitle}" if label else subtitle,
-        _sections(findings, wording),
+    return page(
+        title, f"Predicts {quoted(label)}. {subtitle}" if label else subtitle, _sections(findings, wording)
     )
 
 
@@ -78,21 +84,22 @@ def _sections(findings: Findings, wording: Wording) -> Iterator[Child]:
     else:
         hint = "Each line is a true class, and each column a predicted one."
         yield card("Confusion matrix", hint, _confusion(scores), is_wide=len(scores.classes) > 12)
+    yield _on_deciding(findings, wording)
     headings, *lines = score_table(findings.evaluations)
     # A good verdict compares these scores. Under the tiles, it would seem to be about the baseline.
-    compared = table(headings, lines, "Scores")
-    yield card("Scores", None, compared, verdict if is_sound else None, _facts(outcome, scores, wording))
-    yield _on_deciding(findings, wording)
+    yield card("Scores", None, table(headings, lines, "Scores"), verdict if is_sound else None, is_wide=True)
     yield _explained(findings)
     order = "that it was surest of" if findings.model.schema.classes else "with the largest errors"
     yield card("Worst mistakes", f"Of the {rows}, those {order}.", worst_mistakes(findings), is_wide=True)
 
     if isinstance(outcome, TrainingResult) and outcome.history:
-        why = ", chosen by the loss on the validation rows" if outcome.validation else ""
+        why = ", chosen on held-out rows" if len(outcome.validation_rows) else ""
         hint = f"The model has the weights of epoch {outcome.best_epoch:,}{why}."
         name = "The network" if outcome.plan.member else "This model"
         hint = "The blend's network on its own, in its first trial." if outcome.plan.member else hint
         yield card("Training", hint, curves({name: outcome.history}, outcome.plan.task), is_wide=True)
+    if outcome:
+        yield card("How it was made", None, _facts(outcome, scores, wording))
     yield _filters(findings)
     boxes = boxes_of_model(findings.model)
     if not boxes and isinstance(outcome, TrainingResult) and not outcome.plan.member:
@@ -115,9 +122,7 @@ def _tiles(scores: Evaluation, rows: str, is_held_out: bool) -> Element:
     return tag("dl.tiles", tiles)
 
 
-def _facts(outcome: Outcome | None, scores: Evaluation, wording: Wording) -> Element | None:
-    if not outcome:
-        return None
+def _facts(outcome: Outcome, scores: Evaluation, wording: Wording) -> Element:
     entries = []
     for name, fact in {**method_facts(outcome.plan), **outcome_facts(outcome, scores)}.items():
         items = [reword(fact, wording)] if isinstance(fact, str) else fact
@@ -129,8 +134,8 @@ def _facts(outcome: Outcome | None, scores: Evaluation, wording: Wording) -> Ele
 def _on_deciding(findings: Findings, wording: Wording) -> Iterator[Element | None]:
     scores, outputs = findings.scored[1], findings.outputs
     if isinstance(scores, ClassificationEvaluation):
-        yield trade_card(scores, wording)
         yield calibration_card(scores, outputs[PROBABILITIES]) if PROBABILITIES in outputs else None
+        yield trade_card(scores, wording)
     elif findings.model.bounds:
         some = slice(None, None, 1 + len(findings.rows) // _MOST_BOUNDED_ROWS)
         features = findings.dataset.features[findings.rows[some]]
@@ -153,7 +158,7 @@ def _explained(findings: Findings) -> Iterator[Element]:
     )
     yield from explanation_cards(
         found,
-        " The model has learned from these rows, which flatters a column that it memorised." * bool(is_seen),
+        _ON_SEEN_ROWS * bool(is_seen),
     )
 
 

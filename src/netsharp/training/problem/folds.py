@@ -26,7 +26,9 @@ def with_default_folds(settings: Settings, data: Dataset | Photos) -> Settings:
     if isinstance(data, Photos) or data.tensors or data.image or (data.split_key and data.split_key.is_date):
         return settings
     most = min(_MOST_ROWS, _MOST_VALUES / data.features.shape[1])
-    is_small = _FEWEST_ROWS <= data.rows <= most * (_FOR_A_THRESHOLD if settings.metric in OF_DECISIONS else 1)
+    is_small = (
+        _FEWEST_ROWS <= data.rows <= most * (_FOR_A_THRESHOLD if settings.metric in OF_DECISIONS else 1)
+    )
     is_steered = any(x.learners == ("neural",) and x.changes_model for x in given(vars(settings)))
     if not is_small or is_steered or settings.folds or settings.validation_fraction is not None:
         return settings

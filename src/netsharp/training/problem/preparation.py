@@ -10,6 +10,7 @@ import numpy as np
 from netsharp.data import Dataset
 from netsharp.data.columns.codes import recoded
 from netsharp.data.dataset import is_sparse
+from netsharp.data.options import folded
 from netsharp.data.schema import NUMBER, Column, Ranges
 from netsharp.errors import NetsharpError, Option
 from netsharp.graph import Array
@@ -112,7 +113,9 @@ def _with_aims(schema: Schema, settings: Settings, targets: Targets) -> Schema:
         return replace(
             schema, metric=metric, positive=positive_class(targets.values) if len(classes) == 2 else None
         )
-    if (positive := int(class_numbers([np.asarray(settings.positive).item()], classes)[0])) == UNKNOWN:
+    named = np.asarray(settings.positive).item()
+    alike = [label for label in classes if folded(str(label)) == folded(str(named))]
+    if (positive := int(class_numbers(alike if len(alike) == 1 else [named], classes)[0])) == UNKNOWN:
         given = show_some([settings.positive])
         raise NetsharpError(f"the label has no class {given}; ", Option("positive", *classes, lead="use"))
     return replace(schema, metric=metric, positive=positive)

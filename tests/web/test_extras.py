@@ -1,0 +1,51 @@
+"""A threshold, bounds and reasons from the server."""
+
+import numpy as np
+import pytest
+from decisions.tables import payments, prices
+
+import netsharp as ns
+
+
+def test_it_gives_the_bounds_and_reasons_of_python(serve):
+    model, rows = ns.train(prices(300), label="price", learner="linear").model, prices(4, 1)
+    client, reasons = serve(model), model.reasons(rows)
+    replies = [
+        client.post("/predict?interval=0.8&explain=1", json={"rows": rows.to_dicts()}).json(),
+        client.post("/predict?explain=1&interval=0.8", files={"file": rows.write_csv()}).json(),
+    ]
+    for reply in replies:
+        np.testing.assert_allclose(
+            [reply["lower"], reply["upper"]], model.predict_interval(rows, 0.8), rtol=1e-6
+        )
+        assert [row[0]["effect"] for row in reply["reasons"]] == pytest.approx(reasons.strongest(1)[1][:, 0])
+    assert "lower" not in client.post("/predict?key=1", json={"rows": rows.to_dicts()}).json()
+    assert client.post("/predict?explain=2&interval=0.5", json={"rows": []}).json()["reasons"] == []
+    too_many = client.post("/predict?explain=1", json={"rows": prices(1001).to_dicts()})
+    assert "limit of 1,000 rows" in too_many.json()["detail"]
+
+
+def test_it_decides_by_the_threshold(serve):
+    client = serve(ns.train(payments(300), label="status", learner="linear", threshold=0.02).model)
+    reply = client.post("/predict", json={"rows": payments(50, 1).to_dicts()}).json()
+    assert reply["predictions"] == [
+        "fraud" if x >= reply["threshold"] else "ok" for x, _ in reply["probabilities"]
+    ]
+    assert reply["threshold"] == 0.02
+
+
+@pytest.mark.parametrize(
+    ("query", "detail"),
+    [
+        ("interval=0.9", "predicts a number"),
+        ("interval=nan", "between 0 and 1"),
+        ("explain=0", "1 or more"),
+        ("explain=", "1 or more"),
+        ("explain=" + "9" * 5000, "1 or more"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_bad_query_is_refused(churn, row, query, detail):
+    reply = churn.post(f"/predict?{query}", json={"rows": [row]})
+    assert (reply.status_code, reply.json()["field"]) == (422, query.partition("=")[0])
+    assert detail in reply.json()["detail"]
