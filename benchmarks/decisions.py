@@ -26,6 +26,7 @@ import netsharp as ns
 from benchmarks import machine
 from benchmarks.report import Report
 from benchmarks.tables import WITH_NUMBERS, read
+from netsharp.data import Dataset
 
 LEVEL = 0.9
 EXPLAINED = ["adult", "telco-churn", "caravans", "california", "wine-white", "delays", "loans", "robot-arm"]
@@ -44,7 +45,9 @@ def intervals(report: Report, seed: int) -> None:
             X.set_axis(range(X.shape[1]), axis=1),
             np.split(rows := np.flatnonzero(~is_test), [len(rows) * 4 // 5]),
         )
-        peer = ConformalizedQuantileRegressor(lightgbm.LGBMRegressor(objective="quantile", alpha=0.5, verbose=-1), LEVEL)
+        peer = ConformalizedQuantileRegressor(
+            lightgbm.LGBMRegressor(objective="quantile", alpha=0.5, verbose=-1), LEVEL
+        )
         peer.fit(X.iloc[fitted], y[fitted]).conformalize(X.iloc[spare], y[spare])
         both = ours, peer.predict_interval(X[is_test])[1][..., 0].T
         inside = [f"{np.mean((lower <= y[is_test]) & (y[is_test] <= upper)):.1%}" for lower, upper in both]
@@ -108,10 +111,11 @@ def race(model: ns.Model, features: np.ndarray, training: np.ndarray) -> list[st
             features, nsamples=budget, l1_reg=0, silent=True
         )
 
+    dataset = Dataset(features, columns=model.schema.columns)
     typical, width = model.schema.background, features.shape[1]
     truth, least = truth_for(typical, ORDERS_FOR_TRUTH), 2 * width + 1
     error, ours = min(
-        (timed(lambda: model.reasons(features).values, truth) for _ in range(3)), key=lambda x: x[1]
+        (timed(lambda: model.reasons(dataset).values, truth) for _ in range(3)), key=lambda x: x[1]
     )
     theirs = [
         time_to_reach(error, explain, least, truth)

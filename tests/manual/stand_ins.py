@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from cntk_files.recording import recorded
 from cntk_files.recording_sequences import ARCHIVE
+from decisions.tables import payments, prices
 from manual.pages import ROOT
 from onnx_files.writing import TAGGER, written
 from PIL import Image
@@ -75,6 +76,16 @@ def _customers():
 @_makes("churn.csv", "new.csv", "customers.csv")
 def _churn_table(path):
     _customers().write_csv(path)
+
+
+@_makes("payments.csv", "later.csv")
+def _payments_table(path):
+    payments(400, len(path.name)).write_csv(path)
+
+
+@_makes("homes.csv", "offers.csv")
+def _prices_table(path):
+    prices(200, len(path.name)).write_csv(path)
 
 
 @_makes("big.csv", "data.csv")

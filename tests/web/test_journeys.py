@@ -120,7 +120,7 @@ def test_a_table_with_names_that_look_like_markup(studio, page):
     train(page)
 
     go(page, "Results")
-    expect(page.get_by_role("img", name="Predicted against actual").locator("circle")).to_have_count(20)
+    expect(page.get_by_role("img", name="Predicted against actual").locator("circle")).to_have_count(200)
     expect(page.get_by_role("columnheader", name=MARKUP)).to_be_visible()
     expect(page.locator("main img")).to_have_count(0)
 
