@@ -101,7 +101,7 @@ def test_compare_skips_what_would_take_too_long(run):
     assert {"auto", "neural", "trees", "linear", "linear-svm"} == {
         line.split()[0] for line in result.out.splitlines() if "B" in line[-2:]
     }
-    assert "too few rows to hold some out" in run("compare more.csv").err
+    assert "too few rows to hold some out" in run("compare more.csv --validation-fraction 0.1").err
 
 
 def test_photos_are_pixels_to_a_classic_learner(run, folder):

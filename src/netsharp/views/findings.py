@@ -22,6 +22,7 @@ from netsharp.views.measures import brief
 from netsharp.views.pictures import as_pictures, data_url, picture_format
 from netsharp.wording import shortened
 
+_IN_MEMORY = ("X", "test", "validation")
 _MOST_PICTURES, _MOST_ROWS, _MOST_COLUMNS = 18, 10, 24
 
 
@@ -134,7 +135,7 @@ def _as_table(findings: Findings, worst: Array) -> Element:
             ]
             actual = shortened(", ".join(labels)) or actual
         else:
-            place = f"row {rows[number]}" if dataset.origin == "X" else f"example {rows[number] + 1}"
+            place = f"row {rows[number]}" if dataset.origin in _IN_MEMORY else f"example {rows[number] + 1}"
             cells = list(map(_cell, schema.columns or [NUMBER] * len(names), features[: len(names)]))
         lines.append([place.capitalize(), actual, *answer, *cells])
     detail = schema.class_heading.capitalize() if schema.classes else "Error"
