@@ -172,8 +172,13 @@ class OptionSpec:
         return get_args(self.types[0]) if get_origin(self.types[0]) is Literal else ()
 
     def check(self, value: Any) -> None:
+        if value is not self.default:
+            self.require(value)
+
+    def require(self, value: Any) -> None:
+        """The same, where the option can't be left out."""
         is_valid, expected = self.rule or (one_of(self.choices) if self.choices else SWITCH)
-        if not (value is self.default or is_valid(value)):
+        if not is_valid(value):
             raise NetsharpError(Option(self.name), f" must be {expected}, not {value!r:.60}")
 
 
@@ -232,6 +237,13 @@ class Request(_Checked):
         _DATA,
         metavar="DATA",
     )
+    text_model: str | Any = _option(
+        None,
+        COLUMNS,
+        "A sentence encoder for text: a name on Hugging Face, a folder, or none.",
+        (_PATH[0], 'a name, a folder or "none"'),
+        metavar="NAME",
+    )
     k: int | None = _option(None, CLASSIC, "For knn: the neighbours that vote (5).", COUNT, learners=("knn",))
     C: float | None = _option(
         None,
@@ -274,6 +286,7 @@ class Reading(_Checked):
     number: ColumnNames = _columns(COLUMNS, "Read a column as numbers, and any words as missing")
     category: ColumnNames = _columns(COLUMNS, "Read a column as categories, or take every label for a class")
     date: ColumnNames = _columns(COLUMNS, "Read a column as dates, and any words as missing")
+    text: ColumnNames = _columns(COLUMNS, "Read a column as free text, such as messages")
     keep: ColumnNames = _columns(COMMON, "Copy a column, such as an ID, to the output")
     split_by: str | None = _option(
         None,
@@ -575,7 +588,7 @@ TRAIN_OPTIONS = tuple(x for x in OPTIONS if x not in (*_OF_PREDICTING, "max_seco
 COMPARE_OPTIONS = (
     *(name for name in specs_of(Reading) if name != "keep"),
     *("output", "test", "task", "metric", "folds", "positive", "validation_fraction"),
-    *("k", "C", "max_seconds", "seed", "threads"),
+    *("text_model", "k", "C", "max_seconds", "seed", "threads"),
 )
 COMPARE_HELP = {
     "output": "Save the best model here.",

@@ -29,6 +29,7 @@ WITHOUT_CODE = (
 )
 """These decide no machine code."""
 TYPES = {f"netsharp.graph.{name}" for name in ("Array", "DType", "Node", "node.Array", "neighbours.Metric")}
+TYPES.add("netsharp.data.texts.Texts")
 """Routines' modules name these only in annotations."""
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
+import polars as pl
 import pytest
 from decisions.tables import payments, prices
 
@@ -105,3 +106,19 @@ def test_a_comparison_goes_by_the_metric_and_says_which_are_level(run):
         "by AUC, since a class is rare (see --metric). These rows cannot tell"
         in run("compare p.csv --label status").out
     )
+
+
+def test_a_few_groups_give_no_interval_of_either_kind():
+    sales = prices(400).with_columns(town=np.arange(400) % 4)
+    result = ns.train(sales, label="price", learner="linear", split_by="town", validation_fraction=0.25)
+    assert result.validation.intervals == {}
+    assert "under 5 groups" in str(result)
+    with pytest.raises(ns.NetsharpError, match="of 5 or more groups"):
+        result.model.predict_interval(sales)
+
+
+def test_folds_that_could_not_learn_are_refused():
+    days = pl.date_range(pl.date(2020, 1, 1), pl.date(2020, 4, 29), eager=True)
+    rows = pl.DataFrame({"day": days, "x": np.arange(120) % 7, "is_late": np.arange(120) > 110})
+    with pytest.raises(ns.NetsharpError, match="no fold could learn"):
+        ns.train(rows, label="is_late", learner="linear", split_by="day", folds=3)

@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 from netsharp_language.test_native import FILTERS, MIXED, random_script
 from random_networks import dense
+from text.messages import ODD_TEXTS, estimator_of_hours
 
 import netsharp as ns
 from netsharp import graph as g
@@ -213,6 +214,11 @@ def sequences():
     return Case("sequences", classifier.fit(X, np.arange(9) % 3).model_, _numbers(14))
 
 
+def texts():
+    rows = [[0.5, text, "a", other] for text, other in zip(ODD_TEXTS, [None, "", *ODD_TEXTS], strict=False)]
+    return Case("texts", estimator_of_hours().model, rows)
+
+
 def all_cases():
     return [
         table(),
@@ -226,4 +232,5 @@ def all_cases():
         neighbours(),
         svm(),
         sequences(),
+        texts(),
     ]

@@ -222,7 +222,8 @@ def test_a_cortex_m4_board_needs_no_more_than_it_was_told(tmp_path, need):
         flash, _, stack = map(int, re.findall(r"\d+", report))
         sizes = run(tmp_path, "arm-linux-gnueabihf-size", "alone.o").split()[6:9]
         assert list(map(int, sizes)) == [flash, 0, 0]  # no data that changes
-        assert flash < 1.1 * sum(array.nbytes for array in case.model.predictor.arrays.values()) + 8000
+        spare = 1.6 if case.model.schema.text_positions else 1.1  # for the hash table's empty slots
+        assert flash < spare * sum(array.nbytes for array in case.model.predictor.arrays.values()) + 8000
         stacks.append(stack)
     (tmp_path / "board.ld").write_text(FLASH_AND_RAM)
     files = export_with_main(tmp_path, cases, ".o", "cortex-m4", FIRMWARE)

@@ -13,6 +13,7 @@ from decisions.tables import payments, prices
 from manual.pages import ROOT
 from onnx_files.writing import TAGGER, written
 from PIL import Image
+from text.messages import tickets
 from trees.files import LIGHTGBM
 
 import netsharp as ns
@@ -86,6 +87,11 @@ def _payments_table(path):
 @_makes("homes.csv", "offers.csv")
 def _prices_table(path):
     prices(200, len(path.name)).write_csv(path)
+
+
+@_makes("tickets.csv")
+def _tickets_table(path):
+    tickets(90).write_csv(path)
 
 
 @_makes("big.csv", "data.csv")

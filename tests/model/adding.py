@@ -25,6 +25,7 @@ from exports.native_cases import SequenceNet
 from model import samples
 from model.recognising import DIGESTS, SOURCES, digest_of
 from model.samples import CUSTOMERS, KINDS, NAMES, PHOTOS, POINTS, SAVED, SMALL, TARGETS
+from text.messages import ODD_TEXTS, estimator_of_hours, repairs, tickets, write_encoder
 
 import netsharp as ns
 import netsharp.cntk as C
@@ -138,6 +139,10 @@ def rare_operations(path):
 
 def linear(labels, path, **options):
     ns.train(POINTS, labels, learner="linear", output=path, **options)
+
+
+def with_encoder(path):
+    ns.train(tickets(60), label="topic", text_model=write_encoder(Path()), output=path)
 
 
 def intervals(path):
@@ -267,6 +272,11 @@ KINDS_OF_FILE = {
         partial(linear, KINDS * (np.arange(120) < 40), metric="balanced-accuracy"),
     ),
     "intervals.netsharp": (POINT_ROWS, intervals),
+    "text.netsharp": (
+        repairs(3, 1).drop("hours").to_dicts(),
+        lambda path: estimator_of_hours().model.save(path),
+    ),
+    "encoder.netsharp": ([{"message": x} for x in ODD_TEXTS[:4]], with_encoder),
     "linear.netsharp": fitted(ns.LinearRegression(), CUSTOMERS, TARGETS),
     "units.netsharp": (PRICED_ROWS, lambda path: ns.LinearRegression().fit(PRICED, TARGETS[:, 0]).save(path)),
     "shifts.netsharp": (SHIFT_ROWS, shifts),

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from decisions.tables import payments, prices
+from text.messages import router
 
 import netsharp as ns
 
@@ -49,3 +50,11 @@ def test_a_bad_query_is_refused(churn, row, query, detail):
     reply = churn.post(f"/predict?{query}", json={"rows": [row]})
     assert (reply.status_code, reply.json()["field"]) == (422, query.partition("=")[0])
     assert detail in reply.json()["detail"]
+
+
+def test_it_takes_text_and_names_the_words(serve):
+    client, rows = serve(router().model), [{"message": "my parcel"}, {"message": "Refund!"}]
+    for sent in ({"json": {"rows": rows}}, {"files": {"file": "message\nmy parcel\nRefund!\n"}}):
+        reply = client.post("/predict?explain=1", **sent).json()
+        assert reply["predictions"] == ["delivery", "billing"]
+        assert [row[0]["word"] for row in reply["reasons"]] == ["parcel", "refund"]

@@ -191,7 +191,7 @@ def test_the_end_of_the_reading_process_leaves_the_studio_usable(studio, custome
     ("heading", "cell", "advice"),
     [
         ("Customer ID", lambda n: 1000 + n, "to use it, set its kind to Number"),
-        ("it's text", lambda n: f"word {n}", "to use it, set its kind to Category"),
+        ("it's text", lambda n: f"word {n}", "to use it, set its kind to Text"),
         (
             "x",
             lambda n: n / 7 if n != 9 else "oops",

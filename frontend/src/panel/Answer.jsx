@@ -87,7 +87,10 @@ function Reasons({ model, reply }) {
   const signed = (effect) => (effect < 0 ? "−" : "+") + text(Math.abs(effect));
   const lines = [
     ["A typical row", text(reply.baselines[0])],
-    ...reply.reasons[0].map(({ column, effect }) => [column, signed(effect)]),
+    ...reply.reasons[0].map(({ column, word, effect }) => [
+      word ? `${column}: ${word}` : column,
+      signed(effect),
+    ]),
     ...(model.features > MOST_REASONS ? [["The other columns", signed(reply.other_effects[0])]] : []),
   ];
   return <Listing label="Reasons" headings={["Why", `Adds to ${model.explained}`]} lines={lines} />;

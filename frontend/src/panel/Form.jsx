@@ -55,6 +55,8 @@ function control({ kind, categories }, value, set) {
     category: categories.map((name) => [name, name]),
   }[kind];
   if (choices) return <Select options={[["", ""], ...choices]} value={value} onPick={set} />;
+  if (kind === "text")
+    return <textarea rows="3" value={value} onInput={(event) => set(event.target.value)} />;
   const type = kind !== "date" ? kind : value.includes("T") ? "datetime-local" : "date";
   return <input type={type} step="any" value={value} onInput={(event) => set(event.target.value)} />;
 }

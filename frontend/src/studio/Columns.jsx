@@ -1,7 +1,13 @@
 import { Card, Field, Scrolls, Select, capitalised, whole } from "../ui.jsx";
 
 const MOST_COLUMNS = 200;
-const USES = { number: "Number", category: "Category", date: "Date", ignore: "Leave out" };
+export const USES = {
+  number: "Number",
+  category: "Category",
+  date: "Date",
+  text: "Text",
+  ignore: "Leave out",
+};
 const choices = (...values) => [[undefined, "Detect"], ...values.map((value) => [value, capitalised(value)])];
 const FILE_OPTIONS = {
   separator: ["Separator", choices("comma", "semicolon", "tab", "pipe", "space")],

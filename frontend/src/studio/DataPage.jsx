@@ -1,7 +1,7 @@
 import { ask, formOf } from "../api.js";
 import { useAction } from "../hooks.js";
 import { Bars, Card, DropZone, Fault, Field, Notes, Select, counted, whole } from "../ui.jsx";
-import { Columns, ReadingOptions, SampleRows } from "./Columns.jsx";
+import { Columns, ReadingOptions, SampleRows, USES } from "./Columns.jsx";
 import { Heading, Onward, RemoveButton } from "./parts.jsx";
 
 export function DataPage({ studio, data }) {
@@ -105,10 +105,7 @@ function Chosen({ data, onRemove }) {
 function LabelField({ preview, reading, change }) {
   const names = preview.names.filter(Boolean);
   function pick(label) {
-    const others = ["ignore", "number", "category", "date"].map((key) => [
-      key,
-      reading[key]?.filter((name) => name !== label),
-    ]);
+    const others = Object.keys(USES).map((key) => [key, reading[key]?.filter((name) => name !== label)]);
     change({ ...Object.fromEntries(others), label, task: undefined });
   }
   const label = reading.label ?? preview.names[preview.labelAt];

@@ -137,7 +137,13 @@ class Prediction:
                 kept = {name: texts[part] for name, texts in block.kept.items()}
                 after = f" after its first {counted(self._rows, 'row')}" if self._rows else ""
                 yield self._answers(
-                    Dataset(block.features[part], origin=origin + after, columns=block.columns, kept=kept)
+                    Dataset(
+                        block.features[part],
+                        origin=origin + after,
+                        columns=block.columns,
+                        kept=kept,
+                        texts=block.texts,
+                    )
                 )
         self._listener.noted(far.notes, origin)
 

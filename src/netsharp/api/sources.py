@@ -22,12 +22,13 @@ from netsharp.data.formats import is_ts
 from netsharp.data.formats.arrays import array_names, refuse_column_options
 from netsharp.data.header import column_names
 from netsharp.data.photos import Photos, as_photos, find_photos, holds_photos
+from netsharp.data.photos.formats import is_photo_name
 from netsharp.errors import NetsharpError, Option
 from netsharp.frontends.netsharp import Script
 from netsharp.frontends.networks import as_module
 from netsharp.model import Schema
 from netsharp.model.file import is_onnx, tree_format
-from netsharp.model.inputs import as_dataset, as_earlier, for_model
+from netsharp.model.inputs import TEXT_NAME, as_column_of_texts, as_dataset, as_earlier, for_model
 from netsharp.model.labels import as_number, distinct_labels, labels_of
 from netsharp.model.series import as_series, read_series
 from netsharp.model.sources import read_for, read_tensors
@@ -48,11 +49,13 @@ def read_training_data(
     task: Task | None = None,
     earlier: Schema | None = None,
     net: object = None,
+    finds_text: bool = False,
 ) -> Dataset | Photos:
     """Read the data to train on. `y` is the labels, the name of their column, or None for `reading.label`.
 
     `earlier` is the schema of a run that is being resumed. If `net` is a module, X may have any
-    number of axes, hold integers that index, or be a tuple or dict of arrays.
+    number of axes, hold integers that index, or be a tuple or dict of arrays. With `finds_text`, a column of
+    sentences is read as text, and so is a list of strings that are no paths of photos.
     """
     if y is not None and reading.label:
         raise NetsharpError("give the labels as y or name their column with ", Option("label"), ", not both")
@@ -61,6 +64,9 @@ def read_training_data(
     options, net = given(vars(reading)), _as_module(net)
     if isinstance(net, nn.Module) and not options and (tensors := _tensors_in(X, y, earlier)) is not None:
         return dataset_for_module(net, tensors)
+    if finds_text and y is not None and (rows := as_column_of_texts(X)) is not X and not _names_photos(rows):
+        X, reading = rows, replace(reading, text=TEXT_NAME)
+        options = given(vars(reading))
     if (photos := _photos_in(X, y, reading)) is not None:
         return photos
     if net is None and (series := _series_in(X, y, reading)) is not None:
@@ -69,12 +75,18 @@ def read_training_data(
         refuse_options_of_files(vars(reading))
         _refuse_several_inputs(X)
         if isinstance(X, Dataset) or (y is not None and not options):
-            return as_dataset(X, y, for_training=True, earlier=earlier)
+            return as_dataset(X, y, for_training=True, earlier=earlier, finds_text=finds_text)
         if y is None and not (reading.label or column_names(X)):
             raise NetsharpError("X has no column names, so give the labels as y")
-    wanted = replace(columns_for(vars(reading), y is None), label_names_classes=task == "classify")
+    wanted = replace(
+        columns_for(vars(reading), y is None), label_names_classes=task == "classify", finds_text=finds_text
+    )
     dataset = read_dataset(X, as_earlier(wanted, earlier))
     return dataset if y is None else as_dataset(dataset, y, for_training=True)
+
+
+def _names_photos(rows: list[dict[str, Any]]) -> bool:
+    return any(is_photo_name(str(row[TEXT_NAME])) for row in rows[:1])
 
 
 def read_held_out(

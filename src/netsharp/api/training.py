@@ -22,6 +22,7 @@ from netsharp.learners.auto.fit import train_auto
 from netsharp.learners.comparison import Comparison, Entry, Skipped, ranked
 from netsharp.learners.finishing import finished
 from netsharp.learners.fit import ClassicResult, train_classic
+from netsharp.learners.text import NO_ENCODER, TextStage
 from netsharp.model import Model
 from netsharp.model.labels import known_class_numbers, regression_targets
 from netsharp.options import (
@@ -109,6 +110,7 @@ def run_training(data: Any, y: Any, options: Mapping[str, Any], listener: Listen
     net = network_for(request.net)
     training = work.read_training_data(y)
     validation, test = (work.read_held_out(option, training) for option in ("validation", "test"))
+    stage = work.text_stage(training)
 
     with ExitStack() as stack:
         observers = [stack.enter_context(listener.training(training)), _PlanCheck(test, listener)]
@@ -118,7 +120,7 @@ def run_training(data: Any, y: Any, options: Mapping[str, Any], listener: Listen
             observers.append(
                 EventLog(stack.enter_context(log.open("a" if goes_on else "w", encoding="utf-8")))
             )
-        outcome = work.fit(training, net, validation, Observers(observers))
+        outcome = work.fit(training, net, validation, Observers(observers), stage)
     work.notes += notes_of(outcome.plan)
     if not is_first:
         return Result(outcome, None, None, ())
@@ -132,7 +134,7 @@ def run_training(data: Any, y: Any, options: Mapping[str, Any], listener: Listen
         )
     if isinstance(outcome, ClassicResult) and not outcome.fitted.converged:
         work.note([_NOT_CONVERGED])
-    if isinstance(outcome, ClassicResult) or outcome.members:
+    if isinstance(outcome, ClassicResult) or outcome.members or stage:
         work.save(outcome.model, "")
     elif work.target:
         which = f", with the weights of epoch {outcome.best_epoch}" if outcome.history else ""
@@ -151,7 +153,9 @@ def run_comparison(data: Any, y: Any, options: Mapping[str, Any], listener: List
     work.refuse_other_splits("test", "score")
     training = work.read_training_data(y)
     test = work.read_held_out("test", training)
-    comparison, request = Comparison(training, test, work.settings), work.request
+    stage, request = work.text_stage(training), work.request
+    held_out = stage.scored(test) if stage and isinstance(test, Dataset) else test
+    comparison = Comparison(stage.rows if stage else training, held_out, work.settings)
     listener.comparing(training, test, comparison.outline)
     work.note(comparison.outline.notes)
 
@@ -164,6 +168,7 @@ def run_comparison(data: Any, y: Any, options: Mapping[str, Any], listener: List
         for note in skipping_notes(skipped):
             error.add_note(note)
         raise error
+    trained = [replace(x, model=stage.model(x.model)) for x in trained] if stage else trained
     ranking = ranked(trained, trained[0].scores.metric)
     listener.noted(skipping_notes(skipped))
     work.note(Message(f"{entry.name}: ", _NOT_CONVERGED) for entry in ranking if not entry.converged)
@@ -187,6 +192,11 @@ class _Work:
         if self._output and self.settings.ranks.is_first:
             self.target = checked_model_output(self._output, self._inputs)
             refuse_shared_name(self._output, Option("output"), [self.settings.checkpoint])
+        # A network of the user's, or a run that may be resumed, takes only the text that is asked for.
+        self._finds_text = not (
+            any(x.learners == ("neural",) for x in given(options) if x.name != "checkpoint")
+            or self.settings.ranks.count > 1
+        )
         show_models_as_diagrams()
 
     def extra_file(self, option: str) -> Path | None:
@@ -239,7 +249,15 @@ class _Work:
         earlier = resumed_schema(self.settings.checkpoint, self.settings.resume)
         with self._listener.reading(self._data):
             data = read_training_data(
-                self._data, y, self.reading, self.settings.task, earlier, self.request.net
+                self._data, y, self.reading, self.settings.task, earlier, self.request.net, self._finds_text
+            )
+        if str(self.request.text_model or NO_ENCODER).lower() != NO_ENCODER and not getattr(
+            data, "texts", None
+        ):
+            raise NetsharpError(
+                Option("text_model"),
+                " is for a column of text, and none was found; name it with ",
+                Option("text"),
             )
         if isinstance(data, Photos):
             refuse_photo_name(self._output)
@@ -252,29 +270,72 @@ class _Work:
             data = read_held_out(option, source, training, self.reading, self.settings.task)
         return self._without_notes(data)
 
+    def text_stage(self, data: Dataset | Photos) -> TextStage | None:
+        if isinstance(data, Photos) or not data.texts:
+            return None
+        if self.settings.resume or self.settings.ranks.count > 1:
+            raise NetsharpError(
+                "a table with text trains in one process, and keeps no checkpoint to resume from"
+            )
+        with self._listener.busy("Learning the text"):
+            stage = TextStage(
+                data, self.settings, self.request.text_model and os.fspath(self.request.text_model)
+            )
+        self.note(stage.notes)
+        return stage
+
     def fit(
-        self, data: Dataset | Photos, net: Net, validation: Dataset | Photos | None, observer: Observer
+        self,
+        data: Dataset | Photos,
+        net: Net,
+        validation: Dataset | Photos | None,
+        observer: Observer,
+        stage: TextStage | None,
     ) -> ClassicResult | TrainingResult:
-        request, settings = self.request, self.settings
+        try:
+            if stage:
+                outcome = stage.outcome(self._fit_scored(stage, net, validation, observer))
+            else:
+                outcome = self._fit(data, net, validation, observer, self.settings, self.target)
+        except DivergenceError as error:
+            if self.settings.ranks.is_first:
+                error.model = stage.model(error.model) if stage and error.model else error.model
+                self._rescue(error)
+                self._delete_checkpoint()  # resuming would diverge again
+            raise
+        if not (self.target or isinstance(outcome, ClassicResult)):
+            self._delete_checkpoint()
+        return outcome
+
+    def _fit_scored(
+        self, stage: TextStage, net: Net, validation: Any, observer: Observer
+    ) -> ClassicResult | TrainingResult:
+        """What the learner makes is only a part of the model, so it saves nothing as it goes."""
+        settings = replace(self.settings, checkpoint=None, checkpoint_seconds=None)
+        validation = validation and stage.scored(validation)
+        if self.request.learner == "auto":
+            return stage.fit_auto(settings, observer, validation)
+        return self._fit(stage.rows, net, validation, observer, settings, None)
+
+    def _fit(
+        self,
+        data: Dataset | Photos,
+        net: Net,
+        validation: Dataset | Photos | None,
+        observer: Observer,
+        settings: Settings,
+        target: Path | None,
+    ) -> ClassicResult | TrainingResult:
+        request = self.request
         settings = settings if validation or net is not None else with_default_folds(settings, data)
         if request.learner not in _WITH_NETWORKS:
             learners = catalogue(request.k, request.C)[request.learner]
             learners = learners if request.C is None else learners[:1]  # least squares has no C
             return finished(train_classic(data, learners, settings, observer, validation=validation))
-        settings = replace(settings, save_to=self.target)
-        try:
-            if request.learner == "auto":
-                outcome = train_auto(data, settings, observer, validation=validation)
-            else:
-                outcome = train_network(data, net, settings, observer, validation=validation, finish=finished)
-        except DivergenceError as error:
-            if settings.ranks.is_first:
-                self._rescue(error)
-                self._delete_checkpoint()  # resuming would diverge again
-            raise
-        if not self.target:
-            self._delete_checkpoint()
-        return outcome
+        settings = replace(settings, save_to=target)
+        if request.learner == "auto":
+            return train_auto(data, settings, observer, validation=validation)
+        return train_network(data, net, settings, observer, validation=validation, finish=finished)
 
     def save(self, model: Model, remark: str) -> None:
         if self.target:

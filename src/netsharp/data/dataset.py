@@ -9,6 +9,7 @@ import numpy as np
 
 from netsharp.backends.ragged import Ragged
 from netsharp.data.schema import Column, ImageFormat, Source
+from netsharp.data.texts import TEXTS, Texts
 from netsharp.graph.leaves import batch_input
 from netsharp.graph.node import Array, Node, Shape
 from netsharp.graph.padding import STEPS
@@ -121,6 +122,9 @@ class Dataset:
     """Inputs of any shape, by name. Each is `Ragged` or C-contiguous, with the rows on its first axis."""
     is_series: bool = False
     """Whether its one tensor is [rows, steps, channels] for a network of our choice, and may have gaps."""
+    texts: Texts | None = None
+    derived_columns: int = 0
+    """How many of the last features were worked out from the labels, as the scores of text are."""
     cells: Cells | None = None
     """Finds its rows again in the table that it was read from."""
 
@@ -132,6 +136,8 @@ class Dataset:
     @property
     def inputs(self) -> dict[str, Features]:
         """What a graph is fed, by name. A table is the case of one input."""
+        if self.texts:
+            return {FEATURES: self.features, TEXTS: self.texts}
         return dict(self.tensors) if self.tensors else {FEATURES: self.features}
 
     @property

@@ -34,6 +34,8 @@ class ReadOptions:
     split_by: str | None = None
     kinds: tuple[tuple[str, Kind], ...] = ()
     """Columns whose kind is not to be guessed."""
+    finds_text: bool = False
+    """Whether a column of sentences is read as text. Otherwise it is set aside."""
     other_labels: tuple[str, ...] = ()
     """The further label columns, where several numbers are predicted."""
     earlier: tuple[Source, tuple[Column, ...]] | None = None
@@ -65,7 +67,7 @@ class ReadOptions:
 def columns_for(options: Mapping[str, Any], labelled: bool = True) -> ReadOptions:
     """Check and take those of the user's options that concern reading."""
     given = picked(Reading, options)
-    kinds: tuple[Kind, ...] = ("number", "category", "date")
+    kinds: tuple[Kind, ...] = ("number", "category", "date", "text")
     return ReadOptions(
         next(iter(given.label), None),
         tuple(given.ignore),

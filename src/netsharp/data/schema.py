@@ -13,7 +13,7 @@ import numpy as np
 from netsharp.graph.node import Array
 from netsharp.options import DateOrder
 
-Kind: TypeAlias = Literal["number", "category", "boolean", "date", "time"]
+Kind: TypeAlias = Literal["number", "category", "boolean", "date", "time", "text"]
 
 UNSEEN = -1
 """The code of a category that is not among a column's."""
@@ -40,7 +40,7 @@ class Column:
     """What the numbers of one feature stand for.
 
     A number is itself, a Boolean is 0 or 1, and a category is its position. A date is the days since 1970,
-    and a time of day is the seconds since midnight.
+    and a time of day is the seconds since midnight. Free text is its number among its data set's `texts`.
     """
 
     kind: Kind = "number"
@@ -228,7 +228,10 @@ class Ranges:
         least = np.where(high < _NARROW * low, np.maximum(low - width, low / _TIMES_SMALLER), low - width)
         bounds = np.array([least, high + width]) - _origins(columns)
         if not are_bare(columns):
-            bounds[:, [column.kind in ("category", "boolean") for column in columns]] = [[-np.inf], [np.inf]]
+            bounds[:, [column.kind in ("category", "boolean", "text") for column in columns]] = [
+                [-np.inf],
+                [np.inf],
+            ]
         return np.asarray(bounds.clip(-LARGEST, LARGEST), np.float32)
 
 

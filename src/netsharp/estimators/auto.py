@@ -17,13 +17,16 @@ from netsharp.estimators.base import (
     validation_set,
 )
 from netsharp.learners.auto.fit import NETWORK, train_auto
+from netsharp.learners.text import train_with_text
 from netsharp.options import Balanced, Label, Metric, Settings
+from netsharp.training import Outcome, TrainingResult
 from netsharp.views.progress import live_progress
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class _Auto(Estimator):
     metric: Metric | None = None
+    text_model: str | None = None
     random_state: int | np.random.RandomState | None = 0
     n_jobs: int | None = None
 
@@ -37,6 +40,7 @@ class _Auto(Estimator):
         sample_weight: Any,
         validation: tuple[Any, Any],
     ) -> None:
+        result: Outcome
         with self._in_own_terms(), live_progress() as observer:
             settings = Settings(
                 task="classify" if classes else "regress",
@@ -48,10 +52,17 @@ class _Auto(Estimator):
                 threads=threads_for(self.n_jobs),
             )
             held_out = validation_set(*validation, dataset)
-            result = train_auto(dataset, settings, observer, sample_weight, classes, held_out)
+            if isinstance(dataset, Dataset) and dataset.texts:
+                result = train_with_text(
+                    dataset, settings, self.text_model, observer, sample_weight, classes, held_out
+                )
+            else:
+                result = train_auto(dataset, settings, observer, sample_weight, classes, held_out)
         self._warn_of(dataset, result.plan)
         self._keep(result.model, X)
-        self.members_ = dict(result.members) or {NETWORK: 1.0}
+        self.members_ = dict(result.members) or {
+            NETWORK if isinstance(result, TrainingResult) else "linear": 1.0
+        }
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -81,7 +81,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         task: Task | None = "classify" if is_classifier else None
         with self._in_own_terms():
             net = getattr(self, "net", self._net)
-            return read_training_data(X, y, task=task, earlier=self._earlier(), net=net)
+            return read_training_data(
+                X, y, task=task, earlier=self._earlier(), net=net, finds_text=hasattr(self, "text_model")
+            )
 
     def _worded(self, message: str) -> Message:
         """A message that calls options by this estimator's names, and says where to find those it lacks."""

@@ -17,6 +17,7 @@ from netsharp.learners.trees.boosting import Boosting, best_rounds
 from netsharp.llvm.pool import thread_limit
 from netsharp.model import Model
 from netsharp.model.bounds import OFFSETS, PLACE, STEPS_OF_LEVEL, Bounds
+from netsharp.model.estimates import are_too_few
 from netsharp.model.predictor import BOUNDS, PREDICTION, features_input
 from netsharp.options import Settings
 from netsharp.training.problem.problem import stream
@@ -37,23 +38,26 @@ class Trial(NamedTuple):
     features: Features
     """All the data's. `rows` picks from them."""
     rows: Array
-    truth: Array
+    labels: Array
+    """Likewise."""
     predicted: Array
     groups: Array | None
 
 
 def with_bounds(model: Model, trial: Trial, settings: Settings) -> Model:
     """The model with its `bounds`, if the rows are enough."""
-    if len(trial.rows) < _FEWEST_ROWS or not np.isfinite(trial.predicted).all():
+    if len(trial.rows) < _FEWEST_ROWS or are_too_few(trial.groups) or not np.isfinite(trial.predicted).all():
         return model
     rng, origin = stream(settings, "summaries"), model.predictor.label_origin
     some = np.sort(rng.permutation(len(trial.rows))[:_MOST_ROWS])
-    errors = (trial.truth[some] - trial.predicted[some]).reshape(len(some), -1)
+    errors = (trial.labels[trial.rows[some]] - trial.predicted[some]).reshape(len(some), -1)
     answer, by_target = model.schema.graph_outputs[0].node(), (BATCH, errors.shape[1])
 
     node, columns = g.reshape(answer, by_target), trial.predicted[some] - (0 if origin is None else origin)
     columns, width = columns.reshape(errors.shape), model.schema.feature_count
-    if 0 < width <= _MOST_COLUMNS and not (is_sparse(trial.features) or model.schema.image):
+    if 0 < width <= _MOST_COLUMNS and not (
+        is_sparse(trial.features) or model.schema.image or model.schema.text_positions
+    ):
         node = g.concat([features_input(width), node], 1)
         columns = np.hstack([trial.features[trial.rows[some]], columns])
     groups = np.unique(some if trial.groups is None else trial.groups[some], return_inverse=True)[1]
@@ -67,9 +71,9 @@ def with_bounds(model: Model, trial: Trial, settings: Settings) -> Model:
         for side in (0, 1)
     )
     # Where no label can be, the bounds needn't reach. They always hold the prediction.
-    if origin is None and trial.truth.min() >= 0:
+    if origin is None and trial.labels.min() >= 0:
         lower = g.maximum(0, lower)
-    if origin is None and not (trial.truth % 1).any():
+    if origin is None and not (trial.labels % 1).any():
         lower, upper = -g.floor(-lower), g.floor(upper)
     lower, upper = g.minimum(lower, answer), g.maximum(upper, answer)
     return replace(model, bounds=Bounds(dict(zip(BOUNDS, (lower, upper), strict=True)), arrays))

@@ -33,7 +33,7 @@ def finished(outcome: _Outcome) -> _Outcome:
             trial = Trial(
                 problem.dataset.features,
                 rows,
-                problem.targets.values[rows],
+                problem.targets.values,
                 predicted,
                 problem.groups_of(rows),
             )

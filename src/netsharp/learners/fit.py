@@ -22,9 +22,9 @@ from netsharp.model import Model
 from netsharp.model.predictor import SCORES, TRAINING_ROWS, Predictor
 from netsharp.options import Label, Settings
 from netsharp.training.designers import PLAIN
+from netsharp.training.fit import cross_validated
 from netsharp.training.job import Job
 from netsharp.training.plan import outline_of
-from netsharp.training.problem.folds import fold_problems
 from netsharp.training.problem.problem import Problem
 from netsharp.training.problem.split import choose_rows
 from netsharp.training.problem.targets import checked_sample_weight, class_weights, require_some_weight
@@ -94,22 +94,16 @@ def train_classic(
             raise NetsharpError("the model's numbers overflow float32; scale the features or the labels")
         return fitted, Predictor(fitted.outputs, arrays, settings.threads)
 
-    (fitted, predictor), answers = fit(problem, encoder), list[Answered]()
-    for (_, scored), part in zip(problem.folds, fold_problems(problem), strict=True):
-        if observer:
-            observer.began(f"Fold {len(answers) + 1} of {len(problem.folds)}")
-        answers.append(
-            Answered(
-                scored, fit(part, _encoder_for(learner, part))[1].run_once(problem.dataset.inputs, scored)
-            )
-        )
+    def answer(own: Problem, rows: Array) -> Answered:
+        return Answered(rows, fit(own, _encoder_for(learner, own))[1].run_once(problem.dataset.inputs, rows))
+
+    (fitted, predictor), left_out = fit(problem, encoder), cross_validated(problem, answer, observer)
     model = Model(replace(problem.schema, has_scores=SCORES in fitted.outputs), predictor)
     rows = problem.training_rows
     if TRAINING_ROWS in predictor.arrays and len(rows) > _MOST_SCORED_ROWS:
         rows = rows[np.linspace(0, len(rows) - 1, _MOST_SCORED_ROWS).astype(int)]
     if isinstance(data, Dataset) and data.is_series:
         model, problem = _on_series(model, problem, *data.specs)
-    left_out = Answered.joined(answers) if answers else None
     return ClassicResult(
         model, outline, rows, problem.validation_rows, problem, learner, fitted, encoder, left_out=left_out
     )

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 
 from netsharp import graph as g
-from netsharp.data.dataset import FEATURES
 from netsharp.errors import NetsharpError, Option
-from netsharp.graph import BATCH, Array, Node, Program
+from netsharp.graph import Array, Node, Program
 from netsharp.graph.leaves import Input
 from netsharp.graph.node import require, rewrite
 from netsharp.model.predictor import BOUNDS, PREDICTION, Predictor, is_row_wise
@@ -57,17 +56,19 @@ class Bounds:
             bounds = [outputs[PREDICTION] + (x - given[PREDICTION]) for x in bounds]
         return {**outputs, **dict(zip(BOUNDS, bounds, strict=True))}
 
-    def around(self, predicted: Array, features: Array, level: float, origin: Array | None) -> list[Array]:
+    def around(
+        self, predicted: Array, fed: Mapping[str, Any], level: float, origin: Array | None
+    ) -> list[Array]:
         """The bounds of predictions that are already made."""
         shift = np.zeros((), np.float32) if origin is None else origin
-        inputs = {PREDICTION: (predicted - shift).astype(np.float32), FEATURES: features}
+        inputs = {PREDICTION: (predicted - shift).astype(np.float32), **fed}
         found = Predictor(self.roots, self.arrays_at(level)).run_once(inputs, np.arange(len(predicted)))
         return [found[name] + shift for name in BOUNDS]
 
     def check(self, schema: Schema) -> None:
         """Require that what a file holds suits its schema."""
         answer, program = schema.graph_outputs[0].node(), Program(self.roots)
-        allowed = {answer.op, Input(FEATURES, (BATCH, schema.feature_count), "float32")}
+        allowed = {answer.op, *(x.node().op for x in schema.graph_inputs if not schema.takes_tensors)}
         is_sound = (
             schema.task == "regress"
             and self.roots.keys() == set(BOUNDS)

@@ -14,6 +14,12 @@ from netsharp.graph import Array
 
 _Z = 1.96
 """Intervals are of 95%."""
+FEWEST_GROUPS = 5
+"""Fewer say too little of how groups differ, and one says nothing."""
+
+
+def are_too_few(groups: Array | None) -> bool:
+    return groups is not None and len(np.unique(groups)) < FEWEST_GROUPS
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +49,10 @@ class Estimate:
         parts, value = _by_group(each, groups), self.value
         variance, z = _variance(parts), _critical_value(parts)
         if self.trials is not None:
-            trials = self.trials * (
-                min(1, _variance(each) / variance) if variance else len(parts) / len(each)
-            )
-            return _wilson(value, min(trials, value * (1 - value) / variance) if variance else trials)
+            # Alike rows in a group are worth fewer trials, and the spread of a few groups is itself unsure.
+            kept = min(1, _variance(each) / variance) if variance else len(parts) / len(each)
+            trials = min(self.trials * kept, value * (1 - value) / variance if variance else math.inf)
+            return _wilson(value, trials * (_critical_value(each) / z) ** 2)
         if not (variance and value):
             return value, value
         # A loss has a long tail, which a sample mostly misses, so the truth is likelier above (Hall, 1992).

@@ -10,7 +10,7 @@ import numpy as np
 from netsharp.forking import cached_property
 from netsharp.graph import Array
 from netsharp.model.decision import positive_class
-from netsharp.model.estimates import Estimate
+from netsharp.model.estimates import Estimate, are_too_few
 from netsharp.model.labels import UNKNOWN
 from netsharp.model.predictor import PREDICTION, PROBABILITIES, numbers_among
 from netsharp.model.schema import Schema
@@ -60,13 +60,22 @@ class _Scores:
     def differs_from(self, other: "_Scores", metric: Metric) -> bool:
         """Whether another model's score on the same rows differs by more than luck."""
         mine, theirs = self.estimate(metric), other.estimate(metric)
+        if self.has_few_groups:
+            return False
         return bool(
             mine and theirs and abs(mine.value - theirs.value) > mine.margin_from(theirs, self.groups)
         )
 
     @cached_property
+    def has_few_groups(self) -> bool:
+        return are_too_few(self.groups)
+
+    @cached_property
     def intervals(self) -> dict[str, tuple[float, float]]:
-        """The 95% interval of each measure. It means something only for rows that the model hasn't seen."""
+        """Each measure's 95% interval, if there are groups enough. It is for unseen rows."""
+        return {} if self.has_few_groups else self._intervals()
+
+    def _intervals(self) -> dict[str, tuple[float, float]]:
         estimates = {name: self.estimate(name) for name in self.measures}
         return {name: found.interval(self.groups) for name, found in estimates.items() if found}
 
@@ -356,8 +365,7 @@ class RegressionEvaluation(_Scores):
     def _suited_metric(self) -> Metric:
         return "rmse"
 
-    @cached_property
-    def intervals(self) -> dict[str, tuple[float, float]]:
+    def _intervals(self) -> dict[str, tuple[float, float]]:
         low, high = self._unexplained().interval(self.groups)
         return {
             "rmse": self._rmse().interval(self.groups),

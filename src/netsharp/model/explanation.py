@@ -1,13 +1,13 @@
 """What a model goes by: which columns matter and how its answer follows them, or where it looks."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from netsharp.data import Dataset
-from netsharp.data.dataset import Features, dense_rows, feature_names
+from netsharp.data.dataset import FEATURES, dense_rows, feature_names
 from netsharp.data.schema import Column, ImageFormat
 from netsharp.errors import NetsharpError, Option
 from netsharp.graph import Array
@@ -137,7 +137,7 @@ def explain_photos(schema: Schema, predictor: Predictor, dataset: Dataset) -> Ph
 def explain_table(
     schema: Schema,
     predictor: Predictor,
-    features: Features,
+    dataset: Dataset,
     rows: Array,
     truth: Array,
     metric: Metric | None = None,
@@ -148,10 +148,12 @@ def explain_table(
         raise NetsharpError(f"this model has no {metric}; ", Option("metric", *suited, lead="use"))
     rng, width = np.random.default_rng(0), schema.feature_count
     some = rng.permutation(len(rows))[: max(_FEWEST_ROWS, predictions // width)]
-    table, truth = dense_rows(features, rows[some]).astype(np.float32), truth[some]
-    scores = evaluate_outputs(predictor.run(table), truth, schema)
+    table, truth = dense_rows(dataset.features, rows[some]).astype(np.float32), truth[some]
+    run = predictor.among({**dataset.inputs, FEATURES: table})
+    scores = evaluate_outputs(run(table), truth, schema)
     metric, schema = metric or scores.metric, replace(schema, positive=getattr(scores, "positive", None))
-    if not (usual := scores.estimate(metric)):
+    has_one_class = bool(schema.classes) and len(np.unique(truth)) < 2
+    if not (usual := scores.estimate(metric)) or (has_one_class and metric == "f1"):
         raise NetsharpError(
             f"these rows give no {metric}, which takes both classes and probabilities; use another ",
             Option("metric"),
@@ -164,7 +166,7 @@ def explain_table(
         values, found = table[:, column].copy(), []
         for order in shuffles if len(np.unique(values)) > 1 else ():
             table[:, column] = values[order]
-            found.append(evaluate_outputs(predictor.run(table), truth, schema).estimate(metric) or usual)
+            found.append(evaluate_outputs(run(table), truth, schema).estimate(metric) or usual)
         table[:, column] = values
         return Estimate.averaged(found or [usual])
 
@@ -177,15 +179,15 @@ def explain_table(
         )
     order, names = np.argsort(-losses, kind="stable").tolist(), feature_names(schema, width)
     effects = {
-        names[at]: _effect(schema, predictor, table, at)
+        names[at]: _effect(schema, run, table, at)
         for at in order[:_MOST_EFFECTS]
-        if losses[at] > margins[at] * (at != order[0])
+        if losses[at] > margins[at] * (at != order[0]) and at not in schema.text_positions
     }
-    by_column = ({names[at]: float(x[at]) for at in order} for x in (losses, margins))
-    return Explanation(schema, metric, usual.value, len(table), next(by_column), next(by_column), effects)
+    lost, luck = ({names[at]: float(x[at]) for at in order} for x in (losses, margins))
+    return Explanation(schema, metric, usual.value, len(table), lost, luck, effects)
 
 
-def _effect(schema: Schema, predictor: Predictor, table: Array, position: int) -> Effect:
+def _effect(schema: Schema, run: Callable[[Array], dict[str, Array]], table: Array, position: int) -> Effect:
     column, known = schema.all_columns[position], table[:, position][np.isfinite(table[:, position])]
     known = np.floor(known) if column.kind == "date" else known  # each row keeps its own time of day
     values, counts = np.unique(known[known >= 0] if column.kind == "category" else known, return_counts=True)
@@ -200,7 +202,7 @@ def _effect(schema: Schema, predictor: Predictor, table: Array, position: int) -
     times_of_day = np.nan_to_num(rows[:, position] % 1) * (column.kind == "date")
     for at, value in enumerate(values):
         rows[:, position] = value + times_of_day
-        outputs = predictor.run(rows)
+        outputs = run(rows)
         means[:, at] = outputs[numbers_among(outputs)].mean(0, dtype=np.float64)
     moves = np.ptp(means, axis=1) if len(values) else np.zeros(len(names))
     shown = (

@@ -12,7 +12,7 @@ from netsharp import graph as g
 from netsharp.data.dataset import TensorSpec
 from netsharp.errors import NetsharpError
 from netsharp.graph import BATCH, Array, Node, Program
-from netsharp.graph.leaves import Input
+from netsharp.graph.leaves import Input, State
 from netsharp.graph.modes import Tracking, WhenTraining
 from netsharp.graph.neighbours import split_at_search
 from netsharp.graph.node import require
@@ -101,7 +101,10 @@ def read_model_file(path: Path) -> tuple[Schema, Predictor, str | None, Bounds |
     with checking(path):
         schema = schema_from_json(description.get("schema"))
         bounds = _taken_bounds(outputs, arrays, schema)
-        check_interface(outputs, schema)
+        is_text = bool(schema.scores_a_text)  # a text layer's arrays are outputs too
+        check_interface(
+            {name: y for name, y in outputs.items() if not (is_text and isinstance(y.op, State))}, schema
+        )
         predictor = predictor_for(schema, outputs, arrays)
         return schema, predictor, msgspec.convert(description.get("source"), str | None), bounds
 

@@ -34,6 +34,9 @@ from netsharp.model.labels import as_number, checked_labels, with_class_spelling
 from netsharp.model.schema import Schema
 from netsharp.model.tensors import are_several, as_tensors
 
+TEXT_NAME = "text"
+"""What a column is called if it came as a list of strings."""
+
 
 def as_dataset(
     X: Any,
@@ -43,6 +46,7 @@ def as_dataset(
     for_training: bool = False,
     earlier: Schema | None = None,
     tensors: bool = False,
+    finds_text: bool = False,
 ) -> Dataset:
     """Convert X: a Dataset, an array, a sparse matrix, a pandas or Polars frame, or a list of rows or dicts.
 
@@ -51,6 +55,8 @@ def as_dataset(
     `earlier` is the schema of a run that is being resumed on the same data.
     `tensors` is for a network that takes any arrays: X may then be what `as_tensors` takes.
     """
+    if schema and schema.feature_count == 1 and schema.text_positions:
+        X = as_column_of_texts(X, (schema.feature_names or [TEXT_NAME])[0])
     if schema and schema.inputs and not schema.takes_tensors:
         X = _side_by_side(X, schema)
     if schema.takes_tensors if schema else tensors and not _is_table(X):
@@ -65,7 +71,7 @@ def as_dataset(
         dataset = from_sparse(X, schema)
         dataset = for_schema(dataset, schema) if schema else dataset
     else:
-        dataset = _from_plain_rows(X, schema) or _from_table(X, schema, earlier)
+        dataset = _from_plain_rows(X, schema) or _from_table(X, schema, earlier, finds_text)
     if y is None:
         return dataset
     name = getattr(y, "name", None)
@@ -74,6 +80,13 @@ def as_dataset(
     if schema:
         return with_class_spellings(dataset, schema.classes)
     return with_note_on_variants(dataset) if for_training else dataset
+
+
+def as_column_of_texts(X: Any, name: str = TEXT_NAME) -> Any:
+    """A list or a series of strings as the rows of a table. Anything else stays as it is."""
+    is_flat = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
+    cells = (x for x in X if not (x is None or isinstance(x, float))) if is_flat else iter(())
+    return [{name: x} for x in X] if isinstance(next(cells, None), str) else X
 
 
 def as_real(dataset: Dataset, names: Collection[str]) -> Dataset:
@@ -154,11 +167,12 @@ def _from_plain_rows(X: Any, schema: Schema | None) -> Dataset | None:
         and (not schema.percentages or is_within_bounds(rows, schema))
         and (schema.has_fills or not np.isnan(rows).any())
     ):
-        return Dataset(rows, feature_names=schema.feature_names, columns=schema.columns)
+        texts = schema.plain_rows.texts(X, rows)
+        return Dataset(rows, feature_names=schema.feature_names, columns=schema.columns, texts=texts)
     return None
 
 
-def _from_table(X: Any, schema: Schema | None, earlier: Schema | None) -> Dataset:
+def _from_table(X: Any, schema: Schema | None, earlier: Schema | None, finds_text: bool) -> Dataset:
     names = column_names(X)
     is_frame = hasattr(X, "iloc") or hasattr(X, "to_series")
     if names is None and not (is_frame and len(X.shape) == 2):
@@ -187,7 +201,11 @@ def _from_table(X: Any, schema: Schema | None, earlier: Schema | None) -> Datase
 
     header = Header(names or [str(position) for position in range(width)], names is not None, "X")
     chosen = Selection(tuple(wanted or range(width)), (), (), used)
-    asked = for_model(ReadOptions(), schema) if schema else as_earlier(ReadOptions(), earlier)
+    asked = (
+        for_model(ReadOptions(), schema)
+        if schema
+        else as_earlier(ReadOptions(finds_text=finds_text), earlier)
+    )
     dataset = read_frame(X, header, chosen, asked)
     return for_schema(dataset, schema) if schema and not schema.has_fills else dataset
 

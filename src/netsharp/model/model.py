@@ -277,7 +277,7 @@ class Model(Inspectable):
         if schema.image and dataset.rows:
             return explain_photos(schema, self.predictor, dataset)
         truth = self.evaluate(dataset).truth
-        return explain_table(schema, self.predictor, dataset.features, np.arange(dataset.rows), truth, metric)
+        return explain_table(schema, self.predictor, dataset, np.arange(dataset.rows), truth, metric)
 
     def reasons(self, X: Any, **reading: Any) -> Reasons:
         """What each column, or each ninth of a photo, adds to each row's answer, as Shapley values."""
@@ -298,7 +298,7 @@ class Model(Inspectable):
 
     def with_threshold(self, threshold: float) -> "Model":
         """The same model of two classes, which answers with the positive one from this probability."""
-        OPTIONS["threshold"].check(threshold)
+        OPTIONS["threshold"].require(threshold)
         schema = self.schema
         if len(schema.classes) != 2 or schema.has_scores:
             raise NetsharpError("a threshold is for a model that gives the probabilities of two classes")
@@ -324,13 +324,13 @@ class Model(Inspectable):
         )
 
     def bounds_at(self, level: float) -> Bounds:
-        OPTIONS["interval"].check(level)
+        OPTIONS["interval"].require(level)
         if self.schema.task != "regress":
             raise NetsharpError(Option("interval"), " is for a model that predicts a number; leave it out")
         if not self.bounds:
             raise NetsharpError(
-                "this model has no intervals, which take 10 or more held-out rows; train it with "
-                "`netsharp train` or `ns.train`, and let that validate"
+                "this model has no intervals, which take 10 or more held-out rows, of 5 or more groups; "
+                "train it with `netsharp train` or `ns.train`, and let that validate, or give it folds"
             )
         return replace(self.bounds, arrays=self.bounds.arrays_at(level))
 
@@ -377,6 +377,8 @@ class Model(Inspectable):
         order. It returns the probabilities, scores or numbers; with no task, what `predict` gives.
         """
         require_torch("to_torch")
+        if self.schema.text_positions:
+            raise NetsharpError("a model of text cannot become a PyTorch module; export it, or serve it")
         if self.schema.padded_sizes:
             return Model(*with_fixed_size(self.schema, self.predictor, None)).to_torch()
         from netsharp.backends.pytorch.lowering import as_module

@@ -1,6 +1,6 @@
 """An inference graph with its arrays, compiled when it first runs."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from math import inf, prod
 from typing import Any
 
@@ -87,6 +87,14 @@ class Predictor:
             runner = self._runners[key] = self._compile(inputs)
         outputs = runner.run(inputs, rows)
         return outputs if self.label_origin is None else self._with_origin(outputs)
+
+    def fed(self, inputs: Any, rows: Array | None) -> dict[str, Features]:
+        """What the graph takes for these rows of a table's `inputs`."""
+        return {FEATURES: inputs[FEATURES] if rows is None else inputs[FEATURES][rows]}
+
+    def among(self, inputs: Mapping[str, Any]) -> Callable[[Array], dict[str, Array]]:
+        """Gives a function that runs rows of features which are mixed from those of a data set's `inputs`."""
+        return self.run
 
     def run_once(self, inputs: dict[str, Features], rows: Array) -> dict[str, Array]:
         """The same for a graph that won't run again. A little work is done sooner than it is compiled."""

@@ -13,6 +13,9 @@ from netsharp.model.predictor import BOUNDS, PREDICTION, PROBABILITIES, SCORES
 from netsharp.options import Label, Metric, Task
 from netsharp.wording import show_some
 
+TEXT_SCORES = "text scores"
+"""The graph's input beside the features, if a table has text."""
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -59,6 +62,8 @@ class Schema:
     """Of more classes: what their probabilities are multiplied by, before the greatest is chosen."""
     interval: float | None = None
     """If the model gives bounds beside each number, the share of the true values that lie between them."""
+    scores_a_text: int = 0
+    """How many numbers the text layer makes of each column of text."""
     background: Array | None = field(default=None, compare=False)
     """Some made-up typical rows of features, which a row's reasons set it against."""
 
@@ -75,9 +80,14 @@ class Schema:
     def graph_inputs(self) -> tuple[TensorSpec, ...]:
         """What the graph takes. A table is the case of one input."""
         lengths = {TensorSpec(x.lengths, (), "int32"): None for x in self.inputs if x.lengths}
-        return (
-            (*self.inputs, *lengths) if self.takes_tensors else (TensorSpec(FEATURES, (self.feature_count,)),)
-        )
+        if self.takes_tensors:
+            return *self.inputs, *lengths
+        scores = [TensorSpec(TEXT_SCORES, (len(self.text_positions) * self.scores_a_text,))]
+        return TensorSpec(FEATURES, (self.feature_count,)), *scores * bool(self.scores_a_text)
+
+    @cached_property
+    def text_positions(self) -> list[int]:
+        return [] if self.is_plain else [at for at, x in enumerate(self.all_columns) if x.kind == "text"]
 
     @property
     def most_steps(self) -> int:
@@ -176,7 +186,7 @@ class Schema:
 
     @cached_property
     def takes_numbers(self) -> bool:
-        """Whether it has no categories, dates or times."""
+        """Whether it has no categories, text, dates or times."""
         return all(column.kind in ("number", "boolean") for column in self.columns or ())
 
     @cached_property

@@ -97,6 +97,10 @@ def predictor_for(
     device: str = CPU,
 ) -> Predictor:
     """Makes the predictor of a model's `roots`."""
+    if schema.scores_a_text:
+        from netsharp.model.text.layer import TextPredictor
+
+        return TextPredictor(schema, roots, arrays, threads, device)
     if schema.padded_sizes:
         return SequencePredictor(schema, roots, arrays, threads, device)
     return Predictor(roots, arrays, threads, device)

@@ -6,6 +6,7 @@ values do too, however few orders are tried.
 """
 
 from collections.abc import Callable
+from copy import copy
 from math import comb
 from typing import TypeAlias
 
@@ -42,6 +43,12 @@ class Shapley:
                 self._places = _with_reverses(
                     _balanced_orders(self._strengths(), len(background), pairs, rng)
                 )
+
+    def of(self, function: Function) -> "Shapley":
+        """The same for a function that has the same values at the background."""
+        twin = copy(self)
+        twin._function = function
+        return twin
 
     def values(self, rows: Array, answers: Array, outputs: Array) -> Array:
         """As [rows, parts]. Each row has an output to explain, and the function's value there."""

@@ -67,6 +67,7 @@ class _StoredFeatures(Struct, omit_defaults=True):
     inputs: tuple[TensorSpec, ...] = ()
     sizes: tuple[_Count, ...] = ()
     longest: _Count = 0
+    scores_a_text: _Count = 0
     background: list[list[Annotated[float, Meta(ge=-LARGEST, le=LARGEST)] | None]] | None = None
 
 
@@ -109,6 +110,7 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
     if ranges := schema.ranges:
         gaps = np.flatnonzero(ranges.gaps).tolist()
         features.ranges = _StoredRanges(ranges.low.tolist(), ranges.high.tolist(), gaps)
+    features.scores_a_text = schema.scores_a_text
     if schema.background is not None:
         features.background = [[x if x == x else None for x in row] for row in schema.background.tolist()]
     stored: dict[str, Any] = as_json(_StoredSchema(schema.task, label, features, schema.outputs))
@@ -139,6 +141,12 @@ def schema_from_json(value: Any) -> Schema:
     require(len(set(map(type, classes))) <= 1, "its classes are not of one plain type")
     require(len(set(classes)) == len(classes), "it lists a class twice")
     require(not names or len(names) == len(set(names)) == count, "it doesn't have one name for each feature")
+    has_text = any(x.kind == "text" for x in columns or () if x is not NUMBER)
+    is_table = not (features.image or features.inputs)
+    require(
+        bool(features.scores_a_text) == has_text and (is_table or not has_text),
+        "its text doesn't suit its columns",
+    )
     _check_decision(stored)
     _check_sequences(stored)
     _check_tensors(stored)
@@ -167,6 +175,7 @@ def schema_from_json(value: Any) -> Schema:
         label.threshold,
         label.factors,
         label.interval,
+        features.scores_a_text,
         _background(features.background, count) if features.background else None,
     )
 

@@ -11,7 +11,7 @@ from netsharp.backends.devices import check_device
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
 from netsharp.errors import NetsharpError
-from netsharp.graph import Node
+from netsharp.graph import Array, Node
 from netsharp.model import Model, Schema
 from netsharp.model.scaling import TARGET_SPREAD
 from netsharp.model.sequences import predictor_for
@@ -163,12 +163,26 @@ def _cross_validated(
         job,
         settings=replace(job.settings, checkpoint=None, checkpoint_seconds=None, resume=False, save_to=None),
     )
-    parts: list[Answered] = []
-    for fold, own in zip(problem.folds, fold_problems(problem, problem.settings.held_out), strict=True):
+
+    def answer(own: Problem, rows: Array) -> Answered:
         assert design.for_fold
+        return train_design(job, own, design.for_fold(own)).answered(rows)
+
+    return cross_validated(problem, answer, observer, problem.settings.held_out)
+
+
+def cross_validated(
+    problem: Problem,
+    answer: Callable[[Problem, Array], Answered],
+    observer: Observer | None,
+    held_out: float = 0,
+) -> Answered | None:
+    """`answer` learns from a fold's problem, and answers the rows that it is given."""
+    parts: list[Answered] = []
+    for fold, own in zip(problem.folds, fold_problems(problem, held_out), strict=True):
         if observer:
             observer.began(f"Fold {len(parts) + 1} of {len(problem.folds)}")
-        parts.append(train_design(job, own, design.for_fold(own)).answered(fold.scored_rows))
+        parts.append(answer(own, fold.scored_rows))
     return Answered.joined(parts) if parts else None
 
 

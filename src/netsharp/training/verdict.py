@@ -13,6 +13,7 @@ import numpy as np
 from netsharp.errors import Message, Option
 from netsharp.graph import Array
 from netsharp.model import ClassificationEvaluation, Evaluation, RegressionEvaluation
+from netsharp.model.estimates import FEWEST_GROUPS
 from netsharp.model.evaluation import RARE_SHARE
 from netsharp.wording import counted, show_some
 
@@ -154,6 +155,10 @@ def judge(
                 f"On the {part.name} rows the model does no better than guessing, within what luck explains. "
                 "The features may say little about the label, or there may be too few rows.",
             )
+    if held_out[0].scores.has_few_groups:
+        message += (
+            f" The held-out rows are of under {FEWEST_GROUPS} groups, so others may score very differently."
+        )
     return _on_the_classes(held_out[0], message)
 
 
@@ -220,9 +225,11 @@ def _on_the_classes(part: Scored, message: str) -> Verdict:
     is_enough = rows * part.distinct_share >= _FEWEST_OF_A_CLASS
     if is_enough.any():
         weakest = int(np.where(is_enough, found / np.maximum(rows, 1), np.inf).argmin())
-        label = show_some([scores.classes[weakest]])
-        finds = f"{found[weakest]:,} of the {rows[weakest]:,} {part.name} rows of class {label}"
-        if found[weakest] < _LEAST_RECALL * rows[weakest]:
+        is_missed = found[weakest] < _LEAST_RECALL * rows[weakest]
+        named = weakest if is_missed else int(np.where(is_enough, rows, np.inf).argmin())
+        label = show_some([scores.classes[named]])
+        finds = f"{found[named]:,} of the {rows[named]:,} {part.name} rows of class {label}"
+        if is_missed:
             return Verdict(
                 "misses a class",
                 Message(
@@ -232,8 +239,8 @@ def _on_the_classes(part: Scored, message: str) -> Verdict:
                     ".",
                 ),
             )
-        if scores.has_rare_class:
-            alarms = counted(int(scores.confusion[:, weakest].sum() - found[weakest]), "false alarm")
+        if scores.has_rare_class and rows[named] < rows.max():
+            alarms = counted(int(scores.confusion[:, named].sum() - found[named]), "false alarm")
             message += (
                 f" Accuracy says little where a class is rare: the model has {_summary(part)}, and finds "
                 f"{finds}, with {alarms}."

@@ -110,7 +110,7 @@ class Answers:
         for place in range(names.shape[1]):
             yield f"reason_{place + 1}", names[:, place].astype(str)
             yield f"effect_{place + 1}", effects[:, place].astype(dtype)
-        if names.shape[1] < len(self.reasons.columns):
+        if names.shape[1] < len(self.reasons.columns) or self.reasons.words:
             yield "other_effects", others.astype(dtype)
 
     @property

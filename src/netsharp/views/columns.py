@@ -57,6 +57,8 @@ def cell_value(column: Column, feature: float) -> str | float | bool | None:
         return column.categories[int(feature)] if feature >= 0 else None
     if column.kind == "boolean":
         return bool(feature)
+    if column.kind == "text":
+        return "(text)"
     value = column.origin + float(str(feature))  # through text, so that a float32 0.1 stays 0.1
     if column.kind == "time":
         return column.spelled(value, str)
@@ -93,6 +95,8 @@ class _Summary:
             ]
             others = len(self._counts) - len(shares)
             return ", ".join(shares) + (f" and {others:,} more" if others else "")
+        if column.kind == "text":
+            return "free text"
         if column.kind == "boolean":
             return f"true {self._sum / self.rows:.0%}"
         low, high, mean = (column.origin + value for value in (self._low, self._high, self._sum / self.rows))

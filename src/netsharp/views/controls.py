@@ -30,7 +30,7 @@ def as_control(option: Option) -> str:
     """Name an option by its control. An option that has no control is named as on the command line."""
     if option.name == "ignore":
         return "under Columns" if option.lead else "Columns"
-    if option.name in ("number", "category", "date"):
+    if option.name in ("number", "category", "date", "text"):
         kind = option.name.capitalize()
         return f"set its kind to {kind}" if option.values else f"the kind {kind}"
     if not (control := _CONTROLS.get(option.name)):

@@ -1,5 +1,6 @@
 """The cards that help to act on a model: precision against recall, calibration, and intervals."""
 
+from collections.abc import Mapping
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -91,14 +92,14 @@ def calibration_card(scores: ClassificationEvaluation, probabilities: Array) -> 
 
 
 def interval_card(
-    model: Model, features: Array, truth: Array, predicted: Array, is_own: bool
+    model: Model, fed: Mapping[str, Array], truth: Array, predicted: Array, is_own: bool
 ) -> Element | None:
     """`is_own` says that the intervals were set by these same rows."""
     if not model.bounds:
         return None
     lines = []
     for level in (level for level in _LEVELS if level <= model.bounds.highest_level):
-        lower, upper = model.bounds.around(predicted, features, level, model.predictor.label_origin)
+        lower, upper = model.bounds.around(predicted, fed, level, model.predictor.label_origin)
         widths = np.quantile(upper - lower, [0.1, 0.5, 0.9]).tolist()
         lines.append(
             [f"{level:.0%}", f"{np.mean((lower <= truth) & (truth <= upper)):.1%}", *map(brief, widths)]

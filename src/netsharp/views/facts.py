@@ -80,7 +80,13 @@ def blend_facts(outcome: Outcome) -> Facts:
 def outcome_facts(outcome: Outcome, scores: Evaluation) -> Facts:
     """What training found out, and the measure that these scores are read by."""
     decision = outcome.model.schema.decision
-    return {**blend_facts(outcome), "Metric": on_metric(scores), **({"Answer": decision} if decision else {})}
+    text = {"Text": outcome.plan.facts["Text"]} if "Text" in outcome.plan.facts else {}
+    return {
+        **text,
+        **blend_facts(outcome),
+        "Metric": on_metric(scores),
+        **({"Answer": decision} if decision else {}),
+    }
 
 
 def split_fact(plan: Outline, purpose: str) -> str:

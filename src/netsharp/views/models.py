@@ -117,7 +117,7 @@ def _columns(schema: Schema) -> list[dict[str, Any]]:
 
 def _range(schema: Schema, at: int) -> tuple[float, float] | None:
     """A column's range in training, which the model keeps rounded, if it has an order and is known."""
-    if not (schema.ranges and schema.columns) or schema.columns[at].kind in ("category", "boolean"):
+    if not (schema.ranges and schema.columns) or schema.columns[at].kind in ("category", "boolean", "text"):
         return None
     low, high = float(schema.ranges.low[at]), float(schema.ranges.high[at])
     return (low, high) if low <= high else None

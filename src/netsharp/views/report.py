@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
+from netsharp.data.dataset import FEATURES
 from netsharp.errors import Wording, reword
 from netsharp.files import write_whole
 from netsharp.model import ClassificationEvaluation, Evaluation
@@ -138,7 +139,9 @@ def _on_deciding(findings: Findings, wording: Wording) -> Iterator[Element | Non
         yield trade_card(scores, wording)
     elif findings.model.bounds:
         some = slice(None, None, 1 + len(findings.rows) // _MOST_BOUNDED_ROWS)
-        features = findings.dataset.features[findings.rows[some]]
+        features = findings.model.predictor.fed(
+            {FEATURES: findings.dataset.features, **findings.dataset.inputs}, findings.rows[some]
+        )
         yield interval_card(
             findings.model, features, findings.truth[some], outputs[PREDICTION][some], findings.are_own_rows
         )
@@ -149,7 +152,7 @@ def _explained(findings: Findings) -> Iterator[Element]:
     schema, outcome = findings.model.schema, findings.outcome
     if findings.image or not 1 < schema.feature_count <= _MOST_EXPLAINED_COLUMNS:
         return
-    data = findings.dataset.features, findings.rows, findings.truth
+    data = findings.dataset, findings.rows, findings.truth
     found = explain_table(schema, findings.model.predictor, *data, None, _PREDICTIONS_TO_EXPLAIN)
     is_seen = (
         outcome

@@ -145,7 +145,7 @@ class Answerer:
         self._per_class = f',"{schema.per_class}":'.encode()
         seconds = min(self._time(rows) for rows in (2, 1, 1, 1))
         quick_rows = int(_QUICK_SECONDS / (seconds + numbers * _SECONDS_TO_WRITE_A_NUMBER))
-        self.quick_rows = 0 if schema.longest else quick_rows  # a new length may need compiling
+        self.quick_rows = 0 if schema.longest or schema.text_positions else quick_rows  # these vary in length
         """The most rows that are answered too quickly to be worth another thread."""
 
     def reply(

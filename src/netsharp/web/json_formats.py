@@ -43,6 +43,7 @@ _CELLS = {
         {"minimum": 0, "maximum": 1},
     ),
     "date": Cell('a date such as "2024-12-31" or "2024-12-31T23:59:00Z"', ["string"], {"pattern": _DATE}),
+    "text": Cell("text", ["string"], {}),
     "time": Cell('a time such as "23:59" or "23:59:30"', ["string"], {"pattern": _TIME}),
 }
 
@@ -154,6 +155,8 @@ def _form(column: Column) -> str:
 def _example(column: Column, middle: float) -> Any:
     if column.kind == "category":
         return column.categories[0] if column.categories else None
+    if column.kind == "text":
+        return "some words"
     if column.kind in ("date", "time"):
         return column.spelled(middle, str)
     return True if column.kind == "boolean" else float(f"{middle:.12g}")

@@ -11,6 +11,7 @@ import polars as pl
 from netsharp.data.cells.dates import are_mostly_dates, are_mostly_times, are_times, days_of_serials
 from netsharp.data.cells.numbers import are_numbers, filled
 from netsharp.data.columns.codes import NO_FILLS, TOO_LARGE
+from netsharp.data.columns.free_text import FreeTextReader, are_sentences
 from netsharp.data.columns.text import CodeReader, TextReader, unseen_note
 from netsharp.data.columns.values import DateReader, NumberReader, TimeReader, ValueReader
 from netsharp.data.dataset import narrowed
@@ -18,11 +19,12 @@ from netsharp.data.options import ReadOptions
 from netsharp.data.origins import in_whole_weeks, origins_for
 from netsharp.data.schema import NUMBER, Column
 from netsharp.data.table import Block, Table, as_text
+from netsharp.data.texts import Texts
 from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
 from netsharp.wording import quoted
 
-Reader: TypeAlias = ValueReader | TextReader | CodeReader
+Reader: TypeAlias = ValueReader | TextReader | CodeReader | FreeTextReader
 
 _SAMPLE_CELLS = 200
 
@@ -42,6 +44,7 @@ class Converter:
         self._allows_gaps = self._learns or (options.model_columns is not None and options.model_takes_gaps)
         self.columns = dict(columns)
         self.readers: dict[int, Reader] = {}
+        self._texts: list[str] = []
         self._numbers_seen = [0] * len(positions)
         for index, position in enumerate(positions):
             if (column := columns.get(position, NUMBER)) != NUMBER:
@@ -72,6 +75,15 @@ class Converter:
             self._choose_origins(features, columns, fresh)
         is_plain = all(isinstance(reader, NumberReader) for reader in self.readers.values())
         return narrowed(features) if is_plain else features
+
+    def take_texts(self) -> Texts | None:
+        """The free texts that the features so far have numbered. Later ones are numbered afresh."""
+        readers = [x for x in self.readers.values() if isinstance(x, FreeTextReader)]
+        texts = Texts.of(self._texts) if readers else None
+        self._texts.clear()
+        for reader in readers:
+            reader.numbers.clear()
+        return texts
 
     def settle_dates(self) -> dict[int, Column]:
         """Find the columns whose dates must be read again, in another order or century.
@@ -134,6 +146,8 @@ class Converter:
         if column.kind == "date":
             column = replace(column, date_order=self._options.date_order or column.date_order)
             return DateReader(column, header, position)
+        if column.kind == "text":
+            return FreeTextReader(self._texts)
         if column.kind == "time":
             return TimeReader(column, header, position)
         return TextReader(declared=column.kind == "category") if self._learns else CodeReader(column)
@@ -146,6 +160,8 @@ class Converter:
         elif cells.dtype in (pl.Categorical, pl.Enum):
             reader = TextReader(declared=True)
         elif column := guess_kind(cells):
+            if column.kind == "category" and self._options.finds_text and are_sentences(cells):
+                column = Column("text")
             reader = TextReader(declared=False) if column.kind == "category" else self._reader(index, column)
         else:
             return None

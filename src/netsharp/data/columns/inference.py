@@ -8,6 +8,7 @@ import numpy as np
 from netsharp.data.cells.dates import are_dates_in_digits, are_serials
 from netsharp.data.columns.codes import apply_codes
 from netsharp.data.columns.converter import Converter
+from netsharp.data.columns.free_text import FreeTextReader
 from netsharp.data.columns.heuristics import are_codes, is_code_name, is_date_name, numeric_ids
 from netsharp.data.columns.text import TextReader
 from netsharp.data.columns.values import NumberReader, ValueReader
@@ -76,8 +77,12 @@ def infer_columns(
             elif reader.declared:
                 raise NetsharpError(header.place(position), f" can't be a category: {outcome.remark}")
             else:
-                advice = header.advice(header.option("category", position), otherwise="make it a categorical")
+                option = header.option("text" if outcome.has_words else "category", position)
+                advice = header.advice(option, otherwise="make it a categorical")
                 learned.notes.append(_set_aside(header, position, outcome.remark or "", advice))
+            continue
+        if isinstance(reader, FreeTextReader):
+            learned.columns[position] = Column("text")
             continue
         column = reader.column if reader else NUMBER
         if isinstance(reader, NumberReader) and column.is_percentage:

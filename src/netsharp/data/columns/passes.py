@@ -95,7 +95,8 @@ def stream_table(table: Table, selection: Selection, options: ReadOptions) -> It
         if not done:
             _refuse_empty_columns(table, features, selection, options)
         notes = () if done else (*table.notes, *selection.notes)
-        yield replace(empty, features=features, notes=notes, kept=_kept(block, selection))
+        texts = current.converter.take_texts()
+        yield replace(empty, features=features, notes=notes, kept=_kept(block, selection), texts=texts)
         done += block.rows
         unfilled += int(np.isnan(features[np.isnan(features[:, 0])]).all(1).sum())
     if not done and header.is_file:
@@ -302,6 +303,7 @@ def _dataset(current: Pass, features: Array, options: ReadOptions, reopen: Reope
         ", ".join(label_names) or None,
         header.origin,
         columns=options.model_columns,
+        texts=current.converter.take_texts(),
     )
     indices = list(range(len(selection.features)))
     if options.model_width is None:

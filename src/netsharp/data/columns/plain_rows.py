@@ -12,6 +12,7 @@ import numpy as np
 from netsharp.data.cells.categories import matcher
 from netsharp.data.dataset import narrowed
 from netsharp.data.schema import CLOCK, ISO_DATE, LARGEST, NUMBER, SECONDS_A_DAY, UNSEEN, Column
+from netsharp.data.texts import Texts
 from netsharp.graph.node import Array
 
 _MOST_ROWS = 200
@@ -27,6 +28,7 @@ class PlainRows:
         self._allows_gaps = columns is not None
         columns = columns or [NUMBER] * len(names)
         self._readers = [(name, _reader(column)) for name, column in zip(names, columns, strict=True)]
+        self._texts = [(at, names[at]) for at, column in enumerate(columns) if column.kind == "text"]
         self._origins = np.array([column.origin for column in columns])
         self._are_numbers = all(column.kind == "number" for column in columns)
 
@@ -44,6 +46,15 @@ class PlainRows:
         features = values.astype(np.float32)
         return narrowed(features) if self._are_numbers else features
 
+    def texts(self, rows: Any, features: Array) -> Texts | None:
+        """The rows' free texts, whose numbers this writes into their features."""
+        texts: list[str] = []
+        for at, name in self._texts:
+            for row in np.flatnonzero(features[:, at] == 0).tolist():
+                features[row, at] = len(texts)
+                texts.append(rows[row][name].strip())
+        return Texts.of(texts) if self._texts else None
+
     def _read(self, row: Mapping[str, Any]) -> list[float]:
         if type(row) is not dict:
             raise ValueError
@@ -53,12 +64,18 @@ class PlainRows:
 def _reader(column: Column) -> Callable[[Any], float]:
     if column.kind in ("category", "boolean"):
         return partial(_code, matcher(column))
-    return {"date": _days, "time": _seconds, "number": _number}[column.kind]
+    return {"date": _days, "time": _seconds, "number": _number, "text": _text}[column.kind]
 
 
 def _number(cell: Any) -> float:
     if type(cell) is float or type(cell) is int:
         return cell
+    raise ValueError
+
+
+def _text(cell: Any) -> float:
+    if type(cell) is str:
+        return 0 if cell.strip() else nan
     raise ValueError
 
 

@@ -63,6 +63,7 @@ class TextColumn:
     codes: Array | None = None
     """What each number that the reader gave becomes, unless it stays."""
     remark: str | None = None
+    has_words: bool = False
 
 
 class TextReader:
@@ -99,7 +100,10 @@ class TextReader:
         is_known = ~np.isnan(codes)
         totals = np.bincount(codes[is_known].astype(np.int64), counts[is_known])
         if not self.declared and are_mostly_unique(totals):
-            return TextColumn(None, remark="most rows have a value of their own, as in an ID or free text")
+            has_words = 2 * sum(" " in name for name in names) > len(names)
+            return TextColumn(
+                None, None, "most rows have a value of their own, as in an ID or a name", has_words
+            )
         column = Column("category", categories, variants=tuple(x for x in texts if x not in positions))
         return TextColumn(column, None if len(categories) == len(texts) else codes)
 

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from netsharp.errors import NetsharpError, needs_extra
+from netsharp.errors import NetsharpError, Option, needs_extra
 from netsharp.files import check_replaceable
 from netsharp.model.predictor import Predictor
 from netsharp.model.schema import Schema
+from netsharp.model.text.layer import layer_of
 from netsharp.wording import show_some
 
 _SCRIPT, _ONNX = ".nn", ".onnx"
@@ -48,6 +49,11 @@ def export_model(
         write_script_file(path, schema, predictor, source)
         lost = [f"Only netsharp reads the comment by which it answers with {schema.decision}"]
         return f"Wrote {path}", *lost * bool(schema.decision), *_on_rounding(predictor)
+    if (layer := layer_of(predictor)) and layer.encoder:
+        raise NetsharpError(
+            "a model with a sentence encoder runs only in netsharp, as in `netsharp serve`; to export, ",
+            Option("text_model", "none", lead="train with"),
+        )
     check_replaceable(path, *_MARKS[suffix])
     if suffix == _ONNX:
         from netsharp.model.export.onnx_file import export_onnx

@@ -23,14 +23,17 @@ from netsharp.data.cells.categories import matcher
 from netsharp.data.dataset import FEATURES, TensorSpec
 from netsharp.data.photos import as_photos
 from netsharp.data.schema import Column, ImageFormat
+from netsharp.data.texts import TEXTS, Texts
 from netsharp.errors import NetsharpError
 from netsharp.files import write_whole
 from netsharp.graph import BATCH, Array
 from netsharp.model.export.onnx_photos import photo_input
-from netsharp.model.export.onnx_tables import input_names, is_matrix, is_text, table_inputs
+from netsharp.model.export.onnx_tables import input_names, is_matrix, is_word, table_inputs
+from netsharp.model.export.onnx_text import HOW_TO_HASH, hashes_of, text_scores
 from netsharp.model.indices import bad_index_count
 from netsharp.model.predictor import PREDICTION, Predictor, numbers_among
-from netsharp.model.schema import Schema
+from netsharp.model.schema import TEXT_SCORES, Schema
+from netsharp.model.text.layer import LETTERS, layer_of
 from netsharp.wording import counted, quoted
 
 _TYPE_NAMES = {"float32": "float", "float64": "double", "object": "string"}
@@ -38,6 +41,7 @@ _TYPE_NAMES = {"float32": "float", "float64": "double", "object": "string"}
 _MISREAD = "refuse known text in an unusual spelling; mend its spacing or case (idx is its input, from 1)"
 _ROWS, _PHOTOS = 32, 4
 _GAP_SHARE = 0.1
+_WORDS = ("the", "is", "not", "good", "de", "und", "1", "?", "\u7684", "\u043d\u0435")
 _TOLERANCE = 1e-3
 _MOST_STRAYS = 0.25
 """Made-up rows can lie far from the training data, where rounding may decide a few."""
@@ -61,6 +65,7 @@ def export_onnx(path: Path, schema: Schema, predictor: Predictor) -> tuple[str, 
     return (
         f"Wrote {path} ({counted(len(content), 'byte')})",
         f"It takes {_summary(inputs, schema)}, and gives {outputs}",
+        *[HOW_TO_HASH] * bool(schema.text_positions),
         *(
             f"The {kind} {quoted(name)} is the input {quoted(str(x.name))}"
             for name, x in zip(names or (), inputs, strict=False)
@@ -74,6 +79,9 @@ def onnx_model(
 ) -> tuple[list[Value], onnx.ModelProto]:
     """Build the inputs and the model. A benchmark may leave out the checks of rows, which take about 5 us."""
     inputs, feeds, misread = _inputs(schema)
+    facts = _facts(inputs, schema)
+    if layer := layer_of(predictor):
+        feeds[TEXT_SCORES], facts["letters"] = text_scores(layer, inputs), len(layer.arrays[LETTERS])
     program = predictor.less_origin
     names = [y.name for y in schema.graph_outputs]
     bad_indices = bad_index_count(program.roots)
@@ -85,7 +93,11 @@ def onnx_model(
         is_narrowed = numbers.operator == "Cast" and numbers.operands[0].dtype == np.int64
         outputs[PREDICTION] = numbers.operands[0] if is_narrowed else cast(numbers, np.int64)
     if refuses and (faults or not schema.image):  # a photo's bytes are never out of range
-        faults += [_unusable_numbers(x, schema) for x in feeds.values() if x.dtype == np.float32]
+        faults += [
+            _unusable_numbers(x, schema)
+            for name, x in feeds.items()
+            if x.dtype == np.float32 and name != TEXT_SCORES
+        ]
         faults += [_is_beyond(outputs[numbers_among(outputs)])] if schema.task else []
         reason = (
             f"refuse {'an index outside its table, or ' * (bad_indices is not None)}{_bad_number(schema)}"
@@ -96,7 +108,7 @@ def onnx_model(
         outputs = {name: elementwise("Add", cast(y, np.float64), origin) for name, y in outputs.items()}
     if schema.classes:
         outputs[PREDICTION] = take(_labels(schema), outputs[PREDICTION])
-    return inputs, model_proto(inputs, outputs, _metadata(inputs, schema))
+    return inputs, model_proto(inputs, outputs, {key: json.dumps(value) for key, value in facts.items()})
 
 
 def _inputs(schema: Schema) -> tuple[list[Value], dict[str, Value], dict[int, Value]]:
@@ -121,7 +133,8 @@ def _labels(schema: Schema) -> Value:
     )
 
 
-def _metadata(inputs: list[Value], schema: Schema) -> dict[str, str]:
+def _facts(inputs: list[Value], schema: Schema) -> dict[str, Any]:
+    """What the file's metadata says."""
     facts: dict[str, Any] = {"label": schema.label_name} if schema.label_name else {}
     if schema.classes:
         facts["classes"] = schema.classes
@@ -143,7 +156,7 @@ def _metadata(inputs: list[Value], schema: Schema) -> dict[str, str]:
             | ({"unit": column.unit} if column.unit else {})
             for name, x, column in zip(names, inputs, schema.all_columns, strict=True)
         ]
-    return {key: json.dumps(value) for key, value in {"task": schema.task, **facts}.items()}
+    return {"task": schema.task, **facts}
 
 
 def _type_name(x: Value) -> str:
@@ -158,9 +171,8 @@ def _summary(inputs: list[Value], schema: Schema) -> str:
             f"{x.name} ({_type_name(x)}, [{', '.join(map(str, ['N', *x.shape[1:]]))}])" for x in inputs
         )
     types = Counter(map(_type_name, inputs))
-    return (
-        f"an [N, 1] input for each column ({', '.join(f'{count:,} {name}' for name, count in types.items())})"
-    )
+    counts = ", ".join(f"{count:,} {name}" for name, count in types.items())
+    return f"an {'input' if schema.text_positions else '[N, 1] input'} for each column ({counts})"
 
 
 def _with_refusal(
@@ -226,16 +238,25 @@ def _check_answers(content: bytes, inputs: list[Value], schema: Schema, predicto
     rng = np.random.default_rng(0)
     if schema.takes_tensors:
         given = [_made_up(x, rng) for x in schema.inputs]
-        fed = {x.name: array for x, array in zip(schema.inputs, given, strict=True)}
+        fed: dict[str, Any] = {x.name: array for x, array in zip(schema.inputs, given, strict=True)}
     else:
         given, features = _photos(schema.image, rng) if schema.image else _rows(inputs, schema, rng)
         fed = {FEATURES: features}
+    if layer := layer_of(predictor):
+        fed[TEXTS] = texts = Texts.of(" ".join(words) for words in rng.choice(_WORDS, (_ROWS, 5)))
+        for at in layer.positions:
+            given[at], features[:, at] = hashes_of(texts, layer.arrays[LETTERS]), np.arange(_ROWS)
     outputs = predictor.run(fed)
     names = [y.name for y in schema.outputs] or [numbers_among(outputs), *schema.bound_names]
     expected = [outputs[name].reshape(len(given[0]), -1).astype(np.float64) for name in names]
     is_answered = np.isfinite(np.hstack(expected)).all(1)  # the export refuses the other rows
     if (count := bad_index_count(predictor.program.roots)) is not None:
-        is_answered &= Predictor({"count": count}, predictor.arrays, 1).run(fed)["count"] == 0
+        is_answered &= (
+            Predictor({"count": count}, predictor.arrays, 1).run(predictor.fed(fed, None) if layer else fed)[
+                "count"
+            ]
+            == 0
+        )
     given, expected = ([array[is_answered] for array in arrays] for arrays in (given, expected))
     if not (rows := int(is_answered.sum())):
         return
@@ -285,10 +306,10 @@ def _rows(inputs: list[Value], schema: Schema, rng: np.random.Generator) -> tupl
         return [numbers.astype(inputs[0].dtype)], features
     given = []
     for position, (x, column) in enumerate(zip(inputs, columns, strict=True)):
-        cells = _words(column, rng) if is_text(column) else numbers[:, position]
-        if is_text(column):
+        cells = _words(column, rng) if is_word(column) else numbers[:, position]
+        if is_word(column):
             features[:, position] = list(map(matcher(column), cells))
-        given.append(cells.astype(x.dtype).reshape(_ROWS, 1))
+        given.append(cells if column.kind == "text" else cells.astype(x.dtype).reshape(_ROWS, 1))
     return given, features
 
 

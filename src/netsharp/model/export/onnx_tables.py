@@ -35,13 +35,13 @@ _LAST_WITH_FORMS = 0x2FFFF
 """No later character has a lower case or a decomposition."""
 
 
-def is_text(column: Column) -> bool:
+def is_word(column: Column) -> bool:
     return column.kind in ("category", "boolean")
 
 
 def is_matrix(schema: Schema) -> bool:
     """Whether the export takes one matrix, and not an input for each column."""
-    numbers = schema.is_plain or not any(map(is_text, schema.all_columns))
+    numbers = schema.is_plain or not (schema.text_positions or any(map(is_word, schema.all_columns)))
     return schema.feature_names is None and numbers
 
 
@@ -52,20 +52,24 @@ def table_inputs(schema: Schema) -> tuple[list[Value], Value, dict[int, Value]]:
         matrix = input_value(INPUT, (BATCH, len(columns)), np.float32 if schema.is_plain else np.float64)
         return [matrix], _from_origins(matrix, columns), {}
     names = schema.feature_names or [f"x{position}" for position in range(schema.feature_count)]
-    inputs = [
-        input_value(name, (BATCH, 1), object if is_text(column) else _real_type(column))
-        for name, column in zip(input_names(names, schema), columns, strict=True)
-    ]
-    features = [
-        _codes_of(x, column) if is_text(column) else _from_origins(x, [column])
-        for x, column in zip(inputs, columns, strict=True)
-    ]
-    misread = {at: _are_misread(inputs[at], features[at], x) for at, x in enumerate(columns) if is_text(x)}
+    inputs = list(map(_input, input_names(names, schema), columns))
+    features = list(map(_feature, inputs, columns))
+    misread = {at: _are_misread(inputs[at], features[at], x) for at, x in enumerate(columns) if is_word(x)}
     return inputs, concat(features, 1).named("features"), misread
 
 
-def _real_type(column: Column) -> type[np.generic]:
-    return np.float32 if column.is_plain else np.float64
+def _input(name: str, column: Column) -> Value:
+    if column.kind == "text":
+        return input_value(name, (BATCH, f"{name}_hashes"), np.int64)
+    return input_value(
+        name, (BATCH, 1), object if is_word(column) else np.float32 if column.is_plain else np.float64
+    )
+
+
+def _feature(x: Value, column: Column) -> Value:
+    if column.kind == "text":  # the graph reads its scores, so any number will do
+        return cast(apply("ReduceMax", x, shape=(BATCH, 1), axes=[1]), np.float32)
+    return _codes_of(x, column) if is_word(column) else _from_origins(x, [column])
 
 
 def input_names(names: Sequence[str], schema: Schema) -> list[str]:

@@ -40,7 +40,7 @@ def leak_notes(problem: Problem) -> list[str]:
     by_chance = _unevenness(labels, is_classes)
     columns = np.ascontiguousarray(dense_rows(dataset.features, rows).T)
     notes: list[str] = []
-    for position, column in enumerate(columns):
+    for position, column in enumerate(columns[: len(columns) - dataset.derived_columns]):
         left = _unevenness(labels[column.argsort(kind="stable")], is_classes)
         # Labels must change between a column's values, however well those predict them.
         if is_classes and len(values := np.unique(column)) * 20 < size:
@@ -95,8 +95,10 @@ def _in_columns(problem: Problem, other: Dataset) -> Iterator[str]:
     has_moved = (np.abs(moves) > deviation * (0.5 + 4 / len(new) ** 0.5)) & (gaps < 1)
     many = _many(len(new))
     for at, column in enumerate(schema.columns or [NUMBER] * schema.feature_count):
-        if gaps[at] - usual_gaps[at] > many:
+        if gaps[at] - usual_gaps[at] > many and column.kind != "text":
             fact = f"is missing in {gaps[at]:.0%} of them"
+        elif column.kind == "text":
+            fact = ""
         elif column.kind == "category":
             is_new = unseen[at] - usual_unseen[at] > many
             fact = f"has a new category in {unseen[at]:.0%} of them" if is_new else ""

@@ -7,6 +7,7 @@ import numpy as np
 
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
+from netsharp.errors import NetsharpError, Option
 from netsharp.graph import Array
 from netsharp.options import OF_DECISIONS, Settings, given
 from netsharp.training.problem.problem import Fold, Problem, stream
@@ -38,25 +39,34 @@ def with_default_folds(settings: Settings, data: Dataset | Photos) -> Settings:
 def deal_folds(problem: Problem, count: int) -> tuple[Fold, ...]:
     """There are fewer than `count` if the groups or the dates are too few."""
     rows, key = np.union1d(problem.training_rows, problem.validation_rows), problem.dataset.split_key
-    groups = groups_among(problem.dataset, rows, problem.copies)
-    classes = problem.targets.values[rows] if problem.targets.classes else np.zeros(len(rows), np.int32)
+    classes = _classes(problem, rows)
     if key and key.is_date:
-        sizes = np.bincount(groups)
+        sizes = np.bincount(groups := groups_among(problem.dataset, rows, problem.copies))
         periods = ((sizes.cumsum() - sizes / 2) * (count + 1) / len(rows)).astype(int)[groups]
         masks = [(periods < period, periods == period) for period in range(1, count + 1)]
     else:
-        places = _dealt(groups, classes, stream(problem.settings, "folds")) % count
+        places = dealt_places(problem, rows) % count
         masks = [(places != place, places == place) for place in range(count)]
     least_classes = 2 if problem.targets.classes else 1
-    return tuple(
+    folds = tuple(
         Fold(rows[learned], rows[scored])
         for learned, scored in masks
         if scored.any() and len(np.unique(classes[learned])) >= least_classes
     )
+    if not folds and key and key.is_date:
+        fault = "the rows before the last period are too few, or all of one class, so no fold could learn"
+        raise NetsharpError(fault, "; leave out ", Option("folds"))
+    return folds
 
 
-def _dealt(groups: Array, classes: Array, rng: np.random.Generator) -> Array:
+def _classes(problem: Problem, rows: Array) -> Array:
+    return problem.targets.values[rows] if problem.targets.classes else np.zeros(len(rows), np.int32)
+
+
+def dealt_places(problem: Problem, rows: Array) -> Array:
     """For each row, its group's place in a pack that is sorted by class and size, and else shuffled."""
+    groups, classes = groups_among(problem.dataset, rows, problem.copies), _classes(problem, rows)
+    rng = stream(problem.settings, "folds")
     sizes, rarity = np.bincount(groups), np.bincount(classes).argsort(kind="stable").argsort()
     rarest = np.full(len(sizes), len(rarity))
     np.minimum.at(rarest, groups, rarity[classes])

@@ -56,7 +56,7 @@ class Problem:
         return np.ones(len(rows)) if self.row_weights is None else self.row_weights[rows]
 
 
-_STREAMS = ("split", "design", "start", "shuffle", "folds", "fits of folds", "summaries")
+_STREAMS = ("split", "design", "start", "shuffle", "folds", "fits of folds", "summaries", "text")
 """The uses of randomness. A new one goes at the end, so that seeds keep their meaning."""
 
 

@@ -46,7 +46,7 @@ def _form(*names: str) -> Any:
     )
 
 
-class Reading(_form("task", "ignore", "number", "category", "date", *FORMAT_OPTIONS)):  # type: ignore[misc]
+class Reading(_form("task", "ignore", "number", "category", "date", "text", *FORMAT_OPTIONS)):  # type: ignore[misc]
     label: Name | None = None
 
     def columns(self) -> ReadOptions:

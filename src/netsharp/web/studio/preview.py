@@ -105,7 +105,7 @@ def _look_at_photos(found: Preview, photos: Photos) -> None:
 
 
 def _look_at_table(found: Preview, path: Path, reading: Reading) -> None:
-    options = replace(reading.columns(), label_names_classes=reading.task == "classify")
+    options = replace(reading.columns(), label_names_classes=reading.task == "classify", finds_text=True)
     found.shown["kind"] = "table"
     dataset = _look_at_cells(found.shown, path, options)
     if found.shown.get("needsLabel"):

@@ -18,9 +18,16 @@ from netsharp.model.export.native.interface import (
 from netsharp.options import Label
 
 _LABEL_TYPES = {str: "string", int: "long", float: "double", bool: "bool"}
-_FIELD_TYPES = {"category": "string", "boolean": "bool?", "date": "DateTime?", "time": "TimeSpan?"}
+_FIELD_TYPES = {
+    "category": "string",
+    "text": "string",
+    "boolean": "bool?",
+    "date": "DateTime?",
+    "time": "TimeSpan?",
+}
 _ELEMENTS = {"float32": "float", "int32": "int", "uint8": "byte", "bool": "byte"}
 _PHOTO = "byte[] rgb, int width, int height, int stride"
+_SCRATCH = "[In, Out] byte[] scratch, UIntPtr scratch_bytes"
 
 
 def class_name(interface: Interface) -> str:
@@ -138,7 +145,7 @@ public static {self._result} Predict(Row row)
     float[] features =
     {{
 {features}    }};
-{self._call("features")}
+{self._scoring()}{self._call(", ".join(x.name for x in self._interface.inputs))}
 }}"""
         else:
             yield self._predict_from_arrays()
@@ -152,6 +159,24 @@ static double Days(DateTime? date) =>
 // Native text ends at the first zero.
 static float Code(int column, string text) => NativeCode(
     column, text == null ? null : Encoding.UTF8.GetBytes(text.Replace('\\0', '\\uffff') + '\\0'));"""
+        if self._schema.text_positions:
+            yield """\
+static void ScoreText(int column, string text, float[] scores)
+{
+    byte[] memory = scratch ?? (scratch = NewScratch());
+    byte[] bytes = Encoding.UTF8.GetBytes((text ?? "").Replace('\\0', ' ') + '\\0');
+    Check(NativeScoreText(column, bytes, scores, memory, (UIntPtr)memory.Length));
+}"""
+
+    def _scoring(self) -> str:
+        """The lines that turn a row's texts into their scores."""
+        if not self._schema.text_positions:
+            return ""
+        scores = self._interface.inputs[1]
+        calls = (
+            f"ScoreText({at}, row.{self._names[at]}, {scores.name});" for at in self._schema.text_positions
+        )
+        return indent("\n".join([f"var {scores.name} = new float[{scores.size}];", *calls, ""]), "    ")
 
     def _predict_from_arrays(self) -> str:
         inputs = self._interface.inputs
@@ -208,7 +233,7 @@ static bool HasAvx2 => false;
         symbol = "predict_features" if self._interface.fields else "predict"
         inputs = _PHOTO if self._schema.image else _declared(self._interface.inputs)
         outputs = _declared(self._interface.outputs, "[Out] ")
-        parameters = f"{inputs}, {outputs}, [In, Out] byte[] scratch, UIntPtr scratch_bytes"
+        parameters = f"{inputs}, {outputs}, {_SCRATCH}"
         functions = {
             symbol: f"int NativePredict({parameters})",
             symbol + FAST_SUFFIX: f"int NativePredictAvx2({parameters})",
@@ -217,6 +242,9 @@ static bool HasAvx2 => false;
         }
         if self._interface.has_categories:
             functions["code"] = "float NativeCode(int column, byte[] text)"
+        if self._schema.text_positions:
+            scores = "[In, Out] float[] scores"
+            functions["score_text"] = f"int NativeScoreText(int column, byte[] text, {scores}, {_SCRATCH})"
         for name, function in functions.items():
             entry = f"{self._interface.prefix}_{name}"
             yield f'[DllImport(Library, EntryPoint = "{entry}")]\nstatic extern {function};'
@@ -238,6 +266,8 @@ def _feature(position: int, name: str, field: Field) -> str:
     kind, origin, value = field.column.kind, field.column.origin, f"row.{name}"
     if kind == "category":
         return f"Code({position}, {value})"
+    if kind == "text":
+        return "0"
     if kind == "boolean":
         return f"{value} == null ? float.NaN : {value}.Value ? 1 : 0"
     if field.holds == "float":

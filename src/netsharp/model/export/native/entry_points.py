@@ -17,15 +17,18 @@ from netsharp.llvm.sizes import round_up
 from netsharp.model.export.native.categories import add_lookup
 from netsharp.model.export.native.interface import Fault, Field, Interface
 from netsharp.model.export.native.resize import Resizing, add_resizing
+from netsharp.model.export.native.text import add_scoring, scoring_bytes
 from netsharp.model.indices import bad_index_count
 from netsharp.model.predictor import DOUBTFUL, PREDICTION, Predictor
 from netsharp.model.runners import reading_bytes
+from netsharp.model.text.layer import layer_of
 
 
 class EntryPoints:
     """Adds the functions to a library as it is made, and keeps the limits that the header must state.
 
-    The scratch memory holds the network's values, then any count of bad indices, then any features.
+    The scratch memory holds the network's values, then any count of bad indices, then any features
+    and scores of text.
     """
 
     def __init__(
@@ -38,11 +41,14 @@ class EntryPoints:
         self._program = program.transformed(reading_bytes) if image else program
         self._network = add_program(library, self._program, predictor.arrays)
         self.resizing = resizing = add_resizing(library, image, has_little_ram) if image else None
+        layer = layer_of(predictor)
+        self._scoring = layer and add_scoring(library, layer)
 
-        used = max(self._network.scratch_bytes, resizing.scratch_bytes if resizing else 0)
+        preparing = resizing.scratch_bytes if resizing else scoring_bytes(layer) if layer else 0
+        used = max(self._network.scratch_bytes, preparing)
         self._count_start = round_up(used, self._network.alignment)
         self._features_start = self._count_start + self._network.alignment * interface.checks_indices
-        made = width if image else 0 if self._schema.is_plain else 4 * width
+        made = width if image else 0 if self._schema.is_plain else 4 * sum(x.size for x in interface.inputs)
         self.scratch_bytes = self._features_start + made + self._network.alignment - 1
 
         if resizing:
@@ -71,7 +77,23 @@ class EntryPoints:
         with self._entry("predict", [POINTER]) as (f, (row,), outputs, scratch, status):
             features = f.element_at(scratch, BYTE, self._features_start)
             f.invoke(add_row_reader(library, interface.fields, lookup), row, features)
-            f.invoke(self._answering(), features, *outputs, scratch, status)
+            scores = [self._scored(f, row, features, scratch)] if self._scoring else []
+            f.invoke(self._answering(), features, *scores, *outputs, scratch, status)
+        if self._scoring:
+            with self._entry("score_text", [INT, POINTER, POINTER], False) as (f, given, _, scratch, status):
+                f.invoke(self._scoring, *given, scratch)
+                f.store(status, constant(0, INT))
+
+    def _scored(self, f: Function, row: Value, features: Value, scratch: Value) -> Value:
+        """Emit the scoring of a row's texts. Gives the place of the scores, which follow the features."""
+        assert self._scoring
+        offsets = field_offsets(self._interface.fields, self._library.target.pointer_bytes)
+        scores = f.element_at(features, REAL, self._schema.feature_count)
+        for at in self._schema.text_positions:
+            f.store(f.element_at(features, REAL, at), constant(0, REAL))
+            text = f.load(f.element_at(row, BYTE, offsets[at]), POINTER)
+            f.invoke(self._scoring, constant(at, INT), text, scores, scratch)
+        return scores
 
     def _add_for_photos(self, resizing: Resizing) -> None:
         with self._entry("predict", [POINTER, INT, INT, INT]) as (f, photo, outputs, scratch, status):
@@ -89,18 +111,19 @@ class EntryPoints:
 
     @contextmanager
     def _entry(
-        self, name: str, elements: Sequence[str]
+        self, name: str, elements: Sequence[str], predicts: bool = True
     ) -> Iterator[tuple[Function, list[Value], list[Value], Value, Value]]:
         """Add an exported function. Yields it, its inputs and outputs, its aligned scratch and its status."""
         f, size_type = Function(), f"i{8 * self._library.target.pointer_bytes}"
-        parameters = [*elements, *[POINTER] * len(self._interface.outputs), POINTER, size_type]
+        parameters = [*elements, *[POINTER] * len(self._interface.outputs) * predicts, POINTER, size_type]
         *arrays, scratch, size, status = map(f.parameter, [*parameters, POINTER])
         f.store(status, constant(Fault.SMALL_SCRATCH, INT))
         with f.when(f.binary("icmp uge", size, self.scratch_bytes)):
             negated = f.multiply(f.convert("ptrtoint", scratch, INT), -1)
             aligned = f.element_at(scratch, BYTE, f.binary("and", negated, self._network.alignment - 1))
             yield f, arrays[: len(elements)], arrays[len(elements) :], aligned, status
-        self._library.export_both(f"{self._interface.prefix}_{name}", self._library.add(f), parameters, INT)
+        export = self._library.export_both if predicts else self._library.export
+        export(f"{self._interface.prefix}_{name}", self._library.add(f), parameters, INT)
 
     def _answering(self) -> str:
         """Add the function that runs the graph on its own inputs. It refuses what `Model.predict` refuses."""
@@ -178,8 +201,8 @@ def add_row_reader(library: Library, fields: Sequence[Field], lookup: str | None
             )
             yield number, position, f.element_at(row, BYTE, offset)
 
-    floats, doubles, texts = (
-        [at for at, field in enumerate(fields) if field.holds == kind] for kind in ("float", "double", "text")
+    floats, doubles = (
+        [at for at, field in enumerate(fields) if field.holds == kind] for kind in ("float", "double")
     )
     if floats:
         with each(floats) as (_, position, field):
@@ -190,7 +213,7 @@ def add_row_reader(library: Library, fields: Sequence[Field], lookup: str | None
             origin = f.element_at(library.constant(pieces.tobytes()), REAL, f.multiply(number, 3))
             f.store(f.element_at(features, REAL, position), _difference(f, field, origin))
     if lookup:
-        with each(texts) as (_, position, field):
+        with each([at for at, x in enumerate(fields) if x.column.kind == "category"]) as (_, position, field):
             f.invoke(lookup, position, f.load(field, POINTER), f.element_at(features, REAL, position))
     return library.add(f)
 

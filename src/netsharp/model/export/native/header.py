@@ -51,6 +51,8 @@ class _Header:
         yield from self._functions()
         if self._interface.has_categories:
             yield from self._categories()
+        if self._schema.text_positions:
+            yield from self._texts()
         yield from self._choice_of_code()
         yield "#ifdef __cplusplus\n}\n#endif\n#endif"
 
@@ -80,12 +82,13 @@ class _Header:
 
     def _row(self) -> Iterator[str]:
         kinds = {field.column.kind for field in self._interface.fields}
+        has_text = bool(kinds & {"category", "text"})
         notes = ["One row, as in the training data."]
         if self._schema.takes_gaps:
-            notes[0] += " A gap is NAN" + ", or NULL for text" * ("category" in kinds) + "; it is not 0."
+            notes[0] += " A gap is NAN" + ", or NULL for text" * has_text + "; it is not 0."
         if "date" in kinds:
             notes.append("A date is Unix time / 86400.0, in UTC if the training data had time zones.")
-        if "category" in kinds:
+        if has_text:
             notes.append("Text is UTF-8. Its spacing and letter case are read as `netsharp predict` does.")
         yield "/* " + "\n * ".join(notes) + " */"
         yield f"typedef struct {self._name}_row {{"
@@ -149,10 +152,19 @@ class _Header:
         yield f"/* A category's position in its table below, {UNSEEN} if it isn't there, or NAN for a gap. */"
         yield f"float {self._name}_code(int32_t column, const char *text);\n"
         for position, (member, field) in enumerate(zip(self._members, self._interface.fields, strict=True)):
-            if field.holds == "text":
+            if field.column.kind == "category":
                 yield f"#define {self._macro}_COLUMN_{member.upper()} {position}"
                 if names := field.column.categories:
                     yield from _strings(f"{self._name}_{member.rstrip('_')}_categories[{len(names)}]", names)
+
+    def _texts(self) -> Iterator[str]:
+        scores = self._declared(self._interface.inputs[1])
+        yield "/* Fills a column's part of the scores that predict_features takes. Returns 0 or a fault. */"
+        yield f"int32_t {self._name}_score_text(int32_t column, const char *text,"
+        yield f"    {scores}, {_LAST_PARAMETERS});\n"
+        for at in self._schema.text_positions:
+            yield f"#define {self._macro}_COLUMN_{self._members[at].upper()} {at}"
+        yield ""
 
     def _choice_of_code(self) -> Iterator[str]:
         """Macros that choose the AVX2 code.
@@ -176,7 +188,7 @@ class _Header:
 
 def _shift(member: str, field: Field) -> str:
     if field.holds == "text":
-        return f"\n *   {member}: its code"
+        return f"\n *   {member}: {'its code' if field.column.kind == 'category' else '0'}"
     return f"\n *   {member}: less {field.column.origin!r}" if field.column.origin else ""
 
 

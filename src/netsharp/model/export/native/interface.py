@@ -64,7 +64,9 @@ class Field:
 
     @property
     def holds(self) -> Literal["float", "double", "text"]:
-        return "text" if self.column.kind == "category" else "float" if self.column.is_plain else "double"
+        if self.column.kind in ("category", "text"):
+            return "text"
+        return "float" if self.column.is_plain else "double"
 
     @property
     def unit_remark(self) -> str:
@@ -115,7 +117,8 @@ class Interface:
         features = TensorSpec(FEATURES, (schema.feature_count,), "uint8" if schema.image else "float32")
         answer = TensorSpec(schema.per_class if schema.classes else "values", (schema.answer_size,))
         answers = [answer, *(TensorSpec(name, answer.shape) for name in schema.bound_names)]
-        specs = [*(schema.inputs if schema.takes_tensors else [features]), *(schema.outputs or answers)]
+        inputs = schema.inputs if schema.takes_tensors else [features, *schema.graph_inputs[1:]]
+        specs = [*inputs, *(schema.outputs or answers)]
         names = c_names((x.name for x in specs), are_parameters=True)
         macros = [f"{name.upper()}_SIZE" for name in names]
         if not schema.takes_tensors:
@@ -126,7 +129,7 @@ class Interface:
 
     @property
     def inputs(self) -> list[Parameter]:
-        """The graph's inputs. A table's are its features."""
+        """The graph's inputs. A table's are its features, and the scores of any text."""
         return self._parameters[: len(self.schema.graph_inputs)]
 
     @property
@@ -153,7 +156,7 @@ class Interface:
 
     @property
     def has_categories(self) -> bool:
-        return any(field.holds == "text" for field in self.fields)
+        return any(field.column.kind == "category" for field in self.fields)
 
     @property
     def signature(self) -> int:

@@ -21,10 +21,11 @@ from netsharp.nn.update_rules import Muon
 from netsharp.options import Settings
 from netsharp.training.problem.problem import Problem
 from netsharp.training.recipes.design import Design
+from netsharp.training.recipes.hub import UnavailableError
 from netsharp.training.recipes.objectives import TARGETS, Objective, objective_for
 from netsharp.training.recipes.photos.augmentation import Symmetry, find_symmetry
 from netsharp.training.recipes.photos.head import PhotoNetwork
-from netsharp.training.recipes.photos.pretrained import UnavailableError, pretrained_resnet18, weights_file
+from netsharp.training.recipes.photos.pretrained import pretrained_resnet18, weights_file
 from netsharp.training.recipes.recipe import Recipe, with_defaults
 from netsharp.training.recipes.updates import Updates, choose_updates
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from importlib.util import find_spec
 from math import prod
 from os import PathLike
 from pathlib import Path
@@ -13,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from netsharp import graph as g
 from netsharp.data.schema import ImageFormat
-from netsharp.errors import NetsharpError, Option, needs_extra
+from netsharp.errors import Message, NetsharpError, Option
 from netsharp.frontends.networks import network_from_module
 from netsharp.frontends.vision import ResNet18
 from netsharp.graph.network import RandomStart
@@ -21,56 +20,22 @@ from netsharp.model import Model, Schema
 from netsharp.model.heads import class_answers
 from netsharp.model.predictor import Predictor, features_input
 from netsharp.options import Label
+from netsharp.training.recipes.hub import from_hub
 from netsharp.wording import show_some
 
 WEIGHTS_MODEL, WEIGHTS_FILE = "timm/resnet18.a1_in1k", "model.safetensors"
 NAMES_MODEL = "microsoft/resnet-50"
 """The weights come without their classes' names, and this model has the same classes."""
-_REVISIONS = {
-    WEIGHTS_MODEL: "491b427b45c94c7fb0e78b5474cc919aff584bbf",
-    NAMES_MODEL: "34c2154c194f829b11125337b98c8f5f9965ff19",
-}
-"""Each model's commit, since a publisher may change what a branch holds."""
-_SECONDS_TO_ANSWER = 5
 
 _IMAGE = ImageFormat(3, 224, 224)
+_BY_HAND = Message("or put that file in a folder, and name the folder ", Option("weights", lead="with"))
 _CLASSES = 1000
 _NAMES_FILE = "config.json"
 
 
-class UnavailableError(NetsharpError):
-    """A file can't be had from the hub. `cause` says why in a few words."""
-
-    def __init__(self, model: str, name: str, cause: str) -> None:
-        super().__init__(
-            f"resnet18 needs {name} of {model}, but {cause}; or put that file in a folder, "
-            "and name the folder ",
-            Option("weights", lead="with"),
-        )
-        self.cause = cause
-
-
-def from_hub(model: str, name: str) -> Path:
-    """Returns the path of a model's file, which is downloaded unless it is in the hub's cache."""
-    if not find_spec("huggingface_hub"):
-        raise UnavailableError(model, name, needs_extra("downloading", "pretrained"))
-    import huggingface_hub as hub
-
-    revision = _REVISIONS[model]
-    if isinstance(cached := hub.try_to_load_from_cache(model, name, revision=revision), str):
-        return Path(cached)
-    try:
-        # Asked once, since a download goes on trying for minutes where there is no network.
-        hub.get_hf_file_metadata(hub.hf_hub_url(model, name, revision=revision), timeout=_SECONDS_TO_ANSWER)
-        return Path(hub.hf_hub_download(model, name, revision=revision))
-    except Exception as error:  # its errors come from whichever HTTP library its release uses
-        cause = f"the download from Hugging Face failed ({type(error).__name__})"
-        raise UnavailableError(model, name, cause) from error
-
-
 def weights_file(folder: str | PathLike[str] | None) -> Path:
     if folder is None:
-        return from_hub(WEIGHTS_MODEL, WEIGHTS_FILE)
+        return from_hub(WEIGHTS_MODEL, WEIGHTS_FILE, _BY_HAND)
     path = Path(folder) / WEIGHTS_FILE
     if not path.is_file():
         raise NetsharpError(
@@ -130,7 +95,7 @@ def _class_names(folder: Path | None, count: int) -> tuple[str, ...]:
     """Returns the first of each class's synonyms. A name that two share, as "crane", gets their numbers."""
     labels = _labels_in(folder / _NAMES_FILE, count) if folder else None
     if not labels:
-        path = from_hub(NAMES_MODEL, _NAMES_FILE)
+        path = from_hub(NAMES_MODEL, _NAMES_FILE, _BY_HAND)
         if not (labels := _labels_in(path, count)):
             raise NetsharpError(
                 f"{path} doesn't name {count:,} classes; delete it, and it is downloaded again"

@@ -1,0 +1,1 @@
+"""How a model reads text. Start at `layer.py`, and see docs/text.md."""
