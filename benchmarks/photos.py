@@ -37,12 +37,13 @@ from benchmarks.report import Report, verdict
 from netsharp.data.photos import find_photos
 from netsharp.data.schema import ImageFormat
 from netsharp.training import Settings, train
-from netsharp.training.recipes.photos.pretrained import pretrained_resnet18
+from netsharp.training.recipes.photos.pretrained import pretrained_resnet18, weights_file
 
 RUNS = {
     "cats-cnn": ("cats-dogs.zip", "cnn", None, 0.83),
     "coins-cnn": ("coins.zip", "cnn", None, 0.70),
     "coins-resnet18": ("coins.zip", "resnet18", None, 0.88),
+    "coins-mobilenet": ("coins.zip", "mobilenet", None, 0.95),
     "300-coins": ("coins.zip", None, 300, None),
 }
 """The data, the network, the number of training photos, and the target."""
@@ -71,7 +72,7 @@ def accuracy(report: Report, options: argparse.Namespace) -> None:
         with report.surviving(run), tempfile.TemporaryDirectory() as cache:
             _, net, _, target = RUNS[run]
             if net != "cnn":
-                pretrained_resnet18(None)
+                weights_file(net or "resnet18", None)
             seconds, score = call_afresh(
                 fit_and_score, run, options.seed, limit=LONGEST_RUN, NETSHARP_CACHE_DIR=cache
             )

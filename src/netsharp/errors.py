@@ -150,6 +150,10 @@ class NetsharpError(ValueError):
         return str(self)
 
 
+class NoColumnsError(NetsharpError):
+    """Every column of a table was set aside."""
+
+
 class ShapeError(NetsharpError):
     """An operation was given operands that don't fit it."""
 

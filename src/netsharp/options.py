@@ -220,7 +220,7 @@ class Request(_Checked):
     net: FilePath | Any = _of_networks(
         None,
         COMMON,
-        "A Net# script, mlp, or for photos cnn or resnet18; without one, a suitable network.",
+        "A Net# script, a model to go on from, mlp, or for photos cnn, mobilenet or resnet18.",
         _CHECKED_LATER,
         metavar="NET.nn",
     )
@@ -377,7 +377,7 @@ class NetworkOptions:
     weights: FilePath | None = _of_networks(
         None,
         NETWORKS,
-        "Pretrained weights for resnet18, instead of a download.",
+        "Pretrained weights for mobilenet or resnet18, instead of a download.",
         _PATH,
         metavar="FOLDER",
         changes_model=False,

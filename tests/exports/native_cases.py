@@ -152,9 +152,11 @@ def odd_names():
 
 @cache
 def cnn():
-    images = np.stack(photos(*[(16, 16)] * 24))
-    classifier = ns.NeuralNetClassifier(net="cnn", epochs=1, batch_size=8, random_state=0)
-    return Case("cnn", classifier.fit(images, np.arange(24) % 3).model_, photos((16, 16), (45, 31), (7, 70)))
+    images = np.stack(photos(*[(16, 16)] * 48))
+    settings = {"net": "cnn", "task": "classify", "epochs": 1, "batch_size": 8, "validation_fraction": 0.5}
+    return Case(
+        "cnn", ns.train(images, np.arange(48) % 3, **settings).model, photos((16, 16), (45, 31), (7, 70))
+    )
 
 
 @cache

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from exports import native_cases
 from exports.native_cases import days
+from photos.test_going_further import patches, stripes, trained
 
 from netsharp.model.export.native.interface import Interface, c_string
 
@@ -179,6 +180,24 @@ def test_a_header_keeps_odd_classes_and_avoids_qt_s_macros(tmp_path, need):
 
 
 @linux_tools
+def test_the_scratch_tells_of_an_unfamiliar_photo(tmp_path, need):
+    need("gcc")
+    photos = [patches(["red"], 1)[0][0], stripes(1)[0]]
+    trained().export(tmp_path / "m.o")
+    listed = ",".join("{" + ",".join(map(str, x.ravel())) + "}" for x in photos)
+    body = f"""static const uint8_t x[][192] = {{{listed}}}; static char room[M_SCRATCH_BYTES + 1];
+    float y[2];
+    for (int n = 0; n < 2; n++) {{
+        m_predict(x[n], 8, 8, 24, y, room + 1, M_SCRATCH_BYTES);
+        emit(M_WAS_UNFAMILIAR(room + 1) ? "y" : "n", 1);
+    }}"""
+    (tmp_path / "main.c").write_text(f'#include "m.h"\n{HOSTED}static void run(void) {{ {body} }}\n')
+    run(tmp_path, "gcc", "-std=c99", *WARNINGS, "main.c", "m.o", "-o", "main")
+    assert run(tmp_path, "./main") == b"ny"
+
+
+@linux_tools
+@pytest.mark.slow
 def test_libraries_for_this_processor(tmp_path, need):
     need("gcc")
     cases = [native_cases.table(), native_cases.cnn(), *map(native_cases.script, range(4))]

@@ -141,6 +141,13 @@ def linear(labels, path, **options):
     ns.train(POINTS, labels, learner="linear", output=path, **options)
 
 
+def with_alarm(path):
+    labels = np.arange(4 * len(PHOTOS)) % len(PHOTOS) % 2
+    photos = np.concatenate([np.roll(PHOTOS, step, 1) for step in range(4)])
+    ns.train(photos, labels, net="cnn", task="classify", epochs=2, validation_fraction=0.5, output=path)
+    assert ns.load(path).schema.false_alarms
+
+
 def with_encoder(path):
     ns.train(tickets(60), label="topic", text_model=write_encoder(Path()), output=path)
 
@@ -276,6 +283,7 @@ KINDS_OF_FILE = {
         repairs(3, 1).drop("hours").to_dicts(),
         lambda path: estimator_of_hours().model.save(path),
     ),
+    "alarm.netsharp": (PHOTO_ROWS, with_alarm),
     "encoder.netsharp": ([{"message": x} for x in ODD_TEXTS[:4]], with_encoder),
     "linear.netsharp": fitted(ns.LinearRegression(), CUSTOMERS, TARGETS),
     "units.netsharp": (PRICED_ROWS, lambda path: ns.LinearRegression().fit(PRICED, TARGETS[:, 0]).save(path)),

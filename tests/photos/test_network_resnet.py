@@ -26,7 +26,7 @@ from netsharp.training.recipes.photos.pretrained import pretrained_resnet18, wei
 
 @pytest.fixture(scope="module")
 def published():
-    return load_file(weights_file(None))
+    return load_file(weights_file("resnet18", None))
 
 
 @pytest.fixture(scope="module")
@@ -144,7 +144,8 @@ def blank_photos(rows, *shape):
     [
         (300, (300, 400, 3), "resnet18", ImageFormat(3, 166, 222), "few"),
         (300, (28, 28), "cnn", ImageFormat(1, 28, 28), "too small"),
-        (6000, (150, 150, 3), "cnn", ImageFormat(3, 96, 96), "enough"),
+        (6000, (150, 150, 3), "mobilenet", ImageFormat(3, 224, 224), "slow"),
+        (30_000, (150, 150, 3), "cnn", ImageFormat(3, 96, 96), "enough"),
         (100_000, (150, 150, 3), "cnn", ImageFormat(3, 65, 65), "enough"),
     ],
 )

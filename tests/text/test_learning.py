@@ -31,7 +31,7 @@ def test_texts_are_learned_beside_other_columns():
     assert model.evaluate(new).r2 > 0.85
     low, high = model.predict_interval(new, 0.8)
     assert 0.7 < np.mean((low <= new["hours"].to_numpy()) & (new["hours"].to_numpy() <= high)) < 0.92
-    assert min(model.explain(new).losses.values()) > 0
+    assert min(model.explain(new).importance.values()) > 0
 
 
 @pytest.mark.slow

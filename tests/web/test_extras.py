@@ -1,8 +1,12 @@
 """A threshold, bounds and reasons from the server."""
 
+import io
+
 import numpy as np
 import pytest
 from decisions.tables import payments, prices
+from photos.test_going_further import stripes, trained
+from PIL import Image
 from text.messages import router
 
 import netsharp as ns
@@ -58,3 +62,10 @@ def test_it_takes_text_and_names_the_words(serve):
         reply = client.post("/predict?explain=1", **sent).json()
         assert reply["predictions"] == ["delivery", "billing"]
         assert [row[0]["word"] for row in reply["reasons"]] == ["parcel", "refund"]
+
+
+def test_it_tells_of_an_unfamiliar_photo(serve):
+    Image.fromarray(stripes(1)[0]).save(content := io.BytesIO(), "PNG")
+    reply = serve(trained()).post("/predict", files={"file": ("a.png", content.getvalue())}).json()
+    assert reply["unfamiliar"] == [True]
+    assert "the photo is unlike those of training" in reply["notes"][0]

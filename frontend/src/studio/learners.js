@@ -51,7 +51,7 @@ export const LEARNERS = {
   neural: {
     name: "Network",
     about:
-      "A network that netsharp designs: an ensemble for a table, and for photos a small cnn, or resnet18, whose pretrained weights it downloads.",
+      "A network that netsharp designs: an ensemble for a table, and for photos a small cnn, or resnet18 or mobilenet, whose pretrained weights it downloads.",
     settings: ["net", ...FOR_NETWORKS],
   },
   trees: {

@@ -97,7 +97,7 @@ def refuse_shared_name(path: Path, option: Option, others: Iterable[object]) -> 
 
 def refuse_photo_name(output: Path | None) -> None:
     """Refuse an output that would be taken for one of the photos that are being read."""
-    from netsharp.data.photos.formats import is_photo_name
+    from netsharp.data.image_formats import is_photo_name
 
     if output and is_photo_name(output.name):
         raise NetsharpError(f"{output} would be taken for a photo; give ", _OUTPUT, " another name")

@@ -19,9 +19,9 @@ from netsharp.data.formats.arrays import refuse_column_options
 from netsharp.data.photos import find_photos
 from netsharp.errors import NetsharpError, Option, warn
 from netsharp.files import check_replaceable, write_whole
-from netsharp.model.far_values import FarValues
+from netsharp.model.far_values import FarValues, unfamiliar_notes
 from netsharp.model.reasons import Reasoner, Reasons, require_explainable
-from netsharp.model.sources import blocks_for, takes_photos
+from netsharp.model.sources import blocks_for, photos_listed_in, takes_photos
 from netsharp.options import PREDICT_HELP, PREDICT_OPTIONS, Request, picked
 from netsharp.views.answers import Answers, as_csv, what_is_explained
 from netsharp.wording import counted
@@ -71,8 +71,10 @@ class Prediction:
         self._paths = list(map(Path, sources)) if all(map(is_file, sources)) else []
         if not self._paths:
             refuse_options_of_files(options)
-        if takes_photos(schema, self._paths):
-            refuse_column_options(self._wanted, "a set of photos")
+        self._listed = photos_listed_in(sources[0], schema, self._wanted) if len(self._paths) == 1 else None
+        if self._listed or takes_photos(schema, self._paths):
+            if not self._listed:
+                refuse_column_options(self._wanted, "a set of photos")
             refuse_photo_name(self.output)
         elif self.top:
             raise NetsharpError(Option("top"), " is for photos; for a table, every class has its column")
@@ -149,7 +151,7 @@ class Prediction:
 
     def _of_photos(self) -> Answers:
         """The photos are decoded a few at a time. Their answers wait, in case none of them can be read."""
-        photos = find_photos(self._paths, labelled=False, encoding=self._wanted.encoding)
+        photos = self._listed or find_photos(self._paths, labelled=False, encoding=self._wanted.encoding)
         self._listener.noted(photos.notes, photos.origin)
         model, image = self.model, self.model.schema.image
         assert image
@@ -173,5 +175,8 @@ class Prediction:
             warn(f"no prediction for {photos.describe_faults(faults)}")
         outputs = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
         self._rows = photos.rows
-        kept, found = {"file": np.array(photos.names, object)}, Reasons.joined(reasons) if reasons else None
+        sound = {name: np.delete(y, list(faults), 0) for name, y in outputs.items()}
+        self._listener.noted(unfamiliar_notes(model.schema, sound), photos.origin)
+        kept = {**(photos.table.kept if photos.table else {}), "file": np.array(photos.names, object)}
+        found = Reasons.joined(reasons) if reasons else None
         return Answers(model.schema, outputs, kept, self.top, list(faults), found, self._reasons_wanted)

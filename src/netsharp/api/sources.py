@@ -21,15 +21,17 @@ from netsharp.data import Dataset, columns_for, read_dataset
 from netsharp.data.formats import is_ts
 from netsharp.data.formats.arrays import array_names, refuse_column_options
 from netsharp.data.header import column_names
+from netsharp.data.image_formats import is_photo_name
+from netsharp.data.photo_tables import photos_in_table
 from netsharp.data.photos import Photos, as_photos, find_photos, holds_photos
-from netsharp.data.photos.formats import is_photo_name
-from netsharp.errors import NetsharpError, Option
+from netsharp.errors import NetsharpError, NoColumnsError, Option
 from netsharp.frontends.netsharp import Script
 from netsharp.frontends.networks import as_module
-from netsharp.model import Schema
-from netsharp.model.file import is_onnx, tree_format
+from netsharp.model import Model, Schema
+from netsharp.model.file import is_onnx, read_model_file, tree_format
 from netsharp.model.inputs import TEXT_NAME, as_column_of_texts, as_dataset, as_earlier, for_model
 from netsharp.model.labels import as_number, distinct_labels, labels_of
+from netsharp.model.script_file import script_text
 from netsharp.model.series import as_series, read_series
 from netsharp.model.sources import read_for, read_tensors
 from netsharp.model.tensors import are_several
@@ -38,6 +40,7 @@ from netsharp.parsing import ParsedNetwork
 from netsharp.training.designers import PLAIN, Net, is_built_in, script_for
 from netsharp.training.problem.preparation import schema_for
 from netsharp.training.recipes.modules import dataset_for_module
+from netsharp.training.recipes.photos.saved import SavedNetwork
 
 _AS_FOUND = Reading()
 
@@ -81,7 +84,12 @@ def read_training_data(
     wanted = replace(
         columns_for(vars(reading), y is None), label_names_classes=task == "classify", finds_text=finds_text
     )
-    dataset = read_dataset(X, as_earlier(wanted, earlier))
+    try:
+        dataset = read_dataset(X, as_earlier(wanted, earlier))
+    except NoColumnsError:
+        if (photos := photos_in_table(X, wanted)) is None:
+            raise
+        return photos if y is None else _photos_in(photos, y, _AS_FOUND) or photos
     return dataset if y is None else as_dataset(dataset, y, for_training=True)
 
 
@@ -95,7 +103,8 @@ def read_held_out(
     """Read the data of the option "test" or "validation" as the model will. It may be a pair (X, y)."""
     X, y = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
     if isinstance(training, Photos):
-        return _held_out_photos(option, X, y, reading)
+        wanted = replace(columns_for(vars(reading)), ignore=(), split_by=None)
+        return photos_in_table(X, wanted) or _held_out_photos(option, X, y, reading)
     if is_path(X) and holds_photos(X):
         kind = "is a folder" if Path(X).is_dir() else "holds photos"
         raise NetsharpError(Option(option), f" {X} {kind}, but the training data is a table")
@@ -124,6 +133,10 @@ def network_for(net: Any) -> Net:
     if isinstance(net, str) and (net == PLAIN or is_built_in(net)):
         return net
     net = _as_module(net)
+    if is_path(net) and Path(net).suffix.lower() == MODEL_SUFFIX:
+        net = Model(*read_model_file(Path(net)))
+    if isinstance(net, Model):
+        return _to_go_on_from(net)
     if is_path(net):
         return read_script(net)
     if isinstance(net, list) or (callable(net) and not isinstance(net, nn.Module)):
@@ -132,6 +145,19 @@ def network_for(net: Any) -> Net:
         net = maker_for(net) or net
     known: Net = net
     return known
+
+
+def _to_go_on_from(model: Model) -> Net:
+    if saved := SavedNetwork.of(model):
+        return saved
+    if model.source and model.schema.is_plain:
+        return script_for(script_text(model.schema, model.predictor, model.source))
+    raise NetsharpError(
+        "training can go on from a model of photos, or from a Net# network of plain numbers, and this is "
+        "neither; leave out ",
+        Option("net"),
+        ", and train on the old rows and the new ones together",
+    )
 
 
 def _as_module(net: Any) -> Any:

@@ -8,6 +8,7 @@ import threading
 
 from netsharp.cli import main, terminal
 from netsharp.cli.signals import stop_main_thread
+from netsharp.data import photo_tables
 from netsharp.views.controls import as_control
 
 
@@ -21,4 +22,5 @@ if __name__ == "__main__":
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # nothing else may wait on it
     threading.Thread(target=_stop_at_end_of, args=[tether], daemon=True).start()
     terminal.wording = as_control
+    photo_tables.follows_paths = False
     main()

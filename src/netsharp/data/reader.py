@@ -22,7 +22,7 @@ from netsharp.forking import needs_polars
 if TYPE_CHECKING:
     from netsharp.data.table import Table
 
-_VALUES_AT_ONCE = 1 << 22
+_VALUES_AT_ONCE, _FIRST_ROWS = 1 << 22, 100
 
 
 @needs_polars
@@ -61,6 +61,20 @@ def read_frame(X: Any, header: Header, selection: Selection, options: ReadOption
     reopen = partial(_as_table, X, header, options)
     with reopen() as table:
         return read_table(table, selection, options, reopen)
+
+
+@needs_polars
+def first_cells(source: Any, options: ReadOptions) -> tuple[Header, dict[int, list[str]]]:
+    """A table's header, and the first filled cells of each column as they are written."""
+    from netsharp.data.table import Needs, as_text, is_filled
+
+    with _opened(source, options, is_streamed=True) as table:
+        if isinstance(table, Dataset):
+            raise NetsharpError(f"{table.origin} is no table")
+        every = range(table.header.width)
+        block = next(table.blocks(Needs(every, every)), None)
+        texts = {at: as_text(x.head(_FIRST_ROWS)) for at, x in block.cells.items()} if block else {}
+        return table.header, {at: x.filter(is_filled(x)).to_list() for at, x in texts.items()}
 
 
 def read_csv_blocks(content: bytes, origin: str, options: ReadOptions) -> Iterator[Dataset]:

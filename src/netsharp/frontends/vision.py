@@ -33,11 +33,11 @@ class _Standardise(nn.Module):
         return (pixels - self.offset) * self.factor
 
 
-class _Conv(nn.Conv2d):
+class Conv(nn.Conv2d):
     """A convolution without a bias, padded so that a stride of 1 keeps the size."""
 
-    def __init__(self, channels: int, maps: int, kernel: int, stride: int = 1) -> None:
-        super().__init__(channels, maps, kernel, stride, kernel // 2, bias=False)
+    def __init__(self, channels: int, maps: int, kernel: int, stride: int = 1, groups: int = 1) -> None:
+        super().__init__(channels, maps, kernel, stride, kernel // 2, groups=groups, bias=False)
 
     def reset_parameters(self) -> None:
         """Draws nothing, since each network sets its own filters."""
@@ -51,7 +51,7 @@ class CNN(nn.Sequential):
         stride = math.ceil(math.sqrt(height * width) / _WIDEST_FIRST_MAPS)
         layers: dict[str, nn.Module] = {"pixels": _Standardise(mean, spread)}
         for number, maps in enumerate(_MAPS, 1):
-            layers[f"conv{number}"] = conv = _Conv(channels, maps, 2 * stride + 1, stride)
+            layers[f"conv{number}"] = conv = Conv(channels, maps, 2 * stride + 1, stride)
             conv.weight.copy_(_first_filters(conv.weight.shape, number > 1, rng))
             if maps > channels:  # Pooling comes first, so that the gradients can skip the cells that lost.
                 layers[f"pool{number}"] = _Halve()
@@ -96,17 +96,30 @@ class _UnscaledBatchNorm(nn.BatchNorm2d):
         return functional.batch_norm(input, *running, None, self.bias, self.training, momentum)
 
 
-class ResNet18(nn.Module):
-    """ResNet-18 with the state-dict keys of its published weights, which must be loaded into it."""
+class Backbone(nn.Module):
+    """A network with the state-dict keys of weights that were trained on ImageNet, to be loaded into it."""
+
+    unused: tuple[str, ...] = ()
+    """The starts of the keys that it has no use for."""
 
     def __init__(self) -> None:
         self.pixels = _Standardise(_IMAGENET_MEAN, _IMAGENET_SPREAD)
-        self.conv1, self.bn1 = _Conv(3, 64, 7, 2), _batch_norm(64)
+
+    def freeze(self, stages: int) -> None:
+        """Stops the stem and so many stages from learning, and folds their batch norm away."""
+        raise NotImplementedError
+
+
+class ResNet18(Backbone):
+    def __init__(self, has_head: bool = True) -> None:
+        super().__init__()
+        self.unused = () if has_head else ("fc.",)
+        self.conv1, self.bn1 = Conv(3, 64, 7, 2), batch_norm(64)
         self.maxpool: nn.Module = nn.MaxPool2d(3, 2, 1)
         self.layer1, self.layer2 = _stage(64, 64), _stage(64, 128)
         self.layer3, self.layer4 = _stage(128, 256), _stage(256, 512)
         with nn.init.drawing_from(np.random.default_rng(0)):  # leaves the user's generator as it is
-            self.fc: nn.Module = nn.Linear(512, 1000)
+            self.fc: nn.Module = nn.Linear(512, 1000) if has_head else nn.Identity()
 
     def forward(self, pixels: Tensor) -> Tensor:
         x = self.maxpool(self.bn1(self.conv1(self.pixels(pixels)))).relu()
@@ -114,14 +127,13 @@ class ResNet18(nn.Module):
         return logits
 
     def freeze(self, stages: int) -> None:
-        """Stops the stem and so many of the four stages from learning, and folds their batch norm away."""
         # A bias keeps the order of values, so it can wait until pooling has left fewer.
-        self.maxpool, self.bn1 = nn.Sequential(self.maxpool, _fold(self.conv1, self.bn1)), nn.Identity()
+        self.maxpool, self.bn1 = nn.Sequential(self.maxpool, fold(self.conv1, self.bn1)), nn.Identity()
         for stage in (self.layer1, self.layer2, self.layer3, self.layer4)[:stages]:
             for block in stage:
-                block.bn1, block.bn2 = _fold(block.conv1, block.bn1), _fold(block.conv2, block.bn2)
+                block.bn1, block.bn2 = fold(block.conv1, block.bn1), fold(block.conv2, block.bn2)
                 if block.downsample:
-                    block.downsample[1] = _fold(*block.downsample)
+                    block.downsample[1] = fold(*block.downsample)
 
 
 class _BasicBlock(nn.Module):
@@ -129,9 +141,9 @@ class _BasicBlock(nn.Module):
 
     def __init__(self, channels: int, maps: int) -> None:
         stride = maps // channels
-        self.conv1, self.bn1 = _Conv(channels, maps, 3, stride), _batch_norm(maps)
-        self.conv2, self.bn2 = _Conv(maps, maps, 3), _batch_norm(maps)
-        shortcut = [_Conv(channels, maps, 1, stride), _batch_norm(maps)] if stride > 1 else []
+        self.conv1, self.bn1 = Conv(channels, maps, 3, stride), batch_norm(maps)
+        self.conv2, self.bn2 = Conv(maps, maps, 3), batch_norm(maps)
+        shortcut = [Conv(channels, maps, 1, stride), batch_norm(maps)] if stride > 1 else []
         self.downsample = nn.Sequential(*shortcut)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -143,7 +155,7 @@ def _stage(channels: int, maps: int) -> nn.Sequential:
     return nn.Sequential(_BasicBlock(channels, maps), _BasicBlock(maps, maps))
 
 
-def _batch_norm(maps: int) -> nn.Module:
+def batch_norm(maps: int) -> nn.Module:
     norm = nn.BatchNorm2d(maps)
     norm.num_batches_tracked = None  # nothing would read the count
     return norm
@@ -157,8 +169,9 @@ class _Bias(nn.Module):
         return maps + self.bias
 
 
-def _fold(conv: _Conv, norm: nn.Module) -> nn.Module:
+def fold(conv: nn.Module, norm: nn.Module) -> nn.Module:
     """Freezes a convolution with its batch norm's scale folded in, and returns what is left of the norm."""
+    assert isinstance(conv, Conv)
     assert isinstance(norm, nn.BatchNorm2d)
     arrays = norm.state_dict()
     factor = arrays["weight"] / np.sqrt(arrays["running_var"] + norm.eps)

@@ -1,12 +1,13 @@
 """What a trained model gains before it is saved, whichever learner made it.
 
-That is its threshold, its prediction intervals, and the typical rows that reasons are set against.
+That is its threshold, its prediction intervals, its alarm, and the typical rows that reasons are set against.
 """
 
 from dataclasses import replace
 from typing import TypeVar
 
 from netsharp.learners.conformal import Trial, with_bounds
+from netsharp.learners.familiarity import with_alarm
 from netsharp.model.background import typical_rows
 from netsharp.model.decision import decided
 from netsharp.model.predictor import PREDICTION
@@ -19,7 +20,8 @@ _Outcome = TypeVar("_Outcome", bound=Outcome)
 
 
 def finished(outcome: _Outcome) -> _Outcome:
-    model, problem = outcome.model, outcome.problem
+    problem = outcome.problem
+    model = with_alarm(outcome.model, problem)
     schema, left_out = model.schema, outcome.left_out
     if not (schema.image or schema.takes_tensors):
         rng = stream(problem.settings, "summaries")

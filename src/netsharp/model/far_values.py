@@ -1,10 +1,13 @@
 """Notes on inputs that lie far outside the range of the training data."""
 
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 
 from netsharp.data.dataset import Features, column_name, is_sparse
+from netsharp.graph import Array
+from netsharp.model.predictor import UNFAMILIAR
 from netsharp.model.schema import Schema
 from netsharp.wording import counted
 
@@ -58,3 +61,19 @@ class FarValues:
 
 def _digits(count: int, value: float) -> str:
     return f"{value:,.0f}" if 1e6 <= abs(value) < 1e15 else f"{value:,.{count}g}"
+
+
+def unfamiliar_notes(schema: Schema, outputs: Mapping[str, Array]) -> list[str]:
+    """A note, if more photos are unfamiliar than false alarms explain."""
+    if not schema.false_alarms:
+        return []
+    count, rows = np.count_nonzero(outputs[UNFAMILIAR]), len(outputs[UNFAMILIAR])
+    if count <= (expected := rows * schema.false_alarms) + 2 * expected**0.5:
+        return []
+    which = (
+        "the photo is" if rows == 1 else f"{count:,} of the {rows:,} photos {'are' if count > 1 else 'is'}"
+    )
+    return [
+        f"{which} unlike those of training, so don't rely on the answer; this is said of about 1 ordinary "
+        f"photo in {1 / schema.false_alarms:.0f}"
+    ]

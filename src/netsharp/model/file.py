@@ -136,9 +136,10 @@ def _check_program(program: Program, schema: Schema, size: int) -> None:
     inputs = {leaf.op for leaf in program.inputs.values()}
     given = {Input(x.name, (BATCH, *x.sized(size).shape), x.dtype) for x in schema.graph_inputs}
     require(bool(inputs) and inputs <= given, f"its graph doesn't take {schema.input_summary}")
-    are_alike = program.outputs.keys() == {y.name for y in schema.graph_outputs}
+    outputs = (*schema.graph_outputs, *schema.alarms)
+    are_alike = program.outputs.keys() == {y.name for y in outputs}
     require(
-        are_alike and all(map(suits, schema.graph_outputs)),
+        are_alike and all(map(suits, outputs)),
         "its graph's outputs don't suit its task and classes",
     )
     split_at_search(program)  # refuses what no back end can run

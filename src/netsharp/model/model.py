@@ -28,7 +28,7 @@ from netsharp.model.decision import decision_arrays, with_decision
 from netsharp.model.evaluation import Evaluation, evaluate_outputs
 from netsharp.model.explanation import Explanation, PhotoExplanation, explain_photos, explain_table
 from netsharp.model.export import export_model
-from netsharp.model.far_values import FarValues
+from netsharp.model.far_values import FarValues, unfamiliar_notes
 from netsharp.model.file import (
     ONLY_FOR_TRAINING,
     check_interface,
@@ -177,7 +177,8 @@ class Model(Inspectable):
         """Compute every output, by name, from a dict of named inputs or from whatever `predict` takes.
 
         A table is the one input `features`. A model with a task gives `prediction`, and a classifier
-        also `probabilities` or `scores`. An output with steps is a list, with an array for each row.
+        also `probabilities` or `scores`. One of photos may give `unfamiliar`.
+        An output with steps is a list, with an array for each row.
         """
         schema = self.schema
         if schema.outputs and not reading and (tensors := ready_tensors(inputs, schema.inputs)):
@@ -197,7 +198,7 @@ class Model(Inspectable):
             if per_class is None
             else {schema.per_class: per_class}
         )
-        return {PREDICTION: predictions, **more}
+        return {PREDICTION: predictions, **more, **{y.name: outputs[y.name] for y in schema.alarms}}
 
     def predict(self, X: Any, **reading: Any) -> Any:
         """For each row, its class as the training data spelled it, or its number.
@@ -430,7 +431,10 @@ class Model(Inspectable):
             outputs = self.predictor.run(tensors)
             if DOUBTFUL not in outputs or 1 not in outputs[DOUBTFUL].tobytes():
                 return outputs
-        return self._run(self.dataset(X, **reading), X)
+        outputs = self._run(self.dataset(X, **reading), X)
+        for note in () if isinstance(X, Dataset) else unfamiliar_notes(self.schema, outputs):
+            warn(note)
+        return outputs
 
     def _run(self, dataset: Dataset, X: Any) -> dict[str, Array]:
         if not dataset.rows:

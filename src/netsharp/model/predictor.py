@@ -31,6 +31,8 @@ SCORES = "scores"
 """This takes its place where a classifier has no probabilities. Higher is likelier, on no fixed scale."""
 BOUNDS = ("lower", "upper")
 """The further outputs of a model that gives a prediction interval."""
+UNFAMILIAR = "unfamiliar"
+"""A further output of some models of photos, true for one that is unlike those of training."""
 TRAINING_ROWS = "training rows"
 """The name of an array that holds rows of the training data, as k-NN and kernel SVMs need."""
 DOUBTFUL = "running/doubtful"

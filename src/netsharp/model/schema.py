@@ -9,7 +9,7 @@ from netsharp.data.dataset import FEATURES, TensorSpec
 from netsharp.data.schema import NUMBER, Column, ImageFormat, Ranges, Source, are_bare, are_plain
 from netsharp.forking import cached_property
 from netsharp.graph.node import Array
-from netsharp.model.predictor import BOUNDS, PREDICTION, PROBABILITIES, SCORES
+from netsharp.model.predictor import BOUNDS, PREDICTION, PROBABILITIES, SCORES, UNFAMILIAR
 from netsharp.options import Label, Metric, Task
 from netsharp.wording import show_some
 
@@ -66,6 +66,8 @@ class Schema:
     """How many numbers the text layer makes of each column of text."""
     background: Array | None = field(default=None, compare=False)
     """Some made-up typical rows of features, which a row's reasons set it against."""
+    false_alarms: float | None = None
+    """If the model tells which photos are unfamiliar, the share of ordinary ones that it takes for such."""
 
     @cached_property
     def takes_tensors(self) -> bool:
@@ -116,6 +118,11 @@ class Schema:
             return TensorSpec(PREDICTION, (), "int32"), TensorSpec(self.per_class, (len(self.classes),))
         shape = (self.target_count,) * (self.target_count > 1)
         return self.outputs or tuple(TensorSpec(name, shape) for name in (PREDICTION, *self.bound_names))
+
+    @property
+    def alarms(self) -> tuple[TensorSpec, ...]:
+        """What the graph gives beside its answer."""
+        return (TensorSpec(UNFAMILIAR, (), "bool"),) if self.false_alarms else ()
 
     @property
     def positive_or_last(self) -> int:

@@ -32,6 +32,12 @@ NAMING_CLASSES = """begin the script with a line like // netsharp label: {"class
 
 
 def write_script_file(path: Path, schema: Schema, predictor: Predictor, source: str | None) -> None:
+    text = script_text(schema, predictor, source)
+    check_replaceable(path, rb"\A[^\n]*" + re.escape(_HEADING.partition("\n")[0].encode()))
+    write_whole(path, [text.encode()])
+
+
+def script_text(schema: Schema, predictor: Predictor, source: str | None) -> str:
     arrays = predictor.arrays
     if schema.takes_tensors:
         raise NetsharpError("Net# cannot express a model of named tensors; export it as ONNX or machine code")
@@ -45,7 +51,6 @@ def write_script_file(path: Path, schema: Schema, predictor: Predictor, source: 
         raise NetsharpError("Net# cannot express an ", Option("interval"), "; export ONNX or machine code")
     if not schema.is_plain:
         raise NetsharpError("a Net# script takes plain numbers, and this model's columns are not all such")
-    check_replaceable(path, rb"\A[^\n]*" + re.escape(_HEADING.partition("\n")[0].encode()))
     text = write_script(
         source,
         arrays,
@@ -55,13 +60,7 @@ def write_script_file(path: Path, schema: Schema, predictor: Predictor, source: 
         output_offset=arrays.get(TARGET_OFFSET, 0),
         **schema.sizes,
     )
-    write_whole(
-        path,
-        map(
-            str.encode,
-            [_HEADING, *_schema_lines(replace(schema, has_fills=False, background=None)), "\n", text],
-        ),
-    )
+    return "".join([_HEADING, *_schema_lines(replace(schema, has_fills=False, background=None)), "\n", text])
 
 
 def _schema_lines(schema: Schema) -> Iterator[str]:

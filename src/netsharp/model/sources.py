@@ -23,8 +23,9 @@ from netsharp.data.formats.arrays import (
 from netsharp.data.formats.file import DataFile, reading
 from netsharp.data.formats.ts import read_ts
 from netsharp.data.header import column_names
-from netsharp.data.photos import as_photos, find_photos, holds_photos
-from netsharp.data.photos.formats import FORMAT_NAMES
+from netsharp.data.image_formats import FORMAT_NAMES
+from netsharp.data.photo_tables import photos_in_table
+from netsharp.data.photos import Photos, as_photos, find_photos, holds_photos
 from netsharp.data.schema import NUMBER, ImageFormat
 from netsharp.errors import NetsharpError, Option, Place
 from netsharp.graph import Array, Shape
@@ -66,6 +67,10 @@ def dataset_for(
     if is_frame and _takes_rows(schema) and (len(schema.inputs) > 1 or holds_labels or reading):
         dataset = _tensors_of_table(schema, X, columns_for(vars(picked(Reading, reading)), holds_labels))
         return dataset if y is None else as_dataset(dataset, y, schema)
+    if is_frame and schema.image:
+        wanted = columns_for(vars(picked(Reading, reading)), holds_labels)
+        if photos := photos_listed_in(X, schema, wanted):
+            return as_dataset(photos.decoded(schema.image, threads), y)
     is_table = (holds_labels or reading) and not (schema.image or schema.takes_tensors) and column_names(X)
     for name in () if is_path else reading:
         if name in _ONLY_FOR_FILES or not is_table:
@@ -91,6 +96,8 @@ def read_for(
     progress: Callable[[int, int], None] | None = None,
 ) -> Dataset:
     """Read a table, a file of arrays, or photos. `progress` hears the photos done and their total."""
+    if schema.image and (listed_photos := photos_listed_in(path, schema, wanted)):
+        return listed_photos.decoded(schema.image, threads, progress)
     if takes_photos(schema, [path]):
         assert schema.image
         refuse_column_options(wanted, "a set of photos")
@@ -105,6 +112,10 @@ def read_for(
         refuse_column_options(wanted, path.name)
         return read_tensors(path, schema.inputs, wanted.labelled)
     return _read_table(schema, path, wanted)
+
+
+def photos_listed_in(source: Any, schema: Schema, wanted: ReadOptions) -> Photos | None:
+    return photos_in_table(source, replace(wanted, model_label=schema.label_name)) if schema.image else None
 
 
 def _takes_rows(schema: Schema) -> bool:

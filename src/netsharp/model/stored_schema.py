@@ -68,6 +68,7 @@ class _StoredFeatures(Struct, omit_defaults=True):
     sizes: tuple[_Count, ...] = ()
     longest: _Count = 0
     scores_a_text: _Count = 0
+    false_alarms: _Share | None = None
     background: list[list[Annotated[float, Meta(ge=-LARGEST, le=LARGEST)] | None]] | None = None
 
 
@@ -110,7 +111,7 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
     if ranges := schema.ranges:
         gaps = np.flatnonzero(ranges.gaps).tolist()
         features.ranges = _StoredRanges(ranges.low.tolist(), ranges.high.tolist(), gaps)
-    features.scores_a_text = schema.scores_a_text
+    features.scores_a_text, features.false_alarms = schema.scores_a_text, schema.false_alarms
     if schema.background is not None:
         features.background = [[x if x == x else None for x in row] for row in schema.background.tolist()]
     stored: dict[str, Any] = as_json(_StoredSchema(schema.task, label, features, schema.outputs))
@@ -177,6 +178,7 @@ def schema_from_json(value: Any) -> Schema:
         label.interval,
         features.scores_a_text,
         _background(features.background, count) if features.background else None,
+        features.false_alarms if features.image and stored.task else None,
     )
 
 

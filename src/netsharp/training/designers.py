@@ -15,6 +15,7 @@ from netsharp.training.recipes.custom import NetworkMaker, design_from_maker, de
 from netsharp.training.recipes.design import Design
 from netsharp.training.recipes.modules import design_from_module
 from netsharp.training.recipes.photos import NAMES, design_for_photos
+from netsharp.training.recipes.photos.saved import SavedNetwork
 from netsharp.training.recipes.recipe import PRESET_SCRIPT
 from netsharp.training.recipes.series.designer import design_for_series
 from netsharp.training.recipes.tables.designer import design_for_table, suits_table
@@ -29,7 +30,7 @@ output Result auto from Second all;
 """
 _LONGEST_CACHED = 100_000
 
-Net: TypeAlias = ScriptSource | NetworkMaker | nn.Module | None
+Net: TypeAlias = ScriptSource | NetworkMaker | nn.Module | SavedNetwork | None
 """A string is a built-in name, Net# text or a path."""
 PLAIN = "mlp"
 """The built-in name of the default script, which an ensemble would otherwise replace for a table."""
@@ -44,13 +45,17 @@ def with_script_read(net: Net, settings: Settings) -> Net:
     """The same network, with whatever stands for a script, a preset included, read as one."""
     if net is None:
         return script_for(PRESET_SCRIPT) if settings.preset else None
-    if is_built_in(net) or isinstance(net, nn.Module | NetworkMaker):
+    if is_built_in(net) or isinstance(net, nn.Module | NetworkMaker | SavedNetwork):
         return net
     return script_for(DEFAULT_SCRIPT if isinstance(net, str) and net == PLAIN else net)
 
 
 def design_for(net: Net, problem: Problem) -> Design:
     settings, has_photos = problem.settings, problem.schema.image is not None
+    if isinstance(net, SavedNetwork):
+        if not has_photos:
+            raise NetsharpError(f"the saved model takes photos, but {problem.dataset.origin} holds none")
+        return design_for_photos(net.name, problem, net)
     if not has_photos and (is_built_in(net) or settings.image_size):
         raise NetsharpError(
             f"{f'the network {net}' if is_built_in(net) else 'an image size'} is for photos, but "
@@ -91,7 +96,7 @@ def script_at(path: Path) -> Script:
     if not path.suffix and not os.path.lexists(path):
         raise NetsharpError(
             f"cannot read the script {path}: there is no such file, "
-            "and the built-in networks are mlp, cnn and resnet18"
+            "and the built-in networks are mlp, cnn, mobilenet and resnet18"
         )
     if is_from_cntk(path):
         raise NetsharpError(

@@ -9,7 +9,7 @@ from netsharp import nn
 from netsharp.data import Dataset
 from netsharp.data.photos import Photos
 from netsharp.data.schema import ImageFormat
-from netsharp.errors import NetsharpError
+from netsharp.errors import NetsharpError, Option
 from netsharp.frontends.netsharp import Script
 from netsharp.graph import Shape
 from netsharp.model.script_file import stated_schema
@@ -18,6 +18,7 @@ from netsharp.training.designers import Net, is_built_in
 from netsharp.training.progress import Observer
 from netsharp.training.recipes.custom import NetworkMaker
 from netsharp.training.recipes.photos import choose_for_photos
+from netsharp.training.recipes.photos.saved import SavedNetwork
 
 _USUAL_SIDE = 32
 """For a network of the user's that doesn't give its input's size."""
@@ -33,6 +34,11 @@ def choose_format(
     reason = None
     if net is None or is_built_in(net):
         net, image, reason = choose_for_photos(photos, None if net is None else str(net), settings)
+    elif isinstance(net, SavedNetwork):
+        assert net.model.schema.image
+        if settings.image_size:
+            raise NetsharpError("a saved model keeps its size of photo; leave out ", Option("image_size"))
+        earlier = image = net.model.schema.image
     else:
         assert isinstance(net, Script | NetworkMaker | nn.Module)
         image = format_for(photos, net, settings.image_size)

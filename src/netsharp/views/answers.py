@@ -50,7 +50,10 @@ class Answers:
         return len(next(iter(self.outputs.values())))
 
     def table(self) -> pl.DataFrame:
-        columns = [pl.Series(name, values) for name, values in chain(self._columns(), self._reasons())]
+        columns = [
+            pl.Series(name, values)
+            for name, values in chain(self._columns(), self._alarms.items(), self._reasons())
+        ]
         names = {column.name for column in columns}
         if len(names) < len(columns):
             raise NetsharpError("two outputs would have the same heading; use `netsharp predict --json`")
@@ -71,6 +74,7 @@ class Answers:
             lists["top_classes"], lists[f"top_{schema.per_class}"] = self._likeliest()
         elif schema.classes:
             lists[schema.per_class] = outputs[schema.per_class]
+        lists |= self._alarms
         for name, items in self.reasons.lists(self.reasons_wanted).items() if self.reasons else ():
             lists[name] = np.fromiter(items, object, len(items))
         if not schema.image:
@@ -79,6 +83,10 @@ class Answers:
         for values in lists.values():
             values[list(self.broken)] = None
         return {"files": self.kept["file"], **lists}
+
+    @property
+    def _alarms(self) -> dict[str, Array]:
+        return {y.name: self.outputs[y.name] for y in self.schema.alarms}
 
     def _columns(self) -> Iterator[tuple[str, Array]]:
         schema, outputs = self.schema, self.outputs

@@ -26,6 +26,7 @@ def describe_model(model: Model) -> dict[str, Any]:
         **({"max_length": schema.most_steps} if schema.most_steps else {}),
         "positive": None if schema.positive is None else schema.classes[schema.positive],
         "threshold": schema.threshold,
+        "false_alarms": schema.false_alarms,
         "highest_interval": model.bounds and model.bounds.highest_level,
         "image": image,
         "columns": _columns(schema),

@@ -25,7 +25,7 @@ from netsharp.errors import NetsharpError, as_flag, reword
 from netsharp.graph import Array
 from netsharp.graph.padding import STEPS
 from netsharp.model import Model, Schema
-from netsharp.model.far_values import FarValues
+from netsharp.model.far_values import FarValues, unfamiliar_notes
 from netsharp.model.predictor import PREDICTION
 from netsharp.model.reasons import Reasons
 from netsharp.web.exchange import PLACES, Exchange
@@ -184,11 +184,13 @@ class Answerer:
             parts = [b'{"predictions":', _numbers(outputs[PREDICTION]), b","]
         for name in schema.bound_names:
             parts += [f'"{name}":'.encode(), _numbers(outputs[name]), b","]
+        for y in schema.alarms:
+            parts += [f'"{y.name}":{json.dumps(outputs[y.name].tolist())},'.encode()]
         if reasons:
             parts += [json.dumps(Reasons.joined(reasons).lists(extras.explain))[1:-1].encode(), b","]
         if files:
             parts += [b'"files":', json.dumps(files).encode(), b","]
-        notes = [reword(note, as_flag) for note in (*notes, *far.notes)]
+        notes = [reword(note, as_flag) for note in (*notes, *far.notes, *unfamiliar_notes(schema, outputs))]
         return b"".join([*parts, b'"notes":', json.dumps(notes).encode(), b"}"])
 
     def _check_steps(self, block: Dataset, field: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Container
 from typing import Any
 
 import netsharp
-from netsharp.data.photos.formats import FORMAT_NAMES
+from netsharp.data.image_formats import FORMAT_NAMES
 from netsharp.model import Model, Schema
 from netsharp.model.predictor import BOUNDS
 from netsharp.options import OPTIONS
@@ -90,6 +90,13 @@ def _answers(schema: Schema, extras: Container[str]) -> dict[str, Any]:
         count = schema.target_count
         fields = {"predictions": _list(_NUMBER if count == 1 else _exactly(count, _NUMBER))}
     answers = _object(**fields, notes=_list(_TEXT))
+    for y in schema.alarms:
+        meaning = "Whether each photo is unlike those of training."
+        answers["properties"][y.name] = {
+            "type": "array",
+            "items": {"type": "boolean"},
+            "description": meaning,
+        }
     if schema.threshold:
         answers["properties"]["threshold"] = {**_NUMBER, "description": f"It answers with {schema.decision}."}
     if "interval" in extras:

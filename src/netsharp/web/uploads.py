@@ -9,8 +9,8 @@ from python_multipart import FormParser
 
 from netsharp.data import Dataset, ReadOptions
 from netsharp.data.formats.file import copy_as_utf8
+from netsharp.data.image_formats import format_of
 from netsharp.data.photos import Photos
-from netsharp.data.photos.formats import format_of
 from netsharp.data.reader import read_csv_blocks
 from netsharp.data.schema import ImageFormat
 from netsharp.errors import NetsharpError

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from netsharp.data.header import Where
+from netsharp.data.image_formats import are_photo_names
 from netsharp.data.table import as_text
 from netsharp.errors import NetsharpError
 from netsharp.graph.node import Array
@@ -30,6 +31,8 @@ def are_sentences(cells: pl.Series) -> bool:
     if not has_many or hashes.n_unique() < _DISTINCT_SHARE * len(filled):
         return False
     sample = filled.gather_every(1 + len(filled) // _SAMPLED_CELLS).str.head(_SAMPLED_CHARACTERS)
+    if are_photo_names(sample.to_list()):
+        return False
     words, capitals, unspaced = (
         sample.str.count_matches(pattern).sum() / len(sample) for pattern in (_WORD, r"\s\p{Lu}", _UNSPACED)
     )

@@ -15,7 +15,7 @@ from netsharp.data.columns.values import NumberReader, ValueReader
 from netsharp.data.header import Header
 from netsharp.data.schema import NUMBER, Column
 from netsharp.data.selection import Selection
-from netsharp.errors import Message, NetsharpError, Place
+from netsharp.errors import Message, NetsharpError, NoColumnsError, Place
 from netsharp.graph.node import Array
 from netsharp.wording import counted, listed
 
@@ -77,8 +77,10 @@ def infer_columns(
             elif reader.declared:
                 raise NetsharpError(header.place(position), f" can't be a category: {outcome.remark}")
             else:
-                option = header.option("text" if outcome.has_words else "category", position)
+                option = header.option("text" if outcome.holds == "words" else "category", position)
                 advice = header.advice(option, otherwise="make it a categorical")
+                if outcome.holds == "photos":
+                    advice = "leave out the other columns, and the model learns from the photos"
                 learned.notes.append(_set_aside(header, position, outcome.remark or "", advice))
             continue
         if isinstance(reader, FreeTextReader):
@@ -103,7 +105,7 @@ def infer_columns(
             learned.notes.append(f"{header.describe(position)}: read {cells} as missing, such as {words}")
     if not learned.columns:
         reasons = [part for note in learned.notes[:3] for part in ("; ", note)]
-        raise NetsharpError(f"{header.origin} has no column to learn from: ", *reasons[1:])
+        raise NoColumnsError(f"{header.origin} has no column to learn from: ", *reasons[1:])
     if empty:
         learned.notes.append(f"these columns are empty, so nothing is learned from them: {listed(empty)}")
     apply_codes(features, tables)

@@ -12,6 +12,7 @@ import polars as pl
 from netsharp.data.cells.categories import TRUTHS, are_truths, matcher, merged, slips_among, spelling
 from netsharp.data.columns.heuristics import are_mostly_unique
 from netsharp.data.header import Where
+from netsharp.data.image_formats import are_photo_names
 from netsharp.data.schema import UNSEEN, Column, are_zeros_and_ones
 from netsharp.data.table import as_text
 from netsharp.graph.node import Array
@@ -63,7 +64,8 @@ class TextColumn:
     codes: Array | None = None
     """What each number that the reader gave becomes, unless it stays."""
     remark: str | None = None
-    has_words: bool = False
+    holds: str | None = None
+    """What a column that is set aside seems to hold instead: "words" or "photos"."""
 
 
 class TextReader:
@@ -100,10 +102,12 @@ class TextReader:
         is_known = ~np.isnan(codes)
         totals = np.bincount(codes[is_known].astype(np.int64), counts[is_known])
         if not self.declared and are_mostly_unique(totals):
-            has_words = 2 * sum(" " in name for name in names) > len(names)
-            return TextColumn(
-                None, None, "most rows have a value of their own, as in an ID or a name", has_words
+            remark, spaced = (
+                "most rows have a value of their own, as in an ID or a name",
+                sum(" " in x for x in names),
             )
+            holds = "photos" if are_photo_names(names) else "words" if 2 * spaced > len(names) else None
+            return TextColumn(None, None, remark, holds)
         column = Column("category", categories, variants=tuple(x for x in texts if x not in positions))
         return TextColumn(column, None if len(categories) == len(texts) else codes)
 

@@ -20,7 +20,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from netsharp.data.cells.categories import merged
 from netsharp.data.formats.file import FREE_BYTES, LARGEST_EXPANSION, most_unpacked
-from netsharp.data.photos.formats import is_photo, is_photo_name
+from netsharp.data.image_formats import is_photo, is_photo_name
 from netsharp.errors import Message, NetsharpError, Option
 from netsharp.wording import counted, quoted, show_some
 

@@ -9,8 +9,8 @@ from zipfile import ZipFile
 import numpy as np
 
 from netsharp.data.formats.file import reading
+from netsharp.data.image_formats import is_photo_name
 from netsharp.data.photos.folders import ZIP_ERRORS, Listing, Member, as_text, check_unpackable
-from netsharp.data.photos.formats import is_photo_name
 from netsharp.data.photos.photos import Photos
 from netsharp.errors import NetsharpError, Place
 from netsharp.wording import printable, quoted
@@ -32,7 +32,7 @@ def read_map_file(path: Path, classes: int | None = None) -> tuple[Photos, list[
     """Read the photos, and each line's key or else its position. Labels are integers below `classes`."""
     names: list[str] = []
     keys, labels, sources = [], [], []
-    finder = _Finder(path)
+    finder = Finder(path.absolute().parent, "a path that starts with .../ is beside the map")
     with reading(path), path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
         for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
             if not line.strip():
@@ -58,9 +58,11 @@ def read_map_file(path: Path, classes: int | None = None) -> tuple[Photos, list[
     ), keys
 
 
-class _Finder:
-    def __init__(self, map_path: Path) -> None:
-        self._folder = map_path.absolute().parent
+class Finder:
+    """Finds the photos that a file in a folder lists."""
+
+    def __init__(self, folder: Path, advice: str) -> None:
+        self._folder, self._advice = folder, advice
         self._bases = [Path.cwd(), self._folder]
         self._archives: dict[str, ZipFile] = {}
 
@@ -87,9 +89,7 @@ class _Finder:
                 if not is_beside_map and found != rest:
                     self._bases = [base]
                 return found
-        raise NetsharpError(
-            place, f": there is no file {printable(name)}; a path that starts with .../ is beside the map"
-        )
+        raise NetsharpError(place, f": there is no file {printable(name) or quoted(name)}; {self._advice}")
 
 
 def _opened(path: Path) -> ZipFile:

@@ -32,6 +32,8 @@ class Photos:
     """The "validation" and "test" photos, which are not among `rows`."""
     from_class_folders: bool = False
     """Whether folders gave the labels. They are then classes, and broken photos may be left out."""
+    table: Dataset | None = None
+    """The table that lists them, which names their label and may say how to split them."""
 
     def __repr__(self) -> str:
         return f"<{counted(self.rows, 'photo')} of {self.origin}>"
@@ -40,7 +42,7 @@ class Photos:
         chosen = range(self.rows)[rows] if isinstance(rows, slice) else rows
         sources, names = ([listed[row] for row in chosen] for listed in (self.sources, self.names))
         labels = None if self.labels is None else self.labels[rows]
-        return replace(self, sources=sources, names=names, labels=labels, splits={})
+        return replace(self, sources=sources, names=names, labels=labels, splits={}, table=None)
 
     @property
     def rows(self) -> int:
@@ -114,7 +116,9 @@ class Photos:
         features = pixels.reshape(self.rows, image.channels * image.height * image.width)
         kept = {"file": np.array(self.names, object)}
         notes = (*self.notes, *self._notes_on_levels(features, image.levels, faults))
-        return Dataset(features, self.labels, origin=self.origin, notes=notes, image=image, kept=kept), faults
+        dataset = Dataset(features, self.labels, origin=self.origin, notes=notes, image=image, kept=kept)
+        told = ("label_name", "labels_are_classes", "split_key") if self.table else ()
+        return replace(dataset, **{name: getattr(self.table, name) for name in told}), faults
 
     def describe_faults(self, faults: Mapping[int, str]) -> str:
         named = [

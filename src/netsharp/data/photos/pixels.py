@@ -23,8 +23,8 @@ from typing import IO, Any
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
+from netsharp.data.image_formats import FORMAT_NAMES, FORMATS, START_BYTES, format_of
 from netsharp.data.photos.folders import Member
-from netsharp.data.photos.formats import FORMAT_NAMES, FORMATS, START_BYTES, format_of
 from netsharp.data.schema import ImageFormat, Levels
 from netsharp.data.spool import allocate
 from netsharp.errors import NetsharpError, needs_extra

@@ -12,6 +12,7 @@ import numpy as np
 
 from netsharp.data.formats import BINARY_SUFFIXES, TEXT_SUFFIXES
 from netsharp.data.formats.file import reading
+from netsharp.data.image_formats import FORMAT_NAMES, START_BYTES, format_of, is_photo_name
 from netsharp.data.photos.folders import (
     TRAINING,
     ZIP_ERRORS,
@@ -25,7 +26,6 @@ from netsharp.data.photos.folders import (
     list_zip,
     sort_into_classes,
 )
-from netsharp.data.photos.formats import FORMAT_NAMES, START_BYTES, format_of, is_photo_name
 from netsharp.data.photos.map_file import is_map_file, read_map_file
 from netsharp.data.photos.photos import Photos
 from netsharp.errors import NetsharpError

@@ -65,6 +65,7 @@ def export_onnx(path: Path, schema: Schema, predictor: Predictor) -> tuple[str, 
     return (
         f"Wrote {path} ({counted(len(content), 'byte')})",
         f"It takes {_summary(inputs, schema)}, and gives {outputs}",
+        *["It does not tell which photos are unfamiliar, as machine code does"] * bool(schema.alarms),
         *[HOW_TO_HASH] * bool(schema.text_positions),
         *(
             f"The {kind} {quoted(name)} is the input {quoted(str(x.name))}"

@@ -175,8 +175,8 @@ def _coincide(
         alike = _counts(values[rows, 0], value)
         if column.kind == "category":
             owns_a_category[open_sets] |= alike == own
-        # A whole number may be a code. A fraction or a date is a common value only if other rows have it.
-        left_out = own * ((value % 1 != 0) | (column.kind == "date"))
+        # A whole number may be a code. A fraction, date or text is common only if other rows have it.
+        left_out = own * ((value % 1 != 0) | (column.kind in ("date", "text")))
         expected[open_sets] *= (alike - left_out) / (len(rows) - left_out)
     # Holding out the only rows of a product or a town would leave the model without it.
     is_a_list = all(column.kind == "category" for column in dataset.columns or [NUMBER])

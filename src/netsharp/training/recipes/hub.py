@@ -7,6 +7,7 @@ from netsharp.errors import NetsharpError, needs_extra
 
 _REVISIONS = {
     "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/mobilenetv4_conv_small.e2400_r224_in1k": "331fb803779522b685cf942e15f914fb6741c1eb",
     "microsoft/resnet-50": "34c2154c194f829b11125337b98c8f5f9965ff19",
     "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
 }

@@ -16,7 +16,7 @@ Name = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
 Names = Annotated[tuple[Name, ...], Field(max_length=1000)]
 ScriptText = Annotated[str, Field(max_length=LONGEST_SCRIPT)]
 Count = Annotated[int, Field(ge=1, le=10**9)]
-BuiltInNet = Literal["mlp", "cnn", "resnet18"]
+BuiltInNet = Literal["mlp", "cnn", "mobilenet", "resnet18"]
 
 MENUS = {"net": get_args(BuiltInNet)} | {
     x: OPTIONS[x].choices for x in ("optimizer", "preset", "class_weight", "metric")

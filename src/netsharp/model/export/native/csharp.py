@@ -154,6 +154,10 @@ public static {self._result} Predict(Row row)
 // As the clock reads, whatever its Kind. Where the training data had time zones, pass UTC.
 static double Days(DateTime? date) =>
     date.HasValue ? (date.Value - new DateTime(1970, 1, 1)).Ticks / 864e9 : double.NaN;"""
+        if self._schema.alarms:
+            yield """\
+/// <summary>Whether the photo of this thread's last prediction is unlike those of training.</summary>
+public static bool WasUnfamiliar => scratch != null && scratch[0] != 0;"""
         if self._interface.has_categories:
             yield """\
 // Native text ends at the first zero.

@@ -27,8 +27,8 @@ from netsharp.model.text.layer import layer_of
 class EntryPoints:
     """Adds the functions to a library as it is made, and keeps the limits that the header must state.
 
-    The scratch memory holds the network's values, then any count of bad indices, then any features
-    and scores of text.
+    The scratch memory holds the network's values, then any count of bad indices, any alarm, and any
+    features and scores of text.
     """
 
     def __init__(
@@ -47,7 +47,8 @@ class EntryPoints:
         preparing = resizing.scratch_bytes if resizing else scoring_bytes(layer) if layer else 0
         used = max(self._network.scratch_bytes, preparing)
         self._count_start = round_up(used, self._network.alignment)
-        self._features_start = self._count_start + self._network.alignment * interface.checks_indices
+        self._alarm_start = self._count_start + self._network.alignment * interface.checks_indices
+        self._features_start = self._alarm_start + self._network.alignment * len(self._schema.alarms)
         made = width if image else 0 if self._schema.is_plain else 4 * sum(x.size for x in interface.inputs)
         self.scratch_bytes = self._features_start + made + self._network.alignment - 1
 
@@ -122,6 +123,8 @@ class EntryPoints:
             negated = f.multiply(f.convert("ptrtoint", scratch, INT), -1)
             aligned = f.element_at(scratch, BYTE, f.binary("and", negated, self._network.alignment - 1))
             yield f, arrays[: len(elements)], arrays[len(elements) :], aligned, status
+            if self._schema.alarms:  # the caller knows where the scratch starts, but not how it is aligned
+                f.store(scratch, f.load(f.element_at(aligned, BYTE, self._alarm_start), BYTE))
         export = self._library.export_both if predicts else self._library.export
         export(f"{self._interface.prefix}_{name}", self._library.add(f), parameters, INT)
 
@@ -135,6 +138,7 @@ class EntryPoints:
             numbers, *_ = outputs.values()
             outputs |= {schema.per_class: numbers, PREDICTION: status if schema.classes else numbers}
         outputs[DOUBTFUL] = f.element_at(scratch, BYTE, self._count_start)
+        outputs |= {y.name: f.element_at(scratch, BYTE, self._alarm_start) for y in schema.alarms}
         f.store(status, constant(Fault.BAD_INPUT, INT))
         with f.when(self._are_usable(f, inputs)):
             f.store(status, constant(0, INT))

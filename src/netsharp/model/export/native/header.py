@@ -145,6 +145,9 @@ class _Header:
             remarks[0] += " A gap is NAN."
         for remark, (function, parameters) in zip(remarks, self._parameters().items(), strict=True):
             yield f"/* {remark} */\nint32_t {function}({parameters});\n"
+        if self._schema.alarms:
+            yield "/* After a prediction that succeeded: whether the photo is unlike those of training. */"
+            yield f"#define {self._macro}_WAS_UNFAMILIAR(scratch) (*(const uint8_t *)(scratch) != 0)\n"
         yield "/* The linked code's own SCRATCH_BYTES, and its SIGNATURE of the columns and classes. */"
         yield f"int32_t {self._name}_scratch_bytes(void);\nint32_t {self._name}_signature(void);\n"
 

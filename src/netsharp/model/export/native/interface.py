@@ -165,8 +165,8 @@ class Interface:
         It leaves out what training only measured or noted, so that training again needn't change it.
         """
         described = schema_to_json(self.schema)
-        described["features"].pop("ranges", None)
-        described["features"].pop("background", None)
+        for key in ("ranges", "background", "false_alarms"):
+            described["features"].pop(key, None)
         for key in ("largest", "metric", "positive", "threshold", "factors"):
             described["label"].pop(key, None)
         columns = described["features"].get("columns", ())

@@ -25,7 +25,8 @@ from netsharp.training.recipes.hub import UnavailableError
 from netsharp.training.recipes.objectives import TARGETS, Objective, objective_for
 from netsharp.training.recipes.photos.augmentation import Symmetry, find_symmetry
 from netsharp.training.recipes.photos.head import PhotoNetwork
-from netsharp.training.recipes.photos.pretrained import pretrained_resnet18, weights_file
+from netsharp.training.recipes.photos.pretrained import BACKBONES, load_weights, weights_file
+from netsharp.training.recipes.photos.saved import SavedNetwork
 from netsharp.training.recipes.recipe import Recipe, with_defaults
 from netsharp.training.recipes.updates import Updates, choose_updates
 
@@ -36,20 +37,18 @@ _SGD_RATE = 0.3
 _WEIGHT_DECAY = 0.01
 _FEWEST_EPOCHS = 3
 
-_MOST_ROWS_FOR_PRETRAINED = 5000
-"""Beyond this, fine-tuning takes many minutes, and there are photos enough to learn from."""
+_MOST_ROWS = {"resnet18": 5000, "mobilenet": 20_000}
+"""Beyond these, fine-tuning each takes many minutes. The first is the more accurate."""
 _LEAST_SIDE_FOR_PRETRAINED = 64
-_SIDES = {"cnn": 96, "resnet18": 192}
-"""The side of a square with the area that the photos are brought to."""
 _MOST_BYTES = 1.25e9
 
 _SAMPLED_ROWS = 1000
 _SAMPLED_BYTES = 1 << 26
 _SMOOTHING = 0.1
 """The share of each label that is spread over all the classes."""
-_FROZEN_STAGES = 1
 _NORM_RATE = 0.3
-_DESCRIPTIONS = {"cnn": "cnn, from scratch", "resnet18": "resnet18, fine-tuned from ImageNet"}
+_RATE_IF_SAVED = 0.25
+"""A trunk that knows the task already would forget it at the full rate."""
 
 
 @dataclass(frozen=True)
@@ -62,11 +61,15 @@ class _Defaults:
     batch_size: int
     learning_rate: float
     head_rate_factor: float
+    side: int
+    """That of a square with the area that the photos are brought to."""
+    frozen_stages: int = 0
 
 
 _DEFAULTS = {
-    "cnn": _Defaults(190, 150, batch_size=64, learning_rate=0.005, head_rate_factor=2),
-    "resnet18": _Defaults(30, 30, batch_size=16, learning_rate=0.02, head_rate_factor=0.2),
+    "cnn": _Defaults(190, 150, batch_size=64, learning_rate=0.005, head_rate_factor=2, side=96),
+    "mobilenet": _Defaults(30, 30, 16, learning_rate=0.007, head_rate_factor=0.6, side=224, frozen_stages=3),
+    "resnet18": _Defaults(30, 30, 16, learning_rate=0.02, head_rate_factor=0.2, side=192, frozen_stages=1),
 }
 
 
@@ -86,8 +89,8 @@ def choose_for_photos(photos: Photos, name: str | None, settings: Settings) -> P
     if name is None:
         name, reason = _suitable_network(photos, settings)
     _check_settings(name, settings)
-    if name == "resnet18":
-        weights_file(settings.weights)
+    if name in BACKBONES:
+        weights_file(name, settings.weights)
     return PhotoChoice(name, _image_format(photos, name, settings), reason)
 
 
@@ -97,13 +100,15 @@ def _suitable_network(photos: Photos, settings: Settings) -> tuple[str, str]:
         return "resnet18", "its weights were given"
     if min(height, width) < _LEAST_SIDE_FOR_PRETRAINED:
         return "cnn", f"at {width}x{height} pixels the images are too small to gain much from resnet18"
-    if photos.rows > _MOST_ROWS_FOR_PRETRAINED:
-        return "cnn", f"{photos.rows:,} photos are enough to learn from scratch, and resnet18 would be slow"
+    if not (name := next((name for name, most in _MOST_ROWS.items() if photos.rows <= most), None)):
+        return "cnn", f"{photos.rows:,} photos are enough to learn from scratch, and the others would be slow"
     try:
-        weights_file(None)
+        weights_file(name, None)
     except UnavailableError as error:
-        return "cnn", f"resnet18 would do better on so few photos, but {error.cause}"
-    return "resnet18", f"{photos.rows:,} photos are few, so pretrained weights do better"
+        return "cnn", f"{name} would do better on so few photos, but {error.cause}"
+    if name == "mobilenet":
+        return name, f"pretrained weights do better, and resnet18 would be slow on {photos.rows:,} photos"
+    return name, f"{photos.rows:,} photos are few, so pretrained weights do better"
 
 
 def _image_format(photos: Photos, name: str, settings: Settings) -> ImageFormat:
@@ -111,9 +116,9 @@ def _image_format(photos: Photos, name: str, settings: Settings) -> ImageFormat:
     if settings.image_size:
         scale = settings.image_size / max(height, width)
     else:
-        side = min(_SIDES[name], math.sqrt(_MOST_BYTES / (photos.rows * channels)))
+        side = min(_DEFAULTS[name].side, math.sqrt(_MOST_BYTES / (photos.rows * channels)))
         scale = side / math.sqrt(height * width)
-        if name == "cnn":  # resnet18 shrinks an image 32 times, so it needs small ones enlarged
+        if name == "cnn":  # the others shrink an image 32 times, so they need small ones enlarged
             scale = min(1, scale)
     return ImageFormat(channels, max(1, round(height * scale)), max(1, round(width * scale)))
 
@@ -123,32 +128,37 @@ def _check_settings(name: str, settings: Settings) -> None:
         "preset": (settings.preset, "it is for Net# scripts"),
         "init_diameter": (settings.init_diameter, "each of its layers starts in its own way"),
         "normalizer": (settings.normalizer not in (None, "auto"), "it scales the pixels itself"),
-        "weights": (name == "cnn" and settings.weights, "it starts from scratch, and resnet18 takes them"),
-        "optimizer": (name == "resnet18" and settings.chosen_optimizer != "adamw", "it is tuned by adamw"),
-        "max_norm": (name == "resnet18" and settings.max_norm, "it would wreck the pretrained weights"),
+        "weights": (name == "cnn" and settings.weights, "it starts from scratch, and the others take them"),
+        "optimizer": (name in BACKBONES and settings.chosen_optimizer != "adamw", "it is tuned by adamw"),
+        "max_norm": (name in BACKBONES and settings.max_norm, "it would wreck the pretrained weights"),
     }
     for setting, (is_refused, reason) in refusals.items():
         if is_refused:
             raise NetsharpError(Option(setting), f" cannot be set for the network {name}: {reason}")
 
 
-def design_for_photos(name: str, problem: Problem) -> Design:
+def design_for_photos(name: str, problem: Problem, saved: SavedNetwork | None = None) -> Design:
     settings, defaults = problem.settings, _DEFAULTS[name]
     _check_settings(name, settings)
     images, targets = _sample(problem)
     symmetry = find_symmetry(images, targets)
-    network = _network(name, problem, images, symmetry)
+    network = _network(name, problem, images, symmetry, saved)
     recipe = _recipe(defaults, settings, len(problem.training_rows))
     optimizer = _optimizer(name, settings)
+    start = (
+        "from a saved model" if saved else "fine-tuned from ImageNet" if name in BACKBONES else "from scratch"
+    )
     return Design(
         network,
         _objective(network, problem),
         recipe,
         _updates(optimizer, settings, recipe, network),
-        description=_DESCRIPTIONS[name],
+        description=f"{name}, {start}",
         optimizer=optimizer,
         normalizer="auto",
         facts={"Varied by": _described(symmetry)},
+        warnings=saved.warnings(problem.schema) if saved else (),
+        as_written=[x for _, x in sorted(saved.model.predictor.arrays.items())] if saved else (),
     )
 
 
@@ -174,7 +184,10 @@ def _updates(optimizer: str, settings: Settings, recipe: Recipe, network: Networ
     return replace(
         updates,
         optimisers={**updates.optimisers, **dict.fromkeys(filters, Muon())},
-        rate_factors={**updates.rate_factors, **dict.fromkeys(filters, _MUON_RATE_FACTOR)},
+        rate_factors={
+            **updates.rate_factors,
+            **{x: _MUON_RATE_FACTOR * updates.rate_factors.get(x, 1) for x in filters},
+        },
     )
 
 
@@ -193,15 +206,25 @@ def _sample(problem: Problem) -> tuple[Array, Array]:
     return np.moveaxis(images, 3, 1) if image.channels_last else images, problem.targets.values[rows]
 
 
-def _network(name: str, problem: Problem, images: Array, symmetry: Symmetry) -> Network:
+def _network(
+    name: str, problem: Problem, images: Array, symmetry: Symmetry, saved: SavedNetwork | None
+) -> Network:
     schema, shape = problem.schema, images.shape[1:]
-    if name == "resnet18":
-        trunk, factors = _resnet18_trunk(problem.settings)
+    trunk: nn.Module
+    if name in BACKBONES:
+        trunk = BACKBONES[name].trunk()
+        if not saved:
+            load_weights(trunk, name, problem.settings.weights)
+        trunk.freeze(_DEFAULTS[name].frozen_stages)
     else:
         mean, spread = images.mean((0, 2, 3)), images.std((0, 2, 3), dtype=np.float32)
-        trunk, factors = CNN(shape, mean, np.maximum(1, spread), problem.rng), {}
+        trunk = CNN(shape, mean, np.maximum(1, spread), problem.rng)
     width = [x.out_channels for x in trunk.modules() if isinstance(x, nn.Conv2d)][-1]
     module = PhotoNetwork(trunk, width, len(schema.classes) or schema.target_count, symmetry)
+    if saved:
+        saved.load_trunk(module)
+        saved.load_head(module, schema)
+    factors = _rate_factors(trunk, name in BACKBONES, _RATE_IF_SAVED if saved else 1)
     activation = "softmax" if schema.classes else "linear"
     network = network_from_module(module, [g.batch_input("pixels", shape)], activation)
     network = network.with_rate_factors(factors | module.head_rate_factors(_DEFAULTS[name].head_rate_factor))
@@ -214,16 +237,13 @@ def _network(name: str, problem: Problem, images: Array, symmetry: Symmetry) -> 
     )
 
 
-def _resnet18_trunk(settings: Settings) -> tuple[nn.Module, dict[str, float]]:
-    """Returns the pretrained network without its last layer, and the rate factor of each parameter."""
-    trunk = pretrained_resnet18(settings.weights)
-    trunk.fc = nn.Identity()
-    trunk.freeze(_FROZEN_STAGES)
-    # Steps in proportion to each layer's filters make the rate independent of how they were trained.
-    return trunk, {
-        f"trunk.{name}": float(np.sqrt(np.square(x.numpy()).mean())) if x.ndim > 1 else _NORM_RATE
-        for name, x in trunk.named_parameters()
-    }
+def _rate_factors(trunk: nn.Module, is_pretrained: bool, factor: float) -> dict[str, float]:
+    """Steps in proportion to a pretrained layer's filters don't depend on how those were trained."""
+
+    def size(x: Array) -> float:
+        return 1 if not is_pretrained else float(np.sqrt(np.square(x).mean())) if x.ndim > 1 else _NORM_RATE
+
+    return {f"trunk.{name}": factor * size(x.numpy()) for name, x in trunk.named_parameters()}
 
 
 def _objective(network: Network, problem: Problem) -> Objective:

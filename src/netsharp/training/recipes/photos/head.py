@@ -13,6 +13,8 @@ from netsharp.graph import Node
 from netsharp.nn import Tensor
 from netsharp.training.recipes.photos.augmentation import Change, Symmetry, changed, random_change, views
 
+HEAD_WEIGHTS = "head.plain.weight"
+"""The array by which a model is known to be such a network."""
 _POSE_RATE = 0.3
 """The pose terms learn more slowly, since most tasks leave them nothing but noise to learn."""
 

@@ -1,10 +1,12 @@
-"""The published ResNet-18, whose weights and class names come from the model hub or the user's folder."""
+"""The published networks, whose weights and class names come from the model hub or the user's folder."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -13,8 +15,9 @@ from safetensors import SafetensorError, safe_open
 from netsharp import graph as g
 from netsharp.data.schema import ImageFormat
 from netsharp.errors import Message, NetsharpError, Option
+from netsharp.frontends.mobilenet import MobileNetV4
 from netsharp.frontends.networks import network_from_module
-from netsharp.frontends.vision import ResNet18
+from netsharp.frontends.vision import Backbone, ResNet18
 from netsharp.graph.network import RandomStart
 from netsharp.model import Model, Schema
 from netsharp.model.heads import class_answers
@@ -23,7 +26,18 @@ from netsharp.options import Label
 from netsharp.training.recipes.hub import from_hub
 from netsharp.wording import show_some
 
-WEIGHTS_MODEL, WEIGHTS_FILE = "timm/resnet18.a1_in1k", "model.safetensors"
+
+class Published(NamedTuple):
+    title: str
+    hub_name: str
+    trunk: Callable[[], Backbone]
+
+
+BACKBONES = {
+    "mobilenet": Published("MobileNetV4", "timm/mobilenetv4_conv_small.e2400_r224_in1k", MobileNetV4),
+    "resnet18": Published("ResNet-18", "timm/resnet18.a1_in1k", partial(ResNet18, has_head=False)),
+}
+WEIGHTS_FILE = "model.safetensors"
 NAMES_MODEL = "microsoft/resnet-50"
 """The weights come without their classes' names, and this model has the same classes."""
 
@@ -33,42 +47,47 @@ _CLASSES = 1000
 _NAMES_FILE = "config.json"
 
 
-def weights_file(folder: str | PathLike[str] | None) -> Path:
+def weights_file(network: str, folder: str | PathLike[str] | None) -> Path:
+    hub_name = BACKBONES[network].hub_name
     if folder is None:
-        return from_hub(WEIGHTS_MODEL, WEIGHTS_FILE, _BY_HAND)
+        return from_hub(hub_name, WEIGHTS_FILE, _BY_HAND)
     path = Path(folder) / WEIGHTS_FILE
     if not path.is_file():
         raise NetsharpError(
-            f"there is no file {path}; the weights are a folder with the {WEIGHTS_FILE} of {WEIGHTS_MODEL}. "
+            f"there is no file {path}; the weights are a folder with the {WEIGHTS_FILE} of {hub_name}. "
             "Other formats are not read, since they can run code"
         )
     return path
 
 
-def pretrained_resnet18(folder: str | PathLike[str] | None) -> ResNet18:
-    path, module = weights_file(folder), ResNet18()
+def load_weights(module: Backbone, network: str, folder: str | PathLike[str] | None) -> None:
+    path, (title, hub_name, _) = weights_file(network, folder), BACKBONES[network]
+
+    def unfit(fault: str) -> NetsharpError:
+        return NetsharpError(f"{path} is not the weights of a {title}: {fault}; use those of {hub_name}")
+
     tensors = {name: x for name, x in module.named_tensors() if not name.startswith("pixels.")}
     try:
         with safe_open(path, "numpy") as file:
-            names = set(file.keys())
+            names = {name for name in file.keys() if not name.startswith(module.unused)}  # noqa: SIM118
             for name, tensor in tensors.items():
                 if name not in names or tuple(file.get_slice(name).get_shape()) != tensor.shape:
-                    raise _unfit(path, f"it has no array {name} of shape {list(tensor.shape)}")
+                    raise unfit(f"it has no array {name} of shape {list(tensor.shape)}")
                 if (dtype := file.get_slice(name).get_dtype()) not in ("F16", "F32"):
-                    raise _unfit(path, f"{name} holds {dtype}, not F32 or F16")
+                    raise unfit(f"{name} holds {dtype}, not F32 or F16")
                 array = tensor.copy_(file.get_tensor(name)).numpy()
                 if not np.isfinite(array).all() or (name.endswith("running_var") and array.min() < 0):
-                    raise _unfit(path, f"{name} holds impossible values")
+                    raise unfit(f"{name} holds impossible values")
     except (SafetensorError, OSError) as error:
-        raise _unfit(path, f"it can't be read ({error})") from error
+        raise unfit(f"it can't be read ({error})") from error
     # A deeper ResNet has all the arrays of this one.
     if strangers := [name for name in names - tensors.keys() if not name.endswith("num_batches_tracked")]:
-        raise _unfit(path, f"it also has {show_some(sorted(strangers), 2)}")
+        raise unfit(f"it also has {show_some(sorted(strangers), 2)}")
+
+
+def pretrained_resnet18(folder: str | PathLike[str] | None) -> ResNet18:
+    load_weights(module := ResNet18(), "resnet18", folder)
     return module
-
-
-def _unfit(path: Path, fault: str) -> NetsharpError:
-    return NetsharpError(f"{path} is not the weights of a ResNet-18: {fault}; use those of {WEIGHTS_MODEL}")
 
 
 def imagenet_model(folder: Path | None, threads: int | None = None) -> Model:

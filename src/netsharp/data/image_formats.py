@@ -1,7 +1,7 @@
 """The image formats that are read. No other decoder ever sees a user's file."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import IO, NamedTuple
 
 
@@ -53,3 +53,7 @@ def format_of(start: bytes) -> str | None:
     """Name a file's format by its first bytes, since downloads often have the wrong suffix."""
     match = _START.match(start)
     return match and match.lastgroup
+
+
+def are_photo_names(texts: Sequence[str]) -> bool:
+    return 2 * sum(is_photo_name(text.strip()) for text in texts) > len(texts)

@@ -1,0 +1,60 @@
+"""A built-in network in a saved model, which training goes on from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from netsharp.errors import NetsharpError
+from netsharp.model import Model, Schema
+from netsharp.training.recipes.photos.head import HEAD_WEIGHTS, PhotoNetwork
+from netsharp.wording import show_some
+
+_MARKS = {"trunk.conv_stem.weight": "mobilenet", "trunk.layer4.0.conv1.weight": "resnet18"}
+
+
+@dataclass(frozen=True)
+class SavedNetwork:
+    model: Model
+
+    @staticmethod
+    def of(model: Model) -> "SavedNetwork | None":
+        return SavedNetwork(model) if model.schema.image and HEAD_WEIGHTS in model.predictor.arrays else None
+
+    @property
+    def name(self) -> str:
+        return next((name for array, name in _MARKS.items() if array in self.model.predictor.arrays), "cnn")
+
+    def load_trunk(self, module: PhotoNetwork) -> None:
+        arrays = self.model.predictor.arrays
+        for name, tensor in module.trunk.named_tensors():
+            if np.shape(saved := arrays.get(f"trunk.{name}", ())) != tensor.shape:
+                raise NetsharpError(f"the saved model's {self.name} is not this release's; train a new model")
+            tensor.copy_(saved)
+
+    def load_head(self, module: PhotoNetwork, schema: Schema) -> None:
+        """A class that the saved model knows starts with its weights, and a new one with zeros."""
+        old, arrays = self.model.schema, self.model.predictor.arrays
+        places = {_key(label): at for at, label in enumerate(old.classes)}
+        known = {at: places[key] for at, key in enumerate(map(_key, schema.classes)) if key in places}
+        for name, tensor in module.head.named_parameters():
+            saved = arrays.get(f"head.{name}")
+            if (
+                known
+                and saved is not None
+                and saved.size * len(schema.classes) == tensor.numel() * len(places)
+            ):
+                values = tensor.numpy().reshape(-1, len(schema.classes), *tensor.shape[1:]).copy()
+                values[:, list(known)] = saved.reshape(len(values), len(places), *tensor.shape[1:])[
+                    :, list(known.values())
+                ]
+                tensor.copy_(values.reshape(tensor.shape))
+
+    def warnings(self, schema: Schema) -> tuple[str, ...]:
+        kept = set(map(_key, schema.classes))
+        if not (lost := [label for label in self.model.schema.classes if _key(label) not in kept]):
+            return ()
+        return (f"the new model will not know {show_some(lost)}; to keep a class, give some photos of it",)
+
+
+def _key(label: object) -> str:
+    return str(label).casefold()
