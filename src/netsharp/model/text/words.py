@@ -15,6 +15,8 @@ Answers: TypeAlias = Callable[[Iterable[str]], Array]
 """The row's answer with each of these in place of its text."""
 
 MOST_WORDS, _PAIRS_OF_ORDERS = 24, 8
+_LONGEST_TEXT = 20_000
+"""Some 400 variants of a text are scored, so one of more characters is named as a whole."""
 _WORD = re.compile(r"(?:[\u3040-\u9fff]|[^\s\u3040-\u9fff]+)\s*")
 """With the spaces after it. A Chinese or Japanese character counts as a word."""
 _MARKS = punctuation + "\u00a1\u00bf\u00ab\u00bb\u2018\u2019\u201c\u201d\u2026\u3001\u3002"
@@ -22,7 +24,7 @@ _MARKS = punctuation + "\u00a1\u00bf\u00ab\u00bb\u2018\u2019\u201c\u201d\u2026\u
 
 def word_effects(text: str, answers: Answers, whole: float) -> dict[str, float]:
     """Shapley values of the words that do most on their own. With the others', they add up to `whole`."""
-    pieces = _WORD.findall(text)
+    pieces = _WORD.findall(text) if len(text) <= _LONGEST_TEXT else []
     spelled = [(piece.strip().strip(_MARKS) or piece.strip()).lower() for piece in pieces]
     if not (words := list(dict.fromkeys(spelled))):
         return {}
