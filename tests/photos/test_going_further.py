@@ -48,9 +48,9 @@ def test_a_table_of_paths_trains_scores_and_predicts(tmp_path, run):  # noqa: F8
     (tmp_path / "tiny.nn").write_text(TINY)
     run("train data/list.csv --label colour --net tiny.nn --test data/list.csv -o m.netsharp")
     assert json.loads(run("evaluate m.netsharp data/list.csv --json").out)["accuracy"] == 1
-    for listed, more in ((table.drop("colour"), "--keep id"), (table[["path"]], "")):
-        listed.write_csv("data/new.csv", include_header=bool(more))
-        run(f"predict m.netsharp data/new.csv -o out.csv {more}")
+    for listed in (table.drop("colour"), table[["path"]]):
+        listed.write_csv("data/new.csv", include_header=listed.width > 1)
+        run("predict m.netsharp data/new.csv -o out.csv")
         assert pl.read_csv("out.csv")["prediction"].to_list() == table["colour"].to_list()
 
 
@@ -64,6 +64,12 @@ def test_a_frame_of_paths_may_have_numbers_and_groups(tmp_path, monkeypatch):
     assert result.model.evaluate(table).r2 > 0.5
     with pytest.raises(ns.NetsharpError, match=r"there is no file gone\.png"):
         result.model.predict(pl.DataFrame({"path": ["gone.png"]}))
+
+
+def test_paths_that_repeat_are_still_photos(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = pl.concat([listing(tmp_path).drop("id")] * 3)
+    assert ns.train(table, label="colour", net=TINY, epochs=1).model.schema.image
 
 
 def test_beside_other_features_the_note_says_how_to_use_the_photos(tmp_path):
@@ -106,6 +112,15 @@ def test_training_goes_on_with_a_new_class(tmp_path):
     assert model.evaluate(*patches(list(COLOURS), 30, 2)).accuracy == 1
     with pytest.warns(UserWarning, match='will not know "green"'):
         ns.train(pixels[labels != "green"], labels[labels != "green"], net=path, epochs=1)
+
+
+def test_going_on_holds_out_no_photo_that_was_learned(tmp_path):
+    pixels, labels = patches(["red", "green"], 60, 3)
+    same = {"epochs": 1, "validation_fraction": 0}
+    first = ns.train(pixels[:20], labels[:20], net=trained(), **same).model
+    ns.train(pixels[20:40], labels[20:40], net=first, output=(path := tmp_path / "m.netsharp"), **same)
+    assert 0 < ns.train(pixels, labels, net=path, epochs=1, validation_fraction=0.5).validation.rows < 16
+    assert ns.train(pixels[:40], labels[:40], net=path, epochs=1).validation is None
 
 
 def test_a_table_goes_on_from_a_script_s_model_and_from_no_other():

@@ -44,6 +44,16 @@ def test_the_estimator_and_compare_use_text(run):  # noqa: F811
     assert ns.load("best.netsharp").evaluate(new).r2 > 0.9
 
 
+def test_trees_beside_text_take_gaps_and_far_values():
+    model = ns.train(
+        repairs(100), label="hours", learner="trees", text_model="none", validation_fraction=0
+    ).model
+    rows = [{"age": x, "plan": "new", "note": "password", "reply": None} for x in (None, 1, 1000)]
+    with pytest.warns(UserWarning, match="far outside"):
+        answers = model.predict(rows)
+    assert answers[1] == pytest.approx(answers[2])
+
+
 def test_a_text_that_tells_nothing_gets_no_credit_even_with_copies():
     noise = tickets(200).with_columns(pl.col("topic").shuffle(0))
     assert ns.train(pl.concat([noise] * 3), label="topic", text_model="none").validation.accuracy < 0.45

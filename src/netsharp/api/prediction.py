@@ -73,7 +73,7 @@ class Prediction:
             refuse_options_of_files(options)
         self._listed = photos_listed_in(sources[0], schema, self._wanted) if len(self._paths) == 1 else None
         if self._listed or takes_photos(schema, self._paths):
-            if not self._listed:
+            if self._wanted.keep or not self._listed:
                 refuse_column_options(self._wanted, "a set of photos")
             refuse_photo_name(self.output)
         elif self.top:
@@ -177,6 +177,6 @@ class Prediction:
         self._rows = photos.rows
         sound = {name: np.delete(y, list(faults), 0) for name, y in outputs.items()}
         self._listener.noted(unfamiliar_notes(model.schema, sound), photos.origin)
-        kept = {**(photos.table.kept if photos.table else {}), "file": np.array(photos.names, object)}
+        kept = {"file": np.array(photos.names, object)}
         found = Reasons.joined(reasons) if reasons else None
         return Answers(model.schema, outputs, kept, self.top, list(faults), found, self._reasons_wanted)

@@ -21,9 +21,10 @@ from netsharp.data import Dataset, columns_for, read_dataset
 from netsharp.data.formats import is_ts
 from netsharp.data.formats.arrays import array_names, refuse_column_options
 from netsharp.data.header import column_names
-from netsharp.data.image_formats import is_photo_name
+from netsharp.data.image_formats import are_photo_names, is_photo_name
 from netsharp.data.photo_tables import photos_in_table
 from netsharp.data.photos import Photos, as_photos, find_photos, holds_photos
+from netsharp.data.schema import NUMBER
 from netsharp.errors import NetsharpError, NoColumnsError, Option
 from netsharp.frontends.netsharp import Script
 from netsharp.frontends.networks import as_module
@@ -89,6 +90,11 @@ def read_training_data(
     except NoColumnsError:
         if (photos := photos_in_table(X, wanted)) is None:
             raise
+    else:  # paths that repeat pass for a category
+        first, *others = dataset.columns or [NUMBER]
+        if not (others or wanted.kinds) and are_photo_names(first.categories):
+            photos = photos_in_table(X, wanted)
+    if photos is not None:
         return photos if y is None else _photos_in(photos, y, _AS_FOUND) or photos
     return dataset if y is None else as_dataset(dataset, y, for_training=True)
 

@@ -193,7 +193,7 @@ class _Work:
             self.target = checked_model_output(self._output, self._inputs)
             refuse_shared_name(self._output, Option("output"), [self.settings.checkpoint])
         # A network of the user's, or a run that may be resumed, takes only the text that is asked for.
-        self._finds_text = not (
+        self._finds_text = bool(self.request.text_model) or not (
             any(x.learners == ("neural",) for x in given(options) if x.name != "checkpoint")
             or self.settings.ranks.count > 1
         )

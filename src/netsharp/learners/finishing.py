@@ -14,6 +14,7 @@ from netsharp.model.predictor import PREDICTION
 from netsharp.options import OF_DECISIONS
 from netsharp.training import Outcome
 from netsharp.training.problem.problem import stream
+from netsharp.training.recipes.photos.saved import with_learned_photos
 from netsharp.training.thresholds import decided_apart, with_best_decision
 
 _Outcome = TypeVar("_Outcome", bound=Outcome)
@@ -21,7 +22,7 @@ _Outcome = TypeVar("_Outcome", bound=Outcome)
 
 def finished(outcome: _Outcome) -> _Outcome:
     problem = outcome.problem
-    model = with_alarm(outcome.model, problem)
+    model = with_learned_photos(with_alarm(outcome.model, problem), problem)
     schema, left_out = model.schema, outcome.left_out
     if not (schema.image or schema.takes_tensors):
         rng = stream(problem.settings, "summaries")

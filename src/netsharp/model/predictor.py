@@ -115,7 +115,12 @@ class Predictor:
 
     def check_indices(self, dataset: Dataset, rows: Array) -> None:
         """Raise an error for the first of these rows that indexes outside a table."""
-        fed = {name: dense_rows(x, rows) for name, x in dataset.inputs.items()}
+        inputs = dataset.inputs
+        fed = (
+            self.fed(inputs, rows)
+            if dataset.texts
+            else {name: dense_rows(x, rows) for name, x in inputs.items()}
+        )
         check_indices(self.program.roots, {**self.arrays, **fed}, dataset.origin, rows)
 
     def watch(self, bounds: Array) -> None:

@@ -68,6 +68,8 @@ class Schema:
     """Some made-up typical rows of features, which a row's reasons set it against."""
     false_alarms: float | None = None
     """If the model tells which photos are unfamiliar, the share of ordinary ones that it takes for such."""
+    learned_photos: tuple[int, ...] = field(default=(), compare=False)
+    """The checksums of their pixels, so that training which goes on from it doesn't validate on them."""
 
     @cached_property
     def takes_tensors(self) -> bool:

@@ -69,6 +69,7 @@ class _StoredFeatures(Struct, omit_defaults=True):
     longest: _Count = 0
     scores_a_text: _Count = 0
     false_alarms: _Share | None = None
+    learned_photos: tuple[int, ...] = ()
     background: list[list[Annotated[float, Meta(ge=-LARGEST, le=LARGEST)] | None]] | None = None
 
 
@@ -112,6 +113,7 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
         gaps = np.flatnonzero(ranges.gaps).tolist()
         features.ranges = _StoredRanges(ranges.low.tolist(), ranges.high.tolist(), gaps)
     features.scores_a_text, features.false_alarms = schema.scores_a_text, schema.false_alarms
+    features.learned_photos = schema.learned_photos
     if schema.background is not None:
         features.background = [[x if x == x else None for x in row] for row in schema.background.tolist()]
     stored: dict[str, Any] = as_json(_StoredSchema(schema.task, label, features, schema.outputs))
@@ -179,6 +181,7 @@ def schema_from_json(value: Any) -> Schema:
         features.scores_a_text,
         _background(features.background, count) if features.background else None,
         features.false_alarms if features.image and stored.task else None,
+        features.learned_photos,
     )
 
 

@@ -36,6 +36,7 @@ from netsharp.training.problem.problem import Problem
 from netsharp.training.problem.targets import choose_task, in_order_of
 from netsharp.training.progress import Observer
 from netsharp.training.recipes.design import Design
+from netsharp.training.recipes.photos.saved import SavedNetwork
 from netsharp.training.recipes.series.designer import is_solved
 
 
@@ -96,6 +97,8 @@ class Job:
         problem = prepare_problem(
             dataset, settings, self.sample_weight, classes, validation, self.earlier, self.is_partial
         )
+        if isinstance(net, SavedNetwork) and dataset.image:
+            problem = net.validating_on_new(problem, validation is not None)
         return net, replace(problem, task_reason=reason, facts=facts)
 
 

@@ -165,7 +165,7 @@ class Interface:
         It leaves out what training only measured or noted, so that training again needn't change it.
         """
         described = schema_to_json(self.schema)
-        for key in ("ranges", "background", "false_alarms"):
+        for key in ("ranges", "background", "false_alarms", "learned_photos"):
             described["features"].pop(key, None)
         for key in ("largest", "metric", "positive", "threshold", "factors"):
             described["label"].pop(key, None)
