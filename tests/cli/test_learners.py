@@ -77,7 +77,7 @@ def test_scores_are_never_called_probabilities(run):
         ("pets.csv --learner rbf-svm --C 0", "C must be a positive number"),
         ("houses.csv --label price --learner rbf-svm", "predicts classes"),
         ("houses.csv --label price --learner linear --C 2", "predicts classes"),
-        ("pets.csv --net resnet", "the built-in networks are mlp, cnn and resnet18"),
+        ("pets.csv --net resnet", "the built-in networks are mlp, cnn, mobilenet and resnet18"),
     ],
 )
 def test_an_option_that_does_not_apply_is_refused(run, houses, folder, options, message):

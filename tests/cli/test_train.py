@@ -77,7 +77,7 @@ def test_files_without_headers(run, folder):
         ("-o pets.nn", "would overwrite the input pets.nn"),
         ("-o more.csv --test more.csv", "would overwrite the input more.csv"),
         ("--net broken.nn", "broken.nn:1:"),
-        ("--net pets.netsharp", "a model, not a script"),
+        ("--net absent.netsharp", "cannot read absent.netsharp"),
         ("--ignore width --ignore height", "ignore fewer"),
         ("--net absent.nn", "absent.nn"),
         ("--ignore width", "has 2 nodes, but the data has 1 feature"),
