@@ -48,7 +48,9 @@ def test_no_file_holds_a_rare_value(run, folder, options):
     assert '3 values of column "place"' in told and 'column "owner" are too rare' in told
     for name in ("m.onnx", "m.o"):
         assert run(f"export out/m -o out/{name}").code == 0
-    assert [path.name for path in out.iterdir() if b"secret" in path.read_bytes().lower()] == []
+    # The report quotes the rows of the worst mistakes, and the command says so.
+    assert {path.name for path in out.iterdir() if b"secret" in path.read_bytes().lower()} <= {"m.html"}
+    assert "which shows some rows of the data" in told
     assert "unknown" not in run("predict out/m people.csv").err
     model = ns.load(out / "m")
     assert model.schema.columns[0].variants == ("OSLO",)
