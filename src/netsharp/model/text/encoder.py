@@ -74,7 +74,7 @@ class SentenceEncoder:
         from tokenizers import Tokenizer
 
         try:
-            tokenizer = Tokenizer.from_buffer(self.arrays[TOKENIZER].tobytes())
+            tokenizer = Tokenizer.from_str(self.arrays[TOKENIZER].tobytes().decode())
         except Exception as error:  # it has no class of its own
             raise NetsharpError(f"the tokenizer of {self.settings.name} can't be read: {error}") from error
         tokenizer.no_padding()
