@@ -100,7 +100,7 @@ def read_training_data(
 
 
 def _names_photos(rows: list[dict[str, Any]]) -> bool:
-    return any(is_photo_name(str(row[TEXT_NAME])) for row in rows[:1])
+    return is_photo_name(str(rows[0][TEXT_NAME]))
 
 
 def read_held_out(

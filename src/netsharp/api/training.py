@@ -278,9 +278,7 @@ class _Work:
                 "a table with text trains in one process, and keeps no checkpoint to resume from"
             )
         with self._listener.busy("Learning the text"):
-            stage = TextStage(
-                data, self.settings, self.request.text_model and os.fspath(self.request.text_model)
-            )
+            stage = TextStage(data, self.settings, self.request.text_model)
         self.note(stage.notes)
         return stage
 

@@ -91,7 +91,7 @@ class TextStage:
         self,
         data: Dataset,
         settings: Settings,
-        text_model: str | None,
+        text_model: str | os.PathLike[str] | None,
         sample_weight: Any = None,
         classes: Sequence[Label] | None = None,
     ) -> None:
@@ -124,7 +124,7 @@ class TextStage:
         self.notes: list[str] = []
         self._arrays = {LETTERS: letters_for(data.texts)}
         fits = [self._of_ngrams(position) for position in self._positions]
-        if encoder := self._encoder(text_model):
+        if encoder := self._encoder(os.fspath(text_model) if text_model else None):
             better = [
                 self._with_vectors(fit, encoder, at) for fit, at in zip(fits, self._positions, strict=True)
             ]
@@ -358,7 +358,7 @@ def train_with_text(
     validation: Any,
 ) -> Outcome:
     """Does for a table with text what `train_auto` does for others."""
-    stage = TextStage(data, settings, text_model and os.fspath(text_model), sample_weight, classes)
+    stage = TextStage(data, settings, text_model, sample_weight, classes)
     return stage.outcome(stage.fit_auto(settings, observer, validation and stage.scored(validation)))
 
 
